@@ -1,0 +1,39 @@
+//! The one keyed hash function behind every table in the process.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::OnceLock;
+
+use ahash::{AHasher, RandomState};
+
+static STATE: OnceLock<RandomState> = OnceLock::new();
+
+/// Makes hashes unpredictable to clients. It only has an effect before the first hash is taken;
+/// tests never call it, and so are repeatable.
+pub fn seed(seeds: [u64; 4]) {
+    STATE.get_or_init(|| RandomState::with_seeds(seeds[0], seeds[1], seeds[2], seeds[3]));
+}
+
+/// The hash of a key, field or member.
+#[inline]
+pub fn of(bytes: &[u8]) -> u64 {
+    let mut hasher = Seeded.build_hasher();
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+/// Builds hashers from the process's seed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Seeded;
+
+impl BuildHasher for Seeded {
+    type Hasher = AHasher;
+
+    #[inline]
+    fn build_hasher(&self) -> AHasher {
+        STATE.get_or_init(|| RandomState::with_seeds(1, 2, 3, 4)).build_hasher()
+    }
+}
+
+/// A standard map on the process's seed. It grows in one piece, so it is not for user data.
+#[expect(clippy::disallowed_types, reason = "this is the seeded form that the lint points to")]
+pub type Map<K, V> = std::collections::HashMap<K, V, Seeded>;

@@ -1,0 +1,113 @@
+//! Shard numbers and sets of them.
+
+use std::ops::BitOrAssign;
+
+/// A shard, and equally the core that is its home.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShardId(pub u8);
+
+impl ShardId {
+    /// The most shards that a server can have.
+    pub const LIMIT: usize = 256;
+
+    /// Shards `0..count`.
+    pub fn all(count: usize) -> impl Iterator<Item = Self> + Clone {
+        (0..=u8::MAX).take(count).map(Self)
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    /// Which word of a [`ShardSet`] has this shard, and its bit there.
+    #[inline]
+    pub fn word_and_bit(self) -> (usize, u64) {
+        (self.index() / 64, 1 << (self.0 % 64))
+    }
+}
+
+/// A set of shards.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ShardSet([u64; ShardId::LIMIT / 64]);
+
+impl ShardSet {
+    pub fn of(shard: ShardId) -> Self {
+        Self::from_iter([shard])
+    }
+
+    #[inline]
+    pub fn insert(&mut self, shard: ShardId) {
+        let (word, bit) = shard.word_and_bit();
+        self.0[word] |= bit;
+    }
+
+    #[inline]
+    pub fn remove(&mut self, shard: ShardId) {
+        let (word, bit) = shard.word_and_bit();
+        self.0[word] &= !bit;
+    }
+
+    #[inline]
+    pub fn contains(&self, shard: ShardId) -> bool {
+        let (word, bit) = shard.word_and_bit();
+        self.0[word] & bit != 0
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<ShardId> {
+        let word = self.0.iter().position(|word| *word != 0)?;
+        Some(ShardId(word as u8 * 64 + self.0[word].trailing_zeros() as u8))
+    }
+
+    #[inline]
+    pub fn pop_first(&mut self) -> Option<ShardId> {
+        self.first().inspect(|shard| self.remove(*shard))
+    }
+
+    #[inline]
+    pub fn iter(mut self) -> impl Iterator<Item = ShardId> {
+        std::iter::from_fn(move || self.pop_first())
+    }
+
+    pub fn words(&self) -> &[u64] {
+        &self.0
+    }
+}
+
+impl FromIterator<ShardId> for ShardSet {
+    fn from_iter<I: IntoIterator<Item = ShardId>>(shards: I) -> Self {
+        let mut set = Self::default();
+        shards.into_iter().for_each(|shard| set.insert(shard));
+        set
+    }
+}
+
+impl BitOrAssign for ShardSet {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(word, more)| *word |= more);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_come_out_in_order_across_words() {
+        let set: ShardSet = [255, 0, 64, 63].map(ShardId).into_iter().collect();
+        assert_eq!(set.len(), 4);
+        assert!(set.contains(ShardId(64)) && !set.contains(ShardId(65)));
+        assert_eq!(set.iter().collect::<Vec<_>>(), [0, 63, 64, 255].map(ShardId));
+    }
+}

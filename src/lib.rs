@@ -1,0 +1,6 @@
+//! The inside of the `slotwise` server.
+//!
+//! This library exists so that the binary, its tests and its benchmarks can share code. It is
+//! internal: any item may change in any release.
+
+pub mod base;
