@@ -4,3 +4,4 @@
 //! internal: any item may change in any release.
 
 pub mod base;
+pub mod control;

@@ -1,10 +1,12 @@
 //! Small values and byte-level routines that every other module uses.
 
+pub mod glob;
 pub mod hash;
 pub mod integer;
 mod shard_set;
 mod slot;
 mod time;
+pub mod words;
 
 pub use shard_set::{ShardId, ShardSet};
 pub use slot::{ShardMap, Slot};

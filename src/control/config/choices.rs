@@ -1,0 +1,96 @@
+//! The settings whose value is one word out of a few.
+
+/// An enum whose values are written as words.
+pub(super) trait Choice: Copy + 'static {
+    /// Every value, in the order that error messages list them.
+    const ALL: &[Self];
+    const NAMES: &[&str];
+}
+
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $value:ident = $word:literal,)+ })+) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$note])* $value,)+
+        }
+
+        impl $name {
+            /// The word that stands for this value in a file or a reply.
+            pub fn name(self) -> &'static str {
+                Self::NAMES[self as usize]
+            }
+        }
+
+        impl Choice for $name {
+            const ALL: &[Self] = &[$(Self::$value),+];
+            const NAMES: &[&str] = &[$($word),+];
+        }
+    )+};
+}
+
+choices! {
+    /// Who may use a dangerous command or parameter.
+    Access {
+        No = "no",
+        Yes = "yes",
+        /// Connections over loopback or the Unix socket.
+        Local = "local",
+    }
+
+    /// How sockets are driven.
+    IoBackend {
+        /// io_uring where the host allows it, else epoll.
+        Auto = "auto",
+        Uring = "uring",
+        Epoll = "epoll",
+    }
+
+    /// The least important kind of message that is logged.
+    LogLevel {
+        Debug = "debug",
+        Verbose = "verbose",
+        Notice = "notice",
+        Warning = "warning",
+        Nothing = "nothing",
+    }
+
+    /// Which keys go when memory runs short.
+    MaxmemoryPolicy {
+        VolatileLru = "volatile-lru",
+        VolatileLfu = "volatile-lfu",
+        VolatileRandom = "volatile-random",
+        VolatileTtl = "volatile-ttl",
+        VolatileLrm = "volatile-lrm",
+        AllkeysLru = "allkeys-lru",
+        AllkeysLfu = "allkeys-lfu",
+        AllkeysRandom = "allkeys-random",
+        AllkeysLrm = "allkeys-lrm",
+        NoEviction = "noeviction",
+    }
+}
+
+impl Access {
+    pub fn allows(self, connection_is_local: bool) -> bool {
+        self == Self::Yes || (self == Self::Local && connection_is_local)
+    }
+}
+
+impl MaxmemoryPolicy {
+    /// Whether keys carry a use count rather than a time of last use.
+    pub fn is_lfu(self) -> bool {
+        matches!(self, Self::VolatileLfu | Self::AllkeysLfu)
+    }
+}
+
+impl From<LogLevel> for log::LevelFilter {
+    fn from(level: LogLevel) -> Self {
+        match level {
+            LogLevel::Debug => Self::Trace,
+            LogLevel::Verbose => Self::Debug,
+            LogLevel::Notice => Self::Info,
+            LogLevel::Warning => Self::Warn,
+            LogLevel::Nothing => Self::Off,
+        }
+    }
+}
