@@ -1,13 +1,17 @@
 //! Small values and byte-level routines that every other module uses.
 
+pub mod double;
+mod float_literal;
 pub mod glob;
 pub mod hash;
 pub mod integer;
+mod long_double;
 mod shard_set;
 mod slot;
 mod time;
 pub mod words;
 
+pub use long_double::LongDouble;
 pub use shard_set::{ShardId, ShardSet};
 pub use slot::{ShardMap, Slot};
 pub use time::{Clock, Millis, MonoMillis, UnixMillis};
