@@ -5,3 +5,5 @@
 
 pub mod base;
 pub mod control;
+pub mod table;
+pub mod types;

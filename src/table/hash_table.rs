@@ -1,0 +1,231 @@
+//! The hash table behind the keyspace and every large collection.
+
+use std::{fmt, mem};
+
+use fastrand::Rng;
+
+use super::Item;
+use super::bucket::{SLOTS, Tag};
+use super::directory::Directory;
+use super::expiry::Deadlines;
+use super::place::{Place, Salt};
+use super::segment::{MAX_BUCKETS, Seat, Segment};
+
+/// Where an item is. It is valid until the next insertion or removal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Position {
+    segment: u32,
+    seat: Seat,
+}
+
+impl Position {
+    #[inline]
+    fn new(segment: usize, seat: Seat) -> Self {
+        Self { segment: segment as u32, seat }
+    }
+}
+
+/// A set of items with distinct keys. No operation resizes more than about 900 of them.
+///
+/// Every `hash` argument must be `base::hash::of` the key.
+pub struct Table<T> {
+    pub(super) directory: Directory<T>,
+    pub(super) deadlines: Deadlines,
+    pub(super) len: usize,
+}
+
+impl<T> Default for Table<T> {
+    /// Allocates nothing.
+    fn default() -> Self {
+        Self { directory: Directory::default(), deadlines: Deadlines::default(), len: 0 }
+    }
+}
+
+impl<T: Item> Table<T> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The first stage of a batched look-up: starts loading the buckets for `hash`.
+    #[inline]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        if let Some((index, place)) = self.locate(hash) {
+            self.directory.segments[index].prefetch_buckets(place, Tag::of(hash));
+        }
+    }
+
+    /// The second stage: reads the buckets, and starts loading the items that may match.
+    #[inline]
+    pub fn prefetch_entry(&self, hash: u64) {
+        if let Some((index, place)) = self.locate(hash) {
+            self.directory.segments[index].prefetch_candidates(place, Tag::of(hash));
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<Position> {
+        let (index, place) = self.locate(hash)?;
+        let seat = self.directory.segments[index].find(place, Tag::of(hash), key)?;
+        Some(Position::new(index, seat))
+    }
+
+    #[inline]
+    pub fn at(&self, position: Position) -> &T {
+        self.directory.segments[position.segment as usize].item(position.seat)
+    }
+
+    /// The caller must leave the item's key and deadline as they are.
+    #[inline]
+    pub fn at_mut(&mut self, position: Position) -> &mut T {
+        self.segment_mut(position).item_mut(position.seat)
+    }
+
+    /// Adds an item whose key is not in the table.
+    #[inline]
+    pub fn insert(&mut self, hash: u64, mut item: T) -> Position {
+        debug_assert!(self.find(hash, item.key()).is_none(), "keys are distinct");
+        self.len += 1;
+        self.deadlines.add(item.deadline());
+        loop {
+            let Some((index, place)) = self.locate(hash) else {
+                self.directory = Directory::with_one_bucket(Salt::fresh(hash));
+                continue;
+            };
+            match self.directory.segments[index].insert(place, Tag::of(hash), item) {
+                Ok(seat) => return Position::new(index, seat),
+                Err(refused) => item = refused,
+            }
+            self.directory.grow(index);
+        }
+    }
+
+    /// Puts `item` in the place of one with the same key. Positions stay valid.
+    #[inline]
+    pub fn replace(&mut self, position: Position, item: T) -> T {
+        debug_assert!(self.at(position).key() == item.key(), "a replacement has the same key");
+        self.update(position, |old| mem::replace(old, item))
+    }
+
+    /// Lets `change` alter an item, its deadline included, but not its key. Positions stay valid.
+    #[inline]
+    pub fn update<R>(&mut self, position: Position, change: impl FnOnce(&mut T) -> R) -> R {
+        let item = self.at_mut(position);
+        let before = item.deadline();
+        let result = change(item);
+        let after = item.deadline();
+        if before != after {
+            self.deadlines.remove(before);
+            self.deadlines.add(after);
+            self.segment_mut(position).note_deadline(position.seat, after);
+        }
+        result
+    }
+
+    #[inline]
+    pub fn remove(&mut self, position: Position) -> T {
+        let item = self.segment_mut(position).remove(position.seat);
+        self.len -= 1;
+        self.deadlines.remove(item.deadline());
+        self.shrink_if_sparse(position.segment as usize);
+        item
+    }
+
+    /// Any item, each with the same chance.
+    pub fn random(&self, rng: &mut Rng) -> Option<Position> {
+        if self.is_empty() {
+            return None;
+        }
+        let segments = &self.directory.segments;
+        // Drawing as if all segments had the largest size gives every slot the same chance.
+        let buckets = if let [only] = &segments[..] { only.buckets().len() } else { MAX_BUCKETS };
+        loop {
+            let (index, slot) = (rng.usize(..segments.len()), rng.usize(..buckets * SLOTS));
+            let (bucket, slot) = (slot / SLOTS, slot % SLOTS);
+            if segments[index].buckets().get(bucket).is_some_and(|b| b.get(slot).is_some()) {
+                return Some(Position::new(index, Seat::new(bucket, slot)));
+            }
+        }
+    }
+
+    /// Visits about five items, and returns the cursor for the next call. A scan starts and ends
+    /// with 0, and visits each item that is present throughout: once, unless the table is resized.
+    pub fn scan(&self, cursor: u64, mut visit: impl FnMut(&T)) -> u64 {
+        self.scan_positions(cursor, |position| self.at(position).prefetch());
+        self.scan_positions(cursor, |position| visit(self.at(position)))
+    }
+
+    /// As [`scan`](Self::scan), for a caller that goes on to change what it was shown.
+    pub fn scan_positions(&self, cursor: u64, mut visit: impl FnMut(Position)) -> u64 {
+        let place = Place::from_cursor(cursor);
+        let Some(index) = self.directory.owner(place) else { return 0 };
+        let segment = &self.directory.segments[index];
+        segment.scan(place, |seat| visit(Position::new(index, seat))).cursor()
+    }
+
+    /// Every item, in no particular order, with the next ones being prefetched.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.directory.segments.iter().flat_map(|segment| {
+            segment.buckets().iter().enumerate().flat_map(|(index, bucket)| {
+                segment.prefetch_ahead_of(index);
+                bucket.items()
+            })
+        })
+    }
+
+    pub fn for_each(&self, visit: impl FnMut(&T)) {
+        self.iter().for_each(visit);
+    }
+
+    /// Frees about one item per unit taken from `budget`, and returns true once none is left.
+    /// Until then the table is fit only for more calls, or a drop.
+    pub fn free_some(&mut self, budget: &mut usize) -> bool {
+        while let Some(segment) = self.directory.segments.last_mut() {
+            let before = segment.len();
+            let emptied = segment.free_some(budget);
+            self.len -= before - segment.len();
+            if !emptied {
+                return false;
+            }
+            self.directory.segments.pop();
+        }
+        *self = Self::default();
+        true
+    }
+
+    /// Bytes of heap that the table itself takes, without its items. It costs no walk.
+    pub fn memory_usage(&self) -> usize {
+        self.directory.memory_usage()
+    }
+
+    #[inline]
+    pub(super) fn shrink_if_sparse(&mut self, index: usize) {
+        let segments = &self.directory.segments;
+        // The last bucket stays, or one key that comes and goes would allocate a table each time.
+        if segments[index].is_sparse() && (segments.len() > 1 || segments[0].buckets().len() > 1) {
+            self.directory.shrink(index);
+        }
+    }
+
+    #[inline]
+    fn locate(&self, hash: u64) -> Option<(usize, Place)> {
+        let place = self.directory.salt.place(hash);
+        Some((self.directory.owner(place)?, place))
+    }
+
+    #[inline]
+    fn segment_mut(&mut self, position: Position) -> &mut Segment<T> {
+        &mut self.directory.segments[position.segment as usize]
+    }
+}
+
+impl<T> fmt::Debug for Table<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").field("len", &self.len).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,23 @@
+//! What a table needs to know about the things in it.
+
+use crate::base::UnixMillis;
+
+/// An owning pointer to something with a key. `Option<Self>` must be one word.
+pub trait Item {
+    fn key(&self) -> &[u8];
+
+    /// Starts loading the memory behind the pointer, without reading any of it.
+    fn prefetch(&self);
+
+    /// Bytes of heap that it owns.
+    fn memory_usage(&self) -> usize;
+
+    fn deadline(&self) -> Option<UnixMillis> {
+        None
+    }
+
+    /// As [`Object::free_some`](super::Object::free_some).
+    fn free_some(&mut self, _budget: &mut usize) -> bool {
+        true
+    }
+}

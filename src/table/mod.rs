@@ -1,0 +1,26 @@
+//! Where keys and values live: the entry, the hash table and the heap under both.
+//!
+//! This module knows how bytes are laid out and found again. What a value means is up to `types`.
+
+mod bucket;
+mod cache;
+mod directory;
+mod entry;
+mod expiry;
+mod hash_table;
+mod header;
+pub mod heap;
+mod item;
+mod key_table;
+mod kind;
+mod object;
+mod place;
+mod segment;
+
+pub use entry::Entry;
+pub use hash_table::{Position, Table};
+pub use item::Item;
+pub use key_table::KeyTable;
+pub use kind::Kind;
+pub use object::Object;
+pub use place::CURSOR_BITS;

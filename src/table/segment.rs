@@ -1,0 +1,304 @@
+//! A small cuckoo hash table, which is only ever resized as a whole.
+//!
+//! An item is in its home bucket, which its place gives, or in one other a little further on,
+//! which its tag gives. So a look-up reads two buckets at most, a removal leaves no trace, and an
+//! item can move between its buckets without its key being read.
+
+use super::bucket::{Bucket, Occupant, SLOTS, Tag};
+use super::expiry::NEVER;
+use super::heap::size_class;
+use super::place::{Place, Salt, Span};
+use super::{Item, cache};
+use crate::base::{UnixMillis, hash};
+
+/// Bounds the work of one resize.
+pub(super) const MAX_BUCKETS: usize = 128;
+/// How far an item's other bucket can be from its home.
+const REACH: usize = 16;
+/// In percent of the slots: the most that a new segment is filled, and when it has to grow.
+const BUILT_LOAD: usize = 78;
+const FULL_LOAD: usize = 92;
+
+/// Where in a segment an item is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Seat {
+    bucket: u16,
+    slot: u16,
+}
+
+impl Seat {
+    #[inline]
+    pub(super) fn new(bucket: usize, slot: usize) -> Self {
+        Self { bucket: bucket as u16, slot: slot as u16 }
+    }
+}
+
+/// An item that is between segments.
+pub(super) struct Loose<T> {
+    item: T,
+    hash: u64,
+}
+
+impl<T> Loose<T> {
+    pub(super) fn place(&self, salt: Salt) -> Place {
+        salt.place(self.hash)
+    }
+}
+
+pub(super) struct Segment<T> {
+    buckets: Box<[Bucket<T>]>,
+    /// No item here has an earlier deadline.
+    pub(super) earliest: UnixMillis,
+    pub(super) span: Span,
+    len: u16,
+    /// A quarter of the length at which a rebuild is worth its cost. It follows from the length
+    /// at the last rebuild and not from the load, since items that bunch up need spare buckets.
+    sparse_quarter: u8,
+}
+
+impl<T: Item> Segment<T> {
+    pub(super) fn new(span: Span, buckets: usize) -> Self {
+        let buckets = (0..buckets).map(|_| Bucket::new()).collect();
+        Self { buckets, earliest: NEVER, span, len: 0, sparse_quarter: 0 }
+    }
+
+    /// The smallest segment of at least `min_buckets` that holds all of `items`, which it takes.
+    /// If there is none, `items` keeps them.
+    pub(super) fn build(
+        span: Span,
+        salt: Salt,
+        items: &mut Vec<Loose<T>>,
+        min_buckets: usize,
+    ) -> Option<Self> {
+        let mut buckets = (items.len() * 100).div_ceil(SLOTS * BUILT_LOAD).max(min_buckets);
+        loop {
+            buckets = size_class(buckets * size_of::<Bucket<T>>()) / size_of::<Bucket<T>>();
+            if buckets > MAX_BUCKETS {
+                return None;
+            }
+            let mut segment = Self::new(span, buckets);
+            if segment.fill(salt, items) {
+                segment.sparse_quarter = (segment.len() * 5 / 8 / 4) as u8;
+                return Some(segment);
+            }
+            segment.drain_into(items);
+            buckets += 1;
+        }
+    }
+
+    fn fill(&mut self, salt: Salt, items: &mut Vec<Loose<T>>) -> bool {
+        while let Some(Loose { item, hash }) = items.pop() {
+            if let Err(item) = self.insert(salt.place(hash), Tag::of(hash), item) {
+                items.push(Loose { item, hash });
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Empties the segment, and hashes each key again.
+    pub(super) fn drain_into(&mut self, items: &mut Vec<Loose<T>>) {
+        items.reserve(self.len());
+        for index in 0..self.buckets.len() {
+            self.prefetch_ahead_of(index);
+            let bucket = &mut self.buckets[index];
+            for slot in bucket.occupied() {
+                let item = bucket.take(slot).item;
+                items.push(Loose { hash: hash::of(item.key()), item });
+            }
+        }
+        self.len = 0;
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len.into()
+    }
+
+    #[inline]
+    pub(super) fn buckets(&self) -> &[Bucket<T>] {
+        &self.buckets
+    }
+
+    /// Whether so many items have left that the segment should be built anew.
+    #[inline]
+    pub(super) fn is_sparse(&self) -> bool {
+        self.len() <= usize::from(self.sparse_quarter) * 4
+    }
+
+    #[inline]
+    pub(super) fn item(&self, seat: Seat) -> &T {
+        self.buckets[usize::from(seat.bucket)].item(seat.slot.into())
+    }
+
+    #[inline]
+    pub(super) fn item_mut(&mut self, seat: Seat) -> &mut T {
+        self.buckets[usize::from(seat.bucket)].item_mut(seat.slot.into())
+    }
+
+    #[inline]
+    pub(super) fn find(&self, place: Place, tag: Tag, key: &[u8]) -> Option<Seat> {
+        let search = |index: usize, tag| {
+            let bucket = &self.buckets[index];
+            let slot = bucket.matching(tag).find(|&slot| bucket.item(slot).key() == key)?;
+            Some(Seat::new(index, slot))
+        };
+        let home = self.home(place);
+        search(home, tag).or_else(|| search(self.other_bucket(home, tag), tag.moved()))
+    }
+
+    #[inline]
+    pub(super) fn prefetch_buckets(&self, place: Place, tag: Tag) {
+        let home = self.home(place);
+        cache::prefetch(self.buckets.as_ptr().wrapping_add(home));
+        cache::prefetch(self.buckets.as_ptr().wrapping_add(self.other_bucket(home, tag)));
+    }
+
+    #[inline]
+    pub(super) fn prefetch_candidates(&self, place: Place, tag: Tag) {
+        let home = self.home(place);
+        for (index, tag) in [(home, tag), (self.other_bucket(home, tag), tag.moved())] {
+            let bucket = &self.buckets[index];
+            bucket.matching(tag).for_each(|slot| bucket.item(slot).prefetch());
+        }
+    }
+
+    /// For a walk over the buckets that has come to `index`: loads the items that it reads soon.
+    #[inline]
+    pub(super) fn prefetch_ahead_of(&self, index: usize) {
+        const AHEAD: usize = 3;
+        let first = if index == 0 { 0 } else { index + AHEAD };
+        for bucket in self.buckets.iter().take(index + AHEAD + 1).skip(first) {
+            bucket.items().for_each(T::prefetch);
+        }
+    }
+
+    /// Gives the item back if the segment has to grow first.
+    #[inline]
+    pub(super) fn insert(&mut self, place: Place, tag: Tag, item: T) -> Result<Seat, T> {
+        let home = self.home(place);
+        let (index, slot, tag) = match self.buckets[home].free_slot() {
+            Some(slot) => (home, slot, tag),
+            None => match self.make_room(home, tag) {
+                Some(room) => room,
+                None => return Err(item),
+            },
+        };
+        let deadline = item.deadline();
+        self.earliest = self.earliest.min(deadline.unwrap_or(NEVER));
+        self.buckets[index].put(slot, Occupant { item, tag, has_deadline: deadline.is_some() });
+        self.len += 1;
+        Ok(Seat::new(index, slot))
+    }
+
+    /// A bucket, a free slot and the tag to put there, for an item whose home is full.
+    fn make_room(&mut self, home: usize, tag: Tag) -> Option<(usize, usize, Tag)> {
+        let away = self.other_bucket(home, tag);
+        if let Some(slot) = self.buckets[away].free_slot() {
+            return Some((away, slot, tag.moved()));
+        }
+        if self.len() * 100 >= self.buckets.len() * SLOTS * FULL_LOAD {
+            return None;
+        }
+        let choices = [1, 2].map(|moves| [(home, tag, moves), (away, tag.moved(), moves)]);
+        let mut choices = choices.into_iter().flatten();
+        choices.find_map(|(index, tag, moves)| Some((index, self.vacate(index, moves)?, tag)))
+    }
+
+    /// Frees a slot of a bucket by a chain of at most `moves` items that go to their other bucket.
+    fn vacate(&mut self, index: usize, moves: u8) -> Option<usize> {
+        let free = self.buckets[index].free_slot();
+        if free.is_some() || moves == 0 {
+            return free;
+        }
+        (0..SLOTS).find(|&slot| {
+            let target = self.other_bucket(index, self.buckets[index].tag(slot));
+            let Some(free) = self.vacate(target, moves - 1) else { return false };
+            let occupant = self.buckets[index].take(slot);
+            self.buckets[target].put(free, Occupant { tag: occupant.tag.moved(), ..occupant });
+            true
+        })
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, seat: Seat) -> T {
+        self.len -= 1;
+        self.buckets[usize::from(seat.bucket)].take(seat.slot.into()).item
+    }
+
+    /// Records that the item at `seat` now has `deadline`.
+    #[inline]
+    pub(super) fn note_deadline(&mut self, seat: Seat, deadline: Option<UnixMillis>) {
+        self.earliest = self.earliest.min(deadline.unwrap_or(NEVER));
+        self.buckets[usize::from(seat.bucket)]
+            .set_has_deadline(seat.slot.into(), deadline.is_some());
+    }
+
+    /// Hands over the items whose deadline is before `now`, and makes `earliest` exact. Returns
+    /// how many items it had to read.
+    pub(super) fn remove_expired(&mut self, now: UnixMillis, mut take: impl FnMut(T)) -> usize {
+        const AHEAD: usize = 4;
+        let mut read = 0;
+        self.earliest = NEVER;
+        for ahead in 0..self.buckets.len() + AHEAD {
+            if let Some(bucket) = self.buckets.get(ahead) {
+                bucket.with_deadline().for_each(|slot| bucket.item(slot).prefetch());
+            }
+            let Some(index) = ahead.checked_sub(AHEAD) else { continue };
+            for slot in self.buckets[index].with_deadline() {
+                let seat = Seat::new(index, slot);
+                match self.item(seat).deadline().unwrap_or(NEVER) {
+                    deadline if deadline < now => take(self.remove(seat)),
+                    deadline => self.earliest = self.earliest.min(deadline),
+                }
+                read += 1;
+            }
+        }
+        read
+    }
+
+    /// Visits the items whose home is that of `place`, and returns the first place of the next.
+    pub(super) fn scan(&self, place: Place, mut visit: impl FnMut(Seat)) -> Place {
+        let (home, count) = (self.home(place), self.buckets.len());
+        self.buckets[home].at_home().for_each(|slot| visit(Seat::new(home, slot)));
+        for index in (home + 1..count).chain(0..home).take(REACH) {
+            let bucket = &self.buckets[index];
+            for slot in bucket.away() {
+                if self.other_bucket(index, bucket.tag(slot)) == home {
+                    visit(Seat::new(index, slot));
+                }
+            }
+        }
+        self.span.start_of_part(home + 1, count)
+    }
+
+    /// Drops items for as long as `budget` lasts, and returns true once there are none.
+    pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
+        for index in 0..self.buckets.len() {
+            self.prefetch_ahead_of(index);
+            for slot in self.buckets[index].occupied() {
+                let seat = Seat::new(index, slot);
+                if *budget == 0 || !self.item_mut(seat).free_some(budget) {
+                    return false;
+                }
+                *budget = budget.saturating_sub(1);
+                self.remove(seat);
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn home(&self, place: Place) -> usize {
+        self.span.part_of(place, self.buckets.len())
+    }
+
+    /// The other bucket of an item that has `tag` in bucket `index`.
+    #[inline]
+    fn other_bucket(&self, index: usize, tag: Tag) -> usize {
+        let count = self.buckets.len();
+        let distance = 1 + tag.scaled(REACH.min(count - 1));
+        let other = if tag.is_away() { index + count - distance } else { index + distance };
+        if other >= count { other - count } else { other }
+    }
+}

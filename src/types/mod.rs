@@ -1,0 +1,19 @@
+//! The data types: what the bytes or the object in an entry mean.
+//!
+//! Each type is a view of an [`Entry`], so that it can change its own encoding in place.
+
+mod string;
+mod value;
+
+pub use string::Str;
+pub use value::Value;
+
+use crate::table::{Entry, Kind};
+
+/// The reply of `OBJECT ENCODING`.
+pub fn encoding(entry: &Entry) -> &'static str {
+    match entry.kind() {
+        Kind::String => Str::view(entry).encoding(),
+        kind => unreachable!("no command makes a {}", kind.name()),
+    }
+}

@@ -1,0 +1,190 @@
+//! Strings: short ones inside their entry, long ones in a buffer that replies can share.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ref_cast::RefCast;
+
+use super::Value;
+use crate::base::{UnixMillis, integer};
+use crate::table::heap::size_class;
+use crate::table::{Entry, Kind, Object};
+
+/// Redis calls a string `embstr` if it and its key together are no longer than this.
+const EMBSTR_LIMIT: usize = 41;
+
+/// How the value was last written. All are stored alike; only `OBJECT ENCODING` tells them apart.
+#[derive(Clone, Copy)]
+enum Form {
+    Assigned,
+    Edited,
+    Text,
+}
+
+/// A string value. Invariant: it is inline exactly if it is shorter than [`Str::SHARED_LEN`].
+#[derive(Debug, RefCast)]
+#[repr(transparent)]
+pub struct Str(Entry);
+
+impl Value for Str {
+    const KIND: Kind = Kind::String;
+
+    #[inline]
+    fn view(entry: &Entry) -> &Self {
+        Self::ref_cast(entry)
+    }
+
+    #[inline]
+    fn view_mut(entry: &mut Entry) -> &mut Self {
+        Self::ref_cast_mut(entry)
+    }
+
+    fn empty(key: &[u8]) -> Entry {
+        Self::entry(key, b"", None)
+    }
+}
+
+impl Str {
+    /// From this length on, a value is replied by reference.
+    pub const SHARED_LEN: usize = 16 * 1024;
+
+    #[inline]
+    pub fn entry(key: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> Entry {
+        if value.len() < Self::SHARED_LEN {
+            Entry::inline_until(key, Self::KIND, value, deadline)
+        } else {
+            Entry::object(key, Self::KIND, Buffer::boxed(value.to_vec())).with_deadline(deadline)
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self.buffer() {
+            None => self.0.bytes(),
+            Some(buffer) => buffer.as_ref(),
+        }
+    }
+
+    /// The value, to be edited. It is copied first if a reply still refers to it.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.0.set_form(Form::Edited as u8);
+        if self.0.is_inline() { self.0.bytes_mut() } else { self.buffer_with_room(self.len()) }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes().len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The value without a copy, if it is long. Later writes do not change what this returns.
+    #[inline]
+    pub fn shared(&self) -> Option<Bytes> {
+        self.buffer().map(|buffer| Bytes::from_owner(buffer.clone()))
+    }
+
+    /// Replaces the value. The deadline stays.
+    #[inline]
+    pub fn set(&mut self, value: &[u8]) {
+        self.0.set_form(Form::Assigned as u8);
+        if value.len() < Self::SHARED_LEN {
+            self.0.set_inline(value);
+        } else {
+            self.0.set_object(Buffer::boxed(value.to_vec()));
+        }
+    }
+
+    /// As [`set`](Self::set), but never reported as `int`, like the result of `INCRBYFLOAT`.
+    pub fn set_text(&mut self, value: &[u8]) {
+        self.set(value);
+        self.0.set_form(Form::Text as u8);
+    }
+
+    pub fn append(&mut self, more: &[u8]) {
+        self.0.set_form(Form::Edited as u8);
+        let len = self.len();
+        if len + more.len() < Self::SHARED_LEN {
+            self.0.splice(len..len, more);
+        } else {
+            self.buffer_with_room(len + more.len()).extend_from_slice(more);
+        }
+    }
+
+    /// Pads the value with zeros to `len`, unless it is that long already.
+    pub fn grow_to(&mut self, len: usize) {
+        self.0.set_form(Form::Edited as u8);
+        let old_len = self.len();
+        if len <= old_len {
+            return;
+        }
+        if len < Self::SHARED_LEN {
+            self.0.splice_zeros(old_len..old_len, len - old_len);
+        } else {
+            self.buffer_with_room(len).resize(len, 0);
+        }
+    }
+
+    pub(super) fn encoding(&self) -> &'static str {
+        let form = self.0.form();
+        if form == Form::Assigned as u8 && integer::parse(self.bytes()).is_some() {
+            "int"
+        } else if form != Form::Edited as u8 && self.0.key().len() + self.len() <= EMBSTR_LIMIT {
+            "embstr"
+        } else {
+            "raw"
+        }
+    }
+
+    #[inline]
+    fn buffer(&self) -> Option<&Buffer> {
+        self.0.as_object()
+    }
+
+    /// The value in a buffer that nothing else refers to, and that can grow to `len` in place.
+    fn buffer_with_room(&mut self, len: usize) -> &mut Vec<u8> {
+        // Size classes grow geometrically, which makes appending linear overall.
+        let capacity = size_class(len);
+        if self.buffer().is_none_or(|buffer| Arc::strong_count(&buffer.0) > 1) {
+            let mut copy = Vec::with_capacity(capacity);
+            copy.extend_from_slice(self.bytes());
+            self.0.set_object(Buffer::boxed(copy));
+        }
+        let Buffer(buffer) = self.0.as_object_mut().expect("a long string is a buffer");
+        let buffer = Arc::make_mut(buffer);
+        if buffer.capacity() < len {
+            buffer.reserve_exact(capacity - buffer.len());
+        }
+        buffer
+    }
+}
+
+/// The bytes of a long string, shared with replies and copies until one side writes.
+#[derive(Clone)]
+struct Buffer(Arc<Vec<u8>>);
+
+impl Buffer {
+    fn boxed(bytes: Vec<u8>) -> Box<dyn Object> {
+        Box::new(Self(Arc::new(bytes)))
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Object for Buffer {
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+
+    fn memory_usage(&self) -> usize {
+        let counts = 2 * size_of::<usize>();
+        size_of::<Self>() + counts + size_of::<Vec<u8>>() + size_class(self.0.capacity())
+    }
+}
