@@ -1,0 +1,12 @@
+//! Tests of the built server, over its sockets. They share one binary so that they link once.
+//!
+//! `support::transcript` explains how to write a command test, and `differential` how to compare
+//! a family of commands with real Redis and Valkey.
+
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "these tests drive a real process through real sockets, files and clocks"
+)]
+
+pub mod support;
