@@ -13,14 +13,18 @@ pub mod heap;
 mod item;
 mod key_table;
 mod kind;
+mod member;
 mod object;
 mod place;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 pub use entry::Entry;
 pub use hash_table::{Position, Table};
 pub use item::Item;
 pub use key_table::KeyTable;
 pub use kind::Kind;
+pub use member::Member;
 pub use object::Object;
 pub use place::CURSOR_BITS;

@@ -188,3 +188,76 @@ impl Object for Buffer {
         size_of::<Self>() + counts + size_of::<Vec<u8>>() + size_class(self.0.capacity())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    #[test]
+    fn edits_match_a_vector_and_leave_shared_bytes_alone() {
+        let mut rng = Rng::with_seed(1);
+        let (mut entry, mut model) = (Str::entry(b"key", b"", Some(UnixMillis(5))), Vec::new());
+        for _ in 0..3000 {
+            let near_limit = Str::SHARED_LEN - 2..Str::SHARED_LEN + 2;
+            let lengths = [0..3, 0..100, near_limit, 0..30_000][rng.usize(..4)].clone();
+            let bytes = vec![rng.u8(1..); rng.usize(lengths)];
+            let before = rng.bool().then(|| (entry.duplicate(b"copy"), model.clone()));
+            let string = Str::view_mut(&mut entry);
+            let reply = string.shared().filter(|_| rng.bool()).map(|reply| (reply, model.clone()));
+            match rng.u32(..4) {
+                0 => {
+                    string.set(&bytes);
+                    model = bytes;
+                }
+                1 => {
+                    string.append(&bytes);
+                    model.extend(bytes);
+                }
+                2 => {
+                    string.grow_to(bytes.len());
+                    model.resize(model.len().max(bytes.len()), 0);
+                }
+                _ => {
+                    let len = bytes.len().min(model.len());
+                    string.bytes_mut()[..len].copy_from_slice(&bytes[..len]);
+                    model[..len].copy_from_slice(&bytes[..len]);
+                }
+            }
+            assert!(string.bytes() == model);
+            assert_eq!(string.shared().is_some(), model.len() >= Str::SHARED_LEN);
+            assert!(reply.is_none_or(|(reply, then)| reply == then));
+            assert!(before.is_none_or(|(copy, then)| Str::view(&copy).bytes() == then));
+            assert_eq!(entry.deadline(), Some(UnixMillis(5)));
+        }
+    }
+
+    #[test]
+    fn appending_moves_the_value_a_logarithmic_number_of_times() {
+        let (mut entry, mut moves) = (Str::empty(b"key"), 0);
+        let string = Str::view_mut(&mut entry);
+        for _ in 0..100_000 {
+            let address = string.bytes().as_ptr();
+            string.append(b"ten bytes.");
+            moves += usize::from(string.bytes().as_ptr() != address);
+        }
+        assert!(moves < 80, "{moves} moves");
+    }
+
+    #[test]
+    fn encodings_are_those_of_redis() {
+        let mut entry = Str::entry(b"ten bytes.", b"-12", None);
+        let string = Str::view_mut(&mut entry);
+        assert_eq!(string.encoding(), "int");
+        string.append(b"");
+        assert_eq!(string.encoding(), "raw");
+        string.set_text(b"12");
+        assert_eq!(string.encoding(), "embstr");
+        for (value, encoding) in [(&b"012"[..], "embstr"), (&[0; 31], "embstr"), (&[0; 32], "raw")]
+        {
+            string.set(value);
+            assert_eq!(string.encoding(), encoding);
+        }
+    }
+}
