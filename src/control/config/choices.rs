@@ -1,10 +1,21 @@
 //! The settings whose value is one word out of a few.
 
-/// An enum whose values are written as words.
+/// A type whose values are written as words.
 pub(super) trait Choice: Copy + 'static {
     /// Every value, in the order that error messages list them.
     const ALL: &[Self];
     const NAMES: &[&str];
+
+    fn word(self) -> &'static str;
+}
+
+impl Choice for bool {
+    const ALL: &[Self] = &[false, true];
+    const NAMES: &[&str] = &["no", "yes"];
+
+    fn word(self) -> &'static str {
+        Self::NAMES[usize::from(self)]
+    }
 }
 
 macro_rules! choices {
@@ -25,6 +36,10 @@ macro_rules! choices {
         impl Choice for $name {
             const ALL: &[Self] = &[$(Self::$value),+];
             const NAMES: &[&str] = &[$($word),+];
+
+            fn word(self) -> &'static str {
+                self.name()
+            }
         }
     )+};
 }

@@ -1,8 +1,26 @@
-//! The server's settings.
+//! The server's settings, and every way to read and change them.
+//!
+//! One table of directives drives the configuration file, the flags, `--help`, `CONFIG GET`,
+//! `SET` and `REWRITE`, and the reference page. A value goes from words to canonical text by its
+//! row's [`Syntax`], and from there into a typed field of [`Config`] if the row has one.
 
-#[expect(dead_code, reason = "the directive table reads the lists of choices")]
+mod checks;
 mod choices;
+mod directive;
+mod field;
+mod lines;
+mod live;
+mod load;
+mod rewrite;
 mod settings;
+mod syntax;
+mod table;
 
 pub use choices::{Access, IoBackend, LogLevel, MaxmemoryPolicy};
+pub use directive::{Change, Directive, Feature, Notice, Status};
+pub use live::SetError;
+pub use load::{LoadError, Loader, Source};
+pub use rewrite::rewrite;
 pub use settings::{Config, OutputLimit, OutputLimits};
+pub use syntax::Syntax;
+pub use table::DIRECTIVES;

@@ -1,0 +1,234 @@
+//! The rules of directives whose values have a form of their own. Each is a `syntax::Check`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use super::field::{Field, number};
+use super::syntax::{Canonical, integer_in, join, memory, one_of, text, within};
+
+const MAX_BIND_ADDRESSES: usize = 16;
+const MAX_SHARDS: i64 = 256;
+/// The size of the C library's CPU set.
+const MAX_CPUS: usize = 1024;
+/// The most that the lines of one repeatable directive can add up to.
+const MAX_ACCUMULATED_BYTES: usize = 64 << 10;
+
+pub(super) fn bind(addresses: &[Vec<u8>], _: &[u8]) -> Canonical {
+    if addresses.len() > MAX_BIND_ADDRESSES {
+        return Err("Too many bind addresses specified.".into());
+    }
+    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b".:-_*%".contains(byte);
+    if addresses.iter().any(|address| address.is_empty() || !address.iter().all(allowed)) {
+        return Err("argument(s) must be IP addresses or host names, separated by spaces".into());
+    }
+    Ok(addresses.join(&b' '))
+}
+
+pub(super) fn file_mode(word: &[u8], _: &[u8]) -> Canonical {
+    match str::from_utf8(word).ok().and_then(|digits| i64::from_str_radix(digits, 8).ok()) {
+        Some(mode @ 0..=0o777) => Ok(format!("{mode:o}").into()),
+        Some(_) => Err("argument must be between 0 and 777 inclusive".into()),
+        None => Err("argument couldn't be parsed as an octal number".into()),
+    }
+}
+
+/// Redis changes directory at each `dir` line, so a relative one starts from the one before.
+pub(super) fn dir(path: &[u8], earlier: &[u8]) -> Canonical {
+    if path.is_empty() {
+        return Err("No such file or directory".into());
+    }
+    Ok(Path::new(OsStr::from_bytes(earlier))
+        .join(OsStr::from_bytes(path))
+        .into_os_string()
+        .into_vec())
+}
+
+/// Refuses a `name` that would lead out of the working directory.
+pub(super) fn bare_name(name: &[u8], directive: &str, kind: &str) -> Canonical {
+    if name.iter().any(|byte| b"/\\".contains(byte)) {
+        return Err(format!("{directive} can't be a path, just a {kind}"));
+    }
+    Ok(name.into())
+}
+
+/// Redis takes any rate and brings it into range.
+pub(super) fn hz(word: &[u8], _: &[u8]) -> Canonical {
+    Ok(text(integer_in(word, 0..=i32::MAX.into())?.clamp(1, 500)))
+}
+
+pub(super) fn shards(word: &[u8], _: &[u8]) -> Canonical {
+    one_of(word, &["auto"])
+        .map(Vec::from)
+        .or_else(|_| integer_in(word, 1..=MAX_SHARDS).map(text))
+        .map_err(|_| format!("argument must be 'auto' or between 1 and {MAX_SHARDS} inclusive"))
+}
+
+pub(super) fn cpus(word: &[u8], _: &[u8]) -> Canonical {
+    cpu_list(word).map(|cpus| cpus.show()).ok_or_else(|| {
+        format!("argument must be a list such as 0-3,8 of CPU numbers below {MAX_CPUS}")
+    })
+}
+
+/// Reads a list such as `0-3,8` into ascending CPU numbers.
+pub(super) fn cpu_list(list: &[u8]) -> Option<Vec<usize>> {
+    let mut cpus = BTreeSet::new();
+    for part in str::from_utf8(list).ok()?.split_terminator(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let (first, last): (usize, usize) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+        if first > last || last >= MAX_CPUS {
+            return None;
+        }
+        cpus.extend(first..=last);
+    }
+    Some(cpus.into_iter().collect())
+}
+
+pub(super) fn output_limits(words: &[Vec<u8>], _: &[u8]) -> Canonical {
+    let (limits, []) = words.as_chunks::<4>() else {
+        return Err("Wrong number of arguments in buffer limit configuration.".into());
+    };
+    let mut canonical = Vec::new();
+    for [class, hard, soft, seconds] in limits {
+        let class = one_of(class, &["normal", "replica", "slave", "pubsub"])
+            .map_err(|_| "Invalid client class specified in buffer limit configuration.")?;
+        let (Some(hard), Some(soft), Some(seconds @ 0..)) =
+            (memory(hard), memory(soft), number::<i32>(seconds))
+        else {
+            let reason =
+                "Error in hard, soft or soft_seconds setting in buffer limit configuration.";
+            return Err(reason.into());
+        };
+        canonical.push(format!("{class} {hard} {soft} {seconds}"));
+    }
+    Ok(canonical.join(" ").into())
+}
+
+pub(super) fn client_memory(word: &[u8], _: &[u8]) -> Canonical {
+    if let Some(bytes) = memory(word) {
+        return within(bytes, 0..=i64::MAX.cast_unsigned()).map(text);
+    }
+    match word.strip_suffix(b"%").and_then(number::<u64>) {
+        Some(0) => Ok(text(0)),
+        Some(percent @ ..=100) => Ok(format!("{percent}%").into()),
+        Some(_) => Err("percentage argument must be less or equal to 100".into()),
+        None => Err("argument must be a memory or percent value".into()),
+    }
+}
+
+pub(super) fn error_rate(word: &[u8], _: &[u8]) -> Canonical {
+    match number::<f64>(word) {
+        Some(rate) if rate > 0.0 && rate < 1.0 => Ok(text(rate)),
+        _ => Err("argument must be a number above 0 and below 1".into()),
+    }
+}
+
+pub(super) fn rename_command(names: &[Vec<u8>], earlier: &[u8]) -> Canonical {
+    match names {
+        [_, _] => append(earlier, names),
+        _ => Err("wrong number of arguments".into()),
+    }
+}
+
+/// The rules that Redis's own `CONFIG REWRITE` writes for an untouched default user change nothing.
+pub(super) fn user(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
+    let rules = join(words).replace(" sanitize-payload", "");
+    if rules == "default on nopass ~* &* +@all" {
+        Ok(earlier.into())
+    } else {
+        append(earlier, words)
+    }
+}
+
+pub(super) fn repeatable(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
+    append(earlier, words)
+}
+
+/// An empty value clears the save points of earlier lines.
+pub(super) fn save_points(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
+    let valid = |[seconds, changes]: &[Vec<u8>; 2]| {
+        matches!((number::<i64>(seconds), number::<i64>(changes)), (Some(1..), Some(0..)))
+    };
+    match words.as_chunks() {
+        ([], []) => Ok(Vec::new()),
+        (points, []) if points.iter().all(valid) => append(earlier, words),
+        _ => Err("Invalid save parameters".into()),
+    }
+}
+
+fn append(earlier: &[u8], words: &[Vec<u8>]) -> Canonical {
+    let all = [earlier, b" ", join(words).as_bytes()].concat();
+    if all.len() > MAX_ACCUMULATED_BYTES {
+        return Err(format!("its values add up to more than {MAX_ACCUMULATED_BYTES} bytes"));
+    }
+    Ok(all.trim_ascii().into())
+}
+
+pub(super) fn primary(words: &[Vec<u8>], _: &[u8]) -> Canonical {
+    match words {
+        [] => Ok(Vec::new()),
+        [_, _] if join(words).eq_ignore_ascii_case("no one") => Ok(Vec::new()),
+        [_, port] if number::<u16>(port).is_some() => Ok(join(words).into()),
+        [_, _] => Err("Invalid master port".into()),
+        _ => Err("wrong number of arguments".into()),
+    }
+}
+
+pub(super) fn shutdown_options(words: &[Vec<u8>], _: &[u8]) -> Canonical {
+    let options = some_of(words, &["default", "save", "nosave", "now", "force"])?;
+    if options.starts_with(b"save nosave") {
+        return Err("shutdown options SAVE and NOSAVE can't be used simultaneously".into());
+    }
+    Ok(options)
+}
+
+pub(super) fn slot_statistics(words: &[Vec<u8>], _: &[u8]) -> Canonical {
+    let kinds = some_of(words, &["no", "yes", "cpu", "net", "mem"])?;
+    Ok(if kinds.starts_with(b"yes") || kinds == b"cpu net mem" { "yes".into() } else { kinds })
+}
+
+/// The chosen `names` in their own order. The first name stands for none of the others.
+fn some_of(words: &[Vec<u8>], names: &[&'static str]) -> Canonical {
+    if words.is_empty() {
+        one_of(b"", names)?;
+    }
+    let given = words.iter().map(|word| one_of(word, names)).collect::<Result<BTreeSet<_>, _>>()?;
+    let chosen: Vec<_> = names[1..].iter().copied().filter(|name| given.contains(name)).collect();
+    Ok(if chosen.is_empty() { names[0].into() } else { chosen.join(" ").into() })
+}
+
+pub(super) fn keyspace_events(word: &[u8], _: &[u8]) -> Canonical {
+    /// The classes that `A` stands for, then those that it hides, then the rest.
+    const CLASSES: [&[u8]; 3] = [b"g$lshzxetda", b"noc", b"KEmSTIV"];
+    let known = CLASSES.concat();
+    if !word.iter().all(|class| *class == b'A' || known.contains(class)) {
+        return Err("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.".into());
+    }
+    let given = |class: &&u8| word.contains(class);
+    Ok(if word.contains(&b'A') || CLASSES[0].iter().all(|class| given(&class)) {
+        b"A".iter().chain(CLASSES[2].iter().filter(given)).copied().collect()
+    } else {
+        known.iter().filter(given).copied().collect()
+    })
+}
+
+pub(super) fn percentiles(words: &[Vec<u8>], _: &[u8]) -> Canonical {
+    const NAME: &str = "latency-tracking-info-percentiles";
+    let canonical = words.iter().map(|word| match number::<f64>(word) {
+        Some(percentile @ 0.0..=100.0) => Ok(text((percentile * 1e6).round() / 1e6)),
+        Some(_) => Err(format!("{NAME} parameters should sit between [0.0,100.0]")),
+        None => Err(format!("Invalid {NAME} parameters")),
+    });
+    append(b"", &canonical.collect::<Result<Vec<_>, _>>()?)
+}
+
+pub(super) fn oom_scores(words: &[Vec<u8>], _: &[u8]) -> Canonical {
+    if words.len() != 3 {
+        return Err("wrong number of arguments".into());
+    }
+    if !words.iter().all(|word| matches!(number::<i32>(word), Some(-2000..=2000))) {
+        return Err("Invalid oom-score-adj-values, elements must be between -2000 and 2000.".into());
+    }
+    Ok(words.join(&b' '))
+}

@@ -1,0 +1,220 @@
+//! What a row of the table says about a directive.
+
+use std::fmt;
+
+use super::{Config, DIRECTIVES, Syntax};
+
+/// One row of [`DIRECTIVES`].
+pub struct Directive {
+    pub name: &'static str,
+    /// An older name that works everywhere the current one does.
+    pub alias: Option<&'static str>,
+    pub syntax: Syntax,
+    pub status: Status,
+    pub change: Change,
+    /// Whether `CONFIG GET` shows it only when asked for by its exact name.
+    pub(super) hidden: bool,
+    home: Home,
+    /// The values of a refused directive that need nothing, besides its default.
+    harmless: fn(&[u8]) -> bool,
+}
+
+/// Where a directive's value is kept.
+#[derive(Clone, Copy)]
+pub(super) enum Home {
+    /// In a typed field, which is read and written as canonical text.
+    Field(fn(&Config) -> Vec<u8>, fn(&mut Config, &[u8]) -> Option<()>),
+    /// In `Config::stored`, unless it has this default.
+    Stored(&'static str),
+}
+
+/// What slotwise does with a directive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// It works, as this summary says.
+    Built(&'static str),
+    /// It tunes something that slotwise does not have. Using it is logged.
+    Ignored,
+    /// It has no effect until this feature is in use, so storing it is enough.
+    Awaits(Feature),
+    /// It is stored, with a warning that it needs this feature.
+    Unenforced(Feature),
+    /// Going on without this feature would put data or access at risk, so only harmless values pass.
+    Refused(Feature),
+}
+
+/// When a directive can be given a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// At any time.
+    Live,
+    /// At any time, by the connections that `enable-protected-configs` allows.
+    Protected,
+    /// At start-up. `CONFIG SET` accepts the current value, as tools that restore settings need.
+    Restart,
+    /// At start-up. `CONFIG SET` refuses it whatever the value, as Redis does.
+    Immutable,
+    /// At start-up. `CONFIG` does not know it, and `CONFIG REWRITE` leaves its lines alone.
+    FileOnly,
+}
+
+/// A part of Redis that slotwise lacks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feature {
+    Collections,
+    Streams,
+    Arrays,
+    BloomFilters,
+    PubSub,
+    Tracking,
+    Scripts,
+    Eviction,
+    Snapshots,
+    Aof,
+    Replication,
+    Sentinel,
+    Cluster,
+    Acl,
+    Tls,
+    Monitoring,
+    Modules,
+}
+
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Collections => "hashes, lists, sets and HyperLogLogs",
+            Self::Streams => "streams",
+            Self::Arrays => "arrays",
+            Self::BloomFilters => "Bloom filters",
+            Self::PubSub => "pub/sub",
+            Self::Tracking => "client-side caching",
+            Self::Scripts => "scripts",
+            Self::Eviction => "eviction",
+            Self::Snapshots => "snapshots",
+            Self::Aof => "the append-only file",
+            Self::Replication => "replication",
+            Self::Sentinel => "Sentinel",
+            Self::Cluster => "cluster mode",
+            Self::Acl => "ACL users",
+            Self::Tls => "TLS",
+            Self::Monitoring => "slow and latency logs",
+            Self::Modules => "modules",
+        })
+    }
+}
+
+/// Something that the log should say about settings that were accepted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Notice {
+    pub level: log::Level,
+    pub text: String,
+}
+
+impl Notice {
+    /// The notices for `directives`, which were just given their values in `config`.
+    pub(super) fn about(directives: &[&Directive], config: &Config) -> Vec<Self> {
+        let mut notices = Vec::new();
+        let mut ignored = Vec::new();
+        for directive @ Directive { name, status, .. } in directives {
+            match status {
+                Status::Ignored => ignored.push(*name),
+                Status::Unenforced(feature) if !directive.is_default(config) => {
+                    let text = format!("{name} is not enforced: slotwise does not have {feature}");
+                    notices.push(Self { level: log::Level::Warn, text });
+                }
+                _ => {}
+            }
+        }
+        if !ignored.is_empty() {
+            let text = format!("Accepted, but without effect in slotwise: {}", ignored.join(", "));
+            notices.push(Self { level: log::Level::Info, text });
+        }
+        notices
+    }
+}
+
+impl Directive {
+    pub(super) const fn new(
+        name: &'static str,
+        syntax: Syntax,
+        home: Home,
+        status: Status,
+    ) -> Self {
+        let (alias, change, hidden) = (None, Change::Live, false);
+        Self { name, alias, syntax, status, change, hidden, home, harmless: |_| false }
+    }
+
+    pub(super) const fn alias(self, alias: &'static str) -> Self {
+        Self { alias: Some(alias), ..self }
+    }
+
+    pub(super) const fn change(self, change: Change) -> Self {
+        Self { change, ..self }
+    }
+
+    pub(super) const fn hidden(self) -> Self {
+        Self { hidden: true, ..self }
+    }
+
+    pub(super) const fn harmless(self, harmless: fn(&[u8]) -> bool) -> Self {
+        Self { harmless, ..self }
+    }
+
+    /// The directive with this name or alias, in any letter case, and the table's spelling of it.
+    pub(super) fn find(name: &[u8]) -> Option<(&'static str, &'static Self)> {
+        Self::by_name().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()))
+    }
+
+    /// Every directive, once under each of its names.
+    pub(super) fn by_name() -> impl Iterator<Item = (&'static str, &'static Self)> {
+        DIRECTIVES.iter().flat_map(|row| {
+            [Some(row.name), row.alias].into_iter().flatten().map(move |name| (name, row))
+        })
+    }
+
+    /// The value, as `CONFIG GET` shows it.
+    pub(super) fn get(&self, config: &Config) -> Vec<u8> {
+        match self.home {
+            Home::Field(show, _) => show(config),
+            Home::Stored(default) => {
+                config.stored.get(self.name).cloned().unwrap_or(default.into())
+            }
+        }
+    }
+
+    pub(super) fn set(
+        &self,
+        config: &mut Config,
+        words: &[Vec<u8>],
+        earlier: &[u8],
+    ) -> Result<(), String> {
+        let value = self.syntax.parse(words, earlier)?;
+        match self.home {
+            Home::Field(_, assign) => assign(config, &value).ok_or("argument is out of range")?,
+            Home::Stored(default) if value == default.as_bytes() => {
+                config.stored.remove(self.name);
+            }
+            Home::Stored(_) => {
+                config.stored.insert(self.name, value);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_default(&self, config: &Config) -> bool {
+        self.get(config) == self.get(&Config::default())
+    }
+
+    /// The default value, as it would be written in a file.
+    pub fn default_text(&self) -> String {
+        self.syntax.spell(&self.get(&Config::default())).join(" ")
+    }
+
+    /// The feature that slotwise would need in order to honour this directive's value, if going
+    /// on without it is not safe.
+    pub(super) fn lacks(&self, config: &Config) -> Option<Feature> {
+        let Status::Refused(feature) = self.status else { return None };
+        (!self.is_default(config) && !(self.harmless)(&self.get(config))).then_some(feature)
+    }
+}

@@ -1,0 +1,150 @@
+//! Conversions between the typed fields of `Config` and canonical text.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use super::choices::Choice;
+use super::syntax::{join, text};
+use super::{OutputLimit, OutputLimits, checks};
+use crate::base::words;
+
+/// A type that holds a directive's value.
+pub(super) trait Field {
+    fn show(&self) -> Vec<u8>;
+
+    /// Takes text that the directive's syntax has passed. `None` if it does not fit this type.
+    fn assign(&mut self, value: &[u8]) -> Option<()>;
+}
+
+pub(super) fn number<T: FromStr>(word: &[u8]) -> Option<T> {
+    str::from_utf8(word).ok()?.parse().ok()
+}
+
+macro_rules! number_fields {
+    ($($number:ty),+) => {$(
+        impl Field for $number {
+            fn show(&self) -> Vec<u8> {
+                text(self)
+            }
+
+            fn assign(&mut self, value: &[u8]) -> Option<()> {
+                *self = number(value)?;
+                Some(())
+            }
+        }
+    )+};
+}
+
+number_fields!(u16, u32, u64, usize, i32, f64);
+
+impl<T: Choice> Field for T {
+    fn show(&self) -> Vec<u8> {
+        self.word().into()
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        *self = *T::ALL.iter().find(|choice| choice.word().as_bytes() == value)?;
+        Some(())
+    }
+}
+
+impl Field for Vec<u8> {
+    fn show(&self) -> Vec<u8> {
+        self.clone()
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        *self = value.into();
+        Some(())
+    }
+}
+
+impl Field for PathBuf {
+    fn show(&self) -> Vec<u8> {
+        self.as_os_str().as_bytes().into()
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        *self = OsStr::from_bytes(value).into();
+        Some(())
+    }
+}
+
+/// The empty path is no path.
+impl Field for Option<PathBuf> {
+    fn show(&self) -> Vec<u8> {
+        self.as_ref().map(Field::show).unwrap_or_default()
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        *self = (!value.is_empty()).then(|| OsStr::from_bytes(value).into());
+        Some(())
+    }
+}
+
+/// Addresses.
+impl Field for Vec<String> {
+    fn show(&self) -> Vec<u8> {
+        self.join(" ").into()
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        *self = str::from_utf8(value).ok()?.split_whitespace().map(String::from).collect();
+        Some(())
+    }
+}
+
+/// CPU numbers.
+impl Field for Vec<usize> {
+    fn show(&self) -> Vec<u8> {
+        let runs = self.chunk_by(|cpu, next| cpu + 1 == *next).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        runs.collect::<Vec<_>>().join(",").into()
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        *self = checks::cpu_list(value)?;
+        Some(())
+    }
+}
+
+/// Old and new command names.
+impl Field for Vec<(Vec<u8>, Vec<u8>)> {
+    fn show(&self) -> Vec<u8> {
+        join(&self.iter().cloned().flat_map(<[_; 2]>::from).collect::<Vec<_>>()).into()
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        let names = words::split(value).ok()?;
+        *self = names.as_chunks::<2>().0.iter().cloned().map(<(_, _)>::from).collect();
+        Some(())
+    }
+}
+
+impl Field for OutputLimits {
+    fn show(&self) -> Vec<u8> {
+        let classes = [("normal", self.normal), ("slave", self.replica), ("pubsub", self.pubsub)];
+        let limits = classes.map(|(class, OutputLimit { hard, soft, soft_seconds })| {
+            format!("{class} {hard} {soft} {soft_seconds}")
+        });
+        limits.join(" ").into()
+    }
+
+    /// Classes that `value` does not name keep their limits.
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        for [class, hard, soft, seconds] in words::split(value).ok()?.as_chunks().0 {
+            let limit = match &class[..] {
+                b"normal" => &mut self.normal,
+                b"pubsub" => &mut self.pubsub,
+                _ => &mut self.replica,
+            };
+            let soft_seconds = number(seconds)?;
+            *limit = OutputLimit { hard: number(hard)?, soft: number(soft)?, soft_seconds };
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,322 @@
+//! Builds the start-up settings from files and flags.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::{Change, Config, DIRECTIVES, Directive, Feature, Notice, Status, Syntax, lines};
+use crate::base::words;
+
+const INCLUDE: &str = "include";
+/// Files that include each other stop here.
+const MAX_INCLUDE_DEPTH: usize = 16;
+/// No directive's name is longer, so neither is the part of a bad one that is worth showing.
+const MAX_NAME_LEN: usize = 64;
+
+/// The text of a file, and what messages call it.
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub name: String,
+    pub text: Vec<u8>,
+}
+
+/// Why the settings cannot be used. It never quotes a value, which may be a password.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LoadError {
+    place: String,
+    problem: String,
+}
+
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.problem)
+    }
+}
+
+impl std::error::Error for LoadError {}
+
+/// Takes files and flags in order; the last value given for a directive counts.
+pub struct Loader<Include> {
+    config: Config,
+    /// Where each directive was last given.
+    places: BTreeMap<&'static str, String>,
+    include: Include,
+    depth: usize,
+}
+
+impl<Include> Loader<Include>
+where
+    Include: FnMut(&Path, &Path) -> Result<Vec<Source>, String>,
+{
+    /// `include(dir, pattern)` reads the files that an `include` line names, relative to `dir`.
+    pub fn new(include: Include) -> Self {
+        Self { config: Config::default(), places: BTreeMap::new(), include, depth: 0 }
+    }
+
+    pub fn file(&mut self, source: &Source) -> Result<(), LoadError> {
+        if source.text.contains(&0) {
+            let problem = "it has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text";
+            return Err(LoadError { place: source.name.clone(), problem: problem.into() });
+        }
+        for (index, line) in lines::lines(&source.text).enumerate() {
+            let place = format!("{}, line {}", source.name, index + 1);
+            let Ok(words) = lines::words(line) else {
+                let problem = "unbalanced quotes; close each one and put a space after it".into();
+                return Err(LoadError { place, problem });
+            };
+            self.directive(&words, place)?;
+        }
+        Ok(())
+    }
+
+    /// Takes one directive's name and values, which were given at `place`.
+    pub fn directive(&mut self, words: &[Vec<u8>], place: String) -> Result<(), LoadError> {
+        let [name, values @ ..] = words else { return Ok(()) };
+        if name.eq_ignore_ascii_case(INCLUDE.as_bytes()) {
+            let sources = self.included(values).map_err(|problem| LoadError { place, problem })?;
+            self.depth += 1;
+            let outcome = sources.iter().try_for_each(|source| self.file(source));
+            self.depth -= 1;
+            return outcome;
+        }
+        match self.set(name, values) {
+            Ok(directive) => {
+                self.places.insert(directive.name, place);
+                Ok(())
+            }
+            Err(problem) => Err(LoadError { place, problem }),
+        }
+    }
+
+    /// The settings, and what to log about them.
+    ///
+    /// Refusals wait until here, so that `--save ""` can override a file's save points.
+    pub fn finish(self) -> Result<(Config, Vec<Notice>), LoadError> {
+        let given: Vec<_> =
+            DIRECTIVES.iter().filter(|row| self.places.contains_key(row.name)).collect();
+        for directive in &given {
+            if let Some(feature) = directive.lacks(&self.config) {
+                let place = self.places[directive.name].clone();
+                return Err(LoadError { place, problem: refusal(directive, feature) });
+            }
+        }
+        let notices = Notice::about(&given, &self.config);
+        Ok((self.config, notices))
+    }
+
+    fn included(&mut self, values: &[Vec<u8>]) -> Result<Vec<Source>, String> {
+        let [pattern] = values else {
+            return Err(format!("{INCLUDE} takes one path; quote it if it has spaces"));
+        };
+        if self.depth == MAX_INCLUDE_DEPTH {
+            return Err(format!(
+                "includes are nested {MAX_INCLUDE_DEPTH} deep; check for a file that includes itself"
+            ));
+        }
+        (self.include)(&self.config.dir, Path::new(OsStr::from_bytes(pattern)))
+    }
+
+    fn set(&mut self, name: &[u8], values: &[Vec<u8>]) -> Result<&'static Directive, String> {
+        let (name, directive) = Directive::find(name).ok_or_else(|| unknown(name))?;
+        // A list may come as one quoted word, as in `--bind "127.0.0.1 ::1"`.
+        let unpacked = match (directive.syntax, values) {
+            (Syntax::List { .. }, [list]) => words::split(list).ok().filter(|all| !all.is_empty()),
+            _ => None,
+        };
+        let seen = self.places.contains_key(directive.name);
+        let earlier = if seen { directive.get(&self.config) } else { Vec::new() };
+        let outcome =
+            directive.set(&mut self.config, unpacked.as_deref().unwrap_or(values), &earlier);
+        outcome.map(|()| directive).map_err(|reason| {
+            let reason = reason.trim_end_matches('.');
+            if let (Status::Refused(feature), Change::FileOnly) =
+                (directive.status, directive.change)
+            {
+                refusal(directive, feature)
+            } else if values.iter().skip(1).any(|word| word.starts_with(b"#")) {
+                format!("{name}: {reason}; a comment needs a line of its own")
+            } else {
+                format!("{name}: {reason}; write it as: {name} {}", directive.syntax.hint())
+            }
+        })
+    }
+}
+
+fn refusal(directive: &Directive, feature: Feature) -> String {
+    let or_else = match directive.change {
+        Change::FileOnly => String::new(),
+        _ => format!(" or set it to {}", directive.default_text()),
+    };
+    format!("{} needs {feature}, which slotwise does not have; remove it{or_else}", directive.name)
+}
+
+fn unknown(name: &[u8]) -> String {
+    let end = name.iter().position(|byte| b"=:".contains(byte)).unwrap_or(name.len());
+    let name = &name[..end.min(MAX_NAME_LEN)];
+    if let Some((name, _)) = Directive::find(name) {
+        return format!("put only a space between {name} and its value");
+    }
+    let typed = String::from_utf8_lossy(name).to_ascii_lowercase();
+    let likeness = |known: &str| strsim::normalized_damerau_levenshtein(&typed, known);
+    let nearest = Directive::by_name()
+        .map(|(known, _)| known)
+        .fold(INCLUDE, |best, known| if likeness(known) > likeness(best) { known } else { best });
+    format!("unknown directive {}; the nearest name is {nearest}", words::quote(name))
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::control::config::{LogLevel, OutputLimit};
+
+    /// Loads `text` as `main.conf`, with `others` as the files that it can include.
+    fn load_with(text: &str, others: &[(&str, &str)]) -> Result<(Config, Vec<Notice>), String> {
+        let source = |name: &str, text: &str| Source { name: name.into(), text: text.into() };
+        let mut loader = Loader::new(|dir, path| {
+            let found = others.iter().find(|(name, _)| dir.join(path) == Path::new(name));
+            found.map(|(name, text)| vec![source(name, text)]).ok_or("no such file".into())
+        });
+        let outcome = loader.file(&source("main.conf", text)).and_then(|()| loader.finish());
+        outcome.map_err(|error| error.to_string())
+    }
+
+    pub(in crate::control::config) fn load(text: &str) -> Config {
+        load_with(text, &[]).unwrap().0
+    }
+
+    fn error(text: &str) -> String {
+        load_with(text, &[]).unwrap_err()
+    }
+
+    #[test]
+    fn values_reach_their_fields() {
+        let config = load(
+            r#"
+            port 1
+            PORT 7000
+            bind "127.0.0.1 -::1"
+            unixsocketperm 0770
+            requirepass "a b\x00"
+            loglevel WARNING
+            cpus 8,0-2,1
+            hz 9000
+            hash-max-ziplist-value 1kb
+            rename-command FLUSHALL ""
+            rename-command get "fetch it"
+            client-output-buffer-limit replica 1mb 2k 3
+            "#,
+        );
+        let mut expected = Config {
+            port: 7000,
+            bind: vec!["127.0.0.1".into(), "-::1".into()],
+            unixsocketperm: 0o770,
+            requirepass: b"a b\0".into(),
+            loglevel: LogLevel::Warning,
+            cpus: vec![0, 1, 2, 8],
+            hz: 500,
+            hash_max_listpack_value: 1024,
+            rename_command: vec![("FLUSHALL".into(), vec![]), ("get".into(), "fetch it".into())],
+            ..Config::default()
+        };
+        expected.client_output_buffer_limit.replica =
+            OutputLimit { hard: 1 << 20, soft: 2000, soft_seconds: 3 };
+        assert_eq!(config, expected);
+    }
+
+    #[test]
+    fn the_editor_makes_no_difference() {
+        let clean = "# it's a comment\nport 7000\n\nrequirepass x\n";
+        let expected = Config { port: 7000, requirepass: "x".into(), ..Config::default() };
+        for text in [
+            format!("\u{feff}{clean}"),
+            clean.replace('\n', "\r\n"),
+            clean.replace('\n', "\r"),
+            clean.replace(' ', "\t").replace('\n', " \n\t"),
+            clean.trim_end().into(),
+        ] {
+            assert_eq!(load(&text), expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn errors_name_the_line_the_cause_and_the_fix() {
+        let cases = [
+            ("maxclient 5", r#"unknown directive "maxclient"; the nearest name is maxclients"#),
+            ("requirepass=secret", "put only a space between requirepass and its value"),
+            ("requirepass it's", "unbalanced quotes; close each one and put a space after it"),
+            ("port 1 # one", "port: wrong number of arguments; a comment needs a line of its own"),
+            (
+                "daemonize on",
+                "daemonize: argument must be 'yes' or 'no'; write it as: daemonize yes|no",
+            ),
+            ("bind", "bind: wrong number of arguments; write it as: bind ADDRESS..."),
+            ("include gone.conf", "no such file"),
+            (
+                "save 60 1",
+                r#"save needs snapshots, which slotwise does not have; remove it or set it to """#,
+            ),
+        ];
+        for (line, problem) in cases {
+            assert_eq!(error(&format!("\r\n{line}\r\n")), format!("main.conf, line 2: {problem}"));
+        }
+        assert!(error("p\0o\0r\0t\0").ends_with("save it as UTF-8 text"));
+    }
+
+    #[test]
+    fn whatever_would_promise_safety_is_refused() {
+        for line in [
+            "appendonly yes",
+            "slaveof 127.0.0.1 6380",
+            "cluster-enabled yes",
+            "tls-port 6380",
+            "aclfile users.acl",
+            "user default off\nuser default on nopass ~* &* +@all",
+            "loadmodule a.so\nloadmodule \"\"",
+            "min-replicas-to-write 1",
+            "maxmemory-clients 5%",
+            "shutdown-on-sigterm now save",
+            "sentinel monitor main 127.0.0.1 6380 2",
+            "sentinel",
+        ] {
+            assert!(error(line).contains("which slotwise does not have"), "{line}");
+        }
+    }
+
+    #[test]
+    fn only_the_last_value_is_held_against_a_directive() {
+        let text = "save 60 1\nappendonly yes\nreplicaof a 1\nsave ''\nappendonly no\nreplicaof NO ONE\n\
+                    user default on nopass sanitize-payload ~* &* +@all";
+        assert_eq!(load(text), Config::default());
+        assert_eq!(load("shutdown-on-sigint nosave").stored["shutdown-on-sigint"], b"nosave");
+    }
+
+    #[test]
+    fn directives_without_effect_are_noticed_once() {
+        let text = "io-threads 4\nio-threads 2\ndynamic-hz yes\nmaxmemory 1gb\nmasterauth x";
+        let notices = load_with(text, &[]).unwrap().1;
+        assert_eq!(
+            notices.iter().map(|notice| &notice.text[..]).collect::<Vec<_>>(),
+            [
+                "maxmemory is not enforced: slotwise does not have eviction",
+                "Accepted, but without effect in slotwise: io-threads, dynamic-hz",
+            ]
+        );
+        assert_eq!(load_with("maxmemory 0", &[]).unwrap().1, []);
+    }
+
+    #[test]
+    fn an_include_counts_where_it_stands_and_starts_from_dir() {
+        let files = [("/srv/data/more.conf", "port 2\ntimeout 2")];
+        let text = "port 1\ndir /srv\ndir data\ninclude more.conf\ntimeout 3";
+        let (config, _) = load_with(text, &files).unwrap();
+        assert_eq!((config.port, config.timeout), (2, 3));
+    }
+
+    #[test]
+    fn a_circle_of_includes_is_reported() {
+        let error = load_with("include /a", &[("/a", "\ninclude /a")]).unwrap_err();
+        assert!(error.starts_with("/a, line 2: includes are nested 16 deep"), "{error}");
+    }
+}

@@ -1,0 +1,394 @@
+//! Every directive of Redis 8.8, and those of slotwise.
+//!
+//! To build one, give it a field in `Config`, and change its row from `Stored` to `field!` and its
+//! status to `Built`.
+
+use super::Change::{FileOnly, Immutable, Protected, Restart};
+use super::Feature::*;
+use super::Status::{Awaits, Built, Ignored, Refused, Unenforced};
+use super::Syntax::{Flag, Integer, List, Memory, OneOf, Text, Word};
+use super::choices::Choice;
+use super::directive::Home::{self, Stored};
+use super::field::{Field, number};
+use super::{Access, Directive, IoBackend, LogLevel, MaxmemoryPolicy, Status, Syntax, checks};
+
+/// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
+const INT: i64 = i32::MAX as i64;
+const LONG: i64 = i64::MAX;
+
+const PORT: Syntax = Integer(0, 65_535);
+const COUNT: Syntax = Integer(0, INT);
+const LONG_COUNT: Syntax = Integer(0, LONG);
+const SIZE: Syntax = Memory(0, LONG as u64);
+const BUFFER_SIZE: Syntax = Memory(1 << 20, LONG as u64);
+const TEXT: Syntax = Text("TEXT");
+const PATH: Syntax = Text("PATH");
+const SHUTDOWN: Syntax = Syntax::list("OPTION...", checks::shutdown_options);
+
+const YES: Home = Stored("yes");
+const NO: Home = Stored("no");
+const ZERO: Home = Stored("0");
+const EMPTY: Home = Stored("");
+
+macro_rules! field {
+    ($name:ident) => {
+        Home::Field(|config| config.$name.show(), |config, value| config.$name.assign(value))
+    };
+}
+
+const OCTAL_SOCKET_MODE: Home = Home::Field(
+    |config| format!("{:o}", config.unixsocketperm).into(),
+    |config, value| {
+        config.unixsocketperm = u32::from_str_radix(str::from_utf8(value).ok()?, 8).ok()?;
+        Some(())
+    },
+);
+
+const SHARDS_OR_AUTO: Home = Home::Field(
+    |config| config.shards.map_or("auto".into(), |count| count.show()),
+    |config, value| {
+        config.shards = number(value);
+        config.shards_chosen = config.shards.is_some();
+        Some(())
+    },
+);
+
+const fn row(name: &'static str, syntax: Syntax, home: Home, status: Status) -> Directive {
+    Directive::new(name, syntax, home, status)
+}
+
+fn does_not_save(shutdown_options: &[u8]) -> bool {
+    !shutdown_options.starts_with(b"save")
+}
+
+/// The directives, in the order of `--help` and the reference page.
+#[rustfmt::skip]
+pub static DIRECTIVES: &[Directive] = &[
+    // Cores
+    row("shards", Word("NUMBER|auto", checks::shards), SHARDS_OR_AUTO,
+        Built("Shards, each with a thread: 1 to 256, or one per allowed CPU")).change(Restart),
+    row("cpus", Word("LIST", checks::cpus), field!(cpus),
+        Built("CPUs to pin the threads to, such as 0-3,8; empty for all allowed ones")).change(Restart),
+    row("io-backend", OneOf(IoBackend::NAMES), field!(io_backend),
+        Built("How sockets are driven; auto is io_uring where the host allows it")).change(Restart),
+
+    // Network
+    row("port", PORT, field!(port),
+        Built("TCP port; 0 turns TCP off")).change(Restart),
+    row("bind", Syntax::list("ADDRESS...", checks::bind), field!(bind),
+        Built("Up to 16 addresses to listen on; one that starts with - may be unavailable")).change(Restart),
+    row("unixsocket", PATH, field!(unixsocket),
+        Built("Unix socket to listen on")).change(Immutable),
+    row("unixsocketperm", Word("OCTAL", checks::file_mode), OCTAL_SOCKET_MODE,
+        Built("Mode of the Unix socket; 0 leaves it to the umask")).change(Immutable),
+    row("tcp-backlog", COUNT, field!(tcp_backlog),
+        Built("Connections that may wait to be accepted")).change(Immutable),
+    row("tcp-keepalive", COUNT, field!(tcp_keepalive),
+        Built("Seconds of silence before a peer is probed; 0 for never")),
+    row("timeout", COUNT, field!(timeout),
+        Built("Seconds after which an idle client is closed; 0 for never")),
+
+    // Access
+    row("protected-mode", Flag, field!(protected_mode),
+        Built("Serve only local clients while there is no password")),
+    row("requirepass", Text("PASSWORD"), field!(requirepass),
+        Built("Password that clients must give with AUTH or HELLO")),
+    row("rename-command", Syntax::list("OLD NEW", checks::rename_command), field!(rename_command),
+        Built("Rename a command, or remove it with an empty new name; may be repeated")).change(FileOnly),
+    row("enable-debug-command", OneOf(Access::NAMES), field!(enable_debug_command),
+        Built("Who may run DEBUG")).change(Immutable),
+    row("enable-protected-configs", OneOf(Access::NAMES), field!(enable_protected_configs),
+        Built("Who may change dir and dbfilename with CONFIG SET")).change(Immutable),
+
+    // Limits on clients
+    row("maxclients", Integer(1, u32::MAX as i64), field!(maxclients),
+        Built("Most connections at one time")),
+    row("client-query-buffer-limit", BUFFER_SIZE, field!(client_query_buffer_limit),
+        Built("Most unprocessed input that a client may have")),
+    row("proto-max-bulk-len", BUFFER_SIZE, field!(proto_max_bulk_len),
+        Built("Longest argument or string value")),
+    row("client-output-buffer-limit",
+        List { hint: "CLASS HARD SOFT SECONDS", per_line: 4, check: checks::output_limits },
+        field!(client_output_buffer_limit),
+        Built("Close a client with HARD bytes unsent, or SOFT for SECONDS; 0 for no limit")),
+
+    // Process
+    row("dir", Word("PATH", checks::dir), field!(dir),
+        Built("Working directory, where relative paths start")).change(Protected),
+    row("daemonize", Flag, field!(daemonize),
+        Built("Run in the background")).change(Immutable),
+    row("pidfile", PATH, field!(pidfile),
+        Built("File that holds the process ID while the server runs")).change(Immutable),
+    row("logfile", PATH, field!(logfile),
+        Built("File to log to; empty for standard output")).change(Immutable),
+    row("loglevel", OneOf(LogLevel::NAMES), field!(loglevel),
+        Built("Least important kind of message to log")),
+
+    // Keyspace
+    row("databases", Integer(1, INT), field!(databases),
+        Built("Number of databases")).change(Immutable),
+    row("hz", Word("NUMBER", checks::hz), field!(hz),
+        Built("Times per second that expired keys are looked for, from 1 to 500")),
+    row("active-expire-effort", Integer(1, 10), field!(active_expire_effort),
+        Built("How much work each such search may do, from 1 to 10")),
+
+    row("maxmemory", Memory(0, u64::MAX), field!(maxmemory), Unenforced(Eviction)),
+    row("maxmemory-clients", Word("BYTES|PERCENT%", checks::client_memory), ZERO, Refused(Eviction)),
+    row("maxmemory-policy", OneOf(MaxmemoryPolicy::NAMES), field!(maxmemory_policy), Awaits(Eviction)),
+    row("maxmemory-samples", Integer(1, 64), Stored("5"), Awaits(Eviction)),
+    row("maxmemory-eviction-tenacity", Integer(0, 100), Stored("10"), Awaits(Eviction)),
+    row("lfu-log-factor", COUNT, field!(lfu_log_factor), Awaits(Eviction)),
+    row("lfu-decay-time", COUNT, field!(lfu_decay_time), Awaits(Eviction)),
+
+    row("hash-max-listpack-entries", LONG_COUNT, field!(hash_max_listpack_entries), Awaits(Collections)).alias("hash-max-ziplist-entries"),
+    row("hash-max-listpack-value", SIZE, field!(hash_max_listpack_value), Awaits(Collections)).alias("hash-max-ziplist-value"),
+    row("list-max-listpack-size", Integer(-INT - 1, INT), field!(list_max_listpack_size), Awaits(Collections)).alias("list-max-ziplist-size"),
+    row("list-compress-depth", COUNT, field!(list_compress_depth), Awaits(Collections)),
+    row("set-max-intset-entries", LONG_COUNT, field!(set_max_intset_entries), Awaits(Collections)),
+    row("set-max-listpack-entries", LONG_COUNT, field!(set_max_listpack_entries), Awaits(Collections)),
+    row("set-max-listpack-value", LONG_COUNT, field!(set_max_listpack_value), Awaits(Collections)),
+    row("zset-max-listpack-entries", LONG_COUNT, field!(zset_max_listpack_entries), Awaits(Collections)).alias("zset-max-ziplist-entries"),
+    row("zset-max-listpack-value", SIZE, field!(zset_max_listpack_value), Awaits(Collections)).alias("zset-max-ziplist-value"),
+    row("hll-sparse-max-bytes", SIZE, field!(hll_sparse_max_bytes), Awaits(Collections)),
+
+    row("stream-node-max-entries", LONG_COUNT, field!(stream_node_max_entries), Awaits(Streams)),
+    row("stream-node-max-bytes", SIZE, field!(stream_node_max_bytes), Awaits(Streams)),
+    row("stream-idmp-duration", Integer(1, 86_400), Stored("100"), Awaits(Streams)),
+    row("stream-idmp-maxsize", Integer(1, 10_000), Stored("100"), Awaits(Streams)),
+
+    row("array-slice-size", Integer(256, 65_536), Stored("4096"), Awaits(Arrays)),
+    row("array-sparse-kmax", Integer(0, 256), Stored("10"), Awaits(Arrays)),
+    row("array-sparse-kmin", Integer(0, 256), Stored("5"), Awaits(Arrays)),
+
+    row("bf-error-rate", Word("RATE", checks::error_rate), field!(bf_error_rate), Awaits(BloomFilters)),
+    row("bf-initial-size", Integer(1, 1 << 30), field!(bf_initial_size), Awaits(BloomFilters)),
+    row("bf-expansion-factor", Integer(0, 32_768), field!(bf_expansion_factor), Awaits(BloomFilters)),
+
+    row("notify-keyspace-events", Word("CLASSES", checks::keyspace_events), EMPTY, Awaits(PubSub)),
+    row("tracking-table-max-keys", LONG_COUNT, Stored("1000000"), Awaits(Tracking)),
+    row("busy-reply-threshold", LONG_COUNT, Stored("5000"), Awaits(Scripts)).alias("lua-time-limit"),
+    row("lua-enable-deprecated-api", Flag, NO, Awaits(Scripts)).change(Immutable).hidden(),
+    row("lazyexpire-nested-arbitrary-keys", Flag, YES, Awaits(Scripts)).hidden(),
+
+    row("save", List { hint: "SECONDS CHANGES...", per_line: 2, check: checks::save_points }, EMPTY, Refused(Snapshots)),
+    row("shutdown-on-sigint", SHUTDOWN, Stored("default"), Refused(Snapshots)).harmless(does_not_save),
+    row("shutdown-on-sigterm", SHUTDOWN, Stored("default"), Refused(Snapshots)).harmless(does_not_save),
+    row("dbfilename", Word("NAME", |name, _| checks::bare_name(name, "dbfilename", "filename")),
+        Stored("dump.rdb"), Awaits(Snapshots)).change(Protected),
+    row("rdbchecksum", Flag, YES, Awaits(Snapshots)).change(Immutable),
+    row("rdbcompression", Flag, YES, Awaits(Snapshots)),
+    row("rdb-save-incremental-fsync", Flag, YES, Awaits(Snapshots)),
+    row("stop-writes-on-bgsave-error", Flag, YES, Awaits(Snapshots)),
+    row("sanitize-dump-payload", OneOf(&["no", "yes", "clients"]), NO, Awaits(Snapshots)),
+    row("rdb-key-save-delay", Integer(-INT - 1, INT), ZERO, Awaits(Snapshots)).hidden(),
+    row("key-load-delay", Integer(-INT - 1, INT), ZERO, Awaits(Snapshots)).hidden(),
+    row("loading-process-events-interval-bytes", Integer(1024, INT), Stored("524288"), Awaits(Snapshots)).hidden(),
+
+    row("appendonly", Flag, NO, Refused(Aof)),
+    row("appendfsync", OneOf(&["everysec", "always", "no"]), Stored("everysec"), Awaits(Aof)),
+    row("appendfilename", Word("NAME", |name, _| checks::bare_name(name, "appendfilename", "filename")),
+        Stored("appendonly.aof"), Awaits(Aof)).change(Immutable),
+    row("appenddirname", Word("NAME", |name, _| checks::bare_name(name, "appenddirname", "dirname")),
+        Stored("appendonlydir"), Awaits(Aof)).change(Immutable),
+    row("no-appendfsync-on-rewrite", Flag, NO, Awaits(Aof)),
+    row("auto-aof-rewrite-percentage", COUNT, Stored("100"), Awaits(Aof)),
+    row("auto-aof-rewrite-min-size", SIZE, Stored("67108864"), Awaits(Aof)),
+    row("aof-load-truncated", Flag, YES, Awaits(Aof)),
+    row("aof-load-corrupt-tail-max-size", LONG_COUNT, ZERO, Awaits(Aof)),
+    row("aof-use-rdb-preamble", Flag, YES, Awaits(Aof)),
+    row("aof-timestamp-enabled", Flag, NO, Awaits(Aof)),
+    row("aof-rewrite-incremental-fsync", Flag, YES, Awaits(Aof)),
+    row("aof-disable-auto-gc", Flag, NO, Awaits(Aof)).hidden(),
+
+    row("replicaof", Syntax::list("HOST PORT", checks::primary), EMPTY, Refused(Replication)).alias("slaveof").change(Immutable),
+    row("min-replicas-to-write", COUNT, ZERO, Refused(Replication)).alias("min-slaves-to-write"),
+    row("min-replicas-max-lag", COUNT, Stored("10"), Awaits(Replication)).alias("min-slaves-max-lag"),
+    row("masterauth", Text("PASSWORD"), EMPTY, Awaits(Replication)),
+    row("masteruser", TEXT, EMPTY, Awaits(Replication)),
+    row("replica-announce-ip", TEXT, EMPTY, Awaits(Replication)).alias("slave-announce-ip"),
+    row("replica-announce-port", PORT, ZERO, Awaits(Replication)).alias("slave-announce-port"),
+    row("replica-announced", Flag, YES, Awaits(Replication)),
+    row("replica-full-sync-buffer-limit", SIZE, ZERO, Awaits(Replication)),
+    row("replica-ignore-disk-write-errors", Flag, NO, Awaits(Replication)),
+    row("replica-ignore-maxmemory", Flag, YES, Awaits(Replication)).alias("slave-ignore-maxmemory"),
+    row("replica-lazy-flush", Flag, NO, Awaits(Replication)).alias("slave-lazy-flush"),
+    row("replica-priority", COUNT, Stored("100"), Awaits(Replication)).alias("slave-priority"),
+    row("replica-read-only", Flag, YES, Awaits(Replication)).alias("slave-read-only"),
+    row("replica-serve-stale-data", Flag, YES, Awaits(Replication)).alias("slave-serve-stale-data"),
+    row("repl-backlog-size", Memory(1, LONG as u64), Stored("1048576"), Awaits(Replication)),
+    row("repl-backlog-ttl", LONG_COUNT, Stored("3600"), Awaits(Replication)),
+    row("repl-disable-tcp-nodelay", Flag, NO, Awaits(Replication)),
+    row("repl-diskless-load", OneOf(&["disabled", "on-empty-db", "swapdb", "flushdb"]), Stored("disabled"), Awaits(Replication)),
+    row("repl-diskless-sync", Flag, YES, Awaits(Replication)),
+    row("repl-diskless-sync-delay", COUNT, Stored("5"), Awaits(Replication)),
+    row("repl-diskless-sync-max-replicas", COUNT, ZERO, Awaits(Replication)),
+    row("repl-ping-replica-period", Integer(1, INT), Stored("10"), Awaits(Replication)).alias("repl-ping-slave-period"),
+    row("repl-rdb-channel", Flag, YES, Awaits(Replication)).hidden(),
+    row("repl-timeout", Integer(1, INT), Stored("60"), Awaits(Replication)),
+    row("rdb-del-sync-files", Flag, NO, Awaits(Replication)),
+    row("propagation-error-behavior", OneOf(&["ignore", "panic", "panic-on-replicas"]), Stored("ignore"), Awaits(Replication)),
+    row("shutdown-timeout", COUNT, Stored("10"), Awaits(Replication)),
+    row("bind-source-addr", TEXT, EMPTY, Awaits(Replication)),
+
+    row("sentinel", Syntax::list("OPTION...", checks::repeatable), EMPTY, Refused(Sentinel)).change(FileOnly),
+
+    row("cluster-enabled", Flag, NO, Refused(Cluster)).change(Immutable),
+    row("cluster-config-file", PATH, Stored("nodes.conf"), Awaits(Cluster)).change(Immutable),
+    row("cluster-port", PORT, ZERO, Awaits(Cluster)).change(Immutable),
+    row("cluster-allow-pubsubshard-when-down", Flag, YES, Awaits(Cluster)),
+    row("cluster-allow-reads-when-down", Flag, NO, Awaits(Cluster)),
+    row("cluster-allow-replica-migration", Flag, YES, Awaits(Cluster)),
+    row("cluster-announce-bus-port", PORT, ZERO, Awaits(Cluster)),
+    row("cluster-announce-hostname", TEXT, EMPTY, Awaits(Cluster)),
+    row("cluster-announce-human-nodename", TEXT, EMPTY, Awaits(Cluster)),
+    row("cluster-announce-ip", TEXT, EMPTY, Awaits(Cluster)),
+    row("cluster-announce-port", PORT, ZERO, Awaits(Cluster)),
+    row("cluster-announce-tls-port", PORT, ZERO, Awaits(Cluster)),
+    row("cluster-compatibility-sample-ratio", Integer(0, 100), ZERO, Awaits(Cluster)),
+    row("cluster-link-sendbuf-limit", Memory(0, u64::MAX), ZERO, Awaits(Cluster)),
+    row("cluster-migration-barrier", COUNT, Stored("1"), Awaits(Cluster)),
+    row("cluster-node-timeout", LONG_COUNT, Stored("15000"), Awaits(Cluster)),
+    row("cluster-ping-interval", LONG_COUNT, ZERO, Awaits(Cluster)).hidden(),
+    row("cluster-preferred-endpoint-type", OneOf(&["ip", "hostname", "unknown-endpoint"]), Stored("ip"), Awaits(Cluster)),
+    row("cluster-replica-no-failover", Flag, NO, Awaits(Cluster)).alias("cluster-slave-no-failover"),
+    row("cluster-replica-validity-factor", COUNT, Stored("10"), Awaits(Cluster)).alias("cluster-slave-validity-factor"),
+    row("cluster-require-full-coverage", Flag, YES, Awaits(Cluster)),
+    row("cluster-slot-migration-handoff-max-lag-bytes", SIZE, Stored("1048576"), Awaits(Cluster)),
+    row("cluster-slot-migration-max-archived-tasks", Integer(1, INT), Stored("32"), Awaits(Cluster)).hidden(),
+    row("cluster-slot-migration-sync-buffer-drain-timeout", LONG_COUNT, Stored("60000"), Awaits(Cluster)).hidden(),
+    row("cluster-slot-migration-write-pause-timeout", LONG_COUNT, Stored("10000"), Awaits(Cluster)),
+    row("cluster-slot-stats-enabled", Syntax::list("KIND...", checks::slot_statistics), NO, Awaits(Cluster)),
+
+    row("user", Syntax::list("NAME RULE...", checks::user), EMPTY, Refused(Acl)).change(FileOnly),
+    row("aclfile", PATH, EMPTY, Refused(Acl)).change(Immutable),
+    row("acllog-max-len", LONG_COUNT, Stored("128"), Awaits(Acl)),
+    row("acl-pubsub-default", OneOf(&["allchannels", "resetchannels"]), Stored("resetchannels"), Awaits(Acl)),
+
+    row("tls-port", PORT, ZERO, Refused(Tls)),
+    row("tls-auth-clients", OneOf(&["no", "yes", "optional"]), YES, Awaits(Tls)),
+    row("tls-auth-clients-user", OneOf(&["CN", "off"]), Stored("off"), Awaits(Tls)),
+    row("tls-ca-cert-dir", PATH, EMPTY, Awaits(Tls)),
+    row("tls-ca-cert-file", PATH, EMPTY, Awaits(Tls)),
+    row("tls-cert-file", PATH, EMPTY, Awaits(Tls)),
+    row("tls-ciphers", TEXT, EMPTY, Awaits(Tls)),
+    row("tls-ciphersuites", TEXT, EMPTY, Awaits(Tls)),
+    row("tls-client-cert-file", PATH, EMPTY, Awaits(Tls)),
+    row("tls-client-key-file", PATH, EMPTY, Awaits(Tls)),
+    row("tls-client-key-file-pass", Text("PASSWORD"), EMPTY, Awaits(Tls)),
+    row("tls-cluster", Flag, NO, Awaits(Tls)),
+    row("tls-dh-params-file", PATH, EMPTY, Awaits(Tls)),
+    row("tls-key-file", PATH, EMPTY, Awaits(Tls)),
+    row("tls-key-file-pass", Text("PASSWORD"), EMPTY, Awaits(Tls)),
+    row("tls-prefer-server-ciphers", Flag, NO, Awaits(Tls)),
+    row("tls-protocols", TEXT, EMPTY, Awaits(Tls)),
+    row("tls-replication", Flag, NO, Awaits(Tls)),
+    row("tls-session-cache-size", COUNT, Stored("20480"), Awaits(Tls)),
+    row("tls-session-cache-timeout", COUNT, Stored("300"), Awaits(Tls)),
+    row("tls-session-caching", Flag, YES, Awaits(Tls)),
+    row("max-new-tls-connections-per-cycle", Integer(1, 1000), Stored("1"), Awaits(Tls)),
+
+    row("slowlog-log-slower-than", Integer(-1, LONG), Stored("10000"), Awaits(Monitoring)),
+    row("slowlog-max-len", LONG_COUNT, Stored("128"), Awaits(Monitoring)),
+    row("slowlog-entry-max-argc", Integer(2, INT), Stored("32"), Awaits(Monitoring)),
+    row("slowlog-entry-max-string-len", Integer(1, LONG), Stored("128"), Awaits(Monitoring)),
+    row("latency-monitor-threshold", LONG_COUNT, ZERO, Awaits(Monitoring)),
+    row("latency-tracking", Flag, YES, Awaits(Monitoring)),
+    row("latency-tracking-info-percentiles", Syntax::list("PERCENTILE...", checks::percentiles), Stored("50 99 99.9"), Awaits(Monitoring)),
+
+    row("loadmodule", Syntax::list("PATH ARGUMENT...", checks::repeatable), EMPTY, Refused(Modules)).change(FileOnly),
+    row("enable-module-command", OneOf(Access::NAMES), NO, Awaits(Modules)).change(Immutable),
+    row("vset-force-single-threaded-execution", Flag, NO, Awaits(Modules)),
+
+    // Redis's threads and event loop
+    row("io-threads", Integer(1, 128), Stored("1"), Ignored).change(Immutable),
+    row("server-cpulist", TEXT, EMPTY, Ignored).alias("server_cpulist").change(Immutable),
+    row("bio-cpulist", TEXT, EMPTY, Ignored).alias("bio_cpulist").change(Immutable),
+    row("aof-rewrite-cpulist", TEXT, EMPTY, Ignored).alias("aof_rewrite_cpulist").change(Immutable),
+    row("bgsave-cpulist", TEXT, EMPTY, Ignored).alias("bgsave_cpulist").change(Immutable),
+    row("dynamic-hz", Flag, YES, Ignored),
+    row("lookahead", Integer(1, INT), Stored("16"), Ignored),
+    row("prefetch-batch-max-size", Integer(0, 128), Stored("16"), Ignored).hidden(),
+    row("max-new-connections-per-cycle", Integer(1, 1000), Stored("10"), Ignored),
+
+    // Redis's memory management
+    row("activerehashing", Flag, YES, Ignored),
+    row("activedefrag", Flag, NO, Ignored),
+    row("active-defrag-cycle-max", Integer(1, 99), Stored("25"), Ignored),
+    row("active-defrag-cycle-min", Integer(1, 99), Stored("1"), Ignored),
+    row("active-defrag-ignore-bytes", Memory(1, LONG as u64), Stored("104857600"), Ignored),
+    row("active-defrag-max-scan-fields", Integer(1, LONG), Stored("1000"), Ignored),
+    row("active-defrag-threshold-lower", Integer(0, 1000), Stored("10"), Ignored),
+    row("active-defrag-threshold-upper", Integer(0, 1000), Stored("100"), Ignored),
+    row("jemalloc-bg-thread", Flag, YES, Ignored),
+    row("disable-thp", Flag, YES, Ignored).change(Immutable),
+    row("key-memory-histograms", Flag, NO, Ignored),
+    row("lazyfree-lazy-eviction", Flag, NO, Ignored),
+    row("lazyfree-lazy-expire", Flag, NO, Ignored),
+    row("lazyfree-lazy-server-del", Flag, NO, Ignored),
+    row("lazyfree-lazy-user-del", Flag, NO, Ignored),
+    row("lazyfree-lazy-user-flush", Flag, NO, Ignored),
+
+    // Redis's dealings with the host
+    row("supervised", OneOf(&["upstart", "systemd", "auto", "no"]), NO, Ignored).change(Immutable),
+    row("syslog-enabled", Flag, NO, Ignored).change(Immutable),
+    row("syslog-ident", TEXT, Stored("redis"), Ignored).change(Immutable),
+    row("syslog-facility", OneOf(&["user", "local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7"]),
+        Stored("local0"), Ignored).change(Immutable),
+    row("always-show-logo", Flag, NO, Ignored).change(Immutable),
+    row("set-proc-title", Flag, YES, Ignored).change(Immutable),
+    row("proc-title-template", TEXT, Stored("{title} {listen-addr} {server-mode}"), Ignored),
+    row("oom-score-adj", OneOf(&["no", "yes", "relative", "absolute"]), NO, Ignored),
+    row("oom-score-adj-values", Syntax::list("PRIMARY REPLICA CHILD", checks::oom_scores), Stored("0 200 800"), Ignored),
+    row("socket-mark-id", Integer(0, u32::MAX as i64), ZERO, Ignored).change(Immutable),
+    row("locale-collate", TEXT, EMPTY, Ignored),
+    row("ignore-warnings", TEXT, EMPTY, Ignored),
+    row("crash-log-enabled", Flag, YES, Ignored),
+    row("crash-memcheck-enabled", Flag, YES, Ignored),
+    row("hide-user-data-from-log", Flag, NO, Ignored),
+    row("use-exit-on-panic", Flag, NO, Ignored).hidden(),
+    row("watchdog-period", COUNT, ZERO, Ignored).hidden(),
+
+    // Redis itself reads these only so that old files load.
+    row("io-threads-do-reads", TEXT, EMPTY, Ignored).change(FileOnly),
+    row("list-max-ziplist-entries", TEXT, EMPTY, Ignored).change(FileOnly),
+    row("list-max-ziplist-value", TEXT, EMPTY, Ignored).change(FileOnly),
+    row("lua-replicate-commands", TEXT, EMPTY, Ignored).change(FileOnly),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::control::Config;
+
+    #[test]
+    fn names_are_unique() {
+        for (name, directive) in Directive::by_name() {
+            assert!(std::ptr::eq(Directive::find(name.as_bytes()).unwrap().1, directive), "{name}");
+        }
+    }
+
+    #[test]
+    fn every_default_is_canonical() {
+        for directive in DIRECTIVES.iter().filter(|row| row.change != FileOnly) {
+            let line = format!("{} {}", directive.name, directive.default_text());
+            assert_eq!(super::super::load::tests::load(&line), Config::default(), "{line}");
+        }
+    }
+
+    #[test]
+    fn every_field_holds_its_whole_range() {
+        for directive in DIRECTIVES {
+            let values = match directive.syntax {
+                Integer(min, max) => vec![min.to_string(), max.to_string()],
+                Memory(min, max) => vec![min.to_string(), max.to_string()],
+                OneOf(names) => names.iter().map(ToString::to_string).collect(),
+                _ => continue,
+            };
+            for value in values {
+                let mut config = Config::default();
+                assert_eq!(directive.set(&mut config, &[value.clone().into()], b""), Ok(()));
+                assert_eq!(directive.get(&config), value.as_bytes(), "{}", directive.name);
+            }
+        }
+    }
+}
