@@ -4,6 +4,7 @@
 //! internal: any item may change in any release.
 
 pub mod base;
+pub mod cli;
 pub mod control;
 pub mod table;
 pub mod types;

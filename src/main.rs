@@ -1,1 +1,10 @@
-fn main() {}
+use std::process::ExitCode;
+
+use slotwise::table::heap;
+
+#[global_allocator]
+static HEAP: heap::Allocator = heap::Allocator;
+
+fn main() -> ExitCode {
+    slotwise::cli::main()
+}

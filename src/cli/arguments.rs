@@ -1,0 +1,117 @@
+//! The command line, read as redis-server reads it.
+//!
+//! A flag parser cannot do this: any directive is a flag, with any number of values, and the
+//! first of them may itself start with `--`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use crate::base::words;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Request {
+    Help,
+    Version,
+    Serve(Arguments),
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Arguments {
+    pub(super) file: Option<PathBuf>,
+    pub(super) reads_stdin: bool,
+    /// Each flag as the words of a configuration line.
+    pub(super) flags: Vec<Vec<Vec<u8>>>,
+}
+
+pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request, String> {
+    let mut arguments = arguments.map(OsString::into_vec).peekable();
+    let file = arguments.next_if(|first| !first.starts_with(b"-"));
+    let mut parsed = Arguments {
+        file: file.map(|path| OsString::from_vec(path).into()),
+        ..Arguments::default()
+    };
+
+    while let Some(argument) = arguments.next() {
+        match (&argument[..], parsed.flags.last_mut()) {
+            (b"--help", _) | (b"-h", None) => return Ok(Request::Help),
+            (b"--version", _) | (b"-v", None) => return Ok(Request::Version),
+            (b"-", flag) if flag.is_none() || arguments.peek().is_none() => {
+                parsed.reads_stdin = true
+            }
+            ([b'-', b'-', line @ ..], _) => {
+                let mut flag = words::split(line).map_err(
+                    |_| "a flag has unbalanced quotes; give its value as its own argument",
+                )?;
+                if let [name] = &flag[..] {
+                    flag.extend(if name.eq_ignore_ascii_case(b"save") {
+                        // Scripts that expand an empty list of save points give a bare `--save`.
+                        Some(arguments.next_if(|next| !next.starts_with(b"--")).unwrap_or_default())
+                    } else {
+                        arguments.next()
+                    });
+                }
+                parsed.flags.push(flag);
+            }
+            (_, Some(flag)) => flag.push(argument),
+            (_, None) => {
+                let argument = words::quote(&argument);
+                return Err(format!(
+                    "unexpected {argument}; write slotwise [FILE] [--directive value ...], or see --help"
+                ));
+            }
+        }
+    }
+    Ok(Request::Serve(parsed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(arguments: &[&str]) -> Result<Request, String> {
+        parse(arguments.iter().map(OsString::from))
+    }
+
+    fn served(arguments: &[&str]) -> Arguments {
+        match request(arguments) {
+            Ok(Request::Serve(arguments)) => arguments,
+            other => panic!("{arguments:?} gave {other:?}"),
+        }
+    }
+
+    #[test]
+    fn flags_become_lines() {
+        let cases: &[(&[&str], &[&str])] = &[
+            (&["--bind", "::1", "-*", "--port", "1"], &["bind|::1|-*", "port|1"]),
+            (
+                &["--requirepass", "--help", "--masterauth", "-"],
+                &["requirepass|--help", "masterauth|-"],
+            ),
+            (&["--port 1", "--requirepass", "a 'b"], &["port|1", "requirepass|a 'b"]),
+            (&["--save", "--SAVE", "60", "1", "--save"], &["save|", "SAVE|60|1", "save|"]),
+            (&["--port"], &["port"]),
+        ];
+        for (arguments, lines) in cases {
+            let flags = served(arguments).flags.into_iter().map(|flag| flag.join(&b'|'));
+            assert!(flags.eq(lines.iter().map(|line| line.as_bytes())), "{arguments:?}");
+        }
+    }
+
+    #[test]
+    fn the_file_comes_first_and_a_dash_first_or_last() {
+        let flags = vec![vec![b"port".to_vec(), b"1".to_vec()]];
+        let piped = Arguments { file: None, reads_stdin: true, flags };
+        assert_eq!(served(&["-", "--port", "1"]), piped);
+        let both = Arguments { file: Some("a.conf".into()), ..piped };
+        assert_eq!(served(&["a.conf", "--port", "1", "-"]), both);
+        assert!(request(&["a.conf", "b.conf"]).unwrap_err().starts_with(r#"unexpected "b.conf""#));
+        assert!(request(&["-p", "1"]).unwrap_err().starts_with(r#"unexpected "-p""#));
+    }
+
+    #[test]
+    fn help_and_version_need_nothing_else() {
+        assert_eq!(request(&["--port", "1", "--help"]), Ok(Request::Help));
+        assert_eq!(request(&["-v"]), Ok(Request::Version));
+    }
+}

@@ -1,0 +1,49 @@
+//! The text of `--help`.
+
+use clap::{Arg, Command};
+
+use crate::control::config::{DIRECTIVES, Status};
+
+const EXAMPLES: &str = "\
+Examples:
+  slotwise
+  slotwise /etc/slotwise.conf --loglevel verbose
+  slotwise --port 6380 --bind 127.0.0.1 ::1 --shards 4
+  echo 'requirepass secret' | slotwise -
+
+Redis's other directives are known too. docs/configuration.md says which of them are stored,
+ignored or refused.";
+
+pub(super) fn text() -> String {
+    let flags = DIRECTIVES.iter().filter_map(|directive| {
+        let Status::Built(summary) = directive.status else { return None };
+        let help = match directive.default_text().as_str() {
+            r#""""# => summary.into(),
+            default => format!("{summary} [default: {default}]"),
+        };
+        let flag = Arg::new(directive.name).long(directive.name).help_heading("Directives");
+        Some(flag.value_name(directive.syntax.hint()).help(help))
+    });
+    Command::new("slotwise")
+        .version(super::VERSION)
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .override_usage("slotwise [FILE] [--directive value ...] [-]")
+        .arg(
+            Arg::new("FILE").help(
+                "A redis.conf-style file; - reads one from standard input. Flags override both",
+            ),
+        )
+        .disable_version_flag(true)
+        .arg(
+            Arg::new("version")
+                .short('v')
+                .long("version")
+                .action(clap::ArgAction::Version)
+                .help("Print version"),
+        )
+        .args(flags)
+        .next_line_help(true)
+        .after_help(EXAMPLES)
+        .render_help()
+        .to_string()
+}

@@ -1,0 +1,93 @@
+//! The `slotwise` program: from its arguments to a running server.
+
+#![expect(clippy::disallowed_types, reason = "start-up and logging use real files")]
+
+mod arguments;
+mod help;
+mod logger;
+#[cfg(test)]
+mod reference;
+mod sources;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::{env, path};
+
+use arguments::{Arguments, Request};
+
+use crate::control::Config;
+use crate::control::config::{Loader, Notice};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// One line that names a cause and its fix.
+type Failure = Box<dyn std::error::Error>;
+
+pub fn main() -> ExitCode {
+    let Err(failure) = run() else { return ExitCode::SUCCESS };
+    // With standard error closed, the exit code is all that is left to say it with.
+    writeln!(io::stderr(), "slotwise: {}", logger::one_line(&failure)).ok();
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<(), Failure> {
+    match arguments::parse(env::args_os().skip(1))? {
+        Request::Help => print(&help::text()),
+        Request::Version => print(&format!("slotwise v={VERSION}\n")),
+        Request::Serve(arguments) => serve(&arguments),
+    }
+}
+
+fn print(text: &str) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn serve(arguments: &Arguments) -> Result<(), Failure> {
+    let (mut config, notices) = load(arguments)?;
+    config.dir =
+        env::set_current_dir(&config.dir).and_then(|()| env::current_dir()).map_err(|error| {
+            format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
+        })?;
+    logger::install(config.logfile.as_deref(), config.loglevel.into())?;
+    if config.daemonize {
+        // Only the calling thread survives the fork, so this comes before any other starts.
+        nix::unistd::daemon(true, false)
+            .map_err(|error| format!("cannot run in the background: {error}; set daemonize no"))?;
+    }
+
+    match &config.file {
+        Some(file) => log::info!("slotwise {VERSION} is starting with {}", file.display()),
+        None => log::info!("slotwise {VERSION} is starting without a configuration file"),
+    }
+    for Notice { level, text } in notices {
+        log::log!(level, "{text}");
+    }
+    let logs_to_file = config.logfile.is_some();
+    Err("this build has no runtime").map_err(|error: &str| {
+        // A daemon has no standard error.
+        if logs_to_file {
+            log::error!("{error}");
+        }
+        error.to_string().into()
+    })
+}
+
+/// The file, then standard input, then the flags.
+fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>), Failure> {
+    let mut loader = Loader::new(sources::included);
+    if let Some(file) = &arguments.file {
+        loader.file(&sources::file(file)?)?;
+    }
+    if arguments.reads_stdin {
+        loader.file(&sources::stdin()?)?;
+    }
+    for flag in &arguments.flags {
+        loader.directive(flag, "command line".into())?;
+    }
+    let (config, notices) = loader.finish()?;
+    let file = arguments.file.as_ref().map(path::absolute).transpose()?;
+    Ok((Config { file, ..config }, notices))
+}
