@@ -43,6 +43,19 @@ impl Tag {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Slots(u64);
 
+impl Slots {
+    /// The slots of two buckets in one sequence, each with whether it is from the first.
+    #[inline]
+    pub(super) fn with(self, second: Self) -> impl Iterator<Item = (bool, usize)> {
+        let mut bits = self.0 | second.0 >> 1;
+        std::iter::from_fn(move || {
+            let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some((bit % 2 == 1, bit / 8))
+        })
+    }
+}
+
 impl Iterator for Slots {
     type Item = usize;
 

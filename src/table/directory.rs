@@ -2,9 +2,10 @@
 
 use super::Item;
 use super::bucket::{Bucket, SLOTS};
+use super::bucket_array::MAX_BUCKETS;
 use super::heap::size_class;
 use super::place::{Place, Salt, Span};
-use super::segment::{Loose, MAX_BUCKETS, Segment};
+use super::segment::{Loose, Segment};
 
 /// Siblings with no more items than this become one segment, with room to spare before it splits.
 const MERGE_LIMIT: usize = MAX_BUCKETS * SLOTS * 2 / 3;
@@ -31,8 +32,10 @@ impl<T> Default for Directory<T> {
 
 impl<T: Item> Directory<T> {
     pub(super) fn with_one_bucket(salt: Salt) -> Self {
-        let segments = vec![Segment::new(Span::WHOLE, 1)];
-        Self { owners: vec![0], depth: 0, deepest: 1, segments, salt, buckets: 1 }
+        let mut directory = Self { owners: vec![0], salt, ..Self::default() };
+        directory.segments.reserve_exact(1);
+        directory.settle(Segment::new(), Span::WHOLE, Vec::new(), 1);
+        directory
     }
 
     /// The index of the segment that owns `place`, unless there are no segments.
@@ -53,14 +56,16 @@ impl<T: Item> Directory<T> {
     pub(super) fn grow(&mut self, index: usize) {
         let mut items = Vec::new();
         let old = self.dissolve(index, &mut items);
-        self.settle(old.span, items, old.buckets().len() + 1);
+        let (span, buckets) = (old.span, old.buckets().len());
+        self.settle(old, span, items, buckets + 1);
     }
 
     /// Replaces a segment with a smaller one, which takes in its siblings if they are small too.
     #[cold]
     pub(super) fn shrink(&mut self, index: usize) {
         let mut items = Vec::new();
-        let mut span = self.dissolve(index, &mut items).span;
+        let old = self.dissolve(index, &mut items);
+        let mut span = old.span;
         while let Some((parent, sibling)) = span.parent_and_sibling()
             && let Some(index) = self.owner(sibling.start())
             && self.segments[index].span == sibling
@@ -69,7 +74,7 @@ impl<T: Item> Directory<T> {
             self.dissolve(index, &mut items);
             span = parent;
         }
-        self.settle(span, items, 1);
+        self.settle(old, span, items, 1);
         while self.deepest == 0 {
             self.halve();
         }
@@ -91,15 +96,22 @@ impl<T: Item> Directory<T> {
     }
 
     /// Covers `span`, which has no owner, with as few segments as will hold `items`.
-    fn settle(&mut self, span: Span, mut items: Vec<Loose<T>>, min_buckets: usize) {
-        if let Some(segment) = Segment::build(span, self.salt, &mut items, min_buckets) {
-            return self.install(segment);
+    /// The first of them reuses the memory of `empty`.
+    fn settle(
+        &mut self,
+        mut empty: Segment<T>,
+        span: Span,
+        mut items: Vec<Loose<T>>,
+        min_buckets: usize,
+    ) {
+        if empty.rebuild(span, self.salt, &mut items, min_buckets) {
+            return self.install(empty);
         }
         let [low, high] = span.halves();
         let mut high_items = Vec::with_capacity(items.len());
         high_items.extend(items.extract_if(.., |item| high.contains(item.place(self.salt))));
-        self.settle(low, items, 1);
-        self.settle(high, high_items, 1);
+        self.settle(empty, low, items, 1);
+        self.settle(Segment::new(), high, high_items, 1);
     }
 
     fn install(&mut self, segment: Segment<T>) {

@@ -6,10 +6,11 @@ use fastrand::Rng;
 
 use super::Item;
 use super::bucket::{SLOTS, Tag};
+use super::bucket_array::MAX_BUCKETS;
 use super::directory::Directory;
 use super::expiry::Deadlines;
 use super::place::{Place, Salt};
-use super::segment::{MAX_BUCKETS, Seat, Segment};
+use super::segment::{Seat, Segment};
 
 /// Where an item is. It is valid until the next insertion or removal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +26,7 @@ impl Position {
     }
 }
 
-/// A set of items with distinct keys. No operation resizes more than about 900 of them.
+/// A set of items with distinct keys. No operation resizes more than about a thousand of them.
 ///
 /// Every `hash` argument must be `base::hash::of` the key.
 pub struct Table<T> {
@@ -171,9 +172,9 @@ impl<T: Item> Table<T> {
     /// Every item, in no particular order, with the next ones being prefetched.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.directory.segments.iter().flat_map(|segment| {
-            segment.buckets().iter().enumerate().flat_map(|(index, bucket)| {
+            (0..segment.buckets().len()).flat_map(|index| {
                 segment.prefetch_ahead_of(index);
-                bucket.items()
+                segment.buckets()[index].items()
             })
         })
     }

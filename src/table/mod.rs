@@ -3,6 +3,7 @@
 //! This module knows how bytes are laid out and found again. What a value means is up to `types`.
 
 mod bucket;
+mod bucket_array;
 mod cache;
 mod directory;
 mod entry;

@@ -57,7 +57,7 @@ impl Place {
 
 /// All the places that start with the `depth` bits of `prefix`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(Rust, packed)] // Keeps a segment's descriptor at half a cache line.
+#[repr(Rust, packed)] // Keeps a segment's descriptor in one cache line.
 pub(super) struct Span {
     pub(super) prefix: u32,
     pub(super) depth: u8,

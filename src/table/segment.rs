@@ -4,19 +4,19 @@
 //! which its tag gives. So a look-up reads two buckets at most, a removal leaves no trace, and an
 //! item can move between its buckets without its key being read.
 
-use super::bucket::{Bucket, Occupant, SLOTS, Tag};
+use std::hint;
+
+use super::bucket::{Occupant, SLOTS, Tag};
+use super::bucket_array::{BucketArray, MAX_BUCKETS};
 use super::expiry::NEVER;
-use super::heap::size_class;
 use super::place::{Place, Salt, Span};
 use super::{Item, cache};
 use crate::base::{UnixMillis, hash};
 
-/// Bounds the work of one resize.
-pub(super) const MAX_BUCKETS: usize = 128;
 /// How far an item's other bucket can be from its home.
 const REACH: usize = 16;
 /// In percent of the slots: the most that a new segment is filled, and when it has to grow.
-const BUILT_LOAD: usize = 78;
+const BUILT_LOAD: usize = 82;
 const FULL_LOAD: usize = 92;
 
 /// Where in a segment an item is.
@@ -45,8 +45,9 @@ impl<T> Loose<T> {
     }
 }
 
+#[repr(align(64))]
 pub(super) struct Segment<T> {
-    buckets: Box<[Bucket<T>]>,
+    buckets: BucketArray<T>,
     /// No item here has an earlier deadline.
     pub(super) earliest: UnixMillis,
     pub(super) span: Span,
@@ -57,31 +58,35 @@ pub(super) struct Segment<T> {
 }
 
 impl<T: Item> Segment<T> {
-    pub(super) fn new(span: Span, buckets: usize) -> Self {
-        let buckets = (0..buckets).map(|_| Bucket::new()).collect();
-        Self { buckets, earliest: NEVER, span, len: 0, sparse_quarter: 0 }
+    /// A segment without buckets, to be [rebuilt](Self::rebuild) before use.
+    pub(super) fn new() -> Self {
+        const { assert!(size_of::<Self>() == 64, "a look-up reads one line of descriptor") };
+        let buckets = BucketArray::new();
+        Self { buckets, earliest: NEVER, span: Span::WHOLE, len: 0, sparse_quarter: 0 }
     }
 
-    /// The smallest segment of at least `min_buckets` that holds all of `items`, which it takes.
-    /// If there is none, `items` keeps them.
-    pub(super) fn build(
+    /// Makes an empty segment the smallest, of at least `min_buckets`, that holds all of `items`.
+    /// If none does, it returns false and `items` keeps them.
+    pub(super) fn rebuild(
+        &mut self,
         span: Span,
         salt: Salt,
         items: &mut Vec<Loose<T>>,
         min_buckets: usize,
-    ) -> Option<Self> {
+    ) -> bool {
         let mut buckets = (items.len() * 100).div_ceil(SLOTS * BUILT_LOAD).max(min_buckets);
+        self.span = span;
         loop {
-            buckets = size_class(buckets * size_of::<Bucket<T>>()) / size_of::<Bucket<T>>();
+            buckets = BucketArray::<T>::fitting_len(buckets);
             if buckets > MAX_BUCKETS {
-                return None;
+                return false;
             }
-            let mut segment = Self::new(span, buckets);
-            if segment.fill(salt, items) {
-                segment.sparse_quarter = (segment.len() * 5 / 8 / 4) as u8;
-                return Some(segment);
+            self.buckets.resize(buckets);
+            if self.fill(salt, items) {
+                self.sparse_quarter = (self.len() * 5 / 8 / 4) as u8;
+                return true;
             }
-            segment.drain_into(items);
+            self.drain_into(items);
             buckets += 1;
         }
     }
@@ -107,7 +112,7 @@ impl<T: Item> Segment<T> {
                 items.push(Loose { hash: hash::of(item.key()), item });
             }
         }
-        self.len = 0;
+        (self.len, self.earliest) = (0, NEVER);
     }
 
     #[inline]
@@ -116,7 +121,7 @@ impl<T: Item> Segment<T> {
     }
 
     #[inline]
-    pub(super) fn buckets(&self) -> &[Bucket<T>] {
+    pub(super) fn buckets(&self) -> &BucketArray<T> {
         &self.buckets
     }
 
@@ -138,29 +143,31 @@ impl<T: Item> Segment<T> {
 
     #[inline]
     pub(super) fn find(&self, place: Place, tag: Tag, key: &[u8]) -> Option<Seat> {
-        let search = |index: usize, tag| {
-            let bucket = &self.buckets[index];
-            let slot = bucket.matching(tag).find(|&slot| bucket.item(slot).key() == key)?;
-            Some(Seat::new(index, slot))
-        };
-        let home = self.home(place);
-        search(home, tag).or_else(|| search(self.other_bucket(home, tag), tag.moved()))
+        self.candidates(place, tag).find(|(_, item)| item.key() == key).map(|(seat, _)| seat)
     }
 
     #[inline]
     pub(super) fn prefetch_buckets(&self, place: Place, tag: Tag) {
         let home = self.home(place);
-        cache::prefetch(self.buckets.as_ptr().wrapping_add(home));
-        cache::prefetch(self.buckets.as_ptr().wrapping_add(self.other_bucket(home, tag)));
+        cache::prefetch(&self.buckets[home]);
+        cache::prefetch(&self.buckets[self.other_bucket(home, tag)]);
     }
 
     #[inline]
     pub(super) fn prefetch_candidates(&self, place: Place, tag: Tag) {
+        self.candidates(place, tag).for_each(|(_, item)| item.prefetch());
+    }
+
+    /// The items with `tag` in either bucket. Which one has a key is a coin toss to the branch
+    /// predictor, so both are matched and nothing branches on the answer.
+    #[inline]
+    fn candidates(&self, place: Place, tag: Tag) -> impl Iterator<Item = (Seat, &T)> {
         let home = self.home(place);
-        for (index, tag) in [(home, tag), (self.other_bucket(home, tag), tag.moved())] {
-            let bucket = &self.buckets[index];
-            bucket.matching(tag).for_each(|slot| bucket.item(slot).prefetch());
-        }
+        let [home, away] = [home, self.other_bucket(home, tag)].map(|at| (at, &self.buckets[at]));
+        home.1.matching(tag).with(away.1.matching(tag.moved())).map(move |(is_home, slot)| {
+            let (index, bucket) = hint::select_unpredictable(is_home, home, away);
+            (Seat::new(index, slot), bucket.item(slot))
+        })
     }
 
     /// For a walk over the buckets that has come to `index`: loads the items that it reads soon.
@@ -168,7 +175,7 @@ impl<T: Item> Segment<T> {
     pub(super) fn prefetch_ahead_of(&self, index: usize) {
         const AHEAD: usize = 3;
         let first = if index == 0 { 0 } else { index + AHEAD };
-        for bucket in self.buckets.iter().take(index + AHEAD + 1).skip(first) {
+        for bucket in (first..index + AHEAD + 1).map_while(|index| self.buckets.get(index)) {
             bucket.items().for_each(T::prefetch);
         }
     }
@@ -299,6 +306,6 @@ impl<T: Item> Segment<T> {
         let count = self.buckets.len();
         let distance = 1 + tag.scaled(REACH.min(count - 1));
         let other = if tag.is_away() { index + count - distance } else { index + distance };
-        if other >= count { other - count } else { other }
+        hint::select_unpredictable(other >= count, other.wrapping_sub(count), other)
     }
 }

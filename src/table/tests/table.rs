@@ -126,7 +126,7 @@ fn steady_churn_does_not_grow_the_table_without_bound() {
 #[test]
 fn random_picks_are_uniform() {
     // The larger counts have segments of different sizes and depths.
-    for count in [3, 40, 1650, 2100] {
+    for count in [3, 40, 1640, 2050] {
         let (table, mut rng) = (filled(count, |_| None), Rng::with_seed(count.into()));
         let mut hits = vec![0.0_f64; count as usize];
         for _ in 0..count * 100 {
