@@ -6,7 +6,7 @@
 use std::hint::black_box;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use fastrand::Rng;
 use hdrhistogram::Histogram;
@@ -21,11 +21,12 @@ const KEYS: u32 = 1_000_000;
 const VALUE: [u8; 32] = [b'v'; 32];
 const BATCH: usize = 32;
 
-const SHAPES: [(&str, fn()); 4] = [
+const SHAPES: [(&str, fn()); 5] = [
     ("string", || footprint(|key| Str::entry(key, &VALUE, None))),
     ("string with a deadline", || footprint(|key| Str::entry(key, &VALUE, Some(UnixMillis(1))))),
     ("10-byte member", || footprint(|key| Member::new(&key[6..], b""))),
     ("10-byte member with a score", || footprint(|key| Member::new(&key[6..], &[0; 8]))),
+    ("refill on another thread", refill_elsewhere),
 ];
 
 fn main() {
@@ -74,6 +75,22 @@ fn footprint<T: Item>(make: impl Fn(&[u8]) -> T) {
     let kept = (resident_bytes() - idle) / 1e6;
     let (resident, buckets) = (mean_and_max(&resident), mean_and_max(&buckets));
     println!("resident {resident}, table {buckets}, {kept:.1} MB left after a flush");
+}
+
+/// Shows whether what one thread allocated can be used by another, while the first is idle.
+fn refill_elsewhere() {
+    let idle = resident_bytes();
+    let table = filled(None);
+    let first = resident_bytes() - idle;
+    let refill = thread::spawn(move || {
+        drop(table);
+        let _table = filled(None);
+        let at_once = resident_bytes() - idle;
+        heap::release_free_pages();
+        [at_once, resident_bytes() - idle]
+    });
+    let [at_once, released] = refill.join().unwrap().map(|bytes| bytes / first);
+    println!("resident {at_once:.2} times the first fill, {released:.2} with free pages released");
 }
 
 fn mean_and_max(bytes: &[f64]) -> String {
