@@ -5,6 +5,10 @@
 
 pub mod base;
 pub mod cli;
+pub mod command;
 pub mod control;
+pub mod resp;
+pub mod spec;
+pub mod store;
 pub mod table;
 pub mod types;

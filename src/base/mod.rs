@@ -8,6 +8,7 @@ pub mod integer;
 mod long_double;
 mod shard_set;
 mod slot;
+pub mod sync;
 mod time;
 pub mod words;
 

@@ -1,5 +1,61 @@
-//! What governs the server as a whole.
+//! What governs the server as a whole, as one immutable value.
+//!
+//! A command replaces it while it holds every shard, so all shards change over at the same point
+//! in the order. A round that was planned with an older version is skipped and planned again.
 
 pub mod config;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
 pub use config::Config;
+
+use crate::base::sync::lock;
+
+#[derive(Debug, Clone)]
+pub struct Control {
+    pub version: u64,
+    pub config: Config,
+    /// Off after `DEBUG SET-ACTIVE-EXPIRE 0`.
+    pub active_expiry: bool,
+    /// Whether commands record their writes for the commit stage.
+    pub journal: bool,
+}
+
+impl Control {
+    pub fn new(config: Config) -> Self {
+        Self { version: 0, config, active_expiry: true, journal: false }
+    }
+}
+
+/// Where routers find the current [`Control`].
+#[derive(Debug)]
+pub struct Published {
+    /// Lets a router check for news without writing to a shared cache line.
+    version: AtomicU64,
+    current: Mutex<Arc<Control>>,
+}
+
+impl Published {
+    pub fn new(control: Control) -> Self {
+        Self { version: control.version.into(), current: Mutex::new(Arc::new(control)) }
+    }
+
+    pub fn current(&self) -> Arc<Control> {
+        Arc::clone(&lock(&self.current))
+    }
+
+    /// Replaces `known` if there is a newer one.
+    #[inline]
+    pub fn refresh(&self, known: &mut Arc<Control>) {
+        if known.version != self.version.load(Ordering::Acquire) {
+            *known = self.current();
+        }
+    }
+
+    pub fn publish(&self, control: Control) {
+        let version = control.version;
+        *lock(&self.current) = Arc::new(control);
+        self.version.store(version, Ordering::Release);
+    }
+}

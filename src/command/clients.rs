@@ -1,0 +1,81 @@
+//! What any core can learn about a connection that another one owns.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Session;
+use crate::base::MonoMillis;
+use crate::base::sync::{AtomicBool, Gauge, Mutex, lock};
+use crate::store::Recipient;
+
+/// The two ends of a connection.
+#[derive(Debug, Clone, Default)]
+pub struct Peer {
+    pub address: String,
+    pub local_address: String,
+    pub descriptor: i32,
+    pub over_unix_socket: bool,
+    /// It comes from loopback or the Unix socket.
+    pub is_local: bool,
+}
+
+/// One connection, as `CLIENT LIST` shows it. Its router keeps this current at the end of a round.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Card {
+    // Written in every round, so kept together at the front.
+    pub active_at: Gauge,
+    /// One more than the number of the last command's row, or zero.
+    pub last_row: Gauge,
+    pub commands: Gauge,
+    pub bytes_in: Gauge,
+    pub bytes_out: Gauge,
+    pub input_len: Gauge,
+    pub output_len: Gauge,
+    /// Set by `CLIENT KILL`. None of its commands runs after that.
+    pub killed: AtomicBool,
+
+    pub recipient: Recipient,
+    pub connected_at: MonoMillis,
+    pub peer: Peer,
+    pub session: Mutex<Session>,
+}
+
+/// The cards of all connections, by id.
+#[derive(Debug, Default)]
+pub struct Clients {
+    register: Mutex<Register>,
+}
+
+#[derive(Debug, Default)]
+struct Register {
+    cards: BTreeMap<u64, Arc<Card>>,
+    last_id: u64,
+}
+
+impl Clients {
+    /// Gives a new connection its id, unless there are `limit` already.
+    pub fn admit(&self, limit: usize, card_for: impl FnOnce(u64) -> Card) -> Option<Arc<Card>> {
+        let mut register = lock(&self.register);
+        if register.cards.len() >= limit {
+            return None;
+        }
+        register.last_id += 1;
+        let card = Arc::new(card_for(register.last_id));
+        register.cards.insert(card.recipient.id, Arc::clone(&card));
+        Some(card)
+    }
+
+    pub fn remove(&self, id: u64) {
+        lock(&self.register).cards.remove(&id);
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<Card>> {
+        lock(&self.register).cards.get(&id).cloned()
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<Card>> {
+        lock(&self.register).cards.values().cloned().collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! `CLIENT`: its rows, and the subcommands that act on the caller's own connection.
+
+use super::{directory, parse_label, parse_name};
+use crate::command::ReplyMode;
+use crate::command::prelude::*;
+use crate::spec::Flag;
+
+const OWN: &[Flag] = &[NoScript, Loading, Stale];
+const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
+const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
+
+#[rustfmt::skip]
+pub(in crate::command) const COMMANDS: &[Command] = &[Command::container("client", &[
+    Command::new("getname", Exactly(2), OWN, getname)
+        .doc("2.6.9", "", "Gives the connection's name."),
+    Command::new("id", Exactly(2), OWN, id)
+        .doc("5.0.0", "", "Gives the connection's id."),
+    Command::new("info", Exactly(2), OWN, directory::info).alone()
+        .tips(&["nondeterministic_output"])
+        .doc("6.2.0", "", "Describes the connection."),
+    Command::new("kill", AtLeast(3), ADMIN, directory::kill).alone().route(Route::AllShards)
+        .doc("2.4.0", "[address] [ID client-id] [TYPE type] [USER username] [ADDR address] \
+            [LADDR address] [SKIPME skipme] [MAXAGE maxage]",
+            "Closes the connections that match every filter."),
+    Command::new("list", AtLeast(2), ADMIN, directory::list).alone()
+        .tips(&["nondeterministic_output"])
+        .doc("2.4.0", "[TYPE type] [ID client-id [client-id ...]]", "Describes connections."),
+    Command::new("no-evict", Exactly(3), ADMIN, no_evict)
+        .doc("7.0.0", "<ON | OFF>", "Exempts the connection from client eviction."),
+    Command::new("no-touch", Exactly(3), OWN, no_touch)
+        .doc("7.2.0", "<ON | OFF>", "Stops the connection's commands from counting as uses of keys."),
+    Command::new("reply", Exactly(3), OWN, reply)
+        .doc("3.2.0", "<ON | OFF | SKIP>", "Turns replies on, off, or off for one command."),
+    Command::new("setinfo", Exactly(4), OWN, setinfo).tips(ON_ALL_NODES)
+        .doc("7.2.0", "<LIB-NAME libname | LIB-VER libver>", "Names the client library."),
+    Command::new("setname", Exactly(3), OWN, setname).tips(ON_ALL_NODES)
+        .doc("2.6.9", "connection-name", "Names the connection."),
+    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("client"))
+        .doc("5.0.0", "", "Lists these subcommands."),
+]).doc("2.4.0", "", "Looks at and manages connections.")];
+
+/// `CLIENT ID`
+fn id(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.count(ctx.caller.recipient.id as usize);
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT GETNAME`
+fn getname(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let name = ctx.session()?.name.clone();
+    ctx.reply.bulk_or_null(name.as_deref());
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT SETNAME connection-name`
+fn setname(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.name = parse_name(args.at(2))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT SETINFO <LIB-NAME libname | LIB-VER libver>`
+fn setinfo(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let [_, attribute, value] = args.fixed();
+    let session = ctx.session()?;
+    let label = match &*keyword(attribute) {
+        b"LIB-NAME" => &mut session.library_name,
+        b"LIB-VER" => &mut session.library_version,
+        _ => return Err(CmdError::joined(&[b"ERR Unrecognized option '", attribute, b"'"])),
+    };
+    *label = parse_label(value, attribute)?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT REPLY <ON | OFF | SKIP>`
+fn reply(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let mode = &mut ctx.session()?.reply_mode;
+    *mode = match &*keyword(args.at(2)) {
+        b"ON" => ReplyMode::On,
+        b"OFF" => ReplyMode::Off,
+        b"SKIP" if *mode == ReplyMode::Off => ReplyMode::Off,
+        b"SKIP" => ReplyMode::Skip,
+        _ => return Err(CmdError::Syntax),
+    };
+    if *mode == ReplyMode::On {
+        ctx.reply.ok();
+    }
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT NO-EVICT <ON | OFF>`
+fn no_evict(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.no_evict = parse_switch(args.at(2))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT NO-TOUCH <ON | OFF>`
+fn no_touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.caller.no_touch = parse_switch(args.at(2))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn parse_switch(word: &[u8]) -> Result<bool, CmdError> {
+    match &*keyword(word) {
+        b"ON" => Ok(true),
+        b"OFF" => Ok(false),
+        _ => Err(CmdError::Syntax),
+    }
+}

@@ -1,0 +1,176 @@
+//! The `CLIENT` subcommands that find connections, on any core, by their cards.
+
+use std::sync::Arc;
+
+use super::protocol_number;
+use crate::base::sync::{Ordering, lock};
+use crate::base::{MonoMillis, integer};
+use crate::command::prelude::*;
+use crate::command::{Card, Row, rows};
+use crate::store::Notice;
+
+/// `CLIENT INFO`
+pub(super) fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let own = ctx.server.clients.get(ctx.caller.recipient.id);
+    reply_descriptions(ctx, own)
+}
+
+/// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
+pub(super) fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let clients = &ctx.server.clients;
+    let cards = match (args.get(2).map(keyword).as_deref(), args.len()) {
+        (None, _) => clients.all(),
+        (Some(b"TYPE"), 4) if is_normal_type(args.at(3))? => clients.all(),
+        (Some(b"TYPE"), 4) => Vec::new(),
+        (Some(b"ID"), 4..) => {
+            let ids: Option<Vec<i64>> = args.slice(3..).map(integer::parse).collect();
+            let ids = ids.ok_or(CmdError::Text("ERR Invalid client ID"))?;
+            ids.into_iter().filter_map(|id| clients.get(id as u64)).collect()
+        }
+        _ => return Err(CmdError::Syntax),
+    };
+    reply_descriptions(ctx, cards)
+}
+
+/// `CLIENT KILL <address | filter value [filter value ...]>`
+pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let by_address_alone = args.len() == 3;
+    let filter = if by_address_alone {
+        Filter { address: args.get(2), ..Filter::default() }
+    } else {
+        Filter::parse(args.slice(2..))?
+    };
+    let now = ctx.host.mono_millis();
+    let mut victims = ctx.server.clients.all();
+    victims.retain(|card| filter.matches(card, ctx.caller.recipient.id, now));
+    if by_address_alone && victims.is_empty() {
+        return Err(CmdError::Text("ERR No such client"));
+    }
+    for card in &victims {
+        card.killed.store(true, Ordering::Relaxed);
+        ctx.server.clients.remove(card.recipient.id);
+        ctx.db.effects.notify(card.recipient, Notice::Close);
+    }
+    if !victims.is_empty() {
+        // Rounds that are already in the log are planned again, this time without the victims.
+        ctx.replace_control(|_| {});
+    }
+    if by_address_alone {
+        ctx.reply.ok();
+    } else {
+        ctx.reply.count(victims.len());
+    }
+    Ok(Outcome::Done)
+}
+
+#[derive(Default)]
+struct Filter<'a> {
+    id: Option<u64>,
+    address: Option<&'a [u8]>,
+    local_address: Option<&'a [u8]>,
+    min_age: u64,
+    spares_normal: bool,
+    spares_caller: bool,
+}
+
+impl<'a> Filter<'a> {
+    fn parse(mut words: Args<'a>) -> Result<Self, CmdError> {
+        let mut filter = Self { spares_caller: true, ..Self::default() };
+        while let Some(name) = words.next() {
+            let value = words.next().ok_or(CmdError::Syntax)?;
+            match &*keyword(name) {
+                b"ID" => {
+                    let id = integer::parse(value).filter(|id| *id > 0);
+                    let id = id.ok_or(CmdError::Text("ERR client-id should be greater than 0"))?;
+                    filter.id = Some(id as u64);
+                }
+                b"MAXAGE" => {
+                    filter.min_age = match integer::parse(value) {
+                        Some(age @ 1..) => age as u64,
+                        Some(_) => Err(CmdError::Text("ERR maxage should be greater than 0"))?,
+                        None => {
+                            Err(CmdError::Text("ERR maxage is not an integer or out of range"))?
+                        }
+                    };
+                }
+                b"TYPE" => filter.spares_normal = !is_normal_type(value)?,
+                b"ADDR" => filter.address = Some(value),
+                b"LADDR" => filter.local_address = Some(value),
+                b"USER" if value == b"default" => {}
+                b"USER" => return Err(CmdError::joined(&[b"ERR No such user '", value, b"'"])),
+                b"SKIPME" if value.eq_ignore_ascii_case(b"yes") => filter.spares_caller = true,
+                b"SKIPME" if value.eq_ignore_ascii_case(b"no") => filter.spares_caller = false,
+                _ => return Err(CmdError::Syntax),
+            }
+        }
+        Ok(filter)
+    }
+
+    fn matches(&self, card: &Card, caller: u64, now: MonoMillis) -> bool {
+        let spared = self.spares_normal || self.spares_caller && card.recipient.id == caller;
+        !spared
+            && self.id.is_none_or(|id| id == card.recipient.id)
+            && self.address.is_none_or(|address| address == card.peer.address.as_bytes())
+            && self.local_address.is_none_or(|local| local == card.peer.local_address.as_bytes())
+            && (now - card.connected_at).whole_seconds() >= self.min_age
+    }
+}
+
+fn is_normal_type(name: &[u8]) -> Result<bool, CmdError> {
+    match &*keyword(name) {
+        b"NORMAL" => Ok(true),
+        b"MASTER" | b"SLAVE" | b"REPLICA" | b"PUBSUB" => Ok(false),
+        _ => Err(CmdError::joined(&[b"ERR Unknown client type '", name, b"'"])),
+    }
+}
+
+fn reply_descriptions(
+    ctx: &mut Ctx,
+    cards: impl IntoIterator<Item = Arc<Card>>,
+) -> Result<Outcome, CmdError> {
+    let now = ctx.host.mono_millis();
+    let rows: Vec<_> = rows().iter().flat_map(Row::with_subcommands).collect();
+    let lines: String = cards.into_iter().map(|card| describe(&card, now, &rows)).collect();
+    ctx.reply.verbatim(lines);
+    Ok(Outcome::Done)
+}
+
+fn describe(card: &Card, now: MonoMillis, rows: &[&Row]) -> String {
+    let session = lock(&card.session);
+    let flags = [
+        ("U", card.peer.over_unix_socket),
+        ("e", session.no_evict),
+        ("T", session.caller.no_touch),
+    ];
+    let flags: String = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
+    let last_row = (card.last_row.get() as usize).checked_sub(1).and_then(|row| rows.get(row));
+    let (input, output) = (card.input_len.get(), card.output_len.get());
+    format!(
+        "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
+         idle={idle} flags={flags} db={db} sub=0 psub=0 ssub=0 multi=-1 watch=0 qbuf={input} \
+         qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll={chunks} omem={output} \
+         omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
+         user=default redir=-1 resp={protocol} lib-name={library} lib-ver={version} \
+         io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
+        id = card.recipient.id,
+        address = card.peer.address,
+        local_address = card.peer.local_address,
+        descriptor = card.peer.descriptor,
+        name = session.name.as_deref().unwrap_or_default(),
+        age = (now - card.connected_at).whole_seconds(),
+        idle = (now - MonoMillis(card.active_at.get())).whole_seconds(),
+        flags = if flags.is_empty() { "N" } else { &flags },
+        db = session.caller.db,
+        chunks = u8::from(output > 0),
+        memory = input + output + size_of::<Card>() as u64,
+        events = if output > 0 { "rw" } else { "r" },
+        command = last_row.map_or("NULL", |row| &row.full_name),
+        protocol = protocol_number(session.caller.protocol),
+        library = session.library_name.as_deref().unwrap_or_default(),
+        version = session.library_version.as_deref().unwrap_or_default(),
+        core = card.recipient.core.index(),
+        bytes_in = card.bytes_in.get(),
+        bytes_out = card.bytes_out.get(),
+        commands = card.commands.get(),
+    )
+}

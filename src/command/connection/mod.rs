@@ -1,0 +1,187 @@
+//! Commands that touch only their own connection, and so run on its router.
+
+pub(super) mod client;
+mod directory;
+
+use std::sync::Arc;
+
+use subtle::ConstantTimeEq;
+
+use super::prelude::*;
+use super::{REDIS_VERSION, Session};
+use crate::base::integer;
+use crate::resp::Protocol;
+use crate::spec::Flag;
+
+const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy];
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("auth", AtLeast(2), ALWAYS_ALLOWED, auth)
+        .doc("1.0.0", "[username] password", "Authenticates the connection."),
+    Command::new("echo", Exactly(2), &[Loading, Stale, Fast], echo)
+        .doc("1.0.0", "message", "Gives the message back."),
+    Command::new("hello", AtLeast(1), ALWAYS_ALLOWED, hello)
+        .doc("6.0.0", "[protover [AUTH username password] [SETNAME clientname]]",
+            "Chooses the protocol, and describes the server."),
+    Command::new("ping", AtLeast(1), &[Fast], ping)
+        .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+        .doc("1.0.0", "[message]", "Answers PONG, or with the message."),
+    Command::new("quit", AtLeast(1), ALWAYS_ALLOWED, quit)
+        .doc("1.0.0", "", "Closes the connection once its replies are sent."),
+    Command::new("reset", Exactly(1), ALWAYS_ALLOWED, reset)
+        .doc("6.2.0", "", "Makes the connection like a new one."),
+    Command::new("select", Exactly(2), &[Loading, Stale, Fast], select)
+        .doc("1.0.0", "index", "Chooses the connection's database."),
+];
+
+/// `PING [message]`
+fn ping(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    match args.len() {
+        1 => ctx.reply.status("PONG"),
+        2 => ctx.reply.bulk(args.at(1)),
+        _ => return Err(CmdError::Arity),
+    }
+    Ok(Outcome::Done)
+}
+
+/// `ECHO message`
+fn echo(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.bulk(args.at(1));
+    Ok(Outcome::Done)
+}
+
+/// `SELECT index`
+fn select(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.caller.db = parse_database(args.at(1), ctx.config)? as u32;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `QUIT`
+fn quit(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.closing = true;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `RESET`
+fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let needs_no_password = ctx.config.requirepass.is_empty();
+    let session = ctx.session()?;
+    // The library at the other end is still the same one.
+    *session = Session {
+        library_name: session.library_name.take(),
+        library_version: session.library_version.take(),
+        ..Session::new(session.caller.recipient, session.caller.is_local, needs_no_password)
+    };
+    ctx.reply.status("RESET");
+    Ok(Outcome::Done)
+}
+
+/// `AUTH [username] password`
+fn auth(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    match args.len() {
+        2 if ctx.config.requirepass.is_empty() => {
+            return Err(CmdError::Text(
+                "ERR AUTH <password> called without any password configured for the default user. \
+                 Are you sure your configuration is correct?",
+            ));
+        }
+        2 => authenticate(ctx, b"default", args.at(1))?,
+        3 => authenticate(ctx, args.at(1), args.at(2))?,
+        _ => return Err(CmdError::Syntax),
+    }
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn authenticate(ctx: &mut Ctx, user: &[u8], password: &[u8]) -> Result<(), CmdError> {
+    let required = &ctx.config.requirepass;
+    if user != b"default" || !(required.is_empty() || bool::from(required.ct_eq(password))) {
+        return Err(CmdError::Text(
+            "WRONGPASS invalid username-password pair or user is disabled.",
+        ));
+    }
+    ctx.session()?.authenticated = true;
+    Ok(())
+}
+
+/// `HELLO [protover [AUTH username password] [SETNAME clientname]]`
+fn hello(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let protocol = match args.get(1).map(integer::parse) {
+        None => ctx.caller.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(CmdError::Text("NOPROTO unsupported protocol version")),
+        Some(None) => {
+            return Err(CmdError::Text("ERR Protocol version is not an integer or out of range"));
+        }
+    };
+    let (mut credentials, mut name) = (None, None);
+    let mut options = args.slice(2..);
+    while let Some(option) = options.next() {
+        match (&*keyword(option), options.len()) {
+            (b"AUTH", 2..) => credentials = options.next().zip(options.next()),
+            (b"SETNAME", 1..) => name = options.next().map(parse_name).transpose()?,
+            _ => {
+                return Err(CmdError::joined(&[
+                    b"ERR Syntax error in HELLO option '",
+                    option,
+                    b"'",
+                ]));
+            }
+        }
+    }
+    if let Some((user, password)) = credentials {
+        authenticate(ctx, user, password)?;
+    }
+    let needs_no_password = ctx.config.requirepass.is_empty();
+    let session = ctx.session()?;
+    if !session.authenticated && !needs_no_password {
+        return Err(CmdError::Text(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
+             HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
+             select the RESP protocol version at the same time",
+        ));
+    }
+    session.caller.protocol = protocol;
+    if let Some(name) = name {
+        session.name = name;
+    }
+
+    let reply = &mut *ctx.reply;
+    reply.switch_to(protocol);
+    reply.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
+    reply.count(protocol_number(protocol));
+    reply.bulk("id");
+    reply.count(ctx.caller.recipient.id as usize);
+    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|word| reply.bulk(word));
+    reply.array(0);
+    Ok(Outcome::Done)
+}
+
+fn protocol_number(protocol: Protocol) -> usize {
+    match protocol {
+        Protocol::Resp2 => 2,
+        Protocol::Resp3 => 3,
+    }
+}
+
+fn parse_name(word: &[u8]) -> Result<Option<Arc<str>>, CmdError> {
+    parse_label(word, b"Client names")
+}
+
+/// A word that cannot break up a line of `CLIENT LIST`. An empty one is none.
+fn parse_label(word: &[u8], what: &[u8]) -> Result<Option<Arc<str>>, CmdError> {
+    match str::from_utf8(word) {
+        Ok("") => Ok(None),
+        Ok(label) if word.iter().all(u8::is_ascii_graphic) => Ok(Some(label.into())),
+        _ => Err(CmdError::joined(&[
+            b"ERR ",
+            what,
+            b" cannot contain spaces, newlines or special characters.",
+        ])),
+    }
+}

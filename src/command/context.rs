@@ -1,0 +1,103 @@
+//! Everything that a handler can reach.
+
+use super::{CmdError, Host, Row, ServerState, Session};
+use crate::control::config::Access;
+use crate::control::{Config, Control};
+use crate::resp::{Args, Protocol, Replies};
+use crate::store::{Keyspace, Recipient};
+
+/// How a handler that did not fail has ended.
+#[derive(Debug)]
+pub enum Outcome {
+    /// Its reply is written.
+    Done,
+}
+
+/// The connection that sent a command, as it was when the command was planned.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Caller {
+    pub recipient: Recipient,
+    pub db: u32,
+    pub protocol: Protocol,
+    /// After `CLIENT NO-TOUCH ON`, reading a key does not count as using it.
+    pub no_touch: bool,
+    /// It comes from loopback or the Unix socket.
+    pub is_local: bool,
+}
+
+impl Caller {
+    /// Whether a setting such as `enable-debug-command` lets this connection through.
+    pub fn is_granted(&self, access: Access) -> bool {
+        access == Access::Yes || access == Access::Local && self.is_local
+    }
+}
+
+/// The fields are separate so that a handler can reply from a value that it has borrowed.
+pub struct Ctx<'a> {
+    pub db: Keyspace<'a>,
+    pub reply: &'a mut Replies,
+    pub config: &'a Config,
+    pub control: &'a Control,
+    pub caller: Caller,
+    pub server: &'a ServerState,
+    pub host: &'a dyn Host,
+    /// Only a command that runs on its router can change its connection.
+    pub session: Option<&'a mut Session>,
+}
+
+impl Ctx<'_> {
+    /// Runs a handler, and turns its failure into the reply. Returns the error's text.
+    #[inline]
+    pub fn call(&mut self, row: &Row, args: Args) -> Result<Outcome, Vec<u8>> {
+        let start = self.reply.position();
+        let result = (row.handler)(self, args);
+        if self.db.needs_plain_record() {
+            self.record_plainly(row, args);
+        }
+        result.map_err(|error| self.fail(start, row, &error))
+    }
+
+    #[cold]
+    fn record_plainly(&mut self, row: &Row, args: Args) {
+        // The table's name, since `rename-command` may differ wherever the journal is replayed.
+        let name = row.full_name.split('|').next().unwrap_or_default();
+        self.db.journal_as(|record| record.word(name).words(args.slice(1..)));
+    }
+
+    #[cold]
+    fn fail(&mut self, start: usize, row: &Row, error: &CmdError) -> Vec<u8> {
+        let text = error.text(&row.full_name).into_owned();
+        self.reply.truncate(start);
+        self.reply.error(&text);
+        text
+    }
+
+    pub(super) fn session(&mut self) -> Result<&mut Session, CmdError> {
+        self.session.as_deref_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
+    }
+
+    /// Publishes a changed copy of control. The row must be `alone` and take all shards.
+    pub(super) fn replace_control(&mut self, change: impl FnOnce(&mut Control)) {
+        let count = self.db.shard_map().count();
+        assert!(self.db.shards().len() == count, "control changes only under every shard");
+        let mut control = Control { version: self.control.version + 1, ..self.control.clone() };
+        change(&mut control);
+        self.db.shards().iter_mut().for_each(|shard| shard.control_version = control.version);
+        self.server.control.publish(control);
+    }
+
+    /// The reply to a `HELP` subcommand, from the rows of its siblings.
+    pub(super) fn help(&mut self, command: &str) -> Result<Outcome, CmdError> {
+        let parent = super::rows().iter().find(|row| row.name == command);
+        let subcommands = parent.map_or(&[][..], |row| &row.subcommands);
+        self.reply.array(1 + 2 * subcommands.len());
+        let command = command.to_uppercase();
+        self.reply
+            .status(format!("{command} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
+        for row in subcommands {
+            self.reply.status(format!("{} {}", row.name.to_uppercase(), row.syntax).trim_end());
+            self.reply.status(format!("    {}", row.summary));
+        }
+        Ok(Outcome::Done)
+    }
+}

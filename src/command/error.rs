@@ -1,0 +1,67 @@
+//! Why a command was refused. Clients match on the text, so it is Redis's, byte for byte.
+
+use std::borrow::Cow;
+
+use crate::store::KeyError;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum CmdError {
+    Arity,
+    Syntax,
+    WrongType,
+    NoSuchKey,
+    NotInteger,
+    NotFloat,
+    NotPositive,
+    IndexOutOfRange,
+    DatabaseOutOfRange,
+    InvalidExpireTime,
+    NotHeld,
+    /// The whole text, from its code on, of an error that only one family has.
+    Text(&'static str),
+    /// Likewise, for a text with a number or a client's bytes in it.
+    Built(Box<[u8]>),
+}
+
+impl CmdError {
+    #[cold]
+    pub fn joined(pieces: &[&[u8]]) -> Self {
+        Self::Built(pieces.concat().into())
+    }
+
+    #[cold]
+    pub fn formatted(text: String) -> Self {
+        Self::Built(text.into_bytes().into())
+    }
+
+    /// The text on the wire. `command` is the full name of the command that failed.
+    pub fn text(&self, command: &str) -> Cow<'_, [u8]> {
+        let naming = |lead| Cow::Owned(format!("ERR {lead} '{command}' command").into_bytes());
+        let text = match self {
+            Self::Arity => return naming("wrong number of arguments for"),
+            Self::InvalidExpireTime => return naming("invalid expire time in"),
+            Self::Built(text) => return Cow::Borrowed(text),
+            Self::Syntax => "ERR syntax error",
+            Self::WrongType => "WRONGTYPE Operation against a key holding the wrong kind of value",
+            Self::NoSuchKey => "ERR no such key",
+            Self::NotInteger => "ERR value is not an integer or out of range",
+            Self::NotFloat => "ERR value is not a valid float",
+            Self::NotPositive => "ERR value is out of range, must be positive",
+            Self::IndexOutOfRange => "ERR index out of range",
+            Self::DatabaseOutOfRange => "ERR DB index is out of range",
+            Self::NotHeld => "ERR the command used a key that it did not declare",
+            Self::Text(text) => text,
+        };
+        Cow::Borrowed(text.as_bytes())
+    }
+}
+
+impl From<KeyError> for CmdError {
+    #[inline]
+    fn from(error: KeyError) -> Self {
+        match error {
+            KeyError::WrongType => Self::WrongType,
+            KeyError::NotHeld => Self::NotHeld,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Every command: its row in the table, and its handler.
+//!
+//! A handler checks its arguments, acts on `ctx.db` and writes to `ctx.reply`. It does not know
+//! how many shards there are; its row tells the planner which ones it needs.
+
+mod clients;
+mod connection;
+mod context;
+mod error;
+mod host;
+mod key;
+mod names;
+mod parse;
+mod row;
+mod server;
+mod session;
+mod state;
+mod string;
+
+pub use clients::{Card, Clients, Peer};
+pub use context::{Caller, Ctx, Outcome};
+pub use error::CmdError;
+pub use host::{Host, Process};
+pub use names::Names;
+pub use row::{Command, Merge, Route, Row, rows};
+pub use session::{ReplyMode, Session};
+pub use state::{RouterTally, ServerState, Traffic};
+
+use crate::spec::Group;
+
+/// The release of Redis whose behaviour this server has, as clients are told.
+pub const REDIS_VERSION: &str = "8.8.0";
+
+const FAMILIES: &[(Group, &[Command])] = &[
+    (Group::Connection, connection::COMMANDS),
+    (Group::Connection, connection::client::COMMANDS),
+    (Group::Generic, key::COMMANDS),
+    (Group::Server, server::COMMANDS),
+    (Group::String, string::COMMANDS),
+];
+
+/// What every file of handlers needs.
+mod prelude {
+    pub(super) use super::parse::*;
+    pub(super) use super::{CmdError, Command, Ctx, Merge, Outcome, Route};
+    pub(super) use crate::resp::Args;
+    pub(super) use crate::spec::Arity::*;
+    pub(super) use crate::spec::Flag::*;
+    pub(super) use crate::spec::KeyFlag::*;
+    pub(super) use crate::spec::{Category, KeySpec};
+    pub(super) use crate::store::{Event, Intent};
+}

@@ -1,0 +1,134 @@
+//! From what a client typed to a row of the table.
+
+use super::{CmdError, Row, rows};
+use crate::resp::Args;
+
+/// Four times as many places as there are commands, so that probes are short.
+const PLACES: usize = 2048;
+/// How much of a client's words an error repeats.
+const ECHO_LIMIT: usize = 128;
+
+/// The commands by the names that they have in this server.
+#[derive(Debug)]
+pub struct Names {
+    /// Lower-case names.
+    named: Vec<(Vec<u8>, &'static Row)>,
+    /// Open addressing over indexes into `named`. Clients cannot add to it, so it needs no seed.
+    places: Box<[u16; PLACES]>,
+}
+
+impl Names {
+    /// Applies `rename-command`: pairs of an old name and a new one, which is empty to remove it.
+    pub fn new(renames: &[(Vec<u8>, Vec<u8>)]) -> Result<Self, String> {
+        let mut named: Vec<_> = rows().iter().map(|row| (Vec::from(row.name), row)).collect();
+        for (old, new) in renames {
+            let index_of = |named: &[(Vec<u8>, _)], name: &[u8]| {
+                named.iter().position(|(known, _)| known.eq_ignore_ascii_case(name))
+            };
+            let Some(index) = index_of(&named, old) else {
+                // Hardening guides list commands that this server lacks, and those are safe as is.
+                log::warn!("rename-command: there is no command '{}'", old.escape_ascii());
+                continue;
+            };
+            let (_, row) = named.remove(index);
+            if index_of(&named, new).is_some() {
+                let new = new.escape_ascii();
+                return Err(format!("rename-command: '{new}' is taken; choose another name"));
+            } else if !new.is_empty() {
+                named.push((new.to_ascii_lowercase(), row));
+            }
+        }
+        let mut places = Box::new([u16::MAX; PLACES]);
+        for (index, (name, _)) in named.iter().enumerate() {
+            let free = (first_place(name)..).find(|place| places[place % PLACES] == u16::MAX);
+            places[free.expect("there are more places than commands") % PLACES] = index as u16;
+        }
+        Ok(Self { named, places })
+    }
+
+    /// The commands that have not been removed.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &'static Row> {
+        self.named.iter().map(|(_, row)| *row)
+    }
+
+    #[inline]
+    pub fn find(&self, name: &[u8]) -> Option<&'static Row> {
+        let mut place = first_place(name);
+        loop {
+            let (known, row) = self.named.get(usize::from(self.places[place % PLACES]))?;
+            if known.len() == name.len()
+                && known.iter().zip(name).all(|(known, byte)| *known == byte.to_ascii_lowercase())
+            {
+                return Some(row);
+            }
+            place += 1;
+        }
+    }
+
+    /// The row of a command, or of its subcommand. `args` is not empty.
+    #[inline]
+    pub fn resolve(&self, args: Args) -> Result<&'static Row, CmdError> {
+        let row = self.find(args.at(0)).ok_or_else(|| unknown_command(args))?;
+        match args.get(1) {
+            Some(name) if !row.subcommands.is_empty() => {
+                row.subcommand(name).ok_or_else(|| unknown_subcommand(args))
+            }
+            _ => Ok(row),
+        }
+    }
+}
+
+#[inline]
+fn first_place(name: &[u8]) -> usize {
+    let [first, .., before_last, last] = *name else { return name.len() };
+    let bytes = [first, name[name.len() / 2], before_last, last];
+    let mixed = (u32::from_le_bytes(bytes) | 0x2020_2020).wrapping_add(name.len() as u32);
+    (mixed.wrapping_mul(0x9e37_79b1) >> 21) as usize
+}
+
+/// As much of a word as Redis repeats, which treats it as a C string.
+fn echoed(word: &[u8], limit: usize) -> &[u8] {
+    let word = &word[..word.len().min(limit)];
+    &word[..memchr::memchr(0, word).unwrap_or(word.len())]
+}
+
+#[cold]
+fn unknown_command(args: Args) -> CmdError {
+    let mut listed = Vec::new();
+    for arg in args.slice(1..) {
+        let Some(room @ 1..) = ECHO_LIMIT.checked_sub(listed.len()) else { break };
+        listed.extend([b"'", echoed(arg, room), b"' "].concat());
+    }
+    let lead: &[u8] = if args.len() > 1 { b"', with args beginning with: " } else { b"'" };
+    CmdError::joined(&[b"ERR unknown command '", echoed(args.at(0), ECHO_LIMIT), lead, &listed])
+}
+
+#[cold]
+fn unknown_subcommand(args: Args) -> CmdError {
+    let (name, command) = (echoed(args.at(1), ECHO_LIMIT), args[0].to_ascii_uppercase());
+    CmdError::joined(&[b"ERR unknown subcommand '", name, b"'. Try ", &command, b" HELP."])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_found_in_any_case() {
+        let names = Names::new(&[]).unwrap();
+        for row in rows() {
+            let found = names.find(row.name.to_uppercase().as_bytes());
+            assert_eq!(found.map(|found| found.number), Some(row.number), "{}", row.name);
+        }
+        assert!(names.find(b"").is_none() && names.find(b"g\x05t").is_none());
+    }
+
+    #[test]
+    fn a_renamed_command_loses_its_old_name() {
+        let names =
+            Names::new(&[("GET".into(), "Fetch".into()), ("set".into(), Vec::new())]).unwrap();
+        assert_eq!(names.find(b"fetch").map(|row| row.name), Some("get"));
+        assert!(names.find(b"get").is_none() && names.find(b"set").is_none());
+        assert!(Names::new(&[("get".into(), "SET".into())]).is_err());
+    }
+}

@@ -1,0 +1,57 @@
+//! Kinds of argument that many families take.
+
+use std::ops::RangeInclusive;
+
+use super::CmdError;
+use crate::base::{double, integer};
+use crate::control::Config;
+
+/// The longest word that [`keyword`] can match.
+const KEYWORD_LIMIT: usize = 24;
+
+#[inline]
+pub(super) fn parse_int(word: &[u8]) -> Result<i64, CmdError> {
+    integer::parse(word).ok_or(CmdError::NotInteger)
+}
+
+pub(super) fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i64, CmdError> {
+    let (min, max) = (range.start(), range.end());
+    Some(parse_int(word)?).filter(|value| range.contains(value)).ok_or_else(|| {
+        CmdError::formatted(format!(
+            "ERR value is out of range, value must between {min} and {max}"
+        ))
+    })
+}
+
+#[inline]
+pub(super) fn parse_double(word: &[u8]) -> Result<f64, CmdError> {
+    double::parse(word).ok_or(CmdError::NotFloat)
+}
+
+pub(super) fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {
+    let number = parse_int_in(word, i32::MIN.into()..=i32::MAX.into())?;
+    let exists = (0..i64::from(config.databases)).contains(&number);
+    exists.then_some(number as usize).ok_or(CmdError::DatabaseOutOfRange)
+}
+
+/// A word in upper case, to match options against: `match &*keyword(word) { b"NX" => ... }`.
+#[inline]
+pub(super) fn keyword(word: &[u8]) -> Keyword {
+    let mut upper = [0; KEYWORD_LIMIT];
+    upper.iter_mut().zip(word).for_each(|(upper, byte)| *upper = byte.to_ascii_uppercase());
+    Keyword { upper, len: if word.len() <= KEYWORD_LIMIT { word.len() } else { 0 } }
+}
+
+pub(super) struct Keyword {
+    upper: [u8; KEYWORD_LIMIT],
+    len: usize,
+}
+
+impl std::ops::Deref for Keyword {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.upper[..self.len]
+    }
+}

@@ -1,0 +1,246 @@
+//! The command table: what a row declares, and what is derived from it at start-up.
+
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+use super::{CmdError, Ctx, FAMILIES, Outcome};
+use crate::base::{ShardMap, ShardSet};
+use crate::resp::Args;
+use crate::spec::{
+    Arity, Begin, Category, Find, Flag, FlagSet, Group, KeyFlag, KeySpec, Malformed,
+};
+
+pub type Handler = fn(&mut Ctx, Args) -> Result<Outcome, CmdError>;
+
+/// Calls back with the index and flags of each key.
+pub type KeyFinder = fn(Args, &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed>;
+
+/// Which shards a command needs, and whether they may run it apart.
+#[derive(Debug, Clone, Copy)]
+pub enum Route {
+    /// The shards of its keys, together. With no keys it runs on its router.
+    Keys,
+    /// Each key may be done alone, as a command of the same name with just that key and the words
+    /// up to the next. No such part may fail.
+    EachKey(Merge),
+    /// Each shard runs the whole command on its own keys. All fail alike or none does.
+    EachShard(Merge),
+    /// Every shard, together.
+    AllShards,
+    /// The shards that a function picks, together.
+    Chosen(fn(Args, ShardMap) -> ShardSet),
+}
+
+/// How the replies of a split command's parts become one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Merge {
+    /// They are all the same.
+    First,
+    /// Integers, added.
+    Sum,
+    /// Arrays, joined.
+    Concatenate,
+}
+
+/// A row as it is declared, beside its handler.
+#[derive(Debug, Clone, Copy)]
+pub struct Command {
+    pub name: &'static str,
+    pub arity: Arity,
+    pub flags: FlagSet<Flag>,
+    pub handler: Handler,
+    pub keys: &'static [KeySpec],
+    key_finder: Option<KeyFinder>,
+    pub route: Route,
+    /// It has a round to itself.
+    pub alone: bool,
+    /// Its time is sampled instead of being measured at every call.
+    pub quick: bool,
+    extra_categories: &'static [Category],
+    exact_categories: bool,
+    pub tips: &'static [&'static str],
+    pub since: &'static str,
+    /// Its arguments, as in `key [NX | XX] member [member ...]`.
+    pub syntax: &'static str,
+    pub summary: &'static str,
+    subcommands: &'static [Command],
+}
+
+impl Command {
+    pub const fn new(name: &'static str, arity: Arity, flags: &[Flag], handler: Handler) -> Self {
+        let flags = FlagSet::<Flag>::of(flags);
+        Self {
+            name,
+            arity,
+            flags,
+            handler,
+            keys: &[],
+            key_finder: None,
+            route: Route::Keys,
+            alone: false,
+            quick: flags.has(Flag::Fast),
+            extra_categories: &[],
+            exact_categories: false,
+            tips: &[],
+            since: "",
+            syntax: "",
+            summary: "",
+            subcommands: &[],
+        }
+    }
+
+    /// A command that is nothing without a subcommand.
+    pub const fn container(name: &'static str, subcommands: &'static [Command]) -> Self {
+        Self::new(name, Arity::AtLeast(2), &[], |_, _| Err(CmdError::Arity))
+            .subcommands(subcommands)
+            .only_categories(&[])
+    }
+
+    /// Their arity counts from the name of this command.
+    pub const fn subcommands(self, subcommands: &'static [Command]) -> Self {
+        Self { subcommands, ..self }
+    }
+
+    pub const fn keys(self, keys: &'static [KeySpec]) -> Self {
+        Self { keys, ..self }
+    }
+
+    /// For a command whose key specifications cannot say where all its keys are.
+    pub const fn key_finder(self, finder: KeyFinder) -> Self {
+        Self { key_finder: Some(finder), ..self }
+    }
+
+    pub const fn route(self, route: Route) -> Self {
+        Self { route, ..self }
+    }
+
+    /// For a command that may be slow, so that earlier replies are not held up, and for one that
+    /// replaces control or looks at other connections.
+    pub const fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+
+    /// For a command that is cheap although Redis does not flag it as fast.
+    pub const fn quick(self) -> Self {
+        Self { quick: true, ..self }
+    }
+
+    /// ACL categories besides its group's and those that its flags imply.
+    pub const fn categories(self, extra_categories: &'static [Category]) -> Self {
+        Self { extra_categories, ..self }
+    }
+
+    /// Like [`Self::categories`], but instead of its group's.
+    pub const fn only_categories(self, categories: &'static [Category]) -> Self {
+        Self { exact_categories: true, ..self.categories(categories) }
+    }
+
+    pub const fn tips(self, tips: &'static [&'static str]) -> Self {
+        Self { tips, ..self }
+    }
+
+    /// `since` is the release of Redis that introduced it.
+    pub const fn doc(
+        self,
+        since: &'static str,
+        syntax: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        Self { since, syntax, summary, ..self }
+    }
+
+    /// Calls back with the index and flags of each key.
+    #[inline]
+    pub fn find_keys(
+        &self,
+        args: Args,
+        mut found: impl FnMut(usize, FlagSet<KeyFlag>),
+    ) -> Result<(), Malformed> {
+        if let Some(finder) = self.key_finder {
+            return finder(args, &mut found);
+        }
+        for spec in self.keys {
+            spec.positions(args)?.for_each(|index| found(index, spec.flags));
+        }
+        Ok(())
+    }
+}
+
+/// A command or subcommand in the table.
+#[derive(Debug)]
+pub struct Row {
+    command: Command,
+    /// Counts through commands and subcommands, from 0.
+    pub number: usize,
+    /// Such as `get` or `client|list`.
+    pub full_name: String,
+    pub group: Group,
+    pub categories: FlagSet<Category>,
+    pub subcommands: Vec<Row>,
+    /// The index of its key, if it always has exactly one and goes to that key's shard.
+    pub sole_key: Option<usize>,
+}
+
+impl Deref for Row {
+    type Target = Command;
+
+    #[inline]
+    fn deref(&self) -> &Command {
+        &self.command
+    }
+}
+
+impl Row {
+    fn new(mut command: Command, group: Group, parent: Option<&str>, count: &mut usize) -> Self {
+        let number = std::mem::replace(count, *count + 1);
+        if command.keys.iter().any(KeySpec::is_movable) {
+            command.flags = command.flags.with(Flag::MovableKeys);
+        }
+        let of_group = group.category().filter(|_| !command.exact_categories);
+        let categories = FlagSet::<Category>::of(command.extra_categories);
+        let categories = of_group.map_or(categories, |category| categories.with(category));
+        let sole_key = match (command.keys, command.route, command.key_finder) {
+            (
+                &[
+                    KeySpec {
+                        begin: Begin::Index(index), find: Find::Range { last: 0, .. }, ..
+                    },
+                ],
+                Route::Keys,
+                None,
+            ) => Some(index),
+            _ => None,
+        };
+        let subcommands = command.subcommands.iter();
+        Self {
+            command,
+            number,
+            full_name: parent.map_or(command.name.into(), |of| format!("{of}|{}", command.name)),
+            group,
+            categories: categories.with_implied(command.flags),
+            subcommands: subcommands
+                .map(|sub| Self::new(*sub, group, Some(command.name), count))
+                .collect(),
+            sole_key,
+        }
+    }
+
+    pub fn subcommand(&self, name: &[u8]) -> Option<&Row> {
+        self.subcommands.iter().find(|sub| name.eq_ignore_ascii_case(sub.name.as_bytes()))
+    }
+
+    /// The row itself, then its subcommands.
+    pub fn with_subcommands(&self) -> impl Iterator<Item = &Row> {
+        std::iter::once(self).chain(&self.subcommands)
+    }
+}
+
+/// Every command, whatever `rename-command` has done to its name.
+pub fn rows() -> &'static [Row] {
+    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+        let mut count = 0;
+        let commands = FAMILIES.iter().flat_map(|(group, all)| all.iter().map(|one| (*group, one)));
+        commands.map(|(group, command)| Row::new(*command, group, None, &mut count)).collect()
+    });
+    &ROWS
+}

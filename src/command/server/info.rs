@@ -1,0 +1,277 @@
+//! `INFO`. Tools take the first match of a field's name, so the order of fields is Redis's.
+
+use std::fmt::Display;
+use std::io::Write as _;
+
+use crate::base::sync::{Ordering, lock};
+use crate::command::prelude::*;
+use crate::command::{REDIS_VERSION, Row, Traffic, rows};
+use crate::store::{CommandTally, KeyTally};
+use crate::table::heap;
+
+struct Section {
+    title: &'static str,
+    by_default: bool,
+    write: fn(&mut Ctx, &mut Report),
+}
+
+const SECTIONS: &[Section] = &[
+    Section { title: "Server", by_default: true, write: server },
+    Section { title: "Clients", by_default: true, write: clients },
+    Section { title: "Memory", by_default: true, write: memory },
+    Section { title: "Persistence", by_default: true, write: persistence },
+    Section { title: "Stats", by_default: true, write: stats },
+    Section { title: "Replication", by_default: true, write: replication },
+    Section { title: "CPU", by_default: true, write: cpu },
+    Section { title: "Modules", by_default: true, write: |_, _| {} },
+    Section { title: "Commandstats", by_default: false, write: command_stats },
+    Section { title: "Errorstats", by_default: true, write: error_stats },
+    Section { title: "Cluster", by_default: true, write: |_, out| out.field("cluster_enabled", 0) },
+    Section { title: "Shards", by_default: false, write: shards },
+    Section { title: "Keyspace", by_default: true, write: keyspace },
+];
+
+/// `INFO [section ...]`
+pub(super) fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let asks_for =
+        |name: &str| args.slice(1..).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
+    let all = asks_for("all") || asks_for("everything");
+    let defaults = args.len() == 1 || asks_for("default");
+    let mut report = Report::default();
+    for section in SECTIONS {
+        if all || defaults && section.by_default || asks_for(section.title) {
+            report.title(section.title);
+            (section.write)(ctx, &mut report);
+        }
+    }
+    ctx.reply.verbatim(report.0);
+    Ok(Outcome::Done)
+}
+
+#[derive(Default)]
+struct Report(Vec<u8>);
+
+impl Report {
+    fn title(&mut self, title: &str) {
+        let gap = if self.0.is_empty() { "" } else { "\r\n" };
+        _ = write!(self.0, "{gap}# {title}\r\n");
+    }
+
+    fn field(&mut self, name: impl Display, value: impl Display) {
+        // A path or an error code must not be able to start a line of its own.
+        self.0.extend(format!("{name}:{value}").replace(['\r', '\n'], " ").bytes());
+        self.0.extend(b"\r\n");
+    }
+
+    /// Counts of things that cannot happen in this server, for the tools that expect them.
+    fn zeros(&mut self, names: &[&str]) {
+        names.iter().for_each(|name| self.field(name, 0));
+    }
+
+    fn size(&mut self, name: &str, bytes: usize) {
+        self.field(name, bytes);
+        let unit = (bytes.max(1).ilog2() / 10).min(5);
+        let scaled = bytes as f64 / (1u64 << (10 * unit)) as f64;
+        let letter = ["B", "K", "M", "G", "T", "P"][unit as usize];
+        let decimals = if unit == 0 { 0 } else { 2 };
+        self.field(format_args!("{name}_human"), format_args!("{scaled:.decimals$}{letter}"));
+    }
+}
+
+fn server(ctx: &mut Ctx, out: &mut Report) {
+    let process = ctx.host.process();
+    let uptime = ctx.host.mono_millis().0 / 1000;
+    out.field("redis_version", REDIS_VERSION);
+    out.field("redis_git_sha1", "00000000");
+    out.field("redis_git_dirty", 0);
+    out.field("redis_build_id", concat!("slotwise-", env!("CARGO_PKG_VERSION")));
+    out.field("redis_mode", "standalone");
+    out.field("os", &process.os);
+    out.field("arch_bits", usize::BITS);
+    out.field("multiplexing_api", process.io_backend);
+    out.field("process_id", process.id);
+    out.field("process_supervised", "no");
+    out.field("run_id", &ctx.server.run_id);
+    out.field("tcp_port", ctx.config.port);
+    out.field("server_time_usec", ctx.host.unix_micros());
+    out.field("uptime_in_seconds", uptime);
+    out.field("uptime_in_days", uptime / 86_400);
+    out.field("hz", ctx.config.hz);
+    out.field("configured_hz", ctx.config.hz);
+    out.field("lru_clock", ctx.db.access().clock());
+    out.field("executable", process.executable.display());
+    out.field("config_file", ctx.config.file.clone().unwrap_or_default().display());
+    out.field("io_threads_active", 0);
+    out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
+    out.field("slotwise_shards", ctx.db.shard_map().count());
+}
+
+fn clients(ctx: &mut Ctx, out: &mut Report) {
+    let cards = ctx.server.clients.all();
+    out.field("connected_clients", cards.len());
+    out.field("cluster_connections", 0);
+    out.field("maxclients", ctx.config.maxclients);
+    let largest_input = cards.iter().map(|card| card.input_len.get()).max();
+    let largest_output = cards.iter().map(|card| card.output_len.get()).max();
+    out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
+    out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
+    out.zeros(&["blocked_clients", "tracking_clients", "pubsub_clients", "watching_clients"]);
+}
+
+fn memory(ctx: &mut Ctx, out: &mut Report) {
+    let (used, process) = (heap::used_bytes(), ctx.host.process());
+    let peak = ctx.server.peak_memory.fetch_max(used, Ordering::Relaxed).max(used);
+    let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
+    let cards = ctx.server.clients.all();
+    let buffers = cards.iter().map(|card| card.input_len.get() + card.output_len.get());
+    let garbage = ctx.db.shards().iter().map(|shard| shard.garbage_len()).sum::<usize>();
+    out.size("used_memory", used);
+    out.size("used_memory_rss", process.resident_bytes);
+    out.size("used_memory_peak", peak);
+    out.field("used_memory_peak_perc", format_args!("{:.2}%", 100.0 * ratio(used, peak)));
+    out.size("total_system_memory", process.system_bytes);
+    out.size("maxmemory", ctx.config.maxmemory);
+    out.field("maxmemory_policy", ctx.config.maxmemory_policy.name());
+    let fragmentation = ratio(process.resident_bytes, used);
+    out.field("mem_fragmentation_ratio", format_args!("{fragmentation:.2}"));
+    out.field("mem_fragmentation_bytes", process.resident_bytes as i64 - used as i64);
+    out.field("mem_clients_normal", buffers.sum::<u64>());
+    out.field("mem_allocator", "mimalloc");
+    out.field("lazyfree_pending_objects", garbage);
+    out.field("lazyfreed_objects", key_total(ctx, |tally| tally.freed_lazily));
+}
+
+fn persistence(ctx: &mut Ctx, out: &mut Report) {
+    let started = (ctx.host.unix_millis().0 - ctx.host.mono_millis().0 as i64) / 1000;
+    out.zeros(&["loading", "async_loading"]);
+    out.field("rdb_changes_since_last_save", key_total(ctx, |tally| tally.changes));
+    out.field("rdb_bgsave_in_progress", 0);
+    out.field("rdb_last_save_time", started);
+    out.field("rdb_last_bgsave_status", "ok");
+    out.zeros(&["rdb_saves", "aof_enabled", "aof_rewrite_in_progress", "aof_rewrite_scheduled"]);
+    out.field("aof_last_bgrewrite_status", "ok");
+    out.field("aof_last_write_status", "ok");
+}
+
+fn stats(ctx: &mut Ctx, out: &mut Report) {
+    let (server, commands) = (ctx.server, command_tally(ctx));
+    let kilobytes = |traffic| format!("{:.2}", server.rate(traffic) as f64 / 1024.0);
+    out.field("total_connections_received", server.total(Traffic::Connections));
+    out.field("total_commands_processed", commands.calls());
+    out.field("instantaneous_ops_per_sec", server.rate(Traffic::Commands));
+    out.field("total_net_input_bytes", server.total(Traffic::BytesIn));
+    out.field("total_net_output_bytes", server.total(Traffic::BytesOut));
+    out.field("instantaneous_input_kbps", kilobytes(Traffic::BytesIn));
+    out.field("instantaneous_output_kbps", kilobytes(Traffic::BytesOut));
+    out.field("rejected_connections", server.total(Traffic::RejectedConnections));
+    out.zeros(&["sync_full", "sync_partial_ok", "sync_partial_err"]);
+    out.field("expired_keys", key_total(ctx, |tally| tally.expired));
+    out.field("expired_keys_active", key_total(ctx, |tally| tally.expired_actively));
+    out.zeros(&["evicted_keys", "evicted_clients"]);
+    out.field("keyspace_hits", key_total(ctx, |tally| tally.hits));
+    out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));
+    out.zeros(&["pubsub_channels", "pubsub_patterns", "latest_fork_usec", "total_forks"]);
+    out.field("total_error_replies", commands.error_replies);
+    out.field("total_reads_processed", server.total(Traffic::Reads));
+    out.field("total_writes_processed", server.total(Traffic::Writes));
+    out.field(
+        "client_query_buffer_limit_disconnections",
+        server.total(Traffic::InputLimitClosures),
+    );
+    out.field(
+        "client_output_buffer_limit_disconnections",
+        server.total(Traffic::OutputLimitClosures),
+    );
+    out.field("slotwise_rounds", server.total(Traffic::Rounds));
+}
+
+fn replication(ctx: &mut Ctx, out: &mut Report) {
+    out.field("role", "master");
+    out.field("connected_slaves", 0);
+    out.field("master_failover_state", "no-failover");
+    out.field("master_replid", &ctx.server.replication_id);
+    out.field("master_replid2", "0".repeat(40));
+    out.field("master_repl_offset", 0);
+    out.field("second_repl_offset", -1);
+    out.field("repl_backlog_active", 0);
+}
+
+fn cpu(ctx: &mut Ctx, out: &mut Report) {
+    let process = ctx.host.process();
+    out.field("used_cpu_sys", format_args!("{:.6}", process.system_time.as_secs_f64()));
+    out.field("used_cpu_user", format_args!("{:.6}", process.user_time.as_secs_f64()));
+    out.field("used_cpu_sys_children", "0.000000");
+    out.field("used_cpu_user_children", "0.000000");
+}
+
+fn command_stats(ctx: &mut Ctx, out: &mut Report) {
+    let mut tally = command_tally(ctx);
+    for row in rows().iter().flat_map(Row::with_subcommands) {
+        let usage = *tally.usage(row.number);
+        if usage.calls + usage.rejected == 0 {
+            continue;
+        }
+        let (calls, micros) = (usage.calls, usage.nanos / 1000);
+        let each = usage.nanos as f64 / 1000.0 / calls.max(1) as f64;
+        out.field(
+            format_args!("cmdstat_{}", row.full_name),
+            format_args!(
+                "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={},\
+                 failed_calls={}",
+                usage.rejected, usage.failed
+            ),
+        );
+    }
+}
+
+fn error_stats(ctx: &mut Ctx, out: &mut Report) {
+    for (code, count) in command_tally(ctx).errors() {
+        let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
+        out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
+fn shards(ctx: &mut Ctx, out: &mut Report) {
+    let cards = ctx.server.clients.all();
+    for shard in ctx.db.shards() {
+        let keys: usize = shard.databases().iter().map(|database| database.keys.len()).sum();
+        let clients = cards.iter().filter(|card| card.recipient.core == shard.id).count();
+        out.field(
+            format_args!("shard{}", shard.id.index()),
+            format_args!("keys={keys},commands={},clients={clients}", shard.command_tally.calls()),
+        );
+    }
+}
+
+fn keyspace(ctx: &mut Ctx, out: &mut Report) {
+    let now = ctx.db.now();
+    let shards = ctx.db.shards();
+    for db in 0..shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0) {
+        let (mut keys, mut volatile, mut time_to_live) = (0, 0, 0);
+        for database in shards.iter().filter_map(|shard| shard.databases().get(db)) {
+            let table = &database.keys;
+            let average = table.average_deadline().map_or(0, |at| at.0.saturating_sub(now.0));
+            keys += table.len();
+            volatile += table.volatile_len();
+            time_to_live += average.max(0) as u128 * table.volatile_len() as u128;
+        }
+        if keys > 0 {
+            let average = time_to_live / volatile.max(1) as u128;
+            out.field(
+                format_args!("db{db}"),
+                format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry=0"),
+            );
+        }
+    }
+}
+
+fn key_total(ctx: &mut Ctx, figure: fn(&KeyTally) -> u64) -> u64 {
+    ctx.db.shards().iter().map(|shard| figure(&shard.key_tally)).sum()
+}
+
+fn command_tally(ctx: &mut Ctx) -> CommandTally {
+    let mut total = CommandTally::default();
+    ctx.db.shards().iter().for_each(|shard| total.add(&shard.command_tally));
+    ctx.server.routers.iter().for_each(|router| total.add(&lock(&router.commands)));
+    total
+}

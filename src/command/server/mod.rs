@@ -1,0 +1,60 @@
+//! Commands about the server itself.
+
+mod debug;
+mod info;
+
+use super::prelude::*;
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("debug", AtLeast(2), &[Admin, NoScript, Loading, Stale], debug::debug)
+        .alone().route(Route::AllShards)
+        .doc("1.0.0", "subcommand [arg [arg ...]]", "Helps to test the server."),
+    Command::new("info", AtLeast(1), &[Loading, Stale], info::info)
+        .alone().route(Route::AllShards).categories(&[Category::Dangerous])
+        .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
+        .doc("1.0.0", "[section [section ...]]", "Reports on the server."),
+    Command::new("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown)
+        .alone().route(Route::AllShards)
+        .doc("1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
+    Command::new("time", Exactly(1), &[Loading, Stale, Fast], time)
+        .tips(&["nondeterministic_output"])
+        .doc("2.6.0", "", "Gives the server's time in seconds and microseconds."),
+];
+
+/// `TIME`
+fn time(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let micros = ctx.host.unix_micros();
+    ctx.reply.array(2);
+    ctx.reply.bulk_integer(micros / 1_000_000);
+    ctx.reply.bulk_integer(micros % 1_000_000);
+    Ok(Outcome::Done)
+}
+
+/// `SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]`
+fn shutdown(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let (mut save, mut no_save, mut force, mut now, mut abort) = Default::default();
+    for option in args.slice(1..) {
+        *match &*keyword(option) {
+            b"SAVE" => &mut save,
+            b"NOSAVE" => &mut no_save,
+            b"FORCE" => &mut force,
+            b"NOW" => &mut now,
+            b"ABORT" => &mut abort,
+            _ => return Err(CmdError::Syntax),
+        } = true;
+    }
+    if save && no_save || abort && (save || no_save || force || now) {
+        return Err(CmdError::Syntax);
+    } else if abort {
+        return Err(CmdError::Text("ERR No shutdown in progress."));
+    } else if save && !force {
+        log::warn!("SHUTDOWN SAVE refused: this server cannot save yet, and would lose its data");
+        return Err(CmdError::Text("ERR Errors trying to SHUTDOWN. Check logs."));
+    }
+    log::warn!("User requested shutdown...");
+    ctx.host.shut_down();
+    // Rounds that are already in the log are skipped, so no write is acknowledged after this.
+    ctx.replace_control(|_| {});
+    Ok(Outcome::Done)
+}

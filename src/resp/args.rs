@@ -1,0 +1,145 @@
+//! The words of one command, borrowed from the bytes that they arrived in.
+
+use std::ops::{Bound, Index, RangeBounds};
+
+/// Where a word lies in its buffer. Buffers of requests stay under 4 GiB.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    #[inline]
+    pub fn new(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32 }
+    }
+
+    /// Appends `word` to `buffer`.
+    pub fn store(word: &[u8], buffer: &mut Vec<u8>) -> Self {
+        buffer.extend_from_slice(word);
+        Self::new(buffer.len() - word.len(), buffer.len())
+    }
+
+    #[inline]
+    fn of(self, buffer: &[u8]) -> &[u8] {
+        &buffer[self.start as usize..self.end as usize]
+    }
+}
+
+/// A command's name at index 0, then its arguments. It is also an iterator over them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Args<'a> {
+    buffer: &'a [u8],
+    spans: &'a [Span],
+}
+
+impl<'a> Args<'a> {
+    #[inline]
+    pub fn new(buffer: &'a [u8], spans: &'a [Span]) -> Self {
+        Self { buffer, spans }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// The word at an index that the command's arity guarantees.
+    #[inline]
+    pub fn at(&self, index: usize) -> &'a [u8] {
+        self.spans[index].of(self.buffer)
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&'a [u8]> {
+        self.spans.get(index).map(|span| span.of(self.buffer))
+    }
+
+    /// The `N` words after the name, which the command's arity guarantees.
+    #[inline]
+    pub fn fixed<const N: usize>(&self) -> [&'a [u8]; N] {
+        std::array::from_fn(|index| self.at(index + 1))
+    }
+
+    /// The words in `range`, or as many of them as there are.
+    #[inline]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
+        let end = match range.end_bound() {
+            Bound::Included(last) => last.saturating_add(1).min(self.len()),
+            Bound::Excluded(end) => self.len().min(*end),
+            Bound::Unbounded => self.len(),
+        };
+        let start = match range.start_bound() {
+            Bound::Included(start) => end.min(*start),
+            Bound::Excluded(before) => before.saturating_add(1).min(end),
+            Bound::Unbounded => 0,
+        };
+        Self { buffer: self.buffer, spans: &self.spans[start..end] }
+    }
+
+    /// The words in groups of `N`, without any that are left over.
+    #[inline]
+    pub fn groups<const N: usize>(
+        self,
+    ) -> impl ExactSizeIterator<Item = [&'a [u8]; N]> + Clone + use<'a, N> {
+        self.spans.as_chunks::<N>().0.iter().map(move |group| group.map(|s| s.of(self.buffer)))
+    }
+}
+
+impl Index<usize> for Args<'_> {
+    type Output = [u8];
+
+    #[inline]
+    fn index(&self, index: usize) -> &[u8] {
+        self.at(index)
+    }
+}
+
+impl<'a> Iterator for Args<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        self.spans.split_off_first().map(|span| span.of(self.buffer))
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.spans.len(), Some(self.spans.len()))
+    }
+}
+
+impl DoubleEndedIterator for Args<'_> {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.spans.split_off_last().map(|span| span.of(self.buffer))
+    }
+}
+
+impl ExactSizeIterator for Args<'_> {}
+
+/// A command that outlives its request.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct OwnedArgs {
+    buffer: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+impl OwnedArgs {
+    pub fn args(&self) -> Args<'_> {
+        Args::new(&self.buffer, &self.spans)
+    }
+}
+
+impl<W: AsRef<[u8]>> FromIterator<W> for OwnedArgs {
+    fn from_iter<I: IntoIterator<Item = W>>(words: I) -> Self {
+        let mut buffer = Vec::new();
+        let spans = words.into_iter().map(|word| Span::store(word.as_ref(), &mut buffer)).collect();
+        Self { buffer, spans }
+    }
+}

@@ -1,0 +1,9 @@
+//! The wire protocol: requests in, RESP2 and RESP3 replies out.
+
+mod args;
+mod parser;
+mod replies;
+
+pub use args::{Args, OwnedArgs, Span};
+pub use parser::{Frame, Limits, Parsed, Parser, ProtocolError, Words};
+pub use replies::{Aggregate, Piece, Protocol, Reader, Replies};

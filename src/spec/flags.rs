@@ -1,0 +1,180 @@
+//! Named properties of commands and keys, each in the order in which Redis lists them.
+
+use std::marker::PhantomData;
+
+/// A set of one of this file's enums.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FlagSet<T>(u32, PhantomData<T>);
+
+macro_rules! named {
+    ($(#[$doc:meta])* $type:ident { $($variant:ident = $name:literal),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum $type { $($variant),* }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+        }
+
+        impl FlagSet<$type> {
+            pub const fn of(mut members: &[$type]) -> Self {
+                let mut set = Self(0, PhantomData);
+                while let [member, rest @ ..] = members {
+                    set = set.with(*member);
+                    members = rest;
+                }
+                set
+            }
+
+            #[must_use]
+            pub const fn with(self, member: $type) -> Self {
+                Self(self.0 | 1 << member as u32, PhantomData)
+            }
+
+            #[inline]
+            pub const fn has(self, member: $type) -> bool {
+                self.0 & 1 << member as u32 != 0
+            }
+
+            pub fn iter(self) -> impl Iterator<Item = $type> + Clone {
+                $type::ALL.iter().copied().filter(move |member| self.has(*member))
+            }
+        }
+    };
+}
+
+named! {
+    /// A property of a command.
+    Flag {
+        Write = "write",
+        ReadOnly = "readonly",
+        DenyOom = "denyoom",
+        Module = "module",
+        Admin = "admin",
+        PubSub = "pubsub",
+        NoScript = "noscript",
+        Blocking = "blocking",
+        Loading = "loading",
+        Stale = "stale",
+        SkipMonitor = "skip_monitor",
+        SkipSlowlog = "skip_slowlog",
+        Asking = "asking",
+        Fast = "fast",
+        NoAuth = "no_auth",
+        NoMandatoryKeys = "no_mandatory_keys",
+        NoAsyncLoading = "no_async_loading",
+        NoMulti = "no_multi",
+        MovableKeys = "movablekeys",
+        AllowBusy = "allow_busy",
+    }
+}
+
+named! {
+    /// What a command does with a key.
+    KeyFlag {
+        Ro = "RO",
+        Rw = "RW",
+        Ow = "OW",
+        Rm = "RM",
+        Access = "access",
+        Update = "update",
+        Insert = "insert",
+        Delete = "delete",
+        NotKey = "not_key",
+        Incomplete = "incomplete",
+        VariableFlags = "variable_flags",
+    }
+}
+
+named! {
+    /// An ACL category.
+    Category {
+        Keyspace = "keyspace",
+        Read = "read",
+        Write = "write",
+        Set = "set",
+        SortedSet = "sortedset",
+        List = "list",
+        Hash = "hash",
+        String = "string",
+        Bitmap = "bitmap",
+        HyperLogLog = "hyperloglog",
+        Geo = "geo",
+        Stream = "stream",
+        PubSub = "pubsub",
+        Admin = "admin",
+        Fast = "fast",
+        Slow = "slow",
+        Blocking = "blocking",
+        Dangerous = "dangerous",
+        Connection = "connection",
+        Transaction = "transaction",
+        Scripting = "scripting",
+        Bloom = "bloom",
+    }
+}
+
+named! {
+    /// The family that `COMMAND DOCS` puts a command in.
+    Group {
+        Generic = "generic",
+        String = "string",
+        List = "list",
+        Set = "set",
+        SortedSet = "sorted-set",
+        Hash = "hash",
+        Bitmap = "bitmap",
+        HyperLogLog = "hyperloglog",
+        Geo = "geo",
+        Stream = "stream",
+        Connection = "connection",
+        Server = "server",
+        Scripting = "scripting",
+        Bloom = "bf",
+        Module = "module",
+    }
+}
+
+impl Group {
+    /// The category that the group's commands have.
+    pub fn category(self) -> Option<Category> {
+        Some(match self {
+            Self::Generic => Category::Keyspace,
+            Self::String => Category::String,
+            Self::List => Category::List,
+            Self::Set => Category::Set,
+            Self::SortedSet => Category::SortedSet,
+            Self::Hash => Category::Hash,
+            Self::Bitmap => Category::Bitmap,
+            Self::HyperLogLog => Category::HyperLogLog,
+            Self::Geo => Category::Geo,
+            Self::Stream => Category::Stream,
+            Self::Connection => Category::Connection,
+            Self::Scripting => Category::Scripting,
+            Self::Bloom => Category::Bloom,
+            Self::Server | Self::Module => return None,
+        })
+    }
+}
+
+impl FlagSet<Category> {
+    /// These categories, and those that follow from a command's flags.
+    #[must_use]
+    pub fn with_implied(self, flags: FlagSet<Flag>) -> Self {
+        let implied = [
+            (Category::Write, flags.has(Flag::Write)),
+            (Category::Read, flags.has(Flag::ReadOnly) && !self.has(Category::Scripting)),
+            (Category::Admin, flags.has(Flag::Admin)),
+            (Category::Dangerous, flags.has(Flag::Admin)),
+            (Category::PubSub, flags.has(Flag::PubSub)),
+            (Category::Blocking, flags.has(Flag::Blocking)),
+            (Category::Fast, flags.has(Flag::Fast)),
+            (Category::Slow, !flags.has(Flag::Fast)),
+        ];
+        implied.iter().filter(|(_, holds)| *holds).fold(self, |set, (more, _)| set.with(*more))
+    }
+}

@@ -1,0 +1,114 @@
+//! What commands produce besides their replies, kept until the commit stage puts it in order.
+
+use std::ops::Range;
+
+use crate::base::ShardId;
+use crate::resp::{Aggregate, Protocol, Replies};
+
+/// What happened to a key: its class of keyspace notification, and the event's name there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Generic(&'static str),
+    String(&'static str),
+    List(&'static str),
+    Set(&'static str),
+    Hash(&'static str),
+    SortedSet(&'static str),
+    Stream(&'static str),
+    Module(&'static str),
+}
+
+/// A place in the serial order of one round.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub command: u32,
+    /// Which part of a split command.
+    pub part: u32,
+}
+
+/// A connection, and where its router keeps it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Recipient {
+    /// The `CLIENT ID`. Slots are reused, and this tells their tenants apart.
+    pub id: u64,
+    pub core: ShardId,
+    pub slot: u32,
+}
+
+/// Something that a router must do about one of its connections.
+#[derive(Debug)]
+pub enum Notice {
+    Close,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// A command that repeats a write, in [`Effects::journal`].
+    Journal {
+        db: usize,
+        record: Range<usize>,
+    },
+    Notify(Recipient, Notice),
+}
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// The rank of the command that is running.
+    pub rank: Rank,
+    pub journal_on: bool,
+    pub list: Vec<(Rank, Effect)>,
+    pub journal: Replies,
+}
+
+impl Effects {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.list.clear();
+        self.journal.clear();
+    }
+
+    pub fn notify(&mut self, recipient: Recipient, notice: Notice) {
+        self.list.push((self.rank, Effect::Notify(recipient, notice)));
+    }
+
+    /// Journals the command that `write` spells out. It is not called if the journal is off.
+    #[inline]
+    pub fn record(&mut self, db: usize, write: impl FnOnce(&mut Record)) {
+        if !self.journal_on {
+            return;
+        }
+        let start = self.journal.begin(Protocol::Resp2, usize::MAX);
+        let mut record = Record { encoded: &mut self.journal, words: 0 };
+        write(&mut record);
+        let words = record.words;
+        self.journal.enclose(start, Aggregate::Array, words);
+        let record = start..self.journal.position();
+        self.list.push((self.rank, Effect::Journal { db, record }));
+    }
+
+    pub(super) fn expired(&mut self, db: usize, key: &[u8]) {
+        self.record(db, |record| _ = record.word("DEL").word(key));
+    }
+}
+
+/// A command on its way into the journal.
+pub struct Record<'a> {
+    encoded: &'a mut Replies,
+    words: usize,
+}
+
+impl Record<'_> {
+    pub fn word(&mut self, word: impl AsRef<[u8]>) -> &mut Self {
+        self.encoded.bulk(word);
+        self.words += 1;
+        self
+    }
+
+    pub fn words(&mut self, words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> &mut Self {
+        words.into_iter().fold(self, Self::word)
+    }
+
+    pub fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
+        self.word(itoa::Buffer::new().format(value))
+    }
+}

@@ -1,0 +1,16 @@
+//! Shards, and the view of them that a command has.
+
+mod access;
+mod effects;
+mod garbage;
+mod keyspace;
+mod place;
+mod shard;
+mod tally;
+
+pub use access::Access;
+pub use effects::{Effect, Effects, Event, Notice, Rank, Recipient, Record};
+pub use keyspace::{Intent, KeyError, Keyspace, PlannedKey};
+pub use place::Place;
+pub use shard::{Database, Shard};
+pub use tally::{CommandTally, KeyTally, Usage};

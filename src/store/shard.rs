@@ -1,0 +1,121 @@
+//! The keys of one set of slots, in every database.
+
+use fastrand::Rng;
+
+use super::garbage::Garbage;
+use super::{CommandTally, Effects, KeyTally};
+use crate::base::{ShardId, UnixMillis};
+use crate::control::Control;
+use crate::table::{Entry, KeyTable};
+
+/// How many entries one step may look at for expiry, at `active-expire-effort 1`.
+const EXPIRY_BUDGET: usize = 2048;
+/// How many allocations one step may free.
+const FREEING_BUDGET: usize = 4096;
+
+/// One shard's part of a numbered database.
+#[derive(Default)]
+pub struct Database {
+    pub keys: KeyTable,
+}
+
+pub struct Shard {
+    pub id: ShardId,
+    /// Rounds planned with an older version of control are skipped.
+    pub control_version: u64,
+    pub rng: Rng,
+    pub key_tally: KeyTally,
+    pub command_tally: CommandTally,
+    /// Only as many as have been used.
+    pub(super) databases: Vec<Database>,
+    pub(super) garbage: Garbage,
+    /// The last step of expiry ran out of budget.
+    behind_on_expiry: bool,
+}
+
+impl Shard {
+    pub fn new(id: ShardId, seed: u64) -> Self {
+        Self {
+            id,
+            control_version: 0,
+            rng: Rng::with_seed(seed),
+            key_tally: KeyTally::default(),
+            command_tally: CommandTally::default(),
+            databases: Vec::new(),
+            garbage: Garbage::default(),
+            behind_on_expiry: false,
+        }
+    }
+
+    /// The databases that have been used, from number 0.
+    #[inline]
+    pub fn databases(&self) -> &[Database] {
+        &self.databases
+    }
+
+    #[inline]
+    pub fn database(&mut self, db: usize) -> &mut Database {
+        if db >= self.databases.len() {
+            self.databases.resize_with(db + 1, Database::default);
+        }
+        &mut self.databases[db]
+    }
+
+    pub fn swap_databases(&mut self, first: usize, second: usize) {
+        self.database(first.max(second));
+        self.databases.swap(first, second);
+    }
+
+    /// Empties a database at once, and frees its keys in later steps. Says how many there were.
+    pub fn flush(&mut self, db: usize) -> usize {
+        let keys = self.databases.get_mut(db).map(std::mem::take).unwrap_or_default().keys;
+        let count = keys.len();
+        self.garbage.discard_table(keys);
+        count
+    }
+
+    /// Frees an entry, in later steps if that would take long.
+    #[inline]
+    pub fn discard(&mut self, entry: Entry) {
+        self.garbage.discard(entry);
+    }
+
+    /// How many values wait to be freed.
+    pub fn garbage_len(&self) -> usize {
+        self.garbage.len()
+    }
+
+    /// Whether [`Self::tidy`] has work that should not wait for the next tick.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.behind_on_expiry || !self.garbage.is_empty()
+    }
+
+    /// No key expires before this.
+    #[inline]
+    pub fn earliest_deadline(&self) -> Option<UnixMillis> {
+        self.databases.iter().filter_map(|database| database.keys.earliest_deadline()).min()
+    }
+
+    /// One bounded step of the work that no client asks for: expiry and freeing.
+    pub fn tidy(&mut self, now: UnixMillis, control: &Control, effects: &mut Effects) {
+        self.key_tally.freed_lazily += self.garbage.free_some(FREEING_BUDGET) as u64;
+        self.behind_on_expiry = false;
+        if !control.active_expiry {
+            return;
+        }
+        let mut budget = EXPIRY_BUDGET * control.config.active_expire_effort as usize;
+        // A random start, so that one busy database cannot starve the others.
+        let count = self.databases.len();
+        let first = self.rng.usize(..=count);
+        for db in (first..count).chain(0..first) {
+            self.behind_on_expiry |=
+                self.databases[db].keys.remove_expired(now, &mut budget, |entry| {
+                    self.key_tally.expired += 1;
+                    self.key_tally.expired_actively += 1;
+                    effects.expired(db, entry.key());
+                    self.garbage.discard(entry);
+                });
+        }
+    }
+}

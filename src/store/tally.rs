@@ -1,0 +1,77 @@
+//! Counters for `INFO`, kept apart by whoever counts so that counting needs no atomics.
+
+use std::collections::BTreeMap;
+
+/// Scripts can invent error codes without end, so only this many are told apart.
+const ERROR_CODE_LIMIT: usize = 128;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct KeyTally {
+    pub hits: u64,
+    pub misses: u64,
+    pub expired: u64,
+    pub expired_actively: u64,
+    pub freed_lazily: u64,
+    pub changes: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub calls: u64,
+    pub nanos: u64,
+    /// Refused before its handler ran.
+    pub rejected: u64,
+    pub failed: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct CommandTally {
+    /// By the number of the command's row.
+    usage: Vec<Usage>,
+    errors: BTreeMap<Vec<u8>, u64>,
+    pub error_replies: u64,
+}
+
+impl CommandTally {
+    #[inline]
+    pub fn usage(&mut self, row: usize) -> &mut Usage {
+        if row >= self.usage.len() {
+            self.usage.resize(row + 1, Usage::default());
+        }
+        &mut self.usage[row]
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.usage.iter().map(|usage| usage.calls).sum()
+    }
+
+    /// Counts an error reply under its first word.
+    pub fn count_error(&mut self, text: &[u8]) {
+        self.error_replies += 1;
+        self.count_code(text.split(|byte| *byte == b' ').next().unwrap_or(text), 1);
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.errors.iter().map(|(code, count)| (code.as_slice(), *count))
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (row, more) in other.usage.iter().enumerate() {
+            let usage = self.usage(row);
+            usage.calls += more.calls;
+            usage.nanos += more.nanos;
+            usage.rejected += more.rejected;
+            usage.failed += more.failed;
+        }
+        other.errors().for_each(|(code, count)| self.count_code(code, count));
+        self.error_replies += other.error_replies;
+    }
+
+    fn count_code(&mut self, code: &[u8], more: u64) {
+        if let Some(count) = self.errors.get_mut(code) {
+            *count += more;
+        } else if self.errors.len() < ERROR_CODE_LIMIT {
+            self.errors.insert(code.to_vec(), more);
+        }
+    }
+}
