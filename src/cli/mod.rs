@@ -62,9 +62,7 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
         Some(file) => log::info!("slotwise {VERSION} is starting with {}", file.display()),
         None => log::info!("slotwise {VERSION} is starting without a configuration file"),
     }
-    for Notice { level, text } in notices {
-        log::log!(level, "{text}");
-    }
+    notices.iter().for_each(Notice::log);
     let logs_to_file = config.logfile.is_some();
     Err("this build has no runtime").map_err(|error: &str| {
         // A daemon has no standard error.

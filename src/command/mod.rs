@@ -4,6 +4,7 @@
 //! how many shards there are; its row tells the planner which ones it needs.
 
 mod clients;
+mod config;
 mod connection;
 mod context;
 mod error;
@@ -36,6 +37,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Connection, connection::client::COMMANDS),
     (Group::Generic, key::COMMANDS),
     (Group::Server, server::COMMANDS),
+    (Group::Server, config::COMMANDS),
     (Group::String, string::COMMANDS),
 ];
 

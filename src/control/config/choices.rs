@@ -85,12 +85,6 @@ choices! {
     }
 }
 
-impl Access {
-    pub fn allows(self, connection_is_local: bool) -> bool {
-        self == Self::Yes || (self == Self::Local && connection_is_local)
-    }
-}
-
 impl MaxmemoryPolicy {
     /// Whether keys carry a use count rather than a time of last use.
     pub fn is_lfu(self) -> bool {

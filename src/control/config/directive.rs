@@ -107,11 +107,15 @@ impl fmt::Display for Feature {
 /// Something that the log should say about settings that were accepted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Notice {
-    pub level: log::Level,
-    pub text: String,
+    level: log::Level,
+    pub(super) text: String,
 }
 
 impl Notice {
+    pub fn log(&self) {
+        log::log!(self.level, "{}", self.text);
+    }
+
     /// The notices for `directives`, which were just given their values in `config`.
     pub(super) fn about(directives: &[&Directive], config: &Config) -> Vec<Self> {
         let mut notices = Vec::new();

@@ -54,7 +54,7 @@ impl Config {
     pub fn with<'a>(
         &self,
         changes: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
-        connection_is_local: bool,
+        may_set_protected: bool,
     ) -> Result<(Self, Vec<Notice>), SetError<'a>> {
         // Redis looks at every name before any value.
         let mut accepted: Vec<(&str, &Directive, &[u8])> = Vec::new();
@@ -62,9 +62,7 @@ impl Config {
             let (known, directive) = parameter(name).ok_or(SetError::Unknown { name })?;
             let reason = match directive.change {
                 Change::Immutable => IMMUTABLE,
-                Change::Protected if !self.enable_protected_configs.allows(connection_is_local) => {
-                    "can't set protected config"
-                }
+                Change::Protected if !may_set_protected => "can't set protected config",
                 _ if accepted.iter().any(|(other, ..)| *other == known) => "duplicate parameter",
                 _ => {
                     accepted.push((known, directive, value));
@@ -113,7 +111,6 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::control::config::Access;
 
     fn with(config: &Config, name: &str, value: &str) -> Result<(Config, Vec<Notice>), String> {
         config.with([(name.as_bytes(), value.as_bytes())], true).map_err(|error| match error {
@@ -156,8 +153,7 @@ mod tests {
 
     #[test]
     fn setting_what_is_shown_changes_nothing() {
-        let config =
-            Config { shards: Some(4), enable_protected_configs: Access::Yes, ..Config::default() };
+        let config = Config { shards: Some(4), ..Config::default() };
         for (name, value) in config.matching([&b"*"[..]]) {
             let (name, directive) = parameter(name).unwrap();
             let expected = match directive.change {
@@ -169,8 +165,8 @@ mod tests {
     }
 
     #[test]
-    fn protected_parameters_follow_the_connection() {
-        let config = Config { enable_protected_configs: Access::Local, ..Config::default() };
+    fn protected_parameters_need_permission() {
+        let config = Config::default();
         let change = [(&b"dbfilename"[..], &b"other.rdb"[..])];
         assert!(config.with(change, true).is_ok());
         let reason = "can't set protected config".into();

@@ -74,9 +74,9 @@ pub static DIRECTIVES: &[Directive] = &[
 
     // Network
     row("port", PORT, field!(port),
-        Built("TCP port; 0 turns TCP off")).change(Restart),
+        Built("TCP port; 0 turns TCP off")),
     row("bind", Syntax::list("ADDRESS...", checks::bind), field!(bind),
-        Built("Up to 16 addresses to listen on; one that starts with - may be unavailable")).change(Restart),
+        Built("Up to 16 addresses to listen on; one that starts with - may be unavailable")),
     row("unixsocket", PATH, field!(unixsocket),
         Built("Unix socket to listen on")).change(Immutable),
     row("unixsocketperm", Word("OCTAL", checks::file_mode), OCTAL_SOCKET_MODE,
