@@ -7,8 +7,10 @@ mod clients;
 mod config;
 mod connection;
 mod context;
+mod deadline;
 mod error;
 mod host;
+mod introspection;
 mod key;
 mod names;
 mod parse;
@@ -36,9 +38,19 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Connection, connection::COMMANDS),
     (Group::Connection, connection::client::COMMANDS),
     (Group::Generic, key::COMMANDS),
+    (Group::Generic, key::expiry::COMMANDS),
+    (Group::Generic, key::object::COMMANDS),
+    (Group::Generic, key::rename::COMMANDS),
+    (Group::Generic, key::scan::COMMANDS),
+    (Group::Server, key::database::COMMANDS),
+    (Group::Server, introspection::COMMANDS),
     (Group::Server, server::COMMANDS),
     (Group::Server, config::COMMANDS),
-    (Group::String, string::COMMANDS),
+    (Group::String, string::counter::COMMANDS),
+    (Group::String, string::edit::COMMANDS),
+    (Group::String, string::get::COMMANDS),
+    (Group::String, string::lcs::COMMANDS),
+    (Group::String, string::set::COMMANDS),
 ];
 
 /// What every file of handlers needs.

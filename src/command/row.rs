@@ -51,6 +51,7 @@ pub struct Command {
     pub handler: Handler,
     pub keys: &'static [KeySpec],
     key_finder: Option<KeyFinder>,
+    key_flags: Option<fn(Args) -> FlagSet<KeyFlag>>,
     pub route: Route,
     /// It has a round to itself.
     pub alone: bool,
@@ -76,6 +77,7 @@ impl Command {
             handler,
             keys: &[],
             key_finder: None,
+            key_flags: None,
             route: Route::Keys,
             alone: false,
             quick: flags.has(Flag::Fast),
@@ -108,6 +110,11 @@ impl Command {
     /// For a command whose key specifications cannot say where all its keys are.
     pub const fn key_finder(self, finder: KeyFinder) -> Self {
         Self { key_finder: Some(finder), ..self }
+    }
+
+    /// For a command whose options decide what it does with its keys.
+    pub const fn key_flags(self, flags: fn(Args) -> FlagSet<KeyFlag>) -> Self {
+        Self { key_flags: Some(flags), ..self }
     }
 
     pub const fn route(self, route: Route) -> Self {
@@ -160,7 +167,8 @@ impl Command {
             return finder(args, &mut found);
         }
         for spec in self.keys {
-            spec.positions(args)?.for_each(|index| found(index, spec.flags));
+            let flags = self.key_flags.map_or(spec.flags, |flags_for| flags_for(args));
+            spec.positions(args)?.for_each(|index| found(index, flags));
         }
         Ok(())
     }

@@ -1,24 +1,34 @@
 //! Commands on keys of any type.
 
+pub(super) mod database;
+pub(super) mod expiry;
+pub(super) mod object;
+pub(super) mod rename;
+pub(super) mod scan;
+
 use super::prelude::*;
+
+const SUMMED: &[&str] = &["request_policy:multi_shard", "response_policy:agg_sum"];
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("del", AtLeast(2), &[Write], del).quick()
-        .keys(&[KeySpec::from(1, &[Rm, Delete])]).route(Route::EachKey(Merge::Sum))
-        .tips(&["request_policy:multi_shard", "response_policy:agg_sum"])
+        .keys(&[KeySpec::from(1, &[Rm, Delete])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("1.0.0", "key [key ...]", "Deletes keys."),
-    Command::new("exists", AtLeast(2), &[ReadOnly, Fast], exists)
-        .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum))
-        .tips(&["request_policy:multi_shard", "response_policy:agg_sum"])
+    Command::new("unlink", AtLeast(2), &[Write, Fast], del)
+        .keys(&[KeySpec::from(1, &[Rm, Delete])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
+        .doc("4.0.0", "key [key ...]", "The same as DEL, which also frees large values in the background."),
+    Command::new("exists", AtLeast(2), &[ReadOnly, Fast], |ctx, args| count_keys(ctx, args, Intent::Inspect))
+        .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("1.0.0", "key [key ...]", "Counts how many of the keys exist."),
-    Command::new("dbsize", Exactly(1), &[ReadOnly, Fast], dbsize)
-        .route(Route::EachShard(Merge::Sum))
-        .tips(&["request_policy:all_shards", "response_policy:agg_sum"])
-        .doc("1.0.0", "", "Counts the keys in the database."),
+    Command::new("touch", AtLeast(2), &[ReadOnly, Fast], touch)
+        .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
+        .doc("3.2.1", "key [key ...]", "Marks keys as just used, and counts those that exist."),
+    Command::new("type", Exactly(2), &[ReadOnly, Fast], type_of)
+        .keys(&[KeySpec::at(1, &[Ro])])
+        .doc("1.0.0", "key", "Names the type of a key's value."),
 ];
 
-/// `DEL key [key ...]`
 fn del(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let mut deleted = 0;
     for key in args.slice(1..) {
@@ -31,18 +41,24 @@ fn del(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-/// `EXISTS key [key ...]`
-fn exists(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    // The one command that `CLIENT NO-TOUCH` does not apply to.
+    ctx.db.begin(ctx.db.number(), true, None);
+    count_keys(ctx, args, Intent::Read)
+}
+
+#[inline]
+fn count_keys(ctx: &mut Ctx, args: Args, intent: Intent) -> Result<Outcome, CmdError> {
     let mut found = 0;
     for key in args.slice(1..) {
-        found += usize::from(ctx.db.locate(key, Intent::Inspect)?.exists());
+        found += usize::from(ctx.db.locate(key, intent)?.exists());
     }
     ctx.reply.count(found);
     Ok(Outcome::Done)
 }
 
-/// `DBSIZE`
-fn dbsize(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.count(ctx.db.tables().map(|table| table.len()).sum());
+fn type_of(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let entry = ctx.db.entry(args.at(1), Intent::Inspect)?;
+    ctx.reply.status(entry.map_or("none", |entry| entry.kind().name()));
     Ok(Outcome::Done)
 }

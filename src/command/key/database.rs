@@ -1,0 +1,71 @@
+//! Commands on a database as a whole.
+
+use crate::base::integer;
+use crate::command::prelude::*;
+
+const EVERYWHERE: &[&str] = &["request_policy:all_shards", "response_policy:all_succeeded"];
+const DANGEROUS: &[Category] = &[Category::Keyspace, Category::Dangerous];
+
+#[rustfmt::skip]
+pub(in crate::command) const COMMANDS: &[Command] = &[
+    Command::new("dbsize", Exactly(1), &[ReadOnly, Fast], dbsize)
+        .route(Route::EachShard(Merge::Sum)).categories(&[Category::Keyspace])
+        .tips(&["request_policy:all_shards", "response_policy:agg_sum"])
+        .doc("1.0.0", "", "Counts the keys in the database."),
+    Command::new("flushdb", AtLeast(1), &[Write], flushdb)
+        .route(Route::AllShards).categories(DANGEROUS).tips(EVERYWHERE)
+        .doc("1.0.0", "[ASYNC | SYNC]", "Deletes every key in the database."),
+    Command::new("flushall", AtLeast(1), &[Write], flushall)
+        .route(Route::AllShards).categories(DANGEROUS).tips(EVERYWHERE)
+        .doc("1.0.0", "[ASYNC | SYNC]", "Deletes every key in every database."),
+    Command::new("swapdb", Exactly(3), &[Write, Fast], swapdb)
+        .route(Route::AllShards).categories(DANGEROUS)
+        .doc("4.0.0", "index1 index2", "Exchanges the keys of two databases."),
+];
+
+fn dbsize(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.count(ctx.db.tables().map(|table| table.len()).sum());
+    Ok(Outcome::Done)
+}
+
+fn flushdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    check_flush_mode(args)?;
+    let db = ctx.db.number();
+    let deleted = ctx.db.shards().iter_mut().map(|shard| shard.flush(db)).sum();
+    ctx.db.changed_many(deleted);
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn flushall(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    check_flush_mode(args)?;
+    let mut deleted = 0;
+    for shard in ctx.db.shards() {
+        deleted += (0..shard.databases().len()).map(|db| shard.flush(db)).sum::<usize>();
+    }
+    ctx.db.changed_many(deleted);
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// In either mode the keys are gone at once, and later steps free their memory.
+fn check_flush_mode(args: Args) -> Result<(), CmdError> {
+    let known = args.slice(1..).all(|mode| matches!(&*keyword(mode), b"SYNC" | b"ASYNC"));
+    if known && args.len() <= 2 { Ok(()) } else { Err(CmdError::Syntax) }
+}
+
+fn swapdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let [first, second] = args.fixed();
+    let is_number = |word| integer::parse(word).is_some_and(|number| i32::try_from(number).is_ok());
+    if !is_number(first) {
+        return Err(CmdError::Text("ERR invalid first DB index"));
+    }
+    if !is_number(second) {
+        return Err(CmdError::Text("ERR invalid second DB index"));
+    }
+    let (first, second) = (parse_database(first, ctx.config)?, parse_database(second, ctx.config)?);
+    ctx.db.shards().iter_mut().for_each(|shard| shard.swap_databases(first, second));
+    ctx.db.changed_many(1);
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
