@@ -9,4 +9,10 @@
     reason = "these tests drive a real process through real sockets, files and clocks"
 )]
 
+mod counters;
+mod differential;
+mod expiry;
+mod introspection;
+mod keys;
+mod strings;
 pub mod support;

@@ -1,0 +1,135 @@
+//! Drives a peer and slotwise at every shard count in lockstep.
+
+use std::collections::BTreeSet;
+use std::env;
+
+use super::Family;
+use super::generator::Generator;
+use super::keyspace::Inventory;
+use crate::support::{Client, Peer, SHARD_COUNTS, Server, Setup, Value};
+
+const BATCHES: u64 = 400;
+const BATCHES_PER_INVENTORY: u64 = 10;
+
+/// How many of the commands before a difference are printed.
+const COMMANDS_SHOWN: usize = 40;
+
+#[derive(Debug, Clone, Copy)]
+enum Protocol {
+    Resp2,
+    Resp3,
+}
+
+pub fn run(family: &Family, peer: Peer) {
+    let mut generator = Generator::new(family, peer, setting("SLOTWISE_TEST_SEED", 0));
+    let mut never_accepted: BTreeSet<_> = generator.texts().collect();
+    for protocol in [Protocol::Resp2, Protocol::Resp3] {
+        let mut session = Session::start(peer, protocol);
+        for remaining in (0..setting("SLOTWISE_TEST_BATCHES", BATCHES)).rev() {
+            for text in session.compare_batch(&mut generator) {
+                never_accepted.remove(text);
+            }
+            if remaining % BATCHES_PER_INVENTORY == 0 {
+                session.compare_keyspaces();
+            }
+        }
+    }
+    // A mistyped template would otherwise pass, with both servers refusing it alike.
+    assert!(never_accepted.is_empty(), "{peer:?} refused every command from {never_accepted:?}");
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().expect("the setting is a number"))
+}
+
+struct Party {
+    client: Client,
+    server: Server,
+}
+
+struct Session {
+    peer: Peer,
+    protocol: Protocol,
+    reference: Party,
+    subjects: [Party; SHARD_COUNTS.len()],
+    history: Vec<(Vec<Vec<u8>>, Value)>,
+}
+
+impl Session {
+    fn start(peer: Peer, protocol: Protocol) -> Self {
+        let start = |setup| {
+            let server = Server::start(setup, &[]);
+            let client = match protocol {
+                Protocol::Resp2 => server.connect(),
+                Protocol::Resp3 => server.connect().resp3(),
+            };
+            Party { client, server }
+        };
+        let (reference, subjects) = (start(Setup::Peer(peer)), SHARD_COUNTS.map(Setup::shards));
+        Self { peer, protocol, reference, subjects: subjects.map(start), history: Vec::new() }
+    }
+
+    /// Returns the templates of the commands that the peer accepted.
+    fn compare_batch(&mut self, generator: &mut Generator) -> Vec<&'static str> {
+        let batch = generator.batch();
+        let commands: Vec<_> = batch.iter().map(|request| &request.arguments).collect();
+        let expected = self.reference.client.pipeline(&commands);
+        let actual = self.subjects.each_mut().map(|subject| subject.client.pipeline(&commands));
+
+        let mut accepted = Vec::new();
+        for (at, (request, theirs)) in batch.into_iter().zip(expected).enumerate() {
+            for (subject, replies) in self.subjects.iter().zip(&actual) {
+                let ours = &replies[at];
+                if !request.template.compare.agree(ours, &theirs) && !self.excused(ours, &theirs) {
+                    self.fail(subject, &request.arguments, ours, &theirs);
+                }
+            }
+            if !matches!(theirs, Value::Error(_)) {
+                accepted.push(request.template.text);
+            }
+            self.history.push((request.arguments, theirs));
+        }
+        accepted
+    }
+
+    /// Valkey words some errors differently, so only their codes are compared.
+    fn excused(&self, ours: &Value, theirs: &Value) -> bool {
+        let (Value::Error(ours), Value::Error(theirs)) = (ours, theirs) else { return false };
+        let [ours, theirs] = [ours, theirs].map(|text| text.split(|&byte| byte == b' ').next());
+        self.peer == Peer::Valkey && ours == theirs
+    }
+
+    fn compare_keyspaces(&self) {
+        let inventory = Inventory::take(&mut self.reference.server.connect());
+        for subject in &self.subjects {
+            if let Some((command, ours, theirs)) =
+                inventory.difference(&mut subject.server.connect())
+            {
+                self.fail(subject, command, &ours, theirs);
+            }
+        }
+    }
+
+    fn fail(&self, subject: &Party, command: &[Vec<u8>], ours: &Value, theirs: &Value) -> ! {
+        let Self { peer, protocol, history, .. } = self;
+        for (command, reply) in &history[history.len().saturating_sub(COMMANDS_SHOWN)..] {
+            eprintln!("{} => {reply:?}", show(command));
+        }
+        panic!(
+            "after {} commands in {protocol:?}, with seed {}:\n  {}\n  {}: {ours:?}\n  {peer:?}: {theirs:?}",
+            history.len(),
+            setting("SLOTWISE_TEST_SEED", 0),
+            show(command),
+            subject.server.setup(),
+        );
+    }
+}
+
+/// A command as a transcript spells it.
+fn show(command: &[Vec<u8>]) -> String {
+    let words = command.iter().map(|word| match word.escape_ascii().to_string() {
+        text if text.is_empty() || text.contains([' ', '\\']) => format!("\"{text}\""),
+        text => text,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
