@@ -44,8 +44,7 @@ impl TimeForm {
     /// A deadline in this form, to the nearest unit.
     pub(super) fn express(self, deadline: UnixMillis, now: UnixMillis) -> i64 {
         let millis = (deadline.0 - self.origin(now)).max(0);
-        // Redis wraps too, for the last half second before the end of time.
-        millis.wrapping_add(self.unit() / 2) / self.unit()
+        millis / self.unit() + i64::from(millis % self.unit() * 2 >= self.unit())
     }
 
     #[inline]

@@ -11,6 +11,8 @@ mod deadline;
 mod error;
 mod host;
 mod introspection;
+#[cfg(test)]
+mod journal_tests;
 mod key;
 mod names;
 mod parse;

@@ -1,0 +1,152 @@
+//! What commands write to the journal: their outcome, in a form that replays at any later time.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use super::{Caller, Ctx, Host, Process, ServerState};
+use crate::base::{Clock, ShardId, ShardMap, UnixMillis};
+use crate::control::{Config, Control};
+use crate::resp::{OwnedArgs, Protocol, Replies};
+use crate::store::{Effect, Effects, Keyspace, Shard};
+
+const NOW: UnixMillis = UnixMillis(1_000_000);
+
+/// A command on keys has its round's time, and needs nothing from its host.
+struct Unreachable;
+
+impl Clock for Unreachable {
+    fn unix_micros(&self) -> i64 {
+        unreachable!()
+    }
+
+    fn mono_nanos(&self) -> u64 {
+        unreachable!()
+    }
+}
+
+impl Host for Unreachable {
+    fn apply_config(&self, _: &Config, _: &mut Config) -> Result<(), (&'static str, String)> {
+        unreachable!()
+    }
+
+    fn read_file(&self, _: &Path) -> io::Result<Vec<u8>> {
+        unreachable!()
+    }
+
+    fn replace_file(&self, _: &Path, _: &[u8]) -> io::Result<()> {
+        unreachable!()
+    }
+
+    fn process(&self) -> Process {
+        unreachable!()
+    }
+
+    fn pause(&self, _: Duration) {
+        unreachable!()
+    }
+
+    fn shut_down(&self) {
+        unreachable!()
+    }
+}
+
+/// Runs each command in database 0 of one shard, and checks the records that it adds.
+#[track_caller]
+fn journals(steps: &[(&str, &[&str])]) {
+    let control = Control::new(Config::default());
+    let server = ServerState::new(control.clone(), 1, &mut fastrand::Rng::with_seed(0)).unwrap();
+    let mut shard = Shard::new(ShardId::default(), 0);
+    for (command, expected) in steps {
+        let words: OwnedArgs = command.split(' ').collect();
+        let mut effects = Effects { journal_on: true, ..Effects::default() };
+        let (mut shards, mut reply) = ([&mut shard], Replies::default());
+        reply.begin(Protocol::Resp2, usize::MAX);
+        let mut ctx = Ctx {
+            db: Keyspace::new(&mut shards, ShardMap::new(1), NOW, &control.config, &mut effects),
+            reply: &mut reply,
+            config: &control.config,
+            control: &control,
+            caller: Caller::default(),
+            server: &server,
+            host: &Unreachable,
+            session: None,
+        };
+        ctx.call(server.names.resolve(words.args()).unwrap(), words.args()).unwrap();
+
+        let records = effects.list.iter().map(|(_, effect)| {
+            let Effect::Journal { db: 0, record } = effect else { panic!("{command}: {effect:?}") };
+            let frame = str::from_utf8(effects.journal.peek(record.clone())).unwrap();
+            frame.lines().skip(2).step_by(2).collect::<Vec<_>>().join(" ")
+        });
+        assert_eq!(records.collect::<Vec<_>>(), *expected, "{command}");
+    }
+}
+
+#[test]
+fn times_become_absolute() {
+    journals(&[
+        ("SET k v EX 5", &["SET k v PXAT 1005000"]),
+        ("SETEX k 5 v", &["SET k v PXAT 1005000"]),
+        ("PSETEX k 5 v", &["SET k v PXAT 1000005"]),
+        ("EXPIRE k 5 GT", &["PEXPIREAT k 1005000 GT"]),
+        ("GETEX k EXAT 2000", &["PEXPIREAT k 2000000"]),
+        ("MSETEX 2 a 1 b 2 PX 5 NX", &["MSETEX 2 a 1 b 2 PXAT 1000005"]),
+        ("INCREX n EX 5", &["SET n 1 PXAT 1005000"]),
+    ]);
+}
+
+#[test]
+fn a_deadline_that_is_due_becomes_a_deletion() {
+    journals(&[
+        ("MSET a 1 b 1 c 1 d 1", &["mset a 1 b 1 c 1 d 1"]),
+        ("EXPIRE a 0", &["DEL a"]),
+        ("SET b 2 PXAT 1", &["DEL b"]),
+        ("GETEX c PXAT 1", &["DEL c"]),
+        ("INCREX d PXAT 1", &["DEL d"]),
+        ("SET b 2 PXAT 1", &[]),
+        ("MSETEX 1 e 1 PXAT 1", &["MSETEX 1 e 1 PXAT 1"]),
+        ("INCR e", &["DEL e", "incr e"]),
+    ]);
+}
+
+#[test]
+fn conditions_and_sums_become_their_outcome() {
+    journals(&[
+        ("SET k 1 NX GET", &["SET k 1"]),
+        ("SET k 2 IFEQ 1 KEEPTTL", &["SET k 2 KEEPTTL"]),
+        ("GETSET k 3", &["SET k 3"]),
+        ("INCRBYFLOAT k 0.5", &["SET k 3.5 KEEPTTL"]),
+        ("INCREX k BYFLOAT 9 UBOUND 4 SATURATE", &["SET k 4 KEEPTTL"]),
+        ("DELEX k IFEQ 4", &["DEL k"]),
+        ("SET k v EX 1", &["SET k v PXAT 1001000"]),
+        ("GETEX k PERSIST", &["PERSIST k"]),
+        ("GETDEL k", &["DEL k"]),
+    ]);
+}
+
+#[test]
+fn a_write_that_does_nothing_is_left_out_unless_it_is_a_flush() {
+    journals(&[
+        ("SETNX k 1", &["setnx k 1"]),
+        ("SETNX k 2", &[]),
+        ("SET k 2 NX", &[]),
+        ("MSETNX j 1 k 2", &[]),
+        ("INCREX k UBOUND 1", &[]),
+        ("GETEX k PERSIST", &[]),
+        ("EXPIRE k 5 XX", &[]),
+        ("RENAME k k", &[]),
+        ("DEL j", &[]),
+        ("FLUSHDB", &["flushdb"]),
+        ("FLUSHALL ASYNC", &["flushall ASYNC"]),
+    ]);
+}
+
+#[test]
+fn a_write_to_another_database_is_journalled_in_the_callers() {
+    journals(&[
+        ("SET k v", &["set k v"]),
+        ("COPY k k DB 1", &["copy k k DB 1"]),
+        ("MOVE k 2", &["move k 2"]),
+    ]);
+}
