@@ -1,4 +1,4 @@
-//! Grisu2, from Loitsch, "Printing Floating-Point Numbers Quickly and Accurately with Integers".
+//! Loitsch's Grisu2, which finds the decimal digits of a double with integer arithmetic.
 //!
 //! Its digits always read back as the same double, but are not always the fewest that do. Clients
 //! compare scores as text, so a formatter that does better would be a wrong one here.

@@ -16,7 +16,8 @@ pub const FAMILY: Family = Family {
         command("SET <key> (hello | <value>)"),
         command("SET <key> <value> [NX | XX] [GET] [<expiry> | KEEPTTL]"),
         command("SET <key> <value> (<flag> | <any-expiry>)...").redis_only(),
-        command("SET <key> <value> <test> [GET] [<expiry> | KEEPTTL]").redis_only(),
+        command("SET <key> <value> <test> [<expiry> | KEEPTTL]").redis_only(),
+        // Given `GET` and a malformed digest, Redis replies twice.
         command("SET <key> <value> (<test> | <flag>)...").never_mangled().redis_only(),
         command("SETNX <key> <value>"),
         command("SETEX <key> <seconds> <value> | PSETEX <key> <millis> <value>"),
