@@ -6,8 +6,14 @@
 pub mod base;
 pub mod cli;
 pub mod command;
+pub mod commit;
 pub mod control;
+pub mod exec;
+pub mod node;
+pub mod order;
+pub mod plan;
 pub mod resp;
+pub mod runtime;
 pub mod spec;
 pub mod store;
 pub mod table;

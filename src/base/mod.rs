@@ -1,6 +1,7 @@
 //! Small values and byte-level routines that every other module uses.
 
 pub mod double;
+pub mod fault;
 mod float_literal;
 pub mod glob;
 pub mod hash;

@@ -64,7 +64,7 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
     }
     notices.iter().for_each(Notice::log);
     let logs_to_file = config.logfile.is_some();
-    Err("this build has no runtime").map_err(|error: &str| {
+    crate::runtime::serve(config).map_err(|error| {
         // A daemon has no standard error.
         if logs_to_file {
             log::error!("{error}");

@@ -20,11 +20,13 @@ pub struct Control {
     pub active_expiry: bool,
     /// Whether commands record their writes for the commit stage.
     pub journal: bool,
+    /// After `SHUTDOWN`, nothing more is planned.
+    pub stopping: bool,
 }
 
 impl Control {
     pub fn new(config: Config) -> Self {
-        Self { version: 0, config, active_expiry: true, journal: false }
+        Self { version: 0, config, active_expiry: true, journal: false, stopping: false }
     }
 }
 

@@ -39,6 +39,7 @@ pub struct Recipient {
 #[derive(Debug)]
 pub enum Notice {
     Close,
+    CloseAfterReply,
 }
 
 #[derive(Debug)]

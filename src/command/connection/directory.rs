@@ -49,7 +49,9 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     for card in &victims {
         card.killed.store(true, Ordering::Relaxed);
         ctx.server.clients.remove(card.recipient.id);
-        ctx.db.effects.notify(card.recipient, Notice::Close);
+        let is_caller = card.recipient == ctx.caller.recipient;
+        let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
+        ctx.db.effects.notify(card.recipient, notice);
     }
     if !victims.is_empty() {
         // Rounds that are already in the log are planned again, this time without the victims.

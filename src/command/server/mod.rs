@@ -55,6 +55,6 @@ fn shutdown(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     log::warn!("User requested shutdown...");
     ctx.host.shut_down();
     // Rounds that are already in the log are skipped, so no write is acknowledged after this.
-    ctx.replace_control(|_| {});
+    ctx.replace_control(|control| control.stopping = true);
     Ok(Outcome::Done)
 }

@@ -1,0 +1,52 @@
+//! Ways to break the ordering rules on purpose, which prove that the tests would notice.
+//!
+//! Outside this crate's own tests [`injected`] is always false, and the compiler removes the
+//! branches that ask.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// A shard expires keys whenever its core ticks, instead of in a step.
+    ExpiryOutsideLog,
+    /// A shard that has lent itself to a meeting goes on to later rounds.
+    LenderRunsOn,
+    /// Replies are assembled as soon as the round is appended.
+    AcknowledgeEarly,
+    /// Each shard reads the clock for itself.
+    ClockPerShard,
+    /// A round's time may be below its predecessor's.
+    TimeGoesBack,
+    /// A connection has a second round in flight.
+    TwoInFlight,
+    /// A core with no free descriptor stops running steps.
+    FullLogStopsCore,
+    /// A shard resumes at its own cursor, however far the commit point has gone.
+    IdleShardIgnoresCommit,
+    /// A round's effects are committed when it finishes.
+    CommitOutOfOrder,
+    /// A round's effects leave shard by shard instead of by rank.
+    EffectsInRunOrder,
+    /// A reply leaves before its round is committed although the journal is on.
+    ReplyBeforeCommit,
+    /// A round planned with an old version of control runs anyway.
+    StaleRoundRuns,
+    NoReleaseRecheck,
+    NoHandBackRecheck,
+    NoSleepRecheck,
+    NoCommitRecheck,
+}
+
+#[cfg(not(test))]
+#[inline(always)]
+pub fn injected(_: Fault) -> bool {
+    false
+}
+
+#[cfg(test)]
+thread_local! {
+    pub static INJECTED: std::cell::Cell<Option<Fault>> = const { std::cell::Cell::new(None) };
+}
+
+#[cfg(test)]
+pub fn injected(fault: Fault) -> bool {
+    INJECTED.get() == Some(fault)
+}

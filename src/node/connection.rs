@@ -1,0 +1,123 @@
+//! One client connection, as its router sees it.
+
+use std::sync::Arc;
+
+use super::buffers::{Outbox, Pool};
+use crate::base::{Millis, MonoMillis};
+use crate::command::{Card, Session};
+use crate::control::Config;
+use crate::control::config::OutputLimit;
+use crate::plan::{Ending, Input};
+
+/// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
+/// than it is served meets TCP's flow control and not the query buffer limit.
+const BACKLOG_LIMIT: usize = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// It has no whole request.
+    Idle,
+    /// It is in the queue for the next round.
+    Ready,
+    /// Its input is away in a round, and `input` has only what has arrived since.
+    InFlight,
+}
+
+pub(super) struct Connection {
+    pub phase: Phase,
+    /// How its share of its last round ended.
+    pub ending: Ending,
+    /// The client has shut its side. What it sent before that is still answered.
+    pub input_ended: bool,
+    /// It closes as soon as it is out of its round, and its replies are dropped.
+    pub dropped: bool,
+    pub paused: bool,
+    /// It is in the queue of connections that may need an action.
+    pub flagged: bool,
+    /// The length of the chunk that is being sent, or zero.
+    pub sending: usize,
+    pub input: Input,
+    pub outbox: Outbox,
+    pub session: Session,
+    pub card: Arc<Card>,
+    over_soft_limit_since: Option<MonoMillis>,
+}
+
+impl Connection {
+    pub fn new(card: Arc<Card>, session: Session) -> Self {
+        Self {
+            phase: Phase::Idle,
+            ending: Ending::Exhausted,
+            input_ended: false,
+            dropped: false,
+            paused: false,
+            flagged: false,
+            sending: 0,
+            input: Input::default(),
+            outbox: Outbox::default(),
+            session,
+            card,
+            over_soft_limit_since: None,
+        }
+    }
+
+    #[inline]
+    pub fn unread(&self) -> usize {
+        self.input.bytes.len() - self.input.start
+    }
+
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.outbox.len() + self.sending
+    }
+
+    /// Takes its input back from a round, and says whether more arrived meanwhile.
+    #[inline]
+    pub fn take_back(&mut self, mut input: Input, pool: &mut Pool) -> bool {
+        let has_news = self.unread() > 0;
+        if input.start == input.bytes.len() {
+            pool.recycle(input.bytes);
+            return has_news;
+        }
+        // Moving the rest to the front is paid for by the bytes before it, or happens once.
+        if self.ending == Ending::Exhausted || input.start >= input.bytes.len() / 2 {
+            input.bytes.drain(..std::mem::take(&mut input.start));
+            input.bytes.shrink_to(BACKLOG_LIMIT.max(4 * input.bytes.len()));
+        }
+        input.bytes.extend_from_slice(&self.input.bytes);
+        pool.recycle(std::mem::replace(&mut self.input, input).bytes);
+        has_news
+    }
+
+    #[inline]
+    pub fn should_pause(&self) -> bool {
+        match self.phase {
+            _ if self.input_ended => self.paused,
+            Phase::InFlight => self.paused || self.unread() > BACKLOG_LIMIT,
+            Phase::Ready => self.ending == Ending::Capped && self.unread() > BACKLOG_LIMIT,
+            Phase::Idle => false,
+        }
+    }
+
+    /// Whether it closes once its replies are sent.
+    #[inline]
+    pub fn is_finishing(&self) -> bool {
+        self.phase == Phase::Idle && (self.session.closing || self.input_ended)
+    }
+
+    #[inline]
+    pub fn is_over_output_limit(&mut self, limit: &OutputLimit, now: MonoMillis) -> bool {
+        let reaches = |limit: usize| limit > 0 && self.unsent() >= limit;
+        let (over_hard, over_soft) = (reaches(limit.hard), reaches(limit.soft));
+        self.over_soft_limit_since = over_soft.then(|| self.over_soft_limit_since.unwrap_or(now));
+        let patience = Millis::from_seconds(limit.soft_seconds.into());
+        over_hard || self.over_soft_limit_since.is_some_and(|since| now - since > patience)
+    }
+
+    pub fn has_timed_out(&self, config: &Config, now: MonoMillis) -> bool {
+        let idle = now - MonoMillis(self.card.active_at.get());
+        config.timeout > 0
+            && self.phase == Phase::Idle
+            && idle > Millis::from_seconds(config.timeout.into())
+    }
+}

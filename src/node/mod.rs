@@ -1,0 +1,18 @@
+//! A whole server as a state machine: bytes and time go in, and actions on sockets come out.
+//!
+//! `runtime` drives one [`Core`] on each thread. The simulator drives them all on one.
+
+mod assembly;
+mod buffers;
+mod connection;
+mod core;
+mod router;
+mod server;
+#[cfg(test)]
+mod simulator;
+mod ticker;
+
+pub use self::core::Core;
+pub use buffers::Chunk;
+pub use router::{Action, Router};
+pub use server::{Environment, Server};

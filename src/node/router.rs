@@ -1,0 +1,391 @@
+//! The part of a core that owns connections: their input, their place in rounds, their replies.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::assembly::Assembler;
+use super::buffers::{Chunk, Outbox, Pool};
+use super::connection::{Connection, Phase};
+use super::server::Server;
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{Ordering, lock};
+use crate::base::{MonoMillis, ShardId};
+use crate::command::{Card, Peer, RouterTally, Session, Traffic};
+use crate::control::Control;
+use crate::plan::{Client, Ending, Planner, Round};
+use crate::resp::Parser;
+use crate::store::{Notice, Recipient};
+
+const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
+const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
+    enabled and no password is set for the default user. Only loopback and the Unix socket may \
+    connect. Set requirepass, or, if the network is trusted, set protected-mode to no.\r\n";
+
+/// Something to do to the socket in a slot.
+#[derive(Debug)]
+pub enum Action {
+    /// Answer with [`Router::on_sent`] once all of it is sent. If `awaited`, more depends on that,
+    /// so the core must not sleep through it.
+    Send {
+        slot: usize,
+        chunk: Chunk,
+        awaited: bool,
+    },
+    PauseReading(usize),
+    ResumeReading(usize),
+    /// The router has forgotten the slot, and wants no more events for it.
+    Close(usize),
+}
+
+pub struct Router {
+    id: ShardId,
+    server: Arc<Server>,
+    control: Arc<Control>,
+    now: MonoMillis,
+    connections: Vec<Option<Connection>>,
+    /// Connections that may have a whole request, in the order in which they get their turn.
+    ready: VecDeque<usize>,
+    /// Connections that may need an action.
+    flagged: VecDeque<usize>,
+    pool: Pool,
+    assembler: Assembler,
+}
+
+impl Router {
+    pub(super) fn new(id: ShardId, server: Arc<Server>) -> Self {
+        Self {
+            id,
+            control: server.state.control.current(),
+            assembler: Assembler::new(server.shards.len()),
+            server,
+            now: MonoMillis::default(),
+            connections: Vec::new(),
+            ready: VecDeque::new(),
+            flagged: VecDeque::new(),
+            pool: Pool::default(),
+        }
+    }
+
+    #[inline]
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
+    }
+
+    /// The time at the start of this turn.
+    #[inline]
+    pub fn now(&self) -> MonoMillis {
+        self.now
+    }
+
+    /// Takes a new connection into a free slot, or gives the reply that turns it away.
+    pub fn on_accepted(
+        &mut self,
+        slot: usize,
+        peer: Peer,
+        now: MonoMillis,
+    ) -> Result<(), &'static str> {
+        self.refresh_control();
+        let config = &self.control.config;
+        let is_open = config.requirepass.is_empty();
+        let admitted = if config.protected_mode && is_open && !peer.is_local {
+            Err(PROTECTED)
+        } else {
+            let card_for = |id| {
+                let recipient = Recipient { id, core: self.id, slot: slot as u32 };
+                let session = Session::new(recipient, peer.is_local, is_open).into();
+                let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
+                card.active_at.set(now.0);
+                card
+            };
+            let limit = config.maxclients as usize;
+            self.server.state.clients.admit(limit, card_for).ok_or(TOO_MANY_CLIENTS)
+        };
+        let card = admitted.inspect_err(|_| self.tally().count(Traffic::RejectedConnections, 1))?;
+        self.tally().count(Traffic::Connections, 1);
+        if slot >= self.connections.len() {
+            self.connections.resize_with(slot + 1, || None);
+        }
+        let session = lock(&card.session).clone();
+        self.connections[slot] = Some(Connection::new(card, session));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn on_received(&mut self, slot: usize, bytes: &[u8]) {
+        let tally = &self.server.state.routers[self.id.index()];
+        tally.count(Traffic::Reads, 1);
+        tally.count(Traffic::BytesIn, bytes.len());
+        let connection = occupant(&mut self.connections, slot);
+        if connection.dropped || connection.session.closing && connection.phase != Phase::InFlight {
+            return;
+        }
+        connection.card.bytes_in.add(bytes.len() as u64);
+        self.pool.supply(&mut connection.input.bytes);
+        connection.input.bytes.extend_from_slice(bytes);
+        if connection.phase == Phase::Idle
+            || connection.phase == Phase::InFlight && injected(Fault::TwoInFlight)
+        {
+            connection.phase = Phase::Ready;
+            self.ready.push_back(slot);
+        } else if connection.should_pause() {
+            self.flag(slot);
+        }
+    }
+
+    /// The client will send no more.
+    pub fn on_input_ended(&mut self, slot: usize) {
+        occupant(&mut self.connections, slot).input_ended = true;
+        self.flag(slot);
+    }
+
+    /// The socket has failed.
+    pub fn on_broken(&mut self, slot: usize) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.dropped = true;
+        connection.outbox = Outbox::default();
+        self.flag(slot);
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, slot: usize, chunk: Chunk) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.sending = 0;
+        if let Chunk::Buffer(buffer) = chunk {
+            self.pool.recycle(buffer);
+        }
+        if connection.outbox.len() > 0 || connection.is_finishing() {
+            // A client that is still reading its replies is not idle.
+            connection.card.active_at.set(self.now.0);
+            self.flag(slot);
+        }
+    }
+
+    #[inline]
+    pub fn next_action(&mut self) -> Option<Action> {
+        loop {
+            let slot = *self.flagged.front()?;
+            let connection = occupant(&mut self.connections, slot);
+            if connection.paused != connection.should_pause() {
+                connection.paused = !connection.paused;
+                let act =
+                    if connection.paused { Action::PauseReading } else { Action::ResumeReading };
+                return Some(act(slot));
+            }
+            self.flagged.pop_front();
+            connection.flagged = false;
+            if connection.dropped && connection.phase == Phase::Idle
+                || connection.is_finishing() && connection.unsent() == 0
+            {
+                self.server.state.clients.remove(connection.card.recipient.id);
+                self.connections[slot] = None;
+                return Some(Action::Close(slot));
+            }
+            let chunk = (connection.sending == 0).then(|| connection.outbox.take(&mut self.pool));
+            connection.card.output_len.set(connection.outbox.len() as u64);
+            if let Some(Some(chunk)) = chunk {
+                connection.sending = chunk.len();
+                connection.card.bytes_out.add(chunk.len() as u64);
+                let awaited = connection.outbox.len() > 0 || connection.is_finishing();
+                self.tally().count(Traffic::Writes, 1);
+                self.tally().count(Traffic::BytesOut, chunk.len());
+                return Some(Action::Send { slot, chunk, awaited });
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_time(&mut self, now: MonoMillis) {
+        self.now = now;
+    }
+
+    #[inline]
+    pub(super) fn refresh_control(&mut self) {
+        self.server.state.control.refresh(&mut self.control);
+    }
+
+    #[inline]
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Fills a round from the connections that are ready.
+    pub(super) fn plan(&mut self, planner: &mut Planner) {
+        let hard_limit = self.control.config.client_output_buffer_limit.normal.hard;
+        while !planner.is_full()
+            && let Some(slot) = self.ready.pop_front()
+        {
+            let connection = occupant(&mut self.connections, slot);
+            if connection.dropped || connection.card.killed.load(Ordering::Relaxed) {
+                connection.phase = Phase::Idle;
+                self.flag(slot);
+                continue;
+            }
+            let room = (hard_limit > 0).then(|| hard_limit.saturating_sub(connection.unsent()));
+            let input = std::mem::take(&mut connection.input);
+            connection.ending = planner.add_client(slot, input, &mut connection.session, room);
+            connection.phase = Phase::InFlight;
+            if connection.ending == Ending::Deferred {
+                // Nothing else is planned now, so that it can open the next round.
+                break;
+            }
+        }
+    }
+
+    /// Hands out the replies of a finished round, or takes back the requests of a stale one.
+    pub(super) fn answer(&mut self, round: &mut Round) {
+        let is_stale = round.is_stale();
+        if !is_stale {
+            self.assembler.begin(round);
+            if !round.verdicts.is_empty() {
+                let tally = &mut lock(&self.tally().commands);
+                round.verdicts.iter().for_each(|verdict| verdict.count_in(tally));
+            }
+        }
+        for index in 0..round.clients.len() {
+            if is_stale {
+                self.rewind(&mut round.clients[index]);
+            } else {
+                self.deliver(round, index);
+            }
+            self.take_back(&mut round.clients[index]);
+        }
+    }
+
+    #[cold]
+    fn rewind(&mut self, client: &mut Client) {
+        let connection = occupant(&mut self.connections, client.slot);
+        if let Some(before) = client.session_before.take() {
+            connection.session = *before;
+        }
+        client.input.parser = Parser::default();
+        connection.ending = Ending::Capped;
+    }
+
+    #[inline]
+    fn deliver(&mut self, round: &mut Round, index: usize) {
+        let client = &mut round.clients[index];
+        let (slot, connection) = (client.slot, occupant(&mut self.connections, client.slot));
+        client.input.start = client.end;
+        let card = &connection.card;
+        card.active_at.set(self.now.0);
+        if client.commands > 0 {
+            card.commands.add(client.commands as u64);
+            card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
+            self.server.state.routers[self.id.index()].count(Traffic::Commands, client.commands);
+        }
+        if client.session_before.is_some() {
+            lock(&card.session).clone_from(&connection.session);
+        }
+
+        let overflowed = client.room.as_mut().is_some_and(|room| *room.get_mut() == 0);
+        self.assembler.replies(round, index, !connection.dropped && !overflowed, |piece| {
+            connection.outbox.push(piece, &mut self.pool);
+        });
+        let limit = &self.control.config.client_output_buffer_limit.normal;
+        if overflowed || connection.is_over_output_limit(limit, self.now) {
+            self.expel(
+                slot,
+                Some(Traffic::OutputLimitClosures),
+                "passed client-output-buffer-limit",
+            );
+        }
+    }
+
+    #[inline]
+    fn take_back(&mut self, client: &mut Client) {
+        let slot = client.slot;
+        let connection = occupant(&mut self.connections, slot);
+        let has_news = connection.take_back(std::mem::take(&mut client.input), &mut self.pool);
+        connection.card.input_len.set(connection.unread() as u64);
+        let has_more =
+            has_news || connection.ending != Ending::Exhausted && connection.unread() > 0;
+        connection.phase = Phase::Idle;
+        match connection.ending {
+            Ending::Oversized => {
+                self.expel(
+                    slot,
+                    Some(Traffic::InputLimitClosures),
+                    "passed client-query-buffer-limit",
+                );
+            }
+            Ending::Hostile => {
+                self.expel(slot, None, "spoke HTTP, as a cross-protocol attack does")
+            }
+            _ if !has_more || connection.session.closing => {}
+            Ending::Deferred => {
+                connection.phase = Phase::Ready;
+                self.ready.push_front(slot);
+            }
+            Ending::Exhausted | Ending::Capped => {
+                connection.phase = Phase::Ready;
+                self.ready.push_back(slot);
+            }
+        }
+        self.flag(slot);
+    }
+
+    pub(super) fn on_notice(&mut self, recipient: Recipient, notice: Notice) {
+        let slot = recipient.slot as usize;
+        let Some(Some(connection)) = self.connections.get_mut(slot) else { return };
+        if connection.card.recipient != recipient {
+            return;
+        }
+        match notice {
+            Notice::Close => self.on_broken(slot),
+            Notice::CloseAfterReply => self.on_input_ended(slot),
+        }
+    }
+
+    /// Closes the connections that have been idle, or over their soft output limit, for too long.
+    pub(super) fn close_overdue(&mut self) {
+        let control = Arc::clone(&self.control);
+        let limit = &control.config.client_output_buffer_limit.normal;
+        if control.config.timeout == 0 && limit.soft == 0 && limit.hard == 0 {
+            return;
+        }
+        for slot in 0..self.connections.len() {
+            let Some(connection) = &mut self.connections[slot] else { continue };
+            if connection.has_timed_out(&control.config, self.now) {
+                log::debug!("Closing idle client {}", connection.card.peer.address);
+                self.on_broken(slot);
+            } else if connection.is_over_output_limit(limit, self.now) {
+                self.expel(
+                    slot,
+                    Some(Traffic::OutputLimitClosures),
+                    "passed client-output-buffer-limit",
+                );
+            }
+        }
+    }
+
+    #[cold]
+    fn expel(&mut self, slot: usize, counted_as: Option<Traffic>, offence: &str) {
+        let Connection { card, dropped: false, .. } = occupant(&mut self.connections, slot) else {
+            return;
+        };
+        log::warn!(
+            "Closing client id={} addr={}: it {offence}",
+            card.recipient.id,
+            card.peer.address
+        );
+        counted_as.inspect(|traffic| self.tally().count(*traffic, 1));
+        self.on_broken(slot);
+    }
+
+    #[inline]
+    fn flag(&mut self, slot: usize) {
+        if !std::mem::replace(&mut occupant(&mut self.connections, slot).flagged, true) {
+            self.flagged.push_back(slot);
+        }
+    }
+
+    #[inline]
+    fn tally(&self) -> &RouterTally {
+        &self.server.state.routers[self.id.index()]
+    }
+}
+
+#[inline]
+fn occupant(connections: &mut [Option<Connection>], slot: usize) -> &mut Connection {
+    connections[slot].as_mut().expect("a slot has events only between its accept and its close")
+}

@@ -1,0 +1,139 @@
+//! What the cores share, and what the log's rounds mean.
+
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
+use crate::base::{ShardId, ShardSet, UnixMillis};
+use crate::command::{Host, ServerState};
+use crate::commit::{CommitStage, Journal};
+use crate::control::Control;
+use crate::exec::Executor;
+use crate::order::{Order, Step, Work};
+use crate::plan::Round;
+use crate::store::{Effects, Shard};
+
+/// What a core needs from whatever drives it.
+pub trait Environment: Host {
+    /// Ends the sleep of a core, or the next one if it has not begun yet.
+    fn wake(&self, core: ShardId);
+}
+
+pub struct Server {
+    pub state: ServerState,
+    pub(super) order: Order<Round>,
+    pub(super) commit: CommitStage,
+    pub(super) shards: Box<[ShardCell]>,
+}
+
+#[repr(align(128))]
+pub(super) struct ShardCell {
+    /// Never contended, since the log grants a shard to one core at a time.
+    pub shard: Mutex<Shard>,
+    /// After this time the shard has something to tidy. Its home reads it without the shard.
+    untidy_after: AtomicI64,
+}
+
+/// How soon a shard wants a step of expiry and freeing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Untidy {
+    Now,
+    After(UnixMillis),
+}
+
+impl Server {
+    /// How many rounds of each core the log holds.
+    pub const LOG_DEPTH: usize = 64;
+
+    pub fn new(
+        control: Control,
+        cores: usize,
+        log_depth: usize,
+        journal: Option<Box<dyn Journal>>,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Self, String> {
+        let state = ServerState::new(control, cores, rng)?;
+        let cell = |id| ShardCell {
+            shard: Mutex::new(Shard::new(id, rng.u64(..))),
+            untidy_after: AtomicI64::new(i64::MAX),
+        };
+        Ok(Self {
+            state,
+            order: Order::new(cores, log_depth),
+            commit: CommitStage::new(cores, journal),
+            shards: ShardId::all(cores).map(cell).collect(),
+        })
+    }
+
+    /// The fault of expiring keys wherever a shard happens to be in the log.
+    pub(super) fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
+        if injected(Fault::ExpiryOutsideLog) {
+            let control = self.state.control.current();
+            lock(&self.shards[shard.index()].shard).tidy(now, &control, &mut Effects::default());
+        }
+    }
+}
+
+impl ShardCell {
+    #[inline]
+    pub(super) fn untidy(&self) -> Untidy {
+        match self.untidy_after.load(Ordering::Relaxed) {
+            i64::MIN => Untidy::Now,
+            time => Untidy::After(UnixMillis(time)),
+        }
+    }
+
+    #[inline]
+    fn publish(&self, shard: &Shard) {
+        let after = match shard.is_behind() {
+            true => i64::MIN,
+            false => shard.earliest_deadline().map_or(i64::MAX, |deadline| deadline.0),
+        };
+        self.untidy_after.store(after, Ordering::Relaxed);
+    }
+}
+
+/// Runs rounds on one core.
+pub(super) struct Worker<'a, E> {
+    pub server: &'a Server,
+    pub environment: &'a E,
+}
+
+impl<E: Environment> Worker<'_, E> {
+    fn executor<'a>(&'a self, round: &'a Round, now: UnixMillis) -> Executor<'a> {
+        Executor { server: &self.server.state, host: self.environment, round, now }
+    }
+}
+
+impl<E: Environment> Work<Round> for Worker<'_, E> {
+    fn now(&self) -> UnixMillis {
+        self.environment.unix_millis()
+    }
+
+    fn run_step(&self, id: ShardId, round: &Round, now: UnixMillis) -> Step {
+        let cell = &self.server.shards[id.index()];
+        let shard = &mut *lock(&cell.shard);
+        let Some(holds_replies) = self.executor(round, now).run_lane(shard) else {
+            return Step::default();
+        };
+        cell.publish(shard);
+        Step { holds_replies, party: round.lanes[id.index()].party }
+    }
+
+    fn run_meeting(&self, party: ShardSet, round: &Round, now: UnixMillis) -> bool {
+        let cell = |id: ShardId| &self.server.shards[id.index()];
+        let mut guards: Vec<_> = party.iter().map(|id| lock(&cell(id).shard)).collect();
+        let mut shards: Vec<&mut Shard> = guards.iter_mut().map(|guard| &mut **guard).collect();
+        let holds_replies = self.executor(round, now).run_meeting(party, &mut shards);
+        guards.iter().for_each(|shard| cell(shard.id).publish(shard));
+        holds_replies
+    }
+
+    fn commit(&self, round: &Round, now: UnixMillis) {
+        for core in self.server.commit.commit(round, now).iter() {
+            self.server.order.alert(core, self);
+        }
+    }
+
+    fn wake(&self, core: ShardId) {
+        self.environment.wake(core);
+    }
+}

@@ -1,0 +1,181 @@
+//! The ring of slots that gives rounds their positions.
+//!
+//! A slot holds a position and the number of a descriptor, so one compare-and-swap both claims a
+//! position and publishes the round. Each core has its own descriptors and reuses one only after
+//! the commit point has passed it. There are no more descriptors than slots, so the slot after the
+//! last round is always free.
+
+use super::Padded;
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering, RwLock};
+use crate::base::{ShardId, ShardSet, UnixMillis};
+
+/// The low bits of a slot, which number the descriptor. The rest last 35 years at a million
+/// rounds a second.
+const DESCRIPTOR_BITS: u32 = 14;
+
+#[repr(align(128))]
+pub(super) struct Descriptor<R> {
+    pub owner: ShardId,
+    /// The round's shards. A reader may see a later tenant's, and checks the commit point after.
+    mask: Box<[AtomicU64]>,
+    now: AtomicI64,
+    pub unfinished: AtomicU32,
+    /// Its router may not collect it before the commit point has passed it.
+    pub held: AtomicBool,
+    /// How many shards have come to each meeting, by the party's first shard.
+    pub arrivals: Box<[AtomicU32]>,
+    /// The lock is never contended. It lets the compiler check what the protocol guarantees.
+    round: RwLock<Option<Box<R>>>,
+}
+
+impl<R> Descriptor<R> {
+    pub fn now(&self) -> UnixMillis {
+        UnixMillis(self.now.load(Ordering::Relaxed))
+    }
+
+    pub fn with_round<T>(&self, read: impl FnOnce(&R) -> T) -> T {
+        let round = self.round.read().expect("a panic ends the process");
+        read(round.as_ref().expect("a round stays until it is finished and, if held, committed"))
+    }
+
+    pub fn replace_round(&self, round: Option<Box<R>>) -> Option<Box<R>> {
+        std::mem::replace(&mut self.round.write().expect("a panic ends the process"), round)
+    }
+
+    fn needs(&self, shard: ShardId) -> bool {
+        let (word, bit) = shard.word_and_bit();
+        self.mask[word].load(Ordering::Acquire) & bit != 0
+    }
+}
+
+pub(super) struct Log<R> {
+    slots: Box<[AtomicU64]>,
+    descriptors: Box<[Descriptor<R>]>,
+    pub depth: usize,
+    /// Every round before this position is finished and its effects have left.
+    commit_point: Padded<AtomicU64>,
+}
+
+/// What a position holds.
+enum Lookup<'a, R> {
+    Round(&'a Descriptor<R>),
+    /// Nothing yet. This is the slot's present word.
+    End(u64),
+    /// It was committed, and its slot has been used again.
+    Gone,
+}
+
+impl<R> Log<R> {
+    pub fn new(cores: usize, depth: usize) -> Self {
+        assert!(cores * depth <= 1 << DESCRIPTOR_BITS, "a slot can name every descriptor");
+        let capacity = (cores * depth).next_power_of_two() as u64;
+        let descriptor = |owner| Descriptor {
+            owner,
+            mask: (0..cores.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
+            now: AtomicI64::new(i64::MIN),
+            unfinished: AtomicU32::new(0),
+            held: AtomicBool::new(false),
+            arrivals: (0..cores).map(|_| AtomicU32::new(0)).collect(),
+            round: RwLock::new(None),
+        };
+        let owners = ShardId::all(cores).flat_map(|core| std::iter::repeat_n(core, depth));
+        Self {
+            // As if one lap had been appended and committed.
+            slots: (0..capacity).map(|at| AtomicU64::new(at << DESCRIPTOR_BITS)).collect(),
+            descriptors: owners.map(descriptor).collect(),
+            depth,
+            commit_point: Padded(AtomicU64::new(capacity)),
+        }
+    }
+
+    pub fn descriptor(&self, number: usize) -> &Descriptor<R> {
+        &self.descriptors[number]
+    }
+
+    pub fn commit_point(&self) -> u64 {
+        self.commit_point.0.load(Ordering::Acquire)
+    }
+
+    pub fn commit_up_to(&self, position: u64) {
+        self.commit_point.0.store(position, Ordering::Release);
+    }
+
+    /// Puts a descriptor at the end of the log, which is not before `hint`, and says where.
+    pub fn append(&self, number: usize, shards: ShardSet, clock: UnixMillis, hint: u64) -> u64 {
+        let descriptor = &self.descriptors[number];
+        descriptor.unfinished.store(shards.len() as u32, Ordering::Release);
+        for (word, bits) in descriptor.mask.iter().zip(shards.words()) {
+            word.store(*bits, Ordering::Release);
+        }
+        let mut position = hint.max(self.commit_point());
+        loop {
+            match self.look_up(position) {
+                Lookup::Round(_) => position += 1,
+                Lookup::Gone => position = self.commit_point().max(position + 1),
+                Lookup::End(seen) => {
+                    // If the predecessor's descriptor has a new tenant, that one's time is later.
+                    let before = self.named_by(self.slot(position - 1).load(Ordering::Acquire));
+                    let now = match injected(Fault::TimeGoesBack) {
+                        false => clock.max(before.now()).max(descriptor.now()),
+                        true => clock,
+                    };
+                    descriptor.now.store(now.0, Ordering::Relaxed);
+                    let word = position << DESCRIPTOR_BITS | number as u64;
+                    let slot = self.slot(position);
+                    if slot
+                        .compare_exchange(seen, word, Ordering::AcqRel, Ordering::Acquire)
+                        .is_ok()
+                    {
+                        return position;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The first round at or after `cursor` that needs `shard`, or else the end of the log.
+    pub fn next_step(&self, shard: ShardId, cursor: u64) -> (u64, Option<&Descriptor<R>>) {
+        let floor =
+            || if injected(Fault::IdleShardIgnoresCommit) { 0 } else { self.commit_point() };
+        let mut position = cursor.max(floor());
+        loop {
+            match self.look_up(position) {
+                Lookup::End(_) => return (position, None),
+                Lookup::Round(round) if !round.needs(shard) => position += 1,
+                // Had the mask been a later tenant's, the commit point would be seen past here.
+                Lookup::Round(round) if floor() <= position => return (position, Some(round)),
+                Lookup::Round(_) | Lookup::Gone => position = floor().max(position + 1),
+            }
+        }
+    }
+
+    /// The round at the commit point, if it is finished. Only a hint, unless the caller is the one
+    /// core that may move the commit point.
+    pub fn committable(&self) -> Option<(u64, &Descriptor<R>)> {
+        let position = self.commit_point();
+        match self.look_up(position) {
+            Lookup::Round(round) if round.unfinished.load(Ordering::Acquire) == 0 => {
+                Some((position, round))
+            }
+            _ => None,
+        }
+    }
+
+    fn look_up(&self, position: u64) -> Lookup<'_, R> {
+        let word = self.slot(position).load(Ordering::Acquire);
+        match (word >> DESCRIPTOR_BITS).cmp(&position) {
+            std::cmp::Ordering::Less => Lookup::End(word),
+            std::cmp::Ordering::Equal => Lookup::Round(self.named_by(word)),
+            std::cmp::Ordering::Greater => Lookup::Gone,
+        }
+    }
+
+    fn slot(&self, position: u64) -> &AtomicU64 {
+        &self.slots[position as usize & (self.slots.len() - 1)]
+    }
+
+    fn named_by(&self, word: u64) -> &Descriptor<R> {
+        &self.descriptors[word as usize & ((1 << DESCRIPTOR_BITS) - 1)]
+    }
+}

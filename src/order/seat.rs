@@ -1,0 +1,119 @@
+//! One core's side of the log: appending rounds, collecting them, helping and sleeping.
+
+use super::steps::Pass;
+use super::{Order, Work};
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{Ordering, fence};
+use crate::base::{ShardId, ShardSet};
+
+pub struct Seat {
+    core: ShardId,
+    /// The last position of each of this core's descriptors, which it uses in turn.
+    positions: Box<[u64]>,
+    next: usize,
+    /// Appended and not yet collected, oldest first.
+    in_flight: Vec<InFlight>,
+    /// Shards of a round just appended whose homes were asleep.
+    unattended: ShardSet,
+}
+
+struct InFlight {
+    descriptor: usize,
+    position: u64,
+    shards: ShardSet,
+}
+
+impl Seat {
+    pub fn new<R>(core: ShardId, order: &Order<R>) -> Self {
+        let positions = vec![0; order.log.depth].into();
+        Self { core, positions, next: 0, in_flight: Vec::new(), unattended: ShardSet::default() }
+    }
+
+    pub fn rounds_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// False while the log is full. The core is then woken when that changes.
+    pub fn can_append<R>(&self, order: &Order<R>) -> bool {
+        let descriptor = self.next_descriptor();
+        self.positions[self.next] < order.log.commit_point()
+            && self.in_flight.first().is_none_or(|oldest| oldest.descriptor != descriptor)
+    }
+
+    /// Gives a round its position and its time. [`Self::run`] must follow before the core sleeps.
+    pub fn append<R>(
+        &mut self,
+        order: &Order<R>,
+        round: Box<R>,
+        shards: ShardSet,
+        work: &impl Work<R>,
+    ) {
+        debug_assert!(self.can_append(order) && !shards.is_empty());
+        let (number, used) = (self.next_descriptor(), self.next);
+        let previous = self.positions[used.checked_sub(1).unwrap_or(self.positions.len() - 1)];
+        self.next = if used + 1 == self.positions.len() { 0 } else { used + 1 };
+        // Holding the round that fills the log is what gets this core woken when there is room.
+        let fills_log = self.next == used || self.positions[self.next] >= order.log.commit_point();
+        let descriptor = order.log.descriptor(number);
+        descriptor.held.store(fills_log, Ordering::Relaxed);
+        descriptor.replace_round(Some(round));
+        let position = order.log.append(number, shards, work.now(), previous);
+        self.positions[used] = position;
+        self.in_flight.push(InFlight { descriptor: number, position, shards });
+        fence(Ordering::SeqCst);
+        self.unattended |= shards.iter().filter(|shard| order.is_asleep(*shard)).collect();
+    }
+
+    /// Runs up to `budget` steps: the home shard's, and those that this core's rounds need from
+    /// shards whose homes sleep. A wake-up costs far more than the steps it would be for.
+    pub fn run<R>(&mut self, order: &Order<R>, work: &impl Work<R>, budget: usize) {
+        let mut pending = std::mem::take(&mut self.unattended);
+        pending.insert(self.core);
+        Pass { order, work, core: self.core, pending, eager: false, budget }.run();
+    }
+
+    /// For a core with nothing else to do: runs any free shard that its rounds wait for.
+    pub fn help<R>(&mut self, order: &Order<R>, work: &impl Work<R>, budget: usize) {
+        let mut pending = ShardSet::default();
+        self.in_flight.iter().for_each(|round| pending |= round.shards);
+        Pass { order, work, core: self.core, pending, eager: true, budget }.run();
+    }
+
+    /// Takes back a round whose replies may be sent.
+    pub fn collect<R>(&mut self, order: &Order<R>) -> Option<Box<R>> {
+        let index = self.in_flight.iter().position(|round| round.is_collectable(order))?;
+        order.log.descriptor(self.in_flight.remove(index).descriptor).replace_round(None)
+    }
+
+    /// Announces that the core will sleep, unless it has work here or by `has_other_work`. After
+    /// true, whoever leaves it work wakes it.
+    pub fn try_sleep<R>(&self, order: &Order<R>, has_other_work: impl FnOnce() -> bool) -> bool {
+        order.cores[self.core.index()].asleep.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        let has_work = order.is_runnable(self.core)
+            || !self.unattended.is_empty()
+            || self.in_flight.iter().any(|round| round.is_collectable(order))
+            || has_other_work();
+        if has_work && !injected(Fault::NoSleepRecheck) {
+            self.rise(order);
+            return false;
+        }
+        true
+    }
+
+    pub fn rise<R>(&self, order: &Order<R>) {
+        order.cores[self.core.index()].asleep.store(false, Ordering::Relaxed);
+    }
+
+    fn next_descriptor(&self) -> usize {
+        self.core.index() * self.positions.len() + self.next
+    }
+}
+
+impl InFlight {
+    fn is_collectable<R>(&self, order: &Order<R>) -> bool {
+        let round = order.log.descriptor(self.descriptor);
+        (round.unfinished.load(Ordering::Acquire) == 0 || injected(Fault::AcknowledgeEarly))
+            && (!round.held.load(Ordering::Relaxed) || self.position < order.log.commit_point())
+    }
+}

@@ -1,0 +1,17 @@
+//! Turns connections' input into a round.
+//!
+//! Each command is put in one class:
+//!
+//! - **local**: it runs here and now, on the router.
+//! - **single**: one part, in its shard's lane.
+//! - **split**: a part for each key or each shard, in their lanes, and a rule to merge the replies.
+//! - **joint**: it needs several shards at once. It starts its connection's *tail*, which takes the
+//!   rest of that connection's commands in the round. Tails run at a meeting, after the lanes.
+//!
+//! The serial order of a round is therefore all lanes' commands by position, then all tails'.
+
+mod planner;
+mod round;
+
+pub use planner::{Ending, Planner};
+pub use round::{Client, Input, Lane, Part, Results, Round, Run, Source, Tail, Verdict};

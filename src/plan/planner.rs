@@ -1,0 +1,371 @@
+//! Parses one connection's requests and puts each in its class.
+
+use std::sync::atomic::AtomicUsize;
+
+use super::{Client, Input, Part, Round, Run, Source, Tail, Verdict};
+use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
+use crate::command::{CmdError, Ctx, Host, Merge, ReplyMode, Route, Row, ServerState, Session};
+use crate::resp::{Args, Frame, Limits, Parsed};
+use crate::spec::{Begin, Find, Flag, KeySpec};
+use crate::store::{Keyspace, Rank};
+
+/// A round stops growing at this many commands and parts. It is enough to make the costs of a
+/// round vanish, and few enough that its buffers stay in the cache.
+const ROUND_SIZE: usize = 512;
+/// One connection's share stops growing at this many commands, or bytes of requests.
+const CLIENT_COMMANDS: usize = 256;
+const CLIENT_BYTES: usize = 256 * 1024;
+/// Whatever `client-query-buffer-limit` says, so that offsets into a request fit in 32 bits.
+const REQUEST_LIMIT: usize = 3 << 30;
+/// A command with more keys runs at a meeting, which needs no memory for each key.
+const SPLIT_WORDS: usize = 8192;
+/// Ranks of commands in tails start here, after all those in lanes.
+const TAIL_RANK: u32 = 1 << 31;
+
+/// Why a connection's share of the round ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// No whole request is left.
+    Exhausted,
+    /// More may be left, for a later round.
+    Capped,
+    /// Its next command must have a round to itself.
+    Deferred,
+    /// Its next request is over the query buffer limit.
+    Oversized,
+    /// It spoke HTTP, which may be a browser being used to attack this server.
+    Hostile,
+}
+
+pub struct Planner<'a> {
+    round: &'a mut Round,
+    server: &'a ServerState,
+    host: &'a dyn Host,
+    map: ShardMap,
+    /// It has a command that must be alone.
+    closed: bool,
+}
+
+/// The connection that is being planned.
+struct Turn<'a> {
+    client: Client,
+    session: &'a mut Session,
+    tail: Option<Tail>,
+    muted: bool,
+}
+
+impl<'a> Planner<'a> {
+    /// `round` is empty.
+    pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
+        let map = ShardMap::new(round.lanes.len());
+        Self { round, server, host, map, closed: false }
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.closed || self.round.size >= ROUND_SIZE
+    }
+
+    pub fn add_tidying(&mut self, shard: ShardId) {
+        self.round.shards.insert(shard);
+        self.round.lanes[shard.index()].tidies = true;
+    }
+
+    /// Takes a connection's input into the round. `room` is what its output limit leaves.
+    pub fn add_client(
+        &mut self,
+        slot: usize,
+        input: Input,
+        session: &mut Session,
+        room: Option<usize>,
+    ) -> Ending {
+        let first_run = self.round.runs.len();
+        let client = Client {
+            slot,
+            end: input.start,
+            input,
+            commands: 0,
+            last_row: None,
+            session_before: None,
+            runs: first_run..first_run,
+            tail_shard: None,
+            room: room.map(AtomicUsize::new),
+        };
+        let mut turn = Turn { client, session, tail: None, muted: false };
+        let ending = self.add_requests(&mut turn);
+        if let Some(tail) = turn.tail {
+            turn.client.tail_shard = tail.shards.first();
+            self.add_tail(tail);
+        }
+        turn.client.runs.end = self.round.runs.len();
+        self.round.clients.push(turn.client);
+        self.round.size += 1;
+        ending
+    }
+
+    fn add_requests(&mut self, turn: &mut Turn) -> Ending {
+        let config = &self.round.control.config;
+        let (word_len, needs_password) =
+            (config.proto_max_bulk_len, !config.requirepass.is_empty());
+        let request_limit = config.client_query_buffer_limit.min(REQUEST_LIMIT);
+        let byte_cap = turn.client.end + CLIENT_BYTES;
+        while !turn.session.closing && turn.client.end < turn.client.input.bytes.len() {
+            if turn.client.commands >= CLIENT_COMMANDS || turn.client.end > byte_cap {
+                return Ending::Capped;
+            }
+            let authenticated = turn.session.authenticated || !needs_password;
+            let Input { bytes, parser, .. } = &mut turn.client.input;
+            let (start, limits) = (turn.client.end, Limits { word_len, authenticated });
+            let (frame, end) = match parser.parse(bytes, start, limits, &mut self.round.words) {
+                Ok(Parsed::Request { frame, end }) if end - start <= request_limit => (frame, end),
+                Ok(Parsed::Incomplete) if bytes.len() - start <= request_limit => break,
+                Ok(_) => return Ending::Oversized,
+                Err(error) => {
+                    turn.muted = turn.session.reply_mode != ReplyMode::On;
+                    turn.session_mut().closing = true;
+                    self.refuse(turn, None, &CmdError::Built(error.text().into()));
+                    break;
+                }
+            };
+            let args = self.round.words.args(frame, bytes);
+            if args.is_empty() {
+                turn.client.end = end;
+                continue;
+            }
+            let row = self.server.names.resolve(args);
+            match row {
+                Ok(row) if row.alone && self.round.size > 0 => return Ending::Deferred,
+                Err(_) if is_http(args.at(0)) => return Ending::Hostile,
+                _ => {}
+            }
+            let words = args.len();
+            turn.begin_command(end, row.as_ref().ok().copied());
+            match row {
+                Err(error) => self.refuse(turn, None, &error),
+                Ok(row) if !row.arity.allows(words) => {
+                    self.refuse(turn, Some(row), &CmdError::Arity);
+                }
+                Ok(row) if !authenticated && !row.flags.has(Flag::NoAuth) => {
+                    self.refuse(
+                        turn,
+                        Some(row),
+                        &CmdError::Text("NOAUTH Authentication required."),
+                    );
+                }
+                Ok(row) => {
+                    self.add_command(turn, row, frame);
+                    if row.alone {
+                        self.closed = true;
+                        return Ending::Capped;
+                    }
+                }
+            }
+        }
+        Ending::Exhausted
+    }
+
+    #[inline]
+    fn add_command(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
+        let mut part = Part {
+            row,
+            frame,
+            caller: turn.session.caller,
+            client: self.round.clients.len() as u16,
+            rank: Rank { command: self.round.size as u32, part: 0 },
+            key_index: 0,
+            key_shard: ShardId(0),
+            key_hash: 0,
+        };
+        self.round.size += 1;
+        let args = self.round.words.args(frame, &turn.client.input.bytes);
+        match row.sole_key {
+            Some(index) if turn.tail.is_none() => {
+                aim(&mut part, args, index, self.map);
+                self.add_single(turn, part.key_shard, part);
+            }
+            _ => self.add_general(turn, part),
+        }
+    }
+
+    #[inline(never)]
+    fn add_general(&mut self, turn: &mut Turn, mut part: Part) {
+        let (row, map) = (part.row, self.map);
+        let args = self.round.words.args(part.frame, &turn.client.input.bytes);
+        let shards = match row.route {
+            Route::AllShards | Route::EachShard(_) => map.all(),
+            Route::Chosen(choose) => choose(args, map),
+            Route::Keys | Route::EachKey(_) => {
+                let mut shards = ShardSet::default();
+                let found = row.find_keys(args, |index, _| {
+                    if shards.is_empty() && index <= u8::MAX.into() {
+                        aim(&mut part, args, index, map);
+                        shards.insert(part.key_shard);
+                    } else {
+                        shards.insert(map.shard_of(args.at(index)));
+                    }
+                });
+                // Its handler will say what is wrong, but may look at a key first.
+                if found.is_ok() { shards } else { map.all() }
+            }
+        };
+        let words = args.len();
+        match (shards.first(), row.route) {
+            (None, _) => self.run_locally(turn, part),
+            _ if turn.tail.is_some() => self.add_joint(turn, shards, part),
+            (Some(only), _) if shards.len() == 1 => self.add_single(turn, only, part),
+            (_, Route::EachShard(merge)) => {
+                self.add_split(turn, merge, part, shards.len(), |_, _, part, index| {
+                    part.key_shard = ShardId(index as u8);
+                });
+            }
+            (_, Route::EachKey(merge)) if let Some(step) = key_step(row, words) => {
+                self.add_split(
+                    turn,
+                    merge,
+                    part,
+                    (words - 1) / step,
+                    |round, input, part, index| {
+                        let first = 1 + index * step;
+                        part.frame = round.words.excerpt(part.frame, first..first + step);
+                        aim(part, round.words.args(part.frame, input), 1, map);
+                    },
+                );
+            }
+            _ => self.add_joint(turn, shards, part),
+        }
+    }
+
+    #[inline]
+    fn add_single(&mut self, turn: &Turn, shard: ShardId, part: Part) {
+        self.round.shards.insert(shard);
+        self.round.lanes[shard.index()].parts.push(part);
+        self.extend_run(turn, Source::Lane(shard));
+    }
+
+    /// `narrow` makes the part with a given index out of a copy of `whole`.
+    fn add_split(
+        &mut self,
+        turn: &Turn,
+        merge: Merge,
+        whole: Part,
+        count: usize,
+        narrow: impl Fn(&mut Round, &[u8], &mut Part, usize),
+    ) {
+        let round = &mut *self.round;
+        for index in 0..count {
+            let mut part = Part { rank: Rank { part: index as u32, ..whole.rank }, ..whole };
+            narrow(round, &turn.client.input.bytes, &mut part, index);
+            round.shards.insert(part.key_shard);
+            round.split_shards.push(part.key_shard);
+            round.lanes[part.key_shard.index()].parts.push(part);
+        }
+        round.size += count;
+        let (count, muted) = (count as u32, turn.muted);
+        round.runs.push(Run { source: Source::Split(merge), count, muted });
+    }
+
+    fn add_joint(&mut self, turn: &mut Turn, shards: ShardSet, mut part: Part) {
+        let next = self.round.joint.len();
+        let tail = turn.tail.get_or_insert(Tail { shards, parts: next..next });
+        tail.shards |= shards;
+        tail.parts.end += 1;
+        part.rank.command += TAIL_RANK;
+        self.round.joint.push(part);
+        self.extend_run(turn, Source::Tail);
+    }
+
+    /// Tails that share a shard meet as one party.
+    fn add_tail(&mut self, tail: Tail) {
+        let lanes = &mut self.round.lanes;
+        let mut party = tail.shards;
+        tail.shards.iter().filter_map(|shard| lanes[shard.index()].party).for_each(|p| party |= p);
+        party.iter().for_each(|shard| lanes[shard.index()].party = Some(party));
+        self.round.shards |= party;
+        self.round.tails.push(tail);
+    }
+
+    fn run_locally(&mut self, turn: &mut Turn, part: Part) {
+        let Round { control, words, local, verdicts, .. } = &mut *self.round;
+        let was_muted = turn.muted;
+        turn.session_mut();
+        let args = words.args(part.frame, &turn.client.input.bytes);
+        let config = &control.config;
+        local.replies.begin(part.caller.protocol, usize::MAX);
+        let mut ctx = Ctx {
+            db: Keyspace::new(&mut [], self.map, UnixMillis(0), config, &mut local.effects),
+            reply: &mut local.replies,
+            config,
+            control,
+            caller: part.caller,
+            server: self.server,
+            host: self.host,
+            session: Some(turn.session),
+        };
+        let error = ctx.call(part.row, args).err();
+        verdicts.push(Verdict { row: Some(part.row), ran: true, error });
+        local.ends.push(local.replies.position());
+        // `CLIENT REPLY ON` and `RESET` answer although replies were off when they were sent.
+        let turns_replies_on = matches!(part.row.full_name.as_str(), "client|reply" | "reset");
+        turn.muted = was_muted && !(turns_replies_on && turn.session.reply_mode == ReplyMode::On);
+        self.extend_run(turn, Source::Local);
+    }
+
+    #[cold]
+    fn refuse(&mut self, turn: &Turn, row: Option<&'static Row>, error: &CmdError) {
+        let Round { local, verdicts, size, .. } = &mut *self.round;
+        let text = error.text(row.map_or("", |row| &row.full_name)).into_owned();
+        local.replies.error(&text);
+        local.ends.push(local.replies.position());
+        verdicts.push(Verdict { row, ran: false, error: Some(text) });
+        *size += 1;
+        self.extend_run(turn, Source::Local);
+    }
+
+    #[inline]
+    fn extend_run(&mut self, turn: &Turn, source: Source) {
+        let muted = turn.muted;
+        match self.round.runs[turn.client.runs.start..].last_mut() {
+            Some(run) if run.source == source && run.muted == muted => run.count += 1,
+            _ => self.round.runs.push(Run { source, count: 1, muted }),
+        }
+    }
+}
+
+impl Turn<'_> {
+    #[inline]
+    fn begin_command(&mut self, end: usize, row: Option<&'static Row>) {
+        self.client.end = end;
+        self.client.commands += 1;
+        self.client.last_row = row;
+        self.muted = self.session.reply_mode != ReplyMode::On;
+        if self.session.reply_mode == ReplyMode::Skip {
+            self.session_mut().reply_mode = ReplyMode::On;
+        }
+    }
+
+    /// The session, after keeping a copy of how it began the round.
+    fn session_mut(&mut self) -> &mut Session {
+        self.client.session_before.get_or_insert_with(|| Box::new(self.session.clone()));
+        self.session
+    }
+}
+
+/// Notes a part's first key, so that its shard can prefetch it.
+#[inline]
+fn aim(part: &mut Part, args: Args, index: usize, map: ShardMap) {
+    let key = args.at(index);
+    (part.key_index, part.key_shard, part.key_hash) =
+        (index as u8, map.shard_of(key), hash::of(key));
+}
+
+/// How many words each key of a splittable command has, if its arguments divide evenly.
+fn key_step(row: &Row, words: usize) -> Option<usize> {
+    let [KeySpec { begin: Begin::Index(1), find: Find::Range { step, .. }, .. }] = *row.keys else {
+        return None;
+    };
+    ((words - 1).is_multiple_of(step) && words <= SPLIT_WORDS).then_some(step)
+}
+
+fn is_http(name: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:")
+}

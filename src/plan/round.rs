@@ -1,0 +1,239 @@
+//! What one core hands in per turn, and what comes back in it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use crate::base::sync::Mutex;
+use crate::base::{ShardId, ShardSet};
+use crate::command::{Caller, Merge, Row, Session};
+use crate::control::Control;
+use crate::resp::{Args, Frame, Parser, Replies, Words};
+use crate::store::{CommandTally, Effects, PlannedKey, Rank};
+
+/// Bytes that a connection has sent, of which those before `start` are dealt with.
+#[derive(Debug, Default)]
+pub struct Input {
+    pub bytes: Vec<u8>,
+    pub start: usize,
+    pub parser: Parser,
+}
+
+pub struct Round {
+    pub control: Arc<Control>,
+    /// The shards that have a step.
+    pub shards: ShardSet,
+    pub clients: Vec<Client>,
+    pub words: Words,
+    /// One for each shard.
+    pub lanes: Box<[Lane]>,
+    pub tails: Vec<Tail>,
+    /// The commands of all tails.
+    pub joint: Vec<Part>,
+    /// Where each client's replies come from, in request order.
+    pub runs: Vec<Run>,
+    /// The shards of the parts of split commands, in order.
+    pub split_shards: Vec<ShardId>,
+    pub local: Results,
+    /// What the router has run or refused itself, to be counted unless the round turns out stale.
+    pub verdicts: Vec<Verdict>,
+    /// How many commands and parts there are.
+    pub(super) size: usize,
+}
+
+/// One connection's share of a round.
+pub struct Client {
+    /// Where its router keeps the connection.
+    pub slot: usize,
+    /// It travels with the round, so that arguments are never copied.
+    pub input: Input,
+    /// Where its last request in this round ends.
+    pub end: usize,
+    pub commands: usize,
+    pub last_row: Option<&'static Row>,
+    /// Its session before the first command that could change it, to go back to if the round is
+    /// stale.
+    pub session_before: Option<Box<Session>>,
+    pub runs: Range<usize>,
+    /// Any shard of its tail, if it has one.
+    pub tail_shard: Option<ShardId>,
+    /// How many more bytes of replies its output limit allows, if it has one.
+    pub room: Option<AtomicUsize>,
+}
+
+/// A command, or the piece of a split command that one shard runs.
+#[derive(Debug, Clone, Copy)]
+pub struct Part {
+    pub row: &'static Row,
+    pub frame: Frame,
+    pub caller: Caller,
+    pub client: u16,
+    pub rank: Rank,
+    /// The index of its first key, or 0 if it has none.
+    pub key_index: u8,
+    pub key_shard: ShardId,
+    pub key_hash: u64,
+}
+
+/// What one shard does in a round.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Lane {
+    /// It begins with a step of expiry and freeing.
+    pub tidies: bool,
+    pub parts: Vec<Part>,
+    pub results: Mutex<Results>,
+    /// The shards that it then meets.
+    pub party: Option<ShardSet>,
+    /// Used on the lane of a party's first shard.
+    pub meeting_results: Mutex<Results>,
+}
+
+/// A connection's commands from its first joint one on.
+pub struct Tail {
+    pub shards: ShardSet,
+    /// In [`Round::joint`].
+    pub parts: Range<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Results {
+    pub replies: Replies,
+    /// Where each part's reply ends.
+    pub ends: Vec<usize>,
+    pub effects: Effects,
+    /// The round was planned with an older version of control, so nothing was run.
+    pub stale: bool,
+}
+
+/// Consecutive replies of one client that come from one place.
+#[derive(Debug, Clone, Copy)]
+pub struct Run {
+    pub source: Source,
+    /// How many replies, or for a split command how many parts.
+    pub count: u32,
+    /// Under `CLIENT REPLY OFF` or `SKIP`.
+    pub muted: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Local,
+    Lane(ShardId),
+    Tail,
+    Split(Merge),
+}
+
+#[derive(Debug)]
+pub struct Verdict {
+    pub row: Option<&'static Row>,
+    pub ran: bool,
+    pub error: Option<Vec<u8>>,
+}
+
+impl Verdict {
+    pub fn count_in(&self, tally: &mut CommandTally) {
+        if let Some(row) = self.row {
+            let usage = tally.usage(row.number);
+            usage.calls += u64::from(self.ran);
+            usage.rejected += u64::from(!self.ran);
+            usage.failed += u64::from(self.ran && self.error.is_some());
+        }
+        self.error.iter().for_each(|text| tally.count_error(text));
+    }
+}
+
+impl Round {
+    pub fn new(control: Arc<Control>, shards: usize) -> Self {
+        Self {
+            control,
+            shards: ShardSet::default(),
+            clients: Vec::new(),
+            words: Words::default(),
+            lanes: (0..shards).map(|_| Lane::default()).collect(),
+            tails: Vec::new(),
+            joint: Vec::new(),
+            runs: Vec::new(),
+            split_shards: Vec::new(),
+            local: Results::default(),
+            verdicts: Vec::new(),
+            size: 0,
+        }
+    }
+
+    #[inline]
+    pub fn args(&self, part: &Part) -> Args<'_> {
+        self.words.args(part.frame, &self.clients[usize::from(part.client)].input.bytes)
+    }
+
+    /// The shard on whose lane a tail's results are.
+    pub fn host_of(&self, tail_shard: ShardId) -> ShardId {
+        self.lanes[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
+    }
+
+    /// Whether the shards skipped it.
+    pub fn is_stale(&mut self) -> bool {
+        self.shards.first().is_some_and(|shard| self.lanes[shard.index()].results().stale)
+    }
+
+    /// Makes it empty, keeping its allocations.
+    pub fn clear(&mut self) {
+        for shard in std::mem::take(&mut self.shards).iter() {
+            let lane = &mut self.lanes[shard.index()];
+            lane.tidies = false;
+            clear(&mut lane.parts);
+            lane.results().clear();
+            if lane.party.take().is_some() {
+                lane.meeting_results().clear();
+            }
+        }
+        self.clients.clear();
+        self.words.clear();
+        self.tails.clear();
+        self.joint.clear();
+        self.runs.clear();
+        clear(&mut self.split_shards);
+        self.local.clear();
+        self.verdicts.clear();
+        self.size = 0;
+    }
+}
+
+impl Part {
+    #[inline]
+    pub fn planned_key<'a>(&self, args: Args<'a>) -> Option<PlannedKey<'a>> {
+        (self.key_index > 0).then(|| PlannedKey {
+            key: args.at(self.key_index.into()),
+            hash: self.key_hash,
+            shard: self.key_shard,
+        })
+    }
+}
+
+impl Lane {
+    #[inline]
+    pub fn results(&mut self) -> &mut Results {
+        self.results.get_mut().expect("a panic ends the process")
+    }
+
+    pub fn meeting_results(&mut self) -> &mut Results {
+        self.meeting_results.get_mut().expect("a panic ends the process")
+    }
+}
+
+impl Results {
+    #[inline]
+    fn clear(&mut self) {
+        self.replies.clear();
+        clear(&mut self.ends);
+        self.effects.clear();
+        self.stale = false;
+    }
+}
+
+/// Also gives back what a command with very many keys made it allocate.
+#[inline]
+fn clear<T>(list: &mut Vec<T>) {
+    list.clear();
+    list.shrink_to(4096);
+}

@@ -1,0 +1,31 @@
+//! Keeps `maxclients` within the limit on open files.
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::control::Config;
+
+/// Raises the limit as far as the process may, and lowers `maxclients` if that is not enough.
+pub(super) fn fit_to_limit(config: &mut Config) -> Result<(), String> {
+    let (wanted, allowed) = (config.maxclients, allowed_clients(config));
+    let advice = format!("raise it to {} with ulimit -n", u64::from(wanted) + reserved(config));
+    if allowed == 0 {
+        return Err(format!("the limit on open files leaves none for clients; {advice}"));
+    } else if allowed < wanted {
+        log::warn!(
+            "The limit on open files lowers maxclients from {wanted} to {allowed}; {advice}"
+        );
+        config.maxclients = allowed;
+    }
+    Ok(())
+}
+
+pub(super) fn allowed_clients(config: &Config) -> u32 {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+    let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    limit.saturating_sub(reserved(config)).try_into().unwrap_or(u32::MAX)
+}
+
+/// Each core has a ring, a doorbell, its listeners, and a connection that it is turning away.
+fn reserved(config: &Config) -> u64 {
+    24 + u64::from(config.shards.unwrap_or(1)) * (3 + config.bind.len() as u64)
+}

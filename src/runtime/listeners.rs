@@ -1,0 +1,168 @@
+//! Listening sockets: one for each core and TCP address, and one Unix socket.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::base::ShardId;
+use crate::control::Config;
+
+/// The kernel closes a killed process's rings, and so its listeners, a moment after it has exited.
+const BIND_ATTEMPTS: u32 = 10;
+const BIND_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    tcp: Vec<(SocketAddr, Vec<Arc<Socket>>)>,
+    unix: Option<(PathBuf, Arc<Socket>)>,
+}
+
+/// Sockets that cores must start accepting on.
+pub(super) type Opened = Vec<(ShardId, Arc<Socket>)>;
+
+impl Listeners {
+    pub(super) fn open(&mut self, config: &Config) -> Result<Opened, String> {
+        let mut opened = self.open_tcp(config, BIND_ATTEMPTS)?;
+        if let Some(path) = &config.unixsocket {
+            let socket = Arc::new(listen_on_path(path, config).map_err(|error| {
+                format!("cannot listen on {}: {error}; set another unixsocket", path.display())
+            })?);
+            opened.push((ShardId(0), Arc::clone(&socket)));
+            self.unix = Some((std::path::absolute(path).unwrap_or(path.clone()), socket));
+        }
+        if opened.is_empty() {
+            return Err("there is nowhere to listen; set port and bind, or unixsocket".into());
+        }
+        Ok(opened)
+    }
+
+    /// Replaces the TCP listeners. On failure there are none.
+    pub(super) fn open_tcp(&mut self, config: &Config, attempts: u32) -> Result<Opened, String> {
+        self.close_tcp();
+        for name in config.bind.iter().filter(|_| config.port != 0) {
+            let (name, optional) =
+                name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
+            let listen = |address| Ok((address, listen_on_address(address, config, attempts)?));
+            match resolve(name, config.port).and_then(listen) {
+                Ok(bound) => self.tcp.push(bound),
+                Err(error)
+                    if is_unsupported(&error)
+                        || optional && error.kind() == ErrorKind::AddrNotAvailable =>
+                {
+                    log::info!("Not listening on {name}: {error}");
+                }
+                Err(error) => {
+                    self.close_tcp();
+                    let fix = match error.kind() {
+                        ErrorKind::AddrInUse => "stop the program that has it or set another port",
+                        ErrorKind::PermissionDenied => "set a port above 1023",
+                        _ => "set bind to addresses of this machine",
+                    };
+                    return Err(format!("cannot listen on {name}:{}: {error}; {fix}", config.port));
+                }
+            }
+        }
+        let of_cores = |sockets: &Vec<_>| ShardId::all(sockets.len()).zip(sockets.clone());
+        Ok(self.tcp.iter().flat_map(|(_, sockets)| of_cores(sockets)).collect())
+    }
+
+    pub(super) fn close(&mut self) {
+        self.close_tcp();
+        if let Some((path, socket)) = self.unix.take() {
+            _ = socket.shutdown(Shutdown::Both);
+            _ = fs::remove_file(path);
+        }
+    }
+
+    /// Shutting a listener frees its port at once, and fails the accept of the core that has it,
+    /// which then lets go of it.
+    fn close_tcp(&mut self) {
+        for socket in self.tcp.drain(..).flat_map(|(_, sockets)| sockets) {
+            _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let tcp = self.tcp.iter().map(|(address, _)| address.to_string());
+        let unix = self.unix.iter().map(|(path, _)| path.display().to_string());
+        tcp.chain(unix).collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn resolve(name: &str, port: u16) -> io::Result<SocketAddr> {
+    match name {
+        "*" => Ok((Ipv4Addr::UNSPECIFIED, port).into()),
+        "::*" => Ok((Ipv6Addr::UNSPECIFIED, port).into()),
+        _ => {
+            let candidates = (name, port).to_socket_addrs()?;
+            candidates.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::AddrNotAvailable.into())
+        }
+    }
+}
+
+fn is_unsupported(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EPROTONOSUPPORT))
+}
+
+fn listen_on_address(
+    address: SocketAddr,
+    config: &Config,
+    attempts: u32,
+) -> io::Result<Vec<Arc<Socket>>> {
+    let listen = |is_first: bool| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(true)?;
+        }
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit it.
+        socket.set_tcp_nodelay(true)?;
+        // The first binds without `SO_REUSEPORT`, or it would quietly share the port, and the
+        // clients, with another server.
+        socket.set_reuse_port(!is_first)?;
+        socket.bind(&address.into())?;
+        socket.set_reuse_port(true)?;
+        socket.listen(backlog(config))?;
+        io::Result::Ok(Arc::new(socket))
+    };
+    let mut first = listen(true);
+    for _ in 1..attempts {
+        if first.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse) {
+            thread::sleep(BIND_INTERVAL);
+            first = listen(true);
+        }
+    }
+    let others = (1..config.shards.unwrap_or(1)).map(|_| listen(false));
+    std::iter::once(first).chain(others).collect()
+}
+
+fn listen_on_path(path: &Path, config: &Config) -> io::Result<Socket> {
+    // A socket that nothing answers on was left by a server that did not exit cleanly.
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
+    let is_live = |attempt| {
+        thread::sleep(if attempt == 0 { Duration::ZERO } else { BIND_INTERVAL });
+        UnixStream::connect(path).is_ok()
+    };
+    if is_socket && !(0..BIND_ATTEMPTS).all(is_live) {
+        fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    if config.unixsocketperm != 0 {
+        fs::set_permissions(path, Permissions::from_mode(config.unixsocketperm))?;
+    }
+    socket.listen(backlog(config))?;
+    Ok(socket)
+}
+
+fn backlog(config: &Config) -> i32 {
+    config.tcp_backlog.try_into().unwrap_or(i32::MAX)
+}

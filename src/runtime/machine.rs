@@ -1,0 +1,209 @@
+//! The operating system, as commands and cores see it.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, fs, process, thread};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::time::{TimeVal, TimeValLike};
+use nix::sys::{sysinfo, utsname};
+use nix::unistd::Pid;
+use socket2::Socket;
+
+use super::descriptors;
+use super::listeners::{Listeners, Opened};
+use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
+use crate::base::{Clock, ShardId};
+use crate::command::{Host, Process};
+use crate::commit::Mailbox;
+use crate::control::Config;
+use crate::node::Environment;
+
+const PAGE: usize = 4096;
+
+/// A socket for a core to take over.
+pub(super) enum Delivery {
+    Listener(Arc<Socket>),
+    Connection(Socket),
+}
+
+pub(super) struct Machine {
+    started: Instant,
+    backend: &'static str,
+    stopping: AtomicBool,
+    listeners: Mutex<Listeners>,
+    /// One of each for every core.
+    doorbells: Box<[EventFd]>,
+    deliveries: Box<[Mailbox<Delivery>]>,
+}
+
+impl Machine {
+    /// Starts listening.
+    pub(super) fn new(config: &Config, backend: &'static str) -> Result<Self, String> {
+        let cores = 0..config.shards.unwrap_or(1);
+        let doorbell = |_| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let doorbells = cores.clone().map(doorbell).collect::<Result<_, _>>();
+        let machine = Self {
+            started: Instant::now(),
+            backend,
+            stopping: AtomicBool::new(false),
+            listeners: Mutex::default(),
+            doorbells: doorbells.map_err(|error| format!("cannot make an eventfd: {error}"))?,
+            deliveries: cores.map(|_| Mailbox::default()).collect(),
+        };
+        let opened = lock(&machine.listeners).open(config)?;
+        machine.distribute(opened);
+        Ok(machine)
+    }
+
+    pub(super) fn cores(&self) -> usize {
+        self.doorbells.len()
+    }
+
+    /// It becomes readable anew at each ring, and is never read.
+    pub(super) fn doorbell(&self, core: ShardId) -> BorrowedFd<'_> {
+        self.doorbells[core.index()].as_fd()
+    }
+
+    pub(super) fn deliver(&self, core: ShardId, delivery: Delivery) {
+        self.deliveries[core.index()].post(delivery);
+        self.ring(core);
+    }
+
+    #[inline]
+    pub(super) fn deliveries(&self, core: ShardId) -> Vec<Delivery> {
+        self.deliveries[core.index()].take()
+    }
+
+    pub(super) fn addresses(&self) -> String {
+        lock(&self.listeners).describe()
+    }
+
+    #[inline]
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn stop(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+        lock(&self.listeners).close();
+        ShardId::all(self.cores()).for_each(|core| self.ring(core));
+    }
+
+    fn ring(&self, core: ShardId) {
+        self.doorbells[core.index()].write(1).expect("an eventfd counts to 2^64");
+    }
+
+    fn distribute(&self, opened: Opened) {
+        opened
+            .into_iter()
+            .for_each(|(core, socket)| self.deliver(core, Delivery::Listener(socket)));
+    }
+
+    fn listen_as(&self, config: &Config) -> Result<(), String> {
+        lock(&self.listeners).open_tcp(config, 1).map(|opened| self.distribute(opened))
+    }
+}
+
+impl Clock for Arc<Machine> {
+    fn unix_micros(&self) -> i64 {
+        let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        since.as_secs() as i64 * 1_000_000 + i64::from(since.subsec_micros())
+    }
+
+    fn mono_nanos(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
+    }
+}
+
+impl Environment for Arc<Machine> {
+    fn wake(&self, core: ShardId) {
+        self.ring(core);
+    }
+}
+
+impl Host for Arc<Machine> {
+    fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)> {
+        if new.maxclients > old.maxclients {
+            let allowed = descriptors::allowed_clients(new);
+            if new.maxclients > allowed {
+                let reason =
+                    "The operating system is not able to handle the specified number of clients";
+                return Err(("maxclients", format!("{reason}, try with {allowed}")));
+            }
+        }
+        if new.dir != old.dir {
+            let entered = env::set_current_dir(&new.dir).and_then(|()| env::current_dir());
+            let describe =
+                |error: io::Error| nix::Error::from_raw(error.raw_os_error().unwrap_or(0)).desc();
+            new.dir = entered.map_err(|error| ("dir", describe(error).into()))?;
+        }
+        if (new.port, &new.bind) != (old.port, &old.bind)
+            && let Err(failure) = self.listen_as(new)
+        {
+            log::warn!("{failure}");
+            _ = self.listen_as(old).inspect_err(|failure| log::error!("{failure}"));
+            _ = env::set_current_dir(&old.dir);
+            return Err(match new.port == old.port {
+                true => ("bind", "Failed to bind to specified addresses.".into()),
+                false => ("port", "Unable to listen on this port".into()),
+            });
+        }
+        log::set_max_level(new.loglevel.into());
+        Ok(())
+    }
+
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        fs::read(path)
+    }
+
+    #[expect(clippy::disallowed_types, reason = "the directory is synced through a file")]
+    fn replace_file(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+        // Through any symbolic link, so that the link stays one.
+        let path = fs::canonicalize(path).unwrap_or(path.into());
+        let directory = path.parent().unwrap_or(Path::new("/"));
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        if let Ok(old) = fs::metadata(&path) {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.write_all(contents)?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        fs::File::open(directory)?.sync_all()
+    }
+
+    fn process(&self) -> Process {
+        let usage = getrusage(UsageWho::RUSAGE_SELF).ok();
+        let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds() as u64);
+        let memory = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let resident_pages = memory.split(' ').nth(1).and_then(|pages| pages.parse().ok());
+        let os = utsname::uname().map(|os| {
+            [os.sysname(), os.release(), os.machine()].map(|part| part.to_string_lossy()).join(" ")
+        });
+        Process {
+            id: process::id(),
+            os: os.unwrap_or_default(),
+            executable: env::current_exe().unwrap_or_default(),
+            io_backend: self.backend,
+            resident_bytes: resident_pages.unwrap_or(0) * PAGE,
+            system_bytes: sysinfo::sysinfo().map_or(0, |system| system.ram_total() as usize),
+            user_time: usage.map(|usage| duration(usage.user_time())).unwrap_or_default(),
+            system_time: usage.map(|usage| duration(usage.system_time())).unwrap_or_default(),
+        }
+    }
+
+    fn pause(&self, duration: Duration) {
+        thread::sleep(duration);
+    }
+
+    fn shut_down(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+        // The main thread waits for this signal, and does the rest.
+        _ = kill(Pid::this(), Signal::SIGTERM);
+    }
+}

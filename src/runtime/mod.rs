@@ -1,0 +1,134 @@
+//! The server on a real machine: threads, sockets, clocks and signals.
+
+#![expect(clippy::disallowed_methods, reason = "this is the module that has clocks and files")]
+
+mod cpus;
+mod descriptors;
+mod driver;
+mod epoll;
+mod event_loop;
+mod listeners;
+mod machine;
+mod uring;
+
+use std::sync::{Arc, mpsc};
+use std::{fmt, fs, io, process, thread};
+
+use nix::sys::signal::{SigSet, Signal};
+
+use self::driver::Driver;
+use self::epoll::Epoll;
+use self::event_loop::EventLoop;
+use self::machine::Machine;
+use self::uring::Uring;
+use crate::base::{ShardId, hash};
+use crate::control::config::IoBackend;
+use crate::control::{Config, Control};
+use crate::node::Server;
+
+/// One line that names the cause and the fix.
+#[derive(Debug)]
+pub struct StartError(String);
+
+impl fmt::Display for StartError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Serves until `SHUTDOWN`, SIGTERM or SIGINT.
+pub fn serve(mut config: Config) -> Result<(), StartError> {
+    let seed = || getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")));
+    hash::seed([seed()?, seed()?, seed()?, seed()?]);
+    // Blocked before any thread starts, so that only the `wait` below receives them.
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    signals.thread_block().map_err(|error| StartError(format!("cannot block signals: {error}")))?;
+
+    let cpus = cpus::assign(&config).map_err(StartError)?;
+    config.shards = Some(cpus.len() as u16);
+    descriptors::fit_to_limit(&mut config).map_err(StartError)?;
+    let uses_uring = chooses_uring(config.io_backend)?;
+    let backend = if uses_uring { "io_uring" } else { "epoll" };
+
+    let mut rng = fastrand::Rng::with_seed(seed()?);
+    let control = Control::new(config.clone());
+    let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, None, &mut rng);
+    let server = Arc::new(server.map_err(StartError)?);
+    let machine = Arc::new(Machine::new(&config, backend).map_err(StartError)?);
+    let start = if uses_uring { start_cores::<Uring> } else { start_cores::<Epoll> };
+    let cores = start(&cpus, &server, &machine).map_err(|error| {
+        machine.stop();
+        StartError(format!("cannot start a core on {backend}: {error}; set fewer shards"))
+    })?;
+    if let Some(pidfile) = &config.pidfile
+        && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
+    {
+        log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
+    }
+    log::info!(
+        "Ready to accept connections on {}: {} shards, {backend}",
+        machine.addresses(),
+        cpus.len()
+    );
+
+    let mut signal = signals.wait();
+    while signal == Ok(Signal::SIGHUP) {
+        signal = signals.wait();
+    }
+    if let (Ok(signal), false) = (signal, machine.is_stopping()) {
+        log::warn!("Received {signal}, shutting down...");
+    }
+    machine.stop();
+    cores.into_iter().for_each(|core| _ = core.join());
+    config.pidfile.inspect(|pidfile| _ = fs::remove_file(pidfile));
+    log::warn!("slotwise is now ready to exit, bye bye...");
+    // The kernel takes the memory back at once; freeing every key first could take minutes.
+    std::mem::forget(server);
+    Ok(())
+}
+
+fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {
+    const ADVICE: &str = "it needs Linux 6.1 or later, kernel.io_uring_disabled=0, and in a \
+        container a seccomp profile that allows the io_uring system calls";
+    if backend == IoBackend::Epoll {
+        return Ok(false);
+    }
+    match Uring::probe() {
+        Ok(()) => Ok(true),
+        Err(error) if backend == IoBackend::Uring => Err(StartError(format!(
+            "io_uring is refused ({error}): {ADVICE}; or set io-backend to auto or epoll"
+        ))),
+        Err(error) => {
+            log::warn!(
+                "Using epoll, which is slower, since io_uring is refused ({error}): {ADVICE}"
+            );
+            Ok(false)
+        }
+    }
+}
+
+/// Returns once every core is ready.
+fn start_cores<D: Driver>(
+    cpus: &[usize],
+    server: &Arc<Server>,
+    machine: &Arc<Machine>,
+) -> io::Result<Vec<thread::JoinHandle<()>>> {
+    let start = |(id, &cpu): (ShardId, &usize)| {
+        let (server, machine) = (Arc::clone(server), Arc::clone(machine));
+        let (report, outcome) = mpsc::channel();
+        let thread =
+            thread::Builder::new().name(format!("core-{}", id.index())).spawn(move || {
+                cpus::pin(cpu);
+                // A ring belongs to the thread that makes it.
+                match D::new(machine.doorbell(id)) {
+                    Ok(driver) => {
+                        _ = report.send(Ok(()));
+                        EventLoop::new(id, server, machine, driver).run();
+                    }
+                    Err(error) => _ = report.send(Err(error)),
+                }
+            })?;
+        outcome.recv().map_err(io::Error::other)?.map(|()| thread)
+    };
+    ShardId::all(cpus.len()).zip(cpus).map(start).collect()
+}

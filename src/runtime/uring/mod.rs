@@ -1,0 +1,340 @@
+//! The io_uring back end. A turn costs one system call, which sends, sleeps and receives.
+#![expect(unsafe_code, reason = "submissions lend memory to the kernel")]
+
+mod buffer_ring;
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
+use std::sync::Arc;
+
+use io_uring::types::{Fd, Timespec};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use slab::Slab;
+use socket2::Socket;
+
+use self::buffer_ring::BufferRing;
+use super::driver::{Alarm, Arrival, Driver};
+use crate::base::MonoMillis;
+use crate::node::{Action, Chunk, Router};
+
+const SUBMISSIONS: u32 = 512;
+const COMPLETIONS: u32 = 4096;
+/// The longest chunk that is expected to fit in a socket's buffer.
+const PROMPT_LEN: usize = 64 * 1024;
+/// The most that one send takes, so that one client cannot keep the core in the kernel for long.
+const SEND_LEN: usize = 1 << 20;
+
+/// The low byte of a submission's user data. The rest is a slot, or a listener's key.
+mod op {
+    pub const RECEIVE: u8 = 0;
+    pub const SEND: u8 = 1;
+    pub const ACCEPT: u8 = 2;
+    pub const DOORBELL: u8 = 3;
+    pub const ALARM: u8 = 4;
+    pub const CANCEL: u8 = 5;
+}
+
+fn token(op: u8, index: usize) -> u64 {
+    (index as u64) << 8 | u64::from(op)
+}
+
+pub(super) struct Uring {
+    ring: IoUring,
+    buffers: BufferRing,
+    doorbell: RawFd,
+    listeners: Slab<Arc<Socket>>,
+    streams: Slab<Stream>,
+    /// Slots with a prompt send, which reports only failure.
+    prompt: Vec<usize>,
+    completions: Vec<cqueue::Entry>,
+    /// The times of the timeouts that are armed, latest first. Arming one for every sleep would
+    /// cost a reprogramming of the hardware timer.
+    alarms: Vec<MonoMillis>,
+    delay: Box<Timespec>,
+}
+
+/// It stays, with its socket and its chunk, until the kernel has finished with both.
+struct Stream {
+    socket: Socket,
+    sending: Option<Sending>,
+    is_receiving: bool,
+    wants_input: bool,
+    is_closing: bool,
+}
+
+struct Sending {
+    chunk: Chunk,
+    sent: usize,
+    is_prompt: bool,
+}
+
+impl Uring {
+    /// Whether this host allows the rings that a core needs.
+    pub(super) fn probe() -> io::Result<()> {
+        new_ring().map(drop)
+    }
+}
+
+fn new_ring() -> io::Result<IoUring> {
+    IoUring::builder()
+        .setup_single_issuer()
+        .setup_defer_taskrun()
+        .setup_submit_all()
+        .setup_cqsize(COMPLETIONS)
+        .build(SUBMISSIONS)
+}
+
+impl Driver for Uring {
+    fn new(doorbell: BorrowedFd) -> io::Result<Self> {
+        let ring = new_ring()?;
+        let mut driver = Self {
+            buffers: BufferRing::register(&ring.submitter())?,
+            ring,
+            doorbell: doorbell.as_raw_fd(),
+            listeners: Slab::new(),
+            streams: Slab::new(),
+            prompt: Vec::new(),
+            completions: Vec::new(),
+            alarms: Vec::new(),
+            delay: Box::default(),
+        };
+        driver.watch_doorbell();
+        Ok(driver)
+    }
+
+    fn listen(&mut self, listener: Arc<Socket>) -> io::Result<()> {
+        let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
+        let key = self.listeners.insert(listener);
+        // SAFETY: it lends no memory.
+        unsafe { self.push(accept.build().user_data(token(op::ACCEPT, key))) };
+        Ok(())
+    }
+
+    fn vacant_slot(&self) -> usize {
+        self.streams.vacant_key()
+    }
+
+    fn open(&mut self, socket: Socket) {
+        let stream = Stream {
+            socket,
+            sending: None,
+            is_receiving: false,
+            wants_input: true,
+            is_closing: false,
+        };
+        let slot = self.streams.insert(stream);
+        self.settle(slot);
+    }
+
+    #[inline]
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Send { slot, chunk, awaited } => {
+                let is_prompt = !awaited && chunk.len() <= PROMPT_LEN;
+                self.streams[slot].sending = Some(Sending { chunk, sent: 0, is_prompt });
+                self.send(slot);
+            }
+            Action::PauseReading(slot) => {
+                self.streams[slot].wants_input = false;
+                self.cancel(token(op::RECEIVE, slot));
+            }
+            Action::ResumeReading(slot) => {
+                self.streams[slot].wants_input = true;
+                self.settle(slot);
+            }
+            Action::Close(slot) => {
+                let stream = &mut self.streams[slot];
+                (stream.wants_input, stream.is_closing) = (false, true);
+                let running =
+                    [(op::RECEIVE, stream.is_receiving), (op::SEND, stream.sending.is_some())];
+                for (op, _) in running.into_iter().filter(|(_, is_running)| *is_running) {
+                    self.cancel(token(op, slot));
+                }
+                self.settle(slot);
+            }
+        }
+    }
+
+    fn poll(&mut self, alarm: Option<Alarm>, router: &mut Router, arrivals: &mut Vec<Arrival>) {
+        if let Some(alarm) = alarm
+            && self.alarms.last().is_none_or(|earliest| alarm.at < *earliest)
+        {
+            self.alarms.push(alarm.at);
+            *self.delay = alarm.delay().into();
+            let timeout = opcode::Timeout::new(&*self.delay).build().user_data(token(op::ALARM, 0));
+            // SAFETY: the kernel copies `delay` on submission, which is before this returns.
+            unsafe { self.push(timeout) };
+        }
+        self.enter(alarm.is_some() && self.completions.is_empty());
+
+        let mut completions = std::mem::take(&mut self.completions);
+        // Sends go first: until the failures among them are known, no prompt one can be counted
+        // as done.
+        for completion in completions.iter().filter(|one| one.user_data() as u8 == op::SEND) {
+            self.on_send(completion, router);
+        }
+        for slot in self.prompt.drain(..) {
+            let sending = self.streams.get_mut(slot).map(|stream| &mut stream.sending);
+            if let Some(done) = sending.and_then(|one| one.take_if(|sending| sending.is_prompt)) {
+                router.on_sent(slot, done.chunk);
+            }
+        }
+        for completion in completions.drain(..) {
+            match completion.user_data() as u8 {
+                op::RECEIVE => self.on_receive(&completion, router),
+                op::ACCEPT => self.on_accept(&completion, arrivals),
+                op::DOORBELL if !cqueue::more(completion.flags()) => self.watch_doorbell(),
+                op::ALARM => _ = self.alarms.pop(),
+                _ => {}
+            }
+        }
+        if self.completions.is_empty() {
+            self.completions = completions;
+        }
+    }
+}
+
+impl Uring {
+    #[inline]
+    fn on_receive(&mut self, completion: &cqueue::Entry, router: &mut Router) {
+        let (slot, result) = (completion.user_data() as usize >> 8, completion.result());
+        let stream = &mut self.streams[slot];
+        if let Some(id) = cqueue::buffer_select(completion.flags()) {
+            let read = |bytes: &[u8]| {
+                if !stream.is_closing && !bytes.is_empty() {
+                    router.on_received(slot, bytes);
+                }
+            };
+            // SAFETY: both come from this completion, and `poll` passes each one here once.
+            unsafe { self.buffers.consume(id, result.max(0) as usize, read) };
+        }
+        if cqueue::more(completion.flags()) {
+            return;
+        }
+        stream.is_receiving = false;
+        if result <= 0 && ![libc::ENOBUFS, libc::ECANCELED].contains(&-result) {
+            stream.wants_input = false;
+            match result {
+                _ if stream.is_closing => {}
+                0 => router.on_input_ended(slot),
+                _ => router.on_broken(slot),
+            }
+        }
+        self.settle(slot);
+    }
+
+    fn on_send(&mut self, completion: &cqueue::Entry, router: &mut Router) {
+        let (slot, result) = (completion.user_data() as usize >> 8, completion.result());
+        let stream = &mut self.streams[slot];
+        let Some(Sending { chunk, sent, .. }) = stream.sending.take() else { return };
+        let sent = sent + result.max(0) as usize;
+        if stream.is_closing {
+            self.settle(slot);
+        } else if result < 0 && result != -libc::EAGAIN {
+            router.on_broken(slot);
+        } else if sent == chunk.len() {
+            router.on_sent(slot, chunk);
+        } else {
+            stream.sending = Some(Sending { chunk, sent, is_prompt: false });
+            self.send(slot);
+        }
+    }
+
+    fn on_accept(&mut self, completion: &cqueue::Entry, arrivals: &mut Vec<Arrival>) {
+        let (key, result) = (completion.user_data() as usize >> 8, completion.result());
+        if result >= 0 {
+            // SAFETY: the kernel has just opened this descriptor, and nothing else has it.
+            arrivals.push(Arrival::Connection(unsafe { Socket::from_raw_fd(result) }));
+        }
+        if !cqueue::more(completion.flags()) {
+            let listener = self.listeners.remove(key);
+            if result >= 0 || result == -libc::ECONNABORTED {
+                _ = self.listen(listener);
+            } else {
+                arrivals.push(Arrival::Failure(listener, io::Error::from_raw_os_error(-result)));
+            }
+        }
+    }
+
+    /// A prompt send cannot wait, so it ends during submission, and it has a completion only if it
+    /// falls short. That lets the same system call go on to sleep, which a completion would end.
+    #[inline]
+    fn send(&mut self, slot: usize) {
+        let Stream { socket, sending: Some(sending), .. } = &self.streams[slot] else { return };
+        let rest = &sending.chunk[sending.sent..];
+        let send = opcode::Send::new(
+            Fd(socket.as_raw_fd()),
+            rest.as_ptr(),
+            rest.len().min(SEND_LEN) as u32,
+        );
+        let entry = if sending.is_prompt {
+            self.prompt.push(slot);
+            let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT | libc::MSG_WAITALL;
+            send.flags(flags).build().flags(squeue::Flags::SKIP_SUCCESS)
+        } else {
+            send.flags(libc::MSG_NOSIGNAL).build()
+        };
+        // SAFETY: the chunk's bytes are on the heap, and it stays in `sending` until the send's
+        // completion or, if it is prompt, until `enter` has submitted it.
+        unsafe { self.push(entry.user_data(token(op::SEND, slot))) };
+    }
+
+    /// Starts a receive if one is wanted, and closes the socket if nothing uses it any more.
+    fn settle(&mut self, slot: usize) {
+        let stream = &mut self.streams[slot];
+        if stream.is_receiving {
+            return;
+        }
+        if stream.wants_input {
+            stream.is_receiving = true;
+            let receive = opcode::RecvMulti::new(Fd(stream.socket.as_raw_fd()), buffer_ring::GROUP);
+            // SAFETY: its buffers are those of the buffer ring, which are never freed.
+            unsafe { self.push(receive.build().user_data(token(op::RECEIVE, slot))) };
+        } else if stream.is_closing && stream.sending.is_none() {
+            self.streams.remove(slot);
+        }
+    }
+
+    fn cancel(&mut self, target: u64) {
+        let cancel = opcode::AsyncCancel::new(target).build().flags(squeue::Flags::SKIP_SUCCESS);
+        // SAFETY: it lends no memory.
+        unsafe { self.push(cancel.user_data(token(op::CANCEL, 0))) };
+    }
+
+    fn watch_doorbell(&mut self) {
+        let poll = opcode::PollAdd::new(Fd(self.doorbell), libc::POLLIN as u32).multi(true);
+        // SAFETY: it lends no memory.
+        unsafe { self.push(poll.build().user_data(token(op::DOORBELL, 0))) };
+    }
+
+    /// # Safety
+    /// Any memory that `entry` points to stays valid for as long as the kernel uses it.
+    #[inline]
+    unsafe fn push(&mut self, entry: squeue::Entry) {
+        // SAFETY: the caller's promise.
+        while unsafe { self.ring.submission().push(&entry) }.is_err() {
+            self.enter(false);
+        }
+    }
+
+    /// Submits everything, and moves every completion to `self.completions`.
+    fn enter(&mut self, mut sleeps: bool) {
+        loop {
+            let pending = self.ring.submission().len() as u32;
+            let flags = EnterFlags::GETEVENTS.bits();
+            // SAFETY: there is no argument, and `push` vouches for each submission.
+            let entered =
+                unsafe { self.ring.submitter().enter::<()>(pending, sleeps.into(), flags, None) };
+            if let Err(error) = entered {
+                let passing = [libc::EINTR, libc::EAGAIN, libc::EBUSY, libc::ENOMEM].map(Some);
+                assert!(passing.contains(&error.raw_os_error()), "the ring is valid: {error}");
+            }
+            self.completions.extend(self.ring.completion());
+            let queue = self.ring.submission();
+            if queue.is_empty() && !queue.cq_overflow() {
+                return;
+            }
+            sleeps = false;
+        }
+    }
+}
