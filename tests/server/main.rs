@@ -9,6 +9,7 @@
     reason = "these tests drive a real process through real sockets, files and clocks"
 )]
 
+mod config;
 mod counters;
 mod differential;
 mod expiry;
