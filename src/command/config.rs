@@ -53,7 +53,6 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.host
             .apply_config(ctx.config, &mut config)
             .map_err(|(name, reason)| SetError::Failed { name: name.as_bytes(), reason })?;
-        log::set_max_level(config.loglevel.into());
         notices.iter().for_each(Notice::log);
         ctx.replace_control(|control| control.config = config);
     }

@@ -152,6 +152,8 @@ fn the_port_moves_unless_the_new_one_is_taken() {
     for setup in Setup::all() {
         let server = Server::start(setup, &[]);
         let mut client = server.connect();
+        // Closing a listener resets the connections that it has not handed over yet.
+        assert_eq!(parameter(&mut client, "port"), server.port().to_string());
         let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let text = format!(
             r#"CONFIG SET hz 7 port {}  => {FAILED} 'port') - Unable to listen on this port...
