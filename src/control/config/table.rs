@@ -125,8 +125,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Least important kind of message to log")),
 
     // Keyspace
-    row("databases", Integer(1, INT), field!(databases),
-        Built("Number of databases")).change(Immutable),
+    row("databases", Integer(1, 65_536), field!(databases),
+        Built("Number of databases, up to 65536")).change(Immutable),
     row("hz", Word("NUMBER", checks::hz), field!(hz),
         Built("Times per second that expired keys are looked for, from 1 to 500")),
     row("active-expire-effort", Integer(1, 10), field!(active_expire_effort),
