@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::CmdError;
-use crate::base::{double, integer};
+use crate::base::integer;
 use crate::control::Config;
 
 /// The longest word that [`keyword`] can match.
@@ -21,11 +21,6 @@ pub(super) fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i6
             "ERR value is out of range, value must between {min} and {max}"
         ))
     })
-}
-
-#[inline]
-pub(super) fn parse_double(word: &[u8]) -> Result<f64, CmdError> {
-    double::parse(word).ok_or(CmdError::NotFloat)
 }
 
 pub(super) fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {
