@@ -3,6 +3,7 @@
 //! A handler checks its arguments, acts on `ctx.db` and writes to `ctx.reply`. It does not know
 //! how many shards there are; its row tells the planner which ones it needs.
 
+mod bitmap;
 mod clients;
 mod config;
 mod connection;
@@ -10,6 +11,7 @@ mod context;
 mod deadline;
 mod error;
 mod host;
+mod hyperloglog;
 mod introspection;
 #[cfg(test)]
 mod journal_tests;
@@ -37,6 +39,7 @@ use crate::spec::Group;
 pub const REDIS_VERSION: &str = "8.8.0";
 
 const FAMILIES: &[(Group, &[Command])] = &[
+    (Group::Bitmap, bitmap::COMMANDS),
     (Group::Connection, connection::COMMANDS),
     (Group::Connection, connection::client::COMMANDS),
     (Group::Generic, key::COMMANDS),
@@ -44,6 +47,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, key::object::COMMANDS),
     (Group::Generic, key::rename::COMMANDS),
     (Group::Generic, key::scan::COMMANDS),
+    (Group::HyperLogLog, hyperloglog::COMMANDS),
     (Group::Server, key::database::COMMANDS),
     (Group::Server, introspection::COMMANDS),
     (Group::Server, server::COMMANDS),

@@ -2,6 +2,8 @@
 //!
 //! Each type is a view of an [`Entry`], so that it can change its own encoding in place.
 
+pub mod bits;
+pub mod hyperloglog;
 mod string;
 mod value;
 
