@@ -1,6 +1,6 @@
 //! Everything that a handler can reach.
 
-use super::{CmdError, Host, Row, ServerState, Session};
+use super::{CmdError, Host, Route, Row, ServerState, Session};
 use crate::control::config::Access;
 use crate::control::{Config, Control};
 use crate::resp::{Args, Protocol, Replies};
@@ -59,6 +59,9 @@ impl Ctx<'_> {
 
     #[cold]
     fn record_plainly(&mut self, row: &Row, args: Args) {
+        if matches!(row.route, Route::EachShard(_)) && self.db.effects.rank.part > 0 {
+            return;
+        }
         // The table's name, since `rename-command` may differ wherever the journal is replayed.
         let name = row.full_name.split('|').next().unwrap_or_default();
         self.db.journal_as(|record| record.word(name).words(args.slice(1..)));

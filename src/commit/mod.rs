@@ -6,7 +6,7 @@ pub use mailbox::Mailbox;
 
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
-use crate::base::{ShardId, ShardSet, UnixMillis};
+use crate::base::{ShardId, ShardSet};
 use crate::plan::Round;
 use crate::store::{Effect, Notice, Rank, Recipient};
 
@@ -15,9 +15,6 @@ pub trait Journal: Send {
     /// The records of one command, each an encoded command and its database. They must be applied
     /// all or none.
     fn append(&mut self, records: &[(usize, &[u8])]);
-
-    /// The round whose records have just been appended.
-    fn on_committed(&mut self, _round: &Round, _now: UnixMillis) {}
 }
 
 pub struct CommitStage {
@@ -38,7 +35,7 @@ impl CommitStage {
 
     /// Merges the effects of a finished round by rank and passes them on. Returns the cores that
     /// have been sent something.
-    pub fn commit(&self, round: &Round, now: UnixMillis) -> ShardSet {
+    pub fn commit(&self, round: &Round) -> ShardSet {
         let lanes = round.shards.iter().map(|shard| &round.lanes[shard.index()]);
         let mut sources: Vec<_> =
             lanes.flat_map(|lane| [lock(&lane.results), lock(&lane.meeting_results)]).collect();
@@ -68,9 +65,6 @@ impl CommitStage {
                 let entry: Vec<_> = command.iter().map(|&(_, db, record)| (db, record)).collect();
                 journal.append(&entry);
             }
-            drop(records);
-            drop(sources);
-            journal.on_committed(round, now);
         }
         notified
     }

@@ -21,7 +21,7 @@ pub struct Core<E> {
     id: ShardId,
     server: Arc<Server>,
     environment: E,
-    seat: Seat,
+    pub(super) seat: Seat,
     ticker: Ticker,
     #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
     spare_rounds: Vec<Box<Round>>,

@@ -127,8 +127,8 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
         holds_replies
     }
 
-    fn commit(&self, round: &Round, now: UnixMillis) {
-        for core in self.server.commit.commit(round, now).iter() {
+    fn commit(&self, round: &Round) {
+        for core in self.server.commit.commit(round).iter() {
             self.server.order.alert(core, self);
         }
     }

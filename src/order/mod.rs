@@ -32,7 +32,7 @@ pub trait Work<R> {
     fn run_meeting(&self, party: ShardSet, round: &R, now: UnixMillis) -> bool;
 
     /// Passes on the effects of a round whose replies wait. Calls come one at a time, in log order.
-    fn commit(&self, round: &R, now: UnixMillis);
+    fn commit(&self, round: &R);
 
     /// Ends the sleep of a core.
     fn wake(&self, core: ShardId);
@@ -65,6 +65,7 @@ struct ShardState {
 
 #[repr(align(128))]
 struct CoreState {
+    /// Only ever swapped, since loom cannot order a plain store against a concurrent swap.
     asleep: AtomicBool,
 }
 

@@ -79,6 +79,17 @@ impl Seat {
         Pass { order, work, core: self.core, pending, eager: true, budget }.run();
     }
 
+    /// Shows the round that this core appended last, and its time, unless it has been collected.
+    #[cfg(test)]
+    pub fn newest<R, T>(
+        &self,
+        order: &Order<R>,
+        look: impl FnOnce(&R, crate::base::UnixMillis) -> T,
+    ) -> Option<T> {
+        let round = order.log.descriptor(self.in_flight.last()?.descriptor);
+        Some(round.with_round(|work| look(work, round.now())))
+    }
+
     /// Takes back a round whose replies may be sent.
     pub fn collect<R>(&mut self, order: &Order<R>) -> Option<Box<R>> {
         let index = self.in_flight.iter().position(|round| round.is_collectable(order))?;
@@ -88,7 +99,7 @@ impl Seat {
     /// Announces that the core will sleep, unless it has work here or by `has_other_work`. After
     /// true, whoever leaves it work wakes it.
     pub fn try_sleep<R>(&self, order: &Order<R>, has_other_work: impl FnOnce() -> bool) -> bool {
-        order.cores[self.core.index()].asleep.store(true, Ordering::Relaxed);
+        order.cores[self.core.index()].asleep.swap(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         let has_work = order.is_runnable(self.core)
             || !self.unattended.is_empty()
@@ -102,7 +113,7 @@ impl Seat {
     }
 
     pub fn rise<R>(&self, order: &Order<R>) {
-        order.cores[self.core.index()].asleep.store(false, Ordering::Relaxed);
+        order.cores[self.core.index()].asleep.swap(false, Ordering::Relaxed);
     }
 
     fn next_descriptor(&self) -> usize {

@@ -3,7 +3,7 @@
 use super::log::Descriptor;
 use super::{Order, Work};
 use crate::base::fault::{Fault, injected};
-use crate::base::sync::{Ordering, fence};
+use crate::base::sync::{AtomicBool, Ordering, fence};
 use crate::base::{ShardId, ShardSet};
 
 /// One core's pass over some shards.
@@ -26,7 +26,7 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
                 continue;
             } else if self.budget == 0 {
                 self.order.wake_if_asleep(shard, self.work);
-            } else if !self.order.shards[shard.index()].taken.swap(true, Ordering::Acquire) {
+            } else if try_take(&self.order.shards[shard.index()].taken) {
                 self.hold(shard);
             }
         }
@@ -86,7 +86,7 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
             return;
         }
         if injected(Fault::CommitOutOfOrder) && round.held.swap(false, Ordering::Relaxed) {
-            round.with_round(|work| self.work.commit(work, round.now()));
+            round.with_round(|work| self.work.commit(work));
         }
         fence(Ordering::SeqCst);
         if !round.held.load(Ordering::Relaxed) {
@@ -97,11 +97,11 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
 
     fn commit(&self) {
         let Order { log, committing, .. } = self.order;
-        while log.committable().is_some() && !committing.0.swap(true, Ordering::Acquire) {
+        while log.committable().is_some() && try_take(&committing.0) {
             let mut owners = ShardSet::default();
             while let Some((position, round)) = log.committable() {
                 if round.held.load(Ordering::Relaxed) {
-                    round.with_round(|work| self.work.commit(work, round.now()));
+                    round.with_round(|work| self.work.commit(work));
                     owners.insert(round.owner);
                 }
                 log.commit_up_to(position + 1);
@@ -114,6 +114,10 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
             }
         }
     }
+}
+
+fn try_take(taken: &AtomicBool) -> bool {
+    taken.compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed).is_ok()
 }
 
 fn is_last_to_arrive<R>(round: &Descriptor<R>, party: ShardSet) -> bool {

@@ -171,7 +171,8 @@ impl<'a> Planner<'a> {
             frame,
             caller: turn.session.caller,
             client: self.round.clients.len() as u16,
-            rank: Rank { command: self.round.size as u32, part: 0 },
+            // Rank 0 is the step of expiry, which comes first.
+            rank: Rank { command: self.round.size as u32 + 1, part: 0 },
             key_index: 0,
             key_shard: ShardId(0),
             key_hash: 0,

@@ -1,0 +1,65 @@
+//! A server of one shard that runs one command at a time, at the time it is told.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::stand_in::StandIn;
+use crate::base::sync::lock;
+use crate::base::{MonoMillis, ShardId, UnixMillis};
+use crate::command::Peer;
+use crate::control::{Config, Control};
+use crate::node::{Action, Core, Server};
+
+/// Every stored key, expired or not: its database, name, deadline and bytes.
+pub(super) type State = Vec<(usize, Vec<u8>, Option<UnixMillis>, Vec<u8>)>;
+
+pub(super) struct Solo {
+    server: Arc<Server>,
+    core: Core<Rc<StandIn>>,
+    machine: Rc<StandIn>,
+}
+
+impl Solo {
+    pub(super) fn new(connections: usize) -> Self {
+        let control = Control { active_expiry: false, ..Control::new(Config::default()) };
+        let server =
+            Arc::new(Server::new(control, 1, 1, None, &mut fastrand::Rng::with_seed(0)).unwrap());
+        let machine = Rc::<StandIn>::default();
+        let mut core = Core::new(ShardId(0), Arc::clone(&server), Rc::clone(&machine));
+        for slot in 0..connections {
+            let peer = Peer { is_local: true, ..Peer::default() };
+            core.router.on_accepted(slot, peer, MonoMillis(0)).unwrap();
+        }
+        Self { server, core, machine }
+    }
+
+    pub(super) fn set_time(&self, now: UnixMillis) {
+        self.machine.wall_time.set(now);
+    }
+
+    pub(super) fn control_version(&self) -> u64 {
+        self.server.state.control.current().version
+    }
+
+    pub(super) fn call(&mut self, slot: usize, request: &[u8]) -> Vec<u8> {
+        self.core.router.on_received(slot, request);
+        self.core.turn();
+        let Some(Action::Send { chunk, .. }) = self.core.router.next_action() else {
+            panic!("no reply to {}", request.escape_ascii());
+        };
+        let reply = chunk.to_vec();
+        self.core.router.on_sent(slot, chunk);
+        reply
+    }
+
+    pub(super) fn state(&self) -> State {
+        let mut state = State::new();
+        for (db, database) in lock(&self.server.shards[0].shard).databases().iter().enumerate() {
+            database.keys.for_each(|entry| {
+                state.push((db, entry.key().into(), entry.deadline(), entry.bytes().into()));
+            });
+        }
+        state.sort();
+        state
+    }
+}

@@ -1,0 +1,227 @@
+//! The log under loom, which tries the interleavings and weak-memory outcomes that the simulator
+//! cannot: slot reuse, shard ownership, lending, the commit hand-over, and sleep against wake.
+//!
+//! `order` is compiled again here, on a `base` that has loom's atomics.
+
+#[expect(dead_code, reason = "the models need only part of it")]
+#[path = "../src/order/mod.rs"]
+mod order;
+
+#[expect(dead_code, reason = "the simulator injects the other faults")]
+#[path = "../src/base/fault.rs"]
+mod fault;
+
+mod base {
+    pub use slotwise::base::{ShardId, ShardSet, UnixMillis};
+
+    pub(crate) use crate::fault;
+
+    pub mod sync {
+        pub use loom::sync::RwLock;
+        pub use loom::sync::atomic::*;
+    }
+}
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::panic::catch_unwind;
+use std::rc::Rc;
+
+use base::{ShardId, ShardSet, UnixMillis};
+use fault::{Fault, INJECTED};
+use order::{Order, Seat, Step, Work};
+
+#[derive(Clone, Copy)]
+struct Round {
+    shards: &'static [u8],
+    meets: bool,
+    holds_replies: bool,
+}
+
+const fn apart(shards: &'static [u8]) -> Round {
+    Round { shards, meets: false, holds_replies: false }
+}
+
+const fn together(shards: &'static [u8]) -> Round {
+    Round { meets: true, ..apart(shards) }
+}
+
+const fn held(shards: &'static [u8]) -> Round {
+    Round { holds_replies: true, ..apart(shards) }
+}
+
+impl Round {
+    fn shards(&self) -> ShardSet {
+        self.shards.iter().copied().map(ShardId).collect()
+    }
+}
+
+/// A round, and a number that tells it from the others.
+type Numbered = (usize, Round);
+
+/// loom's threads share one real thread, so plain cells record what happens without adding any
+/// synchronisation. loom's own cells fail the model on a data race.
+struct Model {
+    order: Order<Numbered>,
+    shard_data: Vec<loom::cell::Cell<UnixMillis>>,
+    commit_data: loom::cell::Cell<UnixMillis>,
+    clock: Cell<i64>,
+    woken: Vec<Cell<bool>>,
+    /// The rounds that each shard has run, then those that were committed.
+    runs: Vec<RefCell<Vec<usize>>>,
+    commits: RefCell<Vec<usize>>,
+}
+
+impl Work<Numbered> for Model {
+    /// It runs backwards, so that only the log can keep times in order.
+    fn now(&self) -> UnixMillis {
+        UnixMillis(self.clock.replace(self.clock.get() - 1))
+    }
+
+    fn run_step(&self, shard: ShardId, (number, round): &Numbered, now: UnixMillis) -> Step {
+        assert!(round.shards().contains(shard));
+        assert!(self.shard_data[shard.index()].replace(now) <= now, "time went back");
+        self.runs[shard.index()].borrow_mut().push(*number);
+        Step { holds_replies: round.holds_replies, party: round.meets.then(|| round.shards()) }
+    }
+
+    fn run_meeting(&self, party: ShardSet, (number, _): &Numbered, now: UnixMillis) -> bool {
+        for shard in party.iter() {
+            self.shard_data[shard.index()].set(now);
+            assert_eq!(self.runs[shard.index()].borrow().last(), Some(number), "a lender ran on");
+        }
+        false
+    }
+
+    fn commit(&self, (number, _): &Numbered) {
+        self.commit_data.set(UnixMillis(0));
+        self.commits.borrow_mut().push(*number);
+    }
+
+    fn wake(&self, core: ShardId) {
+        self.woken[core.index()].set(true);
+    }
+}
+
+struct Core {
+    id: ShardId,
+    seat: Seat,
+    to_append: VecDeque<Numbered>,
+}
+
+impl Core {
+    /// The server's loop. Sleeping is returning, so a lost wake-up leaves a round unanswered.
+    fn run_until_asleep(&mut self, model: &Model) {
+        let order = &model.order;
+        loop {
+            model.woken[self.id.index()].set(false);
+            self.seat.rise(order);
+            if let Some(next) = self.to_append.pop_front_if(|_| self.seat.can_append(order)) {
+                self.seat.append(order, Box::new(next), next.1.shards(), model);
+            }
+            self.seat.run(order, model, 8);
+            while let Some(done) = self.seat.collect(order) {
+                let (number, round) = *done;
+                let ran_on = |shard: ShardId| model.runs[shard.index()].borrow().contains(&number);
+                assert!(round.shards().iter().all(ran_on), "answered before it ran");
+                assert!(!round.holds_replies || model.commits.borrow().contains(&number));
+            }
+            let can_append = !self.to_append.is_empty() && self.seat.can_append(order);
+            if !can_append
+                && self.seat.try_sleep(order, || false)
+                && !model.woken[self.id.index()].get()
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// Each core appends its rounds.
+fn explore(depth: usize, rounds_by_core: &'static [&'static [Round]]) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(2);
+    builder.max_branches = 10_000;
+    builder.check(move || {
+        let count = rounds_by_core.len();
+        let model = Rc::new(Model {
+            order: Order::new(count, depth),
+            shard_data: (0..count).map(|_| loom::cell::Cell::new(UnixMillis(0))).collect(),
+            commit_data: loom::cell::Cell::new(UnixMillis(0)),
+            clock: Cell::new(100),
+            woken: vec![Cell::new(false); count],
+            runs: vec![RefCell::default(); count],
+            commits: RefCell::default(),
+        });
+        let start = |(id, rounds): (ShardId, &&[Round])| {
+            let to_append = (10 * id.index()..).zip(rounds.iter().copied()).collect();
+            let mut core = Core { id, seat: Seat::new(id, &model.order), to_append };
+            let model = Rc::clone(&model);
+            loom::thread::spawn(move || {
+                core.run_until_asleep(&model);
+                core
+            })
+        };
+        let threads: Vec<_> = ShardId::all(count).zip(rounds_by_core).map(start).collect();
+        let mut cores: Vec<Core> = threads.into_iter().map(|one| one.join().unwrap()).collect();
+        while let Some(woken) = model.woken.iter().position(Cell::get) {
+            cores[woken].run_until_asleep(&model);
+        }
+
+        for core in &cores {
+            assert!(core.to_append.is_empty() && core.seat.rounds_in_flight() == 0, "stranded");
+        }
+        let sequences: Vec<_> =
+            model.runs.iter().chain([&model.commits]).map(RefCell::take).collect();
+        for (one, other) in sequences.iter().flat_map(|a| sequences.iter().map(move |b| (a, b))) {
+            let places: Vec<_> =
+                one.iter().filter_map(|n| other.iter().position(|m| m == n)).collect();
+            assert!(places.is_sorted_by(|a, b| a < b), "no one order: {sequences:?}");
+        }
+    });
+}
+
+fn assert_caught(fault: Fault, model: fn()) {
+    INJECTED.set(Some(fault));
+    assert!(catch_unwind(model).is_err(), "{fault:?} went unnoticed");
+}
+
+#[test]
+fn racing_appends_get_one_order_and_one_time() {
+    explore(2, const { &[&[apart(&[0, 1])], &[apart(&[0, 1])]] });
+}
+
+#[test]
+fn a_sleeping_home_is_helped_or_notices() {
+    explore(2, const { &[&[apart(&[1]), apart(&[1])], &[]] });
+}
+
+#[test]
+fn a_released_shard_strands_no_step() {
+    explore(2, const { &[&[apart(&[2])], &[apart(&[2])], &[]] });
+}
+
+#[test]
+fn lent_shards_are_handed_back() {
+    explore(2, const { &[&[together(&[0, 1])], &[apart(&[0])]] });
+}
+
+#[test]
+fn the_commit_point_is_handed_over() {
+    explore(2, const { &[&[held(&[0])], &[held(&[1])]] });
+}
+
+#[test]
+fn slots_and_descriptors_are_reused() {
+    explore(1, const { &[&[apart(&[0]), apart(&[1])], &[apart(&[1])]] });
+}
+
+#[test]
+fn each_missing_recheck_is_caught() {
+    assert_caught(Fault::NoSleepRecheck, a_sleeping_home_is_helped_or_notices);
+    assert_caught(Fault::NoReleaseRecheck, a_released_shard_strands_no_step);
+    assert_caught(Fault::NoHandBackRecheck, lent_shards_are_handed_back);
+    assert_caught(Fault::NoCommitRecheck, the_commit_point_is_handed_over);
+    assert_caught(Fault::LenderRunsOn, lent_shards_are_handed_back);
+    assert_caught(Fault::TimeGoesBack, racing_appends_get_one_order_and_one_time);
+}
