@@ -63,6 +63,7 @@ type Numbered = (usize, Round);
 /// synchronisation. loom's own cells fail the model on a data race.
 struct Model {
     order: Order<Numbered>,
+    helps: bool,
     shard_data: Vec<loom::cell::Cell<UnixMillis>>,
     commit_data: loom::cell::Cell<UnixMillis>,
     clock: Cell<i64>,
@@ -120,6 +121,9 @@ impl Core {
                 self.seat.append(order, Box::new(next), next.1.shards(), model);
             }
             self.seat.run(order, model, 8);
+            if model.helps {
+                self.seat.help(order, model, 8);
+            }
             while let Some(done) = self.seat.collect(order) {
                 let (number, round) = *done;
                 let ran_on = |shard: ShardId| model.runs[shard.index()].borrow().contains(&number);
@@ -137,8 +141,14 @@ impl Core {
     }
 }
 
-/// Each core appends its rounds.
+/// Each core appends its rounds. A busy core does not help before its next turn, and an idle one
+/// does, so both are tried.
 fn explore(depth: usize, rounds_by_core: &'static [&'static [Round]]) {
+    explore_with(false, depth, rounds_by_core);
+    explore_with(true, depth, rounds_by_core);
+}
+
+fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [Round]]) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(2);
     builder.max_branches = 10_000;
@@ -146,6 +156,7 @@ fn explore(depth: usize, rounds_by_core: &'static [&'static [Round]]) {
         let count = rounds_by_core.len();
         let model = Rc::new(Model {
             order: Order::new(count, depth),
+            helps,
             shard_data: (0..count).map(|_| loom::cell::Cell::new(UnixMillis(0))).collect(),
             commit_data: loom::cell::Cell::new(UnixMillis(0)),
             clock: Cell::new(100),
@@ -198,7 +209,7 @@ fn a_sleeping_home_is_helped_or_notices() {
 
 #[test]
 fn a_released_shard_strands_no_step() {
-    explore(2, const { &[&[apart(&[2])], &[apart(&[2])], &[]] });
+    explore(2, const { &[&[apart(&[0])], &[apart(&[0])]] });
 }
 
 #[test]

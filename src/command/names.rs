@@ -26,9 +26,8 @@ impl Names {
                 named.iter().position(|(known, _)| known.eq_ignore_ascii_case(name))
             };
             let Some(index) = index_of(&named, old) else {
-                // Hardening guides list commands that this server lacks, and those are safe as is.
-                log::warn!("rename-command: there is no command '{}'", old.escape_ascii());
-                continue;
+                let old = old.escape_ascii();
+                return Err(format!("rename-command: there is no command '{old}'; correct or remove it"));
             };
             let (_, row) = named.remove(index);
             if index_of(&named, new).is_some() {
@@ -130,5 +129,6 @@ mod tests {
         assert_eq!(names.find(b"fetch").map(|row| row.name), Some("get"));
         assert!(names.find(b"get").is_none() && names.find(b"set").is_none());
         assert!(Names::new(&[("get".into(), "SET".into())]).is_err());
+        assert!(Names::new(&[("flushal".into(), Vec::new())]).is_err());
     }
 }

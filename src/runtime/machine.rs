@@ -151,7 +151,7 @@ impl Host for Arc<Machine> {
             _ = env::set_current_dir(&old.dir);
             return Err(match new.port == old.port {
                 true => ("bind", "Failed to bind to specified addresses.".into()),
-                false => ("port", "Unable to listen on this port".into()),
+                false => ("port", "Unable to listen on this port. Check server logs.".into()),
             });
         }
         log::set_max_level(new.loglevel.into());

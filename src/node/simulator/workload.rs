@@ -31,7 +31,7 @@ const TEMPLATES: &[&str] = &[
     "SELECT D",
     "NOSUCH K",
 ];
-const RARE: &[&str] = &["CONFIG SET hz 500", "FLUSHDB", "SWAPDB 0 1", "GET"];
+const RARE: &[&str] = &["CONFIG SET lfu-log-factor V", "FLUSHDB", "SWAPDB 0 1", "GET"];
 
 pub(super) fn command(rng: &mut Rng) -> String {
     let templates = if rng.u8(..25) == 0 { RARE } else { TEMPLATES };
