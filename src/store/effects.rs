@@ -64,6 +64,7 @@ pub struct Effects {
 impl Effects {
     #[inline]
     pub fn clear(&mut self) {
+        self.rank = Rank::default();
         self.list.clear();
         self.journal.clear();
     }

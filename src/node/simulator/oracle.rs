@@ -13,7 +13,7 @@ pub(super) fn check(history: &History) {
         solo: Solo::new(history.clients.len() + 1),
         progress: vec![Progress::default(); history.clients.len()],
         states: vec![State::new()],
-        journal_reach: journalled.as_ref().map(|(_, reach)| reach.as_slice()),
+        journalled: journalled.as_ref(),
         latest_sending: 0,
     };
     for round in &history.rounds {
@@ -58,8 +58,8 @@ struct Oracle<'a> {
     progress: Vec<Progress>,
     /// Each state that the keyspace has passed through.
     states: Vec<State>,
-    /// How many of those the first so many journal entries account for.
-    journal_reach: Option<&'a [usize]>,
+    /// From [`replay`], if the journal was on.
+    journalled: Option<&'a (Vec<State>, Vec<usize>)>,
     /// The last move in which any command run so far was written.
     latest_sending: usize,
 }
@@ -93,7 +93,8 @@ impl Oracle<'_> {
                 self.latest_sending < receipt.at_move,
                 "{command} is ordered after a later one"
             );
-            if let Some(reach) = self.journal_reach {
+            if let Some((states, reach)) = self.journalled {
+                assert_eq!(states.get(self.states.len() - 1), self.states.last(), "in the journal");
                 let is_journalled = reach[receipt.journal_len] >= self.states.len();
                 assert!(is_journalled, "{command} was answered ahead of the journal");
             }
