@@ -214,7 +214,7 @@ fn a_released_shard_strands_no_step() {
 
 #[test]
 fn lent_shards_are_handed_back() {
-    explore(2, const { &[&[together(&[0, 1])], &[apart(&[0])]] });
+    explore(2, const { &[&[together(&[0, 1])], &[apart(&[1])]] });
 }
 
 #[test]

@@ -29,6 +29,14 @@ pub enum Fault {
     ReplyBeforeCommit,
     /// A round planned with an old version of control runs anyway.
     StaleRoundRuns,
+    /// A waiter is served although one ahead of it has only been woken.
+    WaiterJumpsQueue,
+    /// A timeout does not look for an element first.
+    TimeoutWithoutRetry,
+    /// A timeout answers a waiter that has been served.
+    TimeoutAfterServing,
+    /// Commands after one that may block are planned in the same round.
+    BlockingNotLast,
     NoReleaseRecheck,
     NoHandBackRecheck,
     NoSleepRecheck,

@@ -1,35 +1,17 @@
 //! Everything that a handler can reach.
 
-use super::{CmdError, Host, Route, Row, ServerState, Session};
-use crate::control::config::Access;
+use super::{CmdError, Host, Route, Row, ServerState, Session, Wait};
 use crate::control::{Config, Control};
-use crate::resp::{Args, Protocol, Replies};
-use crate::store::{Keyspace, Recipient};
+use crate::resp::{Args, Replies};
+use crate::store::{Caller, Keyspace};
 
 /// How a handler that did not fail has ended.
 #[derive(Debug)]
 pub enum Outcome {
     /// Its reply is written.
     Done,
-}
-
-/// The connection that sent a command, as it was when the command was planned.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Caller {
-    pub recipient: Recipient,
-    pub db: u32,
-    pub protocol: Protocol,
-    /// After `CLIENT NO-TOUCH ON`, reading a key does not count as using it.
-    pub no_touch: bool,
-    /// It comes from loopback or the Unix socket.
-    pub is_local: bool,
-}
-
-impl Caller {
-    /// Whether a setting such as `enable-debug-command` lets this connection through.
-    pub fn is_granted(&self, access: Access) -> bool {
-        access == Access::Yes || access == Access::Local && self.is_local
-    }
+    /// It has written nothing, and is to be run again.
+    Blocked(Wait),
 }
 
 /// The fields are separate so that a handler can reply from a value that it has borrowed.
@@ -46,15 +28,22 @@ pub struct Ctx<'a> {
 }
 
 impl Ctx<'_> {
-    /// Runs a handler, and turns its failure into the reply. Returns the error's text.
     #[inline]
-    pub fn call(&mut self, row: &Row, args: Args) -> Result<Outcome, Vec<u8>> {
+    pub fn become_caller(&mut self, caller: Caller) {
+        self.caller = caller;
+        self.reply.switch_to(caller.protocol);
+        self.db.act_for(&caller);
+    }
+
+    /// Runs a handler, and turns its failure into the reply. Returns the error's text.
+    #[inline(always)]
+    pub fn call(&mut self, row: &Row, args: Args) -> Result<Outcome, Box<[u8]>> {
         let start = self.reply.position();
         let result = (row.handler)(self, args);
         if self.db.needs_plain_record() {
             self.record_plainly(row, args);
         }
-        result.map_err(|error| self.fail(start, row, &error))
+        result.map_err(|error| self.fail(start, row, error))
     }
 
     #[cold]
@@ -68,8 +57,8 @@ impl Ctx<'_> {
     }
 
     #[cold]
-    fn fail(&mut self, start: usize, row: &Row, error: &CmdError) -> Vec<u8> {
-        let text = error.text(&row.full_name).into_owned();
+    fn fail(&mut self, start: usize, row: &Row, error: CmdError) -> Box<[u8]> {
+        let text: Box<[u8]> = error.text(&row.full_name).into();
         self.reply.truncate(start);
         self.reply.error(&text);
         text

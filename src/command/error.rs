@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::resp::Args;
 use crate::store::KeyError;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,6 +33,18 @@ impl CmdError {
     #[cold]
     pub fn formatted(text: String) -> Self {
         Self::Built(text.into_bytes().into())
+    }
+
+    /// For a subcommand that exists, but not with these arguments.
+    #[cold]
+    pub fn subcommand_syntax(args: Args) -> Self {
+        Self::joined(&[
+            b"ERR unknown subcommand or wrong number of arguments for '",
+            &args[1][..args[1].len().min(128)],
+            b"'. Try ",
+            &args[0].to_ascii_uppercase(),
+            b" HELP.",
+        ])
     }
 
     /// The text on the wire. `command` is the full name of the command that failed.

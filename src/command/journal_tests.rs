@@ -4,11 +4,11 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Caller, Ctx, Host, Process, ServerState};
+use super::{Ctx, Host, Process, ServerState};
 use crate::base::{Clock, ShardId, ShardMap, UnixMillis};
 use crate::control::{Config, Control};
-use crate::resp::{OwnedArgs, Protocol, Replies};
-use crate::store::{Effect, Effects, Keyspace, Shard};
+use crate::resp::{OwnedArgs, Replies};
+use crate::store::{Caller, Effect, Effects, Keyspace, Shard};
 
 const NOW: UnixMillis = UnixMillis(1_000_000);
 
@@ -61,7 +61,6 @@ fn journals(steps: &[(&str, &[&str])]) {
         let words: OwnedArgs = command.split(' ').collect();
         let mut effects = Effects { journal_on: true, ..Effects::default() };
         let (mut shards, mut reply) = ([&mut shard], Replies::default());
-        reply.begin(Protocol::Resp2, usize::MAX);
         let mut ctx = Ctx {
             db: Keyspace::new(&mut shards, ShardMap::new(1), NOW, &control.config, &mut effects),
             reply: &mut reply,

@@ -4,12 +4,14 @@
 //! how many shards there are; its row tells the planner which ones it needs.
 
 mod bitmap;
+mod blocking;
 mod clients;
 mod config;
 mod connection;
 mod context;
 mod deadline;
 mod error;
+mod function;
 mod host;
 mod hyperloglog;
 mod introspection;
@@ -24,12 +26,13 @@ mod session;
 mod state;
 mod string;
 
+pub use blocking::{Errand, Wait, parse_timeout_millis, parse_timeout_seconds};
 pub use clients::{Card, Clients, Peer};
-pub use context::{Caller, Ctx, Outcome};
+pub use context::{Ctx, Outcome};
 pub use error::CmdError;
 pub use host::{Host, Process};
 pub use names::Names;
-pub use row::{Command, Merge, Route, Row, rows};
+pub use row::{Command, Merge, Route, Row, row_by_number, rows};
 pub use session::{ReplyMode, Session};
 pub use state::{RouterTally, ServerState, Traffic};
 
@@ -50,6 +53,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::HyperLogLog, hyperloglog::COMMANDS),
     (Group::Server, key::database::COMMANDS),
     (Group::Server, introspection::COMMANDS),
+    (Group::Scripting, function::COMMANDS),
     (Group::Server, server::COMMANDS),
     (Group::Server, config::COMMANDS),
     (Group::String, string::counter::COMMANDS),

@@ -15,6 +15,9 @@ pub struct Names {
     named: Vec<(Vec<u8>, &'static Row)>,
     /// Open addressing over indexes into `named`. Clients cannot add to it, so it needs no seed.
     places: Box<[u16; PLACES]>,
+    /// The names of up to eight letters that were first to their place, which are matched in one
+    /// comparison.
+    short: Box<[Option<(ShortName, &'static Row)>; PLACES]>,
 }
 
 impl Names {
@@ -27,7 +30,9 @@ impl Names {
             };
             let Some(index) = index_of(&named, old) else {
                 let old = old.escape_ascii();
-                return Err(format!("rename-command: there is no command '{old}'; correct or remove it"));
+                return Err(format!(
+                    "rename-command: there is no command '{old}'; correct or remove it"
+                ));
             };
             let (_, row) = named.remove(index);
             if index_of(&named, new).is_some() {
@@ -42,7 +47,13 @@ impl Names {
             let free = (first_place(name)..).find(|place| places[place % PLACES] == u16::MAX);
             places[free.expect("there are more places than commands") % PLACES] = index as u16;
         }
-        Ok(Self { named, places })
+        let mut short = Box::new([None; PLACES]);
+        for (name, row) in named.iter().filter(|(name, _)| name.iter().all(u8::is_ascii_lowercase))
+        {
+            ShortName::of(name)
+                .inspect(|name| _ = short[name.place()].get_or_insert((*name, *row)));
+        }
+        Ok(Self { named, places, short })
     }
 
     /// The commands that have not been removed.
@@ -50,8 +61,16 @@ impl Names {
         self.named.iter().map(|(_, row)| *row)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &[u8]) -> Option<&'static Row> {
+        match ShortName::of(name).map(|name| (name, self.short[name.place()])) {
+            Some((name, Some((known, row)))) if name == known => Some(row),
+            _ => self.search(name),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, name: &[u8]) -> Option<&'static Row> {
         let mut place = first_place(name);
         loop {
             let (known, row) = self.named.get(usize::from(self.places[place % PLACES]))?;
@@ -65,7 +84,7 @@ impl Names {
     }
 
     /// The row of a command, or of its subcommand. `args` is not empty.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&self, args: Args) -> Result<&'static Row, CmdError> {
         let row = self.find(args.at(0)).ok_or_else(|| unknown_command(args))?;
         match args.get(1) {
@@ -74,6 +93,31 @@ impl Names {
             }
             _ => Ok(row),
         }
+    }
+}
+
+/// Both ends of a name, and its length. Setting bit 5 of each byte makes a letter lower case, and
+/// makes nothing else a letter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct ShortName(u64, usize);
+
+impl ShortName {
+    #[inline(always)]
+    fn of(name: &[u8]) -> Option<Self> {
+        let ends = match *name {
+            [a, b, c] => u64::from_le_bytes([a, b, c, 0, 0, 0, 0, 0]),
+            _ if name.len() > 8 => return None,
+            _ => {
+                let word = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes));
+                word(name.first_chunk()?) | word(name.last_chunk()?) << 32
+            }
+        };
+        Some(Self(ends | 0x2020_2020_2020_2020, name.len()))
+    }
+
+    #[inline(always)]
+    fn place(self) -> usize {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - PLACES.ilog2())) as usize
     }
 }
 

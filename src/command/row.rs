@@ -252,3 +252,10 @@ pub fn rows() -> &'static [Row] {
     });
     &ROWS
 }
+
+/// The command or subcommand with a [`Row::number`].
+pub fn row_by_number(number: usize) -> &'static Row {
+    static ALL: LazyLock<Vec<&Row>> =
+        LazyLock::new(|| rows().iter().flat_map(Row::with_subcommands).collect());
+    ALL[number]
+}

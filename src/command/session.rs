@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Caller;
-use crate::store::Recipient;
+use crate::store::{Caller, Recipient};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ReplyMode {

@@ -1,17 +1,19 @@
 //! Runs a round's commands on shards that the log has granted.
 
+mod prefetch;
+
 use std::sync::atomic::AtomicUsize;
 
+use self::prefetch::{GROUP, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
-use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis};
-use crate::command::{Caller, Ctx, Host, ServerState};
-use crate::plan::{Part, Results, Round};
-use crate::store::{Keyspace, Shard};
-use crate::table::KeyTable;
+use crate::base::{ShardMap, ShardSet, UnixMillis};
+use crate::command::{Ctx, Host, Outcome, ServerState};
+use crate::plan::{Client, Part, Results, Round, Task};
+use crate::resp::{Args, Replies};
+use crate::store::{Caller, Effects, Keyspace, Shard};
+use crate::table::Position;
 
-/// How many commands ahead an entry is prefetched. Its bucket is prefetched twice as far ahead.
-const PREFETCH_DISTANCE: usize = 8;
 /// After this many calls of a quick command, only one in this many is timed.
 const SAMPLING: u64 = 64;
 
@@ -30,132 +32,152 @@ impl Executor<'_> {
     pub fn run_lane(&self, shard: &mut Shard) -> Option<HoldsReplies> {
         let Round { control, lanes, .. } = self.round;
         let lane = &lanes[shard.id.index()];
-        let results = &mut *lock(&lane.results);
+        let Results { replies, ends, effects, stale } = &mut *lock(&lane.results);
         if control.version != shard.control_version && !injected(Fault::StaleRoundRuns) {
-            results.stale = true;
+            *stale = true;
             return None;
         }
-        results.effects.journal_on = control.journal;
+        effects.journal_on = control.journal;
         if lane.tidies {
-            shard.tidy(self.now, control, &mut results.effects);
+            shard.tidy(self.now, control, effects);
         }
-        self.run_parts(&mut [shard], &lane.parts, results);
-        Some(holds_replies(results))
+        let shards = &mut [shard];
+        let mut ctx = self.context(shards, replies, effects);
+        if lane.tidies {
+            ctx.serve_waiters();
+        }
+        self.run_parts(&mut ctx, &lane.parts, ends);
+        Some(holds_replies(ctx.db.effects))
     }
 
     /// Runs the tails of `party`, which are the shards in `shards`.
-    pub fn run_meeting(&self, party: ShardSet, shards: &mut [&mut Shard]) -> HoldsReplies {
+    pub fn run_meeting<'a>(&'a self, party: ShardSet, shards: Vec<&'a mut Shard>) -> HoldsReplies {
         let Round { control, lanes, tails, joint, .. } = self.round;
-        let results = &mut *lock(&lanes[party.first().unwrap_or_default().index()].meeting_results);
-        results.effects.journal_on = control.journal;
+        let host = &lanes[party.first().unwrap_or_default().index()];
+        let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
+        effects.journal_on = control.journal;
+        let mut shards: Vec<&mut Shard> = shards;
+        let mut ctx = self.context(&mut shards, replies, effects);
         for tail in tails {
-            if tail.shards.first().is_some_and(|shard| party.contains(shard)) {
-                let mut held: Vec<&mut Shard> = shards.iter_mut().map(|s| &mut **s).collect();
-                self.run_parts(&mut held, &joint[tail.parts.clone()], results);
+            match &tail.task {
+                _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
+                Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
+                Task::Errand(waiter, errand, rank) => {
+                    ctx.db.effects.rank = *rank;
+                    ctx.run_errand(waiter, *errand);
+                }
             }
         }
-        holds_replies(results)
+        holds_replies(ctx.db.effects)
     }
 
-    fn run_parts<'a>(
+    #[inline]
+    fn context<'a>(
         &'a self,
         shards: &'a mut [&'a mut Shard],
-        parts: &[Part],
-        results: &'a mut Results,
-    ) {
+        reply: &'a mut Replies,
+        effects: &'a mut Effects,
+    ) -> Ctx<'a> {
         let control = &*self.round.control;
         let map = ShardMap::new(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
-        let mut ctx = Ctx {
-            db: Keyspace::new(shards, map, now, &control.config, &mut results.effects),
-            reply: &mut results.replies,
+        Ctx {
+            db: Keyspace::new(shards, map, now, &control.config, effects),
+            reply,
             config: &control.config,
             control,
             caller: Caller::default(),
             server: self.server,
             host: self.host,
             session: None,
-        };
-        let prefetch = |ctx: &mut Ctx, part: Option<&Part>, stage: fn(&KeyTable, u64)| {
-            if let Some(part) = part
-                && let Some(table) = table_of(ctx, part.key_shard, part.caller.db)
-            {
-                stage(table, part.key_hash);
+        }
+    }
+
+    fn run_parts<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
+        let Some(first) = parts.first() else { return };
+        let mut prefetcher = Prefetcher::start(&ctx.db, parts);
+        let (mut caller, mut client) = (first.caller, self.switch_caller(ctx, first));
+        let mut upcoming = parts;
+        for group in parts.chunks(GROUP) {
+            upcoming = &upcoming[group.len()..];
+            for (part, guess) in group.iter().zip(prefetcher.advance(&ctx.db, upcoming)) {
+                if part.caller != caller {
+                    (caller, client) = (part.caller, self.switch_caller(ctx, part));
+                }
+                self.run_part(ctx, part, client, guess);
+                ends.push(ctx.reply.position());
+                if ctx.db.has_waiters() {
+                    ctx.serve_waiters();
+                }
             }
-        };
-        if parts.len() > 1 {
-            let first = |count| parts.iter().take(count).map(Some);
-            first(2 * PREFETCH_DISTANCE)
-                .for_each(|p| prefetch(&mut ctx, p, KeyTable::prefetch_bucket));
-            first(PREFETCH_DISTANCE).for_each(|p| prefetch(&mut ctx, p, KeyTable::prefetch_entry));
         }
-        for (index, part) in parts.iter().enumerate() {
-            prefetch(&mut ctx, parts.get(index + 2 * PREFETCH_DISTANCE), KeyTable::prefetch_bucket);
-            prefetch(&mut ctx, parts.get(index + PREFETCH_DISTANCE), KeyTable::prefetch_entry);
-            self.run_part(&mut ctx, part);
-            results.ends.push(ctx.reply.position());
-        }
+    }
+
+    #[inline]
+    fn switch_caller(&self, ctx: &mut Ctx, part: &Part) -> &Client {
+        let (caller, client) = self.round.callers[usize::from(part.caller)];
+        ctx.become_caller(caller);
+        &self.round.clients[client]
     }
 
     #[inline(always)]
-    fn run_part<'a>(&'a self, ctx: &mut Ctx<'a>, part: &Part) {
-        let (row, args) = (part.row, self.round.args(part));
-        let room = self.round.clients[usize::from(part.client)].room.as_ref();
-        let allowed = room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed));
-        let start = ctx.reply.begin(part.caller.protocol, allowed);
-        ctx.caller = part.caller;
-        ctx.db.begin(part.caller.db as usize, !part.caller.no_touch, part.planned_key(args));
+    fn run_part<'a>(&'a self, ctx: &mut Ctx<'a>, part: &Part, client: &'a Client, guess: Position) {
+        let (row, args) = (part.row, self.round.words.args(part.frame, &client.input.bytes));
+        ctx.db.begin(part.planned_key(args, guess));
         ctx.db.effects.rank = part.rank;
 
+        let usage = ctx.db.shards()[0].command_tally.usage(row.number);
+        let calls = usage.calls;
+        usage.calls += u64::from(part.rank.part == 0);
         // Reading the clock twice would add a third to the cost of a `GET`.
-        let is_first_part = part.rank.part == 0;
-        let calls = ctx.db.shards()[0].command_tally.usage(row.number).calls;
-        let weight = match calls {
-            SAMPLING.. if row.quick => SAMPLING * u64::from(calls.is_multiple_of(SAMPLING)),
-            _ => 1,
+        let is_sampled = row.quick && calls >= SAMPLING;
+        let outcome = if is_sampled && !calls.is_multiple_of(SAMPLING) && client.room.is_none() {
+            ctx.call(row, args)
+        } else {
+            let weight =
+                if is_sampled { SAMPLING * u64::from(calls.is_multiple_of(SAMPLING)) } else { 1 };
+            self.call_measured(ctx, part, args, client.room.as_ref(), weight)
         };
-        let started = if weight > 0 { self.host.mono_nanos() } else { 0 };
+        match outcome {
+            Ok(Outcome::Done) => {}
+            Ok(Outcome::Blocked(wait)) => _ = client.waiter.set(ctx.block(row, args, wait)),
+            Err(text) if part.rank.part == 0 => {
+                ctx.db.shards()[0].command_tally.count_failure(row.number, &text);
+            }
+            Err(_) => {}
+        }
+    }
 
-        let result = ctx.call(row, args);
-
-        let tally = &mut ctx.db.shards()[0].command_tally;
-        let usage = tally.usage(row.number);
-        usage.calls += u64::from(is_first_part);
-        if weight > 0 {
+    /// Counts the call's time `weight` times over. Takes its reply out of its connection's `room`,
+    /// and drops it if none is left.
+    #[inline(never)]
+    fn call_measured(
+        &self,
+        ctx: &mut Ctx,
+        part: &Part,
+        args: Args,
+        room: Option<&AtomicUsize>,
+        weight: u64,
+    ) -> Result<Outcome, Box<[u8]>> {
+        let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
+        let started = (weight > 0).then(|| self.host.mono_nanos());
+        let outcome = ctx.call(part.row, args);
+        if let Some(started) = started {
+            let usage = ctx.db.shards()[0].command_tally.usage(part.row.number);
             usage.nanos += weight * (self.host.mono_nanos() - started);
         }
-        if let Err(text) = result
-            && is_first_part
-        {
-            usage.failed += 1;
-            tally.count_error(&text);
-        }
         if let Some(room) = room {
-            charge(ctx, room, start);
+            let size = ctx.reply.size_from(start);
+            let take = |room: usize| room.saturating_sub(size);
+            if take(room.update(Ordering::Relaxed, Ordering::Relaxed, take)) == 0 {
+                ctx.reply.truncate(start);
+            }
+            ctx.reply.begin(usize::MAX);
         }
+        outcome
     }
 }
 
-#[inline(always)]
-fn table_of<'a>(ctx: &'a mut Ctx, shard: ShardId, db: u32) -> Option<&'a KeyTable> {
-    let shard = match &*ctx.db.shards() {
-        [only] => only,
-        held => held.iter().find(|held| held.id == shard)?,
-    };
-    shard.databases().get(db as usize).map(|database| &database.keys)
-}
-
-/// Takes a reply out of its connection's room, and drops it if none is left.
-#[cold]
-fn charge(ctx: &mut Ctx, room: &AtomicUsize, start: usize) {
-    let size = ctx.reply.size_from(start);
-    let take = |room: usize| room.saturating_sub(size);
-    if take(room.update(Ordering::Relaxed, Ordering::Relaxed, take)) == 0 {
-        ctx.reply.truncate(start);
-    }
-}
-
-fn holds_replies(results: &Results) -> HoldsReplies {
-    let journal_on = results.effects.journal_on && !injected(Fault::ReplyBeforeCommit);
-    journal_on || !results.effects.list.is_empty()
+fn holds_replies(effects: &Effects) -> HoldsReplies {
+    effects.journal_on && !injected(Fault::ReplyBeforeCommit) || !effects.list.is_empty()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::blocked::Blockage;
 use super::buffers::{Outbox, Pool};
 use crate::base::{Millis, MonoMillis};
 use crate::command::{Card, Session};
@@ -21,6 +22,8 @@ pub(super) enum Phase {
     Ready,
     /// Its input is away in a round, and `input` has only what has arrived since.
     InFlight,
+    /// Its last command waits for a key. It is still read, so that a disconnect is noticed.
+    Blocked,
 }
 
 pub(super) struct Connection {
@@ -32,6 +35,8 @@ pub(super) struct Connection {
     /// It closes as soon as it is out of its round, and its replies are dropped.
     pub dropped: bool,
     pub paused: bool,
+    /// `CLIENT REPLY` had its last command's reply off, which matters if that is yet to come.
+    pub last_reply_muted: bool,
     /// It is in the queue of connections that may need an action.
     pub flagged: bool,
     /// The length of the chunk that is being sent, or zero.
@@ -40,6 +45,7 @@ pub(super) struct Connection {
     pub outbox: Outbox,
     pub session: Session,
     pub card: Arc<Card>,
+    pub blockage: Option<Blockage>,
     over_soft_limit_since: Option<MonoMillis>,
 }
 
@@ -51,14 +57,20 @@ impl Connection {
             input_ended: false,
             dropped: false,
             paused: false,
+            last_reply_muted: false,
             flagged: false,
             sending: 0,
             input: Input::default(),
             outbox: Outbox::default(),
             session,
             card,
+            blockage: None,
             over_soft_limit_since: None,
         }
+    }
+
+    pub fn slot(&self) -> usize {
+        self.session.caller.recipient.slot as usize
     }
 
     #[inline]
@@ -95,7 +107,7 @@ impl Connection {
             _ if self.input_ended => self.paused,
             Phase::InFlight => self.paused || self.unread() > BACKLOG_LIMIT,
             Phase::Ready => self.ending == Ending::Capped && self.unread() > BACKLOG_LIMIT,
-            Phase::Idle => false,
+            Phase::Idle | Phase::Blocked => false,
         }
     }
 

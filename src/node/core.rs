@@ -57,7 +57,8 @@ impl<E: Environment> Core<E> {
 
     /// When the core next needs a turn although nothing has happened.
     pub fn deadline(&self) -> MonoMillis {
-        self.ticker.next_tick()
+        let tick = self.ticker.next_tick();
+        self.router.next_timeout().map_or(tick, |timeout| timeout.min(tick))
     }
 
     /// At most one round is planned in a turn, so that its replies are sent before the next runs.

@@ -4,16 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::assembly::Assembler;
+use super::blocked::Blocked;
 use super::buffers::{Chunk, Outbox, Pool};
 use super::connection::{Connection, Phase};
 use super::server::Server;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, ShardId};
-use crate::command::{Card, Peer, RouterTally, Session, Traffic};
+use crate::command::{Card, Errand, Peer, RouterTally, Session, Traffic};
 use crate::control::Control;
-use crate::plan::{Client, Ending, Planner, Round};
-use crate::resp::Parser;
+use crate::plan::{Client, Ending, Planner, REQUEST_LIMIT, Round};
+use crate::resp::{Parser, Piece};
 use crate::store::{Notice, Recipient};
 
 const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
@@ -47,6 +48,9 @@ pub struct Router {
     ready: VecDeque<usize>,
     /// Connections that may need an action.
     flagged: VecDeque<usize>,
+    blocked: Blocked,
+    /// The last round had no room for errands, so the next one starts with them.
+    errands_are_owed: bool,
     pool: Pool,
     assembler: Assembler,
 }
@@ -62,6 +66,8 @@ impl Router {
             connections: Vec::new(),
             ready: VecDeque::new(),
             flagged: VecDeque::new(),
+            blocked: Blocked::default(),
+            errands_are_owed: false,
             pool: Pool::default(),
         }
     }
@@ -129,12 +135,21 @@ impl Router {
             self.ready.push_back(slot);
         } else if connection.should_pause() {
             self.flag(slot);
+        } else if connection.phase == Phase::Blocked {
+            connection.card.input_len.set(connection.unread() as u64);
+            if connection.unread()
+                > self.control.config.client_query_buffer_limit.min(REQUEST_LIMIT)
+            {
+                self.expel_for_input(slot);
+            }
         }
     }
 
     /// The client will send no more.
     pub fn on_input_ended(&mut self, slot: usize) {
-        occupant(&mut self.connections, slot).input_ended = true;
+        let connection = occupant(&mut self.connections, slot);
+        connection.input_ended = true;
+        self.blocked.abandon(connection);
         self.flag(slot);
     }
 
@@ -143,6 +158,7 @@ impl Router {
         let connection = occupant(&mut self.connections, slot);
         connection.dropped = true;
         connection.outbox = Outbox::default();
+        self.blocked.abandon(connection);
         self.flag(slot);
     }
 
@@ -196,6 +212,14 @@ impl Router {
     #[inline]
     pub(super) fn set_time(&mut self, now: MonoMillis) {
         self.now = now;
+        while let Some(slot) = self.blocked.pop_overdue(now) {
+            self.blocked.ask(occupant(&mut self.connections, slot), Errand::TimeOut);
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_timeout(&self) -> Option<MonoMillis> {
+        self.blocked.next_deadline()
     }
 
     #[inline]
@@ -205,11 +229,21 @@ impl Router {
 
     #[inline]
     pub(super) fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() || self.blocked.has_errands()
     }
 
-    /// Fills a round from the connections that are ready.
+    /// Fills a round from the connections that are ready, and the errands of those that are blocked.
     pub(super) fn plan(&mut self, planner: &mut Planner) {
+        if !self.errands_are_owed {
+            self.plan_requests(planner);
+        }
+        self.errands_are_owed = planner.is_closed() && self.blocked.has_errands();
+        if !planner.is_closed() {
+            self.blocked.plan(planner);
+        }
+    }
+
+    fn plan_requests(&mut self, planner: &mut Planner) {
         let hard_limit = self.control.config.client_output_buffer_limit.normal.hard;
         while !planner.is_full()
             && let Some(slot) = self.ready.pop_front()
@@ -234,7 +268,9 @@ impl Router {
     /// Hands out the replies of a finished round, or takes back the requests of a stale one.
     pub(super) fn answer(&mut self, round: &mut Round) {
         let is_stale = round.is_stale();
-        if !is_stale {
+        if is_stale {
+            self.blocked.rewind(round);
+        } else {
             self.assembler.begin(round);
             if !round.verdicts.is_empty() {
                 let tally = &mut lock(&self.tally().commands);
@@ -277,12 +313,20 @@ impl Router {
             lock(&card.session).clone_from(&connection.session);
         }
 
+        connection.last_reply_muted =
+            round.runs[client.runs.clone()].last().is_some_and(|run| run.muted);
         let overflowed = client.room.as_mut().is_some_and(|room| *room.get_mut() == 0);
         self.assembler.replies(round, index, !connection.dropped && !overflowed, |piece| {
             connection.outbox.push(piece, &mut self.pool);
         });
+        self.check_output(slot, overflowed);
+    }
+
+    #[inline]
+    fn check_output(&mut self, slot: usize, has_overflowed: bool) {
         let limit = &self.control.config.client_output_buffer_limit.normal;
-        if overflowed || connection.is_over_output_limit(limit, self.now) {
+        let connection = occupant(&mut self.connections, slot);
+        if has_overflowed || connection.is_over_output_limit(limit, self.now) {
             self.expel(
                 slot,
                 Some(Traffic::OutputLimitClosures),
@@ -300,14 +344,15 @@ impl Router {
         let has_more =
             has_news || connection.ending != Ending::Exhausted && connection.unread() > 0;
         connection.phase = Phase::Idle;
-        match connection.ending {
-            Ending::Oversized => {
-                self.expel(
-                    slot,
-                    Some(Traffic::InputLimitClosures),
-                    "passed client-query-buffer-limit",
-                );
+        if let Some(waiter) = client.waiter.take() {
+            self.blocked.block(connection, waiter, self.now);
+            if connection.dropped || connection.input_ended {
+                self.blocked.abandon(connection);
             }
+            return self.flag(slot);
+        }
+        match connection.ending {
+            Ending::Oversized => self.expel_for_input(slot),
             Ending::Hostile => {
                 self.expel(slot, None, "spoke HTTP, as a cross-protocol attack does")
             }
@@ -333,6 +378,21 @@ impl Router {
         match notice {
             Notice::Close => self.on_broken(slot),
             Notice::CloseAfterReply => self.on_input_ended(slot),
+            Notice::Wake => self.blocked.ask(connection, Errand::Retry),
+            Notice::Served(_) if connection.dropped => {}
+            Notice::Served(reply) => {
+                self.blocked.unblock(connection);
+                connection.card.active_at.set(self.now.0);
+                if !connection.last_reply_muted {
+                    connection.outbox.push(Piece::Copied(&reply), &mut self.pool);
+                }
+                if connection.phase == Phase::Idle && connection.unread() > 0 {
+                    connection.phase = Phase::Ready;
+                    self.ready.push_back(slot);
+                }
+                self.check_output(slot, false);
+                self.flag(slot);
+            }
         }
     }
 
@@ -348,14 +408,15 @@ impl Router {
             if connection.has_timed_out(&control.config, self.now) {
                 log::debug!("Closing idle client {}", connection.card.peer.address);
                 self.on_broken(slot);
-            } else if connection.is_over_output_limit(limit, self.now) {
-                self.expel(
-                    slot,
-                    Some(Traffic::OutputLimitClosures),
-                    "passed client-output-buffer-limit",
-                );
+            } else {
+                self.check_output(slot, false);
             }
         }
+    }
+
+    #[cold]
+    fn expel_for_input(&mut self, slot: usize) {
+        self.expel(slot, Some(Traffic::InputLimitClosures), "passed client-query-buffer-limit");
     }
 
     #[cold]

@@ -121,8 +121,8 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
     fn run_meeting(&self, party: ShardSet, round: &Round, now: UnixMillis) -> bool {
         let cell = |id: ShardId| &self.server.shards[id.index()];
         let mut guards: Vec<_> = party.iter().map(|id| lock(&cell(id).shard)).collect();
-        let mut shards: Vec<&mut Shard> = guards.iter_mut().map(|guard| &mut **guard).collect();
-        let holds_replies = self.executor(round, now).run_meeting(party, &mut shards);
+        let shards = guards.iter_mut().map(|guard| &mut **guard).collect();
+        let holds_replies = self.executor(round, now).run_meeting(party, shards);
         guards.iter().for_each(|shard| cell(shard.id).publish(shard));
         holds_replies
     }

@@ -13,5 +13,5 @@
 mod planner;
 mod round;
 
-pub use planner::{Ending, Planner};
-pub use round::{Client, Input, Lane, Part, Results, Round, Run, Source, Tail, Verdict};
+pub use planner::{Ending, Planner, REQUEST_LIMIT};
+pub use round::{Client, Input, Lane, Part, Results, Round, Run, Source, Tail, Task, Verdict};

@@ -1,13 +1,17 @@
 //! Parses one connection's requests and puts each in its class.
 
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
-use super::{Client, Input, Part, Round, Run, Source, Tail, Verdict};
+use super::{Client, Input, Part, Round, Run, Source, Tail, Task, Verdict};
+use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
-use crate::command::{CmdError, Ctx, Host, Merge, ReplyMode, Route, Row, ServerState, Session};
+use crate::command::{
+    CmdError, Ctx, Errand, Host, Merge, ReplyMode, Route, Row, ServerState, Session,
+};
 use crate::resp::{Args, Frame, Limits, Parsed};
 use crate::spec::{Begin, Find, Flag, KeySpec};
-use crate::store::{Keyspace, Rank};
+use crate::store::{Keyspace, Rank, Waiter};
 
 /// A round stops growing at this many commands and parts. It is enough to make the costs of a
 /// round vanish, and few enough that its buffers stay in the cache.
@@ -16,11 +20,11 @@ const ROUND_SIZE: usize = 512;
 const CLIENT_COMMANDS: usize = 256;
 const CLIENT_BYTES: usize = 256 * 1024;
 /// Whatever `client-query-buffer-limit` says, so that offsets into a request fit in 32 bits.
-const REQUEST_LIMIT: usize = 3 << 30;
+pub const REQUEST_LIMIT: usize = 3 << 30;
 /// A command with more keys runs at a meeting, which needs no memory for each key.
 const SPLIT_WORDS: usize = 8192;
 /// Ranks of commands in tails start here, after all those in lanes.
-const TAIL_RANK: u32 = 1 << 31;
+const TAIL_RANK: u16 = 1 << 15;
 
 /// Why a connection's share of the round ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,7 +54,10 @@ pub struct Planner<'a> {
 struct Turn<'a> {
     client: Client,
     session: &'a mut Session,
-    tail: Option<Tail>,
+    /// The shards of its tail, if it has begun one, and where in `joint` that starts.
+    tail: Option<(ShardSet, usize)>,
+    /// Its latest replies, not yet in the round's list.
+    run: Run,
     muted: bool,
 }
 
@@ -69,6 +76,16 @@ impl<'a> Planner<'a> {
     pub fn add_tidying(&mut self, shard: ShardId) {
         self.round.shards.insert(shard);
         self.round.lanes[shard.index()].tidies = true;
+    }
+
+    /// Whether it has a command that must be alone.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn add_errand(&mut self, waiter: Arc<Waiter>, errand: Errand) {
+        let rank = Rank { command: TAIL_RANK + self.next_rank().command, part: 0 };
+        self.add_tail(Tail { shards: waiter.shards, task: Task::Errand(waiter, errand, rank) });
     }
 
     /// Takes a connection's input into the round. `room` is what its output limit leaves.
@@ -90,12 +107,16 @@ impl<'a> Planner<'a> {
             runs: first_run..first_run,
             tail_shard: None,
             room: room.map(AtomicUsize::new),
+            waiter: OnceLock::new(),
         };
-        let mut turn = Turn { client, session, tail: None, muted: false };
+        self.round.callers.push((session.caller, self.round.clients.len()));
+        let run = Run { source: Source::Local, count: 0, muted: false };
+        let mut turn = Turn { client, session, tail: None, run, muted: false };
         let ending = self.add_requests(&mut turn);
-        if let Some(tail) = turn.tail {
-            turn.client.tail_shard = tail.shards.first();
-            self.add_tail(tail);
+        self.start_run(&mut turn, Source::Local, 0);
+        if let Some((shards, start)) = turn.tail {
+            turn.client.tail_shard = shards.first();
+            self.add_tail(Tail { shards, task: Task::Commands(start..self.round.joint.len()) });
         }
         turn.client.runs.end = self.round.runs.len();
         self.round.clients.push(turn.client);
@@ -154,8 +175,11 @@ impl<'a> Planner<'a> {
                 }
                 Ok(row) => {
                     self.add_command(turn, row, frame);
-                    if row.alone {
-                        self.closed = true;
+                    // Nothing may run after a command that blocks.
+                    let may_block =
+                        row.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast);
+                    if row.alone || may_block {
+                        self.closed = row.alone;
                         return Ending::Capped;
                     }
                 }
@@ -165,19 +189,24 @@ impl<'a> Planner<'a> {
     }
 
     #[inline]
+    fn next_rank(&mut self) -> Rank {
+        self.round.size += 1;
+        self.round.last_rank += 1;
+        Rank { command: self.round.last_rank, part: 0 }
+    }
+
+    #[inline(always)]
     fn add_command(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
         let mut part = Part {
             row,
             frame,
-            caller: turn.session.caller,
-            client: self.round.clients.len() as u16,
-            // Rank 0 is the step of expiry, which comes first.
-            rank: Rank { command: self.round.size as u32 + 1, part: 0 },
+            caller: (self.round.callers.len() - 1) as u16,
+            db: turn.session.caller.db as u16,
+            rank: self.next_rank(),
             key_index: 0,
             key_shard: ShardId(0),
             key_hash: 0,
         };
-        self.round.size += 1;
         let args = self.round.words.args(frame, &turn.client.input.bytes);
         match row.sole_key {
             Some(index) if turn.tail.is_none() => {
@@ -236,9 +265,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    #[inline]
-    fn add_single(&mut self, turn: &Turn, shard: ShardId, part: Part) {
-        self.round.shards.insert(shard);
+    #[inline(always)]
+    fn add_single(&mut self, turn: &mut Turn, shard: ShardId, part: Part) {
         self.round.lanes[shard.index()].parts.push(part);
         self.extend_run(turn, Source::Lane(shard));
     }
@@ -246,7 +274,7 @@ impl<'a> Planner<'a> {
     /// `narrow` makes the part with a given index out of a copy of `whole`.
     fn add_split(
         &mut self,
-        turn: &Turn,
+        turn: &mut Turn,
         merge: Merge,
         whole: Part,
         count: usize,
@@ -254,22 +282,18 @@ impl<'a> Planner<'a> {
     ) {
         let round = &mut *self.round;
         for index in 0..count {
-            let mut part = Part { rank: Rank { part: index as u32, ..whole.rank }, ..whole };
+            let mut part = Part { rank: Rank { part: index as u16, ..whole.rank }, ..whole };
             narrow(round, &turn.client.input.bytes, &mut part, index);
             round.shards.insert(part.key_shard);
             round.split_shards.push(part.key_shard);
             round.lanes[part.key_shard.index()].parts.push(part);
         }
         round.size += count;
-        let (count, muted) = (count as u32, turn.muted);
-        round.runs.push(Run { source: Source::Split(merge), count, muted });
+        self.start_run(turn, Source::Split(merge), count as u32);
     }
 
     fn add_joint(&mut self, turn: &mut Turn, shards: ShardSet, mut part: Part) {
-        let next = self.round.joint.len();
-        let tail = turn.tail.get_or_insert(Tail { shards, parts: next..next });
-        tail.shards |= shards;
-        tail.parts.end += 1;
+        turn.tail.get_or_insert((shards, self.round.joint.len())).0 |= shards;
         part.rank.command += TAIL_RANK;
         self.round.joint.push(part);
         self.extend_run(turn, Source::Tail);
@@ -286,18 +310,19 @@ impl<'a> Planner<'a> {
     }
 
     fn run_locally(&mut self, turn: &mut Turn, part: Part) {
-        let Round { control, words, local, verdicts, .. } = &mut *self.round;
+        let Round { control, words, local, verdicts, callers, clients, .. } = &mut *self.round;
+        let caller = turn.session.caller;
         let was_muted = turn.muted;
         turn.session_mut();
         let args = words.args(part.frame, &turn.client.input.bytes);
         let config = &control.config;
-        local.replies.begin(part.caller.protocol, usize::MAX);
+        local.replies.switch_to(caller.protocol);
         let mut ctx = Ctx {
             db: Keyspace::new(&mut [], self.map, UnixMillis(0), config, &mut local.effects),
             reply: &mut local.replies,
             config,
             control,
-            caller: part.caller,
+            caller,
             server: self.server,
             host: self.host,
             session: Some(turn.session),
@@ -305,6 +330,9 @@ impl<'a> Planner<'a> {
         let error = ctx.call(part.row, args).err();
         verdicts.push(Verdict { row: Some(part.row), ran: true, error });
         local.ends.push(local.replies.position());
+        if turn.session.caller != caller {
+            callers.push((turn.session.caller, clients.len()));
+        }
         // `CLIENT REPLY ON` and `RESET` answer although replies were off when they were sent.
         let turns_replies_on = matches!(part.row.full_name.as_str(), "client|reply" | "reset");
         turn.muted = was_muted && !(turns_replies_on && turn.session.reply_mode == ReplyMode::On);
@@ -312,9 +340,9 @@ impl<'a> Planner<'a> {
     }
 
     #[cold]
-    fn refuse(&mut self, turn: &Turn, row: Option<&'static Row>, error: &CmdError) {
+    fn refuse(&mut self, turn: &mut Turn, row: Option<&'static Row>, error: &CmdError) {
         let Round { local, verdicts, size, .. } = &mut *self.round;
-        let text = error.text(row.map_or("", |row| &row.full_name)).into_owned();
+        let text: Box<[u8]> = error.text(row.map_or("", |row| &row.full_name)).into();
         local.replies.error(&text);
         local.ends.push(local.replies.position());
         verdicts.push(Verdict { row, ran: false, error: Some(text) });
@@ -322,12 +350,23 @@ impl<'a> Planner<'a> {
         self.extend_run(turn, Source::Local);
     }
 
+    #[inline(always)]
+    fn extend_run(&mut self, turn: &mut Turn, source: Source) {
+        if turn.run.source == source && turn.run.muted == turn.muted {
+            turn.run.count += 1;
+        } else {
+            self.start_run(turn, source, 1);
+        }
+    }
+
     #[inline]
-    fn extend_run(&mut self, turn: &Turn, source: Source) {
-        let muted = turn.muted;
-        match self.round.runs[turn.client.runs.start..].last_mut() {
-            Some(run) if run.source == source && run.muted == muted => run.count += 1,
-            _ => self.round.runs.push(Run { source, count: 1, muted }),
+    fn start_run(&mut self, turn: &mut Turn, source: Source, count: u32) {
+        let ended = std::mem::replace(&mut turn.run, Run { source, count, muted: turn.muted });
+        if ended.count > 0 {
+            self.round.runs.push(ended);
+        }
+        if let Source::Lane(shard) = source {
+            self.round.shards.insert(shard);
         }
     }
 }
@@ -352,7 +391,7 @@ impl Turn<'_> {
 }
 
 /// Notes a part's first key, so that its shard can prefetch it.
-#[inline]
+#[inline(always)]
 fn aim(part: &mut Part, args: Args, index: usize, map: ShardMap) {
     let key = args.at(index);
     (part.key_index, part.key_shard, part.key_hash) =

@@ -1,15 +1,16 @@
 //! What one core hands in per turn, and what comes back in it.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
-use crate::command::{Caller, Merge, Row, Session};
+use crate::command::{Errand, Merge, Row, Session};
 use crate::control::Control;
 use crate::resp::{Args, Frame, Parser, Replies, Words};
-use crate::store::{CommandTally, Effects, PlannedKey, Rank};
+use crate::store::{Caller, CommandTally, Effects, PlannedKey, Rank, Waiter};
+use crate::table::Position;
 
 /// Bytes that a connection has sent, of which those before `start` are dealt with.
 #[derive(Debug, Default)]
@@ -24,6 +25,8 @@ pub struct Round {
     /// The shards that have a step.
     pub shards: ShardSet,
     pub clients: Vec<Client>,
+    /// Each state that a client is in for some of its commands, with the client's index.
+    pub callers: Vec<(Caller, usize)>,
     pub words: Words,
     /// One for each shard.
     pub lanes: Box<[Lane]>,
@@ -39,6 +42,8 @@ pub struct Round {
     pub verdicts: Vec<Verdict>,
     /// How many commands and parts there are.
     pub(super) size: usize,
+    /// The rank of the last command. Rank 0 is the step of expiry, which comes first.
+    pub(super) last_rank: u16,
 }
 
 /// One connection's share of a round.
@@ -59,6 +64,8 @@ pub struct Client {
     pub tail_shard: Option<ShardId>,
     /// How many more bytes of replies its output limit allows, if it has one.
     pub room: Option<AtomicUsize>,
+    /// Set if its last command blocks.
+    pub waiter: OnceLock<Arc<Waiter>>,
 }
 
 /// A command, or the piece of a split command that one shard runs.
@@ -66,8 +73,9 @@ pub struct Client {
 pub struct Part {
     pub row: &'static Row,
     pub frame: Frame,
-    pub caller: Caller,
-    pub client: u16,
+    /// In [`Round::callers`].
+    pub caller: u16,
+    pub db: u16,
     pub rank: Rank,
     /// The index of its first key, or 0 if it has none.
     pub key_index: u8,
@@ -89,11 +97,16 @@ pub struct Lane {
     pub meeting_results: Mutex<Results>,
 }
 
-/// A connection's commands from its first joint one on.
+/// Work for a meeting.
 pub struct Tail {
     pub shards: ShardSet,
-    /// In [`Round::joint`].
-    pub parts: Range<usize>,
+    pub task: Task,
+}
+
+pub enum Task {
+    /// A connection's commands from its first joint one on, in [`Round::joint`].
+    Commands(Range<usize>),
+    Errand(Arc<Waiter>, Errand, Rank),
 }
 
 #[derive(Debug, Default)]
@@ -128,7 +141,7 @@ pub enum Source {
 pub struct Verdict {
     pub row: Option<&'static Row>,
     pub ran: bool,
-    pub error: Option<Vec<u8>>,
+    pub error: Option<Box<[u8]>>,
 }
 
 impl Verdict {
@@ -149,6 +162,7 @@ impl Round {
             control,
             shards: ShardSet::default(),
             clients: Vec::new(),
+            callers: Vec::new(),
             words: Words::default(),
             lanes: (0..shards).map(|_| Lane::default()).collect(),
             tails: Vec::new(),
@@ -158,12 +172,8 @@ impl Round {
             local: Results::default(),
             verdicts: Vec::new(),
             size: 0,
+            last_rank: 0,
         }
-    }
-
-    #[inline]
-    pub fn args(&self, part: &Part) -> Args<'_> {
-        self.words.args(part.frame, &self.clients[usize::from(part.client)].input.bytes)
     }
 
     /// The shard on whose lane a tail's results are.
@@ -188,6 +198,7 @@ impl Round {
             }
         }
         self.clients.clear();
+        self.callers.clear();
         self.words.clear();
         self.tails.clear();
         self.joint.clear();
@@ -195,17 +206,18 @@ impl Round {
         clear(&mut self.split_shards);
         self.local.clear();
         self.verdicts.clear();
-        self.size = 0;
+        (self.size, self.last_rank) = (0, 0);
     }
 }
 
 impl Part {
     #[inline]
-    pub fn planned_key<'a>(&self, args: Args<'a>) -> Option<PlannedKey<'a>> {
+    pub fn planned_key<'a>(&self, args: Args<'a>, guess: Position) -> Option<PlannedKey<'a>> {
         (self.key_index > 0).then(|| PlannedKey {
             key: args.at(self.key_index.into()),
             hash: self.key_hash,
             shard: self.key_shard,
+            guess,
         })
     }
 }

@@ -192,7 +192,7 @@ impl Parser {
 }
 
 /// The number of words that the line at `at` declares, and where the first one starts.
-#[inline]
+#[inline(always)]
 fn word_count(
     input: &[u8],
     at: usize,
@@ -216,7 +216,7 @@ fn word_count(
 
 /// The bytes of the word whose length line is at `at`. Like Redis, it skips the two bytes after a
 /// word, and the byte after a line's CR, without looking at them.
-#[inline]
+#[inline(always)]
 fn word(input: &[u8], at: usize, limits: Limits) -> Result<Option<Range<usize>>, ProtocolError> {
     let (len, start) = match short_number(input, at, b'$') {
         Some(found) => found,

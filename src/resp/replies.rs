@@ -26,7 +26,7 @@ pub enum Aggregate {
 }
 
 /// Replies, one after another. Large values are attached by reference instead of being copied.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Replies {
     bytes: Vec<u8>,
     /// Each value with the place in `bytes` where it belongs, in order.
@@ -36,11 +36,21 @@ pub struct Replies {
     ceiling: usize,
 }
 
+impl Default for Replies {
+    fn default() -> Self {
+        Self {
+            bytes: Vec::new(),
+            attached: Vec::new(),
+            protocol: Protocol::Resp2,
+            ceiling: usize::MAX,
+        }
+    }
+}
+
 impl Replies {
     /// Starts a reply that will be thrown away if it is larger than `room`, and says where.
     #[inline]
-    pub fn begin(&mut self, protocol: Protocol, room: usize) -> usize {
-        self.protocol = protocol;
+    pub fn begin(&mut self, room: usize) -> usize {
         self.ceiling = self.bytes.len().saturating_add(room);
         self.position()
     }
@@ -50,6 +60,7 @@ impl Replies {
         self.protocol
     }
 
+    #[inline]
     pub fn switch_to(&mut self, protocol: Protocol) {
         self.protocol = protocol;
     }
@@ -126,7 +137,7 @@ impl Replies {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
         if !self.is_over_limit() {
@@ -311,10 +322,21 @@ impl Replies {
         &self.bytes[range]
     }
 
+    /// Removes the replies from `position` on, and gives them as they go on the wire.
+    pub fn split_off(&mut self, position: usize) -> Vec<u8> {
+        let wire = self.wire_from(position);
+        self.truncate(position);
+        wire
+    }
+
     /// Everything, as it goes on the wire.
     pub fn to_vec(&self) -> Vec<u8> {
+        self.wire_from(0)
+    }
+
+    fn wire_from(&self, position: usize) -> Vec<u8> {
         let mut wire = Vec::new();
-        Reader::default().read(self, 0..self.position(), |piece| match piece {
+        Reader::default().read(self, position..self.position(), |piece| match piece {
             Piece::Copied(bytes) => wire.extend_from_slice(bytes),
             Piece::Shared(bytes) => wire.extend_from_slice(bytes),
         });
@@ -328,7 +350,7 @@ mod tests {
 
     fn written(protocol: Protocol, write: impl Fn(&mut Replies)) -> String {
         let mut replies = Replies::default();
-        replies.begin(protocol, usize::MAX);
+        replies.switch_to(protocol);
         write(&mut replies);
         String::from_utf8(replies.to_vec()).unwrap().replace("\r\n", "|")
     }

@@ -55,16 +55,16 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
     let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, None, &mut rng);
     let server = Arc::new(server.map_err(StartError)?);
     let machine = Arc::new(Machine::new(&config, backend).map_err(StartError)?);
-    let start = if uses_uring { start_cores::<Uring> } else { start_cores::<Epoll> };
-    let cores = start(&cpus, &server, &machine).map_err(|error| {
-        machine.stop();
-        StartError(format!("cannot start a core on {backend}: {error}; set fewer shards"))
-    })?;
     if let Some(pidfile) = &config.pidfile
         && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
     {
         log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
     }
+    let start = if uses_uring { start_cores::<Uring> } else { start_cores::<Epoll> };
+    let cores = start(&cpus, &server, &machine).map_err(|error| {
+        machine.stop();
+        StartError(format!("cannot start a core on {backend}: {error}; set fewer shards"))
+    })?;
     log::info!(
         "Ready to accept connections on {}: {} shards, {backend}",
         machine.addresses(),

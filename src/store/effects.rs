@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::base::ShardId;
-use crate::resp::{Aggregate, Protocol, Replies};
+use super::Recipient;
+use crate::resp::{Aggregate, Replies};
 
 /// What happened to a key: its class of keyspace notification, and the event's name there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,18 +21,9 @@ pub enum Event {
 /// A place in the serial order of one round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    pub command: u32,
+    pub command: u16,
     /// Which part of a split command.
-    pub part: u32,
-}
-
-/// A connection, and where its router keeps it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Recipient {
-    /// The `CLIENT ID`. Slots are reused, and this tells their tenants apart.
-    pub id: u64,
-    pub core: ShardId,
-    pub slot: u32,
+    pub part: u16,
 }
 
 /// Something that a router must do about one of its connections.
@@ -40,6 +31,10 @@ pub struct Recipient {
 pub enum Notice {
     Close,
     CloseAfterReply,
+    /// Its blocked command needs a step over all its shards.
+    Wake,
+    /// Its blocked command has ended with this reply.
+    Served(Vec<u8>),
 }
 
 #[derive(Debug)]
@@ -79,7 +74,7 @@ impl Effects {
         if !self.journal_on {
             return;
         }
-        let start = self.journal.begin(Protocol::Resp2, usize::MAX);
+        let start = self.journal.position();
         let mut record = Record { encoded: &mut self.journal, words: 0 };
         write(&mut record);
         let words = record.words;

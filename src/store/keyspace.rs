@@ -3,10 +3,10 @@
 use fastrand::Rng;
 
 use super::place::view;
-use super::{Access, Effects, Event, Place, Record, Shard};
-use crate::base::{ShardId, ShardMap, UnixMillis, hash};
+use super::{Access, Caller, Effects, Event, Place, Record, Shard, Waiters};
+use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
 use crate::control::Config;
-use crate::table::{Entry, KeyTable};
+use crate::table::{Entry, KeyTable, Position};
 use crate::types::Value;
 
 /// How many keys [`Keyspace::prefetch`] asks memory for at once.
@@ -24,6 +24,8 @@ pub enum KeyError {
 pub enum Intent {
     /// A hit or a miss, and a use of the key.
     Read,
+    /// The same, even under `CLIENT NO-TOUCH`.
+    Touch,
     /// A hit or a miss, but no use: `TYPE`, `TTL`, `EXISTS`, `OBJECT`.
     Inspect,
     /// A use of the key.
@@ -38,6 +40,8 @@ pub struct PlannedKey<'a> {
     pub key: &'a [u8],
     pub hash: u64,
     pub shard: ShardId,
+    /// Where prefetching found it, if it did.
+    pub guess: Position,
 }
 
 pub struct Keyspace<'a> {
@@ -48,7 +52,10 @@ pub struct Keyspace<'a> {
     access: Access,
     pub effects: &'a mut Effects,
     db: usize,
+    callers_db: usize,
     touches: bool,
+    /// False only if no shard here has a waiter.
+    has_waiters: bool,
     planned: Option<PlannedKey<'a>>,
     /// The running command has changed something.
     wrote: bool,
@@ -66,12 +73,14 @@ impl<'a> Keyspace<'a> {
         effects: &'a mut Effects,
     ) -> Self {
         Self {
+            has_waiters: shards.iter().any(|shard| !shard.waiters.is_empty()),
             shards,
             map,
             now,
             access: Access::new(now, config),
             effects,
             db: 0,
+            callers_db: 0,
             touches: true,
             planned: None,
             wrote: false,
@@ -79,10 +88,16 @@ impl<'a> Keyspace<'a> {
         }
     }
 
+    #[inline]
+    pub fn act_for(&mut self, caller: &Caller) {
+        (self.db, self.callers_db) = (caller.db as usize, caller.db as usize);
+        self.touches = !caller.no_touch;
+    }
+
     /// Makes ready for the next command.
     #[inline]
-    pub fn begin(&mut self, db: usize, touches: bool, planned: Option<PlannedKey<'a>>) {
-        (self.db, self.touches, self.planned) = (db, touches, planned);
+    pub fn begin(&mut self, planned: Option<PlannedKey<'a>>) {
+        (self.db, self.planned) = (self.callers_db, planned);
         (self.wrote, self.recorded) = (false, false);
     }
 
@@ -112,7 +127,7 @@ impl<'a> Keyspace<'a> {
         self.db = db;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Value>(&mut self, key: &[u8]) -> Result<Option<&T>, KeyError> {
         Ok(self.locate(key, Intent::Read)?.into_value()?.map(|value| &*value))
     }
@@ -164,18 +179,21 @@ impl<'a> Keyspace<'a> {
     /// Finds a key, and removes it if it has expired.
     #[inline(always)]
     pub fn locate(&mut self, key: &[u8], intent: Intent) -> Result<Place<'_>, KeyError> {
-        let (shard, hash) = self.address(key)?;
+        let PlannedKey { shard, hash, guess, .. } = self.plan_for(key);
+        let shard = self.index_of(shard).ok_or(KeyError::NotHeld)?;
         let shard = &mut *self.shards[shard];
         shard.database(self.db);
         let keys = &mut shard.databases[self.db].keys;
-        let mut position = keys.find(hash, key);
+        let mut position = if keys.is_at(guess, key) { Some(guess) } else { find(keys, hash, key) };
         if let Some(found) = position {
             let entry = keys.at_mut(found);
             if entry.deadline().is_some_and(|deadline| deadline < self.now) {
                 position = None;
                 let entry = keys.remove(found);
                 expire(shard, self.db, entry, self.effects);
-            } else if self.touches && matches!(intent, Intent::Read | Intent::Write) {
+            } else if intent == Intent::Touch
+                || self.touches && matches!(intent, Intent::Read | Intent::Write)
+            {
                 // Storing the same bits again would still make the cache line dirty.
                 let bits = self.access.touched(entry.access(), &mut shard.rng);
                 if bits != entry.access() {
@@ -183,7 +201,7 @@ impl<'a> Keyspace<'a> {
                 }
             }
         }
-        if matches!(intent, Intent::Read | Intent::Inspect) {
+        if matches!(intent, Intent::Read | Intent::Touch | Intent::Inspect) {
             shard.key_tally.hits += u64::from(position.is_some());
             shard.key_tally.misses += u64::from(position.is_none());
         }
@@ -211,8 +229,34 @@ impl<'a> Keyspace<'a> {
 
     /// Stands for everything that follows a write to `key`. Call it once for each key written.
     #[inline]
-    pub fn changed(&mut self, _key: &[u8], _event: Event) {
+    pub fn changed(&mut self, key: &[u8], _event: Event) {
         self.changed_many(1);
+        if self.has_waiters {
+            self.tell_waiters(key);
+        }
+    }
+
+    #[inline(never)]
+    fn tell_waiters(&mut self, key: &[u8]) {
+        if let Some(index) = self.index_of(self.plan_for(key).shard) {
+            self.shards[index].waiters.on_changed(self.db, key);
+        }
+    }
+
+    #[inline]
+    pub fn has_waiters(&self) -> bool {
+        self.has_waiters
+    }
+
+    /// Those of the shard that has `key`.
+    pub fn waiters_of(&mut self, key: &[u8]) -> Option<&mut Waiters> {
+        self.has_waiters = true;
+        let index = self.index_of(self.map.shard_of(key))?;
+        Some(&mut self.shards[index].waiters)
+    }
+
+    pub fn holds_all(&self, shards: ShardSet) -> bool {
+        shards.iter().all(|shard| self.index_of(shard).is_some())
     }
 
     /// For a write to no key in particular, such as a flush.
@@ -263,6 +307,12 @@ impl<'a> Keyspace<'a> {
         Some(&mut self.shards[index].database(self.db).keys)
     }
 
+    /// One shard's keys in any database, if the shard is held and the database has been used.
+    #[inline(always)]
+    pub fn table_in(&self, shard: ShardId, db: usize) -> Option<&KeyTable> {
+        self.shards[self.index_of(shard)?].databases.get(db).map(|database| &database.keys)
+    }
+
     /// The keys in this database, of each shard that is held. Some may have expired.
     pub fn tables(&self) -> impl Iterator<Item = &KeyTable> {
         (0..self.shards.len()).filter_map(|index| self.table_of(index))
@@ -276,30 +326,51 @@ impl<'a> Keyspace<'a> {
     /// The index of a key's shard among those held, and its hash.
     #[inline(always)]
     fn address(&self, key: &[u8]) -> Result<(usize, u64), KeyError> {
-        let (shard, hash) = match self.planned {
-            Some(planned) if std::ptr::eq(planned.key, key) => (planned.shard, planned.hash),
-            _ => self.work_out_address(key),
-        };
+        let PlannedKey { shard, hash, .. } = self.plan_for(key);
         Ok((self.index_of(shard).ok_or(KeyError::NotHeld)?, hash))
     }
 
-    #[inline(never)]
-    fn work_out_address(&self, key: &[u8]) -> (ShardId, u64) {
-        (self.map.shard_of(key), hash::of(key))
+    #[inline(always)]
+    fn plan_for<'k>(&self, key: &'k [u8]) -> PlannedKey<'k> {
+        match self.planned {
+            Some(PlannedKey { key: planned, hash, shard, guess }) if std::ptr::eq(planned, key) => {
+                PlannedKey { key, hash, shard, guess }
+            }
+            _ => {
+                let (shard, hash) = work_out_address(self.map, key);
+                PlannedKey { key, hash, shard, guess: Position::default() }
+            }
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn index_of(&self, shard: ShardId) -> Option<usize> {
         match &*self.shards {
             [only] => (only.id == shard).then_some(0),
-            held => held.binary_search_by_key(&shard, |held| held.id).ok(),
+            held => search(held, shard),
         }
     }
+}
+
+#[inline(never)]
+fn search(held: &[&mut Shard], shard: ShardId) -> Option<usize> {
+    held.binary_search_by_key(&shard, |held| held.id).ok()
+}
+
+#[inline(never)]
+fn work_out_address(map: ShardMap, key: &[u8]) -> (ShardId, u64) {
+    (map.shard_of(key), hash::of(key))
+}
+
+#[inline(never)]
+fn find(keys: &KeyTable, hash: u64, key: &[u8]) -> Option<Position> {
+    keys.find(hash, key)
 }
 
 #[cold]
 fn expire(shard: &mut Shard, db: usize, entry: Entry, effects: &mut Effects) {
     shard.key_tally.expired += 1;
     effects.expired(db, entry.key());
+    shard.waiters.on_changed(db, entry.key());
     shard.discard(entry);
 }

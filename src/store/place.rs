@@ -25,13 +25,13 @@ impl<'a> Place<'a> {
         Some(self.shard.databases[self.db].keys.at(self.position?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry_mut(&mut self) -> Option<&mut Entry> {
         let position = self.position?;
         Some(self.table().at_mut(position))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn into_entry(self) -> Option<&'a mut Entry> {
         Some(self.shard.databases[self.db].keys.at_mut(self.position?))
     }
@@ -46,7 +46,7 @@ impl<'a> Place<'a> {
         self.entry_mut().map(view_mut).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn into_value<T: Value>(self) -> Result<Option<&'a mut T>, KeyError> {
         self.into_entry().map(view_mut).transpose()
     }
@@ -101,10 +101,10 @@ impl<'a> Place<'a> {
 
 #[inline]
 pub(super) fn view<T: Value>(entry: &Entry) -> Result<&T, KeyError> {
-    if entry.kind() == T::KIND { Ok(T::view(entry)) } else { Err(KeyError::WrongType) }
+    if entry.is(T::KIND) { Ok(T::view(entry)) } else { Err(KeyError::WrongType) }
 }
 
 #[inline]
 fn view_mut<T: Value>(entry: &mut Entry) -> Result<&mut T, KeyError> {
-    if entry.kind() == T::KIND { Ok(T::view_mut(entry)) } else { Err(KeyError::WrongType) }
+    if entry.is(T::KIND) { Ok(T::view_mut(entry)) } else { Err(KeyError::WrongType) }
 }

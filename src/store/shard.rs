@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::garbage::Garbage;
-use super::{CommandTally, Effects, KeyTally};
+use super::{CommandTally, Effects, KeyTally, Waiters};
 use crate::base::{ShardId, UnixMillis};
 use crate::control::Control;
 use crate::table::{Entry, KeyTable};
@@ -24,6 +24,7 @@ pub struct Shard {
     /// Rounds planned with an older version of control are skipped.
     pub control_version: u64,
     pub rng: Rng,
+    pub waiters: Waiters,
     pub key_tally: KeyTally,
     pub command_tally: CommandTally,
     /// Only as many as have been used.
@@ -39,6 +40,7 @@ impl Shard {
             id,
             control_version: 0,
             rng: Rng::with_seed(seed),
+            waiters: Waiters::default(),
             key_tally: KeyTally::default(),
             command_tally: CommandTally::default(),
             databases: Vec::new(),
@@ -64,6 +66,8 @@ impl Shard {
     pub fn swap_databases(&mut self, first: usize, second: usize) {
         self.database(first.max(second));
         self.databases.swap(first, second);
+        self.waiters.on_replaced(first);
+        self.waiters.on_replaced(second);
     }
 
     /// Empties a database at once, and frees its keys in later steps. Says how many there were.
@@ -71,6 +75,7 @@ impl Shard {
         let keys = self.databases.get_mut(db).map(std::mem::take).unwrap_or_default().keys;
         let count = keys.len();
         self.garbage.discard_table(keys);
+        self.waiters.on_replaced(db);
         count
     }
 
@@ -114,6 +119,7 @@ impl Shard {
                     self.key_tally.expired += 1;
                     self.key_tally.expired_actively += 1;
                     effects.expired(db, entry.key());
+                    self.waiters.on_changed(db, entry.key());
                     self.garbage.discard(entry);
                 });
         }

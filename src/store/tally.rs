@@ -45,6 +45,12 @@ impl CommandTally {
         self.usage.iter().map(|usage| usage.calls).sum()
     }
 
+    #[cold]
+    pub fn count_failure(&mut self, row: usize, text: &[u8]) {
+        self.usage(row).failed += 1;
+        self.count_error(text);
+    }
+
     /// Counts an error reply under its first word.
     pub fn count_error(&mut self, text: &[u8]) {
         self.error_replies += 1;

@@ -10,10 +10,10 @@ use super::bucket_array::MAX_BUCKETS;
 use super::directory::Directory;
 use super::expiry::Deadlines;
 use super::place::{Place, Salt};
-use super::segment::{Seat, Segment};
+use super::segment::{Seat, Segment, same};
 
 /// Where an item is. It is valid until the next insertion or removal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Position {
     segment: u32,
     seat: Seat,
@@ -24,6 +24,13 @@ impl Position {
     fn new(segment: usize, seat: Seat) -> Self {
         Self { segment: segment as u32, seat }
     }
+}
+
+/// The two buckets that had room for a hash at some time. Only a hint once the table has changed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Probe {
+    segment: u32,
+    buckets: [u16; 2],
 }
 
 /// A set of items with distinct keys. No operation resizes more than about a thousand of them.
@@ -54,19 +61,40 @@ impl<T: Item> Table<T> {
     }
 
     /// The first stage of a batched look-up: starts loading the buckets for `hash`.
-    #[inline]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        if let Some((index, place)) = self.locate(hash) {
-            self.directory.segments[index].prefetch_buckets(place, Tag::of(hash));
-        }
+    #[inline(always)]
+    pub fn probe(&self, hash: u64) -> Probe {
+        let Some((index, place)) = self.locate(hash) else { return Probe::default() };
+        let buckets = self.directory.segments[index].probe(place, Tag::of(hash));
+        Probe { segment: index as u32, buckets }
     }
 
-    /// The second stage: reads the buckets, and starts loading the items that may match.
+    /// The second stage: starts loading the item that most likely has `hash`, and says where it is.
+    #[inline(always)]
+    pub fn guess(&self, probe: Probe, hash: u64) -> Position {
+        let segment = self.directory.segments.get(probe.segment as usize);
+        let seat = segment.and_then(|segment| segment.guess(probe.buckets, Tag::of(hash)));
+        Position { segment: probe.segment, seat: seat.unwrap_or(Seat::NOWHERE) }
+    }
+
+    /// Whether `key` is at a position, which may be out of date or from another table.
+    #[inline(always)]
+    pub fn is_at(&self, guess: Position, key: &[u8]) -> bool {
+        let segment = self.directory.segments.get(guess.segment as usize);
+        segment
+            .and_then(|segment| segment.get(guess.seat))
+            .is_some_and(|item| same(item.key(), key))
+    }
+
+    /// The first stage, for a caller that keeps nothing between the stages and then calls `find`.
+    #[inline]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        self.probe(hash);
+    }
+
+    /// The second stage, for such a caller.
     #[inline]
     pub fn prefetch_entry(&self, hash: u64) {
-        if let Some((index, place)) = self.locate(hash) {
-            self.directory.segments[index].prefetch_candidates(place, Tag::of(hash));
-        }
+        self.guess(self.probe(hash), hash);
     }
 
     #[inline]
@@ -82,7 +110,7 @@ impl<T: Item> Table<T> {
     }
 
     /// The caller must leave the item's key and deadline as they are.
-    #[inline]
+    #[inline(always)]
     pub fn at_mut(&mut self, position: Position) -> &mut T {
         self.segment_mut(position).item_mut(position.seat)
     }

@@ -22,7 +22,7 @@ mod segment;
 mod tests;
 
 pub use entry::Entry;
-pub use hash_table::{Position, Table};
+pub use hash_table::{Position, Probe, Table};
 pub use item::Item;
 pub use key_table::KeyTable;
 pub use kind::Kind;

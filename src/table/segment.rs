@@ -6,7 +6,7 @@
 
 use std::hint;
 
-use super::bucket::{Occupant, SLOTS, Tag};
+use super::bucket::{Bucket, Occupant, SLOTS, Tag};
 use super::bucket_array::{BucketArray, MAX_BUCKETS};
 use super::expiry::NEVER;
 use super::place::{Place, Salt, Span};
@@ -20,17 +20,48 @@ const BUILT_LOAD: usize = 82;
 const FULL_LOAD: usize = 92;
 
 /// Where in a segment an item is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Seat {
     bucket: u16,
     slot: u16,
 }
 
 impl Seat {
+    pub(super) const NOWHERE: Self = Self { bucket: u16::MAX, slot: 0 };
+
     #[inline]
     pub(super) fn new(bucket: usize, slot: usize) -> Self {
         Self { bucket: bucket as u16, slot: slot as u16 }
     }
+}
+
+/// The items with `tag` in either bucket. Which one has a key is a coin toss to the branch
+/// predictor, so both are matched and nothing branches on the answer.
+#[inline(always)]
+fn matches<'a, T>(
+    home: (usize, &'a Bucket<T>),
+    away: (usize, &'a Bucket<T>),
+    tag: Tag,
+) -> impl Iterator<Item = (Seat, &'a T)> {
+    home.1.matching(tag).with(away.1.matching(tag.moved())).map(move |(is_home, slot)| {
+        let (index, bucket) = hint::select_unpredictable(is_home, home, away);
+        (Seat::new(index, slot), bucket.item(slot))
+    })
+}
+
+/// Compares keys of common lengths by their two ends, without a call to `memcmp`.
+#[inline(always)]
+pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            8..16 => ends::<8>(a, b),
+            16..=32 => ends::<16>(a, b),
+            _ => a == b,
+        }
 }
 
 /// An item that is between segments.
@@ -143,31 +174,40 @@ impl<T: Item> Segment<T> {
 
     #[inline]
     pub(super) fn find(&self, place: Place, tag: Tag, key: &[u8]) -> Option<Seat> {
-        self.candidates(place, tag).find(|(_, item)| item.key() == key).map(|(seat, _)| seat)
+        self.candidates(place, tag).find(|(_, item)| same(item.key(), key)).map(|(seat, _)| seat)
     }
 
     #[inline]
-    pub(super) fn prefetch_buckets(&self, place: Place, tag: Tag) {
+    pub(super) fn get(&self, seat: Seat) -> Option<&T> {
+        self.buckets.get(seat.bucket.into())?.get(seat.slot.into())
+    }
+
+    /// Starts loading an item's two buckets, and gives their indexes.
+    #[inline(always)]
+    pub(super) fn probe(&self, place: Place, tag: Tag) -> [u16; 2] {
         let home = self.home(place);
-        cache::prefetch(&self.buckets[home]);
-        cache::prefetch(&self.buckets[self.other_bucket(home, tag)]);
+        [home, self.other_bucket(home, tag)].map(|index| {
+            cache::prefetch(&self.buckets[index]);
+            index as u16
+        })
     }
 
-    #[inline]
-    pub(super) fn prefetch_candidates(&self, place: Place, tag: Tag) {
-        self.candidates(place, tag).for_each(|(_, item)| item.prefetch());
+    /// Starts loading the items with `tag` in two probed buckets, and gives the first one's seat.
+    #[inline(always)]
+    pub(super) fn guess(&self, [home, away]: [u16; 2], tag: Tag) -> Option<Seat> {
+        let bucket = |index: u16| Some((usize::from(index), self.buckets.get(index.into())?));
+        let mut candidates = matches(bucket(home)?, bucket(away)?, tag);
+        let (seat, item) = candidates.next()?;
+        item.prefetch();
+        candidates.for_each(|(_, item)| item.prefetch());
+        Some(seat)
     }
 
-    /// The items with `tag` in either bucket. Which one has a key is a coin toss to the branch
-    /// predictor, so both are matched and nothing branches on the answer.
     #[inline]
     fn candidates(&self, place: Place, tag: Tag) -> impl Iterator<Item = (Seat, &T)> {
         let home = self.home(place);
         let [home, away] = [home, self.other_bucket(home, tag)].map(|at| (at, &self.buckets[at]));
-        home.1.matching(tag).with(away.1.matching(tag.moved())).map(move |(is_home, slot)| {
-            let (index, bucket) = hint::select_unpredictable(is_home, home, away);
-            (Seat::new(index, slot), bucket.item(slot))
-        })
+        matches(home, away, tag)
     }
 
     /// For a walk over the buckets that has come to `index`: loads the items that it reads soon.

@@ -22,7 +22,7 @@ pub(in crate::command) const COMMANDS: &[Command] = &[Command::container("client
         .doc("2.4.0", "[address] [ID client-id] [TYPE type] [USER username] [ADDR address] \
             [LADDR address] [SKIPME skipme] [MAXAGE maxage]",
             "Closes the connections that match every filter."),
-    Command::new("list", AtLeast(2), ADMIN, directory::list).alone()
+    Command::new("list", AtLeast(2), ADMIN, directory::list).alone().route(Route::AllShards)
         .tips(&["nondeterministic_output"])
         .doc("2.4.0", "[TYPE type] [ID client-id [client-id ...]]", "Describes connections."),
     Command::new("no-evict", Exactly(3), ADMIN, no_evict)
@@ -35,6 +35,8 @@ pub(in crate::command) const COMMANDS: &[Command] = &[Command::container("client
         .doc("7.2.0", "<LIB-NAME libname | LIB-VER libver>", "Names the client library."),
     Command::new("setname", Exactly(3), OWN, setname).tips(ON_ALL_NODES)
         .doc("2.6.9", "connection-name", "Names the connection."),
+    Command::new("unblock", AtLeast(3), ADMIN, directory::unblock).route(Route::AllShards)
+        .doc("5.0.0", "client-id [TIMEOUT | ERROR]", "Ends another connection's blocked command."),
     Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("client"))
         .doc("5.0.0", "", "Lists these subcommands."),
 ]).doc("2.4.0", "", "Looks at and manages connections.")];

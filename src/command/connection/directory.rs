@@ -6,8 +6,8 @@ use super::protocol_number;
 use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, integer};
 use crate::command::prelude::*;
-use crate::command::{Card, Row, rows};
-use crate::store::Notice;
+use crate::command::{Card, row_by_number};
+use crate::store::{Notice, Waiter};
 
 /// `CLIENT INFO`
 pub(super) fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
@@ -52,6 +52,9 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let is_caller = card.recipient == ctx.caller.recipient;
         let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
         ctx.db.effects.notify(card.recipient, notice);
+        if let Some(waiter) = ctx.waiter_of(card.recipient.id) {
+            ctx.release(&waiter, |_| {});
+        }
     }
     if !victims.is_empty() {
         // Rounds that are already in the log are planned again, this time without the victims.
@@ -61,6 +64,25 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.reply.ok();
     } else {
         ctx.reply.count(victims.len());
+    }
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT UNBLOCK client-id [TIMEOUT | ERROR]`
+pub(super) fn unblock(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let with_error = match args.get(3).map(keyword).as_deref() {
+        _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
+        None | Some(b"TIMEOUT") => false,
+        Some(b"ERROR") => true,
+        _ => return Err(CmdError::Text("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+    };
+    let waiter = ctx.waiter_of(parse_int(args.at(2))? as u64);
+    ctx.reply.flag(waiter.is_some());
+    if let Some(waiter) = waiter {
+        ctx.release(&waiter, |reply| match with_error {
+            true => reply.error("UNBLOCKED client unblocked via CLIENT UNBLOCK"),
+            false => reply.null_array(),
+        });
     }
     Ok(Outcome::Done)
 }
@@ -131,21 +153,23 @@ fn reply_descriptions(
     cards: impl IntoIterator<Item = Arc<Card>>,
 ) -> Result<Outcome, CmdError> {
     let now = ctx.host.mono_millis();
-    let rows: Vec<_> = rows().iter().flat_map(Row::with_subcommands).collect();
-    let lines: String = cards.into_iter().map(|card| describe(&card, now, &rows)).collect();
+    let line = |card: Arc<Card>| describe(&card, now, ctx.waiter_of(card.recipient.id).as_deref());
+    let lines: String = cards.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);
     Ok(Outcome::Done)
 }
 
-fn describe(card: &Card, now: MonoMillis, rows: &[&Row]) -> String {
+fn describe(card: &Card, now: MonoMillis, waiter: Option<&Waiter>) -> String {
     let session = lock(&card.session);
     let flags = [
+        ("b", waiter.is_some()),
         ("U", card.peer.over_unix_socket),
         ("e", session.no_evict),
         ("T", session.caller.no_touch),
     ];
     let flags: String = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
-    let last_row = (card.last_row.get() as usize).checked_sub(1).and_then(|row| rows.get(row));
+    let last_row = (card.last_row.get() as usize).checked_sub(1);
+    let last_row = waiter.map(|waiter| waiter.row).or(last_row).map(row_by_number);
     let (input, output) = (card.input_len.get(), card.output_len.get());
     format!(
         "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \

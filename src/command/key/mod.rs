@@ -42,9 +42,7 @@ fn del(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    // The one command that `CLIENT NO-TOUCH` does not apply to.
-    ctx.db.begin(ctx.db.number(), true, None);
-    count_keys(ctx, args, Intent::Read)
+    count_keys(ctx, args, Intent::Touch)
 }
 
 #[inline]

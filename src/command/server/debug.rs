@@ -48,13 +48,7 @@ pub(super) fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             let seconds = double::parse(args.at(2)).unwrap_or(0.0);
             ctx.host.pause(Duration::try_from_secs_f64(seconds).unwrap_or_default());
         }
-        _ => {
-            return Err(CmdError::joined(&[
-                b"ERR unknown subcommand or wrong number of arguments for '",
-                &args[1][..args[1].len().min(128)],
-                b"'. Try DEBUG HELP.",
-            ]));
-        }
+        _ => return Err(CmdError::subcommand_syntax(args)),
     }
     ctx.reply.ok();
     Ok(Outcome::Done)

@@ -115,7 +115,14 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     let largest_output = cards.iter().map(|card| card.output_len.get()).max();
     out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
     out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
-    out.zeros(&["blocked_clients", "tracking_clients", "pubsub_clients", "watching_clients"]);
+    let waiters = ctx.db.shards().iter().map(|shard| &shard.waiters);
+    let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
+    let key_counts: Vec<_> = waiters.map(|waiters| waiters.key_counts()).collect();
+    out.field("blocked_clients", blocked.clone().count());
+    out.zeros(&["tracking_clients", "pubsub_clients", "watching_clients"]);
+    out.field("clients_in_timeout_table", blocked.filter(|one| one.timeout.is_some()).count());
+    out.field("total_blocking_keys", key_counts.iter().map(|count| count.0).sum::<usize>());
+    out.field("total_blocking_keys_on_nokey", key_counts.iter().map(|c| c.1).sum::<usize>());
 }
 
 fn memory(ctx: &mut Ctx, out: &mut Report) {

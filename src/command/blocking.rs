@@ -1,0 +1,229 @@
+//! Commands that wait for a key.
+//!
+//! A handler that finds nothing says what it waits for, and is run again when that may be there.
+//! If the step that changed the key holds all the waiter's shards, that happens straight after the
+//! command. Otherwise the waiter's router is asked for a step that does.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{CmdError, Ctx, Outcome, Row, row_by_number};
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::Ordering::Relaxed;
+use crate::base::{Millis, ShardSet, UnixMillis, double, integer};
+use crate::resp::{Args, OwnedArgs, Replies};
+use crate::spec::Flag;
+use crate::store::{Notice, Waiter, Waiters};
+use crate::table::{Entry, Kind};
+
+/// What a blocked command waits for.
+#[derive(Debug)]
+pub struct Wait(Box<Terms>);
+
+#[derive(Debug)]
+struct Terms {
+    kind: Kind,
+    keys: Range<usize>,
+    timeout: Option<Millis>,
+    command: Option<OwnedArgs>,
+    until_deleted: bool,
+}
+
+impl Wait {
+    /// For a change to any of the keys at the indexes in `keys` that leaves it holding `kind`.
+    /// With no timeout it waits for ever.
+    pub fn new(kind: Kind, keys: Range<usize>, timeout: Option<Millis>) -> Self {
+        Self(Box::new(Terms { kind, keys, timeout, command: None, until_deleted: false }))
+    }
+
+    /// What to run again instead of the command as it was sent. Its keys have the same indexes.
+    pub fn retry_as(mut self, command: OwnedArgs) -> Self {
+        self.0.command = Some(command);
+        self
+    }
+
+    /// Also for one of the keys to be deleted or to change its type.
+    pub fn until_deleted(mut self) -> Self {
+        self.0.until_deleted = true;
+        self
+    }
+}
+
+/// Why a router asks for a step over a waiter's shards.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Errand {
+    /// One of its keys has changed.
+    Retry,
+    TimeOut,
+    /// Its client has gone.
+    Forget,
+}
+
+const OUT_OF_RANGE: CmdError = CmdError::Text("ERR timeout is out of range");
+
+/// A timeout in seconds, which may have a fraction. Zero is none.
+pub fn parse_timeout_seconds(word: &[u8], now: UnixMillis) -> Result<Option<Millis>, CmdError> {
+    let seconds = double::parse(word);
+    let seconds = seconds.ok_or(CmdError::Text("ERR timeout is not a float or out of range"))?;
+    // The cast saturates, and then fails the check of the range.
+    check_timeout((seconds * 1000.0).ceil() as i64, now)
+}
+
+/// A timeout in milliseconds. Zero is none.
+pub fn parse_timeout_millis(word: &[u8], now: UnixMillis) -> Result<Option<Millis>, CmdError> {
+    let millis = integer::parse(word);
+    check_timeout(
+        millis.ok_or(CmdError::Text("ERR timeout is not an integer or out of range"))?,
+        now,
+    )
+}
+
+fn check_timeout(millis: i64, now: UnixMillis) -> Result<Option<Millis>, CmdError> {
+    let span = u64::try_from(millis).map_err(|_| CmdError::Text("ERR timeout is negative"))?;
+    now.0.checked_add(millis).ok_or(OUT_OF_RANGE)?;
+    Ok((span > 0).then_some(Millis(span)))
+}
+
+impl Ctx<'_> {
+    /// Puts the running command in the queues of its keys.
+    pub fn block(&mut self, row: &Row, args: Args, Wait(terms): Wait) -> Arc<Waiter> {
+        let map = self.db.shard_map();
+        let mut shards: ShardSet =
+            args.slice(terms.keys.clone()).map(|k| map.shard_of(k)).collect();
+        _ = row.find_keys(args, |index, _| shards.insert(map.shard_of(args.at(index))));
+        let waiter = Arc::new(Waiter {
+            caller: self.caller,
+            row: row.number,
+            command: terms.command.unwrap_or_else(|| args.collect()),
+            keys: terms.keys,
+            kind: terms.kind,
+            until_deleted: terms.until_deleted,
+            consumes: row.flags.has(Flag::Write),
+            shards,
+            timeout: terms.timeout,
+            woken_by: 0.into(),
+            abandoned: false.into(),
+            finished: false.into(),
+        });
+        for (index, key) in waiter.keys().enumerate() {
+            let waiters = self.waiters_of(key);
+            waiters.join(key, &waiter);
+            if index == 0 {
+                waiters.by_client.insert(waiter.caller.recipient.id, Arc::clone(&waiter));
+            }
+        }
+        waiter
+    }
+
+    /// Serves the waiters of the keys that have changed, and of those that serving them changes.
+    #[inline(never)]
+    pub fn serve_waiters(&mut self) {
+        while let Some((db, key)) = self.db.shards().iter_mut().find_map(|s| s.waiters.next_ready())
+        {
+            self.serve_queue(db, &key, false);
+        }
+        self.become_caller(self.caller);
+    }
+
+    /// The step that a router asked for. It holds all the waiter's shards.
+    pub fn run_errand(&mut self, waiter: &Arc<Waiter>, errand: Errand) {
+        let woken_by = Some(waiter.woken_by.swap(0, Relaxed)).filter(|index| *index > 0);
+        // A timeout looks once more, or it could overtake the wake for an element that came first.
+        let looks = errand != Errand::TimeOut || !injected(Fault::TimeoutWithoutRetry);
+        for index in woken_by.into_iter().chain(waiter.keys.clone()) {
+            if looks && !waiter.finished.load(Relaxed) {
+                self.serve_queue(waiter.caller.db as usize, waiter.command.args().at(index), true);
+            }
+        }
+        if errand != Errand::Retry
+            && (!waiter.finished.load(Relaxed) || injected(Fault::TimeoutAfterServing))
+        {
+            self.release(waiter, Replies::null_array);
+        }
+        self.serve_waiters();
+    }
+
+    /// The blocked command of a client. The row must take all shards.
+    pub(super) fn waiter_of(&mut self, client: u64) -> Option<Arc<Waiter>> {
+        self.db.shards().iter().find_map(|shard| shard.waiters.by_client.get(&client)).cloned()
+    }
+
+    /// Ends a wait, with the reply that `write` makes.
+    pub(super) fn release(&mut self, waiter: &Arc<Waiter>, write: impl FnOnce(&mut Replies)) {
+        let mut reply = Replies::default();
+        reply.switch_to(waiter.caller.protocol);
+        write(&mut reply);
+        self.finish(waiter, reply.to_vec());
+    }
+
+    fn serve_queue(&mut self, db: usize, key: &[u8], is_late: bool) {
+        let mut from = 0;
+        loop {
+            self.db.select(db);
+            let kind = self.db.peek_entry(key).ok().flatten().map(Entry::kind);
+            let Some((index, waiter)) = self.waiters_of(key).next_candidate(db, key, kind, from)
+            else {
+                return;
+            };
+            from = index + 1;
+            if !self.db.holds_all(waiter.shards) {
+                self.wake(&waiter, key);
+                if waiter.consumes && !injected(Fault::WaiterJumpsQueue) {
+                    return;
+                }
+            } else if self.retry(&waiter, is_late.then_some(key)) {
+                from = index;
+            } else {
+                self.waiters_of(key).mark_seen(db, key, index);
+            }
+        }
+    }
+
+    fn wake(&mut self, waiter: &Waiter, key: &[u8]) {
+        let index = waiter.keys.start + waiter.keys().position(|own| own == key).unwrap_or(0);
+        // Steps on different shards may race here, and either may win.
+        if waiter.woken_by.compare_exchange(0, index, Relaxed, Relaxed).is_ok() {
+            self.db.effects.notify(waiter.caller.recipient, Notice::Wake);
+        }
+    }
+
+    /// Whether the wait is over. By the time of a late retry the waiter's other keys may have been
+    /// filled for waiters ahead of it there, so it may take from `only_key` alone.
+    fn retry(&mut self, waiter: &Arc<Waiter>, only_key: Option<&[u8]>) -> bool {
+        let args = waiter.command.args();
+        // A stream's key is tied to an ID among the arguments, and reading it removes nothing.
+        let narrowed = only_key.filter(|_| waiter.kind != Kind::Stream).map(|key| {
+            let word = |(index, word)| if waiter.keys.contains(&index) { key } else { word };
+            args.enumerate().map(word).collect::<OwnedArgs>()
+        });
+        let (caller, row) = (self.caller, row_by_number(waiter.row));
+        self.become_caller(waiter.caller);
+        self.db.begin(None);
+        let start = self.reply.begin(usize::MAX);
+        let outcome = self.call(row, narrowed.as_ref().map_or(args, OwnedArgs::args));
+        let reply = self.reply.split_off(start);
+        self.caller = caller;
+        match outcome {
+            Ok(Outcome::Blocked(_)) => return false,
+            Ok(Outcome::Done) => {}
+            Err(text) => self.db.shards()[0].command_tally.count_failure(row.number, &text),
+        }
+        self.finish(waiter, reply);
+        true
+    }
+
+    fn finish(&mut self, waiter: &Arc<Waiter>, reply: Vec<u8>) {
+        let recipient = waiter.caller.recipient;
+        waiter.finished.store(true, Relaxed);
+        for key in waiter.keys() {
+            let waiters = self.waiters_of(key);
+            waiters.leave(key, waiter);
+            waiters.by_client.remove(&recipient.id);
+        }
+        self.db.effects.notify(recipient, Notice::Served(reply));
+    }
+
+    fn waiters_of(&mut self, key: &[u8]) -> &mut Waiters {
+        self.db.waiters_of(key).expect("a waiter's keys are keys of its command")
+    }
+}

@@ -1,0 +1,33 @@
+//! Who sent a command.
+
+use crate::base::ShardId;
+use crate::control::config::Access;
+use crate::resp::Protocol;
+
+/// A connection, and where its router keeps it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Recipient {
+    /// The `CLIENT ID`. Slots are reused, and this tells their tenants apart.
+    pub id: u64,
+    pub core: ShardId,
+    pub slot: u32,
+}
+
+/// The connection that sent a command, as it was when the command was planned.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Caller {
+    pub recipient: Recipient,
+    pub db: u32,
+    pub protocol: Protocol,
+    /// After `CLIENT NO-TOUCH ON`, reading a key does not count as using it.
+    pub no_touch: bool,
+    /// It comes from loopback or the Unix socket.
+    pub is_local: bool,
+}
+
+impl Caller {
+    /// Whether a setting such as `enable-debug-command` lets this connection through.
+    pub fn is_granted(&self, access: Access) -> bool {
+        access == Access::Yes || access == Access::Local && self.is_local
+    }
+}
