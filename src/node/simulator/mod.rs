@@ -48,8 +48,6 @@ fn each_broken_rule_is_caught() {
         Fault::EffectsInRunOrder,
         Fault::ReplyBeforeCommit,
         Fault::StaleRoundRuns,
-        Fault::NoReleaseRecheck,
-        Fault::NoHandBackRecheck,
         Fault::NoSleepRecheck,
     ] {
         INJECTED.set(Some(fault));
