@@ -21,6 +21,8 @@ mod key;
 mod names;
 mod parse;
 mod row;
+mod sample;
+mod scan;
 mod server;
 mod session;
 mod state;

@@ -77,6 +77,11 @@ impl Replies {
         self.bytes.len() > self.ceiling
     }
 
+    /// How many more bytes the reply may take before it passes that limit.
+    pub fn room(&self) -> usize {
+        self.ceiling.saturating_sub(self.bytes.len())
+    }
+
     /// How many bytes the replies from `position` on take on the wire.
     pub fn size_from(&self, position: usize) -> usize {
         let attached = self.attached.iter().rev().take_while(|(at, _)| *at > position);

@@ -74,6 +74,7 @@ pub(super) struct Occupant<T> {
     pub(super) has_deadline: bool,
 }
 
+#[derive(Clone)]
 #[repr(C, align(64))]
 pub(super) struct Bucket<T> {
     /// A tag per slot, or zero if it is free. The last byte has a bit per item with a deadline.

@@ -101,6 +101,15 @@ impl<T> IndexMut<usize> for BucketArray<T> {
     }
 }
 
+impl<T: Clone> Clone for BucketArray<T> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::new();
+        copy.resize(self.len());
+        (0..self.len()).for_each(|index| copy[index] = self[index].clone());
+        copy
+    }
+}
+
 impl<T> Drop for BucketArray<T> {
     fn drop(&mut self) {
         self.resize(0);

@@ -4,6 +4,7 @@ use super::Item;
 use super::bucket::{Bucket, SLOTS};
 use super::bucket_array::MAX_BUCKETS;
 use super::heap::size_class;
+use super::holder::Holder;
 use super::place::{Place, Salt, Span};
 use super::segment::{Loose, Segment};
 
@@ -11,19 +12,25 @@ use super::segment::{Loose, Segment};
 const MERGE_LIMIT: usize = MAX_BUCKETS * SLOTS * 2 / 3;
 
 /// Invariant: unless there are no segments, their spans cover every place exactly once.
-pub(super) struct Directory<T> {
+pub(super) struct Directory<T: Item> {
     /// The index of the segment for each prefix of `depth` bits.
     owners: Vec<u32>,
     depth: u8,
     /// How many segments have the full `depth`. At none, `owners` can halve.
     deepest: u32,
     /// In no order, and without gaps, so that one can be drawn at random.
-    pub(super) segments: Vec<Segment<T>>,
+    pub(super) segments: Vec<T::Holder>,
     pub(super) salt: Salt,
     buckets: usize,
 }
 
-impl<T> Default for Directory<T> {
+impl<T: Item<Holder: Clone>> Clone for Directory<T> {
+    fn clone(&self) -> Self {
+        Self { owners: self.owners.clone(), segments: self.segments.clone(), ..*self }
+    }
+}
+
+impl<T: Item> Default for Directory<T> {
     fn default() -> Self {
         let salt = Salt::default();
         Self { owners: Vec::new(), depth: 0, deepest: 0, segments: Vec::new(), salt, buckets: 0 }
@@ -85,7 +92,7 @@ impl<T: Item> Directory<T> {
 
     /// Takes a segment out and moves its items to `items`. Its span is left without an owner.
     fn dissolve(&mut self, index: usize, items: &mut Vec<Loose<T>>) -> Segment<T> {
-        let mut segment = self.segments.swap_remove(index);
+        let mut segment = self.segments.swap_remove(index).release();
         if let Some(moved) = self.segments.get(index) {
             self.assign(moved.span, index);
         }
@@ -123,7 +130,7 @@ impl<T: Item> Directory<T> {
         self.deepest += u32::from(segment.span.depth == self.depth);
         self.buckets += segment.buckets().len();
         self.assign(segment.span, self.segments.len());
-        self.segments.push(segment);
+        self.segments.push(T::Holder::hold(segment));
     }
 
     fn halve(&mut self) {

@@ -16,6 +16,7 @@ use std::{fmt, mem, slice};
 
 use super::header::Header;
 use super::heap::size_class;
+use super::holder::Owned;
 use super::{Item, Kind, Object, cache};
 use crate::base::UnixMillis;
 
@@ -404,6 +405,8 @@ impl Drop for Entry {
 }
 
 impl Item for Entry {
+    type Holder = Owned<Self>;
+
     #[inline]
     fn key(&self) -> &[u8] {
         self.key()

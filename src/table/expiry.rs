@@ -14,6 +14,7 @@ pub(super) const NEVER: UnixMillis = UnixMillis(i64::MAX);
 const WORTHWHILE_YIELD: usize = 16;
 
 /// What a table knows about its deadlines as a whole.
+#[derive(Clone)]
 pub(super) struct Deadlines {
     count: usize,
     sum: i128,

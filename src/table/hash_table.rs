@@ -9,6 +9,7 @@ use super::bucket::{SLOTS, Tag};
 use super::bucket_array::MAX_BUCKETS;
 use super::directory::Directory;
 use super::expiry::Deadlines;
+use super::holder::Holder;
 use super::place::{Place, Salt};
 use super::segment::{Seat, Segment, same};
 
@@ -36,13 +37,20 @@ pub struct Probe {
 /// A set of items with distinct keys. No operation resizes more than about a thousand of them.
 ///
 /// Every `hash` argument must be `base::hash::of` the key.
-pub struct Table<T> {
+pub struct Table<T: Item> {
     pub(super) directory: Directory<T>,
     pub(super) deadlines: Deadlines,
     pub(super) len: usize,
 }
 
-impl<T> Default for Table<T> {
+impl<T: Item<Holder: Clone>> Clone for Table<T> {
+    /// Shares the segments, at the cost of one reference count each.
+    fn clone(&self) -> Self {
+        Self { directory: self.directory.clone(), deadlines: self.deadlines.clone(), len: self.len }
+    }
+}
+
+impl<T: Item> Default for Table<T> {
     /// Allocates nothing.
     fn default() -> Self {
         Self { directory: Directory::default(), deadlines: Deadlines::default(), len: 0 }
@@ -253,7 +261,7 @@ impl<T: Item> Table<T> {
     }
 }
 
-impl<T> fmt::Debug for Table<T> {
+impl<T: Item> fmt::Debug for Table<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table").field("len", &self.len).finish_non_exhaustive()
     }

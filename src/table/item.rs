@@ -1,9 +1,13 @@
 //! What a table needs to know about the things in it.
 
+use super::holder::Holder;
 use crate::base::UnixMillis;
 
 /// An owning pointer to something with a key. `Option<Self>` must be one word.
-pub trait Item {
+pub trait Item: Sized {
+    /// Whether copies of a table can share its segments.
+    type Holder: Holder<Self>;
+
     fn key(&self) -> &[u8];
 
     /// Starts loading the memory behind the pointer, without reading any of it.

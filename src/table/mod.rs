@@ -11,6 +11,7 @@ mod expiry;
 mod hash_table;
 mod header;
 pub mod heap;
+mod holder;
 mod item;
 mod key_table;
 mod kind;

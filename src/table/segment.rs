@@ -76,8 +76,9 @@ impl<T> Loose<T> {
     }
 }
 
+#[derive(Clone)]
 #[repr(align(64))]
-pub(super) struct Segment<T> {
+pub struct Segment<T> {
     buckets: BucketArray<T>,
     /// No item here has an earlier deadline.
     pub(super) earliest: UnixMillis,

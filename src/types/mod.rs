@@ -3,10 +3,13 @@
 //! Each type is a view of an [`Entry`], so that it can change its own encoding in place.
 
 pub mod bits;
+mod dictionary;
 pub mod hyperloglog;
+pub mod packed;
 mod string;
 mod value;
 
+pub use dictionary::{Dictionary, PREFETCH_WIDTH};
 pub use string::Str;
 pub use value::Value;
 

@@ -1,7 +1,8 @@
 //! Commands that discover keys.
 
-use crate::base::{ShardId, ShardMap, ShardSet, glob};
+use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::command::prelude::*;
+use crate::command::scan::{ScanOptions, begin_page, matches, parse_cursor};
 use crate::resp::Aggregate;
 use crate::table::{CURSOR_BITS, Entry};
 
@@ -34,11 +35,6 @@ fn keys(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-/// As a glob, `*` would miss the empty key.
-fn matches(pattern: &[u8], key: &[u8]) -> bool {
-    pattern == b"*" || glob::matches(pattern, key)
-}
-
 // JavaScript and Lua clients keep a cursor in a double.
 const _: () = assert!((ShardId::LIMIT as u64) << CURSOR_BITS <= 1 << 53);
 
@@ -50,10 +46,9 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// Takes what C's `strtoull` does, but for a negative number.
-    fn parse(word: &[u8]) -> Option<Self> {
-        let number: u64 = str::from_utf8(word.trim_ascii_start()).ok()?.parse().ok()?;
-        Some(Self { shard: (number >> CURSOR_BITS) as usize, within: number % (1 << CURSOR_BITS) })
+    fn parse(word: &[u8]) -> Result<Self, CmdError> {
+        let number = parse_cursor(word)?;
+        Ok(Self { shard: (number >> CURSOR_BITS) as usize, within: number % (1 << CURSOR_BITS) })
     }
 
     fn number(self) -> u64 {
@@ -69,47 +64,17 @@ fn shards_to_scan(args: Args, map: ShardMap) -> ShardSet {
     ShardId::all(map.count()).skip(cursor.shard).take(wanted).collect()
 }
 
-struct ScanOptions<'a> {
-    pattern: &'a [u8],
-    count: usize,
-    kind: Option<&'a [u8]>,
-}
-
-impl<'a> ScanOptions<'a> {
-    fn parse(mut words: Args<'a>) -> Result<Self, CmdError> {
-        let mut options = Self { pattern: b"*", count: 10, kind: None };
-        while let Some(word) = words.next() {
-            match (&*keyword(word), words.next()) {
-                (b"MATCH", Some(pattern)) => options.pattern = pattern,
-                (b"TYPE", Some(kind)) => options.kind = Some(kind),
-                (b"COUNT", Some(count)) => match parse_int(count)? {
-                    count @ 1.. => options.count = count as usize,
-                    _ => return Err(CmdError::Syntax),
-                },
-                (b"NOVALUES", _) => {
-                    return Err(CmdError::Text("ERR NOVALUES option can only be used in HSCAN"));
-                }
-                _ => return Err(CmdError::Syntax),
-            }
-        }
-        Ok(options)
-    }
-
-    fn wants_kind_of(&self, entry: &Entry) -> bool {
-        self.kind.is_none_or(|kind| kind.eq_ignore_ascii_case(entry.kind().name().as_bytes()))
-    }
+fn is_wanted_kind(options: &ScanOptions, entry: &Entry) -> bool {
+    options.kind.is_none_or(|kind| kind.eq_ignore_ascii_case(entry.kind().name().as_bytes()))
 }
 
 fn scan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    /// Bounds a call on a sparse table.
-    const STEPS_PER_KEY: usize = 10;
-
-    let mut cursor = Cursor::parse(args.at(1)).ok_or(CmdError::Text("ERR invalid cursor"))?;
-    let options = ScanOptions::parse(args.slice(2..))?;
+    let mut cursor = Cursor::parse(args.at(1))?;
+    let options = ScanOptions::parse(args.slice(2..), None)?;
     let (now, shards) = (ctx.db.now(), ctx.db.shard_map().count());
 
     let (mut found, mut expired) = (Vec::new(), Vec::new());
-    let (mut visited, mut steps) = (0, options.count.saturating_mul(STEPS_PER_KEY));
+    let (mut visited, mut steps) = (0, options.steps());
     while let Some(table) = ShardId::all(shards).nth(cursor.shard).and_then(|id| ctx.db.table(id)) {
         if table.is_empty() {
             cursor.within = 0;
@@ -119,12 +84,12 @@ fn scan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             steps -= 1;
             cursor.within = table.scan(cursor.within, |entry| {
                 visited += 1;
-                if !matches(options.pattern, entry.key()) {
+                if !options.matches(entry.key()) {
                     return;
                 }
                 if entry.deadline().is_some_and(|deadline| deadline < now) {
                     expired.push(entry.key().to_vec());
-                } else if options.wants_kind_of(entry) {
+                } else if is_wanted_kind(&options, entry) {
                     found.push(entry.key().to_vec());
                 }
             });
@@ -135,9 +100,7 @@ fn scan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.db.locate(&key, Intent::Internal)?;
     }
 
-    ctx.reply.array(2);
-    ctx.reply.bulk_integer(if cursor.shard < shards { cursor.number() } else { 0 });
-    ctx.reply.array(found.len());
+    begin_page(ctx.reply, if cursor.shard < shards { cursor.number() } else { 0 }, found.len());
     found.iter().for_each(|key| ctx.reply.bulk(key));
     Ok(Outcome::Done)
 }
