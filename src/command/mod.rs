@@ -18,6 +18,7 @@ mod introspection;
 #[cfg(test)]
 mod journal_tests;
 mod key;
+mod list;
 mod names;
 mod parse;
 mod row;
@@ -53,6 +54,9 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, key::rename::COMMANDS),
     (Group::Generic, key::scan::COMMANDS),
     (Group::HyperLogLog, hyperloglog::COMMANDS),
+    (Group::List, list::edit::COMMANDS),
+    (Group::List, list::ends::COMMANDS),
+    (Group::List, list::read::COMMANDS),
     (Group::Server, key::database::COMMANDS),
     (Group::Server, introspection::COMMANDS),
     (Group::Scripting, function::COMMANDS),

@@ -23,6 +23,16 @@ pub(super) fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i6
     })
 }
 
+/// A count, with one error for both a malformed word and too low a number.
+pub(super) fn parse_at_least(
+    word: &[u8],
+    least: usize,
+    error: &'static str,
+) -> Result<usize, CmdError> {
+    let count = integer::parse(word).and_then(|count| usize::try_from(count).ok());
+    count.filter(|count| *count >= least).ok_or(CmdError::Text(error))
+}
+
 pub(super) fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {
     let number = parse_int_in(word, i32::MIN.into()..=i32::MAX.into())?;
     let exists = (0..i64::from(config.databases)).contains(&number);

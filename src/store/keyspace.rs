@@ -286,6 +286,11 @@ impl<'a> Keyspace<'a> {
         self.effects.record(self.db, |record| _ = write(record));
     }
 
+    /// Keeps the running command out of the journal, although it has raised an event.
+    pub fn journal_nothing(&mut self) {
+        self.recorded = true;
+    }
+
     /// A generator of its own, so that it can be used while a value is borrowed.
     pub fn rng(&mut self) -> Rng {
         self.shards.first_mut().map_or(Rng::with_seed(0), |shard| shard.rng.fork())

@@ -5,11 +5,13 @@
 pub mod bits;
 mod dictionary;
 pub mod hyperloglog;
+mod list;
 pub mod packed;
 mod string;
 mod value;
 
 pub use dictionary::{Dictionary, PREFETCH_WIDTH};
+pub use list::{Element, End, List, ListLimit};
 pub use string::Str;
 pub use value::Value;
 
@@ -18,6 +20,7 @@ use crate::table::{Entry, Kind};
 /// The reply of `OBJECT ENCODING`.
 pub fn encoding(entry: &Entry) -> &'static str {
     match entry.kind() {
+        Kind::List => List::view(entry).encoding(),
         Kind::String => Str::view(entry).encoding(),
         kind => unreachable!("no command makes a {}", kind.name()),
     }

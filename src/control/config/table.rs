@@ -145,8 +145,8 @@ pub static DIRECTIVES: &[Directive] = &[
 
     row("hash-max-listpack-entries", LONG_COUNT, field!(hash_max_listpack_entries), Awaits(Collections)).alias("hash-max-ziplist-entries"),
     row("hash-max-listpack-value", SIZE, field!(hash_max_listpack_value), Awaits(Collections)).alias("hash-max-ziplist-value"),
-    row("list-max-listpack-size", Integer(-INT - 1, INT), field!(list_max_listpack_size), Awaits(Collections)).alias("list-max-ziplist-size"),
-    row("list-compress-depth", COUNT, field!(list_compress_depth), Awaits(Collections)),
+    row("list-max-listpack-size", Integer(-INT - 1, INT), field!(list_max_listpack_size), Built("Most elements of a packed list or of a chunk; -1 to -5 mean 4 to 64 KB")).alias("list-max-ziplist-size"),
+    row("list-compress-depth", COUNT, field!(list_compress_depth), Ignored),
     row("set-max-intset-entries", LONG_COUNT, field!(set_max_intset_entries), Awaits(Collections)),
     row("set-max-listpack-entries", LONG_COUNT, field!(set_max_listpack_entries), Awaits(Collections)),
     row("set-max-listpack-value", LONG_COUNT, field!(set_max_listpack_value), Awaits(Collections)),

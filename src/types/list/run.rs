@@ -1,0 +1,146 @@
+//! Edits of elements that lie side by side, whether in an entry or in a chunk.
+
+use std::ops::{Add, Range, Sub};
+
+use super::End;
+use super::element::{Element, Elements};
+
+/// What a listpack has besides its elements.
+const LISTPACK_FRAME: usize = 7;
+/// The size of a node when the setting limits only its count.
+const SIZE_UNDER_COUNT_LIMIT: usize = 8192;
+
+/// How much there is of some elements, as `list-max-listpack-size` measures it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Load {
+    pub(super) count: usize,
+    pub(super) size: usize,
+}
+
+impl Load {
+    #[inline]
+    pub(super) fn of(element: Element) -> Self {
+        Self { count: 1, size: element.listpack_size() }
+    }
+
+    #[inline]
+    pub(super) fn of_all(packed: &[u8]) -> Self {
+        Elements(packed).map(Self::of).fold(Self::default(), Add::add)
+    }
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self { count: self.count + other.count, size: self.size + other.size }
+    }
+}
+
+impl Sub for Load {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        Self { count: self.count - other.count, size: self.size - other.size }
+    }
+}
+
+/// A value of `list-max-listpack-size`: a count, or if negative a size from 4 to 64 KB.
+#[derive(Debug, Clone, Copy)]
+pub struct Limit(pub i32);
+
+impl Limit {
+    #[inline]
+    pub(super) fn size(self) -> usize {
+        if self.0 < 0 { 2048 << self.0.unsigned_abs().min(5) } else { SIZE_UNDER_COUNT_LIMIT }
+    }
+
+    #[inline]
+    fn count(self) -> Option<usize> {
+        usize::try_from(self.0).ok().map(|count| count.max(1))
+    }
+
+    #[inline]
+    pub(super) fn allows(self, load: Load) -> bool {
+        LISTPACK_FRAME + load.size <= self.size() && self.count().is_none_or(|n| load.count <= n)
+    }
+
+    /// A list goes back inline only well under the limit, so that it does not flap.
+    #[inline]
+    pub(super) fn allows_twice(self, load: Load) -> bool {
+        match self.count() {
+            Some(count) => load.count <= count / 2,
+            None => LISTPACK_FRAME + load.size <= self.size() / 2,
+        }
+    }
+}
+
+pub(super) trait Run {
+    fn packed(&self) -> &[u8];
+
+    fn load(&self) -> Load;
+
+    /// Turns `range` of the packed bytes into `len` bytes, which the caller fills in.
+    fn open(&mut self, range: Range<usize>, len: usize, new_load: Load) -> &mut [u8];
+
+    /// Where the element at `index` starts, or the last one ends.
+    #[inline]
+    fn offset(&self, index: usize) -> usize {
+        let (packed, after) = (self.packed(), self.load().count - index);
+        let mut rest = Elements(packed);
+        if index <= after {
+            (0..index).for_each(|_| _ = rest.skip_front());
+            packed.len() - rest.0.len()
+        } else {
+            (0..after).for_each(|_| _ = rest.skip_back());
+            rest.0.len()
+        }
+    }
+
+    #[inline]
+    fn insert(&mut self, index: usize, element: Element) {
+        let (offset, load) = (self.offset(index), self.load() + Load::of(element));
+        element.pack(self.open(offset..offset, element.packed_size(), load));
+    }
+
+    fn replace(&mut self, index: usize, element: Element) {
+        let start = self.offset(index);
+        let old = Elements(&self.packed()[start..]).skip_front().unwrap_or_default();
+        let load = self.load() - Load::of_all(old) + Load::of(element);
+        element.pack(self.open(start..start + old.len(), element.packed_size(), load));
+    }
+
+    #[inline]
+    fn cut(&mut self, end: End, count: usize) {
+        let range = match end {
+            End::Head => 0..self.offset(count),
+            End::Tail => self.offset(self.load().count - count)..self.packed().len(),
+        };
+        let load = self.load() - Load::of_all(&self.packed()[range.clone()]);
+        self.open(range, 0, load);
+    }
+
+    /// Removes up to `most` elements equal to `unwanted`, those nearest `end`. Says how many.
+    fn remove_equal(&mut self, unwanted: Element, end: End, most: usize) -> usize {
+        let (packed, size) = (self.packed(), unwanted.packed_size());
+        let (mut rest, mut starts) = (Elements(packed), Vec::new());
+        while starts.len() < most && !rest.0.is_empty() {
+            match end {
+                End::Head if rest.next() == Some(unwanted) => {
+                    starts.push(packed.len() - rest.0.len() - size);
+                }
+                End::Tail if rest.next_back() == Some(unwanted) => starts.push(rest.0.len()),
+                _ => {}
+            }
+        }
+        starts.sort_unstable();
+        let (Some(first), Some(last)) = (starts.first(), starts.last()) else { return 0 };
+        let between: Vec<_> = starts.windows(2).map(|two| &packed[two[0] + size..two[1]]).collect();
+        let (kept, count) = (between.concat(), starts.len());
+        let load = self.load() - Load { count, size: count * unwanted.listpack_size() };
+        self.open(*first..last + size, kept.len(), load).copy_from_slice(&kept);
+        count
+    }
+}
