@@ -54,6 +54,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, key::rename::COMMANDS),
     (Group::Generic, key::scan::COMMANDS),
     (Group::HyperLogLog, hyperloglog::COMMANDS),
+    (Group::List, list::blocking::COMMANDS),
     (Group::List, list::edit::COMMANDS),
     (Group::List, list::ends::COMMANDS),
     (Group::List, list::read::COMMANDS),

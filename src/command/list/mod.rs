@@ -1,5 +1,6 @@
 //! List commands: arguments and replies. How a list is stored is up to `types::List`.
 
+pub(super) mod blocking;
 pub(super) mod edit;
 pub(super) mod ends;
 pub(super) mod read;
