@@ -33,3 +33,8 @@ pub fn self_test(rng: &mut Rng, sparse_limit: usize) -> Result<(), &'static str>
     let agree = one_by_one.eq(written.0) && sketch.registers().is_ok_and(|all| all.0 == written.0);
     if agree { Ok(()) } else { Err("a register did not keep its value") }
 }
+
+#[test]
+fn it_passes() {
+    assert_eq!(self_test(&mut Rng::with_seed(1), 3000), Ok(()));
+}
