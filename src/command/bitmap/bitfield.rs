@@ -28,13 +28,19 @@ impl Operation {
         let wanted = match self.action {
             Action::Get => return (Some(old), false),
             Action::Add(increment) => i128::from(old) + i128::from(increment),
-            Action::Set(value) if self.field.signed => value.into(),
-            // To an unsigned field, Redis takes a negative value for a very large one.
-            Action::Set(value) => value.cast_unsigned().into(),
+            Action::Set(value) if self.takes_as_unsigned(value) => value.cast_unsigned().into(),
+            Action::Set(value) => value.into(),
         };
         let Some(new) = self.field.fit(wanted, self.overflow) else { return (None, false) };
         self.field.set(bytes, new);
         (Some(if let Action::Set(_) = self.action { old } else { new }), new != old)
+    }
+
+    /// Redis takes a negative value for a very large one if the field is unsigned, or if the
+    /// value's distance from the field's maximum overflows.
+    fn takes_as_unsigned(&self, value: i64) -> bool {
+        let Field { width, signed, .. } = self.field;
+        !signed || width < 64 && value < i64::MIN + (1 << (width - 1))
     }
 }
 
