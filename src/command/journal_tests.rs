@@ -149,3 +149,33 @@ fn a_write_to_another_database_is_journalled_in_the_callers() {
         ("MOVE k 2", &["move k 2"]),
     ]);
 }
+
+#[test]
+fn sorted_sets_journal_what_was_popped_and_where_places_are() {
+    journals(&[
+        ("ZADD z 1 a 2 b 3 c 4 d", &["zadd z 1 a 2 b 3 c 4 d"]),
+        ("ZADD z GT 0 a", &[]),
+        ("ZPOPMIN z 0", &[]),
+        ("BZPOPMAX none z 0", &["ZPOPMAX z"]),
+        ("ZMPOP 2 none z MIN", &["ZPOPMIN z 1"]),
+        ("BZMPOP 0 1 z MAX COUNT 9", &["ZPOPMAX z 2"]),
+        ("ZUNIONSTORE z 1 none", &[]),
+        ("GEOADD g CH 13.361389 38.115556 a", &["zadd g CH 3479099956230698 a"]),
+        ("GEOADD g NX 0 0 a", &[]),
+        ("GEORADIUS g 0 0 1 m", &[]),
+    ]);
+}
+
+#[test]
+fn bits_and_sketches_are_journalled_when_a_byte_changes() {
+    journals(&[
+        ("SETBIT b 0 0", &["setbit b 0 0"]),
+        ("SETBIT b 1 0", &[]),
+        ("BITFIELD b SET u8 0 0", &[]),
+        ("BITFIELD b OVERFLOW FAIL SET u1 9 2", &["bitfield b OVERFLOW FAIL SET u1 9 2"]),
+        ("PFADD h a", &["pfadd h a"]),
+        ("PFADD h a", &[]),
+        ("PFCOUNT h", &["pfcount h"]),
+        ("PFCOUNT h", &[]),
+    ]);
+}

@@ -12,6 +12,7 @@ mod context;
 mod deadline;
 mod error;
 mod function;
+mod geo;
 mod host;
 mod hyperloglog;
 mod introspection;
@@ -19,6 +20,7 @@ mod introspection;
 mod journal_tests;
 mod key;
 mod list;
+mod multi_pop;
 mod names;
 mod parse;
 mod row;
@@ -26,6 +28,7 @@ mod sample;
 mod scan;
 mod server;
 mod session;
+mod sorted_set;
 mod state;
 mod string;
 
@@ -53,6 +56,8 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, key::object::COMMANDS),
     (Group::Generic, key::rename::COMMANDS),
     (Group::Generic, key::scan::COMMANDS),
+    (Group::Geo, geo::COMMANDS),
+    (Group::Geo, geo::search::COMMANDS),
     (Group::HyperLogLog, hyperloglog::COMMANDS),
     (Group::List, list::blocking::COMMANDS),
     (Group::List, list::edit::COMMANDS),
@@ -63,6 +68,11 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Scripting, function::COMMANDS),
     (Group::Server, server::COMMANDS),
     (Group::Server, config::COMMANDS),
+    (Group::SortedSet, sorted_set::add::COMMANDS),
+    (Group::SortedSet, sorted_set::algebra::COMMANDS),
+    (Group::SortedSet, sorted_set::members::COMMANDS),
+    (Group::SortedSet, sorted_set::pop::COMMANDS),
+    (Group::SortedSet, sorted_set::range::COMMANDS),
     (Group::String, string::counter::COMMANDS),
     (Group::String, string::edit::COMMANDS),
     (Group::String, string::get::COMMANDS),

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::CmdError;
-use crate::base::integer;
+use crate::base::{double, integer};
 use crate::control::Config;
 
 /// The longest word that [`keyword`] can match.
@@ -31,6 +31,11 @@ pub(super) fn parse_at_least(
 ) -> Result<usize, CmdError> {
     let count = integer::parse(word).and_then(|count| usize::try_from(count).ok());
     count.filter(|count| *count >= least).ok_or(CmdError::Text(error))
+}
+
+#[inline]
+pub(super) fn parse_double(word: &[u8]) -> Result<f64, CmdError> {
+    double::parse(word).ok_or(CmdError::NotFloat)
 }
 
 pub(super) fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {

@@ -8,8 +8,7 @@ use super::CmdError;
 use super::parse::parse_int_in;
 use crate::base::hash;
 use crate::resp::{Aggregate, Args, Replies};
-use crate::table::Member;
-use crate::types::Dictionary;
+use crate::table::{Item, Table};
 
 /// A negative count is the one way to ask for more than is stored, so its reply has limits.
 const REPEATS_LIMIT: usize = 10_000_000;
@@ -60,22 +59,22 @@ impl Sample {
     }
 
     /// As [`Self::reply_from_slice`], for a large collection.
-    pub(super) fn reply_from_dictionary<'d>(
+    pub(super) fn reply_from_dictionary<'d, T: Item>(
         self,
         reply: &mut Replies,
         rng: &mut Rng,
-        dictionary: &'d Dictionary,
-        write: impl FnMut(&mut Replies, &'d Member),
+        table: &'d Table<T>,
+        write: impl FnMut(&mut Replies, &'d T),
     ) -> Result<(), CmdError> {
-        let len = dictionary.len();
-        let mut draw = || dictionary.random(rng).expect("there is a member to draw");
+        let len = table.len();
+        let mut draw = || table.at(table.random(rng).expect("there is a member to draw"));
         if self.may_repeat && len > 0 {
             return self.reply_repeating(reply, draw, write);
         }
         let count = self.count.min(len);
         // A step of a walk costs about a tenth of a draw.
         if count > len / 10 {
-            self.reply(reply, count, select(dictionary.iter(), len, count, rng), write);
+            self.reply(reply, count, select(table.iter(), len, count, rng), write);
         } else {
             let mut seen = hash::Map::with_capacity_and_hasher(count, hash::Seeded);
             let draws = std::iter::repeat_with(&mut draw);

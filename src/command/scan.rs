@@ -4,8 +4,7 @@ use super::CmdError;
 use super::parse::{keyword, parse_int};
 use crate::base::glob;
 use crate::resp::Replies;
-use crate::table::{Kind, Member};
-use crate::types::Dictionary;
+use crate::table::{Item, Kind, Table};
 
 /// Bounds a call on a sparse table.
 const STEPS_PER_ITEM: usize = 10;
@@ -73,14 +72,17 @@ impl<'a> ScanOptions<'a> {
 
     /// The next cursor, and the members from `cursor` on that match. A packed collection has no
     /// pages: it is listed whole, whatever the cursor.
-    pub(super) fn page<'d>(
+    pub(super) fn page<'d, T: Item>(
         &self,
-        dictionary: &'d Dictionary,
+        table: &'d Table<T>,
         mut cursor: u64,
-    ) -> (u64, Vec<&'d Member>) {
+    ) -> (u64, Vec<&'d T>) {
         let mut members = Vec::new();
         for _ in 0..self.steps() {
-            cursor = dictionary.scan(cursor, |member| members.push(member));
+            cursor = table.scan_positions(cursor, |position| {
+                table.at(position).prefetch();
+                members.push(table.at(position));
+            });
             if cursor == 0 || members.len() >= self.count {
                 break;
             }

@@ -4,7 +4,7 @@
 
 mod bucket;
 mod bucket_array;
-mod cache;
+pub mod cache;
 mod directory;
 mod entry;
 mod expiry;
@@ -24,6 +24,7 @@ mod tests;
 
 pub use entry::Entry;
 pub use hash_table::{Position, Probe, Table};
+pub use holder::Shared;
 pub use item::Item;
 pub use key_table::KeyTable;
 pub use kind::Kind;

@@ -141,6 +141,14 @@ impl Dictionary {
     }
 }
 
+impl std::ops::Deref for Dictionary {
+    type Target = Table<Member>;
+
+    fn deref(&self) -> &Table<Member> {
+        &self.table
+    }
+}
+
 impl Object for Dictionary {
     fn duplicate(&self) -> Box<dyn Object> {
         Box::new(self.clone())

@@ -4,14 +4,17 @@
 
 pub mod bits;
 mod dictionary;
+pub mod geo;
 pub mod hyperloglog;
 mod list;
 pub mod packed;
+pub mod sorted_set;
 mod string;
 mod value;
 
 pub use dictionary::{Dictionary, PREFETCH_WIDTH};
 pub use list::{Element, End, List, ListLimit};
+pub use sorted_set::SortedSet;
 pub use string::Str;
 pub use value::Value;
 
@@ -21,6 +24,7 @@ use crate::table::{Entry, Kind};
 pub fn encoding(entry: &Entry) -> &'static str {
     match entry.kind() {
         Kind::List => List::view(entry).encoding(),
+        Kind::SortedSet => SortedSet::view(entry).encoding(),
         Kind::String => Str::view(entry).encoding(),
         kind => unreachable!("no command makes a {}", kind.name()),
     }

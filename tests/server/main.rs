@@ -9,11 +9,15 @@
     reason = "these tests drive a real process through real sockets, files and clocks"
 )]
 
+mod bitmaps;
 mod config;
 mod counters;
 mod differential;
 mod expiry;
+mod geo;
+mod hyperloglogs;
 mod introspection;
 mod keys;
+mod sorted_sets;
 mod strings;
 pub mod support;

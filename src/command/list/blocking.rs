@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::ends::{MOVED, MultiPop, Popped, move_element, parse_end, pop_command, pop_from};
+use super::ends::{MOVED, Popped, move_element, parse_end, pop_command, pop_from};
 use crate::base::Millis;
 use crate::command::blocking::{Wait, parse_timeout_seconds};
+use crate::command::multi_pop::MultiPop;
 use crate::command::prelude::*;
 use crate::table::Kind;
 use crate::types::End::{self, Head, Tail};
@@ -44,7 +45,7 @@ fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
 }
 
 fn blmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let pop = MultiPop::parse(args.slice(2..))?;
+    let pop = MultiPop::parse(args.slice(2..), parse_end)?;
     let timeout = parse_timeout_seconds(args.at(1), ctx.db.now())?;
     if pop.serve(ctx)? { Ok(Outcome::Done) } else { wait(3..3 + pop.keys.len(), timeout) }
 }

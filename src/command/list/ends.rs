@@ -3,6 +3,7 @@
 use std::iter::once;
 
 use super::{limit, note_removal, reply_element, settle};
+use crate::command::multi_pop::MultiPop;
 use crate::command::prelude::*;
 use crate::types::End::{self, Head, Tail};
 use crate::types::{Element, List};
@@ -136,27 +137,7 @@ fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-/// The arguments that `LMPOP` and `BLMPOP` share.
-pub(super) struct MultiPop<'a> {
-    pub(super) keys: Args<'a>,
-    end: End,
-    count: usize,
-}
-
-impl<'a> MultiPop<'a> {
-    /// `words` starts at the number of keys.
-    pub(super) fn parse(words: Args<'a>) -> Result<Self, CmdError> {
-        let keys = parse_at_least(words.at(0), 1, "ERR numkeys should be greater than 0")?;
-        let mut rest = words.slice(1 + keys..);
-        let (end, mut count) = (parse_end(rest.next().ok_or(CmdError::Syntax)?)?, None);
-        while let Some(option) = rest.next() {
-            let expected = count.is_none() && option.eq_ignore_ascii_case(b"COUNT");
-            let value = rest.next().filter(|_| expected).ok_or(CmdError::Syntax)?;
-            count = Some(parse_at_least(value, 1, "ERR count should be greater than 0")?);
-        }
-        Ok(Self { keys: words.slice(1..=keys), end, count: count.unwrap_or(1) })
-    }
-
+impl MultiPop<'_, End> {
     /// Whether any key had a list.
     pub(super) fn serve(&self, ctx: &mut Ctx) -> Result<bool, CmdError> {
         for key in self.keys {
@@ -172,7 +153,7 @@ impl<'a> MultiPop<'a> {
 }
 
 fn lmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    if !MultiPop::parse(args.slice(1..))?.serve(ctx)? {
+    if !MultiPop::parse(args.slice(1..), parse_end)?.serve(ctx)? {
         ctx.reply.null_array();
     }
     Ok(Outcome::Done)

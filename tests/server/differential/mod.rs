@@ -45,9 +45,13 @@ macro_rules! families {
 }
 
 families! {
+    bitmaps,
     counters,
+    geo,
+    hyperloglogs,
     keys,
     lists,
+    sorted_sets,
     strings,
 }
 
