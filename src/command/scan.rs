@@ -2,7 +2,7 @@
 
 use super::CmdError;
 use super::parse::{keyword, parse_int};
-use crate::base::glob;
+use crate::base::glob::Glob;
 use crate::resp::Replies;
 use crate::table::{Item, Kind, Table};
 
@@ -15,9 +15,20 @@ pub(super) fn parse_cursor(word: &[u8]) -> Result<u64, CmdError> {
     number.ok_or(CmdError::Text("ERR invalid cursor"))
 }
 
-/// As a glob, `*` would miss the empty name.
-pub(super) fn matches(pattern: &[u8], name: &[u8]) -> bool {
-    pattern == b"*" || glob::matches(pattern, name)
+/// A glob, or none for `*`, which as a glob would miss the empty name.
+#[derive(Default)]
+pub(super) struct Filter(Option<Glob>);
+
+impl Filter {
+    pub(super) fn parse(pattern: &[u8]) -> Result<Self, CmdError> {
+        let glob = (pattern != b"*").then(|| Glob::new(pattern)).transpose();
+        glob.map(Self).map_err(|error| CmdError::formatted(format!("ERR {error}")))
+    }
+
+    #[inline]
+    pub(super) fn matches(&self, name: &[u8]) -> bool {
+        self.0.as_ref().is_none_or(|glob| glob.matches(name))
+    }
 }
 
 /// Begins a reply, which goes on with `words` strings.
@@ -28,7 +39,7 @@ pub(super) fn begin_page(reply: &mut Replies, next_cursor: u64, words: usize) {
 }
 
 pub(super) struct ScanOptions<'a> {
-    pattern: &'a [u8],
+    filter: Filter,
     pub(super) count: usize,
     /// The name after `TYPE`.
     pub(super) kind: Option<&'a [u8]>,
@@ -41,11 +52,12 @@ impl<'a> ScanOptions<'a> {
         mut words: impl Iterator<Item = &'a [u8]>,
         collection: Option<Kind>,
     ) -> Result<Self, CmdError> {
-        let mut options = Self { pattern: b"*", count: 10, kind: None, with_values: true };
+        let mut options =
+            Self { filter: Filter::default(), count: 10, kind: None, with_values: true };
         while let Some(word) = words.next() {
             let mut operand = || words.next().ok_or(CmdError::Syntax);
             match (&*keyword(word), collection) {
-                (b"MATCH", _) => options.pattern = operand()?,
+                (b"MATCH", _) => options.filter = Filter::parse(operand()?)?,
                 (b"TYPE", None) => options.kind = Some(operand()?),
                 (b"COUNT", _) => match parse_int(operand()?)? {
                     count @ 1.. => options.count = count as usize,
@@ -62,7 +74,7 @@ impl<'a> ScanOptions<'a> {
     }
 
     pub(super) fn matches(&self, name: &[u8]) -> bool {
-        matches(self.pattern, name)
+        self.filter.matches(name)
     }
 
     /// The most steps of a table's scan that one call takes.

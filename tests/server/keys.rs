@@ -216,3 +216,15 @@ fn object_reports_what_the_eviction_policy_tracks() {
     .flags(&["--maxmemory-policy", "allkeys-lfu"])
     .run();
 }
+
+#[test]
+fn a_pattern_that_would_be_slow_to_match_is_refused() {
+    let slow = format!("*{}*", "?".repeat(129));
+    let text = format!(
+        r#"
+        KEYS "{slow}"           => -ERR pattern is too complex...
+        SCAN 0 MATCH "{slow}"   => -ERR pattern is too complex...
+        "#
+    );
+    crate::support::Transcript::new(&text).slotwise_only().run();
+}

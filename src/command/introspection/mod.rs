@@ -6,7 +6,7 @@ mod syntax;
 
 use super::Row;
 use super::prelude::*;
-use crate::base::glob;
+use crate::base::glob::Glob;
 use crate::spec::{FlagSet, KeyFlag};
 
 const UNORDERED: &[&str] = &["nondeterministic_output_order"];
@@ -52,7 +52,10 @@ fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
                 row.categories.iter().any(|it| wanted.eq_ignore_ascii_case(it.name().as_bytes()))
             }),
             b"PATTERN" => {
-                rows.retain(|row| glob::matches_ignoring_case(wanted, row.full_name.as_bytes()));
+                let glob = Glob::ignoring_case(wanted);
+                rows.retain(|row| {
+                    glob.as_ref().is_ok_and(|it| it.matches(row.full_name.as_bytes()))
+                });
             }
             _ => return Err(CmdError::Syntax),
         }

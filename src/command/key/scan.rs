@@ -2,7 +2,7 @@
 
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::command::prelude::*;
-use crate::command::scan::{ScanOptions, begin_page, matches, parse_cursor};
+use crate::command::scan::{Filter, ScanOptions, begin_page, parse_cursor};
 use crate::resp::Aggregate;
 use crate::table::{CURSOR_BITS, Entry};
 
@@ -23,10 +23,10 @@ pub(in crate::command) const COMMANDS: &[Command] = &[
 ];
 
 fn keys(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (pattern, start) = (args.at(1), ctx.reply.position());
+    let (filter, start) = (Filter::parse(args.at(1))?, ctx.reply.position());
     let mut found = 0;
     for entry in ctx.db.tables().flat_map(|table| table.iter()) {
-        if matches(pattern, entry.key()) && !ctx.db.has_expired(entry) {
+        if filter.matches(entry.key()) && !ctx.db.has_expired(entry) {
             ctx.reply.bulk(entry.key());
             found += 1;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Change, Config, Directive, Notice, Syntax};
-use crate::base::glob;
+use crate::base::glob::Glob;
 
 /// The longest value that `CONFIG SET` takes.
 const MAX_VALUE_LEN: usize = 64 << 10;
@@ -34,12 +34,14 @@ impl Config {
         let mut found = Vec::new();
         for pattern in patterns {
             let is_exact = memchr::memchr3(b'*', b'?', b'[', pattern).is_none();
+            // A pattern that is too complex is also too long for any name.
+            let glob = Glob::ignoring_case(pattern).ok();
             unmatched.retain(|name, directive| {
                 let name = name.as_bytes();
                 let matches = if is_exact {
                     pattern.eq_ignore_ascii_case(name)
                 } else {
-                    !directive.hidden && glob::matches_ignoring_case(pattern, name)
+                    !directive.hidden && glob.as_ref().is_some_and(|glob| glob.matches(name))
                 };
                 if matches {
                     found.push((if is_exact { pattern } else { name }, directive.get(self)));
