@@ -145,3 +145,12 @@ fn a_scan_misses_no_member_that_stays_while_the_set_grows() {
     }
     assert_eq!(seen.len(), 300);
 }
+
+#[test]
+fn naming_a_large_key_without_end_is_refused() {
+    let server = Server::start(Setup::shards(1), &[]);
+    let mut client = server.connect();
+    client.run(&format!("ZADD z{}", (0..5000).map(|n| format!(" 0 {n}")).collect::<String>()));
+    let reply = client.run(&format!("ZUNION 30000{}", " z".repeat(30_000)));
+    assert!(format!("{reply:?}").contains("ERR too many repeated keys"), "{reply:?}");
+}

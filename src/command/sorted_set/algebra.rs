@@ -7,6 +7,9 @@ use crate::command::prelude::*;
 use crate::store::Keyspace;
 use crate::types::sorted_set::Pair;
 
+/// How many members a command may read again because a key is named more than once.
+const REREAD_LIMIT: usize = 100_000_000;
+
 const LISTING: &[KeySpec] = &[KeySpec::counted(1, &[Ro, Access])];
 const STORING: &[KeySpec] = &[KeySpec::at(1, &[Ow, Update]), KeySpec::counted(2, &[Ro, Access])];
 
@@ -132,6 +135,8 @@ impl<'a> Request<'a> {
                 _ => return Err(CmdError::Syntax),
             }
         }
+        let sizes = request.inputs.iter().map(|(input, _)| input.len());
+        check_repeats(words.slice(1..=count).zip(sizes))?;
         // Smallest first, which is also the order in which Redis adds scores up and rounds them.
         if operation != Operation::Difference {
             request.inputs.sort_by_key(|(input, _)| input.len());
@@ -185,6 +190,23 @@ impl<'a> Request<'a> {
         };
         first.pairs().filter(is_kept).collect()
     }
+}
+
+/// Each use of a key costs a pass over it, so naming a large one often could take hours.
+fn check_repeats<'a>(
+    inputs: impl Iterator<Item = (&'a [u8], usize)> + Clone,
+) -> Result<(), CmdError> {
+    let total: usize = inputs.clone().map(|(_, len)| len).sum();
+    if total <= REREAD_LIMIT {
+        return Ok(());
+    }
+    let distinct: usize = inputs.collect::<hash::Map<_, _>>().values().sum();
+    if total - distinct <= REREAD_LIMIT.max(distinct) {
+        return Ok(());
+    }
+    Err(CmdError::formatted(format!(
+        "ERR too many repeated keys, their repeats are limited to {REREAD_LIMIT} members in all"
+    )))
 }
 
 fn list(ctx: &mut Ctx, args: Args, name: &str, operation: Operation) -> Result<Outcome, CmdError> {

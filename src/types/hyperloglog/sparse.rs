@@ -123,6 +123,10 @@ pub(super) fn raise(
         return Ok(Raised::NoRoom);
     }
     let bytes = string.bytes();
+    // No whole sketch is this long, and each edit would have to move all of it.
+    if bytes.len() > HEADER + 2 * REGISTERS {
+        return Err(Corrupt);
+    }
     let (mut previous, mut at, mut before) = (HEADER, HEADER, index);
     let run = loop {
         let run = Run::at(bytes, at).ok_or(Corrupt)?;
