@@ -185,8 +185,8 @@ pub struct Row {
     pub group: Group,
     pub categories: FlagSet<Category>,
     pub subcommands: Vec<Row>,
-    /// The index of its key, if it always has exactly one and goes to that key's shard.
-    pub sole_key: Option<usize>,
+    /// The index of its key, if it always has exactly one and needs nothing but that key's shard.
+    pub plain_key: Option<u8>,
 }
 
 impl Deref for Row {
@@ -207,7 +207,7 @@ impl Row {
         let of_group = group.category().filter(|_| !command.exact_categories);
         let categories = FlagSet::<Category>::of(command.extra_categories);
         let categories = of_group.map_or(categories, |category| categories.with(category));
-        let sole_key = match (command.keys, command.route, command.key_finder) {
+        let plain_key = match (command.keys, command.route, command.key_finder) {
             (
                 &[
                     KeySpec {
@@ -216,7 +216,7 @@ impl Row {
                 ],
                 Route::Keys,
                 None,
-            ) => Some(index),
+            ) if !command.alone && !command.flags.has(Flag::Blocking) => index.try_into().ok(),
             _ => None,
         };
         let subcommands = command.subcommands.iter();
@@ -229,7 +229,7 @@ impl Row {
             subcommands: subcommands
                 .map(|sub| Self::new(*sub, group, Some(command.name), count))
                 .collect(),
-            sole_key,
+            plain_key,
         }
     }
 

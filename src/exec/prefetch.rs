@@ -3,9 +3,10 @@
 //! A look-up waits for memory twice: for its buckets, then for its entry. So each command's key
 //! passes two stages before its turn, and the second leaves a guess of where the entry is.
 
+use crate::base::ShardId;
 use crate::plan::Part;
 use crate::store::Keyspace;
-use crate::table::{Position, Probe};
+use crate::table::{KeyTable, Position, Probe};
 
 /// How many commands pass a stage together, which is also how far apart the stages are.
 pub(super) const GROUP: usize = 8;
@@ -29,9 +30,10 @@ impl Prefetcher {
     #[inline]
     pub(super) fn advance(&mut self, db: &Keyspace, upcoming: &[Part]) -> [Position; GROUP] {
         let guesses = self.guesses;
-        for ((part, probe), guess) in upcoming.iter().zip(self.probes).zip(&mut self.guesses) {
-            if let Some(table) = db.table_in(part.key_shard, part.db.into()) {
-                *guess = table.guess(probe, part.key_hash);
+        let mut tables = Tables::default();
+        for (index, part) in upcoming.iter().take(GROUP).enumerate() {
+            if let Some(table) = tables.of(part, db) {
+                self.guesses[index] = table.guess(self.probes[index], part.key_hash);
             }
         }
         self.probe(db, upcoming.get(GROUP..).unwrap_or_default());
@@ -40,10 +42,26 @@ impl Prefetcher {
 
     #[inline]
     fn probe(&mut self, db: &Keyspace, parts: &[Part]) {
-        for (part, probe) in parts.iter().zip(&mut self.probes) {
-            if let Some(table) = db.table_in(part.key_shard, part.db.into()) {
-                *probe = table.probe(part.key_hash);
+        let mut tables = Tables::default();
+        for (index, part) in parts.iter().take(GROUP).enumerate() {
+            if let Some(table) = tables.of(part, db) {
+                self.probes[index] = table.probe(part.key_hash);
             }
         }
+    }
+}
+
+/// Remembers the last part's table, which is nearly always the next one's.
+#[derive(Default)]
+struct Tables<'a>(Option<(ShardId, u16, &'a KeyTable)>);
+
+impl<'a> Tables<'a> {
+    #[inline(always)]
+    fn of(&mut self, part: &Part, keyspace: &'a Keyspace) -> Option<&'a KeyTable> {
+        let (shard, db) = (part.key_shard, part.db);
+        if !matches!(self.0, Some(last) if (last.0, last.1) == (shard, db)) {
+            self.0 = keyspace.table_in(shard, db.into()).map(|table| (shard, db, table));
+        }
+        self.0.map(|last| last.2)
     }
 }

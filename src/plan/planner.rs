@@ -130,11 +130,16 @@ impl<'a> Planner<'a> {
             (config.proto_max_bulk_len, !config.requirepass.is_empty());
         let request_limit = config.client_query_buffer_limit.min(REQUEST_LIMIT);
         let byte_cap = turn.client.end + CLIENT_BYTES;
-        while !turn.session.closing && turn.client.end < turn.client.input.bytes.len() {
-            if turn.client.commands >= CLIENT_COMMANDS || turn.client.end > byte_cap {
+        loop {
+            let authenticated = turn.session.authenticated || !needs_password;
+            if authenticated && turn.is_ordinary() {
+                self.add_plain_requests(turn, byte_cap);
+            }
+            if turn.session.closing || turn.client.end == turn.client.input.bytes.len() {
+                break;
+            } else if turn.client.commands >= CLIENT_COMMANDS || turn.client.end > byte_cap {
                 return Ending::Capped;
             }
-            let authenticated = turn.session.authenticated || !needs_password;
             let Input { bytes, parser, .. } = &mut turn.client.input;
             let (start, limits) = (turn.client.end, Limits { word_len, authenticated });
             let (frame, end) = match parser.parse(bytes, start, limits, &mut self.round.words) {
@@ -188,14 +193,55 @@ impl<'a> Planner<'a> {
         Ending::Exhausted
     }
 
-    #[inline]
+    /// The common case, in a loop of its own so that its state stays in registers: takes requests
+    /// for as long as they are well-formed commands on one key.
+    #[inline(never)]
+    fn add_plain_requests(&mut self, turn: &mut Turn, byte_cap: usize) {
+        let Round { words, lanes, runs, shards, callers, last_rank, size, .. } = &mut *self.round;
+        let Turn { client, session, run, .. } = turn;
+        let (input, names, map) = (client.input.bytes.as_slice(), &self.server.names, self.map);
+        let (caller, db) = ((callers.len() - 1) as u16, session.caller.db as u16);
+        let (mut start, mut rank, mut last_row) = (client.end, *last_rank, client.last_row);
+        let rank_cap = rank + CLIENT_COMMANDS.saturating_sub(client.commands) as u16;
+        while rank < rank_cap
+            && start <= byte_cap
+            && let Some((frame, end)) = words.parse_common(input, start)
+        {
+            let args = words.args(frame, input);
+            let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break };
+            let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else { break };
+            let key = args.at(index.into());
+            let shard = map.shard_of(key);
+            (start, rank, last_row) = (end, rank + 1, Some(row));
+            lanes[shard.index()].parts.push(Part {
+                row,
+                frame,
+                caller,
+                db,
+                rank: Rank { command: rank, part: 0 },
+                key_index: index,
+                key_shard: shard,
+                key_hash: hash::of(key),
+            });
+            if run.source == Source::Lane(shard) && !run.muted {
+                run.count += 1;
+            } else {
+                shards.insert(shard);
+                end_run(run, Run { source: Source::Lane(shard), count: 1, muted: false }, runs);
+            }
+        }
+        let added = usize::from(rank - *last_rank);
+        (client.end, client.last_row, *last_rank) = (start, last_row, rank);
+        client.commands += added;
+        *size += added;
+    }
+
     fn next_rank(&mut self) -> Rank {
         self.round.size += 1;
         self.round.last_rank += 1;
         Rank { command: self.round.last_rank, part: 0 }
     }
 
-    #[inline(always)]
     fn add_command(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
         let mut part = Part {
             row,
@@ -207,19 +253,7 @@ impl<'a> Planner<'a> {
             key_shard: ShardId(0),
             key_hash: 0,
         };
-        let args = self.round.words.args(frame, &turn.client.input.bytes);
-        match row.sole_key {
-            Some(index) if turn.tail.is_none() => {
-                aim(&mut part, args, index, self.map);
-                self.add_single(turn, part.key_shard, part);
-            }
-            _ => self.add_general(turn, part),
-        }
-    }
-
-    #[inline(never)]
-    fn add_general(&mut self, turn: &mut Turn, mut part: Part) {
-        let (row, map) = (part.row, self.map);
+        let map = self.map;
         let args = self.round.words.args(part.frame, &turn.client.input.bytes);
         let shards = match row.route {
             Route::AllShards | Route::EachShard(_) => map.all(),
@@ -361,10 +395,7 @@ impl<'a> Planner<'a> {
 
     #[inline]
     fn start_run(&mut self, turn: &mut Turn, source: Source, count: u32) {
-        let ended = std::mem::replace(&mut turn.run, Run { source, count, muted: turn.muted });
-        if ended.count > 0 {
-            self.round.runs.push(ended);
-        }
+        end_run(&mut turn.run, Run { source, count, muted: turn.muted }, &mut self.round.runs);
         if let Source::Lane(shard) = source {
             self.round.shards.insert(shard);
         }
@@ -372,6 +403,14 @@ impl<'a> Planner<'a> {
 }
 
 impl Turn<'_> {
+    /// Whether its next command needs nothing but a place in a lane, if it has one key.
+    fn is_ordinary(&self) -> bool {
+        self.tail.is_none()
+            && self.session.reply_mode == ReplyMode::On
+            && !self.session.closing
+            && self.client.input.parser.is_at_rest()
+    }
+
     #[inline]
     fn begin_command(&mut self, end: usize, row: Option<&'static Row>) {
         self.client.end = end;
@@ -388,6 +427,11 @@ impl Turn<'_> {
         self.client.session_before.get_or_insert_with(|| Box::new(self.session.clone()));
         self.session
     }
+}
+
+#[inline]
+fn end_run(current: &mut Run, next: Run, ended: &mut Vec<Run>) {
+    ended.extend(Some(std::mem::replace(current, next)).filter(|run| run.count > 0));
 }
 
 /// Notes a part's first key, so that its shard can prefetch it.

@@ -72,6 +72,29 @@ impl Words {
         Args::new(buffer, &self.spans[frame.first as usize..][..frame.count as usize])
     }
 
+    /// Parses the request at `start` and says where it ends, if it is whole and has the common form:
+    /// an array of fewer than a thousand words, each shorter than a thousand bytes.
+    #[inline(always)]
+    pub fn parse_common(&mut self, input: &[u8], start: usize) -> Option<(Frame, usize)> {
+        let first = self.spans.len();
+        let (count, mut rest) = short_line(input.get(start..)?, b'*')?;
+        for _ in 0..count {
+            let word =
+                short_line(rest, b'$').and_then(|(len, word)| Some((len, word.get(len + 2..)?)));
+            let Some((len, after)) = word else {
+                self.spans.truncate(first);
+                return None;
+            };
+            let end = input.len() - after.len() - 2;
+            self.spans.push(Span::new(end - len, end));
+            rest = after;
+        }
+        Some((
+            Frame { first: first as u32, count: count as u32, inline: false },
+            input.len() - rest.len(),
+        ))
+    }
+
     /// A request with the name of `frame` and only its words in `kept`.
     #[inline]
     pub fn excerpt(&mut self, frame: Frame, kept: Range<usize>) -> Frame {
@@ -115,6 +138,12 @@ pub struct Parser {
 }
 
 impl Parser {
+    /// Whether it is between requests.
+    #[inline]
+    pub fn is_at_rest(&self) -> bool {
+        self.checked == 0
+    }
+
     /// Parses the request at `start`. After `Incomplete`, the next call must be for the same one.
     #[inline]
     pub fn parse(
@@ -192,34 +221,26 @@ impl Parser {
 }
 
 /// The number of words that the line at `at` declares, and where the first one starts.
-#[inline(always)]
 fn word_count(
     input: &[u8],
     at: usize,
     limits: Limits,
 ) -> Result<Option<(usize, usize)>, ProtocolError> {
-    let (count, next) = match short_number(input, at, b'*') {
-        Some(found) => found,
-        None => {
-            let Some(line) = line(input, at, ProtocolError::CountLineTooLong)? else {
-                return Ok(None);
-            };
-            let count = integer::parse(&line[1..]).filter(|count| *count <= i32::MAX.into());
-            (count.ok_or(ProtocolError::InvalidCount)?.max(0) as usize, at + line.len() + 2)
-        }
-    };
+    let Some(line) = line(input, at, ProtocolError::CountLineTooLong)? else { return Ok(None) };
+    let count = integer::parse(&line[1..]).filter(|count| *count <= i32::MAX.into());
+    let count = count.ok_or(ProtocolError::InvalidCount)?.max(0) as usize;
     if count > UNAUTHENTICATED_WORDS && !limits.authenticated {
         return Err(ProtocolError::UnauthenticatedCount);
     }
-    Ok(Some((count, next)))
+    Ok(Some((count, at + line.len() + 2)))
 }
 
 /// The bytes of the word whose length line is at `at`. Like Redis, it skips the two bytes after a
 /// word, and the byte after a line's CR, without looking at them.
 #[inline(always)]
 fn word(input: &[u8], at: usize, limits: Limits) -> Result<Option<Range<usize>>, ProtocolError> {
-    let (len, start) = match short_number(input, at, b'$') {
-        Some(found) => found,
+    let (len, start) = match short_line(&input[at..], b'$') {
+        Some((len, rest)) => (len, input.len() - rest.len()),
         None => match any_length(input, at)? {
             Some(found) => found,
             None => return Ok(None),
@@ -235,21 +256,20 @@ fn word(input: &[u8], at: usize, limits: Limits) -> Result<Option<Range<usize>>,
     Ok((len + 2 <= input.len() - start).then(|| start..start + len))
 }
 
-/// The common line, `marker` and up to three digits: its number, and where it ends.
+/// The common line, `marker` and up to three digits: its number, and what follows it.
 #[inline(always)]
-fn short_number(input: &[u8], at: usize, marker: u8) -> Option<(usize, usize)> {
-    let digit = |byte: u8| usize::from(byte - b'0');
-    match *input.get(at..)?.first_chunk::<6>()? {
-        [first, ..] if first != marker => None,
-        [_, a @ b'0'..=b'9', b'\r', ..] => Some((digit(a), at + 4)),
-        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', ..] => {
-            Some((digit(a) * 10 + digit(b), at + 5))
-        }
-        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r', _] => {
-            Some((digit(a) * 100 + digit(b) * 10 + digit(c), at + 6))
-        }
-        _ => None,
+fn short_line(bytes: &[u8], marker: u8) -> Option<(usize, &[u8])> {
+    let digit = |byte: u8| Some(usize::from(byte).wrapping_sub(b'0'.into())).filter(|d| *d < 10);
+    let [first, a, b, c, d, _] = *bytes.first_chunk()?;
+    let a = digit(a).filter(|_| first == marker)?;
+    if b == b'\r' {
+        return Some((a, &bytes[4..]));
     }
+    let ab = Some(a * 10 + digit(b)?).filter(|_| a != 0)?;
+    if c == b'\r' {
+        return Some((ab, &bytes[5..]));
+    }
+    (d == b'\r').then_some((ab * 10 + digit(c)?, &bytes[6..]))
 }
 
 #[inline(never)]
@@ -349,7 +369,13 @@ mod tests {
             [b"*", b"$", b"\r\n", b"\r", b"1", b"2", b"a", b"*1\r\n", b"$1\r\n", b"\""];
         for _ in 0..20_000 {
             let input: Vec<u8> = (0..12).flat_map(|_| pieces[rng.usize(..10)]).copied().collect();
-            assert_eq!(requests(&input, 1, OPEN), requests(&input, input.len(), OPEN));
+            let whole = requests(&input, input.len(), OPEN);
+            assert_eq!(requests(&input, 1, OPEN), whole);
+            let mut words = Words::default();
+            if let Some((frame, end)) = words.parse_common(&input, 0) {
+                let found = words.args(frame, &input).map(<[u8]>::to_vec).collect();
+                assert_eq!(requests(&input[..end], end, OPEN), Ok(vec![found]));
+            }
         }
     }
 }

@@ -44,8 +44,15 @@ impl Access {
 
     /// The bits after one more use.
     #[inline]
-    pub fn touched(self, bits: u32, rng: &mut Rng) -> u32 {
-        let Some(lfu) = self.lfu else { return self.clock() };
+    pub fn touched(&self, bits: u32, rng: &mut Rng) -> u32 {
+        match self.lfu {
+            None => self.clock(),
+            Some(lfu) => self.counted(lfu, bits, rng),
+        }
+    }
+
+    #[inline(never)]
+    fn counted(&self, lfu: Lfu, bits: u32, rng: &mut Rng) -> u32 {
         let frequency = self.frequency(bits);
         let odds = u64::from(frequency.saturating_sub(NEW_FREQUENCY)) * lfu.log_factor;
         let rises = frequency < 255 && rng.u64(..=odds) == 0;

@@ -34,6 +34,13 @@ pub enum Intent {
     Internal,
 }
 
+impl Intent {
+    #[inline(always)]
+    fn is_counted(self) -> bool {
+        matches!(self, Self::Read | Self::Touch | Self::Inspect)
+    }
+}
+
 /// What the planner worked out about a command's first key, so that it is not worked out again.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PlannedKey<'a> {
@@ -129,7 +136,7 @@ impl<'a> Keyspace<'a> {
 
     #[inline(always)]
     pub fn read<T: Value>(&mut self, key: &[u8]) -> Result<Option<&T>, KeyError> {
-        Ok(self.locate(key, Intent::Read)?.into_value()?.map(|value| &*value))
+        self.entry(key, Intent::Read)?.map(view).transpose()
     }
 
     #[inline]
@@ -148,9 +155,34 @@ impl<'a> Keyspace<'a> {
     }
 
     /// A key of any type.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, key: &[u8], intent: Intent) -> Result<Option<&Entry>, KeyError> {
+        // Nearly every read finds its key where prefetching left it.
+        if let (Some(planned), [shard]) = (&self.planned, &*self.shards)
+            && std::ptr::eq(planned.key, key)
+            && let Some(database) = shard.databases.get(self.db)
+            && database.keys.is_at(planned.guess, key)
+            && !self.has_expired(database.keys.at(planned.guess))
+        {
+            let (touches, shard) = (self.touches(intent), &mut *self.shards[0]);
+            let entry = shard.databases[self.db].keys.at_mut(planned.guess);
+            if touches {
+                touch(entry, &self.access, &mut shard.rng);
+            }
+            shard.key_tally.hits += u64::from(intent.is_counted());
+            return Ok(Some(entry));
+        }
+        self.entry_by_search(key, intent)
+    }
+
+    #[inline(never)]
+    fn entry_by_search(&mut self, key: &[u8], intent: Intent) -> Result<Option<&Entry>, KeyError> {
         Ok(self.locate(key, intent)?.into_entry().map(|entry| &*entry))
+    }
+
+    #[inline(always)]
+    fn touches(&self, intent: Intent) -> bool {
+        intent == Intent::Touch || self.touches && matches!(intent, Intent::Read | Intent::Write)
     }
 
     /// Looks without counting, touching or expiring, so that several keys can be borrowed at once.
@@ -181,7 +213,7 @@ impl<'a> Keyspace<'a> {
     pub fn locate(&mut self, key: &[u8], intent: Intent) -> Result<Place<'_>, KeyError> {
         let PlannedKey { shard, hash, guess, .. } = self.plan_for(key);
         let shard = self.index_of(shard).ok_or(KeyError::NotHeld)?;
-        let shard = &mut *self.shards[shard];
+        let (touches, shard) = (self.touches(intent), &mut *self.shards[shard]);
         shard.database(self.db);
         let keys = &mut shard.databases[self.db].keys;
         let mut position = if keys.is_at(guess, key) { Some(guess) } else { find(keys, hash, key) };
@@ -191,17 +223,11 @@ impl<'a> Keyspace<'a> {
                 position = None;
                 let entry = keys.remove(found);
                 expire(shard, self.db, entry, self.effects);
-            } else if intent == Intent::Touch
-                || self.touches && matches!(intent, Intent::Read | Intent::Write)
-            {
-                // Storing the same bits again would still make the cache line dirty.
-                let bits = self.access.touched(entry.access(), &mut shard.rng);
-                if bits != entry.access() {
-                    entry.set_access(bits);
-                }
+            } else if touches {
+                touch(entry, &self.access, &mut shard.rng);
             }
         }
-        if matches!(intent, Intent::Read | Intent::Touch | Intent::Inspect) {
+        if intent.is_counted() {
             shard.key_tally.hits += u64::from(position.is_some());
             shard.key_tally.misses += u64::from(position.is_none());
         }
@@ -354,6 +380,15 @@ impl<'a> Keyspace<'a> {
             [only] => (only.id == shard).then_some(0),
             held => search(held, shard),
         }
+    }
+}
+
+#[inline(always)]
+fn touch(entry: &mut Entry, access: &Access, rng: &mut Rng) {
+    // Storing the same bits again would still make the cache line dirty.
+    let bits = access.touched(entry.access(), rng);
+    if bits != entry.access() {
+        entry.set_access(bits);
     }
 }
 

@@ -58,9 +58,14 @@ impl Shard {
     #[inline]
     pub fn database(&mut self, db: usize) -> &mut Database {
         if db >= self.databases.len() {
-            self.databases.resize_with(db + 1, Database::default);
+            self.open_databases(db + 1);
         }
         &mut self.databases[db]
+    }
+
+    #[cold]
+    fn open_databases(&mut self, count: usize) {
+        self.databases.resize_with(count, Database::default);
     }
 
     pub fn swap_databases(&mut self, first: usize, second: usize) {

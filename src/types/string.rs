@@ -81,6 +81,12 @@ impl Str {
         self.len() == 0
     }
 
+    /// Whether [`shared`](Self::shared) has the value.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        !self.0.is_inline()
+    }
+
     /// The value without a copy, if it is long. Later writes do not change what this returns.
     #[inline]
     pub fn shared(&self) -> Option<Bytes> {

@@ -14,9 +14,14 @@ use crate::types::Str;
 
 #[inline(always)]
 fn reply_string(reply: &mut Replies, string: Option<&Str>) {
-    match string.map(|string| (string, string.shared())) {
-        Some((_, Some(shared))) => reply.shared(shared),
-        Some((string, None)) => reply.bulk(string.bytes()),
+    match string {
+        Some(string) if string.is_shared() => reply_shared(reply, string),
+        Some(string) => reply.bulk(string.bytes()),
         None => reply.null(),
     }
+}
+
+#[inline(never)]
+fn reply_shared(reply: &mut Replies, string: &Str) {
+    reply.shared(string.shared().unwrap_or_default());
 }
