@@ -171,7 +171,7 @@ impl Ctx<'_> {
                 if waiter.consumes && !injected(Fault::WaiterJumpsQueue) {
                     return;
                 }
-            } else if self.retry(&waiter, is_late.then_some(key)) {
+            } else if self.retry(&waiter, key, is_late) {
                 from = index;
             } else {
                 self.waiters_of(key).mark_seen(db, key, index);
@@ -187,15 +187,19 @@ impl Ctx<'_> {
         }
     }
 
-    /// Whether the wait is over. By the time of a late retry the waiter's other keys may have been
-    /// filled for waiters ahead of it there, so it may take from `only_key` alone.
-    fn retry(&mut self, waiter: &Arc<Waiter>, only_key: Option<&[u8]>) -> bool {
-        let args = waiter.command.args();
-        // A stream's key is tied to an ID among the arguments, and reading it removes nothing.
-        let narrowed = only_key.filter(|_| waiter.kind != Kind::Stream).map(|key| {
-            let word = |(index, word)| if waiter.keys.contains(&index) { key } else { word };
-            args.enumerate().map(word).collect::<OwnedArgs>()
-        });
+    /// Runs a waiter's command again because of `key`, and says whether the wait is over.
+    fn retry(&mut self, waiter: &Arc<Waiter>, key: &[u8], is_late: bool) -> bool {
+        let (args, db) = (waiter.command.args(), waiter.caller.db as usize);
+        // Its other keys may have been filled since, or for waiters ahead of it there, so it is
+        // then given only this one. A stream's key is tied to an ID, and reading removes nothing.
+        let is_behind = |key| {
+            self.waiters_of(key).waiting_on(db, key).next().is_some_and(|w| !Arc::ptr_eq(w, waiter))
+        };
+        let narrows = waiter.kind != Kind::Stream
+            && waiter.keys.len() > 1
+            && (is_late || waiter.keys().any(is_behind));
+        let word = |(index, word)| if waiter.keys.contains(&index) { key } else { word };
+        let narrowed = narrows.then(|| args.enumerate().map(word).collect::<OwnedArgs>());
         let (caller, row) = (self.caller, row_by_number(waiter.row));
         self.become_caller(waiter.caller);
         self.db.begin(None);

@@ -11,6 +11,7 @@
 
 mod bitmaps;
 mod config;
+mod connection;
 mod counters;
 mod differential;
 mod expiry;
@@ -19,5 +20,7 @@ mod hyperloglogs;
 mod introspection;
 mod keys;
 mod sorted_sets;
+mod sockets;
 mod strings;
 pub mod support;
+mod waiters;

@@ -5,6 +5,7 @@
 //! `SLOTWISE_SEEDS` sets how many are tried.
 
 mod oracle;
+mod queues;
 mod solo;
 mod stand_in;
 mod workload;
@@ -12,18 +13,24 @@ mod world;
 
 use std::panic::catch_unwind;
 
+use self::world::World;
 use crate::base::fault::{Fault, INJECTED};
 
-fn simulate(seed: u64) {
-    oracle::check(&world::World::new(seed).run());
+fn strings(seed: u64) {
+    oracle::check(&World::new(seed).run(&mut workload::Strings));
+}
+
+fn queues(seed: u64) {
+    let mut scenario = queues::Queues::default();
+    let history = World::new(seed).run(&mut scenario);
+    scenario.check(&history);
 }
 
 fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
 }
 
-#[test]
-fn every_interleaving_is_one_serial_history() {
+fn try_seeds(simulate: fn(u64)) {
     let seeds = match number_from("SLOTWISE_SEED") {
         Some(seed) => seed..seed + 1,
         None => 0..number_from("SLOTWISE_SEEDS").unwrap_or(300),
@@ -33,25 +40,55 @@ fn every_interleaving_is_one_serial_history() {
     }
 }
 
-#[test]
-fn each_broken_rule_is_caught() {
-    for fault in [
-        Fault::ExpiryOutsideLog,
-        Fault::LenderRunsOn,
-        Fault::AcknowledgeEarly,
-        Fault::ClockPerShard,
-        Fault::TimeGoesBack,
-        Fault::TwoInFlight,
-        Fault::FullLogStopsCore,
-        Fault::IdleShardIgnoresCommit,
-        Fault::CommitOutOfOrder,
-        Fault::EffectsInRunOrder,
-        Fault::ReplyBeforeCommit,
-        Fault::StaleRoundRuns,
-        Fault::NoSleepRecheck,
-    ] {
+fn assert_caught(simulate: fn(u64), faults: &[Fault]) {
+    for &fault in faults {
         INJECTED.set(Some(fault));
-        let is_caught = (0..300).any(|seed| catch_unwind(|| simulate(seed)).is_err());
+        let is_caught = (0..1000).any(|seed| catch_unwind(|| simulate(seed)).is_err());
         assert!(is_caught, "{fault:?} went unnoticed");
     }
+}
+
+#[test]
+fn every_interleaving_is_one_serial_history() {
+    try_seeds(strings);
+}
+
+#[test]
+fn waiters_are_served_in_turn_and_no_element_is_lost() {
+    try_seeds(queues);
+}
+
+#[test]
+fn each_broken_rule_of_waiting_is_caught() {
+    assert_caught(
+        queues,
+        &[
+            Fault::WaiterJumpsQueue,
+            Fault::TimeoutWithoutRetry,
+            Fault::TimeoutAfterServing,
+            Fault::BlockingNotLast,
+        ],
+    );
+}
+
+#[test]
+fn each_broken_rule_of_order_is_caught() {
+    assert_caught(
+        strings,
+        &[
+            Fault::ExpiryOutsideLog,
+            Fault::LenderRunsOn,
+            Fault::AcknowledgeEarly,
+            Fault::ClockPerShard,
+            Fault::TimeGoesBack,
+            Fault::TwoInFlight,
+            Fault::FullLogStopsCore,
+            Fault::IdleShardIgnoresCommit,
+            Fault::CommitOutOfOrder,
+            Fault::EffectsInRunOrder,
+            Fault::ReplyBeforeCommit,
+            Fault::StaleRoundRuns,
+            Fault::NoSleepRecheck,
+        ],
+    );
 }

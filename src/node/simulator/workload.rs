@@ -2,6 +2,8 @@
 
 use fastrand::Rng;
 
+use super::world::{Scenario, World};
+
 pub(super) const KEYS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 pub(super) const DATABASES: usize = 2;
 
@@ -33,7 +35,22 @@ const TEMPLATES: &[&str] = &[
 ];
 const RARE: &[&str] = &["CONFIG SET lfu-log-factor V", "FLUSHDB", "SWAPDB 0 1", "GET"];
 
-pub(super) fn command(rng: &mut Rng) -> String {
+/// Commands that never wait, for the oracle to check afterwards.
+pub(super) struct Strings;
+
+impl Scenario for Strings {
+    fn command(&mut self, rng: &mut Rng) -> String {
+        command(rng)
+    }
+
+    fn at_rest(&mut self, world: &World) {
+        for (index, client) in world.clients.iter().enumerate() {
+            assert_eq!(world.answered(index), client.sent.len(), "client {index} is stranded");
+        }
+    }
+}
+
+fn command(rng: &mut Rng) -> String {
     let templates = if rng.u8(..25) == 0 { RARE } else { TEMPLATES };
     let template = templates[rng.usize(..templates.len())];
     let fill = |word: &str| match word {

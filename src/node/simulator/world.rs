@@ -21,6 +21,21 @@ const MOVE_LIMIT: usize = 200_000;
 /// The records of one command, each with its database.
 pub(super) type JournalEntry = Vec<(usize, Vec<u8>)>;
 
+/// What the clients of a run do, and what must hold during it.
+pub(super) trait Scenario {
+    /// Whether clients sometimes hang up.
+    const HANGS_UP: bool = false;
+
+    fn command(&mut self, rng: &mut Rng) -> String;
+
+    fn after_move(&mut self, _world: &World) {}
+
+    fn before_hang_up(&mut self, _client: usize) {}
+
+    /// Every core sleeps. No timer may be needed for what is due, or it would hide a lost wake-up.
+    fn at_rest(&mut self, world: &World);
+}
+
 /// All that a run leaves for the oracle.
 pub(super) struct History {
     pub shards: usize,
@@ -38,6 +53,7 @@ pub(super) struct Client {
     on_the_wire: Vec<u8>,
     pub received: Vec<u8>,
     pub receipts: Vec<Receipt>,
+    pub has_hung_up: bool,
 }
 
 pub(super) struct Receipt {
@@ -87,10 +103,10 @@ enum Stage {
 pub(super) struct World {
     rng: Rng,
     machine: Rc<StandIn>,
-    server: Arc<Server>,
+    pub server: Arc<Server>,
     cores: Vec<(Core<Rc<StandIn>>, Stage)>,
     /// A client's slot is its index, on whichever core has it, and its id is one more.
-    clients: Vec<Client>,
+    pub clients: Vec<Client>,
     rounds: Vec<LoggedRound>,
     journal: Recorder,
     moves: usize,
@@ -119,7 +135,7 @@ impl World {
         Self { rng, machine, server, cores, clients, rounds: Vec::new(), journal, moves: 0 }
     }
 
-    pub(super) fn run(mut self) -> History {
+    pub(super) fn run<S: Scenario>(mut self, scenario: &mut S) -> History {
         // Uneven speeds, so that some cores fall far behind.
         let speeds: Vec<u8> = self.cores.iter().map(|_| self.rng.u8(1..=8)).collect();
         loop {
@@ -127,19 +143,25 @@ impl World {
             assert!(self.moves < MOVE_LIMIT, "the cores never come to rest");
             let core = self.rng.usize(..self.cores.len());
             if (0..self.cores.len()).all(|core| !self.can_move(core)) {
-                // No timer may be needed to get an answer, or it would hide a lost wake-up.
-                self.assert_all_answered();
-                if self.clients.iter().all(|client| client.sent.len() >= COMMANDS_PER_CLIENT) {
+                scenario.at_rest(&self);
+                let is_done =
+                    |one: &Client| one.has_hung_up || one.sent.len() >= COMMANDS_PER_CLIENT;
+                let has_timeouts =
+                    self.cores.iter().any(|one| one.0.router.next_timeout().is_some());
+                if self.clients.iter().all(is_done) && !has_timeouts {
                     break;
                 }
                 self.pass_time();
-                self.write_commands();
+                self.write_commands(scenario);
             } else if self.rng.u8(..60) == 0 {
-                self.write_commands();
+                self.write_commands(scenario);
             } else if self.rng.u8(..60) == 0 {
                 self.pass_time();
+            } else if S::HANGS_UP && self.rng.u16(..2000) == 0 {
+                self.hang_up(scenario);
             } else if self.can_move(core) && self.rng.u8(..8) < speeds[core] {
                 self.move_core(core);
+                scenario.after_move(&self);
             }
         }
         let journal = self.server.state.control.current().journal;
@@ -147,21 +169,27 @@ impl World {
         History { shards: self.cores.len(), clients: self.clients, rounds: self.rounds, journal }
     }
 
-    fn assert_all_answered(&self) {
-        for (index, client) in self.clients.iter().enumerate() {
-            assert_eq!(self.answered(index), client.sent.len(), "client {index} is stranded");
-        }
-    }
-
-    fn answered(&self, client: usize) -> usize {
+    /// How many of a client's commands have been through a round.
+    pub(super) fn answered(&self, client: usize) -> usize {
         self.server.state.clients.get(client as u64 + 1).unwrap().commands.get() as usize
     }
 
-    fn write_commands(&mut self) {
+    fn hang_up(&mut self, scenario: &mut impl Scenario) {
+        let slot = self.rng.usize(..self.clients.len());
+        let client = &mut self.clients[slot];
+        let (core, stage) = &mut self.cores[client.core];
+        if *stage == Stage::Receive && !std::mem::replace(&mut client.has_hung_up, true) {
+            scenario.before_hang_up(slot);
+            client.on_the_wire.clear();
+            core.router.on_input_ended(slot);
+        }
+    }
+
+    fn write_commands(&mut self, scenario: &mut impl Scenario) {
         let client = self.rng.usize(..self.clients.len());
-        let client = &mut self.clients[client];
+        let client @ Client { has_hung_up: false, .. } = &mut self.clients[client] else { return };
         for _ in 0..self.rng.usize(1..=5).min(COMMANDS_PER_CLIENT - client.sent.len()) {
-            let command = workload::command(&mut self.rng);
+            let command = scenario.command(&mut self.rng);
             client.on_the_wire.extend(workload::encode(&command));
             client.sent.push((command, self.moves));
         }
@@ -240,7 +268,11 @@ impl World {
     fn send_replies(&mut self, core: usize) {
         let router = &mut self.cores[core].0.router;
         while let Some(action) = router.next_action() {
-            let Action::Send { slot, chunk, .. } = action else { panic!("unexpected {action:?}") };
+            let (slot, chunk) = match action {
+                Action::Send { slot, chunk, .. } => (slot, chunk),
+                Action::Close(slot) if self.clients[slot].has_hung_up => continue,
+                _ => panic!("unexpected {action:?}"),
+            };
             let client = &mut self.clients[slot];
             client.received.extend_from_slice(&chunk);
             client.receipts.push(Receipt {

@@ -1,0 +1,97 @@
+//! What all blocking commands share: turns, timeouts, hang-ups and `CLIENT UNBLOCK`.
+
+use crate::support::{Server, Setup, Value, poll, transcript};
+
+#[test]
+fn waiters_are_served_in_the_order_they_came_whatever_shards_they_span() {
+    transcript(
+        r#"
+        one: BLPOP a b c 0
+        INFO clients           ~> ~"*blocked_clients:1\r\n*"
+        two: BLPOP c 0
+        INFO clients           ~> ~"*blocked_clients:2\r\n*"
+        three: BLMOVE c d LEFT LEFT 0
+        INFO clients           ~> ~"*blocked_clients:3\r\n*total_blocking_keys:3\r\n*"
+        four: BLPOP e d 0
+        INFO clients           ~> ~"*blocked_clients:4\r\n*"
+        CLIENT LIST            => ~"*flags=b *cmd=blmove *"
+        RPUSH c 1 2 3 4        => 4
+        one:                   => ["c", "1"]
+        two:                   => ["c", "2"]
+        three:                 => "3"
+        four:                  => ["d", "3"]
+        LRANGE c 0 -1          => ["4"]
+        INFO clients           => ~"*blocked_clients:0\r\n*total_blocking_keys:0\r\n*"
+        "#,
+    );
+}
+
+#[test]
+fn commands_behind_a_blocked_one_wait_for_it() {
+    transcript(
+        r#"
+        one: .raw "PING\r\nBLPOP a b 0\r\nSET k v\r\nBLPOP a b 0.01\r\nPING\r\n" => PONG
+        INFO clients           ~> ~"*blocked_clients:1\r\n*"
+        EXISTS k               => 0
+        RPUSH b x              => 1
+        one:                   => ["b", "x"]
+        one:                   => OK
+        one:                   => nil-array
+        one:                   => PONG
+        "#,
+    );
+}
+
+#[test]
+fn nothing_goes_to_a_client_that_has_left() {
+    transcript(
+        r#"
+        one: BLPOP a b 0
+        two: BLPOP a 0
+        INFO clients             ~> ~"*blocked_clients:2\r\n*"
+        one: .close
+        INFO clients             ~> ~"*blocked_clients:1\r\n*"
+        CLIENT KILL TYPE normal  ~> 1..=2
+        RPUSH a x                => 1
+        LLEN a                   => 1
+        "#,
+    );
+}
+
+#[test]
+fn a_key_that_arrives_by_any_way_serves_its_waiter() {
+    transcript(
+        r#"
+        one: BLPOP a 0
+        INFO clients   ~> ~"*blocked_clients:1\r\n*"
+        SET a text     => OK
+        RPUSH b x      => 1
+        RENAME b a     => OK
+        one:           => ["a", "x"]
+        one: BLPOP a b 0
+        INFO clients   ~> ~"*blocked_clients:1\r\n*"
+        SELECT 1       => OK
+        RPUSH b y      => 1
+        SWAPDB 0 1     => OK
+        one:           => ["b", "y"]
+        "#,
+    );
+}
+
+#[test]
+fn client_unblock_ends_a_wait() {
+    for setup in Setup::all() {
+        let server = Server::start(setup, &[]);
+        let (mut blocked, mut other) = (server.connect(), server.connect());
+        let id = blocked.run("CLIENT ID").integer();
+        let error = "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n";
+        for (reason, reply) in [("TIMEOUT", "*-1\r\n"), ("ERROR", error)] {
+            blocked.send(&["BLPOP", "a", "b", "0"]);
+            let unblock = format!("CLIENT UNBLOCK {id} {reason}");
+            poll(|| (other.run(&unblock).integer() == 1).then_some(())).unwrap();
+            assert_eq!(blocked.read_raw(reply.len()), reply.as_bytes());
+            assert_eq!(other.run(&unblock).integer(), 0);
+        }
+        assert_eq!(blocked.run("SET k v"), Value::ok());
+    }
+}
