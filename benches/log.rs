@@ -16,6 +16,8 @@ type Round = Option<ShardSet>;
 struct Nothing;
 
 impl Work<Round> for Nothing {
+    type Mail = ();
+
     fn now(&self) -> UnixMillis {
         UnixMillis(0)
     }
@@ -29,6 +31,8 @@ impl Work<Round> for Nothing {
     }
 
     fn commit(&self, _: &Round) {}
+
+    fn post(&self, (): ()) {}
 
     fn wake(&self, _: ShardId) {}
 }

@@ -27,6 +27,7 @@ use std::collections::VecDeque;
 use std::panic::catch_unwind;
 use std::rc::Rc;
 
+use base::sync::{AtomicUsize, Ordering};
 use base::{ShardId, ShardSet, UnixMillis};
 use fault::{Fault, INJECTED};
 use order::{Order, Seat, Step, Work};
@@ -56,7 +57,7 @@ impl Round {
     }
 }
 
-/// A round, and a number that tells it from the others.
+/// A round and its number, whose tens are its core's.
 type Numbered = (usize, Round);
 
 /// loom's threads share one real thread, so plain cells record what happens without adding any
@@ -66,6 +67,7 @@ struct Model {
     helps: bool,
     shard_data: Vec<loom::cell::Cell<UnixMillis>>,
     commit_data: loom::cell::Cell<UnixMillis>,
+    last_posted: AtomicUsize,
     clock: Cell<i64>,
     woken: Vec<Cell<bool>>,
     /// The rounds that each shard has run, then those that were committed.
@@ -74,6 +76,8 @@ struct Model {
 }
 
 impl Work<Numbered> for Model {
+    type Mail = usize;
+
     /// It runs backwards, so that only the log can keep times in order.
     fn now(&self) -> UnixMillis {
         UnixMillis(self.clock.replace(self.clock.get() - 1))
@@ -94,9 +98,14 @@ impl Work<Numbered> for Model {
         false
     }
 
-    fn commit(&self, (number, _): &Numbered) {
+    fn commit(&self, (number, _): &Numbered) -> usize {
         self.commit_data.set(UnixMillis(0));
         self.commits.borrow_mut().push(*number);
+        *number
+    }
+
+    fn post(&self, number: usize) {
+        self.last_posted.store(number, Ordering::Release);
     }
 
     fn wake(&self, core: ShardId) {
@@ -108,6 +117,7 @@ struct Core {
     id: ShardId,
     seat: Seat,
     to_append: VecDeque<Numbered>,
+    collected: Vec<usize>,
 }
 
 impl Core {
@@ -124,12 +134,16 @@ impl Core {
             if model.helps {
                 self.seat.help(order, model, 8);
             }
+            let posted = model.last_posted.load(Ordering::Acquire);
             while let Some(done) = self.seat.collect(order) {
                 let (number, round) = *done;
+                self.collected.push(number);
                 let ran_on = |shard: ShardId| model.runs[shard.index()].borrow().contains(&number);
                 assert!(round.shards().iter().all(ran_on), "answered before it ran");
                 assert!(!round.holds_replies || model.commits.borrow().contains(&number));
             }
+            let is_own = posted / 10 == self.id.index();
+            assert!(!is_own || self.collected.contains(&posted), "mail overtook its round");
             let can_append = !self.to_append.is_empty() && self.seat.can_append(order);
             if !can_append
                 && self.seat.try_sleep(order, || false)
@@ -159,6 +173,7 @@ fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [R
             helps,
             shard_data: (0..count).map(|_| loom::cell::Cell::new(UnixMillis(0))).collect(),
             commit_data: loom::cell::Cell::new(UnixMillis(0)),
+            last_posted: AtomicUsize::new(usize::MAX),
             clock: Cell::new(100),
             woken: vec![Cell::new(false); count],
             runs: vec![RefCell::default(); count],
@@ -166,7 +181,8 @@ fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [R
         });
         let start = |(id, rounds): (ShardId, &&[Round])| {
             let to_append = (10 * id.index()..).zip(rounds.iter().copied()).collect();
-            let mut core = Core { id, seat: Seat::new(id, &model.order), to_append };
+            let mut core =
+                Core { id, seat: Seat::new(id, &model.order), to_append, collected: Vec::new() };
             let model = Rc::clone(&model);
             loom::thread::spawn(move || {
                 core.run_until_asleep(&model);

@@ -17,6 +17,8 @@ pub trait Journal: Send {
     fn append(&mut self, records: &[(usize, &[u8])]);
 }
 
+pub type Mail = Vec<(Recipient, Notice)>;
+
 pub struct CommitStage {
     journal: Mutex<Option<Box<dyn Journal>>>,
     /// One for each core.
@@ -33,9 +35,17 @@ impl CommitStage {
         &self.mailboxes[core.index()]
     }
 
-    /// Merges the effects of a finished round by rank and passes them on. Returns the cores that
-    /// have been sent something.
-    pub fn commit(&self, round: &Round) -> ShardSet {
+    /// Says which cores have been sent something.
+    pub fn post(&self, mail: Mail) -> ShardSet {
+        let post = |(recipient, notice): (Recipient, Notice)| {
+            self.mailbox(recipient.core).post((recipient, notice));
+            recipient.core
+        };
+        mail.into_iter().map(post).collect()
+    }
+
+    /// Merges the effects of a finished round by rank, journals its writes and returns the rest.
+    pub fn commit(&self, round: &Round) -> Mail {
         let lanes = round.shards.iter().map(|shard| &round.lanes[shard.index()]);
         let mut sources: Vec<_> =
             lanes.flat_map(|lane| [lock(&lane.results), lock(&lane.meeting_results)]).collect();
@@ -47,17 +57,14 @@ impl CommitStage {
             effects.sort_by_key(|(rank, ..)| *rank);
         }
 
-        let mut notified = ShardSet::default();
+        let mut mail = Mail::new();
         let mut records = Vec::new();
         for (rank, source, effect) in effects {
             match effect {
                 Effect::Journal { db, record } => {
                     records.push((rank.command, db, sources[source].effects.journal.peek(record)));
                 }
-                Effect::Notify(recipient, notice) => {
-                    self.mailbox(recipient.core).post((recipient, notice));
-                    notified.insert(recipient.core);
-                }
+                Effect::Notify(recipient, notice) => mail.push((recipient, notice)),
             }
         }
         if let Some(journal) = &mut *lock(&self.journal) {
@@ -66,6 +73,6 @@ impl CommitStage {
                 journal.append(&entry);
             }
         }
-        notified
+        mail
     }
 }

@@ -157,8 +157,8 @@ impl<E: Environment> Core<E> {
     }
 
     pub(super) fn finish_rounds(&mut self) {
-        // Taken first: a notice comes from a committed round, so every round before it can be
-        // collected by now, and its replies go out ahead of the notice.
+        // Taken first: a notice comes from a committed round, so that round and all before it
+        // can be collected by now, and their replies go out ahead of the notice.
         let notices = self.server.commit.mailbox(self.id).take();
         while let Some(round) = self.seat.collect(&self.server.order) {
             self.answer(round);

@@ -4,7 +4,7 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::command::{Host, ServerState};
-use crate::commit::{CommitStage, Journal};
+use crate::commit::{CommitStage, Journal, Mail};
 use crate::control::Control;
 use crate::exec::Executor;
 use crate::order::{Order, Step, Work};
@@ -104,6 +104,8 @@ impl<E: Environment> Worker<'_, E> {
 }
 
 impl<E: Environment> Work<Round> for Worker<'_, E> {
+    type Mail = Mail;
+
     fn now(&self) -> UnixMillis {
         self.environment.unix_millis()
     }
@@ -127,8 +129,12 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
         holds_replies
     }
 
-    fn commit(&self, round: &Round) {
-        for core in self.server.commit.commit(round).iter() {
+    fn commit(&self, round: &Round) -> Mail {
+        self.server.commit.commit(round)
+    }
+
+    fn post(&self, mail: Mail) {
+        for core in self.server.commit.post(mail).iter() {
             self.server.order.alert(core, self);
         }
     }

@@ -22,6 +22,9 @@ use crate::base::{ShardId, ShardSet, UnixMillis};
 
 /// What the rounds of type `R` mean.
 pub trait Work<R> {
+    /// What committing a round leaves to be sent to routers.
+    type Mail;
+
     fn now(&self) -> UnixMillis;
 
     /// Runs what `shard` does alone in a round. No other core has the shard meanwhile.
@@ -32,7 +35,11 @@ pub trait Work<R> {
     fn run_meeting(&self, party: ShardSet, round: &R, now: UnixMillis) -> bool;
 
     /// Passes on the effects of a round whose replies wait. Calls come one at a time, in log order.
-    fn commit(&self, round: &R);
+    fn commit(&self, round: &R) -> Self::Mail;
+
+    /// Follows each `commit` once the commit point has moved, so that a router which sees the mail
+    /// can also collect the round that it came from.
+    fn post(&self, mail: Self::Mail);
 
     /// Ends the sleep of a core.
     fn wake(&self, core: ShardId);

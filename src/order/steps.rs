@@ -86,7 +86,7 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
             return;
         }
         if injected(Fault::CommitOutOfOrder) && round.held.swap(false, Ordering::Relaxed) {
-            round.with_round(|work| self.work.commit(work));
+            self.work.post(round.with_round(|work| self.work.commit(work)));
         }
         fence(Ordering::SeqCst);
         if !round.held.load(Ordering::Relaxed) {
@@ -100,11 +100,12 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
         while log.committable().is_some() && try_take(&committing.0) {
             let mut owners = ShardSet::default();
             while let Some((position, round)) = log.committable() {
-                if round.held.load(Ordering::Relaxed) {
-                    round.with_round(|work| self.work.commit(work));
+                let mail = round.held.load(Ordering::Relaxed).then(|| {
                     owners.insert(round.owner);
-                }
+                    round.with_round(|work| self.work.commit(work))
+                });
                 log.commit_up_to(position + 1);
+                mail.into_iter().for_each(|mail| self.work.post(mail));
             }
             committing.0.store(false, Ordering::Release);
             fence(Ordering::SeqCst);

@@ -16,7 +16,8 @@ fn each_server(flags: &[&str], test: impl Fn(&mut Server)) {
 
 fn wait_for_info(server: &Server, line: &str) {
     let mut client = server.connect();
-    poll(|| client.run("INFO").text().lines().any(|found| found == line).then_some(())).expect(line);
+    poll(|| client.run("INFO").text().lines().any(|found| found == line).then_some(()))
+        .expect(line);
 }
 
 #[test]
@@ -41,7 +42,8 @@ fn a_client_may_write_everything_before_it_reads() {
     const COUNT: usize = 60_000;
     // More than a socket holds in either direction, and more than the query buffer limit.
     let value = "v".repeat(200);
-    let (request, reply) = (Client::frame(&["SET", "k", &value, "GET"]), format!("$200\r\n{value}\r\n"));
+    let (request, reply) =
+        (Client::frame(&["SET", "k", &value, "GET"]), format!("$200\r\n{value}\r\n"));
     each_server(&["--client-query-buffer-limit", "1mb"], |server| {
         let mut client = server.connect();
         client.call(&["SET", "k", &value]);
@@ -163,7 +165,10 @@ fn a_second_server_cannot_share_the_port() {
     let output = second.output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && message.lines().count() == 1, "{message}");
-    assert!(message.contains("already in use") && message.contains("set another port"), "{message}");
+    assert!(
+        message.contains("already in use") && message.contains("set another port"),
+        "{message}"
+    );
 }
 
 #[test]

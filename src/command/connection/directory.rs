@@ -10,9 +10,9 @@ use crate::command::{Card, row_by_number};
 use crate::store::{Notice, Waiter};
 
 /// `CLIENT INFO`
-pub(super) fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+pub(super) fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let own = ctx.server.clients.get(ctx.caller.recipient.id);
-    reply_descriptions(ctx, own)
+    reply_descriptions(ctx, args, own)
 }
 
 /// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
@@ -29,7 +29,7 @@ pub(super) fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         _ => return Err(CmdError::Syntax),
     };
-    reply_descriptions(ctx, cards)
+    reply_descriptions(ctx, args, cards)
 }
 
 /// `CLIENT KILL <address | filter value [filter value ...]>`
@@ -150,9 +150,14 @@ fn is_normal_type(name: &[u8]) -> Result<bool, CmdError> {
 
 fn reply_descriptions(
     ctx: &mut Ctx,
+    args: Args,
     cards: impl IntoIterator<Item = Arc<Card>>,
 ) -> Result<Outcome, CmdError> {
     let now = ctx.host.mono_millis();
+    // The router notes a command only when its round comes back, and is not writing meanwhile.
+    if let Some(own) = ctx.server.clients.get(ctx.caller.recipient.id) {
+        own.last_row.set(ctx.server.names.resolve(args)?.number as u64 + 1);
+    }
     let line = |card: Arc<Card>| describe(&card, now, ctx.waiter_of(card.recipient.id).as_deref());
     let lines: String = cards.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);
