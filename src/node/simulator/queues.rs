@@ -160,7 +160,10 @@ fn look(world: &World, key: &str) -> KeyView {
     let keys = &shard.database(0).keys;
     let list = keys.find(hash::of(key), key).map(|position| List::view(keys.at(position)));
     let elements = list.into_iter().flat_map(List::iter);
-    KeyView { elements: elements.map(|one| one.escape_ascii().to_string()).collect(), waiters }
+    KeyView {
+        elements: elements.map(|one| one.to_vec().escape_ascii().to_string()).collect(),
+        waiters,
+    }
 }
 
 fn is_wanted(waiter: &Waiter) -> bool {
