@@ -47,6 +47,11 @@ impl TimeForm {
         millis / self.unit() + i64::from(millis % self.unit() * 2 >= self.unit())
     }
 
+    /// As [`Self::express`], for the deadline of a field, which is after `now`.
+    pub(super) fn express_rounding_up(self, deadline: UnixMillis, now: UnixMillis) -> i64 {
+        (deadline.0 - self.origin(now) + self.unit() - 1) / self.unit()
+    }
+
     #[inline]
     fn unit(self) -> i64 {
         if matches!(self, Self::Seconds | Self::UnixSeconds) { 1000 } else { 1 }

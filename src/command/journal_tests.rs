@@ -179,3 +179,20 @@ fn bits_and_sketches_are_journalled_when_a_byte_changes() {
         ("PFCOUNT h", &[]),
     ]);
 }
+
+#[test]
+fn hashes_and_sets_are_journalled_by_their_outcome() {
+    journals(&[
+        ("HSETEX h EX 5 FIELDS 2 a 1 b 2", &["HSETEX h PXAT 1005000 FIELDS 2 a 1 b 2"]),
+        ("HEXPIRE h 9 GT FIELDS 2 a z", &["HPEXPIREAT h 1009000 FIELDS 1 a"]),
+        ("HEXPIRE h 9 NX FIELDS 1 a", &[]),
+        ("HGETEX h PERSIST FIELDS 1 a", &["HPERSIST h FIELDS 1 a"]),
+        ("HINCRBYFLOAT h b 0.5", &["HSETEX h KEEPTTL FIELDS 1 b 2.5"]),
+        ("HEXPIRE h 0 FIELDS 2 a z", &["HDEL h a"]),
+        ("HGETDEL h FIELDS 1 b", &["HDEL h b"]),
+        ("SADD s x", &["sadd s x"]),
+        ("SPOP s", &["SREM s x"]),
+        ("SADD s x y", &["sadd s x y"]),
+        ("SPOP s 2", &["DEL s"]),
+    ]);
+}

@@ -13,6 +13,7 @@ mod deadline;
 mod error;
 mod function;
 mod geo;
+mod hash;
 mod host;
 mod hyperloglog;
 mod introspection;
@@ -28,6 +29,7 @@ mod sample;
 mod scan;
 mod server;
 mod session;
+mod set;
 mod sorted_set;
 mod state;
 mod string;
@@ -63,6 +65,11 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::List, list::edit::COMMANDS),
     (Group::List, list::ends::COMMANDS),
     (Group::List, list::read::COMMANDS),
+    (Group::Hash, hash::expiry::COMMANDS),
+    (Group::Hash, hash::read::COMMANDS),
+    (Group::Hash, hash::write::COMMANDS),
+    (Group::Set, set::COMMANDS),
+    (Group::Set, set::algebra::COMMANDS),
     (Group::Server, key::database::COMMANDS),
     (Group::Server, introspection::COMMANDS),
     (Group::Scripting, function::COMMANDS),

@@ -135,7 +135,7 @@ impl Sample {
 }
 
 /// `count` of the `len` elements, in their order. Every such choice has the same chance.
-pub(super) fn select<T>(
+fn select<T>(
     elements: impl Iterator<Item = T>,
     mut len: usize,
     mut count: usize,

@@ -322,6 +322,14 @@ impl<'a> Keyspace<'a> {
         self.shards.first_mut().map_or(Rng::with_seed(0), |shard| shard.rng.fork())
     }
 
+    pub(super) fn shard_and_effects(
+        &mut self,
+        key: &[u8],
+    ) -> Result<(&mut Shard, &mut Effects), KeyError> {
+        let index = self.index_of(self.plan_for(key).shard).ok_or(KeyError::NotHeld)?;
+        Ok((self.shards[index], self.effects))
+    }
+
     pub fn shard_map(&self) -> ShardMap {
         self.map
     }
@@ -410,6 +418,7 @@ fn find(keys: &KeyTable, hash: u64, key: &[u8]) -> Option<Position> {
 #[cold]
 fn expire(shard: &mut Shard, db: usize, entry: Entry, effects: &mut Effects) {
     shard.key_tally.expired += 1;
+    shard.databases[db].timed_hashes.forget(&entry);
     effects.expired(db, entry.key());
     shard.waiters.on_changed(db, entry.key());
     shard.discard(entry);

@@ -3,6 +3,7 @@
 mod access;
 mod caller;
 mod effects;
+mod field_expiry;
 mod garbage;
 mod keyspace;
 mod place;

@@ -61,7 +61,9 @@ impl<'a> Place<'a> {
     /// Like [`Self::put`], for an entry that brings its access data from another key.
     #[inline]
     pub fn put_as_it_is(&mut self, entry: Entry) -> &mut Entry {
-        let hash = self.hash;
+        let (hash, database) = (self.hash, &mut self.shard.databases[self.db]);
+        self.position.inspect(|&old| database.timed_hashes.forget(database.keys.at(old)));
+        database.timed_hashes.track(&entry);
         let position = match self.position {
             None => self.table().insert(hash, entry),
             Some(position) => {
@@ -77,7 +79,9 @@ impl<'a> Place<'a> {
     #[inline]
     pub fn take(&mut self) -> Option<Entry> {
         let position = self.position.take()?;
-        Some(self.table().remove(position))
+        let entry = self.table().remove(position);
+        self.shard.databases[self.db].timed_hashes.forget(&entry);
+        Some(entry)
     }
 
     /// Whether there was a key to delete.

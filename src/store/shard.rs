@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
 use super::{CommandTally, Effects, KeyTally, Waiters};
 use crate::base::{ShardId, UnixMillis};
@@ -17,6 +18,7 @@ const FREEING_BUDGET: usize = 4096;
 #[derive(Default)]
 pub struct Database {
     pub keys: KeyTable,
+    pub timed_hashes: TimedHashes,
 }
 
 pub struct Shard {
@@ -77,7 +79,9 @@ impl Shard {
 
     /// Empties a database at once, and frees its keys in later steps. Says how many there were.
     pub fn flush(&mut self, db: usize) -> usize {
-        let keys = self.databases.get_mut(db).map(std::mem::take).unwrap_or_default().keys;
+        let Database { keys, timed_hashes } =
+            self.databases.get_mut(db).map(std::mem::take).unwrap_or_default();
+        self.garbage.discard(timed_hashes.into_garbage());
         let count = keys.len();
         self.garbage.discard_table(keys);
         self.waiters.on_replaced(db);
@@ -101,10 +105,12 @@ impl Shard {
         self.behind_on_expiry || !self.garbage.is_empty()
     }
 
-    /// No key expires before this.
+    /// No key or field expires before this.
     #[inline]
     pub fn earliest_deadline(&self) -> Option<UnixMillis> {
-        self.databases.iter().filter_map(|database| database.keys.earliest_deadline()).min()
+        let deadlines =
+            |db: &Database| [db.keys.earliest_deadline(), db.timed_hashes.earliest_deadline()];
+        self.databases.iter().flat_map(deadlines).flatten().min()
     }
 
     /// One bounded step of the work that no client asks for: expiry and freeing.
@@ -115,18 +121,21 @@ impl Shard {
             return;
         }
         let mut budget = EXPIRY_BUDGET * control.config.active_expire_effort as usize;
+        let mut field_budget = budget;
         // A random start, so that one busy database cannot starve the others.
         let count = self.databases.len();
         let first = self.rng.usize(..=count);
         for db in (first..count).chain(0..first) {
-            self.behind_on_expiry |=
-                self.databases[db].keys.remove_expired(now, &mut budget, |entry| {
-                    self.key_tally.expired += 1;
-                    self.key_tally.expired_actively += 1;
-                    effects.expired(db, entry.key());
-                    self.waiters.on_changed(db, entry.key());
-                    self.garbage.discard(entry);
-                });
+            self.behind_on_expiry |= self.expire_fields_in(db, now, &mut field_budget, effects);
+            let Database { keys, timed_hashes } = &mut self.databases[db];
+            self.behind_on_expiry |= keys.remove_expired(now, &mut budget, |entry| {
+                timed_hashes.forget(&entry);
+                self.key_tally.expired += 1;
+                self.key_tally.expired_actively += 1;
+                effects.expired(db, entry.key());
+                self.waiters.on_changed(db, entry.key());
+                self.garbage.discard(entry);
+            });
         }
     }
 }

@@ -11,6 +11,8 @@ pub struct KeyTally {
     pub misses: u64,
     pub expired: u64,
     pub expired_actively: u64,
+    pub expired_fields: u64,
+    pub expired_fields_actively: u64,
     pub freed_lazily: u64,
     pub changes: u64,
 }

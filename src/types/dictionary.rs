@@ -78,6 +78,15 @@ impl Dictionary {
         false
     }
 
+    /// Changes the deadline of a member, if it exists.
+    pub fn set_deadline(&mut self, key: &[u8], deadline: Option<UnixMillis>) {
+        if let Some(position) = self.table.find(hash::of(key), key) {
+            let member = Member::until(key, self.table.at(position).value(), deadline);
+            self.member_bytes += member.memory_usage();
+            self.member_bytes -= self.table.replace(position, member).memory_usage();
+        }
+    }
+
     #[inline]
     pub fn remove(&mut self, key: &[u8]) -> Option<Member> {
         let member = self.table.remove(self.table.find(hash::of(key), key)?);

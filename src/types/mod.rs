@@ -3,17 +3,23 @@
 //! Each type is a view of an [`Entry`], so that it can change its own encoding in place.
 
 pub mod bits;
+mod counted;
 mod dictionary;
 pub mod geo;
+mod hash;
 pub mod hyperloglog;
 mod list;
 pub mod packed;
+mod set;
 pub mod sorted_set;
 mod string;
 mod value;
 
+pub use counted::PackedLimits;
 pub use dictionary::{Dictionary, PREFETCH_WIDTH};
+pub use hash::{Field, Hash};
 pub use list::{Element, End, List, ListLimit};
+pub use set::{Set, SetLimits, SetMember};
 pub use sorted_set::SortedSet;
 pub use string::Str;
 pub use value::Value;
@@ -25,6 +31,8 @@ pub fn encoding(entry: &Entry) -> &'static str {
     match entry.kind() {
         Kind::List => List::view(entry).encoding(),
         Kind::SortedSet => SortedSet::view(entry).encoding(),
+        Kind::Hash => Hash::view(entry).encoding(),
+        Kind::Set => Set::view(entry).encoding(),
         Kind::String => Str::view(entry).encoding(),
         kind => unreachable!("no command makes a {}", kind.name()),
     }

@@ -172,6 +172,8 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("instantaneous_output_kbps", kilobytes(Traffic::BytesOut));
     out.field("rejected_connections", server.total(Traffic::RejectedConnections));
     out.zeros(&["sync_full", "sync_partial_ok", "sync_partial_err"]);
+    out.field("expired_subkeys", key_total(ctx, |tally| tally.expired_fields));
+    out.field("expired_subkeys_active", key_total(ctx, |tally| tally.expired_fields_actively));
     out.field("expired_keys", key_total(ctx, |tally| tally.expired));
     out.field("expired_keys_active", key_total(ctx, |tally| tally.expired_actively));
     out.zeros(&["evicted_keys", "evicted_clients"]);
@@ -254,11 +256,12 @@ fn keyspace(ctx: &mut Ctx, out: &mut Report) {
     let now = ctx.db.now();
     let shards = ctx.db.shards();
     for db in 0..shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0) {
-        let (mut keys, mut volatile, mut time_to_live) = (0, 0, 0);
+        let (mut keys, mut volatile, mut time_to_live, mut hashes) = (0, 0, 0, 0);
         for database in shards.iter().filter_map(|shard| shard.databases().get(db)) {
             let table = &database.keys;
             let average = table.average_deadline().map_or(0, |at| at.0.saturating_sub(now.0));
             keys += table.len();
+            hashes += database.timed_hashes.count();
             volatile += table.volatile_len();
             time_to_live += average.max(0) as u128 * table.volatile_len() as u128;
         }
@@ -266,7 +269,7 @@ fn keyspace(ctx: &mut Ctx, out: &mut Report) {
             let average = time_to_live / volatile.max(1) as u128;
             out.field(
                 format_args!("db{db}"),
-                format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry=0"),
+                format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry={hashes}"),
             );
         }
     }

@@ -48,9 +48,11 @@ families! {
     bitmaps,
     counters,
     geo,
+    hashes,
     hyperloglogs,
     keys,
     lists,
+    sets,
     sorted_sets,
     strings,
 }

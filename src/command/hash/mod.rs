@@ -1,0 +1,49 @@
+//! Hash commands: arguments and replies. How a hash is stored is up to `types::Hash`.
+//!
+//! As in Redis, a command that reads a field by name removes it if it has expired, one that lists
+//! fields skips it, and `HLEN`, `HSET` and `HDEL` take no notice.
+
+pub(super) mod expiry;
+mod options;
+pub(super) mod read;
+pub(super) mod write;
+
+use crate::command::prelude::*;
+use crate::control::Config;
+use crate::types::{Hash, PackedLimits};
+
+const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
+const UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
+const READS_AND_UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Update])];
+const VARIES: &[&str] = &["nondeterministic_output"];
+
+#[inline]
+fn limits(config: &Config) -> PackedLimits {
+    PackedLimits {
+        entries: config.hash_max_listpack_entries,
+        string_len: config.hash_max_listpack_value,
+    }
+}
+
+/// Removes fields, and the key with the last of them. Says how many there were.
+fn remove_fields<'n>(
+    ctx: &mut Ctx,
+    key: &[u8],
+    names: impl Iterator<Item = &'n [u8]>,
+) -> Result<usize, CmdError> {
+    let Some(hash) = ctx.db.write::<Hash>(key)? else { return Ok(0) };
+    let removed = names.filter(|name| hash.remove(name)).count();
+    after_removal(ctx, key, removed)?;
+    Ok(removed)
+}
+
+fn after_removal(ctx: &mut Ctx, key: &[u8], removed: usize) -> Result<(), CmdError> {
+    if removed > 0 {
+        ctx.db.changed(key, Event::Hash("hdel"));
+        if ctx.db.peek::<Hash>(key)?.is_some_and(Hash::is_empty) {
+            ctx.db.remove_emptied(key)?;
+        }
+        ctx.db.review_field_deadlines(key)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,38 @@
+use crate::support::transcript;
+
+#[test]
+fn a_set_keeps_its_members_as_it_changes_encoding() {
+    transcript(
+        r#"
+        SADD s 70000 -1 5000000000 -1   => 3
+        OBJECT ENCODING s               => "intset"
+        SMEMBERS s                      => ["-1", "70000", "5000000000"]
+        SADD s 01                       => 1
+        OBJECT ENCODING s               => "listpack"
+        SADD s "x"*65                   => 1
+        OBJECT ENCODING s               => "hashtable"
+        SMISMEMBER s -1 1 01            => [1, 0, 1]
+        SPOP s 4                        => [*, *, *, *]
+        SPOP s                          => ~"*"
+        SPOP s                          => nil
+        "#,
+    );
+}
+
+#[test]
+fn sets_on_different_shards_combine() {
+    transcript(
+        r#"
+        SADD a 1 2 x                    => 3
+        SADD b 2 x y                    => 3
+        SET text t                      => OK
+        SMOVE a text 1                  => -WRONGTYPE ...
+        SINTER a b                      => unordered["2", "x"]
+        SDIFFSTORE text a b             => 1
+        OBJECT ENCODING text            => "intset"
+        SUNIONSTORE a a b               => 4
+        SINTERSTORE a a missing         => 0
+        EXISTS a                        => 0
+        "#,
+    );
+}
