@@ -69,12 +69,12 @@ fn resp3_pairs_members_with_doubles() {
 }
 
 #[test]
-fn algebra_spans_shards() {
+fn algebra_spans_shards_and_takes_plain_sets() {
     in_both_encodings(
         r#"
         ZADD a 1 x 2 7 inf z                                => 3
         ZADD b 10 7 -inf z                                  => 2
-        ZADD s 1 7 1 8                                      => 2
+        SADD s 7 8                                          => 2
         ZUNION 3 a b s WITHSCORES                           => ["z", "0", "8", "1", "x", "1", "7", "13"]
         ZINTER 2 a b WEIGHTS 2 1 AGGREGATE MAX WITHSCORES   => ["7", "10", "z", "inf"]
         ZINTER 3 a b s AGGREGATE COUNT WITHSCORES           => ["7", "3"]

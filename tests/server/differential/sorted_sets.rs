@@ -62,6 +62,7 @@ pub const FAMILY: Family = Family {
             .redis_only(),
         command("OBJECT ENCODING (<key> | <names>)").redis_only(),
         command("DEL <key>").weight(15),
+        command("SADD <key> (0..=12 | 0..=300 | <member>)..."),
         command("SET <key> other-type").weight(1),
     ],
 };
