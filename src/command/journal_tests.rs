@@ -196,3 +196,11 @@ fn hashes_and_sets_are_journalled_by_their_outcome() {
         ("SPOP s 2", &["DEL s"]),
     ]);
 }
+
+#[test]
+fn a_throttle_is_journalled_as_the_time_that_it_stores() {
+    journals(&[
+        ("CL.THROTTLE t 0 1 2", &["SET t 1002000000000 PXAT 1002000"]),
+        ("CL.THROTTLE t 0 1 2", &[]),
+    ]);
+}

@@ -5,6 +5,7 @@
 
 mod bitmap;
 mod blocking;
+mod bloom;
 mod clients;
 mod config;
 mod connection;
@@ -33,6 +34,7 @@ mod set;
 mod sorted_set;
 mod state;
 mod string;
+mod throttle;
 
 pub use blocking::{Errand, Wait, parse_timeout_millis, parse_timeout_seconds};
 pub use clients::{Card, Clients, Peer};
@@ -65,6 +67,8 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::List, list::edit::COMMANDS),
     (Group::List, list::ends::COMMANDS),
     (Group::List, list::read::COMMANDS),
+    (Group::Bloom, bloom::COMMANDS),
+    (Group::Module, throttle::COMMANDS),
     (Group::Hash, hash::expiry::COMMANDS),
     (Group::Hash, hash::read::COMMANDS),
     (Group::Hash, hash::write::COMMANDS),

@@ -3,6 +3,7 @@
 //! Each type is a view of an [`Entry`], so that it can change its own encoding in place.
 
 pub mod bits;
+pub mod bloom;
 mod counted;
 mod dictionary;
 pub mod geo;
@@ -31,6 +32,7 @@ pub fn encoding(entry: &Entry) -> &'static str {
     match entry.kind() {
         Kind::List => List::view(entry).encoding(),
         Kind::SortedSet => SortedSet::view(entry).encoding(),
+        Kind::Bloom => "raw",
         Kind::Hash => Hash::view(entry).encoding(),
         Kind::Set => Set::view(entry).encoding(),
         Kind::String => Str::view(entry).encoding(),

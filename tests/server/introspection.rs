@@ -109,6 +109,10 @@ fn every_row_is_the_same_as_in_redis() {
     let mut clients = servers.each_ref().map(|server| server.connect().resp3());
     let mut differences = Vec::new();
     for name in clients[0].run("COMMAND LIST").items() {
+        // The peer lacks these modules.
+        if name.text().starts_with("bf.") || name.text() == "cl.throttle" {
+            continue;
+        }
         let question = [b"COMMAND", &b"INFO"[..], name.bytes()];
         let [ours, theirs] = clients.each_mut().map(|client| comparable(client.call(&question)));
         if ours != theirs {

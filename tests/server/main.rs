@@ -10,6 +10,7 @@
 )]
 
 mod bitmaps;
+mod bloom_and_throttle;
 mod config;
 mod connection;
 mod counters;

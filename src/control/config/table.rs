@@ -168,9 +168,12 @@ pub static DIRECTIVES: &[Directive] = &[
     row("array-sparse-kmax", Integer(0, 256), Stored("10"), Awaits(Arrays)),
     row("array-sparse-kmin", Integer(0, 256), Stored("5"), Awaits(Arrays)),
 
-    row("bf-error-rate", Word("RATE", checks::error_rate), field!(bf_error_rate), Awaits(BloomFilters)),
-    row("bf-initial-size", Integer(1, 1 << 30), field!(bf_initial_size), Awaits(BloomFilters)),
-    row("bf-expansion-factor", Integer(0, 32_768), field!(bf_expansion_factor), Awaits(BloomFilters)),
+    row("bf-error-rate", Word("RATE", checks::error_rate), field!(bf_error_rate),
+        Built("The error rate of a Bloom filter that BF.ADD makes")),
+    row("bf-initial-size", Integer(1, 1 << 30), field!(bf_initial_size),
+        Built("The capacity of a Bloom filter that BF.ADD makes")),
+    row("bf-expansion-factor", Integer(0, 32_768), field!(bf_expansion_factor),
+        Built("How many times larger a Bloom filter's next layer is; 0 for no scaling")),
 
     row("notify-keyspace-events", Word("CLASSES", checks::keyspace_events), EMPTY, Awaits(PubSub)),
     row("tracking-table-max-keys", LONG_COUNT, Stored("1000000"), Awaits(Tracking)),
