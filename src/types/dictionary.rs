@@ -175,3 +175,77 @@ impl Object for Dictionary {
         self.table.free_some(budget)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use super::*;
+
+    type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+    fn contents(dictionary: &Dictionary) -> Model {
+        dictionary.iter().map(|member| (member.key().to_vec(), member.value().to_vec())).collect()
+    }
+
+    fn numbered(numbers: std::ops::Range<u32>) -> Dictionary {
+        let mut dictionary = Dictionary::default();
+        numbers.for_each(|number| _ = dictionary.insert(&number.to_be_bytes(), b""));
+        dictionary
+    }
+
+    #[test]
+    fn copies_keep_their_contents_while_the_original_grows_and_shrinks() {
+        let mut rng = Rng::with_seed(1);
+        let (mut dictionary, mut model) = (Dictionary::default(), Model::new());
+        for inserts_in_ten in [9, 9, 5, 1, 0, 0, 9] {
+            let (mut copy, then) = (dictionary.clone(), model.clone());
+            for _ in 0..8000 {
+                let key = rng.u16(..6000).to_string().into_bytes();
+                if rng.u32(..10) < inserts_in_ten {
+                    let value = vec![rng.u8(..); [0, 8, 255, 256][rng.usize(..4)]];
+                    assert_eq!(dictionary.insert(&key, &value), model.insert(key, value).is_none());
+                } else {
+                    assert_eq!(
+                        dictionary.remove(&key).map(|old| old.value().to_vec()),
+                        model.remove(&key)
+                    );
+                }
+            }
+            assert!(contents(&copy) == then);
+            while !copy.free_some(&mut 100) {}
+            assert!(contents(&dictionary) == model);
+            assert_eq!(dictionary.member_bytes, dictionary.iter().map(Item::memory_usage).sum());
+        }
+    }
+
+    #[test]
+    fn a_write_copies_one_segment_and_freeing_a_copy_leaves_the_rest() {
+        let original = numbered(0..20_000);
+        let mut copy = original.clone();
+        copy.remove(&7u32.to_be_bytes());
+        let address = |member: &Member| member.key().as_ptr();
+        let is_copied =
+            |member: &&Member| original.member(member.key()).map(address) != Some(address(member));
+        let copied = copy.iter().filter(is_copied).count();
+        assert!((1..1200).contains(&copied), "{copied} members were copied");
+        assert!(copy.free_some(&mut 1200));
+        assert_eq!(original.iter().count(), 20_000);
+    }
+
+    #[test]
+    fn a_scan_misses_no_member_that_stays() {
+        let (mut dictionary, mut seen) = (numbered(0..2000), BTreeSet::new());
+        let (mut cursor, mut more) = (0, 2000u32..);
+        loop {
+            cursor = dictionary.scan(cursor, |member| _ = seen.insert(member.key().to_vec()));
+            more.by_ref()
+                .take(5)
+                .for_each(|number| _ = dictionary.insert(&number.to_be_bytes(), b""));
+            if cursor == 0 {
+                break;
+            }
+        }
+        assert!((0..2000u32).all(|number| seen.contains(&number.to_be_bytes()[..])));
+    }
+}

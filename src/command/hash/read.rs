@@ -24,7 +24,7 @@ pub(in crate::command) const COMMANDS: &[Command] = &[
         .doc("3.2.0", "key field", "Counts the bytes of a field's value."),
     Command::new("hlen", Exactly(2), &[ReadOnly, Fast], hlen).keys(INSPECTS)
         .doc("2.0.0", "key", "Counts a hash's fields."),
-    Command::new("hgetall", Exactly(2), &[ReadOnly], hgetall).keys(READS).tips(UNORDERED).quick()
+    Command::new("hgetall", Exactly(2), &[ReadOnly], hgetall).keys(READS).tips(UNORDERED)
         .doc("2.0.0", "key", "Lists every field with its value."),
     Command::new("hkeys", Exactly(2), &[ReadOnly], hkeys).keys(READS).tips(UNORDERED)
         .doc("2.0.0", "key", "Lists the name of every field."),
