@@ -110,6 +110,20 @@ fn a_set_converts_at_either_limit_and_a_stored_one_starts_afresh() {
 }
 
 #[test]
+fn negative_zero_keeps_its_sign_unless_it_was_ever_packed() {
+    transcript(
+        r#"
+        ZADD z -0 a 1 "m"*65 -0 b       => 3
+        ZMSCORE z a b                   => ["0", "-0"]
+        ZRANGESTORE up z 0 -1           => 3
+        ZSCORE up b                     => "0"
+        ZRANGESTORE down z 0 -1 REV     => 3
+        ZSCORE down b                   => "-0"
+        "#,
+    );
+}
+
+#[test]
 fn waiters_are_served_in_turn() {
     transcript(
         r#"

@@ -5,6 +5,8 @@ use std::ops::Range;
 use super::bounds::{Bounds, By};
 use super::{limits, reply_pairs, shrank, store};
 use crate::command::prelude::*;
+use crate::table::Entry;
+use crate::types::sorted_set::{Limits, Pair};
 use crate::types::{SortedSet, Value};
 
 const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
@@ -115,6 +117,28 @@ impl<'a> Query<'a> {
             Order::Descending => ranks.end - skipped - taken..ranks.end - skipped,
         }
     }
+
+    /// Redis adds pairs in the query's order to a packed set, until that has to convert. Those
+    /// that were packed lose the sign of -0.
+    fn copy(&self, set: &SortedSet, key: &[u8], mut limits: Limits) -> Entry {
+        let ranks = self.ranks_in(set);
+        let len = ranks.len();
+        let is_foreseen = matches!(self.bounds, Bounds::Ranks(..)) && len > limits.members;
+        let room = if is_foreseen { 0 } else { limits.members };
+        let fits = |(member, _): &Pair| member.len() <= limits.member_len;
+        let pairs = set.range(ranks.clone());
+        let packed = match self.order {
+            Order::Ascending => 0..pairs.take(room).take_while(fits).count(),
+            Order::Descending => len - pairs.rev().take(room).take_while(fits).count()..len,
+        };
+        if packed.len() < len {
+            limits.members = 0;
+        }
+        let pairs = set.range(ranks).enumerate().map(|(at, (member, score))| {
+            (member, if packed.contains(&at) { score + 0.0 } else { score })
+        });
+        SortedSet::entry(key, pairs, limits)
+    }
 }
 
 fn list(ctx: &mut Ctx, args: Args, fixed: Option<(By, Order)>) -> Result<Outcome, CmdError> {
@@ -132,9 +156,7 @@ fn zrangestore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [destination, source] = args.fixed();
     let query = Query::parse(args.slice(3..), None, Target::Key)?;
     let entry = match ctx.db.read::<SortedSet>(source)? {
-        Some(set) => {
-            SortedSet::entry(destination, set.range(query.ranks_in(set)), limits(ctx.config))
-        }
+        Some(set) => query.copy(set, destination, limits(ctx.config)),
         None => SortedSet::empty(destination),
     };
     store(ctx, destination, entry, "zrangestore")
