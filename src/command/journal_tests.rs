@@ -204,3 +204,26 @@ fn a_throttle_is_journalled_as_the_time_that_it_stores() {
         ("CL.THROTTLE t 0 1 2", &[]),
     ]);
 }
+
+#[test]
+fn list_pops_name_the_key_that_they_served() {
+    journals(&[
+        ("RPUSH l a b c d", &["rpush l a b c d"]),
+        ("LTRIM l 0 -1", &[]),
+        ("BLPOP none l 0", &["LPOP l"]),
+        ("BLMOVE l m LEFT LEFT 0", &["LMOVE l m LEFT LEFT"]),
+        ("LMPOP 2 none l RIGHT COUNT 9", &["RPOP l 2"]),
+    ]);
+}
+
+#[test]
+fn streams_journal_the_ids_and_times_that_they_chose() {
+    let claim = "XCLAIM s g c 0 1000000-1 TIME 1000000 RETRYCOUNT 1 FORCE JUSTID LASTID 0-0";
+    journals(&[
+        ("XADD s MAXLEN ~ 0 * f v", &["XADD s MAXLEN = 0 1000000-0 f v"]),
+        ("XADD s IDMP p i * f v", &["XADD s 1000000-1 f v", "XIDMPRECORD s p i 1000000-1"]),
+        ("XGROUP CREATE s g 0", &["xgroup CREATE s g 0"]),
+        ("XREADGROUP GROUP g c STREAMS s >", &[claim, "XGROUP SETID s g 1000000-1 ENTRIESREAD 2"]),
+        ("XREADGROUP GROUP g d STREAMS s >", &["XGROUP CREATECONSUMER s g d"]),
+    ]);
+}

@@ -31,8 +31,10 @@ mod scan;
 mod server;
 mod session;
 mod set;
+mod sort;
 mod sorted_set;
 mod state;
+mod stream;
 mod string;
 mod throttle;
 
@@ -60,6 +62,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, key::object::COMMANDS),
     (Group::Generic, key::rename::COMMANDS),
     (Group::Generic, key::scan::COMMANDS),
+    (Group::Generic, sort::COMMANDS),
     (Group::Geo, geo::COMMANDS),
     (Group::Geo, geo::search::COMMANDS),
     (Group::HyperLogLog, hyperloglog::COMMANDS),
@@ -84,6 +87,12 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::SortedSet, sorted_set::members::COMMANDS),
     (Group::SortedSet, sorted_set::pop::COMMANDS),
     (Group::SortedSet, sorted_set::range::COMMANDS),
+    (Group::Stream, stream::add::COMMANDS),
+    (Group::Stream, stream::claim::COMMANDS),
+    (Group::Stream, stream::group::COMMANDS),
+    (Group::Stream, stream::info::COMMANDS),
+    (Group::Stream, stream::read::COMMANDS),
+    (Group::Stream, stream::remove::COMMANDS),
     (Group::String, string::counter::COMMANDS),
     (Group::String, string::edit::COMMANDS),
     (Group::String, string::get::COMMANDS),

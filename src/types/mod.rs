@@ -13,6 +13,7 @@ mod list;
 pub mod packed;
 mod set;
 pub mod sorted_set;
+pub mod stream;
 mod string;
 mod value;
 
@@ -35,7 +36,7 @@ pub fn encoding(entry: &Entry) -> &'static str {
         Kind::Bloom => "raw",
         Kind::Hash => Hash::view(entry).encoding(),
         Kind::Set => Set::view(entry).encoding(),
+        Kind::Stream => "stream",
         Kind::String => Str::view(entry).encoding(),
-        kind => unreachable!("no command makes a {}", kind.name()),
     }
 }

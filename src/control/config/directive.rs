@@ -62,7 +62,6 @@ pub enum Change {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     Collections,
-    Streams,
     Arrays,
     PubSub,
     Tracking,
@@ -83,7 +82,6 @@ impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Collections => "hashes, lists, sets and HyperLogLogs",
-            Self::Streams => "streams",
             Self::Arrays => "arrays",
             Self::PubSub => "pub/sub",
             Self::Tracking => "client-side caching",

@@ -159,10 +159,10 @@ pub static DIRECTIVES: &[Directive] = &[
     row("zset-max-listpack-value", SIZE, field!(zset_max_listpack_value), Awaits(Collections)).alias("zset-max-ziplist-value"),
     row("hll-sparse-max-bytes", SIZE, field!(hll_sparse_max_bytes), Awaits(Collections)),
 
-    row("stream-node-max-entries", LONG_COUNT, field!(stream_node_max_entries), Awaits(Streams)),
-    row("stream-node-max-bytes", SIZE, field!(stream_node_max_bytes), Awaits(Streams)),
-    row("stream-idmp-duration", Integer(1, 86_400), Stored("100"), Awaits(Streams)),
-    row("stream-idmp-maxsize", Integer(1, 10_000), Stored("100"), Awaits(Streams)),
+    row("stream-node-max-entries", LONG_COUNT, field!(stream_node_max_entries), Built("Most entries in a node of a stream; 0 for no limit")),
+    row("stream-node-max-bytes", SIZE, field!(stream_node_max_bytes), Built("Most bytes in a node of a stream; 0 for 1 MB")),
+    row("stream-idmp-duration", Integer(1, 86_400), field!(stream_idmp_duration), Built("Seconds for which a new stream remembers an idempotent XADD")),
+    row("stream-idmp-maxsize", Integer(1, 10_000), field!(stream_idmp_maxsize), Built("Idempotent XADDs that a new stream remembers of each producer")),
 
     row("array-slice-size", Integer(256, 65_536), Stored("4096"), Awaits(Arrays)),
     row("array-sparse-kmax", Integer(0, 256), Stored("10"), Awaits(Arrays)),

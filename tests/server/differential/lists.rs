@@ -25,7 +25,8 @@ pub const FAMILY: Family = Family {
         command("LRANGE <key> <index> <index>"),
         command("LPOS <key> <element> [(RANK <index> | COUNT <count> | MAXLEN <count>)...]"),
         command("LINSERT <key> (BEFORE | AFTER) (x | y | <element>) <element>").weight(30),
-        command("LSET <key> <index> <element>"),
+        // The peers cut the index to 32 bits in a small list.
+        command("LSET <key> (-6..=6 | -40..=40) <element>"),
         command("LREM <key> <index> <element>"),
         command("LTRIM <key> (0..=2 -3..=-1 | <index> <index>)").weight(5),
         command("OBJECT ENCODING <key>").weight(30).redis_only(),

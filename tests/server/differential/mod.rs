@@ -54,6 +54,8 @@ families! {
     lists,
     sets,
     sorted_sets,
+    sorting,
+    streams,
     strings,
 }
 

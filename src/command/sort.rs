@@ -1,0 +1,231 @@
+//! `SORT` and `SORT_RO`.
+
+use super::prelude::*;
+use crate::base::{ShardMap, ShardSet, double};
+use crate::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
+use crate::store::Keyspace;
+use crate::table::{Entry, Kind};
+use crate::types::{End, Hash, List, ListLimit, Set, SortedSet, Str, Value, packed};
+
+const SOURCE: KeySpec = KeySpec::at(1, &[Ro, Access]);
+const PATTERNS: KeySpec = KeySpec::new(Begin::Unknown, Find::Unknown, &[Ro, Access]);
+const DESTINATION: KeySpec = KeySpec::new(Begin::Unknown, Find::Unknown, &[Ow, Update]);
+const CATEGORIES: &[Category] =
+    &[Category::Set, Category::SortedSet, Category::List, Category::Dangerous];
+
+/// Each `GET` multiplies the work and the result, so their product with the elements is limited.
+const MOST_VALUES: usize = 100_000_000;
+const MOST_RESULT_BYTES: usize = 4 << 30;
+const TOO_LARGE: CmdError = CmdError::Text("ERR the result of SORT is too large");
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("sort", AtLeast(2), &[Write, DenyOom], |ctx, args| sort(ctx, args, true))
+        .keys(&[SOURCE, PATTERNS, DESTINATION]).key_finder(find_keys)
+        .route(Route::Chosen(shards)).only_categories(CATEGORIES)
+        .doc("1.0.0", "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA] \
+            [STORE destination]", "Sorts the elements of a list, set or sorted set, and gives or stores them."),
+    Command::new("sort_ro", AtLeast(2), &[ReadOnly], |ctx, args| sort(ctx, args, false))
+        .keys(&[SOURCE, PATTERNS]).key_finder(find_source)
+        .route(Route::Chosen(shards)).only_categories(CATEGORIES)
+        .doc("7.0.0", "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA]",
+            "Does SORT without STORE."),
+];
+
+#[derive(Default)]
+struct Options<'a> {
+    descending: bool,
+    alphabetic: bool,
+    unsorted: bool,
+    offset: usize,
+    count: Option<usize>,
+    by: Option<&'a [u8]>,
+    gets: Vec<&'a [u8]>,
+    /// The index of the destination.
+    store: Option<usize>,
+}
+
+impl<'a> Options<'a> {
+    /// At a mistake, the options before it stay set.
+    fn read(&mut self, args: Args<'a>, may_store: bool) -> Result<(), CmdError> {
+        let mut rest = args.slice(2..);
+        while let Some(option) = rest.next() {
+            match &*keyword(option) {
+                b"ASC" => self.descending = false,
+                b"DESC" => self.descending = true,
+                b"ALPHA" => self.alphabetic = true,
+                b"LIMIT" if let Some((offset, count)) = rest.next().zip(rest.next()) => {
+                    self.offset = parse_int(offset)?.max(0) as usize;
+                    self.count = parse_int(count)?.try_into().ok();
+                }
+                b"STORE" if may_store && rest.next().is_some() => {
+                    self.store = Some(args.len() - rest.len() - 1)
+                }
+                b"BY" if let Some(pattern) = rest.next() => {
+                    self.by = Some(pattern);
+                    self.unsorted |= !pattern.contains(&b'*');
+                }
+                b"GET" if let Some(pattern) = rest.next() => self.gets.push(pattern),
+                _ => return Err(CmdError::Syntax),
+            }
+        }
+        Ok(())
+    }
+
+    fn for_planning(args: Args<'a>) -> Self {
+        let mut options = Self::default();
+        _ = options.read(args, true);
+        options
+    }
+}
+
+fn find_source(_: Args, found: &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed> {
+    found(1, SOURCE.flags);
+    Ok(())
+}
+
+fn find_keys(args: Args, found: &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed> {
+    find_source(args, found)?;
+    Options::for_planning(args).store.inspect(|index| found(*index, DESTINATION.flags));
+    Ok(())
+}
+
+fn shards(args: Args, map: ShardMap) -> ShardSet {
+    let options = Options::for_planning(args);
+    if options.by.iter().chain(&options.gets).any(|pattern| pattern.contains(&b'*')) {
+        return map.all();
+    }
+    [1].into_iter().chain(options.store).map(|index| map.shard_of(args.at(index))).collect()
+}
+
+/// The string, or after `->` the field of a hash, at the key that has `element` for its `*`.
+fn look_up<'a>(
+    db: &'a mut Keyspace,
+    pattern: &[u8],
+    element: &'a [u8],
+    key: &mut Vec<u8>,
+) -> Result<Option<&'a [u8]>, CmdError> {
+    let Some(star) = memchr::memchr(b'*', pattern) else {
+        return Ok((pattern == b"#").then_some(element));
+    };
+    let (suffix, now) = (&pattern[star + 1..], db.now());
+    let arrow = suffix.windows(2).position(|two| two == b"->").filter(|at| at + 2 < suffix.len());
+    key.clear();
+    for piece in [&pattern[..star], element, &suffix[..arrow.unwrap_or(suffix.len())]] {
+        key.extend_from_slice(piece);
+    }
+    Ok(db.entry(key, Intent::Read)?.and_then(|entry| match (entry.kind(), arrow) {
+        (Kind::String, None) => Some(Str::view(entry).bytes()),
+        (Kind::Hash, Some(at)) => Hash::view(entry).get(&suffix[at + 2..], now),
+        _ => None,
+    }))
+}
+
+/// The elements, packed in the collection's own order.
+fn elements_of(entry: &Entry) -> Result<Vec<u8>, CmdError> {
+    let (mut all, mut digits) = (Vec::new(), itoa::Buffer::new());
+    let mut add = |element: &[u8]| packed::push(&mut all, element);
+    match entry.kind() {
+        Kind::List => List::view(entry).iter().for_each(|element| add(element.text(&mut digits))),
+        Kind::Set => Set::view(entry).iter().for_each(|member| add(member.as_ref())),
+        Kind::SortedSet => SortedSet::view(entry).iter().for_each(|(member, _)| add(member)),
+        _ => return Err(CmdError::WrongType),
+    }
+    Ok(all)
+}
+
+fn score(text: &[u8]) -> Result<f64, CmdError> {
+    const NOT_NUMERIC: &str = "ERR One or more scores can't be converted into double";
+    // Adding zero makes -0 equal to 0.
+    double::parse(text).map(|score| score + 0.0).ok_or(CmdError::Text(NOT_NUMERIC))
+}
+
+fn arrange(
+    db: &mut Keyspace,
+    elements: &mut Vec<&[u8]>,
+    options: &Options,
+) -> Result<(), CmdError> {
+    let (by, mut key) = (options.by.unwrap_or(b"#"), Vec::new());
+    let directed =
+        |order: std::cmp::Ordering| if options.descending { order.reverse() } else { order };
+    if !options.alphabetic {
+        let mut scored = Vec::with_capacity(elements.len());
+        for element in elements.drain(..) {
+            scored.push((look_up(db, by, element, &mut key)?.map_or(Ok(0.0), score)?, element));
+        }
+        scored.sort_unstable_by(|a, b| directed(a.0.total_cmp(&b.0).then_with(|| a.1.cmp(b.1))));
+        elements.extend(scored.iter().map(|(_, element)| *element));
+    } else if options.by.is_none() {
+        elements.sort_unstable_by(|a, b| directed(a.cmp(b)));
+    } else {
+        let (mut weighted, mut size) = (Vec::with_capacity(elements.len()), 0);
+        for element in elements.drain(..) {
+            let weight = look_up(db, by, element, &mut key)?;
+            count_bytes(&mut size, weight)?;
+            weighted.push((weight.map(Vec::from), element));
+        }
+        weighted.sort_by(|a, b| directed(a.0.cmp(&b.0)));
+        elements.extend(weighted.iter().map(|(_, element)| *element));
+    }
+    Ok(())
+}
+
+fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> {
+    *total += value.map_or(0, <[u8]>::len);
+    if *total > MOST_RESULT_BYTES { Err(TOO_LARGE) } else { Ok(()) }
+}
+
+fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
+    let mut options = Options::default();
+    options.read(args, may_store)?;
+    let source = ctx.db.entry(args.at(1), Intent::Read)?;
+    let is_set = source.is_some_and(|entry| entry.is(Kind::Set));
+    let packed = source.map(elements_of).transpose()?.unwrap_or_default();
+    let mut elements: Vec<_> = packed::Reader::new(&packed).collect();
+
+    // A set's own order would not be the same where the journal is replayed.
+    if is_set && options.store.is_some() {
+        elements.sort_unstable();
+    }
+    if !options.unsorted {
+        arrange(&mut ctx.db, &mut elements, &options)?;
+    } else if options.descending && (!is_set || options.store.is_some()) {
+        elements.reverse();
+    }
+    let elements = elements.iter().skip(options.offset).take(options.count.unwrap_or(usize::MAX));
+    let gets = if options.gets.is_empty() { &[&b"#"[..]][..] } else { &options.gets };
+    let count = elements.len().saturating_mul(gets.len());
+    if gets.len() > 1 && count > MOST_VALUES {
+        return Err(TOO_LARGE);
+    }
+
+    let (destination, limit) =
+        (options.store.map(|at| args.at(at)), ListLimit(ctx.config.list_max_listpack_size));
+    let (mut stored, mut key, mut size) = (destination.map(List::empty), Vec::new(), 0);
+    if stored.is_some() {
+        ctx.reply.count(count)
+    } else {
+        ctx.reply.array(count)
+    }
+    for (element, pattern) in
+        elements.flat_map(|element| gets.iter().map(move |get| (element, get)))
+    {
+        let value = look_up(&mut ctx.db, pattern, element, &mut key)?;
+        count_bytes(&mut size, value)?;
+        match &mut stored {
+            Some(list) => {
+                List::view_mut(list).push(End::Tail, [value.unwrap_or_default()].into_iter(), limit)
+            }
+            None => ctx.reply.bulk_or_null(value),
+        }
+    }
+    if let Some((key, list)) = destination.zip(stored) {
+        if count > 0 {
+            ctx.db.locate(key, Intent::Write)?.put(list);
+            ctx.db.changed(key, Event::List("sortstore"));
+        } else if ctx.db.delete(key)? {
+            ctx.db.changed(key, Event::Generic("del"));
+        }
+    }
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,171 @@
+//! A consumer group: how far it has read, and what it has yet to acknowledge.
+
+use std::sync::Arc;
+
+use super::{Id, Log, Ordered};
+use crate::base::UnixMillis;
+
+pub type Name = Arc<[u8]>;
+
+#[derive(Clone)]
+pub struct Pending {
+    /// `None` after `XNACK`, until it is claimed.
+    pub owner: Option<Name>,
+    pub delivered_at: UnixMillis,
+    pub deliveries: i64,
+    /// Orders deliveries of the same millisecond.
+    serial: u64,
+}
+
+impl Pending {
+    pub fn idle(&self, now: UnixMillis) -> i64 {
+        (now.0 - self.delivered_at.0).max(0)
+    }
+
+    /// An entry with no owner is always idle enough.
+    pub fn is_idle_for(&self, least: i64, now: UnixMillis) -> bool {
+        self.owner.is_none() || self.idle(now) >= least
+    }
+
+    fn age_key(&self) -> (i64, u64) {
+        (if self.owner.is_some() { self.delivered_at.0 } else { -1 }, self.serial)
+    }
+}
+
+#[derive(Clone)]
+pub struct Consumer {
+    pub name: Name,
+    pub seen_at: UnixMillis,
+    pub active_at: Option<UnixMillis>,
+    pub pending: Ordered<Id, ()>,
+}
+
+/// Invariant: each pending entry is also in `by_age`, and in its owner's `pending`.
+#[derive(Clone, Default)]
+pub struct Group {
+    pub last_id: Id,
+    pub entries_read: Option<i64>,
+    pending: Ordered<Id, Pending>,
+    by_age: Ordered<(i64, u64), Id>,
+    consumers: Ordered<Name, Consumer>,
+    serial: u64,
+}
+
+impl Group {
+    pub fn pending(&self) -> &Ordered<Id, Pending> {
+        &self.pending
+    }
+
+    pub fn consumers(&self) -> &Ordered<Name, Consumer> {
+        &self.consumers
+    }
+
+    /// Those with no owner, and then the rest from the longest idle.
+    pub fn oldest_pending(&self) -> impl Iterator<Item = (Id, &Pending)> {
+        self.by_age.iter().filter_map(|(_, id)| Some((*id, self.pending.get(id)?)))
+    }
+
+    /// The pending entries from `start` on, of one consumer or of all.
+    pub fn pending_from(
+        &self,
+        start: Id,
+        owner: Option<&[u8]>,
+    ) -> impl Iterator<Item = (Id, &Pending)> {
+        let consumer = owner.and_then(|name| self.consumers.get(name));
+        let owned = consumer.into_iter().flat_map(move |it| it.pending.iter_from(start));
+        let all = owner.is_none().then(|| self.pending.iter_from(start)).into_iter().flatten();
+        (owned.filter_map(|(id, ())| Some((*id, self.pending.get(id)?))))
+            .chain(all.map(|(id, pending)| (*id, pending)))
+    }
+
+    /// Notes that a consumer was seen. Returns its name, and whether it is new.
+    pub fn greet(&mut self, name: &[u8], now: UnixMillis) -> (Name, bool) {
+        if let Some(consumer) = self.consumers.get_mut(name) {
+            consumer.seen_at = now;
+            return (consumer.name.clone(), false);
+        }
+        let (name, pending) = (Name::from(name), Ordered::default());
+        let consumer = Consumer { name: name.clone(), seen_at: now, active_at: None, pending };
+        self.consumers.insert(name.clone(), consumer);
+        (name, true)
+    }
+
+    pub fn note_activity(&mut self, name: &[u8], now: UnixMillis) {
+        if let Some(consumer) = self.consumers.get_mut(name) {
+            consumer.active_at = Some(now);
+        }
+    }
+
+    /// Says how many pending entries went with it.
+    pub fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
+        let consumer = self.consumers.remove(name)?;
+        consumer.pending.iter().for_each(|(id, ())| _ = self.acknowledge(*id));
+        Some(consumer.pending.len())
+    }
+
+    /// Makes an entry pending, whether or not it was. `owner` has been greeted.
+    pub fn assign(
+        &mut self,
+        id: Id,
+        owner: Option<&Name>,
+        delivered_at: UnixMillis,
+        deliveries: i64,
+    ) {
+        self.serial += 1;
+        let pending =
+            Pending { owner: owner.cloned(), delivered_at, deliveries, serial: self.serial };
+        self.by_age.insert(pending.age_key(), id);
+        if let Some(old) = self.pending.insert(id, pending) {
+            self.unlink(id, &old);
+        }
+        if let Some(consumer) = owner.and_then(|name| self.consumers.get_mut(name)) {
+            consumer.pending.insert(id, ());
+        }
+    }
+
+    /// Whether the entry was pending.
+    pub fn acknowledge(&mut self, id: Id) -> bool {
+        self.pending.remove(&id).map(|old| self.unlink(id, &old)).is_some()
+    }
+
+    fn unlink(&mut self, id: Id, old: &Pending) {
+        self.by_age.remove(&old.age_key());
+        if let Some(consumer) = old.owner.as_ref().and_then(|name| self.consumers.get_mut(name)) {
+            consumer.pending.remove(&id);
+        }
+    }
+
+    /// Moves on to the next entry of the log.
+    pub fn advance(&mut self, id: Id, log: &Log) {
+        let is_in_step = self.last_id >= log.first_id() && !log.has_gap_from(self.last_id);
+        self.entries_read = match self.entries_read {
+            Some(read) if is_in_step => Some(read.saturating_add(1)),
+            _ => log.count_up_to(id),
+        };
+        self.last_id = id;
+    }
+
+    /// How many entries it has yet to read, unless deletions have made that unknown.
+    pub fn lag(&self, log: &Log) -> Option<i64> {
+        if log.is_empty() || self.last_id.max(log.max_deleted_id) < log.first_id() {
+            return Some(log.len() as i64);
+        }
+        let read = self.entries_read.filter(|_| !log.has_gap_from(self.last_id));
+        Some(log.entries_added.saturating_sub(read.or_else(|| log.count_up_to(self.last_id))?))
+    }
+
+    pub(super) fn memory_usage(&self) -> usize {
+        let owned = |(name, it): &(Name, Consumer)| name.len() + it.pending.memory_usage(|_| 0);
+        self.pending.memory_usage(|_| 0)
+            + self.by_age.memory_usage(|_| 0)
+            + self.consumers.memory_usage(owned)
+    }
+
+    pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
+        self.pending.free_some(budget, |_, _| true)
+            && self.by_age.free_some(budget, |_, _| true)
+            && self
+                .consumers
+                .free_some(budget, |it, budget| it.pending.free_some(budget, |_, _| true))
+    }
+}

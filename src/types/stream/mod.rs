@@ -1,0 +1,130 @@
+//! Streams: a log of entries, with its consumer groups and its producers. Copies share its parts.
+
+mod group;
+mod id;
+mod log;
+mod node;
+mod ordered;
+mod producers;
+#[cfg(test)]
+mod tests;
+
+use std::ops::{Deref, DerefMut};
+
+use ref_cast::RefCast;
+
+pub use self::group::{Consumer, Group, Name, Pending};
+pub use self::id::Id;
+pub use self::log::{Log, Threshold, Trim};
+pub use self::node::{Message, NodeLimits};
+pub use self::ordered::Ordered;
+pub use self::producers::{Producers, Retention};
+use super::Value;
+use crate::table::{Entry, Kind, Object};
+
+const NODES_FREED_AT_ONCE: usize = 64;
+
+#[derive(Debug, RefCast)]
+#[repr(transparent)]
+pub struct Stream(Entry);
+
+impl Value for Stream {
+    const KIND: Kind = Kind::Stream;
+
+    fn view(entry: &Entry) -> &Self {
+        Self::ref_cast(entry)
+    }
+
+    fn view_mut(entry: &mut Entry) -> &mut Self {
+        Self::ref_cast_mut(entry)
+    }
+
+    fn empty(key: &[u8]) -> Entry {
+        Entry::object(key, Self::KIND, Box::<Parts>::default())
+    }
+}
+
+impl Deref for Stream {
+    type Target = Parts;
+
+    #[inline]
+    fn deref(&self) -> &Parts {
+        self.0.as_object().expect("a stream is always an object")
+    }
+}
+
+impl DerefMut for Stream {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Parts {
+        self.0.as_object_mut().expect("a stream is always an object")
+    }
+}
+
+/// What deleting an entry does about the groups that still refer to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum References {
+    Keep,
+    Delete,
+    /// The entry stays until every group has read and acknowledged it.
+    Respect,
+}
+
+#[derive(Clone, Default)]
+pub struct Parts {
+    pub log: Log,
+    pub groups: Ordered<Name, Group>,
+    pub producers: Producers,
+}
+
+impl Parts {
+    /// Says how many entries went.
+    pub fn trim(&mut self, trim: Trim, references: References) -> usize {
+        let groups = &mut self.groups;
+        let consent = |id| release(groups, id, references);
+        self.log.trim(trim, (references != References::Keep).then_some(consent))
+    }
+
+    /// Deals with the references to an entry, and says whether it may be deleted.
+    pub fn release(&mut self, id: Id, references: References) -> bool {
+        release(&mut self.groups, id, references)
+    }
+
+    pub fn is_pending(&self, id: Id) -> bool {
+        self.groups.iter().any(|(_, group)| group.pending().get(&id).is_some())
+    }
+}
+
+fn release(groups: &mut Ordered<Name, Group>, id: Id, references: References) -> bool {
+    if references == References::Delete {
+        groups.values_mut().for_each(|group| _ = group.acknowledge(id));
+    }
+    references != References::Respect
+        || groups.iter().all(|(_, group)| id <= group.last_id && group.pending().get(&id).is_none())
+}
+
+impl Object for Parts {
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+
+    fn memory_usage(&self) -> usize {
+        let nodes: usize = self.log.nodes.iter().map(|node| 16 + node.memory_usage()).sum();
+        let groups = self.groups.memory_usage(|(name, group)| name.len() + group.memory_usage());
+        size_of::<Self>() + nodes + groups + self.producers.memory_usage()
+    }
+
+    fn is_slow_to_free(&self) -> bool {
+        self.log.nodes.len() > NODES_FREED_AT_ONCE
+            || !self.groups.is_empty()
+            || !self.producers.is_empty()
+    }
+
+    fn free_some(&mut self, budget: &mut usize) -> bool {
+        while *budget > 0 && self.log.nodes.pop_back().is_some() {
+            *budget -= 1;
+        }
+        self.log.nodes.is_empty()
+            && self.groups.free_some(budget, Group::free_some)
+            && self.producers.free_some(budget)
+    }
+}

@@ -1,0 +1,116 @@
+//! What producers have lately added, so that a repeated `XADD` adds nothing.
+
+use std::collections::VecDeque;
+
+use super::{Id, Name, Ordered};
+use crate::base::UnixMillis;
+
+const SWEEP_INTERVAL_MILLIS: i64 = 1000;
+
+/// How long, and how many of each producer's tokens are remembered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Retention {
+    pub seconds: u32,
+    pub tokens: u32,
+}
+
+impl Retention {
+    fn keeps(self, id: Id, now: UnixMillis) -> bool {
+        id.ms.saturating_add(u64::from(self.seconds) * 1000) > now.0 as u64
+    }
+}
+
+#[derive(Clone, Default)]
+struct Producer {
+    ids: Ordered<Name, Id>,
+    oldest_first: VecDeque<(Name, Id)>,
+}
+
+impl Producer {
+    fn forget_while(&mut self, is_stale: impl Fn(usize, Id) -> bool) {
+        while let Some((token, id)) = self.oldest_first.front()
+            && is_stale(self.ids.len(), *id)
+        {
+            self.ids.remove(token);
+            self.oldest_first.pop_front();
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Producers {
+    by_name: Ordered<Name, Producer>,
+    swept_at: UnixMillis,
+    retention: Retention,
+    pub added: usize,
+    pub duplicates: usize,
+}
+
+impl Producers {
+    pub fn retention(&self) -> Retention {
+        self.retention
+    }
+
+    /// Forgets every token.
+    pub fn set_retention(&mut self, retention: Retention) {
+        (self.retention, self.by_name) = (retention, Ordered::default());
+    }
+
+    pub fn find(&mut self, producer: &[u8], token: &[u8], now: UnixMillis) -> Option<Id> {
+        if now.0 - self.swept_at.0 >= SWEEP_INTERVAL_MILLIS {
+            self.sweep(now);
+        }
+        self.by_name.get(producer)?.ids.get(token).copied()
+    }
+
+    /// [`Self::find`] has not found the token.
+    pub fn record(&mut self, name: &[u8], token: &[u8], id: Id) {
+        if self.by_name.get(name).is_none() {
+            self.by_name.insert(name.into(), Producer::default());
+        }
+        let producer = self.by_name.get_mut(name).expect("the producer has just been added");
+        let token = Name::from(token);
+        producer.ids.insert(token.clone(), id);
+        producer.oldest_first.push_back((token, id));
+        producer.forget_while(|len, _| len > self.retention.tokens as usize);
+        self.added += 1;
+    }
+
+    /// How many producers and tokens are remembered.
+    pub fn tracked(&self, now: UnixMillis) -> (usize, usize) {
+        let counts = self.by_name.iter().map(|(_, producer)| {
+            let tokens = producer.oldest_first.iter();
+            tokens.skip_while(|(_, id)| !self.retention.keeps(*id, now)).count()
+        });
+        counts.fold((0, 0), |(producers, all), own| (producers + own.min(1), all + own))
+    }
+
+    fn sweep(&mut self, now: UnixMillis) {
+        self.swept_at = now;
+        for producer in self.by_name.values_mut() {
+            producer.forget_while(|_, id| !self.retention.keeps(id, now));
+        }
+        let idle = self.by_name.iter().filter(|(_, producer)| producer.ids.is_empty());
+        for name in idle.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.by_name.remove(&name);
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    pub(super) fn memory_usage(&self) -> usize {
+        self.by_name.memory_usage(|(name, producer)| {
+            let queue = producer.oldest_first.capacity() * size_of::<(Name, Id)>();
+            name.len() + queue + producer.ids.memory_usage(|(token, _)| 16 + token.len())
+        })
+    }
+
+    pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
+        self.by_name.free_some(budget, |producer, budget| {
+            producer.oldest_first.clear();
+            producer.ids.free_some(budget, |_, _| true)
+        })
+    }
+}

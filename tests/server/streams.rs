@@ -1,0 +1,49 @@
+use crate::support::transcript;
+
+#[test]
+fn readers_wait_for_an_entry_or_for_their_group_to_go() {
+    transcript(
+        r#"
+        XGROUP CREATE s g $ MKSTREAM => OK
+        a: XREAD BLOCK 0 STREAMS other s $ $
+        b: XREADGROUP GROUP g streams BLOCK 0 STREAMS s >
+        INFO clients        ~> ~"*blocked_clients:2*"
+        XADD s 1 f v        => "1-0"
+        a:                  => [["s", [["1-0", ["f", "v"]]]]]
+        b:                  => [["s", [["1-0", ["f", "v"]]]]]
+        b: XREADGROUP GROUP g c BLOCK 0 STREAMS s >
+        INFO clients        ~> ~"*blocked_clients:1*"
+        XGROUP DESTROY s g  => 1
+        b:                  => -NOGROUP ...
+        "#,
+    );
+}
+
+#[test]
+fn a_waiting_reader_claims_an_entry_once_it_is_idle() {
+    transcript(
+        r#"
+        XADD s 1 f v        => "1-0"
+        XGROUP CREATE s g 0 => OK
+        XREADGROUP GROUP g a STREAMS s > => *
+        XREADGROUP GROUP g b BLOCK 0 CLAIM 30 STREAMS s > => [["s", [["1-0", ["f", "v"], *, 1]]]]
+        "#,
+    );
+}
+
+#[test]
+fn a_producer_cannot_add_the_same_entry_twice() {
+    transcript(
+        r#"
+        XADD s 9999999999999-0 f v      => "9999999999999-0"
+        XCFGSET s IDMP-MAXSIZE 1        => OK
+        XADD s IDMP p one * f v         => "9999999999999-1"
+        XADD s IDMP p one * f w         => "9999999999999-1"
+        XADD s IDMPAUTO q * a 1 b 2     => "9999999999999-2"
+        XADD s IDMPAUTO q * b 2 a 1     => "9999999999999-2"
+        XIDMPRECORD s p two 9999999999999-0 => OK
+        XADD s IDMP p two * f v         => "9999999999999-0"
+        XADD s IDMP p one * f v         => "9999999999999-3"
+        "#,
+    );
+}
