@@ -118,7 +118,8 @@ impl Ctx<'_> {
     /// Serves the waiters of the keys that have changed, and of those that serving them changes.
     #[inline(never)]
     pub fn serve_waiters(&mut self) {
-        while let Some((db, key)) = self.db.shards().iter_mut().find_map(|s| s.waiters.next_ready())
+        while let Some((db, key)) =
+            self.db.shards().iter_mut().find_map(|s| s.observers.waiters.next_ready())
         {
             self.serve_queue(db, &key, false);
         }
@@ -145,7 +146,11 @@ impl Ctx<'_> {
 
     /// The blocked command of a client. The row must take all shards.
     pub(super) fn waiter_of(&mut self, client: u64) -> Option<Arc<Waiter>> {
-        self.db.shards().iter().find_map(|shard| shard.waiters.by_client.get(&client)).cloned()
+        self.db
+            .shards()
+            .iter()
+            .find_map(|shard| shard.observers.waiters.by_client.get(&client))
+            .cloned()
     }
 
     /// Ends a wait, with the reply that `write` makes.
@@ -228,6 +233,6 @@ impl Ctx<'_> {
     }
 
     fn waiters_of(&mut self, key: &[u8]) -> &mut Waiters {
-        self.db.waiters_of(key).expect("a waiter's keys are keys of its command")
+        &mut self.db.observers_of(key).expect("a waiter's keys are keys of its command").waiters
     }
 }

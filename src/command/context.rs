@@ -1,9 +1,10 @@
 //! Everything that a handler can reach.
 
 use super::{CmdError, Host, Route, Row, ServerState, Session, Wait};
-use crate::control::{Config, Control};
+use crate::base::sync::lock;
+use crate::control::{Config, Control, Successors};
 use crate::resp::{Args, Replies};
-use crate::store::{Caller, Keyspace};
+use crate::store::{Caller, Keyspace, Recipient};
 
 /// How a handler that did not fail has ended.
 #[derive(Debug)]
@@ -23,11 +24,37 @@ pub struct Ctx<'a> {
     pub caller: Caller,
     pub server: &'a ServerState,
     pub host: &'a dyn Host,
-    /// Only a command that runs on its router can change its connection.
-    pub session: Option<&'a mut Session>,
+    /// The caller's connection, if the command runs on its router or its row carries it.
+    pub session: Option<Session>,
+    /// The running command is part of a transaction or a script.
+    pub is_nested: bool,
+    successors: &'a Successors,
 }
 
-impl Ctx<'_> {
+impl<'a> Ctx<'a> {
+    #[inline]
+    pub fn new(
+        db: Keyspace<'a>,
+        reply: &'a mut Replies,
+        (control, successors): (&'a Control, &'a Successors),
+        server: &'a ServerState,
+        host: &'a dyn Host,
+    ) -> Self {
+        let (config, caller) = (&control.config, Caller::default());
+        Self {
+            db,
+            reply,
+            config,
+            control,
+            caller,
+            server,
+            host,
+            session: None,
+            is_nested: false,
+            successors,
+        }
+    }
+
     #[inline]
     pub fn become_caller(&mut self, caller: Caller) {
         self.caller = caller;
@@ -44,6 +71,41 @@ impl Ctx<'_> {
             self.record_plainly(row, args);
         }
         result.map_err(|error| self.fail(start, row, error))
+    }
+
+    /// Runs a command of a transaction or a script, whose arity has been checked. It never blocks.
+    pub fn call_nested(&mut self, row: &Row, args: Args) -> Result<(), Box<[u8]>> {
+        let was_nested = std::mem::replace(&mut self.is_nested, true);
+        self.db.begin(None);
+        let outcome = self.call(row, args);
+        // The enclosing command is not journalled itself.
+        self.db.begin(None);
+        self.is_nested = was_nested;
+        if let Some(session) = &self.session
+            && session.caller != self.caller
+        {
+            self.become_caller(session.caller);
+        }
+        let mut on_router;
+        let tally = match self.db.shards().first_mut() {
+            Some(shard) => &mut shard.command_tally,
+            None => {
+                on_router = lock(&self.server.routers[self.caller.recipient.core.index()].commands);
+                &mut *on_router
+            }
+        };
+        tally.usage(row.number).calls += 1;
+        match outcome.inspect_err(|text| tally.count_failure(row.number, text))? {
+            Outcome::Done => {}
+            Outcome::Blocked(_) if matches!(row.name, "blmove" | "brpoplpush") => self.reply.null(),
+            Outcome::Blocked(_) => self.reply.null_array(),
+        }
+        Ok(())
+    }
+
+    /// Removes a connection from everything that would send it pushes. It takes all shards.
+    pub fn forget_listener(&mut self, client: Recipient) {
+        self.server.subscriptions.write().forget(client);
     }
 
     #[cold]
@@ -65,7 +127,7 @@ impl Ctx<'_> {
     }
 
     pub(super) fn session(&mut self) -> Result<&mut Session, CmdError> {
-        self.session.as_deref_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
+        self.session.as_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
     }
 
     /// Publishes a changed copy of control. The row must be `alone` and take all shards.
@@ -74,8 +136,10 @@ impl Ctx<'_> {
         assert!(self.db.shards().len() == count, "control changes only under every shard");
         let mut control = Control { version: self.control.version + 1, ..self.control.clone() };
         change(&mut control);
-        self.db.shards().iter_mut().for_each(|shard| shard.control_version = control.version);
-        self.server.control.publish(control);
+        let (control, successors) = self.successors.keep(control);
+        (self.control, self.config, self.successors) = (control, &control.config, successors);
+        self.db.adopt(control);
+        self.server.control.publish(control.clone());
     }
 
     /// The reply to a `HELP` subcommand, from the rows of its siblings.

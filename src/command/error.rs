@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::base::glob::TooComplex;
 use crate::resp::Args;
 use crate::store::KeyError;
 
@@ -76,5 +77,11 @@ impl From<KeyError> for CmdError {
             KeyError::WrongType => Self::WrongType,
             KeyError::NotHeld => Self::NotHeld,
         }
+    }
+}
+
+impl From<TooComplex> for CmdError {
+    fn from(error: TooComplex) -> Self {
+        Self::formatted(format!("ERR {error}"))
     }
 }

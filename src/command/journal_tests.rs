@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::{Ctx, Host, Process, ServerState};
 use crate::base::{Clock, ShardId, ShardMap, UnixMillis};
-use crate::control::{Config, Control};
+use crate::control::{Config, Control, Successors};
 use crate::resp::{OwnedArgs, Replies};
-use crate::store::{Caller, Effect, Effects, Keyspace, Shard};
+use crate::store::{Effect, Effects, Keyspace, Shard};
 
 const NOW: UnixMillis = UnixMillis(1_000_000);
 
@@ -56,21 +56,14 @@ impl Host for Unreachable {
 fn journals(steps: &[(&str, &[&str])]) {
     let control = Control::new(Config::default());
     let server = ServerState::new(control.clone(), 1, &mut fastrand::Rng::with_seed(0)).unwrap();
+    let successors = Successors::default();
     let mut shard = Shard::new(ShardId::default(), 0);
     for (command, expected) in steps {
         let words: OwnedArgs = command.split(' ').collect();
         let mut effects = Effects { journal_on: true, ..Effects::default() };
         let (mut shards, mut reply) = ([&mut shard], Replies::default());
-        let mut ctx = Ctx {
-            db: Keyspace::new(&mut shards, ShardMap::new(1), NOW, &control.config, &mut effects),
-            reply: &mut reply,
-            config: &control.config,
-            control: &control,
-            caller: Caller::default(),
-            server: &server,
-            host: &Unreachable,
-            session: None,
-        };
+        let db = Keyspace::new(&mut shards, ShardMap::new(1), NOW, &control.config, &mut effects);
+        let mut ctx = Ctx::new(db, &mut reply, (&control, &successors), &server, &Unreachable);
         ctx.call(server.names.resolve(words.args()).unwrap(), words.args()).unwrap();
 
         let records = effects.list.iter().map(|(_, effect)| {

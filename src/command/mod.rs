@@ -25,6 +25,7 @@ mod list;
 mod multi_pop;
 mod names;
 mod parse;
+mod pubsub;
 mod row;
 mod sample;
 mod scan;
@@ -37,6 +38,7 @@ mod state;
 mod stream;
 mod string;
 mod throttle;
+mod transaction;
 
 pub use blocking::{Errand, Wait, parse_timeout_millis, parse_timeout_seconds};
 pub use clients::{Card, Clients, Peer};
@@ -80,6 +82,8 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Server, key::database::COMMANDS),
     (Group::Server, introspection::COMMANDS),
     (Group::Scripting, function::COMMANDS),
+    (Group::PubSub, pubsub::COMMANDS),
+    (Group::Transactions, transaction::COMMANDS),
     (Group::Server, server::COMMANDS),
     (Group::Server, config::COMMANDS),
     (Group::SortedSet, sorted_set::add::COMMANDS),

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::LazyLock;
 
-use super::{CmdError, Ctx, FAMILIES, Outcome};
+use super::{CmdError, Ctx, FAMILIES, Outcome, Session};
 use crate::base::{ShardMap, ShardSet};
 use crate::resp::Args;
 use crate::spec::{
@@ -27,6 +27,10 @@ pub enum Route {
     EachShard(Merge),
     /// Every shard, together.
     AllShards,
+    /// Whichever shard is at hand: it needs a place in the order, but no keys.
+    AnyShard,
+    /// The shards that follow from the state of its connection, together.
+    BySession(fn(&Session, ShardMap) -> ShardSet),
     /// The shards that a function picks, together.
     Chosen(fn(Args, ShardMap) -> ShardSet),
 }
@@ -55,6 +59,8 @@ pub struct Command {
     pub route: Route,
     /// It has a round to itself.
     pub alone: bool,
+    /// It needs shards and also changes its connection, which therefore travels with it.
+    pub carries_session: bool,
     /// Its time is sampled instead of being measured at every call.
     pub quick: bool,
     extra_categories: &'static [Category],
@@ -80,6 +86,7 @@ impl Command {
             key_flags: None,
             route: Route::Keys,
             alone: false,
+            carries_session: false,
             quick: flags.has(Flag::Fast),
             extra_categories: &[],
             exact_categories: false,
@@ -127,6 +134,10 @@ impl Command {
         Self { alone: true, ..self }
     }
 
+    pub const fn carries_session(self) -> Self {
+        Self { carries_session: true, ..self }
+    }
+
     /// For a command that is cheap although Redis does not flag it as fast.
     pub const fn quick(self) -> Self {
         Self { quick: true, ..self }
@@ -154,6 +165,25 @@ impl Command {
         summary: &'static str,
     ) -> Self {
         Self { since, syntax, summary, ..self }
+    }
+
+    /// The shards that it needs if it is not split. With none, it can run on its router.
+    pub fn shards(&self, args: Args, session: &Session, map: ShardMap) -> ShardSet {
+        match self.route {
+            Route::AllShards | Route::EachShard(_) => map.all(),
+            Route::AnyShard => ShardSet::of(session.caller.recipient.core),
+            Route::BySession(choose) => choose(session, map),
+            Route::Chosen(choose) => choose(args, map),
+            Route::Keys | Route::EachKey(_) if map.count() == 1 && !self.keys.is_empty() => {
+                map.all()
+            }
+            Route::Keys | Route::EachKey(_) => {
+                let mut shards = ShardSet::default();
+                let found = self.find_keys(args, |at, _| shards.insert(map.shard_of(args.at(at))));
+                // Its handler will say what is wrong, but may look at a key first.
+                if found.is_ok() { shards } else { map.all() }
+            }
+        }
     }
 
     /// Calls back with the index and flags of each key.

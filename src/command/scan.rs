@@ -22,7 +22,7 @@ pub(super) struct Filter(Option<Glob>);
 impl Filter {
     pub(super) fn parse(pattern: &[u8]) -> Result<Self, CmdError> {
         let glob = (pattern != b"*").then(|| Glob::new(pattern)).transpose();
-        glob.map(Self).map_err(|error| CmdError::formatted(format!("ERR {error}")))
+        Ok(Self(glob?))
     }
 
     #[inline]

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use super::transaction::{Transaction, Watching};
+use crate::control::Config;
+use crate::resp::Protocol;
 use crate::store::{Caller, Recipient};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -21,6 +24,10 @@ pub struct Session {
     pub no_evict: bool,
     /// No further command is read, and the connection closes once its replies are sent.
     pub closing: bool,
+    pub transaction: Option<Transaction>,
+    pub watching: Option<Watching>,
+    /// How many it has, by topic.
+    pub subscriptions: [usize; 3],
     pub name: Option<Arc<str>>,
     pub library_name: Option<Arc<str>>,
     pub library_version: Option<Arc<str>>,
@@ -30,5 +37,33 @@ impl Session {
     pub fn new(recipient: Recipient, is_local: bool, authenticated: bool) -> Self {
         let caller = Caller { recipient, is_local, ..Caller::default() };
         Self { caller, authenticated, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn is_authenticated(&self, config: &Config) -> bool {
+        self.authenticated || config.requirepass.is_empty()
+    }
+
+    #[inline]
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions != [0; 3]
+    }
+
+    /// In RESP2 a push cannot be told from a reply, so a subscriber may send few commands.
+    #[inline]
+    pub fn is_in_subscriber_mode(&self) -> bool {
+        self.is_subscribed() && self.caller.protocol == Protocol::Resp2
+    }
+
+    /// Whether the server may send it something unasked. The shards then know of it, and must be
+    /// told when it goes.
+    #[inline]
+    pub fn gets_pushes(&self) -> bool {
+        self.is_subscribed()
+    }
+
+    /// Its transaction, if it has one, and what it watched for that.
+    pub fn end_transaction(&mut self) -> Option<(Transaction, Option<Watching>)> {
+        Some((self.transaction.take()?, self.watching.take()))
     }
 }

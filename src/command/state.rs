@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicUsize;
 use super::{Clients, Ctx, Names};
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::control::{Control, Published};
-use crate::store::{CommandTally, KeyTally};
+use crate::store::{CommandTally, KeyTally, SharedSubscriptions};
 
-#[derive(Debug)]
 pub struct ServerState {
     pub control: Published,
     pub names: Names,
     pub clients: Clients,
+    pub subscriptions: SharedSubscriptions,
     /// One for each core.
     pub routers: Box<[RouterTally]>,
     pub run_id: String,
@@ -64,6 +64,7 @@ impl ServerState {
             names: Names::new(&control.config.rename_command)?,
             control: Published::new(control),
             clients: Clients::default(),
+            subscriptions: SharedSubscriptions::default(),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
             run_id: random_id(),
             replication_id: random_id(),

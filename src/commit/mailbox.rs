@@ -16,9 +16,9 @@ impl<T> Default for Mailbox<T> {
 
 impl<T> Mailbox<T> {
     /// The owner must be alerted afterwards, in case it sleeps.
-    pub fn post(&self, item: T) {
+    pub fn post(&self, items: impl IntoIterator<Item = T>) {
         let mut mail = lock(&self.mail);
-        mail.push(item);
+        mail.extend(items);
         self.has_mail.store(true, Ordering::Release);
     }
 

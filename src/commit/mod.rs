@@ -4,11 +4,15 @@ mod mailbox;
 
 pub use mailbox::Mailbox;
 
+use std::ops::Range;
+
+use bytes::Bytes;
+
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet};
 use crate::plan::Round;
-use crate::store::{Effect, Notice, Rank, Recipient};
+use crate::store::{Audience, Effect, Notice, Rank, Recipient};
 
 /// Takes the serial history of writes.
 pub trait Journal: Send {
@@ -17,12 +21,27 @@ pub trait Journal: Send {
     fn append(&mut self, records: &[(usize, &[u8])]);
 }
 
-pub type Mail = Vec<(Recipient, Notice)>;
+pub type Mail = Vec<Letter>;
+
+pub enum Letter {
+    Notice(Recipient, Notice),
+    /// A push in RESP3, for the part of an audience that one core has.
+    Push(Audience, Range<usize>, Bytes),
+}
+
+impl Letter {
+    fn core(&self) -> ShardId {
+        match self {
+            Self::Notice(recipient, _) => recipient.core,
+            Self::Push(audience, part, _) => audience.members()[part.start].core,
+        }
+    }
+}
 
 pub struct CommitStage {
     journal: Mutex<Option<Box<dyn Journal>>>,
     /// One for each core.
-    mailboxes: Box<[Mailbox<(Recipient, Notice)>]>,
+    mailboxes: Box<[Mailbox<Letter>]>,
 }
 
 impl CommitStage {
@@ -31,17 +50,22 @@ impl CommitStage {
         Self { journal: Mutex::new(journal), mailboxes }
     }
 
-    pub fn mailbox(&self, core: ShardId) -> &Mailbox<(Recipient, Notice)> {
+    pub fn mailbox(&self, core: ShardId) -> &Mailbox<Letter> {
         &self.mailboxes[core.index()]
     }
 
     /// Says which cores have been sent something.
     pub fn post(&self, mail: Mail) -> ShardSet {
-        let post = |(recipient, notice): (Recipient, Notice)| {
-            self.mailbox(recipient.core).post((recipient, notice));
-            recipient.core
-        };
-        mail.into_iter().map(post).collect()
+        let mut by_core: Vec<(ShardId, Letter)> =
+            mail.into_iter().map(|one| (one.core(), one)).collect();
+        by_core.sort_by_key(|(core, _)| *core);
+        let cores: ShardSet = by_core.iter().map(|(core, _)| *core).collect();
+        let mut letters = by_core.into_iter().peekable();
+        for core in cores.iter() {
+            let own = std::iter::from_fn(|| letters.next_if(|(to, _)| *to == core));
+            self.mailbox(core).post(own.map(|(_, letter)| letter));
+        }
+        cores
     }
 
     /// Merges the effects of a finished round by rank, journals its writes and returns the rest.
@@ -49,10 +73,15 @@ impl CommitStage {
         let lanes = round.shards.iter().map(|shard| &round.lanes[shard.index()]);
         let mut sources: Vec<_> =
             lanes.flat_map(|lane| [lock(&lane.results), lock(&lane.meeting_results)]).collect();
+        // Only a round that fills the log is held although it was skipped.
+        if sources.iter().any(|results| results.stale) {
+            return Mail::new();
+        }
         let mut effects: Vec<(Rank, usize, Effect)> = Vec::new();
         for (source, results) in sources.iter_mut().enumerate() {
             effects.extend(results.effects.list.drain(..).map(|(rank, one)| (rank, source, one)));
         }
+        effects.extend(lock(&round.local_effects).list.drain(..).map(|(rank, one)| (rank, 0, one)));
         if !injected(Fault::EffectsInRunOrder) {
             effects.sort_by_key(|(rank, ..)| *rank);
         }
@@ -64,7 +93,15 @@ impl CommitStage {
                 Effect::Journal { db, record } => {
                     records.push((rank.command, db, sources[source].effects.journal.peek(record)));
                 }
-                Effect::Notify(recipient, notice) => mail.push((recipient, notice)),
+                Effect::Notify(recipient, notice) => mail.push(Letter::Notice(recipient, notice)),
+                Effect::Broadcast(audience, push) => {
+                    let (members, mut start) = (audience.members(), 0);
+                    while let Some(first) = members.get(start) {
+                        let end = members.partition_point(|member| member.core <= first.core);
+                        mail.push(Letter::Push(audience.clone(), start..end, push.clone()));
+                        start = end;
+                    }
+                }
             }
         }
         if let Some(journal) = &mut *lock(&self.journal) {

@@ -6,7 +6,7 @@
 pub mod config;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use config::Config;
 
@@ -59,5 +59,27 @@ impl Published {
         let version = control.version;
         *lock(&self.current) = Arc::new(control);
         self.version.store(version, Ordering::Release);
+    }
+}
+
+/// Keeps alive the values of control that a round's commands publish, so that the later commands
+/// of a transaction can borrow them.
+#[derive(Debug, Default)]
+pub struct Successors(OnceLock<Box<(Control, Successors)>>);
+
+impl Successors {
+    /// Gives `control` back, with the place for the one after it.
+    pub fn keep(&self, control: Control) -> &(Control, Successors) {
+        self.0.get_or_init(|| Box::new((control, Self::default())))
+    }
+}
+
+impl Drop for Successors {
+    /// In a loop, since a long chain would overflow the stack.
+    fn drop(&mut self) {
+        let mut next = self.0.take();
+        while let Some(mut link) = next {
+            next = link.1.0.take();
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::base::{ShardMap, ShardSet, UnixMillis};
 use crate::command::{Ctx, Host, Outcome, ServerState};
 use crate::plan::{Client, Part, Results, Round, Task};
 use crate::resp::{Args, Replies};
-use crate::store::{Caller, Effects, Keyspace, Shard};
+use crate::store::{Effects, Keyspace, Shard};
 use crate::table::Position;
 
 /// After this many calls of a quick command, only one in this many is timed.
@@ -47,7 +47,7 @@ impl Executor<'_> {
             ctx.serve_waiters();
         }
         self.run_parts(&mut ctx, &lane.parts, ends);
-        Some(holds_replies(ctx.db.effects))
+        Some(self.round.has_mail || holds_replies(ctx.db.effects))
     }
 
     /// Runs the tails of `party`, which are the shards in `shards`.
@@ -62,6 +62,7 @@ impl Executor<'_> {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
+                Task::Departure(client) => ctx.forget_listener(*client),
                 Task::Errand(waiter, errand, rank) => {
                     ctx.db.effects.rank = *rank;
                     ctx.run_errand(waiter, *errand);
@@ -81,16 +82,8 @@ impl Executor<'_> {
         let control = &*self.round.control;
         let map = ShardMap::new(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
-        Ctx {
-            db: Keyspace::new(shards, map, now, &control.config, effects),
-            reply,
-            config: &control.config,
-            control,
-            caller: Caller::default(),
-            server: self.server,
-            host: self.host,
-            session: None,
-        }
+        let db = Keyspace::new(shards, map, now, &control.config, effects);
+        Ctx::new(db, reply, (control, &self.round.successors), self.server, self.host)
     }
 
     fn run_parts<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
@@ -106,7 +99,7 @@ impl Executor<'_> {
                 }
                 self.run_part(ctx, part, client, guess);
                 ends.push(ctx.reply.position());
-                if ctx.db.has_waiters() {
+                if ctx.db.is_observed() {
                     ctx.serve_waiters();
                 }
             }
@@ -131,12 +124,12 @@ impl Executor<'_> {
         usage.calls += u64::from(part.rank.part == 0);
         // Reading the clock twice would add a third to the cost of a `GET`.
         let is_sampled = row.quick && calls >= SAMPLING;
-        let outcome = if is_sampled && !calls.is_multiple_of(SAMPLING) && client.room.is_none() {
-            ctx.call(row, args)
+        let is_timed = !is_sampled || calls.is_multiple_of(SAMPLING);
+        let outcome = if is_timed || client.room.is_some() || part.is_mailed || part.carried > 0 {
+            let weight = u64::from(is_timed) * if is_sampled { SAMPLING } else { 1 };
+            self.call_attended(ctx, part, args, client.room.as_ref(), weight)
         } else {
-            let weight =
-                if is_sampled { SAMPLING * u64::from(calls.is_multiple_of(SAMPLING)) } else { 1 };
-            self.call_measured(ctx, part, args, client.room.as_ref(), weight)
+            ctx.call(row, args)
         };
         match outcome {
             Ok(Outcome::Done) => {}
@@ -148,10 +141,10 @@ impl Executor<'_> {
         }
     }
 
-    /// Counts the call's time `weight` times over. Takes its reply out of its connection's `room`,
-    /// and drops it if none is left.
+    /// A call that needs more than its handler. Its time is counted `weight` times over. Its reply
+    /// is taken out of its connection's `room`, and dropped if none is left.
     #[inline(never)]
-    fn call_measured(
+    fn call_attended(
         &self,
         ctx: &mut Ctx,
         part: &Part,
@@ -161,7 +154,15 @@ impl Executor<'_> {
     ) -> Result<Outcome, Box<[u8]>> {
         let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
         let started = (weight > 0).then(|| self.host.mono_nanos());
+        let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
+        let carried = usize::from(part.carried).checked_sub(1).map(|at| &self.round.carried[at]);
+        ctx.session = carried.and_then(|carried| lock(carried).take());
         let outcome = ctx.call(part.row, args);
+        let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;
+        if let Some(carried) = carried {
+            *lock(carried) = ctx.session.take();
+            ctx.become_caller(caller);
+        }
         if let Some(started) = started {
             let usage = ctx.db.shards()[0].command_tally.usage(part.row.number);
             usage.nanos += weight * (self.host.mono_nanos() - started);
@@ -173,6 +174,10 @@ impl Executor<'_> {
                 ctx.reply.truncate(start);
             }
             ctx.reply.begin(usize::MAX);
+        }
+        if part.is_mailed {
+            let reply = ctx.reply.split_off(start);
+            ctx.db.effects.mail_reply(earlier_effects, caller.recipient, reply, protocol);
         }
         outcome
     }

@@ -8,7 +8,7 @@ use crate::base::sync::Ordering;
 use crate::base::{Millis, MonoMillis};
 use crate::command::Errand;
 use crate::plan::{Planner, Round, Task};
-use crate::store::Waiter;
+use crate::store::{Recipient, Waiter};
 
 /// How many errands one round takes.
 const ERRANDS_PER_ROUND: usize = 256;
@@ -24,12 +24,14 @@ pub(super) struct Blocked {
     /// Each with its connection's slot.
     deadlines: BTreeSet<(MonoMillis, usize)>,
     errands: VecDeque<(Arc<Waiter>, Errand)>,
+    /// Closed connections that the shards would still send pushes to.
+    pub departures: Vec<Recipient>,
 }
 
 impl Blocked {
     #[inline]
     pub fn has_errands(&self) -> bool {
-        !self.errands.is_empty()
+        !self.errands.is_empty() || !self.departures.is_empty()
     }
 
     #[inline]
@@ -78,13 +80,18 @@ impl Blocked {
         for (waiter, errand) in self.errands.drain(..self.errands.len().min(ERRANDS_PER_ROUND)) {
             planner.add_errand(waiter, errand);
         }
+        let taken =
+            self.departures.drain(self.departures.len().saturating_sub(ERRANDS_PER_ROUND)..);
+        taken.for_each(|client| planner.add_departure(client));
     }
 
     /// Takes back the errands of a stale round.
     pub fn rewind(&mut self, round: &mut Round) {
         for tail in round.tails.drain(..).rev() {
-            if let Task::Errand(waiter, errand, _) = tail.task {
-                self.errands.push_front((waiter, errand));
+            match tail.task {
+                Task::Commands(_) => {}
+                Task::Errand(waiter, errand, _) => self.errands.push_front((waiter, errand)),
+                Task::Departure(client) => self.departures.push(client),
             }
         }
     }

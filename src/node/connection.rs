@@ -9,6 +9,7 @@ use crate::command::{Card, Session};
 use crate::control::Config;
 use crate::control::config::OutputLimit;
 use crate::plan::{Ending, Input};
+use crate::resp::Protocol;
 
 /// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
 /// than it is served meets TCP's flow control and not the query buffer limit.
@@ -41,6 +42,10 @@ pub(super) struct Connection {
     pub flagged: bool,
     /// The length of the chunk that is being sent, or zero.
     pub sending: usize,
+    /// How many of its replies are still in the mail.
+    pub awaited_mail: usize,
+    /// The protocol as of the last reply in its outbox, which its session may be ahead of.
+    pub wire_protocol: Protocol,
     pub input: Input,
     pub outbox: Outbox,
     pub session: Session,
@@ -60,6 +65,8 @@ impl Connection {
             last_reply_muted: false,
             flagged: false,
             sending: 0,
+            awaited_mail: 0,
+            wire_protocol: Protocol::Resp2,
             input: Input::default(),
             outbox: Outbox::default(),
             session,
@@ -114,11 +121,20 @@ impl Connection {
     /// Whether it closes once its replies are sent.
     #[inline]
     pub fn is_finishing(&self) -> bool {
-        self.phase == Phase::Idle && (self.session.closing || self.input_ended)
+        self.phase == Phase::Idle
+            && self.awaited_mail == 0
+            && (self.session.closing || self.input_ended)
     }
 
     #[inline]
-    pub fn is_over_output_limit(&mut self, limit: &OutputLimit, now: MonoMillis) -> bool {
+    pub fn output_limit<'a>(&self, config: &'a Config) -> &'a OutputLimit {
+        let limits = &config.client_output_buffer_limit;
+        if self.session.is_subscribed() { &limits.pubsub } else { &limits.normal }
+    }
+
+    #[inline]
+    pub fn is_over_output_limit(&mut self, config: &Config, now: MonoMillis) -> bool {
+        let limit = self.output_limit(config);
         let reaches = |limit: usize| limit > 0 && self.unsent() >= limit;
         let (over_hard, over_soft) = (reaches(limit.hard), reaches(limit.soft));
         self.over_soft_limit_since = over_soft.then(|| self.over_soft_limit_since.unwrap_or(now));
@@ -130,6 +146,7 @@ impl Connection {
         let idle = now - MonoMillis(self.card.active_at.get());
         config.timeout > 0
             && self.phase == Phase::Idle
+            && !self.session.is_subscribed()
             && idle > Millis::from_seconds(config.timeout.into())
     }
 }

@@ -163,9 +163,7 @@ impl<E: Environment> Core<E> {
         while let Some(round) = self.seat.collect(&self.server.order) {
             self.answer(round);
         }
-        for (recipient, notice) in notices {
-            self.router.on_notice(recipient, notice);
-        }
+        notices.into_iter().for_each(|letter| self.router.on_letter(letter));
     }
 
     fn answer(&mut self, mut round: Box<Round>) {

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::assembly::Assembler;
 use super::blocked::Blocked;
 use super::buffers::{Chunk, Outbox, Pool};
@@ -12,11 +14,14 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, ShardId};
 use crate::command::{Card, Errand, Peer, RouterTally, Session, Traffic};
+use crate::commit::Letter;
 use crate::control::Control;
 use crate::plan::{Client, Ending, Planner, REQUEST_LIMIT, Round};
-use crate::resp::{Parser, Piece};
+use crate::resp::{Parser, Piece, Protocol};
 use crate::store::{Notice, Recipient};
 
+/// From this length, subscribers share a message instead of each having a copy.
+const SHARED_PUSH_LEN: usize = 4096;
 const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
 const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
     enabled and no password is set for the default user. Only loopback and the Unix socket may \
@@ -193,6 +198,9 @@ impl Router {
                 || connection.is_finishing() && connection.unsent() == 0
             {
                 self.server.state.clients.remove(connection.card.recipient.id);
+                if connection.session.gets_pushes() {
+                    self.blocked.departures.push(connection.card.recipient);
+                }
                 self.connections[slot] = None;
                 return Some(Action::Close(slot));
             }
@@ -244,7 +252,6 @@ impl Router {
     }
 
     fn plan_requests(&mut self, planner: &mut Planner) {
-        let hard_limit = self.control.config.client_output_buffer_limit.normal.hard;
         while !planner.is_full()
             && let Some(slot) = self.ready.pop_front()
         {
@@ -254,9 +261,11 @@ impl Router {
                 self.flag(slot);
                 continue;
             }
+            let hard_limit = connection.output_limit(&self.control.config).hard;
             let room = (hard_limit > 0).then(|| hard_limit.saturating_sub(connection.unsent()));
             let input = std::mem::take(&mut connection.input);
-            connection.ending = planner.add_client(slot, input, &mut connection.session, room);
+            let Connection { session, awaited_mail, .. } = connection;
+            connection.ending = planner.add_client(slot, input, session, room, *awaited_mail > 0);
             connection.phase = Phase::InFlight;
             if connection.ending == Ending::Deferred {
                 // Nothing else is planned now, so that it can open the next round.
@@ -309,7 +318,16 @@ impl Router {
             card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
             self.server.state.routers[self.id.index()].count(Traffic::Commands, client.commands);
         }
+        connection.awaited_mail += client.mailed;
         if client.session_before.is_some() {
+            if let Some(returned) =
+                client.returned_session.and_then(|at| lock(&round.carried[at]).take())
+            {
+                connection.session = returned;
+            }
+            if connection.awaited_mail == 0 {
+                connection.wire_protocol = connection.session.caller.protocol;
+            }
             lock(&card.session).clone_from(&connection.session);
         }
 
@@ -324,9 +342,8 @@ impl Router {
 
     #[inline]
     fn check_output(&mut self, slot: usize, has_overflowed: bool) {
-        let limit = &self.control.config.client_output_buffer_limit.normal;
         let connection = occupant(&mut self.connections, slot);
-        if has_overflowed || connection.is_over_output_limit(limit, self.now) {
+        if has_overflowed || connection.is_over_output_limit(&self.control.config, self.now) {
             self.expel(
                 slot,
                 Some(Traffic::OutputLimitClosures),
@@ -369,17 +386,46 @@ impl Router {
         self.flag(slot);
     }
 
-    pub(super) fn on_notice(&mut self, recipient: Recipient, notice: Notice) {
-        let slot = recipient.slot as usize;
-        let Some(Some(connection)) = self.connections.get_mut(slot) else { return };
-        if connection.card.recipient != recipient {
+    pub(super) fn on_letter(&mut self, letter: Letter) {
+        match letter {
+            Letter::Notice(recipient, notice) => self.on_notice(recipient, notice),
+            Letter::Push(audience, part, push) => {
+                audience.members()[part].iter().for_each(|member| self.on_push(*member, &push));
+            }
+        }
+    }
+
+    fn on_push(&mut self, recipient: Recipient, push: &Bytes) {
+        let Some(connection) = addressee(&mut self.connections, recipient) else { return };
+        if connection.dropped || connection.is_finishing() {
             return;
         }
+        let marker = if connection.wire_protocol == Protocol::Resp3 { b">" } else { b"*" };
+        connection.outbox.push(Piece::Copied(marker), &mut self.pool);
+        if push.len() < SHARED_PUSH_LEN {
+            connection.outbox.push(Piece::Copied(&push[1..]), &mut self.pool);
+        } else {
+            connection.outbox.push(Piece::Shared(&push.slice(1..)), &mut self.pool);
+        }
+        self.check_output(recipient.slot as usize, false);
+        self.flag(recipient.slot as usize);
+    }
+
+    fn on_notice(&mut self, recipient: Recipient, notice: Notice) {
+        let slot = recipient.slot as usize;
+        let Some(connection) = addressee(&mut self.connections, recipient) else { return };
         match notice {
             Notice::Close => self.on_broken(slot),
             Notice::CloseAfterReply => self.on_input_ended(slot),
             Notice::Wake => self.blocked.ask(connection, Errand::Retry),
-            Notice::Served(_) if connection.dropped => {}
+            Notice::Served(_) | Notice::Reply(..) if connection.dropped => {}
+            Notice::Reply(reply, protocol) => {
+                (connection.awaited_mail, connection.wire_protocol) =
+                    (connection.awaited_mail - 1, protocol);
+                connection.outbox.push(Piece::Copied(&reply), &mut self.pool);
+                self.check_output(slot, false);
+                self.flag(slot);
+            }
             Notice::Served(reply) => {
                 self.blocked.unblock(connection);
                 connection.card.active_at.set(self.now.0);
@@ -399,10 +445,6 @@ impl Router {
     /// Closes the connections that have been idle, or over their soft output limit, for too long.
     pub(super) fn close_overdue(&mut self) {
         let control = Arc::clone(&self.control);
-        let limit = &control.config.client_output_buffer_limit.normal;
-        if control.config.timeout == 0 && limit.soft == 0 && limit.hard == 0 {
-            return;
-        }
         for slot in 0..self.connections.len() {
             let Some(connection) = &mut self.connections[slot] else { continue };
             if connection.has_timed_out(&control.config, self.now) {
@@ -444,6 +486,15 @@ impl Router {
     fn tally(&self) -> &RouterTally {
         &self.server.state.routers[self.id.index()]
     }
+}
+
+/// The connection, unless it has closed.
+fn addressee(
+    connections: &mut [Option<Connection>],
+    recipient: Recipient,
+) -> Option<&mut Connection> {
+    let connection = connections.get_mut(recipient.slot as usize)?.as_mut();
+    connection.filter(|connection| connection.session.caller.recipient.id == recipient.id)
 }
 
 #[inline]

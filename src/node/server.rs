@@ -51,15 +51,19 @@ impl Server {
         rng: &mut fastrand::Rng,
     ) -> Result<Self, String> {
         let state = ServerState::new(control, cores, rng)?;
-        let cell = |id| ShardCell {
-            shard: Mutex::new(Shard::new(id, rng.u64(..))),
-            untidy_after: AtomicI64::new(i64::MAX),
+        let control = state.control.current();
+        let cell = |id| {
+            let mut shard = Shard::new(id, rng.u64(..));
+            shard.observers.subscriptions = state.subscriptions.clone();
+            shard.adopt(&control);
+            ShardCell { shard: Mutex::new(shard), untidy_after: AtomicI64::new(i64::MAX) }
         };
+        let shards = ShardId::all(cores).map(cell).collect();
         Ok(Self {
             state,
             order: Order::new(cores, log_depth),
             commit: CommitStage::new(cores, journal),
-            shards: ShardId::all(cores).map(cell).collect(),
+            shards,
         })
     }
 

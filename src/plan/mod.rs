@@ -10,6 +10,8 @@
 //!
 //! The serial order of a round is therefore all lanes' commands by position, then all tails'.
 
+mod admission;
+mod classes;
 mod planner;
 mod round;
 

@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
 use crate::command::{Errand, Merge, Row, Session};
-use crate::control::Control;
+use crate::control::{Control, Successors};
 use crate::resp::{Args, Frame, Parser, Replies, Words};
-use crate::store::{Caller, CommandTally, Effects, PlannedKey, Rank, Waiter};
+use crate::store::{Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Waiter};
 use crate::table::Position;
 
 /// Bytes that a connection has sent, of which those before `start` are dealt with.
@@ -22,6 +22,7 @@ pub struct Input {
 
 pub struct Round {
     pub control: Arc<Control>,
+    pub successors: Successors,
     /// The shards that have a step.
     pub shards: ShardSet,
     pub clients: Vec<Client>,
@@ -38,6 +39,12 @@ pub struct Round {
     /// The shards of the parts of split commands, in order.
     pub split_shards: Vec<ShardId>,
     pub local: Results,
+    /// The mailed replies of local commands.
+    pub local_effects: Mutex<Effects>,
+    /// A connection's replies are mailed, so it waits for the commit point whatever else it does.
+    pub has_mail: bool,
+    /// The sessions that travel with commands. A shard takes one out while its command runs.
+    pub carried: Vec<Mutex<Option<Session>>>,
     /// What the router has run or refused itself, to be counted unless the round turns out stale.
     pub verdicts: Vec<Verdict>,
     /// How many commands and parts there are.
@@ -64,6 +71,10 @@ pub struct Client {
     pub tail_shard: Option<ShardId>,
     /// How many more bytes of replies its output limit allows, if it has one.
     pub room: Option<AtomicUsize>,
+    /// How many of its replies come by mail.
+    pub mailed: usize,
+    /// In [`Round::carried`], the session that its last command leaves it with.
+    pub returned_session: Option<usize>,
     /// Set if its last command blocks.
     pub waiter: OnceLock<Arc<Waiter>>,
 }
@@ -81,6 +92,10 @@ pub struct Part {
     pub key_index: u8,
     pub key_shard: ShardId,
     pub key_hash: u64,
+    /// One more than the index of its session in [`Round::carried`], or zero.
+    pub carried: u16,
+    /// Its reply leaves through the commit stage.
+    pub is_mailed: bool,
 }
 
 /// What one shard does in a round.
@@ -107,6 +122,8 @@ pub enum Task {
     /// A connection's commands from its first joint one on, in [`Round::joint`].
     Commands(Range<usize>),
     Errand(Arc<Waiter>, Errand, Rank),
+    /// A connection that could get pushes has closed.
+    Departure(Recipient),
 }
 
 #[derive(Debug, Default)]
@@ -160,6 +177,7 @@ impl Round {
     pub fn new(control: Arc<Control>, shards: usize) -> Self {
         Self {
             control,
+            successors: Successors::default(),
             shards: ShardSet::default(),
             clients: Vec::new(),
             callers: Vec::new(),
@@ -170,6 +188,9 @@ impl Round {
             runs: Vec::new(),
             split_shards: Vec::new(),
             local: Results::default(),
+            local_effects: Mutex::default(),
+            has_mail: false,
+            carried: Vec::new(),
             verdicts: Vec::new(),
             size: 0,
             last_rank: 0,
@@ -205,6 +226,9 @@ impl Round {
         self.runs.clear();
         clear(&mut self.split_shards);
         self.local.clear();
+        self.local_effects.get_mut().expect("a panic ends the process").clear();
+        (self.has_mail, self.successors) = Default::default();
+        self.carried.clear();
         self.verdicts.clear();
         (self.size, self.last_rank) = (0, 0);
     }

@@ -229,6 +229,11 @@ impl Replies {
         self.open(Aggregate::Map, pairs);
     }
 
+    /// Something that the client did not ask for. RESP2 sends it as an array.
+    pub fn push(&mut self, len: usize) {
+        self.header(if self.protocol == Protocol::Resp3 { b'>' } else { b'*' }, len);
+    }
+
     /// Begins an element of [`Aggregate::Pairs`].
     #[inline]
     pub fn pair(&mut self) {
@@ -337,6 +342,10 @@ impl Replies {
     /// Everything, as it goes on the wire.
     pub fn to_vec(&self) -> Vec<u8> {
         self.wire_from(0)
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        if self.attached.is_empty() { self.bytes.into() } else { self.to_vec().into() }
     }
 
     fn wire_from(&self, position: usize) -> Vec<u8> {

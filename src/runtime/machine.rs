@@ -71,7 +71,7 @@ impl Machine {
     }
 
     pub(super) fn deliver(&self, core: ShardId, delivery: Delivery) {
-        self.deliveries[core.index()].post(delivery);
+        self.deliveries[core.index()].post([delivery]);
         self.ring(core);
     }
 

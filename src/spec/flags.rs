@@ -134,6 +134,8 @@ named! {
         Connection = "connection",
         Server = "server",
         Scripting = "scripting",
+        PubSub = "pubsub",
+        Transactions = "transactions",
         Bloom = "bf",
         Module = "module",
     }
@@ -156,7 +158,8 @@ impl Group {
             Self::Connection => Category::Connection,
             Self::Scripting => Category::Scripting,
             Self::Bloom => Category::Bloom,
-            Self::Server | Self::Module => return None,
+            Self::Transactions => Category::Transaction,
+            Self::Server | Self::PubSub | Self::Module => return None,
         })
     }
 }

@@ -2,21 +2,10 @@
 
 use std::ops::Range;
 
-use super::Recipient;
-use crate::resp::{Aggregate, Replies};
+use bytes::Bytes;
 
-/// What happened to a key: its class of keyspace notification, and the event's name there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Event {
-    Generic(&'static str),
-    String(&'static str),
-    List(&'static str),
-    Set(&'static str),
-    Hash(&'static str),
-    SortedSet(&'static str),
-    Stream(&'static str),
-    Module(&'static str),
-}
+use super::{Audience, Recipient};
+use crate::resp::{Aggregate, Protocol, Replies};
 
 /// A place in the serial order of one round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +24,9 @@ pub enum Notice {
     Wake,
     /// Its blocked command has ended with this reply.
     Served(Vec<u8>),
+    /// The reply to its next command, and the protocol that it speaks from then on. A connection
+    /// that can get pushes has its replies sent this way, which keeps the two in order.
+    Reply(Vec<u8>, Protocol),
 }
 
 #[derive(Debug)]
@@ -45,6 +37,8 @@ pub enum Effect {
         record: Range<usize>,
     },
     Notify(Recipient, Notice),
+    /// A push in RESP3, which differs in RESP2 only by its first byte.
+    Broadcast(Audience, Bytes),
 }
 
 #[derive(Debug, Default)]
@@ -66,6 +60,22 @@ impl Effects {
 
     pub fn notify(&mut self, recipient: Recipient, notice: Notice) {
         self.list.push((self.rank, Effect::Notify(recipient, notice)));
+    }
+
+    pub fn broadcast(&mut self, audience: Audience, push: Bytes) {
+        self.list.push((self.rank, Effect::Broadcast(audience, push)));
+    }
+
+    /// Mails a command's reply, ahead of the other effects that it has had since there were `from`.
+    pub fn mail_reply(
+        &mut self,
+        from: usize,
+        recipient: Recipient,
+        reply: Vec<u8>,
+        protocol: Protocol,
+    ) {
+        self.list
+            .insert(from, (self.rank, Effect::Notify(recipient, Notice::Reply(reply, protocol))));
     }
 
     /// Journals the command that `write` spells out. It is not called if the journal is off.

@@ -3,9 +3,9 @@
 use fastrand::Rng;
 
 use super::place::view;
-use super::{Access, Caller, Effects, Event, Place, Record, Shard, Waiters};
+use super::{Access, Caller, Effects, Event, Observers, Place, Record, Shard};
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
-use crate::control::Config;
+use crate::control::{Config, Control};
 use crate::table::{Entry, KeyTable, Position};
 use crate::types::Value;
 
@@ -61,8 +61,8 @@ pub struct Keyspace<'a> {
     db: usize,
     callers_db: usize,
     touches: bool,
-    /// False only if no shard here has a waiter.
-    has_waiters: bool,
+    /// False only if no change to any key here matters to anyone.
+    is_observed: bool,
     planned: Option<PlannedKey<'a>>,
     /// The running command has changed something.
     wrote: bool,
@@ -80,7 +80,7 @@ impl<'a> Keyspace<'a> {
         effects: &'a mut Effects,
     ) -> Self {
         Self {
-            has_waiters: shards.iter().any(|shard| !shard.waiters.is_empty()),
+            is_observed: shards.iter().any(|shard| !shard.observers.is_empty()),
             shards,
             map,
             now,
@@ -229,7 +229,10 @@ impl<'a> Keyspace<'a> {
         }
         if intent.is_counted() {
             shard.key_tally.hits += u64::from(position.is_some());
-            shard.key_tally.misses += u64::from(position.is_none());
+            if position.is_none() {
+                shard.key_tally.misses += 1;
+                shard.observers.announce(self.db, key, Event::Miss, self.effects);
+            }
         }
         Ok(Place { shard, db: self.db, hash, position, access: self.access })
     }
@@ -255,30 +258,36 @@ impl<'a> Keyspace<'a> {
 
     /// Stands for everything that follows a write to `key`. Call it once for each key written.
     #[inline]
-    pub fn changed(&mut self, key: &[u8], _event: Event) {
+    pub fn changed(&mut self, key: &[u8], event: Event) {
         self.changed_many(1);
-        if self.has_waiters {
-            self.tell_waiters(key);
+        if self.is_observed {
+            self.tell_observers(key, event);
         }
     }
 
     #[inline(never)]
-    fn tell_waiters(&mut self, key: &[u8]) {
+    fn tell_observers(&mut self, key: &[u8], event: Event) {
         if let Some(index) = self.index_of(self.plan_for(key).shard) {
-            self.shards[index].waiters.on_changed(self.db, key);
+            self.shards[index].observers.on_changed(self.db, key, event, self.effects);
         }
     }
 
     #[inline]
-    pub fn has_waiters(&self) -> bool {
-        self.has_waiters
+    pub fn is_observed(&self) -> bool {
+        self.is_observed
     }
 
     /// Those of the shard that has `key`.
-    pub fn waiters_of(&mut self, key: &[u8]) -> Option<&mut Waiters> {
-        self.has_waiters = true;
+    pub fn observers_of(&mut self, key: &[u8]) -> Option<&mut Observers> {
+        self.is_observed = true;
         let index = self.index_of(self.map.shard_of(key))?;
-        Some(&mut self.shards[index].waiters)
+        Some(&mut self.shards[index].observers)
+    }
+
+    /// Control has just been replaced.
+    pub fn adopt(&mut self, control: &Control) {
+        self.shards.iter_mut().for_each(|shard| shard.adopt(control));
+        (self.access, self.is_observed) = (Access::new(self.now, &control.config), true);
     }
 
     pub fn holds_all(&self, shards: ShardSet) -> bool {
@@ -420,6 +429,6 @@ fn expire(shard: &mut Shard, db: usize, entry: Entry, effects: &mut Effects) {
     shard.key_tally.expired += 1;
     shard.databases[db].timed_hashes.forget(&entry);
     effects.expired(db, entry.key());
-    shard.waiters.on_changed(db, entry.key());
+    shard.observers.on_changed(db, entry.key(), Event::Expired, effects);
     shard.discard(entry);
 }

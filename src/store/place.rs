@@ -65,7 +65,10 @@ impl<'a> Place<'a> {
         self.position.inspect(|&old| database.timed_hashes.forget(database.keys.at(old)));
         database.timed_hashes.track(&entry);
         let position = match self.position {
-            None => self.table().insert(hash, entry),
+            None => {
+                self.shard.observers.on_created(self.db, entry.key());
+                self.table().insert(hash, entry)
+            }
             Some(position) => {
                 let old = self.table().replace(position, entry);
                 self.shard.discard(old);

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
-use super::{CommandTally, Effects, KeyTally, Waiters};
-use crate::base::{ShardId, UnixMillis};
+use super::{CommandTally, Effects, Event, KeyTally, Observers};
+use crate::base::{ShardId, UnixMillis, hash};
 use crate::control::Control;
 use crate::table::{Entry, KeyTable};
 
@@ -26,7 +26,7 @@ pub struct Shard {
     /// Rounds planned with an older version of control are skipped.
     pub control_version: u64,
     pub rng: Rng,
-    pub waiters: Waiters,
+    pub observers: Observers,
     pub key_tally: KeyTally,
     pub command_tally: CommandTally,
     /// Only as many as have been used.
@@ -42,7 +42,7 @@ impl Shard {
             id,
             control_version: 0,
             rng: Rng::with_seed(seed),
-            waiters: Waiters::default(),
+            observers: Observers::default(),
             key_tally: KeyTally::default(),
             command_tally: CommandTally::default(),
             databases: Vec::new(),
@@ -72,20 +72,37 @@ impl Shard {
 
     pub fn swap_databases(&mut self, first: usize, second: usize) {
         self.database(first.max(second));
-        self.databases.swap(first, second);
-        self.waiters.on_replaced(first);
-        self.waiters.on_replaced(second);
+        if first != second {
+            self.announce_replacement(first, &[first, second]);
+            self.announce_replacement(second, &[first, second]);
+            self.databases.swap(first, second);
+        }
     }
 
     /// Empties a database at once, and frees its keys in later steps. Says how many there were.
     pub fn flush(&mut self, db: usize) -> usize {
+        self.announce_replacement(db, &[db]);
         let Database { keys, timed_hashes } =
             self.databases.get_mut(db).map(std::mem::take).unwrap_or_default();
         self.garbage.discard(timed_hashes.into_garbage());
         let count = keys.len();
         self.garbage.discard_table(keys);
-        self.waiters.on_replaced(db);
         count
+    }
+
+    /// A key of `db` is about to change if it is in any of the databases in `sources`.
+    fn announce_replacement(&mut self, db: usize, sources: &[usize]) {
+        let tables = sources.iter().filter_map(|db| self.databases.get(*db));
+        let exists =
+            |key: &[u8]| tables.clone().any(|one| one.keys.find(hash::of(key), key).is_some());
+        self.observers.watches.on_replacing(db, exists);
+        self.observers.waiters.on_replaced(db);
+    }
+
+    /// From now on, rounds that were planned with an older version are skipped.
+    pub fn adopt(&mut self, control: &Control) {
+        self.control_version = control.version;
+        self.observers.configure(&control.config);
     }
 
     /// Frees an entry, in later steps if that would take long.
@@ -133,7 +150,7 @@ impl Shard {
                 self.key_tally.expired += 1;
                 self.key_tally.expired_actively += 1;
                 effects.expired(db, entry.key());
-                self.waiters.on_changed(db, entry.key());
+                self.observers.on_changed(db, entry.key(), Event::Expired, effects);
                 self.garbage.discard(entry);
             });
         }

@@ -15,6 +15,7 @@ pub struct KeyTally {
     pub expired_fields_actively: u64,
     pub freed_lazily: u64,
     pub changes: u64,
+    pub transactions_on_all_shards: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -20,8 +20,10 @@ pub(super) fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let clients = &ctx.server.clients;
     let cards = match (args.get(2).map(keyword).as_deref(), args.len()) {
         (None, _) => clients.all(),
-        (Some(b"TYPE"), 4) if is_normal_type(args.at(3))? => clients.all(),
-        (Some(b"TYPE"), 4) => Vec::new(),
+        (Some(b"TYPE"), 4) => {
+            let class = parse_class(args.at(3))?;
+            clients.all().into_iter().filter(|card| class_of(ctx, card) == class).collect()
+        }
         (Some(b"ID"), 4..) => {
             let ids: Option<Vec<i64>> = args.slice(3..).map(integer::parse).collect();
             let ids = ids.ok_or(CmdError::Text("ERR Invalid client ID"))?;
@@ -42,7 +44,7 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     };
     let now = ctx.host.mono_millis();
     let mut victims = ctx.server.clients.all();
-    victims.retain(|card| filter.matches(card, ctx.caller.recipient.id, now));
+    victims.retain(|card| filter.matches(ctx, card, now));
     if by_address_alone && victims.is_empty() {
         return Err(CmdError::Text("ERR No such client"));
     }
@@ -52,6 +54,7 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let is_caller = card.recipient == ctx.caller.recipient;
         let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
         ctx.db.effects.notify(card.recipient, notice);
+        ctx.forget_listener(card.recipient);
         if let Some(waiter) = ctx.waiter_of(card.recipient.id) {
             ctx.release(&waiter, |_| {});
         }
@@ -93,7 +96,7 @@ struct Filter<'a> {
     address: Option<&'a [u8]>,
     local_address: Option<&'a [u8]>,
     min_age: u64,
-    spares_normal: bool,
+    class: Option<Class>,
     spares_caller: bool,
 }
 
@@ -117,7 +120,7 @@ impl<'a> Filter<'a> {
                         }
                     };
                 }
-                b"TYPE" => filter.spares_normal = !is_normal_type(value)?,
+                b"TYPE" => filter.class = Some(parse_class(value)?),
                 b"ADDR" => filter.address = Some(value),
                 b"LADDR" => filter.local_address = Some(value),
                 b"USER" if value == b"default" => {}
@@ -130,9 +133,9 @@ impl<'a> Filter<'a> {
         Ok(filter)
     }
 
-    fn matches(&self, card: &Card, caller: u64, now: MonoMillis) -> bool {
-        let spared = self.spares_normal || self.spares_caller && card.recipient.id == caller;
-        !spared
+    fn matches(&self, ctx: &Ctx, card: &Card, now: MonoMillis) -> bool {
+        !(self.spares_caller && card.recipient == ctx.caller.recipient)
+            && self.class.is_none_or(|class| class == class_of(ctx, card))
             && self.id.is_none_or(|id| id == card.recipient.id)
             && self.address.is_none_or(|address| address == card.peer.address.as_bytes())
             && self.local_address.is_none_or(|local| local == card.peer.local_address.as_bytes())
@@ -140,10 +143,23 @@ impl<'a> Filter<'a> {
     }
 }
 
-fn is_normal_type(name: &[u8]) -> Result<bool, CmdError> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Normal,
+    PubSub,
+    Replication,
+}
+
+fn class_of(ctx: &Ctx, card: &Card) -> Class {
+    let is_subscribed = ctx.server.subscriptions.read().counts_of(card.recipient) != [0; 3];
+    if is_subscribed { Class::PubSub } else { Class::Normal }
+}
+
+fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
     match &*keyword(name) {
-        b"NORMAL" => Ok(true),
-        b"MASTER" | b"SLAVE" | b"REPLICA" | b"PUBSUB" => Ok(false),
+        b"NORMAL" => Ok(Class::Normal),
+        b"PUBSUB" => Ok(Class::PubSub),
+        b"MASTER" | b"SLAVE" | b"REPLICA" => Ok(Class::Replication),
         _ => Err(CmdError::joined(&[b"ERR Unknown client type '", name, b"'"])),
     }
 }
@@ -166,8 +182,14 @@ fn reply_descriptions(
 
 fn describe(card: &Card, now: MonoMillis, waiter: Option<&Waiter>) -> String {
     let session = lock(&card.session);
+    let [channels, patterns, shard_channels] = session.subscriptions;
+    let transaction = session.transaction.as_ref();
+    let watch = session.watching.as_ref().map(|watching| &watching.watch);
     let flags = [
+        ("P", session.is_subscribed()),
+        ("x", transaction.is_some()),
         ("b", waiter.is_some()),
+        ("d", watch.is_some_and(|watch| watch.is_broken())),
         ("U", card.peer.over_unix_socket),
         ("e", session.no_evict),
         ("T", session.caller.no_touch),
@@ -178,8 +200,10 @@ fn describe(card: &Card, now: MonoMillis, waiter: Option<&Waiter>) -> String {
     let (input, output) = (card.input_len.get(), card.output_len.get());
     format!(
         "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
-         idle={idle} flags={flags} db={db} sub=0 psub=0 ssub=0 multi=-1 watch=0 qbuf={input} \
-         qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll={chunks} omem={output} \
+         idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \
+         ssub={shard_channels} multi={queued} watch={watched} qbuf={input} \
+         qbuf-free=0 argv-mem=0 multi-mem={queue_bytes} rbs=0 rbp=0 obl=0 \
+         oll={chunks} omem={output} \
          omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
          user=default redir=-1 resp={protocol} lib-name={library} lib-ver={version} \
          io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
@@ -192,6 +216,9 @@ fn describe(card: &Card, now: MonoMillis, waiter: Option<&Waiter>) -> String {
         idle = (now - MonoMillis(card.active_at.get())).whole_seconds(),
         flags = if flags.is_empty() { "N" } else { &flags },
         db = session.caller.db,
+        queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
+        queue_bytes = transaction.map_or(0, |transaction| transaction.memory_usage()),
+        watched = watch.map_or(0, |watch| watch.key_count()),
         chunks = u8::from(output > 0),
         memory = input + output + size_of::<Card>() as u64,
         events = if output > 0 { "rw" } else { "r" },

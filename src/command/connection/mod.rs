@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 
 use super::prelude::*;
 use super::{REDIS_VERSION, Session};
-use crate::base::integer;
+use crate::base::{ShardMap, ShardSet, integer};
 use crate::resp::Protocol;
 use crate::spec::Flag;
 
@@ -30,6 +30,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("quit", AtLeast(1), ALWAYS_ALLOWED, quit)
         .doc("1.0.0", "", "Closes the connection once its replies are sent."),
     Command::new("reset", Exactly(1), ALWAYS_ALLOWED, reset)
+        .route(Route::BySession(shards_of_reset)).carries_session()
         .doc("6.2.0", "", "Makes the connection like a new one."),
     Command::new("select", Exactly(2), &[Loading, Stale, Fast], select)
         .doc("1.0.0", "index", "Chooses the connection's database."),
@@ -38,6 +39,11 @@ pub(super) const COMMANDS: &[Command] = &[
 /// `PING [message]`
 fn ping(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     match args.len() {
+        1 | 2 if ctx.session.as_ref().is_some_and(Session::is_in_subscriber_mode) => {
+            ctx.reply.array(2);
+            ctx.reply.bulk("pong");
+            ctx.reply.bulk(args.get(1).unwrap_or_default());
+        }
         1 => ctx.reply.status("PONG"),
         2 => ctx.reply.bulk(args.at(1)),
         _ => return Err(CmdError::Arity),
@@ -65,8 +71,15 @@ fn quit(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
+fn shards_of_reset(session: &Session, map: ShardMap) -> ShardSet {
+    if session.gets_pushes() { map.all() } else { ShardSet::default() }
+}
+
 /// `RESET`
 fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    if ctx.session()?.gets_pushes() {
+        ctx.forget_listener(ctx.caller.recipient);
+    }
     let needs_no_password = ctx.config.requirepass.is_empty();
     let session = ctx.session()?;
     // The library at the other end is still the same one.

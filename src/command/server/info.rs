@@ -6,7 +6,7 @@ use std::io::Write as _;
 use crate::base::sync::{Ordering, lock};
 use crate::command::prelude::*;
 use crate::command::{REDIS_VERSION, Row, Traffic, rows};
-use crate::store::{CommandTally, KeyTally};
+use crate::store::{CommandTally, KeyTally, Topic};
 use crate::table::heap;
 
 struct Section {
@@ -115,12 +115,18 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     let largest_output = cards.iter().map(|card| card.output_len.get()).max();
     out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
     out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
-    let waiters = ctx.db.shards().iter().map(|shard| &shard.waiters);
+    let watched_keys: usize =
+        ctx.db.shards().iter_mut().map(|s| s.observers.watches.key_count()).sum();
+    let watching = cards.iter().filter(|card| lock(&card.session).watching.is_some());
+    let waiters = ctx.db.shards().iter().map(|shard| &shard.observers.waiters);
     let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
     let key_counts: Vec<_> = waiters.map(|waiters| waiters.key_counts()).collect();
     out.field("blocked_clients", blocked.clone().count());
-    out.zeros(&["tracking_clients", "pubsub_clients", "watching_clients"]);
+    out.field("tracking_clients", 0);
+    out.field("pubsub_clients", ctx.server.subscriptions.read().client_count());
+    out.field("watching_clients", watching.count());
     out.field("clients_in_timeout_table", blocked.filter(|one| one.timeout.is_some()).count());
+    out.field("total_watched_keys", watched_keys);
     out.field("total_blocking_keys", key_counts.iter().map(|count| count.0).sum::<usize>());
     out.field("total_blocking_keys_on_nokey", key_counts.iter().map(|c| c.1).sum::<usize>());
 }
@@ -179,7 +185,11 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.zeros(&["evicted_keys", "evicted_clients"]);
     out.field("keyspace_hits", key_total(ctx, |tally| tally.hits));
     out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));
-    out.zeros(&["pubsub_channels", "pubsub_patterns", "latest_fork_usec", "total_forks"]);
+    let topics = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
+    for (name, topic) in topics.into_iter().zip(Topic::ALL) {
+        out.field(name, server.subscriptions.read().names(topic).len());
+    }
+    out.zeros(&["latest_fork_usec", "total_forks"]);
     out.field("total_error_replies", commands.error_replies);
     out.field("total_reads_processed", server.total(Traffic::Reads));
     out.field("total_writes_processed", server.total(Traffic::Writes));
@@ -192,6 +202,10 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         server.total(Traffic::OutputLimitClosures),
     );
     out.field("slotwise_rounds", server.total(Traffic::Rounds));
+    out.field(
+        "slotwise_all_shard_transactions",
+        key_total(ctx, |tally| tally.transactions_on_all_shards),
+    );
 }
 
 fn replication(ctx: &mut Ctx, out: &mut Report) {

@@ -63,7 +63,6 @@ pub enum Change {
 pub enum Feature {
     Collections,
     Arrays,
-    PubSub,
     Tracking,
     Scripts,
     Eviction,
@@ -83,7 +82,6 @@ impl fmt::Display for Feature {
         f.write_str(match self {
             Self::Collections => "hashes, lists, sets and HyperLogLogs",
             Self::Arrays => "arrays",
-            Self::PubSub => "pub/sub",
             Self::Tracking => "client-side caching",
             Self::Scripts => "scripts",
             Self::Eviction => "eviction",

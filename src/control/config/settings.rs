@@ -57,6 +57,8 @@ pub struct Config {
     pub databases: u32,
     /// From 1 to 500.
     pub hz: u32,
+    /// Its letters.
+    pub notify_keyspace_events: Vec<u8>,
     pub active_expire_effort: u32,
     pub maxmemory: usize,
     pub maxmemory_policy: MaxmemoryPolicy,
@@ -143,6 +145,7 @@ impl Default for Config {
 
             databases: 16,
             hz: 10,
+            notify_keyspace_events: Vec::new(),
             active_expire_effort: 1,
             maxmemory: 0,
             maxmemory_policy: MaxmemoryPolicy::NoEviction,

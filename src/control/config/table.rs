@@ -175,7 +175,8 @@ pub static DIRECTIVES: &[Directive] = &[
     row("bf-expansion-factor", Integer(0, 32_768), field!(bf_expansion_factor),
         Built("How many times larger a Bloom filter's next layer is; 0 for no scaling")),
 
-    row("notify-keyspace-events", Word("CLASSES", checks::keyspace_events), EMPTY, Awaits(PubSub)),
+    row("notify-keyspace-events", Word("CLASSES", checks::keyspace_events), field!(notify_keyspace_events),
+        Built("Classes of keyspace notification to publish")),
     row("tracking-table-max-keys", LONG_COUNT, Stored("1000000"), Awaits(Tracking)),
     row("busy-reply-threshold", LONG_COUNT, Stored("5000"), Awaits(Scripts)).alias("lua-time-limit"),
     row("lua-enable-deprecated-api", Flag, NO, Awaits(Scripts)).change(Immutable).hidden(),

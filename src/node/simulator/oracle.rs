@@ -11,7 +11,7 @@ pub(super) fn check(history: &History) {
     let mut oracle = Oracle {
         history,
         solo: Solo::new(history.clients.len() + 1),
-        progress: vec![Progress::default(); history.clients.len()],
+        progress: vec![0; history.clients.len()],
         states: vec![State::new()],
         journalled: journalled.as_ref(),
         latest_sending: 0,
@@ -31,7 +31,7 @@ pub(super) fn check(history: &History) {
     }
     for (index, client) in history.clients.iter().enumerate() {
         oracle.run_until(index, client.sent.len(), InLog::No);
-        assert_eq!(oracle.progress[index].bytes, client.received.len(), "a reply too many");
+        assert!(oracle.solo.output[index] == client.received, "client {index} got something else");
     }
     if let Some((states, _)) = &journalled {
         assert!(*states == oracle.states, "the journal is not the serial history");
@@ -45,17 +45,12 @@ enum InLog {
     No,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    commands: usize,
-    bytes: usize,
-}
-
 struct Oracle<'a> {
     history: &'a History,
     /// Its last connection is the oracle's own.
     solo: Solo,
-    progress: Vec<Progress>,
+    /// How many commands of each client have been run.
+    progress: Vec<usize>,
     /// Each state that the keyspace has passed through.
     states: Vec<State>,
     /// From [`replay`], if the journal was on.
@@ -67,20 +62,16 @@ struct Oracle<'a> {
 impl Oracle<'_> {
     fn run_until(&mut self, index: usize, end: usize, in_log: InLog) {
         let client = &self.history.clients[index];
-        while self.progress[index].commands < end {
-            let Progress { commands, bytes } = self.progress[index];
-            let (command, sent_at) = &client.sent[commands];
-            let expected = self.solo.call(index, &encode(command));
+        while self.progress[index] < end {
+            let (command, sent_at) = &client.sent[self.progress[index]];
+            self.progress[index] += 1;
+            let start = self.solo.output[index].len();
+            let expected = self.solo.call(index, &encode(command)).escape_ascii().to_string();
             // Shown only if the test fails.
-            println!("{index}: {command} => {}", expected.escape_ascii());
-            let reply_end = bytes + expected.len();
-            let got = &client.received[bytes..reply_end.min(client.received.len())];
-            assert_eq!(
-                got.escape_ascii().to_string(),
-                expected.escape_ascii().to_string(),
-                "client {index}, command {commands}: {command}"
-            );
-            self.progress[index] = Progress { commands: commands + 1, bytes: reply_end };
+            println!("{index}: {command} => {expected}");
+            let reply_end = self.solo.output[index].len();
+            let got = client.received.get(start..reply_end).unwrap_or_default();
+            assert_eq!(got.escape_ascii().to_string(), expected, "client {index}: {command}");
             let has_changed = note(&mut self.states, self.solo.state());
             if in_log == InLog::No {
                 assert!(!has_changed, "{command} wrote without a place in the log");

@@ -156,7 +156,7 @@ impl Queues {
 fn look(world: &World, key: &str) -> KeyView {
     let (key, shards) = (key.as_bytes(), &world.server.shards);
     let shard = &mut *lock(&shards[ShardMap::new(shards.len()).shard_of(key).index()].shard);
-    let waiters = shard.waiters.waiting_on(0, key).cloned().collect();
+    let waiters = shard.observers.waiters.waiting_on(0, key).cloned().collect();
     let keys = &shard.database(0).keys;
     let list = keys.find(hash::of(key), key).map(|position| List::view(keys.at(position)));
     let elements = list.into_iter().flat_map(List::iter);

@@ -17,6 +17,8 @@ pub(super) struct Solo {
     server: Arc<Server>,
     core: Core<Rc<StandIn>>,
     machine: Rc<StandIn>,
+    /// All that each connection has been sent.
+    pub output: Vec<Vec<u8>>,
 }
 
 impl Solo {
@@ -30,7 +32,7 @@ impl Solo {
             let peer = Peer { is_local: true, ..Peer::default() };
             core.router.on_accepted(slot, peer, MonoMillis(0)).unwrap();
         }
-        Self { server, core, machine }
+        Self { server, core, machine, output: vec![Vec::new(); connections] }
     }
 
     pub(super) fn set_time(&self, now: UnixMillis) {
@@ -41,15 +43,16 @@ impl Solo {
         self.server.state.control.current().version
     }
 
-    pub(super) fn call(&mut self, slot: usize, request: &[u8]) -> Vec<u8> {
-        self.core.router.on_received(slot, request);
+    /// Gives the reply, with any pushes that the command causes for its own connection.
+    pub(super) fn call(&mut self, caller: usize, request: &[u8]) -> &[u8] {
+        let start = self.output[caller].len();
+        self.core.router.on_received(caller, request);
         self.core.turn();
-        let Some(Action::Send { chunk, .. }) = self.core.router.next_action() else {
-            panic!("no reply to {}", request.escape_ascii());
-        };
-        let reply = chunk.to_vec();
-        self.core.router.on_sent(slot, chunk);
-        reply
+        while let Some(Action::Send { slot, chunk, .. }) = self.core.router.next_action() {
+            self.output[slot].extend_from_slice(&chunk);
+            self.core.router.on_sent(slot, chunk);
+        }
+        &self.output[caller][start..]
     }
 
     pub(super) fn state(&self) -> State {

@@ -31,9 +31,26 @@ const TEMPLATES: &[&str] = &[
     "MOVE K D",
     "PING",
     "SELECT D",
-    "NOSUCH K",
+    "MULTI",
+    "EXEC",
+    "EXEC",
+    "WATCH K K",
+    "PUBLISH K V",
+    "HELLO 3",
+    "SUBSCRIBE K K",
 ];
-const RARE: &[&str] = &["CONFIG SET lfu-log-factor V", "FLUSHDB", "SWAPDB 0 1", "GET"];
+const RARE: &[&str] = &[
+    "CONFIG SET lfu-log-factor V",
+    "FLUSHDB",
+    "SWAPDB 0 1",
+    "NOSUCH K",
+    "DISCARD",
+    "RESET",
+    "UNSUBSCRIBE",
+    "PSUBSCRIBE *",
+    "CONFIG SET notify-keyspace-events KE$g",
+    "GET",
+];
 
 /// Commands that never wait, for the oracle to check afterwards.
 pub(super) struct Strings;
@@ -51,7 +68,7 @@ impl Scenario for Strings {
 }
 
 fn command(rng: &mut Rng) -> String {
-    let templates = if rng.u8(..25) == 0 { RARE } else { TEMPLATES };
+    let templates = if rng.u8(..10) == 0 { RARE } else { TEMPLATES };
     let template = templates[rng.usize(..templates.len())];
     let fill = |word: &str| match word {
         "K" => KEYS[rng.usize(..KEYS.len())].into(),

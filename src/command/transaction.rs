@@ -1,0 +1,170 @@
+//! `MULTI`, `EXEC` and `WATCH`. The planner queues a transaction's commands, and notes their shards.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::prelude::*;
+use super::{Row, Session};
+use crate::base::sync::{Mutex, lock};
+use crate::base::{ShardMap, ShardSet};
+use crate::resp::Span;
+use crate::spec::{Flag, Group};
+use crate::store::Watch;
+
+const CONTROLLING: &[Flag] = &[NoScript, Loading, Stale, Fast, AllowBusy];
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("multi", Exactly(1), CONTROLLING, multi)
+        .doc("1.2.0", "", "Starts queueing commands, to run them as one."),
+    Command::new("exec", Exactly(1), &[NoScript, Loading, Stale, SkipSlowlog], exec)
+        .route(Route::BySession(shards_of_exec)).carries_session().quick()
+        .doc("1.2.0", "", "Runs the queued commands as one, unless a watched key has changed."),
+    Command::new("discard", Exactly(1), CONTROLLING, discard)
+        .doc("2.0.0", "", "Drops the queued commands, and stops watching keys."),
+    Command::new("watch", AtLeast(2), CONTROLLING, watch)
+        .keys(&[KeySpec::from(1, &[Ro])]).carries_session()
+        .doc("2.2.0", "key [key ...]", "Makes the next EXEC fail if any of the keys changes first."),
+    Command::new("unwatch", Exactly(1), CONTROLLING, unwatch)
+        .doc("2.2.0", "", "Stops watching keys."),
+];
+
+/// The commands since `MULTI`. A copy is cheap, and stays as it was while the original grows.
+#[derive(Debug, Clone, Default)]
+pub struct Transaction {
+    queue: Arc<Mutex<Queue>>,
+    /// How much of the queue is this copy's: commands, words and bytes.
+    lens: (usize, usize, usize),
+    shards: ShardSet,
+    /// A command was refused, so `EXEC` will be too.
+    pub is_spoiled: bool,
+    /// One of the commands needs a round to itself.
+    pub is_alone: bool,
+    /// One of the commands may change the connection.
+    pub changes_session: bool,
+}
+
+#[derive(Debug, Default)]
+struct Queue {
+    /// Each with its words in `spans`.
+    commands: Vec<(&'static Row, Range<usize>)>,
+    spans: Vec<Span>,
+    bytes: Vec<u8>,
+}
+
+impl Transaction {
+    pub fn command_count(&self) -> usize {
+        self.lens.0
+    }
+
+    pub fn memory_usage(&self) -> usize {
+        let (commands, words, bytes) = self.lens;
+        commands * size_of::<(&Row, Range<usize>)>() + words * size_of::<Span>() + bytes
+    }
+
+    /// `shards` are those that the command needs.
+    pub fn queue(&mut self, row: &'static Row, args: Args, shards: ShardSet) {
+        let Queue { commands, spans, bytes } = &mut *lock(&self.queue);
+        // What a stale round queued is still there.
+        commands.truncate(self.lens.0);
+        spans.truncate(self.lens.1);
+        bytes.truncate(self.lens.2);
+        spans.extend(args.map(|word| Span::store(word, bytes)));
+        commands.push((row, self.lens.1..spans.len()));
+        self.lens = (commands.len(), spans.len(), bytes.len());
+        self.shards |= shards;
+        self.is_alone |= row.alone;
+        self.changes_session |= row.carries_session || row.group == Group::Connection;
+    }
+}
+
+/// The keys that a connection watches, and their shards.
+#[derive(Debug, Clone, Default)]
+pub struct Watching {
+    pub watch: Arc<Watch>,
+    shards: ShardSet,
+}
+
+impl Row {
+    /// Whether it runs at once even after `MULTI`.
+    pub fn is_never_queued(&self) -> bool {
+        matches!(&*self.full_name, "multi" | "exec" | "discard" | "watch" | "quit" | "reset")
+    }
+}
+
+fn shards_of_exec(session: &Session, _: ShardMap) -> ShardSet {
+    let transaction = session.transaction.as_ref().filter(|transaction| !transaction.is_spoiled);
+    transaction.map_or_else(ShardSet::default, |Transaction { shards, .. }| {
+        let mut shards = *shards;
+        shards |= session.watching.as_ref().map(|watching| watching.shards).unwrap_or_default();
+        shards
+    })
+}
+
+fn multi(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let transaction @ None = &mut ctx.session()?.transaction else {
+        return Err(CmdError::Text("ERR MULTI calls can not be nested"));
+    };
+    *transaction = Some(Transaction::default());
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn discard(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.end_transaction().ok_or(CmdError::Text("ERR DISCARD without MULTI"))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let ended = ctx.session()?.end_transaction();
+    let (transaction, watching) = ended.ok_or(CmdError::Text("ERR EXEC without MULTI"))?;
+    if transaction.is_spoiled {
+        return Err(CmdError::Text("EXECABORT Transaction discarded because of previous errors."));
+    }
+    if let Some(Watching { watch, .. }) = watching {
+        // Finding that a key has expired is what breaks the watch on it.
+        for (db, key) in watch.take_keys() {
+            ctx.db.select(db);
+            ctx.db.locate(&key, Intent::Internal)?;
+        }
+        if watch.is_broken() {
+            ctx.reply.null_array();
+            return Ok(Outcome::Done);
+        }
+    }
+    let shard_count = ctx.db.shard_map().count();
+    if shard_count > 1 && transaction.shards.len() == shard_count {
+        ctx.db.shards()[0].key_tally.transactions_on_all_shards += 1;
+    }
+    let Queue { commands, spans, bytes } = &*lock(&transaction.queue);
+    ctx.reply.array(transaction.command_count());
+    for (row, words) in &commands[..transaction.command_count()] {
+        _ = ctx.call_nested(row, Args::new(bytes, &spans[words.clone()]));
+    }
+    Ok(Outcome::Done)
+}
+
+fn watch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let map = ctx.db.shard_map();
+    let session = ctx.session()?;
+    if session.transaction.is_some() {
+        return Err(CmdError::Text("ERR WATCH inside MULTI is not allowed"));
+    }
+    let watching = session.watching.get_or_insert_default();
+    watching.shards |= args.slice(1..).map(|key| map.shard_of(key)).collect();
+    let (watch, db) = (Arc::clone(&watching.watch), ctx.db.number());
+    for key in args.slice(1..) {
+        // A key that has already expired is removed first, or its removal would count as a change.
+        ctx.db.locate(key, Intent::Internal)?;
+        ctx.db.observers_of(key).ok_or(CmdError::NotHeld)?.watches.add(db, key, &watch);
+    }
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn unwatch(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.watching = None;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}

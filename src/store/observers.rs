@@ -1,0 +1,113 @@
+//! Everything that must hear when one of a shard's keys changes.
+
+use super::{Effects, SharedSubscriptions, Topic, Waiters, Watches};
+use crate::control::Config;
+
+/// What happened to a key: its class of keyspace notification, and the event's name there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Generic(&'static str),
+    String(&'static str),
+    List(&'static str),
+    Set(&'static str),
+    Hash(&'static str),
+    SortedSet(&'static str),
+    Stream(&'static str),
+    Module(&'static str),
+    Expired,
+    New,
+    Miss,
+}
+
+impl Event {
+    /// Its letter in `notify-keyspace-events`, and its name.
+    fn class_and_name(self) -> (u8, &'static str) {
+        match self {
+            Self::Generic(name) => (b'g', name),
+            Self::String(name) => (b'$', name),
+            Self::List(name) => (b'l', name),
+            Self::Set(name) => (b's', name),
+            Self::Hash(name) => (b'h', name),
+            Self::SortedSet(name) => (b'z', name),
+            Self::Stream(name) => (b't', name),
+            Self::Module(name) => (b'd', name),
+            Self::Expired => (b'x', "expired"),
+            Self::New => (b'n', "new"),
+            Self::Miss => (b'm', "keymiss"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Observers {
+    pub waiters: Waiters,
+    pub watches: Watches,
+    pub subscriptions: SharedSubscriptions,
+    /// A bit for each letter of `notify-keyspace-events`, or none if nothing would be sent.
+    classes: u128,
+    /// Keys that have been created, to be announced ahead of the next event.
+    created: Vec<(usize, Box<[u8]>)>,
+}
+
+impl Observers {
+    pub fn configure(&mut self, config: &Config) {
+        let bits =
+            |letters: &[u8]| letters.iter().fold(0, |bits, letter| bits | 1 << (letter & 127));
+        self.classes = bits(&config.notify_keyspace_events);
+        if self.announces(b'A') {
+            self.classes |= bits(b"g$lshzxetd");
+        }
+        if !self.announces(b'K') && !self.announces(b'E') {
+            self.classes = 0;
+        }
+    }
+
+    /// Whether no change to any key matters to anyone.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty() && self.watches.is_empty() && self.classes == 0
+    }
+
+    pub fn on_changed(&mut self, db: usize, key: &[u8], event: Event, effects: &mut Effects) {
+        self.waiters.on_changed(db, key);
+        self.watches.on_changed(db, key);
+        for (db, key) in std::mem::take(&mut self.created) {
+            self.announce(db, &key, Event::New, effects);
+        }
+        self.announce(db, key, event, effects);
+    }
+
+    #[inline]
+    pub(super) fn on_created(&mut self, db: usize, key: &[u8]) {
+        if self.announces(b'n') {
+            self.created.push((db, key.into()));
+        }
+    }
+
+    /// Publishes a keyspace notification, if its class is on.
+    #[inline]
+    pub fn announce(&self, db: usize, key: &[u8], event: Event, effects: &mut Effects) {
+        let (class, name) = event.class_and_name();
+        if self.announces(class) {
+            self.publish(db, key, name.as_bytes(), effects);
+        }
+    }
+
+    #[inline(never)]
+    fn publish(&self, db: usize, key: &[u8], name: &[u8], effects: &mut Effects) {
+        let subscriptions = self.subscriptions.read();
+        for (class, space, subject, message) in
+            [(b'K', "keyspace", key, name), (b'E', "keyevent", name, key)]
+        {
+            if self.announces(class) && subscriptions.client_count() > 0 {
+                let channel = [format!("__{space}@{db}__:").as_bytes(), subject].concat();
+                subscriptions.publish(Topic::Channel, &channel, message, effects);
+            }
+        }
+    }
+
+    #[inline]
+    fn announces(&self, class: u8) -> bool {
+        self.classes & 1 << class != 0
+    }
+}

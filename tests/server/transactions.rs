@@ -1,0 +1,124 @@
+//! `MULTI`, `EXEC` and `WATCH`.
+
+use crate::support::transcript;
+
+#[test]
+fn a_transaction_spans_shards_and_databases() {
+    transcript(
+        r#"
+        MULTI              => OK
+        MSET a 1 b 2       => QUEUED
+        RENAME a c         => QUEUED
+        LPUSH b x          => QUEUED
+        SELECT 1           => QUEUED
+        SET a other        => QUEUED
+        DBSIZE             => QUEUED
+        b: DBSIZE          => 0
+        EXEC               => [OK, OK, -"WRONGTYPE Operation against a key holding the wrong kind of value", OK, OK, 1]
+        GET a              => "other"
+        b: MGET a b c      => [nil, "2", "1"]
+        .raw "MULTI\r\nINCR n\r\nEXEC\r\nMULTI\r\nEXEC\r\nINCR n\r\n" => OK
+        => QUEUED
+        => [1]
+        => OK
+        => []
+        => 2
+        "#,
+    );
+}
+
+#[test]
+fn a_refused_command_spoils_the_transaction() {
+    transcript(
+        r#"
+        EXEC         => -ERR EXEC without MULTI
+        DISCARD      => -ERR DISCARD without MULTI
+        MULTI        => OK
+        MULTI        => -ERR MULTI calls can not be nested
+        WATCH a      => -ERR WATCH inside MULTI is not allowed
+        SET a 1      => QUEUED
+        EXEC         => [OK]
+        MULTI        => OK
+        SET a 2      => QUEUED
+        SHUTDOWN     => -ERR Command not allowed inside a transaction
+        EXEC         => -EXECABORT Transaction discarded because of previous errors.
+        MULTI        => OK
+        SET a 3      => QUEUED
+        EXEC now     => -EXECABORT Transaction discarded because of: wrong number of arguments for 'exec' command
+        GET a        => "1"
+        "#,
+    );
+}
+
+#[test]
+fn every_kind_of_change_breaks_a_watch() {
+    for (change, outcome) in [
+        ("SET a 2", "nil-array"),
+        ("SET b new", "nil-array"),
+        ("RENAME a z", "nil-array"),
+        ("PEXPIRE a 1", "nil-array"),
+        ("FLUSHALL", "nil-array"),
+        ("SWAPDB 0 1", "nil-array"),
+        ("SET other 1", "[PONG]"),
+        ("DEL b", "[PONG]"),
+        ("SWAPDB 1 2", "[PONG]"),
+    ] {
+        transcript(&format!(
+            "SET a 1 => OK\nWATCH a b => OK\nb: {change} => *\n\
+             MULTI => OK\nPING => QUEUED\nEXEC => {outcome}\n\
+             b: SET a 3 => OK\nMULTI => OK\nEXEC => []"
+        ));
+    }
+}
+
+#[test]
+fn a_watched_key_that_expires_breaks_the_watch_unless_it_already_had() {
+    transcript(
+        r#"
+        DEBUG SET-ACTIVE-EXPIRE 0  => OK
+        SET stale v PX 1           => OK
+        .sleep 5
+        WATCH stale                => OK
+        MULTI                      => OK
+        EXEC                       => []
+        .raw "SET k v PX 300\r\nWATCH k\r\nEXISTS k\r\n" => OK
+        => OK
+        => 1
+        .sleep 305
+        MULTI                      => OK
+        EXEC                       => nil-array
+        "#,
+    );
+}
+
+#[test]
+fn waiters_see_only_the_end_of_a_transaction_which_itself_never_blocks() {
+    transcript(
+        r#"
+        one: BLPOP a 0
+        INFO clients                ~> ~"*blocked_clients:1\r\n*"
+        MULTI                       => OK
+        BLPOP a b 0                 => QUEUED
+        BLMOVE a b LEFT LEFT 0      => QUEUED
+        RPUSH a first second        => QUEUED
+        LPOP a                      => QUEUED
+        EXEC                        => [nil-array, nil, 2, "first"]
+        one:                        => ["a", "second"]
+        "#,
+    );
+}
+
+#[test]
+fn later_commands_see_a_configuration_that_the_transaction_set() {
+    transcript(
+        r#"
+        MULTI                                => OK
+        CONFIG SET list-max-listpack-size 1  => QUEUED
+        CONFIG SET hz 20                     => QUEUED
+        RPUSH l a b                          => QUEUED
+        OBJECT ENCODING l                    => QUEUED
+        EXEC                                 => [OK, OK, 2, "quicklist"]
+        CONFIG GET list-max-listpack-size    => ["list-max-listpack-size", "1"]
+        "#,
+    );
+}
