@@ -56,12 +56,12 @@ fn nanos_per_round(shards: usize, appenders: usize, meets: bool) -> f64 {
         let (mut seat, mut round) = (Seat::new(core, &order), Box::new(meets.then_some(all)));
         for _ in 0..ROUNDS {
             while !seat.can_append(&order) {
-                seat.run(&order, &Nothing, usize::MAX);
+                seat.duties().run(&order, &Nothing, usize::MAX);
             }
             seat.append(&order, round, all, &Nothing);
             round = loop {
-                seat.run(&order, &Nothing, usize::MAX);
-                seat.help(&order, &Nothing, usize::MAX);
+                seat.duties().run(&order, &Nothing, usize::MAX);
+                seat.favours().run(&order, &Nothing, usize::MAX);
                 if let Some(round) = seat.collect(&order) {
                     break round;
                 }
@@ -69,7 +69,7 @@ fn nanos_per_round(shards: usize, appenders: usize, meets: bool) -> f64 {
         }
         running.fetch_sub(1, Ordering::Relaxed);
         while running.load(Ordering::Relaxed) > 0 {
-            seat.run(&order, &Nothing, usize::MAX);
+            seat.duties().run(&order, &Nothing, usize::MAX);
         }
     };
     let started = Instant::now();

@@ -3,7 +3,7 @@
 //!
 //! `order` is compiled again here, on a `base` that has loom's atomics.
 
-#[expect(dead_code, reason = "the models need only part of it")]
+#[expect(dead_code, unused_imports, reason = "the models need only part of it")]
 #[path = "../src/order/mod.rs"]
 mod order;
 
@@ -130,9 +130,9 @@ impl Core {
             if let Some(next) = self.to_append.pop_front_if(|_| self.seat.can_append(order)) {
                 self.seat.append(order, Box::new(next), next.1.shards(), model);
             }
-            self.seat.run(order, model, 8);
+            self.seat.duties().run(order, model, 8);
             if model.helps {
-                self.seat.help(order, model, 8);
+                self.seat.favours().run(order, model, 8);
             }
             let posted = model.last_posted.load(Ordering::Acquire);
             while let Some(done) = self.seat.collect(order) {

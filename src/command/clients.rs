@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::base::MonoMillis;
-use crate::base::sync::{AtomicBool, Gauge, Mutex, lock};
+use crate::base::sync::{AtomicBool, Gauge, Mutex, Ordering, lock};
 use crate::store::Recipient;
 
 /// The two ends of a connection.
@@ -35,6 +35,8 @@ pub struct Card {
     /// Set by `CLIENT KILL`. None of its commands runs after that.
     pub killed: AtomicBool,
 
+    /// For the trackers that redirect to it.
+    pub has_gone: Arc<AtomicBool>,
     pub recipient: Recipient,
     pub connected_at: MonoMillis,
     pub peer: Peer,
@@ -67,7 +69,8 @@ impl Clients {
     }
 
     pub fn remove(&self, id: u64) {
-        lock(&self.register).cards.remove(&id);
+        let card = lock(&self.register).cards.remove(&id);
+        card.inspect(|card| card.has_gone.store(true, Ordering::Relaxed));
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<Card>> {

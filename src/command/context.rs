@@ -1,10 +1,10 @@
 //! Everything that a handler can reach.
 
-use super::{CmdError, Host, Route, Row, ServerState, Session, Wait};
+use super::{CmdError, Conditions, Host, Route, Row, ServerState, Session, Wait};
 use crate::base::sync::lock;
 use crate::control::{Config, Control, Successors};
 use crate::resp::{Args, Replies};
-use crate::store::{Caller, Keyspace, Recipient};
+use crate::store::{Caller, Keyspace};
 
 /// How a handler that did not fail has ended.
 #[derive(Debug)]
@@ -28,6 +28,12 @@ pub struct Ctx<'a> {
     pub session: Option<Session>,
     /// The running command is part of a transaction or a script.
     pub is_nested: bool,
+    /// It was called by a script.
+    pub is_in_script: bool,
+    pub conditions: Conditions,
+    /// Serves this core's connections for a moment, in the middle of a script that is busy. It
+    /// returns false once the server is stopping.
+    pub pump: &'a dyn Fn() -> bool,
     successors: &'a Successors,
 }
 
@@ -51,6 +57,9 @@ impl<'a> Ctx<'a> {
             host,
             session: None,
             is_nested: false,
+            is_in_script: false,
+            conditions: Conditions::default(),
+            pump: &|| true,
             successors,
         }
     }
@@ -77,7 +86,11 @@ impl<'a> Ctx<'a> {
     pub fn call_nested(&mut self, row: &Row, args: Args) -> Result<(), Box<[u8]>> {
         let was_nested = std::mem::replace(&mut self.is_nested, true);
         self.db.begin(None);
+        let is_timed = !row.quick || self.conditions.times_all;
+        let started = is_timed.then(|| self.host.mono_nanos());
         let outcome = self.call(row, args);
+        let nanos = started.map(|started| self.host.mono_nanos() - started);
+        self.report(row, args, nanos);
         // The enclosing command is not journalled itself.
         self.db.begin(None);
         self.is_nested = was_nested;
@@ -94,18 +107,15 @@ impl<'a> Ctx<'a> {
                 &mut *on_router
             }
         };
-        tally.usage(row.number).calls += 1;
+        let usage = tally.usage(row.number);
+        usage.calls += 1;
+        usage.nanos += nanos.unwrap_or(0);
         match outcome.inspect_err(|text| tally.count_failure(row.number, text))? {
             Outcome::Done => {}
             Outcome::Blocked(_) if matches!(row.name, "blmove" | "brpoplpush") => self.reply.null(),
             Outcome::Blocked(_) => self.reply.null_array(),
         }
         Ok(())
-    }
-
-    /// Removes a connection from everything that would send it pushes. It takes all shards.
-    pub fn forget_listener(&mut self, client: Recipient) {
-        self.server.subscriptions.write().forget(client);
     }
 
     #[cold]

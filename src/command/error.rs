@@ -19,6 +19,7 @@ pub enum CmdError {
     DatabaseOutOfRange,
     InvalidExpireTime,
     NotHeld,
+    OutOfMemory,
     /// The whole text, from its code on, of an error that only one family has.
     Text(&'static str),
     /// Likewise, for a text with a number or a client's bytes in it.
@@ -64,6 +65,7 @@ impl CmdError {
             Self::IndexOutOfRange => "ERR index out of range",
             Self::DatabaseOutOfRange => "ERR DB index is out of range",
             Self::NotHeld => "ERR the command used a key that it did not declare",
+            Self::OutOfMemory => "OOM command not allowed when used memory > 'maxmemory'.",
             Self::Text(text) => text,
         };
         Cow::Borrowed(text.as_bytes())

@@ -6,7 +6,9 @@
 mod bitmap;
 mod blocking;
 mod bloom;
+mod busy;
 mod clients;
+mod conditions;
 mod config;
 mod connection;
 mod context;
@@ -26,6 +28,7 @@ mod multi_pop;
 mod names;
 mod parse;
 mod pubsub;
+mod reporting;
 mod row;
 mod sample;
 mod scan;
@@ -41,7 +44,9 @@ mod throttle;
 mod transaction;
 
 pub use blocking::{Errand, Wait, parse_timeout_millis, parse_timeout_seconds};
+pub use busy::{Busy, ScriptRun};
 pub use clients::{Card, Clients, Peer};
+pub use conditions::Conditions;
 pub use context::{Ctx, Outcome};
 pub use error::CmdError;
 pub use host::{Host, Process};
@@ -85,6 +90,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::PubSub, pubsub::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
     (Group::Server, server::COMMANDS),
+    (Group::Server, server::slowlog::COMMANDS),
     (Group::Server, config::COMMANDS),
     (Group::SortedSet, sorted_set::add::COMMANDS),
     (Group::SortedSet, sorted_set::algebra::COMMANDS),

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::base::glob::Glob;
 use crate::spec::Flag;
-use crate::store::{SharedSubscriptions, Topic};
+use crate::store::Topic;
 
 const JOINING: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
 const LEAVING: &[Flag] = &[PubSub, NoScript, Loading, Stale];
@@ -64,9 +64,8 @@ fn subscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdErro
     if topic == Topic::Pattern {
         args.slice(1..).try_for_each(|pattern| Glob::new(pattern).map(drop))?;
     }
-    let subscriptions = subscriptions(ctx);
     for name in args.slice(1..) {
-        subscriptions.write().subscribe(ctx.caller.recipient, topic, name)?;
+        ctx.server.listeners.write().subscriptions.subscribe(ctx.caller.recipient, topic, name)?;
         confirm(ctx, ["subscribe", "psubscribe", "ssubscribe"], topic, Some(name))?;
     }
     Ok(Outcome::Done)
@@ -74,13 +73,13 @@ fn subscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdErro
 
 fn unsubscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
     const KINDS: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
-    let (subscriptions, client) = (subscriptions(ctx), ctx.caller.recipient);
+    let client = ctx.caller.recipient;
     let names = match args.len() {
-        1 => subscriptions.read().names_of(client, topic),
+        1 => ctx.server.listeners.read().subscriptions.names_of(client, topic),
         _ => args.slice(1..).map(Box::from).collect(),
     };
     for name in &names {
-        subscriptions.write().unsubscribe(client, topic, name);
+        ctx.server.listeners.write().subscriptions.unsubscribe(client, topic, name);
         confirm(ctx, KINDS, topic, Some(name))?;
     }
     if names.is_empty() {
@@ -96,7 +95,7 @@ fn confirm(
     topic: Topic,
     name: Option<&[u8]>,
 ) -> Result<(), CmdError> {
-    let counts = ctx.server.subscriptions.read().counts_of(ctx.caller.recipient);
+    let counts = ctx.server.listeners.read().subscriptions.counts_of(ctx.caller.recipient);
     ctx.session()?.subscriptions = counts;
     let [channels, patterns, shard_channels] = counts;
     ctx.reply.push(3);
@@ -112,7 +111,7 @@ fn confirm(
 
 fn publish(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
     let [channel, message] = args.fixed();
-    let subscriptions = ctx.server.subscriptions.read();
+    let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
     Ok(Outcome::Done)
 }
@@ -121,7 +120,7 @@ fn channels(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError
     if args.len() > 3 {
         return Err(CmdError::subcommand_syntax(args));
     }
-    let subscriptions = ctx.server.subscriptions.read();
+    let subscriptions = &ctx.server.listeners.read().subscriptions;
     let glob = args.get(2).map(Glob::new).transpose()?;
     let is_wanted = |name: &&[u8]| glob.as_ref().is_none_or(|glob| glob.matches(name));
     let names: Vec<_> = subscriptions.names(topic).filter(is_wanted).collect();
@@ -131,7 +130,7 @@ fn channels(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError
 }
 
 fn numsub(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
-    let subscriptions = ctx.server.subscriptions.read();
+    let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.array(2 * (args.len() - 2));
     for name in args.slice(2..) {
         ctx.reply.bulk(name);
@@ -141,10 +140,6 @@ fn numsub(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> 
 }
 
 fn numpat(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.count(ctx.server.subscriptions.read().names(Topic::Pattern).len());
+    ctx.reply.count(ctx.server.listeners.read().subscriptions.names(Topic::Pattern).len());
     Ok(Outcome::Done)
-}
-
-fn subscriptions<'a>(ctx: &Ctx<'a>) -> &'a SharedSubscriptions {
-    &ctx.server.subscriptions
 }

@@ -263,6 +263,15 @@ impl Row {
         }
     }
 
+    /// Whether it waits under `CLIENT PAUSE ... WRITE`, since a replica could see what it does.
+    pub fn may_write(&self) -> bool {
+        self.flags.has(Flag::Write)
+            || matches!(
+                self.name,
+                "publish" | "spublish" | "pfcount" | "eval" | "evalsha" | "fcall"
+            )
+    }
+
     pub fn subcommand(&self, name: &[u8]) -> Option<&Row> {
         self.subcommands.iter().find(|sub| name.eq_ignore_ascii_case(sub.name.as_bytes()))
     }

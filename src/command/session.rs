@@ -16,6 +16,15 @@ pub enum ReplyMode {
     Skip,
 }
 
+/// Which keys a connection hears about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TrackingMode {
+    Reads,
+    OptIn,
+    OptOut,
+    Broadcast,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Session {
     pub caller: Caller,
@@ -28,6 +37,10 @@ pub struct Session {
     pub watching: Option<Watching>,
     /// How many it has, by topic.
     pub subscriptions: [usize; 3],
+    pub tracking: Option<TrackingMode>,
+    /// `CLIENT CACHING` applies to its next command or transaction.
+    pub is_caching_exception: bool,
+    pub is_monitor: bool,
     pub name: Option<Arc<str>>,
     pub library_name: Option<Arc<str>>,
     pub library_version: Option<Arc<str>>,
@@ -59,7 +72,17 @@ impl Session {
     /// told when it goes.
     #[inline]
     pub fn gets_pushes(&self) -> bool {
-        self.is_subscribed()
+        self.is_subscribed() || self.tracking.is_some() || self.is_monitor
+    }
+
+    pub fn set_tracking(&mut self, mode: Option<TrackingMode>, is_exception: bool) {
+        (self.tracking, self.is_caching_exception) = (mode, is_exception);
+        self.caller.tracks_reads = match mode {
+            None | Some(TrackingMode::Broadcast) => false,
+            Some(TrackingMode::Reads) => true,
+            Some(TrackingMode::OptIn) => is_exception,
+            Some(TrackingMode::OptOut) => !is_exception,
+        };
     }
 
     /// Its transaction, if it has one, and what it watched for that.

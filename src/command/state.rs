@@ -2,16 +2,19 @@
 
 use std::sync::atomic::AtomicUsize;
 
-use super::{Clients, Ctx, Names};
+use super::server::slowlog::SlowLog;
+use super::{Busy, Clients, Ctx, Names};
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::control::{Control, Published};
-use crate::store::{CommandTally, KeyTally, SharedSubscriptions};
+use crate::store::{CommandTally, KeyTally, SharedListeners};
 
 pub struct ServerState {
     pub control: Published,
     pub names: Names,
     pub clients: Clients,
-    pub subscriptions: SharedSubscriptions,
+    pub busy: Busy,
+    pub(super) slow_log: Mutex<SlowLog>,
+    pub listeners: SharedListeners,
     /// One for each core.
     pub routers: Box<[RouterTally]>,
     pub run_id: String,
@@ -28,6 +31,8 @@ pub struct RouterTally {
     /// Since the start. Only the router writes these, so a reset notes them in `traffic_at_reset`.
     pub traffic: [Gauge; Traffic::COUNT],
     traffic_at_reset: [Gauge; Traffic::COUNT],
+    /// Connections that `CLIENT PAUSE` holds back.
+    pub postponed: Gauge,
     /// Per second, over the last second or so.
     pub rates: [Gauge; Traffic::COUNT],
 }
@@ -64,7 +69,9 @@ impl ServerState {
             names: Names::new(&control.config.rename_command)?,
             control: Published::new(control),
             clients: Clients::default(),
-            subscriptions: SharedSubscriptions::default(),
+            busy: Busy::default(),
+            slow_log: Mutex::default(),
+            listeners: SharedListeners::default(),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
             run_id: random_id(),
             replication_id: random_id(),

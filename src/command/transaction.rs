@@ -40,6 +40,10 @@ pub struct Transaction {
     pub is_spoiled: bool,
     /// One of the commands needs a round to itself.
     pub is_alone: bool,
+    /// One of the commands is refused when memory is full.
+    pub may_grow: bool,
+    /// One of the commands waits while writes are paused.
+    pub may_write: bool,
     /// One of the commands may change the connection.
     pub changes_session: bool,
 }
@@ -74,6 +78,8 @@ impl Transaction {
         self.lens = (commands.len(), spans.len(), bytes.len());
         self.shards |= shards;
         self.is_alone |= row.alone;
+        self.may_grow |= row.flags.has(Flag::DenyOom);
+        self.may_write |= row.may_write();
         self.changes_session |= row.carries_session || row.group == Group::Connection;
     }
 }

@@ -4,6 +4,7 @@ mod mailbox;
 
 pub use mailbox::Mailbox;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet};
 use crate::plan::Round;
-use crate::store::{Audience, Effect, Notice, Rank, Recipient};
+use crate::store::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
 
 /// Takes the serial history of writes.
 pub trait Journal: Send {
@@ -87,11 +88,19 @@ impl CommitStage {
         }
 
         let mut mail = Mail::new();
-        let mut records = Vec::new();
+        let (mut records, mut batches) = (Vec::new(), BTreeMap::new());
         for (rank, source, effect) in effects {
             match effect {
                 Effect::Journal { db, record } => {
                     records.push((rank.command, db, sources[source].effects.journal.peek(record)));
+                }
+                Effect::Notify(
+                    recipient,
+                    Notice::Invalidate(Invalidation { keys, is_redirected, batch: Some(batch) }),
+                ) => {
+                    let (.., gathered) =
+                        batches.entry(batch).or_insert((recipient, is_redirected, BTreeSet::new()));
+                    gathered.extend(keys.into_iter().flatten());
                 }
                 Effect::Notify(recipient, notice) => mail.push(Letter::Notice(recipient, notice)),
                 Effect::Broadcast(audience, push) => {
@@ -103,6 +112,10 @@ impl CommitStage {
                     }
                 }
             }
+        }
+        for (recipient, is_redirected, keys) in batches.into_values() {
+            let all = Invalidation { keys: Some(Vec::from_iter(keys)), is_redirected, batch: None };
+            mail.push(Letter::Notice(recipient, Notice::Invalidate(all)));
         }
         if let Some(journal) = &mut *lock(&self.journal) {
             for command in records.chunk_by(|a, b| a.0 == b.0) {

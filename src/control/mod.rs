@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub use config::Config;
 
+use crate::base::MonoMillis;
 use crate::base::sync::lock;
 
 #[derive(Debug, Clone)]
@@ -20,13 +21,34 @@ pub struct Control {
     pub active_expiry: bool,
     /// Whether commands record their writes for the commit stage.
     pub journal: bool,
+    /// The last `CLIENT PAUSE`, which may be over.
+    pub pause: Option<Pause>,
     /// After `SHUTDOWN`, nothing more is planned.
     pub stopping: bool,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Pause {
+    pub scope: PauseScope,
+    pub until: MonoMillis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PauseScope {
+    Writes,
+    All,
+}
+
 impl Control {
     pub fn new(config: Config) -> Self {
-        Self { version: 0, config, active_expiry: true, journal: false, stopping: false }
+        Self {
+            version: 0,
+            config,
+            active_expiry: true,
+            journal: false,
+            pause: None,
+            stopping: false,
+        }
     }
 }
 

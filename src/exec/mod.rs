@@ -17,11 +17,16 @@ use crate::table::Position;
 /// After this many calls of a quick command, only one in this many is timed.
 const SAMPLING: u64 = 64;
 
+/// With more words than this, no command is quick.
+const QUICK_WORDS: usize = 64;
+
 pub struct Executor<'a> {
     pub server: &'a ServerState,
     pub host: &'a dyn Host,
     pub round: &'a Round,
     pub now: UnixMillis,
+    /// See [`Ctx::pump`].
+    pub pump: &'a dyn Fn() -> bool,
 }
 
 /// Whether the round's replies must wait for the commit point.
@@ -62,7 +67,7 @@ impl Executor<'_> {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
-                Task::Departure(client) => ctx.forget_listener(*client),
+                Task::Departure(client) => self.server.listeners.forget(*client),
                 Task::Errand(waiter, errand, rank) => {
                     ctx.db.effects.rank = *rank;
                     ctx.run_errand(waiter, *errand);
@@ -82,8 +87,14 @@ impl Executor<'_> {
         let control = &*self.round.control;
         let map = ShardMap::new(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
-        let db = Keyspace::new(shards, map, now, &control.config, effects);
-        Ctx::new(db, reply, (control, &self.round.successors), self.server, self.host)
+        let mut db = Keyspace::new(shards, map, now, &control.config, effects);
+        if self.round.conditions.pause.is_some() {
+            db.pause_expiry();
+        }
+        let mut ctx =
+            Ctx::new(db, reply, (control, &self.round.successors), self.server, self.host);
+        (ctx.conditions, ctx.pump) = (self.round.conditions, self.pump);
+        ctx
     }
 
     fn run_parts<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
@@ -123,9 +134,17 @@ impl Executor<'_> {
         let calls = usage.calls;
         usage.calls += u64::from(part.rank.part == 0);
         // Reading the clock twice would add a third to the cost of a `GET`.
-        let is_sampled = row.quick && calls >= SAMPLING;
+        let is_sampled = row.quick
+            && calls >= SAMPLING
+            && args.len() <= QUICK_WORDS
+            && !ctx.conditions.reports_all();
         let is_timed = !is_sampled || calls.is_multiple_of(SAMPLING);
-        let outcome = if is_timed || client.room.is_some() || part.is_mailed || part.carried > 0 {
+        let outcome = if is_timed
+            || client.room.is_some()
+            || part.is_mailed
+            || part.carried > 0
+            || ctx.caller.tracks_reads
+        {
             let weight = u64::from(is_timed) * if is_sampled { SAMPLING } else { 1 };
             self.call_attended(ctx, part, args, client.room.as_ref(), weight)
         } else {
@@ -158,14 +177,14 @@ impl Executor<'_> {
         let carried = usize::from(part.carried).checked_sub(1).map(|at| &self.round.carried[at]);
         ctx.session = carried.and_then(|carried| lock(carried).take());
         let outcome = ctx.call(part.row, args);
+        let nanos = started.map(|started| self.host.mono_nanos() - started);
+        ctx.db.shards()[0].command_tally.usage(part.row.number).nanos +=
+            weight * nanos.unwrap_or(0);
+        ctx.report(part.row, args, nanos);
         let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;
         if let Some(carried) = carried {
             *lock(carried) = ctx.session.take();
             ctx.become_caller(caller);
-        }
-        if let Some(started) = started {
-            let usage = ctx.db.shards()[0].command_tally.usage(part.row.number);
-            usage.nanos += weight * (self.host.mono_nanos() - started);
         }
         if let Some(room) = room {
             let size = ctx.reply.size_from(start);

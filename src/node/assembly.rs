@@ -93,7 +93,11 @@ impl Assembler {
     }
 
     fn merge_parts(&mut self, round: &mut Round, merge: Merge, take: &mut impl FnMut(Piece)) {
-        let (shard, first) = self.parts[0].clone();
+        // Parts fail alike, unless one was refused behind a busy script.
+        let has_failed = |(shard, range): &&(ShardId, Range<usize>)| {
+            round.lanes[shard.index()].results().replies.peek(range.clone()).starts_with(b"-")
+        };
+        let (shard, first) = self.parts.iter().find(has_failed).unwrap_or(&self.parts[0]).clone();
         let first_replies = &round.lanes[shard.index()].results().replies;
         let marker = first_replies.peek(first.clone()).first().copied();
         let (Merge::Sum | Merge::Concatenate, Some(marker @ (b':' | b'*'))) = (merge, marker)

@@ -113,7 +113,7 @@ impl Connection {
         match self.phase {
             _ if self.input_ended => self.paused,
             Phase::InFlight => self.paused || self.unread() > BACKLOG_LIMIT,
-            Phase::Ready => self.ending == Ending::Capped && self.unread() > BACKLOG_LIMIT,
+            Phase::Ready => self.ending != Ending::Exhausted && self.unread() > BACKLOG_LIMIT,
             Phase::Idle | Phase::Blocked => false,
         }
     }
@@ -147,6 +147,7 @@ impl Connection {
         config.timeout > 0
             && self.phase == Phase::Idle
             && !self.session.is_subscribed()
+            && !self.session.is_monitor
             && idle > Millis::from_seconds(config.timeout.into())
     }
 }

@@ -1,5 +1,7 @@
 //! One core's turn: plan a round, append it, run steps, and answer what has finished.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Router;
@@ -7,8 +9,8 @@ use super::server::{Environment, Server, Untidy, Worker};
 use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId};
-use crate::command::Traffic;
-use crate::order::Seat;
+use crate::command::{Conditions, Traffic};
+use crate::order::{Seat, Shift};
 use crate::plan::{Planner, Round};
 
 /// More would add latency and take cache, and nothing else.
@@ -19,8 +21,8 @@ const STEP_BUDGET: usize = 32;
 pub struct Core<E> {
     pub router: Router,
     id: ShardId,
-    server: Arc<Server>,
-    environment: E,
+    /// Counted, so that it can be in use while a busy script borrows the rest of the core.
+    world: Rc<World<E>>,
     pub(super) seat: Seat,
     ticker: Ticker,
     #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
@@ -30,6 +32,21 @@ pub struct Core<E> {
     has_helped: bool,
     pub(super) step_budget: usize,
 }
+
+struct World<E> {
+    server: Arc<Server>,
+    environment: E,
+}
+
+impl<E> World<E> {
+    fn worker<'a>(&'a self, pump: &'a dyn Fn() -> bool) -> Worker<'a, E> {
+        Worker { server: &self.server, environment: &self.environment, pump }
+    }
+}
+
+/// Carries out the router's actions and tells it what has happened, without sleeping. It returns
+/// false once the server is stopping.
+pub type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Tidying {
@@ -46,8 +63,7 @@ impl<E: Environment> Core<E> {
             id,
             seat: Seat::new(id, &server.order),
             ticker: Ticker::default(),
-            server,
-            environment,
+            world: Rc::new(World { server, environment }),
             spare_rounds: Vec::new(),
             tidying: Tidying::Idle,
             has_helped: true,
@@ -62,13 +78,14 @@ impl<E: Environment> Core<E> {
     }
 
     /// At most one round is planned in a turn, so that its replies are sent before the next runs.
-    pub fn turn(&mut self) {
+    /// `exchange` is called only while a script keeps the core busy.
+    pub fn turn(&mut self, exchange: Exchange) {
         self.keep_time();
         let has_planned = self.plan();
-        self.run_steps();
+        self.run_steps(exchange);
         // Home cores get one turn's time to run a round's steps before this one does it for them.
         if !has_planned {
-            self.help();
+            self.help(exchange);
         }
         self.finish_rounds();
     }
@@ -78,31 +95,31 @@ impl<E: Environment> Core<E> {
         if self.can_plan() || !self.has_helped && self.seat.rounds_in_flight() > 0 {
             return false;
         }
-        let mailbox = self.server.commit.mailbox(self.id);
-        self.seat.try_sleep(&self.server.order, || mailbox.has_mail())
+        let mailbox = self.world.server.commit.mailbox(self.id);
+        self.seat.try_sleep(&self.world.server.order, || mailbox.has_mail())
     }
 
     pub fn rise(&mut self) {
-        self.seat.rise(&self.server.order);
+        self.seat.rise(&self.world.server.order);
     }
 
     pub(super) fn keep_time(&mut self) {
-        let now = self.environment.mono_millis();
+        let now = self.world.environment.mono_millis();
         self.router.set_time(now);
         if now < self.ticker.next_tick() {
             return;
         }
         self.router.refresh_control();
         let control = self.router.control();
-        let wall_time = self.environment.unix_millis();
-        self.server.expire_outside_log(self.id, wall_time);
+        let wall_time = self.world.environment.unix_millis();
+        self.world.server.expire_outside_log(self.id, wall_time);
         if self.tidying == Tidying::Idle
             && control.active_expiry
             && matches!(self.untidy(), Untidy::After(time) if time < wall_time)
         {
             self.tidying = Tidying::Wanted;
         }
-        if self.ticker.tick(now, control.config.hz, self.id, &self.server.state) {
+        if self.ticker.tick(now, control.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
         }
     }
@@ -112,18 +129,24 @@ impl<E: Environment> Core<E> {
         // After the input was read, so that a command never runs under rules that ended before it
         // was sent.
         self.router.refresh_control();
+        self.router.resume_postponed();
         if !self.can_plan() {
             return false;
         }
         let control = self.router.control();
-        let cores = self.server.shards.len();
+        let cores = self.world.server.shards.len();
         let mut round =
             self.spare_rounds.pop().unwrap_or_else(|| Round::new(control.clone(), cores).into());
         if round.control.version != control.version {
             round.control = Arc::clone(control);
         }
-        let mut planner = Planner::new(&mut round, &self.server.state, &self.environment);
-        if self.wants_tidying() {
+        let mut planner =
+            Planner::new(&mut round, &self.world.server.state, &self.world.environment);
+        if !planner.conditions().is_busy && !self.can_append() {
+            self.spare_rounds.push(round);
+            return false;
+        }
+        if self.wants_tidying(planner.conditions()) {
             planner.add_tidying(self.id);
             self.tidying = Tidying::InFlight;
         }
@@ -133,34 +156,60 @@ impl<E: Environment> Core<E> {
             self.answer(round);
             return false;
         }
-        self.server.state.routers[self.id.index()].count(Traffic::Rounds, 1);
-        let worker = Worker { server: &self.server, environment: &self.environment };
-        self.seat.append(&self.server.order, round, shards, &worker);
+        self.world.server.state.routers[self.id.index()].count(Traffic::Rounds, 1);
+        let worker = self.world.worker(&|| true);
+        self.seat.append(&self.world.server.order, round, shards, &worker);
         self.has_helped = false;
         true
     }
 
-    pub(super) fn run_steps(&mut self) {
-        if injected(Fault::FullLogStopsCore) && !self.seat.can_append(&self.server.order) {
-            return;
+    pub(super) fn run_steps(&mut self, exchange: Exchange) {
+        if !injected(Fault::FullLogStopsCore) || self.seat.can_append(&self.world.server.order) {
+            let shift = self.seat.duties();
+            self.work(shift, exchange);
         }
-        let worker = Worker { server: &self.server, environment: &self.environment };
-        self.seat.run(&self.server.order, &worker, self.step_budget);
     }
 
-    pub(super) fn help(&mut self) {
-        if self.seat.rounds_in_flight() > 0 && !injected(Fault::FullLogStopsCore) {
-            let worker = Worker { server: &self.server, environment: &self.environment };
-            self.seat.help(&self.server.order, &worker, self.step_budget);
-        }
+    pub(super) fn help(&mut self, exchange: Exchange) {
         self.has_helped = true;
+        if self.seat.rounds_in_flight() > 0 && !injected(Fault::FullLogStopsCore) {
+            self.work(self.seat.favours(), exchange);
+        }
+    }
+
+    fn work(&mut self, shift: Shift, exchange: Exchange) {
+        let (world, budget) = (Rc::clone(&self.world), self.step_budget);
+        let lent = RefCell::new((self, exchange));
+        let pump = || {
+            let (core, exchange) = &mut *lent.borrow_mut();
+            core.pump(exchange)
+        };
+        shift.run(&world.server.order, &world.worker(&pump), budget);
+    }
+
+    /// A turn without steps, in the middle of a busy script.
+    #[cold]
+    fn pump(&mut self, exchange: Exchange) -> bool {
+        let (server, worker) = (&self.world.server, self.world.worker(&|| true));
+        // Their rounds may be stuck behind this script, and they must withdraw them.
+        ShardId::all(server.shards.len()).for_each(|core| server.order.alert(core, &worker));
+        self.keep_time();
+        self.plan();
+        self.finish_rounds();
+        exchange(&mut self.router)
     }
 
     pub(super) fn finish_rounds(&mut self) {
+        let server = &self.world.server;
+        if server.state.busy.is_set() {
+            let (worker, refusal) = (self.world.worker(&|| true), server.state.busy.refusal());
+            let refuse = |round: &Round, shard| round.refuse(shard, &refusal);
+            self.seat.withdraw(&server.order, &worker, Round::can_refuse, refuse);
+        }
         // Taken first: a notice comes from a committed round, so that round and all before it
         // can be collected by now, and their replies go out ahead of the notice.
-        let notices = self.server.commit.mailbox(self.id).take();
-        while let Some(round) = self.seat.collect(&self.server.order) {
+        let notices = self.world.server.commit.mailbox(self.id).take();
+        while let Some(round) = self.seat.collect(&self.world.server.order) {
             self.answer(round);
         }
         notices.into_iter().for_each(|letter| self.router.on_letter(letter));
@@ -175,15 +224,30 @@ impl<E: Environment> Core<E> {
         self.spare_rounds.push(round);
     }
 
+    /// Behind a busy script, commands are refused without a place in the log.
     fn can_plan(&self) -> bool {
-        (self.router.has_ready() || self.wants_tidying())
-            && self.seat.rounds_in_flight() < ROUNDS_IN_FLIGHT
-            && self.seat.can_append(&self.server.order)
-            && !self.router.control().stopping
+        let World { server, environment } = &*self.world;
+        let conditions = || Conditions::now(self.router.control(), &server.state, environment);
+        let has_work = if server.state.busy.is_set() {
+            self.router.has_requests()
+        } else {
+            let is_untidy = self.tidying == Tidying::Wanted || self.untidy() == Untidy::Now;
+            (self.router.has_requests()
+                || self.router.has_errands()
+                || is_untidy && self.wants_tidying(conditions()))
+                && self.can_append()
+        };
+        has_work && !self.router.control().stopping
     }
 
-    fn wants_tidying(&self) -> bool {
+    fn can_append(&self) -> bool {
+        self.seat.rounds_in_flight() < ROUNDS_IN_FLIGHT
+            && self.seat.can_append(&self.world.server.order)
+    }
+
+    fn wants_tidying(&self, conditions: Conditions) -> bool {
         match self.tidying {
+            _ if conditions.is_busy || conditions.pause.is_some() => false,
             Tidying::Idle => self.untidy() == Untidy::Now,
             Tidying::Wanted => true,
             Tidying::InFlight => false,
@@ -191,6 +255,6 @@ impl<E: Environment> Core<E> {
     }
 
     fn untidy(&self) -> Untidy {
-        self.server.shards[self.id.index()].untidy()
+        self.world.server.shards[self.id.index()].untidy()
     }
 }

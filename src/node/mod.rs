@@ -13,7 +13,7 @@ mod server;
 mod simulator;
 mod ticker;
 
-pub use self::core::Core;
+pub use self::core::{Core, Exchange};
 pub use buffers::Chunk;
 pub use router::{Action, Router};
 pub use server::{Environment, Server};

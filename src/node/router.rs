@@ -12,16 +12,17 @@ use super::connection::{Connection, Phase};
 use super::server::Server;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
-use crate::base::{MonoMillis, ShardId};
+use crate::base::{Millis, MonoMillis, ShardId};
 use crate::command::{Card, Errand, Peer, RouterTally, Session, Traffic};
 use crate::commit::Letter;
 use crate::control::Control;
 use crate::plan::{Client, Ending, Planner, REQUEST_LIMIT, Round};
-use crate::resp::{Parser, Piece, Protocol};
+use crate::resp::{Parser, Piece, Protocol, Replies};
 use crate::store::{Notice, Recipient};
 
 /// From this length, subscribers share a message instead of each having a copy.
 const SHARED_PUSH_LEN: usize = 4096;
+const POSTPONED_INTERVAL: Millis = Millis(2);
 const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
 const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
     enabled and no password is set for the default user. Only loopback and the Unix socket may \
@@ -53,6 +54,9 @@ pub struct Router {
     ready: VecDeque<usize>,
     /// Connections that may need an action.
     flagged: VecDeque<usize>,
+    /// Connections whose next command must wait, and what [`Self::hold`] was for them.
+    postponed: Vec<usize>,
+    postponed_under: (Option<u64>, bool),
     blocked: Blocked,
     /// The last round had no room for errands, so the next one starts with them.
     errands_are_owed: bool,
@@ -71,6 +75,8 @@ impl Router {
             connections: Vec::new(),
             ready: VecDeque::new(),
             flagged: VecDeque::new(),
+            postponed: Vec::new(),
+            postponed_under: (None, false),
             blocked: Blocked::default(),
             errands_are_owed: false,
             pool: Pool::default(),
@@ -227,7 +233,9 @@ impl Router {
 
     #[inline]
     pub(super) fn next_timeout(&self) -> Option<MonoMillis> {
-        self.blocked.next_deadline()
+        // Nothing rings when a pause is lifted on another core, so those held back look often.
+        let look_again = (!self.postponed.is_empty()).then_some(self.now + POSTPONED_INTERVAL);
+        self.blocked.next_deadline().into_iter().chain(look_again).min()
     }
 
     #[inline]
@@ -236,13 +244,48 @@ impl Router {
     }
 
     #[inline]
-    pub(super) fn has_ready(&self) -> bool {
-        !self.ready.is_empty() || self.blocked.has_errands()
+    pub(super) fn has_requests(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_errands(&self) -> bool {
+        self.blocked.has_errands()
+    }
+
+    /// Lets the connections that were held back try again, if what held them has changed.
+    #[inline]
+    pub(super) fn resume_postponed(&mut self) {
+        if self.postponed.is_empty() || self.postponed_under == self.hold() {
+            return;
+        }
+        self.tally().postponed.set(0);
+        self.ready.extend(self.postponed.drain(..));
+    }
+
+    /// The pause in force, by the version of control, and whether a script is busy.
+    fn hold(&self) -> (Option<u64>, bool) {
+        let is_paused = self.control.pause.is_some_and(|pause| self.now < pause.until);
+        (is_paused.then_some(self.control.version), self.server.state.busy.is_set())
+    }
+
+    #[cold]
+    fn postpone(&mut self, slot: usize) {
+        self.resume_postponed();
+        occupant(&mut self.connections, slot).phase = Phase::Ready;
+        self.postponed_under = self.hold();
+        if self.postponed_under == (None, false) {
+            return self.ready.push_back(slot);
+        }
+        self.postponed.push(slot);
+        self.tally().postponed.set(self.postponed.len() as u64);
     }
 
     /// Fills a round from the connections that are ready, and the errands of those that are blocked.
     pub(super) fn plan(&mut self, planner: &mut Planner) {
-        if !self.errands_are_owed {
+        if planner.conditions().is_busy {
+            return self.plan_requests(planner);
+        } else if !self.errands_are_owed {
             self.plan_requests(planner);
         }
         self.errands_are_owed = planner.is_closed() && self.blocked.has_errands();
@@ -260,6 +303,10 @@ impl Router {
                 connection.phase = Phase::Idle;
                 self.flag(slot);
                 continue;
+            }
+            if connection.awaited_mail > 0 && planner.conditions().is_busy {
+                self.postpone(slot);
+                break;
             }
             let hard_limit = connection.output_limit(&self.control.config).hard;
             let room = (hard_limit > 0).then(|| hard_limit.saturating_sub(connection.unsent()));
@@ -325,6 +372,9 @@ impl Router {
             {
                 connection.session = returned;
             }
+            if connection.session.closing {
+                card.has_gone.store(true, Ordering::Relaxed);
+            }
             if connection.awaited_mail == 0 {
                 connection.wire_protocol = connection.session.caller.protocol;
             }
@@ -374,6 +424,7 @@ impl Router {
                 self.expel(slot, None, "spoke HTTP, as a cross-protocol attack does")
             }
             _ if !has_more || connection.session.closing => {}
+            Ending::Postponed => self.postpone(slot),
             Ending::Deferred => {
                 connection.phase = Phase::Ready;
                 self.ready.push_front(slot);
@@ -400,7 +451,8 @@ impl Router {
         if connection.dropped || connection.is_finishing() {
             return;
         }
-        let marker = if connection.wire_protocol == Protocol::Resp3 { b">" } else { b"*" };
+        let is_array = push[0] == b'>' && connection.wire_protocol == Protocol::Resp2;
+        let marker = if is_array { b"*" } else { &push[..1] };
         connection.outbox.push(Piece::Copied(marker), &mut self.pool);
         if push.len() < SHARED_PUSH_LEN {
             connection.outbox.push(Piece::Copied(&push[1..]), &mut self.pool);
@@ -417,6 +469,14 @@ impl Router {
         match notice {
             Notice::Close => self.on_broken(slot),
             Notice::CloseAfterReply => self.on_input_ended(slot),
+            Notice::Invalidate(_) | Notice::RedirectBroken(_) => {
+                let push = tracking_push(
+                    notice,
+                    connection.wire_protocol,
+                    connection.session.is_subscribed(),
+                );
+                push.inspect(|push| self.on_push(recipient, push));
+            }
             Notice::Wake => self.blocked.ask(connection, Errand::Retry),
             Notice::Served(_) | Notice::Reply(..) if connection.dropped => {}
             Notice::Reply(reply, protocol) => {
@@ -486,6 +546,35 @@ impl Router {
     fn tally(&self) -> &RouterTally {
         &self.server.state.routers[self.id.index()]
     }
+}
+
+/// In RESP2, only a subscriber to which a tracker redirects can be told anything.
+fn tracking_push(notice: Notice, protocol: Protocol, is_subscribed: bool) -> Option<Bytes> {
+    let mut push = Replies::default();
+    push.switch_to(protocol);
+    let (heading, keys): (&[&str], _) = match (notice, protocol) {
+        (Notice::RedirectBroken(id), Protocol::Resp3) => {
+            push.push(2);
+            push.bulk("tracking-redir-broken");
+            push.count(id as usize);
+            return Some(push.into_bytes());
+        }
+        (Notice::Invalidate(all), Protocol::Resp3) => (&["invalidate"], all.keys),
+        (Notice::Invalidate(all), _) if all.is_redirected && is_subscribed => {
+            (&["message", "__redis__:invalidate"], all.keys)
+        }
+        _ => return None,
+    };
+    push.push(heading.len() + 1);
+    heading.iter().for_each(|word| push.bulk(word));
+    match keys {
+        None => push.null(),
+        Some(keys) => {
+            push.array(keys.len());
+            keys.iter().for_each(|key| push.bulk(key));
+        }
+    }
+    Some(push.into_bytes())
 }
 
 /// The connection, unless it has closed.

@@ -54,7 +54,7 @@ impl Server {
         let control = state.control.current();
         let cell = |id| {
             let mut shard = Shard::new(id, rng.u64(..));
-            shard.observers.subscriptions = state.subscriptions.clone();
+            shard.observers.listeners = state.listeners.clone();
             shard.adopt(&control);
             ShardCell { shard: Mutex::new(shard), untidy_after: AtomicI64::new(i64::MAX) }
         };
@@ -99,11 +99,13 @@ impl ShardCell {
 pub(super) struct Worker<'a, E> {
     pub server: &'a Server,
     pub environment: &'a E,
+    /// See `Ctx::pump`.
+    pub pump: &'a dyn Fn() -> bool,
 }
 
 impl<E: Environment> Worker<'_, E> {
     fn executor<'a>(&'a self, round: &'a Round, now: UnixMillis) -> Executor<'a> {
-        Executor { server: &self.server.state, host: self.environment, round, now }
+        Executor { server: &self.server.state, host: self.environment, round, now, pump: self.pump }
     }
 }
 

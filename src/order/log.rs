@@ -25,6 +25,8 @@ pub(super) struct Descriptor<R> {
     pub held: AtomicBool,
     /// How many shards have come to each meeting, by the party's first shard.
     pub arrivals: Box<[AtomicU32]>,
+    /// By shard, the position of the last step that was claimed.
+    claims: Box<[AtomicU64]>,
     /// The lock is never contended. It lets the compiler check what the protocol guarantees.
     round: RwLock<Option<Box<R>>>,
 }
@@ -41,6 +43,12 @@ impl<R> Descriptor<R> {
 
     pub fn replace_round(&self, round: Option<Box<R>>) -> Option<Box<R>> {
         std::mem::replace(&mut self.round.write().expect("a panic ends the process"), round)
+    }
+
+    /// Whether the caller is the first to take on a step: its shard to run it, or its router to
+    /// withdraw it. Positions only rise, so a late caller cannot claim a later tenant's.
+    pub fn claim(&self, shard: ShardId, position: u64) -> bool {
+        self.claims[shard.index()].fetch_max(position, Ordering::AcqRel) < position
     }
 
     fn needs(&self, shard: ShardId) -> bool {
@@ -77,6 +85,7 @@ impl<R> Log<R> {
             unfinished: AtomicU32::new(0),
             held: AtomicBool::new(false),
             arrivals: (0..cores).map(|_| AtomicU32::new(0)).collect(),
+            claims: (0..cores).map(|_| AtomicU64::new(0)).collect(),
             round: RwLock::new(None),
         };
         let owners = ShardId::all(cores).flat_map(|core| std::iter::repeat_n(core, depth));

@@ -14,7 +14,7 @@ mod log;
 mod seat;
 mod steps;
 
-pub use seat::Seat;
+pub use seat::{Seat, Shift};
 
 use self::log::Log;
 use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence};

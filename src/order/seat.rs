@@ -17,6 +17,23 @@ pub struct Seat {
     unattended: ShardSet,
 }
 
+/// Shards for a core to run, if they are free. It does not borrow the seat, which a step that lasts
+/// long may need.
+#[must_use]
+pub struct Shift {
+    core: ShardId,
+    shards: ShardSet,
+    eager: bool,
+}
+
+impl Shift {
+    /// Runs up to `budget` steps.
+    pub fn run<R>(self, order: &Order<R>, work: &impl Work<R>, budget: usize) {
+        Pass { order, work, core: self.core, pending: self.shards, eager: self.eager, budget }
+            .run();
+    }
+}
+
 struct InFlight {
     descriptor: usize,
     position: u64,
@@ -40,7 +57,7 @@ impl Seat {
             && self.in_flight.first().is_none_or(|oldest| oldest.descriptor != descriptor)
     }
 
-    /// Gives a round its position and its time. [`Self::run`] must follow before the core sleeps.
+    /// Gives a round its position and its time. Its [`Self::duties`] must follow before the core sleeps.
     pub fn append<R>(
         &mut self,
         order: &Order<R>,
@@ -64,19 +81,47 @@ impl Seat {
         self.unattended |= shards.iter().filter(|shard| order.is_asleep(*shard)).collect();
     }
 
-    /// Runs up to `budget` steps: the home shard's, and those that this core's rounds need from
-    /// shards whose homes sleep. A wake-up costs far more than the steps it would be for.
-    pub fn run<R>(&mut self, order: &Order<R>, work: &impl Work<R>, budget: usize) {
-        let mut pending = std::mem::take(&mut self.unattended);
-        pending.insert(self.core);
-        Pass { order, work, core: self.core, pending, eager: false, budget }.run();
+    /// The home shard, and those that this core's rounds need and whose homes sleep. A wake-up
+    /// costs far more than the steps it would be for.
+    pub fn duties(&mut self) -> Shift {
+        let mut shards = std::mem::take(&mut self.unattended);
+        shards.insert(self.core);
+        Shift { core: self.core, shards, eager: false }
     }
 
-    /// For a core with nothing else to do: runs any free shard that its rounds wait for.
-    pub fn help<R>(&mut self, order: &Order<R>, work: &impl Work<R>, budget: usize) {
-        let mut pending = ShardSet::default();
-        self.in_flight.iter().for_each(|round| pending |= round.shards);
-        Pass { order, work, core: self.core, pending, eager: true, budget }.run();
+    /// For a core with nothing else to do: every shard that its rounds wait for.
+    pub fn favours(&self) -> Shift {
+        let mut shards = ShardSet::default();
+        self.in_flight.iter().for_each(|round| shards |= round.shards);
+        Shift { core: self.core, shards, eager: true }
+    }
+
+    /// Finishes steps of this core's rounds that have not begun, with `refuse` in their place.
+    pub fn withdraw<R>(
+        &self,
+        order: &Order<R>,
+        work: &impl Work<R>,
+        can_refuse: impl Fn(&R, ShardId) -> bool,
+        refuse: impl Fn(&R, ShardId),
+    ) {
+        let pass = Pass {
+            order,
+            work,
+            core: self.core,
+            pending: ShardSet::default(),
+            eager: false,
+            budget: 0,
+        };
+        for InFlight { descriptor, position, shards } in &self.in_flight {
+            let round = order.log.descriptor(*descriptor);
+            for shard in shards.iter() {
+                if round.with_round(|work| can_refuse(work, shard)) && round.claim(shard, *position)
+                {
+                    round.with_round(|work| refuse(work, shard));
+                    pass.finish(round, 1);
+                }
+            }
+        }
     }
 
     /// Shows the round that this core appended last, and its time, unless it has been collected.

@@ -40,6 +40,9 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
             let (position, round) = self.order.log.next_step(shard, cursor);
             state.cursor.store(position + u64::from(round.is_some()), Ordering::Relaxed);
             let Some(round) = round else { break };
+            if !round.claim(shard, position) {
+                continue;
+            }
             self.budget -= 1;
             let step = round.with_round(|work| self.work.run_step(shard, work, round.now()));
             if step.holds_replies {
@@ -81,7 +84,7 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
         }
     }
 
-    fn finish(&self, round: &Descriptor<R>, steps: usize) {
+    pub fn finish(&self, round: &Descriptor<R>, steps: usize) {
         if round.unfinished.fetch_sub(steps as u32, Ordering::AcqRel) as usize > steps {
             return;
         }

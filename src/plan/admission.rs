@@ -1,30 +1,51 @@
 //! The checks that a command passes before it is planned or queued, in Redis's order.
 
-use crate::command::{CmdError, Row, Session};
-use crate::control::Config;
+use crate::command::{CmdError, Conditions, Row, ServerState, Session};
+use crate::control::{Config, PauseScope};
 use crate::resp::Args;
 use crate::spec::Flag;
 
-pub(super) fn admit(
-    row: &Row,
-    args: Args,
-    session: &Session,
-    config: &Config,
-) -> Result<(), CmdError> {
-    if !row.arity.allows(args.len()) {
-        Err(CmdError::Arity)
-    } else if !session.is_authenticated(config) && !row.flags.has(Flag::NoAuth) {
-        Err(CmdError::Text("NOAUTH Authentication required."))
-    } else if session.transaction.is_some() && row.flags.has(Flag::NoMulti) {
-        Err(CmdError::Text("ERR Command not allowed inside a transaction"))
-    } else if session.is_in_subscriber_mode() && !is_for_subscribers(row) {
-        Err(CmdError::formatted(format!(
-            "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
-             are allowed in this context",
-            row.full_name
-        )))
-    } else {
-        Ok(())
+pub(super) struct Admission<'a> {
+    pub config: &'a Config,
+    pub conditions: Conditions,
+    pub server: &'a ServerState,
+    pub session: &'a Session,
+}
+
+impl Admission<'_> {
+    pub(super) fn check(&self, row: &Row, args: Args) -> Result<(), CmdError> {
+        let Self { session, conditions, .. } = self;
+        let executed = session.transaction.as_ref().filter(|_| row.name == "exec");
+        let may_grow = row.flags.has(Flag::DenyOom) || executed.is_some_and(|all| all.may_grow);
+        Err(if !row.arity.allows(args.len()) {
+            CmdError::Arity
+        } else if !session.is_authenticated(self.config) && !row.flags.has(Flag::NoAuth) {
+            CmdError::Text("NOAUTH Authentication required.")
+        } else if session.transaction.is_some() && row.flags.has(Flag::NoMulti) {
+            CmdError::Text("ERR Command not allowed inside a transaction")
+        } else if conditions.is_out_of_memory && may_grow {
+            CmdError::OutOfMemory
+        } else if session.is_in_subscriber_mode() && !is_for_subscribers(row) {
+            CmdError::formatted(format!(
+                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
+                 RESET are allowed in this context",
+                row.full_name
+            ))
+        } else if conditions.is_busy && !row.flags.has(Flag::AllowBusy) {
+            self.server.busy.refusal()
+        } else if session.is_monitor && (row.may_write() || row.flags.has(Flag::ReadOnly)) {
+            CmdError::Text("ERR Replica can't interact with the keyspace")
+        } else {
+            return Ok(());
+        })
+    }
+
+    /// Whether a command that has passed must wait for the end of `CLIENT PAUSE`.
+    pub(super) fn postpones(&self, row: &Row) -> bool {
+        let executed = self.session.transaction.as_ref().filter(|_| row.name == "exec");
+        self.conditions.pause.is_some_and(|scope| {
+            scope == PauseScope::All || row.may_write() || executed.is_some_and(|all| all.may_write)
+        })
     }
 }
 

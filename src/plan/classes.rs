@@ -31,6 +31,7 @@ impl Planner<'_> {
         let map = self.map;
         let args = self.round.words.args(part.frame, &turn.client.input.bytes);
         let shards = match (row.route, turn.tail) {
+            _ if self.round.conditions.is_busy && row.name == "shutdown" => ShardSet::default(),
             (Route::AnyShard, Some((shards, _))) => shards,
             _ => row.shards(args, turn.session, map),
         };
@@ -41,6 +42,9 @@ impl Planner<'_> {
             aim(&mut part, args, index, map);
         }
         let words = args.len();
+        if self.round.conditions.is_busy && !shards.is_empty() {
+            return self.refuse(turn, Some(row), &self.server.busy.refusal());
+        }
         if !shards.is_empty() {
             turn.client.mailed += usize::from(part.is_mailed);
             if row.carries_session {
@@ -51,8 +55,10 @@ impl Planner<'_> {
             (None, _) => self.run_locally(turn, part),
             _ if turn.tail.is_some() => self.add_joint(turn, shards, part),
             (Some(only), _) if shards.len() == 1 => self.add_single(turn, only, part),
-            // A reply that goes by mail is not assembled, so it must be whole.
-            _ if part.is_mailed => self.add_joint(turn, shards, part),
+            // A reply that goes by mail is not assembled, and a report is of the whole command.
+            _ if part.is_mailed || self.round.conditions.reports_all() => {
+                self.add_joint(turn, shards, part)
+            }
             (_, Route::EachShard(merge)) => {
                 self.add_split(turn, merge, part, shards.len(), |_, _, part, index| {
                     part.key_shard = ShardId(index as u8);
@@ -142,17 +148,33 @@ impl Planner<'_> {
     }
 
     fn run_locally(&mut self, turn: &mut Turn, part: Part) {
-        let Round { control, successors, words, local, verdicts, callers, clients, .. } =
-            &mut *self.round;
+        let conditions = self.round.conditions;
+        let Round {
+            control,
+            successors,
+            words,
+            local,
+            local_effects,
+            verdicts,
+            callers,
+            clients,
+            ..
+        } = &mut *self.round;
+        let effects = local_effects.get_mut().expect("a panic ends the process");
+        effects.rank = turn.rank_of_local(part.rank);
         let session = std::mem::take(turn.session_mut());
         let caller = session.caller;
-        let db =
-            Keyspace::new(&mut [], self.map, UnixMillis(0), &control.config, &mut local.effects);
+        let db = Keyspace::new(&mut [], self.map, UnixMillis(0), &control.config, effects);
         let mut ctx =
             Ctx::new(db, &mut local.replies, (control, successors), self.server, self.host);
         ctx.become_caller(caller);
-        ctx.session = Some(session);
-        let error = ctx.call(part.row, words.args(part.frame, &turn.client.input.bytes)).err();
+        (ctx.session, ctx.conditions) = (Some(session), conditions);
+        let args = words.args(part.frame, &turn.client.input.bytes);
+        let started = conditions.times_all.then(|| self.host.mono_nanos());
+        let error = ctx.call(part.row, args).err();
+        if conditions.reports_all() {
+            ctx.report(part.row, args, started.map(|started| self.host.mono_nanos() - started));
+        }
         *turn.session = ctx.session.expect("a handler leaves the session in place");
         verdicts.push(Verdict { row: Some(part.row), ran: true, error });
         if turn.session.caller != caller {
@@ -181,15 +203,20 @@ impl Planner<'_> {
         self.end_local_reply(turn, rank);
     }
 
-    fn end_local_reply(&mut self, turn: &mut Turn, mut rank: Rank) {
+    fn end_local_reply(&mut self, turn: &mut Turn, rank: Rank) {
         let Round { local, local_effects, .. } = &mut *self.round;
         if turn.is_mailed && !turn.muted {
             let reply = local.replies.split_off(local.ends.last().copied().unwrap_or(0));
             let effects = local_effects.get_mut().expect("a panic ends the process");
-            rank.command += if turn.tail.is_some() { TAIL_RANK } else { 0 };
-            effects.rank = rank;
+            effects.rank = turn.rank_of_local(rank);
+            let earlier = effects.list.iter().rposition(|(other, _)| *other != effects.rank);
             let caller = turn.session.caller;
-            effects.mail_reply(effects.list.len(), caller.recipient, reply, caller.protocol);
+            effects.mail_reply(
+                earlier.map_or(0, |at| at + 1),
+                caller.recipient,
+                reply,
+                caller.protocol,
+            );
             turn.client.mailed += 1;
         }
         local.ends.push(local.replies.position());
@@ -211,6 +238,12 @@ impl Planner<'_> {
         if let Source::Lane(shard) = source {
             self.round.shards.insert(shard);
         }
+    }
+}
+
+impl Turn<'_> {
+    fn rank_of_local(&self, rank: Rank) -> Rank {
+        Rank { command: rank.command + if self.tail.is_some() { TAIL_RANK } else { 0 }, ..rank }
     }
 }
 

@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
-use super::admission::admit;
+use super::admission::Admission;
 use super::{Client, Input, Part, Round, Run, Source, Tail, Task};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet, hash};
-use crate::command::{CmdError, Errand, Host, ReplyMode, Row, ServerState, Session};
+use crate::command::{CmdError, Conditions, Errand, Host, ReplyMode, Row, ServerState, Session};
 use crate::resp::{Limits, Parsed};
 use crate::spec::Flag;
 use crate::store::{Rank, Recipient, Waiter};
@@ -32,6 +32,8 @@ pub enum Ending {
     Capped,
     /// Its next command must have a round to itself.
     Deferred,
+    /// Its next command must wait for the end of `CLIENT PAUSE`.
+    Postponed,
     /// Its next request is over the query buffer limit.
     Oversized,
     /// It spoke HTTP, which may be a browser being used to attack this server.
@@ -64,12 +66,17 @@ impl<'a> Planner<'a> {
     /// `round` is empty.
     pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
         let map = ShardMap::new(round.lanes.len());
+        round.conditions = Conditions::now(&round.control, server, host);
         Self { round, server, host, map, closed: false }
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
         self.closed || self.round.size >= ROUND_SIZE
+    }
+
+    pub fn conditions(&self) -> Conditions {
+        self.round.conditions
     }
 
     pub fn add_tidying(&mut self, shard: ShardId) {
@@ -119,7 +126,8 @@ impl<'a> Planner<'a> {
         };
         self.round.callers.push((session.caller, self.round.clients.len()));
         let run = Run { source: Source::Local, count: 0, muted: false };
-        let is_mailed = awaits_mail || session.gets_pushes();
+        // Behind a busy script the commit point stands still, and so would the mail.
+        let is_mailed = (awaits_mail || session.gets_pushes()) && !self.round.conditions.is_busy;
         let mut turn = Turn { client, session, tail: None, run, muted: false, is_mailed };
         let ending = self.add_requests(&mut turn);
         self.start_run(&mut turn, Source::Local, 0);
@@ -127,7 +135,11 @@ impl<'a> Planner<'a> {
             turn.client.tail_shard = shards.first();
             self.add_tail(Tail { shards, task: Task::Commands(start..self.round.joint.len()) });
         }
-        if turn.client.mailed > 0 {
+        if turn.client.mailed > 0
+            || turn.client.commands > 0
+                && self.round.conditions.is_monitored
+                && !self.round.conditions.is_busy
+        {
             self.round.has_mail = true;
             if self.round.shards.is_empty() {
                 self.round.shards.insert(turn.session.caller.recipient.core);
@@ -144,10 +156,13 @@ impl<'a> Planner<'a> {
         let (word_len, needs_password) =
             (config.proto_max_bulk_len, !config.requirepass.is_empty());
         let request_limit = config.client_query_buffer_limit.min(REQUEST_LIMIT);
+        let conditions = self.round.conditions;
+        let is_ordinary =
+            !conditions.is_out_of_memory && !conditions.is_busy && conditions.pause.is_none();
         let byte_cap = turn.client.end + CLIENT_BYTES;
         loop {
             let authenticated = turn.session.authenticated || !needs_password;
-            if authenticated && turn.is_ordinary() {
+            if authenticated && is_ordinary && turn.is_ordinary() {
                 self.add_plain_requests(turn, byte_cap);
             }
             if turn.session.closing || turn.client.end == turn.client.input.bytes.len() {
@@ -184,7 +199,12 @@ impl<'a> Planner<'a> {
             }
             let known = row.as_ref().ok().copied();
             let config = &self.round.control.config;
-            let admitted = row.and_then(|row| admit(row, args, turn.session, config).map(|()| row));
+            let admission =
+                Admission { config, conditions, server: self.server, session: turn.session };
+            let admitted = row.and_then(|row| admission.check(row, args).map(|()| row));
+            if admitted.as_ref().is_ok_and(|row| admission.postpones(row)) {
+                return Ending::Postponed;
+            }
             turn.begin_command(end, known);
             match admitted {
                 Err(error) => self.refuse(turn, known, &error),
@@ -192,6 +212,7 @@ impl<'a> Planner<'a> {
                 Ok(row) => {
                     self.closed = turn.is_alone(row);
                     self.add_command(turn, row, frame);
+                    self.end_caching_exception(turn, row);
                     // Nothing may run after a command that blocks.
                     let may_block =
                         row.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast);
@@ -251,6 +272,18 @@ impl<'a> Planner<'a> {
         *size += added;
     }
 
+    fn end_caching_exception(&mut self, turn: &mut Turn, row: &Row) {
+        let session = &turn.session;
+        if session.is_caching_exception
+            && session.transaction.is_none()
+            && !row.full_name.starts_with("client|")
+        {
+            let mode = session.tracking;
+            turn.session_mut().set_tracking(mode, false);
+            self.round.callers.push((turn.session.caller, self.round.clients.len()));
+        }
+    }
+
     pub(super) fn next_rank(&mut self) -> Rank {
         self.round.size += 1;
         self.round.last_rank += 1;
@@ -264,6 +297,8 @@ impl Turn<'_> {
         self.tail.is_none()
             && self.session.reply_mode == ReplyMode::On
             && !self.session.closing
+            && !self.session.is_caching_exception
+            && !self.session.is_monitor
             && self.session.transaction.is_none()
             && !self.session.is_in_subscriber_mode()
             && self.client.input.parser.is_at_rest()

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
-use crate::base::sync::Mutex;
+use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet};
-use crate::command::{Errand, Merge, Row, Session};
+use crate::command::{CmdError, Conditions, Errand, Merge, Route, Row, Session};
 use crate::control::{Control, Successors};
 use crate::resp::{Args, Frame, Parser, Replies, Words};
 use crate::store::{Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Waiter};
@@ -23,6 +23,7 @@ pub struct Input {
 pub struct Round {
     pub control: Arc<Control>,
     pub successors: Successors,
+    pub conditions: Conditions,
     /// The shards that have a step.
     pub shards: ShardSet,
     pub clients: Vec<Client>,
@@ -178,6 +179,7 @@ impl Round {
         Self {
             control,
             successors: Successors::default(),
+            conditions: Conditions::default(),
             shards: ShardSet::default(),
             clients: Vec::new(),
             callers: Vec::new(),
@@ -204,7 +206,27 @@ impl Round {
 
     /// Whether the shards skipped it.
     pub fn is_stale(&mut self) -> bool {
-        self.shards.first().is_some_and(|shard| self.lanes[shard.index()].results().stale)
+        self.shards.iter().any(|shard| self.lanes[shard.index()].results().stale)
+    }
+
+    /// Whether a lane's commands can be refused even if the other lanes run.
+    pub fn can_refuse(&self, shard: ShardId) -> bool {
+        let Lane { party, parts, .. } = &self.lanes[shard.index()];
+        let is_refusable = |part: &Part| {
+            let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_));
+            !(part.is_mailed || part.carried > 0 || may_be_split && part.row.may_write())
+        };
+        party.is_none() && parts.iter().all(is_refusable)
+    }
+
+    /// Answers all of a lane's commands with an error, in place of its step.
+    pub fn refuse(&self, shard: ShardId, error: &CmdError) {
+        let lane = &self.lanes[shard.index()];
+        let Results { replies, ends, .. } = &mut *lock(&lane.results);
+        for _ in &lane.parts {
+            replies.error(error.text(""));
+            ends.push(replies.position());
+        }
     }
 
     /// Makes it empty, keeping its allocations.

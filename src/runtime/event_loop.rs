@@ -13,64 +13,66 @@ use super::machine::{Delivery, Machine};
 use crate::base::{Clock, Millis, MonoMillis, ShardId};
 use crate::command::Peer;
 use crate::control::Config;
-use crate::node::{Core, Server};
+use crate::node::{Core, Router, Server};
 
 /// How long a listener rests after a failed accept, such as for want of file descriptors.
 const ACCEPT_REST: Millis = Millis(100);
 
-pub(super) struct EventLoop<D> {
+pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Machine>, driver: D) {
+    let mut core = Core::new(id, server, Arc::clone(&machine));
+    let (resting, arrivals) = Default::default();
+    let mut sockets = Sockets { id, driver, machine, resting, arrivals, unix_connections: 0 };
+    sockets.exchange(&mut core.router, None);
+    loop {
+        core.turn(&mut |router| sockets.exchange(router, None));
+        sockets.carry_out(&mut core.router);
+        let sleeps = !sockets.machine.is_stopping() && core.try_sleep();
+        let alarm = sleeps.then(|| Alarm { at: core.deadline(), now: core.router.now() });
+        if !sockets.exchange(&mut core.router, alarm) {
+            return;
+        } else if sleeps {
+            core.rise();
+        }
+    }
+}
+
+struct Sockets<D> {
     id: ShardId,
-    core: Core<Arc<Machine>>,
     driver: D,
     machine: Arc<Machine>,
     resting: Vec<(Arc<Socket>, MonoMillis)>,
+    arrivals: Vec<Arrival>,
     unix_connections: usize,
 }
 
-impl<D: Driver> EventLoop<D> {
-    pub(super) fn new(id: ShardId, server: Arc<Server>, machine: Arc<Machine>, driver: D) -> Self {
-        let core = Core::new(id, server, Arc::clone(&machine));
-        Self { id, core, driver, machine, resting: Vec::new(), unix_connections: 0 }
-    }
-
-    pub(super) fn run(mut self) {
-        let mut arrivals = Vec::new();
-        loop {
-            self.take_on_sockets(&mut arrivals);
-            self.core.turn();
-            while let Some(action) = self.core.router.next_action() {
-                self.driver.act(action);
-            }
-            let is_stopping = self.machine.is_stopping();
-            let sleeps = !is_stopping && self.core.try_sleep();
-            let alarm = Alarm { at: self.core.deadline(), now: self.core.router.now() };
-            self.driver.poll(sleeps.then_some(alarm), &mut self.core.router, &mut arrivals);
-            if is_stopping {
-                return;
-            } else if sleeps {
-                self.core.rise();
-            }
+impl<D: Driver> Sockets<D> {
+    #[inline]
+    fn carry_out(&mut self, router: &mut Router) {
+        while let Some(action) = router.next_action() {
+            self.driver.act(action);
         }
     }
 
-    #[inline]
-    fn take_on_sockets(&mut self, arrivals: &mut Vec<Arrival>) {
-        for arrival in arrivals.drain(..) {
+    /// Sends, sleeps if there is an alarm, and receives. False once the server is stopping.
+    fn exchange(&mut self, router: &mut Router, alarm: Option<Alarm>) -> bool {
+        self.carry_out(router);
+        self.driver.poll(alarm, router, &mut self.arrivals);
+        for arrival in std::mem::take(&mut self.arrivals) {
             match arrival {
-                Arrival::Connection(socket) => self.on_accepted(socket),
+                Arrival::Connection(socket) => self.on_accepted(socket, router),
                 Arrival::Failure(listener, error) => self.on_accept_failed(listener, &error),
             }
         }
         for delivery in self.machine.deliveries(self.id) {
             match delivery {
                 Delivery::Listener(listener) => self.listen(listener),
-                Delivery::Connection(socket) => self.admit(socket),
+                Delivery::Connection(socket) => self.admit(socket, router),
             }
         }
-        let now = self.core.router.now();
-        while let Some((listener, _)) = self.resting.pop_if(|(_, until)| *until <= now) {
+        while let Some((listener, _)) = self.resting.pop_if(|(_, until)| *until <= router.now()) {
             self.listen(listener);
         }
+        !self.machine.is_stopping()
     }
 
     fn listen(&mut self, listener: Arc<Socket>) {
@@ -87,9 +89,9 @@ impl<D: Driver> EventLoop<D> {
         }
     }
 
-    fn on_accepted(&mut self, socket: Socket) {
+    fn on_accepted(&mut self, socket: Socket, router: &mut Router) {
         if !socket.local_addr().is_ok_and(|address| address.is_unix()) {
-            return self.admit(socket);
+            return self.admit(socket, router);
         }
         // The kernel spreads only TCP connections over listeners.
         self.unix_connections += 1;
@@ -97,10 +99,10 @@ impl<D: Driver> EventLoop<D> {
         self.machine.deliver(core, Delivery::Connection(socket));
     }
 
-    fn admit(&mut self, socket: Socket) {
+    fn admit(&mut self, socket: Socket, router: &mut Router) {
         // It fails if the client has already gone.
         let Ok(peer) = describe(&socket) else { return };
-        let (router, is_tcp) = (&mut self.core.router, !peer.over_unix_socket);
+        let is_tcp = !peer.over_unix_socket;
         match router.on_accepted(self.driver.vacant_slot(), peer, self.machine.mono_millis()) {
             Err(refusal) => _ = socket.send_with_flags(refusal.as_bytes(), libc::MSG_DONTWAIT),
             Ok(()) => {

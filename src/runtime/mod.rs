@@ -18,7 +18,6 @@ use nix::sys::signal::{SigSet, Signal};
 
 use self::driver::Driver;
 use self::epoll::Epoll;
-use self::event_loop::EventLoop;
 use self::machine::Machine;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
@@ -123,7 +122,7 @@ fn start_cores<D: Driver>(
                 match D::new(machine.doorbell(id)) {
                     Ok(driver) => {
                         _ = report.send(Ok(()));
-                        EventLoop::new(id, server, machine, driver).run();
+                        event_loop::run(id, server, machine, driver);
                     }
                     Err(error) => _ = report.send(Err(error)),
                 }

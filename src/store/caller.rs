@@ -21,6 +21,8 @@ pub struct Caller {
     pub protocol: Protocol,
     /// After `CLIENT NO-TOUCH ON`, reading a key does not count as using it.
     pub no_touch: bool,
+    /// It may cache what its command reads, and must hear when that changes.
+    pub tracks_reads: bool,
     /// It comes from loopback or the Unix socket.
     pub is_local: bool,
 }

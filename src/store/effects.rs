@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Audience, Recipient};
+use super::{Audience, Invalidation, Recipient};
 use crate::resp::{Aggregate, Protocol, Replies};
 
 /// A place in the serial order of one round.
@@ -27,6 +27,9 @@ pub enum Notice {
     /// The reply to its next command, and the protocol that it speaks from then on. A connection
     /// that can get pushes has its replies sent this way, which keeps the two in order.
     Reply(Vec<u8>, Protocol),
+    Invalidate(Invalidation),
+    /// The connection with this id, which took its invalidations, has gone.
+    RedirectBroken(u64),
 }
 
 #[derive(Debug)]
@@ -37,7 +40,7 @@ pub enum Effect {
         record: Range<usize>,
     },
     Notify(Recipient, Notice),
-    /// A push in RESP3, which differs in RESP2 only by its first byte.
+    /// In RESP3. A push differs in RESP2 only by its first byte.
     Broadcast(Audience, Bytes),
 }
 
@@ -45,6 +48,8 @@ pub enum Effect {
 pub struct Effects {
     /// The rank of the command that is running.
     pub rank: Rank,
+    /// The id of its client.
+    pub client: Option<u64>,
     pub journal_on: bool,
     pub list: Vec<(Rank, Effect)>,
     pub journal: Replies,
@@ -53,7 +58,7 @@ pub struct Effects {
 impl Effects {
     #[inline]
     pub fn clear(&mut self) {
-        self.rank = Rank::default();
+        (self.rank, self.client) = Default::default();
         self.list.clear();
         self.journal.clear();
     }

@@ -96,7 +96,7 @@ impl Shard {
         if count > 0 {
             self.key_tally.expired_fields += count as u64;
             effects.record(db, |record| _ = record.word("HDEL").word(key).words(names));
-            self.waiters.on_changed(db, key);
+            self.observers.on_changed(db, key, Event::Hash("hexpired"), effects);
         }
         count
     }

@@ -61,6 +61,7 @@ pub struct Keyspace<'a> {
     db: usize,
     callers_db: usize,
     touches: bool,
+    removes_expired: bool,
     /// False only if no change to any key here matters to anyone.
     is_observed: bool,
     planned: Option<PlannedKey<'a>>,
@@ -89,6 +90,7 @@ impl<'a> Keyspace<'a> {
             db: 0,
             callers_db: 0,
             touches: true,
+            removes_expired: true,
             planned: None,
             wrote: false,
             recorded: false,
@@ -99,6 +101,7 @@ impl<'a> Keyspace<'a> {
     pub fn act_for(&mut self, caller: &Caller) {
         (self.db, self.callers_db) = (caller.db as usize, caller.db as usize);
         self.touches = !caller.no_touch;
+        self.effects.client = Some(caller.recipient.id);
     }
 
     /// Makes ready for the next command.
@@ -221,8 +224,10 @@ impl<'a> Keyspace<'a> {
             let entry = keys.at_mut(found);
             if entry.deadline().is_some_and(|deadline| deadline < self.now) {
                 position = None;
-                let entry = keys.remove(found);
-                expire(shard, self.db, entry, self.effects);
+                if self.removes_expired {
+                    let entry = keys.remove(found);
+                    expire(shard, self.db, entry, self.effects);
+                }
             } else if touches {
                 touch(entry, &self.access, &mut shard.rng);
             }
@@ -284,9 +289,49 @@ impl<'a> Keyspace<'a> {
         Some(&mut self.shards[index].observers)
     }
 
+    /// Those of every shard that is held.
+    pub fn all_observers(&mut self) -> impl Iterator<Item = &mut Observers> {
+        self.is_observed = true;
+        self.shards.iter_mut().map(|shard| &mut shard.observers)
+    }
+
+    /// Notes that a client may cache `key`. Past `limit` keys, others are invalidated.
+    pub fn track(&mut self, key: &[u8], client: u64, limit: usize) {
+        self.is_observed = true;
+        let Some(index) = self.index_of(self.plan_for(key).shard) else { return };
+        let Observers { tracked, listeners, .. } = &mut self.shards[index].observers;
+        let trackers = &listeners.read().trackers;
+        tracked.remember(key, client, trackers);
+        tracked.trim(limit, trackers, self.effects);
+    }
+
+    /// Tells every tracker to drop its whole cache. Of a split command, the first part does.
+    pub fn announce_flush(&mut self) {
+        for (index, shard) in self.shards.iter_mut().enumerate() {
+            let trackers = &shard.observers.listeners.read().trackers;
+            shard.observers.tracked.clear(trackers);
+            if index == 0 && self.effects.rank.part == 0 {
+                trackers.announce_flush(self.effects);
+            }
+        }
+    }
+
+    /// While writes are paused, an expired key is hidden but stays.
+    pub fn pause_expiry(&mut self) {
+        self.removes_expired = false;
+    }
+
     /// Control has just been replaced.
     pub fn adopt(&mut self, control: &Control) {
-        self.shards.iter_mut().for_each(|shard| shard.adopt(control));
+        for shard in self.shards.iter_mut() {
+            shard.adopt(control);
+            let Observers { tracked, listeners, .. } = &mut shard.observers;
+            tracked.trim(
+                control.config.tracking_table_max_keys,
+                &listeners.read().trackers,
+                self.effects,
+            );
+        }
         (self.access, self.is_observed) = (Access::new(self.now, &control.config), true);
     }
 

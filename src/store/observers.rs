@@ -1,6 +1,6 @@
 //! Everything that must hear when one of a shard's keys changes.
 
-use super::{Effects, SharedSubscriptions, Topic, Waiters, Watches};
+use super::{Effects, SharedListeners, Topic, TrackedKeys, Waiters, Watches};
 use crate::control::Config;
 
 /// What happened to a key: its class of keyspace notification, and the event's name there.
@@ -42,7 +42,8 @@ impl Event {
 pub struct Observers {
     pub waiters: Waiters,
     pub watches: Watches,
-    pub subscriptions: SharedSubscriptions,
+    pub tracked: TrackedKeys,
+    pub listeners: SharedListeners,
     /// A bit for each letter of `notify-keyspace-events`, or none if nothing would be sent.
     classes: u128,
     /// Keys that have been created, to be announced ahead of the next event.
@@ -65,12 +66,22 @@ impl Observers {
     /// Whether no change to any key matters to anyone.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.waiters.is_empty() && self.watches.is_empty() && self.classes == 0
+        self.waiters.is_empty()
+            && self.watches.is_empty()
+            && self.tracked.is_idle()
+            && self.classes == 0
     }
 
     pub fn on_changed(&mut self, db: usize, key: &[u8], event: Event, effects: &mut Effects) {
         self.waiters.on_changed(db, key);
         self.watches.on_changed(db, key);
+        if !self.tracked.is_idle() {
+            // Expiry is nobody's own doing, even if their command found it out.
+            let writer = effects
+                .client
+                .filter(|_| !matches!(event, Event::Expired | Event::Hash("hexpired")));
+            self.tracked.on_changed(key, writer, &self.listeners.read().trackers, effects);
+        }
         for (db, key) in std::mem::take(&mut self.created) {
             self.announce(db, &key, Event::New, effects);
         }
@@ -95,7 +106,7 @@ impl Observers {
 
     #[inline(never)]
     fn publish(&self, db: usize, key: &[u8], name: &[u8], effects: &mut Effects) {
-        let subscriptions = self.subscriptions.read();
+        let subscriptions = &self.listeners.read().subscriptions;
         for (class, space, subject, message) in
             [(b'K', "keyspace", key, name), (b'E', "keyevent", name, key)]
         {

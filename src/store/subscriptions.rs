@@ -1,13 +1,11 @@
-//! Who listens to what. There is one set for the whole server: it changes only in a command that
-//! holds every shard, so whichever shard publishes sees the subscribers of that point in the order.
+//! Who subscribes to what.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
 
 use super::{Effects, Recipient};
 use crate::base::glob::{Glob, TooComplex};
 use crate::base::hash::Map;
-use crate::base::sync::RwLock;
 use crate::resp::{Protocol, Replies};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,21 +50,6 @@ pub struct Subscriptions {
     globs: Map<Box<[u8]>, Glob>,
     /// By client id, then topic.
     by_client: Map<u64, [BTreeSet<Box<[u8]>>; 3]>,
-}
-
-/// The lock is never contended by a writer, since a writer holds every shard.
-#[derive(Clone, Default)]
-pub struct SharedSubscriptions(Arc<RwLock<Subscriptions>>);
-
-impl SharedSubscriptions {
-    pub fn read(&self) -> RwLockReadGuard<'_, Subscriptions> {
-        self.0.read().expect("a panic ends the process")
-    }
-
-    /// The command must hold every shard.
-    pub fn write(&self) -> RwLockWriteGuard<'_, Subscriptions> {
-        self.0.write().expect("a panic ends the process")
-    }
 }
 
 impl Subscriptions {

@@ -24,6 +24,7 @@ mod keys;
 mod lists;
 mod sets;
 mod pubsub;
+mod sets;
 mod sockets;
 mod sorted_sets;
 mod streams;

@@ -1,8 +1,10 @@
 //! `CLIENT`: its rows, and the subcommands that act on the caller's own connection.
 
-use super::{directory, parse_label, parse_name};
+use super::{directory, parse_label, parse_name, tracking};
 use crate::command::ReplyMode;
+use crate::command::parse_timeout_millis;
 use crate::command::prelude::*;
+use crate::control::{Pause, PauseScope};
 use crate::spec::Flag;
 
 const OWN: &[Flag] = &[NoScript, Loading, Stale];
@@ -11,6 +13,19 @@ const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all
 
 #[rustfmt::skip]
 pub(in crate::command) const COMMANDS: &[Command] = &[Command::container("client", &[
+    Command::new("caching", Exactly(3), OWN, tracking::caching)
+        .doc("6.0.0", "<YES | NO>", "Says whether the next command's keys are tracked."),
+    Command::new("getredir", Exactly(2), OWN, tracking::getredir)
+        .doc("6.0.0", "", "Gives the id of the connection that takes this one's invalidations."),
+    Command::new("pause", AtLeast(3), ADMIN, pause).alone().route(Route::AllShards)
+        .doc("3.0.0", "timeout [WRITE | ALL]", "Holds back writes, or all commands, for some milliseconds."),
+    Command::new("unpause", Exactly(2), ADMIN, unpause).alone().route(Route::AllShards)
+        .doc("6.2.0", "", "Ends a pause."),
+    Command::new("tracking", AtLeast(3), OWN, tracking::tracking).route(Route::AllShards).carries_session()
+        .doc("6.0.0", "<ON | OFF> [REDIRECT client-id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
+            "Asks to hear when keys that the client may have cached change."),
+    Command::new("trackinginfo", Exactly(2), OWN, tracking::trackinginfo)
+        .doc("6.2.0", "", "Describes the connection's tracking."),
     Command::new("getname", Exactly(2), OWN, getname)
         .doc("2.6.9", "", "Gives the connection's name."),
     Command::new("id", Exactly(2), OWN, id)
@@ -101,6 +116,33 @@ fn no_evict(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 /// `CLIENT NO-TOUCH <ON | OFF>`
 fn no_touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.caller.no_touch = parse_switch(args.at(2))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT PAUSE timeout [WRITE | ALL]`
+fn pause(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let scope = match args.get(3).map(keyword).as_deref() {
+        _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
+        None | Some(b"ALL") => PauseScope::All,
+        Some(b"WRITE") => PauseScope::Writes,
+        _ => return Err(CmdError::Text("ERR CLIENT PAUSE mode must be WRITE or ALL")),
+    };
+    let now = ctx.host.mono_millis();
+    let until = now + parse_timeout_millis(args.at(2), ctx.db.now())?.unwrap_or_default();
+    // A pause can make one that is in force longer or stricter, and no less.
+    let pause = match ctx.control.pause.filter(|old| now < old.until) {
+        Some(old) => Pause { scope: scope.max(old.scope), until: until.max(old.until) },
+        None => Pause { scope, until },
+    };
+    ctx.replace_control(|control| control.pause = Some(pause));
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT UNPAUSE`
+fn unpause(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.replace_control(|control| control.pause = None);
     ctx.reply.ok();
     Ok(Outcome::Done)
 }

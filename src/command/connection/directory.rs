@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::protocol_number;
+use super::tracking::redirect_id;
 use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, integer};
 use crate::command::prelude::*;
 use crate::command::{Card, row_by_number};
-use crate::store::{Notice, Waiter};
+use crate::store::{Notice, Tracker, Waiter};
 
 /// `CLIENT INFO`
 pub(super) fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -54,7 +55,7 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let is_caller = card.recipient == ctx.caller.recipient;
         let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
         ctx.db.effects.notify(card.recipient, notice);
-        ctx.forget_listener(card.recipient);
+        ctx.server.listeners.forget(card.recipient);
         if let Some(waiter) = ctx.waiter_of(card.recipient.id) {
             ctx.release(&waiter, |_| {});
         }
@@ -151,7 +152,8 @@ enum Class {
 }
 
 fn class_of(ctx: &Ctx, card: &Card) -> Class {
-    let is_subscribed = ctx.server.subscriptions.read().counts_of(card.recipient) != [0; 3];
+    let is_subscribed =
+        ctx.server.listeners.read().subscriptions.counts_of(card.recipient) != [0; 3];
     if is_subscribed { Class::PubSub } else { Class::Normal }
 }
 
@@ -174,21 +176,33 @@ fn reply_descriptions(
     if let Some(own) = ctx.server.clients.get(ctx.caller.recipient.id) {
         own.last_row.set(ctx.server.names.resolve(args)?.number as u64 + 1);
     }
-    let line = |card: Arc<Card>| describe(&card, now, ctx.waiter_of(card.recipient.id).as_deref());
+    let line = |card: Arc<Card>| {
+        let (id, listeners) = (card.recipient.id, ctx.server.listeners.read());
+        describe(&card, now, ctx.waiter_of(id).as_deref(), listeners.trackers.get(id))
+    };
     let lines: String = cards.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);
     Ok(Outcome::Done)
 }
 
-fn describe(card: &Card, now: MonoMillis, waiter: Option<&Waiter>) -> String {
+fn describe(
+    card: &Card,
+    now: MonoMillis,
+    waiter: Option<&Waiter>,
+    tracker: Option<&Tracker>,
+) -> String {
     let session = lock(&card.session);
     let [channels, patterns, shard_channels] = session.subscriptions;
     let transaction = session.transaction.as_ref();
     let watch = session.watching.as_ref().map(|watching| &watching.watch);
     let flags = [
+        ("O", session.is_monitor),
         ("P", session.is_subscribed()),
         ("x", transaction.is_some()),
         ("b", waiter.is_some()),
+        ("t", tracker.is_some()),
+        ("R", tracker.is_some_and(|tracker| tracker.is_broken.load(Ordering::Relaxed))),
+        ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),
         ("d", watch.is_some_and(|watch| watch.is_broken())),
         ("U", card.peer.over_unix_socket),
         ("e", session.no_evict),
@@ -205,7 +219,7 @@ fn describe(card: &Card, now: MonoMillis, waiter: Option<&Waiter>) -> String {
          qbuf-free=0 argv-mem=0 multi-mem={queue_bytes} rbs=0 rbp=0 obl=0 \
          oll={chunks} omem={output} \
          omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
-         user=default redir=-1 resp={protocol} lib-name={library} lib-ver={version} \
+         user=default redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
          io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
         id = card.recipient.id,
         address = card.peer.address,
@@ -219,6 +233,7 @@ fn describe(card: &Card, now: MonoMillis, waiter: Option<&Waiter>) -> String {
         queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
         queue_bytes = transaction.map_or(0, |transaction| transaction.memory_usage()),
         watched = watch.map_or(0, |watch| watch.key_count()),
+        redirect = redirect_id(tracker),
         chunks = u8::from(output > 0),
         memory = input + output + size_of::<Card>() as u64,
         events = if output > 0 { "rw" } else { "r" },

@@ -2,6 +2,7 @@
 
 pub(super) mod client;
 mod directory;
+mod tracking;
 
 use std::sync::Arc;
 
@@ -78,7 +79,7 @@ fn shards_of_reset(session: &Session, map: ShardMap) -> ShardSet {
 /// `RESET`
 fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     if ctx.session()?.gets_pushes() {
-        ctx.forget_listener(ctx.caller.recipient);
+        ctx.server.listeners.forget(ctx.caller.recipient);
     }
     let needs_no_password = ctx.config.requirepass.is_empty();
     let session = ctx.session()?;

@@ -33,6 +33,7 @@ fn flushdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let db = ctx.db.number();
     let deleted = ctx.db.shards().iter_mut().map(|shard| shard.flush(db)).sum();
     ctx.db.changed_many(deleted);
+    ctx.db.announce_flush();
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
@@ -44,6 +45,7 @@ fn flushall(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         deleted += (0..shard.databases().len()).map(|db| shard.flush(db)).sum::<usize>();
     }
     ctx.db.changed_many(deleted);
+    ctx.db.announce_flush();
     ctx.reply.ok();
     Ok(Outcome::Done)
 }

@@ -1,5 +1,6 @@
 //! `INFO`. Tools take the first match of a field's name, so the order of fields is Redis's.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write as _;
 
@@ -121,9 +122,10 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     let waiters = ctx.db.shards().iter().map(|shard| &shard.observers.waiters);
     let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
     let key_counts: Vec<_> = waiters.map(|waiters| waiters.key_counts()).collect();
-    out.field("blocked_clients", blocked.clone().count());
-    out.field("tracking_clients", 0);
-    out.field("pubsub_clients", ctx.server.subscriptions.read().client_count());
+    let postponed: u64 = ctx.server.routers.iter().map(|router| router.postponed.get()).sum();
+    out.field("blocked_clients", blocked.clone().count() as u64 + postponed);
+    out.field("tracking_clients", ctx.server.listeners.read().trackers.iter().len());
+    out.field("pubsub_clients", ctx.server.listeners.read().subscriptions.client_count());
     out.field("watching_clients", watching.count());
     out.field("clients_in_timeout_table", blocked.filter(|one| one.timeout.is_some()).count());
     out.field("total_watched_keys", watched_keys);
@@ -187,9 +189,15 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));
     let topics = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
     for (name, topic) in topics.into_iter().zip(Topic::ALL) {
-        out.field(name, server.subscriptions.read().names(topic).len());
+        out.field(name, server.listeners.read().subscriptions.names(topic).len());
     }
     out.zeros(&["latest_fork_usec", "total_forks"]);
+    let trackers = &server.listeners.read().trackers;
+    let items = ctx.db.shards().iter().map(|shard| shard.observers.tracked.item_count());
+    let prefixes: BTreeSet<_> = trackers.iter().flat_map(|tracker| &tracker.prefixes).collect();
+    out.field("tracking_total_keys", trackers.key_count.load(Ordering::Relaxed));
+    out.field("tracking_total_items", items.sum::<usize>());
+    out.field("tracking_total_prefixes", prefixes.len());
     out.field("total_error_replies", commands.error_replies);
     out.field("total_reads_processed", server.total(Traffic::Reads));
     out.field("total_writes_processed", server.total(Traffic::Writes));

@@ -2,6 +2,7 @@
 
 mod debug;
 mod info;
+pub(super) mod slowlog;
 
 use super::prelude::*;
 
@@ -14,6 +15,9 @@ pub(super) const COMMANDS: &[Command] = &[
         .alone().route(Route::AllShards).categories(&[Category::Dangerous])
         .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
         .doc("1.0.0", "[section [section ...]]", "Reports on the server."),
+    Command::new("monitor", Exactly(1), &[Admin, NoScript, Loading, Stale], monitor)
+        .route(Route::AllShards).carries_session()
+        .doc("1.0.0", "", "Sends the connection a line for every command that runs."),
     Command::new("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown)
         .alone().route(Route::AllShards)
         .doc("1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
@@ -21,6 +25,18 @@ pub(super) const COMMANDS: &[Command] = &[
         .tips(&["nondeterministic_output"])
         .doc("2.6.0", "", "Gives the server's time in seconds and microseconds."),
 ];
+
+/// `MONITOR`
+fn monitor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    if ctx.is_nested {
+        return Err(CmdError::Text("ERR MONITOR isn't allowed for DENY BLOCKING client"));
+    }
+    if !std::mem::replace(&mut ctx.session()?.is_monitor, true) {
+        ctx.server.listeners.add_monitor(ctx.caller.recipient);
+        ctx.reply.ok();
+    }
+    Ok(Outcome::Done)
+}
 
 /// `TIME`
 fn time(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
@@ -48,6 +64,8 @@ fn shutdown(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Syntax);
     } else if abort {
         return Err(CmdError::Text("ERR No shutdown in progress."));
+    } else if ctx.conditions.is_busy && !no_save {
+        return Err(ctx.server.busy.refusal());
     } else if save && !force {
         log::warn!("SHUTDOWN SAVE refused: this server cannot save yet, and would lose its data");
         return Err(CmdError::Text("ERR Errors trying to SHUTDOWN. Check logs."));
@@ -55,6 +73,9 @@ fn shutdown(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     log::warn!("User requested shutdown...");
     ctx.host.shut_down();
     // Rounds that are already in the log are skipped, so no write is acknowledged after this.
-    ctx.replace_control(|control| control.stopping = true);
+    // Behind a busy script it runs on its router, and routers refuse everything as it is.
+    if !ctx.conditions.is_busy {
+        ctx.replace_control(|control| control.stopping = true);
+    }
     Ok(Outcome::Done)
 }

@@ -63,7 +63,6 @@ pub enum Change {
 pub enum Feature {
     Collections,
     Arrays,
-    Tracking,
     Scripts,
     Eviction,
     Snapshots,
@@ -82,7 +81,6 @@ impl fmt::Display for Feature {
         f.write_str(match self {
             Self::Collections => "hashes, lists, sets and HyperLogLogs",
             Self::Arrays => "arrays",
-            Self::Tracking => "client-side caching",
             Self::Scripts => "scripts",
             Self::Eviction => "eviction",
             Self::Snapshots => "snapshots",
@@ -92,7 +90,7 @@ impl fmt::Display for Feature {
             Self::Cluster => "cluster mode",
             Self::Acl => "ACL users",
             Self::Tls => "TLS",
-            Self::Monitoring => "slow and latency logs",
+            Self::Monitoring => "latency reports",
             Self::Modules => "modules",
         })
     }

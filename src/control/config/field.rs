@@ -37,7 +37,7 @@ macro_rules! number_fields {
     )+};
 }
 
-number_fields!(u16, u32, u64, usize, i32, f64);
+number_fields!(u16, u32, u64, usize, i32, i64, f64);
 
 impl<T: Choice> Field for T {
     fn show(&self) -> Vec<u8> {

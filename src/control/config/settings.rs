@@ -57,6 +57,12 @@ pub struct Config {
     pub databases: u32,
     /// From 1 to 500.
     pub hz: u32,
+    pub tracking_table_max_keys: usize,
+    pub busy_reply_threshold: u64,
+    pub slowlog_log_slower_than: i64,
+    pub slowlog_max_len: usize,
+    pub slowlog_entry_max_argc: usize,
+    pub slowlog_entry_max_string_len: usize,
     /// Its letters.
     pub notify_keyspace_events: Vec<u8>,
     pub active_expire_effort: u32,
@@ -145,6 +151,12 @@ impl Default for Config {
 
             databases: 16,
             hz: 10,
+            tracking_table_max_keys: 1_000_000,
+            busy_reply_threshold: 5_000,
+            slowlog_log_slower_than: 10_000,
+            slowlog_max_len: 128,
+            slowlog_entry_max_argc: 32,
+            slowlog_entry_max_string_len: 128,
             notify_keyspace_events: Vec::new(),
             active_expire_effort: 1,
             maxmemory: 0,

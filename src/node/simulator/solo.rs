@@ -47,7 +47,7 @@ impl Solo {
     pub(super) fn call(&mut self, caller: usize, request: &[u8]) -> &[u8] {
         let start = self.output[caller].len();
         self.core.router.on_received(caller, request);
-        self.core.turn();
+        self.core.turn(&mut |_| true);
         while let Some(Action::Send { slot, chunk, .. }) = self.core.router.next_action() {
             self.output[slot].extend_from_slice(&chunk);
             self.core.router.on_sent(slot, chunk);

@@ -229,11 +229,11 @@ impl World {
                 Stage::Run { has_planned }
             }
             Stage::Run { has_planned } => {
-                core.run_steps();
+                core.run_steps(&mut |_| true);
                 if has_planned { Stage::Finish } else { Stage::Help }
             }
             Stage::Help => {
-                core.help();
+                core.help(&mut |_| true);
                 Stage::Finish
             }
             Stage::Finish => {
