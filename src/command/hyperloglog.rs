@@ -90,7 +90,7 @@ fn pfcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         count
     } else {
         let count = write(&mut ctx.db, key)?.refresh_count()?;
-        ctx.db.changed_many(1);
+        ctx.db.changed(key, Event::Unannounced);
         count
     };
     ctx.reply.integer(count);
@@ -148,7 +148,7 @@ fn pfdebug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
     }
     if sketch.is_dense() != was_dense {
-        ctx.db.changed_many(1);
+        ctx.db.changed(key, Event::Unannounced);
     }
     Ok(Outcome::Done)
 }

@@ -90,6 +90,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::PubSub, pubsub::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
     (Group::Server, server::COMMANDS),
+    (Group::Server, server::memory::COMMANDS),
     (Group::Server, server::slowlog::COMMANDS),
     (Group::Server, config::COMMANDS),
     (Group::SortedSet, sorted_set::add::COMMANDS),

@@ -47,12 +47,13 @@ impl Ctx<'_> {
             (_, Some(path)) if card.peer.over_unix_socket => format!("unix:{path}"),
             _ => card.peer.address.clone(),
         };
-        let (seconds, micros) =
-            (self.host.unix_micros() / 1_000_000, self.host.unix_micros() % 1_000_000);
-        let mut line = format!("+{seconds}.{micros:06} [{} {source}]", self.caller.db).into_bytes();
+        let now = self.host.unix_micros();
+        let (seconds, micros) = (now / 1_000_000, now % 1_000_000);
+        let db = self.session.as_ref().map_or(self.caller, |session| session.caller).db;
+        let mut line = format!("+{seconds}.{micros:06} [{db} {source}]").into_bytes();
         for word in without_secrets(row, args) {
             line.push(b' ');
-            line.extend(words::quote(word));
+            line.extend(words::quote(word).bytes());
         }
         line.extend(b"\r\n");
         let monitors = self.server.listeners.read().monitors.clone();

@@ -59,7 +59,7 @@ impl Sample {
     }
 
     /// As [`Self::reply_from_slice`], for a large collection.
-    pub(super) fn reply_from_dictionary<'d, T: Item>(
+    pub(super) fn reply_from_table<'d, T: Item>(
         self,
         reply: &mut Replies,
         rng: &mut Rng,

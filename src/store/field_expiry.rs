@@ -1,6 +1,6 @@
 //! Expiry of hash fields: when a command names them, and in the background.
 
-use super::{Effects, Intent, KeyError, Keyspace, Shard};
+use super::{Effects, Event, Intent, KeyError, Keyspace, Shard};
 use crate::base::{UnixMillis, hash};
 use crate::table::{Entry, Kind};
 use crate::types::{Dictionary, Hash, Value};
@@ -90,13 +90,17 @@ impl Shard {
             names.extend(effects.journal_on.then(|| name.to_vec()));
         });
         database.timed_hashes.track(entry);
-        if Hash::view(entry).is_empty() {
+        let is_emptied = Hash::view(entry).is_empty();
+        if is_emptied {
             self.garbage.discard(database.keys.remove(position));
         }
         if count > 0 {
             self.key_tally.expired_fields += count as u64;
             effects.record(db, |record| _ = record.word("HDEL").word(key).words(names));
             self.observers.on_changed(db, key, Event::Hash("hexpired"), effects);
+            if is_emptied {
+                self.observers.on_changed(db, key, Event::Generic("del"), effects);
+            }
         }
         count
     }

@@ -17,6 +17,8 @@ pub enum Event {
     Expired,
     New,
     Miss,
+    /// A change that Redis raises no notification for.
+    Unannounced,
 }
 
 impl Event {
@@ -34,6 +36,7 @@ impl Event {
             Self::Expired => (b'x', "expired"),
             Self::New => (b'n', "new"),
             Self::Miss => (b'm', "keymiss"),
+            Self::Unannounced => (0, ""),
         }
     }
 }

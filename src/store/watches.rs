@@ -31,10 +31,12 @@ impl Watch {
     }
 }
 
+type Watchers = Vec<Weak<Watch>>;
+
 #[derive(Default)]
 pub struct Watches {
     /// By database, then key. A database with none has no entry.
-    watchers: Map<usize, Map<Box<[u8]>, Vec<Weak<Watch>>>>,
+    watchers: Map<usize, Map<Box<[u8]>, Watchers>>,
     /// How many more calls there are before the next clearing out, which they pay for.
     credit: usize,
 }

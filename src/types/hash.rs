@@ -65,16 +65,6 @@ pub struct Hash(Entry);
 impl Value for Hash {
     const KIND: Kind = Kind::Hash;
 
-    #[inline]
-    fn view(entry: &Entry) -> &Self {
-        Self::ref_cast(entry)
-    }
-
-    #[inline]
-    fn view_mut(entry: &mut Entry) -> &mut Self {
-        Self::ref_cast_mut(entry)
-    }
-
     fn empty(key: &[u8]) -> Entry {
         Entry::inline(key, Self::KIND, &counted::EMPTY)
     }

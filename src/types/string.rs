@@ -29,16 +29,6 @@ pub struct Str(Entry);
 impl Value for Str {
     const KIND: Kind = Kind::String;
 
-    #[inline]
-    fn view(entry: &Entry) -> &Self {
-        Self::ref_cast(entry)
-    }
-
-    #[inline]
-    fn view_mut(entry: &mut Entry) -> &mut Self {
-        Self::ref_cast_mut(entry)
-    }
-
     fn empty(key: &[u8]) -> Entry {
         Self::entry(key, b"", None)
     }

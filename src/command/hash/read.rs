@@ -127,8 +127,7 @@ fn hrandfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             reply.bulk_or_null(field.map(|field| field.name));
         }
         (Some(sample), Some(large)) => {
-            sample
-                .reply_from_dictionary(reply, rng, large, |reply, one| write(reply, one.into()))?;
+            sample.reply_from_table(reply, rng, large, |reply, one| write(reply, one.into()))?;
         }
         (Some(sample), None) => {
             let fields: Vec<_> = hash.into_iter().flat_map(Hash::iter).collect();

@@ -2,6 +2,7 @@
 
 mod debug;
 mod info;
+pub(super) mod memory;
 pub(super) mod slowlog;
 
 use super::prelude::*;

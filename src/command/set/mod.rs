@@ -198,7 +198,7 @@ fn srandmember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     match (sample, set.and_then(Set::dictionary)) {
         (None, _) => reply.bulk_or_null(set.and_then(|set| set.random(rng))),
         (Some(sample), Some(large)) => {
-            sample.reply_from_dictionary(reply, rng, large, |reply, one| reply.bulk(one.key()))?;
+            sample.reply_from_table(reply, rng, large, |reply, one| reply.bulk(one.key()))?;
         }
         (Some(sample), None) => {
             let members: Vec<_> = set.into_iter().flat_map(Set::iter).collect();

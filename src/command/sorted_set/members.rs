@@ -109,7 +109,7 @@ fn zrandmember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Ok(Outcome::Done);
     };
     if let Some(index) = set.and_then(SortedSet::index) {
-        sample.reply_from_dictionary(ctx.reply, &mut rng, index, |reply, element| {
+        sample.reply_from_table(ctx.reply, &mut rng, index, |reply, element| {
             reply_pair(reply, element.pair(), sample.with_values);
         })?;
     } else {

@@ -61,7 +61,6 @@ pub enum Change {
 /// A part of Redis that slotwise lacks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
-    Collections,
     Arrays,
     Scripts,
     Eviction,
@@ -79,7 +78,6 @@ pub enum Feature {
 impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Collections => "hashes, lists, sets and HyperLogLogs",
             Self::Arrays => "arrays",
             Self::Scripts => "scripts",
             Self::Eviction => "eviction",

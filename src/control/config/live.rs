@@ -180,9 +180,10 @@ mod tests {
 
     #[test]
     fn a_warning_comes_with_the_first_use_only() {
-        let (config, notices) = with(&Config::default(), "maxmemory", "1gb").unwrap();
+        let (config, notices) =
+            with(&Config::default(), "maxmemory-policy", "allkeys-lru").unwrap();
         assert_eq!(notices.len(), 1);
-        assert_eq!(with(&config, "maxmemory", "2gb").unwrap().1, []);
+        assert_eq!(with(&config, "maxmemory-policy", "allkeys-lfu").unwrap().1, []);
     }
 
     #[test]

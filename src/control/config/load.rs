@@ -294,16 +294,16 @@ pub(super) mod tests {
 
     #[test]
     fn directives_without_effect_are_noticed_once() {
-        let text = "io-threads 4\nio-threads 2\ndynamic-hz yes\nmaxmemory 1gb\nmasterauth x";
+        let text = "io-threads 4\nio-threads 2\ndynamic-hz yes\nmaxmemory-policy allkeys-lru\nmasterauth x";
         let notices = load_with(text, &[]).unwrap().1;
         assert_eq!(
             notices.iter().map(|notice| &notice.text[..]).collect::<Vec<_>>(),
             [
-                "maxmemory is not enforced: slotwise does not have eviction",
+                "maxmemory-policy is not enforced: slotwise does not have eviction",
                 "Accepted, but without effect in slotwise: io-threads, dynamic-hz",
             ]
         );
-        assert_eq!(load_with("maxmemory 0", &[]).unwrap().1, []);
+        assert_eq!(load_with("maxmemory-policy noeviction", &[]).unwrap().1, []);
     }
 
     #[test]

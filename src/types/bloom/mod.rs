@@ -139,14 +139,6 @@ pub struct Bloom(Entry);
 impl Value for Bloom {
     const KIND: Kind = Kind::Bloom;
 
-    fn view(entry: &Entry) -> &Self {
-        Self::ref_cast(entry)
-    }
-
-    fn view_mut(entry: &mut Entry) -> &mut Self {
-        Self::ref_cast_mut(entry)
-    }
-
     /// It has no layer, and so no room. A useful filter needs [`Settings`].
     fn empty(key: &[u8]) -> Entry {
         Filter::default().into_entry(key)

@@ -38,16 +38,6 @@ pub struct List(Entry);
 impl Value for List {
     const KIND: Kind = Kind::List;
 
-    #[inline]
-    fn view(entry: &Entry) -> &Self {
-        Self::ref_cast(entry)
-    }
-
-    #[inline]
-    fn view_mut(entry: &mut Entry) -> &mut Self {
-        Self::ref_cast_mut(entry)
-    }
-
     fn empty(key: &[u8]) -> Entry {
         Entry::inline(key, Self::KIND, &[0; HEADER])
     }

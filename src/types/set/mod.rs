@@ -66,20 +66,6 @@ pub struct Set(Entry);
 
 impl Value for Set {
     const KIND: Kind = Kind::Set;
-
-    #[inline]
-    fn view(entry: &Entry) -> &Self {
-        Self::ref_cast(entry)
-    }
-
-    #[inline]
-    fn view_mut(entry: &mut Entry) -> &mut Self {
-        Self::ref_cast_mut(entry)
-    }
-
-    fn empty(key: &[u8]) -> Entry {
-        Entry::inline(key, Self::KIND, &[])
-    }
 }
 
 impl Set {

@@ -66,16 +66,6 @@ pub struct SortedSet(Entry);
 impl Value for SortedSet {
     const KIND: Kind = Kind::SortedSet;
 
-    #[inline]
-    fn view(entry: &Entry) -> &Self {
-        Self::ref_cast(entry)
-    }
-
-    #[inline]
-    fn view_mut(entry: &mut Entry) -> &mut Self {
-        Self::ref_cast_mut(entry)
-    }
-
     fn empty(key: &[u8]) -> Entry {
         Entry::inline(key, Self::KIND, &listing::EMPTY)
     }

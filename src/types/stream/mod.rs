@@ -31,14 +31,6 @@ pub struct Stream(Entry);
 impl Value for Stream {
     const KIND: Kind = Kind::Stream;
 
-    fn view(entry: &Entry) -> &Self {
-        Self::ref_cast(entry)
-    }
-
-    fn view_mut(entry: &mut Entry) -> &mut Self {
-        Self::ref_cast_mut(entry)
-    }
-
     fn empty(key: &[u8]) -> Entry {
         Entry::object(key, Self::KIND, Box::<Parts>::default())
     }

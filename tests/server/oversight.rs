@@ -1,0 +1,83 @@
+//! `MONITOR`, `SLOWLOG`, `CLIENT PAUSE` and `maxmemory`.
+
+use crate::support::{Transcript, transcript};
+
+#[test]
+fn a_monitor_sees_whole_commands_in_order_without_secrets() {
+    transcript(
+        r#"
+        m: MONITOR  => OK
+        .raw "MSET a 1 b \"x\\ny\"\r\nPING\r\nCONFIG GET hz\r\nAUTH u p\r\nSELECT 1\r\nMULTI\r\nGET a\r\nEXEC\r\n"
+        m: => ~"* [0 127.0.0.1:*] \"MSET\" \"a\" \"1\" \"b\" \"x\\ny\""
+        m: => ~"*] \"PING\""
+        m: => ~"*] \"AUTH\" \"(redacted)\" \"(redacted)\""
+        m: => ~"* [1 *] \"SELECT\" \"1\""
+        m: => ~"* [1 *] \"MULTI\""
+        m: => ~"*] \"GET\" \"a\""
+        m: => ~"*] \"EXEC\""
+        m: RESET    => RESET
+        "#,
+    );
+}
+
+#[test]
+fn the_slow_log_keeps_the_newest_entries_shortened() {
+    Transcript::new(
+        r#"
+        CLIENT SETNAME me                      => OK
+        DEBUG SLEEP 0.02                       => OK
+        SLOWLOG GET 1                          => [[*, *, 20000..=60000000, ["DEBUG", "SLEEP", "0.02"], ~"127.0.0.1:*", "me"]]
+        CONFIG SET slowlog-log-slower-than 0   => OK
+        MSET a "x"*130 b 2 c 3                 => OK
+        SLOWLOG GET 1                          => [[*, *, *, ["MSET", "a", ~"x*x... (2 more bytes)", "... (4 more arguments)"], *, *]]
+        CONFIG SET masterauth secret           => OK
+        SLOWLOG GET 1                          => [[*, *, *, ["CONFIG", "SET", "masterauth", "(redacted)"], *, *]]
+        SLOWLOG LEN                            => 3
+        CONFIG SET slowlog-log-slower-than -1  => OK
+        SLOWLOG RESET                          => OK
+        SLOWLOG GET                            => []
+        "#,
+    )
+    .flags(&["--slowlog-max-len", "3", "--slowlog-entry-max-argc", "4"])
+    .run();
+}
+
+#[test]
+fn a_pause_holds_back_writes_and_expiry_until_it_ends() {
+    transcript(
+        r#"
+        .raw "MULTI\r\nSET old v PX 1\r\nCLIENT PAUSE 100000 WRITE\r\nEXEC\r\n" => OK
+        => QUEUED
+        => QUEUED
+        => [OK, OK]
+        w: .raw "GET k\r\nSET k v\r\nGET k\r\n" => nil
+        INFO clients     ~> ~"*blocked_clients:1\r\n*"
+        MGET k old       ~> [nil, nil]
+        DBSIZE           => 1
+        CLIENT UNPAUSE   => OK
+        w:               => OK
+        w:               => "v"
+        CLIENT PAUSE 20  => OK
+        w: PING          => PONG
+        "#,
+    );
+}
+
+#[test]
+fn full_memory_refuses_only_what_could_grow() {
+    transcript(
+        r#"
+        MSET a 1 b 2                   => OK
+        MULTI                          => OK
+        INCR a                         => QUEUED
+        other: CONFIG SET maxmemory 1  => OK
+        EXEC                           => -EXECABORT Transaction discarded because of: OOM command not allowed ...
+        SET c 3                        => -OOM command not allowed when used memory > 'maxmemory'.
+        DEL b                          => 1
+        CONFIG SET maxmemory 0         => OK
+        INCR a                         => 2
+        MEMORY USAGE a                 => 1..=100
+        MEMORY USAGE b                 => nil
+        "#,
+    );
+}

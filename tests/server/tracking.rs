@@ -1,0 +1,99 @@
+//! Client-side caching.
+
+use crate::support::{Server, Setup, Transcript, Value, transcript};
+
+#[test]
+fn a_read_is_invalidated_once_and_after_its_reply() {
+    transcript(
+        r#"
+        HELLO 3             => *
+        CLIENT TRACKING ON  => OK
+        .raw "MGET a b\r\nSET a 1\r\nSET a 2\r\nPING\r\n" => [null, null]
+        => OK
+        => push["invalidate", ["a"]]
+        => OK
+        => PONG
+        other: SET b 1      => OK
+        => push["invalidate", ["b"]]
+        .raw "SET c 1 PX 100\r\nEXISTS c\r\n" => OK
+        => 1
+        => push["invalidate", ["c"]]
+        other: FLUSHALL     => OK
+        => push["invalidate", null]
+        CLIENT TRACKING OFF => OK
+        GET a               => null
+        other: SET a 3      => OK
+        PING                => PONG
+        "#,
+    );
+}
+
+#[test]
+fn opting_in_covers_one_command_or_one_transaction() {
+    transcript(
+        r#"
+        HELLO 3                          => *
+        CLIENT TRACKING ON OPTIN NOLOOP  => OK
+        CLIENT CACHING NO                => -ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.
+        .raw "GET a\r\nCLIENT CACHING YES\r\nGET b\r\nGET c\r\n" => null
+        => OK
+        => null
+        => null
+        CLIENT CACHING YES               => OK
+        MULTI                            => OK
+        GET d                            => QUEUED
+        GET e                            => QUEUED
+        EXEC                             => [null, null]
+        SET d own                        => OK
+        other: MSET a 1 b 1 c 1 d 1 e 1  => OK
+        => push["invalidate", ["b"]]
+        => push["invalidate", ["e"]]
+        PING                             => PONG
+        "#,
+    );
+}
+
+#[test]
+fn a_broadcast_has_all_of_a_commands_keys_with_the_prefix() {
+    transcript(
+        r#"
+        HELLO 3                                      => *
+        CLIENT TRACKING ON BCAST PREFIX u PREFIX us  => -ERR Prefix 'u' overlaps with another provided prefix 'us'. ...
+        CLIENT TRACKING ON BCAST PREFIX user:        => OK
+        CLIENT TRACKINGINFO                          => {"flags": set["on", "bcast"], "redirect": 0, "prefixes": ["user:"]}
+        other: MSET user:1 a job:1 b user:2 c        => OK
+        => push["invalidate", unordered["user:1", "user:2"]]
+        "#,
+    );
+}
+
+#[test]
+fn past_the_limit_of_keys_some_are_invalidated() {
+    Transcript::new(
+        r#"
+        HELLO 3             => *
+        CLIENT TRACKING ON  => OK
+        MGET a b c          => *
+        => push["invalidate", [*]]
+        other: INFO stats   ~> ~"*tracking_total_keys:2\r\n*"
+        "#,
+    )
+    .flags(&["--tracking-table-max-keys", "2"])
+    .run();
+}
+
+#[test]
+fn invalidations_can_go_to_a_resp2_subscriber_until_it_leaves() {
+    for setup in Setup::all() {
+        let server = Server::start(setup, &[]);
+        let (mut listener, mut reader) = (server.connect(), server.connect().resp3());
+        let id = listener.run("CLIENT ID").integer();
+        listener.run("SUBSCRIBE __redis__:invalidate");
+        assert_eq!(reader.run(&format!("CLIENT TRACKING ON REDIRECT {id}")), Value::ok());
+        reader.pipeline(&[["GET", "a"], ["GET", "b"], ["INCR", "a"]]);
+        assert_eq!(listener.read().items()[2].items(), [Value::bulk("a")]);
+        assert_eq!(reader.run(&format!("CLIENT KILL ID {id}")).integer(), 1);
+        assert_eq!(reader.run("INCR b").integer(), 1);
+        assert_eq!(reader.read().items()[0], Value::bulk("tracking-redir-broken"));
+    }
+}
