@@ -57,8 +57,10 @@ impl<'a> Delivery<'a> {
                     record.words(["XGROUP", "CREATECONSUMER"]).words([key, name, &consumer])
                 });
             }
-            for (id, at, deliveries) in claims {
+            if !claims.is_empty() || last != start {
                 db.changed_many(1);
+            }
+            for (id, at, deliveries) in claims {
                 db.journal_as(|record| {
                     record.word("XCLAIM").words([key, name, &consumer]).word("0").word(id.text());
                     record.word("TIME").integer(at.0).word("RETRYCOUNT").integer(deliveries);
@@ -66,7 +68,6 @@ impl<'a> Delivery<'a> {
                 });
             }
             if last != start {
-                db.changed_many(1);
                 db.journal_as(|record| {
                     record.words(["XGROUP", "SETID"]).words([key, name]).word(last.text());
                     record.word("ENTRIESREAD").integer(read)
