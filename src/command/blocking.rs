@@ -136,6 +136,13 @@ impl Ctx<'_> {
                 self.serve_queue(waiter.caller.db as usize, waiter.command.args().at(index), true);
             }
         }
+        // Time alone can make a pending entry of a stream claimable.
+        if errand == Errand::TimeOut
+            && waiter.kind == Kind::Stream
+            && !waiter.finished.load(Relaxed)
+        {
+            self.retry(waiter, waiter.command.args().at(waiter.keys.start), false);
+        }
         if errand != Errand::Retry
             && (!waiter.finished.load(Relaxed) || injected(Fault::TimeoutAfterServing))
         {

@@ -265,6 +265,12 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn changed(&mut self, key: &[u8], event: Event) {
         self.changed_many(1);
+        self.also_changed(key, event);
+    }
+
+    /// Like [`Self::changed`], for a further event of a change that has been counted.
+    #[inline]
+    pub fn also_changed(&mut self, key: &[u8], event: Event) {
         if self.is_observed {
             self.tell_observers(key, event);
         }
@@ -351,7 +357,7 @@ impl<'a> Keyspace<'a> {
     /// Deletes a collection that has lost its last element.
     pub fn remove_emptied(&mut self, key: &[u8]) -> Result<(), KeyError> {
         self.delete(key)?;
-        self.changed(key, Event::Generic("del"));
+        self.also_changed(key, Event::Generic("del"));
         Ok(())
     }
 

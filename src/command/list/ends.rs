@@ -189,7 +189,7 @@ pub(super) fn move_element(
     let list = ctx.db.write_or_create::<List>(destination)?;
     list.cut(from, rotates.into());
     list.push(to, once(&text[..]), limit);
-    ctx.db.changed(destination, push_event(to));
+    ctx.db.also_changed(destination, push_event(to));
 
     let list = ctx.db.locate(source, Intent::Internal)?.into_value::<List>()?;
     let list = list.expect("the source has just been read");
