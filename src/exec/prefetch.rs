@@ -6,10 +6,11 @@
 use crate::base::ShardId;
 use crate::plan::Part;
 use crate::store::Keyspace;
-use crate::table::{KeyTable, Position, Probe};
+use crate::table::cache::Lines;
+use crate::table::{Item, KeyTable, Position, Probe};
 
 /// How many commands pass a stage together, which is also how far apart the stages are.
-pub(super) const GROUP: usize = 8;
+pub(super) const GROUP: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Prefetcher {
@@ -30,24 +31,27 @@ impl Prefetcher {
     #[inline]
     pub(super) fn advance(&mut self, db: &Keyspace, upcoming: &[Part]) -> [Position; GROUP] {
         let guesses = self.guesses;
-        let mut tables = Tables::default();
+        let (mut tables, mut entries) = (Tables::default(), [None; GROUP]);
         for (index, part) in upcoming.iter().take(GROUP).enumerate() {
             if let Some(table) = tables.of(part, db) {
-                self.guesses[index] = table.guess(self.probes[index], part.key_hash);
+                (self.guesses[index], entries[index]) =
+                    table.guess(self.probes[index], part.key_hash);
             }
         }
+        entries.into_iter().flatten().for_each(Item::prefetch);
         self.probe(db, upcoming.get(GROUP..).unwrap_or_default());
         guesses
     }
 
     #[inline]
     fn probe(&mut self, db: &Keyspace, parts: &[Part]) {
-        let mut tables = Tables::default();
+        let (mut tables, mut lines) = (Tables::default(), [Lines::default(); GROUP]);
         for (index, part) in parts.iter().take(GROUP).enumerate() {
             if let Some(table) = tables.of(part, db) {
-                self.probes[index] = table.probe(part.key_hash);
+                (self.probes[index], lines[index]) = table.probe(part.key_hash);
             }
         }
+        lines.into_iter().take(parts.len()).for_each(Lines::prefetch);
     }
 }
 

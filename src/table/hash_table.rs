@@ -7,6 +7,7 @@ use fastrand::Rng;
 use super::Item;
 use super::bucket::{SLOTS, Tag};
 use super::bucket_array::MAX_BUCKETS;
+use super::cache::Lines;
 use super::directory::Directory;
 use super::expiry::Deadlines;
 use super::holder::Holder;
@@ -68,20 +69,20 @@ impl<T: Item> Table<T> {
         self.len == 0
     }
 
-    /// The first stage of a batched look-up: starts loading the buckets for `hash`.
+    /// The first stage of a batched look-up: the buckets for `hash`, to be prefetched.
     #[inline(always)]
-    pub fn probe(&self, hash: u64) -> Probe {
-        let Some((index, place)) = self.locate(hash) else { return Probe::default() };
-        let buckets = self.directory.segments[index].probe(place, Tag::of(hash));
-        Probe { segment: index as u32, buckets }
+    pub fn probe(&self, hash: u64) -> (Probe, Lines) {
+        let Some((index, place)) = self.locate(hash) else { return Default::default() };
+        let (buckets, lines) = self.directory.segments[index].probe(place, Tag::of(hash));
+        (Probe { segment: index as u32, buckets }, lines)
     }
 
-    /// The second stage: starts loading the item that most likely has `hash`, and says where it is.
+    /// The second stage: the item that most likely has `hash`, to be prefetched, and where it is.
     #[inline(always)]
-    pub fn guess(&self, probe: Probe, hash: u64) -> Position {
+    pub fn guess(&self, probe: Probe, hash: u64) -> (Position, Option<&T>) {
         let segment = self.directory.segments.get(probe.segment as usize);
-        let seat = segment.and_then(|segment| segment.guess(probe.buckets, Tag::of(hash)));
-        Position { segment: probe.segment, seat: seat.unwrap_or(Seat::NOWHERE) }
+        let (seat, item) = segment.and_then(|one| one.guess(probe.buckets, Tag::of(hash))).unzip();
+        (Position { segment: probe.segment, seat: seat.unwrap_or(Seat::NOWHERE) }, item)
     }
 
     /// Whether `key` is at a position, which may be out of date or from another table.
@@ -96,13 +97,13 @@ impl<T: Item> Table<T> {
     /// The first stage, for a caller that keeps nothing between the stages and then calls `find`.
     #[inline]
     pub fn prefetch_bucket(&self, hash: u64) {
-        self.probe(hash);
+        self.probe(hash).1.prefetch();
     }
 
     /// The second stage, for such a caller.
     #[inline]
     pub fn prefetch_entry(&self, hash: u64) {
-        self.guess(self.probe(hash), hash);
+        self.guess(self.probe(hash).0, hash).1.inspect(|item| item.prefetch());
     }
 
     #[inline]

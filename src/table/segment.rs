@@ -6,11 +6,12 @@
 
 use std::hint;
 
+use super::Item;
 use super::bucket::{Bucket, Occupant, SLOTS, Tag};
 use super::bucket_array::{BucketArray, MAX_BUCKETS};
+use super::cache::Lines;
 use super::expiry::NEVER;
 use super::place::{Place, Salt, Span};
-use super::{Item, cache};
 use crate::base::{UnixMillis, hash};
 
 /// How far an item's other bucket can be from its home.
@@ -183,25 +184,22 @@ impl<T: Item> Segment<T> {
         self.buckets.get(seat.bucket.into())?.get(seat.slot.into())
     }
 
-    /// Starts loading an item's two buckets, and gives their indexes.
+    /// The indexes of an item's two buckets, and their lines.
     #[inline(always)]
-    pub(super) fn probe(&self, place: Place, tag: Tag) -> [u16; 2] {
+    pub(super) fn probe(&self, place: Place, tag: Tag) -> ([u16; 2], Lines) {
         let home = self.home(place);
-        [home, self.other_bucket(home, tag)].map(|index| {
-            cache::prefetch(&self.buckets[index]);
-            index as u16
-        })
+        let away = self.other_bucket(home, tag);
+        ([home as u16, away as u16], Lines::new(&self.buckets[home], &self.buckets[away]))
     }
 
-    /// Starts loading the items with `tag` in two probed buckets, and gives the first one's seat.
+    /// The first item with `tag` in two probed buckets. It starts loading any others.
     #[inline(always)]
-    pub(super) fn guess(&self, [home, away]: [u16; 2], tag: Tag) -> Option<Seat> {
+    pub(super) fn guess(&self, [home, away]: [u16; 2], tag: Tag) -> Option<(Seat, &T)> {
         let bucket = |index: u16| Some((usize::from(index), self.buckets.get(index.into())?));
         let mut candidates = matches(bucket(home)?, bucket(away)?, tag);
-        let (seat, item) = candidates.next()?;
-        item.prefetch();
+        let first = candidates.next()?;
         candidates.for_each(|(_, item)| item.prefetch());
-        Some(seat)
+        Some(first)
     }
 
     #[inline]

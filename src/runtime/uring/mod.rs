@@ -19,6 +19,8 @@ use crate::node::{Action, Chunk, Router};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 4096;
+/// The sockets in this many slots are registered, which spares each send a look-up and two atomics.
+const REGISTERED: u32 = 1024;
 /// The longest chunk that is expected to fit in a socket's buffer.
 const PROMPT_LEN: usize = 64 * 1024;
 /// The most that one send takes, so that one client cannot keep the core in the kernel for long.
@@ -57,9 +59,21 @@ pub(super) struct Uring {
 struct Stream {
     socket: Socket,
     sending: Option<Sending>,
+    is_registered: bool,
     is_receiving: bool,
     wants_input: bool,
     is_closing: bool,
+}
+
+impl Stream {
+    /// What names its socket in a submission.
+    #[inline]
+    fn target(&self, slot: usize) -> (Fd, squeue::Flags) {
+        match self.is_registered {
+            true => (Fd(slot as RawFd), squeue::Flags::FIXED_FILE),
+            false => (Fd(self.socket.as_raw_fd()), squeue::Flags::empty()),
+        }
+    }
 }
 
 struct Sending {
@@ -87,6 +101,8 @@ fn new_ring() -> io::Result<IoUring> {
 impl Driver for Uring {
     fn new(doorbell: BorrowedFd) -> io::Result<Self> {
         let ring = new_ring()?;
+        // It fails under a low limit on open files, and then so does each registration.
+        _ = ring.submitter().register_files_sparse(REGISTERED);
         let mut driver = Self {
             buffers: BufferRing::register(&ring.submitter())?,
             ring,
@@ -115,7 +131,9 @@ impl Driver for Uring {
     }
 
     fn open(&mut self, socket: Socket) {
+        let is_registered = self.register(self.streams.vacant_key(), socket.as_raw_fd());
         let stream = Stream {
+            is_registered,
             socket,
             sending: None,
             is_receiving: false,
@@ -260,13 +278,10 @@ impl Uring {
     /// falls short. That lets the same system call go on to sleep, which a completion would end.
     #[inline]
     fn send(&mut self, slot: usize) {
-        let Stream { socket, sending: Some(sending), .. } = &self.streams[slot] else { return };
+        let stream @ Stream { sending: Some(sending), .. } = &self.streams[slot] else { return };
+        let (socket, addressing) = stream.target(slot);
         let rest = &sending.chunk[sending.sent..];
-        let send = opcode::Send::new(
-            Fd(socket.as_raw_fd()),
-            rest.as_ptr(),
-            rest.len().min(SEND_LEN) as u32,
-        );
+        let send = opcode::Send::new(socket, rest.as_ptr(), rest.len().min(SEND_LEN) as u32);
         let entry = if sending.is_prompt {
             self.prompt.push(slot);
             let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT | libc::MSG_WAITALL;
@@ -276,7 +291,7 @@ impl Uring {
         };
         // SAFETY: the chunk's bytes are on the heap, and it stays in `sending` until the send's
         // completion or, if it is prompt, until `enter` has submitted it.
-        unsafe { self.push(entry.user_data(token(op::SEND, slot))) };
+        unsafe { self.push(entry.flags(addressing).user_data(token(op::SEND, slot))) };
     }
 
     /// Starts a receive if one is wanted, and closes the socket if nothing uses it any more.
@@ -291,8 +306,17 @@ impl Uring {
             // SAFETY: its buffers are those of the buffer ring, which are never freed.
             unsafe { self.push(receive.build().user_data(token(op::RECEIVE, slot))) };
         } else if stream.is_closing && stream.sending.is_none() {
-            self.streams.remove(slot);
+            if self.streams.remove(slot).is_registered {
+                self.register(slot, -1);
+            }
         }
+    }
+
+    /// A descriptor of -1 empties the slot.
+    fn register(&self, slot: usize, descriptor: RawFd) -> bool {
+        let update =
+            |slot| self.ring.submitter().register_files_update(slot, &[descriptor]).is_ok();
+        u32::try_from(slot).is_ok_and(|slot| slot < REGISTERED && update(slot))
     }
 
     fn cancel(&mut self, target: u64) {
