@@ -14,6 +14,7 @@ pub mod order;
 pub mod plan;
 pub mod resp;
 pub mod runtime;
+pub mod script;
 pub mod spec;
 pub mod store;
 pub mod table;

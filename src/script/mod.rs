@@ -1,0 +1,1 @@
+//! Lua scripts: the interpreter, its libraries and its sandbox.
