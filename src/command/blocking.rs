@@ -27,18 +27,32 @@ struct Terms {
     timeout: Option<Millis>,
     command: Option<OwnedArgs>,
     until_deleted: bool,
+    polls: bool,
 }
 
 impl Wait {
     /// For a change to any of the keys at the indexes in `keys` that leaves it holding `kind`.
     /// With no timeout it waits for ever.
     pub fn new(kind: Kind, keys: Range<usize>, timeout: Option<Millis>) -> Self {
-        Self(Box::new(Terms { kind, keys, timeout, command: None, until_deleted: false }))
+        Self(Box::new(Terms {
+            kind,
+            keys,
+            timeout,
+            command: None,
+            until_deleted: false,
+            polls: false,
+        }))
     }
 
     /// What to run again instead of the command as it was sent. Its keys have the same indexes.
     pub fn retry_as(mut self, command: OwnedArgs) -> Self {
         self.0.command = Some(command);
+        self
+    }
+
+    /// Also for time to pass: it is run again at short intervals.
+    pub fn polling(mut self) -> Self {
+        self.0.polls = true;
         self
     }
 
@@ -52,7 +66,7 @@ impl Wait {
 /// Why a router asks for a step over a waiter's shards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Errand {
-    /// One of its keys has changed.
+    /// One of its keys has changed, or it is time to poll.
     Retry,
     TimeOut,
     /// Its client has gone.
@@ -98,6 +112,7 @@ impl Ctx<'_> {
             keys: terms.keys,
             kind: terms.kind,
             until_deleted: terms.until_deleted,
+            polls: terms.polls,
             consumes: row.flags.has(Flag::Write),
             shards,
             timeout: terms.timeout,
@@ -136,11 +151,7 @@ impl Ctx<'_> {
                 self.serve_queue(waiter.caller.db as usize, waiter.command.args().at(index), true);
             }
         }
-        // Time alone can make a pending entry of a stream claimable.
-        if errand == Errand::TimeOut
-            && waiter.kind == Kind::Stream
-            && !waiter.finished.load(Relaxed)
-        {
+        if waiter.polls && errand != Errand::Forget && !waiter.finished.load(Relaxed) {
             self.retry(waiter, waiter.command.args().at(waiter.keys.start), false);
         }
         if errand != Errand::Retry
@@ -165,7 +176,7 @@ impl Ctx<'_> {
         let mut reply = Replies::default();
         reply.switch_to(waiter.caller.protocol);
         write(&mut reply);
-        self.finish(waiter, reply.to_vec());
+        self.finish(waiter, reply.to_vec(), self.db.effects.list.len());
     }
 
     fn serve_queue(&mut self, db: usize, key: &[u8], is_late: bool) {
@@ -216,19 +227,23 @@ impl Ctx<'_> {
         self.become_caller(waiter.caller);
         self.db.begin(None);
         let start = self.reply.begin(usize::MAX);
+        let (earlier_effects, started) = (self.db.effects.list.len(), self.host.mono_nanos());
         let outcome = self.call(row, narrowed.as_ref().map_or(args, OwnedArgs::args));
         let reply = self.reply.split_off(start);
-        self.caller = caller;
-        match outcome {
-            Ok(Outcome::Blocked(_)) => return false,
-            Ok(Outcome::Done) => {}
-            Err(text) => self.db.shards()[0].command_tally.count_failure(row.number, &text),
+        let is_over = !matches!(outcome, Ok(Outcome::Blocked(_)));
+        if is_over {
+            if let Err(text) = outcome {
+                self.db.shards()[0].command_tally.count_failure(row.number, &text);
+            }
+            self.report_end(row, args, Some(self.host.mono_nanos() - started));
+            self.finish(waiter, reply, earlier_effects);
         }
-        self.finish(waiter, reply);
-        true
+        self.caller = caller;
+        is_over
     }
 
-    fn finish(&mut self, waiter: &Arc<Waiter>, reply: Vec<u8>) {
+    /// The reply goes ahead of the effects that there have been since there were `earlier_effects`.
+    fn finish(&mut self, waiter: &Arc<Waiter>, reply: Vec<u8>, earlier_effects: usize) {
         let recipient = waiter.caller.recipient;
         waiter.finished.store(true, Relaxed);
         for key in waiter.keys() {
@@ -236,7 +251,7 @@ impl Ctx<'_> {
             waiters.leave(key, waiter);
             waiters.by_client.remove(&recipient.id);
         }
-        self.db.effects.notify(recipient, Notice::Served(reply));
+        self.db.effects.notify_ahead(earlier_effects, recipient, Notice::Served(reply));
     }
 
     fn waiters_of(&mut self, key: &[u8]) -> &mut Waiters {

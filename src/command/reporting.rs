@@ -16,6 +16,17 @@ const SECRET_PARAMETERS: &[&[u8]] = &[
 impl Ctx<'_> {
     /// `nanos` is how long it took, if it was timed.
     pub fn report(&mut self, row: &Row, args: Args, nanos: Option<u64>) {
+        if self.conditions.is_monitored
+            && !row.flags.has(Flag::SkipMonitor)
+            && !row.flags.has(Flag::Admin)
+        {
+            self.tell_monitors(row, args);
+        }
+        self.report_end(row, args, nanos);
+    }
+
+    /// For a command that blocked, which monitors have already seen.
+    pub(super) fn report_end(&mut self, row: &Row, args: Args, nanos: Option<u64>) {
         let threshold = u64::try_from(self.config.slowlog_log_slower_than).ok();
         if let Some(micros) = nanos.map(|nanos| nanos / 1000)
             && threshold.is_some_and(|threshold| micros >= threshold)
@@ -23,12 +34,6 @@ impl Ctx<'_> {
             && self.db.effects.rank.part == 0
         {
             self.log_as_slow(without_secrets(row, args), micros);
-        }
-        if self.conditions.is_monitored
-            && !row.flags.has(Flag::SkipMonitor)
-            && !row.flags.has(Flag::Admin)
-        {
-            self.tell_monitors(row, args);
         }
         // A script's keys are tracked as it reads them.
         if self.caller.tracks_reads

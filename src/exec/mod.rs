@@ -11,7 +11,7 @@ use crate::base::{ShardMap, ShardSet, UnixMillis};
 use crate::command::{Ctx, Host, Outcome, ServerState};
 use crate::plan::{Client, Part, Results, Round, Task};
 use crate::resp::{Args, Replies};
-use crate::store::{Effects, Keyspace, Shard};
+use crate::store::{Effects, Keyspace, Notice, Shard};
 use crate::table::Position;
 
 /// After this many calls of a quick command, only one in this many is timed.
@@ -27,6 +27,15 @@ pub struct Executor<'a> {
     pub now: UnixMillis,
     /// See [`Ctx::pump`].
     pub pump: &'a dyn Fn() -> bool,
+}
+
+/// What consecutive parts from one caller share.
+struct Sender<'a> {
+    caller: u16,
+    client: &'a Client,
+    input: &'a [u8],
+    /// Each of its calls needs more than the handler.
+    is_attended: bool,
 }
 
 /// Whether the round's replies must wait for the commit point.
@@ -100,15 +109,15 @@ impl Executor<'_> {
     fn run_parts<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
         let Some(first) = parts.first() else { return };
         let mut prefetcher = Prefetcher::start(&ctx.db, parts);
-        let (mut caller, mut client) = (first.caller, self.switch_caller(ctx, first));
+        let mut sender = self.sender_of(first, ctx);
         let mut upcoming = parts;
         for group in parts.chunks(GROUP) {
             upcoming = &upcoming[group.len()..];
-            for (part, guess) in group.iter().zip(prefetcher.advance(&ctx.db, upcoming)) {
-                if part.caller != caller {
-                    (caller, client) = (part.caller, self.switch_caller(ctx, part));
+            for (part, guess) in group.iter().zip(&prefetcher.advance(&ctx.db, upcoming)) {
+                if part.caller != sender.caller {
+                    sender = self.sender_of(part, ctx);
                 }
-                self.run_part(ctx, part, client, guess);
+                self.run_part(ctx, part, &sender, *guess);
                 ends.push(ctx.reply.position());
                 if ctx.db.is_observed() {
                     ctx.serve_waiters();
@@ -117,16 +126,26 @@ impl Executor<'_> {
         }
     }
 
+    /// Also makes `ctx` act for it.
     #[inline]
-    fn switch_caller(&self, ctx: &mut Ctx, part: &Part) -> &Client {
+    fn sender_of(&self, part: &Part, ctx: &mut Ctx) -> Sender<'_> {
         let (caller, client) = self.round.callers[usize::from(part.caller)];
         ctx.become_caller(caller);
-        &self.round.clients[client]
+        let client = &self.round.clients[client];
+        let is_attended =
+            client.room.is_some() || caller.tracks_reads || ctx.conditions.reports_all();
+        Sender { caller: part.caller, client, input: &client.input.bytes, is_attended }
     }
 
     #[inline(always)]
-    fn run_part<'a>(&'a self, ctx: &mut Ctx<'a>, part: &Part, client: &'a Client, guess: Position) {
-        let (row, args) = (part.row, self.round.words.args(part.frame, &client.input.bytes));
+    fn run_part<'a>(
+        &'a self,
+        ctx: &mut Ctx<'a>,
+        part: &Part,
+        sender: &Sender<'a>,
+        guess: Position,
+    ) {
+        let (row, args) = (part.row, self.round.words.args(part.frame, sender.input));
         ctx.db.begin(part.planned_key(args, guess));
         ctx.db.effects.rank = part.rank;
 
@@ -134,29 +153,16 @@ impl Executor<'_> {
         let calls = usage.calls;
         usage.calls += u64::from(part.rank.part == 0);
         // Reading the clock twice would add a third to the cost of a `GET`.
-        let is_sampled = row.quick
-            && calls >= SAMPLING
-            && args.len() <= QUICK_WORDS
-            && !ctx.conditions.reports_all();
+        let is_sampled = row.quick && calls >= SAMPLING && args.len() <= QUICK_WORDS;
         let is_timed = !is_sampled || calls.is_multiple_of(SAMPLING);
-        let outcome = if is_timed
-            || client.room.is_some()
-            || part.is_mailed
-            || part.carried > 0
-            || ctx.caller.tracks_reads
-        {
+        let outcome = if is_timed || sender.is_attended || part.is_mailed || part.carried > 0 {
             let weight = u64::from(is_timed) * if is_sampled { SAMPLING } else { 1 };
-            self.call_attended(ctx, part, args, client.room.as_ref(), weight)
+            self.call_attended(ctx, part, args, sender.client.room.as_ref(), weight)
         } else {
             ctx.call(row, args)
         };
-        match outcome {
-            Ok(Outcome::Done) => {}
-            Ok(Outcome::Blocked(wait)) => _ = client.waiter.set(ctx.block(row, args, wait)),
-            Err(text) if part.rank.part == 0 => {
-                ctx.db.shards()[0].command_tally.count_failure(row.number, &text);
-            }
-            Err(_) => {}
+        if !matches!(outcome, Ok(Outcome::Done)) {
+            settle(ctx, part, args, sender.client, outcome);
         }
     }
 
@@ -172,7 +178,7 @@ impl Executor<'_> {
         weight: u64,
     ) -> Result<Outcome, Box<[u8]>> {
         let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
-        let started = (weight > 0).then(|| self.host.mono_nanos());
+        let started = (weight > 0 || ctx.conditions.times_all).then(|| self.host.mono_nanos());
         let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
         let carried = usize::from(part.carried).checked_sub(1).map(|at| &self.round.carried[at]);
         ctx.session = carried.and_then(|carried| lock(carried).take());
@@ -180,7 +186,7 @@ impl Executor<'_> {
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         ctx.db.shards()[0].command_tally.usage(part.row.number).nanos +=
             weight * nanos.unwrap_or(0);
-        ctx.report(part.row, args, nanos);
+        ctx.report(part.row, args, nanos.filter(|_| !matches!(outcome, Ok(Outcome::Blocked(_)))));
         let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;
         if let Some(carried) = carried {
             *lock(carried) = ctx.session.take();
@@ -196,9 +202,30 @@ impl Executor<'_> {
         }
         if part.is_mailed {
             let reply = ctx.reply.split_off(start);
-            ctx.db.effects.mail_reply(earlier_effects, caller.recipient, reply, protocol);
+            ctx.db.effects.notify_ahead(
+                earlier_effects,
+                caller.recipient,
+                Notice::Reply(reply, protocol),
+            );
         }
         outcome
+    }
+}
+
+#[cold]
+fn settle(
+    ctx: &mut Ctx,
+    part: &Part,
+    args: Args,
+    client: &Client,
+    outcome: Result<Outcome, Box<[u8]>>,
+) {
+    match outcome {
+        Ok(Outcome::Blocked(wait)) => _ = client.waiter.set(ctx.block(part.row, args, wait)),
+        Err(text) if part.rank.part == 0 => {
+            ctx.db.shards()[0].command_tally.count_failure(part.row.number, &text);
+        }
+        Ok(Outcome::Done) | Err(_) => {}
     }
 }
 

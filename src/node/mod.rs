@@ -2,10 +2,7 @@
 //!
 //! `runtime` drives one [`Core`] on each thread. The simulator drives them all on one.
 
-mod assembly;
-mod blocked;
 mod buffers;
-mod connection;
 mod core;
 mod router;
 mod server;

@@ -7,7 +7,7 @@ use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
 use crate::command::{CmdError, Ctx, Merge, ReplyMode, Route, Row};
 use crate::resp::{Args, Frame};
 use crate::spec::{Begin, Find, Flag, KeySpec};
-use crate::store::{Keyspace, Rank};
+use crate::store::{Keyspace, Notice, Rank};
 
 /// A command with more keys runs at a meeting, which needs no memory for each key.
 const SPLIT_WORDS: usize = 8192;
@@ -211,12 +211,8 @@ impl Planner<'_> {
             effects.rank = turn.rank_of_local(rank);
             let earlier = effects.list.iter().rposition(|(other, _)| *other != effects.rank);
             let caller = turn.session.caller;
-            effects.mail_reply(
-                earlier.map_or(0, |at| at + 1),
-                caller.recipient,
-                reply,
-                caller.protocol,
-            );
+            let notice = Notice::Reply(reply, caller.protocol);
+            effects.notify_ahead(earlier.map_or(0, |at| at + 1), caller.recipient, notice);
             turn.client.mailed += 1;
         }
         local.ends.push(local.replies.position());

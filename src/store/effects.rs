@@ -71,16 +71,9 @@ impl Effects {
         self.list.push((self.rank, Effect::Broadcast(audience, push)));
     }
 
-    /// Mails a command's reply, ahead of the other effects that it has had since there were `from`.
-    pub fn mail_reply(
-        &mut self,
-        from: usize,
-        recipient: Recipient,
-        reply: Vec<u8>,
-        protocol: Protocol,
-    ) {
-        self.list
-            .insert(from, (self.rank, Effect::Notify(recipient, Notice::Reply(reply, protocol))));
+    /// For a command's reply, which goes ahead of the effects that it has had since there were `from`.
+    pub fn notify_ahead(&mut self, from: usize, recipient: Recipient, notice: Notice) {
+        self.list.insert(from, (self.rank, Effect::Notify(recipient, notice)));
     }
 
     /// Journals the command that `write` spells out. It is not called if the journal is off.

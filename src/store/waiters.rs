@@ -24,6 +24,8 @@ pub struct Waiter {
     pub kind: Kind,
     /// It also runs again when one of its keys is deleted or changes its type.
     pub until_deleted: bool,
+    /// It also runs again at intervals.
+    pub polls: bool,
     /// It takes what it is given, so those behind it must wait their turn.
     pub consumes: bool,
     /// Every shard that the command needs.

@@ -253,17 +253,6 @@ impl<'a> Request<'a> {
         delivery.finish()(&mut ctx.db, key, name);
         Ok(count)
     }
-
-    /// How long until a pending entry can be claimed. A wait that times out looks once more.
-    fn until_claimable(&self, ctx: &Ctx) -> Option<Millis> {
-        let (least, [name, _]) = self.claim_after.zip(self.member)?;
-        let longest_idle = self.keys.filter_map(|key| {
-            let stream = ctx.db.peek::<Stream>(key).ok()??;
-            let mut pending = stream.groups.get(name)?.oldest_pending();
-            Some(pending.find(|(id, _)| stream.log.get(*id).is_some())?.1.idle(ctx.db.now()))
-        });
-        Some(Millis((least - longest_idle.max()?).max(0) as u64 + 2))
-    }
 }
 
 fn read(ctx: &mut Ctx, args: Args, grouped: bool) -> Result<Outcome, CmdError> {
@@ -295,10 +284,11 @@ fn read(ctx: &mut Ctx, args: Args, grouped: bool) -> Result<Outcome, CmdError> {
         }
         None => ctx.reply.null_array(),
         Some(timeout) => {
-            let timeout = timeout.into_iter().chain(request.until_claimable(ctx)).min();
             let first_id = args.len() - ids.len();
             let wait = Wait::new(Kind::Stream, first_id - keys.len()..first_id, timeout);
             if grouped {
+                // Time alone can make a pending entry claimable.
+                let wait = if request.claim_after.is_some() { wait.polling() } else { wait };
                 return Ok(Outcome::Blocked(wait.until_deleted()));
             }
             let texts: Vec<_> = after.iter().map(|id| id.text()).collect();

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::blocked::Blockage;
-use super::buffers::{Outbox, Pool};
+use super::errands::Blockage;
 use crate::base::{Millis, MonoMillis};
 use crate::command::{Card, Session};
 use crate::control::Config;
 use crate::control::config::OutputLimit;
+use crate::node::buffers::{Outbox, Pool};
 use crate::plan::{Ending, Input};
 use crate::resp::Protocol;
 

@@ -1,11 +1,13 @@
 //! The keys that a command can reach: those of the shards it holds, in its database, at its time.
 
+mod changes;
+
 use fastrand::Rng;
 
 use super::place::view;
-use super::{Access, Caller, Effects, Event, Observers, Place, Record, Shard};
+use super::{Access, Caller, Effects, Event, Place, Shard};
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
-use crate::control::{Config, Control};
+use crate::control::Config;
 use crate::table::{Entry, KeyTable, Position};
 use crate::types::Value;
 
@@ -109,12 +111,6 @@ impl<'a> Keyspace<'a> {
     pub fn begin(&mut self, planned: Option<PlannedKey<'a>>) {
         (self.db, self.planned) = (self.callers_db, planned);
         (self.wrote, self.recorded) = (false, false);
-    }
-
-    /// Whether the command that just ran belongs in the journal as it was sent.
-    #[inline]
-    pub fn needs_plain_record(&self) -> bool {
-        self.effects.journal_on && self.wrote && !self.recorded
     }
 
     /// The time of the whole round.
@@ -261,120 +257,13 @@ impl<'a> Keyspace<'a> {
         count
     }
 
-    /// Stands for everything that follows a write to `key`. Call it once for each key written.
-    #[inline]
-    pub fn changed(&mut self, key: &[u8], event: Event) {
-        self.changed_many(1);
-        self.also_changed(key, event);
-    }
-
-    /// Like [`Self::changed`], for a further event of a change that has been counted.
-    #[inline]
-    pub fn also_changed(&mut self, key: &[u8], event: Event) {
-        if self.is_observed {
-            self.tell_observers(key, event);
-        }
-    }
-
-    #[inline(never)]
-    fn tell_observers(&mut self, key: &[u8], event: Event) {
-        if let Some(index) = self.index_of(self.plan_for(key).shard) {
-            self.shards[index].observers.on_changed(self.db, key, event, self.effects);
-        }
-    }
-
-    #[inline]
-    pub fn is_observed(&self) -> bool {
-        self.is_observed
-    }
-
-    /// Those of the shard that has `key`.
-    pub fn observers_of(&mut self, key: &[u8]) -> Option<&mut Observers> {
-        self.is_observed = true;
-        let index = self.index_of(self.map.shard_of(key))?;
-        Some(&mut self.shards[index].observers)
-    }
-
-    /// Those of every shard that is held.
-    pub fn all_observers(&mut self) -> impl Iterator<Item = &mut Observers> {
-        self.is_observed = true;
-        self.shards.iter_mut().map(|shard| &mut shard.observers)
-    }
-
-    /// Notes that a client may cache `key`. Past `limit` keys, others are invalidated.
-    pub fn track(&mut self, key: &[u8], client: u64, limit: usize) {
-        self.is_observed = true;
-        let Some(index) = self.index_of(self.plan_for(key).shard) else { return };
-        let Observers { tracked, listeners, .. } = &mut self.shards[index].observers;
-        let trackers = &listeners.read().trackers;
-        tracked.remember(key, client, trackers);
-        tracked.trim(limit, trackers, self.effects);
-    }
-
-    /// Tells every tracker to drop its whole cache. Of a split command, the first part does.
-    pub fn announce_flush(&mut self) {
-        for (index, shard) in self.shards.iter_mut().enumerate() {
-            let trackers = &shard.observers.listeners.read().trackers;
-            shard.observers.tracked.clear(trackers);
-            if index == 0 && self.effects.rank.part == 0 {
-                trackers.announce_flush(self.effects);
-            }
-        }
-    }
-
     /// While writes are paused, an expired key is hidden but stays.
     pub fn pause_expiry(&mut self) {
         self.removes_expired = false;
     }
 
-    /// Control has just been replaced.
-    pub fn adopt(&mut self, control: &Control) {
-        for shard in self.shards.iter_mut() {
-            shard.adopt(control);
-            let Observers { tracked, listeners, .. } = &mut shard.observers;
-            tracked.trim(
-                control.config.tracking_table_max_keys,
-                &listeners.read().trackers,
-                self.effects,
-            );
-        }
-        (self.access, self.is_observed) = (Access::new(self.now, &control.config), true);
-    }
-
     pub fn holds_all(&self, shards: ShardSet) -> bool {
         shards.iter().all(|shard| self.index_of(shard).is_some())
-    }
-
-    /// For a write to no key in particular, such as a flush.
-    #[inline]
-    pub fn changed_many(&mut self, changes: usize) {
-        self.wrote = true;
-        if let Some(shard) = self.shards.first_mut() {
-            shard.key_tally.changes += changes as u64;
-        }
-    }
-
-    /// Deletes a collection that has lost its last element.
-    pub fn remove_emptied(&mut self, key: &[u8]) -> Result<(), KeyError> {
-        self.delete(key)?;
-        self.also_changed(key, Event::Generic("del"));
-        Ok(())
-    }
-
-    /// Journals a deterministic form of the running command instead of the command itself. Each
-    /// call adds one. `write` is not called if the journal is off.
-    #[inline]
-    pub fn journal_as(
-        &mut self,
-        write: impl for<'r, 'e> FnOnce(&'r mut Record<'e>) -> &'r mut Record<'e>,
-    ) {
-        self.recorded = true;
-        self.effects.record(self.db, |record| _ = write(record));
-    }
-
-    /// Keeps the running command out of the journal, although it has raised an event.
-    pub fn journal_nothing(&mut self) {
-        self.recorded = true;
     }
 
     /// A generator of its own, so that it can be used while a value is borrowed.

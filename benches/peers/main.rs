@@ -1,0 +1,152 @@
+//! slotwise beside Redis and Valkey, on one CPU each: `cargo bench --bench peers [-- FILTER]`.
+//!
+//! It prints the table in `docs/performance.md`. The peers and `redis-benchmark` are those that
+//! `.ci/run` installs under `$SLOTWISE_CACHE`. The client has another CPU, and since it cannot
+//! saturate a fast server, the figure is operations per second of the server's CPU time.
+#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "it drives real servers")]
+
+mod dialogues;
+
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+const KEYS: usize = 1_000_000;
+/// The servers take turns, so that a noisy moment falls on all of them.
+const TURNS: usize = 7;
+
+const GET: &str = "GET key:__rand_int__";
+const SET: &str = "SET key:__rand_int__ 0123456789abcdef0123456789abcdef";
+
+/// A command, its pipeline depth and the requests in a turn. Later rows read what earlier ones wrote.
+const ROWS: &[(&str, usize, usize)] = &[
+    (GET, 1, 40_000),
+    (SET, 1, 40_000),
+    (GET, 16, 320_000),
+    (SET, 16, 320_000),
+    (GET, 64, 640_000),
+    (SET, 64, 640_000),
+    ("INCR counter:__rand_int__", 16, 100_000),
+    ("MGET key:__rand_int__ key:__rand_int__ key:__rand_int__ key:__rand_int__", 16, 100_000),
+    ("LPUSH queue job:__rand_int__", 16, 100_000),
+    ("LRANGE queue 0 99", 16, 10_000),
+    ("HSET user:__rand_int__ name ann visits 1", 16, 100_000),
+    ("SADD members member:__rand_int__", 16, 100_000),
+    ("ZADD board __rand_int__ player:__rand_int__", 16, 50_000),
+    ("XADD events MAXLEN ~ 100000 * user __rand_int__", 16, 100_000),
+];
+
+type Dialogue = fn(u16) -> usize;
+
+/// For these, slotwise has two shards on its one CPU, so that they cross shards.
+const DIALOGUES: &[(&str, usize, Dialogue)] = &[
+    ("Transaction on two keys", 4, dialogues::transactions),
+    ("Script on all shards", 4, dialogues::scripts),
+    ("Message to one of 1,000 subscribers", 8, dialogues::fan_out),
+];
+
+struct Server {
+    process: Child,
+    port: u16,
+}
+
+fn main() {
+    let filter =
+        env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let cpus = core_affinity::get_core_ids().expect("the affinity can be read");
+    let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };
+    let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files).unwrap();
+    let start_all = |shards| {
+        // A child starts with its parent's affinity.
+        core_affinity::set_for_current(server_cpu);
+        let own = Server::start(env!("CARGO_BIN_EXE_slotwise").into(), &["--shards", shards]);
+        let [redis, valkey] =
+            ["redis", "valkey"].map(|peer| Server::start(installed(peer, "server"), &[]));
+        core_affinity::set_for_current(client_cpu);
+        [own, redis, valkey]
+    };
+
+    println!("| Operation | Pipeline | slotwise | Redis | Valkey | Ratio to the better |");
+    println!("| --- | --- | --- | --- | --- | --- |");
+    let servers = start_all("1");
+    // Random keys, so three times as many writes leave 95% of them set.
+    servers.iter().for_each(|server| _ = benchmark(server.port, SET, 64, 3 * KEYS));
+    for &(command, depth, requests) in ROWS.iter().filter(|row| row.0.contains(&filter)) {
+        let name = format!("`{}`", command.split(' ').next().unwrap());
+        compare(&servers, &name, depth, |port| benchmark(port, command, depth, requests));
+    }
+    drop(servers);
+    let servers = start_all("2");
+    for &(name, depth, dialogue) in DIALOGUES.iter().filter(|row| row.0.contains(&filter)) {
+        compare(&servers, name, depth, dialogue);
+    }
+}
+
+/// Prints a row, in thousands of operations per second of each server's CPU time.
+fn compare(servers: &[Server; 3], name: &str, depth: usize, load: impl Fn(u16) -> usize) {
+    let turn = |_| servers.each_ref().map(|server| server.rate(&load));
+    let turns: [[f64; 3]; TURNS] = std::array::from_fn(turn);
+    let [own, redis, valkey] = [0, 1, 2].map(|at| median(turns.map(|turn| turn[at])) / 1000.0);
+    let [over_redis, over_valkey] = [1, 2].map(|at| median(turns.map(|turn| turn[0] / turn[at])));
+    let ratio = over_redis.min(over_valkey);
+    println!("| {name} | {depth} | {own:.0} | {redis:.0} | {valkey:.0} | {ratio:.2} |");
+}
+
+/// Runs `redis-benchmark` with its 50 connections.
+fn benchmark(port: u16, command: &str, depth: usize, requests: usize) -> usize {
+    let options = format!("-h 127.0.0.1 -p {port} -q -r {KEYS} -P {depth} -n {requests}");
+    let mut client = Command::new(installed("redis", "benchmark"));
+    let output = client.args(options.split(' ')).args(command.split(' ')).output().unwrap();
+    assert!(output.status.success(), "{}", output.stderr.escape_ascii());
+    requests
+}
+
+fn installed(peer: &str, tool: &str) -> PathBuf {
+    let home = || env::home_dir().expect("there is a home directory").join(".cache/slotwise");
+    let cache = env::var_os("SLOTWISE_CACHE").map_or_else(home, PathBuf::from);
+    let program = cache.join(format!("{peer}/bin/{peer}-{tool}"));
+    assert!(program.exists(), "{} is missing; .ci/run installs it", program.display());
+    program
+}
+
+fn median(mut figures: [f64; TURNS]) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[TURNS / 2]
+}
+
+impl Server {
+    fn start(program: PathBuf, flags: &[&str]) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let mut command = Command::new(program);
+        command
+            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
+            .args(flags);
+        let process = command.current_dir(env::temp_dir()).stdout(Stdio::null()).spawn().unwrap();
+        let mut server = Self { process, port };
+        while TcpStream::connect(("127.0.0.1", port)).is_err() {
+            assert_eq!(server.process.try_wait().unwrap(), None, "a server ended at start-up");
+            thread::sleep(Duration::from_millis(10));
+        }
+        server
+    }
+
+    fn rate(&self, load: impl Fn(u16) -> usize) -> f64 {
+        let clock = clock_getcpuclockid(Pid::from_raw(self.process.id() as i32)).unwrap();
+        let before = clock.now().unwrap();
+        let operations = load(self.port);
+        operations as f64 / Duration::from(clock.now().unwrap() - before).as_secs_f64()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}

@@ -1,0 +1,308 @@
+//! The part of a core that owns connections. This file has their sockets' side: what arrives, what
+//! is sent, and when they close.
+
+mod assembly;
+mod connection;
+mod errands;
+mod mail;
+mod rounds;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use self::assembly::Assembler;
+use self::connection::{Connection, Phase};
+use self::errands::Errands;
+use super::buffers::{Chunk, Outbox, Pool};
+use super::server::Server;
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::lock;
+use crate::base::{Millis, MonoMillis, ShardId};
+use crate::command::{Card, Peer, RouterTally, Session, Traffic};
+use crate::control::Control;
+use crate::plan::REQUEST_LIMIT;
+use crate::store::Recipient;
+
+const POSTPONED_INTERVAL: Millis = Millis(2);
+const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
+const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
+    enabled and no password is set for the default user. Only loopback and the Unix socket may \
+    connect. Set requirepass, or, if the network is trusted, set protected-mode to no.\r\n";
+
+/// Something to do to the socket in a slot.
+#[derive(Debug)]
+pub enum Action {
+    /// Answer with [`Router::on_sent`] once all of it is sent. If `awaited`, more depends on that,
+    /// so the core must not sleep through it.
+    Send {
+        slot: usize,
+        chunk: Chunk,
+        awaited: bool,
+    },
+    PauseReading(usize),
+    ResumeReading(usize),
+    /// The router has forgotten the slot, and wants no more events for it.
+    Close(usize),
+}
+
+pub struct Router {
+    id: ShardId,
+    server: Arc<Server>,
+    control: Arc<Control>,
+    now: MonoMillis,
+    connections: Vec<Option<Connection>>,
+    /// Connections that may have a whole request, in the order in which they get their turn.
+    ready: VecDeque<usize>,
+    /// Connections that may need an action.
+    flagged: VecDeque<usize>,
+    /// Connections whose next command must wait, and what [`Self::hold`] was for them.
+    postponed: Vec<usize>,
+    postponed_under: (Option<u64>, bool),
+    errands: Errands,
+    /// The last round had no room for errands, so the next one starts with them.
+    errands_are_owed: bool,
+    pool: Pool,
+    assembler: Assembler,
+}
+
+impl Router {
+    pub(in crate::node) fn new(id: ShardId, server: Arc<Server>) -> Self {
+        Self {
+            id,
+            control: server.state.control.current(),
+            assembler: Assembler::new(server.shards.len()),
+            server,
+            now: MonoMillis::default(),
+            connections: Vec::new(),
+            ready: VecDeque::new(),
+            flagged: VecDeque::new(),
+            postponed: Vec::new(),
+            postponed_under: (None, false),
+            errands: Errands::default(),
+            errands_are_owed: false,
+            pool: Pool::default(),
+        }
+    }
+
+    #[inline]
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
+    }
+
+    /// The time at the start of this turn.
+    #[inline]
+    pub fn now(&self) -> MonoMillis {
+        self.now
+    }
+
+    /// Takes a new connection into a free slot, or gives the reply that turns it away.
+    pub fn on_accepted(
+        &mut self,
+        slot: usize,
+        peer: Peer,
+        now: MonoMillis,
+    ) -> Result<(), &'static str> {
+        self.refresh_control();
+        let config = &self.control.config;
+        let is_open = config.requirepass.is_empty();
+        let admitted = if config.protected_mode && is_open && !peer.is_local {
+            Err(PROTECTED)
+        } else {
+            let card_for = |id| {
+                let recipient = Recipient { id, core: self.id, slot: slot as u32 };
+                let session = Session::new(recipient, peer.is_local, is_open).into();
+                let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
+                card.active_at.set(now.0);
+                card
+            };
+            let limit = config.maxclients as usize;
+            self.server.state.clients.admit(limit, card_for).ok_or(TOO_MANY_CLIENTS)
+        };
+        let card = admitted.inspect_err(|_| self.tally().count(Traffic::RejectedConnections, 1))?;
+        self.tally().count(Traffic::Connections, 1);
+        if slot >= self.connections.len() {
+            self.connections.resize_with(slot + 1, || None);
+        }
+        let session = lock(&card.session).clone();
+        self.connections[slot] = Some(Connection::new(card, session));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn on_received(&mut self, slot: usize, bytes: &[u8]) {
+        let tally = &self.server.state.routers[self.id.index()];
+        tally.count(Traffic::Reads, 1);
+        tally.count(Traffic::BytesIn, bytes.len());
+        let connection = occupant(&mut self.connections, slot);
+        if connection.dropped || connection.session.closing && connection.phase != Phase::InFlight {
+            return;
+        }
+        connection.card.bytes_in.add(bytes.len() as u64);
+        self.pool.supply(&mut connection.input.bytes);
+        connection.input.bytes.extend_from_slice(bytes);
+        if connection.phase == Phase::Idle
+            || connection.phase == Phase::InFlight && injected(Fault::TwoInFlight)
+        {
+            connection.phase = Phase::Ready;
+            self.ready.push_back(slot);
+        } else if connection.should_pause() {
+            self.flag(slot);
+        } else if connection.phase == Phase::Blocked {
+            connection.card.input_len.set(connection.unread() as u64);
+            if connection.unread()
+                > self.control.config.client_query_buffer_limit.min(REQUEST_LIMIT)
+            {
+                self.expel_for_input(slot);
+            }
+        }
+    }
+
+    /// The client will send no more.
+    pub fn on_input_ended(&mut self, slot: usize) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.input_ended = true;
+        self.errands.abandon(connection);
+        self.flag(slot);
+    }
+
+    /// The socket has failed.
+    pub fn on_broken(&mut self, slot: usize) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.dropped = true;
+        connection.outbox = Outbox::default();
+        self.errands.abandon(connection);
+        self.flag(slot);
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, slot: usize, chunk: Chunk) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.sending = 0;
+        if let Chunk::Buffer(buffer) = chunk {
+            self.pool.recycle(buffer);
+        }
+        if connection.outbox.len() > 0 || connection.is_finishing() {
+            // A client that is still reading its replies is not idle.
+            connection.card.active_at.set(self.now.0);
+            self.flag(slot);
+        }
+    }
+
+    #[inline]
+    pub fn next_action(&mut self) -> Option<Action> {
+        loop {
+            let slot = *self.flagged.front()?;
+            let connection = occupant(&mut self.connections, slot);
+            if connection.paused != connection.should_pause() {
+                connection.paused = !connection.paused;
+                let act =
+                    if connection.paused { Action::PauseReading } else { Action::ResumeReading };
+                return Some(act(slot));
+            }
+            self.flagged.pop_front();
+            connection.flagged = false;
+            if connection.dropped && connection.phase == Phase::Idle
+                || connection.is_finishing() && connection.unsent() == 0
+            {
+                self.server.state.clients.remove(connection.card.recipient.id);
+                if connection.session.gets_pushes() {
+                    self.errands.departures.push(connection.card.recipient);
+                }
+                self.connections[slot] = None;
+                return Some(Action::Close(slot));
+            }
+            let chunk = (connection.sending == 0).then(|| connection.outbox.take(&mut self.pool));
+            connection.card.output_len.set(connection.outbox.len() as u64);
+            if let Some(Some(chunk)) = chunk {
+                connection.sending = chunk.len();
+                connection.card.bytes_out.add(chunk.len() as u64);
+                let awaited = connection.outbox.len() > 0 || connection.is_finishing();
+                self.tally().count(Traffic::Writes, 1);
+                self.tally().count(Traffic::BytesOut, chunk.len());
+                return Some(Action::Send { slot, chunk, awaited });
+            }
+        }
+    }
+
+    #[inline]
+    pub(in crate::node) fn set_time(&mut self, now: MonoMillis) {
+        self.now = now;
+        while let Some(slot) = self.errands.pop_overdue(now) {
+            self.errands.on_overdue(occupant(&mut self.connections, slot), now);
+        }
+    }
+
+    #[inline]
+    pub(in crate::node) fn next_timeout(&self) -> Option<MonoMillis> {
+        // Nothing rings when a pause is lifted on another core, so those held back look often.
+        let look_again = (!self.postponed.is_empty()).then_some(self.now + POSTPONED_INTERVAL);
+        self.errands.next_deadline().into_iter().chain(look_again).min()
+    }
+
+    #[inline]
+    pub(in crate::node) fn refresh_control(&mut self) {
+        self.server.state.control.refresh(&mut self.control);
+    }
+
+    #[inline]
+    fn check_output(&mut self, slot: usize, has_overflowed: bool) {
+        let connection = occupant(&mut self.connections, slot);
+        if has_overflowed || connection.is_over_output_limit(&self.control.config, self.now) {
+            self.expel(
+                slot,
+                Some(Traffic::OutputLimitClosures),
+                "passed client-output-buffer-limit",
+            );
+        }
+    }
+
+    /// Closes the connections that have been idle, or over their soft output limit, for too long.
+    pub(in crate::node) fn close_overdue(&mut self) {
+        let control = Arc::clone(&self.control);
+        for slot in 0..self.connections.len() {
+            let Some(connection) = &mut self.connections[slot] else { continue };
+            if connection.has_timed_out(&control.config, self.now) {
+                log::debug!("Closing idle client {}", connection.card.peer.address);
+                self.on_broken(slot);
+            } else {
+                self.check_output(slot, false);
+            }
+        }
+    }
+
+    #[cold]
+    fn expel_for_input(&mut self, slot: usize) {
+        self.expel(slot, Some(Traffic::InputLimitClosures), "passed client-query-buffer-limit");
+    }
+
+    #[cold]
+    fn expel(&mut self, slot: usize, counted_as: Option<Traffic>, offence: &str) {
+        let Connection { card, dropped: false, .. } = occupant(&mut self.connections, slot) else {
+            return;
+        };
+        log::warn!(
+            "Closing client id={} addr={}: it {offence}",
+            card.recipient.id,
+            card.peer.address
+        );
+        counted_as.inspect(|traffic| self.tally().count(*traffic, 1));
+        self.on_broken(slot);
+    }
+
+    #[inline]
+    fn flag(&mut self, slot: usize) {
+        if !std::mem::replace(&mut occupant(&mut self.connections, slot).flagged, true) {
+            self.flagged.push_back(slot);
+        }
+    }
+
+    #[inline]
+    fn tally(&self) -> &RouterTally {
+        &self.server.state.routers[self.id.index()]
+    }
+}
+
+#[inline]
+fn occupant(connections: &mut [Option<Connection>], slot: usize) -> &mut Connection {
+    connections[slot].as_mut().expect("a slot has events only between its accept and its close")
+}
