@@ -84,10 +84,11 @@ impl Shard {
         let database = &mut self.databases[db];
         let Some(position) = database.keys.find(hash::of(key), key) else { return 0 };
         let entry = database.keys.at_mut(position);
+        let announces = self.observers.announces_fields();
         let (mut count, mut names) = (0, Vec::new());
         remove(Hash::view_mut(entry), &mut |name| {
             count += 1;
-            names.extend(effects.journal_on.then(|| name.to_vec()));
+            names.extend((effects.journal_on || announces).then(|| name.to_vec()));
         });
         database.timed_hashes.track(entry);
         let is_emptied = Hash::view(entry).is_empty();
@@ -96,8 +97,12 @@ impl Shard {
         }
         if count > 0 {
             self.key_tally.expired_fields += count as u64;
-            effects.record(db, |record| _ = record.word("HDEL").word(key).words(names));
+            effects.record(db, |record| _ = record.word("HDEL").word(key).words(&names));
             self.observers.on_changed(db, key, Event::Hash("hexpired"), effects);
+            if announces {
+                let names: Vec<_> = names.iter().map(Vec::as_slice).collect();
+                self.observers.announce_fields(db, key, "hexpired", &names, effects);
+            }
             if is_emptied {
                 self.observers.on_changed(db, key, Event::Generic("del"), effects);
             }

@@ -16,6 +16,8 @@ pub enum Event {
     Module(&'static str),
     Expired,
     New,
+    Overwritten,
+    TypeChanged,
     Miss,
     /// A change that Redis raises no notification for.
     Unannounced,
@@ -35,6 +37,8 @@ impl Event {
             Self::Module(name) => (b'd', name),
             Self::Expired => (b'x', "expired"),
             Self::New => (b'n', "new"),
+            Self::Overwritten => (b'o', "overwritten"),
+            Self::TypeChanged => (b'c', "type_changed"),
             Self::Miss => (b'm', "keymiss"),
             Self::Unannounced => (0, ""),
         }
@@ -49,8 +53,8 @@ pub struct Observers {
     pub listeners: SharedListeners,
     /// A bit for each letter of `notify-keyspace-events`, or none if nothing would be sent.
     classes: u128,
-    /// Keys that have been created, to be announced ahead of the next event.
-    created: Vec<(usize, Box<[u8]>)>,
+    /// What storing a value did to its key, to be announced ahead of the command's own event.
+    deferred: Vec<(usize, Box<[u8]>, Event)>,
 }
 
 impl Observers {
@@ -61,7 +65,7 @@ impl Observers {
         if self.announces(b'A') {
             self.classes |= bits(b"g$lshzxetd");
         }
-        if !self.announces(b'K') && !self.announces(b'E') {
+        if !self.announces(b'K') && !self.announces(b'E') && !self.announces_fields() {
             self.classes = 0;
         }
     }
@@ -85,17 +89,55 @@ impl Observers {
                 .filter(|_| !matches!(event, Event::Expired | Event::Hash("hexpired")));
             self.tracked.on_changed(key, writer, &self.listeners.read().trackers, effects);
         }
-        for (db, key) in std::mem::take(&mut self.created) {
-            self.announce(db, &key, Event::New, effects);
-        }
         self.announce(db, key, event, effects);
     }
 
     #[inline]
-    pub(super) fn on_created(&mut self, db: usize, key: &[u8]) {
-        if self.announces(b'n') {
-            self.created.push((db, key.into()));
+    pub(super) fn defer(&mut self, db: usize, key: &[u8], event: Event) {
+        if self.announces(event.class_and_name().0) {
+            self.deferred.push((db, key.into(), event));
         }
+    }
+
+    #[inline]
+    pub(super) fn announce_deferred(&mut self, effects: &mut Effects) {
+        for (db, key, event) in std::mem::take(&mut self.deferred) {
+            self.announce(db, &key, event, effects);
+        }
+    }
+
+    #[inline]
+    pub(super) fn announces_fields(&self) -> bool {
+        self.announces(b'h') && b"STIV".iter().any(|class| self.announces(*class))
+    }
+
+    /// Publishes the notifications that name the fields of a hash which an event touched.
+    pub(super) fn announce_fields(
+        &self,
+        db: usize,
+        key: &[u8],
+        event: &str,
+        fields: &[&[u8]],
+        effects: &mut Effects,
+    ) {
+        let subscriptions = &self.listeners.read().subscriptions;
+        let counted = |word: &[u8]| [format!("{}:", word.len()).as_bytes(), word].concat();
+        let listed = fields.iter().map(|field| counted(field)).collect::<Vec<_>>().join(&b',');
+        let mut send = |class, space, subject: &[&[u8]], message: &[&[u8]]| {
+            if self.announces(class) {
+                let channel =
+                    [format!("__subkey{space}@{db}__:").as_bytes(), &subject.concat()].concat();
+                subscriptions.publish(Topic::Channel, &channel, &message.concat(), effects);
+            }
+        };
+        let event = event.as_bytes();
+        send(b'S', "space", &[key], &[event, b"|", &listed]);
+        send(b'T', "event", &[event], &[&counted(key), b"|", &listed]);
+        // A line feed parts the key from the field, so a key cannot have one of its own.
+        for field in fields.iter().filter(|_| !key.contains(&b'\n')) {
+            send(b'I', "spaceitem", &[key, b"\n", field], &[event]);
+        }
+        send(b'V', "spaceevent", &[event, b"|", key], &[&listed]);
     }
 
     /// Publishes a keyspace notification, if its class is on.

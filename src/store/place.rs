@@ -1,6 +1,6 @@
 //! The result of looking a key up, which can then be changed without a second look-up.
 
-use super::{Access, KeyError, Shard};
+use super::{Access, Event, KeyError, Shard};
 use crate::base::UnixMillis;
 use crate::table::{Entry, KeyTable, Position};
 use crate::types::Value;
@@ -66,17 +66,28 @@ impl<'a> Place<'a> {
         database.timed_hashes.track(&entry);
         let position = match self.position {
             None => {
-                self.shard.observers.on_created(self.db, entry.key());
+                self.shard.observers.defer(self.db, entry.key(), Event::New);
                 self.table().insert(hash, entry)
             }
             Some(position) => {
+                let kind = entry.kind();
                 let old = self.table().replace(position, entry);
+                self.note_overwritten(old.key());
+                if !old.is(kind) {
+                    self.shard.observers.defer(self.db, old.key(), Event::TypeChanged);
+                }
                 self.shard.discard(old);
                 position
             }
         };
         self.position = Some(position);
         self.table().at_mut(position)
+    }
+
+    /// For a command that gives the entry a whole new value in place.
+    #[inline]
+    pub fn note_overwritten(&mut self, key: &[u8]) {
+        self.shard.observers.defer(self.db, key, Event::Overwritten);
     }
 
     #[inline]

@@ -92,6 +92,33 @@ fn each_class_of_event_is_announced() {
 }
 
 #[test]
+fn overwritten_keys_and_changed_fields_are_announced() {
+    transcript(
+        r#"
+        CONFIG SET notify-keyspace-events Ehoc  => OK
+        a: PSUBSCRIBE *  => *
+        MSET k 1 s 1     => OK
+        SET k 2          => OK
+        INCR k           => 3
+        RPUSH l x        => 1
+        RENAME l s       => OK
+        a: => ["pmessage", *, "__keyevent@0__:overwritten", "k"]
+        a: => ["pmessage", *, "__keyevent@0__:overwritten", "s"]
+        a: => ["pmessage", *, "__keyevent@0__:type_changed", "s"]
+        CONFIG SET notify-keyspace-events hSTIV => OK
+        HSET h f 1 gg 2  => 2
+        HDEL h f none    => 1
+        a: => ["pmessage", *, "__subkeyspace@0__:h", "hset|1:f,2:gg"]
+        a: => ["pmessage", *, "__subkeyevent@0__:hset", "1:h|1:f,2:gg"]
+        a: => ["pmessage", *, "__subkeyspaceitem@0__:h\nf", "hset"]
+        a: => ["pmessage", *, "__subkeyspaceitem@0__:h\ngg", "hset"]
+        a: => ["pmessage", *, "__subkeyspaceevent@0__:hset|h", "1:f,2:gg"]
+        a: => ["pmessage", *, "__subkeyspace@0__:h", "hdel|1:f"]
+        "#,
+    );
+}
+
+#[test]
 fn a_slow_subscriber_is_closed_and_the_others_get_everything() {
     let message = "m".repeat(100_000);
     for setup in Setup::all() {

@@ -72,7 +72,7 @@ fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
     if !is_due(deadline, now) {
         announce(ctx, key, Some(deadline), &changed)?;
     } else if !changed.is_empty() {
-        after_removal(ctx, key, changed.len())?;
+        after_removal(ctx, key, &changed)?;
         ctx.db.journal_as(|record| record.word("HDEL").word(key).words(changed));
     }
     Ok(Outcome::Done)
@@ -88,7 +88,8 @@ fn announce(
     if changed.is_empty() {
         return Ok(());
     }
-    ctx.db.changed(key, Event::Hash(if deadline.is_some() { "hexpire" } else { "hpersist" }));
+    let event = if deadline.is_some() { "hexpire" } else { "hpersist" };
+    ctx.db.changed_fields(key, event, changed.iter().copied());
     ctx.db.journal_as(|record| {
         match deadline {
             Some(deadline) => record.word("HPEXPIREAT").word(key).integer(deadline.0),

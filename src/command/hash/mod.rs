@@ -32,14 +32,14 @@ fn remove_fields<'n>(
     names: impl Iterator<Item = &'n [u8]>,
 ) -> Result<usize, CmdError> {
     let Some(hash) = ctx.db.write::<Hash>(key)? else { return Ok(0) };
-    let removed = names.filter(|name| hash.remove(name)).count();
-    after_removal(ctx, key, removed)?;
-    Ok(removed)
+    let removed: Vec<_> = names.filter(|name| hash.remove(name)).collect();
+    after_removal(ctx, key, &removed)?;
+    Ok(removed.len())
 }
 
-fn after_removal(ctx: &mut Ctx, key: &[u8], removed: usize) -> Result<(), CmdError> {
-    if removed > 0 {
-        ctx.db.changed(key, Event::Hash("hdel"));
+fn after_removal(ctx: &mut Ctx, key: &[u8], removed: &[&[u8]]) -> Result<(), CmdError> {
+    if !removed.is_empty() {
+        ctx.db.changed_fields(key, "hdel", removed.iter().copied());
         if ctx.db.peek::<Hash>(key)?.is_some_and(Hash::is_empty) {
             ctx.db.remove_emptied(key)?;
         }

@@ -58,7 +58,7 @@ fn assign(ctx: &mut Ctx, key: &[u8], pairs: Args, lifetime: Lifetime) -> Result<
         };
         added += usize::from(hash.set(Field { name, value, deadline }, limits));
     }
-    ctx.db.changed(key, Event::Hash("hset"));
+    ctx.db.changed_fields(key, "hset", pairs.step_by(2));
     ctx.db.review_field_deadlines(key)?;
     Ok(added)
 }
@@ -100,7 +100,7 @@ fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         Some(Lifetime::Until(deadline)) => {
             ctx.db.track_field_deadlines(key)?;
-            ctx.db.changed(key, Event::Hash("hexpire"));
+            ctx.db.changed_fields(key, "hexpire", names.clone());
             ctx.db.journal_as(|record| {
                 record.word("HSETEX").word(key).word("PXAT").integer(deadline.0);
                 record.word("FIELDS").integer(names.len()).words(fields)
@@ -126,7 +126,7 @@ fn update<T: AsRef<[u8]>>(
     let old = hash.field(name).unwrap_or(Field { name, value: b"0", deadline: None });
     let (value, deadline) = (compute(old.value)?, old.deadline);
     hash.set(Field { name, value: value.as_ref(), deadline }, limits(ctx.config));
-    ctx.db.changed(key, Event::Hash(event));
+    ctx.db.changed_fields(key, event, [name]);
     Ok(value)
 }
 
@@ -176,14 +176,14 @@ fn hgetdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 pub(super) fn take_fields(ctx: &mut Ctx, key: &[u8], names: Args) -> Result<Outcome, CmdError> {
     ctx.db.expire_fields(key, names)?;
     let mut hash = ctx.db.locate(key, Intent::Internal)?.into_value::<Hash>()?;
-    let mut removed = 0;
+    let mut removed = Vec::new();
     ctx.reply.array(names.len());
     for name in names {
         ctx.reply.bulk_or_null(hash.as_ref().and_then(|hash| Some(hash.field(name)?.value)));
-        removed += usize::from(hash.as_mut().is_some_and(|hash| hash.remove(name)));
+        removed.extend(hash.as_mut().is_some_and(|hash| hash.remove(name)).then_some(name));
     }
-    after_removal(ctx, key, removed)?;
-    if removed > 0 {
+    after_removal(ctx, key, &removed)?;
+    if !removed.is_empty() {
         ctx.db.journal_as(|record| record.word("HDEL").word(key).words(names));
     }
     Ok(Outcome::Done)

@@ -1,6 +1,7 @@
 //! Commands that give a value another key or another database.
 
 use crate::command::prelude::*;
+use crate::store::Place;
 use crate::table::Entry;
 
 const SAME_OBJECT: CmdError = CmdError::Text("ERR source and destination objects are the same");
@@ -46,10 +47,24 @@ fn change_name(ctx: &mut Ctx, args: Args, if_taken: IfTaken) -> Result<bool, Cmd
         return Ok(false);
     }
     let entry = take(ctx, old)?.renamed(new);
-    ctx.db.locate(new, Intent::Internal)?.put_as_it_is(entry);
+    let mut place = ctx.db.locate(new, Intent::Internal)?;
+    let overwriting = vacate(&mut place, &entry);
+    place.put_as_it_is(entry);
     ctx.db.changed(old, Event::Generic("rename_from"));
     ctx.db.changed(new, Event::Generic("rename_to"));
+    overwriting.iter().for_each(|event| ctx.db.announce(new, *event));
     Ok(true)
+}
+
+/// Makes way for `entry`, which counts as a new key. Gives the events that follow the command's own.
+fn vacate(place: &mut Place, entry: &Entry) -> &'static [Event] {
+    let events: &[Event] = match place.entry() {
+        None => &[],
+        Some(old) if old.is(entry.kind()) => &[Event::Overwritten],
+        Some(_) => &[Event::Overwritten, Event::TypeChanged],
+    };
+    place.delete();
+    events
 }
 
 fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -73,10 +88,10 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let entry = original.duplicate(destination);
         in_database(ctx, db, |ctx| {
             let mut place = ctx.db.locate(destination, Intent::Internal)?;
-            // The copy is a new key, so it does not inherit the access data of what it replaces.
-            place.delete();
+            let overwriting = vacate(&mut place, &entry);
             place.put(entry);
             ctx.db.changed(destination, Event::Generic("copy_to"));
+            overwriting.iter().for_each(|event| ctx.db.announce(destination, *event));
             Ok(())
         })?;
     }
@@ -94,10 +109,13 @@ fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         && in_database(ctx, db, |ctx| may_write(ctx, key, IfTaken::Refuse))?;
     if allowed {
         let entry = take(ctx, key)?;
-        ctx.db.changed(key, Event::Generic("move_from"));
         in_database(ctx, db, |ctx| {
             ctx.db.locate(key, Intent::Internal)?.put_as_it_is(entry);
-            ctx.db.changed(key, Event::Generic("move_to"));
+            Ok(())
+        })?;
+        ctx.db.changed(key, Event::Generic("move_from"));
+        in_database(ctx, db, |ctx| {
+            ctx.db.also_changed(key, Event::Generic("move_to"));
             Ok(())
         })?;
     }

@@ -160,7 +160,11 @@ fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if allowed {
         for [key, value] in pairs.groups() {
             assign(&mut ctx.db.locate(key, Intent::Write)?, key, value, lifetime);
-            note_assignment(ctx, key, lifetime);
+            // The other way round from `SET`.
+            if matches!(lifetime, Lifetime::Until(_)) {
+                ctx.db.also_changed(key, Event::Generic("expire"));
+            }
+            ctx.db.changed(key, Event::String("set"));
         }
         ctx.db.journal_as(|record| {
             with_lifetime(record.word("MSETEX").words(args.slice(1..end)), lifetime)
@@ -202,6 +206,7 @@ pub(super) fn assign(place: &mut Place, key: &[u8], value: &[u8], lifetime: Life
     match place.entry_mut() {
         Some(entry) if entry.is(Kind::String) && entry.deadline() == deadline => {
             Str::view_mut(entry).set(value);
+            place.note_overwritten(key);
         }
         _ => _ = place.put(Str::entry(key, value, deadline)),
     }

@@ -306,7 +306,8 @@ impl Uring {
             // SAFETY: its buffers are those of the buffer ring, which are never freed.
             unsafe { self.push(receive.build().user_data(token(op::RECEIVE, slot))) };
         } else if stream.is_closing && stream.sending.is_none() {
-            if self.streams.remove(slot).is_registered {
+            let closed = self.streams.remove(slot);
+            if closed.is_registered {
                 self.register(slot, -1);
             }
         }

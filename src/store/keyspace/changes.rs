@@ -38,6 +38,7 @@ impl Keyspace<'_> {
 
     #[inline(never)]
     fn tell_observers(&mut self, key: &[u8], event: Event) {
+        self.shards.iter_mut().for_each(|shard| shard.observers.announce_deferred(self.effects));
         if let Some(index) = self.index_of(self.plan_for(key).shard) {
             self.shards[index].observers.on_changed(self.db, key, event, self.effects);
         }
@@ -48,11 +49,40 @@ impl Keyspace<'_> {
         self.is_observed
     }
 
+    /// As [`Self::changed`], for an event on some fields of a hash.
+    #[inline]
+    pub fn changed_fields<'f>(
+        &mut self,
+        key: &[u8],
+        event: &'static str,
+        fields: impl IntoIterator<Item = &'f [u8]>,
+    ) {
+        self.changed(key, Event::Hash(event));
+        // Every shard has the same settings and the same subscribers.
+        if let [shard, ..] = &*self.shards
+            && self.is_observed
+            && shard.observers.announces_fields()
+        {
+            shard.observers.announce_fields(
+                self.db,
+                key,
+                event,
+                &Vec::from_iter(fields),
+                self.effects,
+            );
+        }
+    }
+
     /// Those of the shard that has `key`.
     pub fn observers_of(&mut self, key: &[u8]) -> Option<&mut Observers> {
         self.is_observed = true;
         let index = self.index_of(self.map.shard_of(key))?;
         Some(&mut self.shards[index].observers)
+    }
+
+    /// Publishes a keyspace notification that stands for no further change.
+    pub fn announce(&mut self, key: &[u8], event: Event) {
+        self.shards[0].observers.announce(self.db, key, event, self.effects);
     }
 
     /// Those of every shard that is held.
