@@ -3,6 +3,7 @@
 //! This library exists so that the binary, its tests and its benchmarks can share code. It is
 //! internal: any item may change in any release.
 
+pub mod aof;
 pub mod base;
 pub mod cli;
 pub mod command;
@@ -12,6 +13,7 @@ pub mod exec;
 pub mod node;
 pub mod order;
 pub mod plan;
+pub mod rdb;
 pub mod resp;
 pub mod runtime;
 pub mod script;

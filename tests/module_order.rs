@@ -6,8 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const ORDER: &[&str] = &[
-    "base", "resp", "spec", "table", "types", "control", "store", "script", "command", "plan",
-    "exec", "order", "commit", "node", "runtime", "cli",
+    "base", "resp", "spec", "table", "types", "rdb", "aof", "control", "store", "script",
+    "command", "plan", "exec", "order", "commit", "node", "runtime", "cli",
 ];
 
 fn files_under(path: &Path) -> Vec<PathBuf> {

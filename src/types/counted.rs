@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::packed::{self, Reader};
-use crate::table::Entry;
+use crate::table::{Entry, Kind};
 
 const COUNT: usize = size_of::<u16>();
 pub(super) const EMPTY: [u8; COUNT] = [0; COUNT];
@@ -25,6 +25,22 @@ impl PackedLimits {
             && strings.iter().all(|string| string.len() <= self.string_len)
             && entry.bytes().len() + more + len * size_of::<i64>() <= Entry::MAX_INLINE
     }
+}
+
+/// A packed collection of `len` elements, which take `size` bytes that `fill` writes. `None` if
+/// the format cannot hold them, with room for a deadline after each.
+pub(super) fn entry(
+    key: &[u8],
+    kind: Kind,
+    (len, size): (usize, usize),
+    fill: impl FnOnce(&mut [u8]),
+) -> Option<Entry> {
+    let count = u16::try_from(len).ok()?;
+    (COUNT + size + len * size_of::<i64>() <= Entry::MAX_INLINE).then(|| {
+        let mut entry = Entry::inline(key, kind, &count.to_ne_bytes());
+        fill(entry.splice_zeros(COUNT..COUNT, size));
+        entry
+    })
 }
 
 #[inline]

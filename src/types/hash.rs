@@ -71,6 +71,31 @@ impl Value for Hash {
 }
 
 impl Hash {
+    /// A small hash, built in one go. `None` if `fields` are beyond the limits, or repeat a name.
+    pub fn packed_entry<'a>(
+        key: &[u8],
+        fields: impl ExactSizeIterator<Item = Field<'a>> + Clone,
+        limits: PackedLimits,
+    ) -> Option<Entry> {
+        let strings = fields.clone().flat_map(|field| [field.name, field.value]);
+        let suits = fields.len() <= limits.entries
+            && strings.clone().all(|string| string.len() <= limits.string_len)
+            && packed::are_distinct(fields.clone().map(|field| field.name));
+        let is_timed = fields.clone().any(|field| field.deadline.is_some());
+        let trailer = if is_timed { size_of::<UnixMillis>() } else { 0 };
+        let size = strings.map(packed::encoded_len).sum::<usize>() + fields.len() * trailer;
+        let extent = suits.then_some((fields.len(), size))?;
+        let mut entry = counted::entry(key, Self::KIND, extent, |mut space| {
+            for field in fields {
+                let rest = packed::write(packed::write(space, field.name), field.value);
+                rest[..trailer].copy_from_slice(&encode(field.deadline)[..trailer]);
+                space = &mut rest[trailer..];
+            }
+        })?;
+        entry.set_form(if is_timed { TIMED } else { 0 });
+        Some(entry)
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.dictionary().map_or_else(|| counted::len(&self.0), Dictionary::len)

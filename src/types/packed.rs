@@ -5,9 +5,12 @@
 
 use std::ops::Range;
 
+use crate::base::hash;
 use crate::table::Entry;
 
 const MORE: u8 = 0x80;
+/// Up to this many strings, comparing each pair is quicker than sorting.
+const FEW: usize = 16;
 
 /// Walks a run of strings from its front.
 #[derive(Debug, Clone, Copy, Default)]
@@ -65,6 +68,21 @@ impl<'a> Iterator for Reader<'a> {
 #[inline]
 pub fn same(candidate: &[u8], wanted: &[u8]) -> bool {
     candidate.len() == wanted.len() && candidate.last() == wanted.last() && candidate == wanted
+}
+
+/// Whether no two of `strings` are equal.
+pub fn are_distinct<'a>(mut strings: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> bool {
+    if strings.len() > FEW {
+        let mut hashed: Vec<_> = strings.map(|string| (hash::of(string), string)).collect();
+        hashed.sort_unstable();
+        return hashed.is_sorted_by(|a, b| a != b);
+    }
+    while let Some(string) = strings.next() {
+        if strings.clone().any(|later| same(later, string)) {
+            return false;
+        }
+    }
+    true
 }
 
 /// Where `wanted` lies in `bytes`, with its length.

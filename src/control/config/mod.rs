@@ -8,6 +8,7 @@ mod checks;
 mod choices;
 mod directive;
 mod field;
+mod formats;
 mod lines;
 mod live;
 mod load;

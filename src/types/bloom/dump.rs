@@ -24,13 +24,41 @@ impl From<TryGetError> for LoadError {
     }
 }
 
+impl Shape {
+    fn is_sound(&self, bytes: u64) -> bool {
+        (1..=self.bits).contains(&self.capacity)
+            && self.bytes() as u64 == bytes
+            && (1..=HASHES_LIMIT).contains(&self.hashes)
+            && (0.0..1.0).contains(&self.error_rate)
+    }
+}
+
 impl Filter {
+    /// As RedisBloom records them.
+    pub fn options_and_expansion(&self) -> [u32; 2] {
+        [NO_ROUNDING | HASHES_OF_64_BITS | if self.scales { 0 } else { NO_SCALING }, self.expansion]
+    }
+
+    /// The start of a filter that is being loaded. `None` unless its settings are supported.
+    pub fn without_layers(items: u64, options: u32, expansion: u32) -> Option<Self> {
+        let scales = options & NO_SCALING == 0;
+        let is_supported = options & HASHES_OF_64_BITS != 0 && (expansion > 0 || !scales);
+        is_supported.then(|| Self { layers: Vec::new(), items, expansion, scales })
+    }
+
+    pub fn load_layer(&mut self, shape: Shape, items: u64, bytes: &[u8]) -> Result<(), LoadError> {
+        let shape = shape.is_sound(bytes.len() as u64).then_some(shape);
+        let layer = self.add_layer(shape).or(Err(LoadError::Malformed))?;
+        layer.items = items;
+        layer.write(0, bytes);
+        Ok(())
+    }
+
     pub fn header(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u64_le(self.items);
         out.put_u32_le(self.layers.len() as u32);
-        out.put_u32_le(NO_ROUNDING | HASHES_OF_64_BITS | if self.scales { 0 } else { NO_SCALING });
-        out.put_u32_le(self.expansion);
+        self.options_and_expansion().into_iter().for_each(|number| out.put_u32_le(number));
         for Layer { shape, items, .. } in &self.layers {
             for number in [shape.bytes() as u64, shape.bits, *items] {
                 out.put_u64_le(number);
@@ -49,8 +77,8 @@ impl Filter {
     pub fn from_header(mut header: &[u8]) -> Result<Self, LoadError> {
         let (items, layers) = (header.try_get_u64_le()?, header.try_get_u32_le()?);
         let (options, expansion) = (header.try_get_u32_le()?, header.try_get_u32_le()?);
-        let scales = options & NO_SCALING == 0;
-        let mut filter = Self { layers: Vec::new(), items, expansion, scales };
+        let mut filter =
+            Self::without_layers(items, options, expansion).ok_or(LoadError::Malformed)?;
         for _ in 0..layers {
             let (bytes, bits) = (header.try_get_u64_le()?, header.try_get_u64_le()?);
             let items = header.try_get_u64_le()?;
@@ -61,16 +89,11 @@ impl Filter {
                 hashes: header.try_get_u32_le()?,
                 capacity: header.try_get_u64_le()?,
             };
-            let is_sound = header.try_get_u8()? == 0
-                && (1..=bits).contains(&shape.capacity)
-                && shape.bytes() as u64 == bytes
-                && (1..=HASHES_LIMIT).contains(&shape.hashes)
-                && (0.0..1.0).contains(&shape.error_rate);
+            let is_sound = header.try_get_u8()? == 0 && shape.is_sound(bytes);
             filter.add_layer(is_sound.then_some(shape)).or(Err(LoadError::Malformed))?.items =
                 items;
         }
-        let is_whole = header.is_empty() && layers > 0 && (expansion > 0 || !scales);
-        (is_whole && options & HASHES_OF_64_BITS != 0).then_some(filter).ok_or(LoadError::Malformed)
+        (header.is_empty() && layers > 0).then_some(filter).ok_or(LoadError::Malformed)
     }
 
     /// The bytes from `offset` on, within one layer. It is empty past the last.

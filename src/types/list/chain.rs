@@ -59,6 +59,13 @@ impl Chain {
         self.len += 1;
     }
 
+    /// Adds a chunk at the tail.
+    pub(super) fn push_packed(&mut self, packed: &[u8], load: Load) {
+        let position = self.chunks.back().map_or(0, Chunk::end_position);
+        self.chunks.push_back(Chunk::new(packed, load, position));
+        self.len += load.count;
+    }
+
     #[cold]
     fn push_chunk(&mut self, end: End, text: &[u8]) {
         let outermost = self.outermost(end);

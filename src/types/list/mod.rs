@@ -115,6 +115,38 @@ impl List {
         }
     }
 
+    /// Adds the elements of a node that is being loaded, in one piece if they fit in one.
+    pub fn extend(&mut self, elements: &mut [Element], limit: Limit) {
+        let (mut load, mut size) = (Load::default(), 0);
+        for element in elements.iter_mut() {
+            if let Element::Text(text) = *element {
+                *element = Element::of(text);
+            }
+            (load, size) = (load + Load::of(*element), size + element.packed_size());
+        }
+        let pack = |mut space: &mut [u8]| {
+            for element in elements.iter() {
+                element.pack(space.split_off_mut(..element.packed_size()).expect("it was sized"));
+            }
+        };
+        if load.count == 0 || !limit.allows(load) {
+            for element in elements.iter() {
+                let mut digits = itoa::Buffer::new();
+                self.push(End::Tail, std::iter::once(element.text(&mut digits)), limit);
+            }
+        } else if self.0.is_inline() && limit.allows(self.0.load() + load) {
+            let (end, load) = (self.0.packed().len(), self.0.load() + load);
+            pack(self.0.open(end..end, size, load));
+        } else {
+            if self.0.is_inline() {
+                self.0.set_object(Box::new(Chain::new(self.0.packed(), self.0.load(), limit)));
+            }
+            let mut packed = vec![0; size];
+            pack(&mut packed);
+            self.chain_mut().expect("the list is large").push_packed(&packed, load);
+        }
+    }
+
     /// Drops `count` elements, which the list must have, from one end.
     #[inline]
     pub fn cut(&mut self, end: End, count: usize) {

@@ -1,14 +1,24 @@
 //! A small set of integers: sorted, and all as wide as the widest needs.
 
-use crate::table::Entry;
+use crate::table::{Entry, Kind};
 
 /// The entry's form is the base-two logarithm of the width, less one.
-fn width(entry: &Entry) -> usize {
+pub(super) fn width(entry: &Entry) -> usize {
     2 << entry.form()
 }
 
 fn form_for(value: i64) -> u8 {
     u8::from(i16::try_from(value).is_err()) + u8::from(i32::try_from(value).is_err())
+}
+
+/// `values` ascend.
+pub(super) fn entry(key: &[u8], values: &[i64]) -> Entry {
+    let mut entry = Entry::inline(key, Kind::Set, &[]);
+    entry.set_form(values.iter().map(|&value| form_for(value)).max().unwrap_or(0));
+    let width = width(&entry);
+    let places = entry.splice_zeros(0..0, values.len() * width).chunks_mut(width);
+    places.zip(values).for_each(|(to, value)| to.copy_from_slice(&value.to_le_bytes()[..width]));
+    entry
 }
 
 #[inline]

@@ -69,6 +69,36 @@ impl Value for Set {
 }
 
 impl Set {
+    /// A small set of integers. `None` if they are beyond the limits, or do not strictly ascend.
+    pub fn integers_entry(key: &[u8], values: &[i64], limits: SetLimits) -> Option<Entry> {
+        let suits = values.len() <= limits.integers.min(INTEGERS_LIMIT)
+            && values.is_sorted_by(|a, b| a < b);
+        suits.then(|| integers::entry(key, values))
+    }
+
+    /// A small set of strings. `None` if they are beyond the limits, or one is there twice.
+    pub fn packed_entry<'a>(
+        key: &[u8],
+        members: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+        limits: PackedLimits,
+    ) -> Option<Entry> {
+        let suits = members.len() <= limits.entries
+            && members.clone().all(|member| member.len() <= limits.string_len)
+            && packed::are_distinct(members.clone());
+        let extent =
+            suits.then(|| (members.len(), members.clone().map(packed::encoded_len).sum()))?;
+        let fill = |space: &mut [u8]| _ = members.fold(space, packed::write);
+        let mut entry = counted::entry(key, Self::KIND, extent, fill)?;
+        entry.set_form(PACKED);
+        Some(entry)
+    }
+
+    /// The width and the little-endian bytes of the members, if they are stored as integers.
+    pub fn integers(&self) -> Option<(usize, &[u8])> {
+        (self.0.is_inline() && !self.is_packed())
+            .then(|| (integers::width(&self.0), self.0.bytes()))
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         match self.dictionary() {

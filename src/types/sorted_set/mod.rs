@@ -19,7 +19,7 @@ pub use iter::Iter;
 use listing::Pairs;
 use ref_cast::RefCast;
 
-use super::Value;
+use super::{Value, packed};
 use crate::table::{Entry, Kind, Table};
 
 /// A member and its score.
@@ -88,6 +88,23 @@ impl SortedSet {
             }
         }
         set.0
+    }
+
+    /// As [`entry`](Self::entry), but `None` if a member is there twice.
+    pub fn checked_entry<'a>(
+        key: &[u8],
+        pairs: impl ExactSizeIterator<Item = Pair<'a>> + Clone,
+        mut limits: Limits,
+    ) -> Option<Entry> {
+        let (len, members) = (pairs.len(), pairs.clone().map(|(member, _)| member));
+        // Converting midway would lose the sign of any -0 before it.
+        if members.clone().any(|member| member.len() > limits.member_len) {
+            limits.members = 0;
+        }
+        // A large set has each member once, and so comes out too short.
+        let may_be_distinct = len > limits.members || packed::are_distinct(members);
+        let entry = may_be_distinct.then(|| Self::entry(key, pairs, limits));
+        entry.filter(|entry| Self::view(entry).len() == len)
     }
 
     #[inline]

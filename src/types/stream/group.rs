@@ -65,6 +65,11 @@ impl Group {
         self.by_age.iter().filter_map(|(_, id)| Some((*id, self.pending.get(id)?)))
     }
 
+    /// The pending entries with no owner, in the order in which they were given back.
+    pub fn unowned(&self) -> impl Iterator<Item = Id> {
+        self.oldest_pending().take_while(|(_, it)| it.owner.is_none()).map(|(id, _)| id)
+    }
+
     /// The pending entries from `start` on, of one consumer or of all.
     pub fn pending_from(
         &self,

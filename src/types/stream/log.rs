@@ -53,12 +53,26 @@ impl Log {
         if last.as_ref().is_none_or(|node| !node.has_room(pairs, limits) || id <= node.end) {
             last.and_then(Arc::get_mut).map(Node::shrink_to_fit);
             self.lower_ends_to(id);
-            self.nodes.push_back(Arc::new(Node::new(id, pairs)));
+            self.nodes.push_back(Arc::new(Node::new(id, pairs.groups().map(|[name, _]| name))));
         }
         let last = self.nodes.back_mut().expect("there is a node with room");
         Arc::make_mut(last).push(id, pairs);
         (self.last_id, self.len) = (id, self.len + 1);
         self.entries_added = self.entries_added.saturating_add(1);
+    }
+
+    /// Some may be empty.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().map(|node| &**node)
+    }
+
+    /// Adds a loaded node, whose entries are above [`Self::last_id`] and which had `deleted` more.
+    pub fn push_node(&mut self, mut node: Node, deleted: usize) {
+        node.note_deleted(deleted);
+        node.shrink_to_fit();
+        (self.last_id, self.len) = (node.end, self.len + node.len);
+        self.entries_added += node.len as i64;
+        self.nodes.push_back(Arc::new(node));
     }
 
     /// Keeps the nodes' ends in order, for searching.
@@ -158,7 +172,7 @@ impl Log {
     }
 
     /// How many entries had been added once `id` was, if the counters can tell.
-    pub(super) fn count_up_to(&self, id: Id) -> Option<i64> {
+    pub fn count_up_to(&self, id: Id) -> Option<i64> {
         if self.entries_added == 0 || self.is_empty() && id <= self.last_id {
             return Some(self.entries_added);
         }

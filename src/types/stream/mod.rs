@@ -16,7 +16,7 @@ use ref_cast::RefCast;
 pub use self::group::{Consumer, Group, Name, Pending};
 pub use self::id::Id;
 pub use self::log::{Log, Threshold, Trim};
-pub use self::node::{Message, NodeLimits};
+pub use self::node::{Message, Node, NodeLimits};
 pub use self::ordered::Ordered;
 pub use self::producers::{Producers, Retention};
 use super::Value;

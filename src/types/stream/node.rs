@@ -24,7 +24,7 @@ pub struct NodeLimits {
 }
 
 #[derive(Clone)]
-pub(super) struct Node {
+pub struct Node {
     bytes: Vec<u8>,
     names_len: usize,
     name_count: usize,
@@ -54,18 +54,44 @@ impl<'a> Message<'a> {
         let (mut names, mut body) = (Reader::new(self.names), Reader::new(self.body));
         std::iter::from_fn(move || Some([names.next().or_else(|| body.next())?, body.next()?]))
     }
+
+    /// Whether its fields have the names of its node.
+    pub fn shares_names(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    /// Its values, each after its name unless it shares those.
+    pub fn words(&self) -> Reader<'a> {
+        Reader::new(self.body)
+    }
 }
 
 impl Node {
-    pub(super) fn new(start: Id, pairs: Args) -> Self {
-        let (name_count, mut bytes) = (pairs.len() / 2, Vec::new());
+    /// There are one or more `names`.
+    pub fn new<'a>(start: Id, names: impl ExactSizeIterator<Item = &'a [u8]>) -> Self {
+        let (name_count, mut bytes) = (names.len(), Vec::new());
         let mut listpack_size = LISTPACK_HEADER + integer_size(name_count as u64);
-        for [name, _] in pairs.groups() {
+        for name in names {
             packed::push(&mut bytes, name);
             listpack_size += Element::of(name).listpack_size();
         }
         let names_len = bytes.len();
         Self { bytes, names_len, name_count, start, end: start, len: 0, added: 0, listpack_size }
+    }
+
+    /// How many entries it has.
+    pub fn live(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn names(&self) -> Reader<'_> {
+        Reader::new(&self.bytes[..self.names_len])
+    }
+
+    /// Counts entries that were deleted before it was loaded.
+    pub(super) fn note_deleted(&mut self, count: usize) {
+        self.added += count;
     }
 
     #[inline]
@@ -78,10 +104,20 @@ impl Node {
 
     #[inline]
     pub(super) fn push(&mut self, id: Id, pairs: Args) {
-        let names = Reader::new(&self.bytes[..self.names_len]);
-        let shares_names = names.eq(pairs.groups().map(|[name, _]| name));
+        let shares_names = self.names().eq(pairs.groups().map(|[name, _]| name));
         let words = pairs.skip(shares_names.into()).step_by(1 + usize::from(shares_names));
-        let own_names = if shares_names { 0 } else { pairs.len() as u64 / 2 };
+        self.push_words(id, shares_names, words);
+    }
+
+    /// Adds an entry whose [`Message::words`] are `words`, with an ID above the others.
+    #[inline]
+    pub fn push_words<'a>(
+        &mut self,
+        id: Id,
+        shares_names: bool,
+        words: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+    ) {
+        let own_names = if shares_names { 0 } else { words.len() as u64 / 2 };
         let body_len: usize = words.clone().map(packed::encoded_len).sum();
         let elapsed = id.ms - self.start.ms;
         for number in [elapsed, id.seq, own_names, body_len as u64] {
@@ -101,7 +137,7 @@ impl Node {
     }
 
     #[inline]
-    pub(super) fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
         let mut offset = self.names_len;
         std::iter::from_fn(move || Some(self.read(&mut offset)?.0))
     }

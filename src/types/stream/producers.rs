@@ -76,6 +76,20 @@ impl Producers {
         self.added += 1;
     }
 
+    /// Each producer that has tokens, with those from the oldest on.
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &VecDeque<(Name, Id)>)> {
+        let all = self.by_name.iter().map(|(name, producer)| (name, &producer.oldest_first));
+        all.filter(|(_, tokens)| !tokens.is_empty())
+    }
+
+    /// Adds what [`Self::iter`] gave. False if the producer or a token is there twice.
+    pub fn restore(&mut self, name: &[u8], tokens: Vec<(Name, Id)>) -> bool {
+        let mut ids = Ordered::default();
+        tokens.iter().all(|(token, id)| ids.insert(token.clone(), *id).is_none())
+            && (self.by_name.insert(name.into(), Producer { ids, oldest_first: tokens.into() }))
+                .is_none()
+    }
+
     /// How many producers and tokens are remembered.
     pub fn tracked(&self, now: UnixMillis) -> (usize, usize) {
         let counts = self.by_name.iter().map(|(_, producer)| {
@@ -96,7 +110,7 @@ impl Producers {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.by_name.is_empty()
     }
 

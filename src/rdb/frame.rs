@@ -1,0 +1,94 @@
+//! Finds where a value ends, without looking inside its strings.
+
+use super::input::Source;
+use super::tags::{self, field, tag};
+use super::{Cause, Dialect};
+
+const ID_LEN: u64 = 16;
+const TIME_LEN: u64 = 8;
+
+#[inline]
+pub(super) fn skip_value(from: &mut impl Source, tag: u8, dialect: Dialect) -> Result<(), Cause> {
+    if tag == tag::STRING { from.skip_string() } else { skip_collection(from, tag, dialect) }
+}
+
+fn skip_collection<S: Source>(from: &mut S, tag: u8, dialect: Dialect) -> Result<(), Cause> {
+    let pair = |from: &mut S| from.skip_string().and_then(|()| from.skip_string());
+    let timed_pair = |from: &mut S| from.length().and_then(|_| pair(from));
+    match tag {
+        tag::TIMED_HASH_ABSOLUTE if dialect == Dialect::Valkey => {
+            from.each(|from| pair(from).and_then(|()| from.skip(TIME_LEN)))
+        }
+        // Valkey has not taken up the types that Redis added later.
+        tag::TIMED_HASH_ABSOLUTE.. if dialect == Dialect::Valkey => {
+            Err(tags::refusal(tag, dialect))
+        }
+        tag::HASH_ZIPMAP..=tag::HASH_ZIPLIST
+        | tag::HASH_LISTPACK
+        | tag::SORTED_SET_LISTPACK
+        | tag::SET_LISTPACK
+        | tag::DRAFT_TIMED_HASH_LISTPACK => from.skip_string(),
+        tag::LIST | tag::SET | tag::LIST_ZIPLISTS => from.each(S::skip_string),
+        tag::LIST_LISTPACKS => from.each(|from| from.length().and_then(|_| from.skip_string())),
+        tag::HASH => from.each(pair),
+        tag::TIMED_HASH_ABSOLUTE => from.each(timed_pair),
+        tag::TIMED_HASH => from.skip(TIME_LEN).and_then(|()| from.each(timed_pair)),
+        tag::TIMED_HASH_LISTPACK => from.skip(TIME_LEN).and_then(|()| from.skip_string()),
+        tag::SORTED_SET => from.each(|from| from.skip_string().and_then(|()| from.skip(8))),
+        tag::SORTED_SET_TEXT => from.each(|from| {
+            from.skip_string()?;
+            // The three highest lengths stand for NaN and the infinities.
+            let len = from.byte()?;
+            from.skip(if len < 253 { len.into() } else { 0 })
+        }),
+        tag::MODULE => skip_module_data(from).map(drop),
+        tag::STREAM
+        | tag::STREAM_COUNTERS
+        | tag::STREAM_ACTIVITY
+        | tag::STREAM_PRODUCERS
+        | tag::STREAM_UNOWNED => from.each(pair).and_then(|()| skip_stream_state(from, tag)),
+        _ => Err(tags::refusal(tag, dialect)),
+    }
+}
+
+/// Returns the ID of the module's type.
+pub(super) fn skip_module_data(from: &mut impl Source) -> Result<u64, Cause> {
+    let id = from.length()?;
+    loop {
+        match from.length()? {
+            field::END => return Ok(id),
+            field::SIGNED | field::UNSIGNED => from.skip_lengths(1)?,
+            field::FLOAT => from.skip(4)?,
+            field::DOUBLE => from.skip(8)?,
+            field::STRING => from.skip_string()?,
+            _ => return Err(Cause::Corrupt("a module's value has an unknown kind of field")),
+        }
+    }
+}
+
+/// All that follows the entries.
+fn skip_stream_state<S: Source>(from: &mut S, tag: u8) -> Result<(), Cause> {
+    let has_counters = tag >= tag::STREAM_COUNTERS;
+    let ids = |from: &mut S| from.each(|from| from.skip(ID_LEN));
+    from.skip_lengths(if has_counters { 8 } else { 3 })?;
+    from.each(|from| {
+        from.skip_string()?;
+        from.skip_lengths(if has_counters { 3 } else { 2 })?;
+        from.each(|from| from.skip(ID_LEN + TIME_LEN).and_then(|()| from.skip_lengths(1)))?;
+        from.each(|from| {
+            from.skip_string()?;
+            from.skip(if tag >= tag::STREAM_ACTIVITY { 2 * TIME_LEN } else { TIME_LEN })?;
+            ids(from)
+        })?;
+        if tag >= tag::STREAM_UNOWNED { ids(from) } else { Ok(()) }
+    })?;
+    if tag >= tag::STREAM_PRODUCERS {
+        from.skip_lengths(2)?;
+        from.each(|from| {
+            from.skip_string()?;
+            from.each(|from| from.skip_string().and_then(|()| from.skip_lengths(2)))
+        })?;
+        from.skip_lengths(2)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! Redis's snapshot format, and the `DUMP` payloads that share its encoding of values.
+//!
+//! Nothing here does I/O. Reading has two stages, so that loading can use every core: a [`Reader`]
+//! only finds where each key ends, and [`decode`] validates and builds it on any thread.
+
+mod bloom;
+mod checksum;
+mod collections;
+mod error;
+mod frame;
+mod input;
+mod listpack;
+mod lzf;
+mod old_encodings;
+mod output;
+mod payload;
+mod reader;
+mod stream;
+mod tags;
+mod value;
+mod writer;
+
+pub use checksum::{Checksum, amend_version};
+pub use error::{Cause, Error};
+pub use payload::{Payload, dump, seal, serialized_len};
+pub use reader::{Batch, Event, RawKey, Reader};
+pub use tags::{Dialect, HEADER_LEN, Version, is_rdb};
+pub use value::{Limits, decode};
+pub use writer::{
+    Options, Usage, version_of, write_aux, write_end, write_entry, write_entry_with,
+    write_function, write_header, write_resize, write_select,
+};

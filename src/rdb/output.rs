@@ -1,0 +1,108 @@
+//! Writes the lengths and strings that every record is made of.
+
+use super::lzf;
+use super::tags::prefix;
+use crate::base::integer;
+
+/// As in Redis, shorter strings are not worth compressing.
+const SHORTEST_COMPRESSED: usize = 21;
+const SPILL_LEN: usize = 256 * 1024;
+
+pub(super) struct Output<'a> {
+    pub(super) bytes: &'a mut Vec<u8>,
+    compression: bool,
+    spill: Option<&'a mut dyn FnMut(&mut Vec<u8>)>,
+}
+
+impl<'a> Output<'a> {
+    #[inline]
+    pub(super) fn new(bytes: &'a mut Vec<u8>, compression: bool) -> Self {
+        Self { bytes, compression, spill: None }
+    }
+
+    #[inline]
+    pub(super) fn spilling(self, spill: &'a mut dyn FnMut(&mut Vec<u8>)) -> Self {
+        Self { spill: Some(spill), ..self }
+    }
+
+    /// Offers the bytes so far to whoever is waiting for them, if there are many.
+    #[inline]
+    pub(super) fn offer(&mut self) {
+        if self.bytes.len() >= SPILL_LEN
+            && let Some(spill) = &mut self.spill
+        {
+            spill(self.bytes);
+        }
+    }
+
+    #[inline]
+    pub(super) fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub(super) fn millis(&mut self, time: i64) {
+        self.raw(&time.to_le_bytes());
+    }
+
+    #[inline]
+    pub(super) fn count(&mut self, count: usize) {
+        self.length(count as u64);
+    }
+
+    #[inline]
+    pub(super) fn length(&mut self, len: u64) {
+        match len {
+            ..0x40 => self.bytes.push(len as u8),
+            0x40..0x4000 => self.raw(&[prefix::LENGTH_14 | (len >> 8) as u8, len as u8]),
+            0x4000..=0xffff_ffff => {
+                self.bytes.push(prefix::LENGTH_32);
+                self.raw(&(len as u32).to_be_bytes());
+            }
+            _ => {
+                self.bytes.push(prefix::LENGTH_64);
+                self.raw(&len.to_be_bytes());
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn string(&mut self, text: &[u8]) {
+        if text.len() <= "-2147483648".len()
+            && let Some(Ok(value)) = integer::parse(text).map(i32::try_from)
+        {
+            return self.integer(value);
+        }
+        if !(self.compression && text.len() >= SHORTEST_COMPRESSED && self.compressed(text)) {
+            self.count(text.len());
+            self.raw(text);
+        }
+    }
+
+    fn integer(&mut self, value: i32) {
+        let [a, b, c, d] = value.to_le_bytes();
+        match value {
+            -0x80..0x80 => self.raw(&[prefix::INTEGER_8, a]),
+            -0x8000..0x8000 => self.raw(&[prefix::INTEGER_16, a, b]),
+            _ => self.raw(&[prefix::INTEGER_32, a, b, c, d]),
+        }
+    }
+
+    /// Writes nothing, and returns false, if compression would save next to nothing.
+    fn compressed(&mut self, text: &[u8]) -> bool {
+        let start = self.bytes.len();
+        lzf::compress(text, self.bytes);
+        let stored = self.bytes.len() - start;
+        if stored + 4 > text.len() {
+            self.bytes.truncate(start);
+            return false;
+        }
+        // The lengths go first, but are known last.
+        self.bytes.push(prefix::COMPRESSED);
+        self.count(stored);
+        self.count(text.len());
+        let head_len = self.bytes.len() - start - stored;
+        self.bytes[start..].rotate_right(head_len);
+        true
+    }
+}
