@@ -52,7 +52,12 @@ pub fn write_entry_as_commands_with(
         }),
         Kind::Set => script.batches("SADD", Set::view(entry).iter(), |it, words| words.push(&it)),
         Kind::SortedSet => {
-            script.batches("ZADD", SortedSet::view(entry).iter(), |(member, score), words| {
+            // A set keeps the sign of -0 only once it is large, so those members come last.
+            let pairs = |last| {
+                let is_last = |score: f64| score == 0.0 && score.is_sign_negative();
+                SortedSet::view(entry).iter().filter(move |(_, score)| is_last(*score) == last)
+            };
+            script.batches("ZADD", pairs(false).chain(pairs(true)), |(member, score), words| {
                 words.push(double::Text::of(score).as_bytes());
                 words.push(member);
             });

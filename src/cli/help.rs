@@ -27,7 +27,11 @@ pub(super) fn text() -> String {
     Command::new("slotwise")
         .version(super::VERSION)
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .override_usage("slotwise [FILE] [--directive value ...] [-]")
+        .override_usage(
+            "slotwise [FILE] [--directive value ...] [-]\n       slotwise COMMAND --help",
+        )
+        .subcommands(super::subcommands::definitions())
+        .disable_help_subcommand(true)
         .arg(
             Arg::new("FILE").help(
                 "A redis.conf-style file; - reads one from standard input. Flags override both",

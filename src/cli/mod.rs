@@ -3,11 +3,14 @@
 #![expect(clippy::disallowed_types, reason = "start-up and logging use real files")]
 
 mod arguments;
+mod check;
 mod help;
+mod inspect;
 mod logger;
 #[cfg(test)]
 mod reference;
 mod sources;
+mod subcommands;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -31,7 +34,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), Failure> {
-    match arguments::parse(env::args_os().skip(1))? {
+    let mut arguments = env::args_os().skip(1).peekable();
+    if let Some(subcommand) = arguments.peek().and_then(|name| subcommands::find(name)) {
+        return subcommand.start(arguments);
+    }
+    match arguments::parse(arguments)? {
         Request::Help => print(&help::text()),
         Request::Version => print(&format!("slotwise v={VERSION}\n")),
         Request::Serve(arguments) => serve(&arguments),

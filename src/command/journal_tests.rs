@@ -89,6 +89,16 @@ fn times_become_absolute() {
 }
 
 #[test]
+fn a_restored_key_gets_an_absolute_deadline() {
+    // A string, with no checksum.
+    let [relative, absolute, past] =
+        ["5 @ REPLACE", "1000005 @ REPLACE ABSTTL", "5 @ REPLACE ABSTTL"].map(|tail| {
+            format!("RESTORE k {}", tail.replace('@', "\0\x01a\x0b\0\0\0\0\0\0\0\0\0"))
+        });
+    journals(&[(&relative, &[&absolute]), (&past, &["DEL k"]), (&past, &[])]);
+}
+
+#[test]
 fn a_deadline_that_is_due_becomes_a_deletion() {
     journals(&[
         ("MSET a 1 b 1 c 1 d 1", &["mset a 1 b 1 c 1 d 1"]),

@@ -19,6 +19,8 @@ pub struct Control {
     pub config: Config,
     /// Off after `DEBUG SET-ACTIVE-EXPIRE 0`.
     pub active_expiry: bool,
+    /// Off after `DEBUG SET-SKIP-CHECKSUM-VALIDATION 1`.
+    pub verifies_payloads: bool,
     /// Whether commands record their writes for the commit stage.
     pub journal: bool,
     /// The last `CLIENT PAUSE`, which may be over.
@@ -45,6 +47,7 @@ impl Control {
             version: 0,
             config,
             active_expiry: true,
+            verifies_payloads: true,
             journal: false,
             pause: None,
             stopping: false,

@@ -63,7 +63,7 @@ fn element<'a>(input: &mut Input<'a>) -> Result<Element<'a>, Cause> {
 
 #[inline]
 fn check_back_length(input: &mut Input, len: usize) -> Result<(), Cause> {
-    // Redis pads the largest length of each width with a zero.
+    // Redis 7 pads the largest length of each width with a zero.
     let width = len.ilog2() / 7 + 1 + u32::from(input.0.first() == Some(&0));
     let groups = input.take(width.into())?.iter();
     let stated = groups.fold(0, |stated, group| stated << 7 | usize::from(group & 0x7f));
@@ -127,7 +127,7 @@ impl Builder {
         if len < 128 {
             out.push(len as u8);
         } else {
-            let more = (len + 1).ilog2() / 7;
+            let more = len.ilog2() / 7;
             out.push((len >> (7 * more)) as u8);
             out.extend((0..more).rev().map(|group| (len >> (7 * group)) as u8 | 0x80));
         }

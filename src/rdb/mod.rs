@@ -17,6 +17,8 @@ mod payload;
 mod reader;
 mod stream;
 mod tags;
+#[cfg(test)]
+mod tests;
 mod value;
 mod writer;
 

@@ -8,10 +8,9 @@ use crate::types::bloom::Bloom;
 use crate::types::stream::{Retention, Stream};
 use crate::types::{Element, Hash, List, Set, SortedSet, Str, Value};
 
-/// What the elements of a node may take, so that it is within Redis's default of 8 KB.
+/// What the elements of a node may take, so that it is within Redis's default of 8 KB. A larger
+/// element is a node by itself, with no listpack around it.
 const NODE_SIZE: usize = 8192 - 7;
-/// Redis keeps an element of this size out of listpacks.
-const LONE_ELEMENT_SIZE: usize = 1 << 30;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -175,8 +174,7 @@ fn write_list(out: &mut Output, list: &List) {
     out.count(nodes);
     let (mut rest, mut listpack) = (list.iter().peekable(), listpack::Builder::new());
     for _ in 0..nodes {
-        if let Some(Element::Text(text)) = rest.next_if(|it| it.listpack_size() > LONE_ELEMENT_SIZE)
-        {
+        if let Some(Element::Text(text)) = rest.next_if(|it| it.listpack_size() > NODE_SIZE) {
             out.length(node::ELEMENT);
             out.string(text);
         } else {

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use crate::base::UnixMillis;
 use crate::control::Config;
+use crate::rdb::Usage;
 
 const CLOCK_MASK: u32 = (1 << 24) - 1;
 /// The frequency of a new key, which keeps it from being the first victim.
@@ -39,6 +40,25 @@ impl Access {
         match self.lfu {
             None => self.clock(),
             Some(_) => self.minutes() << 8 | NEW_FREQUENCY,
+        }
+    }
+
+    /// The bits for a key that comes from a file or a payload. The other policy's data is ignored.
+    pub fn restored(self, usage: Option<Usage>) -> u32 {
+        match (usage, self.lfu) {
+            (Some(Usage::Frequency(counter)), Some(_)) => self.minutes() << 8 | u32::from(counter),
+            (Some(Usage::IdleSeconds(idle)), None) => {
+                self.clock().wrapping_sub(idle.min(CLOCK_MASK.into()) as u32) & CLOCK_MASK
+            }
+            _ => self.fresh(),
+        }
+    }
+
+    /// What a file records of a key with these bits.
+    pub fn usage(self, bits: u32) -> Usage {
+        match self.lfu {
+            None => Usage::IdleSeconds(self.idle_seconds(bits).into()),
+            Some(_) => Usage::Frequency(self.frequency(bits) as u8),
         }
     }
 

@@ -23,6 +23,7 @@ mod introspection;
 mod keys;
 mod lists;
 mod oversight;
+mod payloads;
 mod pubsub;
 mod sets;
 mod sockets;

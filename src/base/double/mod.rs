@@ -59,6 +59,19 @@ impl Text {
         text
     }
 
+    /// As [`of`](Self::of), but a large whole number has an exponent too, as in a digest.
+    pub fn of_digits(value: f64) -> Self {
+        if value == 0.0 || !value.is_finite() {
+            return Self::of(value);
+        }
+        let mut text = Self { bytes: [0; 31], len: 0 };
+        if value < 0.0 {
+            text.push(b"-");
+        }
+        text.push_decimal(grisu::decimal(value.abs()));
+        text
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..usize::from(self.len)]
     }

@@ -1,6 +1,7 @@
 //! Commands on keys of any type.
 
 pub(super) mod database;
+pub(super) mod dump;
 pub(super) mod expiry;
 pub(super) mod object;
 pub(super) mod rename;

@@ -57,7 +57,7 @@ fn change_name(ctx: &mut Ctx, args: Args, if_taken: IfTaken) -> Result<bool, Cmd
 }
 
 /// Makes way for `entry`, which counts as a new key. Gives the events that follow the command's own.
-fn vacate(place: &mut Place, entry: &Entry) -> &'static [Event] {
+pub(super) fn vacate(place: &mut Place, entry: &Entry) -> &'static [Event] {
     let events: &[Event] = match place.entry() {
         None => &[],
         Some(old) if old.is(entry.kind()) => &[Event::Overwritten],

@@ -2,22 +2,40 @@
 
 use std::time::Duration;
 
+use super::digest::Digest;
+use super::samples;
+use crate::base::glob::Glob;
 use crate::base::{double, integer};
 use crate::command::prelude::*;
+use crate::rdb;
 use crate::types::{self, Str};
 
 const HELP: &[&str] = &[
     "DEBUG <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
+    "DIGEST",
+    "    Gives a digest of all the data.",
+    "DIGEST-VALUE [key ...]",
+    "    Gives a digest of each key's value.",
+    "ERROR text",
+    "    Replies with the text as an error.",
     "LOG message",
     "    Writes the message to the log.",
     "OBJECT key",
     "    Describes how the key is stored.",
     "POPULATE count [prefix] [size]",
     "    Creates the string keys prefix:0, prefix:1 and so on, where they do not exist.",
+    "PROTOCOL kind",
+    "    Gives a sample of that kind of reply.",
+    "QUICKLIST-PACKED-THRESHOLD size",
+    "    Has no effect, since lists store elements of every size alike.",
     "SET-ACTIVE-EXPIRE <0 | 1>",
     "    With 0, keys expire only when a command meets them.",
+    "SET-SKIP-CHECKSUM-VALIDATION <0 | 1>",
+    "    With 1, RESTORE takes a payload whatever its checksum.",
     "SLEEP seconds",
     "    Stops every shard for that long.",
+    "STRINGMATCH-TEST",
+    "    Matches random patterns against random text.",
     "HELP",
     "    Lists these subcommands.",
 ];
@@ -31,12 +49,25 @@ pub(super) fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
              configuration file, and then restart the server.",
         ));
     }
-    match (&*keyword(args.at(1)), args.len()) {
+    match (&args[1].to_ascii_uppercase()[..], args.len()) {
         (b"HELP", 2) => {
             ctx.reply.array(HELP.len());
             HELP.iter().for_each(|line| ctx.reply.status(line));
             return Ok(Outcome::Done);
         }
+        (b"DIGEST", 2) => {
+            ctx.reply.status(Digest::of_shards(ctx.db.shards()).hex());
+            return Ok(Outcome::Done);
+        }
+        (b"DIGEST-VALUE", _) => return digest_values(ctx, args.slice(2..)),
+        (b"ERROR", 3) => return Err(CmdError::joined(&[args.at(2)])),
+        (b"PROTOCOL", 3) => return samples::reply(ctx.reply, args.at(2)).map(|()| Outcome::Done),
+        (b"QUICKLIST-PACKED-THRESHOLD", 3) => {}
+        (b"SET-SKIP-CHECKSUM-VALIDATION", 3) => {
+            let skips = integer::parse(args.at(2)).unwrap_or(0) != 0;
+            ctx.replace_control(|control| control.verifies_payloads = !skips);
+        }
+        (b"STRINGMATCH-TEST", 2) => return match_at_random(ctx),
         (b"OBJECT", 3 | 4) => return object(ctx, args.at(2)),
         (b"LOG", 3) => log::warn!("DEBUG LOG: {}", args[2].escape_ascii()),
         (b"POPULATE", 3..=5) => populate(ctx, args)?,
@@ -54,6 +85,28 @@ pub(super) fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
+fn digest_values(ctx: &mut Ctx, keys: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.array(keys.len());
+    for key in keys {
+        let mut digest = Digest::default();
+        ctx.db.stored_entry(key)?.inspect(|entry| digest.add_value(entry));
+        ctx.reply.status(digest.hex());
+    }
+    Ok(Outcome::Done)
+}
+
+fn match_at_random(ctx: &mut Ctx) -> Result<Outcome, CmdError> {
+    const ALPHABET: &[u8] = b"ab*?[]^-\\";
+    let mut rng = ctx.db.rng();
+    let mut draw =
+        || Vec::from_iter((0..rng.usize(..32)).filter_map(|_| rng.choice(ALPHABET)).copied());
+    for _ in 0..100_000 {
+        std::hint::black_box(Glob::new(&draw())?.matches(&draw()));
+    }
+    ctx.reply.status("Apparently Redis did not crash: test passed");
+    Ok(Outcome::Done)
+}
+
 fn object(ctx: &mut Ctx, key: &[u8]) -> Result<Outcome, CmdError> {
     let access = ctx.db.access();
     let entry = ctx.db.stored_entry(key)?.ok_or(CmdError::NoSuchKey)?;
@@ -61,7 +114,7 @@ fn object(ctx: &mut Ctx, key: &[u8]) -> Result<Outcome, CmdError> {
     ctx.reply.status(format!(
         "Value at:0x0 refcount:1 encoding:{} serializedlength:{} lru:{} lru_seconds_idle:{}",
         types::encoding(entry),
-        entry.memory_usage(),
+        rdb::serialized_len(entry, &ctx.config.rdb_options()),
         entry.access(),
         access.idle_seconds(entry.access()),
     ));

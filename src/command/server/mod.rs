@@ -1,8 +1,10 @@
 //! Commands about the server itself.
 
 mod debug;
+mod digest;
 mod info;
 pub(super) mod memory;
+mod samples;
 pub(super) mod slowlog;
 
 use super::prelude::*;

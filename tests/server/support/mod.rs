@@ -1,6 +1,7 @@
 //! Starts servers, talks to them and checks what they say.
 
 mod client;
+pub mod dataset;
 mod pattern;
 mod scanner;
 mod server;

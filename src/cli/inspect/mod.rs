@@ -1,0 +1,94 @@
+//! `slotwise inspect`: what takes the memory in a snapshot.
+
+mod render;
+mod survey;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Arg, ArgMatches, Command, value_parser};
+
+use self::survey::Survey;
+use super::subcommands::Subcommand;
+use super::{Failure, print};
+use crate::base::{UnixMillis, integer};
+use crate::control::Config;
+use crate::rdb::{self, Batch, Cause, Event, Reader};
+
+const BUFFER_LEN: usize = 256 * 1024;
+
+pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
+
+fn define() -> Command {
+    let option = |name, value_name, default, help| {
+        Arg::new(name).long(name).value_name(value_name).default_value(default).help(help)
+    };
+    let file = Arg::new("FILE").required(true).value_parser(value_parser!(PathBuf));
+    Command::new("inspect")
+        .about("Lists a snapshot's biggest keys, and its memory by type, prefix and TTL")
+        .arg(file.help("An RDB file; - reads one from standard input"))
+        .arg(
+            option("format", "FORMAT", "table", "How to print the report")
+                .value_parser(["table", "json", "csv"])
+                .ignore_case(true),
+        )
+        .arg(
+            option("top", "N", "20", "How many keys and prefixes to list")
+                .value_parser(value_parser!(u32).range(1..=1_000_000)),
+        )
+        .arg(
+            option("separator", "TEXT", ":", "What ends the prefix of a key")
+                .value_parser(NonEmptyStringValueParser::new()),
+        )
+}
+
+fn run(matches: &ArgMatches) -> Result<(), Failure> {
+    let text = |name| matches.get_one::<String>(name).expect("it has a default");
+    let path: &PathBuf = matches.get_one("FILE").expect("it is required");
+    let top = *matches.get_one::<u32>("top").expect("it has a default");
+    let now = UnixMillis(chrono::Utc::now().timestamp_millis());
+    let mut survey = Survey::new(top as usize, text("separator").as_bytes(), now);
+
+    let mut read = || -> Result<(), Failure> {
+        let input: Box<dyn io::Read> = if path.as_os_str() == "-" {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
+        Ok(scan(BufReader::with_capacity(BUFFER_LEN, input), &mut survey)?)
+    };
+    read().map_err(|error| format!("{}: {error}", path.display()))?;
+    let report = survey.into_report();
+    print(&match &*text("format").to_ascii_lowercase() {
+        "json" => render::json(&report),
+        "csv" => render::csv(&report)?,
+        _ => render::table(&report),
+    })
+}
+
+/// Builds each value as the server would, weighs it and drops it.
+fn scan(input: impl BufRead, survey: &mut Survey) -> Result<(), rdb::Error> {
+    let (limits, mut batch) = (Config::default().rdb_limits(), Batch::default());
+    let mut reader = Reader::new(input)?;
+    loop {
+        batch.clear();
+        match reader.read(&mut batch)? {
+            Event::End => return Ok(()),
+            Event::Aux { name, value } if name == b"ctime" => {
+                let millis = integer::parse(&value).and_then(|seconds| seconds.checked_mul(1000));
+                survey.moment = millis.map_or(survey.moment, UnixMillis);
+            }
+            _ => {}
+        }
+        for key in batch.iter() {
+            match rdb::decode(key, &limits) {
+                Ok(Some(entry)) => survey.add(key, Some(&entry)),
+                Ok(None) => {}
+                Err(rdb::Error { cause: Cause::Unsupported(_), .. }) => survey.add(key, None),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
