@@ -1,17 +1,61 @@
 //! Scripts that have run past `busy-reply-threshold`. While there is one, routers refuse commands.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::CmdError;
+use crate::base::MonoMillis;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
+use crate::resp::{Args, OwnedArgs};
+use crate::script::Purpose;
 
 /// One run of a script or a function.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct ScriptRun {
-    pub is_function: bool,
-    /// It can no longer be killed, since that would leave half of its writes.
-    pub has_written: AtomicBool,
-    pub is_killed: AtomicBool,
+    pub purpose: Purpose,
+    pub name: Box<[u8]>,
+    pub command: OwnedArgs,
+    pub started: MonoMillis,
+    /// Whichever comes first rules out the other, since a kill must not leave half of its writes.
+    fate: OnceLock<Fate>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Fate {
+    Writing,
+    Killed,
+}
+
+impl ScriptRun {
+    pub fn new(purpose: Purpose, name: &[u8], command: Args, started: MonoMillis) -> Self {
+        let (name, command) = (name.into(), command.collect());
+        Self { purpose, name, command, started, fate: OnceLock::new() }
+    }
+
+    /// False if it has been killed.
+    pub fn begin_writing(&self) -> bool {
+        *self.fate.get_or_init(|| Fate::Writing) == Fate::Writing
+    }
+
+    /// False if it has written.
+    pub fn kill(&self) -> bool {
+        *self.fate.get_or_init(|| Fate::Killed) == Fate::Killed
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.fate.get() == Some(&Fate::Writing)
+    }
+
+    pub fn is_killed(&self) -> bool {
+        self.fate.get() == Some(&Fate::Killed)
+    }
+
+    /// The command whose `KILL` ends it.
+    pub fn command_name(&self) -> &'static str {
+        match self.purpose {
+            Purpose::Eval => "SCRIPT",
+            Purpose::Functions => "FUNCTION",
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -44,13 +88,9 @@ impl Busy {
     }
 
     pub fn refusal(&self) -> CmdError {
-        CmdError::Text(match lock(&self.runs).first().is_some_and(|run| run.is_function) {
-            true => {
-                "BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE."
-            }
-            false => {
-                "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE."
-            }
-        })
+        let command = lock(&self.runs).first().map_or("SCRIPT", |run| run.command_name());
+        CmdError::formatted(format!(
+            "BUSY Redis is busy running a script. You can only call {command} KILL or SHUTDOWN NOSAVE."
+        ))
     }
 }

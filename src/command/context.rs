@@ -30,6 +30,8 @@ pub struct Ctx<'a> {
     pub is_nested: bool,
     /// It was called by a script.
     pub is_in_script: bool,
+    /// What `TIME` first gave the running script, for which time stands still.
+    pub script_micros: Option<i64>,
     pub conditions: Conditions,
     /// Serves this core's connections for a moment, in the middle of a script that is busy. It
     /// returns false once the server is stopping.
@@ -58,6 +60,7 @@ impl<'a> Ctx<'a> {
             session: None,
             is_nested: false,
             is_in_script: false,
+            script_micros: None,
             conditions: Conditions::default(),
             pump: &|| true,
             successors,

@@ -14,7 +14,6 @@ mod connection;
 mod context;
 mod deadline;
 mod error;
-mod function;
 mod geo;
 mod hash;
 mod host;
@@ -32,6 +31,7 @@ mod reporting;
 mod row;
 mod sample;
 mod scan;
+mod scripting;
 mod server;
 mod session;
 mod set;
@@ -52,6 +52,7 @@ pub use error::CmdError;
 pub use host::{Host, Process};
 pub use names::Names;
 pub use row::{Command, Merge, Route, Row, row_by_number, rows};
+pub use scripting::{Demands, ScriptKind, Scripts, build_libraries};
 pub use session::{ReplyMode, Session};
 pub use state::{RouterTally, ServerState, Traffic};
 
@@ -88,7 +89,8 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Server, key::database::COMMANDS),
     (Group::Server, key::dump::MIGRATION_COMMANDS),
     (Group::Server, introspection::COMMANDS),
-    (Group::Scripting, function::COMMANDS),
+    (Group::Scripting, scripting::eval::COMMANDS),
+    (Group::Scripting, scripting::function::COMMANDS),
     (Group::PubSub, pubsub::COMMANDS),
     (Group::Transactions, transaction::COMMANDS),
     (Group::Server, server::COMMANDS),

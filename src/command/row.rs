@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::LazyLock;
 
-use super::{CmdError, Ctx, FAMILIES, Outcome, Session};
+use super::{CmdError, Ctx, FAMILIES, Outcome, ScriptKind, Session};
 use crate::base::{ShardMap, ShardSet};
 use crate::resp::Args;
 use crate::spec::{
@@ -33,6 +33,8 @@ pub enum Route {
     BySession(fn(&Session, ShardMap) -> ShardSet),
     /// The shards that a function picks, together.
     Chosen(fn(Args, ShardMap) -> ShardSet),
+    /// Every shard, unless the planner finds that its script needs fewer.
+    Script(ScriptKind),
 }
 
 /// How the replies of a split command's parts become one.
@@ -170,7 +172,7 @@ impl Command {
     /// The shards that it needs if it is not split. With none, it can run on its router.
     pub fn shards(&self, args: Args, session: &Session, map: ShardMap) -> ShardSet {
         match self.route {
-            Route::AllShards | Route::EachShard(_) => map.all(),
+            Route::AllShards | Route::EachShard(_) | Route::Script(_) => map.all(),
             Route::AnyShard => ShardSet::of(session.caller.recipient.core),
             Route::BySession(choose) => choose(session, map),
             Route::Chosen(choose) => choose(args, map),
@@ -184,6 +186,10 @@ impl Command {
                 if found.is_ok() { shards } else { map.all() }
             }
         }
+    }
+
+    pub fn has_key_finder(&self) -> bool {
+        self.key_finder.is_some()
     }
 
     /// Calls back with the index and flags of each key.

@@ -183,13 +183,14 @@ fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError>
     let packed = source.map(elements_of).transpose()?.unwrap_or_default();
     let mut elements: Vec<_> = packed::Reader::new(&packed).collect();
 
-    // A set's own order would not be the same where the journal is replayed.
-    if is_set && options.store.is_some() {
+    // A set's own order would not be the same where the journal is replayed, or a script is run again.
+    let is_repeatable = options.store.is_some() || ctx.is_in_script;
+    if is_set && is_repeatable {
         elements.sort_unstable();
     }
     if !options.unsorted {
         arrange(&mut ctx.db, &mut elements, &options)?;
-    } else if options.descending && (!is_set || options.store.is_some()) {
+    } else if options.descending && (!is_set || is_repeatable) {
         elements.reverse();
     }
     let elements = elements.iter().skip(options.offset).take(options.count.unwrap_or(usize::MAX));

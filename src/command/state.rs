@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 
 use super::server::slowlog::SlowLog;
-use super::{Busy, Clients, Ctx, Names};
+use super::{Busy, Clients, Ctx, Names, Scripts};
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::control::{Control, Published};
 use crate::store::{CommandTally, KeyTally, SharedListeners};
@@ -13,6 +13,7 @@ pub struct ServerState {
     pub names: Names,
     pub clients: Clients,
     pub busy: Busy,
+    pub scripts: Scripts,
     pub(super) slow_log: Mutex<SlowLog>,
     pub listeners: SharedListeners,
     /// One for each core.
@@ -70,6 +71,7 @@ impl ServerState {
             control: Published::new(control),
             clients: Clients::default(),
             busy: Busy::default(),
+            scripts: Scripts::new(cores),
             slow_log: Mutex::default(),
             listeners: SharedListeners::default(),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
@@ -106,6 +108,7 @@ impl Ctx<'_> {
             let pairs = router.traffic_at_reset.iter().zip(&router.traffic);
             pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
         }
+        self.server.scripts.reset_statistics();
         self.server.peak_memory.store(0, Ordering::Relaxed);
     }
 }

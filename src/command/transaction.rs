@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::prelude::*;
-use super::{Row, Session};
+use super::{Demands, Row, Session};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardMap, ShardSet};
 use crate::resp::Span;
@@ -67,7 +67,7 @@ impl Transaction {
     }
 
     /// `shards` are those that the command needs.
-    pub fn queue(&mut self, row: &'static Row, args: Args, shards: ShardSet) {
+    pub fn queue(&mut self, row: &'static Row, args: Args, shards: ShardSet, demands: Demands) {
         let Queue { commands, spans, bytes } = &mut *lock(&self.queue);
         // What a stale round queued is still there.
         commands.truncate(self.lens.0);
@@ -78,8 +78,8 @@ impl Transaction {
         self.lens = (commands.len(), spans.len(), bytes.len());
         self.shards |= shards;
         self.is_alone |= row.alone;
-        self.may_grow |= row.flags.has(Flag::DenyOom);
-        self.may_write |= row.may_write();
+        self.may_grow |= demands.may_grow;
+        self.may_write |= demands.may_write;
         self.changes_session |= row.carries_session || row.group == Group::Connection;
     }
 }

@@ -4,11 +4,13 @@
 //! in the order. A round that was planned with an older version is skipped and planned again.
 
 pub mod config;
+mod libraries;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use config::Config;
+pub use libraries::{Function, Libraries, Library, ScriptFlags};
 
 use crate::base::MonoMillis;
 use crate::base::sync::lock;
@@ -17,6 +19,7 @@ use crate::base::sync::lock;
 pub struct Control {
     pub version: u64,
     pub config: Config,
+    pub libraries: Libraries,
     /// Off after `DEBUG SET-ACTIVE-EXPIRE 0`.
     pub active_expiry: bool,
     /// Off after `DEBUG SET-SKIP-CHECKSUM-VALIDATION 1`.
@@ -46,6 +49,7 @@ impl Control {
         Self {
             version: 0,
             config,
+            libraries: Libraries::default(),
             active_expiry: true,
             verifies_payloads: true,
             journal: false,

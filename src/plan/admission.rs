@@ -1,12 +1,12 @@
 //! The checks that a command passes before it is planned or queued, in Redis's order.
 
-use crate::command::{CmdError, Conditions, Row, ServerState, Session};
-use crate::control::{Config, PauseScope};
+use crate::command::{CmdError, Conditions, Demands, Row, ServerState, Session};
+use crate::control::{Control, PauseScope};
 use crate::resp::Args;
 use crate::spec::Flag;
 
 pub(super) struct Admission<'a> {
-    pub config: &'a Config,
+    pub control: &'a Control,
     pub conditions: Conditions,
     pub server: &'a ServerState,
     pub session: &'a Session,
@@ -16,14 +16,15 @@ impl Admission<'_> {
     pub(super) fn check(&self, row: &Row, args: Args) -> Result<(), CmdError> {
         let Self { session, conditions, .. } = self;
         let executed = session.transaction.as_ref().filter(|_| row.name == "exec");
-        let may_grow = row.flags.has(Flag::DenyOom) || executed.is_some_and(|all| all.may_grow);
+        let may_grow =
+            || self.demands(row, args).may_grow || executed.is_some_and(|all| all.may_grow);
         Err(if !row.arity.allows(args.len()) {
             CmdError::Arity
-        } else if !session.is_authenticated(self.config) && !row.flags.has(Flag::NoAuth) {
+        } else if !session.is_authenticated(&self.control.config) && !row.flags.has(Flag::NoAuth) {
             CmdError::Text("NOAUTH Authentication required.")
         } else if session.transaction.is_some() && row.flags.has(Flag::NoMulti) {
             CmdError::Text("ERR Command not allowed inside a transaction")
-        } else if conditions.is_out_of_memory && may_grow {
+        } else if conditions.is_out_of_memory && may_grow() {
             CmdError::OutOfMemory
         } else if session.is_in_subscriber_mode() && !is_for_subscribers(row) {
             CmdError::formatted(format!(
@@ -40,11 +41,17 @@ impl Admission<'_> {
         })
     }
 
+    fn demands(&self, row: &Row, args: Args) -> Demands {
+        self.server.demands(row, args, self.session, self.control)
+    }
+
     /// Whether a command that has passed must wait for the end of `CLIENT PAUSE`.
-    pub(super) fn postpones(&self, row: &Row) -> bool {
+    pub(super) fn postpones(&self, row: &Row, args: Args) -> bool {
         let executed = self.session.transaction.as_ref().filter(|_| row.name == "exec");
         self.conditions.pause.is_some_and(|scope| {
-            scope == PauseScope::All || row.may_write() || executed.is_some_and(|all| all.may_write)
+            scope == PauseScope::All
+                || self.demands(row, args).may_write
+                || executed.is_some_and(|all| all.may_write)
         })
     }
 }

@@ -4,7 +4,7 @@ use super::planner::{Planner, TAIL_RANK, Turn, end_run};
 use super::{Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
-use crate::command::{CmdError, Ctx, Merge, ReplyMode, Route, Row};
+use crate::command::{CmdError, Ctx, Merge, ReplyMode, Route, Row, Session};
 use crate::resp::{Args, Frame};
 use crate::spec::{Begin, Find, Flag, KeySpec};
 use crate::store::{Keyspace, Notice, Rank};
@@ -33,13 +33,15 @@ impl Planner<'_> {
         let shards = match (row.route, turn.tail) {
             _ if self.round.conditions.is_busy && row.name == "shutdown" => ShardSet::default(),
             (Route::AnyShard, Some((shards, _))) => shards,
-            _ => row.shards(args, turn.session, map),
+            _ => self.shards_of(row, args, turn.session),
         };
         if let Some(&KeySpec { begin: Begin::Index(index), find: Find::Range { .. }, .. }) =
             row.keys.first()
             && index < args.len()
         {
             aim(&mut part, args, index, map);
+        } else if matches!(row.route, Route::Script(_)) && args.len() > 3 && args.at(2) != b"0" {
+            aim(&mut part, args, 3, map);
         }
         let words = args.len();
         if self.round.conditions.is_busy && !shards.is_empty() {
@@ -81,6 +83,16 @@ impl Planner<'_> {
         }
     }
 
+    #[inline]
+    fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
+        match row.route {
+            Route::Script(kind) => {
+                self.server.shards_of_script(kind, args, session, &self.round.control, self.map)
+            }
+            _ => row.shards(args, session, self.map),
+        }
+    }
+
     /// Sends a copy of the session along, and gives its number. The connection's later commands
     /// must wait for it to come back, except after an `EXEC` that can only end the transaction.
     fn carry_session(&mut self, turn: &mut Turn, row: &Row) -> u16 {
@@ -96,8 +108,12 @@ impl Planner<'_> {
     pub(super) fn queue(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
         turn.session_mut();
         let args = self.round.words.args(frame, &turn.client.input.bytes);
-        let shards = row.shards(args, turn.session, self.map);
-        turn.session.transaction.iter_mut().for_each(|queue| queue.queue(row, args, shards));
+        let shards = self.shards_of(row, args, turn.session);
+        let demands = self.server.demands(row, args, turn.session, &self.round.control);
+        turn.session
+            .transaction
+            .iter_mut()
+            .for_each(|queue| queue.queue(row, args, shards, demands));
         self.round.local.replies.status("QUEUED");
         let rank = self.next_rank();
         self.end_local_reply(turn, rank);

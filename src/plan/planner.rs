@@ -198,11 +198,11 @@ impl<'a> Planner<'a> {
                 _ => {}
             }
             let known = row.as_ref().ok().copied();
-            let config = &self.round.control.config;
+            let control = &self.round.control;
             let admission =
-                Admission { config, conditions, server: self.server, session: turn.session };
+                Admission { control, conditions, server: self.server, session: turn.session };
             let admitted = row.and_then(|row| admission.check(row, args).map(|()| row));
-            if admitted.as_ref().is_ok_and(|row| admission.postpones(row)) {
+            if admitted.as_ref().is_ok_and(|row| admission.postpones(row, args)) {
                 return Ending::Postponed;
             }
             turn.begin_command(end, known);

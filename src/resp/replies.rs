@@ -1,5 +1,6 @@
 //! A buffer of encoded replies.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -187,13 +188,6 @@ impl Replies {
         }
     }
 
-    pub fn big_number(&mut self, digits: &[u8]) {
-        match self.protocol {
-            Protocol::Resp2 => self.bulk(digits),
-            Protocol::Resp3 => self.line(b'(', digits),
-        }
-    }
-
     /// Opens pairs that describe the reply after them. Only RESP3 has these.
     pub fn attribute(&mut self, pairs: usize) {
         self.header(b'|', pairs);
@@ -201,13 +195,25 @@ impl Replies {
 
     /// Text for people to read, such as `INFO`.
     pub fn verbatim(&mut self, text: impl AsRef<[u8]>) {
-        let text = text.as_ref();
+        self.verbatim_as(b"txt", text.as_ref());
+    }
+
+    /// `format` is cut or padded to three bytes.
+    pub fn verbatim_as(&mut self, format: &[u8], text: &[u8]) {
         if self.protocol == Protocol::Resp2 {
             return self.bulk(text);
         }
+        let format: [u8; 3] = std::array::from_fn(|at| format.get(at).copied().unwrap_or(b' '));
         self.header(b'=', text.len() + 4);
-        for piece in [b"txt:", text, b"\r\n"] {
+        for piece in [&format[..], b":", text, b"\r\n"] {
             self.bytes.extend_from_slice(piece);
+        }
+    }
+
+    pub fn big_number(&mut self, digits: &[u8]) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(Vec::from_iter(on_one_line(digits))),
+            Protocol::Resp3 => self.line(b'(', digits),
         }
     }
 
@@ -276,10 +282,9 @@ impl Replies {
         }
     }
 
-    /// Line breaks become spaces, so that a client's words cannot forge a reply.
     fn line(&mut self, marker: u8, text: &[u8]) {
         self.bytes.push(marker);
-        self.bytes.extend(text.iter().map(|&b| if b == b'\r' || b == b'\n' { b' ' } else { b }));
+        self.bytes.extend(on_one_line(text));
         self.bytes.extend_from_slice(b"\r\n");
     }
 
@@ -301,6 +306,11 @@ impl Replies {
         self.bytes.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
         self.bytes.extend_from_slice(b"\r\n");
     }
+}
+
+/// Line breaks become spaces, so that a client's words cannot forge a reply.
+fn on_one_line(text: &[u8]) -> impl Iterator<Item = u8> {
+    text.iter().map(|&byte| if byte == b'\r' || byte == b'\n' { b' ' } else { byte })
 }
 
 /// A stretch of replies as it goes on the wire.
@@ -354,6 +364,12 @@ impl Replies {
     /// Everything, as it goes on the wire.
     pub fn to_vec(&self) -> Vec<u8> {
         self.wire_from(0)
+    }
+
+    /// Like [`Self::to_vec`], with no copy unless a value is attached.
+    #[inline]
+    pub fn wire(&self) -> Cow<'_, [u8]> {
+        if self.attached.is_empty() { Cow::Borrowed(&self.bytes) } else { self.to_vec().into() }
     }
 
     pub fn into_bytes(self) -> Bytes {

@@ -24,6 +24,7 @@ use crate::base::{ShardId, hash};
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
 use crate::node::Server;
+use crate::script::STACK_BYTES;
 
 /// One line that names the cause and the fix.
 #[derive(Debug)]
@@ -115,8 +116,10 @@ fn start_cores<D: Driver>(
     let start = |(id, &cpu): (ShardId, &usize)| {
         let (server, machine) = (Arc::clone(server), Arc::clone(machine));
         let (report, outcome) = mpsc::channel();
-        let thread =
-            thread::Builder::new().name(format!("core-{}", id.index())).spawn(move || {
+        let thread = thread::Builder::new()
+            .name(format!("core-{}", id.index()))
+            .stack_size(STACK_BYTES)
+            .spawn(move || {
                 cpus::pin(cpu);
                 // A ring belongs to the thread that makes it.
                 match D::new(machine.doorbell(id)) {

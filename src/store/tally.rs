@@ -16,6 +16,7 @@ pub struct KeyTally {
     pub freed_lazily: u64,
     pub changes: u64,
     pub transactions_on_all_shards: u64,
+    pub scripts_on_all_shards: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -215,7 +215,10 @@ mod tests {
             assert!(contents(&copy) == then);
             while !copy.free_some(&mut 100) {}
             assert!(contents(&dictionary) == model);
-            assert_eq!(dictionary.member_bytes, dictionary.iter().map(Item::memory_usage).sum::<usize>());
+            assert_eq!(
+                dictionary.member_bytes,
+                dictionary.iter().map(Item::memory_usage).sum::<usize>()
+            );
         }
     }
 

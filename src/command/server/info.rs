@@ -145,6 +145,7 @@ fn memory(ctx: &mut Ctx, out: &mut Report) {
     out.size("used_memory_peak", peak);
     out.field("used_memory_peak_perc", format_args!("{:.2}%", 100.0 * ratio(used, peak)));
     out.size("total_system_memory", process.system_bytes);
+    script_memory(ctx, out);
     out.size("maxmemory", ctx.config.maxmemory);
     out.field("maxmemory_policy", ctx.config.maxmemory_policy.name());
     let fragmentation = ratio(process.resident_bytes, used);
@@ -154,6 +155,20 @@ fn memory(ctx: &mut Ctx, out: &mut Report) {
     out.field("mem_allocator", "mimalloc");
     out.field("lazyfree_pending_objects", garbage);
     out.field("lazyfreed_objects", key_total(ctx, |tally| tally.freed_lazily));
+}
+
+fn script_memory(ctx: &Ctx, out: &mut Report) {
+    let (scripts, libraries) = (ctx.server.scripts.figures(), &ctx.control.libraries);
+    out.size("used_memory_lua", scripts.eval_vm_bytes);
+    out.field("used_memory_vm_eval", scripts.eval_vm_bytes);
+    out.field("used_memory_scripts_eval", scripts.cached_bytes);
+    out.field("number_of_cached_scripts", scripts.cached);
+    out.field("number_of_functions", libraries.function_count());
+    out.field("number_of_libraries", libraries.library_count());
+    out.field("used_memory_vm_functions", scripts.function_vm_bytes);
+    out.size("used_memory_vm_total", scripts.eval_vm_bytes + scripts.function_vm_bytes);
+    out.field("used_memory_functions", libraries.source_bytes());
+    out.size("used_memory_scripts", scripts.cached_bytes + libraries.source_bytes());
 }
 
 fn persistence(ctx: &mut Ctx, out: &mut Report) {
@@ -185,6 +200,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("expired_keys", key_total(ctx, |tally| tally.expired));
     out.field("expired_keys_active", key_total(ctx, |tally| tally.expired_actively));
     out.zeros(&["evicted_keys", "evicted_clients"]);
+    out.field("evicted_scripts", server.scripts.figures().evicted);
     out.field("keyspace_hits", key_total(ctx, |tally| tally.hits));
     out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));
     let topics = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
@@ -214,6 +230,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         "slotwise_all_shard_transactions",
         key_total(ctx, |tally| tally.transactions_on_all_shards),
     );
+    out.field("slotwise_all_shard_scripts", key_total(ctx, |tally| tally.scripts_on_all_shards));
 }
 
 fn replication(ctx: &mut Ctx, out: &mut Report) {

@@ -43,7 +43,8 @@ fn monitor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 
 /// `TIME`
 fn time(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let micros = ctx.host.unix_micros();
+    let now = ctx.host.unix_micros();
+    let micros = if ctx.is_in_script { *ctx.script_micros.get_or_insert(now) } else { now };
     ctx.reply.array(2);
     ctx.reply.bulk_integer(micros / 1_000_000);
     ctx.reply.bulk_integer(micros % 1_000_000);

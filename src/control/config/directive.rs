@@ -62,7 +62,6 @@ pub enum Change {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     Arrays,
-    Scripts,
     Eviction,
     Snapshots,
     Aof,
@@ -79,7 +78,6 @@ impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Arrays => "arrays",
-            Self::Scripts => "scripts",
             Self::Eviction => "eviction",
             Self::Snapshots => "snapshots",
             Self::Aof => "the append-only file",

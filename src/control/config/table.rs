@@ -184,8 +184,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Most keys that client-side caching remembers; 0 is no limit")),
     row("busy-reply-threshold", LONG_COUNT, field!(busy_reply_threshold),
         Built("Milliseconds after which a running script makes other commands fail with BUSY")).alias("lua-time-limit"),
-    row("lua-enable-deprecated-api", Flag, NO, Awaits(Scripts)).change(Immutable).hidden(),
-    row("lazyexpire-nested-arbitrary-keys", Flag, YES, Awaits(Scripts)).hidden(),
+    row("lua-enable-deprecated-api", Flag, NO, Ignored).change(Immutable).hidden(),
+    row("lazyexpire-nested-arbitrary-keys", Flag, YES, Ignored).hidden(),
 
     row("save", List { hint: "SECONDS CHANGES...", per_line: 2, check: checks::save_points }, EMPTY, Refused(Snapshots)),
     row("shutdown-on-sigint", SHUTDOWN, Stored("default"), Refused(Snapshots)).harmless(does_not_save),

@@ -1,0 +1,195 @@
+//! One shard's interpreters, and what they have built from scripts and libraries.
+
+use std::sync::Arc;
+
+use super::cache::{Memo, Reference, Script, examine};
+use super::routing::is_confined;
+use crate::base::hash::Map;
+use crate::base::sync::lock;
+use crate::base::{Clock, Millis, MonoMillis};
+use crate::command::{CmdError, Ctx, Names, REDIS_VERSION};
+use crate::control::{Libraries, Library};
+use crate::resp::{Args, Replies};
+use crate::script::{
+    CallOptions, ErrorText, Handle, MEMORY_LIMIT, Purpose, Server, Vm, header, proof,
+};
+
+pub(super) const NO_SCRIPT: CmdError =
+    CmdError::Text("NOSCRIPT No matching script. Please use EVAL.");
+
+/// Each interpreter is made at its first use.
+#[derive(Default)]
+pub(super) struct Engine {
+    pub eval: Option<EvalEngine>,
+    pub functions: Option<FunctionEngine>,
+    /// Where the commands of a script reply, kept for its capacity.
+    pub replies: Replies,
+}
+
+impl Engine {
+    pub fn reset(&mut self, purpose: Purpose) {
+        match purpose {
+            Purpose::Eval => self.eval = None,
+            Purpose::Functions => self.functions = None,
+        }
+    }
+}
+
+/// Shards must not all draw the same numbers from `math.random`.
+fn new_vm(purpose: Purpose, ctx: &mut Ctx) -> Vm {
+    Vm::new(purpose, REDIS_VERSION, ctx.db.rng().u64(..), MEMORY_LIMIT)
+}
+
+pub(super) struct EvalEngine {
+    pub vm: Vm,
+    pub compiled: Memo<Handle>,
+}
+
+impl EvalEngine {
+    pub fn new(ctx: &mut Ctx) -> Self {
+        Self { vm: new_vm(Purpose::Eval, ctx), compiled: Memo::default() }
+    }
+}
+
+/// Compiles a script, and adds it to the cache if it is new.
+pub(super) fn compile(
+    vm: &mut Vm,
+    reference: Reference,
+    ctx: &Ctx,
+) -> Result<(Arc<Script>, Handle), CmdError> {
+    let (cache, digest) = (&ctx.server.scripts.cache, reference.digest().ok_or(NO_SCRIPT)?);
+    let mut compile = |source| vm.compile(header::body(source)).map_err(CmdError::Built);
+    let cached = lock(cache).get(&digest);
+    match (&cached, reference) {
+        (Some(script), _) => Ok((Arc::clone(script), compile(&script.source)?)),
+        (None, Reference::Digest(_)) => Err(NO_SCRIPT),
+        (None, Reference::Source(source)) => {
+            let (traits, function) = (examine(source, &ctx.server.names)?, compile(source)?);
+            Ok((lock(cache).add(digest, source, traits), function))
+        }
+    }
+}
+
+pub(super) struct FunctionEngine {
+    pub vm: Vm,
+    /// By name: each library that has been built, and its functions in their order.
+    built: Map<Box<[u8]>, (Arc<Library>, Vec<Handle>)>,
+}
+
+impl FunctionEngine {
+    pub fn new(ctx: &mut Ctx) -> Self {
+        Self { vm: new_vm(Purpose::Functions, ctx), built: Map::default() }
+    }
+
+    /// Builds the library if it has not been yet. It once loaded in time, so it now gets all it needs.
+    pub fn function(
+        &mut self,
+        (library, index): &(Arc<Library>, usize),
+        clock: &dyn Clock,
+    ) -> Result<(&mut Vm, &Handle), CmdError> {
+        if !self.built.get(&library.name).is_some_and(|(built, _)| Arc::ptr_eq(built, library)) {
+            let loader = &mut Loader { clock, deadline: None };
+            let loaded = self.vm.load_library(header::body(&library.source), loader);
+            let handles = loaded.map_err(CmdError::Built)?.into_iter().map(|(_, handle)| handle);
+            self.forget(&library.name);
+            self.built.insert(library.name.clone(), (Arc::clone(library), handles.collect()));
+        }
+        Ok((&mut self.vm, &self.built[&library.name].1[*index]))
+    }
+
+    pub fn forget(&mut self, name: &[u8]) {
+        let handles = self.built.remove(name).into_iter().flat_map(|(_, handles)| handles);
+        handles.for_each(|handle| self.vm.release(handle));
+    }
+}
+
+/// What a library's top level has of the server, which is only time.
+struct Loader<'a> {
+    clock: &'a dyn Clock,
+    deadline: Option<MonoMillis>,
+}
+
+impl Server for Loader<'_> {
+    fn call(&mut self, _: Args, _: CallOptions) -> Result<&Replies, ErrorText> {
+        Err(b"ERR commands cannot be called while a library loads"[..].into())
+    }
+
+    fn permits(&mut self, _: Args) -> Result<bool, ErrorText> {
+        Ok(false)
+    }
+
+    fn count_error(&mut self, _: &[u8]) {}
+
+    fn should_stop(&mut self) -> bool {
+        self.deadline.is_some_and(|deadline| self.clock.mono_millis() > deadline)
+    }
+
+    fn mono_nanos(&self) -> u64 {
+        self.clock.mono_nanos()
+    }
+}
+
+/// Runs a library's source, for no longer than `time`, to learn its functions.
+pub(super) fn read_library(
+    vm: &mut Vm,
+    source: &[u8],
+    names: &Names,
+    (clock, time): (&dyn Clock, Millis),
+) -> Result<Arc<Library>, CmdError> {
+    let mut loader = Loader { clock, deadline: Some(clock.mono_millis() + time) };
+    let (name, body) =
+        (header::library_name(source).map_err(CmdError::Built)?, header::body(source));
+    let loaded = vm.load_library(body, &mut loader).map_err(CmdError::Built)?;
+    let (functions, handles): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
+    handles.into_iter().for_each(|handle| vm.release(handle));
+    if functions.is_empty() {
+        return Err(CmdError::Text("ERR No functions registered"));
+    }
+    let is_confined = is_confined(proof::calls_of_library(body), names);
+    Ok(Arc::new(Library { name, source: source.into(), functions, is_confined }))
+}
+
+/// Adds a library, unless one of its functions' names is taken.
+pub(super) fn add_library(to: &mut Libraries, library: &Arc<Library>) -> Result<(), CmdError> {
+    match library.functions.iter().find(|function| to.function(&function.name).is_some()) {
+        Some(taken) => Err(CmdError::joined(&[b"ERR Function ", &taken.name, b" already exists"])),
+        None => {
+            to.add(library);
+            Ok(())
+        }
+    }
+}
+
+/// The libraries of a snapshot, from their sources. Any thread may call it. Each may take much
+/// longer than a client's, since a busy machine must still be able to load its data.
+pub fn build_libraries(
+    sources: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    names: &Names,
+    clock: &dyn Clock,
+) -> Result<Libraries, CmdError> {
+    build_within(Millis::from_seconds(60), sources, names, clock)
+}
+
+/// `time` is for each library.
+pub(super) fn build_within(
+    time: Millis,
+    sources: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    names: &Names,
+    clock: &dyn Clock,
+) -> Result<Libraries, CmdError> {
+    let (mut libraries, mut vm) = (Libraries::default(), None);
+    for source in sources {
+        let vm =
+            vm.get_or_insert_with(|| Vm::new(Purpose::Functions, REDIS_VERSION, 0, MEMORY_LIMIT));
+        let library = read_library(vm, source.as_ref(), names, (clock, time))?;
+        if libraries.get(&library.name).is_some() {
+            return Err(library_exists(&library.name));
+        }
+        add_library(&mut libraries, &library)?;
+    }
+    Ok(libraries)
+}
+
+pub(super) fn library_exists(name: &[u8]) -> CmdError {
+    CmdError::joined(&[b"ERR Library '", name, b"' already exists"])
+}

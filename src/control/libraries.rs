@@ -1,0 +1,153 @@
+//! Function libraries, as source and names. Each interpreter builds them for itself at first use.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::base::hash;
+
+bitflags::bitflags! {
+    /// What a script or a function declares about itself.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub struct ScriptFlags: u8 {
+        const NO_WRITES = 1;
+        const ALLOW_OOM = 1 << 1;
+        const ALLOW_STALE = 1 << 2;
+        const NO_CLUSTER = 1 << 3;
+        const ALLOW_CROSS_SLOT_KEYS = 1 << 4;
+    }
+}
+
+impl ScriptFlags {
+    /// In the order of the bits.
+    const NAMES: [&str; 5] =
+        ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        let bit = Self::NAMES.iter().position(|known| known.as_bytes() == name)?;
+        Self::from_bits(1 << bit)
+    }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.iter().map(|flag| Self::NAMES[flag.bits().ilog2() as usize])
+    }
+
+    /// Whether it is refused when memory is full.
+    pub fn may_grow(self) -> bool {
+        !self.intersects(Self::NO_WRITES | Self::ALLOW_OOM)
+    }
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: Box<[u8]>,
+    pub description: Option<Box<[u8]>>,
+    pub flags: ScriptFlags,
+}
+
+#[derive(Debug)]
+pub struct Library {
+    pub name: Box<[u8]>,
+    pub source: Box<[u8]>,
+    pub functions: Vec<Function>,
+    /// Its functions touch only the keys that their callers declare.
+    pub is_confined: bool,
+}
+
+/// A copy is cheap, and so is a change to a copy.
+#[derive(Debug, Clone, Default)]
+pub struct Libraries {
+    by_name: SharedMap<Arc<Library>>,
+    /// By name in lower case: each function's library, and its index there.
+    functions: SharedMap<(Arc<Library>, usize)>,
+    source_bytes: usize,
+}
+
+impl Libraries {
+    pub fn get(&self, name: &[u8]) -> Option<&Arc<Library>> {
+        self.by_name.get(name)
+    }
+
+    /// A function's library, and its index there.
+    #[inline]
+    pub fn function(&self, name: &[u8]) -> Option<&(Arc<Library>, usize)> {
+        match name.iter().any(u8::is_ascii_uppercase) {
+            true => self.functions.get(&name.to_ascii_lowercase()),
+            false => self.functions.get(name),
+        }
+    }
+
+    /// In order of name.
+    pub fn all(&self) -> Vec<&Arc<Library>> {
+        let mut all: Vec<_> = self.by_name.parts.iter().flat_map(|part| part.values()).collect();
+        all.sort_unstable_by_key(|library| &library.name);
+        all
+    }
+
+    /// What a snapshot stores of them.
+    pub fn sources(&self) -> impl Iterator<Item = &[u8]> {
+        self.all().into_iter().map(|library| &*library.source)
+    }
+
+    pub fn library_count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.functions.len()
+    }
+
+    pub fn source_bytes(&self) -> usize {
+        self.source_bytes
+    }
+
+    /// Neither its name nor any of its functions' may be taken.
+    pub fn add(&mut self, library: &Arc<Library>) {
+        for (index, function) in library.functions.iter().enumerate() {
+            let name = function.name.to_ascii_lowercase();
+            self.functions.part_mut(&name).insert(name.into(), (Arc::clone(library), index));
+        }
+        self.by_name.part_mut(&library.name).insert(library.name.clone(), Arc::clone(library));
+        self.source_bytes += library.source.len();
+    }
+
+    /// Whether there was such a library.
+    pub fn remove(&mut self, name: &[u8]) -> bool {
+        let Some(library) = self.by_name.part_mut(name).remove(name) else { return false };
+        for function in &library.functions {
+            let name = function.name.to_ascii_lowercase();
+            self.functions.part_mut(&name).remove(&*name);
+        }
+        self.source_bytes -= library.source.len();
+        true
+    }
+}
+
+const PARTS: usize = 256;
+
+type Part<V> = BTreeMap<Box<[u8]>, V>;
+
+/// A map in parts, of which a change copies only one.
+#[derive(Debug, Clone)]
+struct SharedMap<V> {
+    parts: Arc<[Arc<Part<V>>]>,
+}
+
+impl<V> Default for SharedMap<V> {
+    fn default() -> Self {
+        Self { parts: std::iter::repeat_n(Arc::default(), PARTS).collect() }
+    }
+}
+
+impl<V: Clone> SharedMap<V> {
+    fn get(&self, key: &[u8]) -> Option<&V> {
+        self.parts[hash::of(key) as usize % PARTS].get(key)
+    }
+
+    fn part_mut(&mut self, key: &[u8]) -> &mut Part<V> {
+        Arc::make_mut(&mut Arc::make_mut(&mut self.parts)[hash::of(key) as usize % PARTS])
+    }
+
+    fn len(&self) -> usize {
+        self.parts.iter().map(|part| part.len()).sum()
+    }
+}

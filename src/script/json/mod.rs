@@ -1,0 +1,134 @@
+//! The `cjson` library, and its settings.
+
+mod decode;
+mod encode;
+
+use std::ops::RangeInclusive;
+
+use super::arguments::Outcome;
+use super::lua::{CAPTURED, Exit, Index, Kind, Lua, Native};
+
+/// In a metatable, it makes a table an array even if it is empty.
+const ARRAY_MARK: &str = "__is_cjson_array";
+
+/// Each instance of the library has a table of these, which its functions capture.
+#[derive(Clone, Copy)]
+enum Setting {
+    ConvertsSparse = 1,
+    SparseRatio,
+    SparseSafe,
+    EncodeDepth,
+    DecodeDepth,
+    Precision,
+    KeepsBuffer,
+    EncodesInvalid,
+    DecodesInvalid,
+    MarksArrays,
+}
+
+/// In the order of [`Setting`].
+const DEFAULTS: [i32; 10] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1, 0];
+
+enum Values {
+    Between(RangeInclusive<i32>),
+    /// The first two are also `false` and `true`.
+    Named(&'static [&'static str]),
+}
+
+const SWITCH: Values = Values::Named(&["off", "on"]);
+const COUNT: Values = Values::Between(0..=i32::MAX);
+const DEPTH: Values = Values::Between(1..=i32::MAX);
+
+const NATIVES: &[(&str, Native)] = &[
+    ("encode", encode::encode),
+    ("decode", decode::decode),
+    ("encode_sparse_array", |lua| {
+        let ratio = (Setting::SparseRatio, COUNT);
+        configure(lua, &[(Setting::ConvertsSparse, SWITCH), ratio, (Setting::SparseSafe, COUNT)])
+    }),
+    ("encode_max_depth", |lua| configure(lua, &[(Setting::EncodeDepth, DEPTH)])),
+    ("decode_max_depth", |lua| configure(lua, &[(Setting::DecodeDepth, DEPTH)])),
+    ("encode_number_precision", |lua| {
+        configure(lua, &[(Setting::Precision, Values::Between(1..=14))])
+    }),
+    ("encode_keep_buffer", |lua| configure(lua, &[(Setting::KeepsBuffer, SWITCH)])),
+    ("encode_invalid_numbers", |lua| {
+        configure(lua, &[(Setting::EncodesInvalid, Values::Named(&["off", "on", "null"]))])
+    }),
+    ("decode_invalid_numbers", |lua| configure(lua, &[(Setting::DecodesInvalid, SWITCH)])),
+    ("decode_array_with_array_mt", |lua| configure(lua, &[(Setting::MarksArrays, SWITCH)])),
+    ("new", |lua| {
+        lua.check_memory(0)?;
+        push_library(lua);
+        Ok(1)
+    }),
+];
+
+pub(super) fn push_library(lua: Lua) {
+    lua.push_table(0, 14);
+    lua.push_table(DEFAULTS.len(), 0);
+    for (value, position) in DEFAULTS.into_iter().zip(1..) {
+        lua.push_number(value);
+        lua.set_element(-2, position);
+    }
+    for (name, native) in NATIVES {
+        lua.push_copy(-1);
+        lua.push_closure(*native);
+        lua.set_field(-3, name);
+    }
+    lua.pop(1);
+    lua.push_null();
+    lua.set_field(-2, "null");
+    lua.set_strings(&[("_NAME", "cjson"), ("_VERSION", "2.1.0")]);
+}
+
+impl Setting {
+    fn of(self, lua: Lua) -> usize {
+        lua.push_element(CAPTURED, self as Index);
+        let value = lua.number(-1).unwrap_or_default();
+        lua.pop(1);
+        value as usize
+    }
+}
+
+/// Changes each setting whose argument is given, and returns them all.
+fn configure(lua: Lua, settings: &[(Setting, Values)]) -> Outcome {
+    let count = settings.len() as Index;
+    if lua.top() > count {
+        return Err(lua.bad_argument(count + 1, "found too many arguments"));
+    }
+    lua.set_top(count);
+    for ((setting, values), position) in settings.iter().zip(1..) {
+        if !lua.is_omitted(position) {
+            lua.push_number(read_setting(lua, position, values)?);
+            lua.set_element(CAPTURED, *setting as Index);
+        }
+        match (values, setting.of(lua)) {
+            (Values::Between(_), value) => lua.push_number(value as f64),
+            (Values::Named(_), value @ ..2) => lua.push_boolean(value == 1),
+            (Values::Named(names), value) => lua.push_bytes(names[value]),
+        }
+    }
+    Ok(count)
+}
+
+fn read_setting(lua: Lua, position: Index, values: &Values) -> Result<i32, Exit> {
+    match values {
+        Values::Between(range) => Some(lua.int_argument(position)?)
+            .filter(|value| range.contains(value))
+            .ok_or_else(|| {
+                let (low, high) = (range.start(), range.end());
+                lua.bad_argument(1, &format!("expected integer between {low} and {high}"))
+            }),
+        Values::Named(_) if lua.kind(position) == Kind::Boolean => Ok(lua.is_true(position).into()),
+        Values::Named(names) => {
+            let given = String::from_utf8_lossy(lua.string_argument(position)?);
+            let found = names.iter().position(|name| *name == given).map(|at| at as i32);
+            found.ok_or_else(|| lua.bad_argument(position, &format!("invalid option '{given}'")))
+        }
+    }
+}
+
+fn expect_one_argument(lua: Lua) -> Result<(), Exit> {
+    if lua.top() == 1 { Ok(()) } else { Err(lua.bad_argument(1, "expected 1 argument")) }
+}
