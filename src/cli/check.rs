@@ -99,7 +99,8 @@ fn examine(path: &Path, may_be_snapshot_alone: bool) -> Result<(String, Ending),
     if is_named_rdb || rdb::is_rdb(input.fill_buf()?) {
         let mut reader = Reader::new(&mut input)?;
         let (keys, is_preamble) = examine_snapshot(&mut reader)?;
-        (contents, offset) = (format!("{} with {keys} keys", reader.dialect()), reader.offset());
+        contents = format!("{} with {}", reader.dialect(), counted(keys, "key"));
+        offset = reader.offset();
         // Loading a snapshot ignores whatever follows it.
         let is_alone = may_be_snapshot_alone && !is_preamble;
         match input.fill_buf()?.first() {
@@ -114,9 +115,13 @@ fn examine(path: &Path, may_be_snapshot_alone: bool) -> Result<(String, Ending),
     loop {
         match commands.read() {
             Ok(unit) => count += unit.commands().len(),
-            Err(ending) => return Ok((format!("{contents}{count} commands"), ending)),
+            Err(ending) => return Ok((contents + &counted(count, "command"), ending)),
         }
     }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Counts the keys, and says whether the snapshot is marked as the start of an AOF.

@@ -12,7 +12,7 @@ use crate::base::{UnixMillis, double, integer};
 use crate::table::Entry;
 use crate::types::sorted_set::{self, SortedSet};
 use crate::types::{Element, End, Field, Hash, List, ListLimit, PackedLimits};
-use crate::types::{Set, SetLimits, Value};
+use crate::types::{PREFETCH_WIDTH, Set, SetLimits, Value};
 
 /// Redis keeps the deadline of a field in 48 bits.
 const LAST_FIELD_DEADLINE: i64 = (1 << 48) - 1;
@@ -50,6 +50,19 @@ fn gather<T>(items: impl ExactSizeIterator<Item = Result<T, Cause>>) -> Result<V
         all.push(item?);
     }
     Ok(all)
+}
+
+/// Shows `first` to `take`, and then `rest` in groups whose cache misses can overlap.
+fn in_groups<T>(
+    first: Vec<T>,
+    mut rest: impl ExactSizeIterator<Item = Result<T, Cause>>,
+    mut take: impl FnMut(&[T]) -> Result<(), Cause>,
+) -> Result<(), Cause> {
+    take(&first)?;
+    while rest.len() > 0 {
+        take(&gather(rest.by_ref().take(PREFETCH_WIDTH))?)?;
+    }
+    Ok(())
 }
 
 pub(super) fn list(key: RawKey, input: &mut Input, limit: ListLimit) -> Loaded {
@@ -125,9 +138,10 @@ fn build_set<'a>(
     let mut entry = Set::empty(key.name);
     let set = Set::view_mut(&mut entry);
     set.prepare(b"", usize::MAX, limits);
-    for member in small.into_iter().map(Ok).chain(members) {
-        ensure(set.insert(&member?, limits), "a set has a member twice")?;
-    }
+    in_groups(small, members, |group| {
+        set.dictionary().inspect(|table| table.prefetch(group.iter().map(|member| &**member)));
+        ensure(group.iter().all(|member| set.insert(member, limits)), "a set has a member twice")
+    })?;
     Ok(Some(entry))
 }
 
@@ -247,8 +261,9 @@ fn build_hash<'a>(
     let mut entry = Hash::empty(key.name);
     let hash = Hash::view_mut(&mut entry);
     hash.prepare(usize::MAX, limits);
-    for raw in small.into_iter().map(Ok).chain(fields) {
-        ensure(hash.set(field(&raw?), limits), "a hash has a field twice")?;
-    }
+    in_groups(small, fields, |group| {
+        hash.dictionary().inspect(|table| table.prefetch(group.iter().map(|(name, ..)| &**name)));
+        ensure(group.iter().all(|raw| hash.set(field(raw), limits)), "a hash has a field twice")
+    })?;
     Ok(Some(entry))
 }

@@ -83,6 +83,10 @@ impl Builder {
         Self { bytes, count: 0 }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
     #[inline]
     pub(super) fn text(&mut self, text: &[u8]) {
         self.push(Element::of(text));

@@ -17,8 +17,6 @@ mod payload;
 mod reader;
 mod stream;
 mod tags;
-#[cfg(test)]
-mod tests;
 mod value;
 mod writer;
 

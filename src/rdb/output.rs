@@ -8,10 +8,12 @@ use crate::base::integer;
 const SHORTEST_COMPRESSED: usize = 21;
 const SPILL_LEN: usize = 256 * 1024;
 
+type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>);
+
 pub(super) struct Output<'a> {
     pub(super) bytes: &'a mut Vec<u8>,
     compression: bool,
-    spill: Option<&'a mut dyn FnMut(&mut Vec<u8>)>,
+    spill: Option<Spill<'a>>,
 }
 
 impl<'a> Output<'a> {
@@ -21,7 +23,7 @@ impl<'a> Output<'a> {
     }
 
     #[inline]
-    pub(super) fn spilling(self, spill: &'a mut dyn FnMut(&mut Vec<u8>)) -> Self {
+    pub(super) fn spilling(self, spill: Spill<'a>) -> Self {
         Self { spill: Some(spill), ..self }
     }
 

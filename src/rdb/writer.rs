@@ -154,36 +154,46 @@ pub(super) fn write_value(out: &mut Output, entry: &Entry, tag: u8) {
     }
 }
 
-/// Takes the elements of one node, which are at least one, from `rest`.
-fn next_node<'a>(
-    rest: &mut std::iter::Peekable<impl Iterator<Item = Element<'a>>>,
-) -> impl Iterator<Item = Element<'a>> {
-    let mut size = 0;
-    std::iter::from_fn(move || {
-        rest.next_if(|element| {
-            let is_first = size == 0;
-            size += element.listpack_size();
-            is_first || size <= NODE_SIZE
-        })
-    })
+/// How full the node that is being written is.
+struct NodeLoad(usize);
+
+impl NodeLoad {
+    const FULL: Self = Self(NODE_SIZE);
+
+    /// Adds an element, and says whether it starts a new node.
+    #[inline]
+    fn add(&mut self, element: Element) -> bool {
+        let size = element.listpack_size();
+        let starts_node = self.0 + size > NODE_SIZE;
+        self.0 = if starts_node { size } else { self.0 + size };
+        starts_node
+    }
 }
 
 fn write_list(out: &mut Output, list: &List) {
-    let mut rest = list.iter().peekable();
-    let nodes = std::iter::from_fn(|| next_node(&mut rest).last()).count();
-    out.count(nodes);
-    let (mut rest, mut listpack) = (list.iter().peekable(), listpack::Builder::new());
-    for _ in 0..nodes {
-        if let Some(Element::Text(text)) = rest.next_if(|it| it.listpack_size() > NODE_SIZE) {
-            out.length(node::ELEMENT);
-            out.string(text);
-        } else {
-            next_node(&mut rest).for_each(|element| listpack.push(element));
+    let mut load = NodeLoad::FULL;
+    out.count(list.iter().filter(|&element| load.add(element)).count());
+    let (mut load, mut listpack) = (NodeLoad::FULL, listpack::Builder::new());
+    let end_node = |out: &mut Output, listpack: &mut listpack::Builder| {
+        if !listpack.is_empty() {
             out.length(node::LISTPACK);
             listpack.finish(|bytes| out.string(bytes));
         }
         out.offer();
-    }
+    };
+    list.iter().for_each(|element| {
+        if load.add(element) {
+            end_node(out, &mut listpack);
+        }
+        match element {
+            Element::Text(text) if load.0 > NODE_SIZE => {
+                out.length(node::ELEMENT);
+                out.string(text);
+            }
+            _ => listpack.push(element),
+        }
+    });
+    end_node(out, &mut listpack);
 }
 
 fn write_set(out: &mut Output, set: &Set) {

@@ -31,6 +31,7 @@ mod sorted_sets;
 mod streams;
 mod strings;
 pub mod support;
+mod tools;
 mod tracking;
 mod transactions;
 mod waiters;

@@ -10,7 +10,8 @@
 use std::ops::Range;
 
 use super::Pair;
-use crate::table::Entry;
+use crate::table::{Entry, Kind};
+use crate::types::counted;
 use crate::types::packed::{self, Reader};
 
 const COUNT: usize = size_of::<u16>();
@@ -109,11 +110,32 @@ pub(super) fn push(entry: &mut Entry, pair: Pair) {
     splice(entry, entry.bytes().len(), pair);
 }
 
-fn splice(entry: &mut Entry, at: usize, (member, score): Pair) {
+/// All of `pairs` in one go, if the format can hold them. They are distinct and ascend.
+pub(super) fn entry<'a>(
+    key: &[u8],
+    pairs: impl ExactSizeIterator<Item = Pair<'a>> + Clone,
+) -> Option<Entry> {
+    let size = |(member, score)| packed::encoded_len(member) + 1 + encode(score).1;
+    let extent = (pairs.len(), pairs.clone().map(size).sum());
+    counted::entry(key, Kind::SortedSet, extent, |mut space| {
+        for (member, score) in pairs {
+            let (score, len) = encode(score);
+            space = packed::write(packed::write(space, member), &score[..len]);
+        }
+    })
+}
+
+/// The bytes of a score, and how many of them are stored.
+#[inline]
+fn encode(score: f64) -> ([u8; 8], usize) {
     // Adding zero drops the sign of -0, as a listpack does.
     let bits = (score + 0.0).to_bits();
-    let score = &bits.to_be_bytes()[..8 - bits.trailing_zeros() as usize / 8];
-    packed::splice(entry, at..at, &[member, score], &[]);
+    (bits.to_be_bytes(), 8 - bits.trailing_zeros() as usize / 8)
+}
+
+fn splice(entry: &mut Entry, at: usize, (member, score): Pair) {
+    let (score, score_len) = encode(score);
+    packed::splice(entry, at..at, &[member, &score[..score_len]], &[]);
     set_len(entry, len(entry) + 1);
 }
 

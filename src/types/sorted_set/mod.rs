@@ -94,17 +94,17 @@ impl SortedSet {
     pub fn checked_entry<'a>(
         key: &[u8],
         pairs: impl ExactSizeIterator<Item = Pair<'a>> + Clone,
-        mut limits: Limits,
+        limits: Limits,
     ) -> Option<Entry> {
         let (len, members) = (pairs.len(), pairs.clone().map(|(member, _)| member));
-        // Converting midway would lose the sign of any -0 before it.
-        if members.clone().any(|member| member.len() > limits.member_len) {
-            limits.members = 0;
-        }
-        // A large set has each member once, and so comes out too short.
-        let may_be_distinct = len > limits.members || packed::are_distinct(members);
-        let entry = may_be_distinct.then(|| Self::entry(key, pairs, limits));
-        entry.filter(|entry| Self::view(entry).len() == len)
+        let is_small = len <= limits.members
+            && members.clone().all(|member| member.len() <= limits.member_len)
+            && packed::are_distinct(members);
+        is_small.then(|| listing::entry(key, pairs.clone())).flatten().or_else(|| {
+            // A large set takes a member only once, and so comes out too short.
+            let entry = Self::entry(key, pairs, Limits { members: 0, ..limits });
+            (Self::view(&entry).len() == len).then_some(entry)
+        })
     }
 
     #[inline]

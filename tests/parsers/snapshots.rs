@@ -1,13 +1,13 @@
-//! Encodings and kinds of damage that no current server writes, assembled by hand.
+//! The RDB format, with encodings and kinds of damage that no current server writes.
 
 use std::io::{BufRead, BufReader};
 
-use super::*;
-use crate::aof::{Commands, write_entry_as_commands};
-use crate::base::UnixMillis;
-use crate::table::Entry;
-use crate::types::stream::Retention;
-use crate::types::{End, List, ListLimit, PackedLimits, SetLimits, Str, Value, sorted_set};
+use slotwise::aof::{Commands, write_entry_as_commands};
+use slotwise::base::UnixMillis;
+use slotwise::rdb::*;
+use slotwise::table::Entry;
+use slotwise::types::stream::Retention;
+use slotwise::types::{End, List, ListLimit, PackedLimits, SetLimits, Str, Value, sorted_set};
 
 const RETENTION: Retention = Retention { seconds: 100, tokens: 100 };
 const OPTIONS: Options = Options { compression: true, checksum: true, retention: RETENTION };
@@ -48,16 +48,21 @@ fn outcome(header: &str, tag: u8, value: &[u8], limits: &Limits) -> String {
 }
 
 fn string(bytes: &[u8]) -> Vec<u8> {
-    let mut out = Vec::new();
-    output::Output::new(&mut out, false).string(bytes);
-    out
+    [&[0x80], &(bytes.len() as u32).to_be_bytes()[..], bytes].concat()
+}
+
+fn framed_listpack(count: usize, body: &[u8]) -> Vec<u8> {
+    let (size, count) = ((7 + body.len() as u32).to_le_bytes(), (count as u16).to_le_bytes());
+    string(&[&size[..], &count, body, b"\xff"].concat())
 }
 
 fn listpack(words: &str) -> Vec<u8> {
-    let (mut builder, mut out) = (listpack::Builder::new(), Vec::new());
-    words.split(' ').for_each(|word| builder.text(word.as_bytes()));
-    builder.finish(|bytes| out = string(bytes));
-    out
+    let element = |word: &str| match word.parse::<i64>() {
+        Ok(number) => [&[0xf4], &number.to_le_bytes()[..], &[9]].concat(),
+        Err(_) => [&[0x80 | word.len() as u8], word.as_bytes(), &[1 + word.len() as u8]].concat(),
+    };
+    let elements = Vec::from_iter(words.split(' ').map(element));
+    framed_listpack(elements.len(), &elements.concat())
 }
 
 fn ziplist(elements: &[&[u8]]) -> Vec<u8> {
@@ -121,9 +126,9 @@ fn old_encodings_load() {
 #[test]
 fn an_element_of_16383_bytes_loads_with_either_of_its_back_lengths() {
     for back in [&b"\x7f\xff"[..], b"\0\xff\xff"] {
-        let body = [&b"\xf0\xfa\x3f\0\0"[..], &[b'x'; 16_378], back, b"\xff"].concat();
-        let bytes = [&(6 + body.len() as u32).to_le_bytes()[..], b"\x01\0", &body].concat();
-        assert_eq!(listpack::parse(&bytes).unwrap().len(), 1);
+        let text = "x".repeat(16_378);
+        let set = framed_listpack(1, &[b"\xf0\xfa\x3f\0\0", text.as_bytes(), back].concat());
+        assert_eq!(outcome("REDIS0012", 20, &set, &limits(128)), format!("SADD k {text}"));
     }
 }
 

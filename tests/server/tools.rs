@@ -1,0 +1,156 @@
+//! `slotwise check` and `slotwise inspect`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use slotwise::base::UnixMillis;
+use slotwise::control::Config;
+use slotwise::rdb;
+use slotwise::types::Str;
+use tempfile::TempDir;
+
+use crate::support::Client;
+
+/// Whether it succeeded, and all that it printed.
+fn run(dir: &Path, line: &str) -> (bool, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_slotwise"));
+    let output = command.current_dir(dir).args(line.split(' ')).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn assert_says(dir: &TempDir, line: &str, succeeds: bool, text: &str) {
+    let (succeeded, output) = run(dir.path(), line);
+    assert!(succeeded == succeeds && output.contains(text), "{line}: {succeeded}, {output}");
+}
+
+/// Strings of the given sizes and times to live, saved at second 1000.
+fn snapshot(keys: &[(&[u8], usize, Option<i64>)]) -> Vec<u8> {
+    let options = rdb::Options { compression: false, ..Config::default().rdb_options() };
+    let mut out = Vec::new();
+    rdb::write_header(&mut out, rdb::Version::V10);
+    rdb::write_aux(&mut out, "ctime", b"1000");
+    for (name, size, ttl) in keys {
+        let deadline = ttl.map(|ttl| UnixMillis(1_000_000 + ttl));
+        rdb::write_entry(&mut out, &Str::entry(name, &vec![b'v'; *size], deadline), &options);
+    }
+    let checksum = rdb::Checksum::of(&out);
+    rdb::write_end(&mut out, checksum, &options);
+    out
+}
+
+fn directory(files: &[(&str, &[u8])]) -> TempDir {
+    let dir = TempDir::new().unwrap();
+    files.iter().for_each(|(name, bytes)| fs::write(dir.path().join(name), bytes).unwrap());
+    dir
+}
+
+#[test]
+fn check_names_what_is_wrong_with_a_snapshot_and_never_changes_it() {
+    let good = snapshot(&[(b"a", 5, None), (b"b", 5, None)]);
+    let mut changed = good.clone();
+    changed[25] = b'w';
+    let twice = snapshot(&[(b"a", 5, None), (b"a", 5, None)]);
+    let dir = directory(&[
+        ("good", &good),
+        ("changed", &changed),
+        ("short", &good[..25]),
+        ("twice", &twice),
+        ("notes", b"some text\n"),
+    ]);
+    assert_says(&dir, "check good", true, "good: ok, RDB version 10 with 2 keys\n");
+    assert_says(&dir, "check changed --fix", false, "changed: at offset 37: the checksum");
+    assert_says(
+        &dir,
+        "check short --fix",
+        false,
+        "at offset 19, key \"a\": the data ends too early",
+    );
+    assert_says(&dir, "check twice", false, "at offset 28, key \"a\": the key is there twice");
+    assert_says(&dir, "check notes --fix", false, "neither an RDB file nor an AOF");
+    assert_says(&dir, "check absent", false, "absent: No such file");
+    assert_says(&dir, "check .", false, "no manifest");
+    assert_eq!(fs::read(dir.path().join("changed")).unwrap(), changed);
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 5);
+}
+
+#[test]
+fn check_cuts_only_the_last_file_and_keeps_each_cut() {
+    let set = Client::frame(&["SET", "k", "v"]);
+    let tail = [&Client::frame(&["MULTI"])[..], &set, b"*1\r\n$4\r\nEX"].concat();
+    let (base, torn) =
+        ([snapshot(&[(b"a", 1, None)]), set.clone()].concat(), [&set[..], &tail].concat());
+    let dir = directory(&[
+        ("a.manifest", b"file base seq 1 type b\nfile last seq 1 type i\n"),
+        ("base", &base),
+    ]);
+    let file = |name| dir.path().join(name);
+    assert_says(&dir, "check .", false, "last: No such file");
+    for copy in ["last.cut-1", "last.cut-2"] {
+        fs::write(file("last"), &torn).unwrap();
+        assert_says(
+            &dir,
+            "check a.manifest",
+            false,
+            "last: at offset 27: the last command or transaction",
+        );
+        assert_eq!(fs::read(file("last")).unwrap(), torn);
+        assert_says(&dir, "check . --fix", true, copy);
+        assert_eq!([file("last"), file(copy)].map(|it| fs::read(it).unwrap()), [&set[..], &tail]);
+    }
+    assert_says(&dir, "check .", true, "base: ok, RDB version 10 with 1 key and 1 command\n");
+
+    fs::write(file("base"), [&base[..], b"junk\r\n", &set].concat()).unwrap();
+    assert_says(&dir, "check . --fix", false, "later files build on this one");
+    assert_says(&dir, "check --fix base", true, "moved the last 33 bytes to base.cut-1");
+    assert_eq!(fs::read(file("base")).unwrap(), base);
+}
+
+#[test]
+fn inspect_ranks_keys_and_sums_them_up() {
+    let keys = snapshot(&[
+        (b"user:1", 3000, Some(5000)),
+        (b"user:2", 10, Some(-1)),
+        (b"page:1", 9000, Some(7_200_000)),
+        (b"cart:1", 20, None),
+        (b"plain", 30, None),
+    ]);
+    let dir = directory(&[("dump.rdb", &keys), ("short.rdb", &keys[..100])]);
+    let (_, text) = run(dir.path(), "inspect dump.rdb --format JSON --top 2");
+    let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let list = |section: &str, figure: &str| {
+        let rows = report[section].as_array().unwrap().iter();
+        Vec::from_iter(rows.map(|row| format!("{} {}", row["name"].as_str().unwrap(), row[figure])))
+    };
+    assert_eq!(list("biggest_keys", "length"), ["page:1 9000", "user:1 3000"]);
+    assert_eq!(list("biggest_keys", "ttl_ms"), ["page:1 7200000", "user:1 5000"]);
+    assert_eq!(list("by_type", "stored_bytes"), ["string 12067"]);
+    assert_eq!(
+        list("by_prefix", "keys"),
+        ["page: 1", "user: 2", "(other prefixes) 1", "(no prefix) 1"]
+    );
+    assert_eq!(
+        list("by_ttl", "keys"),
+        ["expired 1", "under a minute 1", "under a day 1", "none 2"]
+    );
+    assert!((12_060..16_000).contains(&report["total"]["memory_bytes"].as_u64().unwrap()));
+    assert_says(&dir, "inspect dump.rdb", true, "7200 s   0  string      page:1\n");
+    assert_says(&dir, "inspect short.rdb", false, "short.rdb: at offset 19, key \"user:1\"");
+}
+
+#[test]
+fn inspect_keeps_names_as_text() {
+    let dir = directory(&[("d", &snapshot(&[(b"=SUM(1);\"x\":\n\x1b\xff", 1, None)]))]);
+    assert_says(&dir, "inspect d", true, r#" =SUM(1);"x":\x0a\x1b\xff"#);
+    assert_says(&dir, "inspect d --format csv", true, r#""key","'=SUM(1);""x"":\x0a\x1b\xff",1,"#);
+    assert_says(&dir, "inspect d --format csv", true, r#""prefix","'=SUM(1);""x"":",1,"#);
+}
+
+#[test]
+fn subcommands_have_help_and_refuse_unknown_flags() {
+    let dir = directory(&[]);
+    assert_says(&dir, "--help", true, "inspect");
+    assert_says(&dir, "check --help", true, "Usage: slotwise check [OPTIONS] <FILE>");
+    assert_says(&dir, "inspect d --top 0", false, "--top");
+}
