@@ -37,6 +37,12 @@ pub enum Fault {
     TimeoutAfterServing,
     /// Commands after one that may block are planned in the same round.
     BlockingNotLast,
+    /// Every script holds only the shards of its declared keys.
+    ScriptTrustsKeys,
+    /// `EXEC` does not hold the shards of keys that are only watched.
+    ExecIgnoresWatchedShards,
+    /// A connection that can get pushes has its replies sent like any other's.
+    PushOvertakesReply,
     NoReleaseRecheck,
     NoHandBackRecheck,
     NoSleepRecheck,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::prelude::*;
 use super::{Demands, Row, Session};
+use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardMap, ShardSet};
 use crate::resp::Span;
@@ -102,7 +103,11 @@ fn shards_of_exec(session: &Session, _: ShardMap) -> ShardSet {
     let transaction = session.transaction.as_ref().filter(|transaction| !transaction.is_spoiled);
     transaction.map_or_else(ShardSet::default, |Transaction { shards, .. }| {
         let mut shards = *shards;
-        shards |= session.watching.as_ref().map(|watching| watching.shards).unwrap_or_default();
+        if let Some(watching) = &session.watching
+            && !injected(Fault::ExecIgnoresWatchedShards)
+        {
+            shards |= watching.shards;
+        }
         shards
     })
 }

@@ -127,7 +127,9 @@ impl<'a> Planner<'a> {
         self.round.callers.push((session.caller, self.round.clients.len()));
         let run = Run { source: Source::Local, count: 0, muted: false };
         // Behind a busy script the commit point stands still, and so would the mail.
-        let is_mailed = (awaits_mail || session.gets_pushes()) && !self.round.conditions.is_busy;
+        let is_mailed = (awaits_mail || session.gets_pushes())
+            && !self.round.conditions.is_busy
+            && !injected(Fault::PushOvertakesReply);
         let mut turn = Turn { client, session, tail: None, run, muted: false, is_mailed };
         let ending = self.add_requests(&mut turn);
         self.start_run(&mut turn, Source::Local, 0);

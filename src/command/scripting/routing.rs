@@ -2,6 +2,7 @@
 
 use super::cache::{Reference, examine};
 use super::split_arguments;
+use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet, integer};
 use crate::command::{Names, Route, Row, ServerState, Session};
@@ -57,7 +58,8 @@ impl ServerState {
         let may_change = kind == ScriptKind::Function && session.transaction.is_some();
         if map.count() > 1
             && !may_change
-            && let Some((_, true)) = self.traits(kind, args, session, control)
+            && let Some((_, is_confined)) = self.traits(kind, args, session, control)
+            && (is_confined || injected(Fault::ScriptTrustsKeys))
             && let Some(Ok((keys, _))) =
                 integer::parse(args.at(2)).map(|n| split_arguments(args, n))
         {

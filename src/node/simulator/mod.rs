@@ -13,11 +13,20 @@ mod world;
 
 use std::panic::catch_unwind;
 
+use self::workload::Mix;
 use self::world::World;
 use crate::base::fault::{Fault, INJECTED};
 
 fn strings(seed: u64) {
-    oracle::check(&World::new(seed).run(&mut workload::Strings));
+    oracle::check(&World::new(seed).run(&mut { Mix::STRINGS }));
+}
+
+fn scripts(seed: u64) {
+    oracle::check(&World::new(seed).run(&mut { Mix::SCRIPTS }));
+}
+
+fn caches(seed: u64) {
+    oracle::check(&World::new(seed).run(&mut { Mix::CACHES }));
 }
 
 fn queues(seed: u64) {
@@ -51,6 +60,22 @@ fn assert_caught(simulate: fn(u64), faults: &[Fault]) {
 #[test]
 fn every_interleaving_is_one_serial_history() {
     try_seeds(strings);
+}
+
+#[test]
+fn scripts_and_functions_keep_their_place_in_the_history() {
+    try_seeds(scripts);
+}
+
+#[test]
+fn invalidations_keep_their_place_among_replies() {
+    try_seeds(caches);
+}
+
+#[test]
+fn each_broken_rule_of_scripts_transactions_and_pushes_is_caught() {
+    assert_caught(scripts, &[Fault::ScriptTrustsKeys, Fault::ExecIgnoresWatchedShards]);
+    assert_caught(caches, &[Fault::PushOvertakesReply]);
 }
 
 #[test]

@@ -19,7 +19,8 @@ const KEYS: [&str; 4] = ["a", "b", "c", "d"];
 const TEMPLATES: &[&str] = &[
     "RPUSH K V",
     "RPUSH K V",
-    "RPUSH K V",
+    "EVAL return~redis.call('RPUSH',KEYS[1],ARGV[1]) 1 K V",
+    "EVAL return~redis.call('RPUSH',ARGV[1],ARGV[2]) 0 K V",
     "LPOP K",
     "BLPOP K T",
     "BLPOP K K T",
@@ -128,8 +129,8 @@ impl Queues {
                     );
                 };
                 match (words[0], reply.as_slice()) {
-                    ("RPUSH", [len]) if len.starts_with(':') => {
-                        _ = pushed.insert(words[2].to_owned())
+                    ("RPUSH" | "EVAL", [len]) if len.starts_with(':') => {
+                        _ = pushed.insert(words[words.len() - 1].to_owned())
                     }
                     ("LPOP", ["$-1"]) | ("PING", ["+PONG"]) | ("CONFIG", ["+OK"]) => {}
                     ("LPOP", [_, value]) => found.push((*value).into()),
