@@ -151,8 +151,14 @@ fn sole_string(lua: Lua<'_>) -> Option<&[u8]> {
 fn error_reply(lua: Lua) -> Outcome {
     if let Some(text) = sole_string(lua).map(until_nul) {
         let text = text.strip_prefix(b"-").unwrap_or(text);
-        let code: &[u8] = if text.contains(&b' ') { b"" } else { b"ERR " };
-        push_error(lua, &[code, text].concat());
+        let (code, mut reason) = match memchr::memchr(b' ', text) {
+            Some(space) => text.split_at(space + 1),
+            None => (&b"ERR "[..], text),
+        };
+        while let [b'\r' | b'\n', rest @ ..] = reason {
+            reason = rest;
+        }
+        push_error(lua, &[code, reason].concat());
     }
     Ok(1)
 }

@@ -25,6 +25,8 @@ mod lists;
 mod oversight;
 mod payloads;
 mod pubsub;
+mod recipes;
+mod scripting;
 mod sets;
 mod sockets;
 mod sorted_sets;

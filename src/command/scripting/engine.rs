@@ -72,9 +72,12 @@ pub(super) fn compile(
 
 pub(super) struct FunctionEngine {
     pub vm: Vm,
-    /// By name: each library that has been built, and its functions in their order.
-    built: Map<Box<[u8]>, (Arc<Library>, Vec<Handle>)>,
+    /// By name.
+    built: Map<Box<[u8]>, Built>,
 }
+
+/// A library, and its functions in their order.
+type Built = (Arc<Library>, Vec<Handle>);
 
 impl FunctionEngine {
     pub fn new(ctx: &mut Ctx) -> Self {
@@ -91,13 +94,43 @@ impl FunctionEngine {
             let loader = &mut Loader { clock, deadline: None };
             let loaded = self.vm.load_library(header::body(&library.source), loader);
             let handles = loaded.map_err(CmdError::Built)?.into_iter().map(|(_, handle)| handle);
-            self.forget(&library.name);
-            self.built.insert(library.name.clone(), (Arc::clone(library), handles.collect()));
+            self.keep(library, handles.collect());
         }
         Ok((&mut self.vm, &self.built[&library.name].1[*index]))
     }
 
-    pub fn forget(&mut self, name: &[u8]) {
+    /// Adds a new library to `libraries`, and keeps what it built for the first call.
+    pub fn load(
+        &mut self,
+        source: &[u8],
+        libraries: &mut Libraries,
+        ctx: &Ctx,
+        time: Millis,
+    ) -> Result<(), CmdError> {
+        let (library, handles) =
+            read_library(&mut self.vm, source, &ctx.server.names, (ctx.host, time))?;
+        let outcome = add_library(libraries, &library);
+        match outcome {
+            Ok(()) => self.keep(&library, handles),
+            Err(_) => handles.into_iter().for_each(|handle| self.vm.release(handle)),
+        }
+        outcome
+    }
+
+    /// Frees what was built under `name`, if `libraries` has another by that name, or none.
+    pub fn forget_unless_in(&mut self, libraries: &Libraries, name: &[u8]) {
+        let versions = self.built.get(name).zip(libraries.get(name));
+        if !versions.is_some_and(|((built, _), current)| Arc::ptr_eq(built, current)) {
+            self.forget(name);
+        }
+    }
+
+    fn keep(&mut self, library: &Arc<Library>, handles: Vec<Handle>) {
+        self.forget(&library.name);
+        self.built.insert(library.name.clone(), (Arc::clone(library), handles));
+    }
+
+    fn forget(&mut self, name: &[u8]) {
         let handles = self.built.remove(name).into_iter().flat_map(|(_, handles)| handles);
         handles.for_each(|handle| self.vm.release(handle));
     }
@@ -130,23 +163,22 @@ impl Server for Loader<'_> {
 }
 
 /// Runs a library's source, for no longer than `time`, to learn its functions.
-pub(super) fn read_library(
+fn read_library(
     vm: &mut Vm,
     source: &[u8],
     names: &Names,
     (clock, time): (&dyn Clock, Millis),
-) -> Result<Arc<Library>, CmdError> {
+) -> Result<(Arc<Library>, Vec<Handle>), CmdError> {
     let mut loader = Loader { clock, deadline: Some(clock.mono_millis() + time) };
     let (name, body) =
         (header::library_name(source).map_err(CmdError::Built)?, header::body(source));
     let loaded = vm.load_library(body, &mut loader).map_err(CmdError::Built)?;
     let (functions, handles): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
-    handles.into_iter().for_each(|handle| vm.release(handle));
     if functions.is_empty() {
         return Err(CmdError::Text("ERR No functions registered"));
     }
     let is_confined = is_confined(proof::calls_of_library(body), names);
-    Ok(Arc::new(Library { name, source: source.into(), functions, is_confined }))
+    Ok((Arc::new(Library { name, source: source.into(), functions, is_confined }), handles))
 }
 
 /// Adds a library, unless one of its functions' names is taken.
@@ -181,7 +213,8 @@ pub(super) fn build_within(
     for source in sources {
         let vm =
             vm.get_or_insert_with(|| Vm::new(Purpose::Functions, REDIS_VERSION, 0, MEMORY_LIMIT));
-        let library = read_library(vm, source.as_ref(), names, (clock, time))?;
+        let (library, handles) = read_library(vm, source.as_ref(), names, (clock, time))?;
+        handles.into_iter().for_each(|handle| vm.release(handle));
         if libraries.get(&library.name).is_some() {
             return Err(library_exists(&library.name));
         }

@@ -1,9 +1,7 @@
 //! `FCALL` and `FUNCTION`.
 
 use super::calls::Job;
-use super::engine::{
-    Engine, FunctionEngine, add_library, build_within, library_exists, read_library,
-};
+use super::engine::{Engine, FunctionEngine, add_library, build_within, library_exists};
 use super::eval::{ANY_KEYS, ONE_SHARD_SUCCEEDS, READ_KEYS, READING, RUNNING};
 use super::{ScriptKind, kill, split_arguments};
 use crate::base::glob::Glob;
@@ -80,7 +78,8 @@ fn fcall(ctx: &mut Ctx, args: Args, is_read_only: bool) -> Result<Outcome, CmdEr
 fn publish<'n>(ctx: &mut Ctx, libraries: Libraries, replaced: impl IntoIterator<Item = &'n [u8]>) {
     for name in replaced {
         for seat in &ctx.server.scripts.seats {
-            lock(&seat.engine).functions.iter_mut().for_each(|engine| engine.forget(name));
+            let functions = &mut lock(&seat.engine).functions;
+            functions.iter_mut().for_each(|engine| engine.forget_unless_in(&libraries, name));
         }
     }
     ctx.replace_control(|control| control.libraries = libraries);
@@ -98,15 +97,15 @@ fn load(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if libraries.remove(&name) && options.is_empty() {
         return Err(library_exists(&name));
     }
-    let library = {
-        let seat = ctx.script_seat();
+    let seat = ctx.script_seat();
+    let outcome = {
         let functions = &mut lock(&seat.engine).functions;
-        let vm = &mut functions.get_or_insert_with(|| FunctionEngine::new(ctx)).vm;
-        let library = read_library(vm, source, &ctx.server.names, (ctx.host, LOADING_TIME));
-        seat.vm_bytes[Purpose::Functions as usize].set(vm.used_bytes() as u64);
-        library?
+        let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
+        let outcome = engine.load(source, &mut libraries, ctx, LOADING_TIME);
+        seat.vm_bytes[Purpose::Functions as usize].set(engine.vm.used_bytes() as u64);
+        outcome
     };
-    add_library(&mut libraries, &library)?;
+    outcome?;
     publish(ctx, libraries, [&*name]);
     ctx.reply.bulk(name);
     Ok(Outcome::Done)

@@ -1,0 +1,92 @@
+//! Scripts that run past `busy-reply-threshold`.
+
+use crate::support::{Client, Pattern, Server, Setup, Transcript, Value, poll};
+
+const IMPATIENT: &[&str] = &["--busy-reply-threshold", "10"];
+
+/// Starts a script, and gives its connection once the server has noticed. A command sent sooner
+/// could share the script's round, and would then wait for it.
+fn start(server: &Server, command: &[&str]) -> Client {
+    let warnings = || server.log().matches("Slow script detected").count();
+    let (before, mut runner) = (warnings(), server.connect());
+    runner.send(command);
+    poll(|| (warnings() > before).then_some(())).expect("the script is reported as slow");
+    runner
+}
+
+#[track_caller]
+fn assert_killed(runner: &mut Client) {
+    let reply = runner.read();
+    assert!(Pattern::parse("-ERR Script killed by user ...").matches(&reply), "{reply:?}");
+}
+
+#[test]
+fn every_kind_of_loop_can_be_killed() {
+    let loops = [
+        "while true do end",
+        "while true do redis.call('GET', 'b') end",
+        "while true do pcall(function() while true do end end) end",
+        "while true do xpcall(function() while true do end end, function() while true do end end) end",
+        "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
+        "local function f(n) if n > 0 then for i = 1, 9 do coroutine.wrap(f)(n - 1) end end end f(50)",
+        "table.sort({1, 2}, function() while true do end end)",
+        "load(function() while true do end end)",
+    ];
+    let kill = Transcript::new(
+        r#"
+        GET a           => -BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.
+        FUNCTION KILL   => -BUSY ...
+        SCRIPT KILL     => OK
+        "#,
+    );
+    for setup in Setup::slotwise() {
+        let server = Server::start(setup, IMPATIENT);
+        for script in loops {
+            let mut runner = start(&server, &["EVAL", script, "1", "a"]);
+            kill.run_on(&server);
+            assert_killed(&mut runner);
+            let next = ["EVAL", "return redis.call('MSET', 'a', 1, 'b', 1)", "0"];
+            assert_eq!(runner.call(&next), Value::ok(), "after {script} on {setup}");
+        }
+    }
+}
+
+#[test]
+fn a_busy_function_is_named_and_spoils_transactions() {
+    let library = "#!lua name=lib\nredis.register_function('spin', function() while 1 do end end)";
+    let kill = Transcript::new(
+        r#"
+        PING            => -BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE.
+        FUNCTION STATS  => ["running_script", ["name", "spin", "command", ["FCALL", "spin", "1", "a"], "duration_ms", *], ...]
+        MULTI           => OK
+        INCR a          => -BUSY ...
+        EXEC            => -EXECABORT ...
+        SCRIPT KILL     => -BUSY ...
+        FUNCTION KILL   => OK
+        "#,
+    );
+    for setup in Setup::all() {
+        let server = Server::start(setup, IMPATIENT);
+        server.connect().call(&["FUNCTION", "LOAD", library]);
+        let mut runner = start(&server, &["FCALL", "spin", "1", "a"]);
+        kill.run_on(&server);
+        assert_killed(&mut runner);
+        assert_eq!(runner.run("GET a"), Value::NullBulk);
+    }
+}
+
+#[test]
+fn a_script_that_has_written_ends_only_with_the_server() {
+    let text = r#"
+        SCRIPT KILL     => -UNKILLABLE ...
+        SHUTDOWN        => -BUSY ...
+        SHUTDOWN NOSAVE => closed
+    "#;
+    for setup in Setup::all() {
+        let mut server = Server::start(setup, IMPATIENT);
+        let script = "redis.call('SET', KEYS[1], 1) while true do end";
+        let _runner = start(&server, &["EVAL", script, "1", "a"]);
+        Transcript::new(text).run_on(&server);
+        assert!(server.wait_for_exit().success(), "{setup}");
+    }
+}

@@ -1,0 +1,7 @@
+//! Lua scripts and functions.
+
+mod busy;
+mod eval;
+mod functions;
+mod libraries;
+mod sandbox;
