@@ -63,7 +63,8 @@ fn pfadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     // What was added before a corrupt run came to light stays, so it must reach the journal.
     if changed {
         sketch.forget_count();
-        ctx.db.changed(key, Event::String("pfadd"));
+        ctx.db
+            .changed(key, if added.is_ok() { Event::String("pfadd") } else { Event::Unannounced });
     }
     added?;
     ctx.reply.flag(changed);

@@ -207,7 +207,8 @@ impl Planner<'_> {
     pub(super) fn refuse(&mut self, turn: &mut Turn, row: Option<&'static Row>, error: &CmdError) {
         let mut text: Box<[u8]> = error.text(row.map_or("", |row| &row.full_name)).into();
         if row.is_some_and(|row| row.name == "exec") {
-            turn.session_mut().end_transaction();
+            let session = turn.session_mut();
+            (session.transaction, session.watching) = (None, None);
             let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
             text = [b"EXECABORT Transaction discarded because of: ", cause].concat().into();
         } else if turn.session.transaction.is_some() {

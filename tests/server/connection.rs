@@ -179,3 +179,13 @@ fn an_idle_connection_times_out() {
         assert_eq!(client.try_read().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
     }
 }
+
+#[test]
+fn an_inline_command_honours_quotes() {
+    transcript(
+        r#"
+        .raw "RPUSH  l 'green tea' 'it\\'s' \"tab\\there\\x21\" 'raw\\n' \"\"\n" => 5
+        LRANGE l 0 -1 => ["green tea", "it's", "tab\there!", "raw\\n", ""]
+        "#,
+    );
+}

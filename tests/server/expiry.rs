@@ -105,3 +105,26 @@ fn keys_that_no_one_reads_expire_too() {
         "#,
     );
 }
+
+#[test]
+fn a_deadline_millennia_away_is_exact() {
+    transcript(
+        r#"
+        SET a v                     => OK
+        PEXPIREAT a 95617584000123  => 1
+        RENAME a b                  => OK
+        PEXPIRETIME b               => 95617584000123
+        "#,
+    );
+}
+
+#[test]
+fn shards_without_deadlines_do_not_lower_the_average() {
+    transcript(
+        r#"
+        MSET a 1 b 1 c 1 d 1  => OK
+        EXPIRE a 990000       => 1
+        INFO keyspace         ~> ~"*db0:keys=4,expires=1,avg_ttl=9899*"
+        "#,
+    );
+}

@@ -73,7 +73,7 @@ fn pushes_keep_their_place_among_a_pipelines_replies() {
 fn each_class_of_event_is_announced() {
     transcript(
         r#"
-        CONFIG SET notify-keyspace-events Kglxnm  => OK
+        CONFIG SET notify-keyspace-events KAnm    => OK
         a: PSUBSCRIBE __keyspace@0__:*            => *
         GET none       => nil
         RPUSH l x      => 1
@@ -85,6 +85,7 @@ fn each_class_of_event_is_announced() {
         a: => ["pmessage", *, "__keyspace@0__:l", "lpop"]
         a: => ["pmessage", *, "__keyspace@0__:l", "del"]
         a: => ["pmessage", *, "__keyspace@0__:s", "new"]
+        a: => ["pmessage", *, "__keyspace@0__:s", "set"]
         a: => ["pmessage", *, "__keyspace@0__:s", "expire"]
         a: => ["pmessage", *, "__keyspace@0__:s", "expired"]
         "#,
@@ -133,4 +134,34 @@ fn a_slow_subscriber_is_closed_and_the_others_get_everything() {
         poll(|| (publisher.run("PUBSUB NUMSUB c").items()[1].integer() == 1).then_some(()))
             .unwrap();
     }
+}
+
+#[test]
+fn confirmations_keep_their_place_in_a_pipeline() {
+    transcript(
+        r#"
+        HELLO 3 => *
+        .raw "INCR a\r\nSUBSCRIBE c\r\nGETDEL a\r\nINCR b\r\nPSUBSCRIBE p\r\nGETDEL b\r\n" => 1
+        => push["subscribe", "c", 1]
+        => "1"
+        => 1
+        => push["psubscribe", "p", 2]
+        => "1"
+        "#,
+    );
+}
+
+#[test]
+fn a_move_across_shards_announces_its_push_first() {
+    transcript(
+        r#"
+        RPUSH a x                              => 1
+        CONFIG SET notify-keyspace-events Elg  => OK
+        other: PSUBSCRIBE *                    => *
+        LMOVE a b RIGHT LEFT                   => "x"
+        other: => ["pmessage", *, "__keyevent@0__:lpush", "b"]
+        other: => ["pmessage", *, "__keyevent@0__:rpop", "a"]
+        other: => ["pmessage", *, "__keyevent@0__:del", "a"]
+        "#,
+    );
 }

@@ -47,3 +47,21 @@ fn a_producer_cannot_add_the_same_entry_twice() {
         "#,
     );
 }
+
+#[test]
+fn an_entry_goes_to_the_longest_waiting_reader_of_a_group_alone() {
+    transcript(
+        r#"
+        XGROUP CREATE s g $ MKSTREAM => OK
+        a: XREADGROUP GROUP g a BLOCK 0 STREAMS s >
+        INFO clients        ~> ~"*blocked_clients:1*"
+        b: XREADGROUP GROUP g b BLOCK 0 STREAMS s >
+        INFO clients        ~> ~"*blocked_clients:2*"
+        XADD s 1 f v        => "1-0"
+        a:                  => [["s", [["1-0", ["f", "v"]]]]]
+        XADD s 2 f v        => "2-0"
+        b:                  => [["s", [["2-0", ["f", "v"]]]]]
+        XPENDING s g        => [2, "1-0", "2-0", [["a", "1"], ["b", "1"]]]
+        "#,
+    );
+}

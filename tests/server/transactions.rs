@@ -46,6 +46,12 @@ fn a_refused_command_spoils_the_transaction() {
         SET a 3      => QUEUED
         EXEC now     => -EXECABORT Transaction discarded because of: wrong number of arguments for 'exec' command
         GET a        => "1"
+        # A refused EXEC ends a watch even without MULTI.
+        WATCH a      => OK
+        SET a 4      => OK
+        EXEC now     => -EXECABORT ...
+        MULTI        => OK
+        EXEC         => []
         "#,
     );
 }
@@ -119,6 +125,24 @@ fn later_commands_see_a_configuration_that_the_transaction_set() {
         OBJECT ENCODING l                    => QUEUED
         EXEC                                 => [OK, OK, 2, "quicklist"]
         CONFIG GET list-max-listpack-size    => ["list-max-listpack-size", "1"]
+        "#,
+    );
+}
+
+#[test]
+fn replies_keep_their_resp3_shapes_inside_a_transaction() {
+    transcript(
+        r#"
+        HELLO 3                   => *
+        MULTI                     => OK
+        ZADD z 2.5 m              => QUEUED
+        HSET h f v                => QUEUED
+        SADD s m                  => QUEUED
+        ZRANGE z 0 -1 WITHSCORES  => QUEUED
+        HGETALL h                 => QUEUED
+        SMEMBERS s                => QUEUED
+        GET none                  => QUEUED
+        EXEC                      => [1, 1, 1, [["m", double"2.5"]], {"f": "v"}, set["m"], null]
         "#,
     );
 }

@@ -108,9 +108,13 @@ pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let Some(len) = written_len(&operations) else { return read(ctx, key, &operations) };
     let (bytes, mut changed) = padded(&mut ctx.db, key, len)?;
     ctx.reply.array(operations.len());
+    let mut event = Event::Unannounced;
     for operation in &operations {
         let (reply, wrote) = operation.run(bytes);
         changed |= wrote;
+        if reply.is_some() && operation.action != Action::Get {
+            event = Event::String("setbit");
+        }
         match reply {
             Some(value) => ctx.reply.integer(value),
             None => ctx.reply.null(),
@@ -118,7 +122,7 @@ pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     // Padding is a change even if every write failed, or a replica would lack it.
     if changed {
-        ctx.db.changed(key, Event::String("setbit"));
+        ctx.db.changed(key, event);
     }
     Ok(Outcome::Done)
 }

@@ -86,7 +86,8 @@ fn delex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Arity);
     }
     let key = args.at(1);
-    let mut place = ctx.db.locate(key, Intent::Write)?;
+    let intent = if args.len() > 2 { Intent::Read } else { Intent::Write };
+    let mut place = ctx.db.locate(key, intent)?;
     let mut allowed = place.exists();
     if allowed && let Some(option) = args.get(2) {
         let string = place.value::<Str>().map_err(|_| CmdError::Text(NOT_A_STRING))?;

@@ -199,15 +199,15 @@ fn some_of(words: &[Vec<u8>], names: &[&'static str]) -> Canonical {
 }
 
 pub(super) fn keyspace_events(word: &[u8], _: &[u8]) -> Canonical {
-    /// The classes that `A` stands for, then those that it hides, then the rest.
-    const CLASSES: [&[u8]; 3] = [b"g$lshzxetda", b"noc", b"KEmSTIV"];
+    /// The classes that `A` stands for, then the rest.
+    const CLASSES: [&[u8]; 2] = [b"g$lshzxetda", b"nocKEmSTIV"];
     let known = CLASSES.concat();
     if !word.iter().all(|class| *class == b'A' || known.contains(class)) {
         return Err("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.".into());
     }
     let given = |class: &&u8| word.contains(class);
     Ok(if word.contains(&b'A') || CLASSES[0].iter().all(|class| given(&class)) {
-        b"A".iter().chain(CLASSES[2].iter().filter(given)).copied().collect()
+        b"A".iter().chain(CLASSES[1].iter().filter(given)).copied().collect()
     } else {
         known.iter().filter(given).copied().collect()
     })

@@ -143,7 +143,7 @@ mod tests {
             ("tls-auth-clients-user", "cn", "CN"),
             ("notify-keyspace-events", "KEA", "AKE"),
             ("notify-keyspace-events", "g$lshzxetdnmKE", "g$lshzxetdnKEm"),
-            ("notify-keyspace-events", "EKSTIVocamng$lshzxetd", "AKEmSTIV"),
+            ("notify-keyspace-events", "EKSTIVocamng$lshzxetd", "AnocKEmSTIV"),
             ("shutdown-on-sigint", "now default nosave", "nosave now"),
             ("latency-tracking-info-percentiles", "50.00 99.1234567", "50 99.123457"),
             ("latency-tracking-info-percentiles", "", ""),

@@ -52,11 +52,14 @@ families! {
     hyperloglogs,
     keys,
     lists,
+    lua_libraries,
+    scripts,
     sets,
     sorted_sets,
     sorting,
     streams,
     strings,
+    transactions,
 }
 
 /// Commands that are worth mixing with one another.

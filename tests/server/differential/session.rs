@@ -12,7 +12,7 @@ const BATCHES: u64 = 400;
 const BATCHES_PER_INVENTORY: u64 = 10;
 
 /// How many of the commands before a difference are printed.
-const COMMANDS_SHOWN: usize = 40;
+const COMMANDS_SHOWN: usize = 60;
 
 #[derive(Debug, Clone, Copy)]
 enum Protocol {
@@ -44,7 +44,19 @@ fn setting(name: &str, default: u64) -> u64 {
 
 struct Party {
     client: Client,
+    /// A subscriber to keyspace events, apart from expiry and misses, whose order is not fixed.
+    listener: Option<Client>,
     server: Server,
+}
+
+impl Party {
+    /// Those since it was last asked, as channel and key.
+    fn events(&mut self) -> Value {
+        let Some(listener) = &mut self.listener else { return Value::Null };
+        listener.send(&["PING"]);
+        let event = || Some(Value::Array(listener.read().items().get(2..4)?.into()));
+        Value::Array(std::iter::from_fn(event).collect())
+    }
 }
 
 struct Session {
@@ -63,7 +75,17 @@ impl Session {
                 Protocol::Resp2 => server.connect(),
                 Protocol::Resp3 => server.connect().resp3(),
             };
-            Party { client, server }
+            // Commands take another path when no one listens, so half the run has no listener.
+            let listener = matches!((peer, protocol), (Peer::Redis, Protocol::Resp3)).then(|| {
+                let mut listener = server.connect();
+                assert_eq!(
+                    listener.run("CONFIG SET notify-keyspace-events Eg$lshztdnoc"),
+                    Value::ok()
+                );
+                listener.run("PSUBSCRIBE __keyevent*");
+                listener
+            });
+            Party { client, listener, server }
         };
         let (reference, subjects) = (start(Setup::Peer(peer)), SHARD_COUNTS.map(Setup::shards));
         Self { peer, protocol, reference, subjects: subjects.map(start), history: Vec::new() }
@@ -89,7 +111,16 @@ impl Session {
             }
             self.history.push((request.arguments, theirs));
         }
+        self.compare_events();
         accepted
+    }
+
+    fn compare_events(&mut self) {
+        let theirs = self.reference.events();
+        let all = self.subjects.each_mut().map(Party::events);
+        if let Some((subject, ours)) = self.subjects.iter().zip(all).find(|one| one.1 != theirs) {
+            self.fail(subject, &["(the events of the last pipeline)".into()], &ours, &theirs);
+        }
     }
 
     /// Valkey words some errors differently, so only their codes are compared.
