@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::base::MonoMillis;
-use crate::base::sync::{AtomicBool, Gauge, Mutex, Ordering, lock};
+use crate::base::sync::{AtomicBool, AtomicU64, Gauge, Mutex, Ordering, lock};
 use crate::store::Recipient;
 
 /// The two ends of a connection.
@@ -34,6 +34,12 @@ pub struct Card {
     pub output_len: Gauge,
     /// Set by `CLIENT KILL`. None of its commands runs after that.
     pub killed: AtomicBool,
+    /// Set by a synchronous flush, whose reply must wait until the keys are freed.
+    pub has_flushed: AtomicBool,
+    /// Set by whichever router finds it too large for `maxmemory-clients`.
+    pub evicted: AtomicBool,
+    /// The bytes that it counts for against that limit, while there is one.
+    pub charge: Gauge,
 
     /// For the trackers that redirect to it.
     pub has_gone: Arc<AtomicBool>,
@@ -47,6 +53,7 @@ pub struct Card {
 #[derive(Debug, Default)]
 pub struct Clients {
     register: Mutex<Register>,
+    evictions: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +82,16 @@ impl Clients {
 
     pub fn get(&self, id: u64) -> Option<Arc<Card>> {
         lock(&self.register).cards.get(&id).cloned()
+    }
+
+    /// Tells the routers that a card has been marked as evicted.
+    pub fn note_eviction(&self) {
+        self.evictions.fetch_add(1, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn evictions(&self) -> u64 {
+        self.evictions.load(Ordering::Acquire)
     }
 
     /// Oldest first.

@@ -1,9 +1,7 @@
 //! What a router finds out about the server once for each round, so that all its commands agree.
 
-use super::{Host, ServerState};
-use crate::control::config::MaxmemoryPolicy;
+use super::{Host, Pressure, ServerState};
 use crate::control::{Control, PauseScope};
-use crate::table::heap;
 
 /// Below this many microseconds, `slowlog-log-slower-than` may catch even a quick command.
 const QUICK_MICROS: i64 = 1000;
@@ -11,6 +9,8 @@ const QUICK_MICROS: i64 = 1000;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Conditions {
     pub is_out_of_memory: bool,
+    /// Memory is over its limit, and a step of eviction can help.
+    pub needs_eviction: bool,
     pub pause: Option<PauseScope>,
     /// A script has run past `busy-reply-threshold`.
     pub is_busy: bool,
@@ -23,10 +23,10 @@ impl Conditions {
     #[inline]
     pub fn now(control: &Control, server: &ServerState, host: &dyn Host) -> Self {
         let config = &control.config;
+        let pressure = server.memory.pressure(control);
         Self {
-            is_out_of_memory: config.maxmemory > 0
-                && config.maxmemory_policy == MaxmemoryPolicy::NoEviction
-                && heap::used_bytes() > config.maxmemory,
+            is_out_of_memory: pressure == Pressure::Full,
+            needs_eviction: pressure == Pressure::Relievable,
             pause: control.pause.filter(|pause| host.mono_millis() < pause.until).map(|p| p.scope),
             is_busy: server.busy.is_set(),
             is_monitored: server.listeners.has_monitors(),

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 
 use super::server::slowlog::SlowLog;
-use super::{Busy, Clients, Ctx, Names, Scripts};
+use super::{Busy, Clients, Ctx, MemoryLimit, Names, Scripts};
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::control::{Control, Published};
 use crate::store::{CommandTally, KeyTally, SharedListeners};
@@ -13,6 +13,7 @@ pub struct ServerState {
     pub names: Names,
     pub clients: Clients,
     pub busy: Busy,
+    pub memory: MemoryLimit,
     pub scripts: Scripts,
     pub(super) slow_log: Mutex<SlowLog>,
     pub listeners: SharedListeners,
@@ -34,6 +35,8 @@ pub struct RouterTally {
     traffic_at_reset: [Gauge; Traffic::COUNT],
     /// Connections that `CLIENT PAUSE` holds back.
     pub postponed: Gauge,
+    /// What its connections are charged against `maxmemory-clients`.
+    pub client_bytes: Gauge,
     /// Per second, over the last second or so.
     pub rates: [Gauge; Traffic::COUNT],
 }
@@ -48,6 +51,7 @@ pub enum Traffic {
     Rounds,
     Connections,
     RejectedConnections,
+    EvictedClients,
     InputLimitClosures,
     OutputLimitClosures,
 }
@@ -71,6 +75,7 @@ impl ServerState {
             control: Published::new(control),
             clients: Clients::default(),
             busy: Busy::default(),
+            memory: MemoryLimit::new(cores),
             scripts: Scripts::new(cores),
             slow_log: Mutex::default(),
             listeners: SharedListeners::default(),

@@ -55,9 +55,13 @@ impl Executor<'_> {
         if lane.tidies {
             shard.tidy(self.now, control, effects);
         }
+        if let Some(evicting) = self.round.evicting {
+            let chosen = evicting == shard.id;
+            self.server.memory.relieve(shard, chosen, self.now, &control.config, effects);
+        }
         let shards = &mut [shard];
         let mut ctx = self.context(shards, replies, effects);
-        if lane.tidies {
+        if lane.tidies || self.round.evicting.is_some() {
             ctx.serve_waiters();
         }
         self.run_parts(&mut ctx, &lane.parts, ends);

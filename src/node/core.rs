@@ -9,7 +9,7 @@ use super::server::{Environment, Server, Untidy, Worker};
 use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId};
-use crate::command::{Conditions, Traffic};
+use crate::command::{Conditions, Pressure, Traffic};
 use crate::order::{Seat, Shift};
 use crate::plan::{Planner, Round};
 
@@ -28,6 +28,9 @@ pub struct Core<E> {
     #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
     spare_rounds: Vec<Box<Round>>,
     tidying: Tidying,
+    /// How many of its rounds in flight evict.
+    evicting: usize,
+    rng: fastrand::Rng,
     /// Since its last append, it has given the home cores their chance and then helped.
     has_helped: bool,
     pub(super) step_budget: usize,
@@ -66,6 +69,8 @@ impl<E: Environment> Core<E> {
             world: Rc::new(World { server, environment }),
             spare_rounds: Vec::new(),
             tidying: Tidying::Idle,
+            evicting: 0,
+            rng: fastrand::Rng::with_seed(id.index() as u64),
             has_helped: true,
             step_budget: STEP_BUDGET,
         }
@@ -130,6 +135,7 @@ impl<E: Environment> Core<E> {
         // was sent.
         self.router.refresh_control();
         self.router.resume_postponed();
+        self.router.review_memory();
         if !self.can_plan() {
             return false;
         }
@@ -149,6 +155,12 @@ impl<E: Environment> Core<E> {
         if self.wants_tidying(planner.conditions()) {
             planner.add_tidying(self.id);
             self.tidying = Tidying::InFlight;
+        }
+        if may_evict(planner.conditions())
+            && let Some(shard) = self.world.server.state.memory.choose_shard(&mut self.rng)
+        {
+            planner.add_eviction(shard);
+            self.evicting += 1;
         }
         self.router.plan(&mut planner);
         let shards = round.shards;
@@ -219,6 +231,7 @@ impl<E: Environment> Core<E> {
         if round.lanes[self.id.index()].tidies {
             self.tidying = Tidying::Idle;
         }
+        self.evicting -= usize::from(round.evicting.is_some());
         self.router.answer(&mut round);
         round.clear();
         self.spare_rounds.push(round);
@@ -232,9 +245,12 @@ impl<E: Environment> Core<E> {
             self.router.has_requests()
         } else {
             let is_untidy = self.tidying == Tidying::Wanted || self.untidy() == Untidy::Now;
+            let pressure = || server.state.memory.pressure(self.router.control());
+            let is_over_limit = || self.evicting == 0 && pressure() == Pressure::Relievable;
             (self.router.has_requests()
                 || self.router.has_errands()
-                || is_untidy && self.wants_tidying(conditions()))
+                || is_untidy && self.wants_tidying(conditions())
+                || is_over_limit() && may_evict(conditions()))
                 && self.can_append()
         };
         has_work && !self.router.control().stopping
@@ -257,4 +273,9 @@ impl<E: Environment> Core<E> {
     fn untidy(&self) -> Untidy {
         self.world.server.shards[self.id.index()].untidy()
     }
+}
+
+/// A pause promises that the data stays as it is.
+fn may_evict(conditions: Conditions) -> bool {
+    conditions.needs_eviction && !conditions.is_busy && conditions.pause.is_none()
 }

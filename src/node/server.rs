@@ -123,6 +123,7 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
             return Step::default();
         };
         cell.publish(shard);
+        self.server.state.memory.publish(shard);
         Step { holds_replies, party: round.lanes[id.index()].party }
     }
 
@@ -132,6 +133,7 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
         let shards = guards.iter_mut().map(|guard| &mut **guard).collect();
         let holds_replies = self.executor(round, now).run_meeting(party, shards);
         guards.iter().for_each(|shard| cell(shard.id).publish(shard));
+        guards.iter().for_each(|shard| self.server.state.memory.publish(shard));
         holds_replies
     }
 

@@ -84,6 +84,11 @@ impl<'a> Planner<'a> {
         self.round.lanes[shard.index()].tidies = true;
     }
 
+    pub fn add_eviction(&mut self, shard: ShardId) {
+        self.round.shards.insert(shard);
+        self.round.evicting = Some(shard);
+    }
+
     /// Whether it has a command that must be alone.
     pub fn is_closed(&self) -> bool {
         self.closed

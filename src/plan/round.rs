@@ -26,6 +26,8 @@ pub struct Round {
     pub conditions: Conditions,
     /// The shards that have a step.
     pub shards: ShardSet,
+    /// The one whose step begins with eviction.
+    pub evicting: Option<ShardId>,
     pub clients: Vec<Client>,
     /// Each state that a client is in for some of its commands, with the client's index.
     pub callers: Vec<(Caller, usize)>,
@@ -181,6 +183,7 @@ impl Round {
             successors: Successors::default(),
             conditions: Conditions::default(),
             shards: ShardSet::default(),
+            evicting: None,
             clients: Vec::new(),
             callers: Vec::new(),
             words: Words::default(),
@@ -240,6 +243,7 @@ impl Round {
                 lane.meeting_results().clear();
             }
         }
+        self.evicting = None;
         self.clients.clear();
         self.callers.clear();
         self.words.clear();

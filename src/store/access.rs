@@ -16,6 +16,8 @@ const NEW_FREQUENCY: u32 = 5;
 pub struct Access {
     seconds: u64,
     lfu: Option<Lfu>,
+    /// Only a change counts as a use.
+    follows_changes: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +33,11 @@ impl Access {
             log_factor: config.lfu_log_factor.into(),
             decay_minutes: config.lfu_decay_time,
         });
-        Self { seconds: now.0 as u64 / 1000, lfu }
+        Self {
+            seconds: now.0 as u64 / 1000,
+            lfu,
+            follows_changes: config.maxmemory_policy.is_lrm(),
+        }
     }
 
     /// The bits for a key that has just been created.
@@ -66,6 +72,7 @@ impl Access {
     #[inline]
     pub fn touched(&self, bits: u32, rng: &mut Rng) -> u32 {
         match self.lfu {
+            None if self.follows_changes => bits,
             None => self.clock(),
             Some(lfu) => self.counted(lfu, bits, rng),
         }
@@ -77,6 +84,20 @@ impl Access {
         let odds = u64::from(frequency.saturating_sub(NEW_FREQUENCY)) * lfu.log_factor;
         let rises = frequency < 255 && rng.u64(..=odds) == 0;
         self.minutes() << 8 | (frequency + u32::from(rises))
+    }
+
+    #[inline]
+    pub fn follows_changes(self) -> bool {
+        self.follows_changes
+    }
+
+    /// The second of the last use, or the frequency and then the minute of the last use.
+    pub(super) fn worth(self, bits: u32) -> u64 {
+        if self.lfu.is_none() {
+            return self.seconds.saturating_sub(self.idle_seconds(bits).into());
+        }
+        let unused = self.minutes().wrapping_sub(bits >> 8) & 0xffff;
+        u64::from(self.frequency(bits)) << 48 | (self.seconds / 60).saturating_sub(unused.into())
     }
 
     pub fn idle_seconds(self, bits: u32) -> u32 {

@@ -30,6 +30,11 @@ impl Garbage {
         self.entries.is_empty() && self.tables.is_empty()
     }
 
+    #[inline]
+    pub(super) fn has_tables(&self) -> bool {
+        !self.tables.is_empty()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.entries.len() + self.tables.iter().map(KeyTable::len).sum::<usize>()
     }

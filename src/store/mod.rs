@@ -3,6 +3,7 @@
 mod access;
 mod caller;
 mod effects;
+mod eviction;
 mod field_expiry;
 mod garbage;
 mod keyspace;
@@ -19,6 +20,7 @@ mod watches;
 pub use access::Access;
 pub use caller::{Caller, Recipient};
 pub use effects::{Effect, Effects, Notice, Rank, Record};
+pub use eviction::Policy;
 pub use keyspace::{Intent, KeyError, Keyspace, PlannedKey};
 pub use listeners::{Listeners, SharedListeners};
 pub use observers::{Event, Observers};

@@ -15,6 +15,7 @@ pub enum Event {
     Stream(&'static str),
     Module(&'static str),
     Expired,
+    Evicted,
     New,
     Overwritten,
     TypeChanged,
@@ -36,6 +37,7 @@ impl Event {
             Self::Stream(name) => (b't', name),
             Self::Module(name) => (b'd', name),
             Self::Expired => (b'x', "expired"),
+            Self::Evicted => (b'e', "evicted"),
             Self::New => (b'n', "new"),
             Self::Overwritten => (b'o', "overwritten"),
             Self::TypeChanged => (b'c', "type_changed"),
@@ -84,9 +86,9 @@ impl Observers {
         self.watches.on_changed(db, key);
         if !self.tracked.is_idle() {
             // Expiry is nobody's own doing, even if their command found it out.
-            let writer = effects
-                .client
-                .filter(|_| !matches!(event, Event::Expired | Event::Hash("hexpired")));
+            let writer = effects.client.filter(|_| {
+                !matches!(event, Event::Expired | Event::Evicted | Event::Hash("hexpired"))
+            });
             self.tracked.on_changed(key, writer, &self.listeners.read().trackers, effects);
         }
         self.announce(db, key, event, effects);

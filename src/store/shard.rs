@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::eviction::Candidates;
 use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
 use super::{CommandTally, Effects, Event, KeyTally, Observers};
@@ -32,6 +33,7 @@ pub struct Shard {
     /// Only as many as have been used.
     pub(super) databases: Vec<Database>,
     pub(super) garbage: Garbage,
+    pub(super) candidates: Candidates,
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
 }
@@ -47,6 +49,7 @@ impl Shard {
             command_tally: CommandTally::default(),
             databases: Vec::new(),
             garbage: Garbage::default(),
+            candidates: Candidates::default(),
             behind_on_expiry: false,
         }
     }
@@ -103,12 +106,42 @@ impl Shard {
     pub fn adopt(&mut self, control: &Control) {
         self.control_version = control.version;
         self.observers.configure(&control.config);
+        self.candidates.adopt(control.config.maxmemory_policy);
     }
 
     /// Frees an entry, in later steps if that would take long.
     #[inline]
     pub fn discard(&mut self, entry: Entry) {
         self.garbage.discard(entry);
+    }
+
+    /// All that follows when a key that has expired or is evicted has left its table.
+    #[inline(never)]
+    pub(super) fn retire(&mut self, db: usize, entry: Entry, why: Event, effects: &mut Effects) {
+        match why {
+            Event::Evicted => self.key_tally.evicted += 1,
+            _ => self.key_tally.expired += 1,
+        }
+        self.databases[db].timed_hashes.forget(&entry);
+        effects.expired(db, entry.key());
+        self.observers.on_changed(db, entry.key(), why, effects);
+        self.discard(entry);
+    }
+
+    #[inline]
+    pub fn has_garbage(&self) -> bool {
+        !self.garbage.is_empty()
+    }
+
+    /// Whether keys that were flushed wait to be freed.
+    #[inline]
+    pub fn is_flushing(&self) -> bool {
+        self.garbage.has_tables()
+    }
+
+    /// One bounded step of freeing.
+    pub fn free_garbage(&mut self) {
+        self.key_tally.freed_lazily += self.garbage.free_some(FREEING_BUDGET) as u64;
     }
 
     /// How many values wait to be freed.
@@ -132,7 +165,7 @@ impl Shard {
 
     /// One bounded step of the work that no client asks for: expiry and freeing.
     pub fn tidy(&mut self, now: UnixMillis, control: &Control, effects: &mut Effects) {
-        self.key_tally.freed_lazily += self.garbage.free_some(FREEING_BUDGET) as u64;
+        self.free_garbage();
         self.behind_on_expiry = false;
         if !control.active_expiry {
             return;
@@ -142,17 +175,13 @@ impl Shard {
         // A random start, so that one busy database cannot starve the others.
         let count = self.databases.len();
         let first = self.rng.usize(..=count);
+        let mut due = Vec::new();
         for db in (first..count).chain(0..first) {
             self.behind_on_expiry |= self.expire_fields_in(db, now, &mut field_budget, effects);
-            let Database { keys, timed_hashes } = &mut self.databases[db];
-            self.behind_on_expiry |= keys.remove_expired(now, &mut budget, |entry| {
-                timed_hashes.forget(&entry);
-                self.key_tally.expired += 1;
-                self.key_tally.expired_actively += 1;
-                effects.expired(db, entry.key());
-                self.observers.on_changed(db, entry.key(), Event::Expired, effects);
-                self.garbage.discard(entry);
-            });
+            let keys = &mut self.databases[db].keys;
+            self.behind_on_expiry |= keys.remove_expired(now, &mut budget, |key| due.push(key));
+            self.key_tally.expired_actively += due.len() as u64;
+            due.drain(..).for_each(|entry| self.retire(db, entry, Event::Expired, effects));
         }
     }
 }

@@ -13,6 +13,7 @@ pub struct KeyTally {
     pub expired_actively: u64,
     pub expired_fields: u64,
     pub expired_fields_actively: u64,
+    pub evicted: u64,
     pub freed_lazily: u64,
     pub changes: u64,
     pub transactions_on_all_shards: u64,

@@ -23,7 +23,7 @@ pub struct Position {
 
 impl Position {
     #[inline]
-    fn new(segment: usize, seat: Seat) -> Self {
+    pub(super) fn new(segment: usize, seat: Seat) -> Self {
         Self { segment: segment as u32, seat }
     }
 }
@@ -116,6 +116,11 @@ impl<T: Item> Table<T> {
     #[inline]
     pub fn at(&self, position: Position) -> &T {
         self.directory.segments[position.segment as usize].item(position.seat)
+    }
+
+    /// What is at a position that may be out of date.
+    pub fn get(&self, position: Position) -> Option<&T> {
+        self.directory.segments.get(position.segment as usize)?.get(position.seat)
     }
 
     /// The caller must leave the item's key and deadline as they are.

@@ -18,6 +18,7 @@ mod kind;
 mod member;
 mod object;
 mod place;
+mod sample;
 mod segment;
 #[cfg(test)]
 mod tests;

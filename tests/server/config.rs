@@ -187,15 +187,15 @@ fn dir_must_exist_and_is_shown_in_full() {
 #[test]
 fn the_log_follows_loglevel_and_warns_once() {
     let server = Server::start(Setup::shards(1), &["--io-threads", "4"]);
-    let text = "CONFIG SET maxmemory-policy allkeys-lru => OK
-                CONFIG SET maxmemory-policy allkeys-lfu => OK
+    let text = "CONFIG SET jemalloc-bg-thread no => OK
+                CONFIG SET jemalloc-bg-thread no => OK
                 CONFIG SET loglevel warning  => OK
-                CONFIG SET activedefrag yes  => OK";
+                CONFIG SET activerehashing no  => OK";
     Transcript::new(text).run_on(&server);
     let log = server.log();
-    assert_eq!(log.matches(" # maxmemory-policy is not enforced").count(), 1);
+    assert_eq!(log.matches("jemalloc-bg-thread").count(), 1);
     assert_eq!(log.matches(" * Accepted, but without effect in slotwise: io-threads\n").count(), 1);
-    assert!(!log.contains("activedefrag"));
+    assert!(!log.contains("activerehashing"));
 }
 
 #[test]

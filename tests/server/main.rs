@@ -15,6 +15,7 @@ mod config;
 mod connection;
 mod counters;
 mod differential;
+mod eviction;
 mod expiry;
 mod geo;
 mod hashes;

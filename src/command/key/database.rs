@@ -1,7 +1,9 @@
 //! Commands on a database as a whole.
 
 use crate::base::integer;
+use crate::base::sync::Ordering;
 use crate::command::prelude::*;
+use crate::store::Shard;
 
 const EVERYWHERE: &[&str] = &["request_policy:all_shards", "response_policy:all_succeeded"];
 const DANGEROUS: &[Category] = &[Category::Keyspace, Category::Dangerous];
@@ -29,31 +31,46 @@ fn dbsize(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 fn flushdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    check_flush_mode(args)?;
     let db = ctx.db.number();
-    let deleted = ctx.db.shards().iter_mut().map(|shard| shard.flush(db)).sum();
-    ctx.db.changed_many(deleted);
-    ctx.db.announce_flush();
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    flush(ctx, args, |shard| shard.flush(db))
 }
 
 fn flushall(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    check_flush_mode(args)?;
+    flush(ctx, args, |shard| (0..shard.databases().len()).map(|db| shard.flush(db)).sum())
+}
+
+/// In either mode the keys are gone at once, and later steps free their memory. `SYNC` makes the
+/// router hold the reply until then.
+fn flush(
+    ctx: &mut Ctx,
+    args: Args,
+    empty: impl Fn(&mut Shard) -> usize,
+) -> Result<Outcome, CmdError> {
+    let is_async = match args.get(1).map(keyword).as_deref() {
+        None => ctx.config.lazyfree_lazy_user_flush,
+        Some(b"SYNC") if args.len() == 2 => false,
+        Some(b"ASYNC") if args.len() == 2 => true,
+        Some(_) => return Err(CmdError::Syntax),
+    };
+    // As Redis counts them, even the keys that were few enough to be freed at once.
+    let counts_as_lazy = is_async || !ctx.is_nested;
     let mut deleted = 0;
     for shard in ctx.db.shards() {
-        deleted += (0..shard.databases().len()).map(|db| shard.flush(db)).sum::<usize>();
+        let (pending, keys) = (shard.garbage_len(), empty(shard));
+        let freed = (pending + keys).saturating_sub(shard.garbage_len());
+        shard.key_tally.freed_lazily += if counts_as_lazy { freed as u64 } else { 0 };
+        deleted += keys;
+    }
+    if !is_async
+        && ctx.db.shards().iter().any(|shard| shard.is_flushing())
+        && let Some(card) = ctx.server.clients.get(ctx.caller.recipient.id)
+    {
+        card.has_flushed.store(true, Ordering::Relaxed);
     }
     ctx.db.changed_many(deleted);
     ctx.db.announce_flush();
     ctx.reply.ok();
     Ok(Outcome::Done)
-}
-
-/// In either mode the keys are gone at once, and later steps free their memory.
-fn check_flush_mode(args: Args) -> Result<(), CmdError> {
-    let known = args.slice(1..).all(|mode| matches!(&*keyword(mode), b"SYNC" | b"ASYNC"));
-    if known && args.len() <= 2 { Ok(()) } else { Err(CmdError::Syntax) }
 }
 
 fn swapdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

@@ -199,7 +199,8 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("expired_subkeys_active", key_total(ctx, |tally| tally.expired_fields_actively));
     out.field("expired_keys", key_total(ctx, |tally| tally.expired));
     out.field("expired_keys_active", key_total(ctx, |tally| tally.expired_actively));
-    out.zeros(&["evicted_keys", "evicted_clients"]);
+    out.field("evicted_keys", key_total(ctx, |tally| tally.evicted));
+    out.field("evicted_clients", server.total(Traffic::EvictedClients));
     out.field("evicted_scripts", server.scripts.figures().evicted);
     out.field("keyspace_hits", key_total(ctx, |tally| tally.hits));
     out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));

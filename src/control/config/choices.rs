@@ -85,13 +85,6 @@ choices! {
     }
 }
 
-impl MaxmemoryPolicy {
-    /// Whether keys carry a use count rather than a time of last use.
-    pub fn is_lfu(self) -> bool {
-        matches!(self, Self::VolatileLfu | Self::AllkeysLfu)
-    }
-}
-
 impl From<LogLevel> for log::LevelFilter {
     fn from(level: LogLevel) -> Self {
         match level {

@@ -62,7 +62,6 @@ pub enum Change {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     Arrays,
-    Eviction,
     Snapshots,
     Aof,
     Replication,
@@ -78,7 +77,6 @@ impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Arrays => "arrays",
-            Self::Eviction => "eviction",
             Self::Snapshots => "snapshots",
             Self::Aof => "the append-only file",
             Self::Replication => "replication",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{Access, IoBackend, LogLevel, MaxmemoryPolicy};
+use super::{Access, ClientMemory, IoBackend, LogLevel, MaxmemoryPolicy};
 
 const MIB: usize = 1 << 20;
 
@@ -68,6 +68,10 @@ pub struct Config {
     pub active_expire_effort: u32,
     pub maxmemory: usize,
     pub maxmemory_policy: MaxmemoryPolicy,
+    pub maxmemory_samples: u32,
+    pub maxmemory_eviction_tenacity: u32,
+    pub maxmemory_clients: ClientMemory,
+    pub lazyfree_lazy_user_flush: bool,
     pub lfu_log_factor: u32,
     /// In minutes.
     pub lfu_decay_time: u32,
@@ -161,6 +165,10 @@ impl Default for Config {
             active_expire_effort: 1,
             maxmemory: 0,
             maxmemory_policy: MaxmemoryPolicy::NoEviction,
+            maxmemory_samples: 5,
+            maxmemory_eviction_tenacity: 10,
+            maxmemory_clients: ClientMemory::Bytes(0),
+            lazyfree_lazy_user_flush: false,
             lfu_log_factor: 10,
             lfu_decay_time: 1,
 

@@ -5,7 +5,7 @@
 
 use super::Change::{FileOnly, Immutable, Protected, Restart};
 use super::Feature::*;
-use super::Status::{Awaits, Built, Ignored, Refused, Unenforced};
+use super::Status::{Awaits, Built, Ignored, Refused};
 use super::Syntax::{Flag, Integer, List, Memory, OneOf, Text, Word};
 use super::choices::Choice;
 use super::directive::Home::{self, Stored};
@@ -131,17 +131,23 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Times per second that expired keys are looked for, from 1 to 500")),
     row("active-expire-effort", Integer(1, 10), field!(active_expire_effort),
         Built("How much work each such search may do, from 1 to 10")),
-    row("maxmemory-policy", OneOf(MaxmemoryPolicy::NAMES), field!(maxmemory_policy), Unenforced(Eviction)),
+    row("maxmemory-policy", OneOf(MaxmemoryPolicy::NAMES), field!(maxmemory_policy),
+        Built("Which keys are evicted at maxmemory")),
     row("lfu-log-factor", COUNT, field!(lfu_log_factor),
         Built("How slowly a key's use count grows")),
     row("lfu-decay-time", COUNT, field!(lfu_decay_time),
         Built("Idle minutes that take one off a key's use count; 0 for never")),
 
     row("maxmemory", Memory(0, u64::MAX), field!(maxmemory),
-        Built("Under noeviction, the bytes past which commands that could grow are refused")),
-    row("maxmemory-clients", Word("BYTES|PERCENT%", checks::client_memory), ZERO, Refused(Eviction)),
-    row("maxmemory-samples", Integer(1, 64), Stored("5"), Awaits(Eviction)),
-    row("maxmemory-eviction-tenacity", Integer(0, 100), Stored("10"), Awaits(Eviction)),
+        Built("The bytes past which keys are evicted, or commands that could grow are refused; 0 for no limit")),
+    row("maxmemory-clients", Word("BYTES|PERCENT%", checks::client_memory), field!(maxmemory_clients),
+        Built("What all connections may hold before the largest are closed; 0 for no limit")),
+    row("maxmemory-samples", Integer(1, 64), field!(maxmemory_samples),
+        Built("How many keys are drawn, at least, for each one evicted")),
+    row("maxmemory-eviction-tenacity", Integer(0, 100), field!(maxmemory_eviction_tenacity),
+        Built("How long a step of eviction may be; 100 for as long as it takes")),
+    row("lazyfree-lazy-user-flush", Flag, field!(lazyfree_lazy_user_flush),
+        Built("Whether a flush without SYNC or ASYNC replies before its keys are freed")),
 
     row("hash-max-listpack-entries", LONG_COUNT, field!(hash_max_listpack_entries),
         Built("The most fields of a packed hash")).alias("hash-max-ziplist-entries"),
@@ -347,7 +353,6 @@ pub static DIRECTIVES: &[Directive] = &[
     row("lazyfree-lazy-expire", Flag, NO, Ignored),
     row("lazyfree-lazy-server-del", Flag, NO, Ignored),
     row("lazyfree-lazy-user-del", Flag, NO, Ignored),
-    row("lazyfree-lazy-user-flush", Flag, NO, Ignored),
 
     // Redis's dealings with the host
     row("supervised", OneOf(&["upstart", "systemd", "auto", "no"]), NO, Ignored).change(Immutable),

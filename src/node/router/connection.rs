@@ -36,6 +36,8 @@ pub(super) struct Connection {
     /// It closes as soon as it is out of its round, and its replies are dropped.
     pub dropped: bool,
     pub paused: bool,
+    /// Its replies are held until the keys that it flushed are freed.
+    pub awaits_freeing: bool,
     /// `CLIENT REPLY` had its last command's reply off, which matters if that is yet to come.
     pub last_reply_muted: bool,
     /// It is in the queue of connections that may need an action.
@@ -62,6 +64,7 @@ impl Connection {
             input_ended: false,
             dropped: false,
             paused: false,
+            awaits_freeing: false,
             last_reply_muted: false,
             flagged: false,
             sending: 0,
@@ -88,6 +91,13 @@ impl Connection {
     #[inline]
     pub fn unsent(&self) -> usize {
         self.outbox.len() + self.sending
+    }
+
+    /// What it counts for against `maxmemory-clients`.
+    pub fn memory_usage(&self) -> usize {
+        let queued = self.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
+        let own = size_of::<Self>() + size_of::<Card>();
+        if self.dropped { 0 } else { own + self.unread() + self.unsent() + queued }
     }
 
     /// Takes its input back from a round, and says whether more arrived meanwhile.

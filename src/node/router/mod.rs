@@ -2,8 +2,10 @@
 //! is sent, and when they close.
 
 mod assembly;
+mod client_memory;
 mod connection;
 mod errands;
+mod flushes;
 mod mail;
 mod rounds;
 
@@ -58,6 +60,11 @@ pub struct Router {
     /// Connections whose next command must wait, and what [`Self::hold`] was for them.
     postponed: Vec<usize>,
     postponed_under: (Option<u64>, bool),
+    /// Connections whose replies wait for the keys that they flushed to be freed.
+    flushers: Vec<usize>,
+    /// The limit that its connections were charged under, and the evictions that it has acted on.
+    client_memory_limit: Option<usize>,
+    evictions_seen: u64,
     errands: Errands,
     /// The last round had no room for errands, so the next one starts with them.
     errands_are_owed: bool,
@@ -78,6 +85,9 @@ impl Router {
             flagged: VecDeque::new(),
             postponed: Vec::new(),
             postponed_under: (None, false),
+            flushers: Vec::new(),
+            client_memory_limit: None,
+            evictions_seen: 0,
             errands: Errands::default(),
             errands_are_owed: false,
             pool: Pool::default(),
@@ -154,6 +164,7 @@ impl Router {
             {
                 self.expel_for_input(slot);
             }
+            self.charge(slot);
         }
     }
 
@@ -186,6 +197,7 @@ impl Router {
             connection.card.active_at.set(self.now.0);
             self.flag(slot);
         }
+        self.charge(slot);
     }
 
     #[inline]
@@ -208,10 +220,12 @@ impl Router {
                 if connection.session.gets_pushes() {
                     self.errands.departures.push(connection.card.recipient);
                 }
+                self.discharge(slot);
                 self.connections[slot] = None;
                 return Some(Action::Close(slot));
             }
-            let chunk = (connection.sending == 0).then(|| connection.outbox.take(&mut self.pool));
+            let can_send = connection.sending == 0 && !connection.awaits_freeing;
+            let chunk = can_send.then(|| connection.outbox.take(&mut self.pool));
             connection.card.output_len.set(connection.outbox.len() as u64);
             if let Some(Some(chunk)) = chunk {
                 connection.sending = chunk.len();
@@ -235,13 +249,20 @@ impl Router {
     #[inline]
     pub(in crate::node) fn next_timeout(&self) -> Option<MonoMillis> {
         // Nothing rings when a pause is lifted on another core, so those held back look often.
-        let look_again = (!self.postponed.is_empty()).then_some(self.now + POSTPONED_INTERVAL);
+        let is_holding = !self.postponed.is_empty() || !self.flushers.is_empty();
+        let look_again = is_holding.then_some(self.now + POSTPONED_INTERVAL);
         self.errands.next_deadline().into_iter().chain(look_again).min()
     }
 
     #[inline]
     pub(in crate::node) fn refresh_control(&mut self) {
         self.server.state.control.refresh(&mut self.control);
+    }
+
+    #[inline]
+    pub(in crate::node) fn review_memory(&mut self) {
+        self.release_flushers();
+        self.review_clients();
     }
 
     #[inline]
@@ -254,6 +275,7 @@ impl Router {
                 "passed client-output-buffer-limit",
             );
         }
+        self.charge(slot);
     }
 
     /// Closes the connections that have been idle, or over their soft output limit, for too long.

@@ -77,6 +77,7 @@ impl Router {
                 self.deliver(round, index);
             }
             self.take_back(&mut round.clients[index]);
+            self.charge(round.clients[index].slot);
         }
     }
 
@@ -101,6 +102,11 @@ impl Router {
             card.commands.add(client.commands as u64);
             card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
             self.server.state.routers[self.id.index()].count(Traffic::Commands, client.commands);
+        }
+        if card.has_flushed.load(Ordering::Relaxed) {
+            card.has_flushed.store(false, Ordering::Relaxed);
+            connection.awaits_freeing = true;
+            self.flushers.push(slot);
         }
         connection.awaited_mail += client.mailed;
         if client.session_before.is_some() {

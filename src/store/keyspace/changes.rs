@@ -1,6 +1,6 @@
 //! What follows from a command's writes: the count of changes, the journal, and the observers.
 
-use super::Keyspace;
+use super::{Keyspace, PlannedKey};
 use crate::control::Control;
 use crate::store::{Access, Event, KeyError, Observers, Record};
 
@@ -39,8 +39,15 @@ impl Keyspace<'_> {
     #[inline(never)]
     fn tell_observers(&mut self, key: &[u8], event: Event) {
         self.shards.iter_mut().for_each(|shard| shard.observers.announce_deferred(self.effects));
-        if let Some(index) = self.index_of(self.plan_for(key).shard) {
+        let PlannedKey { shard, hash, .. } = self.plan_for(key);
+        if let Some(index) = self.index_of(shard) {
             self.shards[index].observers.on_changed(self.db, key, event, self.effects);
+            let keys = &mut self.shards[index].database(self.db).keys;
+            if self.access.follows_changes()
+                && let Some(position) = keys.find(hash, key)
+            {
+                keys.at_mut(position).set_access(self.access.clock());
+            }
         }
     }
 

@@ -83,7 +83,8 @@ impl<'a> Keyspace<'a> {
         effects: &'a mut Effects,
     ) -> Self {
         Self {
-            is_observed: shards.iter().any(|shard| !shard.observers.is_empty()),
+            is_observed: config.maxmemory_policy.is_lrm()
+                || shards.iter().any(|shard| !shard.observers.is_empty()),
             shards,
             map,
             now,
@@ -222,7 +223,7 @@ impl<'a> Keyspace<'a> {
                 position = None;
                 if self.removes_expired {
                     let entry = keys.remove(found);
-                    expire(shard, self.db, entry, self.effects);
+                    shard.retire(self.db, entry, Event::Expired, self.effects);
                 }
             } else if touches {
                 touch(entry, &self.access, &mut shard.rng);
@@ -362,13 +363,4 @@ fn work_out_address(map: ShardMap, key: &[u8]) -> (ShardId, u64) {
 #[inline(never)]
 fn find(keys: &KeyTable, hash: u64, key: &[u8]) -> Option<Position> {
     keys.find(hash, key)
-}
-
-#[cold]
-fn expire(shard: &mut Shard, db: usize, entry: Entry, effects: &mut Effects) {
-    shard.key_tally.expired += 1;
-    shard.databases[db].timed_hashes.forget(&entry);
-    effects.expired(db, entry.key());
-    shard.observers.on_changed(db, entry.key(), Event::Expired, effects);
-    shard.discard(entry);
 }

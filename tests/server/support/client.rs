@@ -39,6 +39,14 @@ impl Client {
         self.read()
     }
 
+    /// A number in `INFO`.
+    #[track_caller]
+    pub fn figure(&mut self, name: &str) -> usize {
+        let info = self.run("INFO");
+        let line = info.text().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        line.expect(name).parse().expect(name)
+    }
+
     /// Sends every command in one write before it reads any reply.
     #[track_caller]
     pub fn pipeline<A: AsRef<[u8]>>(&mut self, commands: &[impl AsRef<[A]>]) -> Vec<Value> {

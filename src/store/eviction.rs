@@ -1,0 +1,134 @@
+//! Choosing and removing one shard's victims when memory is full.
+
+use super::{Access, Effects, Event, Shard};
+use crate::base::UnixMillis;
+use crate::control::Config;
+use crate::control::config::{MaxmemoryPolicy, VictimOrder};
+use crate::table::{Entry, KeyTable, Position};
+
+/// How many of the best candidates are kept from one draw to the next.
+const POOL_SIZE: usize = 16;
+/// A key's share of its table.
+const TABLE_BYTES: usize = 11;
+
+/// How much a key deserves to stay. It is comparable between shards, and over time.
+pub type Worth = u64;
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    worth: Worth,
+    db: usize,
+    /// Another key may be there by now, or none.
+    position: Position,
+}
+
+#[derive(Default)]
+pub(super) struct Candidates {
+    /// The next victim is last.
+    pool: Vec<Candidate>,
+    drawn: Vec<Position>,
+    /// How many of a table's keys the policy may evict. `None` under `noeviction`.
+    evictable_len: Option<fn(&KeyTable) -> usize>,
+}
+
+impl Candidates {
+    pub(super) fn adopt(&mut self, policy: MaxmemoryPolicy) {
+        let len = if policy.is_volatile() { KeyTable::volatile_len } else { KeyTable::len };
+        self.evictable_len = policy.order().map(|_| len);
+        self.pool.clear();
+    }
+}
+
+/// The policy in force at one moment.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    order: VictimOrder,
+    needs_deadline: bool,
+    samples: usize,
+    access: Access,
+    now: UnixMillis,
+}
+
+impl Policy {
+    /// `None` under `noeviction`.
+    pub fn new(now: UnixMillis, config: &Config) -> Option<Self> {
+        Some(Self {
+            order: config.maxmemory_policy.order()?,
+            needs_deadline: config.maxmemory_policy.is_volatile(),
+            samples: config.maxmemory_samples as usize,
+            access: Access::new(now, config),
+            now,
+        })
+    }
+
+    /// `None` for a key that must stay.
+    fn worth(&self, entry: &Entry) -> Option<Worth> {
+        Some(match (entry.deadline(), self.order) {
+            (None, _) if self.needs_deadline => return None,
+            (Some(deadline), _) if deadline < self.now => 0,
+            (deadline, VictimOrder::Deadline) => deadline?.0.unsigned_abs(),
+            (_, VictimOrder::Random) => 1,
+            (_, VictimOrder::Age | VictimOrder::Frequency) => self.access.worth(entry.access()),
+        })
+    }
+}
+
+impl Shard {
+    /// How many keys the policy may evict.
+    #[inline]
+    pub fn evictable_len(&self) -> usize {
+        let total =
+            |len: fn(&KeyTable) -> usize| self.databases.iter().map(|db| len(&db.keys)).sum();
+        self.candidates.evictable_len.map_or(0, total)
+    }
+
+    /// The worth of the key that would go next, if any can.
+    pub fn next_victim_worth(&mut self, policy: &Policy) -> Option<Worth> {
+        self.draw_candidates(policy);
+        self.candidates.pool.last().map(|candidate| candidate.worth)
+    }
+
+    /// Removes the best victim, if there is one, and says how many bytes that is going to free.
+    pub fn evict(&mut self, policy: &Policy, effects: &mut Effects) -> Option<usize> {
+        self.draw_candidates(policy);
+        let Candidate { db, position, .. } = self.candidates.pool.pop()?;
+        let entry = self.databases[db].keys.remove(position);
+        let bytes = entry.memory_usage() + TABLE_BYTES;
+        let has_expired = entry.deadline().is_some_and(|deadline| deadline < policy.now);
+        self.retire(db, entry, if has_expired { Event::Expired } else { Event::Evicted }, effects);
+        Some(bytes)
+    }
+
+    /// Leaves the pool empty, or with a last candidate that is up to date.
+    fn draw_candidates(&mut self, policy: &Policy) {
+        let drawn_db = self.draw_database();
+        let Candidates { pool, drawn, .. } = &mut self.candidates;
+        let databases = &mut self.databases;
+        // A key that has moved, or been used, has to be drawn again.
+        while let Some(&Candidate { worth, db, position }) = pool.last()
+            && databases[db].keys.get(position).and_then(|entry| policy.worth(entry)) != Some(worth)
+        {
+            pool.pop();
+        }
+        let Some(db) = drawn_db else { return };
+        let keys = &mut databases[db].keys;
+        keys.sample(policy.samples, policy.needs_deadline, &mut self.rng, drawn);
+        // Of equals the last one goes, and that should not always be a bucket's newest key.
+        self.rng.shuffle(drawn);
+        for position in drawn.drain(..) {
+            let Some(worth) = policy.worth(keys.at(position)) else { continue };
+            let at = pool.partition_point(|known| known.worth >= worth);
+            pool.insert(at, Candidate { worth, db, position });
+        }
+        pool.drain(..pool.len().saturating_sub(POOL_SIZE));
+    }
+
+    /// Each with a chance that follows its number of evictable keys.
+    fn draw_database(&mut self) -> Option<usize> {
+        let len = self.candidates.evictable_len?;
+        let total = self.evictable_len();
+        let mut skipped = self.rng.usize(..total.max(1));
+        let mut lens = self.databases.iter().map(|database| len(&database.keys));
+        lens.position(|len| skipped.checked_sub(len).map(|rest| skipped = rest).is_none())
+    }
+}
