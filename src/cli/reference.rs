@@ -18,7 +18,7 @@ fn names(directive: &Directive) -> String {
 
 fn reference() -> Result<String, std::fmt::Error> {
     let (mut built, mut refused) = (String::new(), String::new());
-    let (mut unenforced, mut ignored) = (Vec::new(), Vec::new());
+    let mut ignored = Vec::new();
     let mut waiting = BTreeMap::<_, Vec<_>>::new();
     for directive in DIRECTIVES {
         let (name, default) = (names(directive), directive.default_text());
@@ -37,7 +37,6 @@ fn reference() -> Result<String, std::fmt::Error> {
                 writeln!(refused, "| {name} | {feature} | |")?;
             }
             Status::Refused(feature) => writeln!(refused, "| {name} | {feature} | `{default}` |")?,
-            Status::Unenforced(_) => unenforced.push(name),
             Status::Awaits(feature) => waiting.entry(feature).or_default().push(name),
             Status::Ignored => ignored.push(name),
         }
@@ -49,7 +48,6 @@ fn reference() -> Result<String, std::fmt::Error> {
     writeln!(page, "| --- | --- | --- | --- | --- |\n{built}")?;
     writeln!(page, "## Refused\n")?;
     writeln!(page, "| Directive | Needs | Harmless value |\n| --- | --- | --- |\n{refused}")?;
-    writeln!(page, "## Not enforced\n\n{}\n", unenforced.join(", "))?;
     writeln!(page, "## Stored\n\n| For | Directives |\n| --- | --- |")?;
     for (feature, names) in waiting {
         writeln!(page, "| {feature} | {} |", names.join(", "))?;

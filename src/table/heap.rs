@@ -39,6 +39,18 @@ pub fn release_free_pages() {
     unsafe { sys::mi_collect(true) }
 }
 
+/// Zeros that are never freed and that [`used_bytes`] leaves out, as it does the kernel's buffers.
+pub fn leak_uncounted(len: usize) -> &'static mut [u8] {
+    let before = thread_balance();
+    let bytes = vec![0; len].leak();
+    count(before - thread_balance());
+    bytes
+}
+
+fn thread_balance() -> isize {
+    OWN_COUNTER.get().map_or(0, |counter| counter.0.load(Relaxed))
+}
+
 /// One thread's allocations less its frees. It is negative if it frees what others allocate.
 #[repr(align(128))]
 struct Counter(AtomicIsize);

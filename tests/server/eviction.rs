@@ -106,7 +106,7 @@ fn eviction_breaks_a_watch() {
         b: DBSIZE                        ~> 0
         b: CONFIG SET maxmemory 0        => OK
         MULTI                            => OK
-        EXEC                             => nil
+        EXEC                             => nil-array
         "#,
     );
 }

@@ -37,8 +37,6 @@ pub enum Status {
     Ignored,
     /// It has no effect until this feature is in use, so storing it is enough.
     Awaits(Feature),
-    /// It is stored, with a warning that it needs this feature.
-    Unenforced(Feature),
     /// Going on without this feature would put data or access at risk, so only harmless values pass.
     Refused(Feature),
 }
@@ -102,20 +100,11 @@ impl Notice {
         log::log!(self.level, "{}", self.text);
     }
 
-    /// The notices for `directives`, which were just given their values in `config`.
-    pub(super) fn about(directives: &[&Directive], config: &Config) -> Vec<Self> {
+    /// The notices for `directives`, which were just given values.
+    pub(super) fn about(directives: &[&Directive]) -> Vec<Self> {
         let mut notices = Vec::new();
-        let mut ignored = Vec::new();
-        for directive @ Directive { name, status, .. } in directives {
-            match status {
-                Status::Ignored => ignored.push(*name),
-                Status::Unenforced(feature) if !directive.is_default(config) => {
-                    let text = format!("{name} is not enforced: slotwise does not have {feature}");
-                    notices.push(Self { level: log::Level::Warn, text });
-                }
-                _ => {}
-            }
-        }
+        let ignored = directives.iter().filter(|directive| directive.status == Status::Ignored);
+        let ignored: Vec<_> = ignored.map(|directive| directive.name).collect();
         if !ignored.is_empty() {
             let text = format!("Accepted, but without effect in slotwise: {}", ignored.join(", "));
             notices.push(Self { level: log::Level::Info, text });

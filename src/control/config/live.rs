@@ -84,7 +84,7 @@ impl Config {
                 first_used.push(directive);
             }
         }
-        let notices = Notice::about(&first_used, &config);
+        let notices = Notice::about(&first_used);
         Ok((config, notices))
     }
 
@@ -180,10 +180,9 @@ mod tests {
 
     #[test]
     fn a_warning_comes_with_the_first_use_only() {
-        let (config, notices) =
-            with(&Config::default(), "maxmemory-policy", "allkeys-lru").unwrap();
+        let (config, notices) = with(&Config::default(), "dynamic-hz", "no").unwrap();
         assert_eq!(notices.len(), 1);
-        assert_eq!(with(&config, "maxmemory-policy", "allkeys-lfu").unwrap().1, []);
+        assert_eq!(with(&config, "dynamic-hz", "no").unwrap().1, []);
     }
 
     #[test]

@@ -102,7 +102,7 @@ where
                 return Err(LoadError { place, problem: refusal(directive, feature) });
             }
         }
-        let notices = Notice::about(&given, &self.config);
+        let notices = Notice::about(&given);
         Ok((self.config, notices))
     }
 
@@ -275,7 +275,6 @@ pub(super) mod tests {
             "user default off\nuser default on nopass ~* &* +@all",
             "loadmodule a.so\nloadmodule \"\"",
             "min-replicas-to-write 1",
-            "maxmemory-clients 5%",
             "shutdown-on-sigterm now save",
             "sentinel monitor main 127.0.0.1 6380 2",
             "sentinel",
@@ -298,10 +297,7 @@ pub(super) mod tests {
         let notices = load_with(text, &[]).unwrap().1;
         assert_eq!(
             notices.iter().map(|notice| &notice.text[..]).collect::<Vec<_>>(),
-            [
-                "maxmemory-policy is not enforced: slotwise does not have eviction",
-                "Accepted, but without effect in slotwise: io-threads, dynamic-hz",
-            ]
+            ["Accepted, but without effect in slotwise: io-threads, dynamic-hz",]
         );
         assert_eq!(load_with("maxmemory-policy noeviction", &[]).unwrap().1, []);
     }

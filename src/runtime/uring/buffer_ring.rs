@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
 
+use crate::table::heap;
+
 pub(super) const GROUP: u16 = 0;
 const COUNT: u16 = 512;
 const LEN: usize = 8192;
@@ -28,7 +30,7 @@ pub(super) struct BufferRing {
 impl BufferRing {
     pub(super) fn register(submitter: &Submitter) -> io::Result<Self> {
         let entries = NonNull::from(Box::leak(Box::<Entries>::new_zeroed())).cast();
-        let buffers = NonNull::from(vec![0u8; usize::from(COUNT) * STRIDE].leak()).cast();
+        let buffers = NonNull::from(heap::leak_uncounted(usize::from(COUNT) * STRIDE)).cast();
         // SAFETY: the entries are page-aligned, `COUNT` in number, and never freed.
         unsafe {
             submitter.register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, 0)?
