@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::base::Clock;
 use crate::control::Config;
+use crate::control::config::HugePages;
 
 /// The operating system in the server, and a stand-in in the simulator.
 pub trait Host: Clock {
@@ -36,6 +37,9 @@ pub struct Process {
     pub executable: PathBuf,
     pub io_backend: &'static str,
     pub resident_bytes: usize,
+    /// The kind in effect, which may be less than was asked for.
+    pub huge_pages: HugePages,
+    pub huge_page_bytes: usize,
     pub system_bytes: usize,
     pub user_time: Duration,
     pub system_time: Duration,

@@ -33,6 +33,8 @@ pub enum Pressure {
 
 pub struct MemoryLimit {
     offers: Box<[Offer]>,
+    /// What was in use before there were keys or clients.
+    pub startup_bytes: usize,
     /// Bytes in use that the limit leaves out: buffers that eviction itself would fill.
     pub exempt_bytes: AtomicUsize,
     /// What was counted after the last step of eviction, and under which limit.
@@ -55,6 +57,7 @@ impl MemoryLimit {
     pub fn new(shards: usize) -> Self {
         Self {
             offers: (0..shards).map(|_| Offer::default()).collect(),
+            startup_bytes: heap::used_bytes(),
             exempt_bytes: 0.into(),
             level_reached: 0.into(),
             limit_then: 0.into(),

@@ -12,6 +12,7 @@ use crate::base::{MonoMillis, ShardId};
 use crate::command::{Conditions, Pressure, Traffic};
 use crate::order::{Seat, Shift};
 use crate::plan::{Planner, Round};
+use crate::table::heap;
 
 /// More would add latency and take cache, and nothing else.
 const ROUNDS_IN_FLIGHT: usize = 4;
@@ -54,7 +55,7 @@ pub type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Tidying {
     Idle,
-    /// The tick found keys that are due.
+    /// The tick found keys that are due, or it is time to review the heap.
     Wanted,
     InFlight,
 }
@@ -126,6 +127,9 @@ impl<E: Environment> Core<E> {
         }
         if self.ticker.tick(now, control.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
+            if self.tidying == Tidying::Idle && heap::is_open() {
+                self.tidying = Tidying::Wanted;
+            }
         }
     }
 

@@ -10,6 +10,7 @@ use crate::exec::Executor;
 use crate::order::{Order, Step, Work};
 use crate::plan::Round;
 use crate::store::{Effects, Shard};
+use crate::table::heap;
 
 /// What a core needs from whatever drives it.
 pub trait Environment: Host {
@@ -119,6 +120,7 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
     fn run_step(&self, id: ShardId, round: &Round, now: UnixMillis) -> Step {
         let cell = &self.server.shards[id.index()];
         let shard = &mut *lock(&cell.shard);
+        let _heap = heap::enter(id);
         let Some(holds_replies) = self.executor(round, now).run_lane(shard) else {
             return Step::default();
         };
@@ -131,6 +133,7 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
         let cell = |id: ShardId| &self.server.shards[id.index()];
         let mut guards: Vec<_> = party.iter().map(|id| lock(&cell(id).shard)).collect();
         let shards = guards.iter_mut().map(|guard| &mut **guard).collect();
+        let _heaps: Vec<_> = party.iter().map(heap::enter).collect();
         let holds_replies = self.executor(round, now).run_meeting(party, shards);
         guards.iter().for_each(|shard| cell(shard.id).publish(shard));
         guards.iter().for_each(|shard| self.server.state.memory.publish(shard));

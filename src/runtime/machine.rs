@@ -22,7 +22,9 @@ use crate::base::{Clock, ShardId};
 use crate::command::{Host, Process};
 use crate::commit::Mailbox;
 use crate::control::Config;
+use crate::control::config::HugePages;
 use crate::node::Environment;
+use crate::table::heap;
 
 const PAGE: usize = 4096;
 
@@ -35,6 +37,7 @@ pub(super) enum Delivery {
 pub(super) struct Machine {
     started: Instant,
     backend: &'static str,
+    huge_pages: HugePages,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
     /// One of each for every core.
@@ -44,13 +47,18 @@ pub(super) struct Machine {
 
 impl Machine {
     /// Starts listening.
-    pub(super) fn new(config: &Config, backend: &'static str) -> Result<Self, String> {
+    pub(super) fn new(
+        config: &Config,
+        backend: &'static str,
+        huge_pages: HugePages,
+    ) -> Result<Self, String> {
         let cores = 0..config.shards.unwrap_or(1);
         let doorbell = |_| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let doorbells = cores.clone().map(doorbell).collect::<Result<_, _>>();
         let machine = Self {
             started: Instant::now(),
             backend,
+            huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
             doorbells: doorbells.map_err(|error| format!("cannot make an eventfd: {error}"))?,
@@ -190,7 +198,9 @@ impl Host for Arc<Machine> {
             os: os.unwrap_or_default(),
             executable: env::current_exe().unwrap_or_default(),
             io_backend: self.backend,
-            resident_bytes: resident_pages.unwrap_or(0) * PAGE,
+            resident_bytes: resident_pages.unwrap_or(0) * PAGE + heap::reserved_bytes(),
+            huge_pages: self.huge_pages,
+            huge_page_bytes: super::pages::huge_bytes(),
             system_bytes: sysinfo::sysinfo().map_or(0, |system| system.ram_total() as usize),
             user_time: usage.map(|usage| duration(usage.user_time())).unwrap_or_default(),
             system_time: usage.map(|usage| duration(usage.system_time())).unwrap_or_default(),

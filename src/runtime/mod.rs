@@ -9,6 +9,7 @@ mod epoll;
 mod event_loop;
 mod listeners;
 mod machine;
+mod pages;
 mod uring;
 
 use std::sync::{Arc, mpsc};
@@ -46,6 +47,7 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
 
     let cpus = cpus::assign(&config).map_err(StartError)?;
     config.shards = Some(cpus.len() as u16);
+    let huge_pages = pages::open_heaps(&config, cpus.len());
     descriptors::fit_to_limit(&mut config).map_err(StartError)?;
     let uses_uring = chooses_uring(config.io_backend)?;
     let backend = if uses_uring { "io_uring" } else { "epoll" };
@@ -54,7 +56,7 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
     let control = Control::new(config.clone());
     let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, None, &mut rng);
     let server = Arc::new(server.map_err(StartError)?);
-    let machine = Arc::new(Machine::new(&config, backend).map_err(StartError)?);
+    let machine = Arc::new(Machine::new(&config, backend, huge_pages).map_err(StartError)?);
     if let Some(pidfile) = &config.pidfile
         && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
     {
@@ -121,6 +123,7 @@ fn start_cores<D: Driver>(
             .stack_size(STACK_BYTES)
             .spawn(move || {
                 cpus::pin(cpu);
+                pages::settle_heap(id);
                 // A ring belongs to the thread that makes it.
                 match D::new(machine.doorbell(id)) {
                     Ok(driver) => {

@@ -2,7 +2,7 @@
 
 use super::{Effects, Event, Intent, KeyError, Keyspace, Shard};
 use crate::base::{UnixMillis, hash};
-use crate::table::{Entry, Kind};
+use crate::table::{Entry, Kind, Object};
 use crate::types::{Dictionary, Hash, Value};
 
 /// What one step may spend on finding hashes that are due.
@@ -40,6 +40,11 @@ impl TimedHashes {
         if entry.is(Kind::Hash) && !self.0.is_empty() {
             self.0.remove(entry.key());
         }
+    }
+
+    /// As [`Object::compact`].
+    pub(super) fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        self.0.compact(cursor, budget)
     }
 
     /// Something that can be freed in slices, as a large value is.

@@ -2,6 +2,7 @@
 
 mod access;
 mod caller;
+mod compaction;
 mod effects;
 mod eviction;
 mod field_expiry;

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::compaction::Compaction;
 use super::eviction::Candidates;
 use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
@@ -34,6 +35,7 @@ pub struct Shard {
     pub(super) databases: Vec<Database>,
     pub(super) garbage: Garbage,
     pub(super) candidates: Candidates,
+    pub(super) compaction: Compaction,
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
 }
@@ -50,6 +52,7 @@ impl Shard {
             databases: Vec::new(),
             garbage: Garbage::default(),
             candidates: Candidates::default(),
+            compaction: Compaction::default(),
             behind_on_expiry: false,
         }
     }
@@ -152,7 +155,7 @@ impl Shard {
     /// Whether [`Self::tidy`] has work that should not wait for the next tick.
     #[inline]
     pub fn is_behind(&self) -> bool {
-        self.behind_on_expiry || !self.garbage.is_empty()
+        self.behind_on_expiry || !self.garbage.is_empty() || self.compaction.is_unfinished
     }
 
     /// No key or field expires before this.
@@ -163,9 +166,10 @@ impl Shard {
         self.databases.iter().flat_map(deadlines).flatten().min()
     }
 
-    /// One bounded step of the work that no client asks for: expiry and freeing.
+    /// One bounded step of the work that no client asks for: expiry, freeing and compaction.
     pub fn tidy(&mut self, now: UnixMillis, control: &Control, effects: &mut Effects) {
         self.free_garbage();
+        self.keep_up_heap(now);
         self.behind_on_expiry = false;
         if !control.active_expiry {
             return;

@@ -10,7 +10,7 @@ use std::ops::{Index, IndexMut};
 use std::ptr::{self, NonNull};
 
 use super::bucket::Bucket;
-use super::heap::size_class;
+use super::heap::{self, size_class};
 
 const CHUNK: usize = 32;
 const MAX_CHUNKS: usize = 5;
@@ -65,6 +65,21 @@ impl<T> BucketArray<T> {
                 drop(unsafe {
                     Box::from_raw(ptr::slice_from_raw_parts_mut(old.as_ptr(), old_len))
                 });
+            }
+        }
+    }
+
+    /// Moves the chunks that are misplaced.
+    pub(super) fn compact(&mut self) {
+        for (index, chunk) in self.chunks.iter_mut().enumerate() {
+            let len = chunk_len(self.len.into(), index);
+            if heap::should_move(chunk.as_ptr(), len * size_of::<Bucket<T>>()) {
+                // SAFETY: by the invariant it is such a box, and its pointer is replaced below.
+                let old =
+                    unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(chunk.as_ptr(), len)) };
+                let mut new = Vec::with_capacity(len);
+                new.extend(old);
+                *chunk = NonNull::from(Box::leak(new.into_boxed_slice())).cast();
             }
         }
     }

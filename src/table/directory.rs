@@ -14,7 +14,7 @@ const MERGE_LIMIT: usize = MAX_BUCKETS * SLOTS * 2 / 3;
 /// Invariant: unless there are no segments, their spans cover every place exactly once.
 pub(super) struct Directory<T: Item> {
     /// The index of the segment for each prefix of `depth` bits.
-    owners: Vec<u32>,
+    pub(super) owners: Vec<u32>,
     depth: u8,
     /// How many segments have the full `depth`. At none, `owners` can halve.
     deepest: u32,

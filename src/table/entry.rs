@@ -15,7 +15,7 @@ use std::ptr::NonNull;
 use std::{fmt, mem, slice};
 
 use super::header::Header;
-use super::heap::size_class;
+use super::heap::{self, size_class};
 use super::holder::Owned;
 use super::{Item, Kind, Object, cache};
 use crate::base::UnixMillis;
@@ -271,6 +271,28 @@ impl Entry {
     /// Frees a part of the value, and returns true once dropping the rest is cheap.
     pub fn free_some(&mut self, budget: &mut usize) -> bool {
         self.any_object_mut().is_none_or(|object| object.free_some(budget))
+    }
+
+    /// As [`Object::compact`], for the entry's own block too.
+    pub fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        if heap::should_move(self.at(0), self.size()) {
+            let (size, layout) = (self.size(), layout(self.size()));
+            // SAFETY: the new block has the old one's layout and gets all its bytes in use. The
+            // old one is then freed, and its object is not.
+            unsafe {
+                let block = NonNull::new(alloc::alloc(layout));
+                let block = block.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+                self.at(0).copy_to_nonoverlapping(block.as_ptr(), size);
+                alloc::dealloc(mem::replace(&mut self.0, block.cast()).as_ptr().cast(), layout);
+            }
+        }
+        let Some(object) = self.any_object() else { return true };
+        if heap::should_move(std::ptr::from_ref(object).cast::<u8>(), size_of_val(object))
+            && let Some(object) = self.disown_object()
+        {
+            self.set_object(object.rebox());
+        }
+        self.any_object_mut().is_none_or(|object| object.compact(cursor, budget))
     }
 
     fn rebuilt(&self, key: &[u8], object: Option<Box<dyn Object>>) -> Self {

@@ -3,8 +3,8 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::Item;
 use super::segment::Segment;
+use super::{Item, heap};
 
 /// Borrowing the segment mutably is what counts as a write.
 pub trait Holder<T>: DerefMut<Target = Segment<T>> {
@@ -14,6 +14,9 @@ pub trait Holder<T>: DerefMut<Target = Segment<T>> {
 
     /// Drops items for as long as `budget` lasts, and returns true once dropping `self` is cheap.
     fn free_some(&mut self, budget: &mut usize) -> bool;
+
+    /// Moves its own block if that is misplaced, and gives the segment unless it is shared.
+    fn compact(&mut self) -> Option<&mut Segment<T>>;
 }
 
 /// In the directory itself, which saves a look-up one hop.
@@ -30,6 +33,10 @@ impl<T: Item> Holder<T> for Owned<T> {
 
     fn free_some(&mut self, budget: &mut usize) -> bool {
         self.0.free_some(budget)
+    }
+
+    fn compact(&mut self) -> Option<&mut Segment<T>> {
+        Some(&mut self.0)
     }
 }
 
@@ -64,6 +71,14 @@ impl<T: Item + Clone> Holder<T> for Shared<T> {
 
     fn free_some(&mut self, budget: &mut usize) -> bool {
         Arc::get_mut(&mut self.0).is_none_or(|segment| segment.free_some(budget))
+    }
+
+    fn compact(&mut self) -> Option<&mut Segment<T>> {
+        let segment = Arc::get_mut(&mut self.0)?;
+        if heap::should_move(segment, size_of::<Segment<T>>()) {
+            self.0 = Arc::new(std::mem::replace(segment, Segment::new()));
+        }
+        Arc::get_mut(&mut self.0)
     }
 }
 

@@ -14,7 +14,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{fmt, slice};
 
-use super::heap::size_class;
+use super::heap::{self, size_class};
 use super::holder::Shared;
 use super::{Item, cache};
 use crate::base::UnixMillis;
@@ -101,6 +101,14 @@ impl Member {
         }
         // SAFETY: the value has this length, and a short member alone owns its block.
         unsafe { self.0.add(value).as_ptr().copy_from_nonoverlapping(new.as_ptr(), new.len()) }
+    }
+
+    /// Moves it if it is misplaced, and takes a unit from `budget` for each kilobyte of that.
+    pub fn compact(&mut self, budget: &mut usize) {
+        if heap::should_move(self.0.as_ptr(), self.block().len()) {
+            *budget = budget.saturating_sub(self.block().len() / 1024);
+            *self = Self::until(self.key(), self.value(), self.deadline());
+        }
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 mod bucket;
 mod bucket_array;
 pub mod cache;
+mod compaction;
 mod directory;
 mod entry;
 mod expiry;

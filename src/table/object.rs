@@ -3,7 +3,7 @@
 use std::any::Any;
 
 /// A value with allocations of its own.
-pub trait Object: Any + Send {
+pub trait Object: Any + Send + Rebox {
     /// A copy that later changes to either side do not affect.
     fn duplicate(&self) -> Box<dyn Object>;
 
@@ -19,5 +19,23 @@ pub trait Object: Any + Send {
     /// the rest is cheap. After the first call the value is fit only for more calls, or a drop.
     fn free_some(&mut self, _budget: &mut usize) -> bool {
         true
+    }
+
+    /// Moves the blocks that [`should_move`](super::heap::should_move), from `cursor` on, and
+    /// returns true after the last. A cursor starts at 0, and may be from another value. A unit of
+    /// `budget` is about one block.
+    fn compact(&mut self, _cursor: &mut usize, _budget: &mut usize) -> bool {
+        true
+    }
+}
+
+/// Moving an object to a new box, which needs its size.
+pub trait Rebox {
+    fn rebox(self: Box<Self>) -> Box<dyn Object>;
+}
+
+impl<T: Object> Rebox for T {
+    fn rebox(self: Box<Self>) -> Box<dyn Object> {
+        Box::new(*self)
     }
 }

@@ -334,6 +334,16 @@ impl<T: Item> Segment<T> {
         true
     }
 
+    /// Moves its buckets if they are misplaced, and lets `compact` see to each item.
+    pub(super) fn compact(&mut self, mut compact: impl FnMut(&mut T)) {
+        self.buckets.compact();
+        for index in 0..self.buckets.len() {
+            self.prefetch_ahead_of(index);
+            let bucket = &mut self.buckets[index];
+            bucket.occupied().for_each(|slot| compact(bucket.item_mut(slot)));
+        }
+    }
+
     #[inline]
     fn home(&self, place: Place) -> usize {
         self.span.part_of(place, self.buckets.len())

@@ -174,6 +174,10 @@ impl Object for Dictionary {
     fn free_some(&mut self, budget: &mut usize) -> bool {
         self.table.free_some(budget)
     }
+
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        self.table.compact(cursor, budget, Member::compact)
+    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 
 pub mod bits;
 pub mod bloom;
+mod chunks;
 mod counted;
 mod dictionary;
 pub mod geo;

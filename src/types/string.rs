@@ -7,7 +7,7 @@ use ref_cast::RefCast;
 
 use super::Value;
 use crate::base::{UnixMillis, integer};
-use crate::table::heap::size_class;
+use crate::table::heap::{self, size_class};
 use crate::table::{Entry, Kind, Object};
 
 /// Redis calls a string `embstr` if it and its key together are no longer than this.
@@ -158,6 +158,9 @@ impl Str {
     }
 }
 
+/// A longer buffer is given back to the kernel in slices.
+const QUICK_TO_FREE: usize = 4 << 20;
+
 /// The bytes of a long string, shared with replies and copies until one side writes.
 #[derive(Clone)]
 struct Buffer(Arc<Vec<u8>>);
@@ -182,6 +185,32 @@ impl Object for Buffer {
     fn memory_usage(&self) -> usize {
         let counts = 2 * size_of::<usize>();
         size_of::<Self>() + counts + size_of::<Vec<u8>>() + size_class(self.0.capacity())
+    }
+
+    fn is_slow_to_free(&self) -> bool {
+        self.0.len() > QUICK_TO_FREE
+    }
+
+    /// A unit of `budget` is a kilobyte.
+    fn free_some(&mut self, budget: &mut usize) -> bool {
+        let Some(bytes) = Arc::get_mut(&mut self.0) else { return true };
+        let kilobytes = bytes.len().div_ceil(1024).min(*budget);
+        heap::release_tail(bytes, kilobytes * 1024);
+        *budget -= kilobytes;
+        bytes.is_empty()
+    }
+
+    fn compact(&mut self, _: &mut usize, budget: &mut usize) -> bool {
+        let Some(bytes) = Arc::get_mut(&mut self.0) else { return true };
+        if heap::should_move(bytes.as_ptr(), bytes.capacity()) {
+            let Some(rest) = budget.checked_sub(1) else { return false };
+            *budget = rest.saturating_sub(bytes.len() / 1024);
+            heap::compact_vec(bytes);
+        }
+        if heap::should_move(bytes, size_of::<Vec<u8>>()) {
+            self.0 = Arc::new(std::mem::take(bytes));
+        }
+        true
     }
 }
 

@@ -23,6 +23,7 @@ mod hyperloglogs;
 mod introspection;
 mod keys;
 mod lists;
+mod memory;
 mod oversight;
 mod payloads;
 mod pubsub;

@@ -8,7 +8,6 @@ use crate::base::sync::{Ordering, lock};
 use crate::command::prelude::*;
 use crate::command::{REDIS_VERSION, Row, Traffic, rows};
 use crate::store::{CommandTally, KeyTally, Topic};
-use crate::table::heap;
 
 struct Section {
     title: &'static str,
@@ -19,7 +18,7 @@ struct Section {
 const SECTIONS: &[Section] = &[
     Section { title: "Server", by_default: true, write: server },
     Section { title: "Clients", by_default: true, write: clients },
-    Section { title: "Memory", by_default: true, write: memory },
+    Section { title: "Memory", by_default: true, write: super::memory_info::section },
     Section { title: "Persistence", by_default: true, write: persistence },
     Section { title: "Stats", by_default: true, write: stats },
     Section { title: "Replication", by_default: true, write: replication },
@@ -50,7 +49,7 @@ pub(super) fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 #[derive(Default)]
-struct Report(Vec<u8>);
+pub(super) struct Report(Vec<u8>);
 
 impl Report {
     fn title(&mut self, title: &str) {
@@ -58,7 +57,7 @@ impl Report {
         _ = write!(self.0, "{gap}# {title}\r\n");
     }
 
-    fn field(&mut self, name: impl Display, value: impl Display) {
+    pub(super) fn field(&mut self, name: impl Display, value: impl Display) {
         // A path or an error code must not be able to start a line of its own.
         self.0.extend(format!("{name}:{value}").replace(['\r', '\n'], " ").bytes());
         self.0.extend(b"\r\n");
@@ -69,7 +68,7 @@ impl Report {
         names.iter().for_each(|name| self.field(name, 0));
     }
 
-    fn size(&mut self, name: &str, bytes: usize) {
+    pub(super) fn size(&mut self, name: &str, bytes: usize) {
         self.field(name, bytes);
         let unit = (bytes.max(1).ilog2() / 10).min(5);
         let scaled = bytes as f64 / (1u64 << (10 * unit)) as f64;
@@ -131,44 +130,6 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     out.field("total_watched_keys", watched_keys);
     out.field("total_blocking_keys", key_counts.iter().map(|count| count.0).sum::<usize>());
     out.field("total_blocking_keys_on_nokey", key_counts.iter().map(|c| c.1).sum::<usize>());
-}
-
-fn memory(ctx: &mut Ctx, out: &mut Report) {
-    let (used, process) = (heap::used_bytes(), ctx.host.process());
-    let peak = ctx.server.peak_memory.fetch_max(used, Ordering::Relaxed).max(used);
-    let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
-    let cards = ctx.server.clients.all();
-    let buffers = cards.iter().map(|card| card.input_len.get() + card.output_len.get());
-    let garbage = ctx.db.shards().iter().map(|shard| shard.garbage_len()).sum::<usize>();
-    out.size("used_memory", used);
-    out.size("used_memory_rss", process.resident_bytes);
-    out.size("used_memory_peak", peak);
-    out.field("used_memory_peak_perc", format_args!("{:.2}%", 100.0 * ratio(used, peak)));
-    out.size("total_system_memory", process.system_bytes);
-    script_memory(ctx, out);
-    out.size("maxmemory", ctx.config.maxmemory);
-    out.field("maxmemory_policy", ctx.config.maxmemory_policy.name());
-    let fragmentation = ratio(process.resident_bytes, used);
-    out.field("mem_fragmentation_ratio", format_args!("{fragmentation:.2}"));
-    out.field("mem_fragmentation_bytes", process.resident_bytes as i64 - used as i64);
-    out.field("mem_clients_normal", buffers.sum::<u64>());
-    out.field("mem_allocator", "mimalloc");
-    out.field("lazyfree_pending_objects", garbage);
-    out.field("lazyfreed_objects", key_total(ctx, |tally| tally.freed_lazily));
-}
-
-fn script_memory(ctx: &Ctx, out: &mut Report) {
-    let (scripts, libraries) = (ctx.server.scripts.figures(), &ctx.control.libraries);
-    out.size("used_memory_lua", scripts.eval_vm_bytes);
-    out.field("used_memory_vm_eval", scripts.eval_vm_bytes);
-    out.field("used_memory_scripts_eval", scripts.cached_bytes);
-    out.field("number_of_cached_scripts", scripts.cached);
-    out.field("number_of_functions", libraries.function_count());
-    out.field("number_of_libraries", libraries.library_count());
-    out.field("used_memory_vm_functions", scripts.function_vm_bytes);
-    out.size("used_memory_vm_total", scripts.eval_vm_bytes + scripts.function_vm_bytes);
-    out.field("used_memory_functions", libraries.source_bytes());
-    out.size("used_memory_scripts", scripts.cached_bytes + libraries.source_bytes());
 }
 
 fn persistence(ctx: &mut Ctx, out: &mut Report) {

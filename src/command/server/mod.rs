@@ -4,6 +4,8 @@ mod debug;
 mod digest;
 mod info;
 pub(super) mod memory;
+mod memory_census;
+mod memory_info;
 mod samples;
 pub(super) mod slowlog;
 

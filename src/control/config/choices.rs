@@ -53,6 +53,15 @@ choices! {
         Local = "local",
     }
 
+    /// What kind of page is behind the shards' heaps.
+    #[derive(Default)]
+    HugePages {
+        #[default]
+        Off = "off",
+        Transparent = "transparent",
+        Reserved = "reserved",
+    }
+
     /// How sockets are driven.
     IoBackend {
         /// io_uring where the host allows it, else epoll.

@@ -18,7 +18,7 @@ mod settings;
 mod syntax;
 mod table;
 
-pub use choices::{Access, IoBackend, LogLevel, MaxmemoryPolicy};
+pub use choices::{Access, HugePages, IoBackend, LogLevel, MaxmemoryPolicy};
 pub use directive::{Change, Directive, Feature, Notice, Status};
 pub use live::SetError;
 pub use load::{LoadError, Loader, Source};

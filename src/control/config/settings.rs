@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{Access, ClientMemory, IoBackend, LogLevel, MaxmemoryPolicy};
+use super::{Access, ClientMemory, HugePages, IoBackend, LogLevel, MaxmemoryPolicy};
 
 const MIB: usize = 1 << 20;
 
@@ -53,6 +53,7 @@ pub struct Config {
     /// Empty for all allowed CPUs.
     pub cpus: Vec<usize>,
     pub io_backend: IoBackend,
+    pub huge_pages: HugePages,
 
     pub databases: u32,
     /// From 1 to 500.
@@ -152,6 +153,7 @@ impl Default for Config {
             shards_chosen: false,
             cpus: Vec::new(),
             io_backend: IoBackend::Auto,
+            huge_pages: HugePages::Transparent,
 
             databases: 16,
             hz: 10,

@@ -10,7 +10,9 @@ use super::Syntax::{Flag, Integer, List, Memory, OneOf, Text, Word};
 use super::choices::Choice;
 use super::directive::Home::{self, Stored};
 use super::field::{Field, number};
-use super::{Access, Directive, IoBackend, LogLevel, MaxmemoryPolicy, Status, Syntax, checks};
+use super::{
+    Access, Directive, HugePages, IoBackend, LogLevel, MaxmemoryPolicy, Status, Syntax, checks,
+};
 
 /// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
 const INT: i64 = i32::MAX as i64;
@@ -69,6 +71,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Shards, each with a thread: 1 to 256, or one per allowed CPU")).change(Restart),
     row("cpus", Word("LIST", checks::cpus), field!(cpus),
         Built("CPUs to pin the threads to, such as 0-3,8; empty for all allowed ones")).change(Restart),
+    row("huge-pages", OneOf(HugePages::NAMES), field!(huge_pages),
+        Built("The pages that keys are kept in; where there are none, the next kind down")).change(Restart),
     row("io-backend", OneOf(IoBackend::NAMES), field!(io_backend),
         Built("How sockets are driven; auto is io_uring where the host allows it")).change(Restart),
 

@@ -30,7 +30,7 @@ pub(super) struct BufferRing {
 impl BufferRing {
     pub(super) fn register(submitter: &Submitter) -> io::Result<Self> {
         let entries = NonNull::from(Box::leak(Box::<Entries>::new_zeroed())).cast();
-        let buffers = NonNull::from(heap::leak_uncounted(usize::from(COUNT) * STRIDE)).cast();
+        let buffers = NonNull::from(heap::leak_uncounted(usize::from(COUNT) * STRIDE)?).cast();
         // SAFETY: the entries are page-aligned, `COUNT` in number, and never freed.
         unsafe {
             submitter.register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, 0)?

@@ -8,7 +8,7 @@ use super::place::view;
 use super::{Access, Caller, Effects, Event, Place, Shard};
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
 use crate::control::Config;
-use crate::table::{Entry, KeyTable, Position};
+use crate::table::{Entry, KeyTable, Position, heap};
 use crate::types::Value;
 
 /// How many keys [`Keyspace::prefetch`] asks memory for at once.
@@ -212,6 +212,9 @@ impl<'a> Keyspace<'a> {
     #[inline(always)]
     pub fn locate(&mut self, key: &[u8], intent: Intent) -> Result<Place<'_>, KeyError> {
         let PlannedKey { shard, hash, guess, .. } = self.plan_for(key);
+        if self.shards.len() > 1 {
+            heap::prefer(shard);
+        }
         let shard = self.index_of(shard).ok_or(KeyError::NotHeld)?;
         let (touches, shard) = (self.touches(intent), &mut *self.shards[shard]);
         shard.database(self.db);

@@ -10,6 +10,7 @@ use super::chunk::Chunk;
 use super::run::{Limit, Load, Run};
 use super::{Element, End, MAX_RUN};
 use crate::table::Object;
+use crate::types::chunks::compact_each;
 
 /// What Redis allows for the framing of an element, when it asks whether one fits a node.
 const FRAMING_ESTIMATE: usize = 8;
@@ -261,5 +262,9 @@ impl Object for Chain {
         self.chunks.truncate(self.chunks.len() - freed);
         *budget -= freed;
         self.chunks.is_empty()
+    }
+
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        compact_each(&mut self.chunks, cursor, budget, Chunk::compact)
     }
 }

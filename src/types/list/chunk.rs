@@ -6,7 +6,7 @@ use std::ops::Range;
 use triomphe::Arc;
 
 use super::run::{Load, Run};
-use crate::table::heap::size_class;
+use crate::table::heap::{self, size_class};
 
 /// The reference count in front of a buffer.
 const BUFFER_HEADER: usize = size_of::<usize>();
@@ -55,6 +55,16 @@ impl Chunk {
         if allocation(self.used.len()) < self.memory_usage() {
             *self = Self::new(self.packed(), self.load, self.position);
         }
+    }
+
+    /// Moves its buffer if that is misplaced and not shared. Returns the buffer's length.
+    pub(super) fn compact(&mut self) -> usize {
+        if heap::should_move(self.buffer.as_ptr().cast::<u8>(), self.buffer.len())
+            && self.buffer.is_unique()
+        {
+            self.buffer = self.buffer[..].into();
+        }
+        self.buffer.len()
     }
 
     pub(super) fn memory_usage(&self) -> usize {

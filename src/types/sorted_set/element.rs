@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::{self, AtomicU32, Ordering};
 
-use crate::table::heap::size_class;
+use crate::table::heap::{self, size_class};
 use crate::table::{Item, Shared, cache};
 
 const REFERENCES: usize = size_of::<f64>();
@@ -80,6 +80,10 @@ impl Element {
     #[inline]
     pub(super) fn is(&self, other: &Self) -> bool {
         self.0 == other.0
+    }
+
+    pub(super) fn is_misplaced(&self) -> bool {
+        heap::should_move(self.0.as_ptr(), self.size())
     }
 
     /// Where the member starts, and its length.

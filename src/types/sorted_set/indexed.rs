@@ -10,6 +10,9 @@ use crate::table::{Item, Object, Table};
 
 /// Up to this many elements are dropped in one go.
 const QUICK_TO_FREE: usize = 512;
+/// Moving an element takes about as long as looking at this many.
+const MOVE_COST: usize = 4;
+const INDEX_CURSORS: usize = usize::MAX / 2;
 
 #[derive(Clone, Default)]
 pub(super) struct Indexed {
@@ -74,6 +77,25 @@ impl Indexed {
         });
     }
 
+    /// Sees to the leaf that has `rank`, and says how many of its elements there are from there on.
+    fn compact_leaf(&mut self, rank: usize, budget: &mut usize) -> usize {
+        let is_own = self.tree.compact_path(rank);
+        let run = self.tree.run_around(rank, &(rank..self.index.len()));
+        run.iter().for_each(Element::prefetch);
+        let misplaced = run.iter().filter(|element| is_own && element.is_misplaced());
+        let (len, misplaced) = (run.len(), Vec::from_iter(misplaced.cloned()));
+        *budget = budget.saturating_sub(len + MOVE_COST * misplaced.len());
+        for old in misplaced {
+            let (member, score) = old.pair();
+            let new = Element::new(member, score);
+            let position = self.index.find(hash::of(member), member);
+            self.index.replace(position.expect("the index has what the tree has"), new.clone());
+            self.unlink(&old);
+            self.tree.insert(new);
+        }
+        len
+    }
+
     fn unlink(&mut self, element: &Element) {
         let rank = self.tree.rank(element);
         self.tree.remove(rank..rank + 1, drop);
@@ -96,5 +118,19 @@ impl Object for Indexed {
 
     fn free_some(&mut self, budget: &mut usize) -> bool {
         self.tree.free_some(budget) && self.index.free_some(budget)
+    }
+
+    /// The cursor counts ranks, and then from `INDEX_CURSORS` on the segments of the index.
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        while *cursor < self.index.len() {
+            if *budget == 0 {
+                return false;
+            }
+            *cursor += self.compact_leaf(*cursor, budget);
+        }
+        let mut segment = cursor.saturating_sub(INDEX_CURSORS);
+        let is_done = self.index.compact(&mut segment, budget, |_, _| {});
+        *cursor = INDEX_CURSORS + segment;
+        is_done
     }
 }

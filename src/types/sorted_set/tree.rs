@@ -12,6 +12,7 @@ use triomphe::Arc;
 use super::Element;
 use crate::table::Item;
 use crate::table::heap::size_class;
+use crate::types::chunks::compact_shared;
 
 /// Each capacity fills a size class: 320 and 1280 bytes.
 type Leaf = ArrayVec<Element, 38>;
@@ -135,6 +136,22 @@ impl Tree {
     }
 
     /// Without the elements. It reads only branches, about one for every 800 elements.
+    /// Moves the misplaced chunks on the way to the element at `rank`. Returns false if one of
+    /// them is shared.
+    pub(super) fn compact_path(&mut self, mut rank: usize) -> bool {
+        let mut chunk = &mut self.root;
+        loop {
+            match chunk {
+                Chunk::Leaf(leaf) => return compact_shared(leaf).is_some(),
+                Chunk::Branch(children) => {
+                    let Some(children) = compact_shared(children) else { return false };
+                    let at = step_to(children, &mut rank);
+                    chunk = &mut children[at].chunk;
+                }
+            }
+        }
+    }
+
     pub(super) fn memory_usage(&self) -> usize {
         self.root.memory_usage()
     }

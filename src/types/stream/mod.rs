@@ -20,6 +20,7 @@ pub use self::node::{Message, Node, NodeLimits};
 pub use self::ordered::Ordered;
 pub use self::producers::{Producers, Retention};
 use super::Value;
+use super::chunks::{compact_each, compact_shared};
 use crate::table::{Entry, Kind, Object};
 
 const NODES_FREED_AT_ONCE: usize = 64;
@@ -118,5 +119,10 @@ impl Object for Parts {
         self.log.nodes.is_empty()
             && self.groups.free_some(budget, Group::free_some)
             && self.producers.free_some(budget)
+    }
+
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        let compact = |node: &mut _| compact_shared(node).map_or(0, Node::compact);
+        compact_each(&mut self.log.nodes, cursor, budget, compact)
     }
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::Id;
 use crate::resp::Args;
+use crate::table::heap;
 use crate::types::list::Element;
 use crate::types::packed::{self, Reader};
 
@@ -67,6 +68,12 @@ impl<'a> Message<'a> {
 }
 
 impl Node {
+    /// Moves its buffer if that is misplaced, and returns the buffer's length.
+    pub(super) fn compact(&mut self) -> usize {
+        heap::compact_vec(&mut self.bytes);
+        self.bytes.len()
+    }
+
     /// There are one or more `names`.
     pub fn new<'a>(start: Id, names: impl ExactSizeIterator<Item = &'a [u8]>) -> Self {
         let (name_count, mut bytes) = (names.len(), Vec::new());

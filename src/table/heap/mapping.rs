@@ -1,0 +1,171 @@
+//! Address space, and what the kernel is asked to back it with.
+#![expect(unsafe_code, reason = "system calls on memory")]
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{io, ptr, slice};
+
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+const SMALL_PAGE: usize = 4096;
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+
+/// What is behind a heap's small blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backing {
+    SmallPages,
+    Transparent,
+    /// From the pool that `vm.nr_hugepages` sets aside, and then as `Transparent`.
+    Reserved,
+}
+
+static POOL_RAN_OUT: AtomicBool = AtomicBool::new(false);
+static RESERVED_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// The reserved huge pages that heaps have taken. The kernel leaves them out of the resident set.
+pub fn reserved_bytes() -> usize {
+    RESERVED_BYTES.load(Relaxed)
+}
+
+/// Whether a heap has wanted a reserved huge page and found none.
+pub fn has_pool_run_out() -> bool {
+    POOL_RAN_OUT.load(Relaxed)
+}
+
+/// Whether a reserved huge page could be had now.
+pub fn has_reserved_page() -> bool {
+    // SAFETY: it unmaps what was just mapped, and is unused.
+    map(HUGE_PAGE, libc::MAP_HUGETLB | libc::MAP_HUGE_2MB)
+        .is_ok_and(|page| unsafe { libc::munmap(page.cast(), HUGE_PAGE) } == 0)
+}
+
+/// Lets the process have transparent huge pages, or not.
+pub fn allow_transparent_pages(allowed: bool) {
+    // SAFETY: it sets a flag, and changes the contents of no memory.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, libc::c_ulong::from(!allowed), 0, 0, 0) };
+}
+
+/// Zeros that are never freed and are not counted as in use, as the kernel's buffers are not.
+pub fn leak_uncounted(len: usize) -> io::Result<&'static mut [u8]> {
+    // SAFETY: zeros are bytes.
+    unsafe { Mapping::zeroed(len) }
+}
+
+fn map(len: usize, flags: i32) -> io::Result<*mut u8> {
+    // SAFETY: the kernel picks addresses that are not in use.
+    let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, ANONYMOUS | flags, -1, 0) };
+    if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(start.cast()) }
+}
+
+/// A range of addresses that is never unmapped. It takes memory only where it is written to.
+pub(super) struct Mapping {
+    start: *mut u8,
+    len: usize,
+    node: Option<u32>,
+}
+
+impl Mapping {
+    /// Zeros, in small pages, from a multiple of the size of a huge one.
+    pub(super) fn new(len: usize) -> io::Result<Self> {
+        let start = map(len + HUGE_PAGE, libc::MAP_NORESERVE)?;
+        let start = start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        let mapping = Self { start, len, node: None };
+        mapping.want_huge_pages(0..len, false);
+        Ok(mapping)
+    }
+
+    /// An array that lasts as long as the process.
+    ///
+    /// # Safety
+    /// Zeros must be a valid `T`.
+    pub(super) unsafe fn zeroed<T>(count: usize) -> io::Result<&'static mut [T]> {
+        let mapping = Self::new(count * size_of::<T>())?;
+        // SAFETY: it is aligned, holds `count` valid values, and nothing else has its address.
+        Ok(unsafe { slice::from_raw_parts_mut(mapping.start.cast(), count) })
+    }
+
+    /// Takes the first `len` bytes out of it.
+    pub(super) fn split_off_front(&mut self, len: usize) -> Self {
+        self.len = self.len.checked_sub(len).expect("the part is within the whole");
+        let rest = self.start.wrapping_add(len);
+        Self { start: std::mem::replace(&mut self.start, rest), len, node: self.node }
+    }
+
+    #[inline]
+    pub(super) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the kernel should give a range transparent huge pages. One without any refuses.
+    pub(super) fn want_huge_pages(&self, range: Range<usize>, wanted: bool) {
+        let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+        // SAFETY: this advice changes the contents of no memory.
+        unsafe { libc::madvise(self.start.wrapping_add(range.start).cast(), range.len(), advice) };
+    }
+
+    /// Makes new pages come from the calling thread's NUMA node while that has any, whichever
+    /// thread touches them first. Returns the node.
+    pub(super) fn prefer_this_node(&mut self) -> io::Result<u32> {
+        let (mut node, unused) = (0u32, ptr::null_mut::<u32>());
+        // SAFETY: it writes one `u32`.
+        if unsafe { libc::syscall(libc::SYS_getcpu, unused, &raw mut node, unused) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        self.bind(0, self.len, node)?;
+        self.node = Some(node);
+        Ok(node)
+    }
+
+    fn bind(&self, offset: usize, len: usize, node: u32) -> io::Result<()> {
+        const MOST_NODES: usize = 1024;
+        let mut nodes = [0u64; MOST_NODES / 64];
+        nodes[node as usize % MOST_NODES / 64] = 1 << (node % 64);
+        let (start, mode) = (self.start.wrapping_add(offset), libc::MPOL_PREFERRED);
+        // SAFETY: it reads one bit less than it is told, and changes the contents of no memory.
+        let status = unsafe {
+            libc::syscall(libc::SYS_mbind, start, len, mode, nodes.as_ptr(), MOST_NODES + 1, 0)
+        };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    /// Puts reserved huge pages behind a range, if there are enough.
+    ///
+    /// # Safety
+    /// The range must be whole huge pages of this mapping, and hold nothing that is in use.
+    pub(super) unsafe fn back_with_reserved(&self, offset: usize, len: usize) -> bool {
+        // Mapped elsewhere first: a fixed mapping that failed could leave a hole here.
+        let Ok(pages) = map(len, libc::MAP_HUGETLB | libc::MAP_HUGE_2MB) else {
+            POOL_RAN_OUT.fetch_or(len == HUGE_PAGE, Relaxed);
+            return false;
+        };
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: `pages` is unused, and by the contract so is what it replaces.
+        unsafe {
+            let target = self.start.add(offset);
+            if libc::mremap(pages.cast(), len, len, flags, target) == libc::MAP_FAILED {
+                libc::munmap(pages.cast(), len);
+                POOL_RAN_OUT.store(true, Relaxed);
+                return false;
+            }
+        }
+        RESERVED_BYTES.fetch_add(len, Relaxed);
+        self.node.inspect(|node| _ = self.bind(offset, len, *node));
+        true
+    }
+}
+
+/// Gives the whole pages in a range back to the kernel.
+///
+/// # Safety
+/// The range must be the caller's, private and anonymous, and its contents not needed.
+pub(super) unsafe fn release(start: *mut u8, len: usize) {
+    let skipped = start.addr().next_multiple_of(SMALL_PAGE) - start.addr();
+    let whole = len.saturating_sub(skipped) / SMALL_PAGE * SMALL_PAGE;
+    // SAFETY: by the contract.
+    unsafe { libc::madvise(start.wrapping_add(skipped).cast(), whole, libc::MADV_DONTNEED) };
+}

@@ -1,0 +1,111 @@
+//! The process's allocator: a heap for each shard, and mimalloc for everything else.
+//!
+//! A thread that has [entered](enter) a shard's heap gets its blocks from there, up to 256 KB.
+//! Any thread may free any block.
+#![expect(unsafe_code, reason = "an allocator")]
+
+mod classes;
+mod counters;
+mod evacuation;
+mod general;
+mod mapping;
+mod shard_heap;
+mod slabs;
+mod space;
+mod tenancy;
+#[cfg(test)]
+mod tests;
+mod vectors;
+
+use std::alloc::{GlobalAlloc, Layout};
+
+pub use classes::size_class;
+pub use counters::used_bytes;
+pub use general::release_free_pages;
+pub use mapping::{
+    Backing, allow_transparent_pages, has_pool_run_out, has_reserved_page, leak_uncounted,
+    reserved_bytes,
+};
+pub use shard_heap::{Figures, Upkeep};
+pub use tenancy::{
+    Entered, end_moving, enter, figures, is_open, keep_up, open, prefer, purge, review,
+    settle_here, should_move,
+};
+pub use vectors::{compact_deque, compact_vec, release_tail};
+
+use self::counters::count;
+
+/// The type for `#[global_allocator]`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Allocator;
+
+/// A block of a shard's heap is aligned to any power of two that divides its size.
+#[inline]
+fn padded(layout: Layout) -> usize {
+    layout.pad_to_align().size()
+}
+
+#[inline]
+fn charge(layout: Layout) -> isize {
+    size_class(padded(layout)).cast_signed()
+}
+
+#[inline]
+fn counted(block: *mut u8, change: isize) -> *mut u8 {
+    if !block.is_null() {
+        count(change);
+    }
+    block
+}
+
+// SAFETY: both sources return null or an unused block of at least the size and alignment asked
+// for, and a block's address tells which of them must take it back.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let own = tenancy::allocate(padded(layout));
+        counted(own.map_or_else(|| general::allocate(layout), |own| own.as_ptr()), charge(layout))
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        let Some(own) = tenancy::allocate(padded(layout)) else {
+            return counted(general::allocate_zeroed(layout), charge(layout));
+        };
+        // SAFETY: the block is new, and at least this long.
+        unsafe { own.write_bytes(0, layout.size()) };
+        counted(own.as_ptr(), charge(layout))
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count(-charge(layout));
+        // SAFETY: the caller passes a live block, which is from one source or the other.
+        unsafe {
+            if !tenancy::free(block) {
+                general::free(block);
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller passes a live block with its layout, and a valid size. A block has
+        // room for all of its class, and a new one for what is copied.
+        unsafe {
+            let new = Layout::from_size_align_unchecked(new_size, layout.align());
+            let is_general = tenancy::owner_of(block).is_none();
+            if is_general && new_size > classes::LARGEST {
+                return counted(general::resize(block, new), charge(new) - charge(layout));
+            } else if !is_general && charge(new) == charge(layout) {
+                return block;
+            }
+            let moved = self.alloc(new);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
+    }
+}

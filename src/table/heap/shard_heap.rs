@@ -1,0 +1,264 @@
+//! One shard's heap: two sizes of page, and the upkeep that keeps them full.
+#![expect(unsafe_code, reason = "an allocator")]
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{io, mem};
+
+use super::evacuation::{self, Selection};
+use super::mapping::{Backing, Mapping};
+use super::slabs::{Slabs, State};
+
+/// Blocks up to this size are in pages of 64 KB, and larger ones in pages of 1 MB.
+const LARGEST_SMALL: usize = 8 << 10;
+const SMALL_PAGE_SHIFT: u32 = 16;
+const LARGE_PAGE_SHIFT: u32 = 20;
+/// Compaction starts when it could free this many bytes, and a tenth of those in use.
+const WORTH_COMPACTING: usize = 3 << 20;
+/// How many blocks that other threads freed are taken back in a step, and before taking a page.
+const RETURNS_PER_STEP: usize = 4096;
+const RETURNS_PER_PAGE: usize = 256;
+
+/// Blocks that were freed by threads which did not hold their heap. Each starts with a link.
+#[repr(align(128))]
+pub(super) struct Returns(AtomicPtr<u8>);
+
+impl Returns {
+    pub(super) const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    /// # Safety
+    /// `block` must be from the heap that these returns are for, and not be used again.
+    #[inline]
+    pub(super) unsafe fn push(&self, block: *mut u8) {
+        self.0.update(Ordering::Release, Ordering::Relaxed, |next| {
+            // SAFETY: by the contract it is ours, and every block holds an aligned word.
+            unsafe { block.cast::<*mut u8>().write(next) };
+            block
+        });
+    }
+}
+
+/// What a heap needs after a step of upkeep.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Upkeep {
+    #[default]
+    Done,
+    /// Another step.
+    Unfinished,
+    /// Its misplaced blocks to be moved, and then to be told so.
+    Moving,
+}
+
+/// One heap's bytes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Figures {
+    /// In blocks that are in use.
+    pub allocated: usize,
+    /// In pages that have such blocks.
+    pub active: usize,
+    /// In those, and in vacant pages that the kernel has not been given back.
+    pub held: usize,
+    pub is_compacting: bool,
+    pub compactions: u64,
+    pub numa_node: Option<u32>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "an allocator cannot box")]
+enum Phase {
+    Resting,
+    Selecting([Selection; 2]),
+    Moving,
+    Reopening([usize; 2]),
+}
+
+pub(super) struct ShardHeap {
+    tiers: [Slabs; 2],
+    returns: &'static Returns,
+    /// Taken from `returns`, and not yet freed.
+    returned: *mut u8,
+    phase: Phase,
+    waste_at_start: usize,
+    /// Waste that the last compaction could do little about. Another needs a quarter more.
+    stubborn_waste: usize,
+    /// Reviews since then. What was in the way, such as a snapshot, may have gone.
+    reviews_since: u32,
+    compactions: u64,
+    numa_node: Option<u32>,
+}
+
+/// After this many reviews, stubborn waste is tried again.
+const PATIENCE: u32 = 300;
+
+impl ShardHeap {
+    pub(super) fn new(
+        mut mapping: Mapping,
+        backing: Backing,
+        returns: &'static Returns,
+    ) -> io::Result<Self> {
+        let small = mapping.split_off_front(mapping.len() / 2);
+        // A class of large blocks often has few, and huge pages would make its whole page resident.
+        let tiers = [
+            Slabs::new(small, SMALL_PAGE_SHIFT, backing)?,
+            Slabs::new(mapping, LARGE_PAGE_SHIFT, Backing::SmallPages)?,
+        ];
+        Ok(Self {
+            tiers,
+            returns,
+            returned: ptr::null_mut(),
+            phase: Phase::Resting,
+            waste_at_start: 0,
+            stubborn_waste: 0,
+            reviews_since: 0,
+            compactions: 0,
+            numa_node: None,
+        })
+    }
+
+    pub(super) fn prefer_this_node(&mut self) -> io::Result<()> {
+        for tier in &mut self.tiers {
+            self.numa_node = Some(tier.space.mapping.prefer_this_node()?);
+        }
+        Ok(())
+    }
+
+    /// `size` is from 1 to `LARGEST`. It fails only if the heap's address space is used up.
+    #[inline]
+    pub(super) fn allocate(&mut self, size: usize) -> Option<NonNull<u8>> {
+        let tier = usize::from(size > LARGEST_SMALL);
+        self.tiers[tier].allocate(size).or_else(|| self.make_room_and_allocate(tier, size))
+    }
+
+    #[cold]
+    fn make_room_and_allocate(&mut self, tier: usize, size: usize) -> Option<NonNull<u8>> {
+        self.take_back(RETURNS_PER_PAGE);
+        let slabs = &mut self.tiers[tier];
+        slabs.allocate(size).or_else(|| slabs.grow(size).and_then(|()| slabs.allocate(size)))
+    }
+
+    #[inline]
+    pub(super) fn has(&self, block: *const u8) -> bool {
+        let mapping = &self.tiers[0].space.mapping;
+        block.addr().wrapping_sub(mapping.start().addr()) < 2 * mapping.len()
+    }
+
+    #[inline]
+    fn tier_of(&self, block: *const u8) -> usize {
+        usize::from(block >= self.tiers[1].space.mapping.start())
+    }
+
+    /// # Safety
+    /// `block` must have come from this heap, and not be used again.
+    #[inline]
+    pub(super) unsafe fn free(&mut self, block: *mut u8) {
+        // SAFETY: by the contract, and its address gives its tier.
+        unsafe { self.tiers[self.tier_of(block)].free(block) }
+    }
+
+    /// Whether a block is in another heap, or in a page that is being emptied.
+    #[inline]
+    pub(super) fn is_misplaced(&self, block: *const u8) -> bool {
+        let slabs = &self.tiers[self.tier_of(block)];
+        !self.has(block) || slabs.pages[slabs.page_of(block)].state == State::Emptying
+    }
+
+    /// Says whether there are more.
+    fn take_back(&mut self, most: usize) -> bool {
+        if self.returned.is_null() && !self.returns.0.load(Ordering::Relaxed).is_null() {
+            self.returned = self.returns.0.swap(ptr::null_mut(), Ordering::Acquire);
+        }
+        for _ in 0..most {
+            let block = self.returned;
+            if block.is_null() {
+                return false;
+            }
+            // SAFETY: `Returns::push` was given a block of this heap, and wrote the link.
+            unsafe {
+                self.returned = block.cast::<*mut u8>().read();
+                self.free(block);
+            }
+        }
+        true
+    }
+
+    /// The bytes that compaction could free at best.
+    fn waste(&self) -> usize {
+        let waste = |tier: &Slabs| {
+            let pages = tier.space.taken() - tier.pages_needed() + tier.space.stranded();
+            pages << tier.space.page_shift
+        };
+        self.tiers.iter().map(waste).sum()
+    }
+
+    /// Decides what the next steps of upkeep give back, and whether they compact. Memory is given
+    /// back once it has been vacant from one review to the next.
+    pub(super) fn review(&mut self) {
+        self.tiers.iter_mut().for_each(Slabs::vacate_idle_pages);
+        let waste = self.waste();
+        self.reviews_since = self.reviews_since.saturating_add(1);
+        self.stubborn_waste = self.stubborn_waste.min(waste);
+        let is_wasteful = waste > WORTH_COMPACTING.max(self.figures().allocated / 10);
+        let is_promising = waste > self.stubborn_waste / 4 * 5 || self.reviews_since > PATIENCE;
+        if is_wasteful && is_promising && matches!(self.phase, Phase::Resting) {
+            self.phase = Phase::Selecting(self.tiers.each_ref().map(Selection::new));
+            self.waste_at_start = waste;
+        }
+        // Huge pages are broken up only where moving blocks will not empty them.
+        let splits = is_wasteful && matches!(self.phase, Phase::Resting);
+        self.tiers.iter_mut().for_each(|tier| tier.space.review(splits));
+    }
+
+    /// Makes the next steps of upkeep give back all that is vacant.
+    pub(super) fn purge(&mut self) {
+        self.stubborn_waste = 0;
+        for tier in &mut self.tiers {
+            tier.vacate_idle_pages();
+            tier.space.purge();
+        }
+    }
+
+    /// One bounded step.
+    pub(super) fn keep_up(&mut self) -> Upkeep {
+        let has_returns = self.take_back(RETURNS_PER_STEP);
+        let [small, large] = &mut self.tiers;
+        let is_releasing = small.space.release_some() || large.space.release_some();
+        match &mut self.phase {
+            Phase::Resting if !has_returns && !is_releasing => return Upkeep::Done,
+            Phase::Resting => {}
+            Phase::Moving => return Upkeep::Moving,
+            Phase::Selecting([first, second]) => {
+                if first.advance(small) && second.advance(large) {
+                    self.phase = Phase::Moving;
+                }
+            }
+            Phase::Reopening([first, second]) => {
+                if evacuation::reopen(small, first) && evacuation::reopen(large, second) {
+                    let emptied = mem::take(&mut small.emptied) + mem::take(&mut large.emptied);
+                    let was_futile = emptied < self.waste_at_start / 8;
+                    self.stubborn_waste = if was_futile { self.waste_at_start } else { 0 };
+                    (self.phase, self.reviews_since) = (Phase::Resting, 0);
+                    self.compactions += 1;
+                }
+            }
+        }
+        Upkeep::Unfinished
+    }
+
+    pub(super) fn end_moving(&mut self) {
+        self.phase = Phase::Reopening([0; 2]);
+    }
+
+    pub(super) fn figures(&self) -> Figures {
+        let total = |bytes: fn(&Slabs) -> usize| self.tiers.iter().map(bytes).sum();
+        let active = total(|tier| tier.space.taken() << tier.space.page_shift);
+        Figures {
+            allocated: total(Slabs::live_bytes),
+            active,
+            held: active + total(|tier| tier.space.spare() << tier.space.page_shift),
+            is_compacting: !matches!(self.phase, Phase::Resting),
+            compactions: self.compactions,
+            numa_node: self.numa_node,
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Which pages of a mapping are vacant, and which of those the kernel still backs.
+#![expect(unsafe_code, reason = "it gives memory back to the kernel")]
+
+use std::io;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::mapping::{self, Backing, HUGE_PAGE, Mapping};
+
+/// Pages in a group. A group of the smallest pages is one huge page.
+pub(super) const GROUP: usize = 32;
+/// This many vacant bytes stay resident, for the next writes.
+const KEPT: usize = HUGE_PAGE;
+
+/// Each group that is split can add two mappings, of the 65,530 that a process may usually have.
+const MOST_SPLIT: usize = 8192;
+
+static SPLIT_GROUPS: AtomicUsize = AtomicUsize::new(0);
+
+/// A bit for each of its pages.
+#[derive(Clone, Copy)]
+struct Group {
+    taken: u32,
+    /// Vacant, but resident.
+    spare: u32,
+    /// Its memory is set aside for huge pages, so nothing is gained by giving it back.
+    is_reserved: bool,
+    /// It is kept in small pages, or the kernel would soon fill in what was given back of it.
+    is_split: bool,
+}
+
+/// Pages are taken lowest first, so that the highest groups empty.
+pub(super) struct Space {
+    pub(super) mapping: Mapping,
+    pub(super) page_shift: u32,
+    backing: Backing,
+    groups: &'static mut [Group],
+    /// No later group has been used.
+    opened: usize,
+    /// No earlier group has a vacant page.
+    lowest_vacant: usize,
+    taken: usize,
+    spare: usize,
+    /// The fewest spare pages since the last review.
+    least_spare: usize,
+    /// How many pages are to be given back, and the group before which to go on looking for them.
+    owed: usize,
+    release_cursor: usize,
+    /// Whether the release may break up huge pages that are at least a quarter vacant.
+    splits: bool,
+}
+
+impl Space {
+    pub(super) fn new(mapping: Mapping, page_shift: u32, backing: Backing) -> io::Result<Self> {
+        if backing != Backing::SmallPages {
+            // Not the first group, so that a shard with few keys takes little.
+            mapping.want_huge_pages(HUGE_PAGE..mapping.len(), true);
+        }
+        Ok(Self {
+            // SAFETY: zeros are a group that has never been used.
+            groups: unsafe { Mapping::zeroed((mapping.len() >> page_shift) / GROUP)? },
+            mapping,
+            page_shift,
+            backing,
+            opened: 0,
+            lowest_vacant: 0,
+            taken: 0,
+            spare: 0,
+            least_spare: 0,
+            owed: 0,
+            release_cursor: 0,
+            splits: false,
+        })
+    }
+
+    /// No page from this one on has been used.
+    pub(super) fn extent(&self) -> usize {
+        self.opened * GROUP
+    }
+
+    pub(super) fn taken(&self) -> usize {
+        self.taken
+    }
+
+    pub(super) fn spare(&self) -> usize {
+        self.spare
+    }
+
+    pub(super) fn take(&mut self) -> Option<usize> {
+        let full = self.groups[self.lowest_vacant..].iter().position(|one| one.taken != u32::MAX);
+        let index = self.lowest_vacant + full?;
+        self.lowest_vacant = index;
+        if index == self.opened {
+            self.open_group();
+        }
+        let is_huge = self.is_huge(index);
+        let group = &mut self.groups[index];
+        if is_huge && group.taken | group.spare == 0 {
+            group.spare = u32::MAX;
+            self.spare += GROUP;
+        }
+        let page = group.taken.trailing_ones();
+        self.spare -= (group.spare >> page & 1) as usize;
+        group.taken |= 1 << page;
+        group.spare &= !(1 << page);
+        self.taken += 1;
+        self.least_spare = self.least_spare.min(self.spare);
+        self.mend_if_whole(index);
+        Some(index * GROUP + page as usize)
+    }
+
+    fn open_group(&mut self) {
+        let first = self.opened;
+        self.opened += 1;
+        if self.backing != Backing::Reserved || self.groups[first].is_reserved {
+            return;
+        }
+        // More at a time as the heap grows, since a process may have only so many mappings.
+        for count in [(1 + first / 64).min(self.groups.len() - first), 1] {
+            // SAFETY: these groups have never been used, and each is one huge page.
+            if unsafe { self.mapping.back_with_reserved(first * HUGE_PAGE, count * HUGE_PAGE) } {
+                return self.groups[first..][..count].iter_mut().for_each(|g| g.is_reserved = true);
+            }
+        }
+    }
+
+    fn is_huge(&self, group: usize) -> bool {
+        let Group { is_reserved, is_split, .. } = self.groups[group];
+        is_reserved || self.backing != Backing::SmallPages && group > 0 && !is_split
+    }
+
+    fn try_split(&mut self, index: usize) -> bool {
+        let one_more = |count| (count < MOST_SPLIT).then_some(count + 1);
+        let splits = self.splits
+            && self.groups[index].taken.count_ones() as usize <= GROUP * 3 / 4
+            && SPLIT_GROUPS.try_update(Relaxed, Relaxed, one_more).is_ok();
+        if splits {
+            self.groups[index].is_split = true;
+            self.mapping.want_huge_pages(index * HUGE_PAGE..(index + 1) * HUGE_PAGE, false);
+        }
+        splits
+    }
+
+    /// Lets a split group be a huge page again, once all of it is taken or given back.
+    fn mend_if_whole(&mut self, index: usize) {
+        let group = &mut self.groups[index];
+        if group.is_split && (group.taken == u32::MAX || group.taken | group.spare == 0) {
+            group.is_split = false;
+            SPLIT_GROUPS.fetch_sub(1, Relaxed);
+            self.mapping.want_huge_pages(index * HUGE_PAGE..(index + 1) * HUGE_PAGE, true);
+        }
+    }
+
+    /// # Safety
+    /// The page must have been taken, and nothing in it be in use.
+    pub(super) unsafe fn vacate(&mut self, page: usize) {
+        let group = &mut self.groups[page / GROUP];
+        group.taken &= !(1 << (page % GROUP));
+        group.spare |= 1 << (page % GROUP);
+        (self.taken, self.spare) = (self.taken - 1, self.spare + 1);
+        self.lowest_vacant = self.lowest_vacant.min(page / GROUP);
+    }
+
+    /// How many spare pages share a huge page with one that is taken.
+    pub(super) fn stranded(&self) -> usize {
+        let is_shared = |at: &usize| {
+            let Group { taken, is_reserved, .. } = self.groups[*at];
+            self.is_huge(*at) && taken != 0 && !is_reserved
+        };
+        (0..self.opened)
+            .filter(is_shared)
+            .map(|at| self.groups[at].spare.count_ones() as usize)
+            .sum()
+    }
+
+    /// Decides to give back the pages that have not been needed since the last call.
+    pub(super) fn review(&mut self, splits: bool) {
+        let unneeded = std::mem::replace(&mut self.least_spare, self.spare);
+        self.owed = unneeded.saturating_sub(KEPT >> self.page_shift);
+        (self.release_cursor, self.splits) = (self.opened, splits);
+    }
+
+    /// Decides to give back every spare page that can be.
+    pub(super) fn purge(&mut self) {
+        (self.owed, self.release_cursor, self.splits) = (self.spare, self.opened, true);
+    }
+
+    /// Gives back about a huge page's worth, and says whether more is to follow.
+    pub(super) fn release_some(&mut self) -> bool {
+        let mut budget = HUGE_PAGE >> self.page_shift;
+        while self.owed > 0 && budget > 0 && self.release_cursor > 0 {
+            let index = self.release_cursor - 1;
+            let Group { taken, spare, is_reserved, .. } = self.groups[index];
+            if spare == 0
+                || is_reserved
+                || self.is_huge(index) && taken != 0 && !self.try_split(index)
+            {
+                self.release_cursor = index;
+                continue;
+            }
+            let first = spare.trailing_zeros() as usize;
+            let count =
+                ((spare >> first).trailing_ones() as usize).min(HUGE_PAGE >> self.page_shift);
+            let start =
+                self.mapping.start().wrapping_add((index * GROUP + first) << self.page_shift);
+            // SAFETY: these pages are vacant, and part of the mapping.
+            unsafe { mapping::release(start, count << self.page_shift) };
+            self.groups[index].spare &= !(u32::MAX >> (GROUP - count) << first);
+            self.spare -= count;
+            self.mend_if_whole(index);
+            self.least_spare = self.least_spare.min(self.spare);
+            (self.owed, budget) = (self.owed.saturating_sub(count), budget.saturating_sub(count));
+        }
+        self.owed > 0 && self.release_cursor > 0
+    }
+}
