@@ -283,6 +283,13 @@ impl<'a> Lua<'a> {
         c!(lua_gc(self, ffi::LUA_GCCOLLECT, 0));
     }
 
+    /// Does a bounded piece of a collection, and says whether that finished it.
+    pub fn collect_slice(self) -> bool {
+        // A script may have asked for steps of any size.
+        c!(lua_gc(self, ffi::LUA_GCSETSTEPMUL, 200));
+        c!(lua_gc(self, ffi::LUA_GCSTEP, 16)) != 0
+    }
+
     /// Makes room for more values, unless the stack has reached Lua's limit of 8,000.
     #[inline]
     #[must_use]
@@ -464,6 +471,13 @@ impl<'a> Lua<'a> {
 
     pub fn release(self, handle: Handle) {
         c!(luaL_unref(self, REGISTRY, handle.0));
+    }
+
+    pub fn release_all(self) {
+        for handle in 1..=self.len(REGISTRY) {
+            self.push_nil();
+            self.set_element(REGISTRY, handle as c_int);
+        }
     }
 
     /// Pops a function and its arguments, and pushes `results` values (all, if `None`) or an error.

@@ -181,17 +181,25 @@ impl Vm {
         has_failed
     }
 
+    /// Gives a function that frees a slice of what scripts have built, until it says that it is done.
+    pub fn dismantle(self) -> impl FnMut() -> bool + Send {
+        forget_arguments(self.interpreter.lua());
+        self.interpreter.lua().release_all();
+        // The collection that is under way may have marked things already.
+        let (interpreter, mut collections) = (self.interpreter, 0);
+        move || {
+            collections += u8::from(interpreter.lua().collect_slice());
+            collections >= 2
+        }
+    }
+
     #[inline]
     fn tidy(&mut self) {
         let lua = self.interpreter.lua();
         lua.set_top(LOADING_GLOBALS);
         let allowed = (2 * self.live_bytes + GARBAGE_ALLOWANCE).min(lua.memory_limit() / 2);
         if lua.used_bytes() > allowed {
-            for name in [KEYS_NAME, ARGV_NAME] {
-                lua.push_copy(name);
-                lua.push_nil();
-                lua.set(REAL_GLOBALS);
-            }
+            forget_arguments(lua);
             // Each collection only halves Lua's buffer for joining strings.
             self.live_bytes = usize::MAX;
             while lua.used_bytes() < self.live_bytes - self.live_bytes / 8 {
@@ -199,6 +207,14 @@ impl Vm {
                 lua.collect_garbage();
             }
         }
+    }
+}
+
+fn forget_arguments(lua: Lua) {
+    for name in [KEYS_NAME, ARGV_NAME] {
+        lua.push_copy(name);
+        lua.push_nil();
+        lua.set(REAL_GLOBALS);
     }
 }
 
@@ -244,4 +260,19 @@ fn write_failure(lua: Lua, failure: Option<Failure>, name: &[u8], reply: &mut Re
         lua.with_server(|server| server.count_error(&text));
     }
     reply.error(text);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dismantled_interpreter_is_freed_in_many_slices() {
+        let mut vm = Vm::new(Purpose::Eval, "8.8.0", 0, usize::MAX);
+        for number in 0..50_000 {
+            vm.compile(format!("return 'text {number}'").as_bytes()).unwrap();
+        }
+        let mut free_slice = vm.dismantle();
+        assert!((0..).take_while(|_| !free_slice()).count() > 20);
+    }
 }

@@ -5,8 +5,13 @@ use crate::table::{Entry, KeyTable};
 /// How many allocations a flush frees before it leaves the rest to later steps.
 const FREED_AT_ONCE: usize = 1024;
 
+/// Frees the next slice of something outside the keyspace, and says whether that was the last.
+pub type Remains = Box<dyn FnMut() -> bool + Send>;
+
 #[derive(Default)]
 pub(super) struct Garbage {
+    /// Each with the number of values that it stands for.
+    pub(super) remains: Vec<(usize, Remains)>,
     entries: Vec<Entry>,
     tables: Vec<KeyTable>,
 }
@@ -27,7 +32,7 @@ impl Garbage {
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.tables.is_empty()
+        self.entries.is_empty() && self.tables.is_empty() && self.remains.is_empty()
     }
 
     #[inline]
@@ -36,7 +41,8 @@ impl Garbage {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.entries.len() + self.tables.iter().map(KeyTable::len).sum::<usize>()
+        let remains = self.remains.iter().map(|(count, _)| *count);
+        self.entries.len() + self.tables.iter().map(KeyTable::len).chain(remains).sum::<usize>()
     }
 
     /// Frees about `budget` allocations, and says how many values that finished.
@@ -46,6 +52,7 @@ impl Garbage {
             budget = budget.saturating_sub(1);
         }
         while budget > 0 && self.tables.pop_if(|table| table.free_some(&mut budget)).is_some() {}
+        self.remains.pop_if(|(_, free_slice)| budget > 0 && free_slice());
         before - self.len()
     }
 }

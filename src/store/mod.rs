@@ -22,6 +22,7 @@ pub use access::Access;
 pub use caller::{Caller, Recipient};
 pub use effects::{Effect, Effects, Notice, Rank, Record};
 pub use eviction::Policy;
+pub use garbage::Remains;
 pub use keyspace::{Intent, KeyError, Keyspace, PlannedKey};
 pub use listeners::{Listeners, SharedListeners};
 pub use observers::{Event, Observers};

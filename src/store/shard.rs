@@ -118,6 +118,11 @@ impl Shard {
         self.garbage.discard(entry);
     }
 
+    /// Frees `remains` in later steps, where it counts as `count` values.
+    pub fn discard_remains(&mut self, count: usize, remains: super::Remains) {
+        self.garbage.remains.push((count, remains));
+    }
+
     /// All that follows when a key that has expired or is evicted has left its table.
     #[inline(never)]
     pub(super) fn retire(&mut self, db: usize, entry: Entry, why: Event, effects: &mut Effects) {

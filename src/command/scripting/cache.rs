@@ -146,9 +146,10 @@ impl Cache {
         Ok(())
     }
 
-    pub fn flush(&mut self) {
+    /// Says how many scripts it had.
+    pub fn flush(&mut self) -> usize {
         self.scripts.values().for_each(|script| script.is_cached.store(false, Relaxed));
-        *self = Self { evicted: self.evicted, ..Self::default() };
+        std::mem::replace(self, Self { evicted: self.evicted, ..Self::default() }).len()
     }
 }
 

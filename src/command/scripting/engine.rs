@@ -27,10 +27,10 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub fn reset(&mut self, purpose: Purpose) {
+    pub fn take(&mut self, purpose: Purpose) -> Option<Vm> {
         match purpose {
-            Purpose::Eval => self.eval = None,
-            Purpose::Functions => self.functions = None,
+            Purpose::Eval => self.eval.take().map(|engine| engine.vm),
+            Purpose::Functions => self.functions.take().map(|engine| engine.vm),
         }
     }
 }

@@ -109,8 +109,8 @@ fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if args.len() > 3 || !matches!(mode.as_deref(), None | Some(b"ASYNC" | b"SYNC")) {
         return Err(CmdError::Text("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    lock(&ctx.server.scripts.cache).flush();
-    ctx.server.scripts.reset(Purpose::Eval);
+    let count = lock(&ctx.server.scripts.cache).flush();
+    ctx.flush_interpreters(Purpose::Eval, mode.as_deref(), count);
     // A call that was planned while its script was cached may now depend on an earlier command.
     ctx.replace_control(|_| {});
     ctx.reply.ok();

@@ -124,12 +124,15 @@ fn delete(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `FUNCTION FLUSH [ASYNC | SYNC]`
 fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    match args.get(2).map(keyword).as_deref() {
+    let mode = args.get(2).map(keyword);
+    match mode.as_deref() {
         _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"ASYNC" | b"SYNC") => ctx.reply.ok(),
         _ => return Err(CmdError::Text("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")),
     }
-    ctx.server.scripts.forget_libraries();
+    // Redis counts the engine as well.
+    let count = ctx.control.libraries.function_count() + 1;
+    ctx.flush_interpreters(Purpose::Functions, mode.as_deref(), count);
     publish(ctx, Libraries::default(), []);
     Ok(Outcome::Done)
 }

@@ -14,7 +14,7 @@ pub use self::engine::build_libraries;
 pub use self::routing::{Demands, ScriptKind};
 use super::prelude::*;
 use crate::base::sync::{Gauge, Mutex, lock};
-use crate::script::Purpose;
+use crate::script::{Purpose, Vm};
 
 /// What the server keeps for scripts, apart from the libraries in control.
 pub struct Scripts {
@@ -50,14 +50,12 @@ impl Scripts {
 
     /// Frees what the interpreters have built from libraries. The caller must hold every shard.
     pub fn forget_libraries(&self) {
-        self.reset(Purpose::Functions);
+        self.take_interpreters(Purpose::Functions);
     }
 
-    fn reset(&self, purpose: Purpose) {
-        for seat in &self.seats {
-            lock(&seat.engine).reset(purpose);
-            seat.vm_bytes[purpose as usize].set(0);
-        }
+    fn take_interpreters(&self, purpose: Purpose) -> Vec<Vm> {
+        self.seats.iter().for_each(|seat| seat.vm_bytes[purpose as usize].set(0));
+        self.seats.iter().filter_map(|seat| lock(&seat.engine).take(purpose)).collect()
     }
 
     pub(super) fn figures(&self) -> Figures {
@@ -80,6 +78,20 @@ impl Scripts {
 }
 
 impl<'a> Ctx<'a> {
+    /// `mode` is a flush's `SYNC` or `ASYNC`. Under the second they are freed in later steps, and
+    /// count there as `count` values.
+    fn flush_interpreters(&mut self, purpose: Purpose, mode: Option<&[u8]>, count: usize) {
+        let interpreters = self.server.scripts.take_interpreters(purpose);
+        if mode.map_or(self.config.lazyfree_lazy_user_flush, |mode| mode == b"ASYNC") {
+            let mut left: Vec<_> = interpreters.into_iter().map(Vm::dismantle).collect();
+            let free_slice = move || {
+                left.pop_if(|free_slice| free_slice());
+                left.is_empty()
+            };
+            self.db.shards()[0].discard_remains(count, Box::new(free_slice));
+        }
+    }
+
     /// That of the first shard held, so all scripts that hold every shard share one.
     fn script_seat(&mut self) -> &'a Seat {
         &self.server.scripts.seats[self.db.shards()[0].id.index()]

@@ -60,6 +60,23 @@ fn a_library_with_state_has_one_copy_of_it() {
 }
 
 #[test]
+fn an_asynchronous_flush_frees_its_interpreters_later() {
+    let text = r##"
+        FUNCTION LOAD "#!lua name=lib\nlocal kept = {} redis.register_function('fill', function() for i = 1, 1e5 do kept[i] = {} end end)" => "lib"
+        FCALL fill 0        => nil
+        EVAL "return 1" 1 a => 1
+        .raw "MULTI\r\nFUNCTION FLUSH ASYNC\r\nSCRIPT FLUSH ASYNC\r\nINFO memory\r\nEXEC\r\n" => OK
+        => QUEUED
+        => QUEUED
+        => QUEUED
+        => [OK, OK, ~"*lazyfree_pending_objects:3\r\n*"]
+        INFO memory         ~> ~"*lazyfree_pending_objects:0\r\nlazyfreed_objects:3\r\n*"
+        FCALL fill 0        => -ERR Function not found
+    "##;
+    Transcript::new(text).slotwise_only().run();
+}
+
+#[test]
 fn a_transaction_calls_the_library_that_it_loaded() {
     transcript(
         r##"
