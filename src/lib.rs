@@ -17,6 +17,7 @@ pub mod rdb;
 pub mod resp;
 pub mod runtime;
 pub mod script;
+pub mod sentinel;
 pub mod spec;
 pub mod store;
 pub mod table;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 const ORDER: &[&str] = &[
     "base", "resp", "spec", "table", "types", "rdb", "aof", "control", "store", "script",
-    "command", "plan", "exec", "order", "commit", "node", "runtime", "cli",
+    "command", "plan", "exec", "order", "commit", "sentinel", "node", "runtime", "cli",
 ];
 
 fn files_under(path: &Path) -> Vec<PathBuf> {

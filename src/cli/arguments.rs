@@ -24,6 +24,13 @@ pub(super) struct Arguments {
     pub(super) flags: Vec<Vec<Vec<u8>>>,
 }
 
+impl Arguments {
+    pub(super) fn asks_for_sentinel(&self) -> bool {
+        let mut names = self.flags.iter().filter_map(|flag| flag.first());
+        names.any(|name| name.eq_ignore_ascii_case(b"sentinel"))
+    }
+}
+
 pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request, String> {
     let mut arguments = arguments.map(OsString::into_vec).peekable();
     let file = arguments.next_if(|first| !first.starts_with(b"-"));
@@ -43,7 +50,9 @@ pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request
                 let mut flag = words::split(line).map_err(
                     |_| "a flag has unbalanced quotes; give its value as its own argument",
                 )?;
-                if let [name] = &flag[..] {
+                if let [name] = &flag[..]
+                    && !name.eq_ignore_ascii_case(b"sentinel")
+                {
                     flag.extend(if name.eq_ignore_ascii_case(b"save") {
                         // Scripts that expand an empty list of save points give a bare `--save`.
                         Some(arguments.next_if(|next| !next.starts_with(b"--")).unwrap_or_default())
@@ -91,6 +100,7 @@ mod tests {
             (&["--port 1", "--requirepass", "a 'b"], &["port|1", "requirepass|a 'b"]),
             (&["--save", "--SAVE", "60", "1", "--save"], &["save|", "SAVE|60|1", "save|"]),
             (&["--port"], &["port"]),
+            (&["--sentinel", "--port", "1"], &["sentinel", "port|1"]),
         ];
         for (arguments, lines) in cases {
             let flags = served(arguments).flags.into_iter().map(|flag| flag.join(&b'|'));

@@ -28,7 +28,7 @@ pub(super) fn text() -> String {
         .version(super::VERSION)
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .override_usage(
-            "slotwise [FILE] [--directive value ...] [-]\n       slotwise COMMAND --help",
+            "slotwise [FILE] [--directive value ...] [-]\n       slotwise FILE --sentinel\n       slotwise COMMAND --help",
         )
         .subcommands(super::subcommands::definitions())
         .disable_help_subcommand(true)

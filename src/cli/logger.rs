@@ -11,17 +11,18 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 
 struct Logger {
     file: Option<PathBuf>,
+    role: char,
 }
 
-/// Sends the log to `file`, or else to standard output.
-pub(super) fn install(file: Option<&Path>, level: LevelFilter) -> Result<(), String> {
+/// Sends the log to `file`, or else to standard output. `role` follows the process ID on each line.
+pub(super) fn install(file: Option<&Path>, level: LevelFilter, role: char) -> Result<(), String> {
     let file = file.map(|file| {
         // An absolute path keeps the log in its place when `dir` changes.
         open(file).and_then(|_| path::absolute(file)).map_err(|error| {
             format!("cannot write to {}: {error}; set another logfile", file.display())
         })
     });
-    let logger = Box::leak(Box::new(Logger { file: file.transpose()? }));
+    let logger = Box::leak(Box::new(Logger { file: file.transpose()?, role }));
     log::set_logger(logger).expect("the logger is installed once");
     log::set_max_level(level);
     Ok(())
@@ -33,7 +34,7 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
-        let line = line(process::id(), Local::now().naive_local(), record);
+        let line = line(process::id(), self.role, Local::now().naive_local(), record);
         // The file is opened for each line, so that it can be rotated with no signal. A log that
         // cannot be written must not stop the server.
         match &self.file {
@@ -49,14 +50,18 @@ fn open(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
 }
 
-fn line(pid: u32, time: NaiveDateTime, record: &Record) -> String {
+fn line(pid: u32, role: char, time: NaiveDateTime, record: &Record) -> String {
     let mark = match record.level() {
         Level::Trace => '.',
         Level::Debug => '-',
         Level::Info => '*',
         Level::Warn | Level::Error => '#',
     };
-    format!("{pid}:M {} {mark} {}\n", time.format("%d %b %Y %H:%M:%S%.3f"), one_line(record.args()))
+    format!(
+        "{pid}:{role} {} {mark} {}\n",
+        time.format("%d %b %Y %H:%M:%S%.3f"),
+        one_line(record.args())
+    )
 }
 
 /// Escapes control characters, so that users' text cannot forge a line or drive a terminal.
@@ -81,6 +86,9 @@ mod tests {
         let time = "2026-03-04T05:06:07.008".parse().unwrap();
         let record =
             Record::builder().level(Level::Warn).args(format_args!("é\r\n\x1b[2J")).build();
-        assert_eq!(line(42, time, &record), "42:M 04 Mar 2026 05:06:07.008 # é\\r\\n\\u{1b}[2J\n");
+        assert_eq!(
+            line(42, 'M', time, &record),
+            "42:M 04 Mar 2026 05:06:07.008 # é\\r\\n\\u{1b}[2J\n"
+        );
     }
 }

@@ -13,13 +13,14 @@ mod sources;
 mod subcommands;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 use std::{env, path};
 
 use arguments::{Arguments, Request};
 
 use crate::control::Config;
-use crate::control::config::{Loader, Notice};
+use crate::control::config::{Line, Loader, Notice};
+use crate::sentinel::{self, Saved};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -53,12 +54,17 @@ fn print(text: &str) -> Result<(), Failure> {
 }
 
 fn serve(arguments: &Arguments) -> Result<(), Failure> {
-    let (mut config, notices) = load(arguments)?;
+    let (mut config, notices, lines) = load(arguments)?;
+    let saved = arguments.asks_for_sentinel().then(|| Saved::read(&lines)).transpose()?;
     config.dir =
         env::set_current_dir(&config.dir).and_then(|()| env::current_dir()).map_err(|error| {
             format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
         })?;
-    logger::install(config.logfile.as_deref(), config.loglevel.into())?;
+    logger::install(
+        config.logfile.as_deref(),
+        config.loglevel.into(),
+        if saved.is_some() { 'X' } else { 'M' },
+    )?;
     if config.daemonize {
         // Only the calling thread survives the fork, so this comes before any other starts.
         nix::unistd::daemon(true, false)
@@ -71,7 +77,12 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
     }
     notices.iter().for_each(Notice::log);
     let logs_to_file = config.logfile.is_some();
-    crate::runtime::serve(config).map_err(|error| {
+    let outcome = match saved {
+        Some(saved) => crate::runtime::sentinel::serve(config, saved)
+            .map(|status| process::exit(status.into())),
+        None => crate::runtime::serve(config),
+    };
+    outcome.map_err(|error| {
         // A daemon has no standard error.
         if logs_to_file {
             log::error!("{error}");
@@ -80,9 +91,20 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
     })
 }
 
-/// The file, then standard input, then the flags.
-fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>), Failure> {
+/// The file, then standard input, then the flags. The lines are those that only a sentinel reads.
+fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>, Vec<Line>), Failure> {
     let mut loader = Loader::new(sources::included);
+    if arguments.asks_for_sentinel() {
+        if arguments.file.is_none() {
+            return Err(
+                "a sentinel keeps its state in a file; write slotwise FILE --sentinel".into()
+            );
+        }
+        loader.set_aside(sentinel::DIRECTIVES);
+        for preset in sentinel::PRESETS {
+            loader.directive(&preset.map(Vec::from), "the defaults".into())?;
+        }
+    }
     if let Some(file) = &arguments.file {
         loader.file(&sources::file(file)?)?;
     }
@@ -92,7 +114,8 @@ fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>), Failure> {
     for flag in &arguments.flags {
         loader.directive(flag, "command line".into())?;
     }
+    let lines = loader.take_aside();
     let (config, notices) = loader.finish()?;
     let file = arguments.file.as_ref().map(path::absolute).transpose()?;
-    Ok((Config { file, ..config }, notices))
+    Ok((Config { file, ..config }, notices, lines))
 }

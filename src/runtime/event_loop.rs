@@ -115,7 +115,7 @@ impl<D: Driver> Sockets<D> {
     }
 }
 
-fn describe(socket: &Socket) -> io::Result<Peer> {
+pub(super) fn describe(socket: &Socket) -> io::Result<Peer> {
     let (local, descriptor) = (socket.local_addr()?, socket.as_raw_fd());
     if let Some(path) = local.as_pathname() {
         let address = format!("{}:0", path.display());
@@ -140,7 +140,7 @@ fn describe(socket: &Socket) -> io::Result<Peer> {
 }
 
 /// A dead peer is noticed after about twice `tcp-keepalive`, as in Redis.
-fn keep_alive(socket: &Socket, config: &Config) {
+pub(super) fn keep_alive(socket: &Socket, config: &Config) {
     if config.tcp_keepalive > 0 {
         let seconds = |seconds: u32| Duration::from_secs(seconds.max(1).into());
         let probes = TcpKeepalive::new()

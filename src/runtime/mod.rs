@@ -10,6 +10,7 @@ mod event_loop;
 mod listeners;
 mod machine;
 mod pages;
+pub mod sentinel;
 mod uring;
 
 use std::sync::{Arc, mpsc};

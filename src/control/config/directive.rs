@@ -78,7 +78,7 @@ impl fmt::Display for Feature {
             Self::Snapshots => "snapshots",
             Self::Aof => "the append-only file",
             Self::Replication => "replication",
-            Self::Sentinel => "Sentinel",
+            Self::Sentinel => "the --sentinel flag",
             Self::Cluster => "cluster mode",
             Self::Acl => "ACL users",
             Self::Tls => "TLS",

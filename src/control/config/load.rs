@@ -6,6 +6,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::aside::{self, Line};
 use super::{Change, Config, DIRECTIVES, Directive, Feature, Notice, Status, Syntax, lines};
 use crate::base::words;
 
@@ -44,6 +45,9 @@ pub struct Loader<Include> {
     places: BTreeMap<&'static str, String>,
     include: Include,
     depth: usize,
+    /// Directives that another module reads, and the lines that they were given on.
+    foreign: &'static [&'static str],
+    aside: Vec<Line>,
 }
 
 impl<Include> Loader<Include>
@@ -52,7 +56,17 @@ where
 {
     /// `include(dir, pattern)` reads the files that an `include` line names, relative to `dir`.
     pub fn new(include: Include) -> Self {
-        Self { config: Config::default(), places: BTreeMap::new(), include, depth: 0 }
+        let (config, places) = (Config::default(), BTreeMap::new());
+        Self { config, places, include, depth: 0, foreign: &[], aside: Vec::new() }
+    }
+
+    /// Keeps the lines of `directives` for [`Self::take_aside`], instead of reading them.
+    pub fn set_aside(&mut self, directives: &'static [&'static str]) {
+        self.foreign = directives;
+    }
+
+    pub fn take_aside(&mut self) -> Vec<Line> {
+        std::mem::take(&mut self.aside)
     }
 
     pub fn file(&mut self, source: &Source) -> Result<(), LoadError> {
@@ -80,6 +94,10 @@ where
             let outcome = sources.iter().try_for_each(|source| self.file(source));
             self.depth -= 1;
             return outcome;
+        }
+        if aside::is_among(name, self.foreign) {
+            self.aside.push(Line { words: words.into(), place });
+            return Ok(());
         }
         match self.set(name, values) {
             Ok(directive) => {
@@ -145,6 +163,9 @@ where
 }
 
 fn refusal(directive: &Directive, feature: Feature) -> String {
+    if matches!(feature, Feature::Sentinel) {
+        return "this is a sentinel's file; start it as: slotwise FILE --sentinel".into();
+    }
     let or_else = match directive.change {
         Change::FileOnly => String::new(),
         _ => format!(" or set it to {}", directive.default_text()),
@@ -253,6 +274,7 @@ pub(super) mod tests {
             ),
             ("bind", "bind: wrong number of arguments; write it as: bind ADDRESS..."),
             ("include gone.conf", "no such file"),
+            ("sentinel myid 1", "this is a sentinel's file; start it as: slotwise FILE --sentinel"),
             (
                 "save 60 1",
                 r#"save needs snapshots, which slotwise does not have; remove it or set it to """#,
@@ -276,8 +298,6 @@ pub(super) mod tests {
             "loadmodule a.so\nloadmodule \"\"",
             "min-replicas-to-write 1",
             "shutdown-on-sigterm now save",
-            "sentinel monitor main 127.0.0.1 6380 2",
-            "sentinel",
         ] {
             assert!(error(line).contains("which slotwise does not have"), "{line}");
         }

@@ -4,6 +4,7 @@
 //! `SET` and `REWRITE`, and the reference page. A value goes from words to canonical text by its
 //! row's [`Syntax`], and from there into a typed field of [`Config`] if the row has one.
 
+mod aside;
 mod checks;
 mod choices;
 mod directive;
@@ -18,6 +19,7 @@ mod settings;
 mod syntax;
 mod table;
 
+pub use aside::{Line, replace_lines};
 pub use choices::{Access, HugePages, IoBackend, LogLevel, MaxmemoryPolicy};
 pub use directive::{Change, Directive, Feature, Notice, Status};
 pub use live::SetError;

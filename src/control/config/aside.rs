@@ -1,0 +1,49 @@
+//! Lines of a configuration file that another module reads and writes itself.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::lines::{self, BYTE_ORDER_MARK};
+use super::syntax;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Line {
+    /// The directive's name, then its values.
+    pub words: Vec<Vec<u8>>,
+    /// Where it was given, for messages.
+    pub place: String,
+}
+
+pub(super) fn is_among(name: &[u8], directives: &[&str]) -> bool {
+    directives.iter().any(|directive| name.eq_ignore_ascii_case(directive.as_bytes()))
+}
+
+/// Replaces the lines of `directives` in `old` by `new`. A new line takes the place of an old one
+/// with the same `subject`, or else goes at the end.
+pub fn replace_lines<Subject: Ord>(
+    old: &[u8],
+    directives: &[&str],
+    new: Vec<Vec<Vec<u8>>>,
+    subject: impl Fn(&[Vec<u8>]) -> Subject,
+) -> Vec<u8> {
+    let mut by_subject: BTreeMap<_, VecDeque<_>> = BTreeMap::new();
+    for (index, words) in new.iter().enumerate() {
+        by_subject.entry(subject(words)).or_default().push_back(index);
+    }
+    let mut unplaced: Vec<_> = new.iter().map(|words| Some(syntax::join(words))).collect();
+    let mut text =
+        if old.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.into() } else { Vec::new() };
+    let end: &[u8] = if memchr::memmem::find(old, b"\r\n").is_some() { b"\r\n" } else { b"\n" };
+    let mut add = |line: &[u8]| text.extend(line.iter().chain(end));
+    for line in lines::lines(old) {
+        let words = lines::words(line).unwrap_or_default();
+        if !words.first().is_some_and(|name| is_among(name, directives)) {
+            add(line);
+        } else if let Some(index) =
+            by_subject.get_mut(&subject(&words)).and_then(VecDeque::pop_front)
+        {
+            unplaced[index].take().iter().for_each(|line| add(line.as_bytes()));
+        }
+    }
+    unplaced.iter().flatten().for_each(|line| add(line.as_bytes()));
+    text
+}

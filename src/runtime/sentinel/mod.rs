@@ -1,0 +1,141 @@
+//! A sentinel on a real machine: one thread that turns sockets, clocks and child processes into
+//! facts, and carries out the actions.
+
+mod children;
+mod network;
+mod resolver;
+mod stream;
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io, process};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{AccessFlags, access};
+
+use self::children::Children;
+use self::network::Network;
+use self::resolver::Resolver;
+use super::machine::{Delivery, Machine};
+use super::{StartError, descriptors};
+use crate::base::{Clock, ShardId};
+use crate::command::{Host, Process};
+use crate::control::Config;
+use crate::sentinel::{Action, Saved, Sentinel, Surroundings};
+
+/// A sentinel has the listeners and the doorbell of a server with one core.
+const CORE: ShardId = ShardId(0);
+
+impl Surroundings for Arc<Machine> {
+    fn process(&self) -> Process {
+        Host::process(self)
+    }
+
+    fn unix_micros(&self) -> i64 {
+        Clock::unix_micros(self)
+    }
+
+    fn is_executable(&self, path: &Path) -> bool {
+        path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+    }
+}
+
+/// Runs until `SHUTDOWN`, SIGTERM or SIGINT, and gives the exit status.
+pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
+    let failure = |error: io::Error| StartError(format!("cannot start the sentinel: {error}"));
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+    let signals = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
+    let signals = signals.map_err(|error| failure(error.into()))?;
+    let seed = getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")))?;
+
+    let mut sized = Config { shards: Some(1), ..config.clone() };
+    descriptors::fit_to_limit(&mut sized).map_err(StartError)?;
+    let machine = Arc::new(Machine::new(&sized, "epoll").map_err(StartError)?);
+    let listeners = machine.deliveries(CORE).into_iter().filter_map(|delivery| match delivery {
+        Delivery::Listener(listener) => Some(listener),
+        _ => None,
+    });
+    let mut network = Network::new(listeners.collect()).map_err(failure)?;
+    network
+        .wake_on(&signals)
+        .and_then(|()| network.wake_on(machine.doorbell(CORE)))
+        .map_err(failure)?;
+
+    if let Some(path) = saved.scripts().find(|path| !machine.is_executable(Path::new(path))) {
+        machine.stop();
+        return Err(StartError(format!("the script {path} is missing or not executable")));
+    }
+    let config = Config { maxclients: sized.maxclients, ..config };
+    let pidfile = config.pidfile.clone();
+    let surroundings = Box::new(Arc::clone(&machine));
+    let mut sentinel = Sentinel::new(config, saved, surroundings, seed, machine.mono_millis());
+    // The first action is a save. A sentinel that cannot keep its votes is of no use.
+    assert_eq!(sentinel.poll(), Some(Action::Save), "a sentinel begins by saving its ID");
+    save(&sentinel, &machine).inspect_err(|_| machine.stop()).map_err(StartError)?;
+    sentinel.on_saved(Ok(()));
+
+    if let Some(pidfile) = &pidfile
+        && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
+    {
+        log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
+    }
+    log::info!("Ready to accept connections on {}: sentinel", machine.addresses());
+    let status = run(&mut sentinel, &mut network, &machine, &signals);
+    machine.stop();
+    pidfile.inspect(|pidfile| _ = fs::remove_file(pidfile));
+    log::warn!("Sentinel is now ready to exit, bye bye...");
+    Ok(status)
+}
+
+fn run(
+    sentinel: &mut Sentinel,
+    network: &mut Network,
+    machine: &Arc<Machine>,
+    signals: &SignalFd,
+) -> u8 {
+    let (mut children, resolver) = (Children::default(), Resolver::new(Arc::clone(machine)));
+    loop {
+        while let Some(action) = sentinel.poll() {
+            match action {
+                Action::Save => sentinel.on_saved(save(sentinel, machine)),
+                Action::Connect { connection, address, host } => {
+                    network.connect(connection, address, &host, sentinel);
+                }
+                Action::Send(connection, bytes) => network.send(connection, &bytes, sentinel),
+                Action::Close(connection) => network.close(connection),
+                Action::Resolve(host) => resolver.look_up(host),
+                Action::RunScript(script, command) => children.start(script, &command, sentinel),
+                Action::KillScript(script) => children.kill(script),
+                Action::Exit(status) => return status,
+            }
+        }
+        let ready =
+            network.wait(Duration::from_millis((sentinel.deadline() - machine.mono_millis()).0));
+        sentinel.set_time(machine.mono_millis());
+        network.report(ready, sentinel);
+        resolver.report(sentinel);
+        children.report(sentinel);
+        if let Ok(Some(signal)) = signals.read_signal()
+            && let Ok(signal @ (Signal::SIGTERM | Signal::SIGINT)) =
+                Signal::try_from(signal.ssi_signo as i32)
+        {
+            log::warn!("Received {signal}, shutting down...");
+            return 0;
+        }
+    }
+}
+
+fn save(sentinel: &Sentinel, machine: &Arc<Machine>) -> Result<(), String> {
+    let path = sentinel.config().file.as_ref().expect("a sentinel starts only with a file");
+    let old = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        old => old,
+    };
+    old.and_then(|old| machine.replace_file(path, &sentinel.rewrite(&old))).map_err(|error| {
+        format!("cannot replace {}: {error}; it and its directory must be writable", path.display())
+    })
+}

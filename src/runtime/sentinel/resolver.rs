@@ -1,0 +1,45 @@
+//! Looks up host names on other threads, so that a slow name server cannot stall the sentinel.
+
+use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+
+use super::CORE;
+use crate::node::Environment;
+use crate::runtime::machine::Machine;
+use crate::sentinel::Sentinel;
+
+type Answer = (String, Option<IpAddr>);
+
+pub(super) struct Resolver {
+    machine: Arc<Machine>,
+    sender: Sender<Answer>,
+    answers: Receiver<Answer>,
+}
+
+impl Resolver {
+    pub fn new(machine: Arc<Machine>) -> Self {
+        let (sender, answers) = mpsc::channel();
+        Self { machine, sender, answers }
+    }
+
+    pub fn look_up(&self, host: String) {
+        let (name, sender, machine) =
+            (host.clone(), self.sender.clone(), Arc::clone(&self.machine));
+        let lookup = thread::Builder::new().name("resolver".into()).spawn(move || {
+            // The lowest, with IPv4 first, so that a rotating answer does not look like a move.
+            let found =
+                (&*name, 0).to_socket_addrs().ok().and_then(|all| all.map(|it| it.ip()).min());
+            _ = sender.send((name, found));
+            machine.wake(CORE);
+        });
+        if lookup.is_err() {
+            _ = self.sender.send((host, None));
+        }
+    }
+
+    pub fn report(&self, sentinel: &mut Sentinel) {
+        self.answers.try_iter().for_each(|(host, ip)| sentinel.on_resolved(&host, ip));
+    }
+}
