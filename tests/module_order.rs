@@ -6,8 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const ORDER: &[&str] = &[
-    "base", "resp", "spec", "table", "types", "rdb", "aof", "control", "store", "script",
-    "command", "plan", "exec", "order", "commit", "sentinel", "node", "runtime", "cli",
+    "base", "resp", "spec", "table", "types", "rdb", "aof", "control", "journal", "store",
+    "persist", "script", "command", "plan", "exec", "order", "commit", "sentinel", "node",
+    "runtime", "cli",
 ];
 
 fn files_under(path: &Path) -> Vec<PathBuf> {

@@ -43,6 +43,10 @@ pub enum Fault {
     ExecIgnoresWatchedShards,
     /// A connection that can get pushes has its replies sent like any other's.
     PushOvertakesReply,
+    /// A replica that becomes a primary goes on under its old primary's replication ID.
+    PromotionKeepsId,
+    /// A replica may resume from a point of the old history that is past the promotion.
+    ResyncPastFork,
     NoReleaseRecheck,
     NoHandBackRecheck,
     NoSleepRecheck,

@@ -1,19 +1,24 @@
 //! Small values and byte-level routines that every other module uses.
 
+pub mod disk;
 pub mod double;
+mod endpoint;
 pub mod fault;
 mod float_literal;
 pub mod glob;
 pub mod hash;
 pub mod integer;
 mod long_double;
+mod mailbox;
 mod shard_set;
 mod slot;
 pub mod sync;
 mod time;
 pub mod words;
 
+pub use endpoint::Endpoint;
 pub use long_double::LongDouble;
+pub use mailbox::Mailbox;
 pub use shard_set::{ShardId, ShardSet};
 pub use slot::{ShardMap, Slot};
 pub use time::{Clock, Millis, MonoMillis, UnixMillis};

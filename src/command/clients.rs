@@ -19,6 +19,14 @@ pub struct Peer {
     pub is_local: bool,
 }
 
+impl Peer {
+    /// The far end's address, without its port.
+    pub fn host(&self) -> &str {
+        let host = self.address.rsplit_once(':').map_or(&*self.address, |(host, _)| host);
+        host.trim_start_matches('[').trim_end_matches(']')
+    }
+}
+
 /// One connection, as `CLIENT LIST` shows it. Its router keeps this current at the end of a round.
 #[derive(Debug, Default)]
 #[repr(C)]

@@ -54,7 +54,12 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             .apply_config(ctx.config, &mut config)
             .map_err(|(name, reason)| SetError::Failed { name: name.as_bytes(), reason })?;
         notices.iter().for_each(Notice::log);
+        let toggles_aof = config.appendonly != ctx.config.appendonly;
         ctx.replace_control(|control| control.config = config);
+        if toggles_aof {
+            ctx.follow_appendonly();
+        }
+        ctx.follow_replication_settings();
     }
     ctx.reply.ok();
     Ok(Outcome::Done)

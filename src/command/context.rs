@@ -121,14 +121,13 @@ impl<'a> Ctx<'a> {
         Ok(())
     }
 
-    #[cold]
+    #[inline(never)]
     fn record_plainly(&mut self, row: &Row, args: Args) {
         if matches!(row.route, Route::EachShard(_)) && self.db.effects.rank.part > 0 {
             return;
         }
         // The table's name, since `rename-command` may differ wherever the journal is replayed.
-        let name = row.full_name.split('|').next().unwrap_or_default();
-        self.db.journal_as(|record| record.word(name).words(args.slice(1..)));
+        self.db.journal_plainly(row.command_name, args.slice(1..));
     }
 
     #[cold]
@@ -136,6 +135,15 @@ impl<'a> Ctx<'a> {
         let text: Box<[u8]> = error.text(&row.full_name).into();
         self.reply.truncate(start);
         self.reply.error(&text);
+        // The append-only file has no connection, and so no id.
+        if self.caller.is_trusted && self.caller.recipient.id != 0 {
+            self.server.link.halt(
+                self.control.link_generation,
+                row.full_name.as_bytes(),
+                &text,
+                true,
+            );
+        }
         text
     }
 
@@ -150,6 +158,7 @@ impl<'a> Ctx<'a> {
         let mut control = Control { version: self.control.version + 1, ..self.control.clone() };
         change(&mut control);
         let (control, successors) = self.successors.keep(control);
+        self.db.effects.journal_on |= control.keeps_journal() && !self.control.keeps_journal();
         (self.control, self.config, self.successors) = (control, &control.config, successors);
         self.db.adopt(control);
         self.server.control.publish(control.clone());

@@ -27,6 +27,15 @@ pub enum CmdError {
 }
 
 impl CmdError {
+    pub const LOADING: Self = Self::Text("LOADING Redis is loading the dataset in memory");
+    pub const PRIMARY_DOWN: Self = Self::Text(
+        "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
+    );
+    pub const UNBLOCKED: Self = Self::Text("UNBLOCKED client unblocked via CLIENT UNBLOCK");
+    pub const ROLE_CHANGED: Self = Self::Text(
+        "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
+    );
+
     #[cold]
     pub fn joined(pieces: &[&[u8]]) -> Self {
         Self::Built(pieces.concat().into())

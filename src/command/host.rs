@@ -4,7 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::base::Clock;
+use super::Work;
+use crate::base::disk::Disk;
+use crate::base::{Clock, Endpoint, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::HugePages;
 
@@ -22,11 +24,48 @@ pub trait Host: Clock {
 
     fn process(&self) -> Process;
 
-    /// Stops the calling core for a while.
+    fn disk(&self) -> &dyn Disk;
+
+    /// Only for jobs, since it may block.
+    fn dial(&self, to: &Endpoint, config: &Config) -> io::Result<Box<dyn Wire>>;
+
+    fn spawn(&self, name: &'static str, work: Work);
+
+    /// Has the calling job polled again by that time.
+    fn set_alarm(&self, time: MonoMillis);
+
+    /// Ends the sleep of a core, or the next one if it has not begun yet.
+    fn wake(&self, core: ShardId);
+
+    /// Stops the calling thread for a while.
     fn pause(&self, duration: Duration);
 
     /// Asks every core to stop.
     fn shut_down(&self);
+
+    /// Ends the process at once, with one line that names the cause.
+    fn abort(&self, failure: &str);
+}
+
+/// A connection that a job has made to another server.
+pub trait Wire {
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()>;
+
+    /// Adds what has arrived, or fails with `WouldBlock` if nothing does within a moment.
+    fn receive(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize>;
+
+    /// Gives it to a router, as the link to this server's primary.
+    fn hand_over(self: Box<Self>, uplink: Uplink);
+}
+
+/// Where a link stands when the stream starts.
+#[derive(Debug)]
+pub struct Uplink {
+    /// See `Control::link_generation`.
+    pub generation: u64,
+    pub db: u32,
+    /// The start of the stream, which came with the end of the handshake.
+    pub unread: Vec<u8>,
 }
 
 /// What `INFO` reports about the process.

@@ -4,8 +4,9 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Ctx, Host, Process, ServerState};
-use crate::base::{Clock, ShardId, ShardMap, UnixMillis};
+use super::{Ctx, Host, Process, ServerState, Wire, Work};
+use crate::base::disk::Disk;
+use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
 use crate::control::{Config, Control, Successors};
 use crate::resp::{OwnedArgs, Replies};
 use crate::store::{Effect, Effects, Keyspace, Shard};
@@ -42,6 +43,30 @@ impl Host for Unreachable {
         unreachable!()
     }
 
+    fn disk(&self) -> &dyn Disk {
+        unreachable!()
+    }
+
+    fn dial(&self, _: &Endpoint, _: &Config) -> io::Result<Box<dyn Wire>> {
+        unreachable!()
+    }
+
+    fn spawn(&self, _: &'static str, _: Work) {
+        unreachable!()
+    }
+
+    fn set_alarm(&self, _: MonoMillis) {
+        unreachable!()
+    }
+
+    fn wake(&self, _: ShardId) {
+        unreachable!()
+    }
+
+    fn abort(&self, _: &str) {
+        unreachable!()
+    }
+
     fn pause(&self, _: Duration) {
         unreachable!()
     }
@@ -54,7 +79,7 @@ impl Host for Unreachable {
 /// Runs each command in database 0 of one shard, and checks the records that it adds.
 #[track_caller]
 fn journals(steps: &[(&str, &[&str])]) {
-    let control = Control::new(Config::default());
+    let control = Control::new(Config { save: Vec::new(), ..Config::default() });
     let server = ServerState::new(control.clone(), 1, &mut fastrand::Rng::with_seed(0)).unwrap();
     let successors = Successors::default();
     let mut shard = Shard::new(ShardId::default(), 0);
@@ -67,7 +92,9 @@ fn journals(steps: &[(&str, &[&str])]) {
         ctx.call(server.names.resolve(words.args()).unwrap(), words.args()).unwrap();
 
         let records = effects.list.iter().map(|(_, effect)| {
-            let Effect::Journal { db: 0, record } = effect else { panic!("{command}: {effect:?}") };
+            let Effect::Journal { db: 0, record, .. } = effect else {
+                panic!("{command}: {effect:?}")
+            };
             let frame = str::from_utf8(effects.journal.peek(record.clone())).unwrap();
             frame.lines().skip(2).step_by(2).collect::<Vec<_>>().join(" ")
         });

@@ -1,5 +1,6 @@
 //! `maxmemory`: one budget for the process, which routers keep by adding eviction to their rounds.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use fastrand::Rng;
@@ -7,7 +8,8 @@ use fastrand::Rng;
 use crate::base::sync::{AtomicBool, Gauge, Ordering::Relaxed};
 use crate::base::{ShardId, UnixMillis};
 use crate::control::{Config, Control};
-use crate::store::{Effects, Policy, Shard};
+use crate::journal::Journal;
+use crate::store::{Effects, Feed, Policy, Shard};
 use crate::table::heap;
 
 /// Eviction goes this far below the limit, or a 1024th of it, so that not every round needs it.
@@ -35,8 +37,9 @@ pub struct MemoryLimit {
     offers: Box<[Offer]>,
     /// What was in use before there were keys or clients.
     pub startup_bytes: usize,
-    /// Bytes in use that the limit leaves out: buffers that eviction itself would fill.
-    pub exempt_bytes: AtomicUsize,
+    /// The limit leaves their buffers out, since eviction itself would fill them.
+    feed: Arc<Feed>,
+    journal: Arc<Journal>,
     /// What was counted after the last step of eviction, and under which limit.
     level_reached: AtomicUsize,
     limit_then: AtomicUsize,
@@ -54,11 +57,12 @@ struct Offer {
 }
 
 impl MemoryLimit {
-    pub fn new(shards: usize) -> Self {
+    pub fn new(shards: usize, feed: Arc<Feed>, journal: Arc<Journal>) -> Self {
         Self {
             offers: (0..shards).map(|_| Offer::default()).collect(),
             startup_bytes: heap::used_bytes(),
-            exempt_bytes: 0.into(),
+            feed,
+            journal,
             level_reached: 0.into(),
             limit_then: 0.into(),
         }
@@ -69,7 +73,10 @@ impl MemoryLimit {
     pub fn pressure(&self, control: &Control) -> Pressure {
         let limit = control.config.maxmemory;
         let can_give = |offer: &Offer| offer.keys.get() > 0 || offer.has_garbage.load(Relaxed);
-        if limit == 0 || self.counted_bytes() <= limit {
+        let is_left_to_primary =
+            || control.config.replicaof.is_some() && control.config.replica_ignore_maxmemory;
+        if limit == 0 || control.is_loading || is_left_to_primary() || self.counted_bytes() <= limit
+        {
             Pressure::None
         } else if self.offers.iter().any(can_give) {
             Pressure::Relievable
@@ -79,7 +86,11 @@ impl MemoryLimit {
     }
 
     fn counted_bytes(&self) -> usize {
-        heap::used_bytes().saturating_sub(self.exempt_bytes.load(Relaxed))
+        heap::used_bytes().saturating_sub(self.exempt_bytes())
+    }
+
+    pub fn exempt_bytes(&self) -> usize {
+        self.feed.weight() + self.journal.buffered_bytes()
     }
 
     /// Whether the keys of a flush still wait to be freed.

@@ -3,6 +3,8 @@
 //! A handler checks its arguments, acts on `ctx.db` and writes to `ctx.reply`. It does not know
 //! how many shards there are; its row tells the planner which ones it needs.
 
+mod awaited;
+mod background;
 mod bitmap;
 mod blocking;
 mod bloom;
@@ -21,13 +23,16 @@ mod hyperloglog;
 mod introspection;
 #[cfg(test)]
 mod journal_tests;
+mod keeper;
 mod key;
 mod list;
 mod memory_limit;
 mod multi_pop;
 mod names;
 mod parse;
+mod persistence;
 mod pubsub;
+mod replication;
 mod reporting;
 mod row;
 mod sample;
@@ -44,18 +49,20 @@ mod string;
 mod throttle;
 mod transaction;
 
+pub use awaited::{Awaited, Verdict};
+pub use background::{CHORE_CORE, Chore, Job, Work};
 pub use blocking::{Errand, Wait, parse_timeout_millis, parse_timeout_seconds};
 pub use busy::{Busy, ScriptRun};
 pub use clients::{Card, Clients, Peer};
-pub use conditions::Conditions;
+pub use conditions::{Conditions, WriteRefusal};
 pub use context::{Ctx, Outcome};
 pub use error::CmdError;
-pub use host::{Host, Process};
+pub use host::{Host, Process, Uplink, Wire};
 pub use memory_limit::{MemoryLimit, Pressure};
 pub use names::Names;
 pub use row::{Command, Merge, Route, Row, row_by_number, rows};
 pub use scripting::{Demands, ScriptKind, Scripts, build_libraries};
-pub use session::{ReplyMode, Session};
+pub use session::{ReplyMode, Role, Session};
 pub use state::{RouterTally, ServerState, Traffic};
 
 use crate::spec::Group;
@@ -73,6 +80,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, key::object::COMMANDS),
     (Group::Generic, key::rename::COMMANDS),
     (Group::Generic, key::scan::COMMANDS),
+    (Group::Generic, replication::WAITING_COMMANDS),
     (Group::Generic, sort::COMMANDS),
     (Group::Geo, geo::COMMANDS),
     (Group::Geo, geo::search::COMMANDS),
@@ -98,6 +106,8 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Server, server::COMMANDS),
     (Group::Server, server::memory::COMMANDS),
     (Group::Server, server::slowlog::COMMANDS),
+    (Group::Server, persistence::COMMANDS),
+    (Group::Server, replication::COMMANDS),
     (Group::Server, config::COMMANDS),
     (Group::SortedSet, sorted_set::add::COMMANDS),
     (Group::SortedSet, sorted_set::algebra::COMMANDS),

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::base::glob::Glob;
+use crate::journal::Reach;
 use crate::spec::Flag;
 use crate::store::Topic;
 
@@ -113,6 +114,14 @@ fn publish(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError>
     let [channel, message] = args.fixed();
     let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
+    // Replicas have subscribers too. A file has none.
+    let (effects, db) = (&mut *ctx.db.effects, ctx.caller.db as usize);
+    if ctx.control.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
+        let reach = std::mem::replace(&mut effects.reach, Reach::REPLICAS);
+        let name = if topic == Topic::ShardChannel { "spublish" } else { "publish" };
+        effects.record_command(db, name, args.slice(1..));
+        effects.reach = reach;
+    }
     Ok(Outcome::Done)
 }
 

@@ -218,6 +218,8 @@ pub struct Row {
     pub number: usize,
     /// Such as `get` or `client|list`.
     pub full_name: String,
+    /// Such as `get` or `client`.
+    pub command_name: &'static str,
     pub group: Group,
     pub categories: FlagSet<Category>,
     pub subcommands: Vec<Row>,
@@ -235,7 +237,12 @@ impl Deref for Row {
 }
 
 impl Row {
-    fn new(mut command: Command, group: Group, parent: Option<&str>, count: &mut usize) -> Self {
+    fn new(
+        mut command: Command,
+        group: Group,
+        parent: Option<&'static str>,
+        count: &mut usize,
+    ) -> Self {
         let number = std::mem::replace(count, *count + 1);
         if command.keys.iter().any(KeySpec::is_movable) {
             command.flags = command.flags.with(Flag::MovableKeys);
@@ -260,6 +267,7 @@ impl Row {
             command,
             number,
             full_name: parent.map_or(command.name.into(), |of| format!("{of}|{}", command.name)),
+            command_name: parent.unwrap_or(command.name),
             group,
             categories: categories.with_implied(command.flags),
             subcommands: subcommands
@@ -276,6 +284,12 @@ impl Row {
                 self.name,
                 "publish" | "spublish" | "pfcount" | "eval" | "evalsha" | "fcall"
             )
+    }
+
+    /// `WAIT` and `WAITAOF`.
+    #[inline]
+    pub fn waits_for_copies(&self) -> bool {
+        self.flags.has(Flag::Blocking) && self.keys.is_empty()
     }
 
     pub fn subcommand(&self, name: &[u8]) -> Option<&Row> {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::Awaited;
 use super::transaction::{Transaction, Watching};
 use crate::control::Config;
+use crate::journal::{Introduction, Offsets};
 use crate::resp::Protocol;
 use crate::store::{Caller, Recipient};
 
@@ -25,6 +27,16 @@ pub enum TrackingMode {
     Broadcast,
 }
 
+/// What is at the other end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Client,
+    Replica,
+    /// With its `Control::link_generation`.
+    Primary(u64),
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Session {
     pub caller: Caller,
@@ -41,6 +53,15 @@ pub struct Session {
     /// `CLIENT CACHING` applies to its next command or transaction.
     pub is_caching_exception: bool,
     pub is_monitor: bool,
+    pub role: Role,
+    /// What a connection that is about to become a replica has said of itself.
+    pub introduction: Option<Box<Introduction>>,
+    /// The primary has asked how far this server is.
+    pub owes_acknowledgement: bool,
+    /// Where the journal ended after the last round in which it may have written.
+    pub written: Offsets,
+    /// Its last command has no reply until this has happened.
+    pub awaited: Option<Awaited>,
     pub name: Option<Arc<str>>,
     pub library_name: Option<Arc<str>>,
     pub library_version: Option<Arc<str>>,
@@ -73,6 +94,11 @@ impl Session {
     #[inline]
     pub fn gets_pushes(&self) -> bool {
         self.is_subscribed() || self.tracking.is_some() || self.is_monitor
+    }
+
+    /// Whether `maxmemory-clients` may close it.
+    pub fn is_evictable(&self) -> bool {
+        !self.no_evict && self.role == Role::Client
     }
 
     pub fn set_tracking(&mut self, mode: Option<TrackingMode>, is_exception: bool) {

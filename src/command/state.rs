@@ -1,11 +1,19 @@
 //! The state that all cores share, apart from the shards and the log.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use super::keeper::Keeper;
+use super::persistence::Persistence;
+use super::replication::Link;
+use super::server::shutdown::Shutdown;
 use super::server::slowlog::SlowLog;
-use super::{Busy, Clients, Ctx, MemoryLimit, Names, Scripts};
+use super::{Busy, Chore, Clients, CmdError, Ctx, MemoryLimit, Names, Row, Scripts};
+use crate::base::Mailbox;
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::control::{Control, Published};
+use crate::journal::{History, Journal, random_id};
+use crate::resp::Args;
 use crate::store::{CommandTally, KeyTally, SharedListeners};
 
 pub struct ServerState {
@@ -20,7 +28,16 @@ pub struct ServerState {
     /// One for each core.
     pub routers: Box<[RouterTally]>,
     pub run_id: String,
-    pub replication_id: String,
+    pub journal: Arc<Journal>,
+    pub persistence: Persistence,
+    pub link: Link,
+    pub keeper: Arc<Keeper>,
+    pub(super) shutdown: Mutex<Option<Shutdown>>,
+    pub chores: Mailbox<Chore>,
+    /// Counts the events that a connection in `Session::awaited` may be waiting for.
+    pub progress: AtomicU64,
+    /// The commands under the names that the journal has for them.
+    pub recorded_names: Names,
     pub peak_memory: AtomicUsize,
 }
 
@@ -37,6 +54,8 @@ pub struct RouterTally {
     pub postponed: Gauge,
     /// What its connections are charged against `maxmemory-clients`.
     pub client_bytes: Gauge,
+    /// Connections whose reply waits for something other than a key.
+    pub awaiting: Gauge,
     /// Per second, over the last second or so.
     pub rates: [Gauge; Traffic::COUNT],
 }
@@ -69,21 +88,34 @@ impl RouterTally {
 
 impl ServerState {
     pub fn new(control: Control, cores: usize, rng: &mut fastrand::Rng) -> Result<Self, String> {
-        let mut random_id = || (0..40).map(|_| rng.digit(16)).collect();
+        let history = History::new(random_id(rng), control.config.repl_backlog_size);
+        let (journal, persistence) = (Arc::new(Journal::new(history)), Persistence::new(cores));
         Ok(Self {
             names: Names::new(&control.config.rename_command)?,
             control: Published::new(control),
             clients: Clients::default(),
             busy: Busy::default(),
-            memory: MemoryLimit::new(cores),
+            memory: MemoryLimit::new(cores, Arc::clone(&persistence.feed), Arc::clone(&journal)),
             scripts: Scripts::new(cores),
             slow_log: Mutex::default(),
             listeners: SharedListeners::default(),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
-            run_id: random_id(),
-            replication_id: random_id(),
+            run_id: random_id(rng),
+            journal,
+            persistence,
+            link: Link::default(),
+            keeper: Arc::default(),
+            shutdown: Mutex::default(),
+            chores: Mailbox::default(),
+            progress: AtomicU64::new(0),
+            recorded_names: Names::new(&[])?,
             peak_memory: AtomicUsize::new(0),
         })
+    }
+
+    /// The row of a command from a file or a primary. Redis journals a renamed one by its new name.
+    pub fn resolve_recorded(&self, args: Args) -> Result<&'static Row, CmdError> {
+        self.recorded_names.resolve(args).or_else(|_| self.names.resolve(args))
     }
 
     /// Over all cores, since the last reset.
@@ -114,6 +146,8 @@ impl Ctx<'_> {
             pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
         }
         self.server.scripts.reset_statistics();
+        self.server.persistence.reset_statistics();
+        self.server.journal.tail().history.counts = Default::default();
         self.server.peak_memory.store(0, Ordering::Relaxed);
     }
 }

@@ -45,6 +45,11 @@ pub struct Transaction {
     pub may_grow: bool,
     /// One of the commands waits while writes are paused.
     pub may_write: bool,
+    /// One of the commands is refused when writes are.
+    pub has_write: bool,
+    /// One of the commands is refused while the data loads, or is stale.
+    pub needs_data: bool,
+    pub needs_fresh_data: bool,
     /// One of the commands may change the connection.
     pub changes_session: bool,
 }
@@ -81,6 +86,9 @@ impl Transaction {
         self.is_alone |= row.alone;
         self.may_grow |= demands.may_grow;
         self.may_write |= demands.may_write;
+        self.has_write |= demands.is_write;
+        self.needs_data |= !row.flags.has(Loading);
+        self.needs_fresh_data |= !row.flags.has(Stale);
         self.changes_session |= row.carries_session || row.group == Group::Connection;
     }
 }

@@ -1,26 +1,19 @@
 //! The one stage through which effects leave, in serial order.
 
-mod mailbox;
-
-pub use mailbox::Mailbox;
+mod entries;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::Bytes;
 
+use self::entries::Entries;
 use crate::base::fault::{Fault, injected};
-use crate::base::sync::{Mutex, lock};
-use crate::base::{ShardId, ShardSet};
+use crate::base::sync::lock;
+use crate::base::{Clock, Mailbox, ShardId, ShardSet};
+use crate::journal::{Journal, Record};
 use crate::plan::Round;
 use crate::store::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
-
-/// Takes the serial history of writes.
-pub trait Journal: Send {
-    /// The records of one command, each an encoded command and its database. They must be applied
-    /// all or none.
-    fn append(&mut self, records: &[(usize, &[u8])]);
-}
 
 pub type Mail = Vec<Letter>;
 
@@ -28,27 +21,29 @@ pub enum Letter {
     Notice(Recipient, Notice),
     /// A push in RESP3, for the part of an audience that one core has.
     Push(Audience, Range<usize>, Bytes),
+    /// There is more for the replicas that this core has.
+    Stream(ShardId),
 }
 
 impl Letter {
     fn core(&self) -> ShardId {
         match self {
             Self::Notice(recipient, _) => recipient.core,
+            Self::Stream(core) => *core,
             Self::Push(audience, part, _) => audience.members()[part.start].core,
         }
     }
 }
 
 pub struct CommitStage {
-    journal: Mutex<Option<Box<dyn Journal>>>,
     /// One for each core.
     mailboxes: Box<[Mailbox<Letter>]>,
 }
 
 impl CommitStage {
-    pub fn new(cores: usize, journal: Option<Box<dyn Journal>>) -> Self {
+    pub fn new(cores: usize) -> Self {
         let mailboxes = (0..cores).map(|_| Mailbox::default()).collect();
-        Self { journal: Mutex::new(journal), mailboxes }
+        Self { mailboxes }
     }
 
     pub fn mailbox(&self, core: ShardId) -> &Mailbox<Letter> {
@@ -70,7 +65,7 @@ impl CommitStage {
     }
 
     /// Merges the effects of a finished round by rank, journals its writes and returns the rest.
-    pub fn commit(&self, round: &Round) -> Mail {
+    pub fn commit(&self, round: &Round, journal: &Journal, clock: &dyn Clock) -> Mail {
         let lanes = round.shards.iter().map(|shard| &round.lanes[shard.index()]);
         let mut sources: Vec<_> =
             lanes.flat_map(|lane| [lock(&lane.results), lock(&lane.meeting_results)]).collect();
@@ -88,12 +83,16 @@ impl CommitStage {
         }
 
         let mut mail = Mail::new();
-        let (mut records, mut batches) = (Vec::new(), BTreeMap::new());
+        let time = round.control.config.aof_timestamp_enabled.then(|| clock.unix_millis());
+        let (mut entries, mut batches) =
+            (Entries::new(journal, effects.len(), time), BTreeMap::new());
         for (rank, source, effect) in effects {
             match effect {
-                Effect::Journal { db, record } => {
-                    records.push((rank.command, db, sources[source].effects.journal.peek(record)));
+                Effect::Journal { db, reach, record } => {
+                    let command = sources[source].effects.journal.peek(record);
+                    entries.add(rank.command, Record { db, reach, command });
                 }
+                Effect::Mark(mark) => entries.pass(mark),
                 Effect::Notify(
                     recipient,
                     Notice::Invalidate(Invalidation { keys, is_redirected, batch: Some(batch) }),
@@ -117,12 +116,15 @@ impl CommitStage {
             let all = Invalidation { keys: Some(Vec::from_iter(keys)), is_redirected, batch: None };
             mail.push(Letter::Notice(recipient, Notice::Invalidate(all)));
         }
-        if let Some(journal) = &mut *lock(&self.journal) {
-            for command in records.chunk_by(|a, b| a.0 == b.0) {
-                let entry: Vec<_> = command.iter().map(|&(_, db, record)| (db, record)).collect();
-                journal.append(&entry);
-            }
+        entries.append();
+        if let Some(relay) = round.relay() {
+            journal.extend(|tail| {
+                tail.history.relay(relay);
+                entries.cores |= tail.history.cores();
+            });
         }
+        entries.written.inspect(|offsets| _ = round.written.set(*offsets));
+        mail.extend(entries.cores.iter().map(Letter::Stream));
         mail
     }
 }

@@ -24,8 +24,14 @@ pub struct Control {
     pub active_expiry: bool,
     /// Off after `DEBUG SET-SKIP-CHECKSUM-VALIDATION 1`.
     pub verifies_payloads: bool,
-    /// Whether commands record their writes for the commit stage.
-    pub journal: bool,
+    /// The keyspace holds only part of the data.
+    pub is_loading: bool,
+    /// There is a replication stream, which replicas may come for.
+    pub keeps_backlog: bool,
+    /// Counts changes of primary, so that a link to an earlier one can be told apart.
+    pub link_generation: u64,
+    pub failover: Option<Failover>,
+    pub drain: Option<Drain>,
     /// The last `CLIENT PAUSE`, which may be over.
     pub pause: Option<Pause>,
     /// After `SHUTDOWN`, nothing more is planned.
@@ -44,7 +50,34 @@ pub enum PauseScope {
     All,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failover {
+    AwaitsSync,
+    /// This server is already the replica, and is asking the other to take over.
+    HandsOver,
+}
+
+/// What writes are waiting for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Drain {
+    Shutdown,
+    Reload,
+}
+
 impl Control {
+    /// Whether commands record their writes for the commit stage.
+    #[inline]
+    pub fn keeps_journal(&self) -> bool {
+        self.config.appendonly || self.keeps_backlog && self.config.replicaof.is_none()
+    }
+
+    /// Whether keys are deleted when their time comes. A replica leaves that to its primary, and
+    /// commands that are still to be loaded may refer to them.
+    #[inline]
+    pub fn decides_expiry(&self) -> bool {
+        self.config.replicaof.is_none() && !self.is_loading
+    }
+
     pub fn new(config: Config) -> Self {
         Self {
             version: 0,
@@ -52,7 +85,11 @@ impl Control {
             libraries: Libraries::default(),
             active_expiry: true,
             verifies_payloads: true,
-            journal: false,
+            is_loading: false,
+            keeps_backlog: false,
+            link_generation: 0,
+            failover: None,
+            drain: None,
             pause: None,
             stopping: false,
         }

@@ -11,7 +11,7 @@ use crate::base::{ShardMap, ShardSet, UnixMillis};
 use crate::command::{Ctx, Host, Outcome, ServerState};
 use crate::plan::{Client, Part, Results, Round, Task};
 use crate::resp::{Args, Replies};
-use crate::store::{Effects, Keyspace, Notice, Shard};
+use crate::store::{Access, Effects, Keyspace, Notice, Shard};
 use crate::table::Position;
 
 /// After this many calls of a quick command, only one in this many is timed.
@@ -51,13 +51,16 @@ impl Executor<'_> {
             *stale = true;
             return None;
         }
-        effects.journal_on = control.journal;
+        effects.journal_on = control.keeps_journal();
         if lane.tidies {
             shard.tidy(self.now, control, effects);
         }
         if let Some(evicting) = self.round.evicting {
             let chosen = evicting == shard.id;
             self.server.memory.relieve(shard, chosen, self.now, &control.config, effects);
+        }
+        if lane.walks {
+            shard.walk(Access::new(self.now, &control.config));
         }
         let shards = &mut [shard];
         let mut ctx = self.context(shards, replies, effects);
@@ -73,7 +76,7 @@ impl Executor<'_> {
         let Round { control, lanes, tails, joint, .. } = self.round;
         let host = &lanes[party.first().unwrap_or_default().index()];
         let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
-        effects.journal_on = control.journal;
+        effects.journal_on = control.keeps_journal();
         let mut shards: Vec<&mut Shard> = shards;
         let mut ctx = self.context(&mut shards, replies, effects);
         for tail in tails {
@@ -81,6 +84,12 @@ impl Executor<'_> {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
                 Task::Departure(client) => self.server.listeners.forget(*client),
+                Task::Chore(chore) => {
+                    // After whatever its round has tidied.
+                    ctx.db.effects.rank.command = 1;
+                    lock(chore).take().into_iter().for_each(|chore| chore(&mut ctx));
+                    ctx.serve_waiters();
+                }
                 Task::Errand(waiter, errand, rank) => {
                     ctx.db.effects.rank = *rank;
                     ctx.run_errand(waiter, *errand);
@@ -101,7 +110,10 @@ impl Executor<'_> {
         let map = ShardMap::new(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
         let mut db = Keyspace::new(shards, map, now, &control.config, effects);
-        if self.round.conditions.pause.is_some() {
+        // A replica that takes writes must be able to put a new key in an expired one's place.
+        let conditions = self.round.conditions;
+        let is_read_only = control.config.replicaof.is_some() && control.config.replica_read_only;
+        if conditions.pause.is_some() || conditions.is_loading || is_read_only {
             db.pause_expiry();
         }
         let mut ctx =

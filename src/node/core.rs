@@ -5,11 +5,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Router;
-use super::server::{Environment, Server, Untidy, Worker};
+use super::server::{Server, Untidy, Worker};
 use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId};
-use crate::command::{Conditions, Pressure, Traffic};
+use crate::command::{CHORE_CORE, Conditions, Host, Job, Pressure, Traffic};
+use crate::control::config::AppendFsync;
 use crate::order::{Seat, Shift};
 use crate::plan::{Planner, Round};
 use crate::table::heap;
@@ -18,6 +19,8 @@ use crate::table::heap;
 const ROUNDS_IN_FLIGHT: usize = 4;
 /// How many steps a core runs before it looks at its sockets again.
 const STEP_BUDGET: usize = 32;
+/// Under `appendfsync always`, how many turns' replies may wait so that they share one sync.
+const TURNS_PER_SYNC: u8 = 8;
 
 pub struct Core<E> {
     pub router: Router,
@@ -32,6 +35,10 @@ pub struct Core<E> {
     /// How many of its rounds in flight evict.
     evicting: usize,
     rng: fastrand::Rng,
+    /// A step of a snapshot is in flight.
+    is_walking: bool,
+    /// For how many turns it has held output that the append-only file must have first.
+    unflushed_turns: u8,
     /// Since its last append, it has given the home cores their chance and then helped.
     has_helped: bool,
     pub(super) step_budget: usize,
@@ -60,7 +67,7 @@ enum Tidying {
     InFlight,
 }
 
-impl<E: Environment> Core<E> {
+impl<E: Host> Core<E> {
     pub fn new(id: ShardId, server: Arc<Server>, environment: E) -> Self {
         Self {
             router: Router::new(id, Arc::clone(&server)),
@@ -72,6 +79,8 @@ impl<E: Environment> Core<E> {
             tidying: Tidying::Idle,
             evicting: 0,
             rng: fastrand::Rng::with_seed(id.index() as u64),
+            is_walking: false,
+            unflushed_turns: 0,
             has_helped: true,
             step_budget: STEP_BUDGET,
         }
@@ -98,11 +107,15 @@ impl<E: Environment> Core<E> {
 
     /// Whether the core may wait for its sockets and its deadline. If so, call [`Self::rise`] after.
     pub fn try_sleep(&mut self) -> bool {
-        if self.can_plan() || !self.has_helped && self.seat.rounds_in_flight() > 0 {
+        if self.can_plan()
+            || self.router.wants_turn()
+            || !self.has_helped && self.seat.rounds_in_flight() > 0
+        {
             return false;
         }
+        let has_chores = || self.id == CHORE_CORE && self.world.server.state.chores.has_mail();
         let mailbox = self.world.server.commit.mailbox(self.id);
-        self.seat.try_sleep(&self.world.server.order, || mailbox.has_mail())
+        self.seat.try_sleep(&self.world.server.order, || mailbox.has_mail() || has_chores())
     }
 
     pub fn rise(&mut self) {
@@ -121,6 +134,7 @@ impl<E: Environment> Core<E> {
         self.world.server.expire_outside_log(self.id, wall_time);
         if self.tidying == Tidying::Idle
             && control.active_expiry
+            && control.decides_expiry()
             && matches!(self.untidy(), Untidy::After(time) if time < wall_time)
         {
             self.tidying = Tidying::Wanted;
@@ -140,6 +154,9 @@ impl<E: Environment> Core<E> {
         self.router.refresh_control();
         self.router.resume_postponed();
         self.router.review_memory();
+        if self.id == CHORE_CORE {
+            self.router.take_chores();
+        }
         if !self.can_plan() {
             return false;
         }
@@ -165,6 +182,10 @@ impl<E: Environment> Core<E> {
         {
             planner.add_eviction(shard);
             self.evicting += 1;
+        }
+        if self.wants_walk() && !planner.conditions().is_busy {
+            planner.add_walking(self.id);
+            self.is_walking = true;
         }
         self.router.plan(&mut planner);
         let shards = round.shards;
@@ -225,10 +246,37 @@ impl<E: Environment> Core<E> {
         // Taken first: a notice comes from a committed round, so that round and all before it
         // can be collected by now, and their replies go out ahead of the notice.
         let notices = self.world.server.commit.mailbox(self.id).take();
+        let mut has_output = !notices.is_empty() || self.unflushed_turns > 0;
         while let Some(round) = self.seat.collect(&self.world.server.order) {
             self.answer(round);
+            has_output = true;
         }
         notices.into_iter().for_each(|letter| self.router.on_letter(letter));
+        if self.router.tend() || has_output {
+            self.flush();
+        }
+        if self.unflushed_turns == 0 {
+            self.router.tend_primary();
+        }
+    }
+
+    /// Nothing leaves before the append-only file has all that it could reflect.
+    #[inline]
+    fn flush(&mut self) {
+        let World { server, environment } = &*self.world;
+        let control = self.router.control();
+        if !server.state.journal.needs_flush() {
+            self.unflushed_turns = 0;
+        } else if control.config.appendfsync == AppendFsync::Always
+            && self.unflushed_turns < TURNS_PER_SYNC
+            && self.router.has_requests()
+        {
+            self.unflushed_turns += 1;
+        } else {
+            Job { server: &server.state, host: environment }.flush_aof(control);
+            self.unflushed_turns = 0;
+        }
+        self.router.holds_output = self.unflushed_turns > 0;
     }
 
     fn answer(&mut self, mut round: Box<Round>) {
@@ -236,6 +284,7 @@ impl<E: Environment> Core<E> {
             self.tidying = Tidying::Idle;
         }
         self.evicting -= usize::from(round.evicting.is_some());
+        self.is_walking &= !round.lanes[self.id.index()].walks;
         self.router.answer(&mut round);
         round.clear();
         self.spare_rounds.push(round);
@@ -253,6 +302,7 @@ impl<E: Environment> Core<E> {
             let is_over_limit = || self.evicting == 0 && pressure() == Pressure::Relievable;
             (self.router.has_requests()
                 || self.router.has_errands()
+                || self.wants_walk()
                 || is_untidy && self.wants_tidying(conditions())
                 || is_over_limit() && may_evict(conditions()))
                 && self.can_append()
@@ -272,6 +322,11 @@ impl<E: Environment> Core<E> {
             Tidying::Wanted => true,
             Tidying::InFlight => false,
         }
+    }
+
+    #[inline]
+    fn wants_walk(&self) -> bool {
+        !self.is_walking && self.world.server.state.persistence.feed.wants_step_of(self.id)
     }
 
     fn untidy(&self) -> Untidy {

@@ -13,4 +13,4 @@ mod ticker;
 pub use self::core::{Core, Exchange};
 pub use buffers::Chunk;
 pub use router::{Action, Router};
-pub use server::{Environment, Server};
+pub use server::Server;

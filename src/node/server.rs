@@ -4,19 +4,13 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::command::{Host, ServerState};
-use crate::commit::{CommitStage, Journal, Mail};
+use crate::commit::{CommitStage, Mail};
 use crate::control::Control;
 use crate::exec::Executor;
 use crate::order::{Order, Step, Work};
 use crate::plan::Round;
 use crate::store::{Effects, Shard};
 use crate::table::heap;
-
-/// What a core needs from whatever drives it.
-pub trait Environment: Host {
-    /// Ends the sleep of a core, or the next one if it has not begun yet.
-    fn wake(&self, core: ShardId);
-}
 
 pub struct Server {
     pub state: ServerState,
@@ -48,7 +42,6 @@ impl Server {
         control: Control,
         cores: usize,
         log_depth: usize,
-        journal: Option<Box<dyn Journal>>,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, String> {
         let state = ServerState::new(control, cores, rng)?;
@@ -63,7 +56,7 @@ impl Server {
         Ok(Self {
             state,
             order: Order::new(cores, log_depth),
-            commit: CommitStage::new(cores, journal),
+            commit: CommitStage::new(cores),
             shards,
         })
     }
@@ -104,13 +97,13 @@ pub(super) struct Worker<'a, E> {
     pub pump: &'a dyn Fn() -> bool,
 }
 
-impl<E: Environment> Worker<'_, E> {
+impl<E: Host> Worker<'_, E> {
     fn executor<'a>(&'a self, round: &'a Round, now: UnixMillis) -> Executor<'a> {
         Executor { server: &self.server.state, host: self.environment, round, now, pump: self.pump }
     }
 }
 
-impl<E: Environment> Work<Round> for Worker<'_, E> {
+impl<E: Host> Work<Round> for Worker<'_, E> {
     type Mail = Mail;
 
     fn now(&self) -> UnixMillis {
@@ -141,7 +134,7 @@ impl<E: Environment> Work<Round> for Worker<'_, E> {
     }
 
     fn commit(&self, round: &Round) -> Mail {
-        self.server.commit.commit(round)
+        self.server.commit.commit(round, &self.server.state.journal, self.environment)
     }
 
     fn post(&self, mail: Mail) {

@@ -106,6 +106,11 @@ impl<R> Log<R> {
         self.commit_point.0.load(Ordering::Acquire)
     }
 
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        matches!(self.look_up(self.commit_point()), Lookup::End(_))
+    }
+
     pub fn commit_up_to(&self, position: u64) {
         self.commit_point.0.store(position, Ordering::Release);
     }

@@ -96,6 +96,12 @@ impl<R> Order<R> {
         }
     }
 
+    /// Whether every round has been committed.
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.log.is_empty()
+    }
+
     /// Wakes a core if it sleeps, after something has been left for it.
     pub fn alert(&self, core: ShardId, work: &impl Work<R>) {
         fence(Ordering::SeqCst);

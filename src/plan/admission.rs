@@ -1,6 +1,6 @@
 //! The checks that a command passes before it is planned or queued, in Redis's order.
 
-use crate::command::{CmdError, Conditions, Demands, Row, ServerState, Session};
+use crate::command::{CmdError, Conditions, Demands, Role, Row, ServerState, Session};
 use crate::control::{Control, PauseScope};
 use crate::resp::Args;
 use crate::spec::Flag;
@@ -26,15 +26,31 @@ impl Admission<'_> {
             CmdError::Text("ERR Command not allowed inside a transaction")
         } else if conditions.is_out_of_memory && may_grow() {
             CmdError::OutOfMemory
+        } else if let Some(refusal) = conditions.write_refusal
+            && (self.demands(row, args).is_write
+                || executed.is_some_and(|all| all.has_write)
+                || refusal.is_of_disk() && row.name == "ping")
+        {
+            refusal.error(self.server)
         } else if session.is_in_subscriber_mode() && !is_for_subscribers(row) {
             CmdError::formatted(format!(
                 "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
                  RESET are allowed in this context",
                 row.full_name
             ))
+        } else if conditions.is_stale
+            && (!row.flags.has(Flag::Stale) || executed.is_some_and(|all| all.needs_fresh_data))
+        {
+            CmdError::PRIMARY_DOWN
+        } else if conditions.is_loading
+            && (!row.flags.has(Flag::Loading) || executed.is_some_and(|all| all.needs_data))
+        {
+            CmdError::LOADING
         } else if conditions.is_busy && !row.flags.has(Flag::AllowBusy) {
             self.server.busy.refusal()
-        } else if session.is_monitor && (row.may_write() || row.flags.has(Flag::ReadOnly)) {
+        } else if (session.is_monitor || session.role == Role::Replica)
+            && (row.may_write() || row.flags.has(Flag::ReadOnly))
+        {
             CmdError::Text("ERR Replica can't interact with the keyspace")
         } else {
             return Ok(());
@@ -48,7 +64,8 @@ impl Admission<'_> {
     /// Whether a command that has passed must wait for the end of `CLIENT PAUSE`.
     pub(super) fn postpones(&self, row: &Row, args: Args) -> bool {
         let executed = self.session.transaction.as_ref().filter(|_| row.name == "exec");
-        self.conditions.pause.is_some_and(|scope| {
+        // A replica must be able to say that it has caught up.
+        self.conditions.pause.filter(|_| self.session.role != Role::Replica).is_some_and(|scope| {
             scope == PauseScope::All
                 || self.demands(row, args).may_write
                 || executed.is_some_and(|all| all.may_write)

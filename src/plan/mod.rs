@@ -16,4 +16,6 @@ mod planner;
 mod round;
 
 pub use planner::{Ending, Planner, REQUEST_LIMIT};
-pub use round::{Client, Input, Lane, Part, Results, Round, Run, Source, Tail, Task, Verdict};
+pub use round::{
+    Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
+};

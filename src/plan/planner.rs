@@ -4,10 +4,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use super::admission::Admission;
-use super::{Client, Input, Part, Round, Run, Source, Tail, Task};
+use super::{Client, Input, Part, Relayed, Round, Run, Source, Tail, Task};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet, hash};
-use crate::command::{CmdError, Conditions, Errand, Host, ReplyMode, Row, ServerState, Session};
+use crate::command::{
+    Chore, CmdError, Conditions, Errand, Host, ReplyMode, Row, ServerState, Session,
+};
 use crate::resp::{Limits, Parsed};
 use crate::spec::Flag;
 use crate::store::{Rank, Recipient, Waiter};
@@ -17,6 +19,8 @@ use crate::store::{Rank, Recipient, Waiter};
 const ROUND_SIZE: usize = 512;
 /// One connection's share stops growing at this many commands, or bytes of requests.
 const CLIENT_COMMANDS: usize = 256;
+/// The primary is one connection that carries the writes of many.
+const PRIMARY_COMMANDS: usize = 4096;
 const CLIENT_BYTES: usize = 256 * 1024;
 /// Whatever `client-query-buffer-limit` says, so that offsets into a request fit in 32 bits.
 pub const REQUEST_LIMIT: usize = 3 << 30;
@@ -38,6 +42,8 @@ pub enum Ending {
     Oversized,
     /// It spoke HTTP, which may be a browser being used to attack this server.
     Hostile,
+    /// It is the primary, and has sent something that cannot be applied.
+    Halted,
 }
 
 pub struct Planner<'a> {
@@ -60,6 +66,9 @@ pub(super) struct Turn<'a> {
     pub(super) muted: bool,
     /// It can get pushes, or could lately, so its replies go by mail.
     pub(super) is_mailed: bool,
+    command_cap: usize,
+    /// See [`Relayed::settled`].
+    settled: Option<usize>,
 }
 
 impl<'a> Planner<'a> {
@@ -87,6 +96,17 @@ impl<'a> Planner<'a> {
     pub fn add_eviction(&mut self, shard: ShardId) {
         self.round.shards.insert(shard);
         self.round.evicting = Some(shard);
+    }
+
+    pub fn add_walking(&mut self, shard: ShardId) {
+        self.round.shards.insert(shard);
+        self.round.lanes[shard.index()].walks = true;
+    }
+
+    /// The round must have no command yet, and takes none after.
+    pub fn add_chore(&mut self, chore: Chore) {
+        self.add_tail(Tail { shards: self.map.all(), task: Task::Chore(Some(chore).into()) });
+        self.closed = true;
     }
 
     /// Whether it has a command that must be alone.
@@ -135,14 +155,32 @@ impl<'a> Planner<'a> {
         let is_mailed = (awaits_mail || session.gets_pushes())
             && !self.round.conditions.is_busy
             && !injected(Fault::PushOvertakesReply);
-        let mut turn = Turn { client, session, tail: None, run, muted: false, is_mailed };
+        let command_cap =
+            if session.caller.is_trusted { PRIMARY_COMMANDS } else { CLIENT_COMMANDS };
+        let mut turn = Turn {
+            client,
+            session,
+            tail: None,
+            run,
+            muted: false,
+            is_mailed,
+            command_cap,
+            settled: None,
+        };
         let ending = self.add_requests(&mut turn);
         self.start_run(&mut turn, Source::Local, 0);
         if let Some((shards, start)) = turn.tail {
             turn.client.tail_shard = shards.first();
             self.add_tail(Tail { shards, task: Task::Commands(start..self.round.joint.len()) });
         }
-        if turn.client.mailed > 0
+        let relays = turn.session.caller.is_trusted && turn.client.end > turn.client.input.start;
+        if relays {
+            turn.note_if_settled();
+            let (client, db) = (self.round.clients.len(), turn.session.caller.db);
+            self.round.relay = Some(Relayed { client, settled: turn.settled, db });
+        }
+        if relays
+            || turn.client.mailed > 0
             || turn.client.commands > 0
                 && self.round.conditions.is_monitored
                 && !self.round.conditions.is_busy
@@ -160,21 +198,27 @@ impl<'a> Planner<'a> {
 
     fn add_requests(&mut self, turn: &mut Turn) -> Ending {
         let config = &self.round.control.config;
-        let (word_len, needs_password) =
-            (config.proto_max_bulk_len, !config.requirepass.is_empty());
-        let request_limit = config.client_query_buffer_limit.min(REQUEST_LIMIT);
-        let conditions = self.round.conditions;
-        let is_ordinary =
-            !conditions.is_out_of_memory && !conditions.is_busy && conditions.pause.is_none();
+        let (needs_password, is_primary) =
+            (!config.requirepass.is_empty(), turn.session.caller.is_trusted);
+        let (word_len, request_limit, conditions) = match is_primary {
+            // Its commands are never refused, so they wait.
+            true if self.round.conditions.is_busy => return Ending::Postponed,
+            true => (REQUEST_LIMIT, REQUEST_LIMIT, self.round.conditions.for_primary()),
+            false => {
+                let request_limit = config.client_query_buffer_limit.min(REQUEST_LIMIT);
+                (config.proto_max_bulk_len, request_limit, self.round.conditions)
+            }
+        };
+        let is_ordinary = conditions.are_ordinary();
         let byte_cap = turn.client.end + CLIENT_BYTES;
         loop {
             let authenticated = turn.session.authenticated || !needs_password;
             if authenticated && is_ordinary && turn.is_ordinary() {
-                self.add_plain_requests(turn, byte_cap);
+                self.add_plain_requests(turn, byte_cap, conditions.write_refusal.is_none());
             }
             if turn.session.closing || turn.client.end == turn.client.input.bytes.len() {
                 break;
-            } else if turn.client.commands >= CLIENT_COMMANDS || turn.client.end > byte_cap {
+            } else if turn.client.commands >= turn.command_cap || turn.client.end > byte_cap {
                 return Ending::Capped;
             }
             let Input { bytes, parser, .. } = &mut turn.client.input;
@@ -186,6 +230,7 @@ impl<'a> Planner<'a> {
                 }
                 Ok(Parsed::Incomplete) if bytes.len() - start + queued <= request_limit => break,
                 Ok(_) => return Ending::Oversized,
+                Err(error) if is_primary => return self.halt(b"stream", &error.text()),
                 Err(error) => {
                     turn.muted = turn.session.reply_mode != ReplyMode::On;
                     turn.session_mut().closing = true;
@@ -198,10 +243,18 @@ impl<'a> Planner<'a> {
                 turn.client.end = end;
                 continue;
             }
-            let row = self.server.names.resolve(args);
+            let row = if is_primary {
+                self.server.resolve_recorded(args)
+            } else {
+                self.server.names.resolve(args)
+            };
             match row {
                 Ok(row) if turn.is_alone(row) && self.round.size > 0 => return Ending::Deferred,
-                Err(_) if is_http(args.at(0)) => return Ending::Hostile,
+                // It must know where the writes before it ended in the journal.
+                Ok(row) if row.waits_for_copies() && turn.client.commands > 0 => {
+                    return Ending::Capped;
+                }
+                Err(_) if !is_primary && is_http(args.at(0)) => return Ending::Hostile,
                 _ => {}
             }
             let known = row.as_ref().ok().copied();
@@ -212,6 +265,10 @@ impl<'a> Planner<'a> {
             if admitted.as_ref().is_ok_and(|row| admission.postpones(row, args)) {
                 return Ending::Postponed;
             }
+            if let (true, Err(error)) = (is_primary, &admitted) {
+                return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
+            }
+            turn.note_if_settled();
             turn.begin_command(end, known);
             match admitted {
                 Err(error) => self.refuse(turn, known, &error),
@@ -232,17 +289,28 @@ impl<'a> Planner<'a> {
         Ending::Exhausted
     }
 
+    #[cold]
+    fn halt(&self, command: &[u8], error: &[u8]) -> Ending {
+        self.server.link.halt(self.round.control.link_generation, command, error, false);
+        Ending::Halted
+    }
+
     /// The common case, in a loop of its own so that its state stays in registers: takes requests
     /// for as long as they are well-formed commands on one key.
     #[inline(never)]
-    fn add_plain_requests(&mut self, turn: &mut Turn, byte_cap: usize) {
+    fn add_plain_requests(&mut self, turn: &mut Turn, byte_cap: usize, takes_writes: bool) {
         let Round { words, lanes, runs, shards, callers, last_rank, size, .. } = &mut *self.round;
-        let is_mailed = turn.is_mailed;
+        let (is_mailed, command_cap) = (turn.is_mailed, turn.command_cap);
         let Turn { client, session, run, .. } = turn;
-        let (input, names, map) = (client.input.bytes.as_slice(), &self.server.names, self.map);
+        let names = if session.caller.is_trusted {
+            &self.server.recorded_names
+        } else {
+            &self.server.names
+        };
+        let (input, map) = (client.input.bytes.as_slice(), self.map);
         let (caller, db) = ((callers.len() - 1) as u16, session.caller.db as u16);
         let (mut start, mut rank, mut last_row) = (client.end, *last_rank, client.last_row);
-        let rank_cap = rank + CLIENT_COMMANDS.saturating_sub(client.commands) as u16;
+        let rank_cap = rank + command_cap.saturating_sub(client.commands) as u16;
         while rank < rank_cap
             && start <= byte_cap
             && let Some((frame, end)) = words.parse_common(input, start)
@@ -250,6 +318,9 @@ impl<'a> Planner<'a> {
             let args = words.args(frame, input);
             let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break };
             let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else { break };
+            if !takes_writes && row.flags.has(Flag::Write) {
+                break;
+            }
             let key = args.at(index.into());
             let shard = map.shard_of(key);
             (start, rank, last_row) = (end, rank + 1, Some(row));
@@ -309,6 +380,13 @@ impl Turn<'_> {
             && self.session.transaction.is_none()
             && !self.session.is_in_subscriber_mode()
             && self.client.input.parser.is_at_rest()
+    }
+
+    #[inline]
+    fn note_if_settled(&mut self) {
+        if self.session.transaction.is_none() {
+            self.settled = Some(self.client.end);
+        }
     }
 
     fn queues(&self, row: &Row) -> bool {

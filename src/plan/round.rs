@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet};
-use crate::command::{CmdError, Conditions, Errand, Merge, Route, Row, Session};
+use crate::command::{Chore, CmdError, Conditions, Errand, Merge, Route, Row, Session};
 use crate::control::{Control, Successors};
+use crate::journal::{Offsets, Relay};
 use crate::resp::{Args, Frame, Parser, Replies, Words};
 use crate::store::{Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Waiter};
 use crate::table::Position;
@@ -50,6 +51,10 @@ pub struct Round {
     pub carried: Vec<Mutex<Option<Session>>>,
     /// What the router has run or refused itself, to be counted unless the round turns out stale.
     pub verdicts: Vec<Verdict>,
+    /// The share of this server's primary, whose bytes are passed on when the round is committed.
+    pub relay: Option<Relayed>,
+    /// Where the journal ended once it had the round's writes, if there were any.
+    pub written: OnceLock<Offsets>,
     /// How many commands and parts there are.
     pub(super) size: usize,
     /// The rank of the last command. Rank 0 is the step of expiry, which comes first.
@@ -82,6 +87,16 @@ pub struct Client {
     pub waiter: OnceLock<Arc<Waiter>>,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Relayed {
+    /// In [`Round::clients`].
+    pub client: usize,
+    /// Where in its input it was last outside a transaction.
+    pub settled: Option<usize>,
+    /// What it has selected at the end, unless its last command changes that.
+    pub db: u32,
+}
+
 /// A command, or the piece of a split command that one shard runs.
 #[derive(Debug, Clone, Copy)]
 pub struct Part {
@@ -107,6 +122,8 @@ pub struct Part {
 pub struct Lane {
     /// It begins with a step of expiry and freeing.
     pub tidies: bool,
+    /// It begins with a step of the snapshot that is being taken.
+    pub walks: bool,
     pub parts: Vec<Part>,
     pub results: Mutex<Results>,
     /// The shards that it then meets.
@@ -127,6 +144,8 @@ pub enum Task {
     Errand(Arc<Waiter>, Errand, Rank),
     /// A connection that could get pushes has closed.
     Departure(Recipient),
+    /// Taken out when it runs.
+    Chore(Mutex<Option<Chore>>),
 }
 
 #[derive(Debug, Default)]
@@ -197,6 +216,8 @@ impl Round {
             has_mail: false,
             carried: Vec::new(),
             verdicts: Vec::new(),
+            relay: None,
+            written: OnceLock::new(),
             size: 0,
             last_rank: 0,
         }
@@ -205,6 +226,16 @@ impl Round {
     /// The shard on whose lane a tail's results are.
     pub fn host_of(&self, tail_shard: ShardId) -> ShardId {
         self.lanes[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
+    }
+
+    /// What the round has taken of the primary's stream, once it has run.
+    pub fn relay(&self) -> Option<Relay<'_>> {
+        let Relayed { client, settled, db } = self.relay?;
+        let Client { input, end, returned_session, .. } = &self.clients[client];
+        let returned =
+            returned_session.and_then(|at| Some(lock(&self.carried[at]).as_ref()?.caller.db));
+        let settled = settled.map(|at| at - input.start);
+        Some(Relay { bytes: &input.bytes[input.start..*end], settled, db: returned.unwrap_or(db) })
     }
 
     /// Whether the shards skipped it.
@@ -219,7 +250,7 @@ impl Round {
             let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_));
             !(part.is_mailed || part.carried > 0 || may_be_split && part.row.may_write())
         };
-        party.is_none() && parts.iter().all(is_refusable)
+        self.relay.is_none() && party.is_none() && parts.iter().all(is_refusable)
     }
 
     /// Answers all of a lane's commands with an error, in place of its step.
@@ -236,7 +267,7 @@ impl Round {
     pub fn clear(&mut self) {
         for shard in std::mem::take(&mut self.shards).iter() {
             let lane = &mut self.lanes[shard.index()];
-            lane.tidies = false;
+            (lane.tidies, lane.walks) = (false, false);
             clear(&mut lane.parts);
             lane.results().clear();
             if lane.party.take().is_some() {
@@ -253,7 +284,7 @@ impl Round {
         clear(&mut self.split_shards);
         self.local.clear();
         self.local_effects.get_mut().expect("a panic ends the process").clear();
-        (self.has_mail, self.successors) = Default::default();
+        (self.has_mail, self.successors, self.relay, self.written) = Default::default();
         self.carried.clear();
         self.verdicts.clear();
         (self.size, self.last_rank) = (0, 0);

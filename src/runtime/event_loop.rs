@@ -67,6 +67,18 @@ impl<D: Driver> Sockets<D> {
             match delivery {
                 Delivery::Listener(listener) => self.listen(listener),
                 Delivery::Connection(socket) => self.admit(socket, router),
+                Delivery::Uplink(socket, uplink) => {
+                    // If the primary has already gone, reading will show that.
+                    let peer = describe(&socket).unwrap_or_default();
+                    router.on_linked(
+                        self.driver.vacant_slot(),
+                        peer,
+                        uplink,
+                        self.machine.mono_millis(),
+                    );
+                    keep_alive(&socket, &router.control().config);
+                    self.driver.open(socket);
+                }
             }
         }
         while let Some((listener, _)) = self.resting.pop_if(|(_, until)| *until <= router.now()) {

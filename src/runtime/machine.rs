@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, process, thread};
 
@@ -15,15 +15,15 @@ use nix::sys::{sysinfo, utsname};
 use nix::unistd::Pid;
 use socket2::Socket;
 
-use super::descriptors;
+use super::disk::Files;
 use super::listeners::{Listeners, Opened};
+use super::{descriptors, dial, jobs};
+use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
-use crate::base::{Clock, ShardId};
-use crate::command::{Host, Process};
-use crate::commit::Mailbox;
+use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
+use crate::command::{Host, Process, Uplink, Wire, Work};
 use crate::control::Config;
 use crate::control::config::HugePages;
-use crate::node::Environment;
 use crate::table::heap;
 
 const PAGE: usize = 4096;
@@ -32,6 +32,8 @@ const PAGE: usize = 4096;
 pub(super) enum Delivery {
     Listener(Arc<Socket>),
     Connection(Socket),
+    /// The connection to this server's primary.
+    Uplink(Socket, Uplink),
 }
 
 pub(super) struct Machine {
@@ -40,17 +42,21 @@ pub(super) struct Machine {
     huge_pages: HugePages,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
+    /// Listeners that cores are not accepting on yet.
+    unattended: Mutex<Opened>,
+    jobs: mpsc::Sender<jobs::Order>,
     /// One of each for every core.
     doorbells: Box<[EventFd]>,
     deliveries: Box<[Mailbox<Delivery>]>,
 }
 
 impl Machine {
-    /// Starts listening.
+    /// Starts listening. Connections wait until [`Self::start_accepting`].
     pub(super) fn new(
         config: &Config,
         backend: &'static str,
         huge_pages: HugePages,
+        jobs: mpsc::Sender<jobs::Order>,
     ) -> Result<Self, String> {
         let cores = 0..config.shards.unwrap_or(1);
         let doorbell = |_| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
@@ -61,12 +67,17 @@ impl Machine {
             huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
+            unattended: Mutex::default(),
+            jobs,
             doorbells: doorbells.map_err(|error| format!("cannot make an eventfd: {error}"))?,
             deliveries: cores.map(|_| Mailbox::default()).collect(),
         };
-        let opened = lock(&machine.listeners).open(config)?;
-        machine.distribute(opened);
+        *lock(&machine.unattended) = lock(&machine.listeners).open(config)?;
         Ok(machine)
+    }
+
+    pub(super) fn start_accepting(&self) {
+        self.distribute(std::mem::take(&mut lock(&self.unattended)));
     }
 
     pub(super) fn cores(&self) -> usize {
@@ -126,12 +137,6 @@ impl Clock for Arc<Machine> {
 
     fn mono_nanos(&self) -> u64 {
         self.started.elapsed().as_nanos() as u64
-    }
-}
-
-impl Environment for Arc<Machine> {
-    fn wake(&self, core: ShardId) {
-        self.ring(core);
     }
 }
 
@@ -205,6 +210,33 @@ impl Host for Arc<Machine> {
             user_time: usage.map(|usage| duration(usage.user_time())).unwrap_or_default(),
             system_time: usage.map(|usage| duration(usage.system_time())).unwrap_or_default(),
         }
+    }
+
+    fn disk(&self) -> &dyn Disk {
+        &Files
+    }
+
+    fn dial(&self, to: &Endpoint, config: &Config) -> io::Result<Box<dyn Wire>> {
+        Ok(Box::new(dial::dial(to, config, Arc::clone(self))?))
+    }
+
+    fn spawn(&self, name: &'static str, work: Work) {
+        self.jobs.send((name, work)).expect("the dispatcher lasts as long as the process");
+    }
+
+    fn set_alarm(&self, time: MonoMillis) {
+        jobs::set_alarm(time);
+    }
+
+    fn wake(&self, core: ShardId) {
+        self.ring(core);
+    }
+
+    fn abort(&self, failure: &str) {
+        log::error!("{failure}");
+        _ = writeln!(io::stderr(), "slotwise: {}", failure.replace(['\r', '\n'], " "));
+        lock(&self.listeners).close();
+        process::exit(1);
     }
 
     fn pause(&self, duration: Duration) {

@@ -4,9 +4,12 @@
 
 mod cpus;
 mod descriptors;
+mod dial;
+mod disk;
 mod driver;
 mod epoll;
 mod event_loop;
+mod jobs;
 mod listeners;
 mod machine;
 mod pages;
@@ -14,6 +17,7 @@ pub mod sentinel;
 mod uring;
 
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use std::{fmt, fs, io, process, thread};
 
 use nix::sys::signal::{SigSet, Signal};
@@ -23,10 +27,15 @@ use self::epoll::Epoll;
 use self::machine::Machine;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
+use crate::command::Job;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
 use crate::node::Server;
 use crate::script::STACK_BYTES;
+
+/// A load that is this quick or this small is never seen, since no connection is accepted meanwhile.
+const QUIET_LOAD: Duration = Duration::from_millis(250);
+const QUIET_BYTES: u64 = 1 << 20;
 
 /// One line that names the cause and the fix.
 #[derive(Debug)]
@@ -43,7 +52,8 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
     let seed = || getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")));
     hash::seed([seed()?, seed()?, seed()?, seed()?]);
     // Blocked before any thread starts, so that only the `wait` below receives them.
-    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    let signals =
+        SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGXFSZ]);
     signals.thread_block().map_err(|error| StartError(format!("cannot block signals: {error}")))?;
 
     let cpus = cpus::assign(&config).map_err(StartError)?;
@@ -54,10 +64,13 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
     let backend = if uses_uring { "io_uring" } else { "epoll" };
 
     let mut rng = fastrand::Rng::with_seed(seed()?);
-    let control = Control::new(config.clone());
-    let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, None, &mut rng);
+    let control = Control { is_loading: true, ..Control::new(config.clone()) };
+    let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, &mut rng);
     let server = Arc::new(server.map_err(StartError)?);
-    let machine = Arc::new(Machine::new(&config, backend, huge_pages).map_err(StartError)?);
+    let (orders, dispatched) = mpsc::channel();
+    let machine = Arc::new(Machine::new(&config, backend, huge_pages, orders).map_err(StartError)?);
+    jobs::start_dispatcher(dispatched, Arc::clone(&server), Arc::clone(&machine))
+        .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
     if let Some(pidfile) = &config.pidfile
         && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
     {
@@ -68,26 +81,44 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
         machine.stop();
         StartError(format!("cannot start a core on {backend}: {error}; set fewer shards"))
     })?;
-    log::info!(
-        "Ready to accept connections on {}: {} shards, {backend}",
-        machine.addresses(),
-        cpus.len()
-    );
+    let job = Job { server: &server.state, host: &machine };
+    load(job, format!("{}: {} shards, {backend}", machine.addresses(), cpus.len()));
+    machine.start_accepting();
 
-    let mut signal = signals.wait();
-    while signal == Ok(Signal::SIGHUP) {
-        signal = signals.wait();
-    }
-    if let (Ok(signal), false) = (signal, machine.is_stopping()) {
+    while !machine.is_stopping() {
+        let (signal, config) = (signals.wait(), &job.control().config);
+        let (signal, options) = match signal {
+            Ok(signal @ Signal::SIGTERM) if !machine.is_stopping() => {
+                (signal, config.shutdown_on_sigterm)
+            }
+            Ok(signal @ Signal::SIGINT) => (signal, config.shutdown_on_sigint),
+            _ => continue,
+        };
         log::warn!("Received {signal}, shutting down...");
+        job.request_shutdown(options);
     }
     machine.stop();
     cores.into_iter().for_each(|core| _ = core.join());
     config.pidfile.inspect(|pidfile| _ = fs::remove_file(pidfile));
     log::warn!("slotwise is now ready to exit, bye bye...");
     // The kernel takes the memory back at once; freeing every key first could take minutes.
-    std::mem::forget(server);
+    std::mem::forget(Arc::clone(&server));
     Ok(())
+}
+
+/// Starts loading the data, and returns once that has ended or has turned out to take a while.
+fn load(job: Job, description: String) {
+    let (report, loaded) = mpsc::channel();
+    job.start("start-up", async move |job| match job.start_up().await {
+        Err(failure) => job.host.abort(&failure),
+        Ok(()) => {
+            log::info!("Ready to accept connections on {description}");
+            _ = report.send(());
+        }
+    });
+    while loaded.recv_timeout(QUIET_LOAD).is_err()
+        && job.server.persistence.bytes_to_load() < QUIET_BYTES
+    {}
 }
 
 fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {

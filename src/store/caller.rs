@@ -25,6 +25,8 @@ pub struct Caller {
     pub tracks_reads: bool,
     /// It comes from loopback or the Unix socket.
     pub is_local: bool,
+    /// It is the primary or the append-only file, whose commands have already happened.
+    pub is_trusted: bool,
 }
 
 impl Caller {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{Audience, Invalidation, Recipient};
-use crate::resp::{Aggregate, Protocol, Replies};
+use crate::journal::{Mark, Reach};
+use crate::resp::{Aggregate, Args, Protocol, Replies};
 
 /// A place in the serial order of one round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +28,10 @@ pub enum Notice {
     /// The reply to its next command, and the protocol that it speaks from then on. A connection
     /// that can get pushes has its replies sent this way, which keeps the two in order.
     Reply(Vec<u8>, Protocol),
+    /// `CLIENT UNBLOCK` ends its `WAIT`.
+    Interrupt {
+        with_error: bool,
+    },
     Invalidate(Invalidation),
     /// The connection with this id, which took its invalidations, has gone.
     RedirectBroken(u64),
@@ -37,8 +42,10 @@ pub enum Effect {
     /// A command that repeats a write, in [`Effects::journal`].
     Journal {
         db: usize,
+        reach: Reach,
         record: Range<usize>,
     },
+    Mark(Mark),
     Notify(Recipient, Notice),
     /// In RESP3. A push differs in RESP2 only by its first byte.
     Broadcast(Audience, Bytes),
@@ -51,6 +58,8 @@ pub struct Effects {
     /// The id of its client.
     pub client: Option<u64>,
     pub journal_on: bool,
+    /// Where the running command's records go.
+    pub reach: Reach,
     pub list: Vec<(Rank, Effect)>,
     pub journal: Replies,
 }
@@ -65,6 +74,10 @@ impl Effects {
 
     pub fn notify(&mut self, recipient: Recipient, notice: Notice) {
         self.list.push((self.rank, Effect::Notify(recipient, notice)));
+    }
+
+    pub fn mark(&mut self, mark: Mark) {
+        self.list.push((self.rank, Effect::Mark(mark)));
     }
 
     pub fn broadcast(&mut self, audience: Audience, push: Bytes) {
@@ -88,7 +101,20 @@ impl Effects {
         let words = record.words;
         self.journal.enclose(start, Aggregate::Array, words);
         let record = start..self.journal.position();
-        self.list.push((self.rank, Effect::Journal { db, record }));
+        self.list.push((self.rank, Effect::Journal { db, reach: self.reach, record }));
+    }
+
+    /// As [`Self::record`] of a name and arguments, whose count is known ahead.
+    #[inline]
+    pub fn record_command(&mut self, db: usize, name: &str, arguments: Args) {
+        if self.journal_on {
+            let start = self.journal.position();
+            self.journal.array(1 + arguments.len());
+            self.journal.bulk(name);
+            arguments.for_each(|word| self.journal.bulk(word));
+            let record = start..self.journal.position();
+            self.list.push((self.rank, Effect::Journal { db, reach: self.reach, record }));
+        }
     }
 
     pub(super) fn expired(&mut self, db: usize, key: &[u8]) {

@@ -95,7 +95,8 @@ impl Shard {
         let entry = self.databases[db].keys.remove(position);
         let bytes = entry.memory_usage() + TABLE_BYTES;
         let has_expired = entry.deadline().is_some_and(|deadline| deadline < policy.now);
-        self.retire(db, entry, if has_expired { Event::Expired } else { Event::Evicted }, effects);
+        let event = if has_expired { Event::Expired } else { Event::Evicted };
+        self.retire(db, entry, (event, policy.access), effects);
         Some(bytes)
     }
 

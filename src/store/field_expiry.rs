@@ -1,6 +1,6 @@
 //! Expiry of hash fields: when a command names them, and in the background.
 
-use super::{Effects, Event, Intent, KeyError, Keyspace, Shard};
+use super::{Access, Effects, Event, Intent, KeyError, Keyspace, Shard};
 use crate::base::{UnixMillis, hash};
 use crate::table::{Entry, Kind, Object};
 use crate::types::{Dictionary, Hash, Value};
@@ -58,7 +58,7 @@ impl Shard {
     pub(super) fn expire_fields_in(
         &mut self,
         db: usize,
-        now: UnixMillis,
+        (now, access): (UnixMillis, Access),
         budget: &mut usize,
         effects: &mut Effects,
     ) -> bool {
@@ -70,7 +70,7 @@ impl Shard {
         let more_are_due = index.remove_expired(now, &mut { SEARCH_BUDGET }, |key| due.push(key));
         let mut removed = 0;
         for key in &due {
-            removed += self.reap(db, key.key(), effects, |hash, expired| {
+            removed += self.reap(db, key.key(), access, effects, |hash, expired| {
                 hash.remove_expired(now, budget, expired);
             });
         }
@@ -83,12 +83,14 @@ impl Shard {
         &mut self,
         db: usize,
         key: &[u8],
+        access: Access,
         effects: &mut Effects,
         remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8])),
     ) -> usize {
         let database = &mut self.databases[db];
         let Some(position) = database.keys.find(hash::of(key), key) else { return 0 };
         let entry = database.keys.at_mut(position);
+        self.walk.iter_mut().for_each(|walk| walk.preserve(database.cut, entry, access));
         let announces = self.observers.announces_fields();
         let (mut count, mut names) = (0, Vec::new());
         remove(Hash::view_mut(entry), &mut |name| {
@@ -125,10 +127,10 @@ impl Keyspace<'_> {
         key: &[u8],
         names: impl IntoIterator<Item = &'n [u8]>,
     ) -> Result<(), KeyError> {
-        if !self.has_timed_hashes() {
+        if !self.has_timed_hashes() || !self.removes_expired() {
             return Ok(());
         }
-        let now = self.now();
+        let now = self.horizon();
         let Ok(Some(hash)) = self.peek::<Hash>(key) else { return Ok(()) };
         let is_due = |name: &&[u8]| hash.field(name).is_some_and(|field| field.has_expired(now));
         let due: Vec<_> = names.into_iter().filter(is_due).collect();
@@ -142,8 +144,11 @@ impl Keyspace<'_> {
 
     /// As [`Self::expire_fields`], for every field.
     pub fn expire_all_fields(&mut self, key: &[u8]) -> Result<(), KeyError> {
-        let now = self.now();
-        if !self.has_timed_hashes() || !matches!(self.peek::<Hash>(key), Ok(Some(_))) {
+        let now = self.horizon();
+        if !self.has_timed_hashes()
+            || !self.removes_expired()
+            || !matches!(self.peek::<Hash>(key), Ok(Some(_)))
+        {
             return Ok(());
         }
         self.reap(key, |hash, expired| hash.remove_expired(now, &mut { usize::MAX }, expired))
@@ -178,9 +183,9 @@ impl Keyspace<'_> {
         key: &[u8],
         remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8])),
     ) -> Result<(), KeyError> {
-        let db = self.number();
+        let (db, access) = (self.number(), self.access());
         let (shard, effects) = self.shard_and_effects(key)?;
-        shard.reap(db, key, effects, remove);
+        shard.reap(db, key, access, effects, remove);
         Ok(())
     }
 }

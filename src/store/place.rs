@@ -60,8 +60,9 @@ impl<'a> Place<'a> {
 
     /// Like [`Self::put`], for an entry that brings its access data from another key.
     #[inline]
-    pub fn put_as_it_is(&mut self, entry: Entry) -> &mut Entry {
+    pub fn put_as_it_is(&mut self, mut entry: Entry) -> &mut Entry {
         let (hash, database) = (self.hash, &mut self.shard.databases[self.db]);
+        entry.set_mark(database.cut.mark);
         self.position.inspect(|&old| database.timed_hashes.forget(database.keys.at(old)));
         database.timed_hashes.track(&entry);
         let position = match self.position {

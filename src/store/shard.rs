@@ -6,7 +6,8 @@ use super::compaction::Compaction;
 use super::eviction::Candidates;
 use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
-use super::{CommandTally, Effects, Event, KeyTally, Observers};
+use super::walk::{Cut, Walk};
+use super::{Access, CommandTally, Effects, Event, KeyTally, Observers};
 use crate::base::{ShardId, UnixMillis, hash};
 use crate::control::Control;
 use crate::table::{Entry, KeyTable};
@@ -21,6 +22,20 @@ const FREEING_BUDGET: usize = 4096;
 pub struct Database {
     pub keys: KeyTable,
     pub timed_hashes: TimedHashes,
+    pub(super) cut: Cut,
+}
+
+impl Database {
+    /// For one that is being loaded. False if it has the key already.
+    #[inline]
+    pub fn add(&mut self, hash: u64, entry: Entry) -> bool {
+        let is_new = self.keys.find(hash, entry.key()).is_none();
+        if is_new {
+            self.timed_hashes.track(&entry);
+            self.keys.insert(hash, entry);
+        }
+        is_new
+    }
 }
 
 pub struct Shard {
@@ -36,6 +51,8 @@ pub struct Shard {
     pub(super) garbage: Garbage,
     pub(super) candidates: Candidates,
     pub(super) compaction: Compaction,
+    /// Its part of the snapshot that is being taken.
+    pub(super) walk: Option<Box<Walk>>,
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
 }
@@ -53,6 +70,7 @@ impl Shard {
             garbage: Garbage::default(),
             candidates: Candidates::default(),
             compaction: Compaction::default(),
+            walk: None,
             behind_on_expiry: false,
         }
     }
@@ -88,12 +106,26 @@ impl Shard {
     /// Empties a database at once, and frees its keys in later steps. Says how many there were.
     pub fn flush(&mut self, db: usize) -> usize {
         self.announce_replacement(db, &[db]);
-        let Database { keys, timed_hashes } =
-            self.databases.get_mut(db).map(std::mem::take).unwrap_or_default();
-        self.garbage.discard(timed_hashes.into_garbage());
-        let count = keys.len();
-        self.garbage.discard_table(keys);
+        let database = self.databases.get_mut(db).map(std::mem::take).unwrap_or_default();
+        let count = database.keys.len();
+        let unneeded = match &mut self.walk {
+            Some(walk) => walk.adopt(database),
+            None => Some(database),
+        };
+        unneeded.into_iter().for_each(|database| self.discard_database(database));
         count
+    }
+
+    /// Puts databases that have been loaded in the place of all that it has.
+    pub fn take_over(&mut self, databases: Vec<Database>) {
+        (0..self.databases.len()).for_each(|db| _ = self.flush(db));
+        self.databases.splice(..databases.len().min(self.databases.len()), databases);
+        (0..self.databases.len()).for_each(|db| self.announce_replacement(db, &[db]));
+    }
+
+    pub(super) fn discard_database(&mut self, Database { keys, timed_hashes, .. }: Database) {
+        self.garbage.discard(timed_hashes.into_garbage());
+        self.garbage.discard_table(keys);
     }
 
     /// A key of `db` is about to change if it is in any of the databases in `sources`.
@@ -125,7 +157,16 @@ impl Shard {
 
     /// All that follows when a key that has expired or is evicted has left its table.
     #[inline(never)]
-    pub(super) fn retire(&mut self, db: usize, entry: Entry, why: Event, effects: &mut Effects) {
+    pub(super) fn retire(
+        &mut self,
+        db: usize,
+        mut entry: Entry,
+        (why, access): (Event, Access),
+        effects: &mut Effects,
+    ) {
+        self.walk
+            .iter_mut()
+            .for_each(|walk| walk.preserve(self.databases[db].cut, &mut entry, access));
         match why {
             Event::Evicted => self.key_tally.evicted += 1,
             _ => self.key_tally.expired += 1,
@@ -176,21 +217,23 @@ impl Shard {
         self.free_garbage();
         self.keep_up_heap(now);
         self.behind_on_expiry = false;
-        if !control.active_expiry {
+        if !control.active_expiry || !control.decides_expiry() {
             return;
         }
         let mut budget = EXPIRY_BUDGET * control.config.active_expire_effort as usize;
-        let mut field_budget = budget;
+        let (mut field_budget, access) = (budget, Access::new(now, &control.config));
         // A random start, so that one busy database cannot starve the others.
         let count = self.databases.len();
         let first = self.rng.usize(..=count);
         let mut due = Vec::new();
         for db in (first..count).chain(0..first) {
-            self.behind_on_expiry |= self.expire_fields_in(db, now, &mut field_budget, effects);
+            self.behind_on_expiry |=
+                self.expire_fields_in(db, (now, access), &mut field_budget, effects);
             let keys = &mut self.databases[db].keys;
             self.behind_on_expiry |= keys.remove_expired(now, &mut budget, |key| due.push(key));
             self.key_tally.expired_actively += due.len() as u64;
-            due.drain(..).for_each(|entry| self.retire(db, entry, Event::Expired, effects));
+            due.drain(..)
+                .for_each(|entry| self.retire(db, entry, (Event::Expired, access), effects));
         }
     }
 }

@@ -126,10 +126,7 @@ fn resetstat_clears_the_counters() {
 fn set_refuses_what_it_cannot_honour() {
     let text = format!(
         r#"
-        CONFIG SET appendonly yes          => {FAILED} 'appendonly') - slotwise does not have the append-only file
-        CONFIG SET save "60 1"             => {FAILED} 'save') - slotwise does not have snapshots
         CONFIG SET shards 3                => {FAILED} 'shards') - can't set immutable config
-        CONFIG SET appendonly no save ""   => OK
         "#
     );
     Transcript::new(&text).slotwise_only().run();
@@ -280,7 +277,7 @@ fn a_failed_start_is_one_line_with_the_cause() {
         (&["gone\n.conf"], r"cannot read gone\n.conf: No such file or directory"),
         (&["/dev/zero"], "cannot read /dev/zero: it is larger than 16 MiB"),
         (&["--shards", "0"], "command line: shards: argument must be 'auto' or between 1 and 256"),
-        (&["--appendonly", "yes"], "command line: appendonly needs the append-only file"),
+        (&["--loadmodule", "a.so"], "command line: loadmodule needs modules"),
         (&["--dir", "gone"], "cannot enter gone: No such file or directory"),
         (&["--logfile", "gone/log"], "cannot write to gone/log: No such file or directory"),
     ];

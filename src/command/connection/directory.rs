@@ -7,7 +7,7 @@ use super::tracking::redirect_id;
 use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, integer};
 use crate::command::prelude::*;
-use crate::command::{Card, row_by_number};
+use crate::command::{Awaited, Card, Role, row_by_number};
 use crate::store::{Notice, Tracker, Waiter};
 
 /// `CLIENT INFO`
@@ -56,6 +56,7 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
         ctx.db.effects.notify(card.recipient, notice);
         ctx.server.listeners.forget(card.recipient);
+        ctx.server.journal.tail().history.remove(card.recipient.id);
         if let Some(waiter) = ctx.waiter_of(card.recipient.id) {
             ctx.release(&waiter, |_| {});
         }
@@ -80,11 +81,15 @@ pub(super) fn unblock(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         Some(b"ERROR") => true,
         _ => return Err(CmdError::Text("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
     };
-    let waiter = ctx.waiter_of(parse_int(args.at(2))? as u64);
-    ctx.reply.flag(waiter.is_some());
+    let client = parse_int(args.at(2))? as u64;
+    let (waiter, card) = (ctx.waiter_of(client), ctx.server.clients.get(client));
+    let in_wait =
+        card.filter(|card| matches!(lock(&card.session).awaited, Some(Awaited::Copies(_))));
+    ctx.reply.flag(waiter.is_some() || in_wait.is_some());
+    in_wait.inspect(|card| ctx.db.effects.notify(card.recipient, Notice::Interrupt { with_error }));
     if let Some(waiter) = waiter {
         ctx.release(&waiter, |reply| match with_error {
-            true => reply.error("UNBLOCKED client unblocked via CLIENT UNBLOCK"),
+            true => reply.error(CmdError::UNBLOCKED.text("")),
             false => reply.null_array(),
         });
     }
@@ -148,20 +153,27 @@ impl<'a> Filter<'a> {
 enum Class {
     Normal,
     PubSub,
-    Replication,
+    Primary,
+    Replica,
 }
 
 fn class_of(ctx: &Ctx, card: &Card) -> Class {
     let is_subscribed =
         ctx.server.listeners.read().subscriptions.counts_of(card.recipient) != [0; 3];
-    if is_subscribed { Class::PubSub } else { Class::Normal }
+    match lock(&card.session).role {
+        Role::Primary(_) => Class::Primary,
+        Role::Replica => Class::Replica,
+        Role::Client if is_subscribed => Class::PubSub,
+        Role::Client => Class::Normal,
+    }
 }
 
 fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
     match &*keyword(name) {
         b"NORMAL" => Ok(Class::Normal),
         b"PUBSUB" => Ok(Class::PubSub),
-        b"MASTER" | b"SLAVE" | b"REPLICA" => Ok(Class::Replication),
+        b"MASTER" => Ok(Class::Primary),
+        b"SLAVE" | b"REPLICA" => Ok(Class::Replica),
         _ => Err(CmdError::joined(&[b"ERR Unknown client type '", name, b"'"])),
     }
 }
@@ -197,9 +209,11 @@ fn describe(
     let watch = session.watching.as_ref().map(|watching| &watching.watch);
     let flags = [
         ("O", session.is_monitor),
+        ("S", session.role == Role::Replica),
+        ("M", matches!(session.role, Role::Primary(_))),
         ("P", session.is_subscribed()),
         ("x", transaction.is_some()),
-        ("b", waiter.is_some()),
+        ("b", waiter.is_some() || session.awaited.is_some()),
         ("t", tracker.is_some()),
         ("R", tracker.is_some_and(|tracker| tracker.is_broken.load(Ordering::Relaxed))),
         ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),

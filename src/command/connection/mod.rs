@@ -9,7 +9,7 @@ use std::sync::Arc;
 use subtle::ConstantTimeEq;
 
 use super::prelude::*;
-use super::{REDIS_VERSION, Session};
+use super::{REDIS_VERSION, Role, Session};
 use crate::base::{ShardMap, ShardSet, integer};
 use crate::resp::Protocol;
 use crate::spec::Flag;
@@ -78,7 +78,9 @@ fn shards_of_reset(session: &Session, map: ShardMap) -> ShardSet {
 
 /// `RESET`
 fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    if ctx.session()?.gets_pushes() {
+    if ctx.session()?.role != Role::Client {
+        return Err(CmdError::Text("ERR can only reset normal client connections"));
+    } else if ctx.session()?.gets_pushes() {
         ctx.server.listeners.forget(ctx.caller.recipient);
     }
     let needs_no_password = ctx.config.requirepass.is_empty();
@@ -171,7 +173,8 @@ fn hello(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     reply.count(protocol_number(protocol));
     reply.bulk("id");
     reply.count(ctx.caller.recipient.id as usize);
-    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|word| reply.bulk(word));
+    let role = if ctx.config.replicaof.is_some() { "replica" } else { "master" };
+    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);
     Ok(Outcome::Done)
 }

@@ -42,7 +42,7 @@ pub(in crate::command) const COMMANDS: &[Command] = &[
 ];
 
 fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
-    let (key, now) = (args.at(1), ctx.db.now());
+    let (key, now, horizon) = (args.at(1), ctx.db.now(), ctx.db.horizon());
     let mut hash = ctx.db.write::<Hash>(key)?;
     let deadline = parse_deadline(args.at(2), form, now)?;
     let (condition, names) = Condition::parse_with_fields(args.slice(3..))?;
@@ -57,7 +57,7 @@ fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
             Some((current, _)) if condition.is_some_and(|c| !c.allows(current, deadline)) => {
                 UNCHANGED
             }
-            Some((_, hash)) if is_due(deadline, now) => {
+            Some((_, hash)) if is_due(deadline, horizon) => {
                 hash.remove(name);
                 changed.push(name);
                 DELETED
@@ -69,7 +69,7 @@ fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
             }
         });
     }
-    if !is_due(deadline, now) {
+    if !is_due(deadline, horizon) {
         announce(ctx, key, Some(deadline), &changed)?;
     } else if !changed.is_empty() {
         after_removal(ctx, key, &changed)?;
@@ -118,7 +118,7 @@ fn httl(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> 
 }
 
 fn hpersist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (key, now) = (args.at(1), ctx.db.now());
+    let (key, now) = (args.at(1), ctx.db.horizon());
     let mut hash = ctx.db.write::<Hash>(key)?;
     let (names, mut changed) = (trailing_fields(args)?, Vec::new());
     ctx.reply.array(names.len());
@@ -139,13 +139,13 @@ fn hpersist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn hgetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (key, now) = (args.at(1), ctx.db.now());
+    let (key, now, horizon) = (args.at(1), ctx.db.now(), ctx.db.horizon());
     let hash = ctx.db.write::<Hash>(key)?;
     let FieldOptions { fields: names, lifetime, .. } =
         FieldOptions::parse(args.slice(2..), Verb::Get, now)?;
     hash.into_iter().filter(|_| lifetime.is_some()).for_each(Hash::prepare_for_deadlines);
     let deadline = match lifetime {
-        Some(Lifetime::Until(deadline)) if is_due(deadline, now) => {
+        Some(Lifetime::Until(deadline)) if is_due(deadline, horizon) => {
             return take_fields(ctx, key, names);
         }
         Some(Lifetime::Until(deadline)) => Some(deadline),

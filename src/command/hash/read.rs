@@ -40,7 +40,8 @@ pub(in crate::command) const COMMANDS: &[Command] = &[
 fn value<'d>(db: &'d mut Keyspace, args: Args) -> Result<Option<&'d [u8]>, CmdError> {
     let [key, name] = args.fixed();
     db.expire_fields(key, [name])?;
-    Ok(db.read::<Hash>(key)?.and_then(|hash| Some(hash.field(name)?.value)))
+    let now = db.now();
+    Ok(db.read::<Hash>(key)?.and_then(|hash| hash.get(name, now)))
 }
 
 fn hget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

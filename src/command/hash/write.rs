@@ -94,7 +94,7 @@ fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     assign(ctx, key, fields, lifetime.unwrap_or(Lifetime::Unlimited))?;
     match lifetime {
-        Some(Lifetime::Until(deadline)) if is_due(deadline, now) => {
+        Some(Lifetime::Until(deadline)) if is_due(deadline, ctx.db.horizon()) => {
             remove_fields(ctx, key, names.clone())?;
             ctx.db.journal_as(|record| record.word("HDEL").word(key).words(names));
         }

@@ -36,7 +36,9 @@ fn flushdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn flushall(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    flush(ctx, args, |shard| (0..shard.databases().len()).map(|db| shard.flush(db)).sum())
+    flush(ctx, args, |shard| (0..shard.databases().len()).map(|db| shard.flush(db)).sum())?;
+    ctx.save_emptiness();
+    Ok(Outcome::Done)
 }
 
 /// In either mode the keys are gone at once, and later steps free their memory. `SYNC` makes the

@@ -83,7 +83,7 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let mut entry = open(ctx, key, payload, deadline)?;
     entry.set_access(access.restored(options.usage));
 
-    if deadline.is_some_and(|deadline| is_due(deadline, now)) {
+    if deadline.is_some_and(|deadline| is_due(deadline, ctx.db.horizon())) {
         if ctx.db.delete(key)? {
             ctx.db.changed(key, Event::Generic("del"));
             ctx.db.journal_as(|record| record.word("DEL").word(key));

@@ -67,7 +67,7 @@ pub(in crate::command) fn set_deadline(
     deadline: UnixMillis,
     conditions: Args,
 ) -> Result<(), CmdError> {
-    if is_due(deadline, ctx.db.now()) {
+    if is_due(deadline, ctx.db.horizon()) {
         return delete_as_due(ctx, key);
     }
     ctx.db.locate(key, Intent::Internal)?.set_deadline(Some(deadline));

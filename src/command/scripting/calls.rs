@@ -6,6 +6,7 @@ use crate::base::{Millis, MonoMillis};
 use crate::command::prelude::*;
 use crate::command::{Row, ScriptRun, Session};
 use crate::control::ScriptFlags;
+use crate::journal::Reach;
 use crate::resp::Replies;
 use crate::script::{CallOptions, ErrorText, Handle, Invocation, Purpose, Server, Vm};
 use crate::spec::Group;
@@ -77,9 +78,16 @@ impl<'a> Ctx<'a> {
 
 /// The checks on a script as a whole. Only one with flags has promised anything.
 fn admit_script(ctx: &Ctx, job: &Job) -> Result<(), CmdError> {
-    let Some(flags) = job.flags else { return Ok(()) };
+    let Some(flags) = job.flags.filter(|_| !ctx.caller.is_trusted) else {
+        return if ctx.conditions.is_stale { Err(CmdError::PRIMARY_DOWN) } else { Ok(()) };
+    };
     Err(if job.is_read_only && !flags.contains(ScriptFlags::NO_WRITES) {
         CmdError::Text("ERR Can not execute a script with write flag using *_ro command.")
+    } else if ctx.conditions.is_stale && !flags.contains(ScriptFlags::ALLOW_STALE) {
+        CmdError::Text(
+            "MASTERDOWN Link with MASTER is down, replica-serve-stale-data is set to 'no' and \
+             'allow-stale' flag is not set on the script.",
+        )
     } else if ctx.conditions.is_out_of_memory && flags.may_grow() {
         CmdError::Text(
             "OOM allow-oom flag is not set on the script, can not run it when used memory > \
@@ -114,8 +122,14 @@ impl Run<'_, '_> {
             CmdError::Text("ERR Wrong number of args calling Redis command from script")
         } else if row.flags.has(NoScript) {
             CmdError::Text("ERR This Redis command is not allowed from script")
+        } else if self.ctx.conditions.is_stale && !row.flags.has(Stale) {
+            CmdError::Text("ERR Can not execute the command on a stale replica")
         } else if is_read_only && row.may_write() {
             CmdError::Text("ERR Write commands are not allowed from read-only scripts.")
+        } else if let Some(refusal) = self.ctx.conditions.write_refusal.filter(|_| is_write)
+            && !self.ctx.caller.is_trusted
+        {
+            refusal.error(self.ctx.server)
         } else if row.flags.has(DenyOom) && !may_grow {
             CmdError::OutOfMemory
         } else if is_write && self.busy.as_ref().is_some_and(|busy| !busy.begin_writing()) {
@@ -168,10 +182,10 @@ impl Server for Run<'_, '_> {
             let caller = Caller { protocol: options.protocol, ..ctx.caller };
             ctx.session = Some(Session { caller, ..Session::default() });
         }
-        let is_journalled = ctx.db.effects.journal_on;
-        ctx.db.effects.journal_on &= !(options.skips_aof && options.skips_replicas);
+        ctx.db.effects.reach.set(Reach::AOF, !options.skips_aof);
+        ctx.db.effects.reach.set(Reach::REPLICAS, !options.skips_replicas);
         let outcome = ctx.call_nested(row, args);
-        ctx.db.effects.journal_on = is_journalled;
+        ctx.db.effects.reach = Reach::all();
         ctx.session = None;
         outcome.map(|()| &*ctx.reply)
     }

@@ -7,17 +7,22 @@ use super::samples;
 use crate::base::glob::Glob;
 use crate::base::{double, integer};
 use crate::command::prelude::*;
+use crate::journal;
 use crate::rdb;
 use crate::types::{self, Str};
 
 const HELP: &[&str] = &[
     "DEBUG <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
+    "CHANGE-REPL-ID",
+    "    Takes a new replication ID, so that no replica can resume.",
     "DIGEST",
     "    Gives a digest of all the data.",
     "DIGEST-VALUE [key ...]",
     "    Gives a digest of each key's value.",
     "ERROR text",
     "    Replies with the text as an error.",
+    "LOADAOF",
+    "    Loads the append-only file in place of the data.",
     "LOG message",
     "    Writes the message to the log.",
     "OBJECT key",
@@ -28,6 +33,8 @@ const HELP: &[&str] = &[
     "    Gives a sample of that kind of reply.",
     "QUICKLIST-PACKED-THRESHOLD size",
     "    Has no effect, since lists store elements of every size alike.",
+    "RELOAD [NOSAVE]",
+    "    Saves a snapshot, and loads it in place of the data.",
     "SET-ACTIVE-EXPIRE <0 | 1>",
     "    With 0, keys expire only when a command meets them.",
     "SET-SKIP-CHECKSUM-VALIDATION <0 | 1>",
@@ -58,6 +65,12 @@ pub(super) fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         (b"DIGEST", 2) => {
             ctx.reply.status(Digest::of_shards(ctx.db.shards()).hex());
             return Ok(Outcome::Done);
+        }
+        (b"RELOAD", _) => return ctx.reload(args.slice(2..)),
+        (b"LOADAOF", 2) => return ctx.reload_aof(),
+        (b"CHANGE-REPL-ID", 2) => {
+            let id = journal::random_id(&mut ctx.db.rng());
+            ctx.mark(|journal| journal.tail().history.disown(id));
         }
         (b"DIGEST-VALUE", _) => return digest_values(ctx, args.slice(2..)),
         (b"ERROR", 3) => return Err(CmdError::joined(&[args.at(2)])),
@@ -138,6 +151,7 @@ fn populate(ctx: &mut Ctx, args: Args) -> Result<(), CmdError> {
             value.resize(size.unwrap_or(value.len()), 0);
             place.put(Str::entry(&key, &value, None));
             ctx.db.changed(&key, Event::String("set"));
+            ctx.db.journal_as(|record| record.word("SET").word(&key).word(&value));
         }
     }
     Ok(())

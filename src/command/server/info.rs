@@ -6,7 +6,7 @@ use std::io::Write as _;
 
 use crate::base::sync::{Ordering, lock};
 use crate::command::prelude::*;
-use crate::command::{REDIS_VERSION, Row, Traffic, rows};
+use crate::command::{REDIS_VERSION, Row, Traffic, persistence, replication, rows};
 use crate::store::{CommandTally, KeyTally, Topic};
 
 struct Section {
@@ -19,9 +19,9 @@ const SECTIONS: &[Section] = &[
     Section { title: "Server", by_default: true, write: server },
     Section { title: "Clients", by_default: true, write: clients },
     Section { title: "Memory", by_default: true, write: super::memory_info::section },
-    Section { title: "Persistence", by_default: true, write: persistence },
+    Section { title: "Persistence", by_default: true, write: persistence::info::report },
     Section { title: "Stats", by_default: true, write: stats },
-    Section { title: "Replication", by_default: true, write: replication },
+    Section { title: "Replication", by_default: true, write: replication::info::report },
     Section { title: "CPU", by_default: true, write: cpu },
     Section { title: "Modules", by_default: true, write: |_, _| {} },
     Section { title: "Commandstats", by_default: false, write: command_stats },
@@ -49,7 +49,7 @@ pub(super) fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 #[derive(Default)]
-pub(super) struct Report(Vec<u8>);
+pub struct Report(Vec<u8>);
 
 impl Report {
     fn title(&mut self, title: &str) {
@@ -57,14 +57,14 @@ impl Report {
         _ = write!(self.0, "{gap}# {title}\r\n");
     }
 
-    pub(super) fn field(&mut self, name: impl Display, value: impl Display) {
+    pub fn field(&mut self, name: impl Display, value: impl Display) {
         // A path or an error code must not be able to start a line of its own.
         self.0.extend(format!("{name}:{value}").replace(['\r', '\n'], " ").bytes());
         self.0.extend(b"\r\n");
     }
 
     /// Counts of things that cannot happen in this server, for the tools that expect them.
-    fn zeros(&mut self, names: &[&str]) {
+    pub fn zeros(&mut self, names: &[&str]) {
         names.iter().for_each(|name| self.field(name, 0));
     }
 
@@ -108,7 +108,8 @@ fn server(ctx: &mut Ctx, out: &mut Report) {
 
 fn clients(ctx: &mut Ctx, out: &mut Report) {
     let cards = ctx.server.clients.all();
-    out.field("connected_clients", cards.len());
+    let replicas = ctx.server.journal.tail().history.replicas.len();
+    out.field("connected_clients", cards.len().saturating_sub(replicas));
     out.field("cluster_connections", 0);
     out.field("maxclients", ctx.config.maxclients);
     let largest_input = cards.iter().map(|card| card.input_len.get()).max();
@@ -121,7 +122,8 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     let waiters = ctx.db.shards().iter().map(|shard| &shard.observers.waiters);
     let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
     let key_counts: Vec<_> = waiters.map(|waiters| waiters.key_counts()).collect();
-    let postponed: u64 = ctx.server.routers.iter().map(|router| router.postponed.get()).sum();
+    let postponed: u64 =
+        ctx.server.routers.iter().map(|it| it.postponed.get() + it.awaiting.get()).sum();
     out.field("blocked_clients", blocked.clone().count() as u64 + postponed);
     out.field("tracking_clients", ctx.server.listeners.read().trackers.iter().len());
     out.field("pubsub_clients", ctx.server.listeners.read().subscriptions.client_count());
@@ -130,18 +132,6 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     out.field("total_watched_keys", watched_keys);
     out.field("total_blocking_keys", key_counts.iter().map(|count| count.0).sum::<usize>());
     out.field("total_blocking_keys_on_nokey", key_counts.iter().map(|c| c.1).sum::<usize>());
-}
-
-fn persistence(ctx: &mut Ctx, out: &mut Report) {
-    let started = (ctx.host.unix_millis().0 - ctx.host.mono_millis().0 as i64) / 1000;
-    out.zeros(&["loading", "async_loading"]);
-    out.field("rdb_changes_since_last_save", key_total(ctx, |tally| tally.changes));
-    out.field("rdb_bgsave_in_progress", 0);
-    out.field("rdb_last_save_time", started);
-    out.field("rdb_last_bgsave_status", "ok");
-    out.zeros(&["rdb_saves", "aof_enabled", "aof_rewrite_in_progress", "aof_rewrite_scheduled"]);
-    out.field("aof_last_bgrewrite_status", "ok");
-    out.field("aof_last_write_status", "ok");
 }
 
 fn stats(ctx: &mut Ctx, out: &mut Report) {
@@ -155,7 +145,10 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("instantaneous_input_kbps", kilobytes(Traffic::BytesIn));
     out.field("instantaneous_output_kbps", kilobytes(Traffic::BytesOut));
     out.field("rejected_connections", server.total(Traffic::RejectedConnections));
-    out.zeros(&["sync_full", "sync_partial_ok", "sync_partial_err"]);
+    let syncs = server.journal.tail().history.counts;
+    out.field("sync_full", syncs.full);
+    out.field("sync_partial_ok", syncs.partial);
+    out.field("sync_partial_err", syncs.refused_partial);
     out.field("expired_subkeys", key_total(ctx, |tally| tally.expired_fields));
     out.field("expired_subkeys_active", key_total(ctx, |tally| tally.expired_fields_actively));
     out.field("expired_keys", key_total(ctx, |tally| tally.expired));
@@ -193,17 +186,6 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         key_total(ctx, |tally| tally.transactions_on_all_shards),
     );
     out.field("slotwise_all_shard_scripts", key_total(ctx, |tally| tally.scripts_on_all_shards));
-}
-
-fn replication(ctx: &mut Ctx, out: &mut Report) {
-    out.field("role", "master");
-    out.field("connected_slaves", 0);
-    out.field("master_failover_state", "no-failover");
-    out.field("master_replid", &ctx.server.replication_id);
-    out.field("master_replid2", "0".repeat(40));
-    out.field("master_repl_offset", 0);
-    out.field("second_repl_offset", -1);
-    out.field("repl_backlog_active", 0);
 }
 
 fn cpu(ctx: &mut Ctx, out: &mut Report) {

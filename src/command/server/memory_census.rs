@@ -46,7 +46,7 @@ impl Census {
             startup: server.memory.startup_bytes,
             clients: cards.iter().map(|card| held_by(card)).sum(),
             client_count: cards.len(),
-            not_counted_for_eviction: server.memory.exempt_bytes.load(Ordering::Relaxed),
+            not_counted_for_eviction: server.memory.exempt_bytes(),
             scripts: server.scripts.figures().cached_bytes,
             functions: ctx.control.libraries.source_bytes(),
             databases,

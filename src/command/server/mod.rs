@@ -2,11 +2,12 @@
 
 mod debug;
 mod digest;
-mod info;
+pub(super) mod info;
 pub(super) mod memory;
 mod memory_census;
 mod memory_info;
 mod samples;
+pub(super) mod shutdown;
 pub(super) mod slowlog;
 
 use super::prelude::*;
@@ -14,7 +15,7 @@ use super::prelude::*;
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("debug", AtLeast(2), &[Admin, NoScript, Loading, Stale], debug::debug)
-        .alone().route(Route::AllShards)
+        .alone().route(Route::AllShards).carries_session()
         .doc("1.0.0", "subcommand [arg [arg ...]]", "Helps to test the server."),
     Command::new("info", AtLeast(1), &[Loading, Stale], info::info)
         .alone().route(Route::AllShards).categories(&[Category::Dangerous])
@@ -23,8 +24,8 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("monitor", Exactly(1), &[Admin, NoScript, Loading, Stale], monitor)
         .route(Route::AllShards).carries_session()
         .doc("1.0.0", "", "Sends the connection a line for every command that runs."),
-    Command::new("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown)
-        .alone().route(Route::AllShards)
+    Command::new("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown::shutdown)
+        .alone().route(Route::AllShards).carries_session()
         .doc("1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
     Command::new("time", Exactly(1), &[Loading, Stale, Fast], time)
         .tips(&["nondeterministic_output"])
@@ -50,38 +51,5 @@ fn time(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.array(2);
     ctx.reply.bulk_integer(micros / 1_000_000);
     ctx.reply.bulk_integer(micros % 1_000_000);
-    Ok(Outcome::Done)
-}
-
-/// `SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]`
-fn shutdown(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (mut save, mut no_save, mut force, mut now, mut abort) = Default::default();
-    for option in args.slice(1..) {
-        *match &*keyword(option) {
-            b"SAVE" => &mut save,
-            b"NOSAVE" => &mut no_save,
-            b"FORCE" => &mut force,
-            b"NOW" => &mut now,
-            b"ABORT" => &mut abort,
-            _ => return Err(CmdError::Syntax),
-        } = true;
-    }
-    if save && no_save || abort && (save || no_save || force || now) {
-        return Err(CmdError::Syntax);
-    } else if abort {
-        return Err(CmdError::Text("ERR No shutdown in progress."));
-    } else if ctx.conditions.is_busy && !no_save {
-        return Err(ctx.server.busy.refusal());
-    } else if save && !force {
-        log::warn!("SHUTDOWN SAVE refused: this server cannot save yet, and would lose its data");
-        return Err(CmdError::Text("ERR Errors trying to SHUTDOWN. Check logs."));
-    }
-    log::warn!("User requested shutdown...");
-    ctx.host.shut_down();
-    // Rounds that are already in the log are skipped, so no write is acknowledged after this.
-    // Behind a busy script it runs on its router, and routers refuse everything as it is.
-    if !ctx.conditions.is_busy {
-        ctx.replace_control(|control| control.stopping = true);
-    }
     Ok(Outcome::Done)
 }

@@ -68,7 +68,7 @@ struct Addition<'a> {
 
 impl<'a> Addition<'a> {
     #[inline]
-    fn parse(mut rest: Args<'a>) -> Result<Self, CmdError> {
+    fn parse(mut rest: Args<'a>, is_trusted: bool) -> Result<Self, CmdError> {
         let (mut creates, mut trimming, mut producer) = (true, Trimming::default(), None);
         let id = loop {
             let Some(word) = rest.next().filter(|word| *word != b"*") else {
@@ -86,10 +86,11 @@ impl<'a> Addition<'a> {
                 _ => break NewId::parse(word)?,
             }
         };
-        if producer.is_some() && id != NewId::Automatic {
+        // Redis journals such a command with the ID that it chose.
+        if producer.is_some() && id != NewId::Automatic && !is_trusted {
             return Err(syntax("IDMP/IDMPAUTO can be used only with auto-generated IDs"));
         }
-        trimming.check(false)?;
+        trimming.check(false, is_trusted)?;
         if rest.is_empty() || !rest.len().is_multiple_of(2) {
             return Err(CmdError::Arity);
         }
@@ -122,15 +123,18 @@ fn digest(pairs: Args) -> Vec<u8> {
 
 fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, now, config) = (args.at(1), ctx.db.now(), ctx.config);
-    let Addition { creates, trimming, receipt, id, pairs } = Addition::parse(args.slice(2..))?;
+    let Addition { creates, trimming, receipt, id, pairs } =
+        Addition::parse(args.slice(2..), ctx.caller.is_trusted)?;
     let place = ctx.db.locate(key, Intent::Write)?;
     if !creates && !place.exists() {
         ctx.reply.null();
         return Ok(Outcome::Done);
     }
     let stream = existing_or_new(place, key, config)?;
-    if let Some(id) =
-        receipt.as_ref().and_then(|(name, token)| stream.producers.find(name, token, now))
+    if let Some(id) = receipt
+        .as_ref()
+        .filter(|_| id == NewId::Automatic)
+        .and_then(|(name, token)| stream.producers.find(name, token, now))
     {
         stream.producers.duplicates += 1;
         ctx.reply.bulk(id.text());

@@ -121,7 +121,7 @@ fn xtrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             return Err(CmdError::Syntax);
         }
     }
-    trimming.check(true)?;
+    trimming.check(true, ctx.caller.is_trusted)?;
     let stream = ctx.db.write::<Stream>(key)?;
     let (trimmed, len) = stream.map_or((0, 0), |it| (trimming.apply(it, ctx.config), it.log.len()));
     if trimmed > 0 {

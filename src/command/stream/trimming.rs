@@ -46,11 +46,12 @@ impl Trimming {
         Ok(true)
     }
 
-    pub(super) fn check(&self, is_required: bool) -> Result<(), CmdError> {
+    /// Redis journals `~` as `=` and leaves any `LIMIT` in, so a trusted caller may have both.
+    pub(super) fn check(&self, is_required: bool, is_trusted: bool) -> Result<(), CmdError> {
         Err(syntax(match (self.threshold, self.limit) {
             (None, Some(1..)) => "LIMIT cannot be used without specifying a trimming strategy",
             (None, _) if is_required => "XTRIM must be called with a trimming strategy",
-            (_, Some(_)) if !self.approximate => {
+            (_, Some(_)) if !self.approximate && !is_trusted => {
                 "LIMIT cannot be used without the special ~ option"
             }
             _ => return Ok(()),
@@ -62,7 +63,7 @@ impl Trimming {
     pub(super) fn apply(&self, stream: &mut Parts, config: &Config) -> usize {
         let Some(threshold) = self.threshold else { return 0 };
         let limit = match (self.limit, config.stream_node_max_entries) {
-            (Some(limit @ 1..), _) => limit,
+            (Some(limit @ 1..), _) if self.approximate => limit,
             (None, 0) if self.approximate => 10_000,
             (None, per_node) if self.approximate => 100 * per_node.min(10_000),
             _ => usize::MAX,

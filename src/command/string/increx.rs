@@ -31,7 +31,7 @@ fn count<N: Number>(
     if lowest > highest {
         return Err(CmdError::Text("ERR LBOUND can't be greater than UBOUND"));
     }
-    let now = ctx.db.now();
+    let (now, horizon) = (ctx.db.now(), ctx.db.horizon());
     let mut lifetime = options.lifetime(now)?;
 
     let mut place = ctx.db.locate(key, Intent::Write)?;
@@ -51,7 +51,7 @@ fn count<N: Number>(
     if options.only_if_unlimited && place.entry().and_then(Entry::deadline).is_some() {
         lifetime = Lifetime::Kept;
     }
-    if matches!(lifetime, Lifetime::Until(deadline) if is_due(deadline, now)) {
+    if matches!(lifetime, Lifetime::Until(deadline) if is_due(deadline, horizon)) {
         delete_as_due(ctx, key)?;
         return Ok(Outcome::Done);
     }

@@ -61,7 +61,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [key, value] = args.fixed();
     let options = Options::parse(args.slice(3..), Dialect::Set)?;
-    let now = ctx.db.now();
+    let (now, horizon) = (ctx.db.now(), ctx.db.horizon());
     let lifetime = options.lifetime(now)?.unwrap_or(Lifetime::Unlimited);
 
     let mut place = ctx.db.locate(key, if options.get { Intent::Read } else { Intent::Write })?;
@@ -80,7 +80,7 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
     match lifetime {
         _ if !allowed => {}
-        Lifetime::Until(deadline) if is_due(deadline, now) => delete_as_due(ctx, key)?,
+        Lifetime::Until(deadline) if is_due(deadline, horizon) => delete_as_due(ctx, key)?,
         _ => {
             assign(&mut place, key, value, lifetime);
             assigned(ctx, key, value, lifetime);

@@ -79,6 +79,22 @@ choices! {
         Nothing = "nothing",
     }
 
+    /// When the append-only file is synced.
+    AppendFsync {
+        EverySec = "everysec",
+        Always = "always",
+        No = "no",
+    }
+
+    /// When a replica loads its primary's snapshot from memory instead of a file.
+    DisklessLoad {
+        Disabled = "disabled",
+        OnEmptyDb = "on-empty-db",
+        /// The old data is served until the new has loaded.
+        SwapDb = "swapdb",
+        FlushDb = "flushdb",
+    }
+
     /// Which keys go when memory runs short.
     MaxmemoryPolicy {
         VolatileLru = "volatile-lru",

@@ -15,8 +15,6 @@ pub struct Directive {
     /// Whether `CONFIG GET` shows it only when asked for by its exact name.
     pub(super) hidden: bool,
     home: Home,
-    /// The values of a refused directive that need nothing, besides its default.
-    harmless: fn(&[u8]) -> bool,
 }
 
 /// Where a directive's value is kept.
@@ -37,7 +35,7 @@ pub enum Status {
     Ignored,
     /// It has no effect until this feature is in use, so storing it is enough.
     Awaits(Feature),
-    /// Going on without this feature would put data or access at risk, so only harmless values pass.
+    /// Going on without this feature would put data or access at risk, so only its default passes.
     Refused(Feature),
 }
 
@@ -60,9 +58,6 @@ pub enum Change {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     Arrays,
-    Snapshots,
-    Aof,
-    Replication,
     Sentinel,
     Cluster,
     Acl,
@@ -75,9 +70,6 @@ impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Arrays => "arrays",
-            Self::Snapshots => "snapshots",
-            Self::Aof => "the append-only file",
-            Self::Replication => "replication",
             Self::Sentinel => "the --sentinel flag",
             Self::Cluster => "cluster mode",
             Self::Acl => "ACL users",
@@ -121,7 +113,7 @@ impl Directive {
         status: Status,
     ) -> Self {
         let (alias, change, hidden) = (None, Change::Live, false);
-        Self { name, alias, syntax, status, change, hidden, home, harmless: |_| false }
+        Self { name, alias, syntax, status, change, hidden, home }
     }
 
     pub(super) const fn alias(self, alias: &'static str) -> Self {
@@ -134,10 +126,6 @@ impl Directive {
 
     pub(super) const fn hidden(self) -> Self {
         Self { hidden: true, ..self }
-    }
-
-    pub(super) const fn harmless(self, harmless: fn(&[u8]) -> bool) -> Self {
-        Self { harmless, ..self }
     }
 
     /// The directive with this name or alias, in any letter case, and the table's spelling of it.
@@ -194,6 +182,6 @@ impl Directive {
     /// on without it is not safe.
     pub(super) fn lacks(&self, config: &Config) -> Option<Feature> {
         let Status::Refused(feature) = self.status else { return None };
-        (!self.is_default(config) && !(self.harmless)(&self.get(config))).then_some(feature)
+        (!self.is_default(config)).then_some(feature)
     }
 }

@@ -24,7 +24,11 @@ impl Config {
     }
 
     pub fn rdb_options(&self) -> rdb::Options {
-        rdb::Options { compression: true, checksum: true, retention: self.stream_retention() }
+        rdb::Options {
+            compression: self.rdbcompression,
+            checksum: self.rdbchecksum,
+            retention: self.stream_retention(),
+        }
     }
 
     fn stream_retention(&self) -> Retention {

@@ -276,8 +276,8 @@ pub(super) mod tests {
             ("include gone.conf", "no such file"),
             ("sentinel myid 1", "this is a sentinel's file; start it as: slotwise FILE --sentinel"),
             (
-                "save 60 1",
-                r#"save needs snapshots, which slotwise does not have; remove it or set it to """#,
+                "cluster-enabled yes",
+                "cluster-enabled needs cluster mode, which slotwise does not have; remove it or set it to no",
             ),
         ];
         for (line, problem) in cases {
@@ -289,15 +289,11 @@ pub(super) mod tests {
     #[test]
     fn whatever_would_promise_safety_is_refused() {
         for line in [
-            "appendonly yes",
-            "slaveof 127.0.0.1 6380",
             "cluster-enabled yes",
             "tls-port 6380",
             "aclfile users.acl",
             "user default off\nuser default on nopass ~* &* +@all",
             "loadmodule a.so\nloadmodule \"\"",
-            "min-replicas-to-write 1",
-            "shutdown-on-sigterm now save",
         ] {
             assert!(error(line).contains("which slotwise does not have"), "{line}");
         }
@@ -307,8 +303,17 @@ pub(super) mod tests {
     fn only_the_last_value_is_held_against_a_directive() {
         let text = "save 60 1\nappendonly yes\nreplicaof a 1\nsave ''\nappendonly no\nreplicaof NO ONE\n\
                     user default on nopass sanitize-payload ~* &* +@all";
-        assert_eq!(load(text), Config::default());
-        assert_eq!(load("shutdown-on-sigint nosave").stored["shutdown-on-sigint"], b"nosave");
+        assert_eq!(load(text), Config { save: Vec::new(), ..Config::default() });
+        assert_eq!(load("cluster-enabled yes\ncluster-enabled no"), Config::default());
+    }
+
+    #[test]
+    fn save_points_add_up_and_replace_the_default() {
+        let points = load("save 60 1\nsave 5 100").save;
+        assert_eq!(
+            Vec::from_iter(points.iter().map(|it| (it.seconds, it.changes))),
+            [(60, 1), (5, 100)]
+        );
     }
 
     #[test]

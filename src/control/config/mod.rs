@@ -8,6 +8,7 @@ mod aside;
 mod checks;
 mod choices;
 mod directive;
+mod durability;
 mod field;
 mod formats;
 mod lines;
@@ -20,8 +21,11 @@ mod syntax;
 mod table;
 
 pub use aside::{Line, replace_lines};
-pub use choices::{Access, HugePages, IoBackend, LogLevel, MaxmemoryPolicy};
+pub use choices::{
+    Access, AppendFsync, DisklessLoad, HugePages, IoBackend, LogLevel, MaxmemoryPolicy,
+};
 pub use directive::{Change, Directive, Feature, Notice, Status};
+pub use durability::{SavePoint, ShutdownOptions};
 pub use live::SetError;
 pub use load::{LoadError, Loader, Source};
 pub use memory::{ClientMemory, VictimOrder};

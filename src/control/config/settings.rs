@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{Access, ClientMemory, HugePages, IoBackend, LogLevel, MaxmemoryPolicy};
+use super::{
+    Access, AppendFsync, ClientMemory, DisklessLoad, HugePages, IoBackend, LogLevel,
+    MaxmemoryPolicy, SavePoint, ShutdownOptions,
+};
+use crate::base::Endpoint;
 
 const MIB: usize = 1 << 20;
 
@@ -76,6 +80,51 @@ pub struct Config {
     pub lfu_log_factor: u32,
     /// In minutes.
     pub lfu_decay_time: u32,
+
+    pub save: Vec<SavePoint>,
+    pub shutdown_on_sigint: ShutdownOptions,
+    pub shutdown_on_sigterm: ShutdownOptions,
+    pub shutdown_timeout: u32,
+    pub dbfilename: PathBuf,
+    pub rdbchecksum: bool,
+    pub rdbcompression: bool,
+    pub stop_writes_on_bgsave_error: bool,
+    pub rdb_key_save_delay: i32,
+
+    pub appendonly: bool,
+    pub appendfsync: AppendFsync,
+    pub appendfilename: PathBuf,
+    pub appenddirname: PathBuf,
+    pub no_appendfsync_on_rewrite: bool,
+    pub auto_aof_rewrite_percentage: u32,
+    pub auto_aof_rewrite_min_size: u64,
+    pub aof_load_truncated: bool,
+    pub aof_load_corrupt_tail_max_size: u64,
+    pub aof_use_rdb_preamble: bool,
+    pub aof_timestamp_enabled: bool,
+
+    pub replicaof: Option<Endpoint>,
+    pub min_replicas_to_write: usize,
+    pub min_replicas_max_lag: u32,
+    pub masterauth: Vec<u8>,
+    pub masteruser: Vec<u8>,
+    pub replica_announce_ip: Vec<u8>,
+    pub replica_announce_port: u16,
+    pub replica_announced: bool,
+    pub replica_ignore_maxmemory: bool,
+    pub replica_priority: u32,
+    pub replica_read_only: bool,
+    pub replica_serve_stale_data: bool,
+    pub repl_backlog_size: u64,
+    pub repl_backlog_ttl: u64,
+    pub repl_diskless_load: DisklessLoad,
+    pub repl_diskless_sync: bool,
+    pub repl_diskless_sync_delay: u32,
+    pub repl_diskless_sync_max_replicas: usize,
+    pub repl_ping_replica_period: u32,
+    pub repl_timeout: u32,
+    pub rdb_del_sync_files: bool,
+    pub bind_source_addr: Vec<u8>,
 
     pub hash_max_listpack_entries: usize,
     pub hash_max_listpack_value: usize,
@@ -173,6 +222,53 @@ impl Default for Config {
             lazyfree_lazy_user_flush: false,
             lfu_log_factor: 10,
             lfu_decay_time: 1,
+
+            save: [(3600, 1), (300, 100), (60, 10_000)]
+                .map(|(seconds, changes)| SavePoint { seconds, changes })
+                .into(),
+            shutdown_on_sigint: ShutdownOptions::default(),
+            shutdown_on_sigterm: ShutdownOptions::default(),
+            shutdown_timeout: 10,
+            dbfilename: "dump.rdb".into(),
+            rdbchecksum: true,
+            rdbcompression: true,
+            stop_writes_on_bgsave_error: true,
+            rdb_key_save_delay: 0,
+
+            appendonly: false,
+            appendfsync: AppendFsync::EverySec,
+            appendfilename: "appendonly.aof".into(),
+            appenddirname: "appendonlydir".into(),
+            no_appendfsync_on_rewrite: false,
+            auto_aof_rewrite_percentage: 100,
+            auto_aof_rewrite_min_size: 64 << 20,
+            aof_load_truncated: true,
+            aof_load_corrupt_tail_max_size: 0,
+            aof_use_rdb_preamble: true,
+            aof_timestamp_enabled: false,
+
+            replicaof: None,
+            min_replicas_to_write: 0,
+            min_replicas_max_lag: 10,
+            masterauth: Vec::new(),
+            masteruser: Vec::new(),
+            replica_announce_ip: Vec::new(),
+            replica_announce_port: 0,
+            replica_announced: true,
+            replica_ignore_maxmemory: true,
+            replica_priority: 100,
+            replica_read_only: true,
+            replica_serve_stale_data: true,
+            repl_backlog_size: 1 << 20,
+            repl_backlog_ttl: 3600,
+            repl_diskless_load: DisklessLoad::Disabled,
+            repl_diskless_sync: true,
+            repl_diskless_sync_delay: 5,
+            repl_diskless_sync_max_replicas: 0,
+            repl_ping_replica_period: 10,
+            repl_timeout: 60,
+            rdb_del_sync_files: false,
+            bind_source_addr: Vec::new(),
 
             hash_max_listpack_entries: 512,
             hash_max_listpack_value: 64,

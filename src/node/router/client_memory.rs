@@ -48,7 +48,7 @@ impl Router {
         for (charge, card) in cards {
             if total <= limit {
                 break;
-            } else if !lock(&card.session).no_evict {
+            } else if lock(&card.session).is_evictable() {
                 total -= charge;
                 card.evicted.store(true, Relaxed);
                 clients.note_eviction();

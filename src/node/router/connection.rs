@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::errands::Blockage;
+use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis};
-use crate::command::{Card, Session};
-use crate::control::Config;
+use crate::command::{Card, Role, Session};
 use crate::control::config::OutputLimit;
+use crate::control::{Config, Control};
 use crate::node::buffers::{Outbox, Pool};
 use crate::plan::{Ending, Input};
 use crate::resp::Protocol;
@@ -23,7 +24,7 @@ pub(super) enum Phase {
     Ready,
     /// Its input is away in a round, and `input` has only what has arrived since.
     InFlight,
-    /// Its last command waits for a key. It is still read, so that a disconnect is noticed.
+    /// Its last command waits, for a key or otherwise. It is still read, so that a disconnect is noticed.
     Blocked,
 }
 
@@ -46,6 +47,9 @@ pub(super) struct Connection {
     pub sending: usize,
     /// How many of its replies are still in the mail.
     pub awaited_mail: usize,
+    /// For a replica, how many bytes wait for it beyond its outbox.
+    pub lag: usize,
+    pub takes_snapshot: bool,
     /// The protocol as of the last reply in its outbox, which its session may be ahead of.
     pub wire_protocol: Protocol,
     pub input: Input,
@@ -69,6 +73,8 @@ impl Connection {
             flagged: false,
             sending: 0,
             awaited_mail: 0,
+            lag: 0,
+            takes_snapshot: false,
             wire_protocol: Protocol::Resp2,
             input: Input::default(),
             outbox: Outbox::default(),
@@ -81,6 +87,25 @@ impl Connection {
 
     pub fn slot(&self) -> usize {
         self.session.caller.recipient.slot as usize
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.phase == Phase::Idle
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.phase == Phase::InFlight
+    }
+
+    /// Whether it is the link to a server that is no longer this one's primary.
+    #[inline]
+    pub fn is_outdated(&self, control: &Control) -> bool {
+        matches!(self.session.role, Role::Primary(generation) if generation != control.link_generation)
+    }
+
+    /// Shows other cores its session as it is now.
+    pub fn publish_session(&self) {
+        lock(&self.card.session).clone_from(&self.session);
     }
 
     #[inline]
@@ -137,15 +162,24 @@ impl Connection {
     }
 
     #[inline]
-    pub fn output_limit<'a>(&self, config: &'a Config) -> &'a OutputLimit {
+    pub fn output_limit(&self, config: &Config) -> OutputLimit {
         let limits = &config.client_output_buffer_limit;
-        if self.session.is_subscribed() { &limits.pubsub } else { &limits.normal }
+        match self.session.role {
+            Role::Client if self.session.is_subscribed() => limits.pubsub,
+            Role::Client | Role::Primary(_) => limits.normal,
+            // A replica that resumes may be behind by the whole backlog.
+            Role::Replica if limits.replica.hard > 0 => OutputLimit {
+                hard: limits.replica.hard.max(config.repl_backlog_size as usize),
+                ..limits.replica
+            },
+            Role::Replica => limits.replica,
+        }
     }
 
     #[inline]
     pub fn is_over_output_limit(&mut self, config: &Config, now: MonoMillis) -> bool {
         let limit = self.output_limit(config);
-        let reaches = |limit: usize| limit > 0 && self.unsent() >= limit;
+        let reaches = |limit: usize| limit > 0 && self.unsent() + self.lag >= limit;
         let (over_hard, over_soft) = (reaches(limit.hard), reaches(limit.soft));
         self.over_soft_limit_since = over_soft.then(|| self.over_soft_limit_since.unwrap_or(now));
         let patience = Millis::from_seconds(limit.soft_seconds.into());
@@ -158,6 +192,7 @@ impl Connection {
             && self.phase == Phase::Idle
             && !self.session.is_subscribed()
             && !self.session.is_monitor
+            && self.session.role == Role::Client
             && idle > Millis::from_seconds(config.timeout.into())
     }
 }

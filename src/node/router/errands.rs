@@ -1,13 +1,13 @@
 //! The steps that a router asks for by itself: for its blocked connections, whose timeouts it keeps,
-//! and for those that have closed.
+//! for those that have closed, and for jobs.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::connection::{Connection, Phase};
-use crate::base::sync::Ordering;
+use crate::base::sync::{Ordering, lock};
 use crate::base::{Millis, MonoMillis};
-use crate::command::Errand;
+use crate::command::{Chore, Errand};
 use crate::plan::{Planner, Round, Task};
 use crate::store::{Recipient, Waiter};
 
@@ -31,12 +31,13 @@ pub(super) struct Errands {
     for_waiters: VecDeque<(Arc<Waiter>, Errand)>,
     /// Closed connections that the shards would still send pushes to.
     pub departures: Vec<Recipient>,
+    pub chores: VecDeque<Chore>,
 }
 
 impl Errands {
     #[inline]
     pub fn has_any(&self) -> bool {
-        !self.for_waiters.is_empty() || !self.departures.is_empty()
+        !self.for_waiters.is_empty() || !self.departures.is_empty() || !self.chores.is_empty()
     }
 
     #[inline]
@@ -116,6 +117,9 @@ impl Errands {
             match tail.task {
                 Task::Commands(_) => {}
                 Task::Errand(waiter, errand, _) => self.for_waiters.push_front((waiter, errand)),
+                Task::Chore(chore) => {
+                    lock(&chore).take().into_iter().for_each(|it| self.chores.push_front(it))
+                }
                 Task::Departure(client) => self.departures.push(client),
             }
         }

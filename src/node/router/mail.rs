@@ -16,6 +16,8 @@ impl Router {
     pub(in crate::node) fn on_letter(&mut self, letter: Letter) {
         match letter {
             Letter::Notice(recipient, notice) => self.on_notice(recipient, notice),
+            // They are fed in every turn.
+            Letter::Stream(_) => {}
             Letter::Push(audience, part, push) => {
                 audience.members()[part].iter().for_each(|member| self.on_push(*member, &push));
             }
@@ -53,17 +55,24 @@ impl Router {
                 );
                 push.inspect(|push| self.on_push(recipient, push));
             }
+            Notice::Interrupt { with_error } => self.interrupt_awaiting(slot, with_error),
             Notice::Wake => self.errands.ask(connection, Errand::Retry),
             Notice::Served(_) | Notice::Reply(..) if connection.dropped => {}
             Notice::Reply(reply, protocol) => {
                 (connection.awaited_mail, connection.wire_protocol) =
                     (connection.awaited_mail - 1, protocol);
                 connection.outbox.push(Piece::Copied(&reply), &mut self.pool);
+                if connection.session.awaited.is_some() {
+                    self.review_awaiting();
+                }
                 self.check_output(slot, false);
                 self.flag(slot);
             }
             Notice::Served(reply) => {
                 self.errands.unblock(connection);
+                if self.control.keeps_journal() {
+                    connection.session.written = self.server.state.journal.tail().offsets();
+                }
                 connection.card.active_at.set(self.now.0);
                 if !connection.last_reply_muted {
                     connection.outbox.push(Piece::Copied(&reply), &mut self.pool);

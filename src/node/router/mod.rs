@@ -2,25 +2,29 @@
 //! is sent, and when they close.
 
 mod assembly;
+mod awaiting;
 mod client_memory;
 mod connection;
 mod errands;
 mod flushes;
 mod mail;
+mod replication;
 mod rounds;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::assembly::Assembler;
+use self::awaiting::Awaiting;
 use self::connection::{Connection, Phase};
 use self::errands::Errands;
+use self::replication::Links;
 use super::buffers::{Chunk, Outbox, Pool};
 use super::server::Server;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis, ShardId};
-use crate::command::{Card, Peer, RouterTally, Session, Traffic};
+use crate::command::{Card, Peer, Role, RouterTally, Session, Traffic};
 use crate::control::Control;
 use crate::plan::REQUEST_LIMIT;
 use crate::store::Recipient;
@@ -68,6 +72,10 @@ pub struct Router {
     errands: Errands,
     /// The last round had no room for errands, so the next one starts with them.
     errands_are_owed: bool,
+    awaiting: Awaiting,
+    links: Links,
+    /// Nothing may be sent until the append-only file has been synced.
+    pub(in crate::node) holds_output: bool,
     pool: Pool,
     assembler: Assembler,
 }
@@ -90,6 +98,9 @@ impl Router {
             evictions_seen: 0,
             errands: Errands::default(),
             errands_are_owed: false,
+            awaiting: Awaiting::default(),
+            links: Links::default(),
+            holds_output: false,
             pool: Pool::default(),
         }
     }
@@ -114,28 +125,41 @@ impl Router {
     ) -> Result<(), &'static str> {
         self.refresh_control();
         let config = &self.control.config;
-        let is_open = config.requirepass.is_empty();
-        let admitted = if config.protected_mode && is_open && !peer.is_local {
+        let admitted = if config.protected_mode && config.requirepass.is_empty() && !peer.is_local {
             Err(PROTECTED)
         } else {
-            let card_for = |id| {
-                let recipient = Recipient { id, core: self.id, slot: slot as u32 };
-                let session = Session::new(recipient, peer.is_local, is_open).into();
-                let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
-                card.active_at.set(now.0);
-                card
-            };
-            let limit = config.maxclients as usize;
-            self.server.state.clients.admit(limit, card_for).ok_or(TOO_MANY_CLIENTS)
+            self.register(slot, peer, config.maxclients as usize, now).ok_or(TOO_MANY_CLIENTS)
         };
         let card = admitted.inspect_err(|_| self.tally().count(Traffic::RejectedConnections, 1))?;
         self.tally().count(Traffic::Connections, 1);
+        let session = lock(&card.session).clone();
+        self.seat(slot, Connection::new(card, session));
+        Ok(())
+    }
+
+    /// Gives a new connection its card, unless there are `limit` already.
+    fn register(
+        &self,
+        slot: usize,
+        peer: Peer,
+        limit: usize,
+        now: MonoMillis,
+    ) -> Option<Arc<Card>> {
+        self.server.state.clients.admit(limit, |id| {
+            let recipient = Recipient { id, core: self.id, slot: slot as u32 };
+            let is_open = self.control.config.requirepass.is_empty();
+            let session = Session::new(recipient, peer.is_local, is_open).into();
+            let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
+            card.active_at.set(now.0);
+            card
+        })
+    }
+
+    fn seat(&mut self, slot: usize, connection: Connection) -> &mut Connection {
         if slot >= self.connections.len() {
             self.connections.resize_with(slot + 1, || None);
         }
-        let session = lock(&card.session).clone();
-        self.connections[slot] = Some(Connection::new(card, session));
-        Ok(())
+        self.connections[slot].insert(connection)
     }
 
     #[inline]
@@ -173,6 +197,7 @@ impl Router {
         let connection = occupant(&mut self.connections, slot);
         connection.input_ended = true;
         self.errands.abandon(connection);
+        self.review_awaiting();
         self.flag(slot);
     }
 
@@ -182,6 +207,7 @@ impl Router {
         connection.dropped = true;
         connection.outbox = Outbox::default();
         self.errands.abandon(connection);
+        self.review_awaiting();
         self.flag(slot);
     }
 
@@ -189,6 +215,7 @@ impl Router {
     pub fn on_sent(&mut self, slot: usize, chunk: Chunk) {
         let connection = occupant(&mut self.connections, slot);
         connection.sending = 0;
+        self.links.wants_turn |= connection.lag > 0;
         if let Chunk::Buffer(buffer) = chunk {
             self.pool.recycle(buffer);
         }
@@ -203,7 +230,7 @@ impl Router {
     #[inline]
     pub fn next_action(&mut self) -> Option<Action> {
         loop {
-            let slot = *self.flagged.front()?;
+            let slot = *self.flagged.front().filter(|_| !self.holds_output)?;
             let connection = occupant(&mut self.connections, slot);
             if connection.paused != connection.should_pause() {
                 connection.paused = !connection.paused;
@@ -220,6 +247,9 @@ impl Router {
                 if connection.session.gets_pushes() {
                     self.errands.departures.push(connection.card.recipient);
                 }
+                if connection.session.role != Role::Client {
+                    self.unlink(slot);
+                }
                 self.discharge(slot);
                 self.connections[slot] = None;
                 return Some(Action::Close(slot));
@@ -230,7 +260,8 @@ impl Router {
             if let Some(Some(chunk)) = chunk {
                 connection.sending = chunk.len();
                 connection.card.bytes_out.add(chunk.len() as u64);
-                let awaited = connection.outbox.len() > 0 || connection.is_finishing();
+                let awaited =
+                    connection.outbox.len() + connection.lag > 0 || connection.is_finishing();
                 self.tally().count(Traffic::Writes, 1);
                 self.tally().count(Traffic::BytesOut, chunk.len());
                 return Some(Action::Send { slot, chunk, awaited });
@@ -251,7 +282,26 @@ impl Router {
         // Nothing rings when a pause is lifted on another core, so those held back look often.
         let is_holding = !self.postponed.is_empty() || !self.flushers.is_empty();
         let look_again = is_holding.then_some(self.now + POSTPONED_INTERVAL);
-        self.errands.next_deadline().into_iter().chain(look_again).min()
+        self.errands
+            .next_deadline()
+            .into_iter()
+            .chain(look_again)
+            .chain(self.awaiting.deadline)
+            .min()
+    }
+
+    /// Gives connections what has become ready for them outside any round. Says whether that may
+    /// have been a part of the journal.
+    #[inline]
+    pub(in crate::node) fn tend(&mut self) -> bool {
+        self.answer_awaiting();
+        self.feed_replicas()
+    }
+
+    /// Whether it has work although no connection has a request.
+    #[inline]
+    pub(in crate::node) fn wants_turn(&self) -> bool {
+        self.holds_output || self.links.wants_turn
     }
 
     #[inline]
@@ -280,6 +330,7 @@ impl Router {
 
     /// Closes the connections that have been idle, or over their soft output limit, for too long.
     pub(in crate::node) fn close_overdue(&mut self) {
+        self.keep_links_alive();
         let control = Arc::clone(&self.control);
         for slot in 0..self.connections.len() {
             let Some(connection) = &mut self.connections[slot] else { continue };

@@ -3,7 +3,7 @@
 use super::connection::{Connection, Phase};
 use super::{Router, occupant};
 use crate::base::sync::{Ordering, lock};
-use crate::command::Traffic;
+use crate::command::{Role, Traffic};
 use crate::plan::{Client, Ending, Planner, Round};
 use crate::resp::Parser;
 
@@ -18,10 +18,17 @@ impl Router {
         self.errands.has_any()
     }
 
+    #[inline]
+    pub(in crate::node) fn take_chores(&mut self) {
+        self.errands.chores.extend(self.server.state.chores.take());
+    }
+
     /// Fills a round from the connections that are ready, and the errands of those that are blocked.
     pub(in crate::node) fn plan(&mut self, planner: &mut Planner) {
         if planner.conditions().is_busy {
             return self.plan_requests(planner);
+        } else if let Some(chore) = self.errands.chores.pop_front() {
+            return planner.add_chore(chore);
         } else if !self.errands_are_owed {
             self.plan_requests(planner);
         }
@@ -36,6 +43,7 @@ impl Router {
             && let Some(slot) = self.ready.pop_front()
         {
             let connection = occupant(&mut self.connections, slot);
+            connection.dropped |= connection.is_outdated(&self.control);
             if connection.dropped || connection.card.killed.load(Ordering::Relaxed) {
                 connection.phase = Phase::Idle;
                 self.flag(slot);
@@ -46,7 +54,8 @@ impl Router {
                 break;
             }
             let hard_limit = connection.output_limit(&self.control.config).hard;
-            let room = (hard_limit > 0).then(|| hard_limit.saturating_sub(connection.unsent()));
+            let room = (hard_limit > 0 && connection.session.role == Role::Client)
+                .then(|| hard_limit.saturating_sub(connection.unsent()));
             let input = std::mem::take(&mut connection.input);
             let Connection { session, awaited_mail, .. } = connection;
             connection.ending = planner.add_client(slot, input, session, room, *awaited_mail > 0);
@@ -121,13 +130,17 @@ impl Router {
             if connection.awaited_mail == 0 {
                 connection.wire_protocol = connection.session.caller.protocol;
             }
-            lock(&card.session).clone_from(&connection.session);
+            connection.publish_session();
+        }
+        if let Some(written) = round.written.get() {
+            connection.session.written = *written;
         }
 
         connection.last_reply_muted =
             round.runs[client.runs.clone()].last().is_some_and(|run| run.muted);
         let overflowed = client.room.as_mut().is_some_and(|room| *room.get_mut() == 0);
-        self.assembler.replies(round, index, !connection.dropped && !overflowed, |piece| {
+        let is_wanted = !connection.dropped && !overflowed && !connection.session.caller.is_trusted;
+        self.assembler.replies(round, index, is_wanted, |piece| {
             connection.outbox.push(piece, &mut self.pool);
         });
         self.check_output(slot, overflowed);
@@ -149,7 +162,16 @@ impl Router {
             }
             return self.flag(slot);
         }
+        if client.session_before.is_some() {
+            if connection.session.awaited.is_some() {
+                self.begin_awaiting(slot);
+                return self.flag(slot);
+            }
+            self.note_role(slot);
+        }
+        let connection = occupant(&mut self.connections, slot);
         match connection.ending {
+            Ending::Halted => self.on_broken(slot),
             Ending::Oversized => self.expel_for_input(slot),
             Ending::Hostile => {
                 self.expel(slot, None, "spoke HTTP, as a cross-protocol attack does")
@@ -180,7 +202,8 @@ impl Router {
 
     /// The pause in force, by the version of control, and whether a script is busy.
     fn hold(&self) -> (Option<u64>, bool) {
-        let is_paused = self.control.pause.is_some_and(|pause| self.now < pause.until);
+        let is_paused = self.control.pause.is_some_and(|pause| self.now < pause.until)
+            || self.server.state.holds_writes(&self.control);
         (is_paused.then_some(self.control.version), self.server.state.busy.is_set())
     }
 

@@ -4,8 +4,14 @@
 //! order, and that order must respect real time. `SLOTWISE_SEED` repeats one seed, and
 //! `SLOTWISE_SEEDS` sets how many are tried.
 
+mod deployment;
+mod disk;
+mod instance;
+mod network;
 mod oracle;
+mod power_cuts;
 mod queues;
+mod recorder;
 mod solo;
 mod stand_in;
 mod workload;
@@ -40,9 +46,13 @@ fn number_from(variable: &str) -> Option<u64> {
 }
 
 fn try_seeds(simulate: fn(u64)) {
+    try_some_seeds(300, simulate);
+}
+
+fn try_some_seeds(count: u64, simulate: fn(u64)) {
     let seeds = match number_from("SLOTWISE_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..number_from("SLOTWISE_SEEDS").unwrap_or(300),
+        None => 0..number_from("SLOTWISE_SEEDS").unwrap_or(count),
     };
     for seed in seeds {
         assert!(catch_unwind(|| simulate(seed)).is_ok(), "repeat with SLOTWISE_SEED={seed}");
@@ -116,4 +126,29 @@ fn each_broken_rule_of_order_is_caught() {
             Fault::NoSleepRecheck,
         ],
     );
+}
+
+#[test]
+fn a_power_cut_leaves_one_moment_and_no_older_than_the_policy_allows() {
+    try_some_seeds(12, power_cuts::appending);
+}
+
+#[test]
+fn a_snapshot_is_of_its_moment_and_never_damages_the_last() {
+    try_some_seeds(12, power_cuts::saving);
+}
+
+#[test]
+fn a_failing_disk_refuses_writes_and_then_loses_none() {
+    try_some_seeds(12, power_cuts::failing);
+}
+
+#[test]
+fn replicas_converge_and_never_join_two_histories() {
+    try_some_seeds(40, deployment::run);
+}
+
+#[test]
+fn each_broken_rule_of_resynchronization_is_caught() {
+    assert_caught(deployment::run, &[Fault::PromotionKeepsId, Fault::ResyncPastFork]);
 }

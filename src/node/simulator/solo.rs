@@ -23,9 +23,12 @@ pub(super) struct Solo {
 
 impl Solo {
     pub(super) fn new(connections: usize) -> Self {
-        let control = Control { active_expiry: false, ..Control::new(Config::default()) };
+        let control = Control {
+            active_expiry: false,
+            ..Control::new(Config { save: Vec::new(), ..Config::default() })
+        };
         let server =
-            Arc::new(Server::new(control, 1, 1, None, &mut fastrand::Rng::with_seed(0)).unwrap());
+            Arc::new(Server::new(control, 1, 1, &mut fastrand::Rng::with_seed(0)).unwrap());
         let machine = Rc::<StandIn>::default();
         let mut core = Core::new(ShardId(0), Arc::clone(&server), Rc::clone(&machine));
         for slot in 0..connections {
@@ -56,13 +59,19 @@ impl Solo {
     }
 
     pub(super) fn state(&self) -> State {
-        let mut state = State::new();
-        for (db, database) in lock(&self.server.shards[0].shard).databases().iter().enumerate() {
+        state_of(&self.server)
+    }
+}
+
+pub(super) fn state_of(server: &Server) -> State {
+    let mut state = State::new();
+    for cell in &server.shards {
+        for (db, database) in lock(&cell.shard).databases().iter().enumerate() {
             database.keys.for_each(|entry| {
                 state.push((db, entry.key().into(), entry.deadline(), entry.bytes().into()));
             });
         }
-        state.sort();
-        state
     }
+    state.sort();
+    state
 }

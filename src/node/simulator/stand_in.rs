@@ -1,15 +1,17 @@
 //! A machine whose clocks move only when told to.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::base::{Clock, ShardId, ShardSet, UnixMillis};
-use crate::command::{Host, Process};
+use super::disk::SimulatedDisk;
+use super::network::{Dialled, End};
+use crate::base::disk::Disk;
+use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardSet, UnixMillis};
+use crate::command::{Host, Process, Uplink, Wire, Work};
 use crate::control::Config;
-use crate::node::Environment;
 
 #[derive(Default)]
 pub(super) struct StandIn {
@@ -17,6 +19,25 @@ pub(super) struct StandIn {
     pub uptime_millis: Cell<u64>,
     /// The cores whose doorbells have rung.
     pub woken: Cell<ShardSet>,
+    pub disk: SimulatedDisk,
+    /// Jobs that have yet to be started.
+    pub spawned: RefCell<Vec<Work>>,
+    /// Connections that have yet to be accepted, each with the port that it is to.
+    pub dialled: RefCell<Vec<(u16, End)>>,
+    pub uplinks: RefCell<Vec<(End, Uplink)>>,
+    pub has_stopped: Cell<bool>,
+    pub failure: RefCell<Option<String>>,
+}
+
+impl StandIn {
+    pub(super) fn pass(&self, millis: u64) {
+        self.wall_time.update(|time| UnixMillis(time.0 + millis as i64));
+        self.uptime_millis.update(|uptime| uptime + millis);
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        !self.has_stopped.get()
+    }
 }
 
 impl Clock for Rc<StandIn> {
@@ -26,12 +47,6 @@ impl Clock for Rc<StandIn> {
 
     fn mono_nanos(&self) -> u64 {
         self.uptime_millis.get() * 1_000_000
-    }
-}
-
-impl Environment for Rc<StandIn> {
-    fn wake(&self, core: ShardId) {
-        self.woken.set(self.woken.get().iter().chain([core]).collect());
     }
 }
 
@@ -54,5 +69,33 @@ impl Host for Rc<StandIn> {
 
     fn pause(&self, _: Duration) {}
 
-    fn shut_down(&self) {}
+    fn disk(&self) -> &dyn Disk {
+        &self.disk
+    }
+
+    fn dial(&self, to: &Endpoint, _: &Config) -> io::Result<Box<dyn Wire>> {
+        let end = End::default();
+        self.dialled.borrow_mut().push((to.port, end.clone()));
+        Ok(Box::new(Dialled { end: Some(end), machine: Rc::clone(self) }))
+    }
+
+    fn spawn(&self, _: &'static str, work: Work) {
+        self.spawned.borrow_mut().push(work);
+    }
+
+    /// Jobs are polled whether or not they are due.
+    fn set_alarm(&self, _: MonoMillis) {}
+
+    fn wake(&self, core: ShardId) {
+        self.woken.set(self.woken.get().iter().chain([core]).collect());
+    }
+
+    fn shut_down(&self) {
+        self.has_stopped.set(true);
+    }
+
+    fn abort(&self, failure: &str) {
+        self.failure.replace(Some(failure.into()));
+        self.shut_down();
+    }
 }

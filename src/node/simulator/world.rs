@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::recorder::Recorder;
 use super::stand_in::StandIn;
 use super::workload;
-use crate::base::sync::{Mutex, lock};
 use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
 use crate::command::Peer;
-use crate::commit::Journal;
 use crate::control::{Config, Control};
 use crate::node::{Action, Core, Server};
 use crate::plan::{Round, Source};
@@ -79,15 +78,6 @@ pub(super) struct Share {
     pub end: usize,
 }
 
-#[derive(Clone, Default)]
-struct Recorder(Arc<Mutex<Vec<JournalEntry>>>);
-
-impl Journal for Recorder {
-    fn append(&mut self, records: &[(usize, &[u8])]) {
-        lock(&self.0).push(records.iter().map(|(db, record)| (*db, record.to_vec())).collect());
-    }
-}
-
 /// Where a core is in its loop. Other cores may move between any two of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -116,12 +106,11 @@ impl World {
     pub(super) fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (shards, log_depth) = (rng.usize(2..=5), [1, 2, 3, 8][rng.usize(..4)]);
-        let config = Config { hz: 500, ..Config::default() };
-        let control = Control { journal: rng.bool(), ..Control::new(config) };
-        let journal = Recorder::default();
-        let server =
-            Server::new(control, shards, log_depth, Some(Box::new(journal.clone())), &mut rng);
+        let config = Config { hz: 500, save: Vec::new(), ..Config::default() };
+        let control = Control { keeps_backlog: rng.bool(), ..Control::new(config) };
+        let server = Server::new(control, shards, log_depth, &mut rng);
         let server = Arc::new(server.unwrap());
+        let journal = Recorder::attach(&server.state.journal);
         let machine =
             Rc::new(StandIn { wall_time: UnixMillis(1_000_000).into(), ..StandIn::default() });
         let core = |id| (Core::new(id, Arc::clone(&server), Rc::clone(&machine)), Stage::Receive);
@@ -164,8 +153,8 @@ impl World {
                 scenario.after_move(&self);
             }
         }
-        let journal = self.server.state.control.current().journal;
-        let journal = journal.then(|| lock(&self.journal.0).clone());
+        let journal = self.server.state.control.current().keeps_backlog;
+        let journal = journal.then(|| self.journal.entries(&self.server.state.journal).to_vec());
         History { shards: self.cores.len(), clients: self.clients, rounds: self.rounds, journal }
     }
 
@@ -278,7 +267,7 @@ impl World {
             client.receipts.push(Receipt {
                 received_len: client.received.len(),
                 at_move: self.moves,
-                journal_len: lock(&self.journal.0).len(),
+                journal_len: self.journal.entries(&self.server.state.journal).len(),
             });
             router.on_sent(slot, chunk);
         }

@@ -8,7 +8,7 @@ mod stream;
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{fs, io, process};
 
@@ -24,6 +24,7 @@ use super::{StartError, descriptors};
 use crate::base::{Clock, ShardId};
 use crate::command::{Host, Process};
 use crate::control::Config;
+use crate::control::config::HugePages;
 use crate::sentinel::{Action, Saved, Sentinel, Surroundings};
 
 /// A sentinel has the listeners and the doorbell of a server with one core.
@@ -54,7 +55,10 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
 
     let mut sized = Config { shards: Some(1), ..config.clone() };
     descriptors::fit_to_limit(&mut sized).map_err(StartError)?;
-    let machine = Arc::new(Machine::new(&sized, "epoll").map_err(StartError)?);
+    // A sentinel starts no jobs.
+    let machine = Machine::new(&sized, "epoll", HugePages::Off, mpsc::channel().0);
+    let machine = Arc::new(machine.map_err(StartError)?);
+    machine.start_accepting();
     let listeners = machine.deliveries(CORE).into_iter().filter_map(|delivery| match delivery {
         Delivery::Listener(listener) => Some(listener),
         _ => None,

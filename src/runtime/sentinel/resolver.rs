@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use super::CORE;
-use crate::node::Environment;
+use crate::command::Host;
 use crate::runtime::machine::Machine;
 use crate::sentinel::Sentinel;
 

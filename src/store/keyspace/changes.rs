@@ -2,6 +2,7 @@
 
 use super::{Keyspace, PlannedKey};
 use crate::control::Control;
+use crate::resp::Args;
 use crate::store::{Access, Event, KeyError, Observers, Record};
 
 impl Keyspace<'_> {
@@ -142,6 +143,12 @@ impl Keyspace<'_> {
     ) {
         self.recorded = true;
         self.effects.record(self.db, |record| _ = write(record));
+    }
+
+    /// Journals the running command as it was sent, under `name`.
+    #[inline]
+    pub fn journal_plainly(&mut self, name: &str, arguments: Args) {
+        self.effects.record_command(self.db, name, arguments);
     }
 
     /// Keeps the running command out of the journal, although it has raised an event.

@@ -5,7 +5,7 @@ mod changes;
 use fastrand::Rng;
 
 use super::place::view;
-use super::{Access, Caller, Effects, Event, Place, Shard};
+use super::{Access, Caller, Database, Effects, Event, Place, Shard};
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
 use crate::control::Config;
 use crate::table::{Entry, KeyTable, Position, heap};
@@ -58,6 +58,7 @@ pub struct Keyspace<'a> {
     shards: &'a mut [&'a mut Shard],
     map: ShardMap,
     now: UnixMillis,
+    horizon: UnixMillis,
     access: Access,
     pub effects: &'a mut Effects,
     db: usize,
@@ -88,6 +89,7 @@ impl<'a> Keyspace<'a> {
             shards,
             map,
             now,
+            horizon: now,
             access: Access::new(now, config),
             effects,
             db: 0,
@@ -104,6 +106,7 @@ impl<'a> Keyspace<'a> {
     pub fn act_for(&mut self, caller: &Caller) {
         (self.db, self.callers_db) = (caller.db as usize, caller.db as usize);
         self.touches = !caller.no_touch;
+        self.horizon = if caller.is_trusted { UnixMillis(i64::MIN) } else { self.now };
         self.effects.client = Some(caller.recipient.id);
     }
 
@@ -118,6 +121,13 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn now(&self) -> UnixMillis {
         self.now
+    }
+
+    /// What deadlines are compared with. For a primary or a file nothing has expired, since they
+    /// say themselves when something does.
+    #[inline]
+    pub fn horizon(&self) -> UnixMillis {
+        self.horizon
     }
 
     pub fn access(&self) -> Access {
@@ -177,7 +187,7 @@ impl<'a> Keyspace<'a> {
 
     #[inline(never)]
     fn entry_by_search(&mut self, key: &[u8], intent: Intent) -> Result<Option<&Entry>, KeyError> {
-        Ok(self.locate(key, intent)?.into_entry().map(|entry| &*entry))
+        Ok(self.search_for::<false>(key, intent)?.into_entry().map(|entry| &*entry))
     }
 
     #[inline(always)]
@@ -211,6 +221,15 @@ impl<'a> Keyspace<'a> {
     /// Finds a key, and removes it if it has expired.
     #[inline(always)]
     pub fn locate(&mut self, key: &[u8], intent: Intent) -> Result<Place<'_>, KeyError> {
+        self.search_for::<true>(key, intent)
+    }
+
+    #[inline(always)]
+    fn search_for<const MAY_CHANGE: bool>(
+        &mut self,
+        key: &[u8],
+        intent: Intent,
+    ) -> Result<Place<'_>, KeyError> {
         let PlannedKey { shard, hash, guess, .. } = self.plan_for(key);
         if self.shards.len() > 1 {
             heap::prefer(shard);
@@ -218,15 +237,18 @@ impl<'a> Keyspace<'a> {
         let shard = self.index_of(shard).ok_or(KeyError::NotHeld)?;
         let (touches, shard) = (self.touches(intent), &mut *self.shards[shard]);
         shard.database(self.db);
-        let keys = &mut shard.databases[self.db].keys;
+        let Database { keys, cut, .. } = &mut shard.databases[self.db];
         let mut position = if keys.is_at(guess, key) { Some(guess) } else { find(keys, hash, key) };
         if let Some(found) = position {
             let entry = keys.at_mut(found);
-            if entry.deadline().is_some_and(|deadline| deadline < self.now) {
+            if MAY_CHANGE && let Some(walk) = &mut shard.walk {
+                walk.preserve(*cut, entry, self.access);
+            }
+            if entry.deadline().is_some_and(|deadline| deadline < self.horizon) {
                 position = None;
                 if self.removes_expired {
                     let entry = keys.remove(found);
-                    shard.retire(self.db, entry, Event::Expired, self.effects);
+                    shard.retire(self.db, entry, (Event::Expired, self.access), self.effects);
                 }
             } else if touches {
                 touch(entry, &self.access, &mut shard.rng);
@@ -244,7 +266,7 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     pub fn has_expired(&self, entry: &Entry) -> bool {
-        entry.deadline().is_some_and(|deadline| deadline < self.now)
+        entry.deadline().is_some_and(|deadline| deadline < self.horizon)
     }
 
     /// Starts loading the first few of `keys` into the cache, and says how many.
@@ -261,7 +283,11 @@ impl<'a> Keyspace<'a> {
         count
     }
 
-    /// While writes are paused, an expired key is hidden but stays.
+    pub(super) fn removes_expired(&self) -> bool {
+        self.removes_expired
+    }
+
+    /// While writes are paused, and on a replica, an expired key is hidden but stays.
     pub fn pause_expiry(&mut self) {
         self.removes_expired = false;
     }

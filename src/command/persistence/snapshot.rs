@@ -1,0 +1,123 @@
+//! Cutting a snapshot, and pouring what the shards then send into a file or to replicas.
+
+use std::io;
+use std::path::Path;
+
+use crate::base::Millis;
+use crate::command::{Ctx, Job, REDIS_VERSION};
+use crate::control::config::VictimOrder;
+use crate::persist::{Contents, Image};
+use crate::store::{Portion, Recipe, Shard};
+use crate::table::heap;
+
+/// Takes a snapshot's bytes, and may keep its job waiting.
+pub type Sink<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>;
+
+impl Ctx<'_> {
+    /// Makes this moment a snapshot's. The caller holds every shard, and the claim.
+    pub(in crate::command) fn cut(&mut self, is_aof_base: bool) -> Contents {
+        let config = self.config;
+        let recipe = Recipe {
+            as_commands: is_aof_base && !config.aof_use_rdb_preamble,
+            options: config.rdb_options(),
+            keeps_usage: matches!(
+                config.maxmemory_policy.order(),
+                Some(VictimOrder::Age | VictimOrder::Frequency)
+            ),
+        };
+        let (mut sizes, mut has_timed_fields) = (Vec::new(), false);
+        for shard in self.db.shards() {
+            sizes.resize(sizes.len().max(shard.databases().len()), (0, 0));
+            for (size, database) in sizes.iter_mut().zip(shard.databases()) {
+                *size = (size.0 + database.keys.len(), size.1 + database.keys.volatile_len());
+                has_timed_fields |= database.timed_hashes.count() > 0;
+            }
+            shard.cut(&self.server.persistence.feed, recipe);
+        }
+        self.job().wake_all_cores();
+        Contents {
+            recipe,
+            redis_version: REDIS_VERSION,
+            time: self.db.now(),
+            used_memory: heap::used_bytes(),
+            libraries: self.control.libraries.clone(),
+            sizes,
+            has_timed_fields,
+            is_aof_base,
+            position: None,
+        }
+    }
+
+    /// How many changes there have ever been. The caller holds every shard.
+    pub(super) fn changes(&mut self) -> u64 {
+        self.db.shards().iter().map(|shard: &&mut Shard| shard.key_tally.changes).sum()
+    }
+}
+
+impl Job<'_> {
+    /// Writes all of the snapshot but its ending.
+    pub(in crate::command) async fn pour(
+        self,
+        contents: &Contents,
+        sink: Sink<'_>,
+    ) -> io::Result<Image> {
+        let feed = &self.server.persistence.feed;
+        let mut image = Image::begin(contents, sink)?;
+        while let Some(portions) = self.next_portions().await {
+            let mut outcome = Ok(());
+            for portion in portions {
+                let weight = portion.weight();
+                if outcome.is_ok() {
+                    self.dawdle(&portion).await;
+                    outcome = self.check_cancelled().and_then(|()| image.add(portion, sink));
+                }
+                self.finish_portion(weight);
+            }
+            outcome.inspect_err(|_| feed.cancel())?;
+        }
+        self.check_cancelled().map(|()| image)
+    }
+
+    /// Writes the snapshot to a new, durable file, and says how long that is. A failure leaves none.
+    pub(super) async fn write_snapshot(self, contents: &Contents, path: &Path) -> io::Result<u64> {
+        let write = async {
+            let mut file = self.host.disk().create(path)?;
+            let image = self.pour(contents, &mut |bytes| file.write(&bytes)).await?;
+            let (header, ending, len) = image.amended_ends();
+            file.write(&ending)?;
+            file.finish(&header).map(|()| len)
+        };
+        write.await.inspect_err(|_| _ = self.host.disk().remove(path))
+    }
+
+    pub(in crate::command) fn check_cancelled(self) -> io::Result<()> {
+        match self.server.persistence.feed.is_cancelled() {
+            true => Err(io::Error::new(io::ErrorKind::Interrupted, "it was cancelled")),
+            false => Ok(()),
+        }
+    }
+
+    /// `None` once every shard has ended its walk. Each portion must be finished.
+    pub(super) async fn next_portions(self) -> Option<Vec<Portion>> {
+        let feed = &self.server.persistence.feed;
+        let look = || Some(feed.take()).filter(|taken| !taken.as_ref().is_some_and(Vec::is_empty));
+        self.until(&feed.waker, Millis(u64::MAX), look).await.flatten()
+    }
+
+    pub(super) fn finish_portion(self, weight: usize) {
+        if self.server.persistence.feed.release(weight) {
+            self.wake_all_cores();
+        }
+    }
+
+    /// `rdb-key-save-delay`, with which tests catch a snapshot in progress.
+    async fn dawdle(self, portion: &Portion) {
+        let Ok(micros @ 1..) = u64::try_from(self.control().config.rdb_key_save_delay) else {
+            return;
+        };
+        let keys = if let Portion::Encoded { keys, .. } = portion { *keys as u64 } else { 1 };
+        let feed = &self.server.persistence.feed;
+        let delay = Millis((micros * keys).div_ceil(1000));
+        self.until(&feed.waker, delay, || feed.is_cancelled().then_some(())).await;
+    }
+}

@@ -1,0 +1,210 @@
+//! A replica's link to its primary.
+//!
+//! A job connects, agrees where to start and takes any snapshot. It then hands the socket to a
+//! router, which plans the stream into rounds like any client's pipeline, and waits for it to close.
+
+use atomic_waker::AtomicWaker;
+
+use super::handshake::{Agreement, Conversation};
+use crate::base::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock};
+use crate::base::{Millis, MonoMillis};
+use crate::command::{Ctx, Job};
+use crate::control::Failover;
+use crate::journal::{self, Position};
+
+/// After a failure the job waits twice as long as the last time, between these two.
+const SHORTEST_RETRY: Millis = Millis(50);
+const LONGEST_RETRY: Millis = Millis(1000);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    Idle,
+    Connecting,
+    Handshake,
+    Transfer {
+        /// Unknown if the snapshot ends in a mark.
+        total: Option<u64>,
+        read: u64,
+    },
+    Streaming,
+}
+
+#[derive(Default)]
+pub struct Link {
+    state: Mutex<State>,
+    /// For routers, which look in every round.
+    is_up: AtomicBool,
+    news: AtomicWaker,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct State {
+    /// Which `REPLICAOF` this is about. Jobs and connections of earlier ones change nothing.
+    generation: u64,
+    pub stage: Stage,
+    /// `None` if it has never been up.
+    pub down_since: Option<MonoMillis>,
+    pub heard_at: MonoMillis,
+    /// Why it will not connect again before the next `REPLICAOF`.
+    pub halted_by: Option<String>,
+    /// A command of the primary failed here, so the data is no longer a point in its history.
+    has_diverged: bool,
+}
+
+impl Link {
+    #[inline]
+    pub fn is_up(&self) -> bool {
+        self.is_up.load(Ordering::Relaxed)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn has_halted(&self) -> bool {
+        self.state().halted_by.is_some()
+    }
+
+    pub(super) fn has_diverged(&self) -> bool {
+        std::mem::take(&mut self.state().has_diverged)
+    }
+
+    pub(super) fn begin(&self, generation: u64) {
+        let mut state = self.state();
+        *state = State { generation, has_diverged: state.has_diverged, ..State::default() };
+        self.is_up.store(false, Ordering::Relaxed);
+        self.news.wake();
+    }
+
+    pub(super) fn enter(&self, generation: u64, stage: Stage, now: MonoMillis) {
+        let mut state = self.state();
+        if state.generation == generation {
+            if state.stage == Stage::Streaming {
+                state.down_since = Some(now);
+            }
+            (state.stage, state.heard_at) = (stage, now);
+            self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
+        }
+    }
+
+    /// From the router that had the connection.
+    pub fn on_closed(&self, generation: u64, now: MonoMillis) {
+        self.enter(generation, Stage::Idle, now);
+        self.news.wake();
+    }
+
+    /// A command of the primary cannot be applied. If it `has_run`, later ones may have too.
+    pub fn halt(&self, generation: u64, command: &[u8], error: &[u8], has_run: bool) {
+        let shown = |bytes: &[u8]| bytes[..bytes.len().min(200)].escape_ascii().to_string();
+        let cause = format!("the primary's {} was answered with {}", shown(command), shown(error));
+        let mut state = self.state();
+        state.has_diverged |= has_run;
+        if state.generation == generation && state.halted_by.is_none() {
+            self.is_up.store(false, Ordering::Relaxed);
+            log::error!("Replication has stopped until the next REPLICAOF: {cause}");
+            state.halted_by = Some(cause);
+        }
+    }
+
+    fn is_current(&self, generation: u64) -> bool {
+        self.state().generation == generation
+    }
+}
+
+impl Job<'_> {
+    pub(super) async fn follow(self, generation: u64) {
+        let (link, mut delay) = (&self.server.link, SHORTEST_RETRY);
+        while link.is_current(generation) && !link.has_halted() {
+            let started = self.host.mono_millis();
+            if let Err(failure) = self.link_up(generation).await {
+                link.enter(generation, Stage::Idle, self.host.mono_millis());
+                if link.is_current(generation) {
+                    log::warn!("Cannot replicate: {failure}");
+                    self.ask_as(generation, move |ctx| ctx.on_link_failed(&failure)).await;
+                }
+            } else {
+                let is_down = || (!link.is_current(generation) || !link.is_up()).then_some(());
+                // The job of a later generation takes the waker over, so this one also looks itself.
+                while self.until(&link.news, LONGEST_RETRY, is_down).await.is_none() {}
+                log::warn!("Connection with master lost.");
+                if self.host.mono_millis() - started > LONGEST_RETRY {
+                    delay = SHORTEST_RETRY;
+                    continue;
+                }
+            }
+            self.rest(delay).await;
+            delay = Millis(2 * delay.0).min(LONGEST_RETRY);
+        }
+    }
+
+    /// As [`Self::ask`], unless the link has been replaced by then.
+    pub(super) async fn ask_as<T: Send + 'static>(
+        self,
+        generation: u64,
+        chore: impl FnOnce(&mut Ctx) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.ask(move |ctx| (ctx.control.link_generation == generation).then(|| chore(ctx)))
+            .get()
+            .await
+    }
+
+    async fn link_up(self, generation: u64) -> Result<(), String> {
+        const REPLACED: &str = "the server has another primary now";
+        let mut conversation = Conversation::open(self, generation).await?;
+        let position =
+            self.ask_as(generation, |ctx| ctx.position_to_claim()).await.ok_or(REPLACED)?;
+        let agreement = conversation.synchronize(position.get().await).await?;
+        self.ask_as(generation, |ctx| ctx.end_failover()).await;
+        let new_id = match agreement {
+            Agreement::Partial { new_id } => {
+                log::info!("MASTER <-> REPLICA sync: Master accepted a Partial Resynchronization.");
+                new_id
+            }
+            Agreement::Full { id, offset } => {
+                log::info!("Full resync from master: {id}:{offset}");
+                self.resync(&mut conversation, Position { id, offset, db: 0 }).await?;
+                log::info!("MASTER <-> REPLICA sync: Finished with success");
+                None
+            }
+        };
+        let resumed = self.ask_as(generation, |ctx| {
+            ctx.mark(|journal| {
+                let history = &mut journal.tail().history;
+                new_id.into_iter().for_each(|id| history.rename(id));
+                history.position().map_or(0, |position| position.db)
+            })
+        });
+        let db = resumed.await.ok_or(REPLACED)?.get().await;
+        self.server.link.enter(generation, Stage::Streaming, self.host.mono_millis());
+        conversation.hand_over(db);
+        self.wake_all_cores();
+        Ok(())
+    }
+}
+
+impl Ctx<'_> {
+    fn position_to_claim(&mut self) -> crate::command::background::Answer<Option<Position>> {
+        let new_id =
+            self.server.link.has_diverged().then(|| journal::random_id(&mut self.db.rng()));
+        self.mark(|journal| {
+            let history = &mut journal.tail().history;
+            new_id.into_iter().for_each(|id| history.forget(id));
+            history.follow();
+            history.position()
+        })
+    }
+
+    fn end_failover(&mut self) {
+        if self.control.failover.is_some() {
+            log::info!("FAILOVER has succeeded");
+            self.replace_control(|control| control.failover = None);
+        }
+    }
+
+    fn on_link_failed(&mut self, failure: &str) {
+        if self.control.failover == Some(Failover::HandsOver) {
+            self.abort_failover(failure);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The serial history of writes, on its way to the append-only file and to replicas.
+//!
+//! Only the commit stage appends writes, so they are in log order. Whatever must happen at an exact
+//! point of the history, such as a change of file or of role, goes through that stage as a [`Mark`].
+
+mod appender;
+mod backlog;
+mod history;
+mod replica;
+mod sequencer;
+
+use std::sync::atomic::AtomicUsize;
+
+use self::appender::{AofBuffer, Appender};
+pub use self::appender::{AofFault, AofReport};
+pub use self::history::{History, Position, Relay, SyncCounts, random_id};
+pub use self::replica::{Introduction, Phase, Replica};
+pub use self::sequencer::{Reach, Record};
+use crate::base::UnixMillis;
+use crate::base::sync::{Mutex, MutexGuard, Ordering, lock};
+
+/// Runs in the commit stage, after the writes of its command and before any later ones.
+pub struct Mark(pub Box<dyn FnOnce(&Journal) + Send + Sync>);
+
+impl std::fmt::Debug for Mark {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Mark")
+    }
+}
+
+/// A point in the history.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Offsets {
+    /// Bytes given to any append-only file since the server started.
+    pub aof: u64,
+    /// The replication offset.
+    pub stream: u64,
+}
+
+pub struct Journal {
+    tail: Mutex<Tail>,
+    appender: Appender,
+    /// Replicas within `min-replicas-max-lag`, for routers to read in every round.
+    good_replicas: AtomicUsize,
+    buffered_bytes: AtomicUsize,
+}
+
+/// The end of the history. Its lock is never held across I/O.
+pub struct Tail {
+    aof: AofBuffer,
+    pub history: History,
+}
+
+impl Journal {
+    pub fn new(history: History) -> Self {
+        Self {
+            tail: Mutex::new(Tail { aof: AofBuffer::default(), history }),
+            appender: Appender::default(),
+            good_replicas: AtomicUsize::new(0),
+            buffered_bytes: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn tail(&self) -> MutexGuard<'_, Tail> {
+        lock(&self.tail)
+    }
+
+    /// Lets the commit stage add to the history, and says where that then ends.
+    pub fn extend(&self, add: impl FnOnce(&mut Tail)) -> Offsets {
+        let tail = &mut *self.tail();
+        add(tail);
+        self.appender.appended.store(tail.aof.end, Ordering::Release);
+        tail.history.trim();
+        let overdue =
+            tail.history.backlog_bytes().saturating_sub(tail.history.backlog_size as usize);
+        self.buffered_bytes.store(tail.aof.memory_usage() + overdue, Ordering::Relaxed);
+        tail.offsets()
+    }
+
+    /// Memory that waits for the disk or for slow replicas, as of the last write.
+    #[inline]
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffered_bytes.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn good_replicas(&self) -> usize {
+        self.good_replicas.load(Ordering::Relaxed)
+    }
+
+    pub fn set_good_replicas(&self, count: usize) {
+        self.good_replicas.store(count, Ordering::Relaxed);
+    }
+}
+
+impl Tail {
+    /// The records of one command, which must be applied all or none.
+    #[inline]
+    pub fn append(&mut self, records: &[Record]) {
+        self.aof.append(records);
+        self.history.append(records);
+    }
+
+    /// Notes the time in the file ahead of the next write, if it is in a new second.
+    pub fn stamp(&mut self, now: UnixMillis) {
+        self.aof.stamp(now);
+    }
+
+    pub fn offsets(&self) -> Offsets {
+        Offsets { aof: self.aof.end, stream: self.history.offset() }
+    }
+}

@@ -1,0 +1,142 @@
+//! Makes the bytes of a snapshot out of the portions that shards send.
+
+use std::io::{self, Write as _};
+
+use crate::aof;
+use crate::base::UnixMillis;
+use crate::control::Libraries;
+use crate::journal::Position;
+use crate::rdb::{self, Checksum, Version};
+use crate::store::{Portion, Recipe};
+
+/// What a snapshot holds besides its keys.
+#[derive(Debug, Clone)]
+pub struct Contents {
+    pub recipe: Recipe,
+    pub redis_version: &'static str,
+    pub time: UnixMillis,
+    pub used_memory: usize,
+    pub libraries: Libraries,
+    /// By database: its keys, and how many of them have a deadline.
+    pub sizes: Vec<(usize, usize)>,
+    pub has_timed_fields: bool,
+    pub is_aof_base: bool,
+    pub position: Option<Position>,
+}
+
+type Write<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>;
+
+pub struct Image {
+    recipe: Recipe,
+    checksum: Checksum,
+    len: u64,
+    /// What the header says, and the least that the keys so far need.
+    declared: Version,
+    needed: Version,
+}
+
+impl Image {
+    /// Writes all that comes before the keys.
+    pub fn begin(contents: &Contents, write: Write) -> io::Result<Self> {
+        // A header that has gone down a socket cannot be corrected, so it must suit the keys
+        // already. Valkey refuses 12, and whoever reads the types of 13 and 14 does so under any.
+        let declared = if contents.has_timed_fields { Version::V12 } else { Version::V11 };
+        let (checksum, needed) = Default::default();
+        let mut image = Self { recipe: contents.recipe, checksum, len: 0, declared, needed };
+        let mut out = Vec::new();
+        if contents.recipe.as_commands {
+            for source in contents.libraries.sources() {
+                aof::write_command(&mut out, &[b"FUNCTION", b"LOAD", source]);
+            }
+        } else {
+            write_opening(&mut out, contents, declared);
+        }
+        image.emit(out, write).map(|()| image)
+    }
+
+    /// A whole snapshot of only the libraries.
+    pub fn without_keys(contents: &Contents) -> io::Result<Vec<u8>> {
+        let (contents, mut bytes) =
+            (Contents { sizes: Vec::new(), ..contents.clone() }, Vec::new());
+        let image = Self::begin(&contents, &mut |opening| bytes.write_all(&opening))?;
+        let (header, ending, _) = image.amended_ends();
+        Ok([&header, &bytes[header.len()..], &ending].concat())
+    }
+
+    pub fn add(&mut self, portion: Portion, write: Write) -> io::Result<()> {
+        let (db, entry, usage) = match portion {
+            Portion::Large { db, entry, usage } => (db, entry, usage),
+            Portion::Encoded { bytes, version, .. } => {
+                self.needed = self.needed.max(version);
+                return self.emit(bytes, write);
+            }
+        };
+        let (recipe, mut out, mut outcome) = (self.recipe, Vec::new(), Ok(()));
+        recipe.write_select(&mut out, db);
+        let spill = |out: &mut Vec<u8>| {
+            let bytes = std::mem::take(out);
+            if outcome.is_ok() {
+                outcome = self.emit(bytes, write);
+            }
+        };
+        if recipe.as_commands {
+            aof::write_entry_as_commands_with(&mut out, &entry, &recipe.options, spill);
+        } else {
+            let version = rdb::write_entry_with(&mut out, &entry, usage, &recipe.options, spill);
+            self.needed = self.needed.max(version);
+        }
+        outcome.and_then(|()| self.emit(out, write))
+    }
+
+    /// The last bytes of a snapshot that is being sent.
+    pub fn ending(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        if !self.recipe.as_commands {
+            rdb::write_end(&mut out, self.checksum, &self.recipe.options);
+        }
+        out
+    }
+
+    /// The first and the last bytes of a file that has the lowest version that holds its keys, and
+    /// the file's length.
+    pub fn amended_ends(&self) -> (Vec<u8>, Vec<u8>, u64) {
+        let mut ending = self.ending();
+        let len = self.len + ending.len() as u64;
+        let Some(trailer) = ending.last_chunk_mut() else { return (Vec::new(), ending, len) };
+        *trailer = rdb::amend_version(*trailer, len, self.declared, self.needed);
+        (self.needed.header().into(), ending, len)
+    }
+
+    fn emit(&mut self, bytes: Vec<u8>, write: Write) -> io::Result<()> {
+        if self.recipe.options.checksum && !self.recipe.as_commands {
+            self.checksum.update(&bytes);
+        }
+        self.len += bytes.len() as u64;
+        write(bytes)
+    }
+}
+
+fn write_opening(out: &mut Vec<u8>, contents: &Contents, version: Version) {
+    rdb::write_header(out, version);
+    let mut aux =
+        |name, value: &dyn ToString| rdb::write_aux(out, name, value.to_string().as_bytes());
+    aux("redis-ver", &contents.redis_version);
+    aux("slotwise-ver", &env!("CARGO_PKG_VERSION"));
+    aux("redis-bits", &usize::BITS);
+    aux("ctime", &(contents.time.0 / 1000));
+    aux("used-mem", &contents.used_memory);
+    if let Some(Position { id, offset, db }) = &contents.position {
+        aux("repl-stream-db", db);
+        aux("repl-id", id);
+        aux("repl-offset", offset);
+    }
+    aux("aof-base", &u8::from(contents.is_aof_base));
+    for source in contents.libraries.sources() {
+        rdb::write_function(out, source, &contents.recipe.options);
+    }
+    for (db, (keys, deadlines)) in contents.sizes.iter().enumerate().filter(|(_, size)| size.0 > 0)
+    {
+        rdb::write_select(out, db);
+        rdb::write_resize(out, *keys, *deadlines);
+    }
+}
