@@ -13,6 +13,9 @@ use crate::spec::{Flag, Group};
 use crate::store::Watch;
 
 const CONTROLLING: &[Flag] = &[NoScript, Loading, Stale, Fast, AllowBusy];
+/// How many commands of a transaction have their first argument prefetched together. It is nearly
+/// always a key.
+const PREFETCH_GROUP: usize = 16;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -54,12 +57,20 @@ pub struct Transaction {
     pub changes_session: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Queue {
     /// Each with its words in `spans`.
     commands: Vec<(&'static Row, Range<usize>)>,
     spans: Vec<Span>,
     bytes: Vec<u8>,
+}
+
+impl Default for Queue {
+    /// With room for a typical transaction, which would otherwise grow each list several times.
+    fn default() -> Self {
+        let (commands, spans) = (Vec::with_capacity(4), Vec::with_capacity(16));
+        Self { commands, spans, bytes: Vec::with_capacity(256) }
+    }
 }
 
 impl Transaction {
@@ -158,8 +169,11 @@ fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     }
     let Queue { commands, spans, bytes } = &*lock(&transaction.queue);
     ctx.reply.array(transaction.command_count());
-    for (row, words) in &commands[..transaction.command_count()] {
-        _ = ctx.call_nested(row, Args::new(bytes, &spans[words.clone()]));
+    let args_of = |words: &Range<usize>| Args::new(bytes, &spans[words.clone()]);
+    for group in commands[..transaction.command_count()].chunks(PREFETCH_GROUP) {
+        let keyed = group.iter().filter(|(row, _)| !row.keys.is_empty());
+        ctx.db.prefetch(keyed.filter_map(|(_, words)| args_of(words).get(1)));
+        group.iter().for_each(|(row, words)| _ = ctx.call_nested(row, args_of(words)));
     }
     Ok(Outcome::Done)
 }
