@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use super::{PATIENCE, Scanner, Value};
+use super::{PATIENCE, Scanner, Value, poll};
 
 /// Speaks RESP2 until told otherwise. Methods without `try_` fail the test on an I/O error.
 pub struct Client {
@@ -45,6 +45,21 @@ impl Client {
         let info = self.run("INFO");
         let line = info.text().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         line.expect(name).parse().expect(name)
+    }
+
+    /// A field of `INFO`, or nothing if it has none of that name.
+    #[track_caller]
+    pub fn info(&mut self, name: &str) -> String {
+        let report = self.run("INFO everything");
+        let mut fields = report.text().lines().filter_map(|line| line.split_once(':'));
+        fields.find(|field| field.0 == name).map(|field| field.1.into()).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_info(&mut self, name: &str, value: &str) {
+        if poll(|| (self.info(name) == value).then_some(())).is_none() {
+            panic!("{name} is {:?}, not {value:?}", self.info(name));
+        }
     }
 
     /// Sends every command in one write before it reads any reply.

@@ -9,7 +9,7 @@ use std::{env, fmt, thread};
 use socket2::{Domain, Socket, Type};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Client, poll};
+use super::{Client, Value, poll};
 
 /// One shard, the fewest that can disagree, and a count that spreads any few keys.
 pub const SHARD_COUNTS: [usize; 3] = [1, 2, 7];
@@ -134,23 +134,38 @@ pub struct Server {
 impl Server {
     /// Returns once the server accepts connections. `flags` come last, so they win.
     pub fn start(setup: Setup, flags: &[&str]) -> Self {
-        let (port, dir) = (Port::reserve(), TempDir::new().unwrap());
-        let log = NamedTempFile::new().unwrap();
-        let output = || File::options().append(true).open(&log).unwrap();
-        let process = setup
-            .command()
-            .args(["--bind", "127.0.0.1", "--port", &port.number().to_string(), "--dir"])
-            .arg(dir.path())
-            .args(["--save", "", "--enable-debug-command", "local"])
-            .args(flags)
-            .stdin(Stdio::null())
-            .stdout(output())
-            .stderr(output())
-            .spawn()
-            .expect("the server's program runs");
+        Self::start_in(TempDir::new().unwrap(), setup, flags)
+    }
+
+    /// As [`Self::start`], with whatever files `dir` has.
+    pub fn start_in(dir: TempDir, setup: Setup, flags: &[&str]) -> Self {
+        let (port, log) = (Port::reserve(), NamedTempFile::new().unwrap());
+        let process = launch(setup, &port, (dir.path(), log.path()), flags);
         let mut server = Self { setup, process, port, dir, log };
         server.wait_until_ready();
         server
+    }
+
+    /// Kills the process if it is running, and starts another on the same port and files.
+    pub fn restart(&mut self, setup: Setup, flags: &[&str]) {
+        self.relaunch(setup, flags);
+        self.wait_until_ready();
+        let is_loaded =
+            |reply| !matches!(reply, Value::Error(text) if text.starts_with(b"LOADING"));
+        poll(|| is_loaded(self.connect().run("DBSIZE")).then_some(())).expect("the data loads");
+    }
+
+    /// As [`Self::restart`], for a server that may refuse to start.
+    pub fn relaunch(&mut self, setup: Setup, flags: &[&str]) {
+        self.kill();
+        // The kernel closes a killed process's rings, and so its listeners, a moment later.
+        poll(|| Client::try_connect(self.port()).err()).expect("the port is given up");
+        self.process = launch(setup, &self.port, (self.dir.path(), self.log.path()), flags);
+        self.setup = setup;
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).expect("the server can be killed");
     }
 
     fn wait_until_ready(&mut self) {
@@ -197,9 +212,24 @@ impl Server {
     }
 }
 
+fn launch(setup: Setup, port: &Port, (dir, log): (&Path, &Path), flags: &[&str]) -> Child {
+    let output = || File::options().append(true).open(log).unwrap();
+    setup
+        .command()
+        .args(["--bind", "127.0.0.1", "--port", &port.number().to_string(), "--dir"])
+        .arg(dir)
+        .args(["--save", "", "--enable-debug-command", "local"])
+        .args(flags)
+        .stdin(Stdio::null())
+        .stdout(output())
+        .stderr(output())
+        .spawn()
+        .expect("the server's program runs")
+}
+
 impl Drop for Server {
     fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).expect("the server can be killed");
+        self.kill();
         if thread::panicking() {
             eprintln!("--- log of {} ---\n{}", self.setup, self.log());
         }
