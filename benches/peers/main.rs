@@ -6,6 +6,7 @@
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "it drives real servers")]
 
 mod dialogues;
+mod durability;
 
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -59,6 +60,9 @@ struct Server {
 fn main() {
     let filter =
         env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    if filter == "durability" {
+        return durability::run();
+    }
     let cpus = core_affinity::get_core_ids().expect("the affinity can be read");
     let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };
     let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
