@@ -1,24 +1,36 @@
 //! Loads that `redis-benchmark` cannot make. Each says how many operations it has done.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 const CLIENTS: usize = 50;
 const SUBSCRIBERS: usize = 1000;
 
-struct Client(BufReader<TcpStream>);
+pub struct Client(BufReader<TcpStream>);
 
 impl Client {
-    fn many(port: u16, count: usize) -> Vec<Self> {
-        let connect = |_| {
-            let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            stream.set_nodelay(true).unwrap();
-            Self(BufReader::new(stream))
-        };
-        (0..count).map(connect).collect()
+    pub fn connect(port: u16) -> Self {
+        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::new(stream))
     }
 
-    fn send<W: AsRef<str>>(&mut self, commands: impl IntoIterator<Item = Vec<W>>) {
+    fn many(port: u16, count: usize) -> Vec<Self> {
+        (0..count).map(|_| Self::connect(port)).collect()
+    }
+
+    /// `None` for a null.
+    pub fn read_bulk(&mut self) -> Option<String> {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        let len: usize = line.strip_prefix('$').expect(&line).trim_end().parse().ok()?;
+        let mut text = vec![0; len + 2];
+        self.0.read_exact(&mut text).unwrap();
+        text.truncate(len);
+        Some(String::from_utf8(text).unwrap())
+    }
+
+    pub fn send<W: AsRef<str>>(&mut self, commands: impl IntoIterator<Item = Vec<W>>) {
         let mut frames = Vec::new();
         for words in commands {
             write!(frames, "*{}\r\n", words.len()).unwrap();
@@ -30,7 +42,7 @@ impl Client {
     }
 
     /// No value in these loads has a line break, so lines are all there is to count.
-    fn skip_lines(&mut self, count: usize) {
+    pub fn skip_lines(&mut self, count: usize) {
         let mut line = Vec::new();
         for _ in 0..count {
             line.clear();

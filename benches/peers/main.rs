@@ -7,6 +7,7 @@
 
 mod dialogues;
 mod durability;
+mod memory;
 
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -67,6 +68,12 @@ fn main() {
     let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };
     let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files).unwrap();
+    let pin = |cpu| move || _ = core_affinity::set_for_current(cpu);
+    match &*filter {
+        "hit-rate" => return memory::hit_rates(),
+        "huge-pages" => return memory::huge_pages(pin(server_cpu), pin(client_cpu)),
+        _ => {}
+    }
     let start_all = |shards| {
         // A child starts with its parent's affinity.
         core_affinity::set_for_current(server_cpu);
