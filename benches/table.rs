@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 
 use fastrand::Rng;
 use hdrhistogram::Histogram;
-use slotwise::base::{UnixMillis, hash};
+use slotwise::base::{ShardId, UnixMillis, hash};
 use slotwise::table::{Entry, Item, KeyTable, Member, Table, heap};
 use slotwise::types::{Str, Value};
 
@@ -26,10 +26,15 @@ const SHAPES: [(&str, fn()); 5] = [
     ("string with a deadline", || footprint(|key| Str::entry(key, &VALUE, Some(UnixMillis(1))))),
     ("10-byte member", || footprint(|key| Member::new(&key[6..], b""))),
     ("10-byte member with a score", || footprint(|key| Member::new(&key[6..], &[0; 8]))),
-    ("refill on another thread", refill_elsewhere),
+    ("freed on another thread", refill_after_foreign_frees),
 ];
 
+const SHARD: ShardId = ShardId(0);
+
 fn main() {
+    heap::allow_transparent_pages(true);
+    heap::open(1, 8 << 30, heap::Backing::Transparent).unwrap();
+    let _heap = heap::enter(SHARD);
     let argument = env::args().nth(1).unwrap_or_default();
     if let Some((name, measure)) = SHAPES.iter().find(|(name, _)| *name == argument) {
         print!("{name:28}");
@@ -71,26 +76,21 @@ fn footprint<T: Item>(make: impl Fn(&[u8]) -> T) {
         }
     }
     while !table.free_some(&mut 1000) {}
-    heap::release_free_pages();
+    heap::purge(SHARD);
+    while heap::keep_up(SHARD) != heap::Upkeep::Done {}
     let kept = (resident_bytes() - idle) / 1e6;
     let (resident, buckets) = (mean_and_max(&resident), mean_and_max(&buckets));
     println!("resident {resident}, table {buckets}, {kept:.1} MB left after a flush");
 }
 
-/// Shows whether what one thread allocated can be used by another, while the first is idle.
-fn refill_elsewhere() {
+/// Shows whether a heap reuses what another thread has freed.
+fn refill_after_foreign_frees() {
     let idle = resident_bytes();
     let table = filled(None);
     let first = resident_bytes() - idle;
-    let refill = thread::spawn(move || {
-        drop(table);
-        let _table = filled(None);
-        let at_once = resident_bytes() - idle;
-        heap::release_free_pages();
-        [at_once, resident_bytes() - idle]
-    });
-    let [at_once, released] = refill.join().unwrap().map(|bytes| bytes / first);
-    println!("resident {at_once:.2} times the first fill, {released:.2} with free pages released");
+    thread::spawn(move || drop(table)).join().unwrap();
+    let _table = filled(None);
+    println!("resident {:.2} times the first fill", (resident_bytes() - idle) / first);
 }
 
 fn mean_and_max(bytes: &[f64]) -> String {

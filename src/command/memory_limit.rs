@@ -138,6 +138,7 @@ impl MemoryLimit {
     ) {
         if chosen {
             shard.free_garbage();
+            shard.keep_up_heap(now);
         }
         let Some(policy) = Policy::new(now, config) else { return };
         if chosen {

@@ -97,7 +97,9 @@ fn confirm(
     name: Option<&[u8]>,
 ) -> Result<(), CmdError> {
     let counts = ctx.server.listeners.read().subscriptions.counts_of(ctx.caller.recipient);
-    ctx.session()?.subscriptions = counts;
+    let bytes = ctx.server.listeners.read().subscriptions.memory_usage_of(ctx.caller.recipient);
+    let session = ctx.session()?;
+    (session.subscriptions, session.subscription_bytes) = (counts, bytes);
     let [channels, patterns, shard_channels] = counts;
     ctx.reply.push(3);
     ctx.reply.bulk(kinds[topic as usize]);

@@ -49,6 +49,9 @@ pub struct Session {
     pub watching: Option<Watching>,
     /// How many it has, by topic.
     pub subscriptions: [usize; 3],
+    /// About what its subscriptions, and the prefixes that it tracks, take.
+    pub subscription_bytes: usize,
+    pub prefix_bytes: usize,
     pub tracking: Option<TrackingMode>,
     /// `CLIENT CACHING` applies to its next command or transaction.
     pub is_caching_exception: bool,
@@ -99,6 +102,13 @@ impl Session {
     /// Whether `maxmemory-clients` may close it.
     pub fn is_evictable(&self) -> bool {
         !self.no_evict && self.role == Role::Client
+    }
+
+    /// About what the server holds for it, apart from its buffers.
+    pub fn memory_usage(&self) -> usize {
+        let queued = self.transaction.as_ref().map_or(0, Transaction::memory_usage);
+        let watched = self.watching.as_ref().map_or(0, |watching| watching.watch.memory_usage());
+        queued + watched + self.subscription_bytes + self.prefix_bytes
     }
 
     pub fn set_tracking(&mut self, mode: Option<TrackingMode>, is_exception: bool) {

@@ -98,6 +98,18 @@ pub(super) struct Worker<'a, E> {
 }
 
 impl<E: Host> Worker<'_, E> {
+    /// Lets routers know what a step has left to be done.
+    #[inline]
+    fn publish(&self, shard: &Shard) {
+        let cell = &self.server.shards[shard.id.index()];
+        let falls_behind = shard.is_behind() && cell.untidy() != Untidy::Now;
+        cell.publish(shard);
+        self.server.state.memory.publish(shard);
+        if falls_behind {
+            self.server.order.alert(shard.id, self);
+        }
+    }
+
     fn executor<'a>(&'a self, round: &'a Round, now: UnixMillis) -> Executor<'a> {
         Executor { server: &self.server.state, host: self.environment, round, now, pump: self.pump }
     }
@@ -117,8 +129,7 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
         let Some(holds_replies) = self.executor(round, now).run_lane(shard) else {
             return Step::default();
         };
-        cell.publish(shard);
-        self.server.state.memory.publish(shard);
+        self.publish(shard);
         Step { holds_replies, party: round.lanes[id.index()].party }
     }
 
@@ -128,8 +139,7 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
         let shards = guards.iter_mut().map(|guard| &mut **guard).collect();
         let _heaps: Vec<_> = party.iter().map(heap::enter).collect();
         let holds_replies = self.executor(round, now).run_meeting(party, shards);
-        guards.iter().for_each(|shard| cell(shard.id).publish(shard));
-        guards.iter().for_each(|shard| self.server.state.memory.publish(shard));
+        guards.iter().for_each(|shard| self.publish(shard));
         holds_replies
     }
 

@@ -35,3 +35,9 @@ impl Caller {
         access == Access::Yes || access == Access::Local && self.is_local
     }
 }
+
+/// About what a watched key, a subscription or a tracked prefix takes: its name on the side of the
+/// client and on that of the server, and its place in each.
+pub fn registration_bytes(name: &[u8]) -> usize {
+    2 * (name.len() + 48)
+}

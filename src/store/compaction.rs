@@ -5,7 +5,7 @@ use crate::base::{UnixMillis, hash};
 use crate::table::heap::{self, Upkeep};
 
 /// About how many blocks one step looks at.
-const BUDGET: usize = 1024;
+const BUDGET: usize = 2048;
 /// Cores ask about once a second, and not to the millisecond.
 const REVIEW_INTERVAL: u64 = 900;
 
@@ -29,10 +29,14 @@ impl Shard {
     }
 
     /// One bounded step.
-    pub(super) fn keep_up_heap(&mut self, now: UnixMillis) {
+    pub fn keep_up_heap(&mut self, now: UnixMillis) {
         if now.0.abs_diff(self.compaction.reviewed_at.0) >= REVIEW_INTERVAL {
             self.compaction.reviewed_at = now;
             heap::review(self.id);
+        }
+        // Until the last of the garbage is freed, few pages are empty and none can be emptied.
+        if !self.has_garbage() {
+            heap::review_if_shrunk(self.id);
         }
         let upkeep = heap::keep_up(self.id);
         if upkeep == Upkeep::Moving && self.move_blocks() {

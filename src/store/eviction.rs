@@ -133,3 +133,33 @@ impl Shard {
         lens.position(|len| skipped.checked_sub(len).map(|rest| skipped = rest).is_none())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::{ShardId, hash};
+    use crate::control::Control;
+    use crate::store::Effect;
+    use crate::types::Str;
+
+    #[test]
+    fn a_few_keys_with_deadlines_are_found_among_many_and_journalled_as_deleted() {
+        let config = Config { maxmemory_policy: MaxmemoryPolicy::VolatileTtl, ..Config::default() };
+        let policy = Policy::new(UnixMillis(100), &config).unwrap();
+        let mut shard = Shard::new(ShardId(0), 1);
+        shard.adopt(&Control::new(config));
+        let kept = (0..20_000).map(|number: u32| (number.to_string(), None));
+        for (key, deadline) in kept.chain([("late".into(), Some(900)), ("due".into(), Some(50))]) {
+            let entry = Str::entry(key.as_bytes(), b"v", deadline.map(UnixMillis));
+            shard.database(3).keys.insert(hash::of(key.as_bytes()), entry);
+        }
+        let mut effects = Effects { journal_on: true, ..Effects::default() };
+        while shard.evict(&policy, &mut effects).is_some() {}
+
+        let journal = effects.journal.to_vec();
+        assert_eq!(journal, b"*2\r\n$3\r\nDEL\r\n$3\r\ndue\r\n*2\r\n$3\r\nDEL\r\n$4\r\nlate\r\n");
+        assert!(effects.list.iter().all(|(_, one)| matches!(one, Effect::Journal { db: 3, .. })));
+        assert_eq!((shard.key_tally.expired, shard.key_tally.evicted), (1, 1));
+        assert_eq!(shard.database(3).keys.len(), 20_000);
+    }
+}

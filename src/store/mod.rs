@@ -21,7 +21,7 @@ mod walk;
 mod watches;
 
 pub use access::Access;
-pub use caller::{Caller, Recipient};
+pub use caller::{Caller, Recipient, registration_bytes};
 pub use effects::{Effect, Effects, Notice, Rank, Record};
 pub use eviction::Policy;
 pub use feed::{Feed, Portion, Recipe};

@@ -50,6 +50,8 @@ pub struct Subscriptions {
     globs: Map<Box<[u8]>, Glob>,
     /// By client id, then topic.
     by_client: Map<u64, [BTreeSet<Box<[u8]>>; 3]>,
+    /// By client id, about what its subscriptions take.
+    bytes: Map<u64, usize>,
 }
 
 impl Subscriptions {
@@ -64,15 +66,19 @@ impl Subscriptions {
         }
         if self.audiences[topic as usize].entry(name.into()).or_default().insert(client) {
             self.by_client.entry(client.id).or_default()[topic as usize].insert(name.into());
+            *self.bytes.entry(client.id).or_default() += super::registration_bytes(name);
         }
         Ok(())
     }
 
     pub fn unsubscribe(&mut self, client: Recipient, topic: Topic, name: &[u8]) {
         let Some(own) = self.by_client.get_mut(&client.id) else { return };
-        own[topic as usize].remove(name);
+        if own[topic as usize].remove(name) {
+            *self.bytes.entry(client.id).or_default() -= super::registration_bytes(name);
+        }
         if own.iter().all(BTreeSet::is_empty) {
             self.by_client.remove(&client.id);
+            self.bytes.remove(&client.id);
         }
         let audiences = &mut self.audiences[topic as usize];
         if let Some(audience) = audiences.get_mut(name) {
@@ -105,6 +111,10 @@ impl Subscriptions {
     /// How many subscriptions a client has, by topic.
     pub fn counts_of(&self, client: Recipient) -> [usize; 3] {
         self.by_client.get(&client.id).map_or([0; 3], |own| own.each_ref().map(BTreeSet::len))
+    }
+
+    pub fn memory_usage_of(&self, client: Recipient) -> usize {
+        self.bytes.get(&client.id).copied().unwrap_or(0)
     }
 
     pub fn client_count(&self) -> usize {

@@ -3,8 +3,10 @@
 //! A shard refers to a watch weakly. A connection ends one by dropping it, which takes no step,
 //! and shards clear out what is left as they go.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
+use super::registration_bytes;
 use crate::base::hash::Map;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 
@@ -15,6 +17,8 @@ pub struct Watch {
     broken: AtomicBool,
     /// Each with its database.
     keys: Mutex<Vec<(usize, Box<[u8]>)>>,
+    /// About what they take, here and in their shards.
+    bytes: AtomicUsize,
 }
 
 impl Watch {
@@ -26,7 +30,12 @@ impl Watch {
         lock(&self.keys).len()
     }
 
+    pub fn memory_usage(&self) -> usize {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
     pub fn take_keys(&self) -> Vec<(usize, Box<[u8]>)> {
+        self.bytes.store(0, Ordering::Relaxed);
         std::mem::take(&mut lock(&self.keys))
     }
 }
@@ -59,6 +68,7 @@ impl Watches {
         if !watchers.iter().any(|watcher| watcher.as_ptr() == Arc::as_ptr(watch)) {
             watchers.push(Arc::downgrade(watch));
             lock(&watch.keys).push((db, key.into()));
+            watch.bytes.fetch_add(registration_bytes(key), Ordering::Relaxed);
         }
     }
 

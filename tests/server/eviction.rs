@@ -155,3 +155,20 @@ fn a_client_that_does_not_read_is_evicted_under_a_share_of_maxmemory() {
     _ = deaf.try_send_raw(&Client::frame(&["GET", "k"]).repeat(5000));
     poll(|| (other.figure("evicted_clients") == 1).then_some(())).unwrap();
 }
+
+#[test]
+fn watches_subscriptions_and_prefixes_count_against_the_client_limit() {
+    let server = Server::start(Setup::shards(2), &["--maxmemory-clients", "1mb"]);
+    let commands: [&[&str]; 3] =
+        [&["WATCH"], &["SUBSCRIBE"], &["CLIENT", "TRACKING", "ON", "BCAST", "PREFIX"]];
+    for (earlier, command) in commands.into_iter().enumerate() {
+        let mut client = server.connect().resp3();
+        let served = (0..200).take_while(|number| {
+            let name = format!("{number:010000}");
+            let frame = Client::frame(&[command, &[&name]].concat());
+            client.try_send_raw(&frame).and_then(|()| client.try_read()).is_ok()
+        });
+        assert!((25..105).contains(&served.count()), "{command:?}");
+        assert_eq!(server.connect().figure("evicted_clients"), earlier + 1);
+    }
+}

@@ -249,7 +249,7 @@ fn describe(
         watched = watch.map_or(0, |watch| watch.key_count()),
         redirect = redirect_id(tracker),
         chunks = u8::from(output > 0),
-        memory = input + output + size_of::<Card>() as u64,
+        memory = input + output + (size_of::<Card>() + session.memory_usage()) as u64,
         events = if output > 0 { "rw" } else { "r" },
         command = last_row.map_or("NULL", |row| &row.full_name),
         protocol = protocol_number(session.caller.protocol),

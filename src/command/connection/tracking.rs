@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::sync::Ordering;
 use crate::command::prelude::*;
 use crate::command::session::TrackingMode;
-use crate::store::{Redirect, Tracker};
+use crate::store::{Redirect, Tracker, registration_bytes};
 
 /// Each write compares its key with every prefix, and each new prefix is compared with the others.
 const PREFIX_LIMIT: usize = 4096;
@@ -31,6 +31,10 @@ pub(super) fn tracking(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         _ => return Err(CmdError::Syntax),
     };
+    let prefixes =
+        |tracker: &Tracker| tracker.prefixes.iter().map(|one| registration_bytes(one)).sum();
+    let bytes = ctx.server.listeners.read().trackers.get(ctx.caller.recipient.id).map(prefixes);
+    ctx.session()?.prefix_bytes = bytes.unwrap_or(0);
     ctx.session()?.set_tracking(mode, false);
     ctx.reply.ok();
     Ok(Outcome::Done)

@@ -37,8 +37,8 @@ impl Census {
         }
         let cards = server.clients.all();
         let held_by = |card: &Card| {
-            let queued = lock(&card.session).transaction.as_ref().map(|queue| queue.memory_usage());
-            (card.input_len.get() + card.output_len.get()) as usize + queued.unwrap_or(0)
+            let buffers = card.input_len.get() + card.output_len.get();
+            buffers as usize + lock(&card.session).memory_usage()
         };
         Self {
             used,

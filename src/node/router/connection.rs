@@ -120,9 +120,8 @@ impl Connection {
 
     /// What it counts for against `maxmemory-clients`.
     pub fn memory_usage(&self) -> usize {
-        let queued = self.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
-        let own = size_of::<Self>() + size_of::<Card>();
-        if self.dropped { 0 } else { own + self.unread() + self.unsent() + queued }
+        let own = size_of::<Self>() + size_of::<Card>() + self.session.memory_usage();
+        if self.dropped { 0 } else { own + self.unread() + self.unsent() }
     }
 
     /// Takes its input back from a round, and says whether more arrived meanwhile.

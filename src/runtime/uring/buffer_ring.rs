@@ -12,6 +12,9 @@ use crate::table::heap;
 
 pub(super) const GROUP: u16 = 0;
 const COUNT: u16 = 512;
+/// The kernel goes round all the buffers that it has, so more than are needed would only take
+/// memory and cache.
+const FIRST_COUNT: u16 = 64;
 const LEN: usize = 8192;
 /// A cache line more than the length, or the starts of all buffers would share a few cache sets.
 const STRIDE: usize = LEN + 64;
@@ -25,6 +28,8 @@ pub(super) struct BufferRing {
     entries: NonNull<BufRingEntry>,
     buffers: NonNull<u8>,
     tail: u16,
+    /// How many buffers are in use.
+    count: u16,
 }
 
 impl BufferRing {
@@ -35,9 +40,16 @@ impl BufferRing {
         unsafe {
             submitter.register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, 0)?
         };
-        let mut ring = Self { entries, buffers, tail: 0 };
-        (0..COUNT).for_each(|id| ring.provide(id));
+        let mut ring = Self { entries, buffers, tail: 0, count: 0 };
+        ring.grow();
         Ok(ring)
+    }
+
+    /// Puts more buffers to use, if there are any.
+    #[cold]
+    pub(super) fn grow(&mut self) {
+        let count = (self.count + FIRST_COUNT).min(COUNT);
+        (std::mem::replace(&mut self.count, count)..count).for_each(|id| self.provide(id));
     }
 
     /// Shows `read` what a completion put in a buffer, and gives the buffer back.

@@ -230,6 +230,9 @@ impl Uring {
             return;
         }
         stream.is_receiving = false;
+        if result == -libc::ENOBUFS {
+            self.buffers.grow();
+        }
         if result <= 0 && ![libc::ENOBUFS, libc::ECANCELED].contains(&-result) {
             stream.wants_input = false;
             match result {

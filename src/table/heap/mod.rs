@@ -29,7 +29,7 @@ pub use mapping::{
 pub use shard_heap::{Figures, Upkeep};
 pub use tenancy::{
     Entered, end_moving, enter, figures, is_open, keep_up, open, prefer, purge, review,
-    settle_here, should_move,
+    review_if_shrunk, settle_here, should_move,
 };
 pub use vectors::{compact_deque, compact_vec, release_tail};
 

@@ -15,6 +15,7 @@ const SMALL_PAGE_SHIFT: u32 = 16;
 const LARGE_PAGE_SHIFT: u32 = 20;
 /// Compaction starts when it could free this many bytes, and a tenth of those in use.
 const WORTH_COMPACTING: usize = 3 << 20;
+const LEAST_SHRINKAGE: usize = 1 << 20;
 /// How many blocks that other threads freed are taken back in a step, and before taking a page.
 const RETURNS_PER_STEP: usize = 4096;
 const RETURNS_PER_PAGE: usize = 256;
@@ -78,6 +79,8 @@ pub(super) struct ShardHeap {
     returns: &'static Returns,
     /// Taken from `returns`, and not yet freed.
     returned: *mut u8,
+    /// The most that has been seen allocated since it last shrank.
+    high_water: usize,
     phase: Phase,
     waste_at_start: usize,
     /// Waste that the last compaction could do little about. Another needs a quarter more.
@@ -107,6 +110,7 @@ impl ShardHeap {
             tiers,
             returns,
             returned: ptr::null_mut(),
+            high_water: 0,
             phase: Phase::Resting,
             waste_at_start: 0,
             stubborn_waste: 0,
@@ -209,6 +213,18 @@ impl ShardHeap {
         self.tiers.iter_mut().for_each(|tier| tier.space.review(splits));
     }
 
+    /// A heap that has shrunk by a sixteenth acts at once, since under `maxmemory` another shard
+    /// is growing by as much.
+    pub(super) fn review_if_shrunk(&mut self) {
+        let allocated = self.figures().allocated;
+        self.high_water = self.high_water.max(allocated);
+        if self.high_water - allocated > LEAST_SHRINKAGE.max(self.high_water / 16) {
+            self.high_water = allocated;
+            self.review();
+            self.tiers.iter_mut().for_each(|tier| tier.space.shed());
+        }
+    }
+
     /// Makes the next steps of upkeep give back all that is vacant.
     pub(super) fn purge(&mut self) {
         self.stubborn_waste = 0;
@@ -239,6 +255,7 @@ impl ShardHeap {
                     self.stubborn_waste = if was_futile { self.waste_at_start } else { 0 };
                     (self.phase, self.reviews_since) = (Phase::Resting, 0);
                     self.compactions += 1;
+                    self.tiers.iter_mut().for_each(|tier| tier.space.shed());
                 }
             }
         }

@@ -180,6 +180,12 @@ impl Space {
         (self.release_cursor, self.splits) = (self.opened, splits);
     }
 
+    /// Decides to give back what is spare now, without waiting to see whether it is needed.
+    pub(super) fn shed(&mut self) {
+        self.least_spare = self.spare;
+        self.review(self.splits);
+    }
+
     /// Decides to give back every spare page that can be.
     pub(super) fn purge(&mut self) {
         (self.owed, self.release_cursor, self.splits) = (self.spare, self.opened, true);

@@ -140,6 +140,11 @@ pub fn review(shard: ShardId) {
     with_held(shard, ShardHeap::review);
 }
 
+/// Does not wait for the next [`review`] if much has been freed.
+pub fn review_if_shrunk(shard: ShardId) {
+    with_held(shard, ShardHeap::review_if_shrunk);
+}
+
 /// Makes [`keep_up`] give back every vacant page.
 pub fn purge(shard: ShardId) {
     with_held(shard, ShardHeap::purge);
