@@ -108,6 +108,14 @@ impl Mapping {
         unsafe { libc::madvise(self.start.wrapping_add(range.start).cast(), range.len(), advice) };
     }
 
+    /// Makes a range of small pages huge now, if the kernel can.
+    pub(super) fn collapse(&self, range: Range<usize>) {
+        self.want_huge_pages(range.clone(), true);
+        let start = self.start.wrapping_add(range.start);
+        // SAFETY: this advice changes the contents of no memory.
+        unsafe { libc::madvise(start.cast(), range.len(), libc::MADV_COLLAPSE) };
+    }
+
     /// Makes new pages come from the calling thread's NUMA node while that has any, whichever
     /// thread touches them first. Returns the node.
     pub(super) fn prefer_this_node(&mut self) -> io::Result<u32> {

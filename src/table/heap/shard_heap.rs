@@ -238,9 +238,10 @@ impl ShardHeap {
     pub(super) fn keep_up(&mut self) -> Upkeep {
         let has_returns = self.take_back(RETURNS_PER_STEP);
         let [small, large] = &mut self.tiers;
-        let is_releasing = small.space.release_some() || large.space.release_some();
+        let is_paging =
+            small.space.release_some() || large.space.release_some() || small.space.promote_some();
         match &mut self.phase {
-            Phase::Resting if !has_returns && !is_releasing => return Upkeep::Done,
+            Phase::Resting if !has_returns && !is_paging => return Upkeep::Done,
             Phase::Resting => {}
             Phase::Moving => return Upkeep::Moving,
             Phase::Selecting([first, second]) => {

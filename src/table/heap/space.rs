@@ -12,6 +12,9 @@ pub(super) const GROUP: usize = 32;
 /// This many vacant bytes stay resident, for the next writes.
 const KEPT: usize = HUGE_PAGE;
 
+/// A heap gets transparent huge pages once it has outgrown this many groups. Before that, the
+/// unused end of the last one would be too large a share of it.
+const SMALL_GROUPS: usize = 8;
 /// Each group that is split can add two mappings, of the 65,530 that a process may usually have.
 const MOST_SPLIT: usize = 8192;
 
@@ -35,6 +38,8 @@ pub(super) struct Space {
     pub(super) page_shift: u32,
     backing: Backing,
     groups: &'static mut [Group],
+    /// Earlier groups are still in small pages.
+    first_huge: usize,
     /// No later group has been used.
     opened: usize,
     /// No earlier group has a vacant page.
@@ -53,8 +58,7 @@ pub(super) struct Space {
 impl Space {
     pub(super) fn new(mapping: Mapping, page_shift: u32, backing: Backing) -> io::Result<Self> {
         if backing != Backing::SmallPages {
-            // Not the first group, so that a shard with few keys takes little.
-            mapping.want_huge_pages(HUGE_PAGE..mapping.len(), true);
+            mapping.want_huge_pages(SMALL_GROUPS * HUGE_PAGE..mapping.len(), true);
         }
         Ok(Self {
             // SAFETY: zeros are a group that has never been used.
@@ -62,6 +66,7 @@ impl Space {
             mapping,
             page_shift,
             backing,
+            first_huge: SMALL_GROUPS,
             opened: 0,
             lowest_vacant: 0,
             taken: 0,
@@ -126,7 +131,24 @@ impl Space {
 
     fn is_huge(&self, group: usize) -> bool {
         let Group { is_reserved, is_split, .. } = self.groups[group];
-        is_reserved || self.backing != Backing::SmallPages && group > 0 && !is_split
+        is_reserved || self.backing != Backing::SmallPages && group >= self.first_huge && !is_split
+    }
+
+    /// Moves one of the first groups to a huge page if the heap has outgrown them, and says
+    /// whether it did.
+    pub(super) fn promote_some(&mut self) -> bool {
+        let has_outgrown = self.backing != Backing::SmallPages && self.taken > SMALL_GROUPS * GROUP;
+        let Some(index) = self.first_huge.checked_sub(1).filter(|_| has_outgrown) else {
+            return false;
+        };
+        self.first_huge = index;
+        let group = &mut self.groups[index];
+        if !group.is_reserved {
+            self.spare += (group.taken | group.spare).count_zeros() as usize;
+            group.spare = !group.taken;
+            self.mapping.collapse(index * HUGE_PAGE..(index + 1) * HUGE_PAGE);
+        }
+        true
     }
 
     fn try_split(&mut self, index: usize) -> bool {
