@@ -118,8 +118,12 @@ fn blocks_that_cannot_move_are_not_tried_again_at_once() {
     let mut model = Model::new(1 << 30, Backing::SmallPages);
     (0..20_000).for_each(|_| model.allocate(1000).unwrap());
     model.thin_out(4000);
+    // The first review comes before the blocks that other threads freed are known.
+    (0..2).for_each(|_| model.keep_up(|_| false));
+    let tried = model.heap.figures().compactions;
+    assert!(tried > 0);
     (0..20).for_each(|_| model.keep_up(|_| false));
-    assert_eq!(model.heap.figures().compactions, 1);
+    assert_eq!(model.heap.figures().compactions, tried);
 }
 
 #[test]
