@@ -7,6 +7,7 @@
 
 mod dialogues;
 mod durability;
+mod failover;
 mod memory;
 
 use std::net::{TcpListener, TcpStream};
@@ -63,6 +64,9 @@ fn main() {
         env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     if filter == "durability" {
         return durability::run();
+    }
+    if filter == "failover" {
+        return failover::run();
     }
     let cpus = core_affinity::get_core_ids().expect("the affinity can be read");
     let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };

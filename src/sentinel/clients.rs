@@ -44,6 +44,7 @@ pub(super) struct Client {
     /// It is closed once its output has gone.
     pub is_closing: bool,
     pub input: Vec<u8>,
+    input_has_ended: bool,
     parser: Parser,
     output: Vec<u8>,
     /// Handed to the socket, which has not taken it yet.
@@ -127,6 +128,11 @@ impl Clients {
             log::warn!("Closing {}: over {limit} bytes of its input wait", client.peer.address);
             self.close(id, local);
         }
+    }
+
+    pub fn on_input_ended(&mut self, id: ConnectionId) {
+        self.all.entry(id).and_modify(|client| client.input_has_ended = true);
+        self.ready.insert(id);
     }
 
     pub fn on_sent(&mut self, id: ConnectionId, bytes: usize) {
@@ -252,6 +258,7 @@ impl Sentinel {
             wait: None,
             is_closing: false,
             input: Vec::new(),
+            input_has_ended: false,
             parser: Parser::default(),
             output: Vec::new(),
             unsent: 0,
@@ -280,6 +287,7 @@ impl Sentinel {
             }
             let limits = Limits { word_len: MAX_WORD_LEN, authenticated: client.user.is_some() };
             match client.parser.parse(&input, start, limits, &mut words) {
+                Ok(Parsed::Incomplete) if client.input_has_ended => client.is_closing = true,
                 Ok(Parsed::Incomplete) => break,
                 Ok(Parsed::Request { frame, end }) => {
                     let request: Vec<_> = words.args(frame, &input).collect();

@@ -165,13 +165,17 @@ impl Group {
     /// offset, then the lowest run ID.
     pub fn best_replica(&self, local: &Local) -> Option<usize> {
         let recently = times(local.timings.ping_period, 5);
+        // In a TILT, the primary is silent for long before it is judged down.
+        let overdue =
+            self.primary.contact.owing_for(local).0.saturating_sub(self.settings.down_after.0);
         let (report_age, down_for) = match self.primary.contact.down_since {
-            Some(since) => (recently, local.since(since)),
+            Some(since) => (recently, local.since(since).max(Millis(overdue))),
             None => (times(local.timings.info_period, 3), Millis(0)),
         };
         let most_unlinked = down_for.0.saturating_add(times(self.settings.down_after, 10).0);
         let eligible = self.replicas.iter().enumerate().filter(|(_, node)| {
             node.contact.is_reachable()
+                && !node.is_alias_of(&self.primary)
                 && local.since(node.contact.last_good_reply) <= recently
                 && node.has_reported_within(report_age, local)
                 && node.report.priority != 0
@@ -217,7 +221,8 @@ impl Group {
 
     fn repoint_replicas(&mut self, promoted: usize, is_late: bool, local: &mut Local) {
         let address = self.replicas[promoted].address().clone();
-        let others = (0..self.replicas.len()).filter(|index| *index != promoted);
+        let is_other = |index: &usize| !self.replicas[*index].is_alias_of(&self.replicas[promoted]);
+        let others = Vec::from_iter((0..self.replicas.len()).filter(is_other)).into_iter();
         others.clone().for_each(|index| self.follow_progress(index, promoted, local));
         if is_late {
             self.warn("+failover-end-for-timeout", Member::Primary, local);

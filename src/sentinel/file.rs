@@ -318,3 +318,106 @@ fn unknown(option: &[u8]) -> String {
         words::quote(option)
     )
 }
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::base::{Millis, MonoMillis};
+    use crate::control::Config;
+    use crate::control::config::{Loader, Source};
+    use crate::sentinel::simulator::Nowhere;
+
+    const MONITOR: &str = "sentinel monitor main 10.0.0.1 6379 2";
+
+    pub fn load(text: &str) -> Result<(Config, Saved), String> {
+        let included = Source { name: "more.conf".into(), text: MONITOR.into() };
+        let mut loader = Loader::new(|_, _| Ok(vec![included.clone()]));
+        loader.set_aside(DIRECTIVES);
+        PRESETS.iter().for_each(|it| loader.directive(&it.map(Vec::from), String::new()).unwrap());
+        loader
+            .file(&Source { name: "s.conf".into(), text: text.into() })
+            .map_err(|it| it.to_string())?;
+        let saved = Saved::read(&loader.take_aside())?;
+        Ok((loader.finish().unwrap().0, saved))
+    }
+
+    fn rewritten(text: &str) -> String {
+        let (config, saved) = load(text).unwrap();
+        let sentinel = Sentinel::new(config, saved, Box::new(Nowhere), 1, MonoMillis(0));
+        String::from_utf8(sentinel.rewrite(text.as_bytes())).unwrap()
+    }
+
+    #[test]
+    fn every_line_comes_back_under_its_comment() {
+        let [own, other] = ["a", "b"].map(|letter| letter.repeat(40));
+        let text = format!(
+            "port 26379\nprotected-mode no\n# Before its monitor line\n\
+             sentinel down-after-milliseconds main 5\n{MONITOR}\nsentinel myid {own}\n\
+             user ops on sanitize-payload #{hash} resetchannels &+s* -@all +@admin -acl|list\n\
+             sentinel failover-timeout main 6\nsentinel parallel-syncs main 7\n\n# Secrets\n\
+             sentinel auth-pass main \"a \\\"b\\xff\"\nsentinel auth-user main app\n\
+             sentinel sentinel-user ops\nsentinel sentinel-pass x\nsentinel announce-ip ::1\n\
+             sentinel announce-port 8\nsentinel resolve-hostnames yes\n\
+             sentinel announce-hostnames yes\nsentinel deny-scripts-reconfig no\n\
+             sentinel master-reboot-down-after-period main 9\nsentinel current-epoch 12\n\
+             sentinel notification-script main \"/a b\"\nsentinel client-reconfig-script main /c\n\
+             sentinel rename-command main CONFIG hidden\nsentinel config-epoch main 10\n\
+             sentinel leader-epoch main 11\nsentinel known-replica main db.internal 1\n\
+             sentinel known-replica main ::2 2\nsentinel known-sentinel main 10.0.0.3 3 {other}\n",
+            hash = "0".repeat(64)
+        );
+        assert_eq!(rewritten(&text), text);
+    }
+
+    #[test]
+    fn the_editor_makes_no_difference() {
+        let clean = format!("# it's ours\n{MONITOR}\n\nsentinel down-after-milliseconds main 5\n");
+        let expected = load(&clean).unwrap().1;
+        assert_eq!(expected.groups["main"].settings.down_after, Millis(5));
+        for text in [
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+            clean.replace('\n', "\r"),
+            clean.replace(' ', "\t").replace('\n', " \n\t"),
+            clean.replace("sentinel", "SENTINEL").replace("monitor", "Monitor").trim_end().into(),
+        ] {
+            assert_eq!(load(&text).unwrap().1, expected, "{text:?}");
+            assert_eq!(load(&rewritten(&text)).unwrap().1.groups, expected.groups, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn saved_state_overrides_an_included_group() {
+        let saved = rewritten("include more.conf\n").replace("10.0.0.1", "10.0.0.2");
+        assert_eq!(load(&saved).unwrap().1.groups["main"].primary.host, "10.0.0.2");
+    }
+
+    #[test]
+    fn a_password_from_requirepass_is_not_frozen_into_a_user_line() {
+        assert!(!rewritten("requirepass x").contains("user"));
+    }
+
+    #[test]
+    fn errors_name_the_line_and_the_cause() {
+        let cases = [
+            (
+                "sentinel moniter x",
+                r#""moniter"; the nearest is: sentinel monitor NAME HOST PORT QUORUM"#,
+            ),
+            (MONITOR, "that name is already monitored"),
+            ("sentinel monitor b db 1 1", "or the line: sentinel resolve-hostnames yes"),
+            ("sentinel monitor b 10.0.0.1:6379 2", "needs another number of arguments"),
+            ("sentinel monitor a,b 10.0.0.1 1 1", "needs a name without spaces or commas"),
+            ("sentinel monitor b 10.0.0.1 1 0", "needs a quorum above 0"),
+            ("sentinel auth-pass Main secret", "needs the name of a sentinel monitor line"),
+            ("sentinel failover-timeout main 3s", "needs a whole number of milliseconds"),
+            ("sentinel parallel-syncs main 1 # one", "a comment needs a line of its own"),
+            ("sentinel myid abc", "needs an ID of 40 letters and digits"),
+            ("user ops on secret", "user, rule 2: Syntax error"),
+        ];
+        for (line, cause) in cases {
+            let error = load(&format!("{MONITOR}\n{line}")).unwrap_err();
+            assert!(error.starts_with("s.conf, line 2: ") && error.contains(cause), "{error}");
+            assert!(!error.contains("secret"), "{error}");
+        }
+    }
+}

@@ -21,6 +21,8 @@ mod placement;
 mod report;
 mod scripts;
 mod settings;
+#[cfg(test)]
+mod simulator;
 mod users;
 mod wire;
 
@@ -163,6 +165,12 @@ impl Sentinel {
     pub fn on_received(&mut self, connection: ConnectionId, bytes: &[u8]) {
         self.clients.on_received(connection, bytes, &mut self.local);
         self.with_owner(connection, |group, local| group.on_received(connection, bytes, local));
+    }
+
+    /// The other end will send no more. A client still gets the replies to what it has sent.
+    pub fn on_input_ended(&mut self, connection: ConnectionId) {
+        self.clients.on_input_ended(connection);
+        self.with_owner(connection, |group, local| group.on_closed(connection, local));
     }
 
     /// The socket has taken this many more bytes.

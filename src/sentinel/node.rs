@@ -70,6 +70,13 @@ impl Node {
         self.contact.link.is(connection) || self.hellos.is(connection)
     }
 
+    /// One process can be known under two addresses, and must not be told to follow itself.
+    pub fn is_alias_of(&self, other: &Self) -> bool {
+        let has_same_id =
+            !self.report.run_id.is_empty() && self.report.run_id == other.report.run_id;
+        has_same_id || self.address().is_same(other.address())
+    }
+
     pub fn follows(&self, primary: &Address) -> bool {
         self.report.source.as_ref().is_some_and(|source| source.is_same(primary))
     }

@@ -34,7 +34,11 @@ impl Group {
         let primary_is_sound = primary.contact.is_reachable()
             && primary.report.role == Role::Primary
             && primary.has_reported_within(times(local.timings.info_period, 2), local);
-        if local.is_tilted() || self.failover.is_some() || !primary_is_sound {
+        if local.is_tilted()
+            || self.failover.is_some()
+            || !primary_is_sound
+            || replica.is_alias_of(primary)
+        {
             return;
         }
         // It may be this sentinel that is out of date. So it leaves time for a newer configuration

@@ -31,6 +31,7 @@ mod pubsub;
 mod recipes;
 mod replication;
 mod scripting;
+mod sentinel;
 mod sets;
 mod sockets;
 mod sorted_sets;

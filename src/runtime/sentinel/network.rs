@@ -28,8 +28,8 @@ pub(super) struct Network {
     listeners: Vec<Arc<Socket>>,
     /// A listener may have connections that no new event will announce.
     has_backlog: bool,
-    /// Each with whether it is registered for writing.
-    streams: BTreeMap<ConnectionId, (Stream, bool)>,
+    /// Each with what it is registered for.
+    streams: BTreeMap<ConnectionId, (Stream, EpollEvent)>,
     buffer: Box<[u8]>,
 }
 
@@ -39,7 +39,8 @@ fn on_edges(token: u64) -> EpollEvent {
 }
 
 fn interest(connection: ConnectionId, stream: &Stream) -> EpollEvent {
-    let mut flags = EpollFlags::EPOLLIN;
+    let mut flags = EpollFlags::empty();
+    flags.set(EpollFlags::EPOLLIN, stream.wants_to_read());
     flags.set(EpollFlags::EPOLLOUT, stream.wants_to_write());
     EpollEvent::new(flags, connection.0)
 }
@@ -137,8 +138,8 @@ impl Network {
     ) {
         match stream {
             Ok(stream) if self.epoll.add(&stream, interest(connection, &stream)).is_ok() => {
-                let is_writing = stream.wants_to_write();
-                self.streams.insert(connection, (stream, is_writing));
+                let registered = interest(connection, &stream);
+                self.streams.insert(connection, (stream, registered));
             }
             _ => sentinel.on_closed(connection),
         }
@@ -149,8 +150,15 @@ impl Network {
         if let Some(local_ip) = stream.establish()? {
             sentinel.on_connected(connection, local_ip);
         }
-        if let bytes @ [_, ..] = stream.read(&mut self.buffer)? {
-            sentinel.on_received(connection, bytes);
+        if stream.wants_to_read() {
+            match stream.read(&mut self.buffer)? {
+                [] if stream.wants_to_read() => {}
+                [] => sentinel.on_input_ended(connection),
+                bytes => sentinel.on_received(connection, bytes),
+            }
+        } else if !stream.wants_to_write() {
+            // It was waiting for nothing, so this is a hang-up.
+            return Err(ErrorKind::BrokenPipe.into());
         }
         self.write(connection, &[], sentinel)
     }
@@ -161,13 +169,13 @@ impl Network {
         bytes: &[u8],
         sentinel: &mut Sentinel,
     ) -> io::Result<()> {
-        let Some((stream, is_writing)) = self.streams.get_mut(&connection) else { return Ok(()) };
+        let Some((stream, registered)) = self.streams.get_mut(&connection) else { return Ok(()) };
         if let sent @ 1.. = stream.write(bytes)? {
             sentinel.on_sent(connection, sent);
         }
-        if *is_writing != stream.wants_to_write() {
-            *is_writing = stream.wants_to_write();
-            self.epoll.modify(&*stream, &mut interest(connection, stream))?;
+        if *registered != interest(connection, stream) {
+            *registered = interest(connection, stream);
+            self.epoll.modify(&*stream, registered)?;
         }
         Ok(())
     }

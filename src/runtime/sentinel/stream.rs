@@ -12,13 +12,14 @@ use socket2::{Domain, Socket, Type};
 pub(super) struct Stream {
     socket: Socket,
     is_connecting: bool,
+    has_ended: bool,
     unsent: VecDeque<u8>,
 }
 
 impl Stream {
     pub fn accepted(socket: Socket) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, is_connecting: false, unsent: VecDeque::new() })
+        Ok(Self { socket, is_connecting: false, has_ended: false, unsent: VecDeque::new() })
     }
 
     pub fn dial(address: SocketAddr, host: &str) -> io::Result<Self> {
@@ -27,8 +28,14 @@ impl Stream {
         socket.set_tcp_nodelay(true)?;
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-            _ => Ok(Self { socket, is_connecting: true, unsent: VecDeque::new() }),
+            _ => {
+                Ok(Self { socket, is_connecting: true, has_ended: false, unsent: VecDeque::new() })
+            }
         }
+    }
+
+    pub fn wants_to_read(&self) -> bool {
+        !self.has_ended
     }
 
     /// Whether it has a use for the socket being writable.
@@ -52,11 +59,13 @@ impl Stream {
         Ok(Some(local.ip()))
     }
 
-    /// What has arrived, which may be nothing. The end of the input is an error.
+    /// What has arrived, which may be nothing.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
         match self.socket.read(buffer) {
-            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
-            Ok(len) => Ok(&buffer[..len]),
+            Ok(len) => {
+                self.has_ended = len == 0;
+                Ok(&buffer[..len])
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(&[]),
             Err(error) => Err(error),
         }

@@ -8,6 +8,7 @@ mod introspection;
 mod operations;
 mod pubsub;
 mod queries;
+mod tuning;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use crate::command::ReplyMode;
 use crate::resp::{Protocol, Replies};
 use crate::spec::{Arity, Category, Flag, FlagSet};
 
-const FAMILIES: [&[Row]; 8] = [
+const FAMILIES: [&[Row]; 9] = [
     acl::COMMANDS,
     client::COMMANDS,
     connection::COMMANDS,
@@ -32,6 +33,7 @@ const FAMILIES: [&[Row]; 8] = [
     operations::COMMANDS,
     pubsub::COMMANDS,
     queries::COMMANDS,
+    tuning::COMMANDS,
 ];
 
 /// Valkey's names for subcommands.
@@ -273,4 +275,48 @@ fn unknown(request: &[&[u8]]) -> String {
     }
     let lead = if shown.is_empty() { "" } else { ", with args beginning with: " };
     format!("ERR unknown command '{}'{lead}{shown}", excerpt(request[0]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::MonoMillis;
+    use crate::command::Peer;
+    use crate::sentinel::file::tests::load;
+    use crate::sentinel::simulator::Nowhere;
+    use crate::sentinel::{Action, wire};
+
+    #[test]
+    fn no_request_causes_a_panic_or_a_file_that_does_not_load_back() {
+        let words = "main|other|10.0.0.1|db|6379|0|1|-1|9223372036854775807|*||\"a\n#|\u{e9}|yes|no|on|set|get|\
+                     id|type|auth|>pw|&c|~\t|+@admin|-ping|quorum|auth-pass|rename-command|\
+                     failover-timeout|down-after-milliseconds|announce-ip|sentinel-pass|ping-period|\
+                     resolve-hostnames|aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
+        let words: Vec<_> = words.split('|').collect();
+        let rows: Vec<_> = rows().filter(|row| row.name != "client|pause").collect();
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20 {
+            let (config, saved) = load("sentinel monitor main 10.0.0.1 6379 1").unwrap();
+            let mut sentinel = Sentinel::new(config, saved, Box::new(Nowhere), 1, MonoMillis(0));
+            for turn in 0..1000 {
+                let mut request: Vec<_> = rng.choice(&rows).unwrap().name.split('|').collect();
+                request.extend(rng.bool().then_some("main"));
+                request.extend((0..rng.usize(..5)).map(|_| *rng.choice(&words).unwrap()));
+                sentinel.set_time(MonoMillis(turn * 50));
+                let client = sentinel.on_accepted(Peer::default()).unwrap();
+                let bytes = wire::request(&Vec::from_iter(request.iter().map(|it| it.as_bytes())));
+                sentinel.on_received(client, &bytes);
+                while let Some(action) = sentinel.poll() {
+                    if action == Action::Save {
+                        let (_, loaded) = load(&text(&sentinel.rewrite(b""))).unwrap();
+                        let saved = sentinel.saved();
+                        assert_eq!(loaded.users.lines(), saved.users.lines(), "{request:?}");
+                        assert_eq!((loaded.groups, loaded.options), (saved.groups, saved.options));
+                        sentinel.on_saved(Ok(()));
+                    }
+                }
+                sentinel.on_closed(client);
+            }
+        }
+    }
 }
