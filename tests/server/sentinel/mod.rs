@@ -1,7 +1,7 @@
 //! `slotwise --sentinel`, as a process.
 
 mod commands;
-mod interop;
+mod failovers;
 mod process;
 
 use std::fs;

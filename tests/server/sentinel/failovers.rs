@@ -1,8 +1,9 @@
-//! Quorums shared with stock sentinels, over real Redis nodes.
+//! Failovers of a primary with two replicas, by sentinels and over nodes of each make.
 
 use super::process::{Kind, Sentinel, field, watch};
 use crate::support::{Peer, Server, Setup, Value, poll};
 
+const REDIS_NODES: Setup = Setup::Peer(Peer::Redis);
 const REDIS: Kind = Kind::Stock(Peer::Redis);
 const VALKEY: Kind = Kind::Stock(Peer::Valkey);
 
@@ -14,18 +15,15 @@ struct Deployment {
 
 impl Deployment {
     /// Each sentinel has a quorum of its own. One that can never reach it votes, but never leads.
-    fn start(replicas: usize, sentinels: &[(Kind, usize)]) -> Self {
+    fn start(setup: Setup, sentinels: &[(Kind, usize)]) -> Self {
         let node = |flags: &[&str]| {
-            Server::start(
-                Setup::Peer(Peer::Redis),
-                &[&["--repl-diskless-sync-delay", "0"], flags].concat(),
-            )
+            Server::start(setup, &[&["--repl-diskless-sync-delay", "0"], flags].concat())
         };
         let primary = node(&[]);
         primary.connect().run("SET before 1");
         let port = primary.port();
         let mut nodes = vec![primary];
-        for priority in 1..=replicas {
+        for priority in 1..=2 {
             let (port, priority) = (port.to_string(), priority.to_string());
             nodes.push(node(&["--replicaof", "127.0.0.1", &port, "--replica-priority", &priority]));
         }
@@ -71,9 +69,23 @@ impl Deployment {
 }
 
 #[test]
+fn slotwise_fails_over_slotwise_twice() {
+    let mut deployment = Deployment::start(Setup::shards(2), &[(Kind::Slotwise, 2); 3]);
+    deployment.kill_primary();
+    deployment.kill_primary();
+}
+
+#[test]
+#[ignore = "needs Redis and Valkey"]
+fn stock_sentinels_fail_over_slotwise() {
+    Deployment::start(Setup::shards(2), &[(REDIS, 2), (REDIS, 2), (VALKEY, 2)]).kill_primary();
+}
+
+#[test]
 #[ignore = "needs Redis and Valkey"]
 fn slotwise_leads_with_the_votes_of_redis_and_valkey() {
-    let mut deployment = Deployment::start(2, &[(Kind::Slotwise, 3), (REDIS, 9), (VALKEY, 9)]);
+    let mut deployment =
+        Deployment::start(REDIS_NODES, &[(Kind::Slotwise, 3), (REDIS, 9), (VALKEY, 9)]);
     deployment.kill_primary();
     assert!(deployment.sentinels[0].log().contains("+elected-leader"));
 }
@@ -83,7 +95,7 @@ fn slotwise_leads_with_the_votes_of_redis_and_valkey() {
 fn stock_sentinels_lead_with_the_votes_of_slotwise() {
     for stock in [REDIS, VALKEY] {
         let mut deployment =
-            Deployment::start(2, &[(stock, 3), (Kind::Slotwise, 9), (Kind::Slotwise, 9)]);
+            Deployment::start(REDIS_NODES, &[(stock, 3), (Kind::Slotwise, 9), (Kind::Slotwise, 9)]);
         deployment.kill_primary();
         assert!(deployment.sentinels[0].log().contains("+elected-leader"));
     }
@@ -92,7 +104,8 @@ fn stock_sentinels_lead_with_the_votes_of_slotwise() {
 #[test]
 #[ignore = "needs Redis and Valkey"]
 fn a_mixed_quorum_fails_over_on_request_and_after_a_crash() {
-    let mut deployment = Deployment::start(2, &[(Kind::Slotwise, 2), (REDIS, 2), (VALKEY, 2)]);
+    let mut deployment =
+        Deployment::start(REDIS_NODES, &[(Kind::Slotwise, 2), (REDIS, 2), (VALKEY, 2)]);
     assert_eq!(deployment.sentinels[0].connect().run("SENTINEL FAILOVER main"), Value::ok());
     deployment.nodes.rotate_left(1);
     deployment.await_agreement();
@@ -103,7 +116,7 @@ fn a_mixed_quorum_fails_over_on_request_and_after_a_crash() {
 #[ignore = "needs Redis and Valkey"]
 fn one_file_passes_between_slotwise_and_stock_sentinels() {
     for stock in [REDIS, VALKEY] {
-        let mut deployment = Deployment::start(2, &[(stock, 2), (Kind::Slotwise, 2)]);
+        let mut deployment = Deployment::start(REDIS_NODES, &[(stock, 2), (Kind::Slotwise, 2)]);
         deployment.kill_primary();
         // With nobody left to learn from, all that it knows is from the file.
         deployment.nodes.clear();
