@@ -209,7 +209,15 @@ impl Clients {
             for (pattern, _) in client.patterns.iter().filter(|(_, glob)| glob.matches(channel)) {
                 push(&[b"pmessage", pattern, channel, message]);
             }
-            client.output.extend_from_slice(&pushes.wire());
+            match &mut client.wait {
+                // Behind the reply that is held.
+                Some(Wait::Save { saved, unsaved }) => {
+                    [saved, unsaved]
+                        .into_iter()
+                        .for_each(|it| it.extend_from_slice(&pushes.wire()));
+                }
+                _ => client.output.extend_from_slice(&pushes.wire()),
+            }
             self.with_output.insert(client.id);
         }
     }

@@ -220,18 +220,13 @@ impl Sentinel {
     }
 
     pub fn poll(&mut self) -> Option<Action> {
-        loop {
-            // Ahead of all else, so that nobody hears of a state that a restart would forget.
-            if std::mem::take(&mut self.local.must_save) {
-                return Some(Action::Save);
-            }
-            if let Some(action) = self.local.actions.pop_front() {
-                return Some(action);
-            }
-            if !self.work() {
-                return None;
-            }
+        // All the work first, so that one save covers it.
+        while self.work() {}
+        // Ahead of other actions, so that nobody hears of a state that a restart would forget.
+        if std::mem::take(&mut self.local.must_save) {
+            return Some(Action::Save);
         }
+        self.local.actions.pop_front()
     }
 
     /// Does one piece of work, if there is any.

@@ -6,7 +6,7 @@ use crate::base::Millis;
 use crate::sentinel::address::Address;
 use crate::sentinel::node::Node;
 use crate::sentinel::report::Role;
-use crate::sentinel::{ConnectionId, Exit};
+use crate::sentinel::{Action, ConnectionId, Exit};
 
 const FOR_EVER: Millis = Millis(u64::MAX);
 
@@ -227,6 +227,24 @@ fn a_vote_is_withheld_until_it_is_saved_and_outlasts_a_restart_and_a_reset() {
     assert_eq!(ask(&mut world, &second), "0 * 7");
     assert_eq!(world.ask(0, "SENTINEL RESET m*").unwrap(), "1");
     assert_eq!(ask(&mut world, &second), "0 * 7");
+}
+
+#[test]
+fn the_changes_of_one_turn_share_one_save() {
+    let mut world = deployment(1);
+    world.turn(0, |sentinel| {
+        for number in 0..10 {
+            let client = sentinel.on_accepted(Default::default()).unwrap();
+            let request = format!("SENTINEL SET main parallel-syncs {}\r\n", number + 1);
+            sentinel.on_received(client, request.as_bytes());
+        }
+        assert_eq!(sentinel.poll(), Some(Action::Save));
+        sentinel.on_saved(Ok(()));
+        let rest = Vec::from_iter(std::iter::from_fn(|| sentinel.poll()));
+        let is_ok =
+            |action: &&Action| matches!(action, Action::Send(_, bytes) if bytes == b"+OK\r\n");
+        assert_eq!((rest.iter().filter(is_ok).count(), rest.contains(&Action::Save)), (10, false));
+    });
 }
 
 #[test]

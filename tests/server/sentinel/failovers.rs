@@ -77,6 +77,40 @@ fn slotwise_fails_over_slotwise_twice() {
 
 #[test]
 #[ignore = "needs Redis and Valkey"]
+fn primaries_that_crash_together_are_all_replaced_at_the_first_attempt() {
+    let start = |flags: &[&str]| Server::start(REDIS_NODES, flags);
+    let primaries = [(); 6].map(|()| start(&["--repl-diskless-sync-delay", "0"]));
+    let replicas =
+        primaries.each_ref().map(|it| start(&["--replicaof", "127.0.0.1", &it.port().to_string()]));
+    let lines = |quorum| {
+        // With the default failover-timeout, a lost election would outlast the test.
+        let of_primary = |(name, primary): (usize, &Server)| {
+            format!(
+                "sentinel monitor {name} 127.0.0.1 {} {quorum}\nsentinel down-after-milliseconds {name} 1000\n",
+                primary.port()
+            )
+        };
+        String::from_iter(primaries.iter().enumerate().map(of_primary))
+    };
+    let sentinels = [(Kind::Slotwise, 2), (REDIS, 9), (VALKEY, 9)]
+        .map(|(kind, quorum)| Sentinel::start(kind, &lines(quorum)));
+    let all_report = |text: &str, count| {
+        let reports =
+            |it: &Sentinel| it.connect().run("INFO sentinel").text().matches(text).count() == count;
+        poll(|| sentinels.iter().all(reports).then_some(())).expect(text);
+    };
+    all_report("slaves=1,sentinels=3", 6);
+    let is_linked =
+        |it: &Server| it.connect().run("INFO replication").text().contains("master_link_status:up");
+    poll(|| replicas.iter().all(is_linked).then_some(())).unwrap();
+    drop(primaries);
+    replicas
+        .iter()
+        .for_each(|it| all_report(&format!("status=ok,address=127.0.0.1:{},", it.port()), 1));
+}
+
+#[test]
+#[ignore = "needs Redis and Valkey"]
 fn stock_sentinels_fail_over_slotwise() {
     Deployment::start(Setup::shards(2), &[(REDIS, 2), (REDIS, 2), (VALKEY, 2)]).kill_primary();
 }
