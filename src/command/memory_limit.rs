@@ -20,6 +20,9 @@ const VICTIMS_PER_TENACITY: usize = 64;
 const MOST_CATCHING_UP: usize = 32;
 /// Other cores free memory too, so a step looks at the total again after this many victims.
 const RECOUNT_INTERVAL: usize = 32;
+/// Steps of heap upkeep that go with one of eviction, so that pages come back as fast as another
+/// shard takes them.
+const UPKEEP_STEPS: usize = 4;
 /// How many shards a router compares.
 const SHARDS_DRAWN: usize = 5;
 
@@ -138,7 +141,7 @@ impl MemoryLimit {
     ) {
         if chosen {
             shard.free_garbage();
-            shard.keep_up_heap(now);
+            (0..UPKEEP_STEPS).all(|_| shard.keep_up_heap(now));
         }
         let Some(policy) = Policy::new(now, config) else { return };
         if chosen {

@@ -18,6 +18,8 @@ const POOLED_LEN: usize = 2 * CHUNK_LEN;
 pub(super) struct Pool {
     spare: Vec<Vec<u8>>,
     bytes: usize,
+    /// How many of the oldest have not been needed since the last trim.
+    unneeded: usize,
 }
 
 impl Pool {
@@ -27,7 +29,15 @@ impl Pool {
         if buffer.capacity() == 0 {
             *buffer = self.spare.pop().unwrap_or_default();
             self.bytes -= buffer.capacity();
+            self.unneeded = self.unneeded.min(self.spare.len());
         }
+    }
+
+    /// Frees the buffers that were not needed since the last call. They count against `maxmemory`.
+    pub(super) fn trim(&mut self) {
+        self.bytes -=
+            self.spare.drain(..self.unneeded).map(|spare| spare.capacity()).sum::<usize>();
+        self.unneeded = self.spare.len();
     }
 
     #[inline]
@@ -139,6 +149,17 @@ impl Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_trim_keeps_only_the_buffers_that_were_needed() {
+        let (mut pool, mut buffer) = (Pool::default(), Vec::new());
+        (0..3).for_each(|_| pool.recycle(Vec::with_capacity(100)));
+        pool.trim();
+        pool.supply(&mut buffer);
+        pool.recycle(buffer);
+        pool.trim();
+        assert_eq!((pool.spare.len(), pool.bytes), (1, 100));
+    }
 
     #[test]
     fn bytes_leave_in_the_order_they_came() {

@@ -129,6 +129,7 @@ impl<E: Host> Core<E> {
             return;
         }
         self.router.refresh_control();
+        self.router.trim_buffers();
         let control = self.router.control();
         let wall_time = self.world.environment.unix_millis();
         self.world.server.expire_outside_log(self.id, wall_time);

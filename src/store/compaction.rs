@@ -28,8 +28,8 @@ impl Shard {
         self.compaction.is_unfinished = true;
     }
 
-    /// One bounded step.
-    pub fn keep_up_heap(&mut self, now: UnixMillis) {
+    /// One bounded step. Says whether another is wanted.
+    pub fn keep_up_heap(&mut self, now: UnixMillis) -> bool {
         if now.0.abs_diff(self.compaction.reviewed_at.0) >= REVIEW_INTERVAL {
             self.compaction.reviewed_at = now;
             heap::review(self.id);
@@ -43,6 +43,7 @@ impl Shard {
             heap::end_moving(self.id);
         }
         self.compaction.is_unfinished = upkeep != Upkeep::Done;
+        self.compaction.is_unfinished
     }
 
     /// Returns true at the end of the walk. Keys that a resize hides from it wait for the next.

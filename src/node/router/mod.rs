@@ -309,6 +309,10 @@ impl Router {
         self.server.state.control.refresh(&mut self.control);
     }
 
+    pub(in crate::node) fn trim_buffers(&mut self) {
+        self.pool.trim();
+    }
+
     #[inline]
     pub(in crate::node) fn review_memory(&mut self) {
         self.release_flushers();

@@ -14,7 +14,7 @@ const KEPT: usize = HUGE_PAGE;
 
 /// A heap gets transparent huge pages once it has outgrown this many groups. Before that, the
 /// unused end of the last one would be too large a share of it.
-const SMALL_GROUPS: usize = 8;
+const SMALL_GROUPS: usize = 16;
 /// Each group that is split can add two mappings, of the 65,530 that a process may usually have.
 const MOST_SPLIT: usize = 8192;
 
