@@ -1,5 +1,6 @@
 //! Parses one connection's requests and puts each in its class.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
@@ -8,7 +9,7 @@ use super::{Client, Input, Part, Relayed, Round, Run, Source, Tail, Task};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet, hash};
 use crate::command::{
-    Chore, CmdError, Conditions, Errand, Host, ReplyMode, Row, ServerState, Session,
+    Chore, CmdError, Conditions, Errand, Host, ReplyMode, Route, Row, ServerState, Session,
 };
 use crate::resp::{Limits, Parsed};
 use crate::spec::Flag;
@@ -36,6 +37,8 @@ pub enum Ending {
     Capped,
     /// Its next command must have a round to itself.
     Deferred,
+    /// It has put nothing in this round, and must leave it with [`Planner::remove_last_client`].
+    Aside,
     /// Its next command must wait for the end of `CLIENT PAUSE`.
     Postponed,
     /// Its next request is over the query buffer limit.
@@ -53,6 +56,16 @@ pub struct Planner<'a> {
     pub(super) map: ShardMap,
     /// It has a command that must be alone.
     closed: bool,
+    company: Cell<Option<Company>>,
+}
+
+/// A round has only one of these. A script that never ends keeps its whole round, and that must not
+/// take in a health check or the `SCRIPT KILL` that would end it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Company {
+    Scripts,
+    /// Connections that begin with a local command.
+    Bystanders,
 }
 
 /// The connection that is being planned.
@@ -76,7 +89,7 @@ impl<'a> Planner<'a> {
     pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
         let map = ShardMap::new(round.lanes.len());
         round.conditions = Conditions::now(&round.control, server, host);
-        Self { round, server, host, map, closed: false }
+        Self { round, server, host, map, closed: false, company: Cell::default() }
     }
 
     #[inline]
@@ -196,6 +209,29 @@ impl<'a> Planner<'a> {
         ending
     }
 
+    /// Gives back the input of a connection that has been set [`Ending::Aside`].
+    pub fn remove_last_client(&mut self) -> Input {
+        self.round.callers.pop();
+        self.round.clients.pop().expect("a connection has just been added").input
+    }
+
+    /// Whether a command may join this round, by the rule of [`Company`].
+    fn takes_company(&self, turn: &Turn, row: &Row) -> bool {
+        let is_first = turn.client.commands == 0 && row.name != "multi";
+        let company = match row.route {
+            _ if turn.session.transaction.is_some() || turn.session.caller.is_trusted => {
+                return true;
+            }
+            Route::Script(_) => Company::Scripts,
+            Route::Keys if row.keys.is_empty() && is_first => Company::Bystanders,
+            _ => return true,
+        };
+        if self.round.clients.is_empty() || self.company.get().is_none() {
+            self.company.set(Some(company));
+        }
+        self.company.get() == Some(company)
+    }
+
     fn add_requests(&mut self, turn: &mut Turn) -> Ending {
         let config = &self.round.control.config;
         let (needs_password, is_primary) =
@@ -250,6 +286,9 @@ impl<'a> Planner<'a> {
             };
             match row {
                 Ok(row) if turn.is_alone(row) && self.round.size > 0 => return Ending::Deferred,
+                Ok(row) if !self.takes_company(turn, row) => {
+                    return if turn.client.commands == 0 { Ending::Aside } else { Ending::Capped };
+                }
                 // It must know where the writes before it ended in the journal.
                 Ok(row) if row.waits_for_copies() && turn.client.commands > 0 => {
                     return Ending::Capped;

@@ -39,6 +39,7 @@ impl Router {
     }
 
     fn plan_requests(&mut self, planner: &mut Planner) {
+        let mut aside = Vec::new();
         while !planner.is_full()
             && let Some(slot) = self.ready.pop_front()
         {
@@ -59,12 +60,18 @@ impl Router {
             let input = std::mem::take(&mut connection.input);
             let Connection { session, awaited_mail, .. } = connection;
             connection.ending = planner.add_client(slot, input, session, room, *awaited_mail > 0);
+            if connection.ending == Ending::Aside {
+                connection.input = planner.remove_last_client();
+                aside.push(slot);
+                continue;
+            }
             connection.phase = Phase::InFlight;
             if connection.ending == Ending::Deferred {
                 // Nothing else is planned now, so that it can open the next round.
                 break;
             }
         }
+        aside.into_iter().rev().for_each(|slot| self.ready.push_front(slot));
     }
 
     /// Hands out the replies of a finished round, or takes back the requests of a stale one.
@@ -182,7 +189,7 @@ impl Router {
                 connection.phase = Phase::Ready;
                 self.ready.push_front(slot);
             }
-            Ending::Exhausted | Ending::Capped => {
+            Ending::Exhausted | Ending::Capped | Ending::Aside => {
                 connection.phase = Phase::Ready;
                 self.ready.push_back(slot);
             }

@@ -4,8 +4,8 @@ use crate::support::{Client, Pattern, Server, Setup, Transcript, Value, poll};
 
 const IMPATIENT: &[&str] = &["--busy-reply-threshold", "10"];
 
-/// Starts a script, and gives its connection once the server has noticed. A command sent sooner
-/// could share the script's round, and would then wait for it.
+/// Starts a script, and gives its connection once the server has noticed. A command on keys
+/// that was sent sooner could share the script's round, and would then wait for it.
 fn start(server: &Server, command: &[&str]) -> Client {
     let warnings = || server.log().matches("Slow script detected").count();
     let (before, mut runner) = (warnings(), server.connect());
@@ -48,6 +48,23 @@ fn every_kind_of_loop_can_be_killed() {
             let next = ["EVAL", "return redis.call('MSET', 'a', 1, 'b', 1)", "0"];
             assert_eq!(runner.call(&next), Value::ok(), "after {script} on {setup}");
         }
+    }
+}
+
+#[test]
+fn a_health_check_that_arrives_with_the_script_is_answered() {
+    for is_script_first in [true, false] {
+        let server = Server::start(Setup::shards(1), IMPATIENT);
+        let [mut runner, mut checker] = [(); 2].map(|()| server.connect());
+        // The end of a pause makes both ready in one turn.
+        checker.run("CLIENT PAUSE 200");
+        let mut requests =
+            [(&mut runner, &["EVAL", "while true do end", "0"][..]), (&mut checker, &["PING"])];
+        requests.rotate_left(usize::from(!is_script_first));
+        requests.into_iter().for_each(|(client, request)| client.send(request));
+        checker.read();
+        poll(|| (checker.run("SCRIPT KILL") == Value::ok()).then_some(())).unwrap();
+        assert_killed(&mut runner);
     }
 }
 
