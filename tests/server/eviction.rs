@@ -172,3 +172,12 @@ fn watches_subscriptions_and_prefixes_count_against_the_client_limit() {
         assert_eq!(server.connect().figure("evicted_clients"), earlier + 1);
     }
 }
+
+#[test]
+fn a_request_just_over_the_client_limit_does_not_run() {
+    let server = Server::start(Setup::shards(1), &["--maxmemory-clients", "1mb"]);
+    let mut client = server.connect();
+    let request = Client::frame(&["SET", "k", &"v".repeat(1 << 20)]);
+    assert!(client.try_send_raw(&request).and_then(|()| client.try_read()).is_err());
+    assert_eq!(server.connect().run("EXISTS k").integer(), 0);
+}

@@ -188,8 +188,8 @@ impl Router {
             {
                 self.expel_for_input(slot);
             }
-            self.charge(slot);
         }
+        self.charge(slot);
     }
 
     /// The client will send no more.
