@@ -3,12 +3,16 @@
 #![expect(clippy::disallowed_types, reason = "start-up and logging use real files")]
 
 mod arguments;
+mod bench;
 mod check;
 mod help;
 mod inspect;
+mod latency;
 mod logger;
 #[cfg(test)]
 mod reference;
+mod remote;
+mod report;
 mod sources;
 mod subcommands;
 

@@ -4,14 +4,20 @@ use std::ffi::{OsStr, OsString};
 
 use clap::{ArgMatches, Command};
 
-use super::{Failure, check, inspect};
+use super::{Failure, bench, check, inspect, latency, report};
 
 pub(super) struct Subcommand {
     pub(super) define: fn() -> Command,
     pub(super) run: fn(&ArgMatches) -> Result<(), Failure>,
 }
 
-const ALL: &[Subcommand] = &[check::SUBCOMMAND, inspect::SUBCOMMAND];
+const ALL: &[Subcommand] = &[
+    bench::SUBCOMMAND,
+    check::SUBCOMMAND,
+    inspect::SUBCOMMAND,
+    latency::SUBCOMMAND,
+    report::SUBCOMMAND,
+];
 
 pub(super) fn definitions() -> impl Iterator<Item = Command> {
     ALL.iter().map(|subcommand| (subcommand.define)())

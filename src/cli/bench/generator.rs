@@ -1,0 +1,254 @@
+//! One thread of a run, with its share of the connections and of the rate.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::time::clock_gettime;
+use socket2::Socket;
+
+use super::connection::{Answer, Connection};
+use super::record::Record;
+use super::workload::{Request, Workload};
+use crate::base::sync::{AtomicBool, Gauge, Ordering};
+
+const TIMER: u64 = u64::MAX;
+/// Few enough that a request that falls due is not kept waiting behind many reads.
+const EVENTS_PER_TURN: usize = 64;
+const READ_LEN: usize = 256 * 1024;
+/// How often a thread that hears nothing looks at the clock and at the other threads.
+const IDLE_MILLIS: u8 = 100;
+
+/// What makes the next request due. Times are in nanoseconds since the phase began.
+#[derive(Debug, Clone)]
+pub(super) enum Pace {
+    /// Each of these keys is set once, as fast as replies come.
+    Fill(Range<u64>),
+    /// A reply frees the way for the next request.
+    Closed { end: u64 },
+    /// Request `n` of the whole run is due at `n / rate`. This thread has every `stride`th.
+    Fixed { end: u64, rate: u64, next: u64, stride: u64 },
+}
+
+impl Pace {
+    /// When the next request is meant to start, if there is one.
+    #[inline]
+    fn next_start(&self, now: u64) -> Option<u64> {
+        match *self {
+            Self::Fill(ref keys) => (!keys.is_empty()).then_some(now),
+            Self::Closed { end } => (now < end).then_some(now),
+            Self::Fixed { end, rate, next, .. } => {
+                let start = next / rate * 1_000_000_000 + next % rate * 1_000_000_000 / rate;
+                (start < end).then_some(start)
+            }
+        }
+    }
+}
+
+/// What all threads of a phase share.
+pub(super) struct Phase<'a> {
+    pub(super) workload: &'a Workload,
+    pub(super) began: Instant,
+    /// Requests that start within this time are not recorded.
+    pub(super) warm_up: Duration,
+    pub(super) length: Duration,
+    pub(super) timeout: Duration,
+    pub(super) pipeline: usize,
+    pub(super) has_failed: AtomicBool,
+}
+
+impl Phase<'_> {
+    fn now(&self) -> u64 {
+        self.began.elapsed().as_nanos() as u64
+    }
+}
+
+pub(super) struct Generator {
+    connections: Vec<Connection>,
+    epoll: Epoll,
+    timer: TimerFd,
+    rng: Rng,
+    /// A connection's index once for each request that it has room for, longest idle first.
+    vacancies: VecDeque<u32>,
+    in_flight: usize,
+    unflushed: Vec<u32>,
+    input: Vec<u8>,
+}
+
+impl Generator {
+    pub(super) fn new(sockets: Vec<Socket>, seed: u64) -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+        // Each expiry is an edge, so the timer need not be read.
+        epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, TIMER))?;
+        for (index, socket) in sockets.iter().enumerate() {
+            socket.set_nonblocking(true)?;
+            epoll.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
+        }
+        Ok(Self {
+            connections: sockets.into_iter().map(Connection::new).collect(),
+            epoll,
+            timer,
+            rng: Rng::with_seed(seed),
+            vacancies: VecDeque::new(),
+            in_flight: 0,
+            unflushed: Vec::new(),
+            input: vec![0; READ_LEN],
+        })
+    }
+
+    /// `progress` follows the count of recorded replies.
+    pub(super) fn run(
+        &mut self,
+        phase: &Phase,
+        mut pace: Pace,
+        progress: &Gauge,
+    ) -> io::Result<Record> {
+        let indexes = 0..self.connections.len() as u32;
+        self.vacancies = (0..phase.pipeline).flat_map(|_| indexes.clone()).collect();
+        let (mut record, cpu_before) = (Record::new(phase.length), cpu_time()?);
+        std::thread::sleep(phase.began.saturating_duration_since(Instant::now()));
+        let mut events = [EpollEvent::empty(); EVENTS_PER_TURN];
+        let (timeout, mut alarm) = (phase.timeout.as_nanos() as u64, None);
+        while !phase.has_failed.load(Ordering::Relaxed) {
+            let now = phase.now();
+            self.send_due(phase, &mut pace, now)?;
+            let next = pace.next_start(now);
+            let patience_from = match pace {
+                Pace::Fill(_) => record.last_reply,
+                Pace::Closed { end } | Pace::Fixed { end, .. } => end,
+            };
+            if next.is_none() && self.in_flight == 0 {
+                break;
+            } else if now > patience_from + timeout {
+                self.give_up(phase, pace, now, &mut record);
+                break;
+            }
+            if let Some(start) = next.filter(|_| next != alarm && !self.vacancies.is_empty()) {
+                // A wait of zero would disarm it.
+                let wait = Duration::from_nanos(start.saturating_sub(phase.now()).max(1));
+                self.timer.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?;
+                alarm = next;
+            }
+            let count = match self.epoll.wait(&mut events, IDLE_MILLIS) {
+                Err(Errno::EINTR) => 0,
+                outcome => outcome?,
+            };
+            for event in events[..count].iter().filter(|event| event.data() != TIMER) {
+                let index = event.data() as u32;
+                if event.events().contains(EpollFlags::EPOLLOUT) {
+                    self.flush(index, phase.workload)?;
+                }
+                if event.events() != EpollFlags::EPOLLOUT {
+                    self.receive(index, phase, &mut record)?;
+                    // At once, or the server would idle until the other sockets are read.
+                    self.send_due(phase, &mut pace, phase.now())?;
+                }
+            }
+            progress.set(record.requests);
+        }
+        record.generator_load = (cpu_time()? - cpu_before).div_duration_f64(phase.began.elapsed());
+        Ok(record)
+    }
+
+    /// A request that is due and finds no vacancy waits in the pace, and keeps its start.
+    fn send_due(&mut self, phase: &Phase, pace: &mut Pace, now: u64) -> io::Result<()> {
+        while let Some(start) = pace.next_start(now).filter(|start| *start <= now)
+            && let Some(index) = self.vacancies.pop_front()
+        {
+            let request = match pace {
+                Pace::Fill(keys) => Request::Set(keys.next().expect("a request is due")),
+                Pace::Closed { .. } => phase.workload.draw(&mut self.rng),
+                Pace::Fixed { next, stride, .. } => {
+                    *next += *stride;
+                    phase.workload.draw(&mut self.rng)
+                }
+            };
+            let connection = &mut self.connections[index as usize];
+            if !connection.has_output() {
+                self.unflushed.push(index);
+            }
+            connection.queue(request, start, phase.workload);
+            self.in_flight += 1;
+        }
+        for at in 0..self.unflushed.len() {
+            self.flush(self.unflushed[at], phase.workload)?;
+        }
+        self.unflushed.clear();
+        Ok(())
+    }
+
+    fn flush(&mut self, index: u32, workload: &Workload) -> io::Result<()> {
+        let connection = &mut self.connections[index as usize];
+        connection.flush(&workload.value)?;
+        if connection.is_blocked != connection.has_output() {
+            connection.is_blocked = connection.has_output();
+            let mut interest = EpollFlags::EPOLLIN;
+            interest.set(EpollFlags::EPOLLOUT, connection.is_blocked);
+            self.epoll.modify(&connection.socket, &mut EpollEvent::new(interest, index.into()))?;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, index: u32, phase: &Phase, record: &mut Record) -> io::Result<()> {
+        let Connection { socket, starts, scanner, .. } = &mut self.connections[index as usize];
+        let len = match socket.read(&mut self.input) {
+            Ok(0) => return Err(io::Error::other("the server closed a connection")),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+            outcome => outcome?,
+        };
+        let (now, warm_up) = (phase.now(), phase.warm_up.as_nanos() as u64);
+        let mut answered = 0;
+        scanner.scan(&self.input[..len], |answer| {
+            match answer {
+                Answer::Value => {}
+                _ if starts.get(answered).is_some_and(|start| *start < warm_up) => {}
+                Answer::Miss => record.misses += 1,
+                Answer::Error(text) => {
+                    record.errors += 1;
+                    record.first_error.get_or_insert_with(|| String::from_utf8_lossy(text).into());
+                }
+            }
+            answered += 1;
+        })?;
+        if answered > starts.len() {
+            return Err(io::Error::other("the server replied to a request that was not sent"));
+        }
+        self.in_flight -= answered;
+        self.vacancies.extend(std::iter::repeat_n(index, answered));
+        // The requests of a pipeline often share a start, and are then recorded together.
+        let mut replies = starts.drain(..answered).peekable();
+        while let Some(start) = replies.next() {
+            let count = 1 + std::iter::from_fn(|| replies.next_if_eq(&start)).count();
+            if start >= warm_up {
+                record.add_replies(start - warm_up, now - warm_up, count as u64);
+            }
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, phase: &Phase, mut pace: Pace, now: u64, record: &mut Record) {
+        let warm_up = phase.warm_up.as_nanos() as u64;
+        let mut add = |start: u64, count| {
+            record.add_unanswered(start.saturating_sub(warm_up), now - warm_up, count);
+        };
+        self.connections.iter().flat_map(|one| &one.starts).for_each(|start| add(*start, 1));
+        while let Some(start) = pace.next_start(now)
+            && let Pace::Fixed { end, rate, next, stride } = &mut pace
+        {
+            // A millisecond's requests at a time, since there may be billions.
+            let count = (*rate / *stride * (*end - start).min(1_000_000) / 1_000_000_000).max(1);
+            *next += count * *stride;
+            add(start, count);
+        }
+    }
+}
+
+fn cpu_time() -> io::Result<Duration> {
+    Ok(clock_gettime(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID)?.into())
+}

@@ -1,0 +1,122 @@
+//! The flags of `slotwise bench`.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+use super::workload::Popularity;
+use crate::cli::{Failure, remote};
+
+/// Each takes a few bytes while it waits.
+const MOST_IN_FLIGHT: u64 = 1 << 24;
+const WEEK: f64 = 7.0 * 86_400.0;
+
+pub(super) struct Options {
+    pub(super) connections: usize,
+    pub(super) pipeline: usize,
+    pub(super) threads: usize,
+    pub(super) length: Duration,
+    pub(super) warm_up: Duration,
+    pub(super) timeout: Duration,
+    pub(super) rate: Option<u64>,
+    pub(super) read_ratio: f64,
+    pub(super) value_size: usize,
+    pub(super) keys: u64,
+    pub(super) popularity: Popularity,
+    pub(super) key_prefix: String,
+    pub(super) fills: bool,
+    pub(super) seed: u64,
+    pub(super) name: Option<String>,
+    pub(super) report: Option<PathBuf>,
+}
+
+pub(super) fn define() -> Command {
+    let flag = |name, value_name, help| Arg::new(name).long(name).value_name(value_name).help(help);
+    let count = |name, default, range: RangeInclusive<u64>, help| {
+        flag(name, "N", help).default_value(default).value_parser(value_parser!(u64).range(range))
+    };
+    let number = |name, default, range: RangeInclusive<f64>, help| {
+        let parse = move |text: &str| {
+            let number = text.parse().ok().filter(|number| range.contains(number));
+            number.ok_or(format!("give a number from {} to {}", range.start(), range.end()))
+        };
+        flag(name, "X", help).default_value(default).value_parser(parse)
+    };
+    Command::new("bench")
+        .about("Loads any RESP server with GET and SET, and measures its latency")
+        .args([
+            count("connections", "50", 1..=1_000_000, "Connections, over all threads"),
+            count("pipeline", "1", 1..=100_000, "Requests in flight on each connection"),
+            count("threads", "1", 1..=1024, "Threads that generate the load"),
+            number("seconds", "10", 0.001..=WEEK, "How long to measure"),
+            number("warmup", "0", 0.0..=WEEK, "Seconds of the same load before measuring"),
+            number("timeout", "10", 0.001..=WEEK, "Seconds to wait for replies after the end"),
+            flag("rate", "N", "Requests per second in all; without it, as many as are answered")
+                .value_parser(value_parser!(u64).range(1..=1_000_000_000)),
+            number("read-ratio", "0.9", 0.0..=1.0, "The share of GET; the rest is SET"),
+            count("value-size", "64", 0..=512 << 20, "Bytes in a value"),
+            count("keys", "100000", 1..=1 << 48, "How many keys there are; 1 gives one hot key"),
+            flag("distribution", "KIND", "How keys are drawn")
+                .default_value("uniform")
+                .value_parser(["uniform", "zipf"])
+                .ignore_case(true),
+            number("zipf-exponent", "0.99", 0.0..=10.0, "The higher, the hotter the first keys"),
+            flag("key-prefix", "TEXT", "What precedes a key's number").default_value("bench:"),
+            Arg::new("fill").long("fill").action(ArgAction::SetTrue).help("Sets every key first"),
+            count("seed", "1", 0..=u64::MAX, "Chooses the sequence of keys and commands"),
+            flag("name", "TEXT", "What reports call this run"),
+            flag("report", "DIR", "Writes latency.hgrm, summary.json and report.html there")
+                .value_parser(value_parser!(PathBuf)),
+        ])
+        .args(remote::flags())
+}
+
+impl Options {
+    pub(super) fn from_flags(matches: &ArgMatches) -> Result<Self, Failure> {
+        let count = |name| *matches.get_one::<u64>(name).expect("it has a default");
+        let number = |name| *matches.get_one::<f64>(name).expect("it has a default");
+        let text = |name| matches.get_one::<String>(name).expect("it has a default");
+        if count("connections") * count("pipeline") > MOST_IN_FLIGHT {
+            return Err(format!("connections times pipeline is at most {MOST_IN_FLIGHT}").into());
+        }
+        Ok(Self {
+            connections: count("connections") as usize,
+            pipeline: count("pipeline") as usize,
+            threads: count("threads").min(count("connections")) as usize,
+            length: Duration::from_secs_f64(number("seconds")),
+            warm_up: Duration::from_secs_f64(number("warmup")),
+            timeout: Duration::from_secs_f64(number("timeout")),
+            rate: matches.get_one("rate").copied(),
+            read_ratio: number("read-ratio"),
+            value_size: count("value-size") as usize,
+            keys: count("keys"),
+            popularity: match text("distribution").eq_ignore_ascii_case("zipf") {
+                true => Popularity::Zipf { exponent: number("zipf-exponent") },
+                false => Popularity::Uniform,
+            },
+            key_prefix: text("key-prefix").clone(),
+            fills: matches.get_flag("fill"),
+            seed: count("seed"),
+            name: matches.get_one("name").cloned(),
+            report: matches.get_one("report").cloned(),
+        })
+    }
+
+    /// The load, in words.
+    pub(super) fn describe(&self) -> String {
+        let Self { connections, pipeline, threads, keys, value_size, .. } = self;
+        let pace = self.rate.map_or("Closed loop".into(), |rate| format!("{rate} requests/s"));
+        let popularity = match self.popularity {
+            Popularity::Uniform => "uniform".into(),
+            Popularity::Zipf { exponent } => format!("Zipf {exponent}"),
+        };
+        format!(
+            "{pace} for {:?}; connections {connections}, pipeline {pipeline}, threads {threads}; \
+             {:.0}% GET; keys {keys} ({popularity}); {value_size}-byte values",
+            self.length,
+            100.0 * self.read_ratio
+        )
+    }
+}

@@ -1,0 +1,106 @@
+//! `slotwise latency`: the histograms that a live server keeps.
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use clap::{Arg, ArgMatches, Command, value_parser};
+use serde_json::{Map, Value};
+
+use super::remote::{self, Remote, Reply};
+use super::report::{self, Distribution, Run, Section};
+use super::subcommands::Subcommand;
+use super::{Failure, print};
+
+pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
+
+fn define() -> Command {
+    let report = Arg::new("report").long("report").value_name("DIR");
+    Command::new("latency")
+        .about("Shows a live server's latencies by command and shard")
+        .arg(
+            report
+                .value_parser(value_parser!(PathBuf))
+                .help("Writes latency.hgrm, summary.json and report.html there"),
+        )
+        .args(remote::flags())
+}
+
+#[derive(Default)]
+struct Histograms {
+    commands: Vec<Run>,
+    running: Vec<Run>,
+    waiting: Vec<Run>,
+}
+
+fn run(matches: &ArgMatches) -> Result<(), Failure> {
+    let remote = Remote::from_flags(matches)?;
+    let Histograms { mut commands, running, waiting } = fetch(&remote)?;
+    commands.sort_by_key(|run| Reverse(run.distribution.count()));
+    let sections: [Section; 3] = [
+        ("Time to run, by command", "Command", &commands),
+        ("Time to run, by shard", "Shard", &running),
+        ("Time spent waiting for a shard", "Shard", &waiting),
+    ];
+    let mut notes = vec!["Since the server started, or since CONFIG RESETSTAT.".to_owned()];
+    if commands.is_empty() {
+        notes.push("Nothing is recorded; check that latency-tracking is yes.".into());
+    }
+    let mut text = notes.join(" ") + "\n";
+    for (heading, kind, runs) in sections.iter().filter(|(.., runs)| !runs.is_empty()) {
+        text += &format!("\n{heading}\n{}", report::table(&kind.to_uppercase(), runs));
+    }
+    print(&text)?;
+
+    let Some(directory) = matches.get_one::<PathBuf>("report") else { return Ok(()) };
+    let all = Distribution::from_counts(commands.iter().flat_map(|run| run.distribution.counts()));
+    let mut summary = figures(&all);
+    summary.insert("server".into(), remote.to_string().into());
+    for (field, (.., runs)) in ["commands", "shards", "shard_waits"].into_iter().zip(sections) {
+        let entry = |run: &Run| (run.name.clone(), Value::from(figures(&run.distribution)));
+        summary.insert(field.into(), runs.iter().map(entry).collect());
+    }
+    let page = report::page(&format!("Latency inside {remote}"), &notes, &sections);
+    report::save(directory, &all, summary, &page)
+}
+
+fn figures(distribution: &Distribution) -> Map<String, Value> {
+    let mut figures = distribution.figures();
+    figures.insert("requests".into(), distribution.count().into());
+    figures
+}
+
+fn fetch(remote: &Remote) -> Result<Histograms, Failure> {
+    let socket = remote.connect()?;
+    let ask = |subcommand| {
+        remote::call(&socket, &["LATENCY", subcommand]).map_err(|e| format!("{remote}: {e}"))
+    };
+    let reply = ask("BUCKETS")?;
+    if !matches!(reply, Reply::Error(_)) {
+        let run = |name: String, buckets: &Reply| {
+            let counts = buckets.pairs().map(|(top, n)| (top.count() as f64 / 1e3, n.count()));
+            Run::new(name, Distribution::from_counts(counts))
+        };
+        let by_shard = |field| {
+            let shards = reply.field(field).items().iter().enumerate();
+            let runs = shards.map(|(index, buckets)| run(index.to_string(), buckets));
+            runs.filter(|run| run.distribution.count() > 0).collect()
+        };
+        let commands = reply.field("commands").pairs();
+        return Ok(Histograms {
+            commands: commands.map(|(name, buckets)| run(name.text().into(), buckets)).collect(),
+            running: by_shard("running"),
+            waiting: by_shard("waiting"),
+        });
+    }
+    // Redis and Valkey have only this, by command and in powers of two.
+    let reply = ask("HISTOGRAM")?;
+    if let Reply::Error(text) = reply {
+        return Err(format!("{remote}: {text}").into());
+    }
+    let run = |(name, report): (&Reply, &Reply)| {
+        let buckets = report.field("histogram_usec").pairs();
+        let totals = buckets.map(|(micros, total)| (micros.count() as f64, total.count()));
+        Run::new(name.text().into(), Distribution::from_totals(totals))
+    };
+    Ok(Histograms { commands: reply.pairs().map(run).collect(), ..Histograms::default() })
+}
