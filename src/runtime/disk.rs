@@ -4,16 +4,20 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::direct::{CHUNK_LEN, DirectWriter};
 use crate::base::disk::{AppendFile, BulkFile, Disk};
 
 /// A buffered snapshot is synced whenever it has grown by this much, so that its dirty pages
 /// neither fill memory nor hold up the append-only file's next sync.
-const SYNC_STRIDE: usize = 32 << 20;
+const SYNC_STRIDE: u64 = 32 << 20;
 
-pub(super) struct Files;
+pub(super) struct Files {
+    /// Direct I/O goes through it.
+    pub has_uring: bool,
+}
 
 impl Disk for Files {
     fn open(&self, path: &Path) -> io::Result<(Box<dyn Read>, u64)> {
@@ -27,7 +31,10 @@ impl Disk for Files {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn BulkFile>> {
-        Ok(Box::new(Buffered { file: File::create(path)?, unsynced: 0 }))
+        // A new file, in case the writer of one that was given up still has the old one open.
+        _ = fs::remove_file(path);
+        let (file, path) = (File::create(path)?, self.has_uring.then(|| path.into()));
+        Ok(Box::new(LargeFile { file, path, direct: None, len: 0, chunk: Vec::new() }))
     }
 
     fn truncate(&self, path: &Path, len: u64) -> io::Result<()> {
@@ -63,23 +70,51 @@ impl AppendFile for File {
     }
 }
 
-struct Buffered {
+struct LargeFile {
     file: File,
-    unsynced: usize,
+    /// Where it is, if it may be written directly and that has not been tried yet.
+    path: Option<PathBuf>,
+    direct: Option<DirectWriter>,
+    /// How much has been handed on, and the bytes after that.
+    len: u64,
+    chunk: Vec<u8>,
 }
 
-impl BulkFile for Buffered {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        Write::write_all(&mut self.file, bytes)?;
-        self.unsynced += bytes.len();
-        if self.unsynced >= SYNC_STRIDE {
-            self.unsynced = 0;
-            self.file.sync_data()?;
+impl LargeFile {
+    fn write_chunk(&mut self) -> io::Result<()> {
+        if let Some(path) = self.path.take() {
+            self.direct = DirectWriter::start(&self.file, &path);
         }
+        let chunk = std::mem::replace(&mut self.chunk, Vec::with_capacity(CHUNK_LEN));
+        let offset = self.len;
+        self.len += chunk.len() as u64;
+        match &self.direct {
+            Some(direct) => {
+                let failed = if direct.push(chunk) { None } else { self.direct.take() };
+                failed.map_or(Ok(()), DirectWriter::finish)
+            }
+            None => {
+                self.file.write_all_at(&chunk, offset)?;
+                if self.len.is_multiple_of(SYNC_STRIDE) { self.file.sync_data() } else { Ok(()) }
+            }
+        }
+    }
+}
+
+impl BulkFile for LargeFile {
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while let Some(filling) = bytes.split_off(..CHUNK_LEN - self.chunk.len()) {
+            self.chunk.extend_from_slice(filling);
+            self.write_chunk()?;
+        }
+        self.chunk.extend_from_slice(bytes);
         Ok(())
     }
 
+    /// The two ends are not whole blocks, so they go through the cache.
     fn finish(self: Box<Self>, header: &[u8]) -> io::Result<()> {
+        self.direct.map_or(Ok(()), DirectWriter::finish)?;
+        self.file.write_all_at(&self.chunk, self.len)?;
         self.file.write_all_at(header, 0)?;
         self.file.sync_all()
     }

@@ -8,22 +8,21 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::machine::Machine;
-use crate::base::{Clock, MonoMillis};
 use crate::command::{Job, Work};
 use crate::node::Server;
 use crate::script::STACK_BYTES;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
-const NEVER: MonoMillis = MonoMillis(u64::MAX);
 
 pub(super) type Order = (&'static str, Work);
 
 thread_local! {
-    static ALARM: Cell<MonoMillis> = const { Cell::new(NEVER) };
+    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::MAX) };
 }
 
-pub(super) fn set_alarm(time: MonoMillis) {
-    ALARM.set(ALARM.get().min(time));
+/// Has the calling thread's job polled again within this time.
+pub(super) fn set_alarm(delay: Duration) {
+    PATIENCE.set(PATIENCE.get().min(delay));
 }
 
 /// Threads are made by one that is not pinned, since they inherit its CPUs, and making one would
@@ -38,7 +37,7 @@ pub(super) fn start_dispatcher(
         let (sender, receiver) = mpsc::channel::<Work>();
         let run = move || {
             let job = Job { server: &server.state, host: &machine };
-            receiver.into_iter().for_each(|work| block_on(work(job), &machine));
+            receiver.into_iter().for_each(|work| block_on(work(job)));
         };
         // Loading builds function libraries.
         thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(run).map(|_| sender)
@@ -66,9 +65,12 @@ impl Wake for Unparker {
     }
 }
 
-fn block_on(future: impl Future<Output = ()>, clock: &dyn Clock) {
+pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
     let (mut future, waker) = (pin!(future), Arc::new(Unparker(thread::current())).into());
-    while future.as_mut().poll(&mut Context::from_waker(&waker)) == Poll::Pending {
-        thread::park_timeout(Duration::from_millis((ALARM.replace(NEVER) - clock.mono_millis()).0));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(value) => return value,
+            Poll::Pending => thread::park_timeout(PATIENCE.replace(Duration::MAX)),
+        }
     }
 }

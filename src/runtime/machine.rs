@@ -39,6 +39,7 @@ pub(super) enum Delivery {
 pub(super) struct Machine {
     started: Instant,
     backend: &'static str,
+    files: Files,
     huge_pages: HugePages,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
@@ -64,6 +65,7 @@ impl Machine {
         let machine = Self {
             started: Instant::now(),
             backend,
+            files: Files { has_uring: backend == "io_uring" },
             huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
@@ -213,7 +215,7 @@ impl Host for Arc<Machine> {
     }
 
     fn disk(&self) -> &dyn Disk {
-        &Files
+        &self.files
     }
 
     fn dial(&self, to: &Endpoint, config: &Config) -> io::Result<Box<dyn Wire>> {
@@ -225,7 +227,7 @@ impl Host for Arc<Machine> {
     }
 
     fn set_alarm(&self, time: MonoMillis) {
-        jobs::set_alarm(time);
+        jobs::set_alarm(Duration::from_millis((time - self.mono_millis()).0));
     }
 
     fn wake(&self, core: ShardId) {

@@ -5,6 +5,7 @@
 mod cpus;
 mod descriptors;
 mod dial;
+mod direct;
 mod disk;
 mod driver;
 mod epoll;
