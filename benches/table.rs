@@ -123,8 +123,8 @@ fn batched(table: &mut KeyTable, first: u32, operation: impl Fn(&mut KeyTable, u
     for _ in 0..KEYS as usize / BATCH {
         let keys: [_; BATCH] = std::array::from_fn(|_| key(first + rng.u32(..KEYS)));
         let hashes = keys.each_ref().map(|key| hash::of(key));
-        hashes.iter().for_each(|&hash| table.prefetch_bucket(hash));
-        hashes.iter().for_each(|&hash| table.prefetch_entry(hash));
+        hashes.iter().for_each(|&hash| table.prefetch_bucket(hash, b""));
+        hashes.iter().for_each(|&hash| table.prefetch_entry(hash, b""));
         keys.iter().zip(hashes).for_each(|(key, hash)| operation(table, hash, key));
     }
 }

@@ -6,6 +6,7 @@
 pub mod aof;
 pub mod base;
 pub mod cli;
+pub mod cluster;
 pub mod command;
 pub mod commit;
 pub mod control;

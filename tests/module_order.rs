@@ -6,8 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const ORDER: &[&str] = &[
-    "base", "resp", "spec", "table", "types", "rdb", "aof", "control", "journal", "store",
-    "persist", "script", "command", "plan", "exec", "order", "commit", "sentinel", "node",
+    "base", "resp", "spec", "table", "types", "rdb", "aof", "control", "cluster", "journal",
+    "store", "persist", "script", "command", "plan", "exec", "order", "commit", "sentinel", "node",
     "runtime", "cli",
 ];
 

@@ -47,6 +47,8 @@ pub enum Fault {
     PromotionKeepsId,
     /// A replica may resume from a point of the old history that is past the promotion.
     ResyncPastFork,
+    /// A primary of a cluster votes more than once in an epoch.
+    VotesTwice,
     NoReleaseRecheck,
     NoHandBackRecheck,
     NoSleepRecheck,

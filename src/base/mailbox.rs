@@ -22,6 +22,14 @@ impl<T> Mailbox<T> {
         self.has_mail.store(true, Ordering::Release);
     }
 
+    /// Says whether it was empty. If not, its owner has been alerted already.
+    pub fn post_first(&self, item: T) -> bool {
+        let mut mail = lock(&self.mail);
+        mail.push(item);
+        self.has_mail.store(true, Ordering::Release);
+        mail.len() == 1
+    }
+
     #[inline]
     pub fn has_mail(&self) -> bool {
         self.has_mail.load(Ordering::Acquire)

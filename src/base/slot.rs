@@ -1,13 +1,29 @@
 //! From a key to its hash slot, and from a slot to its shard.
 
+use std::fmt;
+use std::ops::RangeInclusive;
+
 use super::{ShardId, ShardSet};
 
 /// One of Redis Cluster's 16,384 hash slots.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(u16);
 
 impl Slot {
     pub const COUNT: usize = 16384;
+
+    pub fn new(number: i64) -> Option<Self> {
+        (0..Self::COUNT as i64).contains(&number).then_some(Self(number as u16))
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        (0..Self::COUNT as u16).map(Self)
+    }
+
+    /// With both ends.
+    pub fn between(first: Self, last: Self) -> impl Iterator<Item = Self> + Clone {
+        (first.0..=last.0).map(Self)
+    }
 
     #[inline]
     pub fn of(key: &[u8]) -> Self {
@@ -18,9 +34,30 @@ impl Slot {
         Self(crc % Self::COUNT as u16)
     }
 
+    #[inline]
     pub fn index(self) -> usize {
         self.0.into()
     }
+
+    /// Adds it to ascending ranges of lower slots.
+    pub fn extend_ranges(self, ranges: &mut Vec<RangeInclusive<Self>>) {
+        match ranges.last_mut() {
+            Some(last) if last.end().0 + 1 == self.0 => *last = *last.start()..=self,
+            _ => ranges.push(self..=self),
+        }
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The slot of every key that a `SORT` pattern can stand for, if its hash tag fixes that.
+pub fn slot_of_pattern(pattern: &[u8]) -> Option<Slot> {
+    let fixed = &pattern[..memchr::memchr(b'*', pattern).unwrap_or(pattern.len())];
+    (fixed == pattern || hash_tag(fixed).is_some()).then(|| Slot::of(fixed))
 }
 
 /// What stands between the first `{` and the next `}`, unless that is nothing.
@@ -71,32 +108,58 @@ fn checksum(bytes: &[u8]) -> (u16, bool) {
     (crc, has_brace)
 }
 
-/// Gives each shard an equal, contiguous range of slots.
+/// Gives each shard an equal share of the slots.
 #[derive(Debug, Clone, Copy)]
 pub struct ShardMap {
-    shards: usize,
+    shards: u16,
+    stride: u16,
 }
 
 impl ShardMap {
+    /// Each shard has one range.
     pub fn new(shards: usize) -> Self {
         assert!((1..=ShardId::LIMIT).contains(&shards), "the shard count is checked when read");
-        Self { shards }
+        Self { shards: shards as u16, stride: 1 }
+    }
+
+    /// For a node of a cluster, which has only some slots. Steps near the golden ratio spread any
+    /// range of them evenly.
+    pub fn striped(shards: usize) -> Self {
+        Self { stride: 10_155, ..Self::new(shards) }
+    }
+
+    #[inline]
+    pub fn is_striped(self) -> bool {
+        self.stride > 1
     }
 
     pub fn count(self) -> usize {
-        self.shards
+        self.shards.into()
     }
 
     pub fn all(self) -> ShardSet {
-        ShardId::all(self.shards).collect()
+        ShardId::all(self.count()).collect()
     }
 
     #[inline]
     pub fn shard_of(self, key: &[u8]) -> ShardId {
-        if self.shards == 1 {
-            return ShardId(0);
+        if self.shards == 1 { ShardId(0) } else { self.shard_of_slot(Slot::of(key)) }
+    }
+
+    /// A key's shard, and its slot wherever anything depends on that.
+    #[inline(always)]
+    pub fn place_of(self, key: &[u8]) -> (ShardId, Slot) {
+        if self.shards == 1 && !self.is_striped() {
+            return Default::default();
         }
-        ShardId((Slot::of(key).index() * self.shards / Slot::COUNT) as u8)
+        let slot = Slot::of(key);
+        (self.shard_of_slot(slot), slot)
+    }
+
+    #[inline]
+    pub fn shard_of_slot(self, slot: Slot) -> ShardId {
+        let position = usize::from(slot.0.wrapping_mul(self.stride)) % Slot::COUNT;
+        ShardId((position * self.count() / Slot::COUNT) as u8)
     }
 }
 
@@ -120,6 +183,18 @@ mod tests {
         assert_eq!(Slot::of(b"a long prefix {foo}{bar}"), Slot::of(b"foo"));
         assert_eq!(Slot::of(b"x{{foo}}"), Slot::of(b"{foo"));
         assert_ne!(Slot::of(b"{}{foo}"), Slot::of(b"foo"));
+    }
+
+    #[test]
+    fn any_range_of_slots_is_striped_evenly() {
+        for (count, first) in [2, 3, 7, 64].into_iter().zip([0, 5461, 777, 15_000]) {
+            let (map, mut shares) = (ShardMap::striped(count), vec![0usize; count]);
+            Slot::all()
+                .skip(first)
+                .take(1000)
+                .for_each(|it| shares[map.shard_of_slot(it).index()] += 1);
+            assert!(shares.iter().all(|share| share.abs_diff(1000 / count) <= 3), "{shares:?}");
+        }
     }
 
     #[test]

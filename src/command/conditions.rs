@@ -22,6 +22,9 @@ pub struct Conditions {
     pub is_monitored: bool,
     /// Every command is timed, for the slow log.
     pub times_all: bool,
+    pub has_keys_in_transit: bool,
+    /// A slot is moving, or commands are counted by slot, so each command's slot matters as it runs.
+    pub watches_slots: bool,
 }
 
 /// Why no client may write, in the order in which Redis looks.
@@ -84,7 +87,7 @@ impl ServerState {
     /// Whether writes wait although no client has paused them.
     #[inline]
     pub fn holds_writes(&self, control: &Control) -> bool {
-        control.drain.is_some() || control.failover.is_some() || self.persistence.feed.is_overfull()
+        control.is_draining() || self.persistence.feed.is_overfull()
     }
 }
 
@@ -109,6 +112,10 @@ impl Conditions {
             is_busy: server.busy.is_set(),
             is_monitored: server.listeners.has_monitors(),
             times_all: (0..QUICK_MICROS).contains(&config.slowlog_log_slower_than),
+            has_keys_in_transit: !control.in_transit.is_empty(),
+            watches_slots: control.topology.as_ref().is_some_and(|topology| {
+                topology.is_moving || config.cluster_slot_stats_enabled != Default::default()
+            }),
         }
     }
 
@@ -117,6 +124,7 @@ impl Conditions {
     pub fn are_ordinary(self) -> bool {
         !(self.is_out_of_memory || self.is_busy || self.is_loading || self.is_stale)
             && self.pause.is_none()
+            && !self.has_keys_in_transit
     }
 
     /// What is left of them for the primary, whose commands have already happened.
@@ -126,6 +134,7 @@ impl Conditions {
             write_refusal: None,
             is_loading: false,
             is_stale: false,
+            has_keys_in_transit: false,
             ..self
         }
     }

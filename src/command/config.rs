@@ -60,6 +60,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             ctx.follow_appendonly();
         }
         ctx.follow_replication_settings();
+        ctx.follow_cluster_settings();
     }
     ctx.reply.ok();
     Ok(Outcome::Done)

@@ -131,7 +131,7 @@ impl<'a> Ctx<'a> {
     }
 
     #[cold]
-    fn fail(&mut self, start: usize, row: &Row, error: CmdError) -> Box<[u8]> {
+    pub(super) fn fail(&mut self, start: usize, row: &Row, error: CmdError) -> Box<[u8]> {
         let text: Box<[u8]> = error.text(&row.full_name).into();
         self.reply.truncate(start);
         self.reply.error(&text);

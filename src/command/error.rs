@@ -20,6 +20,8 @@ pub enum CmdError {
     InvalidExpireTime,
     NotHeld,
     OutOfMemory,
+    /// The command belongs on another node of the cluster, or on none.
+    Misrouted(Box<str>),
     /// The whole text, from its code on, of an error that only one family has.
     Text(&'static str),
     /// Likewise, for a text with a number or a client's bytes in it.
@@ -76,6 +78,7 @@ impl CmdError {
             Self::NotHeld => "ERR the command used a key that it did not declare",
             Self::OutOfMemory => "OOM command not allowed when used memory > 'maxmemory'.",
             Self::Text(text) => text,
+            Self::Misrouted(text) => text,
         };
         Cow::Borrowed(text.as_bytes())
     }

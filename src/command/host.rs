@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Work;
 use crate::base::disk::Disk;
-use crate::base::{Clock, Endpoint, MonoMillis, ShardId};
+use crate::base::{Clock, Endpoint, Millis, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::HugePages;
 
@@ -27,7 +27,7 @@ pub trait Host: Clock {
     fn disk(&self) -> &dyn Disk;
 
     /// Only for jobs, since it may block.
-    fn dial(&self, to: &Endpoint, config: &Config) -> io::Result<Box<dyn Wire>>;
+    fn dial(&self, to: &Endpoint, purpose: Dialling, config: &Config) -> io::Result<Box<dyn Wire>>;
 
     fn spawn(&self, name: &'static str, work: Work);
 
@@ -45,6 +45,14 @@ pub trait Host: Clock {
 
     /// Ends the process at once, with one line that names the cause.
     fn abort(&self, failure: &str);
+}
+
+/// What a connection to another server is for.
+#[derive(Debug, Clone, Copy)]
+pub enum Dialling {
+    Replication,
+    /// With how long connecting or sending may take.
+    Migration(Millis),
 }
 
 /// A connection that a job has made to another server.

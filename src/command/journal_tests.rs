@@ -47,7 +47,7 @@ impl Host for Unreachable {
         unreachable!()
     }
 
-    fn dial(&self, _: &Endpoint, _: &Config) -> io::Result<Box<dyn Wire>> {
+    fn dial(&self, _: &Endpoint, _: super::Dialling, _: &Config) -> io::Result<Box<dyn Wire>> {
         unreachable!()
     }
 

@@ -10,6 +10,7 @@ mod blocking;
 mod bloom;
 mod busy;
 mod clients;
+mod cluster;
 mod conditions;
 mod config;
 mod connection;
@@ -27,6 +28,7 @@ mod keeper;
 mod key;
 mod list;
 mod memory_limit;
+mod migrate;
 mod multi_pop;
 mod names;
 mod parse;
@@ -54,10 +56,11 @@ pub use background::{CHORE_CORE, Chore, Job, Work};
 pub use blocking::{Errand, Wait, parse_timeout_millis, parse_timeout_seconds};
 pub use busy::{Busy, ScriptRun};
 pub use clients::{Card, Clients, Peer};
+pub use cluster::{Bus, Claim, Spread};
 pub use conditions::{Conditions, WriteRefusal};
 pub use context::{Ctx, Outcome};
 pub use error::CmdError;
-pub use host::{Host, Process, Uplink, Wire};
+pub use host::{Dialling, Host, Process, Uplink, Wire};
 pub use memory_limit::{MemoryLimit, Pressure};
 pub use names::Names;
 pub use row::{Command, Merge, Route, Row, row_by_number, rows};
@@ -72,6 +75,7 @@ pub const REDIS_VERSION: &str = "8.8.0";
 
 const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Bitmap, bitmap::COMMANDS),
+    (Group::Cluster, cluster::COMMANDS),
     (Group::Connection, connection::COMMANDS),
     (Group::Connection, connection::client::COMMANDS),
     (Group::Generic, key::COMMANDS),
@@ -80,6 +84,7 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Generic, key::object::COMMANDS),
     (Group::Generic, key::rename::COMMANDS),
     (Group::Generic, key::scan::COMMANDS),
+    (Group::Generic, migrate::COMMANDS),
     (Group::Generic, replication::WAITING_COMMANDS),
     (Group::Generic, sort::COMMANDS),
     (Group::Geo, geo::COMMANDS),

@@ -96,11 +96,9 @@ fn confirm(
     topic: Topic,
     name: Option<&[u8]>,
 ) -> Result<(), CmdError> {
-    let counts = ctx.server.listeners.read().subscriptions.counts_of(ctx.caller.recipient);
-    let bytes = ctx.server.listeners.read().subscriptions.memory_usage_of(ctx.caller.recipient);
-    let session = ctx.session()?;
-    (session.subscriptions, session.subscription_bytes) = (counts, bytes);
-    let [channels, patterns, shard_channels] = counts;
+    let (listeners, session) = (&ctx.server.listeners, ctx.session()?);
+    session.recount(&listeners.read().subscriptions);
+    let [channels, patterns, shard_channels] = session.subscriptions;
     ctx.reply.push(3);
     ctx.reply.bulk(kinds[topic as usize]);
     ctx.reply.bulk_or_null(name);
@@ -116,9 +114,11 @@ fn publish(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError>
     let [channel, message] = args.fixed();
     let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
-    // Replicas have subscribers too. A file has none.
     let (effects, db) = (&mut *ctx.db.effects, ctx.caller.db as usize);
-    if ctx.control.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
+    if let Some(bus) = ctx.server.bus.get() {
+        bus.publish(topic, channel, message);
+    // Replicas have subscribers too. A file has none.
+    } else if ctx.control.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
         let reach = std::mem::replace(&mut effects.reach, Reach::REPLICAS);
         let name = if topic == Topic::ShardChannel { "spublish" } else { "publish" };
         effects.record_command(db, name, args.slice(1..));

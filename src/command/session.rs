@@ -7,7 +7,7 @@ use super::transaction::{Transaction, Watching};
 use crate::control::Config;
 use crate::journal::{Introduction, Offsets};
 use crate::resp::Protocol;
-use crate::store::{Caller, Recipient};
+use crate::store::{Caller, Recipient, Subscriptions};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ReplyMode {
@@ -119,6 +119,17 @@ impl Session {
             Some(TrackingMode::OptIn) => is_exception,
             Some(TrackingMode::OptOut) => !is_exception,
         };
+    }
+
+    pub fn recount(&mut self, all: &Subscriptions) {
+        let own = self.caller.recipient;
+        (self.subscriptions, self.subscription_bytes) =
+            (all.counts_of(own), all.memory_usage_of(own));
+    }
+
+    /// `ASKING` lasts for one command, or one transaction.
+    pub fn end_asking(&mut self) {
+        self.caller.is_asking &= self.transaction.is_some();
     }
 
     /// Its transaction, if it has one, and what it watched for that.

@@ -1,7 +1,7 @@
 //! `SORT` and `SORT_RO`.
 
 use super::prelude::*;
-use crate::base::{ShardMap, ShardSet, double};
+use crate::base::{ShardMap, ShardSet, Slot, double, slot_of_pattern};
 use crate::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::store::Keyspace;
 use crate::table::{Entry, Kind};
@@ -70,6 +70,19 @@ impl<'a> Options<'a> {
             }
         }
         Ok(())
+    }
+
+    fn check_slots(&self, slot: Slot) -> Result<(), CmdError> {
+        let by =
+            self.by.iter().filter(|pattern| pattern.contains(&b'*')).map(|pattern| ("BY", pattern));
+        let gets =
+            self.gets.iter().filter(|pattern| **pattern != b"#").map(|pattern| ("GET", pattern));
+        match by.chain(gets).find(|(_, pattern)| slot_of_pattern(pattern) != Some(slot)) {
+            None => Ok(()),
+            Some((option, _)) => Err(CmdError::formatted(format!(
+                "ERR {option} option of SORT denied in Cluster mode when keys formed by the pattern may be in different slots."
+            ))),
+        }
     }
 
     fn for_planning(args: Args<'a>) -> Self {
@@ -178,6 +191,9 @@ fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> 
 fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
     let mut options = Options::default();
     options.read(args, may_store)?;
+    if ctx.config.cluster_enabled {
+        options.check_slots(Slot::of(args.at(1)))?;
+    }
     let source = ctx.db.entry(args.at(1), Intent::Read)?;
     let is_set = source.is_some_and(|entry| entry.is(Kind::Set));
     let packed = source.map(elements_of).transpose()?.unwrap_or_default();

@@ -1,9 +1,11 @@
 //! The state that all cores share, apart from the shards and the log.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
+use super::Bus;
 use super::keeper::Keeper;
+use super::migrate::Couriers;
 use super::persistence::Persistence;
 use super::replication::Link;
 use super::server::shutdown::Shutdown;
@@ -31,6 +33,9 @@ pub struct ServerState {
     pub journal: Arc<Journal>,
     pub persistence: Persistence,
     pub link: Link,
+    /// In cluster mode.
+    pub bus: OnceLock<Arc<Bus>>,
+    pub(super) couriers: Couriers,
     pub keeper: Arc<Keeper>,
     pub(super) shutdown: Mutex<Option<Shutdown>>,
     pub chores: Mailbox<Chore>,
@@ -104,6 +109,8 @@ impl ServerState {
             journal,
             persistence,
             link: Link::default(),
+            bus: OnceLock::new(),
+            couriers: Couriers::default(),
             keeper: Arc::default(),
             shutdown: Mutex::default(),
             chores: Mailbox::default(),

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::prelude::*;
-use super::{Demands, Row, Session};
+use super::{Demands, Row, Session, Spread};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardMap, ShardSet};
 use crate::resp::Span;
-use crate::spec::{Flag, Group};
+use crate::spec::Flag;
 use crate::store::Watch;
 
 const CONTROLLING: &[Flag] = &[NoScript, Loading, Stale, Fast, AllowBusy];
@@ -40,6 +40,8 @@ pub struct Transaction {
     /// How much of the queue is this copy's: commands, words and bytes.
     lens: (usize, usize, usize),
     shards: ShardSet,
+    /// In cluster mode.
+    pub slots: Spread,
     /// A command was refused, so `EXEC` will be too.
     pub is_spoiled: bool,
     /// One of the commands needs a round to itself.
@@ -100,7 +102,14 @@ impl Transaction {
         self.has_write |= demands.is_write;
         self.needs_data |= !row.flags.has(Loading);
         self.needs_fresh_data |= !row.flags.has(Stale);
-        self.changes_session |= row.carries_session || row.group == Group::Connection;
+        self.changes_session |= row.carries_session || row.categories.has(Category::Connection);
+    }
+
+    pub fn for_each_command(&self, mut visit: impl FnMut(&Row, Args)) {
+        let Queue { commands, spans, bytes } = &*lock(&self.queue);
+        for (row, words) in &commands[..self.command_count()] {
+            visit(row, Args::new(bytes, &spans[words.clone()]));
+        }
     }
 }
 

@@ -5,12 +5,15 @@
 
 pub mod config;
 mod libraries;
+mod topology;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use config::Config;
 pub use libraries::{Function, Libraries, Library, ScriptFlags};
+pub use topology::{Member, Topology};
 
 use crate::base::MonoMillis;
 use crate::base::sync::lock;
@@ -32,6 +35,12 @@ pub struct Control {
     pub link_generation: u64,
     pub failover: Option<Failover>,
     pub drain: Option<Drain>,
+    /// In cluster mode.
+    pub topology: Option<Arc<Topology>>,
+    /// Writes wait, since a replica in the cluster is taking over.
+    pub yields_to_replica: bool,
+    /// Writes to these keys wait.
+    pub in_transit: Vec<Arc<Transit>>,
     /// The last `CLIENT PAUSE`, which may be over.
     pub pause: Option<Pause>,
     /// After `SHUTDOWN`, nothing more is planned.
@@ -64,7 +73,20 @@ pub enum Drain {
     Reload,
 }
 
+/// The keys that one `MIGRATE` is sending.
+#[derive(Debug)]
+pub struct Transit {
+    pub db: u32,
+    pub keys: BTreeSet<Box<[u8]>>,
+}
+
 impl Control {
+    /// Whether the replication stream stands still, so that a replica can reach its end.
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.drain.is_some() || self.failover.is_some() || self.yields_to_replica
+    }
+
     /// Whether commands record their writes for the commit stage.
     #[inline]
     pub fn keeps_journal(&self) -> bool {
@@ -90,6 +112,9 @@ impl Control {
             link_generation: 0,
             failover: None,
             drain: None,
+            topology: None,
+            yields_to_replica: false,
+            in_transit: Vec::new(),
             pause: None,
             stopping: false,
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use self::prefetch::{GROUP, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
-use crate::base::{ShardMap, ShardSet, UnixMillis};
+use crate::base::{ShardSet, UnixMillis};
 use crate::command::{Ctx, Host, Outcome, ServerState};
 use crate::plan::{Client, Part, Results, Round, Task};
 use crate::resp::{Args, Replies};
@@ -107,7 +107,7 @@ impl Executor<'_> {
         effects: &'a mut Effects,
     ) -> Ctx<'a> {
         let control = &*self.round.control;
-        let map = ShardMap::new(self.round.lanes.len());
+        let map = control.config.shard_map(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
         let mut db = Keyspace::new(shards, map, now, &control.config, effects);
         // A replica that takes writes must be able to put a new key in an expired one's place.
@@ -148,8 +148,10 @@ impl Executor<'_> {
         let (caller, client) = self.round.callers[usize::from(part.caller)];
         ctx.become_caller(caller);
         let client = &self.round.clients[client];
-        let is_attended =
-            client.room.is_some() || caller.tracks_reads || ctx.conditions.reports_all();
+        let is_attended = client.room.is_some()
+            || caller.tracks_reads
+            || ctx.conditions.reports_all()
+            || ctx.conditions.watches_slots;
         Sender { caller: part.caller, client, input: &client.input.bytes, is_attended }
     }
 
@@ -194,12 +196,18 @@ impl Executor<'_> {
         weight: u64,
     ) -> Result<Outcome, Box<[u8]>> {
         let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
-        let started = (weight > 0 || ctx.conditions.times_all).then(|| self.host.mono_nanos());
+        let started = (weight > 0 || ctx.conditions.times_all || ctx.counts_slot_time())
+            .then(|| self.host.mono_nanos());
         let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
         let carried = usize::from(part.carried).checked_sub(1).map(|at| &self.round.carried[at]);
         ctx.session = carried.and_then(|carried| lock(carried).take());
-        let outcome = ctx.call(part.row, args);
+        let slot = ctx.conditions.watches_slots.then(|| ctx.slot_of(part.row, args)).flatten();
+        let outcome = match slot {
+            Some(slot) => ctx.call_if_present(slot, part.row, args),
+            None => ctx.call(part.row, args),
+        };
         let nanos = started.map(|started| self.host.mono_nanos() - started);
+        slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
         ctx.db.shards()[0].command_tally.usage(part.row.number).nanos +=
             weight * nanos.unwrap_or(0);
         ctx.report(part.row, args, nanos.filter(|_| !matches!(outcome, Ok(Outcome::Blocked(_)))));

@@ -48,7 +48,7 @@ impl Prefetcher {
         let (mut tables, mut lines) = (Tables::default(), [Lines::default(); GROUP]);
         for (index, part) in parts.iter().take(GROUP).enumerate() {
             if let Some(table) = tables.of(part, db) {
-                (self.probes[index], lines[index]) = table.probe(part.key_hash);
+                (self.probes[index], lines[index]) = table.probe(part.key_hash, || part.key_slot);
             }
         }
         lines.into_iter().take(parts.len()).for_each(Lines::prefetch);

@@ -174,7 +174,12 @@ impl Loader<'_> {
             } else if let Some(mut entry) = rdb::decode(key, &limits)? {
                 entry.set_access(access.restored(key.usage));
                 let hash = hash::of(key.name);
-                loaded.database(shard, key.db).keys.prefetch_bucket(hash);
+                let databases = &mut loaded.databases[shard.index()];
+                if key.db as usize >= databases.len() {
+                    databases
+                        .resize_with(key.db as usize + 1, || Database::new(self.map.is_striped()));
+                }
+                databases[key.db as usize].keys.prefetch_bucket(hash, key.name);
                 group.push((key, hash, entry));
             }
             if group.len() == GROUP {
@@ -186,21 +191,13 @@ impl Loader<'_> {
 }
 
 impl Loaded {
-    fn database(&mut self, shard: ShardId, db: u64) -> &mut Database {
-        let (databases, db) = (&mut self.databases[shard.index()], db as usize);
-        if db >= databases.len() {
-            databases.resize_with(db + 1, Database::default);
-        }
-        &mut databases[db]
-    }
-
     fn insert(
         &mut self,
         shard: ShardId,
         group: &mut Vec<(RawKey, u64, Entry)>,
     ) -> Result<(), Error> {
         for (key, hash, entry) in group.drain(..) {
-            if !self.database(shard, key.db).add(hash, entry) {
+            if !self.databases[shard.index()][key.db as usize].add(hash, entry) {
                 let cause = Cause::Corrupt("the key is there twice");
                 return Err(Error { offset: key.offset, key: Some(key.name.into()), cause });
             }

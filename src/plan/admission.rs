@@ -1,7 +1,9 @@
 //! The checks that a command passes before it is planned or queued, in Redis's order.
 
-use crate::command::{CmdError, Conditions, Demands, Role, Row, ServerState, Session};
-use crate::control::{Control, PauseScope};
+use crate::command::{
+    Claim, CmdError, Conditions, Demands, Role, Row, ServerState, Session, Spread,
+};
+use crate::control::{Control, PauseScope, Topology};
 use crate::resp::Args;
 use crate::spec::Flag;
 
@@ -24,6 +26,10 @@ impl Admission<'_> {
             CmdError::Text("NOAUTH Authentication required.")
         } else if session.transaction.is_some() && row.flags.has(Flag::NoMulti) {
             CmdError::Text("ERR Command not allowed inside a transaction")
+        } else if let Some(topology) = &self.control.topology
+            && let Err(refusal) = self.route(topology, row, args)
+        {
+            refusal
         } else if conditions.is_out_of_memory && may_grow() {
             CmdError::OutOfMemory
         } else if let Some(refusal) = conditions.write_refusal
@@ -57,6 +63,24 @@ impl Admission<'_> {
         })
     }
 
+    /// All that does not depend on which keys exist.
+    #[inline(never)]
+    fn route(&self, topology: &Topology, row: &Row, args: Args) -> Result<(), CmdError> {
+        let Self { control, session, .. } = self;
+        let claim = match session.transaction.as_ref().filter(|_| row.name == "exec") {
+            Some(all) => Claim::new(row, all.slots, all.has_write, session.caller),
+            None => Claim::new(
+                row,
+                Spread::of(row, args),
+                self.demands(row, args).is_write,
+                session.caller,
+            ),
+        };
+        claim
+            .check(topology, &control.config)
+            .map_err(|misroute| misroute.error(topology, session.caller))
+    }
+
     fn demands(&self, row: &Row, args: Args) -> Demands {
         self.server.demands(row, args, self.session, self.control)
     }
@@ -69,7 +93,26 @@ impl Admission<'_> {
             scope == PauseScope::All
                 || self.demands(row, args).may_write
                 || executed.is_some_and(|all| all.may_write)
-        })
+        }) || self.conditions.has_keys_in_transit && {
+            let mut collides =
+                self.session.transaction.is_none() && self.writes_in_transit(row, args);
+            executed.inspect(|all| {
+                all.for_each_command(|row, args| collides |= self.writes_in_transit(row, args))
+            });
+            collides
+        }
+    }
+
+    /// A write that names no key, such as a flush, may be to any.
+    fn writes_in_transit(&self, row: &Row, args: Args) -> bool {
+        let transits = self.control.in_transit.iter().filter(|it| it.db == self.session.caller.db);
+        let mut collides = row.keys.is_empty() && row.flags.has(Flag::Write);
+        if self.demands(row, args).may_write {
+            _ = row.find_keys(args, |at, _| {
+                collides |= transits.clone().any(|it| it.keys.contains(args.at(at)))
+            });
+        }
+        collides
     }
 }
 

@@ -3,7 +3,7 @@
 use super::planner::{Planner, TAIL_RANK, Turn, end_run};
 use super::{Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
-use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
+use crate::base::{ShardId, ShardMap, ShardSet, Slot, UnixMillis, hash};
 use crate::command::{CmdError, Ctx, Merge, ReplyMode, Route, Row, Session};
 use crate::resp::{Args, Frame};
 use crate::spec::{Begin, Find, Flag, KeySpec};
@@ -24,6 +24,7 @@ impl Planner<'_> {
             rank: self.next_rank(),
             key_index: 0,
             key_shard: ShardId(0),
+            key_slot: Slot::default(),
             key_hash: 0,
             carried: 0,
             is_mailed: turn.is_mailed && !turn.muted,
@@ -110,10 +111,12 @@ impl Planner<'_> {
         let args = self.round.words.args(frame, &turn.client.input.bytes);
         let shards = self.shards_of(row, args, turn.session);
         let demands = self.server.demands(row, args, turn.session, &self.round.control);
-        turn.session
-            .transaction
-            .iter_mut()
-            .for_each(|queue| queue.queue(row, args, shards, demands));
+        if let Some(transaction) = &mut turn.session.transaction {
+            transaction.queue(row, args, shards, demands);
+            if self.map.is_striped() {
+                transaction.slots.add_keys(row, args);
+            }
+        }
         self.round.local.replies.status("QUEUED");
         let rank = self.next_rank();
         self.end_local_reply(turn, rank);
@@ -209,8 +212,10 @@ impl Planner<'_> {
         if row.is_some_and(|row| row.name == "exec") {
             let session = turn.session_mut();
             (session.transaction, session.watching) = (None, None);
-            let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
-            text = [b"EXECABORT Transaction discarded because of: ", cause].concat().into();
+            if !matches!(error, CmdError::Misrouted(_)) {
+                let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
+                text = [b"EXECABORT Transaction discarded because of: ", cause].concat().into();
+            }
         } else if turn.session.transaction.is_some() {
             turn.session_mut().transaction.iter_mut().for_each(|queue| queue.is_spoiled = true);
         }
@@ -264,8 +269,8 @@ impl Turn<'_> {
 #[inline(always)]
 fn aim(part: &mut Part, args: Args, index: usize, map: ShardMap) {
     let key = args.at(index);
-    (part.key_index, part.key_shard, part.key_hash) =
-        (index as u8, map.shard_of(key), hash::of(key));
+    (part.key_index, (part.key_shard, part.key_slot), part.key_hash) =
+        (index as u8, map.place_of(key), hash::of(key));
 }
 
 /// How many words each key of a splittable command has, if its arguments divide evenly.

@@ -87,7 +87,7 @@ pub(super) struct Turn<'a> {
 impl<'a> Planner<'a> {
     /// `round` is empty.
     pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
-        let map = ShardMap::new(round.lanes.len());
+        let map = round.control.config.shard_map(round.lanes.len());
         round.conditions = Conditions::now(&round.control, server, host);
         Self { round, server, host, map, closed: false, company: Cell::default() }
     }
@@ -310,12 +310,18 @@ impl<'a> Planner<'a> {
             turn.note_if_settled();
             turn.begin_command(end, known);
             match admitted {
-                Err(error) => self.refuse(turn, known, &error),
+                Err(error) => {
+                    self.refuse(turn, known, &error);
+                    self.end_asking(turn);
+                }
                 Ok(row) if turn.queues(row) => self.queue(turn, row, frame),
                 Ok(row) => {
                     self.closed = turn.is_alone(row);
                     self.add_command(turn, row, frame);
                     self.end_caching_exception(turn, row);
+                    if row.name != "asking" {
+                        self.end_asking(turn);
+                    }
                     // Nothing may run after a command that blocks.
                     let may_block =
                         row.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast);
@@ -338,7 +344,8 @@ impl<'a> Planner<'a> {
     /// for as long as they are well-formed commands on one key.
     #[inline(never)]
     fn add_plain_requests(&mut self, turn: &mut Turn, byte_cap: usize, takes_writes: bool) {
-        let Round { words, lanes, runs, shards, callers, last_rank, size, .. } = &mut *self.round;
+        let Round { control, words, lanes, runs, shards, callers, last_rank, size, .. } =
+            &mut *self.round;
         let (is_mailed, command_cap) = (turn.is_mailed, turn.command_cap);
         let Turn { client, session, run, .. } = turn;
         let names = if session.caller.is_trusted {
@@ -346,6 +353,13 @@ impl<'a> Planner<'a> {
         } else {
             &self.server.names
         };
+        let topology = control.topology.as_deref().filter(|_| !session.caller.is_trusted);
+        if topology
+            .is_some_and(|it| it.is_replica && (takes_writes || !session.caller.reads_replica))
+        {
+            return;
+        }
+        let served = topology.map(|topology| &topology.settled);
         let (input, map) = (client.input.bytes.as_slice(), self.map);
         let (caller, db) = ((callers.len() - 1) as u16, session.caller.db as u16);
         let (mut start, mut rank, mut last_row) = (client.end, *last_rank, client.last_row);
@@ -361,7 +375,10 @@ impl<'a> Planner<'a> {
                 break;
             }
             let key = args.at(index.into());
-            let shard = map.shard_of(key);
+            let (shard, key_slot) = map.place_of(key);
+            if served.is_some_and(|served| !served.contains(key_slot)) {
+                break;
+            }
             (start, rank, last_row) = (end, rank + 1, Some(row));
             lanes[shard.index()].parts.push(Part {
                 row,
@@ -371,6 +388,7 @@ impl<'a> Planner<'a> {
                 rank: Rank { command: rank, part: 0 },
                 key_index: index,
                 key_shard: shard,
+                key_slot,
                 key_hash: hash::of(key),
                 carried: 0,
                 is_mailed,
@@ -387,6 +405,14 @@ impl<'a> Planner<'a> {
         client.commands += added;
         client.mailed += if is_mailed { added } else { 0 };
         *size += added;
+    }
+
+    #[inline]
+    fn end_asking(&mut self, turn: &mut Turn) {
+        if turn.session.caller.is_asking && turn.session.transaction.is_none() {
+            turn.session_mut().end_asking();
+            self.round.callers.push((turn.session.caller, self.round.clients.len()));
+        }
     }
 
     fn end_caching_exception(&mut self, turn: &mut Turn, row: &Row) {
@@ -415,6 +441,7 @@ impl Turn<'_> {
             && self.session.reply_mode == ReplyMode::On
             && !self.session.closing
             && !self.session.is_caching_exception
+            && !self.session.caller.is_asking
             && !self.session.is_monitor
             && self.session.transaction.is_none()
             && !self.session.is_in_subscriber_mode()

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use crate::base::sync::{Mutex, lock};
-use crate::base::{ShardId, ShardSet};
+use crate::base::{ShardId, ShardSet, Slot};
 use crate::command::{Chore, CmdError, Conditions, Errand, Merge, Route, Row, Session};
 use crate::control::{Control, Successors};
 use crate::journal::{Offsets, Relay};
@@ -109,6 +109,8 @@ pub struct Part {
     /// The index of its first key, or 0 if it has none.
     pub key_index: u8,
     pub key_shard: ShardId,
+    /// In cluster mode.
+    pub key_slot: Slot,
     pub key_hash: u64,
     /// One more than the index of its session in [`Round::carried`], or zero.
     pub carried: u16,

@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::machine::{Delivery, Machine};
 use crate::base::{Endpoint, ShardId};
-use crate::command::{Uplink, Wire};
+use crate::command::{Dialling, Uplink, Wire};
 use crate::control::Config;
 
 /// How long a read waits before its job gets to look around.
@@ -23,28 +23,41 @@ pub(super) struct Dialled {
 }
 
 /// Tries each address that the name has.
-pub(super) fn dial(to: &Endpoint, config: &Config, machine: Arc<Machine>) -> io::Result<Dialled> {
+pub(super) fn dial(
+    to: &Endpoint,
+    purpose: Dialling,
+    config: &Config,
+    machine: Arc<Machine>,
+) -> io::Result<Dialled> {
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
     for address in (to.host.as_str(), to.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| connect(address, config));
+        outcome = outcome.or_else(|_| connect(address, purpose, config));
     }
     Ok(Dialled { socket: outcome?, machine, buffer: vec![0; READ_LEN].into() })
 }
 
-fn connect(address: SocketAddr, config: &Config) -> io::Result<Socket> {
+fn connect(address: SocketAddr, purpose: Dialling, config: &Config) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if !config.bind_source_addr.is_empty() {
-        let source = String::from_utf8_lossy(&config.bind_source_addr).parse::<IpAddr>();
-        let source =
-            source.map_err(|error| io::Error::other(format!("bind-source-addr: {error}")))?;
-        socket.bind(&SocketAddr::new(source, 0).into())?;
-    }
-    let patience = Duration::from_secs(config.repl_timeout.into());
+    bind_source(&socket, &config.bind_source_addr)?;
+    let patience = match purpose {
+        Dialling::Replication => Duration::from_secs(config.repl_timeout.into()),
+        Dialling::Migration(timeout) => Duration::from_millis(timeout.0),
+    };
     socket.connect_timeout(&address.into(), patience)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_write_timeout(Some(patience))?;
-    socket.set_read_timeout(Some(READ_PATIENCE))?;
+    socket.set_read_timeout(Some(READ_PATIENCE.min(patience)))?;
     Ok(socket)
+}
+
+/// `source` is the value of `bind-source-addr`.
+pub(super) fn bind_source(socket: &Socket, source: &[u8]) -> io::Result<()> {
+    if source.is_empty() {
+        return Ok(());
+    }
+    let source = String::from_utf8_lossy(source).parse::<IpAddr>();
+    let source = source.map_err(|error| io::Error::other(format!("bind-source-addr: {error}")))?;
+    socket.bind(&SocketAddr::new(source, 0).into())
 }
 
 impl Wire for Dialled {

@@ -1,4 +1,4 @@
-//! Listening sockets: one for each core and TCP address, and one Unix socket.
+//! Listening sockets: one for each core and TCP address, one Unix socket, and the cluster bus's.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -13,15 +13,20 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::base::ShardId;
+use crate::cluster::Settings;
 use crate::control::Config;
 
 /// The kernel closes a killed process's rings, and so its listeners, a moment after it has exited.
 const BIND_ATTEMPTS: u32 = 10;
 const BIND_INTERVAL: Duration = Duration::from_millis(50);
 
+type Bound = Vec<(SocketAddr, Vec<Arc<Socket>>)>;
+
 #[derive(Default)]
 pub(super) struct Listeners {
-    tcp: Vec<(SocketAddr, Vec<Arc<Socket>>)>,
+    tcp: Bound,
+    bus: Bound,
+    is_bus_new: bool,
     unix: Option<(PathBuf, Arc<Socket>)>,
 }
 
@@ -47,31 +52,22 @@ impl Listeners {
     /// Replaces the TCP listeners. On failure there are none.
     pub(super) fn open_tcp(&mut self, config: &Config, attempts: u32) -> Result<Opened, String> {
         self.close_tcp();
-        for name in config.bind.iter().filter(|_| config.port != 0) {
-            let (name, optional) =
-                name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
-            let listen = |address| Ok((address, listen_on_address(address, config, attempts)?));
-            match resolve(name, config.port).and_then(listen) {
-                Ok(bound) => self.tcp.push(bound),
-                Err(error)
-                    if is_unsupported(&error)
-                        || optional && error.kind() == ErrorKind::AddrNotAvailable =>
-                {
-                    log::info!("Not listening on {name}: {error}");
-                }
-                Err(error) => {
-                    self.close_tcp();
-                    let fix = match error.kind() {
-                        ErrorKind::AddrInUse => "stop the program that has it or set another port",
-                        ErrorKind::PermissionDenied => "set a port above 1023",
-                        _ => "set bind to addresses of this machine",
-                    };
-                    return Err(format!("cannot listen on {name}:{}: {error}; {fix}", config.port));
-                }
-            }
+        self.tcp = listen_on_port(config.port, config, config.shards.unwrap_or(1), attempts)?;
+        if config.cluster_enabled {
+            let port = Settings::bus_port(config).ok_or(
+                "the cluster bus needs port + 10000; set a port up to 55535, or cluster-port"
+                    .into(),
+            );
+            let bus = port.and_then(|port| listen_on_port(port, config, 1, attempts));
+            (self.bus, self.is_bus_new) = (bus.inspect_err(|_| self.close_tcp())?, true);
         }
         let of_cores = |sockets: &Vec<_>| ShardId::all(sockets.len()).zip(sockets.clone());
         Ok(self.tcp.iter().flat_map(|(_, sockets)| of_cores(sockets)).collect())
+    }
+
+    pub(super) fn take_new_bus(&mut self) -> Option<Vec<Arc<Socket>>> {
+        std::mem::take(&mut self.is_bus_new)
+            .then(|| self.bus.iter().flat_map(|(_, sockets)| sockets.clone()).collect())
     }
 
     pub(super) fn close(&mut self) {
@@ -85,7 +81,8 @@ impl Listeners {
     /// Shutting a listener frees its port at once, and fails the accept of the core that has it,
     /// which then lets go of it.
     fn close_tcp(&mut self) {
-        for socket in self.tcp.drain(..).flat_map(|(_, sockets)| sockets) {
+        for socket in self.tcp.drain(..).chain(self.bus.drain(..)).flat_map(|(_, sockets)| sockets)
+        {
             _ = socket.shutdown(Shutdown::Both);
         }
     }
@@ -95,6 +92,33 @@ impl Listeners {
         let unix = self.unix.iter().map(|(path, _)| path.display().to_string());
         tcp.chain(unix).collect::<Vec<_>>().join(", ")
     }
+}
+
+/// `count` sockets on each address of `bind`, or none if the port is 0.
+fn listen_on_port(port: u16, config: &Config, count: u16, attempts: u32) -> Result<Bound, String> {
+    let mut all = Vec::new();
+    for name in config.bind.iter().filter(|_| port != 0) {
+        let (name, optional) = name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
+        let listen = |address| Ok((address, listen_on_address(address, config, count, attempts)?));
+        match resolve(name, port).and_then(listen) {
+            Ok(bound) => all.push(bound),
+            Err(error)
+                if is_unsupported(&error)
+                    || optional && error.kind() == ErrorKind::AddrNotAvailable =>
+            {
+                log::info!("Not listening on {name}: {error}");
+            }
+            Err(error) => {
+                let fix = match error.kind() {
+                    ErrorKind::AddrInUse => "stop the program that has it or set another port",
+                    ErrorKind::PermissionDenied => "set a port above 1023",
+                    _ => "set bind to addresses of this machine",
+                };
+                return Err(format!("cannot listen on {name}:{port}: {error}; {fix}"));
+            }
+        }
+    }
+    Ok(all)
 }
 
 fn resolve(name: &str, port: u16) -> io::Result<SocketAddr> {
@@ -115,6 +139,7 @@ fn is_unsupported(error: &io::Error) -> bool {
 fn listen_on_address(
     address: SocketAddr,
     config: &Config,
+    count: u16,
     attempts: u32,
 ) -> io::Result<Vec<Arc<Socket>>> {
     let listen = |is_first: bool| {
@@ -140,7 +165,7 @@ fn listen_on_address(
             first = listen(true);
         }
     }
-    let others = (1..config.shards.unwrap_or(1)).map(|_| listen(false));
+    let others = (1..count).map(|_| listen(false));
     std::iter::once(first).chain(others).collect()
 }
 

@@ -21,7 +21,7 @@ use super::{descriptors, dial, jobs};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
-use crate::command::{Host, Process, Uplink, Wire, Work};
+use crate::command::{Dialling, Host, Process, Uplink, Wire, Work};
 use crate::control::Config;
 use crate::control::config::HugePages;
 use crate::table::heap;
@@ -99,6 +99,11 @@ impl Machine {
     #[inline]
     pub(super) fn deliveries(&self, core: ShardId) -> Vec<Delivery> {
         self.deliveries[core.index()].take()
+    }
+
+    /// The cluster bus's listeners, if they have changed since the last call.
+    pub(super) fn new_bus_listeners(&self) -> Option<Vec<Arc<Socket>>> {
+        lock(&self.listeners).take_new_bus()
     }
 
     pub(super) fn addresses(&self) -> String {
@@ -218,8 +223,8 @@ impl Host for Arc<Machine> {
         &self.files
     }
 
-    fn dial(&self, to: &Endpoint, config: &Config) -> io::Result<Box<dyn Wire>> {
-        Ok(Box::new(dial::dial(to, config, Arc::clone(self))?))
+    fn dial(&self, to: &Endpoint, purpose: Dialling, config: &Config) -> io::Result<Box<dyn Wire>> {
+        Ok(Box::new(dial::dial(to, purpose, config, Arc::clone(self))?))
     }
 
     fn spawn(&self, name: &'static str, work: Work) {

@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "this is the module that has clocks and files")]
 
+mod cluster;
 mod cpus;
 mod descriptors;
 mod dial;
@@ -13,6 +14,7 @@ mod event_loop;
 mod jobs;
 mod listeners;
 mod machine;
+mod network;
 mod pages;
 pub mod sentinel;
 mod uring;
@@ -28,6 +30,7 @@ use self::epoll::Epoll;
 use self::machine::Machine;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
+use crate::cluster::Cluster;
 use crate::command::Job;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
@@ -64,12 +67,25 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
     let uses_uring = chooses_uring(config.io_backend)?;
     let backend = if uses_uring { "io_uring" } else { "epoll" };
 
-    let mut rng = fastrand::Rng::with_seed(seed()?);
-    let control = Control { is_loading: true, ..Control::new(config.clone()) };
-    let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, &mut rng);
-    let server = Arc::new(server.map_err(StartError)?);
     let (orders, dispatched) = mpsc::channel();
     let machine = Arc::new(Machine::new(&config, backend, huge_pages, orders).map_err(StartError)?);
+    let mut rng = fastrand::Rng::with_seed(seed()?);
+    let node =
+        config.cluster_enabled.then(|| cluster::load(&config, rng.fork(), &machine)).transpose();
+    let node = node.inspect_err(|_| machine.stop()).map_err(StartError)?;
+    let mut control = Control { is_loading: true, ..Control::new(config.clone()) };
+    if let Some(view) = node.as_ref().map(Cluster::view) {
+        (control.topology, control.config.replicaof) =
+            (Some(Arc::new(view.topology)), view.primary);
+        control.config.databases = 1;
+    }
+    let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, &mut rng);
+    let server = Arc::new(server.inspect_err(|_| machine.stop()).map_err(StartError)?);
+    if let Some(node) = node {
+        cluster::start(node, Arc::clone(&server), Arc::clone(&machine))
+            .inspect_err(|_| machine.stop())
+            .map_err(StartError)?;
+    }
     jobs::start_dispatcher(dispatched, Arc::clone(&server), Arc::clone(&machine))
         .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
     if let Some(pidfile) = &config.pidfile

@@ -131,6 +131,7 @@ named! {
         HyperLogLog = "hyperloglog",
         Geo = "geo",
         Stream = "stream",
+        Cluster = "cluster",
         Connection = "connection",
         Server = "server",
         Scripting = "scripting",
@@ -159,7 +160,7 @@ impl Group {
             Self::Scripting => Category::Scripting,
             Self::Bloom => Category::Bloom,
             Self::Transactions => Category::Transaction,
-            Self::Server | Self::PubSub | Self::Module => return None,
+            Self::Cluster | Self::Server | Self::PubSub | Self::Module => return None,
         })
     }
 }

@@ -18,10 +18,11 @@ pub struct KeySpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Begin {
     Index(usize),
-    /// After the first `word` at or past index `from`.
+    /// After the first `word` at or past index `from`. A negative one searches back from the end,
+    /// and is only for show: its command has a key finder.
     Keyword {
         word: &'static str,
-        from: usize,
+        from: isize,
     },
     Unknown,
 }
@@ -81,6 +82,7 @@ impl KeySpec {
         let first = match self.begin {
             Begin::Index(index) => index,
             Begin::Keyword { word, from } => {
+                let from = usize::try_from(from).or(Err(Malformed))?;
                 let mut candidates = args.slice(from..args.len().saturating_sub(1));
                 match candidates.position(|arg| arg.eq_ignore_ascii_case(word.as_bytes())) {
                     Some(offset) => from + offset + 1,

@@ -25,6 +25,11 @@ pub struct Caller {
     pub tracks_reads: bool,
     /// It comes from loopback or the Unix socket.
     pub is_local: bool,
+    pub uses_tls: bool,
+    /// After `ASKING`, it may use a slot that is being imported.
+    pub is_asking: bool,
+    /// After `READONLY`, a replica in a cluster serves its reads.
+    pub reads_replica: bool,
     /// It is the primary or the append-only file, whose commands have already happened.
     pub is_trusted: bool,
 }

@@ -32,6 +32,8 @@ pub enum Notice {
     Interrupt {
         with_error: bool,
     },
+    /// The slot of a shard channel that it subscribed to has left this node. With the push that says so.
+    Unsubscribed(Bytes),
     Invalidate(Invalidation),
     /// The connection with this id, which took its invalidations, has gone.
     RedirectBroken(u64),

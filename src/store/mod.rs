@@ -32,7 +32,7 @@ pub use observers::{Event, Observers};
 pub use place::Place;
 pub use shard::{Database, Shard};
 pub use subscriptions::{Audience, Subscriptions, Topic};
-pub use tally::{CommandTally, KeyTally, Usage};
+pub use tally::{CommandTally, KeyTally, SlotUsage, Usage};
 pub use tracking::{Invalidation, Redirect, TrackedKeys, Tracker, Trackers};
 pub use waiters::{Waiter, Waiters};
 pub use watches::{Watch, Watches};

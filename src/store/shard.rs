@@ -26,6 +26,13 @@ pub struct Database {
 }
 
 impl Database {
+    pub fn new(is_by_slot: bool) -> Self {
+        Self {
+            keys: if is_by_slot { KeyTable::by_slot() } else { KeyTable::default() },
+            ..Self::default()
+        }
+    }
+
     /// For one that is being loaded. False if it has the key already.
     #[inline]
     pub fn add(&mut self, hash: u64, entry: Entry) -> bool {
@@ -55,6 +62,7 @@ pub struct Shard {
     pub(super) walk: Option<Box<Walk>>,
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
+    is_by_slot: bool,
 }
 
 impl Shard {
@@ -72,6 +80,7 @@ impl Shard {
             compaction: Compaction::default(),
             walk: None,
             behind_on_expiry: false,
+            is_by_slot: false,
         }
     }
 
@@ -91,7 +100,7 @@ impl Shard {
 
     #[cold]
     fn open_databases(&mut self, count: usize) {
-        self.databases.resize_with(count, Database::default);
+        self.databases.resize_with(count, || Database::new(self.is_by_slot));
     }
 
     pub fn swap_databases(&mut self, first: usize, second: usize) {
@@ -106,7 +115,8 @@ impl Shard {
     /// Empties a database at once, and frees its keys in later steps. Says how many there were.
     pub fn flush(&mut self, db: usize) -> usize {
         self.announce_replacement(db, &[db]);
-        let database = self.databases.get_mut(db).map(std::mem::take).unwrap_or_default();
+        let empty = |database| std::mem::replace(database, Database::new(self.is_by_slot));
+        let database = self.databases.get_mut(db).map(empty).unwrap_or_default();
         let count = database.keys.len();
         let unneeded = match &mut self.walk {
             Some(walk) => walk.adopt(database),
@@ -139,7 +149,7 @@ impl Shard {
 
     /// From now on, rounds that were planned with an older version are skipped.
     pub fn adopt(&mut self, control: &Control) {
-        self.control_version = control.version;
+        (self.control_version, self.is_by_slot) = (control.version, control.config.cluster_enabled);
         self.observers.configure(&control.config);
         self.candidates.adopt(control.config.maxmemory_policy);
     }

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::Slot;
+use crate::base::hash::Map;
+
 /// Scripts can invent error codes without end, so only this many are told apart.
 const ERROR_CODE_LIMIT: usize = 128;
 
@@ -29,8 +32,16 @@ pub struct Usage {
     pub failed: u64,
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SlotUsage {
+    pub nanos: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct CommandTally {
+    pub by_slot: Map<Slot, SlotUsage>,
     /// By the number of the command's row.
     usage: Vec<Usage>,
     errors: BTreeMap<Vec<u8>, u64>,

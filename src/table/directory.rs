@@ -38,10 +38,13 @@ impl<T: Item> Default for Directory<T> {
 }
 
 impl<T: Item> Directory<T> {
-    pub(super) fn with_one_bucket(salt: Salt) -> Self {
+    /// The fewest segments that it may have, with one bucket each.
+    pub(super) fn smallest(salt: Salt) -> Self {
         let mut directory = Self { owners: vec![0], salt, ..Self::default() };
-        directory.segments.reserve_exact(1);
-        directory.settle(Segment::new(), Span::WHOLE, Vec::new(), 1);
+        directory.segments.reserve_exact(1 << salt.floor());
+        for prefix in 0..1 << salt.floor() {
+            directory.settle(Segment::new(), Span { prefix, depth: salt.floor() }, Vec::new(), 1);
+        }
         directory
     }
 
@@ -73,7 +76,8 @@ impl<T: Item> Directory<T> {
         let mut items = Vec::new();
         let old = self.dissolve(index, &mut items);
         let mut span = old.span;
-        while let Some((parent, sibling)) = span.parent_and_sibling()
+        while span.depth > self.salt.floor()
+            && let Some((parent, sibling)) = span.parent_and_sibling()
             && let Some(index) = self.owner(sibling.start())
             && self.segments[index].span == sibling
             && self.segments[index].len() + items.len() <= MERGE_LIMIT

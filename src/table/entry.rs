@@ -429,6 +429,8 @@ impl Drop for Entry {
 impl Item for Entry {
     type Holder = Owned<Self>;
 
+    const HAS_SLOT: bool = true;
+
     #[inline]
     fn key(&self) -> &[u8] {
         self.key()

@@ -106,6 +106,7 @@ impl<T: Item> Table<T> {
                 let read_here = segment.remove_expired(now, |item| {
                     self.len -= 1;
                     self.deadlines.remove(item.deadline());
+                    self.census.iter_mut().for_each(|census| census.remove(item.key()));
                     expired(item);
                 });
                 read += read_here;

@@ -13,6 +13,8 @@ use super::expiry::Deadlines;
 use super::holder::Holder;
 use super::place::{Place, Salt};
 use super::segment::{Seat, Segment, same};
+use super::slots::Census;
+use crate::base::Slot;
 
 /// Where an item is. It is valid until the next insertion or removal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -42,19 +44,32 @@ pub struct Table<T: Item> {
     pub(super) directory: Directory<T>,
     pub(super) deadlines: Deadlines,
     pub(super) len: usize,
+    /// Only if it is grouped by slot.
+    pub(super) census: Option<Box<Census>>,
 }
 
 impl<T: Item<Holder: Clone>> Clone for Table<T> {
     /// Shares the segments, at the cost of one reference count each.
     fn clone(&self) -> Self {
-        Self { directory: self.directory.clone(), deadlines: self.deadlines.clone(), len: self.len }
+        let Self { directory, deadlines, len, census } = self;
+        Self {
+            directory: directory.clone(),
+            deadlines: deadlines.clone(),
+            len: *len,
+            census: census.clone(),
+        }
     }
 }
 
 impl<T: Item> Default for Table<T> {
     /// Allocates nothing.
     fn default() -> Self {
-        Self { directory: Directory::default(), deadlines: Deadlines::default(), len: 0 }
+        Self {
+            directory: Directory::default(),
+            deadlines: Deadlines::default(),
+            len: 0,
+            census: None,
+        }
     }
 }
 
@@ -69,10 +84,11 @@ impl<T: Item> Table<T> {
         self.len == 0
     }
 
-    /// The first stage of a batched look-up: the buckets for `hash`, to be prefetched.
+    /// The first stage of a batched look-up: the buckets for `hash`, to be prefetched. The slot
+    /// matters only if the table is grouped by slot.
     #[inline(always)]
-    pub fn probe(&self, hash: u64) -> (Probe, Lines) {
-        let Some((index, place)) = self.locate(hash) else { return Default::default() };
+    pub fn probe(&self, hash: u64, slot: impl FnOnce() -> Slot) -> (Probe, Lines) {
+        let Some((index, place)) = self.locate(hash, slot) else { return Default::default() };
         let (buckets, lines) = self.directory.segments[index].probe(place, Tag::of(hash));
         (Probe { segment: index as u32, buckets }, lines)
     }
@@ -96,19 +112,19 @@ impl<T: Item> Table<T> {
 
     /// The first stage, for a caller that keeps nothing between the stages and then calls `find`.
     #[inline]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        self.probe(hash).1.prefetch();
+    pub fn prefetch_bucket(&self, hash: u64, key: &[u8]) {
+        self.probe(hash, || Slot::of(key)).1.prefetch();
     }
 
     /// The second stage, for such a caller.
     #[inline]
-    pub fn prefetch_entry(&self, hash: u64) {
-        self.guess(self.probe(hash).0, hash).1.inspect(|item| item.prefetch());
+    pub fn prefetch_entry(&self, hash: u64, key: &[u8]) {
+        self.guess(self.probe(hash, || Slot::of(key)).0, hash).1.inspect(|item| item.prefetch());
     }
 
     #[inline]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<Position> {
-        let (index, place) = self.locate(hash)?;
+        let (index, place) = self.locate(hash, || slot_of(key))?;
         let seat = self.directory.segments[index].find(place, Tag::of(hash), key)?;
         Some(Position::new(index, seat))
     }
@@ -135,9 +151,11 @@ impl<T: Item> Table<T> {
         debug_assert!(self.find(hash, item.key()).is_none(), "keys are distinct");
         self.len += 1;
         self.deadlines.add(item.deadline());
+        let slot =
+            self.census.as_mut().filter(|_| T::HAS_SLOT).map(|census| census.add(item.key()));
         loop {
-            let Some((index, place)) = self.locate(hash) else {
-                self.directory = Directory::with_one_bucket(Salt::fresh(hash));
+            let Some((index, place)) = self.locate(hash, || slot.unwrap_or_default()) else {
+                self.directory = Directory::smallest(Salt::fresh(hash, slot.is_some()));
                 continue;
             };
             match self.directory.segments[index].insert(place, Tag::of(hash), item) {
@@ -175,6 +193,7 @@ impl<T: Item> Table<T> {
         let item = self.segment_mut(position).remove(position.seat);
         self.len -= 1;
         self.deadlines.remove(item.deadline());
+        self.census.iter_mut().filter(|_| T::HAS_SLOT).for_each(|census| census.remove(item.key()));
         self.shrink_if_sparse(position.segment as usize);
         item
     }
@@ -185,6 +204,10 @@ impl<T: Item> Table<T> {
             return None;
         }
         let segments = &self.directory.segments;
+        // Only bands can leave so many segments nearly empty, and drawing would seldom hit.
+        if segments.len() > 1 && self.len < segments.len() * MAX_BUCKETS / 16 {
+            return self.nth(rng.usize(..self.len));
+        }
         // Drawing as if all segments had the largest size gives every slot the same chance.
         let buckets = if let [only] = &segments[..] { only.buckets().len() } else { MAX_BUCKETS };
         loop {
@@ -196,6 +219,16 @@ impl<T: Item> Table<T> {
         }
     }
 
+    fn nth(&self, mut rest: usize) -> Option<Position> {
+        let mut segments = self.directory.segments.iter().enumerate();
+        let (index, segment) = segments
+            .find(|(_, it)| rest.checked_sub(it.len()).map(|less| rest = less).is_none())?;
+        let buckets = segment.buckets();
+        let mut seats = (0..buckets.len())
+            .flat_map(|at| buckets[at].occupied().map(move |slot| Seat::new(at, slot)));
+        seats.nth(rest).map(|seat| Position::new(index, seat))
+    }
+
     /// Visits about five items, and returns the cursor for the next call. A scan starts and ends
     /// with 0, and visits each item that is present throughout: once, unless the table is resized.
     pub fn scan(&self, cursor: u64, mut visit: impl FnMut(&T)) -> u64 {
@@ -205,10 +238,18 @@ impl<T: Item> Table<T> {
 
     /// As [`scan`](Self::scan), for a caller that goes on to change what it was shown.
     pub fn scan_positions(&self, cursor: u64, mut visit: impl FnMut(Position)) -> u64 {
-        let place = Place::from_cursor(cursor);
-        let Some(index) = self.directory.owner(place) else { return 0 };
-        let segment = &self.directory.segments[index];
-        segment.scan(place, |seat| visit(Position::new(index, seat))).cursor()
+        let mut place = Place::from_cursor(cursor);
+        while let Some(index) = self.directory.owner(place) {
+            let segment = &self.directory.segments[index];
+            if segment.len() > 0 {
+                return segment.scan(place, |seat| visit(Position::new(index, seat))).cursor();
+            }
+            place = segment.span.end();
+            if place == Place::FIRST {
+                break;
+            }
+        }
+        0
     }
 
     /// Every item, in no particular order, with the next ones being prefetched.
@@ -244,20 +285,21 @@ impl<T: Item> Table<T> {
     /// Bytes of heap that the table itself takes, without its items. It costs no walk.
     pub fn memory_usage(&self) -> usize {
         self.directory.memory_usage()
+            + self.census.as_ref().map_or(0, |census| census.memory_usage())
     }
 
     #[inline]
     pub(super) fn shrink_if_sparse(&mut self, index: usize) {
-        let segments = &self.directory.segments;
+        let (segment, floor) = (&self.directory.segments[index], self.directory.salt.floor());
         // The last bucket stays, or one key that comes and goes would allocate a table each time.
-        if segments[index].is_sparse() && (segments.len() > 1 || segments[0].buckets().len() > 1) {
+        if segment.is_sparse() && (segment.span.depth > floor || segment.buckets().len() > 1) {
             self.directory.shrink(index);
         }
     }
 
-    #[inline]
-    fn locate(&self, hash: u64) -> Option<(usize, Place)> {
-        let place = self.directory.salt.place(hash);
+    #[inline(always)]
+    fn locate(&self, hash: u64, slot: impl FnOnce() -> Slot) -> Option<(usize, Place)> {
+        let place = self.directory.salt.place::<T>(hash, slot);
         Some((self.directory.owner(place)?, place))
     }
 
@@ -265,6 +307,12 @@ impl<T: Item> Table<T> {
     fn segment_mut(&mut self, position: Position) -> &mut Segment<T> {
         &mut self.directory.segments[position.segment as usize]
     }
+}
+
+/// Out of line, since only a node of a cluster needs it.
+#[inline(never)]
+fn slot_of(key: &[u8]) -> Slot {
+    Slot::of(key)
 }
 
 impl<T: Item> fmt::Debug for Table<T> {

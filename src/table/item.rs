@@ -8,6 +8,9 @@ pub trait Item: Sized {
     /// Whether copies of a table can share its segments.
     type Holder: Holder<Self>;
 
+    /// Whether a table of these can be [grouped by slot](super::KeyTable::by_slot).
+    const HAS_SLOT: bool = false;
+
     fn key(&self) -> &[u8];
 
     /// Starts loading the memory behind the pointer, without reading any of it.

@@ -21,6 +21,7 @@ mod object;
 mod place;
 mod sample;
 mod segment;
+mod slots;
 #[cfg(test)]
 mod tests;
 

@@ -2,34 +2,55 @@
 //!
 //! An item's place is its hash, scrambled by the table's salt. A segment owns a range of places,
 //! and divides it evenly among its buckets. A scan cursor is simply a place.
+//!
+//! In a table that is grouped by slot, a place starts with its slot's low bits instead. The keys of
+//! a slot are then all in one *band*, which no segment reaches out of.
 
 use std::cell::Cell;
 
-use crate::base::hash;
+use super::Item;
+use crate::base::{Slot, hash};
 
 /// The most leading bits of a place that choose a segment.
 pub(super) const MAX_DEPTH: u8 = 28;
 /// How many of the following bits choose a bucket.
 const FRACTION_BITS: u32 = 16;
+const BAND_BITS: u8 = 8;
 /// Scan cursors are below two to this power.
 pub const CURSOR_BITS: u32 = MAX_DEPTH as u32 + FRACTION_BITS;
 
 /// Gives each table an order of its own. Otherwise a table that is filled by walking another
 /// would get all its first items in a few buckets.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Salt(u64);
+pub(super) struct Salt {
+    factor: u64,
+    pub(super) has_bands: bool,
+}
 
 impl Salt {
     /// Counts per thread, so that a test with a seed can be replayed.
-    pub(super) fn fresh(first_hash: u64) -> Self {
+    pub(super) fn fresh(first_hash: u64, has_bands: bool) -> Self {
         thread_local!(static ISSUED: Cell<u64> = const { Cell::new(0) });
         let serial = ISSUED.replace(ISSUED.get() + 1);
-        Self(hash::of([first_hash, serial].map(u64::to_le_bytes).as_flattened()) | 1)
+        Self {
+            factor: hash::of([first_hash, serial].map(u64::to_le_bytes).as_flattened()) | 1,
+            has_bands,
+        }
     }
 
+    #[inline(always)]
+    pub(super) fn place<T: Item>(self, hash: u64, slot: impl FnOnce() -> Slot) -> Place {
+        let scrambled = hash.wrapping_mul(self.factor);
+        if T::HAS_SLOT && self.has_bands {
+            return Place(Span::band_of(slot()).start().0 | scrambled >> BAND_BITS);
+        }
+        Place(scrambled)
+    }
+
+    /// The least depth of a segment.
     #[inline]
-    pub(super) fn place(self, hash: u64) -> Place {
-        Place(hash.wrapping_mul(self.0))
+    pub(super) fn floor(self) -> u8 {
+        if self.has_bands { BAND_BITS } else { 0 }
     }
 }
 
@@ -66,6 +87,11 @@ pub(super) struct Span {
 impl Span {
     pub(super) const WHOLE: Self = Self { prefix: 0, depth: 0 };
 
+    #[inline]
+    pub(super) fn band_of(slot: Slot) -> Self {
+        Self { prefix: slot.index() as u32 % (1 << BAND_BITS), depth: BAND_BITS }
+    }
+
     pub(super) fn contains(self, place: Place) -> bool {
         place.prefix(self.depth) == self.prefix
     }
@@ -81,6 +107,7 @@ impl Span {
         Some((parent, Self { prefix: self.prefix ^ 1, ..self }))
     }
 
+    #[inline]
     pub(super) fn start(self) -> Place {
         self.start_of_part(0, 1)
     }
@@ -98,6 +125,7 @@ impl Span {
     }
 
     /// The first place for which [`part_of`](Self::part_of) gives `part`.
+    #[inline]
     pub(super) fn start_of_part(self, part: usize, parts: usize) -> Place {
         let fraction = (part << FRACTION_BITS).div_ceil(parts) as u64;
         let leading = (u64::from(self.prefix) << FRACTION_BITS) + fraction;

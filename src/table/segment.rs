@@ -12,7 +12,7 @@ use super::bucket_array::{BucketArray, MAX_BUCKETS};
 use super::cache::Lines;
 use super::expiry::NEVER;
 use super::place::{Place, Salt, Span};
-use crate::base::{UnixMillis, hash};
+use crate::base::{Slot, UnixMillis, hash};
 
 /// How far an item's other bucket can be from its home.
 const REACH: usize = 16;
@@ -71,9 +71,9 @@ pub(super) struct Loose<T> {
     hash: u64,
 }
 
-impl<T> Loose<T> {
+impl<T: Item> Loose<T> {
     pub(super) fn place(&self, salt: Salt) -> Place {
-        salt.place(self.hash)
+        salt.place::<T>(self.hash, || Slot::of(self.item.key()))
     }
 }
 
@@ -125,8 +125,9 @@ impl<T: Item> Segment<T> {
     }
 
     fn fill(&mut self, salt: Salt, items: &mut Vec<Loose<T>>) -> bool {
-        while let Some(Loose { item, hash }) = items.pop() {
-            if let Err(item) = self.insert(salt.place(hash), Tag::of(hash), item) {
+        while let Some(loose) = items.pop() {
+            let (place, Loose { item, hash }) = (loose.place(salt), loose);
+            if let Err(item) = self.insert(place, Tag::of(hash), item) {
                 items.push(Loose { item, hash });
                 return false;
             }

@@ -99,10 +99,10 @@ impl Dictionary {
         let (mut hashes, mut count) = ([0; PREFETCH_WIDTH], 0);
         for (hash, key) in hashes.iter_mut().zip(keys) {
             *hash = hash::of(key);
-            self.table.prefetch_bucket(*hash);
+            self.table.prefetch_bucket(*hash, b"");
             count += 1;
         }
-        hashes[..count].iter().for_each(|&hash| self.table.prefetch_entry(hash));
+        hashes[..count].iter().for_each(|&hash| self.table.prefetch_entry(hash, b""));
     }
 
     /// Every member, in no particular order, with the next ones being prefetched.

@@ -12,6 +12,7 @@
 mod benchmarking;
 mod bitmaps;
 mod bloom_and_throttle;
+mod cluster;
 mod config;
 mod connection;
 mod counters;

@@ -218,6 +218,7 @@ fn describe(
         ("R", tracker.is_some_and(|tracker| tracker.is_broken.load(Ordering::Relaxed))),
         ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),
         ("d", watch.is_some_and(|watch| watch.is_broken())),
+        ("r", session.caller.reads_replica),
         ("U", card.peer.over_unix_socket),
         ("e", session.no_evict),
         ("T", session.caller.no_touch),

@@ -60,6 +60,9 @@ fn echo(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `SELECT index`
 fn select(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    if ctx.config.cluster_enabled && parse_int(args.at(1))? != 0 {
+        return Err(CmdError::Text("ERR SELECT is not allowed in cluster mode"));
+    }
     ctx.session()?.caller.db = parse_database(args.at(1), ctx.config)? as u32;
     ctx.reply.ok();
     Ok(Outcome::Done)
@@ -84,13 +87,14 @@ fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         ctx.server.listeners.forget(ctx.caller.recipient);
     }
     let needs_no_password = ctx.config.requirepass.is_empty();
-    let session = ctx.session()?;
+    let (uses_tls, session) = (ctx.caller.uses_tls, ctx.session()?);
     // The library at the other end is still the same one.
     *session = Session {
         library_name: session.library_name.take(),
         library_version: session.library_version.take(),
         ..Session::new(session.caller.recipient, session.caller.is_local, needs_no_password)
     };
+    session.caller.uses_tls = uses_tls;
     ctx.reply.status("RESET");
     Ok(Outcome::Done)
 }
@@ -174,7 +178,7 @@ fn hello(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     reply.bulk("id");
     reply.count(ctx.caller.recipient.id as usize);
     let role = if ctx.config.replicaof.is_some() { "replica" } else { "master" };
-    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
+    ["mode", ctx.config.mode(), "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);
     Ok(Outcome::Done)
 }

@@ -35,8 +35,8 @@ pub(in crate::command) const COMMANDS: &[Command] = &[
 ];
 
 /// `options` is the index of the first option.
-const fn storing_keys(options: usize) -> [KeySpec; 3] {
-    const fn after(word: &'static str, from: usize) -> KeySpec {
+const fn storing_keys(options: isize) -> [KeySpec; 3] {
+    const fn after(word: &'static str, from: isize) -> KeySpec {
         let one = Find::Range { last: 0, step: 1, limit: 0 };
         KeySpec::new(Begin::Keyword { word, from }, one, &[Ow, Update])
     }

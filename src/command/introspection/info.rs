@@ -57,7 +57,7 @@ fn write_key_spec(reply: &mut Replies, spec: &KeySpec) {
         Begin::Keyword { word, from } => {
             open_method(reply, "keyword", 2);
             ["keyword", word, "startfrom"].iter().for_each(|text| reply.bulk(text));
-            reply.count(from);
+            reply.integer(from as i64);
         }
         Begin::Unknown => write_method(reply, "unknown", &[]),
     }

@@ -76,6 +76,7 @@ fn flush(
 }
 
 fn swapdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.refuse_in_cluster("ERR SWAPDB is not allowed in cluster mode")?;
     let [first, second] = args.fixed();
     let is_number = |word| integer::parse(word).is_some_and(|number| i32::try_from(number).is_ok());
     if !is_number(first) {

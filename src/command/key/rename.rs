@@ -100,6 +100,7 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.refuse_in_cluster("ERR MOVE is not allowed in cluster mode")?;
     let [key, db] = args.fixed();
     let db = parse_database(db, ctx.config)?;
     if db == ctx.db.number() {

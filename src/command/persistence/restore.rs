@@ -4,7 +4,6 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
 use super::Purpose;
-use crate::base::ShardMap;
 use crate::command::{Ctx, Job, build_libraries};
 use crate::control::Libraries;
 use crate::journal::{self, Position};
@@ -43,6 +42,7 @@ impl Job<'_> {
         let finish = self.ask(|ctx| {
             ctx.replace_control(|control| control.is_loading = false);
             ctx.start_following();
+            ctx.join_cluster();
         });
         finish.get().await;
         self.start_upkeep();
@@ -78,7 +78,8 @@ impl Job<'_> {
         expired: Expired,
         between_batches: &mut dyn FnMut() -> io::Result<()>,
     ) -> Result<Dataset, String> {
-        let (control, map) = (self.control(), ShardMap::new(self.server.routers.len()));
+        let control = self.control();
+        let map = control.config.shard_map(self.server.routers.len());
         let loader = Loader { config: &control.config, map, now: self.host.unix_millis(), expired };
         let loaded = loader.load(input, &mut |done| {
             self.server.persistence.loading.done.set(done);

@@ -16,6 +16,9 @@ struct Terms {
 
 /// `FAILOVER [TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]`
 pub(super) fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.refuse_in_cluster(
+        "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
+    )?;
     if args.len() == 2 && args[1].eq_ignore_ascii_case(b"abort") {
         ctx.control.failover.ok_or(CmdError::Text("ERR No failover in progress."))?;
         ctx.abort_failover("it was aborted by a client");

@@ -35,7 +35,7 @@ impl<'a> Conversation<'a> {
         let (config, link) = (&control.config, &job.server.link);
         let primary = config.replicaof.clone().unwrap_or_default();
         link.enter(generation, Stage::Connecting, job.host.mono_millis());
-        let wire = job.host.dial(&primary, config);
+        let wire = job.host.dial(&primary, crate::command::Dialling::Replication, config);
         let wire = wire.map_err(|error| format!("cannot connect to {primary}: {error}"))?;
         link.enter(generation, Stage::Handshake, job.host.mono_millis());
         let mut this = Self { job, generation, primary, wire, unread: Vec::new() };

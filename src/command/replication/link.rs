@@ -62,6 +62,14 @@ impl Link {
         lock(&self.state)
     }
 
+    /// How long ago the primary was last heard, if it ever was.
+    pub fn silence(&self, now: MonoMillis) -> Option<Millis> {
+        let state = self.state();
+        let heard_at =
+            if state.stage == Stage::Streaming { Some(state.heard_at) } else { state.down_since };
+        heard_at.map(|time| now - time)
+    }
+
     pub fn has_halted(&self) -> bool {
         self.state().halted_by.is_some()
     }

@@ -12,6 +12,7 @@ const HOST_LIMIT: usize = 255;
 
 /// `REPLICAOF <host port | NO ONE>`
 pub(super) fn replicaof(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.refuse_in_cluster("ERR REPLICAOF not allowed in cluster mode.")?;
     let [host, port] = args.fixed();
     if ctx.control.failover.is_some() {
         return Err(CmdError::Text("ERR REPLICAOF not allowed while failing over."));
@@ -46,7 +47,7 @@ pub(super) fn parse_endpoint(host: &[u8], port: &[u8]) -> Result<Endpoint, CmdEr
 }
 
 impl Ctx<'_> {
-    pub(super) fn become_replica(&mut self, primary: Endpoint) {
+    pub(in crate::command) fn become_replica(&mut self, primary: Endpoint) {
         log::info!("Replicating {primary}");
         if self.config.replicaof.is_none() {
             self.unblock_all();
@@ -69,7 +70,7 @@ impl Ctx<'_> {
         }
     }
 
-    pub(super) fn become_primary(&mut self) {
+    pub(in crate::command) fn become_primary(&mut self) {
         log::info!("MASTER MODE enabled");
         self.replace_control(|control| {
             (control.config.replicaof, control.failover) = (None, None);

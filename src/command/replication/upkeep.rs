@@ -21,8 +21,7 @@ impl Job<'_> {
         let keeps_alive = timers.keep_alive.is_due(seconds(1), now);
         let cores = {
             let history = &mut self.server.journal.tail().history;
-            // A replica that is to take over must be able to reach the end of the stream.
-            if pings && control.failover.is_none() && control.drain.is_none() {
+            if pings && !control.is_draining() {
                 history.ping();
             }
             for replica in history.replicas.iter_mut().filter(|_| keeps_alive) {

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::base::{Millis, MonoMillis};
+use crate::base::{Millis, MonoMillis, Slot};
 use crate::command::prelude::*;
 use crate::command::{Row, ScriptRun, Session};
 use crate::control::ScriptFlags;
 use crate::journal::Reach;
 use crate::resp::Replies;
 use crate::script::{CallOptions, ErrorText, Handle, Invocation, Purpose, Server, Vm};
-use crate::spec::Group;
 use crate::store::{Caller, CommandTally};
 
 /// A script that is ready to run.
@@ -58,7 +57,8 @@ impl<'a> Ctx<'a> {
         let (caller, session) = (self.caller, self.session.take());
         std::mem::swap(self.reply, replies);
         (self.is_in_script, self.script_micros) = (true, None);
-        let mut run = Run { ctx: self, job, has_written: false, watch: None, busy: None };
+        let slot = self.slot_of_script(job.invocation.keys);
+        let mut run = Run { ctx: self, job, slot, has_written: false, watch: None, busy: None };
         let has_failed = vm.run(job.function, &job.invocation, &mut run, replies);
         if let Some(busy) = run.busy {
             self.server.busy.leave(&busy);
@@ -81,7 +81,9 @@ fn admit_script(ctx: &Ctx, job: &Job) -> Result<(), CmdError> {
     let Some(flags) = job.flags.filter(|_| !ctx.caller.is_trusted) else {
         return if ctx.conditions.is_stale { Err(CmdError::PRIMARY_DOWN) } else { Ok(()) };
     };
-    Err(if job.is_read_only && !flags.contains(ScriptFlags::NO_WRITES) {
+    Err(if ctx.config.cluster_enabled && flags.contains(ScriptFlags::NO_CLUSTER) {
+        CmdError::Text("ERR Can not run script on cluster, 'no-cluster' flag is set.")
+    } else if job.is_read_only && !flags.contains(ScriptFlags::NO_WRITES) {
         CmdError::Text("ERR Can not execute a script with write flag using *_ro command.")
     } else if ctx.conditions.is_stale && !flags.contains(ScriptFlags::ALLOW_STALE) {
         CmdError::Text(
@@ -101,6 +103,8 @@ fn admit_script(ctx: &Ctx, job: &Job) -> Result<(), CmdError> {
 struct Run<'r, 'a> {
     ctx: &'r mut Ctx<'a>,
     job: &'r Job<'r>,
+    /// In cluster mode, that of its keys so far.
+    slot: Option<Slot>,
     has_written: bool,
     /// When it was first asked whether to stop, which spares short scripts the clock, and when it
     /// last served connections.
@@ -118,6 +122,8 @@ impl Run<'_, '_> {
         // A script that has begun to write, or was admitted by its flags, must be able to finish.
         let may_grow = !self.ctx.conditions.is_out_of_memory || self.has_written || flags.is_some();
         let is_write = row.flags.has(Write);
+        let crosses_slots =
+            flags.is_none_or(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS));
         Err(if !row.arity.allows(args.len()) {
             CmdError::Text("ERR Wrong number of args calling Redis command from script")
         } else if row.flags.has(NoScript) {
@@ -132,6 +138,10 @@ impl Run<'_, '_> {
             refusal.error(self.ctx.server)
         } else if row.flags.has(DenyOom) && !may_grow {
             CmdError::OutOfMemory
+        } else if self.ctx.config.cluster_enabled
+            && let Err(refusal) = self.ctx.route_call(row, args, crosses_slots, &mut self.slot)
+        {
+            refusal
         } else if is_write && self.busy.as_ref().is_some_and(|busy| !busy.begin_writing()) {
             CmdError::Text("ERR Script killed by user with SCRIPT KILL...")
         } else {
@@ -178,7 +188,7 @@ impl Server for Run<'_, '_> {
         let ctx = &mut *self.ctx;
         ctx.reply.clear();
         ctx.reply.switch_to(options.protocol);
-        if row.group == Group::Connection {
+        if row.categories.has(Category::Connection) {
             let caller = Caller { protocol: options.protocol, ..ctx.caller };
             ctx.session = Some(Session { caller, ..Session::default() });
         }

@@ -26,7 +26,7 @@ const SECTIONS: &[Section] = &[
     Section { title: "Modules", by_default: true, write: |_, _| {} },
     Section { title: "Commandstats", by_default: false, write: command_stats },
     Section { title: "Errorstats", by_default: true, write: error_stats },
-    Section { title: "Cluster", by_default: true, write: |_, out| out.field("cluster_enabled", 0) },
+    Section { title: "Cluster", by_default: true, write: cluster },
     Section { title: "Shards", by_default: false, write: shards },
     Section { title: "Keyspace", by_default: true, write: keyspace },
 ];
@@ -49,7 +49,7 @@ pub(super) fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 #[derive(Default)]
-pub struct Report(Vec<u8>);
+pub struct Report(pub Vec<u8>);
 
 impl Report {
     fn title(&mut self, title: &str) {
@@ -85,7 +85,7 @@ fn server(ctx: &mut Ctx, out: &mut Report) {
     out.field("redis_git_sha1", "00000000");
     out.field("redis_git_dirty", 0);
     out.field("redis_build_id", concat!("slotwise-", env!("CARGO_PKG_VERSION")));
-    out.field("redis_mode", "standalone");
+    out.field("redis_mode", ctx.config.mode());
     out.field("os", &process.os);
     out.field("arch_bits", usize::BITS);
     out.field("multiplexing_api", process.io_backend);
@@ -110,7 +110,7 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     let cards = ctx.server.clients.all();
     let replicas = ctx.server.journal.tail().history.replicas.len();
     out.field("connected_clients", cards.len().saturating_sub(replicas));
-    out.field("cluster_connections", 0);
+    out.field("cluster_connections", ctx.server.bus.get().map_or(0, |bus| bus.connection_count()));
     out.field("maxclients", ctx.config.maxclients);
     let largest_input = cards.iter().map(|card| card.input_len.get()).max();
     let largest_output = cards.iter().map(|card| card.output_len.get()).max();
@@ -163,6 +163,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         out.field(name, server.listeners.read().subscriptions.names(topic).len());
     }
     out.zeros(&["latest_fork_usec", "total_forks"]);
+    out.field("migrate_cached_sockets", server.couriers.count());
     let trackers = &server.listeners.read().trackers;
     let items = ctx.db.shards().iter().map(|shard| shard.observers.tracked.item_count());
     let prefixes: BTreeSet<_> = trackers.iter().flat_map(|tracker| &tracker.prefixes).collect();
@@ -221,6 +222,10 @@ fn error_stats(ctx: &mut Ctx, out: &mut Report) {
         let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
         out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
+}
+
+fn cluster(ctx: &mut Ctx, out: &mut Report) {
+    out.field("cluster_enabled", u8::from(ctx.config.cluster_enabled));
 }
 
 fn shards(ctx: &mut Ctx, out: &mut Report) {

@@ -11,7 +11,7 @@ use crate::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::table::Kind;
 use crate::types::stream::{Id, Log, Stream};
 
-const fn streams_from(from: usize) -> KeySpec {
+const fn streams_from(from: isize) -> KeySpec {
     let keys = Find::Range { last: -1, step: 1, limit: 2 };
     KeySpec::new(Begin::Keyword { word: "STREAMS", from }, keys, &[Ro, Access])
 }

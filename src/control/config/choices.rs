@@ -95,6 +95,13 @@ choices! {
         FlushDb = "flushdb",
     }
 
+    /// What clients of a cluster are given for a node's host.
+    EndpointType {
+        Ip = "ip",
+        Hostname = "hostname",
+        Unknown = "unknown-endpoint",
+    }
+
     /// Which keys go when memory runs short.
     MaxmemoryPolicy {
         VolatileLru = "volatile-lru",

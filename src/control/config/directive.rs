@@ -59,7 +59,6 @@ pub enum Change {
 pub enum Feature {
     Arrays,
     Sentinel,
-    Cluster,
     Acl,
     Tls,
     Monitoring,
@@ -71,7 +70,6 @@ impl fmt::Display for Feature {
         f.write_str(match self {
             Self::Arrays => "arrays",
             Self::Sentinel => "the --sentinel flag",
-            Self::Cluster => "cluster mode",
             Self::Acl => "ACL users",
             Self::Tls => "TLS",
             Self::Monitoring => "latency reports",

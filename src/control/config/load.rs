@@ -120,6 +120,12 @@ where
                 return Err(LoadError { place, problem: refusal(directive, feature) });
             }
         }
+        if self.config.cluster_enabled && self.config.replicaof.is_some() {
+            let problem =
+                "replicaof is not allowed in cluster mode; remove it and use CLUSTER REPLICATE"
+                    .into();
+            return Err(LoadError { place: self.places["replicaof"].clone(), problem });
+        }
         let notices = Notice::about(&given);
         Ok((self.config, notices))
     }
@@ -276,8 +282,8 @@ pub(super) mod tests {
             ("include gone.conf", "no such file"),
             ("sentinel myid 1", "this is a sentinel's file; start it as: slotwise FILE --sentinel"),
             (
-                "cluster-enabled yes",
-                "cluster-enabled needs cluster mode, which slotwise does not have; remove it or set it to no",
+                "replicaof a 1\ncluster-enabled yes",
+                "replicaof is not allowed in cluster mode; remove it and use CLUSTER REPLICATE",
             ),
         ];
         for (line, problem) in cases {
@@ -289,7 +295,6 @@ pub(super) mod tests {
     #[test]
     fn whatever_would_promise_safety_is_refused() {
         for line in [
-            "cluster-enabled yes",
             "tls-port 6380",
             "aclfile users.acl",
             "user default off\nuser default on nopass ~* &* +@all",

@@ -7,6 +7,7 @@
 mod aside;
 mod checks;
 mod choices;
+mod cluster;
 mod directive;
 mod durability;
 mod field;
@@ -22,8 +23,10 @@ mod table;
 
 pub use aside::{Line, replace_lines};
 pub use choices::{
-    Access, AppendFsync, DisklessLoad, HugePages, IoBackend, LogLevel, MaxmemoryPolicy,
+    Access, AppendFsync, DisklessLoad, EndpointType, HugePages, IoBackend, LogLevel,
+    MaxmemoryPolicy,
 };
+pub use cluster::SlotStatistics;
 pub use directive::{Change, Directive, Feature, Notice, Status};
 pub use durability::{SavePoint, ShutdownOptions};
 pub use live::SetError;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::{
-    Access, AppendFsync, ClientMemory, DisklessLoad, HugePages, IoBackend, LogLevel,
-    MaxmemoryPolicy, SavePoint, ShutdownOptions,
+    Access, AppendFsync, ClientMemory, DisklessLoad, EndpointType, HugePages, IoBackend, LogLevel,
+    MaxmemoryPolicy, SavePoint, ShutdownOptions, SlotStatistics,
 };
 use crate::base::Endpoint;
 
@@ -125,6 +125,28 @@ pub struct Config {
     pub repl_timeout: u32,
     pub rdb_del_sync_files: bool,
     pub bind_source_addr: Vec<u8>,
+
+    pub cluster_enabled: bool,
+    pub cluster_config_file: PathBuf,
+    pub cluster_port: u16,
+    pub cluster_allow_pubsubshard_when_down: bool,
+    pub cluster_allow_reads_when_down: bool,
+    pub cluster_allow_replica_migration: bool,
+    pub cluster_announce_bus_port: u16,
+    pub cluster_announce_hostname: Vec<u8>,
+    pub cluster_announce_human_nodename: Vec<u8>,
+    pub cluster_announce_ip: Vec<u8>,
+    pub cluster_announce_port: u16,
+    pub cluster_announce_tls_port: u16,
+    pub cluster_link_sendbuf_limit: usize,
+    pub cluster_migration_barrier: usize,
+    pub cluster_node_timeout: u64,
+    pub cluster_ping_interval: u64,
+    pub cluster_preferred_endpoint_type: EndpointType,
+    pub cluster_replica_no_failover: bool,
+    pub cluster_replica_validity_factor: u32,
+    pub cluster_require_full_coverage: bool,
+    pub cluster_slot_stats_enabled: SlotStatistics,
 
     pub hash_max_listpack_entries: usize,
     pub hash_max_listpack_value: usize,
@@ -269,6 +291,28 @@ impl Default for Config {
             repl_timeout: 60,
             rdb_del_sync_files: false,
             bind_source_addr: Vec::new(),
+
+            cluster_enabled: false,
+            cluster_config_file: "nodes.conf".into(),
+            cluster_port: 0,
+            cluster_allow_pubsubshard_when_down: true,
+            cluster_allow_reads_when_down: false,
+            cluster_allow_replica_migration: true,
+            cluster_announce_bus_port: 0,
+            cluster_announce_hostname: Vec::new(),
+            cluster_announce_human_nodename: Vec::new(),
+            cluster_announce_ip: Vec::new(),
+            cluster_announce_port: 0,
+            cluster_announce_tls_port: 0,
+            cluster_link_sendbuf_limit: 0,
+            cluster_migration_barrier: 1,
+            cluster_node_timeout: 15_000,
+            cluster_ping_interval: 0,
+            cluster_preferred_endpoint_type: EndpointType::Ip,
+            cluster_replica_no_failover: false,
+            cluster_replica_validity_factor: 10,
+            cluster_require_full_coverage: true,
+            cluster_slot_stats_enabled: SlotStatistics::default(),
 
             hash_max_listpack_entries: 512,
             hash_max_listpack_value: 64,

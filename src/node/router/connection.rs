@@ -11,6 +11,7 @@ use crate::control::{Config, Control};
 use crate::node::buffers::{Outbox, Pool};
 use crate::plan::{Ending, Input};
 use crate::resp::Protocol;
+use crate::store::SharedListeners;
 
 /// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
 /// than it is served meets TCP's flow control and not the query buffer limit.
@@ -39,6 +40,8 @@ pub(super) struct Connection {
     pub paused: bool,
     /// Its replies are held until the keys that it flushed are freed.
     pub awaits_freeing: bool,
+    /// The server has ended some of its subscriptions, and its session does not show that yet.
+    pub must_recount: bool,
     /// `CLIENT REPLY` had its last command's reply off, which matters if that is yet to come.
     pub last_reply_muted: bool,
     /// It is in the queue of connections that may need an action.
@@ -69,6 +72,7 @@ impl Connection {
             dropped: false,
             paused: false,
             awaits_freeing: false,
+            must_recount: false,
             last_reply_muted: false,
             flagged: false,
             sending: 0,
@@ -104,6 +108,15 @@ impl Connection {
     }
 
     /// Shows other cores its session as it is now.
+    /// Catches up with the subscriptions that the server has ended.
+    #[inline]
+    pub fn recount_subscriptions(&mut self, listeners: &SharedListeners) {
+        if std::mem::take(&mut self.must_recount) {
+            self.session.recount(&listeners.read().subscriptions);
+            self.publish_session();
+        }
+    }
+
     pub fn publish_session(&self) {
         lock(&self.card.session).clone_from(&self.session);
     }

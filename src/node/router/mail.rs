@@ -55,6 +55,13 @@ impl Router {
                 );
                 push.inspect(|push| self.on_push(recipient, push));
             }
+            Notice::Unsubscribed(push) => {
+                connection.must_recount = true;
+                if connection.phase != Phase::InFlight {
+                    connection.recount_subscriptions(&self.server.state.listeners);
+                }
+                self.on_push(recipient, &push);
+            }
             Notice::Interrupt { with_error } => self.interrupt_awaiting(slot, with_error),
             Notice::Wake => self.errands.ask(connection, Errand::Retry),
             Notice::Served(_) | Notice::Reply(..) if connection.dropped => {}

@@ -130,6 +130,7 @@ impl Router {
                 client.returned_session.and_then(|at| lock(&round.carried[at]).take())
             {
                 connection.session = returned;
+                connection.session.end_asking();
             }
             if connection.session.closing {
                 card.has_gone.store(true, Ordering::Relaxed);
@@ -159,6 +160,7 @@ impl Router {
         let connection = occupant(&mut self.connections, slot);
         let has_news = connection.take_back(std::mem::take(&mut client.input), &mut self.pool);
         connection.card.input_len.set(connection.unread() as u64);
+        connection.recount_subscriptions(&self.server.state.listeners);
         let has_more =
             has_news || connection.ending != Ending::Exhausted && connection.unread() > 0;
         connection.phase = Phase::Idle;
@@ -210,7 +212,8 @@ impl Router {
     /// The pause in force, by the version of control, and whether a script is busy.
     fn hold(&self) -> (Option<u64>, bool) {
         let is_paused = self.control.pause.is_some_and(|pause| self.now < pause.until)
-            || self.server.state.holds_writes(&self.control);
+            || self.server.state.holds_writes(&self.control)
+            || !self.control.in_transit.is_empty();
         (is_paused.then_some(self.control.version), self.server.state.busy.is_set())
     }
 

@@ -10,7 +10,7 @@ use super::disk::SimulatedDisk;
 use super::network::{Dialled, End};
 use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardSet, UnixMillis};
-use crate::command::{Host, Process, Uplink, Wire, Work};
+use crate::command::{Dialling, Host, Process, Uplink, Wire, Work};
 use crate::control::Config;
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Host for Rc<StandIn> {
         &self.disk
     }
 
-    fn dial(&self, to: &Endpoint, _: &Config) -> io::Result<Box<dyn Wire>> {
+    fn dial(&self, to: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn Wire>> {
         let end = End::default();
         self.dialled.borrow_mut().push((to.port, end.clone()));
         Ok(Box::new(Dialled { end: Some(end), machine: Rc::clone(self) }))

@@ -2,11 +2,10 @@
 //! facts, and carries out the actions.
 
 mod children;
-mod network;
 mod resolver;
-mod stream;
 
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -15,17 +14,19 @@ use std::{fs, io, process};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{AccessFlags, access};
+use socket2::Socket;
 
 use self::children::Children;
-use self::network::Network;
 use self::resolver::Resolver;
+use super::event_loop::{describe, keep_alive};
 use super::machine::{Delivery, Machine};
+use super::network::{Network, Owner};
 use super::{StartError, descriptors};
 use crate::base::{Clock, ShardId};
 use crate::command::{Host, Process};
 use crate::control::Config;
 use crate::control::config::HugePages;
-use crate::sentinel::{Action, Saved, Sentinel, Surroundings};
+use crate::sentinel::{Action, ConnectionId, Saved, Sentinel, Surroundings};
 
 /// A sentinel has the listeners and the doorbell of a server with one core.
 const CORE: ShardId = ShardId(0);
@@ -44,6 +45,42 @@ impl Surroundings for Arc<Machine> {
     }
 }
 
+impl Owner for Sentinel {
+    fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
+        // It fails if the client has already gone.
+        let peer = describe(socket).or(Err(""))?;
+        if !peer.over_unix_socket {
+            keep_alive(socket, self.config());
+        }
+        self.on_accepted(peer).map(|connection| connection.0)
+    }
+
+    fn on_connected(&mut self, connection: u64, local: IpAddr) {
+        self.on_connected(ConnectionId(connection), local);
+    }
+
+    fn on_received(&mut self, connection: u64, bytes: &[u8]) {
+        self.on_received(ConnectionId(connection), bytes);
+    }
+
+    fn on_input_ended(&mut self, connection: u64) -> io::Result<()> {
+        self.on_input_ended(ConnectionId(connection));
+        Ok(())
+    }
+
+    fn on_sent(&mut self, connection: u64, len: usize) {
+        self.on_sent(ConnectionId(connection), len);
+    }
+
+    fn on_closed(&mut self, connection: u64) {
+        self.on_closed(ConnectionId(connection));
+    }
+
+    fn source_address(&self) -> Vec<u8> {
+        self.config().bind_source_addr.clone()
+    }
+}
+
 /// Runs until `SHUTDOWN`, SIGTERM or SIGINT, and gives the exit status.
 pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     let failure = |error: io::Error| StartError(format!("cannot start the sentinel: {error}"));
@@ -53,7 +90,7 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     let signals = signals.map_err(|error| failure(error.into()))?;
     let seed = getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")))?;
 
-    let mut sized = Config { shards: Some(1), ..config.clone() };
+    let mut sized = Config { shards: Some(1), cluster_enabled: false, ..config.clone() };
     descriptors::fit_to_limit(&mut sized).map_err(StartError)?;
     // A sentinel starts no jobs.
     let machine = Machine::new(&sized, "epoll", HugePages::Off, mpsc::channel().0);
@@ -63,9 +100,10 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
         Delivery::Listener(listener) => Some(listener),
         _ => None,
     });
-    let mut network = Network::new(listeners.collect()).map_err(failure)?;
+    let mut network = Network::new().map_err(failure)?;
     network
-        .wake_on(&signals)
+        .listen_on(listeners.collect())
+        .and_then(|()| network.wake_on(&signals))
         .and_then(|()| network.wake_on(machine.doorbell(CORE)))
         .map_err(failure)?;
 
@@ -107,10 +145,10 @@ fn run(
             match action {
                 Action::Save => sentinel.on_saved(save(sentinel, machine)),
                 Action::Connect { connection, address, host } => {
-                    network.connect(connection, address, &host, sentinel);
+                    network.connect(connection.0, address, &host, sentinel);
                 }
-                Action::Send(connection, bytes) => network.send(connection, &bytes, sentinel),
-                Action::Close(connection) => network.close(connection),
+                Action::Send(connection, bytes) => network.send(connection.0, &bytes, sentinel),
+                Action::Close(connection) => network.close(connection.0),
                 Action::Resolve(host) => resolver.look_up(host),
                 Action::RunScript(script, command) => children.start(script, &command, sentinel),
                 Action::KillScript(script) => children.kill(script),

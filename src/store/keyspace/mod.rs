@@ -275,11 +275,11 @@ impl<'a> Keyspace<'a> {
         let mut count = 0;
         for (target, key) in targets.iter_mut().zip(keys) {
             *target =
-                self.address(key).ok().and_then(|(at, hash)| Some((self.table_of(at)?, hash)));
-            target.inspect(|(table, hash)| table.prefetch_bucket(*hash));
+                self.address(key).ok().and_then(|(at, hash)| Some((self.table_of(at)?, hash, key)));
+            target.inspect(|(table, hash, key)| table.prefetch_bucket(*hash, key));
             count += 1;
         }
-        targets.iter().flatten().for_each(|(table, hash)| table.prefetch_entry(*hash));
+        targets.iter().flatten().for_each(|(table, hash, key)| table.prefetch_entry(*hash, key));
         count
     }
 

@@ -23,8 +23,8 @@ fn sorted(mut numbers: Vec<u32>) -> Vec<u32> {
 #[test]
 fn an_empty_table_has_nothing_and_allocates_nothing() {
     let table = KeyTable::default();
-    table.prefetch_bucket(7);
-    table.prefetch_entry(7);
+    table.prefetch_bucket(7, b"");
+    table.prefetch_entry(7, b"");
     assert_eq!((table.memory_usage(), find(&table, 7)), (0, None));
     assert_eq!(table.random(&mut Rng::with_seed(1)), None);
     assert_eq!(table.scan(12345, |_| panic!("there are no entries")), 0);

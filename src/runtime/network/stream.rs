@@ -1,5 +1,4 @@
-//! The bytes of one connection. Nothing else in a sentinel reads or writes a socket, so this is the
-//! one place for a layer such as TLS.
+//! The bytes of one connection of a sentinel or of the cluster bus.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
@@ -22,10 +21,11 @@ impl Stream {
         Ok(Self { socket, is_connecting: false, has_ended: false, unsent: VecDeque::new() })
     }
 
-    pub fn dial(address: SocketAddr, host: &str) -> io::Result<Self> {
+    pub fn dial(address: SocketAddr, host: &str, source: &[u8]) -> io::Result<Self> {
         log::trace!("Connecting to {host} at {address}");
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
+        crate::runtime::dial::bind_source(&socket, source)?;
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => {

@@ -1,10 +1,12 @@
-//! Waits on every socket of a sentinel, and tells it what happened on them.
+//! The sockets of a sentinel or of the cluster bus: waits on them, and says what happened.
 //!
-//! It uses epoll on every host: a sentinel handles a few messages a second.
+//! It uses epoll on every host, since either handles few messages.
+
+mod stream;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,9 +14,7 @@ use std::time::Duration;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::Socket;
 
-use super::stream::Stream;
-use crate::runtime::event_loop::{describe, keep_alive};
-use crate::sentinel::{ConnectionId, Sentinel};
+use self::stream::Stream;
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;
@@ -23,13 +23,27 @@ const ACCEPTS: usize = 1024;
 const WAKER: u64 = u64::MAX;
 const LISTENERS: u64 = u64::MAX - 1;
 
+/// A state machine that has connections, which it numbers.
+pub(super) trait Owner {
+    /// A refusal is sent before the connection is closed.
+    fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str>;
+    fn on_connected(&mut self, connection: u64, local: IpAddr);
+    fn on_received(&mut self, connection: u64, bytes: &[u8]);
+    /// An error closes the connection.
+    fn on_input_ended(&mut self, connection: u64) -> io::Result<()>;
+    fn on_sent(&mut self, connection: u64, len: usize);
+    fn on_closed(&mut self, connection: u64);
+    /// `bind-source-addr`.
+    fn source_address(&self) -> Vec<u8>;
+}
+
 pub(super) struct Network {
     epoll: Epoll,
     listeners: Vec<Arc<Socket>>,
     /// A listener may have connections that no new event will announce.
     has_backlog: bool,
     /// Each with what it is registered for.
-    streams: BTreeMap<ConnectionId, (Stream, EpollEvent)>,
+    streams: BTreeMap<u64, (Stream, EpollEvent)>,
     buffer: Box<[u8]>,
 }
 
@@ -38,22 +52,34 @@ fn on_edges(token: u64) -> EpollEvent {
     EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, token)
 }
 
-fn interest(connection: ConnectionId, stream: &Stream) -> EpollEvent {
+fn interest(connection: u64, stream: &Stream) -> EpollEvent {
     let mut flags = EpollFlags::empty();
     flags.set(EpollFlags::EPOLLIN, stream.wants_to_read());
     flags.set(EpollFlags::EPOLLOUT, stream.wants_to_write());
-    EpollEvent::new(flags, connection.0)
+    EpollEvent::new(flags, connection)
 }
 
 impl Network {
-    pub fn new(listeners: Vec<Arc<Socket>>) -> io::Result<Self> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        for listener in &listeners {
+    pub fn new() -> io::Result<Self> {
+        let (epoll, buffer) =
+            (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, vec![0; READ_LEN].into());
+        Ok(Self {
+            epoll,
+            listeners: Vec::new(),
+            has_backlog: false,
+            streams: BTreeMap::new(),
+            buffer,
+        })
+    }
+
+    /// In place of those that it has.
+    pub fn listen_on(&mut self, listeners: Vec<Arc<Socket>>) -> io::Result<()> {
+        self.listeners = listeners;
+        for listener in &self.listeners {
             listener.set_nonblocking(true)?;
-            epoll.add(&**listener, on_edges(LISTENERS))?;
+            self.epoll.add(&**listener, on_edges(LISTENERS))?;
         }
-        let buffer = vec![0; READ_LEN].into();
-        Ok(Self { epoll, listeners, has_backlog: false, streams: BTreeMap::new(), buffer })
+        Ok(())
     }
 
     pub fn wake_on(&mut self, source: impl AsFd) -> io::Result<()> {
@@ -62,21 +88,21 @@ impl Network {
 
     pub fn connect(
         &mut self,
-        connection: ConnectionId,
+        connection: u64,
         address: SocketAddr,
         host: &str,
-        sentinel: &mut Sentinel,
+        owner: &mut impl Owner,
     ) {
-        self.adopt(connection, Stream::dial(address, host), sentinel);
+        self.adopt(connection, Stream::dial(address, host, &owner.source_address()), owner);
     }
 
-    pub fn send(&mut self, connection: ConnectionId, bytes: &[u8], sentinel: &mut Sentinel) {
-        if self.write(connection, bytes, sentinel).is_err() {
-            self.fail(connection, sentinel);
+    pub fn send(&mut self, connection: u64, bytes: &[u8], owner: &mut impl Owner) {
+        if self.write(connection, bytes, owner).is_err() {
+            self.fail(connection, owner);
         }
     }
 
-    pub fn close(&mut self, connection: ConnectionId) {
+    pub fn close(&mut self, connection: u64) {
         if let Some((stream, _)) = self.streams.remove(&connection) {
             _ = self.epoll.delete(&stream);
         }
@@ -91,37 +117,34 @@ impl Network {
         events[..count].iter().map(EpollEvent::data).collect()
     }
 
-    pub fn report(&mut self, ready: Vec<u64>, sentinel: &mut Sentinel) {
+    pub fn report(&mut self, ready: Vec<u64>, owner: &mut impl Owner) {
         for token in ready {
             match token {
                 WAKER => {}
                 LISTENERS => self.has_backlog = true,
-                _ if self.on_ready(ConnectionId(token), sentinel).is_ok() => {}
-                _ => self.fail(ConnectionId(token), sentinel),
+                _ if self.on_ready(token, owner).is_ok() => {}
+                _ => self.fail(token, owner),
             }
         }
         if std::mem::take(&mut self.has_backlog) {
             for listener in self.listeners.clone() {
-                self.has_backlog |= !self.accept_all(&listener, sentinel);
+                self.has_backlog |= !self.accept_all(&listener, owner);
             }
         }
     }
 
     /// Whether it got to the end.
-    fn accept_all(&mut self, listener: &Socket, sentinel: &mut Sentinel) -> bool {
+    fn accept_all(&mut self, listener: &Socket, owner: &mut impl Owner) -> bool {
         for _ in 0..ACCEPTS {
             let socket = match listener.accept() {
                 Ok((socket, _)) => socket,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                Err(error) => return error.kind() == ErrorKind::WouldBlock,
+                Err(error) => {
+                    return matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::InvalidInput);
+                }
             };
-            // It fails if the client has already gone.
-            let Ok(peer) = describe(&socket) else { continue };
-            if !peer.over_unix_socket {
-                keep_alive(&socket, sentinel.config());
-            }
-            match (sentinel.on_accepted(peer), Stream::accepted(socket)) {
-                (Ok(connection), stream) => self.adopt(connection, stream, sentinel),
+            match (owner.on_accepted(&socket), Stream::accepted(socket)) {
+                (Ok(connection), stream) => self.adopt(connection, stream, owner),
                 (Err(refusal), stream) => {
                     _ = stream.and_then(|mut it| it.write(refusal.as_bytes()))
                 }
@@ -130,48 +153,38 @@ impl Network {
         false
     }
 
-    fn adopt(
-        &mut self,
-        connection: ConnectionId,
-        stream: io::Result<Stream>,
-        sentinel: &mut Sentinel,
-    ) {
+    fn adopt(&mut self, connection: u64, stream: io::Result<Stream>, owner: &mut impl Owner) {
         match stream {
             Ok(stream) if self.epoll.add(&stream, interest(connection, &stream)).is_ok() => {
                 let registered = interest(connection, &stream);
                 self.streams.insert(connection, (stream, registered));
             }
-            _ => sentinel.on_closed(connection),
+            _ => owner.on_closed(connection),
         }
     }
 
-    fn on_ready(&mut self, connection: ConnectionId, sentinel: &mut Sentinel) -> io::Result<()> {
+    fn on_ready(&mut self, connection: u64, owner: &mut impl Owner) -> io::Result<()> {
         let Some((stream, _)) = self.streams.get_mut(&connection) else { return Ok(()) };
         if let Some(local_ip) = stream.establish()? {
-            sentinel.on_connected(connection, local_ip);
+            owner.on_connected(connection, local_ip);
         }
         if stream.wants_to_read() {
             match stream.read(&mut self.buffer)? {
                 [] if stream.wants_to_read() => {}
-                [] => sentinel.on_input_ended(connection),
-                bytes => sentinel.on_received(connection, bytes),
+                [] => owner.on_input_ended(connection)?,
+                bytes => owner.on_received(connection, bytes),
             }
         } else if !stream.wants_to_write() {
             // It was waiting for nothing, so this is a hang-up.
             return Err(ErrorKind::BrokenPipe.into());
         }
-        self.write(connection, &[], sentinel)
+        self.write(connection, &[], owner)
     }
 
-    fn write(
-        &mut self,
-        connection: ConnectionId,
-        bytes: &[u8],
-        sentinel: &mut Sentinel,
-    ) -> io::Result<()> {
+    fn write(&mut self, connection: u64, bytes: &[u8], owner: &mut impl Owner) -> io::Result<()> {
         let Some((stream, registered)) = self.streams.get_mut(&connection) else { return Ok(()) };
         if let sent @ 1.. = stream.write(bytes)? {
-            sentinel.on_sent(connection, sent);
+            owner.on_sent(connection, sent);
         }
         if *registered != interest(connection, stream) {
             *registered = interest(connection, stream);
@@ -180,8 +193,8 @@ impl Network {
         Ok(())
     }
 
-    fn fail(&mut self, connection: ConnectionId, sentinel: &mut Sentinel) {
+    fn fail(&mut self, connection: u64, owner: &mut impl Owner) {
         self.close(connection);
-        sentinel.on_closed(connection);
+        owner.on_closed(connection);
     }
 }

@@ -1,0 +1,231 @@
+//! What an operator can do to a node.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use super::gossip::BAN;
+use super::node::Address;
+use super::settings::BUS_PORT_OFFSET;
+use super::{Cluster, Key, NodeId};
+use crate::base::Slot;
+
+/// Redis's text for an error, after its code.
+pub type Refusal = Cow<'static, str>;
+
+#[derive(Debug, Clone, Copy)]
+pub enum SlotChange<'a> {
+    Migrating(&'a [u8]),
+    Importing(&'a [u8]),
+    Stable,
+    Owner(&'a [u8]),
+}
+
+impl Cluster {
+    pub fn named(&self, word: &[u8]) -> Result<Key, Refusal> {
+        self.lookup(word).ok_or_else(|| format!("Unknown node {}", shown(word)).into())
+    }
+
+    fn lookup(&self, word: &[u8]) -> Option<Key> {
+        self.nodes.find(NodeId::parse(word)?)
+    }
+
+    /// False if there can be no such node.
+    pub fn meet(&mut self, ip: IpAddr, port: u16, bus_port: Option<u16>) -> bool {
+        let bus_port =
+            bus_port.or(port.checked_add(BUS_PORT_OFFSET)).filter(|it| *it > 0 && port > 0);
+        bus_port.is_some_and(|bus_port| {
+            self.begin_handshake(Address { ip: Some(ip), port, tls_port: 0, bus_port }, true)
+        })
+    }
+
+    pub fn forget(&mut self, word: &[u8]) -> Result<(), Refusal> {
+        // Gossip may have got here first.
+        if self.lookup(word).is_none()
+            && NodeId::parse(word).is_some_and(|id| self.banned.contains_key(&id))
+        {
+            return Ok(());
+        }
+        let key = self.named(word)?;
+        if key == self.myself {
+            return Err("I tried hard but I can't forget myself...".into());
+        } else if self.me().primary == Some(key) {
+            return Err("Can't forget my master!".into());
+        }
+        self.banned.insert(self.nodes[key].id, self.now + BAN);
+        self.remove_node(key);
+        Ok(())
+    }
+
+    pub fn replicate(&mut self, word: &[u8], has_keys: bool) -> Result<(), Refusal> {
+        let key = self.named(word).ok().filter(|key| self.nodes[*key].handshake.is_none());
+        Err(match key.ok_or_else(|| format!("Unknown node {}", shown(word)))? {
+            key if key == self.myself => "Can't replicate myself".into(),
+            key if self.nodes[key].is_replica => {
+                "I can only replicate a master, not a replica.".into()
+            }
+            _ if !self.me().is_replica && (has_keys || self.me().slot_count > 0) => {
+                "To set a master the node must be empty and without assigned slots.".into()
+            }
+            key => {
+                self.follow(key);
+                return Ok(());
+            }
+        })
+    }
+
+    /// Takes all of `slots` or none, or likewise leaves them with no owner.
+    pub fn change_slots(
+        &mut self,
+        slots: impl Iterator<Item = Slot> + Clone,
+        adds: bool,
+    ) -> Result<(), Refusal> {
+        let mut seen = crate::base::SlotSet::default();
+        for slot in slots.clone() {
+            if self.owner(slot).is_some() == adds {
+                return Err(format!(
+                    "Slot {slot} is already {}",
+                    if adds { "busy" } else { "unassigned" }
+                )
+                .into());
+            } else if seen.contains(slot) {
+                return Err(format!("Slot {slot} specified multiple times").into());
+            }
+            seen.set(slot, true);
+        }
+        if adds && self.me().is_replica {
+            return Err("A replica cannot be given slots".into());
+        }
+        for slot in slots {
+            self.importing.remove(&slot);
+            self.migrating.remove(&slot);
+            self.assign(slot, adds.then_some(self.myself));
+        }
+        Ok(())
+    }
+
+    pub fn drop_own_slots(&mut self) {
+        self.reassign_all(self.myself, None);
+        self.migrating.clear();
+    }
+
+    pub fn set_slot(
+        &mut self,
+        slot: Slot,
+        change: SlotChange,
+        has_keys: bool,
+    ) -> Result<(), Refusal> {
+        let is_own = self.owner(slot) == Some(self.myself);
+        let primary = |found: Result<Key, Refusal>| match found? {
+            key if self.nodes[key].is_replica || self.nodes[key].handshake.is_some() => {
+                Err("Target node is not a master".into())
+            }
+            key => Ok::<_, Refusal>(key),
+        };
+        let known = |word| {
+            primary(
+                self.lookup(word)
+                    .ok_or_else(|| format!("I don't know about node {}", shown(word)).into()),
+            )
+        };
+        match change {
+            SlotChange::Migrating(_) if !is_own => {
+                return Err(format!("I'm not the owner of hash slot {slot}").into());
+            }
+            SlotChange::Importing(_) if is_own => {
+                return Err(format!("I'm already the owner of hash slot {slot}").into());
+            }
+            SlotChange::Migrating(word) => {
+                _ = known(word).map(|key| self.migrating.insert(slot, key))?
+            }
+            SlotChange::Importing(word) => {
+                _ = known(word).map(|key| self.importing.insert(slot, key))?
+            }
+            SlotChange::Stable => _ = (self.migrating.remove(&slot), self.importing.remove(&slot)),
+            SlotChange::Owner(word) => match primary(self.named(word))? {
+                owner if is_own && has_keys && owner != self.myself => {
+                    return Err(format!(
+                        "Can't assign hashslot {slot} to a different node while I still hold keys for this hash slot."
+                    )
+                    .into());
+                }
+                owner => self.hand_slot(slot, owner, has_keys),
+            },
+        }
+        self.changed();
+        Ok(())
+    }
+
+    fn hand_slot(&mut self, slot: Slot, owner: Key, has_keys: bool) {
+        let was_own = self.owner(slot) == Some(self.myself);
+        if !has_keys {
+            self.migrating.remove(&slot);
+        }
+        self.assign(slot, Some(owner));
+        if owner == self.myself && self.importing.remove(&slot).is_some() {
+            // So that its claim beats the old owner's everywhere.
+            self.bump_epoch();
+            self.announce_to(|_| true);
+        } else if was_own && self.me().slot_count == 0 && self.settings.migrates {
+            self.follow(owner);
+        }
+    }
+
+    /// Whether it needed a new one.
+    pub fn raise_epoch(&mut self) -> bool {
+        self.bump_epoch()
+    }
+
+    pub fn set_first_epoch(&mut self, epoch: u64) -> Result<(), Refusal> {
+        if self.nodes.count() > 1 {
+            return Err("The user can assign a config epoch only when the node does not know any other node.".into());
+        } else if self.me().epoch != 0 {
+            return Err("Node config epoch is already non-zero".into());
+        }
+        (self.nodes[self.myself].epoch, self.current_epoch) =
+            (epoch, self.current_epoch.max(epoch));
+        self.changed();
+        Ok(())
+    }
+
+    /// Leaves the cluster. After a hard reset no node would know this one again.
+    pub fn reset(&mut self, is_hard: bool) {
+        self.on_primary_role(self.myself);
+        self.nodes
+            .keys(|key, _| key != self.myself)
+            .into_iter()
+            .for_each(|key| self.remove_node(key));
+        self.drop_own_slots();
+        (self.banned, self.importing, self.handover) = Default::default();
+        self.nodes[self.myself].shard = NodeId::random(&mut self.rng);
+        if is_hard {
+            (self.current_epoch, self.last_vote_epoch, self.nodes[self.myself].epoch) = (0, 0, 0);
+            self.nodes.rename(self.myself, NodeId::random(&mut self.rng));
+        }
+        self.changed();
+    }
+
+    /// At start-up, for a slot that this node has keys of. If it is another's, they are left for
+    /// `redis-cli --cluster fix` to move, since they may be the only copy.
+    pub fn account_for_keys(&mut self, slot: Slot) {
+        match self.owner(slot) {
+            _ if self.me().is_replica || self.importing.contains_key(&slot) => {}
+            None => self.assign(slot, Some(self.myself)),
+            Some(owner) if owner != self.myself => {
+                log::warn!(
+                    "This node has keys of slot {slot}, which is another's; marking it as importing"
+                );
+                self.importing.insert(slot, owner);
+                self.changed();
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub fn request_save(&mut self) {
+        self.must_save = true;
+    }
+}
+
+fn shown(word: &[u8]) -> String {
+    word[..word.len().min(128)].escape_ascii().to_string()
+}

@@ -1,0 +1,219 @@
+//! Who owns each slot, and who is whose replica. Of two claims to a slot, the higher epoch wins.
+
+use super::packet::{Body, Marks};
+use super::{Cluster, Key, LinkId, NodeId};
+use crate::base::{Slot, SlotSet};
+
+impl Cluster {
+    /// The epoch of a node's shard.
+    pub fn epoch_of(&self, key: Key) -> u64 {
+        self.nodes[self.nodes.leader_of(key).unwrap_or(key)].epoch
+    }
+
+    pub(super) fn slots_of(&self, key: Option<Key>) -> SlotSet {
+        match key.filter(|key| self.nodes[*key].slot_count > 0) {
+            Some(key) => Slot::all().filter(|slot| self.owner(*slot) == Some(key)).collect(),
+            None => SlotSet::default(),
+        }
+    }
+
+    pub(super) fn own_claim(&mut self) -> &SlotSet {
+        let claim = self.claim.take().unwrap_or_else(|| self.slots_of(self.my_leader()));
+        self.claim.insert(claim)
+    }
+
+    pub(super) fn assign(&mut self, slot: Slot, owner: Option<Key>) {
+        let before = std::mem::replace(&mut self.owners[slot.index()], owner);
+        self.disclaimed.set(slot, false);
+        before.inspect(|key| self.nodes[*key].slot_count -= 1);
+        owner.inspect(|key| self.nodes[*key].slot_count += 1);
+        if [before, owner].contains(&self.my_leader()) {
+            self.claim = None;
+        }
+        self.changed();
+    }
+
+    pub(super) fn reassign_all(&mut self, from: Key, to: Option<Key>) {
+        self.slots_of(Some(from)).iter().for_each(|slot| self.assign(slot, to));
+    }
+
+    pub(super) fn weigh_claim(&mut self, claimant: Key, epoch: u64, slots: &SlotSet) {
+        let (leader, mut taken_from_leader) = (self.my_leader(), Vec::new());
+        let (leader_had, mut confirmed) = (leader.map_or(0, |key| self.nodes[key].slot_count), 0);
+        for slot in slots.iter() {
+            let owner = self.owner(slot);
+            let is_weaker =
+                |owner: Key| self.nodes[owner].epoch < epoch || self.disclaimed.contains(slot);
+            if owner == Some(claimant) {
+                self.disclaimed.set(slot, false);
+            // While an operator moves a slot here, only the operator says whose it is.
+            } else if owner.is_none_or(is_weaker) && !self.importing.contains_key(&slot) {
+                taken_from_leader.extend(Some(slot).filter(|_| owner.is_some() && owner == leader));
+                self.assign(slot, Some(claimant));
+                self.migrating.remove(&slot);
+            } else {
+                continue;
+            }
+            confirmed += 1;
+        }
+        if confirmed < self.nodes[claimant].slot_count {
+            let dropped = self.slots_of(Some(claimant));
+            dropped
+                .iter()
+                .filter(|slot| !slots.contains(*slot))
+                .for_each(|slot| self.disclaimed.set(slot, true));
+        }
+        let Some(leader) = leader.filter(|_| !taken_from_leader.is_empty()) else { return };
+        // All at once is a failover. The last of several is the end of a resharding.
+        let is_failover = taken_from_leader.len() == leader_had;
+        if self.nodes[leader].slot_count == 0 && (is_failover || self.settings.migrates) {
+            self.follow(claimant);
+        } else if leader == self.myself {
+            self.lost.extend(taken_from_leader);
+        }
+    }
+
+    /// Tells a sender whose claim is out of date who has the slot now.
+    pub(super) fn correct_stale_claim(
+        &mut self,
+        link: LinkId,
+        sender: Key,
+        epoch: u64,
+        slots: &SlotSet,
+    ) {
+        let owners = slots
+            .iter()
+            .filter(|slot| !self.disclaimed.contains(*slot))
+            .filter_map(|slot| self.owner(slot));
+        if let Some(owner) =
+            { owners }.find(|owner| *owner != sender && self.nodes[*owner].epoch > epoch)
+        {
+            let slots = self
+                .slots_of(Some(owner))
+                .iter()
+                .filter(|slot| !self.disclaimed.contains(*slot))
+                .collect();
+            let body =
+                Body::Update { epoch: self.nodes[owner].epoch, owner: self.nodes[owner].id, slots };
+            self.send(link, body, Marks::empty());
+        }
+    }
+
+    pub(super) fn on_update(&mut self, owner: NodeId, epoch: u64, slots: &SlotSet) {
+        let is_news = |key: &Key| *key != self.myself && self.nodes[*key].epoch < epoch;
+        if let Some(owner) = self.nodes.find(owner).filter(is_news) {
+            self.on_primary_role(owner);
+            self.nodes[owner].epoch = epoch;
+            self.changed();
+            self.weigh_claim(owner, epoch, slots);
+        }
+    }
+
+    /// Two primaries must not share an epoch. The one with the lower ID takes a new one.
+    pub(super) fn settle_collision(&mut self, other: Key, epoch: u64) {
+        let me = self.me();
+        if !me.is_replica && me.epoch == epoch && me.id < self.nodes[other].id {
+            self.take_new_epoch();
+        }
+    }
+
+    pub(super) fn take_new_epoch(&mut self) {
+        self.current_epoch = self.current_epoch.saturating_add(1);
+        self.nodes[self.myself].epoch = self.current_epoch;
+        self.changed();
+    }
+
+    /// Makes this node's claims beat all that it knows of, with no vote. False if they did already.
+    pub(super) fn bump_epoch(&mut self) -> bool {
+        let highest =
+            self.nodes.iter().map(|(_, node)| node.epoch).fold(self.current_epoch, u64::max);
+        let is_needed = self.me().epoch == 0 || self.me().epoch != highest;
+        if is_needed {
+            self.current_epoch = highest;
+            self.take_new_epoch();
+        }
+        is_needed
+    }
+
+    pub(super) fn on_primary_role(&mut self, key: Key) {
+        let node = &mut self.nodes[key];
+        if std::mem::take(&mut node.is_replica) {
+            node.wants_replica |= node.primary.take().is_some();
+            self.claim = None;
+            self.changed();
+        }
+    }
+
+    /// `epoch` is that of `primary`, as the replica has it.
+    pub(super) fn on_replica_role(&mut self, key: Key, primary: Option<Key>, epoch: u64) {
+        let primary = primary.filter(|primary| *primary != key);
+        if !self.nodes[key].is_replica {
+            // After a failover this may come before the winner's own word. Its slots must not lapse.
+            let is_heir = |heir: &Key| {
+                *heir != self.myself
+                    && self.nodes[*heir].shard == self.nodes[key].shard
+                    && epoch >= self.nodes[key].epoch
+            };
+            let heir = primary.filter(is_heir);
+            if let Some(heir) = heir {
+                self.on_primary_role(heir);
+                self.nodes[heir].epoch = self.nodes[heir].epoch.max(epoch);
+            } else if self.nodes[key].slot_count > 0
+                && primary.is_some_and(|it| self.nodes[it].shard == self.nodes[key].shard)
+            {
+                // It speaks of a time before it was promoted.
+                return;
+            }
+            self.reassign_all(key, heir);
+            (self.nodes[key].is_replica, self.nodes[key].wants_replica) = (true, false);
+            self.changed();
+        }
+        if let Some(primary) = primary.filter(|primary| self.nodes[key].primary != Some(*primary)) {
+            self.attach(key, primary);
+        }
+        // There are no chains in a cluster.
+        if let Some(above) =
+            primary.filter(|above| self.me().primary == Some(key) && *above != self.myself)
+        {
+            self.follow(above);
+        }
+    }
+
+    /// Makes this node a replica. It has no slots.
+    pub(super) fn follow(&mut self, primary: Key) {
+        log::info!("Becoming a replica of {}", self.nodes[primary].id);
+        (self.nodes[self.myself].is_replica, self.nodes[self.myself].wants_replica) = (true, false);
+        (self.election, self.handover, self.lost) = Default::default();
+        self.migrating.clear();
+        self.importing.clear();
+        self.attach(self.myself, primary);
+        self.announce_to(|_| true);
+    }
+
+    /// Makes this node the primary of its shard.
+    pub(super) fn lead(&mut self) {
+        let former = self.me().primary;
+        self.on_primary_role(self.myself);
+        former.inspect(|former| self.reassign_all(*former, Some(self.myself)));
+        (self.election, self.handover) = (None, None);
+        self.review_health(true);
+        self.announce_to(|_| true);
+    }
+
+    pub(super) fn set_shard(&mut self, primary: Key, shard: NodeId) {
+        if self.nodes[primary].shard != shard {
+            for key in self.nodes.keys(|key, node| key == primary || node.primary == Some(primary))
+            {
+                self.nodes[key].shard = shard;
+            }
+            self.changed();
+        }
+    }
+
+    fn attach(&mut self, replica: Key, primary: Key) {
+        (self.nodes[replica].primary, self.nodes[replica].shard) =
+            (Some(primary), self.nodes[primary].shard);
+        (self.nodes[primary].wants_replica, self.claim) = (true, None);
+        self.changed();
+    }
+}

@@ -1,0 +1,231 @@
+//! What one node knows of each node, itself included.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+use super::LinkId;
+use crate::base::MonoMillis;
+
+/// As many as there are slots. Redis advises a thousand at most.
+const NODE_LIMIT: usize = 16_384;
+
+/// The name of a node or of a shard.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId([u8; Self::LEN]);
+
+impl NodeId {
+    pub const LEN: usize = 40;
+
+    pub fn random(rng: &mut fastrand::Rng) -> Self {
+        Self(std::array::from_fn(|_| rng.digit(16) as u8))
+    }
+
+    pub fn parse(word: &[u8]) -> Option<Self> {
+        word.try_into().ok().filter(|_| word.iter().all(u8::is_ascii_alphanumeric)).map(Self)
+    }
+}
+
+impl AsRef<[u8]> for NodeId {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.escape_ascii().fmt(f)
+    }
+}
+
+impl fmt::Debug for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Address {
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+    pub tls_port: u16,
+    pub bus_port: u16,
+}
+
+impl Address {
+    pub fn bus(self) -> Option<SocketAddr> {
+        Some((self.ip?, self.bus_port).into())
+    }
+
+    /// Empty if it is not known.
+    pub fn ip_text(self) -> String {
+        self.ip.map(|ip| ip.to_string()).unwrap_or_default()
+    }
+}
+
+/// Where [`Nodes`] keeps a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(u16);
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub id: NodeId,
+    pub shard: NodeId,
+    pub address: Address,
+    pub hostname: String,
+    pub name: String,
+    pub is_replica: bool,
+    /// `None` for a replica too, if its primary is not known here.
+    pub primary: Option<Key>,
+    pub epoch: u64,
+    pub slot_count: usize,
+    pub offset: u64,
+    /// It has not answered yet, and its ID is made up. `true` if it must be asked to `MEET`.
+    pub handshake: Option<bool>,
+    pub never_stands: bool,
+    pub takes_extensions: bool,
+    /// It has had a replica, so it is to be given another when it has none.
+    pub wants_replica: bool,
+    pub(super) orphaned_at: Option<MonoMillis>,
+    pub(super) known_since: MonoMillis,
+    /// The oldest ping that it has not answered.
+    pub pinged_at: Option<MonoMillis>,
+    /// Its last answer, to this node or to one that gossiped of it.
+    pub answered_at: Option<MonoMillis>,
+    pub(super) heard_at: MonoMillis,
+    pub is_suspected: bool,
+    pub failed_at: Option<MonoMillis>,
+    /// Primaries that suspect it, and when they last said so.
+    pub(super) reports: BTreeMap<Key, MonoMillis>,
+    /// When this node last voted for one of its replicas.
+    pub(super) voted_at: Option<MonoMillis>,
+    pub outbound: Option<LinkId>,
+    pub inbound: Option<LinkId>,
+}
+
+impl Node {
+    pub(super) fn new(id: NodeId, shard: NodeId, now: MonoMillis) -> Self {
+        Self {
+            id,
+            shard,
+            address: Address::default(),
+            hostname: String::new(),
+            name: String::new(),
+            is_replica: false,
+            primary: None,
+            epoch: 0,
+            slot_count: 0,
+            offset: 0,
+            handshake: None,
+            never_stands: false,
+            takes_extensions: false,
+            wants_replica: false,
+            orphaned_at: None,
+            known_since: now,
+            pinged_at: None,
+            answered_at: None,
+            heard_at: now,
+            is_suspected: false,
+            failed_at: None,
+            reports: BTreeMap::new(),
+            voted_at: None,
+            outbound: None,
+            inbound: None,
+        }
+    }
+
+    /// Only primaries with slots count in a majority.
+    pub fn has_vote(&self) -> bool {
+        !self.is_replica && self.slot_count > 0
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed_at.is_some()
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.is_suspected || self.has_failed()
+    }
+}
+
+#[derive(Default)]
+pub struct Nodes {
+    all: Slab<Node>,
+    by_id: BTreeMap<NodeId, Key>,
+}
+
+impl Nodes {
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key, &Node)> + Clone {
+        self.all.iter().map(|(key, node)| (Key(key as u16), node))
+    }
+
+    pub fn find(&self, id: NodeId) -> Option<Key> {
+        self.by_id.get(&id).copied()
+    }
+
+    pub fn replicas_of(&self, primary: Key) -> impl Iterator<Item = (Key, &Node)> + Clone {
+        self.iter().filter(move |(_, node)| node.primary == Some(primary))
+    }
+
+    pub fn leader_of(&self, key: Key) -> Option<Key> {
+        if self[key].is_replica { self[key].primary } else { Some(key) }
+    }
+
+    /// How many primaries have slots.
+    pub fn voters(&self) -> usize {
+        self.iter().filter(|(_, node)| node.has_vote()).count()
+    }
+
+    pub(super) fn majority(&self) -> usize {
+        self.voters() / 2 + 1
+    }
+
+    /// Those that pass a test, for a caller that goes on to change things.
+    pub(super) fn keys(&self, passes: impl Fn(Key, &Node) -> bool) -> Vec<Key> {
+        self.iter().filter(|(key, node)| passes(*key, node)).map(|(key, _)| key).collect()
+    }
+
+    /// `None` past the limit.
+    pub(super) fn add(&mut self, node: Node) -> Option<Key> {
+        (self.count() < NODE_LIMIT).then(|| {
+            let (id, key) = (node.id, Key(self.all.insert(node) as u16));
+            self.by_id.insert(id, key);
+            key
+        })
+    }
+
+    pub(super) fn rename(&mut self, key: Key, id: NodeId) {
+        let old = std::mem::replace(&mut self[key].id, id);
+        self.by_id.remove(&old);
+        self.by_id.insert(id, key);
+    }
+
+    pub(super) fn remove(&mut self, key: Key) {
+        self.by_id.remove(&self.all.remove(key.0.into()).id);
+        for (_, node) in &mut self.all {
+            node.reports.remove(&key);
+            node.primary.take_if(|primary| *primary == key);
+        }
+    }
+}
+
+impl Index<Key> for Nodes {
+    type Output = Node;
+
+    fn index(&self, key: Key) -> &Node {
+        &self.all[key.0.into()]
+    }
+}
+
+impl IndexMut<Key> for Nodes {
+    fn index_mut(&mut self, key: Key) -> &mut Node {
+        &mut self.all[key.0.into()]
+    }
+}

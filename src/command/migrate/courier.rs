@@ -1,0 +1,124 @@
+//! The jobs that carry keys: one for each target, which keeps its connection for a while.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use atomic_waker::AtomicWaker;
+
+use super::Shipment;
+use super::exchange::Connection;
+use crate::base::sync::{Mutex, lock};
+use crate::base::{Endpoint, Millis};
+use crate::command::{CmdError, Job};
+
+const TARGET_LIMIT: usize = 256;
+const IDLE_TIME: Millis = Millis(10_000);
+/// How often a key that keeps changing is sent.
+const ATTEMPTS: usize = 64;
+
+#[derive(Default)]
+pub struct Couriers(Mutex<BTreeMap<Endpoint, Desk>>);
+
+#[derive(Default)]
+struct Desk {
+    waiting: VecDeque<Shipment>,
+    bell: Arc<AtomicWaker>,
+}
+
+impl Couriers {
+    pub fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+
+    pub(super) fn send(
+        &self,
+        job: Job,
+        target: Endpoint,
+        shipment: Shipment,
+    ) -> Result<(), CmdError> {
+        let desks = &mut *lock(&self.0);
+        let is_new = !desks.contains_key(&target);
+        if is_new && desks.len() >= TARGET_LIMIT {
+            return Err(CmdError::formatted(format!(
+                "IOERR MIGRATE has had {TARGET_LIMIT} other targets in the last 10 seconds"
+            )));
+        }
+        let desk = desks.entry(target.clone()).or_default();
+        desk.waiting.push_back(shipment);
+        desk.bell.wake();
+        if is_new {
+            let bell = Arc::clone(&desk.bell);
+            job.start("migrate", async move |job| job.carry_to(target, &bell).await);
+        }
+        Ok(())
+    }
+}
+
+impl Job<'_> {
+    async fn carry_to(self, target: Endpoint, bell: &AtomicWaker) {
+        let (desks, mut connection) = (&self.server.couriers.0, Connection::default());
+        loop {
+            if let Some(shipment) = self
+                .until(bell, IDLE_TIME, || lock(desks).get_mut(&target)?.waiting.pop_front())
+                .await
+            {
+                self.carry(shipment, &target, &mut connection).await;
+                continue;
+            }
+            let desks = &mut *lock(desks);
+            if desks.get(&target).is_none_or(|desk| desk.waiting.is_empty()) {
+                desks.remove(&target);
+                return;
+            }
+        }
+    }
+
+    async fn carry(self, mut shipment: Shipment, target: &Endpoint, connection: &mut Connection) {
+        let mut outcome = Ok(());
+        for attempt in 1..=ATTEMPTS {
+            outcome = outcome.and(connection.exchange(
+                self,
+                target,
+                &shipment.terms,
+                &mut shipment.parcels,
+            ));
+            if shipment.transit.is_some() {
+                shipment = self.settle(shipment, attempt == ATTEMPTS).await;
+            }
+            if shipment.terms.copies || shipment.parcels.is_empty() {
+                return self.conclude(&shipment.verdict, outcome);
+            }
+            shipment.terms.replaces = true;
+        }
+        self.conclude(
+            &shipment.verdict,
+            Err(CmdError::Text("IOERR a script keeps changing a key that is being sent")),
+        );
+    }
+
+    /// Lets writes go on, unless there is more to send.
+    async fn settle(self, mut shipment: Shipment, is_last: bool) -> Shipment {
+        loop {
+            let step = self.ask(move |ctx| {
+                // A replica that is taking over would never hear of the deletion.
+                if ctx.conditions.pause.is_some() {
+                    return Err(shipment);
+                }
+                ctx.settle(&mut shipment);
+                if let Some(own) =
+                    shipment.transit.as_ref().filter(|_| is_last || shipment.parcels.is_empty())
+                {
+                    ctx.replace_control(|control| {
+                        control.in_transit.retain(|other| !Arc::ptr_eq(other, own))
+                    });
+                }
+                Ok(shipment)
+            });
+            match step.get().await {
+                Ok(settled) => return settled,
+                Err(unsettled) => shipment = unsettled,
+            }
+            self.rest(Millis(10)).await;
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The values of the directives on cluster mode.
+
+use std::net::IpAddr;
+
+use super::Config;
+use super::field::{Field, number};
+use super::syntax::Canonical;
+use crate::base::ShardMap;
+
+const NAME_LIMIT: usize = 255;
+
+/// What `CLUSTER SLOT-STATS` has besides the counts of keys.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct SlotStatistics {
+    pub cpu: bool,
+    pub network: bool,
+    memory: bool,
+}
+
+impl Field for SlotStatistics {
+    fn show(&self) -> Vec<u8> {
+        let kinds = [("cpu", self.cpu), ("net", self.network), ("mem", self.memory)];
+        match Vec::from_iter(kinds.iter().filter(|(_, is_on)| *is_on).map(|(kind, _)| *kind)) {
+            chosen if chosen.is_empty() => "no".into(),
+            chosen if chosen.len() == kinds.len() => "yes".into(),
+            chosen => chosen.join(" ").into(),
+        }
+    }
+
+    fn assign(&mut self, value: &[u8]) -> Option<()> {
+        let has = |kind: &[u8]| {
+            value == b"yes" || value.split(|byte| *byte == b' ').any(|word| word == kind)
+        };
+        *self = Self { cpu: has(b"cpu"), network: has(b"net"), memory: has(b"mem") };
+        Some(())
+    }
+}
+
+impl Config {
+    /// As `HELLO` and `INFO` name it.
+    pub fn mode(&self) -> &'static str {
+        if self.cluster_enabled { "cluster" } else { "standalone" }
+    }
+
+    #[inline]
+    pub fn shard_map(&self, shards: usize) -> ShardMap {
+        if self.cluster_enabled { ShardMap::striped(shards) } else { ShardMap::new(shards) }
+    }
+}
+
+pub(super) fn hostname(word: &[u8], _: &[u8]) -> Canonical {
+    if word.len() > NAME_LIMIT {
+        return Err(format!("Hostnames must be less than {} characters", NAME_LIMIT + 1));
+    } else if !word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(byte)) {
+        return Err("Hostnames may only contain alphanumeric characters, hyphens or dots".into());
+    }
+    Ok(word.into())
+}
+
+pub(super) fn node_name(word: &[u8], _: &[u8]) -> Canonical {
+    let is_plain =
+        |byte: &u8| byte.is_ascii_graphic() && !br##"!#$%&()*+,:;<=>?@[]^{|}~"'\"##.contains(byte);
+    if word.len() > NAME_LIMIT || !word.iter().all(is_plain) {
+        return Err("Announced human node name contained invalid character".into());
+    }
+    Ok(word.into())
+}
+
+pub(super) fn ip_address(word: &[u8], _: &[u8]) -> Canonical {
+    if !word.is_empty() && number::<IpAddr>(word).is_none() {
+        return Err(
+            "argument must be an IP address; a name goes in cluster-announce-hostname".into()
+        );
+    }
+    Ok(word.into())
+}

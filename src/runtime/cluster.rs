@@ -1,0 +1,158 @@
+//! The cluster bus on a real machine: one thread with the links and the node's file.
+
+use std::fs::{self, TryLockError};
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use socket2::Socket;
+
+use super::machine::Machine;
+use super::network::{Network, Owner};
+use crate::base::Clock;
+use crate::cluster::{Action, Cluster, LinkId, Settings};
+use crate::command::{Bus, Host, Job};
+use crate::control::Config;
+use crate::node::Server;
+
+/// Reads the node's file, and keeps other processes from using it.
+#[expect(clippy::disallowed_types, reason = "a lock needs a file")]
+pub(super) fn load(
+    config: &Config,
+    rng: fastrand::Rng,
+    machine: &Arc<Machine>,
+) -> Result<Cluster, String> {
+    let path = &config.cluster_config_file;
+    let failure = |cause: &dyn std::fmt::Display| format!("cannot use {}: {cause}", path.display());
+    // The file itself is replaced at each change, and a lock would not go along.
+    let lock =
+        fs::File::create(path.with_added_extension("lock")).map_err(|error| failure(&error))?;
+    match lock.try_lock() {
+        Ok(()) => std::mem::forget(lock),
+        Err(TryLockError::WouldBlock) => {
+            return Err(failure(&"another node has it; set another dir or cluster-config-file"));
+        }
+        Err(TryLockError::Error(error)) => return Err(failure(&error)),
+    }
+    let text = match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        text => text.map_err(|error| failure(&error))?,
+    };
+    let cluster = Cluster::load(&text, Settings::of(config), rng, machine.mono_millis())
+        .map_err(|cause| failure(&cause))?;
+    log::info!("This is cluster node {}", cluster.me().id);
+    Ok(cluster)
+}
+
+/// Returns once the file has been written, so that a node whose ID is known keeps it.
+pub(super) fn start(
+    cluster: Cluster,
+    server: Arc<Server>,
+    machine: Arc<Machine>,
+) -> Result<(), String> {
+    let failure = |error: io::Error| format!("cannot start the cluster bus: {error}");
+    let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+    let (doorbell, mut network) =
+        (doorbell.map_err(|error| failure(error.into()))?, Network::new().map_err(failure)?);
+    network.wake_on(&doorbell).map_err(failure)?;
+    let bus = Arc::new(Bus::new(cluster, move || _ = doorbell.write(1)));
+    server.state.bus.get_or_init(|| Arc::clone(&bus));
+    let mut links = Links { bus, server, machine, has_failed_to_save: false };
+    links.turn(&mut network).1?;
+    let run = move || {
+        while !links.machine.is_stopping() {
+            let (patience, _) = links.turn(&mut network);
+            let ready = network.wait(patience);
+            links.bus.lock().set_time(links.machine.mono_millis(), links.machine.unix_millis());
+            network.report(ready, &mut links);
+        }
+    };
+    thread::Builder::new().name("cluster-bus".into()).spawn(run).map(drop).map_err(failure)
+}
+
+struct Links {
+    bus: Arc<Bus>,
+    server: Arc<Server>,
+    machine: Arc<Machine>,
+    has_failed_to_save: bool,
+}
+
+impl Links {
+    /// Gives how long to sleep, and whether the file is up to date.
+    fn turn(&mut self, network: &mut Network) -> (Duration, Result<(), String>) {
+        let (server, machine) = (Arc::clone(&self.server), Arc::clone(&self.machine));
+        let job = Job { server: &server.state, host: &machine };
+        if let Some(listeners) = machine.new_bus_listeners() {
+            _ = network
+                .listen_on(listeners)
+                .inspect_err(|error| log::error!("Cannot listen on the cluster bus: {error}"));
+        }
+        let (mut turn, mut saved) = (self.bus.turn(job), Ok(()));
+        for action in std::mem::take(&mut turn.actions) {
+            match action {
+                Action::Save(text) => saved = self.save(&text, &job.control().config),
+                Action::Connect(link, address) => {
+                    network.connect(link.0, address, &address.ip().to_string(), self)
+                }
+                // A node that cannot remember what it says keeps silent, and so is failed over.
+                Action::Send(link, bytes) if saved.is_err() => self.on_sent(link.0, bytes.len()),
+                Action::Send(link, bytes) => network.send(link.0, &bytes, self),
+                Action::Close(link) => network.close(link.0),
+                Action::Deliver(message) => self.bus.deliver(message, job),
+            }
+        }
+        let patience = Duration::from_millis((turn.deadline - machine.mono_millis()).0);
+        turn.end(&saved, job);
+        (patience, saved)
+    }
+
+    fn save(&mut self, text: &str, config: &Config) -> Result<(), String> {
+        let path = config.dir.join(&config.cluster_config_file);
+        let saved = self.machine.replace_file(&path, text.as_bytes());
+        let saved = saved.map_err(|error| format!("cannot write {}: {error}", path.display()));
+        if let Err(failure) = &saved {
+            self.bus.lock().request_save();
+            if !self.has_failed_to_save {
+                log::error!("The cluster bus is silent for now: {failure}");
+            }
+        }
+        self.has_failed_to_save = saved.is_err();
+        saved
+    }
+}
+
+impl Owner for Links {
+    fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
+        let ip = |address: io::Result<socket2::SockAddr>| {
+            Some(address.ok()?.as_socket()?.ip().to_canonical())
+        };
+        let (local, remote) = ip(socket.local_addr()).zip(ip(socket.peer_addr())).ok_or("")?;
+        self.bus.lock().on_accepted(local, remote).map(|link| link.0).ok_or("")
+    }
+
+    fn on_connected(&mut self, link: u64, local: std::net::IpAddr) {
+        self.bus.lock().on_connected(LinkId(link), local);
+    }
+
+    fn on_received(&mut self, link: u64, bytes: &[u8]) {
+        self.bus.lock().on_received(LinkId(link), bytes);
+    }
+
+    fn on_input_ended(&mut self, _: u64) -> io::Result<()> {
+        Err(ErrorKind::UnexpectedEof.into())
+    }
+
+    fn on_sent(&mut self, link: u64, len: usize) {
+        self.bus.lock().on_sent(LinkId(link), len);
+    }
+
+    fn on_closed(&mut self, link: u64) {
+        self.bus.lock().on_closed(LinkId(link));
+    }
+
+    fn source_address(&self) -> Vec<u8> {
+        self.server.state.control.current().config.bind_source_addr.clone()
+    }
+}

@@ -1,0 +1,118 @@
+//! `MIGRATE`, between standalone servers.
+
+use std::io::{BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+
+use super::either;
+use crate::support::{Client, Server, Setup, Transcript, Value};
+
+#[test]
+fn keys_move_with_their_deadlines_unless_the_target_refuses() {
+    let (source, target) =
+        (Server::start(either(), &[]), Server::start(either(), &["--requirepass", "pw"]));
+    let text = r#"
+        MIGRATE TO a 1 30000                             => NOKEY
+        MSET a 1 b 2 c 3 d 4                             => OK
+        EXPIRE a 100                                     => 1
+        MIGRATE TO a 1 30000 AUTH wrong                  => -ERR Target instance replied with error: WRONGPASS ...
+        MIGRATE TO a 1 30000 AUTH pw                     => OK
+        MIGRATE TO b 1 30000 COPY AUTH2 default pw       => OK
+        MIGRATE TO "" 1 30000 KEYS b c gone              => -ERR Target instance replied with error: BUSYKEY ...
+        MGET a b c                                       => [nil, "2", nil]
+        MIGRATE TO b 1 30000 REPLACE                     => OK
+        MIGRATE TO d 1 30000 KEYS d                      => -ERR When using MIGRATE KEYS option, the key argument ...
+        MIGRATE TO d x 30000                             => -ERR value is not an integer or out of range
+        COMMAND GETKEYS MIGRATE h 1 "" 0 1 AUTH keys KEYS x y => ["x", "y"]
+        MULTI                                            => OK
+        MIGRATE TO d 1 30000 AUTH pw                     => QUEUED
+        DBSIZE                                           => QUEUED
+        EXEC                                             => [OK, 0]
+    "#;
+    Transcript::new(&text.replace("TO ", &format!("127.0.0.1 {} ", target.port()))).run_on(&source);
+    Transcript::new(
+        r#"
+        AUTH pw        => OK
+        SELECT 1       => OK
+        MGET a b c d   => ["1", "2", "3", "4"]
+        TTL a          => 60..=100
+        "#,
+    )
+    .run_on(&target);
+}
+
+/// A source in the middle of `MIGRATE` of the key `k`, to a target that the test plays.
+struct Held {
+    source: Server,
+    migrator: Client,
+    target: BufReader<TcpStream>,
+}
+
+impl Held {
+    fn new() -> Self {
+        let (source, listener) =
+            (Server::start(Setup::shards(2), &[]), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (mut migrator, port) =
+            (source.connect(), listener.local_addr().unwrap().port().to_string());
+        migrator.run("SET k 1");
+        migrator.send(&["MIGRATE", "127.0.0.1", &port, "k", "0", "30000"]);
+        let mut held =
+            Self { source, migrator, target: BufReader::new(listener.accept().unwrap().0) };
+        held.expect("SELECT");
+        held.acknowledge();
+        held.expect("RESTORE");
+        held
+    }
+
+    #[track_caller]
+    fn expect(&mut self, name: &str) -> Value {
+        let command = Value::read(&mut self.target).unwrap();
+        assert_eq!(command.items()[0].text(), name);
+        command
+    }
+
+    fn acknowledge(&mut self) {
+        self.target.get_mut().write_all(b"+OK\r\n").unwrap();
+    }
+}
+
+#[test]
+fn only_writes_to_a_key_in_transit_wait() {
+    let mut held = Held::new();
+    let (mut writer, mut other) = (held.source.connect(), held.source.connect());
+    writer.send(&["INCR", "k"]);
+    other.await_info("blocked_clients", "2");
+    assert_eq!(
+        (other.run("GET k"), other.run("INCR other")),
+        (Value::bulk("1"), Value::Integer(1))
+    );
+    held.acknowledge();
+    assert_eq!((held.migrator.read(), writer.read()), (Value::ok(), Value::Integer(1)));
+}
+
+#[test]
+fn a_key_that_a_script_changes_unannounced_is_sent_again() {
+    let mut held = Held::new();
+    let mut other = held.source.connect();
+    other.run(r#"EVAL "redis.call('set', 'k', 'newer')" 0"#);
+    held.acknowledge();
+    let again = held.expect("RESTORE");
+    assert_eq!(again.items()[3..], [other.run("DUMP k"), Value::bulk("REPLACE")]);
+    other.run(r#"EVAL "redis.call('del', 'k')" 0"#);
+    held.acknowledge();
+    for name in ["PING", "DEL"] {
+        held.expect(name);
+        held.acknowledge();
+    }
+    assert_eq!(held.migrator.read(), Value::ok());
+}
+
+#[test]
+fn a_key_stays_if_the_target_goes_away() {
+    let Held { source, mut migrator, target } = Held::new();
+    drop(target);
+    assert_eq!(
+        migrator.read(),
+        Value::Error(b"IOERR error or timeout reading to target instance".into())
+    );
+    assert_eq!(source.connect().run("INCR k"), Value::Integer(2));
+}
