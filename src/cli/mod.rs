@@ -22,7 +22,9 @@ use std::{env, path};
 
 use arguments::{Arguments, Request};
 
+use crate::command::acl;
 use crate::control::Config;
+use crate::control::acl::{Dialect, Users};
 use crate::control::config::{Line, Loader, Notice};
 use crate::sentinel::{self, Saved};
 
@@ -57,9 +59,15 @@ fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
+/// What to run, with what its files say besides the settings.
+enum Start {
+    Server(Users),
+    Sentinel(Saved),
+}
+
 fn serve(arguments: &Arguments) -> Result<(), Failure> {
     let (mut config, notices, lines) = load(arguments)?;
-    let saved = arguments.asks_for_sentinel().then(|| Saved::read(&lines)).transpose()?;
+    let saved = arguments.asks_for_sentinel().then(|| Saved::read(&lines, &config)).transpose()?;
     config.dir =
         env::set_current_dir(&config.dir).and_then(|()| env::current_dir()).map_err(|error| {
             format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
@@ -69,6 +77,10 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
         config.loglevel.into(),
         if saved.is_some() { 'X' } else { 'M' },
     )?;
+    let start = match saved {
+        Some(saved) => Start::Sentinel(saved),
+        None => Start::Server(users(&lines, &config)?),
+    };
     if config.daemonize {
         // Only the calling thread survives the fork, so this comes before any other starts.
         nix::unistd::daemon(true, false)
@@ -81,10 +93,10 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
     }
     notices.iter().for_each(Notice::log);
     let logs_to_file = config.logfile.is_some();
-    let outcome = match saved {
-        Some(saved) => crate::runtime::sentinel::serve(config, saved)
+    let outcome = match start {
+        Start::Sentinel(saved) => crate::runtime::sentinel::serve(config, saved)
             .map(|status| process::exit(status.into())),
-        None => crate::runtime::serve(config),
+        Start::Server(users) => crate::runtime::serve(config, users),
     };
     outcome.map_err(|error| {
         // A daemon has no standard error.
@@ -95,7 +107,21 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
     })
 }
 
-/// The file, then standard input, then the flags. The lines are those that only a sentinel reads.
+/// From the `user` lines, or else from the ACL file.
+fn users(lines: &[Line], config: &Config) -> Result<Users, String> {
+    let dialect = Dialect::new(acl::catalog(), config);
+    let users = match (&config.aclfile, lines.first()) {
+        (None, _) => Users::configured(lines, &config.requirepass, dialect)?,
+        (Some(path), None) => Users::new(b"").replaced_from(&sources::file(path)?, dialect)?,
+        (Some(_), Some(Line { place, .. })) => {
+            return Err(format!("{place}: aclfile is set, so move this user into that file"));
+        }
+    };
+    users.warn_if_overriding(&config.requirepass);
+    Ok(users)
+}
+
+/// The file, then standard input, then the flags. The lines are those of users and of a sentinel.
 fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>, Vec<Line>), Failure> {
     let mut loader = Loader::new(sources::included);
     if arguments.asks_for_sentinel() {

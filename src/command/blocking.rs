@@ -225,6 +225,10 @@ impl Ctx<'_> {
         let narrowed = narrows.then(|| args.enumerate().map(word).collect::<OwnedArgs>());
         let (caller, row) = (self.caller, row_by_number(waiter.row));
         self.become_caller(waiter.caller);
+        if self.restrictions().is_some_and(|user| self.refuses_waiter(waiter, user)) {
+            self.caller = caller;
+            return true;
+        }
         self.db.begin(None);
         let start = self.reply.begin(usize::MAX);
         let (earlier_effects, started) = (self.db.effects.list.len(), self.host.mono_nanos());

@@ -55,7 +55,12 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             .map_err(|(name, reason)| SetError::Failed { name: name.as_bytes(), reason })?;
         notices.iter().for_each(Notice::log);
         let toggles_aof = config.appendonly != ctx.config.appendonly;
-        ctx.replace_control(|control| control.config = config);
+        ctx.replace_control(|control| {
+            if config.requirepass != control.config.requirepass {
+                control.users.require_password(&config.requirepass);
+            }
+            control.config = config;
+        });
         if toggles_aof {
             ctx.follow_appendonly();
         }
@@ -82,8 +87,10 @@ fn rewrite(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         old => old,
     };
-    let outcome =
-        old.and_then(|old| ctx.host.replace_file(file, &config::rewrite(&old, ctx.config)));
+    let outcome = old.and_then(|old| {
+        let new = super::acl::with_user_lines(&config::rewrite(&old, ctx.config), ctx.control);
+        ctx.host.replace_file(file, &new)
+    });
     if let Err(error) = outcome {
         log::warn!("CONFIG REWRITE could not update {}: {error}", file.display());
         return Err(CmdError::formatted(format!("ERR Rewriting config file: {error}")));

@@ -4,7 +4,7 @@ use super::{CmdError, Conditions, Host, Route, Row, ServerState, Session, Wait};
 use crate::base::sync::lock;
 use crate::control::{Config, Control, Successors};
 use crate::resp::{Args, Replies};
-use crate::store::{Caller, Keyspace};
+use crate::store::{Caller, CommandTally, Keyspace};
 
 /// How a handler that did not fail has ended.
 #[derive(Debug)]
@@ -102,23 +102,31 @@ impl<'a> Ctx<'a> {
         {
             self.become_caller(session.caller);
         }
-        let mut on_router;
-        let tally = match self.db.shards().first_mut() {
-            Some(shard) => &mut shard.command_tally,
-            None => {
-                on_router = lock(&self.server.routers[self.caller.recipient.core.index()].commands);
-                &mut *on_router
+        self.with_tally(|tally| {
+            let usage = tally.usage(row.number);
+            usage.calls += 1;
+            usage.nanos += nanos.unwrap_or(0);
+            if let Err(text) = &outcome {
+                tally.count_failure(row.number, text);
             }
-        };
-        let usage = tally.usage(row.number);
-        usage.calls += 1;
-        usage.nanos += nanos.unwrap_or(0);
-        match outcome.inspect_err(|text| tally.count_failure(row.number, text))? {
+        });
+        match outcome? {
             Outcome::Done => {}
             Outcome::Blocked(_) if matches!(row.name, "blmove" | "brpoplpush") => self.reply.null(),
             Outcome::Blocked(_) => self.reply.null_array(),
         }
         Ok(())
+    }
+
+    /// A shard's tally, or the router's if the command has no shard.
+    #[inline]
+    pub(super) fn with_tally(&mut self, count: impl FnOnce(&mut CommandTally)) {
+        match self.db.shards().first_mut() {
+            Some(shard) => count(&mut shard.command_tally),
+            None => {
+                count(&mut lock(&self.server.routers[self.caller.recipient.core.index()].commands))
+            }
+        }
     }
 
     #[inline(never)]

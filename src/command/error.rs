@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::acl::Incident;
 use crate::base::glob::TooComplex;
 use crate::resp::Args;
 use crate::store::KeyError;
@@ -26,6 +27,8 @@ pub enum CmdError {
     Text(&'static str),
     /// Likewise, for a text with a number or a client's bytes in it.
     Built(Box<[u8]>),
+    /// The user may not run it. With the text, and what to log.
+    Denied(Box<(Vec<u8>, Incident)>),
 }
 
 impl CmdError {
@@ -67,6 +70,7 @@ impl CmdError {
             Self::Arity => return naming("wrong number of arguments for"),
             Self::InvalidExpireTime => return naming("invalid expire time in"),
             Self::Built(text) => return Cow::Borrowed(text),
+            Self::Denied(denial) => return Cow::Borrowed(&denial.0),
             Self::Syntax => "ERR syntax error",
             Self::WrongType => "WRONGTYPE Operation against a key holding the wrong kind of value",
             Self::NoSuchKey => "ERR no such key",

@@ -3,6 +3,7 @@
 //! A handler checks its arguments, acts on `ctx.db` and writes to `ctx.reply`. It does not know
 //! how many shards there are; its row tells the planner which ones it needs.
 
+pub mod acl;
 mod awaited;
 mod background;
 mod bitmap;
@@ -110,10 +111,12 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Transactions, transaction::COMMANDS),
     (Group::Server, server::COMMANDS),
     (Group::Server, server::memory::COMMANDS),
+    (Group::Server, server::modules::COMMANDS),
     (Group::Server, server::slowlog::COMMANDS),
     (Group::Server, persistence::COMMANDS),
     (Group::Server, replication::COMMANDS),
     (Group::Server, config::COMMANDS),
+    (Group::Server, acl::COMMANDS),
     (Group::SortedSet, sorted_set::add::COMMANDS),
     (Group::SortedSet, sorted_set::algebra::COMMANDS),
     (Group::SortedSet, sorted_set::members::COMMANDS),

@@ -83,6 +83,7 @@ fn without_secrets<'a>(row: &Row, args: Args<'a>) -> impl ExactSizeIterator<Item
     args.enumerate().map(move |(index, word)| {
         let is_secret = match &*row.full_name {
             "auth" => index > 0,
+            "acl|setuser" | "acl|getuser" | "acl|deluser" => index > 1,
             "hello" => follows(index, 1, &[b"auth"]) || follows(index, 2, &[b"auth"]),
             "config|set" => index % 2 == 1 && follows(index, 1, SECRET_PARAMETERS),
             _ => false,

@@ -277,6 +277,11 @@ impl Row {
         }
     }
 
+    /// A command that the table is known to have.
+    pub fn named(name: &str) -> &'static Row {
+        rows().iter().find(|row| row.name == name).expect("the table has this command")
+    }
+
     /// Whether it waits under `CLIENT PAUSE ... WRITE`, since a replica could see what it does.
     pub fn may_write(&self) -> bool {
         self.flags.has(Flag::Write)

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Awaited;
+use super::acl::Occurrence;
 use super::transaction::{Transaction, Watching};
-use crate::control::Config;
+use crate::control::Control;
 use crate::journal::{Introduction, Offsets};
 use crate::resp::Protocol;
 use crate::store::{Caller, Recipient, Subscriptions};
@@ -65,6 +66,8 @@ pub struct Session {
     pub written: Offsets,
     /// Its last command has no reply until this has happened.
     pub awaited: Option<Awaited>,
+    /// What its router has refused it in this round, to be logged unless that turns out stale.
+    pub incidents: Vec<Occurrence>,
     pub name: Option<Arc<str>>,
     pub library_name: Option<Arc<str>>,
     pub library_version: Option<Arc<str>>,
@@ -77,8 +80,8 @@ impl Session {
     }
 
     #[inline]
-    pub fn is_authenticated(&self, config: &Config) -> bool {
-        self.authenticated || config.requirepass.is_empty()
+    pub fn is_authenticated(&self, control: &Control) -> bool {
+        self.authenticated || control.users.is_open()
     }
 
     #[inline]

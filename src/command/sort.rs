@@ -17,6 +17,10 @@ const CATEGORIES: &[Category] =
 const MOST_VALUES: usize = 100_000_000;
 const MOST_RESULT_BYTES: usize = 4 << 30;
 const TOO_LARGE: CmdError = CmdError::Text("ERR the result of SORT is too large");
+const BY_DENIED: CmdError =
+    CmdError::Text("ERR BY option of SORT denied due to insufficient ACL permissions.");
+const GET_DENIED: CmdError =
+    CmdError::Text("ERR GET option of SORT denied due to insufficient ACL permissions.");
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -47,7 +51,7 @@ struct Options<'a> {
 
 impl<'a> Options<'a> {
     /// At a mistake, the options before it stay set.
-    fn read(&mut self, args: Args<'a>, may_store: bool) -> Result<(), CmdError> {
+    fn read(&mut self, args: Args<'a>, may_store: bool, may_look_up: bool) -> Result<(), CmdError> {
         let mut rest = args.slice(2..);
         while let Some(option) = rest.next() {
             match &*keyword(option) {
@@ -61,6 +65,10 @@ impl<'a> Options<'a> {
                 b"STORE" if may_store && rest.next().is_some() => {
                     self.store = Some(args.len() - rest.len() - 1)
                 }
+                b"BY" if !may_look_up && rest.get(0).is_some_and(|by| by.contains(&b'*')) => {
+                    return Err(BY_DENIED);
+                }
+                b"GET" if !may_look_up && !rest.is_empty() => return Err(GET_DENIED),
                 b"BY" if let Some(pattern) = rest.next() => {
                     self.by = Some(pattern);
                     self.unsorted |= !pattern.contains(&b'*');
@@ -87,7 +95,7 @@ impl<'a> Options<'a> {
 
     fn for_planning(args: Args<'a>) -> Self {
         let mut options = Self::default();
-        _ = options.read(args, true);
+        _ = options.read(args, true, true);
         options
     }
 }
@@ -190,7 +198,8 @@ fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> 
 
 fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
     let mut options = Options::default();
-    options.read(args, may_store)?;
+    let may_look_up = ctx.may_read_every_key(if may_store { "sort" } else { "sort_ro" }, args);
+    options.read(args, may_store, may_look_up)?;
     if ctx.config.cluster_enabled {
         options.check_slots(Slot::of(args.at(1)))?;
     }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use super::Bus;
+use super::acl::IncidentLog;
 use super::keeper::Keeper;
 use super::migrate::Couriers;
 use super::persistence::Persistence;
@@ -26,6 +27,7 @@ pub struct ServerState {
     pub memory: MemoryLimit,
     pub scripts: Scripts,
     pub(super) slow_log: Mutex<SlowLog>,
+    pub(super) incidents: Mutex<IncidentLog>,
     pub listeners: SharedListeners,
     /// One for each core.
     pub routers: Box<[RouterTally]>,
@@ -103,6 +105,7 @@ impl ServerState {
             memory: MemoryLimit::new(cores, Arc::clone(&persistence.feed), Arc::clone(&journal)),
             scripts: Scripts::new(cores),
             slow_log: Mutex::default(),
+            incidents: Mutex::default(),
             listeners: SharedListeners::default(),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
             run_id: random_id(rng),

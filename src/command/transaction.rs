@@ -182,7 +182,12 @@ fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     for group in commands[..transaction.command_count()].chunks(PREFETCH_GROUP) {
         let keyed = group.iter().filter(|(row, _)| !row.keys.is_empty());
         ctx.db.prefetch(keyed.filter_map(|(_, words)| args_of(words).get(1)));
-        group.iter().for_each(|(row, words)| _ = ctx.call_nested(row, args_of(words)));
+        for (row, words) in group {
+            let args = args_of(words);
+            if !ctx.restrictions().is_some_and(|user| ctx.refuses_queued(row, args, user)) {
+                _ = ctx.call_nested(row, args);
+            }
+        }
     }
     Ok(Outcome::Done)
 }

@@ -3,6 +3,7 @@
 //! A command replaces it while it holds every shard, so all shards change over at the same point
 //! in the order. A round that was planned with an older version is skipped and planned again.
 
+pub mod acl;
 pub mod config;
 mod libraries;
 mod topology;
@@ -22,6 +23,7 @@ use crate::base::sync::lock;
 pub struct Control {
     pub version: u64,
     pub config: Config,
+    pub users: acl::Users,
     pub libraries: Libraries,
     /// Off after `DEBUG SET-ACTIVE-EXPIRE 0`.
     pub active_expiry: bool,
@@ -103,6 +105,7 @@ impl Control {
     pub fn new(config: Config) -> Self {
         Self {
             version: 0,
+            users: acl::Users::new(&config.requirepass),
             config,
             libraries: Libraries::default(),
             active_expiry: true,

@@ -1,5 +1,6 @@
 //! The checks that a command passes before it is planned or queued, in Redis's order.
 
+use crate::command::acl::{Setting, restrictions};
 use crate::command::{
     Claim, CmdError, Conditions, Demands, Role, Row, ServerState, Session, Spread,
 };
@@ -22,10 +23,14 @@ impl Admission<'_> {
             || self.demands(row, args).may_grow || executed.is_some_and(|all| all.may_grow);
         Err(if !row.arity.allows(args.len()) {
             CmdError::Arity
-        } else if !session.is_authenticated(&self.control.config) && !row.flags.has(Flag::NoAuth) {
+        } else if !session.is_authenticated(self.control) && !row.flags.has(Flag::NoAuth) {
             CmdError::Text("NOAUTH Authentication required.")
         } else if session.transaction.is_some() && row.flags.has(Flag::NoMulti) {
             CmdError::Text("ERR Command not allowed inside a transaction")
+        } else if let Some(user) = restrictions(self.control, &session.caller)
+            && let Err(denial) = row.check_access(args, user, self.setting())
+        {
+            denial
         } else if let Some(topology) = &self.control.topology
             && let Err(refusal) = self.route(topology, row, args)
         {
@@ -79,6 +84,10 @@ impl Admission<'_> {
         claim
             .check(topology, &control.config)
             .map_err(|misroute| misroute.error(topology, session.caller))
+    }
+
+    fn setting(&self) -> Setting {
+        if self.session.transaction.is_some() { Setting::Transaction } else { Setting::TopLevel }
     }
 
     fn demands(&self, row: &Row, args: Args) -> Demands {

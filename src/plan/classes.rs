@@ -4,6 +4,7 @@ use super::planner::{Planner, TAIL_RANK, Turn, end_run};
 use super::{Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardMap, ShardSet, Slot, UnixMillis, hash};
+use crate::command::acl::Occurrence;
 use crate::command::{CmdError, Ctx, Merge, ReplyMode, Route, Row, Session};
 use crate::resp::{Args, Frame};
 use crate::spec::{Begin, Find, Flag, KeySpec};
@@ -209,6 +210,10 @@ impl Planner<'_> {
     #[cold]
     pub(super) fn refuse(&mut self, turn: &mut Turn, row: Option<&'static Row>, error: &CmdError) {
         let mut text: Box<[u8]> = error.text(row.map_or("", |row| &row.full_name)).into();
+        if let (Some(sent), CmdError::Denied(denial)) = (row, error) {
+            let (incident, time) = (denial.1.clone(), self.host.unix_millis());
+            turn.session_mut().incidents.push(Occurrence { incident, sent, time });
+        }
         if row.is_some_and(|row| row.name == "exec") {
             let session = turn.session_mut();
             (session.transaction, session.watching) = (None, None);

@@ -15,7 +15,7 @@ mod classes;
 mod planner;
 mod round;
 
-pub use planner::{Ending, Planner, REQUEST_LIMIT};
+pub use planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use round::{
     Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
 };

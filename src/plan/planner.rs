@@ -8,9 +8,11 @@ use super::admission::Admission;
 use super::{Client, Input, Part, Relayed, Round, Run, Source, Tail, Task};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet, hash};
+use crate::command::acl::restrictions;
 use crate::command::{
     Chore, CmdError, Conditions, Errand, Host, ReplyMode, Route, Row, ServerState, Session,
 };
+use crate::control::Control;
 use crate::resp::{Limits, Parsed};
 use crate::spec::Flag;
 use crate::store::{Rank, Recipient, Waiter};
@@ -25,6 +27,9 @@ const PRIMARY_COMMANDS: usize = 4096;
 const CLIENT_BYTES: usize = 256 * 1024;
 /// Whatever `client-query-buffer-limit` says, so that offsets into a request fit in 32 bits.
 pub const REQUEST_LIMIT: usize = 3 << 30;
+/// Before it has logged in, a connection may have this much of a request, and as much of unsent
+/// replies. It is enough for the longest password that the parser lets through.
+pub const STRANGER_LIMIT: usize = 20 * 1024;
 /// Ranks of commands in tails start here, after all those in lanes.
 pub(super) const TAIL_RANK: u16 = 1 << 15;
 
@@ -233,9 +238,12 @@ impl<'a> Planner<'a> {
     }
 
     fn add_requests(&mut self, turn: &mut Turn) -> Ending {
-        let config = &self.round.control.config;
-        let (needs_password, is_primary) =
-            (!config.requirepass.is_empty(), turn.session.caller.is_trusted);
+        let Control { config, users, .. } = &*self.round.control;
+        let (needs_password, is_primary) = (!users.is_open(), turn.session.caller.is_trusted);
+        // It logged in just as its user was deleted.
+        if !users.contains(turn.session.caller.user) {
+            turn.session_mut().closing = true;
+        }
         let (word_len, request_limit, conditions) = match is_primary {
             // Its commands are never refused, so they wait.
             true if self.round.conditions.is_busy => return Ending::Postponed,
@@ -250,13 +258,18 @@ impl<'a> Planner<'a> {
         loop {
             let authenticated = turn.session.authenticated || !needs_password;
             if authenticated && is_ordinary && turn.is_ordinary() {
-                self.add_plain_requests(turn, byte_cap, conditions.write_refusal.is_none());
+                let takes_writes = conditions.write_refusal.is_none();
+                match restrictions(&self.round.control, &turn.session.caller) {
+                    None => self.add_plain_requests::<false>(turn, byte_cap, takes_writes),
+                    Some(_) => self.add_plain_requests::<true>(turn, byte_cap, takes_writes),
+                }
             }
             if turn.session.closing || turn.client.end == turn.client.input.bytes.len() {
                 break;
             } else if turn.client.commands >= turn.command_cap || turn.client.end > byte_cap {
                 return Ending::Capped;
             }
+            let request_limit = if authenticated { request_limit } else { STRANGER_LIMIT };
             let Input { bytes, parser, .. } = &mut turn.client.input;
             let queued = turn.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
             let (start, limits) = (turn.client.end, Limits { word_len, authenticated });
@@ -343,9 +356,15 @@ impl<'a> Planner<'a> {
     /// The common case, in a loop of its own so that its state stays in registers: takes requests
     /// for as long as they are well-formed commands on one key.
     #[inline(never)]
-    fn add_plain_requests(&mut self, turn: &mut Turn, byte_cap: usize, takes_writes: bool) {
+    fn add_plain_requests<const IS_RESTRICTED: bool>(
+        &mut self,
+        turn: &mut Turn,
+        byte_cap: usize,
+        takes_writes: bool,
+    ) {
         let Round { control, words, lanes, runs, shards, callers, last_rank, size, .. } =
             &mut *self.round;
+        let user = IS_RESTRICTED.then(|| control.users.get(turn.session.caller.user));
         let (is_mailed, command_cap) = (turn.is_mailed, turn.command_cap);
         let Turn { client, session, run, .. } = turn;
         let names = if session.caller.is_trusted {
@@ -371,7 +390,9 @@ impl<'a> Planner<'a> {
             let args = words.args(frame, input);
             let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break };
             let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else { break };
-            if !takes_writes && row.flags.has(Flag::Write) {
+            if !takes_writes && row.flags.has(Flag::Write)
+                || user.is_some_and(|user| !row.is_permitted(args, user))
+            {
                 break;
             }
             let key = args.at(index.into());

@@ -32,6 +32,7 @@ use self::uring::Uring;
 use crate::base::{ShardId, hash};
 use crate::cluster::Cluster;
 use crate::command::Job;
+use crate::control::acl::Users;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
 use crate::node::Server;
@@ -52,7 +53,7 @@ impl fmt::Display for StartError {
 }
 
 /// Serves until `SHUTDOWN`, SIGTERM or SIGINT.
-pub fn serve(mut config: Config) -> Result<(), StartError> {
+pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     let seed = || getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")));
     hash::seed([seed()?, seed()?, seed()?, seed()?]);
     // Blocked before any thread starts, so that only the `wait` below receives them.
@@ -73,7 +74,7 @@ pub fn serve(mut config: Config) -> Result<(), StartError> {
     let node =
         config.cluster_enabled.then(|| cluster::load(&config, rng.fork(), &machine)).transpose();
     let node = node.inspect_err(|_| machine.stop()).map_err(StartError)?;
-    let mut control = Control { is_loading: true, ..Control::new(config.clone()) };
+    let mut control = Control { is_loading: true, users, ..Control::new(config.clone()) };
     if let Some(view) = node.as_ref().map(Cluster::view) {
         (control.topology, control.config.replicaof) =
             (Some(Arc::new(view.topology)), view.primary);

@@ -5,12 +5,13 @@ use std::mem;
 
 use super::commands::{self, Names};
 use super::local::Local;
-use super::users::DEFAULT;
 use super::{Action, ConnectionId, Sentinel};
 use crate::base::glob::Glob;
 use crate::base::{Millis, MonoMillis};
 use crate::command::{Peer, ReplyMode};
 use crate::control::Config;
+use crate::control::acl::UserId;
+use crate::plan::STRANGER_LIMIT;
 use crate::resp::{Limits, Parsed, Parser, Protocol, Replies, Words};
 
 const MAX_WORD_LEN: usize = 64 << 10;
@@ -29,7 +30,7 @@ pub(super) struct Client {
     pub id: ConnectionId,
     pub peer: Peer,
     /// `None` until it has logged in.
-    pub user: Option<String>,
+    pub user: Option<UserId>,
     pub protocol: Protocol,
     pub name: String,
     pub library_name: String,
@@ -244,7 +245,11 @@ impl Sentinel {
     pub fn on_accepted(&mut self, peer: Peer) -> Result<ConnectionId, &'static str> {
         let Self { local, clients, users, .. } = self;
         let is_full = clients.all.len() >= local.config.maxclients as usize;
-        if is_full || local.config.protected_mode && users.is_open() && !peer.is_local {
+        if is_full
+            || local.config.protected_mode
+                && users.default_user().needs_no_password
+                && !peer.is_local
+        {
             clients.totals.rejected_connections += 1;
             return Err(if is_full { TOO_MANY_CLIENTS } else { PROTECTED });
         }
@@ -252,7 +257,7 @@ impl Sentinel {
         let client = Client {
             id,
             peer,
-            user: users.is_open().then(|| DEFAULT.into()),
+            user: users.is_open().then_some(UserId::DEFAULT),
             protocol: Protocol::Resp2,
             name: String::new(),
             library_name: String::new(),
@@ -298,8 +303,7 @@ impl Sentinel {
                 Ok(Parsed::Incomplete) if client.input_has_ended => client.is_closing = true,
                 Ok(Parsed::Incomplete) => break,
                 Ok(Parsed::Request { frame, end }) => {
-                    let request: Vec<_> = words.args(frame, &input).collect();
-                    let reply = commands::run(self, &mut client, &request);
+                    let reply = commands::run(self, &mut client, words.args(frame, &input));
                     client.output.extend(reply);
                     start = if matches!(client.wait, Some(Wait::Lookup)) { start } else { end };
                 }
@@ -312,7 +316,10 @@ impl Sentinel {
             }
         }
         input.drain(..start);
-        if !input.is_empty() {
+        if client.user.is_none() && input.len().max(client.backlog()) > STRANGER_LIMIT {
+            self.local.act(Action::Close(id));
+            return true;
+        } else if !input.is_empty() {
             client.input = input;
         }
         self.clients.waiting.extend(client.wait.is_some().then_some(id));

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use super::Sentinel;
 use super::address::Address;
+use super::commands::catalog;
 use super::gossip::is_id;
 use super::group::{Group, MAX_GROUPS, MAX_PEERS, MAX_REPLICAS, parse_name};
 use super::local::Epoch;
 use super::settings::{GroupSettings, Options, Refused, Timings, number};
-use super::users::Users;
 use crate::base::words;
+use crate::control::Config;
+use crate::control::acl::{self, Dialect, Users};
 use crate::control::config::{self, Line};
 
 /// The directives that the configuration loader must set aside for [`Saved::read`].
@@ -46,7 +48,7 @@ const FORMS: &[(&str, &str)] = &[
     (Options::DENY_SCRIPTS_RECONFIG, "yes|no"),
 ];
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub struct Saved {
     pub(super) id: Option<String>,
     pub(super) epoch: Epoch,
@@ -81,21 +83,32 @@ fn is_about_a_group(option: &[u8]) -> bool {
 
 impl Saved {
     /// The error names the line, and never quotes a value, which may be a password.
-    pub fn read(lines: &[Line]) -> Result<Self, String> {
-        let mut lines: Vec<_> = lines.iter().collect();
+    pub fn read(lines: &[Line], config: &Config) -> Result<Self, String> {
+        if config.aclfile.is_some() {
+            return Err(
+                "a sentinel keeps users in its own file; replace aclfile by user lines".into()
+            );
+        }
+        // Valkey writes this for a user without databases, of which a sentinel has none.
+        let without_databases = |Line { words, place }: &Line| {
+            let words = words.iter().filter(|word| **word != b"resetdbs").cloned().collect();
+            Line { words, place: place.clone() }
+        };
+        let declared = Vec::from_iter(lines.iter().map(without_databases));
+        let users =
+            Users::configured(&declared, &config.requirepass, Dialect::new(catalog(), config))?;
+        let mut lines: Vec<_> =
+            lines.iter().filter(|line| !acl::is_declaration(&line.words)).collect();
         // Redis writes them in any order.
         lines.sort_by_key(|line| match line.words.get(1) {
             Some(option) if option.eq_ignore_ascii_case(b"monitor") => 1,
             Some(option) if is_about_a_group(option) => 2,
             _ => 0,
         });
-        let (mut saved, mut sources) = (Self::default(), BTreeMap::new());
+        let (mut saved, mut sources) = (Self { users, ..Self::default() }, BTreeMap::new());
         for line in lines {
             let words: Vec<_> = line.words.iter().map(Vec::as_slice).collect();
             let outcome = match words[..] {
-                [directive, ref rest @ ..] if directive.eq_ignore_ascii_case(b"user") => {
-                    saved.users.declare(rest)
-                }
                 [_, option, ref values @ ..] => saved.take(option, values),
                 _ => Ok(()),
             };
@@ -337,8 +350,9 @@ pub(super) mod tests {
         loader
             .file(&Source { name: "s.conf".into(), text: text.into() })
             .map_err(|it| it.to_string())?;
-        let saved = Saved::read(&loader.take_aside())?;
-        Ok((loader.finish().unwrap().0, saved))
+        let (lines, config) = (loader.take_aside(), loader.finish().unwrap().0);
+        let saved = Saved::read(&lines, &config)?;
+        Ok((config, saved))
     }
 
     fn rewritten(text: &str) -> String {
@@ -380,7 +394,7 @@ pub(super) mod tests {
             clean.replace(' ', "\t").replace('\n', " \n\t"),
             clean.replace("sentinel", "SENTINEL").replace("monitor", "Monitor").trim_end().into(),
         ] {
-            assert_eq!(load(&text).unwrap().1, expected, "{text:?}");
+            assert_eq!(load(&text).unwrap().1.lines(), expected.lines(), "{text:?}");
             assert_eq!(load(&rewritten(&text)).unwrap().1.groups, expected.groups, "{text:?}");
         }
     }

@@ -23,7 +23,6 @@ mod scripts;
 mod settings;
 #[cfg(test)]
 mod simulator;
-mod users;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,10 +36,11 @@ pub use scripts::{Exit, ScriptId};
 use self::clients::Clients;
 use self::group::Group;
 use self::local::{Importance, Local};
-use self::users::Users;
 use crate::base::{Millis, MonoMillis};
 use crate::command::Process;
+use crate::command::acl::IncidentLog;
 use crate::control::Config;
+use crate::control::acl::Users;
 
 const TICK: Millis = Millis(100);
 /// While a failover is near or under way, its timers are worth watching closely.
@@ -85,6 +85,7 @@ pub struct Sentinel {
     groups: BTreeMap<Arc<str>, Group>,
     clients: Clients,
     users: Users,
+    incidents: IncidentLog,
     surroundings: Box<dyn Surroundings>,
     /// Unlike the sentinel's ID, it is new at each start.
     run_id: String,
@@ -106,7 +107,8 @@ impl Sentinel {
     ) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let [run_id, new_id] = [(); 2].map(|()| (0..40).map(|_| rng.digit(16)).collect());
-        let users = saved.users.with_default(&config.requirepass);
+        let users = saved.users;
+        users.warn_if_overriding(&config.requirepass);
         let id = saved.id.unwrap_or(new_id);
         log::info!("Sentinel ID is {id}");
         let mut local = Local::new(config, id, saved.epoch, saved.options, rng, now);
@@ -119,6 +121,7 @@ impl Sentinel {
             clients: Clients::new(&local.config),
             local,
             users,
+            incidents: IncidentLog::default(),
             surroundings,
             run_id,
             started: now,

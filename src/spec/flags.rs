@@ -101,6 +101,7 @@ named! {
         List = "list",
         Hash = "hash",
         String = "string",
+        Array = "array",
         Bitmap = "bitmap",
         HyperLogLog = "hyperloglog",
         Geo = "geo",
@@ -139,6 +140,13 @@ named! {
         Transactions = "transactions",
         Bloom = "bf",
         Module = "module",
+    }
+}
+
+impl Category {
+    /// In any letter case.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        Self::ALL.iter().copied().find(|it| name.eq_ignore_ascii_case(it.name().as_bytes()))
     }
 }
 

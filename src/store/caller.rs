@@ -1,6 +1,7 @@
 //! Who sent a command.
 
 use crate::base::ShardId;
+use crate::control::acl::UserId;
 use crate::control::config::Access;
 use crate::resp::Protocol;
 
@@ -17,6 +18,7 @@ pub struct Recipient {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Caller {
     pub recipient: Recipient,
+    pub user: UserId,
     pub db: u32,
     pub protocol: Protocol,
     /// After `CLIENT NO-TOUCH ON`, reading a key does not count as using it.

@@ -9,6 +9,7 @@
     reason = "these tests drive a real process through real sockets, files and clocks"
 )]
 
+mod access;
 mod benchmarking;
 mod bitmaps;
 mod bloom_and_throttle;

@@ -8,6 +8,8 @@ use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, integer};
 use crate::command::prelude::*;
 use crate::command::{Awaited, Card, Role, row_by_number};
+use crate::control::Control;
+use crate::control::acl::{UserId, Users};
 use crate::store::{Notice, Tracker, Waiter};
 
 /// `CLIENT INFO`
@@ -41,7 +43,7 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let filter = if by_address_alone {
         Filter { address: args.get(2), ..Filter::default() }
     } else {
-        Filter::parse(args.slice(2..))?
+        Filter::parse(args.slice(2..), &ctx.control.users)?
     };
     let now = ctx.host.mono_millis();
     let mut victims = ctx.server.clients.all();
@@ -49,18 +51,7 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if by_address_alone && victims.is_empty() {
         return Err(CmdError::Text("ERR No such client"));
     }
-    for card in &victims {
-        card.killed.store(true, Ordering::Relaxed);
-        ctx.server.clients.remove(card.recipient.id);
-        let is_caller = card.recipient == ctx.caller.recipient;
-        let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
-        ctx.db.effects.notify(card.recipient, notice);
-        ctx.server.listeners.forget(card.recipient);
-        ctx.server.journal.tail().history.remove(card.recipient.id);
-        if let Some(waiter) = ctx.waiter_of(card.recipient.id) {
-            ctx.release(&waiter, |_| {});
-        }
-    }
+    victims.iter().for_each(|card| ctx.disconnect(card));
     if !victims.is_empty() {
         // Rounds that are already in the log are planned again, this time without the victims.
         ctx.replace_control(|_| {});
@@ -71,6 +62,22 @@ pub(super) fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.reply.count(victims.len());
     }
     Ok(Outcome::Done)
+}
+
+impl Ctx<'_> {
+    /// Closes a connection. The row must take all shards and replace control.
+    pub(in crate::command) fn disconnect(&mut self, card: &Card) {
+        card.killed.store(true, Ordering::Relaxed);
+        self.server.clients.remove(card.recipient.id);
+        let is_caller = card.recipient == self.caller.recipient;
+        let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
+        self.db.effects.notify(card.recipient, notice);
+        self.server.listeners.forget(card.recipient);
+        self.server.journal.tail().history.remove(card.recipient.id);
+        if let Some(waiter) = self.waiter_of(card.recipient.id) {
+            self.release(&waiter, |_| {});
+        }
+    }
 }
 
 /// `CLIENT UNBLOCK client-id [TIMEOUT | ERROR]`
@@ -103,11 +110,12 @@ struct Filter<'a> {
     local_address: Option<&'a [u8]>,
     min_age: u64,
     class: Option<Class>,
+    user: Option<UserId>,
     spares_caller: bool,
 }
 
 impl<'a> Filter<'a> {
-    fn parse(mut words: Args<'a>) -> Result<Self, CmdError> {
+    fn parse(mut words: Args<'a>, users: &Users) -> Result<Self, CmdError> {
         let mut filter = Self { spares_caller: true, ..Self::default() };
         while let Some(name) = words.next() {
             let value = words.next().ok_or(CmdError::Syntax)?;
@@ -129,7 +137,7 @@ impl<'a> Filter<'a> {
                 b"TYPE" => filter.class = Some(parse_class(value)?),
                 b"ADDR" => filter.address = Some(value),
                 b"LADDR" => filter.local_address = Some(value),
-                b"USER" if value == b"default" => {}
+                b"USER" if let Some(user) = users.id_of(value) => filter.user = Some(user),
                 b"USER" => return Err(CmdError::joined(&[b"ERR No such user '", value, b"'"])),
                 b"SKIPME" if value.eq_ignore_ascii_case(b"yes") => filter.spares_caller = true,
                 b"SKIPME" if value.eq_ignore_ascii_case(b"no") => filter.spares_caller = false,
@@ -142,6 +150,10 @@ impl<'a> Filter<'a> {
     fn matches(&self, ctx: &Ctx, card: &Card, now: MonoMillis) -> bool {
         !(self.spares_caller && card.recipient == ctx.caller.recipient)
             && self.class.is_none_or(|class| class == class_of(ctx, card))
+            && self.user.is_none_or(|user| {
+                let caller = lock(&card.session).caller;
+                caller.user == user && !caller.is_trusted
+            })
             && self.id.is_none_or(|id| id == card.recipient.id)
             && self.address.is_none_or(|address| address == card.peer.address.as_bytes())
             && self.local_address.is_none_or(|local| local == card.peer.local_address.as_bytes())
@@ -190,18 +202,19 @@ fn reply_descriptions(
     }
     let line = |card: Arc<Card>| {
         let (id, listeners) = (card.recipient.id, ctx.server.listeners.read());
-        describe(&card, now, ctx.waiter_of(id).as_deref(), listeners.trackers.get(id))
+        describe(&card, now, ctx.waiter_of(id).as_deref(), listeners.trackers.get(id), ctx.control)
     };
     let lines: String = cards.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);
     Ok(Outcome::Done)
 }
 
-fn describe(
+pub(in crate::command) fn describe(
     card: &Card,
     now: MonoMillis,
     waiter: Option<&Waiter>,
     tracker: Option<&Tracker>,
+    control: &Control,
 ) -> String {
     let session = lock(&card.session);
     let [channels, patterns, shard_channels] = session.subscriptions;
@@ -234,7 +247,7 @@ fn describe(
          qbuf-free=0 argv-mem=0 multi-mem={queue_bytes} rbs=0 rbp=0 obl=0 \
          oll={chunks} omem={output} \
          omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
-         user=default redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
+         user={user} redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
          io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
         id = card.recipient.id,
         address = card.peer.address,
@@ -248,6 +261,10 @@ fn describe(
         queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
         queue_bytes = transaction.map_or(0, |transaction| transaction.memory_usage()),
         watched = watch.map_or(0, |watch| watch.key_count()),
+        user = match session.caller.is_trusted {
+            true => "(superuser)".into(),
+            false => String::from_utf8_lossy(&control.users.get(session.caller.user).name),
+        },
         redirect = redirect_id(tracker),
         chunks = u8::from(output > 0),
         memory = input + output + (size_of::<Card>() + session.memory_usage()) as u64,

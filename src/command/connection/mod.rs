@@ -6,11 +6,14 @@ mod tracking;
 
 use std::sync::Arc;
 
-use subtle::ConstantTimeEq;
+pub(super) use directory::describe;
 
+use super::acl::{Incident, Setting};
 use super::prelude::*;
 use super::{REDIS_VERSION, Role, Session};
+use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet, integer};
+use crate::control::acl::DEFAULT_NAME;
 use crate::resp::Protocol;
 use crate::spec::Flag;
 
@@ -86,10 +89,11 @@ fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     } else if ctx.session()?.gets_pushes() {
         ctx.server.listeners.forget(ctx.caller.recipient);
     }
-    let needs_no_password = ctx.config.requirepass.is_empty();
+    let needs_no_password = ctx.control.users.is_open();
     let (uses_tls, session) = (ctx.caller.uses_tls, ctx.session()?);
     // The library at the other end is still the same one.
     *session = Session {
+        incidents: std::mem::take(&mut session.incidents),
         library_name: session.library_name.take(),
         library_version: session.library_version.take(),
         ..Session::new(session.caller.recipient, session.caller.is_local, needs_no_password)
@@ -102,28 +106,35 @@ fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 /// `AUTH [username] password`
 fn auth(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     match args.len() {
-        2 if ctx.config.requirepass.is_empty() => {
+        2 if ctx.control.users.default_user().needs_no_password => {
             return Err(CmdError::Text(
                 "ERR AUTH <password> called without any password configured for the default user. \
                  Are you sure your configuration is correct?",
             ));
         }
-        2 => authenticate(ctx, b"default", args.at(1))?,
-        3 => authenticate(ctx, args.at(1), args.at(2))?,
+        2 => log_in(ctx, args, DEFAULT_NAME, args.at(1))?,
+        3 => log_in(ctx, args, args.at(1), args.at(2))?,
         _ => return Err(CmdError::Syntax),
     }
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
-fn authenticate(ctx: &mut Ctx, user: &[u8], password: &[u8]) -> Result<(), CmdError> {
-    let required = &ctx.config.requirepass;
-    if user != b"default" || !(required.is_empty() || bool::from(required.ct_eq(password))) {
+fn log_in(ctx: &mut Ctx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {
+    let Some(user) = ctx.control.users.log_in(name, password) else {
+        let setting = if ctx.is_nested { Setting::Transaction } else { Setting::TopLevel };
+        let row = ctx.server.names.resolve(args)?;
+        ctx.log_incident(row, Incident::of_login(args.at(0), name, setting));
         return Err(CmdError::Text(
             "WRONGPASS invalid username-password pair or user is disabled.",
         ));
+    };
+    let session = ctx.session()?;
+    (session.authenticated, session.caller.user) = (true, user);
+    // A change of rules must find the connection under this user even before its round is back.
+    if let Some(card) = ctx.server.clients.get(ctx.caller.recipient.id) {
+        lock(&card.session).caller.user = user;
     }
-    ctx.session()?.authenticated = true;
     Ok(())
 }
 
@@ -154,9 +165,9 @@ fn hello(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
     }
     if let Some((user, password)) = credentials {
-        authenticate(ctx, user, password)?;
+        log_in(ctx, args, user, password)?;
     }
-    let needs_no_password = ctx.config.requirepass.is_empty();
+    let needs_no_password = ctx.control.users.is_open();
     let session = ctx.session()?;
     if !session.authenticated && !needs_no_password {
         return Err(CmdError::Text(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::{Millis, MonoMillis, Slot};
+use crate::command::acl::Setting;
 use crate::command::prelude::*;
 use crate::command::{Row, ScriptRun, Session};
 use crate::control::ScriptFlags;
@@ -130,6 +131,10 @@ impl Run<'_, '_> {
             CmdError::Text("ERR This Redis command is not allowed from script")
         } else if self.ctx.conditions.is_stale && !row.flags.has(Stale) {
             CmdError::Text("ERR Can not execute the command on a stale replica")
+        } else if let Some(user) = self.ctx.restrictions()
+            && let Err(denial) = row.check_access(args, user, Setting::Script)
+        {
+            denial
         } else if is_read_only && row.may_write() {
             CmdError::Text("ERR Write commands are not allowed from read-only scripts.")
         } else if let Some(refusal) = self.ctx.conditions.write_refusal.filter(|_| is_write)
@@ -153,6 +158,7 @@ impl Run<'_, '_> {
     #[cold]
     fn refuse(&mut self, row: Option<&Row>, error: &CmdError) -> ErrorText {
         let text = error.text("");
+        self.ctx.log_if_denied(self.ctx.row_of(self.job.args), error);
         if let Some(row) = row {
             self.ctx.tally().usage(row.number).rejected += 1;
         }
@@ -202,7 +208,9 @@ impl Server for Run<'_, '_> {
 
     fn permits(&mut self, args: Args) -> Result<bool, ErrorText> {
         let refusal = match self.ctx.server.names.resolve(args) {
-            Ok(row) if row.arity.allows(args.len()) => return Ok(true),
+            Ok(row) if row.arity.allows(args.len()) => {
+                return Ok(self.ctx.restrictions().is_none_or(|user| row.is_permitted(args, user)));
+            }
             Ok(_) => "ERR Wrong number of args for redis.acl_check_cmd()",
             Err(_) => "ERR Invalid command passed to redis.acl_check_cmd()",
         };

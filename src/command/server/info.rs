@@ -181,6 +181,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         "client_output_buffer_limit_disconnections",
         server.total(Traffic::OutputLimitClosures),
     );
+    lock(&server.incidents).totals().for_each(|(name, total)| out.field(name, total));
     out.field("slotwise_rounds", server.total(Traffic::Rounds));
     out.field(
         "slotwise_all_shard_transactions",

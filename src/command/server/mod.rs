@@ -3,9 +3,11 @@
 mod debug;
 mod digest;
 pub(super) mod info;
+mod lolwut;
 pub(super) mod memory;
 mod memory_census;
 mod memory_info;
+pub(super) mod modules;
 mod samples;
 pub(super) mod shutdown;
 pub(super) mod slowlog;
@@ -21,6 +23,8 @@ pub(super) const COMMANDS: &[Command] = &[
         .alone().route(Route::AllShards).categories(&[Category::Dangerous])
         .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
         .doc("1.0.0", "[section [section ...]]", "Reports on the server."),
+    Command::new("lolwut", AtLeast(1), &[ReadOnly, Fast], lolwut::lolwut)
+        .doc("5.0.0", "[VERSION version]", "Draws a picture, and gives the server's version."),
     Command::new("monitor", Exactly(1), &[Admin, NoScript, Loading, Stale], monitor)
         .route(Route::AllShards).carries_session()
         .doc("1.0.0", "", "Sends the connection a line for every command that runs."),

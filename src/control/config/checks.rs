@@ -131,16 +131,6 @@ pub(super) fn rename_command(names: &[Vec<u8>], earlier: &[u8]) -> Canonical {
     }
 }
 
-/// The rules that Redis's own `CONFIG REWRITE` writes for an untouched default user change nothing.
-pub(super) fn user(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
-    let rules = join(words).replace(" sanitize-payload", "");
-    if rules == "default on nopass ~* &* +@all" {
-        Ok(earlier.into())
-    } else {
-        append(earlier, words)
-    }
-}
-
 pub(super) fn repeatable(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
     append(earlier, words)
 }

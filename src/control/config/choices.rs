@@ -53,6 +53,12 @@ choices! {
         Local = "local",
     }
 
+    /// The channels that a new user starts with.
+    ChannelDefault {
+        All = "allchannels",
+        None = "resetchannels",
+    }
+
     /// What kind of page is behind the shards' heaps.
     #[derive(Default)]
     HugePages {

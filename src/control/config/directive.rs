@@ -59,7 +59,6 @@ pub enum Change {
 pub enum Feature {
     Arrays,
     Sentinel,
-    Acl,
     Tls,
     Monitoring,
     Modules,
@@ -70,7 +69,6 @@ impl fmt::Display for Feature {
         f.write_str(match self {
             Self::Arrays => "arrays",
             Self::Sentinel => "the --sentinel flag",
-            Self::Acl => "ACL users",
             Self::Tls => "TLS",
             Self::Monitoring => "latency reports",
             Self::Modules => "modules",

@@ -9,6 +9,7 @@ use std::path::Path;
 use super::aside::{self, Line};
 use super::{Change, Config, DIRECTIVES, Directive, Feature, Notice, Status, Syntax, lines};
 use crate::base::words;
+use crate::control::acl;
 
 const INCLUDE: &str = "include";
 /// Files that include each other stop here.
@@ -57,10 +58,11 @@ where
     /// `include(dir, pattern)` reads the files that an `include` line names, relative to `dir`.
     pub fn new(include: Include) -> Self {
         let (config, places) = (Config::default(), BTreeMap::new());
-        Self { config, places, include, depth: 0, foreign: &[], aside: Vec::new() }
+        Self { config, places, include, depth: 0, foreign: &[acl::DIRECTIVE], aside: Vec::new() }
     }
 
-    /// Keeps the lines of `directives` for [`Self::take_aside`], instead of reading them.
+    /// Keeps the lines of `directives` for [`Self::take_aside`], instead of reading them. At first
+    /// those are the `user` lines, whose meaning depends on which commands there are.
     pub fn set_aside(&mut self, directives: &'static [&'static str]) {
         self.foreign = directives;
     }
@@ -294,12 +296,7 @@ pub(super) mod tests {
 
     #[test]
     fn whatever_would_promise_safety_is_refused() {
-        for line in [
-            "tls-port 6380",
-            "aclfile users.acl",
-            "user default off\nuser default on nopass ~* &* +@all",
-            "loadmodule a.so\nloadmodule \"\"",
-        ] {
+        for line in ["tls-port 6380", "loadmodule a.so\nloadmodule \"\""] {
             assert!(error(line).contains("which slotwise does not have"), "{line}");
         }
     }

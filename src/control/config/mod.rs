@@ -23,12 +23,13 @@ mod table;
 
 pub use aside::{Line, replace_lines};
 pub use choices::{
-    Access, AppendFsync, DisklessLoad, EndpointType, HugePages, IoBackend, LogLevel,
-    MaxmemoryPolicy,
+    Access, AppendFsync, ChannelDefault, DisklessLoad, EndpointType, HugePages, IoBackend,
+    LogLevel, MaxmemoryPolicy,
 };
 pub use cluster::SlotStatistics;
 pub use directive::{Change, Directive, Feature, Notice, Status};
 pub use durability::{SavePoint, ShutdownOptions};
+pub use lines::lines as lines_of;
 pub use live::SetError;
 pub use load::{LoadError, Loader, Source};
 pub use memory::{ClientMemory, VictimOrder};

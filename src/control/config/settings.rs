@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::{
-    Access, AppendFsync, ClientMemory, DisklessLoad, EndpointType, HugePages, IoBackend, LogLevel,
-    MaxmemoryPolicy, SavePoint, ShutdownOptions, SlotStatistics,
+    Access, AppendFsync, ChannelDefault, ClientMemory, DisklessLoad, EndpointType, HugePages,
+    IoBackend, LogLevel, MaxmemoryPolicy, SavePoint, ShutdownOptions, SlotStatistics,
 };
 use crate::base::Endpoint;
 
@@ -33,9 +33,13 @@ pub struct Config {
     pub protected_mode: bool,
     /// Empty for no password.
     pub requirepass: Vec<u8>,
+    pub aclfile: Option<PathBuf>,
+    pub acllog_max_len: usize,
+    pub acl_pubsub_default: ChannelDefault,
     /// Old and new names, to be applied in order. An empty new name removes the command.
     pub rename_command: Vec<(Vec<u8>, Vec<u8>)>,
     pub enable_debug_command: Access,
+    pub enable_module_command: Access,
     pub enable_protected_configs: Access,
 
     pub maxclients: u32,
@@ -201,8 +205,12 @@ impl Default for Config {
 
             protected_mode: true,
             requirepass: Vec::new(),
+            aclfile: None,
+            acllog_max_len: 128,
+            acl_pubsub_default: ChannelDefault::None,
             rename_command: Vec::new(),
             enable_debug_command: Access::No,
+            enable_module_command: Access::No,
             enable_protected_configs: Access::No,
 
             maxclients: 10_000,

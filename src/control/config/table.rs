@@ -11,8 +11,8 @@ use super::choices::Choice;
 use super::directive::Home::{self, Stored};
 use super::field::{Field, number};
 use super::{
-    Access, AppendFsync, Directive, DisklessLoad, EndpointType, HugePages, IoBackend, LogLevel,
-    MaxmemoryPolicy, Status, Syntax, checks, cluster,
+    Access, AppendFsync, ChannelDefault, Directive, DisklessLoad, EndpointType, HugePages,
+    IoBackend, LogLevel, MaxmemoryPolicy, Status, Syntax, checks, cluster,
 };
 
 /// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
@@ -91,13 +91,23 @@ pub static DIRECTIVES: &[Directive] = &[
 
     // Access
     row("protected-mode", Flag, field!(protected_mode),
-        Built("Serve only local clients while there is no password")),
+        Built("Serve only local clients while the default user has no password")),
     row("requirepass", Text("PASSWORD"), field!(requirepass),
-        Built("Password that clients must give with AUTH or HELLO")),
+        Built("Password of the default user")),
+    row("user", Syntax::list("NAME RULE...", checks::repeatable), EMPTY,
+        Built("Declare a user; may be repeated")).change(FileOnly),
+    row("aclfile", PATH, field!(aclfile),
+        Built("File of users, instead of user lines")).change(Immutable),
+    row("acllog-max-len", LONG_COUNT, field!(acllog_max_len),
+        Built("Refusals that ACL LOG keeps")),
+    row("acl-pubsub-default", OneOf(ChannelDefault::NAMES), field!(acl_pubsub_default),
+        Built("The channels that a new user starts with")),
     row("rename-command", Syntax::list("OLD NEW", checks::rename_command), field!(rename_command),
         Built("Rename a command, or remove it with an empty new name; may be repeated")).change(FileOnly),
     row("enable-debug-command", OneOf(Access::NAMES), field!(enable_debug_command),
         Built("Who may run DEBUG")).change(Immutable),
+    row("enable-module-command", OneOf(Access::NAMES), field!(enable_module_command),
+        Built("Who may try MODULE LOAD and UNLOAD, which always fail")).change(Immutable),
     row("enable-protected-configs", OneOf(Access::NAMES), field!(enable_protected_configs),
         Built("Who may change dir and dbfilename with CONFIG SET")).change(Immutable),
 
@@ -343,11 +353,6 @@ pub static DIRECTIVES: &[Directive] = &[
     row("cluster-slot-stats-enabled", Syntax::list("KIND...", checks::slot_statistics), field!(cluster_slot_stats_enabled),
         Built("Count CPU time and bytes by slot: yes, no, or some of cpu and net")),
 
-    row("user", Syntax::list("NAME RULE...", checks::user), EMPTY, Refused(Acl)).change(FileOnly),
-    row("aclfile", PATH, EMPTY, Refused(Acl)).change(Immutable),
-    row("acllog-max-len", LONG_COUNT, Stored("128"), Awaits(Acl)),
-    row("acl-pubsub-default", OneOf(&["allchannels", "resetchannels"]), Stored("resetchannels"), Awaits(Acl)),
-
     row("tls-port", PORT, ZERO, Refused(Tls)),
     row("tls-auth-clients", OneOf(&["no", "yes", "optional"]), YES, Awaits(Tls)),
     row("tls-auth-clients-user", OneOf(&["CN", "off"]), Stored("off"), Awaits(Tls)),
@@ -384,7 +389,6 @@ pub static DIRECTIVES: &[Directive] = &[
     row("latency-tracking-info-percentiles", Syntax::list("PERCENTILE...", checks::percentiles), Stored("50 99 99.9"), Awaits(Monitoring)),
 
     row("loadmodule", Syntax::list("PATH ARGUMENT...", checks::repeatable), EMPTY, Refused(Modules)).change(FileOnly),
-    row("enable-module-command", OneOf(Access::NAMES), NO, Awaits(Modules)).change(Immutable),
     row("vset-force-single-threaded-execution", Flag, NO, Awaits(Modules)),
 
     // Redis's threads and event loop

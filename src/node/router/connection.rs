@@ -9,7 +9,7 @@ use crate::command::{Card, Role, Session};
 use crate::control::config::OutputLimit;
 use crate::control::{Config, Control};
 use crate::node::buffers::{Outbox, Pool};
-use crate::plan::{Ending, Input};
+use crate::plan::{Ending, Input, STRANGER_LIMIT};
 use crate::resp::Protocol;
 use crate::store::SharedListeners;
 
@@ -148,7 +148,8 @@ impl Connection {
         // Moving the rest to the front is paid for by the bytes before it, or happens once.
         if self.ending == Ending::Exhausted || input.start >= input.bytes.len() / 2 {
             input.bytes.drain(..std::mem::take(&mut input.start));
-            input.bytes.shrink_to(BACKLOG_LIMIT.max(4 * input.bytes.len()));
+            let kept = if self.session.authenticated { BACKLOG_LIMIT } else { 0 };
+            input.bytes.shrink_to(kept.max(4 * input.bytes.len()));
         }
         input.bytes.extend_from_slice(&self.input.bytes);
         pool.recycle(std::mem::replace(&mut self.input, input).bytes);
@@ -156,9 +157,14 @@ impl Connection {
     }
 
     #[inline]
-    pub fn should_pause(&self) -> bool {
+    pub fn should_pause(&self, control: &Control) -> bool {
         match self.phase {
             _ if self.input_ended => self.paused,
+            Phase::InFlight | Phase::Ready
+                if self.unread() > STRANGER_LIMIT && !self.session.is_authenticated(control) =>
+            {
+                true
+            }
             Phase::InFlight => self.paused || self.unread() > BACKLOG_LIMIT,
             Phase::Ready => self.ending != Ending::Exhausted && self.unread() > BACKLOG_LIMIT,
             Phase::Idle | Phase::Blocked => false,

@@ -26,7 +26,7 @@ use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis, ShardId};
 use crate::command::{Card, Peer, Role, RouterTally, Session, Traffic};
 use crate::control::Control;
-use crate::plan::REQUEST_LIMIT;
+use crate::plan::{REQUEST_LIMIT, STRANGER_LIMIT};
 use crate::store::Recipient;
 
 const POSTPONED_INTERVAL: Millis = Millis(2);
@@ -125,7 +125,8 @@ impl Router {
     ) -> Result<(), &'static str> {
         self.refresh_control();
         let config = &self.control.config;
-        let admitted = if config.protected_mode && config.requirepass.is_empty() && !peer.is_local {
+        let has_no_password = self.control.users.default_user().needs_no_password;
+        let admitted = if config.protected_mode && has_no_password && !peer.is_local {
             Err(PROTECTED)
         } else {
             self.register(slot, peer, config.maxclients as usize, now).ok_or(TOO_MANY_CLIENTS)
@@ -147,7 +148,7 @@ impl Router {
     ) -> Option<Arc<Card>> {
         self.server.state.clients.admit(limit, |id| {
             let recipient = Recipient { id, core: self.id, slot: slot as u32 };
-            let is_open = self.control.config.requirepass.is_empty();
+            let is_open = self.control.users.is_open();
             let session = Session::new(recipient, peer.is_local, is_open).into();
             let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
             card.active_at.set(now.0);
@@ -179,7 +180,7 @@ impl Router {
         {
             connection.phase = Phase::Ready;
             self.ready.push_back(slot);
-        } else if connection.should_pause() {
+        } else if connection.should_pause(&self.control) {
             self.flag(slot);
         } else if connection.phase == Phase::Blocked {
             connection.card.input_len.set(connection.unread() as u64);
@@ -232,7 +233,7 @@ impl Router {
         loop {
             let slot = *self.flagged.front().filter(|_| !self.holds_output)?;
             let connection = occupant(&mut self.connections, slot);
-            if connection.paused != connection.should_pause() {
+            if connection.paused != connection.should_pause(&self.control) {
                 connection.paused = !connection.paused;
                 let act =
                     if connection.paused { Action::PauseReading } else { Action::ResumeReading };
@@ -328,6 +329,14 @@ impl Router {
                 Some(Traffic::OutputLimitClosures),
                 "passed client-output-buffer-limit",
             );
+        } else if connection.unsent() > STRANGER_LIMIT
+            && !connection.session.is_authenticated(&self.control)
+        {
+            self.expel(
+                slot,
+                Some(Traffic::OutputLimitClosures),
+                "ran up replies without logging in",
+            );
         }
         self.charge(slot);
     }
@@ -349,7 +358,12 @@ impl Router {
 
     #[cold]
     fn expel_for_input(&mut self, slot: usize) {
-        self.expel(slot, Some(Traffic::InputLimitClosures), "passed client-query-buffer-limit");
+        let offence =
+            match occupant(&mut self.connections, slot).session.is_authenticated(&self.control) {
+                true => "passed client-query-buffer-limit",
+                false => "sent a long request without logging in",
+            };
+        self.expel(slot, Some(Traffic::InputLimitClosures), offence);
     }
 
     #[cold]

@@ -114,11 +114,6 @@ impl Router {
         client.input.start = client.end;
         let card = &connection.card;
         card.active_at.set(self.now.0);
-        if client.commands > 0 {
-            card.commands.add(client.commands as u64);
-            card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
-            self.server.state.routers[self.id.index()].count(Traffic::Commands, client.commands);
-        }
         if card.has_flushed.load(Ordering::Relaxed) {
             card.has_flushed.store(false, Ordering::Relaxed);
             connection.awaits_freeing = true;
@@ -138,7 +133,16 @@ impl Router {
             if connection.awaited_mail == 0 {
                 connection.wire_protocol = connection.session.caller.protocol;
             }
+            let incidents = std::mem::take(&mut connection.session.incidents);
             connection.publish_session();
+            for occurrence in incidents {
+                self.server.state.log_incident(occurrence, card, &self.control, self.now);
+            }
+        }
+        if client.commands > 0 {
+            card.commands.add(client.commands as u64);
+            card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
+            self.server.state.routers[self.id.index()].count(Traffic::Commands, client.commands);
         }
         if let Some(written) = round.written.get() {
             connection.session.written = *written;

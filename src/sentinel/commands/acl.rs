@@ -1,13 +1,16 @@
 //! `ACL`. A change is saved to the file at once.
 
-use super::{
-    Call, Done, HARMLESS, PLAIN, RESTRICTED, Row, excerpt, introspection, keyword, rows, text,
-};
+use std::sync::LazyLock;
+
+use super::{Call, Done, HARMLESS, PLAIN, RESTRICTED, Row, client, introspection, rows, text};
+use crate::base::UnixMillis;
+use crate::command::CmdError;
+use crate::command::acl::{Incident, Setting, replies};
+use crate::control::acl::{Catalog, Dialect, Request};
+use crate::resp::Args;
 use crate::sentinel::Sentinel;
 use crate::sentinel::clients::Client;
-use crate::sentinel::users::DEFAULT;
 use crate::spec::Arity::{AtLeast, Exactly};
-use crate::spec::Category;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[
@@ -15,104 +18,109 @@ pub(super) const COMMANDS: &[Row] = &[
     Row::new("acl|cat", AtLeast(2), PLAIN, cat).doc("[category]", "Names the categories, or the commands in one."),
     Row::new("acl|deluser", AtLeast(3), RESTRICTED, deluser).doc("username ...", "Removes users, and closes their connections."),
     Row::new("acl|dryrun", AtLeast(4), RESTRICTED, dryrun).doc("username command [argument ...]", "Says whether a user may run a command."),
+    Row::new("acl|genpass", AtLeast(2), PLAIN, genpass).doc("[bits]", "Makes a random password."),
     Row::new("acl|getuser", Exactly(3), RESTRICTED, getuser).doc("username", "Gives a user's rules."),
     Row::new("acl|list", Exactly(2), RESTRICTED, list).doc("", "Gives every user as a line of the file."),
+    Row::new("acl|load", Exactly(2), RESTRICTED, without_file).doc("", "Fails, since a sentinel has no ACL file."),
+    Row::new("acl|log", AtLeast(2), RESTRICTED, log).doc("[count | RESET]", "Gives the latest refusals, or forgets them."),
+    Row::new("acl|save", Exactly(2), RESTRICTED, without_file).doc("", "Fails, since a sentinel has no ACL file."),
     Row::new("acl|setuser", AtLeast(3), RESTRICTED, setuser).doc("username [rule ...]", "Makes or changes a user."),
     Row::new("acl|users", Exactly(2), RESTRICTED, users).doc("", "Names the users."),
     Row::new("acl|whoami", Exactly(2), PLAIN, whoami).doc("", "Names the connection's user."),
     Row::new("acl|help", Exactly(2), HARMLESS, introspection::help).doc("", "Lists the subcommands."),
 ];
 
-pub(super) fn denial(user: &str, row: &Row) -> String {
-    format!("User {user} has no permissions to run the '{}' command", row.name)
+pub(in crate::sentinel) fn catalog() -> &'static Catalog {
+    static CATALOG: LazyLock<Catalog> =
+        LazyLock::new(|| Catalog::new(rows().map(|row| (row.name, row.flags, row.categories()))));
+    &CATALOG
 }
 
-fn cat(call: &mut Call, args: &[&[u8]]) -> Done {
-    let Some(name) = args.first() else {
-        return call.bulks(Category::ALL.iter().map(|category| category.name()));
-    };
-    let category = Category::ALL.iter().find(|category| category.name() == keyword(name));
-    let category = category.ok_or_else(|| format!("ERR Unknown category '{}'", excerpt(name)))?;
-    call.bulks(rows().filter(|row| row.categories().has(*category)).map(|row| row.name))
+impl Row {
+    fn as_request<'a>(&self, args: Args<'a>) -> Request<'a> {
+        let command = catalog().find(self.name.as_bytes()).expect("the catalog has every row");
+        Request { command, args, find_keys: &|_| Ok(()) }
+    }
 }
 
-fn whoami(call: &mut Call, _: &[&[u8]]) -> Done {
-    call.reply.bulk_or_null(call.client.user.as_ref());
-    Ok(())
+impl Call<'_> {
+    pub(super) fn check_access(&mut self, row: &Row) -> Done {
+        let id = self.client.user.ok_or("NOAUTH Authentication required.")?;
+        let (user, request) = (self.sentinel.users.get(id), row.as_request(self.request));
+        let Err(denial) = user.check(request) else { return Ok(()) };
+        let refusal = format!("NOPERM {}", text(&user.refusal(denial, request)));
+        self.log(Incident::of_denial(user, denial, request, Setting::TopLevel));
+        Err(refusal)
+    }
+
+    pub(super) fn log(&mut self, incident: Incident) {
+        let client = client::describe(self.client, self.sentinel);
+        let (now, max_len) = (self.unix_millis(), self.sentinel.local.config.acllog_max_len);
+        self.sentinel.incidents.record(incident, &client, now, max_len);
+    }
+
+    fn unix_millis(&self) -> UnixMillis {
+        UnixMillis(self.sentinel.surroundings.unix_micros() / 1000)
+    }
+}
+
+impl From<CmdError> for String {
+    fn from(error: CmdError) -> Self {
+        text(&error.text("acl")).into()
+    }
+}
+
+fn cat(call: &mut Call, _: &[&[u8]]) -> Done {
+    Ok(replies::cat(&mut call.reply, catalog(), call.request)?)
+}
+
+fn genpass(call: &mut Call, _: &[&[u8]]) -> Done {
+    Ok(replies::genpass(&mut call.reply, call.request)?)
 }
 
 fn users(call: &mut Call, _: &[&[u8]]) -> Done {
-    call.bulks(Vec::from_iter(call.sentinel.users.by_name.keys().cloned()))
+    Ok(replies::users(&mut call.reply, &call.sentinel.users)?)
 }
 
 fn list(call: &mut Call, _: &[&[u8]]) -> Done {
-    let users = call.sentinel.users.by_name.iter();
-    call.bulks(Vec::from_iter(users.map(|(name, user)| user.line(name).join(" "))))
+    Ok(replies::list(&mut call.reply, &call.sentinel.users)?)
 }
 
-fn getuser(call: &mut Call, args: &[&[u8]]) -> Done {
-    let Some(user) = call.sentinel.users.by_name.get(&*text(args[0])) else {
-        call.reply.null();
-        return Ok(());
-    };
-    let reply = &mut call.reply;
-    reply.map(6);
-    reply.bulk("flags");
-    reply.set(user.flags().len());
-    user.flags().iter().for_each(|flag| reply.bulk(flag));
-    reply.bulk("passwords");
-    reply.array(user.hashes.len());
-    user.hashes.iter().for_each(|hash| reply.bulk(hash));
-    let [commands, channels] = [user.command_rules(), user.channel_rules()];
-    for (name, rules) in [("commands", &commands), ("keys", &user.keys), ("channels", &channels)] {
-        reply.bulk(name);
-        reply.bulk(rules.join(" "));
-    }
-    reply.bulk("selectors");
-    reply.array(0);
+fn getuser(call: &mut Call, _: &[&[u8]]) -> Done {
+    Ok(replies::getuser(&mut call.reply, &call.sentinel.users, call.request)?)
+}
+
+fn log(call: &mut Call, _: &[&[u8]]) -> Done {
+    let now = call.unix_millis();
+    Ok(call.sentinel.incidents.reply(&mut call.reply, call.request, now)?)
+}
+
+fn without_file(_: &mut Call, _: &[&[u8]]) -> Done {
+    Err(replies::NO_FILE.into())
+}
+
+fn whoami(call: &mut Call, _: &[&[u8]]) -> Done {
+    call.reply.bulk(&call.sentinel.users.get(call.client.user.unwrap_or_default()).name);
     Ok(())
 }
 
 fn dryrun(call: &mut Call, args: &[&[u8]]) -> Done {
-    let (name, request) = (text(args[0]), &args[1..]);
-    let user = call.sentinel.users.by_name.get(&*name);
-    let user = user.ok_or_else(|| format!("ERR User '{}' not found", excerpt(args[0])))?;
-    let (row, arguments) = call.sentinel.clients.names.find(request)?;
-    let forbidden = match row.name {
-        "subscribe" => arguments.iter().find(|channel| !user.may_use_channel(channel)),
-        "publish" => arguments.first().filter(|channel| !user.may_use_channel(channel)),
-        "psubscribe" => arguments.iter().find(|pattern| !user.may_use_pattern(pattern)),
-        _ => None,
-    };
-    match forbidden.map(|channel| excerpt(channel)) {
-        _ if !user.may_run(row) => call.reply.bulk(denial(&name, row)),
-        Some(channel) => {
-            call.reply
-                .bulk(format!("User {name} has no permissions to access the '{channel}' channel"));
-        }
-        None => call.reply.ok(),
-    }
+    let user = replies::user_named(&call.sentinel.users, args[0])?;
+    let (row, _) = call.sentinel.clients.names.find(&args[1..])?;
+    replies::dryrun(&mut call.reply, user, row.as_request(call.request.slice(3..)));
     Ok(())
 }
 
 fn setuser(call: &mut Call, args: &[&[u8]]) -> Done {
-    let rules = &args[1..];
-    call.sentinel.users.change(args[0], rules).map_err(|(index, reason)| match index {
-        Some(index) => {
-            format!("ERR Error in ACL SETUSER modifier '{}': {reason}", excerpt(rules[index]))
-        }
-        None => format!("ERR {reason}"),
-    })?;
+    let Sentinel { users, local, .. } = call.sentinel;
+    let dialect = Dialect::new(catalog(), &local.config);
+    users.change(args[0], call.request.slice(3..), dialect).map_err(CmdError::from)?;
     enforce(call);
     call.ok_once_saved()
 }
 
-fn deluser(call: &mut Call, names: &[&[u8]]) -> Done {
-    if names.contains(&DEFAULT.as_bytes()) {
-        return Err("ERR The 'default' user cannot be removed".into());
-    }
-    let users = &mut call.sentinel.users.by_name;
-    call.reply.count(names.iter().filter_map(|name| users.remove(&*text(name))).count());
+fn deluser(call: &mut Call, _: &[&[u8]]) -> Done {
+    replies::deluser(&mut call.reply, &mut call.sentinel.users, call.request)?;
     call.sentinel.local.must_save = true;
     enforce(call);
     Ok(())
@@ -122,11 +130,11 @@ fn deluser(call: &mut Call, names: &[&[u8]]) -> Done {
 fn enforce(call: &mut Call) {
     let Sentinel { users, clients, local, .. } = call.sentinel;
     let is_barred = |client: &Client| {
-        client.user.as_ref().is_some_and(|name| {
-            users.by_name.get(name).is_none_or(|user| {
-                client.channels.iter().any(|channel| !user.may_use_channel(channel))
-                    || client.patterns.keys().any(|pattern| !user.may_use_pattern(pattern))
-            })
+        client.user.is_some_and(|id| {
+            let user = users.get(id);
+            !users.contains(id)
+                || client.channels.iter().any(|channel| !user.may_hear(channel, false))
+                || client.patterns.keys().any(|pattern| !user.may_hear(pattern, true))
         })
     };
     call.client.is_closing = is_barred(call.client);

@@ -9,8 +9,8 @@ use super::{
 use crate::base::{Millis, MonoMillis};
 use crate::command::ReplyMode;
 use crate::resp::Protocol;
+use crate::sentinel::Sentinel;
 use crate::sentinel::clients::Client;
-use crate::sentinel::users::DEFAULT;
 use crate::spec::Arity::{AtLeast, Exactly};
 
 #[rustfmt::skip]
@@ -106,11 +106,8 @@ fn unpause(call: &mut Call, _: &[&[u8]]) -> Done {
     call.ok()
 }
 
-fn user_of(client: &Client) -> &str {
-    client.user.as_deref().unwrap_or(DEFAULT)
-}
-
-fn describe(client: &Client, now: MonoMillis) -> String {
+pub(super) fn describe(client: &Client, sentinel: &Sentinel) -> String {
+    let now = sentinel.local.now;
     let Client { peer, name, library_name, library_version, last_command, .. } = client;
     format!(
         "id={} addr={} laddr={} fd={} name={name} age={} idle={} flags={} db=0 sub={} psub={} \
@@ -127,13 +124,13 @@ fn describe(client: &Client, now: MonoMillis) -> String {
         client.patterns.len(),
         client.input.len(),
         client.backlog(),
-        user_of(client).escape_debug(),
+        text(&sentinel.users.get(client.user.unwrap_or_default()).name),
         protocol_number(client.protocol),
     )
 }
 
 fn info(call: &mut Call, _: &[&[u8]]) -> Done {
-    call.reply.verbatim(describe(call.client, call.sentinel.local.now));
+    call.reply.verbatim(describe(call.client, call.sentinel));
     Ok(())
 }
 
@@ -166,8 +163,8 @@ fn list(call: &mut Call, args: &[&[u8]]) -> Done {
     let mut clients: Vec<_> =
         others.chain(iter::once(&*call.client)).filter(|it| filter(it)).collect();
     clients.sort_by_key(|client| client.id);
-    let now = call.sentinel.local.now;
-    call.reply.verbatim(String::from_iter(clients.iter().map(|client| describe(client, now))));
+    call.reply
+        .verbatim(String::from_iter(clients.iter().map(|client| describe(client, call.sentinel))));
     Ok(())
 }
 
@@ -183,8 +180,8 @@ fn kill(call: &mut Call, args: &[&[u8]]) -> Done {
             "type" => of_type(word)?,
             "addr" => Box::new(move |client| client.peer.address == value),
             "laddr" => Box::new(move |client| client.peer.local_address == value),
-            "user" if call.sentinel.users.by_name.contains_key(&value) => {
-                Box::new(move |client| user_of(client) == value)
+            "user" if let Some(user) = call.sentinel.users.id_of(word) => {
+                Box::new(move |client| client.user.unwrap_or_default() == user)
             }
             "user" => return Err(format!("ERR No such user '{}'", excerpt(word))),
             "maxage" => {

@@ -1,11 +1,12 @@
 //! Greeting, logging in and leaving.
 
-use super::{Call, Done, Row, SYNTAX, client, excerpt, keyword, text, wrong_arity};
+use super::{Call, Done, Row, SYNTAX, client, excerpt, keyword, wrong_arity};
 use crate::base::integer;
 use crate::command::REDIS_VERSION;
+use crate::command::acl::{Incident, Setting};
+use crate::control::acl::DEFAULT_NAME;
 use crate::resp::Protocol;
 use crate::sentinel::Action;
-use crate::sentinel::users::DEFAULT;
 use crate::spec::Arity::AtLeast;
 use crate::spec::Flag::{self, *};
 
@@ -39,12 +40,12 @@ fn quit(call: &mut Call, _: &[&[u8]]) -> Done {
 
 fn auth(call: &mut Call, args: &[&[u8]]) -> Done {
     match args {
-        [_] if call.sentinel.users.by_name[DEFAULT].needs_no_password => {
+        [_] if call.sentinel.users.default_user().needs_no_password => {
             return Err("ERR AUTH <password> called without any password configured for the \
                         default user. Are you sure your configuration is correct?"
                 .into());
         }
-        [password] => log_in(call, DEFAULT.as_bytes(), password)?,
+        [password] => log_in(call, DEFAULT_NAME, password)?,
         [name, password] => log_in(call, name, password)?,
         _ => return Err(SYNTAX.into()),
     }
@@ -52,11 +53,11 @@ fn auth(call: &mut Call, args: &[&[u8]]) -> Done {
 }
 
 fn log_in(call: &mut Call, name: &[u8], password: &[u8]) -> Done {
-    let name = text(name);
-    if !call.sentinel.users.by_name.get(&*name).is_some_and(|user| user.accepts(password)) {
+    let Some(user) = call.sentinel.users.log_in(name, password) else {
+        call.log(Incident::of_login(call.request.at(0), name, Setting::TopLevel));
         return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
-    }
-    call.client.user = Some(name.into());
+    };
+    call.client.user = Some(user);
     Ok(())
 }
 

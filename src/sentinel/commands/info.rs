@@ -93,6 +93,7 @@ fn stats(sentinel: &Sentinel, out: &mut Report) {
     out.field("total_net_output_bytes", totals.output_bytes);
     out.field("rejected_connections", totals.rejected_connections);
     out.field("total_error_replies", totals.errors);
+    sentinel.incidents.totals().for_each(|(name, total)| out.field(name, total));
 }
 
 fn cpu(sentinel: &Sentinel, out: &mut Report) {

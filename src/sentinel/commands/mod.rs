@@ -14,6 +14,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 
+pub(super) use acl::catalog;
+
 use super::Sentinel;
 use super::clients::{Client, Wait};
 use super::group::Group;
@@ -21,7 +23,7 @@ use super::local::Local;
 use crate::base::glob::TooComplex;
 use crate::base::integer;
 use crate::command::ReplyMode;
-use crate::resp::{Protocol, Replies};
+use crate::resp::{Args, Protocol, Replies};
 use crate::spec::{Arity, Category, Flag, FlagSet};
 
 const FAMILIES: [&[Row]; 9] = [
@@ -151,13 +153,15 @@ impl Names {
 struct Call<'a> {
     sentinel: &'a mut Sentinel,
     client: &'a mut Client,
+    /// All its words.
+    request: Args<'a>,
     reply: Replies,
     /// Holds the reply until the file is saved, and takes its place if that fails.
     if_unsaved: Option<Replies>,
 }
 
 /// Gives the reply, or none if the client must wait for it.
-pub(super) fn run(sentinel: &mut Sentinel, client: &mut Client, request: &[&[u8]]) -> Vec<u8> {
+pub(super) fn run(sentinel: &mut Sentinel, client: &mut Client, request: Args) -> Vec<u8> {
     if request.is_empty() {
         return Vec::new();
     }
@@ -165,9 +169,9 @@ pub(super) fn run(sentinel: &mut Sentinel, client: &mut Client, request: &[&[u8]
     if is_skipped {
         client.reply_mode = ReplyMode::On;
     }
-    let mut call = Call { sentinel, client, reply: Replies::default(), if_unsaved: None };
+    let mut call = Call { sentinel, client, request, reply: Replies::default(), if_unsaved: None };
     call.reply.switch_to(call.client.protocol);
-    if let Err(error) = call.dispatch(request) {
+    if let Err(error) = call.dispatch(&Vec::from_iter(request)) {
         call.reply.clear();
         call.reply.error(error);
         call.sentinel.clients.totals.errors += 1;
@@ -185,10 +189,7 @@ impl Call<'_> {
         let (row, arguments) = self.sentinel.clients.names.find(request)?;
         self.client.last_command = row.name;
         if !row.flags.has(Flag::NoAuth) {
-            let name = self.client.user.as_ref().ok_or("NOAUTH Authentication required.")?;
-            if !self.sentinel.users.by_name.get(name).is_some_and(|user| user.may_run(row)) {
-                return Err(format!("NOPERM {}", acl::denial(name, row)));
-            }
+            self.check_access(row)?;
         }
         let suits_subscriber =
             row.name.ends_with("subscribe") || matches!(row.name, "ping" | "quit");

@@ -3,7 +3,6 @@
 use super::{Call, Done, Row, text, too_complex};
 use crate::base::glob::Glob;
 use crate::sentinel::gossip::{HELLO_CHANNEL, Hello};
-use crate::sentinel::users::User;
 use crate::spec::Arity::{AtLeast, Exactly};
 use crate::spec::Flag::{self, *};
 
@@ -23,12 +22,6 @@ pub(super) const COMMANDS: &[Row] = &[
     Row::new("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], publish)
         .doc("channel message", "Delivers another sentinel's hello."),
 ];
-
-fn check_access(call: &Call, names: &[&[u8]], allows: fn(&User, &[u8]) -> bool) -> Done {
-    let user = call.client.user.as_ref().and_then(|name| call.sentinel.users.by_name.get(name));
-    let is_allowed = user.is_some_and(|user| names.iter().all(|name| allows(user, name)));
-    if is_allowed { Ok(()) } else { Err("NOPERM No permissions to access a channel".into()) }
-}
 
 fn check_room(call: &Call, names: &[&[u8]]) -> Done {
     if call.client.subscriptions() + names.len() > MAX_SUBSCRIPTIONS
@@ -51,7 +44,6 @@ fn confirm(call: &mut Call, name: Option<&[u8]>) {
 
 fn subscribe(call: &mut Call, channels: &[&[u8]]) -> Done {
     check_room(call, channels)?;
-    check_access(call, channels, User::may_use_channel)?;
     for channel in channels {
         call.client.channels.insert(channel.to_vec());
         confirm(call, Some(channel));
@@ -61,7 +53,6 @@ fn subscribe(call: &mut Call, channels: &[&[u8]]) -> Done {
 
 fn psubscribe(call: &mut Call, patterns: &[&[u8]]) -> Done {
     check_room(call, patterns)?;
-    check_access(call, patterns, User::may_use_pattern)?;
     let globs: Result<Vec<_>, _> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();
     for (pattern, glob) in patterns.iter().zip(globs.map_err(too_complex)?) {
         call.client.patterns.insert(pattern.to_vec(), glob);
@@ -99,7 +90,6 @@ fn leave(
 }
 
 fn publish(call: &mut Call, args: &[&[u8]]) -> Done {
-    check_access(call, &args[..1], User::may_use_channel)?;
     if args[0] != HELLO_CHANNEL.as_bytes() {
         return Err("ERR Only HELLO messages are accepted by Sentinel instances.".into());
     }

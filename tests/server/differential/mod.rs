@@ -45,6 +45,7 @@ macro_rules! families {
 }
 
 families! {
+    access,
     bitmaps,
     counters,
     geo,

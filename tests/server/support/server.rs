@@ -214,8 +214,12 @@ impl Server {
 
 fn launch(setup: Setup, port: &Port, (dir, log): (&Path, &Path), flags: &[&str]) -> Child {
     let output = || File::options().append(true).open(log).unwrap();
-    setup
-        .command()
+    // A configuration file must come before every flag.
+    let (file, flags) = flags.split_at(flags.iter().take_while(|it| it.ends_with(".conf")).count());
+    let template = setup.command();
+    Command::new(template.get_program())
+        .args(file)
+        .args(template.get_args())
         .args(["--bind", "127.0.0.1", "--port", &port.number().to_string(), "--dir"])
         .arg(dir)
         .args(["--save", "", "--enable-debug-command", "local"])

@@ -1,0 +1,129 @@
+//! Users in files: `user` lines of the configuration, and the file that `aclfile` names.
+//!
+//! No message here quotes a word that could be a password.
+
+use std::collections::BTreeSet;
+
+use super::{ChangeError, DEFAULT_NAME, Dialect, UNKNOWN_NAME, User, Users, check_name};
+use crate::control::config::{Line, Source, lines_of};
+
+/// The first word of a line that declares a user.
+pub const DIRECTIVE: &str = "user";
+/// A file in another format has a fault on every line.
+const MAX_FAULTS_SHOWN: usize = 10;
+
+pub fn is_declaration(line: &[impl AsRef<[u8]>]) -> bool {
+    line.first().is_some_and(|word| word.as_ref().eq_ignore_ascii_case(DIRECTIVE.as_bytes()))
+}
+
+impl Users {
+    /// The users of the `user` lines among `lines`.
+    pub fn configured(
+        lines: &[Line],
+        requirepass: &[u8],
+        dialect: Dialect,
+    ) -> Result<Self, String> {
+        let (mut users, mut seen) = (Self::new(requirepass), BTreeSet::new());
+        for Line { words, place } in lines.iter().filter(|line| is_declaration(&line.words)) {
+            let words = Vec::from_iter(words.iter().map(Vec::as_slice));
+            let name = users.declare(&words, dialect).map_err(|why| format!("{place}: {why}"))?;
+            // A user from an included file comes again among the lines that a rewrite has added.
+            let source = place.rsplit_once(", line ").map_or(&**place, |(source, _)| source);
+            if !seen.insert((source, name)) {
+                return Err(format!("{place}: {}", duplicate(name)));
+            }
+        }
+        Ok(users)
+    }
+
+    /// The users of an ACL file, which keep the ids that they have here.
+    pub fn replaced_from(&self, file: &Source, dialect: Dialect) -> Result<Self, String> {
+        if file.text.contains(&0) {
+            let problem = "it has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text";
+            return Err(format!("{}: {problem}.", file.name));
+        }
+        let (mut users, mut seen, mut faults) = (self.clone(), BTreeSet::new(), Vec::new());
+        for (line, number) in lines_of(&file.text).zip(1..) {
+            // Unlike in the configuration, a quote is a character like any other.
+            let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+            let words = Vec::from_iter(words);
+            if words.first().is_none_or(|first| first.starts_with(b"#")) {
+                continue;
+            }
+            let fault = match users.declare(&words, dialect) {
+                Ok(name) if seen.insert(name) => continue,
+                Ok(name) => duplicate(name),
+                Err(fault) => fault,
+            };
+            faults.push(format!("{}:{number}: {fault}.", file.name));
+            if faults.len() == MAX_FAULTS_SHOWN {
+                break;
+            }
+        }
+        if !faults.is_empty() {
+            return Err(faults.join(" "));
+        }
+        for user in self.iter().filter(|user| !seen.contains(&*user.name)) {
+            users.remove(&user.name);
+        }
+        if !seen.contains(DEFAULT_NAME) {
+            users.store(super::UserId::DEFAULT, User::unrestricted(DEFAULT_NAME));
+        }
+        Ok(users)
+    }
+
+    /// Takes a whole line, and gives the user's name.
+    fn declare<'a>(&mut self, words: &[&'a [u8]], dialect: Dialect) -> Result<&'a [u8], String> {
+        let (name, rules) = match words {
+            [_, name, rules @ ..] if is_declaration(words) => (*name, rules),
+            _ => return Err("a line must be the word user, a name, and then rules".into()),
+        };
+        // Valkey writes this for a user that has every database, as all users do here.
+        let rules = rules.iter().copied().filter(|rule| *rule != b"alldbs");
+        check_name(name)
+            .and_then(|()| User::new(name, dialect).with_rules(rules, dialect))
+            .and_then(|user| self.insert(user))
+            .map_err(describe)?;
+        Ok(name)
+    }
+
+    /// The `user` lines that the configuration needs.
+    pub fn lines(&self) -> Vec<Vec<Vec<u8>>> {
+        let is_needed = |user: &&User| !self.default_is_implied || *user.name != *DEFAULT_NAME;
+        self.iter().filter(is_needed).map(User::line).collect()
+    }
+
+    /// The text of an ACL file.
+    pub fn file(&self) -> Vec<u8> {
+        self.iter().flat_map(|user| [user.line().join(&b' '), b"\n".into()]).flatten().collect()
+    }
+
+    /// Logs it if `requirepass` is set but has been overridden, which may leave the server open.
+    pub fn warn_if_overriding(&self, requirepass: &[u8]) {
+        let default = self.default_user();
+        if !requirepass.is_empty() && (default.needs_no_password || !default.accepts(requirepass)) {
+            log::warn!(
+                "requirepass has no effect, since aclfile or a line for user default overrides \
+                 it; give the default user its password there"
+            );
+        }
+    }
+}
+
+fn duplicate(name: &[u8]) -> String {
+    format!("Duplicate user '{}' found; declare each user once", name.escape_ascii())
+}
+
+fn describe(error: ChangeError) -> String {
+    match error {
+        ChangeError::Name(problem) => problem.into(),
+        ChangeError::OpenSelector(_) => "Unmatched parenthesis in selector definition".into(),
+        ChangeError::Rule { rule, position, problem } => match &rule[..] {
+            [b'+' | b'-', ..] if problem == UNKNOWN_NAME => {
+                format!("user, rule {position} ({}): {problem}", rule.escape_ascii())
+            }
+            b"#" => format!("user, rule {position}: a comment needs a line of its own"),
+            _ => format!("user, rule {position}: {problem}"),
+        },
+    }
+}
