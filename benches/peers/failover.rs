@@ -3,13 +3,13 @@
 //! The nodes are Redis in every case, and all settings are equal, so only the sentinels differ.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use super::{Server, TURNS, installed, median};
+use super::{Server, TURNS, free_port, installed, median};
 
 const DOWN_AFTER_MILLIS: u64 = 1000;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -65,7 +65,7 @@ fn outage(program: &Path, turn: usize) -> f64 {
 }
 
 fn sentinel(program: &Path, file: &Path, primary: u16) -> Server {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let text = format!(
         "bind 127.0.0.1\nport {port}\nsentinel monitor main 127.0.0.1 {primary} 2\n\
          sentinel down-after-milliseconds main {DOWN_AFTER_MILLIS}\nsentinel failover-timeout main 3000\n"
@@ -75,7 +75,7 @@ fn sentinel(program: &Path, file: &Path, primary: u16) -> Server {
     Server { process: process.unwrap(), port }
 }
 
-fn until(holds: impl Fn() -> bool) {
+pub fn until(holds: impl Fn() -> bool) {
     let started = Instant::now();
     while !holds() {
         assert!(started.elapsed() < PATIENCE, "the deployment is stuck");
@@ -84,7 +84,7 @@ fn until(holds: impl Fn() -> bool) {
 }
 
 /// The lines of the reply without those that give lengths, or none if the connection fails.
-fn call(port: u16, command: &str) -> Vec<String> {
+pub fn call(port: u16, command: &str) -> Vec<String> {
     let Ok(mut stream) = TcpStream::connect(("127.0.0.1", port)) else { return Vec::new() };
     _ = stream.write_all(format!("{command}\r\nPING\r\n").as_bytes());
     let lines = BufReader::new(stream).lines().map_while(Result::ok);

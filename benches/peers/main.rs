@@ -5,6 +5,7 @@
 //! saturate a fast server, the figure is operations per second of the server's CPU time.
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "it drives real servers")]
 
+mod cluster;
 mod dialogues;
 mod durability;
 mod failover;
@@ -74,6 +75,7 @@ fn main() {
     setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files).unwrap();
     let pin = |cpu| move || _ = core_affinity::set_for_current(cpu);
     match &*filter {
+        "cluster" => return cluster::run(pin(server_cpu), pin(client_cpu)),
         "hit-rate" => return memory::hit_rates(),
         "huge-pages" => return memory::huge_pages(pin(server_cpu), pin(client_cpu)),
         _ => {}
@@ -131,6 +133,10 @@ fn installed(peer: &str, tool: &str) -> PathBuf {
     program
 }
 
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 fn median(mut figures: [f64; TURNS]) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[TURNS / 2]
@@ -138,7 +144,7 @@ fn median(mut figures: [f64; TURNS]) -> f64 {
 
 impl Server {
     fn start(program: PathBuf, flags: &[&str]) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let mut command = Command::new(program);
         command
             .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])

@@ -9,8 +9,8 @@ use super::{Cluster, Key};
 use crate::base::fault::{Fault, injected};
 use crate::base::{Millis, MonoMillis};
 
-/// Time for the news of the failure to reach the voters. Up to as much again is added by chance.
-const BASE_DELAY: u64 = 500;
+/// Time for replicas to learn each other's offsets. Up to as much again is added by chance.
+const BASE_DELAY: u64 = 200;
 /// For each replica that has more of the data.
 const DELAY_PER_RANK: u64 = 1000;
 const SHORTEST_ELECTION: Millis = Millis(2000);
@@ -67,7 +67,12 @@ impl Cluster {
                 (election.epoch, self.must_save) = (Some(self.current_epoch), true);
                 log::info!("Starting a failover election for epoch {}.", self.current_epoch);
                 let marks = if is_ordered { Marks::FORCED } else { Marks::empty() };
-                self.send_to_all(&self.nodes.keys(|_, _| true), Body::VoteRequest, marks);
+                let all = self.nodes.keys(|_, _| true);
+                // A voter that had not heard of the failure would refuse.
+                if !is_ordered {
+                    self.send_to_all(&all, Body::Failed(self.nodes[primary].id), marks);
+                }
+                self.send_to_all(&all, Body::VoteRequest, marks);
             }
             Some(epoch)
                 if now - election.starts_at <= length

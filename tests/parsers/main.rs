@@ -6,6 +6,7 @@ mod targets;
 use std::panic;
 
 use fastrand::Rng;
+use slotwise::cluster::{Action, Facts, Message};
 use slotwise::rdb::{self, Batch, Event, Reader};
 
 const SNAPSHOT: &[u8] = include_bytes!("../data/0.1.0/dump.rdb");
@@ -77,4 +78,22 @@ fn configuration() {
     let file = b"# note\r\nport 7000\nbind 127.0.0.1 -::1\nmaxmemory 1gb\nrequirepass \"a\\tb\"\n\
                  notify-keyspace-events KEA\nclient-output-buffer-limit pubsub 1mb 2k 3\n";
     withstands(targets::config, file, 500);
+}
+
+#[test]
+fn cluster_bus() {
+    let (mut peer, mut sent) = (targets::cluster_node(true), Vec::new());
+    peer.advance(Facts::default());
+    while let Some(action) = peer.poll() {
+        match action {
+            Action::Connect(link, address) => {
+                peer.on_connected(link, address.ip());
+                peer.publish(Message { is_sharded: false, channel: "c".into(), text: "t".into() });
+            }
+            Action::Send(_, bytes) => sent.extend(bytes),
+            _ => {}
+        }
+    }
+    assert!(sent.starts_with(b"RCmb"));
+    withstands(targets::bus, &sent, 300);
 }

@@ -3,7 +3,10 @@
 use std::io::{BufRead, BufReader};
 use std::sync::LazyLock;
 
+use fastrand::Rng;
 use slotwise::aof::{self, Commands, Ending, Manifest};
+use slotwise::base::{MonoMillis, UnixMillis};
+use slotwise::cluster::{Action, Cluster, Facts, Settings};
 use slotwise::control::Config;
 use slotwise::control::config::{Loader, Source, rewrite};
 use slotwise::rdb::{self, Batch, Event, Payload, RawKey, Reader};
@@ -126,4 +129,31 @@ pub fn config(data: &[u8]) {
     let Ok(config) = load(data) else { return };
     let rewritten = load(&rewrite(data, &config)).unwrap();
     assert_eq!(rewrite(b"", &rewritten), rewrite(b"", &config));
+}
+
+/// The node of a cluster that [`bus`] starts from. With `is_peer`, another that it knows.
+pub fn cluster_node(is_peer: bool) -> Cluster {
+    let [own, other] = if is_peer { ["", "myself,"] } else { ["myself,", ""] };
+    let (first, second) = ("1".repeat(40), "2".repeat(40));
+    let text = format!(
+        "{first} 127.0.0.1:1@11 {own}master - 0 0 1 connected 0-99\n\
+         {second} 127.0.0.1:2@12,two.example {other}master - 0 0 2 connected 100-16383\n"
+    );
+    let settings = Settings::of(&Config::default());
+    Cluster::load(&text, settings, Rng::with_seed(1), MonoMillis(0)).unwrap()
+}
+
+/// Whatever comes over the cluster bus, the node goes on and can start again from its file.
+pub fn bus(data: &[u8]) {
+    let (mut node, address) = (cluster_node(false), [127, 0, 0, 1].into());
+    let link = node.on_accepted(address, address).unwrap();
+    data.chunks(1000).for_each(|bytes| node.on_received(link, bytes));
+    node.set_time(MonoMillis(60_000), UnixMillis(60_000));
+    node.advance(Facts::default());
+    node.view();
+    node.request_save();
+    let Some(Action::Save(text)) = node.poll() else { panic!("saving comes first") };
+    let again =
+        Cluster::load(&text, Settings::of(&Config::default()), Rng::with_seed(1), MonoMillis(0));
+    assert_eq!(again.map(|again| again.me().id), Ok(node.me().id), "{text}");
 }
