@@ -85,6 +85,10 @@ fn without_secrets<'a>(row: &Row, args: Args<'a>) -> impl ExactSizeIterator<Item
             "auth" => index > 0,
             "acl|setuser" | "acl|getuser" | "acl|deluser" => index > 1,
             "hello" => follows(index, 1, &[b"auth"]) || follows(index, 2, &[b"auth"]),
+            "migrate" => {
+                index > 6 && follows(index, 1, &[b"auth", b"auth2"])
+                    || index > 7 && follows(index, 2, &[b"auth2"])
+            }
             "config|set" => index % 2 == 1 && follows(index, 1, SECRET_PARAMETERS),
             _ => false,
         };

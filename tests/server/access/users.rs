@@ -107,6 +107,9 @@ fn passwords_stay_out_of_the_slow_log_and_of_monitors() {
         AUTH app secret                  => OK
         m:                               => ~"*\"AUTH\" \"(redacted)\" \"(redacted)\""
         SLOWLOG GET 2                    => [[*, *, *, ["AUTH", "(redacted)", "(redacted)"], ...], [*, *, *, ["ACL", "SETUSER", "(redacted)", "(redacted)", "(redacted)", "(redacted)"], ...]]
+        m: .close
+        MIGRATE localhost 0 absent 0 1 AUTH2 app secret => NOKEY
+        SLOWLOG GET 1                    => [[*, *, *, ["MIGRATE", *, *, "absent", *, *, "AUTH2", "(redacted)", "(redacted)"], ...]]
         "#,
     )
     .flags(&["--slowlog-log-slower-than", "0"])
