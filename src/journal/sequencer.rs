@@ -38,11 +38,11 @@ impl Sequencer {
         let records = records.iter().filter(|record| record.reach.contains(reader));
         let is_transaction = records.clone().nth(1).is_some();
         for (index, record) in records.enumerate() {
-            if self.db.replace(record.db) != Some(record.db) {
-                out(&select(record.db));
-            }
             if is_transaction && index == 0 {
                 out(b"*1\r\n$5\r\nMULTI\r\n");
+            }
+            if self.db.replace(record.db) != Some(record.db) {
+                out(&select(record.db));
             }
             out(record.command);
         }

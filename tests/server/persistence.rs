@@ -401,3 +401,16 @@ fn files_move_to_and_from_valkey() {
         assert_eq!(deadlines.items()[0].integer().to_string(), FAR);
     }
 }
+
+#[test]
+fn a_transaction_selects_its_database_after_multi() {
+    for setup in Setup::all() {
+        let server = Server::start(setup, APPENDING);
+        let mut client = server.connect();
+        let commands = ["SELECT 3", "MULTI", "INCR a", "INCR b", "EXEC"];
+        commands.iter().for_each(|command| _ = client.run(command));
+        let file = fs::read_to_string(increment(&server)).unwrap().to_uppercase();
+        let words = file.lines().filter(|line| !line.starts_with(['*', '$']));
+        assert_eq!(Vec::from_iter(words).join(" "), "MULTI SELECT 3 INCR A INCR B EXEC");
+    }
+}
