@@ -97,3 +97,9 @@ fn cluster_bus() {
     assert!(sent.starts_with(b"RCmb"));
     withstands(targets::bus, &sent, 300);
 }
+
+#[test]
+fn acl_files() {
+    let file = b"# note\r\nuser a on >pw %R~k* &c +@read -get +select|0 (+set \"~b\") (~[a-c]?)\n";
+    withstands(targets::acl, file, 2000);
+}

@@ -7,7 +7,9 @@ use fastrand::Rng;
 use slotwise::aof::{self, Commands, Ending, Manifest};
 use slotwise::base::{MonoMillis, UnixMillis};
 use slotwise::cluster::{Action, Cluster, Facts, Settings};
+use slotwise::command::acl::catalog;
 use slotwise::control::Config;
+use slotwise::control::acl::{Dialect, Users};
 use slotwise::control::config::{Loader, Source, rewrite};
 use slotwise::rdb::{self, Batch, Event, Payload, RawKey, Reader};
 use slotwise::resp::{Limits, Parsed, Parser, Words};
@@ -156,4 +158,14 @@ pub fn bus(data: &[u8]) {
     let again =
         Cluster::load(&text, Settings::of(&Config::default()), Rng::with_seed(1), MonoMillis(0));
     assert_eq!(again.map(|again| again.me().id), Ok(node.me().id), "{text}");
+}
+
+/// An ACL file that loads gives the same users once it has been saved.
+pub fn acl(data: &[u8]) {
+    let load = |text: &[u8]| {
+        let file = Source { name: "file".into(), text: text.into() };
+        Users::default().replaced_from(&file, Dialect::new(catalog(), &CONFIG))
+    };
+    let Ok(saved) = load(data).map(|users| users.file()) else { return };
+    assert_eq!(load(&saved).unwrap().file(), saved);
 }
