@@ -179,6 +179,13 @@ impl Ctx<'_> {
         self.finish(waiter, reply.to_vec(), self.db.effects.list.len());
     }
 
+    /// Ends a wait with an error, which counts as its command's failure.
+    pub(super) fn release_with(&mut self, waiter: &Arc<Waiter>, error: &CmdError) {
+        let text = error.text("");
+        self.with_tally(|tally| tally.count_failure(waiter.row, &text));
+        self.release(waiter, |reply| reply.error(&text));
+    }
+
     fn serve_queue(&mut self, db: usize, key: &[u8], is_late: bool) {
         let mut from = 0;
         loop {

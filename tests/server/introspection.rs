@@ -121,3 +121,21 @@ fn every_row_is_the_same_as_in_redis() {
     }
     assert!(differences.is_empty(), "\n{}", differences.join("\n"));
 }
+
+#[test]
+fn lolwut_ends_with_the_version_and_no_module_can_be_loaded() {
+    Transcript::new(
+        r#"
+        LOLWUT                  => ~"*Redis ver. 8.8.0\n"
+        LOLWUT VERSION 5 9999999 -1 => ~"*Redis ver. 8.8.0\n"
+        LOLWUT VERSION x        => -ERR value is not an integer or out of range
+        MODULE LOAD /absent.so  => -ERR Error loading the extension...
+        MODULE UNLOAD absent    => -ERR Error unloading module: no such module with that name
+        "#,
+    )
+    .flags(&["--enable-module-command", "local"])
+    .run();
+    Transcript::new("MODULE LIST => []\n MODULE LOAD a.so => -ERR MODULE command not allowed...")
+        .slotwise_only()
+        .run();
+}

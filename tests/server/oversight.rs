@@ -1,6 +1,6 @@
 //! `MONITOR`, `SLOWLOG`, `CLIENT PAUSE` and `maxmemory`.
 
-use crate::support::{Transcript, transcript};
+use crate::support::{Server, Setup, Transcript, transcript};
 
 #[test]
 fn a_monitor_sees_whole_commands_in_order_without_secrets() {
@@ -78,6 +78,32 @@ fn full_memory_refuses_only_what_could_grow() {
         INCR a                         => 2
         MEMORY USAGE a                 => 1..=100
         MEMORY USAGE b                 => nil
+        "#,
+    );
+}
+
+#[test]
+fn a_wait_that_is_ended_with_an_error_counts_as_a_failure() {
+    for setup in Setup::all() {
+        let server = Server::start(setup, &[]);
+        let (mut waiter, mut client) = (server.connect(), server.connect());
+        let id = waiter.run("CLIENT ID").integer();
+        waiter.send(&["BLPOP", "list", "0"]);
+        client.await_info("blocked_clients", "1");
+        client.run(&format!("CLIENT UNBLOCK {id} ERROR"));
+        assert_eq!(client.info("errorstat_UNBLOCKED"), "count=1");
+        assert!(client.info("cmdstat_blpop").contains("rejected_calls=0,failed_calls=1"));
+    }
+}
+
+#[test]
+fn a_tiny_output_limit_spares_small_replies() {
+    transcript(
+        r#"
+        CONFIG SET client-output-buffer-limit "normal 10 0 0" => OK
+        MSET small "v"*500 large "v"*100000 => OK
+        GET small                           => "v"*500
+        GET large                           => closed
         "#,
     );
 }

@@ -89,9 +89,7 @@ impl Ctx<'_> {
             if let Err(misroute) =
                 Claim::new(row, slots, waiter.consumes, caller).check(topology, self.config)
             {
-                self.release(&waiter, |reply| {
-                    reply.error(misroute.error(topology, caller).text(""))
-                });
+                self.release_with(&waiter, &misroute.error(topology, caller));
             }
         }
     }

@@ -94,11 +94,10 @@ pub(super) fn unblock(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         card.filter(|card| matches!(lock(&card.session).awaited, Some(Awaited::Copies(_))));
     ctx.reply.flag(waiter.is_some() || in_wait.is_some());
     in_wait.inspect(|card| ctx.db.effects.notify(card.recipient, Notice::Interrupt { with_error }));
-    if let Some(waiter) = waiter {
-        ctx.release(&waiter, |reply| match with_error {
-            true => reply.error(CmdError::UNBLOCKED.text("")),
-            false => reply.null_array(),
-        });
+    match waiter {
+        Some(waiter) if with_error => ctx.release_with(&waiter, &CmdError::UNBLOCKED),
+        Some(waiter) => ctx.release(&waiter, |reply| reply.null_array()),
+        None => {}
     }
     Ok(Outcome::Done)
 }

@@ -100,7 +100,7 @@ impl Ctx<'_> {
         let waiters =
             shards.flat_map(|shard| shard.observers.waiters.by_client.values().map(Arc::clone));
         for waiter in Vec::from_iter(waiters) {
-            self.release(&waiter, |reply| reply.error(CmdError::ROLE_CHANGED.text("")));
+            self.release_with(&waiter, &CmdError::ROLE_CHANGED);
             self.db.effects.notify(waiter.caller.recipient, Notice::CloseAfterReply);
         }
     }

@@ -89,13 +89,16 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
+/// As in Redis, it goes by the words alone, so it holds for a command that is malformed too.
 fn set_key_flags(args: Args) -> FlagSet<KeyFlag> {
-    let options = Options::parse(args.slice(3..), Dialect::Set).unwrap_or_default();
-    FlagSet::<KeyFlag>::of(match (options.get, options.test) {
-        (true, _) => &[Rw, Access, Update],
-        (false, Some(_)) => &[Rw, Update],
-        (false, None) => &[Ow, Update],
-    })
+    let has = |name: &&str| args.slice(3..).any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
+    FlagSet::<KeyFlag>::of(
+        match (has(&"GET"), ["IFEQ", "IFNE", "IFDEQ", "IFDNE"].iter().any(has)) {
+            (true, _) => &[Rw, Access, Update],
+            (false, true) => &[Rw, Update],
+            (false, false) => &[Ow, Update],
+        },
+    )
 }
 
 fn setnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

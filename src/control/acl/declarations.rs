@@ -67,6 +67,11 @@ impl Users {
             users.remove(&user.name);
         }
         if !seen.contains(DEFAULT_NAME) {
+            log::warn!(
+                "{} does not declare the user default, who therefore needs no password and may do \
+                 anything",
+                file.name
+            );
             users.store(super::UserId::DEFAULT, User::unrestricted(DEFAULT_NAME));
         }
         Ok(users)

@@ -16,6 +16,8 @@ use crate::store::SharedListeners;
 /// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
 /// than it is served meets TCP's flow control and not the query buffer limit.
 const BACKLOG_LIMIT: usize = 1 << 20;
+/// Redis does not count what fits in a connection's first buffer, so a tiny limit spares small replies.
+const LEAST_OUTPUT_LIMIT: usize = 16 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -139,7 +141,7 @@ impl Connection {
 
     /// Takes its input back from a round, and says whether more arrived meanwhile.
     #[inline]
-    pub fn take_back(&mut self, mut input: Input, pool: &mut Pool) -> bool {
+    pub fn take_back(&mut self, mut input: Input, pool: &mut Pool, control: &Control) -> bool {
         let has_news = self.unread() > 0;
         if input.start == input.bytes.len() {
             pool.recycle(input.bytes);
@@ -148,8 +150,10 @@ impl Connection {
         // Moving the rest to the front is paid for by the bytes before it, or happens once.
         if self.ending == Ending::Exhausted || input.start >= input.bytes.len() / 2 {
             input.bytes.drain(..std::mem::take(&mut input.start));
-            let kept = if self.session.authenticated { BACKLOG_LIMIT } else { 0 };
-            input.bytes.shrink_to(kept.max(4 * input.bytes.len()));
+            input.bytes.shrink_to(match self.session.is_authenticated(control) {
+                true => BACKLOG_LIMIT.max(4 * input.bytes.len()),
+                false => STRANGER_LIMIT,
+            });
         }
         input.bytes.extend_from_slice(&self.input.bytes);
         pool.recycle(std::mem::replace(&mut self.input, input).bytes);
@@ -182,7 +186,7 @@ impl Connection {
     #[inline]
     pub fn output_limit(&self, config: &Config) -> OutputLimit {
         let limits = &config.client_output_buffer_limit;
-        match self.session.role {
+        let limit = match self.session.role {
             Role::Client if self.session.is_subscribed() => limits.pubsub,
             Role::Client | Role::Primary(_) => limits.normal,
             // A replica that resumes may be behind by the whole backlog.
@@ -191,7 +195,9 @@ impl Connection {
                 ..limits.replica
             },
             Role::Replica => limits.replica,
-        }
+        };
+        let raised = |bytes: usize| if bytes == 0 { 0 } else { bytes.max(LEAST_OUTPUT_LIMIT) };
+        OutputLimit { hard: raised(limit.hard), soft: raised(limit.soft), ..limit }
     }
 
     #[inline]

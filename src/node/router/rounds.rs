@@ -162,7 +162,8 @@ impl Router {
     fn take_back(&mut self, client: &mut Client) {
         let slot = client.slot;
         let connection = occupant(&mut self.connections, slot);
-        let has_news = connection.take_back(std::mem::take(&mut client.input), &mut self.pool);
+        let has_news =
+            connection.take_back(std::mem::take(&mut client.input), &mut self.pool, &self.control);
         connection.card.input_len.set(connection.unread() as u64);
         connection.recount_subscriptions(&self.server.state.listeners);
         let has_more =

@@ -10,6 +10,7 @@ fn a_request_must_fit_one_selector() {
         SET out 1               => OK
         STRLEN out              => 1
         SET out 2 GET           => -NOPERM No permissions to access a key
+        SET out 2 EX GET        => -NOPERM No permissions to access a key
         MSET out 1 in 1         => -NOPERM No permissions to access a key
         COPY in out             => 0
         COPY x y                => 0

@@ -1,4 +1,4 @@
-use crate::support::{Client, Server, Setup, Value};
+use crate::support::{Client, Server, Setup, Value, poll};
 
 const FLAGS: &[&str] = &["--requirepass", "secret"];
 
@@ -40,5 +40,25 @@ fn a_pipeline_that_begins_by_logging_in_has_no_such_limits() {
         let server = Server::start(setup, FLAGS);
         let commands = [vec!["AUTH", "secret"], vec!["SET", "k", &value], vec!["GET", "k"]];
         assert_eq!(server.connect().pipeline(&commands)[2], Value::bulk(&value));
+    }
+}
+
+#[test]
+fn a_stranger_does_not_keep_the_buffer_that_a_burst_has_grown() {
+    const STRANGERS: usize = 200;
+    // Blank lines have no reply. The request after them never ends.
+    let burst = (" ".repeat(9_999) + "\n").repeat(30) + &"x".repeat(19_000);
+    for setup in Setup::slotwise() {
+        let server = Server::start(setup, FLAGS);
+        let mut client = server.connect();
+        client.run("AUTH secret");
+        let before = client.figure("used_memory");
+        let mut strangers = Vec::from_iter((0..STRANGERS).map(|_| server.connect()));
+        strangers.iter_mut().for_each(|stranger| stranger.send_raw(burst.as_bytes()));
+        let have_settled = |client: &mut Client| {
+            client.run("CLIENT LIST").text().matches(" qbuf=19000 ").count() == STRANGERS
+                && client.figure("used_memory") < before + STRANGERS * 32 * 1024
+        };
+        assert!(poll(|| have_settled(&mut client).then_some(())).is_some(), "{setup}");
     }
 }

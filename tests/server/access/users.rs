@@ -103,10 +103,10 @@ fn passwords_stay_out_of_the_slow_log_and_of_monitors() {
     Transcript::new(
         r#"
         m: MONITOR                       => OK
-        ACL SETUSER app on >secret +@all => OK
+        ACL SETUSER app on >secret allkeys +@all => OK
         AUTH app secret                  => OK
         m:                               => ~"*\"AUTH\" \"(redacted)\" \"(redacted)\""
-        SLOWLOG GET 2                    => [[*, *, *, ["AUTH", "(redacted)", "(redacted)"], ...], [*, *, *, ["ACL", "SETUSER", "(redacted)", "(redacted)", "(redacted)", "(redacted)"], ...]]
+        SLOWLOG GET 2                    => [[*, *, *, ["AUTH", "(redacted)", "(redacted)"], ...], [*, *, *, ["ACL", "SETUSER", "(redacted)", "(redacted)", "(redacted)", "(redacted)", "(redacted)"], ...]]
         m: .close
         MIGRATE localhost 0 absent 0 1 AUTH2 app secret => NOKEY
         SLOWLOG GET 1                    => [[*, *, *, ["MIGRATE", *, *, "absent", *, *, "AUTH2", "(redacted)", "(redacted)"], ...]]

@@ -29,7 +29,7 @@ pub const FAMILY: Family = Family {
         ),
         (
             "request",
-            "GET <key> | SET <key> x [GET] | STRLEN <key> | MSET (<key> x)... | DEL <key>... | INCR <key>
+            "GET <key> | SET <key> x [IFEQ x | EX] [GET] | STRLEN <key> | MSET (<key> x)... | DEL <key>... | INCR <key>
              | RENAME <key> <key> | COPY <key> <key> | LPUSH <key> x | LMOVE <key> <key> LEFT LEFT
              | ZUNIONSTORE <key> 1..=3 <key> <key> | SORT <key> [STORE <key>] | EVAL x 0..=2 <key> <key>
              | XREAD STREAMS <key> 0 | BITFIELD <key> (GET u8 0 | SET u8 0 1) | OBJECT ENCODING <key>
