@@ -10,6 +10,7 @@ mod dialogues;
 mod durability;
 mod failover;
 mod memory;
+mod tls;
 
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -78,6 +79,7 @@ fn main() {
         "cluster" => return cluster::run(pin(server_cpu), pin(client_cpu)),
         "hit-rate" => return memory::hit_rates(),
         "huge-pages" => return memory::huge_pages(pin(server_cpu), pin(client_cpu)),
+        "tls" => return tls::run(pin(server_cpu), pin(client_cpu)),
         _ => {}
     }
     let start_all = |shards| {
@@ -118,9 +120,13 @@ fn compare(servers: &[Server; 3], name: &str, depth: usize, load: impl Fn(u16) -
 
 /// Runs `redis-benchmark` with its 50 connections.
 fn benchmark(port: u16, command: &str, depth: usize, requests: usize) -> usize {
-    let options = format!("-h 127.0.0.1 -p {port} -q -r {KEYS} -P {depth} -n {requests}");
+    benchmark_with("", port, command, depth, requests)
+}
+
+fn benchmark_with(more: &str, port: u16, command: &str, depth: usize, requests: usize) -> usize {
+    let options = format!("-h 127.0.0.1 -p {port} -q -r {KEYS} -P {depth} -n {requests} {more}");
     let mut client = Command::new(installed("redis", "benchmark"));
-    let output = client.args(options.split(' ')).args(command.split(' ')).output().unwrap();
+    let output = client.args(options.split_whitespace()).args(command.split(' ')).output().unwrap();
     assert!(output.status.success(), "{}", output.stderr.escape_ascii());
     requests
 }

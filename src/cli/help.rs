@@ -1,8 +1,8 @@
-//! The text of `--help`.
+//! The command line as clap knows it, for `--help` and completions.
 
-use clap::{Arg, Command};
+use clap::{Arg, Command, ValueHint};
 
-use crate::control::config::{DIRECTIVES, Status};
+use crate::control::config::{DIRECTIVES, Status, Syntax};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -14,7 +14,7 @@ Examples:
 Redis's other directives are known too. docs/configuration.md says which of them are stored,
 ignored or refused.";
 
-pub(super) fn text() -> String {
+pub(super) fn command() -> Command {
     let flags = DIRECTIVES.iter().filter_map(|directive| {
         let Status::Built(summary) = directive.status else { return None };
         let help = match directive.default_text().as_str() {
@@ -22,7 +22,13 @@ pub(super) fn text() -> String {
             default => format!("{summary} [default: {default}]"),
         };
         let flag = Arg::new(directive.name).long(directive.name).help_heading("Directives");
-        Some(flag.value_name(directive.syntax.hint()).help(help))
+        let flag = match directive.syntax {
+            Syntax::Flag => flag.value_parser(["yes", "no"]),
+            Syntax::OneOf(names) => flag.value_parser(names.to_vec()),
+            _ if directive.syntax.hint() == "PATH" => flag.value_hint(ValueHint::AnyPath),
+            _ => flag,
+        };
+        Some(flag.value_name(directive.syntax.hint()).hide_possible_values(true).help(help))
     });
     Command::new("slotwise")
         .version(super::VERSION)
@@ -33,7 +39,7 @@ pub(super) fn text() -> String {
         .subcommands(super::subcommands::definitions())
         .disable_help_subcommand(true)
         .arg(
-            Arg::new("FILE").help(
+            Arg::new("FILE").value_hint(ValueHint::FilePath).help(
                 "A redis.conf-style file; - reads one from standard input. Flags override both",
             ),
         )
@@ -48,6 +54,4 @@ pub(super) fn text() -> String {
         .args(flags)
         .next_line_help(true)
         .after_help(EXAMPLES)
-        .render_help()
-        .to_string()
 }

@@ -5,6 +5,8 @@
 mod arguments;
 mod bench;
 mod check;
+mod completions;
+mod doctor;
 mod help;
 mod inspect;
 mod latency;
@@ -46,7 +48,7 @@ fn run() -> Result<(), Failure> {
         return subcommand.start(arguments);
     }
     match arguments::parse(arguments)? {
-        Request::Help => print(&help::text()),
+        Request::Help => print(&help::command().render_help().to_string()),
         Request::Version => print(&format!("slotwise v={VERSION}\n")),
         Request::Serve(arguments) => serve(&arguments),
     }
@@ -81,11 +83,7 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
         Some(saved) => Start::Sentinel(saved),
         None => Start::Server(users(&lines, &config)?),
     };
-    if config.daemonize {
-        // Only the calling thread survives the fork, so this comes before any other starts.
-        nix::unistd::daemon(true, false)
-            .map_err(|error| format!("cannot run in the background: {error}; set daemonize no"))?;
-    }
+    crate::runtime::supervisor::attach(&config)?;
 
     match &config.file {
         Some(file) => log::info!("slotwise {VERSION} is starting with {}", file.display()),
@@ -99,7 +97,6 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
         Start::Server(users) => crate::runtime::serve(config, users),
     };
     outcome.map_err(|error| {
-        // A daemon has no standard error.
         if logs_to_file {
             log::error!("{error}");
         }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use clap::{ArgMatches, Command};
 
-use super::{Failure, bench, check, inspect, latency, report};
+use super::{Failure, bench, check, completions, doctor, inspect, latency, report};
 
 pub(super) struct Subcommand {
     pub(super) define: fn() -> Command,
@@ -14,6 +14,8 @@ pub(super) struct Subcommand {
 const ALL: &[Subcommand] = &[
     bench::SUBCOMMAND,
     check::SUBCOMMAND,
+    completions::SUBCOMMAND,
+    doctor::SUBCOMMAND,
     inspect::SUBCOMMAND,
     latency::SUBCOMMAND,
     report::SUBCOMMAND,

@@ -48,13 +48,13 @@ impl Settings {
             address: Address {
                 ip: text(&config.cluster_announce_ip).parse().ok(),
                 port: or(config.cluster_announce_port, config.port),
-                tls_port: config.cluster_announce_tls_port,
+                tls_port: or(config.cluster_announce_tls_port, config.tls_port),
                 bus_port: or(config.cluster_announce_bus_port, Self::bus_port(config).unwrap_or(0)),
             },
             hostname: text(&config.cluster_announce_hostname),
             name: text(&config.cluster_announce_human_nodename),
             endpoint_type: config.cluster_preferred_endpoint_type,
-            prefers_tls: false,
+            prefers_tls: config.tls.cluster,
             needs_full_coverage: config.cluster_require_full_coverage,
             oldest_data: (validity > 0).then(|| Millis(validity.saturating_add(between_pings.0))),
             never_stands: config.cluster_replica_no_failover,
@@ -69,7 +69,7 @@ impl Settings {
     pub fn bus_port(config: &Config) -> Option<u16> {
         Some(config.cluster_port)
             .filter(|port| *port > 0)
-            .or(config.port.checked_add(BUS_PORT_OFFSET))
+            .or(config.port_for(config.tls.cluster).checked_add(BUS_PORT_OFFSET))
     }
 
     /// So many node timeouts.

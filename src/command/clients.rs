@@ -15,6 +15,7 @@ pub struct Peer {
     pub local_address: String,
     pub descriptor: i32,
     pub over_unix_socket: bool,
+    pub uses_tls: bool,
     /// It comes from loopback or the Unix socket.
     pub is_local: bool,
 }

@@ -12,7 +12,7 @@ use crate::control::config::HugePages;
 
 /// The operating system in the server, and a stand-in in the simulator.
 pub trait Host: Clock {
-    /// Makes `new` take effect on listeners, the working directory and the limit on open files,
+    /// Makes `new` take effect on listeners, TLS, the working directory and the limit on open files,
     /// wholly or not at all. It may adjust `new`, as in making `dir` absolute. A failure gives the
     /// parameter at fault and the reason.
     fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)>;
@@ -83,6 +83,7 @@ pub struct Process {
     pub os: String,
     pub executable: PathBuf,
     pub io_backend: &'static str,
+    pub supervisor: &'static str,
     pub resident_bytes: usize,
     /// The kind in effect, which may be less than was asked for.
     pub huge_pages: HugePages,

@@ -15,7 +15,7 @@ const POOLED_LEN: usize = 2 * CHUNK_LEN;
 
 /// Spare buffers. The last one returned is the first one reused, since it is still in the cache.
 #[derive(Default)]
-pub(super) struct Pool {
+pub struct Pool {
     spare: Vec<Vec<u8>>,
     bytes: usize,
     /// How many of the oldest have not been needed since the last trim.
@@ -25,7 +25,7 @@ pub(super) struct Pool {
 impl Pool {
     /// Gives `buffer` an allocation, if it has none.
     #[inline]
-    pub(super) fn supply(&mut self, buffer: &mut Vec<u8>) {
+    pub fn supply(&mut self, buffer: &mut Vec<u8>) {
         if buffer.capacity() == 0 {
             *buffer = self.spare.pop().unwrap_or_default();
             self.bytes -= buffer.capacity();
@@ -41,7 +41,7 @@ impl Pool {
     }
 
     #[inline]
-    pub(super) fn recycle(&mut self, mut buffer: Vec<u8>) {
+    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
         if (1..=POOLED_LEN).contains(&buffer.capacity()) && self.bytes < POOL_BYTES {
             buffer.clear();
             self.bytes += buffer.capacity();

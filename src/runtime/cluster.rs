@@ -54,8 +54,10 @@ pub(super) fn start(
 ) -> Result<(), String> {
     let failure = |error: io::Error| format!("cannot start the cluster bus: {error}");
     let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-    let (doorbell, mut network) =
-        (doorbell.map_err(|error| failure(error.into()))?, Network::new().map_err(failure)?);
+    let (doorbell, mut network) = (
+        doorbell.map_err(|error| failure(error.into()))?,
+        Network::new(Arc::clone(&machine)).map_err(failure)?,
+    );
     network.wake_on(&doorbell).map_err(failure)?;
     let bus = Arc::new(Bus::new(cluster, move || _ = doorbell.write(1)));
     server.state.bus.get_or_init(|| Arc::clone(&bus));
@@ -154,5 +156,9 @@ impl Owner for Links {
 
     fn source_address(&self) -> Vec<u8> {
         self.server.state.control.current().config.bind_source_addr.clone()
+    }
+
+    fn dials_with_tls(&self) -> bool {
+        self.server.state.control.current().config.tls.cluster
     }
 }

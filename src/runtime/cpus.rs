@@ -8,7 +8,7 @@ use crate::base::ShardId;
 use crate::control::Config;
 
 /// The CPU of each shard's core. Shards beyond the number of CPUs share them in turn.
-pub(super) fn assign(config: &Config) -> Result<Vec<usize>, String> {
+pub fn assign(config: &Config) -> Result<Vec<usize>, String> {
     let allowed = core_affinity::get_core_ids().filter(|allowed| !allowed.is_empty());
     let allowed = allowed.ok_or("cannot read the CPU affinity of this process")?;
     let allowed: Vec<usize> = allowed.iter().map(|cpu| cpu.id).collect();

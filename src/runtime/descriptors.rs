@@ -7,7 +7,7 @@ use crate::control::Config;
 /// Raises the limit as far as the process may, and lowers `maxclients` if that is not enough.
 pub(super) fn fit_to_limit(config: &mut Config) -> Result<(), String> {
     let (wanted, allowed) = (config.maxclients, allowed_clients(config));
-    let advice = format!("raise it to {} with ulimit -n", u64::from(wanted) + reserved(config));
+    let advice = format!("raise it to {} with ulimit -n", needed_descriptors(config));
     if allowed == 0 {
         return Err(format!("the limit on open files leaves none for clients; {advice}"));
     } else if allowed < wanted {
@@ -25,7 +25,12 @@ pub(super) fn allowed_clients(config: &Config) -> u32 {
     limit.saturating_sub(reserved(config)).try_into().unwrap_or(u32::MAX)
 }
 
+pub fn needed_descriptors(config: &Config) -> u64 {
+    u64::from(config.maxclients) + reserved(config)
+}
+
 /// Each core has a ring, a doorbell, its listeners, and a connection that it is turning away.
 fn reserved(config: &Config) -> u64 {
-    24 + u64::from(config.shards.unwrap_or(1)) * (3 + config.bind.len() as u64)
+    let ports = 1 + u64::from(config.tls_port != 0);
+    24 + u64::from(config.shards.unwrap_or(1)) * (3 + ports * config.bind.len() as u64)
 }

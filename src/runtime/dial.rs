@@ -3,11 +3,12 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
 use super::machine::{Delivery, Machine};
+use super::tls::Session;
 use crate::base::{Endpoint, ShardId};
 use crate::command::{Dialling, Uplink, Wire};
 use crate::control::Config;
@@ -18,6 +19,9 @@ const READ_LEN: usize = 256 * 1024;
 
 pub(super) struct Dialled {
     socket: Socket,
+    session: Option<Box<Session>>,
+    /// What the session decrypts in.
+    scratch: Vec<u8>,
     machine: Arc<Machine>,
     buffer: Box<[u8]>,
 }
@@ -29,20 +33,26 @@ pub(super) fn dial(
     config: &Config,
     machine: Arc<Machine>,
 ) -> io::Result<Dialled> {
+    let (patience, uses_tls) = match purpose {
+        Dialling::Replication => {
+            (Duration::from_secs(config.repl_timeout.into()), config.tls.replication)
+        }
+        Dialling::Migration(timeout) => (Duration::from_millis(timeout.0), config.tls.cluster),
+    };
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
     for address in (to.host.as_str(), to.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| connect(address, purpose, config));
+        outcome = outcome.or_else(|_| connect(address, patience, config));
     }
-    Ok(Dialled { socket: outcome?, machine, buffer: vec![0; READ_LEN].into() })
+    let (socket, buffer) = (outcome?, vec![0; READ_LEN].into());
+    let session = uses_tls.then(|| machine.tls()?.connect(&to.host).map(Box::new)).transpose()?;
+    let mut dialled = Dialled { socket, session, scratch: Vec::new(), machine, buffer };
+    dialled.shake_hands(Instant::now() + patience)?;
+    Ok(dialled)
 }
 
-fn connect(address: SocketAddr, purpose: Dialling, config: &Config) -> io::Result<Socket> {
+fn connect(address: SocketAddr, patience: Duration, config: &Config) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     bind_source(&socket, &config.bind_source_addr)?;
-    let patience = match purpose {
-        Dialling::Replication => Duration::from_secs(config.repl_timeout.into()),
-        Dialling::Migration(timeout) => Duration::from_millis(timeout.0),
-    };
     socket.connect_timeout(&address.into(), patience)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_write_timeout(Some(patience))?;
@@ -60,21 +70,66 @@ pub(super) fn bind_source(socket: &Socket, source: &[u8]) -> io::Result<()> {
     socket.bind(&SocketAddr::new(source, 0).into())
 }
 
+impl Dialled {
+    /// Whatever a server sends before it is asked is dropped.
+    fn shake_hands(&mut self, deadline: Instant) -> io::Result<()> {
+        while self.session.as_ref().is_some_and(|session| session.is_handshaking()) {
+            match self.flush().and_then(|()| self.receive(&mut Vec::new())) {
+                Ok(0) => return Err(io::Error::other("TLS: the peer left during the handshake")),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                _ if Instant::now() < deadline => {}
+                _ => {
+                    let cause = "TLS: the handshake timed out; check that the port is a TLS port";
+                    return Err(io::Error::new(ErrorKind::TimedOut, cause));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends what the session has for the peer.
+    fn flush(&mut self) -> io::Result<()> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        self.socket.write_all(&std::mem::take(&mut session.outgoing))
+    }
+}
+
 impl Wire for Dialled {
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.socket.write_all(bytes)
+        for piece in bytes.chunks(READ_LEN) {
+            match &mut self.session {
+                Some(session) => session.seal(piece).and_then(|()| self.flush())?,
+                None => self.socket.write_all(piece)?,
+            }
+        }
+        Ok(())
     }
 
     fn receive(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
-        match self.socket.read(&mut self.buffer) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => {
-                Err(ErrorKind::WouldBlock.into())
-            }
-            read => read.inspect(|len| bytes.extend_from_slice(&self.buffer[..*len])),
+        let has_ended =
+            |session: &Option<Box<Session>>| session.as_ref().is_some_and(|it| it.has_ended());
+        if has_ended(&self.session) {
+            return Ok(0);
+        }
+        let arrived = match self.socket.read(&mut self.buffer) {
+            Ok(0) => return Ok(0),
+            Err(error) if error.kind() == ErrorKind::Interrupted => &[],
+            read => &self.buffer[..read?],
+        };
+        let before = bytes.len();
+        let mut keep = |plain: &[u8]| bytes.extend_from_slice(plain);
+        match &mut self.session {
+            Some(session) => session.receive(arrived, &mut self.scratch, keep).and(self.flush())?,
+            None => keep(arrived),
+        }
+        // A part of a record gives nothing yet.
+        match bytes.len() - before {
+            0 if !has_ended(&self.session) => Err(ErrorKind::WouldBlock.into()),
+            len => Ok(len),
         }
     }
 
     fn hand_over(self: Box<Self>, uplink: Uplink) {
-        self.machine.deliver(ShardId(0), Delivery::Uplink(self.socket, uplink));
+        self.machine.deliver(ShardId(0), Delivery::Uplink(self.socket, self.session, uplink));
     }
 }

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use socket2::Socket;
 
+use super::listeners::{Listener, Transport};
 use crate::base::MonoMillis;
-use crate::node::{Action, Router};
+use crate::node::{Action, Chunk};
 
 /// What came of a listener.
 pub(super) enum Arrival {
-    Connection(Socket),
+    Connection(Socket, Transport),
     /// The driver has let go of the listener.
-    Failure(Arc<Socket>, io::Error),
+    Failure(Arc<Listener>, io::Error),
 }
 
 /// When a sleeping core must wake by itself.
@@ -30,11 +31,19 @@ impl Alarm {
     }
 }
 
+/// Who hears what happens on connections. The methods are those of a router.
+pub(super) trait Events {
+    fn on_received(&mut self, slot: usize, bytes: &[u8]);
+    fn on_input_ended(&mut self, slot: usize);
+    fn on_broken(&mut self, slot: usize);
+    fn on_sent(&mut self, slot: usize, chunk: Chunk);
+}
+
 pub(super) trait Driver: Sized + 'static {
     /// `doorbell` ends a sleep whenever it is written to, and outlives the driver.
     fn new(doorbell: BorrowedFd) -> io::Result<Self>;
 
-    fn listen(&mut self, listener: Arc<Socket>) -> io::Result<()>;
+    fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()>;
 
     /// The slot that the next connection will have.
     fn vacant_slot(&self) -> usize;
@@ -42,8 +51,10 @@ pub(super) trait Driver: Sized + 'static {
     /// Starts reading from a connection. If that fails, the router hears of it from `poll`.
     fn open(&mut self, socket: Socket);
 
+    fn socket(&self, slot: usize) -> &Socket;
+
     fn act(&mut self, action: Action);
 
     /// Carries out the actions, sleeps if there is an alarm, and tells the router what happened.
-    fn poll(&mut self, alarm: Option<Alarm>, router: &mut Router, arrivals: &mut Vec<Arrival>);
+    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, arrivals: &mut Vec<Arrival>);
 }

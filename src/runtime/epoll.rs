@@ -8,8 +8,9 @@ use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeo
 use slab::Slab;
 use socket2::Socket;
 
-use super::driver::{Alarm, Arrival, Driver};
-use crate::node::{Action, Chunk, Router};
+use super::driver::{Alarm, Arrival, Driver, Events};
+use super::listeners::Listener;
+use crate::node::{Action, Chunk};
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;
@@ -21,7 +22,7 @@ const LISTENER: u64 = 1 << 32;
 
 pub(super) struct Epoll {
     epoll: epoll::Epoll,
-    listeners: Slab<Arc<Socket>>,
+    listeners: Slab<Arc<Listener>>,
     streams: Slab<Stream>,
     /// Sends that have ended, with `None` for a broken socket, to report in the next poll.
     outcomes: Vec<(usize, Option<Chunk>)>,
@@ -54,16 +55,20 @@ impl Driver for Epoll {
         })
     }
 
-    fn listen(&mut self, listener: Arc<Socket>) -> io::Result<()> {
-        listener.set_nonblocking(true)?;
+    fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()> {
+        listener.socket.set_nonblocking(true)?;
         let token = LISTENER | self.listeners.vacant_key() as u64;
-        self.epoll.add(&*listener, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
+        self.epoll.add(&listener.socket, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
         self.listeners.insert(listener);
         Ok(())
     }
 
     fn vacant_slot(&self) -> usize {
         self.streams.vacant_key()
+    }
+
+    fn socket(&self, slot: usize) -> &Socket {
+        &self.streams[slot].socket
     }
 
     fn open(&mut self, socket: Socket) {
@@ -92,7 +97,12 @@ impl Driver for Epoll {
         }
     }
 
-    fn poll(&mut self, alarm: Option<Alarm>, router: &mut Router, arrivals: &mut Vec<Arrival>) {
+    fn poll(
+        &mut self,
+        alarm: Option<Alarm>,
+        router: &mut impl Events,
+        arrivals: &mut Vec<Arrival>,
+    ) {
         let delay = alarm.filter(|_| !self.must_not_sleep).map(Alarm::delay).unwrap_or_default();
         let mut events = [EpollEvent::empty(); EVENTS];
         let timeout = EpollTimeout::try_from(delay).unwrap_or(EpollTimeout::MAX);
@@ -118,20 +128,22 @@ impl Driver for Epoll {
 impl Epoll {
     fn accept(&mut self, key: usize, arrivals: &mut Vec<Arrival>) {
         for _ in 0..ACCEPTS {
-            match self.listeners[key].accept() {
-                Ok((socket, _)) => arrivals.push(Arrival::Connection(socket)),
+            match self.listeners[key].socket.accept() {
+                Ok((socket, _)) => {
+                    arrivals.push(Arrival::Connection(socket, self.listeners[key].transport))
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     let listener = self.listeners.remove(key);
-                    _ = self.epoll.delete(&*listener);
+                    _ = self.epoll.delete(&listener.socket);
                     return arrivals.push(Arrival::Failure(listener, error));
                 }
             }
         }
     }
 
-    fn on_ready(&mut self, slot: usize, events: EpollFlags, router: &mut Router) {
+    fn on_ready(&mut self, slot: usize, events: EpollFlags, router: &mut impl Events) {
         let has_ended = events.intersects(EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
         let ready = if has_ended { self.streams[slot].interest } else { events };
         if ready.contains(EpollFlags::EPOLLOUT) {

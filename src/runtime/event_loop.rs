@@ -9,7 +9,9 @@ use std::time::Duration;
 use socket2::{Socket, TcpKeepalive};
 
 use super::driver::{Alarm, Arrival, Driver};
+use super::listeners::{Listener, Transport};
 use super::machine::{Delivery, Machine};
+use super::tls;
 use crate::base::{Clock, Millis, MonoMillis, ShardId};
 use crate::command::Peer;
 use crate::control::Config;
@@ -21,12 +23,13 @@ const ACCEPT_REST: Millis = Millis(100);
 pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Machine>, driver: D) {
     let mut core = Core::new(id, server, Arc::clone(&machine));
     let (resting, arrivals) = Default::default();
-    let mut sockets = Sockets { id, driver, machine, resting, arrivals, unix_connections: 0 };
+    let tls = tls::Layer::new(Arc::clone(&machine));
+    let mut sockets = Sockets { id, driver, tls, machine, resting, arrivals, unix_connections: 0 };
     sockets.exchange(&mut core.router, None);
     loop {
         core.turn(&mut |router| sockets.exchange(router, None));
         sockets.carry_out(&mut core.router);
-        let sleeps = !sockets.machine.is_stopping() && core.try_sleep();
+        let sleeps = !sockets.machine.is_stopping() && !sockets.tls.has_work() && core.try_sleep();
         let alarm = sleeps.then(|| Alarm { at: core.deadline(), now: core.router.now() });
         if !sockets.exchange(&mut core.router, alarm) {
             return;
@@ -39,8 +42,9 @@ pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Mach
 struct Sockets<D> {
     id: ShardId,
     driver: D,
+    tls: tls::Layer,
     machine: Arc<Machine>,
-    resting: Vec<(Arc<Socket>, MonoMillis)>,
+    resting: Vec<(Arc<Listener>, MonoMillis)>,
     arrivals: Vec<Arrival>,
     unix_connections: usize,
 }
@@ -48,18 +52,18 @@ struct Sockets<D> {
 impl<D: Driver> Sockets<D> {
     #[inline]
     fn carry_out(&mut self, router: &mut Router) {
-        while let Some(action) = router.next_action() {
-            self.driver.act(action);
-        }
+        self.tls.carry_out(router, &mut self.driver);
     }
 
     /// Sends, sleeps if there is an alarm, and receives. False once the server is stopping.
     fn exchange(&mut self, router: &mut Router, alarm: Option<Alarm>) -> bool {
         self.carry_out(router);
-        self.driver.poll(alarm, router, &mut self.arrivals);
+        self.driver.poll(alarm, &mut self.tls.before(router), &mut self.arrivals);
+        self.tls.tend(router);
         for arrival in std::mem::take(&mut self.arrivals) {
             match arrival {
-                Arrival::Connection(socket) => self.on_accepted(socket, router),
+                Arrival::Connection(socket, Transport::Plain) => self.on_accepted(socket, router),
+                Arrival::Connection(socket, Transport::Tls) => _ = self.admit_tls(socket, router),
                 Arrival::Failure(listener, error) => self.on_accept_failed(listener, &error),
             }
         }
@@ -67,15 +71,19 @@ impl<D: Driver> Sockets<D> {
             match delivery {
                 Delivery::Listener(listener) => self.listen(listener),
                 Delivery::Connection(socket) => self.admit(socket, router),
-                Delivery::Uplink(socket, uplink) => {
+                Delivery::Uplink(socket, session, uplink) => {
                     // If the primary has already gone, reading will show that.
                     let peer = describe(&socket).unwrap_or_default();
+                    let (slot, now) = (self.driver.vacant_slot(), self.machine.mono_millis());
                     router.on_linked(
-                        self.driver.vacant_slot(),
-                        peer,
+                        slot,
+                        Peer { uses_tls: session.is_some(), ..peer },
                         uplink,
-                        self.machine.mono_millis(),
+                        now,
                     );
+                    if let Some(session) = session {
+                        self.tls.open(slot, *session, None, now);
+                    }
                     keep_alive(&socket, &router.control().config);
                     self.driver.open(socket);
                 }
@@ -87,13 +95,13 @@ impl<D: Driver> Sockets<D> {
         !self.machine.is_stopping()
     }
 
-    fn listen(&mut self, listener: Arc<Socket>) {
+    fn listen(&mut self, listener: Arc<Listener>) {
         if let Err(error) = self.driver.listen(Arc::clone(&listener)) {
             self.on_accept_failed(listener, &error);
         }
     }
 
-    fn on_accept_failed(&mut self, listener: Arc<Socket>, error: &io::Error) {
+    fn on_accept_failed(&mut self, listener: Arc<Listener>, error: &io::Error) {
         // That is how a listener fails once it has been shut.
         if error.kind() != ErrorKind::InvalidInput {
             log::warn!("Cannot accept a connection: {error}");
@@ -125,6 +133,20 @@ impl<D: Driver> Sockets<D> {
             }
         }
     }
+
+    /// It counts against `maxclients` from before its handshake.
+    fn admit_tls(&mut self, socket: Socket, router: &mut Router) -> io::Result<()> {
+        let peer = Peer { uses_tls: true, ..describe(&socket)? };
+        let session = self.machine.tls()?.accept()?;
+        let (slot, now) = (self.driver.vacant_slot(), self.machine.mono_millis());
+        let refusal = router.on_accepted(slot, peer, now).err();
+        if refusal.is_none() || self.tls.has_room_for_refusal() {
+            keep_alive(&socket, &router.control().config);
+            self.tls.open(slot, session, refusal, now);
+            self.driver.open(socket);
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn describe(socket: &Socket) -> io::Result<Peer> {
@@ -137,6 +159,7 @@ pub(super) fn describe(socket: &Socket) -> io::Result<Peer> {
             local_address,
             descriptor,
             over_unix_socket: true,
+            uses_tls: false,
             is_local: true,
         });
     }
@@ -147,6 +170,7 @@ pub(super) fn describe(socket: &Socket) -> io::Result<Peer> {
         local_address: local.to_string(),
         descriptor,
         over_unix_socket: false,
+        uses_tls: false,
         is_local: remote.ip().is_loopback(),
     })
 }

@@ -20,26 +20,39 @@ use crate::control::Config;
 const BIND_ATTEMPTS: u32 = 10;
 const BIND_INTERVAL: Duration = Duration::from_millis(50);
 
-type Bound = Vec<(SocketAddr, Vec<Arc<Socket>>)>;
+type Bound = Vec<(SocketAddr, Vec<Arc<Listener>>)>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Transport {
+    Plain,
+    Tls,
+}
+
+/// It knows its transport, since by the time of an accept the settings may be others.
+pub(super) struct Listener {
+    pub socket: Socket,
+    pub transport: Transport,
+}
 
 #[derive(Default)]
 pub(super) struct Listeners {
     tcp: Bound,
     bus: Bound,
     is_bus_new: bool,
-    unix: Option<(PathBuf, Arc<Socket>)>,
+    unix: Option<(PathBuf, Arc<Listener>)>,
 }
 
 /// Sockets that cores must start accepting on.
-pub(super) type Opened = Vec<(ShardId, Arc<Socket>)>;
+pub(super) type Opened = Vec<(ShardId, Arc<Listener>)>;
 
 impl Listeners {
     pub(super) fn open(&mut self, config: &Config) -> Result<Opened, String> {
         let mut opened = self.open_tcp(config, BIND_ATTEMPTS)?;
         if let Some(path) = &config.unixsocket {
-            let socket = Arc::new(listen_on_path(path, config).map_err(|error| {
+            let socket = listen_on_path(path, config).map_err(|error| {
                 format!("cannot listen on {}: {error}; set another unixsocket", path.display())
-            })?);
+            })?;
+            let socket = Arc::new(Listener { socket, transport: Transport::Plain });
             opened.push((ShardId(0), Arc::clone(&socket)));
             self.unix = Some((std::path::absolute(path).unwrap_or(path.clone()), socket));
         }
@@ -52,28 +65,32 @@ impl Listeners {
     /// Replaces the TCP listeners. On failure there are none.
     pub(super) fn open_tcp(&mut self, config: &Config, attempts: u32) -> Result<Opened, String> {
         self.close_tcp();
-        self.tcp = listen_on_port(config.port, config, config.shards.unwrap_or(1), attempts)?;
+        let shards = config.shards.unwrap_or(1);
+        let mut tcp = listen_on_port((config.port, Transport::Plain), config, shards, attempts)?;
+        tcp.extend(listen_on_port((config.tls_port, Transport::Tls), config, shards, attempts)?);
+        self.tcp = tcp;
         if config.cluster_enabled {
             let port = Settings::bus_port(config).ok_or(
                 "the cluster bus needs port + 10000; set a port up to 55535, or cluster-port"
                     .into(),
             );
-            let bus = port.and_then(|port| listen_on_port(port, config, 1, attempts));
+            let transport = if config.tls.cluster { Transport::Tls } else { Transport::Plain };
+            let bus = port.and_then(|port| listen_on_port((port, transport), config, 1, attempts));
             (self.bus, self.is_bus_new) = (bus.inspect_err(|_| self.close_tcp())?, true);
         }
         let of_cores = |sockets: &Vec<_>| ShardId::all(sockets.len()).zip(sockets.clone());
         Ok(self.tcp.iter().flat_map(|(_, sockets)| of_cores(sockets)).collect())
     }
 
-    pub(super) fn take_new_bus(&mut self) -> Option<Vec<Arc<Socket>>> {
+    pub(super) fn take_new_bus(&mut self) -> Option<Vec<Arc<Listener>>> {
         std::mem::take(&mut self.is_bus_new)
             .then(|| self.bus.iter().flat_map(|(_, sockets)| sockets.clone()).collect())
     }
 
     pub(super) fn close(&mut self) {
         self.close_tcp();
-        if let Some((path, socket)) = self.unix.take() {
-            _ = socket.shutdown(Shutdown::Both);
+        if let Some((path, listener)) = self.unix.take() {
+            _ = listener.socket.shutdown(Shutdown::Both);
             _ = fs::remove_file(path);
         }
     }
@@ -81,25 +98,36 @@ impl Listeners {
     /// Shutting a listener frees its port at once, and fails the accept of the core that has it,
     /// which then lets go of it.
     fn close_tcp(&mut self) {
-        for socket in self.tcp.drain(..).chain(self.bus.drain(..)).flat_map(|(_, sockets)| sockets)
+        for listener in
+            self.tcp.drain(..).chain(self.bus.drain(..)).flat_map(|(_, sockets)| sockets)
         {
-            _ = socket.shutdown(Shutdown::Both);
+            _ = listener.socket.shutdown(Shutdown::Both);
         }
     }
 
     pub(super) fn describe(&self) -> String {
-        let tcp = self.tcp.iter().map(|(address, _)| address.to_string());
+        let tcp = self.tcp.iter().map(|(address, listeners)| match listeners[0].transport {
+            Transport::Plain => address.to_string(),
+            Transport::Tls => format!("{address} (TLS)"),
+        });
         let unix = self.unix.iter().map(|(path, _)| path.display().to_string());
         tcp.chain(unix).collect::<Vec<_>>().join(", ")
     }
 }
 
 /// `count` sockets on each address of `bind`, or none if the port is 0.
-fn listen_on_port(port: u16, config: &Config, count: u16, attempts: u32) -> Result<Bound, String> {
+fn listen_on_port(
+    (port, transport): (u16, Transport),
+    config: &Config,
+    count: u16,
+    attempts: u32,
+) -> Result<Bound, String> {
     let mut all = Vec::new();
     for name in config.bind.iter().filter(|_| port != 0) {
         let (name, optional) = name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
-        let listen = |address| Ok((address, listen_on_address(address, config, count, attempts)?));
+        let listen = |address| {
+            Ok((address, listen_on_address(address, transport, config, count, attempts)?))
+        };
         match resolve(name, port).and_then(listen) {
             Ok(bound) => all.push(bound),
             Err(error)
@@ -138,10 +166,11 @@ fn is_unsupported(error: &io::Error) -> bool {
 
 fn listen_on_address(
     address: SocketAddr,
+    transport: Transport,
     config: &Config,
     count: u16,
     attempts: u32,
-) -> io::Result<Vec<Arc<Socket>>> {
+) -> io::Result<Vec<Arc<Listener>>> {
     let listen = |is_first: bool| {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if address.is_ipv6() {
@@ -156,7 +185,7 @@ fn listen_on_address(
         socket.bind(&address.into())?;
         socket.set_reuse_port(true)?;
         socket.listen(backlog(config))?;
-        io::Result::Ok(Arc::new(socket))
+        io::Result::Ok(Arc::new(Listener { socket, transport }))
     };
     let mut first = listen(true);
     for _ in 1..attempts {

@@ -16,8 +16,8 @@ use nix::unistd::Pid;
 use socket2::Socket;
 
 use super::disk::Files;
-use super::listeners::{Listeners, Opened};
-use super::{descriptors, dial, jobs};
+use super::listeners::{Listener, Listeners, Opened};
+use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
@@ -30,10 +30,10 @@ const PAGE: usize = 4096;
 
 /// A socket for a core to take over.
 pub(super) enum Delivery {
-    Listener(Arc<Socket>),
+    Listener(Arc<Listener>),
     Connection(Socket),
     /// The connection to this server's primary.
-    Uplink(Socket, Uplink),
+    Uplink(Socket, Option<Box<tls::Session>>, Uplink),
 }
 
 pub(super) struct Machine {
@@ -43,6 +43,7 @@ pub(super) struct Machine {
     huge_pages: HugePages,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
+    tls: Mutex<Option<Arc<tls::Context>>>,
     /// Listeners that cores are not accepting on yet.
     unattended: Mutex<Opened>,
     jobs: mpsc::Sender<jobs::Order>,
@@ -69,6 +70,9 @@ impl Machine {
             huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
+            tls: Mutex::new(
+                tls::Context::of(config).map_err(|(name, cause)| format!("{name}: {cause}"))?,
+            ),
             unattended: Mutex::default(),
             jobs,
             doorbells: doorbells.map_err(|error| format!("cannot make an eventfd: {error}"))?,
@@ -102,8 +106,13 @@ impl Machine {
     }
 
     /// The cluster bus's listeners, if they have changed since the last call.
-    pub(super) fn new_bus_listeners(&self) -> Option<Vec<Arc<Socket>>> {
+    pub(super) fn new_bus_listeners(&self) -> Option<Vec<Arc<Listener>>> {
         lock(&self.listeners).take_new_bus()
+    }
+
+    /// What a new connection starts from.
+    pub(super) fn tls(&self) -> io::Result<Arc<tls::Context>> {
+        lock(&self.tls).clone().ok_or_else(|| io::Error::other("TLS has just been turned off"))
     }
 
     pub(super) fn addresses(&self) -> String {
@@ -157,23 +166,35 @@ impl Host for Arc<Machine> {
                 return Err(("maxclients", format!("{reason}, try with {allowed}")));
             }
         }
+        let mut next_tls = lock(&self.tls).clone();
+        if (&new.tls, new.uses_tls()) != (&old.tls, old.uses_tls()) {
+            next_tls = tls::Context::of(new).map_err(|(name, cause)| {
+                log::warn!("{name}: {cause}");
+                (name, "Unable to update TLS configuration. Check server logs.".into())
+            })?;
+        }
         if new.dir != old.dir {
             let entered = env::set_current_dir(&new.dir).and_then(|()| env::current_dir());
             let describe =
                 |error: io::Error| nix::Error::from_raw(error.raw_os_error().unwrap_or(0)).desc();
             new.dir = entered.map_err(|error| ("dir", describe(error).into()))?;
         }
-        if (new.port, &new.bind) != (old.port, &old.bind)
+        // A connection to a new TLS port waits here for its certificate.
+        let mut current_tls = lock(&self.tls);
+        let ports = |of: &Config| (of.port, of.tls_port, of.cluster_enabled && of.tls.cluster);
+        if (ports(new), &new.bind) != (ports(old), &old.bind)
             && let Err(failure) = self.listen_as(new)
         {
             log::warn!("{failure}");
             _ = self.listen_as(old).inspect_err(|failure| log::error!("{failure}"));
             _ = env::set_current_dir(&old.dir);
-            return Err(match new.port == old.port {
+            let name = if new.port == old.port { "tls-port" } else { "port" };
+            return Err(match ports(new) == ports(old) {
                 true => ("bind", "Failed to bind to specified addresses.".into()),
-                false => ("port", "Unable to listen on this port. Check server logs.".into()),
+                false => (name, "Unable to listen on this port. Check server logs.".into()),
             });
         }
+        *current_tls = next_tls;
         log::set_max_level(new.loglevel.into());
         Ok(())
     }
@@ -210,6 +231,7 @@ impl Host for Arc<Machine> {
             os: os.unwrap_or_default(),
             executable: env::current_exe().unwrap_or_default(),
             io_backend: self.backend,
+            supervisor: supervisor::current().name(),
             resident_bytes: resident_pages.unwrap_or(0) * PAGE + heap::reserved_bytes(),
             huge_pages: self.huge_pages,
             huge_page_bytes: super::pages::huge_bytes(),

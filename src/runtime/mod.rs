@@ -17,6 +17,8 @@ mod machine;
 mod network;
 mod pages;
 pub mod sentinel;
+pub mod supervisor;
+mod tls;
 mod uring;
 
 use std::sync::{Arc, mpsc};
@@ -25,9 +27,12 @@ use std::{fmt, fs, io, process, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
+pub use self::cpus::assign as assign_cpus;
+pub use self::descriptors::needed_descriptors;
 use self::driver::Driver;
 use self::epoll::Epoll;
 use self::machine::Machine;
+pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
 use crate::cluster::Cluster;
@@ -102,6 +107,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     let job = Job { server: &server.state, host: &machine };
     load(job, format!("{}: {} shards, {backend}", machine.addresses(), cpus.len()));
     machine.start_accepting();
+    supervisor::report_listening();
 
     while !machine.is_stopping() {
         let (signal, config) = (signals.wait(), &job.control().config);
@@ -115,6 +121,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         log::warn!("Received {signal}, shutting down...");
         job.request_shutdown(options);
     }
+    supervisor::report_stopping();
     machine.stop();
     cores.into_iter().for_each(|core| _ = core.join());
     config.pidfile.inspect(|pidfile| _ = fs::remove_file(pidfile));
@@ -131,6 +138,7 @@ fn load(job: Job, description: String) {
         Err(failure) => job.host.abort(&failure),
         Ok(()) => {
             log::info!("Ready to accept connections on {description}");
+            supervisor::report_ready();
             _ = report.send(());
         }
     });
@@ -139,13 +147,18 @@ fn load(job: Job, description: String) {
     {}
 }
 
+/// Whether this host allows the rings that a core needs.
+pub fn probe_uring() -> io::Result<()> {
+    Uring::probe()
+}
+
 fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {
     const ADVICE: &str = "it needs Linux 6.1 or later, kernel.io_uring_disabled=0, and in a \
         container a seccomp profile that allows the io_uring system calls";
     if backend == IoBackend::Epoll {
         return Ok(false);
     }
-    match Uring::probe() {
+    match probe_uring() {
         Ok(()) => Ok(true),
         Err(error) if backend == IoBackend::Uring => Err(StartError(format!(
             "io_uring is refused ({error}): {ADVICE}; or set io-backend to auto or epoll"

@@ -12,7 +12,7 @@ use crate::control::Config;
 use crate::control::config::HugePages;
 use crate::table::heap::{self, Backing};
 
-const TRANSPARENT_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
+pub const TRANSPARENT_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// Sampling rests at least this many times as long as it took.
 const REST_FACTOR: u32 = 200;

@@ -84,7 +84,8 @@ impl Contact {
             let host = Some(options.announce_ip.clone()).filter(|host| !host.is_empty());
             let host = host.unwrap_or_else(|| local_ip.to_string());
             let port = Some(options.announce_port).filter(|port| *port != 0);
-            let message = format!("{host},{},{}", port.unwrap_or(local.config.port), hello(local));
+            let port = port.unwrap_or(local.config.port_for(local.config.tls.replication));
+            let message = format!("{host},{port},{}", hello(local));
             let words = [b"PUBLISH", HELLO_CHANNEL.as_bytes(), message.as_bytes()];
             self.link.send(Request::Unchecked, &words, renames, local);
         }

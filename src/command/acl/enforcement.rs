@@ -82,6 +82,16 @@ impl ServerState {
     ) {
         let Occurrence { incident, sent, time } = occurrence;
         card.last_row.set(sent.number as u64 + 1);
+        self.record_incident(incident, card, control, (now, time));
+    }
+
+    pub fn record_incident(
+        &self,
+        incident: Incident,
+        card: &Card,
+        control: &Control,
+        (now, time): (MonoMillis, UnixMillis),
+    ) {
         let listeners = self.listeners.read();
         let client = describe(card, now, None, listeners.trackers.get(card.recipient.id), control);
         lock(&self.incidents).record(incident, &client, time, control.config.acllog_max_len);

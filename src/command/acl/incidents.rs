@@ -23,10 +23,17 @@ pub enum Setting {
     Script,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Login,
+    Denial(Reason),
+    /// A client's certificate names no user that is on.
+    Certificate,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Incident {
-    /// None for a failed login.
-    reason: Option<Reason>,
+    cause: Cause,
     setting: Setting,
     object: Box<[u8]>,
     username: Box<[u8]>,
@@ -39,16 +46,29 @@ impl Incident {
             Reason::Key | Reason::Channel => request.args.at(denial.index),
         };
         let (object, username) = (shortened(object), shortened(&user.name));
-        Self { reason: Some(denial.reason), setting, object, username }
+        Self { cause: Cause::Denial(denial.reason), setting, object, username }
     }
 
     /// `command` is as the client spelt it.
     pub fn of_login(command: &[u8], username: &[u8], setting: Setting) -> Self {
-        Self { reason: None, setting, object: shortened(command), username: shortened(username) }
+        Self {
+            cause: Cause::Login,
+            setting,
+            object: shortened(command),
+            username: shortened(username),
+        }
+    }
+
+    pub fn of_certificate(name: &[u8]) -> Self {
+        Self { cause: Cause::Certificate, ..Self::of_login(b"", name, Setting::TopLevel) }
     }
 
     fn kind(&self) -> usize {
-        self.reason.map_or(0, |reason| reason as usize + 1)
+        match self.cause {
+            Cause::Login => 0,
+            Cause::Denial(reason) => reason as usize + 1,
+            Cause::Certificate => 4,
+        }
     }
 }
 
@@ -72,7 +92,7 @@ pub struct IncidentLog {
     entries: VecDeque<Entry>,
     next_id: usize,
     /// By [`Incident::kind`].
-    totals: [u64; 4],
+    totals: [u64; 5],
 }
 
 impl IncidentLog {
@@ -102,6 +122,7 @@ impl IncidentLog {
             "acl_access_denied_cmd",
             "acl_access_denied_key",
             "acl_access_denied_channel",
+            "acl_access_denied_tls_cert",
         ];
         names.into_iter().zip(self.totals)
     }
@@ -134,7 +155,10 @@ impl Entry {
         reply.bulk("count");
         reply.count(self.count);
         for (name, value) in [
-            ("reason", ["auth", "command", "key", "channel"][self.incident.kind()].as_bytes()),
+            (
+                "reason",
+                ["auth", "command", "key", "channel", "tls-cert"][self.incident.kind()].as_bytes(),
+            ),
             ("context", ["toplevel", "multi", "lua"][*setting as usize].as_bytes()),
             ("object", object),
             ("username", username),

@@ -90,9 +90,9 @@ fn server(ctx: &mut Ctx, out: &mut Report) {
     out.field("arch_bits", usize::BITS);
     out.field("multiplexing_api", process.io_backend);
     out.field("process_id", process.id);
-    out.field("process_supervised", "no");
+    out.field("process_supervised", process.supervisor);
     out.field("run_id", &ctx.server.run_id);
-    out.field("tcp_port", ctx.config.port);
+    out.field("tcp_port", ctx.config.main_port());
     out.field("server_time_usec", ctx.host.unix_micros());
     out.field("uptime_in_seconds", uptime);
     out.field("uptime_in_days", uptime / 86_400);

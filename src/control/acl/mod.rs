@@ -166,6 +166,11 @@ impl Users {
         id.filter(|_| is_accepted)
     }
 
+    /// For a client whose certificate has proved its name.
+    pub fn vouch_for(&self, name: &[u8]) -> Option<UserId> {
+        self.id_of(name).filter(|id| self.get(*id).is_enabled)
+    }
+
     /// Makes `password` the default user's only one, or lets it do without if that is empty.
     pub fn require_password(&mut self, password: &[u8]) {
         let mut user = User::clone(&self.default);

@@ -68,6 +68,28 @@ choices! {
         Reserved = "reserved",
     }
 
+    /// Whether a client of the TLS port shows a certificate.
+    ClientCertificates {
+        Unasked = "no",
+        Required = "yes",
+        Optional = "optional",
+    }
+
+    /// The part of a client's certificate that names its user.
+    UserField {
+        CommonName = "CN",
+        Off = "off",
+    }
+
+    /// Who is told that the server is ready.
+    Supervisor {
+        Upstart = "upstart",
+        Systemd = "systemd",
+        /// Whichever has set its variable in the environment.
+        Auto = "auto",
+        No = "no",
+    }
+
     /// How sockets are driven.
     IoBackend {
         /// io_uring where the host allows it, else epoll.

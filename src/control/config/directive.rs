@@ -59,7 +59,6 @@ pub enum Change {
 pub enum Feature {
     Arrays,
     Sentinel,
-    Tls,
     Monitoring,
     Modules,
 }
@@ -69,7 +68,6 @@ impl fmt::Display for Feature {
         f.write_str(match self {
             Self::Arrays => "arrays",
             Self::Sentinel => "the --sentinel flag",
-            Self::Tls => "TLS",
             Self::Monitoring => "latency reports",
             Self::Modules => "modules",
         })

@@ -47,7 +47,10 @@ impl Config {
 
     /// The port that a primary is told this replica has.
     pub fn announced_port(&self) -> u16 {
-        if self.replica_announce_port > 0 { self.replica_announce_port } else { self.port }
+        match self.replica_announce_port {
+            0 => self.port_for(self.tls.replication),
+            port => port,
+        }
     }
 
     /// Whether a snapshot that only replication needed is removed after use.

@@ -80,6 +80,7 @@ impl Config {
             config
                 .set(directive, value)
                 .map_err(|reason| SetError::Failed { name: name.as_bytes(), reason })?;
+            config.note_tls_reload(name);
             if directive.is_default(self) && !directive.is_default(&config) {
                 first_used.push(directive);
             }

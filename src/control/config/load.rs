@@ -296,9 +296,8 @@ pub(super) mod tests {
 
     #[test]
     fn whatever_would_promise_safety_is_refused() {
-        for line in ["tls-port 6380", "loadmodule a.so\nloadmodule \"\""] {
-            assert!(error(line).contains("which slotwise does not have"), "{line}");
-        }
+        let refusal = error("loadmodule a.so\nloadmodule \"\"");
+        assert!(refusal.contains("which slotwise does not have"), "{refusal}");
     }
 
     #[test]

@@ -20,11 +20,12 @@ mod rewrite;
 mod settings;
 mod syntax;
 mod table;
+mod tls;
 
 pub use aside::{Line, replace_lines};
 pub use choices::{
-    Access, AppendFsync, ChannelDefault, DisklessLoad, EndpointType, HugePages, IoBackend,
-    LogLevel, MaxmemoryPolicy,
+    Access, AppendFsync, ChannelDefault, ClientCertificates, DisklessLoad, EndpointType, HugePages,
+    IoBackend, LogLevel, MaxmemoryPolicy, Supervisor, UserField,
 };
 pub use cluster::SlotStatistics;
 pub use directive::{Change, Directive, Feature, Notice, Status};
@@ -37,3 +38,4 @@ pub use rewrite::rewrite;
 pub use settings::{Config, OutputLimit, OutputLimits};
 pub use syntax::Syntax;
 pub use table::DIRECTIVES;
+pub use tls::TlsSettings;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use super::{
     Access, AppendFsync, ChannelDefault, ClientMemory, DisklessLoad, EndpointType, HugePages,
-    IoBackend, LogLevel, MaxmemoryPolicy, SavePoint, ShutdownOptions, SlotStatistics,
+    IoBackend, LogLevel, MaxmemoryPolicy, SavePoint, ShutdownOptions, SlotStatistics, Supervisor,
+    TlsSettings,
 };
 use crate::base::Endpoint;
 
@@ -29,6 +30,10 @@ pub struct Config {
     pub tcp_keepalive: u32,
     /// In seconds; zero turns it off.
     pub timeout: u32,
+    /// Zero for none.
+    pub tls_port: u16,
+    pub tls: TlsSettings,
+    pub max_new_tls_connections_per_cycle: u32,
 
     pub protected_mode: bool,
     /// Empty for no password.
@@ -52,6 +57,7 @@ pub struct Config {
     pub logfile: Option<PathBuf>,
     pub pidfile: Option<PathBuf>,
     pub daemonize: bool,
+    pub supervised: Supervisor,
     pub dir: PathBuf,
 
     /// `None` for one per allowed CPU, until the runtime stores the real count here.
@@ -202,6 +208,9 @@ impl Default for Config {
             tcp_backlog: 511,
             tcp_keepalive: 300,
             timeout: 0,
+            tls_port: 0,
+            tls: TlsSettings::default(),
+            max_new_tls_connections_per_cycle: 1,
 
             protected_mode: true,
             requirepass: Vec::new(),
@@ -226,6 +235,7 @@ impl Default for Config {
             logfile: None,
             pidfile: None,
             daemonize: false,
+            supervised: Supervisor::No,
             dir: ".".into(),
 
             shards: None,

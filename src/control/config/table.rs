@@ -11,8 +11,9 @@ use super::choices::Choice;
 use super::directive::Home::{self, Stored};
 use super::field::{Field, number};
 use super::{
-    Access, AppendFsync, ChannelDefault, Directive, DisklessLoad, EndpointType, HugePages,
-    IoBackend, LogLevel, MaxmemoryPolicy, Status, Syntax, checks, cluster,
+    Access, AppendFsync, ChannelDefault, ClientCertificates, Directive, DisklessLoad, EndpointType,
+    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, Status, Supervisor, Syntax, UserField, checks,
+    cluster,
 };
 
 /// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
@@ -34,8 +35,8 @@ const ZERO: Home = Stored("0");
 const EMPTY: Home = Stored("");
 
 macro_rules! field {
-    ($name:ident) => {
-        Home::Field(|config| config.$name.show(), |config, value| config.$name.assign(value))
+    ($($name:ident).+) => {
+        Home::Field(|config| config.$($name).+.show(), |config, value| config.$($name).+.assign(value))
     };
 }
 
@@ -128,6 +129,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Working directory, where relative paths start")).change(Protected),
     row("daemonize", Flag, field!(daemonize),
         Built("Run in the background")).change(Immutable),
+    row("supervised", OneOf(Supervisor::NAMES), field!(supervised),
+        Built("The service manager to tell when the server is ready")).change(Immutable),
     row("pidfile", PATH, field!(pidfile),
         Built("File that holds the process ID while the server runs")).change(Immutable),
     row("logfile", PATH, field!(logfile),
@@ -353,28 +356,48 @@ pub static DIRECTIVES: &[Directive] = &[
     row("cluster-slot-stats-enabled", Syntax::list("KIND...", checks::slot_statistics), field!(cluster_slot_stats_enabled),
         Built("Count CPU time and bytes by slot: yes, no, or some of cpu and net")),
 
-    row("tls-port", PORT, ZERO, Refused(Tls)),
-    row("tls-auth-clients", OneOf(&["no", "yes", "optional"]), YES, Awaits(Tls)),
-    row("tls-auth-clients-user", OneOf(&["CN", "off"]), Stored("off"), Awaits(Tls)),
-    row("tls-ca-cert-dir", PATH, EMPTY, Awaits(Tls)),
-    row("tls-ca-cert-file", PATH, EMPTY, Awaits(Tls)),
-    row("tls-cert-file", PATH, EMPTY, Awaits(Tls)),
-    row("tls-ciphers", TEXT, EMPTY, Awaits(Tls)),
-    row("tls-ciphersuites", TEXT, EMPTY, Awaits(Tls)),
-    row("tls-client-cert-file", PATH, EMPTY, Awaits(Tls)),
-    row("tls-client-key-file", PATH, EMPTY, Awaits(Tls)),
-    row("tls-client-key-file-pass", Text("PASSWORD"), EMPTY, Awaits(Tls)),
-    row("tls-cluster", Flag, NO, Awaits(Tls)),
-    row("tls-dh-params-file", PATH, EMPTY, Awaits(Tls)),
-    row("tls-key-file", PATH, EMPTY, Awaits(Tls)),
-    row("tls-key-file-pass", Text("PASSWORD"), EMPTY, Awaits(Tls)),
-    row("tls-prefer-server-ciphers", Flag, NO, Awaits(Tls)),
-    row("tls-protocols", TEXT, EMPTY, Awaits(Tls)),
-    row("tls-replication", Flag, NO, Awaits(Tls)),
-    row("tls-session-cache-size", COUNT, Stored("20480"), Awaits(Tls)),
-    row("tls-session-cache-timeout", COUNT, Stored("300"), Awaits(Tls)),
-    row("tls-session-caching", Flag, YES, Awaits(Tls)),
-    row("max-new-tls-connections-per-cycle", Integer(1, 1000), Stored("1"), Awaits(Tls)),
+    row("tls-port", PORT, field!(tls_port),
+        Built("TCP port for TLS; 0 for none")),
+    row("tls-cert-file", PATH, field!(tls.cert_file),
+        Built("This server's certificate, then any intermediate ones")),
+    row("tls-key-file", PATH, field!(tls.key_file),
+        Built("Its private key")),
+    row("tls-key-file-pass", Text("PASSWORD"), field!(tls.key_file_pass),
+        Built("Password of that key")),
+    row("tls-client-cert-file", PATH, field!(tls.client_cert_file),
+        Built("Another certificate, to show to other servers")),
+    row("tls-client-key-file", PATH, field!(tls.client_key_file),
+        Built("Its private key")),
+    row("tls-client-key-file-pass", Text("PASSWORD"), field!(tls.client_key_file_pass),
+        Built("Password of that key")),
+    row("tls-ca-cert-file", PATH, field!(tls.ca_cert_file),
+        Built("The authorities that peers' certificates must come from")),
+    row("tls-ca-cert-dir", PATH, field!(tls.ca_cert_dir),
+        Built("A directory of more of them, named by openssl rehash")),
+    row("tls-auth-clients", OneOf(ClientCertificates::NAMES), field!(tls.auth_clients),
+        Built("Whether clients must show a certificate")),
+    row("tls-auth-clients-user", OneOf(UserField::NAMES), field!(tls.auth_clients_user),
+        Built("Log a client in as the user that its certificate names")),
+    row("tls-replication", Flag, field!(tls.replication),
+        Built("Use TLS to reach the primary, or in a sentinel every node")),
+    row("tls-cluster", Flag, field!(tls.cluster),
+        Built("Use TLS on the cluster bus and for MIGRATE")),
+    row("tls-protocols", TEXT, field!(tls.protocols),
+        Built("TLSv1.2, TLSv1.3 or both; empty for both")),
+    row("tls-ciphers", TEXT, field!(tls.ciphers),
+        Built("Ciphers for TLS 1.2, in OpenSSL's notation")),
+    row("tls-ciphersuites", TEXT, field!(tls.ciphersuites),
+        Built("Cipher suites for TLS 1.3, separated by colons")),
+    row("tls-prefer-server-ciphers", Flag, field!(tls.prefer_server_ciphers),
+        Built("Choose a cipher in this server's order instead of the client's")),
+    row("tls-session-caching", Flag, field!(tls.session_caching),
+        Built("Let clients resume a session without a full handshake")),
+    row("tls-session-cache-timeout", COUNT, field!(tls.session_cache_timeout),
+        Built("Seconds for which they may, up to 12 hours")),
+    row("tls-session-cache-size", COUNT, Stored("20480"), Ignored),
+    row("tls-dh-params-file", PATH, EMPTY, Ignored),
+    row("max-new-tls-connections-per-cycle", Integer(1, 1000), field!(max_new_tls_connections_per_cycle),
+        Built("Handshakes that a core starts between two rounds of commands")),
 
     row("slowlog-log-slower-than", Integer(-1, LONG), field!(slowlog_log_slower_than),
         Built("Microseconds from which a command enters the slow log; -1 is never")),
@@ -420,7 +443,6 @@ pub static DIRECTIVES: &[Directive] = &[
     row("lazyfree-lazy-user-del", Flag, NO, Ignored),
 
     // Redis's dealings with the host
-    row("supervised", OneOf(&["upstart", "systemd", "auto", "no"]), NO, Ignored).change(Immutable),
     row("syslog-enabled", Flag, NO, Ignored).change(Immutable),
     row("syslog-ident", TEXT, Stored("redis"), Ignored).change(Immutable),
     row("syslog-facility", OneOf(&["user", "local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7"]),

@@ -3,6 +3,7 @@
 
 mod assembly;
 mod awaiting;
+mod certificates;
 mod client_memory;
 mod connection;
 mod errands;
@@ -116,6 +117,15 @@ impl Router {
         self.now
     }
 
+    #[inline]
+    pub fn buffers(&mut self) -> &mut Pool {
+        &mut self.pool
+    }
+
+    pub fn peer(&mut self, slot: usize) -> &Peer {
+        &occupant(&mut self.connections, slot).card.peer
+    }
+
     /// Takes a new connection into a free slot, or gives the reply that turns it away.
     pub fn on_accepted(
         &mut self,
@@ -149,7 +159,9 @@ impl Router {
         self.server.state.clients.admit(limit, |id| {
             let recipient = Recipient { id, core: self.id, slot: slot as u32 };
             let is_open = self.control.users.is_open();
-            let session = Session::new(recipient, peer.is_local, is_open).into();
+            let mut session = Session::new(recipient, peer.is_local, is_open);
+            session.caller.uses_tls = peer.uses_tls;
+            let session = session.into();
             let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
             card.active_at.set(now.0);
             card

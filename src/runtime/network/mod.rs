@@ -4,17 +4,20 @@
 
 mod stream;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::Socket;
 
 use self::stream::Stream;
+use super::listeners::{Listener, Transport};
+use super::machine::Machine;
+use super::tls::HANDSHAKE_TIME;
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;
@@ -28,6 +31,8 @@ pub(super) trait Owner {
     /// A refusal is sent before the connection is closed.
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str>;
     fn on_connected(&mut self, connection: u64, local: IpAddr);
+    /// A handshake has proved the common name of the peer.
+    fn on_certified(&mut self, _connection: u64, _name: &[u8]) {}
     fn on_received(&mut self, connection: u64, bytes: &[u8]);
     /// An error closes the connection.
     fn on_input_ended(&mut self, connection: u64) -> io::Result<()>;
@@ -35,15 +40,19 @@ pub(super) trait Owner {
     fn on_closed(&mut self, connection: u64);
     /// `bind-source-addr`.
     fn source_address(&self) -> Vec<u8>;
+    fn dials_with_tls(&self) -> bool;
 }
 
 pub(super) struct Network {
+    machine: Arc<Machine>,
     epoll: Epoll,
-    listeners: Vec<Arc<Socket>>,
+    listeners: Vec<Arc<Listener>>,
     /// A listener may have connections that no new event will announce.
     has_backlog: bool,
     /// Each with what it is registered for.
     streams: BTreeMap<u64, (Stream, EpollEvent)>,
+    /// When handshakes must be over, earliest first.
+    deadlines: VecDeque<(Instant, u64)>,
     buffer: Box<[u8]>,
 }
 
@@ -60,11 +69,13 @@ fn interest(connection: u64, stream: &Stream) -> EpollEvent {
 }
 
 impl Network {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(machine: Arc<Machine>) -> io::Result<Self> {
         let (epoll, buffer) =
             (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, vec![0; READ_LEN].into());
         Ok(Self {
+            machine,
             epoll,
+            deadlines: VecDeque::new(),
             listeners: Vec::new(),
             has_backlog: false,
             streams: BTreeMap::new(),
@@ -73,11 +84,11 @@ impl Network {
     }
 
     /// In place of those that it has.
-    pub fn listen_on(&mut self, listeners: Vec<Arc<Socket>>) -> io::Result<()> {
+    pub fn listen_on(&mut self, listeners: Vec<Arc<Listener>>) -> io::Result<()> {
         self.listeners = listeners;
         for listener in &self.listeners {
-            listener.set_nonblocking(true)?;
-            self.epoll.add(&**listener, on_edges(LISTENERS))?;
+            listener.socket.set_nonblocking(true)?;
+            self.epoll.add(&listener.socket, on_edges(LISTENERS))?;
         }
         Ok(())
     }
@@ -93,7 +104,9 @@ impl Network {
         host: &str,
         owner: &mut impl Owner,
     ) {
-        self.adopt(connection, Stream::dial(address, host, &owner.source_address()), owner);
+        let session = owner.dials_with_tls().then(|| self.machine.tls()?.connect(host));
+        let dial = |session| Stream::dial(address, host, &owner.source_address(), session);
+        self.adopt(connection, session.transpose().and_then(dial), owner);
     }
 
     pub fn send(&mut self, connection: u64, bytes: &[u8], owner: &mut impl Owner) {
@@ -122,8 +135,12 @@ impl Network {
             match token {
                 WAKER => {}
                 LISTENERS => self.has_backlog = true,
-                _ if self.on_ready(token, owner).is_ok() => {}
-                _ => self.fail(token, owner),
+                _ => _ = self.on_ready(token, owner).inspect_err(|_| self.fail(token, owner)),
+            }
+        }
+        while let Some((_, late)) = self.deadlines.pop_front_if(|(end, _)| *end <= Instant::now()) {
+            if self.streams.get(&late).is_some_and(|(stream, _)| stream.is_handshaking()) {
+                self.fail(late, owner);
             }
         }
         if std::mem::take(&mut self.has_backlog) {
@@ -134,16 +151,19 @@ impl Network {
     }
 
     /// Whether it got to the end.
-    fn accept_all(&mut self, listener: &Socket, owner: &mut impl Owner) -> bool {
+    fn accept_all(&mut self, listener: &Listener, owner: &mut impl Owner) -> bool {
         for _ in 0..ACCEPTS {
-            let socket = match listener.accept() {
+            let socket = match listener.socket.accept() {
                 Ok((socket, _)) => socket,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => {
                     return matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::InvalidInput);
                 }
             };
-            match (owner.on_accepted(&socket), Stream::accepted(socket)) {
+            let session =
+                (listener.transport == Transport::Tls).then(|| self.machine.tls()?.accept());
+            let admitted = owner.on_accepted(&socket);
+            match (admitted, session.transpose().and_then(|it| Stream::accepted(socket, it))) {
                 (Ok(connection), stream) => self.adopt(connection, stream, owner),
                 (Err(refusal), stream) => {
                     _ = stream.and_then(|mut it| it.write(refusal.as_bytes()))
@@ -156,6 +176,9 @@ impl Network {
     fn adopt(&mut self, connection: u64, stream: io::Result<Stream>, owner: &mut impl Owner) {
         match stream {
             Ok(stream) if self.epoll.add(&stream, interest(connection, &stream)).is_ok() => {
+                if stream.is_handshaking() {
+                    self.deadlines.push_back((Instant::now() + HANDSHAKE_TIME, connection));
+                }
                 let registered = interest(connection, &stream);
                 self.streams.insert(connection, (stream, registered));
             }
@@ -169,10 +192,20 @@ impl Network {
             owner.on_connected(connection, local_ip);
         }
         if stream.wants_to_read() {
-            match stream.read(&mut self.buffer)? {
-                [] if stream.wants_to_read() => {}
-                [] => owner.on_input_ended(connection)?,
-                bytes => owner.on_received(connection, bytes),
+            let (was_handshaking, mut early) = (stream.is_handshaking(), Vec::new());
+            stream.read(&mut self.buffer, |bytes| match was_handshaking {
+                // The owner must first hear who has sent these.
+                true => early.extend_from_slice(bytes),
+                false => owner.on_received(connection, bytes),
+            })?;
+            if was_handshaking && let Some(name) = stream.peer_name() {
+                owner.on_certified(connection, name);
+            }
+            if !early.is_empty() {
+                owner.on_received(connection, &early);
+            }
+            if !stream.wants_to_read() {
+                owner.on_input_ended(connection)?;
             }
         } else if !stream.wants_to_write() {
             // It was waiting for nothing, so this is a hang-up.

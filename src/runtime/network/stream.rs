@@ -7,31 +7,55 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Domain, Socket, Type};
 
+use crate::runtime::tls::Session;
+
+/// How much is encrypted at a time.
+const SEAL_LEN: usize = 64 * 1024;
+
 /// No method blocks.
 pub(super) struct Stream {
     socket: Socket,
     is_connecting: bool,
     has_ended: bool,
     unsent: VecDeque<u8>,
+    session: Option<Box<Session>>,
+    /// How many of the owner's bytes the session has encrypted, but not yet got rid of.
+    sealed: usize,
 }
 
 impl Stream {
-    pub fn accepted(socket: Socket) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        Ok(Self { socket, is_connecting: false, has_ended: false, unsent: VecDeque::new() })
+    fn new(socket: Socket, is_connecting: bool, session: Option<Session>) -> Self {
+        let (unsent, session) = (VecDeque::new(), session.map(Box::new));
+        Self { socket, is_connecting, has_ended: false, unsent, session, sealed: 0 }
     }
 
-    pub fn dial(address: SocketAddr, host: &str, source: &[u8]) -> io::Result<Self> {
+    pub fn accepted(socket: Socket, session: Option<Session>) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self::new(socket, false, session))
+    }
+
+    pub fn dial(
+        address: SocketAddr,
+        host: &str,
+        source: &[u8],
+        session: Option<Session>,
+    ) -> io::Result<Self> {
         log::trace!("Connecting to {host} at {address}");
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
         crate::runtime::dial::bind_source(&socket, source)?;
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-            _ => {
-                Ok(Self { socket, is_connecting: true, has_ended: false, unsent: VecDeque::new() })
-            }
+            _ => Ok(Self::new(socket, true, session)),
         }
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.is_handshaking())
+    }
+
+    pub fn peer_name(&self) -> Option<&[u8]> {
+        self.session.as_ref()?.peer_name()
     }
 
     pub fn wants_to_read(&self) -> bool {
@@ -40,7 +64,11 @@ impl Stream {
 
     /// Whether it has a use for the socket being writable.
     pub fn wants_to_write(&self) -> bool {
-        self.is_connecting || !self.unsent.is_empty()
+        self.is_connecting
+            || match &self.session {
+                Some(session) => !session.outgoing.is_empty(),
+                None => !self.unsent.is_empty(),
+            }
     }
 
     /// Gives the local address once, when a dialled connection is established. Call it only when
@@ -59,33 +87,73 @@ impl Stream {
         Ok(Some(local.ip()))
     }
 
-    /// What has arrived, which may be nothing.
-    pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-        match self.socket.read(buffer) {
-            Ok(len) => {
-                self.has_ended = len == 0;
-                Ok(&buffer[..len])
+    /// Gives `deliver` whatever has arrived.
+    pub fn read(&mut self, buffer: &mut [u8], mut deliver: impl FnMut(&[u8])) -> io::Result<()> {
+        match (self.socket.read(buffer), &mut self.session) {
+            (Ok(0), Some(session)) if session.is_handshaking() => {
+                return Err(ErrorKind::UnexpectedEof.into());
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(&[]),
-            Err(error) => Err(error),
+            (Ok(0), _) => self.has_ended = true,
+            (Ok(len), None) => deliver(&buffer[..len]),
+            (Ok(len), Some(session)) => {
+                let received = session.receive(&buffer[..len], &mut Vec::new(), deliver);
+                self.has_ended = session.has_ended();
+                received.inspect_err(|error| log::debug!("Closing {}: {error}", self.peer()))?;
+            }
+            (Err(error), _) if error.kind() == ErrorKind::WouldBlock => {}
+            (Err(error), _) => return Err(error),
         }
+        Ok(())
+    }
+
+    fn peer(&self) -> String {
+        crate::runtime::event_loop::describe(&self.socket).unwrap_or_default().address
     }
 
     /// Queues `bytes`, sends what it can of the queue, and says how much that was.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.unsent.extend(bytes);
-        let queued = self.unsent.len();
-        while let (front @ [_, ..], _) = self.unsent.as_slices() {
-            match self.socket.send(front) {
-                Ok(len) => _ = self.unsent.drain(..len),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    return Ok(queued - self.unsent.len());
-                }
-                Err(error) => return Err(error),
-            }
+        let queued = self.unsent.len() + self.sealed;
+        match self.send_queue() {
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            Err(_) => {}
+            Ok(()) => self.unsent.shrink_to(4096),
         }
-        self.unsent.shrink_to(4096);
-        Ok(queued)
+        Ok(queued - self.unsent.len() - self.sealed)
+    }
+
+    fn send_queue(&mut self) -> io::Result<()> {
+        loop {
+            let front = self.unsent.as_slices().0;
+            let taken = match &mut self.session {
+                Some(session) if !session.outgoing.is_empty() => {
+                    session.outgoing.drain(..self.socket.send(&session.outgoing)?);
+                    if session.outgoing.is_empty() {
+                        (session.outgoing, self.sealed) = (Vec::new(), 0);
+                    }
+                    0
+                }
+                _ if front.is_empty() => return Ok(()),
+                Some(session) if session.is_handshaking() => return Ok(()),
+                Some(session) => {
+                    self.sealed = front.len().min(SEAL_LEN);
+                    session.seal(&front[..self.sealed])?;
+                    self.sealed
+                }
+                None => self.socket.send(front)?,
+            };
+            self.unsent.drain(..taken);
+        }
+    }
+}
+
+impl Drop for Stream {
+    /// An alert or the closing notice goes out only if the socket takes it at once.
+    fn drop(&mut self) {
+        if let Some(session) = &mut self.session {
+            session.close();
+            _ = self.socket.send(&session.outgoing);
+        }
     }
 }
 

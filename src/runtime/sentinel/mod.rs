@@ -21,7 +21,7 @@ use self::resolver::Resolver;
 use super::event_loop::{describe, keep_alive};
 use super::machine::{Delivery, Machine};
 use super::network::{Network, Owner};
-use super::{StartError, descriptors};
+use super::{StartError, descriptors, supervisor};
 use crate::base::{Clock, ShardId};
 use crate::command::{Host, Process};
 use crate::control::Config;
@@ -59,6 +59,10 @@ impl Owner for Sentinel {
         self.on_connected(ConnectionId(connection), local);
     }
 
+    fn on_certified(&mut self, connection: u64, name: &[u8]) {
+        self.on_certified(ConnectionId(connection), name);
+    }
+
     fn on_received(&mut self, connection: u64, bytes: &[u8]) {
         self.on_received(ConnectionId(connection), bytes);
     }
@@ -78,6 +82,10 @@ impl Owner for Sentinel {
 
     fn source_address(&self) -> Vec<u8> {
         self.config().bind_source_addr.clone()
+    }
+
+    fn dials_with_tls(&self) -> bool {
+        self.config().tls.replication
     }
 }
 
@@ -100,7 +108,7 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
         Delivery::Listener(listener) => Some(listener),
         _ => None,
     });
-    let mut network = Network::new().map_err(failure)?;
+    let mut network = Network::new(Arc::clone(&machine)).map_err(failure)?;
     network
         .listen_on(listeners.collect())
         .and_then(|()| network.wake_on(&signals))
@@ -126,7 +134,10 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
         log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
     }
     log::info!("Ready to accept connections on {}: sentinel", machine.addresses());
+    supervisor::report_listening();
+    supervisor::report_ready();
     let status = run(&mut sentinel, &mut network, &machine, &signals);
+    supervisor::report_stopping();
     machine.stop();
     pidfile.inspect(|pidfile| _ = fs::remove_file(pidfile));
     log::warn!("Sentinel is now ready to exit, bye bye...");

@@ -13,9 +13,10 @@ use slab::Slab;
 use socket2::Socket;
 
 use self::buffer_ring::BufferRing;
-use super::driver::{Alarm, Arrival, Driver};
+use super::driver::{Alarm, Arrival, Driver, Events};
+use super::listeners::Listener;
 use crate::base::MonoMillis;
-use crate::node::{Action, Chunk, Router};
+use crate::node::{Action, Chunk};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 4096;
@@ -44,7 +45,7 @@ pub(super) struct Uring {
     ring: IoUring,
     buffers: BufferRing,
     doorbell: RawFd,
-    listeners: Slab<Arc<Socket>>,
+    listeners: Slab<Arc<Listener>>,
     streams: Slab<Stream>,
     /// Slots with a prompt send, which reports only failure.
     prompt: Vec<usize>,
@@ -118,8 +119,9 @@ impl Driver for Uring {
         Ok(driver)
     }
 
-    fn listen(&mut self, listener: Arc<Socket>) -> io::Result<()> {
-        let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
+    fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()> {
+        let accept =
+            opcode::AcceptMulti::new(Fd(listener.socket.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
         let key = self.listeners.insert(listener);
         // SAFETY: it lends no memory.
         unsafe { self.push(accept.build().user_data(token(op::ACCEPT, key))) };
@@ -128,6 +130,10 @@ impl Driver for Uring {
 
     fn vacant_slot(&self) -> usize {
         self.streams.vacant_key()
+    }
+
+    fn socket(&self, slot: usize) -> &Socket {
+        &self.streams[slot].socket
     }
 
     fn open(&mut self, socket: Socket) {
@@ -173,7 +179,12 @@ impl Driver for Uring {
         }
     }
 
-    fn poll(&mut self, alarm: Option<Alarm>, router: &mut Router, arrivals: &mut Vec<Arrival>) {
+    fn poll(
+        &mut self,
+        alarm: Option<Alarm>,
+        router: &mut impl Events,
+        arrivals: &mut Vec<Arrival>,
+    ) {
         if let Some(alarm) = alarm
             && self.alarms.last().is_none_or(|earliest| alarm.at < *earliest)
         {
@@ -214,7 +225,7 @@ impl Driver for Uring {
 
 impl Uring {
     #[inline]
-    fn on_receive(&mut self, completion: &cqueue::Entry, router: &mut Router) {
+    fn on_receive(&mut self, completion: &cqueue::Entry, router: &mut impl Events) {
         let (slot, result) = (completion.user_data() as usize >> 8, completion.result());
         let stream = &mut self.streams[slot];
         if let Some(id) = cqueue::buffer_select(completion.flags()) {
@@ -244,7 +255,7 @@ impl Uring {
         self.settle(slot);
     }
 
-    fn on_send(&mut self, completion: &cqueue::Entry, router: &mut Router) {
+    fn on_send(&mut self, completion: &cqueue::Entry, router: &mut impl Events) {
         let (slot, result) = (completion.user_data() as usize >> 8, completion.result());
         let stream = &mut self.streams[slot];
         let Some(Sending { chunk, sent, .. }) = stream.sending.take() else { return };
@@ -265,7 +276,8 @@ impl Uring {
         let (key, result) = (completion.user_data() as usize >> 8, completion.result());
         if result >= 0 {
             // SAFETY: the kernel has just opened this descriptor, and nothing else has it.
-            arrivals.push(Arrival::Connection(unsafe { Socket::from_raw_fd(result) }));
+            let socket = unsafe { Socket::from_raw_fd(result) };
+            arrivals.push(Arrival::Connection(socket, self.listeners[key].transport));
         }
         if !cqueue::more(completion.flags()) {
             let listener = self.listeners.remove(key);

@@ -7,9 +7,10 @@ use crate::base::UnixMillis;
 use crate::command::CmdError;
 use crate::command::acl::{Incident, Setting, replies};
 use crate::control::acl::{Catalog, Dialect, Request};
+use crate::control::config::UserField;
 use crate::resp::Args;
-use crate::sentinel::Sentinel;
 use crate::sentinel::clients::Client;
+use crate::sentinel::{ConnectionId, Sentinel};
 use crate::spec::Arity::{AtLeast, Exactly};
 
 #[rustfmt::skip]
@@ -40,6 +41,26 @@ impl Row {
     fn as_request<'a>(&self, args: Args<'a>) -> Request<'a> {
         let command = catalog().find(self.name.as_bytes()).expect("the catalog has every row");
         Request { command, args, find_keys: &|_| Ok(()) }
+    }
+}
+
+impl Sentinel {
+    /// A handshake has proved the common name of a peer, which may be a client.
+    pub fn on_certified(&mut self, connection: ConnectionId, name: &[u8]) {
+        let is_wanted = self.local.config.tls.auth_clients_user == UserField::CommonName;
+        let Some(client) = self.clients.all.get_mut(&connection).filter(|_| is_wanted) else {
+            return;
+        };
+        if let Some(user) = self.users.vouch_for(name) {
+            client.user = Some(user);
+        } else {
+            let client = client::describe(&self.clients.all[&connection], self);
+            let (now, max_len) = (
+                UnixMillis(self.surroundings.unix_micros() / 1000),
+                self.local.config.acllog_max_len,
+            );
+            self.incidents.record(Incident::of_certificate(name), &client, now, max_len);
+        }
     }
 }
 

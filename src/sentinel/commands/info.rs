@@ -66,9 +66,9 @@ fn server(sentinel: &Sentinel, out: &mut Report) {
     out.field("arch_bits", usize::BITS);
     out.field("multiplexing_api", process.io_backend);
     out.field("process_id", process.id);
-    out.field("process_supervised", "no");
+    out.field("process_supervised", process.supervisor);
     out.field("run_id", &sentinel.run_id);
-    out.field("tcp_port", config.port);
+    out.field("tcp_port", config.main_port());
     out.field("server_time_usec", sentinel.surroundings.unix_micros());
     out.field("uptime_in_seconds", uptime);
     out.field("uptime_in_days", uptime / 86_400);

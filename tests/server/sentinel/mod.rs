@@ -2,7 +2,7 @@
 
 mod commands;
 mod failovers;
-mod process;
+pub mod process;
 
 use std::fs;
 use std::io::ErrorKind;

@@ -1,5 +1,6 @@
 //! Starts servers, talks to them and checks what they say.
 
+mod authority;
 mod client;
 pub mod dataset;
 mod pattern;
@@ -11,6 +12,7 @@ mod value;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use authority::{Authority, Identity};
 pub use client::Client;
 pub use pattern::Pattern;
 pub use scanner::Scanner;

@@ -1,0 +1,69 @@
+//! What the host says about itself. A setting that it does not show is `None`.
+
+#![expect(clippy::disallowed_methods, reason = "the kernel's settings are files")]
+
+use std::str::FromStr;
+use std::{fs, io, thread};
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::utsname::uname;
+
+use crate::cli::Failure;
+use crate::control::Config;
+use crate::runtime;
+
+const HUGE_POOL: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB";
+
+pub(super) struct Facts {
+    pub kernel: String,
+    pub uring: io::Result<()>,
+    pub uring_disabled: Option<u8>,
+    pub allowed_cpus: usize,
+    /// As many as are allowed, or fewer under a CPU quota.
+    pub usable_cpus: usize,
+    pub shard_cpus: Vec<usize>,
+    /// The NUMA node of each shard's CPU.
+    pub shard_nodes: Vec<String>,
+    pub numa_balancing: Option<u8>,
+    pub transparent_pages: Option<String>,
+    pub free_huge_pages: Option<usize>,
+    pub overcommit: Option<u8>,
+    pub address_limit: u64,
+    /// The hard limit, since the server raises the soft one itself.
+    pub file_limit: u64,
+    pub locked_limit: u64,
+    pub somaxconn: Option<u32>,
+}
+
+impl Facts {
+    pub fn gather(config: &Config) -> Result<Self, Failure> {
+        let shard_cpus = runtime::assign_cpus(config)?;
+        let node_of = |cpu| {
+            let path =
+                glob::glob(&format!("/sys/devices/system/cpu/cpu{cpu}/node*")).ok()?.next()?;
+            Some(path.ok()?.file_name()?.to_string_lossy().into_owned())
+        };
+        let modes: Option<String> = read(runtime::TRANSPARENT_SWITCH);
+        Ok(Self {
+            kernel: uname()?.release().to_string_lossy().into(),
+            uring: runtime::probe_uring(),
+            uring_disabled: read("/proc/sys/kernel/io_uring_disabled"),
+            allowed_cpus: core_affinity::get_core_ids().unwrap_or_default().len(),
+            usable_cpus: thread::available_parallelism()?.get(),
+            shard_nodes: shard_cpus.iter().filter_map(node_of).collect(),
+            shard_cpus,
+            numa_balancing: read("/proc/sys/kernel/numa_balancing"),
+            transparent_pages: modes.and_then(|all| Some(all.split(['[', ']']).nth(1)?.into())),
+            free_huge_pages: read(&format!("{HUGE_POOL}/free_hugepages")),
+            overcommit: read("/proc/sys/vm/overcommit_memory"),
+            address_limit: getrlimit(Resource::RLIMIT_AS)?.0,
+            file_limit: getrlimit(Resource::RLIMIT_NOFILE)?.1,
+            locked_limit: getrlimit(Resource::RLIMIT_MEMLOCK)?.0,
+            somaxconn: read("/proc/sys/net/core/somaxconn"),
+        })
+    }
+}
+
+fn read<T: FromStr>(path: &str) -> Option<T> {
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}
