@@ -12,6 +12,7 @@
 
 mod admission;
 mod classes;
+mod plain;
 mod planner;
 mod round;
 
