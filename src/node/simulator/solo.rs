@@ -75,3 +75,13 @@ pub(super) fn state_of(server: &Server) -> State {
     state.sort();
     state
 }
+
+#[test]
+fn protected_mode_admits_only_local_clients_while_the_default_user_has_no_password() {
+    let mut solo = Solo::new(1);
+    for (rule, is_admitted) in [("on", false), (">secret", true), ("nopass", false)] {
+        assert_eq!(solo.call(0, format!("ACL SETUSER default {rule}\r\n").as_bytes()), b"+OK\r\n");
+        let outcome = solo.core.router.on_accepted(1, Peer::default(), MonoMillis(0));
+        assert_eq!(outcome.is_ok(), is_admitted, "{rule}");
+    }
+}

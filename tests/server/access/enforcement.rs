@@ -1,4 +1,6 @@
-use crate::support::{Transcript, transcript};
+use std::thread;
+
+use crate::support::{Server, Setup, Transcript, transcript};
 
 #[test]
 fn a_request_must_fit_one_selector() {
@@ -157,4 +159,32 @@ fn rules_name_a_command_as_it_was_before_renaming() {
     )
     .flags(&["--rename-command", "get", "fetch"])
     .run();
+}
+
+#[test]
+fn a_refusal_counts_once_although_its_round_is_planned_again() {
+    const PIPELINES: usize = 300;
+    let server = Server::start(Setup::shards(7), &[]);
+    let mut admin = server.connect();
+    admin.run("ACL SETUSER app on nopass ~mine +get");
+    thread::scope(|scope| {
+        let refused = [(); 4].map(|()| {
+            scope.spawn(|| {
+                let mut client = server.connect();
+                client.run("AUTH app x");
+                for _ in 0..PIPELINES {
+                    client.pipeline(&[
+                        &["GET", "yours"][..],
+                        &["AUTH", "who", "x"],
+                        &["GET", "mine"],
+                    ]);
+                }
+            })
+        });
+        while !refused.iter().all(|thread| thread.is_finished()) {
+            admin.run("ACL SETUSER other");
+        }
+    });
+    assert_eq!(admin.figure("acl_access_denied_key"), 4 * PIPELINES);
+    assert_eq!(admin.figure("acl_access_denied_auth"), 4 * PIPELINES);
 }
