@@ -7,6 +7,7 @@ pub mod fault;
 mod float_literal;
 pub mod glob;
 pub mod hash;
+mod histogram;
 pub mod integer;
 mod long_double;
 mod mailbox;
@@ -18,6 +19,7 @@ mod time;
 pub mod words;
 
 pub use endpoint::Endpoint;
+pub use histogram::Histogram;
 pub use long_double::LongDouble;
 pub use mailbox::Mailbox;
 pub use shard_set::{ShardId, ShardSet};

@@ -71,36 +71,36 @@ fn figures(distribution: &Distribution) -> Map<String, Value> {
 
 fn fetch(remote: &Remote) -> Result<Histograms, Failure> {
     let socket = remote.connect()?;
-    let ask = |subcommand| {
-        remote::call(&socket, &["LATENCY", subcommand]).map_err(|e| format!("{remote}: {e}"))
+    let ask = |words: [&str; 2]| match remote::call(&socket, &words) {
+        Ok(Reply::Error(text)) => Err(format!("{remote}: {text}")),
+        outcome => outcome.map_err(|error| format!("{remote}: {error}")),
     };
-    let reply = ask("BUCKETS")?;
-    if !matches!(reply, Reply::Error(_)) {
-        let run = |name: String, buckets: &Reply| {
-            let counts = buckets.pairs().map(|(top, n)| (top.count() as f64 / 1e3, n.count()));
-            Run::new(name, Distribution::from_counts(counts))
-        };
-        let by_shard = |field| {
-            let shards = reply.field(field).items().iter().enumerate();
-            let runs = shards.map(|(index, buckets)| run(index.to_string(), buckets));
+    let info = ask(["INFO", "histograms"])?;
+    if !info.text().is_empty() {
+        let runs = |prefix| {
+            let lines = info.text().lines().filter_map(|line| line.strip_prefix(prefix));
+            let runs = lines.filter_map(parse_line);
             runs.filter(|run| run.distribution.count() > 0).collect()
         };
-        let commands = reply.field("commands").pairs();
-        return Ok(Histograms {
-            commands: commands.map(|(name, buckets)| run(name.text().into(), buckets)).collect(),
-            running: by_shard("running"),
-            waiting: by_shard("waiting"),
-        });
+        let [commands, running, waiting] = ["command_", "running_", "waiting_"].map(runs);
+        return Ok(Histograms { commands, running, waiting });
     }
     // Redis and Valkey have only this, by command and in powers of two.
-    let reply = ask("HISTOGRAM")?;
-    if let Reply::Error(text) = reply {
-        return Err(format!("{remote}: {text}").into());
-    }
+    let reply = ask(["LATENCY", "HISTOGRAM"])?;
     let run = |(name, report): (&Reply, &Reply)| {
         let buckets = report.field("histogram_usec").pairs();
         let totals = buckets.map(|(micros, total)| (micros.count() as f64, total.count()));
         Run::new(name.text().into(), Distribution::from_totals(totals))
     };
     Ok(Histograms { commands: reply.pairs().map(run).collect(), ..Histograms::default() })
+}
+
+/// As in `get:127=5,135=2`, which has nanoseconds and counts.
+fn parse_line(line: &str) -> Option<Run> {
+    let (name, buckets) = line.split_once(':')?;
+    let counts = buckets.split(',').filter_map(|bucket| {
+        let (top, count) = bucket.split_once('=')?;
+        Some((top.parse::<u64>().ok()? as f64 / 1e3, count.parse().ok()?))
+    });
+    Some(Run::new(name.into(), Distribution::from_counts(counts)))
 }

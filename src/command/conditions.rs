@@ -20,11 +20,12 @@ pub struct Conditions {
     /// It is a replica that has lost its primary, and may not serve what it has.
     pub is_stale: bool,
     pub is_monitored: bool,
-    /// Every command is timed, for the slow log.
+    /// Every command is timed, for the slow log or for `HOTKEYS`.
     pub times_all: bool,
     pub has_keys_in_transit: bool,
     /// A slot is moving, or commands are counted by slot, so each command's slot matters as it runs.
     pub watches_slots: bool,
+    pub weighs_keys: bool,
 }
 
 /// Why no client may write, in the order in which Redis looks.
@@ -95,6 +96,7 @@ impl Conditions {
     #[inline]
     pub fn now(control: &Control, server: &ServerState, host: &dyn Host) -> Self {
         let config = &control.config;
+        let weighs_keys = server.hot_keys.is_active(host);
         let pressure = server.memory.pressure(control);
         Self {
             is_out_of_memory: pressure == Pressure::Full,
@@ -111,11 +113,12 @@ impl Conditions {
                 && !server.link.is_up(),
             is_busy: server.busy.is_set(),
             is_monitored: server.listeners.has_monitors(),
-            times_all: (0..QUICK_MICROS).contains(&config.slowlog_log_slower_than),
             has_keys_in_transit: !control.in_transit.is_empty(),
             watches_slots: control.topology.as_ref().is_some_and(|topology| {
                 topology.is_moving || config.cluster_slot_stats_enabled != Default::default()
             }),
+            times_all: weighs_keys || (0..QUICK_MICROS).contains(&config.slowlog_log_slower_than),
+            weighs_keys,
         }
     }
 

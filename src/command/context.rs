@@ -4,7 +4,7 @@ use super::{CmdError, Conditions, Host, Route, Row, ServerState, Session, Wait};
 use crate::base::sync::lock;
 use crate::control::{Config, Control, Successors};
 use crate::resp::{Args, Replies};
-use crate::store::{Caller, CommandTally, Keyspace};
+use crate::store::{Caller, CommandTally, Keyspace, Timed};
 
 /// How a handler that did not fail has ended.
 #[derive(Debug)]
@@ -89,11 +89,16 @@ impl<'a> Ctx<'a> {
     pub fn call_nested(&mut self, row: &Row, args: Args) -> Result<(), Box<[u8]>> {
         let was_nested = std::mem::replace(&mut self.is_nested, true);
         self.db.begin(None);
-        let is_timed = !row.quick || self.conditions.times_all;
-        let started = is_timed.then(|| self.host.mono_nanos());
+        let is_timed = !row.is_quick(args)
+            || self.conditions.times_all
+            || self.with_tally(|tally| tally.usage(row.number).wants_sample());
+        let (started, start) = (is_timed.then(|| self.host.mono_nanos()), self.reply.position());
         let outcome = self.call(row, args);
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         self.report(row, args, nanos);
+        if self.conditions.weighs_keys {
+            self.weigh_keys(row, args, nanos.unwrap_or(0), start);
+        }
         // The enclosing command is not journalled itself.
         self.db.begin(None);
         self.is_nested = was_nested;
@@ -102,13 +107,12 @@ impl<'a> Ctx<'a> {
         {
             self.become_caller(session.caller);
         }
+        let timed = nanos.map(|nanos| self.timed(row, args, nanos));
         self.with_tally(|tally| {
             let usage = tally.usage(row.number);
             usage.calls += 1;
-            usage.nanos += nanos.unwrap_or(0);
-            if let Err(text) = &outcome {
-                tally.count_failure(row.number, text);
-            }
+            timed.inspect(|timed| usage.record(*timed));
+            _ = outcome.as_ref().inspect_err(|text| tally.count_failure(row.number, text));
         });
         match outcome? {
             Outcome::Done => {}
@@ -120,13 +124,18 @@ impl<'a> Ctx<'a> {
 
     /// A shard's tally, or the router's if the command has no shard.
     #[inline]
-    pub(super) fn with_tally(&mut self, count: impl FnOnce(&mut CommandTally)) {
+    pub(super) fn with_tally<T>(&mut self, count: impl FnOnce(&mut CommandTally) -> T) -> T {
         match self.db.shards().first_mut() {
             Some(shard) => count(&mut shard.command_tally),
             None => {
                 count(&mut lock(&self.server.routers[self.caller.recipient.core.index()].commands))
             }
         }
+    }
+
+    #[inline]
+    pub fn timed(&self, row: &Row, args: Args, nanos: u64) -> Timed {
+        Timed { nanos, is_quick: row.is_quick(args), is_tracked: self.config.latency_tracking }
     }
 
     #[inline(never)]

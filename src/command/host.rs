@@ -24,6 +24,11 @@ pub trait Host: Clock {
 
     fn process(&self) -> Process;
 
+    /// The CPU time of the calling thread, where that is known.
+    fn thread_time(&self) -> Option<Duration> {
+        None
+    }
+
     fn disk(&self) -> &dyn Disk;
 
     /// Only for jobs, since it may block.

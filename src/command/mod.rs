@@ -30,6 +30,7 @@ mod key;
 mod list;
 mod memory_limit;
 mod migrate;
+mod monitoring;
 mod multi_pop;
 mod names;
 mod parse;
@@ -63,6 +64,7 @@ pub use context::{Ctx, Outcome};
 pub use error::CmdError;
 pub use host::{Dialling, Host, Process, Uplink, Wire};
 pub use memory_limit::{MemoryLimit, Pressure};
+pub use monitoring::{HotKeys, Spike, Spikes, metrics};
 pub use names::Names;
 pub use row::{Command, Merge, Route, Row, row_by_number, rows};
 pub use scripting::{Demands, ScriptKind, Scripts, build_libraries};
@@ -113,6 +115,8 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Server, server::memory::COMMANDS),
     (Group::Server, server::modules::COMMANDS),
     (Group::Server, server::slowlog::COMMANDS),
+    (Group::Server, monitoring::hot_keys::COMMANDS),
+    (Group::Server, monitoring::latency::COMMANDS),
     (Group::Server, persistence::COMMANDS),
     (Group::Server, replication::COMMANDS),
     (Group::Server, config::COMMANDS),

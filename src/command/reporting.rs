@@ -1,6 +1,6 @@
 //! What follows a command besides its reply: `MONITOR`'s line, the slow log, and tracked reads.
 
-use super::{Ctx, Row};
+use super::{Ctx, Row, Spike};
 use crate::base::words;
 use crate::resp::Args;
 use crate::spec::{Flag, Group, KeyFlag};
@@ -34,6 +34,10 @@ impl Ctx<'_> {
             && self.db.effects.rank.part == 0
         {
             self.log_as_slow(without_secrets(row, args), micros);
+        }
+        if let Some(nanos) = nanos {
+            let spike = if row.flags.has(Flag::Fast) { Spike::FastCommand } else { Spike::Command };
+            self.server.spikes.note(spike, nanos, self.config, self.host);
         }
         // A script's keys are tracked as it reads them.
         if self.caller.tracks_reads

@@ -297,6 +297,13 @@ impl Row {
         self.flags.has(Flag::Blocking) && self.keys.is_empty()
     }
 
+    /// Whether the time of this call may be estimated from others.
+    #[inline]
+    pub fn is_quick(&self, args: Args) -> bool {
+        const MOST_WORDS: usize = 64;
+        self.quick && args.len() <= MOST_WORDS
+    }
+
     pub fn subcommand(&self, name: &[u8]) -> Option<&Row> {
         self.subcommands.iter().find(|sub| name.eq_ignore_ascii_case(sub.name.as_bytes()))
     }

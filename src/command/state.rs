@@ -11,7 +11,9 @@ use super::persistence::Persistence;
 use super::replication::Link;
 use super::server::shutdown::Shutdown;
 use super::server::slowlog::SlowLog;
-use super::{Busy, Chore, Clients, CmdError, Ctx, MemoryLimit, Names, Row, Scripts};
+use super::{
+    Busy, Chore, Clients, CmdError, Ctx, HotKeys, MemoryLimit, Names, Row, Scripts, Spikes,
+};
 use crate::base::Mailbox;
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::control::{Control, Published};
@@ -28,6 +30,8 @@ pub struct ServerState {
     pub scripts: Scripts,
     pub(super) slow_log: Mutex<SlowLog>,
     pub(super) incidents: Mutex<IncidentLog>,
+    pub spikes: Spikes,
+    pub hot_keys: HotKeys,
     pub listeners: SharedListeners,
     /// One for each core.
     pub routers: Box<[RouterTally]>,
@@ -63,6 +67,8 @@ pub struct RouterTally {
     pub client_bytes: Gauge,
     /// Connections whose reply waits for something other than a key.
     pub awaiting: Gauge,
+    /// What its thread has used, as of the last second or so.
+    pub cpu_nanos: Gauge,
     /// Per second, over the last second or so.
     pub rates: [Gauge; Traffic::COUNT],
 }
@@ -106,6 +112,8 @@ impl ServerState {
             scripts: Scripts::new(cores),
             slow_log: Mutex::default(),
             incidents: Mutex::default(),
+            spikes: Spikes::default(),
+            hot_keys: HotKeys::new(cores),
             listeners: SharedListeners::default(),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
             run_id: random_id(rng),
@@ -155,6 +163,7 @@ impl Ctx<'_> {
             let pairs = router.traffic_at_reset.iter().zip(&router.traffic);
             pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
         }
+        lock(&self.server.slow_log).totals = Default::default();
         self.server.scripts.reset_statistics();
         self.server.persistence.reset_statistics();
         self.server.journal.tail().history.counts = Default::default();

@@ -8,17 +8,11 @@ use self::prefetch::{GROUP, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardSet, UnixMillis};
-use crate::command::{Ctx, Host, Outcome, ServerState};
-use crate::plan::{Client, Part, Results, Round, Task};
+use crate::command::{Ctx, Host, Outcome, ServerState, Spike};
+use crate::plan::{Client, Lane, Part, Results, Round, Task};
 use crate::resp::{Args, Replies};
-use crate::store::{Access, Effects, Keyspace, Notice, Shard};
+use crate::store::{Access, Effects, Keyspace, Notice, SAMPLING, Shard};
 use crate::table::Position;
-
-/// After this many calls of a quick command, only one in this many is timed.
-const SAMPLING: u64 = 64;
-
-/// With more words than this, no command is quick.
-const QUICK_WORDS: usize = 64;
 
 pub struct Executor<'a> {
     pub server: &'a ServerState,
@@ -52,15 +46,20 @@ impl Executor<'_> {
             return None;
         }
         effects.journal_on = control.keeps_journal();
+        if let Some(appended_at) = self.round.appended_at {
+            self.note_wait(shard, lane, appended_at);
+        }
         if lane.tidies {
-            shard.tidy(self.now, control, effects);
+            self.watch(Spike::ExpireCycle, || shard.tidy(self.now, control, effects));
         }
         if let Some(evicting) = self.round.evicting {
             let chosen = evicting == shard.id;
-            self.server.memory.relieve(shard, chosen, self.now, &control.config, effects);
+            self.watch(Spike::EvictionCycle, || {
+                self.server.memory.relieve(shard, chosen, self.now, &control.config, effects);
+            });
         }
         if lane.walks {
-            shard.walk(Access::new(self.now, &control.config));
+            self.watch(Spike::SnapshotStep, || shard.walk(Access::new(self.now, &control.config)));
         }
         let shards = &mut [shard];
         let mut ctx = self.context(shards, replies, effects);
@@ -69,6 +68,26 @@ impl Executor<'_> {
         }
         self.run_parts(&mut ctx, &lane.parts, ends);
         Some(self.round.has_mail || holds_replies(ctx.db.effects))
+    }
+
+    /// A shard's part in a meeting counts as one command.
+    #[inline]
+    fn note_wait(&self, shard: &mut Shard, lane: &Lane, appended_at: u64) {
+        let meets = lane.party.is_some() && !self.round.joint.is_empty();
+        let commands = lane.parts.len() as u64 + u64::from(meets);
+        if commands == 0 {
+            return;
+        }
+        let config = &self.round.control.config;
+        let nanos = self.host.mono_nanos().saturating_sub(appended_at);
+        if config.latency_tracking {
+            shard.command_tally.count_wait(nanos, commands);
+        }
+        self.server.spikes.note(Spike::ShardWait, nanos, config, self.host);
+    }
+
+    fn watch(&self, spike: Spike, work: impl FnOnce()) {
+        self.server.spikes.time(spike, &self.round.control.config, self.host, work);
     }
 
     /// Runs the tails of `party`, which are the shards in `shards`.
@@ -168,15 +187,12 @@ impl Executor<'_> {
         ctx.db.effects.rank = part.rank;
 
         let usage = ctx.db.shards()[0].command_tally.usage(row.number);
-        let calls = usage.calls;
-        usage.calls += u64::from(part.rank.part == 0);
         // Reading the clock twice would add a third to the cost of a `GET`.
-        let is_sampled = row.quick && calls >= SAMPLING && args.len() <= QUICK_WORDS;
-        let is_timed = !is_sampled || calls.is_multiple_of(SAMPLING);
+        let is_timed = usage.wants_sample() || !row.is_quick(args);
         let outcome = if is_timed || sender.is_attended || part.is_mailed || part.carried > 0 {
-            let weight = u64::from(is_timed) * if is_sampled { SAMPLING } else { 1 };
-            self.call_attended(ctx, part, args, sender.client.room.as_ref(), weight)
+            self.call_attended(ctx, part, args, sender.client.room.as_ref(), is_timed)
         } else {
+            usage.calls += u64::from(part.rank.part == 0);
             ctx.call(row, args)
         };
         if !matches!(outcome, Ok(Outcome::Done)) {
@@ -184,8 +200,8 @@ impl Executor<'_> {
         }
     }
 
-    /// A call that needs more than its handler. Its time is counted `weight` times over. Its reply
-    /// is taken out of its connection's `room`, and dropped if none is left.
+    /// A call that needs more than its handler. Its reply is taken out of its connection's
+    /// `room`, and dropped if none is left.
     #[inline(never)]
     fn call_attended(
         &self,
@@ -193,10 +209,10 @@ impl Executor<'_> {
         part: &Part,
         args: Args,
         room: Option<&AtomicUsize>,
-        weight: u64,
+        is_timed: bool,
     ) -> Result<Outcome, Box<[u8]>> {
         let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
-        let started = (weight > 0 || ctx.conditions.times_all || ctx.counts_slot_time())
+        let started = (is_timed || ctx.conditions.times_all || ctx.counts_slot_time())
             .then(|| self.host.mono_nanos());
         let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
         let carried = usize::from(part.carried).checked_sub(1).map(|at| &self.round.carried[at]);
@@ -208,8 +224,10 @@ impl Executor<'_> {
         };
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
-        ctx.db.shards()[0].command_tally.usage(part.row.number).nanos +=
-            weight * nanos.unwrap_or(0);
+        count(ctx, part, args, nanos);
+        if ctx.conditions.weighs_keys {
+            ctx.weigh_keys(part.row, args, nanos.unwrap_or(0), start);
+        }
         ctx.report(part.row, args, nanos.filter(|_| !matches!(outcome, Ok(Outcome::Blocked(_)))));
         let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;
         if let Some(carried) = carried {
@@ -233,6 +251,21 @@ impl Executor<'_> {
             );
         }
         outcome
+    }
+}
+
+/// A split command is counted once, by its first part. The others add only to its total time.
+fn count(ctx: &mut Ctx, part: &Part, args: Args, nanos: Option<u64>) {
+    let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
+    let usage = ctx.db.shards()[0].command_tally.usage(part.row.number);
+    usage.calls += u64::from(part.rank.part == 0);
+    match timed {
+        Some(timed) if part.rank.part == 0 => usage.record(timed),
+        Some(timed) if timed.is_quick && usage.calls >= SAMPLING => {
+            usage.add_nanos(SAMPLING * timed.nanos);
+        }
+        Some(timed) => usage.add_nanos(timed.nanos),
+        None => {}
     }
 }
 

@@ -142,6 +142,8 @@ impl<E: Host> Core<E> {
         }
         if self.ticker.tick(now, control.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
+            let used = self.world.environment.thread_time().unwrap_or_default();
+            self.world.server.state.routers[self.id.index()].cpu_nanos.set(used.as_nanos() as u64);
             if self.tidying == Tidying::Idle && heap::is_open() {
                 self.tidying = Tidying::Wanted;
             }
@@ -195,6 +197,9 @@ impl<E: Host> Core<E> {
             return false;
         }
         self.world.server.state.routers[self.id.index()].count(Traffic::Rounds, 1);
+        let config = &round.control.config;
+        let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
+        round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
         let worker = self.world.worker(&|| true);
         self.seat.append(&self.world.server.order, round, shards, &worker);
         self.has_helped = false;

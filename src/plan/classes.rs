@@ -190,13 +190,18 @@ impl Planner<'_> {
         ctx.become_caller(caller);
         (ctx.session, ctx.conditions) = (Some(session), conditions);
         let args = words.args(part.frame, &turn.client.input.bytes);
-        let started = conditions.times_all.then(|| self.host.mono_nanos());
+        // Of a run of one quick command, only the first is timed.
+        let last = verdicts.last().filter(|verdict| verdict.ran).and_then(|verdict| verdict.row);
+        let is_repeat = part.row.quick && last.is_some_and(|row| row.number == part.row.number);
+        let started = (conditions.times_all || !is_repeat).then(|| self.host.mono_nanos());
         let error = ctx.call(part.row, args).err();
+        let nanos = started.map(|started| self.host.mono_nanos() - started);
         if conditions.reports_all() {
-            ctx.report(part.row, args, started.map(|started| self.host.mono_nanos() - started));
+            ctx.report(part.row, args, nanos);
         }
+        let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
         *turn.session = ctx.session.expect("a handler leaves the session in place");
-        verdicts.push(Verdict { row: Some(part.row), ran: true, error });
+        verdicts.push(Verdict { row: Some(part.row), ran: true, timed, error });
         if turn.session.caller != caller {
             callers.push((turn.session.caller, clients.len()));
         }
@@ -225,7 +230,7 @@ impl Planner<'_> {
             turn.session_mut().transaction.iter_mut().for_each(|queue| queue.is_spoiled = true);
         }
         self.round.local.replies.error(&text);
-        self.round.verdicts.push(Verdict { row, ran: false, error: Some(text) });
+        self.round.verdicts.push(Verdict { row, ran: false, timed: None, error: Some(text) });
         let rank = self.next_rank();
         self.end_local_reply(turn, rank);
     }

@@ -10,7 +10,7 @@ use crate::command::{Chore, CmdError, Conditions, Errand, Merge, Route, Row, Ses
 use crate::control::{Control, Successors};
 use crate::journal::{Offsets, Relay};
 use crate::resp::{Args, Frame, Parser, Replies, Words};
-use crate::store::{Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Waiter};
+use crate::store::{Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Timed, Waiter};
 use crate::table::Position;
 
 /// Bytes that a connection has sent, of which those before `start` are dealt with.
@@ -25,6 +25,8 @@ pub struct Round {
     pub control: Arc<Control>,
     pub successors: Successors,
     pub conditions: Conditions,
+    /// When it entered the log, in nanoseconds, if waits are being timed.
+    pub appended_at: Option<u64>,
     /// The shards that have a step.
     pub shards: ShardSet,
     /// The one whose step begins with eviction.
@@ -182,6 +184,7 @@ pub enum Source {
 pub struct Verdict {
     pub row: Option<&'static Row>,
     pub ran: bool,
+    pub timed: Option<Timed>,
     pub error: Option<Box<[u8]>>,
 }
 
@@ -192,6 +195,7 @@ impl Verdict {
             usage.calls += u64::from(self.ran);
             usage.rejected += u64::from(!self.ran);
             usage.failed += u64::from(self.ran && self.error.is_some());
+            self.timed.inspect(|timed| usage.record(*timed));
         }
         self.error.iter().for_each(|text| tally.count_error(text));
     }
@@ -203,6 +207,7 @@ impl Round {
             control,
             successors: Successors::default(),
             conditions: Conditions::default(),
+            appended_at: None,
             shards: ShardSet::default(),
             evicting: None,
             clients: Vec::new(),

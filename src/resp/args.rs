@@ -50,6 +50,12 @@ impl<'a> Args<'a> {
         self.spans.is_empty()
     }
 
+    /// How many bytes these take as a request.
+    pub fn wire_len(&self) -> usize {
+        let header = |number: usize| 3 + itoa::Buffer::new().format(number).len();
+        self.fold(header(self.len()), |sum, word| sum + header(word.len()) + word.len() + 2)
+    }
+
     /// The word at an index that the command's arity guarantees.
     #[inline]
     pub fn at(&self, index: usize) -> &'a [u8] {

@@ -241,6 +241,10 @@ impl Host for Arc<Machine> {
         }
     }
 
+    fn thread_time(&self) -> Option<Duration> {
+        nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)
+    }
+
     fn disk(&self) -> &dyn Disk {
         &self.files
     }

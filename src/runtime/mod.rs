@@ -14,6 +14,7 @@ mod event_loop;
 mod jobs;
 mod listeners;
 mod machine;
+mod metrics;
 mod network;
 mod pages;
 pub mod sentinel;
@@ -94,6 +95,9 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     }
     jobs::start_dispatcher(dispatched, Arc::clone(&server), Arc::clone(&machine))
         .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
+    metrics::start(&config, &server, &machine)
+        .inspect_err(|_| machine.stop())
+        .map_err(StartError)?;
     if let Some(pidfile) = &config.pidfile
         && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
     {

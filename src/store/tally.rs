@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::Slot;
+use super::Usage;
 use crate::base::hash::Map;
+use crate::base::{Histogram, Slot};
 
 /// Scripts can invent error codes without end, so only this many are told apart.
 const ERROR_CODE_LIMIT: usize = 128;
@@ -23,15 +24,6 @@ pub struct KeyTally {
     pub scripts_on_all_shards: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub calls: u64,
-    pub nanos: u64,
-    /// Refused before its handler ran.
-    pub rejected: u64,
-    pub failed: u64,
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SlotUsage {
     pub nanos: u64,
@@ -46,15 +38,34 @@ pub struct CommandTally {
     usage: Vec<Usage>,
     errors: BTreeMap<Vec<u8>, u64>,
     pub error_replies: u64,
+    /// How long commands queued for the shard, in nanoseconds.
+    pub waits: Histogram,
+    pub wait_nanos: u64,
 }
 
 impl CommandTally {
     #[inline]
     pub fn usage(&mut self, row: usize) -> &mut Usage {
         if row >= self.usage.len() {
-            self.usage.resize(row + 1, Usage::default());
+            self.extend_to(row);
         }
         &mut self.usage[row]
+    }
+
+    #[cold]
+    fn extend_to(&mut self, row: usize) {
+        self.usage.resize(row + 1, Usage::default());
+    }
+
+    /// By the number of the command's row, up to the last that has been used.
+    pub fn usages(&self) -> &[Usage] {
+        &self.usage
+    }
+
+    #[inline]
+    pub fn count_wait(&mut self, nanos: u64, commands: u64) {
+        self.waits.record(nanos, commands);
+        self.wait_nanos = self.wait_nanos.wrapping_add(nanos * commands);
     }
 
     pub fn calls(&self) -> u64 {
@@ -77,13 +88,10 @@ impl CommandTally {
         self.errors.iter().map(|(code, count)| (code.as_slice(), *count))
     }
 
+    /// All but the histograms.
     pub fn add(&mut self, other: &Self) {
         for (row, more) in other.usage.iter().enumerate() {
-            let usage = self.usage(row);
-            usage.calls += more.calls;
-            usage.nanos += more.nanos;
-            usage.rejected += more.rejected;
-            usage.failed += more.failed;
+            self.usage(row).add_totals(more);
         }
         other.errors().for_each(|(code, count)| self.count_code(code, count));
         self.error_replies += other.error_replies;

@@ -162,10 +162,7 @@ impl Ctx<'_> {
         let usage = shard.command_tally.by_slot.entry(slot).or_default();
         usage.nanos += nanos.filter(|_| enabled.cpu).unwrap_or(0);
         if enabled.network {
-            let header = |number: usize| 3 + itoa::Buffer::new().format(number).len();
-            usage.bytes_in += args
-                .fold(header(args.len()), |sum, word| sum + header(word.len()) + word.len() + 2)
-                as u64;
+            usage.bytes_in += args.wire_len() as u64;
             usage.bytes_out += self.reply.size_from(start) as u64;
         }
     }

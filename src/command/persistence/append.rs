@@ -3,7 +3,7 @@
 use super::Purpose;
 use crate::base::Millis;
 use crate::command::keeper::Every;
-use crate::command::{Ctx, Job};
+use crate::command::{Ctx, Job, Spike};
 use crate::control::config::AppendFsync;
 use crate::control::{Config, Control};
 use crate::journal::AofFault;
@@ -16,7 +16,9 @@ impl Job<'_> {
     pub fn flush_aof(self, control: &Control) {
         let syncs =
             control.config.appendfsync == AppendFsync::Always && !self.spares_disk(&control.config);
-        match self.server.journal.flush(syncs) {
+        let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
+        let flush = || self.server.journal.flush(syncs);
+        match self.server.spikes.time(spike, &control.config, self.host, flush) {
             Ok(()) if syncs => self.announce_progress(),
             Err(error) if syncs => self.host.abort(&format!(
                 "cannot make the append-only file durable ({error}), and under appendfsync always \

@@ -6,14 +6,17 @@ use std::io::Write as _;
 
 use crate::base::sync::{Ordering, lock};
 use crate::command::prelude::*;
-use crate::command::{REDIS_VERSION, Row, Traffic, persistence, replication, rows};
-use crate::store::{CommandTally, KeyTally, Topic};
+use crate::command::{REDIS_VERSION, Row, Traffic, monitoring, persistence, replication, rows};
+use crate::store::{KeyTally, Topic};
 
-struct Section {
+pub(in crate::command) struct Section {
     title: &'static str,
-    by_default: bool,
+    pub by_default: bool,
     write: fn(&mut Ctx, &mut Report),
 }
+
+/// It can take megabytes, so it is given only by name.
+const HISTOGRAMS: &str = "Histograms";
 
 const SECTIONS: &[Section] = &[
     Section { title: "Server", by_default: true, write: server },
@@ -23,11 +26,14 @@ const SECTIONS: &[Section] = &[
     Section { title: "Stats", by_default: true, write: stats },
     Section { title: "Replication", by_default: true, write: replication::info::report },
     Section { title: "CPU", by_default: true, write: cpu },
+    Section { title: "Hotkeys", by_default: true, write: monitoring::info::hot_keys },
     Section { title: "Modules", by_default: true, write: |_, _| {} },
     Section { title: "Commandstats", by_default: false, write: command_stats },
     Section { title: "Errorstats", by_default: true, write: error_stats },
+    Section { title: "Latencystats", by_default: false, write: monitoring::info::latency_stats },
     Section { title: "Cluster", by_default: true, write: cluster },
-    Section { title: "Shards", by_default: false, write: shards },
+    Section { title: "Shards", by_default: false, write: monitoring::info::shards },
+    Section { title: HISTOGRAMS, by_default: false, write: monitoring::info::histograms },
     Section { title: "Keyspace", by_default: true, write: keyspace },
 ];
 
@@ -37,15 +43,22 @@ pub(super) fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         |name: &str| args.slice(1..).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
     let all = asks_for("all") || asks_for("everything");
     let defaults = args.len() == 1 || asks_for("default");
-    let mut report = Report::default();
-    for section in SECTIONS {
-        if all || defaults && section.by_default || asks_for(section.title) {
-            report.title(section.title);
-            (section.write)(ctx, &mut report);
-        }
-    }
-    ctx.reply.verbatim(report.0);
+    let text = report(ctx, |section| {
+        all && section.title != HISTOGRAMS
+            || defaults && section.by_default
+            || asks_for(section.title)
+    });
+    ctx.reply.verbatim(text);
     Ok(Outcome::Done)
+}
+
+pub(in crate::command) fn report(ctx: &mut Ctx, wants: impl Fn(&Section) -> bool) -> Vec<u8> {
+    let mut report = Report::default();
+    for section in SECTIONS.iter().filter(|section| wants(section)) {
+        report.title(section.title);
+        (section.write)(ctx, &mut report);
+    }
+    report.0
 }
 
 #[derive(Default)]
@@ -135,7 +148,7 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
 }
 
 fn stats(ctx: &mut Ctx, out: &mut Report) {
-    let (server, commands) = (ctx.server, command_tally(ctx));
+    let (server, commands) = (ctx.server, ctx.command_totals());
     let kilobytes = |traffic| format!("{:.2}", server.rate(traffic) as f64 / 1024.0);
     out.field("total_connections_received", server.total(Traffic::Connections));
     out.field("total_commands_processed", commands.calls());
@@ -181,6 +194,11 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         "client_output_buffer_limit_disconnections",
         server.total(Traffic::OutputLimitClosures),
     );
+    let slow = lock(&server.slow_log).totals;
+    let millis = |micros| format!("{:.2}", micros as f64 / 1000.0);
+    out.field("slowlog_commands_count", slow.count);
+    out.field("slowlog_commands_time_ms_max", millis(slow.worst_micros));
+    out.field("slowlog_commands_time_ms_sum", millis(slow.micros));
     lock(&server.incidents).totals().for_each(|(name, total)| out.field(name, total));
     out.field("slotwise_rounds", server.total(Traffic::Rounds));
     out.field(
@@ -199,14 +217,14 @@ fn cpu(ctx: &mut Ctx, out: &mut Report) {
 }
 
 fn command_stats(ctx: &mut Ctx, out: &mut Report) {
-    let mut tally = command_tally(ctx);
+    let mut tally = ctx.command_totals();
     for row in rows().iter().flat_map(Row::with_subcommands) {
-        let usage = *tally.usage(row.number);
+        let usage = tally.usage(row.number);
         if usage.calls + usage.rejected == 0 {
             continue;
         }
-        let (calls, micros) = (usage.calls, usage.nanos / 1000);
-        let each = usage.nanos as f64 / 1000.0 / calls.max(1) as f64;
+        let (calls, micros) = (usage.calls, usage.nanos() / 1000);
+        let each = usage.nanos() as f64 / 1000.0 / calls.max(1) as f64;
         out.field(
             format_args!("cmdstat_{}", row.full_name),
             format_args!(
@@ -219,7 +237,7 @@ fn command_stats(ctx: &mut Ctx, out: &mut Report) {
 }
 
 fn error_stats(ctx: &mut Ctx, out: &mut Report) {
-    for (code, count) in command_tally(ctx).errors() {
+    for (code, count) in ctx.command_totals().errors() {
         let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
         out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
@@ -227,18 +245,6 @@ fn error_stats(ctx: &mut Ctx, out: &mut Report) {
 
 fn cluster(ctx: &mut Ctx, out: &mut Report) {
     out.field("cluster_enabled", u8::from(ctx.config.cluster_enabled));
-}
-
-fn shards(ctx: &mut Ctx, out: &mut Report) {
-    let cards = ctx.server.clients.all();
-    for shard in ctx.db.shards() {
-        let keys: usize = shard.databases().iter().map(|database| database.keys.len()).sum();
-        let clients = cards.iter().filter(|card| card.recipient.core == shard.id).count();
-        out.field(
-            format_args!("shard{}", shard.id.index()),
-            format_args!("keys={keys},commands={},clients={clients}", shard.command_tally.calls()),
-        );
-    }
 }
 
 fn keyspace(ctx: &mut Ctx, out: &mut Report) {
@@ -266,11 +272,4 @@ fn keyspace(ctx: &mut Ctx, out: &mut Report) {
 
 fn key_total(ctx: &mut Ctx, figure: fn(&KeyTally) -> u64) -> u64 {
     ctx.db.shards().iter().map(|shard| figure(&shard.key_tally)).sum()
-}
-
-fn command_tally(ctx: &mut Ctx) -> CommandTally {
-    let mut total = CommandTally::default();
-    ctx.db.shards().iter().for_each(|shard| total.add(&shard.command_tally));
-    ctx.server.routers.iter().for_each(|router| total.add(&lock(&router.commands)));
-    total
 }

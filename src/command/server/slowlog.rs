@@ -30,6 +30,15 @@ pub struct SlowLog {
     /// Newest first.
     entries: VecDeque<Entry>,
     next_id: usize,
+    pub(in crate::command) totals: Totals,
+}
+
+/// Of every command that has been slow, whether or not it is still in the log.
+#[derive(Debug, Clone, Copy, Default)]
+pub(in crate::command) struct Totals {
+    pub count: u64,
+    pub micros: u64,
+    pub worst_micros: u64,
 }
 
 #[derive(Debug)]
@@ -79,6 +88,9 @@ impl Ctx<'_> {
         });
         log.entries.truncate(self.config.slowlog_max_len);
         log.next_id += 1;
+        log.totals.count += 1;
+        log.totals.micros += micros;
+        log.totals.worst_micros = log.totals.worst_micros.max(micros);
     }
 }
 

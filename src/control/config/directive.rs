@@ -59,7 +59,6 @@ pub enum Change {
 pub enum Feature {
     Arrays,
     Sentinel,
-    Monitoring,
     Modules,
 }
 
@@ -68,7 +67,6 @@ impl fmt::Display for Feature {
         f.write_str(match self {
             Self::Arrays => "arrays",
             Self::Sentinel => "the --sentinel flag",
-            Self::Monitoring => "latency reports",
             Self::Modules => "modules",
         })
     }

@@ -84,7 +84,7 @@ impl Field for Option<PathBuf> {
     }
 }
 
-/// Addresses.
+/// Words without spaces, such as addresses.
 impl Field for Vec<String> {
     fn show(&self) -> Vec<u8> {
         self.join(" ").into()

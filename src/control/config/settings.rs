@@ -78,6 +78,11 @@ pub struct Config {
     pub slowlog_max_len: usize,
     pub slowlog_entry_max_argc: usize,
     pub slowlog_entry_max_string_len: usize,
+    pub latency_monitor_threshold: u64,
+    pub latency_tracking: bool,
+    /// As `INFO` names them.
+    pub latency_tracking_info_percentiles: Vec<String>,
+    pub metrics_port: u16,
     /// Its letters.
     pub notify_keyspace_events: Vec<u8>,
     pub active_expire_effort: u32,
@@ -252,6 +257,10 @@ impl Default for Config {
             slowlog_max_len: 128,
             slowlog_entry_max_argc: 32,
             slowlog_entry_max_string_len: 128,
+            latency_monitor_threshold: 0,
+            latency_tracking: true,
+            latency_tracking_info_percentiles: ["50", "99", "99.9"].map(String::from).into(),
+            metrics_port: 0,
             notify_keyspace_events: Vec::new(),
             active_expire_effort: 1,
             maxmemory: 0,

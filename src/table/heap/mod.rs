@@ -8,6 +8,7 @@ mod classes;
 mod counters;
 mod evacuation;
 mod general;
+mod large;
 mod mapping;
 mod shard_heap;
 mod slabs;
@@ -22,6 +23,7 @@ use std::alloc::{GlobalAlloc, Layout};
 pub use classes::size_class;
 pub use counters::used_bytes;
 pub use general::release_free_pages;
+pub use large::large_bytes;
 pub use mapping::{
     Backing, allow_transparent_pages, has_pool_run_out, has_reserved_page, leak_uncounted,
     reserved_bytes,
@@ -64,13 +66,15 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let own = tenancy::allocate(padded(layout));
-        counted(own.map_or_else(|| general::allocate(layout), |own| own.as_ptr()), charge(layout))
+        let other = || large::note(general::allocate(layout), layout.size());
+        counted(own.map_or_else(other, |own| own.as_ptr()), charge(layout))
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         let Some(own) = tenancy::allocate(padded(layout)) else {
-            return counted(general::allocate_zeroed(layout), charge(layout));
+            let block = large::note(general::allocate_zeroed(layout), layout.size());
+            return counted(block, charge(layout));
         };
         // SAFETY: the block is new, and at least this long.
         unsafe { own.write_bytes(0, layout.size()) };
@@ -83,6 +87,7 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: the caller passes a live block, which is from one source or the other.
         unsafe {
             if !tenancy::free(block) {
+                large::forget(block, layout.size());
                 general::free(block);
             }
         }
@@ -96,7 +101,9 @@ unsafe impl GlobalAlloc for Allocator {
             let new = Layout::from_size_align_unchecked(new_size, layout.align());
             let is_general = tenancy::owner_of(block).is_none();
             if is_general && new_size > classes::LARGEST {
-                return counted(general::resize(block, new), charge(new) - charge(layout));
+                large::forget(block, layout.size());
+                let block = large::note(general::resize(block, new), new_size);
+                return counted(block, charge(new) - charge(layout));
             } else if !is_general && charge(new) == charge(layout) {
                 return block;
             }

@@ -111,6 +111,11 @@ pub fn prefer(shard: ShardId) {
     held(shard).inspect(|heap| CURRENT.set(*heap));
 }
 
+/// The index of the shard whose heap this thread's blocks come from.
+pub(super) fn current_shard() -> Option<usize> {
+    HEAPS.get()?.tenancies.iter().position(|tenancy| tenancy.heap.get() == CURRENT.get())
+}
+
 /// `act` must not allocate or free.
 fn with_held<R: Default>(shard: ShardId, act: impl FnOnce(&mut ShardHeap) -> R) -> R {
     // SAFETY: this thread has the lock, and the heap is otherwise borrowed only inside the allocator.

@@ -199,3 +199,22 @@ fn slot_statistics_show_where_the_load_is() {
         "#,
     );
 }
+
+#[test]
+fn hot_keys_can_be_sought_in_some_slots() {
+    let mut node = Node::start(either());
+    node.ok("CLUSTER ADDSLOTSRANGE 0 9999");
+    node.ok("CONFIG SET cluster-require-full-coverage no");
+    node.await_state("ok");
+    node.play(
+        r#"
+        HOTKEYS START METRICS 1 NET SLOTS 2 1         => -ERR not enough slot numbers provided
+        HOTKEYS START METRICS 1 NET SLOTS 2 1 1       => -ERR duplicate slot number
+        HOTKEYS START METRICS 1 NET SLOTS 1 15495     => -ERR slot 15495 not handled by this node
+        HOTKEYS START METRICS 1 NET SLOTS 3 3300 2 1  => OK
+        GET b                                         => nil
+        GET c                                         => nil
+        HOTKEYS GET => [pairs{"selected-slots": [[1, 2], [3300]], "net-bytes-all-commands-selected-slots": 25, "net-bytes-all-commands-all-slots": 50, "by-net-bytes": ["b", 25], ...}]
+        "#,
+    );
+}

@@ -16,7 +16,7 @@ pub use authority::{Authority, Identity};
 pub use client::Client;
 pub use pattern::Pattern;
 pub use scanner::Scanner;
-pub use server::{Backend, Peer, Port, SHARD_COUNTS, Server, Setup};
+pub use server::{Backend, Peer, Port, SHARD_COUNTS, Server, Setup, cached};
 pub use transcript::{Transcript, transcript};
 pub use value::Value;
 

@@ -28,19 +28,23 @@ pub enum Peer {
 }
 
 impl Peer {
-    /// The peer's server under `$SLOTWISE_CACHE`. Its absence fails the test.
     pub fn program(self) -> PathBuf {
-        let cache = env::var_os("SLOTWISE_CACHE").map_or_else(
-            || env::home_dir().expect("there is a home directory").join(".cache/slotwise"),
-            PathBuf::from,
-        );
-        let program = cache.join(match self {
+        cached(match self {
             Self::Redis => "redis/bin/redis-server",
             Self::Valkey => "valkey/bin/valkey-server",
-        });
-        assert!(program.exists(), "{} is missing; .ci/run installs it", program.display());
-        program
+        })
     }
+}
+
+/// A program under `$SLOTWISE_CACHE`. Its absence fails the test.
+pub fn cached(program: &str) -> PathBuf {
+    let cache = env::var_os("SLOTWISE_CACHE").map_or_else(
+        || env::home_dir().expect("there is a home directory").join(".cache/slotwise"),
+        PathBuf::from,
+    );
+    let program = cache.join(program);
+    assert!(program.exists(), "{} is missing; .ci/run installs it", program.display());
+    program
 }
 
 /// Which server to start, and how.

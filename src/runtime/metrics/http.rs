@@ -1,0 +1,86 @@
+//! As much HTTP as a scraper or a probe needs: one request for each connection.
+
+/// Far above what a scraper or a browser sends.
+pub(super) const LONGEST_REQUEST: usize = 16 * 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Target {
+    Metrics,
+    Health,
+    Refused(&'static str),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Request {
+    pub(super) target: Target,
+    wants_body: bool,
+}
+
+impl Request {
+    /// `None` until its headers have ended.
+    pub(super) fn parse(input: &[u8]) -> Option<Self> {
+        let refuse = |status| Some(Self { target: Target::Refused(status), wants_body: true });
+        let whole_lines = input.split_inclusive(|byte| *byte == b'\n');
+        let mut lines = whole_lines.filter(|line| line.ends_with(b"\n")).map(<[u8]>::trim_ascii);
+        let words = lines.next().map(|line| Vec::from_iter(line.split(|byte| *byte == b' ')));
+        let (method, address) = match words.as_deref() {
+            Some([_, _, version]) if !version.starts_with(b"HTTP/1.") => {
+                return refuse("400 Bad Request");
+            }
+            Some(&[method, address, _]) if lines.any(<[u8]>::is_empty) => (method, address),
+            Some([_, _, _]) | None if input.len() < LONGEST_REQUEST => return None,
+            Some([_, _, _]) | None => return refuse("431 Request Header Fields Too Large"),
+            Some(_) => return refuse("400 Bad Request"),
+        };
+        let target = match address.split(|byte| *byte == b'?').next() {
+            _ if !matches!(method, b"GET" | b"HEAD") => Target::Refused("405 Method Not Allowed"),
+            Some(b"/metrics") => Target::Metrics,
+            Some(b"/health") => Target::Health,
+            _ => Target::Refused("404 Not Found"),
+        };
+        Some(Self { target, wants_body: method != b"HEAD" })
+    }
+
+    pub(super) fn respond(self, status: &str, body: &str) -> Vec<u8> {
+        let version = if self.target == Target::Metrics { " version=0.0.4;" } else { "" };
+        let (len, body) = (body.len(), if self.wants_body { body } else { "" });
+        format!(
+            "HTTP/1.1 {status}\r\nContent-Type: text/plain;{version} charset=utf-8\r\n\
+             Content-Length: {len}\r\nAllow: GET, HEAD\r\nX-Content-Type-Options: nosniff\r\n\
+             Connection: close\r\n\r\n{body}"
+        )
+        .into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target(input: &[u8]) -> Option<Target> {
+        Request::parse(input).map(|request| request.target)
+    }
+
+    #[test]
+    fn a_request_is_answered_only_once_it_is_whole() {
+        let request = b"GET /metrics?a=b HTTP/1.1\r\nHost: x\r\n\r\n";
+        assert!((0..request.len()).all(|len| target(&request[..len]).is_none()));
+        assert_eq!(target(request), Some(Target::Metrics));
+        assert_eq!(target(b"HEAD /health HTTP/1.0\n\n"), Some(Target::Health));
+    }
+
+    #[test]
+    fn anything_else_gets_its_status() {
+        let endless = [b"GET / HTTP/1.1\r\n", &[b'a'; LONGEST_REQUEST][..]].concat();
+        for (input, code) in [
+            (&b"*1\r\n"[..], "400"),
+            (b"SET a b\r\n", "400"),
+            (b"GET / HTTP/1.1\r\n\r\n", "404"),
+            (b"POST /health HTTP/1.1\r\n\r\n", "405"),
+            (&endless, "431"),
+            (&[0; LONGEST_REQUEST], "431"),
+        ] {
+            assert!(matches!(target(input), Some(Target::Refused(it)) if it.starts_with(code)));
+        }
+    }
+}
