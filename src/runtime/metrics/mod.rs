@@ -16,7 +16,7 @@ use socket2::Socket;
 
 use self::http::{LONGEST_REQUEST, Request, Target};
 use self::sampler::Sampler;
-use super::listeners::Listeners;
+use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
 use crate::command::{Job, metrics};
 use crate::control::Config;
@@ -48,7 +48,7 @@ enum Stage {
 /// The sockets, and the `bind` that they follow.
 struct Doors {
     listeners: Listeners,
-    sockets: Vec<Arc<Socket>>,
+    sockets: Vec<Arc<Listener>>,
     bind: Vec<String>,
 }
 
@@ -62,9 +62,9 @@ impl Doors {
             ..Config::default()
         };
         let opened = self.listeners.open_tcp(&own, 1).map_err(|e| format!("metrics-port: {e}"))?;
-        for (_, socket) in opened {
-            socket.set_nonblocking(true).map_err(|error| format!("metrics-port: {error}"))?;
-            self.sockets.push(socket);
+        for (_, listener) in opened {
+            listener.socket.set_nonblocking(true).map_err(|e| format!("metrics-port: {e}"))?;
+            self.sockets.push(listener);
         }
         log::info!("Serving /metrics and /health on {}", self.listeners.describe());
         Ok(())
@@ -97,7 +97,7 @@ fn serve(mut doors: Doors, job: Job) {
             _ = doors.open(config).inspect_err(|failure| log::warn!("{failure}"));
         }
         for listener in &doors.sockets {
-            match listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+            match listener.socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
                 Ok((socket, _)) => {
                     visits.drain(..visits.len().saturating_sub(MOST_VISITS - 1));
                     let stage = Stage::Reading(Vec::new());
@@ -117,7 +117,8 @@ fn serve(mut doors: Doors, job: Job) {
 
 fn wait(doors: &Doors, visits: &VecDeque<Visit>) {
     let (mut watched, mut millis) = (Vec::new(), IDLE_MILLIS);
-    watched.extend(doors.sockets.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)));
+    watched
+        .extend(doors.sockets.iter().map(|it| PollFd::new(it.socket.as_fd(), PollFlags::POLLIN)));
     for Visit { socket, stage, .. } in visits {
         match stage {
             Stage::Waiting(..) => millis = WAITING_MILLIS,
