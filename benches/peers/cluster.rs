@@ -13,11 +13,8 @@ use super::{GET, KEYS, SET, Server, TURNS, benchmark, free_port, installed, medi
 const NODE_TIMEOUT: &str = "2000";
 
 pub fn run(pin_server: impl Fn(), pin_client: impl Fn()) {
-    let programs: [PathBuf; 3] = [
-        env!("CARGO_BIN_EXE_slotwise").into(),
-        installed("redis", "server"),
-        installed("valkey", "server"),
-    ];
+    let programs: [PathBuf; 3] =
+        [crate::own_program(), installed("redis", "server"), installed("valkey", "server")];
     let turns: [[f64; 3]; TURNS] =
         std::array::from_fn(|turn| programs.each_ref().map(|it| outage(it, turn)));
     let [own, redis, valkey] = [0, 1, 2].map(|at| median(turns.map(|turn| turn[at])));

@@ -24,11 +24,8 @@ const ROWS: &[(&str, Measure)] = &[
 ];
 
 pub fn run() {
-    let programs: [PathBuf; 3] = [
-        env!("CARGO_BIN_EXE_slotwise").into(),
-        installed("redis", "server"),
-        installed("valkey", "server"),
-    ];
+    let programs: [PathBuf; 3] =
+        [crate::own_program(), installed("redis", "server"), installed("valkey", "server")];
     println!("| Measure | slotwise | Redis | Valkey | Ratio to the better |");
     println!("| --- | --- | --- | --- | --- |");
     for (name, measure) in ROWS {

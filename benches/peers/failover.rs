@@ -4,7 +4,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -15,7 +15,7 @@ const DOWN_AFTER_MILLIS: u64 = 1000;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run() {
-    let own = PathBuf::from(env!("CARGO_BIN_EXE_slotwise"));
+    let own = super::own_program();
     let programs = [own, installed("redis", "server"), installed("valkey", "server")];
     let turns: [[f64; 3]; TURNS] =
         std::array::from_fn(|turn| programs.each_ref().map(|it| outage(it, turn)));

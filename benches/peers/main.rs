@@ -1,4 +1,5 @@
-//! slotwise beside Redis and Valkey, on one CPU each: `cargo bench --bench peers [-- FILTER]`.
+//! slotwise beside Redis and Valkey, on one CPU each: `cargo bench --bench peers [-- FILTER]`. The other files here name
+//! the words that choose them instead.
 //!
 //! It prints the table in `docs/performance.md`. The peers and `redis-benchmark` are those that
 //! `.ci/run` installs under `$SLOTWISE_CACHE`. The client has another CPU, and since it cannot
@@ -8,8 +9,10 @@
 mod cluster;
 mod dialogues;
 mod durability;
+mod extremes;
 mod failover;
 mod memory;
+mod soak;
 mod tls;
 
 use std::net::{TcpListener, TcpStream};
@@ -62,14 +65,8 @@ struct Server {
 }
 
 fn main() {
-    let filter =
-        env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    if filter == "durability" {
-        return durability::run();
-    }
-    if filter == "failover" {
-        return failover::run();
-    }
+    let mut words = env::args().skip(1).filter(|argument| !argument.starts_with('-'));
+    let [filter, detail] = [(); 2].map(|()| words.next().unwrap_or_default());
     let cpus = core_affinity::get_core_ids().expect("the affinity can be read");
     let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };
     let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
@@ -77,15 +74,18 @@ fn main() {
     let pin = |cpu| move || _ = core_affinity::set_for_current(cpu);
     match &*filter {
         "cluster" => return cluster::run(pin(server_cpu), pin(client_cpu)),
+        "durability" => return durability::run(),
+        "failover" => return failover::run(),
+        "soak" => return soak::run(detail.parse().unwrap_or(30)),
         "hit-rate" => return memory::hit_rates(),
         "huge-pages" => return memory::huge_pages(pin(server_cpu), pin(client_cpu)),
         "tls" => return tls::run(pin(server_cpu), pin(client_cpu)),
         _ => {}
     }
-    let start_all = |shards| {
+    let start_all = |flags: &[&str]| {
         // A child starts with its parent's affinity.
         core_affinity::set_for_current(server_cpu);
-        let own = Server::start(env!("CARGO_BIN_EXE_slotwise").into(), &["--shards", shards]);
+        let own = Server::start(own_program(), flags);
         let [redis, valkey] =
             ["redis", "valkey"].map(|peer| Server::start(installed(peer, "server"), &[]));
         core_affinity::set_for_current(client_cpu);
@@ -94,7 +94,10 @@ fn main() {
 
     println!("| Operation | Pipeline | slotwise | Redis | Valkey | Ratio to the better |");
     println!("| --- | --- | --- | --- | --- | --- |");
-    let servers = start_all("1");
+    if filter == "extremes" {
+        return extremes::run(&detail, start_all);
+    }
+    let servers = start_all(&[]);
     // Random keys, so three times as many writes leave 95% of them set.
     servers.iter().for_each(|server| _ = benchmark(server.port, SET, 64, 3 * KEYS));
     for &(command, depth, requests) in ROWS.iter().filter(|row| row.0.contains(&filter)) {
@@ -102,7 +105,7 @@ fn main() {
         compare(&servers, &name, depth, |port| benchmark(port, command, depth, requests));
     }
     drop(servers);
-    let servers = start_all("2");
+    let servers = start_all(&["--shards", "2"]);
     for &(name, depth, dialogue) in DIALOGUES.iter().filter(|row| row.0.contains(&filter)) {
         compare(&servers, name, depth, dialogue);
     }
@@ -114,8 +117,10 @@ fn compare(servers: &[Server; 3], name: &str, depth: usize, load: impl Fn(u16) -
     let turns: [[f64; 3]; TURNS] = std::array::from_fn(turn);
     let [own, redis, valkey] = [0, 1, 2].map(|at| median(turns.map(|turn| turn[at])) / 1000.0);
     let [over_redis, over_valkey] = [1, 2].map(|at| median(turns.map(|turn| turn[0] / turn[at])));
-    let ratio = over_redis.min(over_valkey);
-    println!("| {name} | {depth} | {own:.0} | {redis:.0} | {valkey:.0} | {ratio:.2} |");
+    let (ratio, decimals) = (over_redis.min(over_valkey), usize::from(own < 100.0));
+    println!(
+        "| {name} | {depth} | {own:.decimals$} | {redis:.decimals$} | {valkey:.decimals$} | {ratio:.2} |"
+    );
 }
 
 /// Runs `redis-benchmark` with its 50 connections.
@@ -129,6 +134,11 @@ fn benchmark_with(more: &str, port: u16, command: &str, depth: usize, requests: 
     let output = client.args(options.split_whitespace()).args(command.split(' ')).output().unwrap();
     assert!(output.status.success(), "{}", output.stderr.escape_ascii());
     requests
+}
+
+/// `$SLOTWISE` names another build to measure.
+fn own_program() -> PathBuf {
+    env::var_os("SLOTWISE").unwrap_or(env!("CARGO_BIN_EXE_slotwise").into()).into()
 }
 
 fn installed(peer: &str, tool: &str) -> PathBuf {
@@ -153,6 +163,7 @@ impl Server {
         let port = free_port();
         let mut command = Command::new(program);
         command
+            .args(["--maxclients", "10100"])
             .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
             .args(flags);
         let process = command.current_dir(env::temp_dir()).stdout(Stdio::null()).spawn().unwrap();
@@ -162,6 +173,11 @@ impl Server {
             thread::sleep(Duration::from_millis(10));
         }
         server
+    }
+
+    fn resident_bytes(&self) -> f64 {
+        let pages = std::fs::read_to_string(format!("/proc/{}/statm", self.process.id())).unwrap();
+        pages.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * 4096.0
     }
 
     fn rate(&self, load: impl Fn(u16) -> usize) -> f64 {

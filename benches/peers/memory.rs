@@ -17,7 +17,7 @@ const REQUESTS: usize = 3_000_000;
 const REQUESTS_PER_SECOND: usize = 100_000;
 
 fn own(flags: &[&str]) -> Server {
-    Server::start(env!("CARGO_BIN_EXE_slotwise").into(), flags)
+    Server::start(crate::own_program(), flags)
 }
 
 /// Prints the share of reads that hit, for a cache that is filled on each miss.

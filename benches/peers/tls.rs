@@ -23,11 +23,8 @@ const ROWS: &[(&str, &str, &str, usize, usize)] = &[
 pub fn run(pin_server: impl Fn(), pin_client: impl Fn()) {
     let authority = Authority::new("root");
     let (files, client) = (authority.flags("server"), authority.issue("client"));
-    let programs = [
-        env!("CARGO_BIN_EXE_slotwise").into(),
-        installed("redis", "server"),
-        installed("valkey", "server"),
-    ];
+    let programs =
+        [crate::own_program(), installed("redis", "server"), installed("valkey", "server")];
     pin_server();
     let servers = programs.map(|program| {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

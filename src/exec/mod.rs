@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use self::prefetch::{GROUP, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
-use crate::base::{ShardSet, UnixMillis};
+use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::command::{Ctx, Host, Outcome, ServerState, Spike};
 use crate::plan::{Client, Lane, Part, Results, Round, Task};
 use crate::resp::{Args, Replies};
@@ -19,6 +19,8 @@ pub struct Executor<'a> {
     pub host: &'a dyn Host,
     pub round: &'a Round,
     pub now: UnixMillis,
+    /// The one that is running this.
+    pub core: ShardId,
     /// See [`Ctx::pump`].
     pub pump: &'a dyn Fn() -> bool,
 }
@@ -145,6 +147,9 @@ impl Executor<'_> {
         let Some(first) = parts.first() else { return };
         let mut prefetcher = Prefetcher::start(&ctx.db, parts);
         let mut sender = self.sender_of(first, ctx);
+        if ctx.caller.recipient.core != self.core {
+            prefetch::requests(self.round, parts);
+        }
         let mut upcoming = parts;
         for group in parts.chunks(GROUP) {
             upcoming = &upcoming[group.len()..];

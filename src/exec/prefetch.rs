@@ -4,13 +4,24 @@
 //! passes two stages before its turn, and the second leaves a guess of where the entry is.
 
 use crate::base::ShardId;
-use crate::plan::Part;
+use crate::plan::{Part, Round};
 use crate::store::Keyspace;
-use crate::table::cache::Lines;
+use crate::table::cache::{Lines, prefetch};
 use crate::table::{Item, KeyTable, Position, Probe};
 
 /// How many commands pass a stage together, which is also how far apart the stages are.
 pub(super) const GROUP: usize = 16;
+
+/// Loads what another core has written of these commands. Each takes several misses, one after
+/// another, and here those of many commands overlap.
+#[inline(never)]
+pub(super) fn requests(round: &Round, parts: &[Part]) {
+    for part in parts {
+        let client = &round.clients[round.callers[usize::from(part.caller)].1];
+        let args = round.words.args(part.frame, &client.input.bytes);
+        args.slice(1..).take(2).for_each(|word| prefetch(word.as_ptr()));
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Prefetcher {

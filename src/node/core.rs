@@ -45,13 +45,14 @@ pub struct Core<E> {
 }
 
 struct World<E> {
+    core: ShardId,
     server: Arc<Server>,
     environment: E,
 }
 
 impl<E> World<E> {
     fn worker<'a>(&'a self, pump: &'a dyn Fn() -> bool) -> Worker<'a, E> {
-        Worker { server: &self.server, environment: &self.environment, pump }
+        Worker { core: self.core, server: &self.server, environment: &self.environment, pump }
     }
 }
 
@@ -74,7 +75,7 @@ impl<E: Host> Core<E> {
             id,
             seat: Seat::new(id, &server.order),
             ticker: Ticker::default(),
-            world: Rc::new(World { server, environment }),
+            world: Rc::new(World { core: id, server, environment }),
             spare_rounds: Vec::new(),
             tidying: Tidying::Idle,
             evicting: 0,
@@ -269,7 +270,7 @@ impl<E: Host> Core<E> {
     /// Nothing leaves before the append-only file has all that it could reflect.
     #[inline]
     fn flush(&mut self) {
-        let World { server, environment } = &*self.world;
+        let World { server, environment, .. } = &*self.world;
         let control = self.router.control();
         if !server.state.journal.needs_flush() {
             self.unflushed_turns = 0;
@@ -298,7 +299,7 @@ impl<E: Host> Core<E> {
 
     /// Behind a busy script, commands are refused without a place in the log.
     fn can_plan(&self) -> bool {
-        let World { server, environment } = &*self.world;
+        let World { server, environment, .. } = &*self.world;
         let conditions = || Conditions::now(self.router.control(), &server.state, environment);
         let has_work = if server.state.busy.is_set() {
             self.router.has_requests()

@@ -91,6 +91,7 @@ impl ShardCell {
 
 /// Runs rounds on one core.
 pub(super) struct Worker<'a, E> {
+    pub core: ShardId,
     pub server: &'a Server,
     pub environment: &'a E,
     /// See `Ctx::pump`.
@@ -111,7 +112,14 @@ impl<E: Host> Worker<'_, E> {
     }
 
     fn executor<'a>(&'a self, round: &'a Round, now: UnixMillis) -> Executor<'a> {
-        Executor { server: &self.server.state, host: self.environment, round, now, pump: self.pump }
+        Executor {
+            server: &self.server.state,
+            host: self.environment,
+            round,
+            now,
+            core: self.core,
+            pump: self.pump,
+        }
     }
 }
 

@@ -14,19 +14,19 @@ use crate::base::{ShardId, ShardSet, UnixMillis};
 /// rounds a second.
 const DESCRIPTOR_BITS: u32 = 14;
 
-#[repr(align(128))]
+/// Its first cache line is only read once it is appended, so passing over a round costs one miss.
+#[repr(C, align(128))]
 pub(super) struct Descriptor<R> {
-    pub owner: ShardId,
     /// The round's shards. A reader may see a later tenant's, and checks the commit point after.
-    mask: Box<[AtomicU64]>,
+    mask: [AtomicU64; ShardId::LIMIT / 64],
     now: AtomicI64,
+    /// How many shards have come to each meeting, by the party's first shard.
+    pub arrivals: Box<[AtomicU32]>,
+    pub owner: ShardId,
+    number: u32,
     pub unfinished: AtomicU32,
     /// Its router may not collect it before the commit point has passed it.
     pub held: AtomicBool,
-    /// How many shards have come to each meeting, by the party's first shard.
-    pub arrivals: Box<[AtomicU32]>,
-    /// By shard, the position of the last step that was claimed.
-    claims: Box<[AtomicU64]>,
     /// The lock is never contended. It lets the compiler check what the protocol guarantees.
     round: RwLock<Option<Box<R>>>,
 }
@@ -45,12 +45,6 @@ impl<R> Descriptor<R> {
         std::mem::replace(&mut self.round.write().expect("a panic ends the process"), round)
     }
 
-    /// Whether the caller is the first to take on a step: its shard to run it, or its router to
-    /// withdraw it. Positions only rise, so a late caller cannot claim a later tenant's.
-    pub fn claim(&self, shard: ShardId, position: u64) -> bool {
-        self.claims[shard.index()].fetch_max(position, Ordering::AcqRel) < position
-    }
-
     fn needs(&self, shard: ShardId) -> bool {
         let (word, bit) = shard.word_and_bit();
         self.mask[word].load(Ordering::Acquire) & bit != 0
@@ -60,6 +54,10 @@ impl<R> Descriptor<R> {
 pub(super) struct Log<R> {
     slots: Box<[AtomicU64]>,
     descriptors: Box<[Descriptor<R>]>,
+    /// The position of the last step that was claimed, by shard and then by descriptor, so that a
+    /// shard's claims stay in its own cache.
+    claims: Box<[AtomicU64]>,
+    mask_words: usize,
     pub depth: usize,
     /// Every round before this position is finished and its effects have left.
     commit_point: Padded<AtomicU64>,
@@ -78,21 +76,23 @@ impl<R> Log<R> {
     pub fn new(cores: usize, depth: usize) -> Self {
         assert!(cores * depth <= 1 << DESCRIPTOR_BITS, "a slot can name every descriptor");
         let capacity = (cores * depth).next_power_of_two() as u64;
-        let descriptor = |owner| Descriptor {
+        let descriptor = |(owner, number)| Descriptor {
+            number,
             owner,
-            mask: (0..cores.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
+            mask: std::array::from_fn(|_| AtomicU64::new(0)),
             now: AtomicI64::new(i64::MIN),
             unfinished: AtomicU32::new(0),
             held: AtomicBool::new(false),
             arrivals: (0..cores).map(|_| AtomicU32::new(0)).collect(),
-            claims: (0..cores).map(|_| AtomicU64::new(0)).collect(),
             round: RwLock::new(None),
         };
         let owners = ShardId::all(cores).flat_map(|core| std::iter::repeat_n(core, depth));
         Self {
             // As if one lap had been appended and committed.
             slots: (0..capacity).map(|at| AtomicU64::new(at << DESCRIPTOR_BITS)).collect(),
-            descriptors: owners.map(descriptor).collect(),
+            descriptors: owners.zip(0..).map(descriptor).collect(),
+            claims: (0..cores * cores * depth).map(|_| AtomicU64::new(0)).collect(),
+            mask_words: cores.div_ceil(64),
             depth,
             commit_point: Padded(AtomicU64::new(capacity)),
         }
@@ -100,6 +100,13 @@ impl<R> Log<R> {
 
     pub fn descriptor(&self, number: usize) -> &Descriptor<R> {
         &self.descriptors[number]
+    }
+
+    /// Whether the caller is the first to take on a step: its shard to run it, or its router to
+    /// withdraw it. Positions only rise, so a late caller cannot claim a later tenant's.
+    pub fn claim(&self, round: &Descriptor<R>, shard: ShardId, position: u64) -> bool {
+        let claim = &self.claims[shard.index() * self.descriptors.len() + round.number as usize];
+        claim.fetch_max(position, Ordering::AcqRel) < position
     }
 
     pub fn commit_point(&self) -> u64 {
@@ -119,7 +126,7 @@ impl<R> Log<R> {
     pub fn append(&self, number: usize, shards: ShardSet, clock: UnixMillis, hint: u64) -> u64 {
         let descriptor = &self.descriptors[number];
         descriptor.unfinished.store(shards.len() as u32, Ordering::Release);
-        for (word, bits) in descriptor.mask.iter().zip(shards.words()) {
+        for (word, bits) in descriptor.mask[..self.mask_words].iter().zip(shards.words()) {
             word.store(*bits, Ordering::Release);
         }
         let mut position = hint.max(self.commit_point());

@@ -115,7 +115,8 @@ impl Seat {
         for InFlight { descriptor, position, shards } in &self.in_flight {
             let round = order.log.descriptor(*descriptor);
             for shard in shards.iter() {
-                if round.with_round(|work| can_refuse(work, shard)) && round.claim(shard, *position)
+                if round.with_round(|work| can_refuse(work, shard))
+                    && order.log.claim(round, shard, *position)
                 {
                     round.with_round(|work| refuse(work, shard));
                     pass.finish(round, 1);

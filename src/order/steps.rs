@@ -40,7 +40,7 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
             let (position, round) = self.order.log.next_step(shard, cursor);
             state.cursor.store(position + u64::from(round.is_some()), Ordering::Relaxed);
             let Some(round) = round else { break };
-            if !round.claim(shard, position) {
+            if !self.order.log.claim(round, shard, position) {
                 continue;
             }
             self.budget -= 1;

@@ -68,3 +68,14 @@ fn a_huge_negative_count_is_refused() {
     .slotwise_only()
     .run();
 }
+
+#[test]
+fn the_length_of_a_missing_field_is_zero() {
+    transcript(
+        "
+        HSET h name ann   => 1
+        HSTRLEN h name    => 3
+        HSTRLEN h other   => 0
+        ",
+    );
+}
