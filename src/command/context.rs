@@ -1,5 +1,7 @@
 //! Everything that a handler can reach.
 
+use std::sync::Arc;
+
 use super::{CmdError, Conditions, Host, Route, Row, ServerState, Session, Wait};
 use crate::base::sync::lock;
 use crate::control::{Config, Control, Successors};
@@ -26,6 +28,8 @@ pub struct Ctx<'a> {
     pub host: &'a dyn Host,
     /// The caller's connection, if the command runs on its router or its row carries it.
     pub session: Option<Session>,
+    /// The buffer that the command came in, if a long value may keep it.
+    pub request: Option<&'a Arc<Vec<u8>>>,
     /// The running command is part of a transaction or a script.
     pub is_nested: bool,
     /// It was called by a script.
@@ -58,6 +62,7 @@ impl<'a> Ctx<'a> {
             server,
             host,
             session: None,
+            request: None,
             is_nested: false,
             is_in_script: false,
             script_micros: None,

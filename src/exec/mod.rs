@@ -168,15 +168,16 @@ impl Executor<'_> {
 
     /// Also makes `ctx` act for it.
     #[inline]
-    fn sender_of(&self, part: &Part, ctx: &mut Ctx) -> Sender<'_> {
+    fn sender_of<'a>(&'a self, part: &Part, ctx: &mut Ctx<'a>) -> Sender<'a> {
         let (caller, client) = self.round.callers[usize::from(part.caller)];
         ctx.become_caller(caller);
         let client = &self.round.clients[client];
+        ctx.request = client.input.shared.as_ref();
         let is_attended = client.room.is_some()
             || caller.tracks_reads
             || ctx.conditions.reports_all()
             || ctx.conditions.watches_slots;
-        Sender { caller: part.caller, client, input: &client.input.bytes, is_attended }
+        Sender { caller: part.caller, client, input: client.input.all(), is_attended }
     }
 
     #[inline(always)]

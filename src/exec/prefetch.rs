@@ -18,7 +18,7 @@ pub(super) const GROUP: usize = 16;
 pub(super) fn requests(round: &Round, parts: &[Part]) {
     for part in parts {
         let client = &round.clients[round.callers[usize::from(part.caller)].1];
-        let args = round.words.args(part.frame, &client.input.bytes);
+        let args = round.words.args(part.frame, client.input.all());
         args.slice(1..).take(2).for_each(|word| prefetch(word.as_ptr()));
     }
 }

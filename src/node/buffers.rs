@@ -1,14 +1,14 @@
 //! Buffers for connections' bytes. An idle connection has none.
 
 use std::collections::VecDeque;
-use std::ops::Deref;
 
 use bytes::Bytes;
 
 use crate::resp::Piece;
 
-/// How much is gathered for one send.
+/// How much is copied together, and how much is put in one send with shared values.
 const CHUNK_LEN: usize = 256 * 1024;
+const SEVERAL_LEN: usize = 1 << 20;
 /// How many bytes of spare buffers a core keeps, and the largest that it keeps.
 const POOL_BYTES: usize = 4 << 20;
 const POOLED_LEN: usize = 2 * CHUNK_LEN;
@@ -55,17 +55,37 @@ impl Pool {
 pub enum Chunk {
     Buffer(Vec<u8>),
     Shared(Bytes),
+    /// Of the other two kinds, and at most [`Chunk::MOST_PIECES`].
+    Several(Vec<Chunk>),
 }
 
-impl Deref for Chunk {
-    type Target = [u8];
+impl Chunk {
+    pub const MOST_PIECES: usize = 64;
 
     #[inline]
-    fn deref(&self) -> &[u8] {
+    pub fn size(&self) -> usize {
+        self.as_one().map_or_else(|| self.pieces_from(0).map(<[u8]>::len).sum(), <[u8]>::len)
+    }
+
+    /// All its bytes, unless it has several pieces.
+    #[inline]
+    pub fn as_one(&self) -> Option<&[u8]> {
         match self {
-            Self::Buffer(buffer) => buffer,
-            Self::Shared(bytes) => bytes,
+            Self::Buffer(buffer) => Some(buffer),
+            Self::Shared(bytes) => Some(bytes),
+            Self::Several(_) => None,
         }
+    }
+
+    /// What is left of it after so many bytes.
+    #[inline]
+    pub fn pieces_from(&self, mut skipped: usize) -> impl Iterator<Item = &[u8]> {
+        let all = if let Self::Several(all) = self { &all[..] } else { std::slice::from_ref(self) };
+        all.iter().filter_map(Self::as_one).filter_map(move |piece| {
+            let rest = piece.get(skipped..).filter(|rest| !rest.is_empty());
+            skipped = skipped.saturating_sub(piece.len());
+            rest
+        })
     }
 }
 
@@ -109,22 +129,20 @@ impl Outbox {
         self.take_older(pool)
     }
 
-    /// Small chunks are copied together here rather than when they are queued, so that a slow
-    /// reader's backlog still shares its values with the keyspace.
     fn take_older(&mut self, pool: &mut Pool) -> Option<Chunk> {
         self.seal();
         pool.recycle(std::mem::take(&mut self.newest));
-        let mut gathered = Vec::new();
-        while let Some(small) =
-            self.older.pop_front_if(|next| gathered.len() + next.len() < CHUNK_LEN)
+        let (mut several, mut len) = (Vec::new(), 0);
+        // The end of a long value's reply goes with it.
+        while several.len() < Chunk::MOST_PIECES
+            && let Some(next) =
+                self.older.pop_front_if(|next| len < SEVERAL_LEN || next.size() <= 2)
         {
-            pool.supply(&mut gathered);
-            gathered.extend_from_slice(&small);
+            len += next.size();
+            several.push(next);
         }
-        let chunk =
-            if gathered.is_empty() { self.older.pop_front()? } else { Chunk::Buffer(gathered) };
-        self.older_len -= chunk.len();
-        Some(chunk)
+        self.older_len -= len;
+        Some(Chunk::Several(several))
     }
 
     /// Moves the newest bytes to the queue, in an allocation that fits them.
@@ -141,7 +159,7 @@ impl Outbox {
     }
 
     fn enqueue(&mut self, chunk: Chunk) {
-        self.older_len += chunk.len();
+        self.older_len += chunk.size();
         self.older.push_back(chunk);
     }
 }
@@ -165,7 +183,7 @@ mod tests {
     fn bytes_leave_in_the_order_they_came() {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut outbox, mut pool) = (Outbox::default(), Pool::default());
-        let (mut pushed, mut taken) = (Vec::new(), Vec::new());
+        let (mut pushed, mut taken) = (Vec::new(), Vec::<u8>::new());
         for round in 0..400 {
             let piece = Bytes::from(vec![round as u8; 1 << rng.u32(..20)]);
             pushed.extend_from_slice(&piece);
@@ -174,12 +192,12 @@ mod tests {
                 &mut pool,
             );
             if rng.u8(..4) == 0 {
-                taken.extend_from_slice(&outbox.take(&mut pool).unwrap());
+                taken.extend(outbox.take(&mut pool).unwrap().pieces_from(0).flatten());
             }
             assert_eq!(outbox.len(), pushed.len() - taken.len());
         }
         while let Some(chunk) = outbox.take(&mut pool) {
-            taken.extend_from_slice(&chunk);
+            taken.extend(chunk.pieces_from(0).flatten());
         }
         assert!(pushed == taken);
     }

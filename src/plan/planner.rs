@@ -13,7 +13,7 @@ use crate::command::{
     Chore, CmdError, Conditions, Errand, Host, ReplyMode, Route, Row, ServerState, Session,
 };
 use crate::control::Control;
-use crate::resp::{Limits, Parsed};
+use crate::resp::{LONG_WORD, Limits, Parsed};
 use crate::spec::Flag;
 use crate::store::{Rank, Recipient, Waiter};
 
@@ -207,6 +207,10 @@ impl<'a> Planner<'a> {
             if self.round.shards.is_empty() {
                 self.round.shards.insert(turn.session.caller.recipient.core);
             }
+        }
+        let Client { input, end, commands, .. } = &mut turn.client;
+        if *commands == 1 && *end - input.start >= LONG_WORD {
+            input.shared = Some(Arc::new(std::mem::take(&mut input.bytes)));
         }
         turn.client.runs.end = self.round.runs.len();
         self.round.clients.push(turn.client);

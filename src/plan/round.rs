@@ -19,6 +19,24 @@ pub struct Input {
     pub bytes: Vec<u8>,
     pub start: usize,
     pub parser: Parser,
+    /// Has the bytes instead while a round runs, if a value may keep them.
+    pub shared: Option<Arc<Vec<u8>>>,
+}
+
+impl Input {
+    #[inline]
+    pub fn all(&self) -> &[u8] {
+        self.shared.as_deref().unwrap_or(&self.bytes)
+    }
+
+    #[inline]
+    pub fn unshare(&mut self) {
+        match self.shared.take().map(Arc::try_unwrap) {
+            None => {}
+            Some(Ok(bytes)) => self.bytes = bytes,
+            Some(Err(kept)) => self.bytes = kept[std::mem::take(&mut self.start)..].into(),
+        }
+    }
 }
 
 pub struct Round {
@@ -242,7 +260,7 @@ impl Round {
         let returned =
             returned_session.and_then(|at| Some(lock(&self.carried[at]).as_ref()?.caller.db));
         let settled = settled.map(|at| at - input.start);
-        Some(Relay { bytes: &input.bytes[input.start..*end], settled, db: returned.unwrap_or(db) })
+        Some(Relay { bytes: &input.all()[input.start..*end], settled, db: returned.unwrap_or(db) })
     }
 
     /// Whether the shards skipped it.

@@ -5,5 +5,7 @@ mod parser;
 mod replies;
 
 pub use args::{Args, OwnedArgs, Span};
-pub use parser::{Frame, Limits, Parsed, Parser, ProtocolError, Words};
+pub use parser::{
+    Frame, LONG_WORD, Limits, Parsed, Parser, ProtocolError, Words, end_of_long_word,
+};
 pub use replies::{Aggregate, Piece, Protocol, Reader, Replies};

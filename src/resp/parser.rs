@@ -7,6 +7,8 @@ use crate::base::{integer, words};
 
 /// The longest inline command, and the longest line that may declare a length.
 const LINE_LIMIT: usize = 64 * 1024;
+/// From this length, a word is worth a buffer of its own.
+pub const LONG_WORD: usize = 32 * 1024;
 const UNAUTHENTICATED_WORDS: usize = 10;
 const UNAUTHENTICATED_WORD_LEN: usize = 16 * 1024;
 
@@ -218,6 +220,21 @@ impl Parser {
         }
         Ok(Parsed::Request { frame: words.frame_from(first, true), end: start + len + 1 })
     }
+}
+
+/// Where the input must reach, if one of the first words of the request at `start` is long and
+/// has not all arrived.
+pub fn end_of_long_word(input: &[u8], start: usize) -> Option<usize> {
+    let (count, rest) = short_line(input.get(start..)?, b'*')?;
+    let mut at = input.len() - rest.len();
+    for _ in 0..count.min(8) {
+        let (len, word) = any_length(input, at).ok()??;
+        at = word.checked_add(len)?.checked_add(2)?;
+        if at > input.len() {
+            return (len >= LONG_WORD).then_some(at);
+        }
+    }
+    None
 }
 
 /// The number of words that the line at `at` declares, and where the first one starts.

@@ -34,9 +34,37 @@ impl Alarm {
 /// Who hears what happens on connections. The methods are those of a router.
 pub(super) trait Events {
     fn on_received(&mut self, slot: usize, bytes: &[u8]);
+    fn room(&mut self, slot: usize) -> (&mut Vec<u8>, usize);
+    fn on_appended(&mut self, slot: usize, len: usize) -> bool;
     fn on_input_ended(&mut self, slot: usize);
     fn on_broken(&mut self, slot: usize);
     fn on_sent(&mut self, slot: usize, chunk: Chunk);
+}
+
+/// For a socket that is ready. Says whether the client may send more.
+#[expect(unsafe_code, reason = "filling the buffer with zeros first would double the cost")]
+pub(super) fn read_directly(
+    socket: &Socket,
+    slot: usize,
+    router: &mut impl Events,
+) -> io::Result<bool> {
+    // The start of a request, and then its long word.
+    for _ in 0..2 {
+        let (buffer, room) = router.room(slot);
+        match socket.recv_with_flags(&mut buffer.spare_capacity_mut()[..room], libc::MSG_DONTWAIT) {
+            Ok(0) => return Ok(false),
+            Ok(len) => {
+                // SAFETY: the kernel has written that many bytes of the spare capacity.
+                unsafe { buffer.set_len(buffer.len() + len) };
+                if !router.on_appended(slot, len) || len < room {
+                    break;
+                }
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(true)
 }
 
 pub(super) trait Driver: Sized + 'static {

@@ -1,6 +1,6 @@
 //! The back end for hosts that refuse io_uring.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeo
 use slab::Slab;
 use socket2::Socket;
 
-use super::driver::{Alarm, Arrival, Driver, Events};
+use super::driver::{Alarm, Arrival, Driver, Events, read_directly};
 use super::listeners::Listener;
 use crate::node::{Action, Chunk};
 
@@ -38,6 +38,7 @@ struct Stream {
     interest: EpollFlags,
     /// A chunk, and how much of it has gone.
     sending: Option<(Chunk, usize)>,
+    is_direct: bool,
 }
 
 impl Driver for Epoll {
@@ -73,8 +74,12 @@ impl Driver for Epoll {
 
     fn open(&mut self, socket: Socket) {
         let unblocked = socket.set_nonblocking(true);
-        let slot =
-            self.streams.insert(Stream { socket, interest: EpollFlags::empty(), sending: None });
+        let slot = self.streams.insert(Stream {
+            socket,
+            interest: EpollFlags::empty(),
+            sending: None,
+            is_direct: false,
+        });
         match unblocked {
             Ok(()) => self.watch(slot, EpollFlags::EPOLLIN, true),
             Err(_) => self.fail(slot),
@@ -90,6 +95,7 @@ impl Driver for Epoll {
             }
             Action::PauseReading(slot) => self.watch(slot, EpollFlags::EPOLLIN, false),
             Action::ResumeReading(slot) => self.watch(slot, EpollFlags::EPOLLIN, true),
+            Action::ReadDirectly(slot, is_direct) => self.streams[slot].is_direct = is_direct,
             Action::Close(slot) => {
                 self.outcomes.retain(|(of, _)| *of != slot);
                 self.streams.remove(slot);
@@ -150,12 +156,21 @@ impl Epoll {
             self.write(slot);
         }
         if ready.contains(EpollFlags::EPOLLIN) {
-            match self.streams[slot].socket.read(&mut self.buffer) {
-                Ok(0) => {
+            let Stream { socket, is_direct, .. } = &mut self.streams[slot];
+            let goes_on = if *is_direct {
+                read_directly(socket, slot, router)
+            } else {
+                let read = socket.read(&mut self.buffer);
+                read.map(|len| {
+                    (len > 0).then(|| router.on_received(slot, &self.buffer[..len])).is_some()
+                })
+            };
+            match goes_on {
+                Ok(true) => {}
+                Ok(false) => {
                     self.watch(slot, EpollFlags::EPOLLIN, false);
                     router.on_input_ended(slot);
                 }
-                Ok(len) => router.on_received(slot, &self.buffer[..len]),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(_) => self.fail(slot),
             }
@@ -165,12 +180,18 @@ impl Epoll {
     fn write(&mut self, slot: usize) {
         let Stream { socket, sending, .. } = &mut self.streams[slot];
         let Some((chunk, sent)) = sending else { return };
-        match socket.send(&chunk[*sent..]) {
+        let outcome = match chunk.as_one() {
+            Some(bytes) => socket.send(&bytes[*sent..]),
+            None => {
+                socket.send_vectored(&Vec::from_iter(chunk.pieces_from(*sent).map(IoSlice::new)))
+            }
+        };
+        match outcome {
             Ok(len) => *sent += len,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => return self.fail(slot),
         }
-        let finished = sending.take_if(|(chunk, sent)| *sent == chunk.len());
+        let finished = sending.take_if(|(chunk, sent)| *sent == chunk.size());
         self.watch(slot, EpollFlags::EPOLLOUT, finished.is_none());
         self.outcomes.extend(finished.map(|(chunk, _)| (slot, Some(chunk))));
     }

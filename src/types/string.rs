@@ -43,8 +43,29 @@ impl Str {
         if value.len() < Self::SHARED_LEN {
             Entry::inline_until(key, Self::KIND, value, deadline)
         } else {
-            Entry::object(key, Self::KIND, Buffer::boxed(value.to_vec())).with_deadline(deadline)
+            Self::long_entry(key, value, None, deadline)
         }
+    }
+
+    /// It keeps `source` instead of making a copy, if the value is nearly all of that.
+    #[inline(never)]
+    pub fn long_entry(
+        key: &[u8],
+        value: &[u8],
+        source: Option<&Arc<Vec<u8>>>,
+        deadline: Option<UnixMillis>,
+    ) -> Entry {
+        let kept =
+            source.filter(|source| value.len() >= source.capacity() / 16 * 15).and_then(|source| {
+                let start = source.element_offset(value.first()?)?;
+                Some(Buffer {
+                    bytes: Arc::clone(source),
+                    start,
+                    tail: source.len() - start - value.len(),
+                })
+            });
+        let buffer = kept.map_or_else(|| Buffer::boxed(value.to_vec()), |kept| Box::new(kept));
+        Entry::object(key, Self::KIND, buffer).with_deadline(deadline)
     }
 
     #[inline]
@@ -144,12 +165,15 @@ impl Str {
     fn buffer_with_room(&mut self, len: usize) -> &mut Vec<u8> {
         // Size classes grow geometrically, which makes appending linear overall.
         let capacity = size_class(len);
-        if self.buffer().is_none_or(|buffer| Arc::strong_count(&buffer.0) > 1) {
+        if self.buffer().is_none_or(|buffer| {
+            Arc::strong_count(&buffer.bytes) > 1 || buffer.start + buffer.tail > 0
+        }) {
             let mut copy = Vec::with_capacity(capacity);
             copy.extend_from_slice(self.bytes());
             self.0.set_object(Buffer::boxed(copy));
         }
-        let Buffer(buffer) = self.0.as_object_mut().expect("a long string is a buffer");
+        let Buffer { bytes: buffer, .. } =
+            self.0.as_object_mut().expect("a long string is a buffer");
         let buffer = Arc::make_mut(buffer);
         if buffer.capacity() < len {
             buffer.reserve_exact(capacity - buffer.len());
@@ -163,17 +187,22 @@ const QUICK_TO_FREE: usize = 4 << 20;
 
 /// The bytes of a long string, shared with replies and copies until one side writes.
 #[derive(Clone)]
-struct Buffer(Arc<Vec<u8>>);
+struct Buffer {
+    bytes: Arc<Vec<u8>>,
+    /// How many of them come before the string and after it, as the rest of its request.
+    start: usize,
+    tail: usize,
+}
 
 impl Buffer {
     fn boxed(bytes: Vec<u8>) -> Box<dyn Object> {
-        Box::new(Self(Arc::new(bytes)))
+        Box::new(Self { bytes: Arc::new(bytes), start: 0, tail: 0 })
     }
 }
 
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.bytes[self.start..self.bytes.len() - self.tail]
     }
 }
 
@@ -184,16 +213,16 @@ impl Object for Buffer {
 
     fn memory_usage(&self) -> usize {
         let counts = 2 * size_of::<usize>();
-        size_of::<Self>() + counts + size_of::<Vec<u8>>() + size_class(self.0.capacity())
+        size_of::<Self>() + counts + size_of::<Vec<u8>>() + size_class(self.bytes.capacity())
     }
 
     fn is_slow_to_free(&self) -> bool {
-        self.0.len() > QUICK_TO_FREE
+        self.bytes.len() > QUICK_TO_FREE
     }
 
     /// A unit of `budget` is a kilobyte.
     fn free_some(&mut self, budget: &mut usize) -> bool {
-        let Some(bytes) = Arc::get_mut(&mut self.0) else { return true };
+        let Some(bytes) = Arc::get_mut(&mut self.bytes) else { return true };
         let kilobytes = bytes.len().div_ceil(1024).min(*budget);
         heap::release_tail(bytes, kilobytes * 1024);
         *budget -= kilobytes;
@@ -201,14 +230,14 @@ impl Object for Buffer {
     }
 
     fn compact(&mut self, _: &mut usize, budget: &mut usize) -> bool {
-        let Some(bytes) = Arc::get_mut(&mut self.0) else { return true };
+        let Some(bytes) = Arc::get_mut(&mut self.bytes) else { return true };
         if heap::should_move(bytes.as_ptr(), bytes.capacity()) {
             let Some(rest) = budget.checked_sub(1) else { return false };
             *budget = rest.saturating_sub(bytes.len() / 1024);
             heap::compact_vec(bytes);
         }
         if heap::should_move(bytes, size_of::<Vec<u8>>()) {
-            self.0 = Arc::new(std::mem::take(bytes));
+            self.bytes = Arc::new(std::mem::take(bytes));
         }
         true
     }

@@ -201,3 +201,37 @@ fn racing_clients_see_whole_writes() {
         std::thread::scope(|scope| (0..6).for_each(|index| _ = scope.spawn(move || race(index))));
     });
 }
+
+#[test]
+fn long_values_arrive_whole_however_they_are_cut_and_mixed() {
+    for setup in Setup::all() {
+        let (server, mut rng) = (Server::start(setup, &[]), fastrand::Rng::with_seed(1));
+        let mut client = server.connect();
+        for batch in 0..24 {
+            let (mut wire, mut expected) = (Vec::new(), Vec::new());
+            // Enough short commands for the server to stop expecting long ones.
+            (0..batch % 8 / 7 * 80).for_each(|_| _ = client.run("PING"));
+            for _ in 0..rng.usize(1..4) {
+                let len = rng.choice([10, 20_000, 32_768, 70_000, 1_200_000]).unwrap();
+                let (key, mut value) = (vec![rng.u8(..3)], vec![rng.u8(..); len]);
+                rng.fill(&mut value[len - 10..]);
+                wire.extend(Client::frame(
+                    &[&b"SET"[..], &key, &value, b"EX", b"100"][..rng.choice([3, 5]).unwrap()],
+                ));
+                expected.push(Value::ok());
+                if rng.bool() {
+                    value.push(b'!');
+                    wire.extend(Client::frame(&[&b"APPEND"[..], &key, b"!"]));
+                    expected.push(Value::Integer(value.len() as i64));
+                }
+                wire.extend(Client::frame(&[&b"GET"[..], &key]));
+                expected.push(Value::Bulk(value));
+            }
+            wire.chunks(rng.usize(1000..200_000)).for_each(|piece| client.send_raw(piece));
+            assert!(
+                expected.into_iter().all(|reply| client.read() == reply),
+                "batch {batch} on {setup}"
+            );
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! Commands that store whole strings.
 
+use std::sync::Arc;
+
 use super::options::{Dialect, Lifetime, Options, Presence};
 use super::reply_string;
 use crate::base::{UnixMillis, integer};
@@ -82,7 +84,7 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         _ if !allowed => {}
         Lifetime::Until(deadline) if is_due(deadline, horizon) => delete_as_due(ctx, key)?,
         _ => {
-            assign(&mut place, key, value, lifetime);
+            assign(&mut place, key, (value, ctx.request), lifetime);
             assigned(ctx, key, value, lifetime);
         }
     }
@@ -116,7 +118,7 @@ fn setnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 fn set_for(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
     let [key, time, value] = args.fixed();
     let lifetime = Lifetime::Until(form.parse(time, ctx.db.now())?);
-    assign(&mut ctx.db.locate(key, Intent::Write)?, key, value, lifetime);
+    assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, ctx.request), lifetime);
     assigned(ctx, key, value, lifetime);
     ctx.reply.ok();
     Ok(Outcome::Done)
@@ -126,7 +128,7 @@ fn getset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [key, value] = args.fixed();
     let mut place = ctx.db.locate(key, Intent::Read)?;
     reply_string(ctx.reply, place.value::<Str>()?);
-    assign(&mut place, key, value, Lifetime::Unlimited);
+    assign(&mut place, key, (value, ctx.request), Lifetime::Unlimited);
     assigned(ctx, key, value, Lifetime::Unlimited);
     Ok(Outcome::Done)
 }
@@ -162,7 +164,7 @@ fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let allowed = options.presence.map_or(Ok(true), |wanted| all_keys_are(ctx, pairs, wanted))?;
     if allowed {
         for [key, value] in pairs.groups() {
-            assign(&mut ctx.db.locate(key, Intent::Write)?, key, value, lifetime);
+            assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, ctx.request), lifetime);
             // The other way round from `SET`.
             if matches!(lifetime, Lifetime::Until(_)) {
                 ctx.db.also_changed(key, Event::Generic("expire"));
@@ -193,20 +195,28 @@ fn all_keys_are(ctx: &mut Ctx, pairs: Args, presence: Presence) -> Result<bool, 
 
 #[inline(always)]
 fn store(ctx: &mut Ctx, key: &[u8], value: &[u8]) -> Result<(), CmdError> {
-    assign(&mut ctx.db.locate(key, Intent::Write)?, key, value, Lifetime::Unlimited);
+    assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, ctx.request), Lifetime::Unlimited);
     ctx.db.changed(key, Event::String("set"));
     Ok(())
 }
 
-/// Reuses the entry where it can, which spares an allocation.
+/// Reuses the entry where it can, which spares an allocation. `request` is [`Ctx::request`].
 #[inline(always)]
-pub(super) fn assign(place: &mut Place, key: &[u8], value: &[u8], lifetime: Lifetime) {
+pub(super) fn assign(
+    place: &mut Place,
+    key: &[u8],
+    (value, request): (&[u8], Option<&Arc<Vec<u8>>>),
+    lifetime: Lifetime,
+) {
     let deadline = match lifetime {
         Lifetime::Unlimited => None,
         Lifetime::Kept => place.entry().and_then(Entry::deadline),
         Lifetime::Until(deadline) => Some(deadline),
     };
     match place.entry_mut() {
+        _ if value.len() >= Str::SHARED_LEN => {
+            _ = place.put(Str::long_entry(key, value, request, deadline))
+        }
         Some(entry) if entry.is(Kind::String) && entry.deadline() == deadline => {
             Str::view_mut(entry).set(value);
             place.note_overwritten(key);

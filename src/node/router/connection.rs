@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::errands::Blockage;
+use super::intake::Intake;
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis};
 use crate::command::{Card, Role, Session};
@@ -58,6 +59,7 @@ pub(super) struct Connection {
     /// The protocol as of the last reply in its outbox, which its session may be ahead of.
     pub wire_protocol: Protocol,
     pub input: Input,
+    pub intake: Intake,
     pub outbox: Outbox,
     pub session: Session,
     pub card: Arc<Card>,
@@ -83,6 +85,7 @@ impl Connection {
             takes_snapshot: false,
             wire_protocol: Protocol::Resp2,
             input: Input::default(),
+            intake: Intake::default(),
             outbox: Outbox::default(),
             session,
             card,
@@ -109,7 +112,6 @@ impl Connection {
         matches!(self.session.role, Role::Primary(generation) if generation != control.link_generation)
     }
 
-    /// Shows other cores its session as it is now.
     /// Catches up with the subscriptions that the server has ended.
     #[inline]
     pub fn recount_subscriptions(&mut self, listeners: &SharedListeners) {
@@ -119,6 +121,7 @@ impl Connection {
         }
     }
 
+    /// Shows other cores its session as it is now.
     pub fn publish_session(&self) {
         lock(&self.card.session).clone_from(&self.session);
     }
@@ -143,6 +146,7 @@ impl Connection {
     #[inline]
     pub fn take_back(&mut self, mut input: Input, pool: &mut Pool, control: &Control) -> bool {
         let has_news = self.unread() > 0;
+        input.unshare();
         if input.start == input.bytes.len() {
             pool.recycle(input.bytes);
             return has_news;

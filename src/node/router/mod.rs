@@ -8,6 +8,7 @@ mod client_memory;
 mod connection;
 mod errands;
 mod flushes;
+mod intake;
 mod mail;
 mod replication;
 mod rounds;
@@ -22,12 +23,11 @@ use self::errands::Errands;
 use self::replication::Links;
 use super::buffers::{Chunk, Outbox, Pool};
 use super::server::Server;
-use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis, ShardId};
 use crate::command::{Card, Peer, Role, RouterTally, Session, Traffic};
 use crate::control::Control;
-use crate::plan::{REQUEST_LIMIT, STRANGER_LIMIT};
+use crate::plan::STRANGER_LIMIT;
 use crate::store::Recipient;
 
 const POSTPONED_INTERVAL: Millis = Millis(2);
@@ -48,6 +48,8 @@ pub enum Action {
     },
     PauseReading(usize),
     ResumeReading(usize),
+    /// Whether to read into [`Router::room`], instead of passing bytes to [`Router::on_received`].
+    ReadDirectly(usize, bool),
     /// The router has forgotten the slot, and wants no more events for it.
     Close(usize),
 }
@@ -175,36 +177,6 @@ impl Router {
         self.connections[slot].insert(connection)
     }
 
-    #[inline]
-    pub fn on_received(&mut self, slot: usize, bytes: &[u8]) {
-        let tally = &self.server.state.routers[self.id.index()];
-        tally.count(Traffic::Reads, 1);
-        tally.count(Traffic::BytesIn, bytes.len());
-        let connection = occupant(&mut self.connections, slot);
-        if connection.dropped || connection.session.closing && connection.phase != Phase::InFlight {
-            return;
-        }
-        connection.card.bytes_in.add(bytes.len() as u64);
-        self.pool.supply(&mut connection.input.bytes);
-        connection.input.bytes.extend_from_slice(bytes);
-        if connection.phase == Phase::Idle
-            || connection.phase == Phase::InFlight && injected(Fault::TwoInFlight)
-        {
-            connection.phase = Phase::Ready;
-            self.ready.push_back(slot);
-        } else if connection.should_pause(&self.control) {
-            self.flag(slot);
-        } else if connection.phase == Phase::Blocked {
-            connection.card.input_len.set(connection.unread() as u64);
-            if connection.unread()
-                > self.control.config.client_query_buffer_limit.min(REQUEST_LIMIT)
-            {
-                self.expel_for_input(slot);
-            }
-        }
-        self.charge(slot);
-    }
-
     /// The client will send no more.
     pub fn on_input_ended(&mut self, slot: usize) {
         let connection = occupant(&mut self.connections, slot);
@@ -251,6 +223,10 @@ impl Router {
                     if connection.paused { Action::PauseReading } else { Action::ResumeReading };
                 return Some(act(slot));
             }
+            if connection.intake.is_direct != connection.intake.wants_direct() {
+                connection.intake.is_direct ^= true;
+                return Some(Action::ReadDirectly(slot, connection.intake.is_direct));
+            }
             self.flagged.pop_front();
             connection.flagged = false;
             if connection.dropped && connection.phase == Phase::Idle
@@ -271,12 +247,12 @@ impl Router {
             let chunk = can_send.then(|| connection.outbox.take(&mut self.pool));
             connection.card.output_len.set(connection.outbox.len() as u64);
             if let Some(Some(chunk)) = chunk {
-                connection.sending = chunk.len();
-                connection.card.bytes_out.add(chunk.len() as u64);
+                connection.sending = chunk.size();
+                connection.card.bytes_out.add(chunk.size() as u64);
                 let awaited =
                     connection.outbox.len() + connection.lag > 0 || connection.is_finishing();
                 self.tally().count(Traffic::Writes, 1);
-                self.tally().count(Traffic::BytesOut, chunk.len());
+                self.tally().count(Traffic::BytesOut, chunk.size());
                 return Some(Action::Send { slot, chunk, awaited });
             }
         }

@@ -105,13 +105,15 @@ impl Instance {
         while let Some(action) = core.router.next_action().filter(|_| self.machine.is_running()) {
             match action {
                 Action::Send { slot, chunk, .. } => {
-                    self.sockets[slot].iter().for_each(|(_, end)| end.write(&chunk));
+                    self.sockets[slot].iter().for_each(|(_, end)| {
+                        chunk.pieces_from(0).for_each(|piece| end.write(piece))
+                    });
                     core.router.on_sent(slot, chunk);
                 }
                 Action::Close(slot) => {
                     self.sockets[slot].take().iter().for_each(|(_, end)| end.close())
                 }
-                Action::PauseReading(_) | Action::ResumeReading(_) => {}
+                Action::PauseReading(_) | Action::ResumeReading(_) | Action::ReadDirectly(..) => {}
             }
         }
     }

@@ -52,7 +52,7 @@ impl Solo {
         self.core.router.on_received(caller, request);
         self.core.turn(&mut |_| true);
         while let Some(Action::Send { slot, chunk, .. }) = self.core.router.next_action() {
-            self.output[slot].extend_from_slice(&chunk);
+            self.output[slot].extend(chunk.pieces_from(0).flatten());
             self.core.router.on_sent(slot, chunk);
         }
         &self.output[caller][start..]

@@ -263,7 +263,7 @@ impl World {
                 _ => panic!("unexpected {action:?}"),
             };
             let client = &mut self.clients[slot];
-            client.received.extend_from_slice(&chunk);
+            client.received.extend(chunk.pieces_from(0).flatten());
             client.receipts.push(Receipt {
                 received_len: client.received.len(),
                 at_move: self.moves,

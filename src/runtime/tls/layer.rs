@@ -233,11 +233,15 @@ impl Layer {
         if let (Stage::Open | Stage::InputEnded, Some((chunk, sealed))) =
             (link.stage, &mut link.plain)
         {
-            let piece = &chunk[*sealed..chunk.len().min(*sealed + SEAL_LEN)];
-            *sealed += piece.len();
-            awaited = link.is_awaited || *sealed < chunk.len();
+            let end = chunk.size().min(*sealed + SEAL_LEN);
+            awaited = link.is_awaited || end < chunk.size();
             router.buffers().supply(&mut link.session.outgoing);
-            if let Err(error) = link.session.seal(piece) {
+            let outcome = chunk.pieces_from(*sealed).try_for_each(|piece| {
+                let len = piece.len().min(end - *sealed);
+                *sealed += len;
+                if len > 0 { link.session.seal(&piece[..len]) } else { Ok(()) }
+            });
+            if let Err(error) = outcome {
                 return self.fail(slot, &error, router);
             }
         }
@@ -254,7 +258,7 @@ impl Layer {
         if let Chunk::Buffer(buffer) = sent {
             router.buffers().recycle(buffer);
         }
-        match link.plain.take_if(|(chunk, sealed)| *sealed == chunk.len()) {
+        match link.plain.take_if(|(chunk, sealed)| *sealed == chunk.size()) {
             Some(_) if link.is_refused => link.stage = Stage::Failed,
             Some((chunk, _)) => router.on_sent(slot, chunk),
             None => {}
@@ -291,6 +295,15 @@ impl Events for Decrypting<'_> {
             None => self.router.on_received(slot, bytes),
             Some(_) => self.layer.receive(slot, bytes, self.router),
         }
+    }
+
+    /// The router asks for direct reads only of plain connections.
+    fn room(&mut self, slot: usize) -> (&mut Vec<u8>, usize) {
+        self.router.room(slot)
+    }
+
+    fn on_appended(&mut self, slot: usize, len: usize) -> bool {
+        self.router.on_appended(slot, len)
     }
 
     fn on_input_ended(&mut self, slot: usize) {

@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "submissions lend memory to the kernel")]
 
 mod buffer_ring;
+mod message;
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
@@ -13,7 +14,8 @@ use slab::Slab;
 use socket2::Socket;
 
 use self::buffer_ring::BufferRing;
-use super::driver::{Alarm, Arrival, Driver, Events};
+use self::message::Message;
+use super::driver::{Alarm, Arrival, Driver, Events, read_directly};
 use super::listeners::Listener;
 use crate::base::MonoMillis;
 use crate::node::{Action, Chunk};
@@ -23,9 +25,9 @@ const COMPLETIONS: u32 = 4096;
 /// The sockets in this many slots are registered, which spares each send a look-up and two atomics.
 const REGISTERED: u32 = 1024;
 /// The longest chunk that is expected to fit in a socket's buffer.
-const PROMPT_LEN: usize = 64 * 1024;
+const PROMPT_LEN: usize = 256 * 1024;
 /// The most that one send takes, so that one client cannot keep the core in the kernel for long.
-const SEND_LEN: usize = 1 << 20;
+const SEND_LEN: usize = 2 << 20;
 
 /// The low byte of a submission's user data. The rest is a slot, or a listener's key.
 mod op {
@@ -62,6 +64,9 @@ struct Stream {
     sending: Option<Sending>,
     is_registered: bool,
     is_receiving: bool,
+    /// It is to be read directly, and whether its running receive is only a poll for that.
+    is_direct: bool,
+    is_polling: bool,
     wants_input: bool,
     is_closing: bool,
 }
@@ -81,6 +86,8 @@ struct Sending {
     chunk: Chunk,
     sent: usize,
     is_prompt: bool,
+    /// For a chunk of several pieces.
+    message: Option<Box<Message>>,
 }
 
 impl Uring {
@@ -143,6 +150,8 @@ impl Driver for Uring {
             socket,
             sending: None,
             is_receiving: false,
+            is_direct: false,
+            is_polling: false,
             wants_input: true,
             is_closing: false,
         };
@@ -154,8 +163,9 @@ impl Driver for Uring {
     fn act(&mut self, action: Action) {
         match action {
             Action::Send { slot, chunk, awaited } => {
-                let is_prompt = !awaited && chunk.len() <= PROMPT_LEN;
-                self.streams[slot].sending = Some(Sending { chunk, sent: 0, is_prompt });
+                let is_prompt = !awaited && chunk.size() <= PROMPT_LEN;
+                self.streams[slot].sending =
+                    Some(Sending { chunk, sent: 0, is_prompt, message: None });
                 self.send(slot);
             }
             Action::PauseReading(slot) => {
@@ -165,6 +175,10 @@ impl Driver for Uring {
             Action::ResumeReading(slot) => {
                 self.streams[slot].wants_input = true;
                 self.settle(slot);
+            }
+            Action::ReadDirectly(slot, is_direct) => {
+                self.streams[slot].is_direct = is_direct;
+                self.cancel(token(op::RECEIVE, slot));
             }
             Action::Close(slot) => {
                 let stream = &mut self.streams[slot];
@@ -241,6 +255,12 @@ impl Uring {
             return;
         }
         stream.is_receiving = false;
+        let result = match result {
+            0.. if stream.is_polling && stream.wants_input => {
+                read_directly(&stream.socket, slot, router).map_or(-libc::EIO, i32::from)
+            }
+            result => result,
+        };
         if result == -libc::ENOBUFS {
             self.buffers.grow();
         }
@@ -264,10 +284,10 @@ impl Uring {
             self.settle(slot);
         } else if result < 0 && result != -libc::EAGAIN {
             router.on_broken(slot);
-        } else if sent == chunk.len() {
+        } else if sent == chunk.size() {
             router.on_sent(slot, chunk);
         } else {
-            stream.sending = Some(Sending { chunk, sent, is_prompt: false });
+            stream.sending = Some(Sending { chunk, sent, is_prompt: false, message: None });
             self.send(slot);
         }
     }
@@ -293,18 +313,25 @@ impl Uring {
     /// falls short. That lets the same system call go on to sleep, which a completion would end.
     #[inline]
     fn send(&mut self, slot: usize) {
-        let stream @ Stream { sending: Some(sending), .. } = &self.streams[slot] else { return };
+        let stream = &mut self.streams[slot];
         let (socket, addressing) = stream.target(slot);
-        let rest = &sending.chunk[sending.sent..];
-        let send = opcode::Send::new(socket, rest.as_ptr(), rest.len().min(SEND_LEN) as u32);
-        let entry = if sending.is_prompt {
-            self.prompt.push(slot);
-            let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT | libc::MSG_WAITALL;
-            send.flags(flags).build().flags(squeue::Flags::SKIP_SUCCESS)
-        } else {
-            send.flags(libc::MSG_NOSIGNAL).build()
+        let Some(Sending { chunk, sent, is_prompt, message }) = &mut stream.sending else { return };
+        let flags = libc::MSG_NOSIGNAL
+            | if *is_prompt { libc::MSG_DONTWAIT | libc::MSG_WAITALL } else { 0 };
+        let mut entry = match chunk.as_one().map(|bytes| &bytes[*sent..]) {
+            Some(rest) => opcode::Send::new(socket, rest.as_ptr(), rest.len().min(SEND_LEN) as u32)
+                .flags(flags)
+                .build(),
+            None => {
+                let message = message.insert(Message::of(chunk.pieces_from(*sent), SEND_LEN));
+                opcode::SendMsg::new(socket, message.header()).flags(flags as u32).build()
+            }
         };
-        // SAFETY: the chunk's bytes are on the heap, and it stays in `sending` until the send's
+        if *is_prompt {
+            self.prompt.push(slot);
+            entry = entry.flags(squeue::Flags::SKIP_SUCCESS);
+        }
+        // SAFETY: the chunk's bytes and the message are on the heap, and stay in `sending` until the send's
         // completion or, if it is prompt, until `enter` has submitted it.
         unsafe { self.push(entry.flags(addressing).user_data(token(op::SEND, slot))) };
     }
@@ -317,9 +344,14 @@ impl Uring {
         }
         if stream.wants_input {
             stream.is_receiving = true;
-            let receive = opcode::RecvMulti::new(Fd(stream.socket.as_raw_fd()), buffer_ring::GROUP);
+            let socket = Fd(stream.socket.as_raw_fd());
+            stream.is_polling = stream.is_direct;
+            let receive = match stream.is_direct {
+                true => opcode::PollAdd::new(socket, libc::POLLIN as u32).build(),
+                false => opcode::RecvMulti::new(socket, buffer_ring::GROUP).build(),
+            };
             // SAFETY: its buffers are those of the buffer ring, which are never freed.
-            unsafe { self.push(receive.build().user_data(token(op::RECEIVE, slot))) };
+            unsafe { self.push(receive.user_data(token(op::RECEIVE, slot))) };
         } else if stream.is_closing && stream.sending.is_none() {
             let closed = self.streams.remove(slot);
             if closed.is_registered {
