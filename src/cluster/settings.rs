@@ -18,8 +18,9 @@ pub struct Settings {
     pub hostname: String,
     pub name: String,
     pub endpoint_type: EndpointType,
-    /// The bus and replication use TLS, and the first port in a packet is that for TLS.
+    /// The bus uses TLS, and the first port in a packet is that for TLS.
     pub prefers_tls: bool,
+    pub replicates_with_tls: bool,
     pub needs_full_coverage: bool,
     /// How old a replica's data may be for it to stand, if there is a limit.
     pub oldest_data: Option<Millis>,
@@ -55,6 +56,7 @@ impl Settings {
             name: text(&config.cluster_announce_human_nodename),
             endpoint_type: config.cluster_preferred_endpoint_type,
             prefers_tls: config.tls.cluster,
+            replicates_with_tls: config.tls.replication,
             needs_full_coverage: config.cluster_require_full_coverage,
             oldest_data: (validity > 0).then(|| Millis(validity.saturating_add(between_pings.0))),
             never_stands: config.cluster_replica_no_failover,

@@ -54,7 +54,7 @@ impl Cluster {
         let primary =
             me.primary.map(|key| self.nodes[key].address).filter(|address| address.ip.is_some());
         let port = |address: super::Address| {
-            if self.settings.prefers_tls { address.tls_port } else { address.port }
+            if self.settings.replicates_with_tls { address.tls_port } else { address.port }
         };
         View {
             topology: Topology {

@@ -145,6 +145,12 @@ fn forms_a_cluster(setups: [Setup; 2]) {
     assert_eq!(source.run(&format!("MIGRATE 127.0.0.1 {tls_port} b 0 20000")), Value::ok());
     target.run("ASKING");
     assert!(target.run("GET b").bytes() == value);
+
+    // Without `tls-replication`, a replica goes to its primary's plain port.
+    source.run("CLUSTER DELSLOTSRANGE 0 8191");
+    let id = target.run("CLUSTER MYID");
+    assert_eq!(source.call(&["CLUSTER", "REPLICATE", id.text()]), Value::ok());
+    source.await_info("master_port", &port.to_string());
 }
 
 #[test]
