@@ -140,6 +140,13 @@ impl Layer {
             if let Some(link) = self.link(slot).filter(|link| link.stage == Stage::Queued) {
                 link.stage = Stage::Handshaking;
                 self.receive(slot, &[], router);
+                // With nothing to answer, only a part of the hello has come.
+                if let Some(link) = self.link(slot)
+                    && link.stage == Stage::Handshaking
+                    && link.session.outgoing.is_empty()
+                {
+                    link.stage = Stage::AwaitingHello;
+                }
             }
         }
         while let Some(&(deadline, slot)) = self.deadlines.front() {

@@ -14,11 +14,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::client::{Resumption, UnbufferedClientConnection};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup, ring};
 use rustls::pki_types::ServerName;
 use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection};
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite};
 
 pub(super) use self::layer::Layer;
 pub(super) use self::session::Session;
@@ -47,11 +48,10 @@ impl Context {
 
     fn load(settings: &TlsSettings) -> Result<Self, Refusal> {
         let (versions, cipher_suites) = ciphers::choose(settings)?;
-        #[expect(
-            deprecated,
-            reason = "the provider with post-quantum key exchange is a far larger C build"
-        )]
-        let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
+        // A rustls server picks P-384 whenever it may, which costs nearly every client another
+        // round trip and slow arithmetic. A client must still offer it, for servers with such a key.
+        let client_provider = provider(&cipher_suites, &[X25519, SECP256R1, SECP384R1]);
+        let provider = provider(&cipher_suites, &[X25519, SECP256R1]);
         let own = identity(
             ("tls-cert-file", &settings.cert_file),
             ("tls-key-file", &settings.key_file),
@@ -86,7 +86,7 @@ impl Context {
             server.send_tls13_tickets = 1;
         }
 
-        let mut client = ClientConfig::builder_with_provider(provider)
+        let mut client = ClientConfig::builder_with_provider(client_provider)
             .with_protocol_versions(&versions)
             .map_err(unusable)?
             .dangerous()
@@ -109,6 +109,15 @@ impl Context {
         let connection = UnbufferedClientConnection::new(Arc::clone(&self.client), name);
         connection.map(Session::from).map_err(io::Error::other)
     }
+}
+
+#[expect(deprecated, reason = "the provider with post-quantum key exchange is a far larger build")]
+fn provider(
+    suites: &[SupportedCipherSuite],
+    groups: &[&'static dyn SupportedKxGroup],
+) -> Arc<CryptoProvider> {
+    let (cipher_suites, kx_groups) = (suites.into(), groups.into());
+    Arc::new(CryptoProvider { cipher_suites, kx_groups, ..ring::default_provider() })
 }
 
 /// Each of the two is a directive and its value.

@@ -180,6 +180,11 @@ fn what_openssl_makes_works_with_redis_cli() {
         }
         assert!(!ping("forged", "rsa") && !ping("old", "rsa") && !ping("fake", "fake"));
     }
+    let own = "-CAfile ca.crt -cert ec.crt -key ec.key";
+    let line = format!("openssl s_client -msg {own} -connect 127.0.0.1:{}", secured.port.number());
+    let messages = run(dir.path(), &line).unwrap_or_else(|text| text);
+    assert_eq!(messages.matches(", ClientHello").count(), 1, "another round trip: {messages}");
+
     assert_refused(&secured, &["tls-key-file-pass", "other"], "tls-key-file-pass is wrong");
     assert_refused(&secured, &["tls-key-file-pass", ""], "set tls-key-file-pass");
     assert_refused(&secured, &["tls-key-file", &path("traditional.key")], "openssl pkcs8 -topk8");
