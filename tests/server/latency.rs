@@ -138,8 +138,8 @@ fn live_report(setup: Setup) -> serde_json::Value {
 #[test]
 fn the_tool_shows_histograms_by_command_and_shard() {
     let report = live_report(Setup::shards(2));
-    assert_eq!(report["shards"]["1"]["requests"], 2);
-    assert!(report["shard_waits"]["1"]["requests"].as_u64() >= Some(2), "{report}");
+    assert_eq!(report["shards"]["shard1"]["requests"], 2);
+    assert!(report["shard_waits"]["shard1"]["requests"].as_u64() >= Some(2), "{report}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::time::Instant;
 
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
@@ -46,6 +47,19 @@ fn value(page: &str, series: &str) -> f64 {
     found.unwrap_or_else(|| panic!("no {series} in {page}")).parse().unwrap()
 }
 
+/// Scrapes again if the shards were too slow for the first, as they may be on a crowded machine.
+fn scrape(port: &Port) -> String {
+    let began = Instant::now();
+    let fresh = poll(|| {
+        let (status, page) = get(port, "/metrics");
+        assert_eq!(status, 200);
+        let age =
+            page.lines().find_map(|line| line.strip_prefix("slotwise_sample_age_seconds "))?;
+        (age.parse::<f64>().unwrap() <= began.elapsed().as_secs_f64()).then_some(page)
+    });
+    fresh.expect("the shards are sampled")
+}
+
 /// A page with every metric, from a replica that has had keys and errors.
 fn full_page() -> String {
     let (server, port) = start(&[]);
@@ -53,7 +67,7 @@ fn full_page() -> String {
     client.run("SET a 1 EX 100");
     client.run(r#"EVAL "return {err='a\"}\\\\\\255 text'}" 0"#);
     client.run(&format!("REPLICAOF 127.0.0.1 {}", nobody.number()));
-    get(&port, "/metrics").1
+    scrape(&port)
 }
 
 #[test]
@@ -63,8 +77,7 @@ fn a_scrape_shows_all_that_came_before_it() {
     let mut client = server.connect();
     for calls in [1000.0, 2000.0] {
         client.pipeline(&[["INCR", "a"]; 1000]);
-        let (status, page) = get(&port, "/metrics");
-        assert_eq!(status, 200);
+        let page = scrape(&port);
         for (series, expected) in [
             ("slotwise_ready", 1.0),
             ("slotwise_clients", 1.0),
@@ -79,8 +92,7 @@ fn a_scrape_shows_all_that_came_before_it() {
             assert_eq!(value(&page, series), expected, "{series}");
         }
     }
-    let cpu =
-        || value(&get(&port, "/metrics").1, r#"slotwise_shard_core_cpu_seconds_total{shard="0"}"#);
+    let cpu = || value(&scrape(&port), r#"slotwise_shard_core_cpu_seconds_total{shard="0"}"#);
     assert!(poll(|| (cpu() > 0.0).then_some(())).is_some());
 }
 
@@ -159,7 +171,7 @@ fn both_pages_answer_behind_a_busy_script() {
     let (server, port) = start(&["--busy-reply-threshold", "10"]);
     let mut runner = server.connect();
     runner.run("SET a 1");
-    get(&port, "/metrics");
+    scrape(&port);
     runner.send(&["EVAL", "while true do end", "0"]);
     poll(|| (get(&port, "/health") == (503, "busy with a script\n".into())).then_some(())).unwrap();
     let page = get(&port, "/metrics").1;

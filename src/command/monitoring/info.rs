@@ -53,8 +53,8 @@ pub(in crate::command) fn histograms(ctx: &mut Ctx, out: &mut Report) {
     for shard in ctx.db.shards() {
         let (tally, mut running) = (&shard.command_tally, Histogram::default());
         tally.usages().iter().for_each(|usage| usage.add_histogram_to(&mut running));
-        write(format!("running_{}", shard.id.index()), &running);
-        write(format!("waiting_{}", shard.id.index()), &tally.waits);
+        write(format!("running_shard{}", shard.id.index()), &running);
+        write(format!("waiting_shard{}", shard.id.index()), &tally.waits);
     }
 }
 

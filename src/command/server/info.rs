@@ -186,6 +186,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("total_error_replies", commands.error_replies);
     out.field("total_reads_processed", server.total(Traffic::Reads));
     out.field("total_writes_processed", server.total(Traffic::Writes));
+    out.zeros(&["io_threaded_reads_processed", "io_threaded_writes_processed"]);
     out.field(
         "client_query_buffer_limit_disconnections",
         server.total(Traffic::InputLimitClosures),
