@@ -118,6 +118,13 @@ fn info_shards_shows_where_the_load_and_the_memory_are() {
     assert!(matches!(memory(&mut client), [..1e6, 8e6..17e6]), "{:?}", memory(&mut client));
     client.run("FLUSHALL SYNC");
     assert!(matches!(memory(&mut client), [..1e6, ..1e6]));
+    // A long value may keep the buffer that it came in.
+    for (at, len) in [100_000; 40].into_iter().chain([1_000_000; 4]).enumerate() {
+        client.call(&["SET", &format!("{{a}}{at}"), &"v".repeat(len)]);
+    }
+    assert!(matches!(memory(&mut client), [..1e6, 8e6..10e6]), "{:?}", memory(&mut client));
+    client.run("FLUSHALL SYNC");
+    assert!(matches!(memory(&mut client), [..1e6, ..1e6]));
 }
 
 /// The summary of `slotwise latency`, after one slow command and three quick ones.

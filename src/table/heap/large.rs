@@ -1,7 +1,8 @@
-//! For which shard each block was allocated that is too large for its heap, so that a shard's
-//! memory can be reported whole. Beside filling such a block, a lock costs nothing.
+//! Which shard each large block belongs to that is not in its heap, so that a shard's memory can
+//! be reported whole. Beside filling such a block, a lock costs nothing.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,6 +11,8 @@ use super::tenancy;
 use crate::base::ShardId;
 use crate::base::sync::{Mutex, lock};
 
+/// No smaller block is in the register, so freeing one takes no lock.
+const SMALLEST: usize = 32 << 10;
 const STRIPES: usize = 61;
 
 /// By address. Its own blocks are small, so they never lead back here.
@@ -17,24 +20,34 @@ static OWNERS: [Mutex<BTreeMap<usize, usize>>; STRIPES] =
     [const { Mutex::new(BTreeMap::new()) }; STRIPES];
 static BYTES: [AtomicUsize; ShardId::LIMIT] = [const { AtomicUsize::new(0) }; ShardId::LIMIT];
 
-/// In blocks that are too large for the shard's heap.
+/// In large blocks outside the shard's heap.
 pub fn large_bytes(shard: ShardId) -> usize {
     BYTES[shard.index()].load(Relaxed)
+}
+
+/// Counts a buffer that was allocated elsewhere for the current shard, until it is freed.
+pub fn adopt(buffer: &Vec<u8>) {
+    if buffer.capacity() >= SMALLEST && tenancy::owner_of(buffer.as_ptr()).is_none() {
+        insert(buffer.as_ptr().addr(), buffer.capacity());
+    }
 }
 
 /// Passes on a new block, which may be null.
 #[inline]
 pub(super) fn note(block: *mut u8, size: usize) -> *mut u8 {
-    #[cold]
-    fn insert(address: usize, size: usize) {
-        let Some(shard) = tenancy::current_shard() else { return };
-        lock(&OWNERS[address % STRIPES]).insert(address, shard);
-        BYTES[shard].fetch_add(size, Relaxed);
-    }
     if size > LARGEST && !block.is_null() {
         insert(block.addr(), size);
     }
     block
+}
+
+#[cold]
+fn insert(address: usize, size: usize) {
+    let Some(shard) = tenancy::current_shard() else { return };
+    if let Entry::Vacant(place) = lock(&OWNERS[address % STRIPES]).entry(address) {
+        place.insert(shard);
+        BYTES[shard].fetch_add(size, Relaxed);
+    }
 }
 
 /// Before the block is freed, since its address may then be given out again.
@@ -46,7 +59,7 @@ pub(super) fn forget(block: *mut u8, size: usize) {
             BYTES[shard].fetch_sub(size, Relaxed);
         }
     }
-    if size > LARGEST {
+    if size >= SMALLEST {
         remove(block.addr(), size);
     }
 }

@@ -23,7 +23,7 @@ use std::alloc::{GlobalAlloc, Layout};
 pub use classes::size_class;
 pub use counters::used_bytes;
 pub use general::release_free_pages;
-pub use large::large_bytes;
+pub use large::{adopt, large_bytes};
 pub use mapping::{
     Backing, allow_transparent_pages, has_pool_run_out, has_reserved_page, leak_uncounted,
     reserved_bytes,
