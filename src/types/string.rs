@@ -58,7 +58,7 @@ impl Str {
         let kept =
             source.filter(|source| value.len() >= source.capacity() / 16 * 15).and_then(|source| {
                 let start = source.element_offset(value.first()?)?;
-                crate::table::heap::adopt(source);
+                heap::adopt(source);
                 Some(Buffer {
                     bytes: Arc::clone(source),
                     start,
