@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use serde_json::{Map, Value};
 
-use super::remote::{self, Remote, Reply};
+use super::remote::{self, Remote};
 use super::report::{self, Distribution, Run, Section};
 use super::subcommands::Subcommand;
 use super::{Failure, print};
+use crate::resp::client::Reply;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 

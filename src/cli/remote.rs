@@ -1,6 +1,6 @@
 //! The server that a tool talks to: the flags that name it, and a blocking connection.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,13 +10,11 @@ use clap::{Arg, ArgMatches, value_parser};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Failure;
-use crate::base::integer;
-use crate::resp::Replies;
+use crate::resp::client::{self, Bounds, Reply, Unreadable};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Far above the histograms of a server with the most shards.
-const LONGEST_REPLY: u64 = 64 << 20;
-const DEEPEST_REPLY: usize = 8;
+const BOUNDS: Bounds = Bounds { len: 64 << 20, items: i64::MAX, depth: 8 };
 
 pub(super) fn flags() -> [Arg; 5] {
     let flag = |name, value_name, help| {
@@ -39,16 +37,6 @@ pub(super) struct Remote {
     addresses: Vec<SockAddr>,
     /// The arguments of `AUTH`, if any.
     credentials: Vec<String>,
-}
-
-/// A reply in RESP2.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Reply {
-    Text(String),
-    Error(String),
-    Integer(i64),
-    Null,
-    Array(Vec<Reply>),
 }
 
 impl Remote {
@@ -110,63 +98,23 @@ fn dial(address: &SockAddr) -> io::Result<Socket> {
 }
 
 pub(super) fn call(mut socket: &Socket, words: &[&str]) -> io::Result<Reply> {
-    let mut request = Replies::default();
-    request.array(words.len());
-    words.iter().for_each(|word| request.bulk(word));
-    socket.write_all(&request.to_vec())?;
-    read(&mut BufReader::new(socket.take(LONGEST_REPLY)), DEEPEST_REPLY).map_err(
-        |error| match error.kind() {
-            ErrorKind::WouldBlock => io::Error::other(format!("no reply in {PATIENCE:?}")),
-            _ => error,
-        },
-    )
-}
-
-fn read(input: &mut impl BufRead, depth: usize) -> io::Result<Reply> {
-    let malformed = || io::Error::other("the reply is not RESP");
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let mut line = Vec::new();
-    if input.read_until(b'\n', &mut line)? == 0 {
-        return Err(io::Error::other("the server closed the connection"));
-    }
-    let [marker, line @ .., b'\r', b'\n'] = &line[..] else { return Err(malformed()) };
-    Ok(match (marker, integer::parse(line)) {
-        (b'+', _) => Reply::Text(text(line)),
-        (b'-', _) => Reply::Error(text(line)),
-        (b':', Some(number)) => Reply::Integer(number),
-        (b'$' | b'*', Some(-1)) => Reply::Null,
-        (b'$', Some(len @ 0..)) => {
-            let mut bulk = Vec::new();
-            input.take(len as u64 + 2).read_to_end(&mut bulk)?;
-            Reply::Text(text(bulk.strip_suffix(b"\r\n").ok_or_else(malformed)?))
+    socket.write_all(&client::request(words))?;
+    let (mut input, mut piece) = (Vec::new(), vec![0; 256 << 10]);
+    let cause = loop {
+        match socket.read(&mut piece) {
+            Ok(0) => break "the server closed the connection".into(),
+            Ok(len) => input.extend_from_slice(&piece[..len]),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                break format!("no reply in {PATIENCE:?}");
+            }
+            Err(error) => return Err(error),
         }
-        (b'*', Some(count @ 0..)) if depth > 0 => {
-            Reply::Array((0..count).map(|_| read(input, depth - 1)).collect::<Result<_, _>>()?)
+        match client::reply(&input, BOUNDS) {
+            Ok((reply, _)) => return Ok(reply),
+            Err(Unreadable::Malformed) => break "the reply is not RESP".into(),
+            Err(Unreadable::Incomplete) => {}
         }
-        _ => return Err(malformed()),
-    })
-}
-
-impl Reply {
-    pub(super) fn items(&self) -> &[Self] {
-        if let Self::Array(items) = self { items } else { &[] }
-    }
-
-    /// The pairs of a map, which RESP2 sends flat.
-    pub(super) fn pairs(&self) -> impl Iterator<Item = (&Self, &Self)> {
-        self.items().as_chunks().0.iter().map(|[name, value]| (name, value))
-    }
-
-    pub(super) fn field(&self, wanted: &str) -> &Self {
-        let found = self.pairs().find(|(name, _)| name.text() == wanted);
-        found.map_or(&Self::Null, |(_, value)| value)
-    }
-
-    pub(super) fn text(&self) -> &str {
-        if let Self::Text(text) = self { text } else { "" }
-    }
-
-    pub(super) fn count(&self) -> u64 {
-        if let Self::Integer(number @ 0..) = self { *number as u64 } else { 0 }
-    }
+    };
+    Err(io::Error::other(cause))
 }

@@ -1,6 +1,7 @@
 //! The wire protocol: requests in, RESP2 and RESP3 replies out.
 
 mod args;
+pub mod client;
 mod parser;
 mod replies;
 

@@ -5,8 +5,8 @@ use super::gossip::HELLO_CHANNEL;
 use super::link::{Link, Request, Route};
 use super::local::Local;
 use super::settings::GroupSettings;
-use super::wire::Reply;
 use crate::base::{Millis, MonoMillis};
+use crate::resp::client::Reply;
 
 pub(super) struct Contact {
     pub address: Address,

@@ -10,8 +10,8 @@ use super::group::{Group, Member, URGENT_AFTER};
 use super::link::Request;
 use super::local::{Epoch, Local};
 use super::settings::times;
-use super::wire::Reply;
 use crate::base::{Millis, MonoMillis};
+use crate::resp::client::Reply;
 
 /// A peer that disagrees just after the primary went down is likely to agree a moment later.
 const URGENT_ASK_PERIOD: Millis = Millis(20);

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use super::address::Address;
 use super::local::{Epoch, Local};
 use super::settings::{Credentials, GroupSettings, times};
-use super::wire::{self, Reply, Unreadable};
 use super::{Action, ConnectionId};
 use crate::base::{Millis, MonoMillis};
+use crate::resp::client::{self, Bounds, Reply, Unreadable};
 
+/// Far above the `INFO` of a primary with the most replicas that a sentinel follows.
+pub(super) const BOUNDS: Bounds = Bounds { len: 4 << 20, items: 64, depth: 3 };
 /// Past this many unanswered requests, no more of the regular ones are sent.
 const MAX_PENDING: usize = 100;
 /// The pause between attempts doubles from this up to the period of pings.
@@ -146,7 +148,7 @@ impl Link {
             words[0] = name;
         }
         self.pending.push_back(request);
-        let bytes = wire::request(&words);
+        let bytes = client::request(&words);
         match local.actions.back_mut() {
             Some(Action::Send(last, earlier)) if *last == connection => earlier.extend(bytes),
             _ => local.act(Action::Send(connection, bytes)),
@@ -164,7 +166,7 @@ impl Link {
         self.heard = local.now;
         let (mut replies, mut rest) = (Vec::new(), &self.input[..]);
         let end = loop {
-            match wire::reply(rest) {
+            match client::reply(rest, BOUNDS) {
                 Ok((reply, after)) => {
                     replies.push((self.pending.pop_front(), reply));
                     rest = after;

@@ -23,7 +23,6 @@ mod scripts;
 mod settings;
 #[cfg(test)]
 mod simulator;
-mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};

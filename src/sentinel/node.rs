@@ -11,8 +11,8 @@ use super::link::{Link, Request, Route};
 use super::local::Local;
 use super::report::{Report, Role};
 use super::settings::{GroupSettings, times};
-use super::wire::Reply;
 use crate::base::{Millis, MonoMillis};
+use crate::resp::client::Reply;
 
 pub(super) struct Node {
     pub contact: Contact,

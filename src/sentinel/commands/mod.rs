@@ -283,9 +283,10 @@ mod tests {
     use super::*;
     use crate::base::MonoMillis;
     use crate::command::Peer;
+    use crate::resp::client::request as encode;
+    use crate::sentinel::Action;
     use crate::sentinel::file::tests::load;
     use crate::sentinel::simulator::Nowhere;
-    use crate::sentinel::{Action, wire};
 
     #[test]
     fn no_request_causes_a_panic_or_a_file_that_does_not_load_back() {
@@ -305,7 +306,7 @@ mod tests {
                 request.extend((0..rng.usize(..5)).map(|_| *rng.choice(&words).unwrap()));
                 sentinel.set_time(MonoMillis(turn * 50));
                 let client = sentinel.on_accepted(Peer::default()).unwrap();
-                let bytes = wire::request(&Vec::from_iter(request.iter().map(|it| it.as_bytes())));
+                let bytes = encode(&Vec::from_iter(request.iter().map(|it| it.as_bytes())));
                 sentinel.on_received(client, &bytes);
                 while let Some(action) = sentinel.poll() {
                     if action == Action::Save {

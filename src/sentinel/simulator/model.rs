@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::network::{Machine, Packet, Socket};
 use crate::base::MonoMillis;
-use crate::sentinel::wire::{self, Reply};
+use crate::resp::client::{self, Reply};
+use crate::sentinel::link::BOUNDS;
 
 pub struct Model {
     pub is_up: bool,
@@ -41,7 +42,7 @@ pub fn messages(mut bytes: &[u8]) -> Vec<Vec<String>> {
     let mut messages = Vec::new();
     while !bytes.is_empty() {
         let reply;
-        (reply, bytes) = wire::reply(bytes).expect("a sentinel sends whole messages");
+        (reply, bytes) = client::reply(bytes, BOUNDS).expect("a sentinel sends whole messages");
         messages.push(flatten(reply));
     }
     messages
@@ -81,7 +82,8 @@ impl Model {
                 "*3\r\n+subscribe\r\n+hello\r\n:1\r\n".into()
             }
             ["PUBLISH", channel, message] => {
-                let message = wire::request(&[b"message", channel.as_bytes(), message.as_bytes()]);
+                let message =
+                    client::request(&[b"message", channel.as_bytes(), message.as_bytes()]);
                 let subscribers = self.sockets.iter().filter(|(_, subscribes)| **subscribes);
                 packets.extend(subscribers.map(|(to, _)| (*to, Packet::Data(message.clone()))));
                 ":1\r\n".into()

@@ -8,9 +8,10 @@ use super::network::{Machine, Network, Packet, Socket};
 use super::referee::{Referee, Sender};
 use crate::base::{Millis, MonoMillis};
 use crate::command::{Peer, Process};
+use crate::resp::client;
 use crate::sentinel::file::tests::load;
 use crate::sentinel::local::Epoch;
-use crate::sentinel::{Action, ConnectionId, ScriptId, Sentinel, Surroundings, wire};
+use crate::sentinel::{Action, ConnectionId, ScriptId, Sentinel, Surroundings};
 
 /// How the next saves go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -301,7 +302,7 @@ impl World {
             let id = *console.insert(sentinel.on_accepted(Peer::default()).unwrap());
             sentinel.on_received(
                 id,
-                &wire::request(&Vec::from_iter(command.split(' ').map(str::as_bytes))),
+                &client::request(&Vec::from_iter(command.split(' ').map(str::as_bytes))),
             );
         });
         console
