@@ -1,9 +1,10 @@
 //! Function libraries, as source and names. Each interpreter builds them for itself at first use.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::hash;
+use rpds::HashTrieMapSync;
+
+use crate::base::hash::Seeded;
 
 bitflags::bitflags! {
     /// What a script or a function declares about itself.
@@ -53,6 +54,9 @@ pub struct Library {
     pub is_confined: bool,
 }
 
+/// A change to a copy shares all but one path of the trie with the original.
+type SharedMap<V> = HashTrieMapSync<Box<[u8]>, V, Seeded>;
+
 /// A copy is cheap, and so is a change to a copy.
 #[derive(Debug, Clone, Default)]
 pub struct Libraries {
@@ -71,14 +75,14 @@ impl Libraries {
     #[inline]
     pub fn function(&self, name: &[u8]) -> Option<&(Arc<Library>, usize)> {
         match name.iter().any(u8::is_ascii_uppercase) {
-            true => self.functions.get(&name.to_ascii_lowercase()),
+            true => self.functions.get(&*name.to_ascii_lowercase()),
             false => self.functions.get(name),
         }
     }
 
     /// In order of name.
     pub fn all(&self) -> Vec<&Arc<Library>> {
-        let mut all: Vec<_> = self.by_name.parts.iter().flat_map(|part| part.values()).collect();
+        let mut all: Vec<_> = self.by_name.values().collect();
         all.sort_unstable_by_key(|library| &library.name);
         all
     }
@@ -89,11 +93,11 @@ impl Libraries {
     }
 
     pub fn library_count(&self) -> usize {
-        self.by_name.len()
+        self.by_name.size()
     }
 
     pub fn function_count(&self) -> usize {
-        self.functions.len()
+        self.functions.size()
     }
 
     pub fn source_bytes(&self) -> usize {
@@ -104,50 +108,47 @@ impl Libraries {
     pub fn add(&mut self, library: &Arc<Library>) {
         for (index, function) in library.functions.iter().enumerate() {
             let name = function.name.to_ascii_lowercase();
-            self.functions.part_mut(&name).insert(name.into(), (Arc::clone(library), index));
+            self.functions.insert_mut(name.into(), (Arc::clone(library), index));
         }
-        self.by_name.part_mut(&library.name).insert(library.name.clone(), Arc::clone(library));
+        self.by_name.insert_mut(library.name.clone(), Arc::clone(library));
         self.source_bytes += library.source.len();
     }
 
     /// Whether there was such a library.
     pub fn remove(&mut self, name: &[u8]) -> bool {
-        let Some(library) = self.by_name.part_mut(name).remove(name) else { return false };
+        let Some(library) = self.get(name).cloned() else { return false };
+        self.by_name.remove_mut(name);
         for function in &library.functions {
-            let name = function.name.to_ascii_lowercase();
-            self.functions.part_mut(&name).remove(&*name);
+            self.functions.remove_mut(&*function.name.to_ascii_lowercase());
         }
         self.source_bytes -= library.source.len();
         true
     }
 }
 
-const PARTS: usize = 256;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-type Part<V> = BTreeMap<Box<[u8]>, V>;
-
-/// A map in parts, of which a change copies only one.
-#[derive(Debug, Clone)]
-struct SharedMap<V> {
-    parts: Arc<[Arc<Part<V>>]>,
-}
-
-impl<V> Default for SharedMap<V> {
-    fn default() -> Self {
-        Self { parts: std::iter::repeat_n(Arc::default(), PARTS).collect() }
-    }
-}
-
-impl<V: Clone> SharedMap<V> {
-    fn get(&self, key: &[u8]) -> Option<&V> {
-        self.parts[hash::of(key) as usize % PARTS].get(key)
+    fn library(number: usize) -> Arc<Library> {
+        let name = Box::<[u8]>::from(format!("Name{number}").as_bytes());
+        let function =
+            Function { name: name.clone(), description: None, flags: ScriptFlags::empty() };
+        Arc::new(Library { name, source: [0].into(), functions: vec![function], is_confined: true })
     }
 
-    fn part_mut(&mut self, key: &[u8]) -> &mut Part<V> {
-        Arc::make_mut(&mut Arc::make_mut(&mut self.parts)[hash::of(key) as usize % PARTS])
-    }
-
-    fn len(&self) -> usize {
-        self.parts.iter().map(|part| part.len()).sum()
+    #[test]
+    fn a_change_to_a_copy_copies_no_other_library() {
+        let (all, mut original) = (Vec::from_iter((0..5000).map(library)), Libraries::default());
+        all.iter().for_each(|library| original.add(library));
+        let references = || all.iter().map(Arc::strong_count).sum::<usize>();
+        let (before, mut copy) = (references(), original.clone());
+        copy.add(&library(5000));
+        assert!(copy.remove(b"Name7"));
+        assert_eq!(references(), before);
+        let has = |libraries: &Libraries| {
+            ["name7", "NAME5000"].map(|it| libraries.function(it.as_bytes()).is_some())
+        };
+        assert_eq!((has(&original), has(&copy)), ([true, false], [false, true]));
     }
 }
