@@ -13,6 +13,8 @@ use super::until_nul;
 pub(super) const SOURCE_LIMIT: usize = 64 << 20;
 /// Lua's matcher recurses for each repetition and capture in a pattern, with no limit of its own.
 const PATTERN_DEPTH_LIMIT: usize = 10_000;
+/// How many more places `table.insert` and `table.remove` may shift than could hold an element.
+const EMPTY_MOVES_LIMIT: usize = 1_000_000;
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 
 /// `newproxy` would let a script run from the collector, and the two on environments would let it
@@ -39,7 +41,9 @@ const GUARDS: &[(&str, &str, Native)] = &[
     ("string", "gsub", matching),
     ("string", "match", matching),
     ("string", "rep", repeating),
-    ("table", "insert", writing),
+    ("table", "foreach", reading),
+    ("table", "insert", inserting),
+    ("table", "remove", removing),
 ];
 
 /// Guards the library that is in the globals.
@@ -173,6 +177,31 @@ fn reading(lua: Lua) -> Outcome {
 
 fn writing(lua: Lua) -> Outcome {
     Err(if push_real_table(lua, 1) { lua.raise(READ_ONLY) } else { Exit::Delegate })
+}
+
+fn inserting(lua: Lua) -> Outcome {
+    if lua.top() == 3 && lua.kind(1) == Kind::Table {
+        check_moves(lua)?;
+    }
+    writing(lua)
+}
+
+fn removing(lua: Lua) -> Outcome {
+    if lua.kind(1) == Kind::Table && lua.optional_int(2)?.is_some_and(|position| position > 0) {
+        check_moves(lua)?;
+    }
+    Err(Exit::Delegate)
+}
+
+/// Lua steps over every index from the position to the length, out of the hook's reach. With a
+/// negative position or a table with holes, those can be billions more than there are elements.
+fn check_moves(lua: Lua) -> Result<(), Exit> {
+    const ELEMENT_BYTES: usize = 16;
+    let moves = lua.len(1) as i64 - i64::from(lua.int_argument(2)?);
+    if moves > (lua.used_bytes() / ELEMENT_BYTES + EMPTY_MOVES_LIMIT) as i64 {
+        return Err(lua.bad_argument(2, "too far from the end of the table"));
+    }
+    Ok(())
 }
 
 fn getmetatable(lua: Lua) -> Outcome {

@@ -16,6 +16,8 @@ use crate::script::{
 
 pub(super) const NO_SCRIPT: CmdError =
     CmdError::Text("NOSCRIPT No matching script. Please use EVAL.");
+/// Far above what a library had at first, so that a busy machine does not fail a call.
+const REBUILDING_TIME: Millis = Millis(10_000);
 
 /// Each interpreter is made at its first use.
 #[derive(Default)]
@@ -84,19 +86,35 @@ impl FunctionEngine {
         Self { vm: new_vm(Purpose::Functions, ctx), built: Map::default() }
     }
 
-    /// Builds the library if it has not been yet. It once loaded in time, so it now gets all it needs.
+    /// Builds the library if it has not been yet.
     pub fn function(
         &mut self,
         (library, index): &(Arc<Library>, usize),
         clock: &dyn Clock,
     ) -> Result<(&mut Vm, &Handle), CmdError> {
         if !self.built.get(&library.name).is_some_and(|(built, _)| Arc::ptr_eq(built, library)) {
-            let loader = &mut Loader { clock, deadline: None };
-            let loaded = self.vm.load_library(header::body(&library.source), loader);
-            let handles = loaded.map_err(CmdError::Built)?.into_iter().map(|(_, handle)| handle);
-            self.keep(library, handles.collect());
+            self.rebuild(library, clock)?;
         }
         Ok((&mut self.vm, &self.built[&library.name].1[*index]))
+    }
+
+    /// A top level need not do the same twice: the length of a table with holes depends on addresses.
+    #[cold]
+    fn rebuild(&mut self, library: &Arc<Library>, clock: &dyn Clock) -> Result<(), CmdError> {
+        let loader = &mut Loader { clock, deadline: clock.mono_millis() + REBUILDING_TIME };
+        let loaded = self.vm.load_library(header::body(&library.source), loader);
+        let (functions, handles): (Vec<_>, Vec<_>) =
+            loaded.map_err(CmdError::Built)?.into_iter().unzip();
+        if functions.iter().map(|it| &it.name).eq(library.functions.iter().map(|it| &it.name)) {
+            self.keep(library, handles);
+            return Ok(());
+        }
+        handles.into_iter().for_each(|handle| self.vm.release(handle));
+        Err(CmdError::joined(&[
+            b"ERR Library '",
+            &library.name,
+            b"' registered other functions than when it was loaded",
+        ]))
     }
 
     /// Adds a new library to `libraries`, and keeps what it built for the first call.
@@ -139,7 +157,7 @@ impl FunctionEngine {
 /// What a library's top level has of the server, which is only time.
 struct Loader<'a> {
     clock: &'a dyn Clock,
-    deadline: Option<MonoMillis>,
+    deadline: MonoMillis,
 }
 
 impl Server for Loader<'_> {
@@ -154,7 +172,7 @@ impl Server for Loader<'_> {
     fn count_error(&mut self, _: &[u8]) {}
 
     fn should_stop(&mut self) -> bool {
-        self.deadline.is_some_and(|deadline| self.clock.mono_millis() > deadline)
+        self.clock.mono_millis() > self.deadline
     }
 
     fn mono_nanos(&self) -> u64 {
@@ -169,7 +187,7 @@ fn read_library(
     names: &Names,
     (clock, time): (&dyn Clock, Millis),
 ) -> Result<(Arc<Library>, Vec<Handle>), CmdError> {
-    let mut loader = Loader { clock, deadline: Some(clock.mono_millis() + time) };
+    let mut loader = Loader { clock, deadline: clock.mono_millis() + time };
     let (name, body) =
         (header::library_name(source).map_err(CmdError::Built)?, header::body(source));
     let loaded = vm.load_library(body, &mut loader).map_err(CmdError::Built)?;
@@ -225,4 +243,52 @@ pub(super) fn build_within(
 
 pub(super) fn library_exists(name: &[u8]) -> CmdError {
     CmdError::joined(&[b"ERR Library '", name, b"' already exists"])
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use super::*;
+    use crate::control::{Function, ScriptFlags};
+
+    /// A second passes at each look.
+    struct Hasty(AtomicU64);
+
+    impl Clock for Hasty {
+        fn unix_micros(&self) -> i64 {
+            0
+        }
+
+        fn mono_nanos(&self) -> u64 {
+            self.0.fetch_add(1_000_000_000, Ordering::Relaxed)
+        }
+    }
+
+    /// Why `f` cannot be called, if its library now runs as `body`.
+    fn refusal(body: &str) -> Option<String> {
+        let function =
+            Function { name: (*b"f").into(), description: None, flags: ScriptFlags::empty() };
+        let source = format!("#!lua name=lib\n{body}").into_bytes().into();
+        let library = Library {
+            name: (*b"lib").into(),
+            source,
+            functions: vec![function],
+            is_confined: true,
+        };
+        let vm = Vm::new(Purpose::Functions, REDIS_VERSION, 0, MEMORY_LIMIT);
+        let mut engine = FunctionEngine { vm, built: Map::default() };
+        let error = engine.function(&(Arc::new(library), 0), &Hasty(0.into())).err()?;
+        Some(String::from_utf8_lossy(&error.text("")).into())
+    }
+
+    #[test]
+    fn a_library_that_builds_differently_is_not_called() {
+        let register = |name| format!("redis.register_function('{name}', function() end) ");
+        assert_eq!(refusal(&register("f")), None);
+        for body in [String::new(), register("g"), register("a") + &register("f")] {
+            assert!(refusal(&body).unwrap().contains("registered other functions"), "{body}");
+        }
+        assert!(refusal("while true do end").unwrap().contains("timeout"));
+    }
 }

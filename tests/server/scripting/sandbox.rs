@@ -48,6 +48,29 @@ fn a_script_cannot_change_what_another_sees() {
     transcript(&attempts.map(refused).concat());
 }
 
+#[test]
+fn a_shared_table_can_be_walked() {
+    transcript(r#"EVAL "return table.foreach(os, function(name) return name end)" 0 => "clock""#);
+}
+
+#[test]
+fn a_table_is_not_shifted_over_billions_of_empty_places() {
+    transcript(
+        r#"
+        EVAL "local t = {1, 2} table.insert(t, 1, 0) table.insert(t, 3) return {table.remove(t, 2), table.remove(t), t}" 0 => [1, 3, [0, 2]]
+        EVAL "local t = {} table.insert(t, -5, 7) table.remove(t, -2^31) return t[-5]" 0 => 7
+        EVAL "local t = {} for i = 1, 2e6 do t[i] = i end table.insert(t, 1, 0) return table.remove(t, 2)" 0 => 1
+        "#,
+    );
+    let holes = (0..30).map(|power| format!("[{}] = 1,", 1 << power)).collect::<String>();
+    refusals(&format!(
+        r#"
+        EVAL "table.insert({{}}, -2^31, 1)" 0 => -ERR user_script:1: bad argument #2 to 'insert' (too far from the end of the table) ...
+        EVAL "table.remove({{{holes}}}, 1)" 0 => -ERR user_script:1: bad argument #2 to 'remove' (too far from the end of the table) ...
+        "#
+    ));
+}
+
 /// CVE-2015-4335 and CVE-2022-24736.
 #[test]
 fn bytecode_is_never_loaded() {
