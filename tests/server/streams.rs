@@ -65,3 +65,14 @@ fn an_entry_goes_to_the_longest_waiting_reader_of_a_group_alone() {
         "#,
     );
 }
+
+#[test]
+fn a_count_of_ids_to_hand_back_has_32_bits() {
+    transcript(
+        r#"
+        XGROUP CREATE s g $ MKSTREAM        => OK
+        XNACK s g FAIL IDS 2147483647 1-1   => -ERR number of IDs doesn't match numids
+        XNACK s g FAIL IDS 2147483648 1-1   => -ERR numids must be a positive integer
+        "#,
+    );
+}

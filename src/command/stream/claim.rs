@@ -163,7 +163,8 @@ fn xnack(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
                 count => retries = Some(count),
             },
             b"IDS" if let Some(count) = rest.next() => {
-                let count = parse_at_least(count, 1, "ERR numids must be a positive integer")?;
+                let invalid = CmdError::Text("ERR numids must be a positive integer");
+                let count = parse_int_in(count, 1..=i32::MAX.into()).or(Err(invalid))? as usize;
                 if count > rest.len() {
                     return Err(CmdError::Text("ERR number of IDs doesn't match numids"));
                 }
