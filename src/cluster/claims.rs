@@ -39,7 +39,7 @@ impl Cluster {
 
     pub(super) fn weigh_claim(&mut self, claimant: Key, epoch: u64, slots: &SlotSet) {
         let (leader, mut taken_from_leader) = (self.my_leader(), Vec::new());
-        let (leader_had, mut confirmed) = (leader.map_or(0, |key| self.nodes[key].slot_count), 0);
+        let mut confirmed = 0;
         for slot in slots.iter() {
             let owner = self.owner(slot);
             let is_weaker =
@@ -64,8 +64,9 @@ impl Cluster {
                 .for_each(|slot| self.disclaimed.set(slot, true));
         }
         let Some(leader) = leader.filter(|_| !taken_from_leader.is_empty()) else { return };
-        // All at once is a failover. The last of several is the end of a resharding.
-        let is_failover = taken_from_leader.len() == leader_had;
+        // A node of another shard that has other slots too has only ended a resharding.
+        let is_failover = self.nodes[claimant].shard == self.nodes[leader].shard
+            || taken_from_leader.len() == slots.iter().count();
         if self.nodes[leader].slot_count == 0 && (is_failover || self.settings.migrates) {
             self.follow(claimant);
         } else if leader == self.myself {

@@ -97,7 +97,9 @@ impl Cluster {
         }
         let Some(Handover { other, stage, .. }) = &mut self.handover else { return };
         match *stage {
-            Stage::CatchesUpTo(offset) if self.facts.offset >= offset => *stage = Stage::Ready,
+            Stage::CatchesUpTo(offset) if self.facts.is_linked && self.facts.offset >= offset => {
+                *stage = Stage::Ready
+            }
             Stage::Yields { has_told }
                 if self.facts.final_offset.is_some() && (is_tick || !has_told) =>
             {

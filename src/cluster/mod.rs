@@ -65,6 +65,8 @@ pub struct Message {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Facts {
     pub offset: u64,
+    /// On a replica, whether it is taking its primary's stream, so that their offsets compare.
+    pub is_linked: bool,
     /// On a replica, how long ago it last heard from its primary. `None` if it never has.
     pub data_age: Option<Millis>,
     /// Once writes are held back for a handover, the offset after the last of them.

@@ -118,7 +118,12 @@ impl World {
         arrived.into_iter().flat_map(|(_, events)| events).for_each(|event| self.deliver(event));
         for index in 0..self.hosts.len() {
             let Some(cluster) = &mut self.hosts[index].cluster else { continue };
-            cluster.advance(Facts { offset: 1, data_age: Some(Millis(0)), final_offset: Some(1) });
+            cluster.advance(Facts {
+                offset: 1,
+                is_linked: true,
+                data_age: Some(Millis(0)),
+                final_offset: Some(1),
+            });
             cluster.take_lost_slots();
             while let Some(action) = self.cluster(index).poll() {
                 self.act(index, action);

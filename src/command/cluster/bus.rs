@@ -107,6 +107,8 @@ impl Bus {
     /// saving to [`Turn::end`].
     pub fn turn(self: &Arc<Self>, job: Job) -> Turn {
         let (server, now) = (job.server, job.host.mono_millis());
+        // First, or the offset could be from before a full sync.
+        let is_linked = server.link.is_up();
         let offset = server.journal.tail().history.offset();
         // Half of a data set must not become the primary's.
         let is_whole = !job.control().is_loading && !server.persistence.status().is_data_void;
@@ -115,7 +117,12 @@ impl Bus {
         let state = &mut *self.lock();
         state.set_time(now, job.host.unix_millis());
         self.outbox.take().into_iter().for_each(|message| state.publish(message));
-        state.cluster.advance(Facts { offset, data_age, final_offset: state.final_offset });
+        state.cluster.advance(Facts {
+            offset,
+            is_linked,
+            data_age,
+            final_offset: state.final_offset,
+        });
         self.connections.set(2 * (state.nodes().count() as u64 - 1));
         let version = Some(state.version());
         if state.announced == state.followed

@@ -120,6 +120,30 @@ fn the_keys_of_a_slot_that_another_node_wins_are_deleted() {
 }
 
 #[test]
+fn a_replica_takes_over_only_once_it_has_the_data() {
+    let [mut old, mut new] = form([OWN; 2], 1);
+    old.ok("SET b 1");
+    old.ok("CONFIG SET repl-diskless-sync-delay 1");
+    new.ok(&format!("CLUSTER REPLICATE {}", old.id));
+    new.ok("CLUSTER FAILOVER");
+    new.play("DBSIZE ~> 1");
+}
+
+#[test]
+fn a_primary_that_loses_its_last_slot_stays_one_if_it_may_not_migrate() {
+    let [mut first, mut second] = form([OWN; 2], 1);
+    second.ok("CONFIG SET cluster-allow-replica-migration no");
+    let move_slot = |from: &mut Node, to: &mut Node| {
+        to.ok(&format!("CLUSTER SETSLOT 0 IMPORTING {}", from.id));
+        to.ok(&format!("CLUSTER SETSLOT 0 NODE {}", to.id));
+        from.play(&format!(r#"GET "" ~> -MOVED 0 {}"#, to.address()));
+    };
+    move_slot(&mut first, &mut second);
+    move_slot(&mut second, &mut first);
+    assert_eq!(second.info("role"), "master");
+}
+
+#[test]
 fn a_bad_packet_closes_its_link_and_nothing_else() {
     let [mut first, _second] = form([OWN; 2], 2);
     for bytes in [
