@@ -239,7 +239,13 @@ impl Ctx<'_> {
         self.db.begin(None);
         let start = self.reply.begin(usize::MAX);
         let (earlier_effects, started) = (self.db.effects.list.len(), self.host.mono_nanos());
-        let outcome = self.call(row, narrowed.as_ref().map_or(args, OwnedArgs::args));
+        let given = narrowed.as_ref().map_or(args, OwnedArgs::args);
+        // Its key may have gone to another node.
+        let outcome =
+            match self.conditions.watches_slots.then(|| self.slot_of(row, given)).flatten() {
+                Some(slot) => self.call_if_present(slot, row, given),
+                None => self.call(row, given),
+            };
         let reply = self.reply.split_off(start);
         let is_over = !matches!(outcome, Ok(Outcome::Blocked(_)));
         if is_over {

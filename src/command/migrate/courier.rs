@@ -83,7 +83,9 @@ impl Job<'_> {
                 &mut shipment.parcels,
             ));
             if shipment.transit.is_some() {
-                shipment = self.settle(shipment, attempt == ATTEMPTS).await;
+                let settled;
+                (shipment, settled) = self.settle(shipment, attempt == ATTEMPTS).await;
+                outcome = outcome.and(settled);
             }
             if shipment.terms.copies || shipment.parcels.is_empty() {
                 return self.conclude(&shipment.verdict, outcome);
@@ -96,15 +98,19 @@ impl Job<'_> {
         );
     }
 
-    /// Lets writes go on, unless there is more to send.
-    async fn settle(self, mut shipment: Shipment, is_last: bool) -> Shipment {
+    /// Lets writes go on, unless there is more to send. It ends once the deletions are in the journal.
+    async fn settle(
+        self,
+        mut shipment: Shipment,
+        is_last: bool,
+    ) -> (Shipment, Result<(), CmdError>) {
         loop {
             let step = self.ask(move |ctx| {
                 // A replica that is taking over would never hear of the deletion.
                 if ctx.conditions.pause.is_some() {
                     return Err(shipment);
                 }
-                ctx.settle(&mut shipment);
+                let outcome = ctx.settle(&mut shipment);
                 if let Some(own) =
                     shipment.transit.as_ref().filter(|_| is_last || shipment.parcels.is_empty())
                 {
@@ -112,10 +118,13 @@ impl Job<'_> {
                         control.in_transit.retain(|other| !Arc::ptr_eq(other, own))
                     });
                 }
-                Ok(shipment)
+                Ok((shipment, outcome, ctx.mark(|_| ())))
             });
             match step.get().await {
-                Ok(settled) => return settled,
+                Ok((settled, outcome, commit)) => {
+                    commit.get().await;
+                    return (settled, outcome);
+                }
                 Err(unsettled) => shipment = unsettled,
             }
             self.rest(Millis(10)).await;

@@ -12,7 +12,7 @@ pub(super) use self::courier::Couriers;
 use self::exchange::{Connection, Parcel, Terms};
 use super::prelude::*;
 use super::{Awaited, Verdict};
-use crate::base::{Endpoint, Millis, integer};
+use crate::base::{Endpoint, Millis, Slot, integer};
 use crate::control::Transit;
 use crate::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::store::Watch;
@@ -132,18 +132,30 @@ impl Ctx<'_> {
 
     /// Deletes the keys that have arrived. A script can write to a key that it has not declared,
     /// and a key can expire, so one that has changed is kept to be sent again.
-    fn settle(&mut self, shipment: &mut Shipment) {
+    fn settle(&mut self, shipment: &mut Shipment) -> Result<(), CmdError> {
         self.db.select(shipment.db);
-        let is_primary = self.config.replicaof.is_none() || !self.config.replica_read_only;
-        for parcel in std::mem::take(&mut shipment.parcels)
-            .into_iter()
-            .filter(|it| it.has_arrived && is_primary)
+        for parcel in std::mem::take(&mut shipment.parcels).into_iter().filter(|it| it.has_arrived)
         {
-            match parcel.watch.is_broken() {
+            if self.config.replicaof.is_some() && self.config.replica_read_only {
+                return Err(CmdError::Text(
+                    "IOERR this server became a replica meanwhile, so the target only has copies",
+                ));
+            }
+            match parcel.watch.is_broken() && !self.has_lost_slot_of(&parcel.key) {
                 true => shipment.parcels.push(self.pack(&parcel.key)),
                 false => self.remove_moved(&parcel.key),
             }
         }
+        Ok(())
+    }
+
+    /// Its keys are then being cleared out here, which is no deletion to pass on.
+    fn has_lost_slot_of(&self, key: &[u8]) -> bool {
+        let slot = Slot::of(key);
+        self.control
+            .topology
+            .as_ref()
+            .is_some_and(|it| !it.has(slot) && !it.importing.contains(slot))
     }
 
     /// Deletes a key that is another server's now.

@@ -77,7 +77,10 @@ impl Router {
         } else if !connection.last_reply_muted {
             connection.outbox.push(Piece::Copied(&reply.wire()), &mut self.pool);
         }
-        connection.session.awaited = None;
+        // A job may have written for it, as that of `MIGRATE` does, and `WAIT` must cover that.
+        if let Some(Awaited::Job(_)) = connection.session.awaited.take() {
+            connection.session.written = self.server.state.journal.tail().offsets();
+        }
         connection.publish_session();
         connection.card.active_at.set(self.now.0);
         connection.phase = Phase::Idle;

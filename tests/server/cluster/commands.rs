@@ -183,6 +183,20 @@ fn a_moving_slot_is_served_where_its_keys_are() {
 }
 
 #[test]
+fn a_consumer_that_waits_on_a_stream_is_sent_after_it() {
+    let [mut source, mut target] = form([either(); 2], 2);
+    let mut consumer = source.server.connect();
+    source.ok("XGROUP CREATE b group $ MKSTREAM");
+    consumer.send(&["XREADGROUP", "GROUP", "group", "one", "BLOCK", "0", "STREAMS", "b", ">"]);
+    source.await_info("blocked_clients", "1");
+    target.ok(&format!("CLUSTER SETSLOT 3300 IMPORTING {}", source.id));
+    source.ok(&format!("CLUSTER SETSLOT 3300 MIGRATING {}", target.id));
+    source.ok(&format!("MIGRATE 127.0.0.1 {} b 0 30000", target.server.port()));
+    let ask = format!("ASK 3300 {}", target.address());
+    assert_eq!(consumer.read(), crate::support::Value::Error(ask.into()));
+}
+
+#[test]
 fn slot_statistics_show_where_the_load_is() {
     let [node] = form([either()], 1);
     node.play(

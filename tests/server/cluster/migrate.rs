@@ -1,9 +1,9 @@
-//! `MIGRATE`, between standalone servers.
+//! `MIGRATE`, and what may happen while its keys are on their way.
 
 use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
-use super::either;
+use super::{either, form};
 use crate::support::{Client, Server, Setup, Transcript, Value};
 
 #[test]
@@ -49,8 +49,11 @@ struct Held {
 
 impl Held {
     fn new() -> Self {
-        let (source, listener) =
-            (Server::start(Setup::shards(2), &[]), TcpListener::bind("127.0.0.1:0").unwrap());
+        Self::on(Server::start(Setup::shards(2), &[]), "RESTORE")
+    }
+
+    fn on(source: Server, restore: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (mut migrator, port) =
             (source.connect(), listener.local_addr().unwrap().port().to_string());
         migrator.run("SET k 1");
@@ -59,7 +62,7 @@ impl Held {
             Self { source, migrator, target: BufReader::new(listener.accept().unwrap().0) };
         held.expect("SELECT");
         held.acknowledge();
-        held.expect("RESTORE");
+        held.expect(restore);
         held
     }
 
@@ -115,4 +118,48 @@ fn a_key_stays_if_the_target_goes_away() {
         Value::Error(b"IOERR error or timeout reading to target instance".into())
     );
     assert_eq!(source.connect().run("INCR k"), Value::Integer(2));
+}
+
+#[test]
+fn a_key_stays_on_the_target_if_its_slot_is_lost_meanwhile() {
+    let [first, mut second] = form([Setup::shards(2); 2], 2);
+    let mut held = Held::on(first.server, "RESTORE-ASKING");
+    second.ok(&format!("CLUSTER SETSLOT 7629 IMPORTING {}", first.id));
+    second.ok(&format!("CLUSTER SETSLOT 7629 NODE {}", second.id));
+    Transcript::new("DBSIZE ~> 0").run_on(&held.source);
+    held.acknowledge();
+    // Any further request would now fail.
+    drop(held.target);
+    assert_eq!(held.migrator.read(), Value::ok());
+}
+
+#[test]
+fn a_source_that_has_become_a_replica_does_not_report_a_move() {
+    let (mut held, primary) = (Held::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut other = held.source.connect();
+    other.run(&format!("REPLICAOF 127.0.0.1 {}", primary.local_addr().unwrap().port()));
+    held.acknowledge();
+    assert!(matches!(held.migrator.read(), Value::Error(text) if text.starts_with(b"IOERR this")));
+    assert_eq!(other.run("GET k"), Value::bulk("1"));
+}
+
+#[test]
+fn waiting_for_a_replica_covers_the_deletion() {
+    let source = Server::start(Setup::shards(2), &["--repl-diskless-sync-delay", "0"]);
+    let replica = Server::start(Setup::shards(1), &[]);
+    let mut follower = replica.connect();
+    follower.run(&format!("REPLICAOF 127.0.0.1 {}", source.port()));
+    follower.await_info("master_link_status", "up");
+    let mut held = Held::on(source, "RESTORE");
+    let mut other = held.source.connect();
+    other.run("SET later 1");
+    assert_eq!(other.run("WAIT 1 0"), Value::Integer(1));
+    follower.run("CLIENT PAUSE 60000 WRITE");
+    held.acknowledge();
+    assert_eq!(
+        (held.migrator.read(), held.migrator.run("WAIT 1 50")),
+        (Value::ok(), Value::Integer(0))
+    );
+    follower.run("CLIENT UNPAUSE");
+    assert_eq!(held.migrator.run("WAIT 1 0"), Value::Integer(1));
 }
