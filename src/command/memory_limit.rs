@@ -23,6 +23,9 @@ const RECOUNT_INTERVAL: usize = 32;
 /// Steps of heap upkeep that go with one of eviction, so that pages come back as fast as another
 /// shard takes them.
 const UPKEEP_STEPS: usize = 4;
+/// At least what a victim's record takes until its round is answered. That can be more than the
+/// victim frees, so if it counted, eviction would feed on itself.
+const RECORD_BYTES: usize = 256;
 /// How many shards a router compares.
 const SHARDS_DRAWN: usize = 5;
 
@@ -43,6 +46,8 @@ pub struct MemoryLimit {
     /// The limit leaves their buffers out, since eviction itself would fill them.
     feed: Arc<Feed>,
     journal: Arc<Journal>,
+    /// Victims whose records are in rounds that are still in flight.
+    recorded_victims: AtomicUsize,
     /// What was counted after the last step of eviction, and under which limit.
     level_reached: AtomicUsize,
     limit_then: AtomicUsize,
@@ -66,6 +71,7 @@ impl MemoryLimit {
             startup_bytes: heap::used_bytes(),
             feed,
             journal,
+            recorded_victims: 0.into(),
             level_reached: 0.into(),
             limit_then: 0.into(),
         }
@@ -93,7 +99,14 @@ impl MemoryLimit {
     }
 
     pub fn exempt_bytes(&self) -> usize {
-        self.feed.weight() + self.journal.buffered_bytes()
+        self.feed.weight()
+            + self.journal.buffered_bytes()
+            + self.recorded_victims.load(Relaxed) * RECORD_BYTES
+    }
+
+    /// For the effects of a step of eviction, once its round is over.
+    pub fn release(&self, effects: &Effects) {
+        self.recorded_victims.fetch_sub(effects.victims, Relaxed);
     }
 
     /// Whether the keys of a flush still wait to be freed.
@@ -178,5 +191,9 @@ impl MemoryLimit {
             }
         }
         self.level_reached.store(level.max(goal), Relaxed);
+        if !effects.list.is_empty() {
+            effects.victims = victims;
+            self.recorded_victims.fetch_add(victims, Relaxed);
+        }
     }
 }

@@ -4,7 +4,7 @@ mod prefetch;
 
 use std::sync::atomic::AtomicUsize;
 
-use self::prefetch::{GROUP, Prefetcher};
+use self::prefetch::{BURST, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
@@ -150,18 +150,17 @@ impl Executor<'_> {
         if ctx.caller.recipient.core != self.core {
             prefetch::requests(self.round, parts);
         }
-        let mut upcoming = parts;
-        for group in parts.chunks(GROUP) {
-            upcoming = &upcoming[group.len()..];
-            for (part, guess) in group.iter().zip(&prefetcher.advance(&ctx.db, upcoming)) {
-                if part.caller != sender.caller {
-                    sender = self.sender_of(part, ctx);
-                }
-                self.run_part(ctx, part, &sender, *guess);
-                ends.push(ctx.reply.position());
-                if ctx.db.is_observed() {
-                    ctx.serve_waiters();
-                }
+        for (index, part) in parts.iter().enumerate() {
+            if index.is_multiple_of(BURST) {
+                prefetcher.advance(&ctx.db, parts, index);
+            }
+            if part.caller != sender.caller {
+                sender = self.sender_of(part, ctx);
+            }
+            self.run_part(ctx, part, &sender, prefetcher.position_of(index));
+            ends.push(ctx.reply.position());
+            if ctx.db.is_observed() {
+                ctx.serve_waiters();
             }
         }
     }

@@ -9,9 +9,6 @@ use crate::store::Keyspace;
 use crate::table::cache::{Lines, prefetch};
 use crate::table::{Item, KeyTable, Position, Probe};
 
-/// How many commands pass a stage together, which is also how far apart the stages are.
-pub(super) const GROUP: usize = 16;
-
 /// Loads what another core has written of these commands. Each takes several misses, one after
 /// another, and here those of many commands overlap.
 #[inline(never)]
@@ -23,46 +20,65 @@ pub(super) fn requests(round: &Round, parts: &[Part]) {
     }
 }
 
+/// How many commands apart the stages are.
+const AHEAD: usize = 8;
+/// How many pass a stage together. A prefetch that misses the TLB cannot retire until its page is
+/// found, so a few at a time let those searches overlap with each other and with running commands.
+pub(super) const BURST: usize = 2;
+const RING: usize = 4 * AHEAD;
+
+/// Commands are known by their index among the parts.
 #[derive(Default)]
 pub(super) struct Prefetcher {
-    probes: [Probe; GROUP],
-    guesses: [Position; GROUP],
+    probes: [Probe; RING],
+    guesses: [Position; RING],
 }
 
 impl Prefetcher {
     #[inline]
     pub(super) fn start(db: &Keyspace, parts: &[Part]) -> Self {
-        let mut prefetcher = Self::default();
-        prefetcher.probe(db, parts);
-        prefetcher.advance(db, parts);
-        prefetcher
+        let (mut this, bursts) = (Self::default(), |end| (0..parts.len().min(end)).step_by(BURST));
+        bursts(2 * AHEAD).for_each(|first| this.probe(db, parts, first));
+        bursts(AHEAD).for_each(|first| this.guess(db, parts, first));
+        this
     }
 
-    /// Gives the guesses for the group before `upcoming`, and moves later groups on a stage.
-    #[inline]
-    pub(super) fn advance(&mut self, db: &Keyspace, upcoming: &[Part]) -> [Position; GROUP] {
-        let guesses = self.guesses;
-        let (mut tables, mut entries) = (Tables::default(), [None; GROUP]);
-        for (index, part) in upcoming.iter().take(GROUP).enumerate() {
+    /// Moves later commands on a stage, before the burst from `first` runs.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, db: &Keyspace, parts: &[Part], first: usize) {
+        self.guess(db, parts, first + AHEAD);
+        self.probe(db, parts, first + 2 * AHEAD);
+    }
+
+    #[inline(always)]
+    pub(super) fn position_of(&self, index: usize) -> Position {
+        self.guesses[index % RING]
+    }
+
+    #[inline(always)]
+    fn guess(&mut self, db: &Keyspace, parts: &[Part], first: usize) {
+        let Some(parts) = parts.get(first..) else { return };
+        let (mut tables, mut entries) = (Tables::default(), [None; BURST]);
+        for (index, part) in parts.iter().take(BURST).enumerate() {
             if let Some(table) = tables.of(part, db) {
-                (self.guesses[index], entries[index]) =
-                    table.guess(self.probes[index], part.key_hash);
+                let at = (first + index) % RING;
+                (self.guesses[at], entries[index]) = table.guess(self.probes[at], part.key_hash);
             }
         }
         entries.into_iter().flatten().for_each(Item::prefetch);
-        self.probe(db, upcoming.get(GROUP..).unwrap_or_default());
-        guesses
     }
 
-    #[inline]
-    fn probe(&mut self, db: &Keyspace, parts: &[Part]) {
-        let (mut tables, mut lines) = (Tables::default(), [Lines::default(); GROUP]);
-        for (index, part) in parts.iter().take(GROUP).enumerate() {
+    #[inline(always)]
+    fn probe(&mut self, db: &Keyspace, parts: &[Part], first: usize) {
+        let Some(parts) = parts.get(first..) else { return };
+        let (mut tables, mut lines) = (Tables::default(), [Lines::default(); BURST]);
+        for (index, part) in parts.iter().take(BURST).enumerate() {
             if let Some(table) = tables.of(part, db) {
-                (self.probes[index], lines[index]) = table.probe(part.key_hash, || part.key_slot);
+                (self.probes[(first + index) % RING], lines[index]) =
+                    table.probe(part.key_hash, || part.key_slot);
             }
         }
-        lines.into_iter().take(parts.len()).for_each(Lines::prefetch);
+        lines.into_iter().for_each(Lines::prefetch);
     }
 }
 

@@ -143,6 +143,8 @@ impl<E: Host> Core<E> {
         }
         if self.ticker.tick(now, control.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
+            // Each lane keeps room for the most that it ever had, which counts against `maxmemory`.
+            self.spare_rounds.clear();
             let used = self.world.environment.thread_time().unwrap_or_default();
             self.world.server.state.routers[self.id.index()].cpu_nanos.set(used.as_nanos() as u64);
             if self.tidying == Tidying::Idle && heap::is_open() {
@@ -293,6 +295,9 @@ impl<E: Host> Core<E> {
         self.evicting -= usize::from(round.evicting.is_some());
         self.is_walking &= !round.lanes[self.id.index()].walks;
         self.router.answer(&mut round);
+        if let Some(shard) = round.evicting {
+            self.world.server.state.memory.release(&round.lanes[shard.index()].results().effects);
+        }
         round.clear();
         self.spare_rounds.push(round);
     }

@@ -8,6 +8,9 @@ use super::{Audience, Invalidation, Recipient};
 use crate::journal::{Mark, Reach};
 use crate::resp::{Aggregate, Args, Protocol, Replies};
 
+/// Room for more than this is given back after each round.
+const KEPT_EFFECTS: usize = 1024;
+
 /// A place in the serial order of one round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
@@ -64,12 +67,17 @@ pub struct Effects {
     pub reach: Reach,
     pub list: Vec<(Rank, Effect)>,
     pub journal: Replies,
+    /// How many evictions the list has effects of.
+    pub victims: usize,
 }
 
 impl Effects {
     #[inline]
     pub fn clear(&mut self) {
-        (self.rank, self.client) = Default::default();
+        (self.rank, self.client, self.victims) = Default::default();
+        if self.list.capacity() > KEPT_EFFECTS {
+            (self.list, self.journal) = Default::default();
+        }
         self.list.clear();
         self.journal.clear();
     }

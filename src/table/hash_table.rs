@@ -96,8 +96,10 @@ impl<T: Item> Table<T> {
     /// The second stage: the item that most likely has `hash`, to be prefetched, and where it is.
     #[inline(always)]
     pub fn guess(&self, probe: Probe, hash: u64) -> (Position, Option<&T>) {
-        let segment = self.directory.segments.get(probe.segment as usize);
-        let (seat, item) = segment.and_then(|one| one.guess(probe.buckets, Tag::of(hash))).unzip();
+        let Some(segment) = self.directory.segments.get(probe.segment as usize) else {
+            return Default::default();
+        };
+        let (seat, item) = segment.guess(probe.buckets, Tag::of(hash)).unzip();
         (Position { segment: probe.segment, seat: seat.unwrap_or(Seat::NOWHERE) }, item)
     }
 

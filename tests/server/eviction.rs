@@ -181,3 +181,29 @@ fn a_request_just_over_the_client_limit_does_not_run() {
     assert!(client.try_send_raw(&request).and_then(|()| client.try_read()).is_err());
     assert_eq!(server.connect().run("EXISTS k").integer(), 0);
 }
+
+#[test]
+fn the_journal_s_records_of_evictions_do_not_cause_more() {
+    let flags = [
+        "--appendonly",
+        "yes",
+        "--auto-aof-rewrite-percentage",
+        "0",
+        "--maxmemory-policy",
+        "allkeys-lru",
+    ];
+    let server = Server::start(Setup::shards(4), &flags);
+    let mut client = server.connect();
+    client.run("DEBUG POPULATE 200000");
+    let limit = client.figure("used_memory") * 3 / 4;
+    let writers = Vec::from_iter((0..8).map(|_| server.connect()));
+    client.run(&format!("CONFIG SET maxmemory {limit}"));
+    std::thread::scope(|scope| {
+        for mut writer in writers {
+            scope.spawn(move || {
+                (0..200).for_each(|_| assert_eq!(writer.run("SET k v"), Value::ok()))
+            });
+        }
+    });
+    assert!(client.run("DBSIZE").integer() > 80_000);
+}
