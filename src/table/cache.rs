@@ -11,10 +11,6 @@ pub fn prefetch<T>(address: *const T) {
 }
 
 /// Two cache lines that will be wanted soon.
-///
-/// A prefetch that misses the TLB holds up the instructions behind it until its page has been
-/// found. So a batch works out all its lines first, and then asks for them back to back, which lets
-/// the processor look for many pages at once.
 #[derive(Debug, Clone, Copy)]
 pub struct Lines([*const u8; 2]);
 
