@@ -8,6 +8,8 @@ use crate::base::{Histogram, Slot};
 
 /// Scripts can invent error codes without end, so only this many are told apart.
 const ERROR_CODE_LIMIT: usize = 128;
+/// As in Redis, an error that has no space this early counts as `ERR`.
+const ERROR_CODE_WINDOW: usize = 31;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct KeyTally {
@@ -81,7 +83,8 @@ impl CommandTally {
     /// Counts an error reply under its first word.
     pub fn count_error(&mut self, text: &[u8]) {
         self.error_replies += 1;
-        self.count_code(text.split(|byte| *byte == b' ').next().unwrap_or(text), 1);
+        let end = text.iter().take(ERROR_CODE_WINDOW).position(|byte| b" \r\n".contains(byte));
+        self.count_code(end.map_or(b"ERR", |end| &text[..end]), 1);
     }
 
     pub fn errors(&self) -> impl Iterator<Item = (&[u8], u64)> {

@@ -158,7 +158,7 @@ fn prometheus_has_data_for_every_query_of_the_dashboard() {
         let query = query.replace("$__rate_interval", "1m").replace("$instance", &target);
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
         let answer = poll(|| {
-            client.pipeline(&[&["INCR", "a"][..], &["EVAL", "return {err='a\"\\255'}", "0"]]);
+            client.pipeline(&[&["INCR", "a"][..], &["EVAL", "return {err='a\"\\255 x'}", "0"]]);
             let (_, body) = try_get(&api, &format!("/api/v1/query?query={encoded}")).ok()?;
             serde_json::from_str::<Json>(&body).ok()?["data"]["result"].get(0).cloned()
         });

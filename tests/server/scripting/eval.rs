@@ -175,3 +175,15 @@ fn info_counts_what_held_every_shard() {
     "#;
     Transcript::new(text).run_on(&Server::start(Setup::shards(7), &[]));
 }
+
+#[test]
+fn an_error_with_no_short_code_is_counted_as_err() {
+    transcript(
+        r##"
+        EVAL "return {err = string.rep('A', 31) .. ' x'}" 0 => -AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA x
+        EVAL "return {err = 'word'}" 0                      => -word
+        EVAL "return {err = string.rep('B', 30) .. ' x'}" 0 => -BBBBBBBBBBBBBBBBBBBBBBBBBBBBBB x
+        INFO errorstats => "# Errorstats\r\nerrorstat_BBBBBBBBBBBBBBBBBBBBBBBBBBBBBB:count=1\r\nerrorstat_ERR:count=2\r\n"
+        "##,
+    );
+}
