@@ -97,6 +97,12 @@ fn nested(input: &[u8], bounds: Bounds) -> Result<(Reply, &[u8]), Unreadable> {
     Ok((reply, rest))
 }
 
+/// An error up to its first quotation. A server that does not know a command repeats its
+/// arguments, which for `AUTH` must not be logged.
+pub fn without_echo(error: &str) -> &str {
+    error.split(['\'', '`', '"']).next().unwrap_or_default().trim_end()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -178,6 +178,7 @@ impl Link {
         for reply in &replies {
             match reply {
                 (Some(Request::Checked(what)), Reply::Error(error)) => {
+                    let error = if *what == "AUTH" { client::without_echo(error) } else { error };
                     log::warn!("{} refused {what}: {error}", from.joined(&local.options));
                 }
                 (_, Reply::Error(_)) => {}

@@ -9,6 +9,7 @@ use crate::command::Job;
 use crate::command::host::{Uplink, Wire};
 use crate::control::Failover;
 use crate::journal::Position;
+use crate::resp::client::without_echo;
 
 const READ_LEN: usize = 256 * 1024;
 const LINE_LIMIT: usize = 4096;
@@ -50,7 +51,8 @@ impl<'a> Conversation<'a> {
             let words = [Some(&b"AUTH"[..]), user, Some(&config.masterauth)].into_iter().flatten();
             let answer = this.call(&Vec::from_iter(words)).await?;
             if answer.starts_with('-') {
-                return Err(this.failure(&format_args!("refused masterauth: {answer}")));
+                let cause = without_echo(&answer);
+                return Err(this.failure(&format_args!("refused masterauth: {cause}")));
             }
         }
         // A primary may refuse any of these and still serve.

@@ -80,3 +80,14 @@ fn a_replica_logs_in_as_masteruser_and_applies_writes_whatever_its_own_rules() {
     assert!(poll(|| (reader.run("DBSIZE").integer() == 2).then_some(())).is_some());
     assert!(reader.run("CLIENT LIST TYPE master").text().contains(" user=(superuser) "));
 }
+
+#[test]
+fn a_primary_that_repeats_masterauth_does_not_get_it_into_the_log() {
+    let primary = Server::start(Setup::shards(1), &["--rename-command", "AUTH", "LOGIN"]);
+    let port = primary.port().to_string();
+    let flags = ["--replicaof", "127.0.0.1", &port, "--masterauth", "hunter2"];
+    let replica = Server::start(Setup::shards(1), &flags);
+    let refusal = "refused masterauth: -ERR unknown command";
+    let log = poll(|| Some(replica.log()).filter(|log| log.contains(refusal))).unwrap();
+    assert!(!log.contains("hunter2"), "{log}");
+}

@@ -38,6 +38,16 @@ fn sentinels_with_passwords_find_each_other_and_agree_that_the_primary_is_down()
 }
 
 #[test]
+fn a_node_that_repeats_the_password_does_not_get_it_into_the_log() {
+    let primary = node(&["--rename-command", "AUTH", "LOGIN"]);
+    let lines = watch(primary.port(), 1) + "sentinel auth-pass main hunter2\n";
+    let sentinel = Sentinel::start(Kind::Slotwise, &lines);
+    let refusal = "refused AUTH: ERR unknown command";
+    let log = poll(|| Some(sentinel.log()).filter(|log| log.contains(refusal))).unwrap();
+    assert!(!log.contains("hunter2"), "{log}");
+}
+
+#[test]
 fn host_names_are_resolved_and_announced_on_request() {
     let primary = node(&[]);
     let lines = "sentinel resolve-hostnames yes\nsentinel announce-ip localhost\n";
