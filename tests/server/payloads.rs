@@ -64,7 +64,7 @@ fn restore_checks_its_options_then_the_key_then_the_time_then_the_payload() {
         RESTORE k 0 junk                         => -ERR DUMP payload version or checksum are wrong
         RESTORE k 0 "\x00\x01a\x0a\x0012345678"  => -ERR DUMP payload version or checksum are wrong
         RESTORE k 0 "\x00\x01a\x0f\x00ZERO"      => -ERR DUMP payload version or checksum are wrong
-        RESTORE taken 0 "\x00\x05a\x0a\x00ZERO" REPLACE => -ERR Bad data format
+        RESTORE taken 0 "\x00\x3fa\x0a\x00ZERO" REPLACE => -ERR Bad data format
         RESTORE k 0 "\x02\x00\x0a\x00ZERO"       => -ERR Bad data format
         GET taken                                => "x"
         DUMP k                                   => nil

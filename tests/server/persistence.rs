@@ -216,7 +216,8 @@ fn nothing_expires_while_the_file_loads() {
         MGET counter kept                => [nil, "6"]
         HGET h f                         => "2"
     "#;
-    Transcript::new(text).flags(APPENDING).run();
+    // Redis loses the field.
+    Transcript::new(text).flags(APPENDING).slotwise_only().run();
 }
 
 #[test]

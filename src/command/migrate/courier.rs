@@ -12,6 +12,7 @@ use crate::base::{Endpoint, Millis};
 use crate::command::{CmdError, Job};
 
 const TARGET_LIMIT: usize = 256;
+const QUEUE_LIMIT: usize = 4096;
 const IDLE_TIME: Millis = Millis(10_000);
 /// How often a key that keeps changing is sent.
 const ATTEMPTS: usize = 64;
@@ -44,6 +45,11 @@ impl Couriers {
             )));
         }
         let desk = desks.entry(target.clone()).or_default();
+        if desk.waiting.len() >= QUEUE_LIMIT {
+            return Err(CmdError::formatted(format!(
+                "IOERR {QUEUE_LIMIT} other MIGRATE commands are waiting for that target"
+            )));
+        }
         desk.waiting.push_back(shipment);
         desk.bell.wake();
         if is_new {

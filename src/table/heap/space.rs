@@ -12,8 +12,8 @@ pub(super) const GROUP: usize = 32;
 /// This many vacant bytes stay resident, for the next writes.
 const KEPT: usize = HUGE_PAGE;
 
-/// A heap gets transparent huge pages once it has outgrown this many groups. Before that, the
-/// unused end of the last one would be too large a share of it.
+/// A heap's first groups become transparent huge pages only once they are full. Otherwise the unused
+/// end of the last one would be too large a share of it.
 const SMALL_GROUPS: usize = 16;
 /// Each group that is split can add two mappings, of the 65,530 that a process may usually have.
 const MOST_SPLIT: usize = 8192;
@@ -38,8 +38,8 @@ pub(super) struct Space {
     pub(super) page_shift: u32,
     backing: Backing,
     groups: &'static mut [Group],
-    /// Earlier groups are still in small pages.
-    first_huge: usize,
+    /// How many of the first groups have become huge pages.
+    promoted: usize,
     /// No later group has been used.
     opened: usize,
     /// No earlier group has a vacant page.
@@ -66,7 +66,7 @@ impl Space {
             mapping,
             page_shift,
             backing,
-            first_huge: SMALL_GROUPS,
+            promoted: 0,
             opened: 0,
             lowest_vacant: 0,
             taken: 0,
@@ -131,24 +131,23 @@ impl Space {
 
     fn is_huge(&self, group: usize) -> bool {
         let Group { is_reserved, is_split, .. } = self.groups[group];
-        is_reserved || self.backing != Backing::SmallPages && group >= self.first_huge && !is_split
+        is_reserved
+            || self.backing != Backing::SmallPages
+                && !(self.promoted..SMALL_GROUPS).contains(&group)
+                && !is_split
     }
 
-    /// Moves one of the first groups to a huge page if the heap has outgrown them, and says
-    /// whether it did.
+    /// Moves the next of the first groups to a huge page if it is full, and says whether it did.
     pub(super) fn promote_some(&mut self) -> bool {
-        let has_outgrown = self.backing != Backing::SmallPages && self.taken > SMALL_GROUPS * GROUP;
-        let Some(index) = self.first_huge.checked_sub(1).filter(|_| has_outgrown) else {
-            return false;
-        };
-        self.first_huge = index;
-        let group = &mut self.groups[index];
-        if !group.is_reserved {
-            self.spare += (group.taken | group.spare).count_zeros() as usize;
-            group.spare = !group.taken;
+        let (index, may_be_huge) = (self.promoted, self.backing != Backing::SmallPages);
+        let is_due = may_be_huge
+            && index < SMALL_GROUPS.min(self.opened)
+            && self.groups[index].taken == u32::MAX;
+        if is_due && !self.groups[index].is_reserved {
             self.mapping.collapse(index * HUGE_PAGE..(index + 1) * HUGE_PAGE);
         }
-        true
+        self.promoted += usize::from(is_due);
+        is_due
     }
 
     fn try_split(&mut self, index: usize) -> bool {
