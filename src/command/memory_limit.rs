@@ -22,7 +22,7 @@ const MOST_CATCHING_UP: usize = 32;
 const RECOUNT_INTERVAL: usize = 32;
 /// Steps of heap upkeep that go with one of eviction, so that pages come back as fast as another
 /// shard takes them.
-const UPKEEP_STEPS: usize = 4;
+const UPKEEP_STEPS: usize = 8;
 /// At least what a victim's record takes until its round is answered. That can be more than the
 /// victim frees, so if it counted, eviction would feed on itself.
 const RECORD_BYTES: usize = 256;

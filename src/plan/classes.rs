@@ -1,6 +1,6 @@
 //! Puts a command that has been admitted in its class: local, single, split or joint.
 
-use super::planner::{Planner, TAIL_RANK, Turn, end_run};
+use super::planner::{Planner, TAIL_RANK, Turn};
 use super::{Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardMap, ShardSet, Slot, UnixMillis, hash};
@@ -262,7 +262,8 @@ impl Planner<'_> {
 
     #[inline]
     pub(super) fn start_run(&mut self, turn: &mut Turn, source: Source, count: u32) {
-        end_run(&mut turn.run, Run { source, count, muted: turn.muted }, &mut self.round.runs);
+        let ended = std::mem::replace(&mut turn.run, Run { source, count, muted: turn.muted });
+        self.round.runs.extend(Some(ended).filter(|run| run.count > 0));
         if let Source::Lane(shard) = source {
             self.round.shards.insert(shard);
         }

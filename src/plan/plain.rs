@@ -1,6 +1,8 @@
 //! The planner's fast path.
 
-use super::planner::{Planner, Turn, end_run};
+use std::hint::select_unpredictable;
+
+use super::planner::{Planner, Turn};
 use super::{Part, Round, Run, Source};
 use crate::base::hash;
 use crate::spec::Flag;
@@ -68,12 +70,14 @@ impl Planner<'_> {
                 carried: 0,
                 is_mailed,
             });
-            if run.source == Source::Lane(shard) && !run.muted {
-                run.count += 1;
-            } else {
-                shards.insert(shard);
-                end_run(run, Run { source: Source::Lane(shard), count: 1, muted: false }, runs);
-            }
+            // With several shards, whether the run goes on is a coin toss, so nothing branches on it.
+            let goes_on = (run.source == Source::Lane(shard)) & !run.muted;
+            let ended = runs.len() + usize::from(!goes_on & (run.count > 0));
+            runs.push(*run);
+            runs.truncate(ended);
+            let count = 1 + select_unpredictable(goes_on, run.count, 0);
+            *run = Run { source: Source::Lane(shard), count, muted: false };
+            shards.insert(shard);
         }
         let added = usize::from(rank - *last_rank);
         (client.end, client.last_row, *last_rank) = (start, last_row, rank);

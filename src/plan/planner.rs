@@ -434,11 +434,6 @@ impl Turn<'_> {
     }
 }
 
-#[inline]
-pub(super) fn end_run(current: &mut Run, next: Run, ended: &mut Vec<Run>) {
-    ended.extend(Some(std::mem::replace(current, next)).filter(|run| run.count > 0));
-}
-
 fn is_http(name: &[u8]) -> bool {
     name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:")
 }

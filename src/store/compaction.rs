@@ -34,10 +34,7 @@ impl Shard {
             self.compaction.reviewed_at = now;
             heap::review(self.id);
         }
-        // Until the last of the garbage is freed, few pages are empty and none can be emptied.
-        if !self.has_garbage() {
-            heap::review_if_shrunk(self.id);
-        }
+        heap::review_if_shrunk(self.id, self.has_garbage());
         let upkeep = heap::keep_up(self.id);
         if upkeep == Upkeep::Moving && self.move_blocks() {
             heap::end_moving(self.id);

@@ -214,11 +214,11 @@ impl ShardHeap {
     }
 
     /// A heap that has shrunk by a sixteenth acts at once, since under `maxmemory` another shard
-    /// is growing by as much.
-    pub(super) fn review_if_shrunk(&mut self) {
+    /// is growing by as much. While it `is_freeing`, few pages are empty and none can be emptied.
+    pub(super) fn review_if_shrunk(&mut self, is_freeing: bool) {
         let allocated = self.figures().allocated;
         self.high_water = self.high_water.max(allocated);
-        if self.high_water - allocated > LEAST_SHRINKAGE.max(self.high_water / 16) {
+        if !is_freeing && self.high_water - allocated > LEAST_SHRINKAGE.max(self.high_water / 16) {
             self.high_water = allocated;
             self.review();
             self.tiers.iter_mut().for_each(|tier| tier.space.shed());

@@ -146,8 +146,8 @@ pub fn review(shard: ShardId) {
 }
 
 /// Does not wait for the next [`review`] if much has been freed.
-pub fn review_if_shrunk(shard: ShardId) {
-    with_held(shard, ShardHeap::review_if_shrunk);
+pub fn review_if_shrunk(shard: ShardId, is_freeing: bool) {
+    with_held(shard, |heap| heap.review_if_shrunk(is_freeing));
 }
 
 /// Makes [`keep_up`] give back every vacant page.
