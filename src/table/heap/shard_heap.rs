@@ -14,7 +14,7 @@ const LARGEST_SMALL: usize = 8 << 10;
 const SMALL_PAGE_SHIFT: u32 = 16;
 const LARGE_PAGE_SHIFT: u32 = 20;
 /// Compaction starts when it could free this many bytes, and a tenth of those in use.
-const WORTH_COMPACTING: usize = 3 << 20;
+const WORTH_COMPACTING: usize = 5 << 19;
 const LEAST_SHRINKAGE: usize = 1 << 20;
 /// How many blocks that other threads freed are taken back in a step, and before taking a page.
 const RETURNS_PER_STEP: usize = 4096;

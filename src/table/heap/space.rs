@@ -203,8 +203,7 @@ impl Space {
 
     /// Decides to give back what is spare now, without waiting to see whether it is needed.
     pub(super) fn shed(&mut self) {
-        self.least_spare = self.spare;
-        self.review(self.splits);
+        (self.least_spare, self.owed, self.release_cursor) = (self.spare, self.spare, self.opened);
     }
 
     /// Decides to give back every spare page that can be.
