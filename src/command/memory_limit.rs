@@ -23,9 +23,9 @@ const RECOUNT_INTERVAL: usize = 32;
 /// Steps of heap upkeep that go with one of eviction, so that pages come back as fast as another
 /// shard takes them.
 const UPKEEP_STEPS: usize = 8;
-/// At least what a victim's record takes until its round is answered. That can be more than the
-/// victim frees, so if it counted, eviction would feed on itself.
-const RECORD_BYTES: usize = 256;
+/// At least what a victim's record takes, in its round and in the commit stage, until the round is
+/// answered. That can be more than the victim frees, so if it counted, eviction would feed on itself.
+const RECORD_BYTES: usize = 512;
 /// How many shards a router compares.
 const SHARDS_DRAWN: usize = 5;
 
@@ -104,9 +104,17 @@ impl MemoryLimit {
             + self.recorded_victims.load(Relaxed) * RECORD_BYTES
     }
 
-    /// For the effects of a step of eviction, once its round is over.
-    pub fn release(&self, effects: &Effects) {
-        self.recorded_victims.fetch_sub(effects.victims, Relaxed);
+    /// Exempts the records of a step's victims so far, which other cores would count meanwhile.
+    fn exempt_records(&self, victims: usize, effects: &mut Effects) {
+        if !effects.list.is_empty() {
+            self.recorded_victims.fetch_add(victims - effects.victims, Relaxed);
+            effects.victims = victims;
+        }
+    }
+
+    /// For the victims of a step of eviction, once their records have been freed.
+    pub fn release(&self, victims: usize) {
+        self.recorded_victims.fetch_sub(victims, Relaxed);
     }
 
     /// Whether the keys of a flush still wait to be freed.
@@ -187,13 +195,12 @@ impl MemoryLimit {
         {
             (level, victims) = (level.saturating_sub(bytes), victims + 1);
             if victims.is_multiple_of(RECOUNT_INTERVAL) {
-                level = level.min(self.counted_bytes());
+                self.exempt_records(victims, effects);
+                // The allowance for its own records is not memory that it has freed.
+                level = level.min(self.counted_bytes() + effects.victims * RECORD_BYTES);
             }
         }
         self.level_reached.store(level.max(goal), Relaxed);
-        if !effects.list.is_empty() {
-            effects.victims = victims;
-            self.recorded_victims.fetch_add(victims, Relaxed);
-        }
+        self.exempt_records(victims, effects);
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct AofBuffer {
     pub(super) end: u64,
     sequencer: Sequencer,
     stamped_second: i64,
+    /// Of the buffer that it changes places with at each write.
+    twin_capacity: usize,
 }
 
 impl AofBuffer {
@@ -38,7 +40,7 @@ impl AofBuffer {
     }
 
     pub(super) fn memory_usage(&self) -> usize {
-        self.bytes.capacity()
+        self.bytes.capacity() + self.twin_capacity
     }
 
     pub(super) fn stamp(&mut self, now: UnixMillis) {
@@ -228,13 +230,18 @@ impl Journal {
                 true => std::mem::swap(unwritten, &mut tail.aof.bytes),
                 false => unwritten.append(&mut tail.aof.bytes),
             }
+            tail.aof.twin_capacity = unwritten.capacity();
             tail.offsets()
         };
         let mut rest = &unwritten[..];
         let outcome = file.as_ref().map_or(Ok(()), |file| file.write_all(&mut rest));
         let len = unwritten.len() - rest.len();
         unwritten.drain(..len);
-        unwritten.shrink_to(KEPT_CAPACITY.max(2 * unwritten.len()));
+        let kept = KEPT_CAPACITY.max(2 * unwritten.len());
+        if unwritten.capacity() > kept {
+            unwritten.shrink_to(kept);
+            self.extend(|tail| tail.aof.twin_capacity = unwritten.capacity());
+        }
         self.update_report(|report| {
             report.size += len as u64;
             report.last_size += len as u64;

@@ -295,10 +295,10 @@ impl<E: Host> Core<E> {
         self.evicting -= usize::from(round.evicting.is_some());
         self.is_walking &= !round.lanes[self.id.index()].walks;
         self.router.answer(&mut round);
-        if let Some(shard) = round.evicting {
-            self.world.server.state.memory.release(&round.lanes[shard.index()].results().effects);
-        }
+        let victims =
+            round.evicting.map(|shard| round.lanes[shard.index()].results().effects.victims);
         round.clear();
+        victims.inspect(|victims| self.world.server.state.memory.release(*victims));
         self.spare_rounds.push(round);
     }
 

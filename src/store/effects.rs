@@ -10,6 +10,8 @@ use crate::resp::{Aggregate, Args, Protocol, Replies};
 
 /// Room for more than this is given back after each round.
 const KEPT_EFFECTS: usize = 1024;
+/// So is the room for more victims than this, which would be paid for with further victims.
+const KEPT_VICTIMS: usize = 64;
 
 /// A place in the serial order of one round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,10 +76,10 @@ pub struct Effects {
 impl Effects {
     #[inline]
     pub fn clear(&mut self) {
-        (self.rank, self.client, self.victims) = Default::default();
-        if self.list.capacity() > KEPT_EFFECTS {
+        if self.list.capacity() > KEPT_EFFECTS || self.victims > KEPT_VICTIMS {
             (self.list, self.journal) = Default::default();
         }
+        (self.rank, self.client, self.victims) = Default::default();
         self.list.clear();
         self.journal.clear();
     }

@@ -205,5 +205,6 @@ fn the_journal_s_records_of_evictions_do_not_cause_more() {
             });
         }
     });
-    assert!(client.run("DBSIZE").integer() > 80_000);
+    let kept = client.run("DBSIZE").integer();
+    assert!(kept > 120_000, "{kept} keys were kept");
 }
