@@ -88,24 +88,21 @@ static CRC_TABLES: [[u16; 256]; 8] = {
 #[inline]
 fn checksum(bytes: &[u8]) -> (u16, bool) {
     const EACH_BYTE: u64 = u64::MAX / 255;
-    let (words, tail) = bytes.as_chunks::<8>();
-    let (mut crc, mut has_brace) = (0u16, false);
-    for word in words {
-        let word = u64::from_be_bytes(*word);
+    let step = |(crc, has_brace): (u16, bool), word: u64| {
         let zero_at_braces = word ^ (EACH_BYTE * u64::from(b'{'));
-        has_brace |=
-            zero_at_braces.wrapping_sub(EACH_BYTE) & !zero_at_braces & (EACH_BYTE << 7) != 0;
-        let mixed = (word ^ (u64::from(crc) << 48)).to_le_bytes();
-        crc = CRC_TABLES
-            .iter()
-            .zip(mixed)
-            .fold(0, |crc, (table, byte)| crc ^ table[usize::from(byte)]);
-    }
-    for &byte in tail {
-        has_brace |= byte == b'{';
-        crc = (crc << 8) ^ CRC_TABLES[0][usize::from((crc >> 8) as u8 ^ byte)];
-    }
-    (crc, has_brace)
+        let braces = zero_at_braces.wrapping_sub(EACH_BYTE) & !zero_at_braces & (EACH_BYTE << 7);
+        let mixed = CRC_TABLES.iter().zip((word ^ (u64::from(crc) << 48)).to_le_bytes());
+        let crc = mixed.fold(0, |crc, (table, byte)| crc ^ table[usize::from(byte)]);
+        (crc, has_brace | (braces != 0))
+    };
+    // Leading zeros do not change this CRC, so the odd bytes are a word too if they go first.
+    let (head, words) = bytes.as_rchunks::<8>();
+    let head = match bytes.first_chunk() {
+        _ if head.is_empty() => (0, false),
+        Some(first) => step((0, false), u64::from_be_bytes(*first) >> (64 - 8 * head.len())),
+        None => step((0, false), head.iter().fold(0, |word, byte| word << 8 | u64::from(*byte))),
+    };
+    words.iter().map(|word| u64::from_be_bytes(*word)).fold(head, step)
 }
 
 /// Gives each shard an equal share of the slots.
