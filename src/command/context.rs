@@ -6,7 +6,7 @@ use super::{CmdError, Conditions, Host, Route, Row, ServerState, Session, Wait};
 use crate::base::sync::lock;
 use crate::control::{Config, Control, Successors};
 use crate::resp::{Args, Replies};
-use crate::store::{Caller, CommandTally, Keyspace, Timed};
+use crate::store::{Caller, CommandTally, Keyspace, PlannedKey, Timed};
 
 /// How a handler that did not fail has ended.
 #[derive(Debug)]
@@ -91,9 +91,14 @@ impl<'a> Ctx<'a> {
     }
 
     /// Runs a command of a transaction or a script, whose arity has been checked. It never blocks.
-    pub fn call_nested(&mut self, row: &Row, args: Args) -> Result<(), Box<[u8]>> {
+    pub fn call_nested(
+        &mut self,
+        row: &Row,
+        args: Args,
+        planned: Option<PlannedKey<'a>>,
+    ) -> Result<(), Box<[u8]>> {
         let was_nested = std::mem::replace(&mut self.is_nested, true);
-        self.db.begin(None);
+        self.db.begin(planned);
         let is_timed = !row.is_quick(args)
             || self.conditions.times_all
             || self.with_tally(|tally| tally.usage(row.number).wants_sample());

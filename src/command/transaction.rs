@@ -127,6 +127,16 @@ impl Row {
     }
 }
 
+impl Ctx<'_> {
+    /// For an `EXEC` that is about to run `count` commands.
+    pub fn begin_transaction(&mut self, count: usize, needs_all_shards: bool) {
+        if needs_all_shards && self.db.shard_map().count() > 1 {
+            self.db.shards()[0].key_tally.transactions_on_all_shards += 1;
+        }
+        self.reply.array(count);
+    }
+}
+
 fn shards_of_exec(session: &Session, _: ShardMap) -> ShardSet {
     let transaction = session.transaction.as_ref().filter(|transaction| !transaction.is_spoiled);
     transaction.map_or_else(ShardSet::default, |Transaction { shards, .. }| {
@@ -172,12 +182,9 @@ fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
             return Ok(Outcome::Done);
         }
     }
-    let shard_count = ctx.db.shard_map().count();
-    if shard_count > 1 && transaction.shards.len() == shard_count {
-        ctx.db.shards()[0].key_tally.transactions_on_all_shards += 1;
-    }
     let Queue { commands, spans, bytes } = &*lock(&transaction.queue);
-    ctx.reply.array(transaction.command_count());
+    let needs_all_shards = transaction.shards.len() == ctx.db.shard_map().count();
+    ctx.begin_transaction(transaction.command_count(), needs_all_shards);
     let args_of = |words: &Range<usize>| Args::new(bytes, &spans[words.clone()]);
     for group in commands[..transaction.command_count()].chunks(PREFETCH_GROUP) {
         let keyed = group.iter().filter(|(row, _)| !row.keys.is_empty());
@@ -185,7 +192,7 @@ fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         for (row, words) in group {
             let args = args_of(words);
             if !ctx.restrictions().is_some_and(|user| ctx.refuses_queued(row, args, user)) {
-                _ = ctx.call_nested(row, args);
+                _ = ctx.call_nested(row, args, None);
             }
         }
     }

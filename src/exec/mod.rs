@@ -2,14 +2,12 @@
 
 mod prefetch;
 
-use std::sync::atomic::AtomicUsize;
-
 use self::prefetch::{BURST, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::command::{Ctx, Host, Outcome, ServerState, Spike};
-use crate::plan::{Client, Lane, Part, Results, Round, Task};
+use crate::plan::{Baggage, Client, Lane, Part, Results, Round, Task};
 use crate::resp::{Args, Replies};
 use crate::store::{Access, Effects, Keyspace, Notice, SAMPLING, Shard};
 use crate::table::Position;
@@ -194,8 +192,9 @@ impl Executor<'_> {
         let usage = ctx.db.shards()[0].command_tally.usage(row.number);
         // Reading the clock twice would add a third to the cost of a `GET`.
         let is_timed = usage.wants_sample() || !row.is_quick(args);
-        let outcome = if is_timed || sender.is_attended || part.is_mailed || part.carried > 0 {
-            self.call_attended(ctx, part, args, sender.client.room.as_ref(), is_timed)
+        let is_special = part.is_mailed || part.baggage != Baggage::None;
+        let outcome = if is_timed || sender.is_attended || is_special {
+            self.call_attended(ctx, part, args, sender, is_timed)
         } else {
             usage.calls += u64::from(part.rank.part == 0);
             ctx.call(row, args)
@@ -208,24 +207,33 @@ impl Executor<'_> {
     /// A call that needs more than its handler. Its reply is taken out of its connection's
     /// `room`, and dropped if none is left.
     #[inline(never)]
-    fn call_attended(
-        &self,
-        ctx: &mut Ctx,
+    fn call_attended<'a>(
+        &'a self,
+        ctx: &mut Ctx<'a>,
         part: &Part,
         args: Args,
-        room: Option<&AtomicUsize>,
+        sender: &Sender<'a>,
         is_timed: bool,
     ) -> Result<Outcome, Box<[u8]>> {
+        let room = sender.client.room.as_ref();
         let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
         let started = (is_timed || ctx.conditions.times_all || ctx.counts_slot_time())
             .then(|| self.host.mono_nanos());
         let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
-        let carried = usize::from(part.carried).checked_sub(1).map(|at| &self.round.carried[at]);
+        let carried = match part.baggage {
+            Baggage::Session(at) => Some(&self.round.carried[usize::from(at)]),
+            _ => None,
+        };
         ctx.session = carried.and_then(|carried| lock(carried).take());
         let slot = ctx.conditions.watches_slots.then(|| ctx.slot_of(part.row, args)).flatten();
-        let outcome = match slot {
-            Some(slot) => ctx.call_if_present(slot, part.row, args),
-            None => ctx.call(part.row, args),
+        let outcome = match (part.baggage, slot) {
+            (Baggage::Commands { first, count, needs_all_shards }, _) => {
+                ctx.begin_transaction(count.into(), needs_all_shards);
+                self.run_queued(ctx, &self.round.queued[first.into()..][..count.into()], sender);
+                Ok(Outcome::Done)
+            }
+            (_, Some(slot)) => ctx.call_if_present(slot, part.row, args),
+            (_, None) => ctx.call(part.row, args),
         };
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
@@ -256,6 +264,19 @@ impl Executor<'_> {
             );
         }
         outcome
+    }
+
+    /// The `EXEC` of a transaction that arrived whole.
+    fn run_queued<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], sender: &Sender<'a>) {
+        let mut prefetcher = Prefetcher::start(&ctx.db, parts);
+        for (index, part) in parts.iter().enumerate() {
+            if index.is_multiple_of(BURST) {
+                prefetcher.advance(&ctx.db, parts, index);
+            }
+            let args = self.round.words.args(part.frame, sender.input);
+            let planned = part.planned_key(args, prefetcher.position_of(index));
+            _ = ctx.call_nested(part.row, args, planned);
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Puts a command that has been admitted in its class: local, single, split or joint.
 
 use super::planner::{Planner, TAIL_RANK, Turn};
-use super::{Part, Round, Run, Source, Tail, Verdict};
+use super::{Baggage, Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardMap, ShardSet, Slot, UnixMillis, hash};
 use crate::command::acl::Occurrence;
@@ -17,19 +17,7 @@ impl Planner<'_> {
     pub(super) fn add_command(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
         // Confirmations of subscriptions are pushes, which `CLIENT REPLY` does not stop.
         turn.muted &= !(row.flags.has(Flag::PubSub) && row.carries_session);
-        let mut part = Part {
-            row,
-            frame,
-            caller: (self.round.callers.len() - 1) as u16,
-            db: turn.session.caller.db as u16,
-            rank: self.next_rank(),
-            key_index: 0,
-            key_shard: ShardId(0),
-            key_slot: Slot::default(),
-            key_hash: 0,
-            carried: 0,
-            is_mailed: turn.is_mailed && !turn.muted,
-        };
+        let mut part = Part { rank: self.next_rank(), ..self.new_part(turn, row, frame) };
         let map = self.map;
         let args = self.round.words.args(part.frame, &turn.client.input.bytes);
         let shards = match (row.route, turn.tail) {
@@ -37,14 +25,7 @@ impl Planner<'_> {
             (Route::AnyShard, Some((shards, _))) => shards,
             _ => self.shards_of(row, args, turn.session),
         };
-        if let Some(&KeySpec { begin: Begin::Index(index), find: Find::Range { .. }, .. }) =
-            row.keys.first()
-            && index < args.len()
-        {
-            aim(&mut part, args, index, map);
-        } else if matches!(row.route, Route::Script(_)) && args.len() > 3 && args.at(2) != b"0" {
-            aim(&mut part, args, 3, map);
-        }
+        aim_at_first_key(&mut part, args, map);
         let words = args.len();
         if self.round.conditions.is_busy && !shards.is_empty() {
             return self.refuse(turn, Some(row), &self.server.busy.refusal());
@@ -52,7 +33,7 @@ impl Planner<'_> {
         if !shards.is_empty() {
             turn.client.mailed += usize::from(part.is_mailed);
             if row.carries_session {
-                part.carried = self.carry_session(turn, row);
+                part.baggage = self.carry_session(turn, row);
             }
         }
         match (shards.first(), row.route) {
@@ -85,6 +66,24 @@ impl Planner<'_> {
         }
     }
 
+    /// It has no rank and no key yet.
+    #[inline]
+    pub(super) fn new_part(&self, turn: &Turn, row: &'static Row, frame: Frame) -> Part {
+        Part {
+            row,
+            frame,
+            caller: (self.round.callers.len() - 1) as u16,
+            db: turn.session.caller.db as u16,
+            rank: Rank::default(),
+            key_index: 0,
+            key_shard: ShardId(0),
+            key_slot: Slot::default(),
+            key_hash: 0,
+            baggage: Baggage::None,
+            is_mailed: turn.is_mailed && !turn.muted,
+        }
+    }
+
     #[inline]
     fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
         match row.route {
@@ -95,16 +94,16 @@ impl Planner<'_> {
         }
     }
 
-    /// Sends a copy of the session along, and gives its number. The connection's later commands
+    /// Sends a copy of the session along. The connection's later commands
     /// must wait for it to come back, except after an `EXEC` that can only end the transaction.
-    fn carry_session(&mut self, turn: &mut Turn, row: &Row) -> u16 {
+    fn carry_session(&mut self, turn: &mut Turn, row: &Row) -> Baggage {
         let session = turn.session_mut();
         self.round.carried.push(Mutex::new(Some(session.clone())));
         let ended = (row.name == "exec").then(|| session.end_transaction()).flatten();
         if ended.is_none_or(|(transaction, _)| transaction.changes_session) {
             turn.client.returned_session = Some(self.round.carried.len() - 1);
         }
-        self.round.carried.len() as u16
+        Baggage::Session(self.round.carried.len() as u16 - 1)
     }
 
     pub(super) fn queue(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
@@ -124,7 +123,7 @@ impl Planner<'_> {
     }
 
     #[inline(always)]
-    fn add_single(&mut self, turn: &mut Turn, shard: ShardId, part: Part) {
+    pub(super) fn add_single(&mut self, turn: &mut Turn, shard: ShardId, part: Part) {
         self.round.lanes[shard.index()].parts.push(part);
         self.extend_run(turn, Source::Lane(shard));
     }
@@ -150,7 +149,7 @@ impl Planner<'_> {
         self.start_run(turn, Source::Split(merge), count as u32);
     }
 
-    fn add_joint(&mut self, turn: &mut Turn, shards: ShardSet, mut part: Part) {
+    pub(super) fn add_joint(&mut self, turn: &mut Turn, shards: ShardSet, mut part: Part) {
         turn.tail.get_or_insert((shards, self.round.joint.len())).0 |= shards;
         part.rank.command += TAIL_RANK;
         self.round.joint.push(part);
@@ -169,6 +168,8 @@ impl Planner<'_> {
 
     fn run_locally(&mut self, turn: &mut Turn, part: Part) {
         let conditions = self.round.conditions;
+        // Of a run of one quick command, only the first is timed.
+        let is_timed = conditions.times_all || !self.round.repeats_locally(part.row);
         let Round {
             control,
             successors,
@@ -190,10 +191,7 @@ impl Planner<'_> {
         ctx.become_caller(caller);
         (ctx.session, ctx.conditions) = (Some(session), conditions);
         let args = words.args(part.frame, &turn.client.input.bytes);
-        // Of a run of one quick command, only the first is timed.
-        let last = verdicts.last().filter(|verdict| verdict.ran).and_then(|verdict| verdict.row);
-        let is_repeat = part.row.quick && last.is_some_and(|row| row.number == part.row.number);
-        let started = (conditions.times_all || !is_repeat).then(|| self.host.mono_nanos());
+        let started = is_timed.then(|| self.host.mono_nanos());
         let error = ctx.call(part.row, args).err();
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         if conditions.reports_all() {
@@ -235,7 +233,7 @@ impl Planner<'_> {
         self.end_local_reply(turn, rank);
     }
 
-    fn end_local_reply(&mut self, turn: &mut Turn, rank: Rank) {
+    pub(super) fn end_local_reply(&mut self, turn: &mut Turn, rank: Rank) {
         let Round { local, local_effects, .. } = &mut *self.round;
         if turn.is_mailed && !turn.muted {
             let reply = local.replies.split_off(local.ends.last().copied().unwrap_or(0));
@@ -277,6 +275,18 @@ impl Turn<'_> {
 }
 
 /// Notes a part's first key, so that its shard can prefetch it.
+#[inline(always)]
+pub(super) fn aim_at_first_key(part: &mut Part, args: Args, map: ShardMap) {
+    if let Some(&KeySpec { begin: Begin::Index(index), find: Find::Range { .. }, .. }) =
+        part.row.keys.first()
+        && index < args.len()
+    {
+        aim(part, args, index, map);
+    } else if matches!(part.row.route, Route::Script(_)) && args.len() > 3 && args.at(2) != b"0" {
+        aim(part, args, 3, map);
+    }
+}
+
 #[inline(always)]
 fn aim(part: &mut Part, args: Args, index: usize, map: ShardMap) {
     let key = args.at(index);

@@ -15,8 +15,9 @@ mod classes;
 mod plain;
 mod planner;
 mod round;
+mod whole;
 
 pub use planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use round::{
-    Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
+    Baggage, Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
 };

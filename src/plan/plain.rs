@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 
 use super::planner::{Planner, Turn};
-use super::{Part, Round, Run, Source};
+use super::{Baggage, Part, Round, Run, Source};
 use crate::base::hash;
 use crate::spec::Flag;
 use crate::store::Rank;
@@ -67,7 +67,7 @@ impl Planner<'_> {
                 key_shard: shard,
                 key_slot,
                 key_hash: hash::of(key),
-                carried: 0,
+                baggage: Baggage::None,
                 is_mailed,
             });
             // With several shards, whether the run goes on is a coin toss, so nothing branches on it.

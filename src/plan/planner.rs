@@ -261,7 +261,7 @@ impl<'a> Planner<'a> {
         let byte_cap = turn.client.end + CLIENT_BYTES;
         loop {
             let authenticated = turn.session.authenticated || !needs_password;
-            if authenticated && is_ordinary && turn.is_ordinary() {
+            if authenticated && is_ordinary && turn.tail.is_none() && turn.is_ordinary() {
                 let takes_writes = conditions.write_refusal.is_none();
                 match restrictions(&self.round.control, &turn.session.caller) {
                     None => self.add_plain_requests::<false>(turn, byte_cap, takes_writes),
@@ -324,6 +324,12 @@ impl<'a> Planner<'a> {
             if let (true, Err(error)) = (is_primary, &admitted) {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
             }
+            if let Ok(row) = admitted
+                && row.name == "multi"
+                && self.add_whole_transaction(turn, row, end, byte_cap)
+            {
+                continue;
+            }
             turn.note_if_settled();
             turn.begin_command(end, known);
             match admitted {
@@ -385,10 +391,9 @@ impl<'a> Planner<'a> {
 }
 
 impl Turn<'_> {
-    /// Whether its next command needs nothing but a place in a lane, if it has one key.
-    fn is_ordinary(&self) -> bool {
-        self.tail.is_none()
-            && self.session.reply_mode == ReplyMode::On
+    /// Whether nothing in its state bears on how its next command is planned.
+    pub(super) fn is_ordinary(&self) -> bool {
+        self.session.reply_mode == ReplyMode::On
             && !self.session.closing
             && !self.session.is_caching_exception
             && !self.session.caller.is_asking
@@ -417,7 +422,7 @@ impl Turn<'_> {
     }
 
     #[inline]
-    fn begin_command(&mut self, end: usize, row: Option<&'static Row>) {
+    pub(super) fn begin_command(&mut self, end: usize, row: Option<&'static Row>) {
         self.client.end = end;
         self.client.commands += 1;
         self.client.last_row = row;

@@ -58,6 +58,8 @@ pub struct Round {
     pub tails: Vec<Tail>,
     /// The commands of all tails.
     pub joint: Vec<Part>,
+    /// The commands of transactions that arrived whole.
+    pub queued: Vec<Part>,
     /// Where each client's replies come from, in request order.
     pub runs: Vec<Run>,
     /// The shards of the parts of split commands, in order.
@@ -132,10 +134,23 @@ pub struct Part {
     /// In cluster mode.
     pub key_slot: Slot,
     pub key_hash: u64,
-    /// One more than the index of its session in [`Round::carried`], or zero.
-    pub carried: u16,
+    pub baggage: Baggage,
     /// Its reply leaves through the commit stage.
     pub is_mailed: bool,
+}
+
+/// What travels with a part besides its words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Baggage {
+    None,
+    /// In [`Round::carried`].
+    Session(u16),
+    /// In [`Round::queued`], for an `EXEC`.
+    Commands {
+        first: u16,
+        count: u16,
+        needs_all_shards: bool,
+    },
 }
 
 /// What one shard does in a round.
@@ -234,6 +249,7 @@ impl Round {
             lanes: (0..shards).map(|_| Lane::default()).collect(),
             tails: Vec::new(),
             joint: Vec::new(),
+            queued: Vec::new(),
             runs: Vec::new(),
             split_shards: Vec::new(),
             local: Results::default(),
@@ -263,6 +279,12 @@ impl Round {
         Some(Relay { bytes: &input.all()[input.start..*end], settled, db: returned.unwrap_or(db) })
     }
 
+    /// Whether the last command that the router ran itself was the same quick one.
+    pub(super) fn repeats_locally(&self, row: &Row) -> bool {
+        let last = self.verdicts.last().filter(|verdict| verdict.ran).and_then(|it| it.row);
+        row.quick && last.is_some_and(|last| last.number == row.number)
+    }
+
     /// Whether the shards skipped it.
     pub fn is_stale(&mut self) -> bool {
         self.shards.iter().any(|shard| self.lanes[shard.index()].results().stale)
@@ -273,7 +295,8 @@ impl Round {
         let Lane { party, parts, .. } = &self.lanes[shard.index()];
         let is_refusable = |part: &Part| {
             let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_));
-            !(part.is_mailed || part.carried > 0 || may_be_split && part.row.may_write())
+            part.baggage == Baggage::None
+                && !(part.is_mailed || may_be_split && part.row.may_write())
         };
         self.relay.is_none() && party.is_none() && parts.iter().all(is_refusable)
     }
@@ -305,6 +328,7 @@ impl Round {
         self.words.clear();
         self.tails.clear();
         self.joint.clear();
+        self.queued.clear();
         self.runs.clear();
         clear(&mut self.split_shards);
         self.local.clear();

@@ -1,6 +1,6 @@
 //! `MULTI`, `EXEC` and `WATCH`.
 
-use crate::support::transcript;
+use crate::support::{Server, Setup, Value, transcript};
 
 #[test]
 fn a_transaction_spans_shards_and_databases() {
@@ -145,4 +145,32 @@ fn replies_keep_their_resp3_shapes_inside_a_transaction() {
         EXEC                      => [1, 1, 1, [["m", double"2.5"]], {"f": "v"}, set["m"], null]
         "#,
     );
+}
+
+#[test]
+fn a_transaction_is_the_same_whether_it_arrives_whole_or_in_pieces() {
+    const COMMANDS: &str = "MULTI, INCR a, EXEC, \
+        MULTI, MSET b 2 c 3, RENAME b d, LPUSH a x, BLPOP none 0, MGET a b c d, DEL c d, EXEC, \
+        GET a, MULTI, RPUSH list 1 2, LPOP list, EXEC, MULTI, INCR a, GET, EXEC, \
+        MULTI, INCR a, DISCARD, MULTI, INCR a, PING, EXEC, MULTI, INCR a, EXEC now, GET a";
+    let commands = Vec::from_iter(COMMANDS.split(", ").map(|it| Vec::from_iter(it.split(' '))));
+    for setup in Setup::all() {
+        let [whole, in_pieces] = [commands.len(), 1].map(|depth| {
+            let server = Server::start(setup, &["--appendonly", "yes"]);
+            let (mut client, mut waiter) = (server.connect(), server.connect());
+            waiter.send(&["BLPOP", "list", "0"]);
+            client.await_info("blocked_clients", "1");
+            let replies: Vec<Value> =
+                commands.chunks(depth).flat_map(|chunk| client.pipeline(chunk)).collect();
+            let popped = waiter.read();
+            let counts = ["multi", "exec", "incr", "mset", "lpush", "get"].map(|name| {
+                let line = client.info(&format!("cmdstat_{name}"));
+                Vec::from_iter(line.split(',').filter(|it| it.contains("calls=")).map(String::from))
+            });
+            let file = server.dir().join("appendonlydir/appendonly.aof.1.incr.aof");
+            let journal = std::fs::read_to_string(file).unwrap().to_uppercase();
+            (replies, popped, counts, journal.matches("MULTI").count())
+        });
+        assert_eq!(whole, in_pieces, "{setup:?}");
+    }
 }

@@ -200,7 +200,7 @@ impl Server for Run<'_, '_> {
         }
         ctx.db.effects.reach.set(Reach::AOF, !options.skips_aof);
         ctx.db.effects.reach.set(Reach::REPLICAS, !options.skips_replicas);
-        let outcome = ctx.call_nested(row, args);
+        let outcome = ctx.call_nested(row, args, None);
         ctx.db.effects.reach = Reach::all();
         ctx.session = None;
         outcome.map(|()| &*ctx.reply)

@@ -279,7 +279,10 @@ impl<'a> Keyspace<'a> {
             target.inspect(|(table, hash, key)| table.prefetch_bucket(*hash, key));
             count += 1;
         }
-        targets.iter().flatten().for_each(|(table, hash, key)| table.prefetch_entry(*hash, key));
+        targets[..count]
+            .iter()
+            .flatten()
+            .for_each(|(table, hash, key)| table.prefetch_entry(*hash, key));
         count
     }
 
