@@ -85,7 +85,7 @@ impl<'a> Ctx<'a> {
         let start = self.reply.position();
         let result = (row.handler)(self, args);
         if self.db.needs_plain_record() {
-            self.record_plainly(row, args);
+            self.record_plainly(row, args.spare());
         }
         result.map_err(|error| self.fail(start, row, error))
     }

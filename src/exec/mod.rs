@@ -194,13 +194,13 @@ impl Executor<'_> {
         let is_timed = usage.wants_sample() || !row.is_quick(args);
         let is_special = part.is_mailed || part.baggage != Baggage::None;
         let outcome = if is_timed || sender.is_attended || is_special {
-            self.call_attended(ctx, part, args, sender, is_timed)
+            self.call_attended(ctx, part, args.spare(), sender, is_timed)
         } else {
             usage.calls += u64::from(part.rank.part == 0);
             ctx.call(row, args)
         };
         if !matches!(outcome, Ok(Outcome::Done)) {
-            settle(ctx, part, args, sender.client, outcome);
+            settle(ctx, part, args.spare(), sender.client, outcome);
         }
     }
 

@@ -50,6 +50,13 @@ impl<'a> Args<'a> {
         self.spans.is_empty()
     }
 
+    /// A copy for a rare call, so that the original can stay in registers. From memory it would be
+    /// copied with wide loads, which wait for every earlier instruction, prefetches included.
+    #[inline(always)]
+    pub fn spare(self) -> Self {
+        self.slice(0..)
+    }
+
     /// How many bytes these take as a request.
     pub fn wire_len(&self) -> usize {
         let header = |number: usize| 3 + itoa::Buffer::new().format(number).len();
