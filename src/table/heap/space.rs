@@ -12,9 +12,11 @@ pub(super) const GROUP: usize = 32;
 /// This many vacant bytes stay resident, for the next writes.
 const KEPT: usize = HUGE_PAGE;
 
-/// A heap's first groups become transparent huge pages only once they are full. Otherwise the unused
-/// end of the last one would be too large a share of it.
+/// A heap's first groups become transparent huge pages only once they are nearly full. Otherwise
+/// the unused end of the last one would be too large a share of it.
 const SMALL_GROUPS: usize = 16;
+/// A few pages come and go with what commands borrow.
+const NEARLY_FULL: usize = GROUP * 7 / 8;
 /// Each group that is split can add two mappings, of the 65,530 that a process may usually have.
 const MOST_SPLIT: usize = 8192;
 
@@ -30,6 +32,8 @@ struct Group {
     is_reserved: bool,
     /// It is kept in small pages, or the kernel would soon fill in what was given back of it.
     is_split: bool,
+    /// It is one of the first, and has become a huge page.
+    is_promoted: bool,
 }
 
 /// Pages are taken lowest first, so that the highest groups empty.
@@ -38,8 +42,6 @@ pub(super) struct Space {
     pub(super) page_shift: u32,
     backing: Backing,
     groups: &'static mut [Group],
-    /// How many of the first groups have become huge pages.
-    promoted: usize,
     /// No later group has been used.
     opened: usize,
     /// No earlier group has a vacant page.
@@ -66,7 +68,6 @@ impl Space {
             mapping,
             page_shift,
             backing,
-            promoted: 0,
             opened: 0,
             lowest_vacant: 0,
             taken: 0,
@@ -130,24 +131,29 @@ impl Space {
     }
 
     fn is_huge(&self, group: usize) -> bool {
-        let Group { is_reserved, is_split, .. } = self.groups[group];
+        let Group { is_reserved, is_split, is_promoted, .. } = self.groups[group];
         is_reserved
             || self.backing != Backing::SmallPages
-                && !(self.promoted..SMALL_GROUPS).contains(&group)
+                && (group >= SMALL_GROUPS || is_promoted)
                 && !is_split
     }
 
-    /// Moves the next of the first groups to a huge page if it is full, and says whether it did.
+    /// Moves one of the first groups to a huge page if it is due, and says whether it did.
     pub(super) fn promote_some(&mut self) -> bool {
-        let (index, may_be_huge) = (self.promoted, self.backing != Backing::SmallPages);
-        let is_due = may_be_huge
-            && index < SMALL_GROUPS.min(self.opened)
-            && self.groups[index].taken == u32::MAX;
-        if is_due && !self.groups[index].is_reserved {
-            self.mapping.collapse(index * HUGE_PAGE..(index + 1) * HUGE_PAGE);
-        }
-        self.promoted += usize::from(is_due);
-        is_due
+        let is_due = |group: &Group| {
+            self.backing != Backing::SmallPages
+                && !(group.is_promoted || group.is_reserved)
+                && group.taken.count_ones() as usize >= NEARLY_FULL
+        };
+        let Some(index) = self.groups[..SMALL_GROUPS.min(self.opened)].iter().position(is_due)
+        else {
+            return false;
+        };
+        let group = &mut self.groups[index];
+        self.spare += (group.taken | group.spare).count_zeros() as usize;
+        (group.spare, group.is_promoted) = (!group.taken, true);
+        self.mapping.collapse(index * HUGE_PAGE..(index + 1) * HUGE_PAGE);
+        true
     }
 
     fn try_split(&mut self, index: usize) -> bool {
@@ -238,5 +244,24 @@ impl Space {
             (self.owed, budget) = (self.owed.saturating_sub(count), budget.saturating_sub(count));
         }
         self.owed > 0 && self.release_cursor > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_group_is_promoted_when_nearly_full_whatever_the_others_are() {
+        let (mapping, page_shift) = (Mapping::new(64 * HUGE_PAGE), (HUGE_PAGE / GROUP).ilog2());
+        let mut space = Space::new(mapping.unwrap(), page_shift, Backing::Transparent).unwrap();
+        (0..3 * GROUP + 1).for_each(|_| _ = space.take());
+        for page in (0..GROUP / 2).chain([GROUP]) {
+            // SAFETY: it was taken, and never used.
+            unsafe { space.vacate(page) };
+        }
+        while space.promote_some() {}
+        assert_eq!([0, 1, 2, 3].map(|group| space.is_huge(group)), [false, true, true, false]);
+        assert_eq!(space.spare(), GROUP / 2 + 1);
     }
 }
