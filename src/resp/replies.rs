@@ -290,15 +290,20 @@ impl Replies {
 
     #[inline(always)]
     fn header(&mut self, marker: u8, value: usize) {
-        let digit = |value: usize| b'0' + value as u8;
-        match value {
-            0..10 => self.bytes.extend_from_slice(&[marker, digit(value), b'\r', b'\n']),
-            10..100 => {
-                let line = [marker, digit(value / 10), digit(value % 10), b'\r', b'\n'];
-                self.bytes.extend_from_slice(&line);
-            }
-            _ => self.long_header(marker, value),
-        }
+        let digit = |value: usize| b'0' + (value % 10) as u8;
+        let (line, len) = match value {
+            0..10 => ([marker, digit(value), b'\r', b'\n', 0, 0, 0, 0], 4),
+            10..100 => ([marker, digit(value / 10), digit(value), b'\r', b'\n', 0, 0, 0], 5),
+            100..1000 => (
+                [marker, digit(value / 100), digit(value / 10), digit(value), b'\r', b'\n', 0, 0],
+                6,
+            ),
+            _ => return self.long_header(marker, value),
+        };
+        // One store of a whole word. A copy of a few bytes just written would wait for them.
+        let end = self.bytes.len() + len;
+        self.bytes.extend(u64::from_le_bytes(line).to_le_bytes());
+        self.bytes.truncate(end);
     }
 
     fn long_header(&mut self, marker: u8, value: impl itoa::Integer) {
