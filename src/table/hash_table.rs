@@ -1,5 +1,6 @@
 //! The hash table behind the keyspace and every large collection.
 
+use std::num::NonZeroU64;
 use std::{fmt, mem};
 
 use fastrand::Rng;
@@ -17,16 +18,34 @@ use super::slots::Census;
 use crate::base::Slot;
 
 /// Where an item is. It is valid until the next insertion or removal.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Position {
-    segment: u32,
-    seat: Seat,
-}
+///
+/// It is one word that is never zero, so that an optional one travels in a register too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Position(NonZeroU64);
 
 impl Position {
+    const MARK: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
+
     #[inline]
     pub(super) fn new(segment: usize, seat: Seat) -> Self {
-        Self { segment: segment as u32, seat }
+        Self(Self::MARK | u64::from(seat.bits()) << 32 | u64::from(segment as u32))
+    }
+
+    #[inline]
+    fn segment(self) -> usize {
+        self.0.get() as u32 as usize
+    }
+
+    #[inline]
+    fn seat(self) -> Seat {
+        Seat::from_bits((self.0.get() >> 32) as u32)
+    }
+}
+
+impl Default for Position {
+    #[inline]
+    fn default() -> Self {
+        Self::new(0, Seat::default())
     }
 }
 
@@ -100,15 +119,15 @@ impl<T: Item> Table<T> {
             return Default::default();
         };
         let (seat, item) = segment.guess(probe.buckets, Tag::of(hash)).unzip();
-        (Position { segment: probe.segment, seat: seat.unwrap_or(Seat::NOWHERE) }, item)
+        (Position::new(probe.segment as usize, seat.unwrap_or(Seat::NOWHERE)), item)
     }
 
     /// Whether `key` is at a position, which may be out of date or from another table.
     #[inline(always)]
     pub fn is_at(&self, guess: Position, key: &[u8]) -> bool {
-        let segment = self.directory.segments.get(guess.segment as usize);
+        let segment = self.directory.segments.get(guess.segment());
         segment
-            .and_then(|segment| segment.get(guess.seat))
+            .and_then(|segment| segment.get(guess.seat()))
             .is_some_and(|item| same(item.key(), key))
     }
 
@@ -133,18 +152,18 @@ impl<T: Item> Table<T> {
 
     #[inline]
     pub fn at(&self, position: Position) -> &T {
-        self.directory.segments[position.segment as usize].item(position.seat)
+        self.directory.segments[position.segment()].item(position.seat())
     }
 
     /// What is at a position that may be out of date.
     pub fn get(&self, position: Position) -> Option<&T> {
-        self.directory.segments.get(position.segment as usize)?.get(position.seat)
+        self.directory.segments.get(position.segment())?.get(position.seat())
     }
 
     /// The caller must leave the item's key and deadline as they are.
     #[inline(always)]
     pub fn at_mut(&mut self, position: Position) -> &mut T {
-        self.segment_mut(position).item_mut(position.seat)
+        self.segment_mut(position).item_mut(position.seat())
     }
 
     /// Adds an item whose key is not in the table.
@@ -185,18 +204,18 @@ impl<T: Item> Table<T> {
         if before != after {
             self.deadlines.remove(before);
             self.deadlines.add(after);
-            self.segment_mut(position).note_deadline(position.seat, after);
+            self.segment_mut(position).note_deadline(position.seat(), after);
         }
         result
     }
 
     #[inline]
     pub fn remove(&mut self, position: Position) -> T {
-        let item = self.segment_mut(position).remove(position.seat);
+        let item = self.segment_mut(position).remove(position.seat());
         self.len -= 1;
         self.deadlines.remove(item.deadline());
         self.census.iter_mut().filter(|_| T::HAS_SLOT).for_each(|census| census.remove(item.key()));
-        self.shrink_if_sparse(position.segment as usize);
+        self.shrink_if_sparse(position.segment());
         item
     }
 
@@ -307,7 +326,7 @@ impl<T: Item> Table<T> {
 
     #[inline]
     fn segment_mut(&mut self, position: Position) -> &mut Segment<T> {
-        &mut self.directory.segments[position.segment as usize]
+        &mut self.directory.segments[position.segment()]
     }
 }
 

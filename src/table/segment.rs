@@ -34,6 +34,17 @@ impl Seat {
     pub(super) fn new(bucket: usize, slot: usize) -> Self {
         Self { bucket: bucket as u16, slot: slot as u16 }
     }
+
+    /// They fit in the lowest 24.
+    #[inline]
+    pub(super) fn bits(self) -> u32 {
+        u32::from(self.slot) << 16 | u32::from(self.bucket)
+    }
+
+    #[inline]
+    pub(super) fn from_bits(bits: u32) -> Self {
+        Self { bucket: bits as u16, slot: (bits >> 16 & 0xff) as u16 }
+    }
 }
 
 /// The items with `tag` in either bucket. Which one has a key is a coin toss to the branch
