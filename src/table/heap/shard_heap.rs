@@ -198,6 +198,10 @@ impl ShardHeap {
     /// Decides what the next steps of upkeep give back, and whether they compact. Memory is given
     /// back once it has been vacant from one review to the next.
     pub(super) fn review(&mut self) {
+        // A compaction that counted on blocks which are already free would seem futile.
+        if self.take_back(RETURNS_PER_STEP) {
+            return;
+        }
         self.tiers.iter_mut().for_each(Slabs::vacate_idle_pages);
         let waste = self.waste();
         self.reviews_since = self.reviews_since.saturating_add(1);
@@ -238,8 +242,9 @@ impl ShardHeap {
     pub(super) fn keep_up(&mut self) -> Upkeep {
         let has_returns = self.take_back(RETURNS_PER_STEP);
         let [small, large] = &mut self.tiers;
-        let is_paging =
-            small.space.release_some() || large.space.release_some() || small.space.promote_some();
+        let is_paging = small.space.release_some()
+            || large.space.release_some()
+            || !has_returns && small.space.promote_some();
         match &mut self.phase {
             Phase::Resting if !has_returns && !is_paging => return Upkeep::Done,
             Phase::Resting => {}

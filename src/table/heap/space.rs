@@ -14,7 +14,7 @@ const KEPT: usize = HUGE_PAGE;
 
 /// A heap's first groups become transparent huge pages only once they are nearly full. Otherwise
 /// the unused end of the last one would be too large a share of it.
-const SMALL_GROUPS: usize = 16;
+const SMALL_GROUPS: usize = 32;
 /// A few pages come and go with what commands borrow.
 const NEARLY_FULL: usize = GROUP * 7 / 8;
 /// Each group that is split can add two mappings, of the 65,530 that a process may usually have.
@@ -156,6 +156,20 @@ impl Space {
         true
     }
 
+    /// Whether part of a group may be given back, after breaking up its huge page if that is due.
+    fn make_releasable(&mut self, index: usize) -> bool {
+        let Group { taken, is_promoted, .. } = self.groups[index];
+        if !is_promoted {
+            return !self.is_huge(index) || taken == 0 || self.try_split(index);
+        }
+        let is_sparse = taken.count_ones() as usize <= GROUP * if self.splits { 3 } else { 2 } / 4;
+        if is_sparse {
+            self.groups[index].is_promoted = false;
+            self.mapping.want_huge_pages(index * HUGE_PAGE..(index + 1) * HUGE_PAGE, false);
+        }
+        is_sparse
+    }
+
     fn try_split(&mut self, index: usize) -> bool {
         let one_more = |count| (count < MOST_SPLIT).then_some(count + 1);
         let splits = self.splits
@@ -222,11 +236,8 @@ impl Space {
         let mut budget = HUGE_PAGE >> self.page_shift;
         while self.owed > 0 && budget > 0 && self.release_cursor > 0 {
             let index = self.release_cursor - 1;
-            let Group { taken, spare, is_reserved, .. } = self.groups[index];
-            if spare == 0
-                || is_reserved
-                || self.is_huge(index) && taken != 0 && !self.try_split(index)
-            {
+            let Group { spare, is_reserved, .. } = self.groups[index];
+            if spare == 0 || is_reserved || !self.make_releasable(index) {
                 self.release_cursor = index;
                 continue;
             }
@@ -252,7 +263,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_first_group_is_promoted_when_nearly_full_whatever_the_others_are() {
+    fn a_first_group_is_a_huge_page_from_when_it_is_nearly_full_until_it_is_sparse() {
         let (mapping, page_shift) = (Mapping::new(64 * HUGE_PAGE), (HUGE_PAGE / GROUP).ilog2());
         let mut space = Space::new(mapping.unwrap(), page_shift, Backing::Transparent).unwrap();
         (0..3 * GROUP + 1).for_each(|_| _ = space.take());
@@ -263,5 +274,12 @@ mod tests {
         while space.promote_some() {}
         assert_eq!([0, 1, 2, 3].map(|group| space.is_huge(group)), [false, true, true, false]);
         assert_eq!(space.spare(), GROUP / 2 + 1);
+
+        // SAFETY: likewise.
+        (2 * GROUP..2 * GROUP + GROUP / 2).for_each(|page| unsafe { space.vacate(page) });
+        space.shed();
+        while space.release_some() {}
+        assert_eq!([1, 2].map(|group| space.is_huge(group)), [true, false]);
+        assert_eq!(space.spare(), 1);
     }
 }
