@@ -31,8 +31,9 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 fn del(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let mut deleted = 0;
-    for key in args.slice(1..) {
+    let (keys, mut deleted) = (args.slice(1..), 0);
+    for (index, key) in keys.enumerate() {
+        ctx.db.look_ahead(keys, 1, index);
         if ctx.db.delete(key)? {
             ctx.db.changed(key, Event::Generic("del"));
             deleted += 1;
@@ -48,8 +49,9 @@ fn touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 #[inline]
 fn count_keys(ctx: &mut Ctx, args: Args, intent: Intent) -> Result<Outcome, CmdError> {
-    let mut found = 0;
-    for key in args.slice(1..) {
+    let (keys, mut found) = (args.slice(1..), 0);
+    for (index, key) in keys.enumerate() {
+        ctx.db.look_ahead(keys, 1, index);
         found += usize::from(ctx.db.locate(key, intent)?.exists());
     }
     ctx.reply.count(found);

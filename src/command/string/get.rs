@@ -42,11 +42,8 @@ fn get(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 fn mget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let keys = args.slice(1..);
     ctx.reply.array(keys.len());
-    let mut prefetched = 1;
     for (index, key) in keys.enumerate() {
-        if index == prefetched {
-            prefetched += ctx.db.prefetch(keys.slice(index..));
-        }
+        ctx.db.look_ahead(keys, 1, index);
         let entry = ctx.db.entry(key, Intent::Read)?;
         reply_string(ctx.reply, entry.filter(|entry| entry.is(Kind::String)).map(Str::view));
     }

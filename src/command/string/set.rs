@@ -134,7 +134,9 @@ fn getset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn mset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    for [key, value] in whole_pairs(args)?.groups() {
+    let pairs = whole_pairs(args)?;
+    for (index, [key, value]) in pairs.groups().enumerate() {
+        ctx.db.look_ahead(pairs, 2, index);
         store(ctx, key, value)?;
     }
     ctx.reply.ok();
@@ -185,7 +187,8 @@ fn whole_pairs(args: Args) -> Result<Args, CmdError> {
 }
 
 fn all_keys_are(ctx: &mut Ctx, pairs: Args, presence: Presence) -> Result<bool, CmdError> {
-    for [key, _] in pairs.groups() {
+    for (index, [key, _]) in pairs.groups().enumerate() {
+        ctx.db.look_ahead(pairs, 2, index);
         if !presence.holds(ctx.db.locate(key, Intent::Write)?.exists()) {
             return Ok(false);
         }

@@ -8,6 +8,7 @@ use super::place::view;
 use super::{Access, Caller, Database, Effects, Event, Place, Shard};
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
 use crate::control::Config;
+use crate::resp::Args;
 use crate::table::{Entry, KeyTable, Position, heap};
 use crate::types::Value;
 
@@ -269,8 +270,17 @@ impl<'a> Keyspace<'a> {
         entry.deadline().is_some_and(|deadline| deadline < self.horizon)
     }
 
-    /// Starts loading the first few of `keys` into the cache, and says how many.
-    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) -> usize {
+    /// For a command whose keys are every `step`th of `words`, before it uses the one with this
+    /// index. The first is loaded before the command runs.
+    #[inline]
+    pub fn look_ahead(&self, words: Args, step: usize, index: usize) {
+        if index % PREFETCH_WIDTH == 1 {
+            self.prefetch(words.slice(index * step..).step_by(step));
+        }
+    }
+
+    /// Starts loading the first few of `keys` into the cache.
+    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
         let mut targets = [None; PREFETCH_WIDTH];
         let mut count = 0;
         for (target, key) in targets.iter_mut().zip(keys) {
@@ -283,7 +293,6 @@ impl<'a> Keyspace<'a> {
             .iter()
             .flatten()
             .for_each(|(table, hash, key)| table.prefetch_entry(*hash, key));
-        count
     }
 
     pub(super) fn removes_expired(&self) -> bool {
