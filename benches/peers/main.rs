@@ -11,6 +11,7 @@ mod dialogues;
 mod durability;
 mod extremes;
 mod failover;
+mod footprint;
 mod memory;
 mod soak;
 mod tls;
@@ -76,6 +77,7 @@ fn main() {
         "cluster" => return cluster::run(pin(server_cpu), pin(client_cpu)),
         "durability" => return durability::run(),
         "failover" => return failover::run(),
+        "footprint" => return footprint::run(),
         "soak" => return soak::run(detail.parse().unwrap_or(30)),
         "hit-rate" => return memory::hit_rates(),
         "huge-pages" => return memory::huge_pages(pin(server_cpu), pin(client_cpu)),
