@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::sequencer::{Reach, Record, Sequencer};
-use super::{Journal, Offsets};
+use super::{Journal, Offsets, Tail};
 use crate::base::UnixMillis;
 use crate::base::disk::AppendFile;
 use crate::base::sync::{AtomicBool, AtomicU64, Mutex, Ordering, lock};
@@ -285,8 +285,9 @@ impl Journal {
     }
 
     fn reopen_buffer(&self, is_open: bool) {
-        let buffer = &mut self.tail().aof;
-        *buffer = AofBuffer { is_open, end: buffer.end, ..AofBuffer::default() };
+        self.extend(|Tail { aof, .. }| {
+            *aof = AofBuffer { is_open, end: aof.end, ..Default::default() }
+        });
     }
 
     fn update_report(&self, change: impl FnOnce(&mut AofReport)) {

@@ -208,3 +208,13 @@ fn the_journal_s_records_of_evictions_do_not_cause_more() {
     let kept = client.run("DBSIZE").integer();
     assert!(kept > 120_000, "{kept} keys were kept");
 }
+
+#[test]
+fn the_append_only_file_s_buffers_are_exempt_only_while_there_is_one() {
+    let server = Server::start(Setup::shards(1), &["--appendonly", "yes"]);
+    let mut client = server.connect();
+    (0..2).for_each(|_| _ = client.call(&["SET", "k", &"v".repeat(500_000)]));
+    assert!(client.figure("mem_not_counted_for_evict") > 500_000);
+    client.run("CONFIG SET appendonly no");
+    client.await_info("mem_not_counted_for_evict", "0");
+}
