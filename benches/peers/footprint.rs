@@ -28,10 +28,9 @@ pub fn run() {
     println!("| Bytes for | slotwise | Redis | Valkey | Share of the leaner |");
     println!("| --- | --- | --- | --- | --- |");
     for (name, add, count) in ROWS {
-        let programs =
-            [crate::own_program(), installed("redis", "server"), installed("valkey", "server")];
-        let [own, redis, valkey] =
-            programs.map(|program| bytes_each(&Server::start(program, &[]), add, count));
+        let own = bytes_each(&Server::start(crate::own_program(), &["--shards", "2"]), add, count);
+        let [redis, valkey] = ["redis", "valkey"]
+            .map(|peer| bytes_each(&Server::start(installed(peer, "server"), &[]), add, count));
         let share = own / redis.min(valkey);
         println!("| {name} | {own:.0} | {redis:.0} | {valkey:.0} | {share:.2} |");
     }
