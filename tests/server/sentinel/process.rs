@@ -66,7 +66,10 @@ impl Sentinel {
 
     /// With the defaults, one stall of a busy machine would outlast the test.
     fn shorten_timers(&self) {
-        self.connect().run("SENTINEL DEBUG info-period 500 tilt-period 1000 publish-period 500");
+        // A stock sentinel waits out its ping period before it connects to a new primary. If that
+        // is as long as `down-after-milliseconds`, it may fail the new one over too.
+        let periods = "info-period 500 tilt-period 1000 publish-period 500 ping-period 250";
+        self.connect().run(&format!("SENTINEL DEBUG {periods}"));
     }
 
     pub fn connect(&self) -> Client {
