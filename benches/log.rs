@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Instant;
 
 use slotwise::base::{ShardId, ShardSet, UnixMillis};
-use slotwise::order::{Order, Seat, Step, Work};
+use slotwise::order::{Order, RoundTime, Seat, Step, Work};
 
 const ROUNDS: usize = 500_000;
 
@@ -20,8 +20,8 @@ struct Nothing;
 impl Work<Round> for Nothing {
     type Mail = ();
 
-    fn now(&self) -> UnixMillis {
-        UnixMillis(0)
+    fn now(&self) -> RoundTime {
+        RoundTime::default()
     }
 
     fn run_step(&self, _: ShardId, (): &Round, _: UnixMillis) -> Step {

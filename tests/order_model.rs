@@ -24,13 +24,12 @@ mod base {
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::panic::catch_unwind;
 use std::rc::Rc;
 
 use base::sync::{AtomicUsize, Ordering};
 use base::{ShardId, ShardSet, UnixMillis};
 use fault::{Fault, INJECTED};
-use order::{Order, Seat, Step, Work};
+use order::{Order, RoundTime, Seat, Step, Work};
 
 #[derive(Clone, Copy)]
 struct Round {
@@ -79,8 +78,8 @@ impl Work<Numbered> for Model {
     type Mail = usize;
 
     /// It runs backwards, so that only the log can keep times in order.
-    fn now(&self) -> UnixMillis {
-        UnixMillis(self.clock.replace(self.clock.get() - 1))
+    fn now(&self) -> RoundTime {
+        RoundTime::new(0, UnixMillis(self.clock.replace(self.clock.get() - 1)))
     }
 
     fn run_step(&self, shard: ShardId, (number, round): &Numbered, now: UnixMillis) -> Step {
@@ -208,9 +207,11 @@ fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [R
     });
 }
 
-fn assert_caught(fault: Fault, model: fn()) {
+/// The model must fail with the `complaint` of the check that is meant to catch the fault.
+fn assert_caught(fault: Fault, model: fn(), complaint: &str) {
     INJECTED.set(Some(fault));
-    assert!(catch_unwind(model).is_err(), "{fault:?} went unnoticed");
+    let message = fault::complaint_of(model);
+    assert!(message.as_ref().is_some_and(|it| it.contains(complaint)), "{fault:?}: {message:?}");
 }
 
 #[test]
@@ -245,10 +246,10 @@ fn slots_and_descriptors_are_reused() {
 
 #[test]
 fn each_missing_recheck_is_caught() {
-    assert_caught(Fault::NoSleepRecheck, a_sleeping_home_is_helped_or_notices);
-    assert_caught(Fault::NoReleaseRecheck, a_released_shard_strands_no_step);
-    assert_caught(Fault::NoHandBackRecheck, lent_shards_are_handed_back);
-    assert_caught(Fault::NoCommitRecheck, the_commit_point_is_handed_over);
-    assert_caught(Fault::LenderRunsOn, lent_shards_are_handed_back);
-    assert_caught(Fault::TimeGoesBack, racing_appends_get_one_order_and_one_time);
+    assert_caught(Fault::NoSleepRecheck, a_sleeping_home_is_helped_or_notices, "stranded");
+    assert_caught(Fault::NoReleaseRecheck, a_released_shard_strands_no_step, "stranded");
+    assert_caught(Fault::NoHandBackRecheck, lent_shards_are_handed_back, "stranded");
+    assert_caught(Fault::NoCommitRecheck, the_commit_point_is_handed_over, "stranded");
+    assert_caught(Fault::LenderRunsOn, lent_shards_are_handed_back, "a lender ran on");
+    assert_caught(Fault::TimeGoesBack, racing_appends_get_one_order_and_one_time, "time went back");
 }

@@ -15,6 +15,8 @@ pub enum Fault {
     ClockPerShard,
     /// A round's time may be below its predecessor's.
     TimeGoesBack,
+    /// After the wall clock is set back, the time of rounds stands still until it has caught up.
+    ClockStepIgnored,
     /// A connection has a second round in flight.
     TwoInFlight,
     /// A core with no free descriptor stops running steps.
@@ -35,6 +37,8 @@ pub enum Fault {
     TimeoutWithoutRetry,
     /// A timeout answers a waiter that has been served.
     TimeoutAfterServing,
+    /// A waiter that has been woken is served only by its own step, even if writes are paused by then.
+    PauseOvertakesWaiter,
     /// Commands after one that may block are planned in the same round.
     BlockingNotLast,
     /// Every script holds only the shards of its declared keys.
@@ -69,4 +73,12 @@ thread_local! {
 #[cfg(test)]
 pub fn injected(fault: Fault) -> bool {
     INJECTED.get() == Some(fault)
+}
+
+/// The message that `run` panics with, if it does.
+#[cfg(test)]
+pub fn complaint_of(run: impl FnOnce() + std::panic::UnwindSafe) -> Option<String> {
+    let payload = std::panic::catch_unwind(run).err()?;
+    let literal = payload.downcast_ref::<&str>().map(ToString::to_string);
+    Some(literal.or_else(|| payload.downcast_ref().cloned()).unwrap_or_default())
 }

@@ -9,6 +9,7 @@ mod server;
 #[cfg(test)]
 mod simulator;
 mod ticker;
+mod wall_clock;
 
 pub use self::core::{Core, Exchange};
 pub use buffers::Chunk;

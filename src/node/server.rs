@@ -1,5 +1,6 @@
 //! What the cores share, and what the log's rounds mean.
 
+use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
@@ -7,7 +8,7 @@ use crate::command::{Host, ServerState};
 use crate::commit::{CommitStage, Mail};
 use crate::control::Control;
 use crate::exec::Executor;
-use crate::order::{Order, Step, Work};
+use crate::order::{Order, RoundTime, Step, Work};
 use crate::plan::Round;
 use crate::store::{Effects, Shard};
 use crate::table::heap;
@@ -17,6 +18,7 @@ pub struct Server {
     pub(super) order: Order<Round>,
     pub(super) commit: CommitStage,
     pub(super) shards: Box<[ShardCell]>,
+    wall_clock: WallClock,
 }
 
 #[repr(align(128))]
@@ -58,6 +60,7 @@ impl Server {
             order: Order::new(cores, log_depth),
             commit: CommitStage::new(cores),
             shards,
+            wall_clock: WallClock::new(),
         })
     }
 
@@ -126,8 +129,8 @@ impl<E: Host> Worker<'_, E> {
 impl<E: Host> Work<Round> for Worker<'_, E> {
     type Mail = Mail;
 
-    fn now(&self) -> UnixMillis {
-        self.environment.unix_millis()
+    fn now(&self) -> RoundTime {
+        self.server.wall_clock.read(self.environment)
     }
 
     fn run_step(&self, id: ShardId, round: &Round, now: UnixMillis) -> Step {

@@ -5,9 +5,9 @@
 //! the commit point has passed it. There are no more descriptors than slots, so the slot after the
 //! last round is always free.
 
-use super::Padded;
+use super::{Padded, RoundTime};
 use crate::base::fault::{Fault, injected};
-use crate::base::sync::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering, RwLock};
+use crate::base::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering, RwLock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 
 /// The low bits of a slot, which number the descriptor. The rest last 35 years at a million
@@ -19,7 +19,7 @@ const DESCRIPTOR_BITS: u32 = 14;
 pub(super) struct Descriptor<R> {
     /// The round's shards. A reader may see a later tenant's, and checks the commit point after.
     mask: [AtomicU64; ShardId::LIMIT / 64],
-    now: AtomicI64,
+    time: AtomicU64,
     /// How many shards have come to each meeting, by the party's first shard.
     pub arrivals: Box<[AtomicU32]>,
     pub owner: ShardId,
@@ -33,7 +33,11 @@ pub(super) struct Descriptor<R> {
 
 impl<R> Descriptor<R> {
     pub fn now(&self) -> UnixMillis {
-        UnixMillis(self.now.load(Ordering::Relaxed))
+        self.time().time()
+    }
+
+    fn time(&self) -> RoundTime {
+        RoundTime(self.time.load(Ordering::Relaxed))
     }
 
     pub fn with_round<T>(&self, read: impl FnOnce(&R) -> T) -> T {
@@ -80,7 +84,7 @@ impl<R> Log<R> {
             number,
             owner,
             mask: std::array::from_fn(|_| AtomicU64::new(0)),
-            now: AtomicI64::new(i64::MIN),
+            time: AtomicU64::new(0),
             unfinished: AtomicU32::new(0),
             held: AtomicBool::new(false),
             arrivals: (0..cores).map(|_| AtomicU32::new(0)).collect(),
@@ -123,7 +127,7 @@ impl<R> Log<R> {
     }
 
     /// Puts a descriptor at the end of the log, which is not before `hint`, and says where.
-    pub fn append(&self, number: usize, shards: ShardSet, clock: UnixMillis, hint: u64) -> u64 {
+    pub fn append(&self, number: usize, shards: ShardSet, clock: RoundTime, hint: u64) -> u64 {
         let descriptor = &self.descriptors[number];
         descriptor.unfinished.store(shards.len() as u32, Ordering::Release);
         for (word, bits) in descriptor.mask[..self.mask_words].iter().zip(shards.words()) {
@@ -137,11 +141,11 @@ impl<R> Log<R> {
                 Lookup::End(seen) => {
                     // If the predecessor's descriptor has a new tenant, that one's time is later.
                     let before = self.named_by(self.slot(position - 1).load(Ordering::Acquire));
-                    let now = match injected(Fault::TimeGoesBack) {
-                        false => clock.max(before.now()).max(descriptor.now()),
+                    let time = match injected(Fault::TimeGoesBack) {
+                        false => clock.or_later(before.time()).or_later(descriptor.time()),
                         true => clock,
                     };
-                    descriptor.now.store(now.0, Ordering::Relaxed);
+                    descriptor.time.store(time.0, Ordering::Relaxed);
                     let word = position << DESCRIPTOR_BITS | number as u64;
                     let slot = self.slot(position);
                     if slot

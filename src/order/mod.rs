@@ -13,8 +13,10 @@
 mod log;
 mod seat;
 mod steps;
+mod time;
 
 pub use seat::{Seat, Shift};
+pub use time::RoundTime;
 
 use self::log::Log;
 use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence};
@@ -25,7 +27,7 @@ pub trait Work<R> {
     /// What committing a round leaves to be sent to routers.
     type Mail;
 
-    fn now(&self) -> UnixMillis;
+    fn now(&self) -> RoundTime;
 
     /// Runs what `shard` does alone in a round. No other core has the shard meanwhile.
     fn run_step(&self, shard: ShardId, round: &R, now: UnixMillis) -> Step;
