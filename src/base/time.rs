@@ -48,6 +48,11 @@ pub trait Clock {
     /// Nanoseconds since the server started.
     fn mono_nanos(&self) -> u64;
 
+    /// For a clock that is finer than [`Self::unix_micros`].
+    fn unix_nanos(&self) -> i128 {
+        i128::from(self.unix_micros()) * 1000
+    }
+
     fn unix_millis(&self) -> UnixMillis {
         UnixMillis(self.unix_micros() / 1000)
     }

@@ -45,7 +45,8 @@ fn throttle(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let interval = interval.ok_or_else(|| failure(b"Zero rates are not supported"))?;
     i64::try_from(interval).map_err(|_| failure(OUT_OF_RANGE))?;
 
-    let now = i128::from(ctx.db.now().0) * MILLISECOND;
+    // The round's whole milliseconds would grant at most one burst in each.
+    let now = ctx.host.unix_nanos().max(i128::from(ctx.db.now().0) * MILLISECOND);
     let mut place = ctx.db.locate(key, Intent::Write)?;
     let stored =
         place.value::<Str>()?.map(|time| integer::parse(time.bytes()).ok_or(CmdError::NotInteger));

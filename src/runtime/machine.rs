@@ -151,6 +151,10 @@ impl Clock for Arc<Machine> {
         since.as_secs() as i64 * 1_000_000 + i64::from(since.subsec_micros())
     }
 
+    fn unix_nanos(&self) -> i128 {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().cast_signed()
+    }
+
     fn mono_nanos(&self) -> u64 {
         self.started.elapsed().as_nanos() as u64
     }

@@ -1,6 +1,6 @@
 //! The peers lack both modules. These replies are those of RedisBloom and redis-cell.
 
-use crate::support::Transcript;
+use crate::support::{Server, Setup, Transcript};
 
 fn transcript(text: &'static str) {
     Transcript::new(text).slotwise_only().run();
@@ -67,4 +67,13 @@ fn a_throttle_refuses_what_is_over_its_allowance() {
         CL.THROTTLE set 1 1 1           => -WRONGTYPE ...
         "#,
     );
+}
+
+#[test]
+fn a_throttle_refills_within_a_millisecond() {
+    let server = Server::start(Setup::shards(2), &[]);
+    let mut client = server.connect();
+    // The allowance is whole again after a nanosecond.
+    let calls = vec![["CL.THROTTLE", "api", "0", "1000000000", "1"]; 200];
+    assert!(client.pipeline(&calls).iter().all(|reply| reply.items()[0].integer() == 0));
 }
