@@ -126,5 +126,5 @@ impl Admission<'_> {
 }
 
 fn is_for_subscribers(row: &Row) -> bool {
-    row.name.ends_with("subscribe") || matches!(row.name, "ping" | "quit" | "reset")
+    row.command_name.ends_with("subscribe") || matches!(row.command_name, "ping" | "quit" | "reset")
 }

@@ -165,3 +165,15 @@ fn a_move_across_shards_announces_its_push_first() {
         "#,
     );
 }
+
+#[test]
+fn a_subscriber_may_not_use_a_subcommand_that_is_named_like_an_allowed_command() {
+    transcript(
+        r#"
+        SUBSCRIBE news   => ["subscribe", "news", 1]
+        SLOWLOG RESET    => -ERR Can't execute 'slowlog|reset': ...
+        LATENCY RESET    => -ERR Can't execute 'latency|reset': ...
+        RESET            => RESET
+        "#,
+    );
+}
