@@ -133,10 +133,25 @@ impl Ctx<'_> {
     /// Serves the waiters of the keys that have changed, and of those that serving them changes.
     #[inline(never)]
     pub fn serve_waiters(&mut self) {
+        self.serve_ready_queues(false);
+    }
+
+    /// For a meeting of all shards, before its commands. In Redis these waiters would have been
+    /// served already, and after a pause or a change of role they might not be allowed to write.
+    pub fn serve_woken_waiters(&mut self) {
+        let shards = self.db.shards().iter_mut();
+        if shards.fold(false, |any, shard| any | shard.observers.waiters.resume_stalled())
+            && !injected(Fault::PauseOvertakesWaiter)
+        {
+            self.serve_ready_queues(true);
+        }
+    }
+
+    fn serve_ready_queues(&mut self, is_late: bool) {
         while let Some((db, key)) =
             self.db.shards().iter_mut().find_map(|s| s.observers.waiters.next_ready())
         {
-            self.serve_queue(db, &key, false);
+            self.serve_queue(db, &key, is_late);
         }
         self.become_caller(self.caller);
     }
@@ -151,7 +166,9 @@ impl Ctx<'_> {
                 self.serve_queue(waiter.caller.db as usize, waiter.command.args().at(index), true);
             }
         }
-        if waiter.polls && errand != Errand::Forget && !waiter.finished.load(Relaxed) {
+        // Polling claims entries, which is a write.
+        let polls = waiter.polls && self.conditions.pause.is_none();
+        if polls && errand != Errand::Forget && !waiter.finished.load(Relaxed) {
             self.retry(waiter, waiter.command.args().at(waiter.keys.start), false);
         }
         if errand != Errand::Retry
@@ -198,6 +215,7 @@ impl Ctx<'_> {
             from = index + 1;
             if !self.db.holds_all(waiter.shards) {
                 self.wake(&waiter, key);
+                self.waiters_of(key).stall(db, key);
                 if waiter.consumes && !injected(Fault::WaiterJumpsQueue) {
                     return;
                 }

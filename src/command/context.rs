@@ -6,6 +6,7 @@ use super::{CmdError, Conditions, Host, Route, Row, ServerState, Session, Wait};
 use crate::base::sync::lock;
 use crate::control::{Config, Control, Successors};
 use crate::resp::{Args, Replies};
+use crate::spec::Flag;
 use crate::store::{Caller, CommandTally, Keyspace, PlannedKey, Timed};
 
 /// How a handler that did not fail has ended.
@@ -83,6 +84,7 @@ impl<'a> Ctx<'a> {
     #[inline(always)]
     pub fn call(&mut self, row: &Row, args: Args) -> Result<Outcome, Box<[u8]>> {
         let start = self.reply.position();
+        self.db.is_writing = row.flags.has(Flag::Write);
         let result = (row.handler)(self, args);
         if self.db.needs_plain_record() {
             self.record_plainly(row, args.spare());

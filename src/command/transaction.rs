@@ -10,7 +10,7 @@ use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardMap, ShardSet};
 use crate::resp::Span;
 use crate::spec::Flag;
-use crate::store::Watch;
+use crate::store::{Watch, Watches};
 
 const CONTROLLING: &[Flag] = &[NoScript, Loading, Stale, Fast, AllowBusy];
 /// How many commands of a transaction have their first argument prefetched together. It is nearly
@@ -175,7 +175,9 @@ fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         // Finding that a key has expired is what breaks the watch on it.
         for (db, key) in watch.take_keys() {
             ctx.db.select(db);
-            ctx.db.locate(&key, Intent::Internal)?;
+            if is_hidden(ctx, &key)? {
+                watches_of(ctx, &key)?.on_found_expired(db, &key, &watch);
+            }
         }
         if watch.is_broken() {
             ctx.reply.null_array();
@@ -210,11 +212,20 @@ fn watch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (watch, db) = (Arc::clone(&watching.watch), ctx.db.number());
     for key in args.slice(1..) {
         // A key that has already expired is removed first, or its removal would count as a change.
-        ctx.db.locate(key, Intent::Internal)?;
-        ctx.db.observers_of(key).ok_or(CmdError::NotHeld)?.watches.add(db, key, &watch);
+        let add = if is_hidden(ctx, key)? { Watches::add_expired } else { Watches::add };
+        add(watches_of(ctx, key)?, db, key, &watch);
     }
     ctx.reply.ok();
     Ok(Outcome::Done)
+}
+
+/// Removes a key that has expired, and says whether it had to stay instead.
+fn is_hidden(ctx: &mut Ctx, key: &[u8]) -> Result<bool, CmdError> {
+    Ok(!ctx.db.locate(key, Intent::Internal)?.exists() && ctx.db.stored_entry(key)?.is_some())
+}
+
+fn watches_of<'c>(ctx: &'c mut Ctx, key: &[u8]) -> Result<&'c mut Watches, CmdError> {
+    Ok(&mut ctx.db.observers_of(key).ok_or(CmdError::NotHeld)?.watches)
 }
 
 fn unwatch(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {

@@ -7,9 +7,9 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::command::{Ctx, Host, Outcome, ServerState, Spike};
-use crate::plan::{Baggage, Client, Lane, Part, Results, Round, Task};
+use crate::plan::{Baggage, Client, Lane, Part, Results, Round, TAIL_RANK, Task};
 use crate::resp::{Args, Replies};
-use crate::store::{Access, Effects, Keyspace, Notice, SAMPLING, Shard};
+use crate::store::{Access, Effects, Keyspace, Notice, Rank, SAMPLING, Shard};
 use crate::table::Position;
 
 pub struct Executor<'a> {
@@ -98,14 +98,17 @@ impl Executor<'_> {
         effects.journal_on = control.keeps_journal();
         let mut shards: Vec<&mut Shard> = shards;
         let mut ctx = self.context(&mut shards, replies, effects);
+        ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
+        if party.len() == lanes.len() {
+            ctx.serve_woken_waiters();
+        }
         for tail in tails {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
                 Task::Departure(client) => self.server.listeners.forget(*client),
                 Task::Chore(chore) => {
-                    // After whatever its round has tidied.
-                    ctx.db.effects.rank.command = 1;
+                    ctx.db.effects.rank.command = TAIL_RANK + 1;
                     lock(chore).take().into_iter().for_each(|chore| chore(&mut ctx));
                     ctx.serve_waiters();
                 }
@@ -129,10 +132,7 @@ impl Executor<'_> {
         let map = control.config.shard_map(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
         let mut db = Keyspace::new(shards, map, now, &control.config, effects);
-        // A replica that takes writes must be able to put a new key in an expired one's place.
-        let conditions = self.round.conditions;
-        let is_read_only = control.config.replicaof.is_some() && control.config.replica_read_only;
-        if conditions.pause.is_some() || conditions.is_loading || is_read_only {
+        if self.round.conditions.pause.is_some() || !control.decides_expiry() {
             db.pause_expiry();
         }
         let mut ctx =

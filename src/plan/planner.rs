@@ -31,7 +31,7 @@ pub const REQUEST_LIMIT: usize = 3 << 30;
 /// replies. It is enough for the longest password that the parser lets through.
 pub const STRANGER_LIMIT: usize = 20 * 1024;
 /// Ranks of commands in tails start here, after all those in lanes.
-pub(super) const TAIL_RANK: u16 = 1 << 15;
+pub const TAIL_RANK: u16 = 1 << 15;
 
 /// Why a connection's share of the round ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -83,7 +83,7 @@ impl Observers {
 
     pub fn on_changed(&mut self, db: usize, key: &[u8], event: Event, effects: &mut Effects) {
         self.waiters.on_changed(db, key);
-        self.watches.on_changed(db, key);
+        self.watches.on_changed(db, key, event);
         if !self.tracked.is_idle() {
             // Expiry is nobody's own doing, even if their command found it out.
             let writer = effects.client.filter(|_| {

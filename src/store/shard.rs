@@ -106,15 +106,15 @@ impl Shard {
     pub fn swap_databases(&mut self, first: usize, second: usize) {
         self.database(first.max(second));
         if first != second {
-            self.announce_replacement(first, &[first, second]);
-            self.announce_replacement(second, &[first, second]);
+            self.announce_replacement(first, Some(second));
+            self.announce_replacement(second, Some(first));
             self.databases.swap(first, second);
         }
     }
 
     /// Empties a database at once, and frees its keys in later steps. Says how many there were.
     pub fn flush(&mut self, db: usize) -> usize {
-        self.announce_replacement(db, &[db]);
+        self.announce_replacement(db, None);
         let empty = |database| std::mem::replace(database, Database::new(self.is_by_slot));
         let database = self.databases.get_mut(db).map(empty).unwrap_or_default();
         let count = database.keys.len();
@@ -130,7 +130,7 @@ impl Shard {
     pub fn take_over(&mut self, databases: Vec<Database>) {
         (0..self.databases.len()).for_each(|db| _ = self.flush(db));
         self.databases.splice(..databases.len().min(self.databases.len()), databases);
-        (0..self.databases.len()).for_each(|db| self.announce_replacement(db, &[db]));
+        (0..self.databases.len()).for_each(|db| self.announce_replacement(db, Some(db)));
     }
 
     pub(super) fn discard_database(&mut self, Database { keys, timed_hashes, .. }: Database) {
@@ -138,12 +138,13 @@ impl Shard {
         self.garbage.discard_table(keys);
     }
 
-    /// A key of `db` is about to change if it is in any of the databases in `sources`.
-    fn announce_replacement(&mut self, db: usize, sources: &[usize]) {
-        let tables = sources.iter().filter_map(|db| self.databases.get(*db));
-        let exists =
-            |key: &[u8]| tables.clone().any(|one| one.keys.find(hash::of(key), key).is_some());
-        self.observers.watches.on_replacing(db, exists);
+    /// `db` is about to lose its keys, and to get those of `source`.
+    fn announce_replacement(&mut self, db: usize, source: Option<usize>) {
+        let is_in = |db: Option<usize>| {
+            let database = db.and_then(|db| self.databases.get(db));
+            move |key: &[u8]| database.is_some_and(|it| it.keys.find(hash::of(key), key).is_some())
+        };
+        self.observers.watches.on_replacing(db, is_in(Some(db)), is_in(source));
         self.observers.waiters.on_replaced(db);
     }
 

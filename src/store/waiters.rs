@@ -1,6 +1,6 @@
 //! The blocked commands that wait on one shard's keys, first come first.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -61,6 +61,8 @@ pub struct Waiters {
     pub by_client: Map<u64, Arc<Waiter>>,
     /// Keys whose queues must be looked at, with their databases.
     ready: VecDeque<(usize, Box<[u8]>)>,
+    /// Keys with a waiter that has been woken, for want of its other shards.
+    stalled: BTreeSet<(usize, Box<[u8]>)>,
 }
 
 impl Waiters {
@@ -102,6 +104,9 @@ impl Waiters {
             return self.ready.push_back((db, key.into()));
         }
         queues.remove(key);
+        if !self.stalled.is_empty() {
+            self.stalled.remove(&(db, key.into()));
+        }
         if queues.is_empty() {
             self.queues.remove(&db);
         }
@@ -123,6 +128,16 @@ impl Waiters {
             queue.changes += 1;
             self.ready.push_back((db, key.clone()));
         }
+    }
+
+    pub fn stall(&mut self, db: usize, key: &[u8]) {
+        self.stalled.insert((db, key.into()));
+    }
+
+    /// For a step that holds every shard. Says whether any key was stalled.
+    pub fn resume_stalled(&mut self) -> bool {
+        self.ready.extend(std::mem::take(&mut self.stalled));
+        !self.ready.is_empty()
     }
 
     pub fn next_ready(&mut self) -> Option<(usize, Box<[u8]>)> {

@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
-use super::registration_bytes;
+use super::{Event, registration_bytes};
 use crate::base::hash::Map;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 
@@ -40,7 +40,13 @@ impl Watch {
     }
 }
 
-type Watchers = Vec<Weak<Watch>>;
+struct Watcher {
+    watch: Weak<Watch>,
+    /// The key had expired when the watch began, but had to stay. Its removal is no change.
+    found_expired: bool,
+}
+
+type Watchers = Vec<Watcher>;
 
 #[derive(Default)]
 pub struct Watches {
@@ -62,28 +68,57 @@ impl Watches {
     }
 
     pub fn add(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>) {
+        self.insert(db, key, watch, false);
+    }
+
+    /// For a key that has expired but must stay.
+    pub fn add_expired(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>) {
+        self.insert(db, key, watch, true);
+    }
+
+    fn insert(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>, found_expired: bool) {
         self.spend_credit();
         let watchers = self.watchers.entry(db).or_default().entry(key.into()).or_default();
-        watchers.retain(|watcher| watcher.strong_count() > 0);
-        if !watchers.iter().any(|watcher| watcher.as_ptr() == Arc::as_ptr(watch)) {
-            watchers.push(Arc::downgrade(watch));
+        watchers.retain(Watcher::is_live);
+        if !watchers.iter().any(|watcher| watcher.is(watch)) {
+            watchers.push(Watcher { watch: Arc::downgrade(watch), found_expired });
             lock(&watch.keys).push((db, key.into()));
             watch.bytes.fetch_add(registration_bytes(key), Ordering::Relaxed);
         }
     }
 
+    /// For a key that has expired but must stay, which is a change that only `EXEC` finds out.
+    pub fn on_found_expired(&self, db: usize, key: &[u8], watch: &Arc<Watch>) {
+        let mut watchers =
+            self.watchers.get(&db).and_then(|keys| keys.get(key)).into_iter().flatten();
+        if watchers.any(|watcher| watcher.is(watch) && !watcher.found_expired) {
+            watch.broken.store(true, Ordering::Relaxed);
+        }
+    }
+
     #[inline]
-    pub fn on_changed(&mut self, db: usize, key: &[u8]) {
+    pub fn on_changed(&mut self, db: usize, key: &[u8], event: Event) {
         if !self.is_empty() {
-            self.watchers.get(&db).and_then(|keys| keys.get(key)).inspect(|all| break_all(all));
+            if let Some(watchers) = self.watchers.get_mut(&db).and_then(|keys| keys.get_mut(key)) {
+                tell(watchers, matches!(event, Event::Expired | Event::Generic("del")));
+            }
             self.spend_credit();
         }
     }
 
-    /// A whole database is about to be flushed or swapped, which changes the keys that `is_affected`.
-    pub fn on_replacing(&self, db: usize, is_affected: impl Fn(&[u8]) -> bool) {
-        let keys = self.watchers.get(&db).into_iter().flatten();
-        keys.filter(|(key, _)| is_affected(key)).for_each(|(_, watchers)| break_all(watchers));
+    /// A whole database is about to be flushed or swapped, which changes the keys that it
+    /// `has` and those that it `gets`.
+    pub fn on_replacing(
+        &mut self,
+        db: usize,
+        has: impl Fn(&[u8]) -> bool,
+        gets: impl Fn(&[u8]) -> bool,
+    ) {
+        for (key, watchers) in self.watchers.get_mut(&db).into_iter().flatten() {
+            if has(key) || gets(key) {
+                tell(watchers, !gets(key));
+            }
+        }
     }
 
     fn spend_credit(&mut self) {
@@ -95,7 +130,7 @@ impl Watches {
 
     fn clear_out(&mut self) {
         self.watchers.retain(|_, keys| {
-            keys.retain(|_, watchers| watchers.iter().any(|watcher| watcher.strong_count() > 0));
+            keys.retain(|_, watchers| watchers.iter().any(Watcher::is_live));
             keys.shrink_to(2 * keys.len());
             !keys.is_empty()
         });
@@ -103,8 +138,21 @@ impl Watches {
     }
 }
 
-fn break_all(watchers: &[Weak<Watch>]) {
-    for watch in watchers.iter().filter_map(Weak::upgrade) {
-        watch.broken.store(true, Ordering::Relaxed);
+impl Watcher {
+    fn is_live(&self) -> bool {
+        self.watch.strong_count() > 0
+    }
+
+    fn is(&self, watch: &Arc<Watch>) -> bool {
+        self.watch.as_ptr() == Arc::as_ptr(watch)
+    }
+}
+
+/// Their key has changed.
+fn tell(watchers: &mut [Watcher], is_removed: bool) {
+    for Watcher { watch, found_expired } in watchers {
+        if !(std::mem::take(found_expired) && is_removed) {
+            watch.upgrade().inspect(|watch| watch.broken.store(true, Ordering::Relaxed));
+        }
     }
 }

@@ -128,3 +128,57 @@ fn shards_without_deadlines_do_not_lower_the_average() {
         "#,
     );
 }
+
+/// A pause keeps `old` in its table after it has expired.
+const PAUSED_WITH_OLD_KEY: &str = r#"
+    .raw "MULTI\r\nSET old v PX 200\r\nCLIENT PAUSE 100000 WRITE\r\nEXEC\r\n" => OK
+    => QUEUED
+    => QUEUED
+    => [OK, OK]
+"#;
+
+#[test]
+fn randomkey_answers_although_only_expired_keys_are_left_and_must_stay() {
+    transcript(&format!(
+        r#"
+        {PAUSED_WITH_OLD_KEY}
+        EXISTS old      ~> 0
+        RANDOMKEY       => "old"
+        CLIENT UNPAUSE  => OK
+        RANDOMKEY       => nil
+        "#,
+    ));
+}
+
+#[test]
+fn a_watched_key_that_expires_but_must_stay_fails_the_transaction() {
+    transcript(
+        r#"
+        .raw "SET old v PX 500\r\nWATCH old\r\nCLIENT PAUSE 100000 WRITE\r\n" => OK
+        => OK
+        => OK
+        b: EXISTS old   ~> 0
+        MULTI           => OK
+        GET old         => QUEUED
+        EXEC            => nil-array
+        "#,
+    );
+}
+
+#[test]
+fn removing_a_key_that_had_expired_before_the_watch_is_no_change() {
+    for removal in ["DBSIZE ~> 0", "FLUSHALL => OK", "DEL old => 0"] {
+        transcript(&format!(
+            r#"
+            {PAUSED_WITH_OLD_KEY}
+            EXISTS old      ~> 0
+            WATCH old       => OK
+            CLIENT UNPAUSE  => OK
+            {removal}
+            MULTI           => OK
+            PING            => QUEUED
+            EXEC            => [PONG]
+            "#,
+        ));
+    }
+}

@@ -95,3 +95,22 @@ fn client_unblock_ends_a_wait() {
         assert_eq!(blocked.run("SET k v"), Value::ok());
     }
 }
+
+#[test]
+fn a_waiter_is_served_ahead_of_a_pause_that_follows_the_push() {
+    transcript(
+        r#"
+        DEBUG SET-ACTIVE-EXPIRE 0           => OK
+        RPUSH b old                         => 1
+        PEXPIRE b 1                         => 1
+        w: BLMOVE a b LEFT LEFT 0
+        INFO clients                        ~> ~"*blocked_clients:1\r\n*"
+        .sleep 5
+        .raw "RPUSH a new\r\nCLIENT PAUSE 100000 WRITE\r\nLRANGE b 0 -1\r\nDBSIZE\r\n" => 1
+        => OK
+        => ["new"]
+        => 1
+        w: => "new"
+        "#,
+    );
+}

@@ -4,6 +4,7 @@ use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::command::prelude::*;
 use crate::command::scan::{Filter, ScanOptions, begin_page, parse_cursor};
 use crate::resp::Aggregate;
+use crate::store::Keyspace;
 use crate::table::{CURSOR_BITS, Entry};
 
 #[rustfmt::skip]
@@ -105,10 +106,20 @@ fn scan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
+/// Where expired keys stay, all of them may have expired. After this many draws, `RANDOMKEY` then
+/// gives an expired one, as Redis's does.
+const MOST_DRAWS: usize = 100;
+
+/// Whether drawing keys comes to an end.
+fn will_find_live_key(db: &Keyspace) -> bool {
+    db.removes_expired() || db.tables().any(|table| table.volatile_len() < table.len())
+}
+
 fn randomkey(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     let mut rng = ctx.db.rng();
-    // Looking up an expired key removes it, so this ends.
+    let mut draws = 0;
     loop {
+        draws += 1;
         let total: usize = ctx.db.tables().map(|table| table.len()).sum();
         let mut lot = rng.usize(..total.max(1));
         let table = ctx
@@ -117,7 +128,9 @@ fn randomkey(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
             .find(|table| lot.checked_sub(table.len()).map(|rest| lot = rest).is_none());
         let key = table.and_then(|table| Some(table.at(table.random(&mut rng)?).key().to_vec()));
         match key {
-            Some(key) if !ctx.db.locate(&key, Intent::Internal)?.exists() => {}
+            Some(key)
+                if !ctx.db.locate(&key, Intent::Internal)?.exists()
+                    && (draws < MOST_DRAWS || will_find_live_key(&ctx.db)) => {}
             key => {
                 ctx.reply.bulk_or_null(key);
                 return Ok(Outcome::Done);

@@ -65,7 +65,9 @@ pub struct Keyspace<'a> {
     db: usize,
     callers_db: usize,
     touches: bool,
-    removes_expired: bool,
+    is_expiry_paused: bool,
+    /// The running command is flagged as a write.
+    pub is_writing: bool,
     /// False only if no change to any key here matters to anyone.
     is_observed: bool,
     planned: Option<PlannedKey<'a>>,
@@ -96,7 +98,8 @@ impl<'a> Keyspace<'a> {
             db: 0,
             callers_db: 0,
             touches: true,
-            removes_expired: true,
+            is_expiry_paused: false,
+            is_writing: false,
             planned: None,
             wrote: false,
             recorded: false,
@@ -219,7 +222,7 @@ impl<'a> Keyspace<'a> {
         Ok(self.locate(key, Intent::Internal)?.delete())
     }
 
-    /// Finds a key, and removes it if it has expired.
+    /// Finds a key. One that has expired is removed, unless [`Self::pause_expiry`] keeps it.
     #[inline(always)]
     pub fn locate(&mut self, key: &[u8], intent: Intent) -> Result<Place<'_>, KeyError> {
         self.search_for::<true>(key, intent)
@@ -247,7 +250,7 @@ impl<'a> Keyspace<'a> {
             }
             if entry.deadline().is_some_and(|deadline| deadline < self.horizon) {
                 position = None;
-                if self.removes_expired {
+                if !self.is_expiry_paused || self.is_writing {
                     let entry = keys.remove(found);
                     shard.retire(self.db, entry, (Event::Expired, self.access), self.effects);
                 }
@@ -295,13 +298,14 @@ impl<'a> Keyspace<'a> {
             .for_each(|(table, hash, key)| table.prefetch_entry(*hash, key));
     }
 
-    pub(super) fn removes_expired(&self) -> bool {
-        self.removes_expired
+    pub fn removes_expired(&self) -> bool {
+        !self.is_expiry_paused || self.is_writing
     }
 
-    /// While writes are paused, and on a replica, an expired key is hidden but stays.
+    /// While writes are paused, and on a replica, an expired key is hidden but stays. A write that
+    /// runs nonetheless removes it, since it may put a new key in its place.
     pub fn pause_expiry(&mut self) {
-        self.removes_expired = false;
+        self.is_expiry_paused = true;
     }
 
     pub fn holds_all(&self, shards: ShardSet) -> bool {
