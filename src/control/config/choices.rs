@@ -123,6 +123,14 @@ choices! {
         FlushDb = "flushdb",
     }
 
+    /// What follows when a command of the primary, or of the append-only file, fails.
+    PropagationErrors {
+        Ignore = "ignore",
+        Panic = "panic",
+        /// Only while the server is a read-only replica.
+        PanicOnReplicas = "panic-on-replicas",
+    }
+
     /// What clients of a cluster are given for a node's host.
     EndpointType {
         Ip = "ip",

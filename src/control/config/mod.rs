@@ -25,7 +25,7 @@ mod tls;
 pub use aside::{Line, replace_lines};
 pub use choices::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, DisklessLoad, EndpointType, HugePages,
-    IoBackend, LogLevel, MaxmemoryPolicy, Supervisor, UserField,
+    IoBackend, LogLevel, MaxmemoryPolicy, PropagationErrors, Supervisor, UserField,
 };
 pub use cluster::SlotStatistics;
 pub use directive::{Change, Directive, Feature, Notice, Status};

@@ -12,8 +12,8 @@ use super::directive::Home::{self, Stored};
 use super::field::{Field, number};
 use super::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, Directive, DisklessLoad, EndpointType,
-    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, Status, Supervisor, Syntax, UserField, checks,
-    cluster,
+    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, PropagationErrors, Status, Supervisor, Syntax,
+    UserField, checks, cluster,
 };
 
 /// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
@@ -270,7 +270,8 @@ pub static DIRECTIVES: &[Directive] = &[
     row("replica-announced", Flag, field!(replica_announced),
         Built("Whether sentinels list this replica")),
     row("replica-full-sync-buffer-limit", SIZE, ZERO, Ignored),
-    row("replica-ignore-disk-write-errors", Flag, NO, Ignored),
+    row("replica-ignore-disk-write-errors", Flag, field!(replica_ignore_disk_write_errors),
+        Built("As a replica, go on applying the stream while its own files cannot be written")),
     row("replica-ignore-maxmemory", Flag, field!(replica_ignore_maxmemory),
         Built("As a replica, leave eviction to the primary")).alias("slave-ignore-maxmemory"),
     row("replica-lazy-flush", Flag, NO, Ignored).alias("slave-lazy-flush"),
@@ -284,7 +285,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Bytes of the stream kept for replicas that reconnect")),
     row("repl-backlog-ttl", LONG_COUNT, field!(repl_backlog_ttl),
         Built("Seconds without replicas after which the backlog is freed; 0 for never")),
-    row("repl-disable-tcp-nodelay", Flag, NO, Ignored),
+    row("repl-disable-tcp-nodelay", Flag, field!(repl_disable_tcp_nodelay),
+        Built("Let the kernel gather the stream into fewer packets, for replicas that connect from now on")),
     row("repl-diskless-load", OneOf(DisklessLoad::NAMES), field!(repl_diskless_load),
         Built("When the primary's snapshot is received into memory instead of a file")),
     row("repl-diskless-sync", Flag, field!(repl_diskless_sync),
@@ -300,7 +302,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Seconds of silence after which either side closes a link")),
     row("rdb-del-sync-files", Flag, field!(rdb_del_sync_files),
         Built("Without persistence, delete snapshots that only a full sync needed")),
-    row("propagation-error-behavior", OneOf(&["ignore", "panic", "panic-on-replicas"]), Stored("ignore"), Ignored),
+    row("propagation-error-behavior", OneOf(PropagationErrors::NAMES), field!(propagation_error_behavior),
+        Built("Whether the server exits when a command of its primary or its append-only file fails")),
     row("shutdown-timeout", COUNT, field!(shutdown_timeout),
         Built("Seconds that a shutdown waits for replicas to catch up")),
     row("bind-source-addr", TEXT, field!(bind_source_addr),
