@@ -25,6 +25,7 @@ impl Cluster {
     pub(super) fn assign(&mut self, slot: Slot, owner: Option<Key>) {
         let before = std::mem::replace(&mut self.owners[slot.index()], owner);
         self.disclaimed.set(slot, false);
+        self.inheritance.partners.remove(&slot);
         before.inspect(|key| self.nodes[*key].slot_count -= 1);
         owner.inspect(|key| self.nodes[*key].slot_count += 1);
         if [before, owner].contains(&self.my_leader()) {
@@ -193,9 +194,10 @@ impl Cluster {
 
     /// Makes this node the primary of its shard.
     pub(super) fn lead(&mut self) {
-        let former = self.me().primary;
+        let (former, inheritance) = (self.me().primary, std::mem::take(&mut self.inheritance));
         self.on_primary_role(self.myself);
         former.inspect(|former| self.reassign_all(*former, Some(self.myself)));
+        self.inherit(inheritance);
         (self.election, self.handover) = (None, None);
         self.review_health(true);
         self.announce_to(|_| true);

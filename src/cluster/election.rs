@@ -34,7 +34,8 @@ impl Cluster {
         let Some(primary) = self.me().primary.filter(|key| self.nodes[*key].slot_count > 0) else {
             return;
         };
-        let is_ordered = self.handover.as_ref().is_some_and(|handover| handover.is_ready());
+        let is_ordered = self.handover.as_ref().is_some_and(|handover| handover.is_ready())
+            && !self.facts.has_loss;
         if !(is_ordered || self.nodes[primary].has_failed() && self.may_stand()) {
             self.election.take_if(|election| election.epoch.is_none());
             return;
@@ -94,7 +95,7 @@ impl Cluster {
             .map(|age| Millis(age.0.saturating_sub(self.settings.node_timeout.0)));
         let is_fresh =
             self.settings.oldest_data.is_none_or(|oldest| age.is_some_and(|age| age <= oldest));
-        is_fresh && !self.settings.never_stands
+        is_fresh && !self.settings.never_stands && !self.facts.lacks_data
     }
 
     /// How many siblings should go first. Equals go in the order of their IDs, so as not to split votes.

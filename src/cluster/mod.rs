@@ -13,6 +13,7 @@ mod failure;
 mod file;
 mod gossip;
 mod handover;
+mod inheritance;
 mod links;
 mod migration;
 mod node;
@@ -34,6 +35,8 @@ use self::election::Election;
 use self::failure::Health;
 pub use self::handover::FailoverMode;
 use self::handover::Handover;
+use self::inheritance::Inheritance;
+pub use self::inheritance::SlotRanges;
 pub use self::links::{Link, LinkId, Traffic};
 pub use self::node::{Address, Key, Node, NodeId, Nodes};
 pub use self::settings::Settings;
@@ -69,6 +72,10 @@ pub struct Facts {
     pub is_linked: bool,
     /// On a replica, how long ago it last heard from its primary. `None` if it never has.
     pub data_age: Option<Millis>,
+    /// On a replica, it knows that it lacks some of its primary's data.
+    pub lacks_data: bool,
+    /// It has lost that data, or given up on it, which other nodes are told.
+    pub has_loss: bool,
     /// Once writes are held back for a handover, the offset after the last of them.
     pub final_offset: Option<u64>,
 }
@@ -87,6 +94,7 @@ pub struct Cluster {
     claim: Option<SlotSet>,
     /// Slots that another node has won while this one stayed a primary. Their keys must go.
     lost: Vec<Slot>,
+    inheritance: Inheritance,
     current_epoch: u64,
     last_vote_epoch: u64,
     /// Forgotten nodes, which gossip may not bring back until then.
@@ -125,6 +133,7 @@ impl Cluster {
             importing: BTreeMap::new(),
             claim: None,
             lost: Vec::new(),
+            inheritance: Inheritance::default(),
             current_epoch: 0,
             last_vote_epoch: 0,
             banned: BTreeMap::new(),
@@ -156,8 +165,14 @@ impl Cluster {
 
     /// Does what is due. Call it after each batch of events, and by [`Self::deadline`].
     pub fn advance(&mut self, facts: Facts) {
-        self.facts = facts;
+        // Siblings rank themselves by it, and clients are not sent to a replica whose offset is 0.
+        let facts = Facts { offset: if facts.lacks_data { 0 } else { facts.offset }, ..facts };
+        let had_loss = std::mem::replace(&mut self.facts, facts).has_loss;
         self.nodes[self.myself].offset = facts.offset;
+        if had_loss != facts.has_loss {
+            self.nodes[self.myself].never_stands = self.settings.never_stands || facts.has_loss;
+            self.announce_to(|_| true);
+        }
         let is_tick = self.now >= self.next_tick;
         if is_tick {
             (self.next_tick, self.ticks) = (self.now + TICK, self.ticks + 1);

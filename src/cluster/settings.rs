@@ -87,7 +87,7 @@ impl Cluster {
         let learnt = me.address.ip.filter(|_| self.settings.address.ip.is_none());
         me.address = Address { ip: settings.address.ip.or(learnt), ..settings.address };
         (me.hostname, me.name) = (settings.hostname.clone(), settings.name.clone());
-        me.never_stands = settings.never_stands;
+        me.never_stands = settings.never_stands || self.facts.has_loss;
         if before != (me.address, me.hostname.clone(), me.name.clone(), me.never_stands)
             || settings != self.settings
         {

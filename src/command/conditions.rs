@@ -17,7 +17,7 @@ pub struct Conditions {
     pub is_busy: bool,
     pub write_refusal: Option<WriteRefusal>,
     pub is_loading: bool,
-    /// It is a replica that has lost its primary, and may not serve what it has.
+    /// It is a replica that has lost its primary or some data, and may not serve what it has.
     pub is_stale: bool,
     pub is_monitored: bool,
     /// Every command is timed, for the slow log or for `HOTKEYS`.
@@ -39,7 +39,8 @@ pub enum WriteRefusal {
 
 impl WriteRefusal {
     #[inline]
-    fn now(config: &Config, server: &ServerState) -> Option<Self> {
+    fn now(control: &Control, server: &ServerState) -> Option<Self> {
+        let config = &control.config;
         let needs_replicas = config.replicaof.is_none() && config.min_replicas_max_lag > 0;
         if server.persistence.has_save_failed()
             && config.stop_writes_on_bgsave_error
@@ -51,7 +52,9 @@ impl WriteRefusal {
         } else if needs_replicas && config.min_replicas_to_write > server.journal.good_replicas() {
             Some(Self::TooFewReplicas)
         } else {
-            (config.replicaof.is_some() && config.replica_read_only).then_some(Self::ReadOnly)
+            // Writes are held during a `FAILOVER`, which may yet fail and leave this a primary.
+            (config.replicaof.is_some() && config.replica_read_only && control.failover.is_none())
+                .then_some(Self::ReadOnly)
         }
     }
 
@@ -106,11 +109,11 @@ impl Conditions {
                 .filter(|pause| host.mono_millis() < pause.until)
                 .map(|p| p.scope)
                 .or(server.holds_writes(control).then_some(PauseScope::Writes)),
-            write_refusal: WriteRefusal::now(config, server),
+            write_refusal: WriteRefusal::now(control, server),
             is_loading: control.is_loading,
-            is_stale: !config.replica_serve_stale_data
-                && config.replicaof.is_some()
-                && !server.link.is_up(),
+            is_stale: config.replicaof.is_some()
+                && (!config.replica_serve_stale_data && !server.link.is_up()
+                    || server.link.has_loss() && !control.is_loading),
             is_busy: server.busy.is_set(),
             is_monitored: server.listeners.has_monitors(),
             has_keys_in_transit: !control.in_transit.is_empty(),
@@ -131,10 +134,11 @@ impl Conditions {
     }
 
     /// What is left of them for the primary, whose commands have already happened.
-    pub fn for_primary(self) -> Self {
+    pub fn for_primary(self, config: &Config) -> Self {
+        let stops = |it: &WriteRefusal| it.is_of_disk() && !config.replica_ignore_disk_write_errors;
         Self {
             is_out_of_memory: false,
-            write_refusal: None,
+            write_refusal: self.write_refusal.filter(stops),
             is_loading: false,
             is_stale: false,
             has_keys_in_transit: false,

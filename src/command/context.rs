@@ -164,14 +164,9 @@ impl<'a> Ctx<'a> {
         let text: Box<[u8]> = error.text(&row.full_name).into();
         self.reply.truncate(start);
         self.reply.error(&text);
-        // The append-only file has no connection, and so no id.
-        if self.caller.is_trusted && self.caller.recipient.id != 0 {
-            self.server.link.halt(
-                self.control.link_generation,
-                row.full_name.as_bytes(),
-                &text,
-                true,
-            );
+        // The append-only file has no connection, and so no id. A script may expect an error.
+        if self.caller.is_trusted && self.caller.recipient.id != 0 && !self.is_in_script {
+            self.on_primary_failed(row, &text);
         }
         text
     }

@@ -139,6 +139,8 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::String, string::set::COMMANDS),
 ];
 
+const PEER_FAMILIES: &[(Group, &[Command])] = &[(Group::Cluster, cluster::moves::COMMANDS)];
+
 /// What every file of handlers needs.
 mod prelude {
     pub(super) use super::parse::*;

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::LazyLock;
 
-use super::{CmdError, Ctx, FAMILIES, Outcome, ScriptKind, Session};
+use super::{CmdError, Ctx, FAMILIES, Outcome, PEER_FAMILIES, ScriptKind, Session};
 use crate::base::{ShardMap, ShardSet};
 use crate::resp::Args;
 use crate::spec::{
@@ -316,17 +316,32 @@ impl Row {
 
 /// Every command, whatever `rename-command` has done to its name.
 pub fn rows() -> &'static [Row] {
+    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| number_rows(FAMILIES, 0));
+    &ROWS
+}
+
+/// The commands that only a primary or an append-only file may send. Clients do not see them.
+fn peer_rows() -> &'static [Row] {
     static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
-        let mut count = 0;
-        let commands = FAMILIES.iter().flat_map(|(group, all)| all.iter().map(|one| (*group, one)));
-        commands.map(|(group, command)| Row::new(*command, group, None, &mut count)).collect()
+        number_rows(PEER_FAMILIES, rows().iter().flat_map(Row::with_subcommands).count())
     });
     &ROWS
 }
 
+pub(super) fn peer_row(args: Args) -> Option<&'static Row> {
+    let row = peer_rows().iter().find(|row| args[0].eq_ignore_ascii_case(row.name.as_bytes()))?;
+    if row.subcommands.is_empty() { Some(row) } else { row.subcommand(args.get(1)?) }
+}
+
+fn number_rows(families: &[(Group, &[Command])], mut count: usize) -> Vec<Row> {
+    let commands = families.iter().flat_map(|(group, all)| all.iter().map(|one| (*group, one)));
+    commands.map(|(group, command)| Row::new(*command, group, None, &mut count)).collect()
+}
+
 /// The command or subcommand with a [`Row::number`].
 pub fn row_by_number(number: usize) -> &'static Row {
-    static ALL: LazyLock<Vec<&Row>> =
-        LazyLock::new(|| rows().iter().flat_map(Row::with_subcommands).collect());
+    static ALL: LazyLock<Vec<&Row>> = LazyLock::new(|| {
+        rows().iter().chain(peer_rows()).flat_map(Row::with_subcommands).collect()
+    });
     ALL[number]
 }

@@ -9,13 +9,14 @@ use super::keeper::Keeper;
 use super::migrate::Couriers;
 use super::persistence::Persistence;
 use super::replication::Link;
+use super::row::peer_row;
 use super::server::shutdown::Shutdown;
 use super::server::slowlog::SlowLog;
 use super::{
     Busy, Chore, Clients, CmdError, Ctx, HotKeys, MemoryLimit, Names, Row, Scripts, Spikes,
 };
-use crate::base::Mailbox;
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
+use crate::base::{Mailbox, MonoMillis};
 use crate::control::{Control, Published};
 use crate::journal::{History, Journal, random_id};
 use crate::resp::Args;
@@ -67,6 +68,8 @@ pub struct RouterTally {
     pub client_bytes: Gauge,
     /// Connections whose reply waits for something other than a key.
     pub awaiting: Gauge,
+    /// When its core's next tick is due, on the monotonic clock. Zero before the first.
+    pub tick_due_at: Gauge,
     /// What its thread has used, as of the last second or so.
     pub cpu_nanos: Gauge,
     /// Per second, over the last second or so.
@@ -133,7 +136,17 @@ impl ServerState {
 
     /// The row of a command from a file or a primary. Redis journals a renamed one by its new name.
     pub fn resolve_recorded(&self, args: Args) -> Result<&'static Row, CmdError> {
-        self.recorded_names.resolve(args).or_else(|_| self.names.resolve(args))
+        match peer_row(args) {
+            Some(row) => Ok(row),
+            None => self.recorded_names.resolve(args).or_else(|_| self.names.resolve(args)),
+        }
+    }
+
+    /// Since when the core that is furthest behind has owed a tick. The time stays the same for as
+    /// long as that core is stuck.
+    pub fn stalled_since(&self, now: MonoMillis) -> Option<MonoMillis> {
+        let times = self.routers.iter().map(|router| router.tick_due_at.get());
+        times.filter(|time| (1..now.0).contains(time)).min().map(MonoMillis)
     }
 
     /// Over all cores, since the last reset.
@@ -166,6 +179,7 @@ impl Ctx<'_> {
         lock(&self.server.slow_log).totals = Default::default();
         self.server.scripts.reset_statistics();
         self.server.persistence.reset_statistics();
+        self.server.link.failures.reset();
         self.server.journal.tail().history.counts = Default::default();
         self.server.peak_memory.store(0, Ordering::Relaxed);
     }

@@ -42,6 +42,8 @@ pub struct Transaction {
     shards: ShardSet,
     /// In cluster mode.
     pub slots: Spread,
+    /// One of the commands names a shard channel.
+    pub has_channel: bool,
     /// A command was refused, so `EXEC` will be too.
     pub is_spoiled: bool,
     /// One of the commands needs a round to itself.
@@ -97,6 +99,7 @@ impl Transaction {
         self.lens = (commands.len(), spans.len(), bytes.len());
         self.shards |= shards;
         self.is_alone |= row.alone;
+        self.has_channel |= row.flags.has(PubSub) && !row.keys.is_empty();
         self.may_grow |= demands.may_grow;
         self.may_write |= demands.may_write;
         self.has_write |= demands.is_write;

@@ -15,6 +15,8 @@ use crate::base::sync::{AtomicBool, AtomicU64, Mutex, Ordering, lock};
 
 /// More than this is not kept from one write to the next.
 const KEPT_CAPACITY: usize = 1 << 20;
+/// How much of its primary's stream a replica keeps for a file that cannot be written.
+const UNWRITTEN_LIMIT: u64 = 32 << 20;
 
 /// What has been committed and not yet taken for writing.
 #[derive(Default)]
@@ -57,7 +59,7 @@ impl AofBuffer {
 pub enum AofFault {
     /// The rest is kept, and is tried again.
     Write(String),
-    /// The kernel may have dropped what it could not write, and would not say so again. Only a
+    /// What could not be written may have been dropped, by the kernel or by a replica. Only a
     /// rewrite mends that.
     Sync(String),
 }
@@ -187,6 +189,30 @@ impl Journal {
         *lock(&self.appender.output) = Output::default();
         self.reopen_buffer(false);
         self.update_report(|report| (report.path, report.is_listed) = (None, false));
+    }
+
+    /// Whether a file that cannot be written has more waiting for it than is worth keeping.
+    pub fn is_aof_hopeless(&self) -> bool {
+        self.has_aof_fault() && self.unwritten_len() > UNWRITTEN_LIMIT
+    }
+
+    /// From a mark: drops what waits for such a file. The file stays a prefix of the history until a
+    /// rewrite replaces it.
+    pub fn give_up_aof(&self) {
+        let output = &mut *lock(&self.appender.output);
+        if !self.is_aof_hopeless() {
+            return;
+        }
+        log::warn!("The append-only file gets no more writes until it has been rewritten");
+        *output = Output::default();
+        self.reopen_buffer(false);
+        let end = self.tail().offsets();
+        self.update_report(|report| {
+            (report.path, report.is_listed, report.written) = (None, false, end);
+            if let Some(AofFault::Write(cause)) = &report.fault {
+                report.fault = Some(AofFault::Sync(cause.clone()));
+            }
+        });
     }
 
     pub fn unwritten_len(&self) -> u64 {

@@ -33,6 +33,7 @@ impl Ticker {
         state: &ServerState,
     ) -> bool {
         self.next_tick = now + Millis(SECOND.0 / u64::from(hz.max(1)));
+        state.routers[core.index()].tick_due_at.set(self.next_tick.0);
         let used = heap::used_bytes();
         state.peak_memory.fetch_max(used, Ordering::Relaxed);
         self.high_water = self.high_water.max(used);

@@ -39,8 +39,8 @@ impl Image {
     /// Writes all that comes before the keys.
     pub fn begin(contents: &Contents, write: Write) -> io::Result<Self> {
         // A header that has gone down a socket cannot be corrected, so it must suit the keys
-        // already. Valkey refuses 12, and whoever reads the types of 13 and 14 does so under any.
-        let declared = if contents.has_timed_fields { Version::V12 } else { Version::V11 };
+        // already. Whoever has the types of a later version reads them under any header.
+        let declared = if contents.has_timed_fields { Version::V12 } else { Version::V10 };
         let (checksum, needed) = Default::default();
         let mut image = Self { recipe: contents.recipe, checksum, len: 0, declared, needed };
         let mut out = Vec::new();

@@ -4,10 +4,11 @@
 //! batch, and take from it the keys of their own shards.
 
 use std::io::{self, BufRead};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use crate::base::{ShardId, ShardMap, UnixMillis, hash, integer};
+use crate::base::{ShardId, ShardMap, Slot, UnixMillis, hash, integer};
 use crate::control::Config;
 use crate::journal::Position;
 use crate::rdb::{self, Batch, Cause, Error, Event, RawKey, Reader};
@@ -44,6 +45,9 @@ pub struct Loaded {
     pub position: Option<Position>,
     /// The database that the stream has selected, which a file may give without a position.
     pub stream_db: u32,
+    /// The atomic migrations that were under way: Valkey's by name, and Redis's as its text.
+    pub slot_imports: Vec<(Vec<u8>, Vec<RangeInclusive<Slot>>)>,
+    pub slot_task: Vec<u8>,
     pub keys: u64,
     pub expired_keys: u64,
     /// Where the snapshot ends in its file.
@@ -114,12 +118,14 @@ impl Loader<'_> {
                 }
                 Event::Aux { name, value } => match (&name[..], integer::parse(&value)) {
                     (b"repl-id", _) => id = String::from_utf8(value).ok().filter(|id| is_id(id)),
+                    (b"cluster-asm-task", _) => loaded.slot_task = value,
                     (b"repl-offset", Some(number @ 0..)) => offset = Some(number as u64),
                     (b"repl-stream-db", Some(db @ 0..)) if db < self.config.databases.into() => {
                         loaded.stream_db = db as u32;
                     }
                     _ => {}
                 },
+                Event::SlotImport { name, slots } => loaded.slot_imports.push((name, slots)),
                 Event::ModuleAux(module) => log::warn!("Skipping data of the module type {module}"),
                 _ => {}
             }

@@ -40,7 +40,7 @@ impl Admission<'_> {
         } else if let Some(refusal) = conditions.write_refusal
             && (self.demands(row, args).is_write
                 || executed.is_some_and(|all| all.has_write)
-                || refusal.is_of_disk() && row.name == "ping")
+                || refusal.is_of_disk() && row.name == "ping" && !session.caller.is_trusted)
         {
             refusal.error(self.server)
         } else if session.is_in_subscriber_mode() && !is_for_subscribers(row) {
@@ -52,7 +52,7 @@ impl Admission<'_> {
         } else if conditions.is_stale
             && (!row.flags.has(Flag::Stale) || executed.is_some_and(|all| all.needs_fresh_data))
         {
-            CmdError::PRIMARY_DOWN
+            self.server.link.refusal()
         } else if conditions.is_loading
             && (!row.flags.has(Flag::Loading) || executed.is_some_and(|all| all.needs_data))
         {
@@ -73,7 +73,7 @@ impl Admission<'_> {
     fn route(&self, topology: &Topology, row: &Row, args: Args) -> Result<(), CmdError> {
         let Self { control, session, .. } = self;
         let claim = match session.transaction.as_ref().filter(|_| row.name == "exec") {
-            Some(all) => Claim::new(row, all.slots, all.has_write, session.caller),
+            Some(all) => Claim::of_transaction(row, all, session.caller),
             None => Claim::new(
                 row,
                 Spread::of(row, args),

@@ -10,7 +10,7 @@ use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::command::acl::restrictions;
 use crate::command::{
-    Chore, CmdError, Conditions, Errand, Host, ReplyMode, Route, Row, ServerState, Session,
+    Chore, CmdError, Conditions, Errand, Host, Job, ReplyMode, Route, Row, ServerState, Session,
 };
 use crate::control::Control;
 use crate::resp::{LONG_WORD, Limits, Parsed};
@@ -251,7 +251,7 @@ impl<'a> Planner<'a> {
         let (word_len, request_limit, conditions) = match is_primary {
             // Its commands are never refused, so they wait.
             true if self.round.conditions.is_busy => return Ending::Postponed,
-            true => (REQUEST_LIMIT, REQUEST_LIMIT, self.round.conditions.for_primary()),
+            true => (REQUEST_LIMIT, REQUEST_LIMIT, self.round.conditions.for_primary(config)),
             false => {
                 let request_limit = config.client_query_buffer_limit.min(REQUEST_LIMIT);
                 (config.proto_max_bulk_len, request_limit, self.round.conditions)
@@ -359,7 +359,8 @@ impl<'a> Planner<'a> {
 
     #[cold]
     fn halt(&self, command: &[u8], error: &[u8]) -> Ending {
-        self.server.link.halt(self.round.control.link_generation, command, error, false);
+        let job = Job { server: self.server, host: self.host };
+        job.stop_following(&self.round.control, command, error);
         Ending::Halted
     }
 

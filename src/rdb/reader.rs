@@ -1,13 +1,13 @@
 //! Cuts a file into records.
 
 use std::io::{self, BufRead, Read};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::error::ensure;
 use super::input::{Input, Source, Text};
 use super::tags::{self, opcode};
 use super::{Cause, Checksum, Dialect, Error, HEADER_LEN, Usage, frame};
-use crate::base::UnixMillis;
+use crate::base::{Slot, UnixMillis};
 
 /// The most that one call takes in, unless a single key is larger.
 const STRIDE: usize = 256 * 1024;
@@ -30,6 +30,11 @@ pub enum Event {
     },
     /// Data that belongs to no key was skipped. The module of this type would have read it.
     ModuleAux(String),
+    /// Valkey was importing these slots, so the file has only some of their keys.
+    SlotImport {
+        name: Vec<u8>,
+        slots: Vec<RangeInclusive<Slot>>,
+    },
     /// The checksum is right or absent, and nothing after it has been consumed.
     End,
 }
@@ -222,6 +227,7 @@ impl<R: BufRead> Reader<R> {
                 Some(Event::Resize { keys: source.length()?, deadlines: source.length()? })
             }
             opcode::SLOT_SIZES => source.skip_lengths(3).map(|()| None)?,
+            opcode::EXTENSION if dialect == Dialect::Valkey => Some(source.slot_import()?),
             opcode::MODULE_AUX => {
                 Some(Event::ModuleAux(tags::module_name(frame::skip_module_data(&mut source)?)))
             }
@@ -350,5 +356,18 @@ impl<R: BufRead> Recorder<'_, R> {
         let start = self.bytes.len();
         self.skip_string()?;
         Ok(Input(&self.bytes[start..]).string()?.to_vec())
+    }
+
+    fn slot_import(&mut self) -> Result<Event, Cause> {
+        let (name, mut slots) = (self.string()?, Vec::new());
+        self.each(|from| {
+            let mut slot = || {
+                let slot = i64::try_from(from.length()?).ok().and_then(Slot::new);
+                slot.ok_or(Cause::Corrupt("a slot is out of range"))
+            };
+            slots.push(slot()?..=slot()?);
+            Ok(())
+        })?;
+        Ok(Event::SlotImport { name, slots })
     }
 }

@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use bytes::Bytes;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::Socket;
 
 use super::machine::Machine;
 use super::network::{Network, Owner};
-use crate::base::Clock;
+use crate::base::{Clock, Millis, MonoMillis};
 use crate::cluster::{Action, Cluster, LinkId, Settings};
 use crate::command::{Bus, Host, Job};
 use crate::control::Config;
 use crate::node::Server;
+
+/// A core that is less late with its tick is only busy.
+const SHORTEST_STALL: Millis = Millis(250);
 
 /// Reads the node's file, and keeps other processes from using it.
 #[expect(clippy::disallowed_types, reason = "a lock needs a file")]
@@ -61,7 +65,14 @@ pub(super) fn start(
     network.wake_on(&doorbell).map_err(failure)?;
     let bus = Arc::new(Bus::new(cluster, move || _ = doorbell.write(1)));
     server.state.bus.get_or_init(|| Arc::clone(&bus));
-    let mut links = Links { bus, server, machine, has_failed_to_save: false };
+    let mut links = Links {
+        bus,
+        server,
+        machine,
+        has_failed_to_save: false,
+        stalled_since: None,
+        held: Vec::new(),
+    };
     links.turn(&mut network).1?;
     let run = move || {
         while !links.machine.is_stopping() {
@@ -79,6 +90,10 @@ struct Links {
     server: Arc<Server>,
     machine: Arc<Machine>,
     has_failed_to_save: bool,
+    /// While a core is stuck, packets wait for it, as they do in Redis, whose bus shares the thread
+    /// of its clients. Other nodes then fail this one over if that lasts for the node timeout.
+    stalled_since: Option<MonoMillis>,
+    held: Vec<(u64, Bytes)>,
 }
 
 impl Links {
@@ -91,6 +106,14 @@ impl Links {
                 .listen_on(listeners)
                 .inspect_err(|error| log::error!("Cannot listen on the cluster bus: {error}"));
         }
+        let now = machine.mono_millis();
+        let stall = server.state.stalled_since(now).filter(|since| now - *since > SHORTEST_STALL);
+        // Short stalls of one core after another must not add up to a silence.
+        if std::mem::replace(&mut self.stalled_since, stall) != stall {
+            for (link, bytes) in std::mem::take(&mut self.held) {
+                network.send(link, &bytes, self);
+            }
+        }
         let (mut turn, mut saved) = (self.bus.turn(job), Ok(()));
         for action in std::mem::take(&mut turn.actions) {
             match action {
@@ -100,8 +123,12 @@ impl Links {
                 }
                 // A node that cannot remember what it says keeps silent, and so is failed over.
                 Action::Send(link, bytes) if saved.is_err() => self.on_sent(link.0, bytes.len()),
+                Action::Send(link, bytes) if stall.is_some() => self.held.push((link.0, bytes)),
                 Action::Send(link, bytes) => network.send(link.0, &bytes, self),
-                Action::Close(link) => network.close(link.0),
+                Action::Close(link) => {
+                    self.held.retain(|(other, _)| *other != link.0);
+                    network.close(link.0);
+                }
                 Action::Deliver(message) => self.bus.deliver(message, job),
             }
         }
@@ -151,6 +178,7 @@ impl Owner for Links {
     }
 
     fn on_closed(&mut self, link: u64) {
+        self.held.retain(|(other, _)| *other != link);
         self.bus.lock().on_closed(LinkId(link));
     }
 

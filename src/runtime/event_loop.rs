@@ -52,6 +52,10 @@ struct Sockets<D> {
 impl<D: Driver> Sockets<D> {
     #[inline]
     fn carry_out(&mut self, router: &mut Router) {
+        while let Some(slot) = router.next_to_delay() {
+            // A Unix socket has no such option.
+            _ = self.driver.socket(slot).set_tcp_nodelay(false);
+        }
         self.tls.carry_out(router, &mut self.driver);
     }
 

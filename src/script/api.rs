@@ -15,6 +15,8 @@ const LOG_LEVELS: [(&str, log::Level); 4] = [
     ("LOG_NOTICE", log::Level::Info),
     ("LOG_WARNING", log::Level::Warn),
 ];
+/// The release of Valkey whose libraries can be loaded.
+const VALKEY_VERSION: &str = "9.1.0";
 const TO_AOF: i32 = 1;
 const TO_REPLICAS: i32 = 2;
 /// How many bytes of a command's buffer are kept for the next.
@@ -61,10 +63,21 @@ pub(super) fn push_basics(lua: Lua, version: &str) {
         lua.push_number(level);
         lua.set_field(-2, name);
     }
-    lua.set_strings(&[("REDIS_VERSION", version)]);
+    set_version(lua, "REDIS", version);
+}
+
+/// Makes the table on top Valkey's `server`. A library is data, and may come from a Valkey primary
+/// or its files. A script never does, and so sees only what it would in Redis.
+pub(super) fn add_valkey_names(lua: Lua) {
+    lua.set_strings(&[("SERVER_NAME", "valkey")]);
+    ["SERVER", "VALKEY"].into_iter().for_each(|make| set_version(lua, make, VALKEY_VERSION));
+}
+
+fn set_version(lua: Lua, make: &str, version: &str) {
+    lua.set_strings(&[(&format!("{make}_VERSION"), version)]);
     let parts = version.split('.').map(|part| part.parse().unwrap_or(0));
     lua.push_number(parts.fold(0, |number: u32, part: u32| number << 8 | part));
-    lua.set_field(-2, "REDIS_VERSION_NUM");
+    lua.set_field(-2, &format!("{make}_VERSION_NUM"));
 }
 
 fn answer(lua: Lua, value: bool) -> Outcome {

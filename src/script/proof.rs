@@ -34,14 +34,14 @@ pub struct Call<'a> {
 
 /// Every call that a script can make, or `None` if they cannot be told.
 pub fn calls_of_script(body: &[u8]) -> Option<Vec<Call<'_>>> {
-    Source::new(body)?.calls(&BTreeMap::from([(&b"KEYS"[..], 0)]))
+    Source::new(body)?.calls(&[b"redis"], &BTreeMap::from([(&b"KEYS"[..], 0)]))
 }
 
 /// Likewise for all the functions of a library. It is also `None` if they could keep state from
 /// one call to the next, since each shard that runs them has its own copy.
 pub fn calls_of_library(body: &[u8]) -> Option<Vec<Call<'_>>> {
     let source = Source::new(body)?;
-    source.calls(&source.key_parameters()?)
+    source.calls(&[b"redis", b"server"], &source.key_parameters()?)
 }
 
 /// How often each name occurs in some role.
@@ -156,22 +156,23 @@ impl<'a> Source<'a> {
         counts.into_keys().collect()
     }
 
-    /// `tables` are the names of the table of keys, with how often each may be bound.
-    fn calls(&self, tables: &Counts) -> Option<Vec<Call<'a>>> {
+    /// `apis` are the globals that can call a command. `tables` are the names of the table of keys,
+    /// with how often each may be bound.
+    fn calls(&self, apis: &[&[u8]], tables: &Counts) -> Option<Vec<Call<'a>>> {
         if tables.iter().any(|(name, count)| self.bindings.get(name).unwrap_or(&0) != count) {
             return None;
         }
         let (aliases, mut calls) = (self.aliases(tables), Vec::new());
         for (at, token) in self.tokens.iter().enumerate() {
             let Variable(name) = token else { continue };
+            let is_api = apis.contains(name);
             match (*name, self.before(at), &self.tokens[at + 1..]) {
-                (b"redis", _, [Fixed(b"."), Field(b"call" | b"pcall"), after @ ..]) => {
+                (_, _, [Fixed(b"."), Field(b"call" | b"pcall"), after @ ..]) if is_api => {
                     after.first().filter(|token| **token == Fixed(b"("))?;
                     calls.push(self.call(at + 3, tables, &aliases)?);
                 }
-                (b"redis", _, [Fixed(b"."), Field(_), ..]) => {}
-                (b"redis", ..) => return None,
-                _ if BACK_DOORS.contains(name) => return None,
+                (_, _, [Fixed(b"."), Field(_), ..]) if is_api => {}
+                _ if is_api || BACK_DOORS.contains(name) => return None,
                 _ if !tables.contains_key(name) => {}
                 (_, _, [Fixed(b"["), ..]) | (_, [.., Fixed(b"#")], _) => {}
                 (_, before, _) if starts_parameters(before) => {}
@@ -253,13 +254,18 @@ impl<'a> Source<'a> {
 
     /// Whether `at` is where a callback is handed to `redis.register_function`.
     fn is_callback(&self, at: usize, enclosing: Option<usize>) -> bool {
-        const REGISTER: &[Token] = &[Variable(b"redis"), Fixed(b"."), Field(b"register_function")];
+        let registers = |callee: &[Token]| {
+            matches!(
+                callee,
+                [.., Variable(b"redis" | b"server"), Fixed(b"."), Field(b"register_function")]
+            )
+        };
         let Some(opening) = enclosing else { return false };
         let callee = self.before(opening);
         match self.tokens[opening..at] {
-            [Fixed(b"("), Text(_), Fixed(b",")] => callee.ends_with(REGISTER),
+            [Fixed(b"("), Text(_), Fixed(b",")] => registers(callee),
             [Fixed(b"{"), .., Variable(b"callback"), Fixed(b"=")] => {
-                callee.strip_suffix(&[Fixed(b"(")]).unwrap_or(callee).ends_with(REGISTER)
+                registers(callee.strip_suffix(&[Fixed(b"(")]).unwrap_or(callee))
             }
             _ => false,
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::api::{push_basics, refuse};
+use super::api::{add_valkey_names, push_basics, refuse};
 use super::arguments::Outcome;
 use super::header::{INVALID_NAME, is_name};
 use super::lua::{Exit, Handle, Index, Kind, Lua};
@@ -13,11 +13,17 @@ use crate::control::{Function, ScriptFlags};
 pub(super) type Registered = BTreeMap<Vec<u8>, (Function, Handle)>;
 
 pub(super) fn push_globals(lua: Lua, version: &str) {
-    push_basics(lua, version);
-    lua.set_natives(&[("register_function", register_function)]);
-    refuse_unknown_names(lua);
-    make_read_only(lua);
-    lua.wrap_in_field("redis");
+    lua.push_table(0, 2);
+    for name in ["redis", "server"] {
+        push_basics(lua, version);
+        if name == "server" {
+            add_valkey_names(lua);
+        }
+        lua.set_natives(&[("register_function", register_function)]);
+        refuse_unknown_names(lua);
+        make_read_only(lua);
+        lua.set_field(-2, name);
+    }
     refuse_unknown_names(lua);
 }
 

@@ -86,6 +86,11 @@ impl Vm {
         }
         api::push_library(lua, purpose, version);
         lua.set_field(GLOBALS, "redis");
+        if purpose == Purpose::Functions {
+            api::push_library(lua, purpose, version);
+            api::add_valkey_names(lua);
+            lua.set_field(GLOBALS, "server");
+        }
         sandbox::seal(lua);
         lua.push_native(handle_error);
         lua.push_bytes("KEYS");

@@ -50,6 +50,8 @@ pub(super) struct Link {
     heard: MonoMillis,
     /// Attempts since anything was last heard.
     attempts: u32,
+    /// Its `SUBSCRIBE` was refused, so it is open but of no use.
+    pub is_refused: bool,
     pending: VecDeque<Request>,
     input: Vec<u8>,
 }
@@ -178,6 +180,7 @@ impl Link {
         for reply in &replies {
             match reply {
                 (Some(Request::Checked(what)), Reply::Error(error)) => {
+                    self.is_refused |= *what == "SUBSCRIBE";
                     let error = if *what == "AUTH" { client::without_echo(error) } else { error };
                     log::warn!("{} refused {what}: {error}", from.joined(&local.options));
                 }

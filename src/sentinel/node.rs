@@ -70,6 +70,11 @@ impl Node {
         self.contact.link.is(connection) || self.hellos.is(connection)
     }
 
+    /// As Redis shows it, which takes either link.
+    pub fn is_disconnected(&self) -> bool {
+        !self.contact.link.is_up() || !self.hellos.is_up() || self.hellos.is_refused
+    }
+
     /// One process can be known under two addresses, and must not be told to follow itself.
     pub fn is_alias_of(&self, other: &Self) -> bool {
         let has_same_id =

@@ -123,6 +123,7 @@ impl World {
                 is_linked: true,
                 data_age: Some(Millis(0)),
                 final_offset: Some(1),
+                ..Facts::default()
             });
             cluster.take_lost_slots();
             while let Some(action) = self.cluster(index).poll() {

@@ -3,7 +3,6 @@
 use super::{padded, parse_offset};
 use crate::base::integer;
 use crate::command::prelude::*;
-use crate::control::Config;
 use crate::spec::{FlagSet, KeyFlag};
 use crate::types::Str;
 use crate::types::bits::{Field, Overflow};
@@ -44,7 +43,7 @@ impl Operation {
     }
 }
 
-fn parse_field(encoding: &[u8], offset: &[u8], config: &Config) -> Result<Field, CmdError> {
+fn parse_field(encoding: &[u8], offset: &[u8], limit: usize) -> Result<Field, CmdError> {
     const INVALID: &str = "ERR Invalid bitfield type. Use something like i16 u8. \
         Note that u64 is not supported but i64 is.";
     let (signed, width) = match encoding.split_first().map(|(s, n)| (s, integer::parse(n))) {
@@ -53,13 +52,13 @@ fn parse_field(encoding: &[u8], offset: &[u8], config: &Config) -> Result<Field,
         _ => return Err(CmdError::Text(INVALID)),
     };
     let offset = match offset {
-        [b'#', index @ ..] => parse_offset(index, width, config)?,
-        bit => parse_offset(bit, 1, config)?,
+        [b'#', index @ ..] => parse_offset(index, width, limit)?,
+        bit => parse_offset(bit, 1, limit)?,
     };
     Ok(Field { offset, width, signed })
 }
 
-fn parse_operations(mut words: Args, config: &Config) -> Result<Vec<Operation>, CmdError> {
+fn parse_operations(mut words: Args, limit: usize) -> Result<Vec<Operation>, CmdError> {
     let (mut operations, mut overflow) = (Vec::new(), Overflow::Wrap);
     while let Some(word) = words.next() {
         let writing: Option<fn(i64) -> Action> = match (&*keyword(word), words.len()) {
@@ -77,7 +76,7 @@ fn parse_operations(mut words: Args, config: &Config) -> Result<Vec<Operation>, 
             }
             _ => return Err(CmdError::Syntax),
         };
-        let field = parse_field(words.at(0), words.at(1), config)?;
+        let field = parse_field(words.at(0), words.at(1), limit)?;
         let action = writing.map_or(Ok(Action::Get), |with| parse_int(words.at(2)).map(with))?;
         words = words.slice(2 + usize::from(writing.is_some())..);
         operations.push(Operation { action, field, overflow });
@@ -104,7 +103,7 @@ pub(super) fn key_flags(args: Args) -> FlagSet<KeyFlag> {
 }
 
 pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (key, operations) = (args.at(1), parse_operations(args.slice(2..), ctx.config)?);
+    let (key, operations) = (args.at(1), parse_operations(args.slice(2..), ctx.string_limit())?);
     let Some(len) = written_len(&operations) else { return read(ctx, key, &operations) };
     let (bytes, mut changed) = padded(&mut ctx.db, key, len)?;
     ctx.reply.array(operations.len());
@@ -128,7 +127,7 @@ pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 pub(super) fn bitfield_ro(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let operations = parse_operations(args.slice(2..), ctx.config)?;
+    let operations = parse_operations(args.slice(2..), ctx.string_limit())?;
     if written_len(&operations).is_some() {
         return Err(CmdError::Text("ERR BITFIELD_RO only supports the GET subcommand"));
     }

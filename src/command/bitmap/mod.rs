@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use crate::base::integer;
 use crate::command::prelude::*;
-use crate::control::Config;
 use crate::store::Keyspace;
 use crate::types::bits::{self, Operator};
 use crate::types::{Str, Value};
@@ -37,10 +36,10 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 /// The bit at which the `word`-th item of `width` bits starts.
-fn parse_offset(word: &[u8], width: usize, config: &Config) -> Result<usize, CmdError> {
+fn parse_offset(word: &[u8], width: usize, limit: usize) -> Result<usize, CmdError> {
     integer::parse(word)
         .and_then(|index| usize::try_from(index.checked_mul(width as i64)?).ok())
-        .filter(|bit| bit / 8 < config.proto_max_bulk_len)
+        .filter(|bit| bit / 8 < limit)
         .ok_or(CmdError::Text("ERR bit offset is not an integer or out of range"))
 }
 
@@ -58,14 +57,14 @@ fn padded<'a>(
 
 fn getbit(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [key, offset] = args.fixed();
-    let offset = parse_offset(offset, 1, ctx.config)?;
+    let offset = parse_offset(offset, 1, ctx.string_limit())?;
     ctx.reply.flag(ctx.db.read::<Str>(key)?.is_some_and(|it| bits::get(it.bytes(), offset)));
     Ok(Outcome::Done)
 }
 
 fn setbit(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [key, offset, value] = args.fixed();
-    let offset = parse_offset(offset, 1, ctx.config)?;
+    let offset = parse_offset(offset, 1, ctx.string_limit())?;
     let new = match value {
         b"0" | b"1" => value == b"1",
         _ => return Err(CmdError::Text("ERR bit is not an integer or out of range")),

@@ -61,6 +61,7 @@ pub(super) fn bumpepoch(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 pub(super) fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let fitness = ctx.refuse_after_loss();
     apply(ctx, |cluster| {
         let mode = match args.get(2).map(keyword).as_deref() {
             _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
@@ -69,6 +70,10 @@ pub(super) fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             Some(b"TAKEOVER") => FailoverMode::Takeover,
             Some(_) => return Err(CmdError::Syntax),
         };
+        // A takeover asks no one, and is left as the operator's last resort.
+        if mode != FailoverMode::Takeover {
+            fitness?;
+        }
         Ok(cluster.fail_over(mode)?)
     })
 }
@@ -114,7 +119,14 @@ pub(super) fn meet(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 pub(super) fn replicate(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let has_keys = ctx.key_count() > 0;
-    apply(ctx, |cluster| Ok(cluster.replicate(args.at(2), has_keys)?))
+    let before = ctx.config.replicaof.clone();
+    let outcome = apply(ctx, |cluster| Ok(cluster.replicate(args.at(2), has_keys)?))?;
+    if let Some(primary) = before.filter(|it| ctx.config.replicaof.as_ref() == Some(it))
+        && ctx.server.link.has_given_up()
+    {
+        ctx.become_replica(primary);
+    }
+    Ok(outcome)
 }
 
 pub(super) fn reset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -166,17 +178,18 @@ pub(super) fn setslot(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             return Err(CmdError::Text("ERR Please use SETSLOT only with masters."));
         }
         let slot = parse_slot(args.at(2))?;
-        let change = match (&*keyword(args.at(3)), args.len()) {
-            (b"MIGRATING", 5) => SlotChange::Migrating(args.at(4)),
-            (b"IMPORTING", 5) => SlotChange::Importing(args.at(4)),
-            (b"NODE", 5) => SlotChange::Owner(args.at(4)),
-            (b"STABLE", 4) => SlotChange::Stable,
-            _ => {
-                return Err(CmdError::Text(
-                    "ERR Invalid CLUSTER SETSLOT action or number of arguments. Try CLUSTER HELP",
-                ));
-            }
-        };
-        Ok(cluster.set_slot(slot, change, has_keys)?)
+        Ok(cluster.set_slot(slot, parse_slot_change(args.slice(3..))?, has_keys)?)
     })
+}
+
+pub(super) fn parse_slot_change(words: Args) -> Result<SlotChange, CmdError> {
+    match (&*keyword(words.at(0)), words.len()) {
+        (b"MIGRATING", 2) => Ok(SlotChange::Migrating(words.at(1))),
+        (b"IMPORTING", 2) => Ok(SlotChange::Importing(words.at(1))),
+        (b"NODE", 2) => Ok(SlotChange::Owner(words.at(1))),
+        (b"STABLE", 1) => Ok(SlotChange::Stable),
+        _ => Err(CmdError::Text(
+            "ERR Invalid CLUSTER SETSLOT action or number of arguments. Try CLUSTER HELP",
+        )),
+    }
 }

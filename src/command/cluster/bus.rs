@@ -110,9 +110,7 @@ impl Bus {
         // First, or the offset could be from before a full sync.
         let is_linked = server.link.is_up();
         let offset = server.journal.tail().history.offset();
-        // Half of a data set must not become the primary's.
-        let is_whole = !job.control().is_loading && !server.persistence.status().is_data_void;
-        let data_age = server.link.silence(now).filter(|_| is_whole);
+        let (shortfall, data_age) = (server.link.shortfall(), server.link.silence(now));
 
         let state = &mut *self.lock();
         state.set_time(now, job.host.unix_millis());
@@ -121,6 +119,8 @@ impl Bus {
             offset,
             is_linked,
             data_age,
+            lacks_data: shortfall.is_some() || job.control().is_loading,
+            has_loss: shortfall.is_some_and(|shortfall| shortfall.is_loss()),
             final_offset: state.final_offset,
         });
         self.connections.set(2 * (state.nodes().count() as u64 - 1));

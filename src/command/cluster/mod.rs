@@ -5,6 +5,7 @@
 mod admin;
 mod bus;
 mod following;
+pub(super) mod moves;
 mod queries;
 mod routing;
 mod slots;

@@ -6,6 +6,7 @@
 use crate::base::Slot;
 use crate::command::Row;
 use crate::command::prelude::*;
+use crate::command::transaction::Transaction;
 use crate::control::{Config, Member, Topology};
 use crate::spec::Flag;
 use crate::store::Caller;
@@ -68,6 +69,10 @@ impl Claim {
             is_asking: caller.is_asking || row.flags.has(Flag::Asking) || row.name == "migrate",
             reads_replica: caller.reads_replica,
         }
+    }
+
+    pub fn of_transaction(exec: &Row, all: &Transaction, caller: Caller) -> Self {
+        Self { is_channel: all.has_channel, ..Self::new(exec, all.slots, all.has_write, caller) }
     }
 
     pub fn check(&self, topology: &Topology, config: &Config) -> Result<(), Misroute> {

@@ -4,7 +4,7 @@ use super::{locate, parse_point, parse_unit};
 use crate::base::double;
 use crate::command::prelude::*;
 use crate::types::SortedSet;
-use crate::types::geo::{Area, Point, Shape};
+use crate::types::geo::{Area, Point, Polygon, Shape};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Grammar {
@@ -14,7 +14,10 @@ pub(super) enum Grammar {
         may_store: bool,
     },
     Search,
-    SearchStore,
+    SearchStore {
+        /// It comes from a primary or a file, and so may have Valkey's `BYPOLYGON`.
+        is_recorded: bool,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +36,8 @@ pub(super) enum Order {
 pub(super) struct Query<'a> {
     origin: Option<Origin>,
     centre: Point,
-    shape: Option<Shape>,
+    shape: Option<Shape<'a>>,
+    pub(super) polygon: Option<Polygon>,
     /// In meters.
     pub(super) unit: f64,
     pub(super) order: Option<Order>,
@@ -57,7 +61,9 @@ impl<'a> Query<'a> {
         let (mut query, mut words) = (Self::default(), args.slice(2..));
         match grammar {
             Grammar::Search => {}
-            Grammar::SearchStore => (query.destination, words) = (args.get(1), args.slice(3..)),
+            Grammar::SearchStore { .. } => {
+                (query.destination, words) = (args.get(1), args.slice(3..))
+            }
             // With no key, Redis does not even read the radius.
             Grammar::Radius { from: Origin::Member, .. } if set.is_none() => {
                 words = args.slice(5..)
@@ -74,8 +80,12 @@ impl<'a> Query<'a> {
         Ok(query)
     }
 
-    pub(super) fn area(&self) -> Option<Area> {
-        self.shape.map(|shape| Area { centre: self.centre, shape })
+    pub(super) fn area(&self) -> Option<Area<'_>> {
+        self.polygon
+            .as_ref()
+            .map(Shape::Polygon)
+            .or(self.shape)
+            .map(|shape| Area { centre: self.centre, shape })
     }
 
     /// How many facts a reply gives about each member, besides its name.
@@ -104,7 +114,7 @@ impl<'a> Query<'a> {
             (b"STORE" | b"STOREDIST", 1.., Grammar::Radius { may_store: true, .. }) => {
                 (self.destination, self.stores_distance) = (words.next(), option == b"STOREDIST");
             }
-            (b"STOREDIST", _, Grammar::SearchStore) => self.stores_distance = true,
+            (b"STOREDIST", _, Grammar::SearchStore { .. }) => self.stores_distance = true,
             (_, _, Grammar::Radius { .. }) => return Err(CmdError::Syntax),
             (b"FROMMEMBER", 1.., _) if self.origin != Some(Origin::Coordinates) => {
                 self.read_centre(words, Origin::Member, set)?;
@@ -118,8 +128,24 @@ impl<'a> Query<'a> {
             (b"BYBOX", 3.., _) if !matches!(self.shape, Some(Shape::Circle { .. })) => {
                 self.read_box(words)?;
             }
+            (b"BYPOLYGON", 1.., Grammar::SearchStore { is_recorded: true }) => {
+                self.read_polygon(words)?;
+            }
             _ => return Err(CmdError::Syntax),
         }
+        Ok(())
+    }
+
+    fn read_polygon(&mut self, words: &mut Args) -> Result<(), CmdError> {
+        let count = usize::try_from(parse_int(take::<1>(words)[0])?).ok();
+        let count = count.filter(|count| (3..=words.len() / 2).contains(count));
+        let corners = (0..count.ok_or(CmdError::Syntax)?).map(|_| {
+            let [longitude, latitude] = take(words);
+            parse_point(longitude, latitude)
+        });
+        let polygon = Polygon(corners.collect::<Result<_, _>>()?);
+        (self.origin, self.centre, self.unit) = (Some(Origin::Coordinates), polygon.centre(), 1.0);
+        self.polygon = Some(polygon);
         Ok(())
     }
 
@@ -175,7 +201,7 @@ impl<'a> Query<'a> {
             )))
         } else if is_search && self.origin.is_none() {
             Err(lacks(b"FROMMEMBER or FROMLONLAT"))
-        } else if is_search && self.shape.is_none() {
+        } else if is_search && self.area().is_none() {
             Err(lacks(b"BYRADIUS and BYBOX"))
         } else if self.any && self.count.is_none() {
             Err(CmdError::Text("ERR the ANY argument requires COUNT argument"))

@@ -1,6 +1,8 @@
 //! Commands on the deadlines of fields.
 
-use super::options::{Condition, FieldOptions, Lifetime, Verb, parse_deadline, trailing_fields};
+use super::options::{
+    Condition, FieldOptions, Lifetime, Timing, Verb, parse_deadline, trailing_fields,
+};
 use super::write::take_fields;
 use super::{READS, READS_AND_UPDATES, UPDATES, VARIES, after_removal};
 use crate::base::UnixMillis;
@@ -42,9 +44,9 @@ pub(in crate::command) const COMMANDS: &[Command] = &[
 ];
 
 fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
-    let (key, now, horizon) = (args.at(1), ctx.db.now(), ctx.db.horizon());
+    let (key, timing, horizon) = (args.at(1), Timing::of(ctx), ctx.db.horizon());
     let mut hash = ctx.db.write::<Hash>(key)?;
-    let deadline = parse_deadline(args.at(2), form, now)?;
+    let deadline = parse_deadline(args.at(2), form, timing)?;
     let (condition, names) = Condition::parse_with_fields(args.slice(3..))?;
     hash.iter_mut().for_each(|hash| hash.prepare_for_deadlines());
 
@@ -139,10 +141,10 @@ fn hpersist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn hgetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (key, now, horizon) = (args.at(1), ctx.db.now(), ctx.db.horizon());
+    let (key, timing, horizon) = (args.at(1), Timing::of(ctx), ctx.db.horizon());
     let hash = ctx.db.write::<Hash>(key)?;
     let FieldOptions { fields: names, lifetime, .. } =
-        FieldOptions::parse(args.slice(2..), Verb::Get, now)?;
+        FieldOptions::parse(args.slice(2..), Verb::Get, timing)?;
     hash.into_iter().filter(|_| lifetime.is_some()).for_each(Hash::prepare_for_deadlines);
     let deadline = match lifetime {
         Some(Lifetime::Until(deadline)) if is_due(deadline, horizon) => {

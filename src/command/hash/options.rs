@@ -9,15 +9,32 @@ const LATEST: UnixMillis = UnixMillis((1 << 46) - 1);
 const FIELDS_TWICE: CmdError = CmdError::Text("ERR FIELDS keyword specified multiple times");
 const FIELDS_MISSING: CmdError = CmdError::Text("ERR missing FIELDS argument");
 
+/// What the meaning of a time depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    now: UnixMillis,
+    /// It comes from a primary or a file. Valkey allows later deadlines, which are lowered.
+    is_recorded: bool,
+}
+
+impl Timing {
+    pub(super) fn of(ctx: &Ctx) -> Self {
+        Self { now: ctx.db.now(), is_recorded: ctx.caller.is_trusted }
+    }
+}
+
 pub(super) fn parse_deadline(
     word: &[u8],
     form: TimeForm,
-    now: UnixMillis,
+    Timing { now, is_recorded }: Timing,
 ) -> Result<UnixMillis, CmdError> {
     let time @ 0.. = parse_int(word)? else {
         return Err(CmdError::Text("ERR invalid expire time, must be >= 0"));
     };
-    Some(form.deadline(time, now)?).filter(|&at| at <= LATEST).ok_or(CmdError::InvalidExpireTime)
+    match form.deadline(time, now)? {
+        deadline if deadline <= LATEST || is_recorded => Ok(deadline.min(LATEST)),
+        _ => Err(CmdError::InvalidExpireTime),
+    }
 }
 
 /// The fields of `COMMAND key FIELDS numfields field...`.
@@ -136,11 +153,7 @@ pub(super) struct FieldOptions<'a> {
 }
 
 impl<'a> FieldOptions<'a> {
-    pub(super) fn parse(
-        mut words: Args<'a>,
-        verb: Verb,
-        now: UnixMillis,
-    ) -> Result<Self, CmdError> {
+    pub(super) fn parse(mut words: Args<'a>, verb: Verb, timing: Timing) -> Result<Self, CmdError> {
         let (width, timeless, name) = match verb {
             Verb::Get => (1, Lifetime::Unlimited, "PERSIST"),
             Verb::Set => (2, Lifetime::Kept, "KEEPTTL"),
@@ -174,7 +187,8 @@ impl<'a> FieldOptions<'a> {
                     }
                     if let Some(form) = form {
                         let time = words.next().ok_or(CmdError::Text("ERR missing expire time"))?;
-                        options.lifetime = Some(Lifetime::Until(parse_deadline(time, form, now)?));
+                        options.lifetime =
+                            Some(Lifetime::Until(parse_deadline(time, form, timing)?));
                     }
                 }
             }

@@ -1,6 +1,6 @@
 //! Commands that set and delete fields.
 
-use super::options::{FieldOptions, Lifetime, Presence, Verb, trailing_fields};
+use super::options::{FieldOptions, Lifetime, Presence, Timing, Verb, trailing_fields};
 use super::{READS_AND_UPDATES, UPDATES, after_removal, limits, remove_fields};
 use crate::base::{LongDouble, integer};
 use crate::command::deadline::is_due;
@@ -80,9 +80,9 @@ fn meets(ctx: &mut Ctx, key: &[u8], name: &[u8], wanted: Presence) -> Result<boo
 }
 
 fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (key, now) = (args.at(1), ctx.db.now());
+    let (key, timing) = (args.at(1), Timing::of(ctx));
     let FieldOptions { fields, lifetime, presence } =
-        FieldOptions::parse(args.slice(2..), Verb::Set, now)?;
+        FieldOptions::parse(args.slice(2..), Verb::Set, timing)?;
     let names = fields.step_by(2);
     if let Some(wanted) = presence {
         for name in names.clone() {

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
 
-use super::Shipment;
 use super::exchange::Connection;
+use super::{Cargo, Shipment};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{Endpoint, Millis};
 use crate::command::{CmdError, Job};
+use crate::control::Transit;
 
 const TARGET_LIMIT: usize = 256;
 const QUEUE_LIMIT: usize = 4096;
@@ -18,7 +20,11 @@ const IDLE_TIME: Millis = Millis(10_000);
 const ATTEMPTS: usize = 64;
 
 #[derive(Default)]
-pub struct Couriers(Mutex<BTreeMap<Endpoint, Desk>>);
+pub struct Couriers {
+    desks: Mutex<BTreeMap<Endpoint, Desk>>,
+    /// That of each shipment that has not ended.
+    cargoes: Mutex<Vec<Arc<Cargo>>>,
+}
 
 #[derive(Default)]
 struct Desk {
@@ -28,7 +34,30 @@ struct Desk {
 
 impl Couriers {
     pub fn count(&self) -> usize {
-        lock(&self.0).len()
+        lock(&self.desks).len()
+    }
+
+    /// Blocks until the targets have answered for all that is being sent of `keys`, and gives those
+    /// cargoes. None of them is settled while the caller holds the shards.
+    pub(super) fn await_answers(
+        &self,
+        job: Job,
+        Transit { db, keys }: &Transit,
+        timeout: Millis,
+    ) -> Result<Vec<Arc<Cargo>>, CmdError> {
+        let mut cargoes = lock(&self.cargoes).clone();
+        cargoes.retain(|cargo| cargo.keys.db == *db && !cargo.keys.keys.is_disjoint(keys));
+        let is_answered = |cargo: &Arc<Cargo>| {
+            cargo.parcels.try_lock().is_ok_and(|parcels| parcels.iter().all(|it| it.was_tried))
+        };
+        let deadline = job.host.mono_millis() + timeout;
+        while !cargoes.iter().all(is_answered) {
+            if job.host.mono_millis() >= deadline {
+                return Err(CmdError::Text("IOERR another MIGRATE is still sending the key"));
+            }
+            job.host.pause(Duration::from_millis(1));
+        }
+        Ok(cargoes)
     }
 
     pub(super) fn send(
@@ -37,7 +66,7 @@ impl Couriers {
         target: Endpoint,
         shipment: Shipment,
     ) -> Result<(), CmdError> {
-        let desks = &mut *lock(&self.0);
+        let desks = &mut *lock(&self.desks);
         let is_new = !desks.contains_key(&target);
         if is_new && desks.len() >= TARGET_LIMIT {
             return Err(CmdError::formatted(format!(
@@ -50,6 +79,7 @@ impl Couriers {
                 "IOERR {QUEUE_LIMIT} other MIGRATE commands are waiting for that target"
             )));
         }
+        lock(&self.cargoes).push(Arc::clone(&shipment.cargo));
         desk.waiting.push_back(shipment);
         desk.bell.wake();
         if is_new {
@@ -62,13 +92,15 @@ impl Couriers {
 
 impl Job<'_> {
     async fn carry_to(self, target: Endpoint, bell: &AtomicWaker) {
-        let (desks, mut connection) = (&self.server.couriers.0, Connection::default());
+        let (desks, mut connection) = (&self.server.couriers.desks, Connection::default());
         loop {
             if let Some(shipment) = self
                 .until(bell, IDLE_TIME, || lock(desks).get_mut(&target)?.waiting.pop_front())
                 .await
             {
+                let cargo = Arc::clone(&shipment.cargo);
                 self.carry(shipment, &target, &mut connection).await;
+                lock(&self.server.couriers.cargoes).retain(|other| !Arc::ptr_eq(other, &cargo));
                 continue;
             }
             let desks = &mut *lock(desks);
@@ -86,14 +118,14 @@ impl Job<'_> {
                 self,
                 target,
                 &shipment.terms,
-                &mut shipment.parcels,
+                &mut lock(&shipment.cargo.parcels),
             ));
-            if shipment.transit.is_some() {
+            if !shipment.cargo.is_copy {
                 let settled;
                 (shipment, settled) = self.settle(shipment, attempt == ATTEMPTS).await;
                 outcome = outcome.and(settled);
             }
-            if shipment.terms.copies || shipment.parcels.is_empty() {
+            if shipment.cargo.is_copy || shipment.cargo.is_empty() {
                 return self.conclude(&shipment.verdict, outcome);
             }
             shipment.terms.replaces = true;
@@ -116,12 +148,10 @@ impl Job<'_> {
                 if ctx.conditions.pause.is_some() {
                     return Err(shipment);
                 }
-                let outcome = ctx.settle(&mut shipment);
-                if let Some(own) =
-                    shipment.transit.as_ref().filter(|_| is_last || shipment.parcels.is_empty())
-                {
+                let outcome = ctx.settle(&shipment.cargo);
+                if is_last || shipment.cargo.is_empty() {
                     ctx.replace_control(|control| {
-                        control.in_transit.retain(|other| !Arc::ptr_eq(other, own))
+                        control.in_transit.retain(|other| !Arc::ptr_eq(other, &shipment.cargo.keys))
                     });
                 }
                 Ok((shipment, outcome, ctx.mark(|_| ())))

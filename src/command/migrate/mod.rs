@@ -6,12 +6,14 @@
 mod courier;
 mod exchange;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(super) use self::courier::Couriers;
 use self::exchange::{Connection, Parcel, Terms};
 use super::prelude::*;
 use super::{Awaited, Verdict};
+use crate::base::sync::{Mutex, lock};
 use crate::base::{Endpoint, Millis, Slot, integer};
 use crate::control::Transit;
 use crate::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
@@ -38,11 +40,22 @@ pub(super) const COMMANDS: &[Command] = &[
 /// One `MIGRATE` on its way.
 struct Shipment {
     terms: Terms,
-    db: usize,
-    parcels: Vec<Parcel>,
-    /// `None` under `COPY`, since nothing is then deleted.
-    transit: Option<Arc<Transit>>,
+    cargo: Arc<Cargo>,
     verdict: Verdict,
+}
+
+struct Cargo {
+    /// Control has them too, unless they are only copied.
+    keys: Arc<Transit>,
+    is_copy: bool,
+    /// Locked during an exchange.
+    parcels: Mutex<Vec<Parcel>>,
+}
+
+impl Cargo {
+    fn is_empty(&self) -> bool {
+        lock(&self.parcels).is_empty()
+    }
 }
 
 /// The options, and the indexes of the keys.
@@ -83,42 +96,67 @@ fn migrate(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         Endpoint { host: String::from_utf8_lossy(args.at(1)).into(), port: port.unwrap_or(0) };
 
     let keys = Transit { db: ctx.caller.db, keys: args.slice(keys).map(Box::from).collect() };
-    let mut parcels = Vec::new();
-    for key in &keys.keys {
-        if ctx.db.entry(key, Intent::Read)?.is_some() {
-            parcels.push(ctx.pack(key));
-        }
+    if ctx.is_nested {
+        return migrate_at_once(ctx, &keys, &target, &terms);
     }
+    let parcels = ctx.pack_existing(&keys)?;
     if parcels.is_empty() {
         ctx.reply.status("NOKEY");
-    } else if ctx.is_nested {
-        // A transaction or a script cannot be put aside, so here the server waits, as Redis does.
-        let outcome = Connection::default().exchange(ctx.job(), &target, &terms, &mut parcels);
-        parcels
-            .iter()
-            .filter(|parcel| parcel.has_arrived && !terms.copies)
-            .for_each(|parcel| ctx.remove_moved(&parcel.key));
-        outcome?;
-        ctx.reply.ok();
-    } else {
-        let (transit, verdict) = ((!terms.copies).then(|| Arc::new(keys)), Verdict::default());
-        let shipment = Shipment {
-            terms,
-            db: ctx.db.number(),
-            parcels,
-            transit: transit.clone(),
-            verdict: verdict.clone(),
-        };
-        ctx.server.couriers.send(ctx.job(), target, shipment)?;
-        transit
-            .into_iter()
-            .for_each(|transit| ctx.replace_control(|control| control.in_transit.push(transit)));
-        ctx.session()?.awaited = Some(Awaited::Job(verdict));
+        return Ok(Outcome::Done);
     }
+    let (keys, verdict, is_copy) = (Arc::new(keys), Verdict::default(), terms.copies);
+    let cargo = Arc::new(Cargo { keys: Arc::clone(&keys), is_copy, parcels: Mutex::new(parcels) });
+    let shipment = Shipment { terms, cargo, verdict: verdict.clone() };
+    ctx.server.couriers.send(ctx.job(), target, shipment)?;
+    if !is_copy {
+        ctx.replace_control(|control| control.in_transit.push(keys));
+    }
+    ctx.session()?.awaited = Some(Awaited::Job(verdict));
+    Ok(Outcome::Done)
+}
+
+/// A transaction or a script cannot be put aside, so here the server waits, as Redis does. An earlier
+/// `MIGRATE` of the same keys goes first, or it could overwrite or take back what this one delivers.
+fn migrate_at_once(
+    ctx: &mut Ctx,
+    keys: &Transit,
+    target: &Endpoint,
+    terms: &Terms,
+) -> Result<Outcome, CmdError> {
+    let mut earlier = ctx.server.couriers.await_answers(ctx.job(), keys, terms.timeout)?;
+    earlier.retain(|cargo| !cargo.is_copy);
+    for cargo in &earlier {
+        let has_moved = |it: &mut Parcel| {
+            keys.keys.contains(&it.key) && it.has_arrived && !it.watch.is_broken()
+        };
+        lock(&cargo.parcels).extract_if(.., has_moved).for_each(|it| ctx.remove_moved(&it.key));
+    }
+    let mut parcels = ctx.pack_existing(keys)?;
+    if parcels.is_empty() {
+        ctx.reply.status("NOKEY");
+        return Ok(Outcome::Done);
+    }
+    let outcome = Connection::default().exchange(ctx.job(), target, terms, &mut parcels);
+    let moved = parcels.iter().filter(|parcel| parcel.has_arrived && !terms.copies);
+    let moved = BTreeSet::from_iter(moved.map(|parcel| &parcel.key));
+    moved.iter().for_each(|key| ctx.remove_moved(key));
+    earlier.iter().for_each(|cargo| lock(&cargo.parcels).retain(|it| !moved.contains(&it.key)));
+    outcome?;
+    ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 impl Ctx<'_> {
+    fn pack_existing(&mut self, keys: &Transit) -> Result<Vec<Parcel>, CmdError> {
+        let mut parcels = Vec::new();
+        for key in &keys.keys {
+            if self.db.entry(key, Intent::Read)?.is_some() {
+                parcels.push(self.pack(key));
+            }
+        }
+        Ok(parcels)
+    }
+
     /// A key as it is now, which may be missing.
     fn pack(&mut self, key: &[u8]) -> Parcel {
         let (watch, db) = (Arc::<Watch>::default(), self.db.number());
@@ -127,22 +165,22 @@ impl Ctx<'_> {
             .into_iter()
             .for_each(|observers| observers.watches.add(db, key, &watch));
         let value = self.db.peek_entry(key).ok().flatten().map(|entry| entry.duplicate(key));
-        Parcel { key: key.into(), value, watch, has_arrived: false }
+        Parcel { key: key.into(), value, watch, was_tried: false, has_arrived: false }
     }
 
     /// Deletes the keys that have arrived. A script can write to a key that it has not declared,
     /// and a key can expire, so one that has changed is kept to be sent again.
-    fn settle(&mut self, shipment: &mut Shipment) -> Result<(), CmdError> {
-        self.db.select(shipment.db);
-        for parcel in std::mem::take(&mut shipment.parcels).into_iter().filter(|it| it.has_arrived)
-        {
+    fn settle(&mut self, cargo: &Cargo) -> Result<(), CmdError> {
+        self.db.select(cargo.keys.db as usize);
+        let parcels = &mut *lock(&cargo.parcels);
+        for parcel in std::mem::take(parcels).into_iter().filter(|it| it.has_arrived) {
             if self.config.replicaof.is_some() && self.config.replica_read_only {
                 return Err(CmdError::Text(
                     "IOERR this server became a replica meanwhile, so the target only has copies",
                 ));
             }
             match parcel.watch.is_broken() && !self.has_lost_slot_of(&parcel.key) {
-                true => shipment.parcels.push(self.pack(&parcel.key)),
+                true => parcels.push(self.pack(&parcel.key)),
                 false => self.remove_moved(&parcel.key),
             }
         }

@@ -142,15 +142,22 @@ impl Sample {
     }
 }
 
+/// A core that has answered no client for longer makes the server not ready.
+const LONGEST_STALL: crate::base::Millis = crate::base::Millis(5000);
+
 /// Why a client would not be served now, if it would not. It needs no shard.
 pub fn trouble(job: Job) -> Option<&'static str> {
     let control = job.control();
     let conditions = Conditions::now(&control, job.server, job.host);
     let cannot_write = conditions.write_refusal.is_some_and(|refusal| refusal.is_of_disk());
+    let now = job.host.mono_millis();
+    let is_stalled = job.server.stalled_since(now).is_some_and(|since| now - since > LONGEST_STALL);
     let causes = [
         (control.stopping || control.drain.is_some(), "shutting down"),
         (conditions.is_loading, "loading"),
         (conditions.is_busy, "busy with a script"),
+        (is_stalled, "stalled"),
+        (job.server.link.shortfall().is_some(), "a replica that lacks data"),
         (conditions.is_stale, "cut off from its primary"),
         (cannot_write, "cannot write to the disk"),
     ];

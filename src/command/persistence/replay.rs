@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use super::restore::{BUFFER_LEN, unreadable};
 use crate::aof::{Commands, Ending, Unit};
 use crate::command::background::Answer;
+use crate::command::replication::failures::is_unsupported;
 use crate::command::{CmdError, Ctx, Job, Session};
+use crate::control::config::PropagationErrors;
 use crate::persist::{AofDirectory, Expired};
 use crate::rdb;
 use crate::resp::{Args, Span};
@@ -16,8 +18,6 @@ use crate::store::Caller;
 
 /// Other rounds get their turn after this many bytes of commands.
 const BATCH_LEN: usize = 256 * 1024;
-/// How many failed commands of one batch are logged.
-const LOGGED_FAILURES: usize = 3;
 
 #[derive(Default)]
 struct Batch {
@@ -158,7 +158,7 @@ impl Ctx<'_> {
         self.become_caller(caller);
         self.session = Some(Session { caller, ..Session::default() });
         (self.is_nested, self.db.effects.journal_on) = (true, false);
-        let mut failures = 0;
+        let is_strict = self.config.propagation_error_behavior == PropagationErrors::Panic;
         for (offset, start, spans) in &batch.commands {
             let args = Args::new(&batch.bytes[*start..], &batch.spans[spans.clone()]);
             let failure = |text: &[u8]| format!("at offset {offset}: {}", text.escape_ascii());
@@ -172,15 +172,13 @@ impl Ctx<'_> {
             }
             self.db.begin(None);
             match self.call(row, args) {
-                // The server that wrote it has some option or database that this one lacks.
-                Err(text) if text.starts_with(b"ERR syntax") || row.name == "select" => {
-                    return Err(failure(&text));
+                Err(text) if is_unsupported(row, &text) => return Err(failure(&text)),
+                Err(text) if is_strict => {
+                    let cause = failure(&text);
+                    return Err(format!("{cause}, and propagation-error-behavior says to stop"));
                 }
-                Err(text) if failures < LOGGED_FAILURES => {
-                    failures += 1;
-                    log::warn!("A command in the append-only file failed {}", failure(&text));
-                }
-                _ => {}
+                Err(text) => self.server.link.failures.note("the append-only file", row, &text),
+                Ok(_) => {}
             }
             self.reply.clear();
             if row.name == "select" {

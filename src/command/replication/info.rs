@@ -101,7 +101,8 @@ fn report_link(ctx: &Ctx, primary: &Endpoint, link: &State, offset: u64, out: &m
         out.field("master_link_down_since_seconds", link.down_since.map_or(-1, seconds_since));
     }
     link.halted_by.iter().for_each(|cause| out.field("slotwise_link_halted_by", cause));
-    out.field("slave_priority", ctx.config.replica_priority);
+    link.shortfall.iter().for_each(|lack| out.field("slotwise_lacks_data", lack.cause()));
+    out.field("slave_priority", link.shortfall.map_or(ctx.config.replica_priority, |_| 0));
     out.field("slave_read_only", u8::from(ctx.config.replica_read_only));
     out.field("replica_announced", u8::from(ctx.config.replica_announced));
 }

@@ -5,16 +5,20 @@
 
 use atomic_waker::AtomicWaker;
 
+use super::failures::Failures;
 use super::handshake::{Agreement, Conversation};
+use super::shortfall::Shortfall;
 use crate::base::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock};
 use crate::base::{Millis, MonoMillis};
-use crate::command::{Ctx, Job};
+use crate::command::{CmdError, Ctx, Job};
 use crate::control::Failover;
 use crate::journal::{self, Position};
 
 /// After a failure the job waits twice as long as the last time, between these two.
 const SHORTEST_RETRY: Millis = Millis(50);
 const LONGEST_RETRY: Millis = Millis(1000);
+/// Each full sync costs the primary a snapshot, so the wait after those that fail goes on growing.
+const LONGEST_SYNC_RETRY: Millis = Millis(300_000);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Stage {
@@ -35,7 +39,9 @@ pub struct Link {
     state: Mutex<State>,
     /// For routers, which look in every round.
     is_up: AtomicBool,
+    has_loss: AtomicBool,
     news: AtomicWaker,
+    pub failures: Failures,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -48,8 +54,12 @@ pub struct State {
     pub heard_at: MonoMillis,
     /// Why it will not connect again before the next `REPLICAOF`.
     pub halted_by: Option<String>,
-    /// A command of the primary failed here, so the data is no longer a point in its history.
+    /// The link has halted, so the data may no longer be a point in the primary's history.
     has_diverged: bool,
+    /// It outlasts a change of primary.
+    pub shortfall: Option<Shortfall>,
+    /// Full syncs that have begun since the link was last up.
+    attempted_syncs: u32,
 }
 
 impl Link {
@@ -74,13 +84,45 @@ impl Link {
         self.state().halted_by.is_some()
     }
 
+    /// Whether asking for the same primary again would change something.
+    pub fn has_given_up(&self) -> bool {
+        matches!(self.shortfall(), Some(Shortfall::Halted | Shortfall::Unloadable))
+    }
+
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        self.state().shortfall
+    }
+
+    /// Whether its shortfall is a loss, so that a missing key may well exist on the primary.
+    #[inline]
+    pub fn has_loss(&self) -> bool {
+        self.has_loss.load(Ordering::Relaxed)
+    }
+
+    /// What a command gets from a replica that may not serve its data.
+    #[cold]
+    pub fn refusal(&self) -> CmdError {
+        let loss = self.shortfall().filter(|shortfall| shortfall.is_loss());
+        loss.map_or(CmdError::PRIMARY_DOWN, |loss| loss.error("MASTERDOWN"))
+    }
+
+    pub(super) fn set_shortfall(&self, shortfall: Option<Shortfall>) {
+        self.note_shortfall(&mut self.state(), shortfall);
+    }
+
+    fn note_shortfall(&self, state: &mut State, shortfall: Option<Shortfall>) {
+        state.shortfall = shortfall;
+        self.has_loss.store(shortfall.is_some_and(Shortfall::is_loss), Ordering::Relaxed);
+    }
+
     pub(super) fn has_diverged(&self) -> bool {
         std::mem::take(&mut self.state().has_diverged)
     }
 
     pub(super) fn begin(&self, generation: u64) {
         let mut state = self.state();
-        *state = State { generation, has_diverged: state.has_diverged, ..State::default() };
+        let State { has_diverged, shortfall, .. } = *state;
+        *state = State { generation, has_diverged, shortfall, ..State::default() };
         self.is_up.store(false, Ordering::Relaxed);
         self.news.wake();
     }
@@ -92,6 +134,10 @@ impl Link {
                 state.down_since = Some(now);
             }
             (state.stage, state.heard_at) = (stage, now);
+            if stage == Stage::Streaming {
+                state.attempted_syncs = 0;
+                self.note_shortfall(&mut state, None);
+            }
             self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
         }
     }
@@ -102,16 +148,14 @@ impl Link {
         self.news.wake();
     }
 
-    /// A command of the primary cannot be applied. If it `has_run`, later ones may have too.
-    pub fn halt(&self, generation: u64, command: &[u8], error: &[u8], has_run: bool) {
-        let shown = |bytes: &[u8]| bytes[..bytes.len().min(200)].escape_ascii().to_string();
-        let cause = format!("the primary's {} was answered with {}", shown(command), shown(error));
+    pub(super) fn halt(&self, generation: u64, cause: String) {
         let mut state = self.state();
-        state.has_diverged |= has_run;
+        state.has_diverged = true;
         if state.generation == generation && state.halted_by.is_none() {
             self.is_up.store(false, Ordering::Relaxed);
             log::error!("Replication has stopped until the next REPLICAOF: {cause}");
             state.halted_by = Some(cause);
+            self.note_shortfall(&mut state, Some(Shortfall::Halted));
         }
     }
 
@@ -120,16 +164,29 @@ impl Link {
     }
 }
 
+impl State {
+    /// The wait after a full sync that has failed. A snapshot that does not load would do so again.
+    fn sync_delay(&self) -> Millis {
+        let is_unloadable = self.shortfall == Some(Shortfall::Unloadable);
+        let first = if is_unloadable { LONGEST_RETRY } else { SHORTEST_RETRY };
+        Millis(first.0 << self.attempted_syncs.saturating_sub(1).min(16)).min(LONGEST_SYNC_RETRY)
+    }
+}
+
 impl Job<'_> {
     pub(super) async fn follow(self, generation: u64) {
         let (link, mut delay) = (&self.server.link, SHORTEST_RETRY);
         while link.is_current(generation) && !link.has_halted() {
-            let started = self.host.mono_millis();
+            let (started, syncs) = (self.host.mono_millis(), link.state().attempted_syncs);
             if let Err(failure) = self.link_up(generation).await {
                 link.enter(generation, Stage::Idle, self.host.mono_millis());
                 if link.is_current(generation) {
                     log::warn!("Cannot replicate: {failure}");
                     self.ask_as(generation, move |ctx| ctx.on_link_failed(&failure)).await;
+                }
+                if link.state().attempted_syncs > syncs {
+                    self.back_off(generation).await;
+                    continue;
                 }
             } else {
                 let is_down = || (!link.is_current(generation) || !link.is_up()).then_some(());
@@ -143,6 +200,18 @@ impl Job<'_> {
             }
             self.rest(delay).await;
             delay = Millis(2 * delay.0).min(LONGEST_RETRY);
+        }
+        // Its own replicas would otherwise think that they are up to date.
+        if link.has_halted() {
+            self.ask_as(generation, |ctx| ctx.job().drop_replicas(|_| true)).await;
+        }
+    }
+
+    async fn back_off(self, generation: u64) {
+        let link = &self.server.link;
+        let end = self.host.mono_millis() + link.state().sync_delay();
+        while link.is_current(generation) && self.host.mono_millis() < end {
+            self.rest((end - self.host.mono_millis()).min(LONGEST_RETRY)).await;
         }
     }
 
@@ -171,7 +240,15 @@ impl Job<'_> {
             }
             Agreement::Full { id, offset } => {
                 log::info!("Full resync from master: {id}:{offset}");
-                self.resync(&mut conversation, Position { id, offset, db: 0 }).await?;
+                self.server.link.state().attempted_syncs += 1;
+                let outcome = self.resync(&mut conversation, Position { id, offset, db: 0 }).await;
+                if outcome.is_err() && self.server.link.shortfall() == Some(Shortfall::Unloadable) {
+                    // Sentinels learn of a replica only while its primary lists it, and they must
+                    // know this one to give it another primary.
+                    self.server.link.enter(generation, Stage::Idle, self.host.mono_millis());
+                    self.rest(LONGEST_RETRY).await;
+                }
+                outcome?;
                 log::info!("MASTER <-> REPLICA sync: Finished with success");
                 None
             }

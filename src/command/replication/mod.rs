@@ -3,12 +3,14 @@
 //! The stream itself is kept by `journal`, and carried by routers.
 
 mod failover;
+pub(super) mod failures;
 mod handshake;
 pub(super) mod info;
 mod link;
 mod primary;
 mod resync;
 mod role;
+mod shortfall;
 mod transfer;
 mod upkeep;
 mod wait;

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use super::handshake::Conversation;
 use super::link::Stage;
+use super::shortfall::Shortfall;
 use crate::base::{Millis, integer};
 use crate::command::keeper::Every;
 use crate::command::persistence::{Dataset, Purpose, Sink};
@@ -122,6 +123,11 @@ impl Job<'_> {
                 }
                 Ok(())
             });
+            if dataset.is_err() {
+                let note =
+                    |ctx: &mut Ctx| ctx.server.link.set_shortfall(Some(Shortfall::Unloadable));
+                self.ask_as(generation, note).await;
+            }
             let dataset =
                 dataset.map_err(|cause| format!("its snapshot does not load: {cause}"))?;
             let adopted = self.ask_as(generation, |ctx| ctx.adopt_snapshot(dataset, position));
@@ -146,6 +152,7 @@ impl Ctx<'_> {
         self.replace_data(Dataset::default());
         self.replace_control(|control| control.is_loading = true);
         self.server.persistence.status().is_data_void = true;
+        self.server.link.set_shortfall(Some(Shortfall::Emptied));
         let id = journal::random_id(&mut self.db.rng());
         self.mark(|journal| {
             journal.close_aof();
@@ -153,7 +160,9 @@ impl Ctx<'_> {
         });
     }
 
-    fn adopt_snapshot(&mut self, dataset: Dataset, position: Position) {
+    fn adopt_snapshot(&mut self, mut dataset: Dataset, position: Position) {
+        self.server.link.set_shortfall(None);
+        self.adopt_slot_moves(&mut dataset.loaded);
         let position = Position { db: dataset.loaded.stream_db, ..position };
         self.replace_data(dataset);
         self.replace_control(|control| (control.is_loading, control.keeps_backlog) = (false, true));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::shortfall::Shortfall;
 use crate::base::Endpoint;
 use crate::command::prelude::*;
 use crate::journal;
@@ -18,6 +19,7 @@ pub(super) fn replicaof(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> 
         return Err(CmdError::Text("ERR REPLICAOF not allowed while failing over."));
     } else if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
         if ctx.config.replicaof.is_some() {
+            ctx.check_promotion()?;
             ctx.become_primary();
         }
         ctx.reply.ok();
@@ -28,7 +30,7 @@ pub(super) fn replicaof(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> 
     let primary = parse_endpoint(host, port)?;
     let is_same =
         |old: &Endpoint| old.host.eq_ignore_ascii_case(&primary.host) && old.port == primary.port;
-    if ctx.config.replicaof.as_ref().is_some_and(is_same) && !ctx.server.link.has_halted() {
+    if ctx.config.replicaof.as_ref().is_some_and(is_same) && !ctx.server.link.has_given_up() {
         ctx.reply.status("OK Already connected to specified master");
     } else {
         ctx.become_replica(primary);
@@ -65,6 +67,10 @@ impl Ctx<'_> {
         if self.config.replicaof.is_some() {
             let generation = self.control.link_generation;
             self.server.link.begin(generation);
+            if !self.control.keeps_backlog && !self.server.link.has_loss() && self.key_count() == 0
+            {
+                self.server.link.set_shortfall(Some(Shortfall::Unsynced));
+            }
             self.mark(|journal| journal.tail().history.follow());
             self.job().start("link", async move |job| job.follow(generation).await);
         }
@@ -72,12 +78,16 @@ impl Ctx<'_> {
 
     pub(in crate::command) fn become_primary(&mut self) {
         log::info!("MASTER MODE enabled");
+        if let Some(loss) = self.server.link.shortfall().filter(|shortfall| shortfall.is_loss()) {
+            log::warn!("This primary lacks data, since {}", loss.cause());
+        }
         self.replace_control(|control| {
             (control.config.replicaof, control.failover) = (None, None);
             control.link_generation += 1;
         });
         let has_diverged = self.server.link.has_diverged();
         self.server.link.begin(self.control.link_generation);
+        self.server.link.set_shortfall(None);
         self.server.persistence.status().is_data_void = false;
         let (id, keeps_backlog) =
             (journal::random_id(&mut self.db.rng()), self.control.keeps_backlog);

@@ -1,4 +1,4 @@
-//! What a primary does for its replicas from time to time.
+//! What replication needs from time to time.
 
 use crate::base::{Millis, MonoMillis};
 use crate::command::keeper::Every;
@@ -43,6 +43,9 @@ impl Job<'_> {
         {
             timers.needed_at = now;
             self.ask(|ctx| ctx.free_backlog());
+        }
+        if config.replicaof.is_some() && self.server.journal.is_aof_hopeless() {
+            self.ask(|ctx| ctx.mark(|journal| journal.give_up_aof()));
         }
         if !control.is_loading {
             self.start_transfer_if_due(config);

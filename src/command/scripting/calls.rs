@@ -35,7 +35,13 @@ impl<'a> Ctx<'a> {
     }
 
     fn row_of(&self, args: Args) -> &'static Row {
-        self.server.names.find(args.at(0)).expect("a running command has a row")
+        // A primary or a file may use a name that clients cannot.
+        let known = if self.caller.is_trusted {
+            self.server.resolve_recorded(args).ok()
+        } else {
+            self.server.names.find(args.at(0))
+        };
+        known.expect("a running command has a row")
     }
 
     fn tally(&mut self) -> &mut CommandTally {
@@ -80,7 +86,7 @@ impl<'a> Ctx<'a> {
 /// The checks on a script as a whole. Only one with flags has promised anything.
 fn admit_script(ctx: &Ctx, job: &Job) -> Result<(), CmdError> {
     let Some(flags) = job.flags.filter(|_| !ctx.caller.is_trusted) else {
-        return if ctx.conditions.is_stale { Err(CmdError::PRIMARY_DOWN) } else { Ok(()) };
+        return if ctx.conditions.is_stale { Err(ctx.server.link.refusal()) } else { Ok(()) };
     };
     Err(if ctx.config.cluster_enabled && flags.contains(ScriptFlags::NO_CLUSTER) {
         CmdError::Text("ERR Can not run script on cluster, 'no-cluster' flag is set.")

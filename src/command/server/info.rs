@@ -183,6 +183,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("tracking_total_keys", trackers.key_count.load(Ordering::Relaxed));
     out.field("tracking_total_items", items.sum::<usize>());
     out.field("tracking_total_prefixes", prefixes.len());
+    out.field("unexpected_error_replies", server.link.failures.count());
     out.field("total_error_replies", commands.error_replies);
     out.field("total_reads_processed", server.total(Traffic::Reads));
     out.field("total_writes_processed", server.total(Traffic::Writes));

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use crate::command::prelude::*;
-use crate::control::Config;
 use crate::types::Str;
 
 #[rustfmt::skip]
@@ -31,10 +30,10 @@ fn strlen(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn append(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let [key, more] = args.fixed();
+    let ([key, more], limit) = (args.fixed(), ctx.string_limit());
     let mut place = ctx.db.locate(key, Intent::Write)?;
     if let Some(string) = place.value_mut::<Str>()? {
-        ctx.reply.count(checked_len(string.len() + more.len(), ctx.config)?);
+        ctx.reply.count(checked_len(string.len() + more.len(), limit)?);
         string.append(more);
     } else {
         ctx.reply.count(more.len());
@@ -70,7 +69,7 @@ fn byte_range(start: i64, end: i64, len: usize) -> Range<usize> {
 }
 
 fn setrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let [key, offset, patch] = args.fixed();
+    let ([key, offset, patch], limit) = (args.fixed(), ctx.string_limit());
     let offset = usize::try_from(parse_int(offset)?)
         .map_err(|_| CmdError::Text("ERR offset is out of range"))?;
     let mut place = ctx.db.locate(key, Intent::Write)?;
@@ -79,7 +78,7 @@ fn setrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.reply.count(len);
         return Ok(Outcome::Done);
     }
-    let end = checked_len(offset + patch.len(), ctx.config)?;
+    let end = checked_len(offset + patch.len(), limit)?;
 
     if !place.exists() {
         place.put(Str::entry(key, b"", None));
@@ -92,7 +91,7 @@ fn setrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn checked_len(len: usize, config: &Config) -> Result<usize, CmdError> {
+fn checked_len(len: usize, limit: usize) -> Result<usize, CmdError> {
     const TOO_LONG: &str = "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
-    if len <= config.proto_max_bulk_len { Ok(len) } else { Err(CmdError::Text(TOO_LONG)) }
+    if len <= limit { Ok(len) } else { Err(CmdError::Text(TOO_LONG)) }
 }

@@ -16,6 +16,8 @@ const OUTBOX_LEN: usize = 512 * 1024;
 pub(super) struct Links {
     replicas: Vec<usize>,
     primary: Option<usize>,
+    /// See [`Router::next_to_delay`].
+    to_delay: Vec<usize>,
     /// A replica has more to be given, and has just made room for it.
     pub wants_turn: bool,
 }
@@ -44,7 +46,16 @@ impl Router {
         let is_replica = occupant(&mut self.connections, slot).session.role == Role::Replica;
         if is_replica && !self.links.replicas.contains(&slot) {
             self.links.replicas.push(slot);
+            self.links
+                .to_delay
+                .extend(self.control.config.repl_disable_tcp_nodelay.then_some(slot));
         }
+    }
+
+    /// A new replica's connection, whose socket is to gather small writes into fewer packets.
+    #[inline]
+    pub fn next_to_delay(&mut self) -> Option<usize> {
+        self.links.to_delay.pop()
     }
 
     /// For a connection that is closing.
@@ -53,6 +64,7 @@ impl Router {
         let Connection { session, card, .. } = occupant(&mut self.connections, slot);
         let state = &self.server.state;
         self.links.replicas.retain(|other| *other != slot);
+        self.links.to_delay.retain(|other| *other != slot);
         self.links.primary.take_if(|other| *other == slot);
         match session.role {
             Role::Client => {}

@@ -201,7 +201,7 @@ impl<'a> Description<'a> {
         let flags = [
             ("o_down", group.agreed_down_since.is_some()),
             ("master", true),
-            ("disconnected", !primary.contact.link.is_up()),
+            ("disconnected", primary.is_disconnected()),
             ("failover_in_progress", failover.is_some()),
             ("force_failover", failover.as_ref().is_some_and(|failover| failover.is_forced)),
         ];
@@ -231,7 +231,7 @@ impl<'a> Description<'a> {
         let node @ Node { contact, report, repointing, .. } = &group.replicas[index];
         let flags = [
             ("slave", true),
-            ("disconnected", !contact.link.is_up()),
+            ("disconnected", node.is_disconnected()),
             ("promoted", group.failover.as_ref().and_then(Failover::chosen) == Some(index)),
             ("reconf_sent", matches!(repointing, Some(Repointing::Sent(_)))),
             ("reconf_inprog", *repointing == Some(Repointing::Syncing)),

@@ -3,10 +3,12 @@
 //! Clients see coordinates and distances to the last digit, so each formula rounds as Redis's does.
 
 mod grid;
+mod polygon;
 mod search;
 
 pub use grid::LATITUDE_LIMIT;
 use grid::{Axis, Cell, FINEST};
+pub use polygon::Polygon;
 pub use search::{Area, Match, Shape};
 
 const EARTH_RADIUS_METERS: f64 = 6_372_797.560_856;

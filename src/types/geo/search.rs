@@ -1,10 +1,10 @@
-//! Finds the members inside a circle or a box.
+//! Finds the members inside a circle, a box or a polygon.
 //!
 //! It reads the cell of the centre and those around it. Their size and order are Redis's, since an
 //! unsorted reply shows both.
 
 use super::grid::{Cell, FINEST};
-use super::{EARTH_RADIUS_METERS, Point, RADIANS_PER_DEGREE, radians};
+use super::{EARTH_RADIUS_METERS, Point, Polygon, RADIANS_PER_DEGREE, radians};
 use crate::types::SortedSet;
 use crate::types::sorted_set::Cut;
 
@@ -15,15 +15,16 @@ const NEIGHBOURHOOD: [(i32, i32); 9] =
 
 /// In meters.
 #[derive(Debug, Clone, Copy)]
-pub enum Shape {
+pub enum Shape<'s> {
     Circle { radius: f64 },
     Box { width: f64, height: f64 },
+    Polygon(&'s Polygon),
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Area {
+pub struct Area<'s> {
     pub centre: Point,
-    pub shape: Shape,
+    pub shape: Shape<'s>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -35,14 +36,14 @@ pub struct Match<'a> {
 }
 
 /// The edges of an area, in degrees.
-struct Extent {
-    west: f64,
-    east: f64,
-    south: f64,
-    north: f64,
+pub(super) struct Extent {
+    pub west: f64,
+    pub east: f64,
+    pub south: f64,
+    pub north: f64,
 }
 
-impl Area {
+impl Area<'_> {
     pub fn search(self, set: &SortedSet) -> impl Iterator<Item = Match<'_>> {
         let candidates = self.cells().into_iter().map(Cell::scores).flat_map(|scores| {
             set.range(
@@ -65,6 +66,7 @@ impl Area {
                     && point.distance(abreast) <= width / 2.0;
                 is_inside.then(|| self.centre.distance(point))
             }
+            Shape::Polygon(polygon) => polygon.contains(point).then(|| self.centre.distance(point)),
         }
     }
 
@@ -97,6 +99,7 @@ impl Area {
         let reach = match self.shape {
             Shape::Circle { radius } => radius,
             Shape::Box { width, height } => (width * width + height * height).sqrt() / 2.0,
+            Shape::Polygon(polygon) => polygon.reach(self.centre),
         };
         if reach == 0.0 {
             return FINEST;
@@ -112,6 +115,7 @@ impl Area {
         let (across, along) = match self.shape {
             Shape::Circle { radius } => (radius, radius),
             Shape::Box { width, height } => (width / 2.0, height / 2.0),
+            Shape::Polygon(polygon) => return polygon.extent(),
         };
         let Point { longitude, latitude } = self.centre;
         let rise = along / EARTH_RADIUS_METERS / RADIANS_PER_DEGREE;
