@@ -86,7 +86,7 @@ fn create(ctx: &mut Ctx, key: &[u8], settings: Settings) -> Result<bool, CmdErro
     place.put(
         Filter::new(settings).map_err(|cause| CmdError::Text(no_room(cause)))?.into_entry(key),
     );
-    ctx.db.changed(key, Event::Module("bf.reserve"));
+    ctx.db.changed_by(0, key, Event::Module("bf.reserve"));
     Ok(true)
 }
 
@@ -124,6 +124,7 @@ fn reserve(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if !create(ctx, key, settings)? {
         return Err(CmdError::Text("ERR item exists"));
     }
+    ctx.db.count_changes(1);
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
@@ -133,9 +134,7 @@ fn add(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     create(ctx, key, defaults(ctx.config))?;
     let filter = ctx.db.write::<Bloom>(key)?.ok_or(NOT_FOUND)?.filter_mut();
     let is_new = filter.insert(item).map_err(|cause| CmdError::Text(no_room(cause)))?;
-    if is_new {
-        ctx.db.changed(key, Event::Module("bf.add"));
-    }
+    note_addition(ctx, key, is_new);
     ctx.reply.boolean(is_new);
     Ok(Outcome::Done)
 }
@@ -188,10 +187,17 @@ fn add_all(ctx: &mut Ctx, key: &[u8], items: Args) -> Result<Outcome, CmdError> 
         ctx.reply.boolean(is_new);
     }
     ctx.reply.enclose(start, Aggregate::Array, tried);
-    if changed {
-        ctx.db.changed(key, Event::Module("bf.add"));
-    }
+    note_addition(ctx, key, changed);
     Ok(Outcome::Done)
+}
+
+/// RedisBloom counts one change for each command, whatever it added.
+#[inline]
+fn note_addition(ctx: &mut Ctx, key: &[u8], has_added: bool) {
+    match has_added {
+        true => ctx.db.changed(key, Event::Module("bf.add")),
+        false => ctx.db.count_changes(1),
+    }
 }
 
 fn mexists(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

@@ -58,16 +58,19 @@ fn write_or_create<'a>(
 
 fn pfadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, limit) = (args.at(1), ctx.config.hll_sparse_max_bytes);
-    let (sketch, mut changed) = write_or_create(&mut ctx.db, key)?;
-    let added = args.slice(2..).try_for_each(|it| sketch.add(it, limit).map(|new| changed |= new));
+    let (sketch, is_new) = write_or_create(&mut ctx.db, key)?;
+    let mut changes = usize::from(is_new);
+    let add =
+        |element| sketch.add(element, limit).map(|is_raised| changes += usize::from(is_raised));
+    let added = args.slice(2..).try_for_each(add);
     // What was added before a corrupt run came to light stays, so it must reach the journal.
-    if changed {
+    if changes > 0 {
         sketch.forget_count();
-        ctx.db
-            .changed(key, if added.is_ok() { Event::String("pfadd") } else { Event::Unannounced });
+        let event = if added.is_ok() { Event::String("pfadd") } else { Event::Unannounced };
+        ctx.db.changed_by(changes, key, event);
     }
     added?;
-    ctx.reply.flag(changed);
+    ctx.reply.flag(changes > 0);
     Ok(Outcome::Done)
 }
 

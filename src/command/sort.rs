@@ -248,7 +248,7 @@ fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError>
     if let Some((key, list)) = destination.zip(stored) {
         if count > 0 {
             ctx.db.locate(key, Intent::Write)?.put(list);
-            ctx.db.changed(key, Event::List("sortstore"));
+            ctx.db.changed_by(count, key, Event::List("sortstore"));
         } else if ctx.db.delete(key)? {
             ctx.db.changed(key, Event::Generic("del"));
         }

@@ -105,23 +105,22 @@ pub(super) fn key_flags(args: Args) -> FlagSet<KeyFlag> {
 pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, operations) = (args.at(1), parse_operations(args.slice(2..), ctx.string_limit())?);
     let Some(len) = written_len(&operations) else { return read(ctx, key, &operations) };
-    let (bytes, mut changed) = padded(&mut ctx.db, key, len)?;
+    let (bytes, grew) = padded(&mut ctx.db, key, len)?;
     ctx.reply.array(operations.len());
-    let mut event = Event::Unannounced;
+    let mut changes = 0;
     for operation in &operations {
         let (reply, wrote) = operation.run(bytes);
-        changed |= wrote;
-        if reply.is_some() && operation.action != Action::Get {
-            event = Event::String("setbit");
-        }
+        changes += usize::from(wrote || grew && reply.is_some() && operation.action != Action::Get);
         match reply {
             Some(value) => ctx.reply.integer(value),
             None => ctx.reply.null(),
         }
     }
-    // Padding is a change even if every write failed, or a replica would lack it.
-    if changed {
-        ctx.db.changed(key, event);
+    if changes > 0 {
+        ctx.db.changed_by(changes, key, Event::String("setbit"));
+    } else if grew {
+        // Every write failed, but a replica must have the padding too.
+        ctx.db.changed_by(0, key, Event::Unannounced);
     }
     Ok(Outcome::Done)
 }

@@ -78,7 +78,9 @@ fn search(ctx: &mut Ctx, args: Args, grammar: Grammar) -> Result<Outcome, CmdErr
     };
     let score = |it: &Match| if query.stores_distance { it.meters / query.unit } else { it.score };
     let pairs = matches.iter().map(|(_, found)| (found.member, score(found))).collect();
-    let entry = collect(destination, pairs, ctx.config);
+    let (entry, count) = (collect(destination, pairs, ctx.config), matches.len());
+    // Unlike the sorted set commands that store, these count a change for each member.
+    ctx.db.count_changes(count.saturating_sub(1));
     store(ctx, destination, entry, event)
 }
 

@@ -72,9 +72,9 @@ fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
         });
     }
     if !is_due(deadline, horizon) {
-        announce(ctx, key, Some(deadline), &changed)?;
+        announce(ctx, key, Some(deadline), &changed, changed.len())?;
     } else if !changed.is_empty() {
-        after_removal(ctx, key, &changed)?;
+        after_removal(ctx, key, &changed, changed.len())?;
         ctx.db.journal_as(|record| record.word("HDEL").word(key).words(changed));
     }
     Ok(Outcome::Done)
@@ -86,12 +86,13 @@ fn announce(
     key: &[u8],
     deadline: Option<UnixMillis>,
     changed: &[&[u8]],
+    changes: usize,
 ) -> Result<(), CmdError> {
     if changed.is_empty() {
         return Ok(());
     }
     let event = if deadline.is_some() { "hexpire" } else { "hpersist" };
-    ctx.db.changed_fields(key, event, changed.iter().copied());
+    ctx.db.changed_fields(changes, key, event, changed.iter().copied());
     ctx.db.journal_as(|record| {
         match deadline {
             Some(deadline) => record.word("HPEXPIREAT").word(key).integer(deadline.0),
@@ -136,7 +137,8 @@ fn hpersist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             _ => NO_FIELD,
         });
     }
-    announce(ctx, key, None, &changed)?;
+    // Redis counts one change here, however many fields there are.
+    announce(ctx, key, None, &changed, 1)?;
     Ok(Outcome::Done)
 }
 
@@ -169,6 +171,6 @@ fn hgetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             changed.push(name);
         }
     }
-    announce(ctx, key, deadline, &changed)?;
+    announce(ctx, key, deadline, &changed, changed.len())?;
     Ok(Outcome::Done)
 }

@@ -25,21 +25,25 @@ fn limits(config: &Config) -> PackedLimits {
     }
 }
 
-/// Removes fields, and the key with the last of them. Says how many there were.
+/// Gives the fields that were there. [`after_removal`] must follow.
 fn remove_fields<'n>(
     ctx: &mut Ctx,
     key: &[u8],
     names: impl Iterator<Item = &'n [u8]>,
-) -> Result<usize, CmdError> {
-    let Some(hash) = ctx.db.write::<Hash>(key)? else { return Ok(0) };
-    let removed: Vec<_> = names.filter(|name| hash.remove(name)).collect();
-    after_removal(ctx, key, &removed)?;
-    Ok(removed.len())
+) -> Result<Vec<&'n [u8]>, CmdError> {
+    let Some(hash) = ctx.db.write::<Hash>(key)? else { return Ok(Vec::new()) };
+    Ok(names.filter(|name| hash.remove(name)).collect())
 }
 
-fn after_removal(ctx: &mut Ctx, key: &[u8], removed: &[&[u8]]) -> Result<(), CmdError> {
+/// Removes the key with the last of its fields.
+fn after_removal(
+    ctx: &mut Ctx,
+    key: &[u8],
+    removed: &[&[u8]],
+    changes: usize,
+) -> Result<(), CmdError> {
     if !removed.is_empty() {
-        ctx.db.changed_fields(key, "hdel", removed.iter().copied());
+        ctx.db.changed_fields(changes, key, "hdel", removed.iter().copied());
         if ctx.db.peek::<Hash>(key)?.is_some_and(Hash::is_empty) {
             ctx.db.remove_emptied(key)?;
         }

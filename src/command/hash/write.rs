@@ -58,7 +58,7 @@ fn assign(ctx: &mut Ctx, key: &[u8], pairs: Args, lifetime: Lifetime) -> Result<
         };
         added += usize::from(hash.set(Field { name, value, deadline }, limits));
     }
-    ctx.db.changed_fields(key, "hset", pairs.step_by(2));
+    ctx.db.changed_fields(pairs.len() / 2, key, "hset", pairs.step_by(2));
     ctx.db.review_field_deadlines(key)?;
     Ok(added)
 }
@@ -95,12 +95,13 @@ fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     assign(ctx, key, fields, lifetime.unwrap_or(Lifetime::Unlimited))?;
     match lifetime {
         Some(Lifetime::Until(deadline)) if is_due(deadline, ctx.db.horizon()) => {
-            remove_fields(ctx, key, names.clone())?;
+            let removed = remove_fields(ctx, key, names.clone())?;
+            after_removal(ctx, key, &removed, 0)?;
             ctx.db.journal_as(|record| record.word("HDEL").word(key).words(names));
         }
         Some(Lifetime::Until(deadline)) => {
             ctx.db.track_field_deadlines(key)?;
-            ctx.db.changed_fields(key, "hexpire", names.clone());
+            ctx.db.changed_fields(0, key, "hexpire", names.clone());
             ctx.db.journal_as(|record| {
                 record.word("HSETEX").word(key).word("PXAT").integer(deadline.0);
                 record.word("FIELDS").integer(names.len()).words(fields)
@@ -126,7 +127,7 @@ fn update<T: AsRef<[u8]>>(
     let old = hash.field(name).unwrap_or(Field { name, value: b"0", deadline: None });
     let (value, deadline) = (compute(old.value)?, old.deadline);
     hash.set(Field { name, value: value.as_ref(), deadline }, limits(ctx.config));
-    ctx.db.changed_fields(key, event, [name]);
+    ctx.db.changed_fields(1, key, event, [name]);
     Ok(value)
 }
 
@@ -163,7 +164,8 @@ fn hincrbyfloat(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 fn hdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let removed = remove_fields(ctx, args.at(1), args.slice(2..))?;
-    ctx.reply.count(removed);
+    after_removal(ctx, args.at(1), &removed, removed.len())?;
+    ctx.reply.count(removed.len());
     Ok(Outcome::Done)
 }
 
@@ -182,7 +184,7 @@ pub(super) fn take_fields(ctx: &mut Ctx, key: &[u8], names: Args) -> Result<Outc
         ctx.reply.bulk_or_null(hash.as_ref().and_then(|hash| Some(hash.field(name)?.value)));
         removed.extend(hash.as_mut().is_some_and(|hash| hash.remove(name)).then_some(name));
     }
-    after_removal(ctx, key, &removed)?;
+    after_removal(ctx, key, &removed, removed.len())?;
     if !removed.is_empty() {
         ctx.db.journal_as(|record| record.word("HDEL").word(key).words(names));
     }

@@ -51,7 +51,7 @@ fn change_name(ctx: &mut Ctx, args: Args, if_taken: IfTaken) -> Result<bool, Cmd
     let overwriting = vacate(&mut place, &entry);
     place.put_as_it_is(entry);
     ctx.db.changed(old, Event::Generic("rename_from"));
-    ctx.db.changed(new, Event::Generic("rename_to"));
+    ctx.db.also_changed(new, Event::Generic("rename_to"));
     overwriting.iter().for_each(|event| ctx.db.announce(new, *event));
     Ok(true)
 }

@@ -66,7 +66,7 @@ fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         removed = list.remove_equal(text, end, if count == 0 { usize::MAX } else { count });
         if removed > 0 {
             let emptied = settle(list, limit);
-            note_removal(ctx, key, "lrem", emptied)?;
+            note_removal(ctx, key, "lrem", removed, emptied)?;
         }
     }
     ctx.reply.count(removed);
@@ -82,7 +82,7 @@ fn ltrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         list.cut(End::Head, kept.start);
         list.cut(End::Tail, len - kept.end);
         let emptied = settle(list, limit);
-        note_removal(ctx, key, "ltrim", emptied)?;
+        note_removal(ctx, key, "ltrim", len - kept.len(), emptied)?;
         if kept.len() == len {
             ctx.db.journal_nothing();
         }

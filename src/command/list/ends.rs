@@ -65,7 +65,7 @@ fn push(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     let list = ctx.db.write_or_create::<List>(key)?;
     list.push(end, args.slice(2..), limit);
     ctx.reply.count(list.len());
-    ctx.db.changed(key, push_event(end));
+    ctx.db.changed_by(args.len() - 2, key, push_event(end));
     Ok(Outcome::Done)
 }
 
@@ -114,7 +114,7 @@ pub(super) fn pop_from(
     if count > 0 {
         list.cut(end, count);
         let emptied = settle(list, limit);
-        note_removal(ctx, key, pop_event(end), emptied)?;
+        note_removal(ctx, key, pop_event(end), count, emptied)?;
     }
     Ok(Some(count))
 }
@@ -195,7 +195,7 @@ pub(super) fn move_element(
     let list = list.expect("the source has just been read");
     list.cut(from, (!rotates).into());
     let emptied = settle(list, limit);
-    note_removal(ctx, source, pop_event(from), emptied)?;
+    note_removal(ctx, source, pop_event(from), 1, emptied)?;
     ctx.reply.bulk(text);
     Ok(true)
 }

@@ -57,9 +57,10 @@ fn note_removal(
     ctx: &mut Ctx,
     key: &[u8],
     event: &'static str,
+    removed: usize,
     emptied: bool,
 ) -> Result<(), CmdError> {
-    ctx.db.changed(key, Event::List(event));
+    ctx.db.changed_by(removed, key, Event::List(event));
     if emptied {
         ctx.db.remove_emptied(key)?;
     }

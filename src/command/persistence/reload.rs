@@ -38,6 +38,8 @@ impl Ctx<'_> {
                 job.server.journal.close_aof();
             }
             job.release(None).await;
+            let changes = job.ask(|ctx| ctx.changes()).get().await;
+            job.server.persistence.status().saved_changes = changes;
             // What is left is part of the data, and must not be saved over the whole.
             outcome.map(drop).inspect_err(|failure| job.host.abort(failure))
         })
@@ -62,7 +64,6 @@ impl Ctx<'_> {
                 CmdError::Text("ERR Error trying to load the RDB dump, check server logs.")
             });
             let resumed = job.ask(|ctx| {
-                ctx.note_loaded();
                 ctx.replace_control(|control| {
                     control.is_loading = false;
                     control.drain.take_if(|drain| *drain == Drain::Reload);

@@ -28,7 +28,7 @@ impl Job<'_> {
         if !has_aof && let Some(dataset) = self.load_rdb()? {
             self.ask(|ctx| ctx.resume_from(dataset)).get().await;
         }
-        let keys = self.ask(|ctx| ctx.note_loaded()).get().await;
+        let keys = self.ask(|ctx| ctx.key_count()).get().await;
         if keys > 0 {
             let seconds = (self.host.mono_millis() - started).0 as f64 / 1000.0;
             log::info!("DB loaded from disk: {keys} keys in {seconds:.3} seconds");
@@ -120,12 +120,6 @@ impl Ctx<'_> {
             history.adopt(position);
             own_id.into_iter().for_each(|id| history.lead(id));
         });
-    }
-
-    /// The data is what the files hold. Says how many keys it has.
-    pub(in crate::command) fn note_loaded(&mut self) -> usize {
-        self.job().note_saved(self.changes());
-        self.key_count()
     }
 
     /// In all databases of the shards that are held.

@@ -43,7 +43,7 @@ pub struct Status {
     pub(super) running: Option<(Purpose, MonoMillis)>,
     pub(super) is_save_scheduled: bool,
     pub(super) is_rewrite_scheduled: bool,
-    /// How many changes the last snapshot that was saved or loaded includes.
+    /// How many changes the last snapshot that was saved includes.
     pub(super) saved_changes: u64,
     pub(super) saved_at: UnixMillis,
     pub(super) saves: Attempts,

@@ -165,8 +165,9 @@ impl Ctx<'_> {
         self.adopt_slot_moves(&mut dataset.loaded);
         let position = Position { db: dataset.loaded.stream_db, ..position };
         self.replace_data(dataset);
+        // As in Redis, data that is swapped in while the old is served counts as one change.
+        self.db.count_changes((!self.control.is_loading).into());
         self.replace_control(|control| (control.is_loading, control.keeps_backlog) = (false, true));
-        self.note_loaded();
         self.server.persistence.on_resynchronized(self.config.appendonly);
         self.mark(|journal| {
             // The old files stay as they are until a rewrite has put the new data in their place.

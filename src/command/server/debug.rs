@@ -150,7 +150,7 @@ fn populate(ctx: &mut Ctx, args: Args) -> Result<(), CmdError> {
             let mut value = format!("value:{number}").into_bytes();
             value.resize(size.unwrap_or(value.len()), 0);
             place.put(Str::entry(&key, &value, None));
-            ctx.db.changed(&key, Event::String("set"));
+            ctx.db.changed_by(0, &key, Event::String("set"));
             ctx.db.journal_as(|record| record.word("SET").word(&key).word(&value));
         }
     }

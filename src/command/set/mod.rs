@@ -72,7 +72,7 @@ fn sadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         added += usize::from(set.insert(member, limits));
     }
     if added > 0 {
-        ctx.db.changed(key, Event::Set("sadd"));
+        ctx.db.changed_by(added, key, Event::Set("sadd"));
     }
     ctx.reply.count(added);
     Ok(Outcome::Done)
@@ -93,7 +93,7 @@ fn remove(ctx: &mut Ctx, key: &[u8], members: Args) -> Result<usize, CmdError> {
     }
     let emptied = set.is_empty();
     if removed > 0 {
-        ctx.db.changed(key, Event::Set("srem"));
+        ctx.db.changed_by(removed, key, Event::Set("srem"));
     }
     if emptied {
         ctx.db.remove_emptied(key)?;
@@ -135,14 +135,15 @@ fn spop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         return Ok(Outcome::Done);
     };
-    let emptied = count.unwrap_or(1) >= set.len();
+    let taken = count.unwrap_or(1).min(set.len());
+    let emptied = taken == set.len();
     if emptied && count.is_some() {
         reply_members(ctx.reply, Some(set));
         ctx.db.journal_as(|record| record.word("DEL").word(key));
     } else {
         count.inspect(|&count| ctx.reply.set(count));
         let mut popped = Vec::new();
-        set.pop(count.unwrap_or(1), &mut rng, |member| {
+        set.pop(taken, &mut rng, |member| {
             ctx.reply.bulk(member);
             if journal_on {
                 packed::push(&mut popped, member);
@@ -150,7 +151,7 @@ fn spop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         });
         ctx.db.journal_as(|record| record.word("SREM").word(key).words(Reader::new(&popped)));
     }
-    ctx.db.changed(key, Event::Set("spop"));
+    ctx.db.changed_by(taken, key, Event::Set("spop"));
     if emptied {
         ctx.db.remove_emptied(key)?;
     }

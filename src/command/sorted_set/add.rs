@@ -127,7 +127,8 @@ pub(in crate::command) fn add(
         ctx.reply.count(if options.counts_updates { added + updated } else { added });
     }
     if added + updated > 0 {
-        ctx.db.changed(key, Event::SortedSet(if options.increments { "zincr" } else { "zadd" }));
+        let event = if options.increments { "zincr" } else { "zadd" };
+        ctx.db.changed_by(added + updated, key, Event::SortedSet(event));
     }
     Ok(added + updated > 0)
 }

@@ -94,7 +94,7 @@ fn zrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         (args.slice(2..).filter(|member| set.remove(member)).count(), set.len())
     });
     if removed > 0 {
-        shrank(ctx, args.at(1), "zrem", left)?;
+        shrank(ctx, args.at(1), "zrem", removed, left)?;
     }
     ctx.reply.count(removed);
     Ok(Outcome::Done)

@@ -56,8 +56,14 @@ pub(super) fn store(
 }
 
 /// What follows the removal of members from the set at `key`.
-fn shrank(ctx: &mut Ctx, key: &[u8], event: &'static str, left: usize) -> Result<(), CmdError> {
-    ctx.db.changed(key, Event::SortedSet(event));
+fn shrank(
+    ctx: &mut Ctx,
+    key: &[u8],
+    event: &'static str,
+    removed: usize,
+    left: usize,
+) -> Result<(), CmdError> {
+    ctx.db.changed_by(removed, key, Event::SortedSet(event));
     if left == 0 {
         ctx.db.remove_emptied(key)?;
     }

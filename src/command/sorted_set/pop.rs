@@ -111,7 +111,7 @@ fn pop(ctx: &mut Ctx, keys: Args, end: End, most: usize, layout: Layout) -> Resu
             set.remove_ranks(ranks);
         }
         let (command, event) = end.names();
-        shrank(ctx, key, event, left)?;
+        shrank(ctx, key, event, count, left)?;
         match layout {
             Layout::One | Layout::Several => {}
             Layout::KeyAndOne => ctx.db.journal_as(|record| record.word(command).word(key)),

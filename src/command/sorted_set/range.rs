@@ -176,7 +176,7 @@ fn remove(ctx: &mut Ctx, args: Args, by: By) -> Result<Outcome, CmdError> {
     let ranks = set.as_ref().map_or(0..0, |set| bounds.ranks_in(set));
     ctx.reply.count(ranks.len());
     if let Some(set) = set.filter(|_| !ranks.is_empty()) {
-        let left = set.len() - ranks.len();
+        let (removed, left) = (ranks.len(), set.len() - ranks.len());
         // A set that loses everything is deleted whole, and so freed in slices.
         if left > 0 {
             set.remove_ranks(ranks);
@@ -186,7 +186,7 @@ fn remove(ctx: &mut Ctx, args: Args, by: By) -> Result<Outcome, CmdError> {
             By::Score => "zremrangebyscore",
             By::Member => "zremrangebylex",
         };
-        shrank(ctx, key, event, left)?;
+        shrank(ctx, key, event, removed, left)?;
     }
     Ok(Outcome::Done)
 }

@@ -137,6 +137,7 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         .and_then(|(name, token)| stream.producers.find(name, token, now))
     {
         stream.producers.duplicates += 1;
+        ctx.db.count_changes(1);
         ctx.reply.bulk(id.text());
         return Ok(Outcome::Done);
     }
@@ -167,7 +168,7 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
     }
     if trimmed > 0 {
-        ctx.db.changed(key, Event::Stream("xtrim"));
+        ctx.db.also_changed(key, Event::Stream("xtrim"));
     }
     Ok(Outcome::Done)
 }

@@ -1,6 +1,6 @@
 //! Moving pending entries between consumers.
 
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Manner};
 use super::ids::{parse_id, parse_ids, parse_start};
 use super::trimming::syntax;
 use super::{DELETED, UPDATED, VARIES, find_group, no_key_or_group, reply_message};
@@ -94,7 +94,7 @@ fn xclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         count += 1;
     }
     ctx.reply.enclose(start, Aggregate::Array, count);
-    delivery.finish()(&mut ctx.db, key, name);
+    delivery.finish(Manner::Claim)(&mut ctx.db, key, name);
     Ok(Outcome::Done)
 }
 
@@ -142,7 +142,7 @@ fn xautoclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         delivery.discard(id);
         ctx.reply.bulk(id.text());
     }
-    delivery.finish()(&mut ctx.db, key, name);
+    delivery.finish(Manner::Claim)(&mut ctx.db, key, name);
     Ok(Outcome::Done)
 }
 

@@ -5,6 +5,15 @@ use crate::command::prelude::*;
 use crate::store::Keyspace;
 use crate::types::stream::{Group, Id, Name};
 
+/// Which kind of command delivers. Redis counts their changes differently.
+#[derive(Clone, Copy)]
+pub(super) enum Manner {
+    /// One change for all the entries of a stream.
+    Read,
+    /// One change for each entry.
+    Claim,
+}
+
 /// One command's dealings with one consumer of a group.
 pub(super) struct Delivery<'a> {
     pub(super) group: &'a mut Group,
@@ -42,7 +51,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// Ends the borrow of the group. What it returns announces and journals the changes.
-    pub(super) fn finish(self) -> impl FnOnce(&mut Keyspace, &[u8], &[u8]) + use<> {
+    pub(super) fn finish(self, manner: Manner) -> impl FnOnce(&mut Keyspace, &[u8], &[u8]) + use<> {
         let Self { group, now, consumer, is_new, start, claims, is_active } = self;
         if is_active {
             group.note_activity(&consumer, now);
@@ -58,7 +67,10 @@ impl<'a> Delivery<'a> {
                 });
             }
             if !claims.is_empty() || last != start {
-                db.changed_many(1);
+                db.changed_many(match manner {
+                    Manner::Read => 1,
+                    Manner::Claim => claims.len().max(1),
+                });
             }
             for (id, at, deliveries) in claims {
                 db.journal_as(|record| {

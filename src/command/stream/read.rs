@@ -1,6 +1,6 @@
 //! Reading entries: by range, from an ID on, and as a member of a group.
 
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Manner};
 use super::ids::{parse_end, parse_id, parse_start};
 use super::{READ, find_group, no_key_or_group, reply_id_and_fields, reply_message};
 use crate::base::{Millis, UnixMillis};
@@ -250,7 +250,7 @@ impl<'a> Request<'a> {
                 Some(own.len())
             }
         };
-        delivery.finish()(&mut ctx.db, key, name);
+        delivery.finish(Manner::Read)(&mut ctx.db, key, name);
         Ok(count)
     }
 }

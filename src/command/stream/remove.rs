@@ -48,7 +48,7 @@ fn xdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         count = parse_ids(args.slice(2..))?.into_iter().filter(|id| stream.log.remove(*id)).count();
     }
     if count > 0 {
-        ctx.db.changed(key, Event::Stream("xdel"));
+        ctx.db.changed_by(count, key, Event::Stream("xdel"));
     }
     ctx.reply.count(count);
     Ok(Outcome::Done)
@@ -91,25 +91,25 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> Result<Outcome, Cm
         ids.for_each(|_| ctx.reply.integer(NOT_FOUND));
         return Ok(Outcome::Done);
     };
-    let (len, mut released) = (stream.log.len(), 0);
+    let (len, mut changes) = (stream.log.len(), 0);
     for id in parse_ids(ids)? {
         let group = group.and_then(|name| stream.groups.get_mut(name));
         let acknowledged = group.map(|group| group.acknowledge(id));
-        released += usize::from(
-            acknowledged
-                .unwrap_or_else(|| references == References::Delete && stream.is_pending(id)),
-        );
+        let is_released = acknowledged
+            .unwrap_or_else(|| references == References::Delete && stream.is_pending(id));
+        let len_before = stream.log.len();
         ctx.reply.integer(match acknowledged {
             Some(false) => NOT_FOUND,
             _ if !stream.release(id, references) => STILL_NEEDED,
             _ if stream.log.remove(id) || acknowledged.is_some() => REMOVED,
             _ => NOT_FOUND,
         });
+        changes += usize::from(is_released || stream.log.len() < len_before);
     }
     if stream.log.len() < len {
-        ctx.db.changed(key, Event::Stream("xdel"));
-    } else if released > 0 {
-        ctx.db.changed_many(released);
+        ctx.db.changed_by(changes, key, Event::Stream("xdel"));
+    } else if changes > 0 {
+        ctx.db.changed_many(changes);
     }
     Ok(Outcome::Done)
 }
@@ -125,7 +125,7 @@ fn xtrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let stream = ctx.db.write::<Stream>(key)?;
     let (trimmed, len) = stream.map_or((0, 0), |it| (trimming.apply(it, ctx.config), it.log.len()));
     if trimmed > 0 {
-        ctx.db.changed(key, Event::Stream("xtrim"));
+        ctx.db.changed_by(trimmed, key, Event::Stream("xtrim"));
         ctx.db.journal_as(|record| trimming.journal(record.word("XTRIM").word(key), len));
     }
     ctx.reply.count(trimmed);

@@ -64,7 +64,7 @@ fn count<N: Number>(
     place.set_deadline(deadline);
     ctx.db.changed(key, Event::String(N::EVENT));
     if let Some(event) = event {
-        ctx.db.changed(key, Event::Generic(event));
+        ctx.db.also_changed(key, Event::Generic(event));
     }
     if ctx.db.effects.journal_on {
         journal_assignment(ctx, key, new.text().as_bytes(), lifetime);

@@ -237,7 +237,7 @@ fn assigned(ctx: &mut Ctx, key: &[u8], value: &[u8], lifetime: Lifetime) {
 fn note_assignment(ctx: &mut Ctx, key: &[u8], lifetime: Lifetime) {
     ctx.db.changed(key, Event::String("set"));
     if let Lifetime::Until(_) = lifetime {
-        ctx.db.changed(key, Event::Generic("expire"));
+        ctx.db.also_changed(key, Event::Generic("expire"));
     }
 }
 

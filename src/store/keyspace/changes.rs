@@ -9,7 +9,14 @@ impl Keyspace<'_> {
     /// Stands for everything that follows a write to `key`. Call it once for each key written.
     #[inline]
     pub fn changed(&mut self, key: &[u8], event: Event) {
-        self.changed_many(1);
+        self.changed_by(1, key, event);
+    }
+
+    /// Like [`Self::changed`], for a write that brings a save point nearer by some other number of
+    /// changes than one. In Redis that is mostly the number of elements added or removed.
+    #[inline]
+    pub fn changed_by(&mut self, changes: usize, key: &[u8], event: Event) {
+        self.changed_many(changes);
         self.also_changed(key, event);
     }
 
@@ -25,6 +32,12 @@ impl Keyspace<'_> {
     #[inline]
     pub fn changed_many(&mut self, changes: usize) {
         self.wrote = true;
+        self.count_changes(changes);
+    }
+
+    /// Brings a save point nearer, and nothing else.
+    #[inline]
+    pub fn count_changes(&mut self, changes: usize) {
         if let Some(shard) = self.shards.first_mut() {
             shard.key_tally.changes += changes as u64;
         }
@@ -57,15 +70,16 @@ impl Keyspace<'_> {
         self.is_observed
     }
 
-    /// As [`Self::changed`], for an event on some fields of a hash.
+    /// As [`Self::changed_by`], for an event on some fields of a hash.
     #[inline]
     pub fn changed_fields<'f>(
         &mut self,
+        changes: usize,
         key: &[u8],
         event: &'static str,
         fields: impl IntoIterator<Item = &'f [u8]>,
     ) {
-        self.changed(key, Event::Hash(event));
+        self.changed_by(changes, key, Event::Hash(event));
         // Every shard has the same settings and the same subscribers.
         if let [shard, ..] = &*self.shards
             && self.is_observed

@@ -46,10 +46,20 @@ struct Party {
     client: Client,
     /// A subscriber to keyspace events, apart from expiry and misses, whose order is not fixed.
     listener: Option<Client>,
+    /// Asks for `INFO`, since `client` may be inside a transaction.
+    inspector: Client,
     server: Server,
 }
 
 impl Party {
+    /// What save points are compared with.
+    fn changes(&mut self) -> Value {
+        let report = self.inspector.run("INFO persistence");
+        let line =
+            report.text().lines().find(|line| line.starts_with("rdb_changes_since_last_save"));
+        Value::bulk(line.expect("INFO counts changes"))
+    }
+
     /// Those since it was last asked, as channel and key.
     fn events(&mut self) -> Value {
         let Some(listener) = &mut self.listener else { return Value::Null };
@@ -85,7 +95,7 @@ impl Session {
                 listener.run("PSUBSCRIBE __keyevent*");
                 listener
             });
-            Party { client, listener, server }
+            Party { client, listener, inspector: server.connect(), server }
         };
         let (reference, subjects) = (start(Setup::Peer(peer)), SHARD_COUNTS.map(Setup::shards));
         Self { peer, protocol, reference, subjects: subjects.map(start), history: Vec::new() }
@@ -112,7 +122,18 @@ impl Session {
             self.history.push((request.arguments, theirs));
         }
         self.compare_events();
+        if self.peer == Peer::Redis {
+            self.compare_changes();
+        }
         accepted
+    }
+
+    fn compare_changes(&mut self) {
+        let theirs = self.reference.changes();
+        let all = self.subjects.each_mut().map(Party::changes);
+        if let Some((subject, ours)) = self.subjects.iter().zip(all).find(|one| one.1 != theirs) {
+            self.fail(subject, &["(the changes since the last save)".into()], &ours, &theirs);
+        }
     }
 
     fn compare_events(&mut self) {

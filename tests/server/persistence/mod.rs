@@ -1,5 +1,7 @@
 //! Snapshots and the append-only file, through restarts, and to and from the peers.
 
+mod save_points;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
