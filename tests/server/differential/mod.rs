@@ -12,8 +12,10 @@ mod generator;
 mod grammar;
 mod keyspace;
 mod session;
+mod template;
 
 use compare::Compare;
+use template::{Family, Template, command};
 
 use crate::support::Peer;
 
@@ -61,45 +63,4 @@ families! {
     streams,
     strings,
     transactions,
-}
-
-/// Commands that are worth mixing with one another.
-struct Family {
-    /// What `<name>` stands for in the templates, besides `grammar::COMMON_RULES`.
-    rules: &'static [(&'static str, &'static str)],
-    templates: &'static [Template],
-}
-
-/// The forms of one command, and how to judge its replies.
-struct Template {
-    text: &'static str,
-    compare: Compare,
-    weight: usize,
-    redis_only: bool,
-    may_be_mangled: bool,
-}
-
-const fn command(text: &'static str) -> Template {
-    Template { text, compare: Compare::Exact, weight: 10, redis_only: false, may_be_mangled: true }
-}
-
-impl Template {
-    const fn compare(self, compare: Compare) -> Self {
-        Self { compare, ..self }
-    }
-
-    /// How often it is chosen, against a default of 10.
-    const fn weight(self, weight: usize) -> Self {
-        Self { weight, ..self }
-    }
-
-    /// Valkey lacks this form, or answers it differently.
-    const fn redis_only(self) -> Self {
-        Self { redis_only: true, ..self }
-    }
-
-    /// For a command that a stray argument could make block, or do something random.
-    const fn never_mangled(self) -> Self {
-        Self { may_be_mangled: false, ..self }
-    }
 }
