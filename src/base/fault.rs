@@ -47,6 +47,14 @@ pub enum Fault {
     ExecIgnoresWatchedShards,
     /// A connection that can get pushes has its replies sent like any other's.
     PushOvertakesReply,
+    /// Each shard decides for itself whether its part of a split command is refused for memory.
+    VerdictPerShard,
+    /// Keys that another shard's step has evicted are announced only after their own shard's commands.
+    EvictionAnnouncedLate,
+    /// Keys are evicted while writes are paused.
+    EvictsInPause,
+    /// A step that is withdrawn behind a busy script may have a part of a split write.
+    WithdrawsSplitWrite,
     /// A replica that becomes a primary goes on under its old primary's replication ID.
     PromotionKeepsId,
     /// A replica may resume from a point of the old history that is past the promotion.

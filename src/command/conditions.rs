@@ -100,7 +100,7 @@ impl Conditions {
     pub fn now(control: &Control, server: &ServerState, host: &dyn Host) -> Self {
         let config = &control.config;
         let weighs_keys = server.hot_keys.is_active(host);
-        let pressure = server.memory.pressure(control);
+        let pressure = server.memory.pressure(control, host);
         Self {
             is_out_of_memory: pressure == Pressure::Full,
             needs_eviction: pressure == Pressure::Relievable,

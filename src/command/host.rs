@@ -9,6 +9,7 @@ use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, Millis, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::HugePages;
+use crate::table::heap;
 
 /// The operating system in the server, and a stand-in in the simulator.
 pub trait Host: Clock {
@@ -27,6 +28,16 @@ pub trait Host: Clock {
     /// The CPU time of the calling thread, where that is known.
     fn thread_time(&self) -> Option<Duration> {
         None
+    }
+
+    /// What `maxmemory` is compared with.
+    fn used_bytes(&self) -> usize {
+        heap::used_bytes()
+    }
+
+    /// See [`heap::thread_bytes`].
+    fn thread_bytes(&self) -> isize {
+        heap::thread_bytes()
     }
 
     fn disk(&self) -> &dyn Disk;

@@ -1,32 +1,27 @@
-//! `maxmemory`: one budget for the process, which routers keep by adding eviction to their rounds.
+//! `maxmemory`: one budget for the process, and which shard gives memory up when it is spent.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use fastrand::Rng;
 
+use super::{Ctx, Host};
 use crate::base::sync::{AtomicBool, Gauge, Ordering::Relaxed};
 use crate::base::{ShardId, UnixMillis};
 use crate::control::{Config, Control};
 use crate::journal::Journal;
-use crate::store::{Effects, Feed, Policy, Shard};
+use crate::store::{Effects, Exemption, Feed, Policy, Shard};
 use crate::table::heap;
 
 /// Eviction goes this far below the limit, or a 1024th of it, so that not every round needs it.
 const MOST_SLACK: usize = 64 << 10;
-/// How many victims a step takes for each point of `maxmemory-eviction-tenacity`, and at zero.
-const VICTIMS_PER_TENACITY: usize = 64;
-/// How many times as many it may take to make up for what was written since the step before.
-const MOST_CATCHING_UP: usize = 32;
-/// Other cores free memory too, so a step looks at the total again after this many victims.
-const RECOUNT_INTERVAL: usize = 32;
+/// Other cores free memory too, so eviction looks at the total again after this many victims.
+const BATCH: usize = 32;
+/// How many batches a step takes for each point of `maxmemory-eviction-tenacity`, and at zero.
+const BATCHES_PER_TENACITY: usize = 2;
 /// Steps of heap upkeep that go with one of eviction, so that pages come back as fast as another
 /// shard takes them.
 const UPKEEP_STEPS: usize = 8;
-/// At least what a victim's record takes, in its round and in the commit stage, until the round is
-/// answered. That can be more than the victim frees, so if it counted, eviction would feed on itself.
-const RECORD_BYTES: usize = 512;
-/// How many shards a router compares.
+/// How many shards are compared.
 const SHARDS_DRAWN: usize = 5;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -46,11 +41,6 @@ pub struct MemoryLimit {
     /// The limit leaves their buffers out, since eviction itself would fill them.
     feed: Arc<Feed>,
     journal: Arc<Journal>,
-    /// Victims whose records are in rounds that are still in flight.
-    recorded_victims: AtomicUsize,
-    /// What was counted after the last step of eviction, and under which limit.
-    level_reached: AtomicUsize,
-    limit_then: AtomicUsize,
 }
 
 /// What a shard could give up, as of its last step.
@@ -64,6 +54,19 @@ struct Offer {
     is_flushing: AtomicBool,
 }
 
+/// What it takes to free memory at one moment.
+pub struct Relief<'a> {
+    now: UnixMillis,
+    policy: Option<Policy>,
+    host: &'a dyn Host,
+}
+
+impl<'a> Relief<'a> {
+    pub fn new(now: UnixMillis, control: &Control, host: &'a dyn Host) -> Self {
+        Self { now, policy: Policy::new(now, control), host }
+    }
+}
+
 impl MemoryLimit {
     pub fn new(shards: usize, feed: Arc<Feed>, journal: Arc<Journal>) -> Self {
         Self {
@@ -71,21 +74,14 @@ impl MemoryLimit {
             startup_bytes: heap::used_bytes(),
             feed,
             journal,
-            recorded_victims: 0.into(),
-            level_reached: 0.into(),
-            limit_then: 0.into(),
         }
     }
 
     /// The one place that decides whether to evict, and whether to refuse.
     #[inline]
-    pub fn pressure(&self, control: &Control) -> Pressure {
-        let limit = control.config.maxmemory;
+    pub fn pressure(&self, control: &Control, host: &dyn Host) -> Pressure {
         let can_give = |offer: &Offer| offer.keys.get() > 0 || offer.has_garbage.load(Relaxed);
-        let is_left_to_primary =
-            || control.config.replicaof.is_some() && control.config.replica_ignore_maxmemory;
-        if limit == 0 || control.is_loading || is_left_to_primary() || self.counted_bytes() <= limit
-        {
+        if self.excess(control, host) == 0 {
             Pressure::None
         } else if self.offers.iter().any(can_give) {
             Pressure::Relievable
@@ -94,27 +90,18 @@ impl MemoryLimit {
         }
     }
 
-    fn counted_bytes(&self) -> usize {
-        heap::used_bytes().saturating_sub(self.exempt_bytes())
+    /// How far memory is over the limit.
+    #[inline]
+    pub fn excess(&self, control: &Control, host: &dyn Host) -> usize {
+        control.memory_limit().map_or(0, |limit| self.counted_bytes(host).saturating_sub(limit))
+    }
+
+    fn counted_bytes(&self, host: &dyn Host) -> usize {
+        host.used_bytes().saturating_sub(self.exempt_bytes())
     }
 
     pub fn exempt_bytes(&self) -> usize {
-        self.feed.weight()
-            + self.journal.buffered_bytes()
-            + self.recorded_victims.load(Relaxed) * RECORD_BYTES
-    }
-
-    /// Exempts the records of a step's victims so far, which other cores would count meanwhile.
-    fn exempt_records(&self, victims: usize, effects: &mut Effects) {
-        if !effects.list.is_empty() {
-            self.recorded_victims.fetch_add(victims - effects.victims, Relaxed);
-            effects.victims = victims;
-        }
-    }
-
-    /// For the victims of a step of eviction, once their records have been freed.
-    pub fn release(&self, victims: usize) {
-        self.recorded_victims.fetch_sub(victims, Relaxed);
+        self.feed.weight() + self.journal.buffered_bytes() + Exemption::total()
     }
 
     /// Whether the keys of a flush still wait to be freed.
@@ -129,6 +116,16 @@ impl MemoryLimit {
         offer.keys.set(shard.evictable_len() as u64);
         offer.has_garbage.store(shard.has_garbage(), Relaxed);
         offer.is_flushing.store(shard.is_flushing(), Relaxed);
+    }
+
+    /// Precedes a write. If any key may be evicted, memory must not seem full on other cores while
+    /// the shard's first key is being made.
+    #[inline]
+    pub fn expect_keys(&self, shard: ShardId, config: &Config) {
+        let (keys, policy) = (&self.offers[shard.index()].keys, config.maxmemory_policy);
+        if keys.get() == 0 && policy.order().is_some() && !policy.is_volatile() {
+            keys.set(1);
+        }
     }
 
     /// Where the next victims should come from. Shards are drawn as their keys would be, and the
@@ -156,51 +153,90 @@ impl MemoryLimit {
         &self,
         shard: &mut Shard,
         chosen: bool,
-        now: UnixMillis,
-        config: &Config,
+        (relief, control): (&Relief, &Control),
         effects: &mut Effects,
     ) {
         if chosen {
             shard.free_garbage();
-            (0..UPKEEP_STEPS).all(|_| shard.keep_up_heap(now));
+            (0..UPKEEP_STEPS).all(|_| shard.keep_up_heap(relief.now));
+            self.evict(shard, relief, control, effects);
         }
-        let Some(policy) = Policy::new(now, config) else { return };
-        if chosen {
-            self.evict(shard, &policy, config, effects);
-        }
-        let worth = shard.next_victim_worth(&policy);
-        self.offers[shard.id.index()].worth.set(worth.unwrap_or(0));
+        self.publish_worth(shard, relief);
     }
 
-    /// A large excess, as after the limit is lowered, is worked off in many short steps. Memory
-    /// must not grow meanwhile, so a step goes on until it has made up for the latest writes.
-    fn evict(&self, shard: &mut Shard, policy: &Policy, config: &Config, effects: &mut Effects) {
-        let limit = config.maxmemory;
+    /// A large excess, as after the limit is lowered, is worked off in many short steps.
+    fn evict(&self, shard: &mut Shard, relief: &Relief, control: &Control, effects: &mut Effects) {
+        let limit = control.config.maxmemory;
         let goal = limit - (limit / 1024).min(MOST_SLACK);
-        let is_same_limit = self.limit_then.swap(limit, Relaxed) == limit;
-        let ceiling = if is_same_limit { self.level_reached.load(Relaxed) } else { usize::MAX };
-        let (usual, most) = match config.maxmemory_eviction_tenacity as usize {
-            100 => (usize::MAX, usize::MAX),
-            tenacity => {
-                let usual = (tenacity + 1) * VICTIMS_PER_TENACITY;
-                (usual, usual * MOST_CATCHING_UP)
-            }
+        let batches = match control.config.maxmemory_eviction_tenacity as usize {
+            100 => usize::MAX,
+            tenacity => (tenacity + 1) * BATCHES_PER_TENACITY,
         };
-        let (mut level, mut victims) = (self.counted_bytes(), 0);
-        // A large victim is garbage for a while, and no other should go in its place.
-        while level > goal
-            && (victims < usual || victims < most && level > ceiling)
-            && !shard.has_garbage()
-            && let Some(bytes) = shard.evict(policy, effects)
-        {
-            (level, victims) = (level.saturating_sub(bytes), victims + 1);
-            if victims.is_multiple_of(RECOUNT_INTERVAL) {
-                self.exempt_records(victims, effects);
-                // The allowance for its own records is not memory that it has freed.
-                level = level.min(self.counted_bytes() + effects.victims * RECORD_BYTES);
+        let mut wanted = usize::MAX;
+        for _ in 0..batches {
+            wanted = wanted.min(self.counted_bytes(relief.host).saturating_sub(goal));
+            let freed = evict_batch(shard, wanted, relief);
+            announce_evictions(shard, effects, relief.host);
+            wanted = wanted.saturating_sub(freed);
+            if freed == 0 || wanted == 0 {
+                break;
             }
         }
-        self.level_reached.store(level.max(goal), Relaxed);
-        self.exempt_records(victims, effects);
+    }
+
+    /// One short step towards freeing `wanted` bytes. Says how many it freed. The shard's heap must
+    /// have been entered, and its evictions must be announced before it runs a command.
+    pub fn take_from(&self, shard: &mut Shard, wanted: usize, relief: &Relief) -> usize {
+        heap::prefer(shard.id);
+        let freed = if shard.has_garbage() {
+            let before = relief.host.thread_bytes();
+            shard.free_garbage();
+            (before - relief.host.thread_bytes()).max(0).unsigned_abs()
+        } else {
+            evict_batch(shard, wanted, relief)
+        };
+        self.publish(shard);
+        self.publish_worth(shard, relief);
+        freed
+    }
+
+    fn publish_worth(&self, shard: &mut Shard, relief: &Relief) {
+        if let Some(policy) = &relief.policy {
+            self.offers[shard.id.index()].worth.set(shard.next_victim_worth(policy).unwrap_or(0));
+        }
+    }
+}
+
+/// Says how many bytes it freed. A large victim is garbage for a while: it has freed nothing yet,
+/// and no other should go in its place.
+fn evict_batch(shard: &mut Shard, wanted: usize, relief: &Relief) -> usize {
+    let (mut freed, mut victims) = (0, 0);
+    while freed < wanted
+        && victims < BATCH
+        && !shard.has_garbage()
+        && let Some(bytes) = relief.policy.as_ref().and_then(|policy| shard.evict(policy))
+    {
+        freed += if shard.has_garbage() { 0 } else { bytes };
+        victims += 1;
+    }
+    freed
+}
+
+#[inline]
+fn announce_evictions(shard: &mut Shard, effects: &mut Effects, host: &dyn Host) {
+    if shard.has_unannounced_victims() {
+        shard.announce_victims(effects, || host.thread_bytes());
+    }
+}
+
+impl Ctx<'_> {
+    /// Gives the evictions from the shards that are held their place in the serial order.
+    #[inline]
+    pub fn announce_evictions(&mut self) {
+        let (shards, effects) = self.db.shards_and_effects();
+        if shards.iter().any(|shard| shard.has_unannounced_victims()) {
+            shards.iter_mut().for_each(|shard| announce_evictions(shard, effects, self.host));
+            self.serve_waiters();
+        }
     }
 }

@@ -63,7 +63,7 @@ pub use conditions::{Conditions, WriteRefusal};
 pub use context::{Ctx, Outcome};
 pub use error::CmdError;
 pub use host::{Dialling, Host, Process, Uplink, Wire};
-pub use memory_limit::{MemoryLimit, Pressure};
+pub use memory_limit::{MemoryLimit, Pressure, Relief};
 pub use monitoring::{HotKeys, Spike, Spikes, metrics};
 pub use names::Names;
 pub use row::{Command, Merge, Route, Row, row_by_number, rows};

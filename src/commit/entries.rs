@@ -2,14 +2,15 @@
 
 use crate::base::{ShardSet, UnixMillis};
 use crate::journal::{Journal, Mark, Offsets, Record};
+use crate::store::Rank;
 
 pub(super) struct Entries<'a> {
     journal: &'a Journal,
     /// The time, if the file is to have it.
     time: Option<UnixMillis>,
     records: Vec<Record<'a>>,
-    /// The rank of each record's command.
-    commands: Vec<u16>,
+    /// The rank of each record.
+    ranks: Vec<Rank>,
     /// Where the journal ended after the last of them.
     pub written: Option<Offsets>,
     /// Those with replicas, for which there may now be more.
@@ -18,14 +19,14 @@ pub(super) struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     pub fn new(journal: &'a Journal, capacity: usize, time: Option<UnixMillis>) -> Self {
-        let (records, commands) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
-        Self { journal, time, records, commands, written: None, cores: ShardSet::default() }
+        let (records, ranks) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
+        Self { journal, time, records, ranks, written: None, cores: ShardSet::default() }
     }
 
     #[inline]
-    pub fn add(&mut self, command: u16, record: Record<'a>) {
+    pub fn add(&mut self, rank: Rank, record: Record<'a>) {
         self.records.push(record);
-        self.commands.push(command);
+        self.ranks.push(rank);
     }
 
     /// Runs a mark at this point among the records.
@@ -45,12 +46,12 @@ impl<'a> Entries<'a> {
         let mut rest = &self.records[..];
         self.written = Some(self.journal.extend(|tail| {
             self.time.inspect(|now| tail.stamp(*now));
-            for command in self.commands.chunk_by(u16::eq) {
-                tail.append(rest.split_off(..command.len()).unwrap_or_default());
+            for unit in self.ranks.chunk_by(|one, next| one.unit() == next.unit()) {
+                tail.append(rest.split_off(..unit.len()).unwrap_or_default());
             }
             self.cores |= tail.history.cores();
         }));
         self.records.clear();
-        self.commands.clear();
+        self.ranks.clear();
     }
 }

@@ -4,6 +4,7 @@ mod entries;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -13,7 +14,10 @@ use crate::base::sync::lock;
 use crate::base::{Clock, Mailbox, ShardId, ShardSet};
 use crate::journal::{Journal, Record};
 use crate::plan::Round;
-use crate::store::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
+use crate::store::{Audience, Effect, Exemption, Invalidation, Notice, Rank, Recipient};
+
+/// About how much more memory effects take while they are sorted and passed on.
+const COPIES_OF_EFFECTS: usize = 4;
 
 pub type Mail = Vec<Letter>;
 
@@ -23,13 +27,15 @@ pub enum Letter {
     Push(Audience, Range<usize>, Bytes),
     /// There is more for the replicas that this core has.
     Stream(ShardId),
+    /// It covers the pushes that tell of evictions, until this core has sent them.
+    Exemption(ShardId, Arc<Exemption>),
 }
 
 impl Letter {
     fn core(&self) -> ShardId {
         match self {
             Self::Notice(recipient, _) => recipient.core,
-            Self::Stream(core) => *core,
+            Self::Stream(core) | Self::Exemption(core, _) => *core,
             Self::Push(audience, part, _) => audience.members()[part.start].core,
         }
     }
@@ -73,6 +79,8 @@ impl CommitStage {
         if sources.iter().any(|results| results.stale) {
             return Mail::new();
         }
+        let for_victims = sources.iter().map(|results| results.effects.exemption.bytes());
+        let mut exemption = Exemption::of(COPIES_OF_EFFECTS * for_victims.sum::<usize>());
         let mut effects: Vec<(Rank, usize, Effect)> = Vec::new();
         for (source, results) in sources.iter_mut().enumerate() {
             effects.extend(results.effects.list.drain(..).map(|(rank, one)| (rank, source, one)));
@@ -90,7 +98,7 @@ impl CommitStage {
             match effect {
                 Effect::Journal { db, reach, record } => {
                     let command = sources[source].effects.journal.peek(record);
-                    entries.add(rank.command, Record { db, reach, command });
+                    entries.add(rank, Record { db, reach, command });
                 }
                 Effect::Mark(mark) => entries.pass(mark),
                 Effect::Notify(
@@ -104,6 +112,10 @@ impl CommitStage {
                 Effect::Notify(recipient, notice) => mail.push(Letter::Notice(recipient, notice)),
                 Effect::Broadcast(audience, push) => {
                     let (members, mut start) = (audience.members(), 0);
+                    if exemption.bytes() > 0 {
+                        // Each member gets a copy, in a buffer that may be half empty.
+                        exemption.add(2 * members.len() * push.len());
+                    }
                     while let Some(first) = members.get(start) {
                         let end = members.partition_point(|member| member.core <= first.core);
                         mail.push(Letter::Push(audience.clone(), start..end, push.clone()));
@@ -115,6 +127,11 @@ impl CommitStage {
         for (recipient, is_redirected, keys) in batches.into_values() {
             let all = Invalidation { keys: Some(Vec::from_iter(keys)), is_redirected, batch: None };
             mail.push(Letter::Notice(recipient, Notice::Invalidate(all)));
+        }
+        if exemption.bytes() > 0 {
+            let cores: ShardSet = mail.iter().map(Letter::core).collect();
+            let shared = Arc::new(Exemption::of(exemption.bytes()));
+            mail.extend(cores.iter().map(|core| Letter::Exemption(core, Arc::clone(&shared))));
         }
         entries.append();
         if let Some(relay) = round.relay() {

@@ -102,6 +102,14 @@ impl Control {
         self.config.replicaof.is_none() && !self.is_loading
     }
 
+    /// `maxmemory`, if it is this server's to keep now.
+    #[inline]
+    pub fn memory_limit(&self) -> Option<usize> {
+        let Config { maxmemory, replicaof, replica_ignore_maxmemory, .. } = &self.config;
+        let is_waived = self.is_loading || replicaof.is_some() && *replica_ignore_maxmemory;
+        (*maxmemory > 0 && !is_waived).then_some(*maxmemory)
+    }
+
     pub fn new(config: Config) -> Self {
         Self {
             version: 0,

@@ -1,14 +1,17 @@
 //! Runs a round's commands on shards that the log has granted.
 
+mod growth;
 mod prefetch;
 
+pub use self::growth::OtherShards;
 use self::prefetch::{BURST, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::command::{Ctx, Host, Outcome, ServerState, Spike};
+use crate::command::{Ctx, Host, Outcome, Relief, ServerState, Spike};
 use crate::plan::{Baggage, Client, Lane, Part, Results, Round, TAIL_RANK, Task};
-use crate::resp::{Args, Replies};
+use crate::resp::{Args, Protocol, Replies};
+use crate::spec::Flag;
 use crate::store::{Access, Effects, Keyspace, Notice, Rank, SAMPLING, Shard};
 use crate::table::Position;
 
@@ -21,6 +24,7 @@ pub struct Executor<'a> {
     pub core: ShardId,
     /// See [`Ctx::pump`].
     pub pump: &'a dyn Fn() -> bool,
+    pub others: &'a dyn OtherShards,
 }
 
 /// What consecutive parts from one caller share.
@@ -55,7 +59,8 @@ impl Executor<'_> {
         if let Some(evicting) = self.round.evicting {
             let chosen = evicting == shard.id;
             self.watch(Spike::EvictionCycle, || {
-                self.server.memory.relieve(shard, chosen, self.now, &control.config, effects);
+                let relief = Relief::new(self.now, control, self.host);
+                self.server.memory.relieve(shard, chosen, (&relief, control), effects);
             });
         }
         if lane.walks {
@@ -63,10 +68,16 @@ impl Executor<'_> {
         }
         let shards = &mut [shard];
         let mut ctx = self.context(shards, replies, effects);
+        if !injected(Fault::EvictionAnnouncedLate) {
+            ctx.announce_evictions();
+        }
         if lane.tidies || self.round.evicting.is_some() {
             ctx.serve_waiters();
         }
         self.run_parts(&mut ctx, &lane.parts, ends);
+        if injected(Fault::EvictionAnnouncedLate) {
+            ctx.announce_evictions();
+        }
         Some(self.round.has_mail || holds_replies(ctx.db.effects))
     }
 
@@ -99,6 +110,7 @@ impl Executor<'_> {
         let mut shards: Vec<&mut Shard> = shards;
         let mut ctx = self.context(&mut shards, replies, effects);
         ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
+        ctx.announce_evictions();
         if party.len() == lanes.len() {
             ctx.serve_woken_waiters();
         }
@@ -145,6 +157,7 @@ impl Executor<'_> {
         let Some(first) = parts.first() else { return };
         let mut prefetcher = Prefetcher::start(&ctx.db, parts);
         let mut sender = self.sender_of(first, ctx);
+        let is_limited = ctx.control.memory_limit().is_some() && ctx.conditions.pause.is_none();
         if ctx.caller.recipient.core != self.core {
             prefetch::requests(self.round, parts);
         }
@@ -155,7 +168,17 @@ impl Executor<'_> {
             if part.caller != sender.caller {
                 sender = self.sender_of(part, ctx);
             }
-            self.run_part(ctx, part, &sender, prefetcher.position_of(index));
+            if is_limited && !part.row.flags.has(Flag::ReadOnly) {
+                let is_first = index == 0 || parts[index - 1].rank.command != part.rank.command;
+                self.run_within_limit(
+                    ctx,
+                    (part, is_first),
+                    &sender,
+                    prefetcher.position_of(index),
+                );
+            } else {
+                self.run_part(ctx, part, &sender, prefetcher.position_of(index));
+            }
             ends.push(ctx.reply.position());
             if ctx.db.is_observed() {
                 ctx.serve_waiters();
@@ -256,12 +279,7 @@ impl Executor<'_> {
             ctx.reply.begin(usize::MAX);
         }
         if part.is_mailed {
-            let reply = ctx.reply.split_off(start);
-            ctx.db.effects.notify_ahead(
-                earlier_effects,
-                caller.recipient,
-                Notice::Reply(reply, protocol),
-            );
+            mail_reply(ctx, (start, earlier_effects), protocol);
         }
         outcome
     }
@@ -278,6 +296,12 @@ impl Executor<'_> {
             _ = ctx.call_nested(part.row, args, planned);
         }
     }
+}
+
+/// Makes an effect of the reply from `start` on, ahead of those that its command has had.
+fn mail_reply(ctx: &mut Ctx, (start, earlier_effects): (usize, usize), protocol: Protocol) {
+    let reply = Notice::Reply(ctx.reply.split_off(start), protocol);
+    ctx.db.effects.notify_ahead(earlier_effects, ctx.caller.recipient, reply);
 }
 
 /// A split command is counted once, by its first part. The others add only to its total time.

@@ -260,6 +260,7 @@ impl<E: Host> Core<E> {
             self.answer(round);
             has_output = true;
         }
+        self.router.age_exemptions();
         notices.into_iter().for_each(|letter| self.router.on_letter(letter));
         if self.router.tend() || has_output {
             self.flush();
@@ -295,10 +296,7 @@ impl<E: Host> Core<E> {
         self.evicting -= usize::from(round.evicting.is_some());
         self.is_walking &= !round.lanes[self.id.index()].walks;
         self.router.answer(&mut round);
-        let victims =
-            round.evicting.map(|shard| round.lanes[shard.index()].results().effects.victims);
         round.clear();
-        victims.inspect(|victims| self.world.server.state.memory.release(*victims));
         self.spare_rounds.push(round);
     }
 
@@ -310,7 +308,7 @@ impl<E: Host> Core<E> {
             self.router.has_requests()
         } else {
             let is_untidy = self.tidying == Tidying::Wanted || self.untidy() == Untidy::Now;
-            let pressure = || server.state.memory.pressure(self.router.control());
+            let pressure = || server.state.memory.pressure(self.router.control(), environment);
             let is_over_limit = || self.evicting == 0 && pressure() == Pressure::Relievable;
             (self.router.has_requests()
                 || self.router.has_errands()
@@ -348,5 +346,6 @@ impl<E: Host> Core<E> {
 
 /// A pause promises that the data stays as it is.
 fn may_evict(conditions: Conditions) -> bool {
-    conditions.needs_eviction && !conditions.is_busy && conditions.pause.is_none()
+    let is_paused = conditions.pause.is_some() && !injected(Fault::EvictsInPause);
+    conditions.needs_eviction && !conditions.is_busy && !is_paused
 }

@@ -7,7 +7,7 @@ use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::command::{Host, ServerState};
 use crate::commit::{CommitStage, Mail};
 use crate::control::Control;
-use crate::exec::Executor;
+use crate::exec::{Executor, OtherShards};
 use crate::order::{Order, RoundTime, Step, Work};
 use crate::plan::Round;
 use crate::store::{Effects, Shard};
@@ -23,7 +23,7 @@ pub struct Server {
 
 #[repr(align(128))]
 pub(super) struct ShardCell {
-    /// Never contended, since the log grants a shard to one core at a time.
+    /// The log grants a shard to one core at a time, so this is contended only by [`OtherShards`].
     pub shard: Mutex<Shard>,
     /// After this time the shard has something to tidy. Its home reads it without the shard.
     untidy_after: AtomicI64,
@@ -122,7 +122,18 @@ impl<E: Host> Worker<'_, E> {
             now,
             core: self.core,
             pump: self.pump,
+            others: self,
         }
+    }
+}
+
+impl<E: Host> OtherShards for Worker<'_, E> {
+    fn try_with(&self, id: ShardId, act: &mut dyn FnMut(&mut Shard)) -> bool {
+        let Ok(mut shard) = self.server.shards[id.index()].shard.try_lock() else { return false };
+        let _heap = heap::enter(id);
+        act(&mut shard);
+        self.publish(&shard);
+        true
     }
 }
 

@@ -1,5 +1,7 @@
 //! Puts a command that has been admitted in its class: local, single, split or joint.
 
+use std::sync::OnceLock;
+
 use super::planner::{Planner, TAIL_RANK, Turn};
 use super::{Baggage, Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
@@ -145,6 +147,9 @@ impl Planner<'_> {
             round.split_shards.push(part.key_shard);
             round.lanes[part.key_shard.index()].parts.push(part);
         }
+        if whole.row.flags.has(Flag::DenyOom) && round.control.memory_limit().is_some() {
+            round.split_verdicts.push((whole.rank.command, OnceLock::new()));
+        }
         round.size += count;
         self.start_run(turn, Source::Split(merge), count as u32);
     }
@@ -212,7 +217,7 @@ impl Planner<'_> {
     /// A refusal spoils the transaction that the command was for, and a refused `EXEC` ends it.
     #[cold]
     pub(super) fn refuse(&mut self, turn: &mut Turn, row: Option<&'static Row>, error: &CmdError) {
-        let mut text: Box<[u8]> = error.text(row.map_or("", |row| &row.full_name)).into();
+        let text = error.refusal_of(row);
         if let (Some(sent), CmdError::Denied(denial)) = (row, error) {
             let (incident, time) = (denial.1.clone(), self.host.unix_millis());
             turn.session_mut().incidents.push(Occurrence { incident, sent, time });
@@ -220,10 +225,6 @@ impl Planner<'_> {
         if row.is_some_and(|row| row.name == "exec") {
             let session = turn.session_mut();
             (session.transaction, session.watching) = (None, None);
-            if !matches!(error, CmdError::Misrouted(_)) {
-                let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
-                text = [b"EXECABORT Transaction discarded because of: ", cause].concat().into();
-            }
         } else if turn.session.transaction.is_some() {
             turn.session_mut().transaction.iter_mut().for_each(|queue| queue.is_spoiled = true);
         }

@@ -259,6 +259,8 @@ impl<'a> Planner<'a> {
         };
         let is_ordinary = conditions.are_ordinary();
         let byte_cap = turn.client.end + CLIENT_BYTES;
+        // A write is not refused for memory that an earlier one of its pipeline is about to free.
+        let mut may_have_freed = false;
         loop {
             let authenticated = turn.session.authenticated || !needs_password;
             if authenticated && is_ordinary && turn.tail.is_none() && turn.is_ordinary() {
@@ -321,6 +323,9 @@ impl<'a> Planner<'a> {
             if admitted.as_ref().is_ok_and(|row| admission.postpones(row, args)) {
                 return Ending::Postponed;
             }
+            if matches!(admitted, Err(CmdError::OutOfMemory)) && may_have_freed {
+                return Ending::Capped;
+            }
             if let (true, Err(error)) = (is_primary, &admitted) {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
             }
@@ -341,6 +346,7 @@ impl<'a> Planner<'a> {
                 Ok(row) => {
                     self.closed = turn.is_alone(row);
                     self.add_command(turn, row, frame);
+                    may_have_freed |= !row.flags.has(Flag::ReadOnly);
                     self.end_caching_exception(turn, row);
                     if row.name != "asking" {
                         self.end_asking(turn);

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
+use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet, Slot};
 use crate::command::{Chore, CmdError, Conditions, Errand, Merge, Route, Row, Session};
@@ -64,6 +65,9 @@ pub struct Round {
     pub runs: Vec<Run>,
     /// The shards of the parts of split commands, in order.
     pub split_shards: Vec<ShardId>,
+    /// Whether each split command that may grow is refused for memory, by its rank. The first shard
+    /// to reach it decides for all.
+    pub(super) split_verdicts: Vec<(u16, OnceLock<bool>)>,
     pub local: Results,
     /// The mailed replies of local commands.
     pub local_effects: Mutex<Effects>,
@@ -252,6 +256,7 @@ impl Round {
             queued: Vec::new(),
             runs: Vec::new(),
             split_shards: Vec::new(),
+            split_verdicts: Vec::new(),
             local: Results::default(),
             local_effects: Mutex::default(),
             has_mail: false,
@@ -267,6 +272,13 @@ impl Round {
     /// The shard on whose lane a tail's results are.
     pub fn host_of(&self, tail_shard: ShardId) -> ShardId {
         self.lanes[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
+    }
+
+    /// See [`Self::split_verdicts`].
+    #[inline]
+    pub fn verdict_on_split(&self, part: &Part) -> Option<&OnceLock<bool>> {
+        let at = self.split_verdicts.binary_search_by_key(&part.rank.command, |(rank, _)| *rank);
+        Some(&self.split_verdicts[at.ok()?].1)
     }
 
     /// What the round has taken of the primary's stream, once it has run.
@@ -294,7 +306,8 @@ impl Round {
     pub fn can_refuse(&self, shard: ShardId) -> bool {
         let Lane { party, parts, .. } = &self.lanes[shard.index()];
         let is_refusable = |part: &Part| {
-            let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_));
+            let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_))
+                && !injected(Fault::WithdrawsSplitWrite);
             part.baggage == Baggage::None
                 && !(part.is_mailed || may_be_split && part.row.may_write())
         };
@@ -331,6 +344,7 @@ impl Round {
         self.queued.clear();
         self.runs.clear();
         clear(&mut self.split_shards);
+        self.split_verdicts.clear();
         self.local.clear();
         self.local_effects.get_mut().expect("a panic ends the process").clear();
         (self.has_mail, self.successors, self.relay, self.written) = Default::default();

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Audience, Invalidation, Recipient};
+use super::{Audience, Exemption, Invalidation, Recipient};
 use crate::journal::{Mark, Reach};
 use crate::resp::{Aggregate, Args, Protocol, Replies};
 
 /// Room for more than this is given back after each round.
 const KEPT_EFFECTS: usize = 1024;
-/// So is the room for more victims than this, which would be paid for with further victims.
-const KEPT_VICTIMS: usize = 64;
+/// So is more room than this that evictions have taken, which would be paid for with further victims.
+const KEPT_FOR_VICTIMS: usize = 8 << 10;
 
 /// A place in the serial order of one round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +19,18 @@ pub struct Rank {
     pub command: u16,
     /// Which part of a split command.
     pub part: u16,
+}
+
+impl Rank {
+    /// After all of the command before, and ahead of every part of this one.
+    pub fn just_before(self) -> Self {
+        Self { command: self.command - 1, part: u16::MAX }
+    }
+
+    /// Records with the same one are a transaction in the journal.
+    pub fn unit(self) -> (u16, bool) {
+        (self.command, self.part == u16::MAX)
+    }
 }
 
 /// Something that a router must do about one of its connections.
@@ -69,17 +81,17 @@ pub struct Effects {
     pub reach: Reach,
     pub list: Vec<(Rank, Effect)>,
     pub journal: Replies,
-    /// How many evictions the list has effects of.
-    pub victims: usize,
+    /// What announcing evictions has added.
+    pub exemption: Exemption,
 }
 
 impl Effects {
     #[inline]
     pub fn clear(&mut self) {
-        if self.list.capacity() > KEPT_EFFECTS || self.victims > KEPT_VICTIMS {
+        if self.list.capacity() > KEPT_EFFECTS || self.exemption.bytes() > KEPT_FOR_VICTIMS {
             (self.list, self.journal) = Default::default();
         }
-        (self.rank, self.client, self.victims) = Default::default();
+        (self.rank, self.client, self.exemption) = Default::default();
         self.list.clear();
         self.journal.clear();
     }

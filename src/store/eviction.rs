@@ -1,8 +1,8 @@
 //! Choosing and removing one shard's victims when memory is full.
 
-use super::{Access, Effects, Event, Shard};
+use super::{Access, Effects, Event, Exemption, Shard};
 use crate::base::UnixMillis;
-use crate::control::Config;
+use crate::control::Control;
 use crate::control::config::{MaxmemoryPolicy, VictimOrder};
 use crate::table::{Entry, KeyTable, Position};
 
@@ -10,6 +10,8 @@ use crate::table::{Entry, KeyTable, Position};
 const POOL_SIZE: usize = 16;
 /// A key's share of its table.
 const TABLE_BYTES: usize = 11;
+/// Other cores count the effects of this many victims until they are exempted.
+const ANNOUNCED_AT_ONCE: usize = 32;
 
 /// How much a key deserves to stay. It is comparable between shards, and over time.
 pub type Worth = u64;
@@ -39,6 +41,16 @@ impl Candidates {
     }
 }
 
+/// Keys that have been evicted, of which the journal and the observers have yet to hear.
+///
+/// Only a shard's own steps can see it. So another shard's step may evict from it between two of
+/// them, and in the serial order that happens at the start of the second.
+#[derive(Default)]
+pub(super) struct Victims {
+    keys: Vec<(usize, Box<[u8]>, Event)>,
+    exemption: Exemption,
+}
+
 /// The policy in force at one moment.
 #[derive(Clone, Copy)]
 pub struct Policy {
@@ -47,17 +59,20 @@ pub struct Policy {
     samples: usize,
     access: Access,
     now: UnixMillis,
+    is_journalled: bool,
 }
 
 impl Policy {
     /// `None` under `noeviction`.
-    pub fn new(now: UnixMillis, config: &Config) -> Option<Self> {
+    pub fn new(now: UnixMillis, control: &Control) -> Option<Self> {
+        let config = &control.config;
         Some(Self {
             order: config.maxmemory_policy.order()?,
             needs_deadline: config.maxmemory_policy.is_volatile(),
             samples: config.maxmemory_samples as usize,
             access: Access::new(now, config),
             now,
+            is_journalled: control.keeps_journal(),
         })
     }
 
@@ -82,6 +97,10 @@ impl Shard {
         self.candidates.evictable_len.map_or(0, total)
     }
 
+    pub fn has_memory_to_give(&self) -> bool {
+        self.has_garbage() || self.evictable_len() > 0
+    }
+
     /// The worth of the key that would go next, if any can.
     pub fn next_victim_worth(&mut self, policy: &Policy) -> Option<Worth> {
         self.draw_candidates(policy);
@@ -89,15 +108,36 @@ impl Shard {
     }
 
     /// Removes the best victim, if there is one, and says how many bytes that is going to free.
-    pub fn evict(&mut self, policy: &Policy, effects: &mut Effects) -> Option<usize> {
+    /// [`Self::announce_victims`] must follow before the shard runs a command.
+    pub fn evict(&mut self, policy: &Policy) -> Option<usize> {
         self.draw_candidates(policy);
         let Candidate { db, position, .. } = self.candidates.pool.pop()?;
         let entry = self.databases[db].keys.remove(position);
         let bytes = entry.memory_usage() + TABLE_BYTES;
         let has_expired = entry.deadline().is_some_and(|deadline| deadline < policy.now);
         let event = if has_expired { Event::Expired } else { Event::Evicted };
-        self.retire(db, entry, (event, policy.access), effects);
+        if policy.is_journalled || !self.observers.is_empty() {
+            let victim = (db, entry.key().into(), event);
+            self.unannounced.exemption.add(size_of_val(&victim) + entry.key().len());
+            self.unannounced.keys.push(victim);
+        }
+        self.write_off(db, entry, (event, policy.access));
         Some(bytes)
+    }
+
+    #[inline]
+    pub fn has_unannounced_victims(&self) -> bool {
+        !self.unannounced.keys.is_empty()
+    }
+
+    /// Exempts what that adds, going by `allocated`.
+    pub fn announce_victims(&mut self, effects: &mut Effects, allocated: impl Fn() -> isize) {
+        let victims = std::mem::take(&mut self.unannounced);
+        for batch in victims.keys.chunks(ANNOUNCED_AT_ONCE) {
+            let before = allocated();
+            batch.iter().for_each(|(db, key, why)| self.announce_removal(*db, key, *why, effects));
+            effects.exemption.add((allocated() - before).max(0).unsigned_abs());
+        }
     }
 
     /// Leaves the pool empty, or with a last candidate that is up to date.
@@ -138,23 +178,25 @@ impl Shard {
 mod tests {
     use super::*;
     use crate::base::{ShardId, hash};
-    use crate::control::Control;
+    use crate::control::Config;
     use crate::store::Effect;
     use crate::types::Str;
 
     #[test]
     fn a_few_keys_with_deadlines_are_found_among_many_and_journalled_as_deleted() {
         let config = Config { maxmemory_policy: MaxmemoryPolicy::VolatileTtl, ..Config::default() };
-        let policy = Policy::new(UnixMillis(100), &config).unwrap();
+        let control = Control { keeps_backlog: true, ..Control::new(config) };
+        let policy = Policy::new(UnixMillis(100), &control).unwrap();
         let mut shard = Shard::new(ShardId(0), 1);
-        shard.adopt(&Control::new(config));
+        shard.adopt(&control);
         let kept = (0..20_000).map(|number: u32| (number.to_string(), None));
         for (key, deadline) in kept.chain([("late".into(), Some(900)), ("due".into(), Some(50))]) {
             let entry = Str::entry(key.as_bytes(), b"v", deadline.map(UnixMillis));
             shard.database(3).keys.insert(hash::of(key.as_bytes()), entry);
         }
         let mut effects = Effects { journal_on: true, ..Effects::default() };
-        while shard.evict(&policy, &mut effects).is_some() {}
+        while shard.evict(&policy).is_some() {}
+        shard.announce_victims(&mut effects, || 0);
 
         let journal = effects.journal.to_vec();
         assert_eq!(journal, b"*2\r\n$3\r\nDEL\r\n$3\r\ndue\r\n*2\r\n$3\r\nDEL\r\n$4\r\nlate\r\n");

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::compaction::Compaction;
-use super::eviction::Candidates;
+use super::eviction::{Candidates, Victims};
 use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
 use super::walk::{Cut, Walk};
@@ -53,10 +53,13 @@ pub struct Shard {
     pub observers: Observers,
     pub key_tally: KeyTally,
     pub command_tally: CommandTally,
+    /// What its commands have added to memory since it last looked at `maxmemory`.
+    pub growth: usize,
     /// Only as many as have been used.
     pub(super) databases: Vec<Database>,
     pub(super) garbage: Garbage,
     pub(super) candidates: Candidates,
+    pub(super) unannounced: Victims,
     pub(super) compaction: Compaction,
     /// Its part of the snapshot that is being taken.
     pub(super) walk: Option<Box<Walk>>,
@@ -74,9 +77,11 @@ impl Shard {
             observers: Observers::default(),
             key_tally: KeyTally::default(),
             command_tally: CommandTally::default(),
+            growth: 0,
             databases: Vec::new(),
             garbage: Garbage::default(),
             candidates: Candidates::default(),
+            unannounced: Victims::default(),
             compaction: Compaction::default(),
             walk: None,
             behind_on_expiry: false,
@@ -171,9 +176,31 @@ impl Shard {
     pub(super) fn retire(
         &mut self,
         db: usize,
-        mut entry: Entry,
+        entry: Entry,
         (why, access): (Event, Access),
         effects: &mut Effects,
+    ) {
+        self.announce_removal(db, entry.key(), why, effects);
+        self.write_off(db, entry, (why, access));
+    }
+
+    pub(super) fn announce_removal(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        why: Event,
+        effects: &mut Effects,
+    ) {
+        effects.expired(db, key);
+        self.observers.on_changed(db, key, why, effects);
+    }
+
+    /// The part of [`Self::retire`] that no client can see.
+    pub(super) fn write_off(
+        &mut self,
+        db: usize,
+        mut entry: Entry,
+        (why, access): (Event, Access),
     ) {
         self.walk
             .iter_mut()
@@ -183,8 +210,6 @@ impl Shard {
             _ => self.key_tally.expired += 1,
         }
         self.databases[db].timed_hashes.forget(&entry);
-        effects.expired(db, entry.key());
-        self.observers.on_changed(db, entry.key(), why, effects);
         self.discard(entry);
     }
 
@@ -212,7 +237,10 @@ impl Shard {
     /// Whether [`Self::tidy`] has work that should not wait for the next tick.
     #[inline]
     pub fn is_behind(&self) -> bool {
-        self.behind_on_expiry || !self.garbage.is_empty() || self.compaction.is_unfinished
+        self.behind_on_expiry
+            || !self.garbage.is_empty()
+            || self.has_unannounced_victims()
+            || self.compaction.is_unfinished
     }
 
     /// No key or field expires before this.

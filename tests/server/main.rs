@@ -32,6 +32,7 @@ mod lists;
 mod memory;
 mod metrics;
 mod monitors;
+mod overshoot;
 mod oversight;
 mod payloads;
 mod persistence;

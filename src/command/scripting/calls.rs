@@ -97,6 +97,8 @@ fn admit_script(ctx: &Ctx, job: &Job) -> Result<(), CmdError> {
             "MASTERDOWN Link with MASTER is down, replica-serve-stale-data is set to 'no' and \
              'allow-stale' flag is not set on the script.",
         )
+    } else if ctx.conditions.is_out_of_memory && flags.may_grow() && !ctx.is_nested {
+        CmdError::OutOfMemory
     } else if ctx.conditions.is_out_of_memory && flags.may_grow() {
         CmdError::Text(
             "OOM allow-oom flag is not set on the script, can not run it when used memory > \

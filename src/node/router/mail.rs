@@ -6,11 +6,14 @@ use super::Router;
 use super::connection::{Connection, Phase};
 use crate::command::Errand;
 use crate::commit::Letter;
+use crate::node::buffers::Pool;
 use crate::resp::{Piece, Protocol, Replies};
 use crate::store::{Notice, Recipient};
 
 /// From this length, subscribers share a message instead of each having a copy.
 const SHARED_PUSH_LEN: usize = 4096;
+/// Buffers that have held more than this about evictions are not kept, or they would cause more.
+const KEPT_FOR_PUSHES: usize = 64 << 10;
 
 impl Router {
     pub(in crate::node) fn on_letter(&mut self, letter: Letter) {
@@ -18,10 +21,29 @@ impl Router {
             Letter::Notice(recipient, notice) => self.on_notice(recipient, notice),
             // They are fed in every turn.
             Letter::Stream(_) => {}
+            Letter::Exemption(_, exemption) => self.exemptions[0].push(exemption),
             Letter::Push(audience, part, push) => {
                 audience.members()[part].iter().for_each(|member| self.on_push(*member, &push));
             }
         }
+    }
+
+    /// Once a turn. What the sockets have not taken after two counts against `maxmemory`, as any
+    /// slow client's output does.
+    #[inline]
+    pub(in crate::node) fn age_exemptions(&mut self) {
+        if self.has_exemptions() {
+            let [newer, older] = &mut self.exemptions;
+            if older.iter().map(|exemption| exemption.bytes()).sum::<usize>() > KEPT_FOR_PUSHES {
+                self.pool = Pool::default();
+            }
+            *older = std::mem::take(newer);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_exemptions(&self) -> bool {
+        self.exemptions.iter().any(|exemptions| !exemptions.is_empty())
     }
 
     fn on_push(&mut self, recipient: Recipient, push: &Bytes) {

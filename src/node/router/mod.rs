@@ -28,7 +28,7 @@ use crate::base::{Millis, MonoMillis, ShardId};
 use crate::command::{Card, Peer, Role, RouterTally, Session, Traffic};
 use crate::control::Control;
 use crate::plan::STRANGER_LIMIT;
-use crate::store::Recipient;
+use crate::store::{Exemption, Recipient};
 
 const POSTPONED_INTERVAL: Millis = Millis(2);
 const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
@@ -72,6 +72,8 @@ pub struct Router {
     /// The limit that its connections were charged under, and the evictions that it has acted on.
     client_memory_limit: Option<usize>,
     evictions_seen: u64,
+    /// Those that came in this turn, and in the last.
+    exemptions: [Vec<Arc<Exemption>>; 2],
     errands: Errands,
     /// The last round had no room for errands, so the next one starts with them.
     errands_are_owed: bool,
@@ -99,6 +101,7 @@ impl Router {
             flushers: Vec::new(),
             client_memory_limit: None,
             evictions_seen: 0,
+            exemptions: Default::default(),
             errands: Errands::default(),
             errands_are_owed: false,
             awaiting: Awaiting::default(),
@@ -290,7 +293,7 @@ impl Router {
     /// Whether it has work although no connection has a request.
     #[inline]
     pub(in crate::node) fn wants_turn(&self) -> bool {
-        self.holds_output || self.links.wants_turn
+        self.holds_output || self.links.wants_turn || self.has_exemptions()
     }
 
     #[inline]

@@ -325,6 +325,11 @@ impl<'a> Keyspace<'a> {
         Ok((self.shards[index], self.effects))
     }
 
+    #[inline]
+    pub fn shards_and_effects(&mut self) -> (&mut [&'a mut Shard], &mut Effects) {
+        (self.shards, self.effects)
+    }
+
     pub fn shard_map(&self) -> ShardMap {
         self.map
     }

@@ -12,6 +12,12 @@ pub fn used_bytes() -> usize {
     total.max(0).unsigned_abs()
 }
 
+/// What this thread has allocated less what it has freed. Only differences mean anything.
+#[inline]
+pub fn thread_bytes() -> isize {
+    OWN_COUNTER.get().map_or(0, |counter| counter.0.load(Relaxed))
+}
+
 /// One thread's allocations less its frees, and whether a thread has it. It is negative if it frees
 /// what others allocate.
 #[repr(align(128))]

@@ -21,7 +21,7 @@ mod vectors;
 use std::alloc::{GlobalAlloc, Layout};
 
 pub use classes::size_class;
-pub use counters::used_bytes;
+pub use counters::{thread_bytes, used_bytes};
 pub use general::release_free_pages;
 pub use large::{adopt, large_bytes};
 pub use mapping::{
