@@ -136,7 +136,7 @@ impl<E: Host> Core<E> {
         self.world.server.expire_outside_log(self.id, wall_time);
         if self.tidying == Tidying::Idle
             && control.active_expiry
-            && control.decides_expiry()
+            && !control.is_loading
             && matches!(self.untidy(), Untidy::After(time) if time < wall_time)
         {
             self.tidying = Tidying::Wanted;

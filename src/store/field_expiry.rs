@@ -11,7 +11,7 @@ const SEARCH_BUDGET: usize = 256;
 /// The keys of exactly those hashes in a database that have a field with a deadline, each with a
 /// time that no such deadline is before.
 #[derive(Default)]
-pub struct TimedHashes(Dictionary);
+pub struct TimedHashes(pub(super) Dictionary);
 
 impl TimedHashes {
     pub fn count(&self) -> usize {
@@ -46,11 +46,6 @@ impl TimedHashes {
     pub(super) fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
         self.0.compact(cursor, budget)
     }
-
-    /// Something that can be freed in slices, as a large value is.
-    pub(super) fn into_garbage(self) -> Entry {
-        Entry::object(b"", Kind::Hash, Box::new(self.0))
-    }
 }
 
 impl Shard {
@@ -70,12 +65,25 @@ impl Shard {
         let more_are_due = index.remove_expired(now, &mut { SEARCH_BUDGET }, |key| due.push(key));
         let mut removed = 0;
         for key in &due {
-            removed += self.reap(db, key.key(), access, effects, |hash, expired| {
-                hash.remove_expired(now, budget, expired);
-            });
+            removed += self.expire_fields_of(db, key.key(), (now, access), budget, effects);
         }
-        self.key_tally.expired_fields_actively += removed as u64;
         removed > 0 && (more_are_due || *budget == 0)
+    }
+
+    /// Says how many fields of one hash it has removed.
+    pub(super) fn expire_fields_of(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        (now, access): (UnixMillis, Access),
+        budget: &mut usize,
+        effects: &mut Effects,
+    ) -> usize {
+        let removed = self.reap(db, key, access, effects, |hash, expired| {
+            hash.remove_expired(now, budget, expired);
+        });
+        self.key_tally.expired_fields_actively += removed as u64;
+        removed
     }
 
     /// Lets `remove` take fields out of a hash as expired, and does all that follows from that.

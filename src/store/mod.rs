@@ -12,6 +12,7 @@ mod garbage;
 mod keyspace;
 mod listeners;
 mod observers;
+mod own_deadlines;
 mod place;
 mod shard;
 mod subscriptions;

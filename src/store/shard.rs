@@ -10,7 +10,8 @@ use super::walk::{Cut, Walk};
 use super::{Access, CommandTally, Effects, Event, KeyTally, Observers};
 use crate::base::{ShardId, UnixMillis, hash};
 use crate::control::Control;
-use crate::table::{Entry, KeyTable};
+use crate::table::{Entry, KeyTable, Kind};
+use crate::types::Dictionary;
 
 /// How many entries one step may look at for expiry, at `active-expire-effort 1`.
 const EXPIRY_BUDGET: usize = 2048;
@@ -22,6 +23,8 @@ const FREEING_BUDGET: usize = 4096;
 pub struct Database {
     pub keys: KeyTable,
     pub timed_hashes: TimedHashes,
+    /// On a replica, the keys that its own clients have left with a deadline.
+    pub(super) own_deadlines: Dictionary,
     pub(super) cut: Cut,
 }
 
@@ -66,6 +69,8 @@ pub struct Shard {
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
     is_by_slot: bool,
+    /// See [`Control::decides_expiry`].
+    decides_expiry: bool,
 }
 
 impl Shard {
@@ -86,6 +91,7 @@ impl Shard {
             walk: None,
             behind_on_expiry: false,
             is_by_slot: false,
+            decides_expiry: true,
         }
     }
 
@@ -138,9 +144,12 @@ impl Shard {
         (0..self.databases.len()).for_each(|db| self.announce_replacement(db, Some(db)));
     }
 
-    pub(super) fn discard_database(&mut self, Database { keys, timed_hashes, .. }: Database) {
-        self.garbage.discard(timed_hashes.into_garbage());
-        self.garbage.discard_table(keys);
+    pub(super) fn discard_database(&mut self, database: Database) {
+        for index in [database.timed_hashes.0, database.own_deadlines] {
+            // So it can be freed in slices, as a large value is.
+            self.garbage.discard(Entry::object(b"", Kind::Hash, Box::new(index)));
+        }
+        self.garbage.discard_table(database.keys);
     }
 
     /// `db` is about to lose its keys, and to get those of `source`.
@@ -156,6 +165,7 @@ impl Shard {
     /// From now on, rounds that were planned with an older version are skipped.
     pub fn adopt(&mut self, control: &Control) {
         (self.control_version, self.is_by_slot) = (control.version, control.config.cluster_enabled);
+        self.decides_expiry = control.decides_expiry();
         self.observers.configure(&control.config);
         self.candidates.adopt(control.config.maxmemory_policy);
     }
@@ -243,11 +253,13 @@ impl Shard {
             || self.compaction.is_unfinished
     }
 
-    /// No key or field expires before this.
+    /// [`Self::tidy`] has no key or field to remove before this.
     #[inline]
     pub fn earliest_deadline(&self) -> Option<UnixMillis> {
-        let deadlines =
-            |db: &Database| [db.keys.earliest_deadline(), db.timed_hashes.earliest_deadline()];
+        let deadlines = |db: &Database| match self.decides_expiry {
+            true => [db.keys.earliest_deadline(), db.timed_hashes.earliest_deadline()],
+            false => [db.own_deadlines.earliest_deadline(), None],
+        };
         self.databases.iter().flat_map(deadlines).flatten().min()
     }
 
@@ -256,7 +268,7 @@ impl Shard {
         self.free_garbage();
         self.keep_up_heap(now);
         self.behind_on_expiry = false;
-        if !control.active_expiry || !control.decides_expiry() {
+        if !control.active_expiry || control.is_loading {
             return;
         }
         let mut budget = EXPIRY_BUDGET * control.config.active_expire_effort as usize;
@@ -266,6 +278,10 @@ impl Shard {
         let first = self.rng.usize(..=count);
         let mut due = Vec::new();
         for db in (first..count).chain(0..first) {
+            self.behind_on_expiry |= self.expire_own_in(db, (now, access), &mut budget, effects);
+            if !self.decides_expiry {
+                continue;
+            }
             self.behind_on_expiry |=
                 self.expire_fields_in(db, (now, access), &mut field_budget, effects);
             let keys = &mut self.databases[db].keys;

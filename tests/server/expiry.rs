@@ -1,4 +1,4 @@
-use crate::support::transcript;
+use crate::support::{Server, Setup, Transcript, transcript};
 
 #[test]
 fn a_deadline_reads_back_in_each_unit() {
@@ -180,5 +180,41 @@ fn removing_a_key_that_had_expired_before_the_watch_is_no_change() {
             EXEC            => [PONG]
             "#,
         ));
+    }
+}
+
+#[test]
+fn a_writable_replica_frees_its_own_expired_keys_and_leaves_those_of_its_primary() {
+    for setup in Setup::slotwise().into_iter().take(2) {
+        let primary = Server::start(setup, &["--repl-diskless-sync-delay", "0"]);
+        let port = primary.port().to_string();
+        let replica =
+            Server::start(setup, &["--replica-read-only", "no", "--replicaof", "127.0.0.1", &port]);
+        replica.connect().await_info("master_link_status", "up");
+        Transcript::new(
+            r#"
+            DEBUG SET-ACTIVE-EXPIRE 0       => OK
+            SET theirs v PX 1               => OK
+            WAIT 1 0                        => 1
+            "#,
+        )
+        .run_on(&primary);
+        Transcript::new(
+            r#"
+            EXISTS theirs                   ~> 0
+            MSETEX 3 a 1 b 2 c 3 PX 50      => 1
+            HSETEX h PX 50 FIELDS 1 f v     => 1
+            HSETEX h PX 300 FIELDS 1 g v    => 1
+            .raw "MULTI\r\nSET old v PX 50\r\nRENAME old new\r\nEXEC\r\n" => OK
+            => QUEUED
+            => QUEUED
+            => [OK, OK]
+            DBSIZE                          ~> 1
+            RANDOMKEY                       => "theirs"
+            SETNX theirs mine               => 1
+            DBSIZE                          => 1
+            "#,
+        )
+        .run_on(&replica);
     }
 }

@@ -56,6 +56,10 @@ impl Keyspace<'_> {
         let PlannedKey { shard, hash, .. } = self.plan_for(key);
         if let Some(index) = self.index_of(shard) {
             self.shards[index].observers.on_changed(self.db, key, event, self.effects);
+            if self.is_writable_replica {
+                let is_own = !self.is_replaying();
+                self.shards[index].note_owner(self.db, key, is_own);
+            }
             let keys = &mut self.shards[index].database(self.db).keys;
             if self.access.follows_changes()
                 && let Some(position) = keys.find(hash, key)

@@ -70,6 +70,7 @@ pub struct Keyspace<'a> {
     pub is_writing: bool,
     /// False only if no change to any key here matters to anyone.
     is_observed: bool,
+    is_writable_replica: bool,
     planned: Option<PlannedKey<'a>>,
     /// The running command has changed something.
     wrote: bool,
@@ -86,8 +87,11 @@ impl<'a> Keyspace<'a> {
         config: &Config,
         effects: &'a mut Effects,
     ) -> Self {
+        let is_writable_replica = !config.replica_read_only && config.replicaof.is_some();
         Self {
-            is_observed: config.maxmemory_policy.is_lrm()
+            is_writable_replica,
+            is_observed: is_writable_replica
+                || config.maxmemory_policy.is_lrm()
                 || shards.iter().any(|shard| !shard.observers.is_empty()),
             shards,
             map,
@@ -125,6 +129,11 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn now(&self) -> UnixMillis {
         self.now
+    }
+
+    /// Whether the caller is the primary or a file.
+    fn is_replaying(&self) -> bool {
+        self.horizon < self.now
     }
 
     /// What deadlines are compared with. For a primary or a file nothing has expired, since they
