@@ -250,6 +250,15 @@ fn each_missing_recheck_is_caught() {
     assert_caught(Fault::NoReleaseRecheck, a_released_shard_strands_no_step, "stranded");
     assert_caught(Fault::NoHandBackRecheck, lent_shards_are_handed_back, "stranded");
     assert_caught(Fault::NoCommitRecheck, the_commit_point_is_handed_over, "stranded");
-    assert_caught(Fault::LenderRunsOn, lent_shards_are_handed_back, "a lender ran on");
+    assert_caught(Fault::LenderRunsOn, lent_shards_are_handed_back, "Concurrent write accesses");
     assert_caught(Fault::TimeGoesBack, racing_appends_get_one_order_and_one_time, "time went back");
+}
+
+#[test]
+fn an_early_answer_is_caught() {
+    assert_caught(
+        Fault::AcknowledgeEarly,
+        || explore(2, const { &[&[apart(&[1])], &[]] }),
+        "answered before it ran",
+    );
 }

@@ -140,8 +140,8 @@ impl Ctx<'_> {
     /// served already, and after a pause or a change of role they might not be allowed to write.
     pub fn serve_woken_waiters(&mut self) {
         let shards = self.db.shards().iter_mut();
-        if shards.fold(false, |any, shard| any | shard.observers.waiters.resume_stalled())
-            && !injected(Fault::PauseOvertakesWaiter)
+        if !injected(Fault::PauseOvertakesWaiter)
+            && shards.fold(false, |any, shard| any | shard.observers.waiters.resume_stalled())
         {
             self.serve_ready_queues(true);
         }

@@ -98,6 +98,8 @@ impl CommitStage {
             match effect {
                 Effect::Journal { db, reach, record } => {
                     let command = sources[source].effects.journal.peek(record);
+                    #[cfg(test)]
+                    round.note_record(rank, db, command);
                     entries.add(rank, Record { db, reach, command });
                 }
                 Effect::Mark(mark) => entries.pass(mark),

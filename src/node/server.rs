@@ -18,7 +18,7 @@ pub struct Server {
     pub(super) order: Order<Round>,
     pub(super) commit: CommitStage,
     pub(super) shards: Box<[ShardCell]>,
-    wall_clock: WallClock,
+    pub(super) wall_clock: WallClock,
 }
 
 #[repr(align(128))]

@@ -6,7 +6,7 @@ use crate::base::{Clock, UnixMillis};
 use crate::order::RoundTime;
 
 /// After a step back of fewer microseconds, time stands still until the clock has caught up.
-pub(super) const SMALLEST_STEP: i64 = 10_000;
+const SMALLEST_STEP: i64 = 10_000;
 
 #[repr(align(128))]
 pub(super) struct WallClock {

@@ -21,3 +21,5 @@ pub use planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT, TAIL_RANK};
 pub use round::{
     Baggage, Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
 };
+#[cfg(test)]
+pub use round::{Removal, Removals};

@@ -81,10 +81,24 @@ pub struct Round {
     pub relay: Option<Relayed>,
     /// Where the journal ended once it had the round's writes, if there were any.
     pub written: OnceLock<Offsets>,
+    #[cfg(test)]
+    pub removals: Removals,
     /// How many commands and parts there are.
     pub(super) size: usize,
     /// The rank of the last command. Rank 0 is the step of expiry, which comes first.
     pub(super) last_rank: u16,
+}
+
+/// For the simulator: the keys that a committed round has evicted or expired between its commands.
+#[cfg(test)]
+pub type Removals = Arc<Mutex<Vec<Removal>>>;
+
+#[cfg(test)]
+#[derive(Debug, Clone)]
+pub struct Removal {
+    pub rank: Rank,
+    pub db: usize,
+    pub record: Vec<u8>,
 }
 
 /// One connection's share of a round.
@@ -264,6 +278,8 @@ impl Round {
             verdicts: Vec::new(),
             relay: None,
             written: OnceLock::new(),
+            #[cfg(test)]
+            removals: Removals::default(),
             size: 0,
             last_rank: 0,
         }
@@ -295,6 +311,13 @@ impl Round {
     pub(super) fn repeats_locally(&self, row: &Row) -> bool {
         let last = self.verdicts.last().filter(|verdict| verdict.ran).and_then(|it| it.row);
         row.quick && last.is_some_and(|last| last.number == row.number)
+    }
+
+    #[cfg(test)]
+    pub fn note_record(&self, rank: Rank, db: usize, record: &[u8]) {
+        if rank.command.is_multiple_of(super::TAIL_RANK) || rank.part == u16::MAX {
+            lock(&self.removals).push(Removal { rank, db, record: record.into() });
+        }
     }
 
     /// Whether the shards skipped it.
@@ -350,6 +373,8 @@ impl Round {
         (self.has_mail, self.successors, self.relay, self.written) = Default::default();
         self.carried.clear();
         self.verdicts.clear();
+        #[cfg(test)]
+        drop(std::mem::take(&mut self.removals));
         (self.size, self.last_rank) = (0, 0);
     }
 }

@@ -11,7 +11,7 @@ use std::panic::catch_unwind;
 
 use self::world::World;
 use super::{Cluster, FailoverMode, NodeId};
-use crate::base::fault::{Fault, INJECTED};
+use crate::base::fault::{Fault, INJECTED, complaint_of};
 use crate::base::{Millis, MonoMillis, Slot};
 
 const TIMEOUT: Millis = Millis(1000);
@@ -111,7 +111,8 @@ fn no_slot_has_two_owners_in_an_epoch_and_the_cluster_converges() {
 #[test]
 fn voting_twice_is_caught() {
     INJECTED.set(Some(Fault::VotesTwice));
-    assert!((0..100).any(|seed| catch_unwind(|| disturbed(seed)).is_err()));
+    let mut complaints = (0..100).filter_map(|seed| complaint_of(|| disturbed(seed)));
+    assert!(complaints.any(|it| it.contains("a slot has had two owners in one epoch")));
 }
 
 #[test]

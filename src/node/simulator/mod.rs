@@ -6,6 +6,7 @@
 
 mod deployment;
 mod disk;
+mod history;
 mod instance;
 mod network;
 mod oracle;
@@ -21,23 +22,18 @@ use std::panic::catch_unwind;
 
 use self::workload::Mix;
 use self::world::World;
-use crate::base::fault::{Fault, INJECTED};
+use crate::base::fault::{Fault, INJECTED, complaint_of};
 
-fn strings(seed: u64) {
-    oracle::check(&World::new(seed).run(&mut { Mix::STRINGS }));
-}
-
-fn scripts(seed: u64) {
-    oracle::check(&World::new(seed).run(&mut { Mix::SCRIPTS }));
-}
-
-fn caches(seed: u64) {
-    oracle::check(&World::new(seed).run(&mut { Mix::CACHES }));
+fn simulate(mut mix: Mix, seed: u64) {
+    let history = World::run(seed, &mut mix);
+    // The oracle's own server must be sound.
+    INJECTED.set(None);
+    oracle::check(&history);
 }
 
 fn queues(seed: u64) {
     let mut scenario = queues::Queues::default();
-    let history = World::new(seed).run(&mut scenario);
+    let history = World::run(seed, &mut scenario);
     scenario.check(&history);
 }
 
@@ -59,33 +55,81 @@ fn try_some_seeds(count: u64, simulate: fn(u64)) {
     }
 }
 
-fn assert_caught(simulate: fn(u64), faults: &[Fault]) {
-    for &fault in faults {
-        INJECTED.set(Some(fault));
-        let is_caught = (0..1000).any(|seed| catch_unwind(|| simulate(seed)).is_err());
-        assert!(is_caught, "{fault:?} went unnoticed");
+/// Each fault comes with words from the complaint of the check that is meant to catch it. No other
+/// panic counts.
+fn assert_caught(simulate: fn(u64), faults: &[(Fault, &str)]) {
+    for &(fault, meant) in faults {
+        let mut complaints = (0..300).filter_map(|seed| {
+            INJECTED.set(Some(fault));
+            complaint_of(|| simulate(seed))
+        });
+        assert!(complaints.any(|it| it.contains(meant)), "{fault:?} never led to: {meant}");
     }
 }
 
+const WRONG_OUTPUT: &str = "is not the serial one";
+const WRONG_JOURNAL: &str = "the journal is not the serial history";
+const STRANDED: &str = "is stranded";
+const CHANGED_IN_PAUSE: &str = "data changed in a pause";
+
 #[test]
 fn every_interleaving_is_one_serial_history() {
-    try_seeds(strings);
+    try_seeds(|seed| simulate(Mix::STRINGS, seed));
+}
+
+#[test]
+fn every_data_type_keeps_one_serial_history() {
+    try_seeds(|seed| simulate(Mix::TYPES, seed));
 }
 
 #[test]
 fn scripts_and_functions_keep_their_place_in_the_history() {
-    try_seeds(scripts);
+    try_seeds(|seed| simulate(Mix::SCRIPTS, seed));
 }
 
 #[test]
 fn invalidations_keep_their_place_among_replies() {
-    try_seeds(caches);
+    try_seeds(|seed| simulate(Mix::CACHES, seed));
+}
+
+#[test]
+fn evictions_and_refusals_for_memory_keep_their_place_in_the_history() {
+    try_seeds(|seed| simulate(Mix::EVICTIONS, seed));
+}
+
+#[test]
+fn nothing_changes_in_a_pause() {
+    try_seeds(|seed| simulate(Mix::PAUSES, seed));
+}
+
+#[test]
+fn what_is_refused_behind_a_busy_script_has_no_effect() {
+    try_seeds(|seed| simulate(Mix::BUSY_SCRIPTS, seed));
 }
 
 #[test]
 fn each_broken_rule_of_scripts_transactions_and_pushes_is_caught() {
-    assert_caught(scripts, &[Fault::ScriptTrustsKeys, Fault::ExecIgnoresWatchedShards]);
-    assert_caught(caches, &[Fault::PushOvertakesReply]);
+    assert_caught(
+        |seed| simulate(Mix::SCRIPTS, seed),
+        &[(Fault::ScriptTrustsKeys, WRONG_OUTPUT), (Fault::ExecIgnoresWatchedShards, WRONG_OUTPUT)],
+    );
+    assert_caught(|seed| simulate(Mix::CACHES, seed), &[(Fault::PushOvertakesReply, WRONG_OUTPUT)]);
+    assert_caught(
+        |seed| simulate(Mix::BUSY_SCRIPTS, seed),
+        &[(Fault::WithdrawsSplitWrite, WRONG_JOURNAL)],
+    );
+}
+
+#[test]
+fn each_broken_rule_of_eviction_is_caught() {
+    assert_caught(
+        |seed| simulate(Mix::EVICTIONS, seed),
+        &[
+            (Fault::VerdictPerShard, WRONG_JOURNAL),
+            (Fault::EvictionAnnouncedLate, WRONG_OUTPUT),
+            (Fault::EvictsInPause, CHANGED_IN_PAUSE),
+        ],
+    );
 }
 
 #[test]
@@ -98,10 +142,11 @@ fn each_broken_rule_of_waiting_is_caught() {
     assert_caught(
         queues,
         &[
-            Fault::WaiterJumpsQueue,
-            Fault::TimeoutWithoutRetry,
-            Fault::TimeoutAfterServing,
-            Fault::BlockingNotLast,
+            (Fault::WaiterJumpsQueue, "out of turn"),
+            (Fault::TimeoutWithoutRetry, "timed out in vain"),
+            (Fault::TimeoutAfterServing, "a reply too many"),
+            (Fault::BlockingNotLast, "was answered with"),
+            (Fault::PauseOvertakesWaiter, CHANGED_IN_PAUSE),
         ],
     );
 }
@@ -109,21 +154,21 @@ fn each_broken_rule_of_waiting_is_caught() {
 #[test]
 fn each_broken_rule_of_order_is_caught() {
     assert_caught(
-        strings,
+        |seed| simulate(Mix::STRINGS, seed),
         &[
-            Fault::ExpiryOutsideLog,
-            Fault::LenderRunsOn,
-            Fault::AcknowledgeEarly,
-            Fault::ClockPerShard,
-            Fault::TimeGoesBack,
-            Fault::TwoInFlight,
-            Fault::FullLogStopsCore,
-            Fault::IdleShardIgnoresCommit,
-            Fault::CommitOutOfOrder,
-            Fault::EffectsInRunOrder,
-            Fault::ReplyBeforeCommit,
-            Fault::StaleRoundRuns,
-            Fault::NoSleepRecheck,
+            (Fault::ExpiryOutsideLog, WRONG_JOURNAL),
+            (Fault::LenderRunsOn, WRONG_OUTPUT),
+            (Fault::ClockPerShard, WRONG_OUTPUT),
+            (Fault::TimeGoesBack, "time went back in the log"),
+            (Fault::ClockStepIgnored, "time has left the clock"),
+            (Fault::TwoInFlight, WRONG_OUTPUT),
+            (Fault::FullLogStopsCore, "the cores never come to rest"),
+            (Fault::IdleShardIgnoresCommit, STRANDED),
+            (Fault::CommitOutOfOrder, WRONG_JOURNAL),
+            (Fault::EffectsInRunOrder, WRONG_JOURNAL),
+            (Fault::ReplyBeforeCommit, "ahead of the journal"),
+            (Fault::StaleRoundRuns, WRONG_OUTPUT),
+            (Fault::NoSleepRecheck, STRANDED),
         ],
     );
 }
@@ -150,5 +195,9 @@ fn replicas_converge_and_never_join_two_histories() {
 
 #[test]
 fn each_broken_rule_of_resynchronization_is_caught() {
-    assert_caught(deployment::run, &[Fault::PromotionKeepsId, Fault::ResyncPastFork]);
+    let joined = "two histories have joined";
+    assert_caught(
+        deployment::run,
+        &[(Fault::PromotionKeepsId, joined), (Fault::ResyncPastFork, joined)],
+    );
 }

@@ -1,12 +1,23 @@
 //! Runs a history's commands again, one at a time on one shard, and compares.
+//!
+//! Which keys are evicted, and which commands are refused for memory or behind a busy script, is up
+//! to the server. The oracle takes those choices from the history, and checks all that follows.
 
+use super::history::{History, JournalEntry, LoggedRound, Share};
 use super::solo::{Solo, State};
-use super::workload::{DATABASES, KEYS, encode};
-use super::world::{History, JournalEntry};
+use super::workload::encode;
+use super::world::MOST_LAG;
+use crate::base::sync::lock;
 use crate::base::{ShardId, ShardMap};
+use crate::plan::Removal;
+use crate::resp::client::{self, Bounds};
+use crate::store::Rank;
+
+/// Replies that depend on how long a script took. Their commands must have had no effect.
+const OF_BUSY_SCRIPTS: [&str; 2] = ["-BUSY", "-ERR Script killed"];
 
 pub(super) fn check(history: &History) {
-    assert!(history.rounds.is_sorted_by_key(|round| round.now), "time went back in the log");
+    check_times(&history.rounds);
     let journalled = history.journal.as_deref().map(replay);
     let mut oracle = Oracle {
         history,
@@ -15,34 +26,27 @@ pub(super) fn check(history: &History) {
         states: vec![State::new()],
         journalled: journalled.as_ref(),
         latest_sending: 0,
+        evictions: Vec::new(),
     };
-    for round in &history.rounds {
-        println!("{round:?}");
-        if round.control_version != oracle.solo.control_version() {
-            continue;
-        }
-        oracle.solo.set_time(round.now);
-        round.tidied.into_iter().for_each(|shard| oracle.expire(shard));
-        for share in &round.shares {
-            oracle.run_until(share.client, share.start, InLog::No);
-            oracle.run_until(share.client, share.tail, InLog::Yes);
-        }
-        round.shares.iter().for_each(|share| oracle.run_until(share.client, share.end, InLog::Yes));
-    }
+    history.rounds.iter().for_each(|round| oracle.run_round(round));
     for (index, client) in history.clients.iter().enumerate() {
-        oracle.run_until(index, client.sent.len(), InLog::No);
-        assert!(oracle.solo.output[index] == client.received, "client {index} got something else");
+        oracle.run_unlogged(index, client.sent.len());
+        let is_same = oracle.solo.output[index] == client.received;
+        assert!(is_same, "the output of client {index} is not the serial one");
     }
     if let Some((states, _)) = &journalled {
         assert!(*states == oracle.states, "the journal is not the serial history");
     }
 }
 
-/// Rounds of local commands alone take no place in the log.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum InLog {
-    Yes,
-    No,
+fn check_times(rounds: &[LoggedRound]) {
+    for [earlier, later] in rounds.array_windows() {
+        let was_set_back = earlier.clock.steps_back < later.clock.steps_back;
+        assert!(was_set_back || earlier.now <= later.now, "time went back in the log");
+    }
+    for LoggedRound { now, clock, .. } in rounds {
+        assert!(now.0.abs_diff(clock.time.0) <= MOST_LAG as u64, "time has left the clock");
+    }
 }
 
 struct Oracle<'a> {
@@ -57,27 +61,52 @@ struct Oracle<'a> {
     journalled: Option<&'a (Vec<State>, Vec<usize>)>,
     /// The last move in which any command run so far was written.
     latest_sending: usize,
+    /// Those of this round that are still to come.
+    evictions: Vec<Removal>,
 }
 
 impl Oracle<'_> {
-    fn run_until(&mut self, index: usize, end: usize, in_log: InLog) {
-        let client = &self.history.clients[index];
+    fn run_round(&mut self, round: &LoggedRound) {
+        // Shown only if the test fails.
+        println!("{round:?}");
+        if round.control_version != self.solo.control_version() {
+            return;
+        }
+        round.shares.iter().for_each(|share| self.run_unlogged(share.client, share.start));
+        self.solo.set_time(round.now);
+        self.solo.set_paused(round.is_paused);
+        let states_before = self.states.len();
+        if self.history.has_memory_limit {
+            self.evictions = lock(&round.removals).clone();
+            assert!(!round.is_paused || self.evictions.is_empty(), "data changed in a pause");
+        }
+        round.tidied.into_iter().for_each(|shard| self.expire(shard));
+        round.shares.iter().for_each(|share| self.run_logged(share, share.tail));
+        round.shares.iter().for_each(|share| self.run_logged(share, share.end));
+        self.evict_before(Rank { command: u16::MAX, part: 0 });
+        assert!(!round.is_paused || self.states.len() == states_before, "data changed in a pause");
+    }
+
+    /// Rounds of local commands alone take no place in the log.
+    fn run_unlogged(&mut self, index: usize, end: usize) {
+        self.solo.set_paused(false);
+        while self.progress[index] < end {
+            let states_before = self.states.len();
+            self.run_next(index);
+            assert_eq!(self.states.len(), states_before, "a write has no place in the log");
+        }
+    }
+
+    fn run_logged(&mut self, share: &Share, end: usize) {
+        let (index, client) = (share.client, &self.history.clients[share.client]);
         while self.progress[index] < end {
             let (command, sent_at) = &client.sent[self.progress[index]];
-            self.progress[index] += 1;
-            let start = self.solo.output[index].len();
-            let expected = self.solo.call(index, &encode(command)).escape_ascii().to_string();
-            // Shown only if the test fails.
-            println!("{index}: {command} => {expected}");
-            let reply_end = self.solo.output[index].len();
-            let got = client.received.get(start..reply_end).unwrap_or_default();
-            assert_eq!(got.escape_ascii().to_string(), expected, "client {index}: {command}");
-            let has_changed = note(&mut self.states, self.solo.state());
-            if in_log == InLog::No {
-                assert!(!has_changed, "{command} wrote without a place in the log");
+            let rank = share.ranks.get(&self.progress[index]);
+            rank.inspect(|rank| self.evict_before(**rank));
+            if !self.run_next(index) {
                 continue;
             }
-
+            let reply_end = self.solo.output[index].len();
             let receipt = client.receipts.iter().find(|one| one.received_len >= reply_end).unwrap();
             self.latest_sending = self.latest_sending.max(*sent_at);
             assert!(
@@ -85,24 +114,73 @@ impl Oracle<'_> {
                 "{command} is ordered after a later one"
             );
             if let Some((states, reach)) = self.journalled {
-                assert_eq!(states.get(self.states.len() - 1), self.states.last(), "in the journal");
-                let is_journalled = reach[receipt.journal_len] >= self.states.len();
+                let is_same = states.get(self.states.len() - 1) == self.states.last();
+                assert!(is_same, "the journal is not the serial history at {command}");
+                // A local command reflects no write.
+                let is_journalled =
+                    rank.is_none() || reach[receipt.journal_len] >= self.states.len();
                 assert!(is_journalled, "{command} was answered ahead of the journal");
             }
         }
     }
 
-    /// A step of active expiry on one shard, as look-ups of that shard's keys.
-    fn expire(&mut self, shard: ShardId) {
-        let (own, map) = (self.history.clients.len(), ShardMap::new(self.history.shards));
-        for db in 0..DATABASES {
-            self.solo.call(own, &encode(&format!("SELECT {db}")));
-            for key in KEYS.iter().filter(|key| map.shard_of(key.as_bytes()) == shard) {
-                self.solo.call(own, &encode(&format!("EXISTS {key}")));
+    /// Says whether the command had its turn.
+    fn run_next(&mut self, index: usize) -> bool {
+        let client = &self.history.clients[index];
+        let (command, _) = &client.sent[self.progress[index]];
+        self.progress[index] += 1;
+        let unread = client.received.get(self.solo.output[index].len()..).unwrap_or_default();
+        let reply = first_reply(unread);
+        if command == "SCRIPT KILL"
+            || OF_BUSY_SCRIPTS.iter().any(|it| reply.starts_with(it.as_bytes()))
+        {
+            self.solo.output[index].extend(reply);
+            return false;
+        }
+        self.solo.set_full(memchr::memmem::find(reply, b"OOM ").is_some());
+        let expected = self.solo.call(index, &encode(command));
+        println!("{index}: {command} => {}", expected.escape_ascii());
+        assert!(
+            unread.starts_with(expected),
+            "the output of client {index} is not the serial one from {command} on: {}",
+            unread.escape_ascii()
+        );
+        note(&mut self.states, self.solo.state());
+        true
+    }
+
+    /// Those at one point of the order are one change.
+    fn evict_before(&mut self, rank: Rank) {
+        let due = self.evictions.partition_point(|eviction| eviction.rank < rank);
+        let due = Vec::from_iter(self.evictions.drain(..due));
+        for together in due.chunk_by(|one, next| one.rank == next.rank) {
+            for Removal { db, record, .. } in together {
+                assert_eq!(self.call_in(*db, record), b":1\r\n", "a missing key was evicted");
             }
+            note(&mut self.states, self.solo.state());
+        }
+    }
+
+    /// A step of active expiry on one shard, as look-ups of that shard's keys and of all their fields.
+    fn expire(&mut self, shard: ShardId) {
+        let map = ShardMap::new(self.history.shards);
+        for (db, key, ..) in self.solo.state().iter().filter(|it| map.shard_of(&it.1) == shard) {
+            self.call_in(*db, &client::request(&[b"HRANDFIELD", &key[..]]));
         }
         note(&mut self.states, self.solo.state());
     }
+
+    fn call_in(&mut self, db: usize, request: &[u8]) -> &[u8] {
+        let own = self.history.clients.len();
+        self.solo.call(own, &encode(&format!("SELECT {db}")));
+        self.solo.call(own, request)
+    }
+}
+
+/// Empty if it is not RESP2.
+fn first_reply(output: &[u8]) -> &[u8] {
+    let bounds = Bounds { len: usize::MAX, items: i64::MAX, depth: 8 };
+    client::reply(output, bounds).map_or(&[], |(_, rest)| &output[..output.len() - rest.len()])
 }
 
 /// The states that a replica passes through, and how many it has had after each number of entries.
@@ -113,7 +191,11 @@ fn replay(journal: &[JournalEntry]) -> (Vec<State>, Vec<usize>) {
         for (db, record) in entry {
             replica.call(0, &encode(&format!("SELECT {db}")));
             let reply = replica.call(0, record);
-            assert!(!reply.starts_with(b"-"), "{} fails on a replica", record.escape_ascii());
+            let record = record.escape_ascii();
+            assert!(
+                !reply.starts_with(b"-"),
+                "the journal is not the serial history: {record} fails"
+            );
         }
         note(&mut states, replica.state());
         reach.push(states.len());
@@ -121,9 +203,8 @@ fn replay(journal: &[JournalEntry]) -> (Vec<State>, Vec<usize>) {
     (states, reach)
 }
 
-/// Whether `state` differs from the last.
-fn note(states: &mut Vec<State>, state: State) -> bool {
-    let is_new = states.last() != Some(&state);
-    states.extend(is_new.then_some(state));
-    is_new
+fn note(states: &mut Vec<State>, state: State) {
+    if states.last() != Some(&state) {
+        states.push(state);
+    }
 }

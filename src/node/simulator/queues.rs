@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::world::{Client, History, Scenario, World};
+use super::history::{Client, History};
+use super::world::{Scenario, World};
 use crate::base::ShardMap;
 use crate::base::hash;
 use crate::base::sync::{Ordering, lock};
@@ -28,6 +29,7 @@ const TEMPLATES: &[&str] = &[
     "BLMOVE K K LEFT RIGHT T",
     "PING",
     "CONFIG SET lfu-log-factor V",
+    "CLIENT PAUSE 3 WRITE",
 ];
 
 /// A key's elements and its waiters.
@@ -48,6 +50,8 @@ pub(super) struct Queues {
     left_an_element: BTreeSet<String>,
     /// Clients that hung up at a moment when an element may have been on its way to them.
     may_be_lost: usize,
+    /// See [`World::pause`].
+    pause: Option<u64>,
 }
 
 impl Scenario for Queues {
@@ -69,7 +73,13 @@ impl Scenario for Queues {
     fn after_move(&mut self, world: &World) {
         let before =
             std::mem::replace(&mut self.view, KEYS.map(|key| (key, look(world, key))).into());
+        let was_paused = std::mem::replace(&mut self.pause, world.pause());
         for (key, was) in before {
+            let is_same = was.elements == self.view[key].elements;
+            assert!(
+                is_same || was_paused.is_none() || was_paused != self.pause,
+                "data changed in a pause"
+            );
             let stays = |waiter: &Arc<Waiter>| !waiter.finished.load(Ordering::Relaxed);
             for (place, waiter) in was.waiters.iter().enumerate().filter(|(_, one)| !stays(one)) {
                 if was.waiters[..place].iter().any(|ahead| stays(ahead) && is_wanted(ahead)) {
@@ -132,7 +142,7 @@ impl Queues {
                     ("RPUSH" | "EVAL", [len]) if len.starts_with(':') => {
                         _ = pushed.insert(words[words.len() - 1].to_owned())
                     }
-                    ("LPOP", ["$-1"]) | ("PING", ["+PONG"]) | ("CONFIG", ["+OK"]) => {}
+                    ("LPOP", ["$-1"]) | ("PING", ["+PONG"]) | ("CONFIG" | "CLIENT", ["+OK"]) => {}
                     ("LPOP", [_, value]) => found.push((*value).into()),
                     ("BLPOP" | "BLMOVE", ["*-1"]) => {
                         assert!(

@@ -1,6 +1,6 @@
 //! Reads a server's journal, as a replica would.
 
-use super::world::JournalEntry;
+use super::history::JournalEntry;
 use crate::aof::Commands;
 use crate::base::{MonoMillis, ShardId, integer};
 use crate::journal::{Introduction, Journal, Replica};

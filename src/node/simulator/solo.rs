@@ -9,8 +9,12 @@ use crate::base::{MonoMillis, ShardId, UnixMillis};
 use crate::command::Peer;
 use crate::control::{Config, Control};
 use crate::node::{Action, Core, Server};
+use crate::rdb;
+use crate::table::{Entry, Kind};
+use crate::types::stream::{Id, Stream};
+use crate::types::{Str, Value};
 
-/// Every stored key, expired or not: its database, name, deadline and bytes.
+/// Every stored key, expired or not: its database, name, deadline and value.
 pub(super) type State = Vec<(usize, Vec<u8>, Option<UnixMillis>, Vec<u8>)>;
 
 pub(super) struct Solo {
@@ -25,7 +29,7 @@ impl Solo {
     pub(super) fn new(connections: usize) -> Self {
         let control = Control {
             active_expiry: false,
-            ..Control::new(Config { save: Vec::new(), ..Config::default() })
+            ..Control::new(Config { save: Vec::new(), maxmemory: 1, ..Config::default() })
         };
         let server =
             Arc::new(Server::new(control, 1, 1, &mut fastrand::Rng::with_seed(0)).unwrap());
@@ -39,7 +43,20 @@ impl Solo {
     }
 
     pub(super) fn set_time(&self, now: UnixMillis) {
+        // After a reading from far ahead, any time counts as a step of the clock.
+        self.machine.wall_time.set(UnixMillis(now.0 + 1_000_000_000));
+        self.server.wall_clock.read(&self.machine);
         self.machine.wall_time.set(now);
+    }
+
+    /// Puts it just before or after the end of its last pause.
+    pub(super) fn set_paused(&self, is_paused: bool) {
+        let pause = self.server.state.control.current().pause;
+        pause.inspect(|pause| self.machine.uptime_millis.set(pause.until.0 - u64::from(is_paused)));
+    }
+
+    pub(super) fn set_full(&self, is_full: bool) {
+        self.machine.fullness.set(u8::from(is_full).into());
     }
 
     pub(super) fn control_version(&self) -> u64 {
@@ -68,12 +85,29 @@ pub(super) fn state_of(server: &Server) -> State {
     for cell in &server.shards {
         for (db, database) in lock(&cell.shard).databases().iter().enumerate() {
             database.keys.for_each(|entry| {
-                state.push((db, entry.key().into(), entry.deadline(), entry.bytes().into()));
+                state.push((db, entry.key().into(), entry.deadline(), contents(entry)));
             });
         }
     }
     state.sort();
     state
+}
+
+fn contents(entry: &Entry) -> Vec<u8> {
+    match entry.kind() {
+        Kind::String => Str::view(entry).bytes().into(),
+        // Its dump also has the times at which consumers were seen, which no replica is told.
+        Kind::Stream => {
+            let stream = Stream::view(entry);
+            let messages = stream.log.iter_from(Id::MIN).map(|message| message.id);
+            let groups = stream.groups.iter().map(|(name, group)| {
+                let pending = group.pending().iter().map(|(id, it)| (id, &it.owner, it.deliveries));
+                (name, group.last_id, Vec::from_iter(pending))
+            });
+            format!("{:?}", (Vec::from_iter(messages), Vec::from_iter(groups))).into()
+        }
+        _ => rdb::dump(entry, &Config::default().rdb_options()),
+    }
 }
 
 #[test]

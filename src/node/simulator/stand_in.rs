@@ -6,6 +6,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use fastrand::Rng;
+
 use super::disk::SimulatedDisk;
 use super::network::{Dialled, End};
 use crate::base::disk::Disk;
@@ -17,6 +19,8 @@ use crate::control::Config;
 pub(super) struct StandIn {
     pub wall_time: Cell<UnixMillis>,
     pub uptime_millis: Cell<u64>,
+    /// A millisecond passes at each look at the monotonic clock, so that a script can become busy.
+    pub is_slow: Cell<bool>,
     /// The cores whose doorbells have rung.
     pub woken: Cell<ShardSet>,
     pub disk: SimulatedDisk,
@@ -27,12 +31,20 @@ pub(super) struct StandIn {
     pub uplinks: RefCell<Vec<(End, Uplink)>>,
     pub has_stopped: Cell<bool>,
     pub failure: RefCell<Option<String>>,
+    /// How likely each look at memory is to find it over any limit. Without `chance` that is 0 or 1.
+    pub fullness: Cell<f32>,
+    pub chance: Option<RefCell<Rng>>,
+    pub allocated: Cell<isize>,
 }
 
 impl StandIn {
     pub(super) fn pass(&self, millis: u64) {
         self.wall_time.update(|time| UnixMillis(time.0 + millis as i64));
         self.uptime_millis.update(|uptime| uptime + millis);
+    }
+
+    fn draw(&self) -> f32 {
+        self.chance.as_ref().map_or(0.0, |rng| rng.borrow_mut().f32())
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -46,6 +58,7 @@ impl Clock for Rc<StandIn> {
     }
 
     fn mono_nanos(&self) -> u64 {
+        self.pass(self.is_slow.get().into());
         self.uptime_millis.get() * 1_000_000
     }
 }
@@ -68,6 +81,16 @@ impl Host for Rc<StandIn> {
     }
 
     fn pause(&self, _: Duration) {}
+
+    fn used_bytes(&self) -> usize {
+        if self.draw() < self.fullness.get() { usize::MAX / 2 } else { 0 }
+    }
+
+    /// About every other command grows by much.
+    fn thread_bytes(&self) -> isize {
+        self.allocated.update(|bytes| bytes + if self.draw() < 0.5 { 0 } else { 1 << 20 });
+        self.allocated.get()
+    }
 
     fn disk(&self) -> &dyn Disk {
         &self.disk

@@ -3,9 +3,11 @@
 use fastrand::Rng;
 
 use super::world::{Scenario, World};
+use crate::control::Config;
+use crate::control::config::MaxmemoryPolicy;
 
-pub(super) const KEYS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
-pub(super) const DATABASES: usize = 2;
+const KEYS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+const DATABASES: usize = 2;
 
 /// `K` is a key, `V` a fresh value, `T` a short time to live and `D` a database.
 const STRINGS: &[&str] = &[
@@ -116,19 +118,141 @@ const RARE_CACHES: &[&str] = &[
     "RESET",
 ];
 
-/// Commands that never wait, for the oracle to check afterwards.
+/// `L`, `H`, `S`, `Z`, `X`, `B` and `P` are keys of one type each, `A` is any of those, and `M` is one
+/// of a few members. Nothing here draws by chance.
+const TYPES: &[&str] = &[
+    "RPUSH L V V",
+    "LMOVE L L LEFT RIGHT",
+    "LMPOP 2 L L LEFT",
+    "LRANGE L 0 -1",
+    "SORT L DESC STORE L",
+    "HSET H M V M V",
+    "HINCRBYFLOAT H M 0.5",
+    "HPEXPIRE H T FIELDS 1 M",
+    "HGETDEL H FIELDS 1 M",
+    "HMGET H 0 1 2",
+    "SADD S M M",
+    "SMOVE S S M",
+    "SUNIONSTORE S S S",
+    "SINTERCARD 2 S S",
+    "ZINCRBY Z V M",
+    "GEOADD Z M M M",
+    "ZUNIONSTORE Z 2 Z S",
+    "ZMPOP 2 Z Z MIN",
+    "ZRANGE Z 0 -1 WITHSCORES",
+    "XADD X MAXLEN 3 * M V",
+    "XGROUP CREATE X g 0 MKSTREAM",
+    "XREADGROUP GROUP g M COUNT 1 STREAMS X X > >",
+    "XAUTOCLAIM X g M T 0",
+    "XPENDING X g - + 9",
+    "BF.ADD B M",
+    "BF.MEXISTS B 0 1 2",
+    "PFADD P V",
+    "PFMERGE P P",
+    "PFCOUNT P",
+    "SETBIT K M 1",
+    "BITOP XOR K K K",
+    "PEXPIRE A T",
+    "MULTI",
+    "EXEC",
+    "EXEC",
+];
+const RARE_TYPES: &[&str] =
+    &["RENAME A A", "COPY A A REPLACE", "DEL A A", "WATCH A A", "TYPE A", "MOVE A D", "SELECT D"];
+
+/// No key expires, so whatever leaves between commands has been evicted.
+const EVICTIONS: &[&str] = &[
+    "SET K V",
+    "SET K V EX 99999",
+    "MSET K V K V K V",
+    "MSETEX 3 K V K V K V EX 99999",
+    "APPEND K V",
+    "COPY K K REPLACE",
+    "EVAL redis.call('DEL',KEYS[1])return~redis.call('INCR',ARGV[1]) 1 K K",
+    "EVAL return~redis.call('INCR',KEYS[1]) 1 K",
+    "GET K",
+    "MGET a b c d e f",
+    "DBSIZE",
+    "DEL K K",
+    "WATCH K K",
+    "MULTI",
+    "EXEC",
+    "EXEC",
+];
+const RARE_EVICTIONS: &[&str] = &["CLIENT PAUSE T WRITE", "SELECT D", "FLUSHDB"];
+
+const PAUSES: &[&str] = &[
+    "CLIENT PAUSE T WRITE",
+    "SET K V PX T",
+    "MSETEX 2 K V K V PX T",
+    "APPEND K V",
+    "RENAME K K",
+    "EVAL return~redis.call('INCR',KEYS[1]) 1 K",
+    "GET K",
+    "MGET K K K",
+    "DBSIZE",
+    "WATCH K K",
+    "MULTI",
+    "EXEC",
+    "EXEC",
+];
+const RARE_PAUSES: &[&str] = &["CLIENT UNPAUSE", "FLUSHDB", "PUBLISH K V"];
+
+/// Each loop outlasts `busy-reply-threshold`.
+const BUSY_SCRIPTS: &[&str] = &[
+    "SET K V",
+    "APPEND K V",
+    "MSET K V K V K V",
+    "DEL K K",
+    "RENAME K K",
+    "GET K",
+    "MGET K K K",
+    "DBSIZE",
+    "PING",
+    "SCRIPT KILL",
+];
+const RARE_BUSY_SCRIPTS: &[&str] = &[
+    "EVAL for~i=1,16000~do~end~return~redis.call('INCR',KEYS[1]) 1 K",
+    "EVAL redis.call('INCR',KEYS[1])for~i=1,16000~do~end~return~redis.call('INCR',KEYS[2]) 2 K K",
+    "EVAL for~i=1,16000~do~end~return~redis.call('INCR',ARGV[1]) 0 K",
+];
+
+/// Commands that never block, for the oracle to check afterwards.
 pub(super) struct Mix {
     usual: &'static [&'static str],
     rare: &'static [&'static str],
+    configure: fn(&mut Config, &mut Rng),
 }
 
 impl Mix {
-    pub const STRINGS: Self = Self { usual: STRINGS, rare: RARE_STRINGS };
-    pub const SCRIPTS: Self = Self { usual: SCRIPTS, rare: RARE_SCRIPTS };
-    pub const CACHES: Self = Self { usual: CACHES, rare: RARE_CACHES };
+    pub const STRINGS: Self = Self::new(STRINGS, RARE_STRINGS);
+    pub const SCRIPTS: Self = Self::new(SCRIPTS, RARE_SCRIPTS);
+    pub const CACHES: Self = Self::new(CACHES, RARE_CACHES);
+    pub const TYPES: Self = Self::new(TYPES, RARE_TYPES);
+    pub const PAUSES: Self = Self::new(PAUSES, RARE_PAUSES);
+    pub const EVICTIONS: Self = Self {
+        configure: |config, rng| {
+            use MaxmemoryPolicy::{AllkeysLru, NoEviction, VolatileRandom};
+            config.maxmemory = 1 << 30;
+            config.maxmemory_policy = [NoEviction, AllkeysLru, VolatileRandom][rng.usize(..3)];
+        },
+        ..Self::new(EVICTIONS, RARE_EVICTIONS)
+    };
+    pub const BUSY_SCRIPTS: Self = Self {
+        configure: |config, _| config.busy_reply_threshold = 2,
+        ..Self::new(BUSY_SCRIPTS, RARE_BUSY_SCRIPTS)
+    };
+
+    const fn new(usual: &'static [&'static str], rare: &'static [&'static str]) -> Self {
+        Self { usual, rare, configure: |_, _| {} }
+    }
 }
 
 impl Scenario for Mix {
+    fn configure(&self, config: &mut Config, rng: &mut Rng) {
+        (self.configure)(config, rng);
+    }
+
     fn command(&mut self, rng: &mut Rng) -> String {
         command(if rng.u8(..10) == 0 { self.rare } else { self.usual }, rng)
     }
@@ -146,6 +270,11 @@ fn command(templates: &[&str], rng: &mut Rng) -> String {
         "K" => KEYS[rng.usize(..KEYS.len())].into(),
         "V" => rng.u16(..).to_string(),
         "T" => rng.u8(1..12).to_string(),
+        "M" => rng.u8(..3).to_string(),
+        "L" | "H" | "S" | "Z" | "X" | "B" | "P" => format!("{word}{}", rng.u8(..2)),
+        "A" => {
+            format!("{}{}", rng.choice(["L", "H", "S", "Z", "X", "B", "P"]).unwrap(), rng.u8(..2))
+        }
         "D" => rng.usize(..DATABASES).to_string(),
         _ => word.into(),
     };
