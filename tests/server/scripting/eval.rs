@@ -187,3 +187,12 @@ fn an_error_with_no_short_code_is_counted_as_err() {
         "##,
     );
 }
+
+/// The order is Redis's only if all of each key is hashed, which also keeps similar keys apart.
+#[test]
+fn long_keys_of_a_table_come_in_the_order_of_their_whole_hashes() {
+    let script = "local all, order = {}, {} \
+        for i = 1, 8 do all[string.rep('x', 40 + i) .. i .. string.rep('y', 40)] = i end \
+        for _, i in pairs(all) do order[#order + 1] = i end return order";
+    transcript(&format!("EVAL \"{script}\" 0 => [2, 3, 4, 5, 7, 6, 8, 1]"));
+}
