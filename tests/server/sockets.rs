@@ -20,6 +20,25 @@ fn wait_for_info(server: &Server, line: &str) {
         .expect(line);
 }
 
+/// Before Linux 6.13, a send that waits can keep other sockets of its ring open.
+#[test]
+fn a_close_is_seen_while_another_client_does_not_read() {
+    each_server(&[], |server| {
+        let (mut stuck, mut admin) = (server.connect(), server.connect());
+        admin.run("SETRANGE big 30000000 x");
+        stuck.send(&["GET", "big"]);
+        stuck.socket().peek(&mut [0]).unwrap();
+        for _ in 0..10 {
+            let (mut leaving, mut killed) = (server.connect(), server.connect());
+            assert_eq!(leaving.run("QUIT"), Value::ok());
+            admin.run(&format!("CLIENT KILL ID {}", killed.run("CLIENT ID").integer()));
+            for client in [leaving, killed] {
+                assert_eq!(client.socket().read(&mut [0]).unwrap(), 0);
+            }
+        }
+    });
+}
+
 #[test]
 fn a_malformed_frame_closes_its_connection_after_the_earlier_replies() {
     transcript(

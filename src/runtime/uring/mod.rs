@@ -5,6 +5,7 @@ mod buffer_ring;
 mod message;
 
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::node::{Action, Chunk};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 4096;
-/// The sockets in this many slots are registered, which spares each send a look-up and two atomics.
+/// The sockets in this many slots are registered, which spares a prompt send a look-up and two atomics.
 const REGISTERED: u32 = 1024;
 /// The longest chunk that is expected to fit in a socket's buffer.
 const PROMPT_LEN: usize = 256 * 1024;
@@ -72,10 +73,11 @@ struct Stream {
 }
 
 impl Stream {
-    /// What names its socket in a submission.
+    /// What names its socket in a send. Before Linux 6.13, a request that uses the register keeps
+    /// every socket open that leaves it meanwhile, so one that may wait does not.
     #[inline]
     fn target(&self, slot: usize) -> (Fd, squeue::Flags) {
-        match self.is_registered {
+        match self.is_registered && self.sending.as_ref().is_some_and(|one| one.is_prompt) {
             true => (Fd(slot as RawFd), squeue::Flags::FIXED_FILE),
             false => (Fd(self.socket.as_raw_fd()), squeue::Flags::empty()),
         }
@@ -216,12 +218,16 @@ impl Driver for Uring {
         for completion in completions.iter().filter(|one| one.user_data() as u8 == op::SEND) {
             self.on_send(completion, router);
         }
-        for slot in self.prompt.drain(..) {
-            let sending = self.streams.get_mut(slot).map(|stream| &mut stream.sending);
-            if let Some(done) = sending.and_then(|one| one.take_if(|sending| sending.is_prompt)) {
-                router.on_sent(slot, done.chunk);
+        let mut prompt = std::mem::take(&mut self.prompt);
+        for slot in prompt.drain(..) {
+            let Some(stream) = self.streams.get_mut(slot) else { continue };
+            match stream.sending.take_if(|sending| sending.is_prompt) {
+                Some(_) if stream.is_closing => self.settle(slot),
+                Some(done) => router.on_sent(slot, done.chunk),
+                None => {}
             }
         }
+        self.prompt = prompt;
         for completion in completions.drain(..) {
             match completion.user_data() as u8 {
                 op::RECEIVE => self.on_receive(&completion, router),
@@ -355,6 +361,8 @@ impl Uring {
         } else if stream.is_closing && stream.sending.is_none() {
             let closed = self.streams.remove(slot);
             if closed.is_registered {
+                // An older kernel lets go of it up to a second later, and the peer must not wait.
+                _ = closed.socket.shutdown(Shutdown::Both);
                 self.register(slot, -1);
             }
         }
