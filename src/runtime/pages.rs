@@ -49,7 +49,8 @@ fn available(wanted: HugePages) -> HugePages {
     match wanted {
         HugePages::Reserved if !heap::has_reserved_page() => {
             log::warn!(
-                "No huge pages are reserved, so trying transparent ones; set vm.nr_hugepages"
+                "No huge pages are reserved, so trying transparent ones; set vm.nr_hugepages, and \
+                 allow them in the cgroup"
             );
             available(HugePages::Transparent)
         }
@@ -92,7 +93,8 @@ fn sample() {
         HUGE_BYTES.store(1024 * report.lines().filter_map(kilobytes).sum::<usize>(), Relaxed);
         if heap::has_pool_run_out() && !std::mem::replace(&mut has_warned, true) {
             log::warn!(
-                "The reserved huge pages have run out, so using others; raise vm.nr_hugepages"
+                "The reserved huge pages have run out, so using others; raise vm.nr_hugepages, \
+                 or the cgroup's hugetlb limit"
             );
         }
         thread::sleep(SAMPLE_INTERVAL.max(started.elapsed() * REST_FACTOR));

@@ -10,6 +10,7 @@ pub(super) const HUGE_PAGE: usize = 2 << 20;
 const SMALL_PAGE: usize = 4096;
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+const RESERVED: i32 = libc::MAP_HUGETLB | libc::MAP_HUGE_2MB;
 
 /// What is behind a heap's small blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,9 +36,32 @@ pub fn has_pool_run_out() -> bool {
 
 /// Whether a reserved huge page could be had now.
 pub fn has_reserved_page() -> bool {
-    // SAFETY: it unmaps what was just mapped, and is unused.
-    map(HUGE_PAGE, libc::MAP_HUGETLB | libc::MAP_HUGE_2MB)
-        .is_ok_and(|page| unsafe { libc::munmap(page.cast(), HUGE_PAGE) } == 0)
+    map(HUGE_PAGE, RESERVED).is_ok_and(|page| {
+        let is_granted = populate(page, HUGE_PAGE);
+        // SAFETY: it unmaps what was just mapped, and is unused.
+        unsafe { libc::munmap(page.cast(), HUGE_PAGE) };
+        is_granted
+    })
+}
+
+/// Mapping a reserved page only takes it from the pool. A cgroup's limit is met when it is first
+/// touched, by SIGBUS, or here by an error.
+fn populate(start: *mut u8, len: usize) -> bool {
+    // SAFETY: this advice changes the contents of no memory.
+    unsafe { libc::madvise(start.cast(), len, libc::MADV_POPULATE_WRITE) == 0 }
+}
+
+/// Puts the pages that hold `used` into core dumps.
+pub(super) fn include_in_dumps<T>(used: *const [T]) {
+    let (start, len) = (used.cast::<u8>().cast_mut(), used.len() * size_of::<T>());
+    let skipped = start.addr() % SMALL_PAGE;
+    // SAFETY: this advice changes the contents of no memory.
+    unsafe { libc::madvise(start.wrapping_sub(skipped).cast(), skipped + len, libc::MADV_DODUMP) };
+}
+
+fn exclude_from_dumps(start: *mut u8, len: usize) {
+    // SAFETY: this advice changes the contents of no memory.
+    unsafe { libc::madvise(start.cast(), len, libc::MADV_DONTDUMP) };
 }
 
 /// Lets the process have transparent huge pages, or not.
@@ -49,7 +73,9 @@ pub fn allow_transparent_pages(allowed: bool) {
 /// Zeros that are never freed and are not counted as in use, as the kernel's buffers are not.
 pub fn leak_uncounted(len: usize) -> io::Result<&'static mut [u8]> {
     // SAFETY: zeros are bytes.
-    unsafe { Mapping::zeroed(len) }
+    let bytes = unsafe { Mapping::zeroed(len) }?;
+    include_in_dumps(bytes);
+    Ok(bytes)
 }
 
 fn map(len: usize, flags: i32) -> io::Result<*mut u8> {
@@ -58,7 +84,8 @@ fn map(len: usize, flags: i32) -> io::Result<*mut u8> {
     if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(start.cast()) }
 }
 
-/// A range of addresses that is never unmapped. It takes memory only where it is written to.
+/// A range of addresses that is never unmapped. It takes memory only where it is written to, and
+/// is in a core dump only where [`include_in_dumps`] says so, since it may be larger than the disk.
 pub(super) struct Mapping {
     start: *mut u8,
     len: usize,
@@ -69,6 +96,7 @@ impl Mapping {
     /// Zeros, in small pages, from a multiple of the size of a huge one.
     pub(super) fn new(len: usize) -> io::Result<Self> {
         let start = map(len + HUGE_PAGE, libc::MAP_NORESERVE)?;
+        exclude_from_dumps(start, len + HUGE_PAGE);
         let start = start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
         let mapping = Self { start, len, node: None };
         mapping.want_huge_pages(0..len, false);
@@ -141,27 +169,52 @@ impl Mapping {
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
-    /// Puts reserved huge pages behind a range, if there are enough.
+    /// Puts reserved huge pages behind a range, if there are enough. Each must then be
+    /// [claimed](Self::claim_reserved) before it is used.
     ///
     /// # Safety
     /// The range must be whole huge pages of this mapping, and hold nothing that is in use.
     pub(super) unsafe fn back_with_reserved(&self, offset: usize, len: usize) -> bool {
+        // SAFETY: by the contract.
+        let is_backed = unsafe { self.replace(offset, len, RESERVED) };
+        POOL_RAN_OUT.fetch_or(!is_backed && len == HUGE_PAGE, Relaxed);
+        is_backed
+    }
+
+    /// Whether the process may have the reserved page at `offset`.
+    pub(super) fn claim_reserved(&self, offset: usize) -> bool {
+        let is_granted = populate(self.start.wrapping_add(offset), HUGE_PAGE);
+        if is_granted {
+            RESERVED_BYTES.fetch_add(HUGE_PAGE, Relaxed);
+        } else {
+            POOL_RAN_OUT.store(true, Relaxed);
+        }
+        is_granted
+    }
+
+    /// Undoes [`Self::back_with_reserved`] for pages that are not claimed, if it can.
+    ///
+    /// # Safety
+    /// As for that.
+    pub(super) unsafe fn back_with_ordinary(&self, offset: usize, len: usize) -> bool {
+        // SAFETY: by the contract.
+        unsafe { self.replace(offset, len, libc::MAP_NORESERVE) }
+    }
+
+    /// # Safety
+    /// As for [`Self::back_with_reserved`].
+    unsafe fn replace(&self, offset: usize, len: usize, flags: i32) -> bool {
         // Mapped elsewhere first: a fixed mapping that failed could leave a hole here.
-        let Ok(pages) = map(len, libc::MAP_HUGETLB | libc::MAP_HUGE_2MB) else {
-            POOL_RAN_OUT.fetch_or(len == HUGE_PAGE, Relaxed);
-            return false;
-        };
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        let Ok(pages) = map(len, flags) else { return false };
+        let moving = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
         // SAFETY: `pages` is unused, and by the contract so is what it replaces.
         unsafe {
             let target = self.start.add(offset);
-            if libc::mremap(pages.cast(), len, len, flags, target) == libc::MAP_FAILED {
+            if libc::mremap(pages.cast(), len, len, moving, target) == libc::MAP_FAILED {
                 libc::munmap(pages.cast(), len);
-                POOL_RAN_OUT.store(true, Relaxed);
                 return false;
             }
         }
-        RESERVED_BYTES.fetch_add(len, Relaxed);
         self.node.inspect(|node| _ = self.bind(offset, len, *node));
         true
     }

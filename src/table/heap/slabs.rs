@@ -5,7 +5,7 @@ use std::io;
 use std::ptr::{self, NonNull};
 
 use super::classes::{CLASSES, class_of, size_class};
-use super::mapping::{Backing, Mapping};
+use super::mapping::{self, Backing, Mapping};
 use super::space::Space;
 
 const NONE: u32 = u32::MAX;
@@ -91,7 +91,11 @@ impl Slabs {
 
     /// Opens a vacant page for blocks of `size`, unless the space is used up.
     pub(super) fn grow(&mut self, size: usize) -> Option<()> {
+        let extent = self.space.extent();
         let (index, class, size) = (self.space.take()?, class_of(size), size_class(size));
+        if index == extent {
+            mapping::include_in_dumps(&self.pages[extent..self.space.extent()]);
+        }
         self.classes[class].size = size as u32;
         let page = &mut self.pages[index];
         (page.freed, page.used, page.fresh, page.class) = (ptr::null_mut(), 0, 0, class as u8);

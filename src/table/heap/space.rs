@@ -1,9 +1,9 @@
 //! Which pages of a mapping are vacant, and which of those the kernel still backs.
 #![expect(unsafe_code, reason = "it gives memory back to the kernel")]
 
-use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{io, ptr};
 
 use super::mapping::{self, Backing, HUGE_PAGE, Mapping};
 
@@ -97,7 +97,7 @@ impl Space {
         let index = self.lowest_vacant + full?;
         self.lowest_vacant = index;
         if index == self.opened {
-            self.open_group();
+            self.open_group()?;
         }
         let is_huge = self.is_huge(index);
         let group = &mut self.groups[index];
@@ -115,10 +115,25 @@ impl Space {
         Some(index * GROUP + page as usize)
     }
 
-    fn open_group(&mut self) {
-        let first = self.opened;
+    fn open_group(&mut self) -> Option<()> {
+        let index = self.opened;
+        if self.backing == Backing::Reserved {
+            self.reserve_from(index);
+            if self.groups[index].is_reserved && !self.mapping.claim_reserved(index * HUGE_PAGE) {
+                self.unreserve_from(index)?;
+            }
+        }
         self.opened += 1;
-        if self.backing != Backing::Reserved || self.groups[first].is_reserved {
+        let len = GROUP << self.page_shift;
+        let start = self.mapping.start().wrapping_add(index * len);
+        mapping::include_in_dumps(ptr::slice_from_raw_parts(start, len));
+        mapping::include_in_dumps(&self.groups[index..=index]);
+        Some(())
+    }
+
+    /// No group from `first` on may have been used.
+    fn reserve_from(&mut self, first: usize) {
+        if self.groups[first].is_reserved {
             return;
         }
         // More at a time as the heap grows, since a process may have only so many mappings.
@@ -128,6 +143,21 @@ impl Space {
                 return self.groups[first..][..count].iter_mut().for_each(|g| g.is_reserved = true);
             }
         }
+    }
+
+    /// Undoes that, for good: a cgroup that has refused one page would refuse the next.
+    fn unreserve_from(&mut self, first: usize) -> Option<()> {
+        let count = self.groups[first..].iter().take_while(|group| group.is_reserved).count();
+        // SAFETY: these groups have never been used, and each is one huge page.
+        unsafe { self.mapping.back_with_ordinary(first * HUGE_PAGE, count * HUGE_PAGE) }
+            .then_some(())?;
+        for index in first..first + count {
+            self.groups[index].is_reserved = false;
+            let range = index * HUGE_PAGE..(index + 1) * HUGE_PAGE;
+            self.mapping.want_huge_pages(range, index >= SMALL_GROUPS);
+        }
+        self.backing = Backing::Transparent;
+        Some(())
     }
 
     fn is_huge(&self, group: usize) -> bool {
@@ -261,6 +291,23 @@ impl Space {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reserved_pages_that_are_refused_at_first_touch_give_way_to_ordinary_ones() {
+        let (mapping, page_shift) = (Mapping::new(4 * HUGE_PAGE), (HUGE_PAGE / GROUP).ilog2());
+        let mut space = Space::new(mapping.unwrap(), page_shift, Backing::Reserved).unwrap();
+        let start = space.mapping.start();
+        // Like pages over a cgroup's limit, these are mapped, and a write to them is fatal.
+        // SAFETY: nothing uses them.
+        assert_eq!(unsafe { libc::mprotect(start.cast(), 2 * HUGE_PAGE, libc::PROT_READ) }, 0);
+        space.groups[..2].iter_mut().for_each(|group| group.is_reserved = true);
+        for page in 0..3 * GROUP {
+            assert_eq!(space.take(), Some(page));
+            // SAFETY: it has just been taken.
+            unsafe { start.add(page << page_shift).write(1) };
+        }
+        assert!(space.groups.iter().all(|group| !group.is_reserved));
+    }
 
     #[test]
     fn a_first_group_is_a_huge_page_from_when_it_is_nearly_full_until_it_is_sparse() {
