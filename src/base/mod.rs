@@ -1,5 +1,6 @@
 //! Small values and byte-level routines that every other module uses.
 
+pub mod collation;
 pub mod disk;
 pub mod double;
 mod endpoint;
@@ -11,6 +12,7 @@ mod histogram;
 pub mod integer;
 mod long_double;
 mod mailbox;
+pub mod privacy;
 mod shard_set;
 mod slot;
 mod slot_set;

@@ -1,5 +1,6 @@
-//! Writes the `log` crate's records as Redis's log lines.
+//! Writes the `log` crate's records as Redis's log lines, and to the system log if that is asked for.
 
+use std::ffi::CString;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,25 +8,55 @@ use std::path::{self, Path, PathBuf};
 use std::process;
 
 use chrono::{Local, NaiveDateTime};
-use log::{Level, LevelFilter, Log, Metadata, Record};
+use log::{Level, Log, Metadata, Record};
+use nix::syslog::{self, Facility, LogFlags, Severity};
+
+use crate::base::privacy;
+use crate::control::Config;
+use crate::control::config::{ProcessSettings, SyslogFacility};
+use crate::runtime::process::is_replica;
 
 struct Logger {
     file: Option<PathBuf>,
-    role: char,
+    uses_syslog: bool,
+    is_sentinel: bool,
 }
 
-/// Sends the log to `file`, or else to standard output. `role` follows the process ID on each line.
-pub(super) fn install(file: Option<&Path>, level: LevelFilter, role: char) -> Result<(), String> {
-    let file = file.map(|file| {
+/// Sends the log to `logfile`, or else to standard output.
+pub(super) fn install(config: &Config, is_sentinel: bool) -> Result<(), String> {
+    let file = config.logfile.as_deref().map(|file| {
         // An absolute path keeps the log in its place when `dir` changes.
         open(file).and_then(|_| path::absolute(file)).map_err(|error| {
             format!("cannot write to {}: {error}; set another logfile", file.display())
         })
     });
-    let logger = Box::leak(Box::new(Logger { file: file.transpose()?, role }));
+    let uses_syslog = config.process.syslog_enabled;
+    if uses_syslog {
+        open_syslog(&config.process)?;
+    }
+    let logger = Box::leak(Box::new(Logger { file: file.transpose()?, uses_syslog, is_sentinel }));
     log::set_logger(logger).expect("the logger is installed once");
-    log::set_max_level(level);
+    log::set_max_level(config.loglevel.into());
+    privacy::hide_user_data(config.process.hide_user_data_from_log);
     Ok(())
+}
+
+fn open_syslog(settings: &ProcessSettings) -> Result<(), String> {
+    let name = CString::new(&*settings.syslog_ident).or(Err("syslog-ident has a NUL byte"))?;
+    let facility = match settings.syslog_facility {
+        SyslogFacility::User => Facility::LOG_USER,
+        SyslogFacility::Local0 => Facility::LOG_LOCAL0,
+        SyslogFacility::Local1 => Facility::LOG_LOCAL1,
+        SyslogFacility::Local2 => Facility::LOG_LOCAL2,
+        SyslogFacility::Local3 => Facility::LOG_LOCAL3,
+        SyslogFacility::Local4 => Facility::LOG_LOCAL4,
+        SyslogFacility::Local5 => Facility::LOG_LOCAL5,
+        SyslogFacility::Local6 => Facility::LOG_LOCAL6,
+        SyslogFacility::Local7 => Facility::LOG_LOCAL7,
+    };
+    let name = Box::leak(name.into_boxed_c_str());
+    syslog::openlog(Some(name), LogFlags::LOG_PID | LogFlags::LOG_NDELAY, facility)
+        .map_err(|error| format!("cannot open the system log: {error}"))
 }
 
 impl Log for Logger {
@@ -34,13 +65,27 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
-        let line = line(process::id(), self.role, Local::now().naive_local(), record);
+        let role = match (self.is_sentinel, is_replica()) {
+            (true, _) => 'X',
+            (false, true) => 'S',
+            (false, false) => 'M',
+        };
+        let line = line(process::id(), role, Local::now().naive_local(), record);
         // The file is opened for each line, so that it can be rotated with no signal. A log that
         // cannot be written must not stop the server.
         match &self.file {
             Some(path) => open(path).and_then(|mut file| file.write_all(line.as_bytes())).ok(),
             None => io::stdout().write_all(line.as_bytes()).ok(),
         };
+        if self.uses_syslog {
+            let severity = match record.level() {
+                Level::Trace => Severity::LOG_DEBUG,
+                Level::Debug => Severity::LOG_INFO,
+                Level::Info => Severity::LOG_NOTICE,
+                Level::Warn | Level::Error => Severity::LOG_WARNING,
+            };
+            _ = syslog::syslog(severity, &one_line(record.args()));
+        }
     }
 
     fn flush(&self) {}

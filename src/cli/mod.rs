@@ -15,6 +15,7 @@ mod logger;
 mod reference;
 mod remote;
 mod report;
+mod secrets;
 mod sources;
 mod subcommands;
 
@@ -43,7 +44,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), Failure> {
-    let mut arguments = env::args_os().skip(1).peekable();
+    let arguments = Vec::from_iter(env::args_os());
+    if let Some(masked) = secrets::masked(&arguments) {
+        crate::runtime::process::replace_arguments(&masked);
+    }
+    let mut arguments = arguments.into_iter().skip(1).peekable();
     if let Some(subcommand) = arguments.peek().and_then(|name| subcommands::find(name)) {
         return subcommand.start(arguments);
     }
@@ -74,11 +79,7 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
         env::set_current_dir(&config.dir).and_then(|()| env::current_dir()).map_err(|error| {
             format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
         })?;
-    logger::install(
-        config.logfile.as_deref(),
-        config.loglevel.into(),
-        if saved.is_some() { 'X' } else { 'M' },
-    )?;
+    logger::install(&config, saved.is_some())?;
     let start = match saved {
         Some(saved) => Start::Sentinel(saved),
         None => Start::Server(users(&lines, &config)?),

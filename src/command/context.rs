@@ -183,6 +183,9 @@ impl<'a> Ctx<'a> {
         change(&mut control);
         let (control, successors) = self.successors.keep(control);
         self.db.effects.journal_on |= control.keeps_journal() && !self.control.keeps_journal();
+        if control.config.replicaof.is_some() != self.config.replicaof.is_some() {
+            self.host.on_role_changed(&control.config);
+        }
         (self.control, self.config, self.successors) = (control, &control.config, successors);
         self.db.adopt(control);
         self.server.control.publish(control.clone());

@@ -18,6 +18,9 @@ pub trait Host: Clock {
     /// parameter at fault and the reason.
     fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)>;
 
+    /// The server has become a replica, or a primary.
+    fn on_role_changed(&self, _config: &Config) {}
+
     fn read_file(&self, path: &Path) -> io::Result<Vec<u8>>;
 
     /// Replaces a file in one step, durably, keeping its permissions.

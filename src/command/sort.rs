@@ -1,6 +1,7 @@
 //! `SORT` and `SORT_RO`.
 
 use super::prelude::*;
+use crate::base::collation;
 use crate::base::{ShardMap, ShardSet, Slot, double, slot_of_pattern};
 use crate::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::store::Keyspace;
@@ -169,6 +170,8 @@ fn arrange(
     let (by, mut key) = (options.by.unwrap_or(b"#"), Vec::new());
     let directed =
         |order: std::cmp::Ordering| if options.descending { order.reverse() } else { order };
+    // What is stored must be the same on a replica, whatever its locale.
+    let collates = options.store.is_none() && !collation::is_bytewise();
     if !options.alphabetic {
         let mut scored = Vec::with_capacity(elements.len());
         for element in elements.drain(..) {
@@ -176,14 +179,16 @@ fn arrange(
         }
         scored.sort_unstable_by(|a, b| directed(a.0.total_cmp(&b.0).then_with(|| a.1.cmp(b.1))));
         elements.extend(scored.iter().map(|(_, element)| *element));
-    } else if options.by.is_none() {
+    } else if options.by.is_none() && !collates {
         elements.sort_unstable_by(|a, b| directed(a.cmp(b)));
     } else {
         let (mut weighted, mut size) = (Vec::with_capacity(elements.len()), 0);
         for element in elements.drain(..) {
             let weight = look_up(db, by, element, &mut key)?;
             count_bytes(&mut size, weight)?;
-            weighted.push((weight.map(Vec::from), element));
+            let weight =
+                weight.map(|it| if collates { collation::sort_key(it) } else { it.into() });
+            weighted.push((weight, element));
         }
         weighted.sort_by(|a, b| directed(a.0.cmp(&b.0)));
         elements.extend(weighted.iter().map(|(_, element)| *element));

@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use crate::base::privacy::UserData;
 use crate::base::words;
 
 /// How much of a key's name a message shows.
@@ -51,7 +52,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "at offset {}", self.offset)?;
         if let Some(key) = &self.key {
-            write!(f, ", key {}", words::quote(&key[..key.len().min(NAME_SHOWN)]))?;
+            write!(f, ", key {}", UserData(words::quote(&key[..key.len().min(NAME_SHOWN)])))?;
         }
         write!(f, ": {}", self.cause)
     }

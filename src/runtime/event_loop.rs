@@ -11,6 +11,7 @@ use socket2::{Socket, TcpKeepalive};
 use super::driver::{Alarm, Arrival, Driver};
 use super::listeners::{Listener, Transport};
 use super::machine::{Delivery, Machine};
+use super::process::Pulse;
 use super::tls;
 use crate::base::{Clock, Millis, MonoMillis, ShardId};
 use crate::command::Peer;
@@ -26,11 +27,16 @@ pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Mach
     let tls = tls::Layer::new(Arc::clone(&machine));
     let mut sockets = Sockets { id, driver, tls, machine, resting, arrivals, unix_connections: 0 };
     sockets.exchange(&mut core.router, None);
+    let mut pulse = Pulse::of_this_thread();
     loop {
+        pulse.begin_turn();
         core.turn(&mut |router| sockets.exchange(router, None));
         sockets.carry_out(&mut core.router);
         let sleeps = !sockets.machine.is_stopping() && !sockets.tls.has_work() && core.try_sleep();
         let alarm = sleeps.then(|| Alarm { at: core.deadline(), now: core.router.now() });
+        if sleeps {
+            pulse.fall_asleep();
+        }
         if !sockets.exchange(&mut core.router, alarm) {
             return;
         } else if sleeps {

@@ -177,8 +177,14 @@ fn listen_on_address(
             socket.set_only_v6(true)?;
         }
         socket.set_reuse_address(true)?;
-        // Accepted sockets inherit it.
+        // Accepted sockets inherit both.
         socket.set_tcp_nodelay(true)?;
+        if let mark @ 1.. = config.process.socket_mark_id
+            && let Err(error) = socket.set_mark(mark)
+            && is_first
+        {
+            log::warn!("Cannot give {address} its socket-mark-id: {error}; it needs CAP_NET_ADMIN");
+        }
         // The first binds without `SO_REUSEPORT`, or it would quietly share the port, and the
         // clients, with another server.
         socket.set_reuse_port(!is_first)?;
@@ -219,4 +225,22 @@ fn listen_on_path(path: &Path, config: &Config) -> io::Result<Socket> {
 
 fn backlog(config: &Config) -> i32 {
     config.tcp_backlog.try_into().unwrap_or(i32::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn accepted_connections_have_the_mark_where_the_process_may_set_one() {
+        let mut config = Config::default();
+        config.process.socket_mark_id = 7;
+        let listeners =
+            listen_on_address((Ipv4Addr::LOCALHOST, 0).into(), Transport::Plain, &config, 1, 1);
+        let listener = &listeners.unwrap()[0].socket;
+        let client = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        client.connect(&listener.local_addr().unwrap()).unwrap();
+        let expected = client.set_mark(7).map_or(0, |()| 7);
+        assert_eq!(listener.accept().unwrap().0.mark().unwrap(), expected);
+    }
 }

@@ -143,25 +143,8 @@ impl Machine {
     fn listen_as(&self, config: &Config) -> Result<(), String> {
         lock(&self.listeners).open_tcp(config, 1).map(|opened| self.distribute(opened))
     }
-}
 
-impl Clock for Arc<Machine> {
-    fn unix_micros(&self) -> i64 {
-        let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        since.as_secs() as i64 * 1_000_000 + i64::from(since.subsec_micros())
-    }
-
-    fn unix_nanos(&self) -> i128 {
-        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().cast_signed()
-    }
-
-    fn mono_nanos(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
-    }
-}
-
-impl Host for Arc<Machine> {
-    fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)> {
+    fn change(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)> {
         if new.maxclients > old.maxclients {
             let allowed = descriptors::allowed_clients(new);
             if new.maxclients > allowed {
@@ -201,6 +184,31 @@ impl Host for Arc<Machine> {
         *current_tls = next_tls;
         log::set_max_level(new.loglevel.into());
         Ok(())
+    }
+}
+
+impl Clock for Arc<Machine> {
+    fn unix_micros(&self) -> i64 {
+        let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        since.as_secs() as i64 * 1_000_000 + i64::from(since.subsec_micros())
+    }
+
+    fn unix_nanos(&self) -> i128 {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().cast_signed()
+    }
+
+    fn mono_nanos(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
+    }
+}
+
+impl Host for Arc<Machine> {
+    fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)> {
+        super::process::change(old, new, |new| self.change(old, new))
+    }
+
+    fn on_role_changed(&self, config: &Config) {
+        super::process::take_role(config);
     }
 
     fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {

@@ -17,6 +17,7 @@ mod machine;
 mod metrics;
 mod network;
 mod pages;
+pub mod process;
 pub mod sentinel;
 pub mod supervisor;
 mod tls;
@@ -24,7 +25,7 @@ mod uring;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{fmt, fs, io, process, thread};
+use std::{fmt, fs, io, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
@@ -48,6 +49,9 @@ use crate::script::STACK_BYTES;
 const QUIET_LOAD: Duration = Duration::from_millis(250);
 const QUIET_BYTES: u64 = 1 << 20;
 
+/// The directive at fault, and the cause.
+type Refusal = (&'static str, String);
+
 /// One line that names the cause and the fix.
 #[derive(Debug)]
 pub struct StartError(String);
@@ -66,6 +70,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     let signals =
         SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGXFSZ]);
     signals.thread_block().map_err(|error| StartError(format!("cannot block signals: {error}")))?;
+    process::start(&config, process::Mode::Server)?;
 
     let cpus = cpus::assign(&config).map_err(StartError)?;
     config.shards = Some(cpus.len() as u16);
@@ -85,6 +90,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         (control.topology, control.config.replicaof) =
             (Some(Arc::new(view.topology)), view.primary);
         control.config.databases = 1;
+        process::take_role(&control.config);
     }
     let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, &mut rng);
     let server = Arc::new(server.inspect_err(|_| machine.stop()).map_err(StartError)?);
@@ -99,7 +105,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         .inspect_err(|_| machine.stop())
         .map_err(StartError)?;
     if let Some(pidfile) = &config.pidfile
-        && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
+        && let Err(error) = fs::write(pidfile, format!("{}\n", std::process::id()))
     {
         log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
     }

@@ -8,6 +8,7 @@ use super::address::Address;
 use super::local::{Epoch, Local};
 use super::settings::{Credentials, GroupSettings, times};
 use super::{Action, ConnectionId};
+use crate::base::privacy::UserData;
 use crate::base::{Millis, MonoMillis};
 use crate::resp::client::{self, Bounds, Reply, Unreadable};
 
@@ -182,7 +183,11 @@ impl Link {
                 (Some(Request::Checked(what)), Reply::Error(error)) => {
                     self.is_refused |= *what == "SUBSCRIBE";
                     let error = if *what == "AUTH" { client::without_echo(error) } else { error };
-                    log::warn!("{} refused {what}: {error}", from.joined(&local.options));
+                    log::warn!(
+                        "{} refused {what}: {}",
+                        from.joined(&local.options),
+                        UserData(error)
+                    );
                 }
                 (_, Reply::Error(_)) => {}
                 _ => self.attempts = 0,

@@ -324,3 +324,36 @@ fn every_parameter_of_redis_has_its_default_and_its_errors() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs localedef"]
+fn text_is_ordered_by_the_locale() {
+    let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
+    let ascii = String::from_iter((0..128).map(|code| format!("<U{code:04X}> \\x{code:02x}\n")));
+    let map = format!("<code_set_name> ANSI_X3.4-1968\nCHARMAP\n{ascii}END CHARMAP\n");
+    let order = "LC_COLLATE\norder_start forward\n<U0061>\n<U0041>\n<U0062>\n<U0042>\nUNDEFINED\n\
+        order_end\nEND LC_COLLATE\n";
+    fs::write(dir.path().join("map"), map).and(fs::write(dir.path().join("order"), order)).unwrap();
+    // It complains of the categories that are missing.
+    let arguments = ["--force", "--charmap", "./map", "--inputfile", "./order", "./mixed"];
+    Command::new("localedef").args(arguments).current_dir(&dir).output().unwrap();
+
+    let number = port.number().to_string();
+    let mut command = slotwise(dir.path(), &["--bind", "127.0.0.1", "--port", &number]);
+    command.env_clear().env("LOCPATH", dir.path()).env("LC_COLLATE", "mixed");
+    let mut server = Running::start(command);
+    let mut client = server.connect(&port);
+    client.run("RPUSH letters B b A a");
+    client.run("MSET w:B a w:b A w:A b w:a B");
+    let mut letters =
+        |command| String::from_iter(client.run(command).items().iter().map(Value::text));
+    assert_eq!(letters("SORT letters ALPHA"), "aAbB");
+    assert_eq!(letters("SORT letters ALPHA BY w:* DESC"), "aAbB");
+    assert_eq!(letters("EVAL \"table.sort(ARGV) return ARGV\" 0 B b A a"), "aAbB");
+    let stored = "redis.call('SORT', 'letters', 'ALPHA', 'STORE', 'to') \
+        return redis.call('LRANGE', 'to', 0, -1)";
+    assert_eq!(letters(&format!("EVAL \"{stored}\" 0")), "ABab");
+    assert!(is_error(&client.run("CONFIG SET locale-collate nowhere"), "Invalid locale name"));
+    assert_eq!(client.run("CONFIG SET locale-collate C"), Value::ok());
+    assert_eq!(client.run("SORT letters ALPHA").items()[1].text(), "B");
+}

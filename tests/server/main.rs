@@ -36,6 +36,7 @@ mod overshoot;
 mod oversight;
 mod payloads;
 mod persistence;
+mod process;
 mod pubsub;
 mod recipes;
 mod replication;

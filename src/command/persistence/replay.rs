@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::restore::{BUFFER_LEN, unreadable};
 use crate::aof::{Commands, Ending, Unit};
+use crate::base::privacy::UserData;
 use crate::command::background::Answer;
 use crate::command::replication::failures::is_unsupported;
 use crate::command::{CmdError, Ctx, Job, Session};
@@ -161,7 +162,8 @@ impl Ctx<'_> {
         let is_strict = self.config.propagation_error_behavior == PropagationErrors::Panic;
         for (offset, start, spans) in &batch.commands {
             let args = Args::new(&batch.bytes[*start..], &batch.spans[spans.clone()]);
-            let failure = |text: &[u8]| format!("at offset {offset}: {}", text.escape_ascii());
+            let failure =
+                |text: &[u8]| format!("at offset {offset}: {}", UserData(text.escape_ascii()));
             let row =
                 self.server.resolve_recorded(args).map_err(|error| failure(&error.text("")))?;
             if !row.arity.allows(args.len()) {

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
 use super::Purpose;
+use crate::base::privacy::UserData;
 use crate::command::{Ctx, Job, build_libraries};
 use crate::control::Libraries;
 use crate::journal::{self, Position};
@@ -86,8 +87,10 @@ impl Job<'_> {
             between_batches()
         });
         let loaded = loaded.map_err(|error| error.to_string())?;
-        let libraries = build_libraries(&loaded.functions, &self.server.names, self.host)
-            .map_err(|error| format!("a function library: {}", error.text("").escape_ascii()))?;
+        let libraries =
+            build_libraries(&loaded.functions, &self.server.names, self.host).map_err(|error| {
+                format!("a function library: {}", UserData(error.text("").escape_ascii()))
+            })?;
         Ok(Dataset { loaded, libraries })
     }
 }

@@ -3,6 +3,7 @@
 //! One that the data refuses follows `propagation-error-behavior`, as in Redis. One that this server
 //! does not understand, or cannot hold, succeeded where it came from. Going on would lose that write.
 
+use crate::base::privacy::UserData;
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::command::{Ctx, Job, Row};
 use crate::control::config::PropagationErrors;
@@ -69,7 +70,10 @@ pub(in crate::command) fn is_unsupported(row: &Row, error: &[u8]) -> bool {
 
 fn answered(source: &str, command: &[u8], error: &[u8]) -> String {
     let shown = |bytes: &[u8]| bytes[..bytes.len().min(200)].escape_ascii().to_string();
-    format!("{source}'s {} was answered with {}", shown(command), shown(error))
+    // A stream that is out of step may have anything in the place of a name.
+    let is_unknown = error.starts_with(b"ERR unknown command");
+    let command = if is_unknown { UserData(shown(command)).to_string() } else { shown(command) };
+    format!("{source}'s {command} was answered with {}", UserData(shown(error)))
 }
 
 fn stops_at_failures(config: &Config) -> bool {

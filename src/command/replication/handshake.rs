@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 
 use super::link::Stage;
 use crate::aof::write_command;
+use crate::base::privacy::UserData;
 use crate::base::{Endpoint, Millis, integer};
 use crate::command::Job;
 use crate::command::host::{Uplink, Wire};
@@ -44,7 +45,7 @@ impl<'a> Conversation<'a> {
         let pong = this.call(&[b"PING"]).await?;
         let wants_password = ["-NOAUTH", "-NOPERM", "-ERR operation not permitted"];
         if !pong.starts_with('+') && !wants_password.iter().any(|code| pong.starts_with(code)) {
-            return Err(this.failure(&format_args!("answered PING with {pong}")));
+            return Err(this.failure(&format_args!("answered PING with {}", UserData(&pong))));
         }
         if !config.masterauth.is_empty() {
             let user = Some(&config.masteruser[..]).filter(|user| !user.is_empty());
@@ -94,7 +95,7 @@ impl<'a> Conversation<'a> {
             {
                 Ok(Agreement::Full { id: id.into(), offset: offset as u64 })
             }
-            _ => Err(self.failure(&format_args!("answered PSYNC with {answer}"))),
+            _ => Err(self.failure(&format_args!("answered PSYNC with {}", UserData(&answer)))),
         }
     }
 

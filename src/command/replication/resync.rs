@@ -9,6 +9,7 @@ use std::path::Path;
 use super::handshake::Conversation;
 use super::link::Stage;
 use super::shortfall::Shortfall;
+use crate::base::privacy::UserData;
 use crate::base::{Millis, integer};
 use crate::command::keeper::Every;
 use crate::command::persistence::{Dataset, Purpose, Sink};
@@ -68,7 +69,9 @@ impl Job<'_> {
         let total = header.strip_prefix('$').and_then(|len| integer::parse(len.as_bytes()));
         let total = total.and_then(|len| u64::try_from(len).ok());
         if mark.is_none() && total.is_none() {
-            return Err(primary.failure(&format_args!("sent {header} instead of a snapshot")));
+            return Err(
+                primary.failure(&format_args!("sent {} instead of a snapshot", UserData(&header)))
+            );
         }
         let (mut read, mut checksum) = (0, Checksum::default());
         loop {

@@ -27,6 +27,8 @@ const HELP: &[&str] = &[
     "    Writes the message to the log.",
     "OBJECT key",
     "    Describes how the key is stored.",
+    "PANIC",
+    "    Crashes the server, as a broken invariant would.",
     "POPULATE count [prefix] [size]",
     "    Creates the string keys prefix:0, prefix:1 and so on, where they do not exist.",
     "PROTOCOL kind",
@@ -83,6 +85,9 @@ pub(super) fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         (b"STRINGMATCH-TEST", 2) => return match_at_random(ctx),
         (b"OBJECT", 3 | 4) => return object(ctx, args.at(2)),
         (b"LOG", 3) => log::warn!("DEBUG LOG: {}", args[2].escape_ascii()),
+        (b"PANIC", 2) => {
+            panic!("DEBUG PANIC called at Unix time {}", ctx.host.unix_micros() / 1_000_000)
+        }
         (b"POPULATE", 3..=5) => populate(ctx, args)?,
         (b"SET-ACTIVE-EXPIRE", 3) => {
             let on = integer::parse(args.at(2)).unwrap_or(0) != 0;

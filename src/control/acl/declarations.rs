@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::{ChangeError, DEFAULT_NAME, Dialect, UNKNOWN_NAME, User, Users, check_name};
+use crate::base::privacy::UserData;
 use crate::control::config::{Line, Source, lines_of};
 
 /// The first word of a line that declares a user.
@@ -116,7 +117,7 @@ impl Users {
 }
 
 fn duplicate(name: &[u8]) -> String {
-    format!("Duplicate user '{}' found; declare each user once", name.escape_ascii())
+    format!("Duplicate user '{}' found; declare each user once", UserData(name.escape_ascii()))
 }
 
 fn describe(error: ChangeError) -> String {

@@ -107,6 +107,28 @@ choices! {
         Nothing = "nothing",
     }
 
+    /// What the system log files this server's lines under.
+    SyslogFacility {
+        User = "user",
+        Local0 = "local0",
+        Local1 = "local1",
+        Local2 = "local2",
+        Local3 = "local3",
+        Local4 = "local4",
+        Local5 = "local5",
+        Local6 = "local6",
+        Local7 = "local7",
+    }
+
+    /// How `oom-score-adj-values` become the process's score.
+    OomScoreAdjustment {
+        No = "no",
+        /// The same as `Relative`.
+        Yes = "yes",
+        Relative = "relative",
+        Absolute = "absolute",
+    }
+
     /// When the append-only file is synced.
     AppendFsync {
         EverySec = "everysec",

@@ -16,6 +16,7 @@ mod lines;
 mod live;
 mod load;
 mod memory;
+mod process;
 mod rewrite;
 mod settings;
 mod syntax;
@@ -25,7 +26,8 @@ mod tls;
 pub use aside::{Line, replace_lines};
 pub use choices::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, DisklessLoad, EndpointType, HugePages,
-    IoBackend, LogLevel, MaxmemoryPolicy, PropagationErrors, Supervisor, UserField,
+    IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors, Supervisor,
+    SyslogFacility, UserField,
 };
 pub use cluster::SlotStatistics;
 pub use directive::{Change, Directive, Feature, Notice, Status};
@@ -34,6 +36,7 @@ pub use lines::lines as lines_of;
 pub use live::SetError;
 pub use load::{LoadError, Loader, Source};
 pub use memory::{ClientMemory, VictimOrder};
+pub use process::ProcessSettings;
 pub use rewrite::rewrite;
 pub use settings::{Config, OutputLimit, OutputLimits};
 pub use syntax::Syntax;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::{
     Access, AppendFsync, ChannelDefault, ClientMemory, DisklessLoad, EndpointType, HugePages,
-    IoBackend, LogLevel, MaxmemoryPolicy, PropagationErrors, SavePoint, ShutdownOptions,
-    SlotStatistics, Supervisor, TlsSettings,
+    IoBackend, LogLevel, MaxmemoryPolicy, ProcessSettings, PropagationErrors, SavePoint,
+    ShutdownOptions, SlotStatistics, Supervisor, TlsSettings,
 };
 use crate::base::Endpoint;
 
@@ -59,6 +59,7 @@ pub struct Config {
     pub daemonize: bool,
     pub supervised: Supervisor,
     pub dir: PathBuf,
+    pub process: ProcessSettings,
 
     /// `None` for one per allowed CPU, until the runtime stores the real count here.
     pub shards: Option<u16>,
@@ -245,6 +246,7 @@ impl Default for Config {
             daemonize: false,
             supervised: Supervisor::No,
             dir: ".".into(),
+            process: ProcessSettings::default(),
 
             shards: None,
             shards_chosen: false,

@@ -12,8 +12,8 @@ use super::directive::Home::{self, Stored};
 use super::field::{Field, number};
 use super::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, Directive, DisklessLoad, EndpointType,
-    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, PropagationErrors, Status, Supervisor, Syntax,
-    UserField, checks, cluster,
+    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors, Status,
+    Supervisor, Syntax, SyslogFacility, UserField, checks, cluster,
 };
 
 /// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
@@ -450,24 +450,36 @@ pub static DIRECTIVES: &[Directive] = &[
     row("lazyfree-lazy-server-del", Flag, NO, Ignored),
     row("lazyfree-lazy-user-del", Flag, NO, Ignored),
 
-    // Redis's dealings with the host
-    row("syslog-enabled", Flag, NO, Ignored).change(Immutable),
-    row("syslog-ident", TEXT, Stored("redis"), Ignored).change(Immutable),
-    row("syslog-facility", OneOf(&["user", "local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7"]),
-        Stored("local0"), Ignored).change(Immutable),
+    // The process and its host
+    row("syslog-enabled", Flag, field!(process.syslog_enabled),
+        Built("Send the log to the system log too")).change(Immutable),
+    row("syslog-ident", TEXT, field!(process.syslog_ident),
+        Built("The program's name there")).change(Immutable),
+    row("syslog-facility", OneOf(SyslogFacility::NAMES), field!(process.syslog_facility),
+        Built("Its facility there")).change(Immutable),
+    row("hide-user-data-from-log", Flag, field!(process.hide_user_data_from_log),
+        Built("Keep keys, values, arguments and the names of users out of the log")),
+    row("crash-log-enabled", Flag, field!(process.crash_log_enabled),
+        Built("Log the stack of a thread that panics or gets a fatal signal")),
+    row("use-exit-on-panic", Flag, field!(process.use_exit_on_panic),
+        Built("After a panic, exit with 1 instead of aborting")).hidden(),
+    row("watchdog-period", COUNT, field!(process.watchdog_period),
+        Built("Milliseconds in one turn after which a core's stack is logged; 0 for never")).hidden(),
+    row("set-proc-title", Flag, field!(process.set_proc_title),
+        Built("Show a title in the process list in place of the arguments")).change(Immutable),
+    row("proc-title-template", TEXT, field!(process.proc_title_template),
+        Built("That title")),
+    row("oom-score-adj", OneOf(OomScoreAdjustment::NAMES), field!(process.oom_score_adj),
+        Built("Tell the kernel how readily to end this process when memory runs out")),
+    row("oom-score-adj-values", Syntax::list("PRIMARY REPLICA CHILD", checks::oom_scores), field!(process.oom_score_adj_values),
+        Built("The score in each role; there are no children")),
+    row("socket-mark-id", Integer(0, u32::MAX as i64), field!(process.socket_mark_id),
+        Built("The mark of TCP listeners and their connections; 0 for none")).change(Immutable),
+    row("locale-collate", TEXT, field!(process.locale_collate),
+        Built("The locale by which SORT and Lua order text; empty for the environment's")),
     row("always-show-logo", Flag, NO, Ignored).change(Immutable),
-    row("set-proc-title", Flag, YES, Ignored).change(Immutable),
-    row("proc-title-template", TEXT, Stored("{title} {listen-addr} {server-mode}"), Ignored),
-    row("oom-score-adj", OneOf(&["no", "yes", "relative", "absolute"]), NO, Ignored),
-    row("oom-score-adj-values", Syntax::list("PRIMARY REPLICA CHILD", checks::oom_scores), Stored("0 200 800"), Ignored),
-    row("socket-mark-id", Integer(0, u32::MAX as i64), ZERO, Ignored).change(Immutable),
-    row("locale-collate", TEXT, EMPTY, Ignored),
     row("ignore-warnings", TEXT, EMPTY, Ignored),
-    row("crash-log-enabled", Flag, YES, Ignored),
     row("crash-memcheck-enabled", Flag, YES, Ignored),
-    row("hide-user-data-from-log", Flag, NO, Ignored),
-    row("use-exit-on-panic", Flag, NO, Ignored).hidden(),
-    row("watchdog-period", COUNT, ZERO, Ignored).hidden(),
 
     // Redis itself reads these only so that old files load.
     row("io-threads-do-reads", TEXT, EMPTY, Ignored).change(FileOnly),

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{fs, io, process};
+use std::{fs, io};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -21,6 +21,7 @@ use self::resolver::Resolver;
 use super::event_loop::{describe, keep_alive};
 use super::machine::{Delivery, Machine};
 use super::network::{Network, Owner};
+use super::process::{self, Mode, Pulse};
 use super::{StartError, descriptors, supervisor};
 use crate::base::{Clock, ShardId};
 use crate::command::{Host, Process};
@@ -96,6 +97,7 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let signals = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
     let signals = signals.map_err(|error| failure(error.into()))?;
+    process::start(&config, Mode::Sentinel)?;
     let seed = getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")))?;
 
     let mut sized = Config { shards: Some(1), cluster_enabled: false, ..config.clone() };
@@ -129,7 +131,7 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     sentinel.on_saved(Ok(()));
 
     if let Some(pidfile) = &pidfile
-        && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
+        && let Err(error) = fs::write(pidfile, format!("{}\n", std::process::id()))
     {
         log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
     }
@@ -151,6 +153,7 @@ fn run(
     signals: &SignalFd,
 ) -> u8 {
     let (mut children, resolver) = (Children::default(), Resolver::new(Arc::clone(machine)));
+    let mut pulse = Pulse::of_this_thread();
     loop {
         while let Some(action) = sentinel.poll() {
             match action {
@@ -166,8 +169,10 @@ fn run(
                 Action::Exit(status) => return status,
             }
         }
+        pulse.fall_asleep();
         let ready =
             network.wait(Duration::from_millis((sentinel.deadline() - machine.mono_millis()).0));
+        pulse.begin_turn();
         sentinel.set_time(machine.mono_millis());
         network.report(ready, sentinel);
         resolver.report(sentinel);

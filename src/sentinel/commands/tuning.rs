@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{ADMIN, Call, Done, Row, excerpt, keyword, text, too_complex, write_map};
 use crate::base::Millis;
 use crate::base::glob::Glob;
+use crate::base::privacy::UserData;
 use crate::control::config::LogLevel;
 use crate::sentinel::Sentinel;
 use crate::sentinel::local::Local;
@@ -40,7 +41,10 @@ fn set(call: &mut Call, args: &[&[u8]]) -> Done {
             }
         })?;
         let shown = if option == "auth-pass" { b"******".into() } else { values.join(&b' ') };
-        changes.push(format!("{word} {}", text(&shown)));
+        changes.push(match option == "auth-user" {
+            true => format!("{word} {}", UserData(text(&shown))),
+            false => format!("{word} {}", text(&shown)),
+        });
     }
     let (group, local, _) = call.group(args[0])?;
     if settings.credentials != group.settings.credentials {

@@ -1,0 +1,87 @@
+//! What holds for the whole process: its title, OOM score and locale, and reports of its faults.
+
+mod crash;
+mod oom_score;
+mod reporter;
+mod title;
+mod watchdog;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(super) use self::title::Mode;
+pub use self::title::replace_arguments;
+pub(super) use self::watchdog::Pulse;
+use super::{Refusal, StartError};
+use crate::base::{collation, privacy};
+use crate::control::Config;
+
+static IS_REPLICA: AtomicBool = AtomicBool::new(false);
+
+/// As of the last change of role.
+pub fn is_replica() -> bool {
+    IS_REPLICA.load(Relaxed)
+}
+
+/// Must come after the signals have been blocked, and before any other thread starts.
+pub(super) fn start(config: &Config, mode: Mode) -> Result<(), StartError> {
+    title::start(config, mode);
+    if !collation::choose(&config.process.locale_collate) {
+        log::warn!("Text is ordered by its bytes: the locale of locale-collate or LANG is missing");
+    }
+    reporter::start()
+        .and_then(|()| crash::install())
+        .map_err(|error| StartError(format!("cannot prepare for crash reports: {error}")))?;
+    follow(config);
+    take_role(config);
+    Ok(())
+}
+
+pub(super) fn take_role(config: &Config) {
+    IS_REPLICA.store(config.replicaof.is_some(), Relaxed);
+    _ = oom_score::adjust(config);
+}
+
+/// Goes over from `old` to `new`, if `others` can do so too.
+pub(super) fn change(
+    old: &Config,
+    new: &mut Config,
+    others: impl FnOnce(&mut Config) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    if new.process.proc_title_template != old.process.proc_title_template && !title::is_valid(new) {
+        let reason = "template format is invalid or contains unknown variables";
+        return Err(("proc-title-template", reason.into()));
+    }
+    if let Err(refusal) = switch(old, new).and_then(|()| others(new)) {
+        _ = switch(new, old);
+        return Err(refusal);
+    }
+    new.process.watchdog_period = watchdog::period(new);
+    follow(new);
+    Ok(())
+}
+
+/// The settings that can fail, where they differ.
+fn switch(from: &Config, to: &Config) -> Result<(), Refusal> {
+    let (before, after) = (&from.process, &to.process);
+    if after.locale_collate != before.locale_collate && !collation::choose(&after.locale_collate) {
+        return Err(("locale-collate", "Invalid locale name".into()));
+    }
+    let directive = if after.oom_score_adj != before.oom_score_adj {
+        "oom-score-adj"
+    } else if after.oom_score_adj_values != before.oom_score_adj_values {
+        "oom-score-adj-values"
+    } else {
+        return Ok(());
+    };
+    let reason = "Failed to set current oom_score_adj. Check server logs.";
+    oom_score::adjust(to).map_err(|_| (directive, reason.into()))
+}
+
+/// The settings that cannot.
+fn follow(config: &Config) {
+    privacy::hide_user_data(config.process.hide_user_data_from_log);
+    crash::follow(&config.process);
+    watchdog::follow(config);
+    title::follow(config);
+}
