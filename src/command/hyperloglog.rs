@@ -66,8 +66,10 @@ fn pfadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     // What was added before a corrupt run came to light stays, so it must reach the journal.
     if changes > 0 {
         sketch.forget_count();
-        let event = if added.is_ok() { Event::String("pfadd") } else { Event::Unannounced };
-        ctx.db.changed_by(changes, key, event);
+        match added {
+            Ok(()) => ctx.db.changed_by(changes, key, Event::String("pfadd")),
+            Err(_) => ctx.db.changed_by(0, key, Event::Unannounced),
+        }
     }
     added?;
     ctx.reply.flag(changes > 0);

@@ -91,11 +91,11 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> Result<Outcome, Cm
         ids.for_each(|_| ctx.reply.integer(NOT_FOUND));
         return Ok(Outcome::Done);
     };
-    let (len, mut changes) = (stream.log.len(), 0);
+    let (len, mut changes, mut has_released) = (stream.log.len(), 0, false);
     for id in parse_ids(ids)? {
         let group = group.and_then(|name| stream.groups.get_mut(name));
         let acknowledged = group.map(|group| group.acknowledge(id));
-        let is_released = acknowledged
+        has_released |= acknowledged
             .unwrap_or_else(|| references == References::Delete && stream.is_pending(id));
         let len_before = stream.log.len();
         ctx.reply.integer(match acknowledged {
@@ -104,11 +104,11 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> Result<Outcome, Cm
             _ if stream.log.remove(id) || acknowledged.is_some() => REMOVED,
             _ => NOT_FOUND,
         });
-        changes += usize::from(is_released || stream.log.len() < len_before);
+        changes += usize::from(acknowledged == Some(true) || stream.log.len() < len_before);
     }
     if stream.log.len() < len {
         ctx.db.changed_by(changes, key, Event::Stream("xdel"));
-    } else if changes > 0 {
+    } else if has_released {
         ctx.db.changed_many(changes);
     }
     Ok(Outcome::Done)

@@ -30,7 +30,7 @@ const WRITES: &str = "
     1  SADD s moved
     2  SMOVE s t moved
     1  SUNIONSTORE u s t
-    3  SPOP s 20
+    4  SPOP s 20
     3  ZADD z 1 a 2 b 3 c
     1  ZRANGESTORE y z 0 -1
     1  ZUNIONSTORE y 1 z
@@ -82,6 +82,7 @@ const WRITES: &str = "
     2  XACKDEL x g IDS 2 1-4 1-5
     2  XDELEX x DELREF IDS 2 1-6 1-8
     2  XTRIM x MAXLEN 0
+    0  XDELEX x DELREF IDS 1 1-7
     1  XCFGSET x IDMP-DURATION 50
     0  XCFGSET x IDMP-DURATION 50
     1  XADD x IDMP p i * a b
