@@ -1,0 +1,24 @@
+//! Seeded sequences of commands, run in process. `fuzz/` runs the same harness on mutated ones.
+
+mod harness;
+
+use std::panic::catch_unwind;
+
+use fastrand::Rng;
+use harness::{Checks, support};
+use slotwise::base;
+
+const SEEDS: u64 = 150;
+
+#[test]
+fn shard_counts_agree_and_files_restore_the_data() {
+    let mut checked_fully = 0;
+    for seed in 0..SEEDS {
+        let sequence = harness::generate(&mut Rng::with_seed(seed), 100);
+        let checks = catch_unwind(|| harness::run(&sequence));
+        let checks =
+            checks.unwrap_or_else(|_| panic!("on:\n{}", String::from_utf8_lossy(&sequence)));
+        checked_fully += u64::from(checks == Checks::All);
+    }
+    assert!(checked_fully > SEEDS / 2, "only {checked_fully} sequences could be compared");
+}
