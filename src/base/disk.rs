@@ -65,8 +65,11 @@ pub trait AppendFile: Send + Sync {
     }
 }
 
-/// A large file that is written once, from front to back.
+/// A large file that is written once, from front to back. No write to it outlasts its drop.
 pub trait BulkFile {
+    /// Lets what is written stay in memory until [`Self::finish`].
+    fn sync_only_at_end(&mut self) {}
+
     fn write(&mut self, bytes: &[u8]) -> io::Result<()>;
 
     /// Overwrites its first few bytes with `header`, and makes its contents durable.

@@ -17,6 +17,7 @@ mod shard_set;
 mod slot;
 mod slot_set;
 pub mod sync;
+pub mod threads;
 mod time;
 pub mod words;
 

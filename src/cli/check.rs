@@ -158,7 +158,7 @@ fn cut(path: &Path, whole: u64) -> io::Result<(PathBuf, u64)> {
     file.seek(SeekFrom::Start(whole))?;
     let len = io::copy(&mut file, &mut copy)?;
     copy.sync_all()?;
-    File::open(name.with_file_name("."))?.sync_all()?;
+    crate::runtime::sync_directory(&name.with_file_name("."))?;
     file.set_len(whole)?;
     file.sync_all()?;
     Ok((name, len))

@@ -55,12 +55,16 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             .map_err(|(name, reason)| SetError::Failed { name: name.as_bytes(), reason })?;
         notices.iter().for_each(Notice::log);
         let toggles_aof = config.appendonly != ctx.config.appendonly;
+        let drops_history = ctx.config.aof_disable_auto_gc && !config.aof_disable_auto_gc;
         ctx.replace_control(|control| {
             if config.requirepass != control.config.requirepass {
                 control.users.require_password(&config.requirepass);
             }
             control.config = config;
         });
+        if drops_history {
+            ctx.job().delete_aof_history();
+        }
         if toggles_aof {
             ctx.follow_appendonly();
         }

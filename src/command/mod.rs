@@ -68,6 +68,7 @@ pub use monitoring::{HotKeys, Spike, Spikes, metrics};
 pub use names::Names;
 pub use row::{Command, Merge, Route, Row, row_by_number, rows};
 pub use scripting::{Demands, ScriptKind, Scripts, build_libraries};
+pub use server::shutdown::ShutdownRequest;
 pub use session::{ReplyMode, Role, Session};
 pub use state::{RouterTally, ServerState, Traffic};
 

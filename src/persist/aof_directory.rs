@@ -54,25 +54,34 @@ impl<'a> AofDirectory<'a> {
     }
 
     pub fn next_base(&self, manifest: &Manifest, is_rdb: bool) -> Part {
-        self.part_after(manifest.base.as_ref(), if is_rdb { "base.rdb" } else { "base.aof" })
+        self.part_after(
+            manifest,
+            manifest.base.as_ref(),
+            if is_rdb { "base.rdb" } else { "base.aof" },
+        )
     }
 
     pub fn next_increment(&self, manifest: &Manifest) -> Part {
-        self.part_after(manifest.increments.last(), "incr.aof")
+        self.part_after(manifest, manifest.increments.last(), "incr.aof")
     }
 
-    /// Deletes the files of `old` that `new` does not list.
-    pub fn remove_replaced(&self, old: &Manifest, new: &Manifest) {
-        for part in old.parts().chain(&old.history) {
-            if new.parts().all(|kept| kept.name != part.name) {
-                _ = self.disk.remove(&self.path_of(part));
+    /// Writes the manifest without its history, and deletes the files of that.
+    pub fn write_without_history(&self, mut manifest: Manifest) -> io::Result<()> {
+        let history = std::mem::take(&mut manifest.history);
+        self.write_manifest(&manifest)?;
+        for part in history {
+            if manifest.parts().all(|kept| kept.name != part.name) {
+                _ = self.disk.remove(&self.path_of(&part));
             }
         }
+        Ok(())
     }
 
-    fn part_after(&self, last: Option<&Part>, kind: &str) -> Part {
-        let seq = last.map_or(1, |last| last.seq + 1);
-        Part { name: self.name("", &format!(".{seq}.{kind}")), seq }
+    /// It takes no name that the manifest has as history.
+    fn part_after(&self, manifest: &Manifest, last: Option<&Part>, kind: &str) -> Part {
+        let part = |seq| Part { name: self.name("", &format!(".{seq}.{kind}")), seq };
+        let is_free = |part: &Part| manifest.history.iter().all(|old| old.name != part.name);
+        (last.map_or(1, |last| last.seq + 1)..).map(part).find(is_free).expect("a history ends")
     }
 
     fn name(&self, prefix: &str, suffix: &str) -> OsString {

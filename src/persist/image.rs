@@ -65,7 +65,7 @@ impl Image {
 
     pub fn add(&mut self, portion: Portion, write: Write) -> io::Result<()> {
         let (db, entry, usage) = match portion {
-            Portion::Large { db, entry, usage } => (db, entry, usage),
+            Portion::Large { db, entry, usage, .. } => (db, entry, usage),
             Portion::Encoded { bytes, version, .. } => {
                 self.needed = self.needed.max(version);
                 return self.emit(bytes, write);

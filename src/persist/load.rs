@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use crate::base::{ShardId, ShardMap, Slot, UnixMillis, hash, integer};
+use crate::base::{ShardId, ShardMap, Slot, UnixMillis, hash, integer, threads};
 use crate::control::Config;
 use crate::journal::Position;
 use crate::rdb::{self, Batch, Cause, Error, Event, RawKey, Reader};
@@ -79,8 +79,8 @@ impl Loader<'_> {
                 let (queue, consignments) = mpsc::sync_channel(QUEUE_LEN);
                 let build =
                     move || self.build(consignments, |shard| shard.index() % count == index);
-                let builder =
-                    thread::Builder::new().name("loader".into()).spawn_scoped(scope, build);
+                let builder = threads::builder("loader", threads::PLAIN_STACK_BYTES)
+                    .and_then(|thread| thread.spawn_scoped(scope, build));
                 builders.push(builder.map_err(|error| failure(0, error.into()))?);
                 queues.push(queue);
             }

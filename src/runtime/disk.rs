@@ -3,20 +3,36 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use super::direct::{CHUNK_LEN, DirectWriter};
+use super::direct::DirectWriter;
+use super::large_file::{LargeFile, Unfinished};
 use crate::base::disk::{AppendFile, BulkFile, Disk};
 
-/// A buffered snapshot is synced whenever it has grown by this much, so that its dirty pages
-/// neither fill memory nor hold up the append-only file's next sync.
-const SYNC_STRIDE: u64 = 32 << 20;
-
+#[derive(Default)]
 pub(super) struct Files {
-    /// Direct I/O goes through it.
-    pub has_uring: bool,
+    direct: OnceLock<DirectWriter>,
+    pub unfinished: Unfinished,
+}
+
+impl Files {
+    /// Until this is called, or if it fails, large files go through the page cache.
+    pub(super) fn start_direct_io(&self) {
+        match DirectWriter::start() {
+            Ok(writer) => _ = self.direct.set(writer),
+            Err(error) => log::info!("Snapshots will be written without direct I/O: {error}"),
+        }
+    }
+}
+
+/// Makes the changes to a directory's entries durable, where its file system has a way to.
+pub fn sync_directory(path: &Path) -> io::Result<()> {
+    match File::open(path)?.sync_all() {
+        // Some network and FUSE file systems have none.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EBADF)) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 impl Disk for Files {
@@ -31,10 +47,8 @@ impl Disk for Files {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn BulkFile>> {
-        // A new file, in case the writer of one that was given up still has the old one open.
-        _ = fs::remove_file(path);
-        let (file, path) = (File::create(path)?, self.has_uring.then(|| path.into()));
-        Ok(Box::new(LargeFile { file, path, direct: None, len: 0, chunk: Vec::new() }))
+        let direct = self.direct.get().filter(|writer| writer.is_usable()).cloned();
+        Ok(Box::new(LargeFile::create(path, direct, &self.unfinished)?))
     }
 
     fn truncate(&self, path: &Path, len: u64) -> io::Result<()> {
@@ -56,7 +70,7 @@ impl Disk for Files {
     }
 
     fn sync_directory(&self, path: &Path) -> io::Result<()> {
-        File::open(path)?.sync_all()
+        sync_directory(path)
     }
 }
 
@@ -70,52 +84,10 @@ impl AppendFile for File {
     }
 }
 
-struct LargeFile {
-    file: File,
-    /// Where it is, if it may be written directly and that has not been tried yet.
-    path: Option<PathBuf>,
-    direct: Option<DirectWriter>,
-    /// How much has been handed on, and the bytes after that.
-    len: u64,
-    chunk: Vec<u8>,
-}
-
-impl LargeFile {
-    fn write_chunk(&mut self) -> io::Result<()> {
-        if let Some(path) = self.path.take() {
-            self.direct = DirectWriter::start(&self.file, &path);
-        }
-        let chunk = std::mem::replace(&mut self.chunk, Vec::with_capacity(CHUNK_LEN));
-        let offset = self.len;
-        self.len += chunk.len() as u64;
-        match &self.direct {
-            Some(direct) => {
-                let failed = if direct.push(chunk) { None } else { self.direct.take() };
-                failed.map_or(Ok(()), DirectWriter::finish)
-            }
-            None => {
-                self.file.write_all_at(&chunk, offset)?;
-                if self.len.is_multiple_of(SYNC_STRIDE) { self.file.sync_data() } else { Ok(()) }
-            }
-        }
-    }
-}
-
-impl BulkFile for LargeFile {
-    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while let Some(filling) = bytes.split_off(..CHUNK_LEN - self.chunk.len()) {
-            self.chunk.extend_from_slice(filling);
-            self.write_chunk()?;
-        }
-        self.chunk.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    /// The two ends are not whole blocks, so they go through the cache.
-    fn finish(self: Box<Self>, header: &[u8]) -> io::Result<()> {
-        self.direct.map_or(Ok(()), DirectWriter::finish)?;
-        self.file.write_all_at(&self.chunk, self.len)?;
-        self.file.write_all_at(header, 0)?;
-        self.file.sync_all()
-    }
+#[test]
+fn a_directory_that_cannot_be_synced_is_no_failure() {
+    let refusal = File::open("/proc").unwrap().sync_all().unwrap_err();
+    assert_eq!(refusal.raw_os_error(), Some(libc::EINVAL));
+    assert!(sync_directory("/proc".as_ref()).is_ok());
+    assert!(sync_directory("/proc/no such directory".as_ref()).is_err());
 }

@@ -1,6 +1,7 @@
-//! Gives each job a thread.
+//! Gives each job a thread, or a share of a spare one when the system has no more to give.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake};
@@ -8,11 +9,10 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::machine::Machine;
+use crate::base::threads;
 use crate::command::{Job, Work};
 use crate::node::Server;
 use crate::script::STACK_BYTES;
-
-const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) type Order = (&'static str, Work);
 
@@ -32,29 +32,58 @@ pub(super) fn start_dispatcher(
     server: Arc<Server>,
     machine: Arc<Machine>,
 ) -> io::Result<()> {
-    let start = move |name: &str| {
-        let (server, machine) = (Arc::clone(&server), Arc::clone(&machine));
-        let (sender, receiver) = mpsc::channel::<Work>();
-        let run = move || {
-            let job = Job { server: &server.state, host: &machine };
-            receiver.into_iter().for_each(|work| block_on(work(job)));
-        };
-        // Loading builds function libraries.
-        thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(run).map(|_| sender)
-    };
+    let start = move |name: &str| Runner::start(name, Arc::clone(&server), Arc::clone(&machine));
+    // Without it a shutdown, which is a job too, would wait for a thread.
+    let spare = start("spare")?;
     let dispatch = move || {
         for (name, work) in orders {
-            let thread = loop {
-                match start(name) {
-                    Ok(thread) => break thread,
-                    Err(error) => log::warn!("Cannot start the {name} thread yet: {error}"),
-                }
-                thread::sleep(RETRY_DELAY);
-            };
-            _ = thread.send(work);
+            let own = start(name).inspect_err(|error| {
+                log::warn!("The {name} job must share a thread, since none can be started: {error}")
+            });
+            own.as_ref().unwrap_or(&spare).run(work);
         }
     };
-    thread::Builder::new().name("jobs".into()).spawn(dispatch).map(drop)
+    threads::builder("jobs", threads::PLAIN_STACK_BYTES)?.spawn(dispatch).map(drop)
+}
+
+/// A thread that runs jobs side by side. Once this is dropped, it ends with the last of them.
+struct Runner {
+    orders: Option<mpsc::Sender<Work>>,
+    thread: thread::Thread,
+}
+
+impl Runner {
+    fn start(name: &str, server: Arc<Server>, machine: Arc<Machine>) -> io::Result<Self> {
+        let (orders, arrivals) = mpsc::channel::<Work>();
+        let run = move || {
+            let (job, mut running) = (Job { server: &server.state, host: &machine }, Vec::new());
+            block_on(poll_fn(|context| {
+                let is_open = loop {
+                    match arrivals.try_recv() {
+                        Ok(work) => running.push(work(job)),
+                        Err(cause) => break cause == mpsc::TryRecvError::Empty,
+                    }
+                };
+                running.retain_mut(|future| future.as_mut().poll(context).is_pending());
+                if is_open || !running.is_empty() { Poll::Pending } else { Poll::Ready(()) }
+            }));
+        };
+        // Loading builds function libraries.
+        let handle = threads::builder(name, STACK_BYTES)?.spawn(run)?;
+        Ok(Self { orders: Some(orders), thread: handle.thread().clone() })
+    }
+
+    fn run(&self, work: Work) {
+        _ = self.orders.as_ref().map(|orders| orders.send(work));
+        self.thread.unpark();
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.orders = None;
+        self.thread.unpark();
+    }
 }
 
 struct Unparker(thread::Thread);
@@ -65,7 +94,7 @@ impl Wake for Unparker {
     }
 }
 
-pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
+fn block_on<T>(future: impl Future<Output = T>) -> T {
     let (mut future, waker) = (pin!(future), Arc::new(Unparker(thread::current())).into());
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {

@@ -15,7 +15,7 @@ use nix::sys::{sysinfo, utsname};
 use nix::unistd::Pid;
 use socket2::Socket;
 
-use super::disk::Files;
+use super::disk::{Files, sync_directory};
 use super::listeners::{Listener, Listeners, Opened};
 use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
@@ -39,7 +39,7 @@ pub(super) enum Delivery {
 pub(super) struct Machine {
     started: Instant,
     backend: &'static str,
-    files: Files,
+    pub files: Files,
     huge_pages: HugePages,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
@@ -66,7 +66,7 @@ impl Machine {
         let machine = Self {
             started: Instant::now(),
             backend,
-            files: Files { has_uring: backend == "io_uring" },
+            files: Files::default(),
             huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
@@ -215,7 +215,6 @@ impl Host for Arc<Machine> {
         fs::read(path)
     }
 
-    #[expect(clippy::disallowed_types, reason = "the directory is synced through a file")]
     fn replace_file(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
         // Through any symbolic link, so that the link stays one.
         let path = fs::canonicalize(path).unwrap_or(path.into());
@@ -227,7 +226,7 @@ impl Host for Arc<Machine> {
         file.write_all(contents)?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
-        fs::File::open(directory)?.sync_all()
+        sync_directory(directory)
     }
 
     fn process(&self) -> Process {
@@ -281,6 +280,7 @@ impl Host for Arc<Machine> {
         log::error!("{failure}");
         _ = writeln!(io::stderr(), "slotwise: {}", failure.replace(['\r', '\n'], " "));
         lock(&self.listeners).close();
+        self.files.unfinished.remove_all();
         process::exit(1);
     }
 

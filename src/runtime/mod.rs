@@ -12,6 +12,7 @@ mod driver;
 mod epoll;
 mod event_loop;
 mod jobs;
+mod large_file;
 mod listeners;
 mod machine;
 mod metrics;
@@ -31,6 +32,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 pub use self::cpus::assign as assign_cpus;
 pub use self::descriptors::needed_descriptors;
+pub use self::disk::sync_directory;
 use self::driver::Driver;
 use self::epoll::Epoll;
 use self::machine::Machine;
@@ -38,7 +40,7 @@ pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
 use crate::cluster::Cluster;
-use crate::command::Job;
+use crate::command::{Job, ShutdownRequest};
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
@@ -114,26 +116,35 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         machine.stop();
         StartError(format!("cannot start a core on {backend}: {error}; set fewer shards"))
     })?;
+    if uses_uring {
+        machine.files.start_direct_io();
+    }
     let job = Job { server: &server.state, host: &machine };
     load(job, format!("{}: {} shards, {backend}", machine.addresses(), cpus.len()));
     machine.start_accepting();
     supervisor::report_listening();
 
+    let mut request: Option<ShutdownRequest> = None;
     while !machine.is_stopping() {
         let (signal, config) = (signals.wait(), &job.control().config);
         let (signal, options) = match signal {
             Ok(signal @ Signal::SIGTERM) if !machine.is_stopping() => {
                 (signal, config.shutdown_on_sigterm)
             }
+            Ok(Signal::SIGINT) if request.as_ref().is_some_and(ShutdownRequest::stands) => {
+                job.host.abort("interrupted again, so exiting without finishing the shutdown");
+                continue;
+            }
             Ok(signal @ Signal::SIGINT) => (signal, config.shutdown_on_sigint),
             _ => continue,
         };
         log::warn!("Received {signal}, shutting down...");
-        job.request_shutdown(options);
+        request = Some(job.request_shutdown(options));
     }
     supervisor::report_stopping();
     machine.stop();
     cores.into_iter().for_each(|core| _ = core.join());
+    machine.files.unfinished.remove_all();
     config.pidfile.inspect(|pidfile| _ = fs::remove_file(pidfile));
     log::warn!("slotwise is now ready to exit, bye bye...");
     // The kernel takes the memory back at once; freeing every key first could take minutes.

@@ -1,18 +1,24 @@
 //! The queue between the shards and the job that writes their snapshot.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use atomic_waker::AtomicWaker;
 
-use crate::base::ShardId;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
+use crate::base::{Millis, ShardId};
 use crate::rdb::{self, Usage, Version};
 use crate::table::Entry;
 
 /// Shards stop walking while this many bytes wait. They still add what writes are about to change.
 const FULL: usize = 4 << 20;
-/// Past this a disk is too slow for the rate of writes, and holding them back bounds the memory.
-const OVERFULL: usize = 16 << 20;
+/// Past this, writes displace keys only at a set pace. A disk that is faster than that pace keeps
+/// the queue at this size. Behind a slower one it grows, and writes go on.
+const PACED: usize = 16 << 20;
+/// In bytes a second, unless all the data would then take longer than [`LONGEST_PACING`] seconds.
+const LEAST_PACE: usize = 64 << 20;
+const LONGEST_PACING: usize = 8;
+/// How many grants writes may save up.
+const SAVED_GRANTS: isize = 4;
 /// A value of this size is left for the job to encode. It also counts as this size, since it shares
 /// its memory with the keyspace.
 pub(super) const LARGE: usize = 64 * 1024;
@@ -29,44 +35,65 @@ pub struct Recipe {
 #[derive(Debug)]
 pub enum Portion {
     /// Keys, after a record that selects their database.
-    Encoded {
-        bytes: Vec<u8>,
-        keys: usize,
-        version: Version,
-    },
+    Encoded { bytes: Vec<u8>, keys: usize, version: Version },
     Large {
         db: usize,
         entry: Entry,
         usage: Option<Usage>,
+        /// Its size, if the keyspace is about to let go of its memory. Otherwise zero.
+        unshared: usize,
     },
 }
 
+/// What a portion counts as until the job has finished with it.
+#[derive(Debug, Clone, Copy)]
+pub struct Weight {
+    queued: usize,
+    unshared: usize,
+}
+
 impl Portion {
-    pub fn weight(&self) -> usize {
-        if let Self::Encoded { bytes, .. } = self { bytes.capacity() } else { LARGE }
+    pub fn weight(&self) -> Weight {
+        match self {
+            Self::Encoded { bytes, .. } => Weight { queued: bytes.capacity(), unshared: 0 },
+            Self::Large { unshared, .. } => {
+                Weight { queued: LARGE, unshared: unshared.saturating_sub(LARGE) }
+            }
+        }
     }
 }
 
 pub struct Feed {
     portions: Mutex<Vec<Portion>>,
-    /// Of the portions here and those that the job has not finished with.
-    weight: AtomicUsize,
+    /// The weights of the portions here and those that the job has not finished with.
+    queued: AtomicUsize,
+    unshared: AtomicUsize,
+    /// How many more bytes writes may displace while they are paced.
+    allowance: AtomicIsize,
+    /// The memory in use at the cut.
+    data_bytes: AtomicUsize,
     /// By shard.
     is_walking: Box<[AtomicBool]>,
     holds_writes: AtomicBool,
     is_cancelled: AtomicBool,
     pub waker: AtomicWaker,
+    /// Woken when writes begin to be paced.
+    pub pacer: AtomicWaker,
 }
 
 impl Feed {
     pub fn new(shards: usize) -> Self {
         Self {
             portions: Mutex::default(),
-            weight: AtomicUsize::new(0),
+            queued: AtomicUsize::new(0),
+            unshared: AtomicUsize::new(0),
+            allowance: AtomicIsize::new(0),
+            data_bytes: AtomicUsize::new(0),
             is_walking: (0..shards).map(|_| AtomicBool::new(false)).collect(),
             holds_writes: AtomicBool::new(false),
             is_cancelled: AtomicBool::new(false),
             waker: AtomicWaker::new(),
+            pacer: AtomicWaker::new(),
         }
     }
 
@@ -74,6 +101,11 @@ impl Feed {
     pub fn reset(&self, holds_writes: bool) {
         self.holds_writes.store(holds_writes, Ordering::Relaxed);
         self.is_cancelled.store(false, Ordering::Relaxed);
+    }
+
+    /// At the cut.
+    pub fn set_data_bytes(&self, bytes: usize) {
+        self.data_bytes.store(bytes, Ordering::Relaxed);
     }
 
     /// The shards finish their walks all the same, since every key must end up marked.
@@ -89,22 +121,45 @@ impl Feed {
 
     #[inline]
     pub fn wants_step_of(&self, shard: ShardId) -> bool {
-        self.is_walking[shard.index()].load(Ordering::Relaxed) && self.weight() < FULL
+        self.is_walking[shard.index()].load(Ordering::Relaxed) && self.queued() < FULL
     }
 
+    #[inline]
+    pub fn paces_writes(&self) -> bool {
+        self.queued() >= PACED && self.holds_writes.load(Ordering::Relaxed)
+    }
+
+    /// Whether writes must wait: for the next grant, or for the disk once all the data is queued.
     #[inline]
     pub fn is_overfull(&self) -> bool {
-        self.weight() >= OVERFULL && self.holds_writes.load(Ordering::Relaxed)
+        self.paces_writes()
+            && (self.allowance.load(Ordering::Relaxed) <= 0
+                || self.queued() >= PACED + self.data_bytes.load(Ordering::Relaxed))
+    }
+
+    /// Lets paced writes displace what is due for `period`. What they overdrew is forgiven, so that
+    /// none waits for more than one grant.
+    pub fn grant(&self, period: Millis) {
+        let pace = LEAST_PACE.max(self.data_bytes.load(Ordering::Relaxed) / LONGEST_PACING);
+        let due = (pace / 1000 * period.0 as usize) as isize;
+        let add = |left: isize| (left.max(0) + due).min(SAVED_GRANTS * due);
+        self.allowance.update(Ordering::Relaxed, Ordering::Relaxed, add);
+    }
+
+    /// The memory that only the snapshot needs.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.queued() + self.unshared.load(Ordering::Relaxed)
     }
 
     #[inline]
-    pub fn weight(&self) -> usize {
-        self.weight.load(Ordering::Relaxed)
+    fn queued(&self) -> usize {
+        self.queued.load(Ordering::Relaxed)
     }
 
-    /// About how much of the weight is there only because writes displaced it.
+    /// About how much of the queue is there only because writes displaced it.
     pub fn displaced(&self) -> usize {
-        self.weight().saturating_sub(FULL)
+        self.queued().saturating_sub(FULL)
     }
 
     /// The portions so far, or `None` once the last has been taken.
@@ -114,13 +169,19 @@ impl Feed {
     }
 
     /// The job has finished with a portion. If this returns true, the cores must be woken.
-    pub fn release(&self, weight: usize) -> bool {
-        let before = self.weight.fetch_sub(weight, Ordering::Relaxed);
-        before >= FULL && before - weight < FULL
+    pub fn release(&self, Weight { queued, unshared }: Weight) -> bool {
+        self.unshared.fetch_sub(unshared, Ordering::Relaxed);
+        let before = self.queued.fetch_sub(queued, Ordering::Relaxed);
+        before >= FULL && before - queued < FULL
     }
 
     pub(super) fn push(&self, portion: Portion) {
-        self.weight.fetch_add(portion.weight(), Ordering::Relaxed);
+        let Weight { queued, unshared } = portion.weight();
+        self.unshared.fetch_add(unshared, Ordering::Relaxed);
+        if self.queued.fetch_add(queued, Ordering::Relaxed) + queued >= PACED {
+            self.allowance.fetch_sub(queued as isize, Ordering::Relaxed);
+            self.pacer.wake();
+        }
         lock(&self.portions).push(portion);
         self.waker.wake();
     }
@@ -128,5 +189,44 @@ impl Feed {
     pub(super) fn set_walking(&self, shard: ShardId, is_walking: bool) {
         self.is_walking[shard.index()].store(is_walking, Ordering::Release);
         self.waker.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PORTION: usize = 128 << 10;
+    const PERIOD: Millis = Millis(5);
+
+    /// Writers that never rest, for one second. Says how large the queue got.
+    fn peak_behind_disk(bytes_a_second: usize, data_bytes: usize) -> usize {
+        let (feed, mut peak) = (Feed::new(1), 0);
+        feed.reset(true);
+        feed.set_data_bytes(data_bytes);
+        for _ in 0..1000 / PERIOD.0 {
+            while !feed.is_overfull() {
+                let bytes = Vec::with_capacity(PORTION);
+                feed.push(Portion::Encoded { bytes, keys: 1, version: Version::default() });
+                feed.take();
+            }
+            peak = peak.max(feed.weight());
+            let queued = feed.queued().min(bytes_a_second / 1000 * PERIOD.0 as usize);
+            feed.release(Weight { queued, unshared: 0 });
+            feed.grant(PERIOD);
+        }
+        peak >> 20
+    }
+
+    #[test]
+    fn the_queue_stays_small_while_the_disk_keeps_up() {
+        assert!((16..=18).contains(&peak_behind_disk(150 << 20, 500 << 20)));
+    }
+
+    #[test]
+    fn behind_a_stuck_disk_writes_go_on_at_their_pace_up_to_the_size_of_the_data() {
+        assert!((80..100).contains(&peak_behind_disk(0, 500 << 20)));
+        assert!((500..560).contains(&peak_behind_disk(0, 4 << 30)));
+        assert_eq!(peak_behind_disk(0, 30 << 20), 46);
     }
 }

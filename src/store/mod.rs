@@ -28,7 +28,7 @@ pub use caller::{Caller, Recipient, registration_bytes};
 pub use effects::{Effect, Effects, Notice, Rank, Record};
 pub use eviction::Policy;
 pub use exemption::Exemption;
-pub use feed::{Feed, Portion, Recipe};
+pub use feed::{Feed, Portion, Recipe, Weight};
 pub use garbage::Remains;
 pub use keyspace::{Intent, KeyError, Keyspace, PlannedKey};
 pub use listeners::{Listeners, SharedListeners};

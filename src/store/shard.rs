@@ -214,7 +214,7 @@ impl Shard {
     ) {
         self.walk
             .iter_mut()
-            .for_each(|walk| walk.preserve(self.databases[db].cut, &mut entry, access));
+            .for_each(|walk| walk.inherit(self.databases[db].cut, &mut entry, access));
         match why {
             Event::Evicted => self.key_tally.evicted += 1,
             _ => self.key_tally.expired += 1,

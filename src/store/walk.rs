@@ -10,7 +10,7 @@ use super::feed::{Feed, LARGE, Portion, Recipe};
 use super::{Access, Database, Shard};
 use crate::aof;
 use crate::rdb::{self, Version};
-use crate::table::{Entry, Item, Position};
+use crate::table::{Entry, Item, Kind, Position};
 
 /// A step ends after so many keys, or once it has filled a portion.
 const STEP_KEYS: usize = 2048;
@@ -38,7 +38,13 @@ impl Walk {
     /// Must come before any change to an entry of the database that has `cut`.
     #[inline]
     pub(super) fn preserve(&mut self, cut: Cut, entry: &mut Entry, access: Access) {
-        self.scribe.preserve(cut, entry, access);
+        // A collection shares all but the chunks that change, and a string all or nothing.
+        self.scribe.preserve(cut, entry, access, |entry| entry.is(Kind::String));
+    }
+
+    /// As [`Self::preserve`], for an entry that has expired or is evicted.
+    pub(super) fn inherit(&mut self, cut: Cut, entry: &mut Entry, access: Access) {
+        self.scribe.preserve(cut, entry, access, |_| true);
     }
 
     /// Keeps a database that has left the keyspace, if it has keys still to be saved.
@@ -64,16 +70,23 @@ struct Scribe {
 }
 
 impl Scribe {
+    /// `is_unshared` says whether the keyspace is about to let go of all the entry's memory.
     #[inline]
-    fn preserve(&mut self, cut: Cut, entry: &mut Entry, access: Access) {
+    fn preserve(
+        &mut self,
+        cut: Cut,
+        entry: &mut Entry,
+        access: Access,
+        is_unshared: fn(&Entry) -> bool,
+    ) {
         if entry.mark() != cut.mark {
             entry.set_mark(cut.mark);
-            self.save(cut.db, entry, access);
+            self.save(cut.db, entry, access, is_unshared(entry));
         }
     }
 
     #[inline(never)]
-    fn save(&mut self, db: usize, entry: &Entry, access: Access) {
+    fn save(&mut self, db: usize, entry: &Entry, access: Access, is_unshared: bool) {
         let Recipe { as_commands, options, keeps_usage } = self.recipe;
         let usage = keeps_usage.then(|| access.usage(entry.access()));
         if self.feed.is_cancelled() {
@@ -84,6 +97,7 @@ impl Scribe {
                 db,
                 entry: entry.duplicate(entry.key()),
                 usage,
+                unshared: if is_unshared { entry.memory_usage() } else { 0 },
             });
         }
         if self.selected.replace(db) != Some(db) {
@@ -106,7 +120,11 @@ impl Scribe {
     fn send(&mut self) {
         use std::mem::take;
         if self.selected.take().is_some() {
-            let (bytes, keys) = (take(&mut self.bytes), take(&mut self.keys));
+            let (mut bytes, keys) = (take(&mut self.bytes), take(&mut self.keys));
+            // A last value that did not fit has doubled it, and it may be queued for long.
+            if self.feed.paces_writes() {
+                bytes.shrink_to(PORTION_LEN + PORTION_LEN / 16);
+            }
             self.feed.push(Portion::Encoded { bytes, keys, version: self.version });
         }
     }
@@ -123,7 +141,9 @@ impl Scribe {
             }
             group.iter().for_each(|position| keys.at(*position).prefetch());
             visited += group.len();
-            group.drain(..).for_each(|position| self.preserve(*cut, keys.at_mut(position), access));
+            group
+                .drain(..)
+                .for_each(|position| self.preserve(*cut, keys.at_mut(position), access, |_| false));
         }
     }
 }

@@ -29,6 +29,9 @@ impl Job<'_> {
         if !has_aof && let Some(dataset) = self.load_rdb()? {
             self.ask(|ctx| ctx.resume_from(dataset)).get().await;
         }
+        if has_aof {
+            self.delete_aof_history();
+        }
         let keys = self.ask(|ctx| ctx.key_count()).get().await;
         if keys > 0 {
             let seconds = (self.host.mono_millis() - started).0 as f64 / 1000.0;
@@ -47,6 +50,7 @@ impl Job<'_> {
         });
         finish.get().await;
         self.start_upkeep();
+        self.start("pacer", async |job| job.pace_writes().await);
         Ok(())
     }
 

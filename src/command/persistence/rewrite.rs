@@ -8,6 +8,7 @@ use std::io;
 use super::Purpose;
 use super::save::has_succeeded;
 use crate::aof::{Manifest, Part};
+use crate::base::sync::lock;
 use crate::command::Job;
 use crate::persist::AofDirectory;
 
@@ -53,7 +54,7 @@ impl Job<'_> {
             next = Some((path.clone(), disk.append_to(&path)?, 0));
             if continues {
                 old.increments.push(part.clone());
-                directory.write_manifest(&old)?;
+                self.list(directory, old.clone())?;
                 // So that little is left to sync at the cut, where the commit stage waits for it.
                 journal.sync()?;
             }
@@ -72,7 +73,7 @@ impl Job<'_> {
         let base = directory.next_base(&old, !contents.recipe.as_commands);
         let outcome = async {
             let size = self.write_snapshot(&contents, &directory.path_of(&base)).await?;
-            self.list(directory, &old, (base, size), increment).await
+            self.adopt_files(directory, &old, (base, size), increment)
         };
         let outcome = outcome.await;
         if outcome.is_err() && appends && !continues {
@@ -82,8 +83,8 @@ impl Job<'_> {
         outcome
     }
 
-    /// Makes the new files the append-only file, and deletes the old ones.
-    async fn list(
+    /// Makes the new files the append-only file, and the old ones history.
+    fn adopt_files(
         self,
         directory: &AofDirectory<'_>,
         old: &Manifest,
@@ -92,15 +93,39 @@ impl Job<'_> {
     ) -> io::Result<()> {
         let journal = &self.server.journal;
         let path = increment.as_ref().map(|part| directory.path_of(part));
+        let replaced = old.increments.iter().filter(|part| Some(*part) != increment.as_ref());
         let new = Manifest {
             base: Some(base),
+            history: replaced.chain(&old.base).chain(&old.history).cloned().collect(),
             increments: Vec::from_iter(increment),
-            ..Manifest::default()
         };
         journal.sync()?;
-        directory.write_manifest(&new)?;
+        self.list(directory, new)?;
         path.inspect(|path| journal.on_aof_listed(path, size));
-        directory.remove_replaced(old, &new);
         Ok(())
+    }
+
+    /// Writes the manifest, and deletes its history unless that is to be kept.
+    fn list(self, directory: &AofDirectory<'_>, manifest: Manifest) -> io::Result<()> {
+        let _listing = lock(&self.server.persistence.listing);
+        match self.control().config.aof_disable_auto_gc {
+            true => directory.write_manifest(&manifest),
+            false => directory.write_without_history(manifest),
+        }
+    }
+
+    /// Deletes the files that were kept under `aof-disable-auto-gc`, unless that is still set.
+    pub(in crate::command) fn delete_aof_history(self) {
+        let _listing = lock(&self.server.persistence.listing);
+        let config = &self.control().config;
+        let directory = AofDirectory::new(self.host.disk(), config);
+        let outcome = directory.read_manifest().and_then(|manifest| {
+            let unwanted =
+                manifest.filter(|it| !it.history.is_empty() && !config.aof_disable_auto_gc);
+            unwanted.map_or(Ok(()), |manifest| directory.write_without_history(manifest))
+        });
+        if let Err(error) = outcome {
+            log::warn!("Cannot delete the history of the append-only file: {error}");
+        }
     }
 }

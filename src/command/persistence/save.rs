@@ -7,7 +7,7 @@ use super::Purpose;
 use crate::base::sync::{Ordering, lock};
 use crate::command::background::Answer;
 use crate::command::{Ctx, Job, REDIS_VERSION};
-use crate::control::Config;
+use crate::control::{Config, Control, Drain};
 use crate::journal::{History, Position};
 use crate::persist::{Contents, Image};
 use crate::store::Recipe;
@@ -107,8 +107,7 @@ impl Job<'_> {
         let Saving { contents, position, changes } = saving;
         let contents = Contents { position: position.get().await, ..contents };
         let (control, disk) = (self.control(), self.host.disk());
-        let (path, temporary) =
-            (control.config.rdb_path(), self.temporary_path(&control.config, "temp"));
+        let (path, temporary) = (control.config.rdb_path(), self.path_while_saving(&control));
         let outcome = self.write_snapshot(&contents, &temporary).await.and_then(|_| {
             let _installing = lock(&self.server.persistence.installing);
             let installed = self.check_cancelled().and_then(|()| disk.install(&temporary, &path));
@@ -124,9 +123,22 @@ impl Job<'_> {
         outcome.map(|()| path)
     }
 
-    /// Servers may share a directory, so the name has the process's id.
+    /// A shutdown's file has the name that it has in Redis, unless that is taken.
+    fn path_while_saving(self, control: &Control) -> PathBuf {
+        let plain = control.config.dir.join(format!("temp-{}.rdb", self.host.process().id));
+        let is_free =
+            || self.host.disk().open(&plain).is_err_and(|it| it.kind() == ErrorKind::NotFound);
+        match control.drain == Some(Drain::Shutdown) && is_free() {
+            true => plain,
+            false => self.temporary_path(&control.config, "temp"),
+        }
+    }
+
+    /// A name that is never given twice. Servers may share a directory, and in containers a process
+    /// id too, so it has part of the run ID.
     pub(in crate::command) fn temporary_path(self, config: &Config, prefix: &str) -> PathBuf {
-        config.dir.join(format!("{prefix}-{}.rdb", self.host.process().id))
+        let serial = self.server.persistence.temporary_files.fetch_add(1, Ordering::Relaxed);
+        config.dir.join(format!("{prefix}-{:.12}-{serial}.rdb", self.server.run_id))
     }
 
     pub(super) fn note_saved(self, changes: u64) {

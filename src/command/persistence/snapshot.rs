@@ -7,11 +7,14 @@ use crate::base::Millis;
 use crate::command::{Ctx, Job, REDIS_VERSION};
 use crate::control::config::VictimOrder;
 use crate::persist::{Contents, Image};
-use crate::store::{Portion, Recipe, Shard};
+use crate::store::{Portion, Recipe, Shard, Weight};
 use crate::table::heap;
 
 /// Takes a snapshot's bytes, and may keep its job waiting.
 pub type Sink<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>;
+
+/// The longest that a write waits while a snapshot paces it.
+const GRANT_PERIOD: Millis = Millis(5);
 
 impl Ctx<'_> {
     /// Makes this moment a snapshot's. The caller holds every shard, and the claim.
@@ -25,6 +28,7 @@ impl Ctx<'_> {
                 Some(VictimOrder::Age | VictimOrder::Frequency)
             ),
         };
+        self.server.persistence.feed.set_data_bytes(heap::used_bytes());
         let (mut sizes, mut has_timed_fields) = (Vec::new(), false);
         for shard in self.db.shards() {
             sizes.resize(sizes.len().max(shard.databases().len()), (0, 0));
@@ -82,11 +86,20 @@ impl Job<'_> {
     pub(super) async fn write_snapshot(self, contents: &Contents, path: &Path) -> io::Result<u64> {
         let write = async {
             let mut file = self.host.disk().create(path)?;
+            let config = &self.control().config;
+            let syncs_as_it_grows = match contents.is_aof_base {
+                true => config.aof_rewrite_incremental_fsync,
+                false => config.rdb_save_incremental_fsync,
+            };
+            if !syncs_as_it_grows {
+                file.sync_only_at_end();
+            }
             let image = self.pour(contents, &mut |bytes| file.write(&bytes)).await?;
             let (header, ending, len) = image.amended_ends();
             file.write(&ending)?;
             file.finish(&header).map(|()| len)
         };
+        // The file is dropped with the future, so its writes have ended before it is removed.
         write.await.inspect_err(|_| _ = self.host.disk().remove(path))
     }
 
@@ -104,8 +117,19 @@ impl Job<'_> {
         self.until(&feed.waker, Millis(u64::MAX), look).await.flatten()
     }
 
-    pub(super) fn finish_portion(self, weight: usize) {
+    pub(super) fn finish_portion(self, weight: Weight) {
         if self.server.persistence.feed.release(weight) {
+            self.wake_all_cores();
+        }
+    }
+
+    /// Lets writes go on behind a slow disk. It is a job of its own, since the disk blocks the other.
+    pub(super) async fn pace_writes(self) {
+        let feed = &self.server.persistence.feed;
+        loop {
+            self.until(&feed.pacer, Millis(u64::MAX), || feed.paces_writes().then_some(())).await;
+            self.rest(GRANT_PERIOD).await;
+            feed.grant(GRANT_PERIOD);
             self.wake_all_cores();
         }
     }

@@ -1,6 +1,7 @@
 //! Which snapshot is being taken, and how the last ones went.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering, lock};
 use crate::base::{Millis, MonoMillis, UnixMillis};
@@ -34,6 +35,10 @@ pub struct Persistence {
     status: Mutex<Status>,
     /// Held while the snapshot file is replaced, so that an older one cannot land on a newer.
     pub(super) installing: Mutex<()>,
+    /// Held while the manifest is replaced.
+    pub(super) listing: Mutex<()>,
+    /// How many have been named.
+    pub(super) temporary_files: AtomicU64,
     pub(super) has_save_failed: AtomicBool,
     pub(in crate::command) loading: Progress,
 }
@@ -78,6 +83,8 @@ impl Persistence {
             feed: Arc::new(Feed::new(shards)),
             status: Mutex::default(),
             installing: Mutex::default(),
+            listing: Mutex::default(),
+            temporary_files: AtomicU64::new(0),
             has_save_failed: AtomicBool::new(false),
             loading: Progress::default(),
         }

@@ -1,5 +1,7 @@
 //! Stopping the server. Writes wait while replicas catch up and the data is made safe.
 
+use std::sync::{Arc, OnceLock};
+
 use crate::base::Millis;
 use crate::base::sync::lock;
 use crate::command::persistence::Purpose;
@@ -17,6 +19,17 @@ pub struct Shutdown {
     verdict: Verdict,
     /// It can be aborted only until it begins to save.
     is_waiting: bool,
+}
+
+/// A shutdown that a signal has asked for. It has a verdict to wait for once it has begun.
+#[derive(Clone, Default)]
+pub struct ShutdownRequest(Arc<OnceLock<Verdict>>);
+
+impl ShutdownRequest {
+    /// Whether it has neither failed nor been aborted.
+    pub fn stands(&self) -> bool {
+        self.0.get().is_none_or(|verdict| verdict.get().is_none())
+    }
 }
 
 /// `SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]`
@@ -75,14 +88,17 @@ impl Ctx<'_> {
 
 impl Job<'_> {
     /// For SIGTERM and SIGINT.
-    pub fn request_shutdown(self, options: ShutdownOptions) {
-        let control = self.control();
+    pub fn request_shutdown(self, options: ShutdownOptions) -> ShutdownRequest {
+        let (control, request) = (self.control(), ShutdownRequest::default());
         let saves = options.saves.unwrap_or(!control.config.save.is_empty());
         // Neither half a script nor half a load may be saved, and both would keep a chore waiting.
         if control.is_loading || self.server.busy.is_set() && !saves {
-            return self.stop_at_once();
+            self.stop_at_once();
+        } else {
+            let ShutdownRequest(verdict) = request.clone();
+            self.ask(move |ctx| _ = verdict.set(ctx.begin_shutdown(options)));
         }
-        self.ask(move |ctx| ctx.begin_shutdown(options));
+        request
     }
 
     fn stop_at_once(self) {

@@ -104,6 +104,7 @@ pub struct Config {
     pub dbfilename: PathBuf,
     pub rdbchecksum: bool,
     pub rdbcompression: bool,
+    pub rdb_save_incremental_fsync: bool,
     pub stop_writes_on_bgsave_error: bool,
     pub rdb_key_save_delay: i32,
 
@@ -118,6 +119,8 @@ pub struct Config {
     pub aof_load_corrupt_tail_max_size: u64,
     pub aof_use_rdb_preamble: bool,
     pub aof_timestamp_enabled: bool,
+    pub aof_rewrite_incremental_fsync: bool,
+    pub aof_disable_auto_gc: bool,
 
     pub replicaof: Option<Endpoint>,
     pub min_replicas_to_write: usize,
@@ -286,6 +289,7 @@ impl Default for Config {
             dbfilename: "dump.rdb".into(),
             rdbchecksum: true,
             rdbcompression: true,
+            rdb_save_incremental_fsync: true,
             stop_writes_on_bgsave_error: true,
             rdb_key_save_delay: 0,
 
@@ -300,6 +304,8 @@ impl Default for Config {
             aof_load_corrupt_tail_max_size: 0,
             aof_use_rdb_preamble: true,
             aof_timestamp_enabled: false,
+            aof_rewrite_incremental_fsync: true,
+            aof_disable_auto_gc: false,
 
             replicaof: None,
             min_replicas_to_write: 0,
