@@ -1,7 +1,8 @@
 //! Builds every shard's databases from a snapshot, apart from the keyspace and on all cores.
 //!
 //! The calling thread finds where each key ends and which shard it is for. Builders share each
-//! batch, and take from it the keys of their own shards.
+//! batch, and take from it the keys of their own shards. If a builder cannot be started, the calling
+//! thread does its work too.
 
 use std::io::{self, BufRead};
 use std::ops::RangeInclusive;
@@ -78,17 +79,28 @@ impl Loader<'_> {
             for index in 0..count {
                 let (queue, consignments) = mpsc::sync_channel(QUEUE_LEN);
                 let build =
-                    move || self.build(consignments, |shard| shard.index() % count == index);
-                let builder = threads::builder("loader", threads::PLAIN_STACK_BYTES)
-                    .and_then(|thread| thread.spawn_scoped(scope, build));
-                builders.push(builder.map_err(|error| failure(0, error.into()))?);
+                    move || self.build_all(consignments, |shard| shard.index() % count == index);
+                let thread = threads::builder("loader", threads::PLAIN_STACK_BYTES);
+                let Ok(builder) = thread.and_then(|it| it.spawn_scoped(scope, build)) else {
+                    break;
+                };
+                builders.push(builder);
                 queues.push(queue);
             }
-            let read = self.read(&mut reader, queues, on_progress);
+            let (started, mut own) = (builders.len(), self.nothing_loaded());
+            let read = self.read(&mut reader, on_progress, |consignment| {
+                let is_taken =
+                    queues.iter().all(|queue| queue.send(Arc::clone(&consignment)).is_ok());
+                self.build(&consignment, |shard| shard.index() % count >= started, &mut own)?;
+                Ok(is_taken)
+            });
+            drop(queues);
             let built =
                 builders.into_iter().map(|one| one.join().expect("a panic ends the process"));
-            let mut built = built.collect::<Result<Vec<_>, _>>()?;
-            let shard = |index: usize| std::mem::take(&mut built[index % count].databases[index]);
+            let mut built = built.chain([Ok(own)]).collect::<Result<Vec<_>, _>>()?;
+            let shard = |index: usize| {
+                std::mem::take(&mut built[started.min(index % count)].databases[index])
+            };
             Ok(Loaded {
                 databases: (0..self.map.count()).map(shard).collect(),
                 keys: built.iter().map(|part| part.keys).sum(),
@@ -98,11 +110,12 @@ impl Loader<'_> {
         })
     }
 
+    /// `deliver` says whether every builder took the consignment.
     fn read(
         &self,
         reader: &mut Reader<impl BufRead>,
-        queues: Vec<mpsc::SyncSender<Arc<Consignment>>>,
         on_progress: &mut dyn FnMut(u64) -> io::Result<()>,
+        mut deliver: impl FnMut(Arc<Consignment>) -> Result<bool, Error>,
     ) -> Result<Loaded, Error> {
         let (mut loaded, mut batch) = (Loaded::default(), Batch::default());
         let (mut id, mut offset) = (None, None);
@@ -133,9 +146,7 @@ impl Loader<'_> {
                 let shards = batch.iter().map(|key| self.map.shard_of(key.name)).collect();
                 let drops_expired = self.expired == Expired::Drop && id.is_none();
                 let batch = std::mem::take(&mut batch);
-                let consignment = Arc::new(Consignment { batch, shards, drops_expired });
-                let is_taken =
-                    queues.iter().all(|queue| queue.send(Arc::clone(&consignment)).is_ok());
+                let is_taken = deliver(Arc::new(Consignment { batch, shards, drops_expired }))?;
                 on_progress(reader.offset()).map_err(|error| failure(start, error.into()))?;
                 // A builder that has stopped has an error to give.
                 if is_over || !is_taken {
@@ -147,21 +158,33 @@ impl Loader<'_> {
         }
     }
 
-    fn build(
+    fn nothing_loaded(&self) -> Loaded {
+        let databases = (0..self.map.count()).map(|_| Vec::new()).collect();
+        Loaded { databases, ..Loaded::default() }
+    }
+
+    fn build_all(
         &self,
         consignments: mpsc::Receiver<Arc<Consignment>>,
         is_own: impl Fn(ShardId) -> bool,
     ) -> Result<Loaded, Error> {
-        let mut loaded = Loaded::default();
-        loaded.databases.resize_with(self.map.count(), Vec::new);
+        let mut loaded = self.nothing_loaded();
         for consignment in consignments {
-            for shard in ShardId::all(self.map.count()).filter(|shard| is_own(*shard)) {
-                self.build_shard(&consignment, shard, &mut loaded)?;
-            }
+            self.build(&consignment, &is_own, &mut loaded)?;
             // A step that waits for one of the heaps would otherwise seldom get it.
             thread::yield_now();
         }
         Ok(loaded)
+    }
+
+    fn build(
+        &self,
+        consignment: &Consignment,
+        is_own: impl Fn(ShardId) -> bool,
+        loaded: &mut Loaded,
+    ) -> Result<(), Error> {
+        let mut shards = ShardId::all(self.map.count()).filter(|shard| is_own(*shard));
+        shards.try_for_each(|shard| self.build_shard(consignment, shard, loaded))
     }
 
     fn build_shard(

@@ -5,6 +5,7 @@ use super::restore::Dataset;
 use crate::command::prelude::*;
 use crate::command::{Awaited, Job, Verdict};
 use crate::control::Drain;
+use crate::persist::AofDirectory;
 
 impl Ctx<'_> {
     /// `DEBUG RELOAD [NOSAVE]`
@@ -26,6 +27,9 @@ impl Ctx<'_> {
     /// `DEBUG LOADAOF`
     pub(in crate::command) fn reload_aof(&mut self) -> Result<Outcome, CmdError> {
         self.reload_by(async |job| {
+            // A failure further on ends the process, as a lack of descriptors must not.
+            let directory = AofDirectory::new(job.host.disk(), &job.control().config);
+            directory.read_manifest().map_err(|error| error.to_string())?;
             job.claim(Purpose::Load, |_| false).await;
             let emptied = job.ask(|ctx| {
                 ctx.replace_data(Dataset::default());
