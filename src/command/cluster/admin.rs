@@ -147,8 +147,7 @@ pub(super) fn reset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         Ok(())
     })?;
     if was_replica {
-        let deleted = ctx.db.shards().iter_mut().map(|shard| shard.flush(0)).sum();
-        ctx.db.changed_many(deleted);
+        ctx.db.shards().iter_mut().for_each(|shard| _ = shard.flush(0));
         ctx.db.announce_flush();
         ctx.db.journal_as(|record| record.word("FLUSHALL"));
     }
