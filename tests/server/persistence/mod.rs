@@ -1,5 +1,8 @@
 //! Snapshots and the append-only file, through restarts, and to and from the peers.
 
+mod mishaps;
+mod releases;
+mod resources;
 mod save_points;
 
 use std::fs;
@@ -10,7 +13,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::support::dataset::{Description, FAR, Keys, assert_same, describe, fill};
-use crate::support::{Backend, Client, Peer, Server, Setup, Transcript, Value, transcript};
+use crate::support::{Backend, Client, Peer, Server, Setup, Transcript, Value, poll, transcript};
 
 const APPENDING: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
 const LIBRARY: &str =
@@ -51,6 +54,18 @@ fn names_in(dir: &Path) -> Vec<String> {
 
 fn increment(server: &Server) -> PathBuf {
     server.dir().join("appendonlydir/appendonly.aof.1.incr.aof")
+}
+
+fn signal(server: &Server, signal: Signal) {
+    kill(Pid::from_raw(server.pid() as i32), signal).unwrap();
+}
+
+/// A server with that many keys of 30 KB. From 35 on, its snapshots are written directly.
+fn with_ballast(setup: Setup, keys: usize, flags: &[&str]) -> (Server, Client) {
+    let server = Server::start(setup, &[&["--rdbcompression", "no"], flags].concat());
+    let mut client = server.connect();
+    assert_eq!(client.run(&format!("DEBUG POPULATE {keys} key 30000")), Value::ok());
+    (server, client)
 }
 
 fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
@@ -152,7 +167,7 @@ fn stopping_saves_if_there_are_save_points_unless_told_not_to() {
         let mut client = server.connect();
         client.call(&["SET", key, "v"]);
         match stop {
-            "" => kill(Pid::from_raw(server.pid() as i32), Signal::SIGTERM).unwrap(),
+            "" => signal(&server, Signal::SIGTERM),
             _ => client.send(&Vec::from_iter(stop.split(' '))),
         }
         assert!(server.wait_for_exit().success());
@@ -249,6 +264,37 @@ fn the_file_is_rewritten_once_it_has_doubled() {
 }
 
 #[test]
+fn replaced_files_stay_as_history_while_that_is_asked_for() {
+    let keeping = &[APPENDING, &["--aof-disable-auto-gc", "yes"]].concat();
+    for setup in Setup::all().into_iter().take(1) {
+        let mut server = Server::start(setup, keeping);
+        let directory = server.dir().join("appendonlydir");
+        let listed = || {
+            let manifest = fs::read_to_string(directory.join("appendonly.aof.manifest")).unwrap();
+            let lines = manifest.lines().map(|line| Vec::from_iter(line.split(' ')));
+            let parts =
+                Vec::from_iter(lines.map(|words| format!("{} {}", &words[1][15..], words[5])));
+            // Redis deletes in the background.
+            poll(|| (names_in(&directory).len() == parts.len() + 1).then_some(())).unwrap();
+            parts.join(", ")
+        };
+        let mut client = server.connect();
+        (0..2).for_each(|_| rewrite(&mut client));
+        let history = "2.incr.aof h, 2.base.rdb h, 1.incr.aof h, 1.base.rdb h";
+        assert_eq!(listed(), format!("3.base.rdb b, {history}, 3.incr.aof i"));
+        client.run("CONFIG SET aof-disable-auto-gc no");
+        assert_eq!(listed(), "3.base.rdb b, 3.incr.aof i");
+
+        client.run("CONFIG SET aof-disable-auto-gc yes");
+        rewrite(&mut client);
+        server.restart(setup, keeping);
+        assert_eq!(listed(), "4.base.rdb b, 3.incr.aof h, 3.base.rdb h, 4.incr.aof i");
+        server.restart(setup, APPENDING);
+        assert_eq!(listed(), "4.base.rdb b, 4.incr.aof i");
+    }
+}
+
+#[test]
 fn waitaof_counts_only_what_there_is() {
     transcript(
         r#"
@@ -330,27 +376,6 @@ fn without_a_manifest_a_single_file_or_the_snapshot_is_loaded() {
     fs::remove_dir_all(server.dir().join("appendonlydir")).unwrap();
     server.restart(Setup::shards(2), APPENDING);
     assert_eq!(server.connect().run("GET k").text(), "older");
-}
-
-#[test]
-fn the_files_of_every_release_load() {
-    let fresh = Server::start(Setup::shards(2), &[]);
-    let (_, expected) = filled(&fresh, Keys::ALL);
-    let times = [CONSUMER_TIMES, &["pending"]].concat();
-    for release in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data")).unwrap() {
-        let (from, dir) = (release.unwrap().path(), TempDir::new().unwrap());
-        fs::create_dir(dir.path().join("appendonlydir")).unwrap();
-        let parts = names_in(&from.join("appendonlydir"))
-            .into_iter()
-            .map(|name| format!("appendonlydir/{name}"));
-        for name in parts.chain(["dump.rdb".into()]) {
-            fs::copy(from.join(&name), dir.path().join(&name)).unwrap();
-        }
-        let mut server = Server::start_in(dir, Setup::shards(2), &[]);
-        assert_same(&describe(&mut server.connect()), &expected, &times);
-        server.restart(Setup::shards(2), APPENDING);
-        assert_holds(&server, &expected, &times);
-    }
 }
 
 /// Each writes a snapshot, a file of commands and a rewritten file, for the other to load.

@@ -1,0 +1,166 @@
+//! Saves that are cancelled, interrupted, slow, or short of what they need.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use super::{names_in, rewrite, signal, with_ballast};
+use crate::support::{Client, Port, Server, Setup, Value, poll};
+
+const SAVING: &[&str] = &["--save", "3600 1"];
+/// A save that never gets past its first keys.
+const STUCK: &[&str] = &["--save", "3600 1", "--rdb-key-save-delay", "2000000000"];
+
+/// Sets a soft limit of the server's, and gives the one before.
+#[expect(unsafe_code, reason = "nix sets only the limits of the calling process")]
+fn set_limit(server: &Server, resource: libc::__rlimit_resource_t, soft: u64) -> u64 {
+    let (pid, mut old) = (server.pid() as i32, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+    // SAFETY: each pointer is null, or to a value that outlives the call.
+    unsafe {
+        assert_eq!(libc::prlimit(pid, resource, std::ptr::null(), &raw mut old), 0);
+        let new = libc::rlimit { rlim_cur: soft, ..old };
+        assert_eq!(libc::prlimit(pid, resource, &raw const new, std::ptr::null_mut()), 0);
+    }
+    old.rlim_cur
+}
+
+/// The length of the snapshot that is being written.
+fn unfinished_len(server: &Server) -> Option<u64> {
+    let name = names_in(server.dir()).into_iter().find(|name| name.starts_with("temp-"))?;
+    Some(fs::metadata(server.dir().join(name)).ok()?.len())
+}
+
+#[test]
+fn a_save_that_is_short_of_descriptors_fails_or_succeeds_alone() {
+    let (server, mut client) = with_ballast(Setup::shards(2), 100, &[]);
+    let open = names_in(format!("/proc/{}/fd", server.pid()).as_ref());
+    let free = (0..).filter(|number: &u64| !open.contains(&number.to_string()));
+    let saves = Vec::from_iter(free.take(6).map(|limit| {
+        let before = set_limit(&server, libc::RLIMIT_NOFILE, limit);
+        let has_saved = client.run("SAVE") == Value::ok();
+        set_limit(&server, libc::RLIMIT_NOFILE, before);
+        assert_eq!(unfinished_len(&server), None);
+        has_saved
+    }));
+    assert_eq!((saves[0], saves[5]), (false, true));
+    let before = set_limit(&server, libc::RLIMIT_NOFILE, 0);
+    for command in ["DEBUG LOADAOF", "DEBUG RELOAD NOSAVE"] {
+        assert!(matches!(client.run(command), Value::Error(_)), "{command}");
+    }
+    set_limit(&server, libc::RLIMIT_NOFILE, before);
+    assert_eq!(client.run("DEBUG RELOAD NOSAVE"), Value::ok());
+    assert_eq!(client.run("DBSIZE").integer(), 100);
+}
+
+#[test]
+fn jobs_go_on_without_room_for_another_thread() {
+    let (mut server, mut client) = with_ballast(Setup::shards(2), 100, SAVING);
+    let sizes = fs::read_to_string(format!("/proc/{}/statm", server.pid())).unwrap();
+    let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
+    set_limit(&server, libc::RLIMIT_AS, pages * 4096 / 2);
+    assert_eq!(client.run("SAVE"), Value::ok());
+    rewrite(&mut client);
+    assert_eq!(
+        [client.run("DEBUG LOADAOF"), client.run("DEBUG RELOAD")],
+        [Value::ok(), Value::ok()]
+    );
+    client.run("SET last write");
+    signal(&server, Signal::SIGTERM);
+    assert!(server.wait_for_exit().success());
+    server.restart(Setup::shards(2), &[]);
+    assert_eq!(server.connect().run("DBSIZE").integer(), 101);
+}
+
+#[test]
+fn a_panic_in_glommio_ends_only_direct_io() {
+    let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
+    let log = dir.path().join("log");
+    let mut process = Command::new(env!("CARGO_BIN_EXE_slotwise"))
+        .args(["--bind", "127.0.0.1", "--port", &port.number().to_string(), "--shards", "2"])
+        .args(["--rdbcompression", "no"])
+        .current_dir(&dir)
+        // glommio panics if it cannot start a thread with a stack of the default size.
+        .env("RUST_MIN_STACK", (1u64 << 60).to_string())
+        .stdout(File::create(&log).unwrap())
+        .spawn()
+        .unwrap();
+    let replies = poll(|| Client::try_connect(port.number()).ok()).and_then(|mut client| {
+        client.try_send_raw(b"SETRANGE key 3000000 x\r\nSAVE\r\n").ok()?;
+        Some((client.try_read().ok()?, client.try_read().ok()?))
+    });
+    process.kill().and_then(|()| process.wait()).unwrap();
+    let log = fs::read_to_string(log).unwrap();
+    assert_eq!(replies, Some((Value::Integer(3_000_001), Value::ok())), "{log}");
+    assert!(log.contains("Direct I/O has stopped") || log.contains("Using epoll"), "{log}");
+}
+
+#[test]
+fn a_cancelled_save_leaves_nothing_in_the_next() {
+    let (server, mut client) = with_ballast(Setup::shards(2), 0, SAVING);
+    for round in 0..30 {
+        let fill = format!("DEBUG POPULATE 150 round{round} 30000");
+        client.run(&fill);
+        client.run("BGSAVE");
+        // It is cancelled before, during or after its first direct writes.
+        let has_got_far = || unfinished_len(&server).is_some_and(|len| len >= (round % 3) << 20);
+        poll(|| (has_got_far() || client.info("rdb_bgsave_in_progress") == "0").then_some(()));
+        assert_eq!(client.run("FLUSHALL"), Value::ok());
+        client.run(&fill.replace("round", "other"));
+        let digest = client.run("DEBUG DIGEST");
+        poll(|| (client.run("SAVE") == Value::ok()).then_some(())).unwrap();
+        assert_eq!(client.run("DEBUG RELOAD NOSAVE"), Value::ok());
+        assert_eq!(client.run("DEBUG DIGEST"), digest);
+        assert_eq!(names_in(server.dir()), ["dump.rdb"]);
+        client.run("FLUSHALL");
+    }
+}
+
+#[test]
+fn writes_go_on_behind_a_stuck_disk_and_evict_nothing() {
+    for (keys, len) in [(1500, 30_000), (400, 100_000)] {
+        let (_server, mut client) = with_ballast(Setup::shards(2), 0, STUCK);
+        client.run(&format!("DEBUG POPULATE {keys} key {len}"));
+        let limit = client.figure("used_memory") + (8 << 20);
+        client.run(&format!("CONFIG SET maxmemory-policy allkeys-lru maxmemory {limit}"));
+        client.run("BGSAVE");
+        let value = "x".repeat(len);
+        for key in 0..keys {
+            assert_eq!(client.call(&["SET", &format!("key:{key}"), &value]), Value::ok());
+        }
+        assert_eq!(client.info("rdb_bgsave_in_progress"), "1");
+        let buffered = client.figure("slotwise_snapshot_buffer_bytes");
+        assert!((keys * len * 4 / 5..keys * len * 5 / 4).contains(&buffered), "{buffered}");
+        assert_eq!(client.figure("evicted_keys"), 0);
+        client.run("FLUSHALL");
+        client.await_info("slotwise_snapshot_buffer_bytes", "0");
+    }
+}
+
+#[test]
+fn a_second_interrupt_ends_a_shutdown_that_is_saving() {
+    for first in [Signal::SIGINT, Signal::SIGTERM] {
+        let (mut server, _) = with_ballast(Setup::shards(2), 10, STUCK);
+        signal(&server, first);
+        let unfinished = server.dir().join(format!("temp-{}.rdb", server.pid()));
+        poll(|| unfinished.exists().then_some(())).unwrap();
+        signal(&server, Signal::SIGINT);
+        assert_eq!(server.wait_for_exit().code(), Some(1));
+        assert!(names_in(server.dir()).is_empty());
+    }
+}
+
+#[test]
+fn an_interrupt_after_a_failed_shutdown_tries_to_save_again() {
+    let (mut server, mut client) = with_ballast(Setup::shards(2), 10, SAVING);
+    let obstacle = server.dir().join("dump.rdb");
+    fs::create_dir(&obstacle).unwrap();
+    signal(&server, Signal::SIGINT);
+    poll(|| server.log().contains("Errors trying to shut down").then_some(())).unwrap();
+    // Writes wait until the shutdown has been called off.
+    client.run("SET last write");
+    fs::remove_dir(&obstacle).unwrap();
+    signal(&server, Signal::SIGINT);
+    assert!(server.wait_for_exit().success() && obstacle.is_file());
+}
