@@ -147,3 +147,16 @@ fn redirect(outlet: &DmaFile, file: &File) -> io::Result<()> {
     Errno::result(unsafe { libc::dup3(file.as_raw_fd(), outlet.as_raw_fd(), libc::O_CLOEXEC) })?;
     Ok(())
 }
+
+/// glommio counts a task's wakers in 16 bits, and its tasks here last as long as the server.
+#[test]
+fn one_executor_outlasts_any_number_of_writes() {
+    // A host that refuses io_uring has no writer.
+    let Ok(writer) = DirectWriter::start() else { return };
+    let file = Arc::new(tempfile::tempfile().unwrap());
+    for round in 0..40_000 {
+        let written = writer.write(&file, round % 8 * 512, vec![1; 512]).wait().unwrap();
+        assert_eq!(written.len, 512);
+    }
+    assert_eq!(file.metadata().unwrap().len(), 8 * 512);
+}

@@ -15,10 +15,10 @@ const FULL: usize = 4 << 20;
 /// the queue at this size. Behind a slower one it grows, and writes go on.
 const PACED: usize = 16 << 20;
 /// In bytes a second, unless all the data would then take longer than [`LONGEST_PACING`] seconds.
-const LEAST_PACE: usize = 64 << 20;
-const LONGEST_PACING: usize = 8;
-/// How many grants writes may save up.
-const SAVED_GRANTS: isize = 4;
+const LEAST_PACE: usize = 32 << 20;
+const LONGEST_PACING: usize = 16;
+/// How many grants writes may save up, or owe. Rounds that were already planned overdraw.
+const CARRIED_GRANTS: isize = 6;
 /// A value of this size is left for the job to encode. It also counts as this size, since it shares
 /// its memory with the keyspace.
 pub(super) const LARGE: usize = 64 * 1024;
@@ -137,12 +137,14 @@ impl Feed {
                 || self.queued() >= PACED + self.data_bytes.load(Ordering::Relaxed))
     }
 
-    /// Lets paced writes displace what is due for `period`. What they overdrew is forgiven, so that
-    /// none waits for more than one grant.
+    /// Lets paced writes displace what is due for `period`. A large debt is forgiven, so that no
+    /// write waits for long.
     pub fn grant(&self, period: Millis) {
         let pace = LEAST_PACE.max(self.data_bytes.load(Ordering::Relaxed) / LONGEST_PACING);
+        // A brief stall of the disk costs little memory, and a slow disk soon stops slowing writes.
+        let pace = pace + self.queued().saturating_sub(PACED) / 2;
         let due = (pace / 1000 * period.0 as usize) as isize;
-        let add = |left: isize| (left.max(0) + due).min(SAVED_GRANTS * due);
+        let add = |left: isize| (left + due).clamp(-CARRIED_GRANTS * due, CARRIED_GRANTS * due);
         self.allowance.update(Ordering::Relaxed, Ordering::Relaxed, add);
     }
 
@@ -220,13 +222,13 @@ mod tests {
 
     #[test]
     fn the_queue_stays_small_while_the_disk_keeps_up() {
-        assert!((16..=18).contains(&peak_behind_disk(150 << 20, 500 << 20)));
+        assert!((16..=18).contains(&peak_behind_disk(50 << 20, 500 << 20)));
     }
 
     #[test]
     fn behind_a_stuck_disk_writes_go_on_at_their_pace_up_to_the_size_of_the_data() {
-        assert!((80..100).contains(&peak_behind_disk(0, 500 << 20)));
-        assert!((500..560).contains(&peak_behind_disk(0, 4 << 30)));
-        assert_eq!(peak_behind_disk(0, 30 << 20), 46);
+        assert!((55..70).contains(&peak_behind_disk(0, 500 << 20)));
+        assert!((330..380).contains(&peak_behind_disk(0, 4 << 30)));
+        assert_eq!(peak_behind_disk(0, 20 << 20), 36);
     }
 }

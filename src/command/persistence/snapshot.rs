@@ -13,7 +13,7 @@ use crate::table::heap;
 /// Takes a snapshot's bytes, and may keep its job waiting.
 pub type Sink<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>;
 
-/// The longest that a write waits while a snapshot paces it.
+/// How often writes are let go on while a snapshot paces them.
 const GRANT_PERIOD: Millis = Millis(5);
 
 impl Ctx<'_> {
