@@ -76,6 +76,16 @@ impl Host for Unreachable {
     }
 }
 
+/// The string `a` as a payload of version 14, with no checksum.
+const NEWEST_STRING: &str = "\0\x01a\x0e\0\0\0\0\0\0\0\0\0";
+
+/// The payload of version 10 that has `records`, as [`journals`] shows it.
+fn oldest(records: &[u8]) -> String {
+    let mut payload = records.to_vec();
+    crate::rdb::seal(&mut payload, crate::rdb::Version::V10);
+    String::from_utf8_lossy(&payload).into()
+}
+
 /// Runs each command in database 0 of one shard, and checks the records that it adds.
 #[track_caller]
 fn journals(steps: &[(&str, &[&str])]) {
@@ -95,8 +105,8 @@ fn journals(steps: &[(&str, &[&str])]) {
             let Effect::Journal { db: 0, record, .. } = effect else {
                 panic!("{command}: {effect:?}")
             };
-            let frame = str::from_utf8(effects.journal.peek(record.clone())).unwrap();
-            frame.lines().skip(2).step_by(2).collect::<Vec<_>>().join(" ")
+            let frame = String::from_utf8_lossy(effects.journal.peek(record.clone()));
+            frame.split("\r\n").skip(2).step_by(2).collect::<Vec<_>>().join(" ")
         });
         assert_eq!(records.collect::<Vec<_>>(), *expected, "{command}");
     }
@@ -110,19 +120,62 @@ fn times_become_absolute() {
         ("PSETEX k 5 v", &["SET k v PXAT 1000005"]),
         ("EXPIRE k 5 GT", &["PEXPIREAT k 1005000 GT"]),
         ("GETEX k EXAT 2000", &["PEXPIREAT k 2000000"]),
-        ("MSETEX 2 a 1 b 2 PX 5 NX", &["MSETEX 2 a 1 b 2 PXAT 1000005"]),
+        ("MSETEX 2 a 1 b 2 PX 5 NX", &["SET a 1 PXAT 1000005", "SET b 2 PXAT 1000005"]),
         ("INCREX n EX 5", &["SET n 1 PXAT 1005000"]),
     ]);
 }
 
 #[test]
 fn a_restored_key_gets_an_absolute_deadline() {
-    // A string, with no checksum.
-    let [relative, absolute, past] =
-        ["5 @ REPLACE", "1000005 @ REPLACE ABSTTL", "5 @ REPLACE ABSTTL"].map(|tail| {
-            format!("RESTORE k {}", tail.replace('@', "\0\x01a\x0b\0\0\0\0\0\0\0\0\0"))
-        });
+    let [relative, past] = ["5 @ REPLACE", "5 @ REPLACE ABSTTL"]
+        .map(|tail| format!("RESTORE k {}", tail.replace('@', NEWEST_STRING)));
+    let absolute = format!("RESTORE k 1000005 {} REPLACE ABSTTL", oldest(b"\0\x01a"));
     journals(&[(&relative, &[&absolute]), (&past, &["DEL k"]), (&past, &[])]);
+}
+
+#[test]
+fn what_redis_7_lacks_is_journalled_in_forms_that_it_has() {
+    let counted = format!("RESTORE y 0 {} REPLACE", oldest(b"\x05\x01\x01a\0\0\0\0\0\0\xf0\x3f"));
+    let [restore, restored] =
+        [NEWEST_STRING, &oldest(b"\0\x01a")].map(|payload| format!("RESTORE r 0 {payload}"));
+    journals(&[
+        ("HINCRBYFLOAT h a 2.5", &["HSET h a 2.5"]),
+        ("HSETEX h FNX KEEPTTL FIELDS 1 b 1", &["HSET h b 1"]),
+        ("MSETEX 2 a 3 b 1 NX", &["MSET a 3 b 1"]),
+        ("BITOP DIFF c a b", &["SET c \x02"]),
+        ("BITOP XOR c a b", &["bitop XOR c a b"]),
+        ("BITOP ONE c none", &["DEL c"]),
+        ("ZADD z 7 a", &["zadd z 7 a"]),
+        ("ZUNIONSTORE y 1 z AGGREGATE COUNT", &[&counted]),
+        ("ZINTERSTORE y 1 none AGGREGATE COUNT", &["DEL y"]),
+        ("ZINTERSTORE y 1 none AGGREGATE COUNT", &[]),
+        (&restore, &[&restored]),
+    ]);
+}
+
+#[test]
+fn references_to_entries_are_journalled_as_acknowledgements() {
+    let add = |id| (format!("XADD s {id}-0 f v"), format!("XADD s {id}-0 f v"));
+    let claim = |id| {
+        let record =
+            format!("XCLAIM s g c 0 {id}-0 TIME 1000000 RETRYCOUNT 2 FORCE JUSTID LASTID 9-0");
+        (format!("XCLAIM s g c 0 {id} FORCE"), record)
+    };
+    let group = ("XGROUP CREATE s g 9".into(), "xgroup CREATE s g 9".into());
+    let before = Vec::from_iter((1..=8).map(add).chain([group]).chain([1, 2, 3, 5].map(claim)));
+    let records = Vec::from_iter(before.iter().map(|(_, record)| [&**record]));
+    let mut steps = Vec::from_iter(before.iter().zip(&records).map(|(it, own)| (&*it.0, &own[..])));
+    steps.extend::<[(&str, &[&str]); _]>([
+        ("XADD s MINID 2 DELREF 9 f v", &["XADD s 9-0 f v", "XTRIM s MAXLEN = 8", "XACK s g 1-0"]),
+        ("XACKDEL s g IDS 2 2 8", &["XACK s g 2-0", "XDEL s 2-0"]),
+        ("XDELEX s DELREF IDS 2 3 9", &["XACK s g 3-0", "XDEL s 3-0 9-0"]),
+        ("XDELEX s ACKED IDS 1 5", &[]),
+        (
+            "XTRIM s MINID 7 ACKED",
+            &["XTRIM s MAXLEN = 4", "XTRIM s MAXLEN = 3 ACKED", "XDEL s 6-0"],
+        ),
+    ]);
+    journals(&steps);
 }
 
 #[test]
@@ -134,7 +187,7 @@ fn a_deadline_that_is_due_becomes_a_deletion() {
         ("GETEX c PXAT 1", &["DEL c"]),
         ("INCREX d PXAT 1", &["DEL d"]),
         ("SET b 2 PXAT 1", &[]),
-        ("MSETEX 1 e 1 PXAT 1", &["MSETEX 1 e 1 PXAT 1"]),
+        ("MSETEX 1 e 1 PXAT 1", &["SET e 1 PXAT 1"]),
         ("INCR e", &["DEL e", "incr e"]),
     ]);
 }
@@ -213,11 +266,14 @@ fn bits_and_sketches_are_journalled_when_a_byte_changes() {
 #[test]
 fn hashes_and_sets_are_journalled_by_their_outcome() {
     journals(&[
-        ("HSETEX h EX 5 FIELDS 2 a 1 b 2", &["HSETEX h PXAT 1005000 FIELDS 2 a 1 b 2"]),
+        (
+            "HSETEX h EX 5 FIELDS 2 a 1 b 2",
+            &["HSET h a 1 b 2", "HPEXPIREAT h 1005000 FIELDS 2 a b"],
+        ),
         ("HEXPIRE h 9 GT FIELDS 2 a z", &["HPEXPIREAT h 1009000 FIELDS 1 a"]),
         ("HEXPIRE h 9 NX FIELDS 1 a", &[]),
         ("HGETEX h PERSIST FIELDS 1 a", &["HPERSIST h FIELDS 1 a"]),
-        ("HINCRBYFLOAT h b 0.5", &["HSETEX h KEEPTTL FIELDS 1 b 2.5"]),
+        ("HINCRBYFLOAT h b 0.5", &["HSET h b 2.5", "HPEXPIREAT h 1005000 FIELDS 1 b"]),
         ("HEXPIRE h 0 FIELDS 2 a z", &["HDEL h a"]),
         ("HGETDEL h FIELDS 1 b", &["HDEL h b"]),
         ("SADD s x", &["sadd s x"]),

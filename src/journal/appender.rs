@@ -324,3 +324,40 @@ impl Journal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::History;
+
+    struct Full;
+
+    impl AppendFile for Full {
+        fn write(&self, _: &[u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+
+        fn sync(&self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_given_up_takes_no_memory_and_needs_a_rewrite() {
+        let (journal, command) = (Journal::new(History::new(String::new(), 0)), vec![0; 1 << 20]);
+        journal.switch_aof(("file".into(), Arc::new(Full), 0), true).unwrap();
+        let write = || {
+            journal.extend(|tail| {
+                tail.append(&[Record { db: 0, reach: Reach::AOF, command: &command }])
+            });
+            _ = journal.flush(false);
+            journal.give_up_aof();
+        };
+        write();
+        assert!(journal.aof_report().is_sound() && journal.unwritten_len() > 1 << 20);
+        (0..100).for_each(|_| write());
+        journal.retry_write().unwrap();
+        assert_eq!((journal.buffered_bytes(), journal.unwritten_len()), (0, 0));
+        assert!(!journal.aof_report().is_sound() && journal.has_aof_fault());
+    }
+}

@@ -22,7 +22,7 @@ mod writer;
 
 pub use checksum::{Checksum, amend_version};
 pub use error::{Cause, Error};
-pub use payload::{Payload, dump, seal, serialized_len};
+pub use payload::{Payload, dump, fits, seal, serialized_len};
 pub use reader::{Batch, Event, RawKey, Reader};
 pub use tags::{Dialect, HEADER_LEN, Version, is_rdb};
 pub use value::{Limits, decode};

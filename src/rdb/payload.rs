@@ -21,6 +21,13 @@ pub fn seal(bytes: &mut Vec<u8>, version: Version) {
     bytes.extend(Checksum::of(bytes).0.to_le_bytes());
 }
 
+/// Whether every server that knows `version` accepts a payload's footer. Older ones need a checksum.
+pub fn fits(payload: &[u8], version: Version) -> bool {
+    payload.last_chunk::<10>().is_some_and(|[low, high, checksum @ ..]| {
+        u16::from_le_bytes([*low, *high]) <= version as u16 && *checksum != [0; 8]
+    })
+}
+
 /// How many bytes the value takes in a file.
 pub fn serialized_len(entry: &Entry, options: &Options) -> usize {
     let (mut bytes, mut spilled) = (Vec::new(), 0);

@@ -37,7 +37,7 @@ fn try_get(port: &Port, path: &str) -> io::Result<(u16, String)> {
 }
 
 #[track_caller]
-fn get(port: &Port, path: &str) -> (u16, String) {
+pub fn get(port: &Port, path: &str) -> (u16, String) {
     try_get(port, path).unwrap()
 }
 
@@ -181,6 +181,14 @@ fn both_pages_answer_behind_a_busy_script() {
     server.connect().run("SCRIPT KILL");
     runner.read();
     assert_eq!(get(&port, "/health").0, 200);
+}
+
+#[test]
+fn a_server_that_answers_no_client_is_not_ready() {
+    let (server, port) = start(&[]);
+    let mut sleeper = server.connect();
+    sleeper.send(&["DEBUG", "SLEEP", "100"]);
+    poll(|| (get(&port, "/health") == (503, "stalled\n".into())).then_some(())).unwrap();
 }
 
 #[test]

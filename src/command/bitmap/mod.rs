@@ -169,10 +169,16 @@ fn bitop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let result = Str::view_mut(&mut entry);
         result.grow_to(len);
         bits::combine(operator, sources[0], &sources[1..], result.bytes_mut());
+        // Redis 7 lacks the other operators.
+        if !matches!(operator, Operator::And | Operator::Or | Operator::Xor | Operator::Not) {
+            let value = Str::view(&entry).bytes();
+            ctx.db.journal_as(|record| record.word("SET").word(destination).word(value));
+        }
         ctx.db.locate(destination, Intent::Write)?.put(entry);
         ctx.db.changed(destination, Event::String("set"));
     } else if ctx.db.delete(destination)? {
         ctx.db.changed(destination, Event::Generic("del"));
+        ctx.db.journal_as(|record| record.word("DEL").word(destination));
     }
     ctx.reply.count(len);
     Ok(Outcome::Done)

@@ -2,6 +2,7 @@
 
 use super::query::{Grammar, Order, Origin, Query};
 use super::{READ, reply_distance, reply_point};
+use crate::command::key::dump::journal_outcome;
 use crate::command::prelude::*;
 use crate::command::sorted_set::{collect, store};
 use crate::resp::Replies;
@@ -81,7 +82,11 @@ fn search(ctx: &mut Ctx, args: Args, grammar: Grammar) -> Result<Outcome, CmdErr
     let (entry, count) = (collect(destination, pairs, ctx.config), matches.len());
     // Unlike the sorted set commands that store, these count a change for each member.
     ctx.db.count_changes(count.saturating_sub(1));
-    store(ctx, destination, entry, event)
+    let outcome = store(ctx, destination, entry, event)?;
+    if query.polygon.is_some() {
+        journal_outcome(ctx, destination)?;
+    }
+    Ok(outcome)
 }
 
 /// The matches to give, in order. Each has its place in the search, which breaks ties.

@@ -99,18 +99,37 @@ fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             after_removal(ctx, key, &removed, 0)?;
             ctx.db.journal_as(|record| record.word("HDEL").word(key).words(names));
         }
-        Some(Lifetime::Until(deadline)) => {
+        Some(Lifetime::Until(_)) => {
             ctx.db.track_field_deadlines(key)?;
             ctx.db.changed_fields(0, key, "hexpire", names.clone());
-            ctx.db.journal_as(|record| {
-                record.word("HSETEX").word(key).word("PXAT").integer(deadline.0);
-                record.word("FIELDS").integer(names.len()).words(fields)
-            });
+            journal_fields(ctx, key, fields)?;
         }
-        _ => {}
+        _ => journal_fields(ctx, key, fields)?,
     }
     ctx.reply.flag(true);
     Ok(Outcome::Done)
+}
+
+/// Journals fields that have been set, and the deadlines that they now have. `HSETEX` would take
+/// one command, but Redis 7 lacks it.
+fn journal_fields<'a>(
+    ctx: &mut Ctx,
+    key: &[u8],
+    pairs: impl Iterator<Item = &'a [u8]> + Clone,
+) -> Result<(), CmdError> {
+    if !ctx.db.effects.journal_on {
+        return Ok(());
+    }
+    ctx.db.journal_as(|record| record.word("HSET").word(key).words(pairs.clone()));
+    let Some(hash) = ctx.db.peek::<Hash>(key)? else { return Ok(()) };
+    let timed = pairs.step_by(2).filter_map(|name| Some((hash.field(name)?.deadline?, name)));
+    for run in Vec::from_iter(timed).chunk_by(|one, next| one.0 == next.0) {
+        ctx.db.journal_as(|record| {
+            record.word("HPEXPIREAT").word(key).integer(run[0].0.0).word("FIELDS");
+            record.integer(run.len()).words(run.iter().map(|(_, name)| name))
+        });
+    }
+    Ok(())
 }
 
 /// Gives a field what `compute` makes of its value. Its deadline stays.
@@ -155,9 +174,7 @@ fn hincrbyfloat(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         Ok(sum.ok_or(CmdError::Text("ERR increment would produce NaN or Infinity"))?.to_text())
     })?;
     // A peer on another architecture would round the sum differently.
-    ctx.db.journal_as(|record| {
-        record.word("HSETEX").word(key).words(["KEEPTTL", "FIELDS", "1"]).word(name).word(&text)
-    });
+    journal_fields(ctx, key, [name, text.as_ref()].into_iter())?;
     ctx.reply.bulk(text);
     Ok(Outcome::Done)
 }

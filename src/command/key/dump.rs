@@ -89,20 +89,42 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             ctx.db.journal_as(|record| record.word("DEL").word(key));
         }
     } else {
+        let older = older_payload(ctx, payload, &entry);
         let mut place = ctx.db.locate(key, Intent::Internal)?;
         let overwriting = vacate(&mut place, &entry);
         place.put_as_it_is(entry);
         ctx.db.changed(key, Event::Generic("restore"));
         overwriting.iter().for_each(|event| ctx.db.announce(key, *event));
-        if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {
-            ctx.db.journal_as(|record| {
-                record.word("RESTORE").word(key).integer(deadline.0);
-                record.words(args.slice(3..)).word("ABSTTL")
-            });
-        }
+        let is_relative = deadline.is_some() && !options.is_absolute;
+        ctx.db.journal_as(|record| {
+            record.word("RESTORE").word(key).integer(deadline.map_or(0, |deadline| deadline.0));
+            record.word(older.as_deref().unwrap_or(payload)).words(args.slice(4..));
+            record.words(is_relative.then_some("ABSTTL"))
+        });
     }
     ctx.reply.ok();
     Ok(Outcome::Done)
+}
+
+/// For the journal, if some server that can hold `entry` would refuse the payload that it came in.
+fn older_payload(ctx: &Ctx, payload: &[u8], entry: &Entry) -> Option<Vec<u8>> {
+    let options = ctx.config.rdb_options();
+    let is_portable =
+        || ctx.control.verifies_payloads && rdb::fits(payload, rdb::version_of(entry, &options));
+    (ctx.db.effects.journal_on && !is_portable()).then(|| rdb::dump(entry, &options))
+}
+
+/// Journals what a command has left in `key`, with no deadline, for peers that lack its options.
+pub(in crate::command) fn journal_outcome(ctx: &mut Ctx, key: &[u8]) -> Result<(), CmdError> {
+    if ctx.db.needs_plain_record() {
+        match ctx.db.peek_entry(key)?.map(|entry| rdb::dump(entry, &ctx.config.rdb_options())) {
+            Some(payload) => ctx.db.journal_as(|record| {
+                record.word("RESTORE").word(key).word("0").word(payload).word("REPLACE")
+            }),
+            None => ctx.db.journal_as(|record| record.word("DEL").word(key)),
+        }
+    }
+    Ok(())
 }
 
 fn open(ctx: &Ctx, key: &[u8], bytes: &[u8], until: Option<UnixMillis>) -> Result<Entry, CmdError> {

@@ -201,9 +201,9 @@ impl Job<'_> {
             self.rest(delay).await;
             delay = Millis(2 * delay.0).min(LONGEST_RETRY);
         }
-        // Its own replicas would otherwise think that they are up to date.
+        // Neither its own replicas nor a restart from its snapshot may go on from here.
         if link.has_halted() {
-            self.ask_as(generation, |ctx| ctx.job().drop_replicas(|_| true)).await;
+            self.ask_as(generation, |ctx| ctx.forget_if_diverged()).await;
         }
     }
 
@@ -269,12 +269,17 @@ impl Job<'_> {
 }
 
 impl Ctx<'_> {
+    fn forget_if_diverged(&mut self) {
+        if self.server.link.has_diverged() {
+            let id = journal::random_id(&mut self.db.rng());
+            self.mark(|journal| journal.tail().history.forget(id));
+        }
+    }
+
     fn position_to_claim(&mut self) -> crate::command::background::Answer<Option<Position>> {
-        let new_id =
-            self.server.link.has_diverged().then(|| journal::random_id(&mut self.db.rng()));
+        self.forget_if_diverged();
         self.mark(|journal| {
             let history = &mut journal.tail().history;
-            new_id.into_iter().for_each(|id| history.forget(id));
             history.follow();
             history.position()
         })
@@ -291,5 +296,21 @@ impl Ctx<'_> {
         if self.control.failover == Some(Failover::HandsOver) {
             self.abort_failover(failure);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_with_each_failed_sync_up_to_five_minutes() {
+        let waits = |shortfall| {
+            [1, 2, 5, 1000].map(|attempted_syncs| {
+                State { attempted_syncs, shortfall, ..State::default() }.sync_delay().0
+            })
+        };
+        assert_eq!(waits(None), [50, 100, 800, 300_000]);
+        assert_eq!(waits(Some(Shortfall::Unloadable)), [1000, 2000, 16_000, 300_000]);
     }
 }

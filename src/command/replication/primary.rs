@@ -84,7 +84,6 @@ pub(super) fn psync(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Ok(Outcome::Done);
     }
     if args.get(3).is_some_and(|word| word.eq_ignore_ascii_case(b"failover")) {
-        ctx.refuse_after_loss()?;
         if ctx.config.replicaof.is_none() {
             return Err(CmdError::Text("ERR PSYNC FAILOVER can't be sent to a master."));
         } else if !id.eq_ignore_ascii_case(ctx.server.journal.tail().history.id().as_bytes()) {

@@ -50,7 +50,7 @@ impl Ctx<'_> {
         let Some(shortfall) = self.server.link.shortfall() else { return Ok(()) };
         let name = self.session.as_ref().and_then(|session| session.name.as_deref());
         let is_sentinel = name.is_some_and(|name| name.starts_with("sentinel-"));
-        if is_sentinel || self.is_nested && shortfall.is_loss() {
+        if self.is_nested && (is_sentinel || shortfall.is_loss()) {
             log::warn!("Refusing to become a primary, since {}", shortfall.cause());
             return Err(shortfall.error("ERR"));
         }

@@ -143,7 +143,7 @@ impl Job<'_> {
     }
 
     /// Their routers close the connections.
-    pub(super) fn drop_replicas(self, is_meant: impl Fn(&Replica) -> bool) {
+    fn drop_replicas(self, is_meant: impl Fn(&Replica) -> bool) {
         self.server.journal.tail().history.replicas.retain(|replica| !is_meant(replica));
         self.wake_all_cores();
     }

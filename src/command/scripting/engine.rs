@@ -18,6 +18,7 @@ pub(super) const NO_SCRIPT: CmdError =
     CmdError::Text("NOSCRIPT No matching script. Please use EVAL.");
 /// Far above what a library had at first, so that a busy machine does not fail a call.
 const REBUILDING_TIME: Millis = Millis(10_000);
+pub(super) const STORED_LOADING_TIME: Millis = Millis(60_000);
 
 /// Each interpreter is made at its first use.
 #[derive(Default)]
@@ -217,7 +218,7 @@ pub fn build_libraries(
     names: &Names,
     clock: &dyn Clock,
 ) -> Result<Libraries, CmdError> {
-    build_within(Millis::from_seconds(60), sources, names, clock)
+    build_within(STORED_LOADING_TIME, sources, names, clock)
 }
 
 /// `time` is for each library.

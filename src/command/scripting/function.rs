@@ -1,14 +1,16 @@
 //! `FCALL` and `FUNCTION`.
 
 use super::calls::Job;
-use super::engine::{Engine, FunctionEngine, add_library, build_within, library_exists};
+use super::engine::{
+    Engine, FunctionEngine, STORED_LOADING_TIME, add_library, build_within, library_exists,
+};
 use super::eval::{ANY_KEYS, ONE_SHARD_SUCCEEDS, READ_KEYS, READING, RUNNING};
 use super::{ScriptKind, kill, split_arguments};
 use crate::base::glob::Glob;
 use crate::base::sync::lock;
 use crate::base::{Millis, integer};
 use crate::command::prelude::*;
-use crate::control::{Libraries, Library};
+use crate::control::{Config, Libraries, Library};
 use crate::rdb::{self, Cause, Payload, Version};
 use crate::resp::Replies;
 use crate::script::{Invocation, Purpose, header};
@@ -74,6 +76,11 @@ fn fcall(ctx: &mut Ctx, args: Args, is_read_only: bool) -> Result<Outcome, CmdEr
     ctx.run_script(vm, replies, &job)
 }
 
+/// A library from a primary or a file has loaded once, and a busy machine must not refuse it.
+fn loading_time(ctx: &Ctx) -> Millis {
+    if ctx.caller.is_trusted { STORED_LOADING_TIME } else { LOADING_TIME }
+}
+
 /// Puts `libraries` in force, and frees what was built from the `replaced`.
 fn publish<'n>(ctx: &mut Ctx, libraries: Libraries, replaced: impl IntoIterator<Item = &'n [u8]>) {
     for name in replaced {
@@ -101,7 +108,7 @@ fn load(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let outcome = {
         let functions = &mut lock(&seat.engine).functions;
         let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
-        let outcome = engine.load(source, &mut libraries, ctx, LOADING_TIME);
+        let outcome = engine.load(source, &mut libraries, ctx, loading_time(ctx));
         seat.vm_bytes[Purpose::Functions as usize].set(engine.vm.used_bytes() as u64);
         outcome
     };
@@ -139,13 +146,15 @@ fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `FUNCTION DUMP`
 fn dump(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let (mut payload, options) = (Vec::new(), ctx.config.rdb_options());
-    for source in ctx.control.libraries.sources() {
-        rdb::write_function(&mut payload, source, &options);
-    }
-    rdb::seal(&mut payload, Version::V10);
-    ctx.reply.bulk(payload);
+    ctx.reply.bulk(payload_of(&ctx.control.libraries, ctx.config));
     Ok(Outcome::Done)
+}
+
+fn payload_of(libraries: &Libraries, config: &Config) -> Vec<u8> {
+    let (mut payload, options) = (Vec::new(), config.rdb_options());
+    libraries.sources().for_each(|source| rdb::write_function(&mut payload, source, &options));
+    rdb::seal(&mut payload, Version::V10);
+    payload
 }
 
 /// `FUNCTION RESTORE serialized-value [FLUSH | APPEND | REPLACE]`
@@ -167,9 +176,9 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         Cause::Truncated => CmdError::Text("ERR can not read data type"),
         _ => CmdError::Text("ERR given type is not a function"),
     })?;
-    let restored = build_within(LOADING_TIME, sources, &ctx.server.names, ctx.host)?;
+    let added = build_within(loading_time(ctx), sources, &ctx.server.names, ctx.host)?;
     let mut libraries = if flushes { Libraries::default() } else { ctx.control.libraries.clone() };
-    let restored = restored.all();
+    let restored = added.all();
     for library in &restored {
         if libraries.remove(&library.name) && !replaces {
             return Err(CmdError::joined(&[b"ERR Library ", &library.name, b" already exists"]));
@@ -180,6 +189,13 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.server.scripts.forget_libraries();
     }
     publish(ctx, libraries, restored.iter().map(|library| &*library.name));
+    // In the oldest version, whichever it came in.
+    ctx.db.journal_as(|record| {
+        record
+            .words(["FUNCTION", "RESTORE"])
+            .word(payload_of(&added, ctx.config))
+            .words(args.get(3))
+    });
     ctx.reply.ok();
     Ok(Outcome::Done)
 }

@@ -3,6 +3,7 @@
 use super::input::Input;
 use super::{collect, reply_pairs, sort, store};
 use crate::base::{double, hash};
+use crate::command::key::dump::journal_outcome;
 use crate::command::prelude::*;
 use crate::store::Keyspace;
 use crate::types::sorted_set::Pair;
@@ -225,7 +226,12 @@ fn keep(
 ) -> Result<Outcome, CmdError> {
     let request = Request::parse(&mut ctx.db, args.slice(2..), name, operation, Output::Stored)?;
     let entry = collect(args.at(1), request.result(operation), ctx.config);
-    store(ctx, args.at(1), entry, name)
+    let is_new_option = request.aggregation == Aggregation::Count;
+    let outcome = store(ctx, args.at(1), entry, name)?;
+    if is_new_option {
+        journal_outcome(ctx, args.at(1))?;
+    }
+    Ok(outcome)
 }
 
 fn zintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

@@ -149,26 +149,27 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if let Some((name, token)) = &receipt {
         stream.producers.record(name, token, id);
     }
-    let (trimmed, len, id) = (trimming.apply(stream, config), stream.log.len(), id.text());
+    let (trimmed, id) = (trimming.apply(stream, config), id.text());
+    let trims_in_place = trimmed.is_plain() && receipt.is_none();
     ctx.reply.bulk(&id);
 
     ctx.db.changed(key, Event::Stream("xadd"));
     ctx.db.journal_as(|record| {
         record.word("XADD").word(key);
-        if trimmed > 0 && receipt.is_none() {
-            trimming.journal(record, len);
+        if trimmed.count > 0 && trims_in_place {
+            trimmed.options(record);
         }
         record.word(&id).words(pairs)
     });
     if let Some((name, token)) = &receipt {
         // A token can be recorded only while its entry exists, so the trim comes last.
         ctx.db.journal_as(|record| record.word("XIDMPRECORD").words([key, name, token]).word(&id));
-        if trimmed > 0 {
-            ctx.db.journal_as(|record| trimming.journal(record.word("XTRIM").word(key), len));
-        }
     }
-    if trimmed > 0 {
+    if trimmed.count > 0 {
         ctx.db.also_changed(key, Event::Stream("xtrim"));
+    }
+    if !trims_in_place {
+        trimmed.journal(&mut ctx.db, key);
     }
     Ok(Outcome::Done)
 }

@@ -1,10 +1,10 @@
 //! Acknowledging, deleting and trimming entries.
 
 use super::ids::parse_ids;
-use super::trimming::Trimming;
+use super::trimming::{Trimming, journal_removals};
 use super::{DELETED, UPDATED, VARIES, find_group, references_named};
 use crate::command::prelude::*;
-use crate::types::stream::{References, Stream};
+use crate::types::stream::{Name, References, Removals, Stream};
 
 /// What `XDELEX` and `XACKDEL` say of each ID.
 const NOT_FOUND: i64 = -1;
@@ -91,26 +91,31 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> Result<Outcome, Cm
         ids.for_each(|_| ctx.reply.integer(NOT_FOUND));
         return Ok(Outcome::Done);
     };
-    let (len, mut changes, mut has_released) = (stream.log.len(), 0, false);
+    let (mut removals, mut changes) = (Removals::default(), 0);
+    let name = group.map(Name::from);
     for id in parse_ids(ids)? {
+        let deleted = removals.deleted.len();
         let group = group.and_then(|name| stream.groups.get_mut(name));
         let acknowledged = group.map(|group| group.acknowledge(id));
-        has_released |= acknowledged
-            .unwrap_or_else(|| references == References::Delete && stream.is_pending(id));
-        let len_before = stream.log.len();
+        removals.acknowledged.extend(name.clone().zip((acknowledged == Some(true)).then_some(id)));
         ctx.reply.integer(match acknowledged {
             Some(false) => NOT_FOUND,
-            _ if !stream.release(id, references) => STILL_NEEDED,
-            _ if stream.log.remove(id) || acknowledged.is_some() => REMOVED,
-            _ => NOT_FOUND,
+            _ if !stream.release(id, references, &mut removals) => STILL_NEEDED,
+            _ if stream.log.remove(id) => {
+                removals.deleted.push(id);
+                REMOVED
+            }
+            Some(true) => REMOVED,
+            None => NOT_FOUND,
         });
-        changes += usize::from(acknowledged == Some(true) || stream.log.len() < len_before);
+        changes += usize::from(acknowledged == Some(true) || removals.deleted.len() > deleted);
     }
-    if stream.log.len() < len {
+    if !removals.deleted.is_empty() {
         ctx.db.changed_by(changes, key, Event::Stream("xdel"));
-    } else if has_released {
+    } else if !removals.acknowledged.is_empty() {
         ctx.db.changed_many(changes);
     }
+    journal_removals(&mut ctx.db, key, removals);
     Ok(Outcome::Done)
 }
 
@@ -123,11 +128,11 @@ fn xtrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     trimming.check(true, ctx.caller.is_trusted)?;
     let stream = ctx.db.write::<Stream>(key)?;
-    let (trimmed, len) = stream.map_or((0, 0), |it| (trimming.apply(it, ctx.config), it.log.len()));
-    if trimmed > 0 {
-        ctx.db.changed_by(trimmed, key, Event::Stream("xtrim"));
-        ctx.db.journal_as(|record| trimming.journal(record.word("XTRIM").word(key), len));
+    let trimmed = stream.map(|stream| trimming.apply(stream, ctx.config)).unwrap_or_default();
+    ctx.reply.count(trimmed.count);
+    if trimmed.count > 0 {
+        ctx.db.changed_by(trimmed.count, key, Event::Stream("xtrim"));
+        trimmed.journal(&mut ctx.db, key);
     }
-    ctx.reply.count(trimmed);
     Ok(Outcome::Done)
 }

@@ -4,8 +4,8 @@ use super::ids::parse_id;
 use super::references_named;
 use crate::command::prelude::*;
 use crate::control::Config;
-use crate::store::Record;
-use crate::types::stream::{Parts, References, Threshold, Trim};
+use crate::store::{Keyspace, Record};
+use crate::types::stream::{Parts, References, Removals, Threshold, Trim};
 
 #[derive(Default)]
 pub(super) struct Trimming {
@@ -58,32 +58,69 @@ impl Trimming {
         }))
     }
 
-    /// Says how many entries went.
     #[inline]
-    pub(super) fn apply(&self, stream: &mut Parts, config: &Config) -> usize {
-        let Some(threshold) = self.threshold else { return 0 };
+    pub(super) fn apply(&self, stream: &mut Parts, config: &Config) -> Trimmed {
+        let Some(threshold) = self.threshold else { return Trimmed::default() };
         let limit = match (self.limit, config.stream_node_max_entries) {
             (Some(limit @ 1..), _) if self.approximate => limit,
             (None, 0) if self.approximate => 10_000,
             (None, per_node) if self.approximate => 100 * per_node.min(10_000),
             _ => usize::MAX,
         };
-        let trim = Trim { threshold, approximate: self.approximate, limit };
-        stream.trim(trim, self.references.unwrap_or(References::Keep))
+        let (trim, mut removals) =
+            (Trim { threshold, approximate: self.approximate, limit }, Removals::default());
+        let count = stream.trim(trim, self.references.unwrap_or(References::Keep), &mut removals);
+        Trimmed { count, left: stream.log.len(), removals }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Trimmed {
+    pub count: usize,
+    left: usize,
+    removals: Removals,
+}
+
+impl Trimmed {
+    /// Whether it took the oldest entries, and did nothing else.
+    pub(super) fn is_plain(&self) -> bool {
+        self.removals.acknowledged.is_empty() && self.removals.deleted.is_empty()
     }
 
-    /// An exact trim that leaves `len` entries, as this one did, whatever the nodes are.
-    pub(super) fn journal<'r, 'e>(
-        &self,
-        record: &'r mut Record<'e>,
-        len: usize,
-    ) -> &'r mut Record<'e> {
-        let references = match self.references {
-            Some(References::Delete) => Some("DELREF"),
-            Some(References::Respect) => Some("ACKED"),
-            _ => None,
+    /// An exact trim that leaves as many entries as a plain one did, whatever the nodes are.
+    pub(super) fn options<'r, 'e>(&self, record: &'r mut Record<'e>) -> &'r mut Record<'e> {
+        record.words(["MAXLEN", "="]).integer(self.left)
+    }
+
+    pub(super) fn journal(self, db: &mut Keyspace, key: &[u8]) {
+        let past_spared = self.removals.deleted.len();
+        let mut trim = |len: usize, option: Option<&str>| {
+            db.journal_as(|record| {
+                record.word("XTRIM").word(key).words(["MAXLEN", "="]).integer(len).words(option)
+            });
         };
-        record.words(["MAXLEN", "="]).integer(len).words(references)
+        if self.count > past_spared {
+            trim(self.left + past_spared, None);
+        }
+        // `XDEL` alone would also change the stream's highest deleted ID. It finds nothing left to
+        // do, except on a peer that lacks `ACKED`.
+        if past_spared > 0 {
+            trim(self.left, Some("ACKED"));
+        }
+        journal_removals(db, key, self.removals);
+    }
+}
+
+/// In commands that Redis 7 has.
+pub(super) fn journal_removals(db: &mut Keyspace, key: &[u8], mut removals: Removals) {
+    removals.acknowledged.sort();
+    for run in removals.acknowledged.chunk_by(|one, next| one.0 == next.0) {
+        let ids = run.iter().map(|(_, id)| id.text());
+        db.journal_as(|record| record.word("XACK").word(key).word(&run[0].0).words(ids));
+    }
+    if !removals.deleted.is_empty() {
+        let ids = removals.deleted.iter().map(|id| id.text());
+        db.journal_as(|record| record.word("XDEL").word(key).words(ids));
     }
 }
 

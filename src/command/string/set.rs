@@ -173,9 +173,13 @@ fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             }
             ctx.db.changed(key, Event::String("set"));
         }
-        ctx.db.journal_as(|record| {
-            with_lifetime(record.word("MSETEX").words(args.slice(1..end)), lifetime)
-        });
+        // Redis 7 lacks `MSETEX`.
+        match lifetime {
+            Lifetime::Unlimited => ctx.db.journal_as(|record| record.word("MSET").words(pairs)),
+            _ => pairs
+                .groups()
+                .for_each(|[key, value]| journal_assignment(ctx, key, value, lifetime)),
+        }
     }
     ctx.reply.flag(allowed);
     Ok(Outcome::Done)

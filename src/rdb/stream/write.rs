@@ -13,11 +13,16 @@ pub(in crate::rdb) fn tag_of(stream: &Parts, usual: Retention) -> u8 {
         tag::STREAM_UNOWNED
     } else if producers.added > 0 || !producers.is_empty() || producers.retention() != usual {
         tag::STREAM_PRODUCERS
-    } else if groups().any(|group| !group.consumers().is_empty()) {
+    } else if groups().any(has_idle_consumer) {
         tag::STREAM_ACTIVITY
     } else {
         tag::STREAM_COUNTERS
     }
+}
+
+/// Without the time at which a consumer was last active, a reader takes that at which it was seen.
+fn has_idle_consumer(group: &Group) -> bool {
+    group.consumers().iter().any(|(_, consumer)| consumer.active_at != Some(consumer.seen_at))
 }
 
 pub(in crate::rdb) fn write(out: &mut Output, stream: &Parts, tag: u8) {

@@ -62,6 +62,14 @@ pub enum References {
     Respect,
 }
 
+/// What a command has taken out of a stream, entry by entry.
+#[derive(Default)]
+pub struct Removals {
+    /// With the group in which each was pending.
+    pub acknowledged: Vec<(Name, Id)>,
+    pub deleted: Vec<Id>,
+}
+
 #[derive(Clone, Default)]
 pub struct Parts {
     pub log: Log,
@@ -70,25 +78,33 @@ pub struct Parts {
 }
 
 impl Parts {
-    /// Says how many entries went.
-    pub fn trim(&mut self, trim: Trim, references: References) -> usize {
-        let groups = &mut self.groups;
-        let consent = |id| release(groups, id, references);
+    /// Says how many entries went. `removals` gets what a trim of the oldest entries would not do.
+    pub fn trim(&mut self, trim: Trim, references: References, removals: &mut Removals) -> usize {
+        let (groups, mut has_spared) = (&mut self.groups, false);
+        let consent = |id| {
+            let goes = release(groups, id, references, removals);
+            removals.deleted.extend((goes && has_spared).then_some(id));
+            has_spared |= !goes;
+            goes
+        };
         self.log.trim(trim, (references != References::Keep).then_some(consent))
     }
 
     /// Deals with the references to an entry, and says whether it may be deleted.
-    pub fn release(&mut self, id: Id, references: References) -> bool {
-        release(&mut self.groups, id, references)
-    }
-
-    pub fn is_pending(&self, id: Id) -> bool {
-        self.groups.iter().any(|(_, group)| group.pending().get(&id).is_some())
+    pub fn release(&mut self, id: Id, references: References, removals: &mut Removals) -> bool {
+        release(&mut self.groups, id, references, removals)
     }
 }
 
-fn release(groups: &mut Ordered<Name, Group>, id: Id, references: References) -> bool {
+fn release(
+    groups: &mut Ordered<Name, Group>,
+    id: Id,
+    references: References,
+    removals: &mut Removals,
+) -> bool {
     if references == References::Delete {
+        let holders = groups.iter().filter(|(_, group)| group.pending().get(&id).is_some());
+        removals.acknowledged.extend(holders.map(|(name, _)| (name.clone(), id)));
         groups.values_mut().for_each(|group| _ = group.acknowledge(id));
     }
     references != References::Respect

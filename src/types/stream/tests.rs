@@ -28,6 +28,7 @@ fn a_log_matches_a_map_and_leaves_copies_alone() {
                 stream.trim(
                     Trim { threshold, approximate: false, limit: usize::MAX },
                     References::Keep,
+                    &mut Default::default(),
                 );
                 model = model.split_off(&some);
             }

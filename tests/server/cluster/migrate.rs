@@ -4,7 +4,7 @@ use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
 use super::{either, form};
-use crate::support::{Client, Server, Setup, Transcript, Value};
+use crate::support::{Client, Server, Setup, Transcript, Value, poll};
 
 #[test]
 fn keys_move_with_their_deadlines_unless_the_target_refuses() {
@@ -107,6 +107,32 @@ fn a_key_that_a_script_changes_unannounced_is_sent_again() {
         held.acknowledge();
     }
     assert_eq!(held.migrator.read(), Value::ok());
+}
+
+#[test]
+fn a_script_that_migrates_a_key_in_transit_comes_second() {
+    for (change, reply, delivered) in
+        [("", "NOKEY", Value::Integer(0)), ("redis.call('incr', 'k')", "OK", Value::Integer(1))]
+    {
+        let (mut held, other) = (Held::new(), Server::start(Setup::shards(1), &[]));
+        let port = other.port();
+        let script =
+            format!("{change} return redis.call('migrate', '127.0.0.1', {port}, 'k', 0, 30000)");
+        let mut runner = held.source.connect();
+        runner.send(&["EVAL", &format!("redis.log(3, 'has begun') {script}"), "0"]);
+        poll(|| held.source.log().contains("has begun").then_some(())).unwrap();
+        held.acknowledge();
+        // Any further request would now fail.
+        drop(held.target);
+        assert_eq!(
+            (runner.read(), held.migrator.read()),
+            (Value::Status(reply.into()), Value::ok())
+        );
+        assert_eq!(
+            (runner.run("EXISTS k"), other.connect().run("EXISTS k")),
+            (Value::Integer(0), delivered)
+        );
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod commands;
 mod migrate;
 mod nodes;
+mod takeovers;
 mod tools;
 
 use std::ops::{Deref, DerefMut};

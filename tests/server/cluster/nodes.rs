@@ -20,6 +20,9 @@ fn changes_places(setups: [Setup; 4]) {
     new.play(
         &r#"
         GET b      => -MOVED 3300 OLD
+        MULTI      => OK
+        SPUBLISH b news => QUEUED
+        EXEC       => [0]
         READONLY   => OK
         GET b      => "0"
         SET b 1    => -MOVED 3300 OLD

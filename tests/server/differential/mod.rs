@@ -11,6 +11,7 @@ mod compare;
 mod generator;
 mod grammar;
 mod keyspace;
+mod replicas;
 mod session;
 mod template;
 
@@ -19,7 +20,7 @@ use template::{Family, Template, command};
 
 use crate::support::Peer;
 
-/// Declares each family's module and its two tests.
+/// Declares each family's module and its tests.
 macro_rules! families {
     ($($family:ident),* $(,)?) => {
         $(mod $family;)*
@@ -30,6 +31,16 @@ macro_rules! families {
                 #[ignore = "needs Redis"]
                 fn $family() {
                     super::session::run(&super::$family::FAMILY, super::Peer::Redis);
+                }
+            )*
+        }
+
+        mod on_replicas {
+            $(
+                #[test]
+                #[ignore = "needs Redis, Redis 7 and Valkey"]
+                fn $family() {
+                    super::replicas::run(&super::$family::FAMILY);
                 }
             )*
         }

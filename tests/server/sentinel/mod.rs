@@ -48,6 +48,15 @@ fn a_node_that_repeats_the_password_does_not_get_it_into_the_log() {
 }
 
 #[test]
+fn a_node_that_refuses_the_password_shows_as_disconnected() {
+    let primary = node(&["--requirepass", "data"]);
+    let sentinel = Sentinel::start(Kind::Slotwise, &watch(primary.port(), 2));
+    sentinel.await_field("flags", "s_down,master,disconnected");
+    sentinel.connect().run("SENTINEL SET main auth-pass data");
+    sentinel.await_field("flags", "master");
+}
+
+#[test]
 fn host_names_are_resolved_and_announced_on_request() {
     let primary = node(&[]);
     let lines = "sentinel resolve-hostnames yes\nsentinel announce-ip localhost\n";

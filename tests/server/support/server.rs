@@ -24,6 +24,8 @@ pub enum Backend {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
     Redis,
+    Redis70,
+    Redis74,
     Valkey,
 }
 
@@ -31,6 +33,8 @@ impl Peer {
     pub fn program(self) -> PathBuf {
         cached(match self {
             Self::Redis => "redis/bin/redis-server",
+            Self::Redis70 => "redis-7.0/bin/redis-server",
+            Self::Redis74 => "redis-7.4/bin/redis-server",
             Self::Valkey => "valkey/bin/valkey-server",
         })
     }

@@ -1,14 +1,20 @@
 //! Primaries and replicas: slotwise with itself, and with the peers.
 
-use std::fs;
-use std::io::{BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+mod going_back;
+mod mock;
+mod shortfalls;
+mod streams;
 
+use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use self::mock::{full_sync, greet, replica_of_mock};
 use crate::support::dataset::{Keys, fill};
 use crate::support::{Backend, Client, Peer, Server, Setup, Value, poll};
 
 const AT_ONCE: &[&str] = &["--repl-diskless-sync-delay", "0"];
-const ID: &str = "0123456789012345678901234567890123456789";
 
 struct Member {
     server: Server,
@@ -60,7 +66,19 @@ impl Member {
             ["master_replid", "master_repl_offset"].map(|name| it.client.info(name))
         };
         poll(|| (point(self) == point(primary)).then_some(())).expect("the replica catches up");
-        assert_eq!(self.run("DEBUG DIGEST"), primary.run("DEBUG DIGEST"));
+        assert_eq!(self.digest(), primary.digest());
+    }
+
+    /// Redis 7.0 spells scores in another way for its digest, so slotwise takes it from a snapshot.
+    fn digest(&mut self) -> Value {
+        if self.server.setup() != Setup::Peer(Peer::Redis70) {
+            return self.run("DEBUG DIGEST");
+        }
+        poll(|| (self.run("SAVE") == Value::ok()).then_some(())).expect("it saves");
+        let mut reader = Server::start(Setup::shards(1), &[]);
+        fs::copy(self.server.dir().join("dump.rdb"), reader.dir().join("dump.rdb")).unwrap();
+        reader.restart(Setup::shards(1), &[]);
+        reader.connect().run("DEBUG DIGEST")
     }
 }
 
@@ -271,37 +289,9 @@ fn a_replica_that_does_not_read_is_dropped_and_holds_no_one_up() {
     primary.client.await_info("rdb_bgsave_in_progress", "0");
 }
 
-/// Plays a primary up to the replica's `PSYNC`, which it returns.
-fn greet(listener: &TcpListener) -> (TcpStream, Vec<String>) {
-    let (mut socket, _) = listener.accept().unwrap();
-    let mut requests = BufReader::new(socket.try_clone().unwrap());
-    loop {
-        let request = Value::read(&mut requests).unwrap();
-        let words = Vec::from_iter(request.items().iter().map(|word| word.text().to_owned()));
-        if words[0] == "PSYNC" {
-            return (socket, words);
-        }
-        socket.write_all(b"+OK\r\n").unwrap();
-    }
-}
-
-/// A replica that has saved one key, the snapshot that it saved, and where it looks for a primary.
-fn replica_of_mock() -> (Member, Vec<u8>, TcpListener) {
-    let (mut replica, listener) =
-        (Member::start(Setup::shards(2), &[]), TcpListener::bind("127.0.0.1:0").unwrap());
-    replica.client.pipeline(&[&["SET", "own", "1"][..], &["SAVE"]]);
-    replica.run(&format!("REPLICAOF 127.0.0.1 {}", listener.local_addr().unwrap().port()));
-    let snapshot = fs::read(replica.server.dir().join("dump.rdb")).unwrap();
-    (replica, snapshot, listener)
-}
-
-fn full_sync(snapshot: &[u8]) -> Vec<u8> {
-    [format!("\n+FULLRESYNC {ID} 0\r\n\n${}\r\n", snapshot.len()).as_bytes(), snapshot].concat()
-}
-
 #[test]
 fn a_bad_transfer_is_tried_again_and_leaves_the_files_alone() {
-    let (mut replica, snapshot, listener) = replica_of_mock();
+    let (mut replica, snapshot, listener) = replica_of_mock(&[]);
     let (mut flipped, whole) = (snapshot.clone(), full_sync(&snapshot));
     flipped[20] ^= 1;
     for broken in [&whole[..whole.len() - 5], &full_sync(&flipped)] {
@@ -311,6 +301,7 @@ fn a_bad_transfer_is_tried_again_and_leaves_the_files_alone() {
     assert_eq!(replica.run("GET own").text(), "1");
     // Without a checksum, the damage shows only as it loads.
     socket.write_all(&full_sync(b"REDIS0011\x63\x01k\xff\0\0\0\0\0\0\0\0")).unwrap();
+    drop(socket);
     let _next = greet(&listener);
     replica.client.send(&["SHUTDOWN", "SAVE"]);
     replica.server.wait_for_exit();
@@ -322,28 +313,39 @@ fn a_bad_transfer_is_tried_again_and_leaves_the_files_alone() {
 }
 
 #[test]
-fn a_command_that_cannot_be_applied_stops_the_link() {
-    let frames = |commands: &[&str]| {
-        commands
-            .iter()
-            .flat_map(|line| Client::frame(&Vec::from_iter(line.split(' '))))
-            .collect::<Vec<_>>()
-    };
-    for (command, claim) in [("NOSUCH k", [ID, "24"]), ("LPUSH own x", ["?", "-1"])] {
-        let (mut replica, snapshot, listener) = replica_of_mock();
-        let (mut socket, _) = greet(&listener);
-        socket
-            .write_all(
-                &[full_sync(&snapshot), frames(&["INCR own", "MULTI", command, "EXEC"])].concat(),
-            )
-            .unwrap();
-        poll(|| {
-            replica.client.info("slotwise_link_halted_by").contains("was answered").then_some(())
-        })
-        .unwrap();
-        assert_eq!(replica.client.info("master_link_status"), "down");
-        assert_eq!(replica.run("GET own").text(), "2");
-        replica.run(&format!("REPLICAOF 127.0.0.1 {}", listener.local_addr().unwrap().port()));
-        assert_eq!(greet(&listener).1[1..], claim);
+fn a_failover_that_is_refused_applies_the_writes_that_it_held() {
+    let (mut primary, mut replica) = Member::pair(&[]);
+    replica.run("ACL SETUSER default -psync");
+    replica.run("CLIENT PAUSE 60000 WRITE");
+    primary.run("SET before 1");
+    let failover = format!("FAILOVER TO 127.0.0.1 {}", replica.server.port());
+    poll(|| (primary.run(&failover) == Value::ok()).then_some(())).expect("the replica is online");
+    let mut writer = primary.server.connect();
+    writer.send(&["SET", "held", "1"]);
+    primary.client.await_info("blocked_clients", "1");
+    replica.run("CLIENT UNPAUSE");
+    assert_eq!((writer.read(), primary.client.info("role")), (Value::ok(), "master".into()));
+}
+
+#[test]
+#[ignore = "needs the right to look into another process"]
+#[expect(unsafe_code, reason = "only a copy of the socket shows its options")]
+fn a_replica_s_socket_gathers_packets_on_request() {
+    for (disables, has_nodelay) in [("no", true), ("yes", false)] {
+        let (mut primary, _replica) = Member::pair(&["--repl-disable-tcp-nodelay", disables]);
+        let listing = primary.run("CLIENT LIST TYPE replica");
+        let descriptor = listing.text().split(' ').find_map(|field| field.strip_prefix("fd="));
+        let own = |result: i64| {
+            assert!(result >= 0, "{}", std::io::Error::last_os_error());
+            // SAFETY: the call has just opened it.
+            unsafe { OwnedFd::from_raw_fd(result as i32) }
+        };
+        let descriptor: i32 = descriptor.unwrap().parse().unwrap();
+        // SAFETY: neither call takes a pointer.
+        let socket = unsafe {
+            let process = own(libc::syscall(libc::SYS_pidfd_open, primary.server.pid(), 0));
+            own(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0))
+        };
+        assert_eq!(TcpStream::from(socket).nodelay().unwrap(), has_nodelay);
     }
 }
