@@ -42,6 +42,8 @@ struct Options<'a> {
     descending: bool,
     alphabetic: bool,
     unsorted: bool,
+    /// It comes from a primary or a file. Redis 7 takes an empty score as 0, and skips leading space.
+    is_lenient: bool,
     offset: usize,
     count: Option<usize>,
     by: Option<&'a [u8]>,
@@ -156,8 +158,11 @@ fn elements_of(entry: &Entry) -> Result<Vec<u8>, CmdError> {
     Ok(all)
 }
 
-fn score(text: &[u8]) -> Result<f64, CmdError> {
+fn score(mut text: &[u8], is_lenient: bool) -> Result<f64, CmdError> {
     const NOT_NUMERIC: &str = "ERR One or more scores can't be converted into double";
+    if is_lenient {
+        text = if text.is_empty() { b"0" } else { text.trim_ascii_start() };
+    }
     // Adding zero makes -0 equal to 0.
     double::parse(text).map(|score| score + 0.0).ok_or(CmdError::Text(NOT_NUMERIC))
 }
@@ -175,7 +180,8 @@ fn arrange(
     if !options.alphabetic {
         let mut scored = Vec::with_capacity(elements.len());
         for element in elements.drain(..) {
-            scored.push((look_up(db, by, element, &mut key)?.map_or(Ok(0.0), score)?, element));
+            let weight = look_up(db, by, element, &mut key)?;
+            scored.push((weight.map_or(Ok(0.0), |it| score(it, options.is_lenient))?, element));
         }
         scored.sort_unstable_by(|a, b| directed(a.0.total_cmp(&b.0).then_with(|| a.1.cmp(b.1))));
         elements.extend(scored.iter().map(|(_, element)| *element));
@@ -202,7 +208,7 @@ fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> 
 }
 
 fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
-    let mut options = Options::default();
+    let mut options = Options { is_lenient: ctx.caller.is_trusted, ..Options::default() };
     let may_look_up = ctx.may_read_every_key(if may_store { "sort" } else { "sort_ro" }, args);
     options.read(args, may_store, may_look_up)?;
     if ctx.config.cluster_enabled {

@@ -60,7 +60,11 @@ fn lset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let ([key, count, text], limit) = (args.fixed(), limit(ctx));
-    let (end, count) = parse_directed(count)?;
+    let (end, count) = match parse_int(count) {
+        // Redis 7.0 accepts it, and passes it on.
+        Ok(i64::MIN) if ctx.caller.is_trusted => (End::Tail, usize::MAX),
+        _ => parse_directed(count)?,
+    };
     let mut removed = 0;
     if let Some(list) = ctx.db.write::<List>(key)? {
         removed = list.remove_equal(text, end, if count == 0 { usize::MAX } else { count });

@@ -18,15 +18,16 @@ pub fn run(family: &Family) {
     replicate(family, own, Setup::Peer(Peer::Redis74), BEYOND_REDIS_7);
 }
 
-/// Commands that have one of the `avoided` words are left out.
+/// Commands that have one of the `avoided` words are left out. So is `CONFIG`, which is not passed on.
 fn replicate(family: &Family, from: Setup, to: Setup, avoided: &[&str]) {
     let primary = Server::start(from, &["--repl-diskless-sync-delay", "0"]);
     let replica = Server::start(to, &["--replicaof", "127.0.0.1", &primary.port().to_string()]);
     let (mut writer, mut source, mut copy) =
         (primary.connect(), primary.connect(), replica.connect());
     copy.await_info("master_link_status", "up");
-    let is_avoided =
-        |word: &Vec<u8>| avoided.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes()));
+    let is_avoided = |word: &Vec<u8>| {
+        avoided.iter().chain(&["CONFIG"]).any(|it| word.eq_ignore_ascii_case(it.as_bytes()))
+    };
     // Only a peer of today's is sent malformed commands, since older ones can crash on them.
     let dialect = if from == Setup::Peer(Peer::Redis) || !avoided.is_empty() {
         Peer::Redis
