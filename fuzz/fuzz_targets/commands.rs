@@ -7,7 +7,9 @@ use fastrand::Rng;
 use harness::support;
 use slotwise::base;
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = harness::run(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    harness::run(data);
+});
 
 // Changing bytes alone would seldom arrive at a valid command, so half the mutations insert some.
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], len: usize, capacity: usize, seed: u32| {

@@ -16,6 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 
 use super::watchdog;
+use crate::base::threads;
 
 /// A message is small enough for a pipe to keep it whole.
 const FRAMES: usize = 100;
@@ -40,7 +41,7 @@ pub(super) fn start() -> io::Result<()> {
     PIPE.get_or_init(|| writer);
     // The first walk sets the unwinder up, which a handler must not have to do.
     backtrace::trace(|_| true);
-    thread::Builder::new().name("reporter".into()).spawn(move || run(reader)).map(drop)
+    threads::builder("reporter", threads::PLAIN_STACK_BYTES)?.spawn(move || run(reader)).map(drop)
 }
 
 /// Makes the watchdog look at its settings.

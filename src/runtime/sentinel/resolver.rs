@@ -3,9 +3,9 @@
 use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 
 use super::CORE;
+use crate::base::threads;
 use crate::command::Host;
 use crate::runtime::machine::Machine;
 use crate::sentinel::Sentinel;
@@ -27,14 +27,15 @@ impl Resolver {
     pub fn look_up(&self, host: String) {
         let (name, sender, machine) =
             (host.clone(), self.sender.clone(), Arc::clone(&self.machine));
-        let lookup = thread::Builder::new().name("resolver".into()).spawn(move || {
+        let lookup = move || {
             // The lowest, with IPv4 first, so that a rotating answer does not look like a move.
             let found =
                 (&*name, 0).to_socket_addrs().ok().and_then(|all| all.map(|it| it.ip()).min());
             _ = sender.send((name, found));
             machine.wake(CORE);
-        });
-        if lookup.is_err() {
+        };
+        let thread = threads::builder("resolver", threads::PLAIN_STACK_BYTES);
+        if thread.and_then(|thread| thread.spawn(lookup)).is_err() {
             _ = self.sender.send((host, None));
         }
     }
