@@ -4,7 +4,7 @@
 use super::Family;
 use super::generator::Generator;
 use super::keyspace::Inventory;
-use crate::support::{Client, Peer, Server, Setup, poll};
+use crate::support::{Client, Peer, Server, Setup, Value, poll};
 
 const BATCHES: usize = 100;
 /// Redis 7 cannot store what these make, and logs an error for some trims with `ACKED`.
@@ -42,9 +42,10 @@ fn replicate(family: &Family, from: Setup, to: Setup, avoided: &[&str]) {
             let way = format!("from {from} to {to}");
             await_stream(&mut source, &mut copy, &way);
             let inventory = Inventory::take(&mut source);
-            // Redis 7.0 spells scores in another way.
-            let counts = |(read, ..): &(&[Vec<u8>], _, _)| {
-                from != Setup::Peer(Peer::Redis70) || read[0] != b"ZRANGE"
+            // Redis 7.0 spells scores, and keeps a HyperLogLog's bytes, in other ways.
+            let counts = |(read, value, _): &(&[Vec<u8>], Value, _)| {
+                let is_sketch = matches!(value, Value::Bulk(it) if it.starts_with(b"HYLL"));
+                from != Setup::Peer(Peer::Redis70) || read[0] != b"ZRANGE" && !is_sketch
             };
             assert_eq!(inventory.difference(&mut copy).filter(counts), None, "{way}");
         }
