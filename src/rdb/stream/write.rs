@@ -80,12 +80,13 @@ fn write_group(out: &mut Output, group: &Group, tag: u8) {
         out.length(pending.deliveries as u64);
         out.offer();
     }
-    // A stream with consumers has a type that keeps their activity.
     out.count(group.consumers().len());
     for (name, consumer) in group.consumers().iter() {
         out.string(name);
         out.millis(consumer.seen_at.0);
-        out.millis(consumer.active_at.map_or(-1, |time| time.0));
+        if tag >= tag::STREAM_ACTIVITY {
+            out.millis(consumer.active_at.map_or(-1, |time| time.0));
+        }
         out.count(consumer.pending.len());
         consumer.pending.iter().for_each(|(id, ())| write_raw_id(out, *id));
         out.offer();

@@ -94,6 +94,8 @@ fn a_snapshot_has_the_lowest_version_that_holds_its_keys() {
     for (command, header) in [
         ("SET k v", "REDIS0010"),
         ("XGROUP CREATE s g $ MKSTREAM", "REDIS0010"),
+        ("XADD s * f v", "REDIS0010"),
+        ("XREADGROUP GROUP g bob STREAMS s >", "REDIS0010"),
         ("XGROUP CREATECONSUMER s g ann", "REDIS0011"),
         ("HSETEX h EX 900 FIELDS 1 f v", "REDIS0012"),
         ("DEL h s", "REDIS0010"),

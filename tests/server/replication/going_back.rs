@@ -56,17 +56,19 @@ const TIMED_FIELDS: &str = "
 fn follows(older: Setup, commands: &[&str], questions: &[&str]) {
     let mut primary = Member::start(Setup::shards(3), &[]);
     let mut replica = Member::start(older, &["--propagation-error-behavior", "panic"]);
-    primary.run("SET synced 1");
+    for line in ["XADD old 1 f v", "XGROUP CREATE old g 0", "XREADGROUP GROUP g c STREAMS old >"] {
+        primary.run(line);
+    }
     replica.follow(&primary);
     for line in commands.iter().flat_map(|text| text.lines().skip(1)).map(str::trim) {
         assert!(!matches!(primary.run(line), Value::Error(_)), "{line}");
     }
     assert_eq!(primary.run("WAIT 1 0").integer(), 1);
-    let streams = ["XRANGE s - +", "XPENDING s g", "XPENDING s h"];
+    let streams = ["XRANGE s - +", "XPENDING s g", "XPENDING s h", "XPENDING old g"];
     let others = ["DBSIZE", "MGET a b c d e n restored bits:1 bits:2 bits:3", "HMGET h a b c d"];
     let rest = ["PEXPIRETIME c", "PEXPIRETIME n", "FUNCTION LIST", "ZRANGE union 0 -1 WITHSCORES"];
     for question in
-        [&streams, &others, &rest[..], &["ZRANGE y 3.1 3.1 BYSCORE"], questions].concat()
+        [&streams[..], &others, &rest[..], &["ZRANGE y 3.1 3.1 BYSCORE"], questions].concat()
     {
         assert_eq!(replica.run(question), primary.run(question), "{older}: {question}");
     }
