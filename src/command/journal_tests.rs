@@ -13,12 +13,12 @@ use crate::store::{Effect, Effects, Keyspace, Shard};
 
 const NOW: UnixMillis = UnixMillis(1_000_000);
 
-/// A command on keys has its round's time, and needs nothing from its host.
+/// A command on keys has its round's time, and needs only the clock from its host.
 struct Unreachable;
 
 impl Clock for Unreachable {
     fn unix_micros(&self) -> i64 {
-        unreachable!()
+        NOW.0 * 1000
     }
 
     fn mono_nanos(&self) -> u64 {
