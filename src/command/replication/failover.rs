@@ -5,7 +5,7 @@ use crate::base::{Endpoint, Millis, MonoMillis};
 use crate::command::Job;
 use crate::command::prelude::*;
 use crate::control::Failover;
-use crate::journal::Replica;
+use crate::journal::{History, Replica};
 
 #[derive(Default)]
 struct Terms {
@@ -34,14 +34,13 @@ pub(super) fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         control.link_generation += 1;
     });
     let generation = ctx.control.link_generation;
-    let end = ctx.mark(|journal| {
+    let drained = ctx.mark(|journal| {
         let history = &mut journal.tail().history;
-        let offset = history.offset();
-        history.ask_for_acknowledgements(offset);
-        offset
+        history.ask_for_acknowledgements(history.offset());
     });
     ctx.job().start("failover", async move |job| {
-        let target = job.await_successor(&terms, end.get().await, generation).await;
+        drained.get().await;
+        let target = job.await_successor(&terms, generation).await;
         job.ask(move |ctx| match target {
             _ if ctx.control.link_generation != generation => {}
             Some(target) => {
@@ -97,6 +96,15 @@ fn check(ctx: &Ctx, terms: &Terms) -> Result<(), &'static str> {
 }
 
 impl Terms {
+    /// It must have the requests for acknowledgements too. This server could not go on from a point
+    /// past the end of its successor's history.
+    fn successor(&self, history: &History) -> Option<Endpoint> {
+        let is_ready = |one: &&Replica| {
+            self.allow(one) && one.is_online() && one.acknowledged >= history.offset()
+        };
+        history.replicas.iter().find(is_ready).map(|ready| ready.introduction.endpoint.clone())
+    }
+
     fn allow(&self, replica: &Replica) -> bool {
         let Endpoint { host, port } = &replica.introduction.endpoint;
         self.target.as_ref().is_none_or(|it| it.host.eq_ignore_ascii_case(host) && it.port == *port)
@@ -104,13 +112,10 @@ impl Terms {
 }
 
 impl Job<'_> {
-    /// `end` is the offset of the last write.
-    async fn await_successor(self, terms: &Terms, end: u64, generation: u64) -> Option<Endpoint> {
+    async fn await_successor(self, terms: &Terms, generation: u64) -> Option<Endpoint> {
         while self.control().link_generation == generation {
-            let is_ready =
-                |one: &&Replica| terms.allow(one) && one.is_online() && one.acknowledged >= end;
-            if let Some(ready) = self.server.journal.tail().history.replicas.iter().find(is_ready) {
-                return Some(ready.introduction.endpoint.clone());
+            if let Some(ready) = terms.successor(&self.server.journal.tail().history) {
+                return Some(ready);
             } else if terms.deadline.is_some_and(|deadline| self.host.mono_millis() >= deadline) {
                 return terms.target.clone().filter(|_| terms.is_forced);
             }
