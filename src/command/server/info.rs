@@ -115,6 +115,9 @@ fn server(ctx: &mut Ctx, out: &mut Report) {
     out.field("executable", process.executable.display());
     out.field("config_file", ctx.config.file.clone().unwrap_or_default().display());
     out.field("io_threads_active", 0);
+    if let Some(left) = ctx.time_to_shutdown() {
+        out.field("shutdown_in_milliseconds", left.0);
+    }
     out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
     out.field("slotwise_shards", ctx.db.shard_map().count());
 }

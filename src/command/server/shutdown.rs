@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::base::Millis;
 use crate::base::sync::lock;
+use crate::base::{Millis, MonoMillis};
 use crate::command::persistence::Purpose;
 use crate::command::prelude::*;
 use crate::command::{Awaited, Job, Verdict};
@@ -17,8 +17,8 @@ const FAILED: CmdError = CmdError::Text("ERR Errors trying to SHUTDOWN. Check lo
 pub struct Shutdown {
     options: ShutdownOptions,
     verdict: Verdict,
-    /// It can be aborted only until it begins to save.
-    is_waiting: bool,
+    /// Until when it waits for replicas. Once it begins to save it has none, and cannot be aborted.
+    deadline: Option<MonoMillis>,
 }
 
 /// A shutdown that a signal has asked for. It has a verdict to wait for once it has begun.
@@ -36,7 +36,7 @@ impl ShutdownRequest {
 pub(super) fn shutdown(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let aborts = args.len() == 2 && args[1].eq_ignore_ascii_case(b"abort");
     if aborts && !ctx.conditions.is_busy {
-        let aborted = lock(&ctx.server.shutdown).take_if(|shutdown| shutdown.is_waiting);
+        let aborted = lock(&ctx.server.shutdown).take_if(|shutdown| shutdown.deadline.is_some());
         let aborted = aborted.ok_or(CmdError::Text("ERR No shutdown in progress."))?;
         log::warn!("Shutdown manually aborted.");
         ctx.resume_after(&aborted);
@@ -67,7 +67,9 @@ impl Ctx<'_> {
             return shutdown.verdict.clone();
         }
         let verdict = Verdict::default();
-        *current = Some(Shutdown { options, verdict: verdict.clone(), is_waiting: true });
+        let patience = Millis::from_seconds(self.config.shutdown_timeout.into());
+        let deadline = Some(self.host.mono_millis() + patience);
+        *current = Some(Shutdown { options, verdict: verdict.clone(), deadline });
         self.replace_control(|control| control.drain = Some(Drain::Shutdown));
         let asked = self.mark(|journal| {
             let history = &mut journal.tail().history;
@@ -78,6 +80,11 @@ impl Ctx<'_> {
         let own = verdict.clone();
         self.job().start("shutdown", async move |job| job.shut_down(&own, asked.get().await).await);
         verdict
+    }
+
+    /// How much longer a shutdown may wait for replicas, if one is waiting.
+    pub(super) fn time_to_shutdown(&self) -> Option<Millis> {
+        Some(lock(&self.server.shutdown).as_ref()?.deadline? - self.host.mono_millis())
     }
 
     fn resume_after(&mut self, failed: &Shutdown) {
@@ -122,8 +129,6 @@ impl Job<'_> {
 
     /// Gives the options as they are at the end, unless the shutdown is aborted.
     async fn wait_for_replicas(self, verdict: &Verdict, offset: u64) -> Option<ShutdownOptions> {
-        let patience = Millis::from_seconds(self.control().config.shutdown_timeout.into());
-        let deadline = self.host.mono_millis() + patience;
         loop {
             let behind = self.server.journal.tail().history.count_behind(offset);
             {
@@ -131,12 +136,12 @@ impl Job<'_> {
                 let shutdown = current.as_mut().filter(|_| verdict.get().is_none())?;
                 if behind == 0
                     || shutdown.options.is_immediate
-                    || self.host.mono_millis() >= deadline
+                    || Some(self.host.mono_millis()) >= shutdown.deadline
                 {
                     if behind > 0 {
                         log::warn!("Shutting down although {behind} replicas lack some writes");
                     }
-                    shutdown.is_waiting = false;
+                    shutdown.deadline = None;
                     return Some(shutdown.options);
                 }
             }

@@ -164,3 +164,23 @@ fn an_interrupt_after_a_failed_shutdown_tries_to_save_again() {
     signal(&server, Signal::SIGINT);
     assert!(server.wait_for_exit().success() && obstacle.is_file());
 }
+
+#[test]
+fn a_shutdown_that_waits_for_a_replica_shows_in_info_and_yields_to_an_interrupt() {
+    let flags = &["--shutdown-timeout", "600", "--repl-diskless-sync-delay", "0"];
+    let (mut server, mut client) = with_ballast(Setup::shards(2), 0, flags);
+    let port = server.port().to_string();
+    let replica = Server::start(Setup::shards(1), &["--replicaof", "127.0.0.1", &port]);
+    client.run("SET k 1");
+    assert_eq!(client.run("WAIT 1 0").integer(), 1);
+    signal(&replica, Signal::SIGSTOP);
+    let state = || fs::read_to_string(format!("/proc/{}/stat", replica.pid())).unwrap();
+    poll(|| state().contains(") T ").then_some(())).unwrap();
+    client.run("INCR k");
+    assert_eq!(client.info("shutdown_in_milliseconds"), "");
+    signal(&server, Signal::SIGTERM);
+    let left: u64 = poll(|| client.info("shutdown_in_milliseconds").parse().ok()).unwrap();
+    assert!((500_000..=600_000).contains(&left));
+    signal(&server, Signal::SIGINT);
+    assert_eq!(server.wait_for_exit().code(), Some(1));
+}
