@@ -6,7 +6,9 @@ const CHANGING_RULES: &str = "CONFIG DEBUG SHUTDOWN REPLICAOF SLAVEOF FAILOVER R
 /// The last two delete whichever expired keys they happen to meet.
 const WRITING_AT_RANDOM: &str = "SPOP RANDOMKEY SCAN";
 const VARYING: &str = "KEYS SRANDMEMBER HRANDFIELD ZRANDMEMBER INFO MEMORY SLOWLOG LATENCY HOTKEYS \
-    CLIENT MONITOR ROLE LOLWUT SAVE BGSAVE BGREWRITEAOF WAITAOF PUBSUB";
+    CLIENT MONITOR ROLE LOLWUT SAVE BGSAVE BGREWRITEAOF WAITAOF PUBSUB SSCAN HSCAN ZSCAN";
+/// Each hash table has an order of its own.
+const UNORDERED: &str = "SMEMBERS SINTER SUNION SDIFF HGETALL HKEYS HVALS";
 const WAITING: &str =
     "BLPOP BRPOP BLMPOP BLMOVE BRPOPLPUSH BZPOPMIN BZPOPMAX BZMPOP XREAD XREADGROUP";
 const SCRIPTING: &str = "EVAL EVAL_RO EVALSHA EVALSHA_RO FCALL FCALL_RO FUNCTION SCRIPT";
@@ -15,6 +17,7 @@ const SCRIPTING: &str = "EVAL EVAL_RO EVALSHA EVALSHA_RO FCALL FCALL_RO FUNCTION
 pub enum Effect {
     Ordinary,
     MayWait,
+    OrderVaries,
     ReplyVaries,
     WritesAtRandom,
     /// It may lock the harness out, or change what the files are for.
@@ -51,10 +54,14 @@ impl Effect {
         {
             Self::WritesAtRandom
         } else if calls(VARYING) && !has("TRACKING")
+            || name == "DUMP"
+            || calls("SORT SORT_RO") && has("BY") && !has("STORE")
             || calls("ACL") && has("GENPASS LOG")
             || calls("FUNCTION") && has("STATS")
         {
             Self::ReplyVaries
+        } else if calls(UNORDERED) {
+            Self::OrderVaries
         } else if calls(WAITING) && !is_script && (name.starts_with('B') || has("BLOCK")) {
             Self::MayWait
         } else {
@@ -65,7 +72,8 @@ impl Effect {
 
 fn sets_only_formats(words: &[String]) -> bool {
     let is_format = |name: &String| {
-        name.contains("-MAX-")
+        // A sketch's encoding is part of its value, and no file records this setting.
+        name.contains("-MAX-") && name != "HLL-SPARSE-MAX-BYTES"
             || ["NOTIFY-KEYSPACE-EVENTS", "AOF-USE-RDB-PREAMBLE"].contains(&&**name)
     };
     matches!(words, [config, set, pairs @ ..]

@@ -76,7 +76,10 @@ struct Pair {
     checks: Checks,
     /// By connection: it has been sent a command whose reply may differ.
     varies: [bool; CONNECTIONS],
+    /// By connection: a reply is due whose elements may come in any order.
+    is_unordered: [bool; CONNECTIONS],
     may_have_waiters: bool,
+    has_transactions: bool,
 }
 
 impl Pair {
@@ -87,7 +90,9 @@ impl Pair {
             pipeline: Vec::new(),
             checks: Checks::All,
             varies: [false; CONNECTIONS],
+            is_unordered: [false; CONNECTIONS],
             may_have_waiters: false,
+            has_transactions: false,
         }
     }
 
@@ -97,9 +102,11 @@ impl Pair {
             Effect::ChangesRules => self.checks = Checks::NoPanic,
             Effect::WritesAtRandom => self.checks = self.checks.min(Checks::Files),
             Effect::ReplyVaries => self.varies[self.connection] = true,
+            Effect::OrderVaries => self.is_unordered[self.connection] = true,
             Effect::MayWait => self.may_have_waiters = true,
             Effect::Ordinary => {}
         }
+        self.has_transactions |= command[0].eq_ignore_ascii_case(b"MULTI");
         write_command(&mut self.pipeline, &Vec::from_iter(command.iter().map(Vec::as_slice)));
         // A waiter that is woken races with the rest of the pipeline that woke it.
         if self.may_have_waiters {
@@ -125,12 +132,17 @@ impl Pair {
     fn compare_output(&mut self) {
         for connection in 0..CONNECTIONS {
             let [one, several] = self.servers.each_mut().map(|it| it.take_output(connection));
+            let agree = one == several
+                || self.is_unordered[connection] && sorted_lines(&one) == sorted_lines(&several);
             assert!(
-                one == several || self.checks < Checks::All || self.varies[connection],
+                agree || self.checks < Checks::All || self.varies[connection],
                 "connection {connection} got\n{}\nfrom one shard, and from several\n{}",
                 one.escape_ascii(),
                 several.escape_ascii(),
             );
+            // A transaction or a wait can keep that reply back.
+            let may_be_due = one.is_empty() || self.has_transactions || self.may_have_waiters;
+            self.is_unordered[connection] &= may_be_due;
         }
     }
 
@@ -158,4 +170,10 @@ impl Pair {
         }
         self.checks
     }
+}
+
+fn sorted_lines(output: &[u8]) -> Vec<&[u8]> {
+    let mut lines = Vec::from_iter(output.split(|byte| *byte == b'\n'));
+    lines.sort();
+    lines
 }
