@@ -144,7 +144,8 @@ impl Job<'_> {
     pub(super) fn note_saved(self, changes: u64) {
         let status = &mut *self.server.persistence.status();
         status.saved_changes = status.saved_changes.max(changes);
-        status.saved_at = self.host.unix_millis();
+        (status.saved_at, status.unsaved_since) =
+            (self.host.unix_millis(), self.host.mono_millis());
     }
 }
 

@@ -27,7 +27,7 @@ impl Job<'_> {
         let rewrites = status.is_rewrite_scheduled
             || has_rested(status.rewrites, Millis(doubled).min(LONGEST_DELAY), now)
                 && self.needs_rewrite(&control.config);
-        let unsaved = (self.host.unix_millis().0 - status.saved_at.0).max(0) as u64 / 1000;
+        let unsaved = (now - status.unsaved_since).whole_seconds();
         let points = control.config.save.iter().filter(|point| unsaved >= point.seconds);
         let least_changes = match status.is_save_scheduled {
             true => Some(0),

@@ -51,6 +51,8 @@ pub struct Status {
     /// How many changes the last snapshot that was saved includes.
     pub(super) saved_changes: u64,
     pub(super) saved_at: UnixMillis,
+    /// The same moment for save points, which a step of the wall clock must not put off.
+    pub(super) unsaved_since: MonoMillis,
     pub(super) saves: Attempts,
     pub(super) rewrites: Attempts,
     pub(super) keys_loaded: u64,
