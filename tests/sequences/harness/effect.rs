@@ -72,8 +72,8 @@ impl Effect {
 
 fn sets_only_formats(words: &[String]) -> bool {
     let is_format = |name: &String| {
-        // A sketch's encoding is part of its value, and no file records this setting.
-        name.contains("-MAX-") && name != "HLL-SPARSE-MAX-BYTES"
+        // These two encodings show in a value, and no file records their settings.
+        name.contains("-MAX-") && !name.starts_with("HLL-") && !name.starts_with("ZSET-")
             || ["NOTIFY-KEYSPACE-EVENTS", "AOF-USE-RDB-PREAMBLE"].contains(&&**name)
     };
     matches!(words, [config, set, pairs @ ..]

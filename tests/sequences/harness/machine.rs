@@ -17,11 +17,10 @@ use slotwise::control::Config;
 
 use self::disk::SimulatedDisk;
 
-const START_MICROS: i64 = 1_700_000_000_000_000;
-
 #[derive(Clone, Default)]
 pub struct Machine {
     disk: SimulatedDisk,
+    /// It is the Unix time too.
     pub uptime_millis: Rc<Cell<u64>>,
     /// Jobs that have yet to be started.
     pub spawned: Rc<RefCell<Vec<Work>>>,
@@ -29,7 +28,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Its clock is back at the start.
+    /// Its clock is at zero, when no key has expired.
     pub fn with_copy_of_disk(&self) -> Self {
         let disk = self.disk.take_moments().pop().expect("the present is a moment");
         Self { disk, ..Self::default() }
@@ -38,7 +37,7 @@ impl Machine {
 
 impl Clock for Machine {
     fn unix_micros(&self) -> i64 {
-        START_MICROS + self.uptime_millis.get() as i64 * 1000
+        self.uptime_millis.get() as i64 * 1000
     }
 
     fn mono_nanos(&self) -> u64 {

@@ -16,6 +16,7 @@ use super::CONNECTIONS;
 use super::machine::Machine;
 use super::support::Value;
 
+const START_MILLIS: u64 = 1_700_000_000_000;
 /// A job may need a few polls before the cores hear from it again.
 const QUIET_PASSES: usize = 3;
 const PASS_LIMIT: usize = 100_000;
@@ -48,19 +49,20 @@ pub struct InProcess {
 
 impl InProcess {
     pub fn empty(shards: usize) -> Self {
-        Self::start(shards, Machine::default(), Source::Journal)
+        let machine = Machine::default();
+        machine.uptime_millis.set(START_MILLIS);
+        Self::start(shards, machine, Source::Journal)
     }
 
     /// A server of another shard count that has loaded this one's files, and has its time.
     pub fn copy(&self, source: Source) -> Self {
         let mut copy = Self::start(self.cores.len() - 1, self.machine.with_copy_of_disk(), source);
-        // It has loaded at the start, when no key had expired.
         copy.pass(self.machine.uptime_millis.get());
         copy
     }
 
     fn start(shards: usize, machine: Machine, source: Source) -> Self {
-        let config = Config {
+        let mut config = Config {
             dir: "/".into(),
             save: Vec::new(),
             appendonly: source == Source::Journal,
@@ -68,6 +70,10 @@ impl InProcess {
             proto_max_bulk_len: 1 << 20,
             ..Config::default()
         };
+        if source == Source::Snapshot {
+            // As in Redis, a score of -0 loses its sign in a small sorted set.
+            config.zset_max_listpack_entries = 0;
+        }
         // When an idle shard gets round to an expired key depends on the number of shards.
         let control = Control { is_loading: true, active_expiry: false, ..Control::new(config) };
         let server = Arc::new(Server::new(control, shards, 4, &mut Rng::with_seed(0)).unwrap());
