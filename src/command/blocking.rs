@@ -246,6 +246,12 @@ impl Ctx<'_> {
         let narrows = waiter.kind != Kind::Stream
             && waiter.keys.len() > 1
             && (is_late || waiter.keys().any(is_behind));
+        // Redis runs the whole command again, which fails at an earlier key of another type.
+        let is_unfit = |other: &&[u8]| {
+            self.db.peek_entry(other).ok().flatten().is_some_and(|entry| !entry.is(waiter.kind))
+        };
+        let mut earlier = waiter.keys().take_while(|other| narrows && *other != key);
+        let key = earlier.find(is_unfit).unwrap_or(key);
         let word = |(index, word)| if waiter.keys.contains(&index) { key } else { word };
         let narrowed = narrows.then(|| args.enumerate().map(word).collect::<OwnedArgs>());
         let (caller, row) = (self.caller, row_by_number(waiter.row));

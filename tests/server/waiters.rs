@@ -114,3 +114,17 @@ fn a_waiter_is_served_ahead_of_a_pause_that_follows_the_push() {
         "#,
     );
 }
+
+#[test]
+fn a_waiter_that_is_woken_fails_at_an_earlier_key_of_another_type() {
+    transcript(
+        r#"
+        waiter: BLPOP first second third 0
+        INFO clients        ~> ~"*blocked_clients:1*"
+        SET second text     => OK
+        RPUSH third x       => 1
+        waiter:             => -WRONGTYPE ...
+        LLEN third          => 1
+        "#,
+    );
+}
