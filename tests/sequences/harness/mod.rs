@@ -61,6 +61,7 @@ pub fn run(sequence: &[u8]) -> Checks {
             b"!" => {
                 let connection = pair.connection;
                 pair.each(|server| server.reconnect(connection));
+                pair.is_waiting[connection] = false;
             }
             _ => pair.queue(&words::split(line).unwrap_or_default()),
         }
@@ -78,6 +79,8 @@ struct Pair {
     varies: [bool; CONNECTIONS],
     /// By connection: a reply is due whose elements may come in any order.
     is_unordered: [bool; CONNECTIONS],
+    /// By connection: a blocking command has had no reply.
+    is_waiting: [bool; CONNECTIONS],
     may_have_waiters: bool,
     has_transactions: bool,
 }
@@ -91,6 +94,7 @@ impl Pair {
             checks: Checks::All,
             varies: [false; CONNECTIONS],
             is_unordered: [false; CONNECTIONS],
+            is_waiting: [false; CONNECTIONS],
             may_have_waiters: false,
             has_transactions: false,
         }
@@ -98,12 +102,17 @@ impl Pair {
 
     fn queue(&mut self, command: &[Vec<u8>]) {
         match Effect::of(command) {
+            // Once the wait ended, it would race with the commands of other connections.
+            _ if self.is_waiting[self.connection] => return,
             Effect::Unrunnable => return,
             Effect::ChangesRules => self.checks = Checks::NoPanic,
             Effect::WritesAtRandom => self.checks = self.checks.min(Checks::Files),
             Effect::ReplyVaries => self.varies[self.connection] = true,
             Effect::OrderVaries => self.is_unordered[self.connection] = true,
-            Effect::MayWait => self.may_have_waiters = true,
+            Effect::MayWait => {
+                self.send();
+                (self.may_have_waiters, self.is_waiting[self.connection]) = (true, true);
+            }
             Effect::Ordinary => {}
         }
         self.has_transactions |= command[0].eq_ignore_ascii_case(b"MULTI");
@@ -140,9 +149,9 @@ impl Pair {
                 one.escape_ascii(),
                 several.escape_ascii(),
             );
-            // A transaction or a wait can keep that reply back.
-            let may_be_due = one.is_empty() || self.has_transactions || self.may_have_waiters;
-            self.is_unordered[connection] &= may_be_due;
+            self.is_waiting[connection] &= one.is_empty() && several.is_empty();
+            // A transaction can keep that reply back.
+            self.is_unordered[connection] &= one.is_empty() || self.has_transactions;
         }
     }
 
