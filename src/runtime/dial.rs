@@ -20,8 +20,6 @@ const READ_LEN: usize = 256 * 1024;
 pub(super) struct Dialled {
     socket: Socket,
     session: Option<Box<Session>>,
-    /// What the session decrypts in.
-    scratch: Vec<u8>,
     machine: Arc<Machine>,
     buffer: Box<[u8]>,
 }
@@ -45,7 +43,7 @@ pub(super) fn dial(
     }
     let (socket, buffer) = (outcome?, vec![0; READ_LEN].into());
     let session = uses_tls.then(|| machine.tls()?.connect(&to.host).map(Box::new)).transpose()?;
-    let mut dialled = Dialled { socket, session, scratch: Vec::new(), machine, buffer };
+    let mut dialled = Dialled { socket, session, machine, buffer };
     dialled.shake_hands(Instant::now() + patience)?;
     Ok(dialled)
 }
@@ -119,7 +117,7 @@ impl Wire for Dialled {
         let before = bytes.len();
         let mut keep = |plain: &[u8]| bytes.extend_from_slice(plain);
         match &mut self.session {
-            Some(session) => session.receive(arrived, &mut self.scratch, keep).and(self.flush())?,
+            Some(session) => session.receive(arrived, keep).and(self.flush())?,
             None => keep(arrived),
         }
         // A part of a record gives nothing yet.

@@ -15,6 +15,7 @@ pub struct TlsSettings {
     pub client_key_file_pass: Vec<u8>,
     pub ca_cert_file: Option<PathBuf>,
     pub ca_cert_dir: Option<PathBuf>,
+    pub dh_params_file: Option<PathBuf>,
     pub auth_clients: ClientCertificates,
     pub auth_clients_user: UserField,
     pub replication: bool,
@@ -24,6 +25,8 @@ pub struct TlsSettings {
     pub ciphersuites: Vec<u8>,
     pub prefer_server_ciphers: bool,
     pub session_caching: bool,
+    /// Zero for no limit.
+    pub session_cache_size: i32,
     /// In seconds.
     pub session_cache_timeout: u32,
     /// How often `CONFIG SET` has named a file. It is read again even if its path is the same.
@@ -41,6 +44,7 @@ impl Default for TlsSettings {
             client_key_file_pass: Vec::new(),
             ca_cert_file: None,
             ca_cert_dir: None,
+            dh_params_file: None,
             auth_clients: ClientCertificates::Required,
             auth_clients_user: UserField::Off,
             replication: false,
@@ -50,6 +54,7 @@ impl Default for TlsSettings {
             ciphersuites: Vec::new(),
             prefer_server_ciphers: false,
             session_caching: true,
+            session_cache_size: 20 * 1024,
             session_cache_timeout: 300,
             reloads: 0,
         }

@@ -199,7 +199,7 @@ impl Network {
                 false => owner.on_received(connection, bytes),
             })?;
             if was_handshaking && let Some(name) = stream.peer_name() {
-                owner.on_certified(connection, name);
+                owner.on_certified(connection, &name);
             }
             if !early.is_empty() {
                 owner.on_received(connection, &early);

@@ -54,7 +54,7 @@ impl Stream {
         self.session.as_ref().is_some_and(|session| session.is_handshaking())
     }
 
-    pub fn peer_name(&self) -> Option<&[u8]> {
+    pub fn peer_name(&self) -> Option<Vec<u8>> {
         self.session.as_ref()?.peer_name()
     }
 
@@ -96,7 +96,7 @@ impl Stream {
             (Ok(0), _) => self.has_ended = true,
             (Ok(len), None) => deliver(&buffer[..len]),
             (Ok(len), Some(session)) => {
-                let received = session.receive(&buffer[..len], &mut Vec::new(), deliver);
+                let received = session.receive(&buffer[..len], deliver);
                 self.has_ended = session.has_ended();
                 received.inspect_err(|error| log::debug!("Closing {}: {error}", self.peer()))?;
             }

@@ -1,103 +1,128 @@
-//! Certificates and private keys, from PEM files.
+//! The PEM files that the directives name. OpenSSL parses and judges what is in them.
 
 use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
-use pem::Pem;
-use pkcs8::EncryptedPrivateKeyInfoRef;
-use rustls::crypto::ring::sign::any_supported_type;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
-use rustls::sign::CertifiedKey;
+use openssl::asn1::Asn1Time;
+use openssl::error::ErrorStack;
+use openssl::pkey::{PKey, Private};
+use openssl::ssl::SslContextBuilder;
+use openssl::x509::X509;
 
-use super::Refusal;
-use super::certificate::Certificate;
+use super::bindings::{BuilderExtension, read_certificates};
+use super::{Refusal, reasons};
 
 /// Far above any bundle of authorities, and soon reached by a data file given by mistake.
 const MAX_MEBIBYTES: u64 = 16;
+const CONVERT: &str = "convert DER, PKCS#12 or UTF-16 to that";
 
-/// A directive, and a file that it names.
-pub(super) type Named<'a> = (&'static str, &'a Path);
-
-pub(super) fn refuse((directive, path): Named, cause: impl Display) -> Refusal {
-    (directive, format!("cannot use {}: {cause}", path.display()))
+/// A directive, and the file that it names.
+#[derive(Clone, Copy)]
+pub(super) struct File<'a> {
+    pub directive: &'static str,
+    pub path: &'a Path,
 }
 
-pub(super) fn identity(chain: Named, key: Named, password: &[u8]) -> Result<CertifiedKey, Refusal> {
-    let certificates = certificates(chain)?;
-    let signer = any_supported_type(&private_key(key, password)?).map_err(|_| {
-        refuse(key, "the key must be RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
-    })?;
-    let own = Certificate::parse(&certificates[0]).map_err(|error| refuse(chain, error))?;
-    if signer.public_key().as_deref() != Some(own.public_key) {
-        let cause = format!(
-            "it is not the key of the first certificate in {}; set the two together",
-            chain.1.display()
-        );
-        return Err(refuse(key, cause));
-    }
-    if let Err(fault) = own.check_time(UnixTime::now()) {
-        log::warn!("Peers will refuse the certificate in {}: {fault}", chain.1.display());
-    }
-    Ok(CertifiedKey::new(certificates, signer))
+/// What this server shows to a peer.
+pub(super) struct Identity<'a> {
+    /// Its own certificate first.
+    chain: Vec<X509>,
+    key: PKey<Private>,
+    chain_file: File<'a>,
+    key_file: File<'a>,
 }
 
-/// At least one.
-pub(super) fn certificates(file: Named) -> Result<Vec<CertificateDer<'static>>, Refusal> {
-    let sections = sections(file)?;
-    let lacking = lacking(file, "CERTIFICATE", &sections);
-    let found = sections.into_iter().filter(|section| section.tag() == "CERTIFICATE");
-    let found: Vec<_> = found.map(|section| section.into_contents().into()).collect();
-    if found.is_empty() { Err(lacking) } else { Ok(found) }
-}
-
-fn private_key(file: Named, password: &[u8]) -> Result<PrivateKeyDer<'static>, Refusal> {
-    let sections = sections(file)?;
-    let key = sections.iter().find(|section| section.tag().ends_with("PRIVATE KEY"));
-    let key = key.ok_or_else(|| lacking(file, "PRIVATE KEY", &sections))?;
-    let convert = |cause: &str| {
-        refuse(file, format!("{cause}; convert it with openssl pkcs8 -topk8 -v2 aes-256-cbc"))
-    };
-    let der = key.contents().to_vec();
-    match key.tag() {
-        _ if key.headers().get("DEK-Info").is_some() => {
-            Err(convert("the key is encrypted in OpenSSL's traditional format"))
+impl<'a> Identity<'a> {
+    pub fn read(
+        chain_file: File<'a>,
+        key_file: File<'a>,
+        password: &[u8],
+    ) -> Result<Self, Refusal> {
+        let (chain, key) = (chain_file.certificates()?, key_file.private_key(password)?);
+        let (own, path) = (&chain[0], chain_file.path.display());
+        if !own.public_key().map_err(|errors| chain_file.fault(&errors))?.public_eq(&key) {
+            return Err(key_file.refuse(format!(
+                "it is not the key of the first certificate in {path}; set the two together"
+            )));
         }
-        "PRIVATE KEY" => Ok(PrivateKeyDer::Pkcs8(der.into())),
-        "RSA PRIVATE KEY" => Ok(PrivateKeyDer::Pkcs1(der.into())),
-        "EC PRIVATE KEY" => Ok(PrivateKeyDer::Sec1(der.into())),
-        "ENCRYPTED PRIVATE KEY" if password.is_empty() => {
-            Err(refuse(file, format!("the key is encrypted; set {}-pass", file.0)))
+        let (start, end) = (own.not_before(), own.not_after());
+        if Asn1Time::days_from_now(0).is_ok_and(|now| start > now || end < now) {
+            log::warn!("Peers will refuse the certificate in {path}: it is out of date");
         }
-        "ENCRYPTED PRIVATE KEY" => {
-            let sealed = EncryptedPrivateKeyInfoRef::try_from(&der[..]).ok();
-            let sealed = sealed.filter(|sealed| sealed.encryption_algorithm.pbes2().is_some());
-            let sealed = sealed.ok_or_else(|| convert("the key's encryption is not known"))?;
-            let key = sealed.decrypt(password);
-            let key = key.map_err(|_| refuse(file, format!("{}-pass is wrong", file.0)))?;
-            Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
+        Ok(Self { chain, key, chain_file, key_file })
+    }
+
+    /// `builder` must have its authorities by now.
+    pub fn give_to(&self, builder: &mut SslContextBuilder) -> Result<(), Refusal> {
+        let in_chain = |errors| self.chain_file.fault(&errors);
+        builder.set_certificate(&self.chain[0]).map_err(in_chain)?;
+        builder.set_private_key(&self.key).map_err(|errors| self.key_file.fault(&errors))?;
+        match &self.chain[1..] {
+            [] => builder.chain_from_authorities(),
+            rest => rest.iter().try_for_each(|it| builder.add_to_chain(it)).map_err(in_chain)?,
         }
-        tag => Err(refuse(file, format!("it has a {tag}, which TLS cannot use"))),
+        Ok(())
     }
 }
 
-fn lacking(file: Named, wanted: &str, sections: &[Pem]) -> Refusal {
-    match sections.first() {
-        Some(other) => refuse(file, format!("it has a {} but no {wanted}", other.tag())),
-        None => refuse(
-            file,
-            format!("it has no whole {wanted} in PEM; convert DER, PKCS#12 or UTF-16 to that"),
-        ),
+impl<'a> File<'a> {
+    pub fn named(directive: &'static str, path: &'a Option<impl AsRef<Path>>) -> Option<Self> {
+        Some(Self { directive, path: path.as_ref()?.as_ref() })
     }
-}
 
-/// Whatever is around the sections, such as a byte order mark, is passed over.
-fn sections(file: Named) -> Result<Vec<Pem>, Refusal> {
-    let found = fs::metadata(file.1).map_err(|error| refuse(file, error))?;
-    // Reading a pipe or a device might never end, and `CONFIG SET` holds every shard.
-    if !found.is_file() || found.len() > MAX_MEBIBYTES << 20 {
-        return Err(refuse(file, format!("it is not a file of up to {MAX_MEBIBYTES} MiB")));
+    pub fn refuse(self, cause: impl Display) -> Refusal {
+        (self.directive, format!("cannot use {}: {cause}", self.path.display()))
     }
-    let text = fs::read(file.1).map_err(|error| refuse(file, error))?;
-    pem::parse_many(text).map_err(|error| refuse(file, format!("its PEM is damaged: {error}")))
+
+    pub fn fault(self, errors: &ErrorStack) -> Refusal {
+        self.refuse(reasons(errors))
+    }
+
+    /// At least one.
+    pub fn certificates(self) -> Result<Vec<X509>, Refusal> {
+        match read_certificates(self.text()?.as_bytes()) {
+            Ok(found) if found.is_empty() => {
+                Err(self.refuse(format!("it has no CERTIFICATE in PEM; {CONVERT}")))
+            }
+            Ok(found) => Ok(found),
+            Err(errors) => Err(self.refuse(format!("its PEM is damaged ({})", reasons(&errors)))),
+        }
+    }
+
+    fn private_key(self, password: &[u8]) -> Result<PKey<Private>, Refusal> {
+        let mut is_encrypted = false;
+        let key = PKey::private_key_from_pem_callback(self.text()?.as_bytes(), |room| {
+            is_encrypted = true;
+            let len = password.len().min(room.len());
+            room[..len].copy_from_slice(&password[..len]);
+            Ok(len)
+        });
+        let directive = self.directive;
+        key.map_err(|errors| {
+            self.refuse(match (is_encrypted, password) {
+                (true, []) => format!("the key is encrypted; set {directive}-pass"),
+                (true, _) => format!("{directive}-pass is wrong ({})", reasons(&errors)),
+                (false, _) => format!("it has no whole PRIVATE KEY in PEM; {CONVERT}"),
+            })
+        })
+    }
+
+    /// Without what editors add, since OpenSSL would pass over a section that starts with a byte
+    /// order mark or a space, and say nothing.
+    pub fn text(self) -> Result<String, Refusal> {
+        let found = fs::metadata(self.path).map_err(|error| self.refuse(error))?;
+        // Reading a pipe or a device might never end, and `CONFIG SET` holds every shard.
+        if !found.is_file() || found.len() > MAX_MEBIBYTES << 20 {
+            return Err(self.refuse(format!("it is not a file of up to {MAX_MEBIBYTES} MiB")));
+        }
+        let bytes = fs::read(self.path).map_err(|error| self.refuse(error))?;
+        let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+        // Files that were joined may lack a line end between them.
+        let text = text.replace("----------BEGIN ", "-----\n-----BEGIN ");
+        let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
+        // The one blank line that counts ends the headers of a traditional encrypted key.
+        let end = |line: &str| if line.starts_with("DEK-Info:") { "\n\n" } else { "\n" };
+        Ok(lines.flat_map(|line| [line, end(line)]).collect())
+    }
 }

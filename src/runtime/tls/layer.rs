@@ -28,7 +28,6 @@ pub struct Layer {
     /// When handshakes must be over, earliest first.
     deadlines: VecDeque<(MonoMillis, usize)>,
     refusals: usize,
-    scratch: Vec<u8>,
 }
 
 struct Link {
@@ -63,8 +62,8 @@ pub struct Decrypting<'a> {
 
 impl Layer {
     pub fn new(machine: Arc<Machine>) -> Self {
-        let (links, flagged, hellos, deadlines, scratch) = Default::default();
-        Self { machine, links, flagged, hellos, deadlines, refusals: 0, scratch }
+        let (links, flagged, hellos, deadlines) = Default::default();
+        Self { machine, links, flagged, hellos, deadlines, refusals: 0 }
     }
 
     pub fn has_room_for_refusal(&self) -> bool {
@@ -177,13 +176,11 @@ impl Layer {
                 }
                 link.session.hold(bytes)
             }
-            Stage::Handshaking | Stage::Open => {
-                link.session.receive(bytes, &mut self.scratch, |plain| {
-                    if !is_refused && !plain.is_empty() {
-                        router.on_received(slot, plain);
-                    }
-                })
-            }
+            Stage::Handshaking | Stage::Open => link.session.receive(bytes, |plain| {
+                if !is_refused {
+                    router.on_received(slot, plain);
+                }
+            }),
         };
         if let Err(error) = received {
             return self.fail(slot, &error, router);
@@ -192,7 +189,7 @@ impl Layer {
             link.stage = Stage::Open;
             self.flagged.push(slot);
             if let Some(name) = link.session.peer_name().filter(|_| !is_refused) {
-                router.on_certified(slot, name, &self.machine);
+                router.on_certified(slot, &name, &self.machine);
             }
         } else if !link.session.outgoing.is_empty() {
             self.flagged.push(slot);

@@ -1,134 +1,218 @@
-//! TLS, through rustls. This file turns the directives into what new connections start from.
+//! TLS, through OpenSSL. This file turns the directives into what new connections start from.
+//!
+//! OpenSSL is set up as Redis sets it up, so the same peers get in and the same ones stay out.
 
-mod certificate;
-mod ciphers;
+mod bindings;
 mod files;
 mod layer;
 mod session;
-mod tickets;
-mod trust;
 
+use std::ffi::CString;
 use std::io;
-use std::path::PathBuf;
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::client::{Resumption, UnbufferedClientConnection};
-use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
-use rustls::crypto::{CryptoProvider, SupportedKxGroup, ring};
-use rustls::pki_types::ServerName;
-use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection};
-use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite};
+use openssl::error::ErrorStack;
+use openssl::ssl::{
+    Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslOptions, SslSessionCacheMode,
+    SslVerifyMode,
+};
+use openssl::x509::X509;
 
+use self::bindings::BuilderExtension;
+use self::files::{File, Identity};
 pub(super) use self::layer::Layer;
 pub(super) use self::session::Session;
-use self::tickets::Tickets;
-use self::trust::Trust;
+use super::Refusal;
 use crate::control::Config;
 use crate::control::config::{ClientCertificates, TlsSettings};
 
 /// How long a handshake may take.
 pub(super) const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
-/// The directive at fault, and the cause.
-pub(super) type Refusal = (&'static str, String);
+/// Each name of `tls-protocols`, with the option that rules it out.
+const PROTOCOLS: [(&str, SslOptions); 4] = [
+    ("TLSv1", SslOptions::NO_TLSV1),
+    ("TLSv1.1", SslOptions::NO_TLSV1_1),
+    ("TLSv1.2", SslOptions::NO_TLSV1_2),
+    ("TLSv1.3", SslOptions::NO_TLSV1_3),
+];
 
 /// Never changed, only replaced, so a reload leaves open connections alone.
 pub(super) struct Context {
-    server: Arc<ServerConfig>,
-    client: Arc<ClientConfig>,
+    server: SslContext,
+    client: SslContext,
 }
 
 impl Context {
     /// `None` if nothing uses TLS.
     pub fn of(config: &Config) -> Result<Option<Arc<Self>>, Refusal> {
-        config.uses_tls().then(|| Self::load(&config.tls).map(Arc::new)).transpose()
+        let loaded = config.uses_tls().then(|| Self::load(&config.tls).map(Arc::new));
+        forget_errors();
+        loaded.transpose()
     }
 
     fn load(settings: &TlsSettings) -> Result<Self, Refusal> {
-        let (versions, cipher_suites) = ciphers::choose(settings)?;
-        // A rustls server picks P-384 whenever it may, which costs nearly every client another
-        // round trip and slow arithmetic. A client must still offer it, for servers with such a key.
-        let client_provider = provider(&cipher_suites, &[X25519, SECP256R1, SECP384R1]);
-        let provider = provider(&cipher_suites, &[X25519, SECP256R1]);
-        let own = identity(
-            ("tls-cert-file", &settings.cert_file),
-            ("tls-key-file", &settings.key_file),
+        let required = |directive, path| {
+            let cause = "it is not set; TLS needs a certificate and its key";
+            File::named(directive, path).ok_or((directive, cause.to_owned()))
+        };
+        let own = Identity::read(
+            required("tls-cert-file", &settings.cert_file)?,
+            required("tls-key-file", &settings.key_file)?,
             &settings.key_file_pass,
         )?;
-        let as_client = match (&settings.client_cert_file, &settings.client_key_file) {
-            (None, None) => Arc::clone(&own),
-            (certificate, key) => identity(
-                ("tls-client-cert-file", certificate),
-                ("tls-client-key-file", key),
-                &settings.client_key_file_pass,
-            )?,
-        };
-        let trust = Arc::new(Trust::load(settings, &provider)?);
+        let as_client = client_identity(settings)?;
+        let authorities = authorities(settings)?;
 
-        let unusable = |error: rustls::Error| ("tls-protocols", error.to_string());
-        let server = ServerConfig::builder_with_provider(Arc::clone(&provider))
-            .with_protocol_versions(&versions)
-            .map_err(unusable)?;
-        let mut server = match settings.auth_clients {
-            ClientCertificates::Unasked => server.with_no_client_auth(),
-            _ => server.with_client_cert_verifier(trust.clone()),
-        }
-        .with_cert_resolver(own);
-        server.ignore_client_order = settings.prefer_server_ciphers;
-        server.session_storage = Arc::new(NoServerSessionStorage {});
-        server.send_tls13_tickets = 0;
-        if settings.session_caching && settings.session_cache_timeout > 0 {
-            let tickets = Tickets::new(settings.session_cache_timeout);
-            server.ticketer =
-                Arc::new(tickets.map_err(|error| ("tls-session-caching", error.to_string()))?);
-            server.send_tls13_tickets = 1;
-        }
-
-        let mut client = ClientConfig::builder_with_provider(client_provider)
-            .with_protocol_versions(&versions)
-            .map_err(unusable)?
-            .dangerous()
-            .with_custom_certificate_verifier(trust)
-            .with_client_cert_resolver(as_client);
-        client.resumption = Resumption::disabled();
-        Ok(Self { server: server.into(), client: client.into() })
+        let mut server = builder(SslMethod::tls_server(), settings, &authorities)?;
+        own.give_to(&mut server)?;
+        set_up_server(&mut server, settings)?;
+        let mut client = builder(SslMethod::tls_client(), settings, &authorities)?;
+        as_client.as_ref().unwrap_or(&own).give_to(&mut client)?;
+        client.set_verify(SslVerifyMode::PEER);
+        Ok(Self { server: server.build(), client: client.build() })
     }
 
     pub fn accept(&self) -> io::Result<Session> {
-        let connection = UnbufferedServerConnection::new(Arc::clone(&self.server));
-        connection.map(Session::from).map_err(io::Error::other)
+        let mut ssl = Ssl::new(&self.server)?;
+        ssl.set_accept_state();
+        Session::new(ssl)
     }
 
-    /// `host` is only announced, for the sake of proxies. See [`Trust`].
+    /// `host` is announced, for the sake of proxies. As in Redis, no certificate has to name it.
     pub fn connect(&self, host: &str) -> io::Result<Session> {
-        // An address is not announced at all.
-        let unnamed = ServerName::from(std::net::Ipv4Addr::UNSPECIFIED);
-        let name = ServerName::try_from(host.to_owned()).unwrap_or(unnamed);
-        let connection = UnbufferedClientConnection::new(Arc::clone(&self.client), name);
-        connection.map(Session::from).map_err(io::Error::other)
+        let mut ssl = Ssl::new(&self.client)?;
+        ssl.set_connect_state();
+        if host.parse::<IpAddr>().is_err() && !host.is_empty() && !host.contains('\0') {
+            ssl.set_hostname(host)?;
+        }
+        let mut session = Session::new(ssl)?;
+        // This writes out the hello.
+        session.receive(&[], |_| {})?;
+        Ok(session)
     }
 }
 
-#[expect(deprecated, reason = "the provider with post-quantum key exchange is a far larger build")]
-fn provider(
-    suites: &[SupportedCipherSuite],
-    groups: &[&'static dyn SupportedKxGroup],
-) -> Arc<CryptoProvider> {
-    let (cipher_suites, kx_groups) = (suites.into(), groups.into());
-    Arc::new(CryptoProvider { cipher_suites, kx_groups, ..ring::default_provider() })
+fn client_identity(settings: &TlsSettings) -> Result<Option<Identity<'_>>, Refusal> {
+    let chain = File::named("tls-client-cert-file", &settings.client_cert_file);
+    match (chain, File::named("tls-client-key-file", &settings.client_key_file)) {
+        (Some(chain), Some(key)) => {
+            Identity::read(chain, key, &settings.client_key_file_pass).map(Some)
+        }
+        (None, None) => Ok(None),
+        _ => {
+            log::warn!("tls-client-cert-file and tls-client-key-file have effect only together");
+            Ok(None)
+        }
+    }
 }
 
-/// Each of the two is a directive and its value.
-fn identity(
-    certificate: (&'static str, &Option<PathBuf>),
-    key: (&'static str, &Option<PathBuf>),
-    password: &[u8],
-) -> Result<Arc<SingleCertAndKey>, Refusal> {
-    let [certificate, key] = [certificate, key].map(|(directive, path)| match path {
-        Some(path) => Ok((directive, path.as_path())),
-        None => Err((directive, "it is not set; TLS needs a certificate and its key".to_owned())),
+/// Those of `tls-ca-cert-file`. OpenSSL looks in `tls-ca-cert-dir` when it needs one.
+fn authorities(settings: &TlsSettings) -> Result<Vec<X509>, Refusal> {
+    let checks_peers = settings.auth_clients != ClientCertificates::Unasked || settings.dials();
+    match File::named("tls-ca-cert-file", &settings.ca_cert_file) {
+        Some(file) => file.certificates(),
+        None if checks_peers && settings.ca_cert_dir.is_none() => {
+            let cause = "it is not set, and neither is tls-ca-cert-dir; tls-auth-clients, \
+                tls-replication and tls-cluster need one of them";
+            Err(("tls-ca-cert-file", cause.into()))
+        }
+        None => Ok(Vec::new()),
+    }
+}
+
+/// With what holds in both directions.
+fn builder(
+    method: SslMethod,
+    settings: &TlsSettings,
+    authorities: &[X509],
+) -> Result<SslContextBuilder, Refusal> {
+    let mut builder = SslContextBuilder::new(method).map_err(blame("tls-port"))?;
+    builder.set_options(unwanted_protocols(&settings.protocols)? | SslOptions::NO_RENEGOTIATION);
+    builder.set_mode(SslMode::RELEASE_BUFFERS);
+    if let Some(list) = list("tls-ciphers", &settings.ciphers)? {
+        builder.set_cipher_list(list).map_err(blame("tls-ciphers"))?;
+    }
+    if let Some(list) = list("tls-ciphersuites", &settings.ciphersuites)? {
+        builder.set_ciphersuites(list).map_err(blame("tls-ciphersuites"))?;
+    }
+    for authority in authorities {
+        builder.cert_store_mut().add_cert(authority.clone()).map_err(blame("tls-ca-cert-file"))?;
+    }
+    if let Some(dir) = File::named("tls-ca-cert-dir", &settings.ca_cert_dir) {
+        let path = CString::new(dir.path.as_os_str().as_bytes());
+        let path = path.map_err(|error| dir.refuse(error))?;
+        builder.trust_directory(&path).map_err(|errors| dir.fault(&errors))?;
+    }
+    Ok(builder)
+}
+
+fn set_up_server(server: &mut SslContextBuilder, settings: &TlsSettings) -> Result<(), Refusal> {
+    server.set_verify(match settings.auth_clients {
+        ClientCertificates::Unasked => SslVerifyMode::NONE,
+        ClientCertificates::Optional => SslVerifyMode::PEER,
+        ClientCertificates::Required => SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
     });
-    Ok(Arc::new(files::identity(certificate?, key?, password)?.into()))
+    if settings.prefer_server_ciphers {
+        server.set_options(SslOptions::CIPHER_SERVER_PREFERENCE);
+    }
+    match File::named("tls-dh-params-file", &settings.dh_params_file) {
+        Some(file) => server.set_dh_parameters(file.text()?.as_bytes()).map_err(|errors| {
+            file.refuse(format!("it has no usable DH PARAMETERS in PEM ({})", reasons(&errors)))
+        })?,
+        None => server.choose_dh_parameters(),
+    }
+    if settings.session_caching {
+        server.set_session_cache_size(settings.session_cache_size);
+        server.set_session_timeout(settings.session_cache_timeout);
+    } else {
+        server.set_session_cache_mode(SslSessionCacheMode::OFF);
+        server.set_options(SslOptions::NO_TICKET);
+    }
+    // Each ticket costs a copy of the client's certificate, and resuming with it gives another.
+    server
+        .set_num_tickets(settings.session_caching.into())
+        .and_then(|()| server.set_session_id_context(b"slotwise"))
+        .map_err(blame("tls-session-caching"))
+}
+
+fn unwanted_protocols(names: &[u8]) -> Result<SslOptions, Refusal> {
+    let names = list("tls-protocols", names)?.unwrap_or("TLSv1.2 TLSv1.3");
+    let all = PROTOCOLS.into_iter().map(|(_, option)| option).collect();
+    names.split_whitespace().try_fold(all, |unwanted: SslOptions, name| {
+        match PROTOCOLS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+            Some((_, option)) => Ok(unwanted - option),
+            None => Err((
+                "tls-protocols",
+                format!("{name} is not a protocol; name some of TLSv1 TLSv1.1 TLSv1.2 TLSv1.3"),
+            )),
+        }
+    })
+}
+
+/// `None` if it is blank.
+fn list<'a>(directive: &'static str, value: &'a [u8]) -> Result<Option<&'a str>, Refusal> {
+    let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or((directive, "it is not plain text".to_owned()))?.trim();
+    Ok((!text.is_empty()).then_some(text))
+}
+
+fn blame(directive: &'static str) -> impl Fn(ErrorStack) -> Refusal {
+    move |errors| (directive, reasons(&errors))
+}
+
+/// OpenSSL's own words, without its codes and places in its source.
+fn reasons(errors: &ErrorStack) -> String {
+    let mut reasons = Vec::from_iter(errors.errors().iter().filter_map(|error| error.reason()));
+    reasons.dedup();
+    reasons.join(", ")
+}
+
+/// A call that succeeds may leave errors in the thread's queue, where they would make the next
+/// connection that waits for input seem to have failed.
+fn forget_errors() {
+    drop(ErrorStack::get());
 }

@@ -1,81 +1,76 @@
-//! One connection's TLS, without I/O. It has no buffers of its own while it is idle.
+//! One connection's TLS, without I/O. It has no buffers while it is idle.
+#![expect(unsafe_code, reason = "it spares each record a copy, and a buffer its zeros")]
 
-use std::io;
+use std::io::{self, Read, Write};
+use std::mem::{self, MaybeUninit};
 
-use rustls::client::UnbufferedClientConnection;
-use rustls::server::UnbufferedServerConnection;
-use rustls::unbuffered::{
-    ConnectionState, EncodeError, EncryptError, UnbufferedStatus, WriteTraffic,
-};
-use rustls::{CommonState, Error};
+use openssl::nid::Nid;
+use openssl::ssl::{self, ErrorCode, Ssl, SslStream};
+use openssl::x509::X509VerifyResult;
 
-use super::certificate::Certificate;
-
-/// The most of an unfinished handshake message or record that a peer can make a session hold.
+/// The most that a peer can send while its hello waits for a turn.
 const HELD_LIMIT: usize = 32 * 1024;
+/// The most of alerts that a peer can provoke and not read, with what else waits for it.
+const UNREAD_LIMIT: usize = 256 * 1024;
 const RECORD_LEN: usize = 16 * 1024;
-/// What a record adds at most: a header, a nonce and a tag.
+/// What a record adds with the usual ciphers: a header, a nonce and a tag.
 const RECORD_OVERHEAD: usize = 29;
 
 pub struct Session {
-    side: Side,
-    /// Received, but not a whole message yet.
+    stream: SslStream<Pipe>,
+    /// Received, but not yet given to OpenSSL.
     held: Vec<u8>,
+    is_handshaking: bool,
     has_ended: bool,
     has_failed: bool,
     /// For the peer.
     pub outgoing: Vec<u8>,
 }
 
-enum Side {
-    Server(UnbufferedServerConnection),
-    Client(UnbufferedClientConnection),
+/// What OpenSSL takes for the socket. Both ends are lent to it for one call of the session.
+#[derive(Default)]
+struct Pipe {
+    /// Invariant: it is empty, except inside [`Session::lend`].
+    incoming: &'static [u8],
+    outgoing: Vec<u8>,
 }
 
-/// What to write once all input has been dealt with.
-#[derive(Clone, Copy)]
-enum Errand<'a> {
-    Nothing,
-    Seal(&'a [u8]),
-    Close,
-}
-
-enum Progress {
-    Going,
-    PeerClosed,
-    Done,
-}
-
-impl From<UnbufferedServerConnection> for Session {
-    fn from(connection: UnbufferedServerConnection) -> Self {
-        Self::new(Side::Server(connection))
+impl Read for Pipe {
+    #[inline]
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.incoming.is_empty() {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        self.incoming.read(into)
     }
 }
 
-impl From<UnbufferedClientConnection> for Session {
-    fn from(connection: UnbufferedClientConnection) -> Self {
-        let mut session = Self::new(Side::Client(connection));
-        // This only writes out the hello. A failure would show in the next call.
-        _ = session.run(Errand::Nothing, &mut |_| {});
-        session
+impl Write for Pipe {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.outgoing.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
 impl Session {
-    fn new(side: Side) -> Self {
-        Self { side, held: Vec::new(), has_ended: false, has_failed: false, outgoing: Vec::new() }
-    }
-
-    fn state(&self) -> &CommonState {
-        match &self.side {
-            Side::Server(connection) => connection,
-            Side::Client(connection) => connection,
-        }
+    pub(super) fn new(ssl: Ssl) -> io::Result<Self> {
+        Ok(Self {
+            stream: SslStream::new(ssl, Pipe::default())?,
+            held: Vec::new(),
+            is_handshaking: true,
+            has_ended: false,
+            has_failed: false,
+            outgoing: Vec::new(),
+        })
     }
 
     #[inline]
     pub fn is_handshaking(&self) -> bool {
-        self.state().is_handshaking()
+        self.is_handshaking
     }
 
     /// The peer has said that it will send no more.
@@ -83,240 +78,158 @@ impl Session {
         self.has_ended
     }
 
-    /// The common name in the peer's certificate, once the handshake has proved it.
-    pub fn peer_name(&self) -> Option<&[u8]> {
-        let chain = self.state().peer_certificates().filter(|_| !self.is_handshaking())?;
-        Certificate::parse(chain.first()?).ok()?.common_name().ok()?
+    /// The first common name in the peer's certificate, once the handshake has proved it.
+    pub fn peer_name(&self) -> Option<Vec<u8>> {
+        let certificate = self.stream.ssl().peer_certificate().filter(|_| !self.is_handshaking)?;
+        let name = certificate.subject_name().entries_by_nid(Nid::COMMONNAME).next()?;
+        name.data().to_string().ok().map(String::into_bytes)
     }
 
     /// Keeps `bytes` for the next [`Self::receive`].
     pub fn hold(&mut self, bytes: &[u8]) -> io::Result<()> {
-        check_held(self.held.len() + bytes.len())?;
+        if self.held.len() + bytes.len() > HELD_LIMIT {
+            return Err(io::Error::other(format!("TLS: a hello is over {HELD_LIMIT} bytes")));
+        }
         self.held.extend_from_slice(bytes);
         Ok(())
     }
 
-    /// Gives `deliver` the contents of each whole record. They are decrypted in `scratch`, which
-    /// connections can share. After a failure, `outgoing` may have an alert.
-    pub fn receive(
-        &mut self,
-        bytes: &[u8],
-        scratch: &mut Vec<u8>,
-        mut deliver: impl FnMut(&[u8]),
-    ) -> io::Result<()> {
-        if self.has_ended {
-            Ok(())
-        } else if self.held.is_empty() {
-            scratch.clear();
-            scratch.extend_from_slice(bytes);
-            let used = self.advance(scratch, Errand::Nothing, &mut deliver)?;
-            self.hold(&scratch[used..])
-        } else {
-            self.held.extend_from_slice(bytes);
-            self.run(Errand::Nothing, &mut deliver)?;
-            self.held.shrink_to(if self.held.is_empty() { 0 } else { HELD_LIMIT });
-            check_held(self.held.len())
+    /// Gives `deliver` the contents of each whole record. After a failure, `outgoing` may have an
+    /// alert.
+    pub fn receive(&mut self, bytes: &[u8], mut deliver: impl FnMut(&[u8])) -> io::Result<()> {
+        let (was_open, unsent) = (!self.is_handshaking, self.outgoing.len());
+        for input in [&mem::take(&mut self.held), bytes] {
+            if !self.has_ended && (self.is_handshaking || !input.is_empty()) {
+                self.lend(input, |session| match session.decrypt(&mut deliver) {
+                    Err(error) if error.code() == ErrorCode::WANT_READ => Ok(()),
+                    outcome => outcome,
+                })?;
+            }
         }
+        if was_open && self.outgoing.len() > unsent.max(UNREAD_LIMIT) {
+            return Err(io::Error::other("TLS: the peer does not read the alerts that it causes"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn decrypt(&mut self, deliver: &mut impl FnMut(&[u8])) -> Result<(), ssl::Error> {
+        if self.is_handshaking {
+            self.stream.do_handshake().inspect(|()| super::forget_errors())?;
+            self.is_handshaking = false;
+        }
+        // OpenSSL does not read ahead, and any record fits here, so it keeps nothing back.
+        let mut plain = [MaybeUninit::uninit(); RECORD_LEN];
+        while !self.has_ended && !self.stream.get_ref().incoming.is_empty() {
+            match self.stream.ssl_read_uninit(&mut plain) {
+                // SAFETY: OpenSSL has written that many bytes.
+                Ok(len) => deliver(unsafe { plain[..len].assume_init_ref() }),
+                Err(error) if error.code() == ErrorCode::ZERO_RETURN => self.has_ended = true,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Adds `plain` to `outgoing`, in as few records as can hold it. The handshake must be over.
     pub fn seal(&mut self, plain: &[u8]) -> io::Result<()> {
-        self.run(Errand::Seal(plain), &mut |_| {})
+        self.outgoing.reserve(plain.len() + plain.len().div_ceil(RECORD_LEN) * RECORD_OVERHEAD);
+        // Without OpenSSL's mode for partial writes, a success is for all of it.
+        self.lend(&[], |session| session.stream.ssl_write(plain).map(drop))
     }
 
     /// Adds to `outgoing` the notice that nothing more will come.
     pub fn close(&mut self) {
-        if !self.is_handshaking() {
-            _ = self.run(Errand::Close, &mut |_| {});
+        if !self.is_handshaking {
+            _ = self.lend(&[], |session| session.stream.shutdown().map(drop));
         }
     }
 
-    fn run(&mut self, errand: Errand, deliver: &mut impl FnMut(&[u8])) -> io::Result<()> {
-        let mut held = std::mem::take(&mut self.held);
-        let used = self.advance(&mut held, errand, deliver)?;
-        held.drain(..used);
-        self.held = held;
-        Ok(())
-    }
-
-    /// Says how much of `input` is no longer needed.
-    fn advance(
+    /// Runs `act` with the pipe connected to `input` and to `outgoing`. A failure is final.
+    #[inline]
+    fn lend(
         &mut self,
-        input: &mut [u8],
-        errand: Errand,
-        deliver: &mut impl FnMut(&[u8]),
-    ) -> io::Result<usize> {
-        if self.has_failed {
+        input: &[u8],
+        act: impl FnOnce(&mut Self) -> Result<(), ssl::Error>,
+    ) -> io::Result<()> {
+        if mem::replace(&mut self.has_failed, true) {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        let (mut used, mut failure) = (0, None);
-        // A failure leaves an alert to be written out.
-        while failure.is_none() || self.state().wants_write() && !self.has_failed {
-            let (rest, outgoing) = (&mut input[used..], &mut self.outgoing);
-            let (discarded, progress) = match &mut self.side {
-                Side::Server(side) => {
-                    step(side.process_tls_records(rest), errand, outgoing, deliver)
-                }
-                Side::Client(side) => {
-                    step(side.process_tls_records(rest), errand, outgoing, deliver)
-                }
-            };
-            used += discarded;
-            match progress {
-                Ok(Progress::Going) => {}
-                Ok(Progress::PeerClosed) => self.has_ended = true,
-                Ok(Progress::Done) if failure.is_none() => {
-                    return Ok(if self.has_ended { input.len() } else { used });
-                }
-                Err(error) if failure.is_none() => failure = Some(error),
-                _ => self.has_failed = true,
-            }
-        }
-        self.has_failed = true;
-        Err(io::Error::other(format!("TLS: {}", failure.expect("only a failure ends the loop"))))
+        // SAFETY: the pipe gives it up below. If `act` panics, `has_failed` stays set, and then
+        // nothing reads the pipe again.
+        let incoming = unsafe { &*std::ptr::from_ref(input) };
+        *self.stream.get_mut() = Pipe { incoming, outgoing: mem::take(&mut self.outgoing) };
+        let outcome = act(self);
+        self.outgoing = mem::take(self.stream.get_mut()).outgoing;
+        self.has_failed = outcome.is_err();
+        outcome.map_err(|error| self.explain(&error))
     }
-}
 
-fn check_held(len: usize) -> io::Result<()> {
-    if len > HELD_LIMIT {
-        return Err(io::Error::other(format!("TLS: a message is over {HELD_LIMIT} bytes")));
-    }
-    Ok(())
-}
-
-/// Also gives how much input is no longer needed.
-#[inline]
-fn step<Data>(
-    status: UnbufferedStatus<Data>,
-    errand: Errand,
-    outgoing: &mut Vec<u8>,
-    deliver: &mut impl FnMut(&[u8]),
-) -> (usize, Result<Progress, Error>) {
-    let mut discarded = status.discard;
-    let progress = status.state.and_then(|state| {
-        match (state, errand) {
-            (ConnectionState::ReadTraffic(mut traffic), _) => {
-                while let Some(record) = traffic.next_record().transpose()? {
-                    discarded += record.discard;
-                    deliver(record.payload);
-                }
-            }
-            (ConnectionState::EncodeTlsData(mut message), _) => {
-                append(outgoing, 0, |space| match message.encode(space) {
-                    Err(EncodeError::InsufficientSize(size)) => {
-                        Err(EncryptError::InsufficientSize(size))
-                    }
-                    written => Ok(written.unwrap_or(0)),
-                })?;
-            }
-            (ConnectionState::TransmitTlsData(messages), _) => messages.done(),
-            (ConnectionState::PeerClosed, _) => return Ok(Progress::PeerClosed),
-            (ConnectionState::WriteTraffic(traffic), _) => {
-                return write(traffic, errand, outgoing).map(|()| Progress::Done);
-            }
-            (_, Errand::Seal(_)) => return Err(Error::HandshakeNotComplete),
-            _ => return Ok(Progress::Done),
-        }
-        Ok(Progress::Going)
-    });
-    (discarded, progress)
-}
-
-#[inline]
-fn write<Data>(
-    mut traffic: WriteTraffic<Data>,
-    errand: Errand,
-    outgoing: &mut Vec<u8>,
-) -> Result<(), Error> {
-    match errand {
-        Errand::Nothing => Ok(()),
-        Errand::Seal(plain) => {
-            let len = plain.len() + plain.len().div_ceil(RECORD_LEN) * RECORD_OVERHEAD;
-            append(outgoing, len, |space| traffic.encrypt(plain, space))
-        }
-        Errand::Close => append(outgoing, 0, |space| traffic.queue_close_notify(space)),
-    }
-}
-
-/// Has `fill` write at the end of `outgoing`, first with `len` bytes of space.
-#[inline]
-fn append(
-    outgoing: &mut Vec<u8>,
-    mut len: usize,
-    mut fill: impl FnMut(&mut [u8]) -> Result<usize, EncryptError>,
-) -> Result<(), Error> {
-    let start = outgoing.len();
-    loop {
-        outgoing.resize(start + len, 0);
-        let written = fill(&mut outgoing[start..]);
-        outgoing.truncate(start + *written.as_ref().unwrap_or(&0));
-        match written {
-            Ok(_) => return Ok(()),
-            Err(EncryptError::InsufficientSize(size)) => len = size.required_size,
-            Err(EncryptError::EncryptExhausted) => return Err(Error::EncryptError),
-        }
+    #[cold]
+    fn explain(&self, error: &ssl::Error) -> io::Error {
+        let cause = error.ssl_error().map_or_else(|| error.to_string(), super::reasons);
+        io::Error::other(match self.stream.ssl().verify_result() {
+            X509VerifyResult::OK => format!("TLS: {cause}"),
+            verdict => format!("TLS: {cause}: {verdict}"),
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::sync::Arc;
 
     use super::super::Context;
     use super::*;
     use crate::control::config::TlsSettings;
 
     /// Two ends that know each other by one self-signed certificate.
-    fn context(protocols: &str, fragment_len: Option<usize>) -> Context {
+    fn context(protocols: &str) -> Context {
         let made = rcgen::generate_simple_self_signed([]).unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
         let path = Some(file.path().to_owned());
-        let mut context = Context::load(&TlsSettings {
+        Context::load(&TlsSettings {
             cert_file: path.clone(),
             key_file: path.clone(),
             ca_cert_file: path,
             protocols: protocols.into(),
             ..TlsSettings::default()
         })
-        .unwrap();
-        Arc::make_mut(&mut context.server).max_fragment_size = fragment_len;
-        Arc::make_mut(&mut context.client).max_fragment_size = fragment_len;
-        context
+        .unwrap()
     }
 
     /// Moves what `from` has to say, in pieces of random sizes, and gives what `to` read.
     fn pass(from: &mut Session, to: &mut Session, rng: &mut fastrand::Rng) -> io::Result<Vec<u8>> {
-        let (sent, mut read) = (std::mem::take(&mut from.outgoing), Vec::new());
+        let (sent, mut read) = (mem::take(&mut from.outgoing), Vec::new());
         let most = 1 << rng.u32(..17);
         for piece in sent.chunks(rng.usize(1..=most)) {
-            to.receive(piece, &mut Vec::new(), |plain| read.extend_from_slice(plain))?;
+            to.receive(piece, |plain| read.extend_from_slice(plain))?;
         }
         Ok(read)
     }
 
-    fn contexts() -> Vec<Context> {
-        let of = |protocols| [None, Some(32), Some(200)].map(|len| context(protocols, len));
-        ["TLSv1.2", "TLSv1.3"].into_iter().flat_map(of).collect()
+    /// A client and a server, after their handshake.
+    fn connected(context: &Context, rng: &mut fastrand::Rng) -> (Session, Session) {
+        let (mut client, mut server) = (context.connect("").unwrap(), context.accept().unwrap());
+        while client.is_handshaking() || server.is_handshaking() {
+            pass(&mut client, &mut server, rng).unwrap();
+            pass(&mut server, &mut client, rng).unwrap();
+        }
+        (client, server)
     }
 
     #[test]
     fn bytes_arrive_whole_however_they_are_cut() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for context in contexts().iter().cycle().take(60) {
-            let (mut client, mut server) =
-                (context.connect("").unwrap(), context.accept().unwrap());
-            while client.is_handshaking() || server.is_handshaking() {
-                pass(&mut client, &mut server, &mut rng).unwrap();
-                pass(&mut server, &mut client, &mut rng).unwrap();
-            }
-            assert_eq!(server.peer_name(), Some(&b"rcgen self signed cert"[..]));
+        for context in ["TLSv1.2", "TLSv1.3"].map(context).iter().cycle().take(60) {
+            let (mut client, mut server) = connected(context, &mut rng);
+            assert_eq!(server.peer_name().unwrap(), b"rcgen self signed cert");
             let plain: Vec<u8> = (0..rng.usize(1..40_000)).map(|at| at as u8).collect();
             client.seal(&plain).unwrap();
             client.close();
             assert!(pass(&mut client, &mut server, &mut rng).unwrap() == plain);
-            assert!(server.has_ended() && server.held.capacity() == 0);
+            assert!(server.has_ended());
             server.seal(b"still answered").unwrap();
             assert_eq!(pass(&mut server, &mut client, &mut rng).unwrap(), b"still answered");
         }
@@ -325,7 +238,7 @@ mod tests {
     #[test]
     fn a_damaged_byte_never_changes_what_is_read() {
         let (mut rng, mut failures) = (fastrand::Rng::with_seed(2), 0);
-        for context in contexts().iter().cycle().take(600) {
+        for context in ["TLSv1.2", "TLSv1.3"].map(context).iter().cycle().take(600) {
             let mut ends = [context.connect("").unwrap(), context.accept().unwrap()];
             let damaged = rng.usize(..6);
             for flight in 0..8 {
@@ -349,11 +262,21 @@ mod tests {
 
     #[test]
     fn an_endless_handshake_message_is_refused() {
-        let mut server = context("", None).accept().unwrap();
-        let mut feed = |bytes: &[u8]| server.receive(bytes, &mut Vec::new(), |_| {});
-        // A record with the header of a hello of 60,000 bytes, then records of one byte each.
-        feed(&[22, 3, 1, 0, 4, 1, 0, 0xea, 0x60]).unwrap();
-        let refusal = (0..HELD_LIMIT).find_map(|_| feed(&[22, 3, 1, 0, 1, 0].repeat(50)).err());
-        assert_eq!(refusal.unwrap().to_string(), "TLS: a message is over 32768 bytes");
+        let mut server = context("").accept().unwrap();
+        // A record with the header of a hello of a megabyte.
+        let refusal = server.receive(&[22, 3, 1, 0, 4, 1, 0x10, 0, 0], |_| {}).unwrap_err();
+        assert_eq!(refusal.to_string(), "TLS: excessive message size");
+    }
+
+    /// TLS 1.2 cannot change its keys, and some libraries hang up at this count instead.
+    #[test]
+    fn a_connection_outlasts_two_to_the_24_records() {
+        const DATA: u8 = 23;
+        let (_, mut server) = connected(&context("TLSv1.2"), &mut fastrand::Rng::with_seed(3));
+        for _ in 0..(1 << 24) + 2 {
+            server.outgoing.clear();
+            server.seal(b"+").unwrap();
+            assert!(server.outgoing[0] == DATA && server.outgoing.len() <= 1 + RECORD_OVERHEAD);
+        }
     }
 }

@@ -94,7 +94,7 @@ fn a_refused_client_is_told_why() {
         let secured = Secured::start(setup, &authority, &["--loglevel", "verbose"]);
         let refusal = secured.connect(&client(&authority, None)).read().unwrap_err();
         assert!(refusal.to_string().contains("CertificateRequired"), "{refusal}");
-        assert!(secured.server.log().contains("TLS: peer sent no certificates"));
+        assert!(secured.server.log().contains("TLS: peer did not return a certificate"));
 
         let mut only = secured.server.connect();
         only.run("CONFIG SET maxclients 1");

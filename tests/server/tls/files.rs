@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use openssl::x509::X509;
 use tempfile::TempDir;
 
 use super::*;
@@ -63,14 +64,15 @@ fn a_bad_setting_changes_nothing_and_the_log_names_the_cause() {
             (&["tls-cert-file", ""], "tls-cert-file: it is not set"),
             (&["tls-cert-file", "/dev/null"], "it is not a file"),
             (&["tls-cert-file", &other.certificate], "is not the key of the first certificate"),
-            (&["tls-cert-file", &other.key], "it has a PRIVATE KEY but no CERTIFICATE"),
-            (&["tls-key-file", &other.certificate], "it has a CERTIFICATE but no PRIVATE KEY"),
+            (&["tls-cert-file", &other.key], "it has no CERTIFICATE"),
+            (&["tls-key-file", &other.certificate], "it has no whole PRIVATE KEY"),
             (&["tls-cert-file", &der], "convert DER"),
-            (&["tls-cert-file", &cut], "no whole CERTIFICATE"),
+            (&["tls-cert-file", &cut], "its PEM is damaged"),
             (&["tls-ca-cert-file", &damaged], "its PEM is damaged"),
             (&["tls-ca-cert-file", "", "tls-replication", "yes"], "neither is tls-ca-cert-dir"),
             (&["tls-protocols", "SSLv3"], "SSLv3 is not a protocol"),
-            (&["tls-ciphers", "NONSENSE"], "allows none that slotwise has"),
+            (&["tls-ciphers", "NONSENSE"], "tls-ciphers: no cipher match"),
+            (&["tls-ciphersuites", "NONSENSE"], "tls-ciphersuites: no cipher match"),
         ];
         cases.iter().for_each(|(changes, cause)| assert_refused(&secured, changes, cause));
         assert_eq!((shown(&secured, &authority), settings()), before);
@@ -110,6 +112,29 @@ fn one_file_from_a_windows_editor_may_hold_a_key_and_a_chain() {
 }
 
 #[test]
+fn no_authority_is_lost_from_files_that_were_joined() {
+    let (first, second) = (Authority::new("first"), Authority::new("second"));
+    let secured = Secured::start(URING, &first, &[]);
+    let config = client(&first, Some(&second.issue("client")));
+    let [one, two] = [&first, &second].map(|it| fs::read_to_string(&it.own.certificate).unwrap());
+    for (text, is_trusted) in [
+        (format!("{one}\u{feff}{two}"), true),
+        (format!("{}{two}", one.trim_end()), true),
+        (format!("{one}{two}").replace('\n', "\r"), true),
+        (format!("{one}{two}").replace('\n', "\n\n\t"), true),
+        (one.clone() + &two.replace("CERTIFICATE", "TRUSTED CERTIFICATE"), true),
+        (format!("{one}# {two}"), false),
+    ] {
+        fs::write(secured.server.dir().join("joined"), &text).unwrap();
+        secured.set(&["tls-ca-cert-file", "joined"]);
+        assert_eq!(secured.serves(&config), is_trusted, "{text}");
+    }
+    for name in ["tls-ciphers", "tls-ciphersuites", "tls-ca-cert-dir", "tls-cert-file"] {
+        assert_refused(&secured, &[name, "a\0b"], name);
+    }
+}
+
+#[test]
 fn a_directory_of_authorities_counts_only_names_that_are_hashes() {
     let (authority, other, dir) =
         (Authority::new("root"), Authority::new("other"), TempDir::new().unwrap());
@@ -117,11 +142,11 @@ fn a_directory_of_authorities_counts_only_names_that_are_hashes() {
     let (config, path) =
         (client(&authority, Some(&other.issue("client"))), dir.path().to_str().unwrap());
     fs::copy(&other.own.certificate, dir.path().join("other.crt")).unwrap();
-    assert_refused(&secured, &["tls-ca-cert-dir", path, "tls-ca-cert-file", ""], "openssl rehash");
     secured.set(&["tls-ca-cert-dir", path]);
     assert!(!secured.serves(&config));
-    std::os::unix::fs::symlink("other.crt", dir.path().join("5ed36f99.0")).unwrap();
-    secured.set(&["tls-ca-cert-dir", path]);
+    let certificate = X509::from_pem(&fs::read(&other.own.certificate).unwrap()).unwrap();
+    let hashed = format!("{:08x}.0", certificate.subject_name_hash());
+    std::os::unix::fs::symlink("other.crt", dir.path().join(hashed)).unwrap();
     assert!(secured.serves(&config));
 }
 
@@ -154,7 +179,7 @@ fn what_openssl_makes_works_with_redis_cli() {
         "pkcs8 -topk8 -v2 aes-256-cbc -in rsa.key -passout pass:word -out aes.key",
         "pkcs8 -topk8 -v2 des3 -v2prf hmacWithSHA1 -in rsa.key -passout pass:word -out des.key",
         "rsa -traditional -aes128 -in rsa.key -passout pass:word -out traditional.key",
-        "genrsa -out weak.key 1024",
+        "req -x509 -newkey rsa:1024 -noenc -subj /CN=weak -keyout weak.key -out weak.crt",
     ] {
         run(dir.path(), &format!("openssl {line}")).expect(line);
     }
@@ -171,7 +196,9 @@ fn what_openssl_makes_works_with_redis_cli() {
     for protocol in ["TLSv1.2", "TLSv1.3"] {
         secured.set(&["tls-ca-cert-file", &path("ca.crt"), "tls-protocols", protocol]);
         let pairs = [("ca", "ca"), ("ec", "ec"), ("ed", "ed"), ("v1", "rsa")];
-        for (certificate, key) in pairs.into_iter().chain([("v1", "aes"), ("v1", "des")]) {
+        for (certificate, key) in
+            pairs.into_iter().chain(["aes", "des", "traditional"].map(|key| ("v1", key)))
+        {
             let files = [format!("{certificate}.crt"), format!("{key}.key")].map(|it| path(&it));
             secured.set(&["tls-cert-file", &files[0], "tls-key-file", &files[1]]);
             for (shown, its_key) in pairs {
@@ -187,6 +214,6 @@ fn what_openssl_makes_works_with_redis_cli() {
 
     assert_refused(&secured, &["tls-key-file-pass", "other"], "tls-key-file-pass is wrong");
     assert_refused(&secured, &["tls-key-file-pass", ""], "set tls-key-file-pass");
-    assert_refused(&secured, &["tls-key-file", &path("traditional.key")], "openssl pkcs8 -topk8");
-    assert_refused(&secured, &["tls-key-file", &path("weak.key")], "RSA of 2048");
+    let weak = ["tls-cert-file", &path("weak.crt"), "tls-key-file", &path("weak.key")];
+    assert_refused(&secured, &weak, "key too small");
 }

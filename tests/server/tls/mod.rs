@@ -3,6 +3,7 @@
 mod clients;
 mod files;
 mod nodes;
+mod verdicts;
 
 use std::io::{self, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -71,7 +72,7 @@ fn client_of(
 ) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&authority.own.certificate).unwrap()).unwrap();
-    #[expect(deprecated, reason = "it is the provider that the server has")]
+    #[expect(deprecated, reason = "the other provider is a far larger build")]
     let provider = rustls::crypto::ring::default_provider().into();
     let builder = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(versions)

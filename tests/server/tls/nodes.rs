@@ -59,9 +59,9 @@ fn a_replica_checks_its_primary_and_shows_its_client_certificate() {
     replica.set(&["tls-cert-file", &for_servers.certificate, "tls-key-file", &for_servers.key]);
     replica.set(&["tls-ca-cert-file", &stranger.own.certificate]);
     let mut reader = follow(&replica, &primary);
-    await_log("UnknownIssuer");
+    await_log("certificate verify failed");
     replica.set(&["tls-ca-cert-file", &authority.own.certificate]);
-    await_log("UnsupportedCertificate");
+    await_log("unsupported certificate");
     let Identity { certificate, key } = &for_clients;
     replica.set(&["tls-client-cert-file", certificate, "tls-client-key-file", key]);
     reader.await_info("master_link_status", "up");
