@@ -13,9 +13,11 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{Clock, Mailbox, ShardId, ShardSet};
 use crate::journal::{Journal, Record};
-use crate::plan::Round;
+use crate::plan::{Round, is_between_commands};
 use crate::store::{Audience, Effect, Exemption, Invalidation, Notice, Rank, Recipient};
 
+/// From this length, subscribers share a message instead of each having a copy.
+pub const SHARED_PUSH_LEN: usize = 4096;
 /// About how much more memory effects take while they are sorted and passed on.
 const COPIES_OF_EFFECTS: usize = 4;
 
@@ -114,7 +116,10 @@ impl CommitStage {
                 Effect::Notify(recipient, notice) => mail.push(Letter::Notice(recipient, notice)),
                 Effect::Broadcast(audience, push) => {
                     let (members, mut start) = (audience.members(), 0);
-                    if exemption.bytes() > 0 {
+                    if exemption.bytes() > 0
+                        && is_between_commands(rank)
+                        && push.len() < SHARED_PUSH_LEN
+                    {
                         // Each member gets a copy, in a buffer that may be half empty.
                         exemption.add(2 * members.len() * push.len());
                     }

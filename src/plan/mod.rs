@@ -17,7 +17,7 @@ mod planner;
 mod round;
 mod whole;
 
-pub use planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT, TAIL_RANK};
+pub use planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT, TAIL_RANK, is_between_commands};
 pub use round::{
     Baggage, Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
 };

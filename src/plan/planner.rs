@@ -33,6 +33,11 @@ pub const STRANGER_LIMIT: usize = 20 * 1024;
 /// Ranks of commands in tails start here, after all those in lanes.
 pub const TAIL_RANK: u16 = 1 << 15;
 
+/// Whether it is that of what the server does by itself, such as an eviction.
+pub fn is_between_commands(rank: Rank) -> bool {
+    matches!(rank.unit(), (0 | TAIL_RANK, _) | (_, true))
+}
+
 /// Why a connection's share of the round ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {

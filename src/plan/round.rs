@@ -315,7 +315,7 @@ impl Round {
 
     #[cfg(test)]
     pub fn note_record(&self, rank: Rank, db: usize, record: &[u8]) {
-        if rank.command.is_multiple_of(super::TAIL_RANK) || rank.part == u16::MAX {
+        if super::is_between_commands(rank) {
             lock(&self.removals).push(Removal { rank, db, record: record.into() });
         }
     }

@@ -18,6 +18,15 @@ pub struct Limits {
     pub retention: Retention,
 }
 
+impl Limits {
+    /// For a hash, a set or a sorted set that has outgrown its packed form, whatever its size is now.
+    pub fn never_packing(self) -> Self {
+        let none = PackedLimits { entries: 0, string_len: 0 };
+        let sorted_set = sorted_set::Limits { members: 0, member_len: 0 };
+        Self { hash: none, set: SetLimits { integers: 0, packed: none }, sorted_set, ..self }
+    }
+}
+
 /// Validates a value in full and builds its entry, with its deadline but no access data. Keys and
 /// fields that have expired are kept. `None` is an empty collection, which old files may have.
 #[inline]

@@ -257,6 +257,11 @@ impl Entry {
         self.rebuilt(key, self.any_object().map(Object::duplicate))
     }
 
+    /// Whether its value has allocations of its own, which a [duplicate](Self::duplicate) may share.
+    pub fn has_object(&self) -> bool {
+        self.any_object().is_some()
+    }
+
     /// Bytes of heap that the entry and its object own.
     pub fn memory_usage(&self) -> usize {
         size_class(self.size()) + self.any_object().map_or(0, Object::memory_usage)

@@ -177,3 +177,45 @@ fn telling_trackers_and_subscribers_of_evictions_does_not_cause_more() {
         });
     }
 }
+
+#[test]
+fn copies_are_paid_for_before_removals_can_unshare_them() {
+    let elements = Vec::from_iter((0..4000).map(|n| format!("{n:x>200}")));
+    let cases = [
+        ("SADD", "SREM", "hashtable"),
+        ("HSET", "HDEL", "hashtable"),
+        ("RPUSH", "LPOP", "quicklist"),
+    ];
+    for (add, remove, encoding) in cases {
+        let Limited { server: _server, mut client, bound } = Limited::start(2, "noeviction");
+        client.call(&[&[add.into(), "original".into()], &elements[..]].concat());
+        client.run("EXPIRE original 1000");
+        let copies =
+            (0..COMMANDS).filter(|n| !is_out_of_memory(&client.run(&format!("COPY original {n}"))));
+        let copies = copies.count();
+        assert!((5..COMMANDS / 2).contains(&copies), "{copies} copies after {add}");
+        let digests = client.run("DEBUG DIGEST-VALUE original 0");
+        assert_eq!(digests.items()[0], digests.items()[1]);
+        assert_eq!(client.run("OBJECT ENCODING 0").text(), encoding);
+        for n in 0..copies {
+            let some = elements.iter().step_by(50).filter(|_| remove != "LPOP").cloned();
+            client.call(&Vec::from_iter([remove.into(), n.to_string()].into_iter().chain(some)));
+        }
+        assert!(client.figure("used_memory") < bound);
+    }
+}
+
+#[test]
+fn a_client_s_own_message_is_not_exempt_like_those_of_evictions() {
+    let mut limited = Limited::start(2, "allkeys-lru");
+    limited.client.run("CONFIG SET notify-keyspace-events Ee");
+    let mut subscribers = Vec::from_iter((0..60).map(|_| limited.server.connect()));
+    subscribers
+        .iter_mut()
+        .for_each(|subscriber| _ = subscriber.run("SUBSCRIBE news __keyevent@0__:evicted"));
+    let message = format!("PUBLISH news {}", "x".repeat(100_000));
+    limited.burst(|n| {
+        let published = (n % 30 == 29).then(|| message.clone());
+        published.into_iter().chain([format!("SETBIT k{n} {FAR} 1")]).collect()
+    });
+}

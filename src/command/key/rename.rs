@@ -1,8 +1,10 @@
 //! Commands that give a value another key or another database.
 
 use crate::command::prelude::*;
+use crate::control::Config;
+use crate::rdb::{self, Payload};
 use crate::store::Place;
-use crate::table::Entry;
+use crate::table::{Entry, Kind};
 
 const SAME_OBJECT: CmdError = CmdError::Text("ERR source and destination objects are the same");
 
@@ -85,7 +87,9 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let allowed = ctx.db.locate(source, Intent::Read)?.exists()
         && in_database(ctx, db, |ctx| may_write(ctx, destination, if_taken))?;
     if allowed && let Some(original) = ctx.db.peek_entry(source)? {
-        let entry = original.duplicate(destination);
+        let rebuilt =
+            ctx.control.memory_limit().and_then(|_| rebuild(original, destination, ctx.config));
+        let entry = rebuilt.unwrap_or_else(|| original.duplicate(destination));
         in_database(ctx, db, |ctx| {
             let mut place = ctx.db.locate(destination, Intent::Internal)?;
             let overwriting = vacate(&mut place, &entry);
@@ -97,6 +101,18 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     ctx.reply.flag(allowed);
     Ok(Outcome::Done)
+}
+
+/// A copy of a large collection that shares nothing with it. Removing an element from a shared
+/// chunk copies the chunk, and `maxmemory` refuses no removal, so the copy must be paid for now.
+fn rebuild(original: &Entry, key: &[u8], config: &Config) -> Option<Entry> {
+    if !original.has_object() || original.is(Kind::String) || original.is(Kind::Bloom) {
+        return None;
+    }
+    let bytes = rdb::dump(original, &rdb::Options { compression: false, ..config.rdb_options() });
+    let mut raw = Payload::open_unchecked(&bytes)?.key(key).ok()?;
+    raw.deadline = original.deadline();
+    rdb::decode(raw, &config.rdb_limits().never_packing()).ok()?
 }
 
 fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

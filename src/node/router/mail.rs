@@ -5,13 +5,11 @@ use bytes::Bytes;
 use super::Router;
 use super::connection::{Connection, Phase};
 use crate::command::Errand;
-use crate::commit::Letter;
+use crate::commit::{Letter, SHARED_PUSH_LEN};
 use crate::node::buffers::Pool;
 use crate::resp::{Piece, Protocol, Replies};
 use crate::store::{Notice, Recipient};
 
-/// From this length, subscribers share a message instead of each having a copy.
-const SHARED_PUSH_LEN: usize = 4096;
 /// Buffers that have held more than this about evictions are not kept, or they would cause more.
 const KEPT_FOR_PUSHES: usize = 64 << 10;
 
