@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
 
@@ -37,27 +36,11 @@ impl Couriers {
         lock(&self.desks).len()
     }
 
-    /// Blocks until the targets have answered for all that is being sent of `keys`, and gives those
-    /// cargoes. None of them is settled while the caller holds the shards.
-    pub(super) fn await_answers(
-        &self,
-        job: Job,
-        Transit { db, keys }: &Transit,
-        timeout: Millis,
-    ) -> Result<Vec<Arc<Cargo>>, CmdError> {
+    /// Those that have any of `keys`. None of them is settled while the caller holds the shards.
+    pub(super) fn cargoes_with(&self, Transit { db, keys }: &Transit) -> Vec<Arc<Cargo>> {
         let mut cargoes = lock(&self.cargoes).clone();
         cargoes.retain(|cargo| cargo.keys.db == *db && !cargo.keys.keys.is_disjoint(keys));
-        let is_answered = |cargo: &Arc<Cargo>| {
-            cargo.parcels.try_lock().is_ok_and(|parcels| parcels.iter().all(|it| it.was_tried))
-        };
-        let deadline = job.host.mono_millis() + timeout;
-        while !cargoes.iter().all(is_answered) {
-            if job.host.mono_millis() >= deadline {
-                return Err(CmdError::Text("IOERR another MIGRATE is still sending the key"));
-            }
-            job.host.pause(Duration::from_millis(1));
-        }
-        Ok(cargoes)
+        cargoes
     }
 
     pub(super) fn send(

@@ -35,8 +35,6 @@ pub(super) struct Parcel {
     /// `None` takes back a key that has gone from here since it was sent.
     pub value: Option<Entry>,
     pub watch: Arc<Watch>,
-    /// An exchange has ended, so `has_arrived` will not change.
-    pub was_tried: bool,
     pub has_arrived: bool,
 }
 
@@ -67,7 +65,6 @@ impl Connection {
         {
             outcome = self.attempt(job, target, terms, parcels);
         }
-        parcels.iter_mut().for_each(|parcel| parcel.was_tried = true);
         outcome
     }
 

@@ -8,13 +8,14 @@ mod exchange;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(super) use self::courier::Couriers;
 use self::exchange::{Connection, Parcel, Terms};
 use super::prelude::*;
-use super::{Awaited, Verdict};
-use crate::base::sync::{Mutex, lock};
-use crate::base::{Endpoint, Millis, Slot, integer};
+use super::{Awaited, Host, Verdict};
+use crate::base::sync::{Mutex, MutexGuard, lock};
+use crate::base::{Endpoint, Millis, MonoMillis, Slot, integer};
 use crate::control::Transit;
 use crate::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::store::Watch;
@@ -55,6 +56,23 @@ struct Cargo {
 impl Cargo {
     fn is_empty(&self) -> bool {
         lock(&self.parcels).is_empty()
+    }
+
+    /// Blocks until an exchange that is under way has ended, and keeps the next from beginning.
+    fn hold(
+        &self,
+        host: &dyn Host,
+        deadline: MonoMillis,
+    ) -> Result<MutexGuard<'_, Vec<Parcel>>, CmdError> {
+        loop {
+            match self.parcels.try_lock() {
+                Ok(parcels) => return Ok(parcels),
+                Err(_) if host.mono_millis() < deadline => host.pause(Duration::from_millis(1)),
+                Err(_) => {
+                    return Err(CmdError::Text("IOERR another MIGRATE is still sending the key"));
+                }
+            }
+        }
     }
 }
 
@@ -116,20 +134,29 @@ fn migrate(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// A transaction or a script cannot be put aside, so here the server waits, as Redis does. An earlier
-/// `MIGRATE` of the same keys goes first, or it could overwrite or take back what this one delivers.
+/// `MIGRATE` of the same keys must not overwrite or take back what this one delivers. So it goes first
+/// if it is already sending them, and otherwise second.
 fn migrate_at_once(
     ctx: &mut Ctx,
     keys: &Transit,
     target: &Endpoint,
     terms: &Terms,
 ) -> Result<Outcome, CmdError> {
-    let mut earlier = ctx.server.couriers.await_answers(ctx.job(), keys, terms.timeout)?;
-    earlier.retain(|cargo| !cargo.is_copy);
-    for cargo in &earlier {
+    let (cargoes, deadline) =
+        (ctx.server.couriers.cargoes_with(keys), ctx.host.mono_millis() + terms.timeout);
+    let held = cargoes.iter().map(|cargo| Ok((cargo.is_copy, cargo.hold(ctx.host, deadline)?)));
+    let (mut copied, mut earlier): (Vec<_>, Vec<_>) =
+        held.collect::<Result<Vec<_>, CmdError>>()?.into_iter().partition(|(is_copy, _)| *is_copy);
+    for parcel in copied.iter_mut().flat_map(|(_, parcels)| parcels.iter_mut()) {
+        if keys.keys.contains(&parcel.key) && ctx.db.peek_entry(&parcel.key)?.is_some() {
+            *parcel = ctx.pack(&parcel.key);
+        }
+    }
+    for (_, parcels) in &mut earlier {
         let has_moved = |it: &mut Parcel| {
             keys.keys.contains(&it.key) && it.has_arrived && !it.watch.is_broken()
         };
-        lock(&cargo.parcels).extract_if(.., has_moved).for_each(|it| ctx.remove_moved(&it.key));
+        parcels.extract_if(.., has_moved).for_each(|it| ctx.remove_moved(&it.key));
     }
     let mut parcels = ctx.pack_existing(keys)?;
     if parcels.is_empty() {
@@ -140,7 +167,7 @@ fn migrate_at_once(
     let moved = parcels.iter().filter(|parcel| parcel.has_arrived && !terms.copies);
     let moved = BTreeSet::from_iter(moved.map(|parcel| &parcel.key));
     moved.iter().for_each(|key| ctx.remove_moved(key));
-    earlier.iter().for_each(|cargo| lock(&cargo.parcels).retain(|it| !moved.contains(&it.key)));
+    earlier.iter_mut().for_each(|(_, parcels)| parcels.retain(|it| !moved.contains(&it.key)));
     outcome?;
     ctx.reply.ok();
     Ok(Outcome::Done)
@@ -165,7 +192,7 @@ impl Ctx<'_> {
             .into_iter()
             .for_each(|observers| observers.watches.add(db, key, &watch));
         let value = self.db.peek_entry(key).ok().flatten().map(|entry| entry.duplicate(key));
-        Parcel { key: key.into(), value, watch, was_tried: false, has_arrived: false }
+        Parcel { key: key.into(), value, watch, has_arrived: false }
     }
 
     /// Deletes the keys that have arrived. A script can write to a key that it has not declared,

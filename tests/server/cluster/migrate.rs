@@ -136,6 +136,25 @@ fn a_script_that_migrates_a_key_in_transit_comes_second() {
 }
 
 #[test]
+fn a_script_that_migrates_a_key_which_only_waits_to_be_sent_comes_first() {
+    let (mut held, other) = (Held::new(), Server::start(Setup::shards(1), &[]));
+    let (mut runner, mut queued) = (held.source.connect(), held.source.connect());
+    runner.run("SET second 2");
+    let port = held.target.get_ref().local_addr().unwrap().port().to_string();
+    queued.send(&["MIGRATE", "127.0.0.1", &port, "second", "0", "30000"]);
+    runner.await_info("blocked_clients", "2");
+    let script =
+        format!("return redis.call('migrate', '127.0.0.1', {}, 'second', 0, 9000)", other.port());
+    assert_eq!(runner.call(&["EVAL", &script, "0"]), Value::ok());
+    held.acknowledge();
+    assert_eq!((held.migrator.read(), queued.read()), (Value::ok(), Value::ok()));
+    assert_eq!(
+        (runner.run("DBSIZE").integer(), other.connect().run("GET second").text()),
+        (0, "2")
+    );
+}
+
+#[test]
 fn a_key_stays_if_the_target_goes_away() {
     let Held { source, mut migrator, target } = Held::new();
     drop(target);
