@@ -51,6 +51,8 @@ impl Admission<'_> {
             ))
         } else if conditions.is_stale
             && (!row.flags.has(Flag::Stale) || executed.is_some_and(|all| all.needs_fresh_data))
+            // A primary that fails over gives up only once its `PSYNC` is refused, after a `PING`.
+            && !(row.name == "ping" && self.control.config.replica_serve_stale_data)
         {
             self.server.link.refusal()
         } else if conditions.is_loading

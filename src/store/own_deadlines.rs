@@ -1,5 +1,5 @@
 //! Expiry on a replica that takes writes. Its primary deletes the keys that came from there, but
-//! knows nothing of those that the replica's own clients have given a deadline.
+//! knows nothing of what the replica's own clients have written.
 
 use super::{Access, Effects, Event, Shard};
 use crate::base::{UnixMillis, hash};
@@ -13,7 +13,7 @@ fn next_deadline(entry: &Entry) -> Option<UnixMillis> {
 }
 
 impl Shard {
-    /// Follows each change to a key. Once a client has given it a deadline, the replica answers for it.
+    /// Follows each change to a key. Once a client has written it, the replica answers for its expiry.
     pub(super) fn note_owner(&mut self, db: usize, key: &[u8], is_own: bool) {
         let database = self.database(db);
         let is_own = is_own || database.own_deadlines.contains(key);

@@ -43,10 +43,12 @@ impl Job<'_> {
             self.rewrite().await.map_err(failure)?;
             self.server.persistence.reset_statistics();
         }
-        let finish = self.ask(|ctx| {
+        let shortfall = self.read_shortfall();
+        let finish = self.ask(move |ctx| {
             ctx.replace_control(|control| control.is_loading = false);
             ctx.start_following();
             ctx.join_cluster();
+            ctx.resume_shortfall(shortfall);
         });
         finish.get().await;
         self.start_upkeep();

@@ -58,6 +58,8 @@ pub struct State {
     has_diverged: bool,
     /// It outlasts a change of primary.
     pub shortfall: Option<Shortfall>,
+    /// The one that a restart would find.
+    pub(super) noted: Option<Shortfall>,
     /// Full syncs that have begun since the link was last up.
     attempted_syncs: u32,
 }
@@ -121,8 +123,8 @@ impl Link {
 
     pub(super) fn begin(&self, generation: u64) {
         let mut state = self.state();
-        let State { has_diverged, shortfall, .. } = *state;
-        *state = State { generation, has_diverged, shortfall, ..State::default() };
+        let State { has_diverged, shortfall, noted, .. } = *state;
+        *state = State { generation, has_diverged, shortfall, noted, ..State::default() };
         self.is_up.store(false, Ordering::Relaxed);
         self.news.wake();
     }

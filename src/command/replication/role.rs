@@ -53,6 +53,10 @@ impl Ctx<'_> {
         log::info!("Replicating {primary}");
         if self.config.replicaof.is_none() {
             self.unblock_all();
+            // With keys and a history, it may be the former primary of its new one.
+            if !self.control.keeps_backlog || self.key_count() == 0 {
+                self.server.link.set_shortfall(Some(Shortfall::Unsynced));
+            }
         }
         self.replace_control(|control| {
             control.config.replicaof = Some(primary);

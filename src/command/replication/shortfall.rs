@@ -3,11 +3,16 @@
 //! Sentinels and nodes of any make learn that from what they already read: a priority of 0 in
 //! `INFO`, and on the bus an offset of 0 and the flag `nofailover`.
 
+use std::io::read_to_string;
+use std::path::PathBuf;
+
+use crate::command::Job;
 use crate::command::prelude::*;
+use crate::control::Config;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shortfall {
-    /// It became a replica with no keys, and has had no sync yet. As in Redis, it answers reads.
+    /// It has no keys or no history, and has had no sync yet. As in Redis, it answers reads.
     Unsynced,
     /// A full sync has removed its data, and not yet put other data in its place.
     Emptied,
@@ -36,7 +41,51 @@ impl Shortfall {
     }
 }
 
+/// The file that keeps a shortfall over a restart, which a failing health check may well cause.
+fn note_path(config: &Config) -> PathBuf {
+    config.rdb_path().with_added_extension("lacking")
+}
+
+impl Job<'_> {
+    /// What this server lacked when it last ran.
+    pub(in crate::command) fn read_shortfall(self) -> Option<Shortfall> {
+        let (file, _) = self.host.disk().open(&note_path(&self.control().config)).ok()?;
+        let is_unloadable =
+            read_to_string(file).is_ok_and(|it| it.trim() == Shortfall::Unloadable.cause());
+        let shortfall = if is_unloadable { Shortfall::Unloadable } else { Shortfall::Halted };
+        self.server.link.state().noted = Some(shortfall);
+        Some(shortfall)
+    }
+
+    /// Brings the file up to date. A failure is not tried again.
+    pub(super) fn note_shortfall(self, config: &Config) {
+        let mut state = self.server.link.state();
+        let shortfall = state.shortfall.filter(|shortfall| shortfall.is_loss());
+        // A full sync leaves the files as they were until it has finished.
+        if shortfall == Some(Shortfall::Emptied) || shortfall == state.noted {
+            return;
+        }
+        state.noted = shortfall;
+        drop(state);
+        let (disk, path) = (self.host.disk(), note_path(config));
+        let outcome = match shortfall.map(|shortfall| format!("{}\n", shortfall.cause())) {
+            Some(line) => disk.replace(&path, &path.with_added_extension("tmp"), line.as_bytes()),
+            None => disk.remove(&path),
+        };
+        if let Err(error) = outcome {
+            log::warn!("Cannot update {}: {error}", path.display());
+        }
+    }
+}
+
 impl Ctx<'_> {
+    /// At start-up, with what [`Job::read_shortfall`] has found.
+    pub(in crate::command) fn resume_shortfall(&self, shortfall: Option<Shortfall>) {
+        if shortfall.is_some() && self.config.replicaof.is_some() {
+            self.server.link.set_shortfall(shortfall);
+        }
+    }
+
     /// For a request to take over without losing a write.
     pub(in crate::command) fn refuse_after_loss(&self) -> Result<(), CmdError> {
         let loss = self.server.link.shortfall().filter(|shortfall| shortfall.is_loss());

@@ -48,6 +48,7 @@ impl Job<'_> {
             self.ask(|ctx| ctx.mark(|journal| journal.give_up_aof()));
         }
         if !control.is_loading {
+            self.note_shortfall(config);
             self.start_transfer_if_due(config);
         }
     }

@@ -29,6 +29,7 @@ fn assert_unfit(replica: &mut Member, metrics: &Port, cause: &str) {
         assert_eq!(replica.refusal(read), format!("MASTERDOWN {text}"), "{read}");
     }
     assert_eq!(replica.refusal(&format!("PSYNC {ID} 1 FAILOVER")), format!("MASTERDOWN {text}"));
+    assert_eq!(replica.run("PING").text(), "PONG");
     assert_eq!(promote_as_sentinel(replica), Value::Error(format!("ERR {text}").into()));
     assert_eq!(replica.client.info("role"), "slave");
 }
@@ -70,6 +71,36 @@ fn a_halted_replica_stays_unfit_under_another_primary_and_only_an_operator_promo
     assert_unfit(&mut replica, &metrics, CAUSE);
     assert_eq!(replica.run("REPLICAOF NO ONE"), Value::ok());
     assert_eq!((replica.run("GET own").text(), get(&metrics, "/health").0), ("2", 200));
+}
+
+#[test]
+fn a_halted_replica_stays_unfit_over_a_restart() {
+    let metrics = Port::reserve();
+    let (mut replica, snapshot, listener) = replica_of_mock(&[]);
+    let (mut socket, _) = greet(&listener);
+    socket.write_all(&[full_sync(&snapshot), frames(&["NOSUCH.SET k v"])].concat()).unwrap();
+    let note = replica.server.dir().join("dump.rdb.lacking");
+    poll(|| note.exists().then_some(())).unwrap();
+
+    let (primary, port) =
+        (listener.local_addr().unwrap().port().to_string(), metrics.number().to_string());
+    replica.server.restart(
+        Setup::shards(1),
+        &["--replicaof", "127.0.0.1", &primary, "--metrics-port", &port],
+    );
+    replica.client = replica.server.connect();
+    assert_unfit(&mut replica, &metrics, "its primary sent a command that it cannot apply");
+    let (mut socket, _) = greet(&listener);
+    socket.write_all(&full_sync(&snapshot)).unwrap();
+    replica.client.await_info("slave_priority", "100");
+    poll(|| (!note.exists()).then_some(())).unwrap();
+}
+
+#[test]
+fn a_few_keys_of_its_own_do_not_make_a_new_replica_fit() {
+    let (mut replica, _, _listener) = replica_of_mock(&[]);
+    assert_eq!(replica.client.info("slave_priority"), "0");
+    assert_eq!(replica.run("GET own").text(), "1");
 }
 
 #[test]
