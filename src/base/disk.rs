@@ -41,6 +41,8 @@ pub trait Disk {
             let file = self.append_to(temporary)?;
             file.write_all(&mut { contents })?;
             file.sync()?;
+            // Its descriptor is free for the directory, which must not fail to open after the rename.
+            drop(file);
             self.install(temporary, path)
         };
         write().inspect_err(|_| _ = self.remove(temporary))

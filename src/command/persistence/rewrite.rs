@@ -43,9 +43,10 @@ impl Job<'_> {
         let mut old = directory.read_manifest()?.unwrap_or_default();
         let increment = appends.then(|| directory.next_increment(&old));
         let report = journal.aof_report();
-        let last = old.increments.last().map(|part| directory.path_of(part));
+        // A rewrite that failed before its cut may have listed an empty increment after the open one.
+        let is_open = |part| report.path == Some(directory.path_of(part));
         // Otherwise the old files end somewhere else, and the new ones count only once complete.
-        let continues = appends && report.is_sound() && report.path == last;
+        let continues = appends && report.is_sound() && old.increments.iter().any(is_open);
 
         let mut next = None;
         if let Some(part) = &increment {

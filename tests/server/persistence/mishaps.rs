@@ -6,7 +6,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::{names_in, rewrite, signal, with_ballast};
+use super::{APPENDING, names_in, rewrite, signal, with_ballast};
 use crate::support::{Client, Port, Server, Setup, Value, poll};
 
 const SAVING: &[&str] = &["--save", "3600 1"];
@@ -52,6 +52,29 @@ fn a_save_that_is_short_of_descriptors_fails_or_succeeds_alone() {
     set_limit(&server, libc::RLIMIT_NOFILE, before);
     assert_eq!(client.run("DEBUG RELOAD NOSAVE"), Value::ok());
     assert_eq!(client.run("DBSIZE").integer(), 100);
+}
+
+#[test]
+fn a_rewrite_loses_no_write_after_one_that_failed_between_its_manifest_and_its_cut() {
+    let (mut server, mut client) = with_ballast(Setup::shards(2), 10, APPENDING);
+    let directory = server.dir().join("appendonlydir");
+    let manifest = directory.join("appendonly.aof.manifest");
+    let listed =
+        fs::read_to_string(&manifest).unwrap() + "file appendonly.aof.7.incr.aof seq 7 type i\n";
+    File::create(directory.join("appendonly.aof.7.incr.aof")).unwrap();
+    fs::write(&manifest, listed).unwrap();
+
+    client.run("CONFIG SET rdb-key-save-delay 2000000000");
+    client.run("BGREWRITEAOF");
+    let next = directory.join("appendonly.aof.8.incr.aof");
+    let mut count = 0;
+    poll(|| {
+        count = client.run("INCR n").integer();
+        fs::metadata(&next).is_ok_and(|file| file.len() > 0).then_some(())
+    })
+    .expect("the rewrite reaches its cut");
+    server.restart(Setup::shards(2), APPENDING);
+    assert_eq!(server.connect().run("GET n").text(), count.to_string());
 }
 
 #[test]
