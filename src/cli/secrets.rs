@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 /// The flags of the server and of the tools whose values may be passwords.
-const SECRET: [&str; 7] = [
+const SECRET: [&str; 8] = [
     "requirepass",
     "masterauth",
     "user",
@@ -12,6 +12,7 @@ const SECRET: [&str; 7] = [
     "tls-key-file-pass",
     "tls-client-key-file-pass",
     "password",
+    "rename-command",
 ];
 
 /// The arguments with a NUL between them and `*` for each secret, if there is any. It is never

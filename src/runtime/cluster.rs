@@ -12,6 +12,7 @@ use socket2::Socket;
 
 use super::machine::Machine;
 use super::network::{Network, Owner};
+use super::tls::Callers;
 use crate::base::{Clock, Millis, MonoMillis};
 use crate::cluster::{Action, Cluster, LinkId, Settings};
 use crate::command::{Bus, Host, Job};
@@ -153,6 +154,8 @@ impl Links {
 }
 
 impl Owner for Links {
+    const CALLERS: Callers = Callers::ClusterNodes;
+
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
         let ip = |address: io::Result<socket2::SockAddr>| {
             Some(address.ok()?.as_socket()?.ip().to_canonical())

@@ -147,7 +147,7 @@ impl<D: Driver> Sockets<D> {
     /// It counts against `maxclients` from before its handshake.
     fn admit_tls(&mut self, socket: Socket, router: &mut Router) -> io::Result<()> {
         let peer = Peer { uses_tls: true, ..describe(&socket)? };
-        let session = self.machine.tls()?.accept()?;
+        let session = self.machine.tls()?.accept(tls::Callers::Clients)?;
         let (slot, now) = (self.driver.vacant_slot(), self.machine.mono_millis());
         let refusal = router.on_accepted(slot, peer, now).err();
         if refusal.is_none() || self.tls.has_room_for_refusal() {

@@ -17,7 +17,7 @@ use socket2::Socket;
 use self::stream::Stream;
 use super::listeners::{Listener, Transport};
 use super::machine::Machine;
-use super::tls::HANDSHAKE_TIME;
+use super::tls::{Callers, HANDSHAKE_TIME};
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;
@@ -28,6 +28,8 @@ const LISTENERS: u64 = u64::MAX - 1;
 
 /// A state machine that has connections, which it numbers.
 pub(super) trait Owner {
+    const CALLERS: Callers;
+
     /// A refusal is sent before the connection is closed.
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str>;
     fn on_connected(&mut self, connection: u64, local: IpAddr);
@@ -151,7 +153,7 @@ impl Network {
     }
 
     /// Whether it got to the end.
-    fn accept_all(&mut self, listener: &Listener, owner: &mut impl Owner) -> bool {
+    fn accept_all<O: Owner>(&mut self, listener: &Listener, owner: &mut O) -> bool {
         for _ in 0..ACCEPTS {
             let socket = match listener.socket.accept() {
                 Ok((socket, _)) => socket,
@@ -160,8 +162,8 @@ impl Network {
                     return matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::InvalidInput);
                 }
             };
-            let session =
-                (listener.transport == Transport::Tls).then(|| self.machine.tls()?.accept());
+            let session = (listener.transport == Transport::Tls)
+                .then(|| self.machine.tls()?.accept(O::CALLERS));
             let admitted = owner.on_accepted(&socket);
             match (admitted, session.transpose().and_then(|it| Stream::accepted(socket, it))) {
                 (Ok(connection), stream) => self.adopt(connection, stream, owner),

@@ -22,6 +22,7 @@ use super::event_loop::{describe, keep_alive};
 use super::machine::{Delivery, Machine};
 use super::network::{Network, Owner};
 use super::process::{self, Mode, Pulse};
+use super::tls::Callers;
 use super::{StartError, descriptors, supervisor};
 use crate::base::{Clock, ShardId};
 use crate::command::{Host, Process};
@@ -47,6 +48,8 @@ impl Surroundings for Arc<Machine> {
 }
 
 impl Owner for Sentinel {
+    const CALLERS: Callers = Callers::Clients;
+
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
         // It fails if the client has already gone.
         let peer = describe(socket).or(Err(""))?;

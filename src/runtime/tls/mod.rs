@@ -43,7 +43,17 @@ const PROTOCOLS: [(&str, SslOptions); 4] = [
 /// Never changed, only replaced, so a reload leaves open connections alone.
 pub(super) struct Context {
     server: SslContext,
+    /// The bus has no password, so it needs a certificate whatever `tls-auth-clients` says. With a
+    /// context of its own, it cannot resume a client's session either.
+    bus: SslContext,
     client: SslContext,
+}
+
+/// Who may connect to a listener.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Callers {
+    Clients,
+    ClusterNodes,
 }
 
 impl Context {
@@ -67,17 +77,23 @@ impl Context {
         let as_client = client_identity(settings)?;
         let authorities = authorities(settings)?;
 
-        let mut server = builder(SslMethod::tls_server(), settings, &authorities)?;
-        own.give_to(&mut server)?;
-        set_up_server(&mut server, settings)?;
+        let server = |certificates| {
+            let mut server = builder(SslMethod::tls_server(), settings, &authorities)?;
+            own.give_to(&mut server)?;
+            set_up_server(&mut server, settings, certificates).map(|()| server.build())
+        };
+        let (server, bus) = (server(settings.auth_clients)?, server(ClientCertificates::Required)?);
         let mut client = builder(SslMethod::tls_client(), settings, &authorities)?;
         as_client.as_ref().unwrap_or(&own).give_to(&mut client)?;
         client.set_verify(SslVerifyMode::PEER);
-        Ok(Self { server: server.build(), client: client.build() })
+        Ok(Self { server, bus, client: client.build() })
     }
 
-    pub fn accept(&self) -> io::Result<Session> {
-        let mut ssl = Ssl::new(&self.server)?;
+    pub fn accept(&self, callers: Callers) -> io::Result<Session> {
+        let mut ssl = Ssl::new(match callers {
+            Callers::Clients => &self.server,
+            Callers::ClusterNodes => &self.bus,
+        })?;
         ssl.set_accept_state();
         Session::new(ssl)
     }
@@ -143,6 +159,8 @@ fn builder(
         builder.cert_store_mut().add_cert(authority.clone()).map_err(blame("tls-ca-cert-file"))?;
     }
     if let Some(dir) = File::named("tls-ca-cert-dir", &settings.ca_cert_dir) {
+        // OpenSSL would only find out in each handshake.
+        dir.path.read_dir().map_err(|error| dir.refuse(error))?;
         let path = CString::new(dir.path.as_os_str().as_bytes());
         let path = path.map_err(|error| dir.refuse(error))?;
         builder.trust_directory(&path).map_err(|errors| dir.fault(&errors))?;
@@ -150,8 +168,12 @@ fn builder(
     Ok(builder)
 }
 
-fn set_up_server(server: &mut SslContextBuilder, settings: &TlsSettings) -> Result<(), Refusal> {
-    server.set_verify(match settings.auth_clients {
+fn set_up_server(
+    server: &mut SslContextBuilder,
+    settings: &TlsSettings,
+    certificates: ClientCertificates,
+) -> Result<(), Refusal> {
+    server.set_verify(match certificates {
         ClientCertificates::Unasked => SslVerifyMode::NONE,
         ClientCertificates::Optional => SslVerifyMode::PEER,
         ClientCertificates::Required => SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,

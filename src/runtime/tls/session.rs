@@ -182,6 +182,7 @@ mod tests {
     use super::super::Context;
     use super::*;
     use crate::control::config::TlsSettings;
+    use crate::runtime::tls::Callers;
 
     /// Two ends that know each other by one self-signed certificate.
     fn context(protocols: &str) -> Context {
@@ -211,7 +212,8 @@ mod tests {
 
     /// A client and a server, after their handshake.
     fn connected(context: &Context, rng: &mut fastrand::Rng) -> (Session, Session) {
-        let (mut client, mut server) = (context.connect("").unwrap(), context.accept().unwrap());
+        let (mut client, mut server) =
+            (context.connect("").unwrap(), context.accept(Callers::Clients).unwrap());
         while client.is_handshaking() || server.is_handshaking() {
             pass(&mut client, &mut server, rng).unwrap();
             pass(&mut server, &mut client, rng).unwrap();
@@ -239,7 +241,8 @@ mod tests {
     fn a_damaged_byte_never_changes_what_is_read() {
         let (mut rng, mut failures) = (fastrand::Rng::with_seed(2), 0);
         for context in ["TLSv1.2", "TLSv1.3"].map(context).iter().cycle().take(600) {
-            let mut ends = [context.connect("").unwrap(), context.accept().unwrap()];
+            let mut ends =
+                [context.connect("").unwrap(), context.accept(Callers::Clients).unwrap()];
             let damaged = rng.usize(..6);
             for flight in 0..8 {
                 let [from, to] = &mut ends;
@@ -262,7 +265,7 @@ mod tests {
 
     #[test]
     fn an_endless_handshake_message_is_refused() {
-        let mut server = context("").accept().unwrap();
+        let mut server = context("").accept(Callers::Clients).unwrap();
         // A record with the header of a hello of a megabyte.
         let refusal = server.receive(&[22, 3, 1, 0, 4, 1, 0x10, 0, 0], |_| {}).unwrap_err();
         assert_eq!(refusal.to_string(), "TLS: excessive message size");

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, TcpStream};
 
 use super::{APPENDING, names_in, rewrite, with_ballast};
 use crate::support::{Authority, Backend, Client, Port, Server, Setup, Value, poll};
+use crate::tls;
 
 const WARM_UP: usize = 10;
 const REPEATS: usize = 200;
@@ -122,13 +123,15 @@ fn connections_and_tls_reloads_leave_nothing_behind() {
             (authority.flags("server"), ["a", "b"].map(|it| authority.issue(it)));
         let flags = Vec::from_iter(flags.iter().map(String::as_str));
         let server = Server::start(Setup::Slotwise { shards: 2, backend }, &flags);
-        let mut client = server.connect();
+        let (mut client, as_client) =
+            (server.connect(), tls::client(&authority, Some(&identities[0])));
         assert_flat(&[&server], |round| {
             let (identity, port) = (&identities[round % 2], ports[round % 2].number());
             let files =
                 format!("tls-cert-file {} tls-key-file {}", identity.certificate, identity.key);
             succeed(&mut client, &format!("CONFIG SET {files} tls-port {port}"));
             drop(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap());
+            assert_eq!(tls::Secure::connect(port, &as_client).run("PING").text(), "PONG");
             for last_words in ["PING", "SUBSCRIBE news", "BLPOP list 0", "MULTI", "MONITOR", "QUIT"]
             {
                 let mut visitor = server.connect();

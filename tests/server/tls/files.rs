@@ -70,6 +70,7 @@ fn a_bad_setting_changes_nothing_and_the_log_names_the_cause() {
             (&["tls-cert-file", &cut], "its PEM is damaged"),
             (&["tls-ca-cert-file", &damaged], "its PEM is damaged"),
             (&["tls-ca-cert-file", "", "tls-replication", "yes"], "neither is tls-ca-cert-dir"),
+            (&["tls-ca-cert-dir", "missing"], "No such file or directory"),
             (&["tls-protocols", "SSLv3"], "SSLv3 is not a protocol"),
             (&["tls-ciphers", "NONSENSE"], "tls-ciphers: no cipher match"),
             (&["tls-ciphersuites", "NONSENSE"], "tls-ciphersuites: no cipher match"),

@@ -61,7 +61,7 @@ impl Secured {
 }
 
 /// A client that trusts `authority`, and shows `identity`.
-fn client(authority: &Authority, identity: Option<&Identity>) -> Arc<ClientConfig> {
+pub fn client(authority: &Authority, identity: Option<&Identity>) -> Arc<ClientConfig> {
     client_of(rustls::ALL_VERSIONS, authority, identity)
 }
 
@@ -86,10 +86,10 @@ fn client_of(
 }
 
 /// A connection. The handshake happens with its first command.
-struct Secure(BufReader<StreamOwned<ClientConnection, TcpStream>>);
+pub struct Secure(BufReader<StreamOwned<ClientConnection, TcpStream>>);
 
 impl Secure {
-    fn connect(port: u16, config: &Arc<ClientConfig>) -> Self {
+    pub fn connect(port: u16, config: &Arc<ClientConfig>) -> Self {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.set_nodelay(true)).unwrap();
         let session = ClientConnection::new(Arc::clone(config), "localhost".try_into().unwrap());
@@ -113,7 +113,7 @@ impl Secure {
     }
 
     #[track_caller]
-    fn run(&mut self, line: &str) -> Value {
+    pub fn run(&mut self, line: &str) -> Value {
         self.try_call(&Scanner::new(line).arguments()).expect("the server replies")
     }
 }

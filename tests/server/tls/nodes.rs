@@ -117,7 +117,11 @@ fn forms_a_cluster(setups: [Setup; 2]) {
     let [first, second] = [0, 1].map(|index| {
         let bus = buses[index].number().to_string();
         let flags = ["--cluster-enabled", "yes", "--tls-cluster", "yes", "--cluster-port", &bus];
-        Secured::start(setups[index], &authority, &flags)
+        Secured::start(
+            setups[index],
+            &authority,
+            &[&flags[..], &["--tls-auth-clients", "no"]].concat(),
+        )
     });
     let (mut source, mut target) = (first.server.connect(), second.server.connect());
     let (port, tls_port) = (second.server.port(), second.port.number());
@@ -133,7 +137,8 @@ fn forms_a_cluster(setups: [Setup; 2]) {
     poll(|| (source.run("GET a") == moved(port)).then_some(())).expect("both ports are known");
     assert_eq!(first.connect(&config).run("GET a"), moved(tls_port));
     let mut eavesdropper = Secure::connect(buses[0].number(), &client(&authority, None));
-    eavesdropper.read().unwrap_err();
+    let refusal = eavesdropper.read().unwrap_err().to_string();
+    assert!(refusal.contains("CertificateRequired"), "{refusal}");
 
     let (value, mut subscriber) = (noise(2_000_000), second.server.connect());
     subscriber.run("SUBSCRIBE news");
