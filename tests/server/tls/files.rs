@@ -70,7 +70,6 @@ fn a_bad_setting_changes_nothing_and_the_log_names_the_cause() {
             (&["tls-cert-file", &cut], "its PEM is damaged"),
             (&["tls-ca-cert-file", &damaged], "its PEM is damaged"),
             (&["tls-ca-cert-file", "", "tls-replication", "yes"], "neither is tls-ca-cert-dir"),
-            (&["tls-ca-cert-dir", "missing"], "No such file or directory"),
             (&["tls-protocols", "SSLv3"], "SSLv3 is not a protocol"),
             (&["tls-ciphers", "NONSENSE"], "tls-ciphers: no cipher match"),
             (&["tls-ciphersuites", "NONSENSE"], "tls-ciphersuites: no cipher match"),
@@ -142,6 +141,7 @@ fn a_directory_of_authorities_counts_only_names_that_are_hashes() {
     let secured = Secured::start(URING, &authority, &[]);
     let (config, path) =
         (client(&authority, Some(&other.issue("client"))), dir.path().to_str().unwrap());
+    assert_refused(&secured, &["tls-ca-cert-dir", "missing"], "No such file or directory");
     fs::copy(&other.own.certificate, dir.path().join("other.crt")).unwrap();
     secured.set(&["tls-ca-cert-dir", path]);
     assert!(!secured.serves(&config));
