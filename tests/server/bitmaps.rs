@@ -1,4 +1,4 @@
-use crate::support::transcript;
+use crate::support::{Transcript, transcript};
 
 #[test]
 fn bits_are_counted_and_found_by_byte_or_by_bit() {
@@ -47,4 +47,21 @@ fn bitfield_wraps_saturates_or_fails() {
         COMMAND GETKEYSANDFLAGS BITFIELD k GET u8 0         => [["k", [RO, access]]]
         "#,
     );
+}
+
+#[test]
+fn a_result_that_replaces_an_expired_key_is_there_after_loading_the_journal() {
+    Transcript::new(
+        r#"
+        DEBUG SET-ACTIVE-EXPIRE 0   => OK
+        SET source a                => OK
+        SET result old PX 1         => OK
+        .sleep 5
+        BITOP ONE result source     => 1
+        DEBUG LOADAOF               => OK
+        GET result                  => "a"
+        "#,
+    )
+    .flags(&["--appendonly", "yes"])
+    .run();
 }

@@ -171,6 +171,8 @@ fn bitop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         bits::combine(operator, sources[0], &sources[1..], result.bytes_mut());
         // Redis 7 lacks the other operators.
         if !matches!(operator, Operator::And | Operator::Or | Operator::Xor | Operator::Not) {
+            // A destination that has expired is journalled as deleted, which must come first.
+            ctx.db.locate(destination, Intent::Internal)?;
             let value = Str::view(&entry).bytes();
             ctx.db.journal_as(|record| record.word("SET").word(destination).word(value));
         }
