@@ -68,6 +68,9 @@ impl Ctx<'_> {
     /// Closes a connection. The row must take all shards and replace control.
     pub(in crate::command) fn disconnect(&mut self, card: &Card) {
         card.killed.store(true, Ordering::Relaxed);
+        if matches!(lock(&card.session).role, Role::Primary(_)) {
+            self.server.link.state().killed_at = Some(self.host.mono_millis());
+        }
         self.server.clients.remove(card.recipient.id);
         let is_caller = card.recipient == self.caller.recipient;
         let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };

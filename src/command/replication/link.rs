@@ -52,6 +52,8 @@ pub struct State {
     /// `None` if it has never been up.
     pub down_since: Option<MonoMillis>,
     pub heard_at: MonoMillis,
+    /// When a command closed the connection, which its router may only get to much later.
+    pub killed_at: Option<MonoMillis>,
     /// Why it will not connect again before the next `REPLICAOF`.
     pub halted_by: Option<String>,
     /// The link has halted, so the data may no longer be a point in the primary's history.
@@ -133,7 +135,7 @@ impl Link {
         let mut state = self.state();
         if state.generation == generation {
             if state.stage == Stage::Streaming {
-                state.down_since = Some(now);
+                state.down_since = Some(state.killed_at.take().unwrap_or(now));
             }
             (state.stage, state.heard_at) = (stage, now);
             if stage == Stage::Streaming {

@@ -97,6 +97,19 @@ fn a_halted_replica_stays_unfit_over_a_restart() {
 }
 
 #[test]
+fn a_link_that_is_killed_counts_as_down_from_then_on() {
+    let (mut replica, snapshot, listener) = replica_of_mock(&[]);
+    let (mut socket, _) = greet(&listener);
+    socket.write_all(&[full_sync(&snapshot), frames(&["INCR own"])].concat()).unwrap();
+    poll(|| (replica.run("GET own") == Value::bulk("2")).then_some(())).unwrap();
+    for line in ["MULTI", "CLIENT KILL TYPE master", "DEBUG SLEEP 2", "EXEC"] {
+        replica.run(line);
+    }
+    replica.client.await_info("master_link_status", "down");
+    assert!(replica.client.figure("master_link_down_since_seconds") >= 2);
+}
+
+#[test]
 fn a_few_keys_of_its_own_do_not_make_a_new_replica_fit() {
     let (mut replica, _, _listener) = replica_of_mock(&[]);
     assert_eq!(replica.client.info("slave_priority"), "0");
