@@ -137,7 +137,7 @@ impl CommitStage {
         }
         if exemption.bytes() > 0 {
             let cores: ShardSet = mail.iter().map(Letter::core).collect();
-            let shared = Arc::new(Exemption::of(exemption.bytes()));
+            let shared = Arc::new(exemption);
             mail.extend(cores.iter().map(|core| Letter::Exemption(core, Arc::clone(&shared))));
         }
         entries.append();

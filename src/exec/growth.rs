@@ -43,17 +43,13 @@ impl Executor<'_> {
             // Its router has allocated the buffer that the value will keep.
             *growth(ctx) += sender.client.end - sender.client.input.start;
         }
-        let is_full = may_evict && *growth(ctx) >= UNCOUNTED_GROWTH && !self.make_room(ctx, part);
-        if is_full {
+        let lacks_room =
+            may_evict && *growth(ctx) >= UNCOUNTED_GROWTH && !self.make_room(ctx, part);
+        if lacks_room {
             // So that the next write looks again.
             *growth(ctx) = UNCOUNTED_GROWTH;
         }
-        let is_full = is_full && !ctx.caller.is_trusted;
-        let is_full = match self.round.verdict_on_split(part) {
-            Some(_) if injected(Fault::VerdictPerShard) => is_full,
-            Some(verdict) => *verdict.get_or_init(|| is_full),
-            None => is_full,
-        };
+        let is_full = self.shared_verdict(part, lacks_room && !ctx.caller.is_trusted);
         if is_full && self.may_grow(part) {
             return self.refuse_for_memory(ctx, part);
         }
@@ -66,6 +62,14 @@ impl Executor<'_> {
         if *growth(ctx) >= UNCOUNTED_GROWTH {
             ctx.db.shards().iter().for_each(|shard| self.server.memory.publish(shard));
         }
+    }
+
+    /// The first part of a split command to get here decides for all the others.
+    #[inline]
+    fn shared_verdict(&self, part: &Part, is_full: bool) -> bool {
+        let verdict =
+            self.round.verdict_on_split(part).filter(|_| !injected(Fault::VerdictPerShard));
+        verdict.map_or(is_full, |verdict| *verdict.get_or_init(|| is_full))
     }
 
     /// Makes up for the shard's growth. False if memory stays over the limit, with nothing to free.
@@ -87,8 +91,7 @@ impl Executor<'_> {
             let Some(best) = memory.choose_shard(&mut rng) else { return false };
             let mut freed = 0;
             let mut take = |shard: &mut Shard| freed = memory.take_from(shard, wanted, &relief);
-            let held: ShardSet = ctx.db.shards().iter().map(|shard| shard.id).collect();
-            if held.contains(best) || !self.others.try_with(best, &mut take) {
+            if ctx.db.holds_all(ShardSet::of(best)) || !self.others.try_with(best, &mut take) {
                 let donors = ctx.db.shards().iter_mut().filter(|shard| shard.has_memory_to_give());
                 match donors.min_by_key(|shard| shard.id != best) {
                     Some(donor) => take(donor),

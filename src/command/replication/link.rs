@@ -97,6 +97,10 @@ impl Link {
         self.state().shortfall
     }
 
+    pub fn loss(&self) -> Option<Shortfall> {
+        self.state().loss()
+    }
+
     /// Whether its shortfall is a loss, so that a missing key may well exist on the primary.
     #[inline]
     pub fn has_loss(&self) -> bool {
@@ -106,17 +110,16 @@ impl Link {
     /// What a command gets from a replica that may not serve its data.
     #[cold]
     pub fn refusal(&self) -> CmdError {
-        let loss = self.shortfall().filter(|shortfall| shortfall.is_loss());
-        loss.map_or(CmdError::PRIMARY_DOWN, |loss| loss.error("MASTERDOWN"))
+        self.loss().map_or(CmdError::PRIMARY_DOWN, |loss| loss.error("MASTERDOWN"))
     }
 
     pub(super) fn set_shortfall(&self, shortfall: Option<Shortfall>) {
-        self.note_shortfall(&mut self.state(), shortfall);
+        self.set_shortfall_in(&mut self.state(), shortfall);
     }
 
-    fn note_shortfall(&self, state: &mut State, shortfall: Option<Shortfall>) {
+    fn set_shortfall_in(&self, state: &mut State, shortfall: Option<Shortfall>) {
         state.shortfall = shortfall;
-        self.has_loss.store(shortfall.is_some_and(Shortfall::is_loss), Ordering::Relaxed);
+        self.has_loss.store(state.loss().is_some(), Ordering::Relaxed);
     }
 
     pub(super) fn has_diverged(&self) -> bool {
@@ -140,7 +143,7 @@ impl Link {
             (state.stage, state.heard_at) = (stage, now);
             if stage == Stage::Streaming {
                 state.attempted_syncs = 0;
-                self.note_shortfall(&mut state, None);
+                self.set_shortfall_in(&mut state, None);
             }
             self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
         }
@@ -159,7 +162,7 @@ impl Link {
             self.is_up.store(false, Ordering::Relaxed);
             log::error!("Replication has stopped until the next REPLICAOF: {cause}");
             state.halted_by = Some(cause);
-            self.note_shortfall(&mut state, Some(Shortfall::Halted));
+            self.set_shortfall_in(&mut state, Some(Shortfall::Halted));
         }
     }
 
@@ -169,6 +172,10 @@ impl Link {
 }
 
 impl State {
+    pub(super) fn loss(&self) -> Option<Shortfall> {
+        self.shortfall.filter(|shortfall| shortfall.is_loss())
+    }
+
     /// The wait after a full sync that has failed. A snapshot that does not load would do so again.
     fn sync_delay(&self) -> Millis {
         let is_unloadable = self.shortfall == Some(Shortfall::Unloadable);

@@ -82,7 +82,7 @@ impl Ctx<'_> {
 
     pub(in crate::command) fn become_primary(&mut self) {
         log::info!("MASTER MODE enabled");
-        if let Some(loss) = self.server.link.shortfall().filter(|shortfall| shortfall.is_loss()) {
+        if let Some(loss) = self.server.link.loss() {
             log::warn!("This primary lacks data, since {}", loss.cause());
         }
         self.replace_control(|control| {

@@ -60,7 +60,7 @@ impl Job<'_> {
     /// Brings the file up to date. A failure is not tried again.
     pub(super) fn note_shortfall(self, config: &Config) {
         let mut state = self.server.link.state();
-        let shortfall = state.shortfall.filter(|shortfall| shortfall.is_loss());
+        let shortfall = state.loss();
         // A full sync leaves the files as they were until it has finished.
         if shortfall == Some(Shortfall::Emptied) || shortfall == state.noted {
             return;
@@ -88,8 +88,7 @@ impl Ctx<'_> {
 
     /// For a request to take over without losing a write.
     pub(in crate::command) fn refuse_after_loss(&self) -> Result<(), CmdError> {
-        let loss = self.server.link.shortfall().filter(|shortfall| shortfall.is_loss());
-        loss.map_or(Ok(()), |loss| Err(loss.error("ERR")))
+        self.server.link.loss().map_or(Ok(()), |loss| Err(loss.error("ERR")))
     }
 
     /// A sentinel may choose by an `INFO` that is ten seconds old, so the priority is not enough.
