@@ -13,7 +13,7 @@ pub trait Disk {
     /// Creates the file if it is missing.
     fn append_to(&self, path: &Path) -> io::Result<Arc<dyn AppendFile>>;
 
-    /// Replaces any file that has the name.
+    /// Fails if the name is taken, since another server may be writing that file.
     fn create(&self, path: &Path) -> io::Result<Box<dyn BulkFile>>;
 
     /// It is durable on return.

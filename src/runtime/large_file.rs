@@ -56,8 +56,6 @@ impl LargeFile {
         unfinished: &Unfinished,
     ) -> io::Result<Self> {
         let mut paths = lock(&unfinished.0);
-        // A new file, so that a link to the old one keeps its contents.
-        _ = fs::remove_file(path);
         let file = Arc::new(File::create_new(path)?);
         paths.push(path.into());
         Ok(Self {

@@ -73,7 +73,10 @@ impl Job<'_> {
 
         let base = directory.next_base(&old, !contents.recipe.as_commands);
         let outcome = async {
-            let size = self.write_snapshot(&contents, &directory.path_of(&base)).await?;
+            let path = directory.path_of(&base);
+            // A rewrite that was cut short by a crash may have left one.
+            _ = disk.remove(&path);
+            let size = self.write_snapshot(&contents, disk.create(&path)?, &path).await?;
             self.adopt_files(directory, &old, (base, size), increment)
         };
         let outcome = outcome.await;

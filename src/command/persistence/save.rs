@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use super::Purpose;
+use crate::base::disk::BulkFile;
 use crate::base::sync::{Ordering, lock};
 use crate::command::background::Answer;
 use crate::command::{Ctx, Job, REDIS_VERSION};
@@ -107,12 +108,15 @@ impl Job<'_> {
         let Saving { contents, position, changes } = saving;
         let contents = Contents { position: position.get().await, ..contents };
         let (control, disk) = (self.control(), self.host.disk());
-        let (path, temporary) = (control.config.rdb_path(), self.path_while_saving(&control));
-        let outcome = self.write_snapshot(&contents, &temporary).await.and_then(|_| {
+        let path = control.config.rdb_path();
+        let outcome = async {
+            let (file, temporary) = self.create_unfinished(&control)?;
+            self.write_snapshot(&contents, file, &temporary).await?;
             let _installing = lock(&self.server.persistence.installing);
             let installed = self.check_cancelled().and_then(|()| disk.install(&temporary, &path));
             installed.inspect_err(|_| _ = disk.remove(&temporary))
-        });
+        };
+        let outcome = outcome.await;
         match &outcome {
             Ok(()) => {
                 log::info!("DB saved on disk");
@@ -124,14 +128,15 @@ impl Job<'_> {
     }
 
     /// A shutdown's file has the name that it has in Redis, unless that is taken.
-    fn path_while_saving(self, control: &Control) -> PathBuf {
+    fn create_unfinished(self, control: &Control) -> io::Result<(Box<dyn BulkFile>, PathBuf)> {
+        let create = |path: PathBuf| self.host.disk().create(&path).map(|file| (file, path));
         let plain = control.config.dir.join(format!("temp-{}.rdb", self.host.process().id));
-        let is_free =
-            || self.host.disk().open(&plain).is_err_and(|it| it.kind() == ErrorKind::NotFound);
-        match control.drain == Some(Drain::Shutdown) && is_free() {
-            true => plain,
-            false => self.temporary_path(&control.config, "temp"),
+        if control.drain == Some(Drain::Shutdown)
+            && let Ok(created) = create(plain)
+        {
+            return Ok(created);
         }
+        create(self.temporary_path(&control.config, "temp"))
     }
 
     /// A name that is never given twice. Servers may share a directory, and in containers a process

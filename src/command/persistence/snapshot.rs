@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use crate::base::Millis;
+use crate::base::disk::BulkFile;
 use crate::command::{Ctx, Job, REDIS_VERSION};
 use crate::control::config::VictimOrder;
 use crate::persist::{Contents, Image};
@@ -82,10 +83,14 @@ impl Job<'_> {
         self.check_cancelled().map(|()| image)
     }
 
-    /// Writes the snapshot to a new, durable file, and says how long that is. A failure leaves none.
-    pub(super) async fn write_snapshot(self, contents: &Contents, path: &Path) -> io::Result<u64> {
-        let write = async {
-            let mut file = self.host.disk().create(path)?;
+    /// Writes the snapshot to a new file, durably, and says how long that is. A failure removes it.
+    pub(super) async fn write_snapshot(
+        self,
+        contents: &Contents,
+        mut file: Box<dyn BulkFile>,
+        path: &Path,
+    ) -> io::Result<u64> {
+        let write = async move {
             let config = &self.control().config;
             let syncs_as_it_grows = match contents.is_aof_base {
                 true => config.aof_rewrite_incremental_fsync,

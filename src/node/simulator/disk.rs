@@ -94,9 +94,9 @@ impl SimulatedDisk {
         change(state)
     }
 
-    fn handle(&self, path: &Path, is_new: bool) -> io::Result<Handle> {
+    fn handle(&self, path: &Path) -> io::Result<Handle> {
         self.change(|state| {
-            let file = state.file(path).ok().filter(|_| !is_new).unwrap_or_else(|| {
+            let file = state.file(path).unwrap_or_else(|_| {
                 state.files.push(File::default());
                 state.files.len() - 1
             });
@@ -120,11 +120,14 @@ impl Disk for SimulatedDisk {
     }
 
     fn append_to(&self, path: &Path) -> io::Result<Arc<dyn AppendFile>> {
-        Ok(Arc::new(self.handle(path, false)?))
+        Ok(Arc::new(self.handle(path)?))
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn BulkFile>> {
-        Ok(Box::new(self.handle(path, true)?))
+        if lock(&self.0).file(path).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        Ok(Box::new(self.handle(path)?))
     }
 
     fn truncate(&self, path: &Path, len: u64) -> io::Result<()> {
