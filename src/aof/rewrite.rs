@@ -35,8 +35,8 @@ pub fn write_entry_as_commands(out: &mut Vec<u8>, entry: &Entry, options: &Optio
     write_entry_as_commands_with(out, entry, options, |_| {});
 }
 
-/// Between commands, `spill` is offered `out` whenever that has 256 KB or more, and may take the
-/// bytes away.
+/// Between commands, and within a long word, `spill` is offered `out` whenever that has 256 KB or
+/// more, and may take the bytes away.
 pub fn write_entry_as_commands_with(
     out: &mut Vec<u8>,
     entry: &Entry,
@@ -93,11 +93,22 @@ struct Script<'a> {
 }
 
 impl Script<'_> {
-    /// Writes the words of `name`, and the key.
-    fn begin(&mut self, name: &str, arguments: usize) {
+    fn offer(&mut self) {
         if self.out.len() >= SPILL_LEN {
             (self.spill)(self.out);
         }
+    }
+
+    fn raw(&mut self, bytes: &[u8]) {
+        for piece in bytes.chunks(SPILL_LEN) {
+            self.offer();
+            self.out.extend_from_slice(piece);
+        }
+    }
+
+    /// Writes the words of `name`, and the key.
+    fn begin(&mut self, name: &str, arguments: usize) {
+        self.offer();
         write_header(self.out, b'*', name.split(' ').count() + 1 + arguments);
         name.split(' ').for_each(|word| write_word(self.out, word.as_bytes()));
         write_word(self.out, self.key);
@@ -105,7 +116,11 @@ impl Script<'_> {
 
     fn command(&mut self, name: &str, arguments: &[&[u8]]) {
         self.begin(name, arguments.len());
-        arguments.iter().for_each(|word| write_word(self.out, word));
+        for word in arguments {
+            write_header(self.out, b'$', word.len());
+            self.raw(word);
+            self.out.extend_from_slice(b"\r\n");
+        }
     }
 
     fn batches<T>(
@@ -121,7 +136,8 @@ impl Script<'_> {
             let is_full = taken == ELEMENTS_PER_COMMAND || words.bytes.len() >= COMMAND_SIZE;
             if is_full || elements.peek().is_none() {
                 self.begin(name, words.count);
-                self.out.append(&mut words.bytes);
+                self.raw(&words.bytes);
+                words.bytes.clear();
                 (words.count, taken) = (0, 0);
             }
         }
@@ -140,7 +156,7 @@ impl Script<'_> {
     fn bloom(&mut self, filter: &Filter) {
         self.command("BF.LOADCHUNK", &[b"1", &filter.header()]);
         let mut offset = 0;
-        while let piece @ [_, ..] = &filter.piece(offset)[..] {
+        for piece in filter.layers().iter().flat_map(|layer| layer.read(0)) {
             offset += piece.len();
             self.command("BF.LOADCHUNK", &[(offset + 1).to_string().as_bytes(), piece]);
         }

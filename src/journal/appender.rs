@@ -266,7 +266,7 @@ impl Journal {
         let kept = KEPT_CAPACITY.max(2 * unwritten.len());
         if unwritten.capacity() > kept {
             unwritten.shrink_to(kept);
-            self.extend(|tail| tail.aof.twin_capacity = unwritten.capacity());
+            self.tail().aof.twin_capacity = unwritten.capacity();
         }
         self.update_report(|report| {
             report.size += len as u64;

@@ -23,7 +23,8 @@ impl Backlog {
     }
 
     pub(super) fn memory_usage(&self) -> usize {
-        self.blocks.len() * BLOCK_LEN + self.spare.capacity()
+        let list = self.blocks.capacity() * size_of::<Vec<u8>>();
+        list + self.blocks.len() * BLOCK_LEN + self.spare.capacity()
     }
 
     #[inline]

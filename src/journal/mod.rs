@@ -9,6 +9,7 @@ mod history;
 mod replica;
 mod sequencer;
 
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicUsize;
 
 use self::appender::{AofBuffer, Appender};
@@ -51,6 +52,12 @@ pub struct Tail {
     pub history: History,
 }
 
+/// The tail under its lock. Its release brings [`Journal::buffered_bytes`] up to date.
+pub struct HeldTail<'a> {
+    tail: MutexGuard<'a, Tail>,
+    buffered_bytes: &'a AtomicUsize,
+}
+
 impl Journal {
     pub fn new(history: History) -> Self {
         Self {
@@ -61,8 +68,8 @@ impl Journal {
         }
     }
 
-    pub fn tail(&self) -> MutexGuard<'_, Tail> {
-        lock(&self.tail)
+    pub fn tail(&self) -> HeldTail<'_> {
+        HeldTail { tail: lock(&self.tail), buffered_bytes: &self.buffered_bytes }
     }
 
     /// Lets the commit stage add to the history, and says where that then ends.
@@ -71,13 +78,10 @@ impl Journal {
         add(tail);
         self.appender.appended.store(tail.aof.end, Ordering::Release);
         tail.history.trim();
-        let overdue =
-            tail.history.backlog_bytes().saturating_sub(tail.history.backlog_size as usize);
-        self.buffered_bytes.store(tail.aof.memory_usage() + overdue, Ordering::Relaxed);
         tail.offsets()
     }
 
-    /// Memory that waits for the disk or for slow replicas, as of the last write.
+    /// Memory that waits for the disk or for slow replicas.
     #[inline]
     pub fn buffered_bytes(&self) -> usize {
         self.buffered_bytes.load(Ordering::Relaxed)
@@ -90,6 +94,29 @@ impl Journal {
 
     pub fn set_good_replicas(&self, count: usize) {
         self.good_replicas.store(count, Ordering::Relaxed);
+    }
+}
+
+impl Deref for HeldTail<'_> {
+    type Target = Tail;
+
+    fn deref(&self) -> &Tail {
+        &self.tail
+    }
+}
+
+impl DerefMut for HeldTail<'_> {
+    fn deref_mut(&mut self) -> &mut Tail {
+        &mut self.tail
+    }
+}
+
+impl Drop for HeldTail<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Tail { aof, history } = &*self.tail;
+        let overdue = history.backlog_bytes().saturating_sub(history.backlog_size as usize);
+        self.buffered_bytes.store(aof.memory_usage() + overdue, Ordering::Relaxed);
     }
 }
 

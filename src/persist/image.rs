@@ -1,13 +1,13 @@
 //! Makes the bytes of a snapshot out of the portions that shards send.
 
-use std::io::{self, Write as _};
+use std::io::{self, Write};
 
 use crate::aof;
 use crate::base::UnixMillis;
 use crate::control::Libraries;
 use crate::journal::Position;
 use crate::rdb::{self, Checksum, Version};
-use crate::store::{Portion, Recipe};
+use crate::store::{Exemption, Portion, Recipe};
 
 /// What a snapshot holds besides its keys.
 #[derive(Debug, Clone)]
@@ -24,7 +24,11 @@ pub struct Contents {
     pub position: Option<Position>,
 }
 
-type Write<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>;
+/// Takes a snapshot's bytes, and may keep its job waiting.
+pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<()>;
+
+/// Room for what an encoder gathers of a large value between two spills.
+const SPILL_ROOM: usize = 640 << 10;
 
 pub struct Image {
     recipe: Recipe,
@@ -37,7 +41,7 @@ pub struct Image {
 
 impl Image {
     /// Writes all that comes before the keys.
-    pub fn begin(contents: &Contents, write: Write) -> io::Result<Self> {
+    pub fn begin(contents: &Contents, sink: Sink) -> io::Result<Self> {
         // A header that has gone down a socket cannot be corrected, so it must suit the keys
         // already. Whoever has the types of a later version reads them under any header.
         let declared = if contents.has_timed_fields { Version::V12 } else { Version::V10 };
@@ -51,33 +55,34 @@ impl Image {
         } else {
             write_opening(&mut out, contents, declared);
         }
-        image.emit(out, write).map(|()| image)
+        image.emit(&out, sink).map(|()| image)
     }
 
     /// A whole snapshot of only the libraries.
     pub fn without_keys(contents: &Contents) -> io::Result<Vec<u8>> {
         let (contents, mut bytes) =
             (Contents { sizes: Vec::new(), ..contents.clone() }, Vec::new());
-        let image = Self::begin(&contents, &mut |opening| bytes.write_all(&opening))?;
+        let image = Self::begin(&contents, &mut |opening| bytes.write_all(opening))?;
         let (header, ending, _) = image.amended_ends();
         Ok([&header, &bytes[header.len()..], &ending].concat())
     }
 
-    pub fn add(&mut self, portion: Portion, write: Write) -> io::Result<()> {
+    pub fn add(&mut self, portion: Portion, sink: Sink) -> io::Result<()> {
         let (db, entry, usage) = match portion {
             Portion::Large { db, entry, usage, .. } => (db, entry, usage),
             Portion::Encoded { bytes, version, .. } => {
                 self.needed = self.needed.max(version);
-                return self.emit(bytes, write);
+                return self.emit(&bytes, sink);
             }
         };
-        let (recipe, mut out, mut outcome) = (self.recipe, Vec::new(), Ok(()));
+        let _exemption = Exemption::of(SPILL_ROOM);
+        let (recipe, mut out, mut outcome) = (self.recipe, Vec::with_capacity(SPILL_ROOM), Ok(()));
         recipe.write_select(&mut out, db);
         let spill = |out: &mut Vec<u8>| {
-            let bytes = std::mem::take(out);
             if outcome.is_ok() {
-                outcome = self.emit(bytes, write);
+                outcome = self.emit(out, sink);
             }
+            out.clear();
         };
         if recipe.as_commands {
             aof::write_entry_as_commands_with(&mut out, &entry, &recipe.options, spill);
@@ -85,7 +90,7 @@ impl Image {
             let version = rdb::write_entry_with(&mut out, &entry, usage, &recipe.options, spill);
             self.needed = self.needed.max(version);
         }
-        outcome.and_then(|()| self.emit(out, write))
+        outcome.and_then(|()| self.emit(&out, sink))
     }
 
     /// The last bytes of a snapshot that is being sent.
@@ -107,12 +112,12 @@ impl Image {
         (self.needed.header().into(), ending, len)
     }
 
-    fn emit(&mut self, bytes: Vec<u8>, write: Write) -> io::Result<()> {
+    fn emit(&mut self, bytes: &[u8], sink: Sink) -> io::Result<()> {
         if self.recipe.options.checksum && !self.recipe.as_commands {
-            self.checksum.update(&bytes);
+            self.checksum.update(bytes);
         }
         self.len += bytes.len() as u64;
-        write(bytes)
+        sink(bytes)
     }
 }
 

@@ -7,5 +7,5 @@ mod image;
 mod load;
 
 pub use aof_directory::AofDirectory;
-pub use image::{Contents, Image};
+pub use image::{Contents, Image, Sink};
 pub use load::{Expired, Loaded, Loader};

@@ -75,9 +75,36 @@ impl<'a> Output<'a> {
         {
             return self.integer(value);
         }
+        if text.len() > SPILL_LEN && self.spill.is_some() {
+            return self.string_of(text.chunks(SPILL_LEN));
+        }
         if !(self.compression && text.len() >= SHORTEST_COMPRESSED && self.compressed(text)) {
             self.count(text.len());
             self.raw(text);
+        }
+    }
+
+    /// One string, offered piece by piece so that it is never copied whole. Pieces that are
+    /// compressed apart can be joined. Their length goes first, so each is compressed twice.
+    #[cold]
+    pub(super) fn string_of<'p>(&mut self, pieces: impl Iterator<Item = &'p [u8]> + Clone) {
+        let (start, len) = (self.bytes.len(), pieces.clone().map(<[u8]>::len).sum());
+        let compressed_len = |piece| {
+            lzf::compress(piece, self.bytes);
+            self.bytes.drain(start..).len()
+        };
+        let stored = self.compression.then(|| pieces.clone().map(compressed_len).sum());
+        let stored = stored.filter(|stored| is_worth_compressing(len, *stored));
+        match stored {
+            Some(stored) => self.compressed_head(len, stored),
+            None => self.count(len),
+        }
+        for piece in pieces {
+            self.offer();
+            match stored {
+                Some(_) => lzf::compress(piece, self.bytes),
+                None => self.raw(piece),
+            }
         }
     }
 
@@ -95,16 +122,47 @@ impl<'a> Output<'a> {
         let start = self.bytes.len();
         lzf::compress(text, self.bytes);
         let stored = self.bytes.len() - start;
-        if stored + 4 > text.len() {
+        if !is_worth_compressing(text.len(), stored) {
             self.bytes.truncate(start);
             return false;
         }
         // The lengths go first, but are known last.
-        self.bytes.push(prefix::COMPRESSED);
-        self.count(stored);
-        self.count(text.len());
+        self.compressed_head(text.len(), stored);
         let head_len = self.bytes.len() - start - stored;
         self.bytes[start..].rotate_right(head_len);
         true
+    }
+
+    fn compressed_head(&mut self, len: usize, stored: usize) {
+        self.bytes.push(prefix::COMPRESSED);
+        self.count(stored);
+        self.count(len);
+    }
+}
+
+fn is_worth_compressing(len: usize, stored: usize) -> bool {
+    stored + 4 <= len
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rdb::input::Input;
+
+    #[test]
+    fn a_long_string_is_spilled_in_short_pieces_and_reads_back() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (len, top) in [(SPILL_LEN + 1, 3), (7 * SPILL_LEN, 3), (5 * SPILL_LEN + 9, 255)] {
+            let text = Vec::from_iter((0..len).map(|_| rng.u8(..=top)));
+            for compression in [true, false] {
+                let (mut bytes, mut file) = (Vec::new(), Vec::new());
+                let mut spill = |bytes: &mut Vec<u8>| file.append(bytes);
+                Output::new(&mut bytes, compression).spilling(&mut spill).string(&text);
+                assert!(bytes.capacity() <= 4 * SPILL_LEN);
+                file.append(&mut bytes);
+                assert_eq!(file.len() < len, compression && top == 3);
+                assert!(*Input(&file).string().unwrap() == *text);
+            }
+        }
     }
 }

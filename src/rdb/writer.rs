@@ -69,7 +69,7 @@ pub fn write_entry(out: &mut Vec<u8>, entry: &Entry, options: &Options) -> Versi
     write_key(&mut Output::new(out, options.compression), entry, None, options)
 }
 
-/// As [`write_entry`], with the key's `usage`. Between the elements of a collection, `spill` is
+/// As [`write_entry`], with the key's `usage`. Between elements, and within a long one, `spill` is
 /// offered `out` whenever that has 256 KB or more, and may take the bytes away.
 #[inline]
 pub fn write_entry_with(

@@ -24,6 +24,7 @@ use glommio::{LocalExecutorBuilder, timer};
 use nix::errno::Errno;
 
 use crate::base::threads;
+use crate::store::Exemption;
 
 /// A multiple of any device's block.
 pub(super) const CHUNK_LEN: usize = 1 << 20;
@@ -135,6 +136,7 @@ fn serve(requests: Receiver<Request>, on_ready: impl FnOnce()) -> io::Result<()>
 
 async fn write(outlet: &DmaFile, file: &File, offset: u64, chunk: &[u8]) -> io::Result<usize> {
     redirect(outlet, file)?;
+    let _exemption = Exemption::of(chunk.len());
     let mut buffer = outlet.alloc_dma_buffer(chunk.len());
     buffer.as_bytes_mut().copy_from_slice(chunk);
     Ok(outlet.write_at(buffer, offset).await?)

@@ -15,6 +15,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use super::direct::{CHUNK_LEN, DirectWriter, Pending, Written};
 use crate::base::disk::BulkFile;
 use crate::base::sync::{Mutex, lock};
+use crate::store::Exemption;
 
 /// How many chunks the direct writer may have while the next is filled.
 const CHUNKS_IN_FLIGHT: usize = 2;
@@ -47,6 +48,8 @@ pub(super) struct LargeFile {
     /// How much has been handed on, and the bytes after that.
     len: u64,
     chunk: Vec<u8>,
+    /// It covers that chunk and those in flight.
+    exemption: Exemption,
 }
 
 impl LargeFile {
@@ -66,7 +69,8 @@ impl LargeFile {
             in_flight: VecDeque::new(),
             syncs_as_it_grows: true,
             len: 0,
-            chunk: Vec::new(),
+            exemption: Exemption::of(CHUNK_LEN),
+            chunk: Vec::with_capacity(CHUNK_LEN),
         })
     }
 
@@ -87,6 +91,7 @@ impl LargeFile {
             }
         }
         self.chunk.clear();
+        self.exemption.set((1 + self.in_flight.len()) * CHUNK_LEN);
         self.chunk.reserve_exact(CHUNK_LEN);
         Ok(())
     }
@@ -155,5 +160,38 @@ fn write_back(file: &File) -> io::Result<()> {
         Err(Errno::ENOSYS | Errno::EPERM) => file.sync_data(),
         // The kernel reports a failed write-back once, so the last sync would not.
         Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn create(path: &Path) -> io::Result<LargeFile> {
+        LargeFile::create(path, None, &Unfinished::default())
+    }
+
+    #[test]
+    fn a_name_that_is_taken_is_refused() {
+        let taken = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&taken, "another server's").unwrap();
+        let refusal = create(taken.path()).err().map(|error| error.kind());
+        assert_eq!(refusal, Some(io::ErrorKind::AlreadyExists));
+        assert_eq!(fs::read(&taken).unwrap(), b"another server's");
+    }
+
+    /// The null device takes writes and refuses a write-back, which shows when one is asked for.
+    #[test]
+    fn a_stride_is_written_back_as_it_fills_unless_that_is_turned_off() {
+        for syncs_as_it_grows in [true, false] {
+            let dir = tempfile::tempdir().unwrap();
+            let mut file = create(&dir.path().join("file")).unwrap();
+            file.file = Arc::new(File::options().write(true).open("/dev/null").unwrap());
+            if !syncs_as_it_grows {
+                file.sync_only_at_end();
+            }
+            file.write(&vec![0; WRITE_BACK_STRIDE as usize - 1]).unwrap();
+            assert_eq!(file.write(&[0]).is_err(), syncs_as_it_grows);
+        }
     }
 }

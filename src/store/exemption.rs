@@ -1,7 +1,8 @@
 //! Memory that `maxmemory` leaves out for a while.
 //!
 //! Telling the journal, trackers and subscribers of an eviction can take more memory than the
-//! victim frees. If that counted, eviction would feed on itself.
+//! victim frees. If that counted, eviction would feed on itself. Nor should a snapshot or a slow
+//! replica cost keys.
 
 use std::sync::atomic::AtomicUsize;
 
@@ -37,13 +38,19 @@ impl Exemption {
             self.0 += bytes;
         }
     }
+
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        if bytes != self.0 {
+            TOTAL.fetch_add(bytes.wrapping_sub(self.0), Relaxed);
+            self.0 = bytes;
+        }
+    }
 }
 
 impl Drop for Exemption {
     #[inline]
     fn drop(&mut self) {
-        if self.0 > 0 {
-            TOTAL.fetch_sub(self.0, Relaxed);
-        }
+        self.set(0);
     }
 }

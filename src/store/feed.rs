@@ -8,6 +8,7 @@ use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 use crate::base::{Millis, ShardId};
 use crate::rdb::{self, Usage, Version};
 use crate::table::Entry;
+use crate::table::heap::size_class;
 
 /// Shards stop walking while this many bytes wait. They still add what writes are about to change.
 const FULL: usize = 4 << 20;
@@ -55,7 +56,9 @@ pub struct Weight {
 impl Portion {
     pub fn weight(&self) -> Weight {
         match self {
-            Self::Encoded { bytes, .. } => Weight { queued: bytes.capacity(), unshared: 0 },
+            Self::Encoded { bytes, .. } => {
+                Weight { queued: size_class(bytes.capacity()), unshared: 0 }
+            }
             Self::Large { unshared, .. } => {
                 Weight { queued: LARGE, unshared: unshared.saturating_sub(LARGE) }
             }

@@ -7,14 +7,16 @@
 use std::sync::Arc;
 
 use super::feed::{Feed, LARGE, Portion, Recipe};
-use super::{Access, Database, Shard};
+use super::{Access, Database, Exemption, Shard};
 use crate::aof;
 use crate::rdb::{self, Version};
 use crate::table::{Entry, Item, Kind, Position};
 
 /// A step ends after so many keys, or once it has filled a portion.
 const STEP_KEYS: usize = 2048;
-const PORTION_LEN: usize = 128 * 1024;
+const PORTION_LEN: usize = 120 * 1024;
+/// With room for the key that fills it. It is a size class, so none of its block is wasted.
+const PORTION_ROOM: usize = 128 * 1024;
 /// How many keys are prefetched together.
 const GROUP: usize = 32;
 
@@ -62,6 +64,8 @@ struct Scribe {
     recipe: Recipe,
     /// The portion so far.
     bytes: Vec<u8>,
+    /// It covers the portion until the feed does.
+    exemption: Exemption,
     keys: usize,
     version: Version,
     selected: Option<usize>,
@@ -101,7 +105,8 @@ impl Scribe {
             });
         }
         if self.selected.replace(db) != Some(db) {
-            self.bytes.reserve(if self.keys == 0 { PORTION_LEN + PORTION_LEN / 16 } else { 0 });
+            self.exemption.set(PORTION_ROOM);
+            self.bytes.reserve(if self.keys == 0 { PORTION_ROOM } else { 0 });
             self.recipe.write_select(&mut self.bytes, db);
         }
         if as_commands {
@@ -123,9 +128,10 @@ impl Scribe {
             let (mut bytes, keys) = (take(&mut self.bytes), take(&mut self.keys));
             // A last value that did not fit has doubled it, and it may be queued for long.
             if self.feed.paces_writes() {
-                bytes.shrink_to(PORTION_LEN + PORTION_LEN / 16);
+                bytes.shrink_to(PORTION_ROOM);
             }
             self.feed.push(Portion::Encoded { bytes, keys, version: self.version });
+            self.exemption.set(0);
         }
     }
 
@@ -165,9 +171,9 @@ impl Shard {
             *cut = Cut { mark: !cut.mark, db, cursor: (!keys.is_empty()).then_some(0) };
         }
         feed.set_walking(self.id, true);
-        let (feed, (bytes, keys, version, selected, effort)) =
+        let (feed, (bytes, exemption, keys, version, selected, effort)) =
             (Arc::clone(feed), Default::default());
-        let scribe = Scribe { feed, recipe, bytes, keys, version, selected, effort };
+        let scribe = Scribe { feed, recipe, bytes, exemption, keys, version, selected, effort };
         self.walk = Some(Box::new(Walk { scribe, orphans: Vec::new() }));
     }
 

@@ -13,7 +13,6 @@ mod status;
 
 pub(super) use self::restore::Dataset;
 pub(super) use self::save::has_succeeded;
-pub(super) use self::snapshot::Sink;
 pub use self::status::Persistence;
 pub(super) use self::status::Purpose;
 use super::prelude::*;

@@ -7,12 +7,9 @@ use crate::base::Millis;
 use crate::base::disk::BulkFile;
 use crate::command::{Ctx, Job, REDIS_VERSION};
 use crate::control::config::VictimOrder;
-use crate::persist::{Contents, Image};
+use crate::persist::{Contents, Image, Sink};
 use crate::store::{Portion, Recipe, Shard, Weight};
 use crate::table::heap;
-
-/// Takes a snapshot's bytes, and may keep its job waiting.
-pub type Sink<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>;
 
 /// How often writes are let go on while a snapshot paces them.
 const GRANT_PERIOD: Millis = Millis(5);
@@ -99,7 +96,7 @@ impl Job<'_> {
             if !syncs_as_it_grows {
                 file.sync_only_at_end();
             }
-            let image = self.pour(contents, &mut |bytes| file.write(&bytes)).await?;
+            let image = self.pour(contents, &mut |bytes| file.write(bytes)).await?;
             let (header, ending, len) = image.amended_ends();
             file.write(&ending)?;
             file.finish(&header).map(|()| len)

@@ -12,7 +12,7 @@ use super::shortfall::Shortfall;
 use crate::base::privacy::UserData;
 use crate::base::{Millis, integer};
 use crate::command::keeper::Every;
-use crate::command::persistence::{Dataset, Purpose, Sink};
+use crate::command::persistence::{Dataset, Purpose};
 use crate::command::{Ctx, Job};
 use crate::control::config::DisklessLoad;
 use crate::journal::{self, Position};
@@ -63,7 +63,11 @@ impl Job<'_> {
     }
 
     /// Says how long the snapshot is.
-    async fn download(self, primary: &mut Conversation<'_>, sink: Sink<'_>) -> Result<u64, String> {
+    async fn download(
+        self,
+        primary: &mut Conversation<'_>,
+        sink: &mut dyn FnMut(Vec<u8>) -> io::Result<()>,
+    ) -> Result<u64, String> {
         let header = primary.line().await?;
         let mark = header.strip_prefix("$EOF:").filter(|mark| mark.len() == MARK_LEN);
         let total = header.strip_prefix('$').and_then(|len| integer::parse(len.as_bytes()));

@@ -11,10 +11,24 @@ use crate::command::persistence::{Purpose, has_succeeded};
 use crate::control::Config;
 use crate::journal::{self, Phase, Replica};
 use crate::persist::{Contents, Image};
+use crate::store::Exemption;
+use crate::table::heap::size_class;
 
 /// The job waits while any replica has this many bytes queued.
 const QUEUE_LEN: usize = 2 << 20;
-const READ_LEN: u64 = 256 * 1024;
+const READ_LEN: usize = 256 * 1024;
+
+/// Part of a snapshot, which `maxmemory` leaves out until the last replica has been sent it.
+struct Queued {
+    _exemption: Exemption,
+    bytes: Vec<u8>,
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
 
 impl Job<'_> {
     /// Starts a transfer if replicas have waited long enough for others to join them.
@@ -64,14 +78,14 @@ impl Job<'_> {
         });
         let (contents, position, end_mark) = cut.get().await;
         let contents = Contents { position: position.get().await, ..contents };
-        let sink = &mut |bytes: Vec<u8>| self.send(clients, bytes.into());
+        let sink = &mut |bytes: &[u8]| self.send(clients, bytes);
         let sent = async {
-            sink(format!("$EOF:{end_mark}\r\n").into())?;
+            sink(format!("$EOF:{end_mark}\r\n").as_bytes())?;
             let rest = match has_keys {
                 true => self.pour(&contents, sink).await?.ending(),
                 false => Image::without_keys(&contents)?,
             };
-            sink([rest, end_mark.into()].concat())
+            sink(&[rest, end_mark.into()].concat())
         };
         let outcome = sent.await.map(|()| self.finish_transfer(clients, Phase::AwaitsAck));
         self.release(None).await;
@@ -90,19 +104,17 @@ impl Job<'_> {
         let (mut file, len) =
             opened.unwrap_or_else(|| Err(saved.err().unwrap_or(io::ErrorKind::Other.into())))?;
         self.each_of(clients, |replica| replica.phase = Phase::Receiving);
-        self.send(clients, format!("${len}\r\n").into())?;
-        loop {
-            let mut bytes = Vec::with_capacity(READ_LEN as usize);
-            if file.by_ref().take(READ_LEN).read_to_end(&mut bytes)? == 0 {
-                self.finish_transfer(clients, Phase::Online);
-                return Ok(());
-            }
-            self.send(clients, bytes.into())?;
+        self.send(clients, format!("${len}\r\n").as_bytes())?;
+        let (_exemption, mut buffer) = (Exemption::of(READ_LEN), vec![0; READ_LEN]);
+        while let len @ 1.. = file.read(&mut buffer)? {
+            self.send(clients, &buffer[..len])?;
         }
+        self.finish_transfer(clients, Phase::Online);
+        Ok(())
     }
 
     /// Queues bytes for each of `clients` that is still there, once all of those have room.
-    fn send(self, clients: &[u64], bytes: Bytes) -> io::Result<()> {
+    fn send(self, clients: &[u64], bytes: &[u8]) -> io::Result<()> {
         let is_slow = |one: &Replica| clients.contains(&one.client) && one.queue_len() >= QUEUE_LEN;
         while self.server.journal.tail().history.replicas.iter().any(is_slow) {
             // What writes displace meanwhile piles up in the feed, on a slow replica's account.
@@ -117,6 +129,9 @@ impl Job<'_> {
             }
             self.host.pause(Duration::from_micros(500));
         }
+        let queued =
+            Queued { _exemption: Exemption::of(size_class(bytes.len())), bytes: bytes.into() };
+        let bytes = Bytes::from_owner(queued);
         match self.each_of(clients, |replica| replica.send(bytes.clone())) {
             0 => Err(io::Error::other("they have all gone")),
             _ => Ok(()),

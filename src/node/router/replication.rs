@@ -96,6 +96,10 @@ impl Router {
         let fed = self.server.state.journal.tail().history.feed(client, room, take);
         let Some((phase, lag)) = fed else { return self.on_broken(slot) };
         connection.lag = lag;
+        // The outbox of one that keeps up is emptied in this turn, and a snapshot is exempt already.
+        let is_behind = phase == Phase::Online && before + lag > 0;
+        let held = is_behind.then(|| connection.outbox.memory_usage() + connection.sending);
+        connection.exemption.set(held.unwrap_or(0));
         connection.session.closing |= phase == Phase::Finished && lag == 0;
         // Until it is online, taking what it is sent is the only sign of life that it can give.
         if before == 0 && phase != Phase::Online || connection.takes_snapshot && room > 0 {
