@@ -180,6 +180,8 @@ impl Run<'_, '_> {
         if self.has_written {
             run.begin_writing();
         }
+        // First, so that whoever reads the line can kill the script.
+        self.ctx.server.busy.enter(&run);
         log::warn!(
             "Slow script detected: still in execution after {} milliseconds. You can try killing \
              the script using the {} KILL command. Script name is: {}.",
@@ -187,7 +189,6 @@ impl Run<'_, '_> {
             run.command_name(),
             invocation.name.escape_ascii()
         );
-        self.ctx.server.busy.enter(&run);
         run
     }
 }
