@@ -224,8 +224,9 @@ fn idle_and_bad_clients_keep_no_probe_out() {
 #[test]
 fn the_port_follows_bind_and_must_be_free() {
     let (server, port) = start(&[]);
-    let other = Port::reserve().number();
-    let line = format!("--bind 127.0.0.1 --port {other} --metrics-port {}", port.number());
+    let other = Port::reserve();
+    let line =
+        format!("--bind 127.0.0.1 --port {} --metrics-port {}", other.number(), port.number());
     let refusal = tool(server.dir(), &line).unwrap_err();
     assert!(refusal.contains("metrics-port: cannot listen on 127.0.0.1"), "{refusal}");
 

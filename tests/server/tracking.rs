@@ -15,8 +15,10 @@ fn a_read_is_invalidated_once_and_after_its_reply() {
         => PONG
         other: SET b 1      => OK
         => push["invalidate", ["b"]]
-        .raw "SET c 1 PX 100\r\nEXISTS c\r\n" => OK
-        => 1
+        .raw "MULTI\r\nSET c 1 PX 100\r\nEXISTS c\r\nEXEC\r\n" => OK
+        => QUEUED
+        => QUEUED
+        => [OK, 1]
         => push["invalidate", ["c"]]
         other: FLUSHALL     => OK
         => push["invalidate", null]

@@ -156,7 +156,8 @@ fn a_transaction_is_the_same_whether_it_arrives_whole_or_in_pieces() {
     let commands = Vec::from_iter(COMMANDS.split(", ").map(|it| Vec::from_iter(it.split(' '))));
     for setup in Setup::all() {
         let [whole, in_pieces] = [commands.len(), 1].map(|depth| {
-            let server = Server::start(setup, &["--appendonly", "yes"]);
+            // Under `everysec`, Redis may reply before it has written to the file.
+            let server = Server::start(setup, &["--appendonly", "yes", "--appendfsync", "no"]);
             let (mut client, mut waiter) = (server.connect(), server.connect());
             waiter.send(&["BLPOP", "list", "0"]);
             client.await_info("blocked_clients", "1");

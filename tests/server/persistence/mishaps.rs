@@ -37,14 +37,15 @@ fn a_save_that_is_short_of_descriptors_fails_or_succeeds_alone() {
     let (server, mut client) = with_ballast(Setup::shards(2), 100, &[]);
     let open = names_in(format!("/proc/{}/fd", server.pid()).as_ref());
     let free = (0..).filter(|number: &u64| !open.contains(&number.to_string()));
-    let saves = Vec::from_iter(free.take(6).map(|limit| {
+    // A descriptor in the list may be about to close, so only a limit of zero surely leaves none.
+    let saves = Vec::from_iter([0].into_iter().chain(free.take(6)).map(|limit| {
         let before = set_limit(&server, libc::RLIMIT_NOFILE, limit);
         let has_saved = client.run("SAVE") == Value::ok();
         set_limit(&server, libc::RLIMIT_NOFILE, before);
         assert_eq!(unfinished_len(&server), None);
         has_saved
     }));
-    assert_eq!((saves[0], saves[5]), (false, true));
+    assert_eq!((saves[0], saves[6]), (false, true));
     let before = set_limit(&server, libc::RLIMIT_NOFILE, 0);
     for command in ["DEBUG LOADAOF", "DEBUG RELOAD NOSAVE"] {
         assert!(matches!(client.run(command), Value::Error(_)), "{command}");
@@ -80,6 +81,15 @@ fn a_rewrite_loses_no_write_after_one_that_failed_between_its_manifest_and_its_c
 #[test]
 fn jobs_go_on_without_room_for_another_thread() {
     let (mut server, mut client) = with_ballast(Setup::shards(2), 100, SAVING);
+    // A thread that is still starting would find no room for its signal stack.
+    let tasks = format!("/proc/{}/task", server.pid());
+    let state = |task: &String| fs::read_to_string(format!("{tasks}/{task}/stat")).ok();
+    poll(|| {
+        let states = String::from_iter(names_in(tasks.as_ref()).iter().filter_map(state));
+        let is_asleep = |name: &&str| states.contains(&format!("({name}) S "));
+        ["aof-syncer", "keeper", "pacer"].iter().all(is_asleep).then_some(())
+    })
+    .expect("the lasting jobs have their threads");
     let sizes = fs::read_to_string(format!("/proc/{}/statm", server.pid())).unwrap();
     let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
     set_limit(&server, libc::RLIMIT_AS, pages * 4096 / 2);
@@ -172,6 +182,32 @@ fn a_second_interrupt_ends_a_shutdown_that_is_saving() {
         assert_eq!(server.wait_for_exit().code(), Some(1));
         assert!(names_in(server.dir()).is_empty());
     }
+}
+
+#[test]
+fn a_shutdown_leaves_the_file_of_another_server_with_its_process_id_alone() {
+    let (mut server, _) = with_ballast(Setup::shards(2), 10, SAVING);
+    let other = server.dir().join(format!("temp-{}.rdb", server.pid()));
+    fs::write(&other, "unfinished").unwrap();
+    signal(&server, Signal::SIGTERM);
+    assert!(server.wait_for_exit().success());
+    assert_eq!(fs::read(other).unwrap(), b"unfinished");
+    server.restart(Setup::shards(2), &[]);
+    assert_eq!(server.connect().run("DBSIZE").integer(), 10);
+}
+
+#[test]
+fn a_rewrite_replaces_the_base_that_a_crash_left_unfinished() {
+    let (mut server, mut client) = with_ballast(Setup::shards(2), 10, APPENDING);
+    client.run("CONFIG SET rdb-key-save-delay 2000000000");
+    client.run("BGREWRITEAOF");
+    let base = server.dir().join("appendonlydir/appendonly.aof.2.base.rdb");
+    poll(|| base.exists().then_some(())).expect("the rewrite begins its base");
+    server.restart(Setup::shards(2), APPENDING);
+    let mut client = server.connect();
+    let digest = client.run("DEBUG DIGEST");
+    rewrite(&mut client);
+    assert_eq!([client.run("DEBUG LOADAOF"), client.run("DEBUG DIGEST")], [Value::ok(), digest]);
 }
 
 #[test]

@@ -82,7 +82,8 @@ fn a_bad_setting_changes_nothing_and_the_log_names_the_cause() {
 #[test]
 fn a_start_without_a_certificate_says_so() {
     let mut server = Server::start(URING, &[]);
-    server.relaunch(URING, &["--tls-port", &Port::reserve().number().to_string()]);
+    let port = Port::reserve();
+    server.relaunch(URING, &["--tls-port", &port.number().to_string()]);
     assert!(!server.wait_for_exit().success());
     assert!(
         server
