@@ -116,6 +116,6 @@ impl Job<'_> {
         } else if stops_at_failures(&control.config) {
             self.host.abort(&format!("{cause}, and propagation-error-behavior says to stop"));
         }
-        self.server.link.halt(control.link_generation, cause);
+        self.server.link.halt(control.link_generation, cause, self.host.mono_millis());
     }
 }

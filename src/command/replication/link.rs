@@ -137,16 +137,20 @@ impl Link {
     pub(super) fn enter(&self, generation: u64, stage: Stage, now: MonoMillis) {
         let mut state = self.state();
         if state.generation == generation {
-            if state.stage == Stage::Streaming {
-                state.down_since = Some(state.killed_at.take().unwrap_or(now));
-            }
-            (state.stage, state.heard_at) = (stage, now);
-            if stage == Stage::Streaming {
-                state.attempted_syncs = 0;
-                self.set_shortfall_in(&mut state, None);
-            }
-            self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
+            self.set_stage_in(&mut state, stage, now);
         }
+    }
+
+    fn set_stage_in(&self, state: &mut State, stage: Stage, now: MonoMillis) {
+        if state.stage == Stage::Streaming {
+            state.down_since = Some(state.killed_at.take().unwrap_or(now));
+        }
+        (state.stage, state.heard_at) = (stage, now);
+        if stage == Stage::Streaming {
+            state.attempted_syncs = 0;
+            self.set_shortfall_in(state, None);
+        }
+        self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
     }
 
     /// From the router that had the connection.
@@ -155,11 +159,11 @@ impl Link {
         self.news.wake();
     }
 
-    pub(super) fn halt(&self, generation: u64, cause: String) {
+    pub(super) fn halt(&self, generation: u64, cause: String, now: MonoMillis) {
         let mut state = self.state();
         state.has_diverged = true;
         if state.generation == generation && state.halted_by.is_none() {
-            self.is_up.store(false, Ordering::Relaxed);
+            self.set_stage_in(&mut state, Stage::Idle, now);
             log::error!("Replication has stopped until the next REPLICAOF: {cause}");
             state.halted_by = Some(cause);
             self.set_shortfall_in(&mut state, Some(Shortfall::Halted));
