@@ -98,8 +98,11 @@ fn a_halted_replica_does_not_stand_and_can_be_told_to_sync_again() {
         form([redis, redis, redis, OWN, redis], 3);
     halted.replicate(&old.id);
     sound.replicate(&old.id);
-    // It has the flag during a full sync too, so only its own state shows that it has halted.
     let halt = |old: &mut Node, halted: &mut Node, second: &mut Node| {
+        // It has the flag during a full sync too.
+        second.await_text("CLUSTER NODES", |text| {
+            text.matches("slave").count() == 2 && !text.contains("nofailover")
+        });
         old.ok("DEBUG REPLICATE NOSUCH.SET k v");
         halted.await_info("slotwise_lacks_data", "its primary sent a command that it cannot apply");
         second.await_text("CLUSTER NODES", |text| text.contains("slave,nofailover"));
@@ -112,7 +115,6 @@ fn a_halted_replica_does_not_stand_and_can_be_told_to_sync_again() {
         ",
     );
     halted.replicate(&old.id);
-    second.await_text("CLUSTER NODES", |text| !text.contains("nofailover"));
 
     halt(&mut old, &mut halted, &mut second);
     old.ok("SET b later");

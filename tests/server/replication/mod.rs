@@ -278,7 +278,11 @@ fn a_replica_that_does_not_read_is_dropped_and_holds_no_one_up() {
     let mut primary = Member::start(Setup::shards(2), &limit);
     primary.run("DEBUG POPULATE 400 key 50000");
     let mut stuck = primary.server.connect();
-    stuck.pipeline(&[&["REPLCONF", "capa", "eof"][..], &["PSYNC", "?", "-1"]]);
+    assert_eq!(stuck.run("REPLCONF capa eof"), Value::ok());
+    stuck.send(&["PSYNC", "?", "-1"]);
+    // Newlines keep the link alive until the snapshot begins.
+    while stuck.read_raw(1) == b"\n" {}
+    assert_eq!(stuck.read_raw(10), b"FULLRESYNC");
     for n in 0..400 {
         assert_eq!(
             primary.client.call(&["SET", &format!("key:{n}"), &"x".repeat(50_000)]),
