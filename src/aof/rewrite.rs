@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::double;
 use crate::rdb::Options;
+use crate::table::heap::ExemptBytes;
 use crate::table::{Entry, Kind};
 use crate::types::bloom::{Bloom, Filter};
 use crate::types::stream::{Group, Id, Log, Parts, Retention, Stream};
@@ -13,6 +14,8 @@ const ELEMENTS_PER_COMMAND: usize = 64;
 /// A command takes no further element past this size, so that it stays within a request's limit.
 const COMMAND_SIZE: usize = 1 << 20;
 const SPILL_LEN: usize = 256 * 1024;
+/// More than a word's header and line ends can take.
+const WORD_FRAME_LEN: usize = 32;
 
 pub fn write_command(out: &mut Vec<u8>, words: &[&[u8]]) {
     write_header(out, b'*', words.len());
@@ -74,13 +77,13 @@ pub fn write_entry_as_commands_with(
 /// The arguments of a command, while their number is unknown.
 #[derive(Default)]
 struct Words {
-    bytes: Vec<u8>,
+    bytes: ExemptBytes,
     count: usize,
 }
 
 impl Words {
     fn push(&mut self, word: &[u8]) {
-        write_word(&mut self.bytes, word);
+        write_word(self.bytes.room_for(word.len() + WORD_FRAME_LEN), word);
         self.count += 1;
     }
 }
@@ -106,6 +109,13 @@ impl Script<'_> {
         }
     }
 
+    /// As [`write_word`], for one that may be long.
+    fn word(&mut self, word: &[u8]) {
+        write_header(self.out, b'$', word.len());
+        self.raw(word);
+        self.out.extend_from_slice(b"\r\n");
+    }
+
     /// Writes the words of `name`, and the key.
     fn begin(&mut self, name: &str, arguments: usize) {
         self.offer();
@@ -116,11 +126,7 @@ impl Script<'_> {
 
     fn command(&mut self, name: &str, arguments: &[&[u8]]) {
         self.begin(name, arguments.len());
-        for word in arguments {
-            write_header(self.out, b'$', word.len());
-            self.raw(word);
-            self.out.extend_from_slice(b"\r\n");
-        }
+        arguments.iter().for_each(|word| self.word(word));
     }
 
     fn batches<T>(
@@ -133,10 +139,11 @@ impl Script<'_> {
         while let Some(element) = elements.next() {
             spell(element, &mut words);
             taken += 1;
-            let is_full = taken == ELEMENTS_PER_COMMAND || words.bytes.len() >= COMMAND_SIZE;
+            let is_full =
+                taken == ELEMENTS_PER_COMMAND || words.bytes.as_ref().len() >= COMMAND_SIZE;
             if is_full || elements.peek().is_none() {
                 self.begin(name, words.count);
-                self.raw(&words.bytes);
+                self.raw(words.bytes.as_ref());
                 words.bytes.clear();
                 (words.count, taken) = (0, 0);
             }
@@ -203,7 +210,7 @@ impl Script<'_> {
             if let Some(message) = message {
                 self.begin("XADD", 1 + 2 * message.field_count);
                 write_word(self.out, message.id.text().as_ref());
-                message.fields().flatten().for_each(|word| write_word(self.out, word));
+                message.fields().flatten().for_each(|word| self.word(word));
             }
         }
         let len = log.len() + gone.len();

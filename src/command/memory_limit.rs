@@ -9,8 +9,8 @@ use crate::base::sync::{AtomicBool, Gauge, Ordering::Relaxed};
 use crate::base::{ShardId, UnixMillis};
 use crate::control::{Config, Control};
 use crate::journal::Journal;
-use crate::store::{Effects, Exemption, Feed, Policy, Shard};
-use crate::table::heap;
+use crate::store::{Effects, Feed, Policy, Shard};
+use crate::table::heap::{self, Exemption};
 
 /// Eviction goes this far below the limit, or a 1024th of it, so that not every round needs it.
 const MOST_SLACK: usize = 64 << 10;
@@ -101,7 +101,7 @@ impl MemoryLimit {
     }
 
     pub fn exempt_bytes(&self) -> usize {
-        self.feed.weight() + self.journal.buffered_bytes() + Exemption::total()
+        self.feed.held_bytes() + self.journal.buffered_bytes() + Exemption::total()
     }
 
     /// Whether the keys of a flush still wait to be freed.

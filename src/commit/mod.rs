@@ -14,7 +14,8 @@ use crate::base::sync::lock;
 use crate::base::{Clock, Mailbox, ShardId, ShardSet};
 use crate::journal::{Journal, Record};
 use crate::plan::{Round, is_between_commands};
-use crate::store::{Audience, Effect, Exemption, Invalidation, Notice, Rank, Recipient};
+use crate::store::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
+use crate::table::heap::Exemption;
 
 /// From this length, subscribers share a message instead of each having a copy.
 pub const SHARED_PUSH_LEN: usize = 4096;

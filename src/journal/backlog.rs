@@ -43,10 +43,16 @@ impl Backlog {
         }
     }
 
-    /// Some of the bytes from `offset` on, which is not before the start. None only at the end.
-    pub(super) fn read(&self, offset: u64) -> &[u8] {
-        let at = (offset - self.start) as usize;
-        self.blocks.get(at / BLOCK_LEN).and_then(|it| it.get(at % BLOCK_LEN..)).unwrap_or_default()
+    /// Up to `len` bytes from `offset` on, which is not before the start.
+    pub(super) fn read(&self, offset: u64, len: usize) -> impl Iterator<Item = &[u8]> {
+        let mut at = (offset - self.start) as usize;
+        let end = at + len;
+        std::iter::from_fn(move || {
+            let rest = self.blocks.get(at / BLOCK_LEN)?.get(at % BLOCK_LEN..)?;
+            let piece = &rest[..rest.len().min(end - at)];
+            at += piece.len();
+            (!piece.is_empty()).then_some(piece)
+        })
     }
 
     /// Drops the blocks that end by `offset`, which is not past the end.
@@ -75,11 +81,10 @@ mod tests {
             stream.extend(more);
             let kept = rng.usize(backlog.start() as usize..=stream.len());
             backlog.trim_to(kept as u64);
-            let mut read = Vec::new();
-            while let more @ [_, ..] = backlog.read((kept + read.len()) as u64) {
-                read.extend_from_slice(more);
+            for len in [stream.len() - kept, rng.usize(..=stream.len() - kept)] {
+                let read = Vec::from_iter(backlog.read(kept as u64, len)).concat();
+                assert!(read == stream[kept..][..len]);
             }
-            assert!(read == stream[kept..]);
             assert!(kept - (backlog.start() as usize) < BLOCK_LEN);
         }
     }

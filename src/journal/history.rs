@@ -5,12 +5,15 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use super::backlog::Backlog;
 use super::replica::{Phase, Replica};
 use super::sequencer::{Reach, Record, Sequencer};
 use crate::base::fault::{Fault, injected};
 use crate::base::{Millis, MonoMillis, ShardSet};
 use crate::resp::Piece;
+use crate::table::heap::ExemptBytes;
 
 pub fn random_id(rng: &mut fastrand::Rng) -> String {
     (0..40).map(|_| rng.digit(16)).collect()
@@ -279,12 +282,21 @@ impl History {
                 (room.saturating_sub(bytes.len()), replica.queue_len - bytes.len());
             take(Piece::Shared(&bytes));
         }
-        while let (Phase::Online, Some(offset), Some(backlog), 1..) =
-            (replica.phase, &mut replica.offset, &self.backlog, room)
-            && let bytes @ [_, ..] = backlog.read(*offset)
+        if let (Phase::Online, Some(offset), Some(backlog)) =
+            (replica.phase, &mut replica.offset, &self.backlog)
         {
-            (room, *offset) = (room.saturating_sub(bytes.len()), *offset + bytes.len() as u64);
-            take(Piece::Copied(bytes));
+            let len = room.min((self.offset - *offset) as usize);
+            let pieces = backlog.read(*offset, len);
+            if len < ExemptBytes::LEAST {
+                pieces.for_each(|piece| take(Piece::Copied(piece)));
+            } else {
+                // A connection's own buffers would count against `maxmemory`.
+                let mut copy = ExemptBytes::default();
+                let bytes = copy.room_for(len);
+                pieces.for_each(|piece| bytes.extend_from_slice(piece));
+                take(Piece::Shared(&Bytes::from_owner(copy)));
+            }
+            *offset += len as u64;
         }
         let lag = replica.offset.map_or(0, |offset| (self.offset - offset) as usize);
         Some((replica.phase, replica.queue_len + lag))

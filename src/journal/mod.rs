@@ -116,7 +116,11 @@ impl Drop for HeldTail<'_> {
     fn drop(&mut self) {
         let Tail { aof, history } = &*self.tail;
         let overdue = history.backlog_bytes().saturating_sub(history.backlog_size as usize);
-        self.buffered_bytes.store(aof.memory_usage() + overdue, Ordering::Relaxed);
+        let bytes = aof.memory_usage() + overdue;
+        // Storing the same number again would still take its cache line from every other core.
+        if self.buffered_bytes.load(Ordering::Relaxed) != bytes {
+            self.buffered_bytes.store(bytes, Ordering::Relaxed);
+        }
     }
 }
 

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use crate::resp::Piece;
-use crate::table::heap::size_class;
 
 /// How much is copied together, and how much is put in one send with shared values.
 const CHUNK_LEN: usize = 256 * 1024;
@@ -102,10 +101,6 @@ impl Outbox {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.older_len + self.newest.len()
-    }
-
-    pub(super) fn memory_usage(&self) -> usize {
-        self.older.iter().map(Chunk::size).chain([self.newest.capacity()]).map(size_class).sum()
     }
 
     #[inline]

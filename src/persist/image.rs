@@ -7,7 +7,8 @@ use crate::base::UnixMillis;
 use crate::control::Libraries;
 use crate::journal::Position;
 use crate::rdb::{self, Checksum, Version};
-use crate::store::{Exemption, Portion, Recipe};
+use crate::store::{Portion, Recipe};
+use crate::table::heap::Exemption;
 
 /// What a snapshot holds besides its keys.
 #[derive(Debug, Clone)]

@@ -33,7 +33,7 @@ pub(super) fn write(out: &mut Output, filter: &Filter) {
         // Only old filters have a power of two here.
         unsigned(out, 0);
         out.length(field::STRING);
-        out.string_of(layer.read(0));
+        out.string_of(layer.read(0), layer.shape.bytes());
         unsigned(out, layer.items);
         out.offer();
     }

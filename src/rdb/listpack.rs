@@ -7,6 +7,7 @@
 use super::Cause;
 use super::error::ensure;
 use super::input::{Input, Source};
+use crate::table::heap::ExemptBytes;
 use crate::types::Element;
 
 const HEADER_LEN: usize = 6;
@@ -72,14 +73,14 @@ fn check_back_length(input: &mut Input, len: usize) -> Result<(), Cause> {
 
 /// A listpack being written. It must stay under 4 GB.
 pub(super) struct Builder {
-    bytes: Vec<u8>,
+    bytes: ExemptBytes,
     count: usize,
 }
 
 impl Builder {
     pub(super) fn new() -> Self {
-        let mut bytes = Vec::with_capacity(512);
-        bytes.resize(HEADER_LEN, 0);
+        let mut bytes = ExemptBytes::default();
+        bytes.room_for(512).resize(HEADER_LEN, 0);
         Self { bytes, count: 0 }
     }
 
@@ -99,7 +100,8 @@ impl Builder {
 
     #[inline]
     pub(super) fn push(&mut self, element: Element) {
-        let (start, out) = (self.bytes.len(), &mut self.bytes);
+        let out = self.bytes.room_for(element.listpack_size());
+        let start = out.len();
         match element {
             Element::Integer(value @ 0..128) => out.push(value as u8),
             Element::Integer(value @ -4096..4096) => {
@@ -140,12 +142,13 @@ impl Builder {
 
     /// Shows the finished listpack to `take`, and starts another.
     pub(super) fn finish(&mut self, take: impl FnOnce(&[u8])) {
-        self.bytes.push(END);
-        let (size, count) = (self.bytes.len() as u32, self.count.min(UNCOUNTED) as u16);
-        self.bytes[..4].copy_from_slice(&size.to_le_bytes());
-        self.bytes[4..HEADER_LEN].copy_from_slice(&count.to_le_bytes());
-        take(&self.bytes);
-        self.bytes.truncate(HEADER_LEN);
+        let bytes = self.bytes.room_for(1);
+        bytes.push(END);
+        let (size, count) = (bytes.len() as u32, self.count.min(UNCOUNTED) as u16);
+        bytes[..4].copy_from_slice(&size.to_le_bytes());
+        bytes[4..HEADER_LEN].copy_from_slice(&count.to_le_bytes());
+        take(bytes);
+        bytes.truncate(HEADER_LEN);
         self.count = 0;
     }
 }

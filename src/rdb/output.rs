@@ -75,20 +75,32 @@ impl<'a> Output<'a> {
         {
             return self.integer(value);
         }
-        if text.len() > SPILL_LEN && self.spill.is_some() {
-            return self.string_of(text.chunks(SPILL_LEN));
-        }
-        if !(self.compression && text.len() >= SHORTEST_COMPRESSED && self.compressed(text)) {
-            self.count(text.len());
-            self.raw(text);
+        self.string_of(text.chunks(SPILL_LEN), text.len());
+    }
+
+    /// One string of `len` bytes. Its pieces are compressed apart, which LZF allows.
+    #[inline]
+    pub(super) fn string_of<'p>(
+        &mut self,
+        pieces: impl Iterator<Item = &'p [u8]> + Clone,
+        len: usize,
+    ) {
+        if len > SPILL_LEN && self.spill.is_some() {
+            self.spilled(pieces, len);
+        } else if !(self.compression
+            && len >= SHORTEST_COMPRESSED
+            && self.compressed(pieces.clone(), len))
+        {
+            self.count(len);
+            pieces.for_each(|piece| self.raw(piece));
         }
     }
 
-    /// One string, offered piece by piece so that it is never copied whole. Pieces that are
-    /// compressed apart can be joined. Their length goes first, so each is compressed twice.
+    /// Offers a string piece by piece, so that it is never copied whole. Its compressed length goes
+    /// first, so each piece is compressed twice.
     #[cold]
-    pub(super) fn string_of<'p>(&mut self, pieces: impl Iterator<Item = &'p [u8]> + Clone) {
-        let (start, len) = (self.bytes.len(), pieces.clone().map(<[u8]>::len).sum());
+    fn spilled<'p>(&mut self, pieces: impl Iterator<Item = &'p [u8]> + Clone, len: usize) {
+        let start = self.bytes.len();
         let compressed_len = |piece| {
             lzf::compress(piece, self.bytes);
             self.bytes.drain(start..).len()
@@ -118,16 +130,16 @@ impl<'a> Output<'a> {
     }
 
     /// Writes nothing, and returns false, if compression would save next to nothing.
-    fn compressed(&mut self, text: &[u8]) -> bool {
+    fn compressed<'p>(&mut self, pieces: impl Iterator<Item = &'p [u8]>, len: usize) -> bool {
         let start = self.bytes.len();
-        lzf::compress(text, self.bytes);
+        pieces.for_each(|piece| lzf::compress(piece, self.bytes));
         let stored = self.bytes.len() - start;
-        if !is_worth_compressing(text.len(), stored) {
+        if !is_worth_compressing(len, stored) {
             self.bytes.truncate(start);
             return false;
         }
         // The lengths go first, but are known last.
-        self.compressed_head(text.len(), stored);
+        self.compressed_head(len, stored);
         let head_len = self.bytes.len() - start - stored;
         self.bytes[start..].rotate_right(head_len);
         true

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Audience, Exemption, Invalidation, Recipient};
+use super::{Audience, Invalidation, Recipient};
 use crate::journal::{Mark, Reach};
 use crate::resp::{Aggregate, Args, Protocol, Replies};
+use crate::table::heap::Exemption;
 
 /// Room for more than this is given back after each round.
 const KEPT_EFFECTS: usize = 1024;

@@ -1,9 +1,10 @@
 //! Choosing and removing one shard's victims when memory is full.
 
-use super::{Access, Effects, Event, Exemption, Shard};
+use super::{Access, Effects, Event, Shard};
 use crate::base::UnixMillis;
 use crate::control::Control;
 use crate::control::config::{MaxmemoryPolicy, VictimOrder};
+use crate::table::heap::Exemption;
 use crate::table::{Entry, KeyTable, Position};
 
 /// How many of the best candidates are kept from one draw to the next.

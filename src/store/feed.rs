@@ -49,19 +49,20 @@ pub enum Portion {
 /// What a portion counts as until the job has finished with it.
 #[derive(Debug, Clone, Copy)]
 pub struct Weight {
+    /// Towards the queue's limits.
     queued: usize,
-    unshared: usize,
+    /// The memory that only the snapshot needs.
+    held: usize,
 }
 
 impl Portion {
     pub fn weight(&self) -> Weight {
         match self {
             Self::Encoded { bytes, .. } => {
-                Weight { queued: size_class(bytes.capacity()), unshared: 0 }
+                let held = size_class(bytes.capacity());
+                Weight { queued: held, held }
             }
-            Self::Large { unshared, .. } => {
-                Weight { queued: LARGE, unshared: unshared.saturating_sub(LARGE) }
-            }
+            Self::Large { unshared, .. } => Weight { queued: LARGE, held: *unshared },
         }
     }
 }
@@ -70,7 +71,7 @@ pub struct Feed {
     portions: Mutex<Vec<Portion>>,
     /// The weights of the portions here and those that the job has not finished with.
     queued: AtomicUsize,
-    unshared: AtomicUsize,
+    held: AtomicUsize,
     /// How many more bytes writes may displace while they are paced.
     allowance: AtomicIsize,
     /// The memory in use at the cut.
@@ -89,7 +90,7 @@ impl Feed {
         Self {
             portions: Mutex::default(),
             queued: AtomicUsize::new(0),
-            unshared: AtomicUsize::new(0),
+            held: AtomicUsize::new(0),
             allowance: AtomicIsize::new(0),
             data_bytes: AtomicUsize::new(0),
             is_walking: (0..shards).map(|_| AtomicBool::new(false)).collect(),
@@ -153,8 +154,8 @@ impl Feed {
 
     /// The memory that only the snapshot needs.
     #[inline]
-    pub fn weight(&self) -> usize {
-        self.queued() + self.unshared.load(Ordering::Relaxed)
+    pub fn held_bytes(&self) -> usize {
+        self.held.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -174,15 +175,15 @@ impl Feed {
     }
 
     /// The job has finished with a portion. If this returns true, the cores must be woken.
-    pub fn release(&self, Weight { queued, unshared }: Weight) -> bool {
-        self.unshared.fetch_sub(unshared, Ordering::Relaxed);
+    pub fn release(&self, Weight { queued, held }: Weight) -> bool {
+        self.held.fetch_sub(held, Ordering::Relaxed);
         let before = self.queued.fetch_sub(queued, Ordering::Relaxed);
         before >= FULL && before - queued < FULL
     }
 
     pub(super) fn push(&self, portion: Portion) {
-        let Weight { queued, unshared } = portion.weight();
-        self.unshared.fetch_add(unshared, Ordering::Relaxed);
+        let Weight { queued, held } = portion.weight();
+        self.held.fetch_add(held, Ordering::Relaxed);
         if self.queued.fetch_add(queued, Ordering::Relaxed) + queued >= PACED {
             self.allowance.fetch_sub(queued as isize, Ordering::Relaxed);
             self.pacer.wake();
@@ -215,9 +216,9 @@ mod tests {
                 feed.push(Portion::Encoded { bytes, keys: 1, version: Version::default() });
                 feed.take();
             }
-            peak = peak.max(feed.weight());
+            peak = peak.max(feed.held_bytes());
             let queued = feed.queued().min(bytes_a_second / 1000 * PERIOD.0 as usize);
-            feed.release(Weight { queued, unshared: 0 });
+            feed.release(Weight { queued, held: queued });
             feed.grant(PERIOD);
         }
         peak >> 20

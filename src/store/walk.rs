@@ -7,9 +7,10 @@
 use std::sync::Arc;
 
 use super::feed::{Feed, LARGE, Portion, Recipe};
-use super::{Access, Database, Exemption, Shard};
+use super::{Access, Database, Shard};
 use crate::aof;
 use crate::rdb::{self, Version};
+use crate::table::heap::Exemption;
 use crate::table::{Entry, Item, Kind, Position};
 
 /// A step ends after so many keys, or once it has filled a portion.

@@ -20,6 +20,7 @@ mod counters;
 mod deployment;
 mod differential;
 mod eviction;
+mod exemptions;
 mod expiry;
 mod geo;
 mod hashes;

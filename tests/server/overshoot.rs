@@ -1,9 +1,8 @@
 //! How far memory can pass `maxmemory`, however many commands arrive at once.
 
 use std::thread;
-use std::time::Instant;
 
-use crate::support::{Client, PATIENCE, SHARD_COUNTS, Server, Setup, Value, poll};
+use crate::support::{Client, SHARD_COUNTS, Server, Setup, Value};
 
 const MB: usize = 1 << 20;
 const ROOM: usize = 16 * MB;
@@ -177,66 +176,6 @@ fn telling_trackers_and_subscribers_of_evictions_does_not_cause_more() {
             assert!(kept > KEYS * 7 / 10, "5% over the limit left {kept} keys after {way}");
         });
     }
-}
-
-#[test]
-fn a_snapshot_at_the_limit_evicts_nothing() {
-    let flags = [
-        ["--maxmemory-policy", "allkeys-lru", "--rdbcompression", "no"],
-        ["--repl-backlog-size", "16kb", "--repl-diskless-sync-delay", "0"],
-    ];
-    let server = Server::start(Setup::shards(7), flags.as_flattened());
-    let mut client = server.connect();
-    client.run("DEBUG POPULATE 4000 key 3000");
-    client.run(&format!("SETRANGE large {} x", 8 * MB));
-    client.run("BF.RESERVE filter 0.01 4000000");
-    let limit = client.figure("used_memory") + 2 * MB;
-    client.run(&format!("CONFIG SET maxmemory {limit}"));
-    let write_until = |client: &mut Client, step: &str, has_ended: &dyn Fn(&str) -> bool| {
-        let started = Instant::now();
-        while !has_ended(client.run("INFO persistence replication").text()) {
-            assert!(started.elapsed() < PATIENCE, "{step} does not end");
-            client.run("SETRANGE key:0 0 x");
-        }
-        assert_eq!(client.figure("evicted_keys"), 0, "{step}");
-    };
-    for (preamble, command) in [("yes", "BGSAVE"), ("yes", "BGREWRITEAOF"), ("no", "BGREWRITEAOF")]
-    {
-        client.run(&format!("CONFIG SET aof-use-rdb-preamble {preamble}"));
-        assert!(client.run(command).text().ends_with("started"));
-        write_until(&mut client, command, &|info| !info.contains("_in_progress:1"));
-    }
-    for diskless in ["yes", "no"] {
-        client.run(&format!("CONFIG SET repl-diskless-sync {diskless}"));
-        let port = server.port().to_string();
-        let replica = Server::start(Setup::shards(1), &["--replicaof", "127.0.0.1", &port]);
-        write_until(&mut client, "a full sync", &|info| info.contains("state=online"));
-        replica.connect().await_info("master_link_status", "up");
-        assert_eq!(replica.connect().run("DBSIZE").integer(), 4002);
-        drop(replica);
-        client.await_info("connected_slaves", "0");
-    }
-}
-
-#[test]
-fn what_waits_for_replicas_is_exempt_for_as_long_as_it_waits() {
-    let flags = ["--maxmemory-policy", "allkeys-lru", "--repl-backlog-size", "16kb"];
-    let server = Server::start(Setup::shards(2), &flags);
-    let (mut client, mut stuck) = (server.connect(), [(); 8].map(|()| server.connect()));
-    stuck.iter_mut().for_each(|replica| replica.send(&["PSYNC", "?", "-1"]));
-    let mut online = || client.run("INFO replication").text().matches("state=online").count();
-    poll(|| (online() == stuck.len()).then_some(())).expect("the replicas come online");
-    let write = ["SETRANGE", "key", "0", &"x".repeat(10_000)];
-    client.call(&write);
-    let limit = client.figure("used_memory") + 2 * MB;
-    client.run(&format!("CONFIG SET maxmemory {limit}"));
-    (0..3000).for_each(|_| _ = client.call(&write));
-    assert!(client.figure("mem_not_counted_for_evict") > 8 * MB, "the replicas are not behind");
-    assert_eq!(client.figure("evicted_keys"), 0);
-
-    client.run("CLIENT KILL TYPE replica");
-    let is_over = poll(|| (client.figure("mem_not_counted_for_evict") < MB).then_some(()));
-    is_over.expect("the exemption ends without another write");
 }
 
 #[test]

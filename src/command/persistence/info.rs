@@ -45,7 +45,7 @@ pub fn report(ctx: &mut Ctx, out: &mut Report) {
     out.field("aof_rewrites_consecutive_failures", status.rewrites.failures);
     out.field("aof_last_write_status", word(aof.fault.is_none()));
     out.zeros(&["aof_last_cow_size", "module_fork_in_progress", "module_fork_last_cow_size"]);
-    out.field("slotwise_snapshot_buffer_bytes", persistence.feed.weight());
+    out.field("slotwise_snapshot_buffer_bytes", persistence.feed.held_bytes());
     if ctx.config.appendonly {
         out.field("aof_current_size", aof.size);
         out.field("aof_base_size", aof.base_size);

@@ -11,24 +11,11 @@ use crate::command::persistence::{Purpose, has_succeeded};
 use crate::control::Config;
 use crate::journal::{self, Phase, Replica};
 use crate::persist::{Contents, Image};
-use crate::store::Exemption;
-use crate::table::heap::size_class;
+use crate::table::heap::{ExemptBytes, Exemption};
 
 /// The job waits while any replica has this many bytes queued.
 const QUEUE_LEN: usize = 2 << 20;
 const READ_LEN: usize = 256 * 1024;
-
-/// Part of a snapshot, which `maxmemory` leaves out until the last replica has been sent it.
-struct Queued {
-    _exemption: Exemption,
-    bytes: Vec<u8>,
-}
-
-impl AsRef<[u8]> for Queued {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 impl Job<'_> {
     /// Starts a transfer if replicas have waited long enough for others to join them.
@@ -129,8 +116,8 @@ impl Job<'_> {
             }
             self.host.pause(Duration::from_micros(500));
         }
-        let queued =
-            Queued { _exemption: Exemption::of(size_class(bytes.len())), bytes: bytes.into() };
+        let mut queued = ExemptBytes::default();
+        queued.room_for(bytes.len()).extend_from_slice(bytes);
         let bytes = Bytes::from_owner(queued);
         match self.each_of(clients, |replica| replica.send(bytes.clone())) {
             0 => Err(io::Error::other("they have all gone")),

@@ -12,7 +12,7 @@ use crate::control::{Config, Control};
 use crate::node::buffers::{Outbox, Pool};
 use crate::plan::{Ending, Input, STRANGER_LIMIT};
 use crate::resp::Protocol;
-use crate::store::{Exemption, SharedListeners};
+use crate::store::SharedListeners;
 
 /// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
 /// than it is served meets TCP's flow control and not the query buffer limit.
@@ -55,8 +55,6 @@ pub(super) struct Connection {
     pub awaited_mail: usize,
     /// For a replica, how many bytes wait for it beyond its outbox.
     pub lag: usize,
-    /// It covers the outbox of a replica that has fallen behind.
-    pub exemption: Exemption,
     pub takes_snapshot: bool,
     /// The protocol as of the last reply in its outbox, which its session may be ahead of.
     pub wire_protocol: Protocol,
@@ -84,7 +82,6 @@ impl Connection {
             sending: 0,
             awaited_mail: 0,
             lag: 0,
-            exemption: Exemption::default(),
             takes_snapshot: false,
             wire_protocol: Protocol::Resp2,
             input: Input::default(),

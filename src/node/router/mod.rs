@@ -28,7 +28,8 @@ use crate::base::{Millis, MonoMillis, ShardId};
 use crate::command::{Card, Peer, Role, RouterTally, Session, Traffic};
 use crate::control::Control;
 use crate::plan::STRANGER_LIMIT;
-use crate::store::{Exemption, Recipient};
+use crate::store::Recipient;
+use crate::table::heap::Exemption;
 
 const POSTPONED_INTERVAL: Millis = Millis(2);
 const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";

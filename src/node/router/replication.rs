@@ -9,7 +9,8 @@ use crate::command::{Peer, Role, Uplink};
 use crate::journal::Phase;
 use crate::resp::Piece;
 
-/// A replica's connection is given this much at a time. The rest stays in the shared backlog.
+/// A replica's connection is given up to this much, once it has sent what it had. The rest stays in
+/// the shared backlog.
 const OUTBOX_LEN: usize = 512 * 1024;
 
 #[derive(Default)]
@@ -91,18 +92,14 @@ impl Router {
             return;
         };
         let (client, before) = (connection.card.recipient.id, connection.unsent());
-        let room = OUTBOX_LEN.saturating_sub(before);
+        let room = if before == 0 { OUTBOX_LEN } else { 0 };
         let take = |piece: Piece| connection.outbox.push(piece, &mut self.pool);
         let fed = self.server.state.journal.tail().history.feed(client, room, take);
         let Some((phase, lag)) = fed else { return self.on_broken(slot) };
         connection.lag = lag;
-        // The outbox of one that keeps up is emptied in this turn, and a snapshot is exempt already.
-        let is_behind = phase == Phase::Online && before + lag > 0;
-        let held = is_behind.then(|| connection.outbox.memory_usage() + connection.sending);
-        connection.exemption.set(held.unwrap_or(0));
         connection.session.closing |= phase == Phase::Finished && lag == 0;
         // Until it is online, taking what it is sent is the only sign of life that it can give.
-        if before == 0 && phase != Phase::Online || connection.takes_snapshot && room > 0 {
+        if before == 0 && (phase != Phase::Online || connection.takes_snapshot) {
             connection.card.active_at.set(self.now.0);
         }
         connection.takes_snapshot = phase == Phase::Receiving;

@@ -7,6 +7,7 @@
 mod classes;
 mod counters;
 mod evacuation;
+mod exemption;
 mod general;
 mod large;
 mod mapping;
@@ -22,6 +23,7 @@ use std::alloc::{GlobalAlloc, Layout};
 
 pub use classes::size_class;
 pub use counters::{thread_bytes, used_bytes};
+pub use exemption::{ExemptBytes, Exemption};
 pub use general::release_free_pages;
 pub use large::{adopt, large_bytes};
 pub use mapping::{

@@ -5,8 +5,9 @@
 //! replica cost keys.
 
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::base::sync::Ordering::Relaxed;
+use super::size_class;
 
 /// One for the process, like the count of bytes in use.
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
@@ -52,5 +53,45 @@ impl Drop for Exemption {
     #[inline]
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+/// A buffer that is exempt from before it grows until it has been freed.
+#[derive(Default)]
+pub struct ExemptBytes {
+    bytes: Vec<u8>,
+    exemption: Exemption,
+}
+
+impl ExemptBytes {
+    /// A smaller block is not worth a change to the total, which every core reads.
+    pub const LEAST: usize = 16 << 10;
+
+    /// The bytes, to which the caller adds no more than `more`.
+    #[inline]
+    pub fn room_for(&mut self, more: usize) -> &mut Vec<u8> {
+        if self.bytes.capacity() - self.bytes.len() < more {
+            self.grow_by(more);
+        }
+        &mut self.bytes
+    }
+
+    #[cold]
+    fn grow_by(&mut self, more: usize) {
+        let capacity = size_class((self.bytes.len() + more).max(2 * self.bytes.capacity()));
+        if capacity >= Self::LEAST {
+            self.exemption.set(capacity);
+        }
+        self.bytes.reserve_exact(capacity - self.bytes.len());
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+    }
+}
+
+impl AsRef<[u8]> for ExemptBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }

@@ -1,0 +1,123 @@
+//! Snapshots and slow replicas neither take room under `maxmemory` nor give any.
+
+use std::time::Instant;
+
+use crate::support::{Client, PATIENCE, Server, Setup, Value, poll};
+
+const MB: usize = 1 << 20;
+const ROOM: usize = MB / 2;
+const REPLICAS: usize = 8;
+
+fn start(shards: usize, policy: &str) -> (Server, Client) {
+    let flags = [
+        ["--maxmemory-policy", policy, "--rdbcompression", "no"],
+        ["--repl-backlog-size", "16kb", "--repl-diskless-sync-delay", "0"],
+    ];
+    let server = Server::start(Setup::shards(shards), flags.as_flattened());
+    let client = server.connect();
+    (server, client)
+}
+
+fn leave_little_room(client: &mut Client) {
+    let counted = client.figure("used_memory") - client.figure("mem_not_counted_for_evict");
+    client.run(&format!("CONFIG SET maxmemory {}", counted + ROOM));
+}
+
+/// Connections that ask for a snapshot file and the stream, and read nothing.
+fn stuck_replicas(server: &Server) -> [Client; REPLICAS] {
+    let mut replicas = [(); REPLICAS].map(|()| server.connect());
+    replicas.iter_mut().for_each(|replica| replica.send(&["PSYNC", "?", "-1"]));
+    replicas
+}
+
+/// How many bytes of new keys the server takes, of six megabytes.
+fn accepted_bytes(client: &mut Client) -> usize {
+    let value = "x".repeat(10_000);
+    let is_taken = |n: &usize| client.call(&["SET", &format!("new{n}"), &value]) == Value::ok();
+    (0..600).filter(is_taken).count() * value.len()
+}
+
+#[test]
+fn a_snapshot_at_the_limit_evicts_nothing() {
+    let (server, mut client) = start(7, "allkeys-lru");
+    client.run("DEBUG POPULATE 4000 key 3000");
+    client.run("BF.RESERVE filter 0.01 2000000");
+    for command in ["SET string", "RPUSH list", "HSET hash f", "XADD stream * f"] {
+        client.call(&Vec::from_iter(command.split(' ').chain([&*"x".repeat(2 * MB)])));
+    }
+    leave_little_room(&mut client);
+    let write_until = |client: &mut Client, step: &str, has_ended: &dyn Fn(&str) -> bool| {
+        let started = Instant::now();
+        while !has_ended(client.run("INFO persistence replication").text()) {
+            assert!(started.elapsed() < PATIENCE, "{step} does not end");
+            client.run("SETRANGE key:0 0 x");
+        }
+        assert_eq!(client.figure("evicted_keys"), 0, "{step}");
+    };
+    for (preamble, command) in [("yes", "BGSAVE"), ("yes", "BGREWRITEAOF"), ("no", "BGREWRITEAOF")]
+    {
+        client.run(&format!("CONFIG SET aof-use-rdb-preamble {preamble}"));
+        assert!(client.run(command).text().ends_with("started"));
+        write_until(&mut client, command, &|info| !info.contains("_in_progress:1"));
+    }
+    for diskless in ["yes", "no"] {
+        client.run(&format!("CONFIG SET repl-diskless-sync {diskless}"));
+        let port = server.port().to_string();
+        let replica = Server::start(Setup::shards(1), &["--replicaof", "127.0.0.1", &port]);
+        write_until(&mut client, "a full sync", &|info| info.contains("state=online"));
+        replica.connect().await_info("master_link_status", "up");
+        assert_eq!(replica.connect().run("DBSIZE").integer(), 4005);
+        drop(replica);
+        client.await_info("connected_slaves", "0");
+    }
+}
+
+#[test]
+fn a_snapshot_that_waits_for_the_disk_gives_no_room() {
+    for (keys, len) in [(4000, 3000), (200, 70_000)] {
+        let (_server, mut client) = start(2, "noeviction");
+        client.run(&format!("DEBUG POPULATE {keys} key {len}"));
+        client.run("CONFIG SET rdb-key-save-delay 2000000000");
+        leave_little_room(&mut client);
+        client.run("BGSAVE");
+        let accepted = accepted_bytes(&mut client);
+        assert!((ROOM / 2..3 * ROOM / 2).contains(&accepted), "{accepted} beside values of {len}");
+    }
+}
+
+#[test]
+fn a_snapshot_that_waits_for_replicas_gives_no_room() {
+    for keys in [4000, 5000, 12_000] {
+        let (server, mut client) = start(2, "noeviction");
+        client.run(&format!("DEBUG POPULATE {keys} key 1000"));
+        leave_little_room(&mut client);
+        let _replicas = stuck_replicas(&server);
+        client.await_info("connected_slaves", &REPLICAS.to_string());
+        poll(|| (!client.run("INFO replication").text().contains("wait_bgsave")).then_some(()))
+            .expect("the snapshot is being sent");
+        let accepted = accepted_bytes(&mut client);
+        assert!((ROOM / 4..3 * ROOM / 2).contains(&accepted), "{accepted} beside {keys} keys");
+    }
+}
+
+#[test]
+fn replicas_that_fall_behind_and_catch_up_evict_nothing() {
+    let (server, mut client) = start(2, "allkeys-lru");
+    let mut replicas = stuck_replicas(&server);
+    let mut online = || client.run("INFO replication").text().matches("state=online").count();
+    poll(|| (online() == REPLICAS).then_some(())).expect("the replicas come online");
+    let write = ["SETRANGE", "key", "0", &"x".repeat(10_000)];
+    client.call(&write);
+    leave_little_room(&mut client);
+    (0..3000).for_each(|_| _ = client.call(&write));
+    assert!(client.figure("mem_not_counted_for_evict") > 8 * MB, "the replicas are not behind");
+    for _ in 0..30 {
+        replicas[1..].iter_mut().for_each(|replica| _ = replica.read_raw(1_000_000));
+        client.run("SETRANGE key 0 y");
+    }
+    assert_eq!(client.figure("evicted_keys"), 0);
+
+    client.run("CLIENT KILL TYPE replica");
+    let is_over = poll(|| (client.figure("mem_not_counted_for_evict") < ROOM).then_some(()));
+    is_over.expect("the exemption ends without another write");
+}
