@@ -20,9 +20,6 @@ const LEAST_PACE: usize = 32 << 20;
 const LONGEST_PACING: usize = 16;
 /// How many grants writes may save up, or owe. Rounds that were already planned overdraw.
 const CARRIED_GRANTS: isize = 6;
-/// A value of this size is left for the job to encode. It also counts as this size, since it shares
-/// its memory with the keyspace.
-pub(super) const LARGE: usize = 64 * 1024;
 
 /// How a snapshot's keys are written.
 #[derive(Debug, Clone, Copy)]
@@ -36,13 +33,16 @@ pub struct Recipe {
 #[derive(Debug)]
 pub enum Portion {
     /// Keys, after a record that selects their database.
-    Encoded { bytes: Vec<u8>, keys: usize, version: Version },
+    Encoded {
+        bytes: Vec<u8>,
+        keys: usize,
+        version: Version,
+    },
     Large {
         db: usize,
         entry: Entry,
         usage: Option<Usage>,
-        /// Its size, if the keyspace is about to let go of its memory. Otherwise zero.
-        unshared: usize,
+        weight: Weight,
     },
 }
 
@@ -50,9 +50,9 @@ pub enum Portion {
 #[derive(Debug, Clone, Copy)]
 pub struct Weight {
     /// Towards the queue's limits.
-    queued: usize,
+    pub(super) queued: usize,
     /// The memory that only the snapshot needs.
-    held: usize,
+    pub(super) held: usize,
 }
 
 impl Portion {
@@ -62,7 +62,7 @@ impl Portion {
                 let held = size_class(bytes.capacity());
                 Weight { queued: held, held }
             }
-            Self::Large { unshared, .. } => Weight { queued: LARGE, held: *unshared },
+            Self::Large { weight, .. } => *weight,
         }
     }
 }

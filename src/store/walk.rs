@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::feed::{Feed, LARGE, Portion, Recipe};
+use super::feed::{Feed, Portion, Recipe, Weight};
 use super::{Access, Database, Shard};
 use crate::aof;
 use crate::rdb::{self, Version};
@@ -20,6 +20,31 @@ const PORTION_LEN: usize = 120 * 1024;
 const PORTION_ROOM: usize = 128 * 1024;
 /// How many keys are prefetched together.
 const GROUP: usize = 32;
+/// A value of this size is left for the job to encode, and shares its memory with the keyspace.
+const LARGE: usize = 64 * 1024;
+/// The most that such a value weighs in the feed, which paces writes by weight.
+const HEAVIEST: usize = 256 * 1024;
+
+/// Why a key is saved now.
+#[derive(Clone, Copy)]
+enum Occasion {
+    Walk,
+    Change,
+    Removal,
+}
+
+impl Occasion {
+    fn weigh(self, large: &Entry) -> Weight {
+        let size = large.memory_usage();
+        match self {
+            // Few should wait, since a later change to one leaves its old memory counted.
+            Self::Walk => Weight { queued: size.min(HEAVIEST), held: 0 },
+            // A collection shares all but the chunks that change, and a string all or nothing.
+            Self::Change if !large.is(Kind::String) => Weight { queued: LARGE, held: 0 },
+            Self::Change | Self::Removal => Weight { queued: LARGE, held: size },
+        }
+    }
+}
 
 /// What a snapshot knows of a database. It moves with the keys through `SWAPDB` and `FLUSHDB`.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,13 +66,12 @@ impl Walk {
     /// Must come before any change to an entry of the database that has `cut`.
     #[inline]
     pub(super) fn preserve(&mut self, cut: Cut, entry: &mut Entry, access: Access) {
-        // A collection shares all but the chunks that change, and a string all or nothing.
-        self.scribe.preserve(cut, entry, access, |entry| entry.is(Kind::String));
+        self.scribe.preserve(cut, entry, access, Occasion::Change);
     }
 
     /// As [`Self::preserve`], for an entry that has expired or is evicted.
     pub(super) fn inherit(&mut self, cut: Cut, entry: &mut Entry, access: Access) {
-        self.scribe.preserve(cut, entry, access, |_| true);
+        self.scribe.preserve(cut, entry, access, Occasion::Removal);
     }
 
     /// Keeps a database that has left the keyspace, if it has keys still to be saved.
@@ -75,34 +99,28 @@ struct Scribe {
 }
 
 impl Scribe {
-    /// `is_unshared` says whether the keyspace is about to let go of all the entry's memory.
     #[inline]
-    fn preserve(
-        &mut self,
-        cut: Cut,
-        entry: &mut Entry,
-        access: Access,
-        is_unshared: fn(&Entry) -> bool,
-    ) {
+    fn preserve(&mut self, cut: Cut, entry: &mut Entry, access: Access, occasion: Occasion) {
         if entry.mark() != cut.mark {
             entry.set_mark(cut.mark);
-            self.save(cut.db, entry, access, is_unshared(entry));
+            self.save(cut.db, entry, access, occasion);
         }
     }
 
     #[inline(never)]
-    fn save(&mut self, db: usize, entry: &Entry, access: Access, is_unshared: bool) {
+    fn save(&mut self, db: usize, entry: &Entry, access: Access, occasion: Occasion) {
         let Recipe { as_commands, options, keeps_usage } = self.recipe;
         let usage = keeps_usage.then(|| access.usage(entry.access()));
         if self.feed.is_cancelled() {
             return;
         } else if !entry.is_inline() && entry.memory_usage() >= LARGE {
-            self.effort += LARGE;
+            let weight = occasion.weigh(entry);
+            self.effort += weight.queued;
             return self.feed.push(Portion::Large {
                 db,
                 entry: entry.duplicate(entry.key()),
                 usage,
-                unshared: if is_unshared { entry.memory_usage() } else { 0 },
+                weight,
             });
         }
         if self.selected.replace(db) != Some(db) {
@@ -142,15 +160,21 @@ impl Scribe {
         let mut visited = 0;
         self.effort = 0;
         while cut.cursor.is_some() && visited < STEP_KEYS && self.effort < PORTION_LEN {
+            let start = cut.cursor;
             while let Some(cursor) = cut.cursor.filter(|_| group.len() < GROUP) {
                 let next = keys.scan_positions(cursor, |position| group.push(position));
                 cut.cursor = (next != 0).then_some(next);
             }
             group.iter().for_each(|position| keys.at(*position).prefetch());
             visited += group.len();
-            group
-                .drain(..)
-                .for_each(|position| self.preserve(*cut, keys.at_mut(position), access, |_| false));
+            for position in group.drain(..) {
+                if self.effort >= 2 * PORTION_LEN {
+                    // The next step finds the group again, and passes over the keys that are saved.
+                    cut.cursor = start;
+                    return;
+                }
+                self.preserve(*cut, keys.at_mut(position), access, Occasion::Walk);
+            }
         }
     }
 }
