@@ -74,8 +74,11 @@ impl Replica {
     /// Its core must be woken afterwards.
     pub fn send(&mut self, bytes: impl Into<Bytes>) {
         let bytes = bytes.into();
-        self.queue_len += bytes.len();
-        self.queue.push_back(bytes);
+        // To a connection, a send of no bytes is the same as having none in flight.
+        if !bytes.is_empty() {
+            self.queue_len += bytes.len();
+            self.queue.push_back(bytes);
+        }
     }
 
     pub fn queue_len(&self) -> usize {
