@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Instant;
 
 use slotwise::base::{ShardId, ShardSet, UnixMillis};
-use slotwise::order::{Order, RoundTime, Seat, Step, Work};
+use slotwise::engine::order::{Order, RoundTime, Seat, Step, Work};
 
 const ROUNDS: usize = 500_000;
 

@@ -4,7 +4,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use slotwise::resp::{Limits, Parsed, Parser, Words};
+use slotwise::protocol::resp::{Limits, Parsed, Parser, Words};
 
 const PIPELINE: usize = 64;
 const LIMITS: Limits = Limits { word_len: 512 << 20, authenticated: true };

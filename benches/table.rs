@@ -11,8 +11,9 @@ use std::{env, fs, thread};
 use fastrand::Rng;
 use hdrhistogram::Histogram;
 use slotwise::base::{ShardId, UnixMillis, hash};
-use slotwise::table::{Entry, Item, KeyTable, Member, Table, heap};
-use slotwise::types::{Str, Value};
+use slotwise::storage::heap;
+use slotwise::storage::table::{Entry, Item, KeyTable, Member, Table};
+use slotwise::storage::types::{Str, Value};
 
 #[global_allocator]
 static ALLOCATOR: heap::Allocator = heap::Allocator;

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use slotwise::table::heap;
+use slotwise::storage::heap;
 
 #[global_allocator]
 static HEAP: heap::Allocator = heap::Allocator;

@@ -4,7 +4,7 @@
 //! `order` is compiled again here, on a `base` that has loom's atomics.
 
 #[expect(dead_code, unused_imports, reason = "the models need only part of it")]
-#[path = "../src/order/mod.rs"]
+#[path = "../src/engine/order/mod.rs"]
 mod order;
 
 #[expect(dead_code, reason = "the simulator injects the other faults")]

@@ -9,10 +9,10 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::subcommands::Subcommand;
 use super::{Failure, logger, print};
-use crate::aof::{Commands, Ending, Manifest};
 use crate::base::hash::Map;
 use crate::control::Config;
-use crate::rdb::{self, Batch, Cause, Event, Reader};
+use crate::formats::aof::{Commands, Ending, Manifest};
+use crate::formats::rdb::{self, Batch, Cause, Event, Reader};
 
 const BUFFER_LEN: usize = 256 * 1024;
 

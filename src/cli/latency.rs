@@ -10,7 +10,7 @@ use super::remote::{self, Remote};
 use super::report::{self, Distribution, Run, Section};
 use super::subcommands::Subcommand;
 use super::{Failure, print};
-use crate::resp::client::Reply;
+use crate::protocol::resp::client::Reply;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 

@@ -25,7 +25,7 @@ use std::{env, path};
 
 use arguments::{Arguments, Request};
 
-use crate::command::acl;
+use crate::commands::acl;
 use crate::control::Config;
 use crate::control::acl::{Dialect, Users};
 use crate::control::config::{Line, Loader, Notice};

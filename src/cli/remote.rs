@@ -10,7 +10,7 @@ use clap::{Arg, ArgMatches, value_parser};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Failure;
-use crate::resp::client::{self, Bounds, Reply, Unreadable};
+use crate::protocol::resp::client::{self, Bounds, Reply, Unreadable};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Far above the histograms of a server with the most shards.

@@ -14,10 +14,10 @@ use super::machine::Machine;
 use super::network::{Network, Owner};
 use super::tls::Callers;
 use crate::base::{Clock, Millis, MonoMillis};
-use crate::cluster::{Action, Cluster, LinkId, Settings};
-use crate::command::{Bus, Host, Job};
+use crate::commands::{Bus, Host, Job};
 use crate::control::Config;
-use crate::node::Server;
+use crate::engine::core::Server;
+use crate::services::cluster::membership::{Action, Cluster, LinkId, Settings};
 
 /// A core that is less late with its tick is only busy.
 const SHORTEST_STALL: Millis = Millis(250);

@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use super::machine::{Delivery, Machine};
 use super::tls::Session;
 use crate::base::{Endpoint, ShardId};
-use crate::command::{Dialling, Uplink, Wire};
+use crate::commands::{Dialling, Uplink, Wire};
 use crate::control::Config;
 
 /// How long a read waits before its job gets to look around.

@@ -24,7 +24,7 @@ use glommio::{LocalExecutorBuilder, timer};
 use nix::errno::Errno;
 
 use crate::base::threads;
-use crate::table::heap::Exemption;
+use crate::storage::heap::Exemption;
 
 /// A multiple of any device's block.
 pub(super) const CHUNK_LEN: usize = 1 << 20;

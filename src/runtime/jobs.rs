@@ -10,9 +10,9 @@ use std::{io, thread};
 
 use super::machine::Machine;
 use crate::base::threads;
-use crate::command::{Job, Work};
-use crate::node::Server;
-use crate::script::STACK_BYTES;
+use crate::commands::{Job, Work};
+use crate::engine::core::Server;
+use crate::services::scripting::interpreter::STACK_BYTES;
 
 pub(super) type Order = (&'static str, Work);
 

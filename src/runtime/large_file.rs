@@ -15,7 +15,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use super::direct::{CHUNK_LEN, DirectWriter, Pending, Written};
 use crate::base::disk::BulkFile;
 use crate::base::sync::{Mutex, lock};
-use crate::table::heap::Exemption;
+use crate::storage::heap::Exemption;
 
 /// How many chunks the direct writer may have while the next is filled.
 const CHUNKS_IN_FLIGHT: usize = 2;

@@ -13,8 +13,8 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::base::ShardId;
-use crate::cluster::Settings;
 use crate::control::Config;
+use crate::services::cluster::membership::Settings;
 
 /// The kernel closes a killed process's rings, and so its listeners, a moment after it has exited.
 const BIND_ATTEMPTS: u32 = 10;

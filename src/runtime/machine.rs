@@ -21,10 +21,10 @@ use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
-use crate::command::{Dialling, Host, Process, Uplink, Wire, Work};
+use crate::commands::{Dialling, Host, Process, Uplink, Wire, Work};
 use crate::control::Config;
 use crate::control::config::HugePages;
-use crate::table::heap;
+use crate::storage::heap;
 
 const PAGE: usize = 4096;
 

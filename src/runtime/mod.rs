@@ -39,13 +39,13 @@ use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
-use crate::cluster::Cluster;
-use crate::command::{Job, ShutdownRequest};
+use crate::commands::{Job, ShutdownRequest};
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
-use crate::node::Server;
-use crate::script::STACK_BYTES;
+use crate::engine::core::Server;
+use crate::services::cluster::membership::Cluster;
+use crate::services::scripting::interpreter::STACK_BYTES;
 
 /// A load that is this quick or this small is never seen, since no connection is accepted meanwhile.
 const QUIET_LOAD: Duration = Duration::from_millis(250);

@@ -10,7 +10,7 @@ use nix::sys::sysinfo::sysinfo;
 use crate::base::ShardId;
 use crate::control::Config;
 use crate::control::config::HugePages;
-use crate::table::heap::{self, Backing};
+use crate::storage::heap::{self, Backing};
 
 pub const TRANSPARENT_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);

@@ -8,11 +8,11 @@ use super::local::Local;
 use super::{Action, ConnectionId, Sentinel};
 use crate::base::glob::Glob;
 use crate::base::{Millis, MonoMillis};
-use crate::command::{Peer, ReplyMode};
+use crate::commands::{Peer, ReplyMode};
 use crate::control::Config;
 use crate::control::acl::UserId;
-use crate::plan::STRANGER_LIMIT;
-use crate::resp::{Limits, Parsed, Parser, Protocol, Replies, Words};
+use crate::engine::plan::STRANGER_LIMIT;
+use crate::protocol::resp::{Limits, Parsed, Parser, Protocol, Replies, Words};
 
 const MAX_WORD_LEN: usize = 64 << 10;
 const MAX_INPUT_LEN: usize = 16 << 20;

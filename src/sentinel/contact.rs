@@ -6,7 +6,7 @@ use super::link::{Link, Request, Route};
 use super::local::Local;
 use super::settings::GroupSettings;
 use crate::base::{Millis, MonoMillis};
-use crate::resp::client::Reply;
+use crate::protocol::resp::client::Reply;
 
 pub(super) struct Contact {
     pub address: Address,

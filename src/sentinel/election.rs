@@ -11,7 +11,7 @@ use super::link::Request;
 use super::local::{Epoch, Local};
 use super::settings::times;
 use crate::base::{Millis, MonoMillis};
-use crate::resp::client::Reply;
+use crate::protocol::resp::client::Reply;
 
 /// A peer that disagrees just after the primary went down is likely to agree a moment later.
 const URGENT_ASK_PERIOD: Millis = Millis(20);

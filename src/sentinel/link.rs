@@ -10,7 +10,7 @@ use super::settings::{Credentials, GroupSettings, times};
 use super::{Action, ConnectionId};
 use crate::base::privacy::UserData;
 use crate::base::{Millis, MonoMillis};
-use crate::resp::client::{self, Bounds, Reply, Unreadable};
+use crate::protocol::resp::client::{self, Bounds, Reply, Unreadable};
 
 /// Far above the `INFO` of a primary with the most replicas that a sentinel follows.
 pub(super) const BOUNDS: Bounds = Bounds { len: 4 << 20, items: 64, depth: 3 };

@@ -36,8 +36,8 @@ use self::clients::Clients;
 use self::group::Group;
 use self::local::{Importance, Local};
 use crate::base::{Millis, MonoMillis};
-use crate::command::Process;
-use crate::command::acl::IncidentLog;
+use crate::commands::Process;
+use crate::commands::acl::IncidentLog;
 use crate::control::Config;
 use crate::control::acl::Users;
 

@@ -12,7 +12,7 @@ use super::local::Local;
 use super::report::{Report, Role};
 use super::settings::{GroupSettings, times};
 use crate::base::{Millis, MonoMillis};
-use crate::resp::client::Reply;
+use crate::protocol::resp::client::Reply;
 
 pub(super) struct Node {
     pub contact: Contact,

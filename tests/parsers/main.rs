@@ -6,8 +6,8 @@ mod targets;
 use std::panic;
 
 use fastrand::Rng;
-use slotwise::cluster::{Action, Facts, Message};
-use slotwise::rdb::{self, Batch, Event, Reader};
+use slotwise::formats::rdb::{self, Batch, Event, Reader};
+use slotwise::services::cluster::membership::{Action, Facts, Message};
 
 const SNAPSHOT: &[u8] = include_bytes!("../data/0.1.0/dump.rdb");
 const COMMANDS: &[u8] =

@@ -2,12 +2,14 @@
 
 use std::io::{BufRead, BufReader};
 
-use slotwise::aof::{Commands, write_entry_as_commands};
 use slotwise::base::UnixMillis;
-use slotwise::rdb::*;
-use slotwise::table::Entry;
-use slotwise::types::stream::Retention;
-use slotwise::types::{End, List, ListLimit, PackedLimits, SetLimits, Str, Value, sorted_set};
+use slotwise::formats::aof::{Commands, write_entry_as_commands};
+use slotwise::formats::rdb::*;
+use slotwise::storage::table::Entry;
+use slotwise::storage::types::stream::Retention;
+use slotwise::storage::types::{
+    End, List, ListLimit, PackedLimits, SetLimits, Str, Value, sorted_set,
+};
 
 const RETENTION: Retention = Retention { seconds: 100, tokens: 100 };
 const OPTIONS: Options = Options { compression: true, checksum: true, retention: RETENTION };

@@ -4,16 +4,16 @@ use std::io::{BufRead, BufReader};
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use slotwise::aof::{self, Commands, Ending, Manifest};
 use slotwise::base::{MonoMillis, UnixMillis};
-use slotwise::cluster::{Action, Cluster, Facts, Settings};
-use slotwise::command::acl::catalog;
+use slotwise::commands::acl::catalog;
 use slotwise::control::Config;
 use slotwise::control::acl::{Dialect, Users};
 use slotwise::control::config::{Loader, Source, rewrite};
-use slotwise::rdb::{self, Batch, Event, Payload, RawKey, Reader};
-use slotwise::resp::{Limits, Parsed, Parser, Words};
-use slotwise::table::Entry;
+use slotwise::formats::aof::{self, Commands, Ending, Manifest};
+use slotwise::formats::rdb::{self, Batch, Event, Payload, RawKey, Reader};
+use slotwise::protocol::resp::{Limits, Parsed, Parser, Words};
+use slotwise::services::cluster::membership::{Action, Cluster, Facts, Settings};
+use slotwise::storage::table::Entry;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
 

@@ -1,7 +1,7 @@
 //! `DUMP`, `RESTORE` and digests, within slotwise and between it and its peers.
 
 use slotwise::control::Config;
-use slotwise::{aof, rdb};
+use slotwise::formats::{aof, rdb};
 
 use crate::support::dataset::{FAR, Keys, assert_same, describe, fill};
 use crate::support::{Client, Peer, Server, Setup, Value, transcript};

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use slotwise::base::UnixMillis;
 use slotwise::control::Config;
-use slotwise::rdb;
-use slotwise::types::Str;
+use slotwise::formats::rdb;
+use slotwise::storage::types::Str;
 use tempfile::TempDir;
 
 use crate::support::Client;

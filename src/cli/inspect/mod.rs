@@ -15,7 +15,7 @@ use super::subcommands::Subcommand;
 use super::{Failure, print};
 use crate::base::{UnixMillis, integer};
 use crate::control::Config;
-use crate::rdb::{self, Batch, Cause, Event, Reader};
+use crate::formats::rdb::{self, Batch, Cause, Event, Reader};
 
 const BUFFER_LEN: usize = 256 * 1024;
 

@@ -7,11 +7,11 @@ use memchr::memmem;
 
 use crate::base::UnixMillis;
 use crate::base::hash::Map;
-use crate::rdb::RawKey;
-use crate::table::{Entry, Kind};
-use crate::types::bloom::Bloom;
-use crate::types::stream::Stream;
-use crate::types::{Hash, List, Set, SortedSet, Str, Value};
+use crate::formats::rdb::RawKey;
+use crate::storage::table::{Entry, Kind};
+use crate::storage::types::bloom::Bloom;
+use crate::storage::types::stream::Stream;
+use crate::storage::types::{Hash, List, Set, SortedSet, Str, Value};
 
 /// Prefixes that first appear after this many others are summed as one.
 const PREFIXES_LIMIT: usize = 100_000;

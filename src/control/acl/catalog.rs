@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::spec::{Category, Flag, FlagSet};
+use crate::protocol::spec::{Category, Flag, FlagSet};
 
 /// A command or subcommand, under the name that it has before any `rename-command`.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! The `+` and `-` rules of a selector.
 
 use super::{Catalog, Listing, Problem, SYNTAX, UNKNOWN_NAME, has_separator};
-use crate::spec::Category;
+use crate::protocol::spec::Category;
 
 const MAX_FIRST_ARGUMENTS: usize = 1000;
 

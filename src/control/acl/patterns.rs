@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Problem, SYNTAX, has_separator};
 use crate::base::glob::Glob;
-use crate::spec::{FlagSet, KeyFlag};
+use crate::protocol::spec::{FlagSet, KeyFlag};
 
 const MAX_PATTERNS: usize = 10_000;
 

@@ -3,8 +3,8 @@
 use super::commands::CommandRules;
 use super::patterns::{Pattern, Patterns, Rights};
 use super::{Dialect, Listing, Problem, SYNTAX};
-use crate::resp::Args;
-use crate::spec::{FlagSet, KeyFlag, Malformed};
+use crate::protocol::resp::Args;
+use crate::protocol::spec::{FlagSet, KeyFlag, Malformed};
 
 const MAX_RULE_LEN: usize = 4096;
 

@@ -2,7 +2,7 @@ use std::sync::LazyLock;
 
 use super::*;
 use crate::control::config::{Line, Source};
-use crate::spec::{Category, Flag, FlagSet};
+use crate::protocol::spec::{Category, Flag, FlagSet};
 
 fn dialect() -> Dialect {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {

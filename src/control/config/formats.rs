@@ -1,9 +1,9 @@
 //! The settings that the file formats need.
 
 use super::Config;
-use crate::rdb;
-use crate::types::stream::Retention;
-use crate::types::{ListLimit, PackedLimits, SetLimits, sorted_set};
+use crate::formats::rdb;
+use crate::storage::types::stream::Retention;
+use crate::storage::types::{ListLimit, PackedLimits, SetLimits, sorted_set};
 
 impl Config {
     pub fn rdb_limits(&self) -> rdb::Limits {

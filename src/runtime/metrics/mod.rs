@@ -18,9 +18,9 @@ use self::http::{LONGEST_REQUEST, Request, Target};
 use self::sampler::Sampler;
 use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
-use crate::command::{Job, metrics};
+use crate::commands::{Job, metrics};
 use crate::control::Config;
-use crate::node::Server;
+use crate::engine::core::Server;
 
 /// One more closes the oldest, so that idle connections cannot keep a probe out.
 pub(super) const MOST_VISITS: usize = 16;

@@ -3,8 +3,8 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use crate::command::Job;
-use crate::command::metrics::{self, Sample};
+use crate::commands::Job;
+use crate::commands::metrics::{self, Sample};
 
 /// A sample holds every shard for a moment, so no number of scrapers may take them faster.
 const LEAST_INTERVAL: Duration = Duration::from_millis(100);

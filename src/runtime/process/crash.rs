@@ -13,7 +13,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use super::reporter;
 use crate::base::privacy::UserData;
 use crate::control::config::ProcessSettings;
-use crate::table::heap;
+use crate::storage::heap;
 
 const FATAL: [Signal; 5] =
     [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGABRT];

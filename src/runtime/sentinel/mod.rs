@@ -25,7 +25,7 @@ use super::process::{self, Mode, Pulse};
 use super::tls::Callers;
 use super::{StartError, descriptors, supervisor};
 use crate::base::{Clock, ShardId};
-use crate::command::{Host, Process};
+use crate::commands::{Host, Process};
 use crate::control::Config;
 use crate::control::config::HugePages;
 use crate::sentinel::{Action, ConnectionId, Saved, Sentinel, Surroundings};

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::CORE;
 use crate::base::threads;
-use crate::command::Host;
+use crate::commands::Host;
 use crate::runtime::machine::Machine;
 use crate::sentinel::Sentinel;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
 
-use crate::table::heap;
+use crate::storage::heap;
 
 pub(super) const GROUP: u16 = 0;
 const COUNT: u16 = 512;

@@ -4,14 +4,14 @@ use std::sync::LazyLock;
 
 use super::{Call, Done, HARMLESS, PLAIN, RESTRICTED, Row, client, introspection, rows, text};
 use crate::base::UnixMillis;
-use crate::command::CmdError;
-use crate::command::acl::{Incident, Setting, replies};
+use crate::commands::CmdError;
+use crate::commands::acl::{Incident, Setting, replies};
 use crate::control::acl::{Catalog, Dialect, Request};
 use crate::control::config::UserField;
-use crate::resp::Args;
+use crate::protocol::resp::Args;
+use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::clients::Client;
 use crate::sentinel::{ConnectionId, Sentinel};
-use crate::spec::Arity::{AtLeast, Exactly};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[

@@ -7,11 +7,11 @@ use super::{
     parse_integer, text,
 };
 use crate::base::{Millis, MonoMillis};
-use crate::command::ReplyMode;
-use crate::resp::Protocol;
+use crate::commands::ReplyMode;
+use crate::protocol::resp::Protocol;
+use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::Sentinel;
 use crate::sentinel::clients::Client;
-use crate::spec::Arity::{AtLeast, Exactly};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[

@@ -2,13 +2,13 @@
 
 use super::{Call, Done, Row, SYNTAX, client, excerpt, keyword, wrong_arity};
 use crate::base::integer;
-use crate::command::REDIS_VERSION;
-use crate::command::acl::{Incident, Setting};
+use crate::commands::REDIS_VERSION;
+use crate::commands::acl::{Incident, Setting};
 use crate::control::acl::DEFAULT_NAME;
-use crate::resp::Protocol;
+use crate::protocol::resp::Protocol;
+use crate::protocol::spec::Arity::AtLeast;
+use crate::protocol::spec::Flag::{self, *};
 use crate::sentinel::Action;
-use crate::spec::Arity::AtLeast;
-use crate::spec::Flag::{self, *};
 
 const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy];
 

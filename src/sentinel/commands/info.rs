@@ -3,10 +3,10 @@
 use std::fmt::Display;
 
 use super::{Call, Done, HARMLESS, Row, keyword};
-use crate::command::REDIS_VERSION;
+use crate::commands::REDIS_VERSION;
+use crate::protocol::spec::Arity::{AtLeast, Exactly};
+use crate::protocol::spec::Flag::*;
 use crate::sentinel::Sentinel;
-use crate::spec::Arity::{AtLeast, Exactly};
-use crate::spec::Flag::*;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[

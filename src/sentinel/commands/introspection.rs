@@ -2,8 +2,8 @@
 
 use super::{Call, Done, HARMLESS, Row, SYNTAX, keyword, row_named, rows, too_complex, write_map};
 use crate::base::glob::Glob;
-use crate::resp::Replies;
-use crate::spec::Arity::{AtLeast, Exactly};
+use crate::protocol::resp::Replies;
+use crate::protocol::spec::Arity::{AtLeast, Exactly};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[

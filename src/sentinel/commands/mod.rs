@@ -22,9 +22,9 @@ use super::group::Group;
 use super::local::Local;
 use crate::base::glob::TooComplex;
 use crate::base::integer;
-use crate::command::ReplyMode;
-use crate::resp::{Args, Protocol, Replies};
-use crate::spec::{Arity, Category, Flag, FlagSet};
+use crate::commands::ReplyMode;
+use crate::protocol::resp::{Args, Protocol, Replies};
+use crate::protocol::spec::{Arity, Category, Flag, FlagSet};
 
 const FAMILIES: [&[Row]; 9] = [
     acl::COMMANDS,
@@ -282,8 +282,8 @@ fn unknown(request: &[&[u8]]) -> String {
 mod tests {
     use super::*;
     use crate::base::MonoMillis;
-    use crate::command::Peer;
-    use crate::resp::client::request as encode;
+    use crate::commands::Peer;
+    use crate::protocol::resp::client::request as encode;
     use crate::sentinel::Action;
     use crate::sentinel::file::tests::load;
     use crate::sentinel::simulator::Nowhere;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{ADMIN, Call, Done, Row, keyword, parse_integer, text, too_complex};
 use crate::base::glob::Glob;
-use crate::resp::Replies;
+use crate::protocol::resp::Replies;
+use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::Sentinel;
 use crate::sentinel::address::{Address, Lookup};
 use crate::sentinel::clients::Wait;
@@ -13,7 +14,6 @@ use crate::sentinel::gossip::is_id;
 use crate::sentinel::group::{Group, MAX_GROUPS, Member, parse_name};
 use crate::sentinel::local::{Crashes, Epoch};
 use crate::sentinel::settings::GroupSettings;
-use crate::spec::Arity::{AtLeast, Exactly};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[

@@ -2,9 +2,9 @@
 
 use super::{Call, Done, Row, text, too_complex};
 use crate::base::glob::Glob;
+use crate::protocol::spec::Arity::{AtLeast, Exactly};
+use crate::protocol::spec::Flag::{self, *};
 use crate::sentinel::gossip::{HELLO_CHANNEL, Hello};
-use crate::spec::Arity::{AtLeast, Exactly};
-use crate::spec::Flag::{self, *};
 
 /// For one connection. A sentinel has some fifty kinds of event.
 const MAX_SUBSCRIPTIONS: usize = 1024;

@@ -4,6 +4,7 @@ use std::iter;
 
 use super::{ADMIN, Call, Done, HARMLESS, Row, introspection, text, write_map};
 use crate::base::MonoMillis;
+use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::contact::Contact;
 use crate::sentinel::election::Peer;
 use crate::sentinel::failover::{Failover, Repointing};
@@ -11,7 +12,6 @@ use crate::sentinel::group::Group;
 use crate::sentinel::local::Local;
 use crate::sentinel::node::Node;
 use crate::sentinel::scripts::State;
-use crate::spec::Arity::{AtLeast, Exactly};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[

@@ -7,10 +7,10 @@ use crate::base::Millis;
 use crate::base::glob::Glob;
 use crate::base::privacy::UserData;
 use crate::control::config::LogLevel;
+use crate::protocol::spec::Arity::AtLeast;
 use crate::sentinel::Sentinel;
 use crate::sentinel::local::Local;
 use crate::sentinel::settings::{GroupSettings, Options, Refused, number};
-use crate::spec::Arity::AtLeast;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Row] = &[

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::network::{Machine, Packet, Socket};
 use crate::base::MonoMillis;
-use crate::resp::client::{self, Reply};
+use crate::protocol::resp::client::{self, Reply};
 use crate::sentinel::link::BOUNDS;
 
 pub struct Model {

@@ -27,7 +27,7 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use slotwise::base::words;
-use slotwise::command::rows;
+use slotwise::commands::rows;
 
 use self::differential::FAMILIES;
 use self::differential::grammar::{Form, Grammar};

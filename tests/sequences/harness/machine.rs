@@ -1,6 +1,6 @@
 //! A machine with no network, a disk in memory, and a clock that moves only when told to.
 
-#[path = "../../../src/node/simulator/disk.rs"]
+#[path = "../../../src/engine/core/simulator/disk.rs"]
 #[expect(dead_code, reason = "only the simulator makes the disk fail")]
 mod disk;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use slotwise::base::disk::Disk;
 use slotwise::base::{Clock, Endpoint, MonoMillis, ShardId};
-use slotwise::command::{Dialling, Host, Process, Wire, Work};
+use slotwise::commands::{Dialling, Host, Process, Wire, Work};
 use slotwise::control::Config;
 
 use self::disk::SimulatedDisk;

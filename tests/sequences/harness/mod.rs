@@ -25,8 +25,8 @@ pub mod support {
     pub use value::Value;
 }
 
-use slotwise::aof::write_command;
 use slotwise::base::{integer, words};
+use slotwise::formats::aof::write_command;
 
 use self::effect::Effect;
 pub use self::generator::generate;

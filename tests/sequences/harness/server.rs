@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use fastrand::Rng;
-use slotwise::aof::write_command;
 use slotwise::base::{Clock, ShardId};
-use slotwise::command::{Job, Peer};
+use slotwise::commands::{Job, Peer};
 use slotwise::control::config::Access;
 use slotwise::control::{Config, Control};
-use slotwise::node::{Action, Core, Server};
+use slotwise::engine::core::{Action, Core, Server};
+use slotwise::formats::aof::write_command;
 
 use super::CONNECTIONS;
 use super::machine::Machine;

@@ -1,0 +1,110 @@
+//! What any core can learn about a connection that another one owns.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Session;
+use crate::base::MonoMillis;
+use crate::base::sync::{AtomicBool, AtomicU64, Gauge, Mutex, Ordering, lock};
+use crate::engine::keyspace::Recipient;
+
+/// The two ends of a connection.
+#[derive(Debug, Clone, Default)]
+pub struct Peer {
+    pub address: String,
+    pub local_address: String,
+    pub descriptor: i32,
+    pub over_unix_socket: bool,
+    pub uses_tls: bool,
+    /// It comes from loopback or the Unix socket.
+    pub is_local: bool,
+}
+
+impl Peer {
+    /// The far end's address, without its port.
+    pub fn host(&self) -> &str {
+        let host = self.address.rsplit_once(':').map_or(&*self.address, |(host, _)| host);
+        host.trim_start_matches('[').trim_end_matches(']')
+    }
+}
+
+/// One connection, as `CLIENT LIST` shows it. Its router keeps this current at the end of a round.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Card {
+    // Written in every round, so kept together at the front.
+    pub active_at: Gauge,
+    /// One more than the number of the last command's row, or zero.
+    pub last_row: Gauge,
+    pub commands: Gauge,
+    pub bytes_in: Gauge,
+    pub bytes_out: Gauge,
+    pub input_len: Gauge,
+    pub output_len: Gauge,
+    /// Set by `CLIENT KILL`. None of its commands runs after that.
+    pub killed: AtomicBool,
+    /// Set by a synchronous flush, whose reply must wait until the keys are freed.
+    pub has_flushed: AtomicBool,
+    /// Set by whichever router finds it too large for `maxmemory-clients`.
+    pub evicted: AtomicBool,
+    /// The bytes that it counts for against that limit, while there is one.
+    pub charge: Gauge,
+
+    /// For the trackers that redirect to it.
+    pub has_gone: Arc<AtomicBool>,
+    pub recipient: Recipient,
+    pub connected_at: MonoMillis,
+    pub peer: Peer,
+    pub session: Mutex<Session>,
+}
+
+/// The cards of all connections, by id.
+#[derive(Debug, Default)]
+pub struct Clients {
+    register: Mutex<Register>,
+    evictions: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Register {
+    cards: BTreeMap<u64, Arc<Card>>,
+    last_id: u64,
+}
+
+impl Clients {
+    /// Gives a new connection its id, unless there are `limit` already.
+    pub fn admit(&self, limit: usize, card_for: impl FnOnce(u64) -> Card) -> Option<Arc<Card>> {
+        let mut register = lock(&self.register);
+        if register.cards.len() >= limit {
+            return None;
+        }
+        register.last_id += 1;
+        let card = Arc::new(card_for(register.last_id));
+        register.cards.insert(card.recipient.id, Arc::clone(&card));
+        Some(card)
+    }
+
+    pub fn remove(&self, id: u64) {
+        let card = lock(&self.register).cards.remove(&id);
+        card.inspect(|card| card.has_gone.store(true, Ordering::Relaxed));
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<Card>> {
+        lock(&self.register).cards.get(&id).cloned()
+    }
+
+    /// Tells the routers that a card has been marked as evicted.
+    pub fn note_eviction(&self) {
+        self.evictions.fetch_add(1, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn evictions(&self) -> u64 {
+        self.evictions.load(Ordering::Acquire)
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<Card>> {
+        lock(&self.register).cards.values().cloned().collect()
+    }
+}

@@ -1,0 +1,71 @@
+//! The four ways in which a client can name a deadline.
+
+use crate::base::UnixMillis;
+use crate::commands::CmdError;
+use crate::commands::parse::parse_int;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum TimeForm {
+    Seconds,
+    Millis,
+    UnixSeconds,
+    UnixMillis,
+}
+
+impl TimeForm {
+    /// The form that an upper-case option stands for.
+    #[inline]
+    pub(super) fn of_option(option: &[u8]) -> Option<Self> {
+        match option {
+            b"EX" => Some(Self::Seconds),
+            b"PX" => Some(Self::Millis),
+            b"EXAT" => Some(Self::UnixSeconds),
+            b"PXAT" => Some(Self::UnixMillis),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn deadline(self, time: i64, now: UnixMillis) -> Result<UnixMillis, CmdError> {
+        let millis = time.checked_mul(self.unit());
+        let deadline = millis.and_then(|millis| millis.checked_add(self.origin(now)));
+        deadline.map(UnixMillis).ok_or(CmdError::InvalidExpireTime)
+    }
+
+    /// Reads the time of an option such as `EX`, which unlike that of `EXPIRE` must be positive.
+    #[inline]
+    pub(super) fn parse(self, word: &[u8], now: UnixMillis) -> Result<UnixMillis, CmdError> {
+        match parse_int(word)? {
+            time @ 1.. => self.deadline(time, now),
+            _ => Err(CmdError::InvalidExpireTime),
+        }
+    }
+
+    /// A deadline in this form, to the nearest unit.
+    pub(super) fn express(self, deadline: UnixMillis, now: UnixMillis) -> i64 {
+        let millis = (deadline.0 - self.origin(now)).max(0);
+        millis / self.unit() + i64::from(millis % self.unit() * 2 >= self.unit())
+    }
+
+    /// As [`Self::express`], for the deadline of a field, which is after `now`.
+    pub(super) fn express_rounding_up(self, deadline: UnixMillis, now: UnixMillis) -> i64 {
+        (deadline.0 - self.origin(now) + self.unit() - 1) / self.unit()
+    }
+
+    #[inline]
+    fn unit(self) -> i64 {
+        if matches!(self, Self::Seconds | Self::UnixSeconds) { 1000 } else { 1 }
+    }
+
+    #[inline]
+    fn origin(self, now: UnixMillis) -> i64 {
+        if matches!(self, Self::Seconds | Self::Millis) { now.0 } else { 0 }
+    }
+}
+
+/// Whether giving a key this deadline deletes it instead. A key that already has a deadline lives
+/// through that millisecond.
+#[inline]
+pub(super) fn is_due(deadline: UnixMillis, now: UnixMillis) -> bool {
+    deadline <= now
+}

@@ -1,0 +1,53 @@
+//! Hash commands: arguments and replies. How a hash is stored is up to `types::Hash`.
+//!
+//! As in Redis, a command that reads a field by name removes it if it has expired, one that lists
+//! fields skips it, and `HLEN`, `HSET` and `HDEL` take no notice.
+
+pub(in crate::commands) mod expiry;
+mod options;
+pub(in crate::commands) mod read;
+pub(in crate::commands) mod write;
+
+use crate::commands::prelude::*;
+use crate::control::Config;
+use crate::storage::types::{Hash, PackedLimits};
+
+const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
+const UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
+const READS_AND_UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Update])];
+const VARIES: &[&str] = &["nondeterministic_output"];
+
+#[inline]
+fn limits(config: &Config) -> PackedLimits {
+    PackedLimits {
+        entries: config.hash_max_listpack_entries,
+        string_len: config.hash_max_listpack_value,
+    }
+}
+
+/// Gives the fields that were there. [`after_removal`] must follow.
+fn remove_fields<'n>(
+    ctx: &mut Ctx,
+    key: &[u8],
+    names: impl Iterator<Item = &'n [u8]>,
+) -> Result<Vec<&'n [u8]>, CmdError> {
+    let Some(hash) = ctx.db.write::<Hash>(key)? else { return Ok(Vec::new()) };
+    Ok(names.filter(|name| hash.remove(name)).collect())
+}
+
+/// Removes the key with the last of its fields.
+fn after_removal(
+    ctx: &mut Ctx,
+    key: &[u8],
+    removed: &[&[u8]],
+    changes: usize,
+) -> Result<(), CmdError> {
+    if !removed.is_empty() {
+        ctx.db.changed_fields(changes, key, "hdel", removed.iter().copied());
+        if ctx.db.peek::<Hash>(key)?.is_some_and(Hash::is_empty) {
+            ctx.db.remove_emptied(key)?;
+        }
+        ctx.db.review_field_deadlines(key)?;
+    }
+    Ok(())
+}

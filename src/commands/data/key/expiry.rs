@@ -1,0 +1,155 @@
+//! Commands that set and read the deadline of a key.
+
+use crate::base::UnixMillis;
+use crate::commands::data::deadline::{TimeForm, is_due};
+use crate::commands::prelude::*;
+use crate::storage::table::Entry;
+
+const CHANGED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
+const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
+
+#[rustfmt::skip]
+pub(in crate::commands) const COMMANDS: &[Command] = &[
+    Command::new("expire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Seconds)).keys(CHANGED)
+        .doc("1.0.0", "key seconds [NX | XX | GT | LT]", "Lets a key live for some seconds."),
+    Command::new("pexpire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Millis)).keys(CHANGED)
+        .doc("2.6.0", "key milliseconds [NX | XX | GT | LT]", "Lets a key live for some milliseconds."),
+    Command::new("expireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixSeconds)).keys(CHANGED)
+        .doc("1.2.0", "key unix-time-seconds [NX | XX | GT | LT]", "Lets a key live until a Unix time in seconds."),
+    Command::new("pexpireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixMillis)).keys(CHANGED)
+        .doc("2.6.0", "key unix-time-milliseconds [NX | XX | GT | LT]", "Lets a key live until a Unix time in milliseconds."),
+    Command::new("persist", Exactly(2), &[Write, Fast], persist).keys(CHANGED)
+        .doc("2.2.0", "key", "Takes away a key's deadline."),
+    Command::new("ttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Seconds)).keys(READ)
+        .tips(&["nondeterministic_output"])
+        .doc("1.0.0", "key", "Gives the seconds that a key has left."),
+    Command::new("pttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Millis)).keys(READ)
+        .tips(&["nondeterministic_output"])
+        .doc("2.6.0", "key", "Gives the milliseconds that a key has left."),
+    Command::new("expiretime", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::UnixSeconds)).keys(READ)
+        .doc("7.0.0", "key", "Gives a key's deadline as a Unix time in seconds."),
+    Command::new("pexpiretime", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::UnixMillis)).keys(READ)
+        .doc("7.0.0", "key", "Gives a key's deadline as a Unix time in milliseconds."),
+];
+
+fn expire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+    let [key, time] = args.fixed();
+    let condition = Condition::parse(args.slice(3..))?;
+    let deadline = form.deadline(parse_int(time)?, ctx.db.now())?;
+    let entry = ctx.db.entry(key, Intent::Write)?;
+    let allowed = entry.is_some_and(|entry| condition.allows(entry.deadline(), deadline));
+    if allowed {
+        set_deadline(ctx, key, deadline, args.slice(3..))?;
+    }
+    ctx.reply.flag(allowed);
+    Ok(Outcome::Done)
+}
+
+fn persist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let cleared = clear_deadline(ctx, args.at(1), Intent::Write)?;
+    ctx.reply.flag(cleared);
+    Ok(Outcome::Done)
+}
+
+fn ttl(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+    ctx.reply.integer(match ctx.db.entry(args.at(1), Intent::Inspect)?.map(Entry::deadline) {
+        None => -2,
+        Some(None) => -1,
+        Some(Some(deadline)) => form.express(deadline, ctx.db.now()),
+    });
+    Ok(Outcome::Done)
+}
+
+/// Gives an existing key a deadline, which is journalled as an absolute time with `conditions`.
+pub(in crate::commands) fn set_deadline(
+    ctx: &mut Ctx,
+    key: &[u8],
+    deadline: UnixMillis,
+    conditions: Args,
+) -> Result<(), CmdError> {
+    if is_due(deadline, ctx.db.horizon()) {
+        return delete_as_due(ctx, key);
+    }
+    ctx.db.locate(key, Intent::Internal)?.set_deadline(Some(deadline));
+    ctx.db.changed(key, Event::Generic("expire"));
+    ctx.db.journal_as(|record| {
+        record.word("PEXPIREAT").word(key).integer(deadline.0).words(conditions)
+    });
+    Ok(())
+}
+
+/// Whether the key had a deadline.
+pub(in crate::commands) fn clear_deadline(
+    ctx: &mut Ctx,
+    key: &[u8],
+    intent: Intent,
+) -> Result<bool, CmdError> {
+    let mut place = ctx.db.locate(key, intent)?;
+    let had_deadline = place.entry().and_then(Entry::deadline).is_some();
+    if had_deadline {
+        place.set_deadline(None);
+        ctx.db.changed(key, Event::Generic("persist"));
+        ctx.db.journal_as(|record| record.word("PERSIST").word(key));
+    }
+    Ok(had_deadline)
+}
+
+/// What a write comes to when the deadline that it gives is already due.
+pub(in crate::commands) fn delete_as_due(ctx: &mut Ctx, key: &[u8]) -> Result<(), CmdError> {
+    if ctx.db.delete(key)? {
+        ctx.db.changed(key, Event::Generic("del"));
+        ctx.db.journal_as(|record| record.word("DEL").word(key));
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Condition {
+    /// `NX`
+    has_none: bool,
+    /// `XX`
+    has_one: bool,
+    /// `GT`
+    later: bool,
+    /// `LT`
+    earlier: bool,
+}
+
+impl Condition {
+    fn parse(words: Args) -> Result<Self, CmdError> {
+        let mut condition = Self::default();
+        for word in words {
+            match &*keyword(word) {
+                b"NX" => condition.has_none = true,
+                b"XX" => condition.has_one = true,
+                b"GT" => condition.later = true,
+                b"LT" => condition.earlier = true,
+                _ => {
+                    // Redis echoes the word as a C string.
+                    let word = &word[..memchr::memchr(0, word).unwrap_or(word.len())];
+                    return Err(CmdError::joined(&[b"ERR Unsupported option ", word]));
+                }
+            }
+        }
+        let Self { has_none, has_one, later, earlier } = condition;
+        if has_none && (has_one || later || earlier) {
+            Err(CmdError::Text(
+                "ERR NX and XX, GT or LT options at the same time are not compatible",
+            ))
+        } else if later && earlier {
+            Err(CmdError::Text("ERR GT and LT options at the same time are not compatible"))
+        } else {
+            Ok(condition)
+        }
+    }
+
+    /// Having no deadline counts as having the latest one.
+    fn allows(&self, current: Option<UnixMillis>, new: UnixMillis) -> bool {
+        match current {
+            None => !self.has_one && !self.later,
+            Some(current) => {
+                !self.has_none && (!self.later || new > current) && (!self.earlier || new < current)
+            }
+        }
+    }
+}

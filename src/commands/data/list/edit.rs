@@ -1,0 +1,96 @@
+//! Commands that change the inside of a list.
+
+use std::iter::once;
+
+use super::{limit, note_removal, parse_directed, resolve, settle, span};
+use crate::commands::prelude::*;
+use crate::storage::types::{Element, End, List};
+
+#[rustfmt::skip]
+pub(in crate::commands) const COMMANDS: &[Command] = &[
+    Command::new("linsert", Exactly(5), &[Write, DenyOom], linsert)
+        .keys(&[KeySpec::at(1, &[Rw, Insert])])
+        .doc("2.2.0", "key <BEFORE | AFTER> pivot element", "Puts an element beside the first that equals a pivot."),
+    Command::new("lset", Exactly(4), &[Write, DenyOom], lset).quick()
+        .keys(&[KeySpec::at(1, &[Rw, Update])])
+        .doc("1.0.0", "key index element", "Replaces the element at an index."),
+    Command::new("lrem", Exactly(4), &[Write], lrem)
+        .keys(&[KeySpec::at(1, &[Rw, Delete])])
+        .doc("1.0.0", "key count element", "Removes some or all occurrences of an element."),
+    Command::new("ltrim", Exactly(4), &[Write], ltrim)
+        .keys(&[KeySpec::at(1, &[Rw, Delete])])
+        .doc("1.0.0", "key start stop", "Keeps only the elements between two indexes."),
+];
+
+fn linsert(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let ([key, side, pivot, text], limit) = (args.fixed(), limit(ctx));
+    let side = match &*keyword(side) {
+        b"BEFORE" => End::Head,
+        b"AFTER" => End::Tail,
+        _ => return Err(CmdError::Syntax),
+    };
+    let Some(list) = ctx.db.write::<List>(key)? else {
+        ctx.reply.count(0);
+        return Ok(Outcome::Done);
+    };
+    list.make_room(once(text), limit);
+    let pivot = Element::of(pivot);
+    let Some(pivot) = list.iter().position(|element| element == pivot) else {
+        ctx.reply.integer(-1);
+        return Ok(Outcome::Done);
+    };
+    list.insert_beside(pivot, side, text);
+    ctx.reply.count(list.len());
+    ctx.db.changed(key, Event::List("linsert"));
+    Ok(Outcome::Done)
+}
+
+fn lset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let ([key, index, text], limit) = (args.fixed(), limit(ctx));
+    let list = ctx.db.write::<List>(key)?.ok_or(CmdError::NoSuchKey)?;
+    let index = parse_int(index)?;
+    // As in Redis, even an index out of range can change the encoding.
+    list.make_room(once(text), limit);
+    list.replace(resolve(index, list.len()).ok_or(CmdError::IndexOutOfRange)?, text);
+    list.settle(limit);
+    ctx.db.changed(key, Event::List("lset"));
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let ([key, count, text], limit) = (args.fixed(), limit(ctx));
+    let (end, count) = match parse_int(count) {
+        // Redis 7.0 accepts it, and passes it on.
+        Ok(i64::MIN) if ctx.caller.is_trusted => (End::Tail, usize::MAX),
+        _ => parse_directed(count)?,
+    };
+    let mut removed = 0;
+    if let Some(list) = ctx.db.write::<List>(key)? {
+        removed = list.remove_equal(text, end, if count == 0 { usize::MAX } else { count });
+        if removed > 0 {
+            let emptied = settle(list, limit);
+            note_removal(ctx, key, "lrem", removed, emptied)?;
+        }
+    }
+    ctx.reply.count(removed);
+    Ok(Outcome::Done)
+}
+
+fn ltrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let ([key, start, stop], limit) = (args.fixed(), limit(ctx));
+    let (start, stop) = (parse_int(start)?, parse_int(stop)?);
+    if let Some(list) = ctx.db.write::<List>(key)? {
+        let len = list.len();
+        let kept = span(start, stop, len);
+        list.cut(End::Head, kept.start);
+        list.cut(End::Tail, len - kept.end);
+        let emptied = settle(list, limit);
+        note_removal(ctx, key, "ltrim", len - kept.len(), emptied)?;
+        if kept.len() == len {
+            ctx.db.journal_nothing();
+        }
+    }
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,201 @@
+//! Pushing, popping and moving at the ends of lists.
+
+use std::iter::once;
+
+use super::{limit, note_removal, reply_element, settle};
+use crate::commands::data::multi_pop::MultiPop;
+use crate::commands::prelude::*;
+use crate::storage::types::End::{self, Head, Tail};
+use crate::storage::types::{Element, List};
+
+const PUSHED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Insert])];
+const POPPED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Delete])];
+pub(super) const MOVED: &[KeySpec] = &[POPPED[0], KeySpec::at(2, &[Rw, Insert])];
+
+#[rustfmt::skip]
+pub(in crate::commands) const COMMANDS: &[Command] = &[
+    Command::new("lpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Head)).keys(PUSHED)
+        .doc("1.0.0", "key element [element ...]", "Adds elements at the head of a list."),
+    Command::new("rpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Tail)).keys(PUSHED)
+        .doc("1.0.0", "key element [element ...]", "Adds elements at the tail of a list."),
+    Command::new("lpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Head)).keys(PUSHED)
+        .doc("2.2.0", "key element [element ...]", "Adds elements at the head of a list, if there is one."),
+    Command::new("rpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Tail)).keys(PUSHED)
+        .doc("2.2.0", "key element [element ...]", "Adds elements at the tail of a list, if there is one."),
+    Command::new("lpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Head)).keys(POPPED)
+        .doc("1.0.0", "key [count]", "Takes elements from the head of a list."),
+    Command::new("rpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Tail)).keys(POPPED)
+        .doc("1.0.0", "key [count]", "Takes elements from the tail of a list."),
+    Command::new("lmpop", AtLeast(4), &[Write], lmpop).keys(&[KeySpec::counted(1, &[Rw, Access, Delete])])
+        .doc("7.0.0", "numkeys key [key ...] <LEFT | RIGHT> [COUNT count]",
+            "Takes elements from the first of several lists that has any."),
+    Command::new("lmove", Exactly(5), &[Write, DenyOom], lmove).keys(MOVED).quick()
+        .doc("6.2.0", "source destination <LEFT | RIGHT> <LEFT | RIGHT>",
+            "Moves an element from an end of one list to an end of another."),
+    Command::new("rpoplpush", Exactly(3), &[Write, DenyOom], |ctx, args| move_or_null(ctx, args, Tail, Head))
+        .keys(MOVED).quick()
+        .doc("1.2.0", "source destination", "Moves an element from the tail of one list to the head of another."),
+];
+
+pub(super) fn parse_end(word: &[u8]) -> Result<End, CmdError> {
+    match &*keyword(word) {
+        b"LEFT" => Ok(Head),
+        b"RIGHT" => Ok(Tail),
+        _ => Err(CmdError::Syntax),
+    }
+}
+
+#[inline]
+fn push_event(end: End) -> Event {
+    Event::List(if end == Head { "lpush" } else { "rpush" })
+}
+
+#[inline]
+fn pop_event(end: End) -> &'static str {
+    if end == Head { "lpop" } else { "rpop" }
+}
+
+pub(super) fn pop_command(end: End) -> &'static str {
+    if end == Head { "LPOP" } else { "RPOP" }
+}
+
+#[inline]
+fn push(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+    let (key, limit) = (args.at(1), limit(ctx));
+    let list = ctx.db.write_or_create::<List>(key)?;
+    list.push(end, args.slice(2..), limit);
+    ctx.reply.count(list.len());
+    ctx.db.changed_by(args.len() - 2, key, push_event(end));
+    Ok(Outcome::Done)
+}
+
+fn pushx(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+    if ctx.db.locate(args.at(1), Intent::Internal)?.exists() {
+        return push(ctx, args, end);
+    }
+    ctx.reply.count(0);
+    Ok(Outcome::Done)
+}
+
+/// The reply of a command that pops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Popped {
+    /// The element alone.
+    One,
+    /// An array of up to this many.
+    Many(usize),
+}
+
+/// Pops into the reply, after the key if it is `named`. Says how many, if there is a list.
+#[inline(always)]
+pub(super) fn pop_from(
+    ctx: &mut Ctx,
+    key: &[u8],
+    end: End,
+    popped: Popped,
+    named: bool,
+) -> Result<Option<usize>, CmdError> {
+    let limit = limit(ctx);
+    let Some(list) = ctx.db.write::<List>(key)? else { return Ok(None) };
+    if named {
+        ctx.reply.array(2);
+        ctx.reply.bulk(key);
+    }
+    let mut count = 1;
+    if let Popped::Many(most) = popped {
+        count = most.min(list.len());
+        ctx.reply.array(count);
+    }
+    let reply = |element| reply_element(ctx.reply, element);
+    match end {
+        Head => list.iter().take(count).for_each(reply),
+        Tail => list.iter().rev().take(count).for_each(reply),
+    }
+    if count > 0 {
+        list.cut(end, count);
+        let emptied = settle(list, limit);
+        note_removal(ctx, key, pop_event(end), count, emptied)?;
+    }
+    Ok(Some(count))
+}
+
+#[inline]
+fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+    let popped = match args.len() {
+        2 => Popped::One,
+        3 => {
+            let count = parse_int(args.at(2)).ok().and_then(|count| count.try_into().ok());
+            Popped::Many(count.ok_or(CmdError::NotPositive)?)
+        }
+        _ => return Err(CmdError::Arity),
+    };
+    match pop_from(ctx, args.at(1), end, popped, false)? {
+        None if popped == Popped::One => ctx.reply.null(),
+        None => ctx.reply.null_array(),
+        Some(_) => {}
+    }
+    Ok(Outcome::Done)
+}
+
+impl MultiPop<'_, End> {
+    /// Whether any key had a list.
+    pub(super) fn serve(&self, ctx: &mut Ctx) -> Result<bool, CmdError> {
+        for key in self.keys {
+            if let Some(count) = pop_from(ctx, key, self.end, Popped::Many(self.count), true)? {
+                ctx.db.journal_as(|record| {
+                    record.word(pop_command(self.end)).word(key).integer(count)
+                });
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn lmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    if !MultiPop::parse(args.slice(1..), parse_end)?.serve(ctx)? {
+        ctx.reply.null_array();
+    }
+    Ok(Outcome::Done)
+}
+
+fn lmove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    move_or_null(ctx, args, parse_end(args.at(3))?, parse_end(args.at(4))?)
+}
+
+fn move_or_null(ctx: &mut Ctx, args: Args, from: End, to: End) -> Result<Outcome, CmdError> {
+    if !move_element(ctx, args, from, to)? {
+        ctx.reply.null();
+    }
+    Ok(Outcome::Done)
+}
+
+/// Moves between the command's first two keys and replies, unless there is no source.
+pub(super) fn move_element(
+    ctx: &mut Ctx,
+    args: Args,
+    from: End,
+    to: End,
+) -> Result<bool, CmdError> {
+    let ([source, destination], limit) = (args.fixed(), limit(ctx));
+    let outermost = ctx.db.write::<List>(source)?.and_then(|list| match from {
+        Head => list.iter().next(),
+        Tail => list.iter().next_back(),
+    });
+    let Some(text) = outermost.map(Element::to_vec) else { return Ok(false) };
+
+    // A rotation pops first, so that a full list keeps its encoding.
+    let rotates = source == destination;
+    let list = ctx.db.write_or_create::<List>(destination)?;
+    list.cut(from, rotates.into());
+    list.push(to, once(&text[..]), limit);
+    ctx.db.also_changed(destination, push_event(to));
+
+    let list = ctx.db.locate(source, Intent::Internal)?.into_value::<List>()?;
+    let list = list.expect("the source has just been read");
+    list.cut(from, (!rotates).into());
+    let emptied = settle(list, limit);
+    note_removal(ctx, source, pop_event(from), 1, emptied)?;
+    ctx.reply.bulk(text);
+    Ok(true)
+}

@@ -1,0 +1,68 @@
+//! List commands: arguments and replies. How a list is stored is up to `types::List`.
+
+pub(in crate::commands) mod blocking;
+pub(in crate::commands) mod edit;
+pub(in crate::commands) mod ends;
+pub(in crate::commands) mod read;
+
+use std::ops::Range;
+
+use crate::commands::prelude::*;
+use crate::protocol::resp::Replies;
+use crate::storage::types::{Element, End, List, ListLimit};
+
+#[inline]
+fn limit(ctx: &Ctx) -> ListLimit {
+    ListLimit(ctx.config.list_max_listpack_size)
+}
+
+#[inline(always)]
+fn reply_element(reply: &mut Replies, element: Element) {
+    match element {
+        Element::Integer(value) => reply.bulk_integer(value),
+        Element::Text(text) => reply.bulk(text),
+    }
+}
+
+/// A negative index counts from the tail.
+#[inline]
+fn resolve(index: i64, len: usize) -> Option<usize> {
+    let index = if index < 0 { index + len as i64 } else { index };
+    usize::try_from(index).ok().filter(|index| *index < len)
+}
+
+/// The part of a list from `start` to `stop`, both included.
+#[inline]
+fn span(start: i64, stop: i64, len: usize) -> Range<usize> {
+    let from_head = |index: i64| if index < 0 { index + len as i64 } else { index };
+    let end = from_head(stop).saturating_add(1).clamp(0, len as i64);
+    from_head(start).clamp(0, end) as usize..end as usize
+}
+
+/// A count whose sign picks the end to start from.
+fn parse_directed(word: &[u8]) -> Result<(End, usize), CmdError> {
+    let count = parse_int_in(word, -i64::MAX..=i64::MAX)?;
+    Ok((if count < 0 { End::Tail } else { End::Head }, count.unsigned_abs() as usize))
+}
+
+/// Settles a list that has lost elements, and says whether it is now empty.
+#[inline]
+fn settle(list: &mut List, limit: ListLimit) -> bool {
+    list.settle(limit);
+    list.is_empty()
+}
+
+#[inline]
+fn note_removal(
+    ctx: &mut Ctx,
+    key: &[u8],
+    event: &'static str,
+    removed: usize,
+    emptied: bool,
+) -> Result<(), CmdError> {
+    ctx.db.changed_by(removed, key, Event::List(event));
+    if emptied {
+        ctx.db.remove_emptied(key)?;
+    }
+    Ok(())
+}

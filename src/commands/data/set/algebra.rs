@@ -1,0 +1,138 @@
+//! Intersections, unions and differences of sets.
+
+use std::ptr;
+
+use super::{UNORDERED, limits, reply_members};
+use crate::base::integer;
+use crate::commands::prelude::*;
+use crate::engine::keyspace::Keyspace;
+use crate::protocol::resp::Aggregate;
+use crate::storage::table::Entry;
+use crate::storage::types::{Set, SetLimits, SetMember, Value};
+
+const SOURCES: &[KeySpec] = &[KeySpec::from(1, &[Ro, Access])];
+const STORES: &[KeySpec] = &[KeySpec::at(1, &[Ow, Update]), KeySpec::from(2, &[Ro, Access])];
+
+#[rustfmt::skip]
+pub(in crate::commands) const COMMANDS: &[Command] = &[
+    Command::new("sinter", AtLeast(2), &[ReadOnly], sinter).keys(SOURCES).tips(UNORDERED)
+        .doc("1.0.0", "key [key ...]", "Lists the members that all the sets have."),
+    Command::new("sintercard", AtLeast(3), &[ReadOnly], sintercard).keys(&[KeySpec::counted(1, &[Ro, Access])])
+        .doc("7.0.0", "numkeys key [key ...] [LIMIT limit]", "Counts the members that all the sets have."),
+    Command::new("sunion", AtLeast(2), &[ReadOnly], |ctx, args| list(ctx, args, union)).keys(SOURCES).tips(UNORDERED)
+        .doc("1.0.0", "key [key ...]", "Lists the members that any of the sets has."),
+    Command::new("sdiff", AtLeast(2), &[ReadOnly], |ctx, args| list(ctx, args, difference)).keys(SOURCES).tips(UNORDERED)
+        .doc("1.0.0", "key [key ...]", "Lists the members that only the first set has."),
+    Command::new("sinterstore", AtLeast(3), &[Write, DenyOom], |ctx, args| store(ctx, args, intersection, "sinterstore")).keys(STORES)
+        .doc("1.0.0", "destination key [key ...]", "Makes a set of the members that all the sets have."),
+    Command::new("sunionstore", AtLeast(3), &[Write, DenyOom], |ctx, args| store(ctx, args, union, "sunionstore")).keys(STORES)
+        .doc("1.0.0", "destination key [key ...]", "Makes a set of the members that any of the sets has."),
+    Command::new("sdiffstore", AtLeast(3), &[Write, DenyOom], |ctx, args| store(ctx, args, difference, "sdiffstore")).keys(STORES)
+        .doc("1.0.0", "destination key [key ...]", "Makes a set of the members that only the first set has."),
+];
+
+/// Fills an empty set from others, of which the missing ones are `None`.
+type Operation = fn(&[Option<&Set>], &mut Set, SetLimits);
+
+fn sources<'d>(db: &'d mut Keyspace, keys: Args) -> Result<Vec<Option<&'d Set>>, CmdError> {
+    for key in keys {
+        db.read::<Set>(key)?;
+    }
+    Ok(keys.map(|key| db.peek(key)).collect::<Result<_, _>>()?)
+}
+
+/// The sets that exist, each once, from the smallest to the largest.
+fn distinct<'s>(sets: &[Option<&'s Set>]) -> Vec<&'s Set> {
+    let mut sets: Vec<_> = sets.iter().copied().flatten().collect();
+    sets.sort_by_key(|set| (set.len(), ptr::from_ref(*set)));
+    sets.dedup_by_key(|set| ptr::from_ref(*set));
+    sets
+}
+
+fn common<'s>(sets: &[Option<&'s Set>]) -> impl Iterator<Item = SetMember<'s>> {
+    let sets = if sets.iter().all(Option::is_some) { distinct(sets) } else { Vec::new() };
+    let candidates = sets.first().copied().into_iter().flat_map(Set::iter);
+    candidates.filter(move |member| sets[1..].iter().all(|set| set.contains(member)))
+}
+
+fn intersection(sets: &[Option<&Set>], result: &mut Set, limits: SetLimits) {
+    common(sets).for_each(|member| _ = result.insert(&member, limits));
+}
+
+fn union(sets: &[Option<&Set>], result: &mut Set, limits: SetLimits) {
+    for set in distinct(sets) {
+        set.iter().for_each(|member| _ = result.insert(&member, limits));
+    }
+}
+
+fn difference(sets: &[Option<&Set>], result: &mut Set, limits: SetLimits) {
+    let Some(first) = sets[0] else { return };
+    let others = distinct(&sets[1..]);
+    // Probing every other set for each member is quadratic when they are many and small.
+    let (small, large) = others.split_at(others.partition_point(|set| set.len() < first.len() / 2));
+    let is_kept = |member: &SetMember| !large.iter().rev().any(|set| set.contains(member));
+    first.iter().filter(is_kept).for_each(|member| _ = result.insert(&member, limits));
+    small.iter().flat_map(|set| set.iter()).for_each(|member| _ = result.remove(&member));
+}
+
+fn combine(
+    ctx: &mut Ctx,
+    name: &[u8],
+    keys: Args,
+    operation: Operation,
+) -> Result<Entry, CmdError> {
+    let mut result = Set::empty(name);
+    operation(&sources(&mut ctx.db, keys)?, Set::view_mut(&mut result), limits(ctx.config));
+    Ok(result)
+}
+
+fn list(ctx: &mut Ctx, args: Args, operation: Operation) -> Result<Outcome, CmdError> {
+    let result = combine(ctx, b"", args.slice(1..), operation)?;
+    reply_members(ctx.reply, Some(Set::view(&result)));
+    Ok(Outcome::Done)
+}
+
+fn store(
+    ctx: &mut Ctx,
+    args: Args,
+    operation: Operation,
+    event: &'static str,
+) -> Result<Outcome, CmdError> {
+    let destination = args.at(1);
+    let result = combine(ctx, destination, args.slice(2..), operation)?;
+    let len = Set::view(&result).len();
+    if len > 0 {
+        ctx.db.locate(destination, Intent::Write)?.put(result);
+        ctx.db.changed(destination, Event::Set(event));
+    } else if ctx.db.delete(destination)? {
+        ctx.db.changed(destination, Event::Generic("del"));
+    }
+    ctx.reply.count(len);
+    Ok(Outcome::Done)
+}
+
+fn sinter(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let (sets, start) = (sources(&mut ctx.db, args.slice(1..))?, ctx.reply.position());
+    let count = common(&sets).inspect(|member| ctx.reply.bulk(member)).count();
+    ctx.reply.enclose(start, Aggregate::Set, count);
+    Ok(Outcome::Done)
+}
+
+fn sintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let natural = |word| usize::try_from(integer::parse(word)?).ok();
+    let count = natural(args.at(1)).filter(|&count| count > 0);
+    let count = count.ok_or(CmdError::Text("ERR numkeys should be greater than 0"))?;
+    if count > args.len() - 2 {
+        return Err(CmdError::Text("ERR Number of keys can't be greater than number of args"));
+    }
+    let (mut words, mut limit) = (args.slice(2 + count..), 0);
+    while let Some(word) = words.next() {
+        let (b"LIMIT", Some(number)) = (&*keyword(word), words.next()) else {
+            return Err(CmdError::Syntax);
+        };
+        limit = natural(number).ok_or(CmdError::Text("ERR LIMIT can't be negative"))?;
+    }
+    let sets = sources(&mut ctx.db, args.slice(2..2 + count))?;
+    ctx.reply.count(common(&sets).take(if limit == 0 { usize::MAX } else { limit }).count());
+    Ok(Outcome::Done)
+}

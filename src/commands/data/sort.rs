@@ -1,0 +1,268 @@
+//! `SORT` and `SORT_RO`.
+
+use crate::base::collation;
+use crate::base::{ShardMap, ShardSet, Slot, double, slot_of_pattern};
+use crate::commands::prelude::*;
+use crate::engine::keyspace::Keyspace;
+use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
+use crate::storage::table::{Entry, Kind};
+use crate::storage::types::{End, Hash, List, ListLimit, Set, SortedSet, Str, Value, packed};
+
+const SOURCE: KeySpec = KeySpec::at(1, &[Ro, Access]);
+const PATTERNS: KeySpec = KeySpec::new(Begin::Unknown, Find::Unknown, &[Ro, Access]);
+const DESTINATION: KeySpec = KeySpec::new(Begin::Unknown, Find::Unknown, &[Ow, Update]);
+const CATEGORIES: &[Category] =
+    &[Category::Set, Category::SortedSet, Category::List, Category::Dangerous];
+
+/// Each `GET` multiplies the work and the result, so their product with the elements is limited.
+const MOST_VALUES: usize = 100_000_000;
+const MOST_RESULT_BYTES: usize = 4 << 30;
+const TOO_LARGE: CmdError = CmdError::Text("ERR the result of SORT is too large");
+const BY_DENIED: CmdError =
+    CmdError::Text("ERR BY option of SORT denied due to insufficient ACL permissions.");
+const GET_DENIED: CmdError =
+    CmdError::Text("ERR GET option of SORT denied due to insufficient ACL permissions.");
+
+#[rustfmt::skip]
+pub(in crate::commands) const COMMANDS: &[Command] = &[
+    Command::new("sort", AtLeast(2), &[Write, DenyOom], |ctx, args| sort(ctx, args, true))
+        .keys(&[SOURCE, PATTERNS, DESTINATION]).key_finder(find_keys)
+        .route(Route::Chosen(shards)).only_categories(CATEGORIES)
+        .doc("1.0.0", "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA] \
+            [STORE destination]", "Sorts the elements of a list, set or sorted set, and gives or stores them."),
+    Command::new("sort_ro", AtLeast(2), &[ReadOnly], |ctx, args| sort(ctx, args, false))
+        .keys(&[SOURCE, PATTERNS]).key_finder(find_source)
+        .route(Route::Chosen(shards)).only_categories(CATEGORIES)
+        .doc("7.0.0", "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA]",
+            "Does SORT without STORE."),
+];
+
+#[derive(Default)]
+struct Options<'a> {
+    descending: bool,
+    alphabetic: bool,
+    unsorted: bool,
+    /// It comes from a primary or a file. Redis 7 takes an empty score as 0, and skips leading space.
+    is_lenient: bool,
+    offset: usize,
+    count: Option<usize>,
+    by: Option<&'a [u8]>,
+    gets: Vec<&'a [u8]>,
+    /// The index of the destination.
+    store: Option<usize>,
+}
+
+impl<'a> Options<'a> {
+    /// At a mistake, the options before it stay set.
+    fn read(&mut self, args: Args<'a>, may_store: bool, may_look_up: bool) -> Result<(), CmdError> {
+        let mut rest = args.slice(2..);
+        while let Some(option) = rest.next() {
+            match &*keyword(option) {
+                b"ASC" => self.descending = false,
+                b"DESC" => self.descending = true,
+                b"ALPHA" => self.alphabetic = true,
+                b"LIMIT" if let Some((offset, count)) = rest.next().zip(rest.next()) => {
+                    self.offset = parse_int(offset)?.max(0) as usize;
+                    self.count = parse_int(count)?.try_into().ok();
+                }
+                b"STORE" if may_store && rest.next().is_some() => {
+                    self.store = Some(args.len() - rest.len() - 1)
+                }
+                b"BY" if !may_look_up && rest.get(0).is_some_and(|by| by.contains(&b'*')) => {
+                    return Err(BY_DENIED);
+                }
+                b"GET" if !may_look_up && !rest.is_empty() => return Err(GET_DENIED),
+                b"BY" if let Some(pattern) = rest.next() => {
+                    self.by = Some(pattern);
+                    self.unsorted |= !pattern.contains(&b'*');
+                }
+                b"GET" if let Some(pattern) = rest.next() => self.gets.push(pattern),
+                _ => return Err(CmdError::Syntax),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_slots(&self, slot: Slot) -> Result<(), CmdError> {
+        let by =
+            self.by.iter().filter(|pattern| pattern.contains(&b'*')).map(|pattern| ("BY", pattern));
+        let gets =
+            self.gets.iter().filter(|pattern| **pattern != b"#").map(|pattern| ("GET", pattern));
+        match by.chain(gets).find(|(_, pattern)| slot_of_pattern(pattern) != Some(slot)) {
+            None => Ok(()),
+            Some((option, _)) => Err(CmdError::formatted(format!(
+                "ERR {option} option of SORT denied in Cluster mode when keys formed by the pattern may be in different slots."
+            ))),
+        }
+    }
+
+    fn for_planning(args: Args<'a>) -> Self {
+        let mut options = Self::default();
+        _ = options.read(args, true, true);
+        options
+    }
+}
+
+fn find_source(_: Args, found: &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed> {
+    found(1, SOURCE.flags);
+    Ok(())
+}
+
+fn find_keys(args: Args, found: &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed> {
+    find_source(args, found)?;
+    Options::for_planning(args).store.inspect(|index| found(*index, DESTINATION.flags));
+    Ok(())
+}
+
+fn shards(args: Args, map: ShardMap) -> ShardSet {
+    let options = Options::for_planning(args);
+    if options.by.iter().chain(&options.gets).any(|pattern| pattern.contains(&b'*')) {
+        return map.all();
+    }
+    [1].into_iter().chain(options.store).map(|index| map.shard_of(args.at(index))).collect()
+}
+
+/// The string, or after `->` the field of a hash, at the key that has `element` for its `*`.
+fn look_up<'a>(
+    db: &'a mut Keyspace,
+    pattern: &[u8],
+    element: &'a [u8],
+    key: &mut Vec<u8>,
+) -> Result<Option<&'a [u8]>, CmdError> {
+    let Some(star) = memchr::memchr(b'*', pattern) else {
+        return Ok((pattern == b"#").then_some(element));
+    };
+    let (suffix, now) = (&pattern[star + 1..], db.now());
+    let arrow = suffix.windows(2).position(|two| two == b"->").filter(|at| at + 2 < suffix.len());
+    key.clear();
+    for piece in [&pattern[..star], element, &suffix[..arrow.unwrap_or(suffix.len())]] {
+        key.extend_from_slice(piece);
+    }
+    Ok(db.entry(key, Intent::Read)?.and_then(|entry| match (entry.kind(), arrow) {
+        (Kind::String, None) => Some(Str::view(entry).bytes()),
+        (Kind::Hash, Some(at)) => Hash::view(entry).get(&suffix[at + 2..], now),
+        _ => None,
+    }))
+}
+
+/// The elements, packed in the collection's own order.
+fn elements_of(entry: &Entry) -> Result<Vec<u8>, CmdError> {
+    let (mut all, mut digits) = (Vec::new(), itoa::Buffer::new());
+    let mut add = |element: &[u8]| packed::push(&mut all, element);
+    match entry.kind() {
+        Kind::List => List::view(entry).iter().for_each(|element| add(element.text(&mut digits))),
+        Kind::Set => Set::view(entry).iter().for_each(|member| add(member.as_ref())),
+        Kind::SortedSet => SortedSet::view(entry).iter().for_each(|(member, _)| add(member)),
+        _ => return Err(CmdError::WrongType),
+    }
+    Ok(all)
+}
+
+fn score(mut text: &[u8], is_lenient: bool) -> Result<f64, CmdError> {
+    const NOT_NUMERIC: &str = "ERR One or more scores can't be converted into double";
+    if is_lenient {
+        text = if text.is_empty() { b"0" } else { text.trim_ascii_start() };
+    }
+    // Adding zero makes -0 equal to 0.
+    double::parse(text).map(|score| score + 0.0).ok_or(CmdError::Text(NOT_NUMERIC))
+}
+
+fn arrange(
+    db: &mut Keyspace,
+    elements: &mut Vec<&[u8]>,
+    options: &Options,
+) -> Result<(), CmdError> {
+    let (by, mut key) = (options.by.unwrap_or(b"#"), Vec::new());
+    let directed =
+        |order: std::cmp::Ordering| if options.descending { order.reverse() } else { order };
+    // What is stored must be the same on a replica, whatever its locale.
+    let collates = options.store.is_none() && !collation::is_bytewise();
+    if !options.alphabetic {
+        let mut scored = Vec::with_capacity(elements.len());
+        for element in elements.drain(..) {
+            let weight = look_up(db, by, element, &mut key)?;
+            scored.push((weight.map_or(Ok(0.0), |it| score(it, options.is_lenient))?, element));
+        }
+        scored.sort_unstable_by(|a, b| directed(a.0.total_cmp(&b.0).then_with(|| a.1.cmp(b.1))));
+        elements.extend(scored.iter().map(|(_, element)| *element));
+    } else if options.by.is_none() && !collates {
+        elements.sort_unstable_by(|a, b| directed(a.cmp(b)));
+    } else {
+        let (mut weighted, mut size) = (Vec::with_capacity(elements.len()), 0);
+        for element in elements.drain(..) {
+            let weight = look_up(db, by, element, &mut key)?;
+            count_bytes(&mut size, weight)?;
+            let weight =
+                weight.map(|it| if collates { collation::sort_key(it) } else { it.into() });
+            weighted.push((weight, element));
+        }
+        weighted.sort_by(|a, b| directed(a.0.cmp(&b.0)));
+        elements.extend(weighted.iter().map(|(_, element)| *element));
+    }
+    Ok(())
+}
+
+fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> {
+    *total += value.map_or(0, <[u8]>::len);
+    if *total > MOST_RESULT_BYTES { Err(TOO_LARGE) } else { Ok(()) }
+}
+
+fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
+    let mut options = Options { is_lenient: ctx.caller.is_trusted, ..Options::default() };
+    let may_look_up = ctx.may_read_every_key(if may_store { "sort" } else { "sort_ro" }, args);
+    options.read(args, may_store, may_look_up)?;
+    if ctx.config.cluster_enabled {
+        options.check_slots(Slot::of(args.at(1)))?;
+    }
+    let source = ctx.db.entry(args.at(1), Intent::Read)?;
+    let is_set = source.is_some_and(|entry| entry.is(Kind::Set));
+    let packed = source.map(elements_of).transpose()?.unwrap_or_default();
+    let mut elements: Vec<_> = packed::Reader::new(&packed).collect();
+
+    // A set's own order would not be the same where the journal is replayed, or a script is run again.
+    let is_repeatable = options.store.is_some() || ctx.is_in_script;
+    if is_set && is_repeatable {
+        elements.sort_unstable();
+    }
+    if !options.unsorted {
+        arrange(&mut ctx.db, &mut elements, &options)?;
+    } else if options.descending && (!is_set || is_repeatable) {
+        elements.reverse();
+    }
+    let elements = elements.iter().skip(options.offset).take(options.count.unwrap_or(usize::MAX));
+    let gets = if options.gets.is_empty() { &[&b"#"[..]][..] } else { &options.gets };
+    let count = elements.len().saturating_mul(gets.len());
+    if gets.len() > 1 && count > MOST_VALUES {
+        return Err(TOO_LARGE);
+    }
+
+    let (destination, limit) =
+        (options.store.map(|at| args.at(at)), ListLimit(ctx.config.list_max_listpack_size));
+    let (mut stored, mut key, mut size) = (destination.map(List::empty), Vec::new(), 0);
+    if stored.is_some() {
+        ctx.reply.count(count)
+    } else {
+        ctx.reply.array(count)
+    }
+    for (element, pattern) in
+        elements.flat_map(|element| gets.iter().map(move |get| (element, get)))
+    {
+        let value = look_up(&mut ctx.db, pattern, element, &mut key)?;
+        count_bytes(&mut size, value)?;
+        match &mut stored {
+            Some(list) => {
+                List::view_mut(list).push(End::Tail, [value.unwrap_or_default()].into_iter(), limit)
+            }
+            None => ctx.reply.bulk_or_null(value),
+        }
+    }
+    if let Some((key, list)) = destination.zip(stored) {
+        if count > 0 {
+            ctx.db.locate(key, Intent::Write)?.put(list);
+            ctx.db.changed_by(count, key, Event::List("sortstore"));
+        } else if ctx.db.delete(key)? {
+            ctx.db.changed(key, Event::Generic("del"));
+        }
+    }
+    Ok(Outcome::Done)
+}

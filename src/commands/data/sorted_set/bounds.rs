@@ -1,0 +1,96 @@
+//! The two ends of a range, by rank, by score or by member.
+
+use std::ops::Range;
+
+use crate::base::double;
+use crate::commands::prelude::*;
+use crate::storage::types::SortedSet;
+use crate::storage::types::sorted_set::Cut;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum By {
+    Rank,
+    Score,
+    Member,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Bounds<'a> {
+    /// Both are included, and count from the end if negative.
+    Ranks(i64, i64),
+    Cuts(Cut<'a>, Cut<'a>),
+}
+
+impl<'a> Bounds<'a> {
+    pub(super) fn parse(by: By, min: &'a [u8], max: &'a [u8]) -> Result<Self, CmdError> {
+        let (cuts, error) = match by {
+            By::Rank => return Ok(Self::Ranks(parse_int(min)?, parse_int(max)?)),
+            By::Score => (
+                score_cut(min, Cut::BeforeScore, Cut::AfterScore).zip(score_cut(
+                    max,
+                    Cut::AfterScore,
+                    Cut::BeforeScore,
+                )),
+                "ERR min or max is not a float",
+            ),
+            By::Member => (
+                member_cut(min, Cut::BeforeMember, Cut::AfterMember).zip(member_cut(
+                    max,
+                    Cut::AfterMember,
+                    Cut::BeforeMember,
+                )),
+                "ERR min or max not valid string range item",
+            ),
+        };
+        cuts.map(|(from, to)| Self::Cuts(from, to)).ok_or(CmdError::Text(error))
+    }
+
+    pub(super) fn ranks_in(self, set: &SortedSet) -> Range<usize> {
+        match self {
+            Self::Cuts(from, to) => set.ranks_between(from, to),
+            Self::Ranks(start, stop) => {
+                let len = set.len() as i64;
+                let from_front = |index: i64| if index < 0 { index + len } else { index };
+                let end = from_front(stop).clamp(-1, len - 1) + 1;
+                from_front(start).clamp(0, end) as usize..end as usize
+            }
+        }
+    }
+}
+
+fn score_cut<'a>(
+    word: &[u8],
+    inclusive: fn(f64) -> Cut<'a>,
+    exclusive: fn(f64) -> Cut<'a>,
+) -> Option<Cut<'a>> {
+    match word {
+        [b'(', number @ ..] => lenient_double(number).map(exclusive),
+        number => lenient_double(number).map(inclusive),
+    }
+}
+
+/// Unlike a score, a bound is whatever C's `strtod` takes: it ends at a zero byte, and it may be
+/// empty, start with spaces or be out of range.
+fn lenient_double(word: &[u8]) -> Option<f64> {
+    double::parse(word).or_else(|| match word.split(|&byte| byte == 0).next()? {
+        [] => Some(0.0),
+        text => double::parse(text.trim_ascii_start()).or_else(|| {
+            let number: f64 = str::from_utf8(text.trim_ascii_start()).ok()?.parse().ok()?;
+            (!number.is_nan()).then_some(number)
+        }),
+    })
+}
+
+fn member_cut<'a>(
+    word: &'a [u8],
+    inclusive: fn(&'a [u8]) -> Cut<'a>,
+    exclusive: fn(&'a [u8]) -> Cut<'a>,
+) -> Option<Cut<'a>> {
+    match word {
+        [b'-'] | [b'-', 0, ..] => Some(Cut::Start),
+        [b'+'] | [b'+', 0, ..] => Some(Cut::End),
+        [b'[', member @ ..] => Some(inclusive(member)),
+        [b'(', member @ ..] => Some(exclusive(member)),
+        _ => None,
+    }
+}

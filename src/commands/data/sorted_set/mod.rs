@@ -1,0 +1,101 @@
+//! Sorted-set commands: arguments and replies. How a set is stored is up to `types::SortedSet`.
+
+pub(in crate::commands) mod add;
+pub(in crate::commands) mod algebra;
+mod bounds;
+mod input;
+pub(in crate::commands) mod members;
+pub(in crate::commands) mod pop;
+pub(in crate::commands) mod range;
+
+use crate::commands::prelude::*;
+use crate::control::Config;
+use crate::protocol::resp::{Aggregate, Replies};
+use crate::storage::table::Entry;
+use crate::storage::types::sorted_set::{Limits, Pair};
+use crate::storage::types::{SortedSet, Value};
+
+#[inline]
+fn limits(config: &Config) -> Limits {
+    Limits { members: config.zset_max_listpack_entries, member_len: config.zset_max_listpack_value }
+}
+
+/// Puts pairs in the order of a sorted set.
+fn sort(pairs: &mut [Pair]) {
+    // Adding zero makes -0 and 0 a tie.
+    pairs.sort_unstable_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(b.0)));
+}
+
+/// A sorted set of distinct members in any order.
+pub(super) fn collect(key: &[u8], mut pairs: Vec<Pair>, config: &Config) -> Entry {
+    sort(&mut pairs);
+    let mut limits = limits(config);
+    // Converting midway would lose the sign of any -0 before it.
+    if pairs.iter().any(|(member, _)| member.len() > limits.member_len) {
+        limits.members = 0;
+    }
+    SortedSet::entry(key, pairs.into_iter(), limits)
+}
+
+/// Replaces `key` with a new sorted set, or deletes it if that is empty, and replies with the size.
+pub(super) fn store(
+    ctx: &mut Ctx,
+    key: &[u8],
+    entry: Entry,
+    event: &'static str,
+) -> Result<Outcome, CmdError> {
+    let len = SortedSet::view(&entry).len();
+    if len > 0 {
+        ctx.db.locate(key, Intent::Write)?.put(entry);
+        ctx.db.changed(key, Event::SortedSet(event));
+    } else if ctx.db.delete(key)? {
+        ctx.db.changed(key, Event::Generic("del"));
+    }
+    ctx.reply.count(len);
+    Ok(Outcome::Done)
+}
+
+/// What follows the removal of members from the set at `key`.
+fn shrank(
+    ctx: &mut Ctx,
+    key: &[u8],
+    event: &'static str,
+    removed: usize,
+    left: usize,
+) -> Result<(), CmdError> {
+    ctx.db.changed_by(removed, key, Event::SortedSet(event));
+    if left == 0 {
+        ctx.db.remove_emptied(key)?;
+    }
+    Ok(())
+}
+
+fn reply_pairs<'a>(
+    reply: &mut Replies,
+    pairs: impl ExactSizeIterator<Item = Pair<'a>>,
+    with_scores: bool,
+) {
+    reply.open(if with_scores { Aggregate::Pairs } else { Aggregate::Array }, pairs.len());
+    for pair in pairs {
+        if with_scores {
+            reply.pair();
+        }
+        reply_pair(reply, pair, with_scores);
+    }
+}
+
+#[inline]
+fn reply_pair(reply: &mut Replies, (member, score): Pair, with_score: bool) {
+    reply.bulk(member);
+    if with_score {
+        reply.double(score);
+    }
+}
+
+#[inline]
+fn reply_score(reply: &mut Replies, score: Option<f64>) {
+    match score {
+        Some(score) => reply.double(score),
+        None => reply.null(),
+    }
+}

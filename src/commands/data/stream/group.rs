@@ -1,0 +1,124 @@
+//! `XGROUP`: making and removing groups and consumers.
+
+use super::ids::{parse_bound, parse_id};
+use super::{bad_subcommand, existing_or_new, find_group, no_group};
+use crate::commands::prelude::*;
+use crate::engine::keyspace::Keyspace;
+use crate::storage::types::stream::{Group, Id, Log, Stream};
+
+const INSERTED: &[KeySpec] = &[KeySpec::at(2, &[Rw, Insert])];
+const DELETED: &[KeySpec] = &[KeySpec::at(2, &[Rw, Delete])];
+const NO_KEY: CmdError = CmdError::Text(
+    "ERR The XGROUP subcommand requires the key to exist. Note that for CREATE you may want to \
+     use the MKSTREAM option to create an empty stream automatically.",
+);
+
+#[rustfmt::skip]
+pub(in crate::commands) const COMMANDS: &[Command] = &[
+    Command::container("xgroup", &[
+        Command::new("create", AtLeast(5), &[Write, DenyOom], create).keys(INSERTED)
+            .doc("5.0.0", "key group <id | $> [MKSTREAM] [ENTRIESREAD count]", "Starts a group that reads on from an ID."),
+        Command::new("setid", AtLeast(5), &[Write], setid).keys(&[KeySpec::at(2, &[Rw, Update])])
+            .doc("5.0.0", "key group <id | $> [ENTRIESREAD count]", "Moves a group to another place in its stream."),
+        Command::new("destroy", Exactly(4), &[Write], destroy).keys(DELETED)
+            .doc("5.0.0", "key group", "Removes a group with all that it has pending."),
+        Command::new("createconsumer", Exactly(5), &[Write, DenyOom], createconsumer).keys(INSERTED)
+            .doc("6.2.0", "key group consumer", "Adds a consumer before it has read anything."),
+        Command::new("delconsumer", Exactly(5), &[Write], delconsumer).keys(DELETED)
+            .doc("5.0.0", "key group consumer", "Removes a consumer with all that it has pending."),
+        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("xgroup"))
+            .doc("5.0.0", "", "Lists these subcommands."),
+    ]).doc("5.0.0", "", "Manages the consumer groups of a stream."),
+];
+
+/// Whether there is `MKSTREAM`, and the value of `ENTRIESREAD`.
+fn parse_options(args: Args, may_create: bool) -> Result<(bool, Option<i64>), CmdError> {
+    let (mut creates, mut read, mut rest) = (false, None, args.slice(5..));
+    while let Some(option) = rest.next() {
+        match &*keyword(option) {
+            b"MKSTREAM" if may_create => creates = true,
+            b"ENTRIESREAD" if let Some(value) = rest.next() => match parse_int(value)? {
+                ..-1 => {
+                    return Err(CmdError::Text("ERR value for ENTRIESREAD must be positive or -1"));
+                }
+                count => read = (count >= 0).then_some(count),
+            },
+            _ => return Err(bad_subcommand(args, "XGROUP")),
+        }
+    }
+    Ok((creates, read))
+}
+
+fn named_group<'a>(db: &'a mut Keyspace, args: Args) -> Result<(&'a Log, &'a mut Group), CmdError> {
+    let [_, key, name] = args.fixed();
+    find_group(Some(db.write(key)?.ok_or(NO_KEY)?), name).ok_or_else(|| no_group(key, name))
+}
+
+fn position(group: &mut Group, id: Option<Id>, read: Option<i64>, log: &Log) {
+    group.last_id = id.unwrap_or(log.last_id);
+    group.entries_read = read.map(|read| read.min(log.entries_added));
+}
+
+fn create(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let ([_, key, name, id], (creates, read)) = (args.fixed(), parse_options(args, true)?);
+    let place = ctx.db.locate(key, Intent::Write)?;
+    if place.value::<Stream>()?.is_none() && !creates {
+        return Err(NO_KEY);
+    }
+    if args.len() > 8 {
+        return Err(bad_subcommand(args, "XGROUP"));
+    }
+    let id = (id != b"$").then(|| parse_id(id)).transpose()?;
+    let (stream, mut group) = (existing_or_new(place, key, ctx.config)?, Group::default());
+    if stream.groups.get(name).is_some() {
+        return Err(CmdError::Text("BUSYGROUP Consumer Group name already exists"));
+    }
+    position(&mut group, id, read, &stream.log);
+    stream.groups.insert(name.into(), group);
+    ctx.db.changed(key, Event::Stream("xgroup-create"));
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn setid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let ([_, key, _, id], (_, read)) = (args.fixed(), parse_options(args, false)?);
+    let (log, group) = named_group(&mut ctx.db, args)?;
+    if args.len() > 7 {
+        return Err(bad_subcommand(args, "XGROUP"));
+    }
+    position(group, (id != b"$").then(|| parse_bound(id, 0)).transpose()?, read, log);
+    ctx.db.changed(key, Event::Stream("xgroup-setid"));
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn destroy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let [_, key, name] = args.fixed();
+    let existed = ctx.db.write::<Stream>(key)?.ok_or(NO_KEY)?.groups.remove(name).is_some();
+    if existed {
+        ctx.db.changed(key, Event::Stream("xgroup-destroy"));
+    }
+    ctx.reply.flag(existed);
+    Ok(Outcome::Done)
+}
+
+fn createconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let ([_, key, _, consumer], now) = (args.fixed(), ctx.db.now());
+    let (_, group) = named_group(&mut ctx.db, args)?;
+    let is_new = group.consumers().get(consumer).is_none();
+    if is_new {
+        group.greet(consumer, now);
+        ctx.db.changed(key, Event::Stream("xgroup-createconsumer"));
+    }
+    ctx.reply.flag(is_new);
+    Ok(Outcome::Done)
+}
+
+fn delconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let pending = named_group(&mut ctx.db, args)?.1.remove_consumer(args.at(4));
+    if pending.is_some() {
+        ctx.db.changed(args.at(2), Event::Stream("xgroup-delconsumer"));
+    }
+    ctx.reply.count(pending.unwrap_or(0));
+    Ok(Outcome::Done)
+}

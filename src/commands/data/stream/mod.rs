@@ -1,0 +1,77 @@
+//! Stream commands: arguments and replies. How a stream is stored is up to `types::stream`.
+
+pub(in crate::commands) mod add;
+pub(in crate::commands) mod claim;
+mod delivery;
+pub(in crate::commands) mod group;
+mod ids;
+pub(in crate::commands) mod info;
+pub(in crate::commands) mod read;
+pub(in crate::commands) mod remove;
+mod trimming;
+
+use crate::commands::prelude::*;
+use crate::control::Config;
+use crate::engine::keyspace::Place;
+use crate::protocol::resp::Replies;
+use crate::storage::types::Value;
+use crate::storage::types::stream::{Group, Log, Message, Parts, References, Retention, Stream};
+
+const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
+const UPDATED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
+const DELETED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Delete])];
+const VARIES: &[&str] = &["nondeterministic_output"];
+
+#[inline]
+fn reply_message(reply: &mut Replies, message: Message) {
+    reply.array(2);
+    reply_id_and_fields(reply, message);
+}
+
+#[inline]
+fn reply_id_and_fields(reply: &mut Replies, message: Message) {
+    reply.bulk(message.id.text());
+    reply.array(2 * message.field_count);
+    message.fields().flatten().for_each(|word| reply.bulk(word));
+}
+
+fn existing_or_new<'a>(
+    mut place: Place<'a>,
+    key: &[u8],
+    config: &Config,
+) -> Result<&'a mut Parts, CmdError> {
+    if !place.exists() {
+        let (seconds, tokens) = (config.stream_idmp_duration, config.stream_idmp_maxsize);
+        let stream = Stream::view_mut(place.put(Stream::empty(key)));
+        stream.producers.set_retention(Retention { seconds, tokens });
+    }
+    Ok(place.into_value::<Stream>()?.expect("the key exists or has just been put"))
+}
+
+fn find_group<'a>(stream: Option<&'a mut Stream>, name: &[u8]) -> Option<(&'a Log, &'a mut Group)> {
+    let Parts { log, groups, .. } = &mut **stream?;
+    Some((log, groups.get_mut(name)?))
+}
+
+fn no_key_or_group(key: &[u8], group: &[u8], ending: &str) -> CmdError {
+    let (lead, middle) = (b"NOGROUP No such key '", b"' or consumer group '");
+    CmdError::joined(&[lead, key, middle, group, b"'", ending.as_bytes()])
+}
+
+fn no_group(key: &[u8], group: &[u8]) -> CmdError {
+    CmdError::joined(&[b"NOGROUP No such consumer group '", group, b"' for key name '", key, b"'"])
+}
+
+fn bad_subcommand(args: Args, command: &str) -> CmdError {
+    let lead = b"ERR unknown subcommand or wrong number of arguments for '";
+    CmdError::joined(&[lead, args.at(1), b"'. Try ", command.as_bytes(), b" HELP."])
+}
+
+fn references_named(keyword: &[u8]) -> Option<References> {
+    match keyword {
+        b"KEEPREF" => Some(References::Keep),
+        b"DELREF" => Some(References::Delete),
+        b"ACKED" => Some(References::Respect),
+        _ => None,
+    }
+}

@@ -1,0 +1,155 @@
+//! The one stage through which effects leave, in serial order.
+
+mod entries;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::entries::Entries;
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::lock;
+use crate::base::{Clock, Mailbox, ShardId, ShardSet};
+use crate::engine::journal::{Journal, Record};
+use crate::engine::keyspace::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
+use crate::engine::plan::{Round, is_between_commands};
+use crate::storage::heap::Exemption;
+
+/// From this length, subscribers share a message instead of each having a copy.
+pub const SHARED_PUSH_LEN: usize = 4096;
+/// About how much more memory effects take while they are sorted and passed on.
+const COPIES_OF_EFFECTS: usize = 4;
+
+pub type Mail = Vec<Letter>;
+
+pub enum Letter {
+    Notice(Recipient, Notice),
+    /// A push in RESP3, for the part of an audience that one core has.
+    Push(Audience, Range<usize>, Bytes),
+    /// There is more for the replicas that this core has.
+    Stream(ShardId),
+    /// It covers the pushes that tell of evictions, until this core has sent them.
+    Exemption(ShardId, Arc<Exemption>),
+}
+
+impl Letter {
+    fn core(&self) -> ShardId {
+        match self {
+            Self::Notice(recipient, _) => recipient.core,
+            Self::Stream(core) | Self::Exemption(core, _) => *core,
+            Self::Push(audience, part, _) => audience.members()[part.start].core,
+        }
+    }
+}
+
+pub struct CommitStage {
+    /// One for each core.
+    mailboxes: Box<[Mailbox<Letter>]>,
+}
+
+impl CommitStage {
+    pub fn new(cores: usize) -> Self {
+        let mailboxes = (0..cores).map(|_| Mailbox::default()).collect();
+        Self { mailboxes }
+    }
+
+    pub fn mailbox(&self, core: ShardId) -> &Mailbox<Letter> {
+        &self.mailboxes[core.index()]
+    }
+
+    /// Says which cores have been sent something.
+    pub fn post(&self, mail: Mail) -> ShardSet {
+        let mut by_core: Vec<(ShardId, Letter)> =
+            mail.into_iter().map(|one| (one.core(), one)).collect();
+        by_core.sort_by_key(|(core, _)| *core);
+        let cores: ShardSet = by_core.iter().map(|(core, _)| *core).collect();
+        let mut letters = by_core.into_iter().peekable();
+        for core in cores.iter() {
+            let own = std::iter::from_fn(|| letters.next_if(|(to, _)| *to == core));
+            self.mailbox(core).post(own.map(|(_, letter)| letter));
+        }
+        cores
+    }
+
+    /// Merges the effects of a finished round by rank, journals its writes and returns the rest.
+    pub fn commit(&self, round: &Round, journal: &Journal, clock: &dyn Clock) -> Mail {
+        let lanes = round.shards.iter().map(|shard| &round.lanes[shard.index()]);
+        let mut sources: Vec<_> =
+            lanes.flat_map(|lane| [lock(&lane.results), lock(&lane.meeting_results)]).collect();
+        // Only a round that fills the log is held although it was skipped.
+        if sources.iter().any(|results| results.stale) {
+            return Mail::new();
+        }
+        let for_victims = sources.iter().map(|results| results.effects.exemption.bytes());
+        let mut exemption = Exemption::of(COPIES_OF_EFFECTS * for_victims.sum::<usize>());
+        let mut effects: Vec<(Rank, usize, Effect)> = Vec::new();
+        for (source, results) in sources.iter_mut().enumerate() {
+            effects.extend(results.effects.list.drain(..).map(|(rank, one)| (rank, source, one)));
+        }
+        effects.extend(lock(&round.local_effects).list.drain(..).map(|(rank, one)| (rank, 0, one)));
+        if !injected(Fault::EffectsInRunOrder) {
+            effects.sort_by_key(|(rank, ..)| *rank);
+        }
+
+        let mut mail = Mail::new();
+        let time = round.control.config.aof_timestamp_enabled.then(|| clock.unix_millis());
+        let (mut entries, mut batches) =
+            (Entries::new(journal, effects.len(), time), BTreeMap::new());
+        for (rank, source, effect) in effects {
+            match effect {
+                Effect::Journal { db, reach, record } => {
+                    let command = sources[source].effects.journal.peek(record);
+                    #[cfg(test)]
+                    round.note_record(rank, db, command);
+                    entries.add(rank, Record { db, reach, command });
+                }
+                Effect::Mark(mark) => entries.pass(mark),
+                Effect::Notify(
+                    recipient,
+                    Notice::Invalidate(Invalidation { keys, is_redirected, batch: Some(batch) }),
+                ) => {
+                    let (.., gathered) =
+                        batches.entry(batch).or_insert((recipient, is_redirected, BTreeSet::new()));
+                    gathered.extend(keys.into_iter().flatten());
+                }
+                Effect::Notify(recipient, notice) => mail.push(Letter::Notice(recipient, notice)),
+                Effect::Broadcast(audience, push) => {
+                    let (members, mut start) = (audience.members(), 0);
+                    if exemption.bytes() > 0
+                        && is_between_commands(rank)
+                        && push.len() < SHARED_PUSH_LEN
+                    {
+                        // Each member gets a copy, in a buffer that may be half empty.
+                        exemption.add(2 * members.len() * push.len());
+                    }
+                    while let Some(first) = members.get(start) {
+                        let end = members.partition_point(|member| member.core <= first.core);
+                        mail.push(Letter::Push(audience.clone(), start..end, push.clone()));
+                        start = end;
+                    }
+                }
+            }
+        }
+        for (recipient, is_redirected, keys) in batches.into_values() {
+            let all = Invalidation { keys: Some(Vec::from_iter(keys)), is_redirected, batch: None };
+            mail.push(Letter::Notice(recipient, Notice::Invalidate(all)));
+        }
+        if exemption.bytes() > 0 {
+            let cores: ShardSet = mail.iter().map(Letter::core).collect();
+            let shared = Arc::new(exemption);
+            mail.extend(cores.iter().map(|core| Letter::Exemption(core, Arc::clone(&shared))));
+        }
+        entries.append();
+        if let Some(relay) = round.relay() {
+            journal.extend(|tail| {
+                tail.history.relay(relay);
+                entries.cores |= tail.history.cores();
+            });
+        }
+        entries.written.inspect(|offsets| _ = round.written.set(*offsets));
+        mail.extend(entries.cores.iter().map(Letter::Stream));
+        mail
+    }
+}

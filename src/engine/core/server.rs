@@ -1,0 +1,181 @@
+//! What the cores share, and what the log's rounds mean.
+
+use super::wall_clock::WallClock;
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
+use crate::base::{ShardId, ShardSet, UnixMillis};
+use crate::commands::{Host, ServerState};
+use crate::control::Control;
+use crate::engine::commit::{CommitStage, Mail};
+use crate::engine::exec::{Executor, OtherShards};
+use crate::engine::keyspace::{Effects, Shard};
+use crate::engine::order::{Order, RoundTime, Step, Work};
+use crate::engine::plan::Round;
+use crate::storage::heap;
+
+pub struct Server {
+    pub state: ServerState,
+    pub(super) order: Order<Round>,
+    pub(super) commit: CommitStage,
+    pub(super) shards: Box<[ShardCell]>,
+    pub(super) wall_clock: WallClock,
+}
+
+#[repr(align(128))]
+pub(super) struct ShardCell {
+    /// The log grants a shard to one core at a time, so this is contended only by [`OtherShards`].
+    pub shard: Mutex<Shard>,
+    /// After this time the shard has something to tidy. Its home reads it without the shard.
+    untidy_after: AtomicI64,
+}
+
+/// How soon a shard wants a step of expiry and freeing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Untidy {
+    Now,
+    After(UnixMillis),
+}
+
+impl Server {
+    /// How many rounds of each core the log holds.
+    pub const LOG_DEPTH: usize = 64;
+
+    pub fn new(
+        control: Control,
+        cores: usize,
+        log_depth: usize,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Self, String> {
+        let state = ServerState::new(control, cores, rng)?;
+        let control = state.control.current();
+        let cell = |id| {
+            let mut shard = Shard::new(id, rng.u64(..));
+            shard.observers.listeners = state.listeners.clone();
+            shard.adopt(&control);
+            ShardCell { shard: Mutex::new(shard), untidy_after: AtomicI64::new(i64::MAX) }
+        };
+        let shards = ShardId::all(cores).map(cell).collect();
+        Ok(Self {
+            state,
+            order: Order::new(cores, log_depth),
+            commit: CommitStage::new(cores),
+            shards,
+            wall_clock: WallClock::new(),
+        })
+    }
+
+    /// The fault of expiring keys wherever a shard happens to be in the log.
+    pub(super) fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
+        if injected(Fault::ExpiryOutsideLog) {
+            let control = self.state.control.current();
+            lock(&self.shards[shard.index()].shard).tidy(now, &control, &mut Effects::default());
+        }
+    }
+}
+
+impl ShardCell {
+    #[inline]
+    pub(super) fn untidy(&self) -> Untidy {
+        match self.untidy_after.load(Ordering::Relaxed) {
+            i64::MIN => Untidy::Now,
+            time => Untidy::After(UnixMillis(time)),
+        }
+    }
+
+    #[inline]
+    fn publish(&self, shard: &Shard) {
+        let after = match shard.is_behind() {
+            true => i64::MIN,
+            false => shard.earliest_deadline().map_or(i64::MAX, |deadline| deadline.0),
+        };
+        self.untidy_after.store(after, Ordering::Relaxed);
+    }
+}
+
+/// Runs rounds on one core.
+pub(super) struct Worker<'a, E> {
+    pub core: ShardId,
+    pub server: &'a Server,
+    pub environment: &'a E,
+    /// See `Ctx::pump`.
+    pub pump: &'a dyn Fn() -> bool,
+}
+
+impl<E: Host> Worker<'_, E> {
+    /// Lets routers know what a step has left to be done.
+    #[inline]
+    fn publish(&self, shard: &Shard) {
+        let cell = &self.server.shards[shard.id.index()];
+        let falls_behind = shard.is_behind() && cell.untidy() != Untidy::Now;
+        cell.publish(shard);
+        self.server.state.memory.publish(shard);
+        if falls_behind {
+            self.server.order.alert(shard.id, self);
+        }
+    }
+
+    fn executor<'a>(&'a self, round: &'a Round, now: UnixMillis) -> Executor<'a> {
+        Executor {
+            server: &self.server.state,
+            host: self.environment,
+            round,
+            now,
+            core: self.core,
+            pump: self.pump,
+            others: self,
+        }
+    }
+}
+
+impl<E: Host> OtherShards for Worker<'_, E> {
+    fn try_with(&self, id: ShardId, act: &mut dyn FnMut(&mut Shard)) -> bool {
+        let Ok(mut shard) = self.server.shards[id.index()].shard.try_lock() else { return false };
+        let _heap = heap::enter(id);
+        act(&mut shard);
+        self.publish(&shard);
+        true
+    }
+}
+
+impl<E: Host> Work<Round> for Worker<'_, E> {
+    type Mail = Mail;
+
+    fn now(&self) -> RoundTime {
+        self.server.wall_clock.read(self.environment)
+    }
+
+    fn run_step(&self, id: ShardId, round: &Round, now: UnixMillis) -> Step {
+        let cell = &self.server.shards[id.index()];
+        let shard = &mut *lock(&cell.shard);
+        let _heap = heap::enter(id);
+        let Some(holds_replies) = self.executor(round, now).run_lane(shard) else {
+            return Step::default();
+        };
+        self.publish(shard);
+        Step { holds_replies, party: round.lanes[id.index()].party }
+    }
+
+    fn run_meeting(&self, party: ShardSet, round: &Round, now: UnixMillis) -> bool {
+        let cell = |id: ShardId| &self.server.shards[id.index()];
+        let mut guards: Vec<_> = party.iter().map(|id| lock(&cell(id).shard)).collect();
+        let shards = guards.iter_mut().map(|guard| &mut **guard).collect();
+        let _heaps: Vec<_> = party.iter().map(heap::enter).collect();
+        let holds_replies = self.executor(round, now).run_meeting(party, shards);
+        guards.iter().for_each(|shard| self.publish(shard));
+        holds_replies
+    }
+
+    fn commit(&self, round: &Round) -> Mail {
+        self.server.commit.commit(round, &self.server.state.journal, self.environment)
+    }
+
+    fn post(&self, mail: Mail) {
+        for core in self.server.commit.post(mail).iter() {
+            self.server.order.alert(core, self);
+        }
+    }
+
+    fn wake(&self, core: ShardId) {
+        self.environment.wake(core);
+    }
+}

@@ -1,0 +1,108 @@
+//! What a run leaves for its checks: the rounds of the log, and what each client sent and got.
+
+use std::collections::BTreeMap;
+
+use super::workload::encode;
+use crate::base::{ShardId, UnixMillis};
+use crate::engine::keyspace::Rank;
+use crate::engine::plan::{Part, Removals, Round};
+
+/// The records of one command, each with its database.
+pub(super) type JournalEntry = Vec<(usize, Vec<u8>)>;
+
+pub(super) struct History {
+    pub shards: usize,
+    pub clients: Vec<Client>,
+    /// In log order.
+    pub rounds: Vec<LoggedRound>,
+    pub journal: Option<Vec<JournalEntry>>,
+    pub has_memory_limit: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Client {
+    pub core: usize,
+    /// Each command, and the move in which it was written.
+    pub sent: Vec<(String, usize)>,
+    pub on_the_wire: Vec<u8>,
+    pub received: Vec<u8>,
+    pub receipts: Vec<Receipt>,
+    pub has_hung_up: bool,
+}
+
+pub(super) struct Receipt {
+    pub received_len: usize,
+    pub at_move: usize,
+    pub journal_len: usize,
+}
+
+/// The wall clock as a round was appended.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reading {
+    pub time: UnixMillis,
+    /// How often it had been set back.
+    pub steps_back: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct LoggedRound {
+    pub now: UnixMillis,
+    pub clock: Reading,
+    pub control_version: u64,
+    pub is_paused: bool,
+    pub tidied: Option<ShardId>,
+    pub shares: Vec<Share>,
+    pub removals: Removals,
+}
+
+/// Which of a client's commands a round has: `start..tail` in lanes, and `tail..end` in its tail.
+#[derive(Debug)]
+pub(super) struct Share {
+    pub client: usize,
+    pub start: usize,
+    pub tail: usize,
+    pub end: usize,
+    /// Of those that shards run.
+    pub ranks: BTreeMap<usize, Rank>,
+}
+
+impl LoggedRound {
+    /// `answered` says how many commands of a client have been through earlier rounds.
+    pub(super) fn new(
+        (round, now): (&Round, UnixMillis),
+        (core, clock): (ShardId, Reading),
+        clients: &[Client],
+        answered: impl Fn(usize) -> usize,
+    ) -> Self {
+        let share = |(index, client): (usize, &crate::engine::plan::Client)| {
+            let (start, input) = (answered(client.slot), client.input.all());
+            let number_of = |part: &Part| {
+                let name = round.words.args(part.frame, input).at(0);
+                let mut offset = name.as_ptr().addr() - input.as_ptr().addr() - client.input.start;
+                let lens = clients[client.slot].sent[start..].iter().map(|it| encode(&it.0).len());
+                start + lens.map_while(|len| offset.checked_sub(len).map(|it| offset = it)).count()
+            };
+            let is_own = |part: &&Part| round.callers[usize::from(part.caller)].1 == index;
+            let parts = round.lanes.iter().flat_map(|lane| &lane.parts).chain(&round.joint);
+            let rank = |part: &Part| (number_of(part), Rank { part: 0, ..part.rank });
+            let end = start + client.commands;
+            let tail = round.joint.iter().find(is_own).map_or(end, number_of);
+            Share {
+                client: client.slot,
+                start,
+                tail,
+                end,
+                ranks: parts.filter(is_own).map(rank).collect(),
+            }
+        };
+        Self {
+            now,
+            clock,
+            control_version: round.control.version,
+            is_paused: round.conditions.pause.is_some(),
+            tidied: round.lanes[core.index()].tidies.then_some(core),
+            shares: round.clients.iter().enumerate().map(share).collect(),
+            removals: round.removals.clone(),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Runs a history's commands again, one at a time on one shard, and compares.
+//!
+//! Which keys are evicted, and which commands are refused for memory or behind a busy script, is up
+//! to the server. The oracle takes those choices from the history, and checks all that follows.
+
+use super::history::{History, JournalEntry, LoggedRound, Share};
+use super::solo::{Solo, State};
+use super::workload::encode;
+use super::world::MOST_LAG;
+use crate::base::sync::lock;
+use crate::base::{ShardId, ShardMap};
+use crate::engine::keyspace::Rank;
+use crate::engine::plan::Removal;
+use crate::protocol::resp::client::{self, Bounds};
+
+/// Replies that depend on how long a script took. Their commands must have had no effect.
+const OF_BUSY_SCRIPTS: [&str; 2] = ["-BUSY", "-ERR Script killed"];
+
+pub(super) fn check(history: &History) {
+    check_times(&history.rounds);
+    let journalled = history.journal.as_deref().map(replay);
+    let mut oracle = Oracle {
+        history,
+        solo: Solo::new(history.clients.len() + 1),
+        progress: vec![0; history.clients.len()],
+        states: vec![State::new()],
+        journalled: journalled.as_ref(),
+        latest_sending: 0,
+        evictions: Vec::new(),
+    };
+    history.rounds.iter().for_each(|round| oracle.run_round(round));
+    for (index, client) in history.clients.iter().enumerate() {
+        oracle.run_unlogged(index, client.sent.len());
+        let is_same = oracle.solo.output[index] == client.received;
+        assert!(is_same, "the output of client {index} is not the serial one");
+    }
+    if let Some((states, _)) = &journalled {
+        assert!(*states == oracle.states, "the journal is not the serial history");
+    }
+}
+
+fn check_times(rounds: &[LoggedRound]) {
+    for [earlier, later] in rounds.array_windows() {
+        let was_set_back = earlier.clock.steps_back < later.clock.steps_back;
+        assert!(was_set_back || earlier.now <= later.now, "time went back in the log");
+    }
+    for LoggedRound { now, clock, .. } in rounds {
+        assert!(now.0.abs_diff(clock.time.0) <= MOST_LAG as u64, "time has left the clock");
+    }
+}
+
+struct Oracle<'a> {
+    history: &'a History,
+    /// Its last connection is the oracle's own.
+    solo: Solo,
+    /// How many commands of each client have been run.
+    progress: Vec<usize>,
+    /// Each state that the keyspace has passed through.
+    states: Vec<State>,
+    /// From [`replay`], if the journal was on.
+    journalled: Option<&'a (Vec<State>, Vec<usize>)>,
+    /// The last move in which any command run so far was written.
+    latest_sending: usize,
+    /// Those of this round that are still to come.
+    evictions: Vec<Removal>,
+}
+
+impl Oracle<'_> {
+    fn run_round(&mut self, round: &LoggedRound) {
+        // Shown only if the test fails.
+        println!("{round:?}");
+        if round.control_version != self.solo.control_version() {
+            return;
+        }
+        round.shares.iter().for_each(|share| self.run_unlogged(share.client, share.start));
+        self.solo.set_time(round.now);
+        self.solo.set_paused(round.is_paused);
+        let states_before = self.states.len();
+        if self.history.has_memory_limit {
+            self.evictions = lock(&round.removals).clone();
+            assert!(!round.is_paused || self.evictions.is_empty(), "data changed in a pause");
+        }
+        round.tidied.into_iter().for_each(|shard| self.expire(shard));
+        round.shares.iter().for_each(|share| self.run_logged(share, share.tail));
+        round.shares.iter().for_each(|share| self.run_logged(share, share.end));
+        self.evict_before(Rank { command: u16::MAX, part: 0 });
+        assert!(!round.is_paused || self.states.len() == states_before, "data changed in a pause");
+    }
+
+    /// Rounds of local commands alone take no place in the log.
+    fn run_unlogged(&mut self, index: usize, end: usize) {
+        self.solo.set_paused(false);
+        while self.progress[index] < end {
+            let states_before = self.states.len();
+            self.run_next(index);
+            assert_eq!(self.states.len(), states_before, "a write has no place in the log");
+        }
+    }
+
+    fn run_logged(&mut self, share: &Share, end: usize) {
+        let (index, client) = (share.client, &self.history.clients[share.client]);
+        while self.progress[index] < end {
+            let (command, sent_at) = &client.sent[self.progress[index]];
+            let rank = share.ranks.get(&self.progress[index]);
+            rank.inspect(|rank| self.evict_before(**rank));
+            if !self.run_next(index) {
+                continue;
+            }
+            let reply_end = self.solo.output[index].len();
+            let receipt = client.receipts.iter().find(|one| one.received_len >= reply_end).unwrap();
+            self.latest_sending = self.latest_sending.max(*sent_at);
+            assert!(
+                self.latest_sending < receipt.at_move,
+                "{command} is ordered after a later one"
+            );
+            if let Some((states, reach)) = self.journalled {
+                let is_same = states.get(self.states.len() - 1) == self.states.last();
+                assert!(is_same, "the journal is not the serial history at {command}");
+                // A local command reflects no write.
+                let is_journalled =
+                    rank.is_none() || reach[receipt.journal_len] >= self.states.len();
+                assert!(is_journalled, "{command} was answered ahead of the journal");
+            }
+        }
+    }
+
+    /// Says whether the command had its turn.
+    fn run_next(&mut self, index: usize) -> bool {
+        let client = &self.history.clients[index];
+        let (command, _) = &client.sent[self.progress[index]];
+        self.progress[index] += 1;
+        let unread = client.received.get(self.solo.output[index].len()..).unwrap_or_default();
+        let reply = first_reply(unread);
+        if command == "SCRIPT KILL"
+            || OF_BUSY_SCRIPTS.iter().any(|it| reply.starts_with(it.as_bytes()))
+        {
+            self.solo.output[index].extend(reply);
+            return false;
+        }
+        self.solo.set_full(memchr::memmem::find(reply, b"OOM ").is_some());
+        let expected = self.solo.call(index, &encode(command));
+        println!("{index}: {command} => {}", expected.escape_ascii());
+        assert!(
+            unread.starts_with(expected),
+            "the output of client {index} is not the serial one from {command} on: {}",
+            unread.escape_ascii()
+        );
+        note(&mut self.states, self.solo.state());
+        true
+    }
+
+    /// Those at one point of the order are one change.
+    fn evict_before(&mut self, rank: Rank) {
+        let due = self.evictions.partition_point(|eviction| eviction.rank < rank);
+        let due = Vec::from_iter(self.evictions.drain(..due));
+        for together in due.chunk_by(|one, next| one.rank == next.rank) {
+            for Removal { db, record, .. } in together {
+                assert_eq!(self.call_in(*db, record), b":1\r\n", "a missing key was evicted");
+            }
+            note(&mut self.states, self.solo.state());
+        }
+    }
+
+    /// A step of active expiry on one shard, as look-ups of that shard's keys and of all their fields.
+    fn expire(&mut self, shard: ShardId) {
+        let map = ShardMap::new(self.history.shards);
+        for (db, key, ..) in self.solo.state().iter().filter(|it| map.shard_of(&it.1) == shard) {
+            self.call_in(*db, &client::request(&[b"HRANDFIELD", &key[..]]));
+        }
+        note(&mut self.states, self.solo.state());
+    }
+
+    fn call_in(&mut self, db: usize, request: &[u8]) -> &[u8] {
+        let own = self.history.clients.len();
+        self.solo.call(own, &encode(&format!("SELECT {db}")));
+        self.solo.call(own, request)
+    }
+}
+
+/// Empty if it is not RESP2.
+fn first_reply(output: &[u8]) -> &[u8] {
+    let bounds = Bounds { len: usize::MAX, items: i64::MAX, depth: 8 };
+    client::reply(output, bounds).map_or(&[], |(_, rest)| &output[..output.len() - rest.len()])
+}
+
+/// The states that a replica passes through, and how many it has had after each number of entries.
+/// Its clock stands at zero, so only the journal can expire a key.
+fn replay(journal: &[JournalEntry]) -> (Vec<State>, Vec<usize>) {
+    let (mut replica, mut states, mut reach) = (Solo::new(1), vec![State::new()], vec![1]);
+    for entry in journal {
+        for (db, record) in entry {
+            replica.call(0, &encode(&format!("SELECT {db}")));
+            let reply = replica.call(0, record);
+            let record = record.escape_ascii();
+            assert!(
+                !reply.starts_with(b"-"),
+                "the journal is not the serial history: {record} fails"
+            );
+        }
+        note(&mut states, replica.state());
+        reach.push(states.len());
+    }
+    (states, reach)
+}
+
+fn note(states: &mut Vec<State>, state: State) {
+    if states.last() != Some(&state) {
+        states.push(state);
+    }
+}

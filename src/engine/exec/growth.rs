@@ -1,0 +1,151 @@
+//! Keeps the commands of a step within `maxmemory`.
+//!
+//! A router looks at memory once for a whole round, and cannot know what its commands will add. So
+//! each shard adds up what they do add. While memory is over the limit, it frees as much again
+//! before its next write, or refuses that write if nothing is left to free.
+
+use std::time::Duration;
+
+use super::{Executor, Sender, mail_reply};
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::lock;
+use crate::base::{ShardId, ShardSet};
+use crate::commands::{CmdError, Ctx, Pressure, Relief};
+use crate::engine::keyspace::Shard;
+use crate::engine::plan::{Baggage, Part};
+use crate::protocol::spec::Flag;
+use crate::storage::heap;
+use crate::storage::table::Position;
+
+/// A shard counts all memory once it has grown by this much, which is too slow for every write.
+const UNCOUNTED_GROWTH: usize = 16 << 10;
+/// An excess of up to this much is left to the routers, whose steps of eviction hold up no shard.
+const OVERDRAFT: usize = 128 << 10;
+const WAIT_FOR_SHARD: Duration = Duration::from_micros(50);
+
+/// The shards that a step does not hold.
+pub trait OtherShards {
+    /// Lends one out between two of its own steps. False if it is in one.
+    fn try_with(&self, shard: ShardId, act: &mut dyn FnMut(&mut Shard)) -> bool;
+}
+
+impl Executor<'_> {
+    /// As [`Self::run_part`], for a command that may write. Only a shard's first part of a command
+    /// `may_evict`, so that nothing comes between the parts.
+    #[inline(never)]
+    pub(super) fn run_within_limit<'a>(
+        &'a self,
+        ctx: &mut Ctx<'a>,
+        (part, may_evict): (&Part, bool),
+        sender: &Sender<'a>,
+        guess: Position,
+    ) {
+        if may_evict && ctx.request.is_some() {
+            // Its router has allocated the buffer that the value will keep.
+            *growth(ctx) += sender.client.end - sender.client.input.start;
+        }
+        let lacks_room =
+            may_evict && *growth(ctx) >= UNCOUNTED_GROWTH && !self.make_room(ctx, part);
+        if lacks_room {
+            // So that the next write looks again.
+            *growth(ctx) = UNCOUNTED_GROWTH;
+        }
+        let is_full = self.shared_verdict(part, lacks_room && !ctx.caller.is_trusted);
+        if is_full && self.may_grow(part) {
+            return self.refuse_for_memory(ctx, part);
+        }
+        // A script takes the verdict with it, for the commands that it calls.
+        ctx.conditions.is_out_of_memory = is_full || self.round.conditions.is_out_of_memory;
+        self.server.memory.expect_keys(ctx.db.shards()[0].id, ctx.config);
+        let before = self.host.thread_bytes();
+        self.run_part(ctx, part, sender, guess);
+        *growth(ctx) += (self.host.thread_bytes() - before).max(0).unsigned_abs();
+        if *growth(ctx) >= UNCOUNTED_GROWTH {
+            ctx.db.shards().iter().for_each(|shard| self.server.memory.publish(shard));
+        }
+    }
+
+    /// The first part of a split command to get here decides for all the others.
+    #[inline]
+    fn shared_verdict(&self, part: &Part, is_full: bool) -> bool {
+        let verdict =
+            self.round.verdict_on_split(part).filter(|_| !injected(Fault::VerdictPerShard));
+        verdict.map_or(is_full, |verdict| *verdict.get_or_init(|| is_full))
+    }
+
+    /// Makes up for the shard's growth. False if memory stays over the limit, with nothing to free.
+    ///
+    /// It frees no more than that growth, so a limit that has been lowered is still reached in the
+    /// routers' short steps.
+    #[cold]
+    fn make_room(&self, ctx: &mut Ctx, part: &Part) -> bool {
+        let (memory, control, mut rng) = (&self.server.memory, ctx.control, ctx.db.rng());
+        let relief = Relief::new(self.now, control, self.host);
+        let excess = || memory.excess(control, self.host);
+        let mut owed = std::mem::take(growth(ctx));
+        if excess() <= OVERDRAFT {
+            owed = 0;
+        }
+        ctx.db.effects.rank = part.rank.just_before();
+        ctx.db.shards().iter().for_each(|shard| memory.publish(shard));
+        while let wanted @ 1.. = owed.min(excess()) {
+            let Some(best) = memory.choose_shard(&mut rng) else { return false };
+            let mut freed = 0;
+            let mut take = |shard: &mut Shard| freed = memory.take_from(shard, wanted, &relief);
+            if ctx.db.holds_all(ShardSet::of(best)) || !self.others.try_with(best, &mut take) {
+                let donors = ctx.db.shards().iter_mut().filter(|shard| shard.has_memory_to_give());
+                match donors.min_by_key(|shard| shard.id != best) {
+                    Some(donor) => take(donor),
+                    None if self.server.busy.is_set() => break,
+                    // Those that have something are in steps, and a step never waits for this one.
+                    None => self.host.pause(WAIT_FOR_SHARD),
+                }
+            }
+            heap::prefer(ctx.db.shards()[0].id);
+            ctx.announce_evictions();
+            owed = owed.saturating_sub(freed);
+        }
+        memory.pressure(control, self.host) != Pressure::Full
+    }
+
+    fn may_grow(&self, part: &Part) -> bool {
+        let grows = |part: &Part| part.row.flags.has(Flag::DenyOom);
+        match part.baggage {
+            Baggage::None => grows(part),
+            Baggage::Commands { first, count, .. } => {
+                self.round.queued[first.into()..][..count.into()].iter().any(grows)
+            }
+            Baggage::Session(at) => {
+                let session = lock(&self.round.carried[usize::from(at)]);
+                let transaction = session.as_ref().and_then(|session| session.transaction.as_ref());
+                part.row.name == "exec" && transaction.is_some_and(|all| all.may_grow)
+            }
+        }
+    }
+
+    #[cold]
+    fn refuse_for_memory(&self, ctx: &mut Ctx, part: &Part) {
+        if let Baggage::Session(at) = part.baggage {
+            let mut session = lock(&self.round.carried[usize::from(at)]);
+            session.iter_mut().for_each(|session| _ = session.end_transaction());
+        }
+        let text = CmdError::OutOfMemory.refusal_of(Some(part.row));
+        let (start, earlier_effects) = (ctx.reply.position(), ctx.db.effects.list.len());
+        ctx.reply.error(&text);
+        if part.rank.part == 0 {
+            let tally = &mut ctx.db.shards()[0].command_tally;
+            tally.usage(part.row.number).rejected += 1;
+            tally.count_error(&text);
+        }
+        if part.is_mailed {
+            ctx.db.effects.rank = part.rank;
+            mail_reply(ctx, (start, earlier_effects), ctx.caller.protocol);
+        }
+    }
+}
+
+/// A meeting keeps the account of its first shard.
+#[inline]
+fn growth<'c>(ctx: &'c mut Ctx) -> &'c mut usize {
+    &mut ctx.db.shards()[0].growth
+}

@@ -1,0 +1,341 @@
+//! Runs a round's commands on shards that the log has granted.
+
+mod growth;
+mod prefetch;
+
+pub use self::growth::OtherShards;
+use self::prefetch::{BURST, Prefetcher};
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{Ordering, lock};
+use crate::base::{ShardId, ShardSet, UnixMillis};
+use crate::commands::{Ctx, Host, Outcome, Relief, ServerState, Spike};
+use crate::engine::keyspace::{Access, Effects, Keyspace, Notice, Rank, SAMPLING, Shard};
+use crate::engine::plan::{Baggage, Client, Lane, Part, Results, Round, TAIL_RANK, Task};
+use crate::protocol::resp::{Args, Protocol, Replies};
+use crate::protocol::spec::Flag;
+use crate::storage::table::Position;
+
+pub struct Executor<'a> {
+    pub server: &'a ServerState,
+    pub host: &'a dyn Host,
+    pub round: &'a Round,
+    pub now: UnixMillis,
+    /// The one that is running this.
+    pub core: ShardId,
+    /// See [`Ctx::pump`].
+    pub pump: &'a dyn Fn() -> bool,
+    pub others: &'a dyn OtherShards,
+}
+
+/// What consecutive parts from one caller share.
+struct Sender<'a> {
+    caller: u16,
+    client: &'a Client,
+    input: &'a [u8],
+    /// Each of its calls needs more than the handler.
+    is_attended: bool,
+}
+
+/// Whether the round's replies must wait for the commit point.
+pub type HoldsReplies = bool;
+
+impl Executor<'_> {
+    /// Runs a shard's lane, or returns `None` if the round is stale.
+    pub fn run_lane(&self, shard: &mut Shard) -> Option<HoldsReplies> {
+        let Round { control, lanes, .. } = self.round;
+        let lane = &lanes[shard.id.index()];
+        let Results { replies, ends, effects, stale } = &mut *lock(&lane.results);
+        if control.version != shard.control_version && !injected(Fault::StaleRoundRuns) {
+            *stale = true;
+            return None;
+        }
+        effects.journal_on = control.keeps_journal();
+        if let Some(appended_at) = self.round.appended_at {
+            self.note_wait(shard, lane, appended_at);
+        }
+        if lane.tidies {
+            self.watch(Spike::ExpireCycle, || shard.tidy(self.now, control, effects));
+        }
+        if let Some(evicting) = self.round.evicting {
+            let chosen = evicting == shard.id;
+            self.watch(Spike::EvictionCycle, || {
+                let relief = Relief::new(self.now, control, self.host);
+                self.server.memory.relieve(shard, chosen, (&relief, control), effects);
+            });
+        }
+        if lane.walks {
+            self.watch(Spike::SnapshotStep, || shard.walk(Access::new(self.now, &control.config)));
+        }
+        let shards = &mut [shard];
+        let mut ctx = self.context(shards, replies, effects);
+        if !injected(Fault::EvictionAnnouncedLate) {
+            ctx.announce_evictions();
+        }
+        if lane.tidies || self.round.evicting.is_some() {
+            ctx.serve_waiters();
+        }
+        self.run_parts(&mut ctx, &lane.parts, ends);
+        if injected(Fault::EvictionAnnouncedLate) {
+            ctx.announce_evictions();
+        }
+        Some(self.round.has_mail || holds_replies(ctx.db.effects))
+    }
+
+    /// A shard's part in a meeting counts as one command.
+    #[inline]
+    fn note_wait(&self, shard: &mut Shard, lane: &Lane, appended_at: u64) {
+        let meets = lane.party.is_some() && !self.round.joint.is_empty();
+        let commands = lane.parts.len() as u64 + u64::from(meets);
+        if commands == 0 {
+            return;
+        }
+        let config = &self.round.control.config;
+        let nanos = self.host.mono_nanos().saturating_sub(appended_at);
+        if config.latency_tracking {
+            shard.command_tally.count_wait(nanos, commands);
+        }
+        self.server.spikes.note(Spike::ShardWait, nanos, config, self.host);
+    }
+
+    fn watch(&self, spike: Spike, work: impl FnOnce()) {
+        self.server.spikes.time(spike, &self.round.control.config, self.host, work);
+    }
+
+    /// Runs the tails of `party`, which are the shards in `shards`.
+    pub fn run_meeting<'a>(&'a self, party: ShardSet, shards: Vec<&'a mut Shard>) -> HoldsReplies {
+        let Round { control, lanes, tails, joint, .. } = self.round;
+        let host = &lanes[party.first().unwrap_or_default().index()];
+        let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
+        effects.journal_on = control.keeps_journal();
+        let mut shards: Vec<&mut Shard> = shards;
+        let mut ctx = self.context(&mut shards, replies, effects);
+        ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
+        ctx.announce_evictions();
+        if party.len() == lanes.len() {
+            ctx.serve_woken_waiters();
+        }
+        for tail in tails {
+            match &tail.task {
+                _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
+                Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
+                Task::Departure(client) => self.server.listeners.forget(*client),
+                Task::Chore(chore) => {
+                    ctx.db.effects.rank.command = TAIL_RANK + 1;
+                    lock(chore).take().into_iter().for_each(|chore| chore(&mut ctx));
+                    ctx.serve_waiters();
+                }
+                Task::Errand(waiter, errand, rank) => {
+                    ctx.db.effects.rank = *rank;
+                    ctx.run_errand(waiter, *errand);
+                }
+            }
+        }
+        holds_replies(ctx.db.effects)
+    }
+
+    #[inline]
+    fn context<'a>(
+        &'a self,
+        shards: &'a mut [&'a mut Shard],
+        reply: &'a mut Replies,
+        effects: &'a mut Effects,
+    ) -> Ctx<'a> {
+        let control = &*self.round.control;
+        let map = control.config.shard_map(self.round.lanes.len());
+        let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
+        let mut db = Keyspace::new(shards, map, now, &control.config, effects);
+        if self.round.conditions.pause.is_some() || !control.decides_expiry() {
+            db.pause_expiry();
+        }
+        let mut ctx =
+            Ctx::new(db, reply, (control, &self.round.successors), self.server, self.host);
+        (ctx.conditions, ctx.pump) = (self.round.conditions, self.pump);
+        ctx
+    }
+
+    fn run_parts<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
+        let Some(first) = parts.first() else { return };
+        let mut prefetcher = Prefetcher::start(&ctx.db, parts);
+        let mut sender = self.sender_of(first, ctx);
+        let is_limited = ctx.control.memory_limit().is_some() && ctx.conditions.pause.is_none();
+        if ctx.caller.recipient.core != self.core {
+            prefetch::requests(self.round, parts);
+        }
+        for (index, part) in parts.iter().enumerate() {
+            if index.is_multiple_of(BURST) {
+                prefetcher.advance(&ctx.db, parts, index);
+            }
+            if part.caller != sender.caller {
+                sender = self.sender_of(part, ctx);
+            }
+            if is_limited && !part.row.flags.has(Flag::ReadOnly) {
+                let is_first = index == 0 || parts[index - 1].rank.command != part.rank.command;
+                self.run_within_limit(
+                    ctx,
+                    (part, is_first),
+                    &sender,
+                    prefetcher.position_of(index),
+                );
+            } else {
+                self.run_part(ctx, part, &sender, prefetcher.position_of(index));
+            }
+            ends.push(ctx.reply.position());
+            if ctx.db.is_observed() {
+                ctx.serve_waiters();
+            }
+        }
+    }
+
+    /// Also makes `ctx` act for it.
+    #[inline]
+    fn sender_of<'a>(&'a self, part: &Part, ctx: &mut Ctx<'a>) -> Sender<'a> {
+        let (caller, client) = self.round.callers[usize::from(part.caller)];
+        ctx.become_caller(caller);
+        let client = &self.round.clients[client];
+        ctx.request = client.input.shared.as_ref();
+        let is_attended = client.room.is_some()
+            || caller.tracks_reads
+            || ctx.conditions.reports_all()
+            || ctx.conditions.watches_slots;
+        Sender { caller: part.caller, client, input: client.input.all(), is_attended }
+    }
+
+    #[inline(always)]
+    fn run_part<'a>(
+        &'a self,
+        ctx: &mut Ctx<'a>,
+        part: &Part,
+        sender: &Sender<'a>,
+        guess: Position,
+    ) {
+        let (row, args) = (part.row, self.round.words.args(part.frame, sender.input));
+        ctx.db.begin(part.planned_key(args, guess));
+        ctx.db.effects.rank = part.rank;
+
+        let usage = ctx.db.shards()[0].command_tally.usage(row.number);
+        // Reading the clock twice would add a third to the cost of a `GET`.
+        let is_timed = usage.wants_sample() || !row.is_quick(args);
+        let is_special = part.is_mailed || part.baggage != Baggage::None;
+        let outcome = if is_timed || sender.is_attended || is_special {
+            self.call_attended(ctx, part, args.spare(), sender, is_timed)
+        } else {
+            usage.calls += u64::from(part.rank.part == 0);
+            ctx.call(row, args)
+        };
+        if !matches!(outcome, Ok(Outcome::Done)) {
+            settle(ctx, part, args.spare(), sender.client, outcome);
+        }
+    }
+
+    /// A call that needs more than its handler. Its reply is taken out of its connection's
+    /// `room`, and dropped if none is left.
+    #[inline(never)]
+    fn call_attended<'a>(
+        &'a self,
+        ctx: &mut Ctx<'a>,
+        part: &Part,
+        args: Args,
+        sender: &Sender<'a>,
+        is_timed: bool,
+    ) -> Result<Outcome, Box<[u8]>> {
+        let room = sender.client.room.as_ref();
+        let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
+        let started = (is_timed || ctx.conditions.times_all || ctx.counts_slot_time())
+            .then(|| self.host.mono_nanos());
+        let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
+        let carried = match part.baggage {
+            Baggage::Session(at) => Some(&self.round.carried[usize::from(at)]),
+            _ => None,
+        };
+        ctx.session = carried.and_then(|carried| lock(carried).take());
+        let slot = ctx.conditions.watches_slots.then(|| ctx.slot_of(part.row, args)).flatten();
+        let outcome = match (part.baggage, slot) {
+            (Baggage::Commands { first, count, needs_all_shards }, _) => {
+                ctx.begin_transaction(count.into(), needs_all_shards);
+                self.run_queued(ctx, &self.round.queued[first.into()..][..count.into()], sender);
+                Ok(Outcome::Done)
+            }
+            (_, Some(slot)) => ctx.call_if_present(slot, part.row, args),
+            (_, None) => ctx.call(part.row, args),
+        };
+        let nanos = started.map(|started| self.host.mono_nanos() - started);
+        slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
+        count(ctx, part, args, nanos);
+        if ctx.conditions.weighs_keys {
+            ctx.weigh_keys(part.row, args, nanos.unwrap_or(0), start);
+        }
+        ctx.report(part.row, args, nanos.filter(|_| !matches!(outcome, Ok(Outcome::Blocked(_)))));
+        let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;
+        if let Some(carried) = carried {
+            *lock(carried) = ctx.session.take();
+            ctx.become_caller(caller);
+        }
+        if let Some(room) = room {
+            let size = ctx.reply.size_from(start);
+            let take = |room: usize| room.saturating_sub(size);
+            if take(room.update(Ordering::Relaxed, Ordering::Relaxed, take)) == 0 {
+                ctx.reply.truncate(start);
+            }
+            ctx.reply.begin(usize::MAX);
+        }
+        if part.is_mailed {
+            mail_reply(ctx, (start, earlier_effects), protocol);
+        }
+        outcome
+    }
+
+    /// The `EXEC` of a transaction that arrived whole.
+    fn run_queued<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], sender: &Sender<'a>) {
+        let mut prefetcher = Prefetcher::start(&ctx.db, parts);
+        for (index, part) in parts.iter().enumerate() {
+            if index.is_multiple_of(BURST) {
+                prefetcher.advance(&ctx.db, parts, index);
+            }
+            let args = self.round.words.args(part.frame, sender.input);
+            let planned = part.planned_key(args, prefetcher.position_of(index));
+            _ = ctx.call_nested(part.row, args, planned);
+        }
+    }
+}
+
+/// Makes an effect of the reply from `start` on, ahead of those that its command has had.
+fn mail_reply(ctx: &mut Ctx, (start, earlier_effects): (usize, usize), protocol: Protocol) {
+    let reply = Notice::Reply(ctx.reply.split_off(start), protocol);
+    ctx.db.effects.notify_ahead(earlier_effects, ctx.caller.recipient, reply);
+}
+
+/// A split command is counted once, by its first part. The others add only to its total time.
+fn count(ctx: &mut Ctx, part: &Part, args: Args, nanos: Option<u64>) {
+    let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
+    let usage = ctx.db.shards()[0].command_tally.usage(part.row.number);
+    usage.calls += u64::from(part.rank.part == 0);
+    match timed {
+        Some(timed) if part.rank.part == 0 => usage.record(timed),
+        Some(timed) if timed.is_quick && usage.calls >= SAMPLING => {
+            usage.add_nanos(SAMPLING * timed.nanos);
+        }
+        Some(timed) => usage.add_nanos(timed.nanos),
+        None => {}
+    }
+}
+
+#[cold]
+fn settle(
+    ctx: &mut Ctx,
+    part: &Part,
+    args: Args,
+    client: &Client,
+    outcome: Result<Outcome, Box<[u8]>>,
+) {
+    match outcome {
+        Ok(Outcome::Blocked(wait)) => _ = client.waiter.set(ctx.block(part.row, args, wait)),
+        Err(text) if part.rank.part == 0 => {
+            ctx.db.shards()[0].command_tally.count_failure(part.row.number, &text);
+        }
+        Ok(Outcome::Done) | Err(_) => {}
+    }
+}
+
+fn holds_replies(effects: &Effects) -> HoldsReplies {
+    effects.journal_on && !injected(Fault::ReplyBeforeCommit) || !effects.list.is_empty()
+}

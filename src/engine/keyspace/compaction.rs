@@ -1,0 +1,77 @@
+//! A shard's side of keeping its heap tight: the walk that moves keys out of sparse pages.
+
+use super::Shard;
+use crate::base::{UnixMillis, hash};
+use crate::storage::heap::{self, Upkeep};
+
+/// About how many blocks one step looks at.
+const BUDGET: usize = 2048;
+/// Cores ask about once a second, and not to the millisecond.
+const REVIEW_INTERVAL: u64 = 900;
+
+#[derive(Default)]
+pub(super) struct Compaction {
+    reviewed_at: UnixMillis,
+    /// The heap wants another step.
+    pub(super) is_unfinished: bool,
+    db: usize,
+    segment: usize,
+    timed_hashes: usize,
+    /// Values that the walk has passed and that need more steps: database, key and cursor.
+    large: Vec<(usize, Box<[u8]>, usize)>,
+}
+
+impl Shard {
+    /// Makes the next steps give all vacant memory back.
+    pub fn purge(&mut self) {
+        heap::purge(self.id);
+        self.compaction.is_unfinished = true;
+    }
+
+    /// One bounded step. Says whether another is wanted.
+    pub fn keep_up_heap(&mut self, now: UnixMillis) -> bool {
+        if now.0.abs_diff(self.compaction.reviewed_at.0) >= REVIEW_INTERVAL {
+            self.compaction.reviewed_at = now;
+            heap::review(self.id);
+        }
+        heap::review_if_shrunk(self.id, self.has_garbage());
+        let upkeep = heap::keep_up(self.id);
+        if upkeep == Upkeep::Moving && self.move_blocks() {
+            heap::end_moving(self.id);
+        }
+        self.compaction.is_unfinished = upkeep != Upkeep::Done;
+        self.compaction.is_unfinished
+    }
+
+    /// Returns true at the end of the walk. Keys that a resize hides from it wait for the next.
+    fn move_blocks(&mut self) -> bool {
+        let Compaction { db, segment, timed_hashes, large, .. } = &mut self.compaction;
+        let mut budget = BUDGET;
+        while budget > 0 {
+            budget -= 1;
+            if let Some((db, key, cursor)) = large.last_mut() {
+                let keys = &mut self.databases[*db].keys;
+                let entry = keys.find(hash::of(key), key).map(|position| keys.at_mut(position));
+                if entry.is_none_or(|entry| entry.compact(cursor, &mut budget)) {
+                    large.pop();
+                }
+                continue;
+            }
+            let Some(database) = self.databases.get_mut(*db) else {
+                (*db, *large) = Default::default();
+                heap::compact_vec(&mut self.databases);
+                return true;
+            };
+            let has_seen_keys = database.keys.compact(segment, &mut budget, |entry, budget| {
+                let mut cursor = 0;
+                if !entry.compact(&mut cursor, budget) {
+                    large.push((*db, entry.key().into(), cursor));
+                }
+            });
+            if has_seen_keys && database.timed_hashes.compact(timed_hashes, &mut budget) {
+                (*db, *segment, *timed_hashes) = (*db + 1, 0, 0);
+            }
+        }
+        false
+    }
+}

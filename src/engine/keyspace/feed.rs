@@ -1,0 +1,238 @@
+//! The queue between the shards and the job that writes their snapshot.
+
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
+
+use atomic_waker::AtomicWaker;
+
+use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
+use crate::base::{Millis, ShardId};
+use crate::formats::rdb::{self, Usage, Version};
+use crate::storage::heap::size_class;
+use crate::storage::table::Entry;
+
+/// Shards stop walking while this many bytes wait. They still add what writes are about to change.
+const FULL: usize = 4 << 20;
+/// Past this, writes displace keys only at a set pace. A disk that is faster than that pace keeps
+/// the queue at this size. Behind a slower one it grows, and writes go on.
+const PACED: usize = 16 << 20;
+/// In bytes a second, unless all the data would then take longer than [`LONGEST_PACING`] seconds.
+const LEAST_PACE: usize = 32 << 20;
+const LONGEST_PACING: usize = 16;
+/// How many grants writes may save up, or owe. Rounds that were already planned overdraw.
+const CARRIED_GRANTS: isize = 6;
+
+/// How a snapshot's keys are written.
+#[derive(Debug, Clone, Copy)]
+pub struct Recipe {
+    pub as_commands: bool,
+    pub options: rdb::Options,
+    /// What an eviction policy knows of each key is recorded.
+    pub keeps_usage: bool,
+}
+
+#[derive(Debug)]
+pub enum Portion {
+    /// Keys, after a record that selects their database.
+    Encoded {
+        bytes: Vec<u8>,
+        keys: usize,
+        version: Version,
+    },
+    Large {
+        db: usize,
+        entry: Entry,
+        usage: Option<Usage>,
+        weight: Weight,
+    },
+}
+
+/// What a portion counts as until the job has finished with it.
+#[derive(Debug, Clone, Copy)]
+pub struct Weight {
+    /// Towards the queue's limits.
+    pub(super) queued: usize,
+    /// The memory that only the snapshot needs.
+    pub(super) held: usize,
+}
+
+impl Portion {
+    pub fn weight(&self) -> Weight {
+        match self {
+            Self::Encoded { bytes, .. } => {
+                let held = size_class(bytes.capacity());
+                Weight { queued: held, held }
+            }
+            Self::Large { weight, .. } => *weight,
+        }
+    }
+}
+
+pub struct Feed {
+    portions: Mutex<Vec<Portion>>,
+    /// The weights of the portions here and those that the job has not finished with.
+    queued: AtomicUsize,
+    held: AtomicUsize,
+    /// How many more bytes writes may displace while they are paced.
+    allowance: AtomicIsize,
+    /// The memory in use at the cut.
+    data_bytes: AtomicUsize,
+    /// By shard.
+    is_walking: Box<[AtomicBool]>,
+    holds_writes: AtomicBool,
+    is_cancelled: AtomicBool,
+    pub waker: AtomicWaker,
+    /// Woken when writes begin to be paced.
+    pub pacer: AtomicWaker,
+}
+
+impl Feed {
+    pub fn new(shards: usize) -> Self {
+        Self {
+            portions: Mutex::default(),
+            queued: AtomicUsize::new(0),
+            held: AtomicUsize::new(0),
+            allowance: AtomicIsize::new(0),
+            data_bytes: AtomicUsize::new(0),
+            is_walking: (0..shards).map(|_| AtomicBool::new(false)).collect(),
+            holds_writes: AtomicBool::new(false),
+            is_cancelled: AtomicBool::new(false),
+            waker: AtomicWaker::new(),
+            pacer: AtomicWaker::new(),
+        }
+    }
+
+    /// Makes it ready for the next snapshot. A slow reader `holds_writes` back, or else is dropped.
+    pub fn reset(&self, holds_writes: bool) {
+        self.holds_writes.store(holds_writes, Ordering::Relaxed);
+        self.is_cancelled.store(false, Ordering::Relaxed);
+    }
+
+    /// At the cut.
+    pub fn set_data_bytes(&self, bytes: usize) {
+        self.data_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    /// The shards finish their walks all the same, since every key must end up marked.
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+        self.waker.wake();
+    }
+
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn wants_step_of(&self, shard: ShardId) -> bool {
+        self.is_walking[shard.index()].load(Ordering::Relaxed) && self.queued() < FULL
+    }
+
+    #[inline]
+    pub fn paces_writes(&self) -> bool {
+        self.queued() >= PACED && self.holds_writes.load(Ordering::Relaxed)
+    }
+
+    /// Whether writes must wait: for the next grant, or for the disk once all the data is queued.
+    #[inline]
+    pub fn is_overfull(&self) -> bool {
+        self.paces_writes()
+            && (self.allowance.load(Ordering::Relaxed) <= 0
+                || self.queued() >= PACED + self.data_bytes.load(Ordering::Relaxed))
+    }
+
+    /// Lets paced writes displace what is due for `period`. A large debt is forgiven, so that no
+    /// write waits for long.
+    pub fn grant(&self, period: Millis) {
+        let pace = LEAST_PACE.max(self.data_bytes.load(Ordering::Relaxed) / LONGEST_PACING);
+        // A brief stall of the disk costs little memory, and a slow disk soon stops slowing writes.
+        let pace = pace + self.queued().saturating_sub(PACED) / 2;
+        let due = (pace / 1000 * period.0 as usize) as isize;
+        let add = |left: isize| (left + due).clamp(-CARRIED_GRANTS * due, CARRIED_GRANTS * due);
+        self.allowance.update(Ordering::Relaxed, Ordering::Relaxed, add);
+    }
+
+    /// The memory that only the snapshot needs.
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.held.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn queued(&self) -> usize {
+        self.queued.load(Ordering::Relaxed)
+    }
+
+    /// About how much of the queue is there only because writes displaced it.
+    pub fn displaced(&self) -> usize {
+        self.queued().saturating_sub(FULL)
+    }
+
+    /// The portions so far, or `None` once the last has been taken.
+    pub fn take(&self) -> Option<Vec<Portion>> {
+        let is_over = !self.is_walking.iter().any(|shard| shard.load(Ordering::Acquire));
+        Some(std::mem::take(&mut *lock(&self.portions))).filter(|all| !(is_over && all.is_empty()))
+    }
+
+    /// The job has finished with a portion. If this returns true, the cores must be woken.
+    pub fn release(&self, Weight { queued, held }: Weight) -> bool {
+        self.held.fetch_sub(held, Ordering::Relaxed);
+        let before = self.queued.fetch_sub(queued, Ordering::Relaxed);
+        before >= FULL && before - queued < FULL
+    }
+
+    pub(super) fn push(&self, portion: Portion) {
+        let Weight { queued, held } = portion.weight();
+        self.held.fetch_add(held, Ordering::Relaxed);
+        if self.queued.fetch_add(queued, Ordering::Relaxed) + queued >= PACED {
+            self.allowance.fetch_sub(queued as isize, Ordering::Relaxed);
+            self.pacer.wake();
+        }
+        lock(&self.portions).push(portion);
+        self.waker.wake();
+    }
+
+    pub(super) fn set_walking(&self, shard: ShardId, is_walking: bool) {
+        self.is_walking[shard.index()].store(is_walking, Ordering::Release);
+        self.waker.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PORTION: usize = 128 << 10;
+    const PERIOD: Millis = Millis(5);
+
+    /// Writers that never rest, for one second. Says how large the queue got.
+    fn peak_behind_disk(bytes_a_second: usize, data_bytes: usize) -> usize {
+        let (feed, mut peak) = (Feed::new(1), 0);
+        feed.reset(true);
+        feed.set_data_bytes(data_bytes);
+        for _ in 0..1000 / PERIOD.0 {
+            while !feed.is_overfull() {
+                let bytes = Vec::with_capacity(PORTION);
+                feed.push(Portion::Encoded { bytes, keys: 1, version: Version::default() });
+                feed.take();
+            }
+            peak = peak.max(feed.held_bytes());
+            let queued = feed.queued().min(bytes_a_second / 1000 * PERIOD.0 as usize);
+            feed.release(Weight { queued, held: queued });
+            feed.grant(PERIOD);
+        }
+        peak >> 20
+    }
+
+    #[test]
+    fn the_queue_stays_small_while_the_disk_keeps_up() {
+        assert!((16..=18).contains(&peak_behind_disk(50 << 20, 500 << 20)));
+    }
+
+    #[test]
+    fn behind_a_stuck_disk_writes_go_on_at_their_pace_up_to_the_size_of_the_data() {
+        assert!((55..70).contains(&peak_behind_disk(0, 500 << 20)));
+        assert!((330..380).contains(&peak_behind_disk(0, 4 << 30)));
+        assert_eq!(peak_behind_disk(0, 20 << 20), 36);
+    }
+}

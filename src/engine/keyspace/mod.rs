@@ -1,0 +1,41 @@
+//! Shards, and the view of them that a command has.
+
+mod access;
+mod caller;
+mod compaction;
+mod effects;
+mod eviction;
+mod feed;
+mod field_expiry;
+mod garbage;
+mod listeners;
+mod observers;
+mod own_deadlines;
+mod place;
+mod shard;
+mod subscriptions;
+mod tally;
+mod tracking;
+mod usage;
+mod view;
+mod waiters;
+mod walk;
+mod watches;
+
+pub use access::Access;
+pub use caller::{Caller, Recipient, registration_bytes};
+pub use effects::{Effect, Effects, Notice, Rank, Record};
+pub use eviction::Policy;
+pub use feed::{Feed, Portion, Recipe, Weight};
+pub use garbage::Remains;
+pub use listeners::{Listeners, SharedListeners};
+pub use observers::{Event, Observers};
+pub use place::Place;
+pub use shard::{Database, Shard};
+pub use subscriptions::{Audience, Subscriptions, Topic};
+pub use tally::{CommandTally, KeyTally, SlotUsage};
+pub use tracking::{Invalidation, Redirect, TrackedKeys, Tracker, Trackers};
+pub use usage::{SAMPLING, Timed, Usage};
+pub use view::{Intent, KeyError, Keyspace, PlannedKey};
+pub use waiters::{Waiter, Waiters};
+pub use watches::{Watch, Watches};

@@ -1,0 +1,294 @@
+//! The keys of one set of slots, in every database.
+
+use fastrand::Rng;
+
+use super::compaction::Compaction;
+use super::eviction::{Candidates, Victims};
+use super::field_expiry::TimedHashes;
+use super::garbage::Garbage;
+use super::walk::{Cut, Walk};
+use super::{Access, CommandTally, Effects, Event, KeyTally, Observers};
+use crate::base::{ShardId, UnixMillis, hash};
+use crate::control::Control;
+use crate::storage::table::{Entry, KeyTable, Kind};
+use crate::storage::types::Dictionary;
+
+/// How many entries one step may look at for expiry, at `active-expire-effort 1`.
+const EXPIRY_BUDGET: usize = 2048;
+/// How many allocations one step may free.
+const FREEING_BUDGET: usize = 4096;
+
+/// One shard's part of a numbered database.
+#[derive(Default)]
+pub struct Database {
+    pub keys: KeyTable,
+    pub timed_hashes: TimedHashes,
+    /// On a replica, the keys that its own clients have left with a deadline.
+    pub(super) own_deadlines: Dictionary,
+    pub(super) cut: Cut,
+}
+
+impl Database {
+    pub fn new(is_by_slot: bool) -> Self {
+        Self {
+            keys: if is_by_slot { KeyTable::by_slot() } else { KeyTable::default() },
+            ..Self::default()
+        }
+    }
+
+    /// For one that is being loaded. False if it has the key already.
+    #[inline]
+    pub fn add(&mut self, hash: u64, entry: Entry) -> bool {
+        let is_new = self.keys.find(hash, entry.key()).is_none();
+        if is_new {
+            self.timed_hashes.track(&entry);
+            self.keys.insert(hash, entry);
+        }
+        is_new
+    }
+}
+
+pub struct Shard {
+    pub id: ShardId,
+    /// Rounds planned with an older version of control are skipped.
+    pub control_version: u64,
+    pub rng: Rng,
+    pub observers: Observers,
+    pub key_tally: KeyTally,
+    pub command_tally: CommandTally,
+    /// What its commands have added to memory since it last looked at `maxmemory`.
+    pub growth: usize,
+    /// Only as many as have been used.
+    pub(super) databases: Vec<Database>,
+    pub(super) garbage: Garbage,
+    pub(super) candidates: Candidates,
+    pub(super) unannounced: Victims,
+    pub(super) compaction: Compaction,
+    /// Its part of the snapshot that is being taken.
+    pub(super) walk: Option<Box<Walk>>,
+    /// The last step of expiry ran out of budget.
+    behind_on_expiry: bool,
+    is_by_slot: bool,
+    /// See [`Control::decides_expiry`].
+    decides_expiry: bool,
+}
+
+impl Shard {
+    pub fn new(id: ShardId, seed: u64) -> Self {
+        Self {
+            id,
+            control_version: 0,
+            rng: Rng::with_seed(seed),
+            observers: Observers::default(),
+            key_tally: KeyTally::default(),
+            command_tally: CommandTally::default(),
+            growth: 0,
+            databases: Vec::new(),
+            garbage: Garbage::default(),
+            candidates: Candidates::default(),
+            unannounced: Victims::default(),
+            compaction: Compaction::default(),
+            walk: None,
+            behind_on_expiry: false,
+            is_by_slot: false,
+            decides_expiry: true,
+        }
+    }
+
+    /// The databases that have been used, from number 0.
+    #[inline]
+    pub fn databases(&self) -> &[Database] {
+        &self.databases
+    }
+
+    #[inline]
+    pub fn database(&mut self, db: usize) -> &mut Database {
+        if db >= self.databases.len() {
+            self.open_databases(db + 1);
+        }
+        &mut self.databases[db]
+    }
+
+    #[cold]
+    fn open_databases(&mut self, count: usize) {
+        self.databases.resize_with(count, || Database::new(self.is_by_slot));
+    }
+
+    pub fn swap_databases(&mut self, first: usize, second: usize) {
+        self.database(first.max(second));
+        if first != second {
+            self.announce_replacement(first, Some(second));
+            self.announce_replacement(second, Some(first));
+            self.databases.swap(first, second);
+        }
+    }
+
+    /// Empties a database at once, and frees its keys in later steps. Says how many there were.
+    pub fn flush(&mut self, db: usize) -> usize {
+        self.announce_replacement(db, None);
+        let empty = |database| std::mem::replace(database, Database::new(self.is_by_slot));
+        let database = self.databases.get_mut(db).map(empty).unwrap_or_default();
+        let count = database.keys.len();
+        let unneeded = match &mut self.walk {
+            Some(walk) => walk.adopt(database),
+            None => Some(database),
+        };
+        unneeded.into_iter().for_each(|database| self.discard_database(database));
+        count
+    }
+
+    /// Puts databases that have been loaded in the place of all that it has.
+    pub fn take_over(&mut self, databases: Vec<Database>) {
+        (0..self.databases.len()).for_each(|db| _ = self.flush(db));
+        self.databases.splice(..databases.len().min(self.databases.len()), databases);
+        (0..self.databases.len()).for_each(|db| self.announce_replacement(db, Some(db)));
+    }
+
+    pub(super) fn discard_database(&mut self, database: Database) {
+        for index in [database.timed_hashes.0, database.own_deadlines] {
+            // So it can be freed in slices, as a large value is.
+            self.garbage.discard(Entry::object(b"", Kind::Hash, Box::new(index)));
+        }
+        self.garbage.discard_table(database.keys);
+    }
+
+    /// `db` is about to lose its keys, and to get those of `source`.
+    fn announce_replacement(&mut self, db: usize, source: Option<usize>) {
+        let is_in = |db: Option<usize>| {
+            let database = db.and_then(|db| self.databases.get(db));
+            move |key: &[u8]| database.is_some_and(|it| it.keys.find(hash::of(key), key).is_some())
+        };
+        self.observers.watches.on_replacing(db, is_in(Some(db)), is_in(source));
+        self.observers.waiters.on_replaced(db);
+    }
+
+    /// From now on, rounds that were planned with an older version are skipped.
+    pub fn adopt(&mut self, control: &Control) {
+        (self.control_version, self.is_by_slot) = (control.version, control.config.cluster_enabled);
+        self.decides_expiry = control.decides_expiry();
+        self.observers.configure(&control.config);
+        self.candidates.adopt(control.config.maxmemory_policy);
+    }
+
+    /// Frees an entry, in later steps if that would take long.
+    #[inline]
+    pub fn discard(&mut self, entry: Entry) {
+        self.garbage.discard(entry);
+    }
+
+    /// Frees `remains` in later steps, where it counts as `count` values.
+    pub fn discard_remains(&mut self, count: usize, remains: super::Remains) {
+        self.garbage.remains.push((count, remains));
+    }
+
+    /// All that follows when a key that has expired or is evicted has left its table.
+    #[inline(never)]
+    pub(super) fn retire(
+        &mut self,
+        db: usize,
+        entry: Entry,
+        (why, access): (Event, Access),
+        effects: &mut Effects,
+    ) {
+        self.announce_removal(db, entry.key(), why, effects);
+        self.write_off(db, entry, (why, access));
+    }
+
+    pub(super) fn announce_removal(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        why: Event,
+        effects: &mut Effects,
+    ) {
+        effects.expired(db, key);
+        self.observers.on_changed(db, key, why, effects);
+    }
+
+    /// The part of [`Self::retire`] that no client can see.
+    pub(super) fn write_off(
+        &mut self,
+        db: usize,
+        mut entry: Entry,
+        (why, access): (Event, Access),
+    ) {
+        self.walk
+            .iter_mut()
+            .for_each(|walk| walk.inherit(self.databases[db].cut, &mut entry, access));
+        match why {
+            Event::Evicted => self.key_tally.evicted += 1,
+            _ => self.key_tally.expired += 1,
+        }
+        self.databases[db].timed_hashes.forget(&entry);
+        self.discard(entry);
+    }
+
+    #[inline]
+    pub fn has_garbage(&self) -> bool {
+        !self.garbage.is_empty()
+    }
+
+    /// Whether keys that were flushed wait to be freed.
+    #[inline]
+    pub fn is_flushing(&self) -> bool {
+        self.garbage.has_tables()
+    }
+
+    /// One bounded step of freeing.
+    pub fn free_garbage(&mut self) {
+        self.key_tally.freed_lazily += self.garbage.free_some(FREEING_BUDGET) as u64;
+    }
+
+    /// How many values wait to be freed.
+    pub fn garbage_len(&self) -> usize {
+        self.garbage.len()
+    }
+
+    /// Whether [`Self::tidy`] has work that should not wait for the next tick.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.behind_on_expiry
+            || !self.garbage.is_empty()
+            || self.has_unannounced_victims()
+            || self.compaction.is_unfinished
+    }
+
+    /// [`Self::tidy`] has no key or field to remove before this.
+    #[inline]
+    pub fn earliest_deadline(&self) -> Option<UnixMillis> {
+        let deadlines = |db: &Database| match self.decides_expiry {
+            true => [db.keys.earliest_deadline(), db.timed_hashes.earliest_deadline()],
+            false => [db.own_deadlines.earliest_deadline(), None],
+        };
+        self.databases.iter().flat_map(deadlines).flatten().min()
+    }
+
+    /// One bounded step of the work that no client asks for: expiry, freeing and compaction.
+    pub fn tidy(&mut self, now: UnixMillis, control: &Control, effects: &mut Effects) {
+        self.free_garbage();
+        self.keep_up_heap(now);
+        self.behind_on_expiry = false;
+        if !control.active_expiry || control.is_loading {
+            return;
+        }
+        let mut budget = EXPIRY_BUDGET * control.config.active_expire_effort as usize;
+        let (mut field_budget, access) = (budget, Access::new(now, &control.config));
+        // A random start, so that one busy database cannot starve the others.
+        let count = self.databases.len();
+        let first = self.rng.usize(..=count);
+        let mut due = Vec::new();
+        for db in (first..count).chain(0..first) {
+            self.behind_on_expiry |= self.expire_own_in(db, (now, access), &mut budget, effects);
+            if !self.decides_expiry {
+                continue;
+            }
+            self.behind_on_expiry |=
+                self.expire_fields_in(db, (now, access), &mut field_budget, effects);
+            let keys = &mut self.databases[db].keys;
+            self.behind_on_expiry |= keys.remove_expired(now, &mut budget, |key| due.push(key));
+            self.key_tally.expired_actively += due.len() as u64;
+            due.drain(..)
+                .for_each(|entry| self.retire(db, entry, (Event::Expired, access), effects));
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The blocked commands that wait on one shard's keys, first come first.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use super::Caller;
+use crate::base::hash::Map;
+use crate::base::sync::{AtomicBool, Ordering};
+use crate::base::{Millis, ShardSet};
+use crate::protocol::resp::{Args, OwnedArgs};
+use crate::storage::table::Kind;
+
+/// A blocked command. It is in the queue of each of its keys, and its router has it too.
+#[derive(Debug)]
+pub struct Waiter {
+    pub caller: Caller,
+    /// The number of its row.
+    pub row: usize,
+    pub command: OwnedArgs,
+    /// The indexes of the keys that it waits on.
+    pub keys: Range<usize>,
+    pub kind: Kind,
+    /// It also runs again when one of its keys is deleted or changes its type.
+    pub until_deleted: bool,
+    /// It also runs again at intervals.
+    pub polls: bool,
+    /// It takes what it is given, so those behind it must wait their turn.
+    pub consumes: bool,
+    /// Every shard that the command needs.
+    pub shards: ShardSet,
+    pub timeout: Option<Millis>,
+    /// The index of the key for which its router has been asked for a step, or zero.
+    pub woken_by: AtomicUsize,
+    /// Its client has gone. The router sets this, ahead of the step that removes it.
+    pub abandoned: AtomicBool,
+    /// It has left the queues.
+    pub finished: AtomicBool,
+}
+
+impl Waiter {
+    pub fn keys(&self) -> Args<'_> {
+        self.command.args().slice(self.keys.clone())
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Each waiter, with the value that `changes` had when it last ran and found nothing.
+    waiting: VecDeque<(Arc<Waiter>, u64)>,
+    changes: u64,
+    until_deleted: usize,
+}
+
+#[derive(Default)]
+pub struct Waiters {
+    /// By database, then key. A database with none has no entry.
+    queues: Map<usize, Map<Box<[u8]>, Queue>>,
+    /// Those whose first key is here, by client id.
+    pub by_client: Map<u64, Arc<Waiter>>,
+    /// Keys whose queues must be looked at, with their databases.
+    ready: VecDeque<(usize, Box<[u8]>)>,
+    /// Keys with a waiter that has been woken, for want of its other shards.
+    stalled: BTreeSet<(usize, Box<[u8]>)>,
+}
+
+impl Waiters {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.ready.is_empty()
+    }
+
+    /// How many keys are waited on, and how many of them also for deletion.
+    pub fn key_counts(&self) -> (usize, usize) {
+        let queues = self.queues.values().flat_map(Map::values);
+        (queues.clone().count(), queues.filter(|queue| queue.until_deleted > 0).count())
+    }
+
+    pub fn waiting_on(&self, db: usize, key: &[u8]) -> impl Iterator<Item = &Arc<Waiter>> {
+        let queue = self.queues.get(&db).and_then(|queues| queues.get(key));
+        queue.into_iter().flat_map(|queue| &queue.waiting).map(|(waiter, _)| waiter)
+    }
+
+    pub fn join(&mut self, key: &[u8], waiter: &Arc<Waiter>) {
+        let queues = self.queues.entry(waiter.caller.db as usize).or_default();
+        let queue = queues.entry(key.into()).or_default();
+        if queue.waiting.back().is_none_or(|(last, _)| !Arc::ptr_eq(last, waiter)) {
+            queue.waiting.push_back((Arc::clone(waiter), queue.changes));
+            queue.until_deleted += usize::from(waiter.until_deleted);
+        }
+    }
+
+    pub fn leave(&mut self, key: &[u8], waiter: &Arc<Waiter>) {
+        let db = waiter.caller.db as usize;
+        let Some(queues) = self.queues.get_mut(&db) else { return };
+        let Some(queue) = queues.get_mut(key) else { return };
+        if let Some(index) = queue.waiting.iter().position(|(one, _)| Arc::ptr_eq(one, waiter)) {
+            queue.waiting.remove(index);
+            queue.until_deleted -= usize::from(waiter.until_deleted);
+        }
+        if !queue.waiting.is_empty() {
+            // Others may have been held back for its sake.
+            return self.ready.push_back((db, key.into()));
+        }
+        queues.remove(key);
+        if !self.stalled.is_empty() {
+            self.stalled.remove(&(db, key.into()));
+        }
+        if queues.is_empty() {
+            self.queues.remove(&db);
+        }
+    }
+
+    #[inline]
+    pub fn on_changed(&mut self, db: usize, key: &[u8]) {
+        if !self.queues.is_empty()
+            && let Some(queue) = self.queue(db, key)
+        {
+            queue.changes += 1;
+            self.ready.push_back((db, key.into()));
+        }
+    }
+
+    /// A whole database has been flushed or swapped.
+    pub fn on_replaced(&mut self, db: usize) {
+        for (key, queue) in self.queues.get_mut(&db).into_iter().flatten() {
+            queue.changes += 1;
+            self.ready.push_back((db, key.clone()));
+        }
+    }
+
+    pub fn stall(&mut self, db: usize, key: &[u8]) {
+        self.stalled.insert((db, key.into()));
+    }
+
+    /// For a step that holds every shard. Says whether any key was stalled.
+    pub fn resume_stalled(&mut self) -> bool {
+        self.ready.extend(std::mem::take(&mut self.stalled));
+        !self.ready.is_empty()
+    }
+
+    pub fn next_ready(&mut self) -> Option<(usize, Box<[u8]>)> {
+        self.ready.pop_front()
+    }
+
+    /// The first waiter from index `from` on that has not seen the key's latest change and may care
+    /// that it now holds `kind`, with its index.
+    pub fn next_candidate(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        kind: Option<Kind>,
+        from: usize,
+    ) -> Option<(usize, Arc<Waiter>)> {
+        let queue =
+            self.queue(db, key).filter(|queue| kind.is_some() || queue.until_deleted > 0)?;
+        let mut waiting = queue.waiting.iter().enumerate().skip(from);
+        let found = waiting.find(|(_, (waiter, seen))| {
+            *seen != queue.changes
+                && (kind == Some(waiter.kind) || waiter.until_deleted)
+                && !waiter.abandoned.load(Ordering::Relaxed)
+        });
+        found.map(|(index, (waiter, _))| (index, Arc::clone(waiter)))
+    }
+
+    /// The waiter at `index` has run and found nothing.
+    pub fn mark_seen(&mut self, db: usize, key: &[u8], index: usize) {
+        if let Some(queue) = self.queue(db, key) {
+            queue.waiting[index].1 = queue.changes;
+        }
+    }
+
+    fn queue(&mut self, db: usize, key: &[u8]) -> Option<&mut Queue> {
+        self.queues.get_mut(&db)?.get_mut(key)
+    }
+}

@@ -1,0 +1,304 @@
+//! Puts a command that has been admitted in its class: local, single, split or joint.
+
+use std::sync::OnceLock;
+
+use super::planner::{Planner, TAIL_RANK, Turn};
+use super::{Baggage, Part, Round, Run, Source, Tail, Verdict};
+use crate::base::sync::Mutex;
+use crate::base::{ShardId, ShardMap, ShardSet, Slot, UnixMillis, hash};
+use crate::commands::acl::Occurrence;
+use crate::commands::{CmdError, Ctx, Merge, ReplyMode, Route, Row, Session};
+use crate::engine::keyspace::{Keyspace, Notice, Rank};
+use crate::protocol::resp::{Args, Frame};
+use crate::protocol::spec::{Begin, Find, Flag, KeySpec};
+
+/// A command with more keys runs at a meeting, which needs no memory for each key.
+const SPLIT_WORDS: usize = 8192;
+
+impl Planner<'_> {
+    pub(super) fn add_command(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
+        // Confirmations of subscriptions are pushes, which `CLIENT REPLY` does not stop.
+        turn.muted &= !(row.flags.has(Flag::PubSub) && row.carries_session);
+        let mut part = Part { rank: self.next_rank(), ..self.new_part(turn, row, frame) };
+        let map = self.map;
+        let args = self.round.words.args(part.frame, &turn.client.input.bytes);
+        let shards = match (row.route, turn.tail) {
+            _ if self.round.conditions.is_busy && row.name == "shutdown" => ShardSet::default(),
+            (Route::AnyShard, Some((shards, _))) => shards,
+            _ => self.shards_of(row, args, turn.session),
+        };
+        aim_at_first_key(&mut part, args, map);
+        let words = args.len();
+        if self.round.conditions.is_busy && !shards.is_empty() {
+            return self.refuse(turn, Some(row), &self.server.busy.refusal());
+        }
+        if !shards.is_empty() {
+            turn.client.mailed += usize::from(part.is_mailed);
+            if row.carries_session {
+                part.baggage = self.carry_session(turn, row);
+            }
+        }
+        match (shards.first(), row.route) {
+            (None, _) => self.run_locally(turn, part),
+            _ if turn.tail.is_some() => self.add_joint(turn, shards, part),
+            (Some(only), _) if shards.len() == 1 => self.add_single(turn, only, part),
+            // A reply that goes by mail is not assembled, and a report is of the whole command.
+            _ if part.is_mailed || self.round.conditions.reports_all() => {
+                self.add_joint(turn, shards, part)
+            }
+            (_, Route::EachShard(merge)) => {
+                self.add_split(turn, merge, part, shards.len(), |_, _, part, index| {
+                    part.key_shard = ShardId(index as u8);
+                });
+            }
+            (_, Route::EachKey(merge)) if let Some(step) = key_step(row, words) => {
+                self.add_split(
+                    turn,
+                    merge,
+                    part,
+                    (words - 1) / step,
+                    |round, input, part, index| {
+                        let first = 1 + index * step;
+                        part.frame = round.words.excerpt(part.frame, first..first + step);
+                        aim(part, round.words.args(part.frame, input), 1, map);
+                    },
+                );
+            }
+            _ => self.add_joint(turn, shards, part),
+        }
+    }
+
+    /// It has no rank and no key yet.
+    #[inline]
+    pub(super) fn new_part(&self, turn: &Turn, row: &'static Row, frame: Frame) -> Part {
+        Part {
+            row,
+            frame,
+            caller: (self.round.callers.len() - 1) as u16,
+            db: turn.session.caller.db as u16,
+            rank: Rank::default(),
+            key_index: 0,
+            key_shard: ShardId(0),
+            key_slot: Slot::default(),
+            key_hash: 0,
+            baggage: Baggage::None,
+            is_mailed: turn.is_mailed && !turn.muted,
+        }
+    }
+
+    #[inline]
+    fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
+        match row.route {
+            Route::Script(kind) => {
+                self.server.shards_of_script(kind, args, session, &self.round.control, self.map)
+            }
+            _ => row.shards(args, session, self.map),
+        }
+    }
+
+    /// Sends a copy of the session along. The connection's later commands
+    /// must wait for it to come back, except after an `EXEC` that can only end the transaction.
+    fn carry_session(&mut self, turn: &mut Turn, row: &Row) -> Baggage {
+        let session = turn.session_mut();
+        self.round.carried.push(Mutex::new(Some(session.clone())));
+        let ended = (row.name == "exec").then(|| session.end_transaction()).flatten();
+        if ended.is_none_or(|(transaction, _)| transaction.changes_session) {
+            turn.client.returned_session = Some(self.round.carried.len() - 1);
+        }
+        Baggage::Session(self.round.carried.len() as u16 - 1)
+    }
+
+    pub(super) fn queue(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
+        turn.session_mut();
+        let args = self.round.words.args(frame, &turn.client.input.bytes);
+        let shards = self.shards_of(row, args, turn.session);
+        let demands = self.server.demands(row, args, turn.session, &self.round.control);
+        if let Some(transaction) = &mut turn.session.transaction {
+            transaction.queue(row, args, shards, demands);
+            if self.map.is_striped() {
+                transaction.slots.add_keys(row, args);
+            }
+        }
+        self.round.local.replies.status("QUEUED");
+        let rank = self.next_rank();
+        self.end_local_reply(turn, rank);
+    }
+
+    #[inline(always)]
+    pub(super) fn add_single(&mut self, turn: &mut Turn, shard: ShardId, part: Part) {
+        self.round.lanes[shard.index()].parts.push(part);
+        self.extend_run(turn, Source::Lane(shard));
+    }
+
+    /// `narrow` makes the part with a given index out of a copy of `whole`.
+    fn add_split(
+        &mut self,
+        turn: &mut Turn,
+        merge: Merge,
+        whole: Part,
+        count: usize,
+        narrow: impl Fn(&mut Round, &[u8], &mut Part, usize),
+    ) {
+        let round = &mut *self.round;
+        for index in 0..count {
+            let mut part = Part { rank: Rank { part: index as u16, ..whole.rank }, ..whole };
+            narrow(round, &turn.client.input.bytes, &mut part, index);
+            round.shards.insert(part.key_shard);
+            round.split_shards.push(part.key_shard);
+            round.lanes[part.key_shard.index()].parts.push(part);
+        }
+        if whole.row.flags.has(Flag::DenyOom) && round.control.memory_limit().is_some() {
+            round.split_verdicts.push((whole.rank.command, OnceLock::new()));
+        }
+        round.size += count;
+        self.start_run(turn, Source::Split(merge), count as u32);
+    }
+
+    pub(super) fn add_joint(&mut self, turn: &mut Turn, shards: ShardSet, mut part: Part) {
+        turn.tail.get_or_insert((shards, self.round.joint.len())).0 |= shards;
+        part.rank.command += TAIL_RANK;
+        self.round.joint.push(part);
+        self.extend_run(turn, Source::Tail);
+    }
+
+    /// Tails that share a shard meet as one party.
+    pub(super) fn add_tail(&mut self, tail: Tail) {
+        let lanes = &mut self.round.lanes;
+        let mut party = tail.shards;
+        tail.shards.iter().filter_map(|shard| lanes[shard.index()].party).for_each(|p| party |= p);
+        party.iter().for_each(|shard| lanes[shard.index()].party = Some(party));
+        self.round.shards |= party;
+        self.round.tails.push(tail);
+    }
+
+    fn run_locally(&mut self, turn: &mut Turn, part: Part) {
+        let conditions = self.round.conditions;
+        // Of a run of one quick command, only the first is timed.
+        let is_timed = conditions.times_all || !self.round.repeats_locally(part.row);
+        let Round {
+            control,
+            successors,
+            words,
+            local,
+            local_effects,
+            verdicts,
+            callers,
+            clients,
+            ..
+        } = &mut *self.round;
+        let effects = local_effects.get_mut().expect("a panic ends the process");
+        effects.rank = turn.rank_of_local(part.rank);
+        let session = std::mem::take(turn.session_mut());
+        let caller = session.caller;
+        let db = Keyspace::new(&mut [], self.map, UnixMillis(0), &control.config, effects);
+        let mut ctx =
+            Ctx::new(db, &mut local.replies, (control, successors), self.server, self.host);
+        ctx.become_caller(caller);
+        (ctx.session, ctx.conditions) = (Some(session), conditions);
+        let args = words.args(part.frame, &turn.client.input.bytes);
+        let started = is_timed.then(|| self.host.mono_nanos());
+        let error = ctx.call(part.row, args).err();
+        let nanos = started.map(|started| self.host.mono_nanos() - started);
+        if conditions.reports_all() {
+            ctx.report(part.row, args, nanos);
+        }
+        let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
+        *turn.session = ctx.session.expect("a handler leaves the session in place");
+        verdicts.push(Verdict { row: Some(part.row), ran: true, timed, error });
+        if turn.session.caller != caller {
+            callers.push((turn.session.caller, clients.len()));
+        }
+        // `CLIENT REPLY ON` and `RESET` answer although replies were off when they were sent.
+        turn.muted &= turn.session.reply_mode != ReplyMode::On
+            || !matches!(&*part.row.full_name, "client|reply" | "reset");
+        self.end_local_reply(turn, part.rank);
+    }
+
+    /// A refusal spoils the transaction that the command was for, and a refused `EXEC` ends it.
+    #[cold]
+    pub(super) fn refuse(&mut self, turn: &mut Turn, row: Option<&'static Row>, error: &CmdError) {
+        let text = error.refusal_of(row);
+        if let (Some(sent), CmdError::Denied(denial)) = (row, error) {
+            let (incident, time) = (denial.1.clone(), self.host.unix_millis());
+            turn.session_mut().incidents.push(Occurrence { incident, sent, time });
+        }
+        if row.is_some_and(|row| row.name == "exec") {
+            let session = turn.session_mut();
+            (session.transaction, session.watching) = (None, None);
+        } else if turn.session.transaction.is_some() {
+            turn.session_mut().transaction.iter_mut().for_each(|queue| queue.is_spoiled = true);
+        }
+        self.round.local.replies.error(&text);
+        self.round.verdicts.push(Verdict { row, ran: false, timed: None, error: Some(text) });
+        let rank = self.next_rank();
+        self.end_local_reply(turn, rank);
+    }
+
+    pub(super) fn end_local_reply(&mut self, turn: &mut Turn, rank: Rank) {
+        let Round { local, local_effects, .. } = &mut *self.round;
+        if turn.is_mailed && !turn.muted {
+            let reply = local.replies.split_off(local.ends.last().copied().unwrap_or(0));
+            let effects = local_effects.get_mut().expect("a panic ends the process");
+            effects.rank = turn.rank_of_local(rank);
+            let earlier = effects.list.iter().rposition(|(other, _)| *other != effects.rank);
+            let caller = turn.session.caller;
+            let notice = Notice::Reply(reply, caller.protocol);
+            effects.notify_ahead(earlier.map_or(0, |at| at + 1), caller.recipient, notice);
+            turn.client.mailed += 1;
+        }
+        local.ends.push(local.replies.position());
+        self.extend_run(turn, Source::Local);
+    }
+
+    #[inline(always)]
+    fn extend_run(&mut self, turn: &mut Turn, source: Source) {
+        if turn.run.source == source && turn.run.muted == turn.muted {
+            turn.run.count += 1;
+        } else {
+            self.start_run(turn, source, 1);
+        }
+    }
+
+    #[inline]
+    pub(super) fn start_run(&mut self, turn: &mut Turn, source: Source, count: u32) {
+        let ended = std::mem::replace(&mut turn.run, Run { source, count, muted: turn.muted });
+        self.round.runs.extend(Some(ended).filter(|run| run.count > 0));
+        if let Source::Lane(shard) = source {
+            self.round.shards.insert(shard);
+        }
+    }
+}
+
+impl Turn<'_> {
+    fn rank_of_local(&self, rank: Rank) -> Rank {
+        Rank { command: rank.command + if self.tail.is_some() { TAIL_RANK } else { 0 }, ..rank }
+    }
+}
+
+/// Notes a part's first key, so that its shard can prefetch it.
+#[inline(always)]
+pub(super) fn aim_at_first_key(part: &mut Part, args: Args, map: ShardMap) {
+    if let Some(&KeySpec { begin: Begin::Index(index), find: Find::Range { .. }, .. }) =
+        part.row.keys.first()
+        && index < args.len()
+    {
+        aim(part, args, index, map);
+    } else if matches!(part.row.route, Route::Script(_)) && args.len() > 3 && args.at(2) != b"0" {
+        aim(part, args, 3, map);
+    }
+}
+
+#[inline(always)]
+fn aim(part: &mut Part, args: Args, index: usize, map: ShardMap) {
+    let key = args.at(index);
+    (part.key_index, (part.key_shard, part.key_slot), part.key_hash) =
+        (index as u8, map.place_of(key), hash::of(key));
+}
+
+/// How many words each key of a splittable command has, if its arguments divide evenly.
+fn key_step(row: &Row, words: usize) -> Option<usize> {
+    let [KeySpec { begin: Begin::Index(1), find: Find::Range { step, .. }, .. }] = *row.keys else {
+        return None;
+    };
+    ((words - 1).is_multiple_of(step) && words <= SPLIT_WORDS).then_some(step)
+}

@@ -1,0 +1,88 @@
+//! The planner's fast path.
+
+use std::hint::select_unpredictable;
+
+use super::planner::{Planner, Turn};
+use super::{Baggage, Part, Round, Run, Source};
+use crate::base::hash;
+use crate::engine::keyspace::Rank;
+use crate::protocol::spec::Flag;
+
+impl Planner<'_> {
+    /// The common case, in a loop of its own so that its state stays in registers: takes requests
+    /// for as long as they are well-formed commands on one key.
+    #[inline(never)]
+    pub(super) fn add_plain_requests<const IS_RESTRICTED: bool>(
+        &mut self,
+        turn: &mut Turn,
+        byte_cap: usize,
+        takes_writes: bool,
+    ) {
+        let Round { control, words, lanes, runs, shards, callers, last_rank, size, .. } =
+            &mut *self.round;
+        let user = IS_RESTRICTED.then(|| control.users.get(turn.session.caller.user));
+        let (is_mailed, command_cap) = (turn.is_mailed, turn.command_cap);
+        let Turn { client, session, run, .. } = turn;
+        let names = if session.caller.is_trusted {
+            &self.server.recorded_names
+        } else {
+            &self.server.names
+        };
+        let topology = control.topology.as_deref().filter(|_| !session.caller.is_trusted);
+        if topology
+            .is_some_and(|it| it.is_replica && (takes_writes || !session.caller.reads_replica))
+        {
+            return;
+        }
+        let served = topology.map(|topology| &topology.settled);
+        let (input, map) = (client.input.bytes.as_slice(), self.map);
+        let (caller, db) = ((callers.len() - 1) as u16, session.caller.db as u16);
+        let (mut start, mut rank, mut last_row) = (client.end, *last_rank, client.last_row);
+        let rank_cap = rank + command_cap.saturating_sub(client.commands) as u16;
+        while rank < rank_cap
+            && start <= byte_cap
+            && let Some((frame, end)) = words.parse_common(input, start)
+        {
+            let args = words.args(frame, input);
+            let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break };
+            let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else { break };
+            if !takes_writes && row.flags.has(Flag::Write)
+                || user.is_some_and(|user| !row.is_permitted(args, user))
+            {
+                break;
+            }
+            let key = args.at(index.into());
+            let (shard, key_slot) = map.place_of(key);
+            if served.is_some_and(|served| !served.contains(key_slot)) {
+                break;
+            }
+            (start, rank, last_row) = (end, rank + 1, Some(row));
+            lanes[shard.index()].parts.push(Part {
+                row,
+                frame,
+                caller,
+                db,
+                rank: Rank { command: rank, part: 0 },
+                key_index: index,
+                key_shard: shard,
+                key_slot,
+                key_hash: hash::of(key),
+                baggage: Baggage::None,
+                is_mailed,
+            });
+            // With several shards, whether the run goes on is a coin toss, so nothing branches on it.
+            let goes_on = (run.source == Source::Lane(shard)) & !run.muted;
+            let ended = runs.len() + usize::from(!goes_on & (run.count > 0));
+            runs.push(*run);
+            runs.truncate(ended);
+            let count = 1 + select_unpredictable(goes_on, run.count, 0);
+            *run = Run { source: Source::Lane(shard), count, muted: false };
+            shards.insert(shard);
+        }
+        let added = usize::from(rank - *last_rank);
+        (client.end, client.last_row, *last_rank) = (start, last_row, rank);
+        client.commands += added;
+        client.mailed += if is_mailed { added } else { 0 };
+        *size += added;
+    }
+}

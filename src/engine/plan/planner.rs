@@ -1,0 +1,456 @@
+//! Parses one connection's requests and puts each in its class.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+use super::admission::Admission;
+use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task};
+use crate::base::fault::{Fault, injected};
+use crate::base::{ShardId, ShardMap, ShardSet};
+use crate::commands::acl::restrictions;
+use crate::commands::{
+    Chore, CmdError, Conditions, Errand, Host, Job, ReplyMode, Route, Row, ServerState, Session,
+};
+use crate::control::Control;
+use crate::engine::keyspace::{Rank, Recipient, Waiter};
+use crate::protocol::resp::{LONG_WORD, Limits, Parsed};
+use crate::protocol::spec::Flag;
+
+/// A round stops growing at this many commands and parts. It is enough to make the costs of a
+/// round vanish, and few enough that its buffers stay in the cache.
+const ROUND_SIZE: usize = 512;
+/// One connection's share stops growing at this many commands, or bytes of requests.
+const CLIENT_COMMANDS: usize = 256;
+/// The primary is one connection that carries the writes of many.
+const PRIMARY_COMMANDS: usize = 4096;
+const CLIENT_BYTES: usize = 256 * 1024;
+/// Whatever `client-query-buffer-limit` says, so that offsets into a request fit in 32 bits.
+pub const REQUEST_LIMIT: usize = 3 << 30;
+/// Before it has logged in, a connection may have this much of a request, and as much of unsent
+/// replies. It is enough for the longest password that the parser lets through.
+pub const STRANGER_LIMIT: usize = 20 * 1024;
+/// Ranks of commands in tails start here, after all those in lanes.
+pub const TAIL_RANK: u16 = 1 << 15;
+
+/// Whether it is that of what the server does by itself, such as an eviction.
+pub fn is_between_commands(rank: Rank) -> bool {
+    matches!(rank.unit(), (0 | TAIL_RANK, _) | (_, true))
+}
+
+/// Why a connection's share of the round ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// No whole request is left.
+    Exhausted,
+    /// More may be left, for a later round.
+    Capped,
+    /// Its next command must have a round to itself.
+    Deferred,
+    /// It has put nothing in this round, and must leave it with [`Planner::remove_last_client`].
+    Aside,
+    /// Its next command must wait for the end of `CLIENT PAUSE`.
+    Postponed,
+    /// Its next request is over the query buffer limit.
+    Oversized,
+    /// It spoke HTTP, which may be a browser being used to attack this server.
+    Hostile,
+    /// It is the primary, and has sent something that cannot be applied.
+    Halted,
+}
+
+pub struct Planner<'a> {
+    pub(super) round: &'a mut Round,
+    pub(super) server: &'a ServerState,
+    pub(super) host: &'a dyn Host,
+    pub(super) map: ShardMap,
+    /// It has a command that must be alone.
+    closed: bool,
+    company: Cell<Option<Company>>,
+}
+
+/// A round has only one of these. A script that never ends keeps its whole round, and that must not
+/// take in a health check or the `SCRIPT KILL` that would end it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Company {
+    Scripts,
+    /// Connections that begin with a local command.
+    Bystanders,
+}
+
+/// The connection that is being planned.
+pub(super) struct Turn<'a> {
+    pub(super) client: Client,
+    pub(super) session: &'a mut Session,
+    /// The shards of its tail, if it has begun one, and where in `joint` that starts.
+    pub(super) tail: Option<(ShardSet, usize)>,
+    /// Its latest replies, not yet in the round's list.
+    pub(super) run: Run,
+    pub(super) muted: bool,
+    /// It can get pushes, or could lately, so its replies go by mail.
+    pub(super) is_mailed: bool,
+    pub(super) command_cap: usize,
+    /// See [`Relayed::settled`].
+    settled: Option<usize>,
+}
+
+impl<'a> Planner<'a> {
+    /// `round` is empty.
+    pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
+        let map = round.control.config.shard_map(round.lanes.len());
+        round.conditions = Conditions::now(&round.control, server, host);
+        Self { round, server, host, map, closed: false, company: Cell::default() }
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.closed || self.round.size >= ROUND_SIZE
+    }
+
+    pub fn conditions(&self) -> Conditions {
+        self.round.conditions
+    }
+
+    pub fn add_tidying(&mut self, shard: ShardId) {
+        self.round.shards.insert(shard);
+        self.round.lanes[shard.index()].tidies = true;
+    }
+
+    pub fn add_eviction(&mut self, shard: ShardId) {
+        self.round.shards.insert(shard);
+        self.round.evicting = Some(shard);
+    }
+
+    pub fn add_walking(&mut self, shard: ShardId) {
+        self.round.shards.insert(shard);
+        self.round.lanes[shard.index()].walks = true;
+    }
+
+    /// The round must have no command yet, and takes none after.
+    pub fn add_chore(&mut self, chore: Chore) {
+        self.add_tail(Tail { shards: self.map.all(), task: Task::Chore(Some(chore).into()) });
+        self.closed = true;
+    }
+
+    /// Whether it has a command that must be alone.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn add_errand(&mut self, waiter: Arc<Waiter>, errand: Errand) {
+        let rank = Rank { command: TAIL_RANK + self.next_rank().command, part: 0 };
+        self.add_tail(Tail { shards: waiter.shards, task: Task::Errand(waiter, errand, rank) });
+    }
+
+    pub fn add_departure(&mut self, client: Recipient) {
+        self.next_rank();
+        self.add_tail(Tail { shards: self.map.all(), task: Task::Departure(client) });
+    }
+
+    /// Takes a connection's input into the round. `room` is what its output limit leaves. While it
+    /// `awaits_mail`, further replies must follow by the same way.
+    pub fn add_client(
+        &mut self,
+        slot: usize,
+        input: Input,
+        session: &mut Session,
+        room: Option<usize>,
+        awaits_mail: bool,
+    ) -> Ending {
+        let first_run = self.round.runs.len();
+        let client = Client {
+            slot,
+            end: input.start,
+            input,
+            commands: 0,
+            last_row: None,
+            session_before: None,
+            runs: first_run..first_run,
+            tail_shard: None,
+            room: room.map(AtomicUsize::new),
+            mailed: 0,
+            returned_session: None,
+            waiter: OnceLock::new(),
+        };
+        self.round.callers.push((session.caller, self.round.clients.len()));
+        let run = Run { source: Source::Local, count: 0, muted: false };
+        // Behind a busy script the commit point stands still, and so would the mail.
+        let is_mailed = (awaits_mail || session.gets_pushes())
+            && !self.round.conditions.is_busy
+            && !injected(Fault::PushOvertakesReply);
+        let command_cap =
+            if session.caller.is_trusted { PRIMARY_COMMANDS } else { CLIENT_COMMANDS };
+        let mut turn = Turn {
+            client,
+            session,
+            tail: None,
+            run,
+            muted: false,
+            is_mailed,
+            command_cap,
+            settled: None,
+        };
+        let ending = self.add_requests(&mut turn);
+        self.start_run(&mut turn, Source::Local, 0);
+        if let Some((shards, start)) = turn.tail {
+            turn.client.tail_shard = shards.first();
+            self.add_tail(Tail { shards, task: Task::Commands(start..self.round.joint.len()) });
+        }
+        let relays = turn.session.caller.is_trusted && turn.client.end > turn.client.input.start;
+        if relays {
+            turn.note_if_settled();
+            let (client, db) = (self.round.clients.len(), turn.session.caller.db);
+            self.round.relay = Some(Relayed { client, settled: turn.settled, db });
+        }
+        if relays
+            || turn.client.mailed > 0
+            || turn.client.commands > 0
+                && self.round.conditions.is_monitored
+                && !self.round.conditions.is_busy
+        {
+            self.round.has_mail = true;
+            if self.round.shards.is_empty() {
+                self.round.shards.insert(turn.session.caller.recipient.core);
+            }
+        }
+        let Client { input, end, commands, .. } = &mut turn.client;
+        if *commands == 1 && *end - input.start >= LONG_WORD {
+            input.shared = Some(Arc::new(std::mem::take(&mut input.bytes)));
+        }
+        turn.client.runs.end = self.round.runs.len();
+        self.round.clients.push(turn.client);
+        self.round.size += 1;
+        ending
+    }
+
+    /// Gives back the input of a connection that has been set [`Ending::Aside`].
+    pub fn remove_last_client(&mut self) -> Input {
+        self.round.callers.pop();
+        self.round.clients.pop().expect("a connection has just been added").input
+    }
+
+    /// Whether a command may join this round, by the rule of [`Company`].
+    fn takes_company(&self, turn: &Turn, row: &Row) -> bool {
+        let is_first = turn.client.commands == 0 && row.name != "multi";
+        let company = match row.route {
+            _ if turn.session.transaction.is_some() || turn.session.caller.is_trusted => {
+                return true;
+            }
+            Route::Script(_) => Company::Scripts,
+            Route::Keys if row.keys.is_empty() && is_first => Company::Bystanders,
+            _ => return true,
+        };
+        if self.round.clients.is_empty() || self.company.get().is_none() {
+            self.company.set(Some(company));
+        }
+        self.company.get() == Some(company)
+    }
+
+    fn add_requests(&mut self, turn: &mut Turn) -> Ending {
+        let Control { config, users, .. } = &*self.round.control;
+        let (needs_password, is_primary) = (!users.is_open(), turn.session.caller.is_trusted);
+        // It logged in just as its user was deleted.
+        if !users.contains(turn.session.caller.user) {
+            turn.session_mut().closing = true;
+        }
+        let (word_len, request_limit, conditions) = match is_primary {
+            // Its commands are never refused, so they wait.
+            true if self.round.conditions.is_busy => return Ending::Postponed,
+            true => (REQUEST_LIMIT, REQUEST_LIMIT, self.round.conditions.for_primary(config)),
+            false => {
+                let request_limit = config.client_query_buffer_limit.min(REQUEST_LIMIT);
+                (config.proto_max_bulk_len, request_limit, self.round.conditions)
+            }
+        };
+        let is_ordinary = conditions.are_ordinary();
+        let byte_cap = turn.client.end + CLIENT_BYTES;
+        // A write is not refused for memory that an earlier one of its pipeline is about to free.
+        let mut may_have_freed = false;
+        loop {
+            let authenticated = turn.session.authenticated || !needs_password;
+            if authenticated && is_ordinary && turn.tail.is_none() && turn.is_ordinary() {
+                let takes_writes = conditions.write_refusal.is_none();
+                match restrictions(&self.round.control, &turn.session.caller) {
+                    None => self.add_plain_requests::<false>(turn, byte_cap, takes_writes),
+                    Some(_) => self.add_plain_requests::<true>(turn, byte_cap, takes_writes),
+                }
+            }
+            if turn.session.closing || turn.client.end == turn.client.input.bytes.len() {
+                break;
+            } else if turn.client.commands >= turn.command_cap || turn.client.end > byte_cap {
+                return Ending::Capped;
+            }
+            let request_limit = if authenticated { request_limit } else { STRANGER_LIMIT };
+            let Input { bytes, parser, .. } = &mut turn.client.input;
+            let queued = turn.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
+            let (start, limits) = (turn.client.end, Limits { word_len, authenticated });
+            let (frame, end) = match parser.parse(bytes, start, limits, &mut self.round.words) {
+                Ok(Parsed::Request { frame, end }) if end - start + queued <= request_limit => {
+                    (frame, end)
+                }
+                Ok(Parsed::Incomplete) if bytes.len() - start + queued <= request_limit => break,
+                Ok(_) => return Ending::Oversized,
+                Err(error) if is_primary => return self.halt(b"stream", &error.text()),
+                Err(error) => {
+                    turn.muted = turn.session.reply_mode != ReplyMode::On;
+                    turn.session_mut().closing = true;
+                    self.refuse(turn, None, &CmdError::Built(error.text().into()));
+                    break;
+                }
+            };
+            let args = self.round.words.args(frame, &turn.client.input.bytes);
+            if args.is_empty() {
+                turn.client.end = end;
+                continue;
+            }
+            let row = if is_primary {
+                self.server.resolve_recorded(args)
+            } else {
+                self.server.names.resolve(args)
+            };
+            match row {
+                Ok(row) if turn.is_alone(row) && self.round.size > 0 => return Ending::Deferred,
+                Ok(row) if !self.takes_company(turn, row) => {
+                    return if turn.client.commands == 0 { Ending::Aside } else { Ending::Capped };
+                }
+                // It must know where the writes before it ended in the journal.
+                Ok(row) if row.waits_for_copies() && turn.client.commands > 0 => {
+                    return Ending::Capped;
+                }
+                Err(_) if !is_primary && is_http(args.at(0)) => return Ending::Hostile,
+                _ => {}
+            }
+            let known = row.as_ref().ok().copied();
+            let control = &self.round.control;
+            let admission =
+                Admission { control, conditions, server: self.server, session: turn.session };
+            let admitted = row.and_then(|row| admission.check(row, args).map(|()| row));
+            if admitted.as_ref().is_ok_and(|row| admission.postpones(row, args)) {
+                return Ending::Postponed;
+            }
+            if matches!(admitted, Err(CmdError::OutOfMemory)) && may_have_freed {
+                return Ending::Capped;
+            }
+            if let (true, Err(error)) = (is_primary, &admitted) {
+                return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
+            }
+            if let Ok(row) = admitted
+                && row.name == "multi"
+                && self.add_whole_transaction(turn, row, end, byte_cap)
+            {
+                continue;
+            }
+            turn.note_if_settled();
+            turn.begin_command(end, known);
+            match admitted {
+                Err(error) => {
+                    self.refuse(turn, known, &error);
+                    self.end_asking(turn);
+                }
+                Ok(row) if turn.queues(row) => self.queue(turn, row, frame),
+                Ok(row) => {
+                    self.closed = turn.is_alone(row);
+                    self.add_command(turn, row, frame);
+                    may_have_freed |= !row.flags.has(Flag::ReadOnly);
+                    self.end_caching_exception(turn, row);
+                    if row.name != "asking" {
+                        self.end_asking(turn);
+                    }
+                    // Nothing may run after a command that blocks.
+                    let may_block =
+                        row.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast);
+                    if self.closed || may_block || turn.client.returned_session.is_some() {
+                        return Ending::Capped;
+                    }
+                }
+            }
+        }
+        Ending::Exhausted
+    }
+
+    #[cold]
+    fn halt(&self, command: &[u8], error: &[u8]) -> Ending {
+        let job = Job { server: self.server, host: self.host };
+        job.stop_following(&self.round.control, command, error);
+        Ending::Halted
+    }
+
+    #[inline]
+    fn end_asking(&mut self, turn: &mut Turn) {
+        if turn.session.caller.is_asking && turn.session.transaction.is_none() {
+            turn.session_mut().end_asking();
+            self.round.callers.push((turn.session.caller, self.round.clients.len()));
+        }
+    }
+
+    fn end_caching_exception(&mut self, turn: &mut Turn, row: &Row) {
+        let session = &turn.session;
+        if session.is_caching_exception
+            && session.transaction.is_none()
+            && !row.full_name.starts_with("client|")
+        {
+            let mode = session.tracking;
+            turn.session_mut().set_tracking(mode, false);
+            self.round.callers.push((turn.session.caller, self.round.clients.len()));
+        }
+    }
+
+    pub(super) fn next_rank(&mut self) -> Rank {
+        self.round.size += 1;
+        self.round.last_rank += 1;
+        Rank { command: self.round.last_rank, part: 0 }
+    }
+}
+
+impl Turn<'_> {
+    /// Whether nothing in its state bears on how its next command is planned.
+    pub(super) fn is_ordinary(&self) -> bool {
+        self.session.reply_mode == ReplyMode::On
+            && !self.session.closing
+            && !self.session.is_caching_exception
+            && !self.session.caller.is_asking
+            && !self.session.is_monitor
+            && self.session.transaction.is_none()
+            && !self.session.is_in_subscriber_mode()
+            && self.client.input.parser.is_at_rest()
+    }
+
+    #[inline]
+    fn note_if_settled(&mut self) {
+        if self.session.transaction.is_none() {
+            self.settled = Some(self.client.end);
+        }
+    }
+
+    fn queues(&self, row: &Row) -> bool {
+        self.session.transaction.is_some() && !row.is_never_queued()
+    }
+
+    fn is_alone(&self, row: &Row) -> bool {
+        match &self.session.transaction {
+            Some(transaction) => row.name == "exec" && transaction.is_alone,
+            None => row.alone,
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin_command(&mut self, end: usize, row: Option<&'static Row>) {
+        self.client.end = end;
+        self.client.commands += 1;
+        self.client.last_row = row;
+        self.muted = self.session.reply_mode != ReplyMode::On;
+        if self.session.reply_mode == ReplyMode::Skip {
+            self.session_mut().reply_mode = ReplyMode::On;
+        }
+    }
+
+    /// The session, after keeping a copy of how it began the round.
+    pub(super) fn session_mut(&mut self) -> &mut Session {
+        self.client.session_before.get_or_insert_with(|| Box::new(self.session.clone()));
+        self.session
+    }
+}
+
+fn is_http(name: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:")
+}

@@ -1,0 +1,422 @@
+//! What one core hands in per turn, and what comes back in it.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{Mutex, lock};
+use crate::base::{ShardId, ShardSet, Slot};
+use crate::commands::{Chore, CmdError, Conditions, Errand, Merge, Route, Row, Session};
+use crate::control::{Control, Successors};
+use crate::engine::journal::{Offsets, Relay};
+use crate::engine::keyspace::{
+    Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Timed, Waiter,
+};
+use crate::protocol::resp::{Args, Frame, Parser, Replies, Words};
+use crate::storage::table::Position;
+
+/// Bytes that a connection has sent, of which those before `start` are dealt with.
+#[derive(Debug, Default)]
+pub struct Input {
+    pub bytes: Vec<u8>,
+    pub start: usize,
+    pub parser: Parser,
+    /// Has the bytes instead while a round runs, if a value may keep them.
+    pub shared: Option<Arc<Vec<u8>>>,
+}
+
+impl Input {
+    #[inline]
+    pub fn all(&self) -> &[u8] {
+        self.shared.as_deref().unwrap_or(&self.bytes)
+    }
+
+    #[inline]
+    pub fn unshare(&mut self) {
+        match self.shared.take().map(Arc::try_unwrap) {
+            None => {}
+            Some(Ok(bytes)) => self.bytes = bytes,
+            Some(Err(kept)) => self.bytes = kept[std::mem::take(&mut self.start)..].into(),
+        }
+    }
+}
+
+pub struct Round {
+    pub control: Arc<Control>,
+    pub successors: Successors,
+    pub conditions: Conditions,
+    /// When it entered the log, in nanoseconds, if waits are being timed.
+    pub appended_at: Option<u64>,
+    /// The shards that have a step.
+    pub shards: ShardSet,
+    /// The one whose step begins with eviction.
+    pub evicting: Option<ShardId>,
+    pub clients: Vec<Client>,
+    /// Each state that a client is in for some of its commands, with the client's index.
+    pub callers: Vec<(Caller, usize)>,
+    pub words: Words,
+    /// One for each shard.
+    pub lanes: Box<[Lane]>,
+    pub tails: Vec<Tail>,
+    /// The commands of all tails.
+    pub joint: Vec<Part>,
+    /// The commands of transactions that arrived whole.
+    pub queued: Vec<Part>,
+    /// Where each client's replies come from, in request order.
+    pub runs: Vec<Run>,
+    /// The shards of the parts of split commands, in order.
+    pub split_shards: Vec<ShardId>,
+    /// Whether each split command that may grow is refused for memory, by its rank. The first shard
+    /// to reach it decides for all.
+    pub(super) split_verdicts: Vec<(u16, OnceLock<bool>)>,
+    pub local: Results,
+    /// The mailed replies of local commands.
+    pub local_effects: Mutex<Effects>,
+    /// A connection's replies are mailed, so it waits for the commit point whatever else it does.
+    pub has_mail: bool,
+    /// The sessions that travel with commands. A shard takes one out while its command runs.
+    pub carried: Vec<Mutex<Option<Session>>>,
+    /// What the router has run or refused itself, to be counted unless the round turns out stale.
+    pub verdicts: Vec<Verdict>,
+    /// The share of this server's primary, whose bytes are passed on when the round is committed.
+    pub relay: Option<Relayed>,
+    /// Where the journal ended once it had the round's writes, if there were any.
+    pub written: OnceLock<Offsets>,
+    #[cfg(test)]
+    pub removals: Removals,
+    /// How many commands and parts there are.
+    pub(super) size: usize,
+    /// The rank of the last command. Rank 0 is the step of expiry, which comes first.
+    pub(super) last_rank: u16,
+}
+
+/// For the simulator: the keys that a committed round has evicted or expired between its commands.
+#[cfg(test)]
+pub type Removals = Arc<Mutex<Vec<Removal>>>;
+
+#[cfg(test)]
+#[derive(Debug, Clone)]
+pub struct Removal {
+    pub rank: Rank,
+    pub db: usize,
+    pub record: Vec<u8>,
+}
+
+/// One connection's share of a round.
+pub struct Client {
+    /// Where its router keeps the connection.
+    pub slot: usize,
+    /// It travels with the round, so that arguments are never copied.
+    pub input: Input,
+    /// Where its last request in this round ends.
+    pub end: usize,
+    pub commands: usize,
+    pub last_row: Option<&'static Row>,
+    /// Its session before the first command that could change it, to go back to if the round is
+    /// stale.
+    pub session_before: Option<Box<Session>>,
+    pub runs: Range<usize>,
+    /// Any shard of its tail, if it has one.
+    pub tail_shard: Option<ShardId>,
+    /// How many more bytes of replies its output limit allows, if it has one.
+    pub room: Option<AtomicUsize>,
+    /// How many of its replies come by mail.
+    pub mailed: usize,
+    /// In [`Round::carried`], the session that its last command leaves it with.
+    pub returned_session: Option<usize>,
+    /// Set if its last command blocks.
+    pub waiter: OnceLock<Arc<Waiter>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Relayed {
+    /// In [`Round::clients`].
+    pub client: usize,
+    /// Where in its input it was last outside a transaction.
+    pub settled: Option<usize>,
+    /// What it has selected at the end, unless its last command changes that.
+    pub db: u32,
+}
+
+/// A command, or the piece of a split command that one shard runs.
+#[derive(Debug, Clone, Copy)]
+pub struct Part {
+    pub row: &'static Row,
+    pub frame: Frame,
+    /// In [`Round::callers`].
+    pub caller: u16,
+    pub db: u16,
+    pub rank: Rank,
+    /// The index of its first key, or 0 if it has none.
+    pub key_index: u8,
+    pub key_shard: ShardId,
+    /// In cluster mode.
+    pub key_slot: Slot,
+    pub key_hash: u64,
+    pub baggage: Baggage,
+    /// Its reply leaves through the commit stage.
+    pub is_mailed: bool,
+}
+
+/// What travels with a part besides its words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Baggage {
+    None,
+    /// In [`Round::carried`].
+    Session(u16),
+    /// In [`Round::queued`], for an `EXEC`.
+    Commands {
+        first: u16,
+        count: u16,
+        needs_all_shards: bool,
+    },
+}
+
+/// What one shard does in a round.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Lane {
+    /// It begins with a step of expiry and freeing.
+    pub tidies: bool,
+    /// It begins with a step of the snapshot that is being taken.
+    pub walks: bool,
+    pub parts: Vec<Part>,
+    pub results: Mutex<Results>,
+    /// The shards that it then meets.
+    pub party: Option<ShardSet>,
+    /// Used on the lane of a party's first shard.
+    pub meeting_results: Mutex<Results>,
+}
+
+/// Work for a meeting.
+pub struct Tail {
+    pub shards: ShardSet,
+    pub task: Task,
+}
+
+pub enum Task {
+    /// A connection's commands from its first joint one on, in [`Round::joint`].
+    Commands(Range<usize>),
+    Errand(Arc<Waiter>, Errand, Rank),
+    /// A connection that could get pushes has closed.
+    Departure(Recipient),
+    /// Taken out when it runs.
+    Chore(Mutex<Option<Chore>>),
+}
+
+#[derive(Debug, Default)]
+pub struct Results {
+    pub replies: Replies,
+    /// Where each part's reply ends.
+    pub ends: Vec<usize>,
+    pub effects: Effects,
+    /// The round was planned with an older version of control, so nothing was run.
+    pub stale: bool,
+}
+
+/// Consecutive replies of one client that come from one place.
+#[derive(Debug, Clone, Copy)]
+pub struct Run {
+    pub source: Source,
+    /// How many replies, or for a split command how many parts.
+    pub count: u32,
+    /// Under `CLIENT REPLY OFF` or `SKIP`.
+    pub muted: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Local,
+    Lane(ShardId),
+    Tail,
+    Split(Merge),
+}
+
+#[derive(Debug)]
+pub struct Verdict {
+    pub row: Option<&'static Row>,
+    pub ran: bool,
+    pub timed: Option<Timed>,
+    pub error: Option<Box<[u8]>>,
+}
+
+impl Verdict {
+    pub fn count_in(&self, tally: &mut CommandTally) {
+        if let Some(row) = self.row {
+            let usage = tally.usage(row.number);
+            usage.calls += u64::from(self.ran);
+            usage.rejected += u64::from(!self.ran);
+            usage.failed += u64::from(self.ran && self.error.is_some());
+            self.timed.inspect(|timed| usage.record(*timed));
+        }
+        self.error.iter().for_each(|text| tally.count_error(text));
+    }
+}
+
+impl Round {
+    pub fn new(control: Arc<Control>, shards: usize) -> Self {
+        Self {
+            control,
+            successors: Successors::default(),
+            conditions: Conditions::default(),
+            appended_at: None,
+            shards: ShardSet::default(),
+            evicting: None,
+            clients: Vec::new(),
+            callers: Vec::new(),
+            words: Words::default(),
+            lanes: (0..shards).map(|_| Lane::default()).collect(),
+            tails: Vec::new(),
+            joint: Vec::new(),
+            queued: Vec::new(),
+            runs: Vec::new(),
+            split_shards: Vec::new(),
+            split_verdicts: Vec::new(),
+            local: Results::default(),
+            local_effects: Mutex::default(),
+            has_mail: false,
+            carried: Vec::new(),
+            verdicts: Vec::new(),
+            relay: None,
+            written: OnceLock::new(),
+            #[cfg(test)]
+            removals: Removals::default(),
+            size: 0,
+            last_rank: 0,
+        }
+    }
+
+    /// The shard on whose lane a tail's results are.
+    pub fn host_of(&self, tail_shard: ShardId) -> ShardId {
+        self.lanes[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
+    }
+
+    /// See [`Self::split_verdicts`].
+    #[inline]
+    pub fn verdict_on_split(&self, part: &Part) -> Option<&OnceLock<bool>> {
+        let at = self.split_verdicts.binary_search_by_key(&part.rank.command, |(rank, _)| *rank);
+        Some(&self.split_verdicts[at.ok()?].1)
+    }
+
+    /// What the round has taken of the primary's stream, once it has run.
+    pub fn relay(&self) -> Option<Relay<'_>> {
+        let Relayed { client, settled, db } = self.relay?;
+        let Client { input, end, returned_session, .. } = &self.clients[client];
+        let returned =
+            returned_session.and_then(|at| Some(lock(&self.carried[at]).as_ref()?.caller.db));
+        let settled = settled.map(|at| at - input.start);
+        Some(Relay { bytes: &input.all()[input.start..*end], settled, db: returned.unwrap_or(db) })
+    }
+
+    /// Whether the last command that the router ran itself was the same quick one.
+    pub(super) fn repeats_locally(&self, row: &Row) -> bool {
+        let last = self.verdicts.last().filter(|verdict| verdict.ran).and_then(|it| it.row);
+        row.quick && last.is_some_and(|last| last.number == row.number)
+    }
+
+    #[cfg(test)]
+    pub fn note_record(&self, rank: Rank, db: usize, record: &[u8]) {
+        if super::is_between_commands(rank) {
+            lock(&self.removals).push(Removal { rank, db, record: record.into() });
+        }
+    }
+
+    /// Whether the shards skipped it.
+    pub fn is_stale(&mut self) -> bool {
+        self.shards.iter().any(|shard| self.lanes[shard.index()].results().stale)
+    }
+
+    /// Whether a lane's commands can be refused even if the other lanes run.
+    pub fn can_refuse(&self, shard: ShardId) -> bool {
+        let Lane { party, parts, .. } = &self.lanes[shard.index()];
+        let is_refusable = |part: &Part| {
+            let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_))
+                && !injected(Fault::WithdrawsSplitWrite);
+            part.baggage == Baggage::None
+                && !(part.is_mailed || may_be_split && part.row.may_write())
+        };
+        self.relay.is_none() && party.is_none() && parts.iter().all(is_refusable)
+    }
+
+    /// Answers all of a lane's commands with an error, in place of its step.
+    pub fn refuse(&self, shard: ShardId, error: &CmdError) {
+        let lane = &self.lanes[shard.index()];
+        let Results { replies, ends, .. } = &mut *lock(&lane.results);
+        for _ in &lane.parts {
+            replies.error(error.text(""));
+            ends.push(replies.position());
+        }
+    }
+
+    /// Makes it empty, keeping its allocations.
+    pub fn clear(&mut self) {
+        for shard in std::mem::take(&mut self.shards).iter() {
+            let lane = &mut self.lanes[shard.index()];
+            (lane.tidies, lane.walks) = (false, false);
+            clear(&mut lane.parts);
+            lane.results().clear();
+            if lane.party.take().is_some() {
+                lane.meeting_results().clear();
+            }
+        }
+        self.evicting = None;
+        self.clients.clear();
+        self.callers.clear();
+        self.words.clear();
+        self.tails.clear();
+        self.joint.clear();
+        self.queued.clear();
+        self.runs.clear();
+        clear(&mut self.split_shards);
+        self.split_verdicts.clear();
+        self.local.clear();
+        self.local_effects.get_mut().expect("a panic ends the process").clear();
+        (self.has_mail, self.successors, self.relay, self.written) = Default::default();
+        self.carried.clear();
+        self.verdicts.clear();
+        #[cfg(test)]
+        drop(std::mem::take(&mut self.removals));
+        (self.size, self.last_rank) = (0, 0);
+    }
+}
+
+impl Part {
+    #[inline]
+    pub fn planned_key<'a>(&self, args: Args<'a>, guess: Position) -> Option<PlannedKey<'a>> {
+        (self.key_index > 0).then(|| PlannedKey {
+            key: args.at(self.key_index.into()),
+            hash: self.key_hash,
+            shard: self.key_shard,
+            guess,
+        })
+    }
+}
+
+impl Lane {
+    #[inline]
+    pub fn results(&mut self) -> &mut Results {
+        self.results.get_mut().expect("a panic ends the process")
+    }
+
+    pub fn meeting_results(&mut self) -> &mut Results {
+        self.meeting_results.get_mut().expect("a panic ends the process")
+    }
+}
+
+impl Results {
+    #[inline]
+    fn clear(&mut self) {
+        self.replies.clear();
+        clear(&mut self.ends);
+        self.effects.clear();
+        self.stale = false;
+    }
+}
+
+/// Also gives back what a command with very many keys made it allocate.
+#[inline]
+fn clear<T>(list: &mut Vec<T>) {
+    list.clear();
+    list.shrink_to(4096);
+}

@@ -1,0 +1,4 @@
+//! Data in files.
+
+pub mod aof;
+pub mod rdb;

@@ -1,0 +1,154 @@
+//! Listpacks: the strings in which Redis keeps small collections and the nodes of large ones.
+//!
+//! ```text
+//! size (4) | count (2) | encoding, data, length of both read backwards | ... | 0xff
+//! ```
+
+use super::Cause;
+use super::error::ensure;
+use super::input::{Input, Source};
+use crate::storage::heap::ExemptBytes;
+use crate::storage::types::Element;
+
+const HEADER_LEN: usize = 6;
+const END: u8 = 0xff;
+/// The count in the header of a listpack that has this many elements or more.
+const UNCOUNTED: usize = u16::MAX as usize;
+
+const SHORT_TEXT: u8 = 0x80;
+const INTEGER_13: u8 = 0xc0;
+const MEDIUM_TEXT: u8 = 0xe0;
+const LONG_TEXT: u8 = 0xf0;
+const INTEGER_16: u8 = 0xf1;
+const INTEGER_32: u8 = 0xf3;
+const INTEGER_64: u8 = 0xf4;
+
+/// The elements of a listpack, which is checked in full.
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
+    let mut input = Input(bytes);
+    let size = u32::from_le_bytes(input.array()?) as usize;
+    let count = usize::from(u16::from_le_bytes(input.array()?));
+    let is_whole = size == bytes.len() && input.0.split_off_last() == Some(&END);
+    ensure(is_whole, "a listpack does not end where its header says")?;
+    let mut elements = Vec::with_capacity(count.min(input.0.len() / 2));
+    while !input.0.is_empty() {
+        let before = input.0.len();
+        elements.push(element(&mut input)?);
+        let len = before - input.0.len();
+        check_back_length(&mut input, len)?;
+    }
+    ensure(count == UNCOUNTED || count == elements.len(), "a listpack has the wrong count")?;
+    Ok(elements)
+}
+
+#[inline]
+fn element<'a>(input: &mut Input<'a>) -> Result<Element<'a>, Cause> {
+    let first = input.byte()?;
+    let len = match first {
+        ..SHORT_TEXT => return Ok(Element::Integer(first.into())),
+        SHORT_TEXT..INTEGER_13 => u64::from(first - SHORT_TEXT),
+        INTEGER_13..MEDIUM_TEXT => {
+            let bits = i16::from_be_bytes([first, input.byte()?]);
+            return Ok(Element::Integer((bits << 3 >> 3).into()));
+        }
+        MEDIUM_TEXT..LONG_TEXT => u16::from_be_bytes([first - MEDIUM_TEXT, input.byte()?]).into(),
+        LONG_TEXT => u32::from_le_bytes(input.array()?).into(),
+        INTEGER_16..=INTEGER_32 => {
+            return input.signed(u64::from(first - INTEGER_16) + 2).map(Element::Integer);
+        }
+        INTEGER_64 => return input.signed(8).map(Element::Integer),
+        _ => return Err(Cause::Corrupt("a listpack element has an unknown encoding")),
+    };
+    input.take(len).map(Element::Text)
+}
+
+#[inline]
+fn check_back_length(input: &mut Input, len: usize) -> Result<(), Cause> {
+    // Redis 7 pads the largest length of each width with a zero.
+    let width = len.ilog2() / 7 + 1 + u32::from(input.0.first() == Some(&0));
+    let groups = input.take(width.into())?.iter();
+    let stated = groups.fold(0, |stated, group| stated << 7 | usize::from(group & 0x7f));
+    ensure(stated == len, "a listpack element has the wrong length")
+}
+
+/// A listpack being written. It must stay under 4 GB.
+pub(super) struct Builder {
+    bytes: ExemptBytes,
+    count: usize,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        let mut bytes = ExemptBytes::default();
+        bytes.room_for(512).resize(HEADER_LEN, 0);
+        Self { bytes, count: 0 }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    #[inline]
+    pub(super) fn text(&mut self, text: &[u8]) {
+        self.push(Element::of(text));
+    }
+
+    #[inline]
+    pub(super) fn number(&mut self, number: u64) {
+        self.push(Element::Integer(number as i64));
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, element: Element) {
+        let out = self.bytes.room_for(element.listpack_size());
+        let start = out.len();
+        match element {
+            Element::Integer(value @ 0..128) => out.push(value as u8),
+            Element::Integer(value @ -4096..4096) => {
+                out.extend([INTEGER_13 | (value >> 8) as u8 & 0x1f, value as u8]);
+            }
+            Element::Integer(value) => {
+                let (first, width) = match value {
+                    -0x8000..0x8000 => (INTEGER_16, 2),
+                    -0x80_0000..0x80_0000 => (INTEGER_16 + 1, 3),
+                    -0x8000_0000..0x8000_0000 => (INTEGER_32, 4),
+                    _ => (INTEGER_64, 8),
+                };
+                out.push(first);
+                out.extend_from_slice(&value.to_le_bytes()[..width]);
+            }
+            Element::Text(text) => {
+                match text.len() {
+                    len @ ..64 => out.push(SHORT_TEXT | len as u8),
+                    len @ ..4096 => out.extend([MEDIUM_TEXT | (len >> 8) as u8, len as u8]),
+                    len => {
+                        out.push(LONG_TEXT);
+                        out.extend((len as u32).to_le_bytes());
+                    }
+                }
+                out.extend_from_slice(text);
+            }
+        }
+        let len = out.len() - start;
+        if len < 128 {
+            out.push(len as u8);
+        } else {
+            let more = len.ilog2() / 7;
+            out.push((len >> (7 * more)) as u8);
+            out.extend((0..more).rev().map(|group| (len >> (7 * group)) as u8 | 0x80));
+        }
+        self.count += 1;
+    }
+
+    /// Shows the finished listpack to `take`, and starts another.
+    pub(super) fn finish(&mut self, take: impl FnOnce(&[u8])) {
+        let bytes = self.bytes.room_for(1);
+        bytes.push(END);
+        let (size, count) = (bytes.len() as u32, self.count.min(UNCOUNTED) as u16);
+        bytes[..4].copy_from_slice(&size.to_le_bytes());
+        bytes[4..HEADER_LEN].copy_from_slice(&count.to_le_bytes());
+        take(bytes);
+        bytes.truncate(HEADER_LEN);
+        self.count = 0;
+    }
+}

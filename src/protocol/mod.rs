@@ -1,0 +1,4 @@
+//! What clients and the server say to each other.
+
+pub mod resp;
+pub mod spec;

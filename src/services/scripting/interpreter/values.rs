@@ -1,0 +1,240 @@
+//! From replies to Lua's values, and back.
+
+use std::ffi::c_int;
+
+use super::arguments::truncate;
+use super::lua::{Exit, Index, Kind, Lua};
+use super::until_nul;
+use crate::base::integer;
+use crate::protocol::resp::{Aggregate, Args, Protocol, Replies};
+
+/// Marks an error that came from a command, and so is in the statistics. Scripts can see the name.
+const COUNTED: &str = "ignore_error_stats_update";
+
+#[inline]
+pub(super) fn push_words(lua: Lua, words: Args) {
+    lua.push_table(words.len(), 0);
+    for (word, position) in words.zip(1..) {
+        lua.push_bytes(word);
+        lua.set_element(-2, position);
+    }
+}
+
+/// Pushes `{err = text}`.
+pub(super) fn push_error(lua: Lua, text: &[u8]) {
+    lua.push_bytes(trim_line_ends(until_nul(text)));
+    lua.wrap_in_field("err");
+}
+
+pub(super) fn push_counted_error(lua: Lua, text: &[u8]) {
+    push_error(lua, text);
+    lua.push_boolean(true);
+    lua.set_field(-2, COUNTED);
+}
+
+pub(super) fn is_counted(lua: Lua, error: Index) -> bool {
+    lua.push_field(error, COUNTED) == Kind::Boolean && lua.is_true(-1)
+}
+
+fn trim_line_ends(mut text: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\r' | b'\n'] = text {
+        text = rest;
+    }
+    text
+}
+
+/// Pushes the first reply in `wire`, which this server wrote, and moves past it.
+pub(super) fn push_reply(lua: Lua, wire: &mut &[u8]) -> Result<(), Exit> {
+    let end = wire.iter().position(|byte| *byte == b'\r').expect("a reply starts with a line");
+    let (marker, line) = (wire[0], &wire[1..end]);
+    *wire = &wire[end + 2..];
+    let number = || integer::parse(line).unwrap_or(i64::MAX);
+    let mut string = |len: usize| {
+        let bytes = &wire[..len];
+        *wire = &wire[len + 2..];
+        bytes
+    };
+    match marker {
+        b':' => lua.push_number(number() as f64),
+        b'$' | b'*' if line == b"-1" => lua.push_boolean(false),
+        b'$' => lua.push_bytes(string(number() as usize)),
+        b'+' | b'(' => {
+            lua.push_bytes(line);
+            lua.wrap_in_field(if marker == b'+' { "ok" } else { "big_number" });
+        }
+        b'-' => push_counted_error(lua, line),
+        b'#' => lua.push_boolean(line == b"t"),
+        b',' => {
+            let value = str::from_utf8(line).ok().and_then(|text| text.parse().ok());
+            lua.push_number(value.unwrap_or(f64::NAN));
+            lua.wrap_in_field("double");
+        }
+        b'=' => {
+            let text = string(number() as usize);
+            lua.push_bytes(&text[4..]);
+            lua.wrap_in_field("string");
+            lua.push_bytes(&text[..3]);
+            lua.set_field(-2, "format");
+            lua.wrap_in_field("verbatim_string");
+        }
+        b'*' | b'%' | b'~' => push_aggregate(lua, marker, number() as usize, wire)?,
+        _ => lua.push_nil(),
+    }
+    Ok(())
+}
+
+fn push_aggregate(lua: Lua, marker: u8, len: usize, wire: &mut &[u8]) -> Result<(), Exit> {
+    assert!(lua.reserve(3), "the server's replies are not deep");
+    lua.push_table(if marker == b'*' { len } else { 0 }, 0);
+    for position in 1..=len {
+        lua.check_memory(0)?;
+        push_reply(lua, wire)?;
+        match marker {
+            b'*' => {
+                lua.set_element(-2, position as c_int);
+                continue;
+            }
+            b'%' => push_reply(lua, wire)?,
+            _ => lua.push_boolean(true),
+        }
+        lua.set(-3);
+    }
+    if marker != b'*' {
+        lua.wrap_in_field(if marker == b'%' { "map" } else { "set" });
+    }
+    Ok(())
+}
+
+/// Turns what a script returned into its reply. It runs no metamethod.
+pub(super) struct ReplyWriter<'a> {
+    lua: Lua<'a>,
+    reply: &'a mut Replies,
+    /// Tables can share their parts, so a small value can stand for a reply of any size.
+    ceiling: usize,
+    has_error: bool,
+}
+
+impl<'a> ReplyWriter<'a> {
+    /// Says whether the reply is or holds an error.
+    #[inline]
+    pub fn write_top(lua: Lua<'a>, reply: &'a mut Replies) -> bool {
+        let start = reply.position();
+        let ceiling = start + lua.memory_limit();
+        let mut writer = Self { lua, reply, ceiling, has_error: false };
+        writer.write();
+        if writer.reply.position() > ceiling {
+            writer.reply.truncate(start);
+            writer.error(b"ERR the script's reply is too large", false);
+        }
+        writer.has_error
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.reply.position() > self.ceiling || self.reply.is_over_limit()
+    }
+
+    /// Pops the value on top.
+    fn write(&mut self) {
+        let lua = self.lua;
+        match lua.kind(-1) {
+            Kind::String => self.reply.bulk(lua.bytes(-1).unwrap_or_default()),
+            Kind::Number => self.reply.integer(truncate(lua.number(-1).unwrap_or_default())),
+            Kind::Boolean if lua.state().options.get().protocol == Protocol::Resp3 => {
+                self.reply.boolean(lua.is_true(-1));
+            }
+            Kind::Boolean if lua.is_true(-1) => self.reply.flag(true),
+            Kind::Table if !lua.reserve(4) => self.error(b"ERR reached lua stack limit", false),
+            Kind::Table => {
+                let table = lua.top();
+                if !self.write_typed(table) {
+                    self.write_array(table);
+                }
+                lua.set_top(table);
+            }
+            _ => self.reply.null(),
+        }
+        lua.pop(1);
+    }
+
+    fn error(&mut self, text: &[u8], is_counted: bool) {
+        self.has_error = true;
+        self.reply.error(trim_line_ends(text));
+        if !is_counted {
+            self.lua.with_server(|server| server.count_error(text));
+        }
+    }
+
+    /// Writes a table that one of its fields marks as something other than an array.
+    fn write_typed(&mut self, table: Index) -> bool {
+        let lua = self.lua;
+        let has = |name, kind| {
+            lua.set_top(table);
+            lua.push_field(table, name) == kind
+        };
+        let text = |index| lua.bytes(index).unwrap_or_default();
+        if has("err", Kind::String) {
+            self.error(until_nul(text(-1)), is_counted(lua, table));
+        } else if has("ok", Kind::String) {
+            self.reply.status(until_nul(text(-1)));
+        } else if has("double", Kind::Number) {
+            self.reply.double(lua.number(-1).unwrap_or_default());
+        } else if has("big_number", Kind::String) {
+            self.reply.big_number(text(-1));
+        } else if has("verbatim_string", Kind::Table)
+            && lua.push_field(-1, "format") == Kind::String
+            && lua.push_field(-2, "string") == Kind::String
+        {
+            self.reply.verbatim_as(until_nul(text(-2)), text(-1));
+        } else if has("map", Kind::Table) {
+            self.write_pairs(Aggregate::Map);
+        } else if has("set", Kind::Table) {
+            self.write_pairs(Aggregate::Set);
+        } else {
+            lua.set_top(table);
+            return false;
+        }
+        true
+    }
+
+    fn write_array(&mut self, table: Index) {
+        let lua = self.lua;
+        let has_element = |position: &c_int| {
+            lua.push_element(table, *position);
+            let is_there = lua.kind(-1) != Kind::Nil;
+            lua.pop(1);
+            is_there
+        };
+        let len = (1..).take_while(has_element).count();
+        self.reply.array(len);
+        for position in 1..=len as c_int {
+            if self.is_abandoned() {
+                break;
+            }
+            lua.push_element(table, position);
+            self.write();
+        }
+    }
+
+    /// Writes the table on top.
+    fn write_pairs(&mut self, aggregate: Aggregate) {
+        let (lua, table) = (self.lua, self.lua.top());
+        self.reply.open(aggregate, count_pairs(lua, table));
+        lua.push_nil();
+        while !self.is_abandoned() && lua.next(table) {
+            lua.push_copy(-2);
+            self.write();
+            if aggregate == Aggregate::Map { self.write() } else { lua.pop(1) }
+        }
+    }
+}
+
+/// `table` counts from the bottom.
+pub(super) fn count_pairs(lua: Lua, table: Index) -> usize {
+    let mut count = 0;
+    lua.push_nil();
+    while lua.next(table) {
+        lua.pop(1);
+        count += 1;
+    }
+    count
+}

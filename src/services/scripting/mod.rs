@@ -1,0 +1,3 @@
+//! Scripts and functions.
+
+pub mod interpreter;

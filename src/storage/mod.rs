@@ -1,0 +1,5 @@
+//! Data in memory.
+
+pub mod heap;
+pub mod table;
+pub mod types;

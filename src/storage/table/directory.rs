@@ -1,0 +1,150 @@
+//! Which segment owns each place: extendible hashing, with segments that split and merge.
+
+use super::Item;
+use super::bucket::{Bucket, SLOTS};
+use super::bucket_array::MAX_BUCKETS;
+use super::holder::Holder;
+use super::place::{Place, Salt, Span};
+use super::segment::{Loose, Segment};
+use crate::storage::heap::size_class;
+
+/// Siblings with no more items than this become one segment, with room to spare before it splits.
+const MERGE_LIMIT: usize = MAX_BUCKETS * SLOTS * 2 / 3;
+
+/// Invariant: unless there are no segments, their spans cover every place exactly once.
+pub(super) struct Directory<T: Item> {
+    /// The index of the segment for each prefix of `depth` bits.
+    pub(super) owners: Vec<u32>,
+    depth: u8,
+    /// How many segments have the full `depth`. At none, `owners` can halve.
+    deepest: u32,
+    /// In no order, and without gaps, so that one can be drawn at random.
+    pub(super) segments: Vec<T::Holder>,
+    pub(super) salt: Salt,
+    buckets: usize,
+}
+
+impl<T: Item<Holder: Clone>> Clone for Directory<T> {
+    fn clone(&self) -> Self {
+        Self { owners: self.owners.clone(), segments: self.segments.clone(), ..*self }
+    }
+}
+
+impl<T: Item> Default for Directory<T> {
+    fn default() -> Self {
+        let salt = Salt::default();
+        Self { owners: Vec::new(), depth: 0, deepest: 0, segments: Vec::new(), salt, buckets: 0 }
+    }
+}
+
+impl<T: Item> Directory<T> {
+    /// The fewest segments that it may have, with one bucket each.
+    pub(super) fn smallest(salt: Salt) -> Self {
+        let mut directory = Self { owners: vec![0], salt, ..Self::default() };
+        directory.segments.reserve_exact(1 << salt.floor());
+        for prefix in 0..1 << salt.floor() {
+            directory.settle(Segment::new(), Span { prefix, depth: salt.floor() }, Vec::new(), 1);
+        }
+        directory
+    }
+
+    /// The index of the segment that owns `place`, unless there are no segments.
+    #[inline]
+    pub(super) fn owner(&self, place: Place) -> Option<usize> {
+        self.owners.get(place.prefix(self.depth) as usize).map(|&index| index as usize)
+    }
+
+    /// Bytes of heap, without those of the items.
+    pub(super) fn memory_usage(&self) -> usize {
+        self.buckets * size_of::<Bucket<T>>()
+            + size_class(self.owners.capacity() * size_of::<u32>())
+            + size_class(self.segments.capacity() * size_of::<Segment<T>>())
+    }
+
+    /// Replaces a segment with a larger one, or with two.
+    #[cold]
+    pub(super) fn grow(&mut self, index: usize) {
+        let mut items = Vec::new();
+        let old = self.dissolve(index, &mut items);
+        let (span, buckets) = (old.span, old.buckets().len());
+        self.settle(old, span, items, buckets + 1);
+    }
+
+    /// Replaces a segment with a smaller one, which takes in its siblings if they are small too.
+    #[cold]
+    pub(super) fn shrink(&mut self, index: usize) {
+        let mut items = Vec::new();
+        let old = self.dissolve(index, &mut items);
+        let mut span = old.span;
+        while span.depth > self.salt.floor()
+            && let Some((parent, sibling)) = span.parent_and_sibling()
+            && let Some(index) = self.owner(sibling.start())
+            && self.segments[index].span == sibling
+            && self.segments[index].len() + items.len() <= MERGE_LIMIT
+        {
+            self.dissolve(index, &mut items);
+            span = parent;
+        }
+        self.settle(old, span, items, 1);
+        while self.deepest == 0 {
+            self.halve();
+        }
+        if self.segments.len() * 4 <= self.segments.capacity() {
+            self.segments.shrink_to(self.segments.len() * 2);
+        }
+    }
+
+    /// Takes a segment out and moves its items to `items`. Its span is left without an owner.
+    fn dissolve(&mut self, index: usize, items: &mut Vec<Loose<T>>) -> Segment<T> {
+        let mut segment = self.segments.swap_remove(index).release();
+        if let Some(moved) = self.segments.get(index) {
+            self.assign(moved.span, index);
+        }
+        self.deepest -= u32::from(segment.span.depth == self.depth);
+        self.buckets -= segment.buckets().len();
+        segment.drain_into(items);
+        segment
+    }
+
+    /// Covers `span`, which has no owner, with as few segments as will hold `items`.
+    /// The first of them reuses the memory of `empty`.
+    fn settle(
+        &mut self,
+        mut empty: Segment<T>,
+        span: Span,
+        mut items: Vec<Loose<T>>,
+        min_buckets: usize,
+    ) {
+        if empty.rebuild(span, self.salt, &mut items, min_buckets) {
+            return self.install(empty);
+        }
+        let [low, high] = span.halves();
+        let mut high_items = Vec::with_capacity(items.len());
+        high_items.extend(items.extract_if(.., |item| high.contains(item.place(self.salt))));
+        self.settle(empty, low, items, 1);
+        self.settle(Segment::new(), high, high_items, 1);
+    }
+
+    fn install(&mut self, segment: Segment<T>) {
+        while self.depth < segment.span.depth {
+            self.owners = self.owners.iter().flat_map(|&owner| [owner; 2]).collect();
+            self.depth += 1;
+            self.deepest = 0;
+        }
+        self.deepest += u32::from(segment.span.depth == self.depth);
+        self.buckets += segment.buckets().len();
+        self.assign(segment.span, self.segments.len());
+        self.segments.push(T::Holder::hold(segment));
+    }
+
+    fn halve(&mut self) {
+        self.owners = self.owners.iter().step_by(2).copied().collect();
+        self.depth -= 1;
+        self.deepest = self.segments.iter().filter(|s| s.span.depth == self.depth).count() as u32;
+    }
+
+    fn assign(&mut self, span: Span, index: usize) {
+        let width = 1 << (self.depth - span.depth);
+        self.owners[span.prefix as usize * width..][..width].fill(index as u32);
+    }
+}

@@ -1,0 +1,35 @@
+//! Where keys and values live: the entry, the hash table and the heap under both.
+//!
+//! This module knows how bytes are laid out and found again. What a value means is up to `types`.
+
+mod bucket;
+mod bucket_array;
+pub mod cache;
+mod compaction;
+mod directory;
+mod entry;
+mod expiry;
+mod hash_table;
+mod header;
+mod holder;
+mod item;
+mod key_table;
+mod kind;
+mod member;
+mod object;
+mod place;
+mod sample;
+mod segment;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+pub use entry::Entry;
+pub use hash_table::{Position, Probe, Table};
+pub use holder::Shared;
+pub use item::Item;
+pub use key_table::KeyTable;
+pub use kind::Kind;
+pub use member::Member;
+pub use object::Object;
+pub use place::CURSOR_BITS;

@@ -1,0 +1,132 @@
+//! Counting and finding the keys of one hash slot, for a node of a cluster.
+//!
+//! A table for each slot would cost a cache miss more in every look-up. Instead one table keeps the
+//! keys of a slot in one band of its places, which is a 256th of it.
+
+use super::place::{Place, Span};
+use super::{KeyTable, Position};
+use crate::base::Slot;
+
+#[derive(Clone, Default)]
+pub(super) struct Census {
+    /// By slot. Empty until the first key comes.
+    counts: Vec<usize>,
+    /// Where the last search found its first key. A slot that is being emptied is searched from
+    /// there, or each search would pass all that the earlier ones have.
+    last_find: (Slot, u64),
+}
+
+impl Census {
+    #[inline(never)]
+    pub(super) fn add(&mut self, key: &[u8]) -> Slot {
+        let slot = Slot::of(key);
+        self.counts.resize(Slot::COUNT, 0);
+        self.counts[slot.index()] += 1;
+        slot
+    }
+
+    #[inline(never)]
+    pub(super) fn remove(&mut self, key: &[u8]) {
+        self.counts[Slot::of(key).index()] -= 1;
+    }
+
+    pub(super) fn memory_usage(&self) -> usize {
+        size_of_val(&self.counts[..])
+    }
+}
+
+impl KeyTable {
+    pub fn by_slot() -> Self {
+        Self { census: Some(Box::default()), ..Self::default() }
+    }
+
+    /// Zero unless the table is grouped by slot.
+    pub fn count_in(&self, slot: Slot) -> usize {
+        self.census
+            .as_ref()
+            .and_then(|census| census.counts.get(slot.index()))
+            .copied()
+            .unwrap_or(0)
+    }
+
+    /// Where the keys of a slot are, up to `limit` of them.
+    pub fn find_in(&mut self, slot: Slot, limit: usize) -> Vec<Position> {
+        let (band, wanted) = (Span::band_of(slot), limit.min(self.count_in(slot)));
+        let last_find =
+            self.census.as_ref().map(|census| census.last_find).filter(|(of, _)| *of == slot);
+        let mut place = last_find.map_or(band.start(), |(_, cursor)| Place::from_cursor(cursor));
+        let (mut found, mut first) = (Vec::new(), None);
+        while found.len() < wanted
+            && let Some(index) = self.directory.owner(place)
+        {
+            let segment = &self.directory.segments[index];
+            let next = segment.scan(place, |seat| {
+                if Slot::of(segment.item(seat).key()) == slot {
+                    found.push(Position::new(index, seat));
+                    first.get_or_insert(place.cursor());
+                }
+            });
+            place = if next == band.end() { band.start() } else { next };
+        }
+        if let Some((census, first)) = self.census.as_mut().zip(first) {
+            census.last_find = (slot, first);
+        }
+        found.truncate(wanted);
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::base::hash;
+    use crate::storage::table::{Entry, Kind};
+
+    fn keys_in(table: &mut KeyTable, slot: Slot, limit: usize) -> BTreeSet<Vec<u8>> {
+        table.find_in(slot, limit).into_iter().map(|at| table.at(at).key().into()).collect()
+    }
+
+    #[test]
+    fn a_table_by_slot_agrees_with_a_plain_set_as_it_grows_and_shrinks() {
+        let (mut table, mut model) = (KeyTable::by_slot(), BTreeSet::<Vec<u8>>::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        for step in 0..60_000 {
+            let number = rng.u32(..12_000);
+            let key = if number % 2 == 0 { format!("{{hot}}{number}") } else { number.to_string() }
+                .into_bytes();
+            let adds = rng.u8(..10) < if step < 25_000 { 9 } else { 0 };
+            match table.find(hash::of(&key), &key) {
+                None if adds => {
+                    table.insert(hash::of(&key), Entry::inline(&key, Kind::String, b""));
+                    assert!(model.insert(key.clone()));
+                }
+                Some(at) if !adds => assert!(model.remove(table.remove(at).key())),
+                found => assert_eq!(found.is_some(), model.contains(&key)),
+            }
+            if step % 500 == 0 {
+                let slot = Slot::of(&key);
+                let expected: BTreeSet<_> =
+                    model.iter().filter(|key| Slot::of(key) == slot).cloned().collect();
+                assert_eq!(table.count_in(slot), expected.len());
+                assert_eq!(
+                    keys_in(&mut table, slot, 7).intersection(&expected).count(),
+                    expected.len().min(7)
+                );
+                assert_eq!(keys_in(&mut table, slot, usize::MAX), expected);
+                assert_eq!(
+                    table.random(&mut rng).map(|at| model.contains(table.at(at).key())),
+                    model.first().map(|_| true)
+                );
+            }
+        }
+        let (mut scanned, mut cursor) = (BTreeSet::new(), None);
+        while cursor != Some(0) {
+            cursor = Some(
+                table.scan(cursor.unwrap_or(0), |entry| _ = scanned.insert(entry.key().to_vec())),
+            );
+        }
+        assert_eq!(scanned, model);
+    }
+}

@@ -1,0 +1,34 @@
+//! Compacting the shared chunks that large values are made of.
+
+use std::collections::VecDeque;
+
+use triomphe::Arc;
+
+use crate::storage::heap;
+
+/// Moves a chunk if it is misplaced, and gives it, unless a copy shares it.
+pub(super) fn compact_shared<T: Clone>(chunk: &mut Arc<T>) -> Option<&mut T> {
+    if chunk.is_unique() && heap::should_move::<T>(&**chunk, size_of::<T>()) {
+        *chunk = Arc::new(T::clone(chunk));
+    }
+    Arc::get_mut(chunk)
+}
+
+/// As [`Object::compact`](crate::storage::table::Object::compact). `compact` returns a chunk's bytes.
+pub(super) fn compact_each<T>(
+    chunks: &mut VecDeque<T>,
+    cursor: &mut usize,
+    budget: &mut usize,
+    compact: impl Fn(&mut T) -> usize,
+) -> bool {
+    if *cursor == 0 {
+        heap::compact_deque(chunks);
+    }
+    while *budget > 0
+        && let Some(chunk) = chunks.get_mut(*cursor)
+    {
+        *budget = budget.saturating_sub(1 + compact(chunk) / 1024);
+        *cursor += 1;
+    }
+    *cursor >= chunks.len()
+}

@@ -1,0 +1,258 @@
+//! The hash table behind large hashes, sets and sorted sets.
+
+use fastrand::Rng;
+
+use crate::base::{UnixMillis, hash};
+use crate::storage::heap::size_class;
+use crate::storage::table::{Item, Member, Object, Table};
+
+/// Up to this many members are dropped in one go.
+const QUICK_TO_FREE: usize = 512;
+/// How many look-ups [`Dictionary::prefetch`] overlaps.
+pub const PREFETCH_WIDTH: usize = 16;
+
+/// Members with distinct keys. A clone shares the table's segments, of about a thousand members
+/// each, and a write to either side copies only the segment that it changes.
+#[derive(Debug, Clone, Default)]
+pub struct Dictionary {
+    table: Table<Member>,
+    /// The heap that the members take.
+    member_bytes: usize,
+}
+
+impl Dictionary {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    #[inline]
+    pub fn member(&self, key: &[u8]) -> Option<&Member> {
+        Some(self.table.at(self.table.find(hash::of(key), key)?))
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        self.member(key).map(Member::value)
+    }
+
+    #[inline]
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.table.find(hash::of(key), key).is_some()
+    }
+
+    /// Adds a member or replaces its value, and says whether it is new.
+    #[inline]
+    pub fn insert(&mut self, key: &[u8], value: &[u8]) -> bool {
+        self.insert_until(key, value, None)
+    }
+
+    /// As [`insert`](Self::insert), and replaces the deadline too.
+    #[inline]
+    pub fn insert_until(&mut self, key: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> bool {
+        let hash = hash::of(key);
+        let Some(position) = self.table.find(hash, key) else {
+            let member = Member::until(key, value, deadline);
+            self.member_bytes += member.memory_usage();
+            self.table.insert(hash, member);
+            return true;
+        };
+        let old = self.table.at(position);
+        // A write that changes nothing must not copy a shared segment.
+        if old.value() != value || old.deadline() != deadline {
+            self.member_bytes -= old.memory_usage();
+            self.member_bytes += self.table.update(position, |member| {
+                if member.deadline() == deadline {
+                    member.set_value(value);
+                } else {
+                    *member = Member::until(key, value, deadline);
+                }
+                member.memory_usage()
+            });
+        }
+        false
+    }
+
+    /// Changes the deadline of a member, if it exists.
+    pub fn set_deadline(&mut self, key: &[u8], deadline: Option<UnixMillis>) {
+        if let Some(position) = self.table.find(hash::of(key), key) {
+            let member = Member::until(key, self.table.at(position).value(), deadline);
+            self.member_bytes += member.memory_usage();
+            self.member_bytes -= self.table.replace(position, member).memory_usage();
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: &[u8]) -> Option<Member> {
+        let member = self.table.remove(self.table.find(hash::of(key), key)?);
+        self.member_bytes -= member.memory_usage();
+        Some(member)
+    }
+
+    /// Starts loading what look-ups of the first [`PREFETCH_WIDTH`] of `keys` will read.
+    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
+        let (mut hashes, mut count) = ([0; PREFETCH_WIDTH], 0);
+        for (hash, key) in hashes.iter_mut().zip(keys) {
+            *hash = hash::of(key);
+            self.table.prefetch_bucket(*hash, b"");
+            count += 1;
+        }
+        hashes[..count].iter().for_each(|&hash| self.table.prefetch_entry(hash, b""));
+    }
+
+    /// Every member, in no particular order, with the next ones being prefetched.
+    pub fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.table.iter()
+    }
+
+    /// Any member, each with the same chance.
+    pub fn random(&self, rng: &mut Rng) -> Option<&Member> {
+        Some(self.table.at(self.table.random(rng)?))
+    }
+
+    pub fn remove_random(&mut self, rng: &mut Rng) -> Option<Member> {
+        let member = self.table.remove(self.table.random(rng)?);
+        self.member_bytes -= member.memory_usage();
+        Some(member)
+    }
+
+    /// As [`Table::scan`], but the members may be kept, and none has been read yet.
+    pub fn scan<'a>(&'a self, cursor: u64, mut visit: impl FnMut(&'a Member)) -> u64 {
+        self.table.scan_positions(cursor, |position| {
+            let member = self.table.at(position);
+            member.prefetch();
+            visit(member);
+        })
+    }
+
+    /// A time that no member's deadline is before, or `None` if there are no deadlines.
+    #[inline]
+    pub fn earliest_deadline(&self) -> Option<UnixMillis> {
+        self.table.earliest_deadline()
+    }
+
+    /// As [`Table::remove_expired`].
+    pub fn remove_expired(
+        &mut self,
+        now: UnixMillis,
+        budget: &mut usize,
+        mut expired: impl FnMut(Member),
+    ) -> bool {
+        self.table.remove_expired(now, budget, |member| {
+            self.member_bytes -= member.memory_usage();
+            expired(member);
+        })
+    }
+}
+
+impl std::ops::Deref for Dictionary {
+    type Target = Table<Member>;
+
+    fn deref(&self) -> &Table<Member> {
+        &self.table
+    }
+}
+
+impl Object for Dictionary {
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+
+    fn memory_usage(&self) -> usize {
+        size_class(size_of::<Self>()) + self.table.memory_usage() + self.member_bytes
+    }
+
+    fn is_slow_to_free(&self) -> bool {
+        self.len() > QUICK_TO_FREE
+    }
+
+    fn free_some(&mut self, budget: &mut usize) -> bool {
+        self.table.free_some(budget)
+    }
+
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        self.table.compact(cursor, budget, Member::compact)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use super::*;
+
+    type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+    fn contents(dictionary: &Dictionary) -> Model {
+        dictionary.iter().map(|member| (member.key().to_vec(), member.value().to_vec())).collect()
+    }
+
+    fn numbered(numbers: std::ops::Range<u32>) -> Dictionary {
+        let mut dictionary = Dictionary::default();
+        numbers.for_each(|number| _ = dictionary.insert(&number.to_be_bytes(), b""));
+        dictionary
+    }
+
+    #[test]
+    fn copies_keep_their_contents_while_the_original_grows_and_shrinks() {
+        let mut rng = Rng::with_seed(1);
+        let (mut dictionary, mut model) = (Dictionary::default(), Model::new());
+        for inserts_in_ten in [9, 9, 5, 1, 0, 0, 9] {
+            let (mut copy, then) = (dictionary.clone(), model.clone());
+            for _ in 0..8000 {
+                let key = rng.u16(..6000).to_string().into_bytes();
+                if rng.u32(..10) < inserts_in_ten {
+                    let value = vec![rng.u8(..); [0, 8, 255, 256][rng.usize(..4)]];
+                    assert_eq!(dictionary.insert(&key, &value), model.insert(key, value).is_none());
+                } else {
+                    assert_eq!(
+                        dictionary.remove(&key).map(|old| old.value().to_vec()),
+                        model.remove(&key)
+                    );
+                }
+            }
+            assert!(contents(&copy) == then);
+            while !copy.free_some(&mut 100) {}
+            assert!(contents(&dictionary) == model);
+            assert_eq!(
+                dictionary.member_bytes,
+                dictionary.iter().map(Item::memory_usage).sum::<usize>()
+            );
+        }
+    }
+
+    #[test]
+    fn a_write_copies_one_segment_and_freeing_a_copy_leaves_the_rest() {
+        let original = numbered(0..20_000);
+        let mut copy = original.clone();
+        copy.remove(&7u32.to_be_bytes());
+        let address = |member: &Member| member.key().as_ptr();
+        let is_copied =
+            |member: &&Member| original.member(member.key()).map(address) != Some(address(member));
+        let copied = copy.iter().filter(is_copied).count();
+        assert!((1..1200).contains(&copied), "{copied} members were copied");
+        assert!(copy.free_some(&mut 1200));
+        assert_eq!(original.iter().count(), 20_000);
+    }
+
+    #[test]
+    fn a_scan_misses_no_member_that_stays() {
+        let (mut dictionary, mut seen) = (numbered(0..2000), BTreeSet::new());
+        let (mut cursor, mut more) = (0, 2000u32..);
+        loop {
+            cursor = dictionary.scan(cursor, |member| _ = seen.insert(member.key().to_vec()));
+            more.by_ref()
+                .take(5)
+                .for_each(|number| _ = dictionary.insert(&number.to_be_bytes(), b""));
+            if cursor == 0 {
+                break;
+            }
+        }
+        assert!((0..2000u32).all(|number| seen.contains(&number.to_be_bytes()[..])));
+    }
+}

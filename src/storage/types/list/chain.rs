@@ -1,0 +1,270 @@
+//! A large list: a deque of chunks, each of which knows its position.
+//!
+//! Chunks fill, split and merge where Redis's nodes do, because a list goes back to being a
+//! `listpack` only when it is down to one node.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::chunk::Chunk;
+use super::run::{Limit, Load, Run};
+use super::{Element, End, MAX_RUN};
+use crate::storage::table::Object;
+use crate::storage::types::chunks::compact_each;
+
+/// What Redis allows for the framing of an element, when it asks whether one fits a node.
+const FRAMING_ESTIMATE: usize = 8;
+const CHUNKS_FREED_AT_ONCE: usize = 64;
+
+/// Invariant: no chunk is empty, and each one's position is where the one before it ends.
+#[derive(Clone)]
+pub(super) struct Chain {
+    pub(super) chunks: VecDeque<Chunk>,
+    len: usize,
+    /// The setting as it was when the list became large.
+    limit: Limit,
+}
+
+impl Chain {
+    pub(super) fn new(packed: &[u8], load: Load, limit: Limit) -> Self {
+        let first = (load.count > 0).then(|| Chunk::new(packed, load, 0));
+        Self { chunks: first.into_iter().collect(), len: load.count, limit }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The chunk that has an element, and the element's index there.
+    #[inline]
+    pub(super) fn locate(&self, index: usize) -> (usize, usize) {
+        let head = &self.chunks[0];
+        if index < head.len() {
+            return (0, index);
+        }
+        let position = head.position + index as i64;
+        let at = self.chunks.partition_point(|chunk| chunk.end_position() <= position);
+        (at, (position - self.chunks[at].position) as usize)
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, end: End, text: &[u8]) {
+        let outermost = self.outermost(end);
+        if !self.has_room(outermost, text) {
+            return self.push_chunk(end, text);
+        }
+        let chunk = &mut self.chunks[outermost];
+        chunk.insert(if end == End::Head { 0 } else { chunk.len() }, Element::of(text));
+        chunk.position -= i64::from(end == End::Head);
+        self.len += 1;
+    }
+
+    /// Adds a chunk at the tail.
+    pub(super) fn push_packed(&mut self, packed: &[u8], load: Load) {
+        let position = self.chunks.back().map_or(0, Chunk::end_position);
+        self.chunks.push_back(Chunk::new(packed, load, position));
+        self.len += load.count;
+    }
+
+    #[cold]
+    fn push_chunk(&mut self, end: End, text: &[u8]) {
+        let outermost = self.outermost(end);
+        self.chunks.get_mut(outermost).map(Chunk::shrink_to_fit);
+        let at = if end == End::Head { 0 } else { self.chunks.len() };
+        self.chunks.insert(at, lone(text));
+        self.len += 1;
+        self.renumber(at..at + 1);
+    }
+
+    #[inline]
+    pub(super) fn cut(&mut self, end: End, mut count: usize) {
+        self.len -= count;
+        while count > 0 {
+            let outermost = self.outermost(end);
+            let chunk = &mut self.chunks[outermost];
+            if count < chunk.len() {
+                chunk.cut(end, count);
+                chunk.position += if end == End::Head { count as i64 } else { 0 };
+                return;
+            }
+            count -= chunk.len();
+            self.chunks.remove(outermost);
+            self.release_spare_slots();
+        }
+    }
+
+    /// Puts `text` next to the element at `pivot`, on the side towards `side`.
+    pub(super) fn insert_beside(&mut self, pivot: usize, side: End, text: &[u8]) {
+        let (at, index) = self.locate(pivot);
+        let after = usize::from(side == End::Tail);
+        let (index, element) = (index + after, Element::of(text));
+        let neighbour = if side == End::Tail { at + 1 } else { at.wrapping_sub(1) };
+        if self.has_room(at, text) {
+            self.chunks[at].insert(index, element);
+        } else if (1..self.chunks[at].len()).contains(&index) {
+            let rest = self.chunks[at].split_off(index);
+            self.chunks.insert(at + 1, rest);
+            if self.is_oversize(text) {
+                self.chunks.insert(at + 1, lone(text));
+            } else {
+                self.chunks[at + after].insert(if after == 1 { 0 } else { index }, element);
+                self.merge_around(at + 1 - after);
+            }
+        } else if self.has_room(neighbour, text) {
+            let chunk = &mut self.chunks[neighbour];
+            chunk.insert(if after == 1 { 0 } else { chunk.len() }, element);
+        } else {
+            self.chunks.insert(at + after, lone(text));
+        }
+        self.len += 1;
+        self.renumber_around(at);
+    }
+
+    pub(super) fn replace(&mut self, index: usize, text: &[u8]) {
+        let (at, index) = self.locate(index);
+        let fits = !self.is_oversize(text) && self.chunks[at].packed().len() < MAX_RUN;
+        let chunk = &mut self.chunks[at];
+        if chunk.len() == 1 {
+            let position = std::mem::replace(chunk, lone(text)).position;
+            chunk.position = position;
+        } else if fits {
+            chunk.replace(index, Element::of(text));
+        } else {
+            let after = chunk.split_off(index + 1);
+            chunk.split_off(index);
+            self.chunks.insert(at + 1, after);
+            self.chunks.insert(at + 1, lone(text));
+            self.drop_empty(at..at + 3);
+            let centre = at + usize::from(index > 0);
+            self.merge_around(centre);
+            self.renumber_around(centre);
+        }
+    }
+
+    pub(super) fn remove_equal(&mut self, unwanted: Element, end: End, most: usize) -> usize {
+        let (total, mut visited, mut removed) = (self.chunks.len(), 0, 0);
+        while visited < total && removed < most {
+            let at = if end == End::Head { visited } else { total - 1 - visited };
+            let chunk = &mut self.chunks[at];
+            removed += chunk.remove_equal(unwanted, end, most - removed);
+            if chunk.packed().len() < chunk.memory_usage() / 4 {
+                chunk.shrink_to_fit();
+            }
+            visited += 1;
+        }
+        self.len -= removed;
+        let left =
+            self.drop_empty(if end == End::Head { 0..visited } else { total - visited..total });
+        self.renumber(left);
+        removed
+    }
+
+    /// The only chunk, unless it is that of an element too large to be packed with others.
+    #[inline]
+    pub(super) fn sole_chunk(&self) -> Option<&Chunk> {
+        let chunk = self.chunks.front().filter(|_| self.chunks.len() == 1)?;
+        (chunk.len() > 1 || chunk.packed().len() <= self.limit.size()).then_some(chunk)
+    }
+
+    /// With no chunks, this is an index of none.
+    #[inline]
+    fn outermost(&self, end: End) -> usize {
+        if end == End::Head { 0 } else { self.chunks.len().wrapping_sub(1) }
+    }
+
+    #[inline]
+    fn has_room(&self, at: usize, text: &[u8]) -> bool {
+        let more = Load { count: 1, size: text.len() + FRAMING_ESTIMATE };
+        self.chunks.get(at).is_some_and(|chunk| self.limit.allows(chunk.load() + more))
+    }
+
+    fn is_oversize(&self, text: &[u8]) -> bool {
+        text.len() > self.limit.size()
+    }
+
+    /// Joins what fits together of the two chunks on each side, and then of the centre.
+    fn merge_around(&mut self, mut centre: usize) {
+        self.merge_with_next(centre + 1);
+        centre -= usize::from(centre >= 2 && self.merge_with_next(centre - 2));
+        centre -= usize::from(centre >= 1 && self.merge_with_next(centre - 1));
+        self.merge_with_next(centre);
+    }
+
+    fn merge_with_next(&mut self, at: usize) -> bool {
+        let fits = |next: &Chunk| self.limit.allows(self.chunks[at].load() + next.load());
+        let next = self.chunks.get(at + 1).is_some_and(fits).then(|| self.chunks.remove(at + 1));
+        next.flatten().map(|next| self.chunks[at].append(&next)).is_some()
+    }
+
+    /// Returns what is left of `range`.
+    fn drop_empty(&mut self, range: Range<usize>) -> Range<usize> {
+        let mut kept = range.start;
+        for at in range.clone() {
+            if self.chunks[at].len() > 0 {
+                self.chunks.swap(kept, at);
+                kept += 1;
+            }
+        }
+        self.chunks.drain(kept..range.end);
+        self.release_spare_slots();
+        range.start..kept
+    }
+
+    fn release_spare_slots(&mut self) {
+        if self.chunks.capacity() > 8.max(4 * self.chunks.len()) {
+            self.chunks.shrink_to(2 * self.chunks.len());
+        }
+    }
+
+    fn renumber_around(&mut self, at: usize) {
+        self.renumber(at.saturating_sub(3)..self.chunks.len().min(at + 4));
+    }
+
+    /// Mends the positions after edits in `edited`, from there to the nearer end.
+    fn renumber(&mut self, edited: Range<usize>) {
+        if edited.start < self.chunks.len() - edited.end {
+            for at in (0..edited.end).rev() {
+                let len = self.chunks[at].len() as i64;
+                self.chunks[at].position = self.chunks[at + 1].position - len;
+            }
+        } else {
+            for at in edited.start.max(1)..self.chunks.len() {
+                self.chunks[at].position = self.chunks[at - 1].end_position();
+            }
+        }
+    }
+}
+
+/// A chunk of one element, which has yet to be given its position.
+fn lone(text: &[u8]) -> Chunk {
+    let mut chunk = Chunk::new(&[], Load::default(), 0);
+    chunk.insert(0, Element::of(text));
+    chunk
+}
+
+impl Object for Chain {
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+
+    fn memory_usage(&self) -> usize {
+        let buffers: usize = self.chunks.iter().map(Chunk::memory_usage).sum();
+        size_of::<Self>() + self.chunks.capacity() * size_of::<Chunk>() + buffers
+    }
+
+    fn is_slow_to_free(&self) -> bool {
+        self.chunks.len() > CHUNKS_FREED_AT_ONCE
+    }
+
+    fn free_some(&mut self, budget: &mut usize) -> bool {
+        let freed = self.chunks.len().min(*budget);
+        self.chunks.truncate(self.chunks.len() - freed);
+        *budget -= freed;
+        self.chunks.is_empty()
+    }
+
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        compact_each(&mut self.chunks, cursor, budget, Chunk::compact)
+    }
+}

@@ -1,0 +1,141 @@
+//! A part of a large list, in a buffer that copies of the list share until one writes to it.
+
+use std::iter::repeat_n;
+use std::ops::Range;
+
+use triomphe::Arc;
+
+use super::run::{Load, Run};
+use crate::storage::heap::{self, size_class};
+
+/// The reference count in front of a buffer.
+const BUFFER_HEADER: usize = size_of::<usize>();
+/// The most that a buffer grows by, beyond what it needs.
+const MOST_SPARE: usize = 2048;
+
+/// There is room on both sides of the elements, so that neither end has to move the rest.
+#[derive(Clone)]
+pub(super) struct Chunk {
+    buffer: Arc<[u8]>,
+    used: Range<usize>,
+    load: Load,
+    /// The position of its first element, from an origin that the list's ends move away from.
+    pub(super) position: i64,
+}
+
+impl Chunk {
+    pub(super) fn new(packed: &[u8], load: Load, position: i64) -> Self {
+        Self { buffer: packed.into(), used: 0..packed.len(), load, position }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.load.count
+    }
+
+    #[inline]
+    pub(super) fn end_position(&self) -> i64 {
+        self.position + self.len() as i64
+    }
+
+    /// Moves the elements from `index` on to a new chunk.
+    pub(super) fn split_off(&mut self, index: usize) -> Self {
+        let (kept, moved) = self.packed().split_at(self.offset(index));
+        let rest = Self::new(moved, Load::of_all(moved), self.position + index as i64);
+        *self = Self::new(kept, self.load - rest.load, self.position);
+        rest
+    }
+
+    pub(super) fn append(&mut self, next: &Self) {
+        let (end, more) = (self.used.len(), next.packed());
+        self.open(end..end, more.len(), self.load + next.load).copy_from_slice(more);
+    }
+
+    pub(super) fn shrink_to_fit(&mut self) {
+        if allocation(self.used.len()) < self.memory_usage() {
+            *self = Self::new(self.packed(), self.load, self.position);
+        }
+    }
+
+    /// Moves its buffer if that is misplaced and not shared. Returns the buffer's length.
+    pub(super) fn compact(&mut self) -> usize {
+        if heap::should_move(self.buffer.as_ptr().cast::<u8>(), self.buffer.len())
+            && self.buffer.is_unique()
+        {
+            self.buffer = self.buffer[..].into();
+        }
+        self.buffer.len()
+    }
+
+    pub(super) fn memory_usage(&self) -> usize {
+        allocation(self.buffer.len())
+    }
+
+    /// Opens the gap in a new buffer, with the spare room on the side that is growing.
+    #[cold]
+    fn reallocate(&mut self, range: Range<usize>, len: usize, at_front: bool) {
+        let (before, after) = (&self.packed()[..range.start], &self.packed()[range.end..]);
+        let size = before.len() + len + after.len();
+        let spare = if size > 16 * MOST_SPARE { 0 } else { size.min(MOST_SPARE) };
+        let capacity = if spare == 0 { size } else { allocation(size + spare) - BUFFER_HEADER };
+        // The other side keeps some of the room that it had, or pushes at alternate ends would
+        // copy the chunk each time.
+        let other_side = if at_front { self.buffer.len() - self.used.end } else { self.used.start };
+        let other_side = other_side.min((capacity - size) / 2);
+        let start = if at_front { capacity - size - other_side } else { other_side };
+
+        let mut buffer: Arc<[u8]> = repeat_n(0, capacity).collect();
+        let space = &mut Arc::get_mut(&mut buffer).expect("a new buffer is not shared")[start..];
+        space[..before.len()].copy_from_slice(before);
+        space[size - after.len()..size].copy_from_slice(after);
+        (self.buffer, self.used) = (buffer, start..start + size);
+    }
+}
+
+fn allocation(capacity: usize) -> usize {
+    size_class(BUFFER_HEADER + capacity)
+}
+
+impl Run for Chunk {
+    #[inline]
+    fn packed(&self) -> &[u8] {
+        &self.buffer[self.used.clone()]
+    }
+
+    #[inline]
+    fn load(&self) -> Load {
+        self.load
+    }
+
+    #[inline]
+    fn open(&mut self, range: Range<usize>, len: usize, new_load: Load) -> &mut [u8] {
+        self.load = new_load;
+        let Range { start, end } = self.used;
+        let gap = start + range.start..start + range.end;
+        // Whichever side has less on it moves.
+        let at_front = range.start < end - gap.end;
+        let (new_start, new_end) = if at_front {
+            ((start + range.len()).wrapping_sub(len), end)
+        } else {
+            (start, end + len - range.len())
+        };
+        if len == 0 && (gap.start == start || gap.end == end) {
+            // Nothing is written, so a pop leaves a shared buffer shared.
+            self.used = new_start..new_end;
+            return &mut [];
+        }
+        match Arc::get_mut(&mut self.buffer) {
+            Some(buffer) if new_start <= new_end && new_end <= buffer.len() => {
+                if at_front {
+                    buffer.copy_within(start..gap.start, new_start);
+                } else {
+                    buffer.copy_within(gap.end..end, gap.start + len);
+                }
+                self.used = new_start..new_end;
+            }
+            _ => self.reallocate(range.clone(), len, at_front),
+        }
+        let buffer = Arc::get_mut(&mut self.buffer).expect("a shared buffer has just been copied");
+        &mut buffer[self.used.start + range.start..][..len]
+    }
+}

@@ -1,0 +1,217 @@
+//! Lists: small ones packed inside their entry, large ones as a chain of shared chunks.
+//!
+//! An inline list is its count and its size as a listpack, four bytes each, and then its elements.
+
+mod chain;
+mod chunk;
+mod element;
+mod run;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use ref_cast::RefCast;
+
+use self::chain::Chain;
+pub use self::element::Element;
+use self::element::Elements;
+pub use self::run::Limit as ListLimit;
+use self::run::{Limit, Load, Run};
+use super::Value;
+use crate::storage::table::{Entry, Kind};
+
+const HEADER: usize = 8;
+/// Redis lets a listpack outgrow any setting in a few ways. Here it stops at about this size.
+const MAX_RUN: usize = 256 * 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Head,
+    Tail,
+}
+
+#[derive(Debug, RefCast)]
+#[repr(transparent)]
+pub struct List(Entry);
+
+impl Value for List {
+    const KIND: Kind = Kind::List;
+
+    fn empty(key: &[u8]) -> Entry {
+        Entry::inline(key, Self::KIND, &[0; HEADER])
+    }
+}
+
+impl List {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.chain().map_or_else(|| self.0.load().count, Chain::len)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Element<'_>> {
+        self.iter_from(0)
+    }
+
+    /// The elements from `index` on.
+    #[inline]
+    pub fn iter_from(&self, index: usize) -> impl DoubleEndedIterator<Item = Element<'_>> {
+        let (first, later) = match self.chain() {
+            _ if index >= self.len() => (&[][..], Default::default()),
+            None => (&self.0.packed()[self.0.offset(index)..], Default::default()),
+            Some(chain) => {
+                let (at, index) = chain.locate(index);
+                let chunk = &chain.chunks[at];
+                (&chunk.packed()[chunk.offset(index)..], chain.chunks.range(at + 1..))
+            }
+        };
+        Elements(first).chain(later.flat_map(|chunk| Elements(chunk.packed())))
+    }
+
+    /// Makes the list large if Redis would before it added `texts`. Call it before adding any.
+    #[inline]
+    pub fn make_room<'a>(&mut self, texts: impl Iterator<Item = &'a [u8]>, limit: Limit) {
+        if !self.0.is_inline() {
+            return;
+        }
+        let load = self.0.load();
+        let planned = texts.fold(load, |sum, text| sum + Load { count: 1, size: text.len() });
+        if !limit.allows(planned) || planned.size + 2 * (planned.count - load.count) > MAX_RUN {
+            self.0.set_object(Box::new(Chain::new(self.0.packed(), load, limit)));
+        }
+    }
+
+    /// Packs the list into its entry if it has become small. Call it after removing elements.
+    #[inline]
+    pub fn settle(&mut self, limit: Limit) {
+        let sole = self.chain().and_then(Chain::sole_chunk);
+        let small = sole.filter(|it| limit.allows_twice(it.load()) && it.packed().len() <= MAX_RUN);
+        if let Some(chunk) = small.cloned() {
+            self.0.set_inline(&[0; HEADER]);
+            self.0.open(0..0, chunk.packed().len(), chunk.load()).copy_from_slice(chunk.packed());
+        }
+    }
+
+    #[inline]
+    pub fn push<'a>(
+        &mut self,
+        end: End,
+        texts: impl Iterator<Item = &'a [u8]> + Clone,
+        limit: Limit,
+    ) {
+        self.make_room(texts.clone(), limit);
+        match self.chain_mut() {
+            Some(chain) => texts.for_each(|text| chain.push(end, text)),
+            None => texts.for_each(|text| {
+                let index = if end == End::Head { 0 } else { self.0.load().count };
+                self.0.insert(index, Element::of(text));
+            }),
+        }
+    }
+
+    /// Adds the elements of a node that is being loaded, in one piece if they fit in one.
+    pub fn extend(&mut self, elements: &mut [Element], limit: Limit) {
+        let (mut load, mut size) = (Load::default(), 0);
+        for element in elements.iter_mut() {
+            if let Element::Text(text) = *element {
+                *element = Element::of(text);
+            }
+            (load, size) = (load + Load::of(*element), size + element.packed_size());
+        }
+        let pack = |mut space: &mut [u8]| {
+            for element in elements.iter() {
+                element.pack(space.split_off_mut(..element.packed_size()).expect("it was sized"));
+            }
+        };
+        if load.count == 0 || !limit.allows(load) {
+            for element in elements.iter() {
+                let mut digits = itoa::Buffer::new();
+                self.push(End::Tail, std::iter::once(element.text(&mut digits)), limit);
+            }
+        } else if self.0.is_inline() && limit.allows(self.0.load() + load) {
+            let (end, load) = (self.0.packed().len(), self.0.load() + load);
+            pack(self.0.open(end..end, size, load));
+        } else {
+            if self.0.is_inline() {
+                self.0.set_object(Box::new(Chain::new(self.0.packed(), self.0.load(), limit)));
+            }
+            let mut packed = vec![0; size];
+            pack(&mut packed);
+            self.chain_mut().expect("the list is large").push_packed(&packed, load);
+        }
+    }
+
+    /// Drops `count` elements, which the list must have, from one end.
+    #[inline]
+    pub fn cut(&mut self, end: End, count: usize) {
+        match self.chain_mut() {
+            Some(chain) => chain.cut(end, count),
+            None => self.0.cut(end, count),
+        }
+    }
+
+    /// Puts `text` next to the element at `pivot`, on the side towards `side`.
+    pub fn insert_beside(&mut self, pivot: usize, side: End, text: &[u8]) {
+        match self.chain_mut() {
+            Some(chain) => chain.insert_beside(pivot, side, text),
+            None => self.0.insert(pivot + usize::from(side == End::Tail), Element::of(text)),
+        }
+    }
+
+    pub fn replace(&mut self, index: usize, text: &[u8]) {
+        match self.chain_mut() {
+            Some(chain) => chain.replace(index, text),
+            None => self.0.replace(index, Element::of(text)),
+        }
+    }
+
+    /// Removes up to `most` elements equal to `text`, those nearest `end`, and says how many.
+    pub fn remove_equal(&mut self, text: &[u8], end: End, most: usize) -> usize {
+        match self.chain_mut() {
+            Some(chain) => chain.remove_equal(Element::of(text), end, most),
+            None => self.0.remove_equal(Element::of(text), end, most),
+        }
+    }
+
+    pub(super) fn encoding(&self) -> &'static str {
+        if self.0.is_inline() { "listpack" } else { "quicklist" }
+    }
+
+    #[inline]
+    fn chain(&self) -> Option<&Chain> {
+        self.0.as_object()
+    }
+
+    #[inline]
+    fn chain_mut(&mut self) -> Option<&mut Chain> {
+        self.0.as_object_mut()
+    }
+}
+
+/// The entry of an inline list.
+impl Run for Entry {
+    #[inline]
+    fn packed(&self) -> &[u8] {
+        &self.bytes()[HEADER..]
+    }
+
+    #[inline]
+    fn load(&self) -> Load {
+        let header = self.bytes().first_chunk().expect("an inline list has a header");
+        let header = u64::from_le_bytes(*header);
+        Load { count: header as u32 as usize, size: (header >> 32) as usize }
+    }
+
+    #[inline]
+    fn open(&mut self, range: Range<usize>, len: usize, new_load: Load) -> &mut [u8] {
+        let header = (new_load.size as u64) << 32 | new_load.count as u64;
+        self.bytes_mut()[..HEADER].copy_from_slice(&header.to_le_bytes());
+        self.splice_zeros(HEADER + range.start..HEADER + range.end, len)
+    }
+}

@@ -1,0 +1,136 @@
+//! A large sorted set: a tree for the order and a hash table for look-ups, over the same elements.
+
+use std::ops::Range;
+
+use super::Element;
+use super::tree::Tree;
+use crate::base::hash;
+use crate::storage::heap::size_class;
+use crate::storage::table::{Item, Object, Table};
+
+/// Up to this many elements are dropped in one go.
+const QUICK_TO_FREE: usize = 512;
+/// Moving an element takes about as long as looking at this many.
+const MOVE_COST: usize = 4;
+const INDEX_CURSORS: usize = usize::MAX / 2;
+
+#[derive(Clone, Default)]
+pub(super) struct Indexed {
+    tree: Tree,
+    index: Table<Element>,
+    /// The heap that the elements take.
+    element_bytes: usize,
+}
+
+impl Indexed {
+    #[inline]
+    pub(super) fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    #[inline]
+    pub(super) fn index(&self) -> &Table<Element> {
+        &self.index
+    }
+
+    #[inline]
+    pub(super) fn get(&self, member: &[u8]) -> Option<&Element> {
+        Some(self.index.at(self.index.find(hash::of(member), member)?))
+    }
+
+    /// As `SortedSet::update`.
+    #[inline]
+    pub(super) fn update(
+        &mut self,
+        member: &[u8],
+        decide: impl FnOnce(Option<f64>) -> Option<f64>,
+    ) {
+        let hash = hash::of(member);
+        let position = self.index.find(hash, member);
+        let old = position.map(|position| self.index.at(position).score());
+        let Some(score) = decide(old).filter(|&new| Some(new) != old) else { return };
+        // Elements are shared, so a new score takes a new one.
+        let element = Element::new(member, score);
+        if let Some(position) = position {
+            let old = self.index.replace(position, element.clone());
+            self.unlink(&old);
+        } else {
+            self.element_bytes += element.memory_usage();
+            self.index.insert(hash, element.clone());
+        }
+        self.tree.insert(element);
+    }
+
+    pub(super) fn remove(&mut self, member: &[u8]) -> bool {
+        let Some(position) = self.index.find(hash::of(member), member) else { return false };
+        let element = self.index.remove(position);
+        self.element_bytes -= element.memory_usage();
+        self.unlink(&element);
+        true
+    }
+
+    pub(super) fn remove_ranks(&mut self, ranks: Range<usize>) {
+        self.tree.remove(ranks, |element| {
+            let position = self.index.find(hash::of(element.member()), element.member());
+            self.index.remove(position.expect("the index has what the tree has"));
+            self.element_bytes -= element.memory_usage();
+        });
+    }
+
+    /// Sees to the leaf that has `rank`, and says how many of its elements there are from there on.
+    fn compact_leaf(&mut self, rank: usize, budget: &mut usize) -> usize {
+        let is_own = self.tree.compact_path(rank);
+        let run = self.tree.run_around(rank, &(rank..self.index.len()));
+        run.iter().for_each(Element::prefetch);
+        let misplaced = run.iter().filter(|element| is_own && element.is_misplaced());
+        let (len, misplaced) = (run.len(), Vec::from_iter(misplaced.cloned()));
+        *budget = budget.saturating_sub(len + MOVE_COST * misplaced.len());
+        for old in misplaced {
+            let (member, score) = old.pair();
+            let new = Element::new(member, score);
+            let position = self.index.find(hash::of(member), member);
+            self.index.replace(position.expect("the index has what the tree has"), new.clone());
+            self.unlink(&old);
+            self.tree.insert(new);
+        }
+        len
+    }
+
+    fn unlink(&mut self, element: &Element) {
+        let rank = self.tree.rank(element);
+        self.tree.remove(rank..rank + 1, drop);
+    }
+}
+
+impl Object for Indexed {
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+
+    fn memory_usage(&self) -> usize {
+        let structures = self.tree.memory_usage() + self.index.memory_usage();
+        size_class(size_of::<Self>()) + structures + self.element_bytes
+    }
+
+    fn is_slow_to_free(&self) -> bool {
+        self.index.len() > QUICK_TO_FREE
+    }
+
+    fn free_some(&mut self, budget: &mut usize) -> bool {
+        self.tree.free_some(budget) && self.index.free_some(budget)
+    }
+
+    /// The cursor counts ranks, and then from `INDEX_CURSORS` on the segments of the index.
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        while *cursor < self.index.len() {
+            if *budget == 0 {
+                return false;
+            }
+            *cursor += self.compact_leaf(*cursor, budget);
+        }
+        let mut segment = cursor.saturating_sub(INDEX_CURSORS);
+        let is_done = self.index.compact(&mut segment, budget, |_, _| {});
+        *cursor = INDEX_CURSORS + segment;
+        is_done
+    }
+}

@@ -1,0 +1,254 @@
+//! Sorted sets: distinct members, ordered by score and then by their bytes. No score is NaN.
+//!
+//! A stretch of the order is named by its ranks, which both encodings can find, walk and remove.
+
+mod element;
+mod indexed;
+mod iter;
+mod listing;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::ops::Range;
+
+pub use element::Element;
+use fastrand::Rng;
+use indexed::Indexed;
+pub use iter::Iter;
+use listing::Pairs;
+use ref_cast::RefCast;
+
+use super::{Value, packed};
+use crate::storage::table::{Entry, Kind, Table};
+
+/// A member and its score.
+pub type Pair<'a> = (&'a [u8], f64);
+
+/// The largest sorted set that stays packed.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub members: usize,
+    pub member_len: usize,
+}
+
+/// A place in the order, between two neighbours.
+#[derive(Debug, Clone, Copy)]
+pub enum Cut<'a> {
+    Start,
+    End,
+    BeforeScore(f64),
+    AfterScore(f64),
+    /// Cuts by member are meaningful only where all scores are equal.
+    BeforeMember(&'a [u8]),
+    AfterMember(&'a [u8]),
+}
+
+impl Cut<'_> {
+    /// `member` is called only if it is needed, since it may have to wait for memory.
+    #[inline]
+    fn follows<'m>(self, score: f64, member: impl FnOnce() -> &'m [u8]) -> bool {
+        match self {
+            Self::Start => false,
+            Self::End => true,
+            Self::BeforeScore(bound) => score < bound,
+            Self::AfterScore(bound) => score <= bound,
+            Self::BeforeMember(bound) => member() < bound,
+            Self::AfterMember(bound) => member() <= bound,
+        }
+    }
+}
+
+#[derive(Debug, RefCast)]
+#[repr(transparent)]
+pub struct SortedSet(Entry);
+
+impl Value for SortedSet {
+    const KIND: Kind = Kind::SortedSet;
+
+    fn empty(key: &[u8]) -> Entry {
+        Entry::inline(key, Self::KIND, &listing::EMPTY)
+    }
+}
+
+impl SortedSet {
+    /// A sorted set of `pairs`, which are distinct and in ascending order.
+    pub fn entry<'a>(
+        key: &[u8],
+        pairs: impl ExactSizeIterator<Item = Pair<'a>>,
+        limits: Limits,
+    ) -> Entry {
+        let mut set = Self(Self::empty(key));
+        set.expect(pairs.len(), limits);
+        for (member, score) in pairs {
+            if set.0.is_inline() && set.can_pack(member, limits) {
+                listing::push(&mut set.0, (member, score));
+            } else {
+                set.make_indexed().update(member, |_| Some(score));
+            }
+        }
+        set.0
+    }
+
+    /// As [`entry`](Self::entry), but `None` if a member is there twice.
+    pub fn checked_entry<'a>(
+        key: &[u8],
+        pairs: impl ExactSizeIterator<Item = Pair<'a>> + Clone,
+        limits: Limits,
+    ) -> Option<Entry> {
+        let (len, members) = (pairs.len(), pairs.clone().map(|(member, _)| member));
+        let is_small = len <= limits.members
+            && members.clone().all(|member| member.len() <= limits.member_len)
+            && packed::are_distinct(members);
+        is_small.then(|| listing::entry(key, pairs.clone())).flatten().or_else(|| {
+            // A large set takes a member only once, and so comes out too short.
+            let entry = Self::entry(key, pairs, Limits { members: 0, ..limits });
+            (Self::view(&entry).len() == len).then_some(entry)
+        })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.index().map_or_else(|| listing::len(&self.0), Table::len)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn score(&self, member: &[u8]) -> Option<f64> {
+        match self.indexed() {
+            Some(set) => set.get(member).map(Element::score),
+            None => listing::find(&self.0, member).map(|found| found.score),
+        }
+    }
+
+    /// How many members come before this one, and its score.
+    #[inline]
+    pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
+        match self.indexed() {
+            Some(set) => set.get(member).map(|element| (set.tree().rank(element), element.score())),
+            None => listing::find(&self.0, member).map(|found| (found.rank, found.score)),
+        }
+    }
+
+    /// The ranks from one cut to another, which are none if the cuts are the wrong way round.
+    pub fn ranks_between(&self, from: Cut, to: Cut) -> Range<usize> {
+        let [start, end] = [from, to].map(|cut| match self.indexed() {
+            Some(set) => set.tree().partition_point(|score, it| cut.follows(score, || it.member())),
+            None => Pairs::of(&self.0).take_while(|&(it, score)| cut.follows(score, || it)).count(),
+        });
+        start..end.max(start)
+    }
+
+    /// Every pair, in ascending order.
+    pub fn iter(&self) -> Iter<'_> {
+        self.range(0..self.len())
+    }
+
+    /// The pairs at `ranks`, all of which must exist.
+    pub fn range(&self, ranks: Range<usize>) -> Iter<'_> {
+        match self.indexed() {
+            Some(set) => Iter::tree(set.tree(), ranks),
+            None => Iter::packed(Pairs::of(&self.0), ranks),
+        }
+    }
+
+    /// Any pair, each with the same chance.
+    pub fn random(&self, rng: &mut Rng) -> Option<Pair<'_>> {
+        match self.index() {
+            Some(index) => Some(index.at(index.random(rng)?).pair()),
+            None => Pairs::of(&self.0).skipping(rng.usize(..self.len().max(1))).next(),
+        }
+    }
+
+    /// The hash table of a large set, to scan or to draw from.
+    #[inline]
+    pub fn index(&self) -> Option<&Table<Element>> {
+        self.indexed().map(Indexed::index)
+    }
+
+    /// Leaves the packed encoding at once if `additions` alone would outgrow it.
+    #[inline]
+    pub fn expect(&mut self, additions: usize, limits: Limits) {
+        if additions > limits.members {
+            self.make_indexed();
+        }
+    }
+
+    /// Shows `decide` the member's score, if it has one, and stores any score that it returns.
+    #[inline]
+    pub fn update(
+        &mut self,
+        member: &[u8],
+        limits: Limits,
+        decide: impl FnOnce(Option<f64>) -> Option<f64>,
+    ) {
+        if let Some(set) = self.indexed_mut() {
+            return set.update(member, decide);
+        }
+        let found = listing::find(&self.0, member);
+        let old = found.as_ref().map(|found| found.score);
+        let Some(score) = decide(old).filter(|&new| Some(new) != old) else { return };
+        let stays_packed = match found {
+            Some(found) => {
+                listing::remove(&mut self.0, found);
+                listing::has_room(&self.0, member)
+            }
+            None => self.can_pack(member, limits),
+        };
+        if stays_packed {
+            listing::insert(&mut self.0, member, score);
+        } else {
+            self.make_indexed().update(member, |_| Some(score));
+        }
+    }
+
+    /// Whether the member was there.
+    pub fn remove(&mut self, member: &[u8]) -> bool {
+        match self.indexed_mut() {
+            Some(set) => set.remove(member),
+            None => {
+                listing::find(&self.0, member).map(|it| listing::remove(&mut self.0, it)).is_some()
+            }
+        }
+    }
+
+    /// Removes the pairs at `ranks`, all of which must exist.
+    pub fn remove_ranks(&mut self, ranks: Range<usize>) {
+        match self.indexed_mut() {
+            Some(set) => set.remove_ranks(ranks),
+            None => listing::remove_ranks(&mut self.0, ranks),
+        }
+    }
+
+    pub(super) fn encoding(&self) -> &'static str {
+        if self.0.is_inline() { "listpack" } else { "skiplist" }
+    }
+
+    fn can_pack(&self, member: &[u8], limits: Limits) -> bool {
+        let is_within = self.len() < limits.members && member.len() <= limits.member_len;
+        is_within && listing::has_room(&self.0, member)
+    }
+
+    fn make_indexed(&mut self) -> &mut Indexed {
+        if self.0.is_inline() {
+            let mut set = Box::<Indexed>::default();
+            Pairs::of(&self.0).for_each(|(member, score)| set.update(member, |_| Some(score)));
+            self.0.set_object(set);
+        }
+        self.indexed_mut().expect("a sorted set that is not inline is indexed")
+    }
+
+    #[inline]
+    fn indexed(&self) -> Option<&Indexed> {
+        self.0.as_object()
+    }
+
+    #[inline]
+    fn indexed_mut(&mut self) -> Option<&mut Indexed> {
+        self.0.as_object_mut()
+    }
+}

@@ -1,0 +1,144 @@
+//! Streams: a log of entries, with its consumer groups and its producers. Copies share its parts.
+
+mod group;
+mod id;
+mod log;
+mod node;
+mod ordered;
+mod producers;
+#[cfg(test)]
+mod tests;
+
+use std::ops::{Deref, DerefMut};
+
+use ref_cast::RefCast;
+
+pub use self::group::{Consumer, Group, Name, Pending};
+pub use self::id::Id;
+pub use self::log::{Log, Threshold, Trim};
+pub use self::node::{Message, Node, NodeLimits};
+pub use self::ordered::Ordered;
+pub use self::producers::{Producers, Retention};
+use super::Value;
+use super::chunks::{compact_each, compact_shared};
+use crate::storage::table::{Entry, Kind, Object};
+
+const NODES_FREED_AT_ONCE: usize = 64;
+
+#[derive(Debug, RefCast)]
+#[repr(transparent)]
+pub struct Stream(Entry);
+
+impl Value for Stream {
+    const KIND: Kind = Kind::Stream;
+
+    fn empty(key: &[u8]) -> Entry {
+        Entry::object(key, Self::KIND, Box::<Parts>::default())
+    }
+}
+
+impl Deref for Stream {
+    type Target = Parts;
+
+    #[inline]
+    fn deref(&self) -> &Parts {
+        self.0.as_object().expect("a stream is always an object")
+    }
+}
+
+impl DerefMut for Stream {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Parts {
+        self.0.as_object_mut().expect("a stream is always an object")
+    }
+}
+
+/// What deleting an entry does about the groups that still refer to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum References {
+    Keep,
+    Delete,
+    /// The entry stays until every group has read and acknowledged it.
+    Respect,
+}
+
+/// What a command has taken out of a stream, entry by entry.
+#[derive(Default)]
+pub struct Removals {
+    /// With the group in which each was pending.
+    pub acknowledged: Vec<(Name, Id)>,
+    pub deleted: Vec<Id>,
+}
+
+#[derive(Clone, Default)]
+pub struct Parts {
+    pub log: Log,
+    pub groups: Ordered<Name, Group>,
+    pub producers: Producers,
+}
+
+impl Parts {
+    /// Says how many entries went. `removals` gets what a trim of the oldest entries would not do.
+    pub fn trim(&mut self, trim: Trim, references: References, removals: &mut Removals) -> usize {
+        let (groups, mut has_spared) = (&mut self.groups, false);
+        let consent = |id| {
+            let goes = release(groups, id, references, removals);
+            removals.deleted.extend((goes && has_spared).then_some(id));
+            has_spared |= !goes;
+            goes
+        };
+        self.log.trim(trim, (references != References::Keep).then_some(consent))
+    }
+
+    /// Deals with the references to an entry, and says whether it may be deleted.
+    pub fn release(&mut self, id: Id, references: References, removals: &mut Removals) -> bool {
+        release(&mut self.groups, id, references, removals)
+    }
+}
+
+fn release(
+    groups: &mut Ordered<Name, Group>,
+    id: Id,
+    references: References,
+    removals: &mut Removals,
+) -> bool {
+    if references == References::Delete {
+        let holders = groups.iter().filter(|(_, group)| group.pending().get(&id).is_some());
+        removals.acknowledged.extend(holders.map(|(name, _)| (name.clone(), id)));
+        groups.values_mut().for_each(|group| _ = group.acknowledge(id));
+    }
+    references != References::Respect
+        || groups.iter().all(|(_, group)| id <= group.last_id && group.pending().get(&id).is_none())
+}
+
+impl Object for Parts {
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+
+    fn memory_usage(&self) -> usize {
+        let nodes: usize = self.log.nodes.iter().map(|node| 16 + node.memory_usage()).sum();
+        let groups = self.groups.memory_usage(|(name, group)| name.len() + group.memory_usage());
+        size_of::<Self>() + nodes + groups + self.producers.memory_usage()
+    }
+
+    fn is_slow_to_free(&self) -> bool {
+        self.log.nodes.len() > NODES_FREED_AT_ONCE
+            || !self.groups.is_empty()
+            || !self.producers.is_empty()
+    }
+
+    fn free_some(&mut self, budget: &mut usize) -> bool {
+        while *budget > 0 && self.log.nodes.pop_back().is_some() {
+            *budget -= 1;
+        }
+        self.log.nodes.is_empty()
+            && self.groups.free_some(budget, Group::free_some)
+            && self.producers.free_some(budget)
+    }
+
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        let compact = |node: &mut _| compact_shared(node).map_or(0, Node::compact);
+        compact_each(&mut self.log.nodes, cursor, budget, compact)
+    }
+}
