@@ -4,10 +4,11 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Ctx, Host, Process, ServerState, Wire, Work};
 use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
 use crate::control::{Config, Control, Successors};
+use crate::engine::context::{Ctx, ServerState, Work};
+use crate::engine::host::{Dialling, Host, Process, Wire};
 use crate::engine::keyspace::{Effect, Effects, Keyspace, Shard};
 use crate::protocol::resp::{OwnedArgs, Replies};
 
@@ -47,7 +48,7 @@ impl Host for Unreachable {
         unreachable!()
     }
 
-    fn dial(&self, _: &Endpoint, _: super::Dialling, _: &Config) -> io::Result<Box<dyn Wire>> {
+    fn dial(&self, _: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn Wire>> {
         unreachable!()
     }
 

@@ -3,77 +3,31 @@
 //! A handler checks its arguments, acts on `ctx.db` and writes to `ctx.reply`. It does not know
 //! how many shards there are; its row tells the planner which ones it needs.
 
-pub mod acl;
-mod awaited;
-mod background;
-mod blocking;
-mod busy;
-mod clients;
-mod cluster;
-mod conditions;
-mod config;
-mod connection;
-mod context;
+pub mod admin;
 mod data;
-mod error;
-mod host;
-mod introspection;
 #[cfg(test)]
 mod journal_tests;
-mod keeper;
-mod memory_limit;
-mod migrate;
-mod monitoring;
-mod names;
-mod parse;
-mod persistence;
-mod pubsub;
-mod replication;
-mod reporting;
-mod row;
-mod scripting;
-mod server;
-mod session;
-mod state;
-mod transaction;
+pub mod parse;
 
-pub use awaited::{Awaited, Verdict};
-pub use background::{CHORE_CORE, Chore, Job, Work};
-pub use blocking::{Errand, Wait, parse_timeout_millis, parse_timeout_seconds};
-pub use busy::{Busy, ScriptRun};
-pub use clients::{Card, Clients, Peer};
-pub use cluster::{Bus, Claim, Spread};
-pub use conditions::{Conditions, WriteRefusal};
-pub use context::{Ctx, Outcome};
-pub use error::CmdError;
-pub use host::{Dialling, Host, Process, Uplink, Wire};
-pub use memory_limit::{MemoryLimit, Pressure, Relief};
-pub use monitoring::{HotKeys, Spike, Spikes, metrics};
-pub use names::Names;
-pub use row::{Command, Merge, Route, Row, row_by_number, rows};
-pub use scripting::{Demands, ScriptKind, Scripts, build_libraries};
-pub use server::shutdown::ShutdownRequest;
-pub use session::{ReplyMode, Role, Session};
-pub use state::{RouterTally, ServerState, Traffic};
-
+use crate::engine::context::Command;
 use crate::protocol::spec::Group;
 
 /// The release of Redis whose behaviour this server has, as clients are told.
 pub const REDIS_VERSION: &str = "8.8.0";
 
-const FAMILIES: &[(Group, &[Command])] = &[
+pub const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Bitmap, data::bitmap::COMMANDS),
-    (Group::Cluster, cluster::COMMANDS),
-    (Group::Connection, connection::COMMANDS),
-    (Group::Connection, connection::client::COMMANDS),
+    (Group::Cluster, admin::cluster::COMMANDS),
+    (Group::Connection, admin::connection::COMMANDS),
+    (Group::Connection, admin::connection::client::COMMANDS),
     (Group::Generic, data::key::COMMANDS),
     (Group::Generic, data::key::dump::COMMANDS),
     (Group::Generic, data::key::expiry::COMMANDS),
     (Group::Generic, data::key::object::COMMANDS),
     (Group::Generic, data::key::rename::COMMANDS),
     (Group::Generic, data::key::scan::COMMANDS),
-    (Group::Generic, migrate::COMMANDS),
-    (Group::Generic, replication::WAITING_COMMANDS),
+    (Group::Generic, crate::services::cluster::migrate::COMMANDS),
+    (Group::Generic, admin::replication::WAITING_COMMANDS),
     (Group::Generic, data::sort::COMMANDS),
     (Group::Geo, data::geo::COMMANDS),
     (Group::Geo, data::geo::search::COMMANDS),
@@ -89,23 +43,23 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Hash, data::hash::write::COMMANDS),
     (Group::Set, data::set::COMMANDS),
     (Group::Set, data::set::algebra::COMMANDS),
-    (Group::Server, data::key::database::COMMANDS),
+    (Group::Server, admin::database::COMMANDS),
     (Group::Server, data::key::dump::MIGRATION_COMMANDS),
-    (Group::Server, introspection::COMMANDS),
-    (Group::Scripting, scripting::eval::COMMANDS),
-    (Group::Scripting, scripting::function::COMMANDS),
-    (Group::PubSub, pubsub::COMMANDS),
-    (Group::Transactions, transaction::COMMANDS),
-    (Group::Server, server::COMMANDS),
-    (Group::Server, server::memory::COMMANDS),
-    (Group::Server, server::modules::COMMANDS),
-    (Group::Server, server::slowlog::COMMANDS),
-    (Group::Server, monitoring::hot_keys::COMMANDS),
-    (Group::Server, monitoring::latency::COMMANDS),
-    (Group::Server, persistence::COMMANDS),
-    (Group::Server, replication::COMMANDS),
-    (Group::Server, config::COMMANDS),
-    (Group::Server, acl::COMMANDS),
+    (Group::Server, admin::introspection::COMMANDS),
+    (Group::Scripting, admin::scripting::eval::COMMANDS),
+    (Group::Scripting, admin::scripting::function::COMMANDS),
+    (Group::PubSub, admin::pubsub::COMMANDS),
+    (Group::Transactions, crate::engine::session::transaction::COMMANDS),
+    (Group::Server, admin::server::COMMANDS),
+    (Group::Server, admin::server::memory::COMMANDS),
+    (Group::Server, admin::server::modules::COMMANDS),
+    (Group::Server, crate::services::telemetry::slowlog::COMMANDS),
+    (Group::Server, crate::services::telemetry::hot_keys::COMMANDS),
+    (Group::Server, admin::latency::COMMANDS),
+    (Group::Server, admin::persistence::COMMANDS),
+    (Group::Server, admin::replication::COMMANDS),
+    (Group::Server, admin::config::COMMANDS),
+    (Group::Server, admin::acl::COMMANDS),
     (Group::SortedSet, data::sorted_set::add::COMMANDS),
     (Group::SortedSet, data::sorted_set::algebra::COMMANDS),
     (Group::SortedSet, data::sorted_set::members::COMMANDS),
@@ -124,16 +78,18 @@ const FAMILIES: &[(Group, &[Command])] = &[
     (Group::String, data::string::set::COMMANDS),
 ];
 
-const PEER_FAMILIES: &[(Group, &[Command])] = &[(Group::Cluster, cluster::moves::COMMANDS)];
+pub const PEER_FAMILIES: &[(Group, &[Command])] =
+    &[(Group::Cluster, admin::cluster::moves::COMMANDS)];
 
 /// What every file of handlers needs.
-mod prelude {
-    pub(super) use super::parse::*;
-    pub(super) use super::{CmdError, Command, Ctx, Merge, Outcome, Route};
-    pub(super) use crate::engine::keyspace::{Event, Intent};
-    pub(super) use crate::protocol::resp::Args;
-    pub(super) use crate::protocol::spec::Arity::*;
-    pub(super) use crate::protocol::spec::Flag::*;
-    pub(super) use crate::protocol::spec::KeyFlag::*;
-    pub(super) use crate::protocol::spec::{Category, KeySpec};
+pub mod prelude {
+    pub use super::parse::*;
+    pub use crate::engine::context::{Command, Ctx, Merge, Outcome, Route};
+    pub use crate::engine::error::CmdError;
+    pub use crate::engine::keyspace::{Event, Intent};
+    pub use crate::protocol::resp::Args;
+    pub use crate::protocol::spec::Arity::*;
+    pub use crate::protocol::spec::Flag::*;
+    pub use crate::protocol::spec::KeyFlag::*;
+    pub use crate::protocol::spec::{Category, KeySpec};
 }

@@ -2,19 +2,19 @@
 
 use std::ops::RangeInclusive;
 
-use super::CmdError;
 use crate::base::{double, integer};
 use crate::control::Config;
+use crate::engine::error::CmdError;
 
 /// The longest word that [`keyword`] can match.
 const KEYWORD_LIMIT: usize = 24;
 
 #[inline]
-pub(super) fn parse_int(word: &[u8]) -> Result<i64, CmdError> {
+pub fn parse_int(word: &[u8]) -> Result<i64, CmdError> {
     integer::parse(word).ok_or(CmdError::NotInteger)
 }
 
-pub(super) fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i64, CmdError> {
+pub fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i64, CmdError> {
     let (min, max) = (range.start(), range.end());
     Some(parse_int(word)?).filter(|value| range.contains(value)).ok_or_else(|| {
         CmdError::formatted(format!(
@@ -24,21 +24,17 @@ pub(super) fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i6
 }
 
 /// A count, with one error for both a malformed word and too low a number.
-pub(super) fn parse_at_least(
-    word: &[u8],
-    least: usize,
-    error: &'static str,
-) -> Result<usize, CmdError> {
+pub fn parse_at_least(word: &[u8], least: usize, error: &'static str) -> Result<usize, CmdError> {
     let count = integer::parse(word).and_then(|count| usize::try_from(count).ok());
     count.filter(|count| *count >= least).ok_or(CmdError::Text(error))
 }
 
 #[inline]
-pub(super) fn parse_double(word: &[u8]) -> Result<f64, CmdError> {
+pub fn parse_double(word: &[u8]) -> Result<f64, CmdError> {
     double::parse(word).ok_or(CmdError::NotFloat)
 }
 
-pub(super) fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {
+pub fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {
     let number = parse_int_in(word, i32::MIN.into()..=i32::MAX.into())?;
     let exists = (0..i64::from(config.databases)).contains(&number);
     exists.then_some(number as usize).ok_or(CmdError::DatabaseOutOfRange)
@@ -46,13 +42,13 @@ pub(super) fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdE
 
 /// A word in upper case, to match options against: `match &*keyword(word) { b"NX" => ... }`.
 #[inline]
-pub(super) fn keyword(word: &[u8]) -> Keyword {
+pub fn keyword(word: &[u8]) -> Keyword {
     let mut upper = [0; KEYWORD_LIMIT];
     upper.iter_mut().zip(word).for_each(|(upper, byte)| *upper = byte.to_ascii_uppercase());
     Keyword { upper, len: if word.len() <= KEYWORD_LIMIT { word.len() } else { 0 } }
 }
 
-pub(super) struct Keyword {
+pub struct Keyword {
     upper: [u8; KEYWORD_LIMIT],
     len: usize,
 }

@@ -14,9 +14,11 @@ use super::machine::Machine;
 use super::network::{Network, Owner};
 use super::tls::Callers;
 use crate::base::{Clock, Millis, MonoMillis};
-use crate::commands::{Bus, Host, Job};
 use crate::control::Config;
+use crate::engine::context::Job;
 use crate::engine::core::Server;
+use crate::engine::host::Host;
+use crate::services::cluster::Bus;
 use crate::services::cluster::membership::{Action, Cluster, LinkId, Settings};
 
 /// A core that is less late with its tick is only busy.

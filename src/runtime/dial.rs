@@ -10,8 +10,8 @@ use socket2::{Domain, Socket, Type};
 use super::machine::{Delivery, Machine};
 use super::tls::Session;
 use crate::base::{Endpoint, ShardId};
-use crate::commands::{Dialling, Uplink, Wire};
 use crate::control::Config;
+use crate::engine::host::{Dialling, Uplink, Wire};
 
 /// How long a read waits before its job gets to look around.
 const READ_PATIENCE: Duration = Duration::from_millis(100);

@@ -9,7 +9,7 @@ use socket2::Socket;
 
 use super::listeners::{Listener, Transport};
 use crate::base::MonoMillis;
-use crate::engine::core::{Action, Chunk};
+use crate::engine::router::{Action, Chunk};
 
 /// What came of a listener.
 pub(super) enum Arrival {

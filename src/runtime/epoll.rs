@@ -10,7 +10,7 @@ use socket2::Socket;
 
 use super::driver::{Alarm, Arrival, Driver, Events, read_directly};
 use super::listeners::Listener;
-use crate::engine::core::{Action, Chunk};
+use crate::engine::router::{Action, Chunk};
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;

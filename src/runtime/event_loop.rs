@@ -14,9 +14,10 @@ use super::machine::{Delivery, Machine};
 use super::process::Pulse;
 use super::tls;
 use crate::base::{Clock, Millis, MonoMillis, ShardId};
-use crate::commands::Peer;
 use crate::control::Config;
-use crate::engine::core::{Core, Router, Server};
+use crate::engine::core::{Core, Server};
+use crate::engine::router::Router;
+use crate::engine::session::Peer;
 
 /// How long a listener rests after a failed accept, such as for want of file descriptors.
 const ACCEPT_REST: Millis = Millis(100);

@@ -10,7 +10,7 @@ use std::{io, thread};
 
 use super::machine::Machine;
 use crate::base::threads;
-use crate::commands::{Job, Work};
+use crate::engine::context::{Job, Work};
 use crate::engine::core::Server;
 use crate::services::scripting::interpreter::STACK_BYTES;
 

@@ -21,9 +21,10 @@ use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
-use crate::commands::{Dialling, Host, Process, Uplink, Wire, Work};
 use crate::control::Config;
 use crate::control::config::HugePages;
+use crate::engine::context::Work;
+use crate::engine::host::{Dialling, Host, Process, Uplink, Wire};
 use crate::storage::heap;
 
 const PAGE: usize = 4096;

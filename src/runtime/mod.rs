@@ -20,6 +20,8 @@ mod network;
 mod pages;
 pub mod process;
 pub mod sentinel;
+#[cfg(test)]
+mod simulator;
 pub mod supervisor;
 mod tls;
 mod uring;
@@ -39,12 +41,13 @@ use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
-use crate::commands::{Job, ShutdownRequest};
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
+use crate::engine::context::Job;
 use crate::engine::core::Server;
 use crate::services::cluster::membership::Cluster;
+use crate::services::lifecycle::ShutdownRequest;
 use crate::services::scripting::interpreter::STACK_BYTES;
 
 /// A load that is this quick or this small is never seen, since no connection is accepted meanwhile.

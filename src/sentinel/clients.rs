@@ -8,10 +8,10 @@ use super::local::Local;
 use super::{Action, ConnectionId, Sentinel};
 use crate::base::glob::Glob;
 use crate::base::{Millis, MonoMillis};
-use crate::commands::{Peer, ReplyMode};
 use crate::control::Config;
 use crate::control::acl::UserId;
 use crate::engine::plan::STRANGER_LIMIT;
+use crate::engine::session::{Peer, ReplyMode};
 use crate::protocol::resp::{Limits, Parsed, Parser, Protocol, Replies, Words};
 
 const MAX_WORD_LEN: usize = 64 << 10;

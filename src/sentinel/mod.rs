@@ -29,17 +29,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use file::{DIRECTIVES, PRESETS, Saved};
-pub use scripts::{Exit, ScriptId};
-
 use self::clients::Clients;
 use self::group::Group;
 use self::local::{Importance, Local};
 use crate::base::{Millis, MonoMillis};
-use crate::commands::Process;
-use crate::commands::acl::IncidentLog;
 use crate::control::Config;
 use crate::control::acl::Users;
+use crate::engine::host::Process;
+use crate::engine::incidents::IncidentLog;
+pub use file::{DIRECTIVES, PRESETS, Saved};
+pub use scripts::{Exit, ScriptId};
 
 const TICK: Millis = Millis(100);
 /// While a failover is near or under way, its timers are worth watching closely.

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use slotwise::base::{MonoMillis, UnixMillis};
-use slotwise::commands::acl::catalog;
 use slotwise::control::Config;
 use slotwise::control::acl::{Dialect, Users};
 use slotwise::control::config::{Loader, Source, rewrite};
+use slotwise::engine::context::catalog;
 use slotwise::formats::aof::{self, Commands, Ending, Manifest};
 use slotwise::formats::rdb::{self, Batch, Event, Payload, RawKey, Reader};
 use slotwise::protocol::resp::{Limits, Parsed, Parser, Words};

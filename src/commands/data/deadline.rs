@@ -1,8 +1,8 @@
 //! The four ways in which a client can name a deadline.
 
 use crate::base::UnixMillis;
-use crate::commands::CmdError;
 use crate::commands::parse::parse_int;
+use crate::engine::error::CmdError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum TimeForm {

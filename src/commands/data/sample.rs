@@ -5,8 +5,8 @@ use std::ptr;
 use fastrand::Rng;
 
 use crate::base::hash;
-use crate::commands::CmdError;
 use crate::commands::parse::parse_int_in;
+use crate::engine::error::CmdError;
 use crate::protocol::resp::{Aggregate, Args, Replies};
 use crate::storage::table::{Item, Table};
 

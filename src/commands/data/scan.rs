@@ -1,8 +1,8 @@
 //! What `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` have in common.
 
 use crate::base::glob::Glob;
-use crate::commands::CmdError;
 use crate::commands::parse::{keyword, parse_int};
+use crate::engine::error::CmdError;
 use crate::protocol::resp::Replies;
 use crate::storage::table::{Item, Kind, Table};
 

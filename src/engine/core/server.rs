@@ -4,10 +4,11 @@ use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::commands::{Host, ServerState};
 use crate::control::Control;
 use crate::engine::commit::{CommitStage, Mail};
+use crate::engine::context::ServerState;
 use crate::engine::exec::{Executor, OtherShards};
+use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Shard};
 use crate::engine::order::{Order, RoundTime, Step, Work};
 use crate::engine::plan::Round;
@@ -15,14 +16,14 @@ use crate::storage::heap;
 
 pub struct Server {
     pub state: ServerState,
-    pub(super) order: Order<Round>,
-    pub(super) commit: CommitStage,
-    pub(super) shards: Box<[ShardCell]>,
-    pub(super) wall_clock: WallClock,
+    pub order: Order<Round>,
+    pub commit: CommitStage,
+    pub shards: Box<[ShardCell]>,
+    pub wall_clock: WallClock,
 }
 
 #[repr(align(128))]
-pub(super) struct ShardCell {
+pub struct ShardCell {
     /// The log grants a shard to one core at a time, so this is contended only by [`OtherShards`].
     pub shard: Mutex<Shard>,
     /// After this time the shard has something to tidy. Its home reads it without the shard.
@@ -31,7 +32,7 @@ pub(super) struct ShardCell {
 
 /// How soon a shard wants a step of expiry and freeing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Untidy {
+pub enum Untidy {
     Now,
     After(UnixMillis),
 }
@@ -65,7 +66,7 @@ impl Server {
     }
 
     /// The fault of expiring keys wherever a shard happens to be in the log.
-    pub(super) fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
+    pub fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
         if injected(Fault::ExpiryOutsideLog) {
             let control = self.state.control.current();
             lock(&self.shards[shard.index()].shard).tidy(now, &control, &mut Effects::default());
@@ -75,7 +76,7 @@ impl Server {
 
 impl ShardCell {
     #[inline]
-    pub(super) fn untidy(&self) -> Untidy {
+    pub fn untidy(&self) -> Untidy {
         match self.untidy_after.load(Ordering::Relaxed) {
             i64::MIN => Untidy::Now,
             time => Untidy::After(UnixMillis(time)),
@@ -93,7 +94,7 @@ impl ShardCell {
 }
 
 /// Runs rounds on one core.
-pub(super) struct Worker<'a, E> {
+pub struct Worker<'a, E> {
     pub core: ShardId,
     pub server: &'a Server,
     pub environment: &'a E,

@@ -2,7 +2,7 @@
 
 use crate::base::sync::Ordering;
 use crate::base::{Millis, MonoMillis, ShardId};
-use crate::commands::{ServerState, Traffic};
+use crate::engine::context::{ServerState, Traffic};
 use crate::storage::heap;
 
 const SECOND: Millis = Millis(1000);
@@ -10,7 +10,7 @@ const SECOND: Millis = Millis(1000);
 const WORTH_RELEASING: usize = 16 << 20;
 
 #[derive(Default)]
-pub(super) struct Ticker {
+pub struct Ticker {
     next_tick: MonoMillis,
     sampled_at: MonoMillis,
     traffic_at_sample: [u64; Traffic::COUNT],
@@ -20,18 +20,12 @@ pub(super) struct Ticker {
 
 impl Ticker {
     #[inline]
-    pub(super) fn next_tick(&self) -> MonoMillis {
+    pub fn next_tick(&self) -> MonoMillis {
         self.next_tick
     }
 
     /// Says whether a second has passed since it last said so.
-    pub(super) fn tick(
-        &mut self,
-        now: MonoMillis,
-        hz: u32,
-        core: ShardId,
-        state: &ServerState,
-    ) -> bool {
+    pub fn tick(&mut self, now: MonoMillis, hz: u32, core: ShardId, state: &ServerState) -> bool {
         self.next_tick = now + Millis(SECOND.0 / u64::from(hz.max(1)));
         state.routers[core.index()].tick_due_at.set(self.next_tick.0);
         let used = heap::used_bytes();

@@ -9,7 +9,7 @@ use crate::engine::order::RoundTime;
 const SMALLEST_STEP: i64 = 10_000;
 
 #[repr(align(128))]
-pub(super) struct WallClock {
+pub struct WallClock {
     era: AtomicU64,
     /// How many microseconds the wall clock is ahead of the monotonic one, or a little less. Only
     /// a step changes that, since the kernel slews both alike.
@@ -18,12 +18,12 @@ pub(super) struct WallClock {
 }
 
 impl WallClock {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         Self { era: AtomicU64::new(0), lead: AtomicI64::new(i64::MIN), measuring: Mutex::new(()) }
     }
 
     #[inline]
-    pub(super) fn read(&self, clock: &impl Clock) -> RoundTime {
+    pub fn read(&self, clock: &impl Clock) -> RoundTime {
         // The era comes first, so that a reading from before a step never gets the era after it.
         let (known, era) = (self.lead.load(Ordering::Acquire), self.era.load(Ordering::Acquire));
         let (mono, wall) = (mono_micros(clock), clock.unix_micros());

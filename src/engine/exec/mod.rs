@@ -8,11 +8,14 @@ use self::prefetch::{BURST, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::commands::{Ctx, Host, Outcome, Relief, ServerState, Spike};
+use crate::engine::context::{Ctx, Outcome, ServerState};
+use crate::engine::host::Host;
 use crate::engine::keyspace::{Access, Effects, Keyspace, Notice, Rank, SAMPLING, Shard};
+use crate::engine::memory_limit::Relief;
 use crate::engine::plan::{Baggage, Client, Lane, Part, Results, Round, TAIL_RANK, Task};
 use crate::protocol::resp::{Args, Protocol, Replies};
 use crate::protocol::spec::Flag;
+use crate::services::telemetry::Spike;
 use crate::storage::table::Position;
 
 pub struct Executor<'a> {

@@ -1,12 +1,13 @@
 //! The checks that a command passes before it is planned or queued, in Redis's order.
 
-use crate::commands::acl::{Setting, restrictions};
-use crate::commands::{
-    Claim, CmdError, Conditions, Demands, Role, Row, ServerState, Session, Spread,
-};
 use crate::control::{Control, PauseScope, Topology};
+use crate::engine::context::{Claim, Conditions, Row, ServerState, Spread, restrictions};
+use crate::engine::error::CmdError;
+use crate::engine::incidents::Setting;
+use crate::engine::session::{Role, Session};
 use crate::protocol::resp::Args;
 use crate::protocol::spec::Flag;
+use crate::services::scripting::Demands;
 
 pub(super) struct Admission<'a> {
     pub control: &'a Control,

@@ -6,9 +6,10 @@ use super::planner::{Planner, TAIL_RANK, Turn};
 use super::{Baggage, Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardMap, ShardSet, Slot, UnixMillis, hash};
-use crate::commands::acl::Occurrence;
-use crate::commands::{CmdError, Ctx, Merge, ReplyMode, Route, Row, Session};
+use crate::engine::context::{Ctx, Merge, Occurrence, Route, Row};
+use crate::engine::error::CmdError;
 use crate::engine::keyspace::{Keyspace, Notice, Rank};
+use crate::engine::session::{ReplyMode, Session};
 use crate::protocol::resp::{Args, Frame};
 use crate::protocol::spec::{Begin, Find, Flag, KeySpec};
 

@@ -8,12 +8,14 @@ use super::admission::Admission;
 use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
-use crate::commands::acl::restrictions;
-use crate::commands::{
-    Chore, CmdError, Conditions, Errand, Host, Job, ReplyMode, Route, Row, ServerState, Session,
-};
 use crate::control::Control;
+use crate::engine::context::{
+    Chore, Conditions, Errand, Job, Route, Row, ServerState, restrictions,
+};
+use crate::engine::error::CmdError;
+use crate::engine::host::Host;
 use crate::engine::keyspace::{Rank, Recipient, Waiter};
+use crate::engine::session::{ReplyMode, Session};
 use crate::protocol::resp::{LONG_WORD, Limits, Parsed};
 use crate::protocol::spec::Flag;
 

@@ -7,12 +7,14 @@ use std::sync::{Arc, OnceLock};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet, Slot};
-use crate::commands::{Chore, CmdError, Conditions, Errand, Merge, Route, Row, Session};
 use crate::control::{Control, Successors};
+use crate::engine::context::{Chore, Conditions, Errand, Merge, Route, Row};
+use crate::engine::error::CmdError;
 use crate::engine::journal::{Offsets, Relay};
 use crate::engine::keyspace::{
     Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Timed, Waiter,
 };
+use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Frame, Parser, Replies, Words};
 use crate::storage::table::Position;
 

@@ -5,9 +5,9 @@ use super::classes::aim_at_first_key;
 use super::planner::{Planner, Turn};
 use super::{Baggage, Part, Verdict};
 use crate::base::ShardSet;
-use crate::commands::acl::restrictions;
-use crate::commands::{Role, Route, Row};
+use crate::engine::context::{Route, Row, restrictions};
 use crate::engine::keyspace::Timed;
+use crate::engine::session::Role;
 use crate::protocol::spec::Flag;
 
 impl Planner<'_> {

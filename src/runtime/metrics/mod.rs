@@ -18,9 +18,10 @@ use self::http::{LONGEST_REQUEST, Request, Target};
 use self::sampler::Sampler;
 use super::listeners::{Listener, Listeners};
 use super::machine::Machine;
-use crate::commands::{Job, metrics};
 use crate::control::Config;
+use crate::engine::context::Job;
 use crate::engine::core::Server;
+use crate::services::telemetry::metrics;
 
 /// One more closes the oldest, so that idle connections cannot keep a probe out.
 pub(super) const MOST_VISITS: usize = 16;

@@ -3,8 +3,8 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use crate::commands::Job;
-use crate::commands::metrics::{self, Sample};
+use crate::engine::context::Job;
+use crate::services::telemetry::metrics::{self, Sample};
 
 /// A sample holds every shard for a moment, so no number of scrapers may take them faster.
 const LEAST_INTERVAL: Duration = Duration::from_millis(100);

@@ -25,9 +25,9 @@ use super::process::{self, Mode, Pulse};
 use super::tls::Callers;
 use super::{StartError, descriptors, supervisor};
 use crate::base::{Clock, ShardId};
-use crate::commands::{Host, Process};
 use crate::control::Config;
 use crate::control::config::HugePages;
+use crate::engine::host::{Host, Process};
 use crate::sentinel::{Action, ConnectionId, Saved, Sentinel, Surroundings};
 
 /// A sentinel has the listeners and the doorbell of a server with one core.

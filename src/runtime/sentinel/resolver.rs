@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::CORE;
 use crate::base::threads;
-use crate::commands::Host;
+use crate::engine::host::Host;
 use crate::runtime::machine::Machine;
 use crate::sentinel::Sentinel;
 

@@ -9,7 +9,7 @@ use std::{io, mem};
 
 use super::Session;
 use crate::base::{Millis, MonoMillis};
-use crate::engine::core::{Action, Chunk, Router};
+use crate::engine::router::{Action, Chunk, Router};
 use crate::runtime::driver::{Driver, Events};
 use crate::runtime::machine::Machine;
 

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use crate::engine::core::Chunk;
+use crate::engine::router::Chunk;
 
 /// It points into the pieces that it was made of, and into itself.
 pub(super) struct Message {

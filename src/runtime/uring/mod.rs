@@ -19,7 +19,7 @@ use self::message::Message;
 use super::driver::{Alarm, Arrival, Driver, Events, read_directly};
 use super::listeners::Listener;
 use crate::base::MonoMillis;
-use crate::engine::core::{Action, Chunk};
+use crate::engine::router::{Action, Chunk};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 4096;

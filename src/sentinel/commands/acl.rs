@@ -4,10 +4,11 @@ use std::sync::LazyLock;
 
 use super::{Call, Done, HARMLESS, PLAIN, RESTRICTED, Row, client, introspection, rows, text};
 use crate::base::UnixMillis;
-use crate::commands::CmdError;
-use crate::commands::acl::{Incident, Setting, replies};
+use crate::commands::admin::acl::replies;
 use crate::control::acl::{Catalog, Dialect, Request};
 use crate::control::config::UserField;
+use crate::engine::error::CmdError;
+use crate::engine::incidents::{Incident, Setting};
 use crate::protocol::resp::Args;
 use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::clients::Client;

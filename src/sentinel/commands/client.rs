@@ -7,7 +7,7 @@ use super::{
     parse_integer, text,
 };
 use crate::base::{Millis, MonoMillis};
-use crate::commands::ReplyMode;
+use crate::engine::session::ReplyMode;
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::Sentinel;

@@ -3,11 +3,12 @@
 use super::{Call, Done, Row, SYNTAX, client, excerpt, keyword, wrong_arity};
 use crate::base::integer;
 use crate::commands::REDIS_VERSION;
-use crate::commands::acl::{Incident, Setting};
 use crate::control::acl::DEFAULT_NAME;
+use crate::engine::incidents::{Incident, Setting};
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Arity::AtLeast;
-use crate::protocol::spec::Flag::{self, *};
+use crate::protocol::spec::Flag;
+use crate::protocol::spec::Flag::*;
 use crate::sentinel::Action;
 
 const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy];

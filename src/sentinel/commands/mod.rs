@@ -14,17 +14,16 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 
-pub(super) use acl::catalog;
-
 use super::Sentinel;
 use super::clients::{Client, Wait};
 use super::group::Group;
 use super::local::Local;
 use crate::base::glob::TooComplex;
 use crate::base::integer;
-use crate::commands::ReplyMode;
+use crate::engine::session::ReplyMode;
 use crate::protocol::resp::{Args, Protocol, Replies};
 use crate::protocol::spec::{Arity, Category, Flag, FlagSet};
+pub(super) use acl::catalog;
 
 const FAMILIES: [&[Row]; 9] = [
     acl::COMMANDS,
@@ -282,7 +281,7 @@ fn unknown(request: &[&[u8]]) -> String {
 mod tests {
     use super::*;
     use crate::base::MonoMillis;
-    use crate::commands::Peer;
+    use crate::engine::session::Peer;
     use crate::protocol::resp::client::request as encode;
     use crate::sentinel::Action;
     use crate::sentinel::file::tests::load;

@@ -27,7 +27,7 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use slotwise::base::words;
-use slotwise::commands::rows;
+use slotwise::engine::context::rows;
 
 use self::differential::FAMILIES;
 use self::differential::grammar::{Form, Grammar};

@@ -1,6 +1,6 @@
 //! A machine with no network, a disk in memory, and a clock that moves only when told to.
 
-#[path = "../../../src/engine/core/simulator/disk.rs"]
+#[path = "../../../src/runtime/simulator/disk.rs"]
 #[expect(dead_code, reason = "only the simulator makes the disk fail")]
 mod disk;
 
@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use slotwise::base::disk::Disk;
 use slotwise::base::{Clock, Endpoint, MonoMillis, ShardId};
-use slotwise::commands::{Dialling, Host, Process, Wire, Work};
 use slotwise::control::Config;
+use slotwise::engine::context::Work;
+use slotwise::engine::host::{Dialling, Host, Process, Wire};
 
 use self::disk::SimulatedDisk;
 

@@ -6,10 +6,12 @@ use std::task::{Context, Waker};
 
 use fastrand::Rng;
 use slotwise::base::{Clock, ShardId};
-use slotwise::commands::{Job, Peer};
 use slotwise::control::config::Access;
 use slotwise::control::{Config, Control};
-use slotwise::engine::core::{Action, Core, Server};
+use slotwise::engine::context::Job;
+use slotwise::engine::core::{Core, Server};
+use slotwise::engine::router::Action;
+use slotwise::engine::session::Peer;
 use slotwise::formats::aof::write_command;
 
 use super::CONNECTIONS;

@@ -1,6 +1,5 @@
 //! Commands on keys of any type.
 
-pub(in crate::commands) mod database;
 pub(in crate::commands) mod dump;
 pub(in crate::commands) mod expiry;
 pub(in crate::commands) mod object;

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::ends::{MOVED, Popped, move_element, parse_end, pop_command, pop_from};
 use crate::base::Millis;
-use crate::commands::blocking::{Wait, parse_timeout_seconds};
 use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::prelude::*;
+use crate::engine::context::{Wait, parse_timeout_seconds};
 use crate::storage::table::Kind;
 use crate::storage::types::End::{self, Head, Tail};
 

@@ -1,9 +1,9 @@
 //! Commands that take members from either end, and those that wait for one.
 
 use super::{reply_pair, shrank};
-use crate::commands::blocking::{Wait, parse_timeout_seconds};
 use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::prelude::*;
+use crate::engine::context::{Wait, parse_timeout_seconds};
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Kind;
 use crate::storage::types::SortedSet;

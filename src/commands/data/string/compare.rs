@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::commands::CmdError;
+use crate::engine::error::CmdError;
 
 const DIGEST_LEN: usize = 16;
 

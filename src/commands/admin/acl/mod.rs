@@ -1,0 +1,148 @@
+//! `ACL`. What rules mean is up to `control::acl`.
+
+pub mod replies;
+
+use std::path::Path;
+
+use crate::base::sync::lock;
+use crate::commands::prelude::*;
+use crate::control::Control;
+use crate::control::acl::{self, Dialect};
+use crate::control::config::{self, Source};
+use crate::engine::context::catalog;
+use crate::protocol::spec::Flag;
+
+const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
+const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
+const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[Command::container("acl", &[
+    Command::new("cat", AtLeast(2), PLAIN, |ctx, args| done(replies::cat(ctx.reply, catalog(), args)))
+        .doc("6.0.0", "[category]", "Names the categories, or the commands in one."),
+    Command::new("deluser", AtLeast(3), ADMIN, deluser).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+        .doc("6.0.0", "username [username ...]", "Removes users, and closes their connections."),
+    Command::new("dryrun", AtLeast(4), ADMIN, dryrun)
+        .doc("7.0.0", "username command [arg [arg ...]]", "Says whether a user may run a command, without running it."),
+    Command::new("genpass", AtLeast(2), PLAIN, |ctx, args| done(replies::genpass(ctx.reply, args)))
+        .doc("6.0.0", "[bits]", "Makes a random password."),
+    Command::new("getuser", Exactly(3), ADMIN, |ctx, args| done(replies::getuser(ctx.reply, &ctx.control.users, args)))
+        .doc("6.0.0", "username", "Gives a user's rules."),
+    Command::new("list", Exactly(2), ADMIN, |ctx, _| done(replies::list(ctx.reply, &ctx.control.users))).alone()
+        .doc("6.0.0", "", "Gives each user as a line of an ACL file."),
+    Command::new("load", Exactly(2), ADMIN, load).alone().route(Route::AllShards)
+        .doc("6.0.0", "", "Replaces all users by those of the ACL file."),
+    // Alone, so that what its own connection was refused earlier has been logged.
+    Command::new("log", AtLeast(2), ADMIN, log).alone()
+        .doc("6.0.0", "[count | RESET]", "Gives the latest refusals, or forgets them."),
+    // Holding every shard keeps an older file from landing on top of a newer one.
+    Command::new("save", Exactly(2), ADMIN, save).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+        .doc("6.0.0", "", "Writes all users to the ACL file."),
+    Command::new("setuser", AtLeast(3), ADMIN, setuser).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+        .doc("6.0.0", "username [rule [rule ...]]", "Makes a user, or applies rules to one."),
+    Command::new("users", Exactly(2), ADMIN, |ctx, _| done(replies::users(ctx.reply, &ctx.control.users))).alone()
+        .doc("6.0.0", "", "Names the users."),
+    Command::new("whoami", Exactly(2), PLAIN, whoami)
+        .doc("6.0.0", "", "Names the connection's user."),
+    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("acl"))
+        .doc("6.0.0", "", "Lists these subcommands."),
+]).doc("6.0.0", "", "Looks at and manages users.")];
+
+fn done(result: Result<(), CmdError>) -> Result<Outcome, CmdError> {
+    result.map(|()| Outcome::Done)
+}
+
+/// `ACL WHOAMI`
+fn whoami(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.bulk(&ctx.control.users.get(ctx.caller.user).name);
+    Ok(Outcome::Done)
+}
+
+/// `ACL SETUSER username [rule ...]`
+fn setuser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let mut users = ctx.control.users.clone();
+    users.change(args.at(2), args.slice(3..), Dialect::new(catalog(), ctx.config))?;
+    ctx.replace_control(|control| control.users = users);
+    if ctx.server.listeners.read().subscriptions.client_count() > 0 {
+        ctx.close_barred_connections();
+    }
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `ACL DELUSER username [username ...]`
+fn deluser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let mut users = ctx.control.users.clone();
+    replies::deluser(ctx.reply, &mut users, args)?;
+    ctx.replace_control(|control| control.users = users);
+    ctx.close_barred_connections();
+    Ok(Outcome::Done)
+}
+
+/// `ACL DRYRUN username command [arg ...]`
+fn dryrun(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let (user, command) = (replies::user_named(&ctx.control.users, args.at(2))?, args.slice(3..));
+    let unknown = |_| CmdError::joined(&[b"ERR Command '", command.at(0), b"' not found"]);
+    let row = ctx.server.names.resolve(command).map_err(unknown)?;
+    if !row.arity.allows(command.len()) {
+        return Err(CmdError::Built(CmdError::Arity.text(&row.full_name).into()));
+    }
+    row.as_request(command, |request| replies::dryrun(ctx.reply, user, request));
+    Ok(Outcome::Done)
+}
+
+/// `ACL LOG [count | RESET]`
+fn log(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    done(lock(&ctx.server.incidents).reply(ctx.reply, args, ctx.host.unix_millis()))
+}
+
+fn file<'a>(ctx: &Ctx<'a>) -> Result<&'a Path, CmdError> {
+    ctx.config.aclfile.as_deref().ok_or(replies::NO_FILE)
+}
+
+/// `ACL LOAD`
+fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let path = file(ctx)?;
+    let name = path.display().to_string();
+    let text = ctx.host.read_file(path).map_err(|error| {
+        CmdError::formatted(format!("ERR Error loading ACLs, opening file '{name}': {error}"))
+    })?;
+    let dialect = Dialect::new(catalog(), ctx.config);
+    let users = ctx.control.users.replaced_from(&Source { name, text }, dialect).map_err(|why| {
+        CmdError::formatted(format!(
+            "ERR {why} WARNING: ACL errors detected, no change to the previously active ACL rules \
+             was performed"
+        ))
+    })?;
+    users.warn_if_overriding(&ctx.config.requirepass);
+    ctx.replace_control(|control| control.users = users);
+    ctx.close_barred_connections();
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `ACL SAVE`
+fn save(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let path = file(ctx)?;
+    if let Err(error) = ctx.host.replace_file(path, &ctx.control.users.file()) {
+        log::warn!("ACL SAVE could not write {}: {error}", path.display());
+        return Err(CmdError::Text(
+            "ERR There was an error trying to save the ACLs. Please check the server logs for \
+             more information",
+        ));
+    }
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// The text of a configuration file, with its `user` lines brought up to date.
+pub fn with_user_lines(text: &[u8], control: &Control) -> Vec<u8> {
+    let lines = if control.config.aclfile.is_some() { Vec::new() } else { control.users.lines() };
+    config::replace_lines(text, &[acl::DIRECTIVE], lines, |words| words.get(1).cloned())
+}
+
+impl From<acl::ChangeError> for CmdError {
+    fn from(error: acl::ChangeError) -> Self {
+        Self::Built(error.reply().into())
+    }
+}

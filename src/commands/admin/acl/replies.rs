@@ -1,0 +1,119 @@
+//! The subcommands of `ACL` that a server and a sentinel answer alike. `args` is the whole command.
+
+use crate::commands::parse::parse_int;
+use crate::control::acl::{Catalog, DEFAULT_NAME, Request, Selector, User, Users};
+use crate::engine::error::CmdError;
+use crate::protocol::resp::{Args, Replies};
+use crate::protocol::spec::Category;
+
+pub const NO_FILE: CmdError = CmdError::Text(
+    "ERR This Redis instance is not configured to use an ACL file. You may want to specify users \
+     via the ACL SETUSER command and then issue a CONFIG REWRITE (assuming you have a Redis \
+     configuration file set) in order to store users in the Redis configuration.",
+);
+
+/// The one argument that a subcommand may have.
+pub fn optional<'a>(args: Args<'a>) -> Result<Option<&'a [u8]>, CmdError> {
+    if args.len() > 3 { Err(CmdError::subcommand_syntax(args)) } else { Ok(args.get(2)) }
+}
+
+fn bulks(reply: &mut Replies, words: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
+    reply.array(words.len());
+    words.for_each(|word| reply.bulk(word));
+}
+
+/// `ACL CAT [category]`
+pub fn cat(reply: &mut Replies, catalog: &Catalog, args: Args) -> Result<(), CmdError> {
+    let Some(name) = optional(args)? else {
+        bulks(reply, Category::ALL.iter().map(|category| category.name()));
+        return Ok(());
+    };
+    let shown = &name[..name.len().min(128)];
+    let category = Category::named(name)
+        .ok_or_else(|| CmdError::joined(&[b"ERR Unknown category '", shown, b"'"]))?;
+    let members = catalog.listings().iter().filter(|listing| listing.categories.has(category));
+    bulks(reply, Vec::from_iter(members.map(|listing| listing.name)).into_iter());
+    Ok(())
+}
+
+/// `ACL GENPASS [bits]`
+pub fn genpass(reply: &mut Replies, args: Args) -> Result<(), CmdError> {
+    let bits @ 1..=4096 = optional(args)?.map_or(Ok(256), parse_int)? else {
+        return Err(CmdError::Text(
+            "ERR ACL GENPASS argument must be the number of bits for the output password, a \
+             positive number up to 4096",
+        ));
+    };
+    let mut digits = vec![0; (bits as usize).div_ceil(4)];
+    getrandom::fill(&mut digits)
+        .map_err(|error| CmdError::formatted(format!("ERR no randomness: {error}")))?;
+    digits.iter_mut().for_each(|byte| *byte = b"0123456789abcdef"[usize::from(*byte % 16)]);
+    reply.bulk(digits);
+    Ok(())
+}
+
+/// `ACL USERS`
+pub fn users(reply: &mut Replies, users: &Users) -> Result<(), CmdError> {
+    bulks(reply, users.iter().map(|user| &user.name));
+    Ok(())
+}
+
+/// `ACL LIST`
+pub fn list(reply: &mut Replies, users: &Users) -> Result<(), CmdError> {
+    bulks(reply, users.iter().map(|user| user.line().join(&b' ')));
+    Ok(())
+}
+
+/// `ACL GETUSER username`
+pub fn getuser(reply: &mut Replies, users: &Users, args: Args) -> Result<(), CmdError> {
+    let Some(user) = users.find(args.at(2)) else {
+        reply.null();
+        return Ok(());
+    };
+    reply.map(6);
+    reply.bulk("flags");
+    reply.set(user.flags().len());
+    user.flags().iter().for_each(|flag| reply.bulk(flag));
+    reply.bulk("passwords");
+    bulks(reply, user.hashes.iter());
+    write_rules(reply, &user.root);
+    reply.bulk("selectors");
+    reply.array(user.selectors.len());
+    for selector in &user.selectors {
+        reply.map(3);
+        write_rules(reply, selector);
+    }
+    Ok(())
+}
+
+fn write_rules(reply: &mut Replies, selector: &Selector) {
+    for (name, words) in [
+        ("commands", selector.command_words()),
+        ("keys", selector.key_words()),
+        ("channels", selector.channel_words()),
+    ] {
+        reply.bulk(name);
+        reply.bulk(words.join(&b' '));
+    }
+}
+
+/// `ACL DELUSER username [username ...]`
+pub fn deluser(reply: &mut Replies, users: &mut Users, args: Args) -> Result<(), CmdError> {
+    if args.slice(2..).any(|name| name == DEFAULT_NAME) {
+        return Err(CmdError::Text("ERR The 'default' user cannot be removed"));
+    }
+    reply.count(args.slice(2..).filter(|name| users.remove(name)).count());
+    Ok(())
+}
+
+pub fn user_named<'a>(users: &'a Users, name: &[u8]) -> Result<&'a User, CmdError> {
+    users.find(name).ok_or_else(|| CmdError::joined(&[b"ERR User '", name, b"' not found"]))
+}
+
+/// The end of `ACL DRYRUN`.
+pub fn dryrun(reply: &mut Replies, user: &User, request: Request) {
+    match user.check(request) {
+        Ok(()) => reply.ok(),
+        Err(denial) => reply.bulk(user.explanation(denial, request)),
+    }
+}

@@ -1,0 +1,194 @@
+//! The `CLUSTER` subcommands that change something.
+
+use std::net::IpAddr;
+
+use super::parse_slot;
+use crate::base::Slot;
+use crate::commands::prelude::*;
+use crate::engine::session::{Awaited, Verdict};
+use crate::services::cluster::membership::{Cluster, FailoverMode, SlotChange};
+
+/// Runs `change` on the node, makes the server follow, and answers `OK` once the file has it.
+fn apply(
+    ctx: &mut Ctx,
+    change: impl FnOnce(&mut Cluster) -> Result<(), CmdError>,
+) -> Result<Outcome, CmdError> {
+    let verdict = Verdict::default();
+    {
+        let state = &mut *ctx.bus()?.lock();
+        state.set_time(ctx.host.mono_millis(), ctx.host.unix_millis());
+        change(state)?;
+        state.savers.extend((!ctx.is_nested).then(|| verdict.clone()));
+    }
+    ctx.follow_cluster();
+    ctx.bus()?.wake();
+    match ctx.is_nested {
+        true => ctx.reply.ok(),
+        false => ctx.session()?.awaited = Some(Awaited::Job(verdict)),
+    }
+    Ok(Outcome::Done)
+}
+
+/// `words` is 1 for single slots and 2 for ranges.
+pub fn change_slots(
+    ctx: &mut Ctx,
+    args: Args,
+    words: usize,
+    adds: bool,
+) -> Result<Outcome, CmdError> {
+    apply(ctx, |cluster| {
+        if !args.len().is_multiple_of(words) {
+            return Err(CmdError::Arity);
+        }
+        let slots = args.slice(2..).map(parse_slot).collect::<Result<Vec<_>, _>>()?;
+        let ranges = slots.chunks(words).map(|ends| (ends[0], ends[words - 1]));
+        if let Some((first, last)) = ranges.clone().find(|(first, last)| first > last) {
+            return Err(CmdError::formatted(format!(
+                "ERR start slot number {first} is greater than end slot number {last}"
+            )));
+        }
+        Ok(cluster
+            .change_slots(ranges.flat_map(|(first, last)| Slot::between(first, last)), adds)?)
+    })
+}
+
+pub fn bumpepoch(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let state = &mut *ctx.bus()?.lock();
+    let outcome = if state.raise_epoch() { "BUMPED" } else { "STILL" };
+    ctx.reply.status(format!("{outcome} {}", state.me().epoch));
+    ctx.bus()?.wake();
+    Ok(Outcome::Done)
+}
+
+pub fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let fitness = ctx.refuse_after_loss();
+    apply(ctx, |cluster| {
+        let mode = match args.get(2).map(keyword).as_deref() {
+            _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
+            None => FailoverMode::Agreed,
+            Some(b"FORCE") => FailoverMode::Forced,
+            Some(b"TAKEOVER") => FailoverMode::Takeover,
+            Some(_) => return Err(CmdError::Syntax),
+        };
+        // A takeover asks no one, and is left as the operator's last resort.
+        if mode != FailoverMode::Takeover {
+            fitness?;
+        }
+        Ok(cluster.fail_over(mode)?)
+    })
+}
+
+pub fn flushslots(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let is_empty = ctx.key_count() == 0;
+    apply(ctx, |cluster| {
+        is_empty
+            .then(|| cluster.drop_own_slots())
+            .ok_or(CmdError::Text("ERR DB must be empty to perform CLUSTER FLUSHSLOTS."))
+    })
+}
+
+pub fn forget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    apply(ctx, |cluster| Ok(cluster.forget(args.at(2))?))
+}
+
+pub fn meet(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    apply(ctx, |cluster| {
+        if args.len() > 5 {
+            return Err(CmdError::subcommand_syntax(args));
+        }
+        let number = |word, kind: &[u8]| {
+            parse_int(word)
+                .map_err(|_| CmdError::joined(&[b"ERR Invalid ", kind, b" port specified: ", word]))
+        };
+        let (port, bus_port) = (
+            number(args.at(3), b"base")?,
+            args.get(4).map(|word| number(word, b"bus")).transpose()?,
+        );
+        let ip = str::from_utf8(args.at(2)).ok().and_then(|text| text.parse::<IpAddr>().ok());
+        match (ip, u16::try_from(port), bus_port.map(u16::try_from).transpose()) {
+            (Some(ip), Ok(port), Ok(bus_port)) if cluster.meet(ip, port, bus_port) => Ok(()),
+            _ => Err(CmdError::joined(&[
+                b"ERR Invalid node address specified: ",
+                args.at(2),
+                b":",
+                args.at(3),
+            ])),
+        }
+    })
+}
+
+pub fn replicate(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let has_keys = ctx.key_count() > 0;
+    let before = ctx.config.replicaof.clone();
+    let outcome = apply(ctx, |cluster| Ok(cluster.replicate(args.at(2), has_keys)?))?;
+    if let Some(primary) = before.filter(|it| ctx.config.replicaof.as_ref() == Some(it))
+        && ctx.server.link.has_given_up()
+    {
+        ctx.become_replica(primary);
+    }
+    Ok(outcome)
+}
+
+pub fn reset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let (has_keys, was_replica) = (ctx.key_count() > 0, ctx.bus()?.lock().me().is_replica);
+    let outcome = apply(ctx, |cluster| {
+        let is_hard = match args.get(2).map(keyword).as_deref() {
+            _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
+            None | Some(b"SOFT") => false,
+            Some(b"HARD") => true,
+            Some(_) => return Err(CmdError::Syntax),
+        };
+        if has_keys && !was_replica {
+            return Err(CmdError::Text(
+                "ERR CLUSTER RESET can't be called with master nodes containing keys",
+            ));
+        }
+        cluster.reset(is_hard);
+        Ok(())
+    })?;
+    if was_replica {
+        ctx.db.shards().iter_mut().for_each(|shard| _ = shard.flush(0));
+        ctx.db.announce_flush();
+        ctx.db.journal_as(|record| record.word("FLUSHALL"));
+    }
+    Ok(outcome)
+}
+
+pub fn saveconfig(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    apply(ctx, |cluster| {
+        cluster.request_save();
+        Ok(())
+    })
+}
+
+pub fn set_config_epoch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    apply(ctx, |cluster| match parse_int(args.at(2))? {
+        epoch @ ..0 => {
+            Err(CmdError::formatted(format!("ERR Invalid config epoch specified: {epoch}")))
+        }
+        epoch => Ok(cluster.set_first_epoch(epoch as u64)?),
+    })
+}
+
+pub fn setslot(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let has_keys = parse_slot(args.at(2)).is_ok_and(|slot| ctx.count_in(slot) > 0);
+    apply(ctx, |cluster| {
+        if cluster.me().is_replica {
+            return Err(CmdError::Text("ERR Please use SETSLOT only with masters."));
+        }
+        let slot = parse_slot(args.at(2))?;
+        Ok(cluster.set_slot(slot, parse_slot_change(args.slice(3..))?, has_keys)?)
+    })
+}
+
+pub fn parse_slot_change(words: Args) -> Result<SlotChange, CmdError> {
+    match (&*keyword(words.at(0)), words.len()) {
+        (b"MIGRATING", 2) => Ok(SlotChange::Migrating(words.at(1))),
+        (b"IMPORTING", 2) => Ok(SlotChange::Importing(words.at(1))),
+        (b"NODE", 2) => Ok(SlotChange::Owner(words.at(1))),
+        (b"STABLE", 1) => Ok(SlotChange::Stable),
+        _ => Err(CmdError::Text(
+            "ERR Invalid CLUSTER SETSLOT action or number of arguments. Try CLUSTER HELP",
+        )),
+    }
+}

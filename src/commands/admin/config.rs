@@ -1,0 +1,123 @@
+//! `CONFIG`: arguments and replies. What the parameters are is up to `control::config`.
+
+use std::io::ErrorKind;
+
+use crate::commands::prelude::*;
+use crate::control::config::{self, Notice, SetError};
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    Command::container("config", SUBCOMMANDS).doc("2.0.0", "", "Reads and changes the server's settings."),
+];
+
+#[rustfmt::skip]
+const SUBCOMMANDS: &[Command] = &[
+    Command::new("get", AtLeast(3), &[Admin, NoScript, Loading, Stale], get)
+        .doc("2.0.0", "parameter [parameter ...]", "Gives the parameters that match these glob patterns, with their values."),
+    Command::new("set", AtLeast(4), &[Admin, NoScript, Loading, Stale], set)
+        .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
+        .doc("2.0.0", "parameter value [parameter value ...]", "Changes all of these parameters, or none."),
+    Command::new("resetstat", Exactly(2), &[Admin, NoScript, Loading, Stale], resetstat)
+        .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
+        .doc("2.0.0", "", "Sets the counters of INFO back to zero."),
+    // Holding every shard keeps an older rewrite from landing on top of a newer one.
+    Command::new("rewrite", Exactly(2), &[Admin, NoScript, Loading, Stale], rewrite)
+        .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
+        .doc("2.8.0", "", "Writes the current settings to the configuration file."),
+    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("config"))
+        .doc("5.0.0", "", "Lists these subcommands."),
+];
+
+const ON_EVERY_NODE: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
+
+/// `CONFIG GET parameter [parameter ...]`
+fn get(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let parameters = ctx.config.matching(args.slice(2..));
+    ctx.reply.map(parameters.len());
+    for (name, value) in parameters {
+        ctx.reply.bulk(name);
+        ctx.reply.bulk(value);
+    }
+    Ok(Outcome::Done)
+}
+
+/// `CONFIG SET parameter value [parameter value ...]`
+fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    if !args.len().is_multiple_of(2) {
+        return Err(CmdError::Syntax);
+    }
+    let changes = args.slice(2..).groups().map(|[name, value]| (name, value));
+    let may_set_protected = ctx.caller.is_granted(ctx.config.enable_protected_configs);
+    let (mut config, notices) = ctx.config.with(changes, may_set_protected)?;
+    if config != *ctx.config {
+        ctx.host
+            .apply_config(ctx.config, &mut config)
+            .map_err(|(name, reason)| SetError::Failed { name: name.as_bytes(), reason })?;
+        notices.iter().for_each(Notice::log);
+        let toggles_aof = config.appendonly != ctx.config.appendonly;
+        let drops_history = ctx.config.aof_disable_auto_gc && !config.aof_disable_auto_gc;
+        ctx.replace_control(|control| {
+            if config.requirepass != control.config.requirepass {
+                control.users.require_password(&config.requirepass);
+            }
+            control.config = config;
+        });
+        if drops_history {
+            ctx.job().delete_aof_history();
+        }
+        if toggles_aof {
+            ctx.follow_appendonly();
+        }
+        ctx.follow_replication_settings();
+        ctx.follow_cluster_settings();
+    }
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CONFIG RESETSTAT`
+fn resetstat(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reset_statistics();
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CONFIG REWRITE`
+fn rewrite(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let Some(file) = &ctx.config.file else {
+        return Err(CmdError::Text("ERR The server is running without a config file"));
+    };
+    let old = match ctx.host.read_file(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        old => old,
+    };
+    let outcome = old.and_then(|old| {
+        let new = super::acl::with_user_lines(&config::rewrite(&old, ctx.config), ctx.control);
+        ctx.host.replace_file(file, &new)
+    });
+    if let Err(error) = outcome {
+        log::warn!("CONFIG REWRITE could not update {}: {error}", file.display());
+        return Err(CmdError::formatted(format!("ERR Rewriting config file: {error}")));
+    }
+    log::info!("CONFIG REWRITE updated {}", file.display());
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+impl From<SetError<'_>> for CmdError {
+    fn from(error: SetError) -> Self {
+        match error {
+            SetError::Unknown { name } => Self::joined(&[
+                b"ERR Unknown option or number of arguments for CONFIG SET - '",
+                name,
+                b"'",
+            ]),
+            SetError::Failed { name, reason } => Self::joined(&[
+                b"ERR CONFIG SET failed (possibly related to argument '",
+                name,
+                b"') - ",
+                reason.as_bytes(),
+            ]),
+        }
+    }
+}

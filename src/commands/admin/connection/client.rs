@@ -1,0 +1,156 @@
+//! `CLIENT`: its rows, and the subcommands that act on the caller's own connection.
+
+use super::{directory, parse_label, parse_name, tracking};
+use crate::commands::prelude::*;
+use crate::control::{Pause, PauseScope};
+use crate::engine::context::parse_timeout_millis;
+use crate::engine::session::ReplyMode;
+use crate::protocol::spec::Flag;
+
+const OWN: &[Flag] = &[NoScript, Loading, Stale];
+const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
+const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[Command::container("client", &[
+    Command::new("caching", Exactly(3), OWN, tracking::caching)
+        .doc("6.0.0", "<YES | NO>", "Says whether the next command's keys are tracked."),
+    Command::new("getredir", Exactly(2), OWN, tracking::getredir)
+        .doc("6.0.0", "", "Gives the id of the connection that takes this one's invalidations."),
+    Command::new("pause", AtLeast(3), ADMIN, pause).alone().route(Route::AllShards)
+        .doc("3.0.0", "timeout [WRITE | ALL]", "Holds back writes, or all commands, for some milliseconds."),
+    Command::new("unpause", Exactly(2), ADMIN, unpause).alone().route(Route::AllShards)
+        .doc("6.2.0", "", "Ends a pause."),
+    Command::new("tracking", AtLeast(3), OWN, tracking::tracking).route(Route::AllShards).carries_session()
+        .doc("6.0.0", "<ON | OFF> [REDIRECT client-id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
+            "Asks to hear when keys that the client may have cached change."),
+    Command::new("trackinginfo", Exactly(2), OWN, tracking::trackinginfo)
+        .doc("6.2.0", "", "Describes the connection's tracking."),
+    Command::new("getname", Exactly(2), OWN, getname)
+        .doc("2.6.9", "", "Gives the connection's name."),
+    Command::new("id", Exactly(2), OWN, id)
+        .doc("5.0.0", "", "Gives the connection's id."),
+    Command::new("info", Exactly(2), OWN, directory::info).alone()
+        .tips(&["nondeterministic_output"])
+        .doc("6.2.0", "", "Describes the connection."),
+    Command::new("kill", AtLeast(3), ADMIN, directory::kill).alone().route(Route::AllShards)
+        .doc("2.4.0", "[address] [ID client-id] [TYPE type] [USER username] [ADDR address] \
+            [LADDR address] [SKIPME skipme] [MAXAGE maxage]",
+            "Closes the connections that match every filter."),
+    Command::new("list", AtLeast(2), ADMIN, directory::list).alone().route(Route::AllShards)
+        .tips(&["nondeterministic_output"])
+        .doc("2.4.0", "[TYPE type] [ID client-id [client-id ...]]", "Describes connections."),
+    Command::new("no-evict", Exactly(3), ADMIN, no_evict)
+        .doc("7.0.0", "<ON | OFF>", "Exempts the connection from client eviction."),
+    Command::new("no-touch", Exactly(3), OWN, no_touch)
+        .doc("7.2.0", "<ON | OFF>", "Stops the connection's commands from counting as uses of keys."),
+    Command::new("reply", Exactly(3), OWN, reply)
+        .doc("3.2.0", "<ON | OFF | SKIP>", "Turns replies on, off, or off for one command."),
+    Command::new("setinfo", Exactly(4), OWN, setinfo).tips(ON_ALL_NODES)
+        .doc("7.2.0", "<LIB-NAME libname | LIB-VER libver>", "Names the client library."),
+    Command::new("setname", Exactly(3), OWN, setname).tips(ON_ALL_NODES)
+        .doc("2.6.9", "connection-name", "Names the connection."),
+    Command::new("unblock", AtLeast(3), ADMIN, directory::unblock).route(Route::AllShards)
+        .doc("5.0.0", "client-id [TIMEOUT | ERROR]", "Ends another connection's blocked command."),
+    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("client"))
+        .doc("5.0.0", "", "Lists these subcommands."),
+]).doc("2.4.0", "", "Looks at and manages connections.")];
+
+/// `CLIENT ID`
+fn id(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.count(ctx.caller.recipient.id as usize);
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT GETNAME`
+fn getname(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let name = ctx.session()?.name.clone();
+    ctx.reply.bulk_or_null(name.as_deref());
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT SETNAME connection-name`
+fn setname(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.name = parse_name(args.at(2))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT SETINFO <LIB-NAME libname | LIB-VER libver>`
+fn setinfo(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let [_, attribute, value] = args.fixed();
+    let session = ctx.session()?;
+    let label = match &*keyword(attribute) {
+        b"LIB-NAME" => &mut session.library_name,
+        b"LIB-VER" => &mut session.library_version,
+        _ => return Err(CmdError::joined(&[b"ERR Unrecognized option '", attribute, b"'"])),
+    };
+    *label = parse_label(value, attribute)?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT REPLY <ON | OFF | SKIP>`
+fn reply(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let mode = &mut ctx.session()?.reply_mode;
+    *mode = match &*keyword(args.at(2)) {
+        b"ON" => ReplyMode::On,
+        b"OFF" => ReplyMode::Off,
+        b"SKIP" if *mode == ReplyMode::Off => ReplyMode::Off,
+        b"SKIP" => ReplyMode::Skip,
+        _ => return Err(CmdError::Syntax),
+    };
+    if *mode == ReplyMode::On {
+        ctx.reply.ok();
+    }
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT NO-EVICT <ON | OFF>`
+fn no_evict(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.no_evict = parse_switch(args.at(2))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT NO-TOUCH <ON | OFF>`
+fn no_touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    ctx.session()?.caller.no_touch = parse_switch(args.at(2))?;
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT PAUSE timeout [WRITE | ALL]`
+fn pause(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let scope = match args.get(3).map(keyword).as_deref() {
+        _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
+        None | Some(b"ALL") => PauseScope::All,
+        Some(b"WRITE") => PauseScope::Writes,
+        _ => return Err(CmdError::Text("ERR CLIENT PAUSE mode must be WRITE or ALL")),
+    };
+    let now = ctx.host.mono_millis();
+    let until = now + parse_timeout_millis(args.at(2), ctx.db.now())?.unwrap_or_default();
+    // A pause can make one that is in force longer or stricter, and no less.
+    let pause = match ctx.control.pause.filter(|old| now < old.until) {
+        Some(old) => Pause { scope: scope.max(old.scope), until: until.max(old.until) },
+        None => Pause { scope, until },
+    };
+    ctx.replace_control(|control| control.pause = Some(pause));
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+/// `CLIENT UNPAUSE`
+fn unpause(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.replace_control(|control| control.pause = None);
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn parse_switch(word: &[u8]) -> Result<bool, CmdError> {
+    match &*keyword(word) {
+        b"ON" => Ok(true),
+        b"OFF" => Ok(false),
+        _ => Err(CmdError::Syntax),
+    }
+}

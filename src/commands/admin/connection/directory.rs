@@ -1,0 +1,284 @@
+//! The `CLIENT` subcommands that find connections, on any core, by their cards.
+
+use std::sync::Arc;
+
+use super::protocol_number;
+use super::tracking::redirect_id;
+use crate::base::sync::{Ordering, lock};
+use crate::base::{MonoMillis, integer};
+use crate::commands::prelude::*;
+use crate::control::Control;
+use crate::control::acl::{UserId, Users};
+use crate::engine::context::row_by_number;
+use crate::engine::keyspace::{Notice, Tracker, Waiter};
+use crate::engine::session::{Awaited, Card, Role};
+
+/// `CLIENT INFO`
+pub fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let own = ctx.server.clients.get(ctx.caller.recipient.id);
+    reply_descriptions(ctx, args, own)
+}
+
+/// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
+pub fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let clients = &ctx.server.clients;
+    let cards = match (args.get(2).map(keyword).as_deref(), args.len()) {
+        (None, _) => clients.all(),
+        (Some(b"TYPE"), 4) => {
+            let class = parse_class(args.at(3))?;
+            clients.all().into_iter().filter(|card| class_of(ctx, card) == class).collect()
+        }
+        (Some(b"ID"), 4..) => {
+            let ids: Option<Vec<i64>> = args.slice(3..).map(integer::parse).collect();
+            let ids = ids.ok_or(CmdError::Text("ERR Invalid client ID"))?;
+            ids.into_iter().filter_map(|id| clients.get(id as u64)).collect()
+        }
+        _ => return Err(CmdError::Syntax),
+    };
+    reply_descriptions(ctx, args, cards)
+}
+
+/// `CLIENT KILL <address | filter value [filter value ...]>`
+pub fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let by_address_alone = args.len() == 3;
+    let filter = if by_address_alone {
+        Filter { address: args.get(2), ..Filter::default() }
+    } else {
+        Filter::parse(args.slice(2..), &ctx.control.users)?
+    };
+    let now = ctx.host.mono_millis();
+    let mut victims = ctx.server.clients.all();
+    victims.retain(|card| filter.matches(ctx, card, now));
+    if by_address_alone && victims.is_empty() {
+        return Err(CmdError::Text("ERR No such client"));
+    }
+    victims.iter().for_each(|card| ctx.disconnect(card));
+    if !victims.is_empty() {
+        // Rounds that are already in the log are planned again, this time without the victims.
+        ctx.replace_control(|_| {});
+    }
+    if by_address_alone {
+        ctx.reply.ok();
+    } else {
+        ctx.reply.count(victims.len());
+    }
+    Ok(Outcome::Done)
+}
+
+impl Ctx<'_> {
+    /// Closes a connection. The row must take all shards and replace control.
+    pub fn disconnect(&mut self, card: &Card) {
+        card.killed.store(true, Ordering::Relaxed);
+        if matches!(lock(&card.session).role, Role::Primary(_)) {
+            self.server.link.state().killed_at = Some(self.host.mono_millis());
+        }
+        self.server.clients.remove(card.recipient.id);
+        let is_caller = card.recipient == self.caller.recipient;
+        let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
+        self.db.effects.notify(card.recipient, notice);
+        self.server.listeners.forget(card.recipient);
+        self.server.journal.tail().history.remove(card.recipient.id);
+        if let Some(waiter) = self.waiter_of(card.recipient.id) {
+            self.release(&waiter, |_| {});
+        }
+    }
+}
+
+/// `CLIENT UNBLOCK client-id [TIMEOUT | ERROR]`
+pub fn unblock(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let with_error = match args.get(3).map(keyword).as_deref() {
+        _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
+        None | Some(b"TIMEOUT") => false,
+        Some(b"ERROR") => true,
+        _ => return Err(CmdError::Text("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+    };
+    let client = parse_int(args.at(2))? as u64;
+    let (waiter, card) = (ctx.waiter_of(client), ctx.server.clients.get(client));
+    let in_wait =
+        card.filter(|card| matches!(lock(&card.session).awaited, Some(Awaited::Copies(_))));
+    ctx.reply.flag(waiter.is_some() || in_wait.is_some());
+    in_wait.inspect(|card| ctx.db.effects.notify(card.recipient, Notice::Interrupt { with_error }));
+    match waiter {
+        Some(waiter) if with_error => ctx.release_with(&waiter, &CmdError::UNBLOCKED),
+        Some(waiter) => ctx.release(&waiter, |reply| reply.null_array()),
+        None => {}
+    }
+    Ok(Outcome::Done)
+}
+
+#[derive(Default)]
+struct Filter<'a> {
+    id: Option<u64>,
+    address: Option<&'a [u8]>,
+    local_address: Option<&'a [u8]>,
+    min_age: u64,
+    class: Option<Class>,
+    user: Option<UserId>,
+    spares_caller: bool,
+}
+
+impl<'a> Filter<'a> {
+    fn parse(mut words: Args<'a>, users: &Users) -> Result<Self, CmdError> {
+        let mut filter = Self { spares_caller: true, ..Self::default() };
+        while let Some(name) = words.next() {
+            let value = words.next().ok_or(CmdError::Syntax)?;
+            match &*keyword(name) {
+                b"ID" => {
+                    let id = integer::parse(value).filter(|id| *id > 0);
+                    let id = id.ok_or(CmdError::Text("ERR client-id should be greater than 0"))?;
+                    filter.id = Some(id as u64);
+                }
+                b"MAXAGE" => {
+                    filter.min_age = match integer::parse(value) {
+                        Some(age @ 1..) => age as u64,
+                        Some(_) => Err(CmdError::Text("ERR maxage should be greater than 0"))?,
+                        None => {
+                            Err(CmdError::Text("ERR maxage is not an integer or out of range"))?
+                        }
+                    };
+                }
+                b"TYPE" => filter.class = Some(parse_class(value)?),
+                b"ADDR" => filter.address = Some(value),
+                b"LADDR" => filter.local_address = Some(value),
+                b"USER" if let Some(user) = users.id_of(value) => filter.user = Some(user),
+                b"USER" => return Err(CmdError::joined(&[b"ERR No such user '", value, b"'"])),
+                b"SKIPME" if value.eq_ignore_ascii_case(b"yes") => filter.spares_caller = true,
+                b"SKIPME" if value.eq_ignore_ascii_case(b"no") => filter.spares_caller = false,
+                _ => return Err(CmdError::Syntax),
+            }
+        }
+        Ok(filter)
+    }
+
+    fn matches(&self, ctx: &Ctx, card: &Card, now: MonoMillis) -> bool {
+        !(self.spares_caller && card.recipient == ctx.caller.recipient)
+            && self.class.is_none_or(|class| class == class_of(ctx, card))
+            && self.user.is_none_or(|user| {
+                let caller = lock(&card.session).caller;
+                caller.user == user && !caller.is_trusted
+            })
+            && self.id.is_none_or(|id| id == card.recipient.id)
+            && self.address.is_none_or(|address| address == card.peer.address.as_bytes())
+            && self.local_address.is_none_or(|local| local == card.peer.local_address.as_bytes())
+            && (now - card.connected_at).whole_seconds() >= self.min_age
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Normal,
+    PubSub,
+    Primary,
+    Replica,
+}
+
+fn class_of(ctx: &Ctx, card: &Card) -> Class {
+    let is_subscribed =
+        ctx.server.listeners.read().subscriptions.counts_of(card.recipient) != [0; 3];
+    match lock(&card.session).role {
+        Role::Primary(_) => Class::Primary,
+        Role::Replica => Class::Replica,
+        Role::Client if is_subscribed => Class::PubSub,
+        Role::Client => Class::Normal,
+    }
+}
+
+fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
+    match &*keyword(name) {
+        b"NORMAL" => Ok(Class::Normal),
+        b"PUBSUB" => Ok(Class::PubSub),
+        b"MASTER" => Ok(Class::Primary),
+        b"SLAVE" | b"REPLICA" => Ok(Class::Replica),
+        _ => Err(CmdError::joined(&[b"ERR Unknown client type '", name, b"'"])),
+    }
+}
+
+fn reply_descriptions(
+    ctx: &mut Ctx,
+    args: Args,
+    cards: impl IntoIterator<Item = Arc<Card>>,
+) -> Result<Outcome, CmdError> {
+    let now = ctx.host.mono_millis();
+    // The router notes a command only when its round comes back, and is not writing meanwhile.
+    if let Some(own) = ctx.server.clients.get(ctx.caller.recipient.id) {
+        own.last_row.set(ctx.server.names.resolve(args)?.number as u64 + 1);
+    }
+    let line = |card: Arc<Card>| {
+        let (id, listeners) = (card.recipient.id, ctx.server.listeners.read());
+        describe(&card, now, ctx.waiter_of(id).as_deref(), listeners.trackers.get(id), ctx.control)
+    };
+    let lines: String = cards.into_iter().map(line).collect();
+    ctx.reply.verbatim(lines);
+    Ok(Outcome::Done)
+}
+
+pub fn describe(
+    card: &Card,
+    now: MonoMillis,
+    waiter: Option<&Waiter>,
+    tracker: Option<&Tracker>,
+    control: &Control,
+) -> String {
+    let session = lock(&card.session);
+    let [channels, patterns, shard_channels] = session.subscriptions;
+    let transaction = session.transaction.as_ref();
+    let watch = session.watching.as_ref().map(|watching| &watching.watch);
+    let flags = [
+        ("O", session.is_monitor),
+        ("S", session.role == Role::Replica),
+        ("M", matches!(session.role, Role::Primary(_))),
+        ("P", session.is_subscribed()),
+        ("x", transaction.is_some()),
+        ("b", waiter.is_some() || session.awaited.is_some()),
+        ("t", tracker.is_some()),
+        ("R", tracker.is_some_and(|tracker| tracker.is_broken.load(Ordering::Relaxed))),
+        ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),
+        ("d", watch.is_some_and(|watch| watch.is_broken())),
+        ("r", session.caller.reads_replica),
+        ("U", card.peer.over_unix_socket),
+        ("e", session.no_evict),
+        ("T", session.caller.no_touch),
+    ];
+    let flags: String = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
+    let last_row = (card.last_row.get() as usize).checked_sub(1);
+    let last_row = waiter.map(|waiter| waiter.row).or(last_row).map(row_by_number);
+    let (input, output) = (card.input_len.get(), card.output_len.get());
+    format!(
+        "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
+         idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \
+         ssub={shard_channels} multi={queued} watch={watched} qbuf={input} \
+         qbuf-free=0 argv-mem=0 multi-mem={queue_bytes} rbs=0 rbp=0 obl=0 \
+         oll={chunks} omem={output} \
+         omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
+         user={user} redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
+         io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
+        id = card.recipient.id,
+        address = card.peer.address,
+        local_address = card.peer.local_address,
+        descriptor = card.peer.descriptor,
+        name = session.name.as_deref().unwrap_or_default(),
+        age = (now - card.connected_at).whole_seconds(),
+        idle = (now - MonoMillis(card.active_at.get())).whole_seconds(),
+        flags = if flags.is_empty() { "N" } else { &flags },
+        db = session.caller.db,
+        queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
+        queue_bytes = transaction.map_or(0, |transaction| transaction.memory_usage()),
+        watched = watch.map_or(0, |watch| watch.key_count()),
+        user = match session.caller.is_trusted {
+            true => "(superuser)".into(),
+            false => String::from_utf8_lossy(&control.users.get(session.caller.user).name),
+        },
+        redirect = redirect_id(tracker),
+        chunks = u8::from(output > 0),
+        memory = input + output + (size_of::<Card>() + session.memory_usage()) as u64,
+        events = if output > 0 { "rw" } else { "r" },
+        command = last_row.map_or("NULL", |row| &row.full_name),
+        protocol = protocol_number(session.caller.protocol),
+        library = session.library_name.as_deref().unwrap_or_default(),
+        version = session.library_version.as_deref().unwrap_or_default(),
+        core = card.recipient.core.index(),
+        bytes_in = card.bytes_in.get(),
+        bytes_out = card.bytes_out.get(),
+        commands = card.commands.get(),
+    )
+}

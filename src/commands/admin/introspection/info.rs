@@ -1,0 +1,95 @@
+//! A row in the form of `COMMAND INFO`.
+
+use crate::engine::context::Row;
+use crate::protocol::resp::Replies;
+use crate::protocol::spec::{Begin, Find, Flag, KeyFlag, KeySpec};
+
+pub fn write(reply: &mut Replies, row: &Row) {
+    reply.array(10);
+    reply.bulk(&row.full_name);
+    reply.integer(row.arity.signed());
+    write_statuses(reply, row.flags.iter().map(Flag::name));
+    key_range(row.keys).into_iter().for_each(|number| reply.integer(number));
+    write_statuses(reply, row.categories.iter().map(|category| format!("@{}", category.name())));
+    reply.set(row.tips.len());
+    row.tips.iter().for_each(|tip| reply.bulk(tip));
+    reply.set(row.keys.len());
+    row.keys.iter().for_each(|spec| write_key_spec(reply, spec));
+    // Redis sends subcommands as an array, and the lack of them as a set.
+    match row.subcommands.len() {
+        0 => reply.set(0),
+        count => reply.array(count),
+    }
+    row.subcommands.iter().for_each(|subcommand| write(reply, subcommand));
+}
+
+pub fn write_statuses(reply: &mut Replies, names: impl Iterator<Item: AsRef<[u8]>> + Clone) {
+    reply.set(names.clone().count());
+    names.for_each(|name| reply.status(name));
+}
+
+/// First key, last key and step, for clients older than key specifications. They cover the keys at
+/// fixed places, as far as those are adjacent.
+fn key_range(specs: &[KeySpec]) -> [i64; 3] {
+    let ranges = specs.iter().filter_map(|spec| match (spec.begin, spec.find) {
+        (Begin::Index(first), Find::Range { last, step, .. }) => {
+            let (first, last) = (first as i64, last as i64);
+            Some([first, if last < 0 { last } else { first + last }, step as i64])
+        }
+        _ => None,
+    });
+    let join = |range @ [first, last, step]: [i64; 3],
+                [next_first, next_last, next_step]: [i64; 3]| {
+        let adjacent = step == 1 && next_step == 1 && next_first == last + 1;
+        if adjacent { [first, next_last, 1] } else { range }
+    };
+    ranges.reduce(join).unwrap_or_default()
+}
+
+fn write_key_spec(reply: &mut Replies, spec: &KeySpec) {
+    reply.map(3);
+    reply.bulk("flags");
+    write_statuses(reply, spec.flags.iter().map(KeyFlag::name));
+
+    reply.bulk("begin_search");
+    match spec.begin {
+        Begin::Index(index) => write_method(reply, "index", &[("index", index as i64)]),
+        Begin::Keyword { word, from } => {
+            open_method(reply, "keyword", 2);
+            ["keyword", word, "startfrom"].iter().for_each(|text| reply.bulk(text));
+            reply.integer(from as i64);
+        }
+        Begin::Unknown => write_method(reply, "unknown", &[]),
+    }
+
+    reply.bulk("find_keys");
+    match spec.find {
+        Find::Range { last, step, limit } => {
+            let fields =
+                [("lastkey", last as i64), ("keystep", step as i64), ("limit", limit as i64)];
+            write_method(reply, "range", &fields);
+        }
+        Find::Counted { step } => {
+            write_method(
+                reply,
+                "keynum",
+                &[("keynumidx", 0), ("firstkey", 1), ("keystep", step as i64)],
+            );
+        }
+        Find::Unknown => write_method(reply, "unknown", &[]),
+    }
+}
+
+fn write_method(reply: &mut Replies, kind: &str, fields: &[(&str, i64)]) {
+    open_method(reply, kind, fields.len());
+    for &(name, value) in fields {
+        reply.bulk(name);
+        reply.integer(value);
+    }
+}
+
+fn open_method(reply: &mut Replies, kind: &str, fields: usize) {
+    reply.map(2);
+    ["type", kind, "spec"].iter().for_each(|text| reply.bulk(text));
+    reply.map(fields);
+}

@@ -1,0 +1,14 @@
+//! Commands on connections and on the server.
+
+pub mod acl;
+pub mod cluster;
+pub mod config;
+pub mod connection;
+pub mod database;
+pub mod introspection;
+pub mod latency;
+pub mod persistence;
+pub mod pubsub;
+pub mod replication;
+pub mod scripting;
+pub mod server;

@@ -1,0 +1,156 @@
+//! Publishing and subscribing.
+
+use crate::base::glob::Glob;
+use crate::commands::prelude::*;
+use crate::engine::journal::Reach;
+use crate::engine::keyspace::Topic;
+use crate::protocol::spec::Flag;
+
+const JOINING: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
+const LEAVING: &[Flag] = &[PubSub, NoScript, Loading, Stale];
+const LOOKING: &[Flag] = &[PubSub, Loading, Stale];
+const SHARD_CHANNELS: &[KeySpec] = &[KeySpec::from(1, &[NotKey])];
+
+const fn membership(command: Command) -> Command {
+    command.route(Route::AllShards).carries_session()
+}
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    membership(Command::new("subscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Channel)))
+        .doc("2.0.0", "channel [channel ...]", "Listens to channels."),
+    membership(Command::new("psubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Pattern)))
+        .doc("2.0.0", "pattern [pattern ...]", "Listens to the channels that match patterns."),
+    membership(Command::new("ssubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::ShardChannel)))
+        .keys(SHARD_CHANNELS)
+        .doc("7.0.0", "shardchannel [shardchannel ...]", "Listens to shard channels."),
+    membership(Command::new("unsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Channel)))
+        .doc("2.0.0", "[channel [channel ...]]", "Stops listening to some channels, or to all."),
+    membership(Command::new("punsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Pattern)))
+        .doc("2.0.0", "[pattern [pattern ...]]", "Stops listening to some patterns, or to all."),
+    membership(Command::new("sunsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::ShardChannel)))
+        .keys(SHARD_CHANNELS)
+        .doc("7.0.0", "[shardchannel [shardchannel ...]]", "Stops listening to some shard channels, or to all."),
+    Command::new("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::Channel))
+        .route(Route::AnyShard)
+        .doc("2.0.0", "channel message", "Sends a message to a channel's subscribers."),
+    Command::new("spublish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::ShardChannel))
+        .keys(&[KeySpec::at(1, &[NotKey])]).route(Route::AnyShard)
+        .doc("7.0.0", "shardchannel message", "Sends a message to a shard channel's subscribers."),
+    Command::container("pubsub", &[
+        Command::new("channels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::Channel))
+            .route(Route::AnyShard)
+            .doc("2.8.0", "[pattern]", "Lists the channels that have subscribers."),
+        Command::new("shardchannels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::ShardChannel))
+            .route(Route::AnyShard)
+            .doc("7.0.0", "[pattern]", "Lists the shard channels that have subscribers."),
+        Command::new("numsub", AtLeast(2), LOOKING, |ctx, args| numsub(ctx, args, Topic::Channel))
+            .route(Route::AnyShard)
+            .doc("2.8.0", "[channel [channel ...]]", "Counts the subscribers of channels."),
+        Command::new("shardnumsub", AtLeast(2), LOOKING, |ctx, args| numsub(ctx, args, Topic::ShardChannel))
+            .route(Route::AnyShard)
+            .doc("7.0.0", "[shardchannel [shardchannel ...]]", "Counts the subscribers of shard channels."),
+        Command::new("numpat", Exactly(2), LOOKING, numpat)
+            .route(Route::AnyShard)
+            .doc("2.8.0", "", "Counts the patterns that have subscribers."),
+        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("pubsub"))
+            .doc("6.2.0", "", "Lists these subcommands."),
+    ]).doc("2.8.0", "", "Looks at subscriptions."),
+];
+
+fn subscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+    if topic == Topic::ShardChannel && ctx.is_nested {
+        return Err(CmdError::Text("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
+    }
+    if topic == Topic::Pattern {
+        args.slice(1..).try_for_each(|pattern| Glob::new(pattern).map(drop))?;
+    }
+    for name in args.slice(1..) {
+        ctx.server.listeners.write().subscriptions.subscribe(ctx.caller.recipient, topic, name)?;
+        confirm(ctx, ["subscribe", "psubscribe", "ssubscribe"], topic, Some(name))?;
+    }
+    Ok(Outcome::Done)
+}
+
+fn unsubscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+    const KINDS: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
+    let client = ctx.caller.recipient;
+    let names = match args.len() {
+        1 => ctx.server.listeners.read().subscriptions.names_of(client, topic),
+        _ => args.slice(1..).map(Box::from).collect(),
+    };
+    for name in &names {
+        ctx.server.listeners.write().subscriptions.unsubscribe(client, topic, name);
+        confirm(ctx, KINDS, topic, Some(name))?;
+    }
+    if names.is_empty() {
+        confirm(ctx, KINDS, topic, None)?;
+    }
+    Ok(Outcome::Done)
+}
+
+/// `kinds` has a word for each topic.
+fn confirm(
+    ctx: &mut Ctx,
+    kinds: [&str; 3],
+    topic: Topic,
+    name: Option<&[u8]>,
+) -> Result<(), CmdError> {
+    let (listeners, session) = (&ctx.server.listeners, ctx.session()?);
+    session.recount(&listeners.read().subscriptions);
+    let [channels, patterns, shard_channels] = session.subscriptions;
+    ctx.reply.push(3);
+    ctx.reply.bulk(kinds[topic as usize]);
+    ctx.reply.bulk_or_null(name);
+    ctx.reply.count(if topic == Topic::ShardChannel {
+        shard_channels
+    } else {
+        channels + patterns
+    });
+    Ok(())
+}
+
+fn publish(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+    let [channel, message] = args.fixed();
+    let subscriptions = &ctx.server.listeners.read().subscriptions;
+    ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
+    let (effects, db) = (&mut *ctx.db.effects, ctx.caller.db as usize);
+    if let Some(bus) = ctx.server.bus.get() {
+        bus.publish(topic, channel, message);
+    // Replicas have subscribers too. A file has none.
+    } else if ctx.control.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
+        let reach = std::mem::replace(&mut effects.reach, Reach::REPLICAS);
+        let name = if topic == Topic::ShardChannel { "spublish" } else { "publish" };
+        effects.record_command(db, name, args.slice(1..));
+        effects.reach = reach;
+    }
+    Ok(Outcome::Done)
+}
+
+fn channels(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+    if args.len() > 3 {
+        return Err(CmdError::subcommand_syntax(args));
+    }
+    let subscriptions = &ctx.server.listeners.read().subscriptions;
+    let glob = args.get(2).map(Glob::new).transpose()?;
+    let is_wanted = |name: &&[u8]| glob.as_ref().is_none_or(|glob| glob.matches(name));
+    let names: Vec<_> = subscriptions.names(topic).filter(is_wanted).collect();
+    ctx.reply.array(names.len());
+    names.iter().for_each(|name| ctx.reply.bulk(name));
+    Ok(Outcome::Done)
+}
+
+fn numsub(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+    let subscriptions = &ctx.server.listeners.read().subscriptions;
+    ctx.reply.array(2 * (args.len() - 2));
+    for name in args.slice(2..) {
+        ctx.reply.bulk(name);
+        ctx.reply.count(subscriptions.audience(topic, name).map_or(0, |all| all.members().len()));
+    }
+    Ok(Outcome::Done)
+}
+
+fn numpat(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.count(ctx.server.listeners.read().subscriptions.names(Topic::Pattern).len());
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,163 @@
+//! `DEBUG`, as far as test suites rely on it.
+
+use std::time::Duration;
+
+use super::digest::Digest;
+use super::samples;
+use crate::base::glob::Glob;
+use crate::base::{double, integer};
+use crate::commands::prelude::*;
+use crate::engine::journal;
+use crate::formats::rdb;
+use crate::storage::types::{self, Str};
+
+const HELP: &[&str] = &[
+    "DEBUG <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
+    "CHANGE-REPL-ID",
+    "    Takes a new replication ID, so that no replica can resume.",
+    "DIGEST",
+    "    Gives a digest of all the data.",
+    "DIGEST-VALUE [key ...]",
+    "    Gives a digest of each key's value.",
+    "ERROR text",
+    "    Replies with the text as an error.",
+    "LOADAOF",
+    "    Loads the append-only file in place of the data.",
+    "LOG message",
+    "    Writes the message to the log.",
+    "OBJECT key",
+    "    Describes how the key is stored.",
+    "PANIC",
+    "    Crashes the server, as a broken invariant would.",
+    "POPULATE count [prefix] [size]",
+    "    Creates the string keys prefix:0, prefix:1 and so on, where they do not exist.",
+    "PROTOCOL kind",
+    "    Gives a sample of that kind of reply.",
+    "QUICKLIST-PACKED-THRESHOLD size",
+    "    Has no effect, since lists store elements of every size alike.",
+    "RELOAD [NOSAVE]",
+    "    Saves a snapshot, and loads it in place of the data.",
+    "SET-ACTIVE-EXPIRE <0 | 1>",
+    "    With 0, keys expire only when a command meets them.",
+    "SET-SKIP-CHECKSUM-VALIDATION <0 | 1>",
+    "    With 1, RESTORE takes a payload whatever its checksum.",
+    "SLEEP seconds",
+    "    Stops every shard for that long.",
+    "STRINGMATCH-TEST",
+    "    Matches random patterns against random text.",
+    "HELP",
+    "    Lists these subcommands.",
+];
+
+/// `DEBUG subcommand [arg ...]`
+pub fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    if !ctx.caller.is_granted(ctx.config.enable_debug_command) {
+        return Err(CmdError::Text(
+            "ERR DEBUG command not allowed. If the enable-debug-command option is set to \"local\", \
+             you can run it from a local connection, otherwise you need to set this option in the \
+             configuration file, and then restart the server.",
+        ));
+    }
+    match (&args[1].to_ascii_uppercase()[..], args.len()) {
+        (b"HELP", 2) => {
+            ctx.reply.array(HELP.len());
+            HELP.iter().for_each(|line| ctx.reply.status(line));
+            return Ok(Outcome::Done);
+        }
+        (b"DIGEST", 2) => {
+            ctx.reply.status(Digest::of_shards(ctx.db.shards()).hex());
+            return Ok(Outcome::Done);
+        }
+        (b"RELOAD", _) => return ctx.reload(args.slice(2..)),
+        (b"LOADAOF", 2) => return ctx.reload_aof(),
+        (b"CHANGE-REPL-ID", 2) => {
+            let id = journal::random_id(&mut ctx.db.rng());
+            ctx.mark(|journal| journal.tail().history.disown(id));
+        }
+        (b"DIGEST-VALUE", _) => return digest_values(ctx, args.slice(2..)),
+        (b"ERROR", 3) => return Err(CmdError::joined(&[args.at(2)])),
+        (b"PROTOCOL", 3) => return samples::reply(ctx.reply, args.at(2)).map(|()| Outcome::Done),
+        (b"QUICKLIST-PACKED-THRESHOLD", 3) => {}
+        (b"SET-SKIP-CHECKSUM-VALIDATION", 3) => {
+            let skips = integer::parse(args.at(2)).unwrap_or(0) != 0;
+            ctx.replace_control(|control| control.verifies_payloads = !skips);
+        }
+        (b"STRINGMATCH-TEST", 2) => return match_at_random(ctx),
+        (b"OBJECT", 3 | 4) => return object(ctx, args.at(2)),
+        (b"LOG", 3) => log::warn!("DEBUG LOG: {}", args[2].escape_ascii()),
+        (b"PANIC", 2) => {
+            panic!("DEBUG PANIC called at Unix time {}", ctx.host.unix_micros() / 1_000_000)
+        }
+        (b"POPULATE", 3..=5) => populate(ctx, args)?,
+        (b"SET-ACTIVE-EXPIRE", 3) => {
+            let on = integer::parse(args.at(2)).unwrap_or(0) != 0;
+            ctx.replace_control(|control| control.active_expiry = on);
+        }
+        (b"SLEEP", 3) => {
+            let seconds = double::parse(args.at(2)).unwrap_or(0.0);
+            ctx.host.pause(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+        }
+        _ => return Err(CmdError::subcommand_syntax(args)),
+    }
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}
+
+fn digest_values(ctx: &mut Ctx, keys: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.array(keys.len());
+    for key in keys {
+        let mut digest = Digest::default();
+        ctx.db.stored_entry(key)?.inspect(|entry| digest.add_value(entry));
+        ctx.reply.status(digest.hex());
+    }
+    Ok(Outcome::Done)
+}
+
+fn match_at_random(ctx: &mut Ctx) -> Result<Outcome, CmdError> {
+    const ALPHABET: &[u8] = b"ab*?[]^-\\";
+    let mut rng = ctx.db.rng();
+    let mut draw =
+        || Vec::from_iter((0..rng.usize(..32)).filter_map(|_| rng.choice(ALPHABET)).copied());
+    for _ in 0..100_000 {
+        std::hint::black_box(Glob::new(&draw())?.matches(&draw()));
+    }
+    ctx.reply.status("Apparently Redis did not crash: test passed");
+    Ok(Outcome::Done)
+}
+
+fn object(ctx: &mut Ctx, key: &[u8]) -> Result<Outcome, CmdError> {
+    let access = ctx.db.access();
+    let entry = ctx.db.stored_entry(key)?.ok_or(CmdError::NoSuchKey)?;
+    // The address is left out: it would tell a client the layout of the heap.
+    ctx.reply.status(format!(
+        "Value at:0x0 refcount:1 encoding:{} serializedlength:{} lru:{} lru_seconds_idle:{}",
+        types::encoding(entry),
+        rdb::serialized_len(entry, &ctx.config.rdb_options()),
+        entry.access(),
+        access.idle_seconds(entry.access()),
+    ));
+    Ok(Outcome::Done)
+}
+
+fn populate(ctx: &mut Ctx, args: Args) -> Result<(), CmdError> {
+    let positive = |word| usize::try_from(parse_int(word)?).map_err(|_| CmdError::NotPositive);
+    let count = positive(args.at(2))?;
+    let size = args.get(4).map(positive).transpose()?.filter(|size| *size > 0);
+    let prefix = args.get(3).unwrap_or(b"key");
+    let bytes_each = size.unwrap_or(0).saturating_add(prefix.len() + 64);
+    if count.saturating_mul(bytes_each) > ctx.host.process().system_bytes {
+        return Err(CmdError::Text("ERR the keys would not fit in this machine's memory"));
+    }
+    for number in 0..count {
+        let key = [prefix, format!(":{number}").as_bytes()].concat();
+        let mut place = ctx.db.locate(&key, Intent::Write)?;
+        if !place.exists() {
+            let mut value = format!("value:{number}").into_bytes();
+            value.resize(size.unwrap_or(value.len()), 0);
+            place.put(Str::entry(&key, &value, None));
+            ctx.db.changed_by(0, &key, Event::String("set"));
+            ctx.db.journal_as(|record| record.word("SET").word(&key).word(&value));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! `MEMORY`.
+
+use crate::base::ShardId;
+use crate::commands::prelude::*;
+use crate::protocol::resp::{Aggregate, Replies};
+use crate::services::telemetry::{Census, ratio};
+use crate::storage::heap::{self, Figures};
+
+/// `MEMORY DOCTOR` passes over smaller excesses.
+const NOTABLE_BYTES: usize = 32 << 20;
+const PER_NODE: &[&str] =
+    &["nondeterministic_output", "request_policy:all_shards", "response_policy:special"];
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[Command::container("memory", &[
+    Command::new("doctor", Exactly(2), &[], doctor).route(Route::AllShards).tips(PER_NODE)
+        .doc("4.0.0", "", "Names any problems with the use of memory."),
+    Command::new("malloc-stats", Exactly(2), &[], malloc_stats).route(Route::AllShards).tips(PER_NODE)
+        .doc("4.0.0", "", "Gives the figures of each shard's heap."),
+    Command::new("purge", Exactly(2), &[], purge).route(Route::AllShards)
+        .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+        .doc("4.0.0", "", "Starts giving all free pages back to the kernel."),
+    Command::new("stats", Exactly(2), &[], stats).route(Route::AllShards).tips(PER_NODE)
+        .doc("4.0.0", "", "Says what memory is used for."),
+    Command::new("usage", AtLeast(3), &[ReadOnly], usage)
+        .keys(&[KeySpec::at(2, &[Ro])])
+        .doc("4.0.0", "key [SAMPLES count]", "Gives the bytes that a key and its value take."),
+    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("memory"))
+        .doc("4.0.0", "", "Lists these subcommands."),
+]).doc("4.0.0", "", "Looks at the use of memory.")];
+
+/// Every value keeps count of its bytes, so there is nothing to sample.
+fn usage(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let mut options = args.slice(3..);
+    while let Some(option) = options.next() {
+        let samples = options.next().filter(|_| &*keyword(option) == b"SAMPLES");
+        if parse_int(samples.ok_or(CmdError::Syntax)?)? < 0 {
+            return Err(CmdError::Syntax);
+        }
+    }
+    match ctx.db.entry(args.at(2), Intent::Internal)? {
+        Some(entry) => ctx.reply.count(entry.memory_usage()),
+        None => ctx.reply.null(),
+    }
+    Ok(Outcome::Done)
+}
+
+fn stats(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let (census, scripts) = (Census::take(ctx), ctx.server.scripts.figures());
+    let (reply, keys) = (&mut *ctx.reply, census.key_count());
+    let start = reply.position();
+    let mut map = Pairs { reply, count: 0 };
+    map.name("peak.allocated").count(census.peak);
+    map.name("total.allocated").count(census.used);
+    map.name("startup.allocated").count(census.startup);
+    map.name("clients.normal").count(census.clients);
+    map.name("lua.caches").count(census.scripts);
+    map.name("functions.caches").count(census.functions);
+    map.name("script.VMs").count(scripts.eval_vm_bytes + scripts.function_vm_bytes);
+    for (db, (_, bytes)) in census.databases.iter().enumerate().filter(|(_, (keys, _))| *keys > 0) {
+        let reply = map.name(&format!("db.{db}"));
+        reply.map(2);
+        reply.bulk("overhead.hashtable.main");
+        reply.count(*bytes);
+        // Deadlines are in the entries, and have no table.
+        reply.bulk("overhead.hashtable.expires");
+        reply.count(0);
+    }
+    map.name("overhead.db.hashtable.lut").count(census.tables());
+    map.name("overhead.total").count(census.overhead());
+    map.name("keys.count").count(keys);
+    map.name("keys.bytes-per-key").count(census.since_startup().checked_div(keys).unwrap_or(0));
+    map.name("dataset.bytes").count(census.dataset());
+    map.name("dataset.percentage").double(100.0 * ratio(census.dataset(), census.since_startup()));
+    map.name("peak.percentage").double(100.0 * ratio(census.used, census.peak));
+    map.name("allocator.allocated").count(census.used);
+    map.name("allocator.active").count(census.active());
+    map.name("allocator.resident").count(census.held());
+    for ([_, name], ratio, bytes) in census.gaps() {
+        let suffix = if name == "fragmentation" { "" } else { ".ratio" };
+        map.name(&format!("{name}{suffix}")).double(ratio);
+        map.name(&format!("{name}.bytes")).integer(bytes);
+    }
+    map.reply.enclose(start, Aggregate::Map, map.count);
+    Ok(Outcome::Done)
+}
+
+/// A map whose length is known only at its end.
+struct Pairs<'a> {
+    reply: &'a mut Replies,
+    count: usize,
+}
+
+impl Pairs<'_> {
+    fn name(&mut self, name: &str) -> &mut Replies {
+        self.count += 1;
+        self.reply.bulk(name);
+        self.reply
+    }
+}
+
+fn doctor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let (census, limit) = (Census::take(ctx), ctx.config.maxmemory);
+    let Census { used, peak, clients, .. } = census;
+    let is_well_above = |more: usize, less: usize| more > less + (less / 4).max(NOTABLE_BYTES);
+    let findings = [
+        (
+            limit > 0 && used > limit / 10 * 9 && ctx.config.maxmemory_policy.order().is_none(),
+            format!(
+                "{used} bytes are in use, and past {limit} writes are refused. Raise maxmemory, \
+                 or choose a maxmemory-policy that evicts."
+            ),
+        ),
+        (
+            is_well_above(peak, used + used / 4),
+            format!("The peak was {peak} bytes, against {used} now. Size the host for the peak."),
+        ),
+        (
+            is_well_above(census.held(), used),
+            format!(
+                "Pages hold {} bytes for {used} in use. Compaction closes such a gap by itself, \
+                 except in values that a COPY or a snapshot shares.",
+                census.held()
+            ),
+        ),
+        (
+            is_well_above(census.resident(), census.held()),
+            format!(
+                "{} resident bytes are outside the shards' heaps: in Lua, receive buffers, or \
+                 large values just freed. MEMORY PURGE gives back those that are free.",
+                census.resident().saturating_sub(census.held())
+            ),
+        ),
+        (
+            is_well_above(clients, census.client_count * (200 << 10)),
+            format!(
+                "Connections hold {clients} bytes. CLIENT LIST shows which, and \
+                 maxmemory-clients limits them."
+            ),
+        ),
+    ];
+    let found = findings.into_iter().filter(|(applies, _)| *applies);
+    let report: String = found.map(|(_, text)| format!("* {text}\n")).collect();
+    ctx.reply.verbatim(if report.is_empty() {
+        "No memory problems were found.\n"
+    } else {
+        &report
+    });
+    Ok(Outcome::Done)
+}
+
+fn malloc_stats(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let Census { used, heaps, .. } = Census::take(ctx);
+    let line = |(shard, heap): &(ShardId, Figures)| {
+        let Figures { allocated, active, held, compactions, numa_node, .. } = heap;
+        let node = numa_node.map_or("any".into(), |node| node.to_string());
+        format!(
+            "shard{}: allocated={allocated} active={active} held={held} \
+             compactions={compactions} node={node}\n",
+            shard.index()
+        )
+    };
+    let shards: String = heaps.iter().map(line).collect();
+    let general = used.saturating_sub(heaps.iter().map(|(_, heap)| heap.allocated).sum());
+    ctx.reply.verbatim(format!("{shards}mimalloc: allocated={general}\n"));
+    Ok(Outcome::Done)
+}
+
+fn purge(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.db.shards().iter_mut().for_each(|shard| shard.purge());
+    heap::release_free_pages();
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,46 @@
+//! `MODULE`. None can be loaded: Redis's interface for them assumes one thread and its own data structures.
+
+use crate::commands::prelude::*;
+use crate::protocol::spec::Flag;
+
+const CHANGING: &[Flag] = &[Admin, NoScript, NoAsyncLoading];
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[Command::container("module", &[
+    Command::new("list", Exactly(2), &[Admin, NoScript], list).tips(&["nondeterministic_output_order"])
+        .doc("4.0.0", "", "Gives an empty list, since there are no modules."),
+    Command::new("load", AtLeast(3), CHANGING, load)
+        .doc("4.0.0", "path [arg [arg ...]]", "Fails, since modules cannot be loaded."),
+    Command::new("loadex", AtLeast(3), CHANGING, load)
+        .doc("7.0.0", "path [CONFIG name value [CONFIG name value ...]] [ARGS args [args ...]]", "Fails, since modules cannot be loaded."),
+    Command::new("unload", Exactly(3), CHANGING, unload)
+        .doc("4.0.0", "name", "Fails, since there are no modules."),
+    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("module"))
+        .doc("5.0.0", "", "Lists these subcommands."),
+]).doc("4.0.0", "", "Reports that there are no modules.")];
+
+/// `MODULE LIST`
+fn list(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.array(0);
+    Ok(Outcome::Done)
+}
+
+/// `MODULE LOAD` and `LOADEX`
+fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    refuse(ctx, "ERR Error loading the extension. slotwise cannot load modules.")
+}
+
+/// `MODULE UNLOAD name`
+fn unload(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    refuse(ctx, "ERR Error unloading module: no such module with that name")
+}
+
+fn refuse(ctx: &Ctx, text: &'static str) -> Result<Outcome, CmdError> {
+    Err(CmdError::Text(if ctx.caller.is_granted(ctx.config.enable_module_command) {
+        text
+    } else {
+        "ERR MODULE command not allowed. If the enable-module-command option is set to \"local\", \
+         you can run it from a local connection, otherwise you need to set this option in the \
+         configuration file, and then restart the server."
+    }))
+}

@@ -1,0 +1,157 @@
+//! What a router finds out about the server once for each round, so that all its commands agree.
+
+use super::ServerState;
+use crate::control::{Config, Control, PauseScope};
+use crate::engine::error::CmdError;
+use crate::engine::host::Host;
+use crate::engine::journal::AofFault;
+use crate::engine::memory_limit::Pressure;
+
+/// Below this many microseconds, `slowlog-log-slower-than` may catch even a quick command.
+const QUICK_MICROS: i64 = 1000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Conditions {
+    pub is_out_of_memory: bool,
+    /// Memory is over its limit, and a step of eviction can help.
+    pub needs_eviction: bool,
+    pub pause: Option<PauseScope>,
+    /// A script has run past `busy-reply-threshold`.
+    pub is_busy: bool,
+    pub write_refusal: Option<WriteRefusal>,
+    pub is_loading: bool,
+    /// It is a replica that has lost its primary or some data, and may not serve what it has.
+    pub is_stale: bool,
+    pub is_monitored: bool,
+    /// Every command is timed, for the slow log or for `HOTKEYS`.
+    pub times_all: bool,
+    pub has_keys_in_transit: bool,
+    /// A slot is moving, or commands are counted by slot, so each command's slot matters as it runs.
+    pub watches_slots: bool,
+    pub weighs_keys: bool,
+}
+
+/// Why no client may write, in the order in which Redis looks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WriteRefusal {
+    SaveFailed,
+    AofFailed,
+    TooFewReplicas,
+    ReadOnly,
+}
+
+impl WriteRefusal {
+    #[inline]
+    fn now(control: &Control, server: &ServerState) -> Option<Self> {
+        let config = &control.config;
+        let needs_replicas = config.replicaof.is_none() && config.min_replicas_max_lag > 0;
+        if server.persistence.has_save_failed()
+            && config.stop_writes_on_bgsave_error
+            && !config.save.is_empty()
+        {
+            Some(Self::SaveFailed)
+        } else if config.appendonly && server.journal.has_aof_fault() {
+            Some(Self::AofFailed)
+        } else if needs_replicas && config.min_replicas_to_write > server.journal.good_replicas() {
+            Some(Self::TooFewReplicas)
+        } else {
+            // Writes are held during a `FAILOVER`, which may yet fail and leave this a primary.
+            (config.replicaof.is_some() && config.replica_read_only && control.failover.is_none())
+                .then_some(Self::ReadOnly)
+        }
+    }
+
+    /// Whether `PING` fails too, so that whoever watches the server finds out.
+    pub fn is_of_disk(self) -> bool {
+        matches!(self, Self::SaveFailed | Self::AofFailed)
+    }
+
+    #[cold]
+    pub fn error(self, server: &ServerState) -> CmdError {
+        CmdError::Text(match self {
+            Self::SaveFailed => {
+                "MISCONF Redis is configured to save RDB snapshots, but it's currently unable to \
+                 persist to disk. Commands that may modify the data set are disabled, because this \
+                 instance is configured to report errors during writes if RDB snapshotting fails \
+                 (stop-writes-on-bgsave-error option). Please check the Redis logs for details \
+                 about the RDB error."
+            }
+            Self::AofFailed => {
+                let fault = server.journal.aof_report().fault;
+                let cause = fault.map(|(AofFault::Write(cause) | AofFault::Sync(cause))| cause);
+                let cause = cause.unwrap_or_default();
+                return CmdError::formatted(format!(
+                    "MISCONF Errors writing to the AOF file: {cause}"
+                ));
+            }
+            Self::TooFewReplicas => "NOREPLICAS Not enough good replicas to write.",
+            Self::ReadOnly => "READONLY You can't write against a read only replica.",
+        })
+    }
+}
+
+impl ServerState {
+    /// Whether writes wait although no client has paused them.
+    #[inline]
+    pub fn holds_writes(&self, control: &Control) -> bool {
+        control.is_draining() || self.persistence.feed.is_overfull()
+    }
+}
+
+impl Conditions {
+    #[inline]
+    pub fn now(control: &Control, server: &ServerState, host: &dyn Host) -> Self {
+        let config = &control.config;
+        let weighs_keys = server.hot_keys.is_active(host);
+        let pressure = server.memory.pressure(control, host);
+        Self {
+            is_out_of_memory: pressure == Pressure::Full,
+            needs_eviction: pressure == Pressure::Relievable,
+            pause: control
+                .pause
+                .filter(|pause| host.mono_millis() < pause.until)
+                .map(|p| p.scope)
+                .or(server.holds_writes(control).then_some(PauseScope::Writes)),
+            write_refusal: WriteRefusal::now(control, server),
+            is_loading: control.is_loading,
+            is_stale: config.replicaof.is_some()
+                && (!config.replica_serve_stale_data && !server.link.is_up()
+                    || server.link.has_loss() && !control.is_loading),
+            is_busy: server.busy.is_set(),
+            is_monitored: server.listeners.has_monitors(),
+            has_keys_in_transit: !control.in_transit.is_empty(),
+            watches_slots: control.topology.as_ref().is_some_and(|topology| {
+                topology.is_moving || config.cluster_slot_stats_enabled != Default::default()
+            }),
+            times_all: weighs_keys || (0..QUICK_MICROS).contains(&config.slowlog_log_slower_than),
+            weighs_keys,
+        }
+    }
+
+    /// Whether a command on one key needs no admission, unless it is a write that is refused.
+    #[inline]
+    pub fn are_ordinary(self) -> bool {
+        !(self.is_out_of_memory || self.is_busy || self.is_loading || self.is_stale)
+            && self.pause.is_none()
+            && !self.has_keys_in_transit
+    }
+
+    /// What is left of them for the primary, whose commands have already happened.
+    pub fn for_primary(self, config: &Config) -> Self {
+        let stops = |it: &WriteRefusal| it.is_of_disk() && !config.replica_ignore_disk_write_errors;
+        Self {
+            is_out_of_memory: false,
+            write_refusal: self.write_refusal.filter(stops),
+            is_loading: false,
+            is_stale: false,
+            has_keys_in_transit: false,
+            ..self
+        }
+    }
+
+    /// Whether each command must be reported, and so must run whole.
+    #[inline]
+    pub fn reports_all(self) -> bool {
+        self.is_monitored || self.times_all
+    }
+}

@@ -1,0 +1,119 @@
+//! Jobs: work that takes long or waits for a disk or a peer, and so runs beside the cores.
+//!
+//! A job is a future. In the server it has a thread to itself and may block it; the simulator polls
+//! it between the moves of cores. It reaches the keyspace only by a [`Chore`], which takes its place
+//! in the serial order like any command.
+
+use std::future::{pending, poll_fn};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use atomic_waker::AtomicWaker;
+use futures_channel::oneshot;
+
+use super::{Ctx, ServerState};
+use crate::base::{Millis, ShardId, ShardSet};
+use crate::control::Control;
+use crate::engine::host::Host;
+use crate::engine::journal::{Journal, Mark};
+
+/// Runs alone in its round, with every shard.
+pub type Chore = Box<dyn FnOnce(&mut Ctx) + Send>;
+
+/// A job that has not started.
+pub type Work = Box<dyn for<'a> FnOnce(Job<'a>) -> Pin<Box<dyn Future<Output = ()> + 'a>> + Send>;
+
+/// The core that plans chores.
+pub const CHORE_CORE: ShardId = ShardId(0);
+
+/// What a job can reach.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub server: &'a ServerState,
+    pub host: &'a dyn Host,
+}
+
+/// What a chore or a mark will give.
+pub struct Answer<T>(oneshot::Receiver<T>);
+
+impl<T> Answer<T> {
+    /// It never comes if the server stops first.
+    pub async fn get(self) -> T {
+        match self.0.await {
+            Ok(value) => value,
+            Err(oneshot::Canceled) => pending().await,
+        }
+    }
+}
+
+impl Job<'_> {
+    pub fn start(self, name: &'static str, work: impl AsyncFnOnce(Job) + Send + 'static) {
+        self.host.spawn(name, Box::new(|job| Box::pin(async move { work(job).await })));
+    }
+
+    pub fn control(self) -> Arc<Control> {
+        self.server.control.current()
+    }
+
+    /// The chore is queued at once, whether or not its answer is awaited.
+    pub fn ask<T: Send + 'static>(
+        self,
+        chore: impl FnOnce(&mut Ctx) -> T + Send + 'static,
+    ) -> Answer<T> {
+        let (sender, receiver) = oneshot::channel();
+        let chore: Chore = Box::new(move |ctx| _ = sender.send(chore(ctx)));
+        self.server.chores.post([chore]);
+        self.host.wake(CHORE_CORE);
+        Answer(receiver)
+    }
+
+    /// Waits until `check` gives something or `patience` runs out. It looks whenever `news` wakes it.
+    pub async fn until<T>(
+        self,
+        news: &AtomicWaker,
+        patience: Millis,
+        mut check: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        let deadline = self.host.mono_millis() + patience;
+        poll_fn(|context| {
+            news.register(context.waker());
+            match check() {
+                None if self.host.mono_millis() < deadline => {
+                    self.host.set_alarm(deadline);
+                    Poll::Pending
+                }
+                outcome => Poll::Ready(outcome),
+            }
+        })
+        .await
+    }
+
+    pub async fn rest(self, time: Millis) {
+        self.until::<()>(&AtomicWaker::new(), time, || None).await;
+    }
+
+    pub fn wake_cores(self, cores: ShardSet) {
+        cores.iter().for_each(|core| self.host.wake(core));
+    }
+
+    pub fn wake_all_cores(self) {
+        ShardId::all(self.server.routers.len()).for_each(|core| self.host.wake(core));
+    }
+}
+
+impl<'a> Ctx<'a> {
+    pub fn job(&self) -> Job<'a> {
+        Job { server: self.server, host: self.host }
+    }
+
+    /// Has `act` run in the commit stage, at this command's place in the journal.
+    pub fn mark<T: Send + 'static>(
+        &mut self,
+        act: impl FnOnce(&Journal) -> T + Send + Sync + 'static,
+    ) -> Answer<T> {
+        let (sender, receiver) = oneshot::channel();
+        self.db.effects.mark(Mark(Box::new(move |journal| _ = sender.send(act(journal)))));
+        Answer(receiver)
+    }
+}

@@ -1,0 +1,351 @@
+//! The command table: what a row declares, and what is derived from it at start-up.
+
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+use super::{Ctx, Outcome};
+use crate::base::{ShardMap, ShardSet};
+use crate::commands::{FAMILIES, PEER_FAMILIES};
+use crate::engine::error::CmdError;
+use crate::engine::session::Session;
+use crate::protocol::resp::Args;
+use crate::protocol::spec::{
+    Arity, Begin, Category, Find, Flag, FlagSet, Group, KeyFlag, KeySpec, Malformed,
+};
+use crate::services::scripting::ScriptKind;
+
+pub type Handler = fn(&mut Ctx, Args) -> Result<Outcome, CmdError>;
+
+/// Calls back with the index and flags of each key.
+pub type KeyFinder = fn(Args, &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed>;
+
+/// Which shards a command needs, and whether they may run it apart.
+#[derive(Debug, Clone, Copy)]
+pub enum Route {
+    /// The shards of its keys, together. With no keys it runs on its router.
+    Keys,
+    /// Each key may be done alone, as a command of the same name with just that key and the words
+    /// up to the next. No such part may fail.
+    EachKey(Merge),
+    /// Each shard runs the whole command on its own keys. All fail alike or none does.
+    EachShard(Merge),
+    /// Every shard, together.
+    AllShards,
+    /// Whichever shard is at hand: it needs a place in the order, but no keys.
+    AnyShard,
+    /// The shards that follow from the state of its connection, together.
+    BySession(fn(&Session, ShardMap) -> ShardSet),
+    /// The shards that a function picks, together.
+    Chosen(fn(Args, ShardMap) -> ShardSet),
+    /// Every shard, unless the planner finds that its script needs fewer.
+    Script(ScriptKind),
+}
+
+/// How the replies of a split command's parts become one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Merge {
+    /// They are all the same.
+    First,
+    /// Integers, added.
+    Sum,
+    /// Arrays, joined.
+    Concatenate,
+}
+
+/// A row as it is declared, beside its handler.
+#[derive(Debug, Clone, Copy)]
+pub struct Command {
+    pub name: &'static str,
+    pub arity: Arity,
+    pub flags: FlagSet<Flag>,
+    pub handler: Handler,
+    pub keys: &'static [KeySpec],
+    key_finder: Option<KeyFinder>,
+    key_flags: Option<fn(Args) -> FlagSet<KeyFlag>>,
+    pub route: Route,
+    /// It has a round to itself.
+    pub alone: bool,
+    /// It needs shards and also changes its connection, which therefore travels with it.
+    pub carries_session: bool,
+    /// Its time is sampled instead of being measured at every call.
+    pub quick: bool,
+    extra_categories: &'static [Category],
+    exact_categories: bool,
+    pub tips: &'static [&'static str],
+    pub since: &'static str,
+    /// Its arguments, as in `key [NX | XX] member [member ...]`.
+    pub syntax: &'static str,
+    pub summary: &'static str,
+    subcommands: &'static [Command],
+}
+
+impl Command {
+    pub const fn new(name: &'static str, arity: Arity, flags: &[Flag], handler: Handler) -> Self {
+        let flags = FlagSet::<Flag>::of(flags);
+        Self {
+            name,
+            arity,
+            flags,
+            handler,
+            keys: &[],
+            key_finder: None,
+            key_flags: None,
+            route: Route::Keys,
+            alone: false,
+            carries_session: false,
+            quick: flags.has(Flag::Fast),
+            extra_categories: &[],
+            exact_categories: false,
+            tips: &[],
+            since: "",
+            syntax: "",
+            summary: "",
+            subcommands: &[],
+        }
+    }
+
+    /// A command that is nothing without a subcommand.
+    pub const fn container(name: &'static str, subcommands: &'static [Command]) -> Self {
+        Self::new(name, Arity::AtLeast(2), &[], |_, _| Err(CmdError::Arity))
+            .subcommands(subcommands)
+            .only_categories(&[])
+    }
+
+    /// Their arity counts from the name of this command.
+    pub const fn subcommands(self, subcommands: &'static [Command]) -> Self {
+        Self { subcommands, ..self }
+    }
+
+    pub const fn keys(self, keys: &'static [KeySpec]) -> Self {
+        Self { keys, ..self }
+    }
+
+    /// For a command whose key specifications cannot say where all its keys are.
+    pub const fn key_finder(self, finder: KeyFinder) -> Self {
+        Self { key_finder: Some(finder), ..self }
+    }
+
+    /// For a command whose options decide what it does with its keys.
+    pub const fn key_flags(self, flags: fn(Args) -> FlagSet<KeyFlag>) -> Self {
+        Self { key_flags: Some(flags), ..self }
+    }
+
+    pub const fn route(self, route: Route) -> Self {
+        Self { route, ..self }
+    }
+
+    /// For a command that may be slow, so that earlier replies are not held up, and for one that
+    /// replaces control or looks at other connections.
+    pub const fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+
+    pub const fn carries_session(self) -> Self {
+        Self { carries_session: true, ..self }
+    }
+
+    /// For a command that is cheap although Redis does not flag it as fast.
+    pub const fn quick(self) -> Self {
+        Self { quick: true, ..self }
+    }
+
+    /// ACL categories besides its group's and those that its flags imply.
+    pub const fn categories(self, extra_categories: &'static [Category]) -> Self {
+        Self { extra_categories, ..self }
+    }
+
+    /// Like [`Self::categories`], but instead of its group's.
+    pub const fn only_categories(self, categories: &'static [Category]) -> Self {
+        Self { exact_categories: true, ..self.categories(categories) }
+    }
+
+    pub const fn tips(self, tips: &'static [&'static str]) -> Self {
+        Self { tips, ..self }
+    }
+
+    /// `since` is the release of Redis that introduced it.
+    pub const fn doc(
+        self,
+        since: &'static str,
+        syntax: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        Self { since, syntax, summary, ..self }
+    }
+
+    /// The shards that it needs if it is not split. With none, it can run on its router.
+    pub fn shards(&self, args: Args, session: &Session, map: ShardMap) -> ShardSet {
+        match self.route {
+            Route::AllShards | Route::EachShard(_) | Route::Script(_) => map.all(),
+            Route::AnyShard => ShardSet::of(session.caller.recipient.core),
+            Route::BySession(choose) => choose(session, map),
+            Route::Chosen(choose) => choose(args, map),
+            Route::Keys | Route::EachKey(_) if map.count() == 1 && !self.keys.is_empty() => {
+                map.all()
+            }
+            Route::Keys | Route::EachKey(_) => {
+                let mut shards = ShardSet::default();
+                let found = self.find_keys(args, |at, _| shards.insert(map.shard_of(args.at(at))));
+                // Its handler will say what is wrong, but may look at a key first.
+                if found.is_ok() { shards } else { map.all() }
+            }
+        }
+    }
+
+    pub fn has_key_finder(&self) -> bool {
+        self.key_finder.is_some()
+    }
+
+    /// Calls back with the index and flags of each key.
+    #[inline]
+    pub fn find_keys(
+        &self,
+        args: Args,
+        mut found: impl FnMut(usize, FlagSet<KeyFlag>),
+    ) -> Result<(), Malformed> {
+        if let Some(finder) = self.key_finder {
+            return finder(args, &mut found);
+        }
+        for spec in self.keys {
+            let flags = self.key_flags.map_or(spec.flags, |flags_for| flags_for(args));
+            spec.positions(args)?.for_each(|index| found(index, flags));
+        }
+        Ok(())
+    }
+}
+
+/// A command or subcommand in the table.
+#[derive(Debug)]
+pub struct Row {
+    command: Command,
+    /// Counts through commands and subcommands, from 0.
+    pub number: usize,
+    /// Such as `get` or `client|list`.
+    pub full_name: String,
+    /// Such as `get` or `client`.
+    pub command_name: &'static str,
+    pub group: Group,
+    pub categories: FlagSet<Category>,
+    pub subcommands: Vec<Row>,
+    /// The index of its key, if it always has exactly one and needs nothing but that key's shard.
+    pub plain_key: Option<u8>,
+}
+
+impl Deref for Row {
+    type Target = Command;
+
+    #[inline]
+    fn deref(&self) -> &Command {
+        &self.command
+    }
+}
+
+impl Row {
+    fn new(
+        mut command: Command,
+        group: Group,
+        parent: Option<&'static str>,
+        count: &mut usize,
+    ) -> Self {
+        let number = std::mem::replace(count, *count + 1);
+        if command.keys.iter().any(KeySpec::is_movable) {
+            command.flags = command.flags.with(Flag::MovableKeys);
+        }
+        let of_group = group.category().filter(|_| !command.exact_categories);
+        let categories = FlagSet::<Category>::of(command.extra_categories);
+        let categories = of_group.map_or(categories, |category| categories.with(category));
+        let plain_key = match (command.keys, command.route, command.key_finder) {
+            (
+                &[
+                    KeySpec {
+                        begin: Begin::Index(index), find: Find::Range { last: 0, .. }, ..
+                    },
+                ],
+                Route::Keys,
+                None,
+            ) if !command.alone && !command.flags.has(Flag::Blocking) => index.try_into().ok(),
+            _ => None,
+        };
+        let subcommands = command.subcommands.iter();
+        Self {
+            command,
+            number,
+            full_name: parent.map_or(command.name.into(), |of| format!("{of}|{}", command.name)),
+            command_name: parent.unwrap_or(command.name),
+            group,
+            categories: categories.with_implied(command.flags),
+            subcommands: subcommands
+                .map(|sub| Self::new(*sub, group, Some(command.name), count))
+                .collect(),
+            plain_key,
+        }
+    }
+
+    /// A command that the table is known to have.
+    pub fn named(name: &str) -> &'static Row {
+        rows().iter().find(|row| row.name == name).expect("the table has this command")
+    }
+
+    /// Whether it waits under `CLIENT PAUSE ... WRITE`, since a replica could see what it does.
+    pub fn may_write(&self) -> bool {
+        self.flags.has(Flag::Write)
+            || matches!(
+                self.name,
+                "publish" | "spublish" | "pfcount" | "eval" | "evalsha" | "fcall"
+            )
+    }
+
+    /// `WAIT` and `WAITAOF`.
+    #[inline]
+    pub fn waits_for_copies(&self) -> bool {
+        self.flags.has(Flag::Blocking) && self.keys.is_empty()
+    }
+
+    /// Whether the time of this call may be estimated from others.
+    #[inline]
+    pub fn is_quick(&self, args: Args) -> bool {
+        const MOST_WORDS: usize = 64;
+        self.quick && args.len() <= MOST_WORDS
+    }
+
+    pub fn subcommand(&self, name: &[u8]) -> Option<&Row> {
+        self.subcommands.iter().find(|sub| name.eq_ignore_ascii_case(sub.name.as_bytes()))
+    }
+
+    /// The row itself, then its subcommands.
+    pub fn with_subcommands(&self) -> impl Iterator<Item = &Row> {
+        std::iter::once(self).chain(&self.subcommands)
+    }
+}
+
+/// Every command, whatever `rename-command` has done to its name.
+pub fn rows() -> &'static [Row] {
+    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| number_rows(FAMILIES, 0));
+    &ROWS
+}
+
+/// The commands that only a primary or an append-only file may send. Clients do not see them.
+fn peer_rows() -> &'static [Row] {
+    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+        number_rows(PEER_FAMILIES, rows().iter().flat_map(Row::with_subcommands).count())
+    });
+    &ROWS
+}
+
+pub fn peer_row(args: Args) -> Option<&'static Row> {
+    let row = peer_rows().iter().find(|row| args[0].eq_ignore_ascii_case(row.name.as_bytes()))?;
+    if row.subcommands.is_empty() { Some(row) } else { row.subcommand(args.get(1)?) }
+}
+
+fn number_rows(families: &[(Group, &[Command])], mut count: usize) -> Vec<Row> {
+    let commands = families.iter().flat_map(|(group, all)| all.iter().map(|one| (*group, one)));
+    commands.map(|(group, command)| Row::new(*command, group, None, &mut count)).collect()
+}
+
+/// The command or subcommand with a [`Row::number`].
+pub fn row_by_number(number: usize) -> &'static Row {
+    static ALL: LazyLock<Vec<&Row>> = LazyLock::new(|| {
+        rows().iter().chain(peer_rows()).flat_map(Row::with_subcommands).collect()
+    });
+    ALL[number]
+}

@@ -1,0 +1,212 @@
+//! Everything that a handler can reach.
+
+use std::sync::Arc;
+
+use super::conditions::Conditions;
+use super::{Route, Row, ServerState, Wait};
+use crate::base::sync::lock;
+use crate::control::{Config, Control, Successors};
+use crate::engine::error::CmdError;
+use crate::engine::host::Host;
+use crate::engine::keyspace::{Caller, CommandTally, Keyspace, PlannedKey, Timed};
+use crate::engine::session::Session;
+use crate::protocol::resp::{Args, Replies};
+use crate::protocol::spec::Flag;
+
+/// How a handler that did not fail has ended.
+#[derive(Debug)]
+pub enum Outcome {
+    /// Its reply is written.
+    Done,
+    /// It has written nothing, and is to be run again.
+    Blocked(Wait),
+}
+
+/// The fields are separate so that a handler can reply from a value that it has borrowed.
+pub struct Ctx<'a> {
+    pub db: Keyspace<'a>,
+    pub reply: &'a mut Replies,
+    pub config: &'a Config,
+    pub control: &'a Control,
+    pub caller: Caller,
+    pub server: &'a ServerState,
+    pub host: &'a dyn Host,
+    /// The caller's connection, if the command runs on its router or its row carries it.
+    pub session: Option<Session>,
+    /// The buffer that the command came in, if a long value may keep it.
+    pub request: Option<&'a Arc<Vec<u8>>>,
+    /// The running command is part of a transaction or a script.
+    pub is_nested: bool,
+    /// It was called by a script.
+    pub is_in_script: bool,
+    /// What `TIME` first gave the running script, for which time stands still.
+    pub script_micros: Option<i64>,
+    pub conditions: Conditions,
+    /// Serves this core's connections for a moment, in the middle of a script that is busy. It
+    /// returns false once the server is stopping.
+    pub pump: &'a dyn Fn() -> bool,
+    successors: &'a Successors,
+}
+
+impl<'a> Ctx<'a> {
+    #[inline]
+    pub fn new(
+        db: Keyspace<'a>,
+        reply: &'a mut Replies,
+        (control, successors): (&'a Control, &'a Successors),
+        server: &'a ServerState,
+        host: &'a dyn Host,
+    ) -> Self {
+        let (config, caller) = (&control.config, Caller::default());
+        Self {
+            db,
+            reply,
+            config,
+            control,
+            caller,
+            server,
+            host,
+            session: None,
+            request: None,
+            is_nested: false,
+            is_in_script: false,
+            script_micros: None,
+            conditions: Conditions::default(),
+            pump: &|| true,
+            successors,
+        }
+    }
+
+    #[inline]
+    pub fn become_caller(&mut self, caller: Caller) {
+        self.caller = caller;
+        self.reply.switch_to(caller.protocol);
+        self.db.act_for(&caller);
+    }
+
+    /// Runs a handler, and turns its failure into the reply. Returns the error's text.
+    #[inline(always)]
+    pub fn call(&mut self, row: &Row, args: Args) -> Result<Outcome, Box<[u8]>> {
+        let start = self.reply.position();
+        self.db.is_writing = row.flags.has(Flag::Write);
+        let result = (row.handler)(self, args);
+        if self.db.needs_plain_record() {
+            self.record_plainly(row, args.spare());
+        }
+        result.map_err(|error| self.fail(start, row, error))
+    }
+
+    /// Runs a command of a transaction or a script, whose arity has been checked. It never blocks.
+    pub fn call_nested(
+        &mut self,
+        row: &Row,
+        args: Args,
+        planned: Option<PlannedKey<'a>>,
+    ) -> Result<(), Box<[u8]>> {
+        let was_nested = std::mem::replace(&mut self.is_nested, true);
+        self.db.begin(planned);
+        let is_timed = !row.is_quick(args)
+            || self.conditions.times_all
+            || self.with_tally(|tally| tally.usage(row.number).wants_sample());
+        let (started, start) = (is_timed.then(|| self.host.mono_nanos()), self.reply.position());
+        let outcome = self.call(row, args);
+        let nanos = started.map(|started| self.host.mono_nanos() - started);
+        self.report(row, args, nanos);
+        if self.conditions.weighs_keys {
+            self.weigh_keys(row, args, nanos.unwrap_or(0), start);
+        }
+        // The enclosing command is not journalled itself.
+        self.db.begin(None);
+        self.is_nested = was_nested;
+        if let Some(session) = &self.session
+            && session.caller != self.caller
+        {
+            self.become_caller(session.caller);
+        }
+        let timed = nanos.map(|nanos| self.timed(row, args, nanos));
+        self.with_tally(|tally| {
+            let usage = tally.usage(row.number);
+            usage.calls += 1;
+            timed.inspect(|timed| usage.record(*timed));
+            _ = outcome.as_ref().inspect_err(|text| tally.count_failure(row.number, text));
+        });
+        match outcome? {
+            Outcome::Done => {}
+            Outcome::Blocked(_) if matches!(row.name, "blmove" | "brpoplpush") => self.reply.null(),
+            Outcome::Blocked(_) => self.reply.null_array(),
+        }
+        Ok(())
+    }
+
+    /// A shard's tally, or the router's if the command has no shard.
+    #[inline]
+    pub fn with_tally<T>(&mut self, count: impl FnOnce(&mut CommandTally) -> T) -> T {
+        match self.db.shards().first_mut() {
+            Some(shard) => count(&mut shard.command_tally),
+            None => {
+                count(&mut lock(&self.server.routers[self.caller.recipient.core.index()].commands))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn timed(&self, row: &Row, args: Args, nanos: u64) -> Timed {
+        Timed { nanos, is_quick: row.is_quick(args), is_tracked: self.config.latency_tracking }
+    }
+
+    #[inline(never)]
+    fn record_plainly(&mut self, row: &Row, args: Args) {
+        if matches!(row.route, Route::EachShard(_)) && self.db.effects.rank.part > 0 {
+            return;
+        }
+        // The table's name, since `rename-command` may differ wherever the journal is replayed.
+        self.db.journal_plainly(row.command_name, args.slice(1..));
+    }
+
+    #[cold]
+    pub fn fail(&mut self, start: usize, row: &Row, error: CmdError) -> Box<[u8]> {
+        let text: Box<[u8]> = error.text(&row.full_name).into();
+        self.reply.truncate(start);
+        self.reply.error(&text);
+        // The append-only file has no connection, and so no id. A script may expect an error.
+        if self.caller.is_trusted && self.caller.recipient.id != 0 && !self.is_in_script {
+            self.on_primary_failed(row, &text);
+        }
+        text
+    }
+
+    pub fn session(&mut self) -> Result<&mut Session, CmdError> {
+        self.session.as_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
+    }
+
+    /// Publishes a changed copy of control. The row must be `alone` and take all shards.
+    pub fn replace_control(&mut self, change: impl FnOnce(&mut Control)) {
+        let count = self.db.shard_map().count();
+        assert!(self.db.shards().len() == count, "control changes only under every shard");
+        let mut control = Control { version: self.control.version + 1, ..self.control.clone() };
+        change(&mut control);
+        let (control, successors) = self.successors.keep(control);
+        self.db.effects.journal_on |= control.keeps_journal() && !self.control.keeps_journal();
+        if control.config.replicaof.is_some() != self.config.replicaof.is_some() {
+            self.host.on_role_changed(&control.config);
+        }
+        (self.control, self.config, self.successors) = (control, &control.config, successors);
+        self.db.adopt(control);
+        self.server.control.publish(control.clone());
+    }
+
+    /// The reply to a `HELP` subcommand, from the rows of its siblings.
+    pub fn help(&mut self, command: &str) -> Result<Outcome, CmdError> {
+        let parent = super::rows().iter().find(|row| row.name == command);
+        let subcommands = parent.map_or(&[][..], |row| &row.subcommands);
+        self.reply.array(1 + 2 * subcommands.len());
+        let command = command.to_uppercase();
+        self.reply
+            .status(format!("{command} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
+        for row in subcommands {
+            self.reply.status(format!("{} {}", row.name.to_uppercase(), row.syntax).trim_end());
+            self.reply.status(format!("    {}", row.summary));
+        }
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,189 @@
+//! The state that all cores share, apart from the shards and the log.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use super::jobs::Chore;
+use super::names::Names;
+use super::row::peer_row;
+use super::{Ctx, Row};
+use crate::base::sync::{Gauge, Mutex, Ordering, lock};
+use crate::base::{Mailbox, MonoMillis};
+use crate::control::{Control, Published};
+use crate::engine::error::CmdError;
+use crate::engine::incidents::IncidentLog;
+use crate::engine::journal::{History, Journal, random_id};
+use crate::engine::keyspace::{CommandTally, KeyTally, SharedListeners};
+use crate::engine::memory_limit::MemoryLimit;
+use crate::engine::session::Clients;
+use crate::protocol::resp::Args;
+use crate::services::cluster::{Bus, Couriers};
+use crate::services::lifecycle::Shutdown;
+use crate::services::persistence::Persistence;
+use crate::services::replication::Link;
+use crate::services::scheduler::Keeper;
+use crate::services::scripting::{Busy, Scripts};
+use crate::services::telemetry::{HotKeys, SlowLog, Spikes};
+
+pub struct ServerState {
+    pub control: Published,
+    pub names: Names,
+    pub clients: Clients,
+    pub busy: Busy,
+    pub memory: MemoryLimit,
+    pub scripts: Scripts,
+    pub slow_log: Mutex<SlowLog>,
+    pub incidents: Mutex<IncidentLog>,
+    pub spikes: Spikes,
+    pub hot_keys: HotKeys,
+    pub listeners: SharedListeners,
+    /// One for each core.
+    pub routers: Box<[RouterTally]>,
+    pub run_id: String,
+    pub journal: Arc<Journal>,
+    pub persistence: Persistence,
+    pub link: Link,
+    /// In cluster mode.
+    pub bus: OnceLock<Arc<Bus>>,
+    pub couriers: Couriers,
+    pub keeper: Arc<Keeper>,
+    pub shutdown: Mutex<Option<Shutdown>>,
+    pub chores: Mailbox<Chore>,
+    /// Counts the events that a connection in `Session::awaited` may be waiting for.
+    pub progress: AtomicU64,
+    /// The commands under the names that the journal has for them.
+    pub recorded_names: Names,
+    pub peak_memory: AtomicUsize,
+}
+
+/// What one router counts.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct RouterTally {
+    /// Commands that ran on the router or were refused there.
+    pub commands: Mutex<CommandTally>,
+    /// Since the start. Only the router writes these, so a reset notes them in `traffic_at_reset`.
+    pub traffic: [Gauge; Traffic::COUNT],
+    traffic_at_reset: [Gauge; Traffic::COUNT],
+    /// Connections that `CLIENT PAUSE` holds back.
+    pub postponed: Gauge,
+    /// What its connections are charged against `maxmemory-clients`.
+    pub client_bytes: Gauge,
+    /// Connections whose reply waits for something other than a key.
+    pub awaiting: Gauge,
+    /// When its core's next tick is due, on the monotonic clock. Zero before the first.
+    pub tick_due_at: Gauge,
+    /// What its thread has used, as of the last second or so.
+    pub cpu_nanos: Gauge,
+    /// Per second, over the last second or so.
+    pub rates: [Gauge; Traffic::COUNT],
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Traffic {
+    Commands,
+    BytesIn,
+    BytesOut,
+    Reads,
+    Writes,
+    Rounds,
+    Connections,
+    RejectedConnections,
+    EvictedClients,
+    InputLimitClosures,
+    OutputLimitClosures,
+}
+
+impl Traffic {
+    pub const COUNT: usize = Self::OutputLimitClosures as usize + 1;
+}
+
+impl RouterTally {
+    #[inline]
+    pub fn count(&self, traffic: Traffic, more: usize) {
+        self.traffic[traffic as usize].add(more as u64);
+    }
+}
+
+impl ServerState {
+    pub fn new(control: Control, cores: usize, rng: &mut fastrand::Rng) -> Result<Self, String> {
+        let history = History::new(random_id(rng), control.config.repl_backlog_size);
+        let (journal, persistence) = (Arc::new(Journal::new(history)), Persistence::new(cores));
+        Ok(Self {
+            names: Names::new(&control.config.rename_command)?,
+            control: Published::new(control),
+            clients: Clients::default(),
+            busy: Busy::default(),
+            memory: MemoryLimit::new(cores, Arc::clone(&persistence.feed), Arc::clone(&journal)),
+            scripts: Scripts::new(cores),
+            slow_log: Mutex::default(),
+            incidents: Mutex::default(),
+            spikes: Spikes::default(),
+            hot_keys: HotKeys::new(cores),
+            listeners: SharedListeners::default(),
+            routers: (0..cores).map(|_| RouterTally::default()).collect(),
+            run_id: random_id(rng),
+            journal,
+            persistence,
+            link: Link::default(),
+            bus: OnceLock::new(),
+            couriers: Couriers::default(),
+            keeper: Arc::default(),
+            shutdown: Mutex::default(),
+            chores: Mailbox::default(),
+            progress: AtomicU64::new(0),
+            recorded_names: Names::new(&[])?,
+            peak_memory: AtomicUsize::new(0),
+        })
+    }
+
+    /// The row of a command from a file or a primary. Redis journals a renamed one by its new name.
+    pub fn resolve_recorded(&self, args: Args) -> Result<&'static Row, CmdError> {
+        match peer_row(args) {
+            Some(row) => Ok(row),
+            None => self.recorded_names.resolve(args).or_else(|_| self.names.resolve(args)),
+        }
+    }
+
+    /// Since when the core that is furthest behind has owed a tick. The time stays the same for as
+    /// long as that core is stuck.
+    pub fn stalled_since(&self, now: MonoMillis) -> Option<MonoMillis> {
+        let times = self.routers.iter().map(|router| router.tick_due_at.get());
+        times.filter(|time| (1..now.0).contains(time)).min().map(MonoMillis)
+    }
+
+    /// Over all cores, since the last reset.
+    pub fn total(&self, traffic: Traffic) -> u64 {
+        let index = traffic as usize;
+        let since_reset = |router: &RouterTally| {
+            router.traffic[index].get().saturating_sub(router.traffic_at_reset[index].get())
+        };
+        self.routers.iter().map(since_reset).sum()
+    }
+
+    /// Over all cores, per second.
+    pub fn rate(&self, traffic: Traffic) -> u64 {
+        self.routers.iter().map(|router| router.rates[traffic as usize].get()).sum()
+    }
+}
+
+impl Ctx<'_> {
+    /// What `CONFIG RESETSTAT` does. The row must take all shards.
+    pub fn reset_statistics(&mut self) {
+        for shard in self.db.shards() {
+            shard.command_tally = CommandTally::default();
+            shard.key_tally = KeyTally { changes: shard.key_tally.changes, ..KeyTally::default() };
+        }
+        for router in &self.server.routers {
+            *lock(&router.commands) = CommandTally::default();
+            let pairs = router.traffic_at_reset.iter().zip(&router.traffic);
+            pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
+        }
+        lock(&self.server.slow_log).totals = Default::default();
+        self.server.scripts.reset_statistics();
+        self.server.persistence.reset_statistics();
+        self.server.link.failures.reset();
+        self.server.journal.tail().history.counts = Default::default();
+        self.server.peak_memory.store(0, Ordering::Relaxed);
+    }
+}

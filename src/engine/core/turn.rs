@@ -1,0 +1,353 @@
+//! One core's turn: plan a round, append it, run steps, and answer what has finished.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::server::{Server, Untidy, Worker};
+use super::ticker::Ticker;
+use crate::base::fault::{Fault, injected};
+use crate::base::{MonoMillis, ShardId};
+use crate::control::config::AppendFsync;
+use crate::engine::context::{CHORE_CORE, Conditions, Job, Traffic};
+use crate::engine::host::Host;
+use crate::engine::memory_limit::Pressure;
+use crate::engine::order::{Seat, Shift};
+use crate::engine::plan::{Planner, Round};
+use crate::engine::router::Router;
+use crate::storage::heap;
+
+/// More would add latency and take cache, and nothing else.
+const ROUNDS_IN_FLIGHT: usize = 4;
+/// How many steps a core runs before it looks at its sockets again.
+const STEP_BUDGET: usize = 32;
+/// Under `appendfsync always`, how many turns' replies may wait so that they share one sync.
+const TURNS_PER_SYNC: u8 = 8;
+
+pub struct Core<E> {
+    pub router: Router,
+    id: ShardId,
+    /// Counted, so that it can be in use while a busy script borrows the rest of the core.
+    world: Rc<World<E>>,
+    pub seat: Seat,
+    ticker: Ticker,
+    #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
+    spare_rounds: Vec<Box<Round>>,
+    tidying: Tidying,
+    /// How many of its rounds in flight evict.
+    evicting: usize,
+    rng: fastrand::Rng,
+    /// A step of a snapshot is in flight.
+    is_walking: bool,
+    /// For how many turns it has held output that the append-only file must have first.
+    unflushed_turns: u8,
+    /// Since its last append, it has given the home cores their chance and then helped.
+    has_helped: bool,
+    pub step_budget: usize,
+}
+
+struct World<E> {
+    core: ShardId,
+    server: Arc<Server>,
+    environment: E,
+}
+
+impl<E> World<E> {
+    fn worker<'a>(&'a self, pump: &'a dyn Fn() -> bool) -> Worker<'a, E> {
+        Worker { core: self.core, server: &self.server, environment: &self.environment, pump }
+    }
+}
+
+/// Carries out the router's actions and tells it what has happened, without sleeping. It returns
+/// false once the server is stopping.
+pub type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Tidying {
+    Idle,
+    /// The tick found keys that are due, or it is time to review the heap.
+    Wanted,
+    InFlight,
+}
+
+impl<E: Host> Core<E> {
+    pub fn new(id: ShardId, server: Arc<Server>, environment: E) -> Self {
+        Self {
+            router: Router::new(id, Arc::clone(&server)),
+            id,
+            seat: Seat::new(id, &server.order),
+            ticker: Ticker::default(),
+            world: Rc::new(World { core: id, server, environment }),
+            spare_rounds: Vec::new(),
+            tidying: Tidying::Idle,
+            evicting: 0,
+            rng: fastrand::Rng::with_seed(id.index() as u64),
+            is_walking: false,
+            unflushed_turns: 0,
+            has_helped: true,
+            step_budget: STEP_BUDGET,
+        }
+    }
+
+    /// When the core next needs a turn although nothing has happened.
+    pub fn deadline(&self) -> MonoMillis {
+        let tick = self.ticker.next_tick();
+        self.router.next_timeout().map_or(tick, |timeout| timeout.min(tick))
+    }
+
+    /// At most one round is planned in a turn, so that its replies are sent before the next runs.
+    /// `exchange` is called only while a script keeps the core busy.
+    pub fn turn(&mut self, exchange: Exchange) {
+        self.keep_time();
+        let has_planned = self.plan();
+        self.run_steps(exchange);
+        // Home cores get one turn's time to run a round's steps before this one does it for them.
+        if !has_planned {
+            self.help(exchange);
+        }
+        self.finish_rounds();
+    }
+
+    /// Whether the core may wait for its sockets and its deadline. If so, call [`Self::rise`] after.
+    pub fn try_sleep(&mut self) -> bool {
+        if self.can_plan()
+            || self.router.wants_turn()
+            || !self.has_helped && self.seat.rounds_in_flight() > 0
+        {
+            return false;
+        }
+        let has_chores = || self.id == CHORE_CORE && self.world.server.state.chores.has_mail();
+        let mailbox = self.world.server.commit.mailbox(self.id);
+        self.seat.try_sleep(&self.world.server.order, || mailbox.has_mail() || has_chores())
+    }
+
+    pub fn rise(&mut self) {
+        self.seat.rise(&self.world.server.order);
+    }
+
+    pub fn keep_time(&mut self) {
+        let now = self.world.environment.mono_millis();
+        self.router.set_time(now);
+        if now < self.ticker.next_tick() {
+            return;
+        }
+        self.router.refresh_control();
+        self.router.trim_buffers();
+        let control = self.router.control();
+        let wall_time = self.world.environment.unix_millis();
+        self.world.server.expire_outside_log(self.id, wall_time);
+        if self.tidying == Tidying::Idle
+            && control.active_expiry
+            && !control.is_loading
+            && matches!(self.untidy(), Untidy::After(time) if time < wall_time)
+        {
+            self.tidying = Tidying::Wanted;
+        }
+        if self.ticker.tick(now, control.config.hz, self.id, &self.world.server.state) {
+            self.router.close_overdue();
+            // Each lane keeps room for the most that it ever had, which counts against `maxmemory`.
+            self.spare_rounds.clear();
+            let used = self.world.environment.thread_time().unwrap_or_default();
+            self.world.server.state.routers[self.id.index()].cpu_nanos.set(used.as_nanos() as u64);
+            if self.tidying == Tidying::Idle && heap::is_open() {
+                self.tidying = Tidying::Wanted;
+            }
+        }
+    }
+
+    /// Whether it appended a round.
+    pub fn plan(&mut self) -> bool {
+        // After the input was read, so that a command never runs under rules that ended before it
+        // was sent.
+        self.router.refresh_control();
+        self.router.resume_postponed();
+        self.router.review_memory();
+        if self.id == CHORE_CORE {
+            self.router.take_chores();
+        }
+        if !self.can_plan() {
+            return false;
+        }
+        let control = self.router.control();
+        let cores = self.world.server.shards.len();
+        let mut round =
+            self.spare_rounds.pop().unwrap_or_else(|| Round::new(control.clone(), cores).into());
+        if round.control.version != control.version {
+            round.control = Arc::clone(control);
+        }
+        let mut planner =
+            Planner::new(&mut round, &self.world.server.state, &self.world.environment);
+        if !planner.conditions().is_busy && !self.can_append() {
+            self.spare_rounds.push(round);
+            return false;
+        }
+        if self.wants_tidying(planner.conditions()) {
+            planner.add_tidying(self.id);
+            self.tidying = Tidying::InFlight;
+        }
+        if may_evict(planner.conditions())
+            && let Some(shard) = self.world.server.state.memory.choose_shard(&mut self.rng)
+        {
+            planner.add_eviction(shard);
+            self.evicting += 1;
+        }
+        if self.wants_walk() && !planner.conditions().is_busy {
+            planner.add_walking(self.id);
+            self.is_walking = true;
+        }
+        self.router.plan(&mut planner);
+        let shards = round.shards;
+        if shards.is_empty() {
+            self.answer(round);
+            return false;
+        }
+        self.world.server.state.routers[self.id.index()].count(Traffic::Rounds, 1);
+        let config = &round.control.config;
+        let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
+        round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
+        let worker = self.world.worker(&|| true);
+        self.seat.append(&self.world.server.order, round, shards, &worker);
+        self.has_helped = false;
+        true
+    }
+
+    pub fn run_steps(&mut self, exchange: Exchange) {
+        if !injected(Fault::FullLogStopsCore) || self.seat.can_append(&self.world.server.order) {
+            let shift = self.seat.duties();
+            self.work(shift, exchange);
+        }
+    }
+
+    pub fn help(&mut self, exchange: Exchange) {
+        self.has_helped = true;
+        if self.seat.rounds_in_flight() > 0 && !injected(Fault::FullLogStopsCore) {
+            self.work(self.seat.favours(), exchange);
+        }
+    }
+
+    fn work(&mut self, shift: Shift, exchange: Exchange) {
+        let (world, budget) = (Rc::clone(&self.world), self.step_budget);
+        let lent = RefCell::new((self, exchange));
+        let pump = || {
+            let (core, exchange) = &mut *lent.borrow_mut();
+            core.pump(exchange)
+        };
+        shift.run(&world.server.order, &world.worker(&pump), budget);
+    }
+
+    /// A turn without steps, in the middle of a busy script.
+    #[cold]
+    fn pump(&mut self, exchange: Exchange) -> bool {
+        let (server, worker) = (&self.world.server, self.world.worker(&|| true));
+        // Their rounds may be stuck behind this script, and they must withdraw them.
+        ShardId::all(server.shards.len()).for_each(|core| server.order.alert(core, &worker));
+        self.keep_time();
+        self.plan();
+        self.finish_rounds();
+        exchange(&mut self.router)
+    }
+
+    pub fn finish_rounds(&mut self) {
+        let server = &self.world.server;
+        if server.state.busy.is_set() {
+            let (worker, refusal) = (self.world.worker(&|| true), server.state.busy.refusal());
+            let refuse = |round: &Round, shard| round.refuse(shard, &refusal);
+            self.seat.withdraw(&server.order, &worker, Round::can_refuse, refuse);
+        }
+        // Taken first: a notice comes from a committed round, so that round and all before it
+        // can be collected by now, and their replies go out ahead of the notice.
+        let notices = self.world.server.commit.mailbox(self.id).take();
+        let mut has_output = !notices.is_empty() || self.unflushed_turns > 0;
+        while let Some(round) = self.seat.collect(&self.world.server.order) {
+            self.answer(round);
+            has_output = true;
+        }
+        self.router.age_exemptions();
+        notices.into_iter().for_each(|letter| self.router.on_letter(letter));
+        if self.router.tend() || has_output {
+            self.flush();
+        }
+        if self.unflushed_turns == 0 {
+            self.router.tend_primary();
+        }
+    }
+
+    /// Nothing leaves before the append-only file has all that it could reflect.
+    #[inline]
+    fn flush(&mut self) {
+        let World { server, environment, .. } = &*self.world;
+        let control = self.router.control();
+        if !server.state.journal.needs_flush() {
+            self.unflushed_turns = 0;
+        } else if control.config.appendfsync == AppendFsync::Always
+            && self.unflushed_turns < TURNS_PER_SYNC
+            && self.router.has_requests()
+        {
+            self.unflushed_turns += 1;
+        } else {
+            Job { server: &server.state, host: environment }.flush_aof(control);
+            self.unflushed_turns = 0;
+        }
+        self.router.holds_output = self.unflushed_turns > 0;
+    }
+
+    fn answer(&mut self, mut round: Box<Round>) {
+        if round.lanes[self.id.index()].tidies {
+            self.tidying = Tidying::Idle;
+        }
+        self.evicting -= usize::from(round.evicting.is_some());
+        self.is_walking &= !round.lanes[self.id.index()].walks;
+        self.router.answer(&mut round);
+        round.clear();
+        self.spare_rounds.push(round);
+    }
+
+    /// Behind a busy script, commands are refused without a place in the log.
+    fn can_plan(&self) -> bool {
+        let World { server, environment, .. } = &*self.world;
+        let conditions = || Conditions::now(self.router.control(), &server.state, environment);
+        let has_work = if server.state.busy.is_set() {
+            self.router.has_requests()
+        } else {
+            let is_untidy = self.tidying == Tidying::Wanted || self.untidy() == Untidy::Now;
+            let pressure = || server.state.memory.pressure(self.router.control(), environment);
+            let is_over_limit = || self.evicting == 0 && pressure() == Pressure::Relievable;
+            (self.router.has_requests()
+                || self.router.has_errands()
+                || self.wants_walk()
+                || is_untidy && self.wants_tidying(conditions())
+                || is_over_limit() && may_evict(conditions()))
+                && self.can_append()
+        };
+        has_work && !self.router.control().stopping
+    }
+
+    fn can_append(&self) -> bool {
+        self.seat.rounds_in_flight() < ROUNDS_IN_FLIGHT
+            && self.seat.can_append(&self.world.server.order)
+    }
+
+    fn wants_tidying(&self, conditions: Conditions) -> bool {
+        match self.tidying {
+            _ if conditions.is_busy || conditions.pause.is_some() => false,
+            Tidying::Idle => self.untidy() == Untidy::Now,
+            Tidying::Wanted => true,
+            Tidying::InFlight => false,
+        }
+    }
+
+    #[inline]
+    fn wants_walk(&self) -> bool {
+        !self.is_walking && self.world.server.state.persistence.feed.wants_step_of(self.id)
+    }
+
+    fn untidy(&self) -> Untidy {
+        self.world.server.shards[self.id.index()].untidy()
+    }
+}
+
+/// A pause promises that the data stays as it is.
+fn may_evict(conditions: Conditions) -> bool {
+    let is_paused = conditions.pause.is_some() && !injected(Fault::EvictsInPause);
+    conditions.needs_eviction && !conditions.is_busy && !is_paused
+}

@@ -1,0 +1,94 @@
+//! Connections whose reply waits for a job, for replicas or for the disk.
+
+use super::connection::Phase;
+use super::{Router, occupant};
+use crate::base::MonoMillis;
+use crate::base::sync::{Ordering, fence};
+use crate::engine::session::Awaited;
+use crate::protocol::resp::{Piece, Replies};
+
+#[derive(Default)]
+pub struct Awaiting {
+    slots: Vec<usize>,
+    /// The server's count of progress when they were last looked at, unless they must be anyway.
+    seen_progress: Option<u64>,
+    pub deadline: Option<MonoMillis>,
+}
+
+impl Router {
+    /// For a connection whose last command has left something in `Session::awaited`.
+    #[cold]
+    pub fn begin_awaiting(&mut self, slot: usize) {
+        occupant(&mut self.connections, slot).phase = Phase::Blocked;
+        self.awaiting.slots.push(slot);
+        self.awaiting.seen_progress = None;
+        self.tally().awaiting.set(self.awaiting.slots.len() as u64);
+        // See `Job::announce_progress`.
+        fence(Ordering::SeqCst);
+    }
+
+    /// Has the next turn look at them, since one has hung up or been sent its mail.
+    #[inline]
+    pub fn review_awaiting(&mut self) {
+        self.awaiting.seen_progress = None;
+    }
+
+    #[inline]
+    pub fn answer_awaiting(&mut self) {
+        if self.awaiting.slots.is_empty() {
+            return;
+        }
+        let progress = Some(self.server.state.progress.load(Ordering::Acquire));
+        let is_due = self.awaiting.deadline.is_some_and(|deadline| deadline <= self.now);
+        if std::mem::replace(&mut self.awaiting.seen_progress, progress) == progress && !is_due {
+            return;
+        }
+        self.refresh_control();
+        let mut slots = std::mem::take(&mut self.awaiting.slots);
+        slots.retain(|slot| !self.try_answer(*slot));
+        let awaited = |slot: &usize| self.connections[*slot].as_ref()?.session.awaited.as_ref();
+        self.awaiting.deadline =
+            slots.iter().filter_map(awaited).filter_map(Awaited::deadline).min();
+        self.tally().awaiting.set(slots.len() as u64);
+        self.awaiting.slots = slots;
+    }
+
+    /// `CLIENT UNBLOCK`, for a connection that may be in `WAIT`.
+    pub fn interrupt_awaiting(&mut self, slot: usize, with_error: bool) {
+        let awaited = &mut occupant(&mut self.connections, slot).session.awaited;
+        awaited.iter_mut().for_each(|awaited| awaited.interrupt(with_error));
+        self.review_awaiting();
+    }
+
+    fn try_answer(&mut self, slot: usize) -> bool {
+        let connection = occupant(&mut self.connections, slot);
+        let Some(awaited) = &connection.session.awaited else { return true };
+        let has_gone =
+            connection.dropped || connection.input_ended && matches!(awaited, Awaited::Copies(_));
+        let is_over = awaited.deadline().is_some_and(|deadline| deadline <= self.now);
+        let mut reply = Replies::default();
+        reply.switch_to(connection.session.caller.protocol);
+        if has_gone {
+            connection.session.closing = true;
+        } else if connection.awaited_mail > 0
+            || !awaited.try_reply(&self.server.state, &self.control, is_over, &mut reply)
+        {
+            return false;
+        } else if !connection.last_reply_muted {
+            connection.outbox.push(Piece::Copied(&reply.wire()), &mut self.pool);
+        }
+        // A job may have written for it, as that of `MIGRATE` does, and `WAIT` must cover that.
+        if let Some(Awaited::Job(_)) = connection.session.awaited.take() {
+            connection.session.written = self.server.state.journal.tail().offsets();
+        }
+        connection.publish_session();
+        connection.card.active_at.set(self.now.0);
+        connection.phase = Phase::Idle;
+        if connection.unread() > 0 && !has_gone {
+            connection.phase = Phase::Ready;
+            self.ready.push_back(slot);
+        }
+        self.flag(slot);
+        true
+    }
+}

@@ -1,0 +1,95 @@
+//! `maxmemory-clients`: one budget for what all connections hold, kept by closing the largest.
+
+use std::cmp::Reverse;
+
+use super::{Router, occupant};
+use crate::base::sync::Ordering::Relaxed;
+use crate::base::sync::lock;
+use crate::engine::context::Traffic;
+
+impl Router {
+    /// Notes what a connection holds now, and evicts clients if that makes too much.
+    #[inline]
+    pub fn charge(&mut self, slot: usize) {
+        if let Some(limit) = self.control.config.client_memory_limit() {
+            self.charge_within(slot, limit);
+        }
+    }
+
+    #[inline(never)]
+    fn charge_within(&mut self, slot: usize, limit: usize) {
+        let connection = occupant(&mut self.connections, slot);
+        let now = connection.memory_usage() as u64;
+        let before = connection.card.charge.get();
+        if now == before {
+            return;
+        }
+        connection.card.charge.set(now);
+        self.tally().client_bytes.add(now.wrapping_sub(before));
+        let routers = self.server.state.routers.iter();
+        if now > before && routers.map(|one| one.client_bytes.get()).sum::<u64>() > limit as u64 {
+            self.evict_clients(limit as u64);
+        }
+    }
+
+    /// For a connection that is closing.
+    pub fn discharge(&mut self, slot: usize) {
+        let charge = occupant(&mut self.connections, slot).card.charge.get();
+        self.tally().client_bytes.add(charge.wrapping_neg());
+    }
+
+    /// Marks the largest connections of any router, until the rest fit.
+    #[cold]
+    fn evict_clients(&mut self, limit: u64) {
+        let clients = &self.server.state.clients;
+        let staying = clients.all().into_iter().filter(|card| !card.evicted.load(Relaxed));
+        let mut cards: Vec<_> = staying.map(|card| (card.charge.get(), card)).collect();
+        let mut total: u64 = cards.iter().map(|(charge, _)| charge).sum();
+        cards.sort_unstable_by_key(|(charge, _)| Reverse(*charge));
+        for (charge, card) in cards {
+            if total <= limit {
+                break;
+            } else if lock(&card.session).is_evictable() {
+                total -= charge;
+                card.evicted.store(true, Relaxed);
+                clients.note_eviction();
+            }
+        }
+        self.close_evicted();
+    }
+
+    /// Closes its own connections that any router has marked, and heeds a new limit.
+    #[inline]
+    pub fn review_clients(&mut self) {
+        if self.evictions_seen != self.server.state.clients.evictions() {
+            self.close_evicted();
+        }
+        let limit = self.control.config.client_memory_limit();
+        if std::mem::replace(&mut self.client_memory_limit, limit) != limit {
+            self.charge_all();
+        }
+    }
+
+    #[cold]
+    fn charge_all(&mut self) {
+        let Some(limit) = self.client_memory_limit else { return };
+        // Nobody is evicted until all are counted.
+        for slot in 0..self.connections.len() {
+            if self.connections[slot].is_some() {
+                self.charge_within(slot, usize::MAX);
+            }
+        }
+        self.evict_clients(limit as u64);
+    }
+
+    #[cold]
+    fn close_evicted(&mut self) {
+        self.evictions_seen = self.server.state.clients.evictions();
+        for slot in 0..self.connections.len() {
+            if self.connections[slot].as_ref().is_some_and(|one| one.card.evicted.load(Relaxed)) {
+                let offence = "held the most when clients passed maxmemory-clients";
+                self.expel(slot, Some(Traffic::EvictedClients), offence);
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! One client connection, as its router sees it.
+
+use std::sync::Arc;
+
+use super::buffers::{Outbox, Pool};
+use super::errands::Blockage;
+use super::intake::Intake;
+use crate::base::sync::lock;
+use crate::base::{Millis, MonoMillis};
+use crate::control::config::OutputLimit;
+use crate::control::{Config, Control};
+use crate::engine::keyspace::SharedListeners;
+use crate::engine::plan::{Ending, Input, STRANGER_LIMIT};
+use crate::engine::session::{Card, Role, Session};
+use crate::protocol::resp::Protocol;
+
+/// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
+/// than it is served meets TCP's flow control and not the query buffer limit.
+const BACKLOG_LIMIT: usize = 1 << 20;
+/// Redis does not count what fits in a connection's first buffer, so a tiny limit spares small replies.
+const LEAST_OUTPUT_LIMIT: usize = 16 * 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// It has no whole request.
+    Idle,
+    /// It is in the queue for the next round.
+    Ready,
+    /// Its input is away in a round, and `input` has only what has arrived since.
+    InFlight,
+    /// Its last command waits, for a key or otherwise. It is still read, so that a disconnect is noticed.
+    Blocked,
+}
+
+pub struct Connection {
+    pub phase: Phase,
+    /// How its share of its last round ended.
+    pub ending: Ending,
+    /// The client has shut its side. What it sent before that is still answered.
+    pub input_ended: bool,
+    /// It closes as soon as it is out of its round, and its replies are dropped.
+    pub dropped: bool,
+    pub paused: bool,
+    /// Its replies are held until the keys that it flushed are freed.
+    pub awaits_freeing: bool,
+    /// The server has ended some of its subscriptions, and its session does not show that yet.
+    pub must_recount: bool,
+    /// `CLIENT REPLY` had its last command's reply off, which matters if that is yet to come.
+    pub last_reply_muted: bool,
+    /// It is in the queue of connections that may need an action.
+    pub flagged: bool,
+    /// The length of the chunk that is being sent, or zero.
+    pub sending: usize,
+    /// How many of its replies are still in the mail.
+    pub awaited_mail: usize,
+    /// For a replica, how many bytes wait for it beyond its outbox.
+    pub lag: usize,
+    pub takes_snapshot: bool,
+    /// The protocol as of the last reply in its outbox, which its session may be ahead of.
+    pub wire_protocol: Protocol,
+    pub input: Input,
+    pub intake: Intake,
+    pub outbox: Outbox,
+    pub session: Session,
+    pub card: Arc<Card>,
+    pub blockage: Option<Blockage>,
+    over_soft_limit_since: Option<MonoMillis>,
+}
+
+impl Connection {
+    pub fn new(card: Arc<Card>, session: Session) -> Self {
+        Self {
+            phase: Phase::Idle,
+            ending: Ending::Exhausted,
+            input_ended: false,
+            dropped: false,
+            paused: false,
+            awaits_freeing: false,
+            must_recount: false,
+            last_reply_muted: false,
+            flagged: false,
+            sending: 0,
+            awaited_mail: 0,
+            lag: 0,
+            takes_snapshot: false,
+            wire_protocol: Protocol::Resp2,
+            input: Input::default(),
+            intake: Intake::default(),
+            outbox: Outbox::default(),
+            session,
+            card,
+            blockage: None,
+            over_soft_limit_since: None,
+        }
+    }
+
+    pub fn slot(&self) -> usize {
+        self.session.caller.recipient.slot as usize
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.phase == Phase::Idle
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.phase == Phase::InFlight
+    }
+
+    /// Whether it is the link to a server that is no longer this one's primary.
+    #[inline]
+    pub fn is_outdated(&self, control: &Control) -> bool {
+        matches!(self.session.role, Role::Primary(generation) if generation != control.link_generation)
+    }
+
+    /// Catches up with the subscriptions that the server has ended.
+    #[inline]
+    pub fn recount_subscriptions(&mut self, listeners: &SharedListeners) {
+        if std::mem::take(&mut self.must_recount) {
+            self.session.recount(&listeners.read().subscriptions);
+            self.publish_session();
+        }
+    }
+
+    /// Shows other cores its session as it is now.
+    pub fn publish_session(&self) {
+        lock(&self.card.session).clone_from(&self.session);
+    }
+
+    #[inline]
+    pub fn unread(&self) -> usize {
+        self.input.bytes.len() - self.input.start
+    }
+
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.outbox.len() + self.sending
+    }
+
+    /// What it counts for against `maxmemory-clients`.
+    pub fn memory_usage(&self) -> usize {
+        let own = size_of::<Self>() + size_of::<Card>() + self.session.memory_usage();
+        if self.dropped { 0 } else { own + self.unread() + self.unsent() }
+    }
+
+    /// Takes its input back from a round, and says whether more arrived meanwhile.
+    #[inline]
+    pub fn take_back(&mut self, mut input: Input, pool: &mut Pool, control: &Control) -> bool {
+        let has_news = self.unread() > 0;
+        input.unshare();
+        if input.start == input.bytes.len() {
+            pool.recycle(input.bytes);
+            return has_news;
+        }
+        // Moving the rest to the front is paid for by the bytes before it, or happens once.
+        if self.ending == Ending::Exhausted || input.start >= input.bytes.len() / 2 {
+            input.bytes.drain(..std::mem::take(&mut input.start));
+            input.bytes.shrink_to(match self.session.is_authenticated(control) {
+                true => BACKLOG_LIMIT.max(4 * input.bytes.len()),
+                false => STRANGER_LIMIT,
+            });
+        }
+        input.bytes.extend_from_slice(&self.input.bytes);
+        pool.recycle(std::mem::replace(&mut self.input, input).bytes);
+        has_news
+    }
+
+    #[inline]
+    pub fn should_pause(&self, control: &Control) -> bool {
+        match self.phase {
+            _ if self.input_ended => self.paused,
+            Phase::InFlight | Phase::Ready
+                if self.unread() > STRANGER_LIMIT && !self.session.is_authenticated(control) =>
+            {
+                true
+            }
+            Phase::InFlight => self.paused || self.unread() > BACKLOG_LIMIT,
+            Phase::Ready => self.ending != Ending::Exhausted && self.unread() > BACKLOG_LIMIT,
+            Phase::Idle | Phase::Blocked => false,
+        }
+    }
+
+    /// Whether it closes once its replies are sent.
+    #[inline]
+    pub fn is_finishing(&self) -> bool {
+        self.phase == Phase::Idle
+            && self.awaited_mail == 0
+            && (self.session.closing || self.input_ended)
+    }
+
+    #[inline]
+    pub fn output_limit(&self, config: &Config) -> OutputLimit {
+        let limits = &config.client_output_buffer_limit;
+        let limit = match self.session.role {
+            Role::Client if self.session.is_subscribed() => limits.pubsub,
+            Role::Client | Role::Primary(_) => limits.normal,
+            // A replica that resumes may be behind by the whole backlog.
+            Role::Replica if limits.replica.hard > 0 => OutputLimit {
+                hard: limits.replica.hard.max(config.repl_backlog_size as usize),
+                ..limits.replica
+            },
+            Role::Replica => limits.replica,
+        };
+        let raised = |bytes: usize| if bytes == 0 { 0 } else { bytes.max(LEAST_OUTPUT_LIMIT) };
+        OutputLimit { hard: raised(limit.hard), soft: raised(limit.soft), ..limit }
+    }
+
+    #[inline]
+    pub fn is_over_output_limit(&mut self, config: &Config, now: MonoMillis) -> bool {
+        let limit = self.output_limit(config);
+        let reaches = |limit: usize| limit > 0 && self.unsent() + self.lag >= limit;
+        let (over_hard, over_soft) = (reaches(limit.hard), reaches(limit.soft));
+        self.over_soft_limit_since = over_soft.then(|| self.over_soft_limit_since.unwrap_or(now));
+        let patience = Millis::from_seconds(limit.soft_seconds.into());
+        over_hard || self.over_soft_limit_since.is_some_and(|since| now - since > patience)
+    }
+
+    pub fn has_timed_out(&self, config: &Config, now: MonoMillis) -> bool {
+        let idle = now - MonoMillis(self.card.active_at.get());
+        config.timeout > 0
+            && self.phase == Phase::Idle
+            && !self.session.is_subscribed()
+            && !self.session.is_monitor
+            && self.session.role == Role::Client
+            && idle > Millis::from_seconds(config.timeout.into())
+    }
+}

@@ -1,0 +1,127 @@
+//! The steps that a router asks for by itself: for its blocked connections, whose timeouts it keeps,
+//! for those that have closed, and for jobs.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::connection::{Connection, Phase};
+use crate::base::sync::{Ordering, lock};
+use crate::base::{Millis, MonoMillis};
+use crate::engine::context::{Chore, Errand};
+use crate::engine::keyspace::{Recipient, Waiter};
+use crate::engine::plan::{Planner, Round, Task};
+
+/// How many errands one round takes.
+const ERRANDS_PER_ROUND: usize = 256;
+
+const POLL_INTERVAL: Millis = Millis(100);
+
+/// What a blocked connection waits for, and until when.
+pub struct Blockage {
+    pub waiter: Arc<Waiter>,
+    times_out_at: Option<MonoMillis>,
+    /// Its timeout, or its next poll if that is sooner.
+    deadline: Option<MonoMillis>,
+}
+
+#[derive(Default)]
+pub struct Errands {
+    /// Each with its connection's slot.
+    deadlines: BTreeSet<(MonoMillis, usize)>,
+    for_waiters: VecDeque<(Arc<Waiter>, Errand)>,
+    /// Closed connections that the shards would still send pushes to.
+    pub departures: Vec<Recipient>,
+    pub chores: VecDeque<Chore>,
+}
+
+impl Errands {
+    #[inline]
+    pub fn has_any(&self) -> bool {
+        !self.for_waiters.is_empty() || !self.departures.is_empty() || !self.chores.is_empty()
+    }
+
+    #[inline]
+    pub fn next_deadline(&self) -> Option<MonoMillis> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub fn block(&mut self, connection: &mut Connection, waiter: Arc<Waiter>, now: MonoMillis) {
+        // `now` is rounded down, and a timeout must never be early.
+        let times_out_at = waiter.timeout.map(|timeout| now + timeout + Millis(1));
+        connection.blockage = Some(Blockage { waiter, times_out_at, deadline: None });
+        connection.phase = Phase::Blocked;
+        self.set_deadline(connection, now);
+    }
+
+    fn set_deadline(&mut self, connection: &mut Connection, now: MonoMillis) {
+        let slot = connection.slot();
+        let Some(blockage) = &mut connection.blockage else { return };
+        let next_poll = blockage.waiter.polls.then_some(now + POLL_INTERVAL);
+        blockage.deadline = blockage.times_out_at.into_iter().chain(next_poll).min();
+        self.deadlines.extend(blockage.deadline.map(|deadline| (deadline, slot)));
+    }
+
+    /// For a connection that [`Self::pop_overdue`] has given. It stays blocked until its step has run.
+    pub fn on_overdue(&mut self, connection: &mut Connection, now: MonoMillis) {
+        let times_out_at = connection.blockage.as_ref().and_then(|blockage| blockage.times_out_at);
+        if times_out_at.is_some_and(|time| time <= now) {
+            return self.ask(connection, Errand::TimeOut);
+        }
+        self.ask(connection, Errand::Retry);
+        self.set_deadline(connection, now);
+    }
+
+    pub fn unblock(&mut self, connection: &mut Connection) -> Option<Arc<Waiter>> {
+        let Blockage { waiter, deadline, .. } = connection.blockage.take()?;
+        deadline.inspect(|deadline| _ = self.deadlines.remove(&(*deadline, connection.slot())));
+        connection.phase = Phase::Idle;
+        Some(waiter)
+    }
+
+    /// Gives up the wait of a connection whose client has gone, and whatever it sent after.
+    pub fn abandon(&mut self, connection: &mut Connection) {
+        if let Some(waiter) = self.unblock(connection) {
+            waiter.abandoned.store(true, Ordering::Relaxed);
+            self.for_waiters.push_back((waiter, Errand::Forget));
+            connection.session.closing = true;
+        }
+    }
+
+    pub fn ask(&mut self, connection: &Connection, errand: Errand) {
+        let waiter = connection.blockage.as_ref().map(|blockage| Arc::clone(&blockage.waiter));
+        self.for_waiters.extend(waiter.map(|waiter| (waiter, errand)));
+    }
+
+    /// The slot of a connection whose deadline has come.
+    #[inline]
+    pub fn pop_overdue(&mut self, now: MonoMillis) -> Option<usize> {
+        self.next_deadline().filter(|deadline| *deadline <= now)?;
+        self.deadlines.pop_first().map(|(_, slot)| slot)
+    }
+
+    #[inline]
+    pub fn plan(&mut self, planner: &mut Planner) {
+        for (waiter, errand) in
+            self.for_waiters.drain(..self.for_waiters.len().min(ERRANDS_PER_ROUND))
+        {
+            planner.add_errand(waiter, errand);
+        }
+        let taken =
+            self.departures.drain(self.departures.len().saturating_sub(ERRANDS_PER_ROUND)..);
+        taken.for_each(|client| planner.add_departure(client));
+    }
+
+    /// Takes back the errands of a stale round.
+    pub fn rewind(&mut self, round: &mut Round) {
+        for tail in round.tails.drain(..).rev() {
+            match tail.task {
+                Task::Commands(_) => {}
+                Task::Errand(waiter, errand, _) => self.for_waiters.push_front((waiter, errand)),
+                Task::Chore(chore) => {
+                    lock(&chore).take().into_iter().for_each(|it| self.chores.push_front(it))
+                }
+                Task::Departure(client) => self.departures.push(client),
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Holding back the reply to a synchronous flush until its keys are freed.
+
+use super::Router;
+
+impl Router {
+    /// Lets the replies of the connections that flushed go, once no shard has such keys left.
+    #[inline]
+    pub fn release_flushers(&mut self) {
+        if self.flushers.is_empty() || self.server.state.memory.is_flushing() {
+            return;
+        }
+        for slot in std::mem::take(&mut self.flushers) {
+            if let Some(connection) = &mut self.connections[slot] {
+                connection.awaits_freeing = false;
+                self.flag(slot);
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Bytes on their way in.
+//!
+//! Most arrive in a buffer of the driver's, and are copied. A connection that sends long words is
+//! read *directly* instead, into a buffer that fits one request, and `SET` then keeps that buffer.
+
+use super::connection::{Connection, Phase};
+use super::{Router, occupant};
+use crate::base::fault::{Fault, injected};
+use crate::engine::context::Traffic;
+use crate::engine::plan::REQUEST_LIMIT;
+use crate::engine::session::Role;
+use crate::protocol::resp::end_of_long_word;
+
+/// How much is read of a request before it is known whether it has a long word.
+const GLIMPSE: usize = 2048;
+/// Room after a long word, for the options that may follow it.
+const SLACK: usize = 128;
+/// A connection that has sent this many reads without a long word is no longer read directly.
+const PATIENCE: u8 = 64;
+const ORDINARY_READ: usize = 64 * 1024;
+/// The most that one read takes, so that one client cannot keep the core in the kernel for long.
+const LONGEST_READ: usize = 2 << 20;
+
+#[derive(Default)]
+pub struct Intake {
+    /// Its next request is not whole before its input has this length.
+    awaited_len: usize,
+    /// The longest input that it has awaited and then sent.
+    longest: usize,
+    /// How many more reads without a long word are direct.
+    patience: u8,
+    /// What the driver has been told.
+    pub is_direct: bool,
+}
+
+impl Intake {
+    #[inline]
+    pub fn wants_direct(&self) -> bool {
+        self.patience > 0
+    }
+}
+
+impl Router {
+    #[inline]
+    pub fn on_received(&mut self, slot: usize, bytes: &[u8]) {
+        let input = &mut occupant(&mut self.connections, slot).input.bytes;
+        self.pool.supply(input);
+        input.extend_from_slice(bytes);
+        self.on_appended(slot, bytes.len());
+    }
+
+    /// Where a direct read puts its bytes, and how many it may add. There is capacity for them.
+    pub fn room(&mut self, slot: usize) -> (&mut Vec<u8>, usize) {
+        let Connection { input, intake, .. } = occupant(&mut self.connections, slot);
+        let (bytes, len) = (&mut input.bytes, intake.awaited_len);
+        self.pool.supply(bytes);
+        if bytes.len() < len {
+            bytes.reserve(1);
+            let room = bytes.capacity().min(len + SLACK) - bytes.len();
+            return (bytes, room.min(LONGEST_READ));
+        }
+        let room = if bytes.len() < GLIMPSE { GLIMPSE } else { ORDINARY_READ };
+        bytes.reserve(room);
+        (bytes, room)
+    }
+
+    /// The last `len` bytes of a connection's input are new. Says whether they end in the middle
+    /// of a long word.
+    #[inline(always)]
+    pub fn on_appended(&mut self, slot: usize, len: usize) -> bool {
+        let tally = &self.server.state.routers[self.id.index()];
+        tally.count(Traffic::Reads, 1);
+        tally.count(Traffic::BytesIn, len);
+        let connection = occupant(&mut self.connections, slot);
+        if connection.dropped || connection.session.closing && connection.phase != Phase::InFlight {
+            connection.input.bytes.truncate(connection.input.bytes.len() - len);
+            connection.intake.awaited_len = 0;
+            return false;
+        }
+        connection.card.bytes_in.add(len as u64);
+        let may_be_long = connection.input.bytes.len() >= GLIMPSE || connection.intake.is_direct;
+        if may_be_long && self.awaits_long_word(slot) {
+            self.charge(slot);
+            return true;
+        }
+        let connection = occupant(&mut self.connections, slot);
+        if connection.phase == Phase::Idle
+            || connection.phase == Phase::InFlight && injected(Fault::TwoInFlight)
+        {
+            connection.phase = Phase::Ready;
+            self.ready.push_back(slot);
+        } else if connection.should_pause(&self.control) {
+            self.flag(slot);
+        } else if connection.phase == Phase::Blocked {
+            connection.card.input_len.set(connection.unread() as u64);
+            if connection.unread()
+                > self.control.config.client_query_buffer_limit.min(REQUEST_LIMIT)
+            {
+                self.expel_for_input(slot);
+            }
+        }
+        self.charge(slot);
+        false
+    }
+
+    /// If so, it makes room for more of the word, and there is nothing to plan yet.
+    #[inline(never)]
+    fn awaits_long_word(&mut self, slot: usize) -> bool {
+        let (connection, config) = (occupant(&mut self.connections, slot), &self.control.config);
+        let Connection { input, intake, session, card, phase, .. } = connection;
+        if input.bytes.len() >= intake.awaited_len {
+            intake.longest = intake.longest.max(intake.awaited_len);
+            // Whatever may be over a limit is left for the planner to refuse.
+            let limit = config.client_query_buffer_limit.min(config.proto_max_bulk_len);
+            let is_open = *phase == Phase::Idle
+                && session.transaction.is_none()
+                && session.is_authenticated(&self.control);
+            let end = is_open.then(|| end_of_long_word(&input.bytes, input.start)).flatten();
+            intake.awaited_len = end.filter(|end| *end <= limit).unwrap_or(0);
+        }
+        let (len, awaits) = (input.bytes.len(), intake.awaited_len > 0);
+        if awaits {
+            // A declared length alone allocates nothing.
+            let wanted = intake.awaited_len.min(intake.longest.max(4 * len)) + SLACK;
+            if input.bytes.capacity() < wanted.min(len + GLIMPSE)
+                || wanted > intake.awaited_len && input.bytes.capacity() != wanted
+            {
+                let mut fitting = Vec::with_capacity(wanted);
+                fitting.extend_from_slice(&input.bytes);
+                self.pool.recycle(std::mem::replace(&mut input.bytes, fitting));
+            }
+            card.input_len.set((len - input.start) as u64);
+            card.active_at.set(self.now.0);
+        }
+        let may_be_direct = awaits && !card.peer.uses_tls && session.role != Role::Replica;
+        intake.patience = if may_be_direct { PATIENCE } else { intake.patience.saturating_sub(1) };
+        if intake.wants_direct() != intake.is_direct {
+            self.flag(slot);
+        }
+        awaits
+    }
+}

@@ -1,0 +1,394 @@
+//! The part of a core that owns connections. This file has their sockets' side: what arrives, what
+//! is sent, and when they close.
+
+mod assembly;
+mod awaiting;
+mod buffers;
+mod certificates;
+mod client_memory;
+mod connection;
+mod errands;
+mod flushes;
+mod intake;
+mod mail;
+mod replication;
+mod rounds;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use self::assembly::Assembler;
+use self::awaiting::Awaiting;
+pub use self::buffers::Chunk;
+use self::buffers::{Outbox, Pool};
+use self::connection::{Connection, Phase};
+use self::errands::Errands;
+use self::replication::Links;
+use crate::base::sync::lock;
+use crate::base::{Millis, MonoMillis, ShardId};
+use crate::control::Control;
+use crate::engine::context::{RouterTally, Traffic};
+use crate::engine::core::Server;
+use crate::engine::keyspace::Recipient;
+use crate::engine::plan::STRANGER_LIMIT;
+use crate::engine::session::{Card, Peer, Role, Session};
+use crate::storage::heap::Exemption;
+
+const POSTPONED_INTERVAL: Millis = Millis(2);
+const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
+const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
+    enabled and no password is set for the default user. Only loopback and the Unix socket may \
+    connect. Set requirepass, or, if the network is trusted, set protected-mode to no.\r\n";
+
+/// Something to do to the socket in a slot.
+#[derive(Debug)]
+pub enum Action {
+    /// Answer with [`Router::on_sent`] once all of it is sent. If `awaited`, more depends on that,
+    /// so the core must not sleep through it.
+    Send {
+        slot: usize,
+        chunk: Chunk,
+        awaited: bool,
+    },
+    PauseReading(usize),
+    ResumeReading(usize),
+    /// Whether to read into [`Router::room`], instead of passing bytes to [`Router::on_received`].
+    ReadDirectly(usize, bool),
+    /// The router has forgotten the slot, and wants no more events for it.
+    Close(usize),
+}
+
+pub struct Router {
+    id: ShardId,
+    server: Arc<Server>,
+    control: Arc<Control>,
+    now: MonoMillis,
+    connections: Vec<Option<Connection>>,
+    /// Connections that may have a whole request, in the order in which they get their turn.
+    ready: VecDeque<usize>,
+    /// Connections that may need an action.
+    flagged: VecDeque<usize>,
+    /// Connections whose next command must wait, and what [`Self::hold`] was for them.
+    postponed: Vec<usize>,
+    postponed_under: (Option<u64>, bool),
+    /// Connections whose replies wait for the keys that they flushed to be freed.
+    flushers: Vec<usize>,
+    /// The limit that its connections were charged under, and the evictions that it has acted on.
+    client_memory_limit: Option<usize>,
+    evictions_seen: u64,
+    /// Those that came in this turn, and in the last.
+    exemptions: [Vec<Arc<Exemption>>; 2],
+    errands: Errands,
+    /// The last round had no room for errands, so the next one starts with them.
+    errands_are_owed: bool,
+    awaiting: Awaiting,
+    links: Links,
+    /// Nothing may be sent until the append-only file has been synced.
+    pub holds_output: bool,
+    pool: Pool,
+    assembler: Assembler,
+}
+
+impl Router {
+    pub fn new(id: ShardId, server: Arc<Server>) -> Self {
+        Self {
+            id,
+            control: server.state.control.current(),
+            assembler: Assembler::new(server.shards.len()),
+            server,
+            now: MonoMillis::default(),
+            connections: Vec::new(),
+            ready: VecDeque::new(),
+            flagged: VecDeque::new(),
+            postponed: Vec::new(),
+            postponed_under: (None, false),
+            flushers: Vec::new(),
+            client_memory_limit: None,
+            evictions_seen: 0,
+            exemptions: Default::default(),
+            errands: Errands::default(),
+            errands_are_owed: false,
+            awaiting: Awaiting::default(),
+            links: Links::default(),
+            holds_output: false,
+            pool: Pool::default(),
+        }
+    }
+
+    #[inline]
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
+    }
+
+    /// The time at the start of this turn.
+    #[inline]
+    pub fn now(&self) -> MonoMillis {
+        self.now
+    }
+
+    #[inline]
+    pub fn buffers(&mut self) -> &mut Pool {
+        &mut self.pool
+    }
+
+    pub fn peer(&mut self, slot: usize) -> &Peer {
+        &occupant(&mut self.connections, slot).card.peer
+    }
+
+    /// Takes a new connection into a free slot, or gives the reply that turns it away.
+    pub fn on_accepted(
+        &mut self,
+        slot: usize,
+        peer: Peer,
+        now: MonoMillis,
+    ) -> Result<(), &'static str> {
+        self.refresh_control();
+        let config = &self.control.config;
+        let has_no_password = self.control.users.default_user().needs_no_password;
+        let admitted = if config.protected_mode && has_no_password && !peer.is_local {
+            Err(PROTECTED)
+        } else {
+            self.register(slot, peer, config.maxclients as usize, now).ok_or(TOO_MANY_CLIENTS)
+        };
+        let card = admitted.inspect_err(|_| self.tally().count(Traffic::RejectedConnections, 1))?;
+        self.tally().count(Traffic::Connections, 1);
+        let session = lock(&card.session).clone();
+        self.seat(slot, Connection::new(card, session));
+        Ok(())
+    }
+
+    /// Gives a new connection its card, unless there are `limit` already.
+    fn register(
+        &self,
+        slot: usize,
+        peer: Peer,
+        limit: usize,
+        now: MonoMillis,
+    ) -> Option<Arc<Card>> {
+        self.server.state.clients.admit(limit, |id| {
+            let recipient = Recipient { id, core: self.id, slot: slot as u32 };
+            let is_open = self.control.users.is_open();
+            let mut session = Session::new(recipient, peer.is_local, is_open);
+            session.caller.uses_tls = peer.uses_tls;
+            let session = session.into();
+            let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
+            card.active_at.set(now.0);
+            card
+        })
+    }
+
+    fn seat(&mut self, slot: usize, connection: Connection) -> &mut Connection {
+        if slot >= self.connections.len() {
+            self.connections.resize_with(slot + 1, || None);
+        }
+        self.connections[slot].insert(connection)
+    }
+
+    /// The client will send no more.
+    pub fn on_input_ended(&mut self, slot: usize) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.input_ended = true;
+        self.errands.abandon(connection);
+        self.review_awaiting();
+        self.flag(slot);
+    }
+
+    /// The socket has failed.
+    pub fn on_broken(&mut self, slot: usize) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.dropped = true;
+        connection.outbox = Outbox::default();
+        self.errands.abandon(connection);
+        self.review_awaiting();
+        self.flag(slot);
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, slot: usize, chunk: Chunk) {
+        let connection = occupant(&mut self.connections, slot);
+        connection.sending = 0;
+        self.links.wants_turn |= connection.lag > 0;
+        if let Chunk::Buffer(buffer) = chunk {
+            self.pool.recycle(buffer);
+        }
+        if connection.outbox.len() > 0 || connection.is_finishing() {
+            // A client that is still reading its replies is not idle.
+            connection.card.active_at.set(self.now.0);
+            self.flag(slot);
+        }
+        self.charge(slot);
+    }
+
+    #[inline]
+    pub fn next_action(&mut self) -> Option<Action> {
+        loop {
+            let slot = *self.flagged.front().filter(|_| !self.holds_output)?;
+            let connection = occupant(&mut self.connections, slot);
+            if connection.paused != connection.should_pause(&self.control) {
+                connection.paused = !connection.paused;
+                let act =
+                    if connection.paused { Action::PauseReading } else { Action::ResumeReading };
+                return Some(act(slot));
+            }
+            if connection.intake.is_direct != connection.intake.wants_direct() {
+                connection.intake.is_direct ^= true;
+                return Some(Action::ReadDirectly(slot, connection.intake.is_direct));
+            }
+            self.flagged.pop_front();
+            connection.flagged = false;
+            if connection.dropped && connection.phase == Phase::Idle
+                || connection.is_finishing() && connection.unsent() == 0
+            {
+                self.server.state.clients.remove(connection.card.recipient.id);
+                if connection.session.gets_pushes() {
+                    self.errands.departures.push(connection.card.recipient);
+                }
+                if connection.session.role != Role::Client {
+                    self.unlink(slot);
+                }
+                self.discharge(slot);
+                self.connections[slot] = None;
+                return Some(Action::Close(slot));
+            }
+            let can_send = connection.sending == 0 && !connection.awaits_freeing;
+            let chunk = can_send.then(|| connection.outbox.take(&mut self.pool));
+            connection.card.output_len.set(connection.outbox.len() as u64);
+            if let Some(Some(chunk)) = chunk {
+                connection.sending = chunk.size();
+                connection.card.bytes_out.add(chunk.size() as u64);
+                let awaited =
+                    connection.outbox.len() + connection.lag > 0 || connection.is_finishing();
+                self.tally().count(Traffic::Writes, 1);
+                self.tally().count(Traffic::BytesOut, chunk.size());
+                return Some(Action::Send { slot, chunk, awaited });
+            }
+        }
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: MonoMillis) {
+        self.now = now;
+        while let Some(slot) = self.errands.pop_overdue(now) {
+            self.errands.on_overdue(occupant(&mut self.connections, slot), now);
+        }
+    }
+
+    #[inline]
+    pub fn next_timeout(&self) -> Option<MonoMillis> {
+        // Nothing rings when a pause is lifted on another core, so those held back look often.
+        let is_holding = !self.postponed.is_empty() || !self.flushers.is_empty();
+        let look_again = is_holding.then_some(self.now + POSTPONED_INTERVAL);
+        self.errands
+            .next_deadline()
+            .into_iter()
+            .chain(look_again)
+            .chain(self.awaiting.deadline)
+            .min()
+    }
+
+    /// Gives connections what has become ready for them outside any round. Says whether that may
+    /// have been a part of the journal.
+    #[inline]
+    pub fn tend(&mut self) -> bool {
+        self.answer_awaiting();
+        self.feed_replicas()
+    }
+
+    /// Whether it has work although no connection has a request.
+    #[inline]
+    pub fn wants_turn(&self) -> bool {
+        self.holds_output || self.links.wants_turn || self.has_exemptions()
+    }
+
+    #[inline]
+    pub fn refresh_control(&mut self) {
+        self.server.state.control.refresh(&mut self.control);
+    }
+
+    pub fn trim_buffers(&mut self) {
+        self.pool.trim();
+    }
+
+    #[inline]
+    pub fn review_memory(&mut self) {
+        self.release_flushers();
+        self.review_clients();
+    }
+
+    #[inline]
+    fn check_output(&mut self, slot: usize, has_overflowed: bool) {
+        let connection = occupant(&mut self.connections, slot);
+        if has_overflowed || connection.is_over_output_limit(&self.control.config, self.now) {
+            self.expel(
+                slot,
+                Some(Traffic::OutputLimitClosures),
+                "passed client-output-buffer-limit",
+            );
+        } else if connection.unsent() > STRANGER_LIMIT
+            && !connection.session.is_authenticated(&self.control)
+        {
+            self.expel(
+                slot,
+                Some(Traffic::OutputLimitClosures),
+                "ran up replies without logging in",
+            );
+        }
+        self.charge(slot);
+    }
+
+    /// Closes the connections that have been idle, or over their soft output limit, for too long.
+    pub fn close_overdue(&mut self) {
+        self.keep_links_alive();
+        let control = Arc::clone(&self.control);
+        for slot in 0..self.connections.len() {
+            let Some(connection) = &mut self.connections[slot] else { continue };
+            if connection.has_timed_out(&control.config, self.now) {
+                log::debug!("Closing idle client {}", connection.card.peer.address);
+                self.on_broken(slot);
+            } else {
+                self.check_output(slot, false);
+            }
+        }
+    }
+
+    #[cold]
+    fn expel_for_input(&mut self, slot: usize) {
+        let offence =
+            match occupant(&mut self.connections, slot).session.is_authenticated(&self.control) {
+                true => "passed client-query-buffer-limit",
+                false => "sent a long request without logging in",
+            };
+        self.expel(slot, Some(Traffic::InputLimitClosures), offence);
+    }
+
+    #[cold]
+    fn expel(&mut self, slot: usize, counted_as: Option<Traffic>, offence: &str) {
+        let Connection { card, dropped: false, .. } = occupant(&mut self.connections, slot) else {
+            return;
+        };
+        log::warn!(
+            "Closing client id={} addr={}: it {offence}",
+            card.recipient.id,
+            card.peer.address
+        );
+        counted_as.inspect(|traffic| self.tally().count(*traffic, 1));
+        self.on_broken(slot);
+    }
+
+    #[inline]
+    fn flag(&mut self, slot: usize) {
+        if !std::mem::replace(&mut occupant(&mut self.connections, slot).flagged, true) {
+            self.flagged.push_back(slot);
+        }
+    }
+
+    #[inline]
+    fn tally(&self) -> &RouterTally {
+        &self.server.state.routers[self.id.index()]
+    }
+}
+
+#[inline]
+fn occupant(connections: &mut [Option<Connection>], slot: usize) -> &mut Connection {
+    connections[slot].as_mut().expect("a slot has events only between its accept and its close")
+}

@@ -1,0 +1,168 @@
+//! The connections that carry the replication stream: out to replicas, and in from a primary.
+
+use super::connection::Connection;
+use super::{Router, occupant};
+use crate::base::sync::lock;
+use crate::base::{Millis, MonoMillis};
+use crate::engine::host::Uplink;
+use crate::engine::journal::Phase;
+use crate::engine::session::{Peer, Role};
+use crate::formats::aof::write_command;
+use crate::protocol::resp::Piece;
+
+/// A replica's connection is given up to this much, once it has sent what it had. The rest stays in
+/// the shared backlog.
+const OUTBOX_LEN: usize = 512 * 1024;
+
+#[derive(Default)]
+pub struct Links {
+    replicas: Vec<usize>,
+    primary: Option<usize>,
+    /// See [`Router::next_to_delay`].
+    to_delay: Vec<usize>,
+    /// A replica has more to be given, and has just made room for it.
+    pub wants_turn: bool,
+}
+
+impl Router {
+    /// Takes over the connection to this server's primary, into a free slot.
+    pub fn on_linked(&mut self, slot: usize, peer: Peer, uplink: Uplink, now: MonoMillis) {
+        let card = self.register(slot, peer, usize::MAX, now).expect("there is no limit");
+        let mut session = lock(&card.session).clone();
+        (session.role, session.authenticated) = (Role::Primary(uplink.generation), true);
+        (session.caller.db, session.caller.is_trusted) = (uplink.db, true);
+        // After a snapshot that ends in a mark, the primary waits for this.
+        session.owes_acknowledgement = true;
+        self.seat(slot, Connection::new(card, session)).publish_session();
+        if let Some(replaced) = self.links.primary.replace(slot) {
+            self.on_broken(replaced);
+        }
+        self.links.wants_turn = true;
+        if !uplink.unread.is_empty() {
+            self.on_received(slot, &uplink.unread);
+        }
+    }
+
+    /// After a round that may have made a connection a replica's.
+    pub fn note_role(&mut self, slot: usize) {
+        let is_replica = occupant(&mut self.connections, slot).session.role == Role::Replica;
+        if is_replica && !self.links.replicas.contains(&slot) {
+            self.links.replicas.push(slot);
+            self.links
+                .to_delay
+                .extend(self.control.config.repl_disable_tcp_nodelay.then_some(slot));
+        }
+    }
+
+    /// A new replica's connection, whose socket is to gather small writes into fewer packets.
+    #[inline]
+    pub fn next_to_delay(&mut self) -> Option<usize> {
+        self.links.to_delay.pop()
+    }
+
+    /// For a connection that is closing.
+    #[cold]
+    pub fn unlink(&mut self, slot: usize) {
+        let Connection { session, card, .. } = occupant(&mut self.connections, slot);
+        let state = &self.server.state;
+        self.links.replicas.retain(|other| *other != slot);
+        self.links.to_delay.retain(|other| *other != slot);
+        self.links.primary.take_if(|other| *other == slot);
+        match session.role {
+            Role::Client => {}
+            Role::Primary(generation) => state.link.on_closed(generation, self.now),
+            Role::Replica => {
+                log::info!("Connection with replica {} lost.", card.peer.address);
+                state.journal.tail().history.remove(card.recipient.id);
+                state.keeper.nudge();
+            }
+        }
+    }
+
+    /// Gives replicas what is next for them, and says whether there are any.
+    #[inline]
+    pub fn feed_replicas(&mut self) -> bool {
+        self.links.wants_turn = false;
+        (0..self.links.replicas.len()).for_each(|index| self.feed(self.links.replicas[index]));
+        !self.links.replicas.is_empty()
+    }
+
+    fn feed(&mut self, slot: usize) {
+        let connection @ Connection { dropped: false, .. } = occupant(&mut self.connections, slot)
+        else {
+            return;
+        };
+        let (client, before) = (connection.card.recipient.id, connection.unsent());
+        let room = if before == 0 { OUTBOX_LEN } else { 0 };
+        let take = |piece: Piece| connection.outbox.push(piece, &mut self.pool);
+        let fed = self.server.state.journal.tail().history.feed(client, room, take);
+        let Some((phase, lag)) = fed else { return self.on_broken(slot) };
+        connection.lag = lag;
+        connection.session.closing |= phase == Phase::Finished && lag == 0;
+        // Until it is online, taking what it is sent is the only sign of life that it can give.
+        if before == 0 && (phase != Phase::Online || connection.takes_snapshot) {
+            connection.card.active_at.set(self.now.0);
+        }
+        connection.takes_snapshot = phase == Phase::Receiving;
+        let has_news = connection.unsent() > before || connection.session.closing;
+        self.check_output(slot, false);
+        if has_news {
+            self.flag(slot);
+        }
+    }
+
+    /// Closes a link that has been replaced or halted, and answers a request for its offset.
+    #[inline]
+    pub fn tend_primary(&mut self) {
+        let Some(slot) = self.links.primary else { return };
+        self.refresh_control();
+        let connection = occupant(&mut self.connections, slot);
+        if connection.is_outdated(&self.control) || !self.server.state.link.is_up() {
+            self.on_broken(slot);
+        } else if connection.session.owes_acknowledgement && !connection.is_in_flight() {
+            connection.session.owes_acknowledgement = false;
+            self.acknowledge(slot);
+        }
+    }
+
+    /// Once a second.
+    pub fn keep_links_alive(&mut self) {
+        let patience = Millis::from_seconds(self.control.config.repl_timeout.into());
+        for slot in Vec::from_iter(self.links.replicas.iter().copied().chain(self.links.primary)) {
+            let connection = occupant(&mut self.connections, slot);
+            let heard_at = MonoMillis(connection.card.active_at.get());
+            let is_heard = match connection.session.role {
+                Role::Primary(_) => {
+                    self.server.state.link.state().heard_at = heard_at;
+                    let is_held_back = connection.unread() > 0 && !connection.is_idle();
+                    self.acknowledge(slot);
+                    is_held_back
+                }
+                _ => {
+                    let history = &mut self.server.state.journal.tail().history;
+                    let replica = history.replica(connection.card.recipient.id);
+                    replica.is_some_and(|it| it.introduction.is_old && it.is_online())
+                }
+            };
+            if !is_heard && self.now - heard_at > patience {
+                self.expel(slot, None, "has been silent for repl-timeout");
+            }
+        }
+    }
+
+    fn acknowledge(&mut self, slot: usize) {
+        let journal = &self.server.state.journal;
+        let offset = journal.tail().history.offset().to_string();
+        let durable = journal.durable().map(|durable| durable.stream.to_string());
+        let mut words: Vec<&[u8]> = vec![b"REPLCONF", b"ACK", offset.as_bytes()];
+        words.extend(durable.iter().flat_map(|durable| [b"FACK", durable.as_bytes()]));
+        let mut request = Vec::new();
+        write_command(&mut request, &words);
+        if let connection @ Connection { dropped: false, .. } =
+            occupant(&mut self.connections, slot)
+        {
+            connection.outbox.push(Piece::Copied(&request), &mut self.pool);
+            self.flag(slot);
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Putting a router's connections into rounds, and taking them out again with their replies.
+
+use super::connection::{Connection, Phase};
+use super::{Router, occupant};
+use crate::base::sync::{Ordering, lock};
+use crate::engine::context::Traffic;
+use crate::engine::plan::{Client, Ending, Planner, Round};
+use crate::engine::session::Role;
+use crate::protocol::resp::Parser;
+
+impl Router {
+    #[inline]
+    pub fn has_requests(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    #[inline]
+    pub fn has_errands(&self) -> bool {
+        self.errands.has_any()
+    }
+
+    #[inline]
+    pub fn take_chores(&mut self) {
+        self.errands.chores.extend(self.server.state.chores.take());
+    }
+
+    /// Fills a round from the connections that are ready, and the errands of those that are blocked.
+    pub fn plan(&mut self, planner: &mut Planner) {
+        if planner.conditions().is_busy {
+            return self.plan_requests(planner);
+        } else if let Some(chore) = self.errands.chores.pop_front() {
+            return planner.add_chore(chore);
+        } else if !self.errands_are_owed {
+            self.plan_requests(planner);
+        }
+        self.errands_are_owed = planner.is_closed() && self.errands.has_any();
+        if !planner.is_closed() {
+            self.errands.plan(planner);
+        }
+    }
+
+    fn plan_requests(&mut self, planner: &mut Planner) {
+        let mut aside = Vec::new();
+        while !planner.is_full()
+            && let Some(slot) = self.ready.pop_front()
+        {
+            let connection = occupant(&mut self.connections, slot);
+            connection.dropped |= connection.is_outdated(&self.control);
+            if connection.dropped || connection.card.killed.load(Ordering::Relaxed) {
+                connection.phase = Phase::Idle;
+                self.flag(slot);
+                continue;
+            }
+            if connection.awaited_mail > 0 && planner.conditions().is_busy {
+                self.postpone(slot);
+                break;
+            }
+            let hard_limit = connection.output_limit(&self.control.config).hard;
+            let room = (hard_limit > 0 && connection.session.role == Role::Client)
+                .then(|| hard_limit.saturating_sub(connection.unsent()));
+            let input = std::mem::take(&mut connection.input);
+            let Connection { session, awaited_mail, .. } = connection;
+            connection.ending = planner.add_client(slot, input, session, room, *awaited_mail > 0);
+            if connection.ending == Ending::Aside {
+                connection.input = planner.remove_last_client();
+                aside.push(slot);
+                continue;
+            }
+            connection.phase = Phase::InFlight;
+            if connection.ending == Ending::Deferred {
+                // Nothing else is planned now, so that it can open the next round.
+                break;
+            }
+        }
+        aside.into_iter().rev().for_each(|slot| self.ready.push_front(slot));
+    }
+
+    /// Hands out the replies of a finished round, or takes back the requests of a stale one.
+    pub fn answer(&mut self, round: &mut Round) {
+        let is_stale = round.is_stale();
+        if is_stale {
+            self.errands.rewind(round);
+        } else {
+            self.assembler.begin(round);
+            if !round.verdicts.is_empty() {
+                let tally = &mut lock(&self.tally().commands);
+                round.verdicts.iter().for_each(|verdict| verdict.count_in(tally));
+            }
+        }
+        for index in 0..round.clients.len() {
+            if is_stale {
+                self.rewind(&mut round.clients[index]);
+            } else {
+                self.deliver(round, index);
+            }
+            self.take_back(&mut round.clients[index]);
+            self.charge(round.clients[index].slot);
+        }
+    }
+
+    #[cold]
+    fn rewind(&mut self, client: &mut Client) {
+        let connection = occupant(&mut self.connections, client.slot);
+        if let Some(before) = client.session_before.take() {
+            connection.session = *before;
+        }
+        client.input.parser = Parser::default();
+        connection.ending = Ending::Capped;
+    }
+
+    #[inline]
+    fn deliver(&mut self, round: &mut Round, index: usize) {
+        let client = &mut round.clients[index];
+        let (slot, connection) = (client.slot, occupant(&mut self.connections, client.slot));
+        client.input.start = client.end;
+        let card = &connection.card;
+        card.active_at.set(self.now.0);
+        if card.has_flushed.load(Ordering::Relaxed) {
+            card.has_flushed.store(false, Ordering::Relaxed);
+            connection.awaits_freeing = true;
+            self.flushers.push(slot);
+        }
+        connection.awaited_mail += client.mailed;
+        if client.session_before.is_some() {
+            if let Some(returned) =
+                client.returned_session.and_then(|at| lock(&round.carried[at]).take())
+            {
+                connection.session = returned;
+                connection.session.end_asking();
+            }
+            if connection.session.closing {
+                card.has_gone.store(true, Ordering::Relaxed);
+            }
+            if connection.awaited_mail == 0 {
+                connection.wire_protocol = connection.session.caller.protocol;
+            }
+            let incidents = std::mem::take(&mut connection.session.incidents);
+            connection.publish_session();
+            for occurrence in incidents {
+                self.server.state.log_incident(occurrence, card, &self.control, self.now);
+            }
+        }
+        if client.commands > 0 {
+            card.commands.add(client.commands as u64);
+            card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
+            self.server.state.routers[self.id.index()].count(Traffic::Commands, client.commands);
+        }
+        if let Some(written) = round.written.get() {
+            connection.session.written = *written;
+        }
+
+        connection.last_reply_muted =
+            round.runs[client.runs.clone()].last().is_some_and(|run| run.muted);
+        let overflowed = client.room.as_mut().is_some_and(|room| *room.get_mut() == 0);
+        let is_wanted = !connection.dropped && !overflowed && !connection.session.caller.is_trusted;
+        self.assembler.replies(round, index, is_wanted, |piece| {
+            connection.outbox.push(piece, &mut self.pool);
+        });
+        self.check_output(slot, overflowed);
+    }
+
+    #[inline]
+    fn take_back(&mut self, client: &mut Client) {
+        let slot = client.slot;
+        let connection = occupant(&mut self.connections, slot);
+        let has_news =
+            connection.take_back(std::mem::take(&mut client.input), &mut self.pool, &self.control);
+        connection.card.input_len.set(connection.unread() as u64);
+        connection.recount_subscriptions(&self.server.state.listeners);
+        let has_more =
+            has_news || connection.ending != Ending::Exhausted && connection.unread() > 0;
+        connection.phase = Phase::Idle;
+        if let Some(waiter) = client.waiter.take() {
+            self.errands.block(connection, waiter, self.now);
+            if connection.dropped || connection.input_ended {
+                self.errands.abandon(connection);
+            }
+            return self.flag(slot);
+        }
+        if client.session_before.is_some() {
+            if connection.session.awaited.is_some() {
+                self.begin_awaiting(slot);
+                return self.flag(slot);
+            }
+            self.note_role(slot);
+        }
+        let connection = occupant(&mut self.connections, slot);
+        match connection.ending {
+            Ending::Halted => self.on_broken(slot),
+            Ending::Oversized => self.expel_for_input(slot),
+            Ending::Hostile => {
+                self.expel(slot, None, "spoke HTTP, as a cross-protocol attack does")
+            }
+            _ if !has_more || connection.session.closing => {}
+            Ending::Postponed => self.postpone(slot),
+            Ending::Deferred => {
+                connection.phase = Phase::Ready;
+                self.ready.push_front(slot);
+            }
+            Ending::Exhausted | Ending::Capped | Ending::Aside => {
+                connection.phase = Phase::Ready;
+                self.ready.push_back(slot);
+            }
+        }
+        self.flag(slot);
+    }
+
+    /// Lets the connections that were held back try again, if what held them has changed.
+    #[inline]
+    pub fn resume_postponed(&mut self) {
+        if self.postponed.is_empty() || self.postponed_under == self.hold() {
+            return;
+        }
+        self.tally().postponed.set(0);
+        self.ready.extend(self.postponed.drain(..));
+    }
+
+    /// The pause in force, by the version of control, and whether a script is busy.
+    fn hold(&self) -> (Option<u64>, bool) {
+        let is_paused = self.control.pause.is_some_and(|pause| self.now < pause.until)
+            || self.server.state.holds_writes(&self.control)
+            || !self.control.in_transit.is_empty();
+        (is_paused.then_some(self.control.version), self.server.state.busy.is_set())
+    }
+
+    #[cold]
+    fn postpone(&mut self, slot: usize) {
+        self.resume_postponed();
+        occupant(&mut self.connections, slot).phase = Phase::Ready;
+        self.postponed_under = self.hold();
+        if self.postponed_under == (None, false) {
+            return self.ready.push_back(slot);
+        }
+        self.postponed.push(slot);
+        self.tally().postponed.set(self.postponed.len() as u64);
+    }
+}

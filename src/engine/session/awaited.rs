@@ -1,0 +1,107 @@
+//! Replies that wait for something other than a key. The connection's router keeps watch.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::base::sync::{Ordering, fence};
+use crate::base::{MonoMillis, ShardId};
+use crate::control::Control;
+use crate::engine::context::{Job, ServerState};
+use crate::engine::error::CmdError;
+use crate::engine::journal::Offsets;
+use crate::protocol::resp::Replies;
+
+/// How a job has ended, once it has.
+pub type Verdict = Arc<OnceLock<Result<(), CmdError>>>;
+
+#[derive(Debug, Clone)]
+pub enum Awaited {
+    Job(Verdict),
+    Copies(Copies),
+}
+
+/// What `WAIT` or `WAITAOF` asks for.
+#[derive(Debug, Clone, Copy)]
+pub struct Copies {
+    pub of: Offsets,
+    pub replicas: i64,
+    /// For `WAITAOF`, whether this server's own file must have it.
+    pub locally: Option<bool>,
+    pub deadline: Option<MonoMillis>,
+}
+
+impl Awaited {
+    pub fn deadline(&self) -> Option<MonoMillis> {
+        if let Self::Copies(copies) = self { copies.deadline } else { None }
+    }
+
+    /// `CLIENT UNBLOCK`.
+    pub fn interrupt(&mut self, with_error: bool) {
+        match self {
+            Self::Copies(_) if with_error => {
+                *self = Self::Job(Arc::new(Err(CmdError::UNBLOCKED).into()))
+            }
+            Self::Copies(copies) => copies.deadline = Some(MonoMillis(0)),
+            Self::Job(_) => {}
+        }
+    }
+
+    /// Writes the reply if it is ready, or if the wait `is_over` anyway.
+    pub fn try_reply(
+        &self,
+        server: &ServerState,
+        control: &Control,
+        is_over: bool,
+        reply: &mut Replies,
+    ) -> bool {
+        let outcome = match self {
+            Self::Job(verdict) => verdict.get().cloned().map(|end| end.map(|()| reply.ok())),
+            Self::Copies(_) if control.config.replicaof.is_some() => {
+                Some(Err(CmdError::ROLE_CHANGED))
+            }
+            Self::Copies(copies) if copies.locally == Some(true) && !control.config.appendonly => {
+                Some(Err(Copies::NO_LOCAL_FILE))
+            }
+            Self::Copies(copies) => copies.try_reply(server, is_over, reply).then_some(Ok(())),
+        };
+        outcome.map(|outcome| outcome.map_err(|error| reply.error(error.text("")))).is_some()
+    }
+}
+
+impl Copies {
+    pub const NO_LOCAL_FILE: CmdError = CmdError::Text(
+        "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
+    );
+
+    pub fn try_reply(&self, server: &ServerState, is_over: bool, reply: &mut Replies) -> bool {
+        let is_local = server.journal.durable().is_some_and(|durable| durable.aof >= self.of.aof);
+        let replicas = server.journal.tail().history.count(|replica| match self.locally {
+            None => replica.acknowledged >= self.of.stream,
+            Some(_) => replica.durable >= Some(self.of.stream),
+        });
+        let is_met = replicas as i64 >= self.replicas && (is_local || self.locally != Some(true));
+        if is_met || is_over {
+            if self.locally.is_some() {
+                reply.array(2);
+                reply.flag(is_local);
+            }
+            reply.count(replicas);
+        }
+        is_met || is_over
+    }
+}
+
+impl Job<'_> {
+    /// Something that a connection may be waiting for has happened.
+    pub fn announce_progress(self) {
+        self.server.progress.fetch_add(1, Ordering::Relaxed);
+        // A router counts a connection as waiting, fences, and then looks at what it waits for.
+        fence(Ordering::SeqCst);
+        let routers = ShardId::all(self.server.routers.len()).zip(&self.server.routers);
+        self.wake_cores(routers.filter(|(_, it)| it.awaiting.get() > 0).map(|it| it.0).collect());
+    }
+
+    pub fn conclude(self, verdict: &Verdict, outcome: Result<(), CmdError>) {
+        _ = verdict.set(outcome);
+        self.announce_progress();
+    }
+}

@@ -1,0 +1,317 @@
+//! Cores, clients and the choice of who moves.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::history::{Client, History, LoggedRound, Reading, Receipt};
+use super::recorder::Recorder;
+use super::stand_in::StandIn;
+use super::workload;
+use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
+use crate::control::{Config, Control};
+use crate::engine::core::{Core, Server};
+use crate::engine::plan::Round;
+use crate::engine::router::{Action, Router};
+use crate::engine::session::Peer;
+
+const COMMANDS_PER_CLIENT: usize = 25;
+const MOVE_LIMIT: usize = 200_000;
+/// Cores that race for the log have read the clock up to this many milliseconds apart.
+pub(super) const MOST_LAG: i64 = 3;
+/// The ways in which the wall clock is set, in milliseconds.
+const CLOCK_STEPS: [i64; 3] = [-3_600_000, -50, 50];
+
+/// What the clients of a run do, and what must hold during it.
+pub(super) trait Scenario {
+    /// Whether clients sometimes hang up.
+    const HANGS_UP: bool = false;
+
+    fn configure(&self, _config: &mut Config, _rng: &mut Rng) {}
+
+    fn command(&mut self, rng: &mut Rng) -> String;
+
+    fn after_move(&mut self, _world: &World) {}
+
+    fn before_hang_up(&mut self, _client: usize) {}
+
+    /// Every core sleeps. No timer may be needed for what is due, or it would hide a lost wake-up.
+    fn at_rest(&mut self, world: &World);
+}
+
+/// Where a core is in its loop. Other cores may move between any two of these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Receive,
+    Plan,
+    Run { has_planned: bool },
+    Help,
+    Finish,
+    TrySleep,
+    Asleep,
+}
+
+pub(super) struct World {
+    rng: Rng,
+    machine: Rc<StandIn>,
+    pub server: Arc<Server>,
+    /// A core is taken out while it moves, since others move behind its busy script.
+    cores: Vec<Option<(Core<Rc<StandIn>>, Stage)>>,
+    /// A client's slot is its index, on whichever core has it, and its id is one more.
+    pub clients: Vec<Client>,
+    rounds: Vec<LoggedRound>,
+    journal: Recorder,
+    moves: usize,
+    /// How far the wall clock reads behind.
+    lag: i64,
+    steps_back: usize,
+    has_slow_scripts: bool,
+}
+
+impl World {
+    pub(super) fn run(seed: u64, scenario: &mut impl Scenario) -> History {
+        let mut rng = Rng::with_seed(seed);
+        let mut config = Config { hz: 500, save: Vec::new(), ..Config::default() };
+        scenario.configure(&mut config, &mut rng);
+        Self::new(config, rng).run_to_end(scenario)
+    }
+
+    fn new(config: Config, mut rng: Rng) -> Self {
+        let (shards, log_depth) = (rng.usize(2..=5), [1, 2, 3, 8][rng.usize(..4)]);
+        // Only the journal tells which keys were evicted.
+        let keeps_backlog = rng.bool() || config.maxmemory > 0;
+        let has_slow_scripts = config.busy_reply_threshold < Config::default().busy_reply_threshold;
+        let control = Control { keeps_backlog, ..Control::new(config) };
+        let server = Arc::new(Server::new(control, shards, log_depth, &mut rng).unwrap());
+        let journal = Recorder::attach(&server.state.journal);
+        let machine = Rc::new(StandIn {
+            wall_time: UnixMillis(1_000_000_000_000).into(),
+            chance: Some(rng.fork().into()),
+            ..StandIn::default()
+        });
+        let core = |id| (Core::new(id, Arc::clone(&server), Rc::clone(&machine)), Stage::Receive);
+        let mut cores: Vec<_> = ShardId::all(shards).map(core).collect();
+        let clients = (0..rng.usize(1..=6)).map(|slot| {
+            let (core, peer) = (rng.usize(..shards), Peer { is_local: true, ..Peer::default() });
+            cores[core].0.router.on_accepted(slot, peer, MonoMillis(0)).unwrap();
+            Client { core, ..Client::default() }
+        });
+        let (clients, cores) = (clients.collect(), cores.into_iter().map(Some).collect());
+        let rounds = Vec::new();
+        Self {
+            rng,
+            machine,
+            server,
+            cores,
+            clients,
+            rounds,
+            journal,
+            moves: 0,
+            lag: 0,
+            steps_back: 0,
+            has_slow_scripts,
+        }
+    }
+
+    fn run_to_end<S: Scenario>(mut self, scenario: &mut S) -> History {
+        // Uneven speeds, so that some cores fall far behind.
+        let speeds: Vec<u8> = self.cores.iter().map(|_| self.rng.u8(1..=8)).collect();
+        loop {
+            self.count_move();
+            let core = self.rng.usize(..self.cores.len());
+            if (0..self.cores.len()).all(|core| !self.can_move(core)) {
+                // Commands that a pause holds back do wait for a timer.
+                if self.server.state.routers.iter().all(|router| router.postponed.get() == 0) {
+                    scenario.at_rest(&self);
+                }
+                let is_done =
+                    |one: &Client| one.has_hung_up || one.sent.len() >= COMMANDS_PER_CLIENT;
+                let mut cores = self.cores.iter().flatten();
+                let has_timeouts = cores.any(|one| one.0.router.next_timeout().is_some());
+                if self.clients.iter().all(is_done) && !has_timeouts {
+                    break;
+                }
+                self.pass_time();
+                self.write_commands(scenario);
+            } else if self.rng.u8(..60) == 0 {
+                self.write_commands(scenario);
+            } else if self.rng.u8(..60) == 0 {
+                self.pass_time();
+            } else if S::HANGS_UP && self.rng.u16(..2000) == 0 {
+                self.hang_up(scenario);
+            } else if self.can_move(core) && self.rng.u8(..8) < speeds[core] {
+                self.move_core(core, scenario);
+                scenario.after_move(&self);
+            }
+        }
+        let control = self.server.state.control.current();
+        let journal = &self.server.state.journal;
+        History {
+            shards: self.cores.len(),
+            clients: self.clients,
+            rounds: self.rounds,
+            journal: control.keeps_backlog.then(|| self.journal.entries(journal).to_vec()),
+            has_memory_limit: control.config.maxmemory > 0,
+        }
+    }
+
+    fn count_move(&mut self) {
+        self.moves += 1;
+        assert!(self.moves < MOVE_LIMIT, "the cores never come to rest");
+    }
+
+    /// How many of a client's commands have been through a round.
+    pub(super) fn answered(&self, client: usize) -> usize {
+        self.server.state.clients.get(client as u64 + 1).unwrap().commands.get() as usize
+    }
+
+    /// The version of control, if it has a pause that is in force.
+    pub(super) fn pause(&self) -> Option<u64> {
+        let control = self.server.state.control.current();
+        control.pause.filter(|it| self.machine.mono_millis() < it.until).map(|_| control.version)
+    }
+
+    fn hang_up(&mut self, scenario: &mut impl Scenario) {
+        let slot = self.rng.usize(..self.clients.len());
+        let client = &mut self.clients[slot];
+        if let Some((core, Stage::Receive)) = &mut self.cores[client.core]
+            && !std::mem::replace(&mut client.has_hung_up, true)
+        {
+            scenario.before_hang_up(slot);
+            client.on_the_wire.clear();
+            core.router.on_input_ended(slot);
+        }
+    }
+
+    fn write_commands(&mut self, scenario: &mut impl Scenario) {
+        let client = self.rng.usize(..self.clients.len());
+        let client @ Client { has_hung_up: false, .. } = &mut self.clients[client] else { return };
+        for _ in 0..self.rng.usize(1..=5).min(COMMANDS_PER_CLIENT - client.sent.len()) {
+            let command = scenario.command(&mut self.rng);
+            client.on_the_wire.extend(workload::encode(&command));
+            client.sent.push((command, self.moves));
+        }
+    }
+
+    /// The wall clock is also set now and then, and memory fills and empties.
+    fn pass_time(&mut self) {
+        self.machine.pass(self.rng.u64(..=2));
+        let lag = self.rng.i64(0..=MOST_LAG);
+        let step = CLOCK_STEPS.get(self.rng.usize(..150)).copied().unwrap_or(0);
+        self.machine.wall_time.update(|time| UnixMillis(time.0 + self.lag - lag + step));
+        (self.lag, self.steps_back) = (lag, self.steps_back + usize::from(step < 0));
+        self.machine.fullness.set([0.0, 0.0, 0.0, 0.3, 0.7, 1.0][self.rng.usize(..6)]);
+    }
+
+    fn can_move(&self, index: usize) -> bool {
+        self.cores[index].as_ref().is_some_and(|(core, stage)| {
+            *stage != Stage::Asleep
+                || self.machine.woken.get().contains(ShardId(index as u8))
+                || self.machine.mono_millis() >= core.deadline()
+                || self.clients.iter().any(|c| c.core == index && !c.on_the_wire.is_empty())
+        })
+    }
+
+    fn move_core(&mut self, index: usize, scenario: &mut impl Scenario) {
+        let (mut core, stage) = self.cores[index].take().unwrap();
+        core.step_budget = self.rng.usize(1..=4);
+        let is_slow = self.has_slow_scripts && matches!(stage, Stage::Run { .. } | Stage::Help);
+        let was_slow = self.machine.is_slow.replace(is_slow);
+        let next = match stage {
+            Stage::Receive => {
+                self.receive(index, &mut core.router);
+                Stage::Plan
+            }
+            Stage::Plan => {
+                core.keep_time();
+                let has_planned = core.plan();
+                if has_planned {
+                    let log = |round: &Round, now| self.describe(round, now, ShardId(index as u8));
+                    let logged = core.seat.newest(&self.server.order, log);
+                    self.rounds.extend(logged);
+                }
+                Stage::Run { has_planned }
+            }
+            Stage::Run { has_planned } => {
+                core.run_steps(&mut |router| self.move_behind_script(index, router, scenario));
+                if has_planned { Stage::Finish } else { Stage::Help }
+            }
+            Stage::Help => {
+                core.help(&mut |router| self.move_behind_script(index, router, scenario));
+                Stage::Finish
+            }
+            Stage::Finish => {
+                core.finish_rounds();
+                self.send_replies(&mut core.router);
+                Stage::TrySleep
+            }
+            Stage::TrySleep if core.try_sleep() => Stage::Asleep,
+            Stage::TrySleep => Stage::Receive,
+            Stage::Asleep => {
+                let others = self.machine.woken.get().iter().filter(|core| core.index() != index);
+                self.machine.woken.set(others.collect());
+                core.rise();
+                Stage::Receive
+            }
+        };
+        self.machine.is_slow.set(was_slow);
+        self.cores[index] = Some((core, next));
+    }
+
+    /// What happens each time that a busy script lets its core serve connections.
+    fn move_behind_script(
+        &mut self,
+        index: usize,
+        router: &mut Router,
+        scenario: &mut impl Scenario,
+    ) -> bool {
+        self.count_move();
+        self.send_replies(router);
+        if self.rng.u8(..4) == 0 {
+            self.write_commands(scenario);
+        }
+        self.receive(index, router);
+        for _ in 0..self.rng.usize(..20) {
+            self.count_move();
+            let other = self.rng.usize(..self.cores.len());
+            if self.can_move(other) {
+                self.move_core(other, scenario);
+            }
+        }
+        true
+    }
+
+    fn receive(&mut self, core: usize, router: &mut Router) {
+        for (slot, client) in self.clients.iter_mut().enumerate() {
+            let waiting = client.on_the_wire.len();
+            if client.core == core && waiting > 0 {
+                let len = if self.rng.bool() { waiting } else { self.rng.usize(1..=waiting) };
+                router.on_received(slot, client.on_the_wire.drain(..len).as_slice());
+            }
+        }
+    }
+
+    fn send_replies(&mut self, router: &mut Router) {
+        while let Some(action) = router.next_action() {
+            let (slot, chunk) = match action {
+                Action::Send { slot, chunk, .. } => (slot, chunk),
+                Action::Close(slot) if self.clients[slot].has_hung_up => continue,
+                _ => panic!("unexpected {action:?}"),
+            };
+            let client = &mut self.clients[slot];
+            client.received.extend(chunk.pieces_from(0).flatten());
+            client.receipts.push(Receipt {
+                received_len: client.received.len(),
+                at_move: self.moves,
+                journal_len: self.journal.entries(&self.server.state.journal).len(),
+            });
+            router.on_sent(slot, chunk);
+        }
+    }
+
+    fn describe(&self, round: &Round, now: UnixMillis, core: ShardId) -> LoggedRound {
+        let clock = Reading { time: self.machine.wall_time.get(), steps_back: self.steps_back };
+        LoggedRound::new((round, now), (core, clock), &self.clients, |slot| self.answered(slot))
+    }
+}

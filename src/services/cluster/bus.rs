@@ -1,0 +1,194 @@
+//! What commands share with the thread that drives the cluster bus.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering, lock};
+use crate::base::{Mailbox, MonoMillis};
+use crate::engine::context::{Ctx, Job};
+use crate::engine::error::CmdError;
+use crate::engine::keyspace::Topic;
+use crate::engine::session::Verdict;
+use crate::services::cluster::membership::{Action, Cluster, Facts, Message};
+
+/// How many bytes of other nodes' messages may wait for the shards, as behind a long script.
+const INBOX_LIMIT: usize = 1 << 30;
+
+pub struct Bus {
+    state: Mutex<State>,
+    outbox: Mailbox<Message>,
+    inbox: Mutex<Inbox>,
+    /// The data has been loaded, so the server can take the role that the cluster gives it.
+    pub is_attached: AtomicBool,
+    connections: Gauge,
+    wake: Box<dyn Fn() + Send + Sync>,
+}
+
+pub struct State {
+    cluster: Cluster,
+    /// The versions that control shows, and that a chore was last asked for.
+    pub followed: Option<u64>,
+    announced: Option<u64>,
+    /// Commands whose replies wait for the file.
+    pub savers: Vec<Verdict>,
+    /// See [`Facts::final_offset`].
+    pub final_offset: Option<u64>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    messages: Vec<Message>,
+    bytes: usize,
+}
+
+/// What the bus's thread has to do.
+pub struct Turn {
+    pub actions: Vec<Action>,
+    pub deadline: MonoMillis,
+    savers: Vec<Verdict>,
+}
+
+impl Deref for State {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl DerefMut for State {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
+}
+
+impl Bus {
+    /// `wake` ends the sleep of its thread.
+    pub fn new(cluster: Cluster, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        let state = State {
+            cluster,
+            followed: None,
+            announced: None,
+            savers: Vec::new(),
+            final_offset: None,
+        };
+        Self {
+            state: Mutex::new(state),
+            outbox: Mailbox::default(),
+            inbox: Mutex::default(),
+            is_attached: AtomicBool::new(false),
+            connections: Gauge::default(),
+            wake: Box::new(wake),
+        }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn wake(&self) {
+        (self.wake)();
+    }
+
+    pub fn connection_count(&self) -> u64 {
+        self.connections.get()
+    }
+
+    pub fn publish(&self, topic: Topic, channel: &[u8], text: &[u8]) {
+        let is_sharded = topic == Topic::ShardChannel;
+        if self.outbox.post_first(Message {
+            is_sharded,
+            channel: channel.into(),
+            text: text.into(),
+        }) {
+            self.wake();
+        }
+    }
+
+    /// Brings the node and the server up to date with each other. Report the outcome of the turn's
+    /// saving to [`Turn::end`].
+    pub fn turn(self: &Arc<Self>, job: Job) -> Turn {
+        let (server, now) = (job.server, job.host.mono_millis());
+        // First, or the offset could be from before a full sync.
+        let is_linked = server.link.is_up();
+        let offset = server.journal.tail().history.offset();
+        let (shortfall, data_age) = (server.link.shortfall(), server.link.silence(now));
+
+        let state = &mut *self.lock();
+        state.set_time(now, job.host.unix_millis());
+        self.outbox.take().into_iter().for_each(|message| state.publish(message));
+        state.cluster.advance(Facts {
+            offset,
+            is_linked,
+            data_age,
+            lacks_data: shortfall.is_some() || job.control().is_loading,
+            has_loss: shortfall.is_some_and(|shortfall| shortfall.is_loss()),
+            final_offset: state.final_offset,
+        });
+        self.connections.set(2 * (state.nodes().count() as u64 - 1));
+        let version = Some(state.version());
+        if state.announced == state.followed
+            && state.followed != version
+            && self.is_attached.load(Ordering::Acquire)
+        {
+            state.announced = version;
+            job.ask(|ctx| ctx.follow_cluster());
+        }
+        let soon = now + crate::base::Millis(1);
+        Turn {
+            actions: std::iter::from_fn(|| state.poll()).collect(),
+            deadline: if state.is_handing_over() {
+                state.deadline().min(soon)
+            } else {
+                state.deadline()
+            },
+            savers: std::mem::take(&mut state.savers),
+        }
+    }
+
+    /// Control now shows the node as it is.
+    pub fn note_followed(state: &mut State) {
+        (state.followed, state.announced) = (Some(state.version()), Some(state.version()));
+    }
+
+    /// Passes another node's message to this one's subscribers.
+    pub fn deliver(self: &Arc<Self>, message: Message, job: Job) {
+        if job.server.listeners.read().subscriptions.client_count() == 0 {
+            return;
+        }
+        let inbox = &mut *lock(&self.inbox);
+        if inbox.bytes > INBOX_LIMIT {
+            return;
+        } else if inbox.messages.is_empty() {
+            let bus = Arc::clone(self);
+            job.ask(move |ctx| bus.empty_inbox(ctx));
+        }
+        inbox.bytes += size_of::<Message>() + message.channel.len() + message.text.len();
+        inbox.messages.push(message);
+        if inbox.bytes > INBOX_LIMIT {
+            log::warn!(
+                "Dropping other nodes' messages, since {INBOX_LIMIT} bytes of them are waiting"
+            );
+        }
+    }
+
+    fn empty_inbox(&self, ctx: &mut Ctx) {
+        let Inbox { messages, .. } = std::mem::take(&mut *lock(&self.inbox));
+        let subscriptions = &ctx.server.listeners.read().subscriptions;
+        for Message { is_sharded, channel, text } in messages {
+            let topic = if is_sharded { Topic::ShardChannel } else { Topic::Channel };
+            subscriptions.publish(topic, &channel, &text, ctx.db.effects);
+        }
+    }
+}
+
+impl Turn {
+    pub fn end(self, saved: &Result<(), String>, job: Job) {
+        let failure = |cause| {
+            CmdError::formatted(format!("ERR error saving the cluster node config: {cause}"))
+        };
+        self.savers
+            .iter()
+            .for_each(|verdict| job.conclude(verdict, saved.as_ref().copied().map_err(failure)));
+    }
+}

@@ -1,0 +1,171 @@
+//! What `MIGRATE` says to its target. All of it blocks.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use crate::base::{Endpoint, Millis};
+use crate::engine::context::Job;
+use crate::engine::error::CmdError;
+use crate::engine::host::{Dialling, Wire};
+use crate::engine::keyspace::Watch;
+use crate::formats::aof::write_command;
+use crate::formats::rdb;
+use crate::storage::table::Entry;
+
+const LINE_LIMIT: usize = 64 * 1024;
+/// How much is encoded before it is sent.
+const BATCH_LEN: usize = 256 * 1024;
+
+const CANNOT_CONNECT: CmdError = CmdError::Text("IOERR error or timeout connecting to the client");
+const CANNOT_WRITE: CmdError = CmdError::Text("IOERR error or timeout writing to target instance");
+const CANNOT_READ: CmdError = CmdError::Text("IOERR error or timeout reading to target instance");
+
+#[derive(Default)]
+pub struct Terms {
+    pub db: i64,
+    pub timeout: Millis,
+    pub copies: bool,
+    pub replaces: bool,
+    /// The arguments of `AUTH`, if it is needed.
+    pub credentials: Vec<Vec<u8>>,
+    /// The target is a node that is importing the slot.
+    pub is_asking: bool,
+}
+
+pub struct Parcel {
+    pub key: Box<[u8]>,
+    /// `None` takes back a key that has gone from here since it was sent.
+    pub value: Option<Entry>,
+    pub watch: Arc<Watch>,
+    pub has_arrived: bool,
+}
+
+#[derive(Default)]
+pub struct Connection {
+    wire: Option<Box<dyn Wire>>,
+    unread: Vec<u8>,
+    /// What the target has selected.
+    db: Option<i64>,
+}
+
+impl Connection {
+    /// Notes in each parcel whether it has arrived. The error is the first that there was.
+    pub fn exchange(
+        &mut self,
+        job: Job,
+        target: &Endpoint,
+        terms: &Terms,
+        parcels: &mut [Parcel],
+    ) -> Result<(), CmdError> {
+        let (was_open, started) = (self.wire.is_some(), job.host.mono_millis());
+        let mut outcome = self.attempt(job, target, terms, parcels);
+        // The target may have closed it while it was idle.
+        if was_open
+            && self.wire.is_none()
+            && job.host.mono_millis() - started < terms.timeout
+            && !parcels.iter().any(|it| it.has_arrived)
+        {
+            outcome = self.attempt(job, target, terms, parcels);
+        }
+        outcome
+    }
+
+    fn attempt(
+        &mut self,
+        job: Job,
+        target: &Endpoint,
+        terms: &Terms,
+        parcels: &mut [Parcel],
+    ) -> Result<(), CmdError> {
+        let control = job.control();
+        if self.wire.is_none() {
+            let wire = job.host.dial(target, Dialling::Migration(terms.timeout), &control.config);
+            let wire = wire.map_err(|error| {
+                if error.kind() == ErrorKind::ConnectionRefused {
+                    CANNOT_WRITE
+                } else {
+                    CANNOT_CONNECT
+                }
+            })?;
+            *self = Self { wire: Some(wire), ..Self::default() };
+        }
+        // Each is answered first, or keys could land in the wrong database.
+        let mut request = Vec::new();
+        if !terms.credentials.is_empty() {
+            write_command(
+                &mut request,
+                &Vec::from_iter(
+                    [&b"AUTH"[..]].into_iter().chain(terms.credentials.iter().map(Vec::as_slice)),
+                ),
+            );
+            self.send(&mut request).and_then(|()| self.answer(job, terms)?)?;
+        }
+        if self.db != Some(terms.db) {
+            write_command(&mut request, &[b"SELECT", terms.db.to_string().as_bytes()]);
+            self.send(&mut request).and_then(|()| self.answer(job, terms)?)?;
+            self.db = Some(terms.db);
+        }
+        let now = job.host.unix_millis();
+        for Parcel { key, value, .. } in &*parcels {
+            if let Some(entry) = value {
+                let ttl = entry
+                    .deadline()
+                    .map_or(0, |deadline| deadline.0.saturating_sub(now.0).max(1))
+                    .to_string();
+                let (name, payload) = (
+                    if terms.is_asking { "RESTORE-ASKING" } else { "RESTORE" },
+                    rdb::dump(entry, &control.config.rdb_options()),
+                );
+                let words = [name.as_bytes(), key, ttl.as_bytes(), &payload, b"REPLACE"];
+                write_command(&mut request, &words[..4 + usize::from(terms.replaces)]);
+            } else {
+                write_command(
+                    &mut request,
+                    &[if terms.is_asking { &b"ASKING"[..] } else { b"PING" }],
+                );
+                write_command(&mut request, &[b"DEL", key]);
+            }
+            if request.len() >= BATCH_LEN {
+                self.send(&mut request)?;
+            }
+        }
+        self.send(&mut request)?;
+        let mut outcome = Ok(());
+        for parcel in parcels {
+            if parcel.value.is_none() {
+                _ = self.answer(job, terms)?;
+            }
+            let answer = self.answer(job, terms)?;
+            parcel.has_arrived = answer.is_ok();
+            outcome = outcome.and(answer);
+        }
+        outcome
+    }
+
+    fn send(&mut self, request: &mut Vec<u8>) -> Result<(), CmdError> {
+        self.wire.take_if(|wire| wire.send(request).is_err());
+        request.clear();
+        self.wire.as_ref().map(drop).ok_or(CANNOT_WRITE)
+    }
+
+    /// The outer error is of the connection, which is then closed, and the inner one the target's.
+    fn answer(&mut self, job: Job, terms: &Terms) -> Result<Result<(), CmdError>, CmdError> {
+        let deadline = job.host.mono_millis() + terms.timeout;
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.unread) {
+                let line = Vec::from_iter(self.unread.drain(..=end));
+                let refusal = line.trim_ascii_end().strip_prefix(b"-");
+                return Ok(refusal.map_or(Ok(()), |text| {
+                    Err(CmdError::joined(&[b"ERR Target instance replied with error: ", text]))
+                }));
+            }
+            match self.wire.as_mut().ok_or(CANNOT_READ)?.receive(&mut self.unread) {
+                Ok(1..) if self.unread.len() < LINE_LIMIT || self.unread.contains(&b'\n') => {}
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock
+                        && job.host.mono_millis() < deadline => {}
+                _ => self.wire = None,
+            }
+        }
+    }
+}

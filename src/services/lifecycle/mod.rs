@@ -1,0 +1,5 @@
+//! Starting and stopping.
+
+pub mod shutdown;
+
+pub use self::shutdown::{Shutdown, ShutdownRequest};

@@ -1,0 +1,69 @@
+//! When a snapshot or a rewrite starts without being asked for.
+
+use super::status::Attempts;
+use crate::base::{Millis, MonoMillis};
+use crate::control::Config;
+use crate::engine::context::{Ctx, Job};
+use crate::services::scheduler::Every;
+
+/// How soon a failed snapshot is tried again. A rewrite waits twice as long after each failure.
+const RETRY_DELAY: Millis = Millis(5000);
+const LONGEST_DELAY: Millis = Millis(3_600_000);
+/// Counting the changes takes every shard, so it is not done more often.
+const COUNTING_PERIOD: Millis = Millis(500);
+
+impl Job<'_> {
+    pub fn start_what_is_due(self, counting: &mut Every) {
+        let (control, now) = (self.control(), self.host.mono_millis());
+        let status = self.server.persistence.status();
+        if status.running.is_some()
+            || status.is_data_void
+            || control.is_loading
+            || control.drain.is_some()
+        {
+            return;
+        }
+        let doubled = RETRY_DELAY.0 << status.rewrites.failures.saturating_sub(1).min(16);
+        let rewrites = status.is_rewrite_scheduled
+            || has_rested(status.rewrites, Millis(doubled).min(LONGEST_DELAY), now)
+                && self.needs_rewrite(&control.config);
+        let unsaved = (now - status.unsaved_since).whole_seconds();
+        let points = control.config.save.iter().filter(|point| unsaved >= point.seconds);
+        let least_changes = match status.is_save_scheduled {
+            true => Some(0),
+            false => points.map(|point| point.changes).min().filter(|_| {
+                has_rested(status.saves, RETRY_DELAY, now) && counting.is_due(COUNTING_PERIOD, now)
+            }),
+        };
+        drop(status);
+        if rewrites {
+            self.try_rewrite();
+        } else if let Some(least) = least_changes {
+            self.ask(move |ctx| ctx.save_after(least));
+        }
+    }
+
+    fn needs_rewrite(self, config: &Config) -> bool {
+        let aof = self.server.journal.aof_report();
+        let growth = (aof.size.saturating_mul(100) / aof.base_size.max(1)).saturating_sub(100);
+        let has_grown = config.auto_aof_rewrite_percentage > 0
+            && aof.size > config.auto_aof_rewrite_min_size
+            && growth >= config.auto_aof_rewrite_percentage.into();
+        config.appendonly && (has_grown || !aof.is_sound())
+    }
+}
+
+impl Ctx<'_> {
+    fn save_after(&mut self, least_changes: u64) {
+        let (changes, status) = (self.changes(), self.server.persistence.status());
+        let is_due = changes - status.saved_changes >= least_changes && !status.is_data_void;
+        drop(status);
+        if is_due && !self.control.is_loading {
+            self.try_background_save();
+        }
+    }
+}
+
+fn has_rested(attempts: Attempts, delay: Millis, now: MonoMillis) -> bool {
+    attempts.failures == 0 || attempts.last.is_none_or(|(ended, _)| now - ended >= delay)
+}

@@ -1,0 +1,108 @@
+//! `ROLE` and `INFO replication`.
+
+use super::link::{Stage, State};
+use crate::base::Endpoint;
+use crate::commands::prelude::*;
+use crate::control::Failover;
+use crate::services::telemetry::Report;
+
+pub fn role(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+    let (stage, reply) = (ctx.server.link.state().stage, &mut *ctx.reply);
+    let history = &ctx.server.journal.tail().history;
+    let Some(Endpoint { host, port }) = &ctx.config.replicaof else {
+        reply.array(3);
+        reply.bulk("master");
+        reply.count(history.offset() as usize);
+        reply.array(history.count(|_| true));
+        for replica in history.replicas.iter().filter(|replica| replica.is_online()) {
+            reply.array(3);
+            reply.bulk(&replica.introduction.endpoint.host);
+            reply.bulk_integer(replica.introduction.endpoint.port);
+            reply.bulk_integer(replica.acknowledged);
+        }
+        return Ok(Outcome::Done);
+    };
+    reply.array(5);
+    reply.bulk("slave");
+    reply.bulk(host);
+    reply.count((*port).into());
+    reply.bulk(match stage {
+        Stage::Idle => "connect",
+        Stage::Connecting => "connecting",
+        Stage::Handshake => "handshake",
+        Stage::Transfer { .. } => "sync",
+        Stage::Streaming => "connected",
+    });
+    reply.integer(if stage == Stage::Streaming { history.offset() as i64 } else { -1 });
+    Ok(Outcome::Done)
+}
+
+pub fn report(ctx: &mut Ctx, out: &mut Report) {
+    let (link, now, config) = (ctx.server.link.state().clone(), ctx.host.mono_millis(), ctx.config);
+    let history = &ctx.server.journal.tail().history;
+    out.field("role", if config.replicaof.is_some() { "slave" } else { "master" });
+    if let Some(primary) = &config.replicaof {
+        report_link(ctx, primary, &link, history.offset(), out);
+    }
+    out.field("connected_slaves", history.replicas.len());
+    if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
+        out.field("min_slaves_good_slaves", ctx.server.journal.good_replicas());
+    }
+    for (index, replica) in history.replicas.iter().enumerate() {
+        let (Endpoint { host, port }, state) = (&replica.introduction.endpoint, replica.state());
+        let lag =
+            if replica.is_online() { (now - replica.acknowledged_at).whole_seconds() } else { 0 };
+        out.field(
+            format_args!("slave{index}"),
+            format_args!(
+                "ip={host},port={port},state={state},offset={},lag={lag}",
+                replica.acknowledged
+            ),
+        );
+    }
+    out.field(
+        "master_failover_state",
+        match ctx.control.failover {
+            None => "no-failover",
+            Some(Failover::AwaitsSync) => "waiting-for-sync",
+            Some(Failover::HandsOver) => "failover-in-progress",
+        },
+    );
+    let (previous, backlog) = (history.previous(), history.backlog());
+    out.field("master_replid", history.id());
+    out.field("master_replid2", previous.map_or("0".repeat(40), |(id, _)| id.clone()));
+    out.field("master_repl_offset", history.offset());
+    out.field("second_repl_offset", previous.map_or(-1, |(_, end)| *end as i64 + 1));
+    out.field("repl_backlog_active", u8::from(backlog.is_some()));
+    out.field("repl_backlog_size", config.repl_backlog_size);
+    out.field("repl_backlog_first_byte_offset", backlog.as_ref().map_or(0, |kept| kept.start + 1));
+    out.field("repl_backlog_histlen", backlog.map_or(0, |kept| kept.end - kept.start));
+}
+
+fn report_link(ctx: &Ctx, primary: &Endpoint, link: &State, offset: u64, out: &mut Report) {
+    let seconds_since = |time| (ctx.host.mono_millis() - time).whole_seconds() as i64;
+    let is_up = link.stage == Stage::Streaming;
+    out.field("master_host", &primary.host);
+    out.field("master_port", primary.port);
+    out.field("master_link_status", if is_up { "up" } else { "down" });
+    out.field("master_last_io_seconds_ago", if is_up { seconds_since(link.heard_at) } else { -1 });
+    out.field("master_sync_in_progress", u8::from(matches!(link.stage, Stage::Transfer { .. })));
+    out.field("slave_read_repl_offset", offset);
+    out.field("slave_repl_offset", offset);
+    if let Stage::Transfer { total, read } = link.stage {
+        let share = total.map_or(0.0, |total| read as f64 / total.max(1) as f64);
+        out.field("master_sync_total_bytes", total.unwrap_or(0));
+        out.field("master_sync_read_bytes", read);
+        out.field("master_sync_left_bytes", total.unwrap_or(0) as i64 - read as i64);
+        out.field("master_sync_perc", format_args!("{:.2}", 100.0 * share));
+        out.field("master_sync_last_io_seconds_ago", seconds_since(link.heard_at));
+    }
+    if !is_up {
+        out.field("master_link_down_since_seconds", link.down_since.map_or(-1, seconds_since));
+    }
+    link.halted_by.iter().for_each(|cause| out.field("slotwise_link_halted_by", cause));
+    link.shortfall.iter().for_each(|lack| out.field("slotwise_lacks_data", lack.cause()));
+    out.field("slave_priority", link.shortfall.map_or(ctx.config.replica_priority, |_| 0));
+    out.field("slave_read_only", u8::from(ctx.config.replica_read_only));
+    out.field("replica_announced", u8::from(ctx.config.replica_announced));
+}

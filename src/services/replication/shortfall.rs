@@ -1,0 +1,107 @@
+//! A replica that knows that it lacks its primary's data, and so must not take its place.
+//!
+//! Sentinels and nodes of any make learn that from what they already read: a priority of 0 in
+//! `INFO`, and on the bus an offset of 0 and the flag `nofailover`.
+
+use std::io::read_to_string;
+use std::path::PathBuf;
+
+use crate::commands::prelude::*;
+use crate::control::Config;
+use crate::engine::context::Job;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shortfall {
+    /// It has no keys or no history, and has had no sync yet. As in Redis, it answers reads.
+    Unsynced,
+    /// A full sync has removed its data, and not yet put other data in its place.
+    Emptied,
+    Unloadable,
+    Halted,
+}
+
+impl Shortfall {
+    /// Whether it has lost data or given up on some, as opposed to waiting for the first.
+    pub fn is_loss(self) -> bool {
+        self != Self::Unsynced
+    }
+
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Unsynced => "it has not had its first sync",
+            Self::Emptied => "a full sync has not finished",
+            Self::Unloadable => "its primary's snapshot does not load",
+            Self::Halted => "its primary sent a command that it cannot apply",
+        }
+    }
+
+    #[cold]
+    pub fn error(self, code: &str) -> CmdError {
+        CmdError::formatted(format!("{code} This replica lacks data, since {}.", self.cause()))
+    }
+}
+
+/// The file that keeps a shortfall over a restart, which a failing health check may well cause.
+fn note_path(config: &Config) -> PathBuf {
+    config.rdb_path().with_added_extension("lacking")
+}
+
+impl Job<'_> {
+    /// What this server lacked when it last ran.
+    pub fn read_shortfall(self) -> Option<Shortfall> {
+        let (file, _) = self.host.disk().open(&note_path(&self.control().config)).ok()?;
+        let is_unloadable =
+            read_to_string(file).is_ok_and(|it| it.trim() == Shortfall::Unloadable.cause());
+        let shortfall = if is_unloadable { Shortfall::Unloadable } else { Shortfall::Halted };
+        self.server.link.state().noted = Some(shortfall);
+        Some(shortfall)
+    }
+
+    /// Brings the file up to date. A failure is not tried again.
+    pub fn note_shortfall(self, config: &Config) {
+        let mut state = self.server.link.state();
+        let shortfall = state.loss();
+        // A full sync leaves the files as they were until it has finished.
+        if shortfall == Some(Shortfall::Emptied) || shortfall == state.noted {
+            return;
+        }
+        state.noted = shortfall;
+        drop(state);
+        let (disk, path) = (self.host.disk(), note_path(config));
+        let outcome = match shortfall.map(|shortfall| format!("{}\n", shortfall.cause())) {
+            Some(line) => disk.replace(&path, &path.with_added_extension("tmp"), line.as_bytes()),
+            None => disk.remove(&path),
+        };
+        if let Err(error) = outcome {
+            log::warn!("Cannot update {}: {error}", path.display());
+        }
+    }
+}
+
+impl Ctx<'_> {
+    /// At start-up, with what [`Job::read_shortfall`] has found.
+    pub fn resume_shortfall(&self, shortfall: Option<Shortfall>) {
+        if shortfall.is_some() && self.config.replicaof.is_some() {
+            self.server.link.set_shortfall(shortfall);
+        }
+    }
+
+    /// For a request to take over without losing a write.
+    pub fn refuse_after_loss(&self) -> Result<(), CmdError> {
+        self.server.link.loss().map_or(Ok(()), |loss| Err(loss.error("ERR")))
+    }
+
+    /// A sentinel may choose by an `INFO` that is ten seconds old, so the priority is not enough.
+    /// It sends its order in a transaction. By itself the command is left as the operator's last
+    /// resort.
+    pub fn check_promotion(&self) -> Result<(), CmdError> {
+        let Some(shortfall) = self.server.link.shortfall() else { return Ok(()) };
+        let name = self.session.as_ref().and_then(|session| session.name.as_deref());
+        let is_sentinel = name.is_some_and(|name| name.starts_with("sentinel-"));
+        if self.is_nested && (is_sentinel || shortfall.is_loss()) {
+            log::warn!("Refusing to become a primary, since {}", shortfall.cause());
+            return Err(shortfall.error("ERR"));
+        }
+        Ok(())
+    }
+}

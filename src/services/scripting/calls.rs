@@ -1,0 +1,258 @@
+//! A script's run as the server sees it: what it may call, and what happens when it takes long.
+
+use std::sync::Arc;
+
+use super::busy::ScriptRun;
+use crate::base::{Millis, MonoMillis, Slot};
+use crate::commands::prelude::*;
+use crate::control::ScriptFlags;
+use crate::engine::context::Row;
+use crate::engine::incidents::Setting;
+use crate::engine::journal::Reach;
+use crate::engine::keyspace::{Caller, CommandTally};
+use crate::engine::session::Session;
+use crate::protocol::resp::Replies;
+use crate::services::scripting::interpreter::{
+    CallOptions, ErrorText, Handle, Invocation, Purpose, Server, Vm,
+};
+
+/// A script that is ready to run.
+pub struct ScriptCall<'a> {
+    /// The command that runs it.
+    pub args: Args<'a>,
+    pub purpose: Purpose,
+    pub function: &'a Handle,
+    pub invocation: Invocation<'a>,
+    pub flags: Option<ScriptFlags>,
+    pub is_confined: bool,
+    /// It came by one of the `_RO` commands.
+    pub is_read_only: bool,
+}
+
+impl<'a> Ctx<'a> {
+    /// Monitors see a script before the commands that it calls.
+    #[inline]
+    pub fn announce_script(&mut self, args: Args) {
+        if self.conditions.is_monitored {
+            self.tell_monitors(self.row_of(args), args);
+        }
+    }
+
+    fn row_of(&self, args: Args) -> &'static Row {
+        // A primary or a file may use a name that clients cannot.
+        let known = if self.caller.is_trusted {
+            self.server.resolve_recorded(args).ok()
+        } else {
+            self.server.names.find(args.at(0))
+        };
+        known.expect("a running command has a row")
+    }
+
+    fn tally(&mut self) -> &mut CommandTally {
+        &mut self.db.shards()[0].command_tally
+    }
+
+    /// `replies` is an empty buffer for the script's commands.
+    pub fn run_script(
+        &mut self,
+        vm: &mut Vm,
+        replies: &mut Replies,
+        job: &ScriptCall,
+    ) -> Result<Outcome, CmdError> {
+        admit_script(self, job)?;
+
+        if self.db.shard_map().count() > 1 && !job.is_confined {
+            self.db.shards()[0].key_tally.scripts_on_all_shards += 1;
+        }
+        // What a script selects is its own, so it gets neither its caller's connection nor buffer.
+        let (caller, session) = (self.caller, self.session.take());
+        std::mem::swap(self.reply, replies);
+        (self.is_in_script, self.script_micros) = (true, None);
+        let slot = self.slot_of_script(job.invocation.keys);
+        let mut run = Run { ctx: self, job, slot, has_written: false, watch: None, busy: None };
+        let has_failed = vm.run(job.function, &job.invocation, &mut run, replies);
+        if let Some(busy) = run.busy {
+            self.server.busy.leave(&busy);
+        }
+        self.reply.clear();
+        std::mem::swap(self.reply, replies);
+        (self.is_in_script, self.session) = (false, session);
+        self.become_caller(caller);
+        if has_failed {
+            let row = self.row_of(job.args);
+            self.tally().usage(row.number).failed += 1;
+        }
+        self.script_seat().vm_bytes[job.purpose as usize].set(vm.used_bytes() as u64);
+        Ok(Outcome::Done)
+    }
+}
+
+/// The checks on a script as a whole. Only one with flags has promised anything.
+fn admit_script(ctx: &Ctx, job: &ScriptCall) -> Result<(), CmdError> {
+    let Some(flags) = job.flags.filter(|_| !ctx.caller.is_trusted) else {
+        return if ctx.conditions.is_stale { Err(ctx.server.link.refusal()) } else { Ok(()) };
+    };
+    Err(if ctx.config.cluster_enabled && flags.contains(ScriptFlags::NO_CLUSTER) {
+        CmdError::Text("ERR Can not run script on cluster, 'no-cluster' flag is set.")
+    } else if job.is_read_only && !flags.contains(ScriptFlags::NO_WRITES) {
+        CmdError::Text("ERR Can not execute a script with write flag using *_ro command.")
+    } else if ctx.conditions.is_stale && !flags.contains(ScriptFlags::ALLOW_STALE) {
+        CmdError::Text(
+            "MASTERDOWN Link with MASTER is down, replica-serve-stale-data is set to 'no' and \
+             'allow-stale' flag is not set on the script.",
+        )
+    } else if ctx.conditions.is_out_of_memory && flags.may_grow() && !ctx.is_nested {
+        CmdError::OutOfMemory
+    } else if ctx.conditions.is_out_of_memory && flags.may_grow() {
+        CmdError::Text(
+            "OOM allow-oom flag is not set on the script, can not run it when used memory > \
+             'maxmemory'",
+        )
+    } else {
+        return Ok(());
+    })
+}
+
+struct Run<'r, 'a> {
+    ctx: &'r mut Ctx<'a>,
+    job: &'r ScriptCall<'r>,
+    /// In cluster mode, that of its keys so far.
+    slot: Option<Slot>,
+    has_written: bool,
+    /// When it was first asked whether to stop, which spares short scripts the clock, and when it
+    /// last served connections.
+    watch: Option<(MonoMillis, MonoMillis)>,
+    busy: Option<Arc<ScriptRun>>,
+}
+
+impl Run<'_, '_> {
+    /// Every check on a command that a script calls, in Redis's order.
+    #[inline]
+    fn admit(&mut self, row: &Row, args: Args) -> Result<(), CmdError> {
+        let ScriptCall { flags, is_read_only, .. } = *self.job;
+        let is_read_only =
+            is_read_only || flags.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
+        // A script that has begun to write, or was admitted by its flags, must be able to finish.
+        let may_grow = !self.ctx.conditions.is_out_of_memory || self.has_written || flags.is_some();
+        let is_write = row.flags.has(Write);
+        let crosses_slots =
+            flags.is_none_or(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS));
+        Err(if !row.arity.allows(args.len()) {
+            CmdError::Text("ERR Wrong number of args calling Redis command from script")
+        } else if row.flags.has(NoScript) {
+            CmdError::Text("ERR This Redis command is not allowed from script")
+        } else if self.ctx.conditions.is_stale && !row.flags.has(Stale) {
+            CmdError::Text("ERR Can not execute the command on a stale replica")
+        } else if let Some(user) = self.ctx.restrictions()
+            && let Err(denial) = row.check_access(args, user, Setting::Script)
+        {
+            denial
+        } else if is_read_only && row.may_write() {
+            CmdError::Text("ERR Write commands are not allowed from read-only scripts.")
+        } else if let Some(refusal) = self.ctx.conditions.write_refusal.filter(|_| is_write)
+            && !self.ctx.caller.is_trusted
+        {
+            refusal.error(self.ctx.server)
+        } else if row.flags.has(DenyOom) && !may_grow {
+            CmdError::OutOfMemory
+        } else if self.ctx.config.cluster_enabled
+            && let Err(refusal) = self.ctx.route_call(row, args, crosses_slots, &mut self.slot)
+        {
+            refusal
+        } else if is_write && self.busy.as_ref().is_some_and(|busy| !busy.begin_writing()) {
+            CmdError::Text("ERR Script killed by user with SCRIPT KILL...")
+        } else {
+            self.has_written |= is_write;
+            return Ok(());
+        })
+    }
+
+    #[cold]
+    fn refuse(&mut self, row: Option<&Row>, error: &CmdError) -> ErrorText {
+        let text = error.text("");
+        self.ctx.log_if_denied(self.ctx.row_of(self.job.args), error);
+        if let Some(row) = row {
+            self.ctx.tally().usage(row.number).rejected += 1;
+        }
+        self.count_error(&text);
+        text.into()
+    }
+
+    fn become_busy(&mut self, started: MonoMillis) -> Arc<ScriptRun> {
+        let ScriptCall { purpose, invocation, args, .. } = self.job;
+        let run = Arc::new(ScriptRun::new(*purpose, invocation.name, *args, started));
+        if self.has_written {
+            run.begin_writing();
+        }
+        // First, so that whoever reads the line can kill the script.
+        self.ctx.server.busy.enter(&run);
+        log::warn!(
+            "Slow script detected: still in execution after {} milliseconds. You can try killing \
+             the script using the {} KILL command. Script name is: {}.",
+            self.ctx.config.busy_reply_threshold,
+            run.command_name(),
+            invocation.name.escape_ascii()
+        );
+        run
+    }
+}
+
+impl Server for Run<'_, '_> {
+    fn call(&mut self, args: Args, options: CallOptions) -> Result<&Replies, ErrorText> {
+        let Ok(row) = self.ctx.server.names.resolve(args) else {
+            let error = CmdError::Text("ERR Unknown Redis command called from script");
+            return Err(self.refuse(None, &error));
+        };
+        self.admit(row, args).map_err(|error| self.refuse(Some(row), &error))?;
+        let ctx = &mut *self.ctx;
+        ctx.reply.clear();
+        ctx.reply.switch_to(options.protocol);
+        if row.categories.has(Category::Connection) {
+            let caller = Caller { protocol: options.protocol, ..ctx.caller };
+            ctx.session = Some(Session { caller, ..Session::default() });
+        }
+        ctx.db.effects.reach.set(Reach::AOF, !options.skips_aof);
+        ctx.db.effects.reach.set(Reach::REPLICAS, !options.skips_replicas);
+        let outcome = ctx.call_nested(row, args, None);
+        ctx.db.effects.reach = Reach::all();
+        ctx.session = None;
+        outcome.map(|()| &*ctx.reply)
+    }
+
+    fn permits(&mut self, args: Args) -> Result<bool, ErrorText> {
+        let refusal = match self.ctx.server.names.resolve(args) {
+            Ok(row) if row.arity.allows(args.len()) => {
+                return Ok(self.ctx.restrictions().is_none_or(|user| row.is_permitted(args, user)));
+            }
+            Ok(_) => "ERR Wrong number of args for redis.acl_check_cmd()",
+            Err(_) => "ERR Invalid command passed to redis.acl_check_cmd()",
+        };
+        Err(refusal.as_bytes().into())
+    }
+
+    fn count_error(&mut self, text: &[u8]) {
+        self.ctx.tally().count_error(text);
+    }
+
+    fn should_stop(&mut self) -> bool {
+        let (now, threshold) = (self.ctx.host.mono_millis(), self.ctx.config.busy_reply_threshold);
+        let (started, pumped) = *self.watch.get_or_insert((now, now));
+        if threshold == 0 || now - started < Millis(threshold) || now == pumped {
+            return false;
+        }
+        self.watch = Some((started, now));
+        let busy = self.busy.take().unwrap_or_else(|| self.become_busy(started));
+        let busy = self.busy.insert(busy);
+        if (self.ctx.pump)() {
+            return busy.is_killed();
+        }
+        // The server is stopping, and half a script must not reach the journal.
+        let effects = &mut *self.ctx.db.effects;
+        effects.list.retain(|(rank, _)| *rank != effects.rank);
+        true
+    }
+
+    fn mono_nanos(&self) -> u64 {
+        self.ctx.host.mono_nanos()
+    }
+}

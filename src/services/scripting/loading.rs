@@ -1,0 +1,296 @@
+//! One shard's interpreters, and what they have built from scripts and libraries.
+
+use std::sync::Arc;
+
+use super::cache::{Memo, Reference, Script, examine};
+use super::routing::is_confined;
+use crate::base::hash::Map;
+use crate::base::sync::lock;
+use crate::base::{Clock, Millis, MonoMillis};
+use crate::commands::REDIS_VERSION;
+use crate::control::{Libraries, Library};
+use crate::engine::context::{Ctx, Names};
+use crate::engine::error::CmdError;
+use crate::protocol::resp::{Args, Replies};
+use crate::services::scripting::interpreter::{
+    CallOptions, ErrorText, Handle, MEMORY_LIMIT, Purpose, Server, Vm, header, proof,
+};
+
+pub const NO_SCRIPT: CmdError = CmdError::Text("NOSCRIPT No matching script. Please use EVAL.");
+/// Far above what a library had at first, so that a busy machine does not fail a call.
+const REBUILDING_TIME: Millis = Millis(10_000);
+pub const STORED_LOADING_TIME: Millis = Millis(60_000);
+
+/// Each interpreter is made at its first use.
+#[derive(Default)]
+pub struct Engine {
+    pub eval: Option<EvalEngine>,
+    pub functions: Option<FunctionEngine>,
+    /// Where the commands of a script reply, kept for its capacity.
+    pub replies: Replies,
+}
+
+impl Engine {
+    pub fn take(&mut self, purpose: Purpose) -> Option<Vm> {
+        match purpose {
+            Purpose::Eval => self.eval.take().map(|engine| engine.vm),
+            Purpose::Functions => self.functions.take().map(|engine| engine.vm),
+        }
+    }
+}
+
+/// Shards must not all draw the same numbers from `math.random`.
+fn new_vm(purpose: Purpose, ctx: &mut Ctx) -> Vm {
+    Vm::new(purpose, REDIS_VERSION, ctx.db.rng().u64(..), MEMORY_LIMIT)
+}
+
+pub struct EvalEngine {
+    pub vm: Vm,
+    pub compiled: Memo<Handle>,
+}
+
+impl EvalEngine {
+    pub fn new(ctx: &mut Ctx) -> Self {
+        Self { vm: new_vm(Purpose::Eval, ctx), compiled: Memo::default() }
+    }
+}
+
+/// Compiles a script, and adds it to the cache if it is new.
+pub fn compile(
+    vm: &mut Vm,
+    reference: Reference,
+    ctx: &Ctx,
+) -> Result<(Arc<Script>, Handle), CmdError> {
+    let (cache, digest) = (&ctx.server.scripts.cache, reference.digest().ok_or(NO_SCRIPT)?);
+    let mut compile = |source| vm.compile(header::body(source)).map_err(CmdError::Built);
+    let cached = lock(cache).get(&digest);
+    match (&cached, reference) {
+        (Some(script), _) => Ok((Arc::clone(script), compile(&script.source)?)),
+        (None, Reference::Digest(_)) => Err(NO_SCRIPT),
+        (None, Reference::Source(source)) => {
+            let (traits, function) = (examine(source, &ctx.server.names)?, compile(source)?);
+            Ok((lock(cache).add(digest, source, traits), function))
+        }
+    }
+}
+
+pub struct FunctionEngine {
+    pub vm: Vm,
+    /// By name.
+    built: Map<Box<[u8]>, Built>,
+}
+
+/// A library, and its functions in their order.
+type Built = (Arc<Library>, Vec<Handle>);
+
+impl FunctionEngine {
+    pub fn new(ctx: &mut Ctx) -> Self {
+        Self { vm: new_vm(Purpose::Functions, ctx), built: Map::default() }
+    }
+
+    /// Builds the library if it has not been yet.
+    pub fn function(
+        &mut self,
+        (library, index): &(Arc<Library>, usize),
+        clock: &dyn Clock,
+    ) -> Result<(&mut Vm, &Handle), CmdError> {
+        if !self.built.get(&library.name).is_some_and(|(built, _)| Arc::ptr_eq(built, library)) {
+            self.rebuild(library, clock)?;
+        }
+        Ok((&mut self.vm, &self.built[&library.name].1[*index]))
+    }
+
+    /// A top level need not do the same twice: the length of a table with holes depends on addresses.
+    #[cold]
+    fn rebuild(&mut self, library: &Arc<Library>, clock: &dyn Clock) -> Result<(), CmdError> {
+        let loader = &mut Loader { clock, deadline: clock.mono_millis() + REBUILDING_TIME };
+        let loaded = self.vm.load_library(header::body(&library.source), loader);
+        let (functions, handles): (Vec<_>, Vec<_>) =
+            loaded.map_err(CmdError::Built)?.into_iter().unzip();
+        if functions.iter().map(|it| &it.name).eq(library.functions.iter().map(|it| &it.name)) {
+            self.keep(library, handles);
+            return Ok(());
+        }
+        handles.into_iter().for_each(|handle| self.vm.release(handle));
+        Err(CmdError::joined(&[
+            b"ERR Library '",
+            &library.name,
+            b"' registered other functions than when it was loaded",
+        ]))
+    }
+
+    /// Adds a new library to `libraries`, and keeps what it built for the first call.
+    pub fn load(
+        &mut self,
+        source: &[u8],
+        libraries: &mut Libraries,
+        ctx: &Ctx,
+        time: Millis,
+    ) -> Result<(), CmdError> {
+        let (library, handles) =
+            read_library(&mut self.vm, source, &ctx.server.names, (ctx.host, time))?;
+        let outcome = add_library(libraries, &library);
+        match outcome {
+            Ok(()) => self.keep(&library, handles),
+            Err(_) => handles.into_iter().for_each(|handle| self.vm.release(handle)),
+        }
+        outcome
+    }
+
+    /// Frees what was built under `name`, if `libraries` has another by that name, or none.
+    pub fn forget_unless_in(&mut self, libraries: &Libraries, name: &[u8]) {
+        let versions = self.built.get(name).zip(libraries.get(name));
+        if !versions.is_some_and(|((built, _), current)| Arc::ptr_eq(built, current)) {
+            self.forget(name);
+        }
+    }
+
+    fn keep(&mut self, library: &Arc<Library>, handles: Vec<Handle>) {
+        self.forget(&library.name);
+        self.built.insert(library.name.clone(), (Arc::clone(library), handles));
+    }
+
+    fn forget(&mut self, name: &[u8]) {
+        let handles = self.built.remove(name).into_iter().flat_map(|(_, handles)| handles);
+        handles.for_each(|handle| self.vm.release(handle));
+    }
+}
+
+/// What a library's top level has of the server, which is only time.
+struct Loader<'a> {
+    clock: &'a dyn Clock,
+    deadline: MonoMillis,
+}
+
+impl Server for Loader<'_> {
+    fn call(&mut self, _: Args, _: CallOptions) -> Result<&Replies, ErrorText> {
+        Err(b"ERR commands cannot be called while a library loads"[..].into())
+    }
+
+    fn permits(&mut self, _: Args) -> Result<bool, ErrorText> {
+        Ok(false)
+    }
+
+    fn count_error(&mut self, _: &[u8]) {}
+
+    fn should_stop(&mut self) -> bool {
+        self.clock.mono_millis() > self.deadline
+    }
+
+    fn mono_nanos(&self) -> u64 {
+        self.clock.mono_nanos()
+    }
+}
+
+/// Runs a library's source, for no longer than `time`, to learn its functions.
+fn read_library(
+    vm: &mut Vm,
+    source: &[u8],
+    names: &Names,
+    (clock, time): (&dyn Clock, Millis),
+) -> Result<(Arc<Library>, Vec<Handle>), CmdError> {
+    let mut loader = Loader { clock, deadline: clock.mono_millis() + time };
+    let (name, body) =
+        (header::library_name(source).map_err(CmdError::Built)?, header::body(source));
+    let loaded = vm.load_library(body, &mut loader).map_err(CmdError::Built)?;
+    let (functions, handles): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
+    if functions.is_empty() {
+        return Err(CmdError::Text("ERR No functions registered"));
+    }
+    let is_confined = is_confined(proof::calls_of_library(body), names);
+    Ok((Arc::new(Library { name, source: source.into(), functions, is_confined }), handles))
+}
+
+/// Adds a library, unless one of its functions' names is taken.
+pub fn add_library(to: &mut Libraries, library: &Arc<Library>) -> Result<(), CmdError> {
+    match library.functions.iter().find(|function| to.function(&function.name).is_some()) {
+        Some(taken) => Err(CmdError::joined(&[b"ERR Function ", &taken.name, b" already exists"])),
+        None => {
+            to.add(library);
+            Ok(())
+        }
+    }
+}
+
+/// The libraries of a snapshot, from their sources. Any thread may call it. Each may take much
+/// longer than a client's, since a busy machine must still be able to load its data.
+pub fn build_libraries(
+    sources: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    names: &Names,
+    clock: &dyn Clock,
+) -> Result<Libraries, CmdError> {
+    build_within(STORED_LOADING_TIME, sources, names, clock)
+}
+
+/// `time` is for each library.
+pub fn build_within(
+    time: Millis,
+    sources: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    names: &Names,
+    clock: &dyn Clock,
+) -> Result<Libraries, CmdError> {
+    let (mut libraries, mut vm) = (Libraries::default(), None);
+    for source in sources {
+        let vm =
+            vm.get_or_insert_with(|| Vm::new(Purpose::Functions, REDIS_VERSION, 0, MEMORY_LIMIT));
+        let (library, handles) = read_library(vm, source.as_ref(), names, (clock, time))?;
+        handles.into_iter().for_each(|handle| vm.release(handle));
+        if libraries.get(&library.name).is_some() {
+            return Err(library_exists(&library.name));
+        }
+        add_library(&mut libraries, &library)?;
+    }
+    Ok(libraries)
+}
+
+pub fn library_exists(name: &[u8]) -> CmdError {
+    CmdError::joined(&[b"ERR Library '", name, b"' already exists"])
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use super::*;
+    use crate::control::{Function, ScriptFlags};
+
+    /// A second passes at each look.
+    struct Hasty(AtomicU64);
+
+    impl Clock for Hasty {
+        fn unix_micros(&self) -> i64 {
+            0
+        }
+
+        fn mono_nanos(&self) -> u64 {
+            self.0.fetch_add(1_000_000_000, Ordering::Relaxed)
+        }
+    }
+
+    /// Why `f` cannot be called, if its library now runs as `body`.
+    fn refusal(body: &str) -> Option<String> {
+        let function =
+            Function { name: (*b"f").into(), description: None, flags: ScriptFlags::empty() };
+        let source = format!("#!lua name=lib\n{body}").into_bytes().into();
+        let library = Library {
+            name: (*b"lib").into(),
+            source,
+            functions: vec![function],
+            is_confined: true,
+        };
+        let vm = Vm::new(Purpose::Functions, REDIS_VERSION, 0, MEMORY_LIMIT);
+        let mut engine = FunctionEngine { vm, built: Map::default() };
+        let error = engine.function(&(Arc::new(library), 0), &Hasty(0.into())).err()?;
+        Some(String::from_utf8_lossy(&error.text("")).into())
+    }
+
+    #[test]
+    fn a_library_that_builds_differently_is_not_called() {
+        let register = |name| format!("redis.register_function('{name}', function() end) ");
+        assert_eq!(refusal(&register("f")), None);
+        for body in [String::new(), register("g"), register("a") + &register("f")] {
+            assert!(refusal(&body).unwrap().contains("registered other functions"), "{body}");
+        }
+        assert!(refusal("while true do end").unwrap().contains("timeout"));
+    }
+}

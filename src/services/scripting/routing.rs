@@ -1,0 +1,227 @@
+//! What the planner needs to know of a script before it runs.
+
+use super::cache::{Reference, examine};
+use super::split_arguments;
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::lock;
+use crate::base::{ShardMap, ShardSet, integer};
+use crate::control::{Control, ScriptFlags};
+use crate::engine::context::{Names, Route, Row, ServerState};
+use crate::engine::session::Session;
+use crate::protocol::resp::Args;
+use crate::protocol::spec::{Begin, Find, Flag};
+use crate::services::scripting::interpreter::proof::{Call, Word};
+
+/// What a command's first argument is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ScriptKind {
+    Source,
+    Digest,
+    Function,
+}
+
+/// What decides whether a command is admitted now.
+#[derive(Debug, Clone, Copy)]
+pub struct Demands {
+    /// It is refused when memory is full.
+    pub may_grow: bool,
+    /// It waits while writes are paused.
+    pub may_write: bool,
+    /// It is flagged as a write, or is a script that has flags and lacks `no-writes`.
+    pub is_write: bool,
+}
+
+impl ServerState {
+    /// Those of the row, unless it runs a script that declares its own. Its arity must be right.
+    #[inline]
+    pub fn demands(&self, row: &Row, args: Args, session: &Session, control: &Control) -> Demands {
+        if let Route::Script(kind) = row.route
+            && let Some((Some(flags), _)) = self.traits(kind, args, session, control)
+        {
+            let is_write = !flags.contains(ScriptFlags::NO_WRITES);
+            return Demands { may_grow: flags.may_grow(), may_write: is_write, is_write };
+        }
+        let (may_grow, is_write) = (row.flags.has(Flag::DenyOom), row.flags.has(Flag::Write));
+        Demands { may_grow, may_write: row.may_write(), is_write }
+    }
+
+    /// Those of its keys if it is confined to them, and otherwise all. A script that is not known
+    /// yet takes all, and so runs after whatever may bring it.
+    pub fn shards_of_script(
+        &self,
+        kind: ScriptKind,
+        args: Args,
+        session: &Session,
+        control: &Control,
+        map: ShardMap,
+    ) -> ShardSet {
+        // A library may be replaced before a queued call runs.
+        let may_change = kind == ScriptKind::Function && session.transaction.is_some();
+        if map.count() > 1
+            && !may_change
+            && let Some((_, is_confined)) = self.traits(kind, args, session, control)
+            && (is_confined || injected(Fault::ScriptTrustsKeys))
+            && let Some(Ok((keys, _))) =
+                integer::parse(args.at(2)).map(|n| split_arguments(args, n))
+        {
+            let own = keys.is_empty().then_some(session.caller.recipient.core);
+            return keys.map(|key| map.shard_of(key)).chain(own).collect();
+        }
+        map.all()
+    }
+
+    /// A script's flags, and whether it is confined.
+    fn traits(
+        &self,
+        kind: ScriptKind,
+        args: Args,
+        session: &Session,
+        control: &Control,
+    ) -> Option<(Option<ScriptFlags>, bool)> {
+        let word = args.at(1);
+        let reference = match kind {
+            ScriptKind::Source => Reference::Source(word),
+            ScriptKind::Digest => Reference::Digest(word),
+            ScriptKind::Function => {
+                let (library, index) = control.libraries.function(word)?;
+                return Some((Some(library.functions[*index].flags), library.is_confined));
+            }
+        };
+        let mut routes = lock(&self.scripts.seats[session.caller.recipient.core.index()].routes);
+        let from_cache = |(): &mut ()| {
+            let cached =
+                reference.digest().and_then(|digest| lock(&self.scripts.cache).get(&digest));
+            cached.map(|script| (script, ())).ok_or(())
+        };
+        match routes.find(reference, &mut (), from_cache, |(), ()| {}) {
+            Ok((script, ())) => Some((script.flags, script.is_confined)),
+            Err(()) if kind == ScriptKind::Source => examine(word, &self.names).ok(),
+            Err(()) => None,
+        }
+    }
+}
+
+/// Whether a source's calls, if they are known, have a declared key wherever they have a key.
+pub fn is_confined(calls: Option<Vec<Call>>, names: &Names) -> bool {
+    calls
+        .is_some_and(|calls| calls.iter().all(|call| uses_declared_keys(call, names) == Some(true)))
+}
+
+fn uses_declared_keys(Call { words, is_open }: &Call, names: &Names) -> Option<bool> {
+    let literal = |index: usize| match words.get(index) {
+        Some(Word::Literal(text)) => Some(*text),
+        _ => None,
+    };
+    let row = names.find(literal(0)?)?;
+    let row = if row.subcommands.is_empty() { row } else { row.subcommand(literal(1)?)? };
+    match row.route {
+        Route::AnyShard => return Some(true),
+        Route::Keys | Route::EachKey(_) if !row.has_key_finder() => {}
+        _ => return None,
+    }
+    for spec in row.keys {
+        let (Begin::Index(first), Find::Range { last, step, limit: 0 }) = (spec.begin, spec.find)
+        else {
+            return None;
+        };
+        let last = match usize::try_from(last) {
+            Ok(distance) => first + distance,
+            Err(_) => words.len().checked_add_signed(last).filter(|_| !is_open)?,
+        };
+        if (first..=last).step_by(step).any(|index| words.get(index) != Some(&Word::Declared)) {
+            return None;
+        }
+    }
+    Some(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::services::scripting::interpreter::proof::{calls_of_library, calls_of_script};
+
+    #[test]
+    fn scripts_that_keep_to_their_keys_are_confined() {
+        let names = Names::new(&[]).unwrap();
+        for script in [
+            "return 1",
+            "return redis.call('GET', KEYS[1]) -- redis.call('GET', 'x')",
+            "if redis.call(\"get\",KEYS[1]) == ARGV[1] then return redis.pcall('del',KEYS[1]) end",
+            "local key = KEYS[1]\nlocal n = redis.call('INCRBY', key, tonumber(ARGV[1])) return n",
+            "for i = 1, #KEYS do redis.call('DEL', KEYS[i], KEYS[#KEYS]) end",
+            "redis.call('MSET', KEYS[1], 'a' .. ARGV[1], KEYS[2], ARGV[2])",
+            "redis.call('RPUSH', KEYS[1], unpack(ARGV)) redis.call('PUBLISH', ARGV[1], 1)",
+            "local a = KEYS[1] a2 = redis.call('TIME') return redis.error_reply([[_G]])",
+            "redis.call('OBJECT', 'ENCODING', KEYS[1]) return ARGV.KEYS",
+        ] {
+            assert!(is_confined(calls_of_script(script.as_bytes()), &names), "{script}");
+        }
+    }
+
+    #[test]
+    fn any_way_to_another_key_fails_the_proof() {
+        let names = Names::new(&[]).unwrap();
+        for script in [
+            "redis.call('GET', ARGV[1])",
+            "redis.call('GET', KEYS[1] .. 'x')",
+            "redis.call('GET', KEYS[1]:upper())",
+            "redis.call(ARGV[1], KEYS[1])",
+            "redis.call('\\71ET', 'x')",
+            "redis.call('MSET', KEYS[1], 1, 'x', 2)",
+            "redis.call('DEL', KEYS[1], unpack(ARGV))",
+            "redis.call('RENAME', KEYS[1], ...)",
+            "redis.call('MSET', KEYS[1], function() return 1, KEYS[1] end and 1, 'x', 1)",
+            "redis.call('SORT', KEYS[1], 'BY', 'w*')",
+            "redis.call('ZUNIONSTORE', KEYS[1], 1, 'x')",
+            "redis.call('DBSIZE')",
+            "redis.call'RANDOMKEY'",
+            "pcall(redis.call, 'GET', 'x')",
+            "local r = redis r.call('GET', 'x')",
+            "redis['call']('GET', 'x')",
+            "_G.redis.call('GET', 'x')",
+            "loadstring(ARGV[1])()",
+            "--[==[ ]] ]==] redis.call('GET', 'x')",
+            "-- \rredis.call('GET', 'x')",
+            "local s = '\\\\' redis.call('GET', 'x') s = ''",
+            "KEYS[1] = 'x' redis.call('GET', KEYS[1])",
+            "local t = {} KEYS[1], t.a, (t).b = 'x' redis.call('GET', KEYS[1])",
+            "table.insert(KEYS, 1, 'x') redis.call('GET', KEYS[1])",
+            "local KEYS = ARGV redis.call('GET', KEYS[1])",
+            "(function(KEYS) redis.call('GET', KEYS[1]) end)(ARGV)",
+            "for _, KEYS in ipairs{ARGV} do redis.call('GET', KEYS[1]) end",
+            "local k = KEYS[1] k = 'x' redis.call('GET', k)",
+            "local k = KEYS[1] or 'x' redis.call('GET', k)",
+            "local k = KEYS[1] local j, k = 1, 'x' redis.call('GET', k)",
+            "local k = KEYS[1] for k in pairs{x = 1} do redis.call('GET', k) end",
+            "local k = KEYS[1] for k = 1, 2 do redis.call('GET', k) end",
+            "local k = KEYS[1] local function f(a, k) redis.call('GET', k) end f(1, 'x')",
+            "do local _VERSION = KEYS[1] end redis.call('GET', _VERSION)",
+        ] {
+            assert!(!is_confined(calls_of_script(script.as_bytes()), &names), "{script}");
+        }
+    }
+
+    #[test]
+    fn a_library_is_confined_only_without_state_or_helpers() {
+        let names = Names::new(&[]).unwrap();
+        let confined = |library: &str| {
+            let library = library.replace("REGISTER", "redis.register_function");
+            let library = library.replace("BODY", "return redis.call('GET', keys[1]) end");
+            is_confined(calls_of_library(library.as_bytes()), &names)
+        };
+        assert!(confined("REGISTER('f', function(keys, args) BODY)"));
+        assert!(confined("local MOST = 5 local function f(keys) BODY REGISTER('f', f)"));
+        assert!(confined("REGISTER{function_name = 'f', callback = function(keys) BODY}"));
+        for library in [
+            "REGISTER('f', function(args, keys) BODY)",
+            "local n = 0 REGISTER('f', function(keys) n = n + 1 BODY)",
+            "local seen = {} REGISTER('f', function(keys) BODY)",
+            "for n = 1, 1 do REGISTER('f', function(keys) n = n + 1 BODY) end",
+            "local function f(keys) BODY REGISTER('g', function(k, args) return f(args) end)",
+            "REGISTER('f', function(k, args) return (function(keys) BODY)(args) end)",
+            "REGISTER('f', function(k, a) local t = {callback = function(keys) BODY} end)",
+        ] {
+            assert!(!confined(library), "{library}");
+        }
+    }
+}

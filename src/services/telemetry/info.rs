@@ -1,0 +1,282 @@
+//! `INFO`. Tools take the first match of a field's name, so the order of fields is Redis's.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::Write as _;
+
+use crate::base::sync::{Ordering, lock};
+use crate::commands::REDIS_VERSION;
+use crate::commands::prelude::*;
+use crate::engine::context::{Row, Traffic, rows};
+use crate::engine::keyspace::{KeyTally, Topic};
+use crate::services::{persistence, replication};
+
+pub struct Section {
+    title: &'static str,
+    pub by_default: bool,
+    write: fn(&mut Ctx, &mut Report),
+}
+
+/// It can take megabytes, so it is given only by name.
+const HISTOGRAMS: &str = "Histograms";
+
+const SECTIONS: &[Section] = &[
+    Section { title: "Server", by_default: true, write: server },
+    Section { title: "Clients", by_default: true, write: clients },
+    Section { title: "Memory", by_default: true, write: super::memory_info::section },
+    Section { title: "Persistence", by_default: true, write: persistence::info::report },
+    Section { title: "Stats", by_default: true, write: stats },
+    Section { title: "Replication", by_default: true, write: replication::info::report },
+    Section { title: "CPU", by_default: true, write: cpu },
+    Section { title: "Hotkeys", by_default: true, write: super::load_info::hot_keys },
+    Section { title: "Modules", by_default: true, write: |_, _| {} },
+    Section { title: "Commandstats", by_default: false, write: command_stats },
+    Section { title: "Errorstats", by_default: true, write: error_stats },
+    Section { title: "Latencystats", by_default: false, write: super::load_info::latency_stats },
+    Section { title: "Cluster", by_default: true, write: cluster },
+    Section { title: "Shards", by_default: false, write: super::load_info::shards },
+    Section { title: HISTOGRAMS, by_default: false, write: super::load_info::histograms },
+    Section { title: "Keyspace", by_default: true, write: keyspace },
+];
+
+/// `INFO [section ...]`
+pub fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let asks_for =
+        |name: &str| args.slice(1..).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
+    let all = asks_for("all") || asks_for("everything");
+    let defaults = args.len() == 1 || asks_for("default");
+    let text = report(ctx, |section| {
+        all && section.title != HISTOGRAMS
+            || defaults && section.by_default
+            || asks_for(section.title)
+    });
+    ctx.reply.verbatim(text);
+    Ok(Outcome::Done)
+}
+
+pub fn report(ctx: &mut Ctx, wants: impl Fn(&Section) -> bool) -> Vec<u8> {
+    let mut report = Report::default();
+    for section in SECTIONS.iter().filter(|section| wants(section)) {
+        report.title(section.title);
+        (section.write)(ctx, &mut report);
+    }
+    report.0
+}
+
+#[derive(Default)]
+pub struct Report(pub Vec<u8>);
+
+impl Report {
+    fn title(&mut self, title: &str) {
+        let gap = if self.0.is_empty() { "" } else { "\r\n" };
+        _ = write!(self.0, "{gap}# {title}\r\n");
+    }
+
+    pub fn field(&mut self, name: impl Display, value: impl Display) {
+        // A path or an error code must not be able to start a line of its own.
+        self.0.extend(format!("{name}:{value}").replace(['\r', '\n'], " ").bytes());
+        self.0.extend(b"\r\n");
+    }
+
+    /// Counts of things that cannot happen in this server, for the tools that expect them.
+    pub fn zeros(&mut self, names: &[&str]) {
+        names.iter().for_each(|name| self.field(name, 0));
+    }
+
+    pub fn size(&mut self, name: &str, bytes: usize) {
+        self.field(name, bytes);
+        let unit = (bytes.max(1).ilog2() / 10).min(5);
+        let scaled = bytes as f64 / (1u64 << (10 * unit)) as f64;
+        let letter = ["B", "K", "M", "G", "T", "P"][unit as usize];
+        let decimals = if unit == 0 { 0 } else { 2 };
+        self.field(format_args!("{name}_human"), format_args!("{scaled:.decimals$}{letter}"));
+    }
+}
+
+fn server(ctx: &mut Ctx, out: &mut Report) {
+    let process = ctx.host.process();
+    let uptime = ctx.host.mono_millis().0 / 1000;
+    out.field("redis_version", REDIS_VERSION);
+    out.field("redis_git_sha1", "00000000");
+    out.field("redis_git_dirty", 0);
+    out.field("redis_build_id", concat!("slotwise-", env!("CARGO_PKG_VERSION")));
+    out.field("redis_mode", ctx.config.mode());
+    out.field("os", &process.os);
+    out.field("arch_bits", usize::BITS);
+    out.field("multiplexing_api", process.io_backend);
+    out.field("process_id", process.id);
+    out.field("process_supervised", process.supervisor);
+    out.field("run_id", &ctx.server.run_id);
+    out.field("tcp_port", ctx.config.main_port());
+    out.field("server_time_usec", ctx.host.unix_micros());
+    out.field("uptime_in_seconds", uptime);
+    out.field("uptime_in_days", uptime / 86_400);
+    out.field("hz", ctx.config.hz);
+    out.field("configured_hz", ctx.config.hz);
+    out.field("lru_clock", ctx.db.access().clock());
+    out.field("executable", process.executable.display());
+    out.field("config_file", ctx.config.file.clone().unwrap_or_default().display());
+    out.field("io_threads_active", 0);
+    if let Some(left) = ctx.time_to_shutdown() {
+        out.field("shutdown_in_milliseconds", left.0);
+    }
+    out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
+    out.field("slotwise_shards", ctx.db.shard_map().count());
+}
+
+fn clients(ctx: &mut Ctx, out: &mut Report) {
+    let cards = ctx.server.clients.all();
+    let replicas = ctx.server.journal.tail().history.replicas.len();
+    out.field("connected_clients", cards.len().saturating_sub(replicas));
+    out.field("cluster_connections", ctx.server.bus.get().map_or(0, |bus| bus.connection_count()));
+    out.field("maxclients", ctx.config.maxclients);
+    let largest_input = cards.iter().map(|card| card.input_len.get()).max();
+    let largest_output = cards.iter().map(|card| card.output_len.get()).max();
+    out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
+    out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
+    let watched_keys: usize =
+        ctx.db.shards().iter_mut().map(|s| s.observers.watches.key_count()).sum();
+    let watching = cards.iter().filter(|card| lock(&card.session).watching.is_some());
+    let waiters = ctx.db.shards().iter().map(|shard| &shard.observers.waiters);
+    let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
+    let key_counts: Vec<_> = waiters.map(|waiters| waiters.key_counts()).collect();
+    let postponed: u64 =
+        ctx.server.routers.iter().map(|it| it.postponed.get() + it.awaiting.get()).sum();
+    out.field("blocked_clients", blocked.clone().count() as u64 + postponed);
+    out.field("tracking_clients", ctx.server.listeners.read().trackers.iter().len());
+    out.field("pubsub_clients", ctx.server.listeners.read().subscriptions.client_count());
+    out.field("watching_clients", watching.count());
+    out.field("clients_in_timeout_table", blocked.filter(|one| one.timeout.is_some()).count());
+    out.field("total_watched_keys", watched_keys);
+    out.field("total_blocking_keys", key_counts.iter().map(|count| count.0).sum::<usize>());
+    out.field("total_blocking_keys_on_nokey", key_counts.iter().map(|c| c.1).sum::<usize>());
+}
+
+fn stats(ctx: &mut Ctx, out: &mut Report) {
+    let (server, commands) = (ctx.server, ctx.command_totals());
+    let kilobytes = |traffic| format!("{:.2}", server.rate(traffic) as f64 / 1024.0);
+    out.field("total_connections_received", server.total(Traffic::Connections));
+    out.field("total_commands_processed", commands.calls());
+    out.field("instantaneous_ops_per_sec", server.rate(Traffic::Commands));
+    out.field("total_net_input_bytes", server.total(Traffic::BytesIn));
+    out.field("total_net_output_bytes", server.total(Traffic::BytesOut));
+    out.field("instantaneous_input_kbps", kilobytes(Traffic::BytesIn));
+    out.field("instantaneous_output_kbps", kilobytes(Traffic::BytesOut));
+    out.field("rejected_connections", server.total(Traffic::RejectedConnections));
+    let syncs = server.journal.tail().history.counts;
+    out.field("sync_full", syncs.full);
+    out.field("sync_partial_ok", syncs.partial);
+    out.field("sync_partial_err", syncs.refused_partial);
+    out.field("expired_subkeys", key_total(ctx, |tally| tally.expired_fields));
+    out.field("expired_subkeys_active", key_total(ctx, |tally| tally.expired_fields_actively));
+    out.field("expired_keys", key_total(ctx, |tally| tally.expired));
+    out.field("expired_keys_active", key_total(ctx, |tally| tally.expired_actively));
+    out.field("evicted_keys", key_total(ctx, |tally| tally.evicted));
+    out.field("evicted_clients", server.total(Traffic::EvictedClients));
+    out.field("evicted_scripts", server.scripts.figures().evicted);
+    out.field("keyspace_hits", key_total(ctx, |tally| tally.hits));
+    out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));
+    let topics = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
+    for (name, topic) in topics.into_iter().zip(Topic::ALL) {
+        out.field(name, server.listeners.read().subscriptions.names(topic).len());
+    }
+    out.zeros(&["latest_fork_usec", "total_forks"]);
+    out.field("migrate_cached_sockets", server.couriers.count());
+    let trackers = &server.listeners.read().trackers;
+    let items = ctx.db.shards().iter().map(|shard| shard.observers.tracked.item_count());
+    let prefixes: BTreeSet<_> = trackers.iter().flat_map(|tracker| &tracker.prefixes).collect();
+    out.field("tracking_total_keys", trackers.key_count.load(Ordering::Relaxed));
+    out.field("tracking_total_items", items.sum::<usize>());
+    out.field("tracking_total_prefixes", prefixes.len());
+    out.field("unexpected_error_replies", server.link.failures.count());
+    out.field("total_error_replies", commands.error_replies);
+    out.field("total_reads_processed", server.total(Traffic::Reads));
+    out.field("total_writes_processed", server.total(Traffic::Writes));
+    out.zeros(&["io_threaded_reads_processed", "io_threaded_writes_processed"]);
+    out.field(
+        "client_query_buffer_limit_disconnections",
+        server.total(Traffic::InputLimitClosures),
+    );
+    out.field(
+        "client_output_buffer_limit_disconnections",
+        server.total(Traffic::OutputLimitClosures),
+    );
+    let slow = lock(&server.slow_log).totals;
+    let millis = |micros| format!("{:.2}", micros as f64 / 1000.0);
+    out.field("slowlog_commands_count", slow.count);
+    out.field("slowlog_commands_time_ms_max", millis(slow.worst_micros));
+    out.field("slowlog_commands_time_ms_sum", millis(slow.micros));
+    lock(&server.incidents).totals().for_each(|(name, total)| out.field(name, total));
+    out.field("slotwise_rounds", server.total(Traffic::Rounds));
+    out.field(
+        "slotwise_all_shard_transactions",
+        key_total(ctx, |tally| tally.transactions_on_all_shards),
+    );
+    out.field("slotwise_all_shard_scripts", key_total(ctx, |tally| tally.scripts_on_all_shards));
+}
+
+fn cpu(ctx: &mut Ctx, out: &mut Report) {
+    let process = ctx.host.process();
+    out.field("used_cpu_sys", format_args!("{:.6}", process.system_time.as_secs_f64()));
+    out.field("used_cpu_user", format_args!("{:.6}", process.user_time.as_secs_f64()));
+    out.field("used_cpu_sys_children", "0.000000");
+    out.field("used_cpu_user_children", "0.000000");
+}
+
+fn command_stats(ctx: &mut Ctx, out: &mut Report) {
+    let mut tally = ctx.command_totals();
+    for row in rows().iter().flat_map(Row::with_subcommands) {
+        let usage = tally.usage(row.number);
+        if usage.calls + usage.rejected == 0 {
+            continue;
+        }
+        let (calls, micros) = (usage.calls, usage.nanos() / 1000);
+        let each = usage.nanos() as f64 / 1000.0 / calls.max(1) as f64;
+        out.field(
+            format_args!("cmdstat_{}", row.full_name),
+            format_args!(
+                "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={},\
+                 failed_calls={}",
+                usage.rejected, usage.failed
+            ),
+        );
+    }
+}
+
+fn error_stats(ctx: &mut Ctx, out: &mut Report) {
+    for (code, count) in ctx.command_totals().errors() {
+        let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
+        out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
+fn cluster(ctx: &mut Ctx, out: &mut Report) {
+    out.field("cluster_enabled", u8::from(ctx.config.cluster_enabled));
+}
+
+fn keyspace(ctx: &mut Ctx, out: &mut Report) {
+    let now = ctx.db.now();
+    let shards = ctx.db.shards();
+    for db in 0..shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0) {
+        let (mut keys, mut volatile, mut time_to_live, mut hashes) = (0, 0, 0, 0);
+        for database in shards.iter().filter_map(|shard| shard.databases().get(db)) {
+            let table = &database.keys;
+            let average = table.average_deadline().map_or(0, |at| at.0.saturating_sub(now.0));
+            keys += table.len();
+            hashes += database.timed_hashes.count();
+            volatile += table.volatile_len();
+            time_to_live += average.max(0) as u128 * table.volatile_len() as u128;
+        }
+        if keys > 0 {
+            let average = time_to_live / volatile.max(1) as u128;
+            out.field(
+                format_args!("db{db}"),
+                format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry={hashes}"),
+            );
+        }
+    }
+}
+
+fn key_total(ctx: &mut Ctx, figure: fn(&KeyTally) -> u64) -> u64 {
+    ctx.db.shards().iter().map(|shard| figure(&shard.key_tally)).sum()
+}

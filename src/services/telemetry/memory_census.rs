@@ -1,0 +1,121 @@
+//! Where the process's memory is, for `INFO memory` and `MEMORY`.
+
+use crate::base::ShardId;
+use crate::base::sync::{Ordering, lock};
+use crate::engine::context::Ctx;
+use crate::engine::host::Process;
+use crate::engine::session::Card;
+use crate::storage::heap::{self, Figures};
+
+/// All in bytes, unless named otherwise.
+pub struct Census {
+    pub used: usize,
+    pub peak: usize,
+    pub startup: usize,
+    pub clients: usize,
+    pub client_count: usize,
+    pub not_counted_for_eviction: usize,
+    pub scripts: usize,
+    pub functions: usize,
+    /// By database: its number of keys, and the bytes of its tables without them.
+    pub databases: Vec<(usize, usize)>,
+    pub heaps: Vec<(ShardId, Figures)>,
+    pub process: Process,
+}
+
+impl Census {
+    /// The row must take all shards.
+    pub fn take(ctx: &mut Ctx) -> Self {
+        let (used, server) = (heap::used_bytes(), ctx.server);
+        let shards = ctx.db.shards();
+        let heaps = shards.iter().map(|shard| (shard.id, heap::figures(shard.id))).collect();
+        let count = shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0);
+        let mut databases = vec![(0, 0); count];
+        for shard in shards {
+            for ((keys, bytes), database) in databases.iter_mut().zip(shard.databases()) {
+                *keys += database.keys.len();
+                *bytes += database.keys.memory_usage();
+            }
+        }
+        let cards = server.clients.all();
+        let held_by = |card: &Card| {
+            let buffers = card.input_len.get() + card.output_len.get();
+            buffers as usize + lock(&card.session).memory_usage()
+        };
+        Self {
+            used,
+            peak: server.peak_memory.fetch_max(used, Ordering::Relaxed).max(used),
+            startup: server.memory.startup_bytes,
+            clients: cards.iter().map(|card| held_by(card)).sum(),
+            client_count: cards.len(),
+            not_counted_for_eviction: server.memory.exempt_bytes(),
+            scripts: server.scripts.figures().cached_bytes,
+            functions: ctx.control.libraries.source_bytes(),
+            databases,
+            heaps,
+            process: ctx.host.process(),
+        }
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.databases.iter().map(|(keys, _)| keys).sum()
+    }
+
+    pub fn tables(&self) -> usize {
+        self.databases.iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    pub fn overhead(&self) -> usize {
+        let buffers = self.clients + self.not_counted_for_eviction;
+        self.startup + buffers + self.scripts + self.functions + self.tables()
+    }
+
+    pub fn dataset(&self) -> usize {
+        self.used.saturating_sub(self.overhead())
+    }
+
+    pub fn since_startup(&self) -> usize {
+        self.used.saturating_sub(self.startup)
+    }
+
+    /// What is in use, with the free blocks in the same pages of shards' heaps.
+    pub fn active(&self) -> usize {
+        self.with_slack(|heap| heap.active)
+    }
+
+    /// The same, with the vacant pages that those heaps have not given back.
+    pub fn held(&self) -> usize {
+        self.with_slack(|heap| heap.held)
+    }
+
+    /// The end of a new page has never been touched, so pages can add up to more than is resident.
+    fn with_slack(&self, pages: fn(&Figures) -> usize) -> usize {
+        let slack: usize = self.heaps.iter().map(|(_, heap)| pages(heap) - heap.allocated).sum();
+        (self.used + slack).min(self.resident().max(self.used))
+    }
+
+    pub fn resident(&self) -> usize {
+        self.process.resident_bytes
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.heaps.iter().any(|(_, heap)| heap.is_compacting)
+    }
+
+    /// Redis's four comparisons of a larger figure with a smaller: its name for each in `INFO` and
+    /// in `MEMORY STATS`, the ratio, and the difference.
+    pub fn gaps(&self) -> [([&'static str; 2], f64, i64); 4] {
+        let gap =
+            |names, more: usize, less: usize| (names, ratio(more, less), more as i64 - less as i64);
+        [
+            gap(["allocator_frag", "allocator-fragmentation"], self.active(), self.used),
+            gap(["allocator_rss", "allocator-rss"], self.held(), self.active()),
+            gap(["rss_overhead", "rss-overhead"], self.resident(), self.held()),
+            gap(["mem_fragmentation", "fragmentation"], self.resident(), self.used),
+        ]
+    }
+}
+
+pub fn ratio(part: usize, whole: usize) -> f64 {
+    part as f64 / whole.max(1) as f64
+}

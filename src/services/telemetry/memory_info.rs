@@ -1,0 +1,56 @@
+//! The memory section of `INFO`.
+
+use super::info::Report;
+use super::memory_census::{Census, ratio};
+use crate::engine::context::Ctx;
+
+pub fn section(ctx: &mut Ctx, out: &mut Report) {
+    let census = Census::take(ctx);
+    let percent = |part, whole| format!("{:.2}%", 100.0 * ratio(part, whole));
+    out.size("used_memory", census.used);
+    out.size("used_memory_rss", census.resident());
+    out.size("used_memory_peak", census.peak);
+    out.field("used_memory_peak_perc", percent(census.used, census.peak));
+    out.field("used_memory_overhead", census.overhead());
+    out.field("used_memory_startup", census.startup);
+    out.field("used_memory_dataset", census.dataset());
+    out.field("used_memory_dataset_perc", percent(census.dataset(), census.since_startup()));
+    out.field("allocator_allocated", census.used);
+    out.field("allocator_active", census.active());
+    out.field("allocator_resident", census.held());
+    out.size("total_system_memory", census.process.system_bytes);
+    scripts(ctx, out);
+    out.size("maxmemory", ctx.config.maxmemory);
+    out.field("maxmemory_policy", ctx.config.maxmemory_policy.name());
+    for ([name, _], ratio, bytes) in census.gaps() {
+        out.field(format_args!("{name}_ratio"), format_args!("{ratio:.2}"));
+        out.field(format_args!("{name}_bytes"), bytes);
+    }
+    out.field("mem_not_counted_for_evict", census.not_counted_for_eviction);
+    out.field("mem_replication_backlog", ctx.server.journal.tail().history.backlog_bytes());
+    out.field("mem_clients_normal", census.clients);
+    out.field("mem_allocator", "slotwise");
+    out.field("active_defrag_running", u8::from(census.is_compacting()));
+    let shards = ctx.db.shards().iter();
+    let pending: usize = shards.clone().map(|shard| shard.garbage_len()).sum();
+    out.field("lazyfree_pending_objects", pending);
+    out.field("lazyfreed_objects", shards.map(|shard| shard.key_tally.freed_lazily).sum::<u64>());
+    let compactions: u64 = census.heaps.iter().map(|(_, heap)| heap.compactions).sum();
+    out.field("slotwise_compactions", compactions);
+    out.field("slotwise_huge_pages", census.process.huge_pages.name());
+    out.field("slotwise_huge_pages_bytes", census.process.huge_page_bytes);
+}
+
+fn scripts(ctx: &Ctx, out: &mut Report) {
+    let (scripts, libraries) = (ctx.server.scripts.figures(), &ctx.control.libraries);
+    out.size("used_memory_lua", scripts.eval_vm_bytes);
+    out.field("used_memory_vm_eval", scripts.eval_vm_bytes);
+    out.field("used_memory_scripts_eval", scripts.cached_bytes);
+    out.field("number_of_cached_scripts", scripts.cached);
+    out.field("number_of_functions", libraries.function_count());
+    out.field("number_of_libraries", libraries.library_count());
+    out.field("used_memory_vm_functions", scripts.function_vm_bytes);
+    out.size("used_memory_vm_total", scripts.eval_vm_bytes + scripts.function_vm_bytes);
+    out.field("used_memory_functions", libraries.source_bytes());
+    out.size("used_memory_scripts", scripts.cached_bytes + libraries.source_bytes());
+}

@@ -1,0 +1,237 @@
+//! The server's figures in Prometheus's text format. Metric names are a public promise.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use super::figures::{ShardFigures, all_rows};
+use super::info;
+use crate::base::Histogram;
+use crate::commands::REDIS_VERSION;
+use crate::engine::context::{Conditions, Ctx, Job, Row};
+use crate::engine::keyspace::{CommandTally, Usage};
+
+/// Bounds of buckets, as powers of two of nanoseconds: from 256 ns to 17 s.
+const BOUNDS: std::ops::RangeInclusive<u32> = 8..=34;
+
+/// A metric, the field of `INFO` that it repeats, and its help. One that ends in `_total` is a counter.
+#[rustfmt::skip]
+const FROM_INFO: &[(&str, &str, &str)] = &[
+    ("uptime_seconds", "uptime_in_seconds", "Time since the server started."),
+    ("cpu_user_seconds_total", "used_cpu_user", "CPU time of the process in user mode."),
+    ("cpu_system_seconds_total", "used_cpu_sys", "CPU time of the process in the kernel."),
+    ("clients", "connected_clients", "Open connections, without replicas."),
+    ("clients_blocked", "blocked_clients", "Connections that wait in a command."),
+    ("clients_max", "maxclients", "The limit on connections."),
+    ("connections_total", "total_connections_received", "Connections accepted."),
+    ("connections_rejected_total", "rejected_connections", "Connections turned away."),
+    ("clients_evicted_total", "evicted_clients", "Connections closed for maxmemory-clients."),
+    ("commands_total", "total_commands_processed", "Commands run."),
+    ("rounds_total", "slotwise_rounds", "Batches of commands that went through the log."),
+    ("all_shard_transactions_total", "slotwise_all_shard_transactions", "Transactions that held every shard."),
+    ("all_shard_scripts_total", "slotwise_all_shard_scripts", "Scripts that held every shard."),
+    ("network_received_bytes_total", "total_net_input_bytes", "Bytes read from connections."),
+    ("network_sent_bytes_total", "total_net_output_bytes", "Bytes written to connections."),
+    ("memory_used_bytes", "used_memory", "Memory allocated."),
+    ("memory_resident_bytes", "used_memory_rss", "Memory that the kernel has given the process."),
+    ("memory_max_bytes", "maxmemory", "The limit on memory, or 0."),
+    ("memory_clients_bytes", "mem_clients_normal", "Memory in the buffers of connections."),
+    ("keyspace_hits_total", "keyspace_hits", "Reads that found their key."),
+    ("keyspace_misses_total", "keyspace_misses", "Reads that did not."),
+    ("keys_expired_total", "expired_keys", "Keys removed at their deadline."),
+    ("keys_evicted_total", "evicted_keys", "Keys removed for maxmemory."),
+    ("changes_since_save", "rdb_changes_since_last_save", "Writes that the last snapshot lacks."),
+    ("save_in_progress", "rdb_bgsave_in_progress", "Whether a snapshot is being written."),
+    ("last_save_ok", "rdb_last_bgsave_status", "Whether the last snapshot was written."),
+    ("last_save_timestamp_seconds", "rdb_last_save_time", "When a snapshot was last written."),
+    ("aof_enabled", "aof_enabled", "Whether the append-only file is on."),
+    ("aof_rewrite_in_progress", "aof_rewrite_in_progress", "Whether it is being rewritten."),
+    ("aof_last_write_ok", "aof_last_write_status", "Whether the last write to it succeeded."),
+    ("is_primary", "role", "Whether the server is a primary."),
+    ("replicas", "connected_slaves", "Connected replicas."),
+    ("replication_offset_bytes", "master_repl_offset", "The position in the replication stream."),
+    ("primary_link_up", "master_link_status", "On a replica, whether it has its primary."),
+    ("full_syncs_total", "sync_full", "Whole copies sent to replicas."),
+];
+
+type ShardMetric = (&'static str, fn(&ShardFigures) -> f64, &'static str);
+
+#[rustfmt::skip]
+const BY_SHARD: &[ShardMetric] = &[
+    ("shard_keys", |it| it.keys as f64, "Keys in the shard."),
+    ("shard_memory_bytes", |it| it.memory_bytes as f64, "Memory allocated for the shard's data."),
+    ("shard_commands_total", |it| it.commands as f64, "Commands that the shard has run."),
+    ("shard_busy_seconds_total", |it| seconds(it.command_nanos), "Time that those took."),
+    ("shard_clients", |it| it.clients as f64, "Connections on the shard's home core."),
+    ("shard_core_cpu_seconds_total", |it| seconds(it.cpu_nanos), "CPU time of that core."),
+];
+
+type CommandMetric = (&'static str, fn(&Usage) -> u64, &'static str);
+
+const BY_COMMAND: &[CommandMetric] = &[
+    ("command_calls_total", |it| it.calls, "Calls that ran."),
+    ("command_failures_total", |it| it.failed, "Calls that ran and replied with an error."),
+    ("command_rejections_total", |it| it.rejected, "Calls that were refused."),
+];
+
+/// Figures of one moment. They are copied while every shard is held, and formatted after.
+pub struct Sample {
+    info: Vec<u8>,
+    shards: Vec<ShardFigures>,
+    totals: CommandTally,
+    histograms: Vec<(&'static Row, Histogram)>,
+}
+
+impl Sample {
+    pub fn take(ctx: &mut Ctx) -> Self {
+        Self {
+            info: info::report(ctx, |section| section.by_default),
+            shards: ctx.shard_figures(),
+            totals: ctx.command_totals(),
+            histograms: ctx.command_histograms(all_rows()),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let mut page = Page::default();
+        self.write_info(&mut page);
+        let shards = || self.shards.iter().enumerate().map(|(at, it)| (label("shard", at), it));
+        for (name, figure, help) in BY_SHARD {
+            page.family(name, help, shards().map(|(label, shard)| (label, figure(shard))));
+        }
+        let waits = shards().map(|(label, shard)| (label, &shard.waits, shard.wait_nanos));
+        page.histograms("shard_wait_seconds", "Time that commands queued for the shard.", waits);
+
+        let usage = |row: &Row| self.totals.usages().get(row.number);
+        let used = all_rows().filter_map(|row| Some((row, usage(row)?)));
+        let used: Vec<_> = used.filter(|(_, usage)| usage.calls + usage.rejected > 0).collect();
+        let label_of = |row: &Row| label("command", &row.full_name);
+        for (name, figure, help) in BY_COMMAND {
+            page.family(name, help, used.iter().map(|(row, it)| (label_of(row), figure(it))));
+        }
+        let durations = self
+            .histograms
+            .iter()
+            .map(|(row, histogram)| (label_of(row), histogram, usage(row).map_or(0, Usage::nanos)));
+        page.histograms("command_duration_seconds", "Time that calls took to run.", durations);
+        // Escaping keeps different codes apart, and a script can make a code of any bytes.
+        let errors = self.totals.errors().map(|(code, n)| (label("code", code.escape_ascii()), n));
+        page.family("errors_total", "Error replies, by their first word.", errors);
+        page.0
+    }
+
+    fn write_info(&self, page: &mut Page) {
+        let info = String::from_utf8_lossy(&self.info);
+        let fields: BTreeMap<_, _> = info.lines().filter_map(|line| line.split_once(':')).collect();
+        for (name, field, help) in FROM_INFO {
+            let value = fields.get(field).map(|value| match *value {
+                "ok" | "up" | "master" => "1",
+                "err" | "down" | "slave" => "0",
+                number => number,
+            });
+            page.family(name, help, value.map(|value| (String::new(), value)));
+        }
+        for (name, field, help) in [
+            ("db_keys", "keys=", "Keys in the database."),
+            ("db_keys_expiring", "expires=", "Those with a deadline."),
+        ] {
+            let databases = fields.iter().filter_map(|(name, figures)| {
+                let value = figures.split(',').find_map(|figure| figure.strip_prefix(field))?;
+                Some((label("db", name.strip_prefix("db")?), value))
+            });
+            page.family(name, help, databases);
+        }
+    }
+}
+
+/// A core that has answered no client for longer makes the server not ready.
+const LONGEST_STALL: crate::base::Millis = crate::base::Millis(5000);
+
+/// Why a client would not be served now, if it would not. It needs no shard.
+pub fn trouble(job: Job) -> Option<&'static str> {
+    let control = job.control();
+    let conditions = Conditions::now(&control, job.server, job.host);
+    let cannot_write = conditions.write_refusal.is_some_and(|refusal| refusal.is_of_disk());
+    let now = job.host.mono_millis();
+    let is_stalled = job.server.stalled_since(now).is_some_and(|since| now - since > LONGEST_STALL);
+    let causes = [
+        (control.stopping || control.drain.is_some(), "shutting down"),
+        (conditions.is_loading, "loading"),
+        (conditions.is_busy, "busy with a script"),
+        (is_stalled, "stalled"),
+        (job.server.link.shortfall().is_some(), "a replica that lacks data"),
+        (conditions.is_stale, "cut off from its primary"),
+        (cannot_write, "cannot write to the disk"),
+    ];
+    causes.into_iter().find(|cause| cause.0).map(|cause| cause.1)
+}
+
+/// The metrics that need no shard. `age` is that of the sample that they go with, in seconds.
+pub fn live_text(job: Job, age: Option<f64>) -> String {
+    let mut page = Page::default();
+    let versions =
+        [label("version", env!("CARGO_PKG_VERSION")), label("redis_version", REDIS_VERSION)];
+    page.family("build_info", "The release, in its labels.", [(versions.join(","), 1)]);
+    for (name, truth, help) in [
+        ("ready", trouble(job).is_none(), "Whether /health says that the server is ready."),
+        ("loading", job.control().is_loading, "Whether the data is being loaded."),
+        ("script_busy", job.server.busy.is_set(), "Whether a script is past busy-reply-threshold."),
+    ] {
+        page.family(name, help, [(String::new(), u8::from(truth))]);
+    }
+    let help = "How old the other figures are. It grows while a command holds a shard.";
+    page.family("sample_age_seconds", help, age.map(|age| (String::new(), age)));
+    page.0
+}
+
+fn seconds(nanos: u64) -> f64 {
+    nanos as f64 / 1e9
+}
+
+fn label(name: &str, value: impl Display) -> String {
+    let value = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    format!("{name}=\"{value}\"")
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn heading(&mut self, name: &str, kind: &str, help: &str) {
+        _ = writeln!(self.0, "# HELP slotwise_{name} {help}\n# TYPE slotwise_{name} {kind}");
+    }
+
+    fn family(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (String, impl Display)>,
+    ) {
+        self.heading(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        for (labels, value) in series {
+            _ = match &*labels {
+                "" => writeln!(self.0, "slotwise_{name} {value}"),
+                _ => writeln!(self.0, "slotwise_{name}{{{labels}}} {value}"),
+            };
+        }
+    }
+
+    /// Each series has its label, its buckets and its sum, in nanoseconds.
+    fn histograms<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl Iterator<Item = (String, &'a Histogram, u64)>,
+    ) {
+        self.heading(name, "histogram", help);
+        for (label, histogram, nanos) in series {
+            for bound in BOUNDS.map(|power| 1 << power) {
+                let (le, count) = (seconds(bound), histogram.count_below(bound));
+                _ = writeln!(self.0, "slotwise_{name}_bucket{{{label},le=\"{le}\"}} {count}");
+            }
+            let (count, sum) = (histogram.count(), seconds(nanos));
+            _ = writeln!(self.0, "slotwise_{name}_bucket{{{label},le=\"+Inf\"}} {count}");
+            _ = writeln!(self.0, "slotwise_{name}_sum{{{label}}} {sum}");
+            _ = writeln!(self.0, "slotwise_{name}_count{{{label}}} {count}");
+        }
+    }
+}
