@@ -10,11 +10,11 @@ use clap::{Arg, ArgMatches, value_parser};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Failure;
-use crate::protocol::resp::client::{self, Bounds, Reply, Unreadable};
+use crate::protocol::resp::client::{self, Bounds, Reply, ReplyParser, Unreadable};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Far above the histograms of a server with the most shards.
-const BOUNDS: Bounds = Bounds { len: 64 << 20, items: i64::MAX, depth: 8 };
+const BOUNDS: Bounds = Bounds { len: 64 << 20, items: usize::MAX, depth: 8 };
 
 pub(super) fn flags() -> [Arg; 5] {
     let flag = |name, value_name, help| {
@@ -87,9 +87,9 @@ impl fmt::Display for Remote {
 
 fn dial(address: &SockAddr) -> io::Result<Socket> {
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
-    // It bounds `connect` too.
-    socket.set_write_timeout(Some(PATIENCE))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    // The write timeout bounds `connect` too.
+    socket.set_write_timeout(Some(TIMEOUT))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.connect(address)?;
     if address.domain() != Domain::UNIX {
         socket.set_tcp_nodelay(true)?;
@@ -99,19 +99,19 @@ fn dial(address: &SockAddr) -> io::Result<Socket> {
 
 pub(super) fn call(mut socket: &Socket, words: &[&str]) -> io::Result<Reply> {
     socket.write_all(&client::request(words))?;
-    let (mut input, mut piece) = (Vec::new(), vec![0; 256 << 10]);
+    let (mut parser, mut input, mut piece) = (ReplyParser::default(), vec![], vec![0; 256 << 10]);
     let cause = loop {
         match socket.read(&mut piece) {
             Ok(0) => break "the server closed the connection".into(),
             Ok(len) => input.extend_from_slice(&piece[..len]),
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                break format!("no reply in {PATIENCE:?}");
+                break format!("no reply in {TIMEOUT:?}");
             }
             Err(error) => return Err(error),
         }
-        match client::reply(&input, BOUNDS) {
-            Ok((reply, _)) => return Ok(reply),
+        match parser.take(&mut &input[..], BOUNDS) {
+            Ok(reply) => return Ok(reply),
             Err(Unreadable::Malformed) => break "the reply is not RESP".into(),
             Err(Unreadable::Incomplete) => {}
         }

@@ -1,4 +1,4 @@
-//! An outgoing connection, made again whenever it is lost, and the requests that it owes replies to.
+//! An outgoing connection, which is made again whenever it is lost, and its unanswered requests.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -10,7 +10,7 @@ use super::settings::{Credentials, GroupSettings, times};
 use super::{Action, ConnectionId};
 use crate::base::privacy::UserData;
 use crate::base::{Millis, MonoMillis};
-use crate::protocol::resp::client::{self, Bounds, Reply, Unreadable};
+use crate::protocol::resp::client::{self, Bounds, Reply, ReplyParser, Unreadable};
 
 /// Far above the `INFO` of a primary with the most replicas that a sentinel follows.
 pub(super) const BOUNDS: Bounds = Bounds { len: 4 << 20, items: 64, depth: 3 };
@@ -45,16 +45,17 @@ pub(super) struct Route<'a> {
 #[derive(Default)]
 pub(super) struct Link {
     connection: Option<ConnectionId>,
-    /// Known once it is established.
+    /// Known once the connection is established.
     pub local_ip: Option<IpAddr>,
-    dialled: Option<MonoMillis>,
-    heard: MonoMillis,
+    last_attempt: Option<MonoMillis>,
+    last_heard: MonoMillis,
     /// Attempts since anything was last heard.
     attempts: u32,
-    /// Its `SUBSCRIBE` was refused, so it is open but of no use.
+    /// `SUBSCRIBE` was refused, so the connection is open but of no use.
     pub is_refused: bool,
     pending: VecDeque<Request>,
     input: Vec<u8>,
+    parser: ReplyParser,
 }
 
 impl Link {
@@ -74,15 +75,15 @@ impl Link {
         self.pending.iter().copied()
     }
 
-    /// Dials if it is time to, and gives up on an attempt that gets no answer.
+    /// Connects when the next attempt is due, and gives up on an attempt that gets no answer.
     pub fn maintain(&mut self, address: &mut Address, route: Route, local: &mut Local) {
         let period = local.timings.ping_period;
-        if !self.is_up() && local.is_due(self.dialled, times(period, 3)) {
+        if !self.is_up() && local.is_due(self.last_attempt, times(period, 3)) {
             self.close(local);
         }
         let longest = period.min(Millis(route.settings.down_after.0 / 4));
         let pause = times(FIRST_RETRY, 1 << self.attempts.min(16)).min(longest.max(FIRST_RETRY));
-        if self.connection.is_some() || !local.is_due(self.dialled, pause) {
+        if self.connection.is_some() || !local.is_due(self.last_attempt, pause) {
             return;
         }
         local.resolve(address);
@@ -91,15 +92,15 @@ impl Link {
         local.owners.insert(connection, Arc::clone(route.group));
         let host = address.host.clone();
         local.act(Action::Connect { connection, address: (ip, address.port).into(), host });
-        (self.connection, self.dialled, self.heard) =
+        (self.connection, self.last_attempt, self.last_heard) =
             (Some(connection), Some(local.now), local.now);
         self.attempts = self.attempts.saturating_add(1);
     }
 
     /// TCP takes many minutes to notice that the other end is gone.
-    pub fn close_if_silent(&mut self, patience: Millis, local: &mut Local) {
-        if local.since(self.heard) > patience
-            && local.is_due(self.dialled, local.timings.min_link_age)
+    pub fn close_if_silent(&mut self, timeout: Millis, local: &mut Local) {
+        if local.since(self.last_heard) > timeout
+            && local.is_due(self.last_attempt, local.timings.min_link_age)
         {
             self.close(local);
         }
@@ -109,7 +110,11 @@ impl Link {
         if let Some(connection) = self.connection {
             local.owners.remove(&connection);
             local.act(Action::Close(connection));
-            *self = Self { dialled: self.dialled, attempts: self.attempts, ..Self::default() };
+            *self = Self {
+                last_attempt: self.last_attempt,
+                attempts: self.attempts,
+                ..Self::default()
+            };
         }
     }
 
@@ -166,14 +171,11 @@ impl Link {
         local: &mut Local,
     ) -> Vec<(Option<Request>, Reply)> {
         self.input.extend_from_slice(bytes);
-        self.heard = local.now;
+        self.last_heard = local.now;
         let (mut replies, mut rest) = (Vec::new(), &self.input[..]);
         let end = loop {
-            match client::reply(rest, BOUNDS) {
-                Ok((reply, after)) => {
-                    replies.push((self.pending.pop_front(), reply));
-                    rest = after;
-                }
+            match self.parser.take(&mut rest, BOUNDS) {
+                Ok(reply) => replies.push((self.pending.pop_front(), reply)),
                 Err(end) => break end,
             }
         };

@@ -1,5 +1,6 @@
 //! The parsers on their own. Here each gets seeded mutations of good input, as from a fuzzer.
 
+mod replies;
 mod snapshots;
 mod targets;
 

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use socket2::Socket;
 
 use super::workload::{Request, Workload};
-use crate::base::integer;
+use crate::protocol::resp::Item;
 
 /// From this size a value is sent from the one copy that all connections share.
 const LARGE_VALUE: usize = 16 * 1024;
@@ -17,13 +17,13 @@ pub(super) struct Connection {
     /// When each unanswered request was meant to start, in nanoseconds of the run.
     pub(super) starts: VecDeque<u64>,
     pub(super) scanner: Scanner,
-    /// It is waiting for room in its socket.
+    /// The socket has no room for more output.
     pub(super) is_blocked: bool,
     out: Vec<u8>,
     sent: usize,
-    /// Where in `out` a large value belongs.
+    /// The places in `out` where a large value belongs.
     gaps: VecDeque<usize>,
-    /// How much of the first of those is out.
+    /// How much of the first large value has been sent.
     value_sent: usize,
 }
 
@@ -136,14 +136,11 @@ impl Scanner {
                 self.line.extend_from_slice(line);
                 line = &self.line;
             }
-            match line {
-                [b'+', .., b'\r'] => on(Answer::Value),
-                [b'-', text @ .., b'\r'] => on(Answer::Error(text)),
-                b"$-1\r" => on(Answer::Miss),
-                [b'$', digits @ .., b'\r'] => {
-                    let len = integer::parse(digits).and_then(|len| usize::try_from(len).ok());
-                    self.to_skip = len.ok_or_else(malformed)? + 2;
-                }
+            match line.strip_suffix(b"\r").and_then(Item::parse) {
+                Some(Item::Status(_)) => on(Answer::Value),
+                Some(Item::Error(text)) => on(Answer::Error(text)),
+                Some(Item::Null) if line[0] == b'$' => on(Answer::Miss),
+                Some(Item::Bulk(len)) => self.to_skip = len + 2,
                 _ => return Err(malformed()),
             }
             self.line.clear();

@@ -1,6 +1,6 @@
 //! Puts `SELECT`, `MULTI` and `EXEC` between records.
 
-use crate::formats::aof::write_command;
+use crate::protocol::resp::client::write_command;
 
 bitflags::bitflags! {
     /// Where a record goes.

@@ -10,6 +10,7 @@ use super::feed::{Feed, Portion, Recipe, Weight};
 use super::{Access, Database, Shard};
 use crate::formats::aof;
 use crate::formats::rdb::{self, Version};
+use crate::protocol::resp::client::write_command;
 use crate::storage::heap::Exemption;
 use crate::storage::table::{Entry, Item, Kind, Position};
 
@@ -182,7 +183,7 @@ impl Scribe {
 impl Recipe {
     pub fn write_select(&self, out: &mut Vec<u8>, db: usize) {
         match self.as_commands {
-            true => aof::write_command(out, &[b"SELECT", db.to_string().as_bytes()]),
+            true => write_command(out, &[b"SELECT", db.to_string().as_bytes()]),
             false => rdb::write_select(out, db),
         }
     }

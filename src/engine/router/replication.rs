@@ -7,8 +7,8 @@ use crate::base::{Millis, MonoMillis};
 use crate::engine::host::Uplink;
 use crate::engine::journal::Phase;
 use crate::engine::session::{Peer, Role};
-use crate::formats::aof::write_command;
 use crate::protocol::resp::Piece;
+use crate::protocol::resp::client::write_command;
 
 /// A replica's connection is given up to this much, once it has sent what it had. The rest stays in
 /// the shared backlog.

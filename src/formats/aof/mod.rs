@@ -6,4 +6,4 @@ mod rewrite;
 
 pub use commands::{Commands, Ending, Unit};
 pub use manifest::{Manifest, ManifestError, Part};
-pub use rewrite::{write_command, write_entry_as_commands, write_entry_as_commands_with};
+pub use rewrite::{write_entry_as_commands, write_entry_as_commands_with};

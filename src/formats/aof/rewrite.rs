@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::double;
 use crate::formats::rdb::Options;
+use crate::protocol::resp::client::{write_header, write_word};
 use crate::storage::heap::ExemptBytes;
 use crate::storage::table::{Entry, Kind};
 use crate::storage::types::bloom::{Bloom, Filter};
@@ -16,23 +17,6 @@ const COMMAND_SIZE: usize = 1 << 20;
 const SPILL_LEN: usize = 256 * 1024;
 /// More than a word's header and line ends can take.
 const WORD_FRAME_LEN: usize = 32;
-
-pub fn write_command(out: &mut Vec<u8>, words: &[&[u8]]) {
-    write_header(out, b'*', words.len());
-    words.iter().for_each(|word| write_word(out, word));
-}
-
-fn write_header(out: &mut Vec<u8>, mark: u8, number: usize) {
-    out.push(mark);
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-    out.extend_from_slice(b"\r\n");
-}
-
-fn write_word(out: &mut Vec<u8>, word: &[u8]) {
-    write_header(out, b'$', word.len());
-    out.extend_from_slice(word);
-    out.extend_from_slice(b"\r\n");
-}
 
 pub fn write_entry_as_commands(out: &mut Vec<u8>, entry: &Entry, options: &Options) {
     write_entry_as_commands_with(out, entry, options, |_| {});

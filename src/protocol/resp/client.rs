@@ -1,14 +1,13 @@
 //! The client's side of RESP2: requests out, replies in.
 
-use super::Replies;
-use crate::base::integer;
+use super::{Item, take_string};
 
 /// The most that a client accepts in one reply.
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
     pub len: usize,
     /// In one array.
-    pub items: i64,
+    pub items: usize,
     pub depth: usize,
 }
 
@@ -53,79 +52,96 @@ pub enum Unreadable {
 }
 
 pub fn request(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    let mut request = Replies::default();
-    request.array(words.len());
-    words.iter().for_each(|word| request.bulk(word));
-    request.to_vec()
+    let mut request = Vec::new();
+    write_command(&mut request, &Vec::from_iter(words.iter().map(AsRef::as_ref)));
+    request
 }
 
-/// The first reply in `input`, and what follows it.
-pub fn reply(input: &[u8], bounds: Bounds) -> Result<(Reply, &[u8]), Unreadable> {
-    match nested(input, bounds) {
-        Err(Unreadable::Incomplete) if input.len() > bounds.len => Err(Unreadable::Malformed),
-        outcome => outcome,
+/// Appends a command as a client sends it, which is also how the journal holds it.
+pub fn write_command(out: &mut Vec<u8>, words: &[&[u8]]) {
+    write_header(out, b'*', words.len());
+    words.iter().for_each(|word| write_word(out, word));
+}
+
+pub(crate) fn write_header(out: &mut Vec<u8>, marker: u8, number: usize) {
+    out.push(marker);
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
+pub(crate) fn write_word(out: &mut Vec<u8>, word: &[u8]) {
+    write_header(out, b'$', word.len());
+    out.extend_from_slice(word);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Remembers how far a reply has been read, so that one in many pieces costs linear time.
+#[derive(Debug, Default)]
+pub struct ReplyParser {
+    /// Where the next line starts.
+    parsed: usize,
+    /// How far the end of that line has been looked for.
+    searched: usize,
+    /// The unfinished arrays and their lengths, outermost first.
+    arrays: Vec<(Vec<Reply>, usize)>,
+}
+
+impl ReplyParser {
+    /// Takes the first reply off `input`. After `Incomplete`, the next call must be for the same one.
+    pub fn take(&mut self, input: &mut &[u8], bounds: Bounds) -> Result<Reply, Unreadable> {
+        match self.resume(input, bounds) {
+            Ok(reply) => {
+                *input = &input[std::mem::take(self).parsed..];
+                Ok(reply)
+            }
+            Err(Unreadable::Incomplete) if input.len() > bounds.len => Err(Unreadable::Malformed),
+            unreadable => unreadable,
+        }
     }
-}
 
-fn nested(input: &[u8], bounds: Bounds) -> Result<(Reply, &[u8]), Unreadable> {
-    use Unreadable::{Incomplete, Malformed};
-    let end = memchr::memmem::find(input, b"\r\n").ok_or(Incomplete)?;
-    let (marker, line) = input[..end].split_first().ok_or(Malformed)?;
-    let mut rest = &input[end + 2..];
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    let reply = match (marker, integer::parse(line)) {
-        (b'+', _) => Reply::Text(text(line)),
-        (b'-', _) => Reply::Error(text(line)),
-        (b':', Some(number)) => Reply::Integer(number),
-        (b'$' | b'*', Some(-1)) => Reply::Null,
-        (b'$', Some(len @ 0..)) => {
-            let len = len as usize;
-            let (bulk, after) = rest.split_at_checked(len + 2).ok_or(Incomplete)?;
-            rest = after;
-            Reply::Text(text(&bulk[..len]))
+    fn resume(&mut self, input: &[u8], bounds: Bounds) -> Result<Reply, Unreadable> {
+        use Unreadable::{Incomplete, Malformed};
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        loop {
+            let from = self.searched.max(self.parsed);
+            let Some(len) = memchr::memmem::find(&input[from..], b"\r\n") else {
+                self.searched = input.len().saturating_sub(1);
+                return Err(Incomplete);
+            };
+            let (line, mut rest) = (&input[self.parsed..from + len], &input[from + len + 2..]);
+            let mut whole = match Item::parse(line) {
+                Some(Item::Status(line)) => Some(Reply::Text(text(line))),
+                Some(Item::Error(line)) => Some(Reply::Error(text(line))),
+                Some(Item::Integer(number)) => Some(Reply::Integer(number)),
+                Some(Item::Null) => Some(Reply::Null),
+                Some(Item::Bulk(len)) => {
+                    Some(Reply::Text(text(take_string(&mut rest, len).ok_or(Incomplete)?)))
+                }
+                Some(Item::Array(len))
+                    if len <= bounds.items && self.arrays.len() < bounds.depth =>
+                {
+                    self.arrays.push((Vec::new(), len));
+                    None
+                }
+                _ => return Err(Malformed),
+            };
+            self.parsed = input.len() - rest.len();
+            while let Some((items, len)) = self.arrays.last_mut() {
+                items.extend(whole.take());
+                if items.len() < *len {
+                    break;
+                }
+                whole = self.arrays.pop().map(|(items, _)| Reply::Array(items));
+            }
+            if let Some(reply) = whole {
+                return Ok(reply);
+            }
         }
-        (b'*', Some(count @ 0..)) if count <= bounds.items && bounds.depth > 0 => {
-            let items = (0..count).map(|_| {
-                let item;
-                (item, rest) = nested(rest, Bounds { depth: bounds.depth - 1, ..bounds })?;
-                Ok(item)
-            });
-            Reply::Array(items.collect::<Result<_, _>>()?)
-        }
-        _ => return Err(Malformed),
-    };
-    Ok((reply, rest))
+    }
 }
 
 /// An error up to its first quotation. A server that does not know a command repeats its
 /// arguments, which for `AUTH` must not be logged.
 pub fn without_echo(error: &str) -> &str {
     error.split(['\'', '`', '"']).next().unwrap_or_default().trim_end()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const BOUNDS: Bounds = Bounds { len: 1000, items: 64, depth: 3 };
-
-    #[test]
-    fn a_reply_is_incomplete_until_its_last_byte() {
-        let wire = b"*4\r\n:1\r\n$4\r\na\r\nb\r\n$-1\r\n-ERR x\r\n";
-        for len in 0..wire.len() {
-            assert_eq!(reply(&wire[..len], BOUNDS), Err(Unreadable::Incomplete), "{len}");
-        }
-        let (text, error) = (Reply::Text("a\r\nb".into()), Reply::Error("ERR x".into()));
-        let whole = Reply::Array(vec![Reply::Integer(1), text, Reply::Null, error]);
-        assert_eq!(reply(wire, BOUNDS), Ok((whole, &[][..])));
-    }
-
-    #[test]
-    fn what_is_malformed_or_out_of_bounds_is_refused() {
-        let endless = [b"$9223372036854775807\r\n", &[0; BOUNDS.len][..]].concat();
-        let deep = b"*1\r\n".repeat(9);
-        for wire in [&b"\r\n"[..], b"HTTP/1.1 400\r\n", b"$-2\r\n", b"*99\r\n", &deep, &endless] {
-            assert_eq!(reply(wire, BOUNDS), Err(Unreadable::Malformed));
-        }
-    }
 }

@@ -2,10 +2,12 @@
 
 mod args;
 pub mod client;
+mod item;
 mod parser;
 mod replies;
 
 pub use args::{Args, OwnedArgs, Span};
+pub use item::{Item, take_string};
 pub use parser::{
     Frame, LONG_WORD, Limits, Parsed, Parser, ProtocolError, Words, end_of_long_word,
 };

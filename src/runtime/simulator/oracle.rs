@@ -11,7 +11,7 @@ use crate::base::sync::lock;
 use crate::base::{ShardId, ShardMap};
 use crate::engine::keyspace::Rank;
 use crate::engine::plan::Removal;
-use crate::protocol::resp::client::{self, Bounds};
+use crate::protocol::resp::client::{self, Bounds, ReplyParser};
 
 /// Replies that depend on how long a script took. Their commands must have had no effect.
 const OF_BUSY_SCRIPTS: [&str; 2] = ["-BUSY", "-ERR Script killed"];
@@ -179,8 +179,10 @@ impl Oracle<'_> {
 
 /// Empty if it is not RESP2.
 fn first_reply(output: &[u8]) -> &[u8] {
-    let bounds = Bounds { len: usize::MAX, items: i64::MAX, depth: 8 };
-    client::reply(output, bounds).map_or(&[], |(_, rest)| &output[..output.len() - rest.len()])
+    let bounds = Bounds { len: usize::MAX, items: usize::MAX, depth: 8 };
+    let mut rest = output;
+    _ = ReplyParser::default().take(&mut rest, bounds);
+    &output[..output.len() - rest.len()]
 }
 
 /// The states that a replica passes through, and how many it has had after each number of entries.

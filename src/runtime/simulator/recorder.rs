@@ -39,7 +39,7 @@ impl Recorder {
                 match args.at(0) {
                     b"MULTI" | b"EXEC" => {}
                     b"SELECT" => self.db = integer::parse(args.at(1)).unwrap() as usize,
-                    _ => crate::formats::aof::write_command(
+                    _ => crate::protocol::resp::client::write_command(
                         &mut entry.push_mut((self.db, Vec::new())).1,
                         &Vec::from_iter(args),
                     ),

@@ -41,9 +41,8 @@ pub fn messages(mut bytes: &[u8]) -> Vec<Vec<String>> {
     }
     let mut messages = Vec::new();
     while !bytes.is_empty() {
-        let reply;
-        (reply, bytes) = client::reply(bytes, BOUNDS).expect("a sentinel sends whole messages");
-        messages.push(flatten(reply));
+        let reply = client::ReplyParser::default().take(&mut bytes, BOUNDS);
+        messages.push(flatten(reply.expect("a sentinel sends whole messages")));
     }
     messages
 }

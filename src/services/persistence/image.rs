@@ -8,6 +8,7 @@ use crate::engine::journal::Position;
 use crate::engine::keyspace::{Portion, Recipe};
 use crate::formats::aof;
 use crate::formats::rdb::{self, Checksum, Version};
+use crate::protocol::resp::client::write_command;
 use crate::storage::heap::Exemption;
 
 /// What a snapshot holds besides its keys.
@@ -51,7 +52,7 @@ impl Image {
         let mut out = Vec::new();
         if contents.recipe.as_commands {
             for source in contents.libraries.sources() {
-                aof::write_command(&mut out, &[b"FUNCTION", b"LOAD", source]);
+                write_command(&mut out, &[b"FUNCTION", b"LOAD", source]);
             }
         } else {
             write_opening(&mut out, contents, declared);

@@ -9,8 +9,7 @@ use crate::control::Failover;
 use crate::engine::context::Job;
 use crate::engine::host::{Dialling, Uplink, Wire};
 use crate::engine::journal::Position;
-use crate::formats::aof::write_command;
-use crate::protocol::resp::client::without_echo;
+use crate::protocol::resp::client::{without_echo, write_command};
 
 const READ_LEN: usize = 256 * 1024;
 const LINE_LIMIT: usize = 4096;

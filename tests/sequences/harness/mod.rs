@@ -26,7 +26,7 @@ pub mod support {
 }
 
 use slotwise::base::{integer, words};
-use slotwise::formats::aof::write_command;
+use slotwise::protocol::resp::client::write_command;
 
 use self::effect::Effect;
 pub use self::generator::generate;

@@ -12,7 +12,7 @@ use slotwise::engine::context::Job;
 use slotwise::engine::core::{Core, Server};
 use slotwise::engine::router::Action;
 use slotwise::engine::session::Peer;
-use slotwise::formats::aof::write_command;
+use slotwise::protocol::resp::client::write_command;
 
 use super::CONNECTIONS;
 use super::machine::Machine;

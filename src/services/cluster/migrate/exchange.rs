@@ -8,8 +8,8 @@ use crate::engine::context::Job;
 use crate::engine::error::CmdError;
 use crate::engine::host::{Dialling, Wire};
 use crate::engine::keyspace::Watch;
-use crate::formats::aof::write_command;
 use crate::formats::rdb;
+use crate::protocol::resp::client::write_command;
 use crate::storage::table::Entry;
 
 const LINE_LIMIT: usize = 64 * 1024;

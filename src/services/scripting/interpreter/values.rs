@@ -6,7 +6,7 @@ use super::arguments::truncate;
 use super::lua::{Exit, Index, Kind, Lua};
 use super::until_nul;
 use crate::base::integer;
-use crate::protocol::resp::{Aggregate, Args, Protocol, Replies};
+use crate::protocol::resp::{Aggregate, Args, Item, Protocol, Replies, take_string};
 
 /// Marks an error that came from a command, and so is in the statistics. Scripts can see the name.
 const COUNTED: &str = "ignore_error_stats_update";
@@ -22,8 +22,12 @@ pub(super) fn push_words(lua: Lua, words: Args) {
 
 /// Pushes `{err = text}`.
 pub(super) fn push_error(lua: Lua, text: &[u8]) {
-    lua.push_bytes(trim_line_ends(until_nul(text)));
-    lua.wrap_in_field("err");
+    push_string_in_field(lua, "err", trim_line_ends(until_nul(text)));
+}
+
+fn push_string_in_field(lua: Lua, name: &str, text: &[u8]) {
+    lua.push_bytes(text);
+    lua.wrap_in_field(name);
 }
 
 pub(super) fn push_counted_error(lua: Lua, text: &[u8]) {
@@ -45,39 +49,32 @@ fn trim_line_ends(mut text: &[u8]) -> &[u8] {
 
 /// Pushes the first reply in `wire`, which this server wrote, and moves past it.
 pub(super) fn push_reply(lua: Lua, wire: &mut &[u8]) -> Result<(), Exit> {
-    let end = wire.iter().position(|byte| *byte == b'\r').expect("a reply starts with a line");
-    let (marker, line) = (wire[0], &wire[1..end]);
-    *wire = &wire[end + 2..];
-    let number = || integer::parse(line).unwrap_or(i64::MAX);
-    let mut string = |len: usize| {
-        let bytes = &wire[..len];
-        *wire = &wire[len + 2..];
-        bytes
-    };
-    match marker {
-        b':' => lua.push_number(number() as f64),
-        b'$' | b'*' if line == b"-1" => lua.push_boolean(false),
-        b'$' => lua.push_bytes(string(number() as usize)),
-        b'+' | b'(' => {
-            lua.push_bytes(line);
-            lua.wrap_in_field(if marker == b'+' { "ok" } else { "big_number" });
-        }
-        b'-' => push_counted_error(lua, line),
-        b'#' => lua.push_boolean(line == b"t"),
-        b',' => {
-            let value = str::from_utf8(line).ok().and_then(|text| text.parse().ok());
+    const WHOLE: &str = "the server writes whole replies";
+    let length = |digits| integer::parse(digits).expect(WHOLE) as usize;
+    match Item::take(wire).expect(WHOLE) {
+        Item::Integer(number) => lua.push_number(number as f64),
+        // A count can be too large for an `i64`.
+        Item::Other(b':', _) => lua.push_number(i64::MAX as f64),
+        Item::Null => lua.push_boolean(false),
+        Item::Bulk(len) => lua.push_bytes(take_string(wire, len).expect(WHOLE)),
+        Item::Status(text) => push_string_in_field(lua, "ok", text),
+        Item::Error(text) => push_counted_error(lua, text),
+        Item::Array(len) => push_aggregate(lua, b'*', len, wire)?,
+        Item::Other(marker @ (b'%' | b'~'), len) => push_aggregate(lua, marker, length(len), wire)?,
+        Item::Other(b'(', digits) => push_string_in_field(lua, "big_number", digits),
+        Item::Other(b'#', letter) => lua.push_boolean(letter == b"t"),
+        Item::Other(b',', text) => {
+            let value = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
             lua.push_number(value.unwrap_or(f64::NAN));
             lua.wrap_in_field("double");
         }
-        b'=' => {
-            let text = string(number() as usize);
-            lua.push_bytes(&text[4..]);
-            lua.wrap_in_field("string");
+        Item::Other(b'=', len) => {
+            let text = take_string(wire, length(len)).expect(WHOLE);
+            push_string_in_field(lua, "string", &text[4..]);
             lua.push_bytes(&text[..3]);
             lua.set_field(-2, "format");
             lua.wrap_in_field("verbatim_string");
         }
-        b'*' | b'%' | b'~' => push_aggregate(lua, marker, number() as usize, wire)?,
         _ => lua.push_nil(),
     }
     Ok(())
