@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use slotwise::base::{ShardId, ShardSet, UnixMillis};
 use slotwise::engine::order::{Order, RoundTime, Seat, Step, Work};
+use slotwise::runtime::cpus;
 
 const ROUNDS: usize = 500_000;
 
@@ -164,18 +165,18 @@ fn line_transfer() -> f64 {
 
 /// The time of `exchange`, while the last CPU calls `answer` over and over.
 fn on_two_cores(mut exchange: impl FnMut() + Send, mut answer: impl FnMut() + Send) -> f64 {
-    let cpus = core_affinity::get_core_ids().expect("the affinity can be read");
+    let cpus = cpus::allowed().expect("the affinity can be read");
     let [first, .., last] = cpus[..] else { panic!("this needs two CPUs") };
     let is_over = Box::new(AtomicBool::new(false));
     thread::scope(|scope| {
         scope.spawn(|| {
-            core_affinity::set_for_current(last);
+            cpus::pin(last).unwrap();
             while !is_over.load(Ordering::Relaxed) {
                 answer();
             }
         });
         let timer = scope.spawn(|| {
-            core_affinity::set_for_current(first);
+            cpus::pin(first).unwrap();
             let started = Instant::now();
             (0..ROUNDS).for_each(|_| exchange());
             is_over.store(true, Ordering::Relaxed);

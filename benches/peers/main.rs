@@ -25,6 +25,7 @@ use std::{env, thread};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
+use slotwise::runtime::cpus;
 
 const KEYS: usize = 1_000_000;
 /// The servers take turns, so that a noisy moment falls on all of them.
@@ -68,11 +69,11 @@ struct Server {
 fn main() {
     let mut words = env::args().skip(1).filter(|argument| !argument.starts_with('-'));
     let [filter, detail] = [(); 2].map(|()| words.next().unwrap_or_default());
-    let cpus = core_affinity::get_core_ids().expect("the affinity can be read");
+    let cpus = cpus::allowed().expect("the affinity can be read");
     let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };
     let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files).unwrap();
-    let pin = |cpu| move || _ = core_affinity::set_for_current(cpu);
+    let pin = |cpu| move || cpus::pin(cpu).unwrap();
     match &*filter {
         "cluster" => return cluster::run(pin(server_cpu), pin(client_cpu)),
         "durability" => return durability::run(),
@@ -86,11 +87,11 @@ fn main() {
     }
     let start_all = |flags: &[&str]| {
         // A child starts with its parent's affinity.
-        core_affinity::set_for_current(server_cpu);
+        cpus::pin(server_cpu).unwrap();
         let own = Server::start(own_program(), flags);
         let [redis, valkey] =
             ["redis", "valkey"].map(|peer| Server::start(installed(peer, "server"), &[]));
-        core_affinity::set_for_current(client_cpu);
+        cpus::pin(client_cpu).unwrap();
         [own, redis, valkey]
     };
 

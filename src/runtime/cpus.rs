@@ -2,16 +2,30 @@
 
 use std::thread;
 
-use core_affinity::CoreId;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
 
 use crate::base::ShardId;
 use crate::control::Config;
 
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// The CPUs that the calling thread may run on.
+pub fn allowed() -> nix::Result<Vec<usize>> {
+    let set = sched_getaffinity(THIS_THREAD)?;
+    Ok((0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect())
+}
+
+/// Keeps the calling thread on `cpu`.
+pub fn pin(cpu: usize) -> nix::Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu)?;
+    sched_setaffinity(THIS_THREAD, &set)
+}
+
 /// The CPU of each shard's core. Shards beyond the number of CPUs share them in turn.
 pub fn assign(config: &Config) -> Result<Vec<usize>, String> {
-    let allowed = core_affinity::get_core_ids().filter(|allowed| !allowed.is_empty());
-    let allowed = allowed.ok_or("cannot read the CPU affinity of this process")?;
-    let allowed: Vec<usize> = allowed.iter().map(|cpu| cpu.id).collect();
+    let allowed = allowed().or(Err("cannot read the CPU affinity of this process"))?;
     if let Some(cpu) = config.cpus.iter().find(|cpu| !allowed.contains(cpu)) {
         return Err(format!(
             "cpus names CPU {cpu}, which is not allowed here; choose from {allowed:?}"
@@ -24,10 +38,4 @@ pub fn assign(config: &Config) -> Result<Vec<usize>, String> {
     };
     let shards = config.shards.map_or(by_default.min(ShardId::LIMIT), usize::from);
     Ok(cpus.iter().copied().cycle().take(shards).collect())
-}
-
-pub(super) fn pin(cpu: usize) {
-    if !core_affinity::set_for_current(CoreId { id: cpu }) {
-        log::warn!("Cannot pin a core to CPU {cpu}; it runs unpinned");
-    }
 }

@@ -47,8 +47,7 @@ impl Disk for Files {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn BulkFile>> {
-        let direct = self.direct.get().filter(|writer| writer.is_usable()).cloned();
-        Ok(Box::new(LargeFile::create(path, direct, &self.unfinished)?))
+        Ok(Box::new(LargeFile::create(path, self.direct.get().cloned(), &self.unfinished)?))
     }
 
     fn truncate(&self, path: &Path, len: u64) -> io::Result<()> {

@@ -7,12 +7,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use super::direct::{CHUNK_LEN, DirectWriter, Pending, Written};
+use super::direct::{CHUNK_LEN, DirectWriter, Written};
 use crate::base::disk::BulkFile;
 use crate::base::sync::{Mutex, lock};
 use crate::storage::heap::Exemption;
@@ -43,7 +43,7 @@ pub(super) struct LargeFile {
     unfinished: Unfinished,
     /// There is one for as long as the file has `O_DIRECT` set.
     direct: Option<DirectWriter>,
-    in_flight: VecDeque<Pending<Written>>,
+    in_flight: VecDeque<mpsc::Receiver<Written>>,
     syncs_as_it_grows: bool,
     /// How much has been handed on, and the bytes after that.
     len: u64,
@@ -99,7 +99,7 @@ impl LargeFile {
     /// Waits for a direct write, completes it if it fell short, and gives its buffer back.
     fn collect_oldest(&mut self) -> io::Result<Vec<u8>> {
         let Some(pending) = self.in_flight.pop_front() else { return Ok(Vec::new()) };
-        let Written { offset, chunk, len } = pending.wait()?;
+        let Written { offset, chunk, len } = pending.recv().map_err(io::Error::other)?;
         if len < chunk.len() {
             self.use_cache()?;
             self.file.write_all_at(&chunk[len..], offset + len as u64)?;
@@ -144,7 +144,7 @@ impl BulkFile for LargeFile {
 /// No write to the file outlasts this.
 impl Drop for LargeFile {
     fn drop(&mut self) {
-        self.in_flight.drain(..).for_each(|pending| _ = pending.wait());
+        self.in_flight.drain(..).for_each(|pending| _ = pending.recv());
         lock(&self.unfinished.0).retain(|path| *path != self.path);
     }
 }

@@ -3,7 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "this is the module that has clocks and files")]
 
 mod cluster;
-mod cpus;
+pub mod cpus;
 mod descriptors;
 mod dial;
 mod direct;
@@ -32,7 +32,6 @@ use std::{fmt, fs, io, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
-pub use self::cpus::assign as assign_cpus;
 pub use self::descriptors::needed_descriptors;
 pub use self::disk::sync_directory;
 use self::driver::Driver;
@@ -209,7 +208,9 @@ fn start_cores<D: Driver>(
             .name(format!("core-{}", id.index()))
             .stack_size(STACK_BYTES)
             .spawn(move || {
-                cpus::pin(cpu);
+                if cpus::pin(cpu).is_err() {
+                    log::warn!("Cannot pin a core to CPU {cpu}; it runs unpinned");
+                }
                 pages::settle_heap(id);
                 // A ring belongs to the thread that makes it.
                 match D::new(machine.doorbell(id)) {

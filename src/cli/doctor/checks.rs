@@ -156,7 +156,7 @@ fn locked_memory(facts: &Facts, config: &Config) -> Finding {
     } else if config.io_backend == IoBackend::Epoll {
         return fine("not used: io-backend is epoll");
     }
-    // A snapshot has a ring too.
+    // One ring more than there are cores, since start-up tries one out first.
     let (limit, needed) =
         (facts.locked_limit >> 10, RING_KIB * (facts.shard_cpus.len() as u64 + 1));
     let state = format!("the limit is {limit} KiB, and the rings may need {needed}");

@@ -37,7 +37,7 @@ pub(super) struct Facts {
 
 impl Facts {
     pub fn gather(config: &Config) -> Result<Self, Failure> {
-        let shard_cpus = runtime::assign_cpus(config)?;
+        let shard_cpus = runtime::cpus::assign(config)?;
         let node_of = |cpu| {
             let path =
                 glob::glob(&format!("/sys/devices/system/cpu/cpu{cpu}/node*")).ok()?.next()?;
@@ -48,7 +48,7 @@ impl Facts {
             kernel: uname()?.release().to_string_lossy().into(),
             uring: runtime::probe_uring(),
             uring_disabled: read("/proc/sys/kernel/io_uring_disabled"),
-            allowed_cpus: core_affinity::get_core_ids().unwrap_or_default().len(),
+            allowed_cpus: runtime::cpus::allowed()?.len(),
             usable_cpus: thread::available_parallelism()?.get(),
             shard_nodes: shard_cpus.iter().filter_map(node_of).collect(),
             shard_cpus,

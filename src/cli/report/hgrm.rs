@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
+use openssl::base64;
 
 use super::distribution::{COLUMNS, Distribution};
 
@@ -76,7 +76,9 @@ pub(super) fn read(text: &str) -> Result<Distribution, String> {
 /// Adds the counts of a histogram in the compressed V2 encoding, by the top of each bucket.
 fn decode(encoded: &str, counts: &mut BTreeMap<u64, u64>) -> Option<()> {
     let word = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-    let packed = BASE64_STANDARD.decode(encoded).ok()?;
+    // OpenSSL alone would pass over stray padding.
+    let packed =
+        base64::decode_block(encoded).ok().filter(|it| base64::encode_block(it) == encoded)?;
     let plain = decompress_to_vec_zlib_with_limit(packed.get(8..)?, LONGEST_HISTOGRAM).ok()?;
     let cookies = [word(&packed, 0)?, word(&plain, 0)?].map(|cookie| cookie & COOKIE_MASK);
     let (len, index_offset, digits) = (word(&plain, 4)?, word(&plain, 8)?, word(&plain, 12)?);
@@ -126,7 +128,7 @@ mod tests {
         let plain = [words.map(u32::to_be_bytes).as_flattened(), payload].concat();
         let packed = compress_to_vec_zlib(&plain, 6);
         let head = [COMPRESSED_COOKIE | 0x10, packed.len() as u32].map(u32::to_be_bytes);
-        let encoded = BASE64_STANDARD.encode([head.as_flattened(), &packed].concat());
+        let encoded = base64::encode_block(&[head.as_flattened(), &packed].concat());
         format!("#[a comment]\n\"StartTimestamp\",\"EndTimestamp\"\n1.0,2.0,0.0,{encoded}\n")
     }
 

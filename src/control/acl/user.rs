@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write as _;
 
-use sha2::{Digest, Sha256};
-use subtle::{Choice, ConstantTimeEq};
+use openssl::memcmp;
+use openssl::sha::Sha256;
 
 use super::{ChangeError, Denial, Dialect, Problem, Reason, Request, SYNTAX, Selector};
 use crate::base::words;
@@ -22,7 +22,7 @@ pub struct User {
     pub is_unrestricted: bool,
     /// Only shown, since every payload is checked.
     skips_sanitizing: bool,
-    /// SHA-256, in hexadecimal.
+    /// SHA-256, always as 64 hexadecimal digits.
     pub hashes: Vec<String>,
     /// What its rules outside parentheses make.
     pub root: Selector,
@@ -120,9 +120,9 @@ impl User {
     /// Takes the same time whichever password is right, and however near a wrong one is.
     pub(super) fn accepts(&self, password: &[u8]) -> bool {
         let given = hash(password);
-        let comparisons = self.hashes.iter().map(|known| known.as_bytes().ct_eq(given.as_bytes()));
-        let is_known = comparisons.fold(Choice::from(0), |any, equal| any | equal);
-        self.is_enabled & (self.needs_no_password | bool::from(is_known))
+        let matches = |known: &String| memcmp::eq(known.as_bytes(), given.as_bytes());
+        let is_known = self.hashes.iter().fold(false, |any, known| any | matches(known));
+        self.is_enabled & (self.needs_no_password | is_known)
     }
 
     fn all_selectors(&self) -> impl Iterator<Item = &Selector> {
@@ -215,7 +215,10 @@ fn join_selectors<'a>(
 }
 
 fn hash(password: &[u8]) -> String {
-    Sha256::digest(password).iter().fold(String::new(), |mut text, byte| {
+    // Unlike the one-call `sha256`, this does not load OpenSSL's providers into memory.
+    let mut hasher = Sha256::new();
+    hasher.update(password);
+    hasher.finish().iter().fold(String::new(), |mut text, byte| {
         _ = write!(text, "{byte:02x}");
         text
     })

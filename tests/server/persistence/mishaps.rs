@@ -1,13 +1,11 @@
 //! Saves that are cancelled, interrupted, slow, or short of what they need.
 
 use std::fs::{self, File};
-use std::process::Command;
 
 use nix::sys::signal::Signal;
-use tempfile::TempDir;
 
 use super::{APPENDING, names_in, rewrite, signal, with_ballast};
-use crate::support::{Client, Port, Server, Setup, Value, poll};
+use crate::support::{Server, Setup, Value, poll};
 
 const SAVING: &[&str] = &["--save", "3600 1"];
 /// A save that never gets past its first keys.
@@ -104,29 +102,6 @@ fn jobs_go_on_without_room_for_another_thread() {
     assert!(server.wait_for_exit().success());
     server.restart(Setup::shards(2), &[]);
     assert_eq!(server.connect().run("DBSIZE").integer(), 101);
-}
-
-#[test]
-fn a_panic_in_glommio_ends_only_direct_io() {
-    let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
-    let log = dir.path().join("log");
-    let mut process = Command::new(env!("CARGO_BIN_EXE_slotwise"))
-        .args(["--bind", "127.0.0.1", "--port", &port.number().to_string(), "--shards", "2"])
-        .args(["--rdbcompression", "no"])
-        .current_dir(&dir)
-        // glommio panics if it cannot start a thread with a stack of the default size.
-        .env("RUST_MIN_STACK", (1u64 << 60).to_string())
-        .stdout(File::create(&log).unwrap())
-        .spawn()
-        .unwrap();
-    let replies = poll(|| Client::try_connect(port.number()).ok()).and_then(|mut client| {
-        client.try_send_raw(b"SETRANGE key 3000000 x\r\nSAVE\r\n").ok()?;
-        Some((client.try_read().ok()?, client.try_read().ok()?))
-    });
-    process.kill().and_then(|()| process.wait()).unwrap();
-    let log = fs::read_to_string(log).unwrap();
-    assert_eq!(replies, Some((Value::Integer(3_000_001), Value::ok())), "{log}");
-    assert!(log.contains("Direct I/O has stopped") || log.contains("Using epoll"), "{log}");
 }
 
 #[test]
