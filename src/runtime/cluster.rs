@@ -11,7 +11,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::Socket;
 
 use super::machine::Machine;
-use super::network::{Network, Owner};
+use super::network::{Handler, Network};
 use super::tls::Callers;
 use crate::base::{Clock, Millis, MonoMillis};
 use crate::control::Config;
@@ -122,7 +122,10 @@ impl Links {
             match action {
                 Action::Save(text) => saved = self.save(&text, &job.control().config),
                 Action::Connect(link, address) => {
-                    network.connect(link.0, address, &address.ip().to_string(), self)
+                    let (config, host) = (&job.control().config, address.ip().to_string());
+                    let stream =
+                        network.dial(address, &host, &config.bind_source_addr, config.tls.cluster);
+                    network.add(link.0, stream, self);
                 }
                 // A node that cannot remember what it says keeps silent, and so is failed over.
                 Action::Send(link, bytes) if saved.is_err() => self.on_sent(link.0, bytes.len()),
@@ -155,7 +158,7 @@ impl Links {
     }
 }
 
-impl Owner for Links {
+impl Handler for Links {
     const CALLERS: Callers = Callers::ClusterNodes;
 
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
@@ -185,13 +188,5 @@ impl Owner for Links {
     fn on_closed(&mut self, link: u64) {
         self.held.retain(|(other, _)| *other != link);
         self.bus.lock().on_closed(LinkId(link));
-    }
-
-    fn source_address(&self) -> Vec<u8> {
-        self.server.state.control.current().config.bind_source_addr.clone()
-    }
-
-    fn dials_with_tls(&self) -> bool {
-        self.server.state.control.current().config.tls.cluster
     }
 }

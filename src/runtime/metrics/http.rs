@@ -1,5 +1,8 @@
 //! As much HTTP as a scraper or a probe needs: one request for each connection.
 
+use httparse::Status;
+
+const BAD_REQUEST: &str = "400 Bad Request";
 /// Far above what a scraper or a browser sends.
 pub(super) const LONGEST_REQUEST: usize = 16 * 1024;
 
@@ -17,28 +20,30 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// `None` until its headers have ended.
+    /// `None` until the headers have ended.
     pub(super) fn parse(input: &[u8]) -> Option<Self> {
         let refuse = |status| Some(Self { target: Target::Refused(status), wants_body: true });
-        let whole_lines = input.split_inclusive(|byte| *byte == b'\n');
-        let mut lines = whole_lines.filter(|line| line.ends_with(b"\n")).map(<[u8]>::trim_ascii);
-        let words = lines.next().map(|line| Vec::from_iter(line.split(|byte| *byte == b' ')));
-        let (method, address) = match words.as_deref() {
-            Some([_, _, version]) if !version.starts_with(b"HTTP/1.") => {
-                return refuse("400 Bad Request");
-            }
-            Some(&[method, address, _]) if lines.any(<[u8]>::is_empty) => (method, address),
-            Some([_, _, _]) | None if input.len() < LONGEST_REQUEST => return None,
-            Some([_, _, _]) | None => return refuse("431 Request Header Fields Too Large"),
-            Some(_) => return refuse("400 Bad Request"),
+        // Only whole lines are judged, so an endless one counts as too large whatever its bytes.
+        let lines = &input[..memchr::memrchr(b'\n', input).map_or(0, |end| end + 1)];
+        let mut headers = vec![httparse::EMPTY_HEADER; memchr::memchr_iter(b'\n', lines).count()];
+        let mut request = httparse::Request::new(&mut headers);
+        let parsed = httparse::ParserConfig::default()
+            .ignore_invalid_headers_in_requests(true)
+            .parse_request(&mut request, lines);
+        let (method, address) = match parsed {
+            _ if lines.first().is_some_and(u8::is_ascii_whitespace) => return refuse(BAD_REQUEST),
+            Ok(Status::Complete(_)) => (request.method?, request.path?),
+            Ok(Status::Partial) if input.len() < LONGEST_REQUEST => return None,
+            Ok(Status::Partial) => return refuse("431 Request Header Fields Too Large"),
+            Err(_) => return refuse(BAD_REQUEST),
         };
-        let target = match address.split(|byte| *byte == b'?').next() {
-            _ if !matches!(method, b"GET" | b"HEAD") => Target::Refused("405 Method Not Allowed"),
-            Some(b"/metrics") => Target::Metrics,
-            Some(b"/health") => Target::Health,
+        let target = match address.split('?').next() {
+            _ if !matches!(method, "GET" | "HEAD") => Target::Refused("405 Method Not Allowed"),
+            Some("/metrics") => Target::Metrics,
+            Some("/health") => Target::Health,
             _ => Target::Refused("404 Not Found"),
         };
-        Some(Self { target, wants_body: method != b"HEAD" })
+        Some(Self { target, wants_body: method != "HEAD" })
     }
 
     pub(super) fn respond(self, status: &str, body: &str) -> Vec<u8> {
@@ -75,7 +80,8 @@ mod tests {
         for (input, code) in [
             (&b"*1\r\n"[..], "400"),
             (b"SET a b\r\n", "400"),
-            (b"GET / HTTP/1.1\r\n\r\n", "404"),
+            (b"\r\n", "400"),
+            (b"GET / HTTP/1.1\r\nno colon\r\n\r\n", "404"),
             (b"POST /health HTTP/1.1\r\n\r\n", "405"),
             (&endless, "431"),
             (&[0; LONGEST_REQUEST], "431"),

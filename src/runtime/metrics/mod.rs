@@ -3,73 +3,44 @@
 mod http;
 mod sampler;
 
-use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read};
-use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, poll};
 use socket2::Socket;
 
 use self::http::{LONGEST_REQUEST, Request, Target};
 use self::sampler::Sampler;
-use super::listeners::{Listener, Listeners};
+use super::listeners::Listeners;
 use super::machine::Machine;
+use super::network::{Handler, Network};
 use crate::control::Config;
 use crate::engine::context::Job;
 use crate::engine::core::Server;
 use crate::services::telemetry::metrics;
 
 /// One more closes the oldest, so that idle connections cannot keep a probe out.
-pub(super) const MOST_VISITS: usize = 16;
-const LONGEST_VISIT: Duration = Duration::from_secs(10);
+pub(super) const MAX_CONNECTIONS: usize = 16;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 /// After this long, a scrape gets the figures of an earlier one.
 const WAIT_FOR_SHARDS: Duration = Duration::from_millis(500);
-const WAITING_MILLIS: u16 = 2;
-const IDLE_MILLIS: u16 = 500;
-
-struct Visit {
-    socket: Socket,
-    began: Instant,
-    stage: Stage,
-}
+const RETRY_PERIOD: Duration = Duration::from_millis(2);
+const IDLE_PERIOD: Duration = Duration::from_millis(500);
 
 enum Stage {
     Reading(Vec<u8>),
     /// For a sample that is no older than the request.
     Waiting(Request, Instant),
-    Writing(Vec<u8>, usize),
-    /// Closing with unread input would reset the connection, and could lose the response.
-    Draining,
+    Answered,
 }
 
-/// The sockets, and the `bind` that they follow.
-struct Doors {
-    listeners: Listeners,
-    sockets: Vec<Arc<Listener>>,
-    bind: Vec<String>,
-}
-
-impl Doors {
-    fn open(&mut self, config: &Config) -> Result<(), String> {
-        (self.sockets, self.bind) = (Vec::new(), config.bind.clone());
-        let own = Config {
-            port: config.metrics_port,
-            bind: config.bind.clone(),
-            shards: Some(1),
-            ..Config::default()
-        };
-        let opened = self.listeners.open_tcp(&own, 1).map_err(|e| format!("metrics-port: {e}"))?;
-        for (_, listener) in opened {
-            listener.socket.set_nonblocking(true).map_err(|e| format!("metrics-port: {e}"))?;
-            self.sockets.push(listener);
-        }
-        log::info!("Serving /metrics and /health on {}", self.listeners.describe());
-        Ok(())
-    }
+#[derive(Default)]
+struct Connections {
+    /// Oldest first, each with the time that it was accepted.
+    open: BTreeMap<u64, (Instant, Stage)>,
+    accepted: u64,
 }
 
 /// Does nothing unless `metrics-port` is set.
@@ -81,104 +52,105 @@ pub(super) fn start(
     if config.metrics_port == 0 {
         return Ok(());
     }
-    let mut doors = Doors { listeners: Listeners::default(), sockets: vec![], bind: vec![] };
-    doors.open(config)?;
     let (server, machine) = (Arc::clone(server), Arc::clone(machine));
-    let work = move || serve(doors, Job { server: &server.state, host: &machine });
+    let mut network =
+        Network::new(Arc::clone(&machine)).map_err(|e| format!("metrics-port: {e}"))?;
+    listen(config, &mut network).map_err(|error| format!("metrics-port: {error}"))?;
+    let bind = config.bind.clone();
+    let work = move || serve(network, bind, Job { server: &server.state, host: &machine });
     let thread = thread::Builder::new().name("metrics".into()).spawn(work);
     thread.map(drop).map_err(|error| format!("cannot start a thread: {error}"))
 }
 
-fn serve(mut doors: Doors, job: Job) {
-    let (mut visits, mut sampler) = (VecDeque::<Visit>::new(), Sampler::default());
+fn listen(config: &Config, network: &mut Network) -> io::Result<()> {
+    // The old sockets may have the addresses that the new ones need.
+    network.listen_on(Vec::new())?;
+    let own = Config { port: config.metrics_port, bind: config.bind.clone(), ..Config::default() };
+    let mut listeners = Listeners::default();
+    let opened = listeners.open_tcp(&own, 1).map_err(io::Error::other)?;
+    network.listen_on(opened.into_iter().map(|(_, listener)| listener).collect())?;
+    log::info!("Serving /metrics and /health on {}", listeners.describe());
+    Ok(())
+}
+
+fn serve(mut network: Network, mut bind: Vec<String>, job: Job) {
+    let (mut connections, mut sampler) = (Connections::default(), Sampler::default());
+    let mut timeout = IDLE_PERIOD;
     loop {
-        wait(&doors, &visits);
+        let (ready, accepted) = (network.wait(timeout), connections.accepted);
         let config = &job.control().config;
-        if config.bind != doors.bind {
-            _ = doors.open(config).inspect_err(|failure| log::warn!("{failure}"));
+        if config.bind != bind {
+            bind = config.bind.clone();
+            _ = listen(config, &mut network)
+                .inspect_err(|error| log::warn!("metrics-port: {error}"));
         }
-        for listener in &doors.sockets {
-            match listener.socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
-                Ok((socket, _)) => {
-                    visits.drain(..visits.len().saturating_sub(MOST_VISITS - 1));
-                    let stage = Stage::Reading(Vec::new());
-                    visits.push_back(Visit { socket, began: Instant::now(), stage });
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // The listener stays readable while, for one, there are no descriptors.
-                Err(_) => thread::sleep(Duration::from_millis(10)),
-            }
-        }
-        visits.retain_mut(|visit| {
-            visit.advance(&mut sampler, job).kind() == ErrorKind::WouldBlock
-                && visit.began.elapsed() < LONGEST_VISIT
-        });
-    }
-}
-
-fn wait(doors: &Doors, visits: &VecDeque<Visit>) {
-    let (mut watched, mut millis) = (Vec::new(), IDLE_MILLIS);
-    watched
-        .extend(doors.sockets.iter().map(|it| PollFd::new(it.socket.as_fd(), PollFlags::POLLIN)));
-    for Visit { socket, stage, .. } in visits {
-        match stage {
-            Stage::Waiting(..) => millis = WAITING_MILLIS,
-            Stage::Writing(..) => watched.push(PollFd::new(socket.as_fd(), PollFlags::POLLOUT)),
-            _ => watched.push(PollFd::new(socket.as_fd(), PollFlags::POLLIN)),
-        }
-    }
-    // Whatever woke it, every socket is tried.
-    _ = poll(&mut watched, millis);
-}
-
-impl Visit {
-    /// Goes as far as it can. Anything but `WouldBlock` ends the visit.
-    fn advance(&mut self, sampler: &mut Sampler, job: Job) -> io::Error {
-        loop {
-            if let Err(error) = self.step(sampler, job) {
-                return error;
-            }
-        }
-    }
-
-    fn step(&mut self, sampler: &mut Sampler, job: Job) -> io::Result<()> {
-        let mut buffer = [0; LONGEST_REQUEST];
-        let read = |buffer: &mut [u8]| match (&self.socket).read(buffer)? {
-            0 => Err(io::Error::from(ErrorKind::UnexpectedEof)),
-            len => Ok(len),
+        network.report(ready, &mut connections);
+        connections.answer(&mut network, &mut sampler, job);
+        let is_waiting = connections.open.values().any(|it| matches!(it.1, Stage::Waiting(..)));
+        timeout = match is_waiting || network.has_backlog() {
+            _ if connections.accepted > accepted => Duration::ZERO,
+            true => RETRY_PERIOD,
+            false => IDLE_PERIOD,
         };
-        match &mut self.stage {
-            Stage::Reading(input) => {
-                let len = read(&mut buffer[input.len()..])?;
-                input.extend(&buffer[..len]);
-                if let Some(request) = Request::parse(input) {
-                    self.stage = Stage::Waiting(request, Instant::now());
-                }
-            }
-            Stage::Waiting(request, since) => {
+    }
+}
+
+impl Connections {
+    /// Sends the responses that are ready, and closes connections that are too many or too old.
+    fn answer(&mut self, network: &mut Network, sampler: &mut Sampler, job: Job) {
+        for id in Vec::from_iter(self.open.keys().copied()) {
+            let is_excess = self.open.len() > MAX_CONNECTIONS;
+            let Some((began, stage)) = self.open.get_mut(&id) else { continue };
+            if is_excess || began.elapsed() >= CONNECTION_LIFETIME {
+                network.close(id);
+                self.open.remove(&id);
+            } else if let Stage::Waiting(request, since) = *stage {
                 let (status, body) = match request.target {
                     Target::Refused(status) => (status, "Try GET /metrics or /health\n".into()),
                     Target::Health => match metrics::trouble(job) {
                         None => ("200 OK", "ready\n".into()),
                         Some(cause) => ("503 Service Unavailable", format!("{cause}\n")),
                     },
-                    _ if sampler.catch_up(*since, job) || since.elapsed() > WAIT_FOR_SHARDS => {
+                    _ if sampler.catch_up(since, job) || since.elapsed() > WAIT_FOR_SHARDS => {
                         ("200 OK", sampler.page(job))
                     }
-                    _ => return Err(ErrorKind::WouldBlock.into()),
+                    _ => continue,
                 };
-                self.stage = Stage::Writing(request.respond(status, &body), 0);
+                *stage = Stage::Answered;
+                network.send_last(id, &request.respond(status, &body), self);
             }
-            Stage::Writing(output, sent) => {
-                *sent += self.socket.send(&output[*sent..])?;
-                if *sent == output.len() {
-                    self.socket.shutdown(Shutdown::Write)?;
-                    self.stage = Stage::Draining;
-                }
-            }
-            // One read a turn, so that a client that never stops cannot keep the thread.
-            Stage::Draining => return read(&mut buffer).and(Err(ErrorKind::WouldBlock.into())),
         }
-        Ok(())
+    }
+}
+
+impl Handler for Connections {
+    /// In a burst, each request is then read before newer connections can push its own out.
+    const ACCEPTS: usize = 1;
+
+    fn on_accepted(&mut self, _: &Socket) -> Result<u64, &'static str> {
+        self.accepted += 1;
+        self.open.insert(self.accepted, (Instant::now(), Stage::Reading(Vec::new())));
+        Ok(self.accepted)
+    }
+
+    fn on_received(&mut self, id: u64, bytes: &[u8]) {
+        let Some((_, stage)) = self.open.get_mut(&id) else { return };
+        if let Stage::Reading(input) = stage {
+            input.extend(bytes.iter().take(LONGEST_REQUEST - input.len()));
+            if let Some(request) = Request::parse(input) {
+                *stage = Stage::Waiting(request, Instant::now());
+            }
+        }
+    }
+
+    fn on_input_ended(&mut self, id: u64) -> io::Result<()> {
+        match self.open.get(&id) {
+            Some((_, Stage::Reading(_))) => Err(ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn on_closed(&mut self, id: u64) {
+        self.open.remove(&id);
     }
 }

@@ -1,6 +1,5 @@
-//! The sockets of a sentinel or of the cluster bus: waits on them, and says what happened.
-//!
-//! It uses epoll on every host, since either handles few messages.
+//! The sockets of a sentinel, of the cluster bus or of the metrics port: waits on them, and tells
+//! a [`Handler`] what happened. It uses epoll on every host, since none of them has much traffic.
 
 mod stream;
 
@@ -21,28 +20,25 @@ use super::tls::{Callers, HANDSHAKE_TIME};
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;
-/// How many connections one listener may add in a turn.
-const ACCEPTS: usize = 1024;
 const WAKER: u64 = u64::MAX;
 const LISTENERS: u64 = u64::MAX - 1;
 
 /// A state machine that has connections, which it numbers.
-pub(super) trait Owner {
-    const CALLERS: Callers;
+pub(super) trait Handler {
+    const CALLERS: Callers = Callers::Clients;
+    /// How many connections one listener may add in a turn.
+    const ACCEPTS: usize = 1024;
 
     /// A refusal is sent before the connection is closed.
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str>;
-    fn on_connected(&mut self, connection: u64, local: IpAddr);
+    fn on_connected(&mut self, _connection: u64, _local: IpAddr) {}
     /// A handshake has proved the common name of the peer.
     fn on_certified(&mut self, _connection: u64, _name: &[u8]) {}
     fn on_received(&mut self, connection: u64, bytes: &[u8]);
     /// An error closes the connection.
     fn on_input_ended(&mut self, connection: u64) -> io::Result<()>;
-    fn on_sent(&mut self, connection: u64, len: usize);
+    fn on_sent(&mut self, _connection: u64, _len: usize) {}
     fn on_closed(&mut self, connection: u64);
-    /// `bind-source-addr`.
-    fn source_address(&self) -> Vec<u8>;
-    fn dials_with_tls(&self) -> bool;
 }
 
 pub(super) struct Network {
@@ -51,7 +47,7 @@ pub(super) struct Network {
     listeners: Vec<Arc<Listener>>,
     /// A listener may have connections that no new event will announce.
     has_backlog: bool,
-    /// Each with what it is registered for.
+    /// Each with the events that it is registered for.
     streams: BTreeMap<u64, (Stream, EpollEvent)>,
     /// When handshakes must be over, earliest first.
     deadlines: VecDeque<(Instant, u64)>,
@@ -85,7 +81,7 @@ impl Network {
         })
     }
 
-    /// In place of those that it has.
+    /// Replaces the listeners.
     pub fn listen_on(&mut self, listeners: Vec<Arc<Listener>>) -> io::Result<()> {
         self.listeners = listeners;
         for listener in &self.listeners {
@@ -99,22 +95,33 @@ impl Network {
         Ok(self.epoll.add(source, on_edges(WAKER))?)
     }
 
-    pub fn connect(
-        &mut self,
-        connection: u64,
+    /// `host` is the name that `address` was found under, and `source` is `bind-source-addr`.
+    pub fn dial(
+        &self,
         address: SocketAddr,
         host: &str,
-        owner: &mut impl Owner,
-    ) {
-        let session = owner.dials_with_tls().then(|| self.machine.tls()?.connect(host));
-        let dial = |session| Stream::dial(address, host, &owner.source_address(), session);
-        self.adopt(connection, session.transpose().and_then(dial), owner);
+        source: &[u8],
+        uses_tls: bool,
+    ) -> io::Result<Stream> {
+        let session = uses_tls.then(|| self.machine.tls()?.connect(host)).transpose()?;
+        Stream::dial(address, host, source, session)
     }
 
-    pub fn send(&mut self, connection: u64, bytes: &[u8], owner: &mut impl Owner) {
-        if self.write(connection, bytes, owner).is_err() {
-            self.fail(connection, owner);
+    pub fn send(&mut self, connection: u64, bytes: &[u8], handler: &mut impl Handler) {
+        if self.write(connection, bytes, handler).is_err() {
+            self.fail(connection, handler);
         }
+    }
+
+    /// Sends `bytes` and then the end of the output. The connection closes once the peer has ended
+    /// its own, since closing with unread input would reset it and could lose `bytes`.
+    pub fn send_last(&mut self, connection: u64, bytes: &[u8], handler: &mut impl Handler) {
+        self.streams.entry(connection).and_modify(|(stream, _)| stream.ends_output = true);
+        self.send(connection, bytes, handler);
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.has_backlog
     }
 
     pub fn close(&mut self, connection: u64) {
@@ -127,34 +134,34 @@ impl Network {
     pub fn wait(&mut self, longest: Duration) -> Vec<u64> {
         let mut events = [EpollEvent::empty(); EVENTS];
         let timeout = EpollTimeout::try_from(longest).unwrap_or(EpollTimeout::MAX);
-        // It fails only when a signal interrupts it.
+        // Only a signal makes the wait fail.
         let count = self.epoll.wait(&mut events, timeout).unwrap_or(0);
         events[..count].iter().map(EpollEvent::data).collect()
     }
 
-    pub fn report(&mut self, ready: Vec<u64>, owner: &mut impl Owner) {
+    pub fn report(&mut self, ready: Vec<u64>, handler: &mut impl Handler) {
         for token in ready {
             match token {
                 WAKER => {}
                 LISTENERS => self.has_backlog = true,
-                _ => _ = self.on_ready(token, owner).inspect_err(|_| self.fail(token, owner)),
+                _ => _ = self.on_ready(token, handler).inspect_err(|_| self.fail(token, handler)),
             }
         }
         while let Some((_, late)) = self.deadlines.pop_front_if(|(end, _)| *end <= Instant::now()) {
             if self.streams.get(&late).is_some_and(|(stream, _)| stream.is_handshaking()) {
-                self.fail(late, owner);
+                self.fail(late, handler);
             }
         }
         if std::mem::take(&mut self.has_backlog) {
             for listener in self.listeners.clone() {
-                self.has_backlog |= !self.accept_all(&listener, owner);
+                self.has_backlog |= !self.accept_all(&listener, handler);
             }
         }
     }
 
-    /// Whether it got to the end.
-    fn accept_all<O: Owner>(&mut self, listener: &Listener, owner: &mut O) -> bool {
-        for _ in 0..ACCEPTS {
+    /// Says whether the listener has no more connections waiting.
+    fn accept_all<H: Handler>(&mut self, listener: &Listener, handler: &mut H) -> bool {
+        for _ in 0..H::ACCEPTS {
             let socket = match listener.socket.accept() {
                 Ok((socket, _)) => socket,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
@@ -163,10 +170,10 @@ impl Network {
                 }
             };
             let session = (listener.transport == Transport::Tls)
-                .then(|| self.machine.tls()?.accept(O::CALLERS));
-            let admitted = owner.on_accepted(&socket);
+                .then(|| self.machine.tls()?.accept(H::CALLERS));
+            let admitted = handler.on_accepted(&socket);
             match (admitted, session.transpose().and_then(|it| Stream::accepted(socket, it))) {
-                (Ok(connection), stream) => self.adopt(connection, stream, owner),
+                (Ok(connection), stream) => self.add(connection, stream, handler),
                 (Err(refusal), stream) => {
                     _ = stream.and_then(|mut it| it.write(refusal.as_bytes()))
                 }
@@ -175,7 +182,8 @@ impl Network {
         false
     }
 
-    fn adopt(&mut self, connection: u64, stream: io::Result<Stream>, owner: &mut impl Owner) {
+    /// Starts watching a new connection, or reports that it could not be made.
+    pub fn add(&mut self, connection: u64, stream: io::Result<Stream>, handler: &mut impl Handler) {
         match stream {
             Ok(stream) if self.epoll.add(&stream, interest(connection, &stream)).is_ok() => {
                 if stream.is_handshaking() {
@@ -184,42 +192,47 @@ impl Network {
                 let registered = interest(connection, &stream);
                 self.streams.insert(connection, (stream, registered));
             }
-            _ => owner.on_closed(connection),
+            _ => handler.on_closed(connection),
         }
     }
 
-    fn on_ready(&mut self, connection: u64, owner: &mut impl Owner) -> io::Result<()> {
+    fn on_ready(&mut self, connection: u64, handler: &mut impl Handler) -> io::Result<()> {
         let Some((stream, _)) = self.streams.get_mut(&connection) else { return Ok(()) };
         if let Some(local_ip) = stream.establish()? {
-            owner.on_connected(connection, local_ip);
+            handler.on_connected(connection, local_ip);
         }
         if stream.wants_to_read() {
             let (was_handshaking, mut early) = (stream.is_handshaking(), Vec::new());
             stream.read(&mut self.buffer, |bytes| match was_handshaking {
-                // The owner must first hear who has sent these.
+                // The handler must first hear who has sent these.
                 true => early.extend_from_slice(bytes),
-                false => owner.on_received(connection, bytes),
+                false => handler.on_received(connection, bytes),
             })?;
             if was_handshaking && let Some(name) = stream.peer_name() {
-                owner.on_certified(connection, &name);
+                handler.on_certified(connection, &name);
             }
             if !early.is_empty() {
-                owner.on_received(connection, &early);
+                handler.on_received(connection, &early);
             }
             if !stream.wants_to_read() {
-                owner.on_input_ended(connection)?;
+                handler.on_input_ended(connection)?;
             }
         } else if !stream.wants_to_write() {
-            // It was waiting for nothing, so this is a hang-up.
+            // The stream was registered for nothing, so this is a hang-up.
             return Err(ErrorKind::BrokenPipe.into());
         }
-        self.write(connection, &[], owner)
+        self.write(connection, &[], handler)
     }
 
-    fn write(&mut self, connection: u64, bytes: &[u8], owner: &mut impl Owner) -> io::Result<()> {
+    fn write(
+        &mut self,
+        connection: u64,
+        bytes: &[u8],
+        handler: &mut impl Handler,
+    ) -> io::Result<()> {
         let Some((stream, registered)) = self.streams.get_mut(&connection) else { return Ok(()) };
         if let sent @ 1.. = stream.write(bytes)? {
-            owner.on_sent(connection, sent);
+            handler.on_sent(connection, sent);
         }
         if *registered != interest(connection, stream) {
             *registered = interest(connection, stream);
@@ -228,8 +241,8 @@ impl Network {
         Ok(())
     }
 
-    fn fail(&mut self, connection: u64, owner: &mut impl Owner) {
+    fn fail(&mut self, connection: u64, handler: &mut impl Handler) {
         self.close(connection);
-        owner.on_closed(connection);
+        handler.on_closed(connection);
     }
 }

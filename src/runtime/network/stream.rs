@@ -1,8 +1,8 @@
-//! The bytes of one connection of a sentinel or of the cluster bus.
+//! The bytes of one connection of a [`Network`](super::Network).
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Domain, Socket, Type};
@@ -13,20 +13,30 @@ use crate::runtime::tls::Session;
 const SEAL_LEN: usize = 64 * 1024;
 
 /// No method blocks.
-pub(super) struct Stream {
+pub(in crate::runtime) struct Stream {
     socket: Socket,
     is_connecting: bool,
     has_ended: bool,
+    /// The output is to be shut down once the queue is empty. Only for plain connections.
+    pub ends_output: bool,
     unsent: VecDeque<u8>,
     session: Option<Box<Session>>,
-    /// How many of the owner's bytes the session has encrypted, but not yet got rid of.
+    /// How many of the handler's bytes the session has encrypted, but not yet got rid of.
     sealed: usize,
 }
 
 impl Stream {
     fn new(socket: Socket, is_connecting: bool, session: Option<Session>) -> Self {
         let (unsent, session) = (VecDeque::new(), session.map(Box::new));
-        Self { socket, is_connecting, has_ended: false, unsent, session, sealed: 0 }
+        Self {
+            socket,
+            is_connecting,
+            has_ended: false,
+            ends_output: false,
+            unsent,
+            session,
+            sealed: 0,
+        }
     }
 
     pub fn accepted(socket: Socket, session: Option<Session>) -> io::Result<Self> {
@@ -117,6 +127,9 @@ impl Stream {
         match self.send_queue() {
             Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
             Err(_) => {}
+            Ok(()) if std::mem::take(&mut self.ends_output) => {
+                self.socket.shutdown(Shutdown::Write)?
+            }
             Ok(()) => self.unsent.shrink_to(4096),
         }
         Ok(queued - self.unsent.len() - self.sealed)

@@ -20,9 +20,8 @@ use self::children::Children;
 use self::resolver::Resolver;
 use super::event_loop::{describe, keep_alive};
 use super::machine::{Delivery, Machine};
-use super::network::{Network, Owner};
+use super::network::{Handler, Network};
 use super::process::{self, Mode, Pulse};
-use super::tls::Callers;
 use super::{StartError, descriptors, supervisor};
 use crate::base::{Clock, ShardId};
 use crate::control::Config;
@@ -47,9 +46,7 @@ impl Surroundings for Arc<Machine> {
     }
 }
 
-impl Owner for Sentinel {
-    const CALLERS: Callers = Callers::Clients;
-
+impl Handler for Sentinel {
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
         // It fails if the client has already gone.
         let peer = describe(socket).or(Err(""))?;
@@ -82,14 +79,6 @@ impl Owner for Sentinel {
 
     fn on_closed(&mut self, connection: u64) {
         self.on_closed(ConnectionId(connection));
-    }
-
-    fn source_address(&self) -> Vec<u8> {
-        self.config().bind_source_addr.clone()
-    }
-
-    fn dials_with_tls(&self) -> bool {
-        self.config().tls.replication
     }
 }
 
@@ -162,7 +151,9 @@ fn run(
             match action {
                 Action::Save => sentinel.on_saved(save(sentinel, machine)),
                 Action::Connect { connection, address, host } => {
-                    network.connect(connection.0, address, &host, sentinel);
+                    let Config { bind_source_addr, tls, .. } = sentinel.config();
+                    let stream = network.dial(address, &host, bind_source_addr, tls.replication);
+                    network.add(connection.0, stream, sentinel);
                 }
                 Action::Send(connection, bytes) => network.send(connection.0, &bytes, sentinel),
                 Action::Close(connection) => network.close(connection.0),
