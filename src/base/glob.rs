@@ -4,8 +4,6 @@
 //! of the text, and each inner one is best taken as early as possible, so matching never goes back
 //! and takes time in proportion to the text.
 
-use std::fmt;
-
 use memchr::memmem::Finder;
 
 /// Redis gives up on a pattern with more runs of stars than this, and clients can see that.
@@ -16,18 +14,12 @@ const MAX_INNER_LEN: usize = u128::BITS as usize;
 const MAX_WILDCARDS: usize = 65_536;
 
 /// A pattern is past one of the limits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "pattern is too complex, a part with ? or [] is limited to {MAX_INNER_LEN} characters \
+     between two stars, and to {MAX_WILDCARDS} wildcards elsewhere"
+)]
 pub struct TooComplex;
-
-impl fmt::Display for TooComplex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "pattern is too complex, a part with ? or [] is limited to {MAX_INNER_LEN} characters \
-             between two stars, and to {MAX_WILDCARDS} wildcards elsewhere"
-        )
-    }
-}
 
 #[derive(Default)]
 pub struct Glob {

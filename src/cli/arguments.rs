@@ -9,6 +9,14 @@ use std::path::PathBuf;
 
 use crate::base::words;
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum UsageError {
+    #[error("a flag has unbalanced quotes; give its value as its own argument")]
+    UnbalancedQuotes,
+    #[error("unexpected {0}; write slotwise [FILE] [--directive value ...], or see --help")]
+    Unexpected(String),
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Request {
     Help,
@@ -31,7 +39,7 @@ impl Arguments {
     }
 }
 
-pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request, String> {
+pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request, UsageError> {
     let mut arguments = arguments.map(OsString::into_vec).peekable();
     let file = arguments.next_if(|first| !first.starts_with(b"-"));
     let mut parsed = Arguments {
@@ -47,9 +55,7 @@ pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request
                 parsed.reads_stdin = true
             }
             ([b'-', b'-', line @ ..], _) => {
-                let mut flag = words::split(line).map_err(
-                    |_| "a flag has unbalanced quotes; give its value as its own argument",
-                )?;
+                let mut flag = words::split(line).or(Err(UsageError::UnbalancedQuotes))?;
                 if let [name] = &flag[..]
                     && !name.eq_ignore_ascii_case(b"sentinel")
                 {
@@ -63,12 +69,7 @@ pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request
                 parsed.flags.push(flag);
             }
             (_, Some(flag)) => flag.push(argument),
-            (_, None) => {
-                let argument = words::quote(&argument);
-                return Err(format!(
-                    "unexpected {argument}; write slotwise [FILE] [--directive value ...], or see --help"
-                ));
-            }
+            (_, None) => return Err(UsageError::Unexpected(words::quote(&argument))),
         }
     }
     Ok(Request::Serve(parsed))
@@ -78,7 +79,7 @@ pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request
 mod tests {
     use super::*;
 
-    fn request(arguments: &[&str]) -> Result<Request, String> {
+    fn request(arguments: &[&str]) -> Result<Request, UsageError> {
         parse(arguments.iter().map(OsString::from))
     }
 
@@ -115,8 +116,9 @@ mod tests {
         assert_eq!(served(&["-", "--port", "1"]), piped);
         let both = Arguments { file: Some("a.conf".into()), ..piped };
         assert_eq!(served(&["a.conf", "--port", "1", "-"]), both);
-        assert!(request(&["a.conf", "b.conf"]).unwrap_err().starts_with(r#"unexpected "b.conf""#));
-        assert!(request(&["-p", "1"]).unwrap_err().starts_with(r#"unexpected "-p""#));
+        let refusal = |arguments| request(arguments).unwrap_err().to_string();
+        assert!(refusal(&["a.conf", "b.conf"]).starts_with(r#"unexpected "b.conf""#));
+        assert!(refusal(&["-p", "1"]).starts_with(r#"unexpected "-p""#));
     }
 
     #[test]

@@ -16,6 +16,16 @@ use crate::control::Config;
 use crate::control::config::{ProcessSettings, SyslogFacility};
 use crate::runtime::process::is_replica;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LogError {
+    #[error("cannot write to {0}: {1}; set another logfile")]
+    File(PathBuf, io::Error),
+    #[error("syslog-ident has a NUL byte")]
+    Ident,
+    #[error("cannot open the system log: {0}")]
+    Syslog(nix::Error),
+}
+
 struct Logger {
     file: Option<PathBuf>,
     uses_syslog: bool,
@@ -23,12 +33,12 @@ struct Logger {
 }
 
 /// Sends the log to `logfile`, or else to standard output.
-pub(super) fn install(config: &Config, is_sentinel: bool) -> Result<(), String> {
+pub(super) fn install(config: &Config, is_sentinel: bool) -> Result<(), LogError> {
     let file = config.logfile.as_deref().map(|file| {
         // An absolute path keeps the log in its place when `dir` changes.
-        open(file).and_then(|_| path::absolute(file)).map_err(|error| {
-            format!("cannot write to {}: {error}; set another logfile", file.display())
-        })
+        open(file)
+            .and_then(|_| path::absolute(file))
+            .map_err(|error| LogError::File(file.into(), error))
     });
     let uses_syslog = config.process.syslog_enabled;
     if uses_syslog {
@@ -41,8 +51,8 @@ pub(super) fn install(config: &Config, is_sentinel: bool) -> Result<(), String> 
     Ok(())
 }
 
-fn open_syslog(settings: &ProcessSettings) -> Result<(), String> {
-    let name = CString::new(&*settings.syslog_ident).or(Err("syslog-ident has a NUL byte"))?;
+fn open_syslog(settings: &ProcessSettings) -> Result<(), LogError> {
+    let name = CString::new(&*settings.syslog_ident).or(Err(LogError::Ident))?;
     let facility = match settings.syslog_facility {
         SyslogFacility::User => Facility::LOG_USER,
         SyslogFacility::Local0 => Facility::LOG_LOCAL0,
@@ -56,7 +66,7 @@ fn open_syslog(settings: &ProcessSettings) -> Result<(), String> {
     };
     let name = Box::leak(name.into_boxed_c_str());
     syslog::openlog(Some(name), LogFlags::LOG_PID | LogFlags::LOG_NDELAY, facility)
-        .map_err(|error| format!("cannot open the system log: {error}"))
+        .map_err(LogError::Syslog)
 }
 
 impl Log for Logger {

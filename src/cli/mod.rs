@@ -100,18 +100,18 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
         if logs_to_file {
             log::error!("{error}");
         }
-        error.to_string().into()
+        error.into()
     })
 }
 
 /// From the `user` lines, or else from the ACL file.
-fn users(lines: &[Line], config: &Config) -> Result<Users, String> {
+fn users(lines: &[Line], config: &Config) -> Result<Users, Failure> {
     let dialect = Dialect::new(catalog(), config);
     let users = match (&config.aclfile, lines.first()) {
         (None, _) => Users::configured(lines, &config.requirepass, dialect)?,
         (Some(path), None) => Users::new(b"").replaced_from(&sources::file(path)?, dialect)?,
-        (Some(_), Some(Line { place, .. })) => {
-            return Err(format!("{place}: aclfile is set, so move this user into that file"));
+        (Some(_), Some(line)) => {
+            return Err(line.error("aclfile is set, so move this user into that file").into());
         }
     };
     users.warn_if_overriding(&config.requirepass);
@@ -120,7 +120,7 @@ fn users(lines: &[Line], config: &Config) -> Result<Users, String> {
 
 /// The file, then standard input, then the flags. The lines are those of users and of a sentinel.
 fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>, Vec<Line>), Failure> {
-    let mut loader = Loader::new(sources::included);
+    let mut loader = Loader::new(|dir, pattern| Ok(sources::included(dir, pattern)?));
     if arguments.asks_for_sentinel() {
         if arguments.file.is_none() {
             return Err(

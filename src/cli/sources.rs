@@ -2,30 +2,38 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::control::config::Source;
 
 /// Far above any real configuration, and soon reached by a data file given by mistake.
 const MAX_MEBIBYTES: u64 = 16;
 
-pub(super) fn file(path: &Path) -> Result<Source, String> {
-    let name = path.display().to_string();
-    match File::open(path).and_then(read) {
-        Ok(text) => Ok(Source { name, text }),
-        Err(error) => {
-            Err(format!("cannot read {name}: {error}; check the path and its permissions"))
-        }
-    }
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReadError {
+    #[error("cannot read {0}: {1}; check the path and its permissions")]
+    File(PathBuf, io::Error),
+    #[error("cannot read standard input: {0}")]
+    Stdin(io::Error),
+    #[error("include has a malformed pattern: {}", .0.msg)]
+    Pattern(#[from] glob::PatternError),
+    #[error(transparent)]
+    Directory(#[from] glob::GlobError),
 }
 
-pub(super) fn stdin() -> Result<Source, String> {
-    let text = read(io::stdin()).map_err(|error| format!("cannot read standard input: {error}"))?;
+pub(super) fn file(path: &Path) -> Result<Source, ReadError> {
+    let text =
+        File::open(path).and_then(read).map_err(|error| ReadError::File(path.into(), error))?;
+    Ok(Source { name: path.display().to_string(), text })
+}
+
+pub(super) fn stdin() -> Result<Source, ReadError> {
+    let text = read(io::stdin()).map_err(ReadError::Stdin)?;
     Ok(Source { name: "standard input".into(), text })
 }
 
 /// The files that an `include` line names. A pattern may match none, and gives them by name.
-pub(super) fn included(dir: &Path, pattern: &Path) -> Result<Vec<Source>, String> {
+pub(super) fn included(dir: &Path, pattern: &Path) -> Result<Vec<Source>, ReadError> {
     let Some(pattern) = pattern.to_str().filter(|text| text.contains(['*', '?', '['])) else {
         return Ok(vec![file(&dir.join(pattern))?]);
     };
@@ -33,10 +41,7 @@ pub(super) fn included(dir: &Path, pattern: &Path) -> Result<Vec<Source>, String
     // As in a shell, wildcards pass over the hidden files that editors leave behind.
     let options =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    glob::glob_with(&pattern.to_string_lossy(), options)
-        .map_err(|error| format!("include has a malformed pattern: {}", error.msg))?
-        .map(|path| file(&path.map_err(|error| error.to_string())?))
-        .collect()
+    glob::glob_with(&pattern.to_string_lossy(), options)?.map(|path| file(&path?)).collect()
 }
 
 fn read(input: impl Read) -> io::Result<Vec<u8>> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
+use crate::control::config::ApplyError;
 use crate::control::{Config, Control, Successors};
 use crate::engine::context::{Ctx, ServerState, Work};
 use crate::engine::host::{Dialling, Host, Process, Wire};
@@ -28,7 +29,7 @@ impl Clock for Unreachable {
 }
 
 impl Host for Unreachable {
-    fn apply_config(&self, _: &Config, _: &mut Config) -> Result<(), (&'static str, String)> {
+    fn apply_config(&self, _: &Config, _: &mut Config) -> Result<(), ApplyError> {
         unreachable!()
     }
 

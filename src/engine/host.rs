@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, Millis, MonoMillis, ShardId};
 use crate::control::Config;
-use crate::control::config::HugePages;
+use crate::control::config::{ApplyError, HugePages};
 use crate::engine::context::Work;
 use crate::storage::heap;
 
@@ -16,7 +16,7 @@ pub trait Host: Clock {
     /// Makes `new` take effect on listeners, TLS, the working directory and the limit on open files,
     /// wholly or not at all. It may adjust `new`, as in making `dir` absolute. A failure gives the
     /// parameter at fault and the reason.
-    fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)>;
+    fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), ApplyError>;
 
     /// The server has become a replica, or a primary.
     fn on_role_changed(&self, _config: &Config) {}

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::Socket;
 
+use super::error::{ClusterSaveError, StartError, cannot};
 use super::machine::Machine;
 use super::network::{Handler, Network};
 use super::tls::Callers;
@@ -30,25 +31,22 @@ pub(super) fn load(
     config: &Config,
     rng: fastrand::Rng,
     machine: &Arc<Machine>,
-) -> Result<Cluster, String> {
+) -> Result<Cluster, StartError> {
     let path = &config.cluster_config_file;
-    let failure = |cause: &dyn std::fmt::Display| format!("cannot use {}: {cause}", path.display());
+    let failure = |error: io::Error| StartError::ClusterFile(path.clone(), error.into());
     // The file itself is replaced at each change, and a lock would not go along.
-    let lock =
-        fs::File::create(path.with_added_extension("lock")).map_err(|error| failure(&error))?;
+    let lock = fs::File::create(path.with_added_extension("lock")).map_err(failure)?;
     match lock.try_lock() {
         Ok(()) => std::mem::forget(lock),
-        Err(TryLockError::WouldBlock) => {
-            return Err(failure(&"another node has it; set another dir or cluster-config-file"));
-        }
-        Err(TryLockError::Error(error)) => return Err(failure(&error)),
+        Err(TryLockError::WouldBlock) => return Err(StartError::ClusterFileLocked(path.clone())),
+        Err(TryLockError::Error(error)) => return Err(failure(error)),
     }
     let text = match fs::read_to_string(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-        text => text.map_err(|error| failure(&error))?,
+        text => text.map_err(failure)?,
     };
     let cluster = Cluster::load(&text, Settings::of(config), rng, machine.mono_millis())
-        .map_err(|cause| failure(&cause))?;
+        .map_err(|error| StartError::ClusterFile(path.clone(), error.into()))?;
     log::info!("This is cluster node {}", cluster.me().id);
     Ok(cluster)
 }
@@ -58,8 +56,8 @@ pub(super) fn start(
     cluster: Cluster,
     server: Arc<Server>,
     machine: Arc<Machine>,
-) -> Result<(), String> {
-    let failure = |error: io::Error| format!("cannot start the cluster bus: {error}");
+) -> Result<(), StartError> {
+    let failure = cannot::<io::Error>("start the cluster bus");
     let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
     let (doorbell, mut network) = (
         doorbell.map_err(|error| failure(error.into()))?,
@@ -101,7 +99,7 @@ struct Links {
 
 impl Links {
     /// Gives how long to sleep, and whether the file is up to date.
-    fn turn(&mut self, network: &mut Network) -> (Duration, Result<(), String>) {
+    fn turn(&mut self, network: &mut Network) -> (Duration, Result<(), ClusterSaveError>) {
         let (server, machine) = (Arc::clone(&self.server), Arc::clone(&self.machine));
         let job = Job { server: &server.state, host: &machine };
         if let Some(listeners) = machine.new_bus_listeners() {
@@ -143,10 +141,10 @@ impl Links {
         (patience, saved)
     }
 
-    fn save(&mut self, text: &str, config: &Config) -> Result<(), String> {
+    fn save(&mut self, text: &str, config: &Config) -> Result<(), ClusterSaveError> {
         let path = config.dir.join(&config.cluster_config_file);
         let saved = self.machine.replace_file(&path, text.as_bytes());
-        let saved = saved.map_err(|error| format!("cannot write {}: {error}", path.display()));
+        let saved = saved.map_err(|error| ClusterSaveError(path, error));
         if let Err(failure) = &saved {
             self.bus.lock().request_save();
             if !self.has_failed_to_save {

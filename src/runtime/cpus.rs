@@ -5,6 +5,7 @@ use std::thread;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
+use super::StartError;
 use crate::base::ShardId;
 use crate::control::Config;
 
@@ -24,12 +25,10 @@ pub fn pin(cpu: usize) -> nix::Result<()> {
 }
 
 /// The CPU of each shard's core. Shards beyond the number of CPUs share them in turn.
-pub fn assign(config: &Config) -> Result<Vec<usize>, String> {
-    let allowed = allowed().or(Err("cannot read the CPU affinity of this process"))?;
-    if let Some(cpu) = config.cpus.iter().find(|cpu| !allowed.contains(cpu)) {
-        return Err(format!(
-            "cpus names CPU {cpu}, which is not allowed here; choose from {allowed:?}"
-        ));
+pub fn assign(config: &Config) -> Result<Vec<usize>, StartError> {
+    let allowed = allowed().or(Err(StartError::Affinity))?;
+    if let Some(&cpu) = config.cpus.iter().find(|cpu| !allowed.contains(cpu)) {
+        return Err(StartError::ForbiddenCpu { cpu, allowed });
     }
     let (cpus, by_default) = match config.cpus.as_slice() {
         // This also heeds the cgroup's quota, past which more threads would only be throttled.

@@ -2,17 +2,19 @@
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use super::StartError;
 use crate::control::Config;
 
 /// Raises the limit as far as the process may, and lowers `maxclients` if that is not enough.
-pub(super) fn fit_to_limit(config: &mut Config) -> Result<(), String> {
+pub(super) fn fit_to_limit(config: &mut Config) -> Result<(), StartError> {
     let (wanted, allowed) = (config.maxclients, allowed_clients(config));
-    let advice = format!("raise it to {} with ulimit -n", needed_descriptors(config));
+    let needed = needed_descriptors(config);
     if allowed == 0 {
-        return Err(format!("the limit on open files leaves none for clients; {advice}"));
+        return Err(StartError::TooFewDescriptors(needed));
     } else if allowed < wanted {
         log::warn!(
-            "The limit on open files lowers maxclients from {wanted} to {allowed}; {advice}"
+            "The limit on open files lowers maxclients from {wanted} to {allowed}; raise it to \
+             {needed} with ulimit -n"
         );
         config.maxclients = allowed;
     }

@@ -20,6 +20,26 @@ use crate::services::cluster::membership::Settings;
 const BIND_ATTEMPTS: u32 = 10;
 const BIND_INTERVAL: Duration = Duration::from_millis(50);
 
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error("cannot listen on {name}:{port}: {error}; {}", advice(.error))]
+    Address { name: String, port: u16, error: io::Error },
+    #[error("cannot listen on {0}: {1}; set another unixsocket")]
+    Path(PathBuf, io::Error),
+    #[error("there is nowhere to listen; set port and bind, or unixsocket")]
+    Nowhere,
+    #[error("the cluster bus needs port + 10000; set a port up to 55535, or cluster-port")]
+    BusPort,
+}
+
+fn advice(error: &io::Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::AddrInUse => "stop the program that has it or set another port",
+        ErrorKind::PermissionDenied => "set a port above 1023",
+        _ => "set bind to addresses of this machine",
+    }
+}
+
 type Bound = Vec<(SocketAddr, Vec<Arc<Listener>>)>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,34 +66,34 @@ pub(super) struct Listeners {
 pub(super) type Opened = Vec<(ShardId, Arc<Listener>)>;
 
 impl Listeners {
-    pub(super) fn open(&mut self, config: &Config) -> Result<Opened, String> {
+    pub(super) fn open(&mut self, config: &Config) -> Result<Opened, ListenError> {
         let mut opened = self.open_tcp(config, BIND_ATTEMPTS)?;
         if let Some(path) = &config.unixsocket {
-            let socket = listen_on_path(path, config).map_err(|error| {
-                format!("cannot listen on {}: {error}; set another unixsocket", path.display())
-            })?;
+            let socket = listen_on_path(path, config)
+                .map_err(|error| ListenError::Path(path.clone(), error))?;
             let socket = Arc::new(Listener { socket, transport: Transport::Plain });
             opened.push((ShardId(0), Arc::clone(&socket)));
             self.unix = Some((std::path::absolute(path).unwrap_or(path.clone()), socket));
         }
         if opened.is_empty() {
-            return Err("there is nowhere to listen; set port and bind, or unixsocket".into());
+            return Err(ListenError::Nowhere);
         }
         Ok(opened)
     }
 
     /// Replaces the TCP listeners. On failure there are none.
-    pub(super) fn open_tcp(&mut self, config: &Config, attempts: u32) -> Result<Opened, String> {
+    pub(super) fn open_tcp(
+        &mut self,
+        config: &Config,
+        attempts: u32,
+    ) -> Result<Opened, ListenError> {
         self.close_tcp();
         let shards = config.shards.unwrap_or(1);
         let mut tcp = listen_on_port((config.port, Transport::Plain), config, shards, attempts)?;
         tcp.extend(listen_on_port((config.tls_port, Transport::Tls), config, shards, attempts)?);
         self.tcp = tcp;
         if config.cluster_enabled {
-            let port = Settings::bus_port(config).ok_or(
-                "the cluster bus needs port + 10000; set a port up to 55535, or cluster-port"
-                    .into(),
-            );
+            let port = Settings::bus_port(config).ok_or(ListenError::BusPort);
             let transport = if config.tls.cluster { Transport::Tls } else { Transport::Plain };
             let bus = port.and_then(|port| listen_on_port((port, transport), config, 1, attempts));
             (self.bus, self.is_bus_new) = (bus.inspect_err(|_| self.close_tcp())?, true);
@@ -121,7 +141,7 @@ fn listen_on_port(
     config: &Config,
     count: u16,
     attempts: u32,
-) -> Result<Bound, String> {
+) -> Result<Bound, ListenError> {
     let mut all = Vec::new();
     for name in config.bind.iter().filter(|_| port != 0) {
         let (name, optional) = name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
@@ -136,14 +156,7 @@ fn listen_on_port(
             {
                 log::info!("Not listening on {name}: {error}");
             }
-            Err(error) => {
-                let fix = match error.kind() {
-                    ErrorKind::AddrInUse => "stop the program that has it or set another port",
-                    ErrorKind::PermissionDenied => "set a port above 1023",
-                    _ => "set bind to addresses of this machine",
-                };
-                return Err(format!("cannot listen on {name}:{port}: {error}; {fix}"));
-            }
+            Err(error) => return Err(ListenError::Address { name: name.into(), port, error }),
         }
     }
     Ok(all)

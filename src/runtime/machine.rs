@@ -16,13 +16,14 @@ use nix::unistd::Pid;
 use socket2::Socket;
 
 use super::disk::{Files, sync_directory};
-use super::listeners::{Listener, Listeners, Opened};
+use super::error::{StartError, cannot};
+use super::listeners::{ListenError, Listener, Listeners, Opened};
 use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
 use crate::control::Config;
-use crate::control::config::HugePages;
+use crate::control::config::{ApplyError, HugePages, ValueError};
 use crate::engine::context::Work;
 use crate::engine::host::{Dialling, Host, Process, Uplink, Wire};
 use crate::storage::heap;
@@ -60,7 +61,7 @@ impl Machine {
         backend: &'static str,
         huge_pages: HugePages,
         jobs: mpsc::Sender<jobs::Order>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, StartError> {
         let cores = 0..config.shards.unwrap_or(1);
         let doorbell = |_| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let doorbells = cores.clone().map(doorbell).collect::<Result<_, _>>();
@@ -71,12 +72,10 @@ impl Machine {
             huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
-            tls: Mutex::new(
-                tls::Context::of(config).map_err(|(name, cause)| format!("{name}: {cause}"))?,
-            ),
+            tls: Mutex::new(tls::Context::of(config)?),
             unattended: Mutex::default(),
             jobs,
-            doorbells: doorbells.map_err(|error| format!("cannot make an eventfd: {error}"))?,
+            doorbells: doorbells.map_err(cannot("make an eventfd"))?,
             deliveries: cores.map(|_| Mailbox::default()).collect(),
         };
         *lock(&machine.unattended) = lock(&machine.listeners).open(config)?;
@@ -141,31 +140,33 @@ impl Machine {
             .for_each(|(core, socket)| self.deliver(core, Delivery::Listener(socket)));
     }
 
-    fn listen_as(&self, config: &Config) -> Result<(), String> {
+    fn listen_as(&self, config: &Config) -> Result<(), ListenError> {
         lock(&self.listeners).open_tcp(config, 1).map(|opened| self.distribute(opened))
     }
 
-    fn change(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)> {
+    fn change(&self, old: &Config, new: &mut Config) -> Result<(), ApplyError> {
         if new.maxclients > old.maxclients {
             let allowed = descriptors::allowed_clients(new);
             if new.maxclients > allowed {
-                let reason =
-                    "The operating system is not able to handle the specified number of clients";
-                return Err(("maxclients", format!("{reason}, try with {allowed}")));
+                let reason = ValueError::TooManyClients(allowed);
+                return Err(ApplyError { directive: "maxclients", reason });
             }
         }
         let mut next_tls = lock(&self.tls).clone();
         if (&new.tls, new.uses_tls()) != (&old.tls, old.uses_tls()) {
-            next_tls = tls::Context::of(new).map_err(|(name, cause)| {
-                log::warn!("{name}: {cause}");
-                (name, "Unable to update TLS configuration. Check server logs.".into())
+            next_tls = tls::Context::of(new).map_err(|error| {
+                log::warn!("{error}");
+                ApplyError::new(
+                    error.directive,
+                    "Unable to update TLS configuration. Check server logs.",
+                )
             })?;
         }
         if new.dir != old.dir {
             let entered = env::set_current_dir(&new.dir).and_then(|()| env::current_dir());
             let describe =
                 |error: io::Error| nix::Error::from_raw(error.raw_os_error().unwrap_or(0)).desc();
-            new.dir = entered.map_err(|error| ("dir", describe(error).into()))?;
+            new.dir = entered.map_err(|error| ApplyError::new("dir", describe(error)))?;
         }
         // A connection to a new TLS port waits here for its certificate.
         let mut current_tls = lock(&self.tls);
@@ -178,8 +179,8 @@ impl Machine {
             _ = env::set_current_dir(&old.dir);
             let name = if new.port == old.port { "tls-port" } else { "port" };
             return Err(match ports(new) == ports(old) {
-                true => ("bind", "Failed to bind to specified addresses.".into()),
-                false => (name, "Unable to listen on this port. Check server logs.".into()),
+                true => ApplyError::new("bind", "Failed to bind to specified addresses."),
+                false => ApplyError::new(name, "Unable to listen on this port. Check server logs."),
             });
         }
         *current_tls = next_tls;
@@ -204,7 +205,7 @@ impl Clock for Arc<Machine> {
 }
 
 impl Host for Arc<Machine> {
-    fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), (&'static str, String)> {
+    fn apply_config(&self, old: &Config, new: &mut Config) -> Result<(), ApplyError> {
         super::process::change(old, new, |new| self.change(old, new))
     }
 

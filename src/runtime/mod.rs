@@ -10,6 +10,7 @@ mod direct;
 mod disk;
 mod driver;
 mod epoll;
+mod error;
 mod event_loop;
 mod jobs;
 mod large_file;
@@ -28,7 +29,7 @@ mod uring;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{fmt, fs, io, thread};
+use std::{fs, io, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
@@ -36,6 +37,7 @@ pub use self::descriptors::needed_descriptors;
 pub use self::disk::sync_directory;
 use self::driver::Driver;
 use self::epoll::Epoll;
+use self::error::{StartError, URING_ADVICE, cannot};
 use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
@@ -53,42 +55,31 @@ use crate::services::scripting::interpreter::STACK_BYTES;
 const QUIET_LOAD: Duration = Duration::from_millis(250);
 const QUIET_BYTES: u64 = 1 << 20;
 
-/// The directive at fault, and the cause.
-type Refusal = (&'static str, String);
-
-/// One line that names the cause and the fix.
-#[derive(Debug)]
-pub struct StartError(String);
-
-impl fmt::Display for StartError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// Serves until `SHUTDOWN`, SIGTERM or SIGINT.
 pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
-    let seed = || getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")));
+    let seed = || getrandom::u64().map_err(StartError::Randomness);
     hash::seed([seed()?, seed()?, seed()?, seed()?]);
     // Blocked before any thread starts, so that only the `wait` below receives them.
     let signals =
         SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGXFSZ]);
-    signals.thread_block().map_err(|error| StartError(format!("cannot block signals: {error}")))?;
+    signals.thread_block().map_err(cannot("block signals"))?;
     process::start(&config, process::Mode::Server)?;
 
-    let cpus = cpus::assign(&config).map_err(StartError)?;
+    let cpus = cpus::assign(&config)?;
     config.shards = Some(cpus.len() as u16);
     let huge_pages = pages::open_heaps(&config, cpus.len());
-    descriptors::fit_to_limit(&mut config).map_err(StartError)?;
+    descriptors::fit_to_limit(&mut config)?;
     let uses_uring = chooses_uring(config.io_backend)?;
     let backend = if uses_uring { "io_uring" } else { "epoll" };
 
     let (orders, dispatched) = mpsc::channel();
-    let machine = Arc::new(Machine::new(&config, backend, huge_pages, orders).map_err(StartError)?);
+    let machine = Arc::new(Machine::new(&config, backend, huge_pages, orders)?);
+    // Stopping removes the Unix socket.
+    let stop = |_: &StartError| machine.stop();
     let mut rng = fastrand::Rng::with_seed(seed()?);
     let node =
         config.cluster_enabled.then(|| cluster::load(&config, rng.fork(), &machine)).transpose();
-    let node = node.inspect_err(|_| machine.stop()).map_err(StartError)?;
+    let node = node.inspect_err(stop)?;
     let mut control = Control { is_loading: true, users, ..Control::new(config.clone()) };
     if let Some(view) = node.as_ref().map(Cluster::view) {
         (control.topology, control.config.replicaof) =
@@ -97,27 +88,19 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         process::take_role(&control.config);
     }
     let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, &mut rng);
-    let server = Arc::new(server.inspect_err(|_| machine.stop()).map_err(StartError)?);
+    let server =
+        Arc::new(server.map_err(|error| StartError::Server(error.into())).inspect_err(stop)?);
     if let Some(node) = node {
-        cluster::start(node, Arc::clone(&server), Arc::clone(&machine))
-            .inspect_err(|_| machine.stop())
-            .map_err(StartError)?;
+        cluster::start(node, Arc::clone(&server), Arc::clone(&machine)).inspect_err(stop)?;
     }
     jobs::start_dispatcher(dispatched, Arc::clone(&server), Arc::clone(&machine))
-        .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
-    metrics::start(&config, &server, &machine)
-        .inspect_err(|_| machine.stop())
-        .map_err(StartError)?;
-    if let Some(pidfile) = &config.pidfile
-        && let Err(error) = fs::write(pidfile, format!("{}\n", std::process::id()))
-    {
-        log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
-    }
+        .map_err(cannot("start a thread"))?;
+    metrics::start(&config, &server, &machine).inspect_err(stop)?;
+    supervisor::write_pidfile(&config);
     let start = if uses_uring { start_cores::<Uring> } else { start_cores::<Epoll> };
-    let cores = start(&cpus, &server, &machine).map_err(|error| {
-        machine.stop();
-        StartError(format!("cannot start a core on {backend}: {error}; set fewer shards"))
-    })?;
+    let cores =
+        start(&cpus, &server, &machine).map_err(|error| StartError::Core { backend, error });
+    let cores = cores.inspect_err(stop)?;
     if uses_uring {
         machine.files.start_direct_io();
     }
@@ -158,7 +141,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
 fn load(job: Job, description: String) {
     let (report, loaded) = mpsc::channel();
     job.start("start-up", async move |job| match job.start_up().await {
-        Err(failure) => job.host.abort(&failure),
+        Err(failure) => job.host.abort(&failure.to_string()),
         Ok(()) => {
             log::info!("Ready to accept connections on {description}");
             supervisor::report_ready();
@@ -176,19 +159,15 @@ pub fn probe_uring() -> io::Result<()> {
 }
 
 fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {
-    const ADVICE: &str = "it needs Linux 6.1 or later, kernel.io_uring_disabled=0, and in a \
-        container a seccomp profile that allows the io_uring system calls";
     if backend == IoBackend::Epoll {
         return Ok(false);
     }
     match probe_uring() {
         Ok(()) => Ok(true),
-        Err(error) if backend == IoBackend::Uring => Err(StartError(format!(
-            "io_uring is refused ({error}): {ADVICE}; or set io-backend to auto or epoll"
-        ))),
+        Err(error) if backend == IoBackend::Uring => Err(StartError::UringRefused(error)),
         Err(error) => {
             log::warn!(
-                "Using epoll, which is slower, since io_uring is refused ({error}): {ADVICE}"
+                "Using epoll, which is slower, since io_uring is refused ({error}): {URING_ADVICE}"
             );
             Ok(false)
         }

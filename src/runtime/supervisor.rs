@@ -8,6 +8,7 @@ use nix::sys::signal::{Signal, raise};
 use nix::unistd::{self, ForkResult};
 use sd_notify::NotifyState;
 
+use super::StartError;
 use crate::control::Config;
 use crate::control::config::Supervisor;
 
@@ -17,7 +18,7 @@ static PARENT: Mutex<Option<PipeWriter>> = Mutex::new(None);
 
 /// Finds the supervisor, or else goes into the background if that is asked for. Only the calling
 /// thread survives a fork, so this must come before any other starts.
-pub fn attach(config: &Config) -> Result<(), String> {
+pub fn attach(config: &Config) -> Result<(), StartError> {
     let has = |variable| env::var_os(variable).is_some();
     let found = match config.supervised {
         Supervisor::Upstart | Supervisor::Auto if has("UPSTART_JOB") => Supervisor::Upstart,
@@ -32,8 +33,7 @@ pub fn attach(config: &Config) -> Result<(), String> {
     match found {
         // That is how upstart learns that a job has started.
         Supervisor::Upstart => _ = raise(Signal::SIGSTOP),
-        Supervisor::No if config.daemonize => daemonize()
-            .map_err(|error| format!("cannot run in the background: {error}; set daemonize no"))?,
+        Supervisor::No if config.daemonize => daemonize().map_err(StartError::Daemon)?,
         _ => notify(&[NotifyState::Status("Loading")]),
     }
     Ok(())
@@ -61,6 +61,14 @@ fn daemonize() -> io::Result<()> {
 #[expect(clippy::disallowed_types, reason = "it is a file")]
 fn null_device() -> io::Result<fs::File> {
     fs::File::options().read(true).write(true).open("/dev/null")
+}
+
+pub(super) fn write_pidfile(config: &Config) {
+    if let Some(pidfile) = &config.pidfile
+        && let Err(error) = fs::write(pidfile, format!("{}\n", process::id()))
+    {
+        log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
+    }
 }
 
 /// Connections are accepted, although a large load may still be going on.

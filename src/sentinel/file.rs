@@ -1,6 +1,8 @@
 //! The `sentinel` and `user` lines of the file, which are both settings and saved state.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
 
 use super::Sentinel;
 use super::address::Address;
@@ -11,8 +13,8 @@ use super::local::Epoch;
 use super::settings::{GroupSettings, Options, Refused, Timings, number};
 use crate::base::words;
 use crate::control::Config;
-use crate::control::acl::{self, Dialect, Users};
-use crate::control::config::{self, Line};
+use crate::control::acl::{self, DeclarationError, Dialect, Users};
+use crate::control::config::{self, Line, Located};
 
 /// The directives that the configuration loader must set aside for [`Saved::read`].
 pub const DIRECTIVES: &[&str] = &["sentinel", "user"];
@@ -48,6 +50,33 @@ const FORMS: &[(&str, &str)] = &[
     (Options::DENY_SCRIPTS_RECONFIG, "yes|no"),
 ];
 
+/// Why the file cannot be used. No message quotes a value, which may be a password.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("a sentinel keeps users in its own file; replace aclfile by user lines")]
+    AclFile,
+    #[error(transparent)]
+    User(#[from] Located<DeclarationError>),
+    #[error(transparent)]
+    Line(#[from] Located<LineError>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LineError {
+    #[error("unknown sentinel option {quoted}; the nearest is: sentinel {nearest} {form}")]
+    Unknown { quoted: String, nearest: &'static str, form: &'static str },
+    #[error("sentinel {option} needs {expected}; write it as: sentinel {option} {form}")]
+    Value { option: &'static str, expected: &'static str, form: &'static str },
+    #[error("sentinel {0}: a comment needs a line of its own")]
+    Comment(&'static str),
+    #[error("that name is already monitored; choose another")]
+    AlreadyMonitored,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot replace {0}: {1}; it and its directory must be writable")]
+pub struct SaveError(pub PathBuf, pub io::Error);
+
 #[derive(Debug, Clone, Default)]
 pub struct Saved {
     pub(super) id: Option<String>,
@@ -82,12 +111,9 @@ fn is_about_a_group(option: &[u8]) -> bool {
 }
 
 impl Saved {
-    /// The error names the line, and never quotes a value, which may be a password.
-    pub fn read(lines: &[Line], config: &Config) -> Result<Self, String> {
+    pub fn read(lines: &[Line], config: &Config) -> Result<Self, ReadError> {
         if config.aclfile.is_some() {
-            return Err(
-                "a sentinel keeps users in its own file; replace aclfile by user lines".into()
-            );
+            return Err(ReadError::AclFile);
         }
         // Valkey writes this for a user without databases, of which a sentinel has none.
         let without_databases = |Line { words, place }: &Line| {
@@ -108,21 +134,15 @@ impl Saved {
         let (mut saved, mut sources) = (Self { users, ..Self::default() }, BTreeMap::new());
         for line in lines {
             let words: Vec<_> = line.words.iter().map(Vec::as_slice).collect();
-            let outcome = match words[..] {
-                [_, option, ref values @ ..] => saved.take(option, values),
-                _ => Ok(()),
-            };
-            outcome.map_err(|problem| format!("{}: {problem}", line.place))?;
+            if let [_, option, values @ ..] = &words[..] {
+                saved.take(option, values).map_err(|problem| line.error(problem))?;
+            }
             // A group from an included file comes again among the lines that were saved.
-            let source = line.place.rsplit_once(", line ").map(|(source, _)| source);
             if let [_, option, name, _, _, _] = &line.words[..]
                 && option.eq_ignore_ascii_case(b"monitor")
-                && sources.insert(name, source) == Some(source)
+                && sources.insert(name, line.file()) == Some(line.file())
             {
-                return Err(format!(
-                    "{}: that name is already monitored; choose another",
-                    line.place
-                ));
+                return Err(line.error(LineError::AlreadyMonitored).into());
             }
         }
         let epochs = saved.groups.values().map(|group| group.config_epoch.max(group.vote_epoch));
@@ -136,12 +156,12 @@ impl Saved {
         paths.filter(|path| !path.is_empty())
     }
 
-    fn take(&mut self, option: &[u8], values: &[&[u8]]) -> Result<(), String> {
+    fn take(&mut self, option: &[u8], values: &[&[u8]]) -> Result<(), LineError> {
         let (option, form) = form_of(option).ok_or_else(|| unknown(option))?;
         let count = form.split(' ').count();
         let outcome = match values {
             _ if values.get(count).is_some_and(|extra| extra.starts_with(b"#")) => {
-                return Err(format!("sentinel {option}: a comment needs a line of its own"));
+                return Err(LineError::Comment(option));
             }
             // Old files name a sentinel without its ID. It will say hello again.
             [_, _, _] if option == "known-sentinel" => Ok(()),
@@ -158,9 +178,7 @@ impl Saved {
         };
         outcome.map_err(|refused| match refused {
             Refused::UnknownName => unknown(option.as_bytes()),
-            Refused::Value(expected) => {
-                format!("sentinel {option} needs {expected}; write it as: sentinel {option} {form}")
-            }
+            Refused::Value(expected) => LineError::Value { option, expected, form },
         })
     }
 
@@ -320,16 +338,13 @@ fn epoch(word: &[u8]) -> Result<Epoch, Refused> {
     number(word, 0, "a whole number")
 }
 
-fn unknown(option: &[u8]) -> String {
+fn unknown(option: &[u8]) -> LineError {
     let option = option.split(|byte| b"=:".contains(byte)).next().unwrap_or_default();
     let option = &option[..option.len().min(64)];
     let typed = String::from_utf8_lossy(option).to_ascii_lowercase();
     let nearest = FORMS.iter().min_by_key(|(name, _)| strsim::damerau_levenshtein(&typed, name));
-    let (name, form) = nearest.unwrap_or(&FORMS[0]);
-    format!(
-        "unknown sentinel option {}; the nearest is: sentinel {name} {form}",
-        words::quote(option)
-    )
+    let (nearest, form) = *nearest.unwrap_or(&FORMS[0]);
+    LineError::Unknown { quoted: words::quote(option), nearest, form }
 }
 
 #[cfg(test)]
@@ -342,14 +357,12 @@ pub(super) mod tests {
 
     const MONITOR: &str = "sentinel monitor main 10.0.0.1 6379 2";
 
-    pub fn load(text: &str) -> Result<(Config, Saved), String> {
+    pub fn load(text: &str) -> Result<(Config, Saved), Box<dyn std::error::Error>> {
         let included = Source { name: "more.conf".into(), text: MONITOR.into() };
         let mut loader = Loader::new(|_, _| Ok(vec![included.clone()]));
         loader.set_aside(DIRECTIVES);
         PRESETS.iter().for_each(|it| loader.directive(&it.map(Vec::from), String::new()).unwrap());
-        loader
-            .file(&Source { name: "s.conf".into(), text: text.into() })
-            .map_err(|it| it.to_string())?;
+        loader.file(&Source { name: "s.conf".into(), text: text.into() })?;
         let (lines, config) = (loader.take_aside(), loader.finish().unwrap().0);
         let saved = Saved::read(&lines, &config)?;
         Ok((config, saved))
@@ -429,7 +442,7 @@ pub(super) mod tests {
             ("user ops on secret", "user, rule 2: Syntax error"),
         ];
         for (line, cause) in cases {
-            let error = load(&format!("{MONITOR}\n{line}")).unwrap_err();
+            let error = load(&format!("{MONITOR}\n{line}")).unwrap_err().to_string();
             assert!(error.starts_with("s.conf, line 2: ") && error.contains(cause), "{error}");
             assert!(!error.contains("secret"), "{error}");
         }

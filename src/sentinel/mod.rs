@@ -37,7 +37,7 @@ use crate::control::Config;
 use crate::control::acl::Users;
 use crate::engine::host::Process;
 use crate::engine::incidents::IncidentLog;
-pub use file::{DIRECTIVES, PRESETS, Saved};
+pub use file::{DIRECTIVES, PRESETS, SaveError, Saved};
 pub use scripts::{Exit, ScriptId};
 
 const TICK: Millis = Millis(100);
@@ -185,7 +185,7 @@ impl Sentinel {
         self.with_owner(connection, |group, local| group.on_closed(connection, local));
     }
 
-    pub fn on_saved(&mut self, outcome: Result<(), String>) {
+    pub fn on_saved(&mut self, outcome: Result<(), SaveError>) {
         match &outcome {
             Ok(()) => {
                 log::info!("Sentinel new configuration saved on disk");

@@ -18,6 +18,14 @@ const LONGEST_HISTOGRAM: usize = 64 << 20;
 /// No latency is this long, in milliseconds.
 const ABSURD: f64 = 1e15;
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum ReadError {
+    #[error("line {0} is no row of an HdrHistogram table or log")]
+    Line(usize),
+    #[error("it has no latencies")]
+    Empty,
+}
+
 /// The table, in milliseconds as HdrHistogram's plotter expects.
 pub(super) fn write(distribution: &Distribution) -> String {
     let count = distribution.count();
@@ -46,7 +54,7 @@ pub(super) fn write(distribution: &Distribution) -> String {
 }
 
 /// A table in milliseconds, or a log in microseconds: memtier_benchmark's `.txt` and `.hgrm`.
-pub(super) fn read(text: &str) -> Result<Distribution, String> {
+pub(super) fn read(text: &str) -> Result<Distribution, ReadError> {
     let (mut rows, mut logged) = (Vec::<(f64, u64)>::new(), BTreeMap::new());
     for (line, number) in text.lines().map(str::trim).zip(1..) {
         let fields: Vec<_> = line.split([' ', '\t', ',']).filter(|it| !it.is_empty()).collect();
@@ -64,13 +72,13 @@ pub(super) fn read(text: &str) -> Result<Distribution, String> {
             _ => false,
         };
         if !is_read {
-            return Err(format!("line {number} is no row of an HdrHistogram table or log"));
+            return Err(ReadError::Line(number));
         }
     }
     let table = Distribution::from_totals(rows.into_iter().map(|(millis, n)| (millis * 1e3, n)));
     let logged = logged.into_iter().map(|(micros, count)| (micros as f64, count));
     let whole = Distribution::from_counts(table.counts().chain(logged));
-    if whole.count() == 0 { Err("it has no latencies".into()) } else { Ok(whole) }
+    if whole.count() == 0 { Err(ReadError::Empty) } else { Ok(whole) }
 }
 
 /// Adds the counts of a histogram in the compressed V2 encoding, by the top of each bucket.

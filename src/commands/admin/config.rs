@@ -50,9 +50,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let may_set_protected = ctx.caller.is_granted(ctx.config.enable_protected_configs);
     let (mut config, notices) = ctx.config.with(changes, may_set_protected)?;
     if config != *ctx.config {
-        ctx.host
-            .apply_config(ctx.config, &mut config)
-            .map_err(|(name, reason)| SetError::Failed { name: name.as_bytes(), reason })?;
+        ctx.host.apply_config(ctx.config, &mut config).map_err(SetError::from)?;
         notices.iter().for_each(Notice::log);
         let toggles_aof = config.appendonly != ctx.config.appendonly;
         let drops_history = ctx.config.aof_disable_auto_gc && !config.aof_disable_auto_gc;
@@ -116,7 +114,7 @@ impl From<SetError<'_>> for CmdError {
                 b"ERR CONFIG SET failed (possibly related to argument '",
                 name,
                 b"') - ",
-                reason.as_bytes(),
+                reason.to_string().as_bytes(),
             ]),
         }
     }

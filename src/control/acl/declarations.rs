@@ -4,14 +4,38 @@
 
 use std::collections::BTreeSet;
 
-use super::{ChangeError, DEFAULT_NAME, Dialect, UNKNOWN_NAME, User, Users, check_name};
+use super::{ChangeError, DEFAULT_NAME, Dialect, Problem, UNKNOWN_NAME, User, Users, check_name};
 use crate::base::privacy::UserData;
-use crate::control::config::{Line, Source, lines_of};
+use crate::control::config::{Line, Located, NOT_TEXT, Source, lines_of};
 
 /// The first word of a line that declares a user.
 pub const DIRECTIVE: &str = "user";
 /// A file in another format has a fault on every line.
 const MAX_FAULTS_SHOWN: usize = 10;
+
+/// Why a line declares no user.
+#[derive(Debug, thiserror::Error)]
+pub enum DeclarationError {
+    #[error("{NOT_TEXT}")]
+    NotText,
+    #[error("a line must be the word user, a name, and then rules")]
+    Malformed,
+    #[error("Duplicate user '{}' found; declare each user once", UserData(.0.escape_ascii()))]
+    Duplicate(Vec<u8>),
+    #[error("{0}")]
+    Name(Problem),
+    #[error("Unmatched parenthesis in selector definition")]
+    OpenSelector,
+    #[error("user, rule {position} ({}): {UNKNOWN_NAME}", .rule.escape_ascii())]
+    UnknownCommand { position: usize, rule: Vec<u8> },
+    #[error("user, rule {position}: {problem}")]
+    Rule { position: usize, problem: Problem },
+}
+
+/// The first few faults of an ACL file.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", Vec::from_iter(.0.iter().map(|fault| format!("{fault}."))).join(" "))]
+pub struct FileError(Vec<Located<DeclarationError>>);
 
 pub fn is_declaration(line: &[impl AsRef<[u8]>]) -> bool {
     line.first().is_some_and(|word| word.as_ref().eq_ignore_ascii_case(DIRECTIVE.as_bytes()))
@@ -23,25 +47,24 @@ impl Users {
         lines: &[Line],
         requirepass: &[u8],
         dialect: Dialect,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Located<DeclarationError>> {
         let (mut users, mut seen) = (Self::new(requirepass), BTreeSet::new());
-        for Line { words, place } in lines.iter().filter(|line| is_declaration(&line.words)) {
-            let words = Vec::from_iter(words.iter().map(Vec::as_slice));
-            let name = users.declare(&words, dialect).map_err(|why| format!("{place}: {why}"))?;
+        for line in lines.iter().filter(|line| is_declaration(&line.words)) {
+            let words = Vec::from_iter(line.words.iter().map(Vec::as_slice));
+            let name = users.declare(&words, dialect).map_err(|why| line.error(why))?;
             // A user from an included file comes again among the lines that a rewrite has added.
-            let source = place.rsplit_once(", line ").map_or(&**place, |(source, _)| source);
-            if !seen.insert((source, name)) {
-                return Err(format!("{place}: {}", duplicate(name)));
+            if !seen.insert((line.file(), name)) {
+                return Err(line.error(DeclarationError::Duplicate(name.into())));
             }
         }
         Ok(users)
     }
 
     /// The users of an ACL file, which keep the ids that they have here.
-    pub fn replaced_from(&self, file: &Source, dialect: Dialect) -> Result<Self, String> {
+    pub fn replaced_from(&self, file: &Source, dialect: Dialect) -> Result<Self, FileError> {
         if file.text.contains(&0) {
-            let problem = "it has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text";
-            return Err(format!("{}: {problem}.", file.name));
+            let fault = Located { place: file.name.clone(), problem: DeclarationError::NotText };
+            return Err(FileError(vec![fault]));
         }
         let (mut users, mut seen, mut faults) = (self.clone(), BTreeSet::new(), Vec::new());
         for (line, number) in lines_of(&file.text).zip(1..) {
@@ -51,18 +74,18 @@ impl Users {
             if words.first().is_none_or(|first| first.starts_with(b"#")) {
                 continue;
             }
-            let fault = match users.declare(&words, dialect) {
+            let problem = match users.declare(&words, dialect) {
                 Ok(name) if seen.insert(name) => continue,
-                Ok(name) => duplicate(name),
-                Err(fault) => fault,
+                Ok(name) => DeclarationError::Duplicate(name.into()),
+                Err(problem) => problem,
             };
-            faults.push(format!("{}:{number}: {fault}.", file.name));
+            faults.push(Located { place: format!("{}:{number}", file.name), problem });
             if faults.len() == MAX_FAULTS_SHOWN {
                 break;
             }
         }
         if !faults.is_empty() {
-            return Err(faults.join(" "));
+            return Err(FileError(faults));
         }
         for user in self.iter().filter(|user| !seen.contains(&*user.name)) {
             users.remove(&user.name);
@@ -79,17 +102,20 @@ impl Users {
     }
 
     /// Takes a whole line, and gives the user's name.
-    fn declare<'a>(&mut self, words: &[&'a [u8]], dialect: Dialect) -> Result<&'a [u8], String> {
+    fn declare<'a>(
+        &mut self,
+        words: &[&'a [u8]],
+        dialect: Dialect,
+    ) -> Result<&'a [u8], DeclarationError> {
         let (name, rules) = match words {
             [_, name, rules @ ..] if is_declaration(words) => (*name, rules),
-            _ => return Err("a line must be the word user, a name, and then rules".into()),
+            _ => return Err(DeclarationError::Malformed),
         };
         // Valkey writes this for a user that has every database, as all users do here.
         let rules = rules.iter().copied().filter(|rule| *rule != b"alldbs");
         check_name(name)
             .and_then(|()| User::new(name, dialect).with_rules(rules, dialect))
-            .and_then(|user| self.insert(user))
-            .map_err(describe)?;
+            .and_then(|user| self.insert(user))?;
         Ok(name)
     }
 
@@ -116,20 +142,18 @@ impl Users {
     }
 }
 
-fn duplicate(name: &[u8]) -> String {
-    format!("Duplicate user '{}' found; declare each user once", UserData(name.escape_ascii()))
-}
-
-fn describe(error: ChangeError) -> String {
-    match error {
-        ChangeError::Name(problem) => problem.into(),
-        ChangeError::OpenSelector(_) => "Unmatched parenthesis in selector definition".into(),
-        ChangeError::Rule { rule, position, problem } => match &rule[..] {
-            [b'+' | b'-', ..] if problem == UNKNOWN_NAME => {
-                format!("user, rule {position} ({}): {problem}", rule.escape_ascii())
-            }
-            b"#" => format!("user, rule {position}: a comment needs a line of its own"),
-            _ => format!("user, rule {position}: {problem}"),
-        },
+impl From<ChangeError> for DeclarationError {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Name(problem) => Self::Name(problem),
+            ChangeError::OpenSelector(_) => Self::OpenSelector,
+            ChangeError::Rule { rule, position, problem } => match &rule[..] {
+                [b'+' | b'-', ..] if problem == UNKNOWN_NAME => {
+                    Self::UnknownCommand { position, rule }
+                }
+                b"#" => Self::Rule { position, problem: "a comment needs a line of its own" },
+                _ => Self::Rule { position, problem },
+            },
+        }
     }
 }

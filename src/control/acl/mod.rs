@@ -16,7 +16,7 @@ use std::sync::{Arc, LazyLock};
 use rpds::RedBlackTreeMapSync;
 
 pub use catalog::{Catalog, Listing};
-pub use declarations::{DIRECTIVE, is_declaration};
+pub use declarations::{DIRECTIVE, DeclarationError, FileError, is_declaration};
 pub use selector::{Denial, Reason, Request, Selector};
 pub use user::User;
 

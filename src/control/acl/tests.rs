@@ -12,7 +12,7 @@ fn dialect() -> Dialect {
     Dialect::new(&CATALOG, &Config::default())
 }
 
-fn read(text: impl Into<Vec<u8>>) -> Result<Users, String> {
+fn read(text: impl Into<Vec<u8>>) -> Result<Users, FileError> {
     Users::new(b"").replaced_from(&Source { name: "u.acl".into(), text: text.into() }, dialect())
 }
 
@@ -45,9 +45,10 @@ fn faults_name_the_line_and_never_a_password() {
         ("requirepass secret", "a line must be the word user, a name, and then rules."),
         ("user first", "Duplicate user 'first' found; declare each user once."),
     ] {
-        assert_eq!(read(format!("user first\r\n{line}")).unwrap_err(), format!("u.acl:2: {fault}"));
+        let error = read(format!("user first\r\n{line}")).unwrap_err();
+        assert_eq!(error.to_string(), format!("u.acl:2: {fault}"));
     }
-    assert!(read("u\0s\0e\0r\0").unwrap_err().ends_with("save it as UTF-8 text."));
+    assert!(read("u\0s\0e\0r\0").unwrap_err().to_string().ends_with("save it as UTF-8 text."));
 }
 
 #[test]

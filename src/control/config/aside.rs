@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::lines::{self, BYTE_ORDER_MARK};
-use super::syntax;
+use super::{Located, syntax};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Line {
@@ -11,6 +11,17 @@ pub struct Line {
     pub words: Vec<Vec<u8>>,
     /// Where it was given, for messages.
     pub place: String,
+}
+
+impl Line {
+    /// The name of the file that has this line, or the whole place if no file has.
+    pub fn file(&self) -> &str {
+        self.place.rsplit_once(", line ").map_or(&self.place, |(file, _)| file)
+    }
+
+    pub fn error<Problem>(&self, problem: Problem) -> Located<Problem> {
+        Located { place: self.place.clone(), problem }
+    }
 }
 
 pub(super) fn is_among(name: &[u8], directives: &[&str]) -> bool {

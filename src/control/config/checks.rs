@@ -5,11 +5,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
+use super::error::ValueError::{Expected, IsPath, Rule, TooMany, WordCount};
 use super::field::{Field, number};
 use super::syntax::{Canonical, integer_in, join, memory, one_of, text, within};
 
 const MAX_BIND_ADDRESSES: usize = 16;
-const MAX_SHARDS: i64 = 256;
 /// The size of the C library's CPU set.
 const MAX_CPUS: usize = 1024;
 /// The most that the lines of one repeatable directive can add up to.
@@ -17,11 +17,11 @@ const MAX_ACCUMULATED_BYTES: usize = 64 << 10;
 
 pub(super) fn bind(addresses: &[Vec<u8>], _: &[u8]) -> Canonical {
     if addresses.len() > MAX_BIND_ADDRESSES {
-        return Err("Too many bind addresses specified.".into());
+        return Err(Rule("Too many bind addresses specified."));
     }
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b".:-_*%".contains(byte);
     if addresses.iter().any(|address| address.is_empty() || !address.iter().all(allowed)) {
-        return Err("argument(s) must be IP addresses or host names, separated by spaces".into());
+        return Err(Rule("argument(s) must be IP addresses or host names, separated by spaces"));
     }
     Ok(addresses.join(&b' '))
 }
@@ -29,15 +29,15 @@ pub(super) fn bind(addresses: &[Vec<u8>], _: &[u8]) -> Canonical {
 pub(super) fn file_mode(word: &[u8], _: &[u8]) -> Canonical {
     match str::from_utf8(word).ok().and_then(|digits| i64::from_str_radix(digits, 8).ok()) {
         Some(mode @ 0..=0o777) => Ok(format!("{mode:o}").into()),
-        Some(_) => Err("argument must be between 0 and 777 inclusive".into()),
-        None => Err("argument couldn't be parsed as an octal number".into()),
+        Some(_) => Err(Expected("between 0 and 777 inclusive")),
+        None => Err(Rule("argument couldn't be parsed as an octal number")),
     }
 }
 
 /// Redis changes directory at each `dir` line, so a relative one starts from the one before.
 pub(super) fn dir(path: &[u8], earlier: &[u8]) -> Canonical {
     if path.is_empty() {
-        return Err("No such file or directory".into());
+        return Err(Rule("No such file or directory"));
     }
     Ok(Path::new(OsStr::from_bytes(earlier))
         .join(OsStr::from_bytes(path))
@@ -46,9 +46,9 @@ pub(super) fn dir(path: &[u8], earlier: &[u8]) -> Canonical {
 }
 
 /// Refuses a `name` that would lead out of the working directory.
-pub(super) fn bare_name(name: &[u8], directive: &str, kind: &str) -> Canonical {
+pub(super) fn bare_name(name: &[u8], directive: &'static str, kind: &'static str) -> Canonical {
     if name.iter().any(|byte| b"/\\".contains(byte)) {
-        return Err(format!("{directive} can't be a path, just a {kind}"));
+        return Err(IsPath { directive, kind });
     }
     Ok(name.into())
 }
@@ -61,14 +61,14 @@ pub(super) fn hz(word: &[u8], _: &[u8]) -> Canonical {
 pub(super) fn shards(word: &[u8], _: &[u8]) -> Canonical {
     one_of(word, &["auto"])
         .map(Vec::from)
-        .or_else(|_| integer_in(word, 1..=MAX_SHARDS).map(text))
-        .map_err(|_| format!("argument must be 'auto' or between 1 and {MAX_SHARDS} inclusive"))
+        .or_else(|_| integer_in(word, 1..=256).map(text))
+        .or(Err(Expected("'auto' or between 1 and 256 inclusive")))
 }
 
 pub(super) fn cpus(word: &[u8], _: &[u8]) -> Canonical {
-    cpu_list(word).map(|cpus| cpus.show()).ok_or_else(|| {
-        format!("argument must be a list such as 0-3,8 of CPU numbers below {MAX_CPUS}")
-    })
+    cpu_list(word)
+        .map(|cpus| cpus.show())
+        .ok_or(Expected("a list such as 0-3,8 of CPU numbers below 1024"))
 }
 
 /// Reads a list such as `0-3,8` into ascending CPU numbers.
@@ -87,18 +87,18 @@ pub(super) fn cpu_list(list: &[u8]) -> Option<Vec<usize>> {
 
 pub(super) fn output_limits(words: &[Vec<u8>], _: &[u8]) -> Canonical {
     let (limits, []) = words.as_chunks::<4>() else {
-        return Err("Wrong number of arguments in buffer limit configuration.".into());
+        return Err(Rule("Wrong number of arguments in buffer limit configuration."));
     };
     let mut canonical = Vec::new();
     for [class, hard, soft, seconds] in limits {
         let class = one_of(class, &["normal", "replica", "slave", "pubsub"])
-            .map_err(|_| "Invalid client class specified in buffer limit configuration.")?;
+            .or(Err(Rule("Invalid client class specified in buffer limit configuration.")))?;
         let (Some(hard), Some(soft), Some(seconds @ 0..)) =
             (memory(hard), memory(soft), number::<i32>(seconds))
         else {
             let reason =
                 "Error in hard, soft or soft_seconds setting in buffer limit configuration.";
-            return Err(reason.into());
+            return Err(Rule(reason));
         };
         canonical.push(format!("{class} {hard} {soft} {seconds}"));
     }
@@ -112,22 +112,22 @@ pub(super) fn client_memory(word: &[u8], _: &[u8]) -> Canonical {
     match word.strip_suffix(b"%").and_then(number::<u64>) {
         Some(0) => Ok(text(0)),
         Some(percent @ ..=100) => Ok(format!("{percent}%").into()),
-        Some(_) => Err("percentage argument must be less or equal to 100".into()),
-        None => Err("argument must be a memory or percent value".into()),
+        Some(_) => Err(Rule("percentage argument must be less or equal to 100")),
+        None => Err(Expected("a memory or percent value")),
     }
 }
 
 pub(super) fn error_rate(word: &[u8], _: &[u8]) -> Canonical {
     match number::<f64>(word) {
         Some(rate) if rate > 0.0 && rate < 1.0 => Ok(text(rate)),
-        _ => Err("argument must be a number above 0 and below 1".into()),
+        _ => Err(Expected("a number above 0 and below 1")),
     }
 }
 
 pub(super) fn rename_command(names: &[Vec<u8>], earlier: &[u8]) -> Canonical {
     match names {
         [_, _] => append(earlier, names),
-        _ => Err("wrong number of arguments".into()),
+        _ => Err(WordCount),
     }
 }
 
@@ -143,14 +143,14 @@ pub(super) fn save_points(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
     match words.as_chunks() {
         ([], []) => Ok(Vec::new()),
         (points, []) if points.iter().all(valid) => append(earlier, words),
-        _ => Err("Invalid save parameters".into()),
+        _ => Err(Rule("Invalid save parameters")),
     }
 }
 
 fn append(earlier: &[u8], words: &[Vec<u8>]) -> Canonical {
     let all = [earlier, b" ", join(words).as_bytes()].concat();
     if all.len() > MAX_ACCUMULATED_BYTES {
-        return Err(format!("its values add up to more than {MAX_ACCUMULATED_BYTES} bytes"));
+        return Err(TooMany(MAX_ACCUMULATED_BYTES));
     }
     Ok(all.trim_ascii().into())
 }
@@ -160,15 +160,15 @@ pub(super) fn primary(words: &[Vec<u8>], _: &[u8]) -> Canonical {
         [] => Ok(Vec::new()),
         [_, _] if join(words).eq_ignore_ascii_case("no one") => Ok(Vec::new()),
         [_, port] if number::<u16>(port).is_some() => Ok(join(words).into()),
-        [_, _] => Err("Invalid master port".into()),
-        _ => Err("wrong number of arguments".into()),
+        [_, _] => Err(Rule("Invalid master port")),
+        _ => Err(WordCount),
     }
 }
 
 pub(super) fn shutdown_options(words: &[Vec<u8>], _: &[u8]) -> Canonical {
     let options = some_of(words, &["default", "save", "nosave", "now", "force"])?;
     if options.starts_with(b"save nosave") {
-        return Err("shutdown options SAVE and NOSAVE can't be used simultaneously".into());
+        return Err(Rule("shutdown options SAVE and NOSAVE can't be used simultaneously"));
     }
     Ok(options)
 }
@@ -179,7 +179,7 @@ pub(super) fn slot_statistics(words: &[Vec<u8>], _: &[u8]) -> Canonical {
 }
 
 /// The chosen `names` in their own order. The first name stands for none of the others.
-fn some_of(words: &[Vec<u8>], names: &[&'static str]) -> Canonical {
+fn some_of(words: &[Vec<u8>], names: &'static [&str]) -> Canonical {
     if words.is_empty() {
         one_of(b"", names)?;
     }
@@ -193,7 +193,7 @@ pub(super) fn keyspace_events(word: &[u8], _: &[u8]) -> Canonical {
     const CLASSES: [&[u8]; 2] = [b"g$lshzxetda", b"nocKEmSTIV"];
     let known = CLASSES.concat();
     if !word.iter().all(|class| *class == b'A' || known.contains(class)) {
-        return Err("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.".into());
+        return Err(Rule("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'."));
     }
     let given = |class: &&u8| word.contains(class);
     Ok(if word.contains(&b'A') || CLASSES[0].iter().all(|class| given(&class)) {
@@ -204,21 +204,22 @@ pub(super) fn keyspace_events(word: &[u8], _: &[u8]) -> Canonical {
 }
 
 pub(super) fn percentiles(words: &[Vec<u8>], _: &[u8]) -> Canonical {
-    const NAME: &str = "latency-tracking-info-percentiles";
     let canonical = words.iter().map(|word| match number::<f64>(word) {
         Some(percentile @ 0.0..=100.0) => Ok(text((percentile * 1e6).round() / 1e6)),
-        Some(_) => Err(format!("{NAME} parameters should sit between [0.0,100.0]")),
-        None => Err(format!("Invalid {NAME} parameters")),
+        Some(_) => {
+            Err(Rule("latency-tracking-info-percentiles parameters should sit between [0.0,100.0]"))
+        }
+        None => Err(Rule("Invalid latency-tracking-info-percentiles parameters")),
     });
     append(b"", &canonical.collect::<Result<Vec<_>, _>>()?)
 }
 
 pub(super) fn oom_scores(words: &[Vec<u8>], _: &[u8]) -> Canonical {
     if words.len() != 3 {
-        return Err("wrong number of arguments".into());
+        return Err(WordCount);
     }
     if !words.iter().all(|word| matches!(number::<i32>(word), Some(-2000..=2000))) {
-        return Err("Invalid oom-score-adj-values, elements must be between -2000 and 2000.".into());
+        return Err(Rule("Invalid oom-score-adj-values, elements must be between -2000 and 2000."));
     }
     Ok(words.join(&b' '))
 }

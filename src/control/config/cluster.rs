@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::Config;
+use super::error::ValueError::{Expected, Rule};
 use super::field::{Field, number};
 use super::syntax::Canonical;
 use crate::base::ShardMap;
@@ -50,9 +51,9 @@ impl Config {
 
 pub(super) fn hostname(word: &[u8], _: &[u8]) -> Canonical {
     if word.len() > NAME_LIMIT {
-        return Err(format!("Hostnames must be less than {} characters", NAME_LIMIT + 1));
+        return Err(Rule("Hostnames must be less than 256 characters"));
     } else if !word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(byte)) {
-        return Err("Hostnames may only contain alphanumeric characters, hyphens or dots".into());
+        return Err(Rule("Hostnames may only contain alphanumeric characters, hyphens or dots"));
     }
     Ok(word.into())
 }
@@ -61,16 +62,14 @@ pub(super) fn node_name(word: &[u8], _: &[u8]) -> Canonical {
     let is_plain =
         |byte: &u8| byte.is_ascii_graphic() && !br##"!#$%&()*+,:;<=>?@[]^{|}~"'\"##.contains(byte);
     if word.len() > NAME_LIMIT || !word.iter().all(is_plain) {
-        return Err("Announced human node name contained invalid character".into());
+        return Err(Rule("Announced human node name contained invalid character"));
     }
     Ok(word.into())
 }
 
 pub(super) fn ip_address(word: &[u8], _: &[u8]) -> Canonical {
     if !word.is_empty() && number::<IpAddr>(word).is_none() {
-        return Err(
-            "argument must be an IP address; a name goes in cluster-announce-hostname".into()
-        );
+        return Err(Expected("an IP address; a name goes in cluster-announce-hostname"));
     }
     Ok(word.into())
 }

@@ -1,8 +1,6 @@
 //! What a row of the table says about a directive.
 
-use std::fmt;
-
-use super::{Config, DIRECTIVES, Syntax};
+use super::{Config, DIRECTIVES, Feature, Syntax, ValueError};
 
 /// One row of [`DIRECTIVES`].
 pub struct Directive {
@@ -54,46 +52,23 @@ pub enum Change {
     FileOnly,
 }
 
-/// A part of Redis that slotwise lacks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Feature {
-    Arrays,
-    Sentinel,
-    Modules,
-}
-
-impl fmt::Display for Feature {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Arrays => "arrays",
-            Self::Sentinel => "the --sentinel flag",
-            Self::Modules => "modules",
-        })
-    }
-}
-
 /// Something that the log should say about settings that were accepted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Notice {
-    level: log::Level,
     pub(super) text: String,
 }
 
 impl Notice {
     pub fn log(&self) {
-        log::log!(self.level, "{}", self.text);
+        log::info!("{}", self.text);
     }
 
     /// The notices for `directives`, which were just given values.
     pub(super) fn about(directives: &[&Directive]) -> Vec<Self> {
-        let mut notices = Vec::new();
         let ignored = directives.iter().filter(|directive| directive.status == Status::Ignored);
-        let ignored: Vec<_> = ignored.map(|directive| directive.name).collect();
-        if !ignored.is_empty() {
-            let text = format!("Accepted, but without effect in slotwise: {}", ignored.join(", "));
-            notices.push(Self { level: log::Level::Info, text });
-        }
-        notices
+        let names = Vec::from_iter(ignored.map(|directive| directive.name)).join(", ");
+        let text = format!("Accepted, but without effect in slotwise: {names}");
+        Vec::from_iter((!names.is_empty()).then_some(Self { text }))
     }
 }
 
@@ -147,10 +122,12 @@ impl Directive {
         config: &mut Config,
         words: &[Vec<u8>],
         earlier: &[u8],
-    ) -> Result<(), String> {
+    ) -> Result<(), ValueError> {
         let value = self.syntax.parse(words, earlier)?;
         match self.home {
-            Home::Field(_, assign) => assign(config, &value).ok_or("argument is out of range")?,
+            Home::Field(_, assign) => {
+                assign(config, &value).ok_or(ValueError::Rule("argument is out of range"))?
+            }
             Home::Stored(default) if value == default.as_bytes() => {
                 config.stored.remove(self.name);
             }

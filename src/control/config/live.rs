@@ -2,18 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::{Change, Config, Directive, Notice, Syntax};
+use super::{ApplyError, Change, Config, Directive, Notice, Syntax, ValueError};
 use crate::base::glob::Glob;
 
 /// The longest value that `CONFIG SET` takes.
 const MAX_VALUE_LEN: usize = 64 << 10;
-const IMMUTABLE: &str = "can't set immutable config";
+const IMMUTABLE: ValueError = ValueError::Rule("can't set immutable config");
+const PROTECTED: ValueError = ValueError::Rule("can't set protected config");
+const DUPLICATE: ValueError = ValueError::Rule("duplicate parameter");
 
 /// Why `CONFIG SET` changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SetError<'a> {
     Unknown { name: &'a [u8] },
-    Failed { name: &'a [u8], reason: String },
+    Failed { name: &'a [u8], reason: ValueError },
+}
+
+impl From<ApplyError> for SetError<'_> {
+    fn from(ApplyError { directive, reason }: ApplyError) -> Self {
+        Self::Failed { name: directive.as_bytes(), reason }
+    }
 }
 
 fn parameter(name: &[u8]) -> Option<(&'static str, &'static Directive)> {
@@ -64,14 +72,14 @@ impl Config {
             let (known, directive) = parameter(name).ok_or(SetError::Unknown { name })?;
             let reason = match directive.change {
                 Change::Immutable => IMMUTABLE,
-                Change::Protected if !may_set_protected => "can't set protected config",
-                _ if accepted.iter().any(|(other, ..)| *other == known) => "duplicate parameter",
+                Change::Protected if !may_set_protected => PROTECTED,
+                _ if accepted.iter().any(|(other, ..)| *other == known) => DUPLICATE,
                 _ => {
                     accepted.push((known, directive, value));
                     continue;
                 }
             };
-            return Err(SetError::Failed { name, reason: reason.into() });
+            return Err(SetError::Failed { name, reason });
         }
 
         let mut config = self.clone();
@@ -89,9 +97,9 @@ impl Config {
         Ok((config, notices))
     }
 
-    fn set(&mut self, directive: &Directive, value: &[u8]) -> Result<(), String> {
+    fn set(&mut self, directive: &Directive, value: &[u8]) -> Result<(), ValueError> {
         if value.len() > MAX_VALUE_LEN {
-            return Err(format!("argument must be at most {MAX_VALUE_LEN} bytes long"));
+            return Err(ValueError::TooLong(MAX_VALUE_LEN));
         }
         let words = match directive.syntax {
             Syntax::List { .. } => value.split(|&byte| byte == b' ').map(Vec::from).collect(),
@@ -101,13 +109,10 @@ impl Config {
             let mut trial = self.clone();
             directive.set(&mut trial, &words, b"")?;
             let unchanged = directive.get(&trial) == directive.get(self);
-            return if unchanged { Ok(()) } else { Err(IMMUTABLE.into()) };
+            return if unchanged { Ok(()) } else { Err(IMMUTABLE) };
         }
         directive.set(self, &words, b"")?;
-        match directive.lacks(self) {
-            Some(feature) => Err(format!("slotwise does not have {feature}")),
-            None => Ok(()),
-        }
+        directive.lacks(self).map(ValueError::Lacks).map_or(Ok(()), Err)
     }
 }
 
@@ -115,9 +120,9 @@ impl Config {
 mod tests {
     use super::*;
 
-    fn with(config: &Config, name: &str, value: &str) -> Result<(Config, Vec<Notice>), String> {
+    fn with(config: &Config, name: &str, value: &str) -> Result<(Config, Vec<Notice>), ValueError> {
         config.with([(name.as_bytes(), value.as_bytes())], true).map_err(|error| match error {
-            SetError::Unknown { .. } => "unknown".into(),
+            SetError::Unknown { .. } => panic!("{name} is unknown"),
             SetError::Failed { reason, .. } => reason,
         })
     }
@@ -160,7 +165,7 @@ mod tests {
         for (name, value) in config.matching([&b"*"[..]]) {
             let (name, directive) = parameter(name).unwrap();
             let expected = match directive.change {
-                Change::Immutable => Err(IMMUTABLE.into()),
+                Change::Immutable => Err(IMMUTABLE),
                 _ => Ok((config.clone(), Vec::new())),
             };
             assert_eq!(with(&config, name, str::from_utf8(&value).unwrap()), expected, "{name}");
@@ -172,11 +177,8 @@ mod tests {
         let config = Config::default();
         let change = [(&b"dbfilename"[..], &b"other.rdb"[..])];
         assert!(config.with(change, true).is_ok());
-        let reason = "can't set protected config".into();
-        assert_eq!(
-            config.with(change, false),
-            Err(SetError::Failed { name: b"dbfilename", reason })
-        );
+        let Err(SetError::Failed { name, reason }) = config.with(change, false) else { panic!() };
+        assert_eq!((name, &*reason.to_string()), (change[0].0, "can't set protected config"));
     }
 
     #[test]
@@ -189,6 +191,6 @@ mod tests {
     #[test]
     fn a_value_has_a_limit() {
         let outcome = with(&Config::default(), "masterauth", &"x".repeat(MAX_VALUE_LEN + 1));
-        assert_eq!(outcome, Err("argument must be at most 65536 bytes long".into()));
+        assert_eq!(outcome.unwrap_err().to_string(), "argument must be at most 65536 bytes long");
     }
 }

@@ -1,13 +1,16 @@
 //! Builds the start-up settings from files and flags.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::ffi::OsStr;
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::aside::{self, Line};
-use super::{Change, Config, DIRECTIVES, Directive, Feature, Notice, Status, Syntax, lines};
+use super::{
+    Change, Config, DIRECTIVES, Directive, Feature, LoadError, Located, Notice, Status, Syntax,
+    lines,
+};
 use crate::base::words;
 use crate::control::acl;
 
@@ -24,21 +27,6 @@ pub struct Source {
     pub text: Vec<u8>,
 }
 
-/// Why the settings cannot be used. It never quotes a value, which may be a password.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct LoadError {
-    place: String,
-    problem: String,
-}
-
-impl fmt::Display for LoadError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place, self.problem)
-    }
-}
-
-impl std::error::Error for LoadError {}
-
 /// Takes files and flags in order; the last value given for a directive counts.
 pub struct Loader<Include> {
     config: Config,
@@ -53,7 +41,7 @@ pub struct Loader<Include> {
 
 impl<Include> Loader<Include>
 where
-    Include: FnMut(&Path, &Path) -> Result<Vec<Source>, String>,
+    Include: FnMut(&Path, &Path) -> Result<Vec<Source>, Box<dyn Error>>,
 {
     /// `include(dir, pattern)` reads the files that an `include` line names, relative to `dir`.
     pub fn new(include: Include) -> Self {
@@ -71,16 +59,14 @@ where
         std::mem::take(&mut self.aside)
     }
 
-    pub fn file(&mut self, source: &Source) -> Result<(), LoadError> {
+    pub fn file(&mut self, source: &Source) -> Result<(), Located<LoadError>> {
         if source.text.contains(&0) {
-            let problem = "it has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text";
-            return Err(LoadError { place: source.name.clone(), problem: problem.into() });
+            return Err(Located { place: source.name.clone(), problem: LoadError::NotText });
         }
         for (index, line) in lines::lines(&source.text).enumerate() {
             let place = format!("{}, line {}", source.name, index + 1);
             let Ok(words) = lines::words(line) else {
-                let problem = "unbalanced quotes; close each one and put a space after it".into();
-                return Err(LoadError { place, problem });
+                return Err(Located { place, problem: LoadError::UnbalancedQuotes });
             };
             self.directive(&words, place)?;
         }
@@ -88,10 +74,14 @@ where
     }
 
     /// Takes one directive's name and values, which were given at `place`.
-    pub fn directive(&mut self, words: &[Vec<u8>], place: String) -> Result<(), LoadError> {
+    pub fn directive(
+        &mut self,
+        words: &[Vec<u8>],
+        place: String,
+    ) -> Result<(), Located<LoadError>> {
         let [name, values @ ..] = words else { return Ok(()) };
         if name.eq_ignore_ascii_case(INCLUDE.as_bytes()) {
-            let sources = self.included(values).map_err(|problem| LoadError { place, problem })?;
+            let sources = self.included(values).map_err(|problem| Located { place, problem })?;
             self.depth += 1;
             let outcome = sources.iter().try_for_each(|source| self.file(source));
             self.depth -= 1;
@@ -106,45 +96,40 @@ where
                 self.places.insert(directive.name, place);
                 Ok(())
             }
-            Err(problem) => Err(LoadError { place, problem }),
+            Err(problem) => Err(Located { place, problem }),
         }
     }
 
     /// The settings, and what to log about them.
     ///
     /// Refusals wait until here, so that `--save ""` can override a file's save points.
-    pub fn finish(self) -> Result<(Config, Vec<Notice>), LoadError> {
+    pub fn finish(self) -> Result<(Config, Vec<Notice>), Located<LoadError>> {
         let given: Vec<_> =
             DIRECTIVES.iter().filter(|row| self.places.contains_key(row.name)).collect();
         for directive in &given {
             if let Some(feature) = directive.lacks(&self.config) {
                 let place = self.places[directive.name].clone();
-                return Err(LoadError { place, problem: refusal(directive, feature) });
+                return Err(Located { place, problem: refusal(directive, feature) });
             }
         }
         if self.config.cluster_enabled && self.config.replicaof.is_some() {
-            let problem =
-                "replicaof is not allowed in cluster mode; remove it and use CLUSTER REPLICATE"
-                    .into();
-            return Err(LoadError { place: self.places["replicaof"].clone(), problem });
+            let place = self.places["replicaof"].clone();
+            return Err(Located { place, problem: LoadError::ReplicaInCluster });
         }
         let notices = Notice::about(&given);
         Ok((self.config, notices))
     }
 
-    fn included(&mut self, values: &[Vec<u8>]) -> Result<Vec<Source>, String> {
-        let [pattern] = values else {
-            return Err(format!("{INCLUDE} takes one path; quote it if it has spaces"));
-        };
+    fn included(&mut self, values: &[Vec<u8>]) -> Result<Vec<Source>, LoadError> {
+        let [pattern] = values else { return Err(LoadError::IncludeWordCount) };
         if self.depth == MAX_INCLUDE_DEPTH {
-            return Err(format!(
-                "includes are nested {MAX_INCLUDE_DEPTH} deep; check for a file that includes itself"
-            ));
+            return Err(LoadError::IncludeDepth(MAX_INCLUDE_DEPTH));
         }
-        (self.include)(&self.config.dir, Path::new(OsStr::from_bytes(pattern)))
+        let pattern = Path::new(OsStr::from_bytes(pattern));
+        (self.include)(&self.config.dir, pattern).map_err(LoadError::IncludeUnreadable)
     }
 
-    fn set(&mut self, name: &[u8], values: &[Vec<u8>]) -> Result<&'static Directive, String> {
+    fn set(&mut self, name: &[u8], values: &[Vec<u8>]) -> Result<&'static Directive, LoadError> {
         let (name, directive) = Directive::find(name).ok_or_else(|| unknown(name))?;
         // A list may come as one quoted word, as in `--bind "127.0.0.1 ::1"`.
         let unpacked = match (directive.syntax, values) {
@@ -155,44 +140,38 @@ where
         let earlier = if seen { directive.get(&self.config) } else { Vec::new() };
         let outcome =
             directive.set(&mut self.config, unpacked.as_deref().unwrap_or(values), &earlier);
-        outcome.map(|()| directive).map_err(|reason| {
-            let reason = reason.trim_end_matches('.');
-            if let (Status::Refused(feature), Change::FileOnly) =
-                (directive.status, directive.change)
-            {
+        outcome.map(|()| directive).map_err(|reason| match directive.status {
+            Status::Refused(feature) if directive.change == Change::FileOnly => {
                 refusal(directive, feature)
-            } else if values.iter().skip(1).any(|word| word.starts_with(b"#")) {
-                format!("{name}: {reason}; a comment needs a line of its own")
-            } else {
-                format!("{name}: {reason}; write it as: {name} {}", directive.syntax.hint())
             }
+            _ if values.iter().skip(1).any(|word| word.starts_with(b"#")) => {
+                LoadError::Comment { name, reason }
+            }
+            _ => LoadError::Value { name, reason, hint: directive.syntax.hint() },
         })
     }
 }
 
-fn refusal(directive: &Directive, feature: Feature) -> String {
-    if matches!(feature, Feature::Sentinel) {
-        return "this is a sentinel's file; start it as: slotwise FILE --sentinel".into();
+fn refusal(directive: &Directive, feature: Feature) -> LoadError {
+    let default = (directive.change != Change::FileOnly).then(|| directive.default_text());
+    match feature {
+        Feature::Sentinel => LoadError::SentinelFile,
+        _ => LoadError::Unsupported { name: directive.name, feature, default },
     }
-    let or_else = match directive.change {
-        Change::FileOnly => String::new(),
-        _ => format!(" or set it to {}", directive.default_text()),
-    };
-    format!("{} needs {feature}, which slotwise does not have; remove it{or_else}", directive.name)
 }
 
-fn unknown(name: &[u8]) -> String {
+fn unknown(name: &[u8]) -> LoadError {
     let end = name.iter().position(|byte| b"=:".contains(byte)).unwrap_or(name.len());
     let name = &name[..end.min(MAX_NAME_LEN)];
     if let Some((name, _)) = Directive::find(name) {
-        return format!("put only a space between {name} and its value");
+        return LoadError::Separator(name);
     }
     let typed = String::from_utf8_lossy(name).to_ascii_lowercase();
     let likeness = |known: &str| strsim::normalized_damerau_levenshtein(&typed, known);
     let nearest = Directive::by_name()
         .map(|(known, _)| known)
         .fold(INCLUDE, |best, known| if likeness(known) > likeness(best) { known } else { best });
-    format!("unknown directive {}; the nearest name is {nearest}", words::quote(name))
+    LoadError::Unknown { quoted: words::quote(name), nearest }
 }
 
 #[cfg(test)]
@@ -201,14 +180,16 @@ pub(super) mod tests {
     use crate::control::config::{LogLevel, OutputLimit};
 
     /// Loads `text` as `main.conf`, with `others` as the files that it can include.
-    fn load_with(text: &str, others: &[(&str, &str)]) -> Result<(Config, Vec<Notice>), String> {
+    fn load_with(
+        text: &str,
+        others: &[(&str, &str)],
+    ) -> Result<(Config, Vec<Notice>), Located<LoadError>> {
         let source = |name: &str, text: &str| Source { name: name.into(), text: text.into() };
         let mut loader = Loader::new(|dir, path| {
             let found = others.iter().find(|(name, _)| dir.join(path) == Path::new(name));
             found.map(|(name, text)| vec![source(name, text)]).ok_or("no such file".into())
         });
-        let outcome = loader.file(&source("main.conf", text)).and_then(|()| loader.finish());
-        outcome.map_err(|error| error.to_string())
+        loader.file(&source("main.conf", text)).and_then(|()| loader.finish())
     }
 
     pub(in crate::control::config) fn load(text: &str) -> Config {
@@ -216,7 +197,7 @@ pub(super) mod tests {
     }
 
     fn error(text: &str) -> String {
-        load_with(text, &[]).unwrap_err()
+        load_with(text, &[]).unwrap_err().to_string()
     }
 
     #[test]
@@ -338,7 +319,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_circle_of_includes_is_reported() {
-        let error = load_with("include /a", &[("/a", "\ninclude /a")]).unwrap_err();
+        let error = load_with("include /a", &[("/a", "\ninclude /a")]).unwrap_err().to_string();
         assert!(error.starts_with("/a, line 2: includes are nested 16 deep"), "{error}");
     }
 }

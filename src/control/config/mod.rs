@@ -10,6 +10,7 @@ mod choices;
 mod cluster;
 mod directive;
 mod durability;
+mod error;
 mod field;
 mod formats;
 mod lines;
@@ -30,11 +31,13 @@ pub use choices::{
     SyslogFacility, UserField,
 };
 pub use cluster::SlotStatistics;
-pub use directive::{Change, Directive, Feature, Notice, Status};
+pub use directive::{Change, Directive, Notice, Status};
 pub use durability::{SavePoint, ShutdownOptions};
+pub(super) use error::NOT_TEXT;
+pub use error::{ApplyError, Feature, LoadError, Located, ValueError};
 pub use lines::lines as lines_of;
 pub use live::SetError;
-pub use load::{LoadError, Loader, Source};
+pub use load::{Loader, Source};
 pub use memory::{ClientMemory, VictimOrder};
 pub use process::ProcessSettings;
 pub use rewrite::rewrite;

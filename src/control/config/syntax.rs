@@ -1,11 +1,12 @@
-//! The forms that values take. The reasons for refusing one are Redis's, since clients see them.
+//! The forms that values take.
 
 use std::ops::RangeInclusive;
 
+use super::error::ValueError::{self, Expected, NotOneOf, OutOfRange, Rule, WordCount};
 use crate::base::{integer, words};
 
 /// A value in the form that `CONFIG GET` shows, or why there is none.
-pub(super) type Canonical = Result<Vec<u8>, String>;
+pub(super) type Canonical = Result<Vec<u8>, ValueError>;
 
 /// Checks a value's words. The second argument is what earlier lines gave the same directive at
 /// start-up, for the few whose lines add up.
@@ -57,17 +58,17 @@ impl Syntax {
         match (self, words) {
             (Self::List { check, .. }, [word]) if word.is_empty() => check(&[], earlier),
             (Self::List { check, .. }, [_, ..]) => check(words, earlier),
-            (Self::Flag, [word]) => one_of(word, &["yes", "no"])
-                .map(Vec::from)
-                .map_err(|_| "argument must be 'yes' or 'no'".into()),
+            (Self::Flag, [word]) => {
+                one_of(word, &["yes", "no"]).map(Vec::from).or(Err(Expected("'yes' or 'no'")))
+            }
             (Self::Integer(min, max), [word]) => integer_in(word, min..=max).map(text),
             (Self::Memory(min, max), [word]) => {
-                within(memory(word).ok_or("argument must be a memory value")?, min..=max).map(text)
+                within(memory(word).ok_or(Expected("a memory value"))?, min..=max).map(text)
             }
             (Self::OneOf(names), [word]) => one_of(word, names).map(Vec::from),
             (Self::Text(_), [word]) => Ok(word.clone()),
             (Self::Word(_, check), [word]) => check(word, earlier),
-            _ => Err("wrong number of arguments".into()),
+            _ => Err(WordCount),
         }
     }
 
@@ -103,24 +104,21 @@ fn spell_word(word: &[u8]) -> String {
     }
 }
 
-pub(super) fn one_of(word: &[u8], names: &[&'static str]) -> Result<&'static str, String> {
+pub(super) fn one_of(word: &[u8], names: &'static [&str]) -> Result<&'static str, ValueError> {
     let found = names.iter().copied().find(|name| word.eq_ignore_ascii_case(name.as_bytes()));
-    found.ok_or_else(|| format!("argument(s) must be one of the following: {}", names.join(", ")))
+    found.ok_or(NotOneOf(names))
 }
 
-pub(super) fn integer_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i64, String> {
-    within(integer::parse(word).ok_or("argument couldn't be parsed into an integer")?, range)
+pub(super) fn integer_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i64, ValueError> {
+    within(integer::parse(word).ok_or(Rule("argument couldn't be parsed into an integer"))?, range)
 }
 
-pub(super) fn within<T>(value: T, range: RangeInclusive<T>) -> Result<T, String>
-where
-    T: PartialOrd + std::fmt::Display,
-{
-    if range.contains(&value) {
-        Ok(value)
-    } else {
-        Err(format!("argument must be between {} and {} inclusive", range.start(), range.end()))
-    }
+pub(super) fn within<T: Copy + Into<i128>>(
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<T, ValueError> {
+    let [min, max] = [*range.start(), *range.end()].map(T::into);
+    if (min..=max).contains(&value.into()) { Ok(value) } else { Err(OutOfRange(min, max)) }
 }
 
 /// Reads a size such as `100mb`. As in Redis, no digits mean zero and too many mean the maximum.

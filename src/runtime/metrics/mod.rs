@@ -13,6 +13,7 @@ use socket2::Socket;
 
 use self::http::{LONGEST_REQUEST, Request, Target};
 use self::sampler::Sampler;
+use super::error::{StartError, cannot};
 use super::listeners::Listeners;
 use super::machine::Machine;
 use super::network::{Handler, Network};
@@ -48,18 +49,17 @@ pub(super) fn start(
     config: &Config,
     server: &Arc<Server>,
     machine: &Arc<Machine>,
-) -> Result<(), String> {
+) -> Result<(), StartError> {
     if config.metrics_port == 0 {
         return Ok(());
     }
     let (server, machine) = (Arc::clone(server), Arc::clone(machine));
-    let mut network =
-        Network::new(Arc::clone(&machine)).map_err(|e| format!("metrics-port: {e}"))?;
-    listen(config, &mut network).map_err(|error| format!("metrics-port: {error}"))?;
+    let mut network = Network::new(Arc::clone(&machine)).map_err(StartError::Metrics)?;
+    listen(config, &mut network).map_err(StartError::Metrics)?;
     let bind = config.bind.clone();
     let work = move || serve(network, bind, Job { server: &server.state, host: &machine });
     let thread = thread::Builder::new().name("metrics".into()).spawn(work);
-    thread.map(drop).map_err(|error| format!("cannot start a thread: {error}"))
+    thread.map(drop).map_err(cannot("start a thread"))
 }
 
 fn listen(config: &Config, network: &mut Network) -> io::Result<()> {

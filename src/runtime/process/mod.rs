@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(super) use self::title::Mode;
 pub use self::title::replace_arguments;
 pub(super) use self::watchdog::Pulse;
-use super::{Refusal, StartError};
+use super::error::{StartError, cannot};
 use crate::base::{collation, privacy};
 use crate::control::Config;
+use crate::control::config::ApplyError;
 
 static IS_REPLICA: AtomicBool = AtomicBool::new(false);
 
@@ -31,7 +32,7 @@ pub(super) fn start(config: &Config, mode: Mode) -> Result<(), StartError> {
     }
     reporter::start()
         .and_then(|()| crash::install())
-        .map_err(|error| StartError(format!("cannot prepare for crash reports: {error}")))?;
+        .map_err(cannot("prepare for crash reports"))?;
     follow(config);
     take_role(config);
     Ok(())
@@ -46,11 +47,11 @@ pub(super) fn take_role(config: &Config) {
 pub(super) fn change(
     old: &Config,
     new: &mut Config,
-    others: impl FnOnce(&mut Config) -> Result<(), Refusal>,
-) -> Result<(), Refusal> {
+    others: impl FnOnce(&mut Config) -> Result<(), ApplyError>,
+) -> Result<(), ApplyError> {
     if new.process.proc_title_template != old.process.proc_title_template && !title::is_valid(new) {
         let reason = "template format is invalid or contains unknown variables";
-        return Err(("proc-title-template", reason.into()));
+        return Err(ApplyError::new("proc-title-template", reason));
     }
     if let Err(refusal) = switch(old, new).and_then(|()| others(new)) {
         _ = switch(new, old);
@@ -62,10 +63,10 @@ pub(super) fn change(
 }
 
 /// The settings that can fail, where they differ.
-fn switch(from: &Config, to: &Config) -> Result<(), Refusal> {
+fn switch(from: &Config, to: &Config) -> Result<(), ApplyError> {
     let (before, after) = (&from.process, &to.process);
     if after.locale_collate != before.locale_collate && !collation::choose(&after.locale_collate) {
-        return Err(("locale-collate", "Invalid locale name".into()));
+        return Err(ApplyError::new("locale-collate", "Invalid locale name"));
     }
     let directive = if after.oom_score_adj != before.oom_score_adj {
         "oom-score-adj"
@@ -75,7 +76,7 @@ fn switch(from: &Config, to: &Config) -> Result<(), Refusal> {
         return Ok(());
     };
     let reason = "Failed to set current oom_score_adj. Check server logs.";
-    oom_score::adjust(to).map_err(|_| (directive, reason.into()))
+    oom_score::adjust(to).map_err(|_| ApplyError::new(directive, reason))
 }
 
 /// The settings that cannot.

@@ -18,16 +18,17 @@ use socket2::Socket;
 
 use self::children::Children;
 use self::resolver::Resolver;
+use super::error::{StartError, cannot};
 use super::event_loop::{describe, keep_alive};
 use super::machine::{Delivery, Machine};
 use super::network::{Handler, Network};
 use super::process::{self, Mode, Pulse};
-use super::{StartError, descriptors, supervisor};
+use super::{descriptors, supervisor};
 use crate::base::{Clock, ShardId};
 use crate::control::Config;
 use crate::control::config::HugePages;
 use crate::engine::host::{Host, Process};
-use crate::sentinel::{Action, ConnectionId, Saved, Sentinel, Surroundings};
+use crate::sentinel::{Action, ConnectionId, SaveError, Saved, Sentinel, Surroundings};
 
 /// A sentinel has the listeners and the doorbell of a server with one core.
 const CORE: ShardId = ShardId(0);
@@ -84,19 +85,19 @@ impl Handler for Sentinel {
 
 /// Runs until `SHUTDOWN`, SIGTERM or SIGINT, and gives the exit status.
 pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
-    let failure = |error: io::Error| StartError(format!("cannot start the sentinel: {error}"));
+    let failure = cannot::<io::Error>("start the sentinel");
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let signals = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
     let signals = signals.map_err(|error| failure(error.into()))?;
     process::start(&config, Mode::Sentinel)?;
-    let seed = getrandom::u64().map_err(|error| StartError(format!("no randomness: {error}")))?;
+    let seed = getrandom::u64().map_err(StartError::Randomness)?;
 
     let mut sized = Config { shards: Some(1), cluster_enabled: false, ..config.clone() };
-    descriptors::fit_to_limit(&mut sized).map_err(StartError)?;
+    descriptors::fit_to_limit(&mut sized)?;
     // A sentinel starts no jobs.
     let machine = Machine::new(&sized, "epoll", HugePages::Off, mpsc::channel().0);
-    let machine = Arc::new(machine.map_err(StartError)?);
+    let machine = Arc::new(machine?);
     machine.start_accepting();
     let listeners = machine.deliveries(CORE).into_iter().filter_map(|delivery| match delivery {
         Delivery::Listener(listener) => Some(listener),
@@ -111,29 +112,24 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
 
     if let Some(path) = saved.scripts().find(|path| !machine.is_executable(Path::new(path))) {
         machine.stop();
-        return Err(StartError(format!("the script {path} is missing or not executable")));
+        return Err(StartError::SentinelScript(path.clone()));
     }
     let config = Config { maxclients: sized.maxclients, ..config };
-    let pidfile = config.pidfile.clone();
     let surroundings = Box::new(Arc::clone(&machine));
     let mut sentinel = Sentinel::new(config, saved, surroundings, seed, machine.mono_millis());
     // The first action is a save. A sentinel that cannot keep its votes is of no use.
     assert_eq!(sentinel.poll(), Some(Action::Save), "a sentinel begins by saving its ID");
-    save(&sentinel, &machine).inspect_err(|_| machine.stop()).map_err(StartError)?;
+    save(&sentinel, &machine).inspect_err(|_| machine.stop())?;
     sentinel.on_saved(Ok(()));
 
-    if let Some(pidfile) = &pidfile
-        && let Err(error) = fs::write(pidfile, format!("{}\n", std::process::id()))
-    {
-        log::warn!("Cannot write the pidfile {}: {error}", pidfile.display());
-    }
+    supervisor::write_pidfile(sentinel.config());
     log::info!("Ready to accept connections on {}: sentinel", machine.addresses());
     supervisor::report_listening();
     supervisor::report_ready();
     let status = run(&mut sentinel, &mut network, &machine, &signals);
     supervisor::report_stopping();
     machine.stop();
-    pidfile.inspect(|pidfile| _ = fs::remove_file(pidfile));
+    sentinel.config().pidfile.as_ref().inspect(|pidfile| _ = fs::remove_file(pidfile));
     log::warn!("Sentinel is now ready to exit, bye bye...");
     Ok(status)
 }
@@ -181,13 +177,12 @@ fn run(
     }
 }
 
-fn save(sentinel: &Sentinel, machine: &Arc<Machine>) -> Result<(), String> {
+fn save(sentinel: &Sentinel, machine: &Arc<Machine>) -> Result<(), SaveError> {
     let path = sentinel.config().file.as_ref().expect("a sentinel starts only with a file");
     let old = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         old => old,
     };
-    old.and_then(|old| machine.replace_file(path, &sentinel.rewrite(&old))).map_err(|error| {
-        format!("cannot replace {}: {error}; it and its directory must be writable", path.display())
-    })
+    old.and_then(|old| machine.replace_file(path, &sentinel.rewrite(&old)))
+        .map_err(|error| SaveError(path.clone(), error))
 }

@@ -13,6 +13,7 @@ use super::network::{Dialled, End};
 use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardSet, UnixMillis};
 use crate::control::Config;
+use crate::control::config::ApplyError;
 use crate::engine::context::Work;
 use crate::engine::host::{Dialling, Host, Process, Uplink, Wire};
 
@@ -65,7 +66,7 @@ impl Clock for Rc<StandIn> {
 }
 
 impl Host for Rc<StandIn> {
-    fn apply_config(&self, _: &Config, _: &mut Config) -> Result<(), (&'static str, String)> {
+    fn apply_config(&self, _: &Config, _: &mut Config) -> Result<(), ApplyError> {
         Ok(())
     }
 

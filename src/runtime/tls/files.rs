@@ -1,21 +1,15 @@
 //! The PEM files that the directives name. OpenSSL parses and judges what is in them.
 
-use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
 use openssl::asn1::Asn1Time;
-use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
 use openssl::ssl::SslContextBuilder;
 use openssl::x509::X509;
 
 use super::bindings::{BuilderExtension, read_certificates};
-use super::{Refusal, reasons};
-
-/// Far above any bundle of authorities, and soon reached by a data file given by mistake.
-const MAX_MEBIBYTES: u64 = 16;
-const CONVERT: &str = "convert DER, PKCS#12 or UTF-16 to that";
+use super::error::{MAX_MEBIBYTES, Problem, TlsError};
 
 /// A directive, and the file that it names.
 #[derive(Clone, Copy)]
@@ -38,13 +32,11 @@ impl<'a> Identity<'a> {
         chain_file: File<'a>,
         key_file: File<'a>,
         password: &[u8],
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, TlsError> {
         let (chain, key) = (chain_file.certificates()?, key_file.private_key(password)?);
         let (own, path) = (&chain[0], chain_file.path.display());
-        if !own.public_key().map_err(|errors| chain_file.fault(&errors))?.public_eq(&key) {
-            return Err(key_file.refuse(format!(
-                "it is not the key of the first certificate in {path}; set the two together"
-            )));
+        if !own.public_key().map_err(|errors| chain_file.refuse(errors))?.public_eq(&key) {
+            return Err(key_file.refuse(Problem::WrongKey(chain_file.path.into())));
         }
         let (start, end) = (own.not_before(), own.not_after());
         if Asn1Time::days_from_now(0).is_ok_and(|now| start > now || end < now) {
@@ -54,10 +46,10 @@ impl<'a> Identity<'a> {
     }
 
     /// `builder` must have its authorities by now.
-    pub fn give_to(&self, builder: &mut SslContextBuilder) -> Result<(), Refusal> {
-        let in_chain = |errors| self.chain_file.fault(&errors);
+    pub fn give_to(&self, builder: &mut SslContextBuilder) -> Result<(), TlsError> {
+        let in_chain = |errors| self.chain_file.refuse(errors);
         builder.set_certificate(&self.chain[0]).map_err(in_chain)?;
-        builder.set_private_key(&self.key).map_err(|errors| self.key_file.fault(&errors))?;
+        builder.set_private_key(&self.key).map_err(|errors| self.key_file.refuse(errors))?;
         match &self.chain[1..] {
             [] => builder.chain_from_authorities(),
             rest => rest.iter().try_for_each(|it| builder.add_to_chain(it)).map_err(in_chain)?,
@@ -71,26 +63,20 @@ impl<'a> File<'a> {
         Some(Self { directive, path: path.as_ref()?.as_ref() })
     }
 
-    pub fn refuse(self, cause: impl Display) -> Refusal {
-        (self.directive, format!("cannot use {}: {cause}", self.path.display()))
-    }
-
-    pub fn fault(self, errors: &ErrorStack) -> Refusal {
-        self.refuse(reasons(errors))
+    pub fn refuse(self, problem: impl Into<Problem>) -> TlsError {
+        Problem::InFile(self.path.into(), Box::new(problem.into())).of(self.directive)
     }
 
     /// At least one.
-    pub fn certificates(self) -> Result<Vec<X509>, Refusal> {
+    pub fn certificates(self) -> Result<Vec<X509>, TlsError> {
         match read_certificates(self.text()?.as_bytes()) {
-            Ok(found) if found.is_empty() => {
-                Err(self.refuse(format!("it has no CERTIFICATE in PEM; {CONVERT}")))
-            }
+            Ok(found) if found.is_empty() => Err(self.refuse(Problem::NoCertificate)),
             Ok(found) => Ok(found),
-            Err(errors) => Err(self.refuse(format!("its PEM is damaged ({})", reasons(&errors)))),
+            Err(errors) => Err(self.refuse(Problem::Damaged(errors))),
         }
     }
 
-    fn private_key(self, password: &[u8]) -> Result<PKey<Private>, Refusal> {
+    fn private_key(self, password: &[u8]) -> Result<PKey<Private>, TlsError> {
         let mut is_encrypted = false;
         let key = PKey::private_key_from_pem_callback(self.text()?.as_bytes(), |room| {
             is_encrypted = true;
@@ -101,20 +87,20 @@ impl<'a> File<'a> {
         let directive = self.directive;
         key.map_err(|errors| {
             self.refuse(match (is_encrypted, password) {
-                (true, []) => format!("the key is encrypted; set {directive}-pass"),
-                (true, _) => format!("{directive}-pass is wrong ({})", reasons(&errors)),
-                (false, _) => format!("it has no whole PRIVATE KEY in PEM; {CONVERT}"),
+                (true, []) => Problem::NoPassword(directive),
+                (true, _) => Problem::WrongPassword { directive, errors },
+                (false, _) => Problem::NoKey,
             })
         })
     }
 
     /// Without what editors add, since OpenSSL would pass over a section that starts with a byte
     /// order mark or a space, and say nothing.
-    pub fn text(self) -> Result<String, Refusal> {
+    pub fn text(self) -> Result<String, TlsError> {
         let found = fs::metadata(self.path).map_err(|error| self.refuse(error))?;
         // Reading a pipe or a device might never end, and `CONFIG SET` holds every shard.
         if !found.is_file() || found.len() > MAX_MEBIBYTES << 20 {
-            return Err(self.refuse(format!("it is not a file of up to {MAX_MEBIBYTES} MiB")));
+            return Err(self.refuse(Problem::NotASmallFile));
         }
         let bytes = fs::read(self.path).map_err(|error| self.refuse(error))?;
         let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");

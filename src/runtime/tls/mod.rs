@@ -3,6 +3,7 @@
 //! OpenSSL is set up as Redis sets it up, so the same peers get in and the same ones stay out.
 
 mod bindings;
+mod error;
 mod files;
 mod layer;
 mod session;
@@ -22,10 +23,11 @@ use openssl::ssl::{
 use openssl::x509::X509;
 
 use self::bindings::BuilderExtension;
+use self::error::Problem;
+pub(super) use self::error::TlsError;
 use self::files::{File, Identity};
 pub(super) use self::layer::Layer;
 pub(super) use self::session::Session;
-use super::Refusal;
 use crate::control::Config;
 use crate::control::config::{ClientCertificates, TlsSettings};
 
@@ -58,17 +60,15 @@ pub(super) enum Callers {
 
 impl Context {
     /// `None` if nothing uses TLS.
-    pub fn of(config: &Config) -> Result<Option<Arc<Self>>, Refusal> {
+    pub fn of(config: &Config) -> Result<Option<Arc<Self>>, TlsError> {
         let loaded = config.uses_tls().then(|| Self::load(&config.tls).map(Arc::new));
         forget_errors();
         loaded.transpose()
     }
 
-    fn load(settings: &TlsSettings) -> Result<Self, Refusal> {
-        let required = |directive, path| {
-            let cause = "it is not set; TLS needs a certificate and its key";
-            File::named(directive, path).ok_or((directive, cause.to_owned()))
-        };
+    fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
+        let required =
+            |directive, path| File::named(directive, path).ok_or(Problem::NoIdentity.of(directive));
         let own = Identity::read(
             required("tls-cert-file", &settings.cert_file)?,
             required("tls-key-file", &settings.key_file)?,
@@ -112,7 +112,7 @@ impl Context {
     }
 }
 
-fn client_identity(settings: &TlsSettings) -> Result<Option<Identity<'_>>, Refusal> {
+fn client_identity(settings: &TlsSettings) -> Result<Option<Identity<'_>>, TlsError> {
     let chain = File::named("tls-client-cert-file", &settings.client_cert_file);
     match (chain, File::named("tls-client-key-file", &settings.client_key_file)) {
         (Some(chain), Some(key)) => {
@@ -127,14 +127,12 @@ fn client_identity(settings: &TlsSettings) -> Result<Option<Identity<'_>>, Refus
 }
 
 /// Those of `tls-ca-cert-file`. OpenSSL looks in `tls-ca-cert-dir` when it needs one.
-fn authorities(settings: &TlsSettings) -> Result<Vec<X509>, Refusal> {
+fn authorities(settings: &TlsSettings) -> Result<Vec<X509>, TlsError> {
     let checks_peers = settings.auth_clients != ClientCertificates::Unasked || settings.dials();
     match File::named("tls-ca-cert-file", &settings.ca_cert_file) {
         Some(file) => file.certificates(),
         None if checks_peers && settings.ca_cert_dir.is_none() => {
-            let cause = "it is not set, and neither is tls-ca-cert-dir; tls-auth-clients, \
-                tls-replication and tls-cluster need one of them";
-            Err(("tls-ca-cert-file", cause.into()))
+            Err(Problem::NoAuthorities.of("tls-ca-cert-file"))
         }
         None => Ok(Vec::new()),
     }
@@ -145,7 +143,7 @@ fn builder(
     method: SslMethod,
     settings: &TlsSettings,
     authorities: &[X509],
-) -> Result<SslContextBuilder, Refusal> {
+) -> Result<SslContextBuilder, TlsError> {
     let mut builder = SslContextBuilder::new(method).map_err(blame("tls-port"))?;
     builder.set_options(unwanted_protocols(&settings.protocols)? | SslOptions::NO_RENEGOTIATION);
     builder.set_mode(SslMode::RELEASE_BUFFERS);
@@ -162,8 +160,8 @@ fn builder(
         // OpenSSL would only find out in each handshake.
         dir.path.read_dir().map_err(|error| dir.refuse(error))?;
         let path = CString::new(dir.path.as_os_str().as_bytes());
-        let path = path.map_err(|error| dir.refuse(error))?;
-        builder.trust_directory(&path).map_err(|errors| dir.fault(&errors))?;
+        let path = path.map_err(|error| dir.refuse(io::Error::other(error)))?;
+        builder.trust_directory(&path).map_err(|errors| dir.refuse(errors))?;
     }
     Ok(builder)
 }
@@ -172,7 +170,7 @@ fn set_up_server(
     server: &mut SslContextBuilder,
     settings: &TlsSettings,
     certificates: ClientCertificates,
-) -> Result<(), Refusal> {
+) -> Result<(), TlsError> {
     server.set_verify(match certificates {
         ClientCertificates::Unasked => SslVerifyMode::NONE,
         ClientCertificates::Optional => SslVerifyMode::PEER,
@@ -182,9 +180,9 @@ fn set_up_server(
         server.set_options(SslOptions::CIPHER_SERVER_PREFERENCE);
     }
     match File::named("tls-dh-params-file", &settings.dh_params_file) {
-        Some(file) => server.set_dh_parameters(file.text()?.as_bytes()).map_err(|errors| {
-            file.refuse(format!("it has no usable DH PARAMETERS in PEM ({})", reasons(&errors)))
-        })?,
+        Some(file) => server
+            .set_dh_parameters(file.text()?.as_bytes())
+            .map_err(|errors| file.refuse(Problem::NoDhParameters(errors)))?,
         None => server.choose_dh_parameters(),
     }
     if settings.session_caching {
@@ -201,36 +199,26 @@ fn set_up_server(
         .map_err(blame("tls-session-caching"))
 }
 
-fn unwanted_protocols(names: &[u8]) -> Result<SslOptions, Refusal> {
+fn unwanted_protocols(names: &[u8]) -> Result<SslOptions, TlsError> {
     let names = list("tls-protocols", names)?.unwrap_or("TLSv1.2 TLSv1.3");
     let all = PROTOCOLS.into_iter().map(|(_, option)| option).collect();
     names.split_whitespace().try_fold(all, |unwanted: SslOptions, name| {
         match PROTOCOLS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             Some((_, option)) => Ok(unwanted - option),
-            None => Err((
-                "tls-protocols",
-                format!("{name} is not a protocol; name some of TLSv1 TLSv1.1 TLSv1.2 TLSv1.3"),
-            )),
+            None => Err(Problem::UnknownProtocol(name.into()).of("tls-protocols")),
         }
     })
 }
 
 /// `None` if it is blank.
-fn list<'a>(directive: &'static str, value: &'a [u8]) -> Result<Option<&'a str>, Refusal> {
+fn list<'a>(directive: &'static str, value: &'a [u8]) -> Result<Option<&'a str>, TlsError> {
     let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or((directive, "it is not plain text".to_owned()))?.trim();
+    let text = text.ok_or(Problem::NotText.of(directive))?.trim();
     Ok((!text.is_empty()).then_some(text))
 }
 
-fn blame(directive: &'static str) -> impl Fn(ErrorStack) -> Refusal {
-    move |errors| (directive, reasons(&errors))
-}
-
-/// OpenSSL's own words, without its codes and places in its source.
-fn reasons(errors: &ErrorStack) -> String {
-    let mut reasons = Vec::from_iter(errors.errors().iter().filter_map(|error| error.reason()));
-    reasons.dedup();
-    reasons.join(", ")
+fn blame(directive: &'static str) -> impl Fn(ErrorStack) -> TlsError {
+    move |errors| Problem::OpenSsl(errors).of(directive)
 }
 
 /// A call that succeeds may leave errors in the thread's queue, where they would make the next

@@ -167,7 +167,7 @@ impl Session {
 
     #[cold]
     fn explain(&self, error: &ssl::Error) -> io::Error {
-        let cause = error.ssl_error().map_or_else(|| error.to_string(), super::reasons);
+        let cause = error.ssl_error().map_or_else(|| error.to_string(), super::error::reasons);
         io::Error::other(match self.stream.ssl().verify_result() {
             X509VerifyResult::OK => format!("TLS: {cause}"),
             verdict => format!("TLS: {cause}: {verdict}"),

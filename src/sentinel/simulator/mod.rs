@@ -12,6 +12,7 @@ use std::env;
 pub(super) use self::world::Nowhere;
 use self::world::{Disk, World};
 use crate::base::Millis;
+use crate::base::fault::complaint_of;
 
 const FAULTS: usize = 25;
 /// Leaves time for a TILT, a lost election, and a failover after them.
@@ -57,8 +58,8 @@ fn inject_fault(world: &mut World) {
     }
 }
 
-/// Gives the number of leaders, or the first broken promise.
-fn simulate(seed: u64, forgets_votes: bool) -> Result<usize, String> {
+/// Gives the number of leaders, and panics at the first broken promise.
+fn simulate(seed: u64, forgets_votes: bool) -> usize {
     let mut rng = fastrand::Rng::with_seed(seed);
     let (sentinels, replicas) = (rng.usize(3..=5), rng.usize(1..=3));
     let mut world = World::new(seed, sentinels, replicas, rng.usize(1..=sentinels / 2 + 1));
@@ -71,19 +72,20 @@ fn simulate(seed: u64, forgets_votes: bool) -> Result<usize, String> {
     let mut calm_seconds = 0;
     for _ in 0..RECOVERY_SECONDS {
         world.run_for(Millis(1000));
-        world.referee.verdict()?;
+        world.referee.assert_no_fault();
         calm_seconds = if world.agreed_primary().is_some() { calm_seconds + 1 } else { 0 };
         if calm_seconds == 5 {
-            return Ok(world.referee.leaders());
+            return world.referee.leaders();
         }
     }
-    Err(format!("no single primary once healed\n{}", world.describe()))
+    panic!("no single primary once healed\n{}", world.describe())
 }
 
 #[test]
 fn faults_never_give_two_leaders_and_the_deployment_recovers() {
     let run = |seed| {
-        simulate(seed, false).unwrap_or_else(|fault| panic!("SLOTWISE_SEED={seed}: {fault}"))
+        std::panic::catch_unwind(|| simulate(seed, false))
+            .unwrap_or_else(|_| panic!("SLOTWISE_SEED={seed}"))
     };
     let leaders: usize = seeds().map(run).sum();
     assert!(seeds().count() < 10 || leaders >= seeds().count() / 2, "only {leaders} failovers");
@@ -91,6 +93,9 @@ fn faults_never_give_two_leaders_and_the_deployment_recovers() {
 
 #[test]
 fn a_disk_that_forgets_votes_is_caught() {
-    let is_caught = |seed| simulate(seed, true).is_err_and(|fault| fault.contains("voted twice"));
+    let is_caught = |seed| {
+        complaint_of(move || _ = simulate(seed, true))
+            .is_some_and(|fault| fault.contains("voted twice"))
+    };
     assert!((0..40).any(is_caught));
 }

@@ -68,7 +68,7 @@ impl Referee {
         self.leaders.len()
     }
 
-    pub fn verdict(&self) -> Result<(), String> {
-        self.faults.first().cloned().map_or(Ok(()), Err)
+    pub fn assert_no_fault(&self) {
+        assert!(self.faults.is_empty(), "{}", self.faults[0]);
     }
 }

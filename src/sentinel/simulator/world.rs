@@ -1,6 +1,7 @@
 //! The machines of a deployment, and the loop that moves time forward.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::model::{self, Model, host, messages};
@@ -12,7 +13,7 @@ use crate::engine::session::Peer;
 use crate::protocol::resp::client;
 use crate::sentinel::file::tests::load;
 use crate::sentinel::local::Epoch;
-use crate::sentinel::{Action, ConnectionId, ScriptId, Sentinel, Surroundings};
+use crate::sentinel::{Action, ConnectionId, SaveError, ScriptId, Sentinel, Surroundings};
 
 /// How the next saves go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -371,7 +372,9 @@ impl Host {
         }
         match disk {
             Disk::Sound => sentinel.on_saved(Ok(())),
-            Disk::Failing => sentinel.on_saved(Err("the disk is full".into())),
+            Disk::Failing => {
+                sentinel.on_saved(Err(SaveError("s.conf".into(), ErrorKind::StorageFull.into())))
+            }
             Disk::CrashesBefore | Disk::CrashesAfter => {
                 self.disk = Disk::Sound;
                 return Some(Millis(20));

@@ -183,7 +183,7 @@ impl Bus {
 }
 
 impl Turn {
-    pub fn end(self, saved: &Result<(), String>, job: Job) {
+    pub fn end(self, saved: &Result<(), impl std::error::Error>, job: Job) {
         let failure = |cause| {
             CmdError::formatted(format!("ERR error saving the cluster node config: {cause}"))
         };

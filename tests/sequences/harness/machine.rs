@@ -13,6 +13,7 @@ use std::time::Duration;
 use slotwise::base::disk::Disk;
 use slotwise::base::{Clock, Endpoint, MonoMillis, ShardId};
 use slotwise::control::Config;
+use slotwise::control::config::ApplyError;
 use slotwise::engine::context::Work;
 use slotwise::engine::host::{Dialling, Host, Process, Wire};
 
@@ -75,7 +76,7 @@ impl Host for Machine {
         Err(ErrorKind::ReadOnlyFilesystem.into())
     }
 
-    fn apply_config(&self, _: &Config, _: &mut Config) -> Result<(), (&'static str, String)> {
+    fn apply_config(&self, _: &Config, _: &mut Config) -> Result<(), ApplyError> {
         Ok(())
     }
 

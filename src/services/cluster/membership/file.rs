@@ -17,6 +17,14 @@ use super::settings::BUS_PORT_OFFSET;
 use super::{Cluster, Key, NodeId, Settings};
 use crate::base::{MonoMillis, Slot};
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    #[error("exactly one line must have the flag myself")]
+    Myself,
+    #[error("line {number}: {cause}")]
+    Line { number: usize, cause: &'static str },
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reader {
     File,
@@ -103,8 +111,13 @@ impl Cluster {
         line + &format!(" {flags} {primary} {pinged} {answered} {} {link}", self.epoch_of(key))
     }
 
-    /// A failure names the line and the cause. An empty file is that of a new node.
-    pub fn load(text: &str, settings: Settings, rng: Rng, now: MonoMillis) -> Result<Self, String> {
+    /// An empty file is that of a new node.
+    pub fn load(
+        text: &str,
+        settings: Settings,
+        rng: Rng,
+        now: MonoMillis,
+    ) -> Result<Self, LoadError> {
         let mut cluster = Self::new(settings.clone(), rng, now);
         let lines = text
             .trim_start_matches('\u{feff}')
@@ -117,13 +130,14 @@ impl Cluster {
         match Vec::from_iter(lines.iter().filter(|(words, _)| is_own(words)))[..] {
             [] if lines.is_empty() => return Ok(cluster),
             [(words, number)] => {
-                let id = parse_id(words[0]).map_err(|cause| format!("line {number}: {cause}"))?;
+                let id = parse_id(words[0])
+                    .map_err(|cause| LoadError::Line { number: *number, cause })?;
                 cluster.nodes.rename(cluster.myself, id);
             }
-            _ => return Err("exactly one line must have the flag myself".into()),
+            _ => return Err(LoadError::Myself),
         }
         for (words, number) in &lines {
-            cluster.load_line(words).map_err(|cause| format!("line {number}: {cause}"))?;
+            cluster.load_line(words).map_err(|cause| LoadError::Line { number: *number, cause })?;
         }
         for (key, primary) in Vec::from_iter(
             cluster.nodes.iter().filter_map(|(key, node)| Some((key, node.primary?))),
