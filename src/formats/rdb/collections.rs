@@ -4,11 +4,12 @@
 
 use std::iter;
 
-use super::error::ensure;
-use super::input::{Input, Source, Text};
-use super::tags::{node, tag};
-use super::{Cause, Dialect, RawKey, listpack, old_encodings};
+use super::{Cause, Dialect, RawKey};
 use crate::base::{UnixMillis, double, integer};
+use crate::storage::codec::error::ensure;
+use crate::storage::codec::input::{Input, Source, Text};
+use crate::storage::codec::tags::{node, tag};
+use crate::storage::codec::{listpack, old_encodings};
 use crate::storage::table::Entry;
 use crate::storage::types::sorted_set::{self, SortedSet};
 use crate::storage::types::{Element, End, Field, Hash, List, ListLimit, PackedLimits};

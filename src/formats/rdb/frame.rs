@@ -1,8 +1,8 @@
 //! Finds where a value ends, without looking inside its strings.
 
-use super::input::Source;
-use super::tags::{self, field, tag};
 use super::{Cause, Dialect};
+use crate::storage::codec::input::Source;
+use crate::storage::codec::tags::{self, field, tag};
 
 const ID_LEN: u64 = 16;
 const TIME_LEN: u64 = 8;

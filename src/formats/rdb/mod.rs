@@ -3,28 +3,19 @@
 //! Nothing here does I/O. Reading has two stages, so that loading can use every core: a [`Reader`]
 //! only finds where each key ends, and [`decode`] validates and builds it on any thread.
 
-mod bloom;
 mod checksum;
 mod collections;
-mod error;
 mod frame;
-mod input;
-mod listpack;
-mod lzf;
-mod old_encodings;
-mod output;
 mod payload;
 mod reader;
-mod stream;
-mod tags;
 mod value;
 mod writer;
 
+pub use crate::storage::codec::error::{Cause, Error};
+pub use crate::storage::codec::tags::{Dialect, HEADER_LEN, Version, is_rdb};
 pub use checksum::{Checksum, amend_version};
-pub use error::{Cause, Error};
 pub use payload::{Payload, dump, fits, seal, serialized_len};
 pub use reader::{Batch, Event, RawKey, Reader};
-pub use tags::{Dialect, HEADER_LEN, Version, is_rdb};
 pub use value::{Limits, decode};
 pub use writer::{
     Options, Usage, version_of, write_aux, write_end, write_entry, write_entry_with,

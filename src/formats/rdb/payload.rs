@@ -1,9 +1,9 @@
 //! What `DUMP` and `FUNCTION DUMP` give: records, a version of two bytes, and a checksum.
 
-use super::input::{Input, Source};
-use super::output::Output;
-use super::tags::{self, opcode};
 use super::{Cause, Checksum, Dialect, Options, RawKey, Version, frame, reader, writer};
+use crate::storage::codec::input::{Input, Source};
+use crate::storage::codec::output::Output;
+use crate::storage::codec::tags::{self, opcode};
 use crate::storage::table::Entry;
 
 /// The payload of a key's value.

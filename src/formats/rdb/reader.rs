@@ -3,11 +3,11 @@
 use std::io::{self, BufRead, Read};
 use std::ops::{Range, RangeInclusive};
 
-use super::error::ensure;
-use super::input::{Input, Source, Text};
-use super::tags::{self, opcode};
 use super::{Cause, Checksum, Dialect, Error, HEADER_LEN, Usage, frame};
 use crate::base::{Slot, UnixMillis};
+use crate::storage::codec::error::ensure;
+use crate::storage::codec::input::{Input, Source, Text};
+use crate::storage::codec::tags::{self, opcode};
 
 /// The most that one call takes in, unless a single key is larger.
 const STRIDE: usize = 256 * 1024;

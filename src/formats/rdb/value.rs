@@ -1,10 +1,12 @@
 //! Turns the bytes of a value into an entry.
 
-use super::input::Input;
-use super::tags::{self, tag};
-use super::{Cause, Error, RawKey, bloom, collections, stream};
+use super::{Cause, Error, RawKey, collections};
+use crate::storage::codec::input::Input;
+use crate::storage::codec::tags::{self, tag};
 use crate::storage::table::Entry;
+use crate::storage::types::bloom::codec as bloom;
 use crate::storage::types::stream::Retention;
+use crate::storage::types::stream::codec as stream;
 use crate::storage::types::{ListLimit, PackedLimits, SetLimits, Str, sorted_set};
 
 /// The settings that shape a value as it is loaded.
@@ -67,7 +69,7 @@ fn build(key: RawKey, limits: &Limits) -> Result<Option<Entry>, Cause> {
         | tag::STREAM_COUNTERS
         | tag::STREAM_ACTIVITY
         | tag::STREAM_PRODUCERS
-        | tag::STREAM_UNOWNED => Some(stream::read(key, input, limits.retention)?),
+        | tag::STREAM_UNOWNED => Some(stream::read(key.name, key.tag, input, limits.retention)?),
         tag::MODULE => Some(bloom::read(input)?.into_entry(key.name)),
         other => return Err(tags::refusal(other, key.dialect)),
     };

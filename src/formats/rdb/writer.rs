@@ -1,10 +1,13 @@
 //! Writes records, each value in the oldest encoding that holds all of it.
 
-use super::output::Output;
-use super::tags::{node, opcode, tag};
-use super::{Checksum, Version, bloom, listpack, stream};
+use super::{Checksum, Version};
+use crate::storage::codec::listpack;
+use crate::storage::codec::output::Output;
+use crate::storage::codec::tags::{node, opcode, tag};
 use crate::storage::table::{Entry, Kind};
 use crate::storage::types::bloom::Bloom;
+use crate::storage::types::bloom::codec as bloom;
+use crate::storage::types::stream::codec as stream;
 use crate::storage::types::stream::{Retention, Stream};
 use crate::storage::types::{Element, Hash, List, Set, SortedSet, Str, Value};
 

@@ -1,5 +1,6 @@
 //! Scalable Bloom filters, bit for bit those of RedisBloom.
 
+pub mod codec;
 mod dump;
 mod layer;
 

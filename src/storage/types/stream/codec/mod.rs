@@ -11,8 +11,8 @@
 mod read;
 mod write;
 
-pub(super) use read::read;
-pub(super) use write::{tag_of, write};
+pub use read::read;
+pub use write::{tag_of, write};
 
 const DELETED: u64 = 1;
 const SHARES_NAMES: u64 = 2;

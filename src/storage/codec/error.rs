@@ -27,7 +27,7 @@ pub struct Error {
 
 /// Fails as corrupt, with `otherwise` as the cause, unless `holds`.
 #[inline]
-pub(super) fn ensure(holds: bool, otherwise: &'static str) -> Result<(), Cause> {
+pub fn ensure(holds: bool, otherwise: &'static str) -> Result<(), Cause> {
     if holds { Ok(()) } else { Err(Cause::Corrupt(otherwise)) }
 }
 

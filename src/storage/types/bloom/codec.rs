@@ -1,17 +1,17 @@
 //! Bloom filters, as values of RedisBloom's module type.
 
-use super::Cause;
-use super::error::ensure;
-use super::input::{Input, Source};
-use super::output::Output;
-use super::tags::{self, field};
+use crate::storage::codec::Cause;
+use crate::storage::codec::error::ensure;
+use crate::storage::codec::input::{Input, Source};
+use crate::storage::codec::output::Output;
+use crate::storage::codec::tags::{self, field};
 use crate::storage::types::bloom::{Filter, Shape};
 
 /// `MBbloom--`, and the version of its encoding in the low bits.
 const MODULE_ID: u64 = 0x3016_e5a2_89be_f804;
 const VERSION_MASK: u64 = 0x3ff;
 
-pub(super) fn write(out: &mut Output, filter: &Filter) {
+pub fn write(out: &mut Output, filter: &Filter) {
     let unsigned = |out: &mut Output, number: u64| {
         out.length(field::UNSIGNED);
         out.length(number);
@@ -40,7 +40,7 @@ pub(super) fn write(out: &mut Output, filter: &Filter) {
     out.length(field::END);
 }
 
-pub(super) fn read(input: &mut Input) -> Result<Filter, Cause> {
+pub fn read(input: &mut Input) -> Result<Filter, Cause> {
     let id = input.length()?;
     let (name, version) = (id & !VERSION_MASK, id & VERSION_MASK);
     if name != MODULE_ID & !VERSION_MASK {

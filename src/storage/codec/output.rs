@@ -10,26 +10,26 @@ const SPILL_LEN: usize = 256 * 1024;
 
 type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>);
 
-pub(super) struct Output<'a> {
-    pub(super) bytes: &'a mut Vec<u8>,
+pub struct Output<'a> {
+    pub bytes: &'a mut Vec<u8>,
     compression: bool,
     spill: Option<Spill<'a>>,
 }
 
 impl<'a> Output<'a> {
     #[inline]
-    pub(super) fn new(bytes: &'a mut Vec<u8>, compression: bool) -> Self {
+    pub fn new(bytes: &'a mut Vec<u8>, compression: bool) -> Self {
         Self { bytes, compression, spill: None }
     }
 
     #[inline]
-    pub(super) fn spilling(self, spill: Spill<'a>) -> Self {
+    pub fn spilling(self, spill: Spill<'a>) -> Self {
         Self { spill: Some(spill), ..self }
     }
 
     /// Offers the bytes so far to whoever is waiting for them, if there are many.
     #[inline]
-    pub(super) fn offer(&mut self) {
+    pub fn offer(&mut self) {
         if self.bytes.len() >= SPILL_LEN
             && let Some(spill) = &mut self.spill
         {
@@ -38,22 +38,22 @@ impl<'a> Output<'a> {
     }
 
     #[inline]
-    pub(super) fn raw(&mut self, bytes: &[u8]) {
+    pub fn raw(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
 
     #[inline]
-    pub(super) fn millis(&mut self, time: i64) {
+    pub fn millis(&mut self, time: i64) {
         self.raw(&time.to_le_bytes());
     }
 
     #[inline]
-    pub(super) fn count(&mut self, count: usize) {
+    pub fn count(&mut self, count: usize) {
         self.length(count as u64);
     }
 
     #[inline]
-    pub(super) fn length(&mut self, len: u64) {
+    pub fn length(&mut self, len: u64) {
         match len {
             ..0x40 => self.bytes.push(len as u8),
             0x40..0x4000 => self.raw(&[prefix::LENGTH_14 | (len >> 8) as u8, len as u8]),
@@ -69,7 +69,7 @@ impl<'a> Output<'a> {
     }
 
     #[inline]
-    pub(super) fn string(&mut self, text: &[u8]) {
+    pub fn string(&mut self, text: &[u8]) {
         if text.len() <= "-2147483648".len()
             && let Some(Ok(value)) = integer::parse(text).map(i32::try_from)
         {
@@ -80,11 +80,7 @@ impl<'a> Output<'a> {
 
     /// One string of `len` bytes. Its pieces are compressed apart, which LZF allows.
     #[inline]
-    pub(super) fn string_of<'p>(
-        &mut self,
-        pieces: impl Iterator<Item = &'p [u8]> + Clone,
-        len: usize,
-    ) {
+    pub fn string_of<'p>(&mut self, pieces: impl Iterator<Item = &'p [u8]> + Clone, len: usize) {
         if len > SPILL_LEN && self.spill.is_some() {
             self.spilled(pieces, len);
         } else if !(self.compression
@@ -159,7 +155,7 @@ fn is_worth_compressing(len: usize, stored: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::rdb::input::Input;
+    use crate::storage::codec::input::Input;
 
     #[test]
     fn a_long_string_is_spilled_in_short_pieces_and_reads_back() {

@@ -2,36 +2,32 @@
 
 use super::{DELETED, ENTRY_HEAD, SHARES_NAMES};
 use crate::base::UnixMillis;
-use crate::formats::rdb::error::ensure;
-use crate::formats::rdb::input::{Input, Source, Text};
-use crate::formats::rdb::tags::tag;
-use crate::formats::rdb::{Cause, RawKey, listpack};
+use crate::storage::codec::error::ensure;
+use crate::storage::codec::input::{Input, Source, Text};
+use crate::storage::codec::tags::tag;
+use crate::storage::codec::{Cause, listpack};
 use crate::storage::table::Entry;
 use crate::storage::types::stream::{Group, Id, Log, Name, Node, Producers, Retention, Stream};
 use crate::storage::types::{Element, Value};
 
 const MALFORMED_NODE: &str = "a node of a stream is malformed";
 
-pub(in crate::formats::rdb) fn read(
-    key: RawKey,
-    input: &mut Input,
-    usual: Retention,
-) -> Result<Entry, Cause> {
-    let mut entry = Stream::empty(key.name);
+pub fn read(name: &[u8], tag: u8, input: &mut Input, usual: Retention) -> Result<Entry, Cause> {
+    let mut entry = Stream::empty(name);
     let stream = &mut **Stream::view_mut(&mut entry);
     input.each(|input| {
         let origin = input.string()?;
         ensure(origin.len() == size_of::<Id>(), "the ID of a stream's node has the wrong size")?;
         read_node(&mut stream.log, raw_id(&mut Input(&origin))?, &input.string()?)
     })?;
-    read_counters(&mut stream.log, input, key.tag)?;
+    read_counters(&mut stream.log, input, tag)?;
     input.each(|input| {
         let name = Name::from(&*input.string()?);
-        let group = read_group(&stream.log, input, key.tag)?;
+        let group = read_group(&stream.log, input, tag)?;
         ensure(stream.groups.insert(name, group).is_none(), "a stream has a group twice")
     })?;
     stream.producers.set_retention(usual);
-    if key.tag >= tag::STREAM_PRODUCERS {
+    if tag >= tag::STREAM_PRODUCERS {
         read_producers(&mut stream.producers, input)?;
     }
     Ok(entry)

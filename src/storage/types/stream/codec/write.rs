@@ -1,13 +1,13 @@
 //! Writes a stream.
 
 use super::{ENTRY_HEAD, SHARES_NAMES};
-use crate::formats::rdb::listpack::Builder;
-use crate::formats::rdb::output::Output;
-use crate::formats::rdb::tags::tag;
+use crate::storage::codec::listpack::Builder;
+use crate::storage::codec::output::Output;
+use crate::storage::codec::tags::tag;
 use crate::storage::types::stream::{Group, Id, Node, Parts, Producers, Retention};
 
 /// The oldest type that loses nothing, if a stream that is saved with no retention gets `usual`.
-pub(in crate::formats::rdb) fn tag_of(stream: &Parts, usual: Retention) -> u8 {
+pub fn tag_of(stream: &Parts, usual: Retention) -> u8 {
     let (producers, groups) = (&stream.producers, || stream.groups.iter().map(|(_, group)| group));
     if groups().any(|group| group.unowned().next().is_some()) {
         tag::STREAM_UNOWNED
@@ -25,7 +25,7 @@ fn has_idle_consumer(group: &Group) -> bool {
     group.consumers().iter().any(|(_, consumer)| consumer.active_at != Some(consumer.seen_at))
 }
 
-pub(in crate::formats::rdb) fn write(out: &mut Output, stream: &Parts, tag: u8) {
+pub fn write(out: &mut Output, stream: &Parts, tag: u8) {
     let (log, mut listpack) = (&stream.log, Builder::new());
     let nodes = || log.nodes().filter_map(|node| Some((node, node.messages().next()?.id)));
     out.count(nodes().count());

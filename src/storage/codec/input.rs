@@ -13,7 +13,7 @@ use crate::storage::types::Element;
 const LONGEST_STRING: u64 = u32::MAX as u64;
 
 /// A string, in whichever way it was stored.
-pub(super) enum Text<'a> {
+pub enum Text<'a> {
     Stored(&'a [u8]),
     Digits(ArrayVec<u8, 20>),
     Expanded(Vec<u8>),
@@ -45,14 +45,14 @@ impl Deref for Text<'_> {
 }
 
 /// What the start of a string says about the rest.
-pub(super) enum Head {
+pub enum Head {
     Plain(u64),
     Integer(u64),
     Compressed { stored: u64, len: u64 },
 }
 
 /// Bytes in memory, or bytes that are still arriving.
-pub(super) trait Source {
+pub trait Source {
     fn bytes(&mut self, len: u64) -> Result<&[u8], Cause>;
 
     #[inline]
@@ -122,7 +122,7 @@ pub(super) trait Source {
 }
 
 /// The bytes not yet read.
-pub(super) struct Input<'a>(pub(super) &'a [u8]);
+pub struct Input<'a>(pub &'a [u8]);
 
 impl Source for Input<'_> {
     #[inline]
@@ -133,7 +133,7 @@ impl Source for Input<'_> {
 
 impl<'a> Input<'a> {
     #[inline]
-    pub(super) fn take(&mut self, len: u64) -> Result<&'a [u8], Cause> {
+    pub fn take(&mut self, len: u64) -> Result<&'a [u8], Cause> {
         match self.0.split_off(..len as usize) {
             Some(bytes) => Ok(bytes),
             None => Err(Cause::Truncated),
@@ -142,14 +142,14 @@ impl<'a> Input<'a> {
 
     /// A little-endian integer of one to eight bytes.
     #[inline]
-    pub(super) fn signed(&mut self, width: u64) -> Result<i64, Cause> {
+    pub fn signed(&mut self, width: u64) -> Result<i64, Cause> {
         let bytes = self.take(width)?.iter();
         let high = bytes.fold(0, |bits, &byte| bits >> 8 | u64::from(byte) << 56);
         Ok(high as i64 >> (64 - 8 * width))
     }
 
     #[inline]
-    pub(super) fn string(&mut self) -> Result<Text<'a>, Cause> {
+    pub fn string(&mut self) -> Result<Text<'a>, Cause> {
         let check = |len| ensure(len <= LONGEST_STRING, "a string is longer than 4 GB");
         match self.head()? {
             Head::Plain(len) => check(len).and_then(|()| self.take(len)).map(Text::Stored),

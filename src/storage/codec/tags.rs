@@ -40,7 +40,7 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub(super) fn of_header(header: &[u8]) -> Result<Self, Cause> {
+    pub fn of_header(header: &[u8]) -> Result<Self, Cause> {
         let digits = header.strip_prefix(b"REDIS").or_else(|| header.strip_prefix(b"VALKEY"));
         let digits = digits.filter(|digits| digits.iter().all(u8::is_ascii_digit));
         let digits = digits.ok_or(Cause::Corrupt("the file does not start as an RDB file does"))?;
@@ -52,7 +52,7 @@ impl Dialect {
         }
     }
 
-    pub(super) fn of_payload(number: u16) -> Option<Self> {
+    pub fn of_payload(number: u16) -> Option<Self> {
         match number {
             ..=NEWEST_REDIS => Some(Self::Redis(number)),
             VALKEY => Some(Self::Valkey),
@@ -60,7 +60,7 @@ impl Dialect {
         }
     }
 
-    pub(super) fn has_checksum(self) -> bool {
+    pub fn has_checksum(self) -> bool {
         !matches!(self, Self::Redis(..5))
     }
 }
@@ -80,7 +80,7 @@ pub fn is_rdb(start: &[u8]) -> bool {
 }
 
 /// Records that are not values.
-pub(super) mod opcode {
+pub mod opcode {
     /// Module data on a key in Redis, and a slot import under way in Valkey.
     pub const EXTENSION: u8 = 243;
     pub const SLOT_SIZES: u8 = 244;
@@ -98,7 +98,7 @@ pub(super) mod opcode {
 }
 
 /// Encodings of values.
-pub(super) mod tag {
+pub mod tag {
     pub const STRING: u8 = 0;
     pub const LIST: u8 = 1;
     pub const SET: u8 = 2;
@@ -132,7 +132,7 @@ pub(super) mod tag {
 }
 
 /// First bytes of lengths and strings. Below `0x80` a byte starts a length of 6 or 14 bits.
-pub(super) mod prefix {
+pub mod prefix {
     pub const LENGTH_14: u8 = 0x40;
     pub const LENGTH_32: u8 = 0x80;
     pub const LENGTH_64: u8 = 0x81;
@@ -143,7 +143,7 @@ pub(super) mod prefix {
 }
 
 /// What precedes each field of a module's value.
-pub(super) mod field {
+pub mod field {
     pub const END: u64 = 0;
     pub const SIGNED: u64 = 1;
     pub const UNSIGNED: u64 = 2;
@@ -153,19 +153,19 @@ pub(super) mod field {
 }
 
 /// What a node of a list holds.
-pub(super) mod node {
+pub mod node {
     pub const ELEMENT: u64 = 1;
     pub const LISTPACK: u64 = 2;
 }
 
 /// The nine characters in the upper 54 bits of a module type's ID.
-pub(super) fn module_name(id: u64) -> String {
+pub fn module_name(id: u64) -> String {
     const ALPHABET: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
     (0..9).map(|index| char::from(ALPHABET[(id >> (58 - 6 * index)) as usize & 63])).collect()
 }
 
 /// Why a record that starts with `tag` cannot be read.
-pub(super) fn refusal(tag: u8, dialect: Dialect) -> Cause {
+pub fn refusal(tag: u8, dialect: Dialect) -> Cause {
     let what = match (tag, dialect) {
         (tag::ARRAY, Dialect::Redis(_)) => "an array",
         (tag::DRAFT_MODULE, _) => "a module value from a release candidate of Redis 4.0",

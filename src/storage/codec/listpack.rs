@@ -24,7 +24,7 @@ const INTEGER_32: u8 = 0xf3;
 const INTEGER_64: u8 = 0xf4;
 
 /// The elements of a listpack, which is checked in full.
-pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
+pub fn parse(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
     let mut input = Input(bytes);
     let size = u32::from_le_bytes(input.array()?) as usize;
     let count = usize::from(u16::from_le_bytes(input.array()?));
@@ -72,34 +72,34 @@ fn check_back_length(input: &mut Input, len: usize) -> Result<(), Cause> {
 }
 
 /// A listpack being written. It must stay under 4 GB.
-pub(super) struct Builder {
+pub struct Builder {
     bytes: ExemptBytes,
     count: usize,
 }
 
 impl Builder {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         let mut bytes = ExemptBytes::default();
         bytes.room_for(512).resize(HEADER_LEN, 0);
         Self { bytes, count: 0 }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
     #[inline]
-    pub(super) fn text(&mut self, text: &[u8]) {
+    pub fn text(&mut self, text: &[u8]) {
         self.push(Element::of(text));
     }
 
     #[inline]
-    pub(super) fn number(&mut self, number: u64) {
+    pub fn number(&mut self, number: u64) {
         self.push(Element::Integer(number as i64));
     }
 
     #[inline]
-    pub(super) fn push(&mut self, element: Element) {
+    pub fn push(&mut self, element: Element) {
         let out = self.bytes.room_for(element.listpack_size());
         let start = out.len();
         match element {
@@ -141,7 +141,7 @@ impl Builder {
     }
 
     /// Shows the finished listpack to `take`, and starts another.
-    pub(super) fn finish(&mut self, take: impl FnOnce(&[u8])) {
+    pub fn finish(&mut self, take: impl FnOnce(&[u8])) {
         let bytes = self.bytes.room_for(1);
         bytes.push(END);
         let (size, count) = (bytes.len() as u32, self.count.min(UNCOUNTED) as u16);
