@@ -8,10 +8,8 @@ use memchr::memmem;
 use crate::base::UnixMillis;
 use crate::base::hash::Map;
 use crate::formats::rdb::RawKey;
-use crate::storage::table::{Entry, Kind};
-use crate::storage::types::bloom::Bloom;
-use crate::storage::types::stream::Stream;
-use crate::storage::types::{Hash, List, Set, SortedSet, Str, Value};
+use crate::storage::table::Entry;
+use crate::storage::types::descriptor;
 
 /// Prefixes that first appear after this many others are summed as one.
 const PREFIXES_LIMIT: usize = 100_000;
@@ -103,7 +101,7 @@ impl Survey {
     pub(super) fn add(&mut self, key: RawKey, entry: Option<&Entry>) {
         let memory = entry.map_or(0, Entry::memory_usage);
         let sum = Sum { memory, stored: key.value.len(), keys: 1 };
-        let kind = entry.map_or("unsupported", |entry| entry.kind().name());
+        let kind = entry.map_or("unsupported", |entry| descriptor(entry).name);
         let ttl_millis = key.deadline.map(|deadline| deadline.0.saturating_sub(self.moment.0));
         let band = ttl_millis.map_or(TTL_BANDS.len() - 1, |ttl| {
             TTL_BANDS.iter().take_while(|&&(_, end)| ttl.min(i64::MAX - 1) >= end).count()
@@ -116,7 +114,7 @@ impl Survey {
         let smallest = self.biggest.peek().filter(|_| self.biggest.len() == self.top);
         if smallest.is_none_or(|Reverse(smallest)| sum > smallest.sum) {
             let (name, db) = (key.name[..key.name.len().min(LONGEST_NAME)].to_vec(), key.db);
-            let length = entry.map_or(0, length);
+            let length = entry.map_or(0, |entry| (descriptor(entry).len)(entry));
             self.biggest.push(Reverse(Key { sum, name, db, kind, length, ttl_millis }));
             if self.biggest.len() > self.top {
                 self.biggest.pop();
@@ -166,16 +164,4 @@ fn named(groups: impl IntoIterator<Item = (&'static str, Sum)>) -> Groups {
 fn largest_first(mut groups: Groups) -> Groups {
     groups.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
     groups
-}
-
-fn length(entry: &Entry) -> usize {
-    match entry.kind() {
-        Kind::String => Str::view(entry).len(),
-        Kind::List => List::view(entry).len(),
-        Kind::Set => Set::view(entry).len(),
-        Kind::SortedSet => SortedSet::view(entry).len(),
-        Kind::Hash => Hash::view(entry).len(),
-        Kind::Stream => Stream::view(entry).log.len(),
-        Kind::Bloom => Bloom::view(entry).filter().items() as usize,
-    }
 }

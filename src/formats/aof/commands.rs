@@ -1,6 +1,5 @@
 //! Reads the commands of an append-only file, and finds where they stop being whole.
 
-use std::fmt;
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
@@ -15,24 +14,19 @@ const LONGEST_COMMAND: usize = u32::MAX as usize;
 const KEPT_CAPACITY: usize = 1 << 20;
 
 /// Why there are no more commands.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Ending {
+    #[error("the file is whole")]
     Clean,
     /// The file stops inside a command or a transaction, or only zeros follow, as a power cut can
     /// leave. It is clean once cut to `whole` bytes.
-    Torn {
-        whole: u64,
-    },
+    #[error("at offset {whole}: the last command or transaction is unfinished")]
+    Torn { whole: u64 },
     /// The command at `offset` is malformed. The file would be clean if cut to `whole` bytes.
-    Corrupt {
-        whole: u64,
-        offset: u64,
-        cause: &'static str,
-    },
-    Unreadable {
-        offset: u64,
-        error: io::Error,
-    },
+    #[error("at offset {offset}: {cause}")]
+    Corrupt { whole: u64, offset: u64, cause: &'static str },
+    #[error("at offset {offset}: {error}")]
+    Unreadable { offset: u64, error: io::Error },
 }
 
 /// One command, or a whole transaction from `MULTI` to `EXEC`.
@@ -220,19 +214,6 @@ impl<R: BufRead> Commands<R> {
             return Err(Fault::Malformed("a word does not end where its length says"));
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Clean => f.write_str("the file is whole"),
-            Self::Torn { whole } => {
-                write!(f, "at offset {whole}: the last command or transaction is unfinished")
-            }
-            Self::Corrupt { offset, cause, .. } => write!(f, "at offset {offset}: {cause}"),
-            Self::Unreadable { offset, error } => write!(f, "at offset {offset}: {error}"),
-        }
     }
 }
 

@@ -30,7 +30,8 @@ pub struct Manifest {
     pub increments: Vec<Part>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("at line {line}: {cause}")]
 pub struct ManifestError {
     pub line: usize,
     pub cause: &'static str,
@@ -101,14 +102,6 @@ impl fmt::Display for Manifest {
         Ok(())
     }
 }
-
-impl fmt::Display for ManifestError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at line {}: {}", self.line, self.cause)
-    }
-}
-
-impl std::error::Error for ManifestError {}
 
 #[cfg(test)]
 mod tests {

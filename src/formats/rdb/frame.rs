@@ -1,8 +1,7 @@
 //! Finds where a value ends, without looking inside its strings.
 
-use super::{Cause, Dialect};
-use crate::storage::codec::input::Source;
-use crate::storage::codec::tags::{self, field, tag};
+use crate::storage::codec::tags::{self, Dialect, tag};
+use crate::storage::codec::{Cause, Source, module};
 
 const ID_LEN: u64 = 16;
 const TIME_LEN: u64 = 8;
@@ -41,28 +40,13 @@ fn skip_collection<S: Source>(from: &mut S, tag: u8, dialect: Dialect) -> Result
             let len = from.byte()?;
             from.skip(if len < 253 { len.into() } else { 0 })
         }),
-        tag::MODULE => skip_module_data(from).map(drop),
+        tag::MODULE => module::skip(from).map(drop),
         tag::STREAM
         | tag::STREAM_COUNTERS
         | tag::STREAM_ACTIVITY
         | tag::STREAM_PRODUCERS
         | tag::STREAM_UNOWNED => from.each(pair).and_then(|()| skip_stream_state(from, tag)),
         _ => Err(tags::refusal(tag, dialect)),
-    }
-}
-
-/// Returns the ID of the module's type.
-pub(super) fn skip_module_data(from: &mut impl Source) -> Result<u64, Cause> {
-    let id = from.length()?;
-    loop {
-        match from.length()? {
-            field::END => return Ok(id),
-            field::SIGNED | field::UNSIGNED => from.skip_lengths(1)?,
-            field::FLOAT => from.skip(4)?,
-            field::DOUBLE => from.skip(8)?,
-            field::STRING => from.skip_string()?,
-            _ => return Err(Cause::Corrupt("a module's value has an unknown kind of field")),
-        }
     }
 }
 

@@ -4,20 +4,20 @@
 //! only finds where each key ends, and [`decode`] validates and builds it on any thread.
 
 mod checksum;
-mod collections;
 mod frame;
 mod payload;
 mod reader;
 mod value;
 mod writer;
 
-pub use crate::storage::codec::error::{Cause, Error};
 pub use crate::storage::codec::tags::{Dialect, HEADER_LEN, Version, is_rdb};
+pub use crate::storage::codec::{Cause, Error};
+pub use crate::storage::types::{LoadLimits as Limits, SaveOptions as Options};
 pub use checksum::{Checksum, amend_version};
 pub use payload::{Payload, dump, fits, seal, serialized_len};
 pub use reader::{Batch, Event, RawKey, Reader};
-pub use value::{Limits, decode};
+pub use value::decode;
 pub use writer::{
-    Options, Usage, version_of, write_aux, write_end, write_entry, write_entry_with,
-    write_function, write_header, write_resize, write_select,
+    Usage, version_of, write_aux, write_end, write_entry, write_entry_with, write_function,
+    write_header, write_resize, write_select,
 };

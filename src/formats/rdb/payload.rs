@@ -1,17 +1,17 @@
 //! What `DUMP` and `FUNCTION DUMP` give: records, a version of two bytes, and a checksum.
 
-use super::{Cause, Checksum, Dialect, Options, RawKey, Version, frame, reader, writer};
-use crate::storage::codec::input::{Input, Source};
-use crate::storage::codec::output::Output;
+use super::{Cause, Checksum, Dialect, Options, RawKey, Version, frame, reader};
 use crate::storage::codec::tags::{self, opcode};
+use crate::storage::codec::{Input, Output, Source};
 use crate::storage::table::Entry;
+use crate::storage::types::descriptor;
 
 /// The payload of a key's value.
 pub fn dump(entry: &Entry, options: &Options) -> Vec<u8> {
-    let tag = writer::tag_of(entry, options);
+    let tag = descriptor(entry).tag_of(entry, options);
     let mut bytes = vec![tag];
-    writer::write_value(&mut Output::new(&mut bytes, options.compression), entry, tag);
-    seal(&mut bytes, writer::version_with(tag));
+    descriptor(entry).save(entry, &mut Output::new(&mut bytes, options.compression), tag);
+    seal(&mut bytes, Version::of_tag(tag));
     bytes
 }
 
@@ -33,7 +33,7 @@ pub fn serialized_len(entry: &Entry, options: &Options) -> usize {
     let (mut bytes, mut spilled) = (Vec::new(), 0);
     let mut spill = |bytes: &mut Vec<u8>| spilled += bytes.drain(..).len();
     let mut out = Output::new(&mut bytes, options.compression).spilling(&mut spill);
-    writer::write_value(&mut out, entry, writer::tag_of(entry, options));
+    descriptor(entry).save(entry, &mut out, descriptor(entry).tag_of(entry, options));
     bytes.len() + spilled
 }
 

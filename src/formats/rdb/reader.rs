@@ -5,9 +5,8 @@ use std::ops::{Range, RangeInclusive};
 
 use super::{Cause, Checksum, Dialect, Error, HEADER_LEN, Usage, frame};
 use crate::base::{Slot, UnixMillis};
-use crate::storage::codec::error::ensure;
-use crate::storage::codec::input::{Input, Source, Text};
 use crate::storage::codec::tags::{self, opcode};
+use crate::storage::codec::{Input, Source, Text, ensure, module};
 
 /// The most that one call takes in, unless a single key is larger.
 const STRIDE: usize = 256 * 1024;
@@ -228,9 +227,7 @@ impl<R: BufRead> Reader<R> {
             }
             opcode::SLOT_SIZES => source.skip_lengths(3).map(|()| None)?,
             opcode::EXTENSION if dialect == Dialect::Valkey => Some(source.slot_import()?),
-            opcode::MODULE_AUX => {
-                Some(Event::ModuleAux(tags::module_name(frame::skip_module_data(&mut source)?)))
-            }
+            opcode::MODULE_AUX => Some(Event::ModuleAux(module::name(module::skip(&mut source)?))),
             opcode::END => Some(Event::End),
             other => return Err(tags::refusal(other, dialect)),
         };

@@ -20,6 +20,8 @@ macro_rules! named {
             }
         }
 
+        const _: () = assert!($type::ALL.len() <= u32::BITS as usize, "each has a bit in a set");
+
         impl FlagSet<$type> {
             pub const fn of(mut members: &[$type]) -> Self {
                 let mut set = Self(0, PhantomData);
@@ -151,25 +153,17 @@ impl Category {
 }
 
 impl Group {
-    /// The category that the group's commands have.
+    /// The category that the group's commands have, which for most groups has the group's name.
     pub fn category(self) -> Option<Category> {
-        Some(match self {
-            Self::Generic => Category::Keyspace,
-            Self::String => Category::String,
-            Self::List => Category::List,
-            Self::Set => Category::Set,
-            Self::SortedSet => Category::SortedSet,
-            Self::Hash => Category::Hash,
-            Self::Bitmap => Category::Bitmap,
-            Self::HyperLogLog => Category::HyperLogLog,
-            Self::Geo => Category::Geo,
-            Self::Stream => Category::Stream,
-            Self::Connection => Category::Connection,
-            Self::Scripting => Category::Scripting,
-            Self::Bloom => Category::Bloom,
-            Self::Transactions => Category::Transaction,
-            Self::Cluster | Self::Server | Self::PubSub | Self::Module => return None,
-        })
+        match self {
+            Self::Generic => Some(Category::Keyspace),
+            Self::SortedSet => Some(Category::SortedSet),
+            Self::Transactions => Some(Category::Transaction),
+            Self::Bloom => Some(Category::Bloom),
+            // That category follows from a command's flags.
+            Self::PubSub => None,
+            _ => Category::named(self.name().as_bytes()),
+        }
     }
 }
 

@@ -4,10 +4,8 @@ use std::ops::Deref;
 
 use arrayvec::ArrayVec;
 
-use super::error::ensure;
 use super::tags::prefix;
-use super::{Cause, lzf};
-use crate::storage::types::Element;
+use super::{Cause, Element, ensure, lzf};
 
 /// Members and fields keep their lengths in 32 bits.
 const LONGEST_STRING: u64 = u32::MAX as u64;
@@ -140,6 +138,16 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// Reads a count, and then gives that many items.
+    pub fn counted<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, Cause>,
+    ) -> Result<impl ExactSizeIterator<Item = Result<T, Cause>>, Cause> {
+        let count = self.length()? as usize;
+        ensure(count <= self.0.len(), "a collection is shorter than its count")?;
+        Ok((0..count).map(move |_| item(self)))
+    }
+
     /// A little-endian integer of one to eight bytes.
     #[inline]
     pub fn signed(&mut self, width: u64) -> Result<i64, Cause> {
@@ -161,4 +169,13 @@ impl<'a> Input<'a> {
             }
         }
     }
+}
+
+/// As `collect`, which would not use the count.
+pub fn gather<T>(items: impl ExactSizeIterator<Item = Result<T, Cause>>) -> Result<Vec<T>, Cause> {
+    let mut all = Vec::with_capacity(items.len());
+    for item in items {
+        all.push(item?);
+    }
+    Ok(all)
 }

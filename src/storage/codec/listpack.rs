@@ -4,11 +4,9 @@
 //! size (4) | count (2) | encoding, data, length of both read backwards | ... | 0xff
 //! ```
 
-use super::Cause;
-use super::error::ensure;
-use super::input::{Input, Source};
+use super::tags::tag;
+use super::{Cause, Element, Input, Source, ensure, old_encodings};
 use crate::storage::heap::ExemptBytes;
-use crate::storage::types::Element;
 
 const HEADER_LEN: usize = 6;
 const END: u8 = 0xff;
@@ -22,6 +20,23 @@ const LONG_TEXT: u8 = 0xf0;
 const INTEGER_16: u8 = 0xf1;
 const INTEGER_32: u8 = 0xf3;
 const INTEGER_64: u8 = 0xf4;
+
+/// The elements of a listpack, or of whatever `tag` says that an older Redis had in its place.
+pub fn unpack(tag: u8, bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
+    match tag {
+        tag::HASH_ZIPMAP => old_encodings::zipmap(bytes),
+        tag::LIST_ZIPLIST..=tag::LIST_ZIPLISTS => old_encodings::ziplist(bytes),
+        _ => parse(bytes),
+    }
+}
+
+/// Elements that come in pairs or triples.
+pub fn groups<'e, 'a, const N: usize>(
+    all: &'e [Element<'a>],
+) -> Result<&'e [[Element<'a>; N]], Cause> {
+    let (groups, rest) = all.as_chunks();
+    ensure(rest.is_empty(), "a field or member lacks its value").map(|()| groups)
+}
 
 /// The elements of a listpack, which is checked in full.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {

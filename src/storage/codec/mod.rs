@@ -1,11 +1,20 @@
 //! The parts of Redis's formats from which each data type builds its codec.
 
-pub mod error;
-pub mod input;
+mod commands;
+mod digest;
+mod element;
+mod error;
+mod input;
 pub mod listpack;
 mod lzf;
-pub mod old_encodings;
-pub mod output;
+pub mod module;
+mod old_encodings;
+mod output;
 pub mod tags;
 
-pub use error::Cause;
+pub use commands::CommandWriter;
+pub use digest::Digest;
+pub use element::{Element, integer_width};
+pub use error::{Cause, Error, ensure};
+pub use input::{Input, Source, Text, gather};
+pub use output::Output;

@@ -1,9 +1,6 @@
 //! What Redis had before listpacks: ziplists until 7.0, and zipmaps until 2.6. Both are only read.
 
-use super::Cause;
-use super::error::ensure;
-use super::input::{Input, Source};
-use crate::storage::types::Element;
+use super::{Cause, Element, Input, Source, ensure};
 
 const END: u8 = 0xff;
 /// Stands before a length of four bytes.
@@ -18,7 +15,7 @@ fn length(input: &mut Input) -> Result<u64, Cause> {
 }
 
 /// `size (4) | offset of the last (4) | count (2) | size of the previous, encoding, data | ... | 0xff`
-pub fn ziplist(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
+pub(super) fn ziplist(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
     let mut input = Input(bytes);
     let size = u32::from_le_bytes(input.array()?) as usize;
     let last = u32::from_le_bytes(input.array()?) as usize;
@@ -57,7 +54,7 @@ fn ziplist_element<'a>(input: &mut Input<'a>) -> Result<Element<'a>, Cause> {
 }
 
 /// `count (1) | length, field, length, spare (1), value, that many spare bytes | ... | 0xff`
-pub fn zipmap(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
+pub(super) fn zipmap(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
     let mut input = Input(bytes);
     let count = input.byte()?;
     ensure(input.0.split_off_last() == Some(&END), "a zipmap has no end")?;

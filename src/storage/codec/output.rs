@@ -6,8 +6,9 @@ use crate::base::integer;
 
 /// As in Redis, shorter strings are not worth compressing.
 const SHORTEST_COMPRESSED: usize = 21;
-const SPILL_LEN: usize = 256 * 1024;
+pub(super) const SPILL_LEN: usize = 256 * 1024;
 
+/// Takes bytes out of the buffer, so that a large value is never in it whole.
 type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>);
 
 pub struct Output<'a> {
@@ -27,9 +28,9 @@ impl<'a> Output<'a> {
         Self { spill: Some(spill), ..self }
     }
 
-    /// Offers the bytes so far to whoever is waiting for them, if there are many.
+    /// Lets the `spill` function take the bytes so far, once there are many.
     #[inline]
-    pub fn offer(&mut self) {
+    pub fn spill_if_long(&mut self) {
         if self.bytes.len() >= SPILL_LEN
             && let Some(spill) = &mut self.spill
         {
@@ -92,7 +93,7 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Offers a string piece by piece, so that it is never copied whole. Its compressed length goes
+    /// Spills a string piece by piece, so that it is never copied whole. Its compressed length goes
     /// first, so each piece is compressed twice.
     #[cold]
     fn spilled<'p>(&mut self, pieces: impl Iterator<Item = &'p [u8]> + Clone, len: usize) {
@@ -108,7 +109,7 @@ impl<'a> Output<'a> {
             None => self.count(len),
         }
         for piece in pieces {
-            self.offer();
+            self.spill_if_long();
             match stored {
                 Some(_) => lzf::compress(piece, self.bytes),
                 None => self.raw(piece),
@@ -155,7 +156,7 @@ fn is_worth_compressing(len: usize, stored: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::codec::input::Input;
+    use crate::storage::codec::Input;
 
     #[test]
     fn a_long_string_is_spilled_in_short_pieces_and_reads_back() {

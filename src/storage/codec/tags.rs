@@ -25,6 +25,18 @@ pub enum Version {
 }
 
 impl Version {
+    /// The lowest that has the encoding `tag`.
+    #[inline]
+    pub fn of_tag(tag: u8) -> Self {
+        match tag {
+            tag::STREAM_ACTIVITY => Self::V11,
+            tag::TIMED_HASH => Self::V12,
+            tag::STREAM_PRODUCERS => Self::V13,
+            tag::STREAM_UNOWNED => Self::V14,
+            _ => Self::V10,
+        }
+    }
+
     pub fn header(self) -> [u8; HEADER_LEN] {
         let mut header = *b"REDIS0010";
         header[HEADER_LEN - 1] += self as u8 - 10;
@@ -132,7 +144,7 @@ pub mod tag {
 }
 
 /// First bytes of lengths and strings. Below `0x80` a byte starts a length of 6 or 14 bits.
-pub mod prefix {
+pub(super) mod prefix {
     pub const LENGTH_14: u8 = 0x40;
     pub const LENGTH_32: u8 = 0x80;
     pub const LENGTH_64: u8 = 0x81;
@@ -140,28 +152,6 @@ pub mod prefix {
     pub const INTEGER_16: u8 = 0xc1;
     pub const INTEGER_32: u8 = 0xc2;
     pub const COMPRESSED: u8 = 0xc3;
-}
-
-/// What precedes each field of a module's value.
-pub mod field {
-    pub const END: u64 = 0;
-    pub const SIGNED: u64 = 1;
-    pub const UNSIGNED: u64 = 2;
-    pub const FLOAT: u64 = 3;
-    pub const DOUBLE: u64 = 4;
-    pub const STRING: u64 = 5;
-}
-
-/// What a node of a list holds.
-pub mod node {
-    pub const ELEMENT: u64 = 1;
-    pub const LISTPACK: u64 = 2;
-}
-
-/// The nine characters in the upper 54 bits of a module type's ID.
-pub fn module_name(id: u64) -> String {
-    const ALPHABET: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-    (0..9).map(|index| char::from(ALPHABET[(id >> (58 - 6 * index)) as usize & 63])).collect()
 }
 
 /// Why a record that starts with `tag` cannot be read.

@@ -1,7 +1,5 @@
 //! The bit fields in the first word of an entry.
 
-use super::Kind;
-
 const WORD: usize = size_of::<u64>();
 
 #[derive(Clone, Copy)]
@@ -22,14 +20,30 @@ impl Field {
 
 /// All ones for a long key, whose length has a word of its own.
 const KEY_LEN: Field = Field { shift: 0, width: 8 };
-const KIND: Field = KEY_LEN.next(4);
-const FORM: Field = KIND.next(3);
+const KIND: Field = KEY_LEN.next(5);
+const FORM: Field = KIND.next(2);
 const HAS_DEADLINE: Field = FORM.next(1);
 const HOLDS_OBJECT: Field = HAS_DEADLINE.next(1);
 const MARK: Field = HOLDS_OBJECT.next(1);
 const PAYLOAD_LEN: Field = MARK.next(22);
 const ACCESS: Field = PAYLOAD_LEN.next(24);
 const _: () = assert!(ACCESS.shift + ACCESS.width == u64::BITS);
+
+/// The number of a data type. `types` gives out the numbers, which no file or client sees.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Kind(u8);
+
+impl Kind {
+    pub const fn new(index: usize) -> Self {
+        assert!(index as u64 <= KIND.max(), "a kind fits its bits");
+        Self(index as u8)
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -43,7 +57,7 @@ impl Header {
     pub(super) fn new(kind: Kind, key_len: usize, payload_len: usize, has_deadline: bool) -> Self {
         let mut header = Self(0);
         header.set(KEY_LEN, KEY_LEN.max().min(key_len as u64));
-        header.set(KIND, kind as u64);
+        header.set(KIND, kind.0.into());
         header.set_payload_len(payload_len);
         header.set_has_deadline(has_deadline);
         header
@@ -75,12 +89,12 @@ impl Header {
 
     #[inline]
     pub(super) fn kind(self) -> Kind {
-        Kind::ALL[self.get(KIND) as usize]
+        Kind(self.get(KIND) as u8)
     }
 
     #[inline]
     pub(super) fn is(self, kind: Kind) -> bool {
-        self.get(KIND) == kind as u64
+        self.get(KIND) == u64::from(kind.0)
     }
 
     #[inline]

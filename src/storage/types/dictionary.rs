@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use crate::base::{UnixMillis, hash};
+use crate::storage::codec::{Cause, gather};
 use crate::storage::heap::size_class;
 use crate::storage::table::{Item, Member, Object, Table};
 
@@ -148,6 +149,19 @@ impl Dictionary {
             expired(member);
         })
     }
+}
+
+/// Passes members that are being loaded to `take`: `first`, and then `rest` in groups to prefetch.
+pub(super) fn in_groups<T>(
+    first: Vec<T>,
+    mut rest: impl ExactSizeIterator<Item = Result<T, Cause>>,
+    mut take: impl FnMut(&[T]) -> Result<(), Cause>,
+) -> Result<(), Cause> {
+    take(&first)?;
+    while rest.len() > 0 {
+        take(&gather(rest.by_ref().take(PREFETCH_WIDTH))?)?;
+    }
+    Ok(())
 }
 
 impl std::ops::Deref for Dictionary {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::digest::Digest;
+use super::digest;
 use super::samples;
 use crate::base::glob::Glob;
 use crate::base::{double, integer};
 use crate::commands::prelude::*;
 use crate::engine::journal;
 use crate::formats::rdb;
+use crate::storage::codec::Digest;
 use crate::storage::types::{self, Str};
 
 const HELP: &[&str] = &[
@@ -65,7 +66,7 @@ pub fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             return Ok(Outcome::Done);
         }
         (b"DIGEST", 2) => {
-            ctx.reply.status(Digest::of_shards(ctx.db.shards()).hex());
+            ctx.reply.status(digest::of_shards(ctx.db.shards()).hex());
             return Ok(Outcome::Done);
         }
         (b"RELOAD", _) => return ctx.reload(args.slice(2..)),
@@ -107,7 +108,7 @@ fn digest_values(ctx: &mut Ctx, keys: Args) -> Result<Outcome, CmdError> {
     ctx.reply.array(keys.len());
     for key in keys {
         let mut digest = Digest::default();
-        ctx.db.stored_entry(key)?.inspect(|entry| digest.add_value(entry));
+        ctx.db.stored_entry(key)?.inspect(|entry| digest::add_value(&mut digest, entry));
         ctx.reply.status(digest.hex());
     }
     Ok(Outcome::Done)

@@ -7,6 +7,7 @@ pub(in crate::commands) mod rename;
 pub(in crate::commands) mod scan;
 
 use crate::commands::prelude::*;
+use crate::storage::types;
 
 const SUMMED: &[&str] = &["request_policy:multi_shard", "response_policy:agg_sum"];
 
@@ -59,6 +60,6 @@ fn count_keys(ctx: &mut Ctx, args: Args, intent: Intent) -> Result<Outcome, CmdE
 
 fn type_of(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let entry = ctx.db.entry(args.at(1), Intent::Inspect)?;
-    ctx.reply.status(entry.map_or("none", |entry| entry.kind().name()));
+    ctx.reply.status(entry.map_or("none", |entry| types::descriptor(entry).name));
     Ok(Outcome::Done)
 }

@@ -4,7 +4,8 @@ use crate::commands::prelude::*;
 use crate::control::Config;
 use crate::engine::keyspace::Place;
 use crate::formats::rdb::{self, Payload};
-use crate::storage::table::{Entry, Kind};
+use crate::storage::table::Entry;
+use crate::storage::types;
 
 const SAME_OBJECT: CmdError = CmdError::Text("ERR source and destination objects are the same");
 
@@ -106,7 +107,7 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 /// A copy of a large collection that shares nothing with it. Removing an element from a shared
 /// chunk copies the chunk, and `maxmemory` refuses no removal, so the copy must be paid for now.
 fn rebuild(original: &Entry, key: &[u8], config: &Config) -> Option<Entry> {
-    if !original.has_object() || original.is(Kind::String) || original.is(Kind::Bloom) {
+    if !original.has_object() || !types::descriptor(original).removal_copies_chunks {
         return None;
     }
     let bytes = rdb::dump(original, &rdb::Options { compression: false, ..config.rdb_options() });

@@ -6,6 +6,7 @@ use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
 use crate::protocol::resp::Aggregate;
 use crate::storage::table::{CURSOR_BITS, Entry};
+use crate::storage::types;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
@@ -66,7 +67,9 @@ fn shards_to_scan(args: Args, map: ShardMap) -> ShardSet {
 }
 
 fn is_wanted_kind(options: &ScanOptions, entry: &Entry) -> bool {
-    options.kind.is_none_or(|kind| kind.eq_ignore_ascii_case(entry.kind().name().as_bytes()))
+    options
+        .kind
+        .is_none_or(|kind| kind.eq_ignore_ascii_case(types::descriptor(entry).name.as_bytes()))
 }
 
 fn scan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

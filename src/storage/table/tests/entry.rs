@@ -35,7 +35,7 @@ fn some_bytes(rng: &mut Rng) -> Vec<u8> {
 #[test]
 fn each_edit_changes_its_own_field_and_no_other() {
     let token = Arc::new(());
-    for (seed, kind) in (0..).zip(Kind::ALL) {
+    for (seed, kind) in (0..).zip([0, 1, 15, 16, 31].map(Kind::new)) {
         let rng = &mut Rng::with_seed(seed);
         let (mut key, mut bytes) = (some_bytes(rng), Some(some_bytes(rng)));
         let (mut deadline, mut access, mut form, mut mark) = (None, 0, 0, false);
@@ -88,10 +88,12 @@ fn each_edit_changes_its_own_field_and_no_other() {
 }
 
 #[test]
-fn the_overhead_is_a_word_and_another_for_a_deadline() {
-    let entry = Entry::inline(&[1; 16], Kind::String, &[2; 32]);
-    assert_eq!(entry.memory_usage(), 56);
-    assert_eq!(entry.with_deadline(Some(UnixMillis(1))).memory_usage(), 64);
+fn each_of_32_kinds_costs_a_word_and_another_for_a_deadline() {
+    for kind in (0..32).map(Kind::new) {
+        let entry = Entry::inline(&[1; 16], kind, &[2; 32]);
+        assert_eq!((entry.kind(), entry.form(), entry.memory_usage()), (kind, 0, 56));
+        assert_eq!(entry.with_deadline(Some(UnixMillis(1))).memory_usage(), 64);
+    }
 }
 
 #[test]

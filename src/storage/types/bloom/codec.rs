@@ -1,91 +1,72 @@
-//! Bloom filters, as values of RedisBloom's module type.
+//! Bloom filters in snapshots and in append-only files, as RedisBloom has them.
 
-use crate::storage::codec::Cause;
-use crate::storage::codec::error::ensure;
-use crate::storage::codec::input::{Input, Source};
-use crate::storage::codec::output::Output;
-use crate::storage::codec::tags::{self, field};
-use crate::storage::types::bloom::{Filter, Shape};
+use super::{Bloom, Filter, Shape};
+use crate::storage::codec::{Cause, CommandWriter, ensure, module};
+use crate::storage::table::Entry;
+use crate::storage::types::{Descriptor, SaveOptions, StoredAs, Value};
 
-/// `MBbloom--`, and the version of its encoding in the low bits.
-const MODULE_ID: u64 = 0x3016_e5a2_89be_f804;
-const VERSION_MASK: u64 = 0x3ff;
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    name: "MBbloom--",
+    encoding: |_| "raw",
+    len: |entry| Bloom::view(entry).filter().items() as usize,
+    removal_copies_chunks: false,
+    stored_as: StoredAs::Module { noun: "a Bloom filter", versions: 2..=4, save, load },
+    rewrite,
+    // A module's value counts only if the module says how, and RedisBloom does not.
+    digest: |_, _| {},
+};
 
-pub fn write(out: &mut Output, filter: &Filter) {
-    let unsigned = |out: &mut Output, number: u64| {
-        out.length(field::UNSIGNED);
-        out.length(number);
-    };
-    let double = |out: &mut Output, number: f64| {
-        out.length(field::DOUBLE);
-        out.raw(&number.to_le_bytes());
-    };
-    out.length(MODULE_ID);
-    unsigned(out, filter.items());
-    unsigned(out, filter.layers().len() as u64);
-    filter.options_and_expansion().into_iter().for_each(|number| unsigned(out, number.into()));
-    for layer in filter.layers() {
-        unsigned(out, layer.shape.capacity);
-        double(out, layer.shape.error_rate);
-        unsigned(out, layer.shape.hashes.into());
-        double(out, layer.shape.bits_per_item);
-        unsigned(out, layer.shape.bits);
+fn save(entry: &Entry, out: &mut module::Writer) {
+    let filter = Bloom::view(entry).filter();
+    out.unsigned(filter.items);
+    out.unsigned(filter.layers.len() as u64);
+    filter.options_and_expansion().into_iter().for_each(|number| out.unsigned(number.into()));
+    for layer in &filter.layers {
+        out.unsigned(layer.shape.capacity);
+        out.double(layer.shape.error_rate);
+        out.unsigned(layer.shape.hashes.into());
+        out.double(layer.shape.bits_per_item);
+        out.unsigned(layer.shape.bits);
         // Only old filters have a power of two here.
-        unsigned(out, 0);
-        out.length(field::STRING);
-        out.string_of(layer.read(0), layer.shape.bytes());
-        unsigned(out, layer.items);
-        out.offer();
+        out.unsigned(0);
+        out.string(layer.read(0), layer.shape.bytes());
+        out.unsigned(layer.items);
     }
-    out.length(field::END);
 }
 
-pub fn read(input: &mut Input) -> Result<Filter, Cause> {
-    let id = input.length()?;
-    let (name, version) = (id & !VERSION_MASK, id & VERSION_MASK);
-    if name != MODULE_ID & !VERSION_MASK {
-        let name = tags::module_name(id);
-        return Err(Cause::Unsupported(format!("a value of the module type '{name}'")));
-    }
-    if !(2..=MODULE_ID & VERSION_MASK).contains(&version) {
-        return Err(Cause::Unsupported(format!("a Bloom filter in encoding {version}")));
-    }
-    let (items, count, options) = (unsigned(input)?, unsigned(input)?, small(input)?);
-    let expansion = if version < 4 { 2 } else { small(input)? };
+fn load(key: &[u8], input: &mut module::Reader) -> Result<Entry, Cause> {
+    let (items, count, options) = (input.unsigned()?, input.unsigned()?, setting(input)?);
+    let expansion = if input.version < 4 { 2 } else { setting(input)? };
     let Some(mut filter) = Filter::without_layers(items, options, expansion) else {
         return Err(Cause::Unsupported("a Bloom filter with 32-bit hashes or no growth".into()));
     };
     ensure(count > 0, "a Bloom filter has no layer")?;
     for _ in 0..count {
         let shape = Shape {
-            capacity: unsigned(input)?,
-            error_rate: double(input)?,
-            hashes: small(input)?,
-            bits_per_item: double(input)?,
-            bits: unsigned(input)?,
+            capacity: input.unsigned()?,
+            error_rate: input.double()?,
+            hashes: setting(input)?,
+            bits_per_item: input.double()?,
+            bits: input.unsigned()?,
         };
-        let power = small(input)?;
-        expect(input, field::STRING)?;
-        let (bytes, items) = (input.string()?, unsigned(input)?);
+        let (power, bytes, items) = (setting(input)?, input.string()?, input.unsigned()?);
         let is_sound = (power == 0 || 1u64.checked_shl(power) == Some(shape.bits))
             && filter.load_layer(shape, items, &bytes).is_ok();
         ensure(is_sound, "a layer of a Bloom filter has impossible sizes")?;
     }
-    expect(input, field::END).map(|()| filter)
+    Ok(filter.into_entry(key))
 }
 
-fn expect(input: &mut Input, kind: u64) -> Result<(), Cause> {
-    ensure(input.length()? == kind, "a Bloom filter has a field of the wrong kind")
+fn setting(input: &mut module::Reader) -> Result<u32, Cause> {
+    input.unsigned()?.try_into().or(Err(Cause::Corrupt("a Bloom filter's setting is too large")))
 }
 
-fn unsigned(input: &mut Input) -> Result<u64, Cause> {
-    expect(input, field::UNSIGNED).and_then(|()| input.length())
-}
-
-fn small(input: &mut Input) -> Result<u32, Cause> {
-    unsigned(input)?.try_into().or(Err(Cause::Corrupt("a Bloom filter's setting is too large")))
-}
-
-fn double(input: &mut Input) -> Result<f64, Cause> {
-    expect(input, field::DOUBLE).and_then(|()| input.array().map(f64::from_le_bytes))
+fn rewrite(entry: &Entry, out: &mut CommandWriter, _: &SaveOptions) {
+    let filter = Bloom::view(entry).filter();
+    out.command("BF.LOADCHUNK", &[b"1", &filter.header()]);
+    let mut offset = 0;
+    for piece in filter.layers().iter().flat_map(|layer| layer.read(0)) {
+        offset += piece.len();
+        out.command("BF.LOADCHUNK", &[(offset + 1).to_string().as_bytes(), piece]);
+    }
 }

@@ -35,18 +35,23 @@ impl Shape {
 
 impl Filter {
     /// As RedisBloom records them.
-    pub fn options_and_expansion(&self) -> [u32; 2] {
+    pub(super) fn options_and_expansion(&self) -> [u32; 2] {
         [NO_ROUNDING | HASHES_OF_64_BITS | if self.scales { 0 } else { NO_SCALING }, self.expansion]
     }
 
     /// The start of a filter that is being loaded. `None` unless its settings are supported.
-    pub fn without_layers(items: u64, options: u32, expansion: u32) -> Option<Self> {
+    pub(super) fn without_layers(items: u64, options: u32, expansion: u32) -> Option<Self> {
         let scales = options & NO_SCALING == 0;
         let is_supported = options & HASHES_OF_64_BITS != 0 && (expansion > 0 || !scales);
         is_supported.then(|| Self { layers: Vec::new(), items, expansion, scales })
     }
 
-    pub fn load_layer(&mut self, shape: Shape, items: u64, bytes: &[u8]) -> Result<(), LoadError> {
+    pub(super) fn load_layer(
+        &mut self,
+        shape: Shape,
+        items: u64,
+        bytes: &[u8],
+    ) -> Result<(), LoadError> {
         let shape = shape.is_sound(bytes.len() as u64).then_some(shape);
         let layer = self.add_layer(shape).or(Err(LoadError::Malformed))?;
         layer.items = items;

@@ -1,6 +1,6 @@
 //! Scalable Bloom filters, bit for bit those of RedisBloom.
 
-pub mod codec;
+pub(super) mod codec;
 mod dump;
 mod layer;
 

@@ -2,6 +2,8 @@
 //!
 //! A field whose deadline has passed is stored, and counted, until something removes it.
 
+pub(super) mod codec;
+
 use std::ops::Range;
 
 use ref_cast::RefCast;
@@ -72,7 +74,7 @@ impl Value for Hash {
 
 impl Hash {
     /// A small hash, built in one go. `None` if `fields` are beyond the limits, or repeat a name.
-    pub fn packed_entry<'a>(
+    fn packed_entry<'a>(
         key: &[u8],
         fields: impl ExactSizeIterator<Item = Field<'a>> + Clone,
         limits: PackedLimits,
@@ -218,7 +220,7 @@ impl Hash {
         }
     }
 
-    pub(super) fn encoding(&self) -> &'static str {
+    fn encoding(&self) -> &'static str {
         match self.dictionary() {
             Some(_) => "hashtable",
             None if self.is_timed() => "listpackex",

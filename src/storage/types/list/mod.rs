@@ -4,6 +4,7 @@
 
 mod chain;
 mod chunk;
+pub(super) mod codec;
 mod element;
 mod run;
 #[cfg(test)]
@@ -14,11 +15,11 @@ use std::ops::Range;
 use ref_cast::RefCast;
 
 use self::chain::Chain;
-pub use self::element::Element;
 use self::element::Elements;
 pub use self::run::Limit as ListLimit;
 use self::run::{Limit, Load, Run};
 use super::Value;
+use crate::storage::codec::Element;
 use crate::storage::table::{Entry, Kind};
 
 const HEADER: usize = 8;
@@ -116,7 +117,7 @@ impl List {
     }
 
     /// Adds the elements of a node that is being loaded, in one piece if they fit in one.
-    pub fn extend(&mut self, elements: &mut [Element], limit: Limit) {
+    fn extend(&mut self, elements: &mut [Element], limit: Limit) {
         let (mut load, mut size) = (Load::default(), 0);
         for element in elements.iter_mut() {
             if let Element::Text(text) = *element {
@@ -179,7 +180,7 @@ impl List {
         }
     }
 
-    pub(super) fn encoding(&self) -> &'static str {
+    fn encoding(&self) -> &'static str {
         if self.0.is_inline() { "listpack" } else { "quicklist" }
     }
 

@@ -2,8 +2,9 @@
 
 use std::ops::{Add, Range, Sub};
 
+use super::Element;
 use super::End;
-use super::element::{Element, Elements};
+use super::element::Elements;
 
 /// What a listpack has besides its elements.
 const LISTPACK_FRAME: usize = 7;

@@ -1,5 +1,6 @@
 //! Sets: sorted integers or packed strings in their entry while small, and then a dictionary.
 
+pub(super) mod codec;
 mod integers;
 
 use std::ops::Deref;
@@ -70,14 +71,14 @@ impl Value for Set {
 
 impl Set {
     /// A small set of integers. `None` if they are beyond the limits, or do not strictly ascend.
-    pub fn integers_entry(key: &[u8], values: &[i64], limits: SetLimits) -> Option<Entry> {
+    fn integers_entry(key: &[u8], values: &[i64], limits: SetLimits) -> Option<Entry> {
         let suits = values.len() <= limits.integers.min(INTEGERS_LIMIT)
             && values.is_sorted_by(|a, b| a < b);
         suits.then(|| integers::entry(key, values))
     }
 
     /// A small set of strings. `None` if they are beyond the limits, or one is there twice.
-    pub fn packed_entry<'a>(
+    fn packed_entry<'a>(
         key: &[u8],
         members: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
         limits: PackedLimits,
@@ -224,7 +225,7 @@ impl Set {
         }
     }
 
-    pub(super) fn encoding(&self) -> &'static str {
+    fn encoding(&self) -> &'static str {
         match self.dictionary() {
             Some(_) => "hashtable",
             None if self.is_packed() => "listpack",

@@ -2,6 +2,7 @@
 //!
 //! A stretch of the order is named by its ranks, which both encodings can find, walk and remove.
 
+pub(super) mod codec;
 mod element;
 mod indexed;
 mod iter;
@@ -91,7 +92,7 @@ impl SortedSet {
     }
 
     /// As [`entry`](Self::entry), but `None` if a member is there twice.
-    pub fn checked_entry<'a>(
+    fn checked_entry<'a>(
         key: &[u8],
         pairs: impl ExactSizeIterator<Item = Pair<'a>> + Clone,
         limits: Limits,
@@ -224,7 +225,7 @@ impl SortedSet {
         }
     }
 
-    pub(super) fn encoding(&self) -> &'static str {
+    fn encoding(&self) -> &'static str {
         if self.0.is_inline() { "listpack" } else { "skiplist" }
     }
 

@@ -1,6 +1,6 @@
 //! Streams: a log of entries, with its consumer groups and its producers. Copies share its parts.
 
-pub mod codec;
+pub(super) mod codec;
 mod group;
 mod id;
 mod log;

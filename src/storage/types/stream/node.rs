@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::Id;
 use crate::protocol::resp::Args;
+use crate::storage::codec::Element;
 use crate::storage::heap;
-use crate::storage::types::list::Element;
 use crate::storage::types::packed::{self, Reader};
 
 /// Whatever the settings, a node ends here, so that a write never copies more.

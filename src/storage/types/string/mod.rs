@@ -1,5 +1,7 @@
 //! Strings: short ones inside their entry, long ones in a buffer that replies can share.
 
+pub(super) mod codec;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -146,7 +148,7 @@ impl Str {
         }
     }
 
-    pub(super) fn encoding(&self) -> &'static str {
+    fn encoding(&self) -> &'static str {
         let form = self.0.form();
         if form == Form::Assigned as u8 && integer::parse(self.bytes()).is_some() {
             "int"

@@ -2,18 +2,15 @@
 
 use super::{DELETED, ENTRY_HEAD, SHARES_NAMES};
 use crate::base::UnixMillis;
-use crate::storage::codec::error::ensure;
-use crate::storage::codec::input::{Input, Source, Text};
 use crate::storage::codec::tags::tag;
-use crate::storage::codec::{Cause, listpack};
-use crate::storage::table::Entry;
+use crate::storage::codec::{Cause, Element, Input, Source, Text, ensure, listpack};
 use crate::storage::types::stream::{Group, Id, Log, Name, Node, Producers, Retention, Stream};
-use crate::storage::types::{Element, Value};
+use crate::storage::types::{LoadLimits, Loaded, StoredKey, Value};
 
 const MALFORMED_NODE: &str = "a node of a stream is malformed";
 
-pub fn read(name: &[u8], tag: u8, input: &mut Input, usual: Retention) -> Result<Entry, Cause> {
-    let mut entry = Stream::empty(name);
+pub(super) fn load(key: StoredKey, input: &mut Input, limits: &LoadLimits) -> Loaded {
+    let (mut entry, tag) = (Stream::empty(key.name), key.tag);
     let stream = &mut **Stream::view_mut(&mut entry);
     input.each(|input| {
         let origin = input.string()?;
@@ -26,11 +23,11 @@ pub fn read(name: &[u8], tag: u8, input: &mut Input, usual: Retention) -> Result
         let group = read_group(&stream.log, input, tag)?;
         ensure(stream.groups.insert(name, group).is_none(), "a stream has a group twice")
     })?;
-    stream.producers.set_retention(usual);
+    stream.producers.set_retention(limits.retention);
     if tag >= tag::STREAM_PRODUCERS {
         read_producers(&mut stream.producers, input)?;
     }
-    Ok(entry)
+    Ok(Some(entry))
 }
 
 /// The elements of a node that have not been read.

@@ -1,13 +1,15 @@
 //! Writes a stream.
 
 use super::{ENTRY_HEAD, SHARES_NAMES};
+use crate::storage::codec::Output;
 use crate::storage::codec::listpack::Builder;
-use crate::storage::codec::output::Output;
 use crate::storage::codec::tags::tag;
-use crate::storage::types::stream::{Group, Id, Node, Parts, Producers, Retention};
+use crate::storage::table::Entry;
+use crate::storage::types::stream::{Group, Id, Node, Producers, Stream};
+use crate::storage::types::{SaveOptions, Value};
 
-/// The oldest type that loses nothing, if a stream that is saved with no retention gets `usual`.
-pub fn tag_of(stream: &Parts, usual: Retention) -> u8 {
+pub(super) fn tag_of(entry: &Entry, options: &SaveOptions) -> u8 {
+    let (stream, usual) = (Stream::view(entry), options.retention);
     let (producers, groups) = (&stream.producers, || stream.groups.iter().map(|(_, group)| group));
     if groups().any(|group| group.unowned().next().is_some()) {
         tag::STREAM_UNOWNED
@@ -25,7 +27,8 @@ fn has_idle_consumer(group: &Group) -> bool {
     group.consumers().iter().any(|(_, consumer)| consumer.active_at != Some(consumer.seen_at))
 }
 
-pub fn write(out: &mut Output, stream: &Parts, tag: u8) {
+pub(super) fn save(entry: &Entry, out: &mut Output, tag: u8) {
+    let stream = Stream::view(entry);
     let (log, mut listpack) = (&stream.log, Builder::new());
     let nodes = || log.nodes().filter_map(|node| Some((node, node.messages().next()?.id)));
     out.count(nodes().count());
@@ -34,7 +37,7 @@ pub fn write(out: &mut Output, stream: &Parts, tag: u8) {
         write_raw_id(out, origin);
         pack_node(&mut listpack, node, origin);
         listpack.finish(|bytes| out.string(bytes));
-        out.offer();
+        out.spill_if_long();
     }
     out.count(log.len());
     for id in [log.last_id, log.first_id(), log.max_deleted_id] {
@@ -78,7 +81,7 @@ fn write_group(out: &mut Output, group: &Group, tag: u8) {
         write_raw_id(out, *id);
         out.millis(pending.delivered_at.0);
         out.length(pending.deliveries as u64);
-        out.offer();
+        out.spill_if_long();
     }
     out.count(group.consumers().len());
     for (name, consumer) in group.consumers().iter() {
@@ -89,7 +92,7 @@ fn write_group(out: &mut Output, group: &Group, tag: u8) {
         }
         out.count(consumer.pending.len());
         consumer.pending.iter().for_each(|(id, ())| write_raw_id(out, *id));
-        out.offer();
+        out.spill_if_long();
     }
     if tag >= tag::STREAM_UNOWNED {
         out.count(group.unowned().count());
@@ -108,7 +111,7 @@ fn write_producers(out: &mut Output, producers: &Producers) {
             out.string(token);
             write_id(out, *id);
         }
-        out.offer();
+        out.spill_if_long();
     }
     out.count(producers.added);
     out.count(producers.duplicates);
