@@ -153,8 +153,7 @@ impl Space {
             .then_some(())?;
         for index in first..first + count {
             self.groups[index].is_reserved = false;
-            let range = index * HUGE_PAGE..(index + 1) * HUGE_PAGE;
-            self.mapping.want_huge_pages(range, index >= SMALL_GROUPS);
+            self.mapping.want_huge_pages(bytes_of(index), index >= SMALL_GROUPS);
         }
         self.backing = Backing::Transparent;
         Some(())
@@ -182,32 +181,25 @@ impl Space {
         let group = &mut self.groups[index];
         self.spare += (group.taken | group.spare).count_zeros() as usize;
         (group.spare, group.is_promoted) = (!group.taken, true);
-        self.mapping.collapse(index * HUGE_PAGE..(index + 1) * HUGE_PAGE);
+        self.mapping.collapse(bytes_of(index));
         true
     }
 
     /// Whether part of a group may be given back, after breaking up its huge page if that is due.
     fn make_releasable(&mut self, index: usize) -> bool {
         let Group { taken, is_promoted, .. } = self.groups[index];
-        if !is_promoted {
-            return !self.is_huge(index) || taken == 0 || self.try_split(index);
+        if !is_promoted && (taken == 0 || !self.is_huge(index)) {
+            return true;
         }
-        let is_sparse = taken.count_ones() as usize <= GROUP * if self.splits { 3 } else { 2 } / 4;
-        if is_sparse {
-            self.groups[index].is_promoted = false;
-            self.mapping.want_huge_pages(index * HUGE_PAGE..(index + 1) * HUGE_PAGE, false);
-        }
-        is_sparse
-    }
-
-    fn try_split(&mut self, index: usize) -> bool {
+        let taken = taken.count_ones() as usize;
+        let is_sparse = self.splits && taken <= GROUP * 3 / 4 || is_promoted && taken <= GROUP / 2;
+        // A promoted group only goes back to small pages, which the limit does not count.
         let one_more = |count| (count < MOST_SPLIT).then_some(count + 1);
-        let splits = self.splits
-            && self.groups[index].taken.count_ones() as usize <= GROUP * 3 / 4
-            && SPLIT_GROUPS.try_update(Relaxed, Relaxed, one_more).is_ok();
+        let splits = is_sparse
+            && (is_promoted || SPLIT_GROUPS.try_update(Relaxed, Relaxed, one_more).is_ok());
         if splits {
-            self.groups[index].is_split = true;
-            self.mapping.want_huge_pages(index * HUGE_PAGE..(index + 1) * HUGE_PAGE, false);
+            (self.groups[index].is_promoted, self.groups[index].is_split) = (false, !is_promoted);
+            self.mapping.want_huge_pages(bytes_of(index), false);
         }
         splits
     }
@@ -218,7 +210,7 @@ impl Space {
         if group.is_split && (group.taken == u32::MAX || group.taken | group.spare == 0) {
             group.is_split = false;
             SPLIT_GROUPS.fetch_sub(1, Relaxed);
-            self.mapping.want_huge_pages(index * HUGE_PAGE..(index + 1) * HUGE_PAGE, true);
+            self.mapping.want_huge_pages(bytes_of(index), true);
         }
     }
 
@@ -286,6 +278,11 @@ impl Space {
         }
         self.owed > 0 && self.release_cursor > 0
     }
+}
+
+/// Where a group of the smallest pages lies in its mapping.
+fn bytes_of(group: usize) -> std::ops::Range<usize> {
+    group * HUGE_PAGE..(group + 1) * HUGE_PAGE
 }
 
 #[cfg(test)]
