@@ -152,7 +152,7 @@ fn speed() {
     report("overwrite, batched", || 0, |first| batched(table, *first, overwrite));
     report("random pick", seeded, |rng| (0..KEYS).for_each(|_| _ = black_box(table.random(rng))));
     let read = |entry: &Entry| _ = black_box(entry.key().len());
-    report("walk", || (), |()| table.for_each(read));
+    report("walk", || (), |()| table.iter().for_each(read));
     let scan = |cursor: &mut u64| {
         *cursor = table.scan(0, read);
         while *cursor != 0 {

@@ -126,7 +126,7 @@ fn counted(count: usize, noun: &str) -> String {
 
 /// Counts the keys, and says whether the snapshot is marked as the start of an AOF.
 fn examine_snapshot(reader: &mut Reader<impl BufRead>) -> Result<(usize, bool), rdb::Error> {
-    let (limits, mut batch) = (Config::default().rdb_limits(), Batch::default());
+    let (limits, mut batch) = (Config::default().value_limits(), Batch::default());
     // Fingerprints take far less room than names, and at this width never collide.
     let (mut seen, mut is_preamble) = (Map::default(), false);
     loop {

@@ -57,7 +57,7 @@ fn snapshots_and_payloads() {
     let mut file = Vec::new();
     rdb::write_header(&mut file, rdb::Version::V14);
     for key in batch.iter() {
-        let entry = rdb::decode(key, &config.rdb_limits()).unwrap().unwrap();
+        let entry = rdb::decode(key, &config.value_limits()).unwrap().unwrap();
         let payload = rdb::dump(&entry, &options);
         if payload.len() < 1000 {
             withstands(targets::restore, &payload, 1000);

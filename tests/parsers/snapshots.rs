@@ -7,9 +7,7 @@ use slotwise::formats::aof::{Commands, write_entry_as_commands};
 use slotwise::formats::rdb::*;
 use slotwise::storage::table::Entry;
 use slotwise::storage::types::stream::Retention;
-use slotwise::storage::types::{
-    End, List, ListLimit, PackedLimits, SetLimits, Str, Value, sorted_set,
-};
+use slotwise::storage::types::{End, List, ListLimit, PackedLimits, SetLimits, Str, Value};
 
 const RETENTION: Retention = Retention { seconds: 100, tokens: 100 };
 const OPTIONS: Options = Options { compression: true, checksum: true, retention: RETENTION };
@@ -20,7 +18,7 @@ fn limits(entries: usize) -> Limits {
     Limits {
         hash: packed,
         set: SetLimits { integers: entries, packed },
-        sorted_set: sorted_set::Limits { members: entries, member_len: 64 },
+        sorted_set: packed,
         list: ListLimit(entries as i32),
         retention: RETENTION,
     }

@@ -71,7 +71,7 @@ pub fn restore(data: &[u8]) {
 }
 
 fn saves_again(key: RawKey) {
-    let (limits, options) = (CONFIG.rdb_limits(), CONFIG.rdb_options());
+    let (limits, options) = (CONFIG.value_limits(), CONFIG.rdb_options());
     let Ok(Some(entry)) = rdb::decode(key, &limits) else { return };
     let payload = rdb::dump(&entry, &options);
     let mut again = Payload::open(&payload).unwrap().key(key.name).unwrap();

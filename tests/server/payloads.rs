@@ -39,7 +39,7 @@ fn replay_all(from: &mut Client, to: &mut Client) {
         let mut raw = rdb::Payload::open(&payload).unwrap().key(&key).unwrap();
         let deadline = from.call(&[b"PEXPIRETIME", &key[..]]).integer();
         raw.deadline = (deadline > 0).then_some(slotwise::base::UnixMillis(deadline));
-        let (entry, mut script) = (rdb::decode(raw, &config.rdb_limits()), Vec::new());
+        let (entry, mut script) = (rdb::decode(raw, &config.value_limits()), Vec::new());
         aof::write_entry_as_commands(&mut script, &entry.unwrap().unwrap(), &config.rdb_options());
         let mut commands = aof::Commands::new(&script[..], 0);
         while let Ok(unit) = commands.read() {

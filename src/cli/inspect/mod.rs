@@ -70,7 +70,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
 
 /// Builds each value as the server would, weighs it and drops it.
 fn scan(input: impl BufRead, survey: &mut Survey) -> Result<(), rdb::Error> {
-    let (limits, mut batch) = (Config::default().rdb_limits(), Batch::default());
+    let (limits, mut batch) = (Config::default().value_limits(), Batch::default());
     let mut reader = Reader::new(input)?;
     loop {
         batch.clear();

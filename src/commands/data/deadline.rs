@@ -1,9 +1,32 @@
-//! The four ways in which a client can name a deadline.
+//! The options by which a write to a key or a field gives a deadline, or depends on what is there.
 
 use crate::base::UnixMillis;
 use crate::commands::parse::parse_int;
 use crate::engine::error::CmdError;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Presence {
+    /// `NX`
+    Absent,
+    /// `XX`
+    Present,
+}
+
+impl Presence {
+    pub(super) fn holds(self, exists: bool) -> bool {
+        exists == (self == Self::Present)
+    }
+}
+
+/// What a write does to the deadline of its key or field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lifetime {
+    Unlimited,
+    Kept,
+    Until(UnixMillis),
+}
+
+/// The four ways in which a client can name a deadline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum TimeForm {
     Seconds,

@@ -17,3 +17,11 @@ pub(super) mod sorted_set;
 pub(super) mod stream;
 pub(super) mod string;
 pub(super) mod throttle;
+
+/// The indexes or ranks from `start` to `stop`, both included. A negative one counts from the end.
+#[inline]
+fn index_range(start: i64, stop: i64, len: usize) -> std::ops::Range<usize> {
+    let from_head = |index: i64| if index < 0 { index + len as i64 } else { index };
+    let end = from_head(stop).saturating_add(1).clamp(0, len as i64);
+    from_head(start).clamp(0, end) as usize..end as usize
+}

@@ -1,23 +1,21 @@
-//! The settings that the file formats need.
+//! The settings that the data types and the file formats need.
 
 use super::Config;
 use crate::formats::rdb;
 use crate::storage::types::stream::Retention;
-use crate::storage::types::{ListLimit, PackedLimits, SetLimits, sorted_set};
+use crate::storage::types::{ListLimit, PackedLimits, SetLimits, ValueLimits};
 
 impl Config {
-    pub fn rdb_limits(&self) -> rdb::Limits {
+    #[inline]
+    pub fn value_limits(&self) -> ValueLimits {
         let packed = |entries, string_len| PackedLimits { entries, string_len };
-        rdb::Limits {
+        ValueLimits {
             hash: packed(self.hash_max_listpack_entries, self.hash_max_listpack_value),
             set: SetLimits {
                 integers: self.set_max_intset_entries,
                 packed: packed(self.set_max_listpack_entries, self.set_max_listpack_value),
             },
-            sorted_set: sorted_set::Limits {
-                members: self.zset_max_listpack_entries,
-                member_len: self.zset_max_listpack_value,
-            },
+            sorted_set: packed(self.zset_max_listpack_entries, self.zset_max_listpack_value),
             list: ListLimit(self.list_max_listpack_size),
             retention: self.stream_retention(),
         }

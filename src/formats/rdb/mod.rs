@@ -12,7 +12,7 @@ mod writer;
 
 pub use crate::storage::codec::tags::{Dialect, HEADER_LEN, Version, is_rdb};
 pub use crate::storage::codec::{Cause, Error};
-pub use crate::storage::types::{LoadLimits as Limits, SaveOptions as Options};
+pub use crate::storage::types::{SaveOptions as Options, ValueLimits as Limits};
 pub use checksum::{Checksum, amend_version};
 pub use payload::{Payload, dump, fits, seal, serialized_len};
 pub use reader::{Batch, Event, RawKey, Reader};

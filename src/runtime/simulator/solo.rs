@@ -85,7 +85,7 @@ pub(super) fn state_of(server: &Server) -> State {
     let mut state = State::new();
     for cell in &server.shards {
         for (db, database) in lock(&cell.shard).databases().iter().enumerate() {
-            database.keys.for_each(|entry| {
+            database.keys.iter().for_each(|entry| {
                 state.push((db, entry.key().into(), entry.deadline(), contents(entry)));
             });
         }

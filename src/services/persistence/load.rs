@@ -194,7 +194,7 @@ impl Loader<'_> {
         shard: ShardId,
         loaded: &mut Loaded,
     ) -> Result<(), Error> {
-        let (limits, access) = (self.config.rdb_limits(), Access::new(self.now, self.config));
+        let (limits, access) = (self.config.value_limits(), Access::new(self.now, self.config));
         let Consignment { batch, shards, drops_expired } = consignment;
         let mut group = Vec::with_capacity(GROUP);
         let _heap = heap::enter(shard);

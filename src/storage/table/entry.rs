@@ -210,7 +210,7 @@ impl Entry {
     #[inline]
     pub fn set_inline(&mut self, bytes: &[u8]) {
         if !self.is_inline() {
-            self.take_object();
+            drop(self.disown_object());
         }
         self.splice(0..self.inline_len(), bytes);
     }
@@ -221,13 +221,6 @@ impl Entry {
         // SAFETY: the payload has just been given the size of the pointer.
         unsafe { self.object_field().write_unaligned(Box::into_raw(object)) };
         self.header_mut().set_holds_object(true);
-    }
-
-    /// Takes out the object, if there is one, and leaves an empty inline value.
-    pub fn take_object(&mut self) -> Option<Box<dyn Object>> {
-        let object = self.disown_object()?;
-        self.splice(0..OBJECT_POINTER, &[]);
-        Some(object)
     }
 
     /// The value, if it is an object of type `T`.
@@ -254,12 +247,7 @@ impl Entry {
     /// A copy of the value and the deadline under another key.
     #[must_use]
     pub fn duplicate(&self, key: &[u8]) -> Self {
-        self.rebuilt(key, self.any_object().map(Object::duplicate))
-    }
-
-    /// Whether its value has allocations of its own, which a [duplicate](Self::duplicate) may share.
-    pub fn has_object(&self) -> bool {
-        self.any_object().is_some()
+        self.rebuilt(key, self.any_object().map(|object| object.duplicate()))
     }
 
     /// Bytes of heap that the entry and its object own.

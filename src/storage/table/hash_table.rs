@@ -283,10 +283,6 @@ impl<T: Item> Table<T> {
         })
     }
 
-    pub fn for_each(&self, visit: impl FnMut(&T)) {
-        self.iter().for_each(visit);
-    }
-
     /// Frees about one item per unit taken from `budget`, and returns true once none is left.
     /// Until then the table is fit only for more calls, or a drop.
     pub fn free_some(&mut self, budget: &mut usize) -> bool {

@@ -2,11 +2,9 @@
 
 use std::any::Any;
 
-/// A value with allocations of its own.
-pub trait Object: Any + Send + Rebox {
-    /// A copy that later changes to either side do not affect.
-    fn duplicate(&self) -> Box<dyn Object>;
-
+/// A value with allocations of its own. Its `Clone` should share them until either side writes,
+/// since `COPY` and snapshots clone large values while other clients wait.
+pub trait Object: Any + Send + Boxing {
     /// Bytes of heap that it owns, its own box included.
     fn memory_usage(&self) -> usize;
 
@@ -29,12 +27,19 @@ pub trait Object: Any + Send + Rebox {
     }
 }
 
-/// Moving an object to a new box, which needs its size.
-pub trait Rebox {
+/// What takes an object's size, and so cannot be written for `dyn Object`.
+pub trait Boxing {
+    /// A copy that later changes to either side do not affect.
+    fn duplicate(&self) -> Box<dyn Object>;
+
     fn rebox(self: Box<Self>) -> Box<dyn Object>;
 }
 
-impl<T: Object> Rebox for T {
+impl<T: Object + Clone> Boxing for T {
+    fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(self.clone())
+    }
+
     fn rebox(self: Box<Self>) -> Box<dyn Object> {
         Box::new(*self)
     }

@@ -1,4 +1,6 @@
-//! Compacting the shared chunks that large values are made of.
+//! Freeing and compacting the chunks that large values are made of.
+//!
+//! A chunk is an `Arc` that copies of a value share, until `Arc::make_mut` gives a writer its own.
 
 use std::collections::VecDeque;
 
@@ -6,7 +8,17 @@ use triomphe::Arc;
 
 use crate::storage::heap;
 
-/// Moves a chunk if it is misplaced, and gives it, unless a copy shares it.
+/// Up to this many chunks are dropped in one go.
+pub(super) const QUICK_TO_FREE: usize = 64;
+
+/// How many of `len` chunks are left once `budget` has paid for dropping as many as it can.
+pub(super) fn left_after_freeing(len: usize, budget: &mut usize) -> usize {
+    let freed = len.min(*budget);
+    *budget -= freed;
+    len - freed
+}
+
+/// Moves a chunk if it is misplaced. `None` if a copy shares the chunk.
 pub(super) fn compact_shared<T: Clone>(chunk: &mut Arc<T>) -> Option<&mut T> {
     if chunk.is_unique() && heap::should_move::<T>(&**chunk, size_of::<T>()) {
         *chunk = Arc::new(T::clone(chunk));

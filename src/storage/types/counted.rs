@@ -1,11 +1,11 @@
-//! The inline value of a small hash or set: a two-byte count, and then its packed elements.
+//! The inline value of a small hash, set or sorted set: a two-byte count, and then its packed elements.
 
 use std::ops::Range;
 
 use super::packed::{self, Reader};
 use crate::storage::table::{Entry, Kind};
 
-const COUNT: usize = size_of::<u16>();
+pub(super) const COUNT: usize = size_of::<u16>();
 pub(super) const EMPTY: [u8; COUNT] = [0; COUNT];
 
 /// How large a collection may be and stay packed.
@@ -63,6 +63,11 @@ pub(super) fn splice(
     len: usize,
 ) {
     packed::splice(entry, COUNT + range.start..COUNT + range.end, strings, trailer);
+    set_len(entry, len);
+}
+
+#[inline]
+pub(super) fn set_len(entry: &mut Entry, len: usize) {
     entry.bytes_mut()[..COUNT].copy_from_slice(&(len as u16).to_ne_bytes());
 }
 

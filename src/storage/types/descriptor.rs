@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ref_cast::RefCast;
 
-use super::{LoadLimits, SaveOptions};
+use super::{SaveOptions, ValueLimits};
 use crate::base::UnixMillis;
 use crate::storage::codec::tags::{Dialect, tag};
 use crate::storage::codec::{Cause, CommandWriter, Digest, Input, Output, module};
@@ -60,7 +60,7 @@ pub enum StoredAs {
         /// The oldest encoding that holds all of the value. It decides the file's version.
         tag_of: fn(&Entry, &SaveOptions) -> u8,
         save: fn(&Entry, &mut Output, u8),
-        load: fn(StoredKey, &mut Input, &LoadLimits) -> Loaded,
+        load: fn(StoredKey, &mut Input, &ValueLimits) -> Loaded,
     },
     Module {
         /// What errors call a value, such as "a Bloom filter".

@@ -8,7 +8,7 @@ use crate::storage::heap::size_class;
 use crate::storage::table::{Item, Member, Object, Table};
 
 /// Up to this many members are dropped in one go.
-const QUICK_TO_FREE: usize = 512;
+pub(super) const QUICK_TO_FREE: usize = 512;
 /// How many look-ups [`Dictionary::prefetch`] overlaps.
 pub const PREFETCH_WIDTH: usize = 16;
 
@@ -22,16 +22,6 @@ pub struct Dictionary {
 }
 
 impl Dictionary {
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.table.len()
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
-    }
-
     #[inline]
     pub fn member(&self, key: &[u8]) -> Option<&Member> {
         Some(self.table.at(self.table.find(hash::of(key), key)?))
@@ -106,35 +96,15 @@ impl Dictionary {
         hashes[..count].iter().for_each(|&hash| self.table.prefetch_entry(hash, b""));
     }
 
-    /// Every member, in no particular order, with the next ones being prefetched.
-    pub fn iter(&self) -> impl Iterator<Item = &Member> {
-        self.table.iter()
-    }
-
     /// Any member, each with the same chance.
     pub fn random(&self, rng: &mut Rng) -> Option<&Member> {
         Some(self.table.at(self.table.random(rng)?))
     }
 
-    pub fn remove_random(&mut self, rng: &mut Rng) -> Option<Member> {
+    pub(super) fn remove_random(&mut self, rng: &mut Rng) -> Option<Member> {
         let member = self.table.remove(self.table.random(rng)?);
         self.member_bytes -= member.memory_usage();
         Some(member)
-    }
-
-    /// As [`Table::scan`], but the members may be kept, and none has been read yet.
-    pub fn scan<'a>(&'a self, cursor: u64, mut visit: impl FnMut(&'a Member)) -> u64 {
-        self.table.scan_positions(cursor, |position| {
-            let member = self.table.at(position);
-            member.prefetch();
-            visit(member);
-        })
-    }
-
-    /// A time that no member's deadline is before, or `None` if there are no deadlines.
-    #[inline]
-    pub fn earliest_deadline(&self) -> Option<UnixMillis> {
-        self.table.earliest_deadline()
     }
 
     /// As [`Table::remove_expired`].
@@ -167,16 +137,13 @@ pub(super) fn in_groups<T>(
 impl std::ops::Deref for Dictionary {
     type Target = Table<Member>;
 
+    #[inline]
     fn deref(&self) -> &Table<Member> {
         &self.table
     }
 }
 
 impl Object for Dictionary {
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-
     fn memory_usage(&self) -> usize {
         size_class(size_of::<Self>()) + self.table.memory_usage() + self.member_bytes
     }
@@ -196,7 +163,7 @@ impl Object for Dictionary {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::{BTreeMap, BTreeSet};
+    use std::collections::BTreeMap;
 
     use super::*;
 
@@ -252,21 +219,5 @@ mod tests {
         assert!((1..1200).contains(&copied), "{copied} members were copied");
         assert!(copy.free_some(&mut 1200));
         assert_eq!(original.iter().count(), 20_000);
-    }
-
-    #[test]
-    fn a_scan_misses_no_member_that_stays() {
-        let (mut dictionary, mut seen) = (numbered(0..2000), BTreeSet::new());
-        let (mut cursor, mut more) = (0, 2000u32..);
-        loop {
-            cursor = dictionary.scan(cursor, |member| _ = seen.insert(member.key().to_vec()));
-            more.by_ref()
-                .take(5)
-                .for_each(|number| _ = dictionary.insert(&number.to_be_bytes(), b""));
-            if cursor == 0 {
-                break;
-            }
-        }
-        assert!((0..2000u32).all(|number| seen.contains(&number.to_be_bytes()[..])));
     }
 }

@@ -74,22 +74,21 @@ pub struct SaveOptions {
     pub retention: stream::Retention,
 }
 
-/// The settings that shape a value as it is loaded.
+/// The settings that choose the encoding of a value.
 #[derive(Debug, Clone, Copy)]
-pub struct LoadLimits {
+pub struct ValueLimits {
     pub hash: PackedLimits,
     pub set: SetLimits,
-    pub sorted_set: sorted_set::Limits,
+    pub sorted_set: PackedLimits,
     pub list: ListLimit,
-    /// For a stream that was saved without its own.
+    /// For a new stream, or one that was saved without its own.
     pub retention: stream::Retention,
 }
 
-impl LoadLimits {
+impl ValueLimits {
     /// For a hash, a set or a sorted set that has outgrown its packed form, whatever its size is now.
     pub fn never_packing(self) -> Self {
         let none = PackedLimits { entries: 0, string_len: 0 };
-        let sorted_set = sorted_set::Limits { members: 0, member_len: 0 };
-        Self { hash: none, set: SetLimits { integers: 0, packed: none }, sorted_set, ..self }
+        Self { hash: none, set: SetLimits { integers: 0, packed: none }, sorted_set: none, ..self }
     }
 }

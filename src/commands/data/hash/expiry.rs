@@ -1,12 +1,10 @@
 //! Commands on the deadlines of fields.
 
-use super::options::{
-    Condition, FieldOptions, Lifetime, Timing, Verb, parse_deadline, trailing_fields,
-};
+use super::options::{Condition, FieldOptions, Timing, Verb, parse_deadline, trailing_fields};
 use super::write::take_fields;
 use super::{READS, READS_AND_UPDATES, UPDATES, VARIES, after_removal};
 use crate::base::UnixMillis;
-use crate::commands::data::deadline::{TimeForm, is_due};
+use crate::commands::data::deadline::{Lifetime, TimeForm, is_due};
 use crate::commands::prelude::*;
 use crate::storage::types::Hash;
 

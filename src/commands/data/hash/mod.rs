@@ -9,21 +9,12 @@ pub(in crate::commands) mod read;
 pub(in crate::commands) mod write;
 
 use crate::commands::prelude::*;
-use crate::control::Config;
-use crate::storage::types::{Hash, PackedLimits};
+use crate::storage::types::Hash;
 
 const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
 const READS_AND_UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Update])];
 const VARIES: &[&str] = &["nondeterministic_output"];
-
-#[inline]
-fn limits(config: &Config) -> PackedLimits {
-    PackedLimits {
-        entries: config.hash_max_listpack_entries,
-        string_len: config.hash_max_listpack_value,
-    }
-}
 
 /// Gives the fields that were there. [`after_removal`] must follow.
 fn remove_fields<'n>(

@@ -1,7 +1,7 @@
 //! The arguments of commands with a `FIELDS` clause. Redis has three dialects of error for it.
 
 use crate::base::{UnixMillis, integer};
-use crate::commands::data::deadline::TimeForm;
+use crate::commands::data::deadline::{Lifetime, Presence, TimeForm};
 use crate::commands::prelude::*;
 
 /// The latest deadline that Redis lets a field have.
@@ -128,19 +128,6 @@ impl Condition {
 pub(super) enum Verb {
     Get,
     Set,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Lifetime {
-    Unlimited,
-    Kept,
-    Until(UnixMillis),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Presence {
-    Absent,
-    Present,
 }
 
 /// What follows the key of `HGETEX` or `HSETEX`.

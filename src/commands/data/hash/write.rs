@@ -1,9 +1,9 @@
 //! Commands that set and delete fields.
 
-use super::options::{FieldOptions, Lifetime, Presence, Timing, Verb, trailing_fields};
-use super::{READS_AND_UPDATES, UPDATES, after_removal, limits, remove_fields};
+use super::options::{FieldOptions, Timing, Verb, trailing_fields};
+use super::{READS_AND_UPDATES, UPDATES, after_removal, remove_fields};
 use crate::base::{LongDouble, integer};
-use crate::commands::data::deadline::is_due;
+use crate::commands::data::deadline::{Lifetime, Presence, is_due};
 use crate::commands::prelude::*;
 use crate::storage::types::{Field, Hash};
 
@@ -47,7 +47,7 @@ fn assign(ctx: &mut Ctx, key: &[u8], pairs: Args, lifetime: Lifetime) -> Result<
     if !pairs.len().is_multiple_of(2) {
         return Err(CmdError::Arity);
     }
-    let (hash, limits) = (ctx.db.write_or_create::<Hash>(key)?, limits(ctx.config));
+    let (hash, limits) = (ctx.db.write_or_create::<Hash>(key)?, ctx.config.value_limits().hash);
     hash.prepare(pairs.len() / 2, limits);
     let mut added = 0;
     for [name, value] in pairs.groups() {
@@ -145,7 +145,7 @@ fn update<T: AsRef<[u8]>>(
     let hash = ctx.db.write_or_create::<Hash>(key)?;
     let old = hash.field(name).unwrap_or(Field { name, value: b"0", deadline: None });
     let (value, deadline) = (compute(old.value)?, old.deadline);
-    hash.set(Field { name, value: value.as_ref(), deadline }, limits(ctx.config));
+    hash.set(Field { name, value: value.as_ref(), deadline }, ctx.config.value_limits().hash);
     ctx.db.changed_fields(1, key, event, [name]);
     Ok(value)
 }

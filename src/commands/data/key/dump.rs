@@ -133,7 +133,7 @@ fn open(ctx: &Ctx, key: &[u8], bytes: &[u8], until: Option<UnixMillis>) -> Resul
     let wrong = CmdError::Text("ERR DUMP payload version or checksum are wrong");
     let entry = open(bytes).ok_or(wrong)?.key(key).and_then(|mut raw| {
         raw.deadline = until;
-        rdb::decode(raw, &ctx.config.rdb_limits()).map_err(|error| error.cause)
+        rdb::decode(raw, &ctx.config.value_limits()).map_err(|error| error.cause)
     });
     // Clients match on the reply, so only the log can say more.
     let explain = |cause: &Cause| log::debug!("RESTORE refused a payload: {cause}");

@@ -107,13 +107,13 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 /// A copy of a large collection that shares nothing with it. Removing an element from a shared
 /// chunk copies the chunk, and `maxmemory` refuses no removal, so the copy must be paid for now.
 fn rebuild(original: &Entry, key: &[u8], config: &Config) -> Option<Entry> {
-    if !original.has_object() || !types::descriptor(original).removal_copies_chunks {
+    if original.is_inline() || !types::descriptor(original).removal_copies_chunks {
         return None;
     }
     let bytes = rdb::dump(original, &rdb::Options { compression: false, ..config.rdb_options() });
     let mut raw = Payload::open_unchecked(&bytes)?.key(key).ok()?;
     raw.deadline = original.deadline();
-    rdb::decode(raw, &config.rdb_limits().never_packing()).ok()?
+    rdb::decode(raw, &config.value_limits().never_packing()).ok()?
 }
 
 fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

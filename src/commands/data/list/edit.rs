@@ -2,7 +2,8 @@
 
 use std::iter::once;
 
-use super::{limit, note_removal, parse_directed, resolve, settle, span};
+use super::{limit, note_removal, parse_directed, resolve, settle};
+use crate::commands::data::index_range;
 use crate::commands::prelude::*;
 use crate::storage::types::{Element, End, List};
 
@@ -82,7 +83,7 @@ fn ltrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (start, stop) = (parse_int(start)?, parse_int(stop)?);
     if let Some(list) = ctx.db.write::<List>(key)? {
         let len = list.len();
-        let kept = span(start, stop, len);
+        let kept = index_range(start, stop, len);
         list.cut(End::Head, kept.start);
         list.cut(End::Tail, len - kept.end);
         let emptied = settle(list, limit);

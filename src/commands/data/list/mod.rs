@@ -5,8 +5,6 @@ pub(in crate::commands) mod edit;
 pub(in crate::commands) mod ends;
 pub(in crate::commands) mod read;
 
-use std::ops::Range;
-
 use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
 use crate::storage::types::{Element, End, List, ListLimit};
@@ -29,14 +27,6 @@ fn reply_element(reply: &mut Replies, element: Element) {
 fn resolve(index: i64, len: usize) -> Option<usize> {
     let index = if index < 0 { index + len as i64 } else { index };
     usize::try_from(index).ok().filter(|index| *index < len)
-}
-
-/// The part of a list from `start` to `stop`, both included.
-#[inline]
-fn span(start: i64, stop: i64, len: usize) -> Range<usize> {
-    let from_head = |index: i64| if index < 0 { index + len as i64 } else { index };
-    let end = from_head(stop).saturating_add(1).clamp(0, len as i64);
-    from_head(start).clamp(0, end) as usize..end as usize
 }
 
 /// A count whose sign picks the end to start from.

@@ -1,6 +1,7 @@
 //! Commands that only look at a list.
 
-use super::{parse_directed, reply_element, resolve, span};
+use super::{parse_directed, reply_element, resolve};
+use crate::commands::data::index_range;
 use crate::commands::prelude::*;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::types::{Element, End, List};
@@ -44,7 +45,7 @@ fn lrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [key, start, stop] = args.fixed();
     let (start, stop) = (parse_int(start)?, parse_int(stop)?);
     let list = ctx.db.read::<List>(key)?;
-    let range = span(start, stop, list.map_or(0, List::len));
+    let range = index_range(start, stop, list.map_or(0, List::len));
     ctx.reply.array(range.len());
     if let Some(list) = list {
         let elements = list.iter_from(range.start).take(range.len());

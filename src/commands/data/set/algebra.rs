@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{UNORDERED, limits, reply_members};
+use super::{UNORDERED, reply_members};
 use crate::base::integer;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
@@ -82,7 +82,11 @@ fn combine(
     operation: Operation,
 ) -> Result<Entry, CmdError> {
     let mut result = Set::empty(name);
-    operation(&sources(&mut ctx.db, keys)?, Set::view_mut(&mut result), limits(ctx.config));
+    operation(
+        &sources(&mut ctx.db, keys)?,
+        Set::view_mut(&mut result),
+        ctx.config.value_limits().set,
+    );
     Ok(result)
 }
 

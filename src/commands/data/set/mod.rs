@@ -6,11 +6,10 @@ use super::sample::Sample;
 use super::scan::{ScanOptions, begin_page, parse_cursor};
 use crate::base::integer;
 use crate::commands::prelude::*;
-use crate::control::Config;
 use crate::protocol::resp::Replies;
 use crate::storage::table::Kind;
 use crate::storage::types::packed::{self, Reader};
-use crate::storage::types::{PREFETCH_WIDTH, PackedLimits, Set, SetLimits};
+use crate::storage::types::{PREFETCH_WIDTH, Set};
 
 const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const INSPECTS: &[KeySpec] = &[KeySpec::at(1, &[Ro])];
@@ -42,15 +41,6 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("2.8.0", "key cursor [MATCH pattern] [COUNT count]", "Lists a set, a few members in each call."),
 ];
 
-#[inline]
-fn limits(config: &Config) -> SetLimits {
-    let (entries, string_len) = (config.set_max_listpack_entries, config.set_max_listpack_value);
-    SetLimits {
-        integers: config.set_max_intset_entries,
-        packed: PackedLimits { entries, string_len },
-    }
-}
-
 /// Before the look-up of `members[index]`: overlaps the cache misses of the next few.
 #[inline]
 fn look_ahead(set: &Set, members: Args, index: usize) {
@@ -63,7 +53,7 @@ fn look_ahead(set: &Set, members: Args, index: usize) {
 }
 
 fn sadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (key, members, limits) = (args.at(1), args.slice(2..), limits(ctx.config));
+    let (key, members, limits) = (args.at(1), args.slice(2..), ctx.config.value_limits().set);
     let set = ctx.db.write_or_create::<Set>(key)?;
     set.prepare(members.at(0), members.len(), limits);
     let mut added = 0;
@@ -110,7 +100,8 @@ fn smove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     if found == Some(true) && source != destination {
         remove(ctx, source, args.slice(3..))?;
-        if ctx.db.write_or_create::<Set>(destination)?.insert(member, limits(ctx.config)) {
+        if ctx.db.write_or_create::<Set>(destination)?.insert(member, ctx.config.value_limits().set)
+        {
             ctx.db.changed(destination, Event::Set("sadd"));
         }
     }

@@ -1,6 +1,6 @@
 //! Commands that add members and change scores.
 
-use super::{limits, reply_score};
+use super::reply_score;
 use crate::commands::prelude::*;
 use crate::storage::types::sorted_set::Pair;
 use crate::storage::types::{SortedSet, Value};
@@ -100,7 +100,7 @@ pub(in crate::commands) fn add(
     pairs: &[Pair],
     options: AddOptions,
 ) -> Result<bool, CmdError> {
-    let limits = limits(ctx.config);
+    let limits = ctx.config.value_limits().sorted_set;
     let mut place = ctx.db.locate(key, Intent::Write)?;
     if !place.exists() && !options.only_existing {
         place.put(SortedSet::empty(key));

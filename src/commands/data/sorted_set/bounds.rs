@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::base::double;
+use crate::commands::data::index_range;
 use crate::commands::prelude::*;
 use crate::storage::types::SortedSet;
 use crate::storage::types::sorted_set::Cut;
@@ -48,12 +49,7 @@ impl<'a> Bounds<'a> {
     pub(super) fn ranks_in(self, set: &SortedSet) -> Range<usize> {
         match self {
             Self::Cuts(from, to) => set.ranks_between(from, to),
-            Self::Ranks(start, stop) => {
-                let len = set.len() as i64;
-                let from_front = |index: i64| if index < 0 { index + len } else { index };
-                let end = from_front(stop).clamp(-1, len - 1) + 1;
-                from_front(start).clamp(0, end) as usize..end as usize
-            }
+            Self::Ranks(start, stop) => index_range(start, stop, set.len()),
         }
     }
 }

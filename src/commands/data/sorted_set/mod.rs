@@ -12,13 +12,8 @@ use crate::commands::prelude::*;
 use crate::control::Config;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Entry;
-use crate::storage::types::sorted_set::{Limits, Pair};
+use crate::storage::types::sorted_set::Pair;
 use crate::storage::types::{SortedSet, Value};
-
-#[inline]
-fn limits(config: &Config) -> Limits {
-    Limits { members: config.zset_max_listpack_entries, member_len: config.zset_max_listpack_value }
-}
 
 /// Puts pairs in the order of a sorted set.
 fn sort(pairs: &mut [Pair]) {
@@ -29,10 +24,10 @@ fn sort(pairs: &mut [Pair]) {
 /// A sorted set of distinct members in any order.
 pub(super) fn collect(key: &[u8], mut pairs: Vec<Pair>, config: &Config) -> Entry {
     sort(&mut pairs);
-    let mut limits = limits(config);
+    let mut limits = config.value_limits().sorted_set;
     // Converting midway would lose the sign of any -0 before it.
-    if pairs.iter().any(|(member, _)| member.len() > limits.member_len) {
-        limits.members = 0;
+    if pairs.iter().any(|(member, _)| member.len() > limits.string_len) {
+        limits.entries = 0;
     }
     SortedSet::entry(key, pairs.into_iter(), limits)
 }

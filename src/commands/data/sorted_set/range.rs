@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::bounds::{Bounds, By};
-use super::{limits, reply_pairs, shrank, store};
+use super::{reply_pairs, shrank, store};
 use crate::commands::prelude::*;
 use crate::storage::table::Entry;
-use crate::storage::types::sorted_set::{Limits, Pair};
-use crate::storage::types::{SortedSet, Value};
+use crate::storage::types::sorted_set::Pair;
+use crate::storage::types::{PackedLimits, SortedSet, Value};
 
 const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const REMOVE: &[KeySpec] = &[KeySpec::at(1, &[Rw, Delete])];
@@ -120,19 +120,19 @@ impl<'a> Query<'a> {
 
     /// Redis adds pairs in the query's order to a packed set, until that has to convert. Those
     /// that were packed lose the sign of -0.
-    fn copy(&self, set: &SortedSet, key: &[u8], mut limits: Limits) -> Entry {
+    fn copy(&self, set: &SortedSet, key: &[u8], mut limits: PackedLimits) -> Entry {
         let ranks = self.ranks_in(set);
         let len = ranks.len();
-        let is_foreseen = matches!(self.bounds, Bounds::Ranks(..)) && len > limits.members;
-        let room = if is_foreseen { 0 } else { limits.members };
-        let fits = |(member, _): &Pair| member.len() <= limits.member_len;
+        let is_foreseen = matches!(self.bounds, Bounds::Ranks(..)) && len > limits.entries;
+        let room = if is_foreseen { 0 } else { limits.entries };
+        let fits = |(member, _): &Pair| member.len() <= limits.string_len;
         let pairs = set.range(ranks.clone());
         let packed = match self.order {
             Order::Ascending => 0..pairs.take(room).take_while(fits).count(),
             Order::Descending => len - pairs.rev().take(room).take_while(fits).count()..len,
         };
         if packed.len() < len {
-            limits.members = 0;
+            limits.entries = 0;
         }
         let pairs = set.range(ranks).enumerate().map(|(at, (member, score))| {
             (member, if packed.contains(&at) { score + 0.0 } else { score })
@@ -156,7 +156,7 @@ fn zrangestore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [destination, source] = args.fixed();
     let query = Query::parse(args.slice(3..), None, Target::Key)?;
     let entry = match ctx.db.read::<SortedSet>(source)? {
-        Some(set) => query.copy(set, destination, limits(ctx.config)),
+        Some(set) => query.copy(set, destination, ctx.config.value_limits().sorted_set),
         None => SortedSet::empty(destination),
     };
     store(ctx, destination, entry, "zrangestore")

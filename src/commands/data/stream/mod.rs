@@ -15,7 +15,7 @@ use crate::control::Config;
 use crate::engine::keyspace::Place;
 use crate::protocol::resp::Replies;
 use crate::storage::types::Value;
-use crate::storage::types::stream::{Group, Log, Message, Parts, References, Retention, Stream};
+use crate::storage::types::stream::{Group, Log, Message, Parts, References, Stream};
 
 const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const UPDATED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
@@ -41,9 +41,8 @@ fn existing_or_new<'a>(
     config: &Config,
 ) -> Result<&'a mut Parts, CmdError> {
     if !place.exists() {
-        let (seconds, tokens) = (config.stream_idmp_duration, config.stream_idmp_maxsize);
         let stream = Stream::view_mut(place.put(Stream::empty(key)));
-        stream.producers.set_retention(Retention { seconds, tokens });
+        stream.producers.set_retention(config.value_limits().retention);
     }
     Ok(place.into_value::<Stream>()?.expect("the key exists or has just been put"))
 }

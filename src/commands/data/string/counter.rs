@@ -1,9 +1,9 @@
 //! Commands that treat a string as a number.
 
 use super::increx::increx;
-use super::options::Lifetime;
 use super::set::journal_assignment;
 use crate::base::LongDouble;
+use crate::commands::data::deadline::Lifetime;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;
 use crate::storage::types::{Str, Value};

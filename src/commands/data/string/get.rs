@@ -1,8 +1,9 @@
 //! Commands that read whole strings, some of which then delete the key or change its deadline.
 
 use super::compare::{Test, digest_of};
-use super::options::{Dialect, Lifetime, Options};
+use super::options::{Dialect, Options};
 use super::reply_string;
+use crate::commands::data::deadline::Lifetime;
 use crate::commands::data::key::expiry::{clear_deadline, set_deadline};
 use crate::commands::prelude::*;
 use crate::protocol::spec::{FlagSet, KeyFlag};

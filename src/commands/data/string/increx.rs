@@ -1,10 +1,9 @@
 //! `INCREX`: a counter with bounds and a deadline.
 
 use super::counter::{put_float, put_integer, stored_float, stored_integer};
-use super::options::Lifetime;
 use super::set::journal_assignment;
 use crate::base::{LongDouble, UnixMillis, integer};
-use crate::commands::data::deadline::{TimeForm, is_due};
+use crate::commands::data::deadline::{Lifetime, TimeForm, is_due};
 use crate::commands::data::key::expiry::delete_as_due;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;

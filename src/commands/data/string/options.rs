@@ -2,7 +2,7 @@
 
 use super::compare::Test;
 use crate::base::UnixMillis;
-use crate::commands::data::deadline::TimeForm;
+use crate::commands::data::deadline::{Lifetime, Presence, TimeForm};
 use crate::commands::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -10,28 +10,6 @@ pub(super) enum Dialect {
     Set,
     Msetex,
     Getex,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Presence {
-    /// `NX`
-    Absent,
-    /// `XX`
-    Present,
-}
-
-impl Presence {
-    pub(super) fn holds(self, exists: bool) -> bool {
-        exists == (self == Self::Present)
-    }
-}
-
-/// What a write does to its key's deadline.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lifetime {
-    Unlimited,
-    Kept,
-    Until(UnixMillis),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

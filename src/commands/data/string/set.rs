@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::options::{Dialect, Lifetime, Options, Presence};
+use super::options::{Dialect, Options};
 use super::reply_string;
 use crate::base::{UnixMillis, integer};
-use crate::commands::data::deadline::{TimeForm, is_due};
+use crate::commands::data::deadline::{Lifetime, Presence, TimeForm, is_due};
 use crate::commands::data::key::expiry::delete_as_due;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::{Place, Record};

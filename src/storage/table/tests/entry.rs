@@ -10,10 +10,6 @@ use crate::storage::table::{Entry, KeyTable, Kind, Member, Object};
 struct Parts(Vec<Arc<()>>);
 
 impl Object for Parts {
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-
     fn memory_usage(&self) -> usize {
         self.0.len() * size_of::<Arc<()>>()
     }

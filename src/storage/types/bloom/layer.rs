@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use murmur2::murmur64a;
 
+use crate::storage::types::chunks::left_after_freeing;
+
 /// The most that a write copies while the filter is shared.
 const CHUNK: usize = 64 << 10;
 /// The square of ln 2, to the digits that RedisBloom has.
@@ -101,9 +103,7 @@ impl Layer {
 
     /// Drops chunks for as long as `budget` lasts, and returns true once there are none.
     pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
-        let count = self.chunks.len().min(*budget);
-        *budget -= count;
-        self.chunks.truncate(self.chunks.len() - count);
+        self.chunks.truncate(left_after_freeing(self.chunks.len(), budget));
         self.chunks.is_empty()
     }
 }

@@ -114,10 +114,6 @@ impl Filter {
 }
 
 impl Object for Filter {
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-
     /// What it takes once every chunk has been written to.
     fn memory_usage(&self) -> usize {
         size_of::<Self>() + size_of_val(self.layers()) + self.bytes()

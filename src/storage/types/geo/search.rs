@@ -129,13 +129,13 @@ impl Area<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::types::PackedLimits;
     use crate::storage::types::Value;
-    use crate::storage::types::sorted_set::Limits;
 
     #[test]
     fn a_search_finds_what_checking_every_member_finds() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let limits = Limits { members: 128, member_len: 64 };
+        let limits = PackedLimits { entries: 128, string_len: 64 };
         let mut total = 0;
         for _ in 0..200 {
             let degrees = 10_f64.powi(rng.i32(-4..=1));

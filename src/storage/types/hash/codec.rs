@@ -8,7 +8,7 @@ use crate::storage::codec::{ensure, gather, listpack};
 use crate::storage::table::Entry;
 use crate::storage::types::dictionary::in_groups;
 use crate::storage::types::{
-    Descriptor, LoadLimits, Loaded, SaveOptions, StoredAs, StoredKey, Value,
+    Descriptor, Loaded, SaveOptions, StoredAs, StoredKey, Value, ValueLimits,
 };
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -43,7 +43,7 @@ fn field_deadline(origin: i64, time: i64) -> Result<Option<UnixMillis>, Cause> {
     Ok((time != 0).then_some(UnixMillis(deadline)))
 }
 
-fn load(key: StoredKey, input: &mut Input, limits: &LoadLimits) -> Loaded {
+fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
     let has_earliest = matches!(key.tag, tag::TIMED_HASH | tag::TIMED_HASH_LISTPACK);
     let origin = if has_earliest { input.millis()?.saturating_sub(1) } else { 0 };
     match key.tag {
@@ -92,7 +92,7 @@ fn load(key: StoredKey, input: &mut Input, limits: &LoadLimits) -> Loaded {
 fn build<'a>(
     key: StoredKey,
     mut fields: impl ExactSizeIterator<Item = Result<RawField<'a>, Cause>>,
-    limits: &LoadLimits,
+    limits: &ValueLimits,
 ) -> Loaded {
     let (mut small, limits) = (Vec::new(), limits.hash);
     if fields.len() <= limits.entries {

@@ -100,7 +100,7 @@ impl Hash {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.dictionary().map_or_else(|| counted::len(&self.0), Dictionary::len)
+        self.dictionary().map_or_else(|| counted::len(&self.0), |large| large.len())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -10,11 +10,10 @@ use super::chunk::Chunk;
 use super::run::{Limit, Load, Run};
 use super::{Element, End, MAX_RUN};
 use crate::storage::table::Object;
-use crate::storage::types::chunks::compact_each;
+use crate::storage::types::chunks::{QUICK_TO_FREE, compact_each, left_after_freeing};
 
 /// What Redis allows for the framing of an element, when it asks whether one fits a node.
 const FRAMING_ESTIMATE: usize = 8;
-const CHUNKS_FREED_AT_ONCE: usize = 64;
 
 /// Invariant: no chunk is empty, and each one's position is where the one before it ends.
 #[derive(Clone)]
@@ -244,23 +243,17 @@ fn lone(text: &[u8]) -> Chunk {
 }
 
 impl Object for Chain {
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-
     fn memory_usage(&self) -> usize {
         let buffers: usize = self.chunks.iter().map(Chunk::memory_usage).sum();
         size_of::<Self>() + self.chunks.capacity() * size_of::<Chunk>() + buffers
     }
 
     fn is_slow_to_free(&self) -> bool {
-        self.chunks.len() > CHUNKS_FREED_AT_ONCE
+        self.chunks.len() > QUICK_TO_FREE
     }
 
     fn free_some(&mut self, budget: &mut usize) -> bool {
-        let freed = self.chunks.len().min(*budget);
-        self.chunks.truncate(self.chunks.len() - freed);
-        *budget -= freed;
+        self.chunks.truncate(left_after_freeing(self.chunks.len(), budget));
         self.chunks.is_empty()
     }
 

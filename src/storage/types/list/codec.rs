@@ -9,7 +9,7 @@ use crate::storage::codec::{
 };
 use crate::storage::table::Entry;
 use crate::storage::types::{
-    Descriptor, LoadLimits, Loaded, SaveOptions, StoredAs, StoredKey, Value,
+    Descriptor, Loaded, SaveOptions, StoredAs, StoredKey, Value, ValueLimits,
 };
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -35,7 +35,7 @@ const LISTPACK: u64 = 2;
 /// element is a node by itself, with no listpack around it.
 const NODE_SIZE: usize = 8192 - 7;
 
-fn load(key: StoredKey, input: &mut Input, limits: &LoadLimits) -> Loaded {
+fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
     let mut entry = List::empty(key.name);
     let list = List::view_mut(&mut entry);
     let nodes = if key.tag == tag::LIST_ZIPLIST { 1 } else { input.length()? };

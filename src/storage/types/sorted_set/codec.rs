@@ -7,7 +7,7 @@ use crate::storage::codec::{Cause, CommandWriter, Digest, Element, Input, Output
 use crate::storage::codec::{ensure, gather, listpack};
 use crate::storage::table::Entry;
 use crate::storage::types::{
-    Descriptor, LoadLimits, Loaded, SaveOptions, StoredAs, StoredKey, Value,
+    Descriptor, Loaded, SaveOptions, StoredAs, StoredKey, Value, ValueLimits,
 };
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -31,7 +31,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     digest,
 };
 
-fn load(key: StoredKey, input: &mut Input, limits: &LoadLimits) -> Loaded {
+fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
     let parse = |text: &[u8]| {
         // Rust's parser takes the subnormal scores that old versions printed.
         let plain = || str::from_utf8(text).ok()?.parse().ok();

@@ -7,9 +7,8 @@ use super::tree::Tree;
 use crate::base::hash;
 use crate::storage::heap::size_class;
 use crate::storage::table::{Item, Object, Table};
+use crate::storage::types::dictionary::QUICK_TO_FREE;
 
-/// Up to this many elements are dropped in one go.
-const QUICK_TO_FREE: usize = 512;
 /// Moving an element takes about as long as looking at this many.
 const MOVE_COST: usize = 4;
 const INDEX_CURSORS: usize = usize::MAX / 2;
@@ -103,10 +102,6 @@ impl Indexed {
 }
 
 impl Object for Indexed {
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-
     fn memory_usage(&self) -> usize {
         let structures = self.tree.memory_usage() + self.index.memory_usage();
         size_class(size_of::<Self>()) + structures + self.element_bytes

@@ -11,11 +11,9 @@ use std::ops::Range;
 
 use super::Pair;
 use crate::storage::table::{Entry, Kind};
-use crate::storage::types::counted;
+use crate::storage::types::counted::{self, COUNT, len, set_len};
 use crate::storage::types::packed::{self, Reader};
 
-const COUNT: usize = size_of::<u16>();
-pub(super) const EMPTY: [u8; COUNT] = [0; COUNT];
 const LONGEST_SCORE: usize = 1 + size_of::<f64>();
 
 /// The pairs in ascending order.
@@ -25,7 +23,7 @@ pub struct Pairs<'a>(Reader<'a>);
 impl<'a> Pairs<'a> {
     #[inline]
     pub(super) fn of(entry: &'a Entry) -> Self {
-        Self(Reader::new(&entry.bytes()[COUNT..]))
+        Self(Reader::new(counted::elements(entry)))
     }
 
     #[inline]
@@ -65,15 +63,6 @@ pub(super) struct Found {
     pub(super) rank: usize,
     pub(super) score: f64,
     bytes: Range<usize>,
-}
-
-#[inline]
-pub(super) fn len(entry: &Entry) -> usize {
-    u16::from_ne_bytes(Reader::new(entry.bytes()).fixed()).into()
-}
-
-fn set_len(entry: &mut Entry, len: usize) {
-    entry.bytes_mut()[..COUNT].copy_from_slice(&(len as u16).to_ne_bytes());
 }
 
 /// Whether the format can hold one more member, whatever the configured limits say.

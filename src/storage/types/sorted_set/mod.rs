@@ -20,18 +20,11 @@ pub use iter::Iter;
 use listing::Pairs;
 use ref_cast::RefCast;
 
-use super::{Value, packed};
+use super::{PackedLimits, Value, counted, packed};
 use crate::storage::table::{Entry, Kind, Table};
 
 /// A member and its score.
 pub type Pair<'a> = (&'a [u8], f64);
-
-/// The largest sorted set that stays packed.
-#[derive(Debug, Clone, Copy)]
-pub struct Limits {
-    pub members: usize,
-    pub member_len: usize,
-}
 
 /// A place in the order, between two neighbours.
 #[derive(Debug, Clone, Copy)]
@@ -68,7 +61,7 @@ impl Value for SortedSet {
     const KIND: Kind = Kind::SortedSet;
 
     fn empty(key: &[u8]) -> Entry {
-        Entry::inline(key, Self::KIND, &listing::EMPTY)
+        Entry::inline(key, Self::KIND, &counted::EMPTY)
     }
 }
 
@@ -77,7 +70,7 @@ impl SortedSet {
     pub fn entry<'a>(
         key: &[u8],
         pairs: impl ExactSizeIterator<Item = Pair<'a>>,
-        limits: Limits,
+        limits: PackedLimits,
     ) -> Entry {
         let mut set = Self(Self::empty(key));
         set.expect(pairs.len(), limits);
@@ -95,22 +88,22 @@ impl SortedSet {
     fn checked_entry<'a>(
         key: &[u8],
         pairs: impl ExactSizeIterator<Item = Pair<'a>> + Clone,
-        limits: Limits,
+        limits: PackedLimits,
     ) -> Option<Entry> {
         let (len, members) = (pairs.len(), pairs.clone().map(|(member, _)| member));
-        let is_small = len <= limits.members
-            && members.clone().all(|member| member.len() <= limits.member_len)
+        let is_small = len <= limits.entries
+            && members.clone().all(|member| member.len() <= limits.string_len)
             && packed::are_distinct(members);
         is_small.then(|| listing::entry(key, pairs.clone())).flatten().or_else(|| {
             // A large set takes a member only once, and so comes out too short.
-            let entry = Self::entry(key, pairs, Limits { members: 0, ..limits });
+            let entry = Self::entry(key, pairs, PackedLimits { entries: 0, ..limits });
             (Self::view(&entry).len() == len).then_some(entry)
         })
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.index().map_or_else(|| listing::len(&self.0), Table::len)
+        self.index().map_or_else(|| counted::len(&self.0), Table::len)
     }
 
     #[inline]
@@ -173,8 +166,8 @@ impl SortedSet {
 
     /// Leaves the packed encoding at once if `additions` alone would outgrow it.
     #[inline]
-    pub fn expect(&mut self, additions: usize, limits: Limits) {
-        if additions > limits.members {
+    pub fn expect(&mut self, additions: usize, limits: PackedLimits) {
+        if additions > limits.entries {
             self.make_indexed();
         }
     }
@@ -184,7 +177,7 @@ impl SortedSet {
     pub fn update(
         &mut self,
         member: &[u8],
-        limits: Limits,
+        limits: PackedLimits,
         decide: impl FnOnce(Option<f64>) -> Option<f64>,
     ) {
         if let Some(set) = self.indexed_mut() {
@@ -229,8 +222,8 @@ impl SortedSet {
         if self.0.is_inline() { "listpack" } else { "skiplist" }
     }
 
-    fn can_pack(&self, member: &[u8], limits: Limits) -> bool {
-        let is_within = self.len() < limits.members && member.len() <= limits.member_len;
+    fn can_pack(&self, member: &[u8], limits: PackedLimits) -> bool {
+        let is_within = self.len() < limits.entries && member.len() <= limits.string_len;
         is_within && listing::has_room(&self.0, member)
     }
 

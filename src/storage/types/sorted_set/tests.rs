@@ -2,7 +2,7 @@ use fastrand::Rng;
 
 use super::*;
 
-const LIMITS: Limits = Limits { members: 128, member_len: 64 };
+const LIMITS: PackedLimits = PackedLimits { entries: 128, string_len: 64 };
 
 /// Scores and members, in order.
 type Model = Vec<(f64, Vec<u8>)>;
@@ -116,7 +116,7 @@ fn a_large_set_is_freed_in_slices_that_spare_its_copy() {
 
 #[test]
 fn a_set_that_outgrows_its_entry_is_indexed_whatever_the_limits() {
-    let unlimited = Limits { members: usize::MAX, member_len: usize::MAX };
+    let unlimited = PackedLimits { entries: usize::MAX, string_len: usize::MAX };
     let names: Vec<_> = (0..70_000_u32).map(u32::to_be_bytes).collect();
     let huge = vec![0; Entry::MAX_INLINE];
     for members in [names.iter().map(|name| &name[..]).collect(), vec![&huge[..]]] {

@@ -21,10 +21,8 @@ pub use self::node::{Message, Node, NodeLimits};
 pub use self::ordered::Ordered;
 pub use self::producers::{Producers, Retention};
 use super::Value;
-use super::chunks::{compact_each, compact_shared};
+use super::chunks::{QUICK_TO_FREE, compact_each, compact_shared, left_after_freeing};
 use crate::storage::table::{Entry, Kind, Object};
-
-const NODES_FREED_AT_ONCE: usize = 64;
 
 #[derive(Debug, RefCast)]
 #[repr(transparent)]
@@ -113,10 +111,6 @@ fn release(
 }
 
 impl Object for Parts {
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-
     fn memory_usage(&self) -> usize {
         let nodes: usize = self.log.nodes.iter().map(|node| 16 + node.memory_usage()).sum();
         let groups = self.groups.memory_usage(|(name, group)| name.len() + group.memory_usage());
@@ -124,15 +118,13 @@ impl Object for Parts {
     }
 
     fn is_slow_to_free(&self) -> bool {
-        self.log.nodes.len() > NODES_FREED_AT_ONCE
+        self.log.nodes.len() > QUICK_TO_FREE
             || !self.groups.is_empty()
             || !self.producers.is_empty()
     }
 
     fn free_some(&mut self, budget: &mut usize) -> bool {
-        while *budget > 0 && self.log.nodes.pop_back().is_some() {
-            *budget -= 1;
-        }
+        self.log.nodes.truncate(left_after_freeing(self.log.nodes.len(), budget));
         self.log.nodes.is_empty()
             && self.groups.free_some(budget, Group::free_some)
             && self.producers.free_some(budget)

@@ -210,10 +210,6 @@ impl AsRef<[u8]> for Buffer {
 }
 
 impl Object for Buffer {
-    fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
-    }
-
     fn memory_usage(&self) -> usize {
         let counts = 2 * size_of::<usize>();
         size_of::<Self>() + counts + size_of::<Vec<u8>>() + size_class(self.bytes.capacity())

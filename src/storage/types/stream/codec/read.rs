@@ -5,11 +5,11 @@ use crate::base::UnixMillis;
 use crate::storage::codec::tags::tag;
 use crate::storage::codec::{Cause, Element, Input, Source, Text, ensure, listpack};
 use crate::storage::types::stream::{Group, Id, Log, Name, Node, Producers, Retention, Stream};
-use crate::storage::types::{LoadLimits, Loaded, StoredKey, Value};
+use crate::storage::types::{Loaded, StoredKey, Value, ValueLimits};
 
 const MALFORMED_NODE: &str = "a node of a stream is malformed";
 
-pub(super) fn load(key: StoredKey, input: &mut Input, limits: &LoadLimits) -> Loaded {
+pub(super) fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
     let (mut entry, tag) = (Stream::empty(key.name), key.tag);
     let stream = &mut **Stream::view_mut(&mut entry);
     input.each(|input| {
