@@ -4,6 +4,22 @@
 //! `SET` and `REWRITE`, and the reference page. A value goes from words to canonical text by its
 //! row's [`Syntax`], and from there into a typed field of [`Config`] if the row has one.
 
+/// Declares a struct with each field's default beside the field.
+macro_rules! with_defaults {
+    ($(#[$meta:meta])* pub struct $name:ident {
+        $($(#[$doc:meta])* pub $field:ident: $type:ty = $default:expr,)+
+    }) => {
+        $(#[$meta])*
+        pub struct $name { $($(#[$doc])* pub $field: $type,)+ }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)+ }
+            }
+        }
+    };
+}
+
 mod aside;
 mod checks;
 mod choices;

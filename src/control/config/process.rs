@@ -3,25 +3,27 @@
 use super::field::{Field, number};
 use super::{OomScoreAdjustment, SyslogFacility};
 
-/// A field has the name of its directive.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ProcessSettings {
-    pub syslog_enabled: bool,
-    pub syslog_ident: Vec<u8>,
-    pub syslog_facility: SyslogFacility,
-    pub hide_user_data_from_log: bool,
-    pub crash_log_enabled: bool,
-    pub use_exit_on_panic: bool,
-    /// In milliseconds; zero turns it off.
-    pub watchdog_period: u32,
-    pub set_proc_title: bool,
-    pub proc_title_template: Vec<u8>,
-    pub oom_score_adj: OomScoreAdjustment,
-    pub oom_score_adj_values: OomScores,
-    /// Zero for none.
-    pub socket_mark_id: u32,
-    /// Empty for that of the environment.
-    pub locale_collate: Vec<u8>,
+with_defaults! {
+    /// A field has the name of its directive.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct ProcessSettings {
+        pub syslog_enabled: bool = false,
+        pub syslog_ident: Vec<u8> = "redis".into(),
+        pub syslog_facility: SyslogFacility = SyslogFacility::Local0,
+        pub hide_user_data_from_log: bool = false,
+        pub crash_log_enabled: bool = true,
+        pub use_exit_on_panic: bool = false,
+        /// In milliseconds; zero turns it off.
+        pub watchdog_period: u32 = 0,
+        pub set_proc_title: bool = true,
+        pub proc_title_template: Vec<u8> = Self::DEFAULT_TITLE.into(),
+        pub oom_score_adj: OomScoreAdjustment = OomScoreAdjustment::No,
+        pub oom_score_adj_values: OomScores = OomScores { primary: 0, replica: 200, child: 800 },
+        /// Zero for none.
+        pub socket_mark_id: u32 = 0,
+        /// Empty for that of the environment.
+        pub locale_collate: Vec<u8> = Vec::new(),
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,26 +36,6 @@ pub struct OomScores {
 
 impl ProcessSettings {
     pub const DEFAULT_TITLE: &[u8] = b"{title} {listen-addr} {server-mode}";
-}
-
-impl Default for ProcessSettings {
-    fn default() -> Self {
-        Self {
-            syslog_enabled: false,
-            syslog_ident: "redis".into(),
-            syslog_facility: SyslogFacility::Local0,
-            hide_user_data_from_log: false,
-            crash_log_enabled: true,
-            use_exit_on_panic: false,
-            watchdog_period: 0,
-            set_proc_title: true,
-            proc_title_template: Self::DEFAULT_TITLE.into(),
-            oom_score_adj: OomScoreAdjustment::No,
-            oom_score_adj_values: OomScores { primary: 0, replica: 200, child: 800 },
-            socket_mark_id: 0,
-            locale_collate: Vec::new(),
-        }
-    }
 }
 
 impl Field for OomScores {

@@ -4,60 +4,34 @@ use std::path::PathBuf;
 
 use super::{ClientCertificates, Config, UserField};
 
-/// A field has the name of its directive, less `tls-`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TlsSettings {
-    pub cert_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    pub key_file_pass: Vec<u8>,
-    pub client_cert_file: Option<PathBuf>,
-    pub client_key_file: Option<PathBuf>,
-    pub client_key_file_pass: Vec<u8>,
-    pub ca_cert_file: Option<PathBuf>,
-    pub ca_cert_dir: Option<PathBuf>,
-    pub dh_params_file: Option<PathBuf>,
-    pub auth_clients: ClientCertificates,
-    pub auth_clients_user: UserField,
-    pub replication: bool,
-    pub cluster: bool,
-    pub protocols: Vec<u8>,
-    pub ciphers: Vec<u8>,
-    pub ciphersuites: Vec<u8>,
-    pub prefer_server_ciphers: bool,
-    pub session_caching: bool,
-    /// Zero for no limit.
-    pub session_cache_size: i32,
-    /// In seconds.
-    pub session_cache_timeout: u32,
-    /// How often `CONFIG SET` has named a file. It is read again even if its path is the same.
-    pub reloads: u64,
-}
-
-impl Default for TlsSettings {
-    fn default() -> Self {
-        Self {
-            cert_file: None,
-            key_file: None,
-            key_file_pass: Vec::new(),
-            client_cert_file: None,
-            client_key_file: None,
-            client_key_file_pass: Vec::new(),
-            ca_cert_file: None,
-            ca_cert_dir: None,
-            dh_params_file: None,
-            auth_clients: ClientCertificates::Required,
-            auth_clients_user: UserField::Off,
-            replication: false,
-            cluster: false,
-            protocols: Vec::new(),
-            ciphers: Vec::new(),
-            ciphersuites: Vec::new(),
-            prefer_server_ciphers: false,
-            session_caching: true,
-            session_cache_size: 20 * 1024,
-            session_cache_timeout: 300,
-            reloads: 0,
-        }
+with_defaults! {
+    /// A field has the name of its directive, less `tls-`.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct TlsSettings {
+        pub cert_file: Option<PathBuf> = None,
+        pub key_file: Option<PathBuf> = None,
+        pub key_file_pass: Vec<u8> = Vec::new(),
+        pub client_cert_file: Option<PathBuf> = None,
+        pub client_key_file: Option<PathBuf> = None,
+        pub client_key_file_pass: Vec<u8> = Vec::new(),
+        pub ca_cert_file: Option<PathBuf> = None,
+        pub ca_cert_dir: Option<PathBuf> = None,
+        pub dh_params_file: Option<PathBuf> = None,
+        pub auth_clients: ClientCertificates = ClientCertificates::Required,
+        pub auth_clients_user: UserField = UserField::Off,
+        pub replication: bool = false,
+        pub cluster: bool = false,
+        pub protocols: Vec<u8> = Vec::new(),
+        pub ciphers: Vec<u8> = Vec::new(),
+        pub ciphersuites: Vec<u8> = Vec::new(),
+        pub prefer_server_ciphers: bool = false,
+        pub session_caching: bool = true,
+        /// Zero for no limit.
+        pub session_cache_size: i32 = 20 * 1024,
+        /// In seconds.
+        pub session_cache_timeout: u32 = 300,
+        /// How often `CONFIG SET` has named a file. It is read again even if its path is the same.
+        pub reloads: u64 = 0,
     }
 }
 
