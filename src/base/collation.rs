@@ -10,7 +10,7 @@ static IS_BYTEWISE: AtomicBool = AtomicBool::new(true);
 
 /// Says whether the host has this locale. The empty name is that of the environment.
 ///
-/// It must be called before any core starts, or under every shard.
+/// Call this before any core starts, or while holding every shard.
 pub fn choose(locale: &[u8]) -> bool {
     let Ok(locale) = CString::new(locale) else { return false };
     // SAFETY: only commands compare text, and none is running. The name is read before any other call.
@@ -28,7 +28,7 @@ pub fn is_bytewise() -> bool {
     IS_BYTEWISE.load(Relaxed)
 }
 
-/// Bytes that are ordered as the locale orders `text`. As in Redis, a NUL ends that.
+/// Bytes that are ordered as the locale orders `text`. As in Redis, a NUL ends the text.
 pub fn sort_key(text: &[u8]) -> Vec<u8> {
     let text = [text, b"\0"].concat();
     // SAFETY: `text` ends in a NUL, and no more is written than the room that is stated.

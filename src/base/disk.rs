@@ -16,14 +16,14 @@ pub trait Disk {
     /// Fails if the name is taken, since another server may be writing that file.
     fn create(&self, path: &Path) -> io::Result<Box<dyn BulkFile>>;
 
-    /// It is durable on return.
+    /// The new length is durable on return.
     fn truncate(&self, path: &Path, len: u64) -> io::Result<()>;
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     fn remove(&self, path: &Path) -> io::Result<()>;
 
-    /// It may exist already.
+    /// The directory may exist already.
     fn create_directory(&self, path: &Path) -> io::Result<()>;
 
     fn sync_directory(&self, path: &Path) -> io::Result<()>;
@@ -41,7 +41,7 @@ pub trait Disk {
             let file = self.append_to(temporary)?;
             file.write_all(&mut { contents })?;
             file.sync()?;
-            // Its descriptor is free for the directory, which must not fail to open after the rename.
+            // This frees a descriptor for the directory, which must open after the rename.
             drop(file);
             self.install(temporary, path)
         };
@@ -49,7 +49,7 @@ pub trait Disk {
     }
 }
 
-/// One thread may sync it while another writes.
+/// One thread may sync the file while another writes.
 pub trait AppendFile: Send + Sync {
     fn write(&self, bytes: &[u8]) -> io::Result<usize>;
 

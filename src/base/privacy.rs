@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The process has one log, so it has one of these.
+/// The process has one log, so one flag is enough.
 static HIDES: AtomicBool = AtomicBool::new(false);
 
 pub fn hide_user_data(hides: bool) {

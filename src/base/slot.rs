@@ -39,7 +39,7 @@ impl Slot {
         self.0.into()
     }
 
-    /// Adds it to ascending ranges of lower slots.
+    /// Adds this slot to ascending ranges of lower slots.
     pub fn extend_ranges(self, ranges: &mut Vec<RangeInclusive<Self>>) {
         match ranges.last_mut() {
             Some(last) if last.end().0 + 1 == self.0 => *last = *last.start()..=self,

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::subcommands::Subcommand;
-use super::{Failure, logger, print};
+use super::{Failure, Subcommand, about, logger, print};
 use crate::base::hash::Map;
 use crate::control::Config;
 use crate::formats::aof::{Commands, Ending, Manifest};
@@ -59,10 +58,6 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
         print(&format!("{}\n", logger::one_line(&format!("{}: {verdict}", file.display()))))?;
     }
     Ok(())
-}
-
-fn about<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> Failure {
-    move |error| format!("{}: {error}", path.display()).into()
 }
 
 /// The files that `path` stands for, in the order in which they load.

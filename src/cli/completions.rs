@@ -3,8 +3,7 @@
 use clap::{Arg, ArgMatches, Command, value_parser};
 use clap_complete::Shell;
 
-use super::subcommands::Subcommand;
-use super::{Failure, help, print};
+use super::{Failure, Subcommand, help, print};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 

@@ -8,8 +8,7 @@ use serde_json::{Map, Value};
 
 use super::remote::{self, Remote};
 use super::report::{self, Distribution, Run, Section};
-use super::subcommands::Subcommand;
-use super::{Failure, print};
+use super::{Failure, Subcommand, print};
 use crate::protocol::resp::client::Reply;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };

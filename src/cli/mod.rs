@@ -35,6 +35,11 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// One line that names a cause and its fix.
 type Failure = Box<dyn std::error::Error>;
 
+struct Subcommand {
+    define: fn() -> clap::Command,
+    run: fn(&clap::ArgMatches) -> Result<(), Failure>,
+}
+
 pub fn main() -> ExitCode {
     let Err(failure) = run() else { return ExitCode::SUCCESS };
     // With standard error closed, the exit code is all that is left to say it with.
@@ -63,6 +68,11 @@ fn print(text: &str) -> Result<(), Failure> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Puts the path in front of an error about a file.
+fn about<E: std::fmt::Display>(path: &path::Path) -> impl Fn(E) -> Failure {
+    move |error| format!("{}: {error}", path.display()).into()
 }
 
 /// What to run, with what its files say besides the settings.
@@ -118,7 +128,7 @@ fn users(lines: &[Line], config: &Config) -> Result<Users, Failure> {
     Ok(users)
 }
 
-/// The file, then standard input, then the flags. The lines are those of users and of a sentinel.
+/// Reads the file, then standard input, then the flags. Also gives the `user` and `sentinel` lines.
 fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>, Vec<Line>), Failure> {
     let mut loader = Loader::new(|dir, pattern| Ok(sources::included(dir, pattern)?));
     if arguments.asks_for_sentinel() {

@@ -2,14 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 
-use clap::{ArgMatches, Command};
+use clap::Command;
 
-use super::{Failure, bench, check, completions, doctor, inspect, latency, report};
-
-pub(super) struct Subcommand {
-    pub(super) define: fn() -> Command,
-    pub(super) run: fn(&ArgMatches) -> Result<(), Failure>,
-}
+use super::{Failure, Subcommand, bench, check, completions, doctor, inspect, latency, report};
 
 const ALL: &[Subcommand] = &[
     bench::SUBCOMMAND,

@@ -13,7 +13,7 @@ use socket2::Socket;
 use super::error::{ClusterSaveError, StartError, cannot};
 use super::machine::Machine;
 use super::network::{Handler, Network};
-use super::tls::Callers;
+use super::tls::Peers;
 use crate::base::{Clock, Millis, MonoMillis};
 use crate::control::Config;
 use crate::engine::context::Job;
@@ -77,8 +77,8 @@ pub(super) fn start(
     links.turn(&mut network).1?;
     let run = move || {
         while !links.machine.is_stopping() {
-            let (patience, _) = links.turn(&mut network);
-            let ready = network.wait(patience);
+            let (timeout, _) = links.turn(&mut network);
+            let ready = network.wait(timeout);
             links.bus.lock().set_time(links.machine.mono_millis(), links.machine.unix_millis());
             network.report(ready, &mut links);
         }
@@ -136,9 +136,9 @@ impl Links {
                 Action::Deliver(message) => self.bus.deliver(message, job),
             }
         }
-        let patience = Duration::from_millis((turn.deadline - machine.mono_millis()).0);
+        let timeout = Duration::from_millis((turn.deadline - machine.mono_millis()).0);
         turn.end(&saved, job);
-        (patience, saved)
+        (timeout, saved)
     }
 
     fn save(&mut self, text: &str, config: &Config) -> Result<(), ClusterSaveError> {
@@ -157,7 +157,7 @@ impl Links {
 }
 
 impl Handler for Links {
-    const CALLERS: Callers = Callers::ClusterNodes;
+    const PEERS: Peers = Peers::ClusterNodes;
 
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
         let ip = |address: io::Result<socket2::SockAddr>| {

@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
-use super::machine::{Delivery, Machine};
+use super::machine::{Handoff, Machine};
 use super::tls::Session;
 use crate::base::{Endpoint, ShardId};
 use crate::control::Config;
 use crate::engine::host::{Dialling, Uplink, Wire};
 
-/// How long a read waits before its job gets to look around.
-const READ_PATIENCE: Duration = Duration::from_millis(100);
+/// How long a read waits before its job can check for other events.
+const READ_TIMEOUT: Duration = Duration::from_millis(100);
 const READ_LEN: usize = 256 * 1024;
 
-pub(super) struct Dialled {
+pub(super) struct Outgoing {
     socket: Socket,
     session: Option<Box<Session>>,
     machine: Arc<Machine>,
@@ -30,8 +30,8 @@ pub(super) fn dial(
     purpose: Dialling,
     config: &Config,
     machine: Arc<Machine>,
-) -> io::Result<Dialled> {
-    let (patience, uses_tls) = match purpose {
+) -> io::Result<Outgoing> {
+    let (timeout, uses_tls) = match purpose {
         Dialling::Replication => {
             (Duration::from_secs(config.repl_timeout.into()), config.tls.replication)
         }
@@ -39,22 +39,22 @@ pub(super) fn dial(
     };
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
     for address in (to.host.as_str(), to.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| connect(address, patience, config));
+        outcome = outcome.or_else(|_| connect(address, timeout, config));
     }
     let (socket, buffer) = (outcome?, vec![0; READ_LEN].into());
     let session = uses_tls.then(|| machine.tls()?.connect(&to.host).map(Box::new)).transpose()?;
-    let mut dialled = Dialled { socket, session, machine, buffer };
-    dialled.shake_hands(Instant::now() + patience)?;
-    Ok(dialled)
+    let mut outgoing = Outgoing { socket, session, machine, buffer };
+    outgoing.handshake(Instant::now() + timeout)?;
+    Ok(outgoing)
 }
 
-fn connect(address: SocketAddr, patience: Duration, config: &Config) -> io::Result<Socket> {
+fn connect(address: SocketAddr, timeout: Duration, config: &Config) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     bind_source(&socket, &config.bind_source_addr)?;
-    socket.connect_timeout(&address.into(), patience)?;
+    socket.connect_timeout(&address.into(), timeout)?;
     socket.set_tcp_nodelay(true)?;
-    socket.set_write_timeout(Some(patience))?;
-    socket.set_read_timeout(Some(READ_PATIENCE.min(patience)))?;
+    socket.set_write_timeout(Some(timeout))?;
+    socket.set_read_timeout(Some(READ_TIMEOUT.min(timeout)))?;
     Ok(socket)
 }
 
@@ -68,9 +68,9 @@ pub(super) fn bind_source(socket: &Socket, source: &[u8]) -> io::Result<()> {
     socket.bind(&SocketAddr::new(source, 0).into())
 }
 
-impl Dialled {
+impl Outgoing {
     /// Whatever a server sends before it is asked is dropped.
-    fn shake_hands(&mut self, deadline: Instant) -> io::Result<()> {
+    fn handshake(&mut self, deadline: Instant) -> io::Result<()> {
         while self.session.as_ref().is_some_and(|session| session.is_handshaking()) {
             match self.flush().and_then(|()| self.receive(&mut Vec::new())) {
                 Ok(0) => return Err(io::Error::other("TLS: the peer left during the handshake")),
@@ -92,11 +92,11 @@ impl Dialled {
     }
 }
 
-impl Wire for Dialled {
+impl Wire for Outgoing {
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         for piece in bytes.chunks(READ_LEN) {
             match &mut self.session {
-                Some(session) => session.seal(piece).and_then(|()| self.flush())?,
+                Some(session) => session.encrypt(piece).and_then(|()| self.flush())?,
                 None => self.socket.write_all(piece)?,
             }
         }
@@ -128,6 +128,6 @@ impl Wire for Dialled {
     }
 
     fn hand_over(self: Box<Self>, uplink: Uplink) {
-        self.machine.deliver(ShardId(0), Delivery::Uplink(self.socket, self.session, uplink));
+        self.machine.hand_off(ShardId(0), Handoff::Uplink(self.socket, self.session, uplink));
     }
 }

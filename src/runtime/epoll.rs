@@ -26,15 +26,15 @@ pub(super) struct Epoll {
     streams: Slab<Stream>,
     /// Sends that have ended, with `None` for a broken socket, to report in the next poll.
     outcomes: Vec<(usize, Option<Chunk>)>,
-    /// One of them is awaited.
+    /// The router is waiting for one of `outcomes`.
     must_not_sleep: bool,
     buffer: Box<[u8]>,
 }
 
 struct Stream {
     socket: Socket,
-    /// What it is registered for. With nothing it is not registered, since a hang-up would be
-    /// reported again and again.
+    /// The events that the socket is registered for. With none it is left out of epoll, which would
+    /// otherwise report a hang-up again and again.
     interest: EpollFlags,
     /// A chunk, and how much of it has gone.
     sending: Option<(Chunk, usize)>,
@@ -58,47 +58,47 @@ impl Driver for Epoll {
 
     fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()> {
         listener.socket.set_nonblocking(true)?;
-        let token = LISTENER | self.listeners.vacant_key() as u64;
-        self.epoll.add(&listener.socket, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
+        let data = LISTENER | self.listeners.vacant_key() as u64;
+        self.epoll.add(&listener.socket, EpollEvent::new(EpollFlags::EPOLLIN, data))?;
         self.listeners.insert(listener);
         Ok(())
     }
 
-    fn vacant_slot(&self) -> usize {
+    fn next_token(&self) -> usize {
         self.streams.vacant_key()
     }
 
-    fn socket(&self, slot: usize) -> &Socket {
-        &self.streams[slot].socket
+    fn socket(&self, token: usize) -> &Socket {
+        &self.streams[token].socket
     }
 
     fn open(&mut self, socket: Socket) {
         let unblocked = socket.set_nonblocking(true);
-        let slot = self.streams.insert(Stream {
+        let token = self.streams.insert(Stream {
             socket,
             interest: EpollFlags::empty(),
             sending: None,
             is_direct: false,
         });
         match unblocked {
-            Ok(()) => self.watch(slot, EpollFlags::EPOLLIN, true),
-            Err(_) => self.fail(slot),
+            Ok(()) => self.watch(token, EpollFlags::EPOLLIN, true),
+            Err(_) => self.fail(token),
         }
     }
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Send { slot, chunk, awaited } => {
-                self.streams[slot].sending = Some((chunk, 0));
+            Action::Send { slot: token, chunk, awaited } => {
+                self.streams[token].sending = Some((chunk, 0));
                 self.must_not_sleep |= awaited;
-                self.write(slot);
+                self.write(token);
             }
-            Action::PauseReading(slot) => self.watch(slot, EpollFlags::EPOLLIN, false),
-            Action::ResumeReading(slot) => self.watch(slot, EpollFlags::EPOLLIN, true),
-            Action::ReadDirectly(slot, is_direct) => self.streams[slot].is_direct = is_direct,
-            Action::Close(slot) => {
-                self.outcomes.retain(|(of, _)| *of != slot);
-                self.streams.remove(slot);
+            Action::PauseReading(token) => self.watch(token, EpollFlags::EPOLLIN, false),
+            Action::ResumeReading(token) => self.watch(token, EpollFlags::EPOLLIN, true),
+            Action::ReadDirectly(token, is_direct) => self.streams[token].is_direct = is_direct,
+            Action::Close(token) => {
+                self.outcomes.retain(|(of, _)| *of != token);
+                self.streams.remove(token);
             }
         }
     }
@@ -112,19 +112,19 @@ impl Driver for Epoll {
         let delay = alarm.filter(|_| !self.must_not_sleep).map(Alarm::delay).unwrap_or_default();
         let mut events = [EpollEvent::empty(); EVENTS];
         let timeout = EpollTimeout::try_from(delay).unwrap_or(EpollTimeout::MAX);
-        // It fails only when a signal interrupts it.
+        // Only a signal makes the wait fail.
         let count = self.epoll.wait(&mut events, timeout).unwrap_or(0);
         for event in &events[..count] {
             match event.data() {
                 DOORBELL => {}
-                token @ LISTENER.. => self.accept((token - LISTENER) as usize, arrivals),
-                slot => self.on_ready(slot as usize, event.events(), router),
+                data @ LISTENER.. => self.accept((data - LISTENER) as usize, arrivals),
+                token => self.on_ready(token as usize, event.events(), router),
             }
         }
-        for (slot, outcome) in self.outcomes.drain(..) {
+        for (token, outcome) in self.outcomes.drain(..) {
             match outcome {
-                Some(chunk) => router.on_sent(slot, chunk),
-                None => router.on_broken(slot),
+                Some(chunk) => router.on_sent(token, chunk),
+                None => router.on_broken(token),
             }
         }
         self.must_not_sleep = false;
@@ -149,36 +149,36 @@ impl Epoll {
         }
     }
 
-    fn on_ready(&mut self, slot: usize, events: EpollFlags, router: &mut impl Events) {
+    fn on_ready(&mut self, token: usize, events: EpollFlags, router: &mut impl Events) {
         let has_ended = events.intersects(EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
-        let ready = if has_ended { self.streams[slot].interest } else { events };
+        let ready = if has_ended { self.streams[token].interest } else { events };
         if ready.contains(EpollFlags::EPOLLOUT) {
-            self.write(slot);
+            self.write(token);
         }
         if ready.contains(EpollFlags::EPOLLIN) {
-            let Stream { socket, is_direct, .. } = &mut self.streams[slot];
+            let Stream { socket, is_direct, .. } = &mut self.streams[token];
             let goes_on = if *is_direct {
-                read_directly(socket, slot, router)
+                read_directly(socket, token, router)
             } else {
                 let read = socket.read(&mut self.buffer);
                 read.map(|len| {
-                    (len > 0).then(|| router.on_received(slot, &self.buffer[..len])).is_some()
+                    (len > 0).then(|| router.on_received(token, &self.buffer[..len])).is_some()
                 })
             };
             match goes_on {
                 Ok(true) => {}
                 Ok(false) => {
-                    self.watch(slot, EpollFlags::EPOLLIN, false);
-                    router.on_input_ended(slot);
+                    self.watch(token, EpollFlags::EPOLLIN, false);
+                    router.on_input_ended(token);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(_) => self.fail(slot),
+                Err(_) => self.fail(token),
             }
         }
     }
 
-    fn write(&mut self, slot: usize) {
-        let Stream { socket, sending, .. } = &mut self.streams[slot];
+    fn write(&mut self, token: usize) {
+        let Stream { socket, sending, .. } = &mut self.streams[token];
         let Some((chunk, sent)) = sending else { return };
         let outcome = match chunk.as_one() {
             Some(bytes) => socket.send(&bytes[*sent..]),
@@ -189,18 +189,18 @@ impl Epoll {
         match outcome {
             Ok(len) => *sent += len,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(_) => return self.fail(slot),
+            Err(_) => return self.fail(token),
         }
         let finished = sending.take_if(|(chunk, sent)| *sent == chunk.size());
-        self.watch(slot, EpollFlags::EPOLLOUT, finished.is_none());
-        self.outcomes.extend(finished.map(|(chunk, _)| (slot, Some(chunk))));
+        self.watch(token, EpollFlags::EPOLLOUT, finished.is_none());
+        self.outcomes.extend(finished.map(|(chunk, _)| (token, Some(chunk))));
     }
 
-    fn watch(&mut self, slot: usize, flag: EpollFlags, wanted: bool) {
-        let Stream { socket, interest, .. } = &mut self.streams[slot];
+    fn watch(&mut self, token: usize, flag: EpollFlags, wanted: bool) {
+        let Stream { socket, interest, .. } = &mut self.streams[token];
         let before = *interest;
         interest.set(flag, wanted);
-        let mut event = EpollEvent::new(*interest, slot as u64);
+        let mut event = EpollEvent::new(*interest, token as u64);
         let changed = match (before.is_empty(), interest.is_empty()) {
             _ if before == *interest => Ok(()),
             (true, _) => self.epoll.add(&*socket, event),
@@ -208,15 +208,15 @@ impl Epoll {
             _ => self.epoll.modify(&*socket, &mut event),
         };
         if changed.is_err() {
-            self.fail(slot);
+            self.fail(token);
         }
     }
 
-    fn fail(&mut self, slot: usize) {
-        let stream = &mut self.streams[slot];
+    fn fail(&mut self, token: usize) {
+        let stream = &mut self.streams[token];
         _ = self.epoll.delete(&stream.socket);
         (stream.interest, stream.sending) = (EpollFlags::empty(), None);
-        self.outcomes.push((slot, None));
+        self.outcomes.push((token, None));
         self.must_not_sleep = true;
     }
 }

@@ -10,8 +10,8 @@ use socket2::{Socket, TcpKeepalive};
 
 use super::driver::{Alarm, Arrival, Driver};
 use super::listeners::{Listener, Transport};
-use super::machine::{Delivery, Machine};
-use super::process::Pulse;
+use super::machine::{Handoff, Machine};
+use super::process::Liveness;
 use super::tls;
 use crate::base::{Clock, Millis, MonoMillis, ShardId};
 use crate::control::Config;
@@ -19,24 +19,24 @@ use crate::engine::core::{Core, Server};
 use crate::engine::router::Router;
 use crate::engine::session::Peer;
 
-/// How long a listener rests after a failed accept, such as for want of file descriptors.
-const ACCEPT_REST: Millis = Millis(100);
+/// How long a listener is paused after a failed accept, such as for want of file descriptors.
+const ACCEPT_PAUSE: Millis = Millis(100);
 
 pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Machine>, driver: D) {
     let mut core = Core::new(id, server, Arc::clone(&machine));
-    let (resting, arrivals) = Default::default();
-    let tls = tls::Layer::new(Arc::clone(&machine));
-    let mut sockets = Sockets { id, driver, tls, machine, resting, arrivals, unix_connections: 0 };
+    let (paused, arrivals) = Default::default();
+    let tls = tls::Layer::new(Box::new(Arc::clone(&machine)));
+    let mut sockets = Sockets { id, driver, tls, machine, paused, arrivals, unix_connections: 0 };
     sockets.exchange(&mut core.router, None);
-    let mut pulse = Pulse::of_this_thread();
+    let mut liveness = Liveness::of_this_thread();
     loop {
-        pulse.begin_turn();
+        liveness.begin_turn();
         core.turn(&mut |router| sockets.exchange(router, None));
-        sockets.carry_out(&mut core.router);
+        sockets.run_actions(&mut core.router);
         let sleeps = !sockets.machine.is_stopping() && !sockets.tls.has_work() && core.try_sleep();
         let alarm = sleeps.then(|| Alarm { at: core.deadline(), now: core.router.now() });
         if sleeps {
-            pulse.fall_asleep();
+            liveness.fall_asleep();
         }
         if !sockets.exchange(&mut core.router, alarm) {
             return;
@@ -51,26 +51,26 @@ struct Sockets<D> {
     driver: D,
     tls: tls::Layer,
     machine: Arc<Machine>,
-    resting: Vec<(Arc<Listener>, MonoMillis)>,
+    paused: Vec<(Arc<Listener>, MonoMillis)>,
     arrivals: Vec<Arrival>,
     unix_connections: usize,
 }
 
 impl<D: Driver> Sockets<D> {
     #[inline]
-    fn carry_out(&mut self, router: &mut Router) {
-        while let Some(slot) = router.next_to_delay() {
+    fn run_actions(&mut self, router: &mut Router) {
+        while let Some(token) = router.next_to_delay() {
             // A Unix socket has no such option.
-            _ = self.driver.socket(slot).set_tcp_nodelay(false);
+            _ = self.driver.socket(token).set_tcp_nodelay(false);
         }
-        self.tls.carry_out(router, &mut self.driver);
+        self.tls.run_actions(router, &mut self.driver);
     }
 
     /// Sends, sleeps if there is an alarm, and receives. False once the server is stopping.
     fn exchange(&mut self, router: &mut Router, alarm: Option<Alarm>) -> bool {
-        self.carry_out(router);
-        self.driver.poll(alarm, &mut self.tls.before(router), &mut self.arrivals);
-        self.tls.tend(router);
+        self.run_actions(router);
+        self.driver.poll(alarm, &mut self.tls.events_for(router), &mut self.arrivals);
+        self.tls.check_handshakes(router);
         for arrival in std::mem::take(&mut self.arrivals) {
             match arrival {
                 Arrival::Connection(socket, Transport::Plain) => self.on_accepted(socket, router),
@@ -78,29 +78,25 @@ impl<D: Driver> Sockets<D> {
                 Arrival::Failure(listener, error) => self.on_accept_failed(listener, &error),
             }
         }
-        for delivery in self.machine.deliveries(self.id) {
-            match delivery {
-                Delivery::Listener(listener) => self.listen(listener),
-                Delivery::Connection(socket) => self.admit(socket, router),
-                Delivery::Uplink(socket, session, uplink) => {
+        for handoff in self.machine.handoffs(self.id) {
+            match handoff {
+                Handoff::Listener(listener) => self.listen(listener),
+                Handoff::Connection(socket) => self.admit(socket, router),
+                Handoff::Uplink(socket, session, uplink) => {
                     // If the primary has already gone, reading will show that.
                     let peer = describe(&socket).unwrap_or_default();
-                    let (slot, now) = (self.driver.vacant_slot(), self.machine.mono_millis());
-                    router.on_linked(
-                        slot,
-                        Peer { uses_tls: session.is_some(), ..peer },
-                        uplink,
-                        now,
-                    );
+                    let (token, now) = (self.driver.next_token(), self.machine.mono_millis());
+                    let peer = Peer { uses_tls: session.is_some(), ..peer };
+                    router.on_linked(token, peer, uplink, now);
                     if let Some(session) = session {
-                        self.tls.open(slot, *session, None, now);
+                        self.tls.open(token, *session, None, now);
                     }
                     keep_alive(&socket, &router.control().config);
                     self.driver.open(socket);
                 }
             }
         }
-        while let Some((listener, _)) = self.resting.pop_if(|(_, until)| *until <= router.now()) {
+        while let Some((listener, _)) = self.paused.pop_if(|(_, until)| *until <= router.now()) {
             self.listen(listener);
         }
         !self.machine.is_stopping()
@@ -116,7 +112,7 @@ impl<D: Driver> Sockets<D> {
         // That is how a listener fails once it has been shut.
         if error.kind() != ErrorKind::InvalidInput {
             log::warn!("Cannot accept a connection: {error}");
-            self.resting.push((listener, self.machine.mono_millis() + ACCEPT_REST));
+            self.paused.push((listener, self.machine.mono_millis() + ACCEPT_PAUSE));
         }
     }
 
@@ -127,14 +123,14 @@ impl<D: Driver> Sockets<D> {
         // The kernel spreads only TCP connections over listeners.
         self.unix_connections += 1;
         let core = ShardId((self.unix_connections % self.machine.cores()) as u8);
-        self.machine.deliver(core, Delivery::Connection(socket));
+        self.machine.hand_off(core, Handoff::Connection(socket));
     }
 
     fn admit(&mut self, socket: Socket, router: &mut Router) {
-        // It fails if the client has already gone.
+        // This fails if the client has already gone.
         let Ok(peer) = describe(&socket) else { return };
         let is_tcp = !peer.over_unix_socket;
-        match router.on_accepted(self.driver.vacant_slot(), peer, self.machine.mono_millis()) {
+        match router.on_accepted(self.driver.next_token(), peer, self.machine.mono_millis()) {
             Err(refusal) => _ = socket.send_with_flags(refusal.as_bytes(), libc::MSG_DONTWAIT),
             Ok(()) => {
                 if is_tcp {
@@ -145,15 +141,15 @@ impl<D: Driver> Sockets<D> {
         }
     }
 
-    /// It counts against `maxclients` from before its handshake.
+    /// The connection counts against `maxclients` from before its handshake.
     fn admit_tls(&mut self, socket: Socket, router: &mut Router) -> io::Result<()> {
         let peer = Peer { uses_tls: true, ..describe(&socket)? };
-        let session = self.machine.tls()?.accept(tls::Callers::Clients)?;
-        let (slot, now) = (self.driver.vacant_slot(), self.machine.mono_millis());
-        let refusal = router.on_accepted(slot, peer, now).err();
+        let session = self.machine.tls()?.accept(tls::Peers::Clients)?;
+        let (token, now) = (self.driver.next_token(), self.machine.mono_millis());
+        let refusal = router.on_accepted(token, peer, now).err();
         if refusal.is_none() || self.tls.has_room_for_refusal() {
             keep_alive(&socket, &router.control().config);
-            self.tls.open(slot, session, refusal, now);
+            self.tls.open(token, session, refusal, now);
             self.driver.open(socket);
         }
         Ok(())

@@ -14,29 +14,29 @@ use crate::engine::context::{Job, Work};
 use crate::engine::core::Server;
 use crate::services::scripting::interpreter::STACK_BYTES;
 
-pub(super) type Order = (&'static str, Work);
+pub(super) type NamedWork = (&'static str, Work);
 
 thread_local! {
-    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::MAX) };
+    static TIMEOUT: Cell<Duration> = const { Cell::new(Duration::MAX) };
 }
 
 /// Has the calling thread's job polled again within this time.
 pub(super) fn set_alarm(delay: Duration) {
-    PATIENCE.set(PATIENCE.get().min(delay));
+    TIMEOUT.set(TIMEOUT.get().min(delay));
 }
 
-/// Threads are made by one that is not pinned, since they inherit its CPUs, and making one would
-/// hold up a core.
+/// An unpinned thread starts the threads of jobs. A core would pass its pinning on to them, and
+/// would be held up meanwhile.
 pub(super) fn start_dispatcher(
-    orders: mpsc::Receiver<Order>,
+    jobs: mpsc::Receiver<NamedWork>,
     server: Arc<Server>,
     machine: Arc<Machine>,
 ) -> io::Result<()> {
     let start = move |name: &str| Runner::start(name, Arc::clone(&server), Arc::clone(&machine));
-    // Without it a shutdown, which is a job too, would wait for a thread.
+    // Without a spare thread a shutdown, which is a job too, could not start.
     let spare = start("spare")?;
     let dispatch = move || {
-        for (name, work) in orders {
+        for (name, work) in jobs {
             let own = start(name).inspect_err(|error| {
                 log::warn!("The {name} job must share a thread, since none can be started: {error}")
             });
@@ -46,15 +46,15 @@ pub(super) fn start_dispatcher(
     threads::builder("jobs", threads::PLAIN_STACK_BYTES)?.spawn(dispatch).map(drop)
 }
 
-/// A thread that runs jobs side by side. Once this is dropped, it ends with the last of them.
+/// A thread that runs jobs side by side. After a drop, the thread ends with its last job.
 struct Runner {
-    orders: Option<mpsc::Sender<Work>>,
+    jobs: Option<mpsc::Sender<Work>>,
     thread: thread::Thread,
 }
 
 impl Runner {
     fn start(name: &str, server: Arc<Server>, machine: Arc<Machine>) -> io::Result<Self> {
-        let (orders, arrivals) = mpsc::channel::<Work>();
+        let (jobs, arrivals) = mpsc::channel::<Work>();
         let run = move || {
             let (job, mut running) = (Job { server: &server.state, host: &machine }, Vec::new());
             block_on(poll_fn(|context| {
@@ -68,20 +68,20 @@ impl Runner {
                 if is_open || !running.is_empty() { Poll::Pending } else { Poll::Ready(()) }
             }));
         };
-        // Loading builds function libraries.
+        // The stack must do for Lua, since loading builds function libraries.
         let handle = threads::builder(name, STACK_BYTES)?.spawn(run)?;
-        Ok(Self { orders: Some(orders), thread: handle.thread().clone() })
+        Ok(Self { jobs: Some(jobs), thread: handle.thread().clone() })
     }
 
     fn run(&self, work: Work) {
-        _ = self.orders.as_ref().map(|orders| orders.send(work));
+        _ = self.jobs.as_ref().map(|jobs| jobs.send(work));
         self.thread.unpark();
     }
 }
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        self.orders = None;
+        self.jobs = None;
         self.thread.unpark();
     }
 }
@@ -99,7 +99,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(value) => return value,
-            Poll::Pending => thread::park_timeout(PATIENCE.replace(Duration::MAX)),
+            Poll::Pending => thread::park_timeout(TIMEOUT.replace(Duration::MAX)),
         }
     }
 }

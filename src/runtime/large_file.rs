@@ -41,14 +41,14 @@ pub(super) struct LargeFile {
     file: Arc<File>,
     path: PathBuf,
     unfinished: Unfinished,
-    /// There is one for as long as the file has `O_DIRECT` set.
+    /// `Some` for as long as the file has `O_DIRECT` set.
     direct: Option<DirectWriter>,
     in_flight: VecDeque<mpsc::Receiver<Written>>,
     syncs_as_it_grows: bool,
     /// How much has been handed on, and the bytes after that.
     len: u64,
     chunk: Vec<u8>,
-    /// It covers that chunk and those in flight.
+    /// Keeps `chunk` and the chunks in flight from counting against `maxmemory`.
     exemption: Exemption,
 }
 
@@ -141,7 +141,7 @@ impl BulkFile for LargeFile {
     }
 }
 
-/// No write to the file outlasts this.
+/// Waits for the writes in flight, so that none outlasts the file.
 impl Drop for LargeFile {
     fn drop(&mut self) {
         self.in_flight.drain(..).for_each(|pending| _ = pending.recv());

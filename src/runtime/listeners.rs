@@ -48,7 +48,7 @@ pub(super) enum Transport {
     Tls,
 }
 
-/// It knows its transport, since by the time of an accept the settings may be others.
+/// A listener keeps its transport, since the settings may change before an accept.
 pub(super) struct Listener {
     pub socket: Socket,
     pub transport: Transport,

@@ -31,7 +31,7 @@ use crate::storage::heap;
 const PAGE: usize = 4096;
 
 /// A socket for a core to take over.
-pub(super) enum Delivery {
+pub(super) enum Handoff {
     Listener(Arc<Listener>),
     Connection(Socket),
     /// The connection to this server's primary.
@@ -47,11 +47,11 @@ pub(super) struct Machine {
     listeners: Mutex<Listeners>,
     tls: Mutex<Option<Arc<tls::Context>>>,
     /// Listeners that cores are not accepting on yet.
-    unattended: Mutex<Opened>,
-    jobs: mpsc::Sender<jobs::Order>,
+    pending_listeners: Mutex<Opened>,
+    jobs: mpsc::Sender<jobs::NamedWork>,
     /// One of each for every core.
     doorbells: Box<[EventFd]>,
-    deliveries: Box<[Mailbox<Delivery>]>,
+    handoffs: Box<[Mailbox<Handoff>]>,
 }
 
 impl Machine {
@@ -60,7 +60,7 @@ impl Machine {
         config: &Config,
         backend: &'static str,
         huge_pages: HugePages,
-        jobs: mpsc::Sender<jobs::Order>,
+        jobs: mpsc::Sender<jobs::NamedWork>,
     ) -> Result<Self, StartError> {
         let cores = 0..config.shards.unwrap_or(1);
         let doorbell = |_| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
@@ -73,36 +73,36 @@ impl Machine {
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
             tls: Mutex::new(tls::Context::of(config)?),
-            unattended: Mutex::default(),
+            pending_listeners: Mutex::default(),
             jobs,
             doorbells: doorbells.map_err(cannot("make an eventfd"))?,
-            deliveries: cores.map(|_| Mailbox::default()).collect(),
+            handoffs: cores.map(|_| Mailbox::default()).collect(),
         };
-        *lock(&machine.unattended) = lock(&machine.listeners).open(config)?;
+        *lock(&machine.pending_listeners) = lock(&machine.listeners).open(config)?;
         Ok(machine)
     }
 
     pub(super) fn start_accepting(&self) {
-        self.distribute(std::mem::take(&mut lock(&self.unattended)));
+        self.distribute(std::mem::take(&mut lock(&self.pending_listeners)));
     }
 
     pub(super) fn cores(&self) -> usize {
         self.doorbells.len()
     }
 
-    /// It becomes readable anew at each ring, and is never read.
+    /// The eventfd that wakes `core`. Each write is a new edge, so it is never read.
     pub(super) fn doorbell(&self, core: ShardId) -> BorrowedFd<'_> {
         self.doorbells[core.index()].as_fd()
     }
 
-    pub(super) fn deliver(&self, core: ShardId, delivery: Delivery) {
-        self.deliveries[core.index()].post([delivery]);
-        self.ring(core);
+    pub(super) fn hand_off(&self, core: ShardId, handoff: Handoff) {
+        self.handoffs[core.index()].post([handoff]);
+        self.wake_core(core);
     }
 
     #[inline]
-    pub(super) fn deliveries(&self, core: ShardId) -> Vec<Delivery> {
-        self.deliveries[core.index()].take()
+    pub(super) fn handoffs(&self, core: ShardId) -> Vec<Handoff> {
+        self.handoffs[core.index()].take()
     }
 
     /// The cluster bus's listeners, if they have changed since the last call.
@@ -110,7 +110,7 @@ impl Machine {
         lock(&self.listeners).take_new_bus()
     }
 
-    /// What a new connection starts from.
+    /// The TLS context for a new connection.
     pub(super) fn tls(&self) -> io::Result<Arc<tls::Context>> {
         lock(&self.tls).clone().ok_or_else(|| io::Error::other("TLS has just been turned off"))
     }
@@ -127,17 +127,17 @@ impl Machine {
     pub(super) fn stop(&self) {
         self.stopping.store(true, Ordering::Relaxed);
         lock(&self.listeners).close();
-        ShardId::all(self.cores()).for_each(|core| self.ring(core));
+        ShardId::all(self.cores()).for_each(|core| self.wake_core(core));
     }
 
-    fn ring(&self, core: ShardId) {
+    fn wake_core(&self, core: ShardId) {
         self.doorbells[core.index()].write(1).expect("an eventfd counts to 2^64");
     }
 
     fn distribute(&self, opened: Opened) {
         opened
             .into_iter()
-            .for_each(|(core, socket)| self.deliver(core, Delivery::Listener(socket)));
+            .for_each(|(core, socket)| self.hand_off(core, Handoff::Listener(socket)));
     }
 
     fn listen_as(&self, config: &Config) -> Result<(), ListenError> {
@@ -275,7 +275,7 @@ impl Host for Arc<Machine> {
     }
 
     fn wake(&self, core: ShardId) {
-        self.ring(core);
+        self.wake_core(core);
     }
 
     fn abort(&self, failure: &str) {

@@ -51,7 +51,7 @@ use crate::services::cluster::membership::Cluster;
 use crate::services::lifecycle::ShutdownRequest;
 use crate::services::scripting::interpreter::STACK_BYTES;
 
-/// A load that is this quick or this small is never seen, since no connection is accepted meanwhile.
+/// Accepting waits for a load that is this quick or this small, so no client sees `LOADING`.
 const QUIET_LOAD: Duration = Duration::from_millis(250);
 const QUIET_BYTES: u64 = 1 << 20;
 
@@ -72,8 +72,8 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     let uses_uring = chooses_uring(config.io_backend)?;
     let backend = if uses_uring { "io_uring" } else { "epoll" };
 
-    let (orders, dispatched) = mpsc::channel();
-    let machine = Arc::new(Machine::new(&config, backend, huge_pages, orders)?);
+    let (jobs, dispatched) = mpsc::channel();
+    let machine = Arc::new(Machine::new(&config, backend, huge_pages, jobs)?);
     // Stopping removes the Unix socket.
     let stop = |_: &StartError| machine.stop();
     let mut rng = fastrand::Rng::with_seed(seed()?);
@@ -190,7 +190,7 @@ fn start_cores<D: Driver>(
                 if cpus::pin(cpu).is_err() {
                     log::warn!("Cannot pin a core to CPU {cpu}; it runs unpinned");
                 }
-                pages::settle_heap(id);
+                pages::bind_heap(id);
                 // A ring belongs to the thread that makes it.
                 match D::new(machine.doorbell(id)) {
                     Ok(driver) => {

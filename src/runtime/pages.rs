@@ -14,7 +14,7 @@ use crate::storage::heap::{self, Backing};
 
 pub const TRANSPARENT_SWITCH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
-/// Sampling rests at least this many times as long as it took.
+/// The sampler sleeps at least this many times as long as a sample took.
 const REST_FACTOR: u32 = 200;
 
 static HUGE_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -68,8 +68,8 @@ fn available(wanted: HugePages) -> HugePages {
     }
 }
 
-/// For a core's thread, once it is pinned.
-pub(super) fn settle_heap(shard: ShardId) {
+/// Binds a shard's heap to the NUMA node of the calling thread, which must be pinned.
+pub(super) fn bind_heap(shard: ShardId) {
     if let Err(error) = heap::settle_here(shard) {
         log::debug!("Shard {}'s heap follows the process's NUMA policy: {error}", shard.index());
     }

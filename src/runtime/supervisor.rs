@@ -79,7 +79,7 @@ pub(super) fn report_listening() {
     }
 }
 
-/// The data is loaded too.
+/// Connections are accepted, and the data is loaded.
 pub(super) fn report_ready() {
     notify(&[NotifyState::Status("Ready to accept connections"), NotifyState::Ready]);
 }

@@ -64,7 +64,7 @@ impl Address {
     }
 }
 
-/// Whether it could be a name or an IP address. Nothing else may get into a hello or the file.
+/// Whether `host` could be a name or an IP address. Nothing else may get into a hello or the file.
 pub(super) fn is_host(host: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".:-_%".contains(&byte);
     (1..=MAX_HOST_LEN).contains(&host.len()) && host.bytes().all(allowed)
@@ -84,7 +84,7 @@ pub(super) struct Names {
 }
 
 impl Names {
-    /// Whether the answer is news.
+    /// Says whether the name now has another address.
     pub fn learn(&mut self, host: &str, ip: Option<IpAddr>, now: MonoMillis) -> bool {
         self.asked.retain(|asked| asked != host);
         let old = self.known.remove(host).and_then(|(ip, _)| ip);

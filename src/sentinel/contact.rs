@@ -1,4 +1,4 @@
-//! What a sentinel does with every node and peer alike: ping it, greet it, and judge if it is down.
+//! What a sentinel does with every node and peer alike: pings, hellos, and the down verdict.
 
 use super::address::Address;
 use super::gossip::HELLO_CHANNEL;
@@ -11,17 +11,17 @@ use crate::protocol::resp::client::Reply;
 pub(super) struct Contact {
     pub address: Address,
     pub link: Link,
-    /// Since when it has owed a good reply: from the oldest such ping, or the loss of the link.
-    pub owing_since: Option<MonoMillis>,
+    /// The time of the oldest ping without a good reply, or of the loss of the link.
+    pub unanswered_since: Option<MonoMillis>,
     pub last_reply: MonoMillis,
     pub last_good_reply: MonoMillis,
-    /// Subjectively, that is, in this sentinel's own view.
+    /// Since when this sentinel itself has held the node to be down: Redis's `sdown`.
     pub down_since: Option<MonoMillis>,
-    /// When it was last seen to be down, or first known.
+    /// When the node last went down or came up, or else when it was first known.
     pub up_since: MonoMillis,
     pinged: Option<MonoMillis>,
     /// `None` makes a hello due at once.
-    pub greeted: Option<MonoMillis>,
+    pub hello_sent: Option<MonoMillis>,
 }
 
 impl Contact {
@@ -29,13 +29,13 @@ impl Contact {
         Self {
             address,
             link: Link::default(),
-            owing_since: Some(now),
+            unanswered_since: Some(now),
             last_reply: now,
             last_good_reply: now,
             down_since: None,
             up_since: now,
             pinged: None,
-            greeted: None,
+            hello_sent: None,
         }
     }
 
@@ -47,8 +47,8 @@ impl Contact {
         self.link.is_up() && !self.is_down()
     }
 
-    pub fn owing_for(&self, local: &Local) -> Millis {
-        self.owing_since.map(|since| local.since(since)).unwrap_or_default()
+    pub fn unanswered_for(&self, local: &Local) -> Millis {
+        self.unanswered_since.map(|since| local.since(since)).unwrap_or_default()
     }
 
     /// `hello` is the part of the message that is the same on every link.
@@ -60,14 +60,14 @@ impl Contact {
         local: &mut Local,
     ) {
         let down_after = route.settings.down_after;
-        let patience = Millis(down_after.0 / 2);
-        if self.owing_for(local) > patience {
-            self.link.close_if_silent(patience, local);
+        let timeout = Millis(down_after.0 / 2);
+        if self.unanswered_for(local) > timeout {
+            self.link.close_if_silent(timeout, local);
         }
         self.link.maintain(&mut self.address, route, local);
         let Some(local_ip) = self.link.local_ip else {
-            self.owing_since.get_or_insert(local.now);
-            (self.pinged, self.greeted) = (None, None);
+            self.unanswered_since.get_or_insert(local.now);
+            (self.pinged, self.hello_sent) = (None, None);
             return;
         };
         if !self.link.has_room() {
@@ -75,11 +75,11 @@ impl Contact {
         }
         if local.is_due(self.pinged, down_after.min(local.timings.ping_period)) {
             self.pinged = Some(local.now);
-            self.owing_since.get_or_insert(local.now);
+            self.unanswered_since.get_or_insert(local.now);
             self.link.send(Request::Ping, &[b"PING"], renames, local);
         }
-        if local.is_due(self.greeted, local.timings.publish_period) {
-            self.greeted = Some(local.now);
+        if local.is_due(self.hello_sent, local.timings.publish_period) {
+            self.hello_sent = Some(local.now);
             let options = &local.options;
             let host = Some(options.announce_ip.clone()).filter(|host| !host.is_empty());
             let host = host.unwrap_or_else(|| local_ip.to_string());
@@ -95,23 +95,23 @@ impl Contact {
         self.last_reply = now;
         let is_good = match reply {
             Reply::Text(text) => text == "PONG",
-            // It is alive, and will serve again by itself.
+            // The node is alive, and will serve again by itself.
             Reply::Error(error) => error.starts_with("LOADING") || error.starts_with("MASTERDOWN"),
             _ => false,
         };
         if is_good {
-            (self.owing_since, self.last_good_reply) = (None, now);
+            (self.unanswered_since, self.last_good_reply) = (None, now);
         }
     }
 
     /// Gives the event, if the verdict has changed.
-    pub fn judge(
+    pub fn update_down(
         &mut self,
         is_unfit: bool,
         down_after: Millis,
         local: &Local,
     ) -> Option<&'static str> {
-        let is_down = is_unfit || self.owing_for(local) > down_after;
+        let is_down = is_unfit || self.unanswered_for(local) > down_after;
         if is_down == self.is_down() {
             return None;
         }

@@ -15,8 +15,8 @@ use crate::protocol::resp::client::Reply;
 
 /// A peer that disagrees just after the primary went down is likely to agree a moment later.
 const URGENT_ASK_PERIOD: Millis = Millis(20);
-/// Sentinels see a crash at the same moment. They stand in the order of their IDs, this far apart,
-/// which leaves the first the time to save its vote and ask for theirs.
+/// Sentinels see a crash at the same moment. They start in the order of their IDs, this far apart,
+/// so that the first has time to save its vote and ask the others.
 const STAGGER: Millis = Millis(100);
 /// Groups that fail within this time share an epoch, since Redis refuses a vote in any but the
 /// highest that it has seen.
@@ -41,11 +41,11 @@ pub(super) struct Peer {
     pub id: String,
     pub contact: Contact,
     pub last_hello: MonoMillis,
-    /// When it last said that the primary is down, unless it has since said otherwise.
+    /// When the peer last said that the primary is down, unless it has since said otherwise.
     pub says_down: Option<MonoMillis>,
-    /// Its last vote. It may have forgotten for whom.
+    /// The epoch of the peer's last vote, and the candidate if the peer remembers.
     pub vote: (Epoch, Option<String>),
-    /// The last epoch in which it answered a request for its vote.
+    /// The last epoch in which the peer answered a request for its vote.
     answered_in: Epoch,
     asked: Option<MonoMillis>,
 }
@@ -124,7 +124,7 @@ impl Group {
     }
 
     /// Gives `candidate` the vote of `epoch`, if it is still to be had.
-    pub fn consider(&mut self, candidate: &str, epoch: Epoch, local: &mut Local) {
+    pub fn vote_for(&mut self, candidate: &str, epoch: Epoch, local: &mut Local) {
         self.raise_epoch(epoch, local);
         if epoch <= self.vote.epoch.max(self.config_epoch) {
             return;
@@ -189,7 +189,7 @@ impl Group {
         }
     }
 
-    pub fn stand_if_due(&mut self, local: &mut Local) {
+    pub fn start_failover_if_due(&mut self, local: &mut Local) {
         let Some(since) = self.agreed_down_since.filter(|_| self.failover.is_none()) else {
             return;
         };
@@ -197,12 +197,12 @@ impl Group {
             self.peers.iter().filter(|peer| peer.id < local.id && peer.contact.is_reachable());
         if local.now >= since.max(self.candidacy.not_before) + times(STAGGER, ahead.count() as u64)
         {
-            self.stand(false, local);
+            self.start_failover(false, local);
         }
     }
 
     /// Begins a failover in a new epoch. A forced one needs no votes.
-    pub fn stand(&mut self, is_forced: bool, local: &mut Local) {
+    pub fn start_failover(&mut self, is_forced: bool, local: &mut Local) {
         let spent = self.vote.epoch.max(self.config_epoch);
         let shared = local.own_epoch.filter(|&(epoch, at)| {
             epoch == local.epoch && epoch > spent && local.since(at) < SHARED_EPOCH
@@ -212,7 +212,7 @@ impl Group {
         local.own_epoch = Some((epoch, at));
         self.raise_epoch(epoch, local);
         self.warn("+try-failover", Member::Primary, local);
-        self.consider(&local.id.clone(), epoch, local);
+        self.vote_for(&local.id.clone(), epoch, local);
         self.failover = Some(Failover::new(epoch, is_forced, local.now));
     }
 
@@ -226,7 +226,7 @@ impl Group {
                 (voted_in, Some(leader)) if *voted_in == epoch => {
                     *votes.entry(leader).or_default() += 1
                 }
-                // It refused, having seen a higher epoch, so it votes for nobody in this one.
+                // The peer refused, having seen a higher epoch, so it votes for nobody in this one.
                 (voted_in, _) if *voted_in < epoch && peer.answered_in == epoch => {}
                 _ => unknown += 1,
             }

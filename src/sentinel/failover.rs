@@ -57,7 +57,7 @@ impl Failover {
         Self { epoch, is_forced, stage: Stage::Electing, since: now }
     }
 
-    /// The epoch in which it needs votes.
+    /// The epoch in which this failover still needs votes.
     pub fn election(&self) -> Option<Epoch> {
         (self.stage == Stage::Electing && !self.is_forced).then_some(self.epoch)
     }
@@ -80,7 +80,7 @@ impl Failover {
         let is_moving =
             matches!(replica.repointing, Some(Repointing::Sent(_) | Repointing::Syncing));
         (is_moving || self.stage == Stage::Promoting(index))
-            && local.since(replica.placed_since) < local.timings.reconf_timeout
+            && local.since(replica.assigned_since) < local.timings.reconf_timeout
     }
 }
 
@@ -161,13 +161,13 @@ impl Group {
         Some(Stage::Ordering(index))
     }
 
-    /// Of those that are alive and not long out of touch: the lowest priority, then the highest
-    /// offset, then the lowest run ID.
+    /// Of the replicas that are alive and not long out of touch: the lowest priority, then the
+    /// highest offset, then the lowest run ID.
     pub fn best_replica(&self, local: &Local) -> Option<usize> {
         let recently = times(local.timings.ping_period, 5);
         // In a TILT, the primary is silent for long before it is judged down.
         let overdue =
-            self.primary.contact.owing_for(local).0.saturating_sub(self.settings.down_after.0);
+            self.primary.contact.unanswered_for(local).0.saturating_sub(self.settings.down_after.0);
         let (report_age, down_for) = match self.primary.contact.down_since {
             Some(since) => (recently, local.since(since).max(Millis(overdue))),
             None => (times(local.timings.info_period, 3), Millis(0)),
@@ -210,8 +210,8 @@ impl Group {
         self.warn("+promoted-slave", Member::Replica(index), local);
         self.warn("+failover-state-reconf-slaves", Member::Primary, local);
         self.run_reconfig_script("leader", self.primary.address(), &address, local);
-        self.nodes().for_each(|node| node.contact.greeted = None);
-        self.peers.iter_mut().for_each(|peer| peer.contact.greeted = None);
+        self.nodes().for_each(|node| node.contact.hello_sent = None);
+        self.peers.iter_mut().for_each(|peer| peer.contact.hello_sent = None);
         // Whatever a live old primary accepts from now on is lost, so it is stopped at once.
         if self.primary.contact.is_reachable() {
             self.primary.repoint(Some(&address), &self.settings, local);

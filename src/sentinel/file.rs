@@ -8,7 +8,7 @@ use super::Sentinel;
 use super::address::Address;
 use super::commands::catalog;
 use super::gossip::is_id;
-use super::group::{Group, MAX_GROUPS, MAX_PEERS, MAX_REPLICAS, parse_name};
+use super::group::{Group, MAX_GROUPS, MAX_PEERS, MAX_REPLICAS, SavedGroup, parse_name};
 use super::local::Epoch;
 use super::settings::{GroupSettings, Options, Refused, Timings, number};
 use crate::base::words;
@@ -84,22 +84,6 @@ pub struct Saved {
     pub(super) options: Options,
     pub(super) groups: BTreeMap<String, SavedGroup>,
     pub(super) users: Users,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct SavedGroup {
-    pub settings: GroupSettings,
-    pub primary: Address,
-    pub config_epoch: Epoch,
-    pub vote_epoch: Epoch,
-    pub replicas: Vec<Address>,
-    pub peers: Vec<(String, Address)>,
-}
-
-impl SavedGroup {
-    pub fn new(primary: Address, settings: GroupSettings) -> Self {
-        Self { settings, primary, config_epoch: 0, vote_epoch: 0, replicas: vec![], peers: vec![] }
-    }
 }
 
 fn form_of(option: &[u8]) -> Option<(&'static str, &'static str)> {
@@ -311,7 +295,7 @@ impl Sentinel {
             (group.name.to_string(), saved)
         };
         let groups = self.groups.values().map(group).collect();
-        // Or the file would not load.
+        // A file with host names loads only with this option.
         options.resolve_hostnames |= has_names;
         let (id, epoch) = (Some(self.local.id.clone()), self.local.epoch);
         Saved { id, epoch, options, groups, users: self.users.clone() }

@@ -58,19 +58,20 @@ impl Sentinel {
             }
             return;
         }
-        let sender = (lookups[0] == Lookup::Found).then(|| group.meet(&hello, local)).flatten();
+        let sender =
+            (lookups[0] == Lookup::Found).then(|| group.record_peer(&hello, local)).flatten();
         group.raise_epoch(hello.epoch.max(hello.config_epoch), local);
         let is_usable = lookups[1] == Lookup::Found || local.options.resolve_hostnames;
         if hello.config_epoch > group.config_epoch && is_usable {
             group.adopt(hello, sender, local);
-            self.stirred.insert(Arc::clone(&group.name));
+            self.to_advance.insert(Arc::clone(&group.name));
         }
     }
 }
 
 impl Group {
     /// Records the sender among the peers, and says where.
-    fn meet(&mut self, hello: &Hello, local: &mut Local) -> Option<usize> {
+    fn record_peer(&mut self, hello: &Hello, local: &mut Local) -> Option<usize> {
         // Two entries for one process would count its vote twice.
         let is_displaced =
             |peer: &Peer| peer.id != hello.id && peer.contact.address.is_same(&hello.sender);

@@ -8,7 +8,6 @@ use super::ConnectionId;
 use super::address::Address;
 use super::election::{Candidacy, Peer, Vote};
 use super::failover::Failover;
-use super::file::SavedGroup;
 use super::link::Route;
 use super::local::{Epoch, Importance, Local};
 use super::node::Node;
@@ -23,7 +22,7 @@ const MAX_NAME_LEN: usize = 512;
 /// How often a node is asked for `INFO` while something is amiss, and while a failover waits for it.
 const TROUBLED_INFO_PERIOD: Millis = Millis(1000);
 const AWAITED_INFO_PERIOD: Millis = Millis(50);
-/// How long before and after its primary is judged down a group is urgent.
+/// A group gets quick ticks from this long before its primary is down until this long after.
 const URGENT_BEFORE: Millis = Millis(150);
 pub(super) const URGENT_AFTER: Millis = Millis(2000);
 
@@ -41,7 +40,7 @@ pub(super) struct Group {
     /// The epoch of the failover that chose the primary. The highest wins everywhere.
     pub config_epoch: Epoch,
     pub primary: Node,
-    /// It only grows while a failover is under way, so that one can keep an index.
+    /// During a failover no replica is removed, so the failover can keep an index.
     pub replicas: Vec<Node>,
     pub peers: Vec<Peer>,
     /// Since when a quorum has agreed that the primary is down.
@@ -51,7 +50,24 @@ pub(super) struct Group {
     pub failover: Option<Failover>,
 }
 
-/// Spaces would break up events, and commas hellos.
+/// What the file keeps of a group.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct SavedGroup {
+    pub settings: GroupSettings,
+    pub primary: Address,
+    pub config_epoch: Epoch,
+    pub vote_epoch: Epoch,
+    pub replicas: Vec<Address>,
+    pub peers: Vec<(String, Address)>,
+}
+
+impl SavedGroup {
+    pub fn new(primary: Address, settings: GroupSettings) -> Self {
+        Self { settings, primary, config_epoch: 0, vote_epoch: 0, replicas: vec![], peers: vec![] }
+    }
+}
+
+/// A name has no spaces, which would break up events, and no commas, which would break up hellos.
 pub(super) fn parse_name(word: &[u8]) -> Option<&str> {
     let breaks = |c: char| c.is_whitespace() || c.is_control() || c == ',';
     let name = str::from_utf8(word).ok()?;
@@ -106,9 +122,9 @@ impl Group {
 
     pub fn advance(&mut self, local: &mut Local) {
         if !local.is_tilted() {
-            self.judge(local);
+            self.update_down(local);
             self.count_opinions(local);
-            self.stand_if_due(local);
+            self.start_failover_if_due(local);
             self.advance_failover(local);
             self.ask_peers(local);
         }
@@ -117,10 +133,10 @@ impl Group {
 
     pub fn is_urgent(&self, local: &Local) -> bool {
         let contact = &self.primary.contact;
-        let left = self.settings.down_after.0.saturating_sub(contact.owing_for(local).0);
+        let left = self.settings.down_after.0.saturating_sub(contact.unanswered_for(local).0);
         match contact.down_since {
             Some(since) => local.since(self.agreed_down_since.unwrap_or(since)) < URGENT_AFTER,
-            None => contact.owing_since.is_some() && left < URGENT_BEFORE.0,
+            None => contact.unanswered_since.is_some() && left < URGENT_BEFORE.0,
         }
     }
 
@@ -156,26 +172,28 @@ impl Group {
     }
 
     /// Updates this sentinel's own view of who is down.
-    pub fn judge(&mut self, local: &mut Local) {
+    pub fn update_down(&mut self, local: &mut Local) {
         let GroupSettings { down_after, reboot_down_after, .. } = self.settings;
         let primary = &mut self.primary;
         let overdue = primary.role_since + down_after + times(local.timings.info_period, 2);
         let is_demoted = primary.report.role == Role::Replica && local.now > overdue;
         let is_slow_to_load = reboot_down_after != Millis(0)
             && primary.rebooted.is_some_and(|at| local.since(at) > reboot_down_after);
-        if let Some(event) = primary.contact.judge(is_demoted || is_slow_to_load, down_after, local)
+        if let Some(event) =
+            primary.contact.update_down(is_demoted || is_slow_to_load, down_after, local)
         {
-            // Their offsets will decide which of them takes over.
+            // The replicas' offsets will decide which of them takes over.
             self.replicas.iter_mut().for_each(|replica| replica.info_asked = None);
             self.warn(event, Member::Primary, local);
         }
         for index in 0..self.replicas.len() {
-            if let Some(event) = self.replicas[index].contact.judge(false, down_after, local) {
+            if let Some(event) = self.replicas[index].contact.update_down(false, down_after, local)
+            {
                 self.warn(event, Member::Replica(index), local);
             }
         }
         for index in 0..self.peers.len() {
-            if let Some(event) = self.peers[index].contact.judge(false, down_after, local) {
+            if let Some(event) = self.peers[index].contact.update_down(false, down_after, local) {
                 self.warn(event, Member::Peer(index), local);
             }
         }
@@ -206,19 +224,19 @@ impl Group {
             Member::Replica(index) => (&mut self.replicas[index], Role::Replica),
             Member::Peer(index) => return self.peers[index].on_received(bytes, local),
         };
-        let news = node.on_received(connection, bytes, &self.settings, local);
+        let changes = node.on_received(connection, bytes, &self.settings, local);
         let role = node.report.role;
-        if news.has_rebooted {
+        if changes.has_rebooted {
             self.note("+reboot", member, local);
         }
-        if news.has_changed_role {
+        if changes.has_changed_role {
             let event = if role == expected { "+role-change" } else { "-role-change" };
             let message =
                 format!("{} new reported role is {}", self.describe(member, local), role.name());
             local.announce(Importance::Notice, event, message);
         }
         match member {
-            _ if !news.has_reported => {}
+            _ if !changes.has_reported => {}
             Member::Replica(index) => self.correct_replica(index, local),
             _ => self.discover_replicas(local),
         }

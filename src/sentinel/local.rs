@@ -50,7 +50,7 @@ pub(super) struct Local {
     /// Channels and messages for subscribers.
     pub events: VecDeque<(&'static str, String)>,
     pub hellos: Vec<Hello>,
-    /// Those that wait for a name to be looked up.
+    /// Hellos that wait for a name to be looked up.
     pub unresolved_hellos: Vec<Hello>,
     /// The group of each outgoing connection.
     pub owners: BTreeMap<ConnectionId, Arc<str>>,
@@ -104,7 +104,7 @@ impl Local {
         self.now - then
     }
 
-    /// Whether something that was `last` done then, if ever, is due again.
+    /// Whether `period` has passed since `last`, or there was no last time.
     pub fn is_due(&self, last: Option<MonoMillis>, period: Millis) -> bool {
         last.is_none_or(|last| self.since(last) >= period)
     }

@@ -1,6 +1,6 @@
 //! A sentinel, as a state machine without I/O: `docs/sentinel.md` describes the protocol.
 //!
-//! A turn is [`Sentinel::set_time`], any number of facts through `on_*`, and then
+//! A turn is [`Sentinel::set_time`], any number of events through `on_*`, and then
 //! [`Sentinel::poll`] until it gives nothing.
 //!
 //! Invariant: a vote counts, and leaves this process, only once the file that records it is on disk.
@@ -72,7 +72,7 @@ pub enum Action {
 }
 
 /// What commands ask of the operating system. Watching and failing over use none of it.
-pub trait Surroundings {
+pub trait Environment {
     fn process(&self) -> Process;
     fn unix_micros(&self) -> i64;
     fn is_executable(&self, path: &Path) -> bool;
@@ -84,13 +84,13 @@ pub struct Sentinel {
     clients: Clients,
     users: Users,
     incidents: IncidentLog,
-    surroundings: Box<dyn Surroundings>,
-    /// Unlike the sentinel's ID, it is new at each start.
+    environment: Box<dyn Environment>,
+    /// Unlike the sentinel's ID, the run ID is new at each start.
     run_id: String,
     started: MonoMillis,
     next_tick: MonoMillis,
     /// Groups with news to act on before the next tick.
-    stirred: BTreeSet<Arc<str>>,
+    to_advance: BTreeSet<Arc<str>>,
     /// Set while the file is behind because a save failed.
     save_retry: Option<MonoMillis>,
 }
@@ -99,7 +99,7 @@ impl Sentinel {
     pub fn new(
         config: Config,
         saved: Saved,
-        surroundings: Box<dyn Surroundings>,
+        environment: Box<dyn Environment>,
         seed: u64,
         now: MonoMillis,
     ) -> Self {
@@ -120,11 +120,11 @@ impl Sentinel {
             local,
             users,
             incidents: IncidentLog::default(),
-            surroundings,
+            environment,
             run_id,
             started: now,
             next_tick: now,
-            stirred: BTreeSet::new(),
+            to_advance: BTreeSet::new(),
             save_retry: None,
         }
     }
@@ -191,7 +191,7 @@ impl Sentinel {
                 log::info!("Sentinel new configuration saved on disk");
                 for group in self.groups.values_mut().filter(|group| !group.vote.is_durable) {
                     group.vote.is_durable = true;
-                    self.stirred.insert(Arc::clone(&group.name));
+                    self.to_advance.insert(Arc::clone(&group.name));
                 }
             }
             Err(_) if self.save_retry.is_some() => {}
@@ -236,7 +236,7 @@ impl Sentinel {
             self.on_hello(hello);
         } else if let Some((channel, message)) = self.local.events.pop_front() {
             self.clients.publish(channel, &message);
-        } else if let Some(name) = self.stirred.pop_first() {
+        } else if let Some(name) = self.to_advance.pop_first() {
             if let Some(group) = self.groups.get_mut(&name) {
                 group.advance(&mut self.local);
                 if group.is_urgent(&self.local) {
@@ -254,7 +254,7 @@ impl Sentinel {
     fn tick(&mut self) {
         let local = &mut self.local;
         self.next_tick = local.now + TICK;
-        self.stirred.extend(self.groups.keys().cloned());
+        self.to_advance.extend(self.groups.keys().cloned());
         local.must_save |= self.save_retry.is_some_and(|at| local.now >= at);
         local.run_scripts();
         self.clients.tick(local);
@@ -264,7 +264,7 @@ impl Sentinel {
         if let Some(group) = self.local.owners.get(&link).and_then(|name| self.groups.get_mut(name))
         {
             act(group, &mut self.local);
-            self.stirred.insert(Arc::clone(&group.name));
+            self.to_advance.insert(Arc::clone(&group.name));
         }
     }
 }

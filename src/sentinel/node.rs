@@ -23,9 +23,9 @@ pub(super) struct Node {
     /// `None` makes `INFO` due at once.
     pub info_asked: Option<MonoMillis>,
     pub role_since: MonoMillis,
-    /// Since when it has had this role and source, or was last told to change them.
-    pub placed_since: MonoMillis,
-    /// It has restarted, and has not answered `PONG` since.
+    /// When the node last changed its role or its primary, or was told to.
+    pub assigned_since: MonoMillis,
+    /// The node has restarted, and has not answered `PONG` since.
     pub rebooted: Option<MonoMillis>,
     pub repointing: Option<Repointing>,
     sent_script_kill: bool,
@@ -40,7 +40,7 @@ pub(super) struct Info {
 
 /// What a group has to act on.
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct Changes {
     pub has_reported: bool,
     pub has_rebooted: bool,
     pub has_changed_role: bool,
@@ -55,7 +55,7 @@ impl Node {
             info: None,
             info_asked: None,
             role_since: now,
-            placed_since: now,
+            assigned_since: now,
             rebooted: None,
             repointing: None,
             sent_script_kill: false,
@@ -70,7 +70,7 @@ impl Node {
         self.contact.link.is(connection) || self.hellos.is(connection)
     }
 
-    /// As Redis shows it, which takes either link.
+    /// As in Redis, the loss of either link counts.
     pub fn is_disconnected(&self) -> bool {
         !self.contact.link.is_up() || !self.hellos.is_up() || self.hellos.is_refused
     }
@@ -107,7 +107,7 @@ impl Node {
         route: Route,
         local: &mut Local,
     ) {
-        // This sentinel's own hellos come back on it, so a sound one is never silent.
+        // This sentinel's own hellos come back on this link, so a sound link is never silent.
         self.hellos.close_if_silent(times(local.timings.publish_period, 3), local);
         self.hellos.maintain(&mut self.contact.address, route, local);
         self.contact.probe(hello, route, Some(route.settings), local);
@@ -142,15 +142,19 @@ impl Node {
         bytes: &[u8],
         settings: &GroupSettings,
         local: &mut Local,
-    ) -> News {
+    ) -> Changes {
         let link =
             if self.hellos.is(connection) { &mut self.hellos } else { &mut self.contact.link };
-        let mut news = News::default();
+        let mut changes = Changes::default();
         for reply in link.receive(bytes, &self.contact.address, local) {
             match reply {
                 (Some(Request::Ping), reply) => self.on_ping_reply(&reply, settings, local),
                 (Some(Request::Info { sent }), Reply::Text(text)) => {
-                    self.on_info(Info { text, asked: sent, received: local.now }, &mut news, local);
+                    self.on_info(
+                        Info { text, asked: sent, received: local.now },
+                        &mut changes,
+                        local,
+                    );
                 }
                 (None, Reply::Array(message)) => {
                     if let [_, _, Reply::Text(hello)] = &message[..] {
@@ -160,7 +164,7 @@ impl Node {
                 _ => {}
             }
         }
-        news
+        changes
     }
 
     fn on_ping_reply(&mut self, reply: &Reply, settings: &GroupSettings, local: &mut Local) {
@@ -181,26 +185,26 @@ impl Node {
         }
     }
 
-    fn on_info(&mut self, info: Info, news: &mut News, local: &mut Local) {
+    fn on_info(&mut self, info: Info, changes: &mut Changes, local: &mut Local) {
         let Some(mut report) = self.report.after(&info.text) else { return };
         let named =
             |report: &Report| report.source.clone().map(|source| (source.host, source.port));
         if report.role != self.report.role || named(&report) != named(&self.report) {
-            self.placed_since = local.now;
+            self.assigned_since = local.now;
         }
         if report.role != self.report.role {
-            (self.role_since, news.has_changed_role) = (local.now, true);
+            (self.role_since, changes.has_changed_role) = (local.now, true);
         }
         if !self.report.run_id.is_empty() && report.run_id != self.report.run_id {
-            (self.rebooted, news.has_rebooted) = (Some(local.now), true);
+            (self.rebooted, changes.has_rebooted) = (Some(local.now), true);
         }
         if let Some(source) = &mut report.source {
             local.resolve(source);
         }
-        (self.report, self.info, news.has_reported) = (report, Some(info), true);
+        (self.report, self.info, changes.has_reported) = (report, Some(info), true);
     }
 
-    /// Makes it a replica of `primary`, or else a primary. Says whether the order could be sent.
+    /// Tells the node to follow `primary`, or to be a primary. Says whether that could be sent.
     pub fn repoint(
         &mut self,
         primary: Option<&Address>,
@@ -226,7 +230,7 @@ impl Node {
             let request = Request::Checked("a change of role");
             self.contact.link.send(request, words, Some(settings), local);
         }
-        (self.info_asked, self.placed_since) = (None, local.now);
+        (self.info_asked, self.assigned_since) = (None, local.now);
         true
     }
 }

@@ -48,7 +48,7 @@ impl Group {
             Role::Replica if replica.follows(primary.address()) => return,
             Role::Replica => ("+fix-slave-config", self.settings.failover_timeout),
         };
-        let steady_for = local.since(replica.placed_since.max(replica.contact.up_since));
+        let steady_for = local.since(replica.assigned_since.max(replica.contact.up_since));
         if !replica.contact.is_down()
             && steady_for > grace
             && replica.repoint(Some(primary.address()), &self.settings, local)
@@ -67,7 +67,7 @@ impl Group {
             None => Node::new(address, Role::Primary, local.now),
         };
         let mut former = mem::replace(&mut self.primary, node);
-        // What it wrote as a primary gives it no claim over the replicas.
+        // The writes that it took as a primary must not rank it above the replicas.
         former.report.offset = 0;
         if self.replicas.len() < MAX_REPLICAS {
             self.replicas.push(former);
@@ -75,8 +75,8 @@ impl Group {
             former.disconnect(local);
         }
         for node in self.nodes() {
-            (node.role_since, node.placed_since) = (local.now, local.now);
-            // One that is still down is announced again, in its new role.
+            (node.role_since, node.assigned_since) = (local.now, local.now);
+            // A node that is still down is announced again, in its new role.
             (node.info_asked, node.rebooted, node.contact.down_since) = (None, None, None);
         }
         self.peers.iter_mut().for_each(|peer| peer.forget_opinion(local));

@@ -22,10 +22,10 @@ pub(super) struct Report {
     pub run_id: String,
     pub role: Role,
     pub replicas: Vec<Address>,
-    /// The primary that it follows.
+    /// The primary that the node follows.
     pub source: Option<Address>,
     pub is_linked: bool,
-    /// Negative if it has never been linked.
+    /// Negative if the node has never been linked.
     pub unlinked_millis: i64,
     pub priority: u32,
     pub offset: u64,

@@ -8,7 +8,7 @@ use std::panic;
 
 use fastrand::Rng;
 use slotwise::formats::rdb::{self, Batch, Event, Reader};
-use slotwise::services::cluster::membership::{Action, Facts, Message};
+use slotwise::services::cluster::membership::{Action, Message, ServerStatus};
 
 const SNAPSHOT: &[u8] = include_bytes!("../data/0.1.0/dump.rdb");
 const COMMANDS: &[u8] =
@@ -84,7 +84,7 @@ fn configuration() {
 #[test]
 fn cluster_bus() {
     let (mut peer, mut sent) = (targets::cluster_node(true), Vec::new());
-    peer.advance(Facts::default());
+    peer.advance(ServerStatus::default());
     while let Some(action) = peer.poll() {
         match action {
             Action::Connect(link, address) => {

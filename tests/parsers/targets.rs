@@ -12,7 +12,7 @@ use slotwise::engine::context::catalog;
 use slotwise::formats::aof::{self, Commands, Ending, Manifest};
 use slotwise::formats::rdb::{self, Batch, Event, Payload, RawKey, Reader};
 use slotwise::protocol::resp::{Limits, Parsed, Parser, Words};
-use slotwise::services::cluster::membership::{Action, Cluster, Facts, Settings};
+use slotwise::services::cluster::membership::{Action, Cluster, ServerStatus, Settings};
 use slotwise::storage::table::Entry;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
@@ -151,7 +151,7 @@ pub fn bus(data: &[u8]) {
     let link = node.on_accepted(address, address).unwrap();
     data.chunks(1000).for_each(|bytes| node.on_received(link, bytes));
     node.set_time(MonoMillis(60_000), UnixMillis(60_000));
-    node.advance(Facts::default());
+    node.advance(ServerStatus::default());
     node.view();
     node.request_save();
     let Some(Action::Save(text)) = node.poll() else { panic!("saving comes first") };

@@ -119,13 +119,13 @@ impl Generator {
             let now = phase.now();
             self.send_due(phase, &mut pace, now)?;
             let next = pace.next_start(now);
-            let patience_from = match pace {
+            let timeout_from = match pace {
                 Pace::Fill(_) => record.last_reply,
                 Pace::Closed { end } | Pace::Fixed { end, .. } => end,
             };
             if next.is_none() && self.in_flight == 0 {
                 break;
-            } else if now > patience_from + timeout {
+            } else if now > timeout_from + timeout {
                 self.give_up(phase, pace, now, &mut record);
                 break;
             }

@@ -23,8 +23,7 @@ use self::record::Record;
 use self::workload::Workload;
 use super::remote::Remote;
 use super::report::{self, Moment, Run};
-use super::subcommands::Subcommand;
-use super::{Failure, logger, print};
+use super::{Failure, Subcommand, logger, print};
 use crate::base::sync::{Gauge, Ordering};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define: options::define, run };

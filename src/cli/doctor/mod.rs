@@ -10,8 +10,7 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 
 use self::facts::Facts;
 use super::arguments::{self, Request};
-use super::subcommands::Subcommand;
-use super::{Failure, print};
+use super::{Failure, Subcommand, print};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 

@@ -11,8 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgMatches, Command, value_parser};
 
 use self::survey::Survey;
-use super::subcommands::Subcommand;
-use super::{Failure, print};
+use super::{Failure, Subcommand, print};
 use crate::base::{UnixMillis, integer};
 use crate::control::Config;
 use crate::formats::rdb::{self, Batch, Cause, Event, Reader};
@@ -59,7 +58,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
         };
         Ok(scan(BufReader::with_capacity(BUFFER_LEN, input), &mut survey)?)
     };
-    read().map_err(|error| format!("{}: {error}", path.display()))?;
+    read().map_err(super::about(path))?;
     let report = survey.into_report();
     print(&match &*text("format").to_ascii_lowercase() {
         "json" => render::json(&report),

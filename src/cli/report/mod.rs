@@ -7,7 +7,6 @@ mod distribution;
 mod hgrm;
 mod render;
 
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -17,8 +16,7 @@ use serde_json::{Map, Value};
 
 pub(super) use self::distribution::{Distribution, Moment, Run};
 pub(super) use self::render::{Section, page, table};
-use super::subcommands::Subcommand;
-use super::{Failure, print};
+use super::{Failure, Subcommand, about, print};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 
@@ -111,8 +109,4 @@ pub(super) fn save(
         fs::write(&path, text).map_err(about(&path))?;
     }
     Ok(())
-}
-
-fn about<E: Display>(path: &Path) -> impl Fn(E) -> Failure {
-    move |error| format!("{}: {error}", path.display()).into()
 }

@@ -14,9 +14,9 @@ pub struct Listing {
     pub(super) number: usize,
     pub(super) parent: Option<usize>,
     pub(super) has_subcommands: bool,
-    /// No rule takes it away, since a connection needs it to log in or to leave.
+    /// No rule can bar a command that a connection needs to log in or to leave.
     pub(super) is_always_allowed: bool,
-    /// The indexes of its channels, as far as it has that many words.
+    /// The arguments that are channels. The range may reach past the last argument.
     pub(super) channels: Range<usize>,
     pub(super) channels_are_patterns: bool,
 }

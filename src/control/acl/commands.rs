@@ -7,7 +7,7 @@ const MAX_FIRST_ARGUMENTS: usize = 1000;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct CommandRules {
-    /// It starts from `+@all`, and not from `-@all`.
+    /// The rules start from `+@all`, and not from `-@all`.
     starts_with_all: bool,
     /// The rules since then, in lower case, without those that a later one has replaced.
     rules: Vec<Vec<u8>>,

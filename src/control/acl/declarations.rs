@@ -6,10 +6,8 @@ use std::collections::BTreeSet;
 
 use super::{ChangeError, DEFAULT_NAME, Dialect, Problem, UNKNOWN_NAME, User, Users, check_name};
 use crate::base::privacy::UserData;
-use crate::control::config::{Line, Located, NOT_TEXT, Source, lines_of};
+use crate::control::config::{Line, Located, NOT_TEXT, Source, USER_DIRECTIVE, lines_of};
 
-/// The first word of a line that declares a user.
-pub const DIRECTIVE: &str = "user";
 /// A file in another format has a fault on every line.
 const MAX_FAULTS_SHOWN: usize = 10;
 
@@ -38,7 +36,7 @@ pub enum DeclarationError {
 pub struct FileError(Vec<Located<DeclarationError>>);
 
 pub fn is_declaration(line: &[impl AsRef<[u8]>]) -> bool {
-    line.first().is_some_and(|word| word.as_ref().eq_ignore_ascii_case(DIRECTIVE.as_bytes()))
+    line.first().is_some_and(|word| word.as_ref().eq_ignore_ascii_case(USER_DIRECTIVE.as_bytes()))
 }
 
 impl Users {
@@ -130,7 +128,7 @@ impl Users {
         self.iter().flat_map(|user| [user.line().join(&b' '), b"\n".into()]).flatten().collect()
     }
 
-    /// Logs it if `requirepass` is set but has been overridden, which may leave the server open.
+    /// Warns if `requirepass` is set but has been overridden, which may leave the server open.
     pub fn warn_if_overriding(&self, requirepass: &[u8]) {
         let default = self.default_user();
         if !requirepass.is_empty() && (default.needs_no_password || !default.accepts(requirepass)) {

@@ -16,7 +16,7 @@ use std::sync::{Arc, LazyLock};
 use rpds::RedBlackTreeMapSync;
 
 pub use catalog::{Catalog, Listing};
-pub use declarations::{DIRECTIVE, DeclarationError, FileError, is_declaration};
+pub use declarations::{DeclarationError, FileError, is_declaration};
 pub use selector::{Denial, Reason, Request, Selector};
 pub use user::User;
 
@@ -59,7 +59,7 @@ const UNKNOWN_NAME: Problem = "Unknown command or category name in ACL";
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ChangeError {
     Name(Problem),
-    /// With the word that opens it.
+    /// A selector is not closed. This is its first word.
     OpenSelector(Vec<u8>),
     /// `position` counts from 1, and a selector counts once.
     Rule {
@@ -167,7 +167,7 @@ impl Users {
     }
 
     /// For a client whose certificate has proved its name.
-    pub fn vouch_for(&self, name: &[u8]) -> Option<UserId> {
+    pub fn log_in_certified(&self, name: &[u8]) -> Option<UserId> {
         self.id_of(name).filter(|id| self.get(*id).is_enabled)
     }
 

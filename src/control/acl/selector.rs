@@ -1,4 +1,4 @@
-//! A set of commands, keys and channels. A request must fit wholly within one of its user's.
+//! A set of commands, keys and channels. A request must fit wholly within one selector.
 
 use super::commands::CommandRules;
 use super::patterns::{Pattern, Patterns, Rights};
@@ -31,7 +31,7 @@ pub enum Reason {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Denial {
     pub reason: Reason,
-    /// Of the word at fault.
+    /// The index of the argument at fault.
     pub index: usize,
 }
 
@@ -100,7 +100,7 @@ impl Selector {
             return Err(Denial { reason: Reason::Key, index });
         }
         let mut channels = command.channels.start..command.channels.end.min(args.len());
-        match channels.find(|at| !self.may_hear(args.at(*at), command.channels_are_patterns)) {
+        match channels.find(|at| !self.may_subscribe(args.at(*at), command.channels_are_patterns)) {
             Some(index) => Err(Denial { reason: Reason::Channel, index }),
             None => Ok(()),
         }
@@ -124,7 +124,7 @@ impl Selector {
         search.ok().and(barred)
     }
 
-    pub(super) fn may_hear(&self, name: &[u8], is_pattern: bool) -> bool {
+    pub(super) fn may_subscribe(&self, name: &[u8], is_pattern: bool) -> bool {
         let test = if is_pattern { Patterns::include } else { Patterns::cover };
         test(&self.channels, name, Rights::empty())
     }
@@ -159,7 +159,7 @@ impl Selector {
         all.into_iter().chain(listed).collect()
     }
 
-    /// The rules that make it, whatever `acl-pubsub-default` is.
+    /// The rules that make this selector, whatever `acl-pubsub-default` is.
     pub(super) fn words(&self) -> Vec<Vec<u8>> {
         let reset = Vec::from_iter((!self.channels.is_all).then(|| "resetchannels".into()));
         [self.key_words(), reset, self.channel_words(), self.command_words()].concat()

@@ -8,6 +8,7 @@ use openssl::sha::Sha256;
 
 use super::{ChangeError, Denial, Dialect, Problem, Reason, Request, SYNTAX, Selector};
 use crate::base::words;
+use crate::control::config::USER_DIRECTIVE;
 
 const MAX_PASSWORDS: usize = 1000;
 const MAX_SELECTORS: usize = 1000;
@@ -18,13 +19,13 @@ pub struct User {
     /// Turning a user off stops new logins, and leaves its connections as they are.
     pub is_enabled: bool,
     pub needs_no_password: bool,
-    /// No request of it needs checking.
+    /// None of the user's requests needs checking.
     pub is_unrestricted: bool,
     /// Only shown, since every payload is checked.
     skips_sanitizing: bool,
     /// SHA-256, always as 64 hexadecimal digits.
     pub hashes: Vec<String>,
-    /// What its rules outside parentheses make.
+    /// The rules outside parentheses.
     pub root: Selector,
     pub selectors: Vec<Selector>,
 }
@@ -143,9 +144,9 @@ impl User {
         self.all_selectors().any(|it| it.reads_every_key() && it.check(request).is_ok())
     }
 
-    /// Whether it may stay subscribed to a channel, or to a pattern.
-    pub fn may_hear(&self, name: &[u8], is_pattern: bool) -> bool {
-        self.all_selectors().any(|selector| selector.may_hear(name, is_pattern))
+    /// Whether the user may be subscribed to a channel, or to a pattern.
+    pub fn may_subscribe(&self, name: &[u8], is_pattern: bool) -> bool {
+        self.all_selectors().any(|selector| selector.may_subscribe(name, is_pattern))
     }
 
     /// What a client is told, after the error's code. It is not told which key or channel.
@@ -178,9 +179,9 @@ impl User {
             .collect()
     }
 
-    /// The words of the line that declares it. None has white space.
+    /// The words of the line that declares the user. No word has white space.
     pub fn line(&self) -> Vec<Vec<u8>> {
-        let mut line = vec![super::DIRECTIVE.into(), self.name.to_vec()];
+        let mut line = vec![USER_DIRECTIVE.into(), self.name.to_vec()];
         line.extend(self.flags().into_iter().map(Vec::from));
         line.extend(self.hashes.iter().map(|hash| format!("#{hash}").into()));
         line.extend(self.root.words());

@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use super::lines::{self, BYTE_ORDER_MARK};
 use super::{Located, syntax};
 
+/// The first word of a line that declares a user.
+pub const USER_DIRECTIVE: &str = "user";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Line {
     /// The directive's name, then its values.
     pub words: Vec<Vec<u8>>,
-    /// Where it was given, for messages.
+    /// Where the line was given, for messages.
     pub place: String,
 }
 

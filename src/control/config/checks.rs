@@ -6,12 +6,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use super::error::ValueError::{Expected, IsPath, Rule, TooMany, WordCount};
-use super::field::{Field, number};
+use super::field::{Field, cpu_list, number};
 use super::syntax::{Canonical, integer_in, join, memory, one_of, text, within};
 
 const MAX_BIND_ADDRESSES: usize = 16;
-/// The size of the C library's CPU set.
-const MAX_CPUS: usize = 1024;
 /// The most that the lines of one repeatable directive can add up to.
 const MAX_ACCUMULATED_BYTES: usize = 64 << 10;
 
@@ -69,20 +67,6 @@ pub(super) fn cpus(word: &[u8], _: &[u8]) -> Canonical {
     cpu_list(word)
         .map(|cpus| cpus.show())
         .ok_or(Expected("a list such as 0-3,8 of CPU numbers below 1024"))
-}
-
-/// Reads a list such as `0-3,8` into ascending CPU numbers.
-pub(super) fn cpu_list(list: &[u8]) -> Option<Vec<usize>> {
-    let mut cpus = BTreeSet::new();
-    for part in str::from_utf8(list).ok()?.split_terminator(',') {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let (first, last): (usize, usize) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-        if first > last || last >= MAX_CPUS {
-            return None;
-        }
-        cpus.extend(first..=last);
-    }
-    Some(cpus.into_iter().collect())
 }
 
 pub(super) fn output_limits(words: &[Vec<u8>], _: &[u8]) -> Canonical {

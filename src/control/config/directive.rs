@@ -12,12 +12,12 @@ pub struct Directive {
     pub change: Change,
     /// Whether `CONFIG GET` shows it only when asked for by its exact name.
     pub(super) hidden: bool,
-    home: Home,
+    storage: Storage,
 }
 
 /// Where a directive's value is kept.
 #[derive(Clone, Copy)]
-pub(super) enum Home {
+pub(super) enum Storage {
     /// In a typed field, which is read and written as canonical text.
     Field(fn(&Config) -> Vec<u8>, fn(&mut Config, &[u8]) -> Option<()>),
     /// In `Config::stored`, unless it has this default.
@@ -27,7 +27,7 @@ pub(super) enum Home {
 /// What slotwise does with a directive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
-    /// It works, as this summary says.
+    /// The directive works, as this summary says.
     Built(&'static str),
     /// It tunes something that slotwise does not have. Using it is logged.
     Ignored,
@@ -76,11 +76,11 @@ impl Directive {
     pub(super) const fn new(
         name: &'static str,
         syntax: Syntax,
-        home: Home,
+        storage: Storage,
         status: Status,
     ) -> Self {
         let (alias, change, hidden) = (None, Change::Live, false);
-        Self { name, alias, syntax, status, change, hidden, home }
+        Self { name, alias, syntax, status, change, hidden, storage }
     }
 
     pub(super) const fn alias(self, alias: &'static str) -> Self {
@@ -109,9 +109,9 @@ impl Directive {
 
     /// The value, as `CONFIG GET` shows it.
     pub(super) fn get(&self, config: &Config) -> Vec<u8> {
-        match self.home {
-            Home::Field(show, _) => show(config),
-            Home::Stored(default) => {
+        match self.storage {
+            Storage::Field(show, _) => show(config),
+            Storage::Stored(default) => {
                 config.stored.get(self.name).cloned().unwrap_or(default.into())
             }
         }
@@ -124,14 +124,14 @@ impl Directive {
         earlier: &[u8],
     ) -> Result<(), ValueError> {
         let value = self.syntax.parse(words, earlier)?;
-        match self.home {
-            Home::Field(_, assign) => {
+        match self.storage {
+            Storage::Field(_, assign) => {
                 assign(config, &value).ok_or(ValueError::Rule("argument is out of range"))?
             }
-            Home::Stored(default) if value == default.as_bytes() => {
+            Storage::Stored(default) if value == default.as_bytes() => {
                 config.stored.remove(self.name);
             }
-            Home::Stored(_) => {
+            Storage::Stored(_) => {
                 config.stored.insert(self.name, value);
             }
         }

@@ -1,5 +1,6 @@
 //! Conversions between the typed fields of `Config` and canonical text.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -7,8 +8,11 @@ use std::str::FromStr;
 
 use super::choices::Choice;
 use super::syntax::{join, text};
-use super::{OutputLimit, OutputLimits, checks};
+use super::{OutputLimit, OutputLimits};
 use crate::base::words;
+
+/// The size of the C library's CPU set.
+const MAX_CPUS: usize = 1024;
 
 /// A type that holds a directive's value.
 pub(super) trait Field {
@@ -20,6 +24,20 @@ pub(super) trait Field {
 
 pub(super) fn number<T: FromStr>(word: &[u8]) -> Option<T> {
     str::from_utf8(word).ok()?.parse().ok()
+}
+
+/// Reads a list such as `0-3,8` into ascending CPU numbers.
+pub(super) fn cpu_list(list: &[u8]) -> Option<Vec<usize>> {
+    let mut cpus = BTreeSet::new();
+    for part in str::from_utf8(list).ok()?.split_terminator(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let (first, last): (usize, usize) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+        if first > last || last >= MAX_CPUS {
+            return None;
+        }
+        cpus.extend(first..=last);
+    }
+    Some(cpus.into_iter().collect())
 }
 
 macro_rules! number_fields {
@@ -107,7 +125,7 @@ impl Field for Vec<usize> {
     }
 
     fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = checks::cpu_list(value)?;
+        *self = cpu_list(value)?;
         Some(())
     }
 }

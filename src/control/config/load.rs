@@ -12,7 +12,6 @@ use super::{
     lines,
 };
 use crate::base::words;
-use crate::control::acl;
 
 const INCLUDE: &str = "include";
 /// Files that include each other stop here.
@@ -46,11 +45,18 @@ where
     /// `include(dir, pattern)` reads the files that an `include` line names, relative to `dir`.
     pub fn new(include: Include) -> Self {
         let (config, places) = (Config::default(), BTreeMap::new());
-        Self { config, places, include, depth: 0, foreign: &[acl::DIRECTIVE], aside: Vec::new() }
+        Self {
+            config,
+            places,
+            include,
+            depth: 0,
+            foreign: &[aside::USER_DIRECTIVE],
+            aside: Vec::new(),
+        }
     }
 
-    /// Keeps the lines of `directives` for [`Self::take_aside`], instead of reading them. At first
-    /// those are the `user` lines, whose meaning depends on which commands there are.
+    /// Keeps the lines of `directives` for [`Self::take_aside`], instead of reading them. The
+    /// default is the `user` lines, whose meaning depends on which commands there are.
     pub fn set_aside(&mut self, directives: &'static [&'static str]) {
         self.foreign = directives;
     }

@@ -40,7 +40,7 @@ mod syntax;
 mod table;
 mod tls;
 
-pub use aside::{Line, replace_lines};
+pub use aside::{Line, USER_DIRECTIVE, replace_lines};
 pub use choices::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, DisklessLoad, EndpointType, HugePages,
     IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors, Supervisor,

@@ -8,7 +8,7 @@ use super::Feature::*;
 use super::Status::{Awaits, Built, Ignored, Refused};
 use super::Syntax::{Flag, Integer, List, Memory, OneOf, Text, Word};
 use super::choices::Choice;
-use super::directive::Home::{self, Stored};
+use super::directive::Storage::{self, Stored};
 use super::field::{Field, number};
 use super::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, Directive, DisklessLoad, EndpointType,
@@ -29,18 +29,18 @@ const TEXT: Syntax = Text("TEXT");
 const PATH: Syntax = Text("PATH");
 const SHUTDOWN: Syntax = Syntax::list("OPTION...", checks::shutdown_options);
 
-const YES: Home = Stored("yes");
-const NO: Home = Stored("no");
-const ZERO: Home = Stored("0");
-const EMPTY: Home = Stored("");
+const YES: Storage = Stored("yes");
+const NO: Storage = Stored("no");
+const ZERO: Storage = Stored("0");
+const EMPTY: Storage = Stored("");
 
 macro_rules! field {
     ($($name:ident).+) => {
-        Home::Field(|config| config.$($name).+.show(), |config, value| config.$($name).+.assign(value))
+        Storage::Field(|it| it.$($name).+.show(), |it, value| it.$($name).+.assign(value))
     };
 }
 
-const OCTAL_SOCKET_MODE: Home = Home::Field(
+const OCTAL_SOCKET_MODE: Storage = Storage::Field(
     |config| format!("{:o}", config.unixsocketperm).into(),
     |config, value| {
         config.unixsocketperm = u32::from_str_radix(str::from_utf8(value).ok()?, 8).ok()?;
@@ -48,7 +48,7 @@ const OCTAL_SOCKET_MODE: Home = Home::Field(
     },
 );
 
-const SHARDS_OR_AUTO: Home = Home::Field(
+const SHARDS_OR_AUTO: Storage = Storage::Field(
     |config| config.shards.map_or("auto".into(), |count| count.show()),
     |config, value| {
         config.shards = number(value);
@@ -57,8 +57,8 @@ const SHARDS_OR_AUTO: Home = Home::Field(
     },
 );
 
-const fn row(name: &'static str, syntax: Syntax, home: Home, status: Status) -> Directive {
-    Directive::new(name, syntax, home, status)
+const fn row(name: &'static str, syntax: Syntax, storage: Storage, status: Status) -> Directive {
+    Directive::new(name, syntax, storage, status)
 }
 
 /// The directives, in the order of `--help` and the reference page.

@@ -178,7 +178,7 @@ impl<'a> Ctx<'a> {
             restrictions(self.control, &caller).is_some_and(|user| {
                 let loses = |topic| {
                     let names = subscriptions.names_of(card.recipient, topic);
-                    names.iter().any(|name| !user.may_hear(name, topic == Topic::Pattern))
+                    names.iter().any(|name| !user.may_subscribe(name, topic == Topic::Pattern))
                 };
                 !self.control.users.contains(caller.user) || Topic::ALL.into_iter().any(loses)
             })

@@ -13,7 +13,7 @@ impl Router {
             return;
         }
         let connection = occupant(&mut self.connections, slot);
-        if let Some(user) = self.control.users.vouch_for(name) {
+        if let Some(user) = self.control.users.log_in_certified(name) {
             (connection.session.authenticated, connection.session.caller.user) = (true, user);
             connection.publish_session();
         } else {

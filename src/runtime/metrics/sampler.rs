@@ -11,13 +11,13 @@ const LEAST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Sampler {
-    /// When it was asked for, and its text.
+    /// When the last sample was asked for, and its text.
     last: Option<(Instant, String)>,
     pending: Option<(Instant, mpsc::Receiver<Sample>)>,
 }
 
 impl Sampler {
-    /// Whether the last sample shows all that had happened by `time`. If not, it sees to a new one.
+    /// Whether the last sample shows all that had happened by `time`. If not, asks for a new one.
     pub(super) fn catch_up(&mut self, time: Instant, job: Job) -> bool {
         if let Some((asked_at, receiver)) = &self.pending
             && let Ok(sample) = receiver.try_recv()

@@ -16,7 +16,7 @@ use socket2::Socket;
 use self::stream::Stream;
 use super::listeners::{Listener, Transport};
 use super::machine::Machine;
-use super::tls::{Callers, HANDSHAKE_TIME};
+use super::tls::{HANDSHAKE_TIME, Peers};
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;
@@ -25,7 +25,7 @@ const LISTENERS: u64 = u64::MAX - 1;
 
 /// A state machine that has connections, which it numbers.
 pub(super) trait Handler {
-    const CALLERS: Callers = Callers::Clients;
+    const PEERS: Peers = Peers::Clients;
     /// How many connections one listener may add in a turn.
     const ACCEPTS: usize = 1024;
 
@@ -170,7 +170,7 @@ impl Network {
                 }
             };
             let session = (listener.transport == Transport::Tls)
-                .then(|| self.machine.tls()?.accept(H::CALLERS));
+                .then(|| self.machine.tls()?.accept(H::PEERS));
             let admitted = handler.on_accepted(&socket);
             match (admitted, session.transpose().and_then(|it| Stream::accepted(socket, it))) {
                 (Ok(connection), stream) => self.add(connection, stream, handler),

@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use crate::runtime::tls::Session;
 
 /// How much is encrypted at a time.
-const SEAL_LEN: usize = 64 * 1024;
+const ENCRYPT_LEN: usize = 64 * 1024;
 
 /// No method blocks.
 pub(in crate::runtime) struct Stream {
@@ -21,8 +21,8 @@ pub(in crate::runtime) struct Stream {
     pub ends_output: bool,
     unsent: VecDeque<u8>,
     session: Option<Box<Session>>,
-    /// How many of the handler's bytes the session has encrypted, but not yet got rid of.
-    sealed: usize,
+    /// How many of the handler's bytes the session has encrypted, but the socket has not yet taken.
+    encrypted: usize,
 }
 
 impl Stream {
@@ -35,7 +35,7 @@ impl Stream {
             ends_output: false,
             unsent,
             session,
-            sealed: 0,
+            encrypted: 0,
         }
     }
 
@@ -72,7 +72,7 @@ impl Stream {
         !self.has_ended
     }
 
-    /// Whether it has a use for the socket being writable.
+    /// Whether the stream is waiting for the socket to be writable.
     pub fn wants_to_write(&self) -> bool {
         self.is_connecting
             || match &self.session {
@@ -123,7 +123,7 @@ impl Stream {
     /// Queues `bytes`, sends what it can of the queue, and says how much that was.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.unsent.extend(bytes);
-        let queued = self.unsent.len() + self.sealed;
+        let queued = self.unsent.len() + self.encrypted;
         match self.send_queue() {
             Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
             Err(_) => {}
@@ -132,7 +132,7 @@ impl Stream {
             }
             Ok(()) => self.unsent.shrink_to(4096),
         }
-        Ok(queued - self.unsent.len() - self.sealed)
+        Ok(queued - self.unsent.len() - self.encrypted)
     }
 
     fn send_queue(&mut self) -> io::Result<()> {
@@ -142,16 +142,16 @@ impl Stream {
                 Some(session) if !session.outgoing.is_empty() => {
                     session.outgoing.drain(..self.socket.send(&session.outgoing)?);
                     if session.outgoing.is_empty() {
-                        (session.outgoing, self.sealed) = (Vec::new(), 0);
+                        (session.outgoing, self.encrypted) = (Vec::new(), 0);
                     }
                     0
                 }
                 _ if front.is_empty() => return Ok(()),
                 Some(session) if session.is_handshaking() => return Ok(()),
                 Some(session) => {
-                    self.sealed = front.len().min(SEAL_LEN);
-                    session.seal(&front[..self.sealed])?;
-                    self.sealed
+                    self.encrypted = front.len().min(ENCRYPT_LEN);
+                    session.encrypt(&front[..self.encrypted])?;
+                    self.encrypted
                 }
                 None => self.socket.send(front)?,
             };

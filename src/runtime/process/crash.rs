@@ -35,7 +35,7 @@ pub(super) fn install() -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn follow(settings: &ProcessSettings) {
+pub(super) fn apply(settings: &ProcessSettings) {
     LOGS_STACK.store(settings.crash_log_enabled, Relaxed);
     EXITS_ON_PANIC.store(settings.use_exit_on_panic, Relaxed);
 }

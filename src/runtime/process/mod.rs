@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) use self::title::Mode;
 pub use self::title::replace_arguments;
-pub(super) use self::watchdog::Pulse;
+pub(super) use self::watchdog::Liveness;
 use super::error::{StartError, cannot};
 use crate::base::{collation, privacy};
 use crate::control::Config;
@@ -33,7 +33,7 @@ pub(super) fn start(config: &Config, mode: Mode) -> Result<(), StartError> {
     reporter::start()
         .and_then(|()| crash::install())
         .map_err(cannot("prepare for crash reports"))?;
-    follow(config);
+    apply(config);
     take_role(config);
     Ok(())
 }
@@ -43,7 +43,7 @@ pub(super) fn take_role(config: &Config) {
     _ = oom_score::adjust(config);
 }
 
-/// Goes over from `old` to `new`, if `others` can do so too.
+/// Puts `new` into effect, and calls `others` for the remaining settings. A failure restores `old`.
 pub(super) fn change(
     old: &Config,
     new: &mut Config,
@@ -58,11 +58,11 @@ pub(super) fn change(
         return Err(refusal);
     }
     new.process.watchdog_period = watchdog::period(new);
-    follow(new);
+    apply(new);
     Ok(())
 }
 
-/// The settings that can fail, where they differ.
+/// Applies the settings that can fail, where they differ.
 fn switch(from: &Config, to: &Config) -> Result<(), ApplyError> {
     let (before, after) = (&from.process, &to.process);
     if after.locale_collate != before.locale_collate && !collation::choose(&after.locale_collate) {
@@ -79,10 +79,10 @@ fn switch(from: &Config, to: &Config) -> Result<(), ApplyError> {
     oom_score::adjust(to).map_err(|_| ApplyError::new(directive, reason))
 }
 
-/// The settings that cannot.
-fn follow(config: &Config) {
+/// Applies the settings that cannot fail.
+fn apply(config: &Config) {
     privacy::hide_user_data(config.process.hide_user_data_from_log);
-    crash::follow(&config.process);
-    watchdog::follow(config);
-    title::follow(config);
+    crash::apply(&config.process);
+    watchdog::apply(config);
+    title::apply(config);
 }

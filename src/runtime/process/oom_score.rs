@@ -9,7 +9,7 @@ use crate::control::config::OomScoreAdjustment::{Absolute, No, Relative, Yes};
 const FILE: &str = "/proc/self/oom_score_adj";
 const LIMIT: i32 = 1000;
 
-/// The score that the process had, for as long as it has one of the settings'.
+/// The score that the process started with, kept while the settings override it.
 static ORIGINAL: Mutex<Option<i32>> = Mutex::new(None);
 
 /// A failure is logged too.

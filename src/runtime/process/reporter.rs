@@ -21,8 +21,8 @@ use crate::base::threads;
 /// A message is small enough for a pipe to keep it whole.
 const FRAMES: usize = 100;
 const WORD: usize = size_of::<usize>();
-/// How long a crashed thread waits for its report, which may be stuck on a lock that it holds.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a crashed thread waits for its report, which may need a lock that the thread holds.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const STEP: Duration = Duration::from_millis(5);
 
 /// The first word of a message, unless that is the number of a fatal signal.
@@ -30,7 +30,7 @@ const WAKE: usize = 0;
 pub(super) const PANIC: usize = usize::MAX;
 pub(super) const STALL: usize = usize::MAX - 1;
 
-/// Why it was sent, the address at fault, and return addresses up to the first zero.
+/// The reason for the message, the address at fault, and return addresses up to the first zero.
 type Message = [[u8; WORD]; 2 + FRAMES];
 
 static PIPE: OnceLock<PipeWriter> = OnceLock::new();
@@ -51,7 +51,7 @@ pub(super) fn wake() {
     send(&message);
 }
 
-/// Has the calling thread's stack logged. It is safe in a signal handler.
+/// Has the calling thread's stack logged. Safe in a signal handler.
 pub(super) fn send_stack(reason: usize, address: usize) {
     let mut message: Message = [[0; WORD]; _];
     (message[0], message[1]) = (reason.to_ne_bytes(), address.to_ne_bytes());
@@ -70,10 +70,10 @@ fn send(message: &Message) {
     }
 }
 
-/// It is safe in a signal handler.
+/// Safe in a signal handler.
 pub(super) fn await_crash_report() {
     let mut waited = Duration::ZERO;
-    while !HAS_REPORTED_CRASH.load(Acquire) && waited < PATIENCE {
+    while !HAS_REPORTED_CRASH.load(Acquire) && waited < TIMEOUT {
         thread::sleep(STEP);
         waited += STEP;
     }
@@ -82,7 +82,7 @@ pub(super) fn await_crash_report() {
 fn run(mut pipe: PipeReader) {
     let mut message: Message = [[0; WORD]; _];
     loop {
-        let rest = watchdog::look().and_then(|rest| PollTimeout::try_from(rest).ok());
+        let rest = watchdog::check().and_then(|rest| PollTimeout::try_from(rest).ok());
         let mut readable = [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)];
         if poll(&mut readable, rest.unwrap_or(PollTimeout::NONE)) == Ok(1)
             && pipe.read_exact(message.as_flattened_mut()).is_ok()

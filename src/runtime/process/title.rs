@@ -19,7 +19,7 @@ pub(in crate::runtime) enum Mode {
 struct Area {
     /// The arguments, and then the environment, into which a long title runs on.
     bytes: &'static mut [u8],
-    /// How much of it has held arguments or a title.
+    /// How much of `bytes` has held arguments or a title.
     used: usize,
 }
 
@@ -27,8 +27,8 @@ static AREA: OnceLock<Option<Mutex<Area>>> = OnceLock::new();
 /// The name that the program was started by, and what it runs as.
 static PROGRAM: OnceLock<(Vec<u8>, Mode)> = OnceLock::new();
 
-/// Shows `text` in their place. The first call must come before any other thread starts, and
-/// `env::args` is of no use after it.
+/// Shows `text` in place of the arguments. The first call must come before any other thread starts,
+/// and makes `env::args` useless.
 pub fn replace_arguments(text: &[u8]) {
     let Some(area) = AREA.get_or_init(|| claim().map(Mutex::new)) else { return };
     let Area { bytes, used } = &mut *lock(area);
@@ -69,13 +69,13 @@ pub(super) fn start(config: &Config, mode: Mode) {
     }
 }
 
-/// As in Redis, it must give some text besides the program's name.
+/// As in Redis, the template must give some text besides the program's name.
 pub(super) fn is_valid(config: &Config) -> bool {
     let mode = PROGRAM.get().map_or(Mode::Server, |(_, mode)| *mode);
     expand(&config.process.proc_title_template, b"", mode, config).is_some()
 }
 
-pub(super) fn follow(config: &Config) {
+pub(super) fn apply(config: &Config) {
     let Some((name, mode)) = PROGRAM.get().filter(|_| config.process.set_proc_title) else {
         return;
     };

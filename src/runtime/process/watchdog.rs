@@ -16,7 +16,7 @@ const ASLEEP: u64 = 0;
 
 /// In milliseconds; zero while it is off.
 static PERIOD: AtomicU32 = AtomicU32::new(0);
-/// A thread is in it only while it runs, and is signalled only under this lock.
+/// A thread is listed only while it runs, and is signalled only under this lock.
 static WATCHED: Mutex<Vec<Watched>> = Mutex::new(Vec::new());
 
 /// In a cache line of its own, since its core writes to it in every turn.
@@ -28,17 +28,17 @@ struct Watched {
     name: String,
     thread: Pthread,
     turn: Arc<Turn>,
-    /// The turn at the last look, and when it was first seen, unless it has been reported.
+    /// The turn at the last check, and when that turn was first seen, unless it has been reported.
     seen: (u64, Option<Instant>),
 }
 
-/// A thread's signs of life.
-pub(in crate::runtime) struct Pulse {
+/// Shows the watchdog which turn a thread is in.
+pub(in crate::runtime) struct Liveness {
     turn: Arc<Turn>,
     count: u64,
 }
 
-impl Pulse {
+impl Liveness {
     pub fn of_this_thread() -> Self {
         crash::widen_signal_stack();
         let (turn, name) = (Arc::<Turn>::default(), thread::current().name().unwrap_or("").into());
@@ -64,13 +64,13 @@ impl Pulse {
     }
 }
 
-impl Drop for Pulse {
+impl Drop for Liveness {
     fn drop(&mut self) {
         lock(&WATCHED).retain(|watched| !Arc::ptr_eq(&watched.turn, &self.turn));
     }
 }
 
-/// As in Redis, it is at least two ticks.
+/// As in Redis, the period is at least two ticks.
 pub(super) fn period(config: &Config) -> u32 {
     match config.process.watchdog_period {
         0 => 0,
@@ -78,15 +78,15 @@ pub(super) fn period(config: &Config) -> u32 {
     }
 }
 
-pub(super) fn follow(config: &Config) {
+pub(super) fn apply(config: &Config) {
     let period = period(config);
     if PERIOD.swap(period, Relaxed) != period {
         reporter::wake();
     }
 }
 
-/// Reports each long turn once. Says when to look again, if it is on.
-pub(super) fn look() -> Option<Duration> {
+/// Reports each long turn once. Says when to check again, if the watchdog is on.
+pub(super) fn check() -> Option<Duration> {
     let period = Duration::from_millis(PERIOD.load(Relaxed).into());
     for Watched { name, thread, turn, seen } in lock(&WATCHED).iter_mut() {
         let turn = if period.is_zero() { ASLEEP } else { turn.0.load(Relaxed) };

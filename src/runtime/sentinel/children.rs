@@ -33,7 +33,7 @@ impl Children {
         }
     }
 
-    /// Along with whatever it has started.
+    /// Kills the script and every process that it has started.
     pub fn kill(&self, script: ScriptId) {
         self.0.get(&script).inspect(|pid| _ = killpg(**pid, Signal::SIGKILL));
     }

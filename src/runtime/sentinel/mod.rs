@@ -20,20 +20,20 @@ use self::children::Children;
 use self::resolver::Resolver;
 use super::error::{StartError, cannot};
 use super::event_loop::{describe, keep_alive};
-use super::machine::{Delivery, Machine};
+use super::machine::{Handoff, Machine};
 use super::network::{Handler, Network};
-use super::process::{self, Mode, Pulse};
+use super::process::{self, Liveness, Mode};
 use super::{descriptors, supervisor};
 use crate::base::{Clock, ShardId};
 use crate::control::Config;
 use crate::control::config::HugePages;
 use crate::engine::host::{Host, Process};
-use crate::sentinel::{Action, ConnectionId, SaveError, Saved, Sentinel, Surroundings};
+use crate::sentinel::{Action, ConnectionId, Environment, SaveError, Saved, Sentinel};
 
 /// A sentinel has the listeners and the doorbell of a server with one core.
 const CORE: ShardId = ShardId(0);
 
-impl Surroundings for Arc<Machine> {
+impl Environment for Arc<Machine> {
     fn process(&self) -> Process {
         Host::process(self)
     }
@@ -49,7 +49,7 @@ impl Surroundings for Arc<Machine> {
 
 impl Handler for Sentinel {
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
-        // It fails if the client has already gone.
+        // This fails if the client has already gone.
         let peer = describe(socket).or(Err(""))?;
         if !peer.over_unix_socket {
             keep_alive(socket, self.config());
@@ -99,8 +99,8 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     let machine = Machine::new(&sized, "epoll", HugePages::Off, mpsc::channel().0);
     let machine = Arc::new(machine?);
     machine.start_accepting();
-    let listeners = machine.deliveries(CORE).into_iter().filter_map(|delivery| match delivery {
-        Delivery::Listener(listener) => Some(listener),
+    let listeners = machine.handoffs(CORE).into_iter().filter_map(|handoff| match handoff {
+        Handoff::Listener(listener) => Some(listener),
         _ => None,
     });
     let mut network = Network::new(Arc::clone(&machine)).map_err(failure)?;
@@ -115,8 +115,8 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
         return Err(StartError::SentinelScript(path.clone()));
     }
     let config = Config { maxclients: sized.maxclients, ..config };
-    let surroundings = Box::new(Arc::clone(&machine));
-    let mut sentinel = Sentinel::new(config, saved, surroundings, seed, machine.mono_millis());
+    let environment = Box::new(Arc::clone(&machine));
+    let mut sentinel = Sentinel::new(config, saved, environment, seed, machine.mono_millis());
     // The first action is a save. A sentinel that cannot keep its votes is of no use.
     assert_eq!(sentinel.poll(), Some(Action::Save), "a sentinel begins by saving its ID");
     save(&sentinel, &machine).inspect_err(|_| machine.stop())?;
@@ -141,7 +141,7 @@ fn run(
     signals: &SignalFd,
 ) -> u8 {
     let (mut children, resolver) = (Children::default(), Resolver::new(Arc::clone(machine)));
-    let mut pulse = Pulse::of_this_thread();
+    let mut liveness = Liveness::of_this_thread();
     loop {
         while let Some(action) = sentinel.poll() {
             match action {
@@ -159,10 +159,10 @@ fn run(
                 Action::Exit(status) => return status,
             }
         }
-        pulse.fall_asleep();
+        liveness.fall_asleep();
         let ready =
             network.wait(Duration::from_millis((sentinel.deadline() - machine.mono_millis()).0));
-        pulse.begin_turn();
+        liveness.begin_turn();
         sentinel.set_time(machine.mono_millis());
         network.report(ready, sentinel);
         resolver.report(sentinel);

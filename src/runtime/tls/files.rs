@@ -67,7 +67,7 @@ impl<'a> File<'a> {
         Problem::InFile(self.path.into(), Box::new(problem.into())).of(self.directive)
     }
 
-    /// At least one.
+    /// The certificates in the file, of which there is at least one.
     pub fn certificates(self) -> Result<Vec<X509>, TlsError> {
         match read_certificates(self.text()?.as_bytes()) {
             Ok(found) if found.is_empty() => Err(self.refuse(Problem::NoCertificate)),
@@ -94,8 +94,8 @@ impl<'a> File<'a> {
         })
     }
 
-    /// Without what editors add, since OpenSSL would pass over a section that starts with a byte
-    /// order mark or a space, and say nothing.
+    /// The text without what editors add. OpenSSL would silently skip a section that starts with a
+    /// byte order mark or a space.
     pub fn text(self) -> Result<String, TlsError> {
         let found = fs::metadata(self.path).map_err(|error| self.refuse(error))?;
         // Reading a pipe or a device might never end, and `CONFIG SET` holds every shard.

@@ -1,36 +1,35 @@
-//! Stands between a core's driver and its router, which both deal in slots, and encrypts some.
+//! Stands between a core's driver and its router, which both deal in tokens, and encrypts the
+//! connections that use TLS.
 //!
-//! A plain slot costs one comparison. The router hands over all of a connection's waiting replies
-//! at once, so a pipeline's replies share a record.
+//! A plain connection costs one comparison. The router hands over all of a connection's waiting
+//! replies at once, so a pipeline's replies share a record.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::{io, mem};
 
 use super::Session;
-use crate::base::{Millis, MonoMillis};
+use crate::base::{Clock, Millis, MonoMillis};
 use crate::engine::router::{Action, Chunk, Router};
 use crate::runtime::driver::{Driver, Events};
-use crate::runtime::machine::Machine;
 
 /// How much of a chunk is encrypted at a time, so that a large value is not held twice.
-const SEAL_LEN: usize = 256 * 1024;
+const ENCRYPT_LEN: usize = 256 * 1024;
 /// How many connections a core finishes the handshake with only to say why it turns them away.
 const REFUSAL_LIMIT: usize = 8;
 
 pub struct Layer {
-    machine: Arc<Machine>,
-    links: Vec<Option<Box<Link>>>,
-    /// Slots that may have something to send, or be done with.
-    flagged: Vec<usize>,
-    /// Slots with a hello to answer. Each takes a signature, so a turn answers only a few.
+    clock: Box<dyn Clock>,
+    streams: Vec<Option<Box<Stream>>>,
+    /// Connections that may have something to send, or be ready to close.
+    to_flush: Vec<usize>,
+    /// Connections with a hello to answer. Each takes a signature, so a turn answers only a few.
     hellos: VecDeque<usize>,
     /// When handshakes must be over, earliest first.
     deadlines: VecDeque<(MonoMillis, usize)>,
     refusals: usize,
 }
 
-struct Link {
+struct Stream {
     session: Session,
     stage: Stage,
     deadline: MonoMillis,
@@ -45,7 +44,7 @@ struct Link {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
     AwaitingHello,
-    /// It is in `hellos`.
+    /// The token is in `hellos`.
     Queued,
     Handshaking,
     Open,
@@ -61,9 +60,9 @@ pub struct Decrypting<'a> {
 }
 
 impl Layer {
-    pub fn new(machine: Arc<Machine>) -> Self {
-        let (links, flagged, hellos, deadlines) = Default::default();
-        Self { machine, links, flagged, hellos, deadlines, refusals: 0 }
+    pub fn new(clock: Box<dyn Clock>) -> Self {
+        let (streams, to_flush, hellos, deadlines) = Default::default();
+        Self { clock, streams, to_flush, hellos, deadlines, refusals: 0 }
     }
 
     pub fn has_room_for_refusal(&self) -> bool {
@@ -73,19 +72,19 @@ impl Layer {
     /// A connection with a `refusal` is sent that and closed.
     pub fn open(
         &mut self,
-        slot: usize,
+        token: usize,
         session: Session,
         refusal: Option<&'static str>,
         now: MonoMillis,
     ) {
         let stage = if session.is_handshaking() { Stage::AwaitingHello } else { Stage::Open };
         let deadline = now + Millis(super::HANDSHAKE_TIME.as_millis() as u64);
-        self.deadlines.push_back((deadline, slot));
+        self.deadlines.push_back((deadline, token));
         self.refusals += usize::from(refusal.is_some());
-        if slot >= self.links.len() {
-            self.links.resize_with(slot + 1, || None);
+        if token >= self.streams.len() {
+            self.streams.resize_with(token + 1, || None);
         }
-        self.links[slot] = Some(Box::new(Link {
+        self.streams[token] = Some(Box::new(Stream {
             session,
             stage,
             deadline,
@@ -97,7 +96,7 @@ impl Layer {
     }
 
     #[inline]
-    pub fn before<'a>(&'a mut self, router: &'a mut Router) -> Decrypting<'a> {
+    pub fn events_for<'a>(&'a mut self, router: &'a mut Router) -> Decrypting<'a> {
         Decrypting { layer: self, router }
     }
 
@@ -108,184 +107,194 @@ impl Layer {
 
     /// Carries out all that the router and the sessions want.
     #[inline]
-    pub fn carry_out(&mut self, router: &mut Router, driver: &mut impl Driver) {
+    pub fn run_actions(&mut self, router: &mut Router, driver: &mut impl Driver) {
         loop {
             while let Some(action) = router.next_action() {
                 match action {
-                    Action::Send { slot, chunk, awaited } if let Some(link) = self.link(slot) => {
-                        (link.plain, link.is_awaited) = (Some((chunk, 0)), awaited);
-                        self.flush(slot, router, driver);
+                    Action::Send { slot: token, chunk, awaited }
+                        if let Some(stream) = self.stream(token) =>
+                    {
+                        (stream.plain, stream.is_awaited) = (Some((chunk, 0)), awaited);
+                        self.flush(token, router, driver);
                     }
-                    Action::Close(slot) if self.link(slot).is_some() => self.close(slot, driver),
+                    Action::Close(token) if self.stream(token).is_some() => {
+                        self.close(token, driver)
+                    }
                     action => driver.act(action),
                 }
             }
-            let Some(slot) = self.flagged.pop() else { return };
-            self.flush(slot, router, driver);
+            let Some(token) = self.to_flush.pop() else { return };
+            self.flush(token, router, driver);
         }
     }
 
     /// Once in each turn.
     #[inline]
-    pub fn tend(&mut self, router: &mut Router) {
+    pub fn check_handshakes(&mut self, router: &mut Router) {
         if !self.deadlines.is_empty() || !self.hellos.is_empty() {
-            self.tend_handshakes(router);
+            self.advance_handshakes(router);
         }
     }
 
-    fn tend_handshakes(&mut self, router: &mut Router) {
+    fn advance_handshakes(&mut self, router: &mut Router) {
         for _ in 0..router.control().config.max_new_tls_connections_per_cycle {
-            let Some(slot) = self.hellos.pop_front() else { break };
-            if let Some(link) = self.link(slot).filter(|link| link.stage == Stage::Queued) {
-                link.stage = Stage::Handshaking;
-                self.receive(slot, &[], router);
+            let Some(token) = self.hellos.pop_front() else { break };
+            if let Some(stream) = self.stream(token).filter(|stream| stream.stage == Stage::Queued)
+            {
+                stream.stage = Stage::Handshaking;
+                self.receive(token, &[], router);
                 // With nothing to answer, only a part of the hello has come.
-                if let Some(link) = self.link(slot)
-                    && link.stage == Stage::Handshaking
-                    && link.session.outgoing.is_empty()
+                if let Some(stream) = self.stream(token)
+                    && stream.stage == Stage::Handshaking
+                    && stream.session.outgoing.is_empty()
                 {
-                    link.stage = Stage::AwaitingHello;
+                    stream.stage = Stage::AwaitingHello;
                 }
             }
         }
-        while let Some(&(deadline, slot)) = self.deadlines.front() {
-            // By now the slot may be another connection's.
-            if self.link(slot).is_some_and(|link| link.deadline == deadline && link.is_starting()) {
+        while let Some(&(deadline, token)) = self.deadlines.front() {
+            // By now the token may be another connection's.
+            if self
+                .stream(token)
+                .is_some_and(|stream| stream.deadline == deadline && stream.is_starting())
+            {
                 if router.now() < deadline {
                     return;
                 }
-                self.fail(slot, &io::Error::other("TLS: the handshake timed out"), router);
+                self.fail(token, &io::Error::other("TLS: the handshake timed out"), router);
             }
             self.deadlines.pop_front();
         }
     }
 
     #[inline]
-    fn link(&mut self, slot: usize) -> Option<&mut Link> {
-        self.links.get_mut(slot)?.as_deref_mut()
+    fn stream(&mut self, token: usize) -> Option<&mut Stream> {
+        self.streams.get_mut(token)?.as_deref_mut()
     }
 
-    fn receive(&mut self, slot: usize, bytes: &[u8], router: &mut Router) {
-        let Some(link) = &mut self.links[slot] else { return };
-        let is_refused = link.is_refused;
-        let received = match link.stage {
+    fn receive(&mut self, token: usize, bytes: &[u8], router: &mut Router) {
+        let Some(stream) = &mut self.streams[token] else { return };
+        let is_refused = stream.is_refused;
+        let received = match stream.stage {
             Stage::InputEnded | Stage::Failed => return,
             Stage::AwaitingHello | Stage::Queued => {
-                if mem::replace(&mut link.stage, Stage::Queued) != Stage::Queued {
-                    self.hellos.push_back(slot);
+                if mem::replace(&mut stream.stage, Stage::Queued) != Stage::Queued {
+                    self.hellos.push_back(token);
                 }
-                link.session.hold(bytes)
+                stream.session.hold(bytes)
             }
-            Stage::Handshaking | Stage::Open => link.session.receive(bytes, |plain| {
+            Stage::Handshaking | Stage::Open => stream.session.receive(bytes, |plain| {
                 if !is_refused {
-                    router.on_received(slot, plain);
+                    router.on_received(token, plain);
                 }
             }),
         };
         if let Err(error) = received {
-            return self.fail(slot, &error, router);
+            return self.fail(token, &error, router);
         }
-        if link.stage == Stage::Handshaking && !link.session.is_handshaking() {
-            link.stage = Stage::Open;
-            self.flagged.push(slot);
-            if let Some(name) = link.session.peer_name().filter(|_| !is_refused) {
-                router.on_certified(slot, &name, &self.machine);
+        if stream.stage == Stage::Handshaking && !stream.session.is_handshaking() {
+            stream.stage = Stage::Open;
+            self.to_flush.push(token);
+            if let Some(name) = stream.session.peer_name().filter(|_| !is_refused) {
+                router.on_certified(token, &name, &*self.clock);
             }
-        } else if !link.session.outgoing.is_empty() {
-            self.flagged.push(slot);
+        } else if !stream.session.outgoing.is_empty() {
+            self.to_flush.push(token);
         }
-        if link.session.has_ended() {
-            self.end_input(slot, router);
+        if stream.session.has_ended() {
+            self.end_input(token, router);
         }
     }
 
-    fn end_input(&mut self, slot: usize, router: &mut Router) {
-        let Some(link) = self.link(slot) else { return };
-        if link.is_starting() {
-            self.fail(slot, &io::Error::other("TLS: it left during the handshake"), router);
-        } else if link.stage == Stage::Open {
-            link.stage = Stage::InputEnded;
-            router.on_input_ended(slot);
+    fn end_input(&mut self, token: usize, router: &mut Router) {
+        let Some(stream) = self.stream(token) else { return };
+        if stream.is_starting() {
+            self.fail(token, &io::Error::other("TLS: it left during the handshake"), router);
+        } else if stream.stage == Stage::Open {
+            stream.stage = Stage::InputEnded;
+            router.on_input_ended(token);
         }
     }
 
     #[cold]
-    fn fail(&mut self, slot: usize, error: &io::Error, router: &mut Router) {
-        let Some(link) = self.link(slot).filter(|link| link.stage != Stage::Failed) else { return };
-        link.stage = Stage::Failed;
-        if link.is_refused {
-            self.flagged.push(slot);
+    fn fail(&mut self, token: usize, error: &io::Error, router: &mut Router) {
+        let Some(stream) = self.stream(token).filter(|stream| stream.stage != Stage::Failed) else {
+            return;
+        };
+        stream.stage = Stage::Failed;
+        if stream.is_refused {
+            self.to_flush.push(token);
         } else {
-            log::debug!("Closing client {}: {error}", router.peer(slot).address);
-            router.on_broken(slot);
+            log::debug!("Closing client {}: {error}", router.peer(token).address);
+            router.on_broken(token);
         }
     }
 
-    /// Gives the driver the next bytes of a slot, unless it still has some.
-    fn flush(&mut self, slot: usize, router: &mut Router, driver: &mut impl Driver) {
-        let Some(link) = self.link(slot) else { return };
-        if link.stage == Stage::Failed {
-            if link.is_refused {
-                self.close(slot, driver);
+    /// Gives the driver the next bytes of a connection, unless a send is still under way.
+    fn flush(&mut self, token: usize, router: &mut Router, driver: &mut impl Driver) {
+        let Some(stream) = self.stream(token) else { return };
+        if stream.stage == Stage::Failed {
+            if stream.is_refused {
+                self.close(token, driver);
             }
             return;
-        } else if link.is_sending {
+        } else if stream.is_sending {
             return;
         }
         // After a message of the handshake, a reply may be waiting for its turn.
         let mut awaited = true;
-        if let (Stage::Open | Stage::InputEnded, Some((chunk, sealed))) =
-            (link.stage, &mut link.plain)
+        if let (Stage::Open | Stage::InputEnded, Some((chunk, encrypted))) =
+            (stream.stage, &mut stream.plain)
         {
-            let end = chunk.size().min(*sealed + SEAL_LEN);
-            awaited = link.is_awaited || end < chunk.size();
-            router.buffers().supply(&mut link.session.outgoing);
-            let outcome = chunk.pieces_from(*sealed).try_for_each(|piece| {
-                let len = piece.len().min(end - *sealed);
-                *sealed += len;
-                if len > 0 { link.session.seal(&piece[..len]) } else { Ok(()) }
+            let end = chunk.size().min(*encrypted + ENCRYPT_LEN);
+            awaited = stream.is_awaited || end < chunk.size();
+            router.buffers().supply(&mut stream.session.outgoing);
+            let outcome = chunk.pieces_from(*encrypted).try_for_each(|piece| {
+                let len = piece.len().min(end - *encrypted);
+                *encrypted += len;
+                if len > 0 { stream.session.encrypt(&piece[..len]) } else { Ok(()) }
             });
             if let Err(error) = outcome {
-                return self.fail(slot, &error, router);
+                return self.fail(token, &error, router);
             }
         }
-        if !link.session.outgoing.is_empty() {
-            link.is_sending = true;
-            let chunk = Chunk::Buffer(mem::take(&mut link.session.outgoing));
-            driver.act(Action::Send { slot, chunk, awaited });
+        if !stream.session.outgoing.is_empty() {
+            stream.is_sending = true;
+            let chunk = Chunk::Buffer(mem::take(&mut stream.session.outgoing));
+            driver.act(Action::Send { slot: token, chunk, awaited });
         }
     }
 
-    fn on_sent(&mut self, slot: usize, sent: Chunk, router: &mut Router) {
-        let Some(link) = &mut self.links[slot] else { return };
-        link.is_sending = false;
+    fn on_sent(&mut self, token: usize, sent: Chunk, router: &mut Router) {
+        let Some(stream) = &mut self.streams[token] else { return };
+        stream.is_sending = false;
         if let Chunk::Buffer(buffer) = sent {
             router.buffers().recycle(buffer);
         }
-        match link.plain.take_if(|(chunk, sealed)| *sealed == chunk.size()) {
-            Some(_) if link.is_refused => link.stage = Stage::Failed,
-            Some((chunk, _)) => router.on_sent(slot, chunk),
+        match stream.plain.take_if(|(chunk, encrypted)| *encrypted == chunk.size()) {
+            Some(_) if stream.is_refused => stream.stage = Stage::Failed,
+            Some((chunk, _)) => router.on_sent(token, chunk),
             None => {}
         }
-        if link.plain.is_some() || link.is_refused || !link.session.outgoing.is_empty() {
-            self.flagged.push(slot);
+        if stream.plain.is_some() || stream.is_refused || !stream.session.outgoing.is_empty() {
+            self.to_flush.push(token);
         }
     }
 
     /// An alert or the closing notice goes out only if the socket takes it at once.
-    fn close(&mut self, slot: usize, driver: &mut impl Driver) {
-        let Some(mut link) = self.links[slot].take() else { return };
-        self.refusals -= usize::from(link.is_refused);
-        link.session.close();
-        if !link.is_sending && !link.session.outgoing.is_empty() {
-            _ = driver.socket(slot).send_with_flags(&link.session.outgoing, libc::MSG_DONTWAIT);
+    fn close(&mut self, token: usize, driver: &mut impl Driver) {
+        let Some(mut stream) = self.streams[token].take() else { return };
+        self.refusals -= usize::from(stream.is_refused);
+        stream.session.close();
+        if !stream.is_sending && !stream.session.outgoing.is_empty() {
+            _ = driver.socket(token).send_with_flags(&stream.session.outgoing, libc::MSG_DONTWAIT);
         }
-        driver.act(Action::Close(slot));
+        driver.act(Action::Close(token));
     }
 }
 
-impl Link {
-    /// Whether its deadline applies.
+impl Stream {
+    /// Whether the handshake deadline applies.
     fn is_starting(&self) -> bool {
         self.is_refused
             || matches!(self.stage, Stage::AwaitingHello | Stage::Queued | Stage::Handshaking)
@@ -294,41 +303,41 @@ impl Link {
 
 impl Events for Decrypting<'_> {
     #[inline]
-    fn on_received(&mut self, slot: usize, bytes: &[u8]) {
-        match self.layer.link(slot) {
-            None => self.router.on_received(slot, bytes),
-            Some(_) => self.layer.receive(slot, bytes, self.router),
+    fn on_received(&mut self, token: usize, bytes: &[u8]) {
+        match self.layer.stream(token) {
+            None => self.router.on_received(token, bytes),
+            Some(_) => self.layer.receive(token, bytes, self.router),
         }
     }
 
     /// The router asks for direct reads only of plain connections.
-    fn room(&mut self, slot: usize) -> (&mut Vec<u8>, usize) {
-        self.router.room(slot)
+    fn room(&mut self, token: usize) -> (&mut Vec<u8>, usize) {
+        self.router.room(token)
     }
 
-    fn on_appended(&mut self, slot: usize, len: usize) -> bool {
-        self.router.on_appended(slot, len)
+    fn on_appended(&mut self, token: usize, len: usize) -> bool {
+        self.router.on_appended(token, len)
     }
 
-    fn on_input_ended(&mut self, slot: usize) {
-        match self.layer.link(slot) {
-            None => self.router.on_input_ended(slot),
-            Some(_) => self.layer.end_input(slot, self.router),
+    fn on_input_ended(&mut self, token: usize) {
+        match self.layer.stream(token) {
+            None => self.router.on_input_ended(token),
+            Some(_) => self.layer.end_input(token, self.router),
         }
     }
 
-    fn on_broken(&mut self, slot: usize) {
-        match self.layer.link(slot) {
-            None => self.router.on_broken(slot),
-            Some(_) => self.layer.fail(slot, &io::ErrorKind::BrokenPipe.into(), self.router),
+    fn on_broken(&mut self, token: usize) {
+        match self.layer.stream(token) {
+            None => self.router.on_broken(token),
+            Some(_) => self.layer.fail(token, &io::ErrorKind::BrokenPipe.into(), self.router),
         }
     }
 
     #[inline]
-    fn on_sent(&mut self, slot: usize, chunk: Chunk) {
-        match self.layer.link(slot) {
-            None => self.router.on_sent(slot, chunk),
-            Some(_) => self.layer.on_sent(slot, chunk, self.router),
+    fn on_sent(&mut self, token: usize, chunk: Chunk) {
+        match self.layer.stream(token) {
+            None => self.router.on_sent(token, chunk),
+            Some(_) => self.layer.on_sent(token, chunk, self.router),
         }
     }
 }

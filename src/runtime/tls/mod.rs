@@ -53,7 +53,7 @@ pub(super) struct Context {
 
 /// Who may connect to a listener.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Callers {
+pub(super) enum Peers {
     Clients,
     ClusterNodes,
 }
@@ -89,10 +89,10 @@ impl Context {
         Ok(Self { server, bus, client: client.build() })
     }
 
-    pub fn accept(&self, callers: Callers) -> io::Result<Session> {
-        let mut ssl = Ssl::new(match callers {
-            Callers::Clients => &self.server,
-            Callers::ClusterNodes => &self.bus,
+    pub fn accept(&self, peers: Peers) -> io::Result<Session> {
+        let mut ssl = Ssl::new(match peers {
+            Peers::Clients => &self.server,
+            Peers::ClusterNodes => &self.bus,
         })?;
         ssl.set_accept_state();
         Session::new(ssl)
@@ -126,7 +126,7 @@ fn client_identity(settings: &TlsSettings) -> Result<Option<Identity<'_>>, TlsEr
     }
 }
 
-/// Those of `tls-ca-cert-file`. OpenSSL looks in `tls-ca-cert-dir` when it needs one.
+/// The certificates in `tls-ca-cert-file`. OpenSSL looks in `tls-ca-cert-dir` when it needs one.
 fn authorities(settings: &TlsSettings) -> Result<Vec<X509>, TlsError> {
     let checks_peers = settings.auth_clients != ClientCertificates::Unasked || settings.dials();
     match File::named("tls-ca-cert-file", &settings.ca_cert_file) {
@@ -138,7 +138,7 @@ fn authorities(settings: &TlsSettings) -> Result<Vec<X509>, TlsError> {
     }
 }
 
-/// With what holds in both directions.
+/// A builder with the settings that servers and clients share.
 fn builder(
     method: SslMethod,
     settings: &TlsSettings,
@@ -210,7 +210,7 @@ fn unwanted_protocols(names: &[u8]) -> Result<SslOptions, TlsError> {
     })
 }
 
-/// `None` if it is blank.
+/// `None` if the value is blank.
 fn list<'a>(directive: &'static str, value: &'a [u8]) -> Result<Option<&'a str>, TlsError> {
     let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or(Problem::NotText.of(directive))?.trim();

@@ -132,7 +132,7 @@ impl Session {
     }
 
     /// Adds `plain` to `outgoing`, in as few records as can hold it. The handshake must be over.
-    pub fn seal(&mut self, plain: &[u8]) -> io::Result<()> {
+    pub fn encrypt(&mut self, plain: &[u8]) -> io::Result<()> {
         self.outgoing.reserve(plain.len() + plain.len().div_ceil(RECORD_LEN) * RECORD_OVERHEAD);
         // Without OpenSSL's mode for partial writes, a success is for all of it.
         self.lend(&[], |session| session.stream.ssl_write(plain).map(drop))
@@ -182,7 +182,7 @@ mod tests {
     use super::super::Context;
     use super::*;
     use crate::control::config::TlsSettings;
-    use crate::runtime::tls::Callers;
+    use crate::runtime::tls::Peers;
 
     /// Two ends that know each other by one self-signed certificate.
     fn context(protocols: &str) -> Context {
@@ -213,7 +213,7 @@ mod tests {
     /// A client and a server, after their handshake.
     fn connected(context: &Context, rng: &mut fastrand::Rng) -> (Session, Session) {
         let (mut client, mut server) =
-            (context.connect("").unwrap(), context.accept(Callers::Clients).unwrap());
+            (context.connect("").unwrap(), context.accept(Peers::Clients).unwrap());
         while client.is_handshaking() || server.is_handshaking() {
             pass(&mut client, &mut server, rng).unwrap();
             pass(&mut server, &mut client, rng).unwrap();
@@ -228,11 +228,11 @@ mod tests {
             let (mut client, mut server) = connected(context, &mut rng);
             assert_eq!(server.peer_name().unwrap(), b"rcgen self signed cert");
             let plain: Vec<u8> = (0..rng.usize(1..40_000)).map(|at| at as u8).collect();
-            client.seal(&plain).unwrap();
+            client.encrypt(&plain).unwrap();
             client.close();
             assert!(pass(&mut client, &mut server, &mut rng).unwrap() == plain);
             assert!(server.has_ended());
-            server.seal(b"still answered").unwrap();
+            server.encrypt(b"still answered").unwrap();
             assert_eq!(pass(&mut server, &mut client, &mut rng).unwrap(), b"still answered");
         }
     }
@@ -241,13 +241,12 @@ mod tests {
     fn a_damaged_byte_never_changes_what_is_read() {
         let (mut rng, mut failures) = (fastrand::Rng::with_seed(2), 0);
         for context in ["TLSv1.2", "TLSv1.3"].map(context).iter().cycle().take(600) {
-            let mut ends =
-                [context.connect("").unwrap(), context.accept(Callers::Clients).unwrap()];
+            let mut ends = [context.connect("").unwrap(), context.accept(Peers::Clients).unwrap()];
             let damaged = rng.usize(..6);
             for flight in 0..8 {
                 let [from, to] = &mut ends;
                 if !from.is_handshaking() {
-                    _ = from.seal(b"PING");
+                    _ = from.encrypt(b"PING");
                 }
                 if flight == damaged && !from.outgoing.is_empty() {
                     let at = rng.usize(..from.outgoing.len());
@@ -265,7 +264,7 @@ mod tests {
 
     #[test]
     fn an_endless_handshake_message_is_refused() {
-        let mut server = context("").accept(Callers::Clients).unwrap();
+        let mut server = context("").accept(Peers::Clients).unwrap();
         // A record with the header of a hello of a megabyte.
         let refusal = server.receive(&[22, 3, 1, 0, 4, 1, 0x10, 0, 0], |_| {}).unwrap_err();
         assert_eq!(refusal.to_string(), "TLS: excessive message size");
@@ -278,7 +277,7 @@ mod tests {
         let (_, mut server) = connected(&context("TLSv1.2"), &mut fastrand::Rng::with_seed(3));
         for _ in 0..(1 << 24) + 2 {
             server.outgoing.clear();
-            server.seal(b"+").unwrap();
+            server.encrypt(b"+").unwrap();
             assert!(server.outgoing[0] == DATA && server.outgoing.len() <= 1 + RECORD_OVERHEAD);
         }
     }

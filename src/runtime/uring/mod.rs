@@ -23,14 +23,14 @@ use crate::engine::router::{Action, Chunk};
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 4096;
-/// The sockets in this many slots are registered, which spares a prompt send a look-up and two atomics.
+/// Sockets with a token below this are registered, which spares a send a look-up and two atomics.
 const REGISTERED: u32 = 1024;
 /// The longest chunk that is expected to fit in a socket's buffer.
-const PROMPT_LEN: usize = 256 * 1024;
+const IMMEDIATE_LEN: usize = 256 * 1024;
 /// The most that one send takes, so that one client cannot keep the core in the kernel for long.
 const SEND_LEN: usize = 2 << 20;
 
-/// The low byte of a submission's user data. The rest is a slot, or a listener's key.
+/// The low byte of a submission's user data. The rest is a token, or a listener's key.
 mod op {
     pub const RECEIVE: u8 = 0;
     pub const SEND: u8 = 1;
@@ -40,7 +40,7 @@ mod op {
     pub const CANCEL: u8 = 5;
 }
 
-fn token(op: u8, index: usize) -> u64 {
+fn user_data(op: u8, index: usize) -> u64 {
     (index as u64) << 8 | u64::from(op)
 }
 
@@ -50,8 +50,8 @@ pub(super) struct Uring {
     doorbell: RawFd,
     listeners: Slab<Arc<Listener>>,
     streams: Slab<Stream>,
-    /// Slots with a prompt send, which reports only failure.
-    prompt: Vec<usize>,
+    /// Tokens with an immediate send, which reports only failure.
+    immediate: Vec<usize>,
     completions: Vec<cqueue::Entry>,
     /// The times of the timeouts that are armed, latest first. Arming one for every sleep would
     /// cost a reprogramming of the hardware timer.
@@ -59,13 +59,13 @@ pub(super) struct Uring {
     delay: Box<Timespec>,
 }
 
-/// It stays, with its socket and its chunk, until the kernel has finished with both.
+/// A stream stays, with its socket and its chunk, until the kernel has finished with both.
 struct Stream {
     socket: Socket,
     sending: Option<Sending>,
     is_registered: bool,
     is_receiving: bool,
-    /// It is to be read directly, and whether its running receive is only a poll for that.
+    /// Whether the socket is to be read directly, and whether the running receive only polls.
     is_direct: bool,
     is_polling: bool,
     wants_input: bool,
@@ -73,12 +73,12 @@ struct Stream {
 }
 
 impl Stream {
-    /// What names its socket in a send. Before Linux 6.13, a request that uses the register keeps
-    /// every socket open that leaves it meanwhile, so one that may wait does not.
+    /// How a send names the socket. Before Linux 6.13, a request on a registered file keeps open
+    /// every file that is unregistered meanwhile. So a send that may wait uses the descriptor.
     #[inline]
-    fn target(&self, slot: usize) -> (Fd, squeue::Flags) {
-        match self.is_registered && self.sending.as_ref().is_some_and(|one| one.is_prompt) {
-            true => (Fd(slot as RawFd), squeue::Flags::FIXED_FILE),
+    fn target(&self, token: usize) -> (Fd, squeue::Flags) {
+        match self.is_registered && self.sending.as_ref().is_some_and(|one| one.is_immediate) {
+            true => (Fd(token as RawFd), squeue::Flags::FIXED_FILE),
             false => (Fd(self.socket.as_raw_fd()), squeue::Flags::empty()),
         }
     }
@@ -87,7 +87,7 @@ impl Stream {
 struct Sending {
     chunk: Chunk,
     sent: usize,
-    is_prompt: bool,
+    is_immediate: bool,
     /// For a chunk of several pieces.
     message: Option<Box<Message>>,
 }
@@ -119,7 +119,7 @@ impl Driver for Uring {
             doorbell: doorbell.as_raw_fd(),
             listeners: Slab::new(),
             streams: Slab::new(),
-            prompt: Vec::new(),
+            immediate: Vec::new(),
             completions: Vec::new(),
             alarms: Vec::new(),
             delay: Box::default(),
@@ -133,16 +133,16 @@ impl Driver for Uring {
             opcode::AcceptMulti::new(Fd(listener.socket.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
         let key = self.listeners.insert(listener);
         // SAFETY: it lends no memory.
-        unsafe { self.push(accept.build().user_data(token(op::ACCEPT, key))) };
+        unsafe { self.push(accept.build().user_data(user_data(op::ACCEPT, key))) };
         Ok(())
     }
 
-    fn vacant_slot(&self) -> usize {
+    fn next_token(&self) -> usize {
         self.streams.vacant_key()
     }
 
-    fn socket(&self, slot: usize) -> &Socket {
-        &self.streams[slot].socket
+    fn socket(&self, token: usize) -> &Socket {
+        &self.streams[token].socket
     }
 
     fn open(&mut self, socket: Socket) {
@@ -157,40 +157,40 @@ impl Driver for Uring {
             wants_input: true,
             is_closing: false,
         };
-        let slot = self.streams.insert(stream);
-        self.settle(slot);
+        let token = self.streams.insert(stream);
+        self.receive_or_close(token);
     }
 
     #[inline]
     fn act(&mut self, action: Action) {
         match action {
-            Action::Send { slot, chunk, awaited } => {
-                let is_prompt = !awaited && chunk.size() <= PROMPT_LEN;
-                self.streams[slot].sending =
-                    Some(Sending { chunk, sent: 0, is_prompt, message: None });
-                self.send(slot);
+            Action::Send { slot: token, chunk, awaited } => {
+                let is_immediate = !awaited && chunk.size() <= IMMEDIATE_LEN;
+                self.streams[token].sending =
+                    Some(Sending { chunk, sent: 0, is_immediate, message: None });
+                self.send(token);
             }
-            Action::PauseReading(slot) => {
-                self.streams[slot].wants_input = false;
-                self.cancel(token(op::RECEIVE, slot));
+            Action::PauseReading(token) => {
+                self.streams[token].wants_input = false;
+                self.cancel(user_data(op::RECEIVE, token));
             }
-            Action::ResumeReading(slot) => {
-                self.streams[slot].wants_input = true;
-                self.settle(slot);
+            Action::ResumeReading(token) => {
+                self.streams[token].wants_input = true;
+                self.receive_or_close(token);
             }
-            Action::ReadDirectly(slot, is_direct) => {
-                self.streams[slot].is_direct = is_direct;
-                self.cancel(token(op::RECEIVE, slot));
+            Action::ReadDirectly(token, is_direct) => {
+                self.streams[token].is_direct = is_direct;
+                self.cancel(user_data(op::RECEIVE, token));
             }
-            Action::Close(slot) => {
-                let stream = &mut self.streams[slot];
+            Action::Close(token) => {
+                let stream = &mut self.streams[token];
                 (stream.wants_input, stream.is_closing) = (false, true);
                 let running =
                     [(op::RECEIVE, stream.is_receiving), (op::SEND, stream.sending.is_some())];
                 for (op, _) in running.into_iter().filter(|(_, is_running)| *is_running) {
-                    self.cancel(token(op, slot));
+                    self.cancel(user_data(op, token));
                 }
-                self.settle(slot);
+                self.receive_or_close(token);
             }
         }
     }
@@ -206,28 +206,29 @@ impl Driver for Uring {
         {
             self.alarms.push(alarm.at);
             *self.delay = alarm.delay().into();
-            let timeout = opcode::Timeout::new(&*self.delay).build().user_data(token(op::ALARM, 0));
+            let timeout =
+                opcode::Timeout::new(&*self.delay).build().user_data(user_data(op::ALARM, 0));
             // SAFETY: the kernel copies `delay` on submission, which is before this returns.
             unsafe { self.push(timeout) };
         }
         self.enter(alarm.is_some() && self.completions.is_empty());
 
         let mut completions = std::mem::take(&mut self.completions);
-        // Sends go first: until the failures among them are known, no prompt one can be counted
+        // Sends go first: until the failures among them are known, no immediate one can be counted
         // as done.
         for completion in completions.iter().filter(|one| one.user_data() as u8 == op::SEND) {
             self.on_send(completion, router);
         }
-        let mut prompt = std::mem::take(&mut self.prompt);
-        for slot in prompt.drain(..) {
-            let Some(stream) = self.streams.get_mut(slot) else { continue };
-            match stream.sending.take_if(|sending| sending.is_prompt) {
-                Some(_) if stream.is_closing => self.settle(slot),
-                Some(done) => router.on_sent(slot, done.chunk),
+        let mut immediate = std::mem::take(&mut self.immediate);
+        for token in immediate.drain(..) {
+            let Some(stream) = self.streams.get_mut(token) else { continue };
+            match stream.sending.take_if(|sending| sending.is_immediate) {
+                Some(_) if stream.is_closing => self.receive_or_close(token),
+                Some(done) => router.on_sent(token, done.chunk),
                 None => {}
             }
         }
-        self.prompt = prompt;
+        self.immediate = immediate;
         for completion in completions.drain(..) {
             match completion.user_data() as u8 {
                 op::RECEIVE => self.on_receive(&completion, router),
@@ -246,12 +247,12 @@ impl Driver for Uring {
 impl Uring {
     #[inline]
     fn on_receive(&mut self, completion: &cqueue::Entry, router: &mut impl Events) {
-        let (slot, result) = (completion.user_data() as usize >> 8, completion.result());
-        let stream = &mut self.streams[slot];
+        let (token, result) = (completion.user_data() as usize >> 8, completion.result());
+        let stream = &mut self.streams[token];
         if let Some(id) = cqueue::buffer_select(completion.flags()) {
             let read = |bytes: &[u8]| {
                 if !stream.is_closing && !bytes.is_empty() {
-                    router.on_received(slot, bytes);
+                    router.on_received(token, bytes);
                 }
             };
             // SAFETY: both come from this completion, and `poll` passes each one here once.
@@ -263,7 +264,7 @@ impl Uring {
         stream.is_receiving = false;
         let result = match result {
             0.. if stream.is_polling && stream.wants_input => {
-                read_directly(&stream.socket, slot, router).map_or(-libc::EIO, i32::from)
+                read_directly(&stream.socket, token, router).map_or(-libc::EIO, i32::from)
             }
             result => result,
         };
@@ -274,27 +275,27 @@ impl Uring {
             stream.wants_input = false;
             match result {
                 _ if stream.is_closing => {}
-                0 => router.on_input_ended(slot),
-                _ => router.on_broken(slot),
+                0 => router.on_input_ended(token),
+                _ => router.on_broken(token),
             }
         }
-        self.settle(slot);
+        self.receive_or_close(token);
     }
 
     fn on_send(&mut self, completion: &cqueue::Entry, router: &mut impl Events) {
-        let (slot, result) = (completion.user_data() as usize >> 8, completion.result());
-        let stream = &mut self.streams[slot];
+        let (token, result) = (completion.user_data() as usize >> 8, completion.result());
+        let stream = &mut self.streams[token];
         let Some(Sending { chunk, sent, .. }) = stream.sending.take() else { return };
         let sent = sent + result.max(0) as usize;
         if stream.is_closing {
-            self.settle(slot);
+            self.receive_or_close(token);
         } else if result < 0 && result != -libc::EAGAIN {
-            router.on_broken(slot);
+            router.on_broken(token);
         } else if sent == chunk.size() {
-            router.on_sent(slot, chunk);
+            router.on_sent(token, chunk);
         } else {
-            stream.sending = Some(Sending { chunk, sent, is_prompt: false, message: None });
-            self.send(slot);
+            stream.sending = Some(Sending { chunk, sent, is_immediate: false, message: None });
+            self.send(token);
         }
     }
 
@@ -315,15 +316,17 @@ impl Uring {
         }
     }
 
-    /// A prompt send cannot wait, so it ends during submission, and it has a completion only if it
-    /// falls short. That lets the same system call go on to sleep, which a completion would end.
+    /// An immediate send ends during submission, and has a completion only if it falls short. That
+    /// lets the same system call go on to sleep, which a completion would end.
     #[inline]
-    fn send(&mut self, slot: usize) {
-        let stream = &mut self.streams[slot];
-        let (socket, addressing) = stream.target(slot);
-        let Some(Sending { chunk, sent, is_prompt, message }) = &mut stream.sending else { return };
+    fn send(&mut self, token: usize) {
+        let stream = &mut self.streams[token];
+        let (socket, addressing) = stream.target(token);
+        let Some(Sending { chunk, sent, is_immediate, message }) = &mut stream.sending else {
+            return;
+        };
         let flags = libc::MSG_NOSIGNAL
-            | if *is_prompt { libc::MSG_DONTWAIT | libc::MSG_WAITALL } else { 0 };
+            | if *is_immediate { libc::MSG_DONTWAIT | libc::MSG_WAITALL } else { 0 };
         let mut entry = match chunk.as_one().map(|bytes| &bytes[*sent..]) {
             Some(rest) => opcode::Send::new(socket, rest.as_ptr(), rest.len().min(SEND_LEN) as u32)
                 .flags(flags)
@@ -333,18 +336,18 @@ impl Uring {
                 opcode::SendMsg::new(socket, message.header()).flags(flags as u32).build()
             }
         };
-        if *is_prompt {
-            self.prompt.push(slot);
+        if *is_immediate {
+            self.immediate.push(token);
             entry = entry.flags(squeue::Flags::SKIP_SUCCESS);
         }
-        // SAFETY: the chunk's bytes and the message are on the heap, and stay in `sending` until the send's
-        // completion or, if it is prompt, until `enter` has submitted it.
-        unsafe { self.push(entry.flags(addressing).user_data(token(op::SEND, slot))) };
+        // SAFETY: the chunk's bytes and the message are on the heap. They stay in `sending` until
+        // the send completes or, for an immediate send, until `enter` has submitted it.
+        unsafe { self.push(entry.flags(addressing).user_data(user_data(op::SEND, token))) };
     }
 
     /// Starts a receive if one is wanted, and closes the socket if nothing uses it any more.
-    fn settle(&mut self, slot: usize) {
-        let stream = &mut self.streams[slot];
+    fn receive_or_close(&mut self, token: usize) {
+        let stream = &mut self.streams[token];
         if stream.is_receiving {
             return;
         }
@@ -357,34 +360,34 @@ impl Uring {
                 false => opcode::RecvMulti::new(socket, buffer_ring::GROUP).build(),
             };
             // SAFETY: its buffers are those of the buffer ring, which are never freed.
-            unsafe { self.push(receive.user_data(token(op::RECEIVE, slot))) };
+            unsafe { self.push(receive.user_data(user_data(op::RECEIVE, token))) };
         } else if stream.is_closing && stream.sending.is_none() {
-            let closed = self.streams.remove(slot);
+            let closed = self.streams.remove(token);
             if closed.is_registered {
                 // An older kernel lets go of it up to a second later, and the peer must not wait.
                 _ = closed.socket.shutdown(Shutdown::Both);
-                self.register(slot, -1);
+                self.register(token, -1);
             }
         }
     }
 
-    /// A descriptor of -1 empties the slot.
-    fn register(&self, slot: usize, descriptor: RawFd) -> bool {
+    /// A descriptor of -1 unregisters the socket.
+    fn register(&self, token: usize, descriptor: RawFd) -> bool {
         let update =
-            |slot| self.ring.submitter().register_files_update(slot, &[descriptor]).is_ok();
-        u32::try_from(slot).is_ok_and(|slot| slot < REGISTERED && update(slot))
+            |token| self.ring.submitter().register_files_update(token, &[descriptor]).is_ok();
+        u32::try_from(token).is_ok_and(|token| token < REGISTERED && update(token))
     }
 
     fn cancel(&mut self, target: u64) {
         let cancel = opcode::AsyncCancel::new(target).build().flags(squeue::Flags::SKIP_SUCCESS);
         // SAFETY: it lends no memory.
-        unsafe { self.push(cancel.user_data(token(op::CANCEL, 0))) };
+        unsafe { self.push(cancel.user_data(user_data(op::CANCEL, 0))) };
     }
 
     fn watch_doorbell(&mut self) {
         let poll = opcode::PollAdd::new(Fd(self.doorbell), libc::POLLIN as u32).multi(true);
         // SAFETY: it lends no memory.
-        unsafe { self.push(poll.build().user_data(token(op::DOORBELL, 0))) };
+        unsafe { self.push(poll.build().user_data(user_data(op::DOORBELL, 0))) };
     }
 
     /// # Safety

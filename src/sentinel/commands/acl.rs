@@ -52,12 +52,12 @@ impl Sentinel {
         let Some(client) = self.clients.all.get_mut(&connection).filter(|_| is_wanted) else {
             return;
         };
-        if let Some(user) = self.users.vouch_for(name) {
+        if let Some(user) = self.users.log_in_certified(name) {
             client.user = Some(user);
         } else {
             let client = client::describe(&self.clients.all[&connection], self);
             let (now, max_len) = (
-                UnixMillis(self.surroundings.unix_micros() / 1000),
+                UnixMillis(self.environment.unix_micros() / 1000),
                 self.local.config.acllog_max_len,
             );
             self.incidents.record(Incident::of_certificate(name), &client, now, max_len);
@@ -82,7 +82,7 @@ impl Call<'_> {
     }
 
     fn unix_millis(&self) -> UnixMillis {
-        UnixMillis(self.sentinel.surroundings.unix_micros() / 1000)
+        UnixMillis(self.sentinel.environment.unix_micros() / 1000)
     }
 }
 
@@ -155,8 +155,8 @@ fn enforce(call: &mut Call) {
         client.user.is_some_and(|id| {
             let user = users.get(id);
             !users.contains(id)
-                || client.channels.iter().any(|channel| !user.may_hear(channel, false))
-                || client.patterns.keys().any(|pattern| !user.may_hear(pattern, true))
+                || client.channels.iter().any(|channel| !user.may_subscribe(channel, false))
+                || client.patterns.keys().any(|pattern| !user.may_subscribe(pattern, true))
         })
     };
     call.client.is_closing = is_barred(call.client);

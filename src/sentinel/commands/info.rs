@@ -55,7 +55,7 @@ fn info(call: &mut Call, args: &[&[u8]]) -> Done {
 }
 
 fn server(sentinel: &Sentinel, out: &mut Report) {
-    let (process, config) = (sentinel.surroundings.process(), &sentinel.local.config);
+    let (process, config) = (sentinel.environment.process(), &sentinel.local.config);
     let uptime = sentinel.local.since(sentinel.started).whole_seconds();
     out.field("redis_version", REDIS_VERSION);
     out.field("redis_git_sha1", "00000000");
@@ -69,7 +69,7 @@ fn server(sentinel: &Sentinel, out: &mut Report) {
     out.field("process_supervised", process.supervisor);
     out.field("run_id", &sentinel.run_id);
     out.field("tcp_port", config.main_port());
-    out.field("server_time_usec", sentinel.surroundings.unix_micros());
+    out.field("server_time_usec", sentinel.environment.unix_micros());
     out.field("uptime_in_seconds", uptime);
     out.field("uptime_in_days", uptime / 86_400);
     out.field("executable", process.executable.display());
@@ -97,7 +97,7 @@ fn stats(sentinel: &Sentinel, out: &mut Report) {
 }
 
 fn cpu(sentinel: &Sentinel, out: &mut Report) {
-    let process = sentinel.surroundings.process();
+    let process = sentinel.environment.process();
     out.field("used_cpu_sys", format_args!("{:.6}", process.system_time.as_secs_f64()));
     out.field("used_cpu_user", format_args!("{:.6}", process.user_time.as_secs_f64()));
 }

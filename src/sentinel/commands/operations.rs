@@ -9,8 +9,8 @@ use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::Sentinel;
 use crate::sentinel::address::{Address, Lookup};
 use crate::sentinel::clients::Wait;
-use crate::sentinel::file::SavedGroup;
 use crate::sentinel::gossip::is_id;
+use crate::sentinel::group::SavedGroup;
 use crate::sentinel::group::{Group, MAX_GROUPS, Member, parse_name};
 use crate::sentinel::local::{Crashes, Epoch};
 use crate::sentinel::settings::GroupSettings;
@@ -31,7 +31,7 @@ pub(super) const COMMANDS: &[Row] = &[
 fn is_master_down_by_addr(call: &mut Call, args: &[&[u8]]) -> Done {
     let (port, epoch, candidate) =
         (parse_integer(args[1])?, parse_integer(args[2])?, text(args[3]));
-    let Sentinel { groups, local, stirred, .. } = call.sentinel;
+    let Sentinel { groups, local, to_advance, .. } = call.sentinel;
     let mut address = port.try_into().ok().and_then(|port| Address::new(&text(args[0]), port));
     address.iter_mut().for_each(|address| _ = local.resolve(address));
     let group =
@@ -41,15 +41,15 @@ fn is_master_down_by_addr(call: &mut Call, args: &[&[u8]]) -> Done {
         return Ok(());
     };
     if !local.is_tilted() {
-        group.judge(local);
-        stirred.insert(Arc::clone(&group.name));
+        group.update_down(local);
+        to_advance.insert(Arc::clone(&group.name));
     }
     let is_down = !local.is_tilted() && group.primary.contact.is_down();
     if !is_id(&candidate) {
         write_opinion(&mut call.reply, is_down, None, 0);
         return Ok(());
     }
-    group.consider(&candidate, epoch, local);
+    group.vote_for(&candidate, epoch, local);
     write_opinion(&mut call.reply, is_down, group.vote.leader.as_deref(), group.vote.epoch);
     if !group.vote.is_durable {
         write_opinion(call.if_unsaved.insert(Replies::default()), is_down, None, 0);
@@ -72,9 +72,9 @@ fn failover(call: &mut Call, args: &[&[u8]]) -> Done {
         return Err("NOGOODSLAVE No suitable replica to promote".into());
     }
     log::info!("Executing user requested FAILOVER of '{}'", group.name);
-    group.stand(true, local);
+    group.start_failover(true, local);
     let name = Arc::clone(&group.name);
-    call.sentinel.stirred.insert(name);
+    call.sentinel.to_advance.insert(name);
     call.ok_once_saved()
 }
 
@@ -91,7 +91,7 @@ fn monitor(call: &mut Call, args: &[&[u8]]) -> Done {
     let mut address = Address::new(&text(args[1]), port).ok_or(BAD_HOST)?;
     let name =
         parse_name(args[0]).ok_or("ERR A name has 1 to 512 bytes, and no spaces or commas")?;
-    let Sentinel { groups, local, stirred, .. } = call.sentinel;
+    let Sentinel { groups, local, to_advance, .. } = call.sentinel;
     match local.resolve(&mut address) {
         Lookup::Failed => return Err(BAD_HOST.into()),
         Lookup::Pending => {
@@ -107,7 +107,7 @@ fn monitor(call: &mut Call, args: &[&[u8]]) -> Done {
     let saved = SavedGroup::new(address, GroupSettings::new(quorum as u32, &local.timings));
     // The name may have been removed, along with the record of its votes.
     let group = Group::new(name.into(), SavedGroup { vote_epoch: local.epoch, ..saved }, local);
-    stirred.insert(Arc::clone(&group.name));
+    to_advance.insert(Arc::clone(&group.name));
     groups.insert(Arc::clone(&group.name), group);
     call.ok_once_saved()
 }

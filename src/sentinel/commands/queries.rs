@@ -177,7 +177,7 @@ impl<'a> Description<'a> {
         agreed_down_since: Option<MonoMillis>,
         group: &Group,
     ) {
-        self.age("last-ping-sent", contact.owing_since);
+        self.age("last-ping-sent", contact.unanswered_since);
         self.age("last-ok-ping-reply", Some(contact.last_good_reply));
         self.age("last-ping-reply", Some(contact.last_reply));
         for (name, since) in

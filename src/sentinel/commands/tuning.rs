@@ -62,7 +62,7 @@ fn check_script(sentinel: &Sentinel, option: &str, path: &str) -> Done {
                     deny-scripts-reconfig configuration directive in your Sentinel configuration"
                 .into(),
         );
-    } else if !path.is_empty() && !sentinel.surroundings.is_executable(Path::new(path)) {
+    } else if !path.is_empty() && !sentinel.environment.is_executable(Path::new(path)) {
         let kind =
             if option == "notification-script" { "Notification" } else { "Client reconfiguration" };
         return Err(format!("ERR {kind} script seems non existing or non executable"));

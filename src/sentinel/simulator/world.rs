@@ -13,7 +13,7 @@ use crate::engine::session::Peer;
 use crate::protocol::resp::client;
 use crate::sentinel::file::tests::load;
 use crate::sentinel::local::Epoch;
-use crate::sentinel::{Action, ConnectionId, SaveError, ScriptId, Sentinel, Surroundings};
+use crate::sentinel::{Action, ConnectionId, Environment, SaveError, ScriptId, Sentinel};
 
 /// How the next saves go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub struct World {
 
 pub struct Nowhere;
 
-impl Surroundings for Nowhere {
+impl Environment for Nowhere {
     fn process(&self) -> Process {
         Process::default()
     }

@@ -9,7 +9,7 @@ use crate::engine::context::{Ctx, Job};
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Topic;
 use crate::engine::session::Verdict;
-use crate::services::cluster::membership::{Action, Cluster, Facts, Message};
+use crate::services::cluster::membership::{Action, Cluster, Message, ServerStatus};
 
 /// How many bytes of other nodes' messages may wait for the shards, as behind a long script.
 const INBOX_LIMIT: usize = 1 << 30;
@@ -31,7 +31,7 @@ pub struct State {
     announced: Option<u64>,
     /// Commands whose replies wait for the file.
     pub savers: Vec<Verdict>,
-    /// See [`Facts::final_offset`].
+    /// See [`ServerStatus::final_offset`].
     pub final_offset: Option<u64>,
 }
 
@@ -117,7 +117,7 @@ impl Bus {
         let state = &mut *self.lock();
         state.set_time(now, job.host.unix_millis());
         self.outbox.take().into_iter().for_each(|message| state.publish(message));
-        state.cluster.advance(Facts {
+        state.cluster.advance(ServerStatus {
             offset,
             is_linked,
             data_age,
@@ -137,7 +137,7 @@ impl Bus {
         let soon = now + crate::base::Millis(1);
         Turn {
             actions: std::iter::from_fn(|| state.poll()).collect(),
-            deadline: if state.is_handing_over() {
+            deadline: if state.is_failing_over() {
                 state.deadline().min(soon)
             } else {
                 state.deadline()

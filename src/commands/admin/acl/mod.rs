@@ -138,7 +138,7 @@ fn save(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 /// The text of a configuration file, with its `user` lines brought up to date.
 pub fn with_user_lines(text: &[u8], control: &Control) -> Vec<u8> {
     let lines = if control.config.aclfile.is_some() { Vec::new() } else { control.users.lines() };
-    config::replace_lines(text, &[acl::DIRECTIVE], lines, |words| words.get(1).cloned())
+    config::replace_lines(text, &[config::USER_DIRECTIVE], lines, |words| words.get(1).cloned())
 }
 
 impl From<acl::ChangeError> for CmdError {

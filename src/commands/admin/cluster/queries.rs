@@ -6,7 +6,7 @@ use crate::commands::prelude::*;
 use crate::control::config::EndpointType;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::services::cluster::membership::packet::KINDS;
-use crate::services::cluster::membership::{Cluster, Key, Node, NodeId};
+use crate::services::cluster::membership::{Cluster, Node, NodeId, NodeRef};
 use crate::services::telemetry::Report;
 
 pub fn own_id(ctx: &mut Ctx, id: fn(&Node) -> NodeId) -> Result<Outcome, CmdError> {
@@ -57,7 +57,7 @@ pub fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     out.field("cluster_known_nodes", cluster.nodes().count());
     out.field("cluster_size", cluster.nodes().voters());
     out.field("cluster_current_epoch", cluster.current_epoch());
-    out.field("cluster_my_epoch", cluster.epoch_of(cluster.my_key()));
+    out.field("cluster_my_epoch", cluster.epoch_of(cluster.my_ref()));
     let traffic = cluster.traffic();
     for (way, counts) in [("sent", traffic.sent), ("received", traffic.received)] {
         for (kind, count) in KINDS.iter().zip(counts).filter(|(_, count)| *count > 0) {
@@ -93,7 +93,7 @@ pub fn links(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 pub fn slots(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     let cluster = ctx.bus()?.lock();
     let (runs, kind) = (cluster.runs(), ctx.config.cluster_preferred_endpoint_type);
-    let mut replicas = BTreeMap::<Key, Vec<&Node>>::new();
+    let mut replicas = BTreeMap::<NodeRef, Vec<&Node>>::new();
     // One whose offset is zero has no data yet.
     for (_, node) in
         cluster.nodes().iter().filter(|(_, node)| !node.has_failed() && node.offset > 0)

@@ -1,16 +1,39 @@
 //! What an operator can do to a node.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 
+use self::Refusal::State;
 use super::gossip::BAN;
 use super::node::Address;
 use super::settings::BUS_PORT_OFFSET;
-use super::{Cluster, Key, NodeId};
+use super::{Cluster, NodeId, NodeRef};
 use crate::base::Slot;
 
-/// Redis's text for an error, after its code.
-pub type Refusal = Cow<'static, str>;
+/// Why an operator's command changed nothing, in Redis's words.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("Unknown node {0}")]
+    UnknownNode(String),
+    #[error("I don't know about node {0}")]
+    UnknownTarget(String),
+    #[error("Slot {0} is already busy")]
+    Busy(Slot),
+    #[error("Slot {0} is already unassigned")]
+    Unassigned(Slot),
+    #[error("Slot {0} specified multiple times")]
+    Repeated(Slot),
+    #[error("I'm not the owner of hash slot {0}")]
+    NotOwner(Slot),
+    #[error("I'm already the owner of hash slot {0}")]
+    AlreadyOwner(Slot),
+    #[error(
+        "Can't assign hashslot {0} to a different node while I still hold keys for this hash slot."
+    )]
+    HasKeys(Slot),
+    /// The command makes no sense in the role or state of a node.
+    #[error("{0}")]
+    State(&'static str),
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum SlotChange<'a> {
@@ -21,11 +44,11 @@ pub enum SlotChange<'a> {
 }
 
 impl Cluster {
-    pub fn named(&self, word: &[u8]) -> Result<Key, Refusal> {
-        self.lookup(word).ok_or_else(|| format!("Unknown node {}", shown(word)).into())
+    pub fn named(&self, word: &[u8]) -> Result<NodeRef, Refusal> {
+        self.lookup(word).ok_or_else(|| Refusal::UnknownNode(shown(word)))
     }
 
-    fn lookup(&self, word: &[u8]) -> Option<Key> {
+    fn lookup(&self, word: &[u8]) -> Option<NodeRef> {
         self.nodes.find(NodeId::parse(word)?)
     }
 
@@ -47,9 +70,9 @@ impl Cluster {
         }
         let key = self.named(word)?;
         if key == self.myself {
-            return Err("I tried hard but I can't forget myself...".into());
+            return Err(State("I tried hard but I can't forget myself..."));
         } else if self.me().primary == Some(key) {
-            return Err("Can't forget my master!".into());
+            return Err(State("Can't forget my master!"));
         }
         self.banned.insert(self.nodes[key].id, self.now + BAN);
         self.remove_node(key);
@@ -57,23 +80,22 @@ impl Cluster {
     }
 
     pub fn replicate(&mut self, word: &[u8], has_keys: bool) -> Result<(), Refusal> {
-        let key = self.named(word).ok().filter(|key| self.nodes[*key].handshake.is_none());
-        Err(match key.ok_or_else(|| format!("Unknown node {}", shown(word)))? {
-            key if key == self.myself => "Can't replicate myself".into(),
-            key if self.nodes[key].is_replica => {
-                "I can only replicate a master, not a replica.".into()
-            }
-            _ if !self.me().is_replica && (has_keys || self.me().slot_count > 0) => {
-                "To set a master the node must be empty and without assigned slots.".into()
-            }
-            key => {
-                self.follow(key);
-                return Ok(());
-            }
-        })
+        let key = self.lookup(word).filter(|key| self.nodes[*key].handshake.is_none());
+        let key = key.ok_or_else(|| Refusal::UnknownNode(shown(word)))?;
+        if key == self.myself {
+            return Err(State("Can't replicate myself"));
+        } else if self.nodes[key].is_replica {
+            return Err(State("I can only replicate a master, not a replica."));
+        } else if !self.me().is_replica && (has_keys || self.me().slot_count > 0) {
+            return Err(State(
+                "To set a master the node must be empty and without assigned slots.",
+            ));
+        }
+        self.become_replica(key);
+        Ok(())
     }
 
-    /// Takes all of `slots` or none, or likewise leaves them with no owner.
+    /// Gives `slots` to this node, or leaves them without an owner. Changes all of them or none.
     pub fn change_slots(
         &mut self,
         slots: impl Iterator<Item = Slot> + Clone,
@@ -82,18 +104,14 @@ impl Cluster {
         let mut seen = crate::base::SlotSet::default();
         for slot in slots.clone() {
             if self.owner(slot).is_some() == adds {
-                return Err(format!(
-                    "Slot {slot} is already {}",
-                    if adds { "busy" } else { "unassigned" }
-                )
-                .into());
+                return Err(if adds { Refusal::Busy(slot) } else { Refusal::Unassigned(slot) });
             } else if seen.contains(slot) {
-                return Err(format!("Slot {slot} specified multiple times").into());
+                return Err(Refusal::Repeated(slot));
             }
             seen.set(slot, true);
         }
         if adds && self.me().is_replica {
-            return Err("A replica cannot be given slots".into());
+            return Err(State("A replica cannot be given slots"));
         }
         for slot in slots {
             self.importing.remove(&slot);
@@ -115,38 +133,24 @@ impl Cluster {
         has_keys: bool,
     ) -> Result<(), Refusal> {
         let is_own = self.owner(slot) == Some(self.myself);
-        let primary = |found: Result<Key, Refusal>| match found? {
-            key if self.nodes[key].is_replica || self.nodes[key].handshake.is_some() => {
-                Err("Target node is not a master".into())
-            }
-            key => Ok::<_, Refusal>(key),
-        };
-        let known = |word| {
-            primary(
-                self.lookup(word)
-                    .ok_or_else(|| format!("I don't know about node {}", shown(word)).into()),
-            )
+        let primary = |word, unknown: fn(String) -> Refusal| {
+            let key = self.lookup(word).ok_or_else(|| unknown(shown(word)))?;
+            let is_primary = !self.nodes[key].is_replica && self.nodes[key].handshake.is_none();
+            is_primary.then_some(key).ok_or(State("Target node is not a master"))
         };
         match change {
-            SlotChange::Migrating(_) if !is_own => {
-                return Err(format!("I'm not the owner of hash slot {slot}").into());
-            }
-            SlotChange::Importing(_) if is_own => {
-                return Err(format!("I'm already the owner of hash slot {slot}").into());
-            }
+            SlotChange::Migrating(_) if !is_own => return Err(Refusal::NotOwner(slot)),
+            SlotChange::Importing(_) if is_own => return Err(Refusal::AlreadyOwner(slot)),
             SlotChange::Migrating(word) => {
-                _ = known(word).map(|key| self.migrating.insert(slot, key))?
+                _ = self.migrating.insert(slot, primary(word, Refusal::UnknownTarget)?)
             }
             SlotChange::Importing(word) => {
-                _ = known(word).map(|key| self.importing.insert(slot, key))?
+                _ = self.importing.insert(slot, primary(word, Refusal::UnknownTarget)?)
             }
             SlotChange::Stable => _ = (self.migrating.remove(&slot), self.importing.remove(&slot)),
-            SlotChange::Owner(word) => match primary(self.named(word))? {
+            SlotChange::Owner(word) => match primary(word, Refusal::UnknownNode)? {
                 owner if is_own && has_keys && owner != self.myself => {
-                    return Err(format!(
-                        "Can't assign hashslot {slot} to a different node while I still hold keys for this hash slot."
-                    )
-                    .into());
+                    return Err(Refusal::HasKeys(slot));
                 }
                 owner => self.hand_slot(slot, owner, has_keys),
             },
@@ -155,7 +159,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn hand_slot(&mut self, slot: Slot, owner: Key, has_keys: bool) {
+    fn hand_slot(&mut self, slot: Slot, owner: NodeRef, has_keys: bool) {
         let was_own = self.owner(slot) == Some(self.myself);
         if !has_keys {
             self.migrating.remove(&slot);
@@ -166,20 +170,22 @@ impl Cluster {
             self.bump_epoch();
             self.announce_to(|_| true);
         } else if was_own && self.me().slot_count == 0 && self.settings.migrates {
-            self.follow(owner);
+            self.become_replica(owner);
         }
     }
 
-    /// Whether it needed a new one.
+    /// Says whether this node needed a new epoch.
     pub fn raise_epoch(&mut self) -> bool {
         self.bump_epoch()
     }
 
     pub fn set_first_epoch(&mut self, epoch: u64) -> Result<(), Refusal> {
         if self.nodes.count() > 1 {
-            return Err("The user can assign a config epoch only when the node does not know any other node.".into());
+            return Err(State(
+                "The user can assign a config epoch only when the node does not know any other node.",
+            ));
         } else if self.me().epoch != 0 {
-            return Err("Node config epoch is already non-zero".into());
+            return Err(State("Node config epoch is already non-zero"));
         }
         (self.nodes[self.myself].epoch, self.current_epoch) =
             (epoch, self.current_epoch.max(epoch));
@@ -195,7 +201,7 @@ impl Cluster {
             .into_iter()
             .for_each(|key| self.remove_node(key));
         self.drop_own_slots();
-        (self.banned, self.importing, self.handover) = Default::default();
+        (self.banned, self.importing, self.failover) = Default::default();
         self.nodes[self.myself].shard = NodeId::random(&mut self.rng);
         if is_hard {
             (self.current_epoch, self.last_vote_epoch, self.nodes[self.myself].epoch) = (0, 0, 0);
@@ -204,8 +210,8 @@ impl Cluster {
         self.changed();
     }
 
-    /// At start-up, for a slot that this node has keys of. If it is another's, they are left for
-    /// `redis-cli --cluster fix` to move, since they may be the only copy.
+    /// At start-up, for a slot that this node has keys of. In another node's slot, the keys are
+    /// left for `redis-cli --cluster fix` to move, since they may be the only copy.
     pub fn account_for_keys(&mut self, slot: Slot) {
         match self.owner(slot) {
             _ if self.me().is_replica || self.importing.contains_key(&slot) => {}

@@ -1,16 +1,16 @@
 //! Who owns each slot, and who is whose replica. Of two claims to a slot, the higher epoch wins.
 
 use super::packet::{Body, Marks};
-use super::{Cluster, Key, LinkId, NodeId};
+use super::{Cluster, LinkId, NodeId, NodeRef};
 use crate::base::{Slot, SlotSet};
 
 impl Cluster {
     /// The epoch of a node's shard.
-    pub fn epoch_of(&self, key: Key) -> u64 {
-        self.nodes[self.nodes.leader_of(key).unwrap_or(key)].epoch
+    pub fn epoch_of(&self, key: NodeRef) -> u64 {
+        self.nodes[self.nodes.primary_of_shard(key).unwrap_or(key)].epoch
     }
 
-    pub(super) fn slots_of(&self, key: Option<Key>) -> SlotSet {
+    pub(super) fn slots_of(&self, key: Option<NodeRef>) -> SlotSet {
         match key.filter(|key| self.nodes[*key].slot_count > 0) {
             Some(key) => Slot::all().filter(|slot| self.owner(*slot) == Some(key)).collect(),
             None => SlotSet::default(),
@@ -18,33 +18,33 @@ impl Cluster {
     }
 
     pub(super) fn own_claim(&mut self) -> &SlotSet {
-        let claim = self.claim.take().unwrap_or_else(|| self.slots_of(self.my_leader()));
+        let claim = self.claim.take().unwrap_or_else(|| self.slots_of(self.my_shard_primary()));
         self.claim.insert(claim)
     }
 
-    pub(super) fn assign(&mut self, slot: Slot, owner: Option<Key>) {
+    pub(super) fn assign(&mut self, slot: Slot, owner: Option<NodeRef>) {
         let before = std::mem::replace(&mut self.owners[slot.index()], owner);
         self.disclaimed.set(slot, false);
         self.inheritance.partners.remove(&slot);
         before.inspect(|key| self.nodes[*key].slot_count -= 1);
         owner.inspect(|key| self.nodes[*key].slot_count += 1);
-        if [before, owner].contains(&self.my_leader()) {
+        if [before, owner].contains(&self.my_shard_primary()) {
             self.claim = None;
         }
         self.changed();
     }
 
-    pub(super) fn reassign_all(&mut self, from: Key, to: Option<Key>) {
+    pub(super) fn reassign_all(&mut self, from: NodeRef, to: Option<NodeRef>) {
         self.slots_of(Some(from)).iter().for_each(|slot| self.assign(slot, to));
     }
 
-    pub(super) fn weigh_claim(&mut self, claimant: Key, epoch: u64, slots: &SlotSet) {
-        let (leader, mut taken_from_leader) = (self.my_leader(), Vec::new());
+    pub(super) fn weigh_claim(&mut self, claimant: NodeRef, epoch: u64, slots: &SlotSet) {
+        let (leader, mut taken_from_leader) = (self.my_shard_primary(), Vec::new());
         let mut confirmed = 0;
         for slot in slots.iter() {
             let owner = self.owner(slot);
             let is_weaker =
-                |owner: Key| self.nodes[owner].epoch < epoch || self.disclaimed.contains(slot);
+                |owner: NodeRef| self.nodes[owner].epoch < epoch || self.disclaimed.contains(slot);
             if owner == Some(claimant) {
                 self.disclaimed.set(slot, false);
             // While an operator moves a slot here, only the operator says whose it is.
@@ -69,7 +69,7 @@ impl Cluster {
         let is_failover = self.nodes[claimant].shard == self.nodes[leader].shard
             || taken_from_leader.len() == slots.iter().count();
         if self.nodes[leader].slot_count == 0 && (is_failover || self.settings.migrates) {
-            self.follow(claimant);
+            self.become_replica(claimant);
         } else if leader == self.myself {
             self.lost.extend(taken_from_leader);
         }
@@ -79,7 +79,7 @@ impl Cluster {
     pub(super) fn correct_stale_claim(
         &mut self,
         link: LinkId,
-        sender: Key,
+        sender: NodeRef,
         epoch: u64,
         slots: &SlotSet,
     ) {
@@ -102,7 +102,7 @@ impl Cluster {
     }
 
     pub(super) fn on_update(&mut self, owner: NodeId, epoch: u64, slots: &SlotSet) {
-        let is_news = |key: &Key| *key != self.myself && self.nodes[*key].epoch < epoch;
+        let is_news = |key: &NodeRef| *key != self.myself && self.nodes[*key].epoch < epoch;
         if let Some(owner) = self.nodes.find(owner).filter(is_news) {
             self.on_primary_role(owner);
             self.nodes[owner].epoch = epoch;
@@ -112,7 +112,7 @@ impl Cluster {
     }
 
     /// Two primaries must not share an epoch. The one with the lower ID takes a new one.
-    pub(super) fn settle_collision(&mut self, other: Key, epoch: u64) {
+    pub(super) fn settle_collision(&mut self, other: NodeRef, epoch: u64) {
         let me = self.me();
         if !me.is_replica && me.epoch == epoch && me.id < self.nodes[other].id {
             self.take_new_epoch();
@@ -137,7 +137,7 @@ impl Cluster {
         is_needed
     }
 
-    pub(super) fn on_primary_role(&mut self, key: Key) {
+    pub(super) fn on_primary_role(&mut self, key: NodeRef) {
         let node = &mut self.nodes[key];
         if std::mem::take(&mut node.is_replica) {
             node.wants_replica |= node.primary.take().is_some();
@@ -147,11 +147,11 @@ impl Cluster {
     }
 
     /// `epoch` is that of `primary`, as the replica has it.
-    pub(super) fn on_replica_role(&mut self, key: Key, primary: Option<Key>, epoch: u64) {
+    pub(super) fn on_replica_role(&mut self, key: NodeRef, primary: Option<NodeRef>, epoch: u64) {
         let primary = primary.filter(|primary| *primary != key);
         if !self.nodes[key].is_replica {
             // After a failover this may come before the winner's own word. Its slots must not lapse.
-            let is_heir = |heir: &Key| {
+            let is_heir = |heir: &NodeRef| {
                 *heir != self.myself
                     && self.nodes[*heir].shard == self.nodes[key].shard
                     && epoch >= self.nodes[key].epoch
@@ -163,7 +163,7 @@ impl Cluster {
             } else if self.nodes[key].slot_count > 0
                 && primary.is_some_and(|it| self.nodes[it].shard == self.nodes[key].shard)
             {
-                // It speaks of a time before it was promoted.
+                // The packet is from before the sender was promoted.
                 return;
             }
             self.reassign_all(key, heir);
@@ -177,15 +177,15 @@ impl Cluster {
         if let Some(above) =
             primary.filter(|above| self.me().primary == Some(key) && *above != self.myself)
         {
-            self.follow(above);
+            self.become_replica(above);
         }
     }
 
-    /// Makes this node a replica. It has no slots.
-    pub(super) fn follow(&mut self, primary: Key) {
+    /// Makes this node, which has no slots, a replica.
+    pub(super) fn become_replica(&mut self, primary: NodeRef) {
         log::info!("Becoming a replica of {}", self.nodes[primary].id);
         (self.nodes[self.myself].is_replica, self.nodes[self.myself].wants_replica) = (true, false);
-        (self.election, self.handover, self.lost) = Default::default();
+        (self.election, self.failover, self.lost) = Default::default();
         self.migrating.clear();
         self.importing.clear();
         self.attach(self.myself, primary);
@@ -193,17 +193,17 @@ impl Cluster {
     }
 
     /// Makes this node the primary of its shard.
-    pub(super) fn lead(&mut self) {
+    pub(super) fn become_primary(&mut self) {
         let (former, inheritance) = (self.me().primary, std::mem::take(&mut self.inheritance));
         self.on_primary_role(self.myself);
         former.inspect(|former| self.reassign_all(*former, Some(self.myself)));
         self.inherit(inheritance);
-        (self.election, self.handover) = (None, None);
+        (self.election, self.failover) = (None, None);
         self.review_health(true);
         self.announce_to(|_| true);
     }
 
-    pub(super) fn set_shard(&mut self, primary: Key, shard: NodeId) {
+    pub(super) fn set_shard(&mut self, primary: NodeRef, shard: NodeId) {
         if self.nodes[primary].shard != shard {
             for key in self.nodes.keys(|key, node| key == primary || node.primary == Some(primary))
             {
@@ -213,7 +213,7 @@ impl Cluster {
         }
     }
 
-    fn attach(&mut self, replica: Key, primary: Key) {
+    fn attach(&mut self, replica: NodeRef, primary: NodeRef) {
         (self.nodes[replica].primary, self.nodes[replica].shard) =
             (Some(primary), self.nodes[primary].shard);
         (self.nodes[primary].wants_replica, self.claim) = (true, None);

@@ -1,11 +1,11 @@
-//! A replica's bid to replace its primary, and the primaries' votes.
+//! A replica's election to replace its primary, and the primaries' votes.
 //!
 //! Invariant: a node votes once in an epoch, so at most one replica wins it.
 
 use std::collections::BTreeSet;
 
 use super::packet::{Body, Marks, Packet};
-use super::{Cluster, Key};
+use super::{Cluster, NodeRef};
 use crate::base::fault::{Fault, injected};
 use crate::base::{Millis, MonoMillis};
 
@@ -20,7 +20,7 @@ pub(super) struct Election {
     rank: u64,
     /// Set once votes have been asked for.
     epoch: Option<u64>,
-    voters: BTreeSet<Key>,
+    voters: BTreeSet<NodeRef>,
 }
 
 impl Election {
@@ -34,15 +34,15 @@ impl Cluster {
         let Some(primary) = self.me().primary.filter(|key| self.nodes[*key].slot_count > 0) else {
             return;
         };
-        let is_ordered = self.handover.as_ref().is_some_and(|handover| handover.is_ready())
-            && !self.facts.has_loss;
-        if !(is_ordered || self.nodes[primary].has_failed() && self.may_stand()) {
+        let is_ordered = self.failover.as_ref().is_some_and(|failover| failover.is_ready())
+            && !self.status.has_loss;
+        if !(is_ordered || self.nodes[primary].has_failed() && self.may_fail_over()) {
             self.election.take_if(|election| election.epoch.is_none());
             return;
         }
         let (now, rank) = (self.now, if is_ordered { 0 } else { self.rank(primary) });
         let length = self.settings.timeouts(2).max(SHORTEST_ELECTION);
-        // Voters refuse the same shard for two timeouts, so a new bid would be in vain before.
+        // Voters refuse the same shard for two timeouts, so an earlier retry would be in vain.
         self.election
             .take_if(|election| now - election.starts_at > Millis(length.0.saturating_mul(2)));
         if self.election.is_none() {
@@ -57,7 +57,7 @@ impl Cluster {
         }
         let Some(election) = &mut self.election else { return };
         match election.epoch {
-            // Siblings' offsets may come in while it waits.
+            // Other replicas' offsets may come in during the delay.
             None if rank > election.rank => {
                 election.starts_at =
                     election.starts_at + Millis((rank - election.rank) * DELAY_PER_RANK);
@@ -81,34 +81,34 @@ impl Cluster {
             {
                 log::warn!("Failover election won: I'm the new master.");
                 self.nodes[self.myself].epoch = self.me().epoch.max(epoch);
-                self.lead();
+                self.become_primary();
             }
             _ => {}
         }
     }
 
-    fn may_stand(&self) -> bool {
+    fn may_fail_over(&self) -> bool {
         // The primary's failure took a timeout to find, which is no fault of the data.
         let age = self
-            .facts
+            .status
             .data_age
             .map(|age| Millis(age.0.saturating_sub(self.settings.node_timeout.0)));
         let is_fresh =
             self.settings.oldest_data.is_none_or(|oldest| age.is_some_and(|age| age <= oldest));
-        is_fresh && !self.settings.never_stands && !self.facts.lacks_data
+        is_fresh && !self.settings.no_failover && !self.status.lacks_data
     }
 
-    /// How many siblings should go first. Equals go in the order of their IDs, so as not to split votes.
-    fn rank(&self, primary: Key) -> u64 {
+    /// How many replicas should go first. Ties go by ID, so as not to split votes.
+    fn rank(&self, primary: NodeRef) -> u64 {
         let rivals = self
             .nodes
             .replicas_of(primary)
-            .filter(|(_, node)| !node.never_stands && !node.has_failed());
+            .filter(|(_, node)| !node.no_failover && !node.has_failed());
         let me = self.me();
         rivals.filter(|(_, node)| (node.offset, me.id) > (me.offset, node.id)).count() as u64
     }
 
-    pub(super) fn on_vote_request(&mut self, candidate: Key, request: &Packet) {
+    pub(super) fn on_vote_request(&mut self, candidate: NodeRef, request: &Packet) {
         let Some(primary) = self.nodes[candidate].primary.filter(|_| self.me().has_vote()) else {
             return;
         };
@@ -141,7 +141,7 @@ impl Cluster {
         self.send_to_all(&[candidate], Body::Vote, Marks::empty());
     }
 
-    pub(super) fn on_vote(&mut self, voter: Key, epoch: u64) {
+    pub(super) fn on_vote(&mut self, voter: NodeRef, epoch: u64) {
         if let Some(election) = &mut self.election
             && election.epoch.is_some_and(|asked| epoch >= asked)
             && self.nodes[voter].has_vote()

@@ -5,7 +5,7 @@
 
 use super::node::Node;
 use super::packet::{Body, Marks};
-use super::{Cluster, Key, NodeId, TICK};
+use super::{Cluster, NodeId, NodeRef, TICK};
 use crate::base::{Millis, MonoMillis, Slot};
 
 /// A primary that has been away serves only after it has had time to hear that it was replaced.
@@ -15,8 +15,8 @@ pub(super) const RESTART_DELAY: Millis = Millis(2000);
 #[derive(Default)]
 pub(super) struct Health {
     is_up: bool,
-    /// As a primary it serves nothing before this.
-    pub wary_until: MonoMillis,
+    /// A primary serves nothing before this time.
+    pub serves_from: MonoMillis,
     reviewed_version: u64,
 }
 
@@ -26,7 +26,7 @@ impl Cluster {
     }
 
     /// How many primaries suspect a node.
-    pub fn report_count(&self, key: Key) -> usize {
+    pub fn report_count(&self, key: NodeRef) -> usize {
         let reports = self.nodes[key].reports.iter();
         reports
             .filter(|(by, at)| {
@@ -35,9 +35,9 @@ impl Cluster {
             .count()
     }
 
-    pub(super) fn suspect_the_silent(&mut self) {
+    pub(super) fn suspect_silent_nodes(&mut self) {
         let (now, timeout) = (self.now, self.settings.node_timeout);
-        // Any packet shows that it is alive, since an answer may be stuck behind many messages.
+        // Any packet shows that a node is alive, since an answer may be stuck behind many messages.
         let is_silent = |_, node: &Node| {
             let is_overdue = node.pinged_at.is_some_and(|time| now - time > timeout);
             is_overdue
@@ -58,7 +58,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn note_report(&mut self, key: Key, by: Key, suspects: bool) {
+    pub(super) fn note_report(&mut self, key: NodeRef, by: NodeRef, suspects: bool) {
         let (now, validity, counts) =
             (self.now, self.settings.timeouts(2), self.nodes[by].has_vote());
         let reports = &mut self.nodes[key].reports;
@@ -69,7 +69,7 @@ impl Cluster {
         }
     }
 
-    fn declare_if_agreed(&mut self, key: Key) {
+    fn declare_if_agreed(&mut self, key: NodeRef) {
         let own = usize::from(self.me().has_vote());
         if self.nodes[key].is_suspected && self.report_count(key) + own >= self.nodes.majority() {
             let id = self.nodes[key].id;
@@ -88,7 +88,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn on_answered(&mut self, key: Key) {
+    pub(super) fn on_answered(&mut self, key: NodeRef) {
         let (now, node) = (self.now, &mut self.nodes[key]);
         (node.answered_at, node.pinged_at, node.is_suspected) = (Some(now), None, false);
         // A primary that is back stays failed for a while, so as not to upset an election under way.
@@ -116,11 +116,11 @@ impl Cluster {
         let has_majority =
             voters.clone().filter(|node| !is_lost(node)).count() >= self.nodes.majority();
         if !has_majority && voters.count() > 0 {
-            self.health.wary_until = now + timeout.clamp(REJOIN_DELAYS.0, REJOIN_DELAYS.1);
+            self.health.serves_from = now + timeout.clamp(REJOIN_DELAYS.0, REJOIN_DELAYS.1);
         }
         let is_up = has_majority
             && (covered == Slot::COUNT || !self.settings.needs_full_coverage)
-            && (self.me().is_replica || self.health.is_up || now >= self.health.wary_until);
+            && (self.me().is_replica || self.health.is_up || now >= self.health.serves_from);
         if std::mem::replace(&mut self.health.is_up, is_up) != is_up {
             log::warn!("Cluster state changed: {}", if is_up { "ok" } else { "fail" });
             self.version += 1;

@@ -14,7 +14,7 @@ use fastrand::Rng;
 use super::failure::RESTART_DELAY;
 use super::node::{Address, Node};
 use super::settings::BUS_PORT_OFFSET;
-use super::{Cluster, Key, NodeId, Settings};
+use super::{Cluster, NodeId, NodeRef, Settings};
 use crate::base::{MonoMillis, Slot};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,7 +47,7 @@ impl Cluster {
     }
 
     fn lines(&self, reader: Reader, passes: impl Fn(&Node) -> bool) -> Vec<String> {
-        let mut slots = BTreeMap::<Key, String>::new();
+        let mut slots = BTreeMap::<NodeRef, String>::new();
         for (range, owner) in self.runs() {
             let (text, (first, last)) = (slots.entry(owner).or_default(), range.into_inner());
             _ = if first == last {
@@ -71,7 +71,7 @@ impl Cluster {
             .collect()
     }
 
-    fn line(&self, key: Key, reader: Reader) -> String {
+    fn line(&self, key: NodeRef, reader: Reader) -> String {
         let node @ Node { id, address, hostname, .. } = &self.nodes[key];
         let uses_tls = if let Reader::Client { uses_tls } = reader { uses_tls } else { false };
         let port = if uses_tls { address.tls_port } else { address.port };
@@ -99,7 +99,7 @@ impl Cluster {
             ("fail", node.has_failed()),
             ("handshake", node.handshake.is_some()),
             ("noaddr", address.ip.is_none() && !is_me),
-            ("nofailover", node.never_stands),
+            ("nofailover", node.no_failover),
         ];
         let flags =
             Vec::from_iter(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| *flag))
@@ -148,7 +148,7 @@ impl Cluster {
         cluster.current_epoch =
             cluster.nodes.iter().map(|(_, node)| node.epoch).fold(cluster.current_epoch, u64::max);
         if cluster.nodes.count() > 1 {
-            cluster.health.wary_until = now + RESTART_DELAY;
+            cluster.health.serves_from = now + RESTART_DELAY;
         }
         cluster.configure(settings);
         Ok(cluster)
@@ -178,12 +178,12 @@ impl Cluster {
         node.primary = primary.filter(|primary| node.is_replica && *primary != key);
         // A replica's line has its primary's epoch.
         node.epoch = if node.is_replica { 0 } else { number(epoch)? };
-        node.never_stands = has("nofailover");
+        node.no_failover = has("nofailover");
         node.failed_at = (has("fail") && key != self.myself).then_some(self.now);
         slots.iter().try_for_each(|word| self.load_slots(key, word))
     }
 
-    fn load_slots(&mut self, key: Key, word: &str) -> Result<(), &'static str> {
+    fn load_slots(&mut self, key: NodeRef, word: &str) -> Result<(), &'static str> {
         let slot = |text| Slot::new(number(text)?).ok_or("a slot is out of range");
         let moving = word.strip_prefix('[').and_then(|word| word.strip_suffix(']'));
         if let Some((number, id)) = moving.and_then(|it| it.split_once("->-")) {
@@ -200,7 +200,7 @@ impl Cluster {
     }
 
     /// A node may be named before its own line.
-    fn mentioned(&mut self, word: &str) -> Result<Key, &'static str> {
+    fn mentioned(&mut self, word: &str) -> Result<NodeRef, &'static str> {
         let id = parse_id(word)?;
         let added = self
             .nodes

@@ -2,7 +2,7 @@
 
 use super::node::{Address, Node};
 use super::packet::{Beat, Body, Contact, Extension, Flags, Gossip, Marks, Packet};
-use super::{Cluster, Key, LinkId, NodeId};
+use super::{Cluster, LinkId, NodeId, NodeRef};
 use crate::base::{Millis, MonoMillis};
 
 /// A heartbeat tells of a tenth of the nodes, and of no fewer than this.
@@ -29,7 +29,7 @@ impl Cluster {
             if Some(key) == extra
                 || answered_at.is_none_or(|time| self.now - time > self.settings.ping_interval)
             {
-                self.greet(key, Beat::Ping);
+                self.heartbeat_to(key, Beat::Ping);
             }
         }
     }
@@ -37,11 +37,11 @@ impl Cluster {
     /// Tells these nodes how things stand, without waiting for their next ping.
     pub(super) fn announce_to(&mut self, is_meant: impl Fn(&Node) -> bool) {
         for key in self.nodes.keys(|_, node| node.handshake.is_none() && is_meant(node)) {
-            self.greet(key, Beat::Pong);
+            self.heartbeat_to(key, Beat::Pong);
         }
     }
 
-    pub(super) fn greet(&mut self, key: Key, beat: Beat) {
+    pub(super) fn heartbeat_to(&mut self, key: NodeRef, beat: Beat) {
         self.established(key).into_iter().for_each(|link| self.send_heartbeat(link, beat));
     }
 
@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     pub(super) fn packet(&mut self, body: Body, mut marks: Marks) -> Packet {
-        let final_offset = self.facts.final_offset.filter(|_| self.pauses_writes());
+        let final_offset = self.status.final_offset.filter(|_| self.pauses_writes());
         marks.set(Marks::PAUSED, final_offset.is_some());
         let (slots, me) = (self.own_claim().clone(), self.me());
         let contact = self.contact_of(me);
@@ -78,7 +78,7 @@ impl Cluster {
             current_epoch: self.current_epoch,
             epoch: self.epoch_of(self.myself),
             slots,
-            offset: final_offset.unwrap_or(self.facts.offset),
+            offset: final_offset.unwrap_or(self.status.offset),
             primary: me.primary.map(|key| self.nodes[key].id),
             contact: Contact {
                 ip: self.settings.address.ip,
@@ -108,7 +108,7 @@ impl Cluster {
             .collect()
     }
 
-    fn gossip_of(&self, key: Key) -> Gossip {
+    fn gossip_of(&self, key: NodeRef) -> Gossip {
         let node = &self.nodes[key];
         let seconds = |time: Option<_>| time.map_or(0, |time| (self.unix_time(time) / 1000) as u32);
         let (pinged_at, answered_at) = (seconds(node.pinged_at), seconds(node.answered_at));
@@ -119,7 +119,7 @@ impl Cluster {
         let mut flags = if node.is_replica { Flags::REPLICA } else { Flags::PRIMARY };
         flags.set(Flags::SUSPECTED, node.is_suspected);
         flags.set(Flags::FAILED, node.has_failed());
-        flags.set(Flags::NEVER_STANDS, node.never_stands);
+        flags.set(Flags::NO_FAILOVER, node.no_failover);
         let Address { ip, port, tls_port, bus_port } = node.address;
         let ports = if self.settings.prefers_tls { [tls_port, port] } else { [port, tls_port] };
         Contact { ip, ports, bus_port, flags }
@@ -134,7 +134,7 @@ impl Cluster {
         Address { ip, port, tls_port, bus_port }
     }
 
-    pub(super) fn on_gossip(&mut self, sender: Key, gossip: &Gossip) {
+    pub(super) fn on_gossip(&mut self, sender: NodeRef, gossip: &Gossip) {
         let (flags, address) = (gossip.contact.flags, self.address_in(gossip.contact));
         let is_in_doubt = flags.intersects(Flags::SUSPECTED | Flags::FAILED);
         let has_address = address.ip.is_some() && !flags.contains(Flags::NO_ADDRESS);
@@ -152,7 +152,7 @@ impl Cluster {
         }
         self.note_report(key, sender, is_in_doubt);
         let node = &mut self.nodes[key];
-        // Another's word that it is alive spares this node a ping, which is what lets a cluster grow.
+        // Gossip that a node is alive spares a ping, which is what lets a cluster grow.
         let answered_at = i64::from(gossip.answered_at) * 1000 - self.unix_offset;
         if !is_in_doubt
             && node.pinged_at.is_none()
@@ -162,13 +162,13 @@ impl Cluster {
             node.answered_at =
                 node.answered_at.max(Some(MonoMillis(answered_at as u64).min(self.now)));
         }
-        // It cannot be reached here, and the sender reaches it somewhere else.
+        // The node cannot be reached at its address, but the sender reaches it at another.
         if (node.is_in_doubt() || node.address.ip.is_none()) && !is_in_doubt && has_address {
             self.readdress(key, address);
         }
     }
 
-    pub(super) fn on_extensions(&mut self, sender: Key, extensions: Vec<Extension>) {
+    pub(super) fn on_extensions(&mut self, sender: NodeRef, extensions: Vec<Extension>) {
         let (mut hostname, mut name) = Default::default();
         for extension in extensions {
             match extension {
@@ -196,7 +196,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn readdress(&mut self, key: Key, address: Address) {
+    pub(super) fn readdress(&mut self, key: NodeRef, address: Address) {
         let node = &mut self.nodes[key];
         if std::mem::replace(&mut node.address, address) != address {
             log::info!("Node {} is now at {}:{}", node.id, address.ip_text(), address.port);

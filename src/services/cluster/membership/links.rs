@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use bytes::Bytes;
 
 use super::packet::{self, Beat, Body, KINDS, Marks, Packet};
-use super::{Action, Cluster, Key, Message};
+use super::{Action, Cluster, Message, NodeRef};
 use crate::base::{Millis, MonoMillis};
 
 /// The longest packet that is not a message: a heartbeat that tells of every node.
@@ -20,7 +20,7 @@ pub struct LinkId(pub u64);
 #[derive(Debug)]
 pub struct Link {
     /// Who is at the other end, once that is known.
-    pub(super) node: Option<Key>,
+    pub(super) node: Option<NodeRef>,
     pub(super) is_outbound: bool,
     /// This end and the other, once it is established.
     pub(super) ips: Option<(IpAddr, IpAddr)>,
@@ -101,9 +101,9 @@ impl Cluster {
 
     /// Sends a client's message to the nodes that may have subscribers for it.
     pub fn publish(&mut self, message: Message) {
-        let (leader, is_sharded) = (self.my_leader(), message.is_sharded);
+        let (leader, is_sharded) = (self.my_shard_primary(), message.is_sharded);
         let receivers =
-            self.nodes.keys(|key, _| !is_sharded || self.nodes.leader_of(key) == leader);
+            self.nodes.keys(|key, _| !is_sharded || self.nodes.primary_of_shard(key) == leader);
         self.send_to_all(&receivers, Body::Publish(message), Marks::empty());
     }
 
@@ -125,7 +125,7 @@ impl Cluster {
     }
 
     /// Dials the nodes that have no link, and gives up on links and handshakes that are stuck.
-    pub(super) fn tend_links(&mut self) {
+    pub(super) fn maintain_links(&mut self) {
         let (now, timeout) = (self.now, self.settings.node_timeout);
         let half = Millis(timeout.0 / 2);
         let is_stuck = |link: &Link| match link.node.map(|key| &self.nodes[key]) {
@@ -154,7 +154,7 @@ impl Cluster {
             .for_each(|key| self.dial(key));
     }
 
-    pub(super) fn dial(&mut self, key: Key) {
+    pub(super) fn dial(&mut self, key: NodeRef) {
         if let Some(address) = self.nodes[key].address.bus().filter(|_| key != self.myself) {
             let link = self.open(Some(key), None);
             self.nodes[key].outbound = Some(link);
@@ -165,7 +165,7 @@ impl Cluster {
     }
 
     /// The link that a node has dialled replaces any that it dialled before.
-    pub(super) fn attribute(&mut self, id: LinkId, key: Key) {
+    pub(super) fn attribute(&mut self, id: LinkId, key: NodeRef) {
         if let Some(link @ Link { node: None, .. }) = self.links.get_mut(&id) {
             link.node = Some(key);
             self.nodes[key].inbound.replace(id).into_iter().for_each(|old| self.close(old));
@@ -177,12 +177,12 @@ impl Cluster {
         self.actions.push_back(Action::Close(id));
     }
 
-    pub(super) fn is_connected(&self, key: Key) -> bool {
+    pub(super) fn is_connected(&self, key: NodeRef) -> bool {
         self.established(key).is_some()
     }
 
     /// The link to a node, if packets can be sent over it.
-    pub(super) fn established(&self, key: Key) -> Option<LinkId> {
+    pub(super) fn established(&self, key: NodeRef) -> Option<LinkId> {
         self.nodes[key]
             .outbound
             .filter(|id| self.links.get(id).is_some_and(|link| link.ips.is_some()))
@@ -194,7 +194,7 @@ impl Cluster {
     }
 
     /// Leaves out this node, and those that are in their handshakes or have no link.
-    pub(super) fn send_to_all(&mut self, receivers: &[Key], body: Body, marks: Marks) {
+    pub(super) fn send_to_all(&mut self, receivers: &[NodeRef], body: Body, marks: Marks) {
         let (kind, bytes) = (body.kind(), Bytes::from(self.packet(body, marks).to_bytes()));
         for &key in receivers {
             if let Some(link) =
@@ -216,7 +216,7 @@ impl Cluster {
         self.actions.push_back(Action::Send(id, bytes));
     }
 
-    fn open(&mut self, node: Option<Key>, ips: Option<(IpAddr, IpAddr)>) -> LinkId {
+    fn open(&mut self, node: Option<NodeRef>, ips: Option<(IpAddr, IpAddr)>) -> LinkId {
         self.last_link += 1;
         let (id, now, is_outbound) = (LinkId(self.last_link), self.now, node.is_some());
         self.links.insert(

@@ -1,8 +1,8 @@
-//! `CLUSTER FAILOVER`: the primary holds writes back, and its replica stands once it has them all.
+//! `CLUSTER FAILOVER`: the primary pauses writes until its replica has caught up and taken over.
 
-use super::admin::Refusal;
+use super::admin::Refusal::{self, State};
 use super::packet::{Beat, Body, Marks};
-use super::{Cluster, Key};
+use super::{Cluster, NodeRef};
 use crate::base::{Millis, MonoMillis};
 
 const TIME_ALLOWED: Millis = Millis(5000);
@@ -16,9 +16,9 @@ pub enum FailoverMode {
     Takeover,
 }
 
-pub(super) struct Handover {
+pub(super) struct ManualFailover {
     /// The primary on a replica, and the replica on a primary.
-    other: Key,
+    other: NodeRef,
     until: MonoMillis,
     stage: Stage,
 }
@@ -28,15 +28,15 @@ enum Stage {
     Asked,
     CatchesUpTo(u64),
     Ready,
-    Yields { has_told: bool },
+    Paused { has_told: bool },
 }
 
-impl Handover {
+impl ManualFailover {
     pub(super) fn is_ready(&self) -> bool {
         self.stage == Stage::Ready
     }
 
-    pub(super) fn involves(&self, key: Key) -> bool {
+    pub(super) fn involves(&self, key: NodeRef) -> bool {
         self.other == key
     }
 }
@@ -44,75 +44,79 @@ impl Handover {
 impl Cluster {
     pub fn fail_over(&mut self, mode: FailoverMode) -> Result<(), Refusal> {
         if !self.me().is_replica {
-            return Err("You should send CLUSTER FAILOVER to a replica".into());
+            return Err(State("You should send CLUSTER FAILOVER to a replica"));
         }
-        let other = self.me().primary.ok_or("I'm a replica but my master is unknown to me")?;
+        let other =
+            self.me().primary.ok_or(State("I'm a replica but my master is unknown to me"))?;
         let stage = match mode {
             FailoverMode::Agreed if self.nodes[other].has_failed() || !self.is_connected(other) => {
-                return Err("Master is down or failed, please use CLUSTER FAILOVER FORCE".into());
+                return Err(State("Master is down or failed, please use CLUSTER FAILOVER FORCE"));
             }
             FailoverMode::Agreed => {
-                self.send_to_all(&[other], Body::HandoverRequest, Marks::empty());
+                self.send_to_all(&[other], Body::FailoverRequest, Marks::empty());
                 Stage::Asked
             }
             FailoverMode::Forced => Stage::Ready,
             FailoverMode::Takeover => {
                 self.bump_epoch();
-                self.lead();
+                self.become_primary();
                 return Ok(());
             }
         };
-        (self.handover, self.election) =
-            (Some(Handover { other, until: self.now + TIME_ALLOWED, stage }), None);
+        (self.failover, self.election) =
+            (Some(ManualFailover { other, until: self.now + TIME_ALLOWED, stage }), None);
         Ok(())
     }
 
     pub(super) fn pauses_writes(&self) -> bool {
-        matches!(self.handover, Some(Handover { stage: Stage::Yields { .. }, .. }))
+        matches!(self.failover, Some(ManualFailover { stage: Stage::Paused { .. }, .. }))
     }
 
-    pub(super) fn on_handover_request(&mut self, replica: Key) {
+    pub(super) fn on_failover_request(&mut self, replica: NodeRef) {
         if self.nodes[replica].primary == Some(self.myself) {
             log::info!("Manual failover requested by replica {}.", self.nodes[replica].id);
             // Longer than the replica may try, so that no write slips in before the news of its win.
             let until = self.now + TIME_ALLOWED + TIME_ALLOWED;
-            self.handover =
-                Some(Handover { other: replica, until, stage: Stage::Yields { has_told: false } });
+            self.failover = Some(ManualFailover {
+                other: replica,
+                until,
+                stage: Stage::Paused { has_told: false },
+            });
             self.version += 1;
         }
     }
 
-    pub(super) fn on_primary_paused(&mut self, sender: Key, offset: u64) {
-        if let Some(Handover { stage: stage @ Stage::Asked, .. }) =
-            self.handover.as_mut().filter(|it| it.other == sender)
+    pub(super) fn on_primary_paused(&mut self, sender: NodeRef, offset: u64) {
+        if let Some(ManualFailover { stage: stage @ Stage::Asked, .. }) =
+            self.failover.as_mut().filter(|it| it.other == sender)
         {
             *stage = Stage::CatchesUpTo(offset);
         }
     }
 
-    pub(super) fn advance_handover(&mut self, is_tick: bool) {
-        if self.handover.take_if(|handover| self.now > handover.until).is_some() {
+    pub(super) fn advance_failover(&mut self, is_tick: bool) {
+        if self.failover.take_if(|failover| self.now > failover.until).is_some() {
             log::warn!("Manual failover timed out.");
             self.version += 1;
         }
-        let Some(Handover { other, stage, .. }) = &mut self.handover else { return };
+        let Some(ManualFailover { other, stage, .. }) = &mut self.failover else { return };
         match *stage {
-            Stage::CatchesUpTo(offset) if self.facts.is_linked && self.facts.offset >= offset => {
+            Stage::CatchesUpTo(offset) if self.status.is_linked && self.status.offset >= offset => {
                 *stage = Stage::Ready
             }
-            Stage::Yields { has_told }
-                if self.facts.final_offset.is_some() && (is_tick || !has_told) =>
+            Stage::Paused { has_told }
+                if self.status.final_offset.is_some() && (is_tick || !has_told) =>
             {
-                *stage = Stage::Yields { has_told: true };
+                *stage = Stage::Paused { has_told: true };
                 let replica = *other;
-                self.greet(replica, Beat::Ping);
+                self.heartbeat_to(replica, Beat::Ping);
             }
             _ => {}
         }
     }
 
-    /// Whether it is waiting for the server, and so wants its facts often.
-    pub fn is_handing_over(&self) -> bool {
-        self.handover.is_some()
+    /// Whether a manual failover is under way, which needs the server's status often.
+    pub fn is_failing_over(&self) -> bool {
+        self.failover.is_some()
     }
 }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cluster, Key};
+use super::{Cluster, NodeRef};
 use crate::base::Millis;
 
 /// A failover leaves a primary without replicas for a moment, which is no reason to move.
 const DELAY: Millis = Millis(5000);
 
 impl Cluster {
-    pub(super) fn cover_orphans(&mut self) {
+    pub(super) fn migrate_to_orphan(&mut self) {
         let Some(own) = self.me().primary.filter(|_| self.settings.migrates) else { return };
-        let mut counts = BTreeMap::<Key, usize>::new();
+        let mut counts = BTreeMap::<NodeRef, usize>::new();
         let sound = self.nodes.iter().filter(|(_, node)| !node.has_failed());
         sound
             .filter_map(|(_, node)| node.primary)
@@ -25,19 +25,19 @@ impl Cluster {
             orphan =
                 orphan.or(node.orphaned_at.filter(|since| self.now - *since > DELAY).map(|_| key));
         }
-        let Some(orphan) = orphan.filter(|_| self.is_up() && !self.settings.never_stands) else {
+        let Some(orphan) = orphan.filter(|_| self.is_up() && !self.settings.no_failover) else {
             return;
         };
         // Every replica comes to the same choice: the lowest ID among those of the richest primaries.
         let most = counts.values().copied().max().unwrap_or(0);
-        let spare = self.nodes.iter().filter(|(_, node)| !node.has_failed() && !node.never_stands);
+        let spare = self.nodes.iter().filter(|(_, node)| !node.has_failed() && !node.no_failover);
         let spare = spare
             .filter(|(_, node)| node.primary.is_some_and(|key| counts.get(&key) == Some(&most)));
         let staying = self.nodes.replicas_of(own).filter(|(_, node)| !node.is_in_doubt()).count();
         if staying > self.settings.migration_barrier
             && spare.min_by_key(|(_, node)| node.id).map(|it| it.0) == Some(self.myself)
         {
-            self.follow(orphan);
+            self.become_replica(orphan);
         }
     }
 }

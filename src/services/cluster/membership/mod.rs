@@ -1,7 +1,7 @@
 //! One node's side of the Redis Cluster bus, as a state machine without I/O or clocks.
 //!
-//! Facts come in through `on_*` and the operator's methods, and work goes out through
-//! [`Cluster::poll`]. What it means for clients is a [`View`], which the server makes part of control.
+//! Events come in through `on_*` and the operator's methods, and work goes out through
+//! [`Cluster::poll`]. The result for clients is a [`View`], which becomes part of control.
 //!
 //! Invariant: nothing is sent while the file is out of date. So no vote and no claim that another
 //! node has seen can be forgotten in a crash.
@@ -37,8 +37,8 @@ use self::inheritance::Inheritance;
 pub use self::inheritance::SlotRanges;
 pub use self::links::{Link, LinkId, Traffic};
 pub use self::manual_failover::FailoverMode;
-use self::manual_failover::Handover;
-pub use self::node::{Address, Key, Node, NodeId, Nodes};
+use self::manual_failover::ManualFailover;
+pub use self::node::{Address, Node, NodeId, NodeRef, Nodes};
 pub use self::settings::Settings;
 pub use self::view::View;
 use crate::base::{Millis, MonoMillis, Slot, SlotSet, UnixMillis};
@@ -66,30 +66,30 @@ pub struct Message {
 
 /// What the bus needs to know of the server.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Facts {
+pub struct ServerStatus {
     pub offset: u64,
     /// On a replica, whether it is taking its primary's stream, so that their offsets compare.
     pub is_linked: bool,
     /// On a replica, how long ago it last heard from its primary. `None` if it never has.
     pub data_age: Option<Millis>,
-    /// On a replica, it knows that it lacks some of its primary's data.
+    /// A replica knows that it lacks some of its primary's data.
     pub lacks_data: bool,
-    /// It has lost that data, or given up on it, which other nodes are told.
+    /// The replica has lost that data, or given up on it. Other nodes are told so.
     pub has_loss: bool,
-    /// Once writes are held back for a handover, the offset after the last of them.
+    /// Once writes are held back for a manual failover, the offset after the last of them.
     pub final_offset: Option<u64>,
 }
 
 pub struct Cluster {
     settings: Settings,
     nodes: Nodes,
-    myself: Key,
-    /// By slot.
-    owners: Vec<Option<Key>>,
+    myself: NodeRef,
+    /// The owner of each slot.
+    owners: Vec<Option<NodeRef>>,
     /// Slots whose owner has stopped claiming them, so that anyone's claim is better.
     disclaimed: SlotSet,
-    migrating: BTreeMap<Slot, Key>,
-    importing: BTreeMap<Slot, Key>,
+    migrating: BTreeMap<Slot, NodeRef>,
+    importing: BTreeMap<Slot, NodeRef>,
     /// What this node claims for its shard, unless that has changed since it was last worked out.
     claim: Option<SlotSet>,
     /// Slots that another node has won while this one stayed a primary. Their keys must go.
@@ -104,8 +104,8 @@ pub struct Cluster {
     traffic: Traffic,
     health: Health,
     election: Option<Election>,
-    handover: Option<Handover>,
-    facts: Facts,
+    failover: Option<ManualFailover>,
+    status: ServerStatus,
     now: MonoMillis,
     /// What turns `now` into Unix time, which gossip uses.
     unix_offset: i64,
@@ -142,8 +142,8 @@ impl Cluster {
             traffic: Traffic::default(),
             health: Health::default(),
             election: None,
-            handover: None,
-            facts: Facts::default(),
+            failover: None,
+            status: ServerStatus::default(),
             now,
             unix_offset: 0,
             next_tick: now,
@@ -157,32 +157,33 @@ impl Cluster {
         cluster
     }
 
-    /// Call it before reporting anything else that has happened.
+    /// Call this before reporting anything else that has happened.
     pub fn set_time(&mut self, now: MonoMillis, unix: UnixMillis) {
         self.now = self.now.max(now);
         self.unix_offset = unix.0 - self.now.0 as i64;
     }
 
     /// Does what is due. Call it after each batch of events, and by [`Self::deadline`].
-    pub fn advance(&mut self, facts: Facts) {
-        // Siblings rank themselves by it, and clients are not sent to a replica whose offset is 0.
-        let facts = Facts { offset: if facts.lacks_data { 0 } else { facts.offset }, ..facts };
-        let had_loss = std::mem::replace(&mut self.facts, facts).has_loss;
-        self.nodes[self.myself].offset = facts.offset;
-        if had_loss != facts.has_loss {
-            self.nodes[self.myself].never_stands = self.settings.never_stands || facts.has_loss;
+    pub fn advance(&mut self, status: ServerStatus) {
+        // Replicas rank themselves by offset, and clients are not sent to one whose offset is 0.
+        let status =
+            ServerStatus { offset: if status.lacks_data { 0 } else { status.offset }, ..status };
+        let had_loss = std::mem::replace(&mut self.status, status).has_loss;
+        self.nodes[self.myself].offset = status.offset;
+        if had_loss != status.has_loss {
+            self.nodes[self.myself].no_failover = self.settings.no_failover || status.has_loss;
             self.announce_to(|_| true);
         }
         let is_tick = self.now >= self.next_tick;
         if is_tick {
             (self.next_tick, self.ticks) = (self.now + TICK, self.ticks + 1);
             self.banned.retain(|_, until| *until > self.now);
-            self.tend_links();
+            self.maintain_links();
             self.send_pings();
-            self.suspect_the_silent();
-            self.cover_orphans();
+            self.suspect_silent_nodes();
+            self.migrate_to_orphan();
         }
-        self.advance_handover(is_tick);
+        self.advance_failover(is_tick);
         self.advance_election();
         self.review_health(is_tick);
     }
@@ -205,7 +206,7 @@ impl Cluster {
         &self.nodes
     }
 
-    pub fn my_key(&self) -> Key {
+    pub fn my_ref(&self) -> NodeRef {
         self.myself
     }
 
@@ -213,7 +214,7 @@ impl Cluster {
         &self.nodes[self.myself]
     }
 
-    pub fn owner(&self, slot: Slot) -> Option<Key> {
+    pub fn owner(&self, slot: Slot) -> Option<NodeRef> {
         self.owners[slot.index()]
     }
 
@@ -226,8 +227,8 @@ impl Cluster {
     }
 
     /// This node if it is a primary, and otherwise its primary, if that is known.
-    fn my_leader(&self) -> Option<Key> {
-        self.nodes.leader_of(self.myself)
+    fn my_shard_primary(&self) -> Option<NodeRef> {
+        self.nodes.primary_of_shard(self.myself)
     }
 
     /// Something that the file has, and the view may show, is different now.

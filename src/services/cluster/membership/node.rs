@@ -60,7 +60,7 @@ impl Address {
         Some((self.ip?, self.bus_port).into())
     }
 
-    /// Empty if it is not known.
+    /// Empty if the IP address is not known.
     pub fn ip_text(self) -> String {
         self.ip.map(|ip| ip.to_string()).unwrap_or_default()
     }
@@ -68,7 +68,7 @@ impl Address {
 
 /// Where [`Nodes`] keeps a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(u16);
+pub struct NodeRef(u16);
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -79,27 +79,27 @@ pub struct Node {
     pub name: String,
     pub is_replica: bool,
     /// `None` for a replica too, if its primary is not known here.
-    pub primary: Option<Key>,
+    pub primary: Option<NodeRef>,
     pub epoch: u64,
     pub slot_count: usize,
     pub offset: u64,
-    /// It has not answered yet, and its ID is made up. `true` if it must be asked to `MEET`.
+    /// Set until the node first answers, while its ID is made up. `true` if it needs a `MEET`.
     pub handshake: Option<bool>,
-    pub never_stands: bool,
+    pub no_failover: bool,
     pub takes_extensions: bool,
-    /// It has had a replica, so it is to be given another when it has none.
+    /// The node has had a replica, so a spare one migrates to it whenever it has none.
     pub wants_replica: bool,
     pub(super) orphaned_at: Option<MonoMillis>,
     pub(super) known_since: MonoMillis,
-    /// The oldest ping that it has not answered.
+    /// The oldest ping that the node has not answered.
     pub pinged_at: Option<MonoMillis>,
     /// Its last answer, to this node or to one that gossiped of it.
     pub answered_at: Option<MonoMillis>,
     pub(super) heard_at: MonoMillis,
     pub is_suspected: bool,
     pub failed_at: Option<MonoMillis>,
-    /// Primaries that suspect it, and when they last said so.
-    pub(super) reports: BTreeMap<Key, MonoMillis>,
+    /// Primaries that suspect the node, and when they last said so.
+    pub(super) reports: BTreeMap<NodeRef, MonoMillis>,
     /// When this node last voted for one of its replicas.
     pub(super) voted_at: Option<MonoMillis>,
     pub outbound: Option<LinkId>,
@@ -120,7 +120,7 @@ impl Node {
             slot_count: 0,
             offset: 0,
             handshake: None,
-            never_stands: false,
+            no_failover: false,
             takes_extensions: false,
             wants_replica: false,
             orphaned_at: None,
@@ -154,7 +154,7 @@ impl Node {
 #[derive(Default)]
 pub struct Nodes {
     all: Slab<Node>,
-    by_id: BTreeMap<NodeId, Key>,
+    by_id: BTreeMap<NodeId, NodeRef>,
 }
 
 impl Nodes {
@@ -162,19 +162,19 @@ impl Nodes {
         self.all.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Key, &Node)> + Clone {
-        self.all.iter().map(|(key, node)| (Key(key as u16), node))
+    pub fn iter(&self) -> impl Iterator<Item = (NodeRef, &Node)> + Clone {
+        self.all.iter().map(|(key, node)| (NodeRef(key as u16), node))
     }
 
-    pub fn find(&self, id: NodeId) -> Option<Key> {
+    pub fn find(&self, id: NodeId) -> Option<NodeRef> {
         self.by_id.get(&id).copied()
     }
 
-    pub fn replicas_of(&self, primary: Key) -> impl Iterator<Item = (Key, &Node)> + Clone {
+    pub fn replicas_of(&self, primary: NodeRef) -> impl Iterator<Item = (NodeRef, &Node)> + Clone {
         self.iter().filter(move |(_, node)| node.primary == Some(primary))
     }
 
-    pub fn leader_of(&self, key: Key) -> Option<Key> {
+    pub fn primary_of_shard(&self, key: NodeRef) -> Option<NodeRef> {
         if self[key].is_replica { self[key].primary } else { Some(key) }
     }
 
@@ -188,26 +188,26 @@ impl Nodes {
     }
 
     /// Those that pass a test, for a caller that goes on to change things.
-    pub(super) fn keys(&self, passes: impl Fn(Key, &Node) -> bool) -> Vec<Key> {
+    pub(super) fn keys(&self, passes: impl Fn(NodeRef, &Node) -> bool) -> Vec<NodeRef> {
         self.iter().filter(|(key, node)| passes(*key, node)).map(|(key, _)| key).collect()
     }
 
     /// `None` past the limit.
-    pub(super) fn add(&mut self, node: Node) -> Option<Key> {
+    pub(super) fn add(&mut self, node: Node) -> Option<NodeRef> {
         (self.count() < NODE_LIMIT).then(|| {
-            let (id, key) = (node.id, Key(self.all.insert(node) as u16));
+            let (id, key) = (node.id, NodeRef(self.all.insert(node) as u16));
             self.by_id.insert(id, key);
             key
         })
     }
 
-    pub(super) fn rename(&mut self, key: Key, id: NodeId) {
+    pub(super) fn rename(&mut self, key: NodeRef, id: NodeId) {
         let old = std::mem::replace(&mut self[key].id, id);
         self.by_id.remove(&old);
         self.by_id.insert(id, key);
     }
 
-    pub(super) fn remove(&mut self, key: Key) {
+    pub(super) fn remove(&mut self, key: NodeRef) {
         self.by_id.remove(&self.all.remove(key.0.into()).id);
         for (_, node) in &mut self.all {
             node.reports.remove(&key);
@@ -216,16 +216,16 @@ impl Nodes {
     }
 }
 
-impl Index<Key> for Nodes {
+impl Index<NodeRef> for Nodes {
     type Output = Node;
 
-    fn index(&self, key: Key) -> &Node {
+    fn index(&self, key: NodeRef) -> &Node {
         &self.all[key.0.into()]
     }
 }
 
-impl IndexMut<Key> for Nodes {
-    fn index_mut(&mut self, key: Key) -> &mut Node {
+impl IndexMut<NodeRef> for Nodes {
+    fn index_mut(&mut self, key: NodeRef) -> &mut Node {
         &mut self.all[key.0.into()]
     }
 }

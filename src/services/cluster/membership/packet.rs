@@ -48,13 +48,13 @@ bitflags! {
         const FAILED = 1 << 3;
         const MYSELF = 1 << 4;
         const NO_ADDRESS = 1 << 6;
-        const NEVER_STANDS = 1 << 9;
+        const NO_FAILOVER = 1 << 9;
     }
 
     /// What is said of a packet.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
     pub struct Marks: u8 {
-        /// The sender holds writes back for a handover, so its offset is final.
+        /// The sender holds writes back for a manual failover, so its offset is final.
         const PAUSED = 1;
         /// The vote is for an operator's failover, so the primary need not have failed.
         const FORCED = 1 << 1;
@@ -99,7 +99,7 @@ pub enum Body {
         owner: NodeId,
         slots: SlotSet,
     },
-    HandoverRequest,
+    FailoverRequest,
     /// A type that slotwise has no use for.
     Other(u16),
 }
@@ -156,7 +156,7 @@ impl Body {
             Self::VoteRequest => 5,
             Self::Vote => 6,
             Self::Update { .. } => 7,
-            Self::HandoverRequest => 8,
+            Self::FailoverRequest => 8,
             Self::Other(kind) => *kind,
         }
     }
@@ -205,7 +205,7 @@ impl Packet {
                 owner: input.id()?,
                 slots: SlotSet::from_bytes(input.array()?),
             },
-            8 => Body::HandoverRequest,
+            8 => Body::FailoverRequest,
             _ => input.take(input.0.len()).map(|_| Body::Other(kind))?,
         };
         let contact = Contact { ip, ports: [port, other_port], bus_port, flags };

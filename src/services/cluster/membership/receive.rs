@@ -2,7 +2,7 @@
 
 use super::node::{Address, Node};
 use super::packet::{Beat, Body, Flags, Marks, Packet};
-use super::{Action, Cluster, Key, LinkId, NodeId};
+use super::{Action, Cluster, LinkId, NodeId, NodeRef};
 
 impl Cluster {
     pub(super) fn on_packet(&mut self, link: LinkId, mut packet: Packet) {
@@ -10,7 +10,7 @@ impl Cluster {
         if matches!(body, Body::Heartbeat(..)) && !self.identify(link, &packet) {
             return;
         }
-        let is_member = |key: &Key| *key != self.myself && self.nodes[*key].handshake.is_none();
+        let is_member = |key: &NodeRef| *key != self.myself && self.nodes[*key].handshake.is_none();
         let sender = self.nodes.find(packet.sender).filter(is_member);
         sender.inspect(|sender| self.note_sender(link, *sender, &packet));
         match (body, sender) {
@@ -29,7 +29,7 @@ impl Cluster {
             (Body::Publish(message), _) => self.actions.push_back(Action::Deliver(message)),
             (Body::VoteRequest, Some(sender)) => self.on_vote_request(sender, &packet),
             (Body::Vote, Some(sender)) => self.on_vote(sender, packet.current_epoch),
-            (Body::HandoverRequest, Some(sender)) => self.on_handover_request(sender),
+            (Body::FailoverRequest, Some(sender)) => self.on_failover_request(sender),
             (Body::Update { epoch, owner, slots }, _) => self.on_update(owner, epoch, &slots),
         }
     }
@@ -67,7 +67,7 @@ impl Cluster {
     }
 
     /// What every packet says.
-    fn note_sender(&mut self, link: LinkId, sender: Key, packet: &Packet) {
+    fn note_sender(&mut self, link: LinkId, sender: NodeRef, packet: &Packet) {
         self.attribute(link, sender);
         let node = &mut self.nodes[sender];
         (node.heard_at, node.offset) = (self.now, packet.offset);
@@ -85,13 +85,13 @@ impl Cluster {
         }
     }
 
-    fn on_heartbeat(&mut self, link: LinkId, sender: Key, beat: Beat, packet: &Packet) {
+    fn on_heartbeat(&mut self, link: LinkId, sender: NodeRef, beat: Beat, packet: &Packet) {
         let Some((is_outbound, ips)) =
             self.links.get(&link).map(|link| (link.is_outbound, link.ips))
         else {
             return;
         };
-        self.nodes[sender].never_stands = packet.contact.flags.contains(Flags::NEVER_STANDS);
+        self.nodes[sender].no_failover = packet.contact.flags.contains(Flags::NO_FAILOVER);
         if is_outbound && beat == Beat::Pong {
             self.on_answered(sender);
         } else if !is_outbound && beat == Beat::Ping {
@@ -147,7 +147,7 @@ impl Cluster {
         added.inspect(|key| self.dial(*key)).is_some()
     }
 
-    pub(super) fn remove_node(&mut self, key: Key) {
+    pub(super) fn remove_node(&mut self, key: NodeRef) {
         let Node { outbound, inbound, handshake, .. } = self.nodes[key];
         [outbound, inbound].into_iter().flatten().for_each(|link| self.close(link));
         if handshake.is_none() {
@@ -156,7 +156,7 @@ impl Cluster {
         }
         self.migrating.retain(|_, other| *other != key);
         self.importing.retain(|_, other| *other != key);
-        self.handover.take_if(|handover| handover.involves(key));
+        self.failover.take_if(|failover| failover.involves(key));
         self.election = None;
         self.nodes.remove(key);
     }

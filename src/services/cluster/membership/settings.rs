@@ -22,9 +22,9 @@ pub struct Settings {
     pub prefers_tls: bool,
     pub replicates_with_tls: bool,
     pub needs_full_coverage: bool,
-    /// How old a replica's data may be for it to stand, if there is a limit.
+    /// How old a replica's data may be for a failover, if there is a limit.
     pub oldest_data: Option<Millis>,
-    pub never_stands: bool,
+    pub no_failover: bool,
     pub migrates: bool,
     pub migration_barrier: usize,
     pub send_limit: usize,
@@ -59,7 +59,7 @@ impl Settings {
             replicates_with_tls: config.tls.replication,
             needs_full_coverage: config.cluster_require_full_coverage,
             oldest_data: (validity > 0).then(|| Millis(validity.saturating_add(between_pings.0))),
-            never_stands: config.cluster_replica_no_failover,
+            no_failover: config.cluster_replica_no_failover,
             migrates: config.cluster_allow_replica_migration,
             migration_barrier: config.cluster_migration_barrier,
             send_limit: config.cluster_link_sendbuf_limit,
@@ -83,12 +83,12 @@ impl Settings {
 impl Cluster {
     pub fn configure(&mut self, settings: Settings) {
         let me = &mut self.nodes[self.myself];
-        let before = (me.address, me.hostname.clone(), me.name.clone(), me.never_stands);
+        let before = (me.address, me.hostname.clone(), me.name.clone(), me.no_failover);
         let learnt = me.address.ip.filter(|_| self.settings.address.ip.is_none());
         me.address = Address { ip: settings.address.ip.or(learnt), ..settings.address };
         (me.hostname, me.name) = (settings.hostname.clone(), settings.name.clone());
-        me.never_stands = settings.never_stands || self.facts.has_loss;
-        if before != (me.address, me.hostname.clone(), me.name.clone(), me.never_stands)
+        me.no_failover = settings.no_failover || self.status.has_loss;
+        if before != (me.address, me.hostname.clone(), me.name.clone(), me.no_failover)
             || settings != self.settings
         {
             self.settings = settings;

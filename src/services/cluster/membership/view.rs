@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{Cluster, Key, Node};
+use super::{Cluster, Node, NodeRef};
 use crate::base::{Endpoint, Slot, SlotSet};
 use crate::control::config::EndpointType;
 use crate::control::{Member, Topology};
@@ -17,14 +17,14 @@ pub struct View {
 }
 
 impl Cluster {
-    /// It changes whenever the view may have.
+    /// The version changes whenever the view may have.
     pub fn version(&self) -> u64 {
         self.version
     }
 
     pub fn view(&self) -> View {
         let (mut members, mut places) = (Vec::new(), BTreeMap::new());
-        let mut place = |key: Key| {
+        let mut place = |key: NodeRef| {
             *places.entry(key).or_insert_with(|| {
                 let node = &self.nodes[key];
                 let host = self.endpoint_of(node).unwrap_or_default();
@@ -91,7 +91,7 @@ impl Cluster {
     }
 
     /// The runs of slots that have an owner, in order.
-    pub fn runs(&self) -> Vec<(RangeInclusive<Slot>, Key)> {
+    pub fn runs(&self) -> Vec<(RangeInclusive<Slot>, NodeRef)> {
         let (mut slots, mut runs) = (Slot::all(), Vec::new());
         for run in self.owners.chunk_by(PartialEq::eq) {
             let mut own = slots.by_ref().take(run.len());

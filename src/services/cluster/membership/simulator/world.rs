@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use crate::base::{Millis, MonoMillis, Slot, UnixMillis};
 use crate::control::Config;
-use crate::services::cluster::membership::{Action, Cluster, Facts, LinkId, Settings};
+use crate::services::cluster::membership::{Action, Cluster, LinkId, ServerStatus, Settings};
 
 const EPOCH: i64 = 1_800_000_000_000;
 const STEP: Millis = Millis(20);
@@ -118,12 +118,12 @@ impl World {
         arrived.into_iter().flat_map(|(_, events)| events).for_each(|event| self.deliver(event));
         for index in 0..self.hosts.len() {
             let Some(cluster) = &mut self.hosts[index].cluster else { continue };
-            cluster.advance(Facts {
+            cluster.advance(ServerStatus {
                 offset: 1,
                 is_linked: true,
                 data_age: Some(Millis(0)),
                 final_offset: Some(1),
-                ..Facts::default()
+                ..ServerStatus::default()
             });
             cluster.take_lost_slots();
             while let Some(action) = self.cluster(index).poll() {
