@@ -26,6 +26,6 @@ pub use histogram::Histogram;
 pub use long_double::LongDouble;
 pub use mailbox::Mailbox;
 pub use shard_set::{ShardId, ShardSet};
-pub use slot::{ShardMap, Slot, slot_of_pattern};
+pub use slot::{ShardMap, Slot, Spread, slot_of_pattern};
 pub use slot_set::SlotSet;
 pub use time::{Clock, Millis, MonoMillis, UnixMillis};

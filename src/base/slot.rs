@@ -160,6 +160,27 @@ impl ShardMap {
     }
 }
 
+/// The slots of some keys.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Spread {
+    #[default]
+    Nowhere,
+    One(Slot),
+    /// With the first.
+    Several(Slot),
+}
+
+impl Spread {
+    #[must_use]
+    pub fn with(self, slot: Slot) -> Self {
+        match self {
+            Self::Nowhere => Self::One(slot),
+            Self::One(first) if slot != first => Self::Several(first),
+            unchanged => unchanged,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -23,10 +23,10 @@ use std::io::{self, Write};
 use std::process::{self, ExitCode};
 use std::{env, path};
 
+use crate::commands;
 use crate::control::Config;
 use crate::control::acl::{Dialect, Users};
 use crate::control::config::{Line, Loader, Notice};
-use crate::engine::context::catalog;
 use crate::sentinel::{self, Saved};
 use arguments::{Arguments, Request};
 
@@ -116,7 +116,7 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
 
 /// From the `user` lines, or else from the ACL file.
 fn users(lines: &[Line], config: &Config) -> Result<Users, Failure> {
-    let dialect = Dialect::new(catalog(), config);
+    let dialect = Dialect::new(&commands::table().catalog, config);
     let users = match (&config.aclfile, lines.first()) {
         (None, _) => Users::configured(lines, &config.requirepass, dialect)?,
         (Some(path), None) => Users::new(b"").replaced_from(&sources::file(path)?, dialect)?,

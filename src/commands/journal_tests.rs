@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
+use crate::commands;
 use crate::control::config::ApplyError;
 use crate::control::{Config, Control, Successors};
 use crate::engine::context::{Ctx, ServerState, Work};
@@ -92,7 +93,9 @@ fn oldest(records: &[u8]) -> String {
 #[track_caller]
 fn journals(steps: &[(&str, &[&str])]) {
     let control = Control::new(Config { save: Vec::new(), ..Config::default() });
-    let server = ServerState::new(control.clone(), 1, &mut fastrand::Rng::with_seed(0)).unwrap();
+    let server =
+        ServerState::new(commands::table(), control.clone(), 1, &mut fastrand::Rng::with_seed(0))
+            .unwrap();
     let successors = Successors::default();
     let mut shard = Shard::new(ShardId::default(), 0);
     for (command, expected) in steps {

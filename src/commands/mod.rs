@@ -9,13 +9,22 @@ mod data;
 mod journal_tests;
 pub mod parse;
 
-use crate::engine::context::Command;
+use std::sync::LazyLock;
+
+use crate::engine::context::{CommandTable, Families};
 use crate::protocol::spec::Group;
 
 /// The release of Redis whose behaviour this server has, as clients are told.
 pub const REDIS_VERSION: &str = "8.8.0";
 
-pub const FAMILIES: &[(Group, &[Command])] = &[
+/// The table that the engine is handed.
+pub fn table() -> &'static CommandTable {
+    static TABLE: LazyLock<CommandTable> =
+        LazyLock::new(|| CommandTable::new(FAMILIES, PEER_FAMILIES));
+    &TABLE
+}
+
+const FAMILIES: &Families = &[
     (Group::Bitmap, data::bitmap::COMMANDS),
     (Group::Cluster, admin::cluster::COMMANDS),
     (Group::Connection, admin::connection::COMMANDS),
@@ -49,7 +58,7 @@ pub const FAMILIES: &[(Group, &[Command])] = &[
     (Group::Scripting, admin::scripting::eval::COMMANDS),
     (Group::Scripting, admin::scripting::function::COMMANDS),
     (Group::PubSub, admin::pubsub::COMMANDS),
-    (Group::Transactions, crate::engine::session::transaction::COMMANDS),
+    (Group::Transactions, admin::transaction::COMMANDS),
     (Group::Server, admin::server::COMMANDS),
     (Group::Server, admin::server::memory::COMMANDS),
     (Group::Server, admin::server::modules::COMMANDS),
@@ -78,8 +87,7 @@ pub const FAMILIES: &[(Group, &[Command])] = &[
     (Group::String, data::string::set::COMMANDS),
 ];
 
-pub const PEER_FAMILIES: &[(Group, &[Command])] =
-    &[(Group::Cluster, admin::cluster::moves::COMMANDS)];
+const PEER_FAMILIES: &Families = &[(Group::Cluster, admin::cluster::moves::COMMANDS)];
 
 /// What every file of handlers needs.
 pub mod prelude {
@@ -91,5 +99,5 @@ pub mod prelude {
     pub use crate::protocol::spec::Arity::*;
     pub use crate::protocol::spec::Flag::*;
     pub use crate::protocol::spec::KeyFlag::*;
-    pub use crate::protocol::spec::{Category, KeySpec};
+    pub use crate::protocol::spec::{Category, KeySpec, Traits};
 }

@@ -40,6 +40,10 @@ pub fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {
     exists.then_some(number as usize).ok_or(CmdError::DatabaseOutOfRange)
 }
 
+pub fn is_one_of(word: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+}
+
 /// A word in upper case, to match options against: `match &*keyword(word) { b"NX" => ... }`.
 #[inline]
 pub fn keyword(word: &[u8]) -> Keyword {

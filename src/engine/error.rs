@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use crate::base::glob::TooComplex;
-use crate::engine::context::Row;
 use crate::engine::incidents::Incident;
 use crate::engine::keyspace::KeyError;
 use crate::protocol::resp::Args;
@@ -86,16 +85,6 @@ impl CmdError {
             Self::Misrouted(text) => text,
         };
         Cow::Borrowed(text.as_bytes())
-    }
-
-    /// The text for a command that was not run at all. An `EXEC` also says that its transaction is gone.
-    pub fn refusal_of(&self, row: Option<&Row>) -> Box<[u8]> {
-        let text = self.text(row.map_or("", |row| &row.full_name));
-        if row.is_some_and(|row| row.name == "exec") && !matches!(self, Self::Misrouted(_)) {
-            let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
-            return [b"EXECABORT Transaction discarded because of: ", cause].concat().into();
-        }
-        text.into()
     }
 }
 

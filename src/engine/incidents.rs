@@ -180,3 +180,12 @@ impl Entry {
         }
     }
 }
+
+/// An incident that is yet to be logged.
+#[derive(Debug, Clone)]
+pub struct Occurrence {
+    pub incident: Incident,
+    /// The number of the command that was sent, which may have run the refused one.
+    pub sent: usize,
+    pub time: UnixMillis,
+}

@@ -1,5 +1,6 @@
 //! Runs commands on all cores in one serial order.
 
+pub mod admission;
 pub mod commit;
 pub mod context;
 pub mod core;
@@ -10,7 +11,9 @@ pub mod incidents;
 pub mod journal;
 pub mod keyspace;
 pub mod memory_limit;
+pub mod needs;
 pub mod order;
 pub mod plan;
 pub mod router;
 pub mod session;
+pub mod upkeep;

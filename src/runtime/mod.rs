@@ -42,6 +42,7 @@ use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
 use crate::base::{ShardId, hash};
+use crate::commands;
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
@@ -87,7 +88,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         control.config.databases = 1;
         process::take_role(&control.config);
     }
-    let server = Server::new(control, cpus.len(), Server::LOG_DEPTH, &mut rng);
+    let server = Server::new(commands::table(), control, cpus.len(), Server::LOG_DEPTH, &mut rng);
     let server =
         Arc::new(server.map_err(|error| StartError::Server(error.into())).inspect_err(stop)?);
     if let Some(node) = node {

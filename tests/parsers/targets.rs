@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use slotwise::base::{MonoMillis, UnixMillis};
+use slotwise::commands;
 use slotwise::control::Config;
 use slotwise::control::acl::{Dialect, Users};
 use slotwise::control::config::{Loader, Source, rewrite};
-use slotwise::engine::context::catalog;
 use slotwise::formats::aof::{self, Commands, Ending, Manifest};
 use slotwise::formats::rdb::{self, Batch, Event, Payload, RawKey, Reader};
 use slotwise::protocol::resp::{Limits, Parsed, Parser, Words};
@@ -164,7 +164,7 @@ pub fn bus(data: &[u8]) {
 pub fn acl(data: &[u8]) {
     let load = |text: &[u8]| {
         let file = Source { name: "file".into(), text: text.into() };
-        Users::default().replaced_from(&file, Dialect::new(catalog(), &CONFIG))
+        Users::default().replaced_from(&file, Dialect::new(&commands::table().catalog, &CONFIG))
     };
     let Ok(saved) = load(data).map(|users| users.file()) else { return };
     assert_eq!(load(&saved).unwrap().file(), saved);

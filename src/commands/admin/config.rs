@@ -15,7 +15,7 @@ const SUBCOMMANDS: &[Command] = &[
     Command::new("get", AtLeast(3), &[Admin, NoScript, Loading, Stale], get)
         .doc("2.0.0", "parameter [parameter ...]", "Gives the parameters that match these glob patterns, with their values."),
     Command::new("set", AtLeast(4), &[Admin, NoScript, Loading, Stale], set)
-        .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
+        .alone().route(Route::AllShards).tips(ON_EVERY_NODE).secrets(is_secret)
         .doc("2.0.0", "parameter value [parameter value ...]", "Changes all of these parameters, or none."),
     Command::new("resetstat", Exactly(2), &[Admin, NoScript, Loading, Stale], resetstat)
         .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
@@ -24,11 +24,21 @@ const SUBCOMMANDS: &[Command] = &[
     Command::new("rewrite", Exactly(2), &[Admin, NoScript, Loading, Stale], rewrite)
         .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
         .doc("2.8.0", "", "Writes the current settings to the configuration file."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("config"))
-        .doc("5.0.0", "", "Lists these subcommands."),
+    Command::help("5.0.0"),
 ];
 
 const ON_EVERY_NODE: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
+
+fn is_secret(args: Args, index: usize) -> bool {
+    const SECRET: &[&str] = &[
+        "requirepass",
+        "masterauth",
+        "masteruser",
+        "tls-key-file-pass",
+        "tls-client-key-file-pass",
+    ];
+    index % 2 == 1 && is_one_of(args.at(index - 1), SECRET)
+}
 
 /// `CONFIG GET parameter [parameter ...]`
 fn get(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

@@ -6,7 +6,7 @@ use crate::commands::prelude::*;
 use crate::engine::context::Row;
 use crate::protocol::resp::Replies;
 use crate::protocol::spec::{Arity, Flag};
-use crate::services::telemetry::{all_rows, spike_reports};
+use crate::services::telemetry::spike_reports;
 
 const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
 
@@ -37,13 +37,12 @@ pub const COMMANDS: &[Command] = &[Command::container("latency", &[
     Command::new("reset", AtLeast(2), ADMIN, reset).route(Route::AllShards)
         .tips(&["request_policy:all_nodes", "response_policy:agg_sum"])
         .doc("2.8.13", "[event [event ...]]", "Forgets the spikes of those events, or of all."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("latency"))
-        .doc("2.8.13", "", "Lists these subcommands."),
+    Command::help("2.8.13"),
 ]).doc("2.8.13", "", "Looks at how long things take.")];
 
 /// `LATENCY HISTOGRAM [command ...]`
 fn histogram(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let all = ctx.command_histograms(all_rows());
+    let all = ctx.command_histograms();
     let names = &ctx.server.names;
     let find = |name: &[u8]| match name.iter().position(|byte| *byte == b'|') {
         Some(bar) => names.find(&name[..bar])?.subcommand(&name[bar + 1..]),

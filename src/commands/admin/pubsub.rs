@@ -12,7 +12,7 @@ const LOOKING: &[Flag] = &[PubSub, Loading, Stale];
 const SHARD_CHANNELS: &[KeySpec] = &[KeySpec::from(1, &[NotKey])];
 
 const fn membership(command: Command) -> Command {
-    command.route(Route::AllShards).carries_session()
+    command.route(Route::AllShards).carries_session().traits(Traits::FOR_SUBSCRIBERS)
 }
 
 #[rustfmt::skip]
@@ -32,10 +32,10 @@ pub const COMMANDS: &[Command] = &[
         .keys(SHARD_CHANNELS)
         .doc("7.0.0", "[shardchannel [shardchannel ...]]", "Stops listening to some shard channels, or to all."),
     Command::new("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::Channel))
-        .route(Route::AnyShard)
+        .route(Route::AnyShard).traits(Traits::MAY_REPLICATE)
         .doc("2.0.0", "channel message", "Sends a message to a channel's subscribers."),
     Command::new("spublish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::ShardChannel))
-        .keys(&[KeySpec::at(1, &[NotKey])]).route(Route::AnyShard)
+        .keys(&[KeySpec::at(1, &[NotKey])]).route(Route::AnyShard).traits(Traits::MAY_REPLICATE)
         .doc("7.0.0", "shardchannel message", "Sends a message to a shard channel's subscribers."),
     Command::container("pubsub", &[
         Command::new("channels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::Channel))
@@ -53,8 +53,7 @@ pub const COMMANDS: &[Command] = &[
         Command::new("numpat", Exactly(2), LOOKING, numpat)
             .route(Route::AnyShard)
             .doc("2.8.0", "", "Counts the patterns that have subscribers."),
-        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("pubsub"))
-            .doc("6.2.0", "", "Lists these subcommands."),
+        Command::help("6.2.0"),
     ]).doc("2.8.0", "", "Looks at subscriptions."),
 ];
 

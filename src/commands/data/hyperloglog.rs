@@ -11,7 +11,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .keys(&[KeySpec::at(1, &[Rw, Insert])])
         .doc("2.8.9", "key [element [element ...]]", "Lets a HyperLogLog see some elements."),
     Command::new("pfcount", AtLeast(2), &[ReadOnly], pfcount)
-        .keys(&[KeySpec::from(1, &[Rw, Access])])
+        .keys(&[KeySpec::from(1, &[Rw, Access])]).traits(Traits::MAY_REPLICATE)
         .doc("2.8.9", "key [key ...]", "Estimates how many distinct elements some HyperLogLogs have seen."),
     Command::new("pfmerge", AtLeast(2), &[Write, DenyOom], pfmerge)
         .keys(&[KeySpec::at(1, &[Rw, Access, Insert]), KeySpec::from(2, &[Ro, Access])])

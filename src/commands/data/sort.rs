@@ -1,7 +1,6 @@
 //! `SORT` and `SORT_RO`.
 
-use crate::base::collation;
-use crate::base::{ShardMap, ShardSet, Slot, double, slot_of_pattern};
+use crate::base::{ShardMap, ShardSet, Slot, collation, double, slot_of_pattern};
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
@@ -209,7 +208,7 @@ fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> 
 
 fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
     let mut options = Options { is_lenient: ctx.caller.is_trusted, ..Options::default() };
-    let may_look_up = ctx.may_read_every_key(if may_store { "sort" } else { "sort_ro" }, args);
+    let may_look_up = ctx.may_read_every_key(args);
     options.read(args, may_store, may_look_up)?;
     if ctx.config.cluster_enabled {
         options.check_slots(Slot::of(args.at(1)))?;

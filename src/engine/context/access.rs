@@ -3,72 +3,26 @@
 //! The planner checks each request. What it cannot foresee is checked here as it runs: the commands
 //! of a script, and those that were queued or blocked before the rules changed.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use super::row::{Row, row_by_number, rows};
+use super::description::describe;
+use super::row::Row;
 use super::server::Ctx;
 use super::state::ServerState;
 use crate::base::sync::lock;
 use crate::base::{MonoMillis, UnixMillis};
-use crate::commands::admin::connection::directory::describe;
 use crate::control::Control;
-use crate::control::acl::{Catalog, Reason, Request, User};
+use crate::control::acl::{Reason, User};
 use crate::engine::error::CmdError;
-use crate::engine::incidents::{Incident, Setting};
+use crate::engine::incidents::{Incident, Occurrence, Setting};
 use crate::engine::keyspace::{Caller, Topic, Waiter};
 use crate::engine::session::Card;
 use crate::protocol::resp::Args;
-
-/// The command table as rules see it, by [`Row::number`].
-pub fn catalog() -> &'static Catalog {
-    static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-        let all = rows().iter().flat_map(Row::with_subcommands);
-        Catalog::new(all.map(|row| (&*row.full_name, row.flags, row.categories)))
-    });
-    &CATALOG
-}
 
 /// The caller's user, unless its commands need no checking.
 #[inline]
 pub fn restrictions<'a>(control: &'a Control, caller: &Caller) -> Option<&'a User> {
     Some(control.users.get(caller.user)).filter(|user| !user.is_unrestricted && !caller.is_trusted)
-}
-
-impl Row {
-    /// `args` have passed the check of arity.
-    #[inline]
-    pub fn as_request<T>(&self, args: Args, then: impl FnOnce(Request) -> T) -> T {
-        let command = &catalog().listings()[self.number];
-        then(Request { command, args, find_keys: &|found| self.find_keys(args, found) })
-    }
-
-    #[inline]
-    pub fn is_permitted(&self, args: Args, user: &User) -> bool {
-        self.as_request(args, |request| user.check(request).is_ok())
-    }
-
-    pub fn check_access(&self, args: Args, user: &User, setting: Setting) -> Result<(), CmdError> {
-        self.as_request(args, |request| {
-            let Err(denial) = user.check(request) else { return Ok(()) };
-            let lead: &[u8] = match setting {
-                Setting::Script => b"ERR ACL failure in script: ",
-                Setting::TopLevel | Setting::Transaction => b"NOPERM ",
-            };
-            let text = [lead, &user.refusal(denial, request)].concat();
-            Err(CmdError::Denied(
-                (text, Incident::of_denial(user, denial, request, setting)).into(),
-            ))
-        })
-    }
-}
-
-/// An incident that is yet to be logged.
-#[derive(Debug, Clone)]
-pub struct Occurrence {
-    pub incident: Incident,
-    /// The command that the connection sent, which may have run the refused one.
-    pub sent: &'static Row,
-    pub time: UnixMillis,
 }
 
 impl ServerState {
@@ -81,7 +35,7 @@ impl ServerState {
         now: MonoMillis,
     ) {
         let Occurrence { incident, sent, time } = occurrence;
-        card.last_row.set(sent.number as u64 + 1);
+        card.last_row.set(sent as u64 + 1);
         self.record_incident(incident, card, control, (now, time));
     }
 
@@ -93,7 +47,14 @@ impl ServerState {
         (now, time): (MonoMillis, UnixMillis),
     ) {
         let listeners = self.listeners.read();
-        let client = describe(card, now, None, listeners.trackers.get(card.recipient.id), control);
+        let client = describe(
+            card,
+            now,
+            None,
+            listeners.trackers.get(card.recipient.id),
+            control,
+            self.commands,
+        );
         lock(&self.incidents).record(incident, &client, time, control.config.acllog_max_len);
     }
 }
@@ -106,8 +67,8 @@ impl<'a> Ctx<'a> {
 
     /// What happens on a router may be undone, so it is logged when its round has come back.
     #[cold]
-    pub fn log_incident(&mut self, sent: &'static Row, incident: Incident) {
-        let occurrence = Occurrence { incident, sent, time: self.host.unix_millis() };
+    pub fn log_incident(&mut self, sent: &Row, incident: Incident) {
+        let occurrence = Occurrence { incident, sent: sent.number, time: self.host.unix_millis() };
         if let (true, Some(session)) = (self.db.shards().is_empty(), &mut self.session) {
             session.incidents.push(occurrence);
         } else if let Some(card) = self.server.clients.get(self.caller.recipient.id) {
@@ -115,7 +76,7 @@ impl<'a> Ctx<'a> {
         }
     }
 
-    pub fn log_if_denied(&mut self, sent: &'static Row, error: &CmdError) {
+    pub fn log_if_denied(&mut self, sent: &Row, error: &CmdError) {
         if let CmdError::Denied(denial) = error {
             self.log_incident(sent, denial.1.clone());
         }
@@ -124,8 +85,10 @@ impl<'a> Ctx<'a> {
     /// Checks a blocked command again, and ends its wait if it is no longer allowed.
     #[inline(never)]
     pub fn refuses_waiter(&mut self, waiter: &Arc<Waiter>, user: &User) -> bool {
-        let row = row_by_number(waiter.row);
-        let Err(error) = row.check_access(waiter.command.args(), user, Setting::TopLevel) else {
+        let row = self.server.commands.row(waiter.row);
+        let Err(error) =
+            self.server.commands.check_access(row, waiter.command.args(), user, Setting::TopLevel)
+        else {
             return false;
         };
         let text = error.text(&row.full_name);
@@ -140,8 +103,8 @@ impl<'a> Ctx<'a> {
 
     /// Checks a command of a transaction again, and answers it if it is no longer allowed.
     #[inline(never)]
-    pub fn refuses_queued(&mut self, row: &Row, args: Args, user: &User) -> bool {
-        let Some((reason, incident)) = row.as_request(args, |request| {
+    pub fn refuses_queued(&mut self, exec: &Row, row: &Row, args: Args, user: &User) -> bool {
+        let Some((reason, incident)) = self.server.commands.as_request(row, args, |request| {
             let denial = user.check(request).err()?;
             Some((denial.reason, Incident::of_denial(user, denial, request, Setting::Transaction)))
         }) else {
@@ -159,14 +122,16 @@ impl<'a> Ctx<'a> {
         );
         self.reply.error(&text);
         self.with_tally(|tally| tally.count_error(text.as_bytes()));
-        self.log_incident(Row::named("exec"), incident);
+        self.log_incident(exec, incident);
         true
     }
 
-    /// Whether a `SORT` may look up keys by pattern.
-    pub fn may_read_every_key(&self, command: &str, args: Args) -> bool {
+    /// Whether the running command may look up keys by pattern.
+    pub fn may_read_every_key(&self, args: Args) -> bool {
         self.restrictions().is_none_or(|user| {
-            Row::named(command).as_request(args, |request| user.lets_read_every_key(request))
+            self.server
+                .commands
+                .as_request(self.row(), args, |request| user.lets_read_every_key(request))
         })
     }
 

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Ctx, Outcome, Row, row_by_number};
+use super::{Ctx, Outcome, Row};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering::Relaxed;
 use crate::base::{Millis, ShardSet, UnixMillis, double, integer};
@@ -255,7 +255,7 @@ impl Ctx<'_> {
         let key = earlier.find(is_unfit).unwrap_or(key);
         let word = |(index, word)| if waiter.keys.contains(&index) { key } else { word };
         let narrowed = narrows.then(|| args.enumerate().map(word).collect::<OwnedArgs>());
-        let (caller, row) = (self.caller, row_by_number(waiter.row));
+        let (caller, row) = (self.caller, self.server.commands.row(waiter.row));
         self.become_caller(waiter.caller);
         if self.restrictions().is_some_and(|user| self.refuses_waiter(waiter, user)) {
             self.caller = caller;

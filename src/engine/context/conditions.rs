@@ -128,14 +128,6 @@ impl Conditions {
         }
     }
 
-    /// Whether a command on one key needs no admission, unless it is a write that is refused.
-    #[inline]
-    pub fn are_ordinary(self) -> bool {
-        !(self.is_out_of_memory || self.is_busy || self.is_loading || self.is_stale)
-            && self.pause.is_none()
-            && !self.has_keys_in_transit
-    }
-
     /// What is left of them for the primary, whose commands have already happened.
     pub fn for_primary(self, config: &Config) -> Self {
         let stops = |it: &WriteRefusal| it.is_of_disk() && !config.replica_ignore_disk_write_errors;

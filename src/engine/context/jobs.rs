@@ -13,10 +13,13 @@ use atomic_waker::AtomicWaker;
 use futures_channel::oneshot;
 
 use super::{Ctx, ServerState};
+use crate::base::sync::{Ordering, fence};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::control::Control;
+use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::journal::{Journal, Mark};
+use crate::engine::session::Verdict;
 
 /// Runs alone in its round, with every shard.
 pub type Chore = Box<dyn FnOnce(&mut Ctx) + Send>;
@@ -115,5 +118,21 @@ impl<'a> Ctx<'a> {
         let (sender, receiver) = oneshot::channel();
         self.db.effects.mark(Mark(Box::new(move |journal| _ = sender.send(act(journal)))));
         Answer(receiver)
+    }
+}
+
+impl Job<'_> {
+    /// Something that a connection may be waiting for has happened.
+    pub fn announce_progress(self) {
+        self.server.progress.fetch_add(1, Ordering::Relaxed);
+        // A router counts a connection as waiting, fences, and then looks at what it waits for.
+        fence(Ordering::SeqCst);
+        let routers = ShardId::all(self.server.routers.len()).zip(&self.server.routers);
+        self.wake_cores(routers.filter(|(_, it)| it.awaiting.get() > 0).map(|it| it.0).collect());
+    }
+
+    pub fn conclude(self, verdict: &Verdict, outcome: Result<(), CmdError>) {
+        _ = verdict.set(outcome);
+        self.announce_progress();
     }
 }

@@ -1,7 +1,7 @@
 //! From what a client typed to a row of the table.
 
 use super::Row;
-use super::row::rows;
+use super::table::CommandTable;
 use crate::engine::error::CmdError;
 use crate::protocol::resp::Args;
 
@@ -24,8 +24,8 @@ pub struct Names {
 
 impl Names {
     /// Applies `rename-command`: pairs of an old name and a new one, which is empty to remove it.
-    pub fn new(renames: &[(Vec<u8>, Vec<u8>)]) -> Result<Self, String> {
-        let mut named: Vec<_> = rows().iter().map(|row| (Vec::from(row.name), row)).collect();
+    pub fn new(table: &CommandTable, renames: &[(Vec<u8>, Vec<u8>)]) -> Result<Self, String> {
+        let mut named: Vec<_> = table.rows.iter().map(|row| (Vec::from(row.name), row)).collect();
         for (old, new) in renames {
             let index_of = |named: &[(Vec<u8>, _)], name: &[u8]| {
                 named.iter().position(|(known, _)| known.eq_ignore_ascii_case(name))
@@ -157,11 +157,12 @@ fn unknown_subcommand(args: Args) -> CmdError {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::commands::table;
 
     #[test]
     fn every_command_is_found_in_any_case() {
-        let names = Names::new(&[]).unwrap();
-        for row in rows() {
+        let names = Names::new(table(), &[]).unwrap();
+        for row in table().rows {
             let found = names.find(row.name.to_uppercase().as_bytes());
             assert_eq!(found.map(|found| found.number), Some(row.number), "{}", row.name);
         }
@@ -171,10 +172,11 @@ mod tests {
     #[test]
     fn a_renamed_command_loses_its_old_name() {
         let names =
-            Names::new(&[("GET".into(), "Fetch".into()), ("set".into(), Vec::new())]).unwrap();
+            Names::new(table(), &[("GET".into(), "Fetch".into()), ("set".into(), Vec::new())])
+                .unwrap();
         assert_eq!(names.find(b"fetch").map(|row| row.name), Some("get"));
         assert!(names.find(b"get").is_none() && names.find(b"set").is_none());
-        assert!(Names::new(&[("get".into(), "SET".into())]).is_err());
-        assert!(Names::new(&[("flushal".into(), Vec::new())]).is_err());
+        assert!(Names::new(table(), &[("get".into(), "SET".into())]).is_err());
+        assert!(Names::new(table(), &[("flushal".into(), Vec::new())]).is_err());
     }
 }

@@ -1,18 +1,11 @@
 //! What follows a command besides its reply: `MONITOR`'s line, the slow log, and tracked reads.
 
+use super::row::Route;
 use super::{Ctx, Row};
 use crate::base::words;
 use crate::protocol::resp::Args;
-use crate::protocol::spec::{Flag, Group, KeyFlag};
+use crate::protocol::spec::{Flag, KeyFlag};
 use crate::services::telemetry::Spike;
-
-const SECRET_PARAMETERS: &[&[u8]] = &[
-    b"requirepass",
-    b"masterauth",
-    b"masteruser",
-    b"tls-key-file-pass",
-    b"tls-client-key-file-pass",
-];
 
 impl Ctx<'_> {
     /// `nanos` is how long it took, if it was timed.
@@ -43,7 +36,7 @@ impl Ctx<'_> {
         // A script's keys are tracked as it reads them.
         if self.caller.tracks_reads
             && row.flags.has(Flag::ReadOnly)
-            && row.group != Group::Scripting
+            && !matches!(row.route, Route::Script(_))
         {
             self.track_keys(row, args);
         }
@@ -81,22 +74,6 @@ impl Ctx<'_> {
 }
 
 fn without_secrets<'a>(row: &Row, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> {
-    let follows = move |index: usize, distance, names: &[&[u8]]| {
-        let before = index.checked_sub(distance).and_then(|index| args.get(index));
-        before.is_some_and(|word| names.iter().any(|name| word.eq_ignore_ascii_case(name)))
-    };
-    args.enumerate().map(move |(index, word)| {
-        let is_secret = match &*row.full_name {
-            "auth" => index > 0,
-            "acl|setuser" | "acl|getuser" | "acl|deluser" => index > 1,
-            "hello" => follows(index, 1, &[b"auth"]) || follows(index, 2, &[b"auth"]),
-            "migrate" => {
-                index > 6 && follows(index, 1, &[b"auth", b"auth2"])
-                    || index > 7 && follows(index, 2, &[b"auth2"])
-            }
-            "config|set" => index % 2 == 1 && follows(index, 1, SECRET_PARAMETERS),
-            _ => false,
-        };
-        if is_secret { b"(redacted)" } else { word }
-    })
+    let is_secret = move |index| row.secrets.is_some_and(|is_secret| is_secret(args, index));
+    args.enumerate().map(move |(index, word)| if is_secret(index) { b"(redacted)" } else { word })
 }

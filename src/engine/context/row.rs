@@ -1,23 +1,24 @@
-//! The command table: what a row declares, and what is derived from it at start-up.
+//! What a command declares about itself, and what is derived from that at start-up.
 
 use std::ops::Deref;
-use std::sync::LazyLock;
 
 use super::{Ctx, Outcome};
-use crate::base::{ShardMap, ShardSet};
-use crate::commands::{FAMILIES, PEER_FAMILIES};
+use crate::base::{ShardMap, ShardSet, Slot, Spread};
 use crate::engine::error::CmdError;
+use crate::engine::needs::Needs;
 use crate::engine::session::Session;
 use crate::protocol::resp::Args;
 use crate::protocol::spec::{
-    Arity, Begin, Category, Find, Flag, FlagSet, Group, KeyFlag, KeySpec, Malformed,
+    Arity, Begin, Category, Find, Flag, FlagSet, Group, KeyFlag, KeySpec, Malformed, Traits,
 };
-use crate::services::scripting::ScriptKind;
 
 pub type Handler = fn(&mut Ctx, Args) -> Result<Outcome, CmdError>;
 
 /// Calls back with the index and flags of each key.
 pub type KeyFinder = fn(Args, &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed>;
+
+/// Says whether the word at an index must be kept out of logs.
+pub type SecretFinder = fn(Args, usize) -> bool;
 
 /// Which shards a command needs, and whether they may run it apart.
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +42,14 @@ pub enum Route {
     Script(ScriptKind),
 }
 
+/// What a command's first argument is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ScriptKind {
+    Source,
+    Digest,
+    Function,
+}
+
 /// How the replies of a split command's parts become one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Merge {
@@ -58,10 +67,12 @@ pub struct Command {
     pub name: &'static str,
     pub arity: Arity,
     pub flags: FlagSet<Flag>,
+    pub traits: Traits,
     pub handler: Handler,
     pub keys: &'static [KeySpec],
     key_finder: Option<KeyFinder>,
     key_flags: Option<fn(Args) -> FlagSet<KeyFlag>>,
+    pub secrets: Option<SecretFinder>,
     pub route: Route,
     /// It has a round to itself.
     pub alone: bool,
@@ -86,8 +97,10 @@ impl Command {
             name,
             arity,
             flags,
+            traits: Traits::empty(),
             handler,
             keys: &[],
+            secrets: None,
             key_finder: None,
             key_flags: None,
             route: Route::Keys,
@@ -102,6 +115,12 @@ impl Command {
             summary: "",
             subcommands: &[],
         }
+    }
+
+    /// A container's `HELP`, which lists the rows of its siblings.
+    pub const fn help(since: &'static str) -> Self {
+        Self::new("help", Arity::Exactly(2), &[Flag::Loading, Flag::Stale], |ctx, _| ctx.help())
+            .doc(since, "", "Lists these subcommands.")
     }
 
     /// A command that is nothing without a subcommand.
@@ -128,6 +147,14 @@ impl Command {
     /// For a command whose options decide what it does with its keys.
     pub const fn key_flags(self, flags: fn(Args) -> FlagSet<KeyFlag>) -> Self {
         Self { key_flags: Some(flags), ..self }
+    }
+
+    pub const fn traits(self, traits: Traits) -> Self {
+        Self { traits: self.traits.union(traits), ..self }
+    }
+
+    pub const fn secrets(self, finder: SecretFinder) -> Self {
+        Self { secrets: Some(finder), ..self }
     }
 
     pub const fn route(self, route: Route) -> Self {
@@ -192,6 +219,29 @@ impl Command {
         }
     }
 
+    #[inline]
+    pub fn is(&self, traits: Traits) -> bool {
+        self.traits.contains(traits)
+    }
+
+    /// Adds the slots of its keys to `known`.
+    pub fn slots(&self, args: Args, mut known: Spread) -> Spread {
+        _ = self.find_keys(args, |at, _| known = known.with(Slot::of(args.at(at))));
+        known
+    }
+
+    /// Where its first key is, if that can be told without a search.
+    #[inline(always)]
+    pub fn first_key(&self, args: Args) -> Option<usize> {
+        match (self.keys.first(), self.route) {
+            (Some(&KeySpec { begin: Begin::Index(index), find: Find::Range { .. }, .. }), _) => {
+                (index < args.len()).then_some(index)
+            }
+            (_, Route::Script(_)) => (args.len() > 3 && args.at(2) != b"0").then_some(3),
+            _ => None,
+        }
+    }
+
     pub fn has_key_finder(&self) -> bool {
         self.key_finder.is_some()
     }
@@ -225,6 +275,7 @@ pub struct Row {
     /// Such as `get` or `client`.
     pub command_name: &'static str,
     pub group: Group,
+    pub needs: Needs,
     pub categories: FlagSet<Category>,
     pub subcommands: Vec<Row>,
     /// The index of its key, if it always has exactly one and needs nothing but that key's shard.
@@ -241,7 +292,7 @@ impl Deref for Row {
 }
 
 impl Row {
-    fn new(
+    pub(super) fn new(
         mut command: Command,
         group: Group,
         parent: Option<&'static str>,
@@ -273,32 +324,29 @@ impl Row {
             full_name: parent.map_or(command.name.into(), |of| format!("{of}|{}", command.name)),
             command_name: parent.unwrap_or(command.name),
             group,
+            needs: Needs::of(command.flags, command.traits),
             categories: categories.with_implied(command.flags),
             subcommands: subcommands
-                .map(|sub| Self::new(*sub, group, Some(command.name), count))
+                .map(|sub| Self::new(sub.traits(command.traits), group, Some(command.name), count))
                 .collect(),
             plain_key,
         }
-    }
-
-    /// A command that the table is known to have.
-    pub fn named(name: &str) -> &'static Row {
-        rows().iter().find(|row| row.name == name).expect("the table has this command")
-    }
-
-    /// Whether it waits under `CLIENT PAUSE ... WRITE`, since a replica could see what it does.
-    pub fn may_write(&self) -> bool {
-        self.flags.has(Flag::Write)
-            || matches!(
-                self.name,
-                "publish" | "spublish" | "pfcount" | "eval" | "evalsha" | "fcall"
-            )
     }
 
     /// `WAIT` and `WAITAOF`.
     #[inline]
     pub fn waits_for_copies(&self) -> bool {
         self.flags.has(Flag::Blocking) && self.keys.is_empty()
+    }
+
+    /// The text for a call that was not run at all. A transaction also says that it is gone.
+    pub fn refusal(&self, error: &CmdError) -> Box<[u8]> {
+        let text = error.text(&self.full_name);
+        if self.is(Traits::RUNS_TRANSACTION) && !matches!(error, CmdError::Misrouted(_)) {
+            let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
+            return [b"EXECABORT Transaction discarded because of: ", cause].concat().into();
+        }
+        text.into()
     }
 
     /// Whether the time of this call may be estimated from others.
@@ -316,36 +364,4 @@ impl Row {
     pub fn with_subcommands(&self) -> impl Iterator<Item = &Row> {
         std::iter::once(self).chain(&self.subcommands)
     }
-}
-
-/// Every command, whatever `rename-command` has done to its name.
-pub fn rows() -> &'static [Row] {
-    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| number_rows(FAMILIES, 0));
-    &ROWS
-}
-
-/// The commands that only a primary or an append-only file may send. Clients do not see them.
-fn peer_rows() -> &'static [Row] {
-    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
-        number_rows(PEER_FAMILIES, rows().iter().flat_map(Row::with_subcommands).count())
-    });
-    &ROWS
-}
-
-pub fn peer_row(args: Args) -> Option<&'static Row> {
-    let row = peer_rows().iter().find(|row| args[0].eq_ignore_ascii_case(row.name.as_bytes()))?;
-    if row.subcommands.is_empty() { Some(row) } else { row.subcommand(args.get(1)?) }
-}
-
-fn number_rows(families: &[(Group, &[Command])], mut count: usize) -> Vec<Row> {
-    let commands = families.iter().flat_map(|(group, all)| all.iter().map(|one| (*group, one)));
-    commands.map(|(group, command)| Row::new(*command, group, None, &mut count)).collect()
-}
-
-/// The command or subcommand with a [`Row::number`].
-pub fn row_by_number(number: usize) -> &'static Row {
-    static ALL: LazyLock<Vec<&Row>> = LazyLock::new(|| {
-        rows().iter().chain(peer_rows()).flat_map(Row::with_subcommands).collect()
-    });
-    ALL[number]
 }

@@ -8,10 +8,12 @@ use crate::base::sync::lock;
 use crate::control::{Config, Control, Successors};
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
-use crate::engine::keyspace::{Caller, CommandTally, Keyspace, PlannedKey, Timed};
+use crate::engine::keyspace::{
+    Caller, CommandTally, KeyHint, Keyspace, PlannedKey, Prefetcher, Timed,
+};
 use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Replies};
-use crate::protocol::spec::Flag;
+use crate::protocol::spec::{Flag, Traits};
 
 /// How a handler that did not fail has ended.
 #[derive(Debug)]
@@ -45,6 +47,7 @@ pub struct Ctx<'a> {
     /// Serves this core's connections for a moment, in the middle of a script that is busy. It
     /// returns false once the server is stopping.
     pub pump: &'a dyn Fn() -> bool,
+    row: Option<&'static Row>,
     successors: &'a Successors,
 }
 
@@ -73,6 +76,7 @@ impl<'a> Ctx<'a> {
             script_micros: None,
             conditions: Conditions::default(),
             pump: &|| true,
+            row: None,
             successors,
         }
     }
@@ -86,10 +90,12 @@ impl<'a> Ctx<'a> {
 
     /// Runs a handler, and turns its failure into the reply. Returns the error's text.
     #[inline(always)]
-    pub fn call(&mut self, row: &Row, args: Args) -> Result<Outcome, Box<[u8]>> {
+    pub fn call(&mut self, row: &'static Row, args: Args) -> Result<Outcome, Box<[u8]>> {
         let start = self.reply.position();
         self.db.is_writing = row.flags.has(Flag::Write);
+        let outer = self.row.replace(row);
         let result = (row.handler)(self, args);
+        self.row = outer;
         if self.db.needs_plain_record() {
             self.record_plainly(row, args.spare());
         }
@@ -99,9 +105,9 @@ impl<'a> Ctx<'a> {
     /// Runs a command of a transaction or a script, whose arity has been checked. It never blocks.
     pub fn call_nested(
         &mut self,
-        row: &Row,
+        row: &'static Row,
         args: Args,
-        planned: Option<PlannedKey<'a>>,
+        planned: Option<PlannedKey>,
     ) -> Result<(), Box<[u8]>> {
         let was_nested = std::mem::replace(&mut self.is_nested, true);
         self.db.begin(planned);
@@ -132,10 +138,30 @@ impl<'a> Ctx<'a> {
         });
         match outcome? {
             Outcome::Done => {}
-            Outcome::Blocked(_) if matches!(row.name, "blmove" | "brpoplpush") => self.reply.null(),
+            Outcome::Blocked(_) if row.is(Traits::NULL_IF_EMPTY) => self.reply.null(),
             Outcome::Blocked(_) => self.reply.null_array(),
         }
         Ok(())
+    }
+
+    /// Runs the commands of a transaction, for the command `exec`. `open` gives each one's row and words.
+    pub fn run_transaction<'c, C: AsRef<KeyHint>>(
+        &mut self,
+        exec: &Row,
+        (commands, needs_all_shards): (&'c [C], bool),
+        open: impl Fn(&'c C) -> (&'static Row, Args<'c>),
+    ) {
+        if needs_all_shards && self.db.shard_map().count() > 1 {
+            self.db.shards()[0].key_tally.transactions_on_all_shards += 1;
+        }
+        self.reply.array(commands.len());
+        let mut prefetcher = Prefetcher::start(&self.db, commands);
+        for (index, command) in commands.iter().enumerate() {
+            let (guess, (row, args)) = (prefetcher.advance_to(&self.db, index), open(command));
+            if !self.restrictions().is_some_and(|user| self.refuses_queued(exec, row, args, user)) {
+                _ = self.call_nested(row, args, command.as_ref().planned(args, guess));
+            }
+        }
     }
 
     /// A shard's tally, or the router's if the command has no shard.
@@ -175,6 +201,11 @@ impl<'a> Ctx<'a> {
         text
     }
 
+    /// The command whose handler is running.
+    pub fn row(&self) -> &'static Row {
+        self.row.expect("only a handler asks for its row")
+    }
+
     pub fn session(&mut self) -> Result<&mut Session, CmdError> {
         self.session.as_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
     }
@@ -196,8 +227,9 @@ impl<'a> Ctx<'a> {
     }
 
     /// The reply to a `HELP` subcommand, from the rows of its siblings.
-    pub fn help(&mut self, command: &str) -> Result<Outcome, CmdError> {
-        let parent = super::rows().iter().find(|row| row.name == command);
+    pub fn help(&mut self) -> Result<Outcome, CmdError> {
+        let command = self.row().command_name;
+        let parent = self.server.commands.rows.iter().find(|row| row.name == command);
         let subcommands = parent.map_or(&[][..], |row| &row.subcommands);
         self.reply.array(1 + 2 * subcommands.len());
         let command = command.to_uppercase();

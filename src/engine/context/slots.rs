@@ -4,40 +4,15 @@
 //! on which keys are here, and so is decided as the command runs.
 
 use super::row::Row;
-use crate::base::Slot;
-use crate::commands::prelude::*;
+use super::server::{Ctx, Outcome};
+use crate::base::{Slot, Spread};
 use crate::control::{Config, Member, Topology};
+use crate::engine::error::CmdError;
 use crate::engine::keyspace::Caller;
+use crate::engine::needs::Needs;
 use crate::engine::session::Transaction;
-use crate::protocol::spec::Flag;
-
-/// The slots of some keys.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Spread {
-    #[default]
-    Nowhere,
-    One(Slot),
-    /// With the first.
-    Several(Slot),
-}
-
-impl Spread {
-    pub fn of(row: &Row, args: Args) -> Self {
-        let mut spread = Self::Nowhere;
-        spread.add_keys(row, args);
-        spread
-    }
-
-    pub fn add_keys(&mut self, row: &Row, args: Args) {
-        _ = row.find_keys(args, |at, _| {
-            *self = match (*self, Slot::of(args.at(at))) {
-                (Self::Nowhere, slot) => Self::One(slot),
-                (Self::One(first), slot) if slot != first => Self::Several(first),
-                (unchanged, _) => unchanged,
-            }
-        });
-    }
-}
+use crate::protocol::resp::Args;
+use crate::protocol::spec::{Flag, KeyFlag, Traits};
 
 /// What a command, or a whole transaction, asks of this node.
 pub struct Claim {
@@ -66,13 +41,18 @@ impl Claim {
             slots: if caller.is_trusted { Spread::Nowhere } else { slots },
             is_write,
             is_channel: row.flags.has(Flag::PubSub),
-            is_asking: caller.is_asking || row.flags.has(Flag::Asking) || row.name == "migrate",
+            is_asking: caller.is_asking
+                || row.flags.has(Flag::Asking)
+                || row.is(Traits::MOVES_KEYS),
             reads_replica: caller.reads_replica,
         }
     }
 
     pub fn of_transaction(exec: &Row, all: &Transaction, caller: Caller) -> Self {
-        Self { is_channel: all.has_channel, ..Self::new(exec, all.slots, all.has_write, caller) }
+        Self {
+            is_channel: all.has_channel,
+            ..Self::new(exec, all.slots, all.needs.contains(Needs::WRITING), caller)
+        }
     }
 
     pub fn check(&self, topology: &Topology, config: &Config) -> Result<(), Misroute> {
@@ -148,10 +128,9 @@ struct Presence {
 impl Ctx<'_> {
     /// The slot of a client's command that has been admitted.
     pub fn slot_of(&self, row: &Row, args: Args) -> Option<Slot> {
-        let transaction = self.session.as_ref().and_then(|session| session.transaction.as_ref());
-        match transaction
-            .filter(|_| row.name == "exec")
-            .map_or_else(|| Spread::of(row, args), |all| all.slots)
+        match self
+            .executed_by(row)
+            .map_or_else(|| row.slots(args, Spread::Nowhere), |all| all.slots)
         {
             Spread::One(slot) if !self.caller.is_trusted => Some(slot),
             _ => None,
@@ -162,7 +141,7 @@ impl Ctx<'_> {
     pub fn call_if_present(
         &mut self,
         slot: Slot,
-        row: &Row,
+        row: &'static Row,
         args: Args,
     ) -> Result<Outcome, Box<[u8]>> {
         let Some((topology, Err(misroute))) =
@@ -170,11 +149,14 @@ impl Ctx<'_> {
         else {
             return self.call(row, args);
         };
-        self.session
-            .iter_mut()
-            .filter(|_| row.name == "exec")
-            .for_each(|session| _ = session.end_transaction());
+        if let Some(session) = self.session.as_mut().filter(|_| row.is(Traits::RUNS_TRANSACTION)) {
+            session.end_transaction();
+        }
         Err(self.fail(self.reply.position(), row, misroute.error(topology, self.caller)))
+    }
+
+    fn executed_by(&self, row: &Row) -> Option<&Transaction> {
+        self.session.as_ref()?.transaction.as_ref().filter(|_| row.is(Traits::RUNS_TRANSACTION))
     }
 
     fn check_presence(
@@ -186,7 +168,7 @@ impl Ctx<'_> {
     ) -> Result<(), Misroute> {
         let is_migrating = topology.migrating.contains_key(&slot);
         if !(is_migrating || topology.importing.contains(slot))
-            || row.name == "migrate"
+            || row.is(Traits::MOVES_KEYS)
             || row.flags.has(Flag::PubSub)
         {
             return Ok(());
@@ -200,16 +182,13 @@ impl Ctx<'_> {
                 );
                 presence.has_several |= presence.first.get_or_insert_with(|| key.into()) != key;
                 presence.has_present |= is_present;
-                presence.has_missing |= !is_present && !flags.has(NotKey);
+                presence.has_missing |= !is_present && !flags.has(KeyFlag::NotKey);
             });
         };
-        match self
-            .session
-            .as_ref()
-            .and_then(|session| session.transaction.as_ref())
-            .filter(|_| row.name == "exec")
-        {
-            Some(transaction) => transaction.for_each_command(look),
+        match self.executed_by(row).map(Transaction::lock) {
+            Some(queue) => queue.commands().iter().for_each(|command| {
+                look(self.server.commands.row(command.row.into()), queue.args(command));
+            }),
             None => look(row, args),
         }
         match presence {
@@ -234,7 +213,12 @@ impl Ctx<'_> {
         slot: &mut Option<Slot>,
     ) -> Result<(), CmdError> {
         let Some(topology) = &self.control.topology else { return Ok(()) };
-        let claim = Claim::new(row, Spread::of(row, args), row.flags.has(Write), self.caller);
+        let claim = Claim::new(
+            row,
+            row.slots(args, Spread::Nowhere),
+            row.flags.has(Flag::Write),
+            self.caller,
+        );
         let in_script = |misroute: Misroute| misroute.error_in_script(&row.full_name);
         claim.check(topology, self.config).map_err(in_script)?;
         let Spread::One(own) = claim.slots else { return Ok(()) };

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::jobs::Chore;
 use super::names::Names;
-use super::row::peer_row;
+use super::table::CommandTable;
 use super::{Ctx, Row};
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::base::{Mailbox, MonoMillis};
@@ -27,6 +27,7 @@ use crate::services::telemetry::{HotKeys, SlowLog, Spikes};
 
 pub struct ServerState {
     pub control: Published,
+    pub commands: &'static CommandTable,
     pub names: Names,
     pub clients: Clients,
     pub busy: Busy,
@@ -106,11 +107,17 @@ impl RouterTally {
 }
 
 impl ServerState {
-    pub fn new(control: Control, cores: usize, rng: &mut fastrand::Rng) -> Result<Self, String> {
+    pub fn new(
+        commands: &'static CommandTable,
+        control: Control,
+        cores: usize,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Self, String> {
         let history = History::new(random_id(rng), control.config.repl_backlog_size);
         let (journal, persistence) = (Arc::new(Journal::new(history)), Persistence::new(cores));
         Ok(Self {
-            names: Names::new(&control.config.rename_command)?,
+            commands,
+            names: Names::new(commands, &control.config.rename_command)?,
             control: Published::new(control),
             clients: Clients::default(),
             busy: Busy::default(),
@@ -132,14 +139,14 @@ impl ServerState {
             shutdown: Mutex::default(),
             chores: Mailbox::default(),
             progress: AtomicU64::new(0),
-            recorded_names: Names::new(&[])?,
+            recorded_names: Names::new(commands, &[])?,
             peak_memory: AtomicUsize::new(0),
         })
     }
 
     /// The row of a command from a file or a primary. Redis journals a renamed one by its new name.
     pub fn resolve_recorded(&self, args: Args) -> Result<&'static Row, CmdError> {
-        match peer_row(args) {
+        match self.commands.peer_row(args) {
             Some(row) => Ok(row),
             None => self.recorded_names.resolve(args).or_else(|_| self.names.resolve(args)),
         }

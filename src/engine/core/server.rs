@@ -2,16 +2,17 @@
 
 use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
-use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
+use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::control::Control;
 use crate::engine::commit::{CommitStage, Mail};
-use crate::engine::context::ServerState;
+use crate::engine::context::{CommandTable, ServerState};
 use crate::engine::exec::{Executor, OtherShards};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Shard};
 use crate::engine::order::{Order, RoundTime, Step, Work};
 use crate::engine::plan::Round;
+use crate::engine::upkeep::TidyAfter;
 use crate::storage::heap;
 
 pub struct Server {
@@ -26,15 +27,7 @@ pub struct Server {
 pub struct ShardCell {
     /// The log grants a shard to one core at a time, so this is contended only by [`OtherShards`].
     pub shard: Mutex<Shard>,
-    /// After this time the shard has something to tidy. Its home reads it without the shard.
-    untidy_after: AtomicI64,
-}
-
-/// How soon a shard wants a step of expiry and freeing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Untidy {
-    Now,
-    After(UnixMillis),
+    pub tidy_after: TidyAfter,
 }
 
 impl Server {
@@ -42,18 +35,19 @@ impl Server {
     pub const LOG_DEPTH: usize = 64;
 
     pub fn new(
+        commands: &'static CommandTable,
         control: Control,
         cores: usize,
         log_depth: usize,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, String> {
-        let state = ServerState::new(control, cores, rng)?;
+        let state = ServerState::new(commands, control, cores, rng)?;
         let control = state.control.current();
         let cell = |id| {
             let mut shard = Shard::new(id, rng.u64(..));
             shard.observers.listeners = state.listeners.clone();
             shard.adopt(&control);
-            ShardCell { shard: Mutex::new(shard), untidy_after: AtomicI64::new(i64::MAX) }
+            ShardCell { shard: Mutex::new(shard), tidy_after: TidyAfter::default() }
         };
         let shards = ShardId::all(cores).map(cell).collect();
         Ok(Self {
@@ -74,25 +68,6 @@ impl Server {
     }
 }
 
-impl ShardCell {
-    #[inline]
-    pub fn untidy(&self) -> Untidy {
-        match self.untidy_after.load(Ordering::Relaxed) {
-            i64::MIN => Untidy::Now,
-            time => Untidy::After(UnixMillis(time)),
-        }
-    }
-
-    #[inline]
-    fn publish(&self, shard: &Shard) {
-        let after = match shard.is_behind() {
-            true => i64::MIN,
-            false => shard.earliest_deadline().map_or(i64::MAX, |deadline| deadline.0),
-        };
-        self.untidy_after.store(after, Ordering::Relaxed);
-    }
-}
-
 /// Runs rounds on one core.
 pub struct Worker<'a, E> {
     pub core: ShardId,
@@ -106,9 +81,7 @@ impl<E: Host> Worker<'_, E> {
     /// Lets routers know what a step has left to be done.
     #[inline]
     fn publish(&self, shard: &Shard) {
-        let cell = &self.server.shards[shard.id.index()];
-        let falls_behind = shard.is_behind() && cell.untidy() != Untidy::Now;
-        cell.publish(shard);
+        let falls_behind = self.server.shards[shard.id.index()].tidy_after.publish(shard);
         self.server.state.memory.publish(shard);
         if falls_behind {
             self.server.order.alert(shard.id, self);

@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::server::{Server, Untidy, Worker};
+use super::server::{Server, Worker};
 use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId};
 use crate::control::config::AppendFsync;
 use crate::engine::context::{CHORE_CORE, Conditions, Job, Traffic};
 use crate::engine::host::Host;
-use crate::engine::memory_limit::Pressure;
 use crate::engine::order::{Seat, Shift};
 use crate::engine::plan::{Planner, Round};
 use crate::engine::router::Router;
+use crate::engine::upkeep::Schedule;
 use crate::storage::heap;
 
 /// More would add latency and take cache, and nothing else.
@@ -33,12 +33,7 @@ pub struct Core<E> {
     ticker: Ticker,
     #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
     spare_rounds: Vec<Box<Round>>,
-    tidying: Tidying,
-    /// How many of its rounds in flight evict.
-    evicting: usize,
-    rng: fastrand::Rng,
-    /// A step of a snapshot is in flight.
-    is_walking: bool,
+    upkeep: Schedule,
     /// For how many turns it has held output that the append-only file must have first.
     unflushed_turns: u8,
     /// Since its last append, it has given the home cores their chance and then helped.
@@ -62,14 +57,6 @@ impl<E> World<E> {
 /// false once the server is stopping.
 pub type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Tidying {
-    Idle,
-    /// The tick found keys that are due, or it is time to review the heap.
-    Wanted,
-    InFlight,
-}
-
 impl<E: Host> Core<E> {
     pub fn new(id: ShardId, server: Arc<Server>, environment: E) -> Self {
         Self {
@@ -79,10 +66,7 @@ impl<E: Host> Core<E> {
             ticker: Ticker::default(),
             world: Rc::new(World { core: id, server, environment }),
             spare_rounds: Vec::new(),
-            tidying: Tidying::Idle,
-            evicting: 0,
-            rng: fastrand::Rng::with_seed(id.index() as u64),
-            is_walking: false,
+            upkeep: Schedule::new(id),
             unflushed_turns: 0,
             has_helped: true,
             step_budget: STEP_BUDGET,
@@ -136,12 +120,10 @@ impl<E: Host> Core<E> {
         let control = self.router.control();
         let wall_time = self.world.environment.unix_millis();
         self.world.server.expire_outside_log(self.id, wall_time);
-        if self.tidying == Tidying::Idle
-            && control.active_expiry
-            && !control.is_loading
-            && matches!(self.untidy(), Untidy::After(time) if time < wall_time)
-        {
-            self.tidying = Tidying::Wanted;
+        let has_expired =
+            self.world.server.shards[self.id.index()].tidy_after.has_passed(wall_time);
+        if has_expired && control.active_expiry && !control.is_loading {
+            self.upkeep.ask_for_tidying();
         }
         if self.ticker.tick(now, control.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
@@ -149,8 +131,8 @@ impl<E: Host> Core<E> {
             self.spare_rounds.clear();
             let used = self.world.environment.thread_time().unwrap_or_default();
             self.world.server.state.routers[self.id.index()].cpu_nanos.set(used.as_nanos() as u64);
-            if self.tidying == Tidying::Idle && heap::is_open() {
-                self.tidying = Tidying::Wanted;
+            if heap::is_open() {
+                self.upkeep.ask_for_tidying();
             }
         }
     }
@@ -181,20 +163,9 @@ impl<E: Host> Core<E> {
             self.spare_rounds.push(round);
             return false;
         }
-        if self.wants_tidying(planner.conditions()) {
-            planner.add_tidying(self.id);
-            self.tidying = Tidying::InFlight;
-        }
-        if may_evict(planner.conditions())
-            && let Some(shard) = self.world.server.state.memory.choose_shard(&mut self.rng)
-        {
-            planner.add_eviction(shard);
-            self.evicting += 1;
-        }
-        if self.wants_walk() && !planner.conditions().is_busy {
-            planner.add_walking(self.id);
-            self.is_walking = true;
-        }
+        let Server { state, shards, .. } = &*self.world.server;
+        let known = (planner.conditions(), &shards[self.id.index()].tidy_after);
+        self.upkeep.plan(known, state, |upkeep, shard| planner.add_upkeep(upkeep, shard));
         self.router.plan(&mut planner);
         let shards = round.shards;
         if shards.is_empty() {
@@ -292,11 +263,7 @@ impl<E: Host> Core<E> {
     }
 
     fn answer(&mut self, mut round: Box<Round>) {
-        if round.lanes[self.id.index()].tidies {
-            self.tidying = Tidying::Idle;
-        }
-        self.evicting -= usize::from(round.evicting.is_some());
-        self.is_walking &= !round.lanes[self.id.index()].walks;
+        round.upkeep.iter().for_each(|(upkeep, _)| self.upkeep.on_finished(*upkeep));
         self.router.answer(&mut round);
         round.clear();
         self.spare_rounds.push(round);
@@ -309,14 +276,10 @@ impl<E: Host> Core<E> {
         let has_work = if server.state.busy.is_set() {
             self.router.has_requests()
         } else {
-            let is_untidy = self.tidying == Tidying::Wanted || self.untidy() == Untidy::Now;
-            let pressure = || server.state.memory.pressure(self.router.control(), environment);
-            let is_over_limit = || self.evicting == 0 && pressure() == Pressure::Relievable;
+            let tidy_after = &server.shards[self.id.index()].tidy_after;
             (self.router.has_requests()
                 || self.router.has_errands()
-                || self.wants_walk()
-                || is_untidy && self.wants_tidying(conditions())
-                || is_over_limit() && may_evict(conditions()))
+                || self.upkeep.needs_round(conditions(), tidy_after, &server.state))
                 && self.can_append()
         };
         has_work && !self.router.control().stopping
@@ -326,28 +289,4 @@ impl<E: Host> Core<E> {
         self.seat.rounds_in_flight() < ROUNDS_IN_FLIGHT
             && self.seat.can_append(&self.world.server.order)
     }
-
-    fn wants_tidying(&self, conditions: Conditions) -> bool {
-        match self.tidying {
-            _ if conditions.is_busy || conditions.pause.is_some() => false,
-            Tidying::Idle => self.untidy() == Untidy::Now,
-            Tidying::Wanted => true,
-            Tidying::InFlight => false,
-        }
-    }
-
-    #[inline]
-    fn wants_walk(&self) -> bool {
-        !self.is_walking && self.world.server.state.persistence.feed.wants_step_of(self.id)
-    }
-
-    fn untidy(&self) -> Untidy {
-        self.world.server.shards[self.id.index()].untidy()
-    }
-}
-
-/// A pause promises that the data stays as it is.
-fn may_evict(conditions: Conditions) -> bool {
-    let is_paused = conditions.pause.is_some() && !injected(Fault::EvictsInPause);
-    conditions.needs_eviction && !conditions.is_busy && !is_paused
 }

@@ -14,8 +14,9 @@ use crate::engine::context::Ctx;
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Shard;
 use crate::engine::memory_limit::{Pressure, Relief};
+use crate::engine::needs::Needs;
 use crate::engine::plan::{Baggage, Part};
-use crate::protocol::spec::Flag;
+use crate::protocol::spec::Traits;
 use crate::storage::heap;
 use crate::storage::table::Position;
 
@@ -111,7 +112,7 @@ impl Executor<'_> {
     }
 
     fn may_grow(&self, part: &Part) -> bool {
-        let grows = |part: &Part| part.row.flags.has(Flag::DenyOom);
+        let grows = |part: &Part| part.row.needs.contains(Needs::MEMORY);
         match part.baggage {
             Baggage::None => grows(part),
             Baggage::Commands { first, count, .. } => {
@@ -120,7 +121,8 @@ impl Executor<'_> {
             Baggage::Session(at) => {
                 let session = lock(&self.round.carried[usize::from(at)]);
                 let transaction = session.as_ref().and_then(|session| session.transaction.as_ref());
-                part.row.name == "exec" && transaction.is_some_and(|all| all.may_grow)
+                part.row.is(Traits::RUNS_TRANSACTION)
+                    && transaction.is_some_and(|all| all.needs.contains(Needs::MEMORY))
             }
         }
     }
@@ -131,7 +133,7 @@ impl Executor<'_> {
             let mut session = lock(&self.round.carried[usize::from(at)]);
             session.iter_mut().for_each(|session| _ = session.end_transaction());
         }
-        let text = CmdError::OutOfMemory.refusal_of(Some(part.row));
+        let text = part.row.refusal(&CmdError::OutOfMemory);
         let (start, earlier_effects) = (ctx.reply.position(), ctx.db.effects.list.len());
         ctx.reply.error(&text);
         if part.rank.part == 0 {

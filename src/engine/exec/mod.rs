@@ -1,22 +1,20 @@
 //! Runs a round's commands on shards that the log has granted.
 
 mod growth;
-mod prefetch;
 
 pub use self::growth::OtherShards;
-use self::prefetch::{BURST, Prefetcher};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::engine::context::{Ctx, Outcome, ServerState};
+use crate::engine::context::{Ctx, Job, Outcome, ServerState};
 use crate::engine::host::Host;
-use crate::engine::keyspace::{Access, Effects, Keyspace, Notice, Rank, SAMPLING, Shard};
-use crate::engine::memory_limit::Relief;
+use crate::engine::keyspace::{Effects, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard};
 use crate::engine::plan::{Baggage, Client, Lane, Part, Results, Round, TAIL_RANK, Task};
 use crate::protocol::resp::{Args, Protocol, Replies};
 use crate::protocol::spec::Flag;
 use crate::services::telemetry::Spike;
 use crate::storage::table::Position;
+use crate::storage::table::cache::prefetch;
 
 pub struct Executor<'a> {
     pub server: &'a ServerState,
@@ -56,25 +54,16 @@ impl Executor<'_> {
         if let Some(appended_at) = self.round.appended_at {
             self.note_wait(shard, lane, appended_at);
         }
-        if lane.tidies {
-            self.watch(Spike::ExpireCycle, || shard.tidy(self.now, control, effects));
-        }
-        if let Some(evicting) = self.round.evicting {
-            let chosen = evicting == shard.id;
-            self.watch(Spike::EvictionCycle, || {
-                let relief = Relief::new(self.now, control, self.host);
-                self.server.memory.relieve(shard, chosen, (&relief, control), effects);
-            });
-        }
-        if lane.walks {
-            self.watch(Spike::SnapshotStep, || shard.walk(Access::new(self.now, &control.config)));
+        for &(upkeep, target) in &self.round.upkeep {
+            let job = Job { server: self.server, host: self.host };
+            upkeep.run(shard, target, (self.now, control), effects, job);
         }
         let shards = &mut [shard];
         let mut ctx = self.context(shards, replies, effects);
         if !injected(Fault::EvictionAnnouncedLate) {
             ctx.announce_evictions();
         }
-        if lane.tidies || self.round.evicting.is_some() {
+        if !self.round.upkeep.is_empty() {
             ctx.serve_waiters();
         }
         self.run_parts(&mut ctx, &lane.parts, ends);
@@ -98,10 +87,6 @@ impl Executor<'_> {
             shard.command_tally.count_wait(nanos, commands);
         }
         self.server.spikes.note(Spike::ShardWait, nanos, config, self.host);
-    }
-
-    fn watch(&self, spike: Spike, work: impl FnOnce()) {
-        self.server.spikes.time(spike, &self.round.control.config, self.host, work);
     }
 
     /// Runs the tails of `party`, which are the shards in `shards`.
@@ -162,25 +147,18 @@ impl Executor<'_> {
         let mut sender = self.sender_of(first, ctx);
         let is_limited = ctx.control.memory_limit().is_some() && ctx.conditions.pause.is_none();
         if ctx.caller.recipient.core != self.core {
-            prefetch::requests(self.round, parts);
+            prefetch_requests(self.round, parts);
         }
         for (index, part) in parts.iter().enumerate() {
-            if index.is_multiple_of(BURST) {
-                prefetcher.advance(&ctx.db, parts, index);
-            }
+            let guess = prefetcher.advance_to(&ctx.db, index);
             if part.caller != sender.caller {
                 sender = self.sender_of(part, ctx);
             }
             if is_limited && !part.row.flags.has(Flag::ReadOnly) {
                 let is_first = index == 0 || parts[index - 1].rank.command != part.rank.command;
-                self.run_within_limit(
-                    ctx,
-                    (part, is_first),
-                    &sender,
-                    prefetcher.position_of(index),
-                );
+                self.run_within_limit(ctx, (part, is_first), &sender, guess);
             } else {
-                self.run_part(ctx, part, &sender, prefetcher.position_of(index));
+                self.run_part(ctx, part, &sender, guess);
             }
             ends.push(ctx.reply.position());
             if ctx.db.is_observed() {
@@ -212,7 +190,7 @@ impl Executor<'_> {
         guess: Position,
     ) {
         let (row, args) = (part.row, self.round.words.args(part.frame, sender.input));
-        ctx.db.begin(part.planned_key(args, guess));
+        ctx.db.begin(part.key.planned(args, guess));
         ctx.db.effects.rank = part.rank;
 
         let usage = ctx.db.shards()[0].command_tally.usage(row.number);
@@ -254,8 +232,10 @@ impl Executor<'_> {
         let slot = ctx.conditions.watches_slots.then(|| ctx.slot_of(part.row, args)).flatten();
         let outcome = match (part.baggage, slot) {
             (Baggage::Commands { first, count, needs_all_shards }, _) => {
-                ctx.begin_transaction(count.into(), needs_all_shards);
-                self.run_queued(ctx, &self.round.queued[first.into()..][..count.into()], sender);
+                let commands = &self.round.queued[first.into()..][..count.into()];
+                ctx.run_transaction(part.row, (commands, needs_all_shards), |command| {
+                    (command.row, self.round.words.args(command.frame, sender.input))
+                });
                 Ok(Outcome::Done)
             }
             (_, Some(slot)) => ctx.call_if_present(slot, part.row, args),
@@ -285,19 +265,6 @@ impl Executor<'_> {
             mail_reply(ctx, (start, earlier_effects), protocol);
         }
         outcome
-    }
-
-    /// The `EXEC` of a transaction that arrived whole.
-    fn run_queued<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], sender: &Sender<'a>) {
-        let mut prefetcher = Prefetcher::start(&ctx.db, parts);
-        for (index, part) in parts.iter().enumerate() {
-            if index.is_multiple_of(BURST) {
-                prefetcher.advance(&ctx.db, parts, index);
-            }
-            let args = self.round.words.args(part.frame, sender.input);
-            let planned = part.planned_key(args, prefetcher.position_of(index));
-            _ = ctx.call_nested(part.row, args, planned);
-        }
     }
 }
 
@@ -341,4 +308,15 @@ fn settle(
 
 fn holds_replies(effects: &Effects) -> HoldsReplies {
     effects.journal_on && !injected(Fault::ReplyBeforeCommit) || !effects.list.is_empty()
+}
+
+/// Loads what another core has written of these commands. Each takes several misses, one after
+/// another, and here those of many commands overlap.
+#[inline(never)]
+fn prefetch_requests(round: &Round, parts: &[Part]) {
+    for part in parts {
+        let client = &round.clients[round.callers[usize::from(part.caller)].1];
+        let args = round.words.args(part.frame, client.input.all());
+        args.slice(1..).take(2).for_each(|word| prefetch(word.as_ptr()));
+    }
 }

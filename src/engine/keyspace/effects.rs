@@ -9,11 +9,9 @@ use crate::engine::journal::{Mark, Reach};
 use crate::protocol::resp::{Aggregate, Args, Protocol, Replies};
 use crate::storage::heap::Exemption;
 
-/// Room for more than this is given back after each round.
+/// Room for more effects is given back after each round. So is any room that evictions have taken,
+/// which would otherwise be paid for with further victims.
 const KEPT_EFFECTS: usize = 1024;
-/// So is more room than this that evictions have taken, which would be paid for with further victims.
-const KEPT_FOR_VICTIMS: usize = 8 << 10;
-
 /// A place in the serial order of one round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
@@ -89,7 +87,7 @@ pub struct Effects {
 impl Effects {
     #[inline]
     pub fn clear(&mut self) {
-        if self.list.capacity() > KEPT_EFFECTS || self.exemption.bytes() > KEPT_FOR_VICTIMS {
+        if self.list.capacity() > KEPT_EFFECTS || self.exemption.bytes() > 0 {
             (self.list, self.journal) = Default::default();
         }
         (self.rank, self.client, self.exemption) = Default::default();

@@ -5,13 +5,14 @@ use std::sync::OnceLock;
 use super::planner::{Planner, TAIL_RANK, Turn};
 use super::{Baggage, Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
-use crate::base::{ShardId, ShardMap, ShardSet, Slot, UnixMillis, hash};
-use crate::engine::context::{Ctx, Merge, Occurrence, Route, Row};
+use crate::base::{ShardId, ShardSet, UnixMillis};
+use crate::engine::context::{Ctx, Merge, Route, Row};
 use crate::engine::error::CmdError;
-use crate::engine::keyspace::{Keyspace, Notice, Rank};
+use crate::engine::incidents::Occurrence;
+use crate::engine::keyspace::{KeyHint, Keyspace, Notice, Rank};
 use crate::engine::session::{ReplyMode, Session};
 use crate::protocol::resp::{Args, Frame};
-use crate::protocol::spec::{Begin, Find, Flag, KeySpec};
+use crate::protocol::spec::{Begin, Find, Flag, KeySpec, Traits};
 
 /// A command with more keys runs at a meeting, which needs no memory for each key.
 const SPLIT_WORDS: usize = 8192;
@@ -24,11 +25,12 @@ impl Planner<'_> {
         let map = self.map;
         let args = self.round.words.args(part.frame, &turn.client.input.bytes);
         let shards = match (row.route, turn.tail) {
-            _ if self.round.conditions.is_busy && row.name == "shutdown" => ShardSet::default(),
+            _ if self.round.conditions.is_busy && row.is(Traits::BYPASSES_BUSY_SCRIPT) => {
+                ShardSet::default()
+            }
             (Route::AnyShard, Some((shards, _))) => shards,
             _ => self.shards_of(row, args, turn.session),
         };
-        aim_at_first_key(&mut part, args, map);
         let words = args.len();
         if self.round.conditions.is_busy && !shards.is_empty() {
             return self.refuse(turn, Some(row), &self.server.busy.refusal());
@@ -49,7 +51,7 @@ impl Planner<'_> {
             }
             (_, Route::EachShard(merge)) => {
                 self.add_split(turn, merge, part, shards.len(), |_, _, part, index| {
-                    part.key_shard = ShardId(index as u8);
+                    part.key.shard = ShardId(index as u8);
                 });
             }
             (_, Route::EachKey(merge)) if let Some(step) = key_step(row, words) => {
@@ -61,7 +63,12 @@ impl Planner<'_> {
                     |round, input, part, index| {
                         let first = 1 + index * step;
                         part.frame = round.words.excerpt(part.frame, first..first + step);
-                        aim(part, round.words.args(part.frame, input), 1, map);
+                        part.key = KeyHint::new(
+                            round.words.args(part.frame, input),
+                            Some(1),
+                            part.key.db,
+                            map,
+                        );
                     },
                 );
             }
@@ -69,26 +76,23 @@ impl Planner<'_> {
         }
     }
 
-    /// It has no rank and no key yet.
+    /// It has no rank yet.
     #[inline]
     pub(super) fn new_part(&self, turn: &Turn, row: &'static Row, frame: Frame) -> Part {
+        let args = self.round.words.args(frame, &turn.client.input.bytes);
         Part {
             row,
             frame,
             caller: (self.round.callers.len() - 1) as u16,
-            db: turn.session.caller.db as u16,
             rank: Rank::default(),
-            key_index: 0,
-            key_shard: ShardId(0),
-            key_slot: Slot::default(),
-            key_hash: 0,
+            key: KeyHint::new(args, row.first_key(args), turn.session.caller.db as u16, self.map),
             baggage: Baggage::None,
             is_mailed: turn.is_mailed && !turn.muted,
         }
     }
 
     #[inline]
-    fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
+    pub(super) fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
         match row.route {
             Route::Script(kind) => {
                 self.server.shards_of_script(kind, args, session, &self.round.control, self.map)
@@ -102,27 +106,11 @@ impl Planner<'_> {
     fn carry_session(&mut self, turn: &mut Turn, row: &Row) -> Baggage {
         let session = turn.session_mut();
         self.round.carried.push(Mutex::new(Some(session.clone())));
-        let ended = (row.name == "exec").then(|| session.end_transaction()).flatten();
+        let ended = row.is(Traits::RUNS_TRANSACTION).then(|| session.end_transaction()).flatten();
         if ended.is_none_or(|(transaction, _)| transaction.changes_session) {
             turn.client.returned_session = Some(self.round.carried.len() - 1);
         }
         Baggage::Session(self.round.carried.len() as u16 - 1)
-    }
-
-    pub(super) fn queue(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
-        turn.session_mut();
-        let args = self.round.words.args(frame, &turn.client.input.bytes);
-        let shards = self.shards_of(row, args, turn.session);
-        let demands = self.server.demands(row, args, turn.session, &self.round.control);
-        if let Some(transaction) = &mut turn.session.transaction {
-            transaction.queue(row, args, shards, demands);
-            if self.map.is_striped() {
-                transaction.slots.add_keys(row, args);
-            }
-        }
-        self.round.local.replies.status("QUEUED");
-        let rank = self.next_rank();
-        self.end_local_reply(turn, rank);
     }
 
     #[inline(always)]
@@ -144,9 +132,9 @@ impl Planner<'_> {
         for index in 0..count {
             let mut part = Part { rank: Rank { part: index as u16, ..whole.rank }, ..whole };
             narrow(round, &turn.client.input.bytes, &mut part, index);
-            round.shards.insert(part.key_shard);
-            round.split_shards.push(part.key_shard);
-            round.lanes[part.key_shard.index()].parts.push(part);
+            round.shards.insert(part.key.shard);
+            round.split_shards.push(part.key.shard);
+            round.lanes[part.key.shard.index()].parts.push(part);
         }
         if whole.row.flags.has(Flag::DenyOom) && round.control.memory_limit().is_some() {
             round.split_verdicts.push((whole.rank.command, OnceLock::new()));
@@ -210,20 +198,19 @@ impl Planner<'_> {
             callers.push((turn.session.caller, clients.len()));
         }
         // `CLIENT REPLY ON` and `RESET` answer although replies were off when they were sent.
-        turn.muted &= turn.session.reply_mode != ReplyMode::On
-            || !matches!(&*part.row.full_name, "client|reply" | "reset");
+        turn.muted &= turn.session.reply_mode != ReplyMode::On || !part.row.is(Traits::MAY_UNMUTE);
         self.end_local_reply(turn, part.rank);
     }
 
     /// A refusal spoils the transaction that the command was for, and a refused `EXEC` ends it.
     #[cold]
     pub(super) fn refuse(&mut self, turn: &mut Turn, row: Option<&'static Row>, error: &CmdError) {
-        let text = error.refusal_of(row);
+        let text = row.map_or_else(|| error.text("").into(), |row| row.refusal(error));
         if let (Some(sent), CmdError::Denied(denial)) = (row, error) {
             let (incident, time) = (denial.1.clone(), self.host.unix_millis());
-            turn.session_mut().incidents.push(Occurrence { incident, sent, time });
+            turn.session_mut().incidents.push(Occurrence { incident, sent: sent.number, time });
         }
-        if row.is_some_and(|row| row.name == "exec") {
+        if row.is_some_and(|row| row.is(Traits::RUNS_TRANSACTION)) {
             let session = turn.session_mut();
             (session.transaction, session.watching) = (None, None);
         } else if turn.session.transaction.is_some() {
@@ -274,26 +261,6 @@ impl Turn<'_> {
     fn rank_of_local(&self, rank: Rank) -> Rank {
         Rank { command: rank.command + if self.tail.is_some() { TAIL_RANK } else { 0 }, ..rank }
     }
-}
-
-/// Notes a part's first key, so that its shard can prefetch it.
-#[inline(always)]
-pub(super) fn aim_at_first_key(part: &mut Part, args: Args, map: ShardMap) {
-    if let Some(&KeySpec { begin: Begin::Index(index), find: Find::Range { .. }, .. }) =
-        part.row.keys.first()
-        && index < args.len()
-    {
-        aim(part, args, index, map);
-    } else if matches!(part.row.route, Route::Script(_)) && args.len() > 3 && args.at(2) != b"0" {
-        aim(part, args, 3, map);
-    }
-}
-
-#[inline(always)]
-fn aim(part: &mut Part, args: Args, index: usize, map: ShardMap) {
-    let key = args.at(index);
-    (part.key_index, (part.key_shard, part.key_slot), part.key_hash) =
-        (index as u8, map.place_of(key), hash::of(key));
 }
 
 /// How many words each key of a splittable command has, if its arguments divide evenly.

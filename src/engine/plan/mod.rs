@@ -10,15 +10,16 @@
 //!
 //! The serial order of a round is therefore all lanes' commands by position, then all tails'.
 
-mod admission;
 mod classes;
 mod plain;
 mod planner;
 mod round;
-mod whole;
+mod transactions;
 
-pub use planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT, TAIL_RANK, is_between_commands};
-pub use round::{
+pub use self::planner::{
+    Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT, TAIL_RANK, is_between_commands,
+};
+pub use self::round::{
     Baggage, Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
 };
 #[cfg(test)]

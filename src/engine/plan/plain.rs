@@ -4,9 +4,12 @@ use std::hint::select_unpredictable;
 
 use super::planner::{Planner, Turn};
 use super::{Baggage, Part, Round, Run, Source};
-use crate::base::hash;
-use crate::engine::keyspace::Rank;
-use crate::protocol::spec::Flag;
+use crate::engine::keyspace::{KeyHint, Rank};
+use crate::engine::needs::Needs;
+
+/// The fast path runs while nothing else is lacking. It leaves what these rule out to the slow one.
+pub(super) const HANDLED: Needs =
+    Needs::PERMISSION.union(Needs::SLOT).union(Needs::WRITING).union(Needs::DISK);
 
 impl Planner<'_> {
     /// The common case, in a loop of its own so that its state stays in registers: takes requests
@@ -16,8 +19,9 @@ impl Planner<'_> {
         &mut self,
         turn: &mut Turn,
         byte_cap: usize,
-        takes_writes: bool,
+        lacking: Needs,
     ) {
+        let barred = lacking & (Needs::WRITING | Needs::DISK);
         let Round { control, words, lanes, runs, shards, callers, last_rank, size, .. } =
             &mut *self.round;
         let user = IS_RESTRICTED.then(|| control.users.get(turn.session.caller.user));
@@ -28,9 +32,9 @@ impl Planner<'_> {
         } else {
             &self.server.names
         };
-        let topology = control.topology.as_deref().filter(|_| !session.caller.is_trusted);
+        let topology = control.topology.as_deref().filter(|_| lacking.contains(Needs::SLOT));
         if topology
-            .is_some_and(|it| it.is_replica && (takes_writes || !session.caller.reads_replica))
+            .is_some_and(|it| it.is_replica && (barred.is_empty() || !session.caller.reads_replica))
         {
             return;
         }
@@ -46,14 +50,14 @@ impl Planner<'_> {
             let args = words.args(frame, input);
             let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break };
             let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else { break };
-            if !takes_writes && row.flags.has(Flag::Write)
-                || user.is_some_and(|user| !row.is_permitted(args, user))
+            if row.needs.intersects(barred)
+                || user.is_some_and(|user| !self.server.commands.permits(row, args, user))
             {
                 break;
             }
-            let key = args.at(index.into());
-            let (shard, key_slot) = map.place_of(key);
-            if served.is_some_and(|served| !served.contains(key_slot)) {
+            let key = KeyHint::new(args, Some(index.into()), db, map);
+            let shard = key.shard;
+            if served.is_some_and(|served| !served.contains(key.slot)) {
                 break;
             }
             (start, rank, last_row) = (end, rank + 1, Some(row));
@@ -61,12 +65,8 @@ impl Planner<'_> {
                 row,
                 frame,
                 caller,
-                db,
                 rank: Rank { command: rank, part: 0 },
-                key_index: index,
-                key_shard: shard,
-                key_slot,
-                key_hash: hash::of(key),
+                key,
                 baggage: Baggage::None,
                 is_mailed,
             });

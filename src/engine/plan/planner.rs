@@ -4,20 +4,20 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
-use super::admission::Admission;
-use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task};
+use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task, plain};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::control::Control;
-use crate::engine::context::{
-    Chore, Conditions, Errand, Job, Route, Row, ServerState, restrictions,
-};
+use crate::engine::admission::Admission;
+use crate::engine::context::{Chore, Conditions, Errand, Job, Route, Row, ServerState};
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Rank, Recipient, Waiter};
+use crate::engine::needs::Needs;
 use crate::engine::session::{ReplyMode, Session};
+use crate::engine::upkeep::Upkeep;
 use crate::protocol::resp::{LONG_WORD, Limits, Parsed};
-use crate::protocol::spec::Flag;
+use crate::protocol::spec::{Flag, Traits};
 
 /// A round stops growing at this many commands and parts. It is enough to make the costs of a
 /// round vanish, and few enough that its buffers stay in the cache.
@@ -113,19 +113,9 @@ impl<'a> Planner<'a> {
         self.round.conditions
     }
 
-    pub fn add_tidying(&mut self, shard: ShardId) {
+    pub fn add_upkeep(&mut self, upkeep: Upkeep, shard: ShardId) {
         self.round.shards.insert(shard);
-        self.round.lanes[shard.index()].tidies = true;
-    }
-
-    pub fn add_eviction(&mut self, shard: ShardId) {
-        self.round.shards.insert(shard);
-        self.round.evicting = Some(shard);
-    }
-
-    pub fn add_walking(&mut self, shard: ShardId) {
-        self.round.shards.insert(shard);
-        self.round.lanes[shard.index()].walks = true;
+        self.round.upkeep.push((upkeep, shard));
     }
 
     /// The round must have no command yet, and takes none after.
@@ -233,7 +223,7 @@ impl<'a> Planner<'a> {
 
     /// Whether a command may join this round, by the rule of [`Company`].
     fn takes_company(&self, turn: &Turn, row: &Row) -> bool {
-        let is_first = turn.client.commands == 0 && row.name != "multi";
+        let is_first = turn.client.commands == 0 && !row.is(Traits::BEGINS_TRANSACTION);
         let company = match row.route {
             _ if turn.session.transaction.is_some() || turn.session.caller.is_trusted => {
                 return true;
@@ -250,7 +240,7 @@ impl<'a> Planner<'a> {
 
     fn add_requests(&mut self, turn: &mut Turn) -> Ending {
         let Control { config, users, .. } = &*self.round.control;
-        let (needs_password, is_primary) = (!users.is_open(), turn.session.caller.is_trusted);
+        let is_primary = turn.session.caller.is_trusted;
         // It logged in just as its user was deleted.
         if !users.contains(turn.session.caller.user) {
             turn.session_mut().closing = true;
@@ -264,17 +254,15 @@ impl<'a> Planner<'a> {
                 (config.proto_max_bulk_len, request_limit, self.round.conditions)
             }
         };
-        let is_ordinary = conditions.are_ordinary();
         let byte_cap = turn.client.end + CLIENT_BYTES;
         // A write is not refused for memory that an earlier one of its pipeline is about to free.
         let mut may_have_freed = false;
         loop {
-            let authenticated = turn.session.authenticated || !needs_password;
-            if authenticated && is_ordinary && turn.tail.is_none() && turn.is_ordinary() {
-                let takes_writes = conditions.write_refusal.is_none();
-                match restrictions(&self.round.control, &turn.session.caller) {
-                    None => self.add_plain_requests::<false>(turn, byte_cap, takes_writes),
-                    Some(_) => self.add_plain_requests::<true>(turn, byte_cap, takes_writes),
+            let lacking = Admission::lacking(&self.round.control, conditions, turn.session);
+            if plain::HANDLED.contains(lacking) && turn.tail.is_none() && turn.is_ordinary() {
+                match lacking.contains(Needs::PERMISSION) {
+                    false => self.add_plain_requests::<false>(turn, byte_cap, lacking),
+                    true => self.add_plain_requests::<true>(turn, byte_cap, lacking),
                 }
             }
             if turn.session.closing || turn.client.end == turn.client.input.bytes.len() {
@@ -282,6 +270,7 @@ impl<'a> Planner<'a> {
             } else if turn.client.commands >= turn.command_cap || turn.client.end > byte_cap {
                 return Ending::Capped;
             }
+            let authenticated = !lacking.contains(Needs::LOGIN);
             let request_limit = if authenticated { request_limit } else { STRANGER_LIMIT };
             let Input { bytes, parser, .. } = &mut turn.client.input;
             let queued = turn.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
@@ -323,9 +312,14 @@ impl<'a> Planner<'a> {
                 _ => {}
             }
             let known = row.as_ref().ok().copied();
-            let control = &self.round.control;
-            let admission =
-                Admission { control, conditions, server: self.server, session: turn.session };
+            let admission = Admission {
+                server: self.server,
+                control: &self.round.control,
+                conditions,
+                caller: &turn.session.caller,
+                transaction: turn.session.transaction.as_ref(),
+                lacking,
+            };
             let admitted = row.and_then(|row| admission.check(row, args).map(|()| row));
             if admitted.as_ref().is_ok_and(|row| admission.postpones(row, args)) {
                 return Ending::Postponed;
@@ -337,7 +331,8 @@ impl<'a> Planner<'a> {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
             }
             if let Ok(row) = admitted
-                && row.name == "multi"
+                && row.is(Traits::BEGINS_TRANSACTION)
+                && lacking.is_empty()
                 && self.add_whole_transaction(turn, row, end, byte_cap)
             {
                 continue;
@@ -355,7 +350,7 @@ impl<'a> Planner<'a> {
                     self.add_command(turn, row, frame);
                     may_have_freed |= !row.flags.has(Flag::ReadOnly);
                     self.end_caching_exception(turn, row);
-                    if row.name != "asking" {
+                    if !row.is(Traits::KEEPS_ASKING) {
                         self.end_asking(turn);
                     }
                     // Nothing may run after a command that blocks.
@@ -389,7 +384,7 @@ impl<'a> Planner<'a> {
         let session = &turn.session;
         if session.is_caching_exception
             && session.transaction.is_none()
-            && !row.full_name.starts_with("client|")
+            && !row.is(Traits::KEEPS_CACHING)
         {
             let mode = session.tracking;
             turn.session_mut().set_tracking(mode, false);
@@ -405,15 +400,12 @@ impl<'a> Planner<'a> {
 }
 
 impl Turn<'_> {
-    /// Whether nothing in its state bears on how its next command is planned.
+    /// Whether nothing but admission bears on how its next command is planned.
     pub(super) fn is_ordinary(&self) -> bool {
         self.session.reply_mode == ReplyMode::On
             && !self.session.closing
             && !self.session.is_caching_exception
             && !self.session.caller.is_asking
-            && !self.session.is_monitor
-            && self.session.transaction.is_none()
-            && !self.session.is_in_subscriber_mode()
             && self.client.input.parser.is_at_rest()
     }
 
@@ -425,12 +417,12 @@ impl Turn<'_> {
     }
 
     fn queues(&self, row: &Row) -> bool {
-        self.session.transaction.is_some() && !row.is_never_queued()
+        self.session.transaction.is_some() && !row.is(Traits::NEVER_QUEUED)
     }
 
     fn is_alone(&self, row: &Row) -> bool {
         match &self.session.transaction {
-            Some(transaction) => row.name == "exec" && transaction.is_alone,
+            Some(transaction) => row.is(Traits::RUNS_TRANSACTION) && transaction.is_alone,
             None => row.alone,
         }
     }

@@ -4,19 +4,22 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
+use arrayvec::ArrayVec;
+
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
-use crate::base::{ShardId, ShardSet, Slot};
+use crate::base::{ShardId, ShardSet};
 use crate::control::{Control, Successors};
 use crate::engine::context::{Chore, Conditions, Errand, Merge, Route, Row};
 use crate::engine::error::CmdError;
 use crate::engine::journal::{Offsets, Relay};
 use crate::engine::keyspace::{
-    Caller, CommandTally, Effects, PlannedKey, Rank, Recipient, Timed, Waiter,
+    Caller, CommandTally, Effects, KeyHint, Rank, Recipient, Timed, Waiter,
 };
+use crate::engine::needs::Needs;
 use crate::engine::session::Session;
-use crate::protocol::resp::{Args, Frame, Parser, Replies, Words};
-use crate::storage::table::Position;
+use crate::engine::upkeep::Upkeep;
+use crate::protocol::resp::{Frame, Parser, Replies, Words};
 
 /// Bytes that a connection has sent, of which those before `start` are dealt with.
 #[derive(Debug, Default)]
@@ -52,8 +55,8 @@ pub struct Round {
     pub appended_at: Option<u64>,
     /// The shards that have a step.
     pub shards: ShardSet,
-    /// The one whose step begins with eviction.
-    pub evicting: Option<ShardId>,
+    /// Each with the shard that it is for. It comes before that shard's commands.
+    pub upkeep: ArrayVec<(Upkeep, ShardId), { Upkeep::COUNT }>,
     pub clients: Vec<Client>,
     /// Each state that a client is in for some of its commands, with the client's index.
     pub callers: Vec<(Caller, usize)>,
@@ -148,14 +151,8 @@ pub struct Part {
     pub frame: Frame,
     /// In [`Round::callers`].
     pub caller: u16,
-    pub db: u16,
     pub rank: Rank,
-    /// The index of its first key, or 0 if it has none.
-    pub key_index: u8,
-    pub key_shard: ShardId,
-    /// In cluster mode.
-    pub key_slot: Slot,
-    pub key_hash: u64,
+    pub key: KeyHint,
     pub baggage: Baggage,
     /// Its reply leaves through the commit stage.
     pub is_mailed: bool,
@@ -179,10 +176,6 @@ pub enum Baggage {
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Lane {
-    /// It begins with a step of expiry and freeing.
-    pub tidies: bool,
-    /// It begins with a step of the snapshot that is being taken.
-    pub walks: bool,
     pub parts: Vec<Part>,
     pub results: Mutex<Results>,
     /// The shards that it then meets.
@@ -264,7 +257,7 @@ impl Round {
             conditions: Conditions::default(),
             appended_at: None,
             shards: ShardSet::default(),
-            evicting: None,
+            upkeep: ArrayVec::new(),
             clients: Vec::new(),
             callers: Vec::new(),
             words: Words::default(),
@@ -336,7 +329,7 @@ impl Round {
             let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_))
                 && !injected(Fault::WithdrawsSplitWrite);
             part.baggage == Baggage::None
-                && !(part.is_mailed || may_be_split && part.row.may_write())
+                && !(part.is_mailed || may_be_split && part.row.needs.contains(Needs::JOURNAL))
         };
         self.relay.is_none() && party.is_none() && parts.iter().all(is_refusable)
     }
@@ -355,14 +348,13 @@ impl Round {
     pub fn clear(&mut self) {
         for shard in std::mem::take(&mut self.shards).iter() {
             let lane = &mut self.lanes[shard.index()];
-            (lane.tidies, lane.walks) = (false, false);
             clear(&mut lane.parts);
             lane.results().clear();
             if lane.party.take().is_some() {
                 lane.meeting_results().clear();
             }
         }
-        self.evicting = None;
+        self.upkeep.clear();
         self.clients.clear();
         self.callers.clear();
         self.words.clear();
@@ -383,15 +375,10 @@ impl Round {
     }
 }
 
-impl Part {
+impl AsRef<KeyHint> for Part {
     #[inline]
-    pub fn planned_key<'a>(&self, args: Args<'a>, guess: Position) -> Option<PlannedKey<'a>> {
-        (self.key_index > 0).then(|| PlannedKey {
-            key: args.at(self.key_index.into()),
-            hash: self.key_hash,
-            shard: self.key_shard,
-            guess,
-        })
+    fn as_ref(&self) -> &KeyHint {
+        &self.key
     }
 }
 

@@ -71,7 +71,12 @@ impl Router {
         if has_gone {
             connection.session.closing = true;
         } else if connection.awaited_mail > 0
-            || !awaited.try_reply(&self.server.state, &self.control, is_over, &mut reply)
+            || !awaited.try_reply(
+                &self.server.state.journal,
+                &self.control.config,
+                is_over,
+                &mut reply,
+            )
         {
             return false;
         } else if !connection.last_reply_muted {

@@ -2,12 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::base::sync::{Ordering, fence};
-use crate::base::{MonoMillis, ShardId};
-use crate::control::Control;
-use crate::engine::context::{Job, ServerState};
+use crate::base::MonoMillis;
+use crate::control::Config;
 use crate::engine::error::CmdError;
-use crate::engine::journal::Offsets;
+use crate::engine::journal::{Journal, Offsets};
 use crate::protocol::resp::Replies;
 
 /// How a job has ended, once it has.
@@ -48,20 +46,18 @@ impl Awaited {
     /// Writes the reply if it is ready, or if the wait `is_over` anyway.
     pub fn try_reply(
         &self,
-        server: &ServerState,
-        control: &Control,
+        journal: &Journal,
+        config: &Config,
         is_over: bool,
         reply: &mut Replies,
     ) -> bool {
         let outcome = match self {
             Self::Job(verdict) => verdict.get().cloned().map(|end| end.map(|()| reply.ok())),
-            Self::Copies(_) if control.config.replicaof.is_some() => {
-                Some(Err(CmdError::ROLE_CHANGED))
-            }
-            Self::Copies(copies) if copies.locally == Some(true) && !control.config.appendonly => {
+            Self::Copies(_) if config.replicaof.is_some() => Some(Err(CmdError::ROLE_CHANGED)),
+            Self::Copies(copies) if copies.locally == Some(true) && !config.appendonly => {
                 Some(Err(Copies::NO_LOCAL_FILE))
             }
-            Self::Copies(copies) => copies.try_reply(server, is_over, reply).then_some(Ok(())),
+            Self::Copies(copies) => copies.try_reply(journal, is_over, reply).then_some(Ok(())),
         };
         outcome.map(|outcome| outcome.map_err(|error| reply.error(error.text("")))).is_some()
     }
@@ -72,9 +68,9 @@ impl Copies {
         "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
     );
 
-    pub fn try_reply(&self, server: &ServerState, is_over: bool, reply: &mut Replies) -> bool {
-        let is_local = server.journal.durable().is_some_and(|durable| durable.aof >= self.of.aof);
-        let replicas = server.journal.tail().history.count(|replica| match self.locally {
+    pub fn try_reply(&self, journal: &Journal, is_over: bool, reply: &mut Replies) -> bool {
+        let is_local = journal.durable().is_some_and(|durable| durable.aof >= self.of.aof);
+        let replicas = journal.tail().history.count(|replica| match self.locally {
             None => replica.acknowledged >= self.of.stream,
             Some(_) => replica.durable >= Some(self.of.stream),
         });
@@ -87,21 +83,5 @@ impl Copies {
             reply.count(replicas);
         }
         is_met || is_over
-    }
-}
-
-impl Job<'_> {
-    /// Something that a connection may be waiting for has happened.
-    pub fn announce_progress(self) {
-        self.server.progress.fetch_add(1, Ordering::Relaxed);
-        // A router counts a connection as waiting, fences, and then looks at what it waits for.
-        fence(Ordering::SeqCst);
-        let routers = ShardId::all(self.server.routers.len()).zip(&self.server.routers);
-        self.wake_cores(routers.filter(|(_, it)| it.awaiting.get() > 0).map(|it| it.0).collect());
-    }
-
-    pub fn conclude(self, verdict: &Verdict, outcome: Result<(), CmdError>) {
-        _ = verdict.set(outcome);
-        self.announce_progress();
     }
 }

@@ -2,16 +2,15 @@
 
 mod awaited;
 mod clients;
-pub mod transaction;
+mod transaction;
 
 use std::sync::Arc;
 
 pub use self::awaited::{Awaited, Copies, Verdict};
 pub use self::clients::{Card, Clients, Peer};
-pub use self::transaction::Transaction;
-use self::transaction::Watching;
+pub use self::transaction::{Transaction, Watching};
 use crate::control::Control;
-use crate::engine::context::Occurrence;
+use crate::engine::incidents::Occurrence;
 use crate::engine::journal::{Introduction, Offsets};
 use crate::engine::keyspace::{Caller, Recipient, Subscriptions};
 use crate::protocol::resp::Protocol;

@@ -14,6 +14,13 @@ pub enum Protocol {
     Resp3,
 }
 
+impl Protocol {
+    /// As `HELLO` names it.
+    pub fn number(self) -> usize {
+        if self == Self::Resp2 { 2 } else { 3 }
+    }
+}
+
 /// A reply that holds others. RESP2 has only arrays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Aggregate {

@@ -1,12 +1,14 @@
 //! The types that describe a command: its arity, flags, keys and ACL categories.
 //!
-//! The rows themselves sit beside their handlers, in `command`.
+//! The rows themselves sit beside their handlers, in `commands`.
 
 mod flags;
 mod keys;
+mod traits;
 
 pub use flags::{Category, Flag, FlagSet, Group, KeyFlag};
 pub use keys::{Begin, Find, KeySpec, Malformed};
+pub use traits::Traits;
 
 /// How many words a command takes, counting its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,6 +6,7 @@ use super::workload::encode;
 use crate::base::{ShardId, UnixMillis};
 use crate::engine::keyspace::Rank;
 use crate::engine::plan::{Part, Removals, Round};
+use crate::engine::upkeep::Upkeep;
 
 /// The records of one command, each with its database.
 pub(super) type JournalEntry = Vec<(usize, Vec<u8>)>;
@@ -100,7 +101,7 @@ impl LoggedRound {
             clock,
             control_version: round.control.version,
             is_paused: round.conditions.pause.is_some(),
-            tidied: round.lanes[core.index()].tidies.then_some(core),
+            tidied: round.upkeep.contains(&(Upkeep::Tidy, core)).then_some(core),
             shares: round.clients.iter().enumerate().map(share).collect(),
             removals: round.removals.clone(),
         }

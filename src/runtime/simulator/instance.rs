@@ -13,6 +13,7 @@ use super::solo::{State, state_of};
 use super::stand_in::StandIn;
 use super::workload::encode;
 use crate::base::{Clock, ShardId, UnixMillis};
+use crate::commands;
 use crate::control::{Config, Control};
 use crate::engine::context::Job;
 use crate::engine::core::{Core, Server};
@@ -42,7 +43,8 @@ impl Instance {
         let shards = rng.usize(1..=4);
         let control =
             Control { is_loading: true, ..Control::new(Config { dir: "/".into(), ..config }) };
-        let server = Arc::new(Server::new(control, shards, 4, &mut rng).unwrap());
+        let server =
+            Arc::new(Server::new(commands::table(), control, shards, 4, &mut rng).unwrap());
         let machine = Rc::new(StandIn { wall_time: now.into(), disk, ..StandIn::default() });
         let core = |id| Core::new(id, Arc::clone(&server), Rc::clone(&machine));
         let cores = ShardId::all(shards).map(core).collect();

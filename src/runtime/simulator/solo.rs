@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::stand_in::StandIn;
 use crate::base::sync::lock;
 use crate::base::{MonoMillis, ShardId, UnixMillis};
+use crate::commands;
 use crate::control::{Config, Control};
 use crate::engine::core::{Core, Server};
 use crate::engine::router::Action;
@@ -32,8 +33,10 @@ impl Solo {
             active_expiry: false,
             ..Control::new(Config { save: Vec::new(), maxmemory: 1, ..Config::default() })
         };
-        let server =
-            Arc::new(Server::new(control, 1, 1, &mut fastrand::Rng::with_seed(0)).unwrap());
+        let server = Arc::new(
+            Server::new(commands::table(), control, 1, 1, &mut fastrand::Rng::with_seed(0))
+                .unwrap(),
+        );
         let machine = Rc::<StandIn>::default();
         let mut core = Core::new(ShardId(0), Arc::clone(&server), Rc::clone(&machine));
         for slot in 0..connections {

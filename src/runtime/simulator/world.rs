@@ -10,6 +10,7 @@ use super::recorder::Recorder;
 use super::stand_in::StandIn;
 use super::workload;
 use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
+use crate::commands;
 use crate::control::{Config, Control};
 use crate::engine::core::{Core, Server};
 use crate::engine::plan::Round;
@@ -83,7 +84,8 @@ impl World {
         let keeps_backlog = rng.bool() || config.maxmemory > 0;
         let has_slow_scripts = config.busy_reply_threshold < Config::default().busy_reply_threshold;
         let control = Control { keeps_backlog, ..Control::new(config) };
-        let server = Arc::new(Server::new(control, shards, log_depth, &mut rng).unwrap());
+        let server =
+            Arc::new(Server::new(commands::table(), control, shards, log_depth, &mut rng).unwrap());
         let journal = Recorder::attach(&server.state.journal);
         let machine = Rc::new(StandIn {
             wall_time: UnixMillis(1_000_000_000_000).into(),

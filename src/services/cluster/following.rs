@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Bus;
 use crate::base::sync::Ordering;
-use crate::base::{Millis, Slot};
+use crate::base::{Millis, Slot, Spread};
 use crate::commands::prelude::*;
 use crate::control::Topology;
-use crate::engine::context::{Claim, Job, Spread, row_by_number};
+use crate::engine::context::{Claim, Job};
 use crate::engine::keyspace::{Notice, Topic};
 use crate::protocol::resp::{Protocol, Replies};
 use crate::services::cluster::membership::{Settings, View};
@@ -83,7 +83,7 @@ impl Ctx<'_> {
             shards.flat_map(|shard| shard.observers.waiters.by_client.values().map(Arc::clone));
         for waiter in Vec::from_iter(waiters) {
             let (row, slots) =
-                (row_by_number(waiter.row), Spread::One(Slot::of(waiter.keys().at(0))));
+                (self.server.commands.row(waiter.row), Spread::One(Slot::of(waiter.keys().at(0))));
             // It has been admitted, so a slot that is being imported stays open to it.
             let caller = crate::engine::keyspace::Caller { is_asking: true, ..waiter.caller };
             if let Err(misroute) =

@@ -10,11 +10,12 @@ use crate::control::config::PropagationErrors;
 use crate::engine::context::{Answer, Ctx, Job};
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Caller;
+use crate::engine::needs::Needs;
 use crate::engine::session::Session;
 use crate::formats::aof::{Commands, Ending, Unit};
 use crate::formats::rdb;
 use crate::protocol::resp::{Args, Span};
-use crate::protocol::spec::Group;
+use crate::protocol::spec::{Group, Traits};
 use crate::services::persistence::{AofDirectory, Expired};
 use crate::services::replication::is_unsupported;
 
@@ -169,7 +170,10 @@ impl Ctx<'_> {
                 self.server.resolve_recorded(args).map_err(|error| failure(&error.text("")))?;
             if !row.arity.allows(args.len()) {
                 return Err(failure(&CmdError::Arity.text(&row.full_name)));
-            } else if !row.may_write() && row.name != "select" && row.group != Group::Scripting {
+            } else if !row.needs.contains(Needs::JOURNAL)
+                && !row.is(Traits::SELECTS_DATABASE)
+                && row.group != Group::Scripting
+            {
                 // Such a command changes no data, and a file must not be able to run `CONFIG SET`.
                 continue;
             }
@@ -184,7 +188,7 @@ impl Ctx<'_> {
                 Ok(_) => {}
             }
             self.reply.clear();
-            if row.name == "select" {
+            if row.is(Traits::SELECTS_DATABASE) {
                 self.become_caller(self.session.as_ref().map_or(caller, |session| session.caller));
             }
         }

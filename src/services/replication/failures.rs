@@ -8,6 +8,7 @@ use crate::base::sync::{AtomicU64, Ordering};
 use crate::control::config::PropagationErrors;
 use crate::control::{Config, Control};
 use crate::engine::context::{Ctx, Job, Row};
+use crate::protocol::spec::Traits;
 
 /// After this many failures, only every doubling of their count is logged.
 const LOGGED_FAILURES: u64 = 16;
@@ -30,6 +31,7 @@ const UNSUPPORTED: &[&str] = &[
     "db index is out of range",
     "in cluster mode",
     "noscript",
+    "received bad data",
     // Limits that the peers do not have.
     "limited to",
     "is too large",
@@ -63,13 +65,9 @@ impl Failures {
 
 pub fn is_unsupported(row: &Row, error: &[u8]) -> bool {
     let error = String::from_utf8_lossy(error).to_ascii_lowercase();
-    match &*row.full_name {
-        // They carry a value or a library, which has been built once already.
-        "restore" | "restore-asking" | "function|load" | "function|restore" => {
-            !error.contains("already exists")
-        }
-        "bf.loadchunk" if error.contains("bad data") => true,
-        _ => UNSUPPORTED.iter().any(|part| error.contains(part)),
+    match row.is(Traits::CARRIES_PAYLOAD) {
+        true => !error.contains("already exists"),
+        false => UNSUPPORTED.iter().any(|part| error.contains(part)),
     }
 }
 

@@ -6,8 +6,8 @@ use super::busy::ScriptRun;
 use crate::base::{Millis, MonoMillis, Slot};
 use crate::commands::prelude::*;
 use crate::control::ScriptFlags;
+use crate::engine::admission::Admission;
 use crate::engine::context::Row;
-use crate::engine::incidents::Setting;
 use crate::engine::journal::Reach;
 use crate::engine::keyspace::{Caller, CommandTally};
 use crate::engine::session::Session;
@@ -34,18 +34,8 @@ impl<'a> Ctx<'a> {
     #[inline]
     pub fn announce_script(&mut self, args: Args) {
         if self.conditions.is_monitored {
-            self.tell_monitors(self.row_of(args), args);
+            self.tell_monitors(self.row(), args);
         }
-    }
-
-    fn row_of(&self, args: Args) -> &'static Row {
-        // A primary or a file may use a name that clients cannot.
-        let known = if self.caller.is_trusted {
-            self.server.resolve_recorded(args).ok()
-        } else {
-            self.server.names.find(args.at(0))
-        };
-        known.expect("a running command has a row")
     }
 
     fn tally(&mut self) -> &mut CommandTally {
@@ -79,7 +69,7 @@ impl<'a> Ctx<'a> {
         (self.is_in_script, self.session) = (false, session);
         self.become_caller(caller);
         if has_failed {
-            let row = self.row_of(job.args);
+            let row = self.row();
             self.tally().usage(row.number).failed += 1;
         }
         self.script_seat().vm_bytes[job.purpose as usize].set(vm.used_bytes() as u64);
@@ -126,51 +116,32 @@ struct Run<'r, 'a> {
 }
 
 impl Run<'_, '_> {
-    /// Every check on a command that a script calls, in Redis's order.
+    /// Admission, and then the checks that depend on what the script has done so far.
     #[inline]
     fn admit(&mut self, row: &Row, args: Args) -> Result<(), CmdError> {
         let ScriptCall { flags, is_read_only, .. } = *self.job;
         let is_read_only =
             is_read_only || flags.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
         // A script that has begun to write, or was admitted by its flags, must be able to finish.
-        let may_grow = !self.ctx.conditions.is_out_of_memory || self.has_written || flags.is_some();
+        Admission::of_script(self.ctx, is_read_only, self.has_written || flags.is_some())
+            .check(row, args)?;
         let is_write = row.flags.has(Write);
         let crosses_slots =
             flags.is_none_or(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS));
-        Err(if !row.arity.allows(args.len()) {
-            CmdError::Text("ERR Wrong number of args calling Redis command from script")
-        } else if row.flags.has(NoScript) {
-            CmdError::Text("ERR This Redis command is not allowed from script")
-        } else if self.ctx.conditions.is_stale && !row.flags.has(Stale) {
-            CmdError::Text("ERR Can not execute the command on a stale replica")
-        } else if let Some(user) = self.ctx.restrictions()
-            && let Err(denial) = row.check_access(args, user, Setting::Script)
-        {
-            denial
-        } else if is_read_only && row.may_write() {
-            CmdError::Text("ERR Write commands are not allowed from read-only scripts.")
-        } else if let Some(refusal) = self.ctx.conditions.write_refusal.filter(|_| is_write)
-            && !self.ctx.caller.is_trusted
-        {
-            refusal.error(self.ctx.server)
-        } else if row.flags.has(DenyOom) && !may_grow {
-            CmdError::OutOfMemory
-        } else if self.ctx.config.cluster_enabled
-            && let Err(refusal) = self.ctx.route_call(row, args, crosses_slots, &mut self.slot)
-        {
-            refusal
-        } else if is_write && self.busy.as_ref().is_some_and(|busy| !busy.begin_writing()) {
-            CmdError::Text("ERR Script killed by user with SCRIPT KILL...")
-        } else {
-            self.has_written |= is_write;
-            return Ok(());
-        })
+        if self.ctx.config.cluster_enabled {
+            self.ctx.route_call(row, args, crosses_slots, &mut self.slot)?;
+        }
+        if is_write && self.busy.as_ref().is_some_and(|busy| !busy.begin_writing()) {
+            return Err(CmdError::Text("ERR Script killed by user with SCRIPT KILL..."));
+        }
+        self.has_written |= is_write;
+        Ok(())
     }
 
     #[cold]
     fn refuse(&mut self, row: Option<&Row>, error: &CmdError) -> ErrorText {
         let text = error.text("");
-        self.ctx.log_if_denied(self.ctx.row_of(self.job.args), error);
+        self.ctx.log_if_denied(self.ctx.row(), error);
         if let Some(row) = row {
             self.ctx.tally().usage(row.number).rejected += 1;
         }
@@ -222,7 +193,10 @@ impl Server for Run<'_, '_> {
     fn permits(&mut self, args: Args) -> Result<bool, ErrorText> {
         let refusal = match self.ctx.server.names.resolve(args) {
             Ok(row) if row.arity.allows(args.len()) => {
-                return Ok(self.ctx.restrictions().is_none_or(|user| row.is_permitted(args, user)));
+                return Ok(self
+                    .ctx
+                    .restrictions()
+                    .is_none_or(|user| self.ctx.server.commands.permits(row, args, user)));
             }
             Ok(_) => "ERR Wrong number of args for redis.acl_check_cmd()",
             Err(_) => "ERR Invalid command passed to redis.acl_check_cmd()",

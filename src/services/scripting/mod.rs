@@ -14,5 +14,4 @@ pub use self::loading::{
     Engine, EvalEngine, FunctionEngine, NO_SCRIPT, STORED_LOADING_TIME, add_library,
     build_libraries, build_within, compile, library_exists,
 };
-pub use self::routing::{Demands, ScriptKind};
 pub use self::state::{Scripts, kill, split_arguments};

@@ -6,43 +6,25 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet, integer};
 use crate::control::{Control, ScriptFlags};
-use crate::engine::context::{Names, Route, Row, ServerState};
+use crate::engine::context::{Names, Route, Row, ScriptKind, ServerState};
+use crate::engine::keyspace::Caller;
+use crate::engine::needs::Needs;
 use crate::engine::session::Session;
 use crate::protocol::resp::Args;
-use crate::protocol::spec::{Begin, Find, Flag};
+use crate::protocol::spec::{Begin, Find};
 use crate::services::scripting::interpreter::proof::{Call, Word};
-
-/// What a command's first argument is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ScriptKind {
-    Source,
-    Digest,
-    Function,
-}
-
-/// What decides whether a command is admitted now.
-#[derive(Debug, Clone, Copy)]
-pub struct Demands {
-    /// It is refused when memory is full.
-    pub may_grow: bool,
-    /// It waits while writes are paused.
-    pub may_write: bool,
-    /// It is flagged as a write, or is a script that has flags and lacks `no-writes`.
-    pub is_write: bool,
-}
 
 impl ServerState {
     /// Those of the row, unless it runs a script that declares its own. Its arity must be right.
     #[inline]
-    pub fn demands(&self, row: &Row, args: Args, session: &Session, control: &Control) -> Demands {
-        if let Route::Script(kind) = row.route
-            && let Some((Some(flags), _)) = self.traits(kind, args, session, control)
-        {
-            let is_write = !flags.contains(ScriptFlags::NO_WRITES);
-            return Demands { may_grow: flags.may_grow(), may_write: is_write, is_write };
-        }
-        let (may_grow, is_write) = (row.flags.has(Flag::DenyOom), row.flags.has(Flag::Write));
-        Demands { may_grow, may_write: row.may_write(), is_write }
+    pub fn needs_of(&self, row: &Row, args: Args, caller: &Caller, control: &Control) -> Needs {
+        let Route::Script(kind) = row.route else { return row.needs };
+        let Some((Some(flags), _)) = self.traits(kind, args, caller, control) else {
+            return row.needs;
+        };
+        let writing =
+            (Needs::WRITING | Needs::JOURNAL).when(!flags.contains(ScriptFlags::NO_WRITES));
+        row.needs.difference(Needs::DECLARED) | writing | Needs::MEMORY.when(flags.may_grow())
     }
 
     /// Those of its keys if it is confined to them, and otherwise all. A script that is not known
@@ -59,7 +41,7 @@ impl ServerState {
         let may_change = kind == ScriptKind::Function && session.transaction.is_some();
         if map.count() > 1
             && !may_change
-            && let Some((_, is_confined)) = self.traits(kind, args, session, control)
+            && let Some((_, is_confined)) = self.traits(kind, args, &session.caller, control)
             && (is_confined || injected(Fault::ScriptTrustsKeys))
             && let Some(Ok((keys, _))) =
                 integer::parse(args.at(2)).map(|n| split_arguments(args, n))
@@ -75,7 +57,7 @@ impl ServerState {
         &self,
         kind: ScriptKind,
         args: Args,
-        session: &Session,
+        caller: &Caller,
         control: &Control,
     ) -> Option<(Option<ScriptFlags>, bool)> {
         let word = args.at(1);
@@ -87,7 +69,7 @@ impl ServerState {
                 return Some((Some(library.functions[*index].flags), library.is_confined));
             }
         };
-        let mut routes = lock(&self.scripts.seats[session.caller.recipient.core.index()].routes);
+        let mut routes = lock(&self.scripts.seats[caller.recipient.core.index()].routes);
         let from_cache = |(): &mut ()| {
             let cached =
                 reference.digest().and_then(|digest| lock(&self.scripts.cache).get(&digest));
@@ -142,7 +124,7 @@ mod tests {
 
     #[test]
     fn scripts_that_keep_to_their_keys_are_confined() {
-        let names = Names::new(&[]).unwrap();
+        let names = Names::new(crate::commands::table(), &[]).unwrap();
         for script in [
             "return 1",
             "return redis.call('GET', KEYS[1]) -- redis.call('GET', 'x')",
@@ -160,7 +142,7 @@ mod tests {
 
     #[test]
     fn any_way_to_another_key_fails_the_proof() {
-        let names = Names::new(&[]).unwrap();
+        let names = Names::new(crate::commands::table(), &[]).unwrap();
         for script in [
             "redis.call('GET', ARGV[1])",
             "redis.call('GET', KEYS[1] .. 'x')",
@@ -203,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_library_is_confined_only_without_state_or_helpers() {
-        let names = Names::new(&[]).unwrap();
+        let names = Names::new(crate::commands::table(), &[]).unwrap();
         let confined = |library: &str| {
             let library = library.replace("REGISTER", "redis.register_function");
             let library = library.replace("BODY", "return redis.call('GET', keys[1]) end");

@@ -2,7 +2,7 @@
 
 use crate::base::Histogram;
 use crate::base::sync::lock;
-use crate::engine::context::{Ctx, Row, rows};
+use crate::engine::context::{Ctx, Row};
 use crate::engine::keyspace::{CommandTally, Shard};
 use crate::storage::heap;
 
@@ -31,12 +31,10 @@ impl Ctx<'_> {
         total
     }
 
-    /// Of those of `rows` that have any latencies.
-    pub fn command_histograms<'r>(
-        &mut self,
-        rows: impl Iterator<Item = &'r Row>,
-    ) -> Vec<(&'r Row, Histogram)> {
-        let mut all: Vec<_> = rows.map(|row| (row, Histogram::default())).collect();
+    /// Of the commands that have any latencies.
+    pub fn command_histograms(&mut self) -> Vec<(&'static Row, Histogram)> {
+        let mut all: Vec<_> =
+            self.server.commands.all().map(|row| (row, Histogram::default())).collect();
         self.each_tally(|tally| {
             for (row, histogram) in &mut all {
                 tally.usages().get(row.number).inspect(|usage| usage.add_histogram_to(histogram));
@@ -66,8 +64,4 @@ impl Ctx<'_> {
         };
         self.db.shards().iter().map(|shard| figures(shard)).collect()
     }
-}
-
-pub fn all_rows() -> impl Iterator<Item = &'static Row> {
-    rows().iter().flat_map(Row::with_subcommands)
 }

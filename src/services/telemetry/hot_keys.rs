@@ -28,8 +28,7 @@ pub const COMMANDS: &[Command] = &[Command::container("hotkeys", &[
         .doc("8.6.0", "", "Gives the heaviest keys so far."),
     Command::new("reset", Exactly(2), ADMIN, reset).route(Route::AllShards).tips(TIPS)
         .doc("8.6.0", "", "Drops the results."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("hotkeys"))
-        .doc("8.6.1", "", "Lists these subcommands."),
+    Command::help("8.6.1"),
 ]).doc("8.6.0", "", "Finds the keys that cause the load.")];
 
 pub struct HotKeys {

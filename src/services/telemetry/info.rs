@@ -7,7 +7,7 @@ use std::io::Write as _;
 use crate::base::sync::{Ordering, lock};
 use crate::commands::REDIS_VERSION;
 use crate::commands::prelude::*;
-use crate::engine::context::{Row, Traffic, rows};
+use crate::engine::context::Traffic;
 use crate::engine::keyspace::{KeyTally, Topic};
 use crate::services::{persistence, replication};
 
@@ -225,7 +225,7 @@ fn cpu(ctx: &mut Ctx, out: &mut Report) {
 
 fn command_stats(ctx: &mut Ctx, out: &mut Report) {
     let mut tally = ctx.command_totals();
-    for row in rows().iter().flat_map(Row::with_subcommands) {
+    for row in ctx.server.commands.all() {
         let usage = tally.usage(row.number);
         if usage.calls + usage.rejected == 0 {
             continue;

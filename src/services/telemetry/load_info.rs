@@ -1,6 +1,6 @@
 //! The sections of `INFO` about time and load.
 
-use super::figures::{ShardFigures, all_rows};
+use super::figures::ShardFigures;
 use super::info::Report;
 use crate::base::Histogram;
 use crate::engine::context::Ctx;
@@ -14,7 +14,7 @@ pub fn latency_stats(ctx: &mut Ctx, out: &mut Report) {
     if !ctx.config.latency_tracking {
         return;
     }
-    for (row, histogram) in ctx.command_histograms(all_rows()) {
+    for (row, histogram) in ctx.command_histograms() {
         let figure = |name: &String| {
             let percent = name.parse().expect("the directive takes only numbers");
             format!("p{name}={}", micros(histogram.percentile(percent)))
@@ -47,7 +47,7 @@ pub fn histograms(ctx: &mut Ctx, out: &mut Report) {
         let buckets: Vec<_> = histogram.buckets().map(|(top, n)| format!("{top}={n}")).collect();
         out.field(name, buckets.join(","));
     };
-    for (row, histogram) in ctx.command_histograms(all_rows()) {
+    for (row, histogram) in ctx.command_histograms() {
         write(format!("command_{}", row.full_name), &histogram);
     }
     for shard in ctx.db.shards() {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use super::figures::{ShardFigures, all_rows};
+use super::figures::ShardFigures;
 use super::info;
 use crate::base::Histogram;
 use crate::commands::REDIS_VERSION;
-use crate::engine::context::{Conditions, Ctx, Job, Row};
+use crate::engine::context::{CommandTable, Conditions, Ctx, Job, Row};
 use crate::engine::keyspace::{CommandTally, Usage};
 
 /// Bounds of buckets, as powers of two of nanoseconds: from 256 ns to 17 s.
@@ -75,6 +75,7 @@ const BY_COMMAND: &[CommandMetric] = &[
 
 /// Figures of one moment. They are copied while every shard is held, and formatted after.
 pub struct Sample {
+    commands: &'static CommandTable,
     info: Vec<u8>,
     shards: Vec<ShardFigures>,
     totals: CommandTally,
@@ -84,10 +85,11 @@ pub struct Sample {
 impl Sample {
     pub fn take(ctx: &mut Ctx) -> Self {
         Self {
+            commands: ctx.server.commands,
             info: info::report(ctx, |section| section.by_default),
             shards: ctx.shard_figures(),
             totals: ctx.command_totals(),
-            histograms: ctx.command_histograms(all_rows()),
+            histograms: ctx.command_histograms(),
         }
     }
 
@@ -102,7 +104,7 @@ impl Sample {
         page.histograms("shard_wait_seconds", "Time that commands queued for the shard.", waits);
 
         let usage = |row: &Row| self.totals.usages().get(row.number);
-        let used = all_rows().filter_map(|row| Some((row, usage(row)?)));
+        let used = self.commands.all().filter_map(|row| Some((row, usage(row)?)));
         let used: Vec<_> = used.filter(|(_, usage)| usage.calls + usage.rejected > 0).collect();
         let label_of = |row: &Row| label("command", &row.full_name);
         for (name, figure, help) in BY_COMMAND {

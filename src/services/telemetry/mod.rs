@@ -12,7 +12,6 @@ pub mod slowlog;
 pub mod spike_reports;
 mod spikes;
 
-pub use self::figures::all_rows;
 pub use self::hot_keys::HotKeys;
 pub use self::info::Report;
 pub use self::memory_census::{Census, ratio};

@@ -21,8 +21,7 @@ pub const COMMANDS: &[Command] = &[Command::container("slowlog", &[
     Command::new("reset", Exactly(2), ADMIN, reset).route(Route::AllShards)
         .tips(&["request_policy:all_nodes", "response_policy:all_succeeded"])
         .doc("2.2.12", "", "Drops every entry."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("slowlog"))
-        .doc("6.2.0", "", "Lists these subcommands."),
+    Command::help("6.2.0"),
 ]).doc("2.2.12", "", "Looks at the commands that took longest.")];
 
 #[derive(Debug, Default)]

@@ -27,7 +27,7 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use slotwise::base::words;
-use slotwise::engine::context::rows;
+use slotwise::commands;
 
 use self::differential::FAMILIES;
 use self::differential::grammar::{Form, Grammar};
@@ -84,7 +84,8 @@ impl Source {
 
     /// Any command of the table, with arguments that take no notice of its syntax.
     fn draw_any(&self, rng: &mut Rng) -> Vec<Vec<u8>> {
-        let all = Vec::from_iter(rows().iter().flat_map(|row| row.with_subcommands()));
+        let all =
+            Vec::from_iter(commands::table().rows.iter().flat_map(|row| row.with_subcommands()));
         let mut command =
             Vec::from_iter(all[rng.usize(..all.len())].full_name.split('|').map(Vec::from));
         (0..rng.usize(..5)).for_each(|_| self.grammar.expand(&STRAY_WORD, rng, &mut command));

@@ -6,6 +6,7 @@ use std::task::{Context, Waker};
 
 use fastrand::Rng;
 use slotwise::base::{Clock, ShardId};
+use slotwise::commands;
 use slotwise::control::config::Access;
 use slotwise::control::{Config, Control};
 use slotwise::engine::context::Job;
@@ -78,7 +79,9 @@ impl InProcess {
         }
         // When an idle shard gets round to an expired key depends on the number of shards.
         let control = Control { is_loading: true, active_expiry: false, ..Control::new(config) };
-        let server = Arc::new(Server::new(control, shards, 4, &mut Rng::with_seed(0)).unwrap());
+        let server = Arc::new(
+            Server::new(commands::table(), control, shards, 4, &mut Rng::with_seed(0)).unwrap(),
+        );
         let cores = ShardId::all(shards).map(|id| Core::new(id, server.clone(), machine.clone()));
         let (cores, (jobs, slots, next_slot, output)) = (cores.collect(), Default::default());
         let mut this = Self { server, machine, cores, jobs, slots, next_slot, output };

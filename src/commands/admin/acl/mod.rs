@@ -9,7 +9,6 @@ use crate::commands::prelude::*;
 use crate::control::Control;
 use crate::control::acl::{self, Dialect};
 use crate::control::config::{self, Source};
-use crate::engine::context::catalog;
 use crate::protocol::spec::Flag;
 
 const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
@@ -18,15 +17,17 @@ const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("acl", &[
-    Command::new("cat", AtLeast(2), PLAIN, |ctx, args| done(replies::cat(ctx.reply, catalog(), args)))
+    Command::new("cat", AtLeast(2), PLAIN, |ctx, args| done(replies::cat(ctx.reply, &ctx.server.commands.catalog, args)))
         .doc("6.0.0", "[category]", "Names the categories, or the commands in one."),
     Command::new("deluser", AtLeast(3), ADMIN, deluser).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+        .secrets(|_, index| index > 1)
         .doc("6.0.0", "username [username ...]", "Removes users, and closes their connections."),
     Command::new("dryrun", AtLeast(4), ADMIN, dryrun)
         .doc("7.0.0", "username command [arg [arg ...]]", "Says whether a user may run a command, without running it."),
     Command::new("genpass", AtLeast(2), PLAIN, |ctx, args| done(replies::genpass(ctx.reply, args)))
         .doc("6.0.0", "[bits]", "Makes a random password."),
     Command::new("getuser", Exactly(3), ADMIN, |ctx, args| done(replies::getuser(ctx.reply, &ctx.control.users, args)))
+        .secrets(|_, index| index > 1)
         .doc("6.0.0", "username", "Gives a user's rules."),
     Command::new("list", Exactly(2), ADMIN, |ctx, _| done(replies::list(ctx.reply, &ctx.control.users))).alone()
         .doc("6.0.0", "", "Gives each user as a line of an ACL file."),
@@ -39,13 +40,13 @@ pub const COMMANDS: &[Command] = &[Command::container("acl", &[
     Command::new("save", Exactly(2), ADMIN, save).alone().route(Route::AllShards).tips(ON_ALL_NODES)
         .doc("6.0.0", "", "Writes all users to the ACL file."),
     Command::new("setuser", AtLeast(3), ADMIN, setuser).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+        .secrets(|_, index| index > 1)
         .doc("6.0.0", "username [rule [rule ...]]", "Makes a user, or applies rules to one."),
     Command::new("users", Exactly(2), ADMIN, |ctx, _| done(replies::users(ctx.reply, &ctx.control.users))).alone()
         .doc("6.0.0", "", "Names the users."),
     Command::new("whoami", Exactly(2), PLAIN, whoami)
         .doc("6.0.0", "", "Names the connection's user."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("acl"))
-        .doc("6.0.0", "", "Lists these subcommands."),
+    Command::help("6.0.0"),
 ]).doc("6.0.0", "", "Looks at and manages users.")];
 
 fn done(result: Result<(), CmdError>) -> Result<Outcome, CmdError> {
@@ -61,7 +62,11 @@ fn whoami(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 /// `ACL SETUSER username [rule ...]`
 fn setuser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let mut users = ctx.control.users.clone();
-    users.change(args.at(2), args.slice(3..), Dialect::new(catalog(), ctx.config))?;
+    users.change(
+        args.at(2),
+        args.slice(3..),
+        Dialect::new(&ctx.server.commands.catalog, ctx.config),
+    )?;
     ctx.replace_control(|control| control.users = users);
     if ctx.server.listeners.read().subscriptions.client_count() > 0 {
         ctx.close_barred_connections();
@@ -87,7 +92,9 @@ fn dryrun(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if !row.arity.allows(command.len()) {
         return Err(CmdError::Built(CmdError::Arity.text(&row.full_name).into()));
     }
-    row.as_request(command, |request| replies::dryrun(ctx.reply, user, request));
+    ctx.server
+        .commands
+        .as_request(row, command, |request| replies::dryrun(ctx.reply, user, request));
     Ok(Outcome::Done)
 }
 
@@ -107,7 +114,7 @@ fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     let text = ctx.host.read_file(path).map_err(|error| {
         CmdError::formatted(format!("ERR Error loading ACLs, opening file '{name}': {error}"))
     })?;
-    let dialect = Dialect::new(catalog(), ctx.config);
+    let dialect = Dialect::new(&ctx.server.commands.catalog, ctx.config);
     let users = ctx.control.users.replaced_from(&Source { name, text }, dialect).map_err(|why| {
         CmdError::formatted(format!(
             "ERR {why} WARNING: ACL errors detected, no change to the previously active ACL rules \

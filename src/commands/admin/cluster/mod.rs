@@ -29,7 +29,7 @@ const fn holding_all(command: Command) -> Command {
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     Command::new("asking", Exactly(1), &[Fast], |ctx, _| set_flag(ctx, |caller| caller.is_asking = true))
-        .categories(&[Category::Connection])
+        .categories(&[Category::Connection]).traits(Traits::KEEPS_ASKING)
         .doc("3.0.0", "", "Lets the next command use a slot that is being imported."),
     Command::new("readonly", Exactly(1), &[Loading, Stale, Fast], |ctx, _| set_flag(ctx, |caller| caller.reads_replica = true))
         .categories(&[Category::Connection])
@@ -64,7 +64,7 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("3.0.0", "node-id", "Removes a node, and bans it for a minute."),
     Command::new("getkeysinslot", Exactly(4), &[Stale], slots::getkeysinslot).route(Route::Chosen(slots::shard_of_slot)).tips(VARIES)
         .doc("3.0.0", "slot count", "Lists some of this node's keys in a slot."),
-    Command::new("help", Exactly(2), LOOKING, |ctx, _| ctx.bus().and_then(|_| ctx.help("cluster")))
+    Command::new("help", Exactly(2), LOOKING, |ctx, _| ctx.bus().and_then(|_| ctx.help()))
         .doc("5.0.0", "", "Lists these subcommands."),
     Command::new("info", Exactly(2), LOOKING, queries::info).tips(VARIES)
         .doc("3.0.0", "", "Gives the state of the cluster, and the bus's counters."),

@@ -44,7 +44,7 @@ pub const COMMANDS: &[Command] = &[Command::container("client", &[
         .doc("7.0.0", "<ON | OFF>", "Exempts the connection from client eviction."),
     Command::new("no-touch", Exactly(3), OWN, no_touch)
         .doc("7.2.0", "<ON | OFF>", "Stops the connection's commands from counting as uses of keys."),
-    Command::new("reply", Exactly(3), OWN, reply)
+    Command::new("reply", Exactly(3), OWN, reply).traits(Traits::MAY_UNMUTE)
         .doc("3.2.0", "<ON | OFF | SKIP>", "Turns replies on, off, or off for one command."),
     Command::new("setinfo", Exactly(4), OWN, setinfo).tips(ON_ALL_NODES)
         .doc("7.2.0", "<LIB-NAME libname | LIB-VER libver>", "Names the client library."),
@@ -52,9 +52,8 @@ pub const COMMANDS: &[Command] = &[Command::container("client", &[
         .doc("2.6.9", "connection-name", "Names the connection."),
     Command::new("unblock", AtLeast(3), ADMIN, directory::unblock).route(Route::AllShards)
         .doc("5.0.0", "client-id [TIMEOUT | ERROR]", "Ends another connection's blocked command."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("client"))
-        .doc("5.0.0", "", "Lists these subcommands."),
-]).doc("2.4.0", "", "Looks at and manages connections.")];
+    Command::help("5.0.0"),
+]).traits(Traits::KEEPS_CACHING).doc("2.4.0", "", "Looks at and manages connections.")];
 
 /// `CLIENT ID`
 fn id(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {

@@ -2,21 +2,18 @@
 
 use std::sync::Arc;
 
-use super::protocol_number;
-use super::tracking::redirect_id;
 use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, integer};
 use crate::commands::prelude::*;
-use crate::control::Control;
 use crate::control::acl::{UserId, Users};
-use crate::engine::context::row_by_number;
-use crate::engine::keyspace::{Notice, Tracker, Waiter};
+use crate::engine::context::describe;
+use crate::engine::keyspace::Notice;
 use crate::engine::session::{Awaited, Card, Role};
 
 /// `CLIENT INFO`
-pub fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     let own = ctx.server.clients.get(ctx.caller.recipient.id);
-    reply_descriptions(ctx, args, own)
+    reply_descriptions(ctx, own)
 }
 
 /// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
@@ -35,7 +32,7 @@ pub fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         _ => return Err(CmdError::Syntax),
     };
-    reply_descriptions(ctx, args, cards)
+    reply_descriptions(ctx, cards)
 }
 
 /// `CLIENT KILL <address | filter value [filter value ...]>`
@@ -195,90 +192,25 @@ fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
 
 fn reply_descriptions(
     ctx: &mut Ctx,
-    args: Args,
     cards: impl IntoIterator<Item = Arc<Card>>,
 ) -> Result<Outcome, CmdError> {
     let now = ctx.host.mono_millis();
     // The router notes a command only when its round comes back, and is not writing meanwhile.
     if let Some(own) = ctx.server.clients.get(ctx.caller.recipient.id) {
-        own.last_row.set(ctx.server.names.resolve(args)?.number as u64 + 1);
+        own.last_row.set(ctx.row().number as u64 + 1);
     }
     let line = |card: Arc<Card>| {
         let (id, listeners) = (card.recipient.id, ctx.server.listeners.read());
-        describe(&card, now, ctx.waiter_of(id).as_deref(), listeners.trackers.get(id), ctx.control)
+        describe(
+            &card,
+            now,
+            ctx.waiter_of(id).as_deref(),
+            listeners.trackers.get(id),
+            ctx.control,
+            ctx.server.commands,
+        )
     };
     let lines: String = cards.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);
     Ok(Outcome::Done)
-}
-
-pub fn describe(
-    card: &Card,
-    now: MonoMillis,
-    waiter: Option<&Waiter>,
-    tracker: Option<&Tracker>,
-    control: &Control,
-) -> String {
-    let session = lock(&card.session);
-    let [channels, patterns, shard_channels] = session.subscriptions;
-    let transaction = session.transaction.as_ref();
-    let watch = session.watching.as_ref().map(|watching| &watching.watch);
-    let flags = [
-        ("O", session.is_monitor),
-        ("S", session.role == Role::Replica),
-        ("M", matches!(session.role, Role::Primary(_))),
-        ("P", session.is_subscribed()),
-        ("x", transaction.is_some()),
-        ("b", waiter.is_some() || session.awaited.is_some()),
-        ("t", tracker.is_some()),
-        ("R", tracker.is_some_and(|tracker| tracker.is_broken.load(Ordering::Relaxed))),
-        ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),
-        ("d", watch.is_some_and(|watch| watch.is_broken())),
-        ("r", session.caller.reads_replica),
-        ("U", card.peer.over_unix_socket),
-        ("e", session.no_evict),
-        ("T", session.caller.no_touch),
-    ];
-    let flags: String = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
-    let last_row = (card.last_row.get() as usize).checked_sub(1);
-    let last_row = waiter.map(|waiter| waiter.row).or(last_row).map(row_by_number);
-    let (input, output) = (card.input_len.get(), card.output_len.get());
-    format!(
-        "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
-         idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \
-         ssub={shard_channels} multi={queued} watch={watched} qbuf={input} \
-         qbuf-free=0 argv-mem=0 multi-mem={queue_bytes} rbs=0 rbp=0 obl=0 \
-         oll={chunks} omem={output} \
-         omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
-         user={user} redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
-         io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
-        id = card.recipient.id,
-        address = card.peer.address,
-        local_address = card.peer.local_address,
-        descriptor = card.peer.descriptor,
-        name = session.name.as_deref().unwrap_or_default(),
-        age = (now - card.connected_at).whole_seconds(),
-        idle = (now - MonoMillis(card.active_at.get())).whole_seconds(),
-        flags = if flags.is_empty() { "N" } else { &flags },
-        db = session.caller.db,
-        queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
-        queue_bytes = transaction.map_or(0, |transaction| transaction.memory_usage()),
-        watched = watch.map_or(0, |watch| watch.key_count()),
-        user = match session.caller.is_trusted {
-            true => "(superuser)".into(),
-            false => String::from_utf8_lossy(&control.users.get(session.caller.user).name),
-        },
-        redirect = redirect_id(tracker),
-        chunks = u8::from(output > 0),
-        memory = input + output + (size_of::<Card>() + session.memory_usage()) as u64,
-        events = if output > 0 { "rw" } else { "r" },
-        command = last_row.map_or("NULL", |row| &row.full_name),
-        protocol = protocol_number(session.caller.protocol),
-        library = session.library_name.as_deref().unwrap_or_default(),
-        version = session.library_version.as_deref().unwrap_or_default(),
-        core = card.recipient.core.index(),
-        bytes_in = card.bytes_in.get(),
-        bytes_out = card.bytes_out.get(),
-        commands = card.commands.get(),
-    )
 }

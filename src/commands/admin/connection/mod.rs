@@ -1,12 +1,11 @@
 //! Commands that touch only their own connection, and so run on its router.
 
 pub mod client;
-pub mod directory;
+mod directory;
 mod tracking;
 
 use std::sync::Arc;
 
-pub use self::directory::describe;
 use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet, integer};
 use crate::commands::REDIS_VERSION;
@@ -21,22 +20,24 @@ const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowB
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("auth", AtLeast(2), ALWAYS_ALLOWED, auth)
+    Command::new("auth", AtLeast(2), ALWAYS_ALLOWED, auth).secrets(|_, index| index > 0)
         .doc("1.0.0", "[username] password", "Authenticates the connection."),
     Command::new("echo", Exactly(2), &[Loading, Stale, Fast], echo)
         .doc("1.0.0", "message", "Gives the message back."),
-    Command::new("hello", AtLeast(1), ALWAYS_ALLOWED, hello)
+    Command::new("hello", AtLeast(1), ALWAYS_ALLOWED, hello).secrets(is_credential)
         .doc("6.0.0", "[protover [AUTH username password] [SETNAME clientname]]",
             "Chooses the protocol, and describes the server."),
     Command::new("ping", AtLeast(1), &[Fast], ping)
         .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+        .traits(Traits::HEALTH_CHECK.union(Traits::FOR_SUBSCRIBERS))
         .doc("1.0.0", "[message]", "Answers PONG, or with the message."),
-    Command::new("quit", AtLeast(1), ALWAYS_ALLOWED, quit)
+    Command::new("quit", AtLeast(1), ALWAYS_ALLOWED, quit).traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS))
         .doc("1.0.0", "", "Closes the connection once its replies are sent."),
     Command::new("reset", Exactly(1), ALWAYS_ALLOWED, reset)
         .route(Route::BySession(shards_of_reset)).carries_session()
+        .traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS).union(Traits::MAY_UNMUTE))
         .doc("6.2.0", "", "Makes the connection like a new one."),
-    Command::new("select", Exactly(2), &[Loading, Stale, Fast], select)
+    Command::new("select", Exactly(2), &[Loading, Stale, Fast], select).traits(Traits::SELECTS_DATABASE)
         .doc("1.0.0", "index", "Chooses the connection's database."),
 ];
 
@@ -123,8 +124,7 @@ fn auth(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 fn log_in(ctx: &mut Ctx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {
     let Some(user) = ctx.control.users.log_in(name, password) else {
         let setting = if ctx.is_nested { Setting::Transaction } else { Setting::TopLevel };
-        let row = ctx.server.names.resolve(args)?;
-        ctx.log_incident(row, Incident::of_login(args.at(0), name, setting));
+        ctx.log_incident(ctx.row(), Incident::of_login(args.at(0), name, setting));
         return Err(CmdError::Text(
             "WRONGPASS invalid username-password pair or user is disabled.",
         ));
@@ -185,20 +185,13 @@ fn hello(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     reply.switch_to(protocol);
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
-    reply.count(protocol_number(protocol));
+    reply.count(protocol.number());
     reply.bulk("id");
     reply.count(ctx.caller.recipient.id as usize);
     let role = if ctx.config.replicaof.is_some() { "replica" } else { "master" };
     ["mode", ctx.config.mode(), "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);
     Ok(Outcome::Done)
-}
-
-fn protocol_number(protocol: Protocol) -> usize {
-    match protocol {
-        Protocol::Resp2 => 2,
-        Protocol::Resp3 => 3,
-    }
 }
 
 fn parse_name(word: &[u8]) -> Result<Option<Arc<str>>, CmdError> {
@@ -216,4 +209,8 @@ fn parse_label(word: &[u8], what: &[u8]) -> Result<Option<Arc<str>>, CmdError> {
             b" cannot contain spaces, newlines or special characters.",
         ])),
     }
+}
+
+fn is_credential(args: Args, index: usize) -> bool {
+    (1..=2).any(|distance| index >= distance && is_one_of(args.at(index - distance), &["auth"]))
 }

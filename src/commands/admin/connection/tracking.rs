@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
+use crate::engine::context::redirect_id;
 use crate::engine::keyspace::{Redirect, Tracker, registration_bytes};
 use crate::engine::session::TrackingMode;
 
@@ -162,11 +163,6 @@ pub fn caching(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         _ => return Err(CmdError::Syntax),
     };
     Err(CmdError::Text(refusal))
-}
-
-/// The id that a tracker redirects to: 0 if it does not, and -1 if tracking is off.
-pub fn redirect_id(tracker: Option<&Tracker>) -> i64 {
-    tracker.map_or(-1, |tracker| tracker.redirect.as_ref().map_or(0, |to| to.target.id as i64))
 }
 
 /// `CLIENT GETREDIR`

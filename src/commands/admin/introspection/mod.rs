@@ -29,8 +29,7 @@ pub const COMMANDS: &[Command] = &[
                 .doc("2.8.13", "command [arg [arg ...]]", "Picks out the keys among a command's arguments."),
             Command::new("getkeysandflags", AtLeast(3), &[Loading, Stale], getkeysandflags).categories(CONNECTION)
                 .doc("7.0.0", "command [arg [arg ...]]", "Picks out a command's keys, and says what it does with each."),
-            Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("command")).categories(CONNECTION)
-                .doc("5.0.0", "", "Lists these subcommands."),
+            Command::help("5.0.0").categories(CONNECTION),
         ]),
 ];
 

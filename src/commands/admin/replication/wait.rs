@@ -52,7 +52,7 @@ fn await_copies(
     // The clock is rounded down, and a timeout must never be early.
     let deadline = timeout.map(|timeout| ctx.host.mono_millis() + timeout + Millis(1));
     let copies = Copies { of, replicas, locally, deadline };
-    if !copies.try_reply(ctx.server, ctx.is_nested, ctx.reply) {
+    if !copies.try_reply(journal, ctx.is_nested, ctx.reply) {
         ctx.session()?.awaited = Some(Awaited::Copies(copies));
         let history = &mut journal.tail().history;
         history.ask_for_acknowledgements(of.stream);

@@ -2,11 +2,11 @@
 
 use crate::base::sync::lock;
 use crate::commands::prelude::*;
+use crate::engine::context::ScriptKind;
 use crate::protocol::spec::Flag;
 use crate::services::scripting::interpreter::{Digest, Invocation, Purpose, Vm};
 use crate::services::scripting::{
-    Engine, EvalEngine, NO_SCRIPT, Reference, ScriptCall, ScriptKind, compile, kill,
-    split_arguments,
+    Engine, EvalEngine, NO_SCRIPT, Reference, ScriptCall, compile, kill, split_arguments,
 };
 
 pub const RUNNING: &[Flag] = &[NoScript, Stale, SkipMonitor, NoMandatoryKeys];
@@ -20,13 +20,13 @@ const ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_su
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     Command::new("eval", AtLeast(3), RUNNING, |ctx, args| eval(ctx, args, Reference::Source(args.at(1)), false))
-        .keys(ANY_KEYS).route(Route::Script(ScriptKind::Source))
+        .keys(ANY_KEYS).route(Route::Script(ScriptKind::Source)).traits(Traits::MAY_REPLICATE)
         .doc("2.6.0", "script numkeys [key [key ...]] [arg [arg ...]]", "Runs a Lua script."),
     Command::new("eval_ro", AtLeast(3), READING, |ctx, args| eval(ctx, args, Reference::Source(args.at(1)), true))
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Source))
         .doc("7.0.0", "script numkeys [key [key ...]] [arg [arg ...]]", "Runs a Lua script that may not write."),
     Command::new("evalsha", AtLeast(3), RUNNING, |ctx, args| eval(ctx, args, Reference::Digest(args.at(1)), false))
-        .keys(ANY_KEYS).route(Route::Script(ScriptKind::Digest))
+        .keys(ANY_KEYS).route(Route::Script(ScriptKind::Digest)).traits(Traits::MAY_REPLICATE)
         .doc("2.6.0", "sha1 numkeys [key [key ...]] [arg [arg ...]]", "Runs a cached script."),
     Command::new("evalsha_ro", AtLeast(3), READING, |ctx, args| eval(ctx, args, Reference::Digest(args.at(1)), true))
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Digest))
@@ -39,8 +39,7 @@ pub const COMMANDS: &[Command] = &[
             .doc("2.6.0", "sha1 [sha1 ...]", "Tells which of the scripts are cached."),
         Command::new("flush", AtLeast(2), &[NoScript], flush).alone().route(Route::AllShards).tips(ALL_NODES)
             .doc("2.6.0", "[ASYNC | SYNC]", "Empties the cache of scripts."),
-        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("script"))
-            .doc("5.0.0", "", "Lists these subcommands."),
+        Command::help("5.0.0"),
         Command::new("kill", Exactly(2), &[NoScript, AllowBusy], |ctx, _| kill(ctx, Purpose::Eval))
             .tips(ONE_SHARD_SUCCEEDS)
             .doc("2.6.0", "", "Ends a busy script that has not written."),

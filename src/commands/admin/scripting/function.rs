@@ -6,12 +6,13 @@ use crate::base::sync::lock;
 use crate::base::{Millis, integer};
 use crate::commands::prelude::*;
 use crate::control::{Config, Libraries, Library};
+use crate::engine::context::ScriptKind;
 use crate::formats::rdb::{self, Cause, Payload, Version};
 use crate::protocol::resp::Replies;
 use crate::services::scripting::interpreter::{Invocation, Purpose, header};
 use crate::services::scripting::{
-    Engine, FunctionEngine, STORED_LOADING_TIME, ScriptCall, ScriptKind, add_library, build_within,
-    kill, library_exists, split_arguments,
+    Engine, FunctionEngine, STORED_LOADING_TIME, ScriptCall, add_library, build_within, kill,
+    library_exists, split_arguments,
 };
 
 /// How long a library's top level may run, as in Redis.
@@ -21,7 +22,7 @@ const ALL_SHARDS: &[&str] = &["request_policy:all_shards", "response_policy:all_
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     Command::new("fcall", AtLeast(3), RUNNING, |ctx, args| fcall(ctx, args, false))
-        .keys(ANY_KEYS).route(Route::Script(ScriptKind::Function))
+        .keys(ANY_KEYS).route(Route::Script(ScriptKind::Function)).traits(Traits::MAY_REPLICATE)
         .doc("7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]", "Calls a function."),
     Command::new("fcall_ro", AtLeast(3), READING, |ctx, args| fcall(ctx, args, true))
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Function))
@@ -33,8 +34,7 @@ pub const COMMANDS: &[Command] = &[
             .doc("7.0.0", "", "Gives every library, in a form for RESTORE."),
         Command::new("flush", AtLeast(2), &[Write, NoScript], flush).alone().route(Route::AllShards).tips(ALL_SHARDS)
             .doc("7.0.0", "[ASYNC | SYNC]", "Deletes every library."),
-        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("function"))
-            .doc("7.0.0", "", "Lists these subcommands."),
+        Command::help("7.0.0"),
         Command::new("kill", Exactly(2), &[NoScript, AllowBusy], |ctx, _| kill(ctx, Purpose::Functions))
             .tips(ONE_SHARD_SUCCEEDS)
             .doc("7.0.0", "", "Ends a busy function that has not written."),
@@ -42,8 +42,10 @@ pub const COMMANDS: &[Command] = &[
             .tips(&["nondeterministic_output_order"])
             .doc("7.0.0", "[LIBRARYNAME library-name-pattern] [WITHCODE]", "Describes libraries."),
         Command::new("load", AtLeast(3), &[Write, DenyOom, NoScript], load).alone().route(Route::AllShards).tips(ALL_SHARDS)
+            .traits(Traits::CARRIES_PAYLOAD)
             .doc("7.0.0", "[REPLACE] function-code", "Adds a library."),
         Command::new("restore", AtLeast(3), &[Write, DenyOom, NoScript], restore).alone().route(Route::AllShards).tips(ALL_SHARDS)
+            .traits(Traits::CARRIES_PAYLOAD)
             .doc("7.0.0", "serialized-value [FLUSH | APPEND | REPLACE]", "Adds the libraries that DUMP gave."),
         Command::new("stats", Exactly(2), &[NoScript, AllowBusy], stats)
             .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])

@@ -25,8 +25,7 @@ pub const COMMANDS: &[Command] = &[Command::container("memory", &[
     Command::new("usage", AtLeast(3), &[ReadOnly], usage)
         .keys(&[KeySpec::at(2, &[Ro])])
         .doc("4.0.0", "key [SAMPLES count]", "Gives the bytes that a key and its value take."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("memory"))
-        .doc("4.0.0", "", "Lists these subcommands."),
+    Command::help("4.0.0"),
 ]).doc("4.0.0", "", "Looks at the use of memory.")];
 
 /// Every value keeps count of its bytes, so there is nothing to sample.

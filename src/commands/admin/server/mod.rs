@@ -26,7 +26,7 @@ pub const COMMANDS: &[Command] = &[
         .route(Route::AllShards).carries_session()
         .doc("1.0.0", "", "Sends the connection a line for every command that runs."),
     Command::new("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown::shutdown)
-        .alone().route(Route::AllShards).carries_session()
+        .alone().route(Route::AllShards).carries_session().traits(Traits::BYPASSES_BUSY_SCRIPT)
         .doc("1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
     Command::new("time", Exactly(1), &[Loading, Stale, Fast], time)
         .tips(&["nondeterministic_output"])

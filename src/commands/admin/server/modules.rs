@@ -15,8 +15,7 @@ pub const COMMANDS: &[Command] = &[Command::container("module", &[
         .doc("7.0.0", "path [CONFIG name value [CONFIG name value ...]] [ARGS args [args ...]]", "Fails, since modules cannot be loaded."),
     Command::new("unload", Exactly(3), CHANGING, unload)
         .doc("4.0.0", "name", "Fails, since there are no modules."),
-    Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("module"))
-        .doc("5.0.0", "", "Lists these subcommands."),
+    Command::help("5.0.0"),
 ]).doc("4.0.0", "", "Reports that there are no modules.")];
 
 /// `MODULE LIST`

@@ -18,8 +18,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             .doc("2.2.3", "key", "Gives the seconds since a key was used. Needs a policy other than LFU."),
         Command::new("refcount", Exactly(3), &[ReadOnly], refcount).keys(KEY).tips(VARIES)
             .doc("2.2.3", "key", "Gives 1 for any key that exists."),
-        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("object"))
-            .doc("6.2.0", "", "Lists these subcommands."),
+        Command::help("6.2.0"),
     ]).doc("2.2.3", "", "Shows how a value is stored and used."),
 ];
 

@@ -21,10 +21,10 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("blmpop", AtLeast(5), &[Write, Blocking], blmpop)
         .keys(&[KeySpec::counted(2, &[Rw, Access, Delete])])
         .doc("7.0.0", "timeout numkeys key [key ...] <LEFT | RIGHT> [COUNT count]", "Does LMPOP, or waits until it can."),
-    Command::new("blmove", Exactly(6), &[Write, DenyOom, Blocking], blmove).keys(MOVED)
+    Command::new("blmove", Exactly(6), &[Write, DenyOom, Blocking], blmove).keys(MOVED).traits(Traits::NULL_IF_EMPTY)
         .doc("6.2.0", "source destination <LEFT | RIGHT> <LEFT | RIGHT> timeout", "Does LMOVE, or waits until it can."),
     Command::new("brpoplpush", Exactly(4), &[Write, DenyOom, Blocking], |ctx, args| move_as(ctx, args, Tail, Head, "RPOPLPUSH"))
-        .keys(MOVED)
+        .keys(MOVED).traits(Traits::NULL_IF_EMPTY)
         .doc("2.2.0", "source destination timeout", "Does RPOPLPUSH, or waits until it can."),
 ];
 

@@ -26,8 +26,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             .doc("6.2.0", "key group consumer", "Adds a consumer before it has read anything."),
         Command::new("delconsumer", Exactly(5), &[Write], delconsumer).keys(DELETED)
             .doc("5.0.0", "key group consumer", "Removes a consumer with all that it has pending."),
-        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("xgroup"))
-            .doc("5.0.0", "", "Lists these subcommands."),
+        Command::help("5.0.0"),
     ]).doc("5.0.0", "", "Manages the consumer groups of a stream."),
 ];
 

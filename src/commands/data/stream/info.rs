@@ -21,8 +21,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             .doc("5.0.0", "key", "Describes each group of a stream."),
         Command::new("consumers", Exactly(4), &[ReadOnly], consumers).keys(KEY).tips(VARIES)
             .doc("5.0.0", "key group", "Describes each consumer of a group."),
-        Command::new("help", Exactly(2), &[Loading, Stale], |ctx, _| ctx.help("xinfo"))
-            .doc("5.0.0", "", "Lists these subcommands."),
+        Command::help("5.0.0"),
     ]).doc("5.0.0", "", "Describes streams, groups and consumers."),
 ];
 

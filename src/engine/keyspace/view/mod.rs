@@ -46,9 +46,10 @@ impl Intent {
 }
 
 /// What the planner worked out about a command's first key, so that it is not worked out again.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct PlannedKey<'a> {
-    pub key: &'a [u8],
+#[derive(Debug, Clone, Copy)]
+pub struct PlannedKey {
+    /// Only ever compared by address.
+    pub key: *const [u8],
     pub hash: u64,
     pub shard: ShardId,
     /// Where prefetching found it, if it did.
@@ -72,7 +73,7 @@ pub struct Keyspace<'a> {
     /// False only if no change to any key here matters to anyone.
     is_observed: bool,
     is_writable_replica: bool,
-    planned: Option<PlannedKey<'a>>,
+    planned: Option<PlannedKey>,
     /// The running command has changed something.
     wrote: bool,
     /// The running command has journalled itself in a form of its own.
@@ -121,7 +122,7 @@ impl<'a> Keyspace<'a> {
 
     /// Makes ready for the next command.
     #[inline]
-    pub fn begin(&mut self, planned: Option<PlannedKey<'a>>) {
+    pub fn begin(&mut self, planned: Option<PlannedKey>) {
         (self.db, self.planned) = (self.callers_db, planned);
         (self.wrote, self.recorded) = (false, false);
     }
@@ -293,7 +294,7 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Starts loading the first few of `keys` into the cache.
-    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
+    fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
         let mut targets = [None; PREFETCH_WIDTH];
         let mut count = 0;
         for (target, key) in targets.iter_mut().zip(keys) {
@@ -380,11 +381,9 @@ impl<'a> Keyspace<'a> {
     }
 
     #[inline(always)]
-    fn plan_for<'k>(&self, key: &'k [u8]) -> PlannedKey<'k> {
+    fn plan_for(&self, key: &[u8]) -> PlannedKey {
         match self.planned {
-            Some(PlannedKey { key: planned, hash, shard, guess }) if std::ptr::eq(planned, key) => {
-                PlannedKey { key, hash, shard, guess }
-            }
+            Some(planned) if std::ptr::eq(planned.key, key) => planned,
             _ => {
                 let (shard, hash) = work_out_address(self.map, key);
                 PlannedKey { key, hash, shard, guess: Position::default() }

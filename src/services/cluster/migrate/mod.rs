@@ -34,7 +34,8 @@ const KEYS: KeySpec = KeySpec::new(
 pub const COMMANDS: &[Command] = &[
     Command::new("migrate", AtLeast(6), &[Write], migrate)
         .keys(&[KEY, KEYS]).key_finder(find_keys).alone().route(Route::AllShards).carries_session()
-        .categories(&[Category::Dangerous]).tips(&["nondeterministic_output"])
+        .categories(&[Category::Dangerous]).tips(&["nondeterministic_output"]).traits(Traits::MOVES_KEYS)
+        .secrets(is_credential)
         .doc("2.6.0", "host port key destination-db timeout [COPY] [REPLACE] [AUTH password | AUTH2 username password] [KEYS key [key ...]]",
             "Moves keys to another server."),
 ];
@@ -231,4 +232,9 @@ impl Ctx<'_> {
             self.db.journal_as(|record| record.word("DEL").word(key));
         }
     }
+}
+
+fn is_credential(args: Args, index: usize) -> bool {
+    index > 6 && is_one_of(args.at(index - 1), &["auth", "auth2"])
+        || index > 7 && is_one_of(args.at(index - 2), &["auth2"])
 }

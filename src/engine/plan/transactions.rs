@@ -1,18 +1,43 @@
-//! A transaction that has arrived whole, as client libraries send one. Its commands stay in the
-//! input, so it needs neither a queue nor a copy of the session.
+//! Gathering the commands of a transaction.
+//!
+//! They are copied into the session's queue as they come. If the whole transaction has already
+//! arrived, as client libraries send one, they stay in the input instead.
 
-use super::classes::aim_at_first_key;
 use super::planner::{Planner, Turn};
 use super::{Baggage, Part, Verdict};
 use crate::base::ShardSet;
-use crate::engine::context::{Route, Row, restrictions};
-use crate::engine::keyspace::Timed;
+use crate::engine::context::{Route, Row};
+use crate::engine::keyspace::{KeyHint, Timed};
+use crate::engine::needs::Needs;
 use crate::engine::session::Role;
-use crate::protocol::spec::Flag;
+use crate::protocol::resp::Frame;
+use crate::protocol::spec::{Category, Flag, Traits};
 
 impl Planner<'_> {
-    /// Takes a `MULTI` that ends at `start` and all up to its `EXEC`, or else nothing. It does so
-    /// only if none of that can be refused.
+    pub(super) fn queue(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
+        turn.session_mut();
+        let args = self.round.words.args(frame, &turn.client.input.bytes);
+        let (shards, key) =
+            (self.shards_of(row, args, turn.session), self.new_part(turn, row, frame).key);
+        let needs = self.server.needs_of(row, args, &turn.session.caller, &self.round.control);
+        if let Some(all) = &mut turn.session.transaction {
+            all.push(row.number, args, key);
+            all.shards |= shards;
+            all.needs |= needs & Needs::INHERITED;
+            all.is_alone |= row.alone;
+            all.has_channel |= row.flags.has(Flag::PubSub) && !row.keys.is_empty();
+            all.changes_session |= row.carries_session || row.categories.has(Category::Connection);
+            if self.map.is_striped() {
+                all.slots = row.slots(args, all.slots);
+            }
+        }
+        self.round.local.replies.status("QUEUED");
+        let rank = self.next_rank();
+        self.end_local_reply(turn, rank);
+    }
+
+    /// Takes a `MULTI` that ends at `start` and all up to its `EXEC`, or else nothing. Nothing
+    /// may be lacking, so that none of its commands can be refused.
     pub(super) fn add_whole_transaction(
         &mut self,
         turn: &mut Turn,
@@ -20,7 +45,7 @@ impl Planner<'_> {
         start: usize,
         byte_cap: usize,
     ) -> bool {
-        if !self.admits_any_keyed_command(turn) {
+        if !self.can_travel_whole(turn) {
             return false;
         }
         let first = self.round.queued.len();
@@ -38,8 +63,8 @@ impl Planner<'_> {
         self.round.size += count;
 
         // So that the first key is prefetched while earlier commands run.
-        let Part { key_shard, key_slot, key_hash, .. } = self.round.queued[first];
-        exec = Part { key_shard, key_slot, key_hash, rank: self.next_rank(), ..exec };
+        let key = KeyHint { index: 0, ..self.round.queued[first].key };
+        exec = Part { key, rank: self.next_rank(), ..exec };
         let needs_all_shards = shards.len() == self.map.count();
         exec.baggage =
             Baggage::Commands { first: first as u16, count: count as u16, needs_all_shards };
@@ -52,13 +77,8 @@ impl Planner<'_> {
         true
     }
 
-    fn admits_any_keyed_command(&self, turn: &Turn) -> bool {
-        let (conditions, control) = (self.round.conditions, &self.round.control);
-        conditions.are_ordinary()
-            && conditions.write_refusal.is_none()
-            && !conditions.reports_all()
-            && control.topology.is_none()
-            && restrictions(control, &turn.session.caller).is_none()
+    fn can_travel_whole(&self, turn: &Turn) -> bool {
+        !self.round.conditions.reports_all()
             && turn.session.role == Role::Client
             && turn.session.watching.is_none()
             && turn.is_ordinary()
@@ -77,15 +97,15 @@ impl Planner<'_> {
             let (frame, end) = self.round.words.parse_common(input, start)?;
             let args = self.round.words.args(frame, input);
             let row = self.server.names.find(args.get(0)?)?;
-            let mut part = self.new_part(turn, row, frame);
+            let part = self.new_part(turn, row, frame);
             if end > byte_cap || !row.arity.allows(args.len()) {
                 break;
             } else if !needs_only_its_keys(row) {
-                return (row.name == "exec" && !shards.is_empty()).then_some((part, shards, end));
+                return (row.is(Traits::RUNS_TRANSACTION) && !shards.is_empty())
+                    .then_some((part, shards, end));
             }
-            aim_at_first_key(&mut part, args, self.map);
             match row.plain_key {
-                Some(_) => shards.insert(part.key_shard),
+                Some(_) => shards.insert(part.key.shard),
                 None => shards |= row.shards(args, turn.session, self.map),
             }
             self.round.queued.push(part);
@@ -111,5 +131,5 @@ impl Planner<'_> {
 fn needs_only_its_keys(row: &Row) -> bool {
     matches!(row.route, Route::Keys | Route::EachKey(_))
         && !row.keys.is_empty()
-        && !(row.alone || row.carries_session || row.flags.has(Flag::NoMulti))
+        && !(row.alone || row.carries_session || row.needs.contains(Needs::NO_TRANSACTION))
 }

@@ -1,0 +1,85 @@
+//! A connection as `CLIENT LIST` and `ACL LOG` show it.
+
+use super::table::CommandTable;
+use crate::base::MonoMillis;
+use crate::base::sync::{Ordering, lock};
+use crate::control::Control;
+use crate::engine::keyspace::{Tracker, Waiter};
+use crate::engine::session::{Card, Role};
+
+pub fn describe(
+    card: &Card,
+    now: MonoMillis,
+    waiter: Option<&Waiter>,
+    tracker: Option<&Tracker>,
+    control: &Control,
+    commands: &CommandTable,
+) -> String {
+    let session = lock(&card.session);
+    let [channels, patterns, shard_channels] = session.subscriptions;
+    let transaction = session.transaction.as_ref();
+    let watch = session.watching.as_ref().map(|watching| &watching.watch);
+    let flags = [
+        ("O", session.is_monitor),
+        ("S", session.role == Role::Replica),
+        ("M", matches!(session.role, Role::Primary(_))),
+        ("P", session.is_subscribed()),
+        ("x", transaction.is_some()),
+        ("b", waiter.is_some() || session.awaited.is_some()),
+        ("t", tracker.is_some()),
+        ("R", tracker.is_some_and(|tracker| tracker.is_broken.load(Ordering::Relaxed))),
+        ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),
+        ("d", watch.is_some_and(|watch| watch.is_broken())),
+        ("r", session.caller.reads_replica),
+        ("U", card.peer.over_unix_socket),
+        ("e", session.no_evict),
+        ("T", session.caller.no_touch),
+    ];
+    let flags: String = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
+    let last_row = (card.last_row.get() as usize).checked_sub(1);
+    let last_row = waiter.map(|waiter| waiter.row).or(last_row).map(|number| commands.row(number));
+    let (input, output) = (card.input_len.get(), card.output_len.get());
+    format!(
+        "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
+         idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \
+         ssub={shard_channels} multi={queued} watch={watched} qbuf={input} \
+         qbuf-free=0 argv-mem=0 multi-mem={queue_bytes} rbs=0 rbp=0 obl=0 \
+         oll={chunks} omem={output} \
+         omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
+         user={user} redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
+         io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
+        id = card.recipient.id,
+        address = card.peer.address,
+        local_address = card.peer.local_address,
+        descriptor = card.peer.descriptor,
+        name = session.name.as_deref().unwrap_or_default(),
+        age = (now - card.connected_at).whole_seconds(),
+        idle = (now - MonoMillis(card.active_at.get())).whole_seconds(),
+        flags = if flags.is_empty() { "N" } else { &flags },
+        db = session.caller.db,
+        queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
+        queue_bytes = transaction.map_or(0, |transaction| transaction.memory_usage()),
+        watched = watch.map_or(0, |watch| watch.key_count()),
+        user = match session.caller.is_trusted {
+            true => "(superuser)".into(),
+            false => String::from_utf8_lossy(&control.users.get(session.caller.user).name),
+        },
+        redirect = redirect_id(tracker),
+        chunks = u8::from(output > 0),
+        memory = input + output + (size_of::<Card>() + session.memory_usage()) as u64,
+        events = if output > 0 { "rw" } else { "r" },
+        command = last_row.map_or("NULL", |row| &row.full_name),
+        protocol = session.caller.protocol.number(),
+        library = session.library_name.as_deref().unwrap_or_default(),
+        version = session.library_version.as_deref().unwrap_or_default(),
+        core = card.recipient.core.index(),
+        bytes_in = card.bytes_in.get(),
+        bytes_out = card.bytes_out.get(),
+        commands = card.commands.get(),
+    )
+}
+
+/// The id that a tracker redirects to: 0 if it does not, and -1 if tracking is off.
+pub fn redirect_id(tracker: Option<&Tracker>) -> i64 {
+    tracker.map_or(-1, |tracker| tracker.redirect.as_ref().map_or(0, |to| to.target.id as i64))
+}

@@ -1,0 +1,171 @@
+//! Upkeep: short steps of work on a shard that no client asks for.
+//!
+//! Each takes its place in the serial order at the start of a round. A new kind needs an arm in
+//! [`Schedule::wants`] and one in [`Upkeep::run`].
+
+use fastrand::Rng;
+
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::{AtomicI64, Ordering};
+use crate::base::{ShardId, UnixMillis};
+use crate::control::Control;
+use crate::engine::context::{Conditions, Job, ServerState};
+use crate::engine::keyspace::{Access, Effects, Shard};
+use crate::engine::memory_limit::Relief;
+use crate::services::telemetry::Spike;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Upkeep {
+    /// Expiry, freeing and compaction.
+    Tidy,
+    Evict,
+    /// Encoding keys for the snapshot that is being taken.
+    Snapshot,
+}
+
+impl Upkeep {
+    /// In the order in which they run.
+    const ALL: [Self; 3] = [Self::Tidy, Self::Evict, Self::Snapshot];
+    pub const COUNT: usize = Self::ALL.len();
+
+    /// Every shard of the round is passed. Only eviction concerns any but the `target`.
+    pub fn run(
+        self,
+        shard: &mut Shard,
+        target: ShardId,
+        (now, control): (UnixMillis, &Control),
+        effects: &mut Effects,
+        Job { server, host }: Job,
+    ) {
+        let (is_target, config) = (shard.id == target, &control.config);
+        match self {
+            Self::Evict => server.spikes.time(Spike::EvictionCycle, config, host, || {
+                let relief = Relief::new(now, control, host);
+                server.memory.relieve(shard, is_target, (&relief, control), effects);
+            }),
+            _ if !is_target => {}
+            Self::Tidy => server
+                .spikes
+                .time(Spike::ExpireCycle, config, host, || shard.tidy(now, control, effects)),
+            Self::Snapshot => server
+                .spikes
+                .time(Spike::SnapshotStep, config, host, || shard.walk(Access::new(now, config))),
+        }
+    }
+}
+
+/// After what time a shard has something to tidy. Its home core reads this without the shard.
+pub struct TidyAfter(AtomicI64);
+
+impl Default for TidyAfter {
+    fn default() -> Self {
+        Self(i64::MAX.into())
+    }
+}
+
+impl TidyAfter {
+    const AT_ONCE: i64 = i64::MIN;
+
+    /// Follows every step. Says whether the shard has just fallen behind, so its home must be woken.
+    #[inline]
+    pub fn publish(&self, shard: &Shard) -> bool {
+        let (was_behind, is_behind) = (self.is_behind(), shard.is_behind());
+        let deadline = || shard.earliest_deadline().map_or(i64::MAX, |deadline| deadline.0);
+        self.0.store(if is_behind { Self::AT_ONCE } else { deadline() }, Ordering::Relaxed);
+        is_behind && !was_behind
+    }
+
+    pub fn has_passed(&self, now: UnixMillis) -> bool {
+        self.0.load(Ordering::Relaxed) < now.0
+    }
+
+    #[inline]
+    fn is_behind(&self) -> bool {
+        self.0.load(Ordering::Relaxed) == Self::AT_ONCE
+    }
+}
+
+/// Which upkeep one core is to plan, and which it has in flight.
+pub struct Schedule {
+    home: ShardId,
+    in_flight: [u8; Upkeep::COUNT],
+    /// A tick has found keys that are due, or it is time to review the heap.
+    is_tidying_due: bool,
+    rng: Rng,
+}
+
+impl Schedule {
+    pub fn new(home: ShardId) -> Self {
+        let rng = Rng::with_seed(home.index() as u64);
+        Self { home, in_flight: [0; _], is_tidying_due: false, rng }
+    }
+
+    pub fn ask_for_tidying(&mut self) {
+        self.is_tidying_due |= self.is_idle(Upkeep::Tidy);
+    }
+
+    /// Whether it needs a round although no client does.
+    #[inline]
+    pub fn needs_round(
+        &self,
+        conditions: Conditions,
+        tidy: &TidyAfter,
+        server: &ServerState,
+    ) -> bool {
+        Upkeep::ALL
+            .into_iter()
+            .any(|it| self.is_idle(it) && self.wants(it, conditions, tidy, server))
+    }
+
+    /// Gives each upkeep for a new round to `add`. [`Self::on_finished`] must follow for each.
+    #[inline]
+    pub fn plan(
+        &mut self,
+        (conditions, tidy): (Conditions, &TidyAfter),
+        server: &ServerState,
+        mut add: impl FnMut(Upkeep, ShardId),
+    ) {
+        for upkeep in Upkeep::ALL {
+            let target = match upkeep {
+                _ if !self.wants(upkeep, conditions, tidy, server) => None,
+                // Every round may grow, so each evicts whatever is in flight.
+                Upkeep::Evict => server.memory.choose_shard(&mut self.rng),
+                _ => self.is_idle(upkeep).then_some(self.home),
+            };
+            if let Some(shard) = target {
+                self.in_flight[upkeep as usize] += 1;
+                self.is_tidying_due &= upkeep != Upkeep::Tidy;
+                add(upkeep, shard);
+            }
+        }
+    }
+
+    pub fn on_finished(&mut self, upkeep: Upkeep) {
+        self.in_flight[upkeep as usize] -= 1;
+    }
+
+    #[inline]
+    fn wants(
+        &self,
+        upkeep: Upkeep,
+        conditions: Conditions,
+        tidy: &TidyAfter,
+        server: &ServerState,
+    ) -> bool {
+        // A pause promises that the data stays as it is.
+        let may_change = conditions.pause.is_none();
+        !conditions.is_busy
+            && match upkeep {
+                Upkeep::Tidy => may_change && (self.is_tidying_due || tidy.is_behind()),
+                Upkeep::Evict => {
+                    conditions.needs_eviction && (may_change || injected(Fault::EvictsInPause))
+                }
+                Upkeep::Snapshot => server.persistence.feed.wants_step_of(self.home),
+            }
+    }
+
+    #[inline]
+    fn is_idle(&self, upkeep: Upkeep) -> bool {
+        self.in_flight[upkeep as usize] == 0
+    }
+}
