@@ -30,7 +30,7 @@ pub(super) enum Request {
     Opinion {
         vote_in: Option<Epoch>,
     },
-    /// Its reply matters only if it is an error, which is logged under this name.
+    /// Only an error reply matters, and is logged under this name.
     Checked(&'static str),
     Unchecked,
 }

@@ -27,7 +27,7 @@ impl Span {
     }
 }
 
-/// A command's name at index 0, then its arguments. It is also an iterator over them.
+/// A command's name at index 0, then its arguments. `Args` is also an iterator over them.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Args<'a> {
     buffer: &'a [u8],
@@ -50,8 +50,8 @@ impl<'a> Args<'a> {
         self.spans.is_empty()
     }
 
-    /// A copy for a rare call, so that the original can stay in registers. From memory it would be
-    /// copied with wide loads, which wait for every earlier instruction, prefetches included.
+    /// A copy for a rare call, so that the original can stay in registers. From memory, `self` would
+    /// be copied with wide loads, which wait for every earlier instruction, prefetches included.
     #[inline(always)]
     pub fn spare(self) -> Self {
         self.slice(0..)

@@ -63,7 +63,7 @@ pub fn write_command(out: &mut Vec<u8>, words: &[&[u8]]) {
     words.iter().for_each(|word| write_word(out, word));
 }
 
-pub(crate) fn write_header(out: &mut Vec<u8>, marker: u8, number: usize) {
+pub(crate) fn write_header(out: &mut Vec<u8>, marker: u8, number: impl itoa::Integer) {
     out.push(marker);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     out.extend_from_slice(b"\r\n");

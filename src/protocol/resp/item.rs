@@ -19,7 +19,7 @@ pub enum Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    /// `line` is without its line end. It is `None` for an empty line.
+    /// Decodes a line without its CRLF. An empty line gives `None`.
     #[inline]
     pub fn parse(line: &'a [u8]) -> Option<Self> {
         let (&marker, text) = line.split_first()?;

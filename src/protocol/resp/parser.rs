@@ -140,7 +140,7 @@ pub struct Parser {
 }
 
 impl Parser {
-    /// Whether it is between requests.
+    /// Whether the parser is between requests.
     #[inline]
     pub fn is_at_rest(&self) -> bool {
         self.checked == 0

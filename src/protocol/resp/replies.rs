@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::client::write_header;
 use crate::base::double;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -26,10 +27,10 @@ impl Protocol {
 pub enum Aggregate {
     Array,
     Set,
-    /// Its length counts pairs.
+    /// The length counts pairs.
     Map,
     /// Members with scores or values: an array of two-element arrays in RESP3, and flat in RESP2.
-    /// Its length counts pairs, and each begins with [`Replies::pair`].
+    /// The length counts pairs, and each begins with [`Replies::pair`].
     Pairs,
 }
 
@@ -127,7 +128,7 @@ impl Replies {
     pub fn integer(&mut self, value: i64) {
         match usize::try_from(value) {
             Ok(value) => self.count(value),
-            Err(_) => self.long_header(b':', value),
+            Err(_) => write_header(&mut self.bytes, b':', value),
         }
     }
 
@@ -305,18 +306,12 @@ impl Replies {
                 [marker, digit(value / 100), digit(value / 10), digit(value), b'\r', b'\n', 0, 0],
                 6,
             ),
-            _ => return self.long_header(marker, value),
+            _ => return write_header(&mut self.bytes, marker, value),
         };
         // One store of a whole word. A copy of a few bytes just written would wait for them.
         let end = self.bytes.len() + len;
         self.bytes.extend(u64::from_le_bytes(line).to_le_bytes());
         self.bytes.truncate(end);
-    }
-
-    fn long_header(&mut self, marker: u8, value: impl itoa::Integer) {
-        self.bytes.push(marker);
-        self.bytes.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-        self.bytes.extend_from_slice(b"\r\n");
     }
 }
 

@@ -1,14 +1,13 @@
 //! The `bit` library: operations on numbers as 32-bit integers.
 
-use super::arguments::Outcome;
-use super::lua::{Exit, Index, Lua};
+use super::lua::{Exit, Index, Lua, Outcome};
 
-pub(super) fn push_library(lua: Lua) {
+pub(super) fn push_library(lua: &mut Lua) {
     lua.push_table(0, 12);
     lua.set_natives(&[
-        ("tobit", |lua| give(lua, bits(lua, 1)?)),
-        ("bnot", |lua| give(lua, !bits(lua, 1)?)),
-        ("bswap", |lua| give(lua, bits(lua, 1)?.swap_bytes())),
+        ("tobit", |lua| return_bits(lua, bits(lua, 1)?)),
+        ("bnot", |lua| return_bits(lua, !bits(lua, 1)?)),
+        ("bswap", |lua| return_bits(lua, bits(lua, 1)?.swap_bytes())),
         ("band", |lua| fold(lua, |a, b| a & b)),
         ("bor", |lua| fold(lua, |a, b| a | b)),
         ("bxor", |lua| fold(lua, |a, b| a ^ b)),
@@ -22,26 +21,26 @@ pub(super) fn push_library(lua: Lua) {
 }
 
 /// Adding 1.5 × 2^52 rounds to the nearest integer, and leaves it in the low bits.
-fn bits(lua: Lua, position: Index) -> Result<u32, Exit> {
+fn bits(lua: &Lua, position: Index) -> Result<u32, Exit> {
     Ok((lua.number_argument(position)? + (3u64 << 51) as f64).to_bits() as u32)
 }
 
-fn give(lua: Lua, bits: u32) -> Outcome {
+fn return_bits(lua: &Lua, bits: u32) -> Outcome {
     lua.push_number(bits.cast_signed());
     Ok(1)
 }
 
-fn fold(lua: Lua, combine: fn(u32, u32) -> u32) -> Outcome {
+fn fold(lua: &Lua, combine: fn(u32, u32) -> u32) -> Outcome {
     let next = |so_far, position| Ok(combine(so_far, bits(lua, position)?));
-    give(lua, (2..=lua.top()).rev().try_fold(bits(lua, 1)?, next)?)
+    return_bits(lua, (2..=lua.top()).rev().try_fold(bits(lua, 1)?, next)?)
 }
 
-fn shift(lua: Lua, apply: fn(u32, u32) -> u32) -> Outcome {
-    give(lua, apply(bits(lua, 1)?, bits(lua, 2)?))
+fn shift(lua: &Lua, apply: fn(u32, u32) -> u32) -> Outcome {
+    return_bits(lua, apply(bits(lua, 1)?, bits(lua, 2)?))
 }
 
 /// A negative width asks for capitals.
-fn tohex(lua: Lua) -> Outcome {
+fn tohex(lua: &mut Lua) -> Outcome {
     let value = bits(lua, 1)?;
     let width = if lua.top() < 2 { 8 } else { bits(lua, 2)?.cast_signed() };
     let digits = if width < 0 { format!("{value:08X}") } else { format!("{value:08x}") };

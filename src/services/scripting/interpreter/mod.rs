@@ -17,11 +17,13 @@ mod tokens;
 mod values;
 mod vm;
 
+use std::cell::{Cell, RefCell};
+
 use sha1::{Digest as _, Sha1};
 
 pub use self::lua::Handle;
-pub use self::vm::{Invocation, Purpose, Vm};
-use crate::protocol::resp::{Args, Protocol, Replies};
+pub use self::vm::{Invocation, Vm};
+use crate::protocol::resp::{Args, Protocol, Replies, Span};
 
 /// The most that one interpreter may allocate, and the most that a script may encode or return.
 pub const MEMORY_LIMIT: usize = 2 << 30;
@@ -39,6 +41,12 @@ pub fn digest(bytes: &[u8]) -> Digest {
     let hash = Sha1::digest(bytes);
     let nibble = |at: usize| hash[at / 2] >> (4 - at % 2 * 4) & 0xf;
     std::array::from_fn(|at| b"0123456789abcdef"[usize::from(nibble(at))])
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Eval,
+    Functions,
 }
 
 /// What a script has chosen for the commands that it calls.
@@ -65,6 +73,20 @@ pub trait Server {
     fn should_stop(&mut self) -> bool;
 
     fn mono_nanos(&self) -> u64;
+}
+
+/// What the Rust functions of one interpreter share.
+#[derive(Default)]
+struct State {
+    options: Cell<CallOptions>,
+    random: Cell<u64>,
+    /// The command that is being called, kept for its capacity.
+    command: RefCell<(Vec<u8>, Vec<Span>)>,
+    /// Present while a library loads.
+    registered: RefCell<Option<registration::Registered>>,
+    is_stopped: Cell<bool>,
+    /// The chunk and line at which the script failed.
+    location: Cell<Option<(Vec<u8>, i32)>>,
 }
 
 /// The part of `text` that C would see, which is all that Redis passes on in some places.

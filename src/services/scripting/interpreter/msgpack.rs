@@ -2,9 +2,8 @@
 
 use std::ffi::c_int;
 
-use super::arguments::Outcome;
-use super::lua::{Exit, Index, Kind, Lua};
-use super::values::count_pairs;
+use super::lua::{Exit, Index, Kind, Lua, Outcome};
+use super::values::{array_keys, count_pairs};
 
 /// Tables that are nested deeper are packed as nil, which also ends a cycle.
 const PACKING_DEPTH: usize = 16;
@@ -27,7 +26,7 @@ const SHORT_MAP: u8 = 0x80;
 const SHORT_ARRAY: u8 = 0x90;
 const SHORT_STRING: u8 = 0xa0;
 
-pub(super) fn push_library(lua: Lua) {
+pub(super) fn push_library(lua: &mut Lua) {
     lua.push_table(0, 8);
     lua.set_natives(&[
         ("pack", pack),
@@ -40,39 +39,37 @@ pub(super) fn push_library(lua: Lua) {
     lua.set_strings(&[("_NAME", "cmsgpack"), ("_VERSION", "lua-cmsgpack 0.4.0")]);
 }
 
-fn pack(lua: Lua) -> Outcome {
+fn pack(lua: &mut Lua) -> Outcome {
     if lua.top() == 0 {
         return Err(lua.bad_argument(0, "MessagePack pack needs input."));
     } else if !lua.reserve(2 * PACKING_DEPTH as c_int) {
         return Err(lua.bad_argument(0, "Too many arguments for MessagePack pack."));
     }
-    let mut packer = Packer { lua, out: Vec::new() };
-    (1..=lua.top()).try_for_each(|position| packer.value(position, 0))?;
+    let mut packer = Packer { out: Vec::new() };
+    (1..=lua.top()).try_for_each(|position| packer.value(lua, position, 0))?;
     lua.push_bytes(packer.out);
     Ok(1)
 }
 
-struct Packer<'a> {
-    lua: Lua<'a>,
+struct Packer {
     out: Vec<u8>,
 }
 
-impl Packer<'_> {
+impl Packer {
     /// `index` counts from the bottom.
-    fn value(&mut self, index: Index, depth: usize) -> Result<(), Exit> {
-        let lua = self.lua;
+    fn value(&mut self, lua: &mut Lua, index: Index, depth: usize) -> Result<(), Exit> {
         match lua.kind(index) {
             Kind::Boolean => self.out.push(if lua.is_true(index) { TRUE } else { FALSE }),
             Kind::Number => self.number(lua.number(index).unwrap_or_default()),
             Kind::String => {
-                let bytes = lua.bytes(index).unwrap_or_default();
+                let bytes = lua.string(index);
                 match bytes.len() {
                     len @ ..32 => self.out.push(SHORT_STRING | len as u8),
                     len => self.unsigned(STRING, len as u64),
                 }
                 self.out.extend_from_slice(bytes);
             }
-            Kind::Table if depth < PACKING_DEPTH => self.table(index, depth + 1)?,
+            Kind::Table if depth < PACKING_DEPTH => self.table(lua, index, depth + 1)?,
             _ => self.out.push(NIL),
         }
         lua.check_memory(self.out.len())
@@ -105,9 +102,9 @@ impl Packer<'_> {
         }
     }
 
-    fn table(&mut self, table: Index, depth: usize) -> Result<(), Exit> {
-        let (lua, top) = (self.lua, self.lua.top());
-        let array_len = array_len(lua, table);
+    fn table(&mut self, lua: &mut Lua, table: Index, depth: usize) -> Result<(), Exit> {
+        let top = lua.top();
+        let array_len = array_keys(lua, table).and_then(|(len, last)| (len == last).then_some(len));
         lua.set_top(top);
         let (short, long) =
             if array_len.is_some() { (SHORT_ARRAY, ARRAY) } else { (SHORT_MAP, MAP) };
@@ -119,36 +116,22 @@ impl Packer<'_> {
         if let Some(len) = array_len {
             for position in 1..=len as c_int {
                 lua.push_element(table, position);
-                self.value(top + 1, depth)?;
+                self.value(lua, top + 1, depth)?;
                 lua.pop(1);
             }
             return Ok(());
         }
-        lua.push_nil();
-        while lua.next(table) {
-            self.value(top + 1, depth)?;
-            self.value(top + 2, depth)?;
-            lua.pop(1);
+        let mut pairs = lua.pairs(table);
+        while let Some(lua) = &mut pairs.next() {
+            self.value(lua, top + 1, depth)?;
+            self.value(lua, top + 2, depth)?;
         }
         Ok(())
     }
 }
 
-/// The length of a table whose keys are exactly 1 to that. It may leave values on the stack.
-fn array_len(lua: Lua, table: Index) -> Option<usize> {
-    let (mut count, mut highest) = (0, 0.0f64);
-    lua.push_nil();
-    while lua.next(table) {
-        lua.pop(1);
-        let key = (lua.kind(-1) == Kind::Number).then(|| lua.number(-1)).flatten();
-        highest = highest.max(key.filter(|key| *key >= 1.0 && key.fract() == 0.0)?);
-        count += 1;
-    }
-    (highest == count as f64).then_some(count)
-}
-
-/// With neither a limit nor an offset it gives every value. Otherwise the next offset comes first.
-fn unpack(lua: Lua, limit: i32, offset: i32) -> Outcome {
+/// Gives every value, unless there is a limit or an offset. Then the next offset comes first.
+fn unpack(lua: &mut Lua, limit: i32, offset: i32) -> Outcome {
     let input = lua.string_argument(1)?;
     let len = input.len();
     if offset < 0 || limit < 0 {
@@ -159,10 +142,10 @@ fn unpack(lua: Lua, limit: i32, offset: i32) -> Outcome {
         return Err(lua.fail(format!("Start offset {offset} greater than input length {len}.")));
     };
     let takes_all = limit == 0 && offset == 0;
-    let (mut unpacker, mut count) = (Unpacker { lua, rest }, 0);
+    let (mut unpacker, mut count) = (Unpacker { rest }, 0);
     lua.set_top(1);
     while !unpacker.rest.is_empty() && (takes_all || count < limit) {
-        unpacker.value()?;
+        unpacker.value(lua)?;
         count += 1;
     }
     if !takes_all {
@@ -174,74 +157,70 @@ fn unpack(lua: Lua, limit: i32, offset: i32) -> Outcome {
 }
 
 struct Unpacker<'a> {
-    lua: Lua<'a>,
     rest: &'a [u8],
 }
 
 impl<'a> Unpacker<'a> {
-    fn take(&mut self, len: u64) -> Result<&'a [u8], Exit> {
-        self.rest.split_off(..len as usize).ok_or_else(|| self.lua.fail("Missing bytes in input."))
+    fn take(&mut self, lua: &Lua, len: u64) -> Result<&'a [u8], Exit> {
+        self.rest.split_off(..len as usize).ok_or_else(|| lua.fail("Missing bytes in input."))
     }
 
     /// A big-endian integer of `1 << scale` bytes.
-    fn scaled(&mut self, scale: u8) -> Result<u64, Exit> {
-        Ok(self.take(1 << scale)?.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte)))
+    fn scaled(&mut self, lua: &Lua, scale: u8) -> Result<u64, Exit> {
+        Ok(self.take(lua, 1 << scale)?.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte)))
     }
 
     /// Each level of nesting takes a place on Lua's stack, whose limit thus bounds the recursion.
-    fn value(&mut self) -> Result<(), Exit> {
-        let lua = self.lua;
+    fn value(&mut self, lua: &mut Lua) -> Result<(), Exit> {
         if !lua.reserve(2) {
             return Err(lua.fail("stack overflow (in function mp_decode_to_lua_array)"));
         }
         lua.check_memory(0)?;
-        match self.scaled(0)? as u8 {
+        match self.scaled(lua, 0)? as u8 {
             marker @ (..SHORT_MAP | 0xe0..) => lua.push_number(marker.cast_signed()),
-            marker @ SHORT_MAP..SHORT_ARRAY => self.map((marker - SHORT_MAP).into())?,
-            marker @ SHORT_ARRAY..SHORT_STRING => self.array((marker - SHORT_ARRAY).into())?,
-            marker @ SHORT_STRING..NIL => {
-                lua.push_bytes(self.take((marker - SHORT_STRING).into())?)
-            }
+            marker @ SHORT_MAP..SHORT_ARRAY => self.map(lua, (marker - SHORT_MAP).into())?,
+            marker @ SHORT_ARRAY..SHORT_STRING => self.array(lua, (marker - SHORT_ARRAY).into())?,
+            marker @ SHORT_STRING..NIL => lua.push_bytes(self.take(lua, (marker & 31).into())?),
             NIL => lua.push_nil(),
             marker @ (FALSE | TRUE) => lua.push_boolean(marker == TRUE),
-            FLOAT => lua.push_number(f32::from_bits(self.scaled(2)? as u32)),
-            DOUBLE => lua.push_number(f64::from_bits(self.scaled(3)?)),
+            FLOAT => lua.push_number(f32::from_bits(self.scaled(lua, 2)? as u32)),
+            DOUBLE => lua.push_number(f64::from_bits(self.scaled(lua, 3)?)),
             // Redis too reads the largest as signed.
             marker @ UNSIGNED..SIGNED => {
-                lua.push_number(self.scaled(marker - UNSIGNED)?.cast_signed() as f64);
+                lua.push_number(self.scaled(lua, marker - UNSIGNED)?.cast_signed() as f64);
             }
             marker @ SIGNED..0xd4 => {
-                let (scale, spare) = (marker - SIGNED, 64 - (8 << (marker - SIGNED)));
-                lua.push_number(((self.scaled(scale)? << spare).cast_signed() >> spare) as f64);
+                let unused = 64 - (8 << (marker - SIGNED));
+                let bits = self.scaled(lua, marker - SIGNED)? << unused;
+                lua.push_number((bits.cast_signed() >> unused) as f64);
             }
             marker @ STRING..ARRAY => {
-                let len = self.scaled(marker - STRING)?;
-                lua.push_bytes(self.take(len)?);
+                let len = self.scaled(lua, marker - STRING)?;
+                lua.push_bytes(self.take(lua, len)?);
             }
-            marker @ ARRAY..MAP => {
-                self.scaled(marker - ARRAY + 1).and_then(|len| self.array(len))?
+            marker @ ARRAY..0xe0 => {
+                let len = self.scaled(lua, 1 + marker % 2)?;
+                if marker < MAP { self.array(lua, len)? } else { self.map(lua, len)? }
             }
-            marker @ MAP..0xe0 => self.scaled(marker - MAP + 1).and_then(|len| self.map(len))?,
             _ => return Err(lua.fail("Bad data format in input.")),
         }
         Ok(())
     }
 
-    fn array(&mut self, len: u64) -> Result<(), Exit> {
-        self.lua.push_table((len as usize).min(self.rest.len()), 0);
+    fn array(&mut self, lua: &mut Lua, len: u64) -> Result<(), Exit> {
+        lua.push_table((len as usize).min(self.rest.len()), 0);
         for position in 1..=len {
-            self.value()?;
-            self.lua.set_element(-2, position as c_int);
+            self.value(lua)?;
+            lua.set_element(-2, position as c_int);
         }
         Ok(())
     }
 
-    fn map(&mut self, len: u64) -> Result<(), Exit> {
-        let lua = self.lua;
+    fn map(&mut self, lua: &mut Lua, len: u64) -> Result<(), Exit> {
         lua.push_table(0, 0);
         for _ in 0..len {
-            self.value()?;
-            self.value()?;
+            self.value(lua)?;
+            self.value(lua)?;
             let key = if lua.kind(-2) == Kind::Nil { "nil" } else { "NaN" };
             if !lua.set(-3) {
                 return Err(lua.raise(format!("table index is {key}")));

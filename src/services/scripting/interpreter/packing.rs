@@ -1,13 +1,13 @@
 //! The `struct` library: values to and from binary records, by a format.
 
-use super::arguments::{Outcome, truncate};
-use super::lua::{Exit, Lua};
+use super::arguments::truncate;
+use super::lua::{Exit, Lua, Outcome};
 use super::until_nul;
 
 const INTEGER_LIMIT: usize = 32;
 const NATIVE_ALIGNMENT: usize = 8;
 
-pub(super) fn push_library(lua: Lua) {
+pub(super) fn push_library(lua: &mut Lua) {
     lua.push_table(0, 3);
     lua.set_natives(&[("pack", pack), ("unpack", unpack), ("size", size)]);
 }
@@ -18,25 +18,24 @@ enum Item {
     Unsigned,
     Float,
     Padding,
-    /// Of size 0, it takes its length from the data.
+    /// With size 0, the length comes from the data.
     Chars,
     Terminated,
 }
 
 struct Format<'a> {
-    lua: Lua<'a>,
     rest: &'a [u8],
     is_big_endian: bool,
     alignment: usize,
 }
 
 impl<'a> Format<'a> {
-    fn new(lua: Lua<'a>) -> Result<Self, Exit> {
+    fn new(lua: &Lua<'a>) -> Result<Self, Exit> {
         let rest = until_nul(lua.string_argument(1)?);
-        Ok(Self { lua, rest, is_big_endian: false, alignment: 1 })
+        Ok(Self { rest, is_big_endian: false, alignment: 1 })
     }
 
-    fn count_or(&mut self, default: usize) -> Result<usize, Exit> {
+    fn count_or(&mut self, lua: &Lua, default: usize) -> Result<usize, Exit> {
         let len = self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
         let digits = self.rest.split_off(..len).unwrap_or_default();
         let append =
@@ -44,22 +43,22 @@ impl<'a> Format<'a> {
         match digits.iter().try_fold(0, append) {
             _ if digits.is_empty() => Ok(default),
             Some(count) => Ok(count as usize),
-            None => Err(self.lua.fail("integral size overflow")),
+            None => Err(lua.fail("integral size overflow")),
         }
     }
 
     /// The next item that stands for data, and its size.
-    fn next(&mut self) -> Result<Option<(Item, usize)>, Exit> {
+    fn next(&mut self, lua: &Lua) -> Result<Option<(Item, usize)>, Exit> {
         while let Some(&option) = self.rest.split_off_first() {
             let integer = if option.is_ascii_lowercase() { Item::Signed } else { Item::Unsigned };
             return Ok(Some(match option {
                 b'b' | b'B' => (integer, 1),
                 b'h' | b'H' => (integer, 2),
                 b'l' | b'L' | b'T' => (integer, 8),
-                b'i' | b'I' => match self.count_or(4)? {
+                b'i' | b'I' => match self.count_or(lua, 4)? {
                     size @ ..=INTEGER_LIMIT => (integer, size),
                     size => {
-                        return Err(self.lua.fail(format!(
+                        return Err(lua.fail(format!(
                             "integral size {size} is larger than limit of {INTEGER_LIMIT}"
                         )));
                     }
@@ -67,10 +66,10 @@ impl<'a> Format<'a> {
                 b'f' => (Item::Float, 4),
                 b'd' => (Item::Float, 8),
                 b'x' => (Item::Padding, 1),
-                b'c' => (Item::Chars, self.count_or(1)?),
+                b'c' => (Item::Chars, self.count_or(lua, 1)?),
                 b's' => (Item::Terminated, 0),
                 _ => {
-                    self.apply(option)?;
+                    self.apply(lua, option)?;
                     continue;
                 }
             }));
@@ -78,19 +77,19 @@ impl<'a> Format<'a> {
         Ok(None)
     }
 
-    fn apply(&mut self, option: u8) -> Result<(), Exit> {
+    fn apply(&mut self, lua: &Lua, option: u8) -> Result<(), Exit> {
         match option {
             b' ' => {}
             b'<' | b'>' => self.is_big_endian = option == b'>',
-            b'!' => match self.count_or(NATIVE_ALIGNMENT)? {
+            b'!' => match self.count_or(lua, NATIVE_ALIGNMENT)? {
                 alignment if alignment.is_power_of_two() => self.alignment = alignment,
                 other => {
-                    return Err(self.lua.fail(format!("alignment {other} is not a power of 2")));
+                    return Err(lua.fail(format!("alignment {other} is not a power of 2")));
                 }
             },
             _ => {
                 let reason = format!("invalid format option '{}'", char::from(option));
-                return Err(self.lua.bad_argument(1, &reason));
+                return Err(lua.bad_argument(1, &reason));
             }
         }
         Ok(())
@@ -110,11 +109,11 @@ impl<'a> Format<'a> {
     }
 }
 
-fn pack(lua: Lua) -> Outcome {
+fn pack(lua: &mut Lua) -> Outcome {
     let (mut format, mut out, mut position) = (Format::new(lua)?, Vec::new(), 1);
     // Redis reports the first missing argument as nil.
     lua.push_nil();
-    while let Some((item, size)) = format.next()? {
+    while let Some((item, size)) = format.next(lua)? {
         out.resize(format.aligned(out.len(), item, size), 0);
         position += i32::from(item != Item::Padding);
         match item {
@@ -144,19 +143,20 @@ fn pack(lua: Lua) -> Outcome {
     Ok(1)
 }
 
-fn unpack(lua: Lua) -> Outcome {
+fn unpack(lua: &mut Lua) -> Outcome {
     let (mut format, data) = (Format::new(lua)?, lua.string_argument(2)?);
     let first = if lua.is_omitted(3) { 1 } else { truncate(lua.number_argument(3)?) };
-    let too_short = || lua.bad_argument(2, "data string too short");
+    let too_short = |lua: &Lua| lua.bad_argument(2, "data string too short");
     let mut offset = match first {
         0 => return Err(lua.bad_argument(3, "offset must be 1 or greater")),
-        ..0 => return Err(too_short()),
+        ..0 => return Err(too_short(lua)),
         _ => first as usize - 1,
     };
     lua.set_top(2);
-    while let Some((item, mut size)) = format.next()? {
+    while let Some((item, mut size)) = format.next(lua)? {
         offset = format.aligned(offset, item, size);
-        let rest = data.get(offset..).filter(|rest| rest.len() >= size).ok_or_else(too_short)?;
+        let rest = data.get(offset..).filter(|rest| rest.len() >= size);
+        let rest = rest.ok_or_else(|| too_short(lua))?;
         if !lua.reserve(2) {
             return Err(lua.fail("stack overflow (too many results)"));
         }
@@ -170,7 +170,7 @@ fn unpack(lua: Lua) -> Outcome {
                     size = truncate(previous) as usize;
                     lua.pop(1);
                 }
-                lua.push_bytes(rest.get(..size).ok_or_else(too_short)?);
+                lua.push_bytes(rest.get(..size).ok_or_else(|| too_short(lua))?);
             }
             Item::Terminated => {
                 let end = memchr::memchr(0, rest);
@@ -182,11 +182,11 @@ fn unpack(lua: Lua) -> Outcome {
                 bytes[..size].copy_from_slice(&rest[..size]);
                 format.reorder(&mut bytes[..size]);
                 let bits = u64::from_le_bytes(bytes.as_chunks().0[0]);
-                let spare = 64 - 8 * size.clamp(1, 8);
+                let unused = 64 - 8 * size.clamp(1, 8);
                 lua.push_number(match item {
                     Item::Float if size == 4 => f32::from_bits(bits as u32).into(),
                     Item::Float => f64::from_bits(bits),
-                    Item::Signed => ((bits << spare).cast_signed() >> spare) as f64,
+                    Item::Signed => ((bits << unused).cast_signed() >> unused) as f64,
                     _ => bits as f64,
                 });
             }
@@ -197,9 +197,9 @@ fn unpack(lua: Lua) -> Outcome {
     Ok(lua.top() - 2)
 }
 
-fn size(lua: Lua) -> Outcome {
+fn size(lua: &mut Lua) -> Outcome {
     let (mut format, mut total) = (Format::new(lua)?, 0);
-    while let Some((item, size)) = format.next()? {
+    while let Some((item, size)) = format.next(lua)? {
         total = match (item, size) {
             (Item::Terminated, _) => {
                 return Err(lua.bad_argument(1, "option 's' has no fixed size"));

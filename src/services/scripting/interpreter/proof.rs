@@ -1,6 +1,6 @@
 //! Proves from a source's tokens that it can reach no key but those that its caller declares.
 //!
-//! It holds if `redis.call` and `redis.pcall` are only ever called directly with a literal command,
+//! The proof holds if `redis.call` and `redis.pcall` are only ever called directly with a literal command,
 //! if the table of keys is only ever read, and if every key of every call is an element of that
 //! table or a local that is bound to nothing else. Whatever is in doubt fails.
 
@@ -12,7 +12,7 @@ use super::tokens::split;
 /// A longer source is not examined, since its tokens would take many times its size.
 const SOURCE_LIMIT: usize = 1 << 20;
 /// Through these a script could reach `redis` without naming it.
-const BACK_DOORS: &[&[u8]] = &[b"_G", b"load", b"loadstring"];
+const INDIRECT_ACCESS: &[&[u8]] = &[b"_G", b"load", b"loadstring"];
 /// These can have a value that no token binds them to.
 const IMPLICIT: &[&[u8]] = &[b"_VERSION", b"arg", b"self"];
 
@@ -37,8 +37,8 @@ pub fn calls_of_script(body: &[u8]) -> Option<Vec<Call<'_>>> {
     Source::new(body)?.calls(&[b"redis"], &BTreeMap::from([(&b"KEYS"[..], 0)]))
 }
 
-/// Likewise for all the functions of a library. It is also `None` if they could keep state from
-/// one call to the next, since each shard that runs them has its own copy.
+/// Likewise for all the functions of a library. Functions that could keep state from one call to
+/// the next also give `None`, since each shard that runs them has its own copy.
 pub fn calls_of_library(body: &[u8]) -> Option<Vec<Call<'_>>> {
     let source = Source::new(body)?;
     source.calls(&[b"redis", b"server"], &source.key_parameters()?)
@@ -51,7 +51,7 @@ struct Source<'a> {
     tokens: Vec<Token<'a>>,
     /// For each bracket, the index of its other half.
     partners: Vec<usize>,
-    /// How often each name is declared or assigned to. It may be too high.
+    /// How often each name is declared or assigned to. A count may be too high.
     bindings: Counts<'a>,
 }
 
@@ -88,7 +88,7 @@ impl<'a> Source<'a> {
         for (at, token) in self.tokens.iter().enumerate() {
             match token {
                 Fixed(b"=" | b"in") => self.each_target(at, &mut bind),
-                // Its name and its parameters.
+                // The function's name and parameters.
                 Fixed(b"function") => (self.tokens[at + 1..].iter())
                     .take_while(|token| !matches!(token, Fixed(b")" | b"function")))
                     .for_each(&mut bind),
@@ -98,7 +98,7 @@ impl<'a> Source<'a> {
         counts
     }
 
-    /// Goes back over the list of places that ends before `at`, leaving out what is in brackets.
+    /// Goes back over the list of assignment targets that ends before `at`, skipping brackets.
     fn each_target(&self, mut at: usize, visit: &mut impl FnMut(&Token<'a>)) {
         while let [earlier @ .., token] = self.before(at) {
             at = match token {
@@ -113,23 +113,12 @@ impl<'a> Source<'a> {
     }
 
     fn starts_statement(&self, at: usize) -> bool {
-        matches!(
-            self.tokens.get(at),
-            None | Some(
-                Variable(_)
-                    | Fixed(
-                        b";" | b"local"
-                            | b"if"
-                            | b"for"
-                            | b"while"
-                            | b"do"
-                            | b"repeat"
-                            | b"return"
-                            | b"function"
-                            | b"end"
-                    )
-            )
-        )
+        match self.tokens.get(at) {
+            Some(Fixed(b";" | b"local" | b"if" | b"for" | b"while" | b"do" | b"repeat")) => true,
+            next => {
+                matches!(next, None | Some(Variable(_) | Fixed(b"return" | b"function" | b"end")))
+            }
+        }
     }
 
     /// Where `table[...]` ends, if that is what starts at `at` and `table` is one of `tables`.
@@ -172,7 +161,7 @@ impl<'a> Source<'a> {
                     calls.push(self.call(at + 3, tables, &aliases)?);
                 }
                 (_, _, [Fixed(b"."), Field(_), ..]) if is_api => {}
-                _ if is_api || BACK_DOORS.contains(name) => return None,
+                _ if is_api || INDIRECT_ACCESS.contains(name) => return None,
                 _ if !tables.contains_key(name) => {}
                 (_, _, [Fixed(b"["), ..]) | (_, [.., Fixed(b"#")], _) => {}
                 (_, before, _) if starts_parameters(before) => {}
@@ -191,7 +180,7 @@ impl<'a> Source<'a> {
             while end < closing && self.tokens[end] != Fixed(b",") {
                 end = match self.tokens[end] {
                     Fixed(b"(" | b"[" | b"{") => self.partners[end] + 1,
-                    // Its body may have commas of its own.
+                    // A function's body may have commas of its own.
                     Fixed(b"function") => return None,
                     _ => end + 1,
                 };

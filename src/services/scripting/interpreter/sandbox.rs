@@ -1,11 +1,10 @@
 //! What scripts see of Lua's own library, and the guards around it.
 //!
-//! Stock Lua has no read-only tables. Scripts get an empty stand-in for each shared table, whose
+//! Stock Lua has no read-only tables. Scripts get an empty proxy for each shared table, whose
 //! metatable reads from the real one and refuses writes. The functions that ignore metatables are
-//! guarded so that they know of stand-ins.
+//! guarded so that they know of proxies.
 
-use super::arguments::Outcome;
-use super::lua::{CAPTURED, Exit, GLOBALS, Index, Kind, Lua, Native, REGISTRY};
+use super::lua::{CAPTURED, Exit, GLOBALS, Index, Kind, Lua, Native, Outcome, REGISTRY};
 use super::until_nul;
 
 /// Far above real scripts, and far below the 1 GiB at which the lexer's count of `=` in a long
@@ -17,37 +16,37 @@ const PATTERN_DEPTH_LIMIT: usize = 10_000;
 const EMPTY_MOVES_LIMIT: usize = 1_000_000;
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 
-/// `newproxy` would let a script run from the collector, and the two on environments would let it
+/// `newproxy` would let a script run from the collector. `getfenv` and `setfenv` would let it
 /// change what other scripts see (CVE-2025-46818).
 const REMOVED: &[&str] = &["dofile", "getfenv", "loadfile", "newproxy", "print", "setfenv"];
 
-/// Each takes the place of a function of Lua's, which it captures.
+/// Each guard replaces one of Lua's functions, and can delegate to the original.
 const GUARDS: &[(&str, &str, Native)] = &[
     ("_G", "load", load),
     ("_G", "loadstring", loadstring),
     ("_G", "getmetatable", getmetatable),
     ("_G", "pcall", pcall),
-    ("_G", "rawget", reading),
-    ("_G", "rawset", writing),
-    ("_G", "setmetatable", writing),
+    ("_G", "rawget", read_real_table),
+    ("_G", "rawset", refuse_proxy),
+    ("_G", "setmetatable", refuse_proxy),
     ("_G", "unpack", unpack),
-    ("coroutine", "create", starting_coroutine),
-    ("coroutine", "wrap", starting_coroutine),
+    ("coroutine", "create", start_coroutine),
+    ("coroutine", "wrap", start_coroutine),
     ("math", "random", random),
     ("math", "randomseed", randomseed),
-    ("string", "find", finding),
-    ("string", "gfind", matching),
-    ("string", "gmatch", matching),
-    ("string", "gsub", matching),
-    ("string", "match", matching),
-    ("string", "rep", repeating),
-    ("table", "foreach", reading),
-    ("table", "insert", inserting),
-    ("table", "remove", removing),
+    ("string", "find", find),
+    ("string", "gfind", check_pattern),
+    ("string", "gmatch", check_pattern),
+    ("string", "gsub", check_pattern),
+    ("string", "match", check_pattern),
+    ("string", "rep", rep),
+    ("table", "foreach", read_real_table),
+    ("table", "insert", insert),
+    ("table", "remove", remove),
 ];
 
 /// Guards the library that is in the globals.
-pub(super) fn guard_library(lua: Lua) {
+pub(super) fn guard_library(lua: &mut Lua) {
     for name in REMOVED {
         lua.push_nil();
         lua.set_field(GLOBALS, name);
@@ -64,7 +63,7 @@ pub(super) fn guard_library(lua: Lua) {
     lua.push_field(GLOBALS, "next");
     lua.push_copy(-1);
     lua.set_element(-3, 1);
-    lua.push_closure(reading);
+    lua.push_closure(read_real_table);
     lua.push_copy(-1);
     lua.set_field(GLOBALS, "next");
     lua.set_element(-2, 2);
@@ -77,20 +76,18 @@ pub(super) fn guard_library(lua: Lua) {
 }
 
 /// Makes the globals and every table among them read-only, and pushes the real table of globals.
-pub(super) fn seal(lua: Lua) {
+pub(super) fn seal(lua: &mut Lua) {
     lua.push_copy(GLOBALS);
     let globals = lua.top();
     lua.push_nil();
     lua.set_field(globals, "_G");
-    lua.push_nil();
-    while lua.next(globals) {
+    let mut pairs = lua.pairs(globals);
+    while let Some(lua) = &mut pairs.next() {
         if lua.kind(-1) == Kind::Table {
             make_read_only(lua);
             lua.push_copy(-2);
             lua.insert(-2);
             lua.set(globals);
-        } else {
-            lua.pop(1);
         }
     }
 
@@ -117,16 +114,16 @@ pub(super) fn seal(lua: Lua) {
     lua.replace(GLOBALS);
 }
 
-/// Pops a table, in which scripts find their globals from now on.
-pub(super) fn switch_globals(lua: Lua) {
+/// Makes scripts find their globals in `table`, which counts from the bottom.
+pub(super) fn switch_globals(lua: &mut Lua, table: Index) {
     lua.push_metatable(GLOBALS);
-    lua.insert(-2);
+    lua.push_copy(table);
     lua.set_field(-2, "__index");
     lua.pop(1);
 }
 
-/// Replaces the table on top by its stand-in. The registry maps each stand-in to its table.
-pub(super) fn make_read_only(lua: Lua) {
+/// Replaces the table on top by its proxy. The registry maps each proxy to its table.
+pub(super) fn make_read_only(lua: &mut Lua) {
     lua.push_table(0, 0);
     lua.push_copy(-1);
     lua.push_copy(-3);
@@ -138,13 +135,13 @@ pub(super) fn make_read_only(lua: Lua) {
 }
 
 /// Makes it an error to read a field that the table on top lacks.
-pub(super) fn refuse_unknown_names(lua: Lua) {
+pub(super) fn refuse_unknown_names(lua: &mut Lua) {
     lua.push_native(unknown_name);
     lua.wrap_in_field("__index");
     lua.set_metatable(-2);
 }
 
-fn unknown_name(lua: Lua) -> Outcome {
+fn unknown_name(lua: &mut Lua) -> Outcome {
     Err(match lua.bytes(2).map(until_nul) {
         Some(name) => lua.fail(
             [b"Script attempted to access nonexistent global variable '", name, b"'"].concat(),
@@ -153,40 +150,38 @@ fn unknown_name(lua: Lua) -> Outcome {
     })
 }
 
-/// Pushes the table that a value stands in for, if it is a stand-in.
+/// Pushes the real table behind a value, if the value is a proxy.
 #[inline]
-fn push_real_table(lua: Lua, index: Index) -> bool {
+fn push_real_table(lua: &mut Lua, index: Index) -> bool {
     if lua.kind(index) != Kind::Table {
         return false;
     }
-    lua.push_copy(index);
-    lua.get(REGISTRY);
-    let is_stand_in = lua.is_true(-1);
-    if !is_stand_in {
+    let is_proxy = lua.push_entry(REGISTRY, index) == Kind::Table;
+    if !is_proxy {
         lua.pop(1);
     }
-    is_stand_in
+    is_proxy
 }
 
-fn reading(lua: Lua) -> Outcome {
+fn read_real_table(lua: &mut Lua) -> Outcome {
     if push_real_table(lua, 1) {
         lua.replace(1);
     }
     Err(Exit::Delegate)
 }
 
-fn writing(lua: Lua) -> Outcome {
+fn refuse_proxy(lua: &mut Lua) -> Outcome {
     Err(if push_real_table(lua, 1) { lua.raise(READ_ONLY) } else { Exit::Delegate })
 }
 
-fn inserting(lua: Lua) -> Outcome {
+fn insert(lua: &mut Lua) -> Outcome {
     if lua.top() == 3 && lua.kind(1) == Kind::Table {
         check_moves(lua)?;
     }
-    writing(lua)
+    refuse_proxy(lua)
 }
 
-fn removing(lua: Lua) -> Outcome {
+fn remove(lua: &mut Lua) -> Outcome {
     if lua.kind(1) == Kind::Table && lua.optional_int(2)?.is_some_and(|position| position > 0) {
         check_moves(lua)?;
     }
@@ -195,7 +190,7 @@ fn removing(lua: Lua) -> Outcome {
 
 /// Lua steps over every index from the position to the length, out of the hook's reach. With a
 /// negative position or a table with holes, those can be billions more than there are elements.
-fn check_moves(lua: Lua) -> Result<(), Exit> {
+fn check_moves(lua: &mut Lua) -> Result<(), Exit> {
     const ELEMENT_BYTES: usize = 16;
     let moves = lua.len(1) as i64 - i64::from(lua.int_argument(2)?);
     if moves > (lua.used_bytes() / ELEMENT_BYTES + EMPTY_MOVES_LIMIT) as i64 {
@@ -204,7 +199,7 @@ fn check_moves(lua: Lua) -> Result<(), Exit> {
     Ok(())
 }
 
-fn getmetatable(lua: Lua) -> Outcome {
+fn getmetatable(lua: &mut Lua) -> Outcome {
     if !push_real_table(lua, 1) {
         return Err(Exit::Delegate);
     }
@@ -213,18 +208,19 @@ fn getmetatable(lua: Lua) -> Outcome {
     Ok(1)
 }
 
-fn pairs(lua: Lua) -> Outcome {
+fn pairs(lua: &mut Lua) -> Outcome {
     if lua.kind(1) != Kind::Table {
         return Err(lua.wrong_kind(1, Kind::Table));
     }
-    lua.push_element(CAPTURED, if push_real_table(lua, 1) { 2 } else { 1 });
+    let is_proxy = push_real_table(lua, 1);
+    lua.push_element(CAPTURED, if is_proxy { 2 } else { 1 });
     lua.push_copy(1);
     lua.push_nil();
     Ok(3)
 }
 
 /// As in Redis, the error of a command is caught as its text, not as a table.
-fn pcall(lua: Lua) -> Outcome {
+fn pcall(lua: &mut Lua) -> Outcome {
     if lua.top() == 0 {
         return Err(lua.bad_argument(1, "value expected"));
     }
@@ -244,7 +240,7 @@ fn pcall(lua: Lua) -> Outcome {
 }
 
 /// Lua's count of results can overflow (CVE-2025-46817).
-fn unpack(lua: Lua) -> Outcome {
+fn unpack(lua: &mut Lua) -> Outcome {
     if lua.kind(1) == Kind::Table {
         let first = lua.optional_int(2)?.unwrap_or(1);
         let last = lua.optional_int(3)?.map_or_else(|| lua.len(1) as i64, i64::from);
@@ -256,23 +252,23 @@ fn unpack(lua: Lua) -> Outcome {
 }
 
 /// Each coroutine counts instructions anew, so a tree of short ones would never meet the hook.
-fn starting_coroutine(lua: Lua) -> Outcome {
+fn start_coroutine(lua: &mut Lua) -> Outcome {
     Err(if lua.should_stop(1) { Exit::Stop } else { Exit::Delegate })
 }
 
-fn finding(lua: Lua) -> Outcome {
+fn find(lua: &mut Lua) -> Outcome {
     let is_plain = lua.is_true(4);
-    if is_plain { Err(Exit::Delegate) } else { matching(lua) }
+    if is_plain { Err(Exit::Delegate) } else { check_pattern(lua) }
 }
 
-fn matching(lua: Lua) -> Outcome {
+fn check_pattern(lua: &mut Lua) -> Outcome {
     let pattern = lua.bytes(2).filter(|pattern| pattern.len() > PATTERN_DEPTH_LIMIT);
     let depth = pattern.into_iter().flatten().filter(|byte| b"?*+-()".contains(byte)).count();
     Err(if depth > PATTERN_DEPTH_LIMIT { lua.fail("pattern too complex") } else { Exit::Delegate })
 }
 
-/// Lua's own copies byte by byte, and would take seconds to find that the result is too large.
-fn repeating(lua: Lua) -> Outcome {
+/// Lua's `rep` copies byte by byte, and would take seconds to find that the result is too large.
+fn rep(lua: &mut Lua) -> Outcome {
     let (piece, count) = (lua.string_argument(1)?, lua.int_argument(2)?.max(0) as usize);
     lua.check_memory(piece.len().saturating_mul(count))?;
     lua.push_bytes(piece.repeat(count));
@@ -280,35 +276,29 @@ fn repeating(lua: Lua) -> Outcome {
 }
 
 /// Pushes a function, or the text of an error.
-pub(super) fn compile(lua: Lua, source: &[u8], name: &[u8]) -> bool {
+pub(super) fn compile(lua: &mut Lua, source: &[u8], name: &[u8]) -> bool {
     if source.len() > SOURCE_LIMIT {
         lua.push_bytes(format!("the source is longer than {} MB", SOURCE_LIMIT >> 20));
         return false;
     }
-    lua.push_bytes(until_nul(name));
-    let is_compiled = lua.compile(source).is_ok();
-    lua.replace(-2);
-    is_compiled
+    lua.compile(source, name).is_ok()
 }
 
-/// The results of `load` and `loadstring`, from the function or the error on top.
-fn loaded(lua: Lua, is_compiled: bool) -> Outcome {
-    if is_compiled {
-        return Ok(1);
-    }
+/// The results of `load` and `loadstring` for the error on top.
+fn load_failure(lua: &mut Lua) -> Outcome {
     lua.push_nil();
     lua.insert(-2);
     Ok(2)
 }
 
-fn loadstring(lua: Lua) -> Outcome {
+fn loadstring(lua: &mut Lua) -> Outcome {
     let source = lua.string_argument(1)?;
     let name = if lua.is_omitted(2) { source } else { lua.string_argument(2)? };
-    loaded(lua, compile(lua, source, name))
+    if compile(lua, source, name) { Ok(1) } else { load_failure(lua) }
 }
 
-/// It reads the whole source first, so that no script runs in the middle of the parser.
-fn load(lua: Lua) -> Outcome {
+/// Reads the whole source first, so that no script runs in the middle of the parser.
+fn load(lua: &mut Lua) -> Outcome {
     let name = if lua.is_omitted(2) { b"=(load)" } else { lua.string_argument(2)? };
     if lua.kind(1) != Kind::Function {
         return Err(lua.wrong_kind(1, Kind::Function));
@@ -317,28 +307,28 @@ fn load(lua: Lua) -> Outcome {
     while source.len() <= SOURCE_LIMIT {
         lua.push_copy(1);
         if lua.call(0, Some(1), 0).is_err() {
-            return loaded(lua, false);
+            return load_failure(lua);
         }
         match lua.bytes(-1) {
-            Some([_, ..]) => source.extend(lua.bytes(-1).unwrap_or_default()),
+            Some(piece @ [_, ..]) => source.extend(piece),
             None if lua.kind(-1) != Kind::Nil => {
                 lua.fail("reader function must return a string");
-                return loaded(lua, false);
+                return load_failure(lua);
             }
             _ => break,
         }
         lua.pop(1);
     }
-    loaded(lua, compile(lua, &source, name))
+    if compile(lua, &source, name) { Ok(1) } else { load_failure(lua) }
 }
 
-fn clock(lua: Lua) -> Outcome {
-    lua.push_number((lua.with_server(|server| server.mono_nanos()) / 1000) as f64 / 1e6);
+fn clock(lua: &mut Lua) -> Outcome {
+    lua.push_number((lua.server().mono_nanos() / 1000) as f64 / 1e6);
     Ok(1)
 }
 
 /// POSIX's `lrand48`, so that a seed gives the numbers that it gives in Redis.
-fn random(lua: Lua) -> Outcome {
+fn random(lua: &mut Lua) -> Outcome {
     let state = &lua.state().random;
     state.set(state.get().wrapping_mul(0x5_deec_e66d).wrapping_add(0xb) & ((1 << 48) - 1));
     let fraction = f64::from((state.get() >> 17) as i32 % i32::MAX) / f64::from(i32::MAX);
@@ -359,7 +349,7 @@ fn random(lua: Lua) -> Outcome {
     Ok(1)
 }
 
-fn randomseed(lua: Lua) -> Outcome {
+fn randomseed(lua: &mut Lua) -> Outcome {
     lua.state().random.set(u64::from(lua.int_argument(1)?.cast_unsigned()) << 16 | 0x330e);
     Ok(0)
 }

@@ -1,27 +1,8 @@
 //! Lua's source as tokens, in as much detail as `proof` needs.
 
-const KEYWORDS: &[&[u8]] = &[
-    b"and",
-    b"break",
-    b"do",
-    b"else",
-    b"elseif",
-    b"end",
-    b"false",
-    b"for",
-    b"function",
-    b"if",
-    b"in",
-    b"local",
-    b"nil",
-    b"not",
-    b"or",
-    b"repeat",
-    b"return",
-    b"then",
-    b"true",
-    b"until",
-    b"while",
+const KEYWORDS: &[&str] = &[
+    "and", "break", "do", "else", "elseif", "end", "false", "for", "function", "if", "in", "local",
+    "nil", "not", "or", "repeat", "return", "then", "true", "until", "while",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +12,7 @@ pub(super) enum Token<'a> {
     Field(&'a [u8]),
     /// A keyword or a symbol.
     Fixed(&'a [u8]),
-    /// Its contents, if they are just as written.
+    /// A string, with its contents if it is quoted and has no escape.
     Text(Option<&'a [u8]>),
     Number,
 }
@@ -70,7 +51,7 @@ pub(super) fn split(mut rest: &[u8]) -> Option<Vec<Token<'_>>> {
             [first, ..] if is_word(first) => {
                 let word = &rest[..run(0, &is_word)];
                 let token = match tokens.last() {
-                    _ if KEYWORDS.contains(&word) => Token::Fixed(word),
+                    _ if KEYWORDS.iter().any(|it| it.as_bytes() == word) => Token::Fixed(word),
                     Some(Token::Fixed(b"." | b":")) => Token::Field(word),
                     _ => Token::Variable(word),
                 };

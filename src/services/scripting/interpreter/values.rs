@@ -10,9 +10,10 @@ use crate::protocol::resp::{Aggregate, Args, Item, Protocol, Replies, take_strin
 
 /// Marks an error that came from a command, and so is in the statistics. Scripts can see the name.
 const COUNTED: &str = "ignore_error_stats_update";
+const TOO_DEEP: &[u8] = b"ERR reached lua stack limit";
 
 #[inline]
-pub(super) fn push_words(lua: Lua, words: Args) {
+pub(super) fn push_words(lua: &mut Lua, words: Args) {
     lua.push_table(words.len(), 0);
     for (word, position) in words.zip(1..) {
         lua.push_bytes(word);
@@ -21,22 +22,22 @@ pub(super) fn push_words(lua: Lua, words: Args) {
 }
 
 /// Pushes `{err = text}`.
-pub(super) fn push_error(lua: Lua, text: &[u8]) {
+pub(super) fn push_error(lua: &mut Lua, text: &[u8]) {
     push_string_in_field(lua, "err", trim_line_ends(until_nul(text)));
 }
 
-fn push_string_in_field(lua: Lua, name: &str, text: &[u8]) {
+fn push_string_in_field(lua: &mut Lua, name: &str, text: &[u8]) {
     lua.push_bytes(text);
     lua.wrap_in_field(name);
 }
 
-pub(super) fn push_counted_error(lua: Lua, text: &[u8]) {
+pub(super) fn push_counted_error(lua: &mut Lua, text: &[u8]) {
     push_error(lua, text);
     lua.push_boolean(true);
     lua.set_field(-2, COUNTED);
 }
 
-pub(super) fn is_counted(lua: Lua, error: Index) -> bool {
+pub(super) fn is_counted(lua: &Lua, error: Index) -> bool {
     lua.push_field(error, COUNTED) == Kind::Boolean && lua.is_true(-1)
 }
 
@@ -48,7 +49,7 @@ fn trim_line_ends(mut text: &[u8]) -> &[u8] {
 }
 
 /// Pushes the first reply in `wire`, which this server wrote, and moves past it.
-pub(super) fn push_reply(lua: Lua, wire: &mut &[u8]) -> Result<(), Exit> {
+pub(super) fn push_reply(lua: &mut Lua, wire: &mut &[u8]) -> Result<(), Exit> {
     const WHOLE: &str = "the server writes whole replies";
     let length = |digits| integer::parse(digits).expect(WHOLE) as usize;
     match Item::take(wire).expect(WHOLE) {
@@ -80,7 +81,7 @@ pub(super) fn push_reply(lua: Lua, wire: &mut &[u8]) -> Result<(), Exit> {
     Ok(())
 }
 
-fn push_aggregate(lua: Lua, marker: u8, len: usize, wire: &mut &[u8]) -> Result<(), Exit> {
+fn push_aggregate(lua: &mut Lua, marker: u8, len: usize, wire: &mut &[u8]) -> Result<(), Exit> {
     assert!(lua.reserve(3), "the server's replies are not deep");
     lua.push_table(if marker == b'*' { len } else { 0 }, 0);
     for position in 1..=len {
@@ -102,9 +103,8 @@ fn push_aggregate(lua: Lua, marker: u8, len: usize, wire: &mut &[u8]) -> Result<
     Ok(())
 }
 
-/// Turns what a script returned into its reply. It runs no metamethod.
+/// Turns what a script returned into its reply. No metamethod runs.
 pub(super) struct ReplyWriter<'a> {
-    lua: Lua<'a>,
     reply: &'a mut Replies,
     /// Tables can share their parts, so a small value can stand for a reply of any size.
     ceiling: usize,
@@ -114,14 +114,14 @@ pub(super) struct ReplyWriter<'a> {
 impl<'a> ReplyWriter<'a> {
     /// Says whether the reply is or holds an error.
     #[inline]
-    pub fn write_top(lua: Lua<'a>, reply: &'a mut Replies) -> bool {
+    pub fn write_top(lua: &mut Lua, reply: &'a mut Replies) -> bool {
         let start = reply.position();
         let ceiling = start + lua.memory_limit();
-        let mut writer = Self { lua, reply, ceiling, has_error: false };
-        writer.write();
+        let mut writer = Self { reply, ceiling, has_error: false };
+        writer.write(lua);
         if writer.reply.position() > ceiling {
             writer.reply.truncate(start);
-            writer.error(b"ERR the script's reply is too large", false);
+            writer.error(lua, b"ERR the script's reply is too large", false);
         }
         writer.has_error
     }
@@ -131,70 +131,60 @@ impl<'a> ReplyWriter<'a> {
     }
 
     /// Pops the value on top.
-    fn write(&mut self) {
-        let lua = self.lua;
+    fn write(&mut self, lua: &mut Lua) {
         match lua.kind(-1) {
-            Kind::String => self.reply.bulk(lua.bytes(-1).unwrap_or_default()),
+            Kind::String => self.reply.bulk(lua.string(-1)),
             Kind::Number => self.reply.integer(truncate(lua.number(-1).unwrap_or_default())),
             Kind::Boolean if lua.state().options.get().protocol == Protocol::Resp3 => {
                 self.reply.boolean(lua.is_true(-1));
             }
             Kind::Boolean if lua.is_true(-1) => self.reply.flag(true),
-            Kind::Table if !lua.reserve(4) => self.error(b"ERR reached lua stack limit", false),
-            Kind::Table => {
-                let table = lua.top();
-                if !self.write_typed(table) {
-                    self.write_array(table);
-                }
-                lua.set_top(table);
-            }
+            Kind::Table if !lua.reserve(4) => self.error(lua, TOO_DEEP, false),
+            Kind::Table => self.write_table(lua, lua.top()),
             _ => self.reply.null(),
         }
         lua.pop(1);
     }
 
-    fn error(&mut self, text: &[u8], is_counted: bool) {
+    fn error(&mut self, lua: &Lua, text: &[u8], is_counted: bool) {
         self.has_error = true;
         self.reply.error(trim_line_ends(text));
         if !is_counted {
-            self.lua.with_server(|server| server.count_error(text));
+            lua.server().count_error(text);
         }
     }
 
-    /// Writes a table that one of its fields marks as something other than an array.
-    fn write_typed(&mut self, table: Index) -> bool {
-        let lua = self.lua;
-        let has = |name, kind| {
+    /// A table is an array, unless one of its fields marks it as another type.
+    fn write_table(&mut self, lua: &mut Lua, table: Index) {
+        let has = |lua: &mut Lua, name, kind| {
             lua.set_top(table);
             lua.push_field(table, name) == kind
         };
-        let text = |index| lua.bytes(index).unwrap_or_default();
-        if has("err", Kind::String) {
-            self.error(until_nul(text(-1)), is_counted(lua, table));
-        } else if has("ok", Kind::String) {
-            self.reply.status(until_nul(text(-1)));
-        } else if has("double", Kind::Number) {
+        if has(lua, "err", Kind::String) {
+            self.error(lua, until_nul(lua.string(-1)), is_counted(lua, table));
+        } else if has(lua, "ok", Kind::String) {
+            self.reply.status(until_nul(lua.string(-1)));
+        } else if has(lua, "double", Kind::Number) {
             self.reply.double(lua.number(-1).unwrap_or_default());
-        } else if has("big_number", Kind::String) {
-            self.reply.big_number(text(-1));
-        } else if has("verbatim_string", Kind::Table)
+        } else if has(lua, "big_number", Kind::String) {
+            self.reply.big_number(lua.string(-1));
+        } else if has(lua, "verbatim_string", Kind::Table)
             && lua.push_field(-1, "format") == Kind::String
             && lua.push_field(-2, "string") == Kind::String
         {
-            self.reply.verbatim_as(until_nul(text(-2)), text(-1));
-        } else if has("map", Kind::Table) {
-            self.write_pairs(Aggregate::Map);
-        } else if has("set", Kind::Table) {
-            self.write_pairs(Aggregate::Set);
+            self.reply.verbatim_as(until_nul(lua.string(-2)), lua.string(-1));
+        } else if has(lua, "map", Kind::Table) {
+            self.write_pairs(lua, Aggregate::Map);
+        } else if has(lua, "set", Kind::Table) {
+            self.write_pairs(lua, Aggregate::Set);
         } else {
             lua.set_top(table);
-            return false;
+            self.write_array(lua, table);
         }
-        true
+        lua.set_top(table);
     }
 
-    fn write_array(&mut self, table: Index) {
-        let lua = self.lua;
+    fn write_array(&mut self, lua: &mut Lua, table: Index) {
         let has_element = |position: &c_int| {
             lua.push_element(table, *position);
             let is_there = lua.kind(-1) != Kind::Nil;
@@ -208,30 +198,39 @@ impl<'a> ReplyWriter<'a> {
                 break;
             }
             lua.push_element(table, position);
-            self.write();
+            self.write(lua);
         }
     }
 
     /// Writes the table on top.
-    fn write_pairs(&mut self, aggregate: Aggregate) {
-        let (lua, table) = (self.lua, self.lua.top());
+    fn write_pairs(&mut self, lua: &mut Lua, aggregate: Aggregate) {
+        let table = lua.top();
         self.reply.open(aggregate, count_pairs(lua, table));
-        lua.push_nil();
-        while !self.is_abandoned() && lua.next(table) {
+        let mut pairs = lua.pairs(table);
+        while !self.is_abandoned()
+            && let Some(lua) = &mut pairs.next()
+        {
             lua.push_copy(-2);
-            self.write();
-            if aggregate == Aggregate::Map { self.write() } else { lua.pop(1) }
+            self.write(lua);
+            if aggregate == Aggregate::Map {
+                self.write(lua);
+            }
         }
     }
 }
 
-/// `table` counts from the bottom.
-pub(super) fn count_pairs(lua: Lua, table: Index) -> usize {
-    let mut count = 0;
-    lua.push_nil();
-    while lua.next(table) {
-        lua.pop(1);
+pub(super) fn count_pairs(lua: &mut Lua, table: Index) -> usize {
+    let mut pairs = lua.pairs(table);
+    std::iter::from_fn(|| pairs.next().map(drop)).count()
+}
+
+/// The number of keys and the highest, if all are positive integers. Values may stay on the stack.
+pub(super) fn array_keys(lua: &mut Lua, table: Index) -> Option<(usize, usize)> {
+    let (mut pairs, mut count, mut highest) = (lua.pairs(table), 0, 0);
+    while let Some(lua) = pairs.next() {
+        let key = (lua.kind(-2) == Kind::Number).then(|| lua.number(-2))??;
+        highest = highest.max((key >= 1.0 && key.fract() == 0.0).then_some(key as usize)?);
         count += 1;
     }
-    count
+    Some((count, highest))
 }

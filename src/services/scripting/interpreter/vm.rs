@@ -1,15 +1,12 @@
 //! One sandboxed interpreter: compiling, loading libraries, and running a script to its reply.
 
-use std::cell::{Cell, RefCell};
-use std::ffi::c_int;
-
-use super::arguments::Outcome;
-use super::lua::{Failure, GLOBALS, Handle, Index, Interpreter, Kind, Lua};
+use super::lua::{Failure, GLOBALS, Handle, Index, Interpreter, Kind, Lua, Outcome, REGISTRY};
 use super::registration::{self, Registered};
 use super::values::{self, ReplyWriter};
-use super::{CallOptions, ErrorText, Server, api, bit, json, msgpack, packing, sandbox, until_nul};
+use super::{ErrorText, Purpose, Server, State, until_nul};
+use super::{api, bit, json, msgpack, packing, sandbox};
 use crate::control::Function;
-use crate::protocol::resp::{Args, Replies, Span};
+use crate::protocol::resp::{Args, Replies};
 
 /// What stays at the bottom of the main stack.
 const REAL_GLOBALS: Index = 1;
@@ -18,14 +15,8 @@ const KEYS_NAME: Index = 3;
 const ARGV_NAME: Index = 4;
 const LOADING_GLOBALS: Index = 5;
 
-/// Lua collects only while it allocates, so after growing by this much it is made to.
+/// Lua collects only while it allocates, so a collection is forced after this much growth.
 const GARBAGE_ALLOWANCE: usize = 8 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Eval,
-    Functions,
-}
 
 pub struct Invocation<'a> {
     /// The digest of a script, or the name of a function.
@@ -34,36 +25,10 @@ pub struct Invocation<'a> {
     pub arguments: Args<'a>,
 }
 
-/// What natives share.
-#[derive(Default)]
-pub(super) struct State {
-    pub options: Cell<CallOptions>,
-    pub random: Cell<u64>,
-    /// The command that is being called, kept for its capacity.
-    pub command: RefCell<(Vec<u8>, Vec<Span>)>,
-    /// Present while a library loads.
-    pub registered: RefCell<Option<Registered>>,
-    is_stopped: Cell<bool>,
-    /// The chunk and line at which the script failed.
-    place: Cell<Option<(Vec<u8>, c_int)>>,
-}
-
-impl Lua<'_> {
-    /// Whether the script must end. If so, the function at `level` is noted as where it did.
-    pub(super) fn should_stop(self, level: c_int) -> bool {
-        let state = self.state();
-        if !state.is_stopped.get() && self.with_server(|server| server.should_stop()) {
-            state.place.set(self.frame(level).map(|frame| (frame.source, frame.line)));
-            state.is_stopped.set(true);
-        }
-        state.is_stopped.get()
-    }
-}
-
 pub struct Vm {
     interpreter: Interpreter,
     purpose: Purpose,
-    /// Its size after the last full collection.
+    /// The size after the last full collection.
     live_bytes: usize,
 }
 
@@ -71,19 +36,17 @@ impl Vm {
     /// `version` is that of Redis, as in `8.8.0`.
     pub fn new(purpose: Purpose, version: &str, seed: u64, memory_limit: usize) -> Self {
         let state = State { random: seed.into(), ..State::default() };
-        let interpreter = Interpreter::new(state, memory_limit);
-        let lua = interpreter.lua();
+        let mut interpreter = Interpreter::new(state, memory_limit);
+        let lua = &mut interpreter.lua();
         sandbox::guard_library(lua);
-        let libraries: [(_, fn(Lua)); 4] = [
-            ("bit", bit::push_library),
-            ("cjson", json::push_library),
-            ("cmsgpack", msgpack::push_library),
-            ("struct", packing::push_library),
-        ];
-        for (name, push_library) in libraries {
-            push_library(lua);
-            lua.set_field(GLOBALS, name);
-        }
+        bit::push_library(lua);
+        lua.set_field(GLOBALS, "bit");
+        json::push_library(lua);
+        lua.set_field(GLOBALS, "cjson");
+        msgpack::push_library(lua);
+        lua.set_field(GLOBALS, "cmsgpack");
+        packing::push_library(lua);
+        lua.set_field(GLOBALS, "struct");
         api::push_library(lua, purpose, version);
         lua.set_field(GLOBALS, "redis");
         if purpose == Purpose::Functions {
@@ -105,7 +68,7 @@ impl Vm {
 
     #[inline]
     pub fn used_bytes(&self) -> usize {
-        self.interpreter.lua().used_bytes()
+        self.interpreter.used_bytes()
     }
 
     pub fn release(&mut self, handle: Handle) {
@@ -113,12 +76,12 @@ impl Vm {
     }
 
     pub fn compile(&mut self, body: &[u8]) -> Result<Handle, ErrorText> {
-        let lua = self.interpreter.lua();
+        let lua = &mut self.interpreter.lua();
         let compiled = match sandbox::compile(lua, body, b"@user_script") {
             true => Ok(lua.keep()),
-            false => Err(prefixed(lua, "ERR Error compiling script (new function): ")),
+            false => Err(error_with_prefix(lua, "ERR Error compiling script (new function): ")),
         };
-        self.tidy();
+        self.clean_up();
         compiled
     }
 
@@ -128,27 +91,8 @@ impl Vm {
         body: &[u8],
         server: &mut dyn Server,
     ) -> Result<Vec<(Function, Handle)>, ErrorText> {
-        let loaded = self.interpreter.serving(server, |lua| {
-            if !sandbox::compile(lua, body, b"@user_function") {
-                return Err(prefixed(lua, "ERR Error compiling function: "));
-            }
-            lua.push_copy(LOADING_GLOBALS);
-            sandbox::switch_globals(lua);
-            lua.state().registered.replace(Some(Registered::new()));
-            let outcome = lua.call(0, Some(0), 0);
-            lua.push_copy(REAL_GLOBALS);
-            sandbox::switch_globals(lua);
-            let functions = lua.state().registered.take().unwrap_or_default().into_values();
-            let cause = match outcome {
-                _ if lua.state().is_stopped.take() => b"ERR FUNCTION LOAD timeout".into(),
-                Ok(()) => return Ok(functions.collect()),
-                Err(failure) => describe_error(lua, failure).0,
-            };
-            lua.state().place.take();
-            functions.for_each(|(_, callback)| lua.release(callback));
-            Err([b"ERR Error registering functions: ", &*cause].concat().into())
-        });
-        self.tidy();
+        let loaded = load_library(&mut self.interpreter.serving(server), body);
+        self.clean_up();
         loaded
     }
 
@@ -160,38 +104,40 @@ impl Vm {
         server: &mut dyn Server,
         reply: &mut Replies,
     ) -> bool {
-        let purpose = self.purpose;
-        let has_failed = self.interpreter.serving(server, |lua| {
-            lua.state().options.take();
-            lua.push_kept(function);
-            for (name, words) in [(KEYS_NAME, invocation.keys), (ARGV_NAME, invocation.arguments)] {
-                if purpose == Purpose::Eval {
-                    lua.push_copy(name);
-                    values::push_words(lua, words);
-                    lua.set(REAL_GLOBALS);
-                } else {
-                    values::push_words(lua, words);
-                }
+        let lua = &mut self.interpreter.serving(server);
+        lua.state().options.take();
+        lua.push_kept(function);
+        for (name, words) in [(KEYS_NAME, invocation.keys), (ARGV_NAME, invocation.arguments)] {
+            if self.purpose == Purpose::Eval {
+                lua.push_copy(name);
+                values::push_words(lua, words);
+                lua.set(REAL_GLOBALS);
+            } else {
+                values::push_words(lua, words);
             }
-            let count = if purpose == Purpose::Eval { 0 } else { 2 };
-            match lua.call(count, Some(1), ERROR_HANDLER) {
-                Ok(()) if !lua.state().is_stopped.get() => ReplyWriter::write_top(lua, reply),
-                outcome => {
-                    write_failure(lua, outcome.err(), invocation.name, reply);
-                    true
-                }
+        }
+        let count = if self.purpose == Purpose::Eval { 0 } else { 2 };
+        let has_failed = match lua.call(count, Some(1), ERROR_HANDLER) {
+            Ok(()) if !lua.state().is_stopped.get() => ReplyWriter::write_top(lua, reply),
+            outcome => {
+                write_failure(lua, outcome.err(), invocation.name, reply);
+                true
             }
-        });
-        self.tidy();
+        };
+        self.clean_up();
         has_failed
     }
 
-    /// Gives a function that frees a slice of what scripts have built, until it says that it is done.
+    /// Each call of the result frees a slice of what scripts have built, and returns true once all is freed.
     pub fn dismantle(self) -> impl FnMut() -> bool + Send {
-        forget_arguments(self.interpreter.lua());
-        self.interpreter.lua().release_all();
-        // The collection that is under way may have marked things already.
-        let (interpreter, mut collections) = (self.interpreter, 0);
+        let (mut interpreter, mut collections) = (self.interpreter, 0);
+        let lua = &mut interpreter.lua();
+        forget_arguments(lua);
+        for handle in 1..=lua.len(REGISTRY) {
+            lua.push_nil();
+            lua.set_element(REGISTRY, handle as Index);
+        }
+        // The collection that is under way may have marked values already, so it takes two.
         move || {
             collections += u8::from(interpreter.lua().collect_slice());
             collections >= 2
@@ -199,8 +145,8 @@ impl Vm {
     }
 
     #[inline]
-    fn tidy(&mut self) {
-        let lua = self.interpreter.lua();
+    fn clean_up(&mut self) {
+        let lua = &mut self.interpreter.lua();
         lua.set_top(LOADING_GLOBALS);
         let allowed = (2 * self.live_bytes + GARBAGE_ALLOWANCE).min(lua.memory_limit() / 2);
         if lua.used_bytes() > allowed {
@@ -215,7 +161,26 @@ impl Vm {
     }
 }
 
-fn forget_arguments(lua: Lua) {
+fn load_library(lua: &mut Lua, body: &[u8]) -> Result<Vec<(Function, Handle)>, ErrorText> {
+    if !sandbox::compile(lua, body, b"@user_function") {
+        return Err(error_with_prefix(lua, "ERR Error compiling function: "));
+    }
+    sandbox::switch_globals(lua, LOADING_GLOBALS);
+    lua.state().registered.replace(Some(Registered::new()));
+    let outcome = lua.call(0, Some(0), 0);
+    sandbox::switch_globals(lua, REAL_GLOBALS);
+    let functions = lua.state().registered.take().unwrap_or_default().into_values();
+    let cause = match outcome {
+        _ if lua.state().is_stopped.take() => b"ERR FUNCTION LOAD timeout".into(),
+        Ok(()) => return Ok(functions.collect()),
+        Err(failure) => describe_error(lua, failure).0,
+    };
+    lua.state().location.take();
+    functions.for_each(|(_, callback)| lua.release(callback));
+    Err([b"ERR Error registering functions: ", &*cause].concat().into())
+}
+
+fn forget_arguments(lua: &mut Lua) {
     for name in [KEYS_NAME, ARGV_NAME] {
         lua.push_copy(name);
         lua.push_nil();
@@ -223,19 +188,19 @@ fn forget_arguments(lua: Lua) {
     }
 }
 
-fn prefixed(lua: Lua, prefix: &str) -> ErrorText {
-    [prefix.as_bytes(), until_nul(lua.bytes(-1).unwrap_or_default())].concat().into()
+fn error_with_prefix(lua: &Lua, prefix: &str) -> ErrorText {
+    [prefix.as_bytes(), until_nul(lua.string(-1))].concat().into()
 }
 
 /// Notes where an error arose, while the stack still shows it.
-fn handle_error(lua: Lua) -> Outcome {
+fn handle_error(lua: &mut Lua) -> Outcome {
     let frame = lua.frame(1).filter(|frame| !frame.is_native).or_else(|| lua.frame(2));
-    lua.state().place.set(frame.map(|frame| (frame.source, frame.line)));
+    lua.state().location.set(frame.map(|frame| (frame.source, frame.line)));
     Ok(1)
 }
 
 /// The text of the error on top, and whether the statistics already have it.
-fn describe_error(lua: Lua, failure: Failure) -> (Vec<u8>, bool) {
+fn describe_error(lua: &Lua, failure: Failure) -> (Vec<u8>, bool) {
     let error = lua.top();
     let text = match lua.kind(error) {
         _ if failure == Failure::OutOfMemory => b"not enough memory",
@@ -252,17 +217,17 @@ fn describe_error(lua: Lua, failure: Failure) -> (Vec<u8>, bool) {
 }
 
 #[cold]
-fn write_failure(lua: Lua, failure: Option<Failure>, name: &[u8], reply: &mut Replies) {
+fn write_failure(lua: &Lua, failure: Option<Failure>, name: &[u8], reply: &mut Replies) {
     let (mut text, is_counted) = match (lua.state().is_stopped.take(), failure) {
         (false, Some(failure)) => describe_error(lua, failure),
         _ => (b"ERR Script killed by user with SCRIPT KILL...".into(), false),
     };
-    if let Some((source, line)) = lua.state().place.take() {
+    if let Some((source, line)) = lua.state().location.take() {
         text.extend([b" script: ", name, b", on ", &source].concat());
         text.extend(format!(":{line}.").bytes());
     }
     if !is_counted {
-        lua.with_server(|server| server.count_error(&text));
+        lua.server().count_error(&text);
     }
     reply.error(text);
 }

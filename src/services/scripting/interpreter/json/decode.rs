@@ -2,18 +2,16 @@
 
 use super::{ARRAY_MARK, Setting, expect_one_argument};
 use crate::base::double;
-use crate::services::scripting::interpreter::arguments::Outcome;
-use crate::services::scripting::interpreter::lua::{Exit, Lua};
+use crate::services::scripting::interpreter::lua::{Exit, Lua, Outcome};
 use crate::services::scripting::interpreter::until_nul;
 
-pub(super) fn decode(lua: Lua) -> Outcome {
+pub(super) fn decode(lua: &mut Lua) -> Outcome {
     expect_one_argument(lua)?;
     let text = lua.string_argument(1)?;
     if matches!(text, [0, _, ..] | [_, 0, ..]) {
         return Err(lua.fail("JSON parser does not support UTF-16 or UTF-32"));
     }
     let mut decoder = Decoder {
-        lua,
         text: until_nul(text),
         at: 0,
         token_start: 0,
@@ -21,6 +19,7 @@ pub(super) fn decode(lua: Lua) -> Outcome {
         depth_limit: Setting::DecodeDepth.of(lua),
         takes_any_number: Setting::DecodesInvalid.of(lua) == 1,
         marks_arrays: Setting::MarksArrays.of(lua) == 1,
+        lua: lua.reborrow(),
     };
     let first = decoder.token();
     decoder.value(first, 0)?;
@@ -33,7 +32,7 @@ pub(super) fn decode(lua: Lua) -> Outcome {
 /// A scalar has been pushed by the time its token is seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Token {
-    Mark(u8),
+    Symbol(u8),
     String,
     Number,
     Boolean,
@@ -57,12 +56,12 @@ impl Decoder<'_> {
     #[cold]
     fn unexpected(&self, expected: &str, token: Token) -> Exit {
         let found = match token {
-            Token::Mark(b'{') => "T_OBJ_BEGIN",
-            Token::Mark(b'}') => "T_OBJ_END",
-            Token::Mark(b'[') => "T_ARR_BEGIN",
-            Token::Mark(b']') => "T_ARR_END",
-            Token::Mark(b':') => "T_COLON",
-            Token::Mark(_) => "T_COMMA",
+            Token::Symbol(b'{') => "T_OBJ_BEGIN",
+            Token::Symbol(b'}') => "T_OBJ_END",
+            Token::Symbol(b'[') => "T_ARR_BEGIN",
+            Token::Symbol(b']') => "T_ARR_END",
+            Token::Symbol(b':') => "T_COLON",
+            Token::Symbol(_) => "T_COMMA",
             Token::String => "T_STRING",
             Token::Number => "T_NUMBER",
             Token::Boolean => "T_BOOLEAN",
@@ -80,14 +79,14 @@ impl Decoder<'_> {
         let depth = depth + 1;
         match token {
             Token::String | Token::Number | Token::Boolean | Token::Null => Ok(()),
-            Token::Mark(b'{' | b'[') if depth > self.depth_limit || !self.lua.reserve(3) => {
+            Token::Symbol(b'{' | b'[') if depth > self.depth_limit || !self.lua.reserve(3) => {
                 Err(self.lua.fail(format!(
                     "Found too many nested data structures ({depth}) at character {}",
                     self.at
                 )))
             }
-            Token::Mark(b'{') => self.object(depth),
-            Token::Mark(b'[') => self.array(depth),
+            Token::Symbol(b'{') => self.object(depth),
+            Token::Symbol(b'[') => self.array(depth),
             _ => Err(self.unexpected("value", token)),
         }
     }
@@ -95,7 +94,7 @@ impl Decoder<'_> {
     fn object(&mut self, depth: usize) -> Result<(), Exit> {
         self.lua.push_table(0, 0);
         let mut token = self.token();
-        if token == Token::Mark(b'}') {
+        if token == Token::Symbol(b'}') {
             return Ok(());
         }
         loop {
@@ -103,37 +102,36 @@ impl Decoder<'_> {
                 return Err(self.unexpected("object key string", token));
             }
             token = match self.token() {
-                Token::Mark(b':') => self.token(),
+                Token::Symbol(b':') => self.token(),
                 other => return Err(self.unexpected("colon", other)),
             };
             self.value(token, depth)?;
             self.lua.set(-3);
             token = match self.token() {
-                Token::Mark(b'}') => return Ok(()),
-                Token::Mark(b',') => self.token(),
+                Token::Symbol(b'}') => return Ok(()),
+                Token::Symbol(b',') => self.token(),
                 other => return Err(self.unexpected("comma or object end", other)),
             };
         }
     }
 
     fn array(&mut self, depth: usize) -> Result<(), Exit> {
-        let lua = self.lua;
-        lua.push_table(0, 0);
+        self.lua.push_table(0, 0);
         if self.marks_arrays {
-            lua.push_boolean(true);
-            lua.wrap_in_field(ARRAY_MARK);
-            lua.set_metatable(-2);
+            self.lua.push_boolean(true);
+            self.lua.wrap_in_field(ARRAY_MARK);
+            self.lua.set_metatable(-2);
         }
         let mut token = self.token();
-        if token == Token::Mark(b']') {
+        if token == Token::Symbol(b']') {
             return Ok(());
         }
         for position in 1.. {
             self.value(token, depth)?;
-            lua.set_element(-2, position);
+            self.lua.set_element(-2, position);
             token = match self.token() {
-                Token::Mark(b']') => break,
-                Token::Mark(b',') => self.token(),
+                Token::Symbol(b']') => break,
+                Token::Symbol(b',') => self.token(),
                 other => return Err(self.unexpected("comma or array end", other)),
             };
         }
@@ -145,10 +143,10 @@ impl Decoder<'_> {
             self.at += 1;
         }
         self.token_start = self.at;
-        let (lua, rest) = (self.lua, &self.text[self.at..]);
+        let (lua, rest) = (&self.lua, &self.text[self.at..]);
         let (token, len) = match rest {
             [] => (Token::End, 0),
-            [mark @ (b'{' | b'}' | b'[' | b']' | b':' | b','), ..] => (Token::Mark(*mark), 1),
+            [byte @ (b'{' | b'}' | b'[' | b']' | b':' | b','), ..] => (Token::Symbol(*byte), 1),
             [b'"', ..] => return self.string(),
             [b't', b'r', b'u', b'e', ..] | [b'f', b'a', b'l', b's', b'e', ..] => {
                 lua.push_boolean(rest[0] == b't');
@@ -210,7 +208,7 @@ impl Decoder<'_> {
     }
 }
 
-/// The character that `text` starts with an escape for, and the length of that.
+/// Decodes the escape that `text` starts with, and gives the escape's length too.
 fn read_escape(text: &[u8]) -> Result<(char, usize), &'static str> {
     if text.get(1) != Some(&b'u') {
         let known = b"\"\\/btnfr".iter().position(|letter| text.get(1) == Some(letter));

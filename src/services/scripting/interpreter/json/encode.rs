@@ -3,48 +3,46 @@
 use std::io::Write as _;
 
 use super::{ARRAY_MARK, Setting, expect_one_argument};
-use crate::services::scripting::interpreter::arguments::Outcome;
-use crate::services::scripting::interpreter::lua::{Exit, Index, Kind, Lua};
+use crate::services::scripting::interpreter::lua::{Exit, Index, Kind, Lua, Outcome};
+use crate::services::scripting::interpreter::values::array_keys;
 
-pub(super) fn encode(lua: Lua) -> Outcome {
+pub(super) fn encode(lua: &mut Lua) -> Outcome {
     expect_one_argument(lua)?;
     let (depth_limit, precision) = (Setting::EncodeDepth.of(lua), Setting::Precision.of(lua));
-    let mut encoder = Encoder { lua, out: Vec::with_capacity(256), depth_limit, precision };
-    encoder.value(0)?;
+    let mut encoder = Encoder { out: Vec::with_capacity(256), depth_limit, precision };
+    encoder.value(lua, 0)?;
     lua.push_bytes(encoder.out);
     Ok(1)
 }
 
-struct Encoder<'a> {
-    lua: Lua<'a>,
+struct Encoder {
     out: Vec<u8>,
     depth_limit: usize,
     precision: usize,
 }
 
-impl Encoder<'_> {
-    #[cold]
-    fn refuse(&self, kind: Kind, reason: &str) -> Exit {
-        self.lua.fail(format!("Cannot serialise {}: {reason}", kind.name()))
-    }
+#[cold]
+fn unencodable(lua: &Lua, kind: Kind, reason: &str) -> Exit {
+    lua.fail(format!("Cannot serialise {}: {reason}", kind.name()))
+}
 
+impl Encoder {
     /// Pops the value on top.
-    fn value(&mut self, depth: usize) -> Result<(), Exit> {
-        let lua = self.lua;
+    fn value(&mut self, lua: &mut Lua, depth: usize) -> Result<(), Exit> {
         match lua.kind(-1) {
-            Kind::String => self.string(lua.bytes(-1).unwrap_or_default())?,
-            Kind::Number => self.number(lua.number(-1).unwrap_or_default())?,
+            Kind::String => self.string(lua, lua.string(-1))?,
+            Kind::Number => self.number(lua, lua.number(-1).unwrap_or_default())?,
             Kind::Boolean if lua.is_true(-1) => self.out.extend(b"true"),
             Kind::Boolean => self.out.extend(b"false"),
             Kind::Nil | Kind::Null => self.out.extend(b"null"),
-            Kind::Table => self.table(depth + 1)?,
-            kind => return Err(self.refuse(kind, "type not supported")),
+            Kind::Table => self.table(lua, depth + 1)?,
+            kind => return Err(unencodable(lua, kind, "type not supported")),
         }
         lua.pop(1);
         lua.check_memory(self.out.len())
     }
 
-    fn string(&mut self, text: &[u8]) -> Result<(), Exit> {
+    fn string(&mut self, lua: &Lua, text: &[u8]) -> Result<(), Exit> {
         let needs_escape = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\' | b'/' | 0x7f);
         self.out.push(b'"');
         for piece in text.split_inclusive(needs_escape) {
@@ -58,19 +56,19 @@ impl Encoder<'_> {
                 Some(at) => self.out.extend([b'\\', b"\"\\/btnfr"[at]]),
                 None => _ = write!(self.out, "\\u{last:04x}"),
             }
-            self.lua.check_memory(self.out.len())?;
+            lua.check_memory(self.out.len())?;
         }
         self.out.push(b'"');
         Ok(())
     }
 
-    fn number(&mut self, value: f64) -> Result<(), Exit> {
+    fn number(&mut self, lua: &mut Lua, value: f64) -> Result<(), Exit> {
         if value.is_finite() {
             write_general(&mut self.out, value, self.precision);
             return Ok(());
         }
-        self.out.extend_from_slice(match Setting::EncodesInvalid.of(self.lua) {
-            0 => return Err(self.refuse(Kind::Number, "must not be NaN or Inf")),
+        self.out.extend_from_slice(match Setting::EncodesInvalid.of(lua) {
+            0 => return Err(unencodable(lua, Kind::Number, "must not be NaN or Inf")),
             1 if value.is_nan() => b"nan",
             1 if value > 0.0 => b"inf",
             1 => b"-inf",
@@ -80,77 +78,60 @@ impl Encoder<'_> {
     }
 
     /// Each level takes a place on Lua's stack, whose limit bounds the recursion at any setting.
-    fn table(&mut self, depth: usize) -> Result<(), Exit> {
-        let (lua, table) = (self.lua, self.lua.top());
+    fn table(&mut self, lua: &mut Lua, depth: usize) -> Result<(), Exit> {
+        let table = lua.top();
         if depth > self.depth_limit || !lua.reserve(3) {
             return Err(lua.fail(format!("Cannot serialise, excessive nesting ({depth})")));
         }
-        let len = self.array_len(table)?;
+        let len = array_len(lua, table)?;
         lua.set_top(table);
-        let Some(len) = len else { return self.object(table, depth) };
+        let Some(len) = len else { return self.object(lua, table, depth) };
         self.out.push(b'[');
         for position in 1..=len {
             self.out.extend((position > 1).then_some(b','));
             lua.push_element(table, position);
-            self.value(depth)?;
+            self.value(lua, depth)?;
         }
         self.out.push(b']');
         Ok(())
     }
 
-    fn object(&mut self, table: Index, depth: usize) -> Result<(), Exit> {
-        let lua = self.lua;
+    fn object(&mut self, lua: &mut Lua, table: Index, depth: usize) -> Result<(), Exit> {
         self.out.push(b'{');
         let start = self.out.len();
-        lua.push_nil();
-        while lua.next(table) {
+        let mut pairs = lua.pairs(table);
+        while let Some(lua) = &mut pairs.next() {
             self.out.extend((self.out.len() > start).then_some(b','));
             match lua.kind(-2) {
-                Kind::String => self.string(lua.bytes(-2).unwrap_or_default())?,
+                Kind::String => self.string(lua, lua.string(-2))?,
                 Kind::Number => {
                     self.out.push(b'"');
-                    self.number(lua.number(-2).unwrap_or_default())?;
+                    self.number(lua, lua.number(-2).unwrap_or_default())?;
                     self.out.push(b'"');
                 }
-                kind => return Err(self.refuse(kind, "table key must be a number or string")),
+                kind => return Err(unencodable(lua, kind, "table key must be a number or string")),
             }
             self.out.push(b':');
-            self.value(depth)?;
+            self.value(lua, depth)?;
         }
         self.out.push(b'}');
         Ok(())
     }
+}
 
-    /// `None` for an object. It may leave values on the stack.
-    fn array_len(&self, table: Index) -> Result<Option<Index>, Exit> {
-        let lua = self.lua;
-        if lua.push_metatable(table)
-            && lua.push_field(-1, ARRAY_MARK) != Kind::Nil
-            && lua.is_true(-1)
-        {
-            return Ok(Some(lua.len(table) as Index));
-        }
-        let (mut count, mut highest) = (0, 0);
-        lua.push_nil();
-        while lua.next(table) {
-            lua.pop(1);
-            match (lua.kind(-1) == Kind::Number).then(|| lua.number(-1)).flatten() {
-                Some(key) if key >= 1.0 && key.fract() == 0.0 => {
-                    highest = highest.max(key as usize)
-                }
-                _ => return Ok(None),
-            }
-            count += 1;
-        }
-        let is_sparse = highest > count
-            && highest > Setting::SparseSafe.of(lua)
-            && (1..highest.div_ceil(count)).contains(&Setting::SparseRatio.of(lua));
-        match Index::try_from(highest) {
-            Ok(0) => Ok(None),
-            Ok(len) if !is_sparse => Ok(Some(len)),
-            _ if Setting::ConvertsSparse.of(lua) == 1 || highest > Index::MAX as usize => Ok(None),
-            _ => Err(self.refuse(Kind::Table, "excessively sparse array")),
-        }
+/// `None` for an object. Values may stay on the stack.
+fn array_len(lua: &mut Lua, table: Index) -> Result<Option<Index>, Exit> {
+    if lua.push_metatable(table) && lua.push_field(-1, ARRAY_MARK) != Kind::Nil && lua.is_true(-1) {
+        return Ok(Some(lua.len(table) as Index));
+    }
+    let Some((count @ 1.., highest)) = array_keys(lua, table) else { return Ok(None) };
+    let is_sparse = highest > count
+        && highest > Setting::SparseSafe.of(lua)
+        && (1..highest.div_ceil(count)).contains(&Setting::SparseRatio.of(lua));
+    match Index::try_from(highest) {
+        Ok(len) if !is_sparse => Ok(Some(len)),
+        _ if Setting::ConvertsSparse.of(lua) == 1 || highest > Index::MAX as usize => Ok(None),
+        _ => Err(unencodable(lua, Kind::Table, "excessively sparse array")),
     }
 }
 

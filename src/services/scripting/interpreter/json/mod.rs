@@ -5,10 +5,9 @@ mod encode;
 
 use std::ops::RangeInclusive;
 
-use super::arguments::Outcome;
-use super::lua::{CAPTURED, Exit, Index, Kind, Lua, Native};
+use super::lua::{CAPTURED, Exit, Index, Kind, Lua, Native, Outcome};
 
-/// In a metatable, it makes a table an array even if it is empty.
+/// This field of a metatable makes a table an array, even an empty table.
 const ARRAY_MARK: &str = "__is_cjson_array";
 
 /// Each instance of the library has a table of these, which its functions capture.
@@ -64,7 +63,7 @@ const NATIVES: &[(&str, Native)] = &[
     }),
 ];
 
-pub(super) fn push_library(lua: Lua) {
+pub(super) fn push_library(lua: &mut Lua) {
     lua.push_table(0, 14);
     lua.push_table(DEFAULTS.len(), 0);
     for (value, position) in DEFAULTS.into_iter().zip(1..) {
@@ -83,7 +82,7 @@ pub(super) fn push_library(lua: Lua) {
 }
 
 impl Setting {
-    fn of(self, lua: Lua) -> usize {
+    fn of(self, lua: &mut Lua) -> usize {
         lua.push_element(CAPTURED, self as Index);
         let value = lua.number(-1).unwrap_or_default();
         lua.pop(1);
@@ -92,7 +91,7 @@ impl Setting {
 }
 
 /// Changes each setting whose argument is given, and returns them all.
-fn configure(lua: Lua, settings: &[(Setting, Values)]) -> Outcome {
+fn configure(lua: &mut Lua, settings: &[(Setting, Values)]) -> Outcome {
     let count = settings.len() as Index;
     if lua.top() > count {
         return Err(lua.bad_argument(count + 1, "found too many arguments"));
@@ -112,7 +111,7 @@ fn configure(lua: Lua, settings: &[(Setting, Values)]) -> Outcome {
     Ok(count)
 }
 
-fn read_setting(lua: Lua, position: Index, values: &Values) -> Result<i32, Exit> {
+fn read_setting(lua: &Lua, position: Index, values: &Values) -> Result<i32, Exit> {
     match values {
         Values::Between(range) => Some(lua.int_argument(position)?)
             .filter(|value| range.contains(value))
@@ -129,6 +128,6 @@ fn read_setting(lua: Lua, position: Index, values: &Values) -> Result<i32, Exit>
     }
 }
 
-fn expect_one_argument(lua: Lua) -> Result<(), Exit> {
+fn expect_one_argument(lua: &Lua) -> Result<(), Exit> {
     if lua.top() == 1 { Ok(()) } else { Err(lua.bad_argument(1, "expected 1 argument")) }
 }
