@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use crate::base::{ShardId, integer};
+use crate::base::ShardId;
 use crate::engine::context::Merge;
 use crate::engine::plan::{Results, Round, Run, Source};
-use crate::protocol::resp::{Piece, Reader};
+use crate::protocol::resp::{Item, Piece, Reader};
 
 /// How far one [`Results`] has been read. Each is read once, from front to back.
 #[derive(Debug, Clone, Copy, Default)]
@@ -108,10 +108,13 @@ impl Assembler {
         // Each part begins with a number, which is a count or a length. What follows is its body.
         let mut total = 0;
         for (shard, range) in &mut self.parts {
-            let reply = round.lanes[shard.index()].results().replies.peek(range.clone());
-            let line_len = reply.iter().position(|byte| *byte == b'\r').unwrap_or_default();
-            total += reply.get(1..line_len).and_then(integer::parse).unwrap_or_default();
-            range.start = range.end.min(range.start + line_len + 2);
+            let mut reply = round.lanes[shard.index()].results().replies.peek(range.clone());
+            match Item::take(&mut reply) {
+                Some(Item::Integer(count)) => total += count,
+                Some(Item::Array(len)) => total += len as i64,
+                _ => {}
+            }
+            range.start = range.end - reply.len();
         }
         for piece in [&[marker], itoa::Buffer::new().format(total).as_bytes(), b"\r\n"] {
             take(Piece::Copied(piece));
