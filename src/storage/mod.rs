@@ -2,5 +2,7 @@
 
 pub mod codec;
 pub mod heap;
+#[cfg(test)]
+mod model;
 pub mod table;
 pub mod types;

@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::*;
+use crate::storage::model::*;
 use crate::storage::table::CURSOR_BITS;
 
 fn scan_order(table: &KeyTable) -> Vec<u32> {
@@ -32,24 +33,26 @@ fn an_empty_table_has_nothing_and_allocates_nothing() {
 
 #[test]
 fn behaves_as_a_set_through_growth_and_shrinkage() {
-    for (seed, range) in [(1, 12), (2, 200), (3, 1500), (4, 12_000)] {
-        let mut rng = Rng::with_seed(seed);
-        let (mut table, mut model) = (KeyTable::default(), BTreeSet::new());
-        for insert_percent in [90, 50, 3, 70, 0] {
-            for _ in 0..range * 2 + 200 {
-                let n = rng.u32(..range);
-                if rng.u32(..100) >= insert_percent {
-                    assert_eq!(remove(&mut table, n).map(|e| number(&e)), model.take(&n));
-                } else if model.insert(n) {
-                    let position = insert(&mut table, n, None);
-                    assert_eq!(find(&table, n), Some(position));
+    for range in [12, 200, 1500, 12_000_u32] {
+        let phase = || many((0..100, 0..range), ..range as usize * 3 + 300);
+        let mut largest = 0;
+        for_all(3, [(); 5].map(|()| phase()), |phases| {
+            let (mut table, mut model) = (KeyTable::default(), BTreeSet::new());
+            for (insert_percent, edits) in [90, 50, 3, 70, 0].into_iter().zip(phases) {
+                for (percent, n) in edits {
+                    if percent >= insert_percent {
+                        assert_eq!(remove(&mut table, n).map(|e| number(&e)), model.take(&n));
+                    } else if model.insert(n) {
+                        assert_eq!(Some(insert(&mut table, n, None)), find(&table, n));
+                    }
                 }
+                assert_eq!(table.len(), model.len());
+                largest = table.len().max(largest);
+                assert!(sorted(table.iter().map(number).collect()).iter().eq(&model));
+                assert!(sorted(scan_order(&table)).iter().eq(&model));
             }
-            let expected = Vec::from_iter(model.iter().copied());
-            assert_eq!(table.len(), model.len());
-            assert_eq!(sorted(table.iter().map(number).collect()), expected);
-            assert_eq!(sorted(scan_order(&table)), expected);
-        }
+        });
+        assert!(largest > range as usize / 2, "{largest} of {range} keys");
     }
 }
 

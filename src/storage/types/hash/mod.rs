@@ -281,9 +281,8 @@ impl Hash {
 mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 
-    use fastrand::Rng;
-
     use super::*;
+    use crate::storage::model::*;
 
     type Model = BTreeMap<Vec<u8>, (Vec<u8>, Option<UnixMillis>)>;
 
@@ -298,21 +297,20 @@ mod tests {
     fn a_hash_matches_a_model_in_every_encoding() {
         let limits = PackedLimits { entries: 25, string_len: 300 };
         let mut encodings = BTreeSet::new();
-        for seed in 0..40 {
-            let mut rng = Rng::with_seed(seed);
+        let lifetime = proptest::option::weighted(0.2, 0..50_i64);
+        for_all(40, many((0..10, 0..40_usize, filler(0..303_usize), lifetime), ..600), |edits| {
             let (mut entry, mut model) = (Hash::empty(b"key"), Model::new());
             let mut copy = (entry.duplicate(b"copy"), model.clone());
-            for now in (0..300).map(UnixMillis) {
-                let name = vec![b'n'; rng.usize(..40) * 4];
-                let value = vec![rng.u8(..); rng.usize(..303)];
-                let deadline = (rng.u32(..5) == 0).then(|| UnixMillis(now.0 + rng.i64(0..50)));
+            for (now, (operation, name, value, lifetime)) in (0..).map(UnixMillis).zip(edits) {
+                let name = vec![b'n'; name * 4];
+                let deadline = lifetime.map(|millis| UnixMillis(now.0 + millis));
                 let hash = Hash::view_mut(&mut entry);
-                match rng.u32(..10) {
+                match operation {
                     0 => {
                         hash.remove_expired(now, &mut { usize::MAX }, |name| {
                             assert!(model.remove(name).unwrap().1.unwrap() < now);
                         });
-                        assert!(!hash.iter().any(|field| field.has_expired(now)), "seed {seed}");
+                        assert!(!hash.iter().any(|field| field.has_expired(now)));
                     }
                     1 => {
                         hash.set_deadline(&name, deadline);
@@ -325,17 +323,17 @@ mod tests {
                     ),
                 }
                 let earliest = model.values().filter_map(|field| field.1).min();
-                assert!(hash.earliest_deadline() <= earliest, "seed {seed}");
-                assert_eq!(hash.earliest_deadline().is_some(), earliest.is_some(), "seed {seed}");
-                assert_eq!(hash.len(), model.len(), "seed {seed}");
+                assert!(hash.earliest_deadline() <= earliest);
+                assert_eq!(hash.earliest_deadline().is_some(), earliest.is_some());
+                assert_eq!(hash.len(), model.len());
                 encodings.insert(hash.encoding());
-                if rng.u32(..10) == 0 {
-                    assert!(contents(&copy.0) == copy.1, "seed {seed}");
+                if now.0 % 10 == 0 {
+                    assert!(contents(&copy.0) == copy.1);
                     copy = (entry.duplicate(b"copy"), model.clone());
                 }
             }
-            assert!(contents(&entry) == model, "seed {seed}");
-        }
+            assert!(contents(&entry) == model);
+        });
         assert_eq!(encodings.len(), 3);
     }
 }

@@ -1,19 +1,23 @@
 use std::collections::VecDeque;
-use std::iter::once;
-
-use fastrand::Rng;
+use std::iter::{once, repeat};
 
 use super::*;
+use crate::storage::model::*;
 
 type Model = VecDeque<Vec<u8>>;
 
-fn text(rng: &mut Rng) -> Vec<u8> {
-    match rng.u8(..40) {
-        0 => vec![b'x'; [127, 128, 4095, 4096, 8191, 8192, 9000][rng.usize(..7)]],
-        1..10 => (rng.i64(..) >> rng.u8(..64)).to_string().into(),
-        10..20 => rng.i8(-1..3).to_string().into(),
-        _ => vec![rng.u8(..); rng.usize(..200)],
-    }
+/// An operation, the end that it works from, an index, a count, and an element.
+type Edit = (u8, End, Index, Index, Vec<u8>);
+
+fn edits(operations: Range<u8>, most: usize) -> impl Strategy<Value = Vec<Edit>> {
+    let text = prop_oneof![
+        1 => filler(select(&[127, 128, 4095, 4096, 8191, 8192, 9000])),
+        9 => digits(),
+        10 => (-1..3_i8).prop_map(|number| number.to_string().into()),
+        20 => filler(0..200_usize),
+    ];
+    let index = any::<Index>;
+    many((operations, select(&[End::Head, End::Tail]), index(), index(), text), ..most)
 }
 
 #[track_caller]
@@ -30,11 +34,11 @@ fn check(list: &List, model: &Model) {
     }
 }
 
-fn edit(list: &mut List, model: &mut Model, limit: Limit, growing: bool, rng: &mut Rng) {
-    let (end, text) = ([End::Head, End::Tail][rng.usize(..2)], text(rng));
-    let index = rng.usize(..model.len().max(1));
+fn edit(list: &mut List, model: &mut Model, limit: Limit, most_cut: usize, edit: Edit) {
+    let (operation, end, index, count, text) = edit;
+    let index = index.index(model.len().max(1));
     list.make_room(once(&text[..]), limit);
-    match if model.is_empty() { 0 } else { rng.u8(if growing { 0..7 } else { 2..9 }) } {
+    match if model.is_empty() { 0 } else { operation } {
         0..3 => {
             list.push(end, once(&text[..]), limit);
             model.insert(if end == End::Head { 0 } else { model.len() }, text);
@@ -48,7 +52,7 @@ fn edit(list: &mut List, model: &mut Model, limit: Limit, growing: bool, rng: &m
             model[index] = text;
         }
         5 => {
-            let (text, most) = (model[index].clone(), rng.usize(1..4));
+            let (text, most) = (model[index].clone(), 1 + count.index(3));
             let mut found: Vec<_> = (0..model.len()).filter(|at| model[*at] == text).collect();
             found.sort_by_key(|at| if end == End::Head { *at } else { !*at });
             found.truncate(most);
@@ -57,7 +61,7 @@ fn edit(list: &mut List, model: &mut Model, limit: Limit, growing: bool, rng: &m
             found.iter().rev().for_each(|at| _ = model.remove(*at));
         }
         _ => {
-            let count = rng.usize(..=model.len().min(if growing { 2 } else { 9 }));
+            let count = count.index(1 + model.len().min(most_cut));
             list.cut(end, count);
             model.drain(if end == End::Head { 0..count } else { model.len() - count..model.len() });
         }
@@ -69,17 +73,20 @@ fn edit(list: &mut List, model: &mut Model, limit: Limit, growing: bool, rng: &m
 #[test]
 fn edits_match_a_deque_and_leave_copies_alone() {
     for setting in [-2, -1, 2, 5, 16] {
-        let mut rng = Rng::with_seed(setting as u64);
-        let (mut entry, mut model, mut conversions) = (List::empty(b"key"), Model::new(), 0);
-        for step in 0..3000 {
-            let copy = (rng.u8(..8) == 0).then(|| (entry.duplicate(b"copy"), model.clone()));
-            let list = List::view_mut(&mut entry);
-            let encoding = list.encoding();
-            edit(list, &mut model, Limit(setting), step % 1000 < 700, &mut rng);
-            conversions += usize::from(list.encoding() != encoding);
-            check(list, &model);
-            copy.inspect(|(copy, then)| check(List::view(copy), then));
-        }
+        let mut conversions = 0;
+        for_all(4, (edits(0..7, 1000), edits(2..9, 600)), |(growing, shrinking)| {
+            let (mut entry, mut model) = (List::empty(b"key"), Model::new());
+            let steps = repeat(2).zip(growing).chain(repeat(9).zip(shrinking));
+            for (step, (most_cut, next)) in steps.enumerate() {
+                let copy = (step % 8 == 0).then(|| (entry.duplicate(b"copy"), model.clone()));
+                let list = List::view_mut(&mut entry);
+                let encoding = list.encoding();
+                edit(list, &mut model, Limit(setting), most_cut, next);
+                conversions += usize::from(list.encoding() != encoding);
+                check(list, &model);
+                copy.inspect(|(copy, then)| check(List::view(copy), then));
+            }
+        });
         assert!(conversions >= 4, "{conversions} conversions at {setting}");
     }
 }

@@ -266,6 +266,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::storage::model::*;
 
     fn members(entry: &Entry) -> Vec<Vec<u8>> {
         let mut members: Vec<_> = Set::view(entry).iter().map(|member| member.to_vec()).collect();
@@ -278,32 +279,29 @@ mod tests {
         let limits =
             SetLimits { integers: 30, packed: PackedLimits { entries: 20, string_len: 200 } };
         let mut encodings = BTreeSet::new();
-        for seed in 0..100 {
+        let small = (-20..20_i8).prop_map(|number| number.to_string().into());
+        let member = prop_oneof![1 => filler(0..220_usize), 3 => digits(), 36 => small];
+        for_all(100, (many((0..20, member), ..400), any::<u64>()), |(edits, seed)| {
             let mut rng = Rng::with_seed(seed);
             let (mut entry, mut model) = (Set::empty(b"key"), BTreeSet::new());
             let mut copy = (entry.duplicate(b"copy"), model.clone());
-            for _ in 0..200 {
-                let member = match rng.u32(..40) {
-                    0 => vec![b'x'; rng.usize(..220)],
-                    1..4 => (rng.i64(..) >> rng.u32(..64)).to_string().into_bytes(),
-                    _ => rng.i8(-20..20).to_string().into_bytes(),
-                };
+            for (step, (operation, member)) in edits.into_iter().enumerate() {
                 let set = Set::view_mut(&mut entry);
-                assert_eq!(set.contains(&member), model.contains(&member), "seed {seed}");
-                match rng.u32(..20) {
+                assert_eq!(set.contains(&member), model.contains(&member));
+                match operation {
                     0 => set.pop(2, &mut rng, |popped| assert!(model.remove(popped))),
                     1..6 => assert_eq!(set.remove(&member), model.remove(&member)),
                     _ => assert_eq!(set.insert(&member, limits), model.insert(member)),
                 }
-                assert_eq!(set.len(), model.len(), "seed {seed}");
+                assert_eq!(set.len(), model.len());
                 encodings.insert(set.encoding());
-                if rng.u32(..10) == 0 {
-                    assert!(members(&copy.0).iter().eq(&copy.1), "seed {seed}");
+                if step % 10 == 0 {
+                    assert!(members(&copy.0).iter().eq(&copy.1));
                     copy = (entry.duplicate(b"copy"), model.clone());
                 }
             }
-            assert!(members(&entry).iter().eq(&model), "seed {seed}");
-        }
+            assert!(members(&entry).iter().eq(&model));
+        });
         assert_eq!(encodings.len(), 3);
     }
 }

@@ -1,6 +1,7 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::storage::model::*;
 
 const LIMITS: PackedLimits = PackedLimits { entries: 128, string_len: 64 };
 
@@ -22,21 +23,22 @@ fn filled(scores: impl Iterator<Item = u32>) -> Entry {
     entry
 }
 
-fn random_score(rng: &mut Rng) -> f64 {
-    [f64::INFINITY, -0.0, rng.i8(..).into(), rng.f64() - 0.5, rng.i64(..) as f64][rng.usize(..5)]
+fn score() -> impl Strategy<Value = f64> {
+    let (small, large) = (any::<i8>().prop_map(f64::from), any::<i64>().prop_map(|it| it as f64));
+    prop_oneof![2 => select(&[f64::INFINITY, -0.0]), 1 => small, 1 => -0.5..0.5, 1 => large]
 }
 
-fn check_reads(set: &SortedSet, model: &Model, rng: &mut Rng) {
-    let (low, high) = (random_score(rng), random_score(rng));
+/// The bits of `turns` say from which end each pair is read.
+fn check_reads(set: &SortedSet, model: &Model, [low, high]: [f64; 2], count: usize, turns: usize) {
     let ranks = set.ranks_between(Cut::AfterScore(low), Cut::BeforeScore(high));
     let start = model.partition_point(|(score, _)| *score <= low);
     assert_eq!(ranks, start..model.partition_point(|(score, _)| *score < high).max(start));
 
-    let ranks = start..model.len().min(start + rng.usize(..100));
+    let ranks = start..model.len().min(start + count);
     let mut expected = model[ranks.clone()].iter().map(|(score, member)| (&member[..], *score));
     let mut pairs = set.range(ranks);
-    for _ in 0..=pairs.len() {
-        match rng.bool() {
+    for turn in 0..=pairs.len() {
+        match turns >> (turn % 7) & 1 == 0 {
             true => assert_eq!(pairs.next(), expected.next()),
             false => assert_eq!(pairs.next_back(), expected.next_back()),
         }
@@ -45,45 +47,43 @@ fn check_reads(set: &SortedSet, model: &Model, rng: &mut Rng) {
 
 #[test]
 fn edits_match_a_sorted_vector_and_leave_copies_alone() {
-    let mut rng = Rng::with_seed(1);
     for (names, longest, steps, depth) in
-        [(100, 8, 2000, 0), (200, 300, 2000, 2), (5000, 8, 9000, 3)]
+        [(100_usize, 8, 1500, 0), (200, 300, 1500, 2), (5000, 8, 9000, 3)]
     {
-        let (mut entry, mut model) = (SortedSet::empty(b"key"), Model::new());
-        let (mut copy, mut deepest) = ((entry.duplicate(b"copy"), Model::new()), 0);
-        for step in 0..steps {
-            let set = SortedSet::view_mut(&mut entry);
-            let name = rng.usize(..names);
-            let member = format!("{name:0width$}", width = name * 7 % longest).into_bytes();
-            let rank = model.iter().position(|(_, other)| *other == member);
-            assert_eq!(set.rank(&member), rank.map(|rank| (rank, model[rank].0)));
-            let is_shrinking = step > steps * 3 / 4;
-            match rng.u8(..8) {
-                0 => assert_eq!(set.remove(&member), rank.map(|at| model.remove(at)).is_some()),
-                1 => check_reads(set, &model, &mut rng),
-                2 if is_shrinking => {
-                    let start = rng.usize(..=model.len());
-                    let ranks = start..model.len().min(start + rng.usize(..90));
-                    set.remove_ranks(ranks.clone());
-                    model.drain(ranks);
+        let (edit, mut deepest) = ((0..8, 0..names, [score(), score()], 0..100_usize), 0);
+        for_all(3, many(edit, ..steps), |edits| {
+            let (mut entry, mut model) = (SortedSet::empty(b"key"), Model::new());
+            let mut copy = (entry.duplicate(b"copy"), Model::new());
+            for (step, &(operation, name, scores, count)) in edits.iter().enumerate() {
+                let set = SortedSet::view_mut(&mut entry);
+                let member = format!("{name:0width$}", width = name * 7 % longest).into_bytes();
+                let rank = model.iter().position(|(_, other)| *other == member);
+                assert_eq!(set.rank(&member), rank.map(|rank| (rank, model[rank].0)));
+                match operation {
+                    0 => assert_eq!(set.remove(&member), rank.map(|at| model.remove(at)).is_some()),
+                    1 => check_reads(set, &model, scores, count, name),
+                    2 if step > edits.len() * 3 / 4 => {
+                        let start = name % (model.len() + 1);
+                        set.remove_ranks(start..model.len().min(start + count));
+                        model.drain(start..model.len().min(start + count));
+                    }
+                    _ => {
+                        let (old, pair) = (rank.map(|at| model.remove(at).0), (scores[0], member));
+                        set.update(&pair.1, LIMITS, |seen| (seen == old).then_some(pair.0));
+                        model.insert(model.partition_point(|other| *other < pair), pair);
+                    }
                 }
-                _ => {
-                    let (old, new) = (rank.map(|at| model.remove(at).0), random_score(&mut rng));
-                    set.update(&member, LIMITS, |seen| (seen == old).then_some(new));
-                    let pair = (new, member);
-                    model.insert(model.partition_point(|other| *other < pair), pair);
+                if step % 100 == 0 || step + 1 == edits.len() {
+                    deepest = set.indexed().map_or(0, |set| set.tree().audit()).max(deepest);
+                    assert_same(&entry, &model);
+                    assert_same(&copy.0, &copy.1);
+                    copy = (entry.duplicate(b"copy"), model.clone());
                 }
             }
-            if step % 100 == 0 {
-                deepest = set.indexed().map_or(0, |set| set.tree().audit()).max(deepest);
-                assert_same(&entry, &model);
-                assert_same(&copy.0, &copy.1);
-                copy = (entry.duplicate(b"copy"), model.clone());
-            }
-        }
+            SortedSet::view_mut(&mut entry).remove_ranks(0..model.len());
+            assert_same(&entry, &Model::new());
+        });
         assert_eq!(deepest, depth);
-        SortedSet::view_mut(&mut entry).remove_ranks(0..model.len());
-        assert_same(&entry, &Model::new());
     }
 }
 

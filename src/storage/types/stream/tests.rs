@@ -1,9 +1,8 @@
 use std::collections::BTreeMap;
 
-use fastrand::Rng;
-
 use super::*;
 use crate::protocol::resp::OwnedArgs;
+use crate::storage::model::*;
 
 type Model = BTreeMap<Id, Vec<Vec<u8>>>;
 
@@ -18,47 +17,48 @@ fn check(log: &Log, model: &Model, from: Id) {
 
 #[test]
 fn a_log_matches_a_map_and_leaves_copies_alone() {
-    let (mut rng, mut stream, mut model) = (Rng::with_seed(1), Parts::default(), Model::new());
-    for _ in 0..3000 {
-        let (copy, then, last) = (stream.clone(), model.clone(), stream.log.last_id);
-        let some = rng.choice(model.keys()).copied().unwrap_or_default();
-        match rng.u8(..40) {
-            0 => {
-                let threshold = Threshold::MinId(some);
-                stream.trim(
-                    Trim { threshold, approximate: false, limit: usize::MAX },
-                    References::Keep,
-                    &mut Default::default(),
-                );
-                model = model.split_off(&some);
+    let word = select(&[0, 130]).prop_map(|len| vec![b'w'; len]);
+    let edit = (0..40, any::<Index>(), select(&[0, 300]), many([word.clone(), word], 1..3));
+    for_all(10, many(edit, ..600), |edits| {
+        let (mut stream, mut model) = (Parts::default(), Model::new());
+        for (operation, index, elapsed, fields) in edits {
+            let (copy, then, last) = (stream.clone(), model.clone(), stream.log.last_id);
+            let some = *model.keys().nth(index.index(model.len().max(1))).unwrap_or(&Id::MIN);
+            match operation {
+                0 => {
+                    let threshold = Threshold::MinId(some);
+                    let trim = Trim { threshold, approximate: false, limit: usize::MAX };
+                    stream.trim(trim, References::Keep, &mut Default::default());
+                    model = model.split_off(&some);
+                }
+                1 => stream.log.last_id = model.keys().last().copied().unwrap_or_default(),
+                2..12 => assert_eq!(stream.log.remove(some), model.remove(&some).is_some()),
+                _ => {
+                    let id = Id { ms: last.ms + elapsed, seq: last.seq + 1 };
+                    let pairs: OwnedArgs = fields.iter().flatten().collect();
+                    stream.log.push(id, pairs.args(), NodeLimits { entries: 7, bytes: 1000 });
+                    model.insert(id, fields.concat());
+                }
             }
-            1 => stream.log.last_id = model.keys().last().copied().unwrap_or_default(),
-            2..12 => assert_eq!(stream.log.remove(some), model.remove(&some).is_some()),
-            _ => {
-                let id = Id { ms: last.ms + rng.u64(..2) * 300, seq: last.seq + 1 };
-                let words = (0..2 * rng.usize(1..3)).map(|_| vec![b'w'; 130 * rng.usize(..2)]);
-                let words: Vec<_> = words.collect();
-                let pairs: OwnedArgs = words.iter().collect();
-                stream.log.push(id, pairs.args(), NodeLimits { entries: 7, bytes: 1000 });
-                model.insert(id, words);
-            }
+            check(&stream.log, &model, some);
+            check(&copy.log, &then, some);
         }
-        check(&stream.log, &model, some);
-        check(&copy.log, &then, some);
-    }
+    });
 }
 
 #[test]
 fn an_ordered_map_matches_the_standard_one() {
-    let (mut rng, mut map, mut model) = (Rng::with_seed(2), Ordered::default(), BTreeMap::new());
-    for step in 0..20_000 {
-        let key = rng.u32(..1000).min(step / 4);
-        if rng.u32(..20_000) > step {
-            assert_eq!(map.insert(key, step), model.insert(key, step));
-        } else {
-            assert_eq!(map.remove(&key), model.remove(&key));
+    for_all(4, many((0..1000_usize, any::<Index>()), ..10_000), |edits| {
+        let (mut map, mut model) = (Ordered::default(), BTreeMap::new());
+        for (step, &(key, chance)) in edits.iter().enumerate() {
+            // Keys first arrive in order, and removals grow more likely throughout.
+            let key = key.min(step / 4);
+            match chance.index(edits.len()) > step {
+                true => assert_eq!(map.insert(key, step), model.insert(key, step)),
+                false => assert_eq!(map.remove(&key), model.remove(&key)),
+            }
+            let rest = map.iter_from(key).map(|(key, value)| (key, value));
+            assert!(map.len() == model.len() && rest.take(80).eq(model.range(key..).take(80)));
         }
-        assert_eq!(map.len(), model.len());
-        assert!(map.iter_from(key).map(|(k, v)| (k, v)).take(80).eq(model.range(key..).take(80)));
-    }
+    });
 }
