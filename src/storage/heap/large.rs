@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::classes::LARGEST;
-use super::tenancy;
+use super::entering;
 use crate::base::ShardId;
 use crate::base::sync::{Mutex, lock};
 
@@ -27,7 +27,7 @@ pub fn large_bytes(shard: ShardId) -> usize {
 
 /// Counts a buffer that was allocated elsewhere for the current shard, until it is freed.
 pub fn adopt(buffer: &Vec<u8>) {
-    if buffer.capacity() >= SMALLEST && tenancy::owner_of(buffer.as_ptr()).is_none() {
+    if buffer.capacity() >= SMALLEST && entering::owner_of(buffer.as_ptr()).is_none() {
         insert(buffer.as_ptr().addr(), buffer.capacity());
     }
 }
@@ -43,7 +43,7 @@ pub(super) fn note(block: *mut u8, size: usize) -> *mut u8 {
 
 #[cold]
 fn insert(address: usize, size: usize) {
-    let Some(shard) = tenancy::current_shard() else { return };
+    let Some(shard) = entering::current_shard() else { return };
     if let Entry::Vacant(place) = lock(&OWNERS[address % STRIPES]).entry(address) {
         place.insert(shard);
         BYTES[shard].fetch_add(size, Relaxed);

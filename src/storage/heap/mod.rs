@@ -6,6 +6,7 @@
 
 mod classes;
 mod counters;
+mod entering;
 mod evacuation;
 mod exemption;
 mod general;
@@ -14,7 +15,6 @@ mod mapping;
 mod shard_heap;
 mod slabs;
 mod space;
-mod tenancy;
 #[cfg(test)]
 mod tests;
 mod vectors;
@@ -23,6 +23,10 @@ use std::alloc::{GlobalAlloc, Layout};
 
 pub use classes::size_class;
 pub use counters::{thread_bytes, used_bytes};
+pub use entering::{
+    Entered, end_moving, enter, figures, is_open, keep_up, open, prefer, purge, review,
+    review_if_shrunk, settle_here, should_move,
+};
 pub use exemption::{ExemptBytes, Exemption};
 pub use general::release_free_pages;
 pub use large::{adopt, large_bytes};
@@ -31,10 +35,6 @@ pub use mapping::{
     reserved_bytes,
 };
 pub use shard_heap::{Figures, Upkeep};
-pub use tenancy::{
-    Entered, end_moving, enter, figures, is_open, keep_up, open, prefer, purge, review,
-    review_if_shrunk, settle_here, should_move,
-};
 pub use vectors::{compact_deque, compact_vec, release_tail};
 
 use self::counters::count;
@@ -67,14 +67,14 @@ fn counted(block: *mut u8, change: isize) -> *mut u8 {
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let own = tenancy::allocate(padded(layout));
+        let own = entering::allocate(padded(layout));
         let other = || large::note(general::allocate(layout), layout.size());
         counted(own.map_or_else(other, |own| own.as_ptr()), charge(layout))
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let Some(own) = tenancy::allocate(padded(layout)) else {
+        let Some(own) = entering::allocate(padded(layout)) else {
             let block = large::note(general::allocate_zeroed(layout), layout.size());
             return counted(block, charge(layout));
         };
@@ -88,7 +88,7 @@ unsafe impl GlobalAlloc for Allocator {
         count(-charge(layout));
         // SAFETY: the caller passes a live block, which is from one source or the other.
         unsafe {
-            if !tenancy::free(block) {
+            if !entering::free(block) {
                 large::forget(block, layout.size());
                 general::free(block);
             }
@@ -101,7 +101,7 @@ unsafe impl GlobalAlloc for Allocator {
         // room for all of its class, and a new one for what is copied.
         unsafe {
             let new = Layout::from_size_align_unchecked(new_size, layout.align());
-            let is_general = tenancy::owner_of(block).is_none();
+            let is_general = entering::owner_of(block).is_none();
             if is_general && new_size > classes::LARGEST {
                 large::forget(block, layout.size());
                 let block = large::note(general::resize(block, new), new_size);

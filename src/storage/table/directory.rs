@@ -4,7 +4,7 @@ use super::Item;
 use super::bucket::{Bucket, SLOTS};
 use super::bucket_array::MAX_BUCKETS;
 use super::holder::Holder;
-use super::place::{Place, Salt, Span};
+use super::salted_hash::{Place, Salt, Span};
 use super::segment::{Loose, Segment};
 use crate::storage::heap::size_class;
 

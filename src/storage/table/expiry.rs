@@ -3,7 +3,7 @@
 //! A sweep goes round the segments in the order of their places. It skips those whose earliest
 //! deadline is still ahead, and in the others reads only the items that have a deadline.
 
-use super::place::Place;
+use super::salted_hash::Place;
 use super::{Item, Table};
 use crate::base::UnixMillis;
 

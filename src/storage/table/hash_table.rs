@@ -12,7 +12,7 @@ use super::cache::Lines;
 use super::directory::Directory;
 use super::expiry::Deadlines;
 use super::holder::Holder;
-use super::place::{Place, Salt};
+use super::salted_hash::{Place, Salt};
 use super::segment::{Seat, Segment, same};
 use super::slots::Census;
 use crate::base::Slot;

@@ -11,7 +11,7 @@ use super::bucket::{Bucket, Occupant, SLOTS, Tag};
 use super::bucket_array::{BucketArray, MAX_BUCKETS};
 use super::cache::Lines;
 use super::expiry::NEVER;
-use super::place::{Place, Salt, Span};
+use super::salted_hash::{Place, Salt, Span};
 use crate::base::{Slot, UnixMillis, hash};
 
 /// How far an item's other bucket can be from its home.

@@ -3,7 +3,7 @@
 //! A table for each slot would cost a cache miss more in every look-up. Instead one table keeps the
 //! keys of a slot in one band of its places, which is a 256th of it.
 
-use super::place::{Place, Span};
+use super::salted_hash::{Place, Span};
 use super::{KeyTable, Position};
 use crate::base::Slot;
 

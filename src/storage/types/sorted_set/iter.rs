@@ -4,7 +4,7 @@ use std::iter::Take;
 use std::ops::Range;
 use std::{slice, vec};
 
-use super::listing::Pairs;
+use super::small::Pairs;
 use super::tree::Tree;
 use super::{Element, Pair};
 use crate::storage::table::Item;

@@ -3,22 +3,22 @@
 //! A stretch of the order is named by its ranks, which both encodings can find, walk and remove.
 
 pub(super) mod codec;
-mod element;
 mod indexed;
 mod iter;
-mod listing;
+mod scored_member;
+mod small;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use std::ops::Range;
 
-pub use element::Element;
 use fastrand::Rng;
 use indexed::Indexed;
 pub use iter::Iter;
-use listing::Pairs;
 use ref_cast::RefCast;
+pub use scored_member::Element;
+use small::Pairs;
 
 use super::{PackedLimits, Value, counted, packed};
 use crate::storage::table::{Entry, Kind, Table};
@@ -76,7 +76,7 @@ impl SortedSet {
         set.expect(pairs.len(), limits);
         for (member, score) in pairs {
             if set.0.is_inline() && set.can_pack(member, limits) {
-                listing::push(&mut set.0, (member, score));
+                small::push(&mut set.0, (member, score));
             } else {
                 set.make_indexed().update(member, |_| Some(score));
             }
@@ -94,7 +94,7 @@ impl SortedSet {
         let is_small = len <= limits.entries
             && members.clone().all(|member| member.len() <= limits.string_len)
             && packed::are_distinct(members);
-        is_small.then(|| listing::entry(key, pairs.clone())).flatten().or_else(|| {
+        is_small.then(|| small::entry(key, pairs.clone())).flatten().or_else(|| {
             // A large set takes a member only once, and so comes out too short.
             let entry = Self::entry(key, pairs, PackedLimits { entries: 0, ..limits });
             (Self::view(&entry).len() == len).then_some(entry)
@@ -115,7 +115,7 @@ impl SortedSet {
     pub fn score(&self, member: &[u8]) -> Option<f64> {
         match self.indexed() {
             Some(set) => set.get(member).map(Element::score),
-            None => listing::find(&self.0, member).map(|found| found.score),
+            None => small::find(&self.0, member).map(|found| found.score),
         }
     }
 
@@ -124,7 +124,7 @@ impl SortedSet {
     pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
         match self.indexed() {
             Some(set) => set.get(member).map(|element| (set.tree().rank(element), element.score())),
-            None => listing::find(&self.0, member).map(|found| (found.rank, found.score)),
+            None => small::find(&self.0, member).map(|found| (found.rank, found.score)),
         }
     }
 
@@ -183,18 +183,18 @@ impl SortedSet {
         if let Some(set) = self.indexed_mut() {
             return set.update(member, decide);
         }
-        let found = listing::find(&self.0, member);
+        let found = small::find(&self.0, member);
         let old = found.as_ref().map(|found| found.score);
         let Some(score) = decide(old).filter(|&new| Some(new) != old) else { return };
         let stays_packed = match found {
             Some(found) => {
-                listing::remove(&mut self.0, found);
-                listing::has_room(&self.0, member)
+                small::remove(&mut self.0, found);
+                small::has_room(&self.0, member)
             }
             None => self.can_pack(member, limits),
         };
         if stays_packed {
-            listing::insert(&mut self.0, member, score);
+            small::insert(&mut self.0, member, score);
         } else {
             self.make_indexed().update(member, |_| Some(score));
         }
@@ -204,9 +204,7 @@ impl SortedSet {
     pub fn remove(&mut self, member: &[u8]) -> bool {
         match self.indexed_mut() {
             Some(set) => set.remove(member),
-            None => {
-                listing::find(&self.0, member).map(|it| listing::remove(&mut self.0, it)).is_some()
-            }
+            None => small::find(&self.0, member).map(|it| small::remove(&mut self.0, it)).is_some(),
         }
     }
 
@@ -214,7 +212,7 @@ impl SortedSet {
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
         match self.indexed_mut() {
             Some(set) => set.remove_ranks(ranks),
-            None => listing::remove_ranks(&mut self.0, ranks),
+            None => small::remove_ranks(&mut self.0, ranks),
         }
     }
 
@@ -224,7 +222,7 @@ impl SortedSet {
 
     fn can_pack(&self, member: &[u8], limits: PackedLimits) -> bool {
         let is_within = self.len() < limits.entries && member.len() <= limits.string_len;
-        is_within && listing::has_room(&self.0, member)
+        is_within && small::has_room(&self.0, member)
     }
 
     fn make_indexed(&mut self) -> &mut Indexed {

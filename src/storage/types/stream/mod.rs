@@ -5,7 +5,7 @@ mod group;
 mod id;
 mod log;
 mod node;
-mod ordered;
+mod ordered_map;
 mod producers;
 #[cfg(test)]
 mod tests;
@@ -18,7 +18,7 @@ pub use self::group::{Consumer, Group, Name, Pending};
 pub use self::id::Id;
 pub use self::log::{Log, Threshold, Trim};
 pub use self::node::{Message, Node, NodeLimits};
-pub use self::ordered::Ordered;
+pub use self::ordered_map::Ordered;
 pub use self::producers::{Producers, Retention};
 use super::Value;
 use super::chunks::{QUICK_TO_FREE, compact_each, compact_shared, left_after_freeing};
