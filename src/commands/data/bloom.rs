@@ -1,4 +1,4 @@
-//! RedisBloom's `BF` commands. Some of its errors have no code, and clients see them so.
+//! RedisBloom's `BF` commands. As there, some errors start with no code such as `ERR`.
 
 use crate::base::{double, integer};
 use crate::commands::prelude::*;

@@ -63,7 +63,7 @@ fn pfadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let add =
         |element| sketch.add(element, limit).map(|is_raised| changes += usize::from(is_raised));
     let added = args.slice(2..).try_for_each(add);
-    // What was added before a corrupt run came to light stays, so it must reach the journal.
+    // Elements added before a corrupt run was found stay, so they must reach the journal.
     if changes > 0 {
         sketch.forget_count();
         match added {

@@ -41,7 +41,7 @@ struct Options<'a> {
     descending: bool,
     alphabetic: bool,
     unsorted: bool,
-    /// It comes from a primary or a file. Redis 7 takes an empty score as 0, and skips leading space.
+    /// From a primary or a file. Redis 7 takes an empty score as 0, and skips leading space.
     is_lenient: bool,
     offset: usize,
     count: Option<usize>,

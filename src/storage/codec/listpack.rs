@@ -155,7 +155,7 @@ impl Builder {
         self.count += 1;
     }
 
-    /// Shows the finished listpack to `take`, and starts another.
+    /// Passes the finished listpack to `take`, and starts another.
     pub fn finish(&mut self, take: impl FnOnce(&[u8])) {
         let bytes = self.bytes.room_for(1);
         bytes.push(END);

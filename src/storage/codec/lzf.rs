@@ -22,15 +22,15 @@ pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-fn compress_with<const SLOTS: usize>(input: &[u8], out: &mut Vec<u8>) {
+fn compress_with<const BUCKETS: usize>(input: &[u8], out: &mut Vec<u8>) {
     // The low 16 bits of where each hash was last seen. A stale one only fails the comparison.
-    let mut seen = [0u16; SLOTS];
+    let mut seen = [0u16; BUCKETS];
     let word_at = |at: usize| input.get(at..)?.first_chunk().map(|word| u32::from_le_bytes(*word));
     let (mut at, mut unwritten) = (1, 0);
     while let Some(word) = word_at(at) {
-        let slot = (word.wrapping_mul(0x9e37_79b1) >> (32 - SLOTS.ilog2())) as usize;
-        let distance = usize::from((at as u16).wrapping_sub(seen[slot]));
-        seen[slot] = at as u16;
+        let bucket = (word.wrapping_mul(0x9e37_79b1) >> (32 - BUCKETS.ilog2())) as usize;
+        let distance = usize::from((at as u16).wrapping_sub(seen[bucket]));
+        seen[bucket] = at as u16;
         if !(1..=WINDOW).contains(&distance) || word_at(at - distance) != Some(word) {
             // Data that has not compressed for a while is sampled ever more thinly.
             at += 1 + (at - unwritten) / 64;

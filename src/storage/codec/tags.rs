@@ -97,7 +97,7 @@ pub mod opcode {
     pub const EXTENSION: u8 = 243;
     pub const SLOT_SIZES: u8 = 244;
     pub const FUNCTION: u8 = 245;
-    pub const DRAFT_FUNCTION: u8 = 246;
+    pub(super) const DRAFT_FUNCTION: u8 = 246;
     pub const MODULE_AUX: u8 = 247;
     pub const IDLE: u8 = 248;
     pub const FREQUENCY: u8 = 249;
@@ -117,7 +117,7 @@ pub mod tag {
     pub const SORTED_SET_TEXT: u8 = 3;
     pub const HASH: u8 = 4;
     pub const SORTED_SET: u8 = 5;
-    pub const DRAFT_MODULE: u8 = 6;
+    pub(super) const DRAFT_MODULE: u8 = 6;
     pub const MODULE: u8 = 7;
     pub const HASH_ZIPMAP: u8 = 9;
     pub const LIST_ZIPLIST: u8 = 10;

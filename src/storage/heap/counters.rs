@@ -18,8 +18,8 @@ pub fn thread_bytes() -> isize {
     OWN_COUNTER.get().map_or(0, |counter| counter.0.load(Relaxed))
 }
 
-/// One thread's allocations less its frees, and whether a thread has it. It is negative if it frees
-/// what others allocate.
+/// One thread's allocations less its frees, and whether a thread has claimed the counter.
+/// The count is negative for a thread that frees what others allocate.
 #[repr(align(128))]
 struct Counter(AtomicIsize, AtomicBool);
 
@@ -35,9 +35,9 @@ static COUNTERS_USED: AtomicUsize = AtomicUsize::new(0);
 static SHARED_COUNTER: Counter = Counter::new();
 
 /// Passes a thread's counter on to a later thread, or every job would make the sum longer.
-struct Bequest;
+struct CounterRelease;
 
-impl Drop for Bequest {
+impl Drop for CounterRelease {
     fn drop(&mut self) {
         OWN_COUNTER.take().inspect(|counter| counter.1.store(false, Release));
     }
@@ -45,7 +45,7 @@ impl Drop for Bequest {
 
 thread_local! {
     static OWN_COUNTER: Cell<Option<&'static Counter>> = const { Cell::new(None) };
-    static BEQUEST: Bequest = const { Bequest };
+    static COUNTER_RELEASE: CounterRelease = const { CounterRelease };
 }
 
 #[inline]
@@ -59,8 +59,9 @@ pub(super) fn count(change: isize) {
 
 #[cold]
 fn claim_counter_and_count(change: isize) {
-    let claim = |_: &Bequest| COUNTERS.iter().position(|counter| !counter.1.swap(true, Acquire));
-    let own = BEQUEST.try_with(claim).ok().flatten().map(|index| {
+    let claim =
+        |_: &CounterRelease| COUNTERS.iter().position(|counter| !counter.1.swap(true, Acquire));
+    let own = COUNTER_RELEASE.try_with(claim).ok().flatten().map(|index| {
         COUNTERS_USED.fetch_max(index + 1, Relaxed);
         &COUNTERS[index]
     });

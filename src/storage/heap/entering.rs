@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::classes::LARGEST;
 use super::mapping::{Backing, Mapping};
-use super::shard_heap::{Figures, Returns, ShardHeap, Upkeep};
+use super::shard_heap::{Figures, RemoteFrees, ShardHeap, Upkeep};
 use crate::base::ShardId;
 use crate::base::sync::lock;
 
@@ -23,11 +23,11 @@ struct Heaps {
     len: usize,
     /// Each heap has two to this power of addresses.
     shift: u32,
-    tenancies: Box<[Tenancy]>,
+    by_shard: Box<[LockedHeap]>,
 }
 
 #[repr(align(128))]
-struct Tenancy {
+struct LockedHeap {
     lock: Mutex<()>,
     /// The [`thread_token`] of the thread that has the lock, or zero.
     holder: AtomicUsize,
@@ -35,12 +35,12 @@ struct Tenancy {
 }
 
 // SAFETY: only the thread that has the lock reaches the heap, which belongs to no thread.
-unsafe impl Sync for Tenancy {}
+unsafe impl Sync for LockedHeap {}
 // SAFETY: as for `Sync`.
-unsafe impl Send for Tenancy {}
+unsafe impl Send for LockedHeap {}
 
 static HEAPS: OnceLock<Heaps> = OnceLock::new();
-static RETURNS: [Returns; ShardId::LIMIT] = [const { Returns::new() }; ShardId::LIMIT];
+static REMOTE_FREES: [RemoteFrees; ShardId::LIMIT] = [const { RemoteFrees::new() }; ShardId::LIMIT];
 
 thread_local! {
     /// Invariant: it is null, or a heap whose lock this thread has.
@@ -58,42 +58,42 @@ pub fn open(shards: usize, system_bytes: usize, backing: Backing) -> io::Result<
     let each = wanted.min(MOST_ADDRESSES / shards.next_power_of_two());
     let mut mapping = Mapping::new(shards * each)?;
     let (start, len) = (mapping.start().addr(), mapping.len());
-    let tenancy = |returns| {
-        let heap = ShardHeap::new(mapping.split_off_front(each), backing, returns)?.into();
-        Ok(Tenancy { lock: Mutex::new(()), holder: 0.into(), heap })
+    let locked_heap = |remote_frees| {
+        let heap = ShardHeap::new(mapping.split_off_front(each), backing, remote_frees)?.into();
+        Ok(LockedHeap { lock: Mutex::new(()), holder: 0.into(), heap })
     };
-    let tenancies = RETURNS[..shards].iter().map(tenancy).collect::<io::Result<_>>()?;
-    let heaps = Heaps { start, len, shift: each.ilog2(), tenancies };
+    let by_shard = REMOTE_FREES[..shards].iter().map(locked_heap).collect::<io::Result<_>>()?;
+    let heaps = Heaps { start, len, shift: each.ilog2(), by_shard };
     HEAPS.set(heaps).map_err(|_| io::ErrorKind::AlreadyExists.into())
 }
 
 #[inline]
-fn tenancy(shard: ShardId) -> Option<&'static Tenancy> {
-    HEAPS.get()?.tenancies.get(shard.index())
+fn locked_heap(shard: ShardId) -> Option<&'static LockedHeap> {
+    HEAPS.get()?.by_shard.get(shard.index())
 }
 
 /// While this lives, its thread holds a shard's heap.
 #[must_use]
-pub struct Entered(Option<(&'static Tenancy, MutexGuard<'static, ()>)>);
+pub struct Entered(Option<(&'static LockedHeap, MutexGuard<'static, ()>)>);
 
 /// Makes this thread's blocks come from a shard's heap, after waiting for any other thread to
 /// leave it. Any thread may read and free them. Several heaps are entered in the order of their
 /// shards, and none twice.
 #[inline]
 pub fn enter(shard: ShardId) -> Entered {
-    Entered(tenancy(shard).map(|tenancy| {
-        let guard = lock(&tenancy.lock);
-        tenancy.holder.store(thread_token(), Relaxed);
-        CURRENT.set(tenancy.heap.get());
-        (tenancy, guard)
+    Entered(locked_heap(shard).map(|locked| {
+        let guard = lock(&locked.lock);
+        locked.holder.store(thread_token(), Relaxed);
+        CURRENT.set(locked.heap.get());
+        (locked, guard)
     }))
 }
 
 impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
-        if let Some((tenancy, _)) = self.0 {
-            tenancy.holder.store(0, Relaxed);
+        if let Some((locked, _)) = self.0 {
+            locked.holder.store(0, Relaxed);
             CURRENT.set(ptr::null_mut());
         }
     }
@@ -101,8 +101,8 @@ impl Drop for Entered {
 
 #[inline]
 fn held(shard: ShardId) -> Option<*mut ShardHeap> {
-    let tenancy = tenancy(shard).filter(|one| one.holder.load(Relaxed) == thread_token());
-    tenancy.map(|tenancy| tenancy.heap.get())
+    let held = locked_heap(shard).filter(|one| one.holder.load(Relaxed) == thread_token());
+    held.map(|one| one.heap.get())
 }
 
 /// Of the heaps that this thread has entered, makes its blocks come from this one.
@@ -113,7 +113,7 @@ pub fn prefer(shard: ShardId) {
 
 /// The index of the shard whose heap this thread's blocks come from.
 pub(super) fn current_shard() -> Option<usize> {
-    HEAPS.get()?.tenancies.iter().position(|tenancy| tenancy.heap.get() == CURRENT.get())
+    HEAPS.get()?.by_shard.iter().position(|one| one.heap.get() == CURRENT.get())
 }
 
 /// `act` must not allocate or free.
@@ -140,7 +140,7 @@ pub fn is_open() -> bool {
     HEAPS.get().is_some()
 }
 
-/// Decides what [`keep_up`] does next. Like it, this needs the heap to have been entered.
+/// Decides what [`keep_up`] does next. Both need the heap to have been entered.
 pub fn review(shard: ShardId) {
     with_held(shard, ShardHeap::review);
 }
@@ -200,7 +200,7 @@ pub(super) unsafe fn free(block: *mut u8) -> bool {
     unsafe {
         with_current(|heap| heap.has(block).then(|| heap.free(block)))
             .flatten()
-            .or_else(|| owner_of(block).map(|owner| RETURNS[owner].push(block)))
+            .or_else(|| owner_of(block).map(|owner| REMOTE_FREES[owner].push(block)))
             .is_some()
     }
 }

@@ -1,5 +1,5 @@
-//! Which shard each large block belongs to that is not in its heap, so that a shard's memory can
-//! be reported whole. Beside filling such a block, a lock costs nothing.
+//! Which shard owns each block that is too large for a shard's heap, so that a shard's memory can
+//! be reported whole. A lock costs nothing next to filling such a block.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;

@@ -145,7 +145,7 @@ impl Mapping {
     }
 
     /// Makes new pages come from the calling thread's NUMA node while that has any, whichever
-    /// thread touches them first. Returns the node.
+    /// thread touches them first. RemoteFrees the node.
     pub(super) fn prefer_this_node(&mut self) -> io::Result<u32> {
         let (mut node, unused) = (0u32, ptr::null_mut::<u32>());
         // SAFETY: it writes one `u32`.
@@ -195,7 +195,7 @@ impl Mapping {
     /// Undoes [`Self::back_with_reserved`] for pages that are not claimed, if it can.
     ///
     /// # Safety
-    /// As for that.
+    /// As for [`Self::back_with_reserved`].
     pub(super) unsafe fn back_with_ordinary(&self, offset: usize, len: usize) -> bool {
         // SAFETY: by the contract.
         unsafe { self.replace(offset, len, libc::MAP_NORESERVE) }

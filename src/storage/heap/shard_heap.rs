@@ -17,20 +17,20 @@ const LARGE_PAGE_SHIFT: u32 = 20;
 const WORTH_COMPACTING: usize = 5 << 19;
 const LEAST_SHRINKAGE: usize = 1 << 20;
 /// How many blocks that other threads freed are taken back in a step, and before taking a page.
-const RETURNS_PER_STEP: usize = 4096;
-const RETURNS_PER_PAGE: usize = 256;
+const REMOTE_FREES_PER_STEP: usize = 4096;
+const REMOTE_FREES_PER_PAGE: usize = 256;
 
 /// Blocks that were freed by threads which did not hold their heap. Each starts with a link.
 #[repr(align(128))]
-pub(super) struct Returns(AtomicPtr<u8>);
+pub(super) struct RemoteFrees(AtomicPtr<u8>);
 
-impl Returns {
+impl RemoteFrees {
     pub(super) const fn new() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()))
     }
 
     /// # Safety
-    /// `block` must be from the heap that these returns are for, and not be used again.
+    /// `block` must be from the heap that this list belongs to, and not be used again.
     #[inline]
     pub(super) unsafe fn push(&self, block: *mut u8) {
         self.0.update(Ordering::Release, Ordering::Relaxed, |next| {
@@ -48,7 +48,7 @@ pub enum Upkeep {
     Done,
     /// Another step.
     Unfinished,
-    /// Its misplaced blocks to be moved, and then to be told so.
+    /// The shard must move its misplaced blocks, and then call [`end_moving`](super::end_moving).
     Moving,
 }
 
@@ -76,29 +76,29 @@ enum Phase {
 
 pub(super) struct ShardHeap {
     tiers: [Slabs; 2],
-    returns: &'static Returns,
-    /// Taken from `returns`, and not yet freed.
-    returned: *mut u8,
-    /// The most that has been seen allocated since it last shrank.
+    remote_frees: &'static RemoteFrees,
+    /// Taken from `remote_frees`, and not yet freed.
+    collected: *mut u8,
+    /// The most bytes seen allocated since the heap last shrank.
     high_water: usize,
     phase: Phase,
     waste_at_start: usize,
     /// Waste that the last compaction could do little about. Another needs a quarter more.
-    stubborn_waste: usize,
+    stuck_waste: usize,
     /// Reviews since then. What was in the way, such as a snapshot, may have gone.
     reviews_since: u32,
     compactions: u64,
     numa_node: Option<u32>,
 }
 
-/// After this many reviews, stubborn waste is tried again.
-const PATIENCE: u32 = 300;
+/// After this many reviews, stuck waste is tried again.
+const REVIEWS_BEFORE_RETRY: u32 = 300;
 
 impl ShardHeap {
     pub(super) fn new(
         mut mapping: Mapping,
         backing: Backing,
-        returns: &'static Returns,
+        remote_frees: &'static RemoteFrees,
     ) -> io::Result<Self> {
         let small = mapping.split_off_front(mapping.len() / 2);
         // A class of large blocks often has few, and huge pages would make its whole page resident.
@@ -108,12 +108,12 @@ impl ShardHeap {
         ];
         Ok(Self {
             tiers,
-            returns,
-            returned: ptr::null_mut(),
+            remote_frees,
+            collected: ptr::null_mut(),
             high_water: 0,
             phase: Phase::Resting,
             waste_at_start: 0,
-            stubborn_waste: 0,
+            stuck_waste: 0,
             reviews_since: 0,
             compactions: 0,
             numa_node: None,
@@ -136,7 +136,7 @@ impl ShardHeap {
 
     #[cold]
     fn make_room_and_allocate(&mut self, tier: usize, size: usize) -> Option<NonNull<u8>> {
-        self.take_back(RETURNS_PER_PAGE);
+        self.take_back(REMOTE_FREES_PER_PAGE);
         let slabs = &mut self.tiers[tier];
         slabs.allocate(size).or_else(|| slabs.grow(size).and_then(|()| slabs.allocate(size)))
     }
@@ -167,19 +167,19 @@ impl ShardHeap {
         !self.has(block) || slabs.pages[slabs.page_of(block)].state == State::Emptying
     }
 
-    /// Says whether there are more.
+    /// Frees up to `most` of the remote frees, and says whether there are more.
     fn take_back(&mut self, most: usize) -> bool {
-        if self.returned.is_null() && !self.returns.0.load(Ordering::Relaxed).is_null() {
-            self.returned = self.returns.0.swap(ptr::null_mut(), Ordering::Acquire);
+        if self.collected.is_null() && !self.remote_frees.0.load(Ordering::Relaxed).is_null() {
+            self.collected = self.remote_frees.0.swap(ptr::null_mut(), Ordering::Acquire);
         }
         for _ in 0..most {
-            let block = self.returned;
+            let block = self.collected;
             if block.is_null() {
                 return false;
             }
-            // SAFETY: `Returns::push` was given a block of this heap, and wrote the link.
+            // SAFETY: `RemoteFrees::push` was given a block of this heap, and wrote the link.
             unsafe {
-                self.returned = block.cast::<*mut u8>().read();
+                self.collected = block.cast::<*mut u8>().read();
                 self.free(block);
             }
         }
@@ -199,15 +199,16 @@ impl ShardHeap {
     /// back once it has been vacant from one review to the next.
     pub(super) fn review(&mut self) {
         // A compaction that counted on blocks which are already free would seem futile.
-        if self.take_back(RETURNS_PER_STEP) {
+        if self.take_back(REMOTE_FREES_PER_STEP) {
             return;
         }
         self.tiers.iter_mut().for_each(Slabs::vacate_idle_pages);
         let waste = self.waste();
         self.reviews_since = self.reviews_since.saturating_add(1);
-        self.stubborn_waste = self.stubborn_waste.min(waste);
+        self.stuck_waste = self.stuck_waste.min(waste);
         let is_wasteful = waste > WORTH_COMPACTING.max(self.figures().allocated / 10);
-        let is_promising = waste > self.stubborn_waste / 4 * 5 || self.reviews_since > PATIENCE;
+        let is_promising =
+            waste > self.stuck_waste / 4 * 5 || self.reviews_since > REVIEWS_BEFORE_RETRY;
         if is_wasteful && is_promising && matches!(self.phase, Phase::Resting) {
             self.phase = Phase::Selecting(self.tiers.each_ref().map(Selection::new));
             self.waste_at_start = waste;
@@ -225,13 +226,13 @@ impl ShardHeap {
         if !is_freeing && self.high_water - allocated > LEAST_SHRINKAGE.max(self.high_water / 16) {
             self.high_water = allocated;
             self.review();
-            self.tiers.iter_mut().for_each(|tier| tier.space.shed());
+            self.tiers.iter_mut().for_each(|tier| tier.space.release_spare_now());
         }
     }
 
     /// Makes the next steps of upkeep give back all that is vacant.
     pub(super) fn purge(&mut self) {
-        self.stubborn_waste = 0;
+        self.stuck_waste = 0;
         for tier in &mut self.tiers {
             tier.vacate_idle_pages();
             tier.space.purge();
@@ -240,13 +241,13 @@ impl ShardHeap {
 
     /// One bounded step.
     pub(super) fn keep_up(&mut self) -> Upkeep {
-        let has_returns = self.take_back(RETURNS_PER_STEP);
+        let has_remote_frees = self.take_back(REMOTE_FREES_PER_STEP);
         let [small, large] = &mut self.tiers;
         let is_paging = small.space.release_some()
             || large.space.release_some()
-            || !has_returns && small.space.promote_some();
+            || !has_remote_frees && small.space.promote_some();
         match &mut self.phase {
-            Phase::Resting if !has_returns && !is_paging => return Upkeep::Done,
+            Phase::Resting if !has_remote_frees && !is_paging => return Upkeep::Done,
             Phase::Resting => {}
             Phase::Moving => return Upkeep::Moving,
             Phase::Selecting([first, second]) => {
@@ -258,10 +259,10 @@ impl ShardHeap {
                 if evacuation::reopen(small, first) && evacuation::reopen(large, second) {
                     let emptied = mem::take(&mut small.emptied) + mem::take(&mut large.emptied);
                     let was_futile = emptied < self.waste_at_start / 8;
-                    self.stubborn_waste = if was_futile { self.waste_at_start } else { 0 };
+                    self.stuck_waste = if was_futile { self.waste_at_start } else { 0 };
                     (self.phase, self.reviews_since) = (Phase::Resting, 0);
                     self.compactions += 1;
-                    self.tiers.iter_mut().for_each(|tier| tier.space.shed());
+                    self.tiers.iter_mut().for_each(|tier| tier.space.release_spare_now());
                 }
             }
         }

@@ -22,7 +22,7 @@ const MOST_SPLIT: usize = 8192;
 
 static SPLIT_GROUPS: AtomicUsize = AtomicUsize::new(0);
 
-/// A bit for each of its pages.
+/// `taken` and `spare` have a bit for each page.
 #[derive(Clone, Copy)]
 struct Group {
     taken: u32,
@@ -30,9 +30,9 @@ struct Group {
     spare: u32,
     /// Its memory is set aside for huge pages, so nothing is gained by giving it back.
     is_reserved: bool,
-    /// It is kept in small pages, or the kernel would soon fill in what was given back of it.
+    /// Kept in small pages, or the kernel would soon fill in the part that was given back.
     is_split: bool,
-    /// It is one of the first, and has become a huge page.
+    /// One of the first `SMALL_GROUPS`, and now a huge page.
     is_promoted: bool,
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Space {
     /// The fewest spare pages since the last review.
     least_spare: usize,
     /// How many pages are to be given back, and the group before which to go on looking for them.
-    owed: usize,
+    to_release: usize,
     release_cursor: usize,
     /// Whether the release may break up huge pages that are at least a quarter vacant.
     splits: bool,
@@ -73,7 +73,7 @@ impl Space {
             taken: 0,
             spare: 0,
             least_spare: 0,
-            owed: 0,
+            to_release: 0,
             release_cursor: 0,
             splits: false,
         })
@@ -111,7 +111,7 @@ impl Space {
         group.spare &= !(1 << page);
         self.taken += 1;
         self.least_spare = self.least_spare.min(self.spare);
-        self.mend_if_whole(index);
+        self.rejoin_if_whole(index);
         Some(index * GROUP + page as usize)
     }
 
@@ -145,7 +145,7 @@ impl Space {
         }
     }
 
-    /// Undoes that, for good: a cgroup that has refused one page would refuse the next.
+    /// Undoes `reserve_from`, for good: a cgroup that has refused one page would refuse the next.
     fn unreserve_from(&mut self, first: usize) -> Option<()> {
         let count = self.groups[first..].iter().take_while(|group| group.is_reserved).count();
         // SAFETY: these groups have never been used, and each is one huge page.
@@ -205,7 +205,7 @@ impl Space {
     }
 
     /// Lets a split group be a huge page again, once all of it is taken or given back.
-    fn mend_if_whole(&mut self, index: usize) {
+    fn rejoin_if_whole(&mut self, index: usize) {
         let group = &mut self.groups[index];
         if group.is_split && (group.taken == u32::MAX || group.taken | group.spare == 0) {
             group.is_split = false;
@@ -239,24 +239,25 @@ impl Space {
     /// Decides to give back the pages that have not been needed since the last call.
     pub(super) fn review(&mut self, splits: bool) {
         let unneeded = std::mem::replace(&mut self.least_spare, self.spare);
-        self.owed = unneeded.saturating_sub(KEPT >> self.page_shift);
+        self.to_release = unneeded.saturating_sub(KEPT >> self.page_shift);
         (self.release_cursor, self.splits) = (self.opened, splits);
     }
 
     /// Decides to give back what is spare now, without waiting to see whether it is needed.
-    pub(super) fn shed(&mut self) {
-        (self.least_spare, self.owed, self.release_cursor) = (self.spare, self.spare, self.opened);
+    pub(super) fn release_spare_now(&mut self) {
+        (self.least_spare, self.to_release, self.release_cursor) =
+            (self.spare, self.spare, self.opened);
     }
 
     /// Decides to give back every spare page that can be.
     pub(super) fn purge(&mut self) {
-        (self.owed, self.release_cursor, self.splits) = (self.spare, self.opened, true);
+        (self.to_release, self.release_cursor, self.splits) = (self.spare, self.opened, true);
     }
 
     /// Gives back about a huge page's worth, and says whether more is to follow.
     pub(super) fn release_some(&mut self) -> bool {
         let mut budget = HUGE_PAGE >> self.page_shift;
-        while self.owed > 0 && budget > 0 && self.release_cursor > 0 {
+        while self.to_release > 0 && budget > 0 && self.release_cursor > 0 {
             let index = self.release_cursor - 1;
             let Group { spare, is_reserved, .. } = self.groups[index];
             if spare == 0 || is_reserved || !self.make_releasable(index) {
@@ -272,11 +273,12 @@ impl Space {
             unsafe { mapping::release(start, count << self.page_shift) };
             self.groups[index].spare &= !(u32::MAX >> (GROUP - count) << first);
             self.spare -= count;
-            self.mend_if_whole(index);
+            self.rejoin_if_whole(index);
             self.least_spare = self.least_spare.min(self.spare);
-            (self.owed, budget) = (self.owed.saturating_sub(count), budget.saturating_sub(count));
+            (self.to_release, budget) =
+                (self.to_release.saturating_sub(count), budget.saturating_sub(count));
         }
-        self.owed > 0 && self.release_cursor > 0
+        self.to_release > 0 && self.release_cursor > 0
     }
 }
 
@@ -321,7 +323,7 @@ mod tests {
 
         // SAFETY: likewise.
         (2 * GROUP..2 * GROUP + GROUP / 2).for_each(|page| unsafe { space.vacate(page) });
-        space.shed();
+        space.release_spare_now();
         while space.release_some() {}
         assert_eq!([1, 2].map(|group| space.is_huge(group)), [true, false]);
         assert_eq!(space.spare(), 1);

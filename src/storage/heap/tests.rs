@@ -7,22 +7,22 @@ use fastrand::Rng;
 
 use super::classes::LARGEST;
 use super::mapping::{Backing, Mapping};
-use super::shard_heap::{Returns, ShardHeap, Upkeep};
+use super::shard_heap::{RemoteFrees, ShardHeap, Upkeep};
 use super::size_class;
 
 /// A heap, and its live blocks with their sizes and the byte that fills each.
 struct Model {
     heap: ShardHeap,
-    returns: &'static Returns,
+    remote_frees: &'static RemoteFrees,
     blocks: Vec<(*mut u8, usize, u8)>,
     rng: Rng,
 }
 
 impl Model {
     fn new(addresses: usize, backing: Backing) -> Self {
-        let returns = Box::leak(Box::new(Returns::new()));
-        let heap = ShardHeap::new(Mapping::new(addresses).unwrap(), backing, returns).unwrap();
-        Self { heap, returns, blocks: Vec::new(), rng: Rng::with_seed(1) }
+        let remote_frees = Box::leak(Box::new(RemoteFrees::new()));
+        let heap = ShardHeap::new(Mapping::new(addresses).unwrap(), backing, remote_frees).unwrap();
+        Self { heap, remote_frees, blocks: Vec::new(), rng: Rng::with_seed(1) }
     }
 
     fn allocate(&mut self, size: usize) -> Option<()> {
@@ -40,7 +40,7 @@ impl Model {
         // SAFETY: it is live and initialised, and has left the model.
         unsafe {
             assert!(slice::from_raw_parts(block, size) == vec![byte; size]);
-            if self.rng.bool() { self.heap.free(block) } else { self.returns.push(block) }
+            if self.rng.bool() { self.heap.free(block) } else { self.remote_frees.push(block) }
         }
         size
     }

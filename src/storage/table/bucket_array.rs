@@ -2,7 +2,7 @@
 //!
 //! All segments of a table outgrow a size at about the same time. As single allocations they
 //! would leave a whole size class of half-empty pages behind each time; chunks are just added to.
-#![expect(unsafe_code, reason = "thin pointers keep a segment's descriptor in one cache line")]
+#![expect(unsafe_code, reason = "thin pointers keep a `Segment` in one cache line")]
 
 use std::marker::PhantomData;
 use std::mem;

@@ -1,17 +1,17 @@
-//! Which segment owns each place: extendible hashing, with segments that split and merge.
+//! Which segment owns each salted hash: extendible hashing, with segments that split and merge.
 
 use super::Item;
-use super::bucket::{Bucket, SLOTS};
+use super::bucket::{Bucket, CELLS};
 use super::bucket_array::MAX_BUCKETS;
 use super::holder::Holder;
-use super::salted_hash::{Place, Salt, Span};
-use super::segment::{Loose, Segment};
+use super::salted_hash::{HashRange, Salt, SaltedHash};
+use super::segment::{HashedItem, Segment};
 use crate::storage::heap::size_class;
 
 /// Siblings with no more items than this become one segment, with room to spare before it splits.
-const MERGE_LIMIT: usize = MAX_BUCKETS * SLOTS * 2 / 3;
+const MERGE_LIMIT: usize = MAX_BUCKETS * CELLS * 2 / 3;
 
-/// Invariant: unless there are no segments, their spans cover every place exactly once.
+/// Invariant: unless there are no segments, their ranges cover every salted hash exactly once.
 pub(super) struct Directory<T: Item> {
     /// The index of the segment for each prefix of `depth` bits.
     pub(super) owners: Vec<u32>,
@@ -43,15 +43,20 @@ impl<T: Item> Directory<T> {
         let mut directory = Self { owners: vec![0], salt, ..Self::default() };
         directory.segments.reserve_exact(1 << salt.floor());
         for prefix in 0..1 << salt.floor() {
-            directory.settle(Segment::new(), Span { prefix, depth: salt.floor() }, Vec::new(), 1);
+            directory.cover(
+                Segment::new(),
+                HashRange { prefix, depth: salt.floor() },
+                Vec::new(),
+                1,
+            );
         }
         directory
     }
 
-    /// The index of the segment that owns `place`, unless there are no segments.
+    /// The index of the segment that owns `salted`, unless there are no segments.
     #[inline]
-    pub(super) fn owner(&self, place: Place) -> Option<usize> {
-        self.owners.get(place.prefix(self.depth) as usize).map(|&index| index as usize)
+    pub(super) fn owner(&self, salted: SaltedHash) -> Option<usize> {
+        self.owners.get(salted.prefix(self.depth) as usize).map(|&index| index as usize)
     }
 
     /// Bytes of heap, without those of the items.
@@ -65,27 +70,27 @@ impl<T: Item> Directory<T> {
     #[cold]
     pub(super) fn grow(&mut self, index: usize) {
         let mut items = Vec::new();
-        let old = self.dissolve(index, &mut items);
-        let (span, buckets) = (old.span, old.buckets().len());
-        self.settle(old, span, items, buckets + 1);
+        let old = self.take_out(index, &mut items);
+        let (range, buckets) = (old.range, old.buckets().len());
+        self.cover(old, range, items, buckets + 1);
     }
 
     /// Replaces a segment with a smaller one, which takes in its siblings if they are small too.
     #[cold]
     pub(super) fn shrink(&mut self, index: usize) {
         let mut items = Vec::new();
-        let old = self.dissolve(index, &mut items);
-        let mut span = old.span;
-        while span.depth > self.salt.floor()
-            && let Some((parent, sibling)) = span.parent_and_sibling()
+        let old = self.take_out(index, &mut items);
+        let mut range = old.range;
+        while range.depth > self.salt.floor()
+            && let Some((parent, sibling)) = range.parent_and_sibling()
             && let Some(index) = self.owner(sibling.start())
-            && self.segments[index].span == sibling
+            && self.segments[index].range == sibling
             && self.segments[index].len() + items.len() <= MERGE_LIMIT
         {
-            self.dissolve(index, &mut items);
-            span = parent;
+            self.take_out(index, &mut items);
+            range = parent;
         }
-        self.settle(old, span, items, 1);
+        self.cover(old, range, items, 1);
         while self.deepest == 0 {
             self.halve();
         }
@@ -94,57 +99,57 @@ impl<T: Item> Directory<T> {
         }
     }
 
-    /// Takes a segment out and moves its items to `items`. Its span is left without an owner.
-    fn dissolve(&mut self, index: usize, items: &mut Vec<Loose<T>>) -> Segment<T> {
+    /// Takes a segment out and moves its items to `items`. Its range is left without an owner.
+    fn take_out(&mut self, index: usize, items: &mut Vec<HashedItem<T>>) -> Segment<T> {
         let mut segment = self.segments.swap_remove(index).release();
         if let Some(moved) = self.segments.get(index) {
-            self.assign(moved.span, index);
+            self.assign(moved.range, index);
         }
-        self.deepest -= u32::from(segment.span.depth == self.depth);
+        self.deepest -= u32::from(segment.range.depth == self.depth);
         self.buckets -= segment.buckets().len();
         segment.drain_into(items);
         segment
     }
 
-    /// Covers `span`, which has no owner, with as few segments as will hold `items`.
+    /// Covers `range`, which has no owner, with as few segments as will hold `items`.
     /// The first of them reuses the memory of `empty`.
-    fn settle(
+    fn cover(
         &mut self,
         mut empty: Segment<T>,
-        span: Span,
-        mut items: Vec<Loose<T>>,
+        range: HashRange,
+        mut items: Vec<HashedItem<T>>,
         min_buckets: usize,
     ) {
-        if empty.rebuild(span, self.salt, &mut items, min_buckets) {
+        if empty.rebuild(range, self.salt, &mut items, min_buckets) {
             return self.install(empty);
         }
-        let [low, high] = span.halves();
+        let [low, high] = range.halves();
         let mut high_items = Vec::with_capacity(items.len());
-        high_items.extend(items.extract_if(.., |item| high.contains(item.place(self.salt))));
-        self.settle(empty, low, items, 1);
-        self.settle(Segment::new(), high, high_items, 1);
+        high_items.extend(items.extract_if(.., |item| high.contains(item.salted(self.salt))));
+        self.cover(empty, low, items, 1);
+        self.cover(Segment::new(), high, high_items, 1);
     }
 
     fn install(&mut self, segment: Segment<T>) {
-        while self.depth < segment.span.depth {
+        while self.depth < segment.range.depth {
             self.owners = self.owners.iter().flat_map(|&owner| [owner; 2]).collect();
             self.depth += 1;
             self.deepest = 0;
         }
-        self.deepest += u32::from(segment.span.depth == self.depth);
+        self.deepest += u32::from(segment.range.depth == self.depth);
         self.buckets += segment.buckets().len();
-        self.assign(segment.span, self.segments.len());
+        self.assign(segment.range, self.segments.len());
         self.segments.push(T::Holder::hold(segment));
     }
 
     fn halve(&mut self) {
         self.owners = self.owners.iter().step_by(2).copied().collect();
         self.depth -= 1;
-        self.deepest = self.segments.iter().filter(|s| s.span.depth == self.depth).count() as u32;
+        self.deepest = self.segments.iter().filter(|s| s.range.depth == self.depth).count() as u32;
     }
 
-    fn assign(&mut self, span: Span, index: usize) {
-        let width = 1 << (self.depth - span.depth);
-        self.owners[span.prefix as usize * width..][..width].fill(index as u32);
+    fn assign(&mut self, range: HashRange, index: usize) {
+        let width = 1 << (self.depth - range.depth);
+        self.owners[range.prefix as usize * width..][..width].fill(index as u32);
     }
 }

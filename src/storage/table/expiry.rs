@@ -1,14 +1,12 @@
 //! Finding the items whose deadline has passed, with no index of deadlines.
 //!
-//! A sweep goes round the segments in the order of their places. It skips those whose earliest
+//! A sweep goes round the segments in order. It skips those whose earliest
 //! deadline is still ahead, and in the others reads only the items that have a deadline.
 
-use super::salted_hash::Place;
+use super::salted_hash::SaltedHash;
+use super::segment::NEVER;
 use super::{Item, Table};
 use crate::base::UnixMillis;
-
-/// The bound where there are no deadlines. No time is after it.
-pub(super) const NEVER: UnixMillis = UnixMillis(i64::MAX);
 
 /// A sweep is worth hurrying while at least one in this many of the items that it reads is due.
 const WORTHWHILE_YIELD: usize = 16;
@@ -21,14 +19,14 @@ pub(super) struct Deadlines {
     /// No deadline is earlier.
     earliest: UnixMillis,
     /// Where the sweep goes on.
-    sweep: Place,
-    /// No deadline at a place before `sweep` is earlier.
+    sweep: SaltedHash,
+    /// No deadline at a salted hash before `sweep` is earlier.
     earliest_swept: UnixMillis,
 }
 
 impl Default for Deadlines {
     fn default() -> Self {
-        Self { count: 0, sum: 0, earliest: NEVER, sweep: Place::FIRST, earliest_swept: NEVER }
+        Self { count: 0, sum: 0, earliest: NEVER, sweep: SaltedHash::FIRST, earliest_swept: NEVER }
     }
 }
 
@@ -57,10 +55,10 @@ impl Deadlines {
     }
 
     /// Moves the sweep on to `end`, past a segment with no deadline before `earliest`.
-    fn advance(&mut self, earliest: UnixMillis, end: Place) {
+    fn advance(&mut self, earliest: UnixMillis, end: SaltedHash) {
         self.earliest_swept = self.earliest_swept.min(earliest);
         self.sweep = end;
-        if end == Place::FIRST {
+        if end == SaltedHash::FIRST {
             self.earliest = std::mem::replace(&mut self.earliest_swept, NEVER);
         }
     }
@@ -106,7 +104,7 @@ impl<T: Item> Table<T> {
                 let read_here = segment.remove_expired(now, |item| {
                     self.len -= 1;
                     self.deadlines.remove(item.deadline());
-                    self.census.iter_mut().for_each(|census| census.remove(item.key()));
+                    self.per_slot.iter_mut().for_each(|it| it.remove(item.key()));
                     expired(item);
                 });
                 read += read_here;
@@ -114,7 +112,7 @@ impl<T: Item> Table<T> {
                 cost += read_here + segment.buckets().len() / 4;
             }
             *budget = budget.saturating_sub(cost);
-            self.deadlines.advance(segment.earliest, segment.span.end());
+            self.deadlines.advance(segment.earliest, segment.range.end());
             if is_due {
                 self.shrink_if_sparse(index);
             }

@@ -6,15 +6,15 @@ use std::{fmt, mem};
 use fastrand::Rng;
 
 use super::Item;
-use super::bucket::{SLOTS, Tag};
+use super::bucket::{CELLS, Tag};
 use super::bucket_array::MAX_BUCKETS;
 use super::cache::Lines;
 use super::directory::Directory;
 use super::expiry::Deadlines;
 use super::holder::Holder;
-use super::salted_hash::{Place, Salt};
-use super::segment::{Seat, Segment, same};
-use super::slots::Census;
+use super::salted_hash::{Salt, SaltedHash};
+use super::segment::{CellIndex, Segment, same};
+use super::slots::SlotCounts;
 use crate::base::Slot;
 
 /// Where an item is. It is valid until the next insertion or removal.
@@ -27,8 +27,8 @@ impl Position {
     const MARK: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
 
     #[inline]
-    pub(super) fn new(segment: usize, seat: Seat) -> Self {
-        Self(Self::MARK | u64::from(seat.bits()) << 32 | u64::from(segment as u32))
+    pub(super) fn new(segment: usize, at: CellIndex) -> Self {
+        Self(Self::MARK | u64::from(at.bits()) << 32 | u64::from(segment as u32))
     }
 
     #[inline]
@@ -37,15 +37,15 @@ impl Position {
     }
 
     #[inline]
-    fn seat(self) -> Seat {
-        Seat::from_bits((self.0.get() >> 32) as u32)
+    fn cell(self) -> CellIndex {
+        CellIndex::from_bits((self.0.get() >> 32) as u32)
     }
 }
 
 impl Default for Position {
     #[inline]
     fn default() -> Self {
-        Self::new(0, Seat::default())
+        Self::new(0, CellIndex::default())
     }
 }
 
@@ -64,18 +64,18 @@ pub struct Table<T: Item> {
     pub(super) deadlines: Deadlines,
     pub(super) len: usize,
     /// Only if it is grouped by slot.
-    pub(super) census: Option<Box<Census>>,
+    pub(super) per_slot: Option<Box<SlotCounts>>,
 }
 
 impl<T: Item<Holder: Clone>> Clone for Table<T> {
     /// Shares the segments, at the cost of one reference count each.
     fn clone(&self) -> Self {
-        let Self { directory, deadlines, len, census } = self;
+        let Self { directory, deadlines, len, per_slot } = self;
         Self {
             directory: directory.clone(),
             deadlines: deadlines.clone(),
             len: *len,
-            census: census.clone(),
+            per_slot: per_slot.clone(),
         }
     }
 }
@@ -87,7 +87,7 @@ impl<T: Item> Default for Table<T> {
             directory: Directory::default(),
             deadlines: Deadlines::default(),
             len: 0,
-            census: None,
+            per_slot: None,
         }
     }
 }
@@ -107,8 +107,8 @@ impl<T: Item> Table<T> {
     /// matters only if the table is grouped by slot.
     #[inline(always)]
     pub fn probe(&self, hash: u64, slot: impl FnOnce() -> Slot) -> (Probe, Lines) {
-        let Some((index, place)) = self.locate(hash, slot) else { return Default::default() };
-        let (buckets, lines) = self.directory.segments[index].probe(place, Tag::of(hash));
+        let Some((index, salted)) = self.locate(hash, slot) else { return Default::default() };
+        let (buckets, lines) = self.directory.segments[index].probe(salted, Tag::of(hash));
         (Probe { segment: index as u32, buckets }, lines)
     }
 
@@ -118,8 +118,8 @@ impl<T: Item> Table<T> {
         let Some(segment) = self.directory.segments.get(probe.segment as usize) else {
             return Default::default();
         };
-        let (seat, item) = segment.guess(probe.buckets, Tag::of(hash)).unzip();
-        (Position::new(probe.segment as usize, seat.unwrap_or(Seat::NOWHERE)), item)
+        let (at, item) = segment.guess(probe.buckets, Tag::of(hash)).unzip();
+        (Position::new(probe.segment as usize, at.unwrap_or(CellIndex::NOWHERE)), item)
     }
 
     /// Whether `key` is at a position, which may be out of date or from another table.
@@ -127,7 +127,7 @@ impl<T: Item> Table<T> {
     pub fn is_at(&self, guess: Position, key: &[u8]) -> bool {
         let segment = self.directory.segments.get(guess.segment());
         segment
-            .and_then(|segment| segment.get(guess.seat()))
+            .and_then(|segment| segment.get(guess.cell()))
             .is_some_and(|item| same(item.key(), key))
     }
 
@@ -145,25 +145,25 @@ impl<T: Item> Table<T> {
 
     #[inline]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<Position> {
-        let (index, place) = self.locate(hash, || slot_of(key))?;
-        let seat = self.directory.segments[index].find(place, Tag::of(hash), key)?;
-        Some(Position::new(index, seat))
+        let (index, salted) = self.locate(hash, || slot_of(key))?;
+        let at = self.directory.segments[index].find(salted, Tag::of(hash), key)?;
+        Some(Position::new(index, at))
     }
 
     #[inline]
     pub fn at(&self, position: Position) -> &T {
-        self.directory.segments[position.segment()].item(position.seat())
+        self.directory.segments[position.segment()].item(position.cell())
     }
 
     /// What is at a position that may be out of date.
     pub fn get(&self, position: Position) -> Option<&T> {
-        self.directory.segments.get(position.segment())?.get(position.seat())
+        self.directory.segments.get(position.segment())?.get(position.cell())
     }
 
     /// The caller must leave the item's key and deadline as they are.
     #[inline(always)]
     pub fn at_mut(&mut self, position: Position) -> &mut T {
-        self.segment_mut(position).item_mut(position.seat())
+        self.segment_mut(position).item_mut(position.cell())
     }
 
     /// Adds an item whose key is not in the table.
@@ -172,22 +172,21 @@ impl<T: Item> Table<T> {
         debug_assert!(self.find(hash, item.key()).is_none(), "keys are distinct");
         self.len += 1;
         self.deadlines.add(item.deadline());
-        let slot =
-            self.census.as_mut().filter(|_| T::HAS_SLOT).map(|census| census.add(item.key()));
+        let slot = self.per_slot.as_mut().filter(|_| T::HAS_SLOT).map(|it| it.add(item.key()));
         loop {
-            let Some((index, place)) = self.locate(hash, || slot.unwrap_or_default()) else {
+            let Some((index, salted)) = self.locate(hash, || slot.unwrap_or_default()) else {
                 self.directory = Directory::smallest(Salt::fresh(hash, slot.is_some()));
                 continue;
             };
-            match self.directory.segments[index].insert(place, Tag::of(hash), item) {
-                Ok(seat) => return Position::new(index, seat),
+            match self.directory.segments[index].insert(salted, Tag::of(hash), item) {
+                Ok(at) => return Position::new(index, at),
                 Err(refused) => item = refused,
             }
             self.directory.grow(index);
         }
     }
 
-    /// Puts `item` in the place of one with the same key. Positions stay valid.
+    /// Replaces the item that has the key of `item`. Positions stay valid.
     #[inline]
     pub fn replace(&mut self, position: Position, item: T) -> T {
         debug_assert!(self.at(position).key() == item.key(), "a replacement has the same key");
@@ -204,17 +203,17 @@ impl<T: Item> Table<T> {
         if before != after {
             self.deadlines.remove(before);
             self.deadlines.add(after);
-            self.segment_mut(position).note_deadline(position.seat(), after);
+            self.segment_mut(position).note_deadline(position.cell(), after);
         }
         result
     }
 
     #[inline]
     pub fn remove(&mut self, position: Position) -> T {
-        let item = self.segment_mut(position).remove(position.seat());
+        let item = self.segment_mut(position).remove(position.cell());
         self.len -= 1;
         self.deadlines.remove(item.deadline());
-        self.census.iter_mut().filter(|_| T::HAS_SLOT).for_each(|census| census.remove(item.key()));
+        self.per_slot.iter_mut().filter(|_| T::HAS_SLOT).for_each(|it| it.remove(item.key()));
         self.shrink_if_sparse(position.segment());
         item
     }
@@ -229,13 +228,13 @@ impl<T: Item> Table<T> {
         if segments.len() > 1 && self.len < segments.len() * MAX_BUCKETS / 16 {
             return self.nth(rng.usize(..self.len));
         }
-        // Drawing as if all segments had the largest size gives every slot the same chance.
+        // Drawing as if all segments had the largest size gives every cell the same chance.
         let buckets = if let [only] = &segments[..] { only.buckets().len() } else { MAX_BUCKETS };
         loop {
-            let (index, slot) = (rng.usize(..segments.len()), rng.usize(..buckets * SLOTS));
-            let (bucket, slot) = (slot / SLOTS, slot % SLOTS);
-            if segments[index].buckets().get(bucket).is_some_and(|b| b.get(slot).is_some()) {
-                return Some(Position::new(index, Seat::new(bucket, slot)));
+            let (index, cell) = (rng.usize(..segments.len()), rng.usize(..buckets * CELLS));
+            let (bucket, cell) = (cell / CELLS, cell % CELLS);
+            if segments[index].buckets().get(bucket).is_some_and(|b| b.get(cell).is_some()) {
+                return Some(Position::new(index, CellIndex::new(bucket, cell)));
             }
         }
     }
@@ -245,9 +244,9 @@ impl<T: Item> Table<T> {
         let (index, segment) = segments
             .find(|(_, it)| rest.checked_sub(it.len()).map(|less| rest = less).is_none())?;
         let buckets = segment.buckets();
-        let mut seats = (0..buckets.len())
-            .flat_map(|at| buckets[at].occupied().map(move |slot| Seat::new(at, slot)));
-        seats.nth(rest).map(|seat| Position::new(index, seat))
+        let mut cells = (0..buckets.len())
+            .flat_map(|at| buckets[at].occupied().map(move |cell| CellIndex::new(at, cell)));
+        cells.nth(rest).map(|at| Position::new(index, at))
     }
 
     /// Visits about five items, and returns the cursor for the next call. A scan starts and ends
@@ -259,14 +258,14 @@ impl<T: Item> Table<T> {
 
     /// As [`scan`](Self::scan), for a caller that goes on to change what it was shown.
     pub fn scan_positions(&self, cursor: u64, mut visit: impl FnMut(Position)) -> u64 {
-        let mut place = Place::from_cursor(cursor);
-        while let Some(index) = self.directory.owner(place) {
+        let mut salted = SaltedHash::from_cursor(cursor);
+        while let Some(index) = self.directory.owner(salted) {
             let segment = &self.directory.segments[index];
             if segment.len() > 0 {
-                return segment.scan(place, |seat| visit(Position::new(index, seat))).cursor();
+                return segment.scan(salted, |at| visit(Position::new(index, at))).cursor();
             }
-            place = segment.span.end();
-            if place == Place::FIRST {
+            salted = segment.range.end();
+            if salted == SaltedHash::FIRST {
                 break;
             }
         }
@@ -301,23 +300,22 @@ impl<T: Item> Table<T> {
 
     /// Bytes of heap that the table itself takes, without its items. It costs no walk.
     pub fn memory_usage(&self) -> usize {
-        self.directory.memory_usage()
-            + self.census.as_ref().map_or(0, |census| census.memory_usage())
+        self.directory.memory_usage() + self.per_slot.as_ref().map_or(0, |it| it.memory_usage())
     }
 
     #[inline]
     pub(super) fn shrink_if_sparse(&mut self, index: usize) {
         let (segment, floor) = (&self.directory.segments[index], self.directory.salt.floor());
         // The last bucket stays, or one key that comes and goes would allocate a table each time.
-        if segment.is_sparse() && (segment.span.depth > floor || segment.buckets().len() > 1) {
+        if segment.is_sparse() && (segment.range.depth > floor || segment.buckets().len() > 1) {
             self.directory.shrink(index);
         }
     }
 
     #[inline(always)]
-    fn locate(&self, hash: u64, slot: impl FnOnce() -> Slot) -> Option<(usize, Place)> {
-        let place = self.directory.salt.place::<T>(hash, slot);
-        Some((self.directory.owner(place)?, place))
+    fn locate(&self, hash: u64, slot: impl FnOnce() -> Slot) -> Option<(usize, SaltedHash)> {
+        let salted = self.directory.salt.salted::<T>(hash, slot);
+        Some((self.directory.owner(salted)?, salted))
     }
 
     #[inline]

@@ -8,7 +8,7 @@ pub trait Item: Sized {
     /// Whether copies of a table can share its segments.
     type Holder: Holder<Self>;
 
-    /// Whether a table of these can be [grouped by slot](super::KeyTable::by_slot).
+    /// Whether a table of these can be [grouped by slot](super::Table::by_slot).
     const HAS_SLOT: bool = false;
 
     fn key(&self) -> &[u8];

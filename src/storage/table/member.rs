@@ -103,7 +103,7 @@ impl Member {
         unsafe { self.0.add(value).as_ptr().copy_from_nonoverlapping(new.as_ptr(), new.len()) }
     }
 
-    /// Moves it if it is misplaced, and takes a unit from `budget` for each kilobyte of that.
+    /// Moves the member if it is misplaced, at a unit of `budget` for each kilobyte.
     pub fn compact(&mut self, budget: &mut usize) {
         if heap::should_move(self.0.as_ptr(), self.block().len()) {
             *budget = budget.saturating_sub(self.block().len() / 1024);

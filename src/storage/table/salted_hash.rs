@@ -1,17 +1,17 @@
 //! The order of items in a table, which no growth or shrinkage changes.
 //!
-//! An item's place is its hash, scrambled by the table's salt. A segment owns a range of places,
-//! and divides it evenly among its buckets. A scan cursor is simply a place.
+//! A salted hash is an item's hash, scrambled by the table's salt. A segment owns a range of them,
+//! and divides the range evenly among its buckets. A scan cursor is simply a salted hash.
 //!
-//! In a table that is grouped by slot, a place starts with its slot's low bits instead. The keys of
-//! a slot are then all in one *band*, which no segment reaches out of.
+//! In a table that is grouped by slot, a salted hash starts with the slot's low bits. The keys of a
+//! slot are then all in one *band*, which no segment reaches out of.
 
 use std::cell::Cell;
 
 use super::Item;
 use crate::base::{Slot, hash};
 
-/// The most leading bits of a place that choose a segment.
+/// The most leading bits of a salted hash that choose a segment.
 pub(super) const MAX_DEPTH: u8 = 28;
 /// How many of the following bits choose a bucket.
 const FRACTION_BITS: u32 = 16;
@@ -39,12 +39,12 @@ impl Salt {
     }
 
     #[inline(always)]
-    pub(super) fn place<T: Item>(self, hash: u64, slot: impl FnOnce() -> Slot) -> Place {
+    pub(super) fn salted<T: Item>(self, hash: u64, slot: impl FnOnce() -> Slot) -> SaltedHash {
         let scrambled = hash.wrapping_mul(self.factor);
         if T::HAS_SLOT && self.has_bands {
-            return Place(Span::band_of(slot()).start().0 | scrambled >> BAND_BITS);
+            return SaltedHash(HashRange::band_of(slot()).start().0 | scrambled >> BAND_BITS);
         }
-        Place(scrambled)
+        SaltedHash(scrambled)
     }
 
     /// The least depth of a segment.
@@ -55,12 +55,12 @@ impl Salt {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Place(u64);
+pub(super) struct SaltedHash(u64);
 
-impl Place {
+impl SaltedHash {
     pub(super) const FIRST: Self = Self(0);
 
-    /// Bits above `CURSOR_BITS` are ignored, so whatever a client sends is a place.
+    /// Bits above `CURSOR_BITS` are ignored, so whatever a client sends is a salted hash.
     pub(super) fn from_cursor(cursor: u64) -> Self {
         Self(cursor << (u64::BITS - CURSOR_BITS))
     }
@@ -76,15 +76,15 @@ impl Place {
     }
 }
 
-/// All the places that start with the `depth` bits of `prefix`.
+/// All the salted hashes that start with the `depth` bits of `prefix`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(Rust, packed)] // Keeps a segment's descriptor in one cache line.
-pub(super) struct Span {
+#[repr(Rust, packed)] // Keeps a `Segment` in one cache line.
+pub(super) struct HashRange {
     pub(super) prefix: u32,
     pub(super) depth: u8,
 }
 
-impl Span {
+impl HashRange {
     pub(super) const WHOLE: Self = Self { prefix: 0, depth: 0 };
 
     #[inline]
@@ -92,43 +92,43 @@ impl Span {
         Self { prefix: slot.index() as u32 % (1 << BAND_BITS), depth: BAND_BITS }
     }
 
-    pub(super) fn contains(self, place: Place) -> bool {
-        place.prefix(self.depth) == self.prefix
+    pub(super) fn contains(self, salted: SaltedHash) -> bool {
+        salted.prefix(self.depth) == self.prefix
     }
 
     pub(super) fn halves(self) -> [Self; 2] {
-        assert!(self.depth < MAX_DEPTH, "a keyed hash spreads items over the places");
+        assert!(self.depth < MAX_DEPTH, "a keyed hash spreads items over the ranges");
         [0, 1].map(|bit| Self { prefix: self.prefix << 1 | bit, depth: self.depth + 1 })
     }
 
-    /// The span that this is a half of, and its other half.
+    /// The range that this is a half of, and its other half.
     pub(super) fn parent_and_sibling(self) -> Option<(Self, Self)> {
         let parent = Self { prefix: self.prefix >> 1, depth: self.depth.checked_sub(1)? };
         Some((parent, Self { prefix: self.prefix ^ 1, ..self }))
     }
 
     #[inline]
-    pub(super) fn start(self) -> Place {
+    pub(super) fn start(self) -> SaltedHash {
         self.start_of_part(0, 1)
     }
 
-    /// The first place after the span, which for the last span is [`Place::FIRST`].
-    pub(super) fn end(self) -> Place {
+    /// The first salted hash after the range, which for the last range is [`SaltedHash::FIRST`].
+    pub(super) fn end(self) -> SaltedHash {
         self.start_of_part(1, 1)
     }
 
-    /// Which of `parts` equal parts of the span `place` is in.
+    /// Which of `parts` equal parts of the range `salted` is in.
     #[inline]
-    pub(super) fn part_of(self, place: Place, parts: usize) -> usize {
-        let fraction = place.0 << self.depth >> (u64::BITS - FRACTION_BITS);
+    pub(super) fn part_of(self, salted: SaltedHash, parts: usize) -> usize {
+        let fraction = salted.0 << self.depth >> (u64::BITS - FRACTION_BITS);
         (fraction as usize * parts) >> FRACTION_BITS
     }
 
-    /// The first place for which [`part_of`](Self::part_of) gives `part`.
+    /// The first salted hash for which [`part_of`](Self::part_of) gives `part`.
     #[inline]
-    pub(super) fn start_of_part(self, part: usize, parts: usize) -> Place {
+    pub(super) fn start_of_part(self, part: usize, parts: usize) -> SaltedHash {
         let fraction = (part << FRACTION_BITS).div_ceil(parts) as u64;
         let leading = (u64::from(self.prefix) << FRACTION_BITS) + fraction;
-        Place(leading << (u64::BITS - FRACTION_BITS - u32::from(self.depth)))
+        SaltedHash(leading << (u64::BITS - FRACTION_BITS - u32::from(self.depth)))
     }
 }

@@ -2,8 +2,7 @@
 
 use fastrand::Rng;
 
-use super::expiry::NEVER;
-use super::segment::Seat;
+use super::segment::{CellIndex, NEVER};
 use super::{Item, KeyTable, Position};
 
 impl KeyTable {
@@ -30,11 +29,11 @@ impl KeyTable {
             }
             for at in from_anywhere(segment.buckets().len(), rng) {
                 let bucket = &segment.buckets()[at];
-                // Whole buckets, or the last slots of each would never be drawn.
-                for slot in if needs_deadline { bucket.with_deadline() } else { bucket.occupied() }
+                // Whole buckets, or the last cells of each would never be drawn.
+                for cell in if needs_deadline { bucket.with_deadline() } else { bucket.occupied() }
                 {
-                    Item::prefetch(bucket.item(slot));
-                    drawn.push(Position::new(index, Seat::new(at, slot)));
+                    Item::prefetch(bucket.item(cell));
+                    drawn.push(Position::new(index, CellIndex::new(at, cell)));
                 }
                 if drawn.len() >= goal {
                     return;

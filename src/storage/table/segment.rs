@@ -1,49 +1,50 @@
 //! A small cuckoo hash table, which is only ever resized as a whole.
 //!
-//! An item is in its home bucket, which its place gives, or in one other a little further on,
+//! An item is in its home bucket, which its salted hash gives, or in one other a little further on,
 //! which its tag gives. So a look-up reads two buckets at most, a removal leaves no trace, and an
 //! item can move between its buckets without its key being read.
 
 use std::hint;
 
 use super::Item;
-use super::bucket::{Bucket, Occupant, SLOTS, Tag};
+use super::bucket::{Bucket, CELLS, Tag, TaggedItem};
 use super::bucket_array::{BucketArray, MAX_BUCKETS};
 use super::cache::Lines;
-use super::expiry::NEVER;
-use super::salted_hash::{Place, Salt, Span};
+use super::salted_hash::{HashRange, Salt, SaltedHash};
 use crate::base::{Slot, UnixMillis, hash};
 
+/// The bound where there are no deadlines. No time is later.
+pub(super) const NEVER: UnixMillis = UnixMillis(i64::MAX);
 /// How far an item's other bucket can be from its home.
 const REACH: usize = 16;
-/// In percent of the slots: the most that a new segment is filled, and when it has to grow.
+/// In percent of the cells: the most that a new segment is filled, and when it has to grow.
 const BUILT_LOAD: usize = 82;
 const FULL_LOAD: usize = 92;
 
-/// Where in a segment an item is.
+/// Which cell of which bucket of a segment an item is in.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Seat {
+pub(super) struct CellIndex {
     bucket: u16,
-    slot: u16,
+    cell: u16,
 }
 
-impl Seat {
-    pub(super) const NOWHERE: Self = Self { bucket: u16::MAX, slot: 0 };
+impl CellIndex {
+    pub(super) const NOWHERE: Self = Self { bucket: u16::MAX, cell: 0 };
 
     #[inline]
-    pub(super) fn new(bucket: usize, slot: usize) -> Self {
-        Self { bucket: bucket as u16, slot: slot as u16 }
+    pub(super) fn new(bucket: usize, cell: usize) -> Self {
+        Self { bucket: bucket as u16, cell: cell as u16 }
     }
 
-    /// They fit in the lowest 24.
+    /// Only the lowest 24 bits are used.
     #[inline]
     pub(super) fn bits(self) -> u32 {
-        u32::from(self.slot) << 16 | u32::from(self.bucket)
+        u32::from(self.cell) << 16 | u32::from(self.bucket)
     }
 
     #[inline]
     pub(super) fn from_bits(bits: u32) -> Self {
-        Self { bucket: bits as u16, slot: (bits >> 16 & 0xff) as u16 }
+        Self { bucket: bits as u16, cell: (bits >> 16 & 0xff) as u16 }
     }
 }
 
@@ -54,10 +55,10 @@ fn matches<'a, T>(
     home: (usize, &'a Bucket<T>),
     away: (usize, &'a Bucket<T>),
     tag: Tag,
-) -> impl Iterator<Item = (Seat, &'a T)> {
-    home.1.matching(tag).with(away.1.matching(tag.moved())).map(move |(is_home, slot)| {
+) -> impl Iterator<Item = (CellIndex, &'a T)> {
+    home.1.matching(tag).with(away.1.matching(tag.moved())).map(move |(is_home, cell)| {
         let (index, bucket) = hint::select_unpredictable(is_home, home, away);
-        (Seat::new(index, slot), bucket.item(slot))
+        (CellIndex::new(index, cell), bucket.item(cell))
     })
 }
 
@@ -77,14 +78,14 @@ pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// An item that is between segments.
-pub(super) struct Loose<T> {
+pub(super) struct HashedItem<T> {
     item: T,
     hash: u64,
 }
 
-impl<T: Item> Loose<T> {
-    pub(super) fn place(&self, salt: Salt) -> Place {
-        salt.place::<T>(self.hash, || Slot::of(self.item.key()))
+impl<T: Item> HashedItem<T> {
+    pub(super) fn salted(&self, salt: Salt) -> SaltedHash {
+        salt.salted::<T>(self.hash, || Slot::of(self.item.key()))
     }
 }
 
@@ -94,7 +95,7 @@ pub struct Segment<T> {
     buckets: BucketArray<T>,
     /// No item here has an earlier deadline.
     pub(super) earliest: UnixMillis,
-    pub(super) span: Span,
+    pub(super) range: HashRange,
     len: u16,
     /// A quarter of the length at which a rebuild is worth its cost. It follows from the length
     /// at the last rebuild and not from the load, since items that bunch up need spare buckets.
@@ -104,22 +105,22 @@ pub struct Segment<T> {
 impl<T: Item> Segment<T> {
     /// A segment without buckets, to be [rebuilt](Self::rebuild) before use.
     pub(super) fn new() -> Self {
-        const { assert!(size_of::<Self>() == 64, "a look-up reads one line of descriptor") };
+        const { assert!(size_of::<Self>() == 64, "a look-up reads one line of a segment") };
         let buckets = BucketArray::new();
-        Self { buckets, earliest: NEVER, span: Span::WHOLE, len: 0, sparse_quarter: 0 }
+        Self { buckets, earliest: NEVER, range: HashRange::WHOLE, len: 0, sparse_quarter: 0 }
     }
 
     /// Makes an empty segment the smallest, of at least `min_buckets`, that holds all of `items`.
     /// If none does, it returns false and `items` keeps them.
     pub(super) fn rebuild(
         &mut self,
-        span: Span,
+        range: HashRange,
         salt: Salt,
-        items: &mut Vec<Loose<T>>,
+        items: &mut Vec<HashedItem<T>>,
         min_buckets: usize,
     ) -> bool {
-        let mut buckets = (items.len() * 100).div_ceil(SLOTS * BUILT_LOAD).max(min_buckets);
-        self.span = span;
+        let mut buckets = (items.len() * 100).div_ceil(CELLS * BUILT_LOAD).max(min_buckets);
+        self.range = range;
         loop {
             buckets = BucketArray::<T>::fitting_len(buckets);
             if buckets > MAX_BUCKETS {
@@ -135,11 +136,11 @@ impl<T: Item> Segment<T> {
         }
     }
 
-    fn fill(&mut self, salt: Salt, items: &mut Vec<Loose<T>>) -> bool {
-        while let Some(loose) = items.pop() {
-            let (place, Loose { item, hash }) = (loose.place(salt), loose);
-            if let Err(item) = self.insert(place, Tag::of(hash), item) {
-                items.push(Loose { item, hash });
+    fn fill(&mut self, salt: Salt, items: &mut Vec<HashedItem<T>>) -> bool {
+        while let Some(hashed) = items.pop() {
+            let (salted, HashedItem { item, hash }) = (hashed.salted(salt), hashed);
+            if let Err(item) = self.insert(salted, Tag::of(hash), item) {
+                items.push(HashedItem { item, hash });
                 return false;
             }
         }
@@ -147,14 +148,14 @@ impl<T: Item> Segment<T> {
     }
 
     /// Empties the segment, and hashes each key again.
-    pub(super) fn drain_into(&mut self, items: &mut Vec<Loose<T>>) {
+    pub(super) fn drain_into(&mut self, items: &mut Vec<HashedItem<T>>) {
         items.reserve(self.len());
         for index in 0..self.buckets.len() {
             self.prefetch_ahead_of(index);
             let bucket = &mut self.buckets[index];
-            for slot in bucket.occupied() {
-                let item = bucket.take(slot).item;
-                items.push(Loose { hash: hash::of(item.key()), item });
+            for cell in bucket.occupied() {
+                let item = bucket.take(cell).item;
+                items.push(HashedItem { hash: hash::of(item.key()), item });
             }
         }
         (self.len, self.earliest) = (0, NEVER);
@@ -177,36 +178,36 @@ impl<T: Item> Segment<T> {
     }
 
     #[inline]
-    pub(super) fn item(&self, seat: Seat) -> &T {
-        self.buckets[usize::from(seat.bucket)].item(seat.slot.into())
+    pub(super) fn item(&self, at: CellIndex) -> &T {
+        self.buckets[usize::from(at.bucket)].item(at.cell.into())
     }
 
     #[inline]
-    pub(super) fn item_mut(&mut self, seat: Seat) -> &mut T {
-        self.buckets[usize::from(seat.bucket)].item_mut(seat.slot.into())
+    pub(super) fn item_mut(&mut self, at: CellIndex) -> &mut T {
+        self.buckets[usize::from(at.bucket)].item_mut(at.cell.into())
     }
 
     #[inline]
-    pub(super) fn find(&self, place: Place, tag: Tag, key: &[u8]) -> Option<Seat> {
-        self.candidates(place, tag).find(|(_, item)| same(item.key(), key)).map(|(seat, _)| seat)
+    pub(super) fn find(&self, salted: SaltedHash, tag: Tag, key: &[u8]) -> Option<CellIndex> {
+        self.candidates(salted, tag).find(|(_, item)| same(item.key(), key)).map(|(at, _)| at)
     }
 
     #[inline]
-    pub(super) fn get(&self, seat: Seat) -> Option<&T> {
-        self.buckets.get(seat.bucket.into())?.get(seat.slot.into())
+    pub(super) fn get(&self, at: CellIndex) -> Option<&T> {
+        self.buckets.get(at.bucket.into())?.get(at.cell.into())
     }
 
     /// The indexes of an item's two buckets, and their lines.
     #[inline(always)]
-    pub(super) fn probe(&self, place: Place, tag: Tag) -> ([u16; 2], Lines) {
-        let home = self.home(place);
+    pub(super) fn probe(&self, salted: SaltedHash, tag: Tag) -> ([u16; 2], Lines) {
+        let home = self.home(salted);
         let away = self.other_bucket(home, tag);
         ([home as u16, away as u16], Lines::new(&self.buckets[home], &self.buckets[away]))
     }
 
     /// The first item with `tag` in two probed buckets. It starts loading any others.
     #[inline(always)]
-    pub(super) fn guess(&self, [home, away]: [u16; 2], tag: Tag) -> Option<(Seat, &T)> {
+    pub(super) fn guess(&self, [home, away]: [u16; 2], tag: Tag) -> Option<(CellIndex, &T)> {
         let bucket = |index: u16| Some((usize::from(index), self.buckets.get(index.into())?));
         let mut candidates = matches(bucket(home)?, bucket(away)?, tag);
         let first = candidates.next()?;
@@ -215,8 +216,8 @@ impl<T: Item> Segment<T> {
     }
 
     #[inline]
-    fn candidates(&self, place: Place, tag: Tag) -> impl Iterator<Item = (Seat, &T)> {
-        let home = self.home(place);
+    fn candidates(&self, salted: SaltedHash, tag: Tag) -> impl Iterator<Item = (CellIndex, &T)> {
+        let home = self.home(salted);
         let [home, away] = [home, self.other_bucket(home, tag)].map(|at| (at, &self.buckets[at]));
         matches(home, away, tag)
     }
@@ -233,10 +234,10 @@ impl<T: Item> Segment<T> {
 
     /// Gives the item back if the segment has to grow first.
     #[inline]
-    pub(super) fn insert(&mut self, place: Place, tag: Tag, item: T) -> Result<Seat, T> {
-        let home = self.home(place);
-        let (index, slot, tag) = match self.buckets[home].free_slot() {
-            Some(slot) => (home, slot, tag),
+    pub(super) fn insert(&mut self, salted: SaltedHash, tag: Tag, item: T) -> Result<CellIndex, T> {
+        let home = self.home(salted);
+        let (index, cell, tag) = match self.buckets[home].free_cell() {
+            Some(cell) => (home, cell, tag),
             None => match self.make_room(home, tag) {
                 Some(room) => room,
                 None => return Err(item),
@@ -244,18 +245,18 @@ impl<T: Item> Segment<T> {
         };
         let deadline = item.deadline();
         self.earliest = self.earliest.min(deadline.unwrap_or(NEVER));
-        self.buckets[index].put(slot, Occupant { item, tag, has_deadline: deadline.is_some() });
+        self.buckets[index].put(cell, TaggedItem { item, tag, has_deadline: deadline.is_some() });
         self.len += 1;
-        Ok(Seat::new(index, slot))
+        Ok(CellIndex::new(index, cell))
     }
 
-    /// A bucket, a free slot and the tag to put there, for an item whose home is full.
+    /// A bucket, a free cell and the tag to put there, for an item whose home is full.
     fn make_room(&mut self, home: usize, tag: Tag) -> Option<(usize, usize, Tag)> {
         let away = self.other_bucket(home, tag);
-        if let Some(slot) = self.buckets[away].free_slot() {
-            return Some((away, slot, tag.moved()));
+        if let Some(cell) = self.buckets[away].free_cell() {
+            return Some((away, cell, tag.moved()));
         }
-        if self.len() * 100 >= self.buckets.len() * SLOTS * FULL_LOAD {
+        if self.len() * 100 >= self.buckets.len() * CELLS * FULL_LOAD {
             return None;
         }
         let choices = [1, 2].map(|moves| [(home, tag, moves), (away, tag.moved(), moves)]);
@@ -263,33 +264,32 @@ impl<T: Item> Segment<T> {
         choices.find_map(|(index, tag, moves)| Some((index, self.vacate(index, moves)?, tag)))
     }
 
-    /// Frees a slot of a bucket by a chain of at most `moves` items that go to their other bucket.
+    /// Frees a cell of a bucket by a chain of at most `moves` items that go to their other bucket.
     fn vacate(&mut self, index: usize, moves: u8) -> Option<usize> {
-        let free = self.buckets[index].free_slot();
+        let free = self.buckets[index].free_cell();
         if free.is_some() || moves == 0 {
             return free;
         }
-        (0..SLOTS).find(|&slot| {
-            let target = self.other_bucket(index, self.buckets[index].tag(slot));
+        (0..CELLS).find(|&cell| {
+            let target = self.other_bucket(index, self.buckets[index].tag(cell));
             let Some(free) = self.vacate(target, moves - 1) else { return false };
-            let occupant = self.buckets[index].take(slot);
-            self.buckets[target].put(free, Occupant { tag: occupant.tag.moved(), ..occupant });
+            let tagged = self.buckets[index].take(cell);
+            self.buckets[target].put(free, TaggedItem { tag: tagged.tag.moved(), ..tagged });
             true
         })
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, seat: Seat) -> T {
+    pub(super) fn remove(&mut self, at: CellIndex) -> T {
         self.len -= 1;
-        self.buckets[usize::from(seat.bucket)].take(seat.slot.into()).item
+        self.buckets[usize::from(at.bucket)].take(at.cell.into()).item
     }
 
-    /// Records that the item at `seat` now has `deadline`.
+    /// Records that the item at `at` now has `deadline`.
     #[inline]
-    pub(super) fn note_deadline(&mut self, seat: Seat, deadline: Option<UnixMillis>) {
+    pub(super) fn note_deadline(&mut self, at: CellIndex, deadline: Option<UnixMillis>) {
         self.earliest = self.earliest.min(deadline.unwrap_or(NEVER));
-        self.buckets[usize::from(seat.bucket)]
-            .set_has_deadline(seat.slot.into(), deadline.is_some());
+        self.buckets[usize::from(at.bucket)].set_has_deadline(at.cell.into(), deadline.is_some());
     }
 
     /// Hands over the items whose deadline is before `now`, and makes `earliest` exact. Returns
@@ -300,13 +300,13 @@ impl<T: Item> Segment<T> {
         self.earliest = NEVER;
         for ahead in 0..self.buckets.len() + AHEAD {
             if let Some(bucket) = self.buckets.get(ahead) {
-                bucket.with_deadline().for_each(|slot| bucket.item(slot).prefetch());
+                bucket.with_deadline().for_each(|cell| bucket.item(cell).prefetch());
             }
             let Some(index) = ahead.checked_sub(AHEAD) else { continue };
-            for slot in self.buckets[index].with_deadline() {
-                let seat = Seat::new(index, slot);
-                match self.item(seat).deadline().unwrap_or(NEVER) {
-                    deadline if deadline < now => take(self.remove(seat)),
+            for cell in self.buckets[index].with_deadline() {
+                let at = CellIndex::new(index, cell);
+                match self.item(at).deadline().unwrap_or(NEVER) {
+                    deadline if deadline < now => take(self.remove(at)),
                     deadline => self.earliest = self.earliest.min(deadline),
                 }
                 read += 1;
@@ -315,50 +315,50 @@ impl<T: Item> Segment<T> {
         read
     }
 
-    /// Visits the items whose home is that of `place`, and returns the first place of the next.
-    pub(super) fn scan(&self, place: Place, mut visit: impl FnMut(Seat)) -> Place {
-        let (home, count) = (self.home(place), self.buckets.len());
-        self.buckets[home].at_home().for_each(|slot| visit(Seat::new(home, slot)));
+    /// Visits the items whose home is that of `salted`, and returns where the next home starts.
+    pub(super) fn scan(&self, salted: SaltedHash, mut visit: impl FnMut(CellIndex)) -> SaltedHash {
+        let (home, count) = (self.home(salted), self.buckets.len());
+        self.buckets[home].at_home().for_each(|cell| visit(CellIndex::new(home, cell)));
         for index in (home + 1..count).chain(0..home).take(REACH) {
             let bucket = &self.buckets[index];
-            for slot in bucket.away() {
-                if self.other_bucket(index, bucket.tag(slot)) == home {
-                    visit(Seat::new(index, slot));
+            for cell in bucket.away() {
+                if self.other_bucket(index, bucket.tag(cell)) == home {
+                    visit(CellIndex::new(index, cell));
                 }
             }
         }
-        self.span.start_of_part(home + 1, count)
+        self.range.start_of_part(home + 1, count)
     }
 
     /// Drops items for as long as `budget` lasts, and returns true once there are none.
     pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
         for index in 0..self.buckets.len() {
             self.prefetch_ahead_of(index);
-            for slot in self.buckets[index].occupied() {
-                let seat = Seat::new(index, slot);
-                if *budget == 0 || !self.item_mut(seat).free_some(budget) {
+            for cell in self.buckets[index].occupied() {
+                let at = CellIndex::new(index, cell);
+                if *budget == 0 || !self.item_mut(at).free_some(budget) {
                     return false;
                 }
                 *budget = budget.saturating_sub(1);
-                self.remove(seat);
+                self.remove(at);
             }
         }
         true
     }
 
-    /// Moves its buckets if they are misplaced, and lets `compact` see to each item.
+    /// Moves its buckets if they are misplaced, and calls `compact` on each item.
     pub(super) fn compact(&mut self, mut compact: impl FnMut(&mut T)) {
         self.buckets.compact();
         for index in 0..self.buckets.len() {
             self.prefetch_ahead_of(index);
             let bucket = &mut self.buckets[index];
-            bucket.occupied().for_each(|slot| compact(bucket.item_mut(slot)));
+            bucket.occupied().for_each(|cell| compact(bucket.item_mut(cell)));
         }
     }
 
     #[inline]
-    fn home(&self, place: Place) -> usize {
-        self.span.part_of(place, self.buckets.len())
+    fn home(&self, salted: SaltedHash) -> usize {
+        self.range.part_of(salted, self.buckets.len())
     }
 
     /// The other bucket of an item that has `tag` in bucket `index`.

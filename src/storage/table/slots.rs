@@ -1,14 +1,14 @@
 //! Counting and finding the keys of one hash slot, for a node of a cluster.
 //!
 //! A table for each slot would cost a cache miss more in every look-up. Instead one table keeps the
-//! keys of a slot in one band of its places, which is a 256th of it.
+//! keys of a slot in one band of salted hashes, which is a 256th of the table.
 
-use super::salted_hash::{Place, Span};
+use super::salted_hash::{HashRange, SaltedHash};
 use super::{KeyTable, Position};
 use crate::base::Slot;
 
 #[derive(Clone, Default)]
-pub(super) struct Census {
+pub(super) struct SlotCounts {
     /// By slot. Empty until the first key comes.
     counts: Vec<usize>,
     /// Where the last search found its first key. A slot that is being emptied is searched from
@@ -16,7 +16,7 @@ pub(super) struct Census {
     last_find: (Slot, u64),
 }
 
-impl Census {
+impl SlotCounts {
     #[inline(never)]
     pub(super) fn add(&mut self, key: &[u8]) -> Slot {
         let slot = Slot::of(key);
@@ -37,39 +37,35 @@ impl Census {
 
 impl KeyTable {
     pub fn by_slot() -> Self {
-        Self { census: Some(Box::default()), ..Self::default() }
+        Self { per_slot: Some(Box::default()), ..Self::default() }
     }
 
     /// Zero unless the table is grouped by slot.
     pub fn count_in(&self, slot: Slot) -> usize {
-        self.census
-            .as_ref()
-            .and_then(|census| census.counts.get(slot.index()))
-            .copied()
-            .unwrap_or(0)
+        self.per_slot.as_ref().and_then(|it| it.counts.get(slot.index())).copied().unwrap_or(0)
     }
 
     /// Where the keys of a slot are, up to `limit` of them.
     pub fn find_in(&mut self, slot: Slot, limit: usize) -> Vec<Position> {
-        let (band, wanted) = (Span::band_of(slot), limit.min(self.count_in(slot)));
-        let last_find =
-            self.census.as_ref().map(|census| census.last_find).filter(|(of, _)| *of == slot);
-        let mut place = last_find.map_or(band.start(), |(_, cursor)| Place::from_cursor(cursor));
+        let (band, wanted) = (HashRange::band_of(slot), limit.min(self.count_in(slot)));
+        let last_find = self.per_slot.as_ref().map(|it| it.last_find).filter(|(of, _)| *of == slot);
+        let mut salted =
+            last_find.map_or(band.start(), |(_, cursor)| SaltedHash::from_cursor(cursor));
         let (mut found, mut first) = (Vec::new(), None);
         while found.len() < wanted
-            && let Some(index) = self.directory.owner(place)
+            && let Some(index) = self.directory.owner(salted)
         {
             let segment = &self.directory.segments[index];
-            let next = segment.scan(place, |seat| {
-                if Slot::of(segment.item(seat).key()) == slot {
-                    found.push(Position::new(index, seat));
-                    first.get_or_insert(place.cursor());
+            let next = segment.scan(salted, |at| {
+                if Slot::of(segment.item(at).key()) == slot {
+                    found.push(Position::new(index, at));
+                    first.get_or_insert(salted.cursor());
                 }
             });
-            place = if next == band.end() { band.start() } else { next };
+            salted = if next == band.end() { band.start() } else { next };
         }
-        if let Some((census, first)) = self.census.as_mut().zip(first) {
-            census.last_find = (slot, first);
+        if let Some((counts, first)) = self.per_slot.as_mut().zip(first) {
+            counts.last_find = (slot, first);
         }
         found.truncate(wanted);
         found

@@ -31,7 +31,7 @@ pub use string::Str;
 pub use crate::storage::codec::Element;
 use crate::storage::table::{Entry, Kind};
 
-/// Gives each type a [`Kind`], which is its index in [`DESCRIPTORS`].
+/// Gives each type a [`Kind`], which is its index in [`DESCRIPTORS`]. The order is free.
 macro_rules! data_types {
     ($($kind:ident => $descriptor:expr,)*) => {
         pub const DESCRIPTORS: &[Descriptor] = &[$($descriptor),*];

@@ -1,4 +1,4 @@
-//! Byte strings laid end to end, each after its length: the stuff of small collections.
+//! Byte strings laid end to end, each after its length, as small collections hold them.
 //!
 //! A length takes seven bits a byte, lowest first, with the top bit set while more follow. These
 //! bytes are only ever written here, so a malformed run is a broken invariant.

@@ -21,7 +21,7 @@ struct Operation {
 }
 
 impl Operation {
-    /// Its reply, and whether it changed the field.
+    /// The operation's reply, and whether the field changed.
     fn run(&self, bytes: &mut [u8]) -> (Option<i64>, bool) {
         let old = self.field.get(bytes);
         let wanted = match self.action {

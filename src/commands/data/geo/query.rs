@@ -15,8 +15,8 @@ pub(super) enum Grammar {
     },
     Search,
     SearchStore {
-        /// It comes from a primary or a file, and so may have Valkey's `BYPOLYGON`.
-        is_recorded: bool,
+        /// The command comes from a primary or a file, and so may have Valkey's `BYPOLYGON`.
+        is_trusted: bool,
     },
 }
 
@@ -128,7 +128,7 @@ impl<'a> Query<'a> {
             (b"BYBOX", 3.., _) if !matches!(self.shape, Some(Shape::Circle { .. })) => {
                 self.read_box(words)?;
             }
-            (b"BYPOLYGON", 1.., Grammar::SearchStore { is_recorded: true }) => {
+            (b"BYPOLYGON", 1.., Grammar::SearchStore { is_trusted: true }) => {
                 self.read_polygon(words)?;
             }
             _ => return Err(CmdError::Syntax),

@@ -1,6 +1,8 @@
 //! Commands on the deadlines of fields.
 
-use super::options::{Condition, FieldOptions, Timing, Verb, parse_deadline, trailing_fields};
+use super::options::{
+    Condition, FieldCommand, FieldOptions, Timing, parse_deadline, trailing_fields,
+};
 use super::write::take_fields;
 use super::{READS, READS_AND_UPDATES, UPDATES, VARIES, after_removal};
 use crate::base::UnixMillis;
@@ -144,7 +146,7 @@ fn hgetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, timing, horizon) = (args.at(1), Timing::of(ctx), ctx.db.horizon());
     let hash = ctx.db.write::<Hash>(key)?;
     let FieldOptions { fields: names, lifetime, .. } =
-        FieldOptions::parse(args.slice(2..), Verb::Get, timing)?;
+        FieldOptions::parse(args.slice(2..), FieldCommand::Get, timing)?;
     hash.into_iter().filter(|_| lifetime.is_some()).for_each(Hash::prepare_for_deadlines);
     let deadline = match lifetime {
         Some(Lifetime::Until(deadline)) if is_due(deadline, horizon) => {

@@ -1,4 +1,4 @@
-//! The arguments of commands with a `FIELDS` clause. Redis has three dialects of error for it.
+//! The arguments of commands with a `FIELDS` clause. Redis words its errors in three ways.
 
 use crate::base::{UnixMillis, integer};
 use crate::commands::data::deadline::{Lifetime, Presence, TimeForm};
@@ -13,26 +13,26 @@ const FIELDS_MISSING: CmdError = CmdError::Text("ERR missing FIELDS argument");
 #[derive(Clone, Copy)]
 pub(super) struct Timing {
     now: UnixMillis,
-    /// It comes from a primary or a file. Valkey allows later deadlines, which are lowered.
-    is_recorded: bool,
+    /// The command comes from a primary or a file. Valkey allows later deadlines, which are lowered.
+    is_trusted: bool,
 }
 
 impl Timing {
     pub(super) fn of(ctx: &Ctx) -> Self {
-        Self { now: ctx.db.now(), is_recorded: ctx.caller.is_trusted }
+        Self { now: ctx.db.now(), is_trusted: ctx.caller.is_trusted }
     }
 }
 
 pub(super) fn parse_deadline(
     word: &[u8],
     form: TimeForm,
-    Timing { now, is_recorded }: Timing,
+    Timing { now, is_trusted }: Timing,
 ) -> Result<UnixMillis, CmdError> {
     let time @ 0.. = parse_int(word)? else {
         return Err(CmdError::Text("ERR invalid expire time, must be >= 0"));
     };
     match form.deadline(time, now)? {
-        deadline if deadline <= LATEST || is_recorded => Ok(deadline.min(LATEST)),
+        deadline if deadline <= LATEST || is_trusted => Ok(deadline.min(LATEST)),
         _ => Err(CmdError::InvalidExpireTime),
     }
 }
@@ -125,7 +125,7 @@ impl Condition {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verb {
+pub(super) enum FieldCommand {
     Get,
     Set,
 }
@@ -140,10 +140,14 @@ pub(super) struct FieldOptions<'a> {
 }
 
 impl<'a> FieldOptions<'a> {
-    pub(super) fn parse(mut words: Args<'a>, verb: Verb, timing: Timing) -> Result<Self, CmdError> {
-        let (width, timeless, name) = match verb {
-            Verb::Get => (1, Lifetime::Unlimited, "PERSIST"),
-            Verb::Set => (2, Lifetime::Kept, "KEEPTTL"),
+    pub(super) fn parse(
+        mut words: Args<'a>,
+        command: FieldCommand,
+        timing: Timing,
+    ) -> Result<Self, CmdError> {
+        let (width, untimed, name) = match command {
+            FieldCommand::Get => (1, Lifetime::Unlimited, "PERSIST"),
+            FieldCommand::Set => (2, Lifetime::Kept, "KEEPTTL"),
         };
         let mut options = Self::default();
         while let Some(word) = words.next() {
@@ -153,7 +157,7 @@ impl<'a> FieldOptions<'a> {
                     options.fields =
                         take_counted(&mut words, width, "ERR invalid number of fields")?
                 }
-                option @ (b"FNX" | b"FXX") if verb == Verb::Set => {
+                option @ (b"FNX" | b"FXX") if command == FieldCommand::Set => {
                     let presence =
                         if option == b"FNX" { Presence::Absent } else { Presence::Present };
                     if options.presence.replace(presence).is_some() {
@@ -167,7 +171,7 @@ impl<'a> FieldOptions<'a> {
                     if form.is_none() && option != name.as_bytes() {
                         return Err(unknown(word));
                     }
-                    if options.lifetime.replace(timeless).is_some() {
+                    if options.lifetime.replace(untimed).is_some() {
                         return Err(CmdError::formatted(format!(
                             "ERR Only one of EX, PX, EXAT, PXAT or {name} arguments can be specified"
                         )));

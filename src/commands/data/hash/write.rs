@@ -1,6 +1,6 @@
 //! Commands that set and delete fields.
 
-use super::options::{FieldOptions, Timing, Verb, trailing_fields};
+use super::options::{FieldCommand, FieldOptions, Timing, trailing_fields};
 use super::{READS_AND_UPDATES, UPDATES, after_removal, remove_fields};
 use crate::base::{LongDouble, integer};
 use crate::commands::data::deadline::{Lifetime, Presence, is_due};
@@ -82,7 +82,7 @@ fn meets(ctx: &mut Ctx, key: &[u8], name: &[u8], wanted: Presence) -> Result<boo
 fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, timing) = (args.at(1), Timing::of(ctx));
     let FieldOptions { fields, lifetime, presence } =
-        FieldOptions::parse(args.slice(2..), Verb::Set, timing)?;
+        FieldOptions::parse(args.slice(2..), FieldCommand::Set, timing)?;
     let names = fields.step_by(2);
     if let Some(wanted) = presence {
         for name in names.clone() {

@@ -106,7 +106,7 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-/// For the journal, if some server that can hold `entry` would refuse the payload that it came in.
+/// A new payload to journal, if some server that can hold `entry` would refuse the given one.
 fn older_payload(ctx: &Ctx, payload: &[u8], entry: &Entry) -> Option<Vec<u8>> {
     let options = ctx.config.rdb_options();
     let is_portable =

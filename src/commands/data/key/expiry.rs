@@ -94,7 +94,7 @@ pub(in crate::commands) fn clear_deadline(
     Ok(had_deadline)
 }
 
-/// What a write comes to when the deadline that it gives is already due.
+/// Deletes a key, in place of a write whose deadline has already passed.
 pub(in crate::commands) fn delete_as_due(ctx: &mut Ctx, key: &[u8]) -> Result<(), CmdError> {
     if ctx.db.delete(key)? {
         ctx.db.changed(key, Event::Generic("del"));

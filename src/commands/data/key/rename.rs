@@ -141,7 +141,7 @@ fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-/// It looks even if it may replace, so that an unreachable key fails before anything has changed.
+/// Looks the key up even under `Replace`, so that an unreachable key fails before any change.
 fn may_write(ctx: &mut Ctx, key: &[u8], if_taken: IfTaken) -> Result<bool, CmdError> {
     Ok(!ctx.db.locate(key, Intent::Write)?.exists() || if_taken == IfTaken::Replace)
 }

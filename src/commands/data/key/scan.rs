@@ -40,7 +40,7 @@ fn keys(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 // JavaScript and Lua clients keep a cursor in a double.
 const _: () = assert!((ShardId::LIMIT as u64) << CURSOR_BITS <= 1 << 53);
 
-/// A scan takes the shards one after another. Its cursor has the shard above the table's own.
+/// A scan takes the shards one after another. The shard is in the cursor's high bits.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
     shard: usize,

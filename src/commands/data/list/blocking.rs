@@ -1,4 +1,4 @@
-//! Pops and moves that wait for a list. Each is journalled as the plain command that it came to.
+//! Pops and moves that wait for a list. Each is journalled as its non-blocking form.
 
 use std::ops::Range;
 

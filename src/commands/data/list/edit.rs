@@ -2,7 +2,7 @@
 
 use std::iter::once;
 
-use super::{limit, note_removal, parse_directed, resolve, settle};
+use super::{limit, note_removal, pack_if_small, parse_directed, resolve};
 use crate::commands::data::index_range;
 use crate::commands::prelude::*;
 use crate::storage::types::{Element, End, List};
@@ -53,7 +53,7 @@ fn lset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     // As in Redis, even an index out of range can change the encoding.
     list.make_room(once(text), limit);
     list.replace(resolve(index, list.len()).ok_or(CmdError::IndexOutOfRange)?, text);
-    list.settle(limit);
+    list.pack_if_small(limit);
     ctx.db.changed(key, Event::List("lset"));
     ctx.reply.ok();
     Ok(Outcome::Done)
@@ -70,7 +70,7 @@ fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if let Some(list) = ctx.db.write::<List>(key)? {
         removed = list.remove_equal(text, end, if count == 0 { usize::MAX } else { count });
         if removed > 0 {
-            let emptied = settle(list, limit);
+            let emptied = pack_if_small(list, limit);
             note_removal(ctx, key, "lrem", removed, emptied)?;
         }
     }
@@ -86,7 +86,7 @@ fn ltrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let kept = index_range(start, stop, len);
         list.cut(End::Head, kept.start);
         list.cut(End::Tail, len - kept.end);
-        let emptied = settle(list, limit);
+        let emptied = pack_if_small(list, limit);
         note_removal(ctx, key, "ltrim", len - kept.len(), emptied)?;
         if kept.len() == len {
             ctx.db.journal_nothing();

@@ -2,7 +2,7 @@
 
 use std::iter::once;
 
-use super::{limit, note_removal, reply_element, settle};
+use super::{limit, note_removal, pack_if_small, reply_element};
 use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::prelude::*;
 use crate::storage::types::End::{self, Head, Tail};
@@ -113,7 +113,7 @@ pub(super) fn pop_from(
     }
     if count > 0 {
         list.cut(end, count);
-        let emptied = settle(list, limit);
+        let emptied = pack_if_small(list, limit);
         note_removal(ctx, key, pop_event(end), count, emptied)?;
     }
     Ok(Some(count))
@@ -194,7 +194,7 @@ pub(super) fn move_element(
     let list = ctx.db.locate(source, Intent::Internal)?.into_value::<List>()?;
     let list = list.expect("the source has just been read");
     list.cut(from, (!rotates).into());
-    let emptied = settle(list, limit);
+    let emptied = pack_if_small(list, limit);
     note_removal(ctx, source, pop_event(from), 1, emptied)?;
     ctx.reply.bulk(text);
     Ok(true)

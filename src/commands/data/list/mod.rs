@@ -35,10 +35,10 @@ fn parse_directed(word: &[u8]) -> Result<(End, usize), CmdError> {
     Ok((if count < 0 { End::Tail } else { End::Head }, count.unsigned_abs() as usize))
 }
 
-/// Settles a list that has lost elements, and says whether it is now empty.
+/// Packs a list that has lost elements if it is now small, and says whether it is empty.
 #[inline]
-fn settle(list: &mut List, limit: ListLimit) -> bool {
-    list.settle(limit);
+fn pack_if_small(list: &mut List, limit: ListLimit) -> bool {
+    list.pack_if_small(limit);
     list.is_empty()
 }
 

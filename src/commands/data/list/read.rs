@@ -57,7 +57,7 @@ fn lrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 struct Search {
     from: End,
     skipped: usize,
-    /// Zero asks for every match. Without it the reply is not an array.
+    /// Zero asks for every match. Without `COUNT` the reply is not an array.
     count: Option<usize>,
     compared: usize,
 }

@@ -107,7 +107,7 @@ pub(in crate::commands) fn add(
     }
     let (mut added, mut updated, mut last) = (0, 0, None);
     if let Some(set) = place.into_value::<SortedSet>()? {
-        set.expect(pairs.len(), limits);
+        set.prepare(pairs.len(), limits);
         for &(member, given) in pairs {
             set.update(member, limits, |old| {
                 last = options.outcome(old, given);

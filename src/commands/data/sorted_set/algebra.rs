@@ -193,7 +193,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Each use of a key costs a pass over it, so naming a large one often could take hours.
+/// Each mention of a key costs a pass over its value, so repeating a large key could take hours.
 fn check_repeats<'a>(
     inputs: impl Iterator<Item = (&'a [u8], usize)> + Clone,
 ) -> Result<(), CmdError> {

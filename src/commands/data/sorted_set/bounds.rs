@@ -6,7 +6,7 @@ use crate::base::double;
 use crate::commands::data::index_range;
 use crate::commands::prelude::*;
 use crate::storage::types::SortedSet;
-use crate::storage::types::sorted_set::Cut;
+use crate::storage::types::sorted_set::Boundary;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum By {
@@ -19,46 +19,40 @@ pub(super) enum By {
 pub(super) enum Bounds<'a> {
     /// Both are included, and count from the end if negative.
     Ranks(i64, i64),
-    Cuts(Cut<'a>, Cut<'a>),
+    Boundaries(Boundary<'a>, Boundary<'a>),
 }
 
 impl<'a> Bounds<'a> {
     pub(super) fn parse(by: By, min: &'a [u8], max: &'a [u8]) -> Result<Self, CmdError> {
-        let (cuts, error) = match by {
+        let (boundaries, error) = match by {
             By::Rank => return Ok(Self::Ranks(parse_int(min)?, parse_int(max)?)),
             By::Score => (
-                score_cut(min, Cut::BeforeScore, Cut::AfterScore).zip(score_cut(
-                    max,
-                    Cut::AfterScore,
-                    Cut::BeforeScore,
-                )),
+                score_boundary(min, Boundary::BeforeScore, Boundary::AfterScore)
+                    .zip(score_boundary(max, Boundary::AfterScore, Boundary::BeforeScore)),
                 "ERR min or max is not a float",
             ),
             By::Member => (
-                member_cut(min, Cut::BeforeMember, Cut::AfterMember).zip(member_cut(
-                    max,
-                    Cut::AfterMember,
-                    Cut::BeforeMember,
-                )),
+                member_boundary(min, Boundary::BeforeMember, Boundary::AfterMember)
+                    .zip(member_boundary(max, Boundary::AfterMember, Boundary::BeforeMember)),
                 "ERR min or max not valid string range item",
             ),
         };
-        cuts.map(|(from, to)| Self::Cuts(from, to)).ok_or(CmdError::Text(error))
+        boundaries.map(|(from, to)| Self::Boundaries(from, to)).ok_or(CmdError::Text(error))
     }
 
     pub(super) fn ranks_in(self, set: &SortedSet) -> Range<usize> {
         match self {
-            Self::Cuts(from, to) => set.ranks_between(from, to),
+            Self::Boundaries(from, to) => set.ranks_between(from, to),
             Self::Ranks(start, stop) => index_range(start, stop, set.len()),
         }
     }
 }
 
-fn score_cut<'a>(
+fn score_boundary<'a>(
     word: &[u8],
-    inclusive: fn(f64) -> Cut<'a>,
-    exclusive: fn(f64) -> Cut<'a>,
-) -> Option<Cut<'a>> {
+    inclusive: fn(f64) -> Boundary<'a>,
+    exclusive: fn(f64) -> Boundary<'a>,
+) -> Option<Boundary<'a>> {
     match word {
         [b'(', number @ ..] => lenient_double(number).map(exclusive),
         number => lenient_double(number).map(inclusive),
@@ -77,14 +71,14 @@ fn lenient_double(word: &[u8]) -> Option<f64> {
     })
 }
 
-fn member_cut<'a>(
+fn member_boundary<'a>(
     word: &'a [u8],
-    inclusive: fn(&'a [u8]) -> Cut<'a>,
-    exclusive: fn(&'a [u8]) -> Cut<'a>,
-) -> Option<Cut<'a>> {
+    inclusive: fn(&'a [u8]) -> Boundary<'a>,
+    exclusive: fn(&'a [u8]) -> Boundary<'a>,
+) -> Option<Boundary<'a>> {
     match word {
-        [b'-'] | [b'-', 0, ..] => Some(Cut::Start),
-        [b'+'] | [b'+', 0, ..] => Some(Cut::End),
+        [b'-'] | [b'-', 0, ..] => Some(Boundary::Start),
+        [b'+'] | [b'+', 0, ..] => Some(Boundary::End),
         [b'[', member @ ..] => Some(inclusive(member)),
         [b'(', member @ ..] => Some(exclusive(member)),
         _ => None,

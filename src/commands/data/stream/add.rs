@@ -61,7 +61,7 @@ struct Addition<'a> {
     creates: bool,
     trimming: Trimming,
     /// A producer, and its token for this entry.
-    receipt: Option<(&'a [u8], Cow<'a, [u8]>)>,
+    producer_token: Option<(&'a [u8], Cow<'a, [u8]>)>,
     id: NewId,
     pairs: Args<'a>,
 }
@@ -97,9 +97,9 @@ impl<'a> Addition<'a> {
         if id == NewId::Exactly(Id::MIN) {
             return Err(CmdError::Text("ERR The ID specified in XADD must be greater than 0-0"));
         }
-        let receipt = producer
+        let producer_token = producer
             .map(|(name, token)| (name, token.map_or_else(|| digest(rest).into(), Cow::from)));
-        Ok(Self { creates, trimming, receipt, id, pairs: rest })
+        Ok(Self { creates, trimming, producer_token, id, pairs: rest })
     }
 }
 
@@ -123,7 +123,7 @@ fn digest(pairs: Args) -> Vec<u8> {
 
 fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, now, config) = (args.at(1), ctx.db.now(), ctx.config);
-    let Addition { creates, trimming, receipt, id, pairs } =
+    let Addition { creates, trimming, producer_token, id, pairs } =
         Addition::parse(args.slice(2..), ctx.caller.is_trusted)?;
     let place = ctx.db.locate(key, Intent::Write)?;
     if !creates && !place.exists() {
@@ -131,7 +131,7 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Ok(Outcome::Done);
     }
     let stream = existing_or_new(place, key, config)?;
-    if let Some(id) = receipt
+    if let Some(id) = producer_token
         .as_ref()
         .filter(|_| id == NewId::Automatic)
         .and_then(|(name, token)| stream.producers.find(name, token, now))
@@ -146,11 +146,11 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let limits =
         NodeLimits { entries: config.stream_node_max_entries, bytes: config.stream_node_max_bytes };
     stream.log.push(id, pairs, limits);
-    if let Some((name, token)) = &receipt {
+    if let Some((name, token)) = &producer_token {
         stream.producers.record(name, token, id);
     }
     let (trimmed, id) = (trimming.apply(stream, config), id.text());
-    let trims_in_place = trimmed.is_plain() && receipt.is_none();
+    let trims_in_place = trimmed.is_plain() && producer_token.is_none();
     ctx.reply.bulk(&id);
 
     ctx.db.changed(key, Event::Stream("xadd"));
@@ -161,7 +161,7 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         record.word(&id).words(pairs)
     });
-    if let Some((name, token)) = &receipt {
+    if let Some((name, token)) = &producer_token {
         // A token can be recorded only while its entry exists, so the trim comes last.
         ctx.db.journal_as(|record| record.word("XIDMPRECORD").words([key, name, token]).word(&id));
     }

@@ -1,6 +1,6 @@
 //! Moving pending entries between consumers.
 
-use super::delivery::{Delivery, Manner};
+use super::delivery::{DeliveredBy, Delivery};
 use super::ids::{parse_id, parse_ids, parse_start};
 use super::trimming::syntax;
 use super::{DELETED, UPDATED, VARIES, find_group, no_key_or_group, reply_message};
@@ -89,12 +89,12 @@ fn xclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             _ => continue,
         };
         let counted = before.saturating_add((!just_id).into());
-        delivery.hand_over(id, time, if retries < 0 { counted } else { retries });
+        delivery.assign(id, time, if retries < 0 { counted } else { retries });
         reply_claimed(ctx.reply, message, just_id);
         count += 1;
     }
     ctx.reply.enclose(start, Aggregate::Array, count);
-    delivery.finish(Manner::Claim)(&mut ctx.db, key, name);
+    delivery.finish(DeliveredBy::Claim)(&mut ctx.db, key, name);
     Ok(Outcome::Done)
 }
 
@@ -134,7 +134,7 @@ fn xautoclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.reply.bulk(next.text());
     ctx.reply.array(claimed.len());
     for (message, before) in claimed {
-        delivery.hand_over(message.id, now, before.saturating_add((!just_id).into()));
+        delivery.assign(message.id, now, before.saturating_add((!just_id).into()));
         reply_claimed(ctx.reply, message, just_id);
     }
     ctx.reply.array(deleted.len());
@@ -142,7 +142,7 @@ fn xautoclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         delivery.discard(id);
         ctx.reply.bulk(id.text());
     }
-    delivery.finish(Manner::Claim)(&mut ctx.db, key, name);
+    delivery.finish(DeliveredBy::Claim)(&mut ctx.db, key, name);
     Ok(Outcome::Done)
 }
 

@@ -7,14 +7,14 @@ use crate::storage::types::stream::{Group, Id, Name};
 
 /// Which kind of command delivers. Redis counts their changes differently.
 #[derive(Clone, Copy)]
-pub(super) enum Manner {
+pub(super) enum DeliveredBy {
     /// One change for all the entries of a stream.
     Read,
     /// One change for each entry.
     Claim,
 }
 
-/// One command's dealings with one consumer of a group.
+/// What one command delivers to one consumer of a group.
 pub(super) struct Delivery<'a> {
     pub(super) group: &'a mut Group,
     pub(super) now: UnixMillis,
@@ -28,11 +28,11 @@ pub(super) struct Delivery<'a> {
 
 impl<'a> Delivery<'a> {
     pub(super) fn begin(group: &'a mut Group, consumer: &[u8], now: UnixMillis) -> Self {
-        let ((consumer, is_new), start) = (group.greet(consumer, now), group.last_id);
+        let ((consumer, is_new), start) = (group.touch_consumer(consumer, now), group.last_id);
         Self { group, now, consumer, is_new, start, claims: Vec::new(), is_active: false }
     }
 
-    pub(super) fn hand_over(&mut self, id: Id, at: UnixMillis, deliveries: i64) {
+    pub(super) fn assign(&mut self, id: Id, at: UnixMillis, deliveries: i64) {
         self.group.assign(id, Some(&self.consumer), at, deliveries);
         self.claims.push((id, at, deliveries));
         self.is_active = true;
@@ -50,8 +50,11 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    /// Ends the borrow of the group. What it returns announces and journals the changes.
-    pub(super) fn finish(self, manner: Manner) -> impl FnOnce(&mut Keyspace, &[u8], &[u8]) + use<> {
+    /// Ends the borrow of the group. The returned function announces and journals the changes.
+    pub(super) fn finish(
+        self,
+        by: DeliveredBy,
+    ) -> impl FnOnce(&mut Keyspace, &[u8], &[u8]) + use<> {
         let Self { group, now, consumer, is_new, start, claims, is_active } = self;
         if is_active {
             group.note_activity(&consumer, now);
@@ -67,9 +70,9 @@ impl<'a> Delivery<'a> {
                 });
             }
             if !claims.is_empty() || last != start {
-                db.changed_many(match manner {
-                    Manner::Read => 1,
-                    Manner::Claim => claims.len().max(1),
+                db.changed_many(match by {
+                    DeliveredBy::Read => 1,
+                    DeliveredBy::Claim => claims.len().max(1),
                 });
             }
             for (id, at, deliveries) in claims {

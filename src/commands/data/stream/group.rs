@@ -106,7 +106,7 @@ fn createconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (_, group) = named_group(&mut ctx.db, args)?;
     let is_new = group.consumers().get(consumer).is_none();
     if is_new {
-        group.greet(consumer, now);
+        group.touch_consumer(consumer, now);
         ctx.db.changed(key, Event::Stream("xgroup-createconsumer"));
     }
     ctx.reply.flag(is_new);

@@ -15,7 +15,7 @@ use crate::control::Config;
 use crate::engine::keyspace::Place;
 use crate::protocol::resp::Replies;
 use crate::storage::types::Value;
-use crate::storage::types::stream::{Group, Log, Message, Parts, References, Stream};
+use crate::storage::types::stream::{Contents, Group, Log, Message, References, Stream};
 
 const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const UPDATED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
@@ -39,7 +39,7 @@ fn existing_or_new<'a>(
     mut place: Place<'a>,
     key: &[u8],
     config: &Config,
-) -> Result<&'a mut Parts, CmdError> {
+) -> Result<&'a mut Contents, CmdError> {
     if !place.exists() {
         let stream = Stream::view_mut(place.put(Stream::empty(key)));
         stream.producers.set_retention(config.value_limits().retention);
@@ -48,7 +48,7 @@ fn existing_or_new<'a>(
 }
 
 fn find_group<'a>(stream: Option<&'a mut Stream>, name: &[u8]) -> Option<(&'a Log, &'a mut Group)> {
-    let Parts { log, groups, .. } = &mut **stream?;
+    let Contents { log, groups, .. } = &mut **stream?;
     Some((log, groups.get_mut(name)?))
 }
 

@@ -1,6 +1,6 @@
 //! Reading entries: by range, from an ID on, and as a member of a group.
 
-use super::delivery::{Delivery, Manner};
+use super::delivery::{DeliveredBy, Delivery};
 use super::ids::{parse_end, parse_id, parse_start};
 use super::{READ, find_group, no_key_or_group, reply_id_and_fields, reply_message};
 use crate::base::{Millis, UnixMillis};
@@ -205,14 +205,14 @@ impl<'a> Request<'a> {
         let mut count = claimed.len();
         for (message, idle, deliveries) in claimed {
             send(message, idle, deliveries);
-            delivery.hand_over(message.id, now, deliveries.saturating_add(1));
+            delivery.assign(message.id, now, deliveries.saturating_add(1));
         }
         let unread = delivery.group.last_id.next().into_iter().flat_map(|id| log.iter_from(id));
         for message in unread.take(self.most - count) {
             send(message, 0, 0);
             delivery.group.advance(message.id, log);
             if !self.no_ack {
-                delivery.hand_over(message.id, now, 1);
+                delivery.assign(message.id, now, 1);
             }
             count += 1;
         }
@@ -250,7 +250,7 @@ impl<'a> Request<'a> {
                 Some(own.len())
             }
         };
-        delivery.finish(Manner::Read)(&mut ctx.db, key, name);
+        delivery.finish(DeliveredBy::Read)(&mut ctx.db, key, name);
         Ok(count)
     }
 }

@@ -5,7 +5,7 @@ use super::references_named;
 use crate::commands::prelude::*;
 use crate::control::Config;
 use crate::engine::keyspace::{Keyspace, Record};
-use crate::storage::types::stream::{Parts, References, Removals, Threshold, Trim};
+use crate::storage::types::stream::{Contents, References, Removals, Threshold, Trim};
 
 #[derive(Default)]
 pub(super) struct Trimming {
@@ -59,7 +59,7 @@ impl Trimming {
     }
 
     #[inline]
-    pub(super) fn apply(&self, stream: &mut Parts, config: &Config) -> Trimmed {
+    pub(super) fn apply(&self, stream: &mut Contents, config: &Config) -> Trimmed {
         let Some(threshold) = self.threshold else { return Trimmed::default() };
         let limit = match (self.limit, config.stream_node_max_entries) {
             (Some(limit @ 1..), _) if self.approximate => limit,
@@ -82,7 +82,7 @@ pub(super) struct Trimmed {
 }
 
 impl Trimmed {
-    /// Whether it took the oldest entries, and did nothing else.
+    /// Whether the trim only removed the oldest entries.
     pub(super) fn is_plain(&self) -> bool {
         self.removals.acknowledged.is_empty() && self.removals.deleted.is_empty()
     }
@@ -111,7 +111,7 @@ impl Trimmed {
     }
 }
 
-/// In commands that Redis 7 has.
+/// Journals the removals as commands that Redis 7 has.
 pub(super) fn journal_removals(db: &mut Keyspace, key: &[u8], mut removals: Removals) {
     removals.acknowledged.sort();
     for run in removals.acknowledged.chunk_by(|one, next| one.0 == next.0) {

@@ -12,14 +12,14 @@ pub(super) fn digest_of(value: &[u8]) -> String {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Test {
+pub(super) enum Comparison {
     Equal,
     NotEqual,
     DigestEqual,
     DigestNotEqual,
 }
 
-impl Test {
+impl Comparison {
     /// The test that an upper-case option stands for.
     pub(super) fn of_option(option: &[u8]) -> Option<Self> {
         match option {

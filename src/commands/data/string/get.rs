@@ -1,7 +1,7 @@
 //! Commands that read whole strings, some of which then delete the key or change its deadline.
 
-use super::compare::{Test, digest_of};
-use super::options::{Dialect, Options};
+use super::compare::{Comparison, digest_of};
+use super::options::{Options, OptionsOf};
 use super::reply_string;
 use crate::commands::data::deadline::Lifetime;
 use crate::commands::data::key::expiry::{clear_deadline, set_deadline};
@@ -52,7 +52,7 @@ fn mget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn getex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (key, options) = (args.at(1), Options::parse(args.slice(2..), Dialect::Getex)?);
+    let (key, options) = (args.at(1), Options::parse(args.slice(2..), OptionsOf::Getex)?);
     let string = ctx.db.read::<Str>(key)?;
     reply_string(ctx.reply, string);
     // Clients can see the order of checks: a missing key wins over a malformed time.
@@ -89,7 +89,7 @@ fn delex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let mut allowed = place.exists();
     if allowed && let Some(option) = args.get(2) {
         let string = place.value::<Str>().map_err(|_| CmdError::Text(NOT_A_STRING))?;
-        let test = Test::of_option(&keyword(option)).ok_or(CmdError::Text(NOT_A_TEST))?;
+        let test = Comparison::of_option(&keyword(option)).ok_or(CmdError::Text(NOT_A_TEST))?;
         allowed = test.passes(string.map(Str::bytes), args.at(3))?;
     }
     if allowed {
@@ -101,7 +101,7 @@ fn delex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn delex_key_flags(args: Args) -> FlagSet<KeyFlag> {
-    let tests = args.slice(2..).any(|word| Test::of_option(&keyword(word)).is_some());
+    let tests = args.slice(2..).any(|word| Comparison::of_option(&keyword(word)).is_some());
     FlagSet::<KeyFlag>::of(&[if tests { Rw } else { Rm }, Delete])
 }
 

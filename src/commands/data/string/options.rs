@@ -1,12 +1,12 @@
 //! The options of `SET`, of which `MSETEX` and `GETEX` each take a part.
 
-use super::compare::Test;
+use super::compare::Comparison;
 use crate::base::UnixMillis;
 use crate::commands::data::deadline::{Lifetime, Presence, TimeForm};
 use crate::commands::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Dialect {
+pub(super) enum OptionsOf {
     Set,
     Msetex,
     Getex,
@@ -22,7 +22,7 @@ enum LifetimeOption {
 #[derive(Default)]
 pub(super) struct Options<'a> {
     pub(super) presence: Option<Presence>,
-    pub(super) test: Option<Test>,
+    pub(super) test: Option<Comparison>,
     pub(super) operand: &'a [u8],
     pub(super) get: bool,
     lifetime: Option<LifetimeOption>,
@@ -30,13 +30,13 @@ pub(super) struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    /// An option may be repeated, and its last argument counts, but not mixed with a rival.
-    pub(super) fn parse(mut words: Args<'a>, dialect: Dialect) -> Result<Self, CmdError> {
-        use Dialect::{Getex, Msetex, Set};
+    /// An option may be repeated, and its last argument counts. Conflicting options are an error.
+    pub(super) fn parse(mut words: Args<'a>, command: OptionsOf) -> Result<Self, CmdError> {
+        use OptionsOf::{Getex, Msetex, Set};
 
         let mut options = Self::default();
         while let Some(word) = words.next() {
-            match (&*keyword(word), dialect) {
+            match (&*keyword(word), command) {
                 (b"NX", Set | Msetex) => choose(&mut options.presence, Presence::Absent)?,
                 (b"XX", Set | Msetex) => choose(&mut options.presence, Presence::Present)?,
                 (b"GET", Set) => options.get = true,
@@ -48,9 +48,12 @@ impl<'a> Options<'a> {
                     choose(&mut options.lifetime, LifetimeOption::Timed(form))?;
                     options.time = words.next().ok_or(CmdError::Syntax)?;
                 }
-                // Redis refuses `NX` or `XX` before a test, and accepts them after one.
+                // Redis refuses `NX` or `XX` before a comparison, and accepts them after one.
                 (option, Set) if options.presence.is_none() => {
-                    choose(&mut options.test, Test::of_option(option).ok_or(CmdError::Syntax)?)?;
+                    choose(
+                        &mut options.test,
+                        Comparison::of_option(option).ok_or(CmdError::Syntax)?,
+                    )?;
                     options.operand = words.next().ok_or(CmdError::Syntax)?;
                 }
                 _ => return Err(CmdError::Syntax),
@@ -70,6 +73,6 @@ impl<'a> Options<'a> {
     }
 }
 
-fn choose<T: PartialEq + Copy>(slot: &mut Option<T>, choice: T) -> Result<(), CmdError> {
-    if *slot.get_or_insert(choice) == choice { Ok(()) } else { Err(CmdError::Syntax) }
+fn choose<T: PartialEq + Copy>(option: &mut Option<T>, choice: T) -> Result<(), CmdError> {
+    if *option.get_or_insert(choice) == choice { Ok(()) } else { Err(CmdError::Syntax) }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::options::{Dialect, Options};
+use super::options::{Options, OptionsOf};
 use super::reply_string;
 use crate::base::{UnixMillis, integer};
 use crate::commands::data::deadline::{Lifetime, Presence, TimeForm, is_due};
@@ -62,7 +62,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 #[inline(never)]
 fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let [key, value] = args.fixed();
-    let options = Options::parse(args.slice(3..), Dialect::Set)?;
+    let options = Options::parse(args.slice(3..), OptionsOf::Set)?;
     let (now, horizon) = (ctx.db.now(), ctx.db.horizon());
     let lifetime = options.lifetime(now)?.unwrap_or(Lifetime::Unlimited);
 
@@ -91,7 +91,7 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-/// As in Redis, it goes by the words alone, so it holds for a command that is malformed too.
+/// As in Redis, the flags follow from the words alone, even if the command is malformed.
 fn set_key_flags(args: Args) -> FlagSet<KeyFlag> {
     let has = |name: &&str| args.slice(3..).any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
     FlagSet::<KeyFlag>::of(
@@ -160,7 +160,7 @@ fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR wrong number of key-value pairs"));
     }
     let (pairs, options) =
-        (args.slice(2..end), Options::parse(args.slice(end..), Dialect::Msetex)?);
+        (args.slice(2..end), Options::parse(args.slice(end..), OptionsOf::Msetex)?);
     let lifetime = options.lifetime(ctx.db.now())?.unwrap_or(Lifetime::Unlimited);
 
     let allowed = options.presence.map_or(Ok(true), |wanted| all_keys_are(ctx, pairs, wanted))?;

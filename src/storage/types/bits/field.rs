@@ -56,7 +56,7 @@ impl Field {
     fn window(self, bytes: &[u8]) -> u128 {
         let mut window = [0; 16];
         let present = bytes.iter().take(self.bytes().end).skip(self.bytes().start);
-        window.iter_mut().zip(present).for_each(|(slot, byte)| *slot = *byte);
+        window.iter_mut().zip(present).for_each(|(copy, byte)| *copy = *byte);
         u128::from_be_bytes(window)
     }
 

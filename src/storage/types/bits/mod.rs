@@ -26,7 +26,7 @@ fn mask(bit: usize) -> u8 {
     0x80 >> (bit % 8)
 }
 
-/// Parts a range into the bits before its whole bytes, those bytes, and the bits after them.
+/// Splits a range into the bits before its whole bytes, those bytes, and the bits after them.
 fn split(bits: Range<usize>) -> [Range<usize>; 3] {
     let start = bits.start.next_multiple_of(8).min(bits.end);
     let end = (bits.end / 8 * 8).max(start);

@@ -86,7 +86,7 @@ impl Layer {
     }
 
     /// The bit array from `offset` on, in pieces.
-    pub fn read(&self, offset: usize) -> impl Iterator<Item = &[u8]> + Clone {
+    pub(super) fn read(&self, offset: usize) -> impl Iterator<Item = &[u8]> + Clone {
         let mut skip = offset % CHUNK;
         self.chunks[offset / CHUNK..].iter().map(move |chunk| &chunk[std::mem::take(&mut skip)..])
     }

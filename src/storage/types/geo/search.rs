@@ -6,7 +6,7 @@
 use super::grid::{Cell, FINEST};
 use super::{EARTH_RADIUS_METERS, Point, Polygon, RADIANS_PER_DEGREE, radians};
 use crate::storage::types::SortedSet;
-use crate::storage::types::sorted_set::Cut;
+use crate::storage::types::sorted_set::Boundary;
 
 const HALF_EQUATOR_METERS: f64 = 20_037_726.37;
 /// Steps east and north.
@@ -46,9 +46,10 @@ pub(super) struct Extent {
 impl Area<'_> {
     pub fn search(self, set: &SortedSet) -> impl Iterator<Item = Match<'_>> {
         let candidates = self.cells().into_iter().map(Cell::scores).flat_map(|scores| {
-            set.range(
-                set.ranks_between(Cut::BeforeScore(scores.start), Cut::BeforeScore(scores.end)),
-            )
+            set.range(set.ranks_between(
+                Boundary::BeforeScore(scores.start),
+                Boundary::BeforeScore(scores.end),
+            ))
         });
         candidates.filter_map(move |(member, score)| {
             Some(Match { member, score, meters: self.distance_if_inside(Point::of_score(score))? })

@@ -91,7 +91,7 @@ impl Patch {
         self
     }
 
-    /// Puts it in the place of `range`.
+    /// Replaces `range` with the patch.
     fn apply(&self, string: &mut Str, range: Range<usize>) {
         let (patch, old) = (&self.bytes[..self.len], string.bytes());
         if patch.len() < range.len() {
@@ -108,7 +108,7 @@ impl Patch {
 pub(super) enum Raised {
     Done,
     Already,
-    /// Only the dense encoding can take it.
+    /// Only the dense encoding can hold the new value.
     NoRoom,
 }
 

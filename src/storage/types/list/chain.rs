@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::chunk::Chunk;
-use super::run::{Limit, Load, Run};
+use super::run::{Amount, Limit, Run};
 use super::{Element, End, MAX_RUN};
 use crate::storage::table::Object;
 use crate::storage::types::chunks::{QUICK_TO_FREE, compact_each, left_after_freeing};
@@ -25,9 +25,9 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    pub(super) fn new(packed: &[u8], load: Load, limit: Limit) -> Self {
-        let first = (load.count > 0).then(|| Chunk::new(packed, load, 0));
-        Self { chunks: first.into_iter().collect(), len: load.count, limit }
+    pub(super) fn new(packed: &[u8], amount: Amount, limit: Limit) -> Self {
+        let first = (amount.count > 0).then(|| Chunk::new(packed, amount, 0));
+        Self { chunks: first.into_iter().collect(), len: amount.count, limit }
     }
 
     #[inline]
@@ -60,10 +60,10 @@ impl Chain {
     }
 
     /// Adds a chunk at the tail.
-    pub(super) fn push_packed(&mut self, packed: &[u8], load: Load) {
+    pub(super) fn push_packed(&mut self, packed: &[u8], amount: Amount) {
         let position = self.chunks.back().map_or(0, Chunk::end_position);
-        self.chunks.push_back(Chunk::new(packed, load, position));
-        self.len += load.count;
+        self.chunks.push_back(Chunk::new(packed, amount, position));
+        self.len += amount.count;
     }
 
     #[cold]
@@ -71,7 +71,7 @@ impl Chain {
         let outermost = self.outermost(end);
         self.chunks.get_mut(outermost).map(Chunk::shrink_to_fit);
         let at = if end == End::Head { 0 } else { self.chunks.len() };
-        self.chunks.insert(at, lone(text));
+        self.chunks.insert(at, chunk_of(text));
         self.len += 1;
         self.renumber(at..at + 1);
     }
@@ -89,7 +89,7 @@ impl Chain {
             }
             count -= chunk.len();
             self.chunks.remove(outermost);
-            self.release_spare_slots();
+            self.release_spare_capacity();
         }
     }
 
@@ -105,7 +105,7 @@ impl Chain {
             let rest = self.chunks[at].split_off(index);
             self.chunks.insert(at + 1, rest);
             if self.is_oversize(text) {
-                self.chunks.insert(at + 1, lone(text));
+                self.chunks.insert(at + 1, chunk_of(text));
             } else {
                 self.chunks[at + after].insert(if after == 1 { 0 } else { index }, element);
                 self.merge_around(at + 1 - after);
@@ -114,7 +114,7 @@ impl Chain {
             let chunk = &mut self.chunks[neighbour];
             chunk.insert(if after == 1 { 0 } else { chunk.len() }, element);
         } else {
-            self.chunks.insert(at + after, lone(text));
+            self.chunks.insert(at + after, chunk_of(text));
         }
         self.len += 1;
         self.renumber_around(at);
@@ -125,7 +125,7 @@ impl Chain {
         let fits = !self.is_oversize(text) && self.chunks[at].packed().len() < MAX_RUN;
         let chunk = &mut self.chunks[at];
         if chunk.len() == 1 {
-            let position = std::mem::replace(chunk, lone(text)).position;
+            let position = std::mem::replace(chunk, chunk_of(text)).position;
             chunk.position = position;
         } else if fits {
             chunk.replace(index, Element::of(text));
@@ -133,7 +133,7 @@ impl Chain {
             let after = chunk.split_off(index + 1);
             chunk.split_off(index);
             self.chunks.insert(at + 1, after);
-            self.chunks.insert(at + 1, lone(text));
+            self.chunks.insert(at + 1, chunk_of(text));
             self.drop_empty(at..at + 3);
             let centre = at + usize::from(index > 0);
             self.merge_around(centre);
@@ -174,8 +174,8 @@ impl Chain {
 
     #[inline]
     fn has_room(&self, at: usize, text: &[u8]) -> bool {
-        let more = Load { count: 1, size: text.len() + FRAMING_ESTIMATE };
-        self.chunks.get(at).is_some_and(|chunk| self.limit.allows(chunk.load() + more))
+        let more = Amount { count: 1, size: text.len() + FRAMING_ESTIMATE };
+        self.chunks.get(at).is_some_and(|chunk| self.limit.allows(chunk.amount() + more))
     }
 
     fn is_oversize(&self, text: &[u8]) -> bool {
@@ -191,7 +191,7 @@ impl Chain {
     }
 
     fn merge_with_next(&mut self, at: usize) -> bool {
-        let fits = |next: &Chunk| self.limit.allows(self.chunks[at].load() + next.load());
+        let fits = |next: &Chunk| self.limit.allows(self.chunks[at].amount() + next.amount());
         let next = self.chunks.get(at + 1).is_some_and(fits).then(|| self.chunks.remove(at + 1));
         next.flatten().map(|next| self.chunks[at].append(&next)).is_some()
     }
@@ -206,11 +206,11 @@ impl Chain {
             }
         }
         self.chunks.drain(kept..range.end);
-        self.release_spare_slots();
+        self.release_spare_capacity();
         range.start..kept
     }
 
-    fn release_spare_slots(&mut self) {
+    fn release_spare_capacity(&mut self) {
         if self.chunks.capacity() > 8.max(4 * self.chunks.len()) {
             self.chunks.shrink_to(2 * self.chunks.len());
         }
@@ -236,8 +236,8 @@ impl Chain {
 }
 
 /// A chunk of one element, which has yet to be given its position.
-fn lone(text: &[u8]) -> Chunk {
-    let mut chunk = Chunk::new(&[], Load::default(), 0);
+fn chunk_of(text: &[u8]) -> Chunk {
+    let mut chunk = Chunk::new(&[], Amount::default(), 0);
     chunk.insert(0, Element::of(text));
     chunk
 }

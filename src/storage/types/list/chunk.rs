@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use triomphe::Arc;
 
-use super::run::{Load, Run};
+use super::run::{Amount, Run};
 use crate::storage::heap::{self, size_class};
 
 /// The reference count in front of a buffer.
@@ -18,19 +18,19 @@ const MOST_SPARE: usize = 2048;
 pub(super) struct Chunk {
     buffer: Arc<[u8]>,
     used: Range<usize>,
-    load: Load,
+    amount: Amount,
     /// The position of its first element, from an origin that the list's ends move away from.
     pub(super) position: i64,
 }
 
 impl Chunk {
-    pub(super) fn new(packed: &[u8], load: Load, position: i64) -> Self {
-        Self { buffer: packed.into(), used: 0..packed.len(), load, position }
+    pub(super) fn new(packed: &[u8], amount: Amount, position: i64) -> Self {
+        Self { buffer: packed.into(), used: 0..packed.len(), amount, position }
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.load.count
+        self.amount.count
     }
 
     #[inline]
@@ -41,19 +41,19 @@ impl Chunk {
     /// Moves the elements from `index` on to a new chunk.
     pub(super) fn split_off(&mut self, index: usize) -> Self {
         let (kept, moved) = self.packed().split_at(self.offset(index));
-        let rest = Self::new(moved, Load::of_all(moved), self.position + index as i64);
-        *self = Self::new(kept, self.load - rest.load, self.position);
+        let rest = Self::new(moved, Amount::of_all(moved), self.position + index as i64);
+        *self = Self::new(kept, self.amount - rest.amount, self.position);
         rest
     }
 
     pub(super) fn append(&mut self, next: &Self) {
         let (end, more) = (self.used.len(), next.packed());
-        self.open(end..end, more.len(), self.load + next.load).copy_from_slice(more);
+        self.open(end..end, more.len(), self.amount + next.amount).copy_from_slice(more);
     }
 
     pub(super) fn shrink_to_fit(&mut self) {
         if allocation(self.used.len()) < self.memory_usage() {
-            *self = Self::new(self.packed(), self.load, self.position);
+            *self = Self::new(self.packed(), self.amount, self.position);
         }
     }
 
@@ -103,13 +103,13 @@ impl Run for Chunk {
     }
 
     #[inline]
-    fn load(&self) -> Load {
-        self.load
+    fn amount(&self) -> Amount {
+        self.amount
     }
 
     #[inline]
-    fn open(&mut self, range: Range<usize>, len: usize, new_load: Load) -> &mut [u8] {
-        self.load = new_load;
+    fn open(&mut self, range: Range<usize>, len: usize, new_amount: Amount) -> &mut [u8] {
+        self.amount = new_amount;
         let Range { start, end } = self.used;
         let gap = start + range.start..start + range.end;
         // Whichever side has less on it moves.

@@ -17,7 +17,7 @@ use ref_cast::RefCast;
 use self::chain::Chain;
 use self::element::Elements;
 pub use self::run::Limit as ListLimit;
-use self::run::{Limit, Load, Run};
+use self::run::{Amount, Limit, Run};
 use super::Value;
 use crate::storage::codec::Element;
 use crate::storage::table::{Entry, Kind};
@@ -47,7 +47,7 @@ impl Value for List {
 impl List {
     #[inline]
     pub fn len(&self) -> usize {
-        self.chain().map_or_else(|| self.0.load().count, Chain::len)
+        self.chain().map_or_else(|| self.0.amount().count, Chain::len)
     }
 
     #[inline]
@@ -81,21 +81,22 @@ impl List {
         if !self.0.is_inline() {
             return;
         }
-        let load = self.0.load();
-        let planned = texts.fold(load, |sum, text| sum + Load { count: 1, size: text.len() });
-        if !limit.allows(planned) || planned.size + 2 * (planned.count - load.count) > MAX_RUN {
-            self.0.set_object(Box::new(Chain::new(self.0.packed(), load, limit)));
+        let amount = self.0.amount();
+        let planned = texts.fold(amount, |sum, text| sum + Amount { count: 1, size: text.len() });
+        if !limit.allows(planned) || planned.size + 2 * (planned.count - amount.count) > MAX_RUN {
+            self.0.set_object(Box::new(Chain::new(self.0.packed(), amount, limit)));
         }
     }
 
     /// Packs the list into its entry if it has become small. Call it after removing elements.
     #[inline]
-    pub fn settle(&mut self, limit: Limit) {
+    pub fn pack_if_small(&mut self, limit: Limit) {
         let sole = self.chain().and_then(Chain::sole_chunk);
-        let small = sole.filter(|it| limit.allows_twice(it.load()) && it.packed().len() <= MAX_RUN);
+        let small =
+            sole.filter(|it| limit.allows_twice(it.amount()) && it.packed().len() <= MAX_RUN);
         if let Some(chunk) = small.cloned() {
             self.0.set_inline(&[0; HEADER]);
-            self.0.open(0..0, chunk.packed().len(), chunk.load()).copy_from_slice(chunk.packed());
+            self.0.open(0..0, chunk.packed().len(), chunk.amount()).copy_from_slice(chunk.packed());
         }
     }
 
@@ -110,7 +111,7 @@ impl List {
         match self.chain_mut() {
             Some(chain) => texts.for_each(|text| chain.push(end, text)),
             None => texts.for_each(|text| {
-                let index = if end == End::Head { 0 } else { self.0.load().count };
+                let index = if end == End::Head { 0 } else { self.0.amount().count };
                 self.0.insert(index, Element::of(text));
             }),
         }
@@ -118,33 +119,33 @@ impl List {
 
     /// Adds the elements of a node that is being loaded, in one piece if they fit in one.
     fn extend(&mut self, elements: &mut [Element], limit: Limit) {
-        let (mut load, mut size) = (Load::default(), 0);
+        let (mut amount, mut size) = (Amount::default(), 0);
         for element in elements.iter_mut() {
             if let Element::Text(text) = *element {
                 *element = Element::of(text);
             }
-            (load, size) = (load + Load::of(*element), size + element.packed_size());
+            (amount, size) = (amount + Amount::of(*element), size + element.packed_size());
         }
         let pack = |mut space: &mut [u8]| {
             for element in elements.iter() {
                 element.pack(space.split_off_mut(..element.packed_size()).expect("it was sized"));
             }
         };
-        if load.count == 0 || !limit.allows(load) {
+        if amount.count == 0 || !limit.allows(amount) {
             for element in elements.iter() {
                 let mut digits = itoa::Buffer::new();
                 self.push(End::Tail, std::iter::once(element.text(&mut digits)), limit);
             }
-        } else if self.0.is_inline() && limit.allows(self.0.load() + load) {
-            let (end, load) = (self.0.packed().len(), self.0.load() + load);
-            pack(self.0.open(end..end, size, load));
+        } else if self.0.is_inline() && limit.allows(self.0.amount() + amount) {
+            let (end, amount) = (self.0.packed().len(), self.0.amount() + amount);
+            pack(self.0.open(end..end, size, amount));
         } else {
             if self.0.is_inline() {
-                self.0.set_object(Box::new(Chain::new(self.0.packed(), self.0.load(), limit)));
+                self.0.set_object(Box::new(Chain::new(self.0.packed(), self.0.amount(), limit)));
             }
             let mut packed = vec![0; size];
             pack(&mut packed);
-            self.chain_mut().expect("the list is large").push_packed(&packed, load);
+            self.chain_mut().expect("the list is large").push_packed(&packed, amount);
         }
     }
 
@@ -203,15 +204,15 @@ impl Run for Entry {
     }
 
     #[inline]
-    fn load(&self) -> Load {
+    fn amount(&self) -> Amount {
         let header = self.bytes().first_chunk().expect("an inline list has a header");
         let header = u64::from_le_bytes(*header);
-        Load { count: header as u32 as usize, size: (header >> 32) as usize }
+        Amount { count: header as u32 as usize, size: (header >> 32) as usize }
     }
 
     #[inline]
-    fn open(&mut self, range: Range<usize>, len: usize, new_load: Load) -> &mut [u8] {
-        let header = (new_load.size as u64) << 32 | new_load.count as u64;
+    fn open(&mut self, range: Range<usize>, len: usize, new_amount: Amount) -> &mut [u8] {
+        let header = (new_amount.size as u64) << 32 | new_amount.count as u64;
         self.bytes_mut()[..HEADER].copy_from_slice(&header.to_le_bytes());
         self.splice_zeros(HEADER + range.start..HEADER + range.end, len)
     }

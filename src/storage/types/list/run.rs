@@ -13,12 +13,12 @@ const SIZE_UNDER_COUNT_LIMIT: usize = 8192;
 
 /// How much there is of some elements, as `list-max-listpack-size` measures it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Load {
+pub(super) struct Amount {
     pub(super) count: usize,
     pub(super) size: usize,
 }
 
-impl Load {
+impl Amount {
     #[inline]
     pub(super) fn of(element: Element) -> Self {
         Self { count: 1, size: element.listpack_size() }
@@ -30,7 +30,7 @@ impl Load {
     }
 }
 
-impl Add for Load {
+impl Add for Amount {
     type Output = Self;
 
     #[inline]
@@ -39,7 +39,7 @@ impl Add for Load {
     }
 }
 
-impl Sub for Load {
+impl Sub for Amount {
     type Output = Self;
 
     #[inline]
@@ -64,16 +64,17 @@ impl Limit {
     }
 
     #[inline]
-    pub(super) fn allows(self, load: Load) -> bool {
-        LISTPACK_FRAME + load.size <= self.size() && self.count().is_none_or(|n| load.count <= n)
+    pub(super) fn allows(self, amount: Amount) -> bool {
+        LISTPACK_FRAME + amount.size <= self.size()
+            && self.count().is_none_or(|n| amount.count <= n)
     }
 
     /// A list goes back inline only well under the limit, so that it does not flap.
     #[inline]
-    pub(super) fn allows_twice(self, load: Load) -> bool {
+    pub(super) fn allows_twice(self, amount: Amount) -> bool {
         match self.count() {
-            Some(count) => load.count <= count / 2,
-            None => LISTPACK_FRAME + load.size <= self.size() / 2,
+            Some(count) => amount.count <= count / 2,
+            None => LISTPACK_FRAME + amount.size <= self.size() / 2,
         }
     }
 }
@@ -81,15 +82,15 @@ impl Limit {
 pub(super) trait Run {
     fn packed(&self) -> &[u8];
 
-    fn load(&self) -> Load;
+    fn amount(&self) -> Amount;
 
     /// Turns `range` of the packed bytes into `len` bytes, which the caller fills in.
-    fn open(&mut self, range: Range<usize>, len: usize, new_load: Load) -> &mut [u8];
+    fn open(&mut self, range: Range<usize>, len: usize, new_amount: Amount) -> &mut [u8];
 
     /// Where the element at `index` starts, or the last one ends.
     #[inline]
     fn offset(&self, index: usize) -> usize {
-        let (packed, after) = (self.packed(), self.load().count - index);
+        let (packed, after) = (self.packed(), self.amount().count - index);
         let mut rest = Elements(packed);
         if index <= after {
             (0..index).for_each(|_| _ = rest.skip_front());
@@ -102,25 +103,25 @@ pub(super) trait Run {
 
     #[inline]
     fn insert(&mut self, index: usize, element: Element) {
-        let (offset, load) = (self.offset(index), self.load() + Load::of(element));
-        element.pack(self.open(offset..offset, element.packed_size(), load));
+        let (offset, amount) = (self.offset(index), self.amount() + Amount::of(element));
+        element.pack(self.open(offset..offset, element.packed_size(), amount));
     }
 
     fn replace(&mut self, index: usize, element: Element) {
         let start = self.offset(index);
         let old = Elements(&self.packed()[start..]).skip_front().unwrap_or_default();
-        let load = self.load() - Load::of_all(old) + Load::of(element);
-        element.pack(self.open(start..start + old.len(), element.packed_size(), load));
+        let amount = self.amount() - Amount::of_all(old) + Amount::of(element);
+        element.pack(self.open(start..start + old.len(), element.packed_size(), amount));
     }
 
     #[inline]
     fn cut(&mut self, end: End, count: usize) {
         let range = match end {
             End::Head => 0..self.offset(count),
-            End::Tail => self.offset(self.load().count - count)..self.packed().len(),
+            End::Tail => self.offset(self.amount().count - count)..self.packed().len(),
         };
-        let load = self.load() - Load::of_all(&self.packed()[range.clone()]);
-        self.open(range, 0, load);
+        let amount = self.amount() - Amount::of_all(&self.packed()[range.clone()]);
+        self.open(range, 0, amount);
     }
 
     /// Removes up to `most` elements equal to `unwanted`, those nearest `end`. Says how many.
@@ -140,8 +141,8 @@ pub(super) trait Run {
         let (Some(first), Some(last)) = (starts.first(), starts.last()) else { return 0 };
         let between: Vec<_> = starts.windows(2).map(|two| &packed[two[0] + size..two[1]]).collect();
         let (kept, count) = (between.concat(), starts.len());
-        let load = self.load() - Load { count, size: count * unwanted.listpack_size() };
-        self.open(*first..last + size, kept.len(), load).copy_from_slice(&kept);
+        let amount = self.amount() - Amount { count, size: count * unwanted.listpack_size() };
+        self.open(*first..last + size, kept.len(), amount).copy_from_slice(&kept);
         count
     }
 }

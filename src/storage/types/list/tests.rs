@@ -26,10 +26,10 @@ fn check(list: &List, model: &Model) {
     assert!(list.iter().eq(model.iter().map(|text| Element::of(text))));
     assert!(list.iter().rev().eq(model.iter().rev().map(|text| Element::of(text))));
     let Some(chain) = list.chain() else {
-        return assert_eq!(list.0.load(), Load::of_all(list.0.packed()));
+        return assert_eq!(list.0.amount(), Amount::of_all(list.0.packed()));
     };
     for (at, chunk) in chain.chunks.iter().enumerate() {
-        assert!(chunk.len() > 0 && chunk.load() == Load::of_all(chunk.packed()));
+        assert!(chunk.len() > 0 && chunk.amount() == Amount::of_all(chunk.packed()));
         assert!(at == 0 || chain.chunks[at - 1].end_position() == chunk.position);
     }
 }
@@ -66,7 +66,7 @@ fn edit(list: &mut List, model: &mut Model, limit: Limit, most_cut: usize, edit:
             model.drain(if end == End::Head { 0..count } else { model.len() - count..model.len() });
         }
     }
-    list.settle(limit);
+    list.pack_if_small(limit);
     assert_eq!(list.iter_from(index).next().map(Element::to_vec).as_ref(), model.get(index));
 }
 

@@ -95,7 +95,7 @@ impl Set {
     }
 
     /// The width and the little-endian bytes of the members, if they are stored as integers.
-    pub fn integers(&self) -> Option<(usize, &[u8])> {
+    fn integers(&self) -> Option<(usize, &[u8])> {
         (self.0.is_inline() && !self.is_packed())
             .then(|| (integers::width(&self.0), self.0.bytes()))
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Element;
+use super::ScoredMember;
 use super::tree::Tree;
 use crate::base::hash;
 use crate::storage::heap::size_class;
@@ -16,7 +16,7 @@ const INDEX_CURSORS: usize = usize::MAX / 2;
 #[derive(Clone, Default)]
 pub(super) struct Indexed {
     tree: Tree,
-    index: Table<Element>,
+    index: Table<ScoredMember>,
     /// The heap that the elements take.
     element_bytes: usize,
 }
@@ -28,12 +28,12 @@ impl Indexed {
     }
 
     #[inline]
-    pub(super) fn index(&self) -> &Table<Element> {
+    pub(super) fn index(&self) -> &Table<ScoredMember> {
         &self.index
     }
 
     #[inline]
-    pub(super) fn get(&self, member: &[u8]) -> Option<&Element> {
+    pub(super) fn get(&self, member: &[u8]) -> Option<&ScoredMember> {
         Some(self.index.at(self.index.find(hash::of(member), member)?))
     }
 
@@ -49,7 +49,7 @@ impl Indexed {
         let old = position.map(|position| self.index.at(position).score());
         let Some(score) = decide(old).filter(|&new| Some(new) != old) else { return };
         // Elements are shared, so a new score takes a new one.
-        let element = Element::new(member, score);
+        let element = ScoredMember::new(member, score);
         if let Some(position) = position {
             let old = self.index.replace(position, element.clone());
             self.unlink(&old);
@@ -76,17 +76,17 @@ impl Indexed {
         });
     }
 
-    /// Sees to the leaf that has `rank`, and says how many of its elements there are from there on.
+    /// Compacts the leaf that has `rank`, and counts the leaf's elements from that rank on.
     fn compact_leaf(&mut self, rank: usize, budget: &mut usize) -> usize {
         let is_own = self.tree.compact_path(rank);
         let run = self.tree.run_around(rank, &(rank..self.index.len()));
-        run.iter().for_each(Element::prefetch);
+        run.iter().for_each(ScoredMember::prefetch);
         let misplaced = run.iter().filter(|element| is_own && element.is_misplaced());
         let (len, misplaced) = (run.len(), Vec::from_iter(misplaced.cloned()));
         *budget = budget.saturating_sub(len + MOVE_COST * misplaced.len());
         for old in misplaced {
             let (member, score) = old.pair();
-            let new = Element::new(member, score);
+            let new = ScoredMember::new(member, score);
             let position = self.index.find(hash::of(member), member);
             self.index.replace(position.expect("the index has what the tree has"), new.clone());
             self.unlink(&old);
@@ -95,7 +95,7 @@ impl Indexed {
         len
     }
 
-    fn unlink(&mut self, element: &Element) {
+    fn unlink(&mut self, element: &ScoredMember) {
         let rank = self.tree.rank(element);
         self.tree.remove(rank..rank + 1, drop);
     }

@@ -6,7 +6,7 @@ use std::{slice, vec};
 
 use super::small::Pairs;
 use super::tree::Tree;
-use super::{Element, Pair};
+use super::{Pair, ScoredMember};
 use crate::storage::table::Item;
 
 pub struct Iter<'a> {
@@ -23,10 +23,10 @@ enum Source<'a> {
 
 struct Walk<'a> {
     tree: &'a Tree,
-    front: slice::Iter<'a, Element>,
+    front: slice::Iter<'a, ScoredMember>,
     /// The ranks between `front` and `back`.
     unread: Range<usize>,
-    back: slice::Iter<'a, Element>,
+    back: slice::Iter<'a, ScoredMember>,
 }
 
 impl<'a> Iter<'a> {
@@ -42,14 +42,14 @@ impl<'a> Iter<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn load(&self, rank: usize) -> slice::Iter<'a, Element> {
+    fn load(&self, rank: usize) -> slice::Iter<'a, ScoredMember> {
         let run = self.tree.run_around(rank, &self.unread);
-        run.iter().for_each(Element::prefetch);
+        run.iter().for_each(ScoredMember::prefetch);
         run.iter()
     }
 
     #[inline]
-    fn next(&mut self) -> Option<&'a Element> {
+    fn next(&mut self) -> Option<&'a ScoredMember> {
         if self.front.len() == 0 && !self.unread.is_empty() {
             self.front = self.load(self.unread.start);
             self.unread.start += self.front.len();
@@ -58,7 +58,7 @@ impl<'a> Walk<'a> {
     }
 
     #[inline]
-    fn next_back(&mut self) -> Option<&'a Element> {
+    fn next_back(&mut self) -> Option<&'a ScoredMember> {
         if self.back.len() == 0 && !self.unread.is_empty() {
             self.back = self.load(self.unread.end - 1);
             self.unread.end -= self.back.len();
@@ -76,7 +76,7 @@ impl<'a> Iterator for Iter<'a> {
         match &mut self.source {
             Source::Packed(pairs) => pairs.next(),
             Source::Listed(pairs) => pairs.next(),
-            Source::Tree(walk) => walk.next().map(Element::pair),
+            Source::Tree(walk) => walk.next().map(ScoredMember::pair),
         }
     }
 
@@ -99,7 +99,7 @@ impl DoubleEndedIterator for Iter<'_> {
                 last
             }
             Source::Listed(pairs) => pairs.next_back(),
-            Source::Tree(walk) => walk.next_back().map(Element::pair),
+            Source::Tree(walk) => walk.next_back().map(ScoredMember::pair),
         }
     }
 }

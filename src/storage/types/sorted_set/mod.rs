@@ -17,7 +17,7 @@ use fastrand::Rng;
 use indexed::Indexed;
 pub use iter::Iter;
 use ref_cast::RefCast;
-pub use scored_member::Element;
+pub use scored_member::ScoredMember;
 use small::Pairs;
 
 use super::{PackedLimits, Value, counted, packed};
@@ -28,17 +28,17 @@ pub type Pair<'a> = (&'a [u8], f64);
 
 /// A place in the order, between two neighbours.
 #[derive(Debug, Clone, Copy)]
-pub enum Cut<'a> {
+pub enum Boundary<'a> {
     Start,
     End,
     BeforeScore(f64),
     AfterScore(f64),
-    /// Cuts by member are meaningful only where all scores are equal.
+    /// Boundaries by member are meaningful only where all scores are equal.
     BeforeMember(&'a [u8]),
     AfterMember(&'a [u8]),
 }
 
-impl Cut<'_> {
+impl Boundary<'_> {
     /// `member` is called only if it is needed, since it may have to wait for memory.
     #[inline]
     fn follows<'m>(self, score: f64, member: impl FnOnce() -> &'m [u8]) -> bool {
@@ -73,7 +73,7 @@ impl SortedSet {
         limits: PackedLimits,
     ) -> Entry {
         let mut set = Self(Self::empty(key));
-        set.expect(pairs.len(), limits);
+        set.prepare(pairs.len(), limits);
         for (member, score) in pairs {
             if set.0.is_inline() && set.can_pack(member, limits) {
                 small::push(&mut set.0, (member, score));
@@ -114,7 +114,7 @@ impl SortedSet {
     #[inline]
     pub fn score(&self, member: &[u8]) -> Option<f64> {
         match self.indexed() {
-            Some(set) => set.get(member).map(Element::score),
+            Some(set) => set.get(member).map(ScoredMember::score),
             None => small::find(&self.0, member).map(|found| found.score),
         }
     }
@@ -128,11 +128,15 @@ impl SortedSet {
         }
     }
 
-    /// The ranks from one cut to another, which are none if the cuts are the wrong way round.
-    pub fn ranks_between(&self, from: Cut, to: Cut) -> Range<usize> {
-        let [start, end] = [from, to].map(|cut| match self.indexed() {
-            Some(set) => set.tree().partition_point(|score, it| cut.follows(score, || it.member())),
-            None => Pairs::of(&self.0).take_while(|&(it, score)| cut.follows(score, || it)).count(),
+    /// The ranks from one boundary to another, or none if the two are the wrong way round.
+    pub fn ranks_between(&self, from: Boundary, to: Boundary) -> Range<usize> {
+        let [start, end] = [from, to].map(|boundary| match self.indexed() {
+            Some(set) => {
+                set.tree().partition_point(|score, it| boundary.follows(score, || it.member()))
+            }
+            None => {
+                Pairs::of(&self.0).take_while(|&(it, score)| boundary.follows(score, || it)).count()
+            }
         });
         start..end.max(start)
     }
@@ -160,13 +164,13 @@ impl SortedSet {
 
     /// The hash table of a large set, to scan or to draw from.
     #[inline]
-    pub fn index(&self) -> Option<&Table<Element>> {
+    pub fn index(&self) -> Option<&Table<ScoredMember>> {
         self.indexed().map(Indexed::index)
     }
 
     /// Leaves the packed encoding at once if `additions` alone would outgrow it.
     #[inline]
-    pub fn expect(&mut self, additions: usize, limits: PackedLimits) {
+    pub fn prepare(&mut self, additions: usize, limits: PackedLimits) {
         if additions > limits.entries {
             self.make_indexed();
         }

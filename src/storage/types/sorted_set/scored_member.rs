@@ -25,19 +25,19 @@ const LONG: u8 = u8::MAX;
 /// Invariant: the pointer is to a block of `layout`, filled in by `new`. Only its count of
 /// references ever changes, and that is the number of elements that point to it.
 #[repr(transparent)]
-pub struct Element(NonNull<u8>);
+pub struct ScoredMember(NonNull<u8>);
 
 // SAFETY: the block is immutable but for an atomic count, as that of an `Arc<[u8]>` is.
-unsafe impl Send for Element {}
+unsafe impl Send for ScoredMember {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Element {}
+unsafe impl Sync for ScoredMember {}
 
 #[inline]
 fn layout(size: usize) -> Layout {
     Layout::from_size_align(size, align_of::<f64>()).expect("a member fits in memory")
 }
 
-impl Element {
+impl ScoredMember {
     pub(super) fn new(member: &[u8], score: f64) -> Self {
         let len = u32::try_from(member.len()).expect("an argument is below 4 GB");
         let short_len = u8::try_from(len).unwrap_or(LONG);
@@ -111,7 +111,7 @@ impl Element {
     }
 }
 
-impl Clone for Element {
+impl Clone for ScoredMember {
     #[inline]
     fn clone(&self) -> Self {
         let before = self.references().fetch_add(1, Ordering::Relaxed);
@@ -120,7 +120,7 @@ impl Clone for Element {
     }
 }
 
-impl Drop for Element {
+impl Drop for ScoredMember {
     #[inline]
     fn drop(&mut self) {
         if self.references().fetch_sub(1, Ordering::Release) == 1 {
@@ -132,7 +132,7 @@ impl Drop for Element {
     }
 }
 
-impl Item for Element {
+impl Item for ScoredMember {
     type Holder = Shared<Self>;
 
     #[inline]

@@ -30,7 +30,7 @@ fn score() -> impl Strategy<Value = f64> {
 
 /// The bits of `turns` say from which end each pair is read.
 fn check_reads(set: &SortedSet, model: &Model, [low, high]: [f64; 2], count: usize, turns: usize) {
-    let ranks = set.ranks_between(Cut::AfterScore(low), Cut::BeforeScore(high));
+    let ranks = set.ranks_between(Boundary::AfterScore(low), Boundary::BeforeScore(high));
     let start = model.partition_point(|(score, _)| *score <= low);
     assert_eq!(ranks, start..model.partition_point(|(score, _)| *score < high).max(start));
 

@@ -9,13 +9,13 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 use triomphe::Arc;
 
-use super::Element;
+use super::ScoredMember;
 use crate::storage::heap::size_class;
 use crate::storage::table::Item;
 use crate::storage::types::chunks::compact_shared;
 
 /// Each capacity fills a size class: 320 and 1280 bytes.
-type Leaf = ArrayVec<Element, 38>;
+type Leaf = ArrayVec<ScoredMember, 38>;
 type Branch = ArrayVec<Child, 31>;
 
 /// A full chunk hands items to a neighbour with this much room instead of splitting. That keeps
@@ -33,7 +33,7 @@ struct Child {
     /// That of `last`, so that a search reads an element only to break a tie.
     score: f64,
     len: usize,
-    last: Element,
+    last: ScoredMember,
     chunk: Chunk,
 }
 
@@ -51,20 +51,20 @@ impl Default for Tree {
 impl Tree {
     /// How many elements are `before`, which must hold for a first stretch of them only.
     #[inline]
-    pub(super) fn partition_point(&self, before: impl Fn(f64, &Element) -> bool) -> usize {
+    pub(super) fn partition_point(&self, before: impl Fn(f64, &ScoredMember) -> bool) -> usize {
         let (skipped, leaf) = self.descend(&before);
         skipped + search_leaf(leaf, before)
     }
 
     /// The rank of an element that is in the tree.
-    pub(super) fn rank(&self, element: &Element) -> usize {
+    pub(super) fn rank(&self, element: &ScoredMember) -> usize {
         let (skipped, leaf) = self.descend(&precedes(element));
         skipped
             + leaf.iter().position(|it| it.is(element)).expect("the tree has what the index has")
     }
 
     #[inline]
-    fn descend(&self, before: &impl Fn(f64, &Element) -> bool) -> (usize, &Leaf) {
+    fn descend(&self, before: &impl Fn(f64, &ScoredMember) -> bool) -> (usize, &Leaf) {
         let (mut chunk, mut skipped) = (&self.root, 0);
         loop {
             match chunk {
@@ -79,7 +79,7 @@ impl Tree {
     }
 
     /// The elements of `ranks` that share a leaf with the one at `rank`.
-    pub(super) fn run_around(&self, rank: usize, ranks: &Range<usize>) -> &[Element] {
+    pub(super) fn run_around(&self, rank: usize, ranks: &Range<usize>) -> &[ScoredMember] {
         let (mut chunk, mut offset) = (&self.root, rank);
         loop {
             match chunk {
@@ -93,7 +93,7 @@ impl Tree {
         }
     }
 
-    pub(super) fn insert(&mut self, element: Element) {
+    pub(super) fn insert(&mut self, element: ScoredMember) {
         if self.root.room() == 0 {
             let old = std::mem::replace(&mut self.root, Chunk::Branch(Arc::default()));
             self.root = Chunk::Branch(Arc::new(Branch::from_iter([Child::of(old)])));
@@ -110,7 +110,7 @@ impl Tree {
                     let children = Arc::make_mut(children);
                     let mut at = search_branch(children, &precedes(&element));
                     if children[at].chunk.room() == 0 {
-                        relieve(children, at);
+                        make_room_in(children, at);
                         at = search_branch(children, &precedes(&element));
                     }
                     let child = &mut children[at];
@@ -124,7 +124,11 @@ impl Tree {
         }
     }
 
-    pub(super) fn remove(&mut self, mut ranks: Range<usize>, mut removed: impl FnMut(Element)) {
+    pub(super) fn remove(
+        &mut self,
+        mut ranks: Range<usize>,
+        mut removed: impl FnMut(ScoredMember),
+    ) {
         while !ranks.is_empty() {
             ranks.end -= self.root.remove_run(ranks.start, ranks.len(), &mut removed);
             if let Chunk::Branch(children) = &self.root
@@ -135,7 +139,6 @@ impl Tree {
         }
     }
 
-    /// Without the elements. It reads only branches, about one for every 800 elements.
     /// Moves the misplaced chunks on the way to the element at `rank`. Returns false if one of
     /// them is shared.
     pub(super) fn compact_path(&mut self, mut rank: usize) -> bool {
@@ -152,6 +155,7 @@ impl Tree {
         }
     }
 
+    /// Without the elements. It reads only branches, about one for every 800 elements.
     pub(super) fn memory_usage(&self) -> usize {
         self.root.memory_usage()
     }
@@ -164,20 +168,20 @@ impl Tree {
 
 /// Tells whether an element, whose score is given, comes before `element`.
 #[inline]
-fn precedes(element: &Element) -> impl Fn(f64, &Element) -> bool {
+fn precedes(element: &ScoredMember) -> impl Fn(f64, &ScoredMember) -> bool {
     let (member, score) = element.pair();
     move |other_score, other| other_score < score || other_score == score && other.member() < member
 }
 
 #[inline]
-fn search_leaf(leaf: &Leaf, before: impl Fn(f64, &Element) -> bool) -> usize {
+fn search_leaf(leaf: &Leaf, before: impl Fn(f64, &ScoredMember) -> bool) -> usize {
     // Each probe would otherwise wait for memory in turn.
-    leaf.iter().for_each(Element::prefetch);
+    leaf.iter().for_each(ScoredMember::prefetch);
     leaf.partition_point(|element| before(element.score(), element))
 }
 
 #[inline]
-fn search_branch(children: &Branch, before: &impl Fn(f64, &Element) -> bool) -> usize {
+fn search_branch(children: &Branch, before: &impl Fn(f64, &ScoredMember) -> bool) -> usize {
     children[..children.len() - 1].partition_point(|child| before(child.score, &child.last))
 }
 
@@ -189,7 +193,7 @@ fn step_to(children: &Branch, rank: &mut usize) -> usize {
 }
 
 /// Makes room in a full child.
-fn relieve(children: &mut Branch, at: usize) {
+fn make_room_in(children: &mut Branch, at: usize) {
     let has_room = |at| children.get(at).is_some_and(|it: &Child| it.chunk.room() >= WORTH_SHARING);
     if at > 0 && has_room(at - 1) {
         return even_out(children, at - 1);
@@ -294,7 +298,7 @@ impl Chunk {
     }
 
     #[inline]
-    fn last(&self) -> &Element {
+    fn last(&self) -> &ScoredMember {
         let last = match self {
             Self::Leaf(leaf) => leaf.last(),
             Self::Branch(children) => children.last().map(|child| &child.last),
@@ -315,7 +319,7 @@ impl Chunk {
         &mut self,
         mut rank: usize,
         most: usize,
-        removed: &mut impl FnMut(Element),
+        removed: &mut impl FnMut(ScoredMember),
     ) -> usize {
         match self {
             Self::Leaf(leaf) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Id, Log, Ordered};
+use super::{Id, Log, OrderedMap};
 use crate::base::UnixMillis;
 
 pub type Name = Arc<[u8]>;
@@ -37,7 +37,7 @@ pub struct Consumer {
     pub name: Name,
     pub seen_at: UnixMillis,
     pub active_at: Option<UnixMillis>,
-    pub pending: Ordered<Id, ()>,
+    pub pending: OrderedMap<Id, ()>,
 }
 
 /// Invariant: each pending entry is also in `by_age`, and in its owner's `pending`.
@@ -45,18 +45,18 @@ pub struct Consumer {
 pub struct Group {
     pub last_id: Id,
     pub entries_read: Option<i64>,
-    pending: Ordered<Id, Pending>,
-    by_age: Ordered<(i64, u64), Id>,
-    consumers: Ordered<Name, Consumer>,
+    pending: OrderedMap<Id, Pending>,
+    by_age: OrderedMap<(i64, u64), Id>,
+    consumers: OrderedMap<Name, Consumer>,
     serial: u64,
 }
 
 impl Group {
-    pub fn pending(&self) -> &Ordered<Id, Pending> {
+    pub fn pending(&self) -> &OrderedMap<Id, Pending> {
         &self.pending
     }
 
-    pub fn consumers(&self) -> &Ordered<Name, Consumer> {
+    pub fn consumers(&self) -> &OrderedMap<Name, Consumer> {
         &self.consumers
     }
 
@@ -66,7 +66,7 @@ impl Group {
     }
 
     /// The pending entries with no owner, in the order in which they were given back.
-    pub fn unowned(&self) -> impl Iterator<Item = Id> {
+    pub(super) fn unowned(&self) -> impl Iterator<Item = Id> {
         self.oldest_pending().take_while(|(_, it)| it.owner.is_none()).map(|(id, _)| id)
     }
 
@@ -84,12 +84,12 @@ impl Group {
     }
 
     /// Notes that a consumer was seen. Returns its name, and whether it is new.
-    pub fn greet(&mut self, name: &[u8], now: UnixMillis) -> (Name, bool) {
+    pub fn touch_consumer(&mut self, name: &[u8], now: UnixMillis) -> (Name, bool) {
         if let Some(consumer) = self.consumers.get_mut(name) {
             consumer.seen_at = now;
             return (consumer.name.clone(), false);
         }
-        let (name, pending) = (Name::from(name), Ordered::default());
+        let (name, pending) = (Name::from(name), OrderedMap::default());
         let consumer = Consumer { name: name.clone(), seen_at: now, active_at: None, pending };
         self.consumers.insert(name.clone(), consumer);
         (name, true)
@@ -108,7 +108,7 @@ impl Group {
         Some(consumer.pending.len())
     }
 
-    /// Makes an entry pending, whether or not it was. `owner` has been greeted.
+    /// Makes an entry pending, whether or not it was. `owner` is a consumer of the group.
     pub fn assign(
         &mut self,
         id: Id,

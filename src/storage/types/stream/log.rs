@@ -62,12 +62,12 @@ impl Log {
     }
 
     /// Some may be empty.
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().map(|node| &**node)
     }
 
     /// Adds a loaded node, whose entries are above [`Self::last_id`] and which had `deleted` more.
-    pub fn push_node(&mut self, mut node: Node, deleted: usize) {
+    pub(super) fn push_node(&mut self, mut node: Node, deleted: usize) {
         node.note_deleted(deleted);
         node.shrink_to_fit();
         (self.last_id, self.len) = (node.end, self.len + node.len);
@@ -172,7 +172,7 @@ impl Log {
     }
 
     /// How many entries had been added once `id` was, if the counters can tell.
-    pub fn count_up_to(&self, id: Id) -> Option<i64> {
+    pub(super) fn count_up_to(&self, id: Id) -> Option<i64> {
         if self.entries_added == 0 || self.is_empty() && id <= self.last_id {
             return Some(self.entries_added);
         }

@@ -17,8 +17,9 @@ use ref_cast::RefCast;
 pub use self::group::{Consumer, Group, Name, Pending};
 pub use self::id::Id;
 pub use self::log::{Log, Threshold, Trim};
-pub use self::node::{Message, Node, NodeLimits};
-pub use self::ordered_map::Ordered;
+use self::node::Node;
+pub use self::node::{Message, NodeLimits};
+pub use self::ordered_map::OrderedMap;
 pub use self::producers::{Producers, Retention};
 use super::Value;
 use super::chunks::{QUICK_TO_FREE, compact_each, compact_shared, left_after_freeing};
@@ -32,22 +33,22 @@ impl Value for Stream {
     const KIND: Kind = Kind::Stream;
 
     fn empty(key: &[u8]) -> Entry {
-        Entry::object(key, Self::KIND, Box::<Parts>::default())
+        Entry::object(key, Self::KIND, Box::<Contents>::default())
     }
 }
 
 impl Deref for Stream {
-    type Target = Parts;
+    type Target = Contents;
 
     #[inline]
-    fn deref(&self) -> &Parts {
+    fn deref(&self) -> &Contents {
         self.0.as_object().expect("a stream is always an object")
     }
 }
 
 impl DerefMut for Stream {
     #[inline]
-    fn deref_mut(&mut self) -> &mut Parts {
+    fn deref_mut(&mut self) -> &mut Contents {
         self.0.as_object_mut().expect("a stream is always an object")
     }
 }
@@ -70,13 +71,13 @@ pub struct Removals {
 }
 
 #[derive(Clone, Default)]
-pub struct Parts {
+pub struct Contents {
     pub log: Log,
-    pub groups: Ordered<Name, Group>,
+    pub groups: OrderedMap<Name, Group>,
     pub producers: Producers,
 }
 
-impl Parts {
+impl Contents {
     /// Says how many entries went. `removals` gets what a trim of the oldest entries would not do.
     pub fn trim(&mut self, trim: Trim, references: References, removals: &mut Removals) -> usize {
         let (groups, mut has_spared) = (&mut self.groups, false);
@@ -96,7 +97,7 @@ impl Parts {
 }
 
 fn release(
-    groups: &mut Ordered<Name, Group>,
+    groups: &mut OrderedMap<Name, Group>,
     id: Id,
     references: References,
     removals: &mut Removals,
@@ -110,7 +111,7 @@ fn release(
         || groups.iter().all(|(_, group)| id <= group.last_id && group.pending().get(&id).is_none())
 }
 
-impl Object for Parts {
+impl Object for Contents {
     fn memory_usage(&self) -> usize {
         let nodes: usize = self.log.nodes.iter().map(|node| 16 + node.memory_usage()).sum();
         let groups = self.groups.memory_usage(|(name, group)| name.len() + group.memory_usage());

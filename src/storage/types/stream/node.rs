@@ -25,7 +25,7 @@ pub struct NodeLimits {
 }
 
 #[derive(Clone)]
-pub struct Node {
+pub(super) struct Node {
     bytes: Vec<u8>,
     names_len: usize,
     name_count: usize,
@@ -39,7 +39,7 @@ pub struct Node {
     listpack_size: usize,
 }
 
-/// One entry of a stream.
+/// What Redis calls an entry of a stream. Here an `Entry` is a key with its value.
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
     pub id: Id,
@@ -57,12 +57,12 @@ impl<'a> Message<'a> {
     }
 
     /// Whether its fields have the names of its node.
-    pub fn shares_names(&self) -> bool {
+    pub(super) fn shares_names(&self) -> bool {
         !self.names.is_empty()
     }
 
     /// Its values, each after its name unless it shares those.
-    pub fn words(&self) -> Reader<'a> {
+    pub(super) fn words(&self) -> Reader<'a> {
         Reader::new(self.body)
     }
 }
@@ -75,7 +75,7 @@ impl Node {
     }
 
     /// There are one or more `names`.
-    pub fn new<'a>(start: Id, names: impl ExactSizeIterator<Item = &'a [u8]>) -> Self {
+    pub(super) fn new<'a>(start: Id, names: impl ExactSizeIterator<Item = &'a [u8]>) -> Self {
         let (name_count, mut bytes) = (names.len(), Vec::new());
         let mut listpack_size = LISTPACK_HEADER + integer_size(name_count as u64);
         for name in names {
@@ -87,12 +87,12 @@ impl Node {
     }
 
     /// How many entries it has.
-    pub fn live(&self) -> usize {
+    pub(super) fn live(&self) -> usize {
         self.len
     }
 
     #[inline]
-    pub fn names(&self) -> Reader<'_> {
+    pub(super) fn names(&self) -> Reader<'_> {
         Reader::new(&self.bytes[..self.names_len])
     }
 
@@ -118,7 +118,7 @@ impl Node {
 
     /// Adds an entry whose [`Message::words`] are `words`, with an ID above the others.
     #[inline]
-    pub fn push_words<'a>(
+    pub(super) fn push_words<'a>(
         &mut self,
         id: Id,
         shares_names: bool,
@@ -144,7 +144,7 @@ impl Node {
     }
 
     #[inline]
-    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+    pub(super) fn messages(&self) -> impl Iterator<Item = Message<'_>> {
         let mut offset = self.names_len;
         std::iter::from_fn(move || Some(self.read(&mut offset)?.0))
     }

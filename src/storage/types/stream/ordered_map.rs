@@ -9,18 +9,18 @@ const PAGE_LEN: usize = 64;
 
 /// Invariant: no page is empty.
 #[derive(Clone)]
-pub struct Ordered<K, V> {
+pub struct OrderedMap<K, V> {
     pages: VecDeque<Arc<Vec<(K, V)>>>,
     len: usize,
 }
 
-impl<K, V> Default for Ordered<K, V> {
+impl<K, V> Default for OrderedMap<K, V> {
     fn default() -> Self {
         Self { pages: VecDeque::new(), len: 0 }
     }
 }
 
-impl<K: Ord + Clone, V: Clone> Ordered<K, V> {
+impl<K: Ord + Clone, V: Clone> OrderedMap<K, V> {
     pub fn len(&self) -> usize {
         self.len
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Id, Name, Ordered};
+use super::{Id, Name, OrderedMap};
 use crate::base::UnixMillis;
 
 const SWEEP_INTERVAL_MILLIS: i64 = 1000;
@@ -22,7 +22,7 @@ impl Retention {
 
 #[derive(Clone, Default)]
 struct Producer {
-    ids: Ordered<Name, Id>,
+    ids: OrderedMap<Name, Id>,
     oldest_first: VecDeque<(Name, Id)>,
 }
 
@@ -39,7 +39,7 @@ impl Producer {
 
 #[derive(Clone, Default)]
 pub struct Producers {
-    by_name: Ordered<Name, Producer>,
+    by_name: OrderedMap<Name, Producer>,
     swept_at: UnixMillis,
     retention: Retention,
     pub added: usize,
@@ -53,7 +53,7 @@ impl Producers {
 
     /// Forgets every token.
     pub fn set_retention(&mut self, retention: Retention) {
-        (self.retention, self.by_name) = (retention, Ordered::default());
+        (self.retention, self.by_name) = (retention, OrderedMap::default());
     }
 
     pub fn find(&mut self, producer: &[u8], token: &[u8], now: UnixMillis) -> Option<Id> {
@@ -77,14 +77,14 @@ impl Producers {
     }
 
     /// Each producer that has tokens, with those from the oldest on.
-    pub fn iter(&self) -> impl Iterator<Item = (&Name, &VecDeque<(Name, Id)>)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Name, &VecDeque<(Name, Id)>)> {
         let all = self.by_name.iter().map(|(name, producer)| (name, &producer.oldest_first));
         all.filter(|(_, tokens)| !tokens.is_empty())
     }
 
     /// Adds what [`Self::iter`] gave. False if the producer or a token is there twice.
-    pub fn restore(&mut self, name: &[u8], tokens: Vec<(Name, Id)>) -> bool {
-        let mut ids = Ordered::default();
+    pub(super) fn restore(&mut self, name: &[u8], tokens: Vec<(Name, Id)>) -> bool {
+        let mut ids = OrderedMap::default();
         tokens.iter().all(|(token, id)| ids.insert(token.clone(), *id).is_none())
             && (self.by_name.insert(name.into(), Producer { ids, oldest_first: tokens.into() }))
                 .is_none()
@@ -110,7 +110,7 @@ impl Producers {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.by_name.is_empty()
     }
 

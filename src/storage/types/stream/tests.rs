@@ -20,7 +20,7 @@ fn a_log_matches_a_map_and_leaves_copies_alone() {
     let word = select(&[0, 130]).prop_map(|len| vec![b'w'; len]);
     let edit = (0..40, any::<Index>(), select(&[0, 300]), many([word.clone(), word], 1..3));
     for_all(10, many(edit, ..600), |edits| {
-        let (mut stream, mut model) = (Parts::default(), Model::new());
+        let (mut stream, mut model) = (Contents::default(), Model::new());
         for (operation, index, elapsed, fields) in edits {
             let (copy, then, last) = (stream.clone(), model.clone(), stream.log.last_id);
             let some = *model.keys().nth(index.index(model.len().max(1))).unwrap_or(&Id::MIN);
@@ -49,7 +49,7 @@ fn a_log_matches_a_map_and_leaves_copies_alone() {
 #[test]
 fn an_ordered_map_matches_the_standard_one() {
     for_all(4, many((0..1000_usize, any::<Index>()), ..10_000), |edits| {
-        let (mut map, mut model) = (Ordered::default(), BTreeMap::new());
+        let (mut map, mut model) = (OrderedMap::default(), BTreeMap::new());
         for (step, &(key, chance)) in edits.iter().enumerate() {
             // Keys first arrive in order, and removals grow more likely throughout.
             let key = key.min(step / 4);

@@ -135,7 +135,7 @@ fn read_group(log: &Log, input: &mut Input, tag: u8) -> Result<Group, Cause> {
     deliveries.sort_unstable_by_key(|delivery| delivery.id);
     input.each(|input| {
         let (name, seen_at) = (input.string()?, time(input)?);
-        let (name, is_new) = group.greet(&name, seen_at);
+        let (name, is_new) = group.touch_consumer(&name, seen_at);
         ensure(is_new, "a group has a consumer twice")?;
         let active_at = if tag >= tag::STREAM_ACTIVITY { input.millis()? } else { seen_at.0 };
         if active_at >= 0 {
