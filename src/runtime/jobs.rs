@@ -8,10 +8,10 @@ use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 use std::{io, thread};
 
-use super::machine::Machine;
 use crate::base::threads;
 use crate::engine::context::{Job, Work};
 use crate::engine::core::Server;
+use crate::engine::host::Host;
 use crate::services::scripting::interpreter::STACK_BYTES;
 
 pub(super) type NamedWork = (&'static str, Work);
@@ -30,9 +30,9 @@ pub(super) fn set_alarm(delay: Duration) {
 pub(super) fn start_dispatcher(
     jobs: mpsc::Receiver<NamedWork>,
     server: Arc<Server>,
-    machine: Arc<Machine>,
+    host: impl Host + Clone + Send + 'static,
 ) -> io::Result<()> {
-    let start = move |name: &str| Runner::start(name, Arc::clone(&server), Arc::clone(&machine));
+    let start = move |name: &str| Runner::start(name, Arc::clone(&server), host.clone());
     // Without a spare thread a shutdown, which is a job too, could not start.
     let spare = start("spare")?;
     let dispatch = move || {
@@ -53,10 +53,14 @@ struct Runner {
 }
 
 impl Runner {
-    fn start(name: &str, server: Arc<Server>, machine: Arc<Machine>) -> io::Result<Self> {
+    fn start(
+        name: &str,
+        server: Arc<Server>,
+        host: impl Host + Send + 'static,
+    ) -> io::Result<Self> {
         let (jobs, arrivals) = mpsc::channel::<Work>();
         let run = move || {
-            let (job, mut running) = (Job { server: &server.state, host: &machine }, Vec::new());
+            let (job, mut running) = (Job { server: &server.state, host: &host }, Vec::new());
             block_on(poll_fn(|context| {
                 let is_open = loop {
                     match arrivals.try_recv() {

@@ -119,7 +119,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn take_new_epoch(&mut self) {
+    fn take_new_epoch(&mut self) {
         self.current_epoch = self.current_epoch.saturating_add(1);
         self.nodes[self.myself].epoch = self.current_epoch;
         self.changed();

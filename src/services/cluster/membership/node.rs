@@ -138,7 +138,7 @@ impl Node {
     }
 
     /// Only primaries with slots count in a majority.
-    pub fn has_vote(&self) -> bool {
+    pub(super) fn has_vote(&self) -> bool {
         !self.is_replica && self.slot_count > 0
     }
 
@@ -170,11 +170,14 @@ impl Nodes {
         self.by_id.get(&id).copied()
     }
 
-    pub fn replicas_of(&self, primary: NodeRef) -> impl Iterator<Item = (NodeRef, &Node)> + Clone {
+    pub(super) fn replicas_of(
+        &self,
+        primary: NodeRef,
+    ) -> impl Iterator<Item = (NodeRef, &Node)> + Clone {
         self.iter().filter(move |(_, node)| node.primary == Some(primary))
     }
 
-    pub fn primary_of_shard(&self, key: NodeRef) -> Option<NodeRef> {
+    pub(super) fn primary_of_shard(&self, key: NodeRef) -> Option<NodeRef> {
         if self[key].is_replica { self[key].primary } else { Some(key) }
     }
 

@@ -129,18 +129,18 @@ pub enum Extension {
 }
 
 /// The length of the packet that starts with these bytes, unless none can.
-pub fn declared_len(start: &[u8; 8]) -> Option<usize> {
+pub(super) fn declared_len(start: &[u8; 8]) -> Option<usize> {
     let len = start.strip_prefix(SIGNATURE)?.get_u32() as usize;
     (len >= HEADER_LEN).then_some(len)
 }
 
 /// The sender that a packet names, once that much of it has arrived.
-pub fn declared_sender(start: &[u8]) -> Option<NodeId> {
+pub(super) fn declared_sender(start: &[u8]) -> Option<NodeId> {
     NodeId::parse(start.get(40..40 + NodeId::LEN)?)
 }
 
 /// Whether a name can stand in the file and in replies as it is.
-pub fn is_plain_name(name: &[u8]) -> bool {
+fn is_plain_name(name: &[u8]) -> bool {
     name.len() <= NAME_LIMIT
         && name.iter().all(|byte| byte.is_ascii_graphic() && !b",=\"'\\".contains(byte))
 }
