@@ -25,7 +25,7 @@ const ACCEPT_PAUSE: Millis = Millis(100);
 pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Machine>, driver: D) {
     let mut core = Core::new(id, server, Arc::clone(&machine));
     let (paused, arrivals) = Default::default();
-    let tls = tls::Layer::new(Box::new(Arc::clone(&machine)));
+    let tls = tls::Layer::new(Arc::clone(&machine));
     let mut sockets = Sockets { id, driver, tls, machine, paused, arrivals, unix_connections: 0 };
     sockets.exchange(&mut core.router, None);
     let mut liveness = Liveness::of_this_thread();

@@ -60,9 +60,9 @@ pub struct Decrypting<'a> {
 }
 
 impl Layer {
-    pub fn new(clock: Box<dyn Clock>) -> Self {
+    pub fn new(clock: impl Clock + 'static) -> Self {
         let (streams, to_flush, hellos, deadlines) = Default::default();
-        Self { clock, streams, to_flush, hellos, deadlines, refusals: 0 }
+        Self { clock: Box::new(clock), streams, to_flush, hellos, deadlines, refusals: 0 }
     }
 
     pub fn has_room_for_refusal(&self) -> bool {
