@@ -8,7 +8,8 @@ use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
 use crate::commands;
 use crate::control::config::ApplyError;
-use crate::control::{Config, Control, Successors};
+use crate::control::{Config, Control};
+use crate::engine::basis::{Basis, Mode, Successors};
 use crate::engine::context::{Ctx, ServerState, Work};
 use crate::engine::host::{Dialling, Host, Process, Wire};
 use crate::engine::keyspace::{Effect, Effects, Keyspace, Shard};
@@ -92,9 +93,10 @@ fn oldest(records: &[u8]) -> String {
 /// Runs each command in database 0 of one shard, and checks the records that it adds.
 #[track_caller]
 fn journals(steps: &[(&str, &[&str])]) {
-    let control = Control::new(Config { save: Vec::new(), ..Config::default() });
+    let basis =
+        Basis::new(Control::new(Config { save: Vec::new(), ..Config::default() }), Mode::default());
     let server =
-        ServerState::new(commands::table(), control.clone(), 1, &mut fastrand::Rng::with_seed(0))
+        ServerState::new(commands::table(), basis.clone(), 1, &mut fastrand::Rng::with_seed(0))
             .unwrap();
     let successors = Successors::default();
     let mut shard = Shard::new(ShardId::default(), 0);
@@ -102,8 +104,8 @@ fn journals(steps: &[(&str, &[&str])]) {
         let words: OwnedArgs = command.split(' ').collect();
         let mut effects = Effects { journal_on: true, ..Effects::default() };
         let (mut shards, mut reply) = ([&mut shard], Replies::default());
-        let db = Keyspace::new(&mut shards, ShardMap::new(1), NOW, &control.config, &mut effects);
-        let mut ctx = Ctx::new(db, &mut reply, (&control, &successors), &server, &Unreachable);
+        let db = Keyspace::new(&mut shards, ShardMap::new(1), NOW, &basis.config, &mut effects);
+        let mut ctx = Ctx::new(db, &mut reply, (&basis, &successors), &server, &Unreachable);
         ctx.call(server.names.resolve(words.args()).unwrap(), words.args()).unwrap();
 
         let records = effects.list.iter().map(|(_, effect)| {

@@ -4,7 +4,7 @@
 //! its caller. Clients and scripts differ only in the order of the checks and in some texts.
 
 use crate::base::Spread;
-use crate::control::{Control, PauseScope};
+use crate::engine::basis::{Basis, PauseScope};
 use crate::engine::context::{
     Claim, Conditions, Ctx, Row, ServerState, WriteRefusal, restrictions,
 };
@@ -41,7 +41,7 @@ const FOR_SCRIPTS: &[Needs] = &[
 
 pub struct Admission<'a> {
     pub server: &'a ServerState,
-    pub control: &'a Control,
+    pub basis: &'a Basis,
     pub conditions: Conditions,
     pub caller: &'a Caller,
     pub transaction: Option<&'a Transaction>,
@@ -51,15 +51,15 @@ pub struct Admission<'a> {
 impl<'a> Admission<'a> {
     /// What a connection lacks now.
     #[inline]
-    pub fn lacking(control: &Control, conditions: Conditions, session: &Session) -> Needs {
+    pub fn lacking(basis: &Basis, conditions: Conditions, session: &Session) -> Needs {
         let caller = &session.caller;
         // A replica must be able to say that it has caught up.
         let pause = conditions.pause.filter(|_| session.role != Role::Replica);
         let has_disk_failed = conditions.write_refusal.is_some_and(WriteRefusal::is_of_disk);
-        Needs::LOGIN.when(!session.is_authenticated(control))
+        Needs::LOGIN.when(!session.is_authenticated(basis))
             | Needs::NO_TRANSACTION.when(session.transaction.is_some())
-            | Needs::PERMISSION.when(restrictions(control, caller).is_some())
-            | Needs::SLOT.when(control.topology.is_some() && !caller.is_trusted)
+            | Needs::PERMISSION.when(restrictions(basis, caller).is_some())
+            | Needs::SLOT.when(basis.topology.is_some() && !caller.is_trusted)
             | Needs::MEMORY.when(conditions.is_out_of_memory)
             | Needs::WRITING.when(conditions.write_refusal.is_some())
             | Needs::DISK.when(has_disk_failed && !caller.is_trusted)
@@ -76,14 +76,14 @@ impl<'a> Admission<'a> {
     /// A script that `must_finish` is not refused for memory.
     #[inline]
     pub fn of_script(ctx: &'a Ctx, is_read_only: bool, must_finish: bool) -> Self {
-        let &Ctx { server, control, conditions, ref caller, .. } = ctx;
+        let &Ctx { server, basis, conditions, ref caller, .. } = ctx;
         let lacking = Needs::NO_SCRIPT
             | Needs::FRESH_DATA.when(conditions.is_stale)
-            | Needs::PERMISSION.when(restrictions(control, caller).is_some())
+            | Needs::PERMISSION.when(restrictions(basis, caller).is_some())
             | Needs::JOURNAL.when(is_read_only)
             | Needs::WRITING.when(conditions.write_refusal.is_some() && !caller.is_trusted)
             | Needs::MEMORY.when(conditions.is_out_of_memory && !must_finish);
-        Self { server, control, conditions, caller, transaction: None, lacking }
+        Self { server, basis, conditions, caller, transaction: None, lacking }
     }
 
     #[inline]
@@ -129,7 +129,7 @@ impl<'a> Admission<'a> {
             Needs::JOURNAL => "ERR Write commands are not allowed from read-only scripts.",
             Needs::KEYSPACE => "ERR Replica can't interact with the keyspace",
             Needs::PERMISSION => {
-                let user = self.control.users.get(self.caller.user);
+                let user = self.basis.users.get(self.caller.user);
                 return self.server.commands.check_access(row, args, user, self.setting());
             }
             Needs::SLOT => return self.check_slot(row, args),
@@ -146,7 +146,7 @@ impl<'a> Admission<'a> {
             }
             // A primary that fails over gives up only once its `PSYNC` is refused, after a `PING`.
             Needs::FRESH_DATA
-                if row.is(Traits::HEALTH_CHECK) && self.control.config.replica_serve_stale_data =>
+                if row.is(Traits::HEALTH_CHECK) && self.basis.config.replica_serve_stale_data =>
             {
                 return Ok(());
             }
@@ -164,7 +164,7 @@ impl<'a> Admission<'a> {
 
     /// All that does not depend on which keys exist.
     fn check_slot(&self, row: &Row, args: Args) -> Result<(), CmdError> {
-        let (Some(topology), caller) = (&self.control.topology, *self.caller) else {
+        let (Some(topology), caller) = (&self.basis.topology, *self.caller) else {
             return Ok(());
         };
         let is_write = || self.own_needs(row, args).contains(Needs::WRITING);
@@ -172,7 +172,7 @@ impl<'a> Admission<'a> {
             Some(all) => Claim::of_transaction(row, all, caller),
             None => Claim::new(row, row.slots(args, Spread::Nowhere), is_write(), caller),
         };
-        claim.check(topology, &self.control.config).map_err(|it| it.error(topology, caller))
+        claim.check(topology, &self.basis.config).map_err(|it| it.error(topology, caller))
     }
 
     fn meets_transit(&self, row: &Row, args: Args) -> bool {
@@ -186,7 +186,7 @@ impl<'a> Admission<'a> {
 
     /// A write that names no key, such as a flush, may be to any.
     fn writes_in_transit(&self, row: &Row, args: Args) -> bool {
-        let transits = self.control.in_transit.iter().filter(|it| it.db == self.caller.db);
+        let transits = self.basis.mode.in_transit.iter().filter(|it| it.db == self.caller.db);
         let mut collides = row.keys.is_empty() && row.flags.has(Flag::Write);
         if self.own_needs(row, args).contains(Needs::JOURNAL) {
             _ = row.find_keys(args, |at, _| {
@@ -198,7 +198,7 @@ impl<'a> Admission<'a> {
 
     #[inline]
     fn own_needs(&self, row: &Row, args: Args) -> Needs {
-        self.server.needs_of(row, args, self.caller, self.control)
+        self.server.needs_of(row, args, self.caller, self.basis)
     }
 
     #[inline]

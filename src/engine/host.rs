@@ -88,7 +88,7 @@ pub trait Wire {
 /// Where a link stands when the stream starts.
 #[derive(Debug)]
 pub struct Uplink {
-    /// See `Control::link_generation`.
+    /// See `Mode::link_generation`.
     pub generation: u64,
     pub db: u32,
     /// The start of the stream, which came with the end of the handshake.

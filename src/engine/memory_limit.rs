@@ -7,7 +7,8 @@ use fastrand::Rng;
 use crate::base::sync::Ordering::Relaxed;
 use crate::base::sync::{AtomicBool, Gauge};
 use crate::base::{ShardId, UnixMillis};
-use crate::control::{Config, Control};
+use crate::control::Config;
+use crate::engine::basis::Basis;
 use crate::engine::context::Ctx;
 use crate::engine::host::Host;
 use crate::engine::journal::Journal;
@@ -64,8 +65,8 @@ pub struct Relief<'a> {
 }
 
 impl<'a> Relief<'a> {
-    pub fn new(now: UnixMillis, control: &Control, host: &'a dyn Host) -> Self {
-        Self { now, policy: Policy::new(now, control), host }
+    pub fn new(now: UnixMillis, basis: &Basis, host: &'a dyn Host) -> Self {
+        Self { now, policy: Policy::new(now, basis), host }
     }
 }
 
@@ -81,9 +82,9 @@ impl MemoryLimit {
 
     /// The one place that decides whether to evict, and whether to refuse.
     #[inline]
-    pub fn pressure(&self, control: &Control, host: &dyn Host) -> Pressure {
+    pub fn pressure(&self, basis: &Basis, host: &dyn Host) -> Pressure {
         let can_give = |offer: &Offer| offer.keys.get() > 0 || offer.has_garbage.load(Relaxed);
-        if self.excess(control, host) == 0 {
+        if self.excess(basis, host) == 0 {
             Pressure::None
         } else if self.offers.iter().any(can_give) {
             Pressure::Relievable
@@ -94,8 +95,8 @@ impl MemoryLimit {
 
     /// How far memory is over the limit.
     #[inline]
-    pub fn excess(&self, control: &Control, host: &dyn Host) -> usize {
-        control.memory_limit().map_or(0, |limit| self.counted_bytes(host).saturating_sub(limit))
+    pub fn excess(&self, basis: &Basis, host: &dyn Host) -> usize {
+        basis.memory_limit().map_or(0, |limit| self.counted_bytes(host).saturating_sub(limit))
     }
 
     fn counted_bytes(&self, host: &dyn Host) -> usize {
@@ -155,22 +156,22 @@ impl MemoryLimit {
         &self,
         shard: &mut Shard,
         chosen: bool,
-        (relief, control): (&Relief, &Control),
+        (relief, basis): (&Relief, &Basis),
         effects: &mut Effects,
     ) {
         if chosen {
             shard.free_garbage();
             (0..UPKEEP_STEPS).all(|_| shard.keep_up_heap(relief.now));
-            self.evict(shard, relief, control, effects);
+            self.evict(shard, relief, basis, effects);
         }
         self.publish_worth(shard, relief);
     }
 
     /// A large excess, as after the limit is lowered, is worked off in many short steps.
-    fn evict(&self, shard: &mut Shard, relief: &Relief, control: &Control, effects: &mut Effects) {
-        let limit = control.config.maxmemory;
+    fn evict(&self, shard: &mut Shard, relief: &Relief, basis: &Basis, effects: &mut Effects) {
+        let limit = basis.config.maxmemory;
         let goal = limit - (limit / 1024).min(MOST_SLACK);
-        let batches = match control.config.maxmemory_eviction_tenacity as usize {
+        let batches = match basis.config.maxmemory_eviction_tenacity as usize {
             100 => usize::MAX,
             tenacity => (tenacity + 1) * BATCHES_PER_TENACITY,
         };

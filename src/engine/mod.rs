@@ -1,6 +1,7 @@
 //! Runs commands on all cores in one serial order.
 
 pub mod admission;
+pub mod basis;
 pub mod commit;
 pub mod context;
 pub mod core;

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicI64, Ordering};
 use crate::base::{ShardId, UnixMillis};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::engine::context::{Conditions, Job, ServerState};
 use crate::engine::keyspace::{Access, Effects, Shard};
 use crate::engine::memory_limit::Relief;
@@ -33,20 +33,20 @@ impl Upkeep {
         self,
         shard: &mut Shard,
         target: ShardId,
-        (now, control): (UnixMillis, &Control),
+        (now, basis): (UnixMillis, &Basis),
         effects: &mut Effects,
         Job { server, host }: Job,
     ) {
-        let (is_target, config) = (shard.id == target, &control.config);
+        let (is_target, config) = (shard.id == target, &basis.config);
         match self {
             Self::Evict => server.spikes.time(Spike::EvictionCycle, config, host, || {
-                let relief = Relief::new(now, control, host);
-                server.memory.relieve(shard, is_target, (&relief, control), effects);
+                let relief = Relief::new(now, basis, host);
+                server.memory.relieve(shard, is_target, (&relief, basis), effects);
             }),
             _ if !is_target => {}
             Self::Tidy => server
                 .spikes
-                .time(Spike::ExpireCycle, config, host, || shard.tidy(now, control, effects)),
+                .time(Spike::ExpireCycle, config, host, || shard.tidy(now, basis, effects)),
             Self::Snapshot => server
                 .spikes
                 .time(Spike::SnapshotStep, config, host, || shard.walk(Access::new(now, config))),

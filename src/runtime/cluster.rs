@@ -118,9 +118,9 @@ impl Links {
         let (mut turn, mut saved) = (self.bus.turn(job), Ok(()));
         for action in std::mem::take(&mut turn.actions) {
             match action {
-                Action::Save(text) => saved = self.save(&text, &job.control().config),
+                Action::Save(text) => saved = self.save(&text, &job.basis().config),
                 Action::Connect(link, address) => {
-                    let (config, host) = (&job.control().config, address.ip().to_string());
+                    let (config, host) = (&job.basis().config, address.ip().to_string());
                     let stream =
                         network.dial(address, &host, &config.bind_source_addr, config.tls.cluster);
                     network.add(link.0, stream, self);

@@ -91,7 +91,7 @@ impl<D: Driver> Sockets<D> {
                     if let Some(session) = session {
                         self.tls.open(token, *session, None, now);
                     }
-                    keep_alive(&socket, &router.control().config);
+                    keep_alive(&socket, &router.basis().config);
                     self.driver.open(socket);
                 }
             }
@@ -134,7 +134,7 @@ impl<D: Driver> Sockets<D> {
             Err(refusal) => _ = socket.send_with_flags(refusal.as_bytes(), libc::MSG_DONTWAIT),
             Ok(()) => {
                 if is_tcp {
-                    keep_alive(&socket, &router.control().config);
+                    keep_alive(&socket, &router.basis().config);
                 }
                 self.driver.open(socket);
             }
@@ -148,7 +148,7 @@ impl<D: Driver> Sockets<D> {
         let (token, now) = (self.driver.next_token(), self.machine.mono_millis());
         let refusal = router.on_accepted(token, peer, now).err();
         if refusal.is_none() || self.tls.has_room_for_refusal() {
-            keep_alive(&socket, &router.control().config);
+            keep_alive(&socket, &router.basis().config);
             self.tls.open(token, session, refusal, now);
             self.driver.open(socket);
         }

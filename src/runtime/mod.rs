@@ -46,6 +46,7 @@ use crate::commands;
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
+use crate::engine::basis::{Basis, Mode};
 use crate::engine::context::Job;
 use crate::engine::core::Server;
 use crate::services::cluster::membership::Cluster;
@@ -81,14 +82,15 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     let node =
         config.cluster_enabled.then(|| cluster::load(&config, rng.fork(), &machine)).transpose();
     let node = node.inspect_err(stop)?;
-    let mut control = Control { is_loading: true, users, ..Control::new(config.clone()) };
+    let mut control = Control { users, ..Control::new(config.clone()) };
     if let Some(view) = node.as_ref().map(Cluster::view) {
         (control.topology, control.config.replicaof) =
             (Some(Arc::new(view.topology)), view.primary);
         control.config.databases = 1;
         process::take_role(&control.config);
     }
-    let server = Server::new(commands::table(), control, cpus.len(), Server::LOG_DEPTH, &mut rng);
+    let basis = Basis::new(control, Mode { is_loading: true, ..Mode::default() });
+    let server = Server::new(commands::table(), basis, cpus.len(), Server::LOG_DEPTH, &mut rng);
     let server =
         Arc::new(server.map_err(|error| StartError::Server(error.into())).inspect_err(stop)?);
     if let Some(node) = node {
@@ -112,7 +114,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
 
     let mut request: Option<ShutdownRequest> = None;
     while !machine.is_stopping() {
-        let (signal, config) = (signals.wait(), &job.control().config);
+        let (signal, config) = (signals.wait(), &job.basis().config);
         let (signal, options) = match signal {
             Ok(signal @ Signal::SIGTERM) if !machine.is_stopping() => {
                 (signal, config.shutdown_on_sigterm)

@@ -64,7 +64,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         notices.iter().for_each(Notice::log);
         let toggles_aof = config.appendonly != ctx.config.appendonly;
         let drops_history = ctx.config.aof_disable_auto_gc && !config.aof_disable_auto_gc;
-        ctx.replace_control(|control| {
+        ctx.change_control(|control| {
             if config.requirepass != control.config.requirepass {
                 control.users.require_password(&config.requirepass);
             }
@@ -100,7 +100,7 @@ fn rewrite(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         old => old,
     };
     let outcome = old.and_then(|old| {
-        let new = super::acl::with_user_lines(&config::rewrite(&old, ctx.config), ctx.control);
+        let new = super::acl::with_user_lines(&config::rewrite(&old, ctx.config), ctx.basis);
         ctx.host.replace_file(file, &new)
     });
     if let Err(error) = outcome {

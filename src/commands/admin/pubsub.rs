@@ -117,7 +117,7 @@ fn publish(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError>
     if let Some(bus) = ctx.server.bus.get() {
         bus.publish(topic, channel, message);
     // Replicas have subscribers too. A file has none.
-    } else if ctx.control.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
+    } else if ctx.basis.mode.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
         let reach = std::mem::replace(&mut effects.reach, Reach::REPLICAS);
         let name = if topic == Topic::ShardChannel { "spublish" } else { "publish" };
         effects.record_command(db, name, args.slice(1..));

@@ -18,6 +18,9 @@ with_defaults! {
     pub struct Config {
         /// The file that the server was started with, as an absolute path.
         pub file: Option<PathBuf> = None,
+        /// Only `DEBUG` sets these two.
+        pub skips_active_expiry: bool = false,
+        pub skips_payload_checksums: bool = false,
 
         /// Zero turns TCP off.
         pub port: u16 = 6379,

@@ -94,7 +94,7 @@ impl CommitStage {
         }
 
         let mut mail = Mail::new();
-        let time = round.control.config.aof_timestamp_enabled.then(|| clock.unix_millis());
+        let time = round.basis.config.aof_timestamp_enabled.then(|| clock.unix_millis());
         let (mut entries, mut batches) =
             (Entries::new(journal, effects.len(), time), BTreeMap::new());
         for (rank, source, effect) in effects {

@@ -11,8 +11,8 @@ use super::server::Ctx;
 use super::state::ServerState;
 use crate::base::sync::lock;
 use crate::base::{MonoMillis, UnixMillis};
-use crate::control::Control;
 use crate::control::acl::{Reason, User};
+use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::incidents::{Incident, Occurrence, Setting};
 use crate::engine::keyspace::{Caller, Topic, Waiter};
@@ -21,8 +21,8 @@ use crate::protocol::resp::Args;
 
 /// The caller's user, unless its commands need no checking.
 #[inline]
-pub fn restrictions<'a>(control: &'a Control, caller: &Caller) -> Option<&'a User> {
-    Some(control.users.get(caller.user)).filter(|user| !user.is_unrestricted && !caller.is_trusted)
+pub fn restrictions<'a>(basis: &'a Basis, caller: &Caller) -> Option<&'a User> {
+    Some(basis.users.get(caller.user)).filter(|user| !user.is_unrestricted && !caller.is_trusted)
 }
 
 impl ServerState {
@@ -31,19 +31,19 @@ impl ServerState {
         &self,
         occurrence: Occurrence,
         card: &Card,
-        control: &Control,
+        basis: &Basis,
         now: MonoMillis,
     ) {
         let Occurrence { incident, sent, time } = occurrence;
         card.last_row.set(sent as u64 + 1);
-        self.record_incident(incident, card, control, (now, time));
+        self.record_incident(incident, card, basis, (now, time));
     }
 
     pub fn record_incident(
         &self,
         incident: Incident,
         card: &Card,
-        control: &Control,
+        basis: &Basis,
         (now, time): (MonoMillis, UnixMillis),
     ) {
         let listeners = self.listeners.read();
@@ -52,17 +52,17 @@ impl ServerState {
             now,
             None,
             listeners.trackers.get(card.recipient.id),
-            control,
+            basis,
             self.commands,
         );
-        lock(&self.incidents).record(incident, &client, time, control.config.acllog_max_len);
+        lock(&self.incidents).record(incident, &client, time, basis.config.acllog_max_len);
     }
 }
 
 impl<'a> Ctx<'a> {
     #[inline]
     pub fn restrictions(&self) -> Option<&'a User> {
-        restrictions(self.control, &self.caller)
+        restrictions(self.basis, &self.caller)
     }
 
     /// What happens on a router may be undone, so it is logged when its round has come back.
@@ -72,7 +72,7 @@ impl<'a> Ctx<'a> {
         if let (true, Some(session)) = (self.db.shards().is_empty(), &mut self.session) {
             session.incidents.push(occurrence);
         } else if let Some(card) = self.server.clients.get(self.caller.recipient.id) {
-            self.server.log_incident(occurrence, &card, self.control, self.host.mono_millis());
+            self.server.log_incident(occurrence, &card, self.basis, self.host.mono_millis());
         }
     }
 
@@ -140,12 +140,12 @@ impl<'a> Ctx<'a> {
         let is_barred = |card: &Card| {
             let caller = lock(&card.session).caller;
             let subscriptions = &self.server.listeners.read().subscriptions;
-            restrictions(self.control, &caller).is_some_and(|user| {
+            restrictions(self.basis, &caller).is_some_and(|user| {
                 let loses = |topic| {
                     let names = subscriptions.names_of(card.recipient, topic);
                     names.iter().any(|name| !user.may_subscribe(name, topic == Topic::Pattern))
                 };
-                !self.control.users.contains(caller.user) || Topic::ALL.into_iter().any(loses)
+                !self.basis.users.contains(caller.user) || Topic::ALL.into_iter().any(loses)
             })
         };
         let mut barred = self.server.clients.all();

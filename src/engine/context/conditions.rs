@@ -1,7 +1,8 @@
 //! What a router finds out about the server once for each round, so that all its commands agree.
 
 use super::ServerState;
-use crate::control::{Config, Control, PauseScope};
+use crate::control::Config;
+use crate::engine::basis::{Basis, Holds, PauseScope};
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::journal::AofFault;
@@ -42,8 +43,8 @@ pub enum WriteRefusal {
 
 impl WriteRefusal {
     #[inline]
-    fn now(control: &Control, server: &ServerState) -> Option<Self> {
-        let config = &control.config;
+    fn now(basis: &Basis, server: &ServerState) -> Option<Self> {
+        let config = &basis.config;
         let needs_replicas = config.replicaof.is_none() && config.min_replicas_max_lag > 0;
         if server.persistence.has_save_failed()
             && config.stop_writes_on_bgsave_error
@@ -56,8 +57,10 @@ impl WriteRefusal {
             Some(Self::TooFewReplicas)
         } else {
             // Writes are held during a `FAILOVER`, which may yet fail and leave this a primary.
-            (config.replicaof.is_some() && config.replica_read_only && control.failover.is_none())
-                .then_some(Self::ReadOnly)
+            (config.replicaof.is_some()
+                && config.replica_read_only
+                && !basis.mode.holds.contains(Holds::FAILOVER))
+            .then_some(Self::ReadOnly)
         }
     }
 
@@ -93,34 +96,35 @@ impl WriteRefusal {
 impl ServerState {
     /// Whether writes wait although no client has paused them.
     #[inline]
-    pub fn holds_writes(&self, control: &Control) -> bool {
-        control.is_draining() || self.persistence.feed.is_overfull()
+    pub fn holds_writes(&self, basis: &Basis) -> bool {
+        !basis.mode.holds.is_empty() || self.persistence.feed.is_overfull()
     }
 }
 
 impl Conditions {
     #[inline]
-    pub fn now(control: &Control, server: &ServerState, host: &dyn Host) -> Self {
-        let config = &control.config;
+    pub fn now(basis: &Basis, server: &ServerState, host: &dyn Host) -> Self {
+        let config = &basis.config;
         let weighs_keys = server.hot_keys.is_active(host);
-        let pressure = server.memory.pressure(control, host);
+        let pressure = server.memory.pressure(basis, host);
         Self {
             is_out_of_memory: pressure == Pressure::Full,
             needs_eviction: pressure == Pressure::Relievable,
-            pause: control
+            pause: basis
+                .mode
                 .pause
                 .filter(|pause| host.mono_millis() < pause.until)
                 .map(|p| p.scope)
-                .or(server.holds_writes(control).then_some(PauseScope::Writes)),
-            write_refusal: WriteRefusal::now(control, server),
-            is_loading: control.is_loading,
+                .or(server.holds_writes(basis).then_some(PauseScope::Writes)),
+            write_refusal: WriteRefusal::now(basis, server),
+            is_loading: basis.mode.is_loading,
             is_stale: config.replicaof.is_some()
                 && (!config.replica_serve_stale_data && !server.link.is_up()
-                    || server.link.has_loss() && !control.is_loading),
+                    || server.link.has_loss() && !basis.mode.is_loading),
             is_busy: server.busy.is_set(),
             is_monitored: server.listeners.has_monitors(),
-            has_keys_in_transit: !control.in_transit.is_empty(),
-            watches_slots: control.topology.as_ref().is_some_and(|topology| {
+            has_keys_in_transit: !basis.mode.in_transit.is_empty(),
+            watches_slots: basis.topology.as_ref().is_some_and(|topology| {
                 topology.is_moving || config.cluster_slot_stats_enabled != Default::default()
             }),
             times_all: weighs_keys || (0..QUICK_MICROS).contains(&config.slowlog_log_slower_than),

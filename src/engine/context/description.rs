@@ -3,7 +3,7 @@
 use super::table::CommandTable;
 use crate::base::MonoMillis;
 use crate::base::sync::{Ordering, lock};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::engine::keyspace::{Tracker, Waiter};
 use crate::engine::session::{Card, Role};
 
@@ -12,7 +12,7 @@ pub fn describe(
     now: MonoMillis,
     waiter: Option<&Waiter>,
     tracker: Option<&Tracker>,
-    control: &Control,
+    basis: &Basis,
     commands: &CommandTable,
 ) -> String {
     let session = lock(&card.session);
@@ -62,7 +62,7 @@ pub fn describe(
         watched = watch.map_or(0, |watch| watch.key_count()),
         user = match session.caller.is_trusted {
             true => "(superuser)".into(),
-            false => String::from_utf8_lossy(&control.users.get(session.caller.user).name),
+            false => String::from_utf8_lossy(&basis.users.get(session.caller.user).name),
         },
         redirect = redirect_id(tracker),
         chunks = u8::from(output > 0),

@@ -15,7 +15,7 @@ use futures_channel::oneshot;
 use super::{Ctx, ServerState};
 use crate::base::sync::{Ordering, fence};
 use crate::base::{Millis, ShardId, ShardSet};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::journal::{Journal, Mark};
@@ -55,8 +55,8 @@ impl Job<'_> {
         self.host.spawn(name, Box::new(|job| Box::pin(async move { work(job).await })));
     }
 
-    pub fn control(self) -> Arc<Control> {
-        self.server.control.current()
+    pub fn basis(self) -> Arc<Basis> {
+        self.server.basis.current()
     }
 
     /// The chore is queued at once, whether or not its answer is awaited.

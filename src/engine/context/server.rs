@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::conditions::Conditions;
 use super::{Route, Row, ServerState, Wait};
 use crate::base::sync::lock;
-use crate::control::{Config, Control, Successors};
+use crate::control::{Config, Control};
+use crate::engine::basis::{Basis, Mode, Successors};
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{
@@ -29,7 +30,7 @@ pub struct Ctx<'a> {
     pub db: Keyspace<'a>,
     pub reply: &'a mut Replies,
     pub config: &'a Config,
-    pub control: &'a Control,
+    pub basis: &'a Basis,
     pub caller: Caller,
     pub server: &'a ServerState,
     pub host: &'a dyn Host,
@@ -56,16 +57,16 @@ impl<'a> Ctx<'a> {
     pub fn new(
         db: Keyspace<'a>,
         reply: &'a mut Replies,
-        (control, successors): (&'a Control, &'a Successors),
+        (basis, successors): (&'a Basis, &'a Successors),
         server: &'a ServerState,
         host: &'a dyn Host,
     ) -> Self {
-        let (config, caller) = (&control.config, Caller::default());
+        let (config, caller) = (&basis.config, Caller::default());
         Self {
             db,
             reply,
             config,
-            control,
+            basis,
             caller,
             server,
             host,
@@ -210,20 +211,27 @@ impl<'a> Ctx<'a> {
         self.session.as_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
     }
 
-    /// Publishes a changed copy of control. The row must be `alone` and take all shards.
-    pub fn replace_control(&mut self, change: impl FnOnce(&mut Control)) {
-        let count = self.db.shard_map().count();
-        assert!(self.db.shards().len() == count, "control changes only under every shard");
-        let mut control = Control { version: self.control.version + 1, ..self.control.clone() };
-        change(&mut control);
-        let (control, successors) = self.successors.keep(control);
-        self.db.effects.journal_on |= control.keeps_journal() && !self.control.keeps_journal();
-        if control.config.replicaof.is_some() != self.config.replicaof.is_some() {
-            self.host.on_role_changed(&control.config);
+    /// Publishes a changed copy of the basis, so that rounds already in the log are planned again.
+    /// The row must be `alone`.
+    pub fn change_basis(&mut self, change: impl FnOnce(&mut Basis)) {
+        let mut basis = Basis { version: self.basis.version + 1, ..self.basis.clone() };
+        change(&mut basis);
+        let (basis, successors) = self.successors.keep(basis);
+        self.db.effects.journal_on |= basis.keeps_journal() && !self.basis.keeps_journal();
+        if basis.config.replicaof.is_some() != self.config.replicaof.is_some() {
+            self.host.on_role_changed(&basis.config);
         }
-        (self.control, self.config, self.successors) = (control, &control.config, successors);
-        self.db.adopt(control);
-        self.server.control.publish(control.clone());
+        (self.basis, self.config, self.successors) = (basis, &basis.config, successors);
+        self.db.adopt(basis);
+        self.server.basis.publish(basis.clone());
+    }
+
+    pub fn change_control(&mut self, change: impl FnOnce(&mut Control)) {
+        self.change_basis(|basis| change(Arc::make_mut(&mut basis.control)));
+    }
+
+    pub fn change_mode(&mut self, change: impl FnOnce(&mut Mode)) {
+        self.change_basis(|basis| change(&mut basis.mode));
     }
 
     /// The reply to a `HELP` subcommand, from the rows of its siblings.

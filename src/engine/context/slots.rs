@@ -145,7 +145,7 @@ impl Ctx<'_> {
         args: Args,
     ) -> Result<Outcome, Box<[u8]>> {
         let Some((topology, Err(misroute))) =
-            self.control.topology.as_ref().map(|it| (it, self.check_presence(it, slot, row, args)))
+            self.basis.topology.as_ref().map(|it| (it, self.check_presence(it, slot, row, args)))
         else {
             return self.call(row, args);
         };
@@ -212,7 +212,7 @@ impl Ctx<'_> {
         crosses_slots: bool,
         slot: &mut Option<Slot>,
     ) -> Result<(), CmdError> {
-        let Some(topology) = &self.control.topology else { return Ok(()) };
+        let Some(topology) = &self.basis.topology else { return Ok(()) };
         let claim = Claim::new(
             row,
             row.slots(args, Spread::Nowhere),

@@ -9,7 +9,7 @@ use super::table::CommandTable;
 use super::{Ctx, Row};
 use crate::base::sync::{Gauge, Mutex, Ordering, lock};
 use crate::base::{Mailbox, MonoMillis};
-use crate::control::{Control, Published};
+use crate::engine::basis::{Basis, Published};
 use crate::engine::error::CmdError;
 use crate::engine::incidents::IncidentLog;
 use crate::engine::journal::{History, Journal, random_id};
@@ -26,7 +26,7 @@ use crate::services::scripting::{Busy, Scripts};
 use crate::services::telemetry::{HotKeys, SlowLog, Spikes};
 
 pub struct ServerState {
-    pub control: Published,
+    pub basis: Published,
     pub commands: &'static CommandTable,
     pub names: Names,
     pub clients: Clients,
@@ -109,16 +109,16 @@ impl RouterTally {
 impl ServerState {
     pub fn new(
         commands: &'static CommandTable,
-        control: Control,
+        basis: Basis,
         cores: usize,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, String> {
-        let history = History::new(random_id(rng), control.config.repl_backlog_size);
+        let history = History::new(random_id(rng), basis.config.repl_backlog_size);
         let (journal, persistence) = (Arc::new(Journal::new(history)), Persistence::new(cores));
         Ok(Self {
             commands,
-            names: Names::new(commands, &control.config.rename_command)?,
-            control: Published::new(control),
+            names: Names::new(commands, &basis.config.rename_command)?,
+            basis: Published::new(basis),
             clients: Clients::default(),
             busy: Busy::default(),
             memory: MemoryLimit::new(cores, Arc::clone(&persistence.feed), Arc::clone(&journal)),

@@ -4,7 +4,7 @@ use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::engine::commit::{CommitStage, Mail};
 use crate::engine::context::{CommandTable, ServerState};
 use crate::engine::exec::{Executor, OtherShards};
@@ -36,17 +36,17 @@ impl Server {
 
     pub fn new(
         commands: &'static CommandTable,
-        control: Control,
+        basis: Basis,
         cores: usize,
         log_depth: usize,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, String> {
-        let state = ServerState::new(commands, control, cores, rng)?;
-        let control = state.control.current();
+        let state = ServerState::new(commands, basis, cores, rng)?;
+        let basis = state.basis.current();
         let cell = |id| {
             let mut shard = Shard::new(id, rng.u64(..));
             shard.observers.listeners = state.listeners.clone();
-            shard.adopt(&control);
+            shard.adopt(&basis);
             ShardCell { shard: Mutex::new(shard), tidy_after: TidyAfter::default() }
         };
         let shards = ShardId::all(cores).map(cell).collect();
@@ -62,8 +62,8 @@ impl Server {
     /// The fault of expiring keys wherever a shard happens to be in the log.
     pub fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
         if injected(Fault::ExpiryOutsideLog) {
-            let control = self.state.control.current();
-            lock(&self.shards[shard.index()].shard).tidy(now, &control, &mut Effects::default());
+            let basis = self.state.basis.current();
+            lock(&self.shards[shard.index()].shard).tidy(now, &basis, &mut Effects::default());
         }
     }
 }

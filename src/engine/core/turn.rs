@@ -115,17 +115,17 @@ impl<E: Host> Core<E> {
         if now < self.ticker.next_tick() {
             return;
         }
-        self.router.refresh_control();
+        self.router.refresh_basis();
         self.router.trim_buffers();
-        let control = self.router.control();
+        let basis = self.router.basis();
         let wall_time = self.world.environment.unix_millis();
         self.world.server.expire_outside_log(self.id, wall_time);
         let has_expired =
             self.world.server.shards[self.id.index()].tidy_after.has_passed(wall_time);
-        if has_expired && control.active_expiry && !control.is_loading {
+        if has_expired && !basis.config.skips_active_expiry && !basis.mode.is_loading {
             self.upkeep.ask_for_tidying();
         }
-        if self.ticker.tick(now, control.config.hz, self.id, &self.world.server.state) {
+        if self.ticker.tick(now, basis.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
             // Each lane keeps room for the most that it ever had, which counts against `maxmemory`.
             self.spare_rounds.clear();
@@ -141,7 +141,7 @@ impl<E: Host> Core<E> {
     pub fn plan(&mut self) -> bool {
         // After the input was read, so that a command never runs under rules that ended before it
         // was sent.
-        self.router.refresh_control();
+        self.router.refresh_basis();
         self.router.resume_postponed();
         self.router.review_memory();
         if self.id == CHORE_CORE {
@@ -150,12 +150,12 @@ impl<E: Host> Core<E> {
         if !self.can_plan() {
             return false;
         }
-        let control = self.router.control();
+        let basis = self.router.basis();
         let cores = self.world.server.shards.len();
         let mut round =
-            self.spare_rounds.pop().unwrap_or_else(|| Round::new(control.clone(), cores).into());
-        if round.control.version != control.version {
-            round.control = Arc::clone(control);
+            self.spare_rounds.pop().unwrap_or_else(|| Round::new(basis.clone(), cores).into());
+        if round.basis.version != basis.version {
+            round.basis = Arc::clone(basis);
         }
         let mut planner =
             Planner::new(&mut round, &self.world.server.state, &self.world.environment);
@@ -173,7 +173,7 @@ impl<E: Host> Core<E> {
             return false;
         }
         self.world.server.state.routers[self.id.index()].count(Traffic::Rounds, 1);
-        let config = &round.control.config;
+        let config = &round.basis.config;
         let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
         round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
         let worker = self.world.worker(&|| true);
@@ -247,16 +247,16 @@ impl<E: Host> Core<E> {
     #[inline]
     fn flush(&mut self) {
         let World { server, environment, .. } = &*self.world;
-        let control = self.router.control();
+        let basis = self.router.basis();
         if !server.state.journal.needs_flush() {
             self.unflushed_turns = 0;
-        } else if control.config.appendfsync == AppendFsync::Always
+        } else if basis.config.appendfsync == AppendFsync::Always
             && self.unflushed_turns < TURNS_PER_SYNC
             && self.router.has_requests()
         {
             self.unflushed_turns += 1;
         } else {
-            Job { server: &server.state, host: environment }.flush_aof(control);
+            Job { server: &server.state, host: environment }.flush_aof(basis);
             self.unflushed_turns = 0;
         }
         self.router.holds_output = self.unflushed_turns > 0;
@@ -272,7 +272,7 @@ impl<E: Host> Core<E> {
     /// Behind a busy script, commands are refused without a place in the log.
     fn can_plan(&self) -> bool {
         let World { server, environment, .. } = &*self.world;
-        let conditions = || Conditions::now(self.router.control(), &server.state, environment);
+        let conditions = || Conditions::now(self.router.basis(), &server.state, environment);
         let has_work = if server.state.busy.is_set() {
             self.router.has_requests()
         } else {
@@ -282,7 +282,7 @@ impl<E: Host> Core<E> {
                 || self.upkeep.needs_round(conditions(), tidy_after, &server.state))
                 && self.can_append()
         };
-        has_work && !self.router.control().stopping
+        has_work && !self.router.basis().mode.stopping
     }
 
     fn can_append(&self) -> bool {

@@ -82,9 +82,9 @@ impl Executor<'_> {
     /// routers' short steps.
     #[cold]
     fn make_room(&self, ctx: &mut Ctx, part: &Part) -> bool {
-        let (memory, control, mut rng) = (&self.server.memory, ctx.control, ctx.db.rng());
-        let relief = Relief::new(self.now, control, self.host);
-        let excess = || memory.excess(control, self.host);
+        let (memory, basis, mut rng) = (&self.server.memory, ctx.basis, ctx.db.rng());
+        let relief = Relief::new(self.now, basis, self.host);
+        let excess = || memory.excess(basis, self.host);
         let mut owed = std::mem::take(growth(ctx));
         if excess() <= OVERDRAFT {
             owed = 0;
@@ -108,7 +108,7 @@ impl Executor<'_> {
             ctx.announce_evictions();
             owed = owed.saturating_sub(freed);
         }
-        memory.pressure(control, self.host) != Pressure::Full
+        memory.pressure(basis, self.host) != Pressure::Full
     }
 
     fn may_grow(&self, part: &Part) -> bool {

@@ -43,20 +43,20 @@ pub type HoldsReplies = bool;
 impl Executor<'_> {
     /// Runs a shard's lane, or returns `None` if the round is stale.
     pub fn run_lane(&self, shard: &mut Shard) -> Option<HoldsReplies> {
-        let Round { control, lanes, .. } = self.round;
+        let Round { basis, lanes, .. } = self.round;
         let lane = &lanes[shard.id.index()];
         let Results { replies, ends, effects, stale } = &mut *lock(&lane.results);
-        if control.version != shard.control_version && !injected(Fault::StaleRoundRuns) {
+        if basis.version != shard.basis_version && !injected(Fault::StaleRoundRuns) {
             *stale = true;
             return None;
         }
-        effects.journal_on = control.keeps_journal();
+        effects.journal_on = basis.keeps_journal();
         if let Some(appended_at) = self.round.appended_at {
             self.note_wait(shard, lane, appended_at);
         }
         for &(upkeep, target) in &self.round.upkeep {
             let job = Job { server: self.server, host: self.host };
-            upkeep.run(shard, target, (self.now, control), effects, job);
+            upkeep.run(shard, target, (self.now, basis), effects, job);
         }
         let shards = &mut [shard];
         let mut ctx = self.context(shards, replies, effects);
@@ -81,7 +81,7 @@ impl Executor<'_> {
         if commands == 0 {
             return;
         }
-        let config = &self.round.control.config;
+        let config = &self.round.basis.config;
         let nanos = self.host.mono_nanos().saturating_sub(appended_at);
         if config.latency_tracking {
             shard.command_tally.count_wait(nanos, commands);
@@ -91,10 +91,10 @@ impl Executor<'_> {
 
     /// Runs the tails of `party`, which are the shards in `shards`.
     pub fn run_meeting<'a>(&'a self, party: ShardSet, shards: Vec<&'a mut Shard>) -> HoldsReplies {
-        let Round { control, lanes, tails, joint, .. } = self.round;
+        let Round { basis, lanes, tails, joint, .. } = self.round;
         let host = &lanes[party.first().unwrap_or_default().index()];
         let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
-        effects.journal_on = control.keeps_journal();
+        effects.journal_on = basis.keeps_journal();
         let mut shards: Vec<&mut Shard> = shards;
         let mut ctx = self.context(&mut shards, replies, effects);
         ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
@@ -128,15 +128,14 @@ impl Executor<'_> {
         reply: &'a mut Replies,
         effects: &'a mut Effects,
     ) -> Ctx<'a> {
-        let control = &*self.round.control;
-        let map = control.config.shard_map(self.round.lanes.len());
+        let basis = &*self.round.basis;
+        let map = basis.config.shard_map(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
-        let mut db = Keyspace::new(shards, map, now, &control.config, effects);
-        if self.round.conditions.pause.is_some() || !control.decides_expiry() {
+        let mut db = Keyspace::new(shards, map, now, &basis.config, effects);
+        if self.round.conditions.pause.is_some() || !basis.decides_expiry() {
             db.pause_expiry();
         }
-        let mut ctx =
-            Ctx::new(db, reply, (control, &self.round.successors), self.server, self.host);
+        let mut ctx = Ctx::new(db, reply, (basis, &self.round.successors), self.server, self.host);
         (ctx.conditions, ctx.pump) = (self.round.conditions, self.pump);
         ctx
     }
@@ -145,7 +144,7 @@ impl Executor<'_> {
         let Some(first) = parts.first() else { return };
         let mut prefetcher = Prefetcher::start(&ctx.db, parts);
         let mut sender = self.sender_of(first, ctx);
-        let is_limited = ctx.control.memory_limit().is_some() && ctx.conditions.pause.is_none();
+        let is_limited = ctx.basis.memory_limit().is_some() && ctx.conditions.pause.is_none();
         if ctx.caller.recipient.core != self.core {
             prefetch_requests(self.round, parts);
         }

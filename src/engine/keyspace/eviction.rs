@@ -2,8 +2,8 @@
 
 use super::{Access, Effects, Event, Shard};
 use crate::base::UnixMillis;
-use crate::control::Control;
 use crate::control::config::{MaxmemoryPolicy, VictimOrder};
+use crate::engine::basis::Basis;
 use crate::storage::heap::Exemption;
 use crate::storage::table::{Entry, KeyTable, Position};
 
@@ -65,15 +65,15 @@ pub struct Policy {
 
 impl Policy {
     /// `None` under `noeviction`.
-    pub fn new(now: UnixMillis, control: &Control) -> Option<Self> {
-        let config = &control.config;
+    pub fn new(now: UnixMillis, basis: &Basis) -> Option<Self> {
+        let config = &basis.config;
         Some(Self {
             order: config.maxmemory_policy.order()?,
             needs_deadline: config.maxmemory_policy.is_volatile(),
             samples: config.maxmemory_samples as usize,
             access: Access::new(now, config),
             now,
-            is_journalled: control.keeps_journal(),
+            is_journalled: basis.keeps_journal(),
         })
     }
 
@@ -179,17 +179,19 @@ impl Shard {
 mod tests {
     use super::*;
     use crate::base::{ShardId, hash};
-    use crate::control::Config;
+    use crate::control::{Config, Control};
+    use crate::engine::basis::Mode;
     use crate::engine::keyspace::Effect;
     use crate::storage::types::Str;
 
     #[test]
     fn a_few_keys_with_deadlines_are_found_among_many_and_journalled_as_deleted() {
         let config = Config { maxmemory_policy: MaxmemoryPolicy::VolatileTtl, ..Config::default() };
-        let control = Control { keeps_backlog: true, ..Control::new(config) };
-        let policy = Policy::new(UnixMillis(100), &control).unwrap();
+        let basis =
+            Basis::new(Control::new(config), Mode { keeps_backlog: true, ..Mode::default() });
+        let policy = Policy::new(UnixMillis(100), &basis).unwrap();
         let mut shard = Shard::new(ShardId(0), 1);
-        shard.adopt(&control);
+        shard.adopt(&basis);
         let kept = (0..20_000).map(|number: u32| (number.to_string(), None));
         for (key, deadline) in kept.chain([("late".into(), Some(900)), ("due".into(), Some(50))]) {
             let entry = Str::entry(key.as_bytes(), b"v", deadline.map(UnixMillis));

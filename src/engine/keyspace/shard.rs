@@ -9,7 +9,7 @@ use super::garbage::Garbage;
 use super::walk::{Cut, Walk};
 use super::{Access, CommandTally, Effects, Event, KeyTally, Observers};
 use crate::base::{ShardId, UnixMillis, hash};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::storage::table::{Entry, KeyTable, Kind};
 use crate::storage::types::Dictionary;
 
@@ -51,7 +51,7 @@ impl Database {
 pub struct Shard {
     pub id: ShardId,
     /// Rounds planned with an older version of control are skipped.
-    pub control_version: u64,
+    pub basis_version: u64,
     pub rng: Rng,
     pub observers: Observers,
     pub key_tally: KeyTally,
@@ -69,7 +69,7 @@ pub struct Shard {
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
     is_by_slot: bool,
-    /// See [`Control::decides_expiry`].
+    /// See [`Basis::decides_expiry`].
     decides_expiry: bool,
 }
 
@@ -77,7 +77,7 @@ impl Shard {
     pub fn new(id: ShardId, seed: u64) -> Self {
         Self {
             id,
-            control_version: 0,
+            basis_version: 0,
             rng: Rng::with_seed(seed),
             observers: Observers::default(),
             key_tally: KeyTally::default(),
@@ -163,11 +163,11 @@ impl Shard {
     }
 
     /// From now on, rounds that were planned with an older version are skipped.
-    pub fn adopt(&mut self, control: &Control) {
-        (self.control_version, self.is_by_slot) = (control.version, control.config.cluster_enabled);
-        self.decides_expiry = control.decides_expiry();
-        self.observers.configure(&control.config);
-        self.candidates.adopt(control.config.maxmemory_policy);
+    pub fn adopt(&mut self, basis: &Basis) {
+        (self.basis_version, self.is_by_slot) = (basis.version, basis.config.cluster_enabled);
+        self.decides_expiry = basis.decides_expiry();
+        self.observers.configure(&basis.config);
+        self.candidates.adopt(basis.config.maxmemory_policy);
     }
 
     /// Frees an entry, in later steps if that would take long.
@@ -264,15 +264,15 @@ impl Shard {
     }
 
     /// One bounded step of the work that no client asks for: expiry, freeing and compaction.
-    pub fn tidy(&mut self, now: UnixMillis, control: &Control, effects: &mut Effects) {
+    pub fn tidy(&mut self, now: UnixMillis, basis: &Basis, effects: &mut Effects) {
         self.free_garbage();
         self.keep_up_heap(now);
         self.behind_on_expiry = false;
-        if !control.active_expiry || control.is_loading {
+        if basis.config.skips_active_expiry || basis.mode.is_loading {
             return;
         }
-        let mut budget = EXPIRY_BUDGET * control.config.active_expire_effort as usize;
-        let (mut field_budget, access) = (budget, Access::new(now, &control.config));
+        let mut budget = EXPIRY_BUDGET * basis.config.active_expire_effort as usize;
+        let (mut field_budget, access) = (budget, Access::new(now, &basis.config));
         // A random start, so that one busy database cannot starve the others.
         let count = self.databases.len();
         let first = self.rng.usize(..=count);

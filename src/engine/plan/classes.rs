@@ -95,7 +95,7 @@ impl Planner<'_> {
     pub(super) fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
         match row.route {
             Route::Script(kind) => {
-                self.server.shards_of_script(kind, args, session, &self.round.control, self.map)
+                self.server.shards_of_script(kind, args, session, &self.round.basis, self.map)
             }
             _ => row.shards(args, session, self.map),
         }
@@ -136,7 +136,7 @@ impl Planner<'_> {
             round.split_shards.push(part.key.shard);
             round.lanes[part.key.shard.index()].parts.push(part);
         }
-        if whole.row.flags.has(Flag::DenyOom) && round.control.memory_limit().is_some() {
+        if whole.row.flags.has(Flag::DenyOom) && round.basis.memory_limit().is_some() {
             round.split_verdicts.push((whole.rank.command, OnceLock::new()));
         }
         round.size += count;
@@ -165,7 +165,7 @@ impl Planner<'_> {
         // Of a run of one quick command, only the first is timed.
         let is_timed = conditions.times_all || !self.round.repeats_locally(part.row);
         let Round {
-            control,
+            basis,
             successors,
             words,
             local,
@@ -179,9 +179,8 @@ impl Planner<'_> {
         effects.rank = turn.rank_of_local(part.rank);
         let session = std::mem::take(turn.session_mut());
         let caller = session.caller;
-        let db = Keyspace::new(&mut [], self.map, UnixMillis(0), &control.config, effects);
-        let mut ctx =
-            Ctx::new(db, &mut local.replies, (control, successors), self.server, self.host);
+        let db = Keyspace::new(&mut [], self.map, UnixMillis(0), &basis.config, effects);
+        let mut ctx = Ctx::new(db, &mut local.replies, (basis, successors), self.server, self.host);
         ctx.become_caller(caller);
         (ctx.session, ctx.conditions) = (Some(session), conditions);
         let args = words.args(part.frame, &turn.client.input.bytes);

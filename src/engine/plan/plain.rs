@@ -22,9 +22,9 @@ impl Planner<'_> {
         lacking: Needs,
     ) {
         let barred = lacking & (Needs::WRITING | Needs::DISK);
-        let Round { control, words, lanes, runs, shards, callers, last_rank, size, .. } =
+        let Round { basis, words, lanes, runs, shards, callers, last_rank, size, .. } =
             &mut *self.round;
-        let user = IS_RESTRICTED.then(|| control.users.get(turn.session.caller.user));
+        let user = IS_RESTRICTED.then(|| basis.users.get(turn.session.caller.user));
         let (is_mailed, command_cap) = (turn.is_mailed, turn.command_cap);
         let Turn { client, session, run, .. } = turn;
         let names = if session.caller.is_trusted {
@@ -32,7 +32,7 @@ impl Planner<'_> {
         } else {
             &self.server.names
         };
-        let topology = control.topology.as_deref().filter(|_| lacking.contains(Needs::SLOT));
+        let topology = basis.topology.as_deref().filter(|_| lacking.contains(Needs::SLOT));
         if topology
             .is_some_and(|it| it.is_replica && (barred.is_empty() || !session.caller.reads_replica))
         {

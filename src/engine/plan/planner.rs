@@ -99,8 +99,8 @@ pub(super) struct Turn<'a> {
 impl<'a> Planner<'a> {
     /// `round` is empty.
     pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
-        let map = round.control.config.shard_map(round.lanes.len());
-        round.conditions = Conditions::now(&round.control, server, host);
+        let map = round.basis.config.shard_map(round.lanes.len());
+        round.conditions = Conditions::now(&round.basis, server, host);
         Self { round, server, host, map, closed: false, company: Cell::default() }
     }
 
@@ -239,7 +239,7 @@ impl<'a> Planner<'a> {
     }
 
     fn add_requests(&mut self, turn: &mut Turn) -> Ending {
-        let Control { config, users, .. } = &*self.round.control;
+        let Control { config, users, .. } = &*self.round.basis.control;
         let is_primary = turn.session.caller.is_trusted;
         // It logged in just as its user was deleted.
         if !users.contains(turn.session.caller.user) {
@@ -258,7 +258,7 @@ impl<'a> Planner<'a> {
         // A write is not refused for memory that an earlier one of its pipeline is about to free.
         let mut may_have_freed = false;
         loop {
-            let lacking = Admission::lacking(&self.round.control, conditions, turn.session);
+            let lacking = Admission::lacking(&self.round.basis, conditions, turn.session);
             if plain::HANDLED.contains(lacking) && turn.tail.is_none() && turn.is_ordinary() {
                 match lacking.contains(Needs::PERMISSION) {
                     false => self.add_plain_requests::<false>(turn, byte_cap, lacking),
@@ -314,7 +314,7 @@ impl<'a> Planner<'a> {
             let known = row.as_ref().ok().copied();
             let admission = Admission {
                 server: self.server,
-                control: &self.round.control,
+                basis: &self.round.basis,
                 conditions,
                 caller: &turn.session.caller,
                 transaction: turn.session.transaction.as_ref(),
@@ -368,7 +368,7 @@ impl<'a> Planner<'a> {
     #[cold]
     fn halt(&self, command: &[u8], error: &[u8]) -> Ending {
         let job = Job { server: self.server, host: self.host };
-        job.stop_following(&self.round.control, command, error);
+        job.stop_following(&self.round.basis, command, error);
         Ending::Halted
     }
 

@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet};
-use crate::control::{Control, Successors};
+use crate::engine::basis::{Basis, Successors};
 use crate::engine::context::{Chore, Conditions, Errand, Merge, Route, Row};
 use crate::engine::error::CmdError;
 use crate::engine::journal::{Offsets, Relay};
@@ -48,7 +48,7 @@ impl Input {
 }
 
 pub struct Round {
-    pub control: Arc<Control>,
+    pub basis: Arc<Basis>,
     pub successors: Successors,
     pub conditions: Conditions,
     /// When it entered the log, in nanoseconds, if waits are being timed.
@@ -250,9 +250,9 @@ impl Verdict {
 }
 
 impl Round {
-    pub fn new(control: Arc<Control>, shards: usize) -> Self {
+    pub fn new(basis: Arc<Basis>, shards: usize) -> Self {
         Self {
-            control,
+            basis,
             successors: Successors::default(),
             conditions: Conditions::default(),
             appended_at: None,

@@ -19,7 +19,7 @@ impl Planner<'_> {
         let args = self.round.words.args(frame, &turn.client.input.bytes);
         let (shards, key) =
             (self.shards_of(row, args, turn.session), self.new_part(turn, row, frame).key);
-        let needs = self.server.needs_of(row, args, &turn.session.caller, &self.round.control);
+        let needs = self.server.needs_of(row, args, &turn.session.caller, &self.round.basis);
         if let Some(all) = &mut turn.session.transaction {
             all.push(row.number, args, key);
             all.shards |= shards;
@@ -118,7 +118,7 @@ impl Planner<'_> {
     fn answer_multi(&mut self, multi: &'static Row) {
         let started = (!self.round.repeats_locally(multi)).then(|| self.host.mono_nanos());
         self.round.local.replies.ok();
-        let is_tracked = self.round.control.config.latency_tracking;
+        let is_tracked = self.round.basis.config.latency_tracking;
         let timed = started.map(|started| Timed {
             nanos: self.host.mono_nanos() - started,
             is_quick: true,

@@ -43,7 +43,7 @@ impl Router {
         if std::mem::replace(&mut self.awaiting.seen_progress, progress) == progress && !is_due {
             return;
         }
-        self.refresh_control();
+        self.refresh_basis();
         let mut slots = std::mem::take(&mut self.awaiting.slots);
         slots.retain(|slot| !self.try_answer(*slot));
         let awaited = |slot: &usize| self.connections[*slot].as_ref()?.session.awaited.as_ref();
@@ -73,7 +73,7 @@ impl Router {
         } else if connection.awaited_mail > 0
             || !awaited.try_reply(
                 &self.server.state.journal,
-                &self.control.config,
+                &self.basis.config,
                 is_over,
                 &mut reply,
             )

@@ -11,7 +11,7 @@ impl Router {
     /// Notes what a connection holds now, and evicts clients if that makes too much.
     #[inline]
     pub fn charge(&mut self, slot: usize) {
-        if let Some(limit) = self.control.config.client_memory_limit() {
+        if let Some(limit) = self.basis.config.client_memory_limit() {
             self.charge_within(slot, limit);
         }
     }
@@ -64,7 +64,7 @@ impl Router {
         if self.evictions_seen != self.server.state.clients.evictions() {
             self.close_evicted();
         }
-        let limit = self.control.config.client_memory_limit();
+        let limit = self.basis.config.client_memory_limit();
         if std::mem::replace(&mut self.client_memory_limit, limit) != limit {
             self.charge_all();
         }

@@ -7,8 +7,9 @@ use super::errands::Blockage;
 use super::intake::Intake;
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis};
+use crate::control::Config;
 use crate::control::config::OutputLimit;
-use crate::control::{Config, Control};
+use crate::engine::basis::Basis;
 use crate::engine::keyspace::SharedListeners;
 use crate::engine::plan::{Ending, Input, STRANGER_LIMIT};
 use crate::engine::session::{Card, Role, Session};
@@ -108,8 +109,8 @@ impl Connection {
 
     /// Whether it is the link to a server that is no longer this one's primary.
     #[inline]
-    pub fn is_outdated(&self, control: &Control) -> bool {
-        matches!(self.session.role, Role::Primary(generation) if generation != control.link_generation)
+    pub fn is_outdated(&self, basis: &Basis) -> bool {
+        matches!(self.session.role, Role::Primary(generation) if generation != basis.mode.link_generation)
     }
 
     /// Catches up with the subscriptions that the server has ended.
@@ -144,7 +145,7 @@ impl Connection {
 
     /// Takes its input back from a round, and says whether more arrived meanwhile.
     #[inline]
-    pub fn take_back(&mut self, mut input: Input, pool: &mut Pool, control: &Control) -> bool {
+    pub fn take_back(&mut self, mut input: Input, pool: &mut Pool, basis: &Basis) -> bool {
         let has_news = self.unread() > 0;
         input.unshare();
         if input.start == input.bytes.len() {
@@ -154,7 +155,7 @@ impl Connection {
         // Moving the rest to the front is paid for by the bytes before it, or happens once.
         if self.ending == Ending::Exhausted || input.start >= input.bytes.len() / 2 {
             input.bytes.drain(..std::mem::take(&mut input.start));
-            input.bytes.shrink_to(match self.session.is_authenticated(control) {
+            input.bytes.shrink_to(match self.session.is_authenticated(basis) {
                 true => BACKLOG_LIMIT.max(4 * input.bytes.len()),
                 false => STRANGER_LIMIT,
             });
@@ -165,11 +166,11 @@ impl Connection {
     }
 
     #[inline]
-    pub fn should_pause(&self, control: &Control) -> bool {
+    pub fn should_pause(&self, basis: &Basis) -> bool {
         match self.phase {
             _ if self.input_ended => self.paused,
             Phase::InFlight | Phase::Ready
-                if self.unread() > STRANGER_LIMIT && !self.session.is_authenticated(control) =>
+                if self.unread() > STRANGER_LIMIT && !self.session.is_authenticated(basis) =>
             {
                 true
             }

@@ -89,12 +89,11 @@ impl Router {
         {
             connection.phase = Phase::Ready;
             self.ready.push_back(slot);
-        } else if connection.should_pause(&self.control) {
+        } else if connection.should_pause(&self.basis) {
             self.flag(slot);
         } else if connection.phase == Phase::Blocked {
             connection.card.input_len.set(connection.unread() as u64);
-            if connection.unread()
-                > self.control.config.client_query_buffer_limit.min(REQUEST_LIMIT)
+            if connection.unread() > self.basis.config.client_query_buffer_limit.min(REQUEST_LIMIT)
             {
                 self.expel_for_input(slot);
             }
@@ -106,7 +105,7 @@ impl Router {
     /// If so, it makes room for more of the word, and there is nothing to plan yet.
     #[inline(never)]
     fn awaits_long_word(&mut self, slot: usize) -> bool {
-        let (connection, config) = (occupant(&mut self.connections, slot), &self.control.config);
+        let (connection, config) = (occupant(&mut self.connections, slot), &self.basis.config);
         let Connection { input, intake, session, card, phase, .. } = connection;
         if input.bytes.len() >= intake.awaited_len {
             intake.longest = intake.longest.max(intake.awaited_len);
@@ -114,7 +113,7 @@ impl Router {
             let limit = config.client_query_buffer_limit.min(config.proto_max_bulk_len);
             let is_open = *phase == Phase::Idle
                 && session.transaction.is_none()
-                && session.is_authenticated(&self.control);
+                && session.is_authenticated(&self.basis);
             let end = is_open.then(|| end_of_long_word(&input.bytes, input.start)).flatten();
             intake.awaited_len = end.filter(|end| *end <= limit).unwrap_or(0);
         }

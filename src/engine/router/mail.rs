@@ -97,7 +97,7 @@ impl Router {
             }
             Notice::Served(reply) => {
                 self.errands.unblock(connection);
-                if self.control.keeps_journal() {
+                if self.basis.keeps_journal() {
                     connection.session.written = self.server.state.journal.tail().offsets();
                 }
                 connection.card.active_at.set(self.now.0);

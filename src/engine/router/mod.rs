@@ -26,7 +26,7 @@ use self::errands::Errands;
 use self::replication::Links;
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis, ShardId};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::engine::context::{RouterTally, Traffic};
 use crate::engine::core::Server;
 use crate::engine::keyspace::Recipient;
@@ -61,7 +61,7 @@ pub enum Action {
 pub struct Router {
     id: ShardId,
     server: Arc<Server>,
-    control: Arc<Control>,
+    basis: Arc<Basis>,
     now: MonoMillis,
     connections: Vec<Option<Connection>>,
     /// Connections that may have a whole request, in the order in which they get their turn.
@@ -93,7 +93,7 @@ impl Router {
     pub fn new(id: ShardId, server: Arc<Server>) -> Self {
         Self {
             id,
-            control: server.state.control.current(),
+            basis: server.state.basis.current(),
             assembler: Assembler::new(server.shards.len()),
             server,
             now: MonoMillis::default(),
@@ -116,8 +116,8 @@ impl Router {
     }
 
     #[inline]
-    pub fn control(&self) -> &Arc<Control> {
-        &self.control
+    pub fn basis(&self) -> &Arc<Basis> {
+        &self.basis
     }
 
     /// The time at the start of this turn.
@@ -142,9 +142,9 @@ impl Router {
         peer: Peer,
         now: MonoMillis,
     ) -> Result<(), &'static str> {
-        self.refresh_control();
-        let config = &self.control.config;
-        let has_no_password = self.control.users.default_user().needs_no_password;
+        self.refresh_basis();
+        let config = &self.basis.config;
+        let has_no_password = self.basis.users.default_user().needs_no_password;
         let admitted = if config.protected_mode && has_no_password && !peer.is_local {
             Err(PROTECTED)
         } else {
@@ -167,7 +167,7 @@ impl Router {
     ) -> Option<Arc<Card>> {
         self.server.state.clients.admit(limit, |id| {
             let recipient = Recipient { id, core: self.id, slot: slot as u32 };
-            let is_open = self.control.users.is_open();
+            let is_open = self.basis.users.is_open();
             let mut session = Session::new(recipient, peer.is_local, is_open);
             session.caller.uses_tls = peer.uses_tls;
             let session = session.into();
@@ -224,7 +224,7 @@ impl Router {
         loop {
             let slot = *self.flagged.front().filter(|_| !self.holds_output)?;
             let connection = occupant(&mut self.connections, slot);
-            if connection.paused != connection.should_pause(&self.control) {
+            if connection.paused != connection.should_pause(&self.basis) {
                 connection.paused = !connection.paused;
                 let act =
                     if connection.paused { Action::PauseReading } else { Action::ResumeReading };
@@ -301,8 +301,8 @@ impl Router {
     }
 
     #[inline]
-    pub fn refresh_control(&mut self) {
-        self.server.state.control.refresh(&mut self.control);
+    pub fn refresh_basis(&mut self) {
+        self.server.state.basis.refresh(&mut self.basis);
     }
 
     pub fn trim_buffers(&mut self) {
@@ -318,14 +318,14 @@ impl Router {
     #[inline]
     fn check_output(&mut self, slot: usize, has_overflowed: bool) {
         let connection = occupant(&mut self.connections, slot);
-        if has_overflowed || connection.is_over_output_limit(&self.control.config, self.now) {
+        if has_overflowed || connection.is_over_output_limit(&self.basis.config, self.now) {
             self.expel(
                 slot,
                 Some(Traffic::OutputLimitClosures),
                 "passed client-output-buffer-limit",
             );
         } else if connection.unsent() > STRANGER_LIMIT
-            && !connection.session.is_authenticated(&self.control)
+            && !connection.session.is_authenticated(&self.basis)
         {
             self.expel(
                 slot,
@@ -339,10 +339,10 @@ impl Router {
     /// Closes the connections that have been idle, or over their soft output limit, for too long.
     pub fn close_overdue(&mut self) {
         self.keep_links_alive();
-        let control = Arc::clone(&self.control);
+        let basis = Arc::clone(&self.basis);
         for slot in 0..self.connections.len() {
             let Some(connection) = &mut self.connections[slot] else { continue };
-            if connection.has_timed_out(&control.config, self.now) {
+            if connection.has_timed_out(&basis.config, self.now) {
                 log::debug!("Closing idle client {}", connection.card.peer.address);
                 self.on_broken(slot);
             } else {
@@ -354,7 +354,7 @@ impl Router {
     #[cold]
     fn expel_for_input(&mut self, slot: usize) {
         let offence =
-            match occupant(&mut self.connections, slot).session.is_authenticated(&self.control) {
+            match occupant(&mut self.connections, slot).session.is_authenticated(&self.basis) {
                 true => "passed client-query-buffer-limit",
                 false => "sent a long request without logging in",
             };

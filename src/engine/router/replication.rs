@@ -48,9 +48,7 @@ impl Router {
         let is_replica = occupant(&mut self.connections, slot).session.role == Role::Replica;
         if is_replica && !self.links.replicas.contains(&slot) {
             self.links.replicas.push(slot);
-            self.links
-                .to_delay
-                .extend(self.control.config.repl_disable_tcp_nodelay.then_some(slot));
+            self.links.to_delay.extend(self.basis.config.repl_disable_tcp_nodelay.then_some(slot));
         }
     }
 
@@ -115,9 +113,9 @@ impl Router {
     #[inline]
     pub fn tend_primary(&mut self) {
         let Some(slot) = self.links.primary else { return };
-        self.refresh_control();
+        self.refresh_basis();
         let connection = occupant(&mut self.connections, slot);
-        if connection.is_outdated(&self.control) || !self.server.state.link.is_up() {
+        if connection.is_outdated(&self.basis) || !self.server.state.link.is_up() {
             self.on_broken(slot);
         } else if connection.session.owes_acknowledgement && !connection.is_in_flight() {
             connection.session.owes_acknowledgement = false;
@@ -127,7 +125,7 @@ impl Router {
 
     /// Once a second.
     pub fn keep_links_alive(&mut self) {
-        let patience = Millis::from_seconds(self.control.config.repl_timeout.into());
+        let patience = Millis::from_seconds(self.basis.config.repl_timeout.into());
         for slot in Vec::from_iter(self.links.replicas.iter().copied().chain(self.links.primary)) {
             let connection = occupant(&mut self.connections, slot);
             let heard_at = MonoMillis(connection.card.active_at.get());

@@ -45,7 +45,7 @@ impl Router {
             && let Some(slot) = self.ready.pop_front()
         {
             let connection = occupant(&mut self.connections, slot);
-            connection.dropped |= connection.is_outdated(&self.control);
+            connection.dropped |= connection.is_outdated(&self.basis);
             if connection.dropped || connection.card.killed.load(Ordering::Relaxed) {
                 connection.phase = Phase::Idle;
                 self.flag(slot);
@@ -55,7 +55,7 @@ impl Router {
                 self.postpone(slot);
                 break;
             }
-            let hard_limit = connection.output_limit(&self.control.config).hard;
+            let hard_limit = connection.output_limit(&self.basis.config).hard;
             let room = (hard_limit > 0 && connection.session.role == Role::Client)
                 .then(|| hard_limit.saturating_sub(connection.unsent()));
             let input = std::mem::take(&mut connection.input);
@@ -137,7 +137,7 @@ impl Router {
             let incidents = std::mem::take(&mut connection.session.incidents);
             connection.publish_session();
             for occurrence in incidents {
-                self.server.state.log_incident(occurrence, card, &self.control, self.now);
+                self.server.state.log_incident(occurrence, card, &self.basis, self.now);
             }
         }
         if client.commands > 0 {
@@ -164,7 +164,7 @@ impl Router {
         let slot = client.slot;
         let connection = occupant(&mut self.connections, slot);
         let has_news =
-            connection.take_back(std::mem::take(&mut client.input), &mut self.pool, &self.control);
+            connection.take_back(std::mem::take(&mut client.input), &mut self.pool, &self.basis);
         connection.card.input_len.set(connection.unread() as u64);
         connection.recount_subscriptions(&self.server.state.listeners);
         let has_more =
@@ -217,10 +217,10 @@ impl Router {
 
     /// The pause in force, by the version of control, and whether a script is busy.
     fn hold(&self) -> (Option<u64>, bool) {
-        let is_paused = self.control.pause.is_some_and(|pause| self.now < pause.until)
-            || self.server.state.holds_writes(&self.control)
-            || !self.control.in_transit.is_empty();
-        (is_paused.then_some(self.control.version), self.server.state.busy.is_set())
+        let is_paused = self.basis.mode.pause.is_some_and(|pause| self.now < pause.until)
+            || self.server.state.holds_writes(&self.basis)
+            || !self.basis.mode.in_transit.is_empty();
+        (is_paused.then_some(self.basis.version), self.server.state.busy.is_set())
     }
 
     #[cold]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use self::awaited::{Awaited, Copies, Verdict};
 pub use self::clients::{Card, Clients, Peer};
 pub use self::transaction::{Transaction, Watching};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::engine::incidents::Occurrence;
 use crate::engine::journal::{Introduction, Offsets};
 use crate::engine::keyspace::{Caller, Recipient, Subscriptions};
@@ -39,7 +39,7 @@ pub enum Role {
     #[default]
     Client,
     Replica,
-    /// With its `Control::link_generation`.
+    /// With its `Mode::link_generation`.
     Primary(u64),
 }
 
@@ -85,8 +85,8 @@ impl Session {
     }
 
     #[inline]
-    pub fn is_authenticated(&self, control: &Control) -> bool {
-        self.authenticated || control.users.is_open()
+    pub fn is_authenticated(&self, basis: &Basis) -> bool {
+        self.authenticated || basis.users.is_open()
     }
 
     #[inline]

@@ -78,7 +78,7 @@ fn serve(mut network: Network, mut bind: Vec<String>, job: Job) {
     let mut timeout = IDLE_PERIOD;
     loop {
         let (ready, accepted) = (network.wait(timeout), connections.accepted);
-        let config = &job.control().config;
+        let config = &job.basis().config;
         if config.bind != bind {
             bind = config.bind.clone();
             _ = listen(config, &mut network)

@@ -88,7 +88,7 @@ impl Deployment {
             11 => {
                 // It comes back in the role that it had, with whatever its disk has kept.
                 let replicaof =
-                    member.instance.server.state.control.current().config.replicaof.clone();
+                    member.instance.server.state.basis.current().config.replicaof.clone();
                 let config = Config { replicaof, ..member.config.clone() };
                 let disk = member.instance.machine.disk.after_power_cut(&mut self.rng);
                 self.members[index] = self.start(config, disk);

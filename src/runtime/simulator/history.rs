@@ -49,7 +49,7 @@ pub(super) struct Reading {
 pub(super) struct LoggedRound {
     pub now: UnixMillis,
     pub clock: Reading,
-    pub control_version: u64,
+    pub basis_version: u64,
     pub is_paused: bool,
     pub tidied: Option<ShardId>,
     pub shares: Vec<Share>,
@@ -99,7 +99,7 @@ impl LoggedRound {
         Self {
             now,
             clock,
-            control_version: round.control.version,
+            basis_version: round.basis.version,
             is_paused: round.conditions.pause.is_some(),
             tidied: round.upkeep.contains(&(Upkeep::Tidy, core)).then_some(core),
             shares: round.clients.iter().enumerate().map(share).collect(),

@@ -15,6 +15,7 @@ use super::workload::encode;
 use crate::base::{Clock, ShardId, UnixMillis};
 use crate::commands;
 use crate::control::{Config, Control};
+use crate::engine::basis::{Basis, Mode};
 use crate::engine::context::Job;
 use crate::engine::core::{Core, Server};
 use crate::engine::router::Action;
@@ -41,10 +42,11 @@ impl Instance {
         mut rng: Rng,
     ) -> Self {
         let shards = rng.usize(1..=4);
-        let control =
-            Control { is_loading: true, ..Control::new(Config { dir: "/".into(), ..config }) };
-        let server =
-            Arc::new(Server::new(commands::table(), control, shards, 4, &mut rng).unwrap());
+        let basis = Basis::new(
+            Control::new(Config { dir: "/".into(), ..config }),
+            Mode { is_loading: true, ..Mode::default() },
+        );
+        let server = Arc::new(Server::new(commands::table(), basis, shards, 4, &mut rng).unwrap());
         let machine = Rc::new(StandIn { wall_time: now.into(), disk, ..StandIn::default() });
         let core = |id| Core::new(id, Arc::clone(&server), Rc::clone(&machine));
         let cores = ShardId::all(shards).map(core).collect();
@@ -53,7 +55,7 @@ impl Instance {
         });
         let mut this = Self { server, machine, cores, jobs: Vec::new(), sockets: Vec::new(), rng };
         this.run_until(|it| {
-            !it.server.state.control.current().is_loading || !it.machine.is_running()
+            !it.server.state.basis.current().mode.is_loading || !it.machine.is_running()
         });
         this
     }

@@ -69,7 +69,7 @@ impl Oracle<'_> {
     fn run_round(&mut self, round: &LoggedRound) {
         // Shown only if the test fails.
         println!("{round:?}");
-        if round.control_version != self.solo.control_version() {
+        if round.basis_version != self.solo.basis_version() {
             return;
         }
         round.shares.iter().for_each(|share| self.run_unlogged(share.client, share.start));

@@ -8,6 +8,7 @@ use crate::base::sync::lock;
 use crate::base::{MonoMillis, ShardId, UnixMillis};
 use crate::commands;
 use crate::control::{Config, Control};
+use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
 use crate::engine::router::Action;
 use crate::engine::session::Peer;
@@ -29,13 +30,17 @@ pub(super) struct Solo {
 
 impl Solo {
     pub(super) fn new(connections: usize) -> Self {
-        let control = Control {
-            active_expiry: false,
-            ..Control::new(Config { save: Vec::new(), maxmemory: 1, ..Config::default() })
-        };
+        let basis = Basis::new(
+            Control::new(Config {
+                skips_active_expiry: true,
+                save: Vec::new(),
+                maxmemory: 1,
+                ..Config::default()
+            }),
+            Mode::default(),
+        );
         let server = Arc::new(
-            Server::new(commands::table(), control, 1, 1, &mut fastrand::Rng::with_seed(0))
-                .unwrap(),
+            Server::new(commands::table(), basis, 1, 1, &mut fastrand::Rng::with_seed(0)).unwrap(),
         );
         let machine = Rc::<StandIn>::default();
         let mut core = Core::new(ShardId(0), Arc::clone(&server), Rc::clone(&machine));
@@ -55,7 +60,7 @@ impl Solo {
 
     /// Puts it just before or after the end of its last pause.
     pub(super) fn set_paused(&self, is_paused: bool) {
-        let pause = self.server.state.control.current().pause;
+        let pause = self.server.state.basis.current().mode.pause;
         pause.inspect(|pause| self.machine.uptime_millis.set(pause.until.0 - u64::from(is_paused)));
     }
 
@@ -63,8 +68,8 @@ impl Solo {
         self.machine.fullness.set(u8::from(is_full).into());
     }
 
-    pub(super) fn control_version(&self) -> u64 {
-        self.server.state.control.current().version
+    pub(super) fn basis_version(&self) -> u64 {
+        self.server.state.basis.current().version
     }
 
     /// Gives the reply, with any pushes that the command causes for its own connection.

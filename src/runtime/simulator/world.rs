@@ -12,6 +12,7 @@ use super::workload;
 use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
 use crate::commands;
 use crate::control::{Config, Control};
+use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
 use crate::engine::plan::Round;
 use crate::engine::router::{Action, Router};
@@ -83,9 +84,9 @@ impl World {
         // Only the journal tells which keys were evicted.
         let keeps_backlog = rng.bool() || config.maxmemory > 0;
         let has_slow_scripts = config.busy_reply_threshold < Config::default().busy_reply_threshold;
-        let control = Control { keeps_backlog, ..Control::new(config) };
+        let basis = Basis::new(Control::new(config), Mode { keeps_backlog, ..Mode::default() });
         let server =
-            Arc::new(Server::new(commands::table(), control, shards, log_depth, &mut rng).unwrap());
+            Arc::new(Server::new(commands::table(), basis, shards, log_depth, &mut rng).unwrap());
         let journal = Recorder::attach(&server.state.journal);
         let machine = Rc::new(StandIn {
             wall_time: UnixMillis(1_000_000_000_000).into(),
@@ -147,14 +148,14 @@ impl World {
                 scenario.after_move(&self);
             }
         }
-        let control = self.server.state.control.current();
+        let basis = self.server.state.basis.current();
         let journal = &self.server.state.journal;
         History {
             shards: self.cores.len(),
             clients: self.clients,
             rounds: self.rounds,
-            journal: control.keeps_backlog.then(|| self.journal.entries(journal).to_vec()),
-            has_memory_limit: control.config.maxmemory > 0,
+            journal: basis.mode.keeps_backlog.then(|| self.journal.entries(journal).to_vec()),
+            has_memory_limit: basis.config.maxmemory > 0,
         }
     }
 
@@ -170,8 +171,8 @@ impl World {
 
     /// The version of control, if it has a pause that is in force.
     pub(super) fn pause(&self) -> Option<u64> {
-        let control = self.server.state.control.current();
-        control.pause.filter(|it| self.machine.mono_millis() < it.until).map(|_| control.version)
+        let basis = self.server.state.basis.current();
+        basis.mode.pause.filter(|it| self.machine.mono_millis() < it.until).map(|_| basis.version)
     }
 
     fn hang_up(&mut self, scenario: &mut impl Scenario) {

@@ -137,7 +137,7 @@ impl Layer {
     }
 
     fn advance_handshakes(&mut self, router: &mut Router) {
-        for _ in 0..router.control().config.max_new_tls_connections_per_cycle {
+        for _ in 0..router.basis().config.max_new_tls_connections_per_cycle {
             let Some(token) = self.hellos.pop_front() else { break };
             if let Some(stream) = self.stream(token).filter(|stream| stream.stage == Stage::Queued)
             {

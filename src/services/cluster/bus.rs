@@ -121,7 +121,7 @@ impl Bus {
             offset,
             is_linked,
             data_age,
-            lacks_data: shortfall.is_some() || job.control().is_loading,
+            lacks_data: shortfall.is_some() || job.basis().mode.is_loading,
             has_loss: shortfall.is_some_and(|shortfall| shortfall.is_loss()),
             final_offset: state.final_offset,
         });

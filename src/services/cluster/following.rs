@@ -7,6 +7,7 @@ use crate::base::sync::Ordering;
 use crate::base::{Millis, Slot, Spread};
 use crate::commands::prelude::*;
 use crate::control::Topology;
+use crate::engine::basis::Holds;
 use crate::engine::context::{Claim, Job};
 use crate::engine::keyspace::{Notice, Topic};
 use crate::protocol::resp::{Protocol, Replies};
@@ -47,13 +48,13 @@ impl Ctx<'_> {
         };
         bus.wake();
         let is_replica = topology.is_replica;
-        if self.control.topology.as_deref() != Some(&topology) {
+        if self.basis.topology.as_deref() != Some(&topology) {
             self.redirect_waiters(&topology);
             self.drop_shard_subscribers(&topology);
             for shard in self.db.shards() {
                 shard.command_tally.by_slot.retain(|slot, _| topology.has(*slot));
             }
-            self.replace_control(|control| control.topology = Some(Arc::new(topology)));
+            self.change_control(|control| control.topology = Some(Arc::new(topology)));
         }
         match primary {
             Some(primary) if self.config.replicaof.as_ref() != Some(&primary) => {
@@ -62,8 +63,8 @@ impl Ctx<'_> {
             None if !is_replica && self.config.replicaof.is_some() => self.become_primary(),
             _ => {}
         }
-        if pauses_writes != self.control.yields_to_replica {
-            self.replace_control(|control| control.yields_to_replica = pauses_writes);
+        if pauses_writes != self.basis.mode.holds.contains(Holds::HANDOVER) {
+            self.change_mode(|mode| mode.holds.set(Holds::HANDOVER, pauses_writes));
             let bus = Arc::clone(bus);
             bus.lock().final_offset = None;
             self.mark(move |journal| {
@@ -118,7 +119,7 @@ impl Ctx<'_> {
     fn delete_some_keys_of(&mut self, slot: Slot) -> bool {
         let is_wanted =
             |it: &Arc<Topology>| it.is_replica || it.has(slot) || it.importing.contains(slot);
-        if self.control.topology.as_ref().is_some_and(is_wanted) {
+        if self.basis.topology.as_ref().is_some_and(is_wanted) {
             return true;
         }
         for key in self.keys_in(slot, DELETIONS) {

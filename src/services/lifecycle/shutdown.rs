@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis};
 use crate::commands::prelude::*;
-use crate::control::Drain;
 use crate::control::config::ShutdownOptions;
+use crate::engine::basis::Holds;
 use crate::engine::context::Job;
 use crate::engine::session::{Awaited, Verdict};
 use crate::services::persistence::Purpose;
@@ -71,7 +71,7 @@ impl Ctx<'_> {
         let patience = Millis::from_seconds(self.config.shutdown_timeout.into());
         let deadline = Some(self.host.mono_millis() + patience);
         *current = Some(Shutdown { options, verdict: verdict.clone(), deadline });
-        self.replace_control(|control| control.drain = Some(Drain::Shutdown));
+        self.change_mode(|mode| mode.holds.insert(Holds::SHUTDOWN));
         let asked = self.mark(|journal| {
             let history = &mut journal.tail().history;
             let offset = history.offset();
@@ -89,7 +89,7 @@ impl Ctx<'_> {
     }
 
     fn resume_after(&mut self, failed: &Shutdown) {
-        self.replace_control(|control| control.drain = None);
+        self.change_mode(|mode| mode.holds.remove(Holds::SHUTDOWN));
         self.job().conclude(&failed.verdict, Err(FAILED));
     }
 }
@@ -97,10 +97,10 @@ impl Ctx<'_> {
 impl Job<'_> {
     /// For SIGTERM and SIGINT.
     pub fn request_shutdown(self, options: ShutdownOptions) -> ShutdownRequest {
-        let (control, request) = (self.control(), ShutdownRequest::default());
-        let saves = options.saves.unwrap_or(!control.config.save.is_empty());
+        let (basis, request) = (self.basis(), ShutdownRequest::default());
+        let saves = options.saves.unwrap_or(!basis.config.save.is_empty());
         // Neither half a script nor half a load may be saved, and both would keep a chore waiting.
-        if control.is_loading || self.server.busy.is_set() && !saves {
+        if basis.mode.is_loading || self.server.busy.is_set() && !saves {
             self.stop_at_once();
         } else {
             let ShutdownRequest(verdict) = request.clone();
@@ -119,7 +119,7 @@ impl Job<'_> {
         let Some(options) = self.wait_for_replicas(verdict, offset).await else { return };
         if self.make_data_safe(options).await || options.is_forced {
             // Rounds that are already in the log are skipped, so nothing runs after this.
-            self.ask(|ctx| ctx.replace_control(|control| control.stopping = true)).get().await;
+            self.ask(|ctx| ctx.change_mode(|mode| mode.stopping = true)).get().await;
             return self.host.shut_down();
         }
         log::warn!("Errors trying to shut down the server. Check the logs for more information.");
@@ -151,11 +151,10 @@ impl Job<'_> {
     }
 
     async fn make_data_safe(self, options: ShutdownOptions) -> bool {
-        let (control, persistence) = (self.control(), &self.server.persistence);
-        let is_void = control.is_loading || persistence.status().is_data_void;
-        let needs_rewrite = || {
-            control.config.appendonly && !is_void && !self.server.journal.aof_report().is_sound()
-        };
+        let (basis, persistence) = (self.basis(), &self.server.persistence);
+        let is_void = basis.mode.is_loading || persistence.status().is_data_void;
+        let needs_rewrite =
+            || basis.config.appendonly && !is_void && !self.server.journal.aof_report().is_sound();
         if !is_void {
             // A rewrite that is turning the file on is let finish, since the old files are stale.
             let yields = if needs_rewrite() { |it| it != Purpose::Rewrite } else { |_| true };
@@ -166,7 +165,7 @@ impl Job<'_> {
             }
         }
         let is_appended = !needs_rewrite() && self.server.journal.sync().is_ok();
-        if is_void || !options.saves.unwrap_or(!control.config.save.is_empty()) {
+        if is_void || !options.saves.unwrap_or(!basis.config.save.is_empty()) {
             // With `NOSAVE` the user has given up on whatever is not on disk.
             return is_appended || options.saves == Some(false);
         }

@@ -2,8 +2,9 @@
 
 use super::Purpose;
 use crate::base::Millis;
+use crate::control::Config;
 use crate::control::config::AppendFsync;
-use crate::control::{Config, Control};
+use crate::engine::basis::Basis;
 use crate::engine::context::{Ctx, Job};
 use crate::engine::journal::AofFault;
 use crate::services::scheduler::Every;
@@ -14,12 +15,12 @@ const INTERVAL: Millis = Millis(100);
 
 impl Job<'_> {
     /// What a core does before it sends replies, if the journal needs it.
-    pub fn flush_aof(self, control: &Control) {
+    pub fn flush_aof(self, basis: &Basis) {
         let syncs =
-            control.config.appendfsync == AppendFsync::Always && !self.spares_disk(&control.config);
+            basis.config.appendfsync == AppendFsync::Always && !self.spares_disk(&basis.config);
         let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
         let flush = || self.server.journal.flush(syncs);
-        match self.server.spikes.time(spike, &control.config, self.host, flush) {
+        match self.server.spikes.time(spike, &basis.config, self.host, flush) {
             Ok(()) if syncs => self.announce_progress(),
             Err(error) if syncs => self.host.abort(&format!(
                 "cannot make the append-only file durable ({error}), and under appendfsync always \
@@ -33,7 +34,7 @@ impl Job<'_> {
     pub async fn keep_aof_synced(self) {
         let (journal, mut period) = (&self.server.journal, Every::default());
         loop {
-            let config = &self.control().config;
+            let config = &self.basis().config;
             self.rest(if config.appendonly { INTERVAL } else { SYNC_PERIOD }).await;
             if matches!(journal.aof_report().fault, Some(AofFault::Write(_))) {
                 _ = journal.retry_write();
@@ -64,7 +65,7 @@ impl Ctx<'_> {
         persistence.status().is_rewrite_scheduled = self.config.appendonly;
         if !self.config.appendonly {
             self.mark(|journal| journal.close_aof());
-        } else if !self.control.is_loading && !persistence.status().is_data_void {
+        } else if !self.basis.mode.is_loading && !persistence.status().is_data_void {
             self.job().try_rewrite();
         }
         self.job().announce_progress();

@@ -19,9 +19,9 @@ pub fn report(ctx: &mut Ctx, out: &mut Report) {
         (seconds_if(Purpose::shows_as_save), seconds_if(|it| it == Purpose::Rewrite));
     let is_about_to_save = status.is_save_scheduled && rewriting.is_none();
     let is_loading_aside =
-        seconds_if(|it| it == Purpose::Load).is_some() && !ctx.control.is_loading;
+        seconds_if(|it| it == Purpose::Load).is_some() && !ctx.basis.mode.is_loading;
 
-    out.field("loading", u8::from(ctx.control.is_loading));
+    out.field("loading", u8::from(ctx.basis.mode.is_loading));
     out.field("async_loading", u8::from(is_loading_aside));
     out.zeros(&["current_cow_peak", "current_cow_size", "current_cow_size_age"]);
     out.field("rdb_changes_since_last_save", changes - status.saved_changes);
@@ -53,7 +53,7 @@ pub fn report(ctx: &mut Ctx, out: &mut Report) {
         out.field("aof_buffer_length", ctx.server.journal.unwritten_len());
         out.zeros(&["aof_pending_bio_fsync", "aof_delayed_fsync"]);
     }
-    if ctx.control.is_loading || is_loading_aside {
+    if ctx.basis.mode.is_loading || is_loading_aside {
         let progress = &persistence.loading;
         let (started, total, done) =
             (progress.started_at.get(), progress.total.get(), progress.done.get());

@@ -3,7 +3,7 @@
 use super::Purpose;
 use super::restore::Dataset;
 use crate::commands::prelude::*;
-use crate::control::Drain;
+use crate::engine::basis::Holds;
 use crate::engine::context::Job;
 use crate::engine::session::{Awaited, Verdict};
 use crate::services::persistence::AofDirectory;
@@ -29,17 +29,17 @@ impl Ctx<'_> {
     pub fn reload_aof(&mut self) -> Result<Outcome, CmdError> {
         self.reload_by(async |job| {
             // A failure further on ends the process, as a lack of descriptors must not.
-            let directory = AofDirectory::new(job.host.disk(), &job.control().config);
+            let directory = AofDirectory::new(job.host.disk(), &job.basis().config);
             directory.read_manifest().map_err(|error| error.to_string())?;
             job.claim(Purpose::Load, |_| false).await;
             let emptied = job.ask(|ctx| {
                 ctx.replace_data(Dataset::default());
-                ctx.replace_control(|control| control.is_loading = true);
+                ctx.change_mode(|mode| mode.is_loading = true);
                 ctx.mark(|journal| journal.close_aof())
             });
             emptied.get().await.get().await;
             let outcome = job.restore_aof().await;
-            if !job.control().config.appendonly {
+            if !job.basis().config.appendonly {
                 job.server.journal.close_aof();
             }
             job.release(None).await;
@@ -55,23 +55,26 @@ impl Ctx<'_> {
         &mut self,
         load: impl AsyncFnOnce(Job) -> Result<(), String> + Send + 'static,
     ) -> Result<Outcome, CmdError> {
-        if self.is_nested || self.control.drain.is_some() || self.control.is_loading {
+        if self.is_nested
+            || self.basis.mode.holds.intersects(Holds::ON_DATA)
+            || self.basis.mode.is_loading
+        {
             return Err(CmdError::Text(
                 "ERR the data cannot be reloaded in a transaction, a load or a shutdown",
             ));
         }
         let verdict = Verdict::default();
         self.session()?.awaited = Some(Awaited::Job(verdict.clone()));
-        self.replace_control(|control| control.drain = Some(Drain::Reload));
+        self.change_mode(|mode| mode.holds.insert(Holds::RELOAD));
         self.job().start("reload", async move |job| {
             let outcome = load(job).await.map_err(|failure| {
                 log::warn!("Cannot reload the data: {failure}");
                 CmdError::Text("ERR Error trying to load the RDB dump, check server logs.")
             });
             let resumed = job.ask(|ctx| {
-                ctx.replace_control(|control| {
-                    control.is_loading = false;
-                    control.drain.take_if(|drain| *drain == Drain::Reload);
+                ctx.change_mode(|mode| {
+                    mode.is_loading = false;
+                    mode.holds.remove(Holds::RELOAD);
                 });
             });
             resumed.get().await;

@@ -52,13 +52,13 @@ impl Batch {
 impl Job<'_> {
     /// Loads the append-only file and goes on appending to it. False if there is none.
     pub async fn restore_aof(self) -> Result<bool, String> {
-        let (control, disk) = (self.control(), self.host.disk());
-        let directory = AofDirectory::new(disk, &control.config);
+        let (basis, disk) = (self.basis(), self.host.disk());
+        let directory = AofDirectory::new(disk, &basis.config);
         let manifest = directory.read_manifest();
         let Some(manifest) =
             manifest.map_err(|error| unreadable(&directory.manifest_path(), &error))?
         else {
-            let single = control.config.dir.join(&control.config.appendfilename);
+            let single = basis.config.dir.join(&basis.config.appendfilename);
             if disk.open(&single).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
                 return Ok(false);
             }
@@ -106,7 +106,7 @@ impl Job<'_> {
 
     /// Cuts a damaged tail off, where the settings allow that. Says how long the file then is.
     fn mend(self, path: &Path, len: u64, ending: Ending, is_last: bool) -> Result<u64, String> {
-        let config = &self.control().config;
+        let config = &self.basis().config;
         let whole = match ending {
             Ending::Clean => return Ok(len),
             Ending::Torn { whole } if is_last && config.aof_load_truncated => whole,

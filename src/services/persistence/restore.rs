@@ -24,9 +24,9 @@ impl Job<'_> {
     /// Loads what the files have, and starts all other jobs. Control says `is_loading` until then.
     /// A failure is one line that names the file and the cause.
     pub async fn start_up(self) -> Result<(), String> {
-        let (control, started) = (self.control(), self.host.mono_millis());
+        let (basis, started) = (self.basis(), self.host.mono_millis());
         self.note_saved(0);
-        let has_aof = control.config.appendonly && self.restore_aof().await?;
+        let has_aof = basis.config.appendonly && self.restore_aof().await?;
         if !has_aof && let Some(dataset) = self.load_rdb()? {
             self.ask(|ctx| ctx.resume_from(dataset)).get().await;
         }
@@ -38,7 +38,7 @@ impl Job<'_> {
             let seconds = (self.host.mono_millis() - started).0 as f64 / 1000.0;
             log::info!("DB loaded from disk: {keys} keys in {seconds:.3} seconds");
         }
-        if control.config.appendonly && !self.server.journal.aof_report().is_sound() {
+        if basis.config.appendonly && !self.server.journal.aof_report().is_sound() {
             self.claim(Purpose::Rewrite, |_| false).await;
             let failure = |error| format!("cannot create the append-only file: {error}");
             self.rewrite().await.map_err(failure)?;
@@ -46,7 +46,7 @@ impl Job<'_> {
         }
         let shortfall = self.read_shortfall();
         let finish = self.ask(move |ctx| {
-            ctx.replace_control(|control| control.is_loading = false);
+            ctx.change_mode(|mode| mode.is_loading = false);
             ctx.start_following();
             ctx.join_cluster();
             ctx.resume_shortfall(shortfall);
@@ -59,7 +59,7 @@ impl Job<'_> {
 
     /// `None` if there is no snapshot file.
     pub fn load_rdb(self) -> Result<Option<Dataset>, String> {
-        let config = &self.control().config;
+        let config = &self.basis().config;
         let path = config.rdb_path();
         let (file, len) = match self.host.disk().open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -86,9 +86,9 @@ impl Job<'_> {
         expired: Expired,
         between_batches: &mut dyn FnMut() -> io::Result<()>,
     ) -> Result<Dataset, String> {
-        let control = self.control();
-        let map = control.config.shard_map(self.server.routers.len());
-        let loader = Loader { config: &control.config, map, now: self.host.unix_millis(), expired };
+        let basis = self.basis();
+        let map = basis.config.shard_map(self.server.routers.len());
+        let loader = Loader { config: &basis.config, map, now: self.host.unix_millis(), expired };
         let loaded = loader.load(input, &mut |done| {
             self.server.persistence.loading.done.set(done);
             between_batches()
@@ -111,7 +111,7 @@ impl Ctx<'_> {
         }
         self.db.announce_flush();
         self.server.scripts.forget_libraries();
-        self.replace_control(|control| control.libraries = libraries);
+        self.change_control(|control| control.libraries = libraries);
         let status = &mut *self.server.persistence.status();
         (status.keys_loaded, status.keys_expired) = (loaded.keys, loaded.expired_keys);
     }
@@ -124,7 +124,7 @@ impl Ctx<'_> {
         // It may have written more than it saved, so as a primary it needs a new ID from here.
         let own_id =
             self.config.replicaof.is_none().then(|| journal::random_id(&mut self.db.rng()));
-        self.replace_control(|control| control.keeps_backlog = true);
+        self.change_mode(|mode| mode.keeps_backlog = true);
         self.mark(|journal| {
             let history = &mut journal.tail().history;
             history.adopt(position);

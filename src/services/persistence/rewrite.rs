@@ -25,9 +25,9 @@ impl Job<'_> {
     /// The caller has the claim, and this releases it.
     pub async fn rewrite(self) -> io::Result<()> {
         log::info!("Background append only file rewriting started");
-        let control = self.control();
-        let directory = AofDirectory::new(self.host.disk(), &control.config);
-        let outcome = self.rewrite_in(&directory, control.config.appendonly).await;
+        let basis = self.basis();
+        let directory = AofDirectory::new(self.host.disk(), &basis.config);
+        let outcome = self.rewrite_in(&directory, basis.config.appendonly).await;
         match &outcome {
             Ok(()) => log::info!("Background AOF rewrite finished successfully"),
             Err(error) => log::warn!("Cannot rewrite the append-only file: {error}"),
@@ -112,7 +112,7 @@ impl Job<'_> {
     /// Writes the manifest, and deletes its history unless that is to be kept.
     fn list(self, directory: &AofDirectory<'_>, manifest: Manifest) -> io::Result<()> {
         let _listing = lock(&self.server.persistence.listing);
-        match self.control().config.aof_disable_auto_gc {
+        match self.basis().config.aof_disable_auto_gc {
             true => directory.write_manifest(&manifest),
             false => directory.write_without_history(manifest),
         }
@@ -121,7 +121,7 @@ impl Job<'_> {
     /// Deletes the files that were kept under `aof-disable-auto-gc`, unless that is still set.
     pub fn delete_aof_history(self) {
         let _listing = lock(&self.server.persistence.listing);
-        let config = &self.control().config;
+        let config = &self.basis().config;
         let directory = AofDirectory::new(self.host.disk(), config);
         let outcome = directory.read_manifest().and_then(|manifest| {
             let unwanted =

@@ -7,7 +7,8 @@ use super::Purpose;
 use crate::base::disk::BulkFile;
 use crate::base::sync::{Ordering, lock};
 use crate::commands::REDIS_VERSION;
-use crate::control::{Config, Control, Drain};
+use crate::control::Config;
+use crate::engine::basis::{Basis, Holds};
 use crate::engine::context::{Answer, Ctx, Job};
 use crate::engine::journal::{History, Position};
 use crate::engine::keyspace::Recipe;
@@ -50,7 +51,7 @@ impl Ctx<'_> {
     /// After `FLUSHALL`: a snapshot from before it must not bring the keys back.
     pub fn save_emptiness(&mut self) {
         let (persistence, config) = (&self.server.persistence, self.config);
-        let saves = !config.save.is_empty() && !self.control.is_loading;
+        let saves = !config.save.is_empty() && !self.basis.mode.is_loading;
         persistence.cancel(|purpose| match purpose {
             Purpose::BackgroundSave => true,
             Purpose::Save | Purpose::TransferByFile => saves,
@@ -68,7 +69,7 @@ impl Ctx<'_> {
             redis_version: REDIS_VERSION,
             time: self.db.now(),
             used_memory: 0,
-            libraries: self.control.libraries.clone(),
+            libraries: self.basis.libraries.clone(),
             sizes: Vec::new(),
             has_timed_fields: false,
             is_aof_base: false,
@@ -107,10 +108,10 @@ impl Job<'_> {
     pub async fn save(self, saving: Saving) -> io::Result<PathBuf> {
         let Saving { contents, position, changes } = saving;
         let contents = Contents { position: position.get().await, ..contents };
-        let (control, disk) = (self.control(), self.host.disk());
-        let path = control.config.rdb_path();
+        let (basis, disk) = (self.basis(), self.host.disk());
+        let path = basis.config.rdb_path();
         let outcome = async {
-            let (file, temporary) = self.create_unfinished(&control)?;
+            let (file, temporary) = self.create_unfinished(&basis)?;
             self.write_snapshot(&contents, file, &temporary).await?;
             let _installing = lock(&self.server.persistence.installing);
             let installed = self.check_cancelled().and_then(|()| disk.install(&temporary, &path));
@@ -128,15 +129,15 @@ impl Job<'_> {
     }
 
     /// A shutdown's file has the name that it has in Redis, unless that is taken.
-    fn create_unfinished(self, control: &Control) -> io::Result<(Box<dyn BulkFile>, PathBuf)> {
+    fn create_unfinished(self, basis: &Basis) -> io::Result<(Box<dyn BulkFile>, PathBuf)> {
         let create = |path: PathBuf| self.host.disk().create(&path).map(|file| (file, path));
-        let plain = control.config.dir.join(format!("temp-{}.rdb", self.host.process().id));
-        if control.drain == Some(Drain::Shutdown)
+        let plain = basis.config.dir.join(format!("temp-{}.rdb", self.host.process().id));
+        if basis.mode.holds.contains(Holds::SHUTDOWN)
             && let Ok(created) = create(plain)
         {
             return Ok(created);
         }
-        create(self.temporary_path(&control.config, "temp"))
+        create(self.temporary_path(&basis.config, "temp"))
     }
 
     /// A name that is never given twice. Servers may share a directory, and in containers a process

@@ -3,6 +3,7 @@
 use super::status::Attempts;
 use crate::base::{Millis, MonoMillis};
 use crate::control::Config;
+use crate::engine::basis::Holds;
 use crate::engine::context::{Ctx, Job};
 use crate::services::scheduler::Every;
 
@@ -14,21 +15,21 @@ const COUNTING_PERIOD: Millis = Millis(500);
 
 impl Job<'_> {
     pub fn start_what_is_due(self, counting: &mut Every) {
-        let (control, now) = (self.control(), self.host.mono_millis());
+        let (basis, now) = (self.basis(), self.host.mono_millis());
         let status = self.server.persistence.status();
         if status.running.is_some()
             || status.is_data_void
-            || control.is_loading
-            || control.drain.is_some()
+            || basis.mode.is_loading
+            || basis.mode.holds.intersects(Holds::ON_DATA)
         {
             return;
         }
         let doubled = RETRY_DELAY.0 << status.rewrites.failures.saturating_sub(1).min(16);
         let rewrites = status.is_rewrite_scheduled
             || has_rested(status.rewrites, Millis(doubled).min(LONGEST_DELAY), now)
-                && self.needs_rewrite(&control.config);
+                && self.needs_rewrite(&basis.config);
         let unsaved = (now - status.unsaved_since).whole_seconds();
-        let points = control.config.save.iter().filter(|point| unsaved >= point.seconds);
+        let points = basis.config.save.iter().filter(|point| unsaved >= point.seconds);
         let least_changes = match status.is_save_scheduled {
             true => Some(0),
             false => points.map(|point| point.changes).min().filter(|_| {
@@ -58,7 +59,7 @@ impl Ctx<'_> {
         let (changes, status) = (self.changes(), self.server.persistence.status());
         let is_due = changes - status.saved_changes >= least_changes && !status.is_data_void;
         drop(status);
-        if is_due && !self.control.is_loading {
+        if is_due && !self.basis.mode.is_loading {
             self.try_background_save();
         }
     }

@@ -43,7 +43,7 @@ impl Ctx<'_> {
             redis_version: REDIS_VERSION,
             time: self.db.now(),
             used_memory: heap::used_bytes(),
-            libraries: self.control.libraries.clone(),
+            libraries: self.basis.libraries.clone(),
             sizes,
             has_timed_fields,
             is_aof_base,
@@ -85,7 +85,7 @@ impl Job<'_> {
         path: &Path,
     ) -> io::Result<u64> {
         let write = async move {
-            let config = &self.control().config;
+            let config = &self.basis().config;
             let syncs_as_it_grows = match contents.is_aof_base {
                 true => config.aof_rewrite_incremental_fsync,
                 false => config.rdb_save_incremental_fsync,
@@ -135,7 +135,7 @@ impl Job<'_> {
 
     /// `rdb-key-save-delay`, with which tests catch a snapshot in progress.
     async fn dawdle(self, portion: &Portion) {
-        let Ok(micros @ 1..) = u64::try_from(self.control().config.rdb_key_save_delay) else {
+        let Ok(micros @ 1..) = u64::try_from(self.basis().config.rdb_key_save_delay) else {
             return;
         };
         let keys = if let Portion::Encoded { keys, .. } = portion { *keys as u64 } else { 1 };

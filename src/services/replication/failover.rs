@@ -3,7 +3,7 @@
 use super::role::parse_endpoint;
 use crate::base::{Endpoint, Millis, MonoMillis};
 use crate::commands::prelude::*;
-use crate::control::Failover;
+use crate::engine::basis::{Basis, Holds};
 use crate::engine::context::Job;
 use crate::engine::journal::{History, Replica};
 
@@ -20,7 +20,7 @@ pub fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
     )?;
     if args.len() == 2 && args[1].eq_ignore_ascii_case(b"abort") {
-        ctx.control.failover.ok_or(CmdError::Text("ERR No failover in progress."))?;
+        Failover::of(ctx.basis).ok_or(CmdError::Text("ERR No failover in progress."))?;
         ctx.abort_failover("it was aborted by a client");
         ctx.reply.ok();
         return Ok(Outcome::Done);
@@ -29,11 +29,11 @@ pub fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     check(ctx, &terms).map_err(CmdError::Text)?;
     log::info!("FAILOVER requested");
     // A new generation tells this attempt's job from that of one which was aborted.
-    ctx.replace_control(|control| {
-        control.failover = Some(Failover::AwaitsSync);
-        control.link_generation += 1;
+    ctx.change_mode(|mode| {
+        mode.holds.insert(Holds::FAILOVER);
+        mode.link_generation += 1;
     });
-    let generation = ctx.control.link_generation;
+    let generation = ctx.basis.mode.link_generation;
     let drained = ctx.mark(|journal| {
         let history = &mut journal.tail().history;
         history.ask_for_acknowledgements(history.offset());
@@ -42,11 +42,8 @@ pub fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         drained.get().await;
         let target = job.await_successor(&terms, generation).await;
         job.ask(move |ctx| match target {
-            _ if ctx.control.link_generation != generation => {}
-            Some(target) => {
-                ctx.replace_control(|control| control.failover = Some(Failover::HandsOver));
-                ctx.become_replica(target);
-            }
+            _ if ctx.basis.mode.link_generation != generation => {}
+            Some(target) => ctx.become_replica(target),
             None => ctx.abort_failover("no replica caught up in time"),
         });
     });
@@ -81,7 +78,7 @@ fn check(ctx: &Ctx, terms: &Terms) -> Result<(), &'static str> {
     let target =
         terms.target.as_ref().map(|_| replicas.iter().find(|replica| terms.allow(replica)));
     Err(match target {
-        _ if ctx.control.failover.is_some() => "ERR FAILOVER already in progress.",
+        _ if Failover::of(ctx.basis).is_some() => "ERR FAILOVER already in progress.",
         _ if ctx.config.replicaof.is_some() => {
             "ERR FAILOVER is not valid when server is a replica."
         }
@@ -113,7 +110,7 @@ impl Terms {
 
 impl Job<'_> {
     async fn await_successor(self, terms: &Terms, generation: u64) -> Option<Endpoint> {
-        while self.control().link_generation == generation {
+        while self.basis().mode.link_generation == generation {
             if let Some(ready) = terms.successor(&self.server.journal.tail().history) {
                 return Some(ready);
             } else if terms.deadline.is_some_and(|deadline| self.host.mono_millis() >= deadline) {
@@ -128,12 +125,27 @@ impl Job<'_> {
 impl Ctx<'_> {
     pub fn abort_failover(&mut self, why: &str) {
         log::warn!("FAILOVER has failed: {why}");
-        if self.control.failover == Some(Failover::HandsOver) {
+        if Failover::of(self.basis) == Some(Failover::HandsOver) {
             return self.become_primary();
         }
-        self.replace_control(|control| {
-            control.failover = None;
-            control.link_generation += 1;
+        self.change_mode(|mode| {
+            mode.holds.remove(Holds::FAILOVER);
+            mode.link_generation += 1;
         });
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failover {
+    AwaitsSync,
+    /// This server is already the replica, and is asking the other to take over.
+    HandsOver,
+}
+
+impl Failover {
+    pub fn of(basis: &Basis) -> Option<Self> {
+        let stage =
+            if basis.config.replicaof.is_some() { Self::HandsOver } else { Self::AwaitsSync };
+        basis.mode.holds.contains(Holds::FAILOVER).then_some(stage)
     }
 }

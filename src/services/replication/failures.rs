@@ -5,8 +5,9 @@
 
 use crate::base::privacy::UserData;
 use crate::base::sync::{AtomicU64, Ordering};
+use crate::control::Config;
 use crate::control::config::PropagationErrors;
-use crate::control::{Config, Control};
+use crate::engine::basis::Basis;
 use crate::engine::context::{Ctx, Job, Row};
 use crate::protocol::spec::Traits;
 
@@ -95,7 +96,7 @@ impl Ctx<'_> {
     #[cold]
     pub fn on_primary_failed(&self, row: &Row, error: &[u8]) {
         if is_unsupported(row, error) || stops_at_failures(self.config) {
-            self.job().stop_following(self.control, row.full_name.as_bytes(), error);
+            self.job().stop_following(self.basis, row.full_name.as_bytes(), error);
         } else {
             self.server.link.failures.note("the primary", row, error);
         }
@@ -105,15 +106,15 @@ impl Ctx<'_> {
 impl Job<'_> {
     /// Halts the link at a command of the primary, or ends the server if the settings say so.
     #[cold]
-    pub fn stop_following(self, control: &Control, command: &[u8], error: &[u8]) {
+    pub fn stop_following(self, basis: &Basis, command: &[u8], error: &[u8]) {
         let cause = answered("the primary", command, error);
         if error.starts_with(b"MISCONF") {
             self.host.abort(&format!(
                 "{cause}; free some space or mend the disk, or set replica-ignore-disk-write-errors"
             ));
-        } else if stops_at_failures(&control.config) {
+        } else if stops_at_failures(&basis.config) {
             self.host.abort(&format!("{cause}, and propagation-error-behavior says to stop"));
         }
-        self.server.link.halt(control.link_generation, cause, self.host.mono_millis());
+        self.server.link.halt(basis.mode.link_generation, cause, self.host.mono_millis());
     }
 }

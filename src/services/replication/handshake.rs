@@ -2,10 +2,10 @@
 
 use std::io::{self, ErrorKind};
 
+use super::failover::Failover;
 use super::link::Stage;
 use crate::base::privacy::UserData;
 use crate::base::{Endpoint, Millis, integer};
-use crate::control::Failover;
 use crate::engine::context::Job;
 use crate::engine::host::{Dialling, Uplink, Wire};
 use crate::engine::journal::Position;
@@ -32,8 +32,8 @@ pub struct Conversation<'a> {
 impl<'a> Conversation<'a> {
     /// Connects, authenticates and says what this replica can do.
     pub async fn open(job: Job<'a>, generation: u64) -> Result<Self, String> {
-        let control = job.control();
-        let (config, link) = (&control.config, &job.server.link);
+        let basis = job.basis();
+        let (config, link) = (&basis.config, &job.server.link);
         let primary = config.replicaof.clone().unwrap_or_default();
         link.enter(generation, Stage::Connecting, job.host.mono_millis());
         let wire = job.host.dial(&primary, Dialling::Replication, config);
@@ -75,7 +75,8 @@ impl<'a> Conversation<'a> {
         };
         let mut words = vec![b"PSYNC", id.as_bytes(), next.as_bytes()];
         words.extend(
-            (self.job.control().failover == Some(Failover::HandsOver)).then_some(&b"FAILOVER"[..]),
+            (Failover::of(&self.job.basis()) == Some(Failover::HandsOver))
+                .then_some(&b"FAILOVER"[..]),
         );
         let answer = self.call(&words).await?;
         let is_id =
@@ -117,11 +118,11 @@ impl<'a> Conversation<'a> {
     pub async fn receive(&mut self) -> Result<(), String> {
         let (job, started) = (self.job, self.job.host.mono_millis());
         loop {
-            let control = job.control();
-            let patience = Millis::from_seconds(control.config.repl_timeout.into());
+            let basis = job.basis();
+            let patience = Millis::from_seconds(basis.config.repl_timeout.into());
             self.unread.reserve(READ_LEN);
             return match self.wire.receive(&mut self.unread) {
-                _ if control.link_generation != self.generation => {
+                _ if basis.mode.link_generation != self.generation => {
                     Err(self.failure(&"was replaced"))
                 }
                 Ok(0) => Err(self.failure(&"closed the connection")),

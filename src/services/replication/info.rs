@@ -1,9 +1,9 @@
 //! `ROLE` and `INFO replication`.
 
+use super::failover::Failover;
 use super::link::{Stage, State};
 use crate::base::Endpoint;
 use crate::commands::prelude::*;
-use crate::control::Failover;
 use crate::services::telemetry::Report;
 
 pub fn role(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
@@ -62,7 +62,7 @@ pub fn report(ctx: &mut Ctx, out: &mut Report) {
     }
     out.field(
         "master_failover_state",
-        match ctx.control.failover {
+        match Failover::of(ctx.basis) {
             None => "no-failover",
             Some(Failover::AwaitsSync) => "waiting-for-sync",
             Some(Failover::HandsOver) => "failover-in-progress",

@@ -5,12 +5,13 @@
 
 use atomic_waker::AtomicWaker;
 
+use super::failover::Failover;
 use super::failures::Failures;
 use super::handshake::{Agreement, Conversation};
 use super::shortfall::Shortfall;
 use crate::base::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock};
 use crate::base::{Millis, MonoMillis};
-use crate::control::Failover;
+use crate::engine::basis::Holds;
 use crate::engine::context::{Answer, Ctx, Job};
 use crate::engine::error::CmdError;
 use crate::engine::journal::{self, Position};
@@ -237,7 +238,7 @@ impl Job<'_> {
         generation: u64,
         chore: impl FnOnce(&mut Ctx) -> T + Send + 'static,
     ) -> Option<T> {
-        self.ask(move |ctx| (ctx.control.link_generation == generation).then(|| chore(ctx)))
+        self.ask(move |ctx| (ctx.basis.mode.link_generation == generation).then(|| chore(ctx)))
             .get()
             .await
     }
@@ -302,14 +303,14 @@ impl Ctx<'_> {
     }
 
     fn end_failover(&mut self) {
-        if self.control.failover.is_some() {
+        if Failover::of(self.basis).is_some() {
             log::info!("FAILOVER has succeeded");
-            self.replace_control(|control| control.failover = None);
+            self.change_mode(|mode| mode.holds.remove(Holds::FAILOVER));
         }
     }
 
     fn on_link_failed(&mut self, failure: &str) {
-        if self.control.failover == Some(Failover::HandsOver) {
+        if Failover::of(self.basis) == Some(Failover::HandsOver) {
             self.abort_failover(failure);
         }
     }

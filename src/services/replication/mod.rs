@@ -11,5 +11,6 @@ mod schedule;
 mod shortfall;
 mod transfer;
 
+pub use self::failover::Failover;
 pub use self::failures::is_unsupported;
 pub use self::link::Link;

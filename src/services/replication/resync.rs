@@ -23,8 +23,8 @@ const TRAILER_LEN: usize = 8;
 
 impl Job<'_> {
     pub async fn resync(self, primary: &mut Conversation<'_>, at: Position) -> Result<(), String> {
-        let (control, disk) = (self.control(), self.host.disk());
-        let config = &control.config;
+        let (basis, disk) = (self.basis(), self.host.disk());
+        let config = &basis.config;
         let is_diskless = match config.repl_diskless_load {
             DisklessLoad::Disabled => false,
             DisklessLoad::OnEmptyDb => self.ask(|ctx| ctx.key_count() == 0).get().await,
@@ -134,7 +134,7 @@ impl Job<'_> {
                 dataset.map_err(|cause| format!("its snapshot does not load: {cause}"))?;
             let adopted = self.ask_as(generation, |ctx| ctx.adopt_snapshot(dataset, position));
             adopted.await.ok_or("it was replaced")?;
-            let path = self.control().config.rdb_path();
+            let path = self.basis().config.rdb_path();
             if let Some(Err(error)) = file.map(|file| self.host.disk().install(file, &path)) {
                 log::warn!("Cannot keep the primary's snapshot as {}: {error}", path.display());
             }
@@ -142,7 +142,7 @@ impl Job<'_> {
         };
         let outcome = outcome.await;
         if outcome.is_err() {
-            self.ask(|ctx| ctx.replace_control(|control| control.is_loading = false)).get().await;
+            self.ask(|ctx| ctx.change_mode(|mode| mode.is_loading = false)).get().await;
         }
         self.release(None).await;
         outcome.map_err(|cause| primary.failure(&cause))
@@ -152,7 +152,7 @@ impl Job<'_> {
 impl Ctx<'_> {
     fn discard_data(&mut self) {
         self.replace_data(Dataset::default());
-        self.replace_control(|control| control.is_loading = true);
+        self.change_mode(|mode| mode.is_loading = true);
         self.server.persistence.status().is_data_void = true;
         self.server.link.set_shortfall(Some(Shortfall::Emptied));
         let id = journal::random_id(&mut self.db.rng());
@@ -168,8 +168,8 @@ impl Ctx<'_> {
         let position = Position { db: dataset.loaded.stream_db, ..position };
         self.replace_data(dataset);
         // As in Redis, data that is swapped in while the old is served counts as one change.
-        self.db.count_changes((!self.control.is_loading).into());
-        self.replace_control(|control| (control.is_loading, control.keeps_backlog) = (false, true));
+        self.db.count_changes((!self.basis.mode.is_loading).into());
+        self.change_mode(|mode| (mode.is_loading, mode.keeps_backlog) = (false, true));
         self.server.persistence.on_resynchronized(self.config.appendonly);
         self.mark(|journal| {
             // The old files stay as they are until a rewrite has put the new data in their place.

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::failover::Failover;
 use super::shortfall::Shortfall;
 use crate::base::Endpoint;
 use crate::commands::prelude::*;
+use crate::engine::basis::Holds;
 use crate::engine::journal;
 use crate::engine::keyspace::Notice;
 
@@ -15,7 +17,7 @@ const HOST_LIMIT: usize = 255;
 pub fn replicaof(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.refuse_in_cluster("ERR REPLICAOF not allowed in cluster mode.")?;
     let [host, port] = args.fixed();
-    if ctx.control.failover.is_some() {
+    if Failover::of(ctx.basis).is_some() {
         return Err(CmdError::Text("ERR REPLICAOF not allowed while failing over."));
     } else if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
         if ctx.config.replicaof.is_some() {
@@ -54,13 +56,13 @@ impl Ctx<'_> {
         if self.config.replicaof.is_none() {
             self.unblock_all();
             // With keys and a history, it may be the former primary of its new one.
-            if !self.control.keeps_backlog || self.key_count() == 0 {
+            if !self.basis.mode.keeps_backlog || self.key_count() == 0 {
                 self.server.link.set_shortfall(Some(Shortfall::Unsynced));
             }
         }
-        self.replace_control(|control| {
-            control.config.replicaof = Some(primary);
-            control.link_generation += 1;
+        self.change_basis(|basis| {
+            Arc::make_mut(&mut basis.control).config.replicaof = Some(primary);
+            basis.mode.link_generation += 1;
         });
         self.start_following();
         self.job().announce_progress();
@@ -69,9 +71,11 @@ impl Ctx<'_> {
     /// Starts the job that keeps a link to the primary, if there is one.
     pub fn start_following(&mut self) {
         if self.config.replicaof.is_some() {
-            let generation = self.control.link_generation;
+            let generation = self.basis.mode.link_generation;
             self.server.link.begin(generation);
-            if !self.control.keeps_backlog && !self.server.link.has_loss() && self.key_count() == 0
+            if !self.basis.mode.keeps_backlog
+                && !self.server.link.has_loss()
+                && self.key_count() == 0
             {
                 self.server.link.set_shortfall(Some(Shortfall::Unsynced));
             }
@@ -85,16 +89,17 @@ impl Ctx<'_> {
         if let Some(loss) = self.server.link.loss() {
             log::warn!("This primary lacks data, since {}", loss.cause());
         }
-        self.replace_control(|control| {
-            (control.config.replicaof, control.failover) = (None, None);
-            control.link_generation += 1;
+        self.change_basis(|basis| {
+            Arc::make_mut(&mut basis.control).config.replicaof = None;
+            basis.mode.holds.remove(Holds::FAILOVER);
+            basis.mode.link_generation += 1;
         });
         let has_diverged = self.server.link.has_diverged();
-        self.server.link.begin(self.control.link_generation);
+        self.server.link.begin(self.basis.mode.link_generation);
         self.server.link.set_shortfall(None);
         self.server.persistence.status().is_data_void = false;
         let (id, keeps_backlog) =
-            (journal::random_id(&mut self.db.rng()), self.control.keeps_backlog);
+            (journal::random_id(&mut self.db.rng()), self.basis.mode.keeps_backlog);
         self.mark(move |journal| {
             let history = &mut journal.tail().history;
             if has_diverged || !keeps_backlog {

@@ -15,13 +15,13 @@ pub struct Timers {
 
 impl Job<'_> {
     pub fn tend_replicas(self, timers: &mut Timers) {
-        let (control, now) = (self.control(), self.host.mono_millis());
-        let (config, seconds) = (&control.config, Millis::from_seconds);
+        let (basis, now) = (self.basis(), self.host.mono_millis());
+        let (config, seconds) = (&basis.config, Millis::from_seconds);
         let pings = timers.ping.is_due(seconds(config.repl_ping_replica_period.into()), now);
         let keeps_alive = timers.keep_alive.is_due(seconds(1), now);
         let cores = {
             let history = &mut self.server.journal.tail().history;
-            if pings && !control.is_draining() {
+            if pings && basis.mode.holds.is_empty() {
                 history.ping();
             }
             for replica in history.replicas.iter_mut().filter(|_| keeps_alive) {
@@ -36,7 +36,7 @@ impl Job<'_> {
         if pings || keeps_alive {
             self.wake_cores(cores);
         }
-        if !cores.is_empty() || !control.keeps_backlog || config.replicaof.is_some() {
+        if !cores.is_empty() || !basis.mode.keeps_backlog || config.replicaof.is_some() {
             timers.needed_at = now;
         } else if config.repl_backlog_ttl > 0
             && now - timers.needed_at > seconds(config.repl_backlog_ttl)
@@ -47,7 +47,7 @@ impl Job<'_> {
         if config.replicaof.is_some() && self.server.journal.is_aof_hopeless() {
             self.ask(|ctx| ctx.mark(|journal| journal.give_up_aof()));
         }
-        if !control.is_loading {
+        if !basis.mode.is_loading {
             self.note_shortfall(config);
             self.start_transfer_if_due(config);
         }
@@ -70,7 +70,7 @@ impl Ctx<'_> {
     fn free_backlog(&mut self) {
         if self.config.replicaof.is_none() {
             log::info!("Replication backlog freed, since no replica has come for repl-backlog-ttl");
-            self.replace_control(|control| control.keeps_backlog = false);
+            self.change_mode(|mode| mode.keeps_backlog = false);
             let id = journal::random_id(&mut self.db.rng());
             self.mark(|journal| journal.tail().history.forget(id));
         }

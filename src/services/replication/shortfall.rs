@@ -49,7 +49,7 @@ fn note_path(config: &Config) -> PathBuf {
 impl Job<'_> {
     /// What this server lacked when it last ran.
     pub fn read_shortfall(self) -> Option<Shortfall> {
-        let (file, _) = self.host.disk().open(&note_path(&self.control().config)).ok()?;
+        let (file, _) = self.host.disk().open(&note_path(&self.basis().config)).ok()?;
         let is_unloadable =
             read_to_string(file).is_ok_and(|it| it.trim() == Shortfall::Unloadable.cause());
         let shortfall = if is_unloadable { Shortfall::Unloadable } else { Shortfall::Halted };

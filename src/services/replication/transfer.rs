@@ -104,7 +104,7 @@ impl Job<'_> {
         let is_slow = |one: &Replica| clients.contains(&one.client) && one.queue_len() >= QUEUE_LEN;
         while self.server.journal.tail().history.replicas.iter().any(is_slow) {
             // What writes displace meanwhile piles up in the feed, on a slow replica's account.
-            let limit = self.control().config.client_output_buffer_limit.replica.hard;
+            let limit = self.basis().config.client_output_buffer_limit.replica.hard;
             let persistence = &self.server.persistence;
             if persistence.purpose() == Some(Purpose::Transfer) {
                 self.check_cancelled()?;
@@ -151,7 +151,7 @@ impl Job<'_> {
 
     fn open_saved(self, path: &std::path::Path) -> io::Result<(Box<dyn Read>, u64)> {
         let opened = self.host.disk().open(path);
-        if self.control().config.deletes_sync_files() {
+        if self.basis().config.deletes_sync_files() {
             _ = self.host.disk().remove(path);
         }
         opened

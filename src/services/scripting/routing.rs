@@ -5,7 +5,8 @@ use super::split_arguments;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet, integer};
-use crate::control::{Control, ScriptFlags};
+use crate::control::ScriptFlags;
+use crate::engine::basis::Basis;
 use crate::engine::context::{Names, Route, Row, ScriptKind, ServerState};
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
@@ -17,9 +18,9 @@ use crate::services::scripting::interpreter::proof::{Call, Word};
 impl ServerState {
     /// Those of the row, unless it runs a script that declares its own. Its arity must be right.
     #[inline]
-    pub fn needs_of(&self, row: &Row, args: Args, caller: &Caller, control: &Control) -> Needs {
+    pub fn needs_of(&self, row: &Row, args: Args, caller: &Caller, basis: &Basis) -> Needs {
         let Route::Script(kind) = row.route else { return row.needs };
-        let Some((Some(flags), _)) = self.traits(kind, args, caller, control) else {
+        let Some((Some(flags), _)) = self.traits(kind, args, caller, basis) else {
             return row.needs;
         };
         let writing =
@@ -34,14 +35,14 @@ impl ServerState {
         kind: ScriptKind,
         args: Args,
         session: &Session,
-        control: &Control,
+        basis: &Basis,
         map: ShardMap,
     ) -> ShardSet {
         // A library may be replaced before a queued call runs.
         let may_change = kind == ScriptKind::Function && session.transaction.is_some();
         if map.count() > 1
             && !may_change
-            && let Some((_, is_confined)) = self.traits(kind, args, &session.caller, control)
+            && let Some((_, is_confined)) = self.traits(kind, args, &session.caller, basis)
             && (is_confined || injected(Fault::ScriptTrustsKeys))
             && let Some(Ok((keys, _))) =
                 integer::parse(args.at(2)).map(|n| split_arguments(args, n))
@@ -58,14 +59,14 @@ impl ServerState {
         kind: ScriptKind,
         args: Args,
         caller: &Caller,
-        control: &Control,
+        basis: &Basis,
     ) -> Option<(Option<ScriptFlags>, bool)> {
         let word = args.at(1);
         let reference = match kind {
             ScriptKind::Source => Reference::Source(word),
             ScriptKind::Digest => Reference::Digest(word),
             ScriptKind::Function => {
-                let (library, index) = control.libraries.function(word)?;
+                let (library, index) = basis.libraries.function(word)?;
                 return Some((Some(library.functions[*index].flags), library.is_confined));
             }
         };

@@ -260,7 +260,7 @@ fn parse_slots(ctx: &Ctx, count: &[u8], words: &mut Args) -> Result<BTreeSet<Slo
 }
 
 fn serves(ctx: &Ctx, slot: Slot) -> bool {
-    ctx.control.topology.as_ref().is_none_or(|topology| topology.has(slot))
+    ctx.basis.topology.as_ref().is_none_or(|topology| topology.has(slot))
 }
 
 fn up_to(most: i64, word: &[u8], refusal: &'static str) -> Result<u64, CmdError> {

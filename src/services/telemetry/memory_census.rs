@@ -50,7 +50,7 @@ impl Census {
             client_count: cards.len(),
             not_counted_for_eviction: server.memory.exempt_bytes(),
             scripts: server.scripts.figures().cached_bytes,
-            functions: ctx.control.libraries.source_bytes(),
+            functions: ctx.basis.libraries.source_bytes(),
             databases,
             heaps,
             process: ctx.host.process(),

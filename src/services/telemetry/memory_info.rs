@@ -42,7 +42,7 @@ pub fn section(ctx: &mut Ctx, out: &mut Report) {
 }
 
 fn scripts(ctx: &Ctx, out: &mut Report) {
-    let (scripts, libraries) = (ctx.server.scripts.figures(), &ctx.control.libraries);
+    let (scripts, libraries) = (ctx.server.scripts.figures(), &ctx.basis.libraries);
     out.size("used_memory_lua", scripts.eval_vm_bytes);
     out.field("used_memory_vm_eval", scripts.eval_vm_bytes);
     out.field("used_memory_scripts_eval", scripts.cached_bytes);

@@ -7,6 +7,7 @@ use super::figures::ShardFigures;
 use super::info;
 use crate::base::Histogram;
 use crate::commands::REDIS_VERSION;
+use crate::engine::basis::Holds;
 use crate::engine::context::{CommandTable, Conditions, Ctx, Job, Row};
 use crate::engine::keyspace::{CommandTally, Usage};
 
@@ -150,13 +151,13 @@ const LONGEST_STALL: crate::base::Millis = crate::base::Millis(5000);
 
 /// Why a client would not be served now, if it would not. It needs no shard.
 pub fn trouble(job: Job) -> Option<&'static str> {
-    let control = job.control();
-    let conditions = Conditions::now(&control, job.server, job.host);
+    let basis = job.basis();
+    let conditions = Conditions::now(&basis, job.server, job.host);
     let cannot_write = conditions.write_refusal.is_some_and(|refusal| refusal.is_of_disk());
     let now = job.host.mono_millis();
     let is_stalled = job.server.stalled_since(now).is_some_and(|since| now - since > LONGEST_STALL);
     let causes = [
-        (control.stopping || control.drain.is_some(), "shutting down"),
+        (basis.mode.stopping || basis.mode.holds.intersects(Holds::ON_DATA), "shutting down"),
         (conditions.is_loading, "loading"),
         (conditions.is_busy, "busy with a script"),
         (is_stalled, "stalled"),
@@ -175,7 +176,7 @@ pub fn live_text(job: Job, age: Option<f64>) -> String {
     page.family("build_info", "The release, in its labels.", [(versions.join(","), 1)]);
     for (name, truth, help) in [
         ("ready", trouble(job).is_none(), "Whether /health says that the server is ready."),
-        ("loading", job.control().is_loading, "Whether the data is being loaded."),
+        ("loading", job.basis().mode.is_loading, "Whether the data is being loaded."),
         ("script_busy", job.server.busy.is_set(), "Whether a script is past busy-reply-threshold."),
     ] {
         page.family(name, help, [(String::new(), u8::from(truth))]);

@@ -7,8 +7,9 @@ use std::task::{Context, Waker};
 use fastrand::Rng;
 use slotwise::base::{Clock, ShardId};
 use slotwise::commands;
-use slotwise::control::config::Access;
 use slotwise::control::{Config, Control};
+use slotwise::control::config::Access;
+use slotwise::engine::basis::{Basis, Mode};
 use slotwise::engine::context::Job;
 use slotwise::engine::core::{Core, Server};
 use slotwise::engine::router::Action;
@@ -78,9 +79,12 @@ impl InProcess {
             config.zset_max_listpack_entries = 0;
         }
         // When an idle shard gets round to an expired key depends on the number of shards.
-        let control = Control { is_loading: true, active_expiry: false, ..Control::new(config) };
+        let basis = Basis::new(
+            Control::new(Config { skips_active_expiry: true, ..config }),
+            Mode { is_loading: true, ..Mode::default() },
+        );
         let server = Arc::new(
-            Server::new(commands::table(), control, shards, 4, &mut Rng::with_seed(0)).unwrap(),
+            Server::new(commands::table(), basis, shards, 4, &mut Rng::with_seed(0)).unwrap(),
         );
         let cores = ShardId::all(shards).map(|id| Core::new(id, server.clone(), machine.clone()));
         let (cores, (jobs, slots, next_slot, output)) = (cores.collect(), Default::default());
@@ -88,7 +92,7 @@ impl InProcess {
         let job = Job { server: &this.server.state, host: &this.machine };
         job.start("start-up", async |job| job.start_up().await.expect("the files load"));
         this.settle();
-        assert!(!this.server.state.control.current().is_loading, "loading is stuck");
+        assert!(!this.server.state.basis.current().mode.is_loading, "loading is stuck");
         (0..CONNECTIONS).for_each(|connection| this.reconnect(connection));
         this
     }

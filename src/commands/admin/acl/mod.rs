@@ -6,9 +6,9 @@ use std::path::Path;
 
 use crate::base::sync::lock;
 use crate::commands::prelude::*;
-use crate::control::Control;
 use crate::control::acl::{self, Dialect};
 use crate::control::config::{self, Source};
+use crate::engine::basis::Basis;
 use crate::protocol::spec::Flag;
 
 const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
@@ -26,10 +26,10 @@ pub const COMMANDS: &[Command] = &[Command::container("acl", &[
         .doc("7.0.0", "username command [arg [arg ...]]", "Says whether a user may run a command, without running it."),
     Command::new("genpass", AtLeast(2), PLAIN, |ctx, args| done(replies::genpass(ctx.reply, args)))
         .doc("6.0.0", "[bits]", "Makes a random password."),
-    Command::new("getuser", Exactly(3), ADMIN, |ctx, args| done(replies::getuser(ctx.reply, &ctx.control.users, args)))
+    Command::new("getuser", Exactly(3), ADMIN, |ctx, args| done(replies::getuser(ctx.reply, &ctx.basis.users, args)))
         .secrets(|_, index| index > 1)
         .doc("6.0.0", "username", "Gives a user's rules."),
-    Command::new("list", Exactly(2), ADMIN, |ctx, _| done(replies::list(ctx.reply, &ctx.control.users))).alone()
+    Command::new("list", Exactly(2), ADMIN, |ctx, _| done(replies::list(ctx.reply, &ctx.basis.users))).alone()
         .doc("6.0.0", "", "Gives each user as a line of an ACL file."),
     Command::new("load", Exactly(2), ADMIN, load).alone().route(Route::AllShards)
         .doc("6.0.0", "", "Replaces all users by those of the ACL file."),
@@ -42,7 +42,7 @@ pub const COMMANDS: &[Command] = &[Command::container("acl", &[
     Command::new("setuser", AtLeast(3), ADMIN, setuser).alone().route(Route::AllShards).tips(ON_ALL_NODES)
         .secrets(|_, index| index > 1)
         .doc("6.0.0", "username [rule [rule ...]]", "Makes a user, or applies rules to one."),
-    Command::new("users", Exactly(2), ADMIN, |ctx, _| done(replies::users(ctx.reply, &ctx.control.users))).alone()
+    Command::new("users", Exactly(2), ADMIN, |ctx, _| done(replies::users(ctx.reply, &ctx.basis.users))).alone()
         .doc("6.0.0", "", "Names the users."),
     Command::new("whoami", Exactly(2), PLAIN, whoami)
         .doc("6.0.0", "", "Names the connection's user."),
@@ -55,19 +55,19 @@ fn done(result: Result<(), CmdError>) -> Result<Outcome, CmdError> {
 
 /// `ACL WHOAMI`
 fn whoami(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.bulk(&ctx.control.users.get(ctx.caller.user).name);
+    ctx.reply.bulk(&ctx.basis.users.get(ctx.caller.user).name);
     Ok(Outcome::Done)
 }
 
 /// `ACL SETUSER username [rule ...]`
 fn setuser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let mut users = ctx.control.users.clone();
+    let mut users = ctx.basis.users.clone();
     users.change(
         args.at(2),
         args.slice(3..),
         Dialect::new(&ctx.server.commands.catalog, ctx.config),
     )?;
-    ctx.replace_control(|control| control.users = users);
+    ctx.change_control(|control| control.users = users);
     if ctx.server.listeners.read().subscriptions.client_count() > 0 {
         ctx.close_barred_connections();
     }
@@ -77,16 +77,16 @@ fn setuser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `ACL DELUSER username [username ...]`
 fn deluser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let mut users = ctx.control.users.clone();
+    let mut users = ctx.basis.users.clone();
     replies::deluser(ctx.reply, &mut users, args)?;
-    ctx.replace_control(|control| control.users = users);
+    ctx.change_control(|control| control.users = users);
     ctx.close_barred_connections();
     Ok(Outcome::Done)
 }
 
 /// `ACL DRYRUN username command [arg ...]`
 fn dryrun(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (user, command) = (replies::user_named(&ctx.control.users, args.at(2))?, args.slice(3..));
+    let (user, command) = (replies::user_named(&ctx.basis.users, args.at(2))?, args.slice(3..));
     let unknown = |_| CmdError::joined(&[b"ERR Command '", command.at(0), b"' not found"]);
     let row = ctx.server.names.resolve(command).map_err(unknown)?;
     if !row.arity.allows(command.len()) {
@@ -115,14 +115,14 @@ fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         CmdError::formatted(format!("ERR Error loading ACLs, opening file '{name}': {error}"))
     })?;
     let dialect = Dialect::new(&ctx.server.commands.catalog, ctx.config);
-    let users = ctx.control.users.replaced_from(&Source { name, text }, dialect).map_err(|why| {
+    let users = ctx.basis.users.replaced_from(&Source { name, text }, dialect).map_err(|why| {
         CmdError::formatted(format!(
             "ERR {why} WARNING: ACL errors detected, no change to the previously active ACL rules \
              was performed"
         ))
     })?;
     users.warn_if_overriding(&ctx.config.requirepass);
-    ctx.replace_control(|control| control.users = users);
+    ctx.change_control(|control| control.users = users);
     ctx.close_barred_connections();
     ctx.reply.ok();
     Ok(Outcome::Done)
@@ -131,7 +131,7 @@ fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 /// `ACL SAVE`
 fn save(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     let path = file(ctx)?;
-    if let Err(error) = ctx.host.replace_file(path, &ctx.control.users.file()) {
+    if let Err(error) = ctx.host.replace_file(path, &ctx.basis.users.file()) {
         log::warn!("ACL SAVE could not write {}: {error}", path.display());
         return Err(CmdError::Text(
             "ERR There was an error trying to save the ACLs. Please check the server logs for \
@@ -143,8 +143,8 @@ fn save(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// The text of a configuration file, with its `user` lines brought up to date.
-pub fn with_user_lines(text: &[u8], control: &Control) -> Vec<u8> {
-    let lines = if control.config.aclfile.is_some() { Vec::new() } else { control.users.lines() };
+pub fn with_user_lines(text: &[u8], basis: &Basis) -> Vec<u8> {
+    let lines = if basis.config.aclfile.is_some() { Vec::new() } else { basis.users.lines() };
     config::replace_lines(text, &[config::USER_DIRECTIVE], lines, |words| words.get(1).cloned())
 }
 

@@ -48,7 +48,7 @@ pub fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
             .sum()
     };
     // As commands find it, which is a moment behind the bus.
-    let is_up = ctx.control.topology.as_ref().is_some_and(|topology| topology.is_up);
+    let is_up = ctx.basis.topology.as_ref().is_some_and(|topology| topology.is_up);
     out.field("cluster_state", if is_up { "ok" } else { "fail" });
     out.field("cluster_slots_assigned", slots(|_| true));
     out.field("cluster_slots_ok", slots(|node| !node.is_suspected && !node.has_failed()));

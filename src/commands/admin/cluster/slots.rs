@@ -55,9 +55,9 @@ pub fn slot_stats(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ];
     let metrics =
         Vec::from_iter(metrics.into_iter().filter(|(is_on, _)| *is_on).map(|(_, metric)| metric));
-    let (control, map) = (ctx.control, ctx.db.shard_map());
+    let (basis, map) = (ctx.basis, ctx.db.shard_map());
     let own = Slot::all()
-        .filter(|slot| control.topology.as_ref().is_some_and(|topology| topology.has(*slot)));
+        .filter(|slot| basis.topology.as_ref().is_some_and(|topology| topology.has(*slot)));
     let mut rows = Vec::from_iter(own.map(|slot| {
         let usage = ctx.db.shards()[map.shard_of_slot(slot).index()]
             .command_tally

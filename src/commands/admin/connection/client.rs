@@ -2,7 +2,7 @@
 
 use super::{directory, parse_label, parse_name, tracking};
 use crate::commands::prelude::*;
-use crate::control::{Pause, PauseScope};
+use crate::engine::basis::{Pause, PauseScope};
 use crate::engine::context::parse_timeout_millis;
 use crate::engine::session::ReplyMode;
 use crate::protocol::spec::Flag;
@@ -130,18 +130,18 @@ fn pause(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let now = ctx.host.mono_millis();
     let until = now + parse_timeout_millis(args.at(2), ctx.db.now())?.unwrap_or_default();
     // A pause can make one that is in force longer or stricter, and no less.
-    let pause = match ctx.control.pause.filter(|old| now < old.until) {
+    let pause = match ctx.basis.mode.pause.filter(|old| now < old.until) {
         Some(old) => Pause { scope: scope.max(old.scope), until: until.max(old.until) },
         None => Pause { scope, until },
     };
-    ctx.replace_control(|control| control.pause = Some(pause));
+    ctx.change_mode(|mode| mode.pause = Some(pause));
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `CLIENT UNPAUSE`
 fn unpause(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.replace_control(|control| control.pause = None);
+    ctx.change_mode(|mode| mode.pause = None);
     ctx.reply.ok();
     Ok(Outcome::Done)
 }

@@ -41,7 +41,7 @@ pub fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let filter = if by_address_alone {
         Filter { address: args.get(2), ..Filter::default() }
     } else {
-        Filter::parse(args.slice(2..), &ctx.control.users)?
+        Filter::parse(args.slice(2..), &ctx.basis.users)?
     };
     let now = ctx.host.mono_millis();
     let mut victims = ctx.server.clients.all();
@@ -52,7 +52,7 @@ pub fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     victims.iter().for_each(|card| ctx.disconnect(card));
     if !victims.is_empty() {
         // Rounds that are already in the log are planned again, this time without the victims.
-        ctx.replace_control(|_| {});
+        ctx.change_basis(|_| {});
     }
     if by_address_alone {
         ctx.reply.ok();
@@ -206,7 +206,7 @@ fn reply_descriptions(
             now,
             ctx.waiter_of(id).as_deref(),
             listeners.trackers.get(id),
-            ctx.control,
+            ctx.basis,
             ctx.server.commands,
         )
     };

@@ -90,7 +90,7 @@ fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     } else if ctx.session()?.gets_pushes() {
         ctx.server.listeners.forget(ctx.caller.recipient);
     }
-    let needs_no_password = ctx.control.users.is_open();
+    let needs_no_password = ctx.basis.users.is_open();
     let (uses_tls, session) = (ctx.caller.uses_tls, ctx.session()?);
     // The library at the other end is still the same one.
     *session = Session {
@@ -107,7 +107,7 @@ fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 /// `AUTH [username] password`
 fn auth(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     match args.len() {
-        2 if ctx.control.users.default_user().needs_no_password => {
+        2 if ctx.basis.users.default_user().needs_no_password => {
             return Err(CmdError::Text(
                 "ERR AUTH <password> called without any password configured for the default user. \
                  Are you sure your configuration is correct?",
@@ -122,7 +122,7 @@ fn auth(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn log_in(ctx: &mut Ctx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {
-    let Some(user) = ctx.control.users.log_in(name, password) else {
+    let Some(user) = ctx.basis.users.log_in(name, password) else {
         let setting = if ctx.is_nested { Setting::Transaction } else { Setting::TopLevel };
         ctx.log_incident(ctx.row(), Incident::of_login(args.at(0), name, setting));
         return Err(CmdError::Text(
@@ -167,7 +167,7 @@ fn hello(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if let Some((user, password)) = credentials {
         log_in(ctx, args, user, password)?;
     }
-    let needs_no_password = ctx.control.users.is_open();
+    let needs_no_password = ctx.basis.users.is_open();
     let session = ctx.session()?;
     if !session.authenticated && !needs_no_password {
         return Err(CmdError::Text(

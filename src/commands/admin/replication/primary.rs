@@ -4,6 +4,7 @@ use crate::base::{Millis, integer};
 use crate::commands::prelude::*;
 use crate::engine::journal::{self, Introduction, Phase, Replica};
 use crate::engine::session::{ReplyMode, Role};
+use crate::services::replication::Failover;
 
 /// The longest `ip-address` that a replica may announce.
 const ADDRESS_LIMIT: usize = 255;
@@ -104,7 +105,7 @@ pub fn sync(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 fn admit(ctx: &mut Ctx, claim: Option<(Vec<u8>, u64)>, is_old: bool) -> Result<Outcome, CmdError> {
-    if ctx.control.failover.is_some() {
+    if Failover::of(ctx.basis).is_some() {
         return Err(CmdError::Text("NOMASTERLINK Can't SYNC while failing over"));
     } else if ctx.config.replicaof.is_some() && !ctx.server.link.is_up() {
         return Err(CmdError::Text("NOMASTERLINK Can't SYNC while not connected with my master"));
@@ -123,9 +124,9 @@ fn admit(ctx: &mut Ctx, claim: Option<(Vec<u8>, u64)>, is_old: bool) -> Result<O
     }
     (session.role, session.reply_mode) = (Role::Replica, ReplyMode::Off);
 
-    let new_id = (!ctx.control.keeps_backlog).then(|| journal::random_id(&mut ctx.db.rng()));
+    let new_id = (!ctx.basis.mode.keeps_backlog).then(|| journal::random_id(&mut ctx.db.rng()));
     if new_id.is_some() {
-        ctx.replace_control(|control| control.keeps_backlog = true);
+        ctx.change_mode(|mode| mode.keeps_backlog = true);
     }
     let replica = Replica::new(recipient.id, recipient.core, introduction, ctx.host.mono_millis());
     let keeper = ctx.server.keeper.clone();

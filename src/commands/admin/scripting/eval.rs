@@ -111,7 +111,7 @@ fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let count = lock(&ctx.server.scripts.cache).flush();
     ctx.flush_interpreters(Purpose::Eval, mode.as_deref(), count);
     // A call that was planned while its script was cached may now depend on an earlier command.
-    ctx.replace_control(|_| {});
+    ctx.change_basis(|_| {});
     ctx.reply.ok();
     Ok(Outcome::Done)
 }

@@ -56,7 +56,7 @@ pub const COMMANDS: &[Command] = &[
 /// `FCALL function numkeys [key ...] [arg ...]`, and `FCALL_RO`.
 fn fcall(ctx: &mut Ctx, args: Args, is_read_only: bool) -> Result<Outcome, CmdError> {
     ctx.announce_script(args);
-    let found = ctx.control.libraries.function(args.at(1));
+    let found = ctx.basis.libraries.function(args.at(1));
     let found @ (library, index) = found.ok_or(CmdError::Text("ERR Function not found"))?;
     let count = integer::parse(args.at(2));
     let count = count.ok_or(CmdError::Text("ERR Bad number of keys provided"))?;
@@ -90,7 +90,7 @@ fn publish<'n>(ctx: &mut Ctx, libraries: Libraries, replaced: impl IntoIterator<
             functions.iter_mut().for_each(|engine| engine.forget_unless_in(&libraries, name));
         }
     }
-    ctx.replace_control(|control| control.libraries = libraries);
+    ctx.change_control(|control| control.libraries = libraries);
     ctx.db.changed_many(1);
 }
 
@@ -101,7 +101,7 @@ fn load(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::joined(&[b"ERR Unknown option given: ", unknown]));
     }
     let name = header::library_name(source).map_err(CmdError::Built)?;
-    let mut libraries = ctx.control.libraries.clone();
+    let mut libraries = ctx.basis.libraries.clone();
     if libraries.remove(&name) && options.is_empty() {
         return Err(library_exists(&name));
     }
@@ -121,7 +121,7 @@ fn load(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `FUNCTION DELETE library-name`
 fn delete(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let mut libraries = ctx.control.libraries.clone();
+    let mut libraries = ctx.basis.libraries.clone();
     if !libraries.remove(args.at(2)) {
         return Err(CmdError::Text("ERR Library not found"));
     }
@@ -139,7 +139,7 @@ fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         _ => return Err(CmdError::Text("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")),
     }
     // Redis counts the engine as well.
-    let count = ctx.control.libraries.function_count() + 1;
+    let count = ctx.basis.libraries.function_count() + 1;
     ctx.flush_interpreters(Purpose::Functions, mode.as_deref(), count);
     publish(ctx, Libraries::default(), []);
     Ok(Outcome::Done)
@@ -147,7 +147,7 @@ fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `FUNCTION DUMP`
 fn dump(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.bulk(payload_of(&ctx.control.libraries, ctx.config));
+    ctx.reply.bulk(payload_of(&ctx.basis.libraries, ctx.config));
     Ok(Outcome::Done)
 }
 
@@ -178,7 +178,7 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         _ => CmdError::Text("ERR given type is not a function"),
     })?;
     let added = build_within(loading_time(ctx), sources, &ctx.server.names, ctx.host)?;
-    let mut libraries = if flushes { Libraries::default() } else { ctx.control.libraries.clone() };
+    let mut libraries = if flushes { Libraries::default() } else { ctx.basis.libraries.clone() };
     let restored = added.all();
     for library in &restored {
         if libraries.remove(&library.name) && !replaces {
@@ -214,7 +214,7 @@ fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             _ => return Err(CmdError::joined(&[b"ERR Unknown argument ", option])),
         }
     }
-    let mut libraries = ctx.control.libraries.all();
+    let mut libraries = ctx.basis.libraries.all();
     libraries.retain(|library| {
         pattern.as_ref().is_none_or(|glob| glob.matches(&library.name.to_ascii_lowercase()))
     });
@@ -252,7 +252,7 @@ fn stats(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     if running.is_none() && !runs.is_empty() {
         return Err(ctx.server.busy.refusal());
     }
-    let (reply, libraries) = (&mut *ctx.reply, &ctx.control.libraries);
+    let (reply, libraries) = (&mut *ctx.reply, &ctx.basis.libraries);
     reply.map(2);
     reply.bulk("running_script");
     if let Some(run) = running {

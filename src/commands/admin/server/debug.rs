@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::digest;
-use super::samples;
+use super::{digest, samples};
 use crate::base::glob::Glob;
 use crate::base::{double, integer};
 use crate::commands::prelude::*;
@@ -81,7 +80,7 @@ pub fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         (b"QUICKLIST-PACKED-THRESHOLD", 3) => {}
         (b"SET-SKIP-CHECKSUM-VALIDATION", 3) => {
             let skips = integer::parse(args.at(2)).unwrap_or(0) != 0;
-            ctx.replace_control(|control| control.verifies_payloads = !skips);
+            ctx.change_control(|control| control.config.skips_payload_checksums = skips);
         }
         (b"STRINGMATCH-TEST", 2) => return match_at_random(ctx),
         (b"OBJECT", 3 | 4) => return object(ctx, args.at(2)),
@@ -92,7 +91,7 @@ pub fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         (b"POPULATE", 3..=5) => populate(ctx, args)?,
         (b"SET-ACTIVE-EXPIRE", 3) => {
             let on = integer::parse(args.at(2)).unwrap_or(0) != 0;
-            ctx.replace_control(|control| control.active_expiry = on);
+            ctx.change_control(|control| control.config.skips_active_expiry = !on);
         }
         (b"SLEEP", 3) => {
             let seconds = double::parse(args.at(2)).unwrap_or(0.0);

@@ -109,8 +109,9 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 /// A new payload to journal, if some server that can hold `entry` would refuse the given one.
 fn older_payload(ctx: &Ctx, payload: &[u8], entry: &Entry) -> Option<Vec<u8>> {
     let options = ctx.config.rdb_options();
-    let is_portable =
-        || ctx.control.verifies_payloads && rdb::fits(payload, rdb::version_of(entry, &options));
+    let is_portable = || {
+        !ctx.config.skips_payload_checksums && rdb::fits(payload, rdb::version_of(entry, &options))
+    };
     (ctx.db.effects.journal_on && !is_portable()).then(|| rdb::dump(entry, &options))
 }
 
@@ -129,7 +130,8 @@ pub(in crate::commands) fn journal_outcome(ctx: &mut Ctx, key: &[u8]) -> Result<
 
 fn open(ctx: &Ctx, key: &[u8], bytes: &[u8], until: Option<UnixMillis>) -> Result<Entry, CmdError> {
     const MALFORMED: CmdError = CmdError::Text("ERR Bad data format");
-    let open = if ctx.control.verifies_payloads { Payload::open } else { Payload::open_unchecked };
+    let open =
+        if !ctx.config.skips_payload_checksums { Payload::open } else { Payload::open_unchecked };
     let wrong = CmdError::Text("ERR DUMP payload version or checksum are wrong");
     let entry = open(bytes).ok_or(wrong)?.key(key).and_then(|mut raw| {
         raw.deadline = until;

@@ -89,7 +89,7 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         && in_database(ctx, db, |ctx| may_write(ctx, destination, if_taken))?;
     if allowed && let Some(original) = ctx.db.peek_entry(source)? {
         let rebuilt =
-            ctx.control.memory_limit().and_then(|_| rebuild(original, destination, ctx.config));
+            ctx.basis.memory_limit().and_then(|_| rebuild(original, destination, ctx.config));
         let entry = rebuilt.unwrap_or_else(|| original.duplicate(destination));
         in_database(ctx, db, |ctx| {
             let mut place = ctx.db.locate(destination, Intent::Internal)?;

@@ -1,7 +1,7 @@
 //! What follows from a command's writes: the count of changes, the journal, and the observers.
 
 use super::{Keyspace, PlannedKey};
-use crate::control::Control;
+use crate::engine::basis::Basis;
 use crate::engine::keyspace::{Access, Event, KeyError, Observers, Record};
 use crate::protocol::resp::Args;
 
@@ -139,17 +139,17 @@ impl Keyspace<'_> {
     }
 
     /// Control has just been replaced.
-    pub fn adopt(&mut self, control: &Control) {
+    pub fn adopt(&mut self, basis: &Basis) {
         for shard in self.shards.iter_mut() {
-            shard.adopt(control);
+            shard.adopt(basis);
             let Observers { tracked, listeners, .. } = &mut shard.observers;
             tracked.trim(
-                control.config.tracking_table_max_keys,
+                basis.config.tracking_table_max_keys,
                 &listeners.read().trackers,
                 self.effects,
             );
         }
-        (self.access, self.is_observed) = (Access::new(self.now, &control.config), true);
+        (self.access, self.is_observed) = (Access::new(self.now, &basis.config), true);
     }
 
     /// Journals a deterministic form of the running command instead of the command itself. Each

@@ -77,9 +77,9 @@ impl Connection {
         terms: &Terms,
         parcels: &mut [Parcel],
     ) -> Result<(), CmdError> {
-        let control = job.control();
+        let basis = job.basis();
         if self.wire.is_none() {
-            let wire = job.host.dial(target, Dialling::Migration(terms.timeout), &control.config);
+            let wire = job.host.dial(target, Dialling::Migration(terms.timeout), &basis.config);
             let wire = wire.map_err(|error| {
                 if error.kind() == ErrorKind::ConnectionRefused {
                     CANNOT_WRITE
@@ -114,7 +114,7 @@ impl Connection {
                     .to_string();
                 let (name, payload) = (
                     if terms.is_asking { "RESTORE-ASKING" } else { "RESTORE" },
-                    rdb::dump(entry, &control.config.rdb_options()),
+                    rdb::dump(entry, &basis.config.rdb_options()),
                 );
                 let words = [name.as_bytes(), key, ttl.as_bytes(), &payload, b"REPLACE"];
                 write_command(&mut request, &words[..4 + usize::from(terms.replaces)]);

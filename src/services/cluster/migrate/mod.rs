@@ -15,7 +15,7 @@ pub use self::senders::Couriers;
 use crate::base::sync::{Mutex, MutexGuard, lock};
 use crate::base::{Endpoint, Millis, MonoMillis, Slot, integer};
 use crate::commands::prelude::*;
-use crate::control::Transit;
+use crate::engine::basis::Transit;
 use crate::engine::host::Host;
 use crate::engine::keyspace::Watch;
 use crate::engine::session::{Awaited, Verdict};
@@ -129,7 +129,7 @@ fn migrate(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let shipment = Shipment { terms, cargo, verdict: verdict.clone() };
     ctx.server.couriers.send(ctx.job(), target, shipment)?;
     if !is_copy {
-        ctx.replace_control(|control| control.in_transit.push(keys));
+        ctx.change_mode(|mode| mode.in_transit.push(keys));
     }
     ctx.session()?.awaited = Some(Awaited::Job(verdict));
     Ok(Outcome::Done)
@@ -219,10 +219,7 @@ impl Ctx<'_> {
     /// Its keys are then being cleared out here, which is no deletion to pass on.
     fn has_lost_slot_of(&self, key: &[u8]) -> bool {
         let slot = Slot::of(key);
-        self.control
-            .topology
-            .as_ref()
-            .is_some_and(|it| !it.has(slot) && !it.importing.contains(slot))
+        self.basis.topology.as_ref().is_some_and(|it| !it.has(slot) && !it.importing.contains(slot))
     }
 
     /// Deletes a key that is another server's now.

@@ -9,7 +9,7 @@ use super::exchange::Connection;
 use super::{Cargo, Shipment};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{Endpoint, Millis};
-use crate::control::Transit;
+use crate::engine::basis::Transit;
 use crate::engine::context::Job;
 use crate::engine::error::CmdError;
 
@@ -134,8 +134,8 @@ impl Job<'_> {
                 }
                 let outcome = ctx.settle(&shipment.cargo);
                 if is_last || shipment.cargo.is_empty() {
-                    ctx.replace_control(|control| {
-                        control.in_transit.retain(|other| !Arc::ptr_eq(other, &shipment.cargo.keys))
+                    ctx.change_mode(|mode| {
+                        mode.in_transit.retain(|other| !Arc::ptr_eq(other, &shipment.cargo.keys))
                     });
                 }
                 Ok((shipment, outcome, ctx.mark(|_| ())))
