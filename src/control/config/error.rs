@@ -28,8 +28,8 @@ pub enum ValueError {
     WordCount,
     #[error("argument must be {0}")]
     Expected(&'static str),
-    #[error("argument must be between {0} and {1} inclusive")]
-    OutOfRange(i128, i128),
+    #[error("argument must be between {} and {} inclusive", .0[0], .0[1])]
+    OutOfRange(Box<[i128; 2]>),
     #[error("argument(s) must be one of the following: {}", .0.join(", "))]
     NotOneOf(&'static [&'static str]),
     #[error("argument must be at most {0} bytes long")]

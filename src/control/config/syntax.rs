@@ -117,8 +117,8 @@ pub(super) fn within<T: Copy + Into<i128>>(
     value: T,
     range: RangeInclusive<T>,
 ) -> Result<T, ValueError> {
-    let [min, max] = [*range.start(), *range.end()].map(T::into);
-    if (min..=max).contains(&value.into()) { Ok(value) } else { Err(OutOfRange(min, max)) }
+    let bounds @ [min, max] = [*range.start(), *range.end()].map(T::into);
+    if (min..=max).contains(&value.into()) { Ok(value) } else { Err(OutOfRange(bounds.into())) }
 }
 
 /// Reads a size such as `100mb`. As in Redis, no digits mean zero and too many mean the maximum.
