@@ -41,6 +41,7 @@ use self::error::{StartError, URING_ADVICE, cannot};
 use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
+pub use self::uring::probe as probe_uring;
 use crate::base::{ShardId, hash};
 use crate::commands;
 use crate::control::acl::Users;
@@ -154,11 +155,6 @@ fn load(job: Job, description: String) {
     while loaded.recv_timeout(QUIET_LOAD).is_err()
         && job.server.persistence.bytes_to_load() < QUIET_BYTES
     {}
-}
-
-/// Whether this host allows the rings that a core needs.
-pub fn probe_uring() -> io::Result<()> {
-    Uring::probe()
 }
 
 fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::lines::{self, BYTE_ORDER_MARK};
-use super::{Located, syntax};
+use super::{Located, lines, syntax};
 
 /// The first word of a line that declares a user.
 pub const USER_DIRECTIVE: &str = "user";
@@ -43,21 +42,14 @@ pub fn replace_lines<Subject: Ord>(
     for (index, words) in new.iter().enumerate() {
         by_subject.entry(subject(words)).or_default().push_back(index);
     }
-    let mut unplaced: Vec<_> = new.iter().map(|words| Some(syntax::join(words))).collect();
-    let mut text =
-        if old.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.into() } else { Vec::new() };
-    let end: &[u8] = if memchr::memmem::find(old, b"\r\n").is_some() { b"\r\n" } else { b"\n" };
-    let mut add = |line: &[u8]| text.extend(line.iter().chain(end));
-    for line in lines::lines(old) {
+    let mut unplaced: Vec<_> = new.iter().map(|words| Some(syntax::join(words).into())).collect();
+    let mut placed = Vec::from_iter(lines::lines(old).filter_map(|line| {
         let words = lines::words(line).unwrap_or_default();
         if !words.first().is_some_and(|name| is_among(name, directives)) {
-            add(line);
-        } else if let Some(index) =
-            by_subject.get_mut(&subject(&words)).and_then(VecDeque::pop_front)
-        {
-            unplaced[index].take().iter().for_each(|line| add(line.as_bytes()));
+            return Some(line.into());
         }
-    }
-    unplaced.iter().flatten().for_each(|line| add(line.as_bytes()));
-    text
+        unplaced[by_subject.get_mut(&subject(&words))?.pop_front()?].take()
+    }));
+    placed.extend(unplaced.into_iter().flatten());
+    lines::join_like(old, &placed)
 }

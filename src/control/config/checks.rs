@@ -110,13 +110,9 @@ pub(super) fn error_rate(word: &[u8], _: &[u8]) -> Canonical {
 
 pub(super) fn rename_command(names: &[Vec<u8>], earlier: &[u8]) -> Canonical {
     match names {
-        [_, _] => append(earlier, names),
+        [_, _] => repeatable(names, earlier),
         _ => Err(WordCount),
     }
-}
-
-pub(super) fn repeatable(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
-    append(earlier, words)
 }
 
 /// An empty value clears the save points of earlier lines.
@@ -126,12 +122,13 @@ pub(super) fn save_points(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
     };
     match words.as_chunks() {
         ([], []) => Ok(Vec::new()),
-        (points, []) if points.iter().all(valid) => append(earlier, words),
+        (points, []) if points.iter().all(valid) => repeatable(words, earlier),
         _ => Err(Rule("Invalid save parameters")),
     }
 }
 
-fn append(earlier: &[u8], words: &[Vec<u8>]) -> Canonical {
+/// Adds `words` to the values of earlier lines.
+pub(super) fn repeatable(words: &[Vec<u8>], earlier: &[u8]) -> Canonical {
     let all = [earlier, b" ", join(words).as_bytes()].concat();
     if all.len() > MAX_ACCUMULATED_BYTES {
         return Err(TooMany(MAX_ACCUMULATED_BYTES));
@@ -195,7 +192,7 @@ pub(super) fn percentiles(words: &[Vec<u8>], _: &[u8]) -> Canonical {
         }
         None => Err(Rule("Invalid latency-tracking-info-percentiles parameters")),
     });
-    append(b"", &canonical.collect::<Result<Vec<_>, _>>()?)
+    repeatable(&canonical.collect::<Result<Vec<_>, _>>()?, b"")
 }
 
 pub(super) fn oom_scores(words: &[Vec<u8>], _: &[u8]) -> Canonical {

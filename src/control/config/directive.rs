@@ -72,17 +72,16 @@ impl Notice {
     }
 }
 
-impl Directive {
-    pub(super) const fn new(
-        name: &'static str,
-        syntax: Syntax,
-        storage: Storage,
-        status: Status,
-    ) -> Self {
-        let (alias, change, hidden) = (None, Change::Live, false);
-        Self { name, alias, syntax, status, change, hidden, storage }
-    }
+pub(super) const fn row(
+    name: &'static str,
+    syntax: Syntax,
+    storage: Storage,
+    status: Status,
+) -> Directive {
+    Directive { name, alias: None, syntax, status, change: Change::Live, hidden: false, storage }
+}
 
+impl Directive {
     pub(super) const fn alias(self, alias: &'static str) -> Self {
         Self { alias: Some(alias), ..self }
     }

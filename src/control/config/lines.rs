@@ -2,7 +2,7 @@
 
 use crate::base::words::{self, UnbalancedQuotes};
 
-pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// The lines of `text`, without their ends or a byte order mark.
 ///
@@ -13,6 +13,13 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r')
     })
+}
+
+/// Joins `lines` into a text with the byte order mark and the line ends that `old` has.
+pub(super) fn join_like(old: &[u8], lines: &[Vec<u8>]) -> Vec<u8> {
+    let start = if old.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK } else { b"" };
+    let end: &[u8] = if memchr::memmem::find(old, b"\r\n").is_some() { b"\r\n" } else { b"\n" };
+    start.iter().chain(lines.iter().flat_map(|line| line.iter().chain(end))).copied().collect()
 }
 
 /// The words of `line`. A comment has none.

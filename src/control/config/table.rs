@@ -9,10 +9,11 @@ use super::Status::{Awaits, Built, Ignored, Refused};
 use super::Syntax::{Flag, Integer, List, Memory, OneOf, Text, Word};
 use super::choices::Choice;
 use super::directive::Storage::{self, Stored};
+use super::directive::row;
 use super::field::{Field, number};
 use super::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, Directive, DisklessLoad, EndpointType,
-    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors, Status,
+    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors,
     Supervisor, Syntax, SyslogFacility, UserField, checks, cluster,
 };
 
@@ -56,10 +57,6 @@ const SHARDS_OR_AUTO: Storage = Storage::Field(
         Some(())
     },
 );
-
-const fn row(name: &'static str, syntax: Syntax, storage: Storage, status: Status) -> Directive {
-    Directive::new(name, syntax, storage, status)
-}
 
 /// The directives, in the order of `--help` and the reference page.
 #[rustfmt::skip]

@@ -92,11 +92,9 @@ struct Sending {
     message: Option<Box<Message>>,
 }
 
-impl Uring {
-    /// Whether this host allows the rings that a core needs.
-    pub(super) fn probe() -> io::Result<()> {
-        new_ring().map(drop)
-    }
+/// Whether this host allows the rings that a core needs.
+pub fn probe() -> io::Result<()> {
+    new_ring().map(drop)
 }
 
 fn new_ring() -> io::Result<IoUring> {

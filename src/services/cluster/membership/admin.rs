@@ -167,16 +167,11 @@ impl Cluster {
         self.assign(slot, Some(owner));
         if owner == self.myself && self.importing.remove(&slot).is_some() {
             // So that its claim beats the old owner's everywhere.
-            self.bump_epoch();
+            self.raise_epoch();
             self.announce_to(|_| true);
         } else if was_own && self.me().slot_count == 0 && self.settings.migrates {
             self.become_replica(owner);
         }
-    }
-
-    /// Says whether this node needed a new epoch.
-    pub fn raise_epoch(&mut self) -> bool {
-        self.bump_epoch()
     }
 
     pub fn set_first_epoch(&mut self, epoch: u64) -> Result<(), Refusal> {

@@ -126,7 +126,7 @@ impl Cluster {
     }
 
     /// Makes this node's claims beat all that it knows of, with no vote. False if they did already.
-    pub(super) fn bump_epoch(&mut self) -> bool {
+    pub fn raise_epoch(&mut self) -> bool {
         let highest =
             self.nodes.iter().map(|(_, node)| node.epoch).fold(self.current_epoch, u64::max);
         let is_needed = self.me().epoch == 0 || self.me().epoch != highest;

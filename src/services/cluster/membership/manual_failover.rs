@@ -58,7 +58,7 @@ impl Cluster {
             }
             FailoverMode::Forced => Stage::Ready,
             FailoverMode::Takeover => {
-                self.bump_epoch();
+                self.raise_epoch();
                 self.become_primary();
                 return Ok(());
             }
