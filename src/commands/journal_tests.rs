@@ -10,10 +10,11 @@ use crate::commands;
 use crate::control::config::ApplyError;
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode, Successors};
-use crate::engine::context::{Ctx, ServerState, Work};
-use crate::engine::host::{Dialling, Host, Process, Wire};
+use crate::engine::context::ServerCtx;
+use crate::engine::host::{Dialling, Host, Process, Wire, Work};
 use crate::engine::keyspace::{Effect, Effects, Keyspace, Shard};
 use crate::protocol::resp::{OwnedArgs, Replies};
+use crate::services::lifecycle;
 
 const NOW: UnixMillis = UnixMillis(1_000_000);
 
@@ -95,9 +96,14 @@ fn oldest(records: &[u8]) -> String {
 fn journals(steps: &[(&str, &[&str])]) {
     let basis =
         Basis::new(Control::new(Config { save: Vec::new(), ..Config::default() }), Mode::default());
-    let server =
-        ServerState::new(commands::table(), basis.clone(), 1, &mut fastrand::Rng::with_seed(0))
-            .unwrap();
+    let server = lifecycle::assemble(
+        commands::table(),
+        basis.clone(),
+        (1, 1),
+        &mut fastrand::Rng::with_seed(0),
+    )
+    .unwrap()
+    .state;
     let successors = Successors::default();
     let mut shard = Shard::new(ShardId::default(), 0);
     for (command, expected) in steps {
@@ -105,7 +111,7 @@ fn journals(steps: &[(&str, &[&str])]) {
         let mut effects = Effects { journal_on: true, ..Effects::default() };
         let (mut shards, mut reply) = ([&mut shard], Replies::default());
         let db = Keyspace::new(&mut shards, ShardMap::new(1), NOW, &basis.config, &mut effects);
-        let mut ctx = Ctx::new(db, &mut reply, (&basis, &successors), &server, &Unreachable);
+        let mut ctx = ServerCtx::new(db, &mut reply, (&basis, &successors), &server, &Unreachable);
         ctx.call(server.names.resolve(words.args()).unwrap(), words.args()).unwrap();
 
         let records = effects.list.iter().map(|(_, effect)| {

@@ -14,9 +14,6 @@ use std::sync::LazyLock;
 use crate::engine::context::{CommandTable, Families};
 use crate::protocol::spec::Group;
 
-/// The release of Redis whose behaviour this server has, as clients are told.
-pub const REDIS_VERSION: &str = "8.8.0";
-
 /// The table that the engine is handed.
 pub fn table() -> &'static CommandTable {
     static TABLE: LazyLock<CommandTable> =
@@ -35,7 +32,7 @@ const FAMILIES: &Families = &[
     (Group::Generic, data::key::object::COMMANDS),
     (Group::Generic, data::key::rename::COMMANDS),
     (Group::Generic, data::key::scan::COMMANDS),
-    (Group::Generic, crate::services::cluster::migrate::COMMANDS),
+    (Group::Generic, admin::migrate::COMMANDS),
     (Group::Generic, admin::replication::WAITING_COMMANDS),
     (Group::Generic, data::sort::COMMANDS),
     (Group::Geo, data::geo::COMMANDS),
@@ -62,8 +59,8 @@ const FAMILIES: &Families = &[
     (Group::Server, admin::server::COMMANDS),
     (Group::Server, admin::server::memory::COMMANDS),
     (Group::Server, admin::server::modules::COMMANDS),
-    (Group::Server, crate::services::telemetry::slowlog::COMMANDS),
-    (Group::Server, crate::services::telemetry::hot_keys::COMMANDS),
+    (Group::Server, admin::slowlog::COMMANDS),
+    (Group::Server, admin::hot_keys::COMMANDS),
     (Group::Server, admin::latency::COMMANDS),
     (Group::Server, admin::persistence::COMMANDS),
     (Group::Server, admin::replication::COMMANDS),
@@ -92,7 +89,7 @@ const PEER_FAMILIES: &Families = &[(Group::Cluster, admin::cluster::moves::COMMA
 /// What every file of handlers needs.
 pub mod prelude {
     pub use super::parse::*;
-    pub use crate::engine::context::{Command, Ctx, Merge, Outcome, Route};
+    pub use crate::engine::context::{AllShards, Command, Ctx, Merge, Outcome, Route, ServerCtx};
     pub use crate::engine::error::CmdError;
     pub use crate::engine::keyspace::{Event, Intent};
     pub use crate::protocol::resp::Args;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::base::{double, integer};
+use crate::base::{Millis, UnixMillis, double, integer};
 use crate::control::Config;
 use crate::engine::error::CmdError;
 
@@ -40,6 +40,10 @@ pub fn parse_database(word: &[u8], config: &Config) -> Result<usize, CmdError> {
     exists.then_some(number as usize).ok_or(CmdError::DatabaseOutOfRange)
 }
 
+pub fn refuse_in_cluster(config: &Config, error: &'static str) -> Result<(), CmdError> {
+    if config.cluster_enabled { Err(CmdError::Text(error)) } else { Ok(()) }
+}
+
 pub fn is_one_of(word: &[u8], names: &[&str]) -> bool {
     names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
 }
@@ -64,4 +68,27 @@ impl std::ops::Deref for Keyword {
     fn deref(&self) -> &[u8] {
         &self.upper[..self.len]
     }
+}
+
+/// A timeout in seconds, which may have a fraction. Zero is none.
+pub fn parse_timeout_seconds(word: &[u8], now: UnixMillis) -> Result<Option<Millis>, CmdError> {
+    let seconds = double::parse(word);
+    let seconds = seconds.ok_or(CmdError::Text("ERR timeout is not a float or out of range"))?;
+    // The cast saturates, and then fails the check of the range.
+    check_timeout((seconds * 1000.0).ceil() as i64, now)
+}
+
+/// A timeout in milliseconds. Zero is none.
+pub fn parse_timeout_millis(word: &[u8], now: UnixMillis) -> Result<Option<Millis>, CmdError> {
+    let millis = integer::parse(word);
+    check_timeout(
+        millis.ok_or(CmdError::Text("ERR timeout is not an integer or out of range"))?,
+        now,
+    )
+}
+
+fn check_timeout(millis: i64, now: UnixMillis) -> Result<Option<Millis>, CmdError> {
+    let span = u64::try_from(millis).map_err(|_| CmdError::Text("ERR timeout is negative"))?;
+    now.0.checked_add(millis).ok_or(CmdError::Text("ERR timeout is out of range"))?;
+    Ok((span > 0).then_some(Millis(span)))
 }

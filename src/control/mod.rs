@@ -10,6 +10,7 @@ use std::sync::Arc;
 pub use self::config::Config;
 pub use self::libraries::{Function, Libraries, Library, ScriptFlags};
 pub use self::topology::{Member, Topology};
+use crate::base::Slot;
 
 #[derive(Debug, Clone)]
 pub struct Control {
@@ -24,5 +25,10 @@ impl Control {
     pub fn new(config: Config) -> Self {
         let users = acl::Users::new(&config.requirepass);
         Self { config, users, libraries: Libraries::default(), topology: None }
+    }
+
+    /// Whether the slot is this node's or its primary's. Outside a cluster every slot is.
+    pub fn serves(&self, slot: Slot) -> bool {
+        self.topology.as_ref().is_none_or(|topology| topology.has(slot))
     }
 }

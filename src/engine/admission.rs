@@ -6,7 +6,7 @@
 use crate::base::Spread;
 use crate::engine::basis::{Basis, PauseScope};
 use crate::engine::context::{
-    Claim, Conditions, Ctx, Row, ServerState, WriteRefusal, restrictions,
+    Claim, Conditions, Row, ServerCtx, ServerState, WriteRefusal, restrictions,
 };
 use crate::engine::error::CmdError;
 use crate::engine::incidents::Setting;
@@ -75,8 +75,8 @@ impl<'a> Admission<'a> {
 
     /// A script that `must_finish` is not refused for memory.
     #[inline]
-    pub fn of_script(ctx: &'a Ctx, is_read_only: bool, must_finish: bool) -> Self {
-        let &Ctx { server, basis, conditions, ref caller, .. } = ctx;
+    pub fn of_script(ctx: &'a ServerCtx, is_read_only: bool, must_finish: bool) -> Self {
+        let &ServerCtx { server, basis, conditions, ref caller, .. } = ctx;
         let lacking = Needs::NO_SCRIPT
             | Needs::FRESH_DATA.when(conditions.is_stale)
             | Needs::PERMISSION.when(restrictions(basis, caller).is_some())
@@ -150,9 +150,9 @@ impl<'a> Admission<'a> {
             {
                 return Ok(());
             }
-            Needs::FRESH_DATA => return Err(self.server.link.refusal()),
+            Needs::FRESH_DATA => return Err(self.server.services.replication.stale_refusal()),
             Needs::LOADED_DATA => return Err(CmdError::LOADING),
-            Needs::NO_BUSY_SCRIPT => return Err(self.server.busy.refusal()),
+            Needs::NO_BUSY_SCRIPT => return Err(self.server.services.scripting.busy_refusal()),
             _ => {
                 return self
                     .conditions

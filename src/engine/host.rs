@@ -2,13 +2,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::time::Duration;
 
 use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, Millis, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::{ApplyError, HugePages};
-use crate::engine::context::Work;
 use crate::storage::heap;
 
 /// The operating system in the server, and a stand-in in the simulator.
@@ -111,3 +111,7 @@ pub struct Process {
     pub user_time: Duration,
     pub system_time: Duration,
 }
+
+/// A job that has not started.
+pub type Work =
+    Box<dyn for<'a> FnOnce(&'a dyn Host) -> Pin<Box<dyn Future<Output = ()> + 'a>> + Send>;

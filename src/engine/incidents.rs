@@ -3,11 +3,8 @@
 use std::collections::VecDeque;
 
 use crate::base::UnixMillis;
-use crate::commands::admin::acl::replies::optional;
-use crate::commands::parse::parse_int;
 use crate::control::acl::{Denial, Reason, Request, User};
-use crate::engine::error::CmdError;
-use crate::protocol::resp::{Args, Replies};
+use crate::protocol::resp::Replies;
 
 /// A repeat joins an entry if that is among this many latest, and was updated this recently.
 const GROUPING_DEPTH: usize = 10;
@@ -115,6 +112,16 @@ impl IncidentLog {
         }
     }
 
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    /// The latest `count`, as `ACL LOG` gives them.
+    pub fn write(&self, reply: &mut Replies, count: usize, now: UnixMillis) {
+        reply.array(count.min(self.entries.len()));
+        self.entries.iter().take(count).for_each(|entry| entry.write(reply, now));
+    }
+
     /// The fields of `INFO stats`.
     pub fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         let names = [
@@ -125,26 +132,6 @@ impl IncidentLog {
             "acl_access_denied_tls_cert",
         ];
         names.into_iter().zip(self.totals)
-    }
-
-    /// `ACL LOG [count | RESET]`
-    pub fn reply(
-        &mut self,
-        reply: &mut Replies,
-        args: Args,
-        now: UnixMillis,
-    ) -> Result<(), CmdError> {
-        let count = match optional(args)? {
-            Some(word) if word.eq_ignore_ascii_case(b"RESET") => {
-                self.entries.clear();
-                reply.ok();
-                return Ok(());
-            }
-            word => word.map_or(Ok(10), parse_int)?.max(0) as usize,
-        };
-        reply.array(count.min(self.entries.len()));
-        self.entries.iter().take(count).for_each(|entry| entry.write(reply, now));
-        Ok(())
     }
 }
 

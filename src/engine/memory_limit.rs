@@ -9,7 +9,6 @@ use crate::base::sync::{AtomicBool, Gauge};
 use crate::base::{ShardId, UnixMillis};
 use crate::control::Config;
 use crate::engine::basis::Basis;
-use crate::engine::context::Ctx;
 use crate::engine::host::Host;
 use crate::engine::journal::Journal;
 use crate::engine::keyspace::{Effects, Feed, Policy, Shard};
@@ -226,20 +225,8 @@ fn evict_batch(shard: &mut Shard, wanted: usize, relief: &Relief) -> usize {
 }
 
 #[inline]
-fn announce_evictions(shard: &mut Shard, effects: &mut Effects, host: &dyn Host) {
+pub fn announce_evictions(shard: &mut Shard, effects: &mut Effects, host: &dyn Host) {
     if shard.has_unannounced_victims() {
         shard.announce_victims(effects, || host.thread_bytes());
-    }
-}
-
-impl Ctx<'_> {
-    /// Gives the evictions from the shards that are held their place in the serial order.
-    #[inline]
-    pub fn announce_evictions(&mut self) {
-        let (shards, effects) = self.db.shards_and_effects();
-        if shards.iter().any(|shard| shard.has_unannounced_victims()) {
-            shards.iter_mut().for_each(|shard| announce_evictions(shard, effects, self.host));
-            self.serve_waiters();
-        }
     }
 }

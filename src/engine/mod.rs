@@ -17,4 +17,5 @@ pub mod order;
 pub mod plan;
 pub mod router;
 pub mod session;
+pub mod spike;
 pub mod upkeep;

@@ -12,7 +12,7 @@ use crate::engine::basis::Basis;
 use crate::engine::context::{Conditions, Job, ServerState};
 use crate::engine::keyspace::{Access, Effects, Shard};
 use crate::engine::memory_limit::Relief;
-use crate::services::telemetry::Spike;
+use crate::engine::spike::Spike;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Upkeep {
@@ -35,21 +35,19 @@ impl Upkeep {
         target: ShardId,
         (now, basis): (UnixMillis, &Basis),
         effects: &mut Effects,
-        Job { server, host }: Job,
+        job @ Job { server, host }: Job,
     ) {
         let (is_target, config) = (shard.id == target, &basis.config);
         match self {
-            Self::Evict => server.spikes.time(Spike::EvictionCycle, config, host, || {
+            Self::Evict => job.time(Spike::EvictionCycle, config, || {
                 let relief = Relief::new(now, basis, host);
                 server.memory.relieve(shard, is_target, (&relief, basis), effects);
             }),
             _ if !is_target => {}
-            Self::Tidy => server
-                .spikes
-                .time(Spike::ExpireCycle, config, host, || shard.tidy(now, basis, effects)),
-            Self::Snapshot => server
-                .spikes
-                .time(Spike::SnapshotStep, config, host, || shard.walk(Access::new(now, config))),
+            Self::Tidy => job.time(Spike::ExpireCycle, config, || shard.tidy(now, basis, effects)),
+            Self::Snapshot => {
+                job.time(Spike::SnapshotStep, config, || shard.walk(Access::new(now, config)))
+            }
         }
     }
 }
@@ -160,7 +158,7 @@ impl Schedule {
                 Upkeep::Evict => {
                     conditions.needs_eviction && (may_change || injected(Fault::EvictsInPause))
                 }
-                Upkeep::Snapshot => server.persistence.feed.wants_step_of(self.home),
+                Upkeep::Snapshot => server.feed.wants_step_of(self.home),
             }
     }
 

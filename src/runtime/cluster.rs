@@ -19,8 +19,8 @@ use crate::control::Config;
 use crate::engine::context::Job;
 use crate::engine::core::Server;
 use crate::engine::host::Host;
-use crate::services::cluster::Bus;
 use crate::services::cluster::membership::{Action, Cluster, LinkId, Settings};
+use crate::services::cluster::{Bus, BusCell};
 
 /// A core that is less late with its tick is only busy.
 const SHORTEST_STALL: Millis = Millis(250);
@@ -65,7 +65,7 @@ pub(super) fn start(
     );
     network.wake_on(&doorbell).map_err(failure)?;
     let bus = Arc::new(Bus::new(cluster, move || _ = doorbell.write(1)));
-    server.state.bus.get_or_init(|| Arc::clone(&bus));
+    server.state.service::<BusCell>().get_or_init(|| Arc::clone(&bus));
     let mut links = Links {
         bus,
         server,

@@ -9,9 +9,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use crate::base::threads;
-use crate::engine::context::{Job, Work};
-use crate::engine::core::Server;
-use crate::engine::host::Host;
+use crate::engine::host::{Host, Work};
 use crate::services::scripting::interpreter::STACK_BYTES;
 
 pub(super) type NamedWork = (&'static str, Work);
@@ -29,10 +27,9 @@ pub(super) fn set_alarm(delay: Duration) {
 /// would be held up meanwhile.
 pub(super) fn start_dispatcher(
     jobs: mpsc::Receiver<NamedWork>,
-    server: Arc<Server>,
     host: impl Host + Clone + Send + 'static,
 ) -> io::Result<()> {
-    let start = move |name: &str| Runner::start(name, Arc::clone(&server), host.clone());
+    let start = move |name: &str| Runner::start(name, host.clone());
     // Without a spare thread a shutdown, which is a job too, could not start.
     let spare = start("spare")?;
     let dispatch = move || {
@@ -53,18 +50,14 @@ struct Runner {
 }
 
 impl Runner {
-    fn start(
-        name: &str,
-        server: Arc<Server>,
-        host: impl Host + Send + 'static,
-    ) -> io::Result<Self> {
+    fn start(name: &str, host: impl Host + Send + 'static) -> io::Result<Self> {
         let (jobs, arrivals) = mpsc::channel::<Work>();
         let run = move || {
-            let (job, mut running) = (Job { server: &server.state, host: &host }, Vec::new());
+            let mut running = Vec::new();
             block_on(poll_fn(|context| {
                 let is_open = loop {
                     match arrivals.try_recv() {
-                        Ok(work) => running.push(work(job)),
+                        Ok(work) => running.push(work(&host)),
                         Err(cause) => break cause == mpsc::TryRecvError::Empty,
                     }
                 };

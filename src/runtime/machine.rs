@@ -24,8 +24,7 @@ use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::{ApplyError, HugePages, ValueError};
-use crate::engine::context::Work;
-use crate::engine::host::{Dialling, Host, Process, Uplink, Wire};
+use crate::engine::host::{Dialling, Host, Process, Uplink, Wire, Work};
 use crate::storage::heap;
 
 const PAGE: usize = 4096;

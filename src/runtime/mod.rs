@@ -51,7 +51,9 @@ use crate::engine::basis::{Basis, Mode};
 use crate::engine::context::Job;
 use crate::engine::core::Server;
 use crate::services::cluster::membership::Cluster;
+use crate::services::lifecycle;
 use crate::services::lifecycle::ShutdownRequest;
+use crate::services::persistence::Persistence;
 use crate::services::scripting::interpreter::STACK_BYTES;
 
 /// Accepting waits for a load that is this quick or this small, so no client sees `LOADING`.
@@ -91,14 +93,14 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         process::take_role(&control.config);
     }
     let basis = Basis::new(control, Mode { is_loading: true, ..Mode::default() });
-    let server = Server::new(commands::table(), basis, cpus.len(), Server::LOG_DEPTH, &mut rng);
+    let server =
+        lifecycle::assemble(commands::table(), basis, (cpus.len(), Server::LOG_DEPTH), &mut rng);
     let server =
         Arc::new(server.map_err(|error| StartError::Server(error.into())).inspect_err(stop)?);
     if let Some(node) = node {
         cluster::start(node, Arc::clone(&server), Arc::clone(&machine)).inspect_err(stop)?;
     }
-    jobs::start_dispatcher(dispatched, Arc::clone(&server), Arc::clone(&machine))
-        .map_err(cannot("start a thread"))?;
+    jobs::start_dispatcher(dispatched, Arc::clone(&machine)).map_err(cannot("start a thread"))?;
     metrics::start(&config, &server, &machine).inspect_err(stop)?;
     supervisor::write_pidfile(&config);
     let start = if uses_uring { start_cores::<Uring> } else { start_cores::<Epoll> };
@@ -128,7 +130,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
             _ => continue,
         };
         log::warn!("Received {signal}, shutting down...");
-        request = Some(job.request_shutdown(options));
+        request = Some(lifecycle::request_shutdown(job, options));
     }
     supervisor::report_stopping();
     machine.stop();
@@ -144,7 +146,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
 /// Starts loading the data, and returns once that has ended or has turned out to take a while.
 fn load(job: Job, description: String) {
     let (report, loaded) = mpsc::channel();
-    job.start("start-up", async move |job| match job.start_up().await {
+    job.start("start-up", async move |job| match lifecycle::start_up(job).await {
         Err(failure) => job.host.abort(&failure.to_string()),
         Ok(()) => {
             log::info!("Ready to accept connections on {description}");
@@ -153,7 +155,7 @@ fn load(job: Job, description: String) {
         }
     });
     while loaded.recv_timeout(QUIET_LOAD).is_err()
-        && job.server.persistence.bytes_to_load() < QUIET_BYTES
+        && job.service::<Persistence>().bytes_to_load() < QUIET_BYTES
     {}
 }
 

@@ -1,4 +1,6 @@
-//! The job that starts other jobs when they are due, and does the small things that come round.
+//! Timing for the job that starts other jobs when they are due.
+
+use std::sync::Arc;
 
 use atomic_waker::AtomicWaker;
 
@@ -6,16 +8,20 @@ use crate::base::sync::{AtomicBool, Ordering};
 use crate::base::{Millis, MonoMillis};
 use crate::engine::context::Job;
 
-const INTERVAL: Millis = Millis(100);
-
-#[derive(Default)]
-pub struct Keeper {
-    is_nudged: AtomicBool,
-    waker: AtomicWaker,
+#[derive(Clone, Default)]
+pub struct Scheduler {
+    is_nudged: Arc<AtomicBool>,
+    waker: Arc<AtomicWaker>,
 }
 
-impl Keeper {
-    /// Makes it look at once.
+impl Scheduler {
+    /// Waits for a nudge, or else for `interval`.
+    pub async fn wait(&self, job: Job<'_>, interval: Millis) {
+        let is_nudged = || self.is_nudged.swap(false, Ordering::Acquire).then_some(());
+        job.until(&self.waker, interval, is_nudged).await;
+    }
+
+    /// Makes the job look at once.
     pub fn nudge(&self) {
         self.is_nudged.store(true, Ordering::Release);
         self.waker.wake();
@@ -33,24 +39,5 @@ impl Every {
             self.0 = now;
         }
         is_due
-    }
-}
-
-impl Job<'_> {
-    /// Starts the jobs that last as long as the server. The data must have been loaded.
-    pub fn start_upkeep(self) {
-        self.start("aof-syncer", async |job| job.keep_aof_synced().await);
-        self.start("keeper", async |job| job.keep().await);
-    }
-
-    async fn keep(self) {
-        let Keeper { is_nudged, waker } = &*self.server.keeper;
-        let (mut saving, mut replication) = Default::default();
-        loop {
-            self.tend_replicas(&mut replication);
-            self.start_what_is_due(&mut saving);
-            self.until(waker, INTERVAL, || is_nudged.swap(false, Ordering::Acquire).then_some(()))
-                .await;
-        }
     }
 }

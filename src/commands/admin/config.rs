@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use crate::commands::prelude::*;
 use crate::control::config::{self, Notice, SetError};
+use crate::services::{cluster, persistence, replication, telemetry};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -12,17 +13,17 @@ pub const COMMANDS: &[Command] = &[
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Command] = &[
-    Command::new("get", AtLeast(3), &[Admin, NoScript, Loading, Stale], get)
+    Command::server("get", AtLeast(3), &[Admin, NoScript, Loading, Stale], get)
         .doc("2.0.0", "parameter [parameter ...]", "Gives the parameters that match these glob patterns, with their values."),
-    Command::new("set", AtLeast(4), &[Admin, NoScript, Loading, Stale], set)
-        .alone().route(Route::AllShards).tips(ON_EVERY_NODE).secrets(is_secret)
+    Command::all_shards("set", AtLeast(4), &[Admin, NoScript, Loading, Stale], set)
+        .alone().tips(ON_EVERY_NODE).secrets(is_secret)
         .doc("2.0.0", "parameter value [parameter value ...]", "Changes all of these parameters, or none."),
-    Command::new("resetstat", Exactly(2), &[Admin, NoScript, Loading, Stale], resetstat)
-        .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
+    Command::all_shards("resetstat", Exactly(2), &[Admin, NoScript, Loading, Stale], resetstat)
+        .alone().tips(ON_EVERY_NODE)
         .doc("2.0.0", "", "Sets the counters of INFO back to zero."),
     // Holding every shard keeps an older rewrite from landing on top of a newer one.
-    Command::new("rewrite", Exactly(2), &[Admin, NoScript, Loading, Stale], rewrite)
-        .alone().route(Route::AllShards).tips(ON_EVERY_NODE)
+    Command::all_shards("rewrite", Exactly(2), &[Admin, NoScript, Loading, Stale], rewrite)
+        .alone().tips(ON_EVERY_NODE)
         .doc("2.8.0", "", "Writes the current settings to the configuration file."),
     Command::help("5.0.0"),
 ];
@@ -41,7 +42,7 @@ fn is_secret(args: Args, index: usize) -> bool {
 }
 
 /// `CONFIG GET parameter [parameter ...]`
-fn get(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn get(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let parameters = ctx.config.matching(args.slice(2..));
     ctx.reply.map(parameters.len());
     for (name, value) in parameters {
@@ -52,7 +53,7 @@ fn get(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CONFIG SET parameter value [parameter value ...]`
-fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn set(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     if !args.len().is_multiple_of(2) {
         return Err(CmdError::Syntax);
     }
@@ -71,27 +72,27 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             control.config = config;
         });
         if drops_history {
-            ctx.job().delete_aof_history();
+            persistence::delete_aof_history(ctx.job());
         }
         if toggles_aof {
-            ctx.follow_appendonly();
+            persistence::follow_appendonly(ctx);
         }
-        ctx.follow_replication_settings();
-        ctx.follow_cluster_settings();
+        replication::follow_replication_settings(ctx);
+        cluster::follow_cluster_settings(ctx);
     }
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `CONFIG RESETSTAT`
-fn resetstat(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.reset_statistics();
+fn resetstat(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+    telemetry::reset_statistics(ctx);
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `CONFIG REWRITE`
-fn rewrite(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn rewrite(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let Some(file) = &ctx.config.file else {
         return Err(CmdError::Text("ERR The server is running without a config file"));
     };

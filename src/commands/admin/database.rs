@@ -4,6 +4,7 @@ use crate::base::integer;
 use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Shard;
+use crate::services::persistence;
 
 const EVERYWHERE: &[&str] = &["request_policy:all_shards", "response_policy:all_succeeded"];
 const DANGEROUS: &[Category] = &[Category::Keyspace, Category::Dangerous];
@@ -14,14 +15,14 @@ pub const COMMANDS: &[Command] = &[
         .route(Route::EachShard(Merge::Sum)).categories(&[Category::Keyspace])
         .tips(&["request_policy:all_shards", "response_policy:agg_sum"])
         .doc("1.0.0", "", "Counts the keys in the database."),
-    Command::new("flushdb", AtLeast(1), &[Write], flushdb)
-        .route(Route::AllShards).categories(DANGEROUS).tips(EVERYWHERE)
+    Command::all_shards("flushdb", AtLeast(1), &[Write], flushdb)
+        .categories(DANGEROUS).tips(EVERYWHERE)
         .doc("1.0.0", "[ASYNC | SYNC]", "Deletes every key in the database."),
-    Command::new("flushall", AtLeast(1), &[Write], flushall)
-        .route(Route::AllShards).categories(DANGEROUS).tips(EVERYWHERE)
+    Command::all_shards("flushall", AtLeast(1), &[Write], flushall)
+        .categories(DANGEROUS).tips(EVERYWHERE)
         .doc("1.0.0", "[ASYNC | SYNC]", "Deletes every key in every database."),
-    Command::new("swapdb", Exactly(3), &[Write, Fast], swapdb)
-        .route(Route::AllShards).categories(DANGEROUS)
+    Command::all_shards("swapdb", Exactly(3), &[Write, Fast], swapdb)
+        .categories(DANGEROUS)
         .doc("4.0.0", "index1 index2", "Exchanges the keys of two databases."),
 ];
 
@@ -30,21 +31,21 @@ fn dbsize(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn flushdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn flushdb(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let db = ctx.db.number();
     flush(ctx, args, |shard| shard.flush(db))
 }
 
-fn flushall(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn flushall(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     flush(ctx, args, |shard| (0..shard.databases().len()).map(|db| shard.flush(db)).sum())?;
-    ctx.save_emptiness();
+    persistence::save_emptiness(ctx);
     Ok(Outcome::Done)
 }
 
 /// In either mode the keys are gone at once, and later steps free their memory. `SYNC` makes the
 /// router hold the reply until then.
 fn flush(
-    ctx: &mut Ctx,
+    ctx: &mut AllShards,
     args: Args,
     empty: impl Fn(&mut Shard) -> usize,
 ) -> Result<Outcome, CmdError> {
@@ -75,8 +76,8 @@ fn flush(
     Ok(Outcome::Done)
 }
 
-fn swapdb(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.refuse_in_cluster("ERR SWAPDB is not allowed in cluster mode")?;
+fn swapdb(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    refuse_in_cluster(ctx.config, "ERR SWAPDB is not allowed in cluster mode")?;
     let [first, second] = args.fixed();
     let is_number = |word| integer::parse(word).is_some_and(|number| i32::try_from(number).is_ok());
     if !is_number(first) {

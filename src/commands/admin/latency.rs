@@ -6,16 +6,17 @@ use crate::commands::prelude::*;
 use crate::engine::context::Row;
 use crate::protocol::resp::Replies;
 use crate::protocol::spec::{Arity, Flag};
-use crate::services::telemetry::spike_reports;
+use crate::services::telemetry;
+use crate::services::telemetry::{Telemetry, spike_reports};
 
 const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
 
 const fn report(
     name: &'static str,
     arity: Arity,
-    handler: fn(&mut Ctx, Args) -> Result<Outcome, CmdError>,
+    handler: fn(&mut AllShards, Args) -> Result<Outcome, CmdError>,
 ) -> Command {
-    Command::new(name, arity, ADMIN, handler).route(Route::AllShards).tips(&[
+    Command::all_shards(name, arity, ADMIN, handler).tips(&[
         "nondeterministic_output",
         "request_policy:all_nodes",
         "response_policy:special",
@@ -34,15 +35,15 @@ pub const COMMANDS: &[Command] = &[Command::container("latency", &[
         .doc("2.8.13", "event", "Gives the time and length of an event's recent spikes."),
     report("latest", Exactly(2), latest)
         .doc("2.8.13", "", "Gives each event's last spike, and its worst."),
-    Command::new("reset", AtLeast(2), ADMIN, reset).route(Route::AllShards)
+    Command::all_shards("reset", AtLeast(2), ADMIN, reset)
         .tips(&["request_policy:all_nodes", "response_policy:agg_sum"])
         .doc("2.8.13", "[event [event ...]]", "Forgets the spikes of those events, or of all."),
     Command::help("2.8.13"),
 ]).doc("2.8.13", "", "Looks at how long things take.")];
 
 /// `LATENCY HISTOGRAM [command ...]`
-fn histogram(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let all = ctx.command_histograms();
+fn histogram(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let all = telemetry::command_histograms(ctx);
     let names = &ctx.server.names;
     let find = |name: &[u8]| match name.iter().position(|byte| *byte == b'|') {
         Some(bar) => names.find(&name[..bar])?.subcommand(&name[bar + 1..]),
@@ -90,8 +91,8 @@ fn micros_label(bound: u64) -> u64 {
 }
 
 /// `LATENCY LATEST`
-fn latest(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let all = lock(&ctx.server.spikes.0);
+fn latest(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+    let all = lock(&ctx.service::<Telemetry>().spikes.0);
     ctx.reply.array(all.len());
     for (spike, series) in all.iter() {
         let last = series.samples.back().expect("a series has a sample");
@@ -105,8 +106,8 @@ fn latest(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `LATENCY HISTORY event`
-fn history(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let all = lock(&ctx.server.spikes.0);
+fn history(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let all = lock(&ctx.service::<Telemetry>().spikes.0);
     let series = all.iter().find(|(spike, _)| spike.name().as_bytes() == args.at(2));
     let samples = series.map(|(_, series)| series.samples.iter()).unwrap_or_default();
     ctx.reply.array(samples.len());
@@ -119,27 +120,33 @@ fn history(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `LATENCY GRAPH event`
-fn graph(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (all, name) = (lock(&ctx.server.spikes.0), args.at(2));
+fn graph(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let (all, name) = (lock(&ctx.service::<Telemetry>().spikes.0), args.at(2));
     let (spike, series) = all
         .iter()
         .find(|(spike, _)| spike.name().as_bytes() == name)
         .ok_or_else(|| CmdError::joined(&[b"ERR No samples available for event '", name, b"'"]))?;
-    ctx.reply.verbatim(spike_reports::graph(*spike, series, ctx.host.unix_micros() / 1_000_000));
+    let text = spike_reports::graph(*spike, series, ctx.host.unix_micros() / 1_000_000);
+    ctx.reply.verbatim(text);
     Ok(Outcome::Done)
 }
 
 /// `LATENCY DOCTOR`
-fn doctor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let (shards, now) = (ctx.shard_figures(), ctx.host.unix_micros() / 1_000_000);
-    let text = spike_reports::doctor(&lock(&ctx.server.spikes.0), &shards, ctx.config, now);
+fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+    let (shards, now) = (telemetry::shard_figures(ctx), ctx.host.unix_micros() / 1_000_000);
+    let text = spike_reports::doctor(
+        &lock(&ctx.service::<Telemetry>().spikes.0),
+        &shards,
+        ctx.config,
+        now,
+    );
     ctx.reply.verbatim(text);
     Ok(Outcome::Done)
 }
 
 /// `LATENCY RESET [event ...]`
-fn reset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let all = &mut *lock(&ctx.server.spikes.0);
+fn reset(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let all = &mut *lock(&ctx.service::<Telemetry>().spikes.0);
     let is_named = |name: &str| args.slice(2..).any(|word| word == name.as_bytes());
     let forgotten = all.extract_if(.., |spike, _| args.len() == 2 || is_named(spike.name()));
     ctx.reply.count(forgotten.count());

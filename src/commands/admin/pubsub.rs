@@ -5,6 +5,7 @@ use crate::commands::prelude::*;
 use crate::engine::journal::Reach;
 use crate::engine::keyspace::Topic;
 use crate::protocol::spec::Flag;
+use crate::services::cluster::BusCell;
 
 const JOINING: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
 const LEAVING: &[Flag] = &[PubSub, NoScript, Loading, Stale];
@@ -12,52 +13,52 @@ const LOOKING: &[Flag] = &[PubSub, Loading, Stale];
 const SHARD_CHANNELS: &[KeySpec] = &[KeySpec::from(1, &[NotKey])];
 
 const fn membership(command: Command) -> Command {
-    command.route(Route::AllShards).carries_session().traits(Traits::FOR_SUBSCRIBERS)
+    command.carries_session().traits(Traits::FOR_SUBSCRIBERS)
 }
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    membership(Command::new("subscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Channel)))
+    membership(Command::all_shards("subscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Channel)))
         .doc("2.0.0", "channel [channel ...]", "Listens to channels."),
-    membership(Command::new("psubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Pattern)))
+    membership(Command::all_shards("psubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Pattern)))
         .doc("2.0.0", "pattern [pattern ...]", "Listens to the channels that match patterns."),
-    membership(Command::new("ssubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::ShardChannel)))
+    membership(Command::all_shards("ssubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::ShardChannel)))
         .keys(SHARD_CHANNELS)
         .doc("7.0.0", "shardchannel [shardchannel ...]", "Listens to shard channels."),
-    membership(Command::new("unsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Channel)))
+    membership(Command::all_shards("unsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Channel)))
         .doc("2.0.0", "[channel [channel ...]]", "Stops listening to some channels, or to all."),
-    membership(Command::new("punsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Pattern)))
+    membership(Command::all_shards("punsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Pattern)))
         .doc("2.0.0", "[pattern [pattern ...]]", "Stops listening to some patterns, or to all."),
-    membership(Command::new("sunsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::ShardChannel)))
+    membership(Command::all_shards("sunsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::ShardChannel)))
         .keys(SHARD_CHANNELS)
         .doc("7.0.0", "[shardchannel [shardchannel ...]]", "Stops listening to some shard channels, or to all."),
-    Command::new("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::Channel))
+    Command::server("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::Channel))
         .route(Route::AnyShard).traits(Traits::MAY_REPLICATE)
         .doc("2.0.0", "channel message", "Sends a message to a channel's subscribers."),
-    Command::new("spublish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::ShardChannel))
+    Command::server("spublish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::ShardChannel))
         .keys(&[KeySpec::at(1, &[NotKey])]).route(Route::AnyShard).traits(Traits::MAY_REPLICATE)
         .doc("7.0.0", "shardchannel message", "Sends a message to a shard channel's subscribers."),
     Command::container("pubsub", &[
-        Command::new("channels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::Channel))
+        Command::server("channels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::Channel))
             .route(Route::AnyShard)
             .doc("2.8.0", "[pattern]", "Lists the channels that have subscribers."),
-        Command::new("shardchannels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::ShardChannel))
+        Command::server("shardchannels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::ShardChannel))
             .route(Route::AnyShard)
             .doc("7.0.0", "[pattern]", "Lists the shard channels that have subscribers."),
-        Command::new("numsub", AtLeast(2), LOOKING, |ctx, args| numsub(ctx, args, Topic::Channel))
+        Command::server("numsub", AtLeast(2), LOOKING, |ctx, args| numsub(ctx, args, Topic::Channel))
             .route(Route::AnyShard)
             .doc("2.8.0", "[channel [channel ...]]", "Counts the subscribers of channels."),
-        Command::new("shardnumsub", AtLeast(2), LOOKING, |ctx, args| numsub(ctx, args, Topic::ShardChannel))
+        Command::server("shardnumsub", AtLeast(2), LOOKING, |ctx, args| numsub(ctx, args, Topic::ShardChannel))
             .route(Route::AnyShard)
             .doc("7.0.0", "[shardchannel [shardchannel ...]]", "Counts the subscribers of shard channels."),
-        Command::new("numpat", Exactly(2), LOOKING, numpat)
+        Command::server("numpat", Exactly(2), LOOKING, numpat)
             .route(Route::AnyShard)
             .doc("2.8.0", "", "Counts the patterns that have subscribers."),
         Command::help("6.2.0"),
     ]).doc("2.8.0", "", "Looks at subscriptions."),
 ];
 
-fn subscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn subscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
     if topic == Topic::ShardChannel && ctx.is_nested {
         return Err(CmdError::Text("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
@@ -71,7 +72,7 @@ fn subscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdErro
     Ok(Outcome::Done)
 }
 
-fn unsubscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn unsubscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
     const KINDS: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
     let client = ctx.caller.recipient;
     let names = match args.len() {
@@ -90,7 +91,7 @@ fn unsubscribe(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdEr
 
 /// `kinds` has a word for each topic.
 fn confirm(
-    ctx: &mut Ctx,
+    ctx: &mut ServerCtx,
     kinds: [&str; 3],
     topic: Topic,
     name: Option<&[u8]>,
@@ -109,24 +110,24 @@ fn confirm(
     Ok(())
 }
 
-fn publish(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
     let [channel, message] = args.fixed();
     let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
-    let (effects, db) = (&mut *ctx.db.effects, ctx.caller.db as usize);
-    if let Some(bus) = ctx.server.bus.get() {
+    let (bus, effects) = (ctx.service::<BusCell>().get(), &mut *ctx.db.effects);
+    if let Some(bus) = bus {
         bus.publish(topic, channel, message);
     // Replicas have subscribers too. A file has none.
     } else if ctx.basis.mode.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
         let reach = std::mem::replace(&mut effects.reach, Reach::REPLICAS);
         let name = if topic == Topic::ShardChannel { "spublish" } else { "publish" };
-        effects.record_command(db, name, args.slice(1..));
+        effects.record_command(ctx.caller.db as usize, name, args.slice(1..));
         effects.reach = reach;
     }
     Ok(Outcome::Done)
 }
 
-fn channels(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
     if args.len() > 3 {
         return Err(CmdError::subcommand_syntax(args));
     }
@@ -139,7 +140,7 @@ fn channels(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError
     Ok(Outcome::Done)
 }
 
-fn numsub(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn numsub(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
     let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.array(2 * (args.len() - 2));
     for name in args.slice(2..) {
@@ -149,7 +150,7 @@ fn numsub(ctx: &mut Ctx, args: Args, topic: Topic) -> Result<Outcome, CmdError> 
     Ok(Outcome::Done)
 }
 
-fn numpat(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn numpat(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.count(ctx.server.listeners.read().subscriptions.names(Topic::Pattern).len());
     Ok(Outcome::Done)
 }

@@ -12,18 +12,18 @@ use crate::protocol::spec::Flag;
 const CONTROLLING: &[Flag] = &[NoScript, Loading, Stale, Fast, AllowBusy];
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("multi", Exactly(1), CONTROLLING, multi).traits(Traits::NEVER_QUEUED.union(Traits::BEGINS_TRANSACTION))
+    Command::server("multi", Exactly(1), CONTROLLING, multi).traits(Traits::NEVER_QUEUED.union(Traits::BEGINS_TRANSACTION))
         .doc("1.2.0", "", "Starts queueing commands, to run them as one."),
-    Command::new("exec", Exactly(1), &[NoScript, Loading, Stale, SkipSlowlog], exec)
+    Command::server("exec", Exactly(1), &[NoScript, Loading, Stale, SkipSlowlog], exec)
         .route(Route::BySession(shards_of_exec)).carries_session().quick()
         .traits(Traits::NEVER_QUEUED.union(Traits::RUNS_TRANSACTION))
         .doc("1.2.0", "", "Runs the queued commands as one, unless a watched key has changed."),
-    Command::new("discard", Exactly(1), CONTROLLING, discard).traits(Traits::NEVER_QUEUED)
+    Command::server("discard", Exactly(1), CONTROLLING, discard).traits(Traits::NEVER_QUEUED)
         .doc("2.0.0", "", "Drops the queued commands, and stops watching keys."),
-    Command::new("watch", AtLeast(2), CONTROLLING, watch)
+    Command::server("watch", AtLeast(2), CONTROLLING, watch)
         .keys(&[KeySpec::from(1, &[Ro])]).carries_session().traits(Traits::NEVER_QUEUED)
         .doc("2.2.0", "key [key ...]", "Makes the next EXEC fail if any of the keys changes first."),
-    Command::new("unwatch", Exactly(1), CONTROLLING, unwatch)
+    Command::server("unwatch", Exactly(1), CONTROLLING, unwatch)
         .doc("2.2.0", "", "Stops watching keys."),
 ];
 
@@ -40,7 +40,7 @@ fn shards_of_exec(session: &Session, _: ShardMap) -> ShardSet {
     })
 }
 
-fn multi(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn multi(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let transaction @ None = &mut ctx.session()?.transaction else {
         return Err(CmdError::Text("ERR MULTI calls can not be nested"));
     };
@@ -49,13 +49,13 @@ fn multi(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn discard(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn discard(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.end_transaction().ok_or(CmdError::Text("ERR DISCARD without MULTI"))?;
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
-fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn exec(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let ended = ctx.session()?.end_transaction();
     let (transaction, watching) = ended.ok_or(CmdError::Text("ERR EXEC without MULTI"))?;
     if transaction.is_spoiled {
@@ -82,7 +82,7 @@ fn exec(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn watch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn watch(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let map = ctx.db.shard_map();
     let session = ctx.session()?;
     if session.transaction.is_some() {
@@ -101,15 +101,15 @@ fn watch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// Removes a key that has expired, and says whether it had to stay instead.
-fn is_hidden(ctx: &mut Ctx, key: &[u8]) -> Result<bool, CmdError> {
+fn is_hidden(ctx: &mut ServerCtx, key: &[u8]) -> Result<bool, CmdError> {
     Ok(!ctx.db.locate(key, Intent::Internal)?.exists() && ctx.db.stored_entry(key)?.is_some())
 }
 
-fn watches_of<'c>(ctx: &'c mut Ctx, key: &[u8]) -> Result<&'c mut Watches, CmdError> {
+fn watches_of<'c>(ctx: &'c mut ServerCtx, key: &[u8]) -> Result<&'c mut Watches, CmdError> {
     Ok(&mut ctx.db.observers_of(key).ok_or(CmdError::NotHeld)?.watches)
 }
 
-fn unwatch(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn unwatch(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.watching = None;
     ctx.reply.ok();
     Ok(Outcome::Done)

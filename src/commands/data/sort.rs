@@ -24,12 +24,12 @@ const GET_DENIED: CmdError =
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("sort", AtLeast(2), &[Write, DenyOom], |ctx, args| sort(ctx, args, true))
+    Command::server("sort", AtLeast(2), &[Write, DenyOom], |ctx, args| sort(ctx, args, true))
         .keys(&[SOURCE, PATTERNS, DESTINATION]).key_finder(find_keys)
         .route(Route::Chosen(shards)).only_categories(CATEGORIES)
         .doc("1.0.0", "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA] \
             [STORE destination]", "Sorts the elements of a list, set or sorted set, and gives or stores them."),
-    Command::new("sort_ro", AtLeast(2), &[ReadOnly], |ctx, args| sort(ctx, args, false))
+    Command::server("sort_ro", AtLeast(2), &[ReadOnly], |ctx, args| sort(ctx, args, false))
         .keys(&[SOURCE, PATTERNS]).key_finder(find_source)
         .route(Route::Chosen(shards)).only_categories(CATEGORIES)
         .doc("7.0.0", "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC | DESC] [ALPHA]",
@@ -206,9 +206,11 @@ fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> 
     if *total > MOST_RESULT_BYTES { Err(TOO_LARGE) } else { Ok(()) }
 }
 
-fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
-    let mut options = Options { is_lenient: ctx.caller.is_trusted, ..Options::default() };
-    let may_look_up = ctx.may_read_every_key(args);
+/// Its patterns name keys that admission has not seen, so it needs to know its caller.
+fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
+    let (may_look_up, is_in_script) = (ctx.may_read_every_key(args), ctx.is_in_script);
+    let ctx = &mut ctx.data();
+    let mut options = Options { is_lenient: ctx.db.is_replaying(), ..Options::default() };
     options.read(args, may_store, may_look_up)?;
     if ctx.config.cluster_enabled {
         options.check_slots(Slot::of(args.at(1)))?;
@@ -219,7 +221,7 @@ fn sort(ctx: &mut Ctx, args: Args, may_store: bool) -> Result<Outcome, CmdError>
     let mut elements: Vec<_> = packed::Reader::new(&packed).collect();
 
     // A set's own order would not be the same where the journal is replayed, or a script is run again.
-    let is_repeatable = options.store.is_some() || ctx.is_in_script;
+    let is_repeatable = options.store.is_some() || is_in_script;
     if is_set && is_repeatable {
         elements.sort_unstable();
     }

@@ -12,7 +12,7 @@ const OUT_OF_RANGE: &[u8] = b"Time is out of range";
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("cl.throttle", AtLeast(2), &[Write, DenyOom, Module, Fast], throttle)
+    Command::server("cl.throttle", AtLeast(2), &[Write, DenyOom, Module, Fast], throttle)
         .keys(&[KeySpec::at(1, &[Rw, Access, Update])])
         .doc("0.1.0", "key max_burst count period [quantity]", "Takes from an allowance that refills at a steady rate."),
 ];
@@ -32,7 +32,8 @@ fn seconds(span: i128) -> i128 {
     (span + SECOND - MILLISECOND) / SECOND
 }
 
-fn throttle(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+/// Unlike other data handlers it reads the clock.
+fn throttle(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     if !(5..=6).contains(&args.len()) {
         return Err(failure(
             b"Usage: cl.throttle <key> <max_burst> <count per period> <period> [<quantity>]",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::description::describe;
 use super::row::Row;
-use super::server::Ctx;
+use super::server::ServerCtx;
 use super::state::ServerState;
 use crate::base::sync::lock;
 use crate::base::{MonoMillis, UnixMillis};
@@ -15,7 +15,7 @@ use crate::control::acl::{Reason, User};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::incidents::{Incident, Occurrence, Setting};
-use crate::engine::keyspace::{Caller, Topic, Waiter};
+use crate::engine::keyspace::{Caller, Waiter};
 use crate::engine::session::Card;
 use crate::protocol::resp::Args;
 
@@ -59,7 +59,7 @@ impl ServerState {
     }
 }
 
-impl<'a> Ctx<'a> {
+impl<'a> ServerCtx<'a> {
     #[inline]
     pub fn restrictions(&self) -> Option<&'a User> {
         restrictions(self.basis, &self.caller)
@@ -133,23 +133,5 @@ impl<'a> Ctx<'a> {
                 .commands
                 .as_request(self.row(), args, |request| user.lets_read_every_key(request))
         })
-    }
-
-    /// Closes the connections whose user is gone, or may no longer hear what they subscribe to.
-    pub fn close_barred_connections(&mut self) {
-        let is_barred = |card: &Card| {
-            let caller = lock(&card.session).caller;
-            let subscriptions = &self.server.listeners.read().subscriptions;
-            restrictions(self.basis, &caller).is_some_and(|user| {
-                let loses = |topic| {
-                    let names = subscriptions.names_of(card.recipient, topic);
-                    names.iter().any(|name| !user.may_subscribe(name, topic == Topic::Pattern))
-                };
-                !self.basis.users.contains(caller.user) || Topic::ALL.into_iter().any(loses)
-            })
-        };
-        let mut barred = self.server.clients.all();
-        barred.retain(|card| is_barred(card));
-        barred.iter().for_each(|card| self.disconnect(card));
     }
 }

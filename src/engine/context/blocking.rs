@@ -4,65 +4,19 @@
 //! If the step that changed the key holds all the waiter's shards, that happens straight after the
 //! command. Otherwise the waiter's router is asked for a step that does.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Ctx, Outcome, Row};
+use super::data::Wait;
+use super::server::ServerCtx;
+use super::{Outcome, Row};
+use crate::base::ShardSet;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering::Relaxed;
-use crate::base::{Millis, ShardSet, UnixMillis, double, integer};
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::{Notice, Waiter, Waiters};
 use crate::protocol::resp::{Args, OwnedArgs, Replies};
 use crate::protocol::spec::Flag;
 use crate::storage::table::{Entry, Kind};
-
-/// What a blocked command waits for.
-#[derive(Debug)]
-pub struct Wait(Box<Terms>);
-
-#[derive(Debug)]
-struct Terms {
-    kind: Kind,
-    keys: Range<usize>,
-    timeout: Option<Millis>,
-    command: Option<OwnedArgs>,
-    until_deleted: bool,
-    polls: bool,
-}
-
-impl Wait {
-    /// For a change to any of the keys at the indexes in `keys` that leaves it holding `kind`.
-    /// With no timeout it waits for ever.
-    pub fn new(kind: Kind, keys: Range<usize>, timeout: Option<Millis>) -> Self {
-        Self(Box::new(Terms {
-            kind,
-            keys,
-            timeout,
-            command: None,
-            until_deleted: false,
-            polls: false,
-        }))
-    }
-
-    /// What to run again instead of the command as it was sent. Its keys have the same indexes.
-    pub fn retry_as(mut self, command: OwnedArgs) -> Self {
-        self.0.command = Some(command);
-        self
-    }
-
-    /// Also for time to pass: it is run again at short intervals.
-    pub fn polling(mut self) -> Self {
-        self.0.polls = true;
-        self
-    }
-
-    /// Also for one of the keys to be deleted or to change its type.
-    pub fn until_deleted(mut self) -> Self {
-        self.0.until_deleted = true;
-        self
-    }
-}
 
 /// Why a router asks for a step over a waiter's shards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,32 +28,7 @@ pub enum Errand {
     Forget,
 }
 
-const OUT_OF_RANGE: CmdError = CmdError::Text("ERR timeout is out of range");
-
-/// A timeout in seconds, which may have a fraction. Zero is none.
-pub fn parse_timeout_seconds(word: &[u8], now: UnixMillis) -> Result<Option<Millis>, CmdError> {
-    let seconds = double::parse(word);
-    let seconds = seconds.ok_or(CmdError::Text("ERR timeout is not a float or out of range"))?;
-    // The cast saturates, and then fails the check of the range.
-    check_timeout((seconds * 1000.0).ceil() as i64, now)
-}
-
-/// A timeout in milliseconds. Zero is none.
-pub fn parse_timeout_millis(word: &[u8], now: UnixMillis) -> Result<Option<Millis>, CmdError> {
-    let millis = integer::parse(word);
-    check_timeout(
-        millis.ok_or(CmdError::Text("ERR timeout is not an integer or out of range"))?,
-        now,
-    )
-}
-
-fn check_timeout(millis: i64, now: UnixMillis) -> Result<Option<Millis>, CmdError> {
-    let span = u64::try_from(millis).map_err(|_| CmdError::Text("ERR timeout is negative"))?;
-    now.0.checked_add(millis).ok_or(OUT_OF_RANGE)?;
-    Ok((span > 0).then_some(Millis(span)))
-}
-
-impl Ctx<'_> {
+impl ServerCtx<'_> {
     /// Puts the running command in the queues of its keys.
     pub fn block(&mut self, row: &Row, args: Args, Wait(terms): Wait) -> Arc<Waiter> {
         let map = self.db.shard_map();
@@ -180,7 +109,7 @@ impl Ctx<'_> {
         self.serve_waiters();
     }
 
-    /// The blocked command of a client. The row must take all shards.
+    /// The blocked command of a client, if its first key is on a shard that is held.
     pub fn waiter_of(&mut self, client: u64) -> Option<Arc<Waiter>> {
         self.db
             .shards()

@@ -46,7 +46,7 @@ impl WriteRefusal {
     fn now(basis: &Basis, server: &ServerState) -> Option<Self> {
         let config = &basis.config;
         let needs_replicas = config.replicaof.is_none() && config.min_replicas_max_lag > 0;
-        if server.persistence.has_save_failed()
+        if server.services.persistence.has_save_failed()
             && config.stop_writes_on_bgsave_error
             && !config.save.is_empty()
         {
@@ -97,7 +97,7 @@ impl ServerState {
     /// Whether writes wait although no client has paused them.
     #[inline]
     pub fn holds_writes(&self, basis: &Basis) -> bool {
-        !basis.mode.holds.is_empty() || self.persistence.feed.is_overfull()
+        !basis.mode.holds.is_empty() || self.feed.is_overfull()
     }
 }
 
@@ -105,7 +105,7 @@ impl Conditions {
     #[inline]
     pub fn now(basis: &Basis, server: &ServerState, host: &dyn Host) -> Self {
         let config = &basis.config;
-        let weighs_keys = server.hot_keys.is_active(host);
+        let weighs_keys = server.services.telemetry.weighs_keys(host);
         let pressure = server.memory.pressure(basis, host);
         Self {
             is_out_of_memory: pressure == Pressure::Full,
@@ -119,9 +119,9 @@ impl Conditions {
             write_refusal: WriteRefusal::now(basis, server),
             is_loading: basis.mode.is_loading,
             is_stale: config.replicaof.is_some()
-                && (!config.replica_serve_stale_data && !server.link.is_up()
-                    || server.link.has_loss() && !basis.mode.is_loading),
-            is_busy: server.busy.is_set(),
+                && (!config.replica_serve_stale_data && !server.services.replication.is_link_up()
+                    || server.services.replication.has_lost_data() && !basis.mode.is_loading),
+            is_busy: server.services.scripting.is_busy(),
             is_monitored: server.listeners.has_monitors(),
             has_keys_in_transit: !basis.mode.in_transit.is_empty(),
             watches_slots: basis.topology.as_ref().is_some_and(|topology| {

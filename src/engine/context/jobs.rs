@@ -4,28 +4,25 @@
 //! it between the moves of cores. It reaches the keyspace only by a [`Chore`], which takes its place
 //! in the serial order like any command.
 
+use std::any::Any;
 use std::future::{pending, poll_fn};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
 use atomic_waker::AtomicWaker;
 use futures_channel::oneshot;
 
-use super::{Ctx, ServerState};
+use super::ServerState;
+use super::all_shards::AllShards;
 use crate::base::sync::{Ordering, fence};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
-use crate::engine::journal::{Journal, Mark};
 use crate::engine::session::Verdict;
 
 /// Runs alone in its round, with every shard.
-pub type Chore = Box<dyn FnOnce(&mut Ctx) + Send>;
-
-/// A job that has not started.
-pub type Work = Box<dyn for<'a> FnOnce(Job<'a>) -> Pin<Box<dyn Future<Output = ()> + 'a>> + Send>;
+pub type Chore = Box<dyn FnOnce(&mut AllShards) + Send>;
 
 /// The core that plans chores.
 pub const CHORE_CORE: ShardId = ShardId(0);
@@ -38,7 +35,7 @@ pub struct Job<'a> {
 }
 
 /// What a chore or a mark will give.
-pub struct Answer<T>(oneshot::Receiver<T>);
+pub struct Answer<T>(pub(super) oneshot::Receiver<T>);
 
 impl<T> Answer<T> {
     /// It never comes if the server stops first.
@@ -50,9 +47,18 @@ impl<T> Answer<T> {
     }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    #[inline]
+    pub fn service<T: Any>(self) -> &'a T {
+        self.server.service()
+    }
+
     pub fn start(self, name: &'static str, work: impl AsyncFnOnce(Job) + Send + 'static) {
-        self.host.spawn(name, Box::new(|job| Box::pin(async move { work(job).await })));
+        let server = self.server.this.upgrade().expect("a server outlives what borrows it");
+        self.host.spawn(
+            name,
+            Box::new(|host| Box::pin(async move { work(Job { server: &server, host }).await })),
+        );
     }
 
     pub fn basis(self) -> Arc<Basis> {
@@ -62,7 +68,7 @@ impl Job<'_> {
     /// The chore is queued at once, whether or not its answer is awaited.
     pub fn ask<T: Send + 'static>(
         self,
-        chore: impl FnOnce(&mut Ctx) -> T + Send + 'static,
+        chore: impl FnOnce(&mut AllShards) -> T + Send + 'static,
     ) -> Answer<T> {
         let (sender, receiver) = oneshot::channel();
         let chore: Chore = Box::new(move |ctx| _ = sender.send(chore(ctx)));
@@ -103,25 +109,7 @@ impl Job<'_> {
     pub fn wake_all_cores(self) {
         ShardId::all(self.server.routers.len()).for_each(|core| self.host.wake(core));
     }
-}
 
-impl<'a> Ctx<'a> {
-    pub fn job(&self) -> Job<'a> {
-        Job { server: self.server, host: self.host }
-    }
-
-    /// Has `act` run in the commit stage, at this command's place in the journal.
-    pub fn mark<T: Send + 'static>(
-        &mut self,
-        act: impl FnOnce(&Journal) -> T + Send + Sync + 'static,
-    ) -> Answer<T> {
-        let (sender, receiver) = oneshot::channel();
-        self.db.effects.mark(Mark(Box::new(move |journal| _ = sender.send(act(journal)))));
-        Answer(receiver)
-    }
-}
-
-impl Job<'_> {
     /// Something that a connection may be waiting for has happened.
     pub fn announce_progress(self) {
         self.server.progress.fetch_add(1, Ordering::Relaxed);

@@ -1,20 +1,22 @@
 //! What follows a command besides its reply: `MONITOR`'s line, the slow log, and tracked reads.
 
+use super::Row;
+use super::jobs::Job;
 use super::row::Route;
-use super::{Ctx, Row};
-use crate::base::words;
+use super::server::ServerCtx;
+use crate::control::Config;
+use crate::engine::spike::Spike;
 use crate::protocol::resp::Args;
 use crate::protocol::spec::{Flag, KeyFlag};
-use crate::services::telemetry::Spike;
 
-impl Ctx<'_> {
+impl ServerCtx<'_> {
     /// `nanos` is how long it took, if it was timed.
     pub fn report(&mut self, row: &Row, args: Args, nanos: Option<u64>) {
         if self.conditions.is_monitored
             && !row.flags.has(Flag::SkipMonitor)
             && !row.flags.has(Flag::Admin)
         {
-            self.tell_monitors(row, args);
+            self.server.services.telemetry.tell_monitors(self, row, args);
         }
         self.report_end(row, args, nanos);
     }
@@ -27,11 +29,11 @@ impl Ctx<'_> {
             && !row.flags.has(Flag::SkipSlowlog)
             && self.db.effects.rank.part == 0
         {
-            self.log_as_slow(without_secrets(row, args), micros);
+            self.server.services.telemetry.log_as_slow(self, row, args, micros);
         }
         if let Some(nanos) = nanos {
             let spike = if row.flags.has(Flag::Fast) { Spike::FastCommand } else { Spike::Command };
-            self.server.spikes.note(spike, nanos, self.config, self.host);
+            self.job().note_spike(spike, nanos, self.config);
         }
         // A script's keys are tracked as it reads them.
         if self.caller.tracks_reads
@@ -40,27 +42,6 @@ impl Ctx<'_> {
         {
             self.track_keys(row, args);
         }
-    }
-
-    /// A command that runs others calls this itself, first, and is flagged `SkipMonitor`.
-    pub fn tell_monitors(&mut self, row: &Row, args: Args) {
-        let Some(card) = self.server.clients.get(self.caller.recipient.id) else { return };
-        let source = match (self.is_in_script, card.peer.address.strip_suffix(":0")) {
-            (true, _) => "lua".into(),
-            (_, Some(path)) if card.peer.over_unix_socket => format!("unix:{path}"),
-            _ => card.peer.address.clone(),
-        };
-        let now = self.host.unix_micros();
-        let (seconds, micros) = (now / 1_000_000, now % 1_000_000);
-        let db = self.session.as_ref().map_or(self.caller, |session| session.caller).db;
-        let mut line = format!("+{seconds}.{micros:06} [{db} {source}]").into_bytes();
-        for word in without_secrets(row, args) {
-            line.push(b' ');
-            line.extend(words::quote(word).bytes());
-        }
-        line.extend(b"\r\n");
-        let monitors = self.server.listeners.read().monitors.clone();
-        self.db.effects.broadcast(monitors, line.into());
     }
 
     fn track_keys(&mut self, row: &Row, args: Args) {
@@ -73,7 +54,21 @@ impl Ctx<'_> {
     }
 }
 
-fn without_secrets<'a>(row: &Row, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> {
-    let is_secret = move |index| row.secrets.is_some_and(|is_secret| is_secret(args, index));
-    args.enumerate().map(move |(index, word)| if is_secret(index) { b"(redacted)" } else { word })
+impl Job<'_> {
+    #[inline]
+    pub fn note_spike(self, spike: Spike, nanos: u64, config: &Config) {
+        let (threshold, millis) = (config.latency_monitor_threshold, nanos / 1_000_000);
+        if threshold > 0 && millis >= threshold {
+            self.server.services.telemetry.note_spike(spike, millis, self.host);
+        }
+    }
+
+    /// It reads the clock only if the latency monitor is on.
+    #[inline]
+    pub fn time<T>(self, spike: Spike, config: &Config, work: impl FnOnce() -> T) -> T {
+        let started = (config.latency_monitor_threshold > 0).then(|| self.host.mono_nanos());
+        let outcome = work();
+        started.inspect(|started| self.note_spike(spike, self.host.mono_nanos() - started, config));
+        outcome
+    }
 }

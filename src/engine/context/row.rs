@@ -2,7 +2,10 @@
 
 use std::ops::Deref;
 
-use super::{Ctx, Outcome};
+use super::Outcome;
+use super::all_shards::AllShards;
+use super::data::Ctx;
+use super::server::ServerCtx;
 use crate::base::{ShardMap, ShardSet, Slot, Spread};
 use crate::engine::error::CmdError;
 use crate::engine::needs::Needs;
@@ -12,7 +15,17 @@ use crate::protocol::spec::{
     Arity, Begin, Category, Find, Flag, FlagSet, Group, KeyFlag, KeySpec, Malformed, Traits,
 };
 
-pub type Handler = fn(&mut Ctx, Args) -> Result<Outcome, CmdError>;
+/// Each kind is given the least that it needs.
+#[derive(Debug, Clone, Copy)]
+pub enum Handler {
+    Data(DataHandler),
+    Server(ServerHandler),
+    AllShards(AllShardsHandler),
+}
+
+type DataHandler = fn(&mut Ctx, Args) -> Result<Outcome, CmdError>;
+type ServerHandler = fn(&mut ServerCtx, Args) -> Result<Outcome, CmdError>;
+pub type AllShardsHandler = fn(&mut AllShards, Args) -> Result<Outcome, CmdError>;
 
 /// Calls back with the index and flags of each key.
 pub type KeyFinder = fn(Args, &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed>;
@@ -91,7 +104,37 @@ pub struct Command {
 }
 
 impl Command {
-    pub const fn new(name: &'static str, arity: Arity, flags: &[Flag], handler: Handler) -> Self {
+    /// A command on keys and their values.
+    pub const fn new(name: &'static str, arity: Arity, flags: &[Flag], run: DataHandler) -> Self {
+        Self::with_handler(name, arity, flags, Handler::Data(run))
+    }
+
+    /// A command that needs its connection or a service.
+    pub const fn server(
+        name: &'static str,
+        arity: Arity,
+        flags: &[Flag],
+        run: ServerHandler,
+    ) -> Self {
+        Self::with_handler(name, arity, flags, Handler::Server(run))
+    }
+
+    /// A command that holds every shard.
+    pub const fn all_shards(
+        name: &'static str,
+        arity: Arity,
+        flags: &[Flag],
+        run: AllShardsHandler,
+    ) -> Self {
+        Self::with_handler(name, arity, flags, Handler::AllShards(run)).route(Route::AllShards)
+    }
+
+    const fn with_handler(
+        name: &'static str,
+        arity: Arity,
+        flags: &[Flag],
+        handler: Handler,
+    ) -> Self {
         let flags = FlagSet::<Flag>::of(flags);
         Self {
             name,
@@ -119,7 +162,7 @@ impl Command {
 
     /// A container's `HELP`, which lists the rows of its siblings.
     pub const fn help(since: &'static str) -> Self {
-        Self::new("help", Arity::Exactly(2), &[Flag::Loading, Flag::Stale], |ctx, _| ctx.help())
+        Self::server("help", Arity::Exactly(2), &[Flag::Loading, Flag::Stale], |ctx, _| ctx.help())
             .doc(since, "", "Lists these subcommands.")
     }
 
@@ -347,6 +390,12 @@ impl Row {
             return [b"EXECABORT Transaction discarded because of: ", cause].concat().into();
         }
         text.into()
+    }
+
+    pub fn without_secrets<'a>(&self, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> {
+        let is_secret = move |index| self.secrets.is_some_and(|is_secret| is_secret(args, index));
+        args.enumerate()
+            .map(move |(index, word)| if is_secret(index) { b"(redacted)" } else { word })
     }
 
     /// Whether the time of this call may be estimated from others.

@@ -1,12 +1,15 @@
-//! Everything that a handler can reach.
+//! The context in which the engine runs a command, which administrative handlers get too.
 
-use std::sync::Arc;
+use std::any::Any;
 
 use super::conditions::Conditions;
-use super::{Route, Row, ServerState, Wait};
+use super::data::{Ctx, Outcome};
+use super::jobs::Job;
+use super::row::Handler;
+use super::{Route, Row, ServerState};
 use crate::base::sync::lock;
-use crate::control::{Config, Control};
-use crate::engine::basis::{Basis, Mode, Successors};
+use crate::control::Config;
+use crate::engine::basis::{Basis, Successors};
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{
@@ -16,17 +19,7 @@ use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Replies};
 use crate::protocol::spec::{Flag, Traits};
 
-/// How a handler that did not fail has ended.
-#[derive(Debug)]
-pub enum Outcome {
-    /// Its reply is written.
-    Done,
-    /// It has written nothing, and is to be run again.
-    Blocked(Wait),
-}
-
-/// The fields are separate so that a handler can reply from a value that it has borrowed.
-pub struct Ctx<'a> {
+pub struct ServerCtx<'a> {
     pub db: Keyspace<'a>,
     pub reply: &'a mut Replies,
     pub config: &'a Config,
@@ -36,8 +29,6 @@ pub struct Ctx<'a> {
     pub host: &'a dyn Host,
     /// The caller's connection, if the command runs on its router or its row carries it.
     pub session: Option<Session>,
-    /// The buffer that the command came in, if a long value may keep it.
-    pub request: Option<&'a Arc<Vec<u8>>>,
     /// The running command is part of a transaction or a script.
     pub is_nested: bool,
     /// It was called by a script.
@@ -49,10 +40,10 @@ pub struct Ctx<'a> {
     /// returns false once the server is stopping.
     pub pump: &'a dyn Fn() -> bool,
     row: Option<&'static Row>,
-    successors: &'a Successors,
+    pub(super) successors: &'a Successors,
 }
 
-impl<'a> Ctx<'a> {
+impl<'a> ServerCtx<'a> {
     #[inline]
     pub fn new(
         db: Keyspace<'a>,
@@ -71,7 +62,6 @@ impl<'a> Ctx<'a> {
             server,
             host,
             session: None,
-            request: None,
             is_nested: false,
             is_in_script: false,
             script_micros: None,
@@ -80,6 +70,20 @@ impl<'a> Ctx<'a> {
             row: None,
             successors,
         }
+    }
+
+    #[inline]
+    pub fn data(&mut self) -> Ctx<'_, 'a> {
+        Ctx { db: &mut self.db, reply: self.reply, config: self.config }
+    }
+
+    #[inline]
+    pub fn service<T: Any>(&self) -> &'a T {
+        self.server.service()
+    }
+
+    pub fn job(&self) -> Job<'a> {
+        Job { server: self.server, host: self.host }
     }
 
     #[inline]
@@ -94,13 +98,26 @@ impl<'a> Ctx<'a> {
     pub fn call(&mut self, row: &'static Row, args: Args) -> Result<Outcome, Box<[u8]>> {
         let start = self.reply.position();
         self.db.is_writing = row.flags.has(Flag::Write);
-        let outer = self.row.replace(row);
-        let result = (row.handler)(self, args);
-        self.row = outer;
+        let result = match row.handler {
+            Handler::Data(handler) => handler(&mut self.data(), args),
+            _ => self.call_with_server(row, args.spare()),
+        };
         if self.db.needs_plain_record() {
             self.record_plainly(row, args.spare());
         }
         result.map_err(|error| self.fail(start, row, error))
+    }
+
+    #[inline(never)]
+    fn call_with_server(&mut self, row: &'static Row, args: Args) -> Result<Outcome, CmdError> {
+        let outer = self.row.replace(row);
+        let result = match row.handler {
+            Handler::Data(handler) => handler(&mut self.data(), args),
+            Handler::Server(handler) => handler(self, args),
+            Handler::AllShards(handler) => self.all_shards().and_then(|ctx| handler(ctx, args)),
+        };
+        self.row = outer;
+        result
     }
 
     /// Runs a command of a transaction or a script, whose arity has been checked. It never blocks.
@@ -120,7 +137,7 @@ impl<'a> Ctx<'a> {
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         self.report(row, args, nanos);
         if self.conditions.weighs_keys {
-            self.weigh_keys(row, args, nanos.unwrap_or(0), start);
+            self.server.services.telemetry.weigh_keys(self, row, args, nanos.unwrap_or(0), start);
         }
         // The enclosing command is not journalled itself.
         self.db.begin(None);
@@ -197,7 +214,7 @@ impl<'a> Ctx<'a> {
         self.reply.error(&text);
         // The append-only file has no connection, and so no id. A script may expect an error.
         if self.caller.is_trusted && self.caller.recipient.id != 0 && !self.is_in_script {
-            self.on_primary_failed(row, &text);
+            self.server.services.replication.on_primary_failed(self.job(), self.basis, row, &text);
         }
         text
     }
@@ -209,29 +226,6 @@ impl<'a> Ctx<'a> {
 
     pub fn session(&mut self) -> Result<&mut Session, CmdError> {
         self.session.as_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
-    }
-
-    /// Publishes a changed copy of the basis, so that rounds already in the log are planned again.
-    /// The row must be `alone`.
-    pub fn change_basis(&mut self, change: impl FnOnce(&mut Basis)) {
-        let mut basis = Basis { version: self.basis.version + 1, ..self.basis.clone() };
-        change(&mut basis);
-        let (basis, successors) = self.successors.keep(basis);
-        self.db.effects.journal_on |= basis.keeps_journal() && !self.basis.keeps_journal();
-        if basis.config.replicaof.is_some() != self.config.replicaof.is_some() {
-            self.host.on_role_changed(&basis.config);
-        }
-        (self.basis, self.config, self.successors) = (basis, &basis.config, successors);
-        self.db.adopt(basis);
-        self.server.basis.publish(basis.clone());
-    }
-
-    pub fn change_control(&mut self, change: impl FnOnce(&mut Control)) {
-        self.change_basis(|basis| change(Arc::make_mut(&mut basis.control)));
-    }
-
-    pub fn change_mode(&mut self, change: impl FnOnce(&mut Mode)) {
-        self.change_basis(|basis| change(&mut basis.mode));
     }
 
     /// The reply to a `HELP` subcommand, from the rows of its siblings.

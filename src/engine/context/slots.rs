@@ -3,8 +3,9 @@
 //! The planner decides all that follows from the topology. While a slot is moving, the rest depends
 //! on which keys are here, and so is decided as the command runs.
 
+use super::data::Outcome;
 use super::row::Row;
-use super::server::{Ctx, Outcome};
+use super::server::ServerCtx;
 use crate::base::{Slot, Spread};
 use crate::control::{Config, Member, Topology};
 use crate::engine::error::CmdError;
@@ -125,7 +126,7 @@ struct Presence {
     has_missing: bool,
 }
 
-impl Ctx<'_> {
+impl ServerCtx<'_> {
     /// The slot of a client's command that has been admitted.
     pub fn slot_of(&self, row: &Row, args: Args) -> Option<Slot> {
         match self
@@ -229,5 +230,36 @@ impl Ctx<'_> {
             ));
         }
         Ok(())
+    }
+}
+
+impl ServerCtx<'_> {
+    #[inline]
+    pub fn counts_slot_time(&self) -> bool {
+        self.conditions.watches_slots && self.config.cluster_slot_stats_enabled.cpu
+    }
+
+    /// For a command whose reply begins at `start`. A message to a shard channel is counted only
+    /// if it happens to run on that slot's shard, so it is left out.
+    pub fn count_in_slot(
+        &mut self,
+        slot: Slot,
+        row: &Row,
+        args: Args,
+        start: usize,
+        nanos: Option<u64>,
+    ) {
+        let (enabled, id) =
+            (self.config.cluster_slot_stats_enabled, self.db.shard_map().shard_of_slot(slot));
+        let counts = (enabled.cpu || enabled.network) && !row.flags.has(Flag::PubSub);
+        let Some(shard) = self.db.shards().iter_mut().find(|shard| counts && shard.id == id) else {
+            return;
+        };
+        let usage = shard.command_tally.by_slot.entry(slot).or_default();
+        usage.nanos += nanos.filter(|_| enabled.cpu).unwrap_or(0);
+        if enabled.network {
+            usage.bytes_in += args.wire_len() as u64;
+            usage.bytes_out += self.reply.size_from(start) as u64;
+        }
     }
 }

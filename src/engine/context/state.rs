@@ -1,54 +1,41 @@
 //! The state that all cores share, apart from the shards and the log.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Weak};
 
+use super::Row;
 use super::jobs::Chore;
 use super::names::Names;
+use super::services::Services;
 use super::table::CommandTable;
-use super::{Ctx, Row};
-use crate::base::sync::{Gauge, Mutex, Ordering, lock};
+use crate::base::sync::{Gauge, Mutex};
 use crate::base::{Mailbox, MonoMillis};
 use crate::engine::basis::{Basis, Published};
 use crate::engine::error::CmdError;
 use crate::engine::incidents::IncidentLog;
 use crate::engine::journal::{History, Journal, random_id};
-use crate::engine::keyspace::{CommandTally, KeyTally, SharedListeners};
+use crate::engine::keyspace::{CommandTally, Feed, SharedListeners};
 use crate::engine::memory_limit::MemoryLimit;
 use crate::engine::session::Clients;
 use crate::protocol::resp::Args;
-use crate::services::cluster::{Bus, Couriers};
-use crate::services::lifecycle::Shutdown;
-use crate::services::persistence::Persistence;
-use crate::services::replication::Link;
-use crate::services::scheduler::Keeper;
-use crate::services::scripting::{Busy, Scripts};
-use crate::services::telemetry::{HotKeys, SlowLog, Spikes};
 
 pub struct ServerState {
     pub basis: Published,
     pub commands: &'static CommandTable,
     pub names: Names,
     pub clients: Clients,
-    pub busy: Busy,
     pub memory: MemoryLimit,
-    pub scripts: Scripts,
-    pub slow_log: Mutex<SlowLog>,
     pub incidents: Mutex<IncidentLog>,
-    pub spikes: Spikes,
-    pub hot_keys: HotKeys,
     pub listeners: SharedListeners,
     /// One for each core.
     pub routers: Box<[RouterTally]>,
     pub run_id: String,
     pub journal: Arc<Journal>,
-    pub persistence: Persistence,
-    pub link: Link,
-    /// In cluster mode.
-    pub bus: OnceLock<Arc<Bus>>,
-    pub couriers: Couriers,
-    pub keeper: Arc<Keeper>,
-    pub shutdown: Mutex<Option<Shutdown>>,
+    pub feed: Arc<Feed>,
+    pub services: Services,
+    /// For jobs, which outlive the command that starts them.
+    pub(super) this: Weak<Self>,
     pub chores: Mailbox<Chore>,
     /// Counts the events that a connection in `Session::awaited` may be waiting for.
     pub progress: AtomicU64,
@@ -104,44 +91,52 @@ impl RouterTally {
     pub fn count(&self, traffic: Traffic, more: usize) {
         self.traffic[traffic as usize].add(more as u64);
     }
+
+    pub fn reset_traffic(&self) {
+        self.traffic_at_reset
+            .iter()
+            .zip(&self.traffic)
+            .for_each(|(at_reset, now)| at_reset.set(now.get()));
+    }
 }
 
 impl ServerState {
     pub fn new(
         commands: &'static CommandTable,
         basis: Basis,
+        services: Services,
         cores: usize,
         rng: &mut fastrand::Rng,
-    ) -> Result<Self, String> {
+    ) -> Result<Arc<Self>, String> {
         let history = History::new(random_id(rng), basis.config.repl_backlog_size);
-        let (journal, persistence) = (Arc::new(Journal::new(history)), Persistence::new(cores));
-        Ok(Self {
+        let (journal, feed) = (Arc::new(Journal::new(history)), services.persistence.feed());
+        let (names, recorded_names) =
+            (Names::new(commands, &basis.config.rename_command)?, Names::new(commands, &[])?);
+        Ok(Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             commands,
-            names: Names::new(commands, &basis.config.rename_command)?,
+            names,
             basis: Published::new(basis),
             clients: Clients::default(),
-            busy: Busy::default(),
-            memory: MemoryLimit::new(cores, Arc::clone(&persistence.feed), Arc::clone(&journal)),
-            scripts: Scripts::new(cores),
-            slow_log: Mutex::default(),
+            memory: MemoryLimit::new(cores, Arc::clone(&feed), Arc::clone(&journal)),
             incidents: Mutex::default(),
-            spikes: Spikes::default(),
-            hot_keys: HotKeys::new(cores),
             listeners: SharedListeners::default(),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
             run_id: random_id(rng),
             journal,
-            persistence,
-            link: Link::default(),
-            bus: OnceLock::new(),
-            couriers: Couriers::default(),
-            keeper: Arc::default(),
-            shutdown: Mutex::default(),
+            feed,
+            services,
             chores: Mailbox::default(),
             progress: AtomicU64::new(0),
-            recorded_names: Names::new(commands, &[])?,
+            recorded_names,
             peak_memory: AtomicUsize::new(0),
-        })
+        }))
+    }
+
+    /// The state of one service.
+    #[inline]
+    pub fn service<T: Any>(&self) -> &T {
+        self.services.get()
     }
 
     /// The row of a command from a file or a primary. Redis journals a renamed one by its new name.
@@ -171,26 +166,5 @@ impl ServerState {
     /// Over all cores, per second.
     pub fn rate(&self, traffic: Traffic) -> u64 {
         self.routers.iter().map(|router| router.rates[traffic as usize].get()).sum()
-    }
-}
-
-impl Ctx<'_> {
-    /// What `CONFIG RESETSTAT` does. The row must take all shards.
-    pub fn reset_statistics(&mut self) {
-        for shard in self.db.shards() {
-            shard.command_tally = CommandTally::default();
-            shard.key_tally = KeyTally { changes: shard.key_tally.changes, ..KeyTally::default() };
-        }
-        for router in &self.server.routers {
-            *lock(&router.commands) = CommandTally::default();
-            let pairs = router.traffic_at_reset.iter().zip(&router.traffic);
-            pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
-        }
-        lock(&self.server.slow_log).totals = Default::default();
-        self.server.scripts.reset_statistics();
-        self.server.persistence.reset_statistics();
-        self.server.link.failures.reset();
-        self.server.journal.tail().history.counts = Default::default();
-        self.server.peak_memory.store(0, Ordering::Relaxed);
     }
 }

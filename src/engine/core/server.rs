@@ -1,12 +1,13 @@
 //! What the cores share, and what the log's rounds mean.
 
+use std::sync::Arc;
+
 use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::engine::basis::Basis;
 use crate::engine::commit::{CommitStage, Mail};
-use crate::engine::context::{CommandTable, ServerState};
+use crate::engine::context::ServerState;
 use crate::engine::exec::{Executor, OtherShards};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Shard};
@@ -16,7 +17,7 @@ use crate::engine::upkeep::TidyAfter;
 use crate::storage::heap;
 
 pub struct Server {
-    pub state: ServerState,
+    pub state: Arc<ServerState>,
     pub order: Order<Round>,
     pub commit: CommitStage,
     pub shards: Box<[ShardCell]>,
@@ -34,15 +35,8 @@ impl Server {
     /// How many rounds of each core the log holds.
     pub const LOG_DEPTH: usize = 64;
 
-    pub fn new(
-        commands: &'static CommandTable,
-        basis: Basis,
-        cores: usize,
-        log_depth: usize,
-        rng: &mut fastrand::Rng,
-    ) -> Result<Self, String> {
-        let state = ServerState::new(commands, basis, cores, rng)?;
-        let basis = state.basis.current();
+    pub fn new(state: Arc<ServerState>, log_depth: usize, rng: &mut fastrand::Rng) -> Self {
+        let (basis, cores) = (state.basis.current(), state.routers.len());
         let cell = |id| {
             let mut shard = Shard::new(id, rng.u64(..));
             shard.observers.listeners = state.listeners.clone();
@@ -50,13 +44,13 @@ impl Server {
             ShardCell { shard: Mutex::new(shard), tidy_after: TidyAfter::default() }
         };
         let shards = ShardId::all(cores).map(cell).collect();
-        Ok(Self {
+        Self {
             state,
             order: Order::new(cores, log_depth),
             commit: CommitStage::new(cores),
             shards,
             wall_clock: WallClock::new(),
-        })
+        }
     }
 
     /// The fault of expiring keys wherever a shard happens to be in the log.
@@ -73,7 +67,7 @@ pub struct Worker<'a, E> {
     pub core: ShardId,
     pub server: &'a Server,
     pub environment: &'a E,
-    /// See `Ctx::pump`.
+    /// See `ServerCtx::pump`.
     pub pump: &'a dyn Fn() -> bool,
 }
 

@@ -60,7 +60,7 @@ pub type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
 impl<E: Host> Core<E> {
     pub fn new(id: ShardId, server: Arc<Server>, environment: E) -> Self {
         Self {
-            router: Router::new(id, Arc::clone(&server)),
+            router: Router::new(id, Arc::clone(&server.state)),
             id,
             seat: Seat::new(id, &server.order),
             ticker: Ticker::default(),
@@ -220,8 +220,9 @@ impl<E: Host> Core<E> {
 
     pub fn finish_rounds(&mut self) {
         let server = &self.world.server;
-        if server.state.busy.is_set() {
-            let (worker, refusal) = (self.world.worker(&|| true), server.state.busy.refusal());
+        if server.state.services.scripting.is_busy() {
+            let (worker, refusal) =
+                (self.world.worker(&|| true), server.state.services.scripting.busy_refusal());
             let refuse = |round: &Round, shard| round.refuse(shard, &refusal);
             self.seat.withdraw(&server.order, &worker, Round::can_refuse, refuse);
         }
@@ -256,7 +257,8 @@ impl<E: Host> Core<E> {
         {
             self.unflushed_turns += 1;
         } else {
-            Job { server: &server.state, host: environment }.flush_aof(basis);
+            let job = Job { server: &server.state, host: environment };
+            server.state.services.persistence.flush_aof(job, &basis.config);
             self.unflushed_turns = 0;
         }
         self.router.holds_output = self.unflushed_turns > 0;
@@ -273,7 +275,7 @@ impl<E: Host> Core<E> {
     fn can_plan(&self) -> bool {
         let World { server, environment, .. } = &*self.world;
         let conditions = || Conditions::now(self.router.basis(), &server.state, environment);
-        let has_work = if server.state.busy.is_set() {
+        let has_work = if server.state.services.scripting.is_busy() {
             self.router.has_requests()
         } else {
             let tidy_after = &server.shards[self.id.index()].tidy_after;

@@ -10,10 +10,10 @@ use super::{Executor, Sender, mail_reply};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{ShardId, ShardSet};
-use crate::engine::context::Ctx;
+use crate::engine::context::ServerCtx;
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Shard;
-use crate::engine::memory_limit::{Pressure, Relief};
+use crate::engine::memory_limit::{Pressure, Relief, announce_evictions};
 use crate::engine::needs::Needs;
 use crate::engine::plan::{Baggage, Part};
 use crate::protocol::spec::Traits;
@@ -38,12 +38,12 @@ impl Executor<'_> {
     #[inline(never)]
     pub(super) fn run_within_limit<'a>(
         &'a self,
-        ctx: &mut Ctx<'a>,
+        ctx: &mut ServerCtx<'a>,
         (part, may_evict): (&Part, bool),
         sender: &Sender<'a>,
         guess: Position,
     ) {
-        if may_evict && ctx.request.is_some() {
+        if may_evict && ctx.db.request.is_some() {
             // Its router has allocated the buffer that the value will keep.
             *growth(ctx) += sender.client.end - sender.client.input.start;
         }
@@ -81,7 +81,7 @@ impl Executor<'_> {
     /// It frees no more than that growth, so a limit that has been lowered is still reached in the
     /// routers' short steps.
     #[cold]
-    fn make_room(&self, ctx: &mut Ctx, part: &Part) -> bool {
+    fn make_room(&self, ctx: &mut ServerCtx, part: &Part) -> bool {
         let (memory, basis, mut rng) = (&self.server.memory, ctx.basis, ctx.db.rng());
         let relief = Relief::new(self.now, basis, self.host);
         let excess = || memory.excess(basis, self.host);
@@ -99,7 +99,7 @@ impl Executor<'_> {
                 let donors = ctx.db.shards().iter_mut().filter(|shard| shard.has_memory_to_give());
                 match donors.min_by_key(|shard| shard.id != best) {
                     Some(donor) => take(donor),
-                    None if self.server.busy.is_set() => break,
+                    None if self.server.services.scripting.is_busy() => break,
                     // Those that have something are in steps, and a step never waits for this one.
                     None => self.host.pause(WAIT_FOR_SHARD),
                 }
@@ -128,7 +128,7 @@ impl Executor<'_> {
     }
 
     #[cold]
-    fn refuse_for_memory(&self, ctx: &mut Ctx, part: &Part) {
+    fn refuse_for_memory(&self, ctx: &mut ServerCtx, part: &Part) {
         if let Baggage::Session(at) = part.baggage {
             let mut session = lock(&self.round.carried[usize::from(at)]);
             session.iter_mut().for_each(|session| _ = session.end_transaction());
@@ -150,6 +150,18 @@ impl Executor<'_> {
 
 /// A meeting keeps the account of its first shard.
 #[inline]
-fn growth<'c>(ctx: &'c mut Ctx) -> &'c mut usize {
+fn growth<'c>(ctx: &'c mut ServerCtx) -> &'c mut usize {
     &mut ctx.db.shards()[0].growth
+}
+
+impl ServerCtx<'_> {
+    /// Gives the evictions from the shards that are held their place in the serial order.
+    #[inline]
+    pub(super) fn announce_evictions(&mut self) {
+        let (shards, effects) = self.db.shards_and_effects();
+        if shards.iter().any(|shard| shard.has_unannounced_victims()) {
+            shards.iter_mut().for_each(|shard| announce_evictions(shard, effects, self.host));
+            self.serve_waiters();
+        }
+    }
 }

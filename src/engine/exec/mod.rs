@@ -6,13 +6,13 @@ pub use self::growth::OtherShards;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::engine::context::{Ctx, Job, Outcome, ServerState};
+use crate::engine::context::{Job, Outcome, ServerCtx, ServerState};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard};
 use crate::engine::plan::{Baggage, Client, Lane, Part, Results, Round, TAIL_RANK, Task};
+use crate::engine::spike::Spike;
 use crate::protocol::resp::{Args, Protocol, Replies};
 use crate::protocol::spec::Flag;
-use crate::services::telemetry::Spike;
 use crate::storage::table::Position;
 use crate::storage::table::cache::prefetch;
 
@@ -23,7 +23,7 @@ pub struct Executor<'a> {
     pub now: UnixMillis,
     /// The one that is running this.
     pub core: ShardId,
-    /// See [`Ctx::pump`].
+    /// See [`ServerCtx::pump`].
     pub pump: &'a dyn Fn() -> bool,
     pub others: &'a dyn OtherShards,
 }
@@ -55,8 +55,7 @@ impl Executor<'_> {
             self.note_wait(shard, lane, appended_at);
         }
         for &(upkeep, target) in &self.round.upkeep {
-            let job = Job { server: self.server, host: self.host };
-            upkeep.run(shard, target, (self.now, basis), effects, job);
+            upkeep.run(shard, target, (self.now, basis), effects, self.job());
         }
         let shards = &mut [shard];
         let mut ctx = self.context(shards, replies, effects);
@@ -73,6 +72,10 @@ impl Executor<'_> {
         Some(self.round.has_mail || holds_replies(ctx.db.effects))
     }
 
+    fn job(&self) -> Job<'_> {
+        Job { server: self.server, host: self.host }
+    }
+
     /// A shard's part in a meeting counts as one command.
     #[inline]
     fn note_wait(&self, shard: &mut Shard, lane: &Lane, appended_at: u64) {
@@ -86,7 +89,7 @@ impl Executor<'_> {
         if config.latency_tracking {
             shard.command_tally.count_wait(nanos, commands);
         }
-        self.server.spikes.note(Spike::ShardWait, nanos, config, self.host);
+        self.job().note_spike(Spike::ShardWait, nanos, config);
     }
 
     /// Runs the tails of `party`, which are the shards in `shards`.
@@ -109,7 +112,9 @@ impl Executor<'_> {
                 Task::Departure(client) => self.server.listeners.forget(*client),
                 Task::Chore(chore) => {
                     ctx.db.effects.rank.command = TAIL_RANK + 1;
-                    lock(chore).take().into_iter().for_each(|chore| chore(&mut ctx));
+                    lock(chore).take().into_iter().for_each(|chore| {
+                        chore(ctx.all_shards().expect("its party is every shard"))
+                    });
                     ctx.serve_waiters();
                 }
                 Task::Errand(waiter, errand, rank) => {
@@ -127,7 +132,7 @@ impl Executor<'_> {
         shards: &'a mut [&'a mut Shard],
         reply: &'a mut Replies,
         effects: &'a mut Effects,
-    ) -> Ctx<'a> {
+    ) -> ServerCtx<'a> {
         let basis = &*self.round.basis;
         let map = basis.config.shard_map(self.round.lanes.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
@@ -135,12 +140,13 @@ impl Executor<'_> {
         if self.round.conditions.pause.is_some() || !basis.decides_expiry() {
             db.pause_expiry();
         }
-        let mut ctx = Ctx::new(db, reply, (basis, &self.round.successors), self.server, self.host);
+        let mut ctx =
+            ServerCtx::new(db, reply, (basis, &self.round.successors), self.server, self.host);
         (ctx.conditions, ctx.pump) = (self.round.conditions, self.pump);
         ctx
     }
 
-    fn run_parts<'a>(&'a self, ctx: &mut Ctx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
+    fn run_parts<'a>(&'a self, ctx: &mut ServerCtx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
         let Some(first) = parts.first() else { return };
         let mut prefetcher = Prefetcher::start(&ctx.db, parts);
         let mut sender = self.sender_of(first, ctx);
@@ -168,11 +174,11 @@ impl Executor<'_> {
 
     /// Also makes `ctx` act for it.
     #[inline]
-    fn sender_of<'a>(&'a self, part: &Part, ctx: &mut Ctx<'a>) -> Sender<'a> {
+    fn sender_of<'a>(&'a self, part: &Part, ctx: &mut ServerCtx<'a>) -> Sender<'a> {
         let (caller, client) = self.round.callers[usize::from(part.caller)];
         ctx.become_caller(caller);
         let client = &self.round.clients[client];
-        ctx.request = client.input.shared.as_ref();
+        ctx.db.request = client.input.shared.as_ref();
         let is_attended = client.room.is_some()
             || caller.tracks_reads
             || ctx.conditions.reports_all()
@@ -183,7 +189,7 @@ impl Executor<'_> {
     #[inline(always)]
     fn run_part<'a>(
         &'a self,
-        ctx: &mut Ctx<'a>,
+        ctx: &mut ServerCtx<'a>,
         part: &Part,
         sender: &Sender<'a>,
         guess: Position,
@@ -212,7 +218,7 @@ impl Executor<'_> {
     #[inline(never)]
     fn call_attended<'a>(
         &'a self,
-        ctx: &mut Ctx<'a>,
+        ctx: &mut ServerCtx<'a>,
         part: &Part,
         args: Args,
         sender: &Sender<'a>,
@@ -244,7 +250,13 @@ impl Executor<'_> {
         slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
         count(ctx, part, args, nanos);
         if ctx.conditions.weighs_keys {
-            ctx.weigh_keys(part.row, args, nanos.unwrap_or(0), start);
+            self.server.services.telemetry.weigh_keys(
+                ctx,
+                part.row,
+                args,
+                nanos.unwrap_or(0),
+                start,
+            );
         }
         ctx.report(part.row, args, nanos.filter(|_| !matches!(outcome, Ok(Outcome::Blocked(_)))));
         let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;
@@ -268,13 +280,13 @@ impl Executor<'_> {
 }
 
 /// Makes an effect of the reply from `start` on, ahead of those that its command has had.
-fn mail_reply(ctx: &mut Ctx, (start, earlier_effects): (usize, usize), protocol: Protocol) {
+fn mail_reply(ctx: &mut ServerCtx, (start, earlier_effects): (usize, usize), protocol: Protocol) {
     let reply = Notice::Reply(ctx.reply.split_off(start), protocol);
     ctx.db.effects.notify_ahead(earlier_effects, ctx.caller.recipient, reply);
 }
 
 /// A split command is counted once, by its first part. The others add only to its total time.
-fn count(ctx: &mut Ctx, part: &Part, args: Args, nanos: Option<u64>) {
+fn count(ctx: &mut ServerCtx, part: &Part, args: Args, nanos: Option<u64>) {
     let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
     let usage = ctx.db.shards()[0].command_tally.usage(part.row.number);
     usage.calls += u64::from(part.rank.part == 0);
@@ -290,7 +302,7 @@ fn count(ctx: &mut Ctx, part: &Part, args: Args, nanos: Option<u64>) {
 
 #[cold]
 fn settle(
-    ctx: &mut Ctx,
+    ctx: &mut ServerCtx,
     part: &Part,
     args: Args,
     client: &Client,

@@ -58,6 +58,7 @@ pub struct Shard {
     pub command_tally: CommandTally,
     /// What its commands have added to memory since it last looked at `maxmemory`.
     pub growth: usize,
+    pub has_memory_limit: bool,
     /// Only as many as have been used.
     pub(super) databases: Vec<Database>,
     pub(super) garbage: Garbage,
@@ -83,6 +84,7 @@ impl Shard {
             key_tally: KeyTally::default(),
             command_tally: CommandTally::default(),
             growth: 0,
+            has_memory_limit: false,
             databases: Vec::new(),
             garbage: Garbage::default(),
             candidates: Candidates::default(),
@@ -166,6 +168,7 @@ impl Shard {
     pub fn adopt(&mut self, basis: &Basis) {
         (self.basis_version, self.is_by_slot) = (basis.version, basis.config.cluster_enabled);
         self.decides_expiry = basis.decides_expiry();
+        self.has_memory_limit = basis.memory_limit().is_some();
         self.observers.configure(&basis.config);
         self.candidates.adopt(basis.config.maxmemory_policy);
     }

@@ -6,7 +6,7 @@ use super::planner::{Planner, TAIL_RANK, Turn};
 use super::{Baggage, Part, Round, Run, Source, Tail, Verdict};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::engine::context::{Ctx, Merge, Route, Row};
+use crate::engine::context::{Merge, Route, Row, ServerCtx};
 use crate::engine::error::CmdError;
 use crate::engine::incidents::Occurrence;
 use crate::engine::keyspace::{KeyHint, Keyspace, Notice, Rank};
@@ -33,7 +33,7 @@ impl Planner<'_> {
         };
         let words = args.len();
         if self.round.conditions.is_busy && !shards.is_empty() {
-            return self.refuse(turn, Some(row), &self.server.busy.refusal());
+            return self.refuse(turn, Some(row), &self.server.services.scripting.busy_refusal());
         }
         if !shards.is_empty() {
             turn.client.mailed += usize::from(part.is_mailed);
@@ -180,7 +180,8 @@ impl Planner<'_> {
         let session = std::mem::take(turn.session_mut());
         let caller = session.caller;
         let db = Keyspace::new(&mut [], self.map, UnixMillis(0), &basis.config, effects);
-        let mut ctx = Ctx::new(db, &mut local.replies, (basis, successors), self.server, self.host);
+        let mut ctx =
+            ServerCtx::new(db, &mut local.replies, (basis, successors), self.server, self.host);
         ctx.become_caller(caller);
         (ctx.session, ctx.conditions) = (Some(session), conditions);
         let args = words.args(part.frame, &turn.client.input.bytes);

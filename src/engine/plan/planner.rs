@@ -368,7 +368,7 @@ impl<'a> Planner<'a> {
     #[cold]
     fn halt(&self, command: &[u8], error: &[u8]) -> Ending {
         let job = Job { server: self.server, host: self.host };
-        job.stop_following(&self.round.basis, command, error);
+        self.server.services.replication.on_primary_refused(job, &self.round.basis, command, error);
         Ending::Halted
     }
 

@@ -38,7 +38,7 @@ impl Router {
         if self.awaiting.slots.is_empty() {
             return;
         }
-        let progress = Some(self.server.state.progress.load(Ordering::Acquire));
+        let progress = Some(self.server.progress.load(Ordering::Acquire));
         let is_due = self.awaiting.deadline.is_some_and(|deadline| deadline <= self.now);
         if std::mem::replace(&mut self.awaiting.seen_progress, progress) == progress && !is_due {
             return;
@@ -71,12 +71,7 @@ impl Router {
         if has_gone {
             connection.session.closing = true;
         } else if connection.awaited_mail > 0
-            || !awaited.try_reply(
-                &self.server.state.journal,
-                &self.basis.config,
-                is_over,
-                &mut reply,
-            )
+            || !awaited.try_reply(&self.server.journal, &self.basis.config, is_over, &mut reply)
         {
             return false;
         } else if !connection.last_reply_muted {
@@ -84,7 +79,7 @@ impl Router {
         }
         // A job may have written for it, as that of `MIGRATE` does, and `WAIT` must cover that.
         if let Some(Awaited::Job(_)) = connection.session.awaited.take() {
-            connection.session.written = self.server.state.journal.tail().offsets();
+            connection.session.written = self.server.journal.tail().offsets();
         }
         connection.publish_session();
         connection.card.active_at.set(self.now.0);

@@ -19,7 +19,7 @@ impl Router {
         } else {
             let (incident, times) =
                 (Incident::of_certificate(name), (clock.mono_millis(), clock.unix_millis()));
-            self.server.state.record_incident(incident, &connection.card, &self.basis, times);
+            self.server.record_incident(incident, &connection.card, &self.basis, times);
         }
     }
 }

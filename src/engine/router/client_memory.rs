@@ -26,7 +26,7 @@ impl Router {
         }
         connection.card.charge.set(now);
         self.tally().client_bytes.add(now.wrapping_sub(before));
-        let routers = self.server.state.routers.iter();
+        let routers = self.server.routers.iter();
         if now > before && routers.map(|one| one.client_bytes.get()).sum::<u64>() > limit as u64 {
             self.evict_clients(limit as u64);
         }
@@ -41,7 +41,7 @@ impl Router {
     /// Marks the largest connections of any router, until the rest fit.
     #[cold]
     fn evict_clients(&mut self, limit: u64) {
-        let clients = &self.server.state.clients;
+        let clients = &self.server.clients;
         let staying = clients.all().into_iter().filter(|card| !card.evicted.load(Relaxed));
         let mut cards: Vec<_> = staying.map(|card| (card.charge.get(), card)).collect();
         let mut total: u64 = cards.iter().map(|(charge, _)| charge).sum();
@@ -61,7 +61,7 @@ impl Router {
     /// Closes its own connections that any router has marked, and heeds a new limit.
     #[inline]
     pub fn review_clients(&mut self) {
-        if self.evictions_seen != self.server.state.clients.evictions() {
+        if self.evictions_seen != self.server.clients.evictions() {
             self.close_evicted();
         }
         let limit = self.basis.config.client_memory_limit();
@@ -84,7 +84,7 @@ impl Router {
 
     #[cold]
     fn close_evicted(&mut self) {
-        self.evictions_seen = self.server.state.clients.evictions();
+        self.evictions_seen = self.server.clients.evictions();
         for slot in 0..self.connections.len() {
             if self.connections[slot].as_ref().is_some_and(|one| one.card.evicted.load(Relaxed)) {
                 let offence = "held the most when clients passed maxmemory-clients";

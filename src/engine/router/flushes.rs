@@ -6,7 +6,7 @@ impl Router {
     /// Lets the replies of the connections that flushed go, once no shard has such keys left.
     #[inline]
     pub fn release_flushers(&mut self) {
-        if self.flushers.is_empty() || self.server.state.memory.is_flushing() {
+        if self.flushers.is_empty() || self.server.memory.is_flushing() {
             return;
         }
         for slot in std::mem::take(&mut self.flushers) {

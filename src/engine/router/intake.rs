@@ -68,7 +68,7 @@ impl Router {
     /// of a long word.
     #[inline(always)]
     pub fn on_appended(&mut self, slot: usize, len: usize) -> bool {
-        let tally = &self.server.state.routers[self.id.index()];
+        let tally = &self.server.routers[self.id.index()];
         tally.count(Traffic::Reads, 1);
         tally.count(Traffic::BytesIn, len);
         let connection = occupant(&mut self.connections, slot);

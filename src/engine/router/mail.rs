@@ -78,7 +78,7 @@ impl Router {
             Notice::Unsubscribed(push) => {
                 connection.must_recount = true;
                 if connection.phase != Phase::InFlight {
-                    connection.recount_subscriptions(&self.server.state.listeners);
+                    connection.recount_subscriptions(&self.server.listeners);
                 }
                 self.on_push(recipient, &push);
             }
@@ -98,7 +98,7 @@ impl Router {
             Notice::Served(reply) => {
                 self.errands.unblock(connection);
                 if self.basis.keeps_journal() {
-                    connection.session.written = self.server.state.journal.tail().offsets();
+                    connection.session.written = self.server.journal.tail().offsets();
                 }
                 connection.card.active_at.set(self.now.0);
                 if !connection.last_reply_muted {

@@ -27,8 +27,7 @@ use self::replication::Links;
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis, ShardId};
 use crate::engine::basis::Basis;
-use crate::engine::context::{RouterTally, Traffic};
-use crate::engine::core::Server;
+use crate::engine::context::{RouterTally, ServerState, Traffic};
 use crate::engine::keyspace::Recipient;
 use crate::engine::plan::STRANGER_LIMIT;
 use crate::engine::session::{Card, Peer, Role, Session};
@@ -60,7 +59,7 @@ pub enum Action {
 
 pub struct Router {
     id: ShardId,
-    server: Arc<Server>,
+    server: Arc<ServerState>,
     basis: Arc<Basis>,
     now: MonoMillis,
     connections: Vec<Option<Connection>>,
@@ -90,11 +89,11 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(id: ShardId, server: Arc<Server>) -> Self {
+    pub fn new(id: ShardId, server: Arc<ServerState>) -> Self {
         Self {
             id,
-            basis: server.state.basis.current(),
-            assembler: Assembler::new(server.shards.len()),
+            basis: server.basis.current(),
+            assembler: Assembler::new(server.routers.len()),
             server,
             now: MonoMillis::default(),
             connections: Vec::new(),
@@ -165,7 +164,7 @@ impl Router {
         limit: usize,
         now: MonoMillis,
     ) -> Option<Arc<Card>> {
-        self.server.state.clients.admit(limit, |id| {
+        self.server.clients.admit(limit, |id| {
             let recipient = Recipient { id, core: self.id, slot: slot as u32 };
             let is_open = self.basis.users.is_open();
             let mut session = Session::new(recipient, peer.is_local, is_open);
@@ -239,7 +238,7 @@ impl Router {
             if connection.dropped && connection.phase == Phase::Idle
                 || connection.is_finishing() && connection.unsent() == 0
             {
-                self.server.state.clients.remove(connection.card.recipient.id);
+                self.server.clients.remove(connection.card.recipient.id);
                 if connection.session.gets_pushes() {
                     self.errands.departures.push(connection.card.recipient);
                 }
@@ -302,7 +301,7 @@ impl Router {
 
     #[inline]
     pub fn refresh_basis(&mut self) {
-        self.server.state.basis.refresh(&mut self.basis);
+        self.server.basis.refresh(&mut self.basis);
     }
 
     pub fn trim_buffers(&mut self) {
@@ -384,7 +383,7 @@ impl Router {
 
     #[inline]
     fn tally(&self) -> &RouterTally {
-        &self.server.state.routers[self.id.index()]
+        &self.server.routers[self.id.index()]
     }
 }
 

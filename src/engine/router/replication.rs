@@ -62,19 +62,10 @@ impl Router {
     #[cold]
     pub fn unlink(&mut self, slot: usize) {
         let Connection { session, card, .. } = occupant(&mut self.connections, slot);
-        let state = &self.server.state;
         self.links.replicas.retain(|other| *other != slot);
         self.links.to_delay.retain(|other| *other != slot);
         self.links.primary.take_if(|other| *other == slot);
-        match session.role {
-            Role::Client => {}
-            Role::Primary(generation) => state.link.on_closed(generation, self.now),
-            Role::Replica => {
-                log::info!("Connection with replica {} lost.", card.peer.address);
-                state.journal.tail().history.remove(card.recipient.id);
-                state.keeper.nudge();
-            }
-        }
+        self.server.services.replication.on_closed(&self.server, card, session.role, self.now);
     }
 
     /// Gives replicas what is next for them, and says whether there are any.
@@ -93,7 +84,7 @@ impl Router {
         let (client, before) = (connection.card.recipient.id, connection.unsent());
         let room = if before == 0 { OUTBOX_LEN } else { 0 };
         let take = |piece: Piece| connection.outbox.push(piece, &mut self.pool);
-        let fed = self.server.state.journal.tail().history.feed(client, room, take);
+        let fed = self.server.journal.tail().history.feed(client, room, take);
         let Some((phase, lag)) = fed else { return self.on_broken(slot) };
         connection.lag = lag;
         connection.session.closing |= phase == Phase::Finished && lag == 0;
@@ -115,7 +106,7 @@ impl Router {
         let Some(slot) = self.links.primary else { return };
         self.refresh_basis();
         let connection = occupant(&mut self.connections, slot);
-        if connection.is_outdated(&self.basis) || !self.server.state.link.is_up() {
+        if connection.is_outdated(&self.basis) || !self.server.services.replication.is_link_up() {
             self.on_broken(slot);
         } else if connection.session.owes_acknowledgement && !connection.is_in_flight() {
             connection.session.owes_acknowledgement = false;
@@ -131,13 +122,13 @@ impl Router {
             let heard_at = MonoMillis(connection.card.active_at.get());
             let is_heard = match connection.session.role {
                 Role::Primary(_) => {
-                    self.server.state.link.state().heard_at = heard_at;
+                    self.server.services.replication.on_primary_heard(heard_at);
                     let is_held_back = connection.unread() > 0 && !connection.is_idle();
                     self.acknowledge(slot);
                     is_held_back
                 }
                 _ => {
-                    let history = &mut self.server.state.journal.tail().history;
+                    let history = &mut self.server.journal.tail().history;
                     let replica = history.replica(connection.card.recipient.id);
                     replica.is_some_and(|it| it.introduction.is_old && it.is_online())
                 }
@@ -149,7 +140,7 @@ impl Router {
     }
 
     fn acknowledge(&mut self, slot: usize) {
-        let journal = &self.server.state.journal;
+        let journal = &self.server.journal;
         let offset = journal.tail().history.offset().to_string();
         let durable = journal.durable().map(|durable| durable.stream.to_string());
         let mut words: Vec<&[u8]> = vec![b"REPLCONF", b"ACK", offset.as_bytes()];

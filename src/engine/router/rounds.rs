@@ -21,7 +21,7 @@ impl Router {
 
     #[inline]
     pub fn take_chores(&mut self) {
-        self.errands.chores.extend(self.server.state.chores.take());
+        self.errands.chores.extend(self.server.chores.take());
     }
 
     /// Fills a round from the connections that are ready, and the errands of those that are blocked.
@@ -137,13 +137,13 @@ impl Router {
             let incidents = std::mem::take(&mut connection.session.incidents);
             connection.publish_session();
             for occurrence in incidents {
-                self.server.state.log_incident(occurrence, card, &self.basis, self.now);
+                self.server.log_incident(occurrence, card, &self.basis, self.now);
             }
         }
         if client.commands > 0 {
             card.commands.add(client.commands as u64);
             card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
-            self.server.state.routers[self.id.index()].count(Traffic::Commands, client.commands);
+            self.server.routers[self.id.index()].count(Traffic::Commands, client.commands);
         }
         if let Some(written) = round.written.get() {
             connection.session.written = *written;
@@ -166,7 +166,7 @@ impl Router {
         let has_news =
             connection.take_back(std::mem::take(&mut client.input), &mut self.pool, &self.basis);
         connection.card.input_len.set(connection.unread() as u64);
-        connection.recount_subscriptions(&self.server.state.listeners);
+        connection.recount_subscriptions(&self.server.listeners);
         let has_more =
             has_news || connection.ending != Ending::Exhausted && connection.unread() > 0;
         connection.phase = Phase::Idle;
@@ -218,9 +218,9 @@ impl Router {
     /// The pause in force, by the version of control, and whether a script is busy.
     fn hold(&self) -> (Option<u64>, bool) {
         let is_paused = self.basis.mode.pause.is_some_and(|pause| self.now < pause.until)
-            || self.server.state.holds_writes(&self.basis)
+            || self.server.holds_writes(&self.basis)
             || !self.basis.mode.in_transit.is_empty();
-        (is_paused.then_some(self.basis.version), self.server.state.busy.is_set())
+        (is_paused.then_some(self.basis.version), self.server.services.scripting.is_busy())
     }
 
     #[cold]

@@ -4,6 +4,7 @@
 //! two servers are ever at one offset of one replication ID with different data, and once the
 //! network is healed and all follow one primary, all have its data.
 
+use crate::services::replication::Link;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -137,7 +138,10 @@ impl Deployment {
 
     fn check_history(&mut self, index: usize) {
         let instance = &self.members[index].instance;
-        assert!(!instance.server.state.link.has_halted(), "a primary's command has failed");
+        assert!(
+            !instance.server.state.service::<Link>().has_halted(),
+            "a primary's command has failed"
+        );
         let history = &instance.server.state.journal.tail().history;
         // Between the shards' steps and the commit, the data is ahead of the offset.
         if history.backlog().is_some() && instance.server.order.is_empty() {
@@ -164,7 +168,8 @@ impl Deployment {
                 let history = &state.journal.tail().history;
                 (history.id().to_owned(), history.offset(), member.instance.state())
             };
-            let is_linked = |member: &Member| member.instance.server.state.link.is_up();
+            let is_linked =
+                |member: &Member| member.instance.server.state.service::<Link>().is_up();
             let [primary, replicas @ ..] = &self.members[..] else { unreachable!() };
             if moves > 100 && replicas.iter().all(|it| is_linked(it) && view(it) == view(primary)) {
                 return;

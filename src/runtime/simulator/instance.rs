@@ -20,6 +20,7 @@ use crate::engine::context::Job;
 use crate::engine::core::{Core, Server};
 use crate::engine::router::Action;
 use crate::engine::session::Peer;
+use crate::services::lifecycle;
 
 const MOVE_LIMIT: usize = 100_000;
 
@@ -46,12 +47,13 @@ impl Instance {
             Control::new(Config { dir: "/".into(), ..config }),
             Mode { is_loading: true, ..Mode::default() },
         );
-        let server = Arc::new(Server::new(commands::table(), basis, shards, 4, &mut rng).unwrap());
+        let server =
+            Arc::new(lifecycle::assemble(commands::table(), basis, (shards, 4), &mut rng).unwrap());
         let machine = Rc::new(StandIn { wall_time: now.into(), disk, ..StandIn::default() });
         let core = |id| Core::new(id, Arc::clone(&server), Rc::clone(&machine));
         let cores = ShardId::all(shards).map(core).collect();
         Job { server: &server.state, host: &machine }.start("start-up", async |job| {
-            job.start_up().await.unwrap_or_else(|failure| job.host.abort(&failure));
+            lifecycle::start_up(job).await.unwrap_or_else(|failure| job.host.abort(&failure));
         });
         let mut this = Self { server, machine, cores, jobs: Vec::new(), sockets: Vec::new(), rng };
         this.run_until(|it| {
@@ -74,10 +76,8 @@ impl Instance {
     /// A turn of one core, or a poll of one job.
     pub(super) fn make_move(&mut self) {
         for work in self.machine.spawned.take() {
-            let (server, machine) = (Arc::clone(&self.server), Rc::clone(&self.machine));
-            self.jobs.push(Box::pin(async move {
-                work(Job { server: &server.state, host: &machine }).await
-            }));
+            let machine = Rc::clone(&self.machine);
+            self.jobs.push(Box::pin(async move { work(&machine).await }));
         }
         for (end, uplink) in self.machine.uplinks.take() {
             let now = self.machine.mono_millis();

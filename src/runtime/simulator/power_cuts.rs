@@ -3,6 +3,7 @@
 //! One client's writes are the history. Whatever a restart finds must be a state in it, and no older
 //! than the policy allows.
 
+use crate::services::persistence::Persistence;
 use fastrand::Rng;
 
 use super::disk::SimulatedDisk;
@@ -94,7 +95,7 @@ impl Trial {
     }
 
     fn wait_for_jobs(&mut self) {
-        self.instance.run_until(|it| !it.server.state.persistence.is_running());
+        self.instance.run_until(|it| !it.server.state.service::<Persistence>().is_running());
         self.cut_power();
     }
 }

@@ -13,6 +13,7 @@ use crate::engine::core::{Core, Server};
 use crate::engine::router::Action;
 use crate::engine::session::Peer;
 use crate::formats::rdb;
+use crate::services::lifecycle;
 use crate::storage::table::{Entry, Kind};
 use crate::storage::types::stream::{Id, Stream};
 use crate::storage::types::{Str, Value};
@@ -40,7 +41,8 @@ impl Solo {
             Mode::default(),
         );
         let server = Arc::new(
-            Server::new(commands::table(), basis, 1, 1, &mut fastrand::Rng::with_seed(0)).unwrap(),
+            lifecycle::assemble(commands::table(), basis, (1, 1), &mut fastrand::Rng::with_seed(0))
+                .unwrap(),
         );
         let machine = Rc::<StandIn>::default();
         let mut core = Core::new(ShardId(0), Arc::clone(&server), Rc::clone(&machine));

@@ -14,8 +14,7 @@ use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardSet, UnixMillis};
 use crate::control::Config;
 use crate::control::config::ApplyError;
-use crate::engine::context::Work;
-use crate::engine::host::{Dialling, Host, Process, Uplink, Wire};
+use crate::engine::host::{Dialling, Host, Process, Uplink, Wire, Work};
 
 #[derive(Default)]
 pub(super) struct StandIn {

@@ -17,6 +17,7 @@ use crate::engine::core::{Core, Server};
 use crate::engine::plan::Round;
 use crate::engine::router::{Action, Router};
 use crate::engine::session::Peer;
+use crate::services::lifecycle;
 
 const COMMANDS_PER_CLIENT: usize = 25;
 const MOVE_LIMIT: usize = 200_000;
@@ -85,8 +86,9 @@ impl World {
         let keeps_backlog = rng.bool() || config.maxmemory > 0;
         let has_slow_scripts = config.busy_reply_threshold < Config::default().busy_reply_threshold;
         let basis = Basis::new(Control::new(config), Mode { keeps_backlog, ..Mode::default() });
-        let server =
-            Arc::new(Server::new(commands::table(), basis, shards, log_depth, &mut rng).unwrap());
+        let server = Arc::new(
+            lifecycle::assemble(commands::table(), basis, (shards, log_depth), &mut rng).unwrap(),
+        );
         let journal = Recorder::attach(&server.state.journal);
         let machine = Rc::new(StandIn {
             wall_time: UnixMillis(1_000_000_000_000).into(),

@@ -114,7 +114,7 @@ fn getuser(call: &mut Call, _: &[&[u8]]) -> Done {
 
 fn log(call: &mut Call, _: &[&[u8]]) -> Done {
     let now = call.unix_millis();
-    Ok(call.sentinel.incidents.reply(&mut call.reply, call.request, now)?)
+    Ok(replies::log(&mut call.reply, &mut call.sentinel.incidents, call.request, now)?)
 }
 
 fn without_file(_: &mut Call, _: &[&[u8]]) -> Done {

@@ -2,9 +2,9 @@
 
 use super::{Call, Done, Row, SYNTAX, client, excerpt, keyword, wrong_arity};
 use crate::base::integer;
-use crate::commands::REDIS_VERSION;
 use crate::control::acl::DEFAULT_NAME;
 use crate::engine::incidents::{Incident, Setting};
+use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Arity::AtLeast;
 use crate::protocol::spec::Flag;

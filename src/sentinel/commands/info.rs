@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{Call, Done, HARMLESS, Row, keyword};
-use crate::commands::REDIS_VERSION;
+use crate::protocol::REDIS_VERSION;
 use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::protocol::spec::Flag::*;
 use crate::sentinel::Sentinel;

@@ -1,15 +1,17 @@
 //! What commands share with the thread that drives the cluster bus.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::following::follow_cluster;
 use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering, lock};
 use crate::base::{Mailbox, MonoMillis};
-use crate::engine::context::{Ctx, Job};
+use crate::engine::context::{Job, ServerCtx};
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Topic;
 use crate::engine::session::Verdict;
 use crate::services::cluster::membership::{Action, Cluster, Message, ServerStatus};
+use crate::services::replication::Link;
 
 /// How many bytes of other nodes' messages may wait for the shards, as behind a long script.
 const INBOX_LIMIT: usize = 1 << 30;
@@ -110,9 +112,10 @@ impl Bus {
     pub fn turn(self: &Arc<Self>, job: Job) -> Turn {
         let (server, now) = (job.server, job.host.mono_millis());
         // First, or the offset could be from before a full sync.
-        let is_linked = server.link.is_up();
+        let is_linked = server.service::<Link>().is_up();
         let offset = server.journal.tail().history.offset();
-        let (shortfall, data_age) = (server.link.shortfall(), server.link.silence(now));
+        let (shortfall, data_age) =
+            (server.service::<Link>().shortfall(), server.service::<Link>().silence(now));
 
         let state = &mut *self.lock();
         state.set_time(now, job.host.unix_millis());
@@ -132,7 +135,7 @@ impl Bus {
             && self.is_attached.load(Ordering::Acquire)
         {
             state.announced = version;
-            job.ask(|ctx| ctx.follow_cluster());
+            job.ask(|ctx| follow_cluster(ctx));
         }
         let soon = now + crate::base::Millis(1);
         Turn {
@@ -172,7 +175,7 @@ impl Bus {
         }
     }
 
-    fn empty_inbox(&self, ctx: &mut Ctx) {
+    fn empty_inbox(&self, ctx: &mut ServerCtx) {
         let Inbox { messages, .. } = std::mem::take(&mut *lock(&self.inbox));
         let subscriptions = &ctx.server.listeners.read().subscriptions;
         for Message { is_sharded, channel, text } in messages {
@@ -191,4 +194,12 @@ impl Turn {
             .iter()
             .for_each(|verdict| job.conclude(verdict, saved.as_ref().copied().map_err(failure)));
     }
+}
+
+/// The bus, which `runtime` sets in cluster mode.
+pub type BusCell = OnceLock<Arc<Bus>>;
+
+pub fn bus<'a>(ctx: &ServerCtx<'a>) -> Result<&'a Arc<Bus>, CmdError> {
+    let bus = ctx.service::<BusCell>().get();
+    bus.ok_or(CmdError::Text("ERR This instance has cluster support disabled"))
 }

@@ -2,7 +2,12 @@
 
 mod bus;
 mod following;
+mod keys;
 pub mod membership;
-pub mod migrate;
-pub use self::bus::Bus;
-pub use self::migrate::Couriers;
+mod migrate;
+mod moves;
+pub use self::bus::{Bus, BusCell, bus};
+pub use self::following::{follow_cluster, follow_cluster_settings, join_cluster};
+pub use self::keys::{clear_slots, count_keys_in, keys_in};
+pub use self::migrate::{Couriers, MigrateOptions, migrate};
+pub use self::moves::{REDIS_MOVE, adopt_slot_moves, parse_ranges, slot_of_word, slots_of_task};

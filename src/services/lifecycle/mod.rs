@@ -1,5 +1,10 @@
 //! Starting and stopping.
 
-pub mod shutdown;
+mod shutdown;
+mod start_up;
 
-pub use self::shutdown::{Shutdown, ShutdownRequest};
+pub use self::shutdown::{
+    Shutdown, ShutdownRequest, abort_shutdown, begin_shutdown, request_shutdown, stop_at_once,
+    time_to_shutdown,
+};
+pub use self::start_up::{assemble, start_up};

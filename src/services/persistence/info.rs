@@ -1,13 +1,13 @@
 //! `INFO persistence`.
 
 use super::Purpose;
-use super::status::Attempts;
-use crate::engine::context::Ctx;
-use crate::services::telemetry::Report;
+use super::status::{Attempts, Persistence};
+use crate::engine::context::AllShards;
+use crate::protocol::Report;
 
-pub fn report(ctx: &mut Ctx, out: &mut Report) {
+pub fn report(ctx: &mut AllShards, out: &mut Report) {
     let (changes, now) = (ctx.changes(), ctx.host.mono_millis());
-    let (persistence, aof) = (&ctx.server.persistence, ctx.server.journal.aof_report());
+    let (persistence, aof) = (ctx.service::<Persistence>(), ctx.server.journal.aof_report());
     let status = persistence.status();
     let word = |is_ok: bool| if is_ok { "ok" } else { "err" };
     let last_seconds = |of: Attempts| of.last.map_or(-1, |(_, took)| took.whole_seconds() as i64);
@@ -27,7 +27,7 @@ pub fn report(ctx: &mut Ctx, out: &mut Report) {
     out.field("rdb_changes_since_last_save", changes - status.saved_changes);
     out.field("rdb_bgsave_in_progress", u8::from(saving.is_some() || is_about_to_save));
     out.field("rdb_last_save_time", status.saved_at.0 / 1000);
-    out.field("rdb_last_bgsave_status", word(!persistence.has_save_failed()));
+    out.field("rdb_last_bgsave_status", word(!ctx.server.services.persistence.has_save_failed()));
     out.field("rdb_last_bgsave_time_sec", last_seconds(status.saves));
     out.field("rdb_current_bgsave_time_sec", saving.unwrap_or(-1));
     out.field("rdb_saves", status.saves.count);

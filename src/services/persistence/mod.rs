@@ -4,6 +4,7 @@
 
 mod aof_directory;
 mod append;
+mod failures;
 mod image;
 pub mod info;
 mod load;
@@ -16,9 +17,40 @@ mod schedule;
 mod snapshot;
 mod status;
 
+use std::sync::Arc;
+
 pub use self::aof_directory::AofDirectory;
+pub use self::append::{follow_appendonly, keep_aof_synced};
+pub use self::failures::{describe_failure, is_unsupported};
 pub use self::image::{Contents, Image, Sink};
 pub use self::load::{Expired, Loaded, Loader};
-pub use self::restore::Dataset;
-pub use self::save::has_succeeded;
-pub use self::status::{Persistence, Purpose};
+pub use self::reload::{reload, reload_aof};
+pub use self::restore::{Dataset, begin_loading, load_dataset, replace_data, restore_data};
+pub use self::rewrite::{delete_aof_history, rewrite_aof, try_rewrite};
+pub use self::save::{
+    cut_for_file, has_succeeded, save_emptiness, save_in_turn, save_snapshot, temporary_path,
+    try_background_save,
+};
+pub use self::schedule::start_what_is_due;
+pub use self::snapshot::{check_cancelled, cut_snapshot, pace_writes, stream_snapshot};
+pub use self::status::{
+    Persistence, Purpose, claim_snapshot, release_snapshot, try_claim_snapshot,
+};
+use crate::base::sync::Ordering;
+use crate::control::Config;
+use crate::engine::context::{Job, PersistenceHooks};
+use crate::engine::keyspace::Feed;
+
+impl PersistenceHooks for Persistence {
+    fn feed(&self) -> Arc<Feed> {
+        Arc::clone(&self.feed)
+    }
+
+    fn has_save_failed(&self) -> bool {
+        self.has_save_failed.load(Ordering::Relaxed)
+    }
+
+    fn flush_aof(&self, job: Job, config: &Config) {
+        append::flush_aof(job, config);
+    }
+}

@@ -4,10 +4,12 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::restore::{BUFFER_LEN, unreadable};
+use super::failures::is_unsupported;
+use super::restore::{BUFFER_LEN, begin_loading, load_dataset, replace_data, unreadable};
+use super::status::Persistence;
 use crate::base::privacy::UserData;
 use crate::control::config::PropagationErrors;
-use crate::engine::context::{Answer, Ctx, Job};
+use crate::engine::context::{AllShards, Answer, Job};
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
@@ -17,7 +19,6 @@ use crate::formats::rdb;
 use crate::protocol::resp::{Args, Span};
 use crate::protocol::spec::{Group, Traits};
 use crate::services::persistence::{AofDirectory, Expired};
-use crate::services::replication::is_unsupported;
 
 /// Other rounds get their turn after this many bytes of commands.
 const BATCH_LEN: usize = 256 * 1024;
@@ -49,149 +50,157 @@ impl Batch {
     }
 }
 
-impl Job<'_> {
-    /// Loads the append-only file and goes on appending to it. False if there is none.
-    pub async fn restore_aof(self) -> Result<bool, String> {
-        let (basis, disk) = (self.basis(), self.host.disk());
-        let directory = AofDirectory::new(disk, &basis.config);
-        let manifest = directory.read_manifest();
-        let Some(manifest) =
-            manifest.map_err(|error| unreadable(&directory.manifest_path(), &error))?
-        else {
-            let single = basis.config.dir.join(&basis.config.appendfilename);
-            if disk.open(&single).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-                return Ok(false);
-            }
-            self.replay_files(std::slice::from_ref(&single)).await?;
-            log::info!("{} will not be read again once it has been rewritten", single.display());
-            return Ok(true);
+/// Loads the append-only file and goes on appending to it. False if there is none.
+pub async fn restore_aof(job: Job<'_>) -> Result<bool, String> {
+    let (basis, disk) = (job.basis(), job.host.disk());
+    let directory = AofDirectory::new(disk, &basis.config);
+    let manifest = directory.read_manifest();
+    let Some(manifest) =
+        manifest.map_err(|error| unreadable(&directory.manifest_path(), &error))?
+    else {
+        let single = basis.config.dir.join(&basis.config.appendfilename);
+        if disk.open(&single).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Ok(false);
+        }
+        replay_files(job, std::slice::from_ref(&single)).await?;
+        log::info!("{} will not be read again once it has been rewritten", single.display());
+        return Ok(true);
+    };
+    let paths = Vec::from_iter(manifest.parts().map(|part| directory.path_of(part)));
+    let mut sizes = replay_files(job, &paths).await?;
+    if let (Some(path), Some(len)) =
+        (paths.last().filter(|_| !manifest.increments.is_empty()), sizes.pop())
+    {
+        let journal = &job.server.journal;
+        let reopen = || {
+            let file = disk.append_to(path)?;
+            // A process that was killed leaves writes that no one has synced.
+            file.sync()?;
+            journal.switch_aof((path.clone(), file, len), true)
         };
-        let paths = Vec::from_iter(manifest.parts().map(|part| directory.path_of(part)));
-        let mut sizes = self.replay_files(&paths).await?;
-        if let (Some(path), Some(len)) =
-            (paths.last().filter(|_| !manifest.increments.is_empty()), sizes.pop())
+        reopen().map_err(|error| format!("cannot append to {}: {error}", path.display()))?;
+        journal.on_aof_listed(path, sizes.iter().sum());
+    }
+    Ok(true)
+}
+
+/// Says how long each file is afterwards.
+async fn replay_files(job: Job<'_>, paths: &[PathBuf]) -> Result<Vec<u64>, String> {
+    let open = |path| job.host.disk().open(path).map_err(|error| unreadable(path, &error));
+    let mut sizes = Vec::new();
+    for path in paths {
+        sizes.push(open(path)?.1);
+    }
+    begin_loading(job, sizes.iter().sum());
+    for (index, path) in paths.iter().enumerate() {
+        let input = BufReader::with_capacity(BUFFER_LEN, open(path)?.0);
+        let earlier = sizes[..index].iter().sum();
+        let ending =
+            replay_file(job, input, earlier).await.map_err(|cause| unreadable(path, &cause))?;
+        // A rewrite lists its new increment a moment before it starts to use it.
+        let is_last = sizes[index + 1..].iter().all(|size| *size == 0);
+        sizes[index] = mend_tail(job, path, sizes[index], ending, is_last)?;
+    }
+    Ok(sizes)
+}
+
+/// Cuts a damaged tail off, where the settings allow that. Says how long the file then is.
+fn mend_tail(
+    job: Job,
+    path: &Path,
+    len: u64,
+    ending: Ending,
+    is_last: bool,
+) -> Result<u64, String> {
+    let config = &job.basis().config;
+    let whole = match ending {
+        Ending::Clean => return Ok(len),
+        Ending::Torn { whole } if is_last && config.aof_load_truncated => whole,
+        Ending::Corrupt { whole, .. }
+            if is_last && len - whole <= config.aof_load_corrupt_tail_max_size =>
         {
-            let journal = &self.server.journal;
-            let reopen = || {
-                let file = disk.append_to(path)?;
-                // A process that was killed leaves writes that no one has synced.
-                file.sync()?;
-                journal.switch_aof((path.clone(), file, len), true)
-            };
-            reopen().map_err(|error| format!("cannot append to {}: {error}", path.display()))?;
-            journal.on_aof_listed(path, sizes.iter().sum());
+            whole
         }
-        Ok(true)
-    }
+        Ending::Unreadable { .. } => return Err(unreadable(path, &ending)),
+        _ => return Err(unreadable(path, &format_args!("{ending}; see slotwise check --fix"))),
+    };
+    log::warn!("{}: {ending}; cutting off its last {} bytes", path.display(), len - whole);
+    let cut = job.host.disk().truncate(path, whole);
+    cut.map(|()| whole).map_err(|error| format!("cannot cut {}: {error}", path.display()))
+}
 
-    /// Says how long each file is afterwards.
-    async fn replay_files(self, paths: &[PathBuf]) -> Result<Vec<u64>, String> {
-        let open = |path| self.host.disk().open(path).map_err(|error| unreadable(path, &error));
-        let mut sizes = Vec::new();
-        for path in paths {
-            sizes.push(open(path)?.1);
+/// `earlier` is the size of the files before this one.
+async fn replay_file(
+    job: Job<'_>,
+    mut input: impl BufRead,
+    earlier: u64,
+) -> Result<Ending, String> {
+    let mut offset = 0;
+    if rdb::is_rdb(input.fill_buf().map_err(|error: io::Error| error.to_string())?) {
+        if earlier > 0 {
+            return Err("it is a snapshot, which only the first file may be".into());
         }
-        self.begin_loading(sizes.iter().sum());
-        for (index, path) in paths.iter().enumerate() {
-            let input = BufReader::with_capacity(BUFFER_LEN, open(path)?.0);
-            let earlier = sizes[..index].iter().sum();
-            let ending =
-                self.replay(input, earlier).await.map_err(|cause| unreadable(path, &cause))?;
-            // A rewrite lists its new increment a moment before it starts to use it.
-            let is_last = sizes[index + 1..].iter().all(|size| *size == 0);
-            sizes[index] = self.mend(path, sizes[index], ending, is_last)?;
-        }
-        Ok(sizes)
+        let dataset = load_dataset(job, &mut input, Expired::Keep, &mut || Ok(()))?;
+        offset = dataset.loaded.len;
+        job.ask(|ctx| replace_data(ctx, dataset)).get().await;
     }
-
-    /// Cuts a damaged tail off, where the settings allow that. Says how long the file then is.
-    fn mend(self, path: &Path, len: u64, ending: Ending, is_last: bool) -> Result<u64, String> {
-        let config = &self.basis().config;
-        let whole = match ending {
-            Ending::Clean => return Ok(len),
-            Ending::Torn { whole } if is_last && config.aof_load_truncated => whole,
-            Ending::Corrupt { whole, .. }
-                if is_last && len - whole <= config.aof_load_corrupt_tail_max_size =>
-            {
-                whole
-            }
-            Ending::Unreadable { .. } => return Err(unreadable(path, &ending)),
-            _ => return Err(unreadable(path, &format_args!("{ending}; see slotwise check --fix"))),
-        };
-        log::warn!("{}: {ending}; cutting off its last {} bytes", path.display(), len - whole);
-        let cut = self.host.disk().truncate(path, whole);
-        cut.map(|()| whole).map_err(|error| format!("cannot cut {}: {error}", path.display()))
-    }
-
-    /// `earlier` is the size of the files before this one.
-    async fn replay(self, mut input: impl BufRead, earlier: u64) -> Result<Ending, String> {
-        let mut offset = 0;
-        if rdb::is_rdb(input.fill_buf().map_err(|error: io::Error| error.to_string())?) {
-            if earlier > 0 {
-                return Err("it is a snapshot, which only the first file may be".into());
-            }
-            let dataset = self.load(&mut input, Expired::Keep, &mut || Ok(()))?;
-            offset = dataset.loaded.len;
-            self.ask(|ctx| ctx.replace_data(dataset)).get().await;
+    let (mut commands, mut batch) = (Commands::new(input, offset), Batch::default());
+    // The batch before runs while the next is read.
+    let mut running: Option<Answer<Result<u32, String>>> = None;
+    loop {
+        let ending = commands.read().map(|unit| batch.add(unit)).err();
+        if ending.is_none() && batch.bytes.len() < BATCH_LEN {
+            continue;
         }
-        let (mut commands, mut batch) = (Commands::new(input, offset), Batch::default());
-        // The batch before runs while the next is read.
-        let mut running: Option<Answer<Result<u32, String>>> = None;
-        loop {
-            let ending = commands.read().map(|unit| batch.add(unit)).err();
-            if ending.is_none() && batch.bytes.len() < BATCH_LEN {
-                continue;
-            }
-            let db = if let Some(running) = running { running.get().await? } else { 0 };
-            let batch = std::mem::take(&mut batch);
-            let next = self.ask(move |ctx| ctx.replay(&batch, db));
-            self.server.persistence.loading.done.set(earlier + commands.offset());
-            match ending {
-                Some(ending) => return next.get().await.map(|_| ending),
-                None => running = Some(next),
-            }
+        let db = if let Some(running) = running { running.get().await? } else { 0 };
+        let batch = std::mem::take(&mut batch);
+        let next = job.ask(move |ctx| run_batch(ctx, &batch, db));
+        job.service::<Persistence>().loading.done.set(earlier + commands.offset());
+        match ending {
+            Some(ending) => return next.get().await.map(|_| ending),
+            None => running = Some(next),
         }
     }
 }
 
-impl Ctx<'_> {
-    /// Starts in database `db`, and says which is selected at the end.
-    fn replay(&mut self, batch: &Batch, db: u32) -> Result<u32, String> {
-        let caller = Caller { db, is_trusted: true, ..Caller::default() };
-        self.become_caller(caller);
-        self.session = Some(Session { caller, ..Session::default() });
-        (self.is_nested, self.db.effects.journal_on) = (true, false);
-        let is_strict = self.config.propagation_error_behavior == PropagationErrors::Panic;
-        for (offset, start, spans) in &batch.commands {
-            let args = Args::new(&batch.bytes[*start..], &batch.spans[spans.clone()]);
-            let failure =
-                |text: &[u8]| format!("at offset {offset}: {}", UserData(text.escape_ascii()));
-            let row =
-                self.server.resolve_recorded(args).map_err(|error| failure(&error.text("")))?;
-            if !row.arity.allows(args.len()) {
-                return Err(failure(&CmdError::Arity.text(&row.full_name)));
-            } else if !row.needs.contains(Needs::JOURNAL)
-                && !row.is(Traits::SELECTS_DATABASE)
-                && row.group != Group::Scripting
-            {
-                // Such a command changes no data, and a file must not be able to run `CONFIG SET`.
-                continue;
-            }
-            self.db.begin(None);
-            match self.call(row, args) {
-                Err(text) if is_unsupported(row, &text) => return Err(failure(&text)),
-                Err(text) if is_strict => {
-                    let cause = failure(&text);
-                    return Err(format!("{cause}, and propagation-error-behavior says to stop"));
-                }
-                Err(text) => self.server.link.failures.note("the append-only file", row, &text),
-                Ok(_) => {}
-            }
-            self.reply.clear();
-            if row.is(Traits::SELECTS_DATABASE) {
-                self.become_caller(self.session.as_ref().map_or(caller, |session| session.caller));
-            }
+/// Starts in database `db`, and says which is selected at the end.
+fn run_batch(ctx: &mut AllShards, batch: &Batch, db: u32) -> Result<u32, String> {
+    let caller = Caller { db, is_trusted: true, ..Caller::default() };
+    ctx.become_caller(caller);
+    ctx.session = Some(Session { caller, ..Session::default() });
+    (ctx.is_nested, ctx.db.effects.journal_on) = (true, false);
+    let is_strict = ctx.config.propagation_error_behavior == PropagationErrors::Panic;
+    for (offset, start, spans) in &batch.commands {
+        let args = Args::new(&batch.bytes[*start..], &batch.spans[spans.clone()]);
+        let failure =
+            |text: &[u8]| format!("at offset {offset}: {}", UserData(text.escape_ascii()));
+        let row = ctx.server.resolve_recorded(args).map_err(|error| failure(&error.text("")))?;
+        if !row.arity.allows(args.len()) {
+            return Err(failure(&CmdError::Arity.text(&row.full_name)));
+        } else if !row.needs.contains(Needs::JOURNAL)
+            && !row.is(Traits::SELECTS_DATABASE)
+            && row.group != Group::Scripting
+        {
+            // Such a command changes no data, and a file must not be able to run `CONFIG SET`.
+            continue;
         }
-        Ok(self.caller.db)
+        ctx.db.begin(None);
+        match ctx.call(row, args) {
+            Err(text) if is_unsupported(row, &text) => return Err(failure(&text)),
+            Err(text) if is_strict => {
+                let cause = failure(&text);
+                return Err(format!("{cause}, and propagation-error-behavior says to stop"));
+            }
+            Err(text) => {
+                ctx.service::<Persistence>().failures.note("the append-only file", row, &text)
+            }
+            Ok(_) => {}
+        }
+        ctx.reply.clear();
+        if row.is(Traits::SELECTS_DATABASE) {
+            let selecting = ctx.session.as_ref().map_or(caller, |session| session.caller);
+            ctx.become_caller(selecting);
+        }
     }
+    Ok(ctx.caller.db)
 }

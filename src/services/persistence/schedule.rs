@@ -1,10 +1,12 @@
 //! When a snapshot or a rewrite starts without being asked for.
 
-use super::status::Attempts;
+use super::rewrite::try_rewrite;
+use super::save::try_background_save;
+use super::status::{Attempts, Persistence};
 use crate::base::{Millis, MonoMillis};
 use crate::control::Config;
 use crate::engine::basis::Holds;
-use crate::engine::context::{Ctx, Job};
+use crate::engine::context::{AllShards, Job};
 use crate::services::scheduler::Every;
 
 /// How soon a failed snapshot is tried again. A rewrite waits twice as long after each failure.
@@ -13,55 +15,51 @@ const LONGEST_DELAY: Millis = Millis(3_600_000);
 /// Counting the changes takes every shard, so it is not done more often.
 const COUNTING_PERIOD: Millis = Millis(500);
 
-impl Job<'_> {
-    pub fn start_what_is_due(self, counting: &mut Every) {
-        let (basis, now) = (self.basis(), self.host.mono_millis());
-        let status = self.server.persistence.status();
-        if status.running.is_some()
-            || status.is_data_void
-            || basis.mode.is_loading
-            || basis.mode.holds.intersects(Holds::ON_DATA)
-        {
-            return;
-        }
-        let doubled = RETRY_DELAY.0 << status.rewrites.failures.saturating_sub(1).min(16);
-        let rewrites = status.is_rewrite_scheduled
-            || has_rested(status.rewrites, Millis(doubled).min(LONGEST_DELAY), now)
-                && self.needs_rewrite(&basis.config);
-        let unsaved = (now - status.unsaved_since).whole_seconds();
-        let points = basis.config.save.iter().filter(|point| unsaved >= point.seconds);
-        let least_changes = match status.is_save_scheduled {
-            true => Some(0),
-            false => points.map(|point| point.changes).min().filter(|_| {
-                has_rested(status.saves, RETRY_DELAY, now) && counting.is_due(COUNTING_PERIOD, now)
-            }),
-        };
-        drop(status);
-        if rewrites {
-            self.try_rewrite();
-        } else if let Some(least) = least_changes {
-            self.ask(move |ctx| ctx.save_after(least));
-        }
+pub fn start_what_is_due(job: Job, counting: &mut Every) {
+    let (basis, now) = (job.basis(), job.host.mono_millis());
+    let status = job.service::<Persistence>().status();
+    if status.running.is_some()
+        || status.is_data_void
+        || basis.mode.is_loading
+        || basis.mode.holds.intersects(Holds::ON_DATA)
+    {
+        return;
     }
-
-    fn needs_rewrite(self, config: &Config) -> bool {
-        let aof = self.server.journal.aof_report();
-        let growth = (aof.size.saturating_mul(100) / aof.base_size.max(1)).saturating_sub(100);
-        let has_grown = config.auto_aof_rewrite_percentage > 0
-            && aof.size > config.auto_aof_rewrite_min_size
-            && growth >= config.auto_aof_rewrite_percentage.into();
-        config.appendonly && (has_grown || !aof.is_sound())
+    let doubled = RETRY_DELAY.0 << status.rewrites.failures.saturating_sub(1).min(16);
+    let rewrites = status.is_rewrite_scheduled
+        || has_rested(status.rewrites, Millis(doubled).min(LONGEST_DELAY), now)
+            && needs_rewrite(job, &basis.config);
+    let unsaved = (now - status.unsaved_since).whole_seconds();
+    let points = basis.config.save.iter().filter(|point| unsaved >= point.seconds);
+    let least_changes = match status.is_save_scheduled {
+        true => Some(0),
+        false => points.map(|point| point.changes).min().filter(|_| {
+            has_rested(status.saves, RETRY_DELAY, now) && counting.is_due(COUNTING_PERIOD, now)
+        }),
+    };
+    drop(status);
+    if rewrites {
+        try_rewrite(job);
+    } else if let Some(least) = least_changes {
+        job.ask(move |ctx| save_after(ctx, least));
     }
 }
 
-impl Ctx<'_> {
-    fn save_after(&mut self, least_changes: u64) {
-        let (changes, status) = (self.changes(), self.server.persistence.status());
-        let is_due = changes - status.saved_changes >= least_changes && !status.is_data_void;
-        drop(status);
-        if is_due && !self.basis.mode.is_loading {
-            self.try_background_save();
-        }
+fn needs_rewrite(job: Job, config: &Config) -> bool {
+    let aof = job.server.journal.aof_report();
+    let growth = (aof.size.saturating_mul(100) / aof.base_size.max(1)).saturating_sub(100);
+    let has_grown = config.auto_aof_rewrite_percentage > 0
+        && aof.size > config.auto_aof_rewrite_min_size
+        && growth >= config.auto_aof_rewrite_percentage.into();
+    config.appendonly && (has_grown || !aof.is_sound())
+}
+
+fn save_after(ctx: &mut AllShards, least_changes: u64) {
+    let (changes, status) = (ctx.changes(), ctx.service::<Persistence>().status());
+    let is_due = changes - status.saved_changes >= least_changes && !status.is_data_void;
+    drop(status);
+    if is_due && !ctx.basis.mode.is_loading {
+        try_background_save(ctx);
     }
 }
 

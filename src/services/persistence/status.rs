@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use super::failures::Failures;
+use super::snapshot::{finish_portion, next_portions};
 use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering, lock};
 use crate::base::{Millis, MonoMillis, UnixMillis};
 use crate::engine::context::Job;
 use crate::engine::keyspace::Feed;
+use crate::services::scheduler::Scheduler;
 
 /// What the one snapshot that can be taken at a time is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +35,8 @@ impl Purpose {
 
 pub struct Persistence {
     pub feed: Arc<Feed>,
+    pub failures: Failures,
+    scheduler: Scheduler,
     status: Mutex<Status>,
     /// Held while the snapshot file is replaced, so that an older one cannot land on a newer.
     pub installing: Mutex<()>,
@@ -80,8 +85,10 @@ pub struct Progress {
 }
 
 impl Persistence {
-    pub fn new(shards: usize) -> Self {
+    pub fn new(shards: usize, scheduler: Scheduler) -> Self {
         Self {
+            scheduler,
+            failures: Failures::default(),
             feed: Arc::new(Feed::new(shards)),
             status: Mutex::default(),
             installing: Mutex::default(),
@@ -100,6 +107,19 @@ impl Persistence {
         self.status().running.map(|(purpose, _)| purpose)
     }
 
+    pub fn saved_at(&self) -> UnixMillis {
+        self.status().saved_at
+    }
+
+    /// Has a rewrite, or else a background save, start as soon as one can.
+    pub fn schedule(&self, purpose: Purpose) {
+        match purpose {
+            Purpose::Rewrite => self.status().is_rewrite_scheduled = true,
+            _ => self.status().is_save_scheduled = true,
+        }
+        self.scheduler.nudge();
+    }
+
     pub fn bytes_to_load(&self) -> u64 {
         self.loading.total.get()
     }
@@ -107,11 +127,6 @@ impl Persistence {
     /// Whether a snapshot is being taken or loaded.
     pub fn is_running(&self) -> bool {
         self.purpose().is_some()
-    }
-
-    #[inline]
-    pub fn has_save_failed(&self) -> bool {
-        self.has_save_failed.load(Ordering::Relaxed)
     }
 
     /// Ends the running snapshot early, if `is_meant`.
@@ -135,56 +150,54 @@ impl Persistence {
     }
 }
 
-impl Job<'_> {
-    /// Takes the right to a snapshot, unless one is running. [`Self::release`] must follow.
-    pub fn try_claim(self, purpose: Purpose) -> bool {
-        let persistence = &self.server.persistence;
-        let status = &mut *persistence.status();
-        if status.running.is_some() {
-            return false;
-        }
-        status.running = Some((purpose, self.host.mono_millis()));
-        persistence.feed.reset(purpose != Purpose::Transfer);
-        match purpose {
-            Purpose::BackgroundSave => status.is_save_scheduled = false,
-            Purpose::Rewrite => status.is_rewrite_scheduled = false,
-            _ => {}
-        }
-        true
+/// Takes the right to a snapshot, unless one is running. `release` must follow.
+pub fn try_claim_snapshot(job: Job, purpose: Purpose) -> bool {
+    let persistence = job.service::<Persistence>();
+    let status = &mut *persistence.status();
+    if status.running.is_some() {
+        return false;
     }
+    status.running = Some((purpose, job.host.mono_millis()));
+    persistence.feed.reset(purpose != Purpose::Transfer);
+    match purpose {
+        Purpose::BackgroundSave => status.is_save_scheduled = false,
+        Purpose::Rewrite => status.is_rewrite_scheduled = false,
+        _ => {}
+    }
+    true
+}
 
-    /// Waits for that right. It ends any snapshot that is running for a purpose that `yields`.
-    pub async fn claim(self, purpose: Purpose, yields: fn(Purpose) -> bool) {
-        while !self.try_claim(purpose) {
-            self.server.persistence.cancel(yields);
-            self.rest(Millis(1)).await;
-        }
+/// Waits for that right. It ends any snapshot that is running for a purpose that `yields`.
+pub async fn claim_snapshot(job: Job<'_>, purpose: Purpose, yields: fn(Purpose) -> bool) {
+    while !try_claim_snapshot(job, purpose) {
+        job.service::<Persistence>().cancel(yields);
+        job.rest(Millis(1)).await;
     }
+}
 
-    /// Waits for the shards to end their walks, and gives the right up. `has_succeeded` is `None`
-    /// if the attempt does not count.
-    pub async fn release(self, has_succeeded: Option<bool>) {
-        let persistence = &self.server.persistence;
-        persistence.feed.cancel();
-        while let Some(portions) = self.next_portions().await {
-            portions.iter().for_each(|portion| self.finish_portion(portion.weight()));
-        }
-        let (now, mut status) = (self.host.mono_millis(), persistence.status());
-        if let (Some((purpose, started)), Some(has_succeeded)) =
-            (status.running.take(), has_succeeded)
-        {
-            let status = &mut *status;
-            let attempts =
-                if purpose == Purpose::Rewrite { &mut status.rewrites } else { &mut status.saves };
-            let failures = if has_succeeded { 0 } else { attempts.failures + 1 };
-            *attempts =
-                Attempts { count: attempts.count + 1, failures, last: Some((now, now - started)) };
-            // As in Redis, a failed `SAVE` has told its caller, and does not stop writes.
-            if purpose != Purpose::Rewrite && (has_succeeded || purpose != Purpose::Save) {
-                persistence.has_save_failed.store(!has_succeeded, Ordering::Relaxed);
-            }
-        }
-        drop(status);
-        self.server.keeper.nudge();
+/// Waits until every shard has finished the snapshot, then lets another start.
+/// `has_succeeded` is `None`
+/// if the attempt does not count.
+pub async fn release_snapshot(job: Job<'_>, has_succeeded: Option<bool>) {
+    let persistence = job.service::<Persistence>();
+    persistence.feed.cancel();
+    while let Some(portions) = next_portions(job).await {
+        portions.iter().for_each(|portion| finish_portion(job, portion.weight()));
     }
+    let (now, mut status) = (job.host.mono_millis(), persistence.status());
+    if let (Some((purpose, started)), Some(has_succeeded)) = (status.running.take(), has_succeeded)
+    {
+        let status = &mut *status;
+        let attempts =
+            if purpose == Purpose::Rewrite { &mut status.rewrites } else { &mut status.saves };
+        let failures = if has_succeeded { 0 } else { attempts.failures + 1 };
+        *attempts =
+            Attempts { count: attempts.count + 1, failures, last: Some((now, now - started)) };
+        // As in Redis, a failed `SAVE` has told its caller, and does not stop writes.
+        if purpose != Purpose::Rewrite && (has_succeeded || purpose != Purpose::Save) {
+            persistence.has_save_failed.store(!has_succeeded, Ordering::Relaxed);
+        }
+    }
+    drop(status);
+    persistence.scheduler.nudge();
 }

@@ -1,120 +1,37 @@
-//! What follows when a command of the primary, or of the append-only file, fails here.
-//!
-//! One that the data refuses follows `propagation-error-behavior`, as in Redis. One that this server
-//! does not understand, or cannot hold, succeeded where it came from. Going on would lose that write.
+//! What follows when a command of the primary fails here.
 
-use crate::base::privacy::UserData;
-use crate::base::sync::{AtomicU64, Ordering};
+use super::link::Link;
 use crate::control::Config;
 use crate::control::config::PropagationErrors;
 use crate::engine::basis::Basis;
-use crate::engine::context::{Ctx, Job, Row};
-use crate::protocol::spec::Traits;
-
-/// After this many failures, only every doubling of their count is logged.
-const LOGGED_FAILURES: u64 = 16;
-
-/// The longest string that a primary or a file may build, unless `proto-max-bulk-len` is more.
-const RECORDED_STRING_LIMIT: usize = 3 << 30;
-
-/// Parts of the errors, in lower case, that say nothing about the data.
-const UNSUPPORTED: &[&str] = &[
-    "syntax error",
-    "unknown argument",
-    "unknown subcommand",
-    "unrecognized",
-    "unsupported option",
-    "mandatory argument",
-    "missing fields argument",
-    "invalid stream id",
-    "not a valid float",
-    "wrong number of arguments",
-    "db index is out of range",
-    "in cluster mode",
-    "noscript",
-    "received bad data",
-    // Limits that the peers do not have.
-    "limited to",
-    "is too large",
-    "exceeds maximum allowed size",
-    "bit offset",
-];
-
-/// How many commands of a primary or a file have failed.
-#[derive(Default)]
-pub struct Failures(AtomicU64);
-
-impl Failures {
-    pub fn count(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    pub fn reset(&self) {
-        self.0.store(0, Ordering::Relaxed);
-    }
-
-    pub fn note(&self, source: &str, row: &Row, error: &[u8]) {
-        let count = self.0.fetch_add(1, Ordering::Relaxed) + 1;
-        if count <= LOGGED_FAILURES || count.is_power_of_two() {
-            log::warn!(
-                "Going on after failure {count}: {}",
-                answered(source, row.full_name.as_bytes(), error)
-            );
-        }
-    }
-}
-
-pub fn is_unsupported(row: &Row, error: &[u8]) -> bool {
-    let error = String::from_utf8_lossy(error).to_ascii_lowercase();
-    match row.is(Traits::CARRIES_PAYLOAD) {
-        true => !error.contains("already exists"),
-        false => UNSUPPORTED.iter().any(|part| error.contains(part)),
-    }
-}
-
-fn answered(source: &str, command: &[u8], error: &[u8]) -> String {
-    let shown = |bytes: &[u8]| bytes[..bytes.len().min(200)].escape_ascii().to_string();
-    // A stream that is out of step may have anything in the place of a name.
-    let is_unknown = error.starts_with(b"ERR unknown command");
-    let command = if is_unknown { UserData(shown(command)).to_string() } else { shown(command) };
-    format!("{source}'s {command} was answered with {}", UserData(shown(error)))
-}
+use crate::engine::context::{Job, Row};
+use crate::services::persistence;
+use crate::services::persistence::Persistence;
 
 fn stops_at_failures(config: &Config) -> bool {
     config.propagation_error_behavior != PropagationErrors::Ignore && config.replica_read_only
 }
 
-impl Ctx<'_> {
-    /// How long the caller may make a string. A primary has checked that against its own setting.
-    #[inline]
-    pub fn string_limit(&self) -> usize {
-        let least = if self.caller.is_trusted { RECORDED_STRING_LIMIT } else { 0 };
-        self.config.proto_max_bulk_len.max(least)
+/// Halts the link at a command of the primary, or ends the server if the settings say so.
+#[cold]
+pub fn stop_following(job: Job, basis: &Basis, command: &[u8], error: &[u8]) {
+    let cause = persistence::describe_failure("the primary", command, error);
+    if error.starts_with(b"MISCONF") {
+        job.host.abort(&format!(
+            "{cause}; free some space or mend the disk, or set replica-ignore-disk-write-errors"
+        ));
+    } else if stops_at_failures(&basis.config) {
+        job.host.abort(&format!("{cause}, and propagation-error-behavior says to stop"));
     }
-
-    /// A command of the primary has run, and has failed.
-    #[cold]
-    pub fn on_primary_failed(&self, row: &Row, error: &[u8]) {
-        if is_unsupported(row, error) || stops_at_failures(self.config) {
-            self.job().stop_following(self.basis, row.full_name.as_bytes(), error);
-        } else {
-            self.server.link.failures.note("the primary", row, error);
-        }
-    }
+    job.service::<Link>().halt(basis.mode.link_generation, cause, job.host.mono_millis());
 }
 
-impl Job<'_> {
-    /// Halts the link at a command of the primary, or ends the server if the settings say so.
-    #[cold]
-    pub fn stop_following(self, basis: &Basis, command: &[u8], error: &[u8]) {
-        let cause = answered("the primary", command, error);
-        if error.starts_with(b"MISCONF") {
-            self.host.abort(&format!(
-                "{cause}; free some space or mend the disk, or set replica-ignore-disk-write-errors"
-            ));
-        } else if stops_at_failures(&basis.config) {
-            self.host.abort(&format!("{cause}, and propagation-error-behavior says to stop"));
-        }
-        self.server.link.halt(basis.mode.link_generation, cause, self.host.mono_millis());
+/// The command has run. The link goes on unless that would lose a write, or the settings say to stop.
+#[cold]
+pub fn on_primary_failed(job: Job, basis: &Basis, row: &Row, error: &[u8]) {
+    if persistence::is_unsupported(row, error) || stops_at_failures(&basis.config) {
+        stop_following(job, basis, row.full_name.as_bytes(), error);
+    } else {
+        job.service::<Persistence>().failures.note("the primary", row, error);
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 
 use super::failover::Failover;
-use super::link::Stage;
+use super::link::{Link, Stage};
 use crate::base::privacy::UserData;
 use crate::base::{Endpoint, Millis, integer};
 use crate::engine::context::Job;
@@ -33,7 +33,7 @@ impl<'a> Conversation<'a> {
     /// Connects, authenticates and says what this replica can do.
     pub async fn open(job: Job<'a>, generation: u64) -> Result<Self, String> {
         let basis = job.basis();
-        let (config, link) = (&basis.config, &job.server.link);
+        let (config, link) = (&basis.config, job.service::<Link>());
         let primary = config.replicaof.clone().unwrap_or_default();
         link.enter(generation, Stage::Connecting, job.host.mono_millis());
         let wire = job.host.dial(&primary, Dialling::Replication, config);

@@ -1,44 +1,14 @@
 //! `ROLE` and `INFO replication`.
 
 use super::failover::Failover;
-use super::link::{Stage, State};
+use super::link::{Link, Stage, State};
 use crate::base::Endpoint;
-use crate::commands::prelude::*;
-use crate::services::telemetry::Report;
+use crate::engine::context::{AllShards, ServerCtx};
+use crate::protocol::Report;
 
-pub fn role(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let (stage, reply) = (ctx.server.link.state().stage, &mut *ctx.reply);
-    let history = &ctx.server.journal.tail().history;
-    let Some(Endpoint { host, port }) = &ctx.config.replicaof else {
-        reply.array(3);
-        reply.bulk("master");
-        reply.count(history.offset() as usize);
-        reply.array(history.count(|_| true));
-        for replica in history.replicas.iter().filter(|replica| replica.is_online()) {
-            reply.array(3);
-            reply.bulk(&replica.introduction.endpoint.host);
-            reply.bulk_integer(replica.introduction.endpoint.port);
-            reply.bulk_integer(replica.acknowledged);
-        }
-        return Ok(Outcome::Done);
-    };
-    reply.array(5);
-    reply.bulk("slave");
-    reply.bulk(host);
-    reply.count((*port).into());
-    reply.bulk(match stage {
-        Stage::Idle => "connect",
-        Stage::Connecting => "connecting",
-        Stage::Handshake => "handshake",
-        Stage::Transfer { .. } => "sync",
-        Stage::Streaming => "connected",
-    });
-    reply.integer(if stage == Stage::Streaming { history.offset() as i64 } else { -1 });
-    Ok(Outcome::Done)
-}
-
-pub fn report(ctx: &mut Ctx, out: &mut Report) {
-    let (link, now, config) = (ctx.server.link.state().clone(), ctx.host.mono_millis(), ctx.config);
+pub fn report(ctx: &mut AllShards, out: &mut Report) {
+    let (link, now, config) =
+        (ctx.service::<Link>().state().clone(), ctx.host.mono_millis(), ctx.config);
     let history = &ctx.server.journal.tail().history;
     out.field("role", if config.replicaof.is_some() { "slave" } else { "master" });
     if let Some(primary) = &config.replicaof {
@@ -79,7 +49,7 @@ pub fn report(ctx: &mut Ctx, out: &mut Report) {
     out.field("repl_backlog_histlen", backlog.map_or(0, |kept| kept.end - kept.start));
 }
 
-fn report_link(ctx: &Ctx, primary: &Endpoint, link: &State, offset: u64, out: &mut Report) {
+fn report_link(ctx: &ServerCtx, primary: &Endpoint, link: &State, offset: u64, out: &mut Report) {
     let seconds_since = |time| (ctx.host.mono_millis() - time).whole_seconds() as i64;
     let is_up = link.stage == Stage::Streaming;
     out.field("master_host", &primary.host);

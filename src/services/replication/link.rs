@@ -5,16 +5,16 @@
 
 use atomic_waker::AtomicWaker;
 
-use super::failover::Failover;
-use super::failures::Failures;
+use super::failover::{Failover, abort_failover};
 use super::handshake::{Agreement, Conversation};
+use super::resync::full_sync;
 use super::shortfall::Shortfall;
 use crate::base::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock};
 use crate::base::{Millis, MonoMillis};
 use crate::engine::basis::Holds;
-use crate::engine::context::{Answer, Ctx, Job};
-use crate::engine::error::CmdError;
+use crate::engine::context::{AllShards, Answer, Job};
 use crate::engine::journal::{self, Position};
+use crate::services::persistence::Loaded;
 
 /// After a failure the job waits twice as long as the last time, between these two.
 const SHORTEST_RETRY: Millis = Millis(50);
@@ -42,8 +42,9 @@ pub struct Link {
     /// For routers, which look in every round.
     is_up: AtomicBool,
     has_loss: AtomicBool,
-    news: AtomicWaker,
-    pub failures: Failures,
+    pub(super) news: AtomicWaker,
+    /// Is shown each snapshot from the primary, before that replaces the data.
+    pub on_snapshot: Option<fn(&mut AllShards, &mut Loaded)>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -69,6 +70,10 @@ pub struct State {
 }
 
 impl Link {
+    pub fn new(on_snapshot: fn(&mut AllShards, &mut Loaded)) -> Self {
+        Self { on_snapshot: Some(on_snapshot), ..Self::default() }
+    }
+
     #[inline]
     pub fn is_up(&self) -> bool {
         self.is_up.load(Ordering::Relaxed)
@@ -107,12 +112,6 @@ impl Link {
     #[inline]
     pub fn has_loss(&self) -> bool {
         self.has_loss.load(Ordering::Relaxed)
-    }
-
-    /// What a command gets from a replica that may not serve its data.
-    #[cold]
-    pub fn refusal(&self) -> CmdError {
-        self.loss().map_or(CmdError::PRIMARY_DOWN, |loss| loss.error("MASTERDOWN"))
     }
 
     pub fn set_shortfall(&self, shortfall: Option<Shortfall>) {
@@ -155,12 +154,6 @@ impl Link {
         self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
     }
 
-    /// From the router that had the connection.
-    pub fn on_closed(&self, generation: u64, now: MonoMillis) {
-        self.enter(generation, Stage::Idle, now);
-        self.news.wake();
-    }
-
     pub fn halt(&self, generation: u64, cause: String, now: MonoMillis) {
         let mut state = self.state();
         state.has_diverged = true;
@@ -190,129 +183,125 @@ impl State {
     }
 }
 
-impl Job<'_> {
-    pub async fn follow(self, generation: u64) {
-        let (link, mut delay) = (&self.server.link, SHORTEST_RETRY);
-        while link.is_current(generation) && !link.has_halted() {
-            let (started, syncs) = (self.host.mono_millis(), link.state().attempted_syncs);
-            if let Err(failure) = self.link_up(generation).await {
-                link.enter(generation, Stage::Idle, self.host.mono_millis());
-                if link.is_current(generation) {
-                    log::warn!("Cannot replicate: {failure}");
-                    self.ask_as(generation, move |ctx| ctx.on_link_failed(&failure)).await;
-                }
-                if link.state().attempted_syncs > syncs {
-                    self.back_off(generation).await;
-                    continue;
-                }
-            } else {
-                let is_down = || (!link.is_current(generation) || !link.is_up()).then_some(());
-                // The job of a later generation takes the waker over, so this one also looks itself.
-                while self.until(&link.news, LONGEST_RETRY, is_down).await.is_none() {}
-                log::warn!("Connection with master lost.");
-                if self.host.mono_millis() - started > LONGEST_RETRY {
-                    delay = SHORTEST_RETRY;
-                    continue;
-                }
+pub async fn follow(job: Job<'_>, generation: u64) {
+    let (link, mut delay) = (job.service::<Link>(), SHORTEST_RETRY);
+    while link.is_current(generation) && !link.has_halted() {
+        let (started, syncs) = (job.host.mono_millis(), link.state().attempted_syncs);
+        if let Err(failure) = link_up(job, generation).await {
+            link.enter(generation, Stage::Idle, job.host.mono_millis());
+            if link.is_current(generation) {
+                log::warn!("Cannot replicate: {failure}");
+                ask_as(job, generation, move |ctx| on_link_failed(ctx, &failure)).await;
             }
-            self.rest(delay).await;
-            delay = Millis(2 * delay.0).min(LONGEST_RETRY);
-        }
-        // Neither its own replicas nor a restart from its snapshot may go on from here.
-        if link.has_halted() {
-            self.ask_as(generation, |ctx| ctx.forget_if_diverged()).await;
-        }
-    }
-
-    async fn back_off(self, generation: u64) {
-        let link = &self.server.link;
-        let end = self.host.mono_millis() + link.state().sync_delay();
-        while link.is_current(generation) && self.host.mono_millis() < end {
-            self.rest((end - self.host.mono_millis()).min(LONGEST_RETRY)).await;
-        }
-    }
-
-    /// As [`Self::ask`], unless the link has been replaced by then.
-    pub async fn ask_as<T: Send + 'static>(
-        self,
-        generation: u64,
-        chore: impl FnOnce(&mut Ctx) -> T + Send + 'static,
-    ) -> Option<T> {
-        self.ask(move |ctx| (ctx.basis.mode.link_generation == generation).then(|| chore(ctx)))
-            .get()
-            .await
-    }
-
-    async fn link_up(self, generation: u64) -> Result<(), String> {
-        const REPLACED: &str = "the server has another primary now";
-        let mut conversation = Conversation::open(self, generation).await?;
-        let position =
-            self.ask_as(generation, |ctx| ctx.position_to_claim()).await.ok_or(REPLACED)?;
-        let agreement = conversation.synchronize(position.get().await).await?;
-        self.ask_as(generation, |ctx| ctx.end_failover()).await;
-        let new_id = match agreement {
-            Agreement::Partial { new_id } => {
-                log::info!("MASTER <-> REPLICA sync: Master accepted a Partial Resynchronization.");
-                new_id
+            if link.state().attempted_syncs > syncs {
+                back_off(job, generation).await;
+                continue;
             }
-            Agreement::Full { id, offset } => {
-                log::info!("Full resync from master: {id}:{offset}");
-                self.server.link.state().attempted_syncs += 1;
-                let outcome = self.resync(&mut conversation, Position { id, offset, db: 0 }).await;
-                if outcome.is_err() && self.server.link.shortfall() == Some(Shortfall::Unloadable) {
-                    // Sentinels learn of a replica only while its primary lists it, and they must
-                    // know this one to give it another primary.
-                    self.server.link.enter(generation, Stage::Idle, self.host.mono_millis());
-                    self.rest(LONGEST_RETRY).await;
-                }
-                outcome?;
-                log::info!("MASTER <-> REPLICA sync: Finished with success");
-                None
+        } else {
+            let is_down = || (!link.is_current(generation) || !link.is_up()).then_some(());
+            // The job of a later generation takes the waker over, so this one also looks itself.
+            while job.until(&link.news, LONGEST_RETRY, is_down).await.is_none() {}
+            log::warn!("Connection with master lost.");
+            if job.host.mono_millis() - started > LONGEST_RETRY {
+                delay = SHORTEST_RETRY;
+                continue;
             }
-        };
-        let resumed = self.ask_as(generation, |ctx| {
-            ctx.mark(|journal| {
-                let history = &mut journal.tail().history;
-                new_id.into_iter().for_each(|id| history.rename(id));
-                history.position().map_or(0, |position| position.db)
-            })
-        });
-        let db = resumed.await.ok_or(REPLACED)?.get().await;
-        self.server.link.enter(generation, Stage::Streaming, self.host.mono_millis());
-        conversation.hand_over(db);
-        self.wake_all_cores();
-        Ok(())
+        }
+        job.rest(delay).await;
+        delay = Millis(2 * delay.0).min(LONGEST_RETRY);
+    }
+    // Neither its own replicas nor a restart from its snapshot may go on from here.
+    if link.has_halted() {
+        ask_as(job, generation, |ctx| forget_if_diverged(ctx)).await;
     }
 }
 
-impl Ctx<'_> {
-    fn forget_if_diverged(&mut self) {
-        if self.server.link.has_diverged() {
-            let id = journal::random_id(&mut self.db.rng());
-            self.mark(|journal| journal.tail().history.forget(id));
-        }
+async fn back_off(job: Job<'_>, generation: u64) {
+    let link = job.service::<Link>();
+    let end = job.host.mono_millis() + link.state().sync_delay();
+    while link.is_current(generation) && job.host.mono_millis() < end {
+        job.rest((end - job.host.mono_millis()).min(LONGEST_RETRY)).await;
     }
+}
 
-    fn position_to_claim(&mut self) -> Answer<Option<Position>> {
-        self.forget_if_diverged();
-        self.mark(|journal| {
+/// As `ask`, unless the link has been replaced by then.
+pub async fn ask_as<T: Send + 'static>(
+    job: Job<'_>,
+    generation: u64,
+    chore: impl FnOnce(&mut AllShards) -> T + Send + 'static,
+) -> Option<T> {
+    job.ask(move |ctx| (ctx.basis.mode.link_generation == generation).then(|| chore(ctx)))
+        .get()
+        .await
+}
+
+async fn link_up(job: Job<'_>, generation: u64) -> Result<(), String> {
+    const REPLACED: &str = "the server has another primary now";
+    let mut conversation = Conversation::open(job, generation).await?;
+    let position = ask_as(job, generation, |ctx| position_to_claim(ctx)).await.ok_or(REPLACED)?;
+    let agreement = conversation.synchronize(position.get().await).await?;
+    ask_as(job, generation, |ctx| end_failover(ctx)).await;
+    let new_id = match agreement {
+        Agreement::Partial { new_id } => {
+            log::info!("MASTER <-> REPLICA sync: Master accepted a Partial Resynchronization.");
+            new_id
+        }
+        Agreement::Full { id, offset } => {
+            log::info!("Full resync from master: {id}:{offset}");
+            job.service::<Link>().state().attempted_syncs += 1;
+            let outcome = full_sync(job, &mut conversation, Position { id, offset, db: 0 }).await;
+            if outcome.is_err() && job.service::<Link>().shortfall() == Some(Shortfall::Unloadable)
+            {
+                // Sentinels learn of a replica only while its primary lists it, and they must
+                // know this one to give it another primary.
+                job.service::<Link>().enter(generation, Stage::Idle, job.host.mono_millis());
+                job.rest(LONGEST_RETRY).await;
+            }
+            outcome?;
+            log::info!("MASTER <-> REPLICA sync: Finished with success");
+            None
+        }
+    };
+    let resumed = ask_as(job, generation, |ctx| {
+        ctx.mark(|journal| {
             let history = &mut journal.tail().history;
-            history.follow();
-            history.position()
+            new_id.into_iter().for_each(|id| history.rename(id));
+            history.position().map_or(0, |position| position.db)
         })
-    }
+    });
+    let db = resumed.await.ok_or(REPLACED)?.get().await;
+    job.service::<Link>().enter(generation, Stage::Streaming, job.host.mono_millis());
+    conversation.hand_over(db);
+    job.wake_all_cores();
+    Ok(())
+}
 
-    fn end_failover(&mut self) {
-        if Failover::of(self.basis).is_some() {
-            log::info!("FAILOVER has succeeded");
-            self.change_mode(|mode| mode.holds.remove(Holds::FAILOVER));
-        }
+fn forget_if_diverged(ctx: &mut AllShards) {
+    if ctx.service::<Link>().has_diverged() {
+        let id = journal::random_id(&mut ctx.db.rng());
+        ctx.mark(|journal| journal.tail().history.forget(id));
     }
+}
 
-    fn on_link_failed(&mut self, failure: &str) {
-        if Failover::of(self.basis) == Some(Failover::HandsOver) {
-            self.abort_failover(failure);
-        }
+fn position_to_claim(ctx: &mut AllShards) -> Answer<Option<Position>> {
+    forget_if_diverged(ctx);
+    ctx.mark(|journal| {
+        let history = &mut journal.tail().history;
+        history.follow();
+        history.position()
+    })
+}
+
+fn end_failover(ctx: &mut AllShards) {
+    if Failover::of(ctx.basis).is_some() {
+        log::info!("FAILOVER has succeeded");
+        ctx.change_mode(|mode| mode.holds.remove(Holds::FAILOVER));
+    }
+}
+
+fn on_link_failed(ctx: &mut AllShards, failure: &str) {
+    if Failover::of(ctx.basis) == Some(Failover::HandsOver) {
+        abort_failover(ctx, failure);
     }
 }
 

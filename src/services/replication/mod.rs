@@ -1,16 +1,61 @@
 //! Replication.
 
-pub mod failover;
+mod failover;
 mod failures;
 mod handshake;
 pub mod info;
 mod link;
 mod resync;
-pub mod role;
+mod role;
 mod schedule;
 mod shortfall;
 mod transfer;
 
-pub use self::failover::Failover;
-pub use self::failures::is_unsupported;
-pub use self::link::Link;
+pub use self::failover::{Failover, FailoverTerms, abort_failover, begin_failover};
+pub use self::link::{Link, Stage};
+pub use self::role::{become_primary, become_replica, start_following};
+pub use self::schedule::{follow_replication_settings, tend_replicas};
+pub use self::shortfall::{check_promotion, read_shortfall, refuse_after_loss, resume_shortfall};
+pub use self::transfer::accept_replica;
+use crate::base::MonoMillis;
+use crate::engine::basis::Basis;
+use crate::engine::context::{Job, ReplicationHooks, Row, ServerState};
+use crate::engine::error::CmdError;
+use crate::engine::session::{Card, Role};
+use crate::services::scheduler::Scheduler;
+
+impl ReplicationHooks for Link {
+    fn is_link_up(&self) -> bool {
+        self.is_up()
+    }
+
+    fn has_lost_data(&self) -> bool {
+        self.has_loss()
+    }
+
+    fn stale_refusal(&self) -> CmdError {
+        self.loss().map_or(CmdError::PRIMARY_DOWN, |loss| loss.error("MASTERDOWN"))
+    }
+
+    fn on_primary_heard(&self, time: MonoMillis) {
+        self.state().heard_at = time;
+    }
+
+    fn on_closed(&self, server: &ServerState, card: &Card, role: Role, now: MonoMillis) {
+        if let Role::Primary(generation) = role {
+            self.enter(generation, Stage::Idle, now);
+            return self.news.wake();
+        }
+        log::info!("Connection with replica {} lost.", card.peer.address);
+        server.journal.tail().history.remove(card.recipient.id);
+        server.service::<Scheduler>().nudge();
+    }
+
+    fn on_primary_refused(&self, job: Job, basis: &Basis, command: &[u8], error: &[u8]) {
+        failures::stop_following(job, basis, command, error);
+    }
+
+    fn on_primary_failed(&self, job: Job, basis: &Basis, row: &Row, error: &[u8]) {
+        failures::on_primary_failed(job, basis, row, error);
+    }
+}

@@ -7,176 +7,178 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use super::handshake::Conversation;
-use super::link::Stage;
+use super::link::{Link, Stage, ask_as};
 use super::shortfall::Shortfall;
 use crate::base::privacy::UserData;
 use crate::base::{Millis, integer};
 use crate::control::config::DisklessLoad;
-use crate::engine::context::{Ctx, Job};
+use crate::engine::context::{AllShards, Job};
 use crate::engine::journal::{self, Position};
 use crate::formats::rdb::Checksum;
-use crate::services::persistence::{Dataset, Expired, Purpose};
+use crate::services::persistence;
+use crate::services::persistence::{Dataset, Expired, Persistence, Purpose};
 use crate::services::scheduler::Every;
 
 const MARK_LEN: usize = 40;
 const TRAILER_LEN: usize = 8;
 
-impl Job<'_> {
-    pub async fn resync(self, primary: &mut Conversation<'_>, at: Position) -> Result<(), String> {
-        let (basis, disk) = (self.basis(), self.host.disk());
-        let config = &basis.config;
-        let is_diskless = match config.repl_diskless_load {
-            DisklessLoad::Disabled => false,
-            DisklessLoad::OnEmptyDb => self.ask(|ctx| ctx.key_count() == 0).get().await,
-            DisklessLoad::SwapDb | DisklessLoad::FlushDb => true,
+pub async fn full_sync(
+    job: Job<'_>,
+    primary: &mut Conversation<'_>,
+    at: Position,
+) -> Result<(), String> {
+    let (basis, disk) = (job.basis(), job.host.disk());
+    let config = &basis.config;
+    let is_diskless = match config.repl_diskless_load {
+        DisklessLoad::Disabled => false,
+        DisklessLoad::OnEmptyDb => job.ask(|ctx| ctx.key_count() == 0).get().await,
+        DisklessLoad::SwapDb | DisklessLoad::FlushDb => true,
+    };
+    if is_diskless {
+        let mut pieces = Vec::new();
+        let keep = &mut |piece| {
+            pieces.push(piece);
+            Ok(())
         };
-        if is_diskless {
-            let mut pieces = Vec::new();
-            let keep = &mut |piece| {
-                pieces.push(piece);
-                Ok(())
-            };
-            let len = self.download(primary, keep).await?;
-            let keeps_serving = config.repl_diskless_load == DisklessLoad::SwapDb;
-            let input = Pieces { rest: pieces.into_iter(), current: io::Cursor::default() };
-            return self.adopt(primary, (input, len), at, keeps_serving, None).await;
-        }
-        let path = self.temporary_path(config, &format!("temp-sync-{}", primary.generation));
-        let unwritable = |error: io::Error| format!("cannot write {}: {error}", path.display());
-        let outcome = async {
-            let mut file = disk.create(&path).map_err(unwritable)?;
-            self.download(primary, &mut |piece| file.write(&piece)).await?;
-            file.finish(&[]).map_err(unwritable)?;
-            let (file, len) = disk.open(&path).map_err(unwritable)?;
-            let input = BufReader::with_capacity(256 * 1024, file);
-            let kept = Some(&*path).filter(|_| !config.deletes_sync_files());
-            self.adopt(primary, (input, len), at, false, kept).await
-        };
-        let outcome = outcome.await;
-        _ = disk.remove(&path);
-        outcome
+        let len = download(job, primary, keep).await?;
+        let keeps_serving = config.repl_diskless_load == DisklessLoad::SwapDb;
+        let input = Pieces { rest: pieces.into_iter(), current: io::Cursor::default() };
+        return adopt(job, primary, (input, len), at, keeps_serving, None).await;
     }
+    let path =
+        persistence::temporary_path(job, config, &format!("temp-sync-{}", primary.generation));
+    let unwritable = |error: io::Error| format!("cannot write {}: {error}", path.display());
+    let outcome = async {
+        let mut file = disk.create(&path).map_err(unwritable)?;
+        download(job, primary, &mut |piece| file.write(&piece)).await?;
+        file.finish(&[]).map_err(unwritable)?;
+        let (file, len) = disk.open(&path).map_err(unwritable)?;
+        let input = BufReader::with_capacity(256 * 1024, file);
+        let kept = Some(&*path).filter(|_| !config.deletes_sync_files());
+        adopt(job, primary, (input, len), at, false, kept).await
+    };
+    let outcome = outcome.await;
+    _ = disk.remove(&path);
+    outcome
+}
 
-    /// Says how long the snapshot is.
-    async fn download(
-        self,
-        primary: &mut Conversation<'_>,
-        sink: &mut dyn FnMut(Vec<u8>) -> io::Result<()>,
-    ) -> Result<u64, String> {
-        let header = primary.line().await?;
-        let mark = header.strip_prefix("$EOF:").filter(|mark| mark.len() == MARK_LEN);
-        let total = header.strip_prefix('$').and_then(|len| integer::parse(len.as_bytes()));
-        let total = total.and_then(|len| u64::try_from(len).ok());
-        if mark.is_none() && total.is_none() {
-            return Err(
-                primary.failure(&format_args!("sent {} instead of a snapshot", UserData(&header)))
-            );
-        }
-        let (mut read, mut checksum) = (0, Checksum::default());
-        loop {
-            let (unread, stage) = (&mut primary.unread, Stage::Transfer { total, read });
-            self.server.link.enter(primary.generation, stage, self.host.mono_millis());
-            let end = match total {
-                Some(total) => Some((total - read) as usize).filter(|rest| *rest <= unread.len()),
-                None => mark.and_then(|mark| unread.strip_suffix(mark.as_bytes())).map(<[u8]>::len),
-            };
-            // The last bytes so far may turn out to be the checksum and the mark.
-            let len = end.unwrap_or(unread.len().saturating_sub(TRAILER_LEN + MARK_LEN));
-            let rest = unread.split_off(len);
-            let piece = std::mem::replace(unread, rest);
-            let trailer = end.and_then(|_| piece.last_chunk::<TRAILER_LEN>());
-            checksum.update(&piece[..len - trailer.map_or(0, |trailer| trailer.len())]);
-            // Zero means that the primary computed none.
-            if trailer.is_some_and(|stated| ![0, checksum.0].contains(&u64::from_le_bytes(*stated)))
-            {
-                return Err(primary.failure(&"sent a snapshot whose checksum does not match"));
-            }
-            read += len as u64;
-            sink(piece).map_err(|error| format!("cannot store the primary's snapshot: {error}"))?;
-            if end.is_some() {
-                primary.unread.drain(..mark.map_or(0, str::len));
-                return Ok(read);
-            }
-            primary.receive().await?;
-        }
+/// Says how long the snapshot is.
+async fn download(
+    job: Job<'_>,
+    primary: &mut Conversation<'_>,
+    sink: &mut dyn FnMut(Vec<u8>) -> io::Result<()>,
+) -> Result<u64, String> {
+    let header = primary.line().await?;
+    let mark = header.strip_prefix("$EOF:").filter(|mark| mark.len() == MARK_LEN);
+    let total = header.strip_prefix('$').and_then(|len| integer::parse(len.as_bytes()));
+    let total = total.and_then(|len| u64::try_from(len).ok());
+    if mark.is_none() && total.is_none() {
+        return Err(
+            primary.failure(&format_args!("sent {} instead of a snapshot", UserData(&header)))
+        );
     }
-
-    /// Loads a snapshot in place of the data. `file` has it, and is to become the snapshot file.
-    async fn adopt(
-        self,
-        primary: &mut Conversation<'_>,
-        (input, len): (impl BufRead, u64),
-        position: Position,
-        keeps_serving: bool,
-        file: Option<&Path>,
-    ) -> Result<(), String> {
-        let generation = primary.generation;
-        self.claim(Purpose::Load, |purpose| purpose != Purpose::Save).await;
-        self.begin_loading(len);
-        let outcome = async {
-            if !keeps_serving {
-                self.ask_as(generation, |ctx| ctx.discard_data()).await.ok_or("it was replaced")?;
-            }
-            let mut second = Every::default();
-            let dataset = self.load(input, Expired::Keep, &mut || {
-                // If the link has broken, the snapshot is still good for a partial resync.
-                if second.is_due(Millis(1000), self.host.mono_millis()) {
-                    _ = primary.keep_alive();
-                }
-                Ok(())
-            });
-            if dataset.is_err() {
-                let note =
-                    |ctx: &mut Ctx| ctx.server.link.set_shortfall(Some(Shortfall::Unloadable));
-                self.ask_as(generation, note).await;
-            }
-            let dataset =
-                dataset.map_err(|cause| format!("its snapshot does not load: {cause}"))?;
-            let adopted = self.ask_as(generation, |ctx| ctx.adopt_snapshot(dataset, position));
-            adopted.await.ok_or("it was replaced")?;
-            let path = self.basis().config.rdb_path();
-            if let Some(Err(error)) = file.map(|file| self.host.disk().install(file, &path)) {
-                log::warn!("Cannot keep the primary's snapshot as {}: {error}", path.display());
-            }
-            Ok::<_, String>(())
+    let (mut read, mut checksum) = (0, Checksum::default());
+    loop {
+        let (unread, stage) = (&mut primary.unread, Stage::Transfer { total, read });
+        job.service::<Link>().enter(primary.generation, stage, job.host.mono_millis());
+        let end = match total {
+            Some(total) => Some((total - read) as usize).filter(|rest| *rest <= unread.len()),
+            None => mark.and_then(|mark| unread.strip_suffix(mark.as_bytes())).map(<[u8]>::len),
         };
-        let outcome = outcome.await;
-        if outcome.is_err() {
-            self.ask(|ctx| ctx.change_mode(|mode| mode.is_loading = false)).get().await;
+        // The last bytes so far may turn out to be the checksum and the mark.
+        let len = end.unwrap_or(unread.len().saturating_sub(TRAILER_LEN + MARK_LEN));
+        let rest = unread.split_off(len);
+        let piece = std::mem::replace(unread, rest);
+        let trailer = end.and_then(|_| piece.last_chunk::<TRAILER_LEN>());
+        checksum.update(&piece[..len - trailer.map_or(0, |trailer| trailer.len())]);
+        // Zero means that the primary computed none.
+        if trailer.is_some_and(|stated| ![0, checksum.0].contains(&u64::from_le_bytes(*stated))) {
+            return Err(primary.failure(&"sent a snapshot whose checksum does not match"));
         }
-        self.release(None).await;
-        outcome.map_err(|cause| primary.failure(&cause))
+        read += len as u64;
+        sink(piece).map_err(|error| format!("cannot store the primary's snapshot: {error}"))?;
+        if end.is_some() {
+            primary.unread.drain(..mark.map_or(0, str::len));
+            return Ok(read);
+        }
+        primary.receive().await?;
     }
 }
 
-impl Ctx<'_> {
-    fn discard_data(&mut self) {
-        self.replace_data(Dataset::default());
-        self.change_mode(|mode| mode.is_loading = true);
-        self.server.persistence.status().is_data_void = true;
-        self.server.link.set_shortfall(Some(Shortfall::Emptied));
-        let id = journal::random_id(&mut self.db.rng());
-        self.mark(|journal| {
-            journal.close_aof();
-            journal.tail().history.forget(id);
+/// Loads a snapshot in place of the data. `file` has it, and is to become the snapshot file.
+async fn adopt(
+    job: Job<'_>,
+    primary: &mut Conversation<'_>,
+    (input, len): (impl BufRead, u64),
+    position: Position,
+    keeps_serving: bool,
+    file: Option<&Path>,
+) -> Result<(), String> {
+    let generation = primary.generation;
+    persistence::claim_snapshot(job, Purpose::Load, |purpose| purpose != Purpose::Save).await;
+    persistence::begin_loading(job, len);
+    let outcome = async {
+        if !keeps_serving {
+            ask_as(job, generation, |ctx| discard_data(ctx)).await.ok_or("it was replaced")?;
+        }
+        let mut second = Every::default();
+        let dataset = persistence::load_dataset(job, input, Expired::Keep, &mut || {
+            // If the link has broken, the snapshot is still good for a partial resync.
+            if second.is_due(Millis(1000), job.host.mono_millis()) {
+                _ = primary.keep_alive();
+            }
+            Ok(())
         });
+        if dataset.is_err() {
+            let note = |ctx: &mut AllShards| {
+                ctx.service::<Link>().set_shortfall(Some(Shortfall::Unloadable))
+            };
+            ask_as(job, generation, note).await;
+        }
+        let dataset = dataset.map_err(|cause| format!("its snapshot does not load: {cause}"))?;
+        let adopted = ask_as(job, generation, |ctx| adopt_snapshot(ctx, dataset, position));
+        adopted.await.ok_or("it was replaced")?;
+        let path = job.basis().config.rdb_path();
+        if let Some(Err(error)) = file.map(|file| job.host.disk().install(file, &path)) {
+            log::warn!("Cannot keep the primary's snapshot as {}: {error}", path.display());
+        }
+        Ok::<_, String>(())
+    };
+    let outcome = outcome.await;
+    if outcome.is_err() {
+        job.ask(|ctx| ctx.change_mode(|mode| mode.is_loading = false)).get().await;
     }
+    persistence::release_snapshot(job, None).await;
+    outcome.map_err(|cause| primary.failure(&cause))
+}
 
-    fn adopt_snapshot(&mut self, mut dataset: Dataset, position: Position) {
-        self.server.link.set_shortfall(None);
-        self.adopt_slot_moves(&mut dataset.loaded);
-        let position = Position { db: dataset.loaded.stream_db, ..position };
-        self.replace_data(dataset);
-        // As in Redis, data that is swapped in while the old is served counts as one change.
-        self.db.count_changes((!self.basis.mode.is_loading).into());
-        self.change_mode(|mode| (mode.is_loading, mode.keeps_backlog) = (false, true));
-        self.server.persistence.on_resynchronized(self.config.appendonly);
-        self.mark(|journal| {
-            // The old files stay as they are until a rewrite has put the new data in their place.
-            journal.close_aof();
-            journal.tail().history.adopt(position);
-        });
-    }
+fn discard_data(ctx: &mut AllShards) {
+    persistence::replace_data(ctx, Dataset::default());
+    ctx.change_mode(|mode| mode.is_loading = true);
+    ctx.service::<Persistence>().status().is_data_void = true;
+    ctx.service::<Link>().set_shortfall(Some(Shortfall::Emptied));
+    let id = journal::random_id(&mut ctx.db.rng());
+    ctx.mark(|journal| {
+        journal.close_aof();
+        journal.tail().history.forget(id);
+    });
+}
+
+fn adopt_snapshot(ctx: &mut AllShards, mut dataset: Dataset, position: Position) {
+    ctx.service::<Link>().set_shortfall(None);
+    ctx.service::<Link>().on_snapshot.inspect(|show| show(ctx, &mut dataset.loaded));
+    let position = Position { db: dataset.loaded.stream_db, ..position };
+    persistence::replace_data(ctx, dataset);
+    // As in Redis, data that is swapped in while the old is served counts as one change.
+    let was_serving = !ctx.basis.mode.is_loading;
+    ctx.db.count_changes(was_serving.into());
+    ctx.change_mode(|mode| (mode.is_loading, mode.keeps_backlog) = (false, true));
+    ctx.service::<Persistence>().on_resynchronized(ctx.config.appendonly);
+    ctx.mark(|journal| {
+        // The old files stay as they are until a rewrite has put the new data in their place.
+        journal.close_aof();
+        journal.tail().history.adopt(position);
+    });
 }
 
 /// A snapshot in memory, which is freed as it is read.

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use super::busy::ScriptRun;
+use super::state::{Scripts, script_seat};
 use crate::base::{Millis, MonoMillis, Slot};
-use crate::commands::prelude::*;
 use crate::control::ScriptFlags;
 use crate::engine::admission::Admission;
-use crate::engine::context::Row;
+use crate::engine::context::{Outcome, Row, ServerCtx};
+use crate::engine::error::CmdError;
 use crate::engine::journal::Reach;
 use crate::engine::keyspace::{Caller, CommandTally};
 use crate::engine::session::Session;
-use crate::protocol::resp::Replies;
+use crate::protocol::resp::{Args, Replies};
+use crate::protocol::spec::{Category, Flag};
 use crate::services::scripting::interpreter::{
     CallOptions, ErrorText, Handle, Invocation, Purpose, Server, Vm,
 };
@@ -29,58 +31,60 @@ pub struct ScriptCall<'a> {
     pub is_read_only: bool,
 }
 
-impl<'a> Ctx<'a> {
-    /// Monitors see a script before the commands that it calls.
-    #[inline]
-    pub fn announce_script(&mut self, args: Args) {
-        if self.conditions.is_monitored {
-            self.tell_monitors(self.row(), args);
-        }
-    }
-
-    fn tally(&mut self) -> &mut CommandTally {
-        &mut self.db.shards()[0].command_tally
-    }
-
-    /// `replies` is an empty buffer for the script's commands.
-    pub fn run_script(
-        &mut self,
-        vm: &mut Vm,
-        replies: &mut Replies,
-        job: &ScriptCall,
-    ) -> Result<Outcome, CmdError> {
-        admit_script(self, job)?;
-
-        if self.db.shard_map().count() > 1 && !job.is_confined {
-            self.db.shards()[0].key_tally.scripts_on_all_shards += 1;
-        }
-        // What a script selects is its own, so it gets neither its caller's connection nor buffer.
-        let (caller, session) = (self.caller, self.session.take());
-        std::mem::swap(self.reply, replies);
-        (self.is_in_script, self.script_micros) = (true, None);
-        let slot = self.slot_of_script(job.invocation.keys);
-        let mut run = Run { ctx: self, job, slot, has_written: false, watch: None, busy: None };
-        let has_failed = vm.run(job.function, &job.invocation, &mut run, replies);
-        if let Some(busy) = run.busy {
-            self.server.busy.leave(&busy);
-        }
-        self.reply.clear();
-        std::mem::swap(self.reply, replies);
-        (self.is_in_script, self.session) = (false, session);
-        self.become_caller(caller);
-        if has_failed {
-            let row = self.row();
-            self.tally().usage(row.number).failed += 1;
-        }
-        self.script_seat().vm_bytes[job.purpose as usize].set(vm.used_bytes() as u64);
-        Ok(Outcome::Done)
+/// Monitors see a script before the commands that it calls.
+#[inline]
+pub fn announce_script(ctx: &mut ServerCtx, args: Args) {
+    if ctx.conditions.is_monitored {
+        ctx.server.services.telemetry.tell_monitors(ctx, ctx.row(), args);
     }
 }
 
+fn tally<'c>(ctx: &'c mut ServerCtx) -> &'c mut CommandTally {
+    &mut ctx.db.shards()[0].command_tally
+}
+
+/// `replies` is an empty buffer for the script's commands.
+pub fn run_script(
+    ctx: &mut ServerCtx,
+    vm: &mut Vm,
+    replies: &mut Replies,
+    job: &ScriptCall,
+) -> Result<Outcome, CmdError> {
+    admit_script(ctx, job)?;
+
+    if ctx.db.shard_map().count() > 1 && !job.is_confined {
+        ctx.db.shards()[0].key_tally.scripts_on_all_shards += 1;
+    }
+    // What a script selects is its own, so it gets neither its caller's connection nor buffer.
+    let (caller, session) = (ctx.caller, ctx.session.take());
+    std::mem::swap(ctx.reply, replies);
+    (ctx.is_in_script, ctx.script_micros) = (true, None);
+    let slot = ctx.slot_of_script(job.invocation.keys);
+    let mut run = Run { ctx: ctx, job, slot, has_written: false, watch: None, busy: None };
+    let has_failed = vm.run(job.function, &job.invocation, &mut run, replies);
+    if let Some(busy) = run.busy {
+        ctx.service::<Scripts>().busy.leave(&busy);
+    }
+    ctx.reply.clear();
+    std::mem::swap(ctx.reply, replies);
+    (ctx.is_in_script, ctx.session) = (false, session);
+    ctx.become_caller(caller);
+    if has_failed {
+        let row = ctx.row();
+        tally(ctx).usage(row.number).failed += 1;
+    }
+    script_seat(ctx).vm_bytes[job.purpose as usize].set(vm.used_bytes() as u64);
+    Ok(Outcome::Done)
+}
+
 /// The checks on a script as a whole. Only one with flags has promised anything.
-fn admit_script(ctx: &Ctx, job: &ScriptCall) -> Result<(), CmdError> {
+fn admit_script(ctx: &ServerCtx, job: &ScriptCall) -> Result<(), CmdError> {
     let Some(flags) = job.flags.filter(|_| !ctx.caller.is_trusted) else {
-        return if ctx.conditions.is_stale { Err(ctx.server.link.refusal()) } else { Ok(()) };
+        return if ctx.conditions.is_stale {
+            Err(ctx.server.services.replication.stale_refusal())
+        } else {
+            Ok(())
+        };
     };
     Err(if ctx.config.cluster_enabled && flags.contains(ScriptFlags::NO_CLUSTER) {
         CmdError::Text("ERR Can not run script on cluster, 'no-cluster' flag is set.")
@@ -104,7 +108,7 @@ fn admit_script(ctx: &Ctx, job: &ScriptCall) -> Result<(), CmdError> {
 }
 
 struct Run<'r, 'a> {
-    ctx: &'r mut Ctx<'a>,
+    ctx: &'r mut ServerCtx<'a>,
     job: &'r ScriptCall<'r>,
     /// In cluster mode, that of its keys so far.
     slot: Option<Slot>,
@@ -125,7 +129,7 @@ impl Run<'_, '_> {
         // A script that has begun to write, or was admitted by its flags, must be able to finish.
         Admission::of_script(self.ctx, is_read_only, self.has_written || flags.is_some())
             .check(row, args)?;
-        let is_write = row.flags.has(Write);
+        let is_write = row.flags.has(Flag::Write);
         let crosses_slots =
             flags.is_none_or(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS));
         if self.ctx.config.cluster_enabled {
@@ -143,7 +147,7 @@ impl Run<'_, '_> {
         let text = error.text("");
         self.ctx.log_if_denied(self.ctx.row(), error);
         if let Some(row) = row {
-            self.ctx.tally().usage(row.number).rejected += 1;
+            tally(self.ctx).usage(row.number).rejected += 1;
         }
         self.count_error(&text);
         text.into()
@@ -156,7 +160,7 @@ impl Run<'_, '_> {
             run.begin_writing();
         }
         // First, so that whoever reads the line can kill the script.
-        self.ctx.server.busy.enter(&run);
+        self.ctx.service::<Scripts>().busy.enter(&run);
         log::warn!(
             "Slow script detected: still in execution after {} milliseconds. You can try killing \
              the script using the {} KILL command. Script name is: {}.",
@@ -205,7 +209,7 @@ impl Server for Run<'_, '_> {
     }
 
     fn count_error(&mut self, text: &[u8]) {
-        self.ctx.tally().count_error(text);
+        tally(self.ctx).count_error(text);
     }
 
     fn should_stop(&mut self) -> bool {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::cache::{Memo, Reference, Script, examine};
 use super::routing::is_confined;
+use super::state::Scripts;
 use crate::base::hash::Map;
 use crate::base::sync::lock;
 use crate::base::{Clock, Millis, MonoMillis};
-use crate::commands::REDIS_VERSION;
 use crate::control::{Libraries, Library};
-use crate::engine::context::{Ctx, Names};
+use crate::engine::context::{Names, ServerCtx};
 use crate::engine::error::CmdError;
+use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::{Args, Replies};
 use crate::services::scripting::interpreter::{
     CallOptions, ErrorText, Handle, MEMORY_LIMIT, Purpose, Server, Vm, header, proof,
@@ -40,7 +41,7 @@ impl Engine {
 }
 
 /// Shards must not all draw the same numbers from `math.random`.
-fn new_vm(purpose: Purpose, ctx: &mut Ctx) -> Vm {
+fn new_vm(purpose: Purpose, ctx: &mut ServerCtx) -> Vm {
     Vm::new(purpose, REDIS_VERSION, ctx.db.rng().u64(..), MEMORY_LIMIT)
 }
 
@@ -50,7 +51,7 @@ pub struct EvalEngine {
 }
 
 impl EvalEngine {
-    pub fn new(ctx: &mut Ctx) -> Self {
+    pub fn new(ctx: &mut ServerCtx) -> Self {
         Self { vm: new_vm(Purpose::Eval, ctx), compiled: Memo::default() }
     }
 }
@@ -59,9 +60,9 @@ impl EvalEngine {
 pub fn compile(
     vm: &mut Vm,
     reference: Reference,
-    ctx: &Ctx,
+    ctx: &ServerCtx,
 ) -> Result<(Arc<Script>, Handle), CmdError> {
-    let (cache, digest) = (&ctx.server.scripts.cache, reference.digest().ok_or(NO_SCRIPT)?);
+    let (cache, digest) = (&ctx.service::<Scripts>().cache, reference.digest().ok_or(NO_SCRIPT)?);
     let mut compile = |source| vm.compile(header::body(source)).map_err(CmdError::Built);
     let cached = lock(cache).get(&digest);
     match (&cached, reference) {
@@ -84,7 +85,7 @@ pub struct FunctionEngine {
 type Built = (Arc<Library>, Vec<Handle>);
 
 impl FunctionEngine {
-    pub fn new(ctx: &mut Ctx) -> Self {
+    pub fn new(ctx: &mut ServerCtx) -> Self {
         Self { vm: new_vm(Purpose::Functions, ctx), built: Map::default() }
     }
 
@@ -124,7 +125,7 @@ impl FunctionEngine {
         &mut self,
         source: &[u8],
         libraries: &mut Libraries,
-        ctx: &Ctx,
+        ctx: &ServerCtx,
         time: Millis,
     ) -> Result<(), CmdError> {
         let (library, handles) =

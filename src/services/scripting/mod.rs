@@ -6,12 +6,16 @@ mod calls;
 pub mod interpreter;
 mod loading;
 mod routing;
+mod running;
 mod state;
-pub use self::busy::Busy;
+pub use self::busy::{Busy, ScriptRun};
 pub use self::cache::Reference;
-pub use self::calls::ScriptCall;
+pub use self::calls::{ScriptCall, announce_script};
 pub use self::loading::{
     Engine, EvalEngine, FunctionEngine, NO_SCRIPT, STORED_LOADING_TIME, add_library,
     build_libraries, build_within, compile, library_exists,
 };
-pub use self::state::{Scripts, kill, split_arguments};
+pub use self::running::{
+    load_library, load_script, loading_time, publish_libraries, run_eval, run_function,
+};
+pub use self::state::{Scripts, flush_interpreters};

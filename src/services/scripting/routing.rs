@@ -1,84 +1,47 @@
 //! What the planner needs to know of a script before it runs.
 
 use super::cache::{Reference, examine};
-use super::split_arguments;
-use crate::base::fault::{Fault, injected};
+use super::state::Scripts;
+use crate::base::ShardId;
 use crate::base::sync::lock;
-use crate::base::{ShardMap, ShardSet, integer};
-use crate::control::ScriptFlags;
-use crate::engine::basis::Basis;
-use crate::engine::context::{Names, Route, Row, ScriptKind, ServerState};
-use crate::engine::keyspace::Caller;
-use crate::engine::needs::Needs;
-use crate::engine::session::Session;
-use crate::protocol::resp::Args;
+use crate::control::{Libraries, ScriptFlags};
+use crate::engine::context::{Names, Route, ScriptKind, ScriptingHooks};
+use crate::engine::error::CmdError;
 use crate::protocol::spec::{Begin, Find};
 use crate::services::scripting::interpreter::proof::{Call, Word};
 
-impl ServerState {
-    /// Those of the row, unless it runs a script that declares its own. Its arity must be right.
-    #[inline]
-    pub fn needs_of(&self, row: &Row, args: Args, caller: &Caller, basis: &Basis) -> Needs {
-        let Route::Script(kind) = row.route else { return row.needs };
-        let Some((Some(flags), _)) = self.traits(kind, args, caller, basis) else {
-            return row.needs;
-        };
-        let writing =
-            (Needs::WRITING | Needs::JOURNAL).when(!flags.contains(ScriptFlags::NO_WRITES));
-        row.needs.difference(Needs::DECLARED) | writing | Needs::MEMORY.when(flags.may_grow())
+impl ScriptingHooks for Scripts {
+    fn is_busy(&self) -> bool {
+        self.busy.is_set()
     }
 
-    /// Those of its keys if it is confined to them, and otherwise all. A script that is not known
-    /// yet takes all, and so runs after whatever may bring it.
-    pub fn shards_of_script(
-        &self,
-        kind: ScriptKind,
-        args: Args,
-        session: &Session,
-        basis: &Basis,
-        map: ShardMap,
-    ) -> ShardSet {
-        // A library may be replaced before a queued call runs.
-        let may_change = kind == ScriptKind::Function && session.transaction.is_some();
-        if map.count() > 1
-            && !may_change
-            && let Some((_, is_confined)) = self.traits(kind, args, &session.caller, basis)
-            && (is_confined || injected(Fault::ScriptTrustsKeys))
-            && let Some(Ok((keys, _))) =
-                integer::parse(args.at(2)).map(|n| split_arguments(args, n))
-        {
-            let own = keys.is_empty().then_some(session.caller.recipient.core);
-            return keys.map(|key| map.shard_of(key)).chain(own).collect();
-        }
-        map.all()
+    fn busy_refusal(&self) -> CmdError {
+        self.busy.refusal()
     }
 
-    /// A script's flags, and whether it is confined.
-    fn traits(
+    fn facts(
         &self,
         kind: ScriptKind,
-        args: Args,
-        caller: &Caller,
-        basis: &Basis,
+        word: &[u8],
+        (core, libraries): (ShardId, &Libraries),
+        names: &Names,
     ) -> Option<(Option<ScriptFlags>, bool)> {
-        let word = args.at(1);
         let reference = match kind {
             ScriptKind::Source => Reference::Source(word),
             ScriptKind::Digest => Reference::Digest(word),
             ScriptKind::Function => {
-                let (library, index) = basis.libraries.function(word)?;
+                let (library, index) = libraries.function(word)?;
                 return Some((Some(library.functions[*index].flags), library.is_confined));
             }
         };
-        let mut routes = lock(&self.scripts.seats[caller.recipient.core.index()].routes);
+        let mut routes = lock(&self.seats[core.index()].routes);
         let from_cache = |(): &mut ()| {
-            let cached =
-                reference.digest().and_then(|digest| lock(&self.scripts.cache).get(&digest));
+            let cached = reference.digest().and_then(|digest| lock(&self.cache).get(&digest));
             cached.map(|script| (script, ())).ok_or(())
         };
         match routes.find(reference, &mut (), from_cache, |(), ()| {}) {
             Ok((script, ())) => Some((script.flags, script.is_confined)),
-            Err(()) if kind == ScriptKind::Source => examine(word, &self.names).ok(),
+            Err(()) if kind == ScriptKind::Source => examine(word, names).ok(),
             Err(()) => None,
         }
     }

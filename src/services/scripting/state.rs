@@ -1,15 +1,14 @@
-//! Scripts and functions as commands: where they are kept, which shards they need, and what they
-//! may call. The language itself is in `script`.
+//! What the server keeps for scripts, apart from the libraries in control.
 
-use super::busy::ScriptRun;
-use super::cache::{Cache, Memo};
+use super::busy::Busy;
+use super::cache::{Cache, Memo, Reference};
 use super::loading::Engine;
 use crate::base::sync::{Gauge, Mutex, lock};
-use crate::commands::prelude::*;
+use crate::engine::context::{AllShards, ServerCtx};
 use crate::services::scripting::interpreter::{Purpose, Vm};
 
-/// What the server keeps for scripts, apart from the libraries in control.
 pub struct Scripts {
+    pub busy: Busy,
     pub cache: Mutex<Cache>,
     /// One for each core, and so for each shard.
     pub seats: Box<[Seat]>,
@@ -37,10 +36,14 @@ pub struct Figures {
 
 impl Scripts {
     pub fn new(cores: usize) -> Self {
-        Self { cache: Mutex::default(), seats: (0..cores).map(|_| Seat::default()).collect() }
+        Self {
+            busy: Busy::default(),
+            cache: Mutex::default(),
+            seats: (0..cores).map(|_| Seat::default()).collect(),
+        }
     }
 
-    /// Frees what the interpreters have built from libraries. The caller must hold every shard.
+    /// Frees what the interpreters have built from libraries.
     pub fn forget_libraries(&self) {
         self.take_interpreters(Purpose::Functions);
     }
@@ -48,6 +51,16 @@ impl Scripts {
     fn take_interpreters(&self, purpose: Purpose) -> Vec<Vm> {
         self.seats.iter().for_each(|seat| seat.vm_bytes[purpose as usize].set(0));
         self.seats.iter().filter_map(|seat| lock(&seat.engine).take(purpose)).collect()
+    }
+
+    /// Whether the script with this SHA-1 is cached.
+    pub fn has(&self, digest: &[u8]) -> bool {
+        Reference::Digest(digest).digest().is_some_and(|it| lock(&self.cache).get(&it).is_some())
+    }
+
+    /// Empties the cache, and says how many scripts it had.
+    pub fn flush(&self) -> usize {
+        lock(&self.cache).flush()
     }
 
     pub fn figures(&self) -> Figures {
@@ -69,54 +82,26 @@ impl Scripts {
     }
 }
 
-impl<'a> Ctx<'a> {
-    /// `mode` is a flush's `SYNC` or `ASYNC`. Under the second they are freed in later steps, and
-    /// count there as `count` values.
-    pub fn flush_interpreters(&mut self, purpose: Purpose, mode: Option<&[u8]>, count: usize) {
-        let interpreters = self.server.scripts.take_interpreters(purpose);
-        if mode.map_or(self.config.lazyfree_lazy_user_flush, |mode| mode == b"ASYNC") {
-            let mut left: Vec<_> = interpreters.into_iter().map(Vm::dismantle).collect();
-            let free_slice = move || {
-                left.pop_if(|free_slice| free_slice());
-                left.is_empty()
-            };
-            self.db.shards()[0].discard_remains(count, Box::new(free_slice));
-        }
-    }
-
-    /// That of the first shard held, so all scripts that hold every shard share one.
-    pub fn script_seat(&mut self) -> &'a Seat {
-        &self.server.scripts.seats[self.db.shards()[0].id.index()]
+/// `mode` is a flush's `SYNC` or `ASYNC`. Under the second they are freed in later steps, and
+/// count there as `count` values.
+pub fn flush_interpreters(
+    ctx: &mut AllShards,
+    purpose: Purpose,
+    mode: Option<&[u8]>,
+    count: usize,
+) {
+    let interpreters = ctx.service::<Scripts>().take_interpreters(purpose);
+    if mode.map_or(ctx.config.lazyfree_lazy_user_flush, |mode| mode == b"ASYNC") {
+        let mut left: Vec<_> = interpreters.into_iter().map(Vm::dismantle).collect();
+        let free_slice = move || {
+            left.pop_if(|free_slice| free_slice());
+            left.is_empty()
+        };
+        ctx.db.shards()[0].discard_remains(count, Box::new(free_slice));
     }
 }
 
-/// The keys and the other arguments of `EVAL`, `FCALL` and their like.
-pub fn split_arguments(args: Args, count: i64) -> Result<(Args, Args), CmdError> {
-    match usize::try_from(count) {
-        Err(_) => Err(CmdError::Text("ERR Number of keys can't be negative")),
-        Ok(count) if count > args.len() - 3 => {
-            Err(CmdError::Text("ERR Number of keys can't be greater than number of args"))
-        }
-        Ok(count) => Ok((args.slice(3..3 + count), args.slice(3 + count..))),
-    }
-}
-
-/// `SCRIPT KILL` and `FUNCTION KILL`. Of several busy scripts, it ends all that it can.
-pub fn kill(ctx: &mut Ctx, purpose: Purpose) -> Result<Outcome, CmdError> {
-    let runs = ctx.server.busy.runs();
-    let is_meant = |run: &&std::sync::Arc<ScriptRun>| run.purpose == purpose;
-    if runs.is_empty() {
-        return Err(CmdError::Text("NOTBUSY No scripts in execution right now."));
-    } else if runs.iter().filter(is_meant).filter(|run| run.kill()).count() > 0 {
-        ctx.reply.ok();
-        return Ok(Outcome::Done);
-    }
-    Err(match runs.iter().any(|run| run.has_written()) {
-        true => CmdError::Text(
-            "UNKILLABLE Sorry the script already executed write commands against the dataset. You \
-             can either wait the script termination or kill the server in a hard way using the \
-             SHUTDOWN NOSAVE command.",
-        ),
-        false => ctx.server.busy.refusal(),
-    })
+/// That of the first shard held, so all scripts that hold every shard share one.
+pub fn script_seat<'a>(ctx: &mut ServerCtx<'a>) -> &'a Seat {
+    &ctx.service::<Scripts>().seats[ctx.db.shards()[0].id.index()]
 }

@@ -1,9 +1,12 @@
-//! What shards and routers have counted, brought together. The caller holds every shard.
+//! What shards and routers have counted, brought together.
 
+use super::Telemetry;
 use crate::base::Histogram;
-use crate::base::sync::lock;
-use crate::engine::context::{Ctx, Row};
-use crate::engine::keyspace::{CommandTally, Shard};
+use crate::base::sync::{Ordering, lock};
+use crate::engine::context::{AllShards, Row};
+use crate::engine::keyspace::{CommandTally, KeyTally, Shard};
+use crate::services::persistence::Persistence;
+use crate::services::scripting::Scripts;
 use crate::storage::heap;
 
 pub struct ShardFigures {
@@ -18,50 +21,65 @@ pub struct ShardFigures {
     pub cpu_nanos: u64,
 }
 
-impl Ctx<'_> {
-    fn each_tally(&mut self, mut visit: impl FnMut(&CommandTally)) {
-        self.db.shards().iter().for_each(|shard| visit(&shard.command_tally));
-        self.server.routers.iter().for_each(|router| visit(&lock(&router.commands)));
-    }
+fn each_tally(ctx: &mut AllShards, mut visit: impl FnMut(&CommandTally)) {
+    ctx.db.shards().iter().for_each(|shard| visit(&shard.command_tally));
+    ctx.server.routers.iter().for_each(|router| visit(&lock(&router.commands)));
+}
 
-    /// Without histograms.
-    pub fn command_totals(&mut self) -> CommandTally {
-        let mut total = CommandTally::default();
-        self.each_tally(|tally| total.add(tally));
-        total
-    }
+/// Without histograms.
+pub fn command_totals(ctx: &mut AllShards) -> CommandTally {
+    let mut total = CommandTally::default();
+    each_tally(ctx, |tally| total.add(tally));
+    total
+}
 
-    /// Of the commands that have any latencies.
-    pub fn command_histograms(&mut self) -> Vec<(&'static Row, Histogram)> {
-        let mut all: Vec<_> =
-            self.server.commands.all().map(|row| (row, Histogram::default())).collect();
-        self.each_tally(|tally| {
-            for (row, histogram) in &mut all {
-                tally.usages().get(row.number).inspect(|usage| usage.add_histogram_to(histogram));
-            }
-        });
-        all.retain(|(_, histogram)| !histogram.is_empty());
-        all
-    }
+/// Of the commands that have any latencies.
+pub fn command_histograms(ctx: &mut AllShards) -> Vec<(&'static Row, Histogram)> {
+    let mut all: Vec<_> =
+        ctx.server.commands.all().map(|row| (row, Histogram::default())).collect();
+    each_tally(ctx, |tally| {
+        for (row, histogram) in &mut all {
+            tally.usages().get(row.number).inspect(|usage| usage.add_histogram_to(histogram));
+        }
+    });
+    all.retain(|(_, histogram)| !histogram.is_empty());
+    all
+}
 
-    pub fn shard_figures(&mut self) -> Vec<ShardFigures> {
-        let routers = &self.server.routers;
-        let mut clients = vec![0; routers.len()];
-        self.server.clients.all().iter().for_each(|it| clients[it.recipient.core.index()] += 1);
-        let figures = |shard: &Shard| {
-            let tally = &shard.command_tally;
-            ShardFigures {
-                keys: shard.databases().iter().map(|database| database.keys.len() as u64).sum(),
-                commands: tally.calls(),
-                command_nanos: tally.usages().iter().map(|usage| usage.nanos()).sum(),
-                memory_bytes: (heap::figures(shard.id).allocated + heap::large_bytes(shard.id))
-                    as u64,
-                waits: tally.waits.clone(),
-                wait_nanos: tally.wait_nanos,
-                clients: clients[shard.id.index()],
-                cpu_nanos: routers[shard.id.index()].cpu_nanos.get(),
-            }
-        };
-        self.db.shards().iter().map(|shard| figures(shard)).collect()
+pub fn shard_figures(ctx: &mut AllShards) -> Vec<ShardFigures> {
+    let routers = &ctx.server.routers;
+    let mut clients = vec![0; routers.len()];
+    ctx.server.clients.all().iter().for_each(|it| clients[it.recipient.core.index()] += 1);
+    let figures = |shard: &Shard| {
+        let tally = &shard.command_tally;
+        ShardFigures {
+            keys: shard.databases().iter().map(|database| database.keys.len() as u64).sum(),
+            commands: tally.calls(),
+            command_nanos: tally.usages().iter().map(|usage| usage.nanos()).sum(),
+            memory_bytes: (heap::figures(shard.id).allocated + heap::large_bytes(shard.id)) as u64,
+            waits: tally.waits.clone(),
+            wait_nanos: tally.wait_nanos,
+            clients: clients[shard.id.index()],
+            cpu_nanos: routers[shard.id.index()].cpu_nanos.get(),
+        }
+    };
+    ctx.db.shards().iter().map(|shard| figures(shard)).collect()
+}
+
+/// What `CONFIG RESETSTAT` does.
+pub fn reset_statistics(ctx: &mut AllShards) {
+    for shard in ctx.db.shards() {
+        shard.command_tally = CommandTally::default();
+        shard.key_tally = KeyTally { changes: shard.key_tally.changes, ..KeyTally::default() };
     }
+    for router in &ctx.server.routers {
+        *lock(&router.commands) = CommandTally::default();
+        router.reset_traffic();
+    }
+    lock(&ctx.service::<Telemetry>().slow_log).totals = Default::default();
+    ctx.service::<Scripts>().reset_statistics();
+    ctx.service::<Persistence>().reset_statistics();
+    ctx.service::<Persistence>().failures.reset();
+    ctx.server.journal.tail().history.counts = Default::default();
+    ctx.server.peak_memory.store(0, Ordering::Relaxed);
 }

@@ -1,35 +1,18 @@
-//! `HOTKEYS`: which keys take the time and the bytes.
+//! For `HOTKEYS`: which keys take the time and the bytes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Telemetry;
 use super::heavy_keys::HeavyKeys;
 use crate::base::sync::{Gauge, Mutex, lock};
-use crate::base::{Millis, MonoMillis, Slot, UnixMillis, integer};
-use crate::commands::prelude::*;
-use crate::engine::context::Row;
+use crate::base::{Millis, MonoMillis, Slot, UnixMillis};
+use crate::engine::context::{Outcome, Row, ServerCtx};
+use crate::engine::error::CmdError;
 use crate::engine::host::Host;
-use crate::protocol::resp::Replies;
-use crate::protocol::spec::{Flag, KeyFlag};
-
-const ADMIN: &[Flag] = &[Admin, NoScript];
-const TIPS: &[&str] = &["request_policy:special"];
-
-#[rustfmt::skip]
-pub const COMMANDS: &[Command] = &[Command::container("hotkeys", &[
-    Command::new("start", AtLeast(2), ADMIN, start).alone().route(Route::AllShards).tips(TIPS)
-        .doc("8.6.0", "METRICS count [CPU] [NET] [COUNT k] [DURATION seconds] [SAMPLE ratio] [SLOTS count slot [slot ...]]",
-            "Starts to weigh keys by time, by bytes, or by both."),
-    Command::new("stop", Exactly(2), ADMIN, stop).route(Route::AllShards).tips(TIPS)
-        .doc("8.6.0", "", "Stops weighing keys, and keeps the results."),
-    Command::new("get", Exactly(2), ADMIN, get).alone().route(Route::AllShards)
-        .tips(&["nondeterministic_output", "request_policy:special", "response_policy:special"])
-        .doc("8.6.0", "", "Gives the heaviest keys so far."),
-    Command::new("reset", Exactly(2), ADMIN, reset).route(Route::AllShards).tips(TIPS)
-        .doc("8.6.0", "", "Drops the results."),
-    Command::help("8.6.1"),
-]).doc("8.6.0", "", "Finds the keys that cause the load.")];
+use crate::protocol::resp::{Args, Replies};
+use crate::protocol::spec::KeyFlag;
 
 pub struct HotKeys {
     /// When the study ends, or zero if it has. Routers read it once for each round.
@@ -40,17 +23,17 @@ pub struct HotKeys {
 }
 
 #[derive(Default)]
-struct Options {
-    by_time: bool,
-    by_bytes: bool,
-    count: usize,
-    duration: Option<Millis>,
-    sample_ratio: u64,
-    slots: Option<BTreeSet<Slot>>,
+pub struct HotKeyOptions {
+    pub by_time: bool,
+    pub by_bytes: bool,
+    pub count: usize,
+    pub duration: Option<Millis>,
+    pub sample_ratio: u64,
+    pub slots: Option<BTreeSet<Slot>>,
 }
 
 struct Study {
-    options: Arc<Options>,
+    options: Arc<HotKeyOptions>,
     started_at: UnixMillis,
     start: Reading,
     end: Option<Reading>,
@@ -65,7 +48,7 @@ struct Reading {
 
 #[derive(Default)]
 struct Tally {
-    options: Arc<Options>,
+    options: Arc<HotKeyOptions>,
     all: Cost,
     in_slots: Cost,
     sampled: Cost,
@@ -120,6 +103,26 @@ impl HotKeys {
         is_active
     }
 
+    pub fn start(&self, options: HotKeyOptions, host: &dyn Host) {
+        let options = Arc::new(options);
+        for tally in &self.tallies {
+            *lock(tally) =
+                Some(Box::new(Tally { options: Arc::clone(&options), ..Tally::default() }));
+        }
+        let (study, start) = (&mut *lock(&self.study), Reading::take(host));
+        self.until.set(options.duration.map_or(u64::MAX, |duration| (start.time + duration).0));
+        *study = Some(Study { options, started_at: host.unix_millis(), start, end: None });
+    }
+
+    pub fn stop(&self, host: &dyn Host) {
+        self.end(&mut lock(&self.study), host);
+    }
+
+    pub fn reset(&self) {
+        *lock(&self.study) = None;
+        self.tallies.iter().for_each(|tally| *lock(tally) = None);
+    }
+
     fn end(&self, study: &mut Option<Study>, host: &dyn Host) {
         self.until.set(0);
         study.iter_mut().for_each(|study| _ = study.end.get_or_insert_with(|| Reading::take(host)));
@@ -132,169 +135,45 @@ impl HotKeys {
     }
 }
 
-impl Ctx<'_> {
-    /// Shares the cost of a command among its keys. Its reply starts at `reply_start`.
-    #[cold]
-    pub fn weigh_keys(&mut self, row: &Row, args: Args, nanos: u64, reply_start: usize) {
-        let mut keys = Vec::new();
-        _ = row.find_keys(args, |index, flags| {
-            keys.extend((!flags.has(KeyFlag::NotKey)).then(|| args.at(index)));
-        });
-        // The script itself is weighed, with the keys that it declares.
-        if keys.is_empty() || self.is_in_script || self.server.hot_keys.until.get() == 0 {
-            return;
+pub fn weigh_keys(ctx: &mut ServerCtx, row: &Row, args: Args, nanos: u64, reply_start: usize) {
+    let (mut keys, hot_keys) = (Vec::new(), &ctx.service::<Telemetry>().hot_keys);
+    _ = row.find_keys(args, |index, flags| {
+        keys.extend((!flags.has(KeyFlag::NotKey)).then(|| args.at(index)));
+    });
+    // The script itself is weighed, with the keys that it declares.
+    if keys.is_empty() || ctx.is_in_script || hot_keys.until.get() == 0 {
+        return;
+    }
+    let Some(shard) = ctx.db.shards().first_mut() else { return };
+    let Some(tally) = &mut *lock(&hot_keys.tallies[shard.id.index()]) else {
+        return;
+    };
+    let bytes = (args.wire_len() + ctx.reply.size_from(reply_start)) as u64;
+    let (cost, options) = (Cost { nanos, bytes }, &*tally.options);
+    tally.all = tally.all.plus(cost);
+    if options.slots.as_ref().is_some_and(|it| !it.contains(&Slot::of(keys[0]))) {
+        return;
+    }
+    tally.in_slots = tally.in_slots.plus(cost);
+    if options.sample_ratio > 1 && shard.rng.u64(..options.sample_ratio) > 0 {
+        return;
+    }
+    tally.sampled = tally.sampled.plus(cost);
+    let (nanos, bytes) = (nanos / keys.len() as u64, bytes / keys.len() as u64);
+    for key in keys {
+        if options.by_time {
+            tally.by_time.add(key, nanos);
         }
-        let Some(shard) = self.db.shards().first_mut() else { return };
-        let Some(tally) = &mut *lock(&self.server.hot_keys.tallies[shard.id.index()]) else {
-            return;
-        };
-        let bytes = (args.wire_len() + self.reply.size_from(reply_start)) as u64;
-        let (cost, options) = (Cost { nanos, bytes }, &*tally.options);
-        tally.all = tally.all.plus(cost);
-        if options.slots.as_ref().is_some_and(|it| !it.contains(&Slot::of(keys[0]))) {
-            return;
-        }
-        tally.in_slots = tally.in_slots.plus(cost);
-        if options.sample_ratio > 1 && shard.rng.u64(..options.sample_ratio) > 0 {
-            return;
-        }
-        tally.sampled = tally.sampled.plus(cost);
-        let (nanos, bytes) = (nanos / keys.len() as u64, bytes / keys.len() as u64);
-        for key in keys {
-            if options.by_time {
-                tally.by_time.add(key, nanos);
-            }
-            if options.by_bytes {
-                tally.by_bytes.add(key, bytes);
-                tally.bytes_of_keys += bytes;
-            }
+        if options.by_bytes {
+            tally.by_bytes.add(key, bytes);
+            tally.bytes_of_keys += bytes;
         }
     }
 }
 
-/// `HOTKEYS START METRICS count [CPU] [NET] [COUNT k] [DURATION seconds] [SAMPLE ratio] [SLOTS ...]`
-fn start(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let hot_keys = &ctx.server.hot_keys;
-    if hot_keys.is_active(ctx.host) {
-        return Err(CmdError::Text("ERR hotkey tracking session already in progress"));
-    }
-    let options = Arc::new(parse_options(ctx, args)?);
-    for tally in &hot_keys.tallies {
-        *lock(tally) = Some(Box::new(Tally { options: Arc::clone(&options), ..Tally::default() }));
-    }
-    let (study, start) = (&mut *lock(&hot_keys.study), Reading::take(ctx.host));
-    hot_keys.until.set(options.duration.map_or(u64::MAX, |duration| (start.time + duration).0));
-    *study = Some(Study { options, started_at: ctx.host.unix_millis(), start, end: None });
-    ctx.reply.ok();
-    Ok(Outcome::Done)
-}
-
-fn parse_options(ctx: &Ctx, args: Args) -> Result<Options, CmdError> {
-    let refuse = |text| Err(CmdError::Text(text));
-    if args.len() < 4 || !args.at(2).eq_ignore_ascii_case(b"METRICS") {
-        return refuse("ERR METRICS parameter is required");
-    }
-    let metrics = up_to(2, args.at(3), "ERR METRICS count must be > 0 and <= 2")? as usize;
-    if args.len() < 4 + metrics {
-        return refuse("ERR METRICS count does not match number of metric types provided");
-    }
-    let mut options = Options { count: 10, sample_ratio: 1, ..Options::default() };
-    for metric in args.slice(4..4 + metrics) {
-        match &*keyword(metric) {
-            b"CPU" if options.by_time => return refuse("ERR METRICS CPU defined more than once!"),
-            b"NET" if options.by_bytes => return refuse("ERR METRICS NET defined more than once!"),
-            b"CPU" => options.by_time = true,
-            b"NET" => options.by_bytes = true,
-            // Redis passes over it, if the other is known.
-            _ => {}
-        }
-    }
-    if !options.by_time && !options.by_bytes {
-        return refuse("ERR METRICS no valid metrics passed. Supported: CPU|NET");
-    }
-    let mut rest = args.slice(4 + metrics..);
-    while let Some(name) = rest.next() {
-        let value = rest.next().ok_or(CmdError::Syntax)?;
-        match &*keyword(name) {
-            b"COUNT" => {
-                options.count = up_to(64, value, "ERR COUNT must be between 1 and 64")? as usize;
-            }
-            b"DURATION" => {
-                let seconds =
-                    up_to(1_000_000, value, "ERR DURATION must be between 1 and 1000000")?;
-                options.duration = Some(Millis::from_seconds(seconds));
-            }
-            b"SAMPLE" => {
-                let most = i32::MAX.into();
-                options.sample_ratio = up_to(most, value, "ERR SAMPLE ratio must be positive")?;
-            }
-            b"SLOTS" if !ctx.config.cluster_enabled => {
-                return refuse("ERR SLOTS parameter cannot be used in non-cluster mode");
-            }
-            b"SLOTS" if options.slots.is_some() => {
-                return refuse("ERR SLOTS parameter already specified");
-            }
-            b"SLOTS" => options.slots = Some(parse_slots(ctx, value, &mut rest)?),
-            _ => return Err(CmdError::Syntax),
-        }
-    }
-    Ok(options)
-}
-
-fn parse_slots(ctx: &Ctx, count: &[u8], words: &mut Args) -> Result<BTreeSet<Slot>, CmdError> {
-    let count = up_to(Slot::COUNT as i64, count, "ERR SLOTS count must be between 1 and 16384")?;
-    if words.len() < count as usize {
-        return Err(CmdError::Text("ERR not enough slot numbers provided"));
-    }
-    let mut slots = BTreeSet::new();
-    for word in words.take(count as usize) {
-        let slot = integer::parse(word).and_then(Slot::new);
-        let slot = slot.ok_or(CmdError::Text("ERR Invalid or out of range slot"))?;
-        if !serves(ctx, slot) {
-            return Err(CmdError::formatted(format!("ERR slot {slot} not handled by this node")));
-        } else if !slots.insert(slot) {
-            return Err(CmdError::Text("ERR duplicate slot number"));
-        }
-    }
-    Ok(slots)
-}
-
-fn serves(ctx: &Ctx, slot: Slot) -> bool {
-    ctx.basis.topology.as_ref().is_none_or(|topology| topology.has(slot))
-}
-
-fn up_to(most: i64, word: &[u8], refusal: &'static str) -> Result<u64, CmdError> {
-    let number = integer::parse(word).filter(|number| (1..=most).contains(number));
-    number.map(i64::unsigned_abs).ok_or(CmdError::Text(refusal))
-}
-
-/// `HOTKEYS STOP`
-fn stop(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let hot_keys = &ctx.server.hot_keys;
-    if hot_keys.is_active(ctx.host) {
-        hot_keys.end(&mut lock(&hot_keys.study), ctx.host);
-        ctx.reply.ok();
-    } else {
-        ctx.reply.null();
-    }
-    Ok(Outcome::Done)
-}
-
-/// `HOTKEYS RESET`
-fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let hot_keys = &ctx.server.hot_keys;
-    if hot_keys.is_active(ctx.host) {
-        return Err(CmdError::Text("ERR hotkey tracking session in progress, stop tracking first"));
-    }
-    *lock(&hot_keys.study) = None;
-    hot_keys.tallies.iter().for_each(|tally| *lock(tally) = None);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
-}
-
-/// `HOTKEYS GET`
-fn get(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let hot_keys = &ctx.server.hot_keys;
+/// The reply to `HOTKEYS GET`.
+pub fn report_hot_keys(ctx: &mut ServerCtx) -> Result<Outcome, CmdError> {
+    let hot_keys = &ctx.service::<Telemetry>().hot_keys;
     let is_active = hot_keys.is_active(ctx.host);
     let Some(study) = &*lock(&hot_keys.study) else {
         ctx.reply.null();
@@ -304,8 +183,9 @@ fn get(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     let tallies: Vec<_> = guards.iter().filter_map(|guard| guard.as_deref()).collect();
     let options = &*study.options;
     let totals = totals(study, &tallies, ctx.host);
-    let is_selected =
-        |slot: &Slot| options.slots.as_ref().map_or(serves(ctx, *slot), |it| it.contains(slot));
+    let is_selected = |slot: &Slot| {
+        options.slots.as_ref().map_or(ctx.basis.serves(*slot), |it| it.contains(slot))
+    };
     let mut ranges = Vec::new();
     Slot::all().filter(is_selected).for_each(|slot| slot.extend_ranges(&mut ranges));
 

@@ -1,20 +1,23 @@
 //! `INFO`. Tools take the first match of a field's name, so the order of fields is Redis's.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
-use std::io::Write as _;
 
+use super::Telemetry;
+use super::figures::command_totals;
 use crate::base::sync::{Ordering, lock};
-use crate::commands::REDIS_VERSION;
-use crate::commands::prelude::*;
-use crate::engine::context::Traffic;
+use crate::engine::context::{AllShards, ServerCtx, Traffic};
 use crate::engine::keyspace::{KeyTally, Topic};
-use crate::services::{persistence, replication};
+use crate::protocol::resp::Args;
+use crate::protocol::{REDIS_VERSION, Report};
+use crate::services::cluster::{BusCell, Couriers};
+use crate::services::persistence::Persistence;
+use crate::services::scripting::Scripts;
+use crate::services::{lifecycle, persistence, replication};
 
-pub struct Section {
+struct Section {
     title: &'static str,
-    pub by_default: bool,
-    write: fn(&mut Ctx, &mut Report),
+    by_default: bool,
+    write: fn(&mut AllShards, &mut Report),
 }
 
 /// It can take megabytes, so it is given only by name.
@@ -39,22 +42,19 @@ const SECTIONS: &[Section] = &[
     Section { title: "Keyspace", by_default: true, write: keyspace },
 ];
 
-/// `INFO [section ...]`
-pub fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let asks_for =
-        |name: &str| args.slice(1..).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
+/// The sections that `INFO` gives for these words.
+pub fn info(ctx: &mut AllShards, names: Args) -> Vec<u8> {
+    let asks_for = |name: &str| { names }.any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
     let all = asks_for("all") || asks_for("everything");
-    let defaults = args.len() == 1 || asks_for("default");
-    let text = report(ctx, |section| {
+    let defaults = names.is_empty() || asks_for("default");
+    report(ctx, |section| {
         all && section.title != HISTOGRAMS
             || defaults && section.by_default
             || asks_for(section.title)
-    });
-    ctx.reply.verbatim(text);
-    Ok(Outcome::Done)
+    })
 }
 
-pub fn report(ctx: &mut Ctx, wants: impl Fn(&Section) -> bool) -> Vec<u8> {
+fn report(ctx: &mut AllShards, wants: impl Fn(&Section) -> bool) -> Vec<u8> {
     let mut report = Report::default();
     for section in SECTIONS.iter().filter(|section| wants(section)) {
         report.title(section.title);
@@ -63,37 +63,7 @@ pub fn report(ctx: &mut Ctx, wants: impl Fn(&Section) -> bool) -> Vec<u8> {
     report.0
 }
 
-#[derive(Default)]
-pub struct Report(pub Vec<u8>);
-
-impl Report {
-    fn title(&mut self, title: &str) {
-        let gap = if self.0.is_empty() { "" } else { "\r\n" };
-        _ = write!(self.0, "{gap}# {title}\r\n");
-    }
-
-    pub fn field(&mut self, name: impl Display, value: impl Display) {
-        // A path or an error code must not be able to start a line of its own.
-        self.0.extend(format!("{name}:{value}").replace(['\r', '\n'], " ").bytes());
-        self.0.extend(b"\r\n");
-    }
-
-    /// Counts of things that cannot happen in this server, for the tools that expect them.
-    pub fn zeros(&mut self, names: &[&str]) {
-        names.iter().for_each(|name| self.field(name, 0));
-    }
-
-    pub fn size(&mut self, name: &str, bytes: usize) {
-        self.field(name, bytes);
-        let unit = (bytes.max(1).ilog2() / 10).min(5);
-        let scaled = bytes as f64 / (1u64 << (10 * unit)) as f64;
-        let letter = ["B", "K", "M", "G", "T", "P"][unit as usize];
-        let decimals = if unit == 0 { 0 } else { 2 };
-        self.field(format_args!("{name}_human"), format_args!("{scaled:.decimals$}{letter}"));
-    }
-}
-
-fn server(ctx: &mut Ctx, out: &mut Report) {
+fn server(ctx: &mut AllShards, out: &mut Report) {
     let process = ctx.host.process();
     let uptime = ctx.host.mono_millis().0 / 1000;
     out.field("redis_version", REDIS_VERSION);
@@ -117,18 +87,22 @@ fn server(ctx: &mut Ctx, out: &mut Report) {
     out.field("executable", process.executable.display());
     out.field("config_file", ctx.config.file.clone().unwrap_or_default().display());
     out.field("io_threads_active", 0);
-    if let Some(left) = ctx.time_to_shutdown() {
+    if let Some(left) = lifecycle::time_to_shutdown(ctx) {
         out.field("shutdown_in_milliseconds", left.0);
     }
     out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
     out.field("slotwise_shards", ctx.db.shard_map().count());
 }
 
-fn clients(ctx: &mut Ctx, out: &mut Report) {
+fn clients(ctx: &mut AllShards, out: &mut Report) {
+    let ctx: &mut ServerCtx = ctx;
     let cards = ctx.server.clients.all();
     let replicas = ctx.server.journal.tail().history.replicas.len();
     out.field("connected_clients", cards.len().saturating_sub(replicas));
-    out.field("cluster_connections", ctx.server.bus.get().map_or(0, |bus| bus.connection_count()));
+    out.field(
+        "cluster_connections",
+        ctx.service::<BusCell>().get().map_or(0, |bus| bus.connection_count()),
+    );
     out.field("maxclients", ctx.config.maxclients);
     let largest_input = cards.iter().map(|card| card.input_len.get()).max();
     let largest_output = cards.iter().map(|card| card.output_len.get()).max();
@@ -152,8 +126,8 @@ fn clients(ctx: &mut Ctx, out: &mut Report) {
     out.field("total_blocking_keys_on_nokey", key_counts.iter().map(|c| c.1).sum::<usize>());
 }
 
-fn stats(ctx: &mut Ctx, out: &mut Report) {
-    let (server, commands) = (ctx.server, ctx.command_totals());
+fn stats(ctx: &mut AllShards, out: &mut Report) {
+    let (server, commands) = (ctx.server, command_totals(ctx));
     let kilobytes = |traffic| format!("{:.2}", server.rate(traffic) as f64 / 1024.0);
     out.field("total_connections_received", server.total(Traffic::Connections));
     out.field("total_commands_processed", commands.calls());
@@ -173,7 +147,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("expired_keys_active", key_total(ctx, |tally| tally.expired_actively));
     out.field("evicted_keys", key_total(ctx, |tally| tally.evicted));
     out.field("evicted_clients", server.total(Traffic::EvictedClients));
-    out.field("evicted_scripts", server.scripts.figures().evicted);
+    out.field("evicted_scripts", server.service::<Scripts>().figures().evicted);
     out.field("keyspace_hits", key_total(ctx, |tally| tally.hits));
     out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));
     let topics = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
@@ -181,14 +155,14 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         out.field(name, server.listeners.read().subscriptions.names(topic).len());
     }
     out.zeros(&["latest_fork_usec", "total_forks"]);
-    out.field("migrate_cached_sockets", server.couriers.count());
+    out.field("migrate_cached_sockets", server.service::<Couriers>().count());
     let trackers = &server.listeners.read().trackers;
     let items = ctx.db.shards().iter().map(|shard| shard.observers.tracked.item_count());
     let prefixes: BTreeSet<_> = trackers.iter().flat_map(|tracker| &tracker.prefixes).collect();
     out.field("tracking_total_keys", trackers.key_count.load(Ordering::Relaxed));
     out.field("tracking_total_items", items.sum::<usize>());
     out.field("tracking_total_prefixes", prefixes.len());
-    out.field("unexpected_error_replies", server.link.failures.count());
+    out.field("unexpected_error_replies", server.service::<Persistence>().failures.count());
     out.field("total_error_replies", commands.error_replies);
     out.field("total_reads_processed", server.total(Traffic::Reads));
     out.field("total_writes_processed", server.total(Traffic::Writes));
@@ -201,7 +175,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
         "client_output_buffer_limit_disconnections",
         server.total(Traffic::OutputLimitClosures),
     );
-    let slow = lock(&server.slow_log).totals;
+    let slow = lock(&server.service::<Telemetry>().slow_log).totals;
     let millis = |micros| format!("{:.2}", micros as f64 / 1000.0);
     out.field("slowlog_commands_count", slow.count);
     out.field("slowlog_commands_time_ms_max", millis(slow.worst_micros));
@@ -215,7 +189,7 @@ fn stats(ctx: &mut Ctx, out: &mut Report) {
     out.field("slotwise_all_shard_scripts", key_total(ctx, |tally| tally.scripts_on_all_shards));
 }
 
-fn cpu(ctx: &mut Ctx, out: &mut Report) {
+fn cpu(ctx: &mut AllShards, out: &mut Report) {
     let process = ctx.host.process();
     out.field("used_cpu_sys", format_args!("{:.6}", process.system_time.as_secs_f64()));
     out.field("used_cpu_user", format_args!("{:.6}", process.user_time.as_secs_f64()));
@@ -223,8 +197,8 @@ fn cpu(ctx: &mut Ctx, out: &mut Report) {
     out.field("used_cpu_user_children", "0.000000");
 }
 
-fn command_stats(ctx: &mut Ctx, out: &mut Report) {
-    let mut tally = ctx.command_totals();
+fn command_stats(ctx: &mut AllShards, out: &mut Report) {
+    let mut tally = command_totals(ctx);
     for row in ctx.server.commands.all() {
         let usage = tally.usage(row.number);
         if usage.calls + usage.rejected == 0 {
@@ -243,18 +217,18 @@ fn command_stats(ctx: &mut Ctx, out: &mut Report) {
     }
 }
 
-fn error_stats(ctx: &mut Ctx, out: &mut Report) {
-    for (code, count) in ctx.command_totals().errors() {
+fn error_stats(ctx: &mut AllShards, out: &mut Report) {
+    for (code, count) in command_totals(ctx).errors() {
         let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
         out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }
 
-fn cluster(ctx: &mut Ctx, out: &mut Report) {
+fn cluster(ctx: &mut AllShards, out: &mut Report) {
     out.field("cluster_enabled", u8::from(ctx.config.cluster_enabled));
 }
 
-fn keyspace(ctx: &mut Ctx, out: &mut Report) {
+fn keyspace(ctx: &mut AllShards, out: &mut Report) {
     let now = ctx.db.now();
     let shards = ctx.db.shards();
     for db in 0..shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0) {
@@ -277,6 +251,6 @@ fn keyspace(ctx: &mut Ctx, out: &mut Report) {
     }
 }
 
-fn key_total(ctx: &mut Ctx, figure: fn(&KeyTally) -> u64) -> u64 {
+fn key_total(ctx: &mut AllShards, figure: fn(&KeyTally) -> u64) -> u64 {
     ctx.db.shards().iter().map(|shard| figure(&shard.key_tally)).sum()
 }

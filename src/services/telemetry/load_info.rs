@@ -1,20 +1,21 @@
 //! The sections of `INFO` about time and load.
 
-use super::figures::ShardFigures;
-use super::info::Report;
+use super::Telemetry;
+use super::figures::{ShardFigures, command_histograms, shard_figures};
 use crate::base::Histogram;
-use crate::engine::context::Ctx;
+use crate::engine::context::AllShards;
+use crate::protocol::Report;
 
 fn micros(nanos: u64) -> String {
     format!("{:.3}", nanos as f64 / 1000.0)
 }
 
-pub fn latency_stats(ctx: &mut Ctx, out: &mut Report) {
+pub fn latency_stats(ctx: &mut AllShards, out: &mut Report) {
     let percentiles = &ctx.config.latency_tracking_info_percentiles;
     if !ctx.config.latency_tracking {
         return;
     }
-    for (row, histogram) in ctx.command_histograms() {
+    for (row, histogram) in command_histograms(ctx) {
         let figure = |name: &String| {
             let percent = name.parse().expect("the directive takes only numbers");
             format!("p{name}={}", micros(histogram.percentile(percent)))
@@ -24,8 +25,8 @@ pub fn latency_stats(ctx: &mut Ctx, out: &mut Report) {
     }
 }
 
-pub fn shards(ctx: &mut Ctx, out: &mut Report) {
-    for (index, shard) in ctx.shard_figures().into_iter().enumerate() {
+pub fn shards(ctx: &mut AllShards, out: &mut Report) {
+    for (index, shard) in shard_figures(ctx).into_iter().enumerate() {
         let ShardFigures { keys, commands, clients, memory_bytes, .. } = shard;
         let [usec, cpu, wait] =
             [shard.command_nanos, shard.cpu_nanos, shard.wait_nanos].map(|nanos| nanos / 1000);
@@ -42,12 +43,12 @@ pub fn shards(ctx: &mut Ctx, out: &mut Report) {
 }
 
 /// Every bucket, for `slotwise latency`.
-pub fn histograms(ctx: &mut Ctx, out: &mut Report) {
+pub fn histograms(ctx: &mut AllShards, out: &mut Report) {
     let mut write = |name: String, histogram: &Histogram| {
         let buckets: Vec<_> = histogram.buckets().map(|(top, n)| format!("{top}={n}")).collect();
         out.field(name, buckets.join(","));
     };
-    for (row, histogram) in ctx.command_histograms() {
+    for (row, histogram) in command_histograms(ctx) {
         write(format!("command_{}", row.full_name), &histogram);
     }
     for shard in ctx.db.shards() {
@@ -58,8 +59,8 @@ pub fn histograms(ctx: &mut Ctx, out: &mut Report) {
     }
 }
 
-pub fn hot_keys(ctx: &mut Ctx, out: &mut Report) {
-    if let Some(is_active) = ctx.server.hot_keys.status(ctx.host) {
+pub fn hot_keys(ctx: &mut AllShards, out: &mut Report) {
+    if let Some(is_active) = ctx.service::<Telemetry>().hot_keys.status(ctx.host) {
         out.field("hotkeys-tracking-active", u8::from(is_active));
     }
 }

@@ -2,9 +2,10 @@
 
 use crate::base::ShardId;
 use crate::base::sync::{Ordering, lock};
-use crate::engine::context::Ctx;
+use crate::engine::context::AllShards;
 use crate::engine::host::Process;
 use crate::engine::session::Card;
+use crate::services::scripting::Scripts;
 use crate::storage::heap::{self, Figures};
 
 /// All in bytes, unless named otherwise.
@@ -24,8 +25,7 @@ pub struct Census {
 }
 
 impl Census {
-    /// The row must take all shards.
-    pub fn take(ctx: &mut Ctx) -> Self {
+    pub fn take(ctx: &mut AllShards) -> Self {
         let (used, server) = (heap::used_bytes(), ctx.server);
         let shards = ctx.db.shards();
         let heaps = shards.iter().map(|shard| (shard.id, heap::figures(shard.id))).collect();
@@ -49,7 +49,7 @@ impl Census {
             clients: cards.iter().map(|card| held_by(card)).sum(),
             client_count: cards.len(),
             not_counted_for_eviction: server.memory.exempt_bytes(),
-            scripts: server.scripts.figures().cached_bytes,
+            scripts: server.service::<Scripts>().figures().cached_bytes,
             functions: ctx.basis.libraries.source_bytes(),
             databases,
             heaps,

@@ -1,10 +1,11 @@
 //! The memory section of `INFO`.
 
-use super::info::Report;
 use super::memory_census::{Census, ratio};
-use crate::engine::context::Ctx;
+use crate::engine::context::{AllShards, ServerCtx};
+use crate::protocol::Report;
+use crate::services::scripting::Scripts;
 
-pub fn section(ctx: &mut Ctx, out: &mut Report) {
+pub fn section(ctx: &mut AllShards, out: &mut Report) {
     let census = Census::take(ctx);
     let percent = |part, whole| format!("{:.2}%", 100.0 * ratio(part, whole));
     out.size("used_memory", census.used);
@@ -41,8 +42,8 @@ pub fn section(ctx: &mut Ctx, out: &mut Report) {
     out.field("slotwise_huge_pages_bytes", census.process.huge_page_bytes);
 }
 
-fn scripts(ctx: &Ctx, out: &mut Report) {
-    let (scripts, libraries) = (ctx.server.scripts.figures(), &ctx.basis.libraries);
+fn scripts(ctx: &ServerCtx, out: &mut Report) {
+    let (scripts, libraries) = (ctx.service::<Scripts>().figures(), &ctx.basis.libraries);
     out.size("used_memory_lua", scripts.eval_vm_bytes);
     out.field("used_memory_vm_eval", scripts.eval_vm_bytes);
     out.field("used_memory_scripts_eval", scripts.cached_bytes);

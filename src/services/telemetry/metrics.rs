@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use super::figures::ShardFigures;
+use super::figures::{ShardFigures, command_histograms, command_totals, shard_figures};
 use super::info;
 use crate::base::Histogram;
-use crate::commands::REDIS_VERSION;
 use crate::engine::basis::Holds;
-use crate::engine::context::{CommandTable, Conditions, Ctx, Job, Row};
+use crate::engine::context::{AllShards, CommandTable, Conditions, Job, Row};
 use crate::engine::keyspace::{CommandTally, Usage};
+use crate::protocol::REDIS_VERSION;
+use crate::protocol::resp::Args;
+use crate::services::replication::Link;
+use crate::services::scripting::Scripts;
 
 /// Bounds of buckets, as powers of two of nanoseconds: from 256 ns to 17 s.
 const BOUNDS: std::ops::RangeInclusive<u32> = 8..=34;
@@ -84,13 +87,13 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn take(ctx: &mut Ctx) -> Self {
+    pub fn take(ctx: &mut AllShards) -> Self {
         Self {
             commands: ctx.server.commands,
-            info: info::report(ctx, |section| section.by_default),
-            shards: ctx.shard_figures(),
-            totals: ctx.command_totals(),
-            histograms: ctx.command_histograms(),
+            info: info::info(ctx, Args::new(&[], &[])),
+            shards: shard_figures(ctx),
+            totals: command_totals(ctx),
+            histograms: command_histograms(ctx),
         }
     }
 
@@ -161,7 +164,7 @@ pub fn trouble(job: Job) -> Option<&'static str> {
         (conditions.is_loading, "loading"),
         (conditions.is_busy, "busy with a script"),
         (is_stalled, "stalled"),
-        (job.server.link.shortfall().is_some(), "a replica that lacks data"),
+        (job.service::<Link>().shortfall().is_some(), "a replica that lacks data"),
         (conditions.is_stale, "cut off from its primary"),
         (cannot_write, "cannot write to the disk"),
     ];
@@ -177,7 +180,11 @@ pub fn live_text(job: Job, age: Option<f64>) -> String {
     for (name, truth, help) in [
         ("ready", trouble(job).is_none(), "Whether /health says that the server is ready."),
         ("loading", job.basis().mode.is_loading, "Whether the data is being loaded."),
-        ("script_busy", job.server.busy.is_set(), "Whether a script is past busy-reply-threshold."),
+        (
+            "script_busy",
+            job.service::<Scripts>().busy.is_set(),
+            "Whether a script is past busy-reply-threshold.",
+        ),
     ] {
         page.family(name, help, [(String::new(), u8::from(truth))]);
     }

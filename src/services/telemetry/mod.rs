@@ -2,18 +2,71 @@
 
 mod figures;
 mod heavy_keys;
-pub mod hot_keys;
-pub mod info;
+mod hot_keys;
+mod info;
 mod load_info;
 mod memory_census;
 mod memory_info;
 pub mod metrics;
-pub mod slowlog;
+mod monitors;
+mod slowlog;
 pub mod spike_reports;
 mod spikes;
 
-pub use self::hot_keys::HotKeys;
-pub use self::info::Report;
+pub use self::figures::{command_histograms, reset_statistics, shard_figures};
+pub use self::hot_keys::{HotKeyOptions, HotKeys, report_hot_keys};
+pub use self::info::info;
 pub use self::memory_census::{Census, ratio};
 pub use self::slowlog::SlowLog;
-pub use self::spikes::{Spike, Spikes};
+pub use self::spikes::Spikes;
+use crate::base::sync::Mutex;
+use crate::engine::context::{Row, ServerCtx, TelemetryHooks};
+use crate::engine::host::Host;
+use crate::engine::spike::Spike;
+use crate::protocol::resp::Args;
+
+pub struct Telemetry {
+    pub slow_log: Mutex<SlowLog>,
+    pub spikes: Spikes,
+    pub hot_keys: HotKeys,
+}
+
+impl Telemetry {
+    pub fn new(shards: usize) -> Self {
+        Self {
+            slow_log: Mutex::default(),
+            spikes: Spikes::default(),
+            hot_keys: HotKeys::new(shards),
+        }
+    }
+}
+
+impl TelemetryHooks for Telemetry {
+    fn weighs_keys(&self, host: &dyn Host) -> bool {
+        self.hot_keys.is_active(host)
+    }
+
+    fn weigh_keys(
+        &self,
+        ctx: &mut ServerCtx,
+        row: &Row,
+        args: Args,
+        nanos: u64,
+        reply_start: usize,
+    ) {
+        hot_keys::weigh_keys(ctx, row, args, nanos, reply_start);
+    }
+
+    fn tell_monitors(&self, ctx: &mut ServerCtx, row: &Row, args: Args) {
+        monitors::tell_monitors(ctx, row, args);
+    }
+
+    fn log_as_slow(&self, ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64) {
+        slowlog::log_as_slow(ctx, row, args, micros);
+    }
+
+    fn note_spike(&self, spike: Spike, millis: u64, host: &dyn Host) {
+        self.spikes
+            .add(spike, spikes::Sample { unix_seconds: host.unix_micros() / 1_000_000, millis });
+    }
+}

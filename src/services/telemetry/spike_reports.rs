@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::figures::ShardFigures;
-use super::spikes::{Sample, Series, Spike};
+use super::spikes::{Sample, Series};
 use crate::control::Config;
+use crate::engine::spike::Spike;
 
 const COLUMNS: usize = 80;
 const ROWS: u64 = 4;

@@ -14,8 +14,7 @@ use slotwise::base::disk::Disk;
 use slotwise::base::{Clock, Endpoint, MonoMillis, ShardId};
 use slotwise::control::Config;
 use slotwise::control::config::ApplyError;
-use slotwise::engine::context::Work;
-use slotwise::engine::host::{Dialling, Host, Process, Wire};
+use slotwise::engine::host::{Dialling, Host, Process, Wire, Work};
 
 use self::disk::SimulatedDisk;
 

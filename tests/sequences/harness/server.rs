@@ -15,6 +15,7 @@ use slotwise::engine::core::{Core, Server};
 use slotwise::engine::router::Action;
 use slotwise::engine::session::Peer;
 use slotwise::protocol::resp::client::write_command;
+use slotwise::services::lifecycle;
 
 use super::CONNECTIONS;
 use super::machine::Machine;
@@ -84,13 +85,14 @@ impl InProcess {
             Mode { is_loading: true, ..Mode::default() },
         );
         let server = Arc::new(
-            Server::new(commands::table(), basis, shards, 4, &mut Rng::with_seed(0)).unwrap(),
+            lifecycle::assemble(commands::table(), basis, (shards, 4), &mut Rng::with_seed(0))
+                .unwrap(),
         );
         let cores = ShardId::all(shards).map(|id| Core::new(id, server.clone(), machine.clone()));
         let (cores, (jobs, slots, next_slot, output)) = (cores.collect(), Default::default());
         let mut this = Self { server, machine, cores, jobs, slots, next_slot, output };
         let job = Job { server: &this.server.state, host: &this.machine };
-        job.start("start-up", async |job| job.start_up().await.expect("the files load"));
+        job.start("start-up", async |job| lifecycle::start_up(job).await.expect("the files load"));
         this.settle();
         assert!(!this.server.state.basis.current().mode.is_loading, "loading is stuck");
         (0..CONNECTIONS).for_each(|connection| this.reconnect(connection));
@@ -176,7 +178,7 @@ impl InProcess {
     fn poll_jobs(&mut self) {
         self.jobs.extend(self.machine.spawned.take().into_iter().map(|work| {
             let (server, host) = (self.server.clone(), self.machine.clone());
-            Box::pin(async move { work(Job { server: &server.state, host: &host }).await }) as _
+            Box::pin(async move { work(&host).await }) as _
         }));
         let mut context = Context::from_waker(Waker::noop());
         self.jobs.retain_mut(|job| job.as_mut().poll(&mut context).is_pending());

@@ -5,10 +5,14 @@ pub mod replies;
 use std::path::Path;
 
 use crate::base::sync::lock;
+use crate::commands::admin::connection::disconnect;
 use crate::commands::prelude::*;
 use crate::control::acl::{self, Dialect};
 use crate::control::config::{self, Source};
 use crate::engine::basis::Basis;
+use crate::engine::context::restrictions;
+use crate::engine::keyspace::Topic;
+use crate::engine::session::Card;
 use crate::protocol::spec::Flag;
 
 const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
@@ -17,34 +21,34 @@ const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("acl", &[
-    Command::new("cat", AtLeast(2), PLAIN, |ctx, args| done(replies::cat(ctx.reply, &ctx.server.commands.catalog, args)))
+    Command::server("cat", AtLeast(2), PLAIN, |ctx, args| done(replies::cat(ctx.reply, &ctx.server.commands.catalog, args)))
         .doc("6.0.0", "[category]", "Names the categories, or the commands in one."),
-    Command::new("deluser", AtLeast(3), ADMIN, deluser).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+    Command::all_shards("deluser", AtLeast(3), ADMIN, deluser).alone().tips(ON_ALL_NODES)
         .secrets(|_, index| index > 1)
         .doc("6.0.0", "username [username ...]", "Removes users, and closes their connections."),
-    Command::new("dryrun", AtLeast(4), ADMIN, dryrun)
+    Command::server("dryrun", AtLeast(4), ADMIN, dryrun)
         .doc("7.0.0", "username command [arg [arg ...]]", "Says whether a user may run a command, without running it."),
-    Command::new("genpass", AtLeast(2), PLAIN, |ctx, args| done(replies::genpass(ctx.reply, args)))
+    Command::server("genpass", AtLeast(2), PLAIN, |ctx, args| done(replies::genpass(ctx.reply, args)))
         .doc("6.0.0", "[bits]", "Makes a random password."),
-    Command::new("getuser", Exactly(3), ADMIN, |ctx, args| done(replies::getuser(ctx.reply, &ctx.basis.users, args)))
+    Command::server("getuser", Exactly(3), ADMIN, |ctx, args| done(replies::getuser(ctx.reply, &ctx.basis.users, args)))
         .secrets(|_, index| index > 1)
         .doc("6.0.0", "username", "Gives a user's rules."),
-    Command::new("list", Exactly(2), ADMIN, |ctx, _| done(replies::list(ctx.reply, &ctx.basis.users))).alone()
+    Command::server("list", Exactly(2), ADMIN, |ctx, _| done(replies::list(ctx.reply, &ctx.basis.users))).alone()
         .doc("6.0.0", "", "Gives each user as a line of an ACL file."),
-    Command::new("load", Exactly(2), ADMIN, load).alone().route(Route::AllShards)
+    Command::all_shards("load", Exactly(2), ADMIN, load).alone()
         .doc("6.0.0", "", "Replaces all users by those of the ACL file."),
     // Alone, so that what its own connection was refused earlier has been logged.
-    Command::new("log", AtLeast(2), ADMIN, log).alone()
+    Command::server("log", AtLeast(2), ADMIN, log).alone()
         .doc("6.0.0", "[count | RESET]", "Gives the latest refusals, or forgets them."),
     // Holding every shard keeps an older file from landing on top of a newer one.
-    Command::new("save", Exactly(2), ADMIN, save).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+    Command::all_shards("save", Exactly(2), ADMIN, save).alone().tips(ON_ALL_NODES)
         .doc("6.0.0", "", "Writes all users to the ACL file."),
-    Command::new("setuser", AtLeast(3), ADMIN, setuser).alone().route(Route::AllShards).tips(ON_ALL_NODES)
+    Command::all_shards("setuser", AtLeast(3), ADMIN, setuser).alone().tips(ON_ALL_NODES)
         .secrets(|_, index| index > 1)
         .doc("6.0.0", "username [rule [rule ...]]", "Makes a user, or applies rules to one."),
-    Command::new("users", Exactly(2), ADMIN, |ctx, _| done(replies::users(ctx.reply, &ctx.basis.users))).alone()
+    Command::server("users", Exactly(2), ADMIN, |ctx, _| done(replies::users(ctx.reply, &ctx.basis.users))).alone()
         .doc("6.0.0", "", "Names the users."),
-    Command::new("whoami", Exactly(2), PLAIN, whoami)
+    Command::server("whoami", Exactly(2), PLAIN, whoami)
         .doc("6.0.0", "", "Names the connection's user."),
     Command::help("6.0.0"),
 ]).doc("6.0.0", "", "Looks at and manages users.")];
@@ -54,13 +58,13 @@ fn done(result: Result<(), CmdError>) -> Result<Outcome, CmdError> {
 }
 
 /// `ACL WHOAMI`
-fn whoami(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn whoami(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.bulk(&ctx.basis.users.get(ctx.caller.user).name);
     Ok(Outcome::Done)
 }
 
 /// `ACL SETUSER username [rule ...]`
-fn setuser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn setuser(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let mut users = ctx.basis.users.clone();
     users.change(
         args.at(2),
@@ -69,23 +73,23 @@ fn setuser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     )?;
     ctx.change_control(|control| control.users = users);
     if ctx.server.listeners.read().subscriptions.client_count() > 0 {
-        ctx.close_barred_connections();
+        close_barred_connections(ctx);
     }
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `ACL DELUSER username [username ...]`
-fn deluser(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn deluser(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let mut users = ctx.basis.users.clone();
     replies::deluser(ctx.reply, &mut users, args)?;
     ctx.change_control(|control| control.users = users);
-    ctx.close_barred_connections();
+    close_barred_connections(ctx);
     Ok(Outcome::Done)
 }
 
 /// `ACL DRYRUN username command [arg ...]`
-fn dryrun(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn dryrun(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let (user, command) = (replies::user_named(&ctx.basis.users, args.at(2))?, args.slice(3..));
     let unknown = |_| CmdError::joined(&[b"ERR Command '", command.at(0), b"' not found"]);
     let row = ctx.server.names.resolve(command).map_err(unknown)?;
@@ -99,16 +103,16 @@ fn dryrun(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `ACL LOG [count | RESET]`
-fn log(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    done(lock(&ctx.server.incidents).reply(ctx.reply, args, ctx.host.unix_millis()))
+fn log(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+    done(replies::log(ctx.reply, &mut lock(&ctx.server.incidents), args, ctx.host.unix_millis()))
 }
 
-fn file<'a>(ctx: &Ctx<'a>) -> Result<&'a Path, CmdError> {
+fn file<'a>(ctx: &ServerCtx<'a>) -> Result<&'a Path, CmdError> {
     ctx.config.aclfile.as_deref().ok_or(replies::NO_FILE)
 }
 
 /// `ACL LOAD`
-fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn load(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let path = file(ctx)?;
     let name = path.display().to_string();
     let text = ctx.host.read_file(path).map_err(|error| {
@@ -123,13 +127,13 @@ fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     })?;
     users.warn_if_overriding(&ctx.config.requirepass);
     ctx.change_control(|control| control.users = users);
-    ctx.close_barred_connections();
+    close_barred_connections(ctx);
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `ACL SAVE`
-fn save(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn save(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let path = file(ctx)?;
     if let Err(error) = ctx.host.replace_file(path, &ctx.basis.users.file()) {
         log::warn!("ACL SAVE could not write {}: {error}", path.display());
@@ -152,4 +156,22 @@ impl From<acl::ChangeError> for CmdError {
     fn from(error: acl::ChangeError) -> Self {
         Self::Built(error.reply().into())
     }
+}
+
+/// Closes the connections whose user is gone, or may no longer hear what they subscribe to.
+fn close_barred_connections(ctx: &mut AllShards) {
+    let is_barred = |card: &Card| {
+        let caller = lock(&card.session).caller;
+        let subscriptions = &ctx.server.listeners.read().subscriptions;
+        restrictions(ctx.basis, &caller).is_some_and(|user| {
+            let loses = |topic| {
+                let names = subscriptions.names_of(card.recipient, topic);
+                names.iter().any(|name| !user.may_subscribe(name, topic == Topic::Pattern))
+            };
+            !ctx.basis.users.contains(caller.user) || Topic::ALL.into_iter().any(loses)
+        })
+    };
+    let mut barred = ctx.server.clients.all();
+    barred.retain(|card| is_barred(card));
+    barred.iter().for_each(|card| disconnect(ctx, card));
 }

@@ -1,8 +1,10 @@
 //! The subcommands of `ACL` that a server and a sentinel answer alike. `args` is the whole command.
 
+use crate::base::UnixMillis;
 use crate::commands::parse::parse_int;
 use crate::control::acl::{Catalog, DEFAULT_NAME, Request, Selector, User, Users};
 use crate::engine::error::CmdError;
+use crate::engine::incidents::IncidentLog;
 use crate::protocol::resp::{Args, Replies};
 use crate::protocol::spec::Category;
 
@@ -116,4 +118,21 @@ pub fn dryrun(reply: &mut Replies, user: &User, request: Request) {
         Ok(()) => reply.ok(),
         Err(denial) => reply.bulk(user.explanation(denial, request)),
     }
+}
+
+/// `ACL LOG [count | RESET]`
+pub fn log(
+    reply: &mut Replies,
+    log: &mut IncidentLog,
+    args: Args,
+    now: UnixMillis,
+) -> Result<(), CmdError> {
+    match optional(args)? {
+        Some(word) if word.eq_ignore_ascii_case(b"RESET") => {
+            log.clear();
+            reply.ok();
+        }
+        word => log.write(reply, word.map_or(Ok(10), parse_int)?.max(0) as usize, now),
+    }
+    Ok(())
 }

@@ -7,21 +7,23 @@ use crate::base::Slot;
 use crate::commands::prelude::*;
 use crate::engine::session::{Awaited, Verdict};
 use crate::services::cluster::membership::{Cluster, FailoverMode, SlotChange};
+use crate::services::replication::Link;
+use crate::services::{cluster, replication};
 
 /// Runs `change` on the node, makes the server follow, and answers `OK` once the file has it.
 fn apply(
-    ctx: &mut Ctx,
+    ctx: &mut AllShards,
     change: impl FnOnce(&mut Cluster) -> Result<(), CmdError>,
 ) -> Result<Outcome, CmdError> {
     let verdict = Verdict::default();
     {
-        let state = &mut *ctx.bus()?.lock();
+        let state = &mut *cluster::bus(ctx)?.lock();
         state.set_time(ctx.host.mono_millis(), ctx.host.unix_millis());
         change(state)?;
         state.savers.extend((!ctx.is_nested).then(|| verdict.clone()));
     }
-    ctx.follow_cluster();
-    ctx.bus()?.wake();
+    cluster::follow_cluster(ctx);
+    cluster::bus(ctx)?.wake();
     match ctx.is_nested {
         true => ctx.reply.ok(),
         false => ctx.session()?.awaited = Some(Awaited::Job(verdict)),
@@ -31,7 +33,7 @@ fn apply(
 
 /// `words` is 1 for single slots and 2 for ranges.
 pub fn change_slots(
-    ctx: &mut Ctx,
+    ctx: &mut AllShards,
     args: Args,
     words: usize,
     adds: bool,
@@ -52,16 +54,16 @@ pub fn change_slots(
     })
 }
 
-pub fn bumpepoch(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let state = &mut *ctx.bus()?.lock();
+pub fn bumpepoch(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+    let state = &mut *cluster::bus(ctx)?.lock();
     let outcome = if state.raise_epoch() { "BUMPED" } else { "STILL" };
     ctx.reply.status(format!("{outcome} {}", state.me().epoch));
-    ctx.bus()?.wake();
+    cluster::bus(ctx)?.wake();
     Ok(Outcome::Done)
 }
 
-pub fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let fitness = ctx.refuse_after_loss();
+pub fn failover(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let fitness = replication::refuse_after_loss(ctx);
     apply(ctx, |cluster| {
         let mode = match args.get(2).map(keyword).as_deref() {
             _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
@@ -78,7 +80,7 @@ pub fn failover(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     })
 }
 
-pub fn flushslots(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+pub fn flushslots(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let is_empty = ctx.key_count() == 0;
     apply(ctx, |cluster| {
         is_empty
@@ -87,11 +89,11 @@ pub fn flushslots(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     })
 }
 
-pub fn forget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn forget(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     apply(ctx, |cluster| Ok(cluster.forget(args.at(2))?))
 }
 
-pub fn meet(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn meet(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     apply(ctx, |cluster| {
         if args.len() > 5 {
             return Err(CmdError::subcommand_syntax(args));
@@ -117,20 +119,20 @@ pub fn meet(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     })
 }
 
-pub fn replicate(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn replicate(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let has_keys = ctx.key_count() > 0;
     let before = ctx.config.replicaof.clone();
     let outcome = apply(ctx, |cluster| Ok(cluster.replicate(args.at(2), has_keys)?))?;
     if let Some(primary) = before.filter(|it| ctx.config.replicaof.as_ref() == Some(it))
-        && ctx.server.link.has_given_up()
+        && ctx.service::<Link>().has_given_up()
     {
-        ctx.become_replica(primary);
+        replication::become_replica(ctx, primary);
     }
     Ok(outcome)
 }
 
-pub fn reset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (has_keys, was_replica) = (ctx.key_count() > 0, ctx.bus()?.lock().me().is_replica);
+pub fn reset(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let (has_keys, was_replica) = (ctx.key_count() > 0, cluster::bus(ctx)?.lock().me().is_replica);
     let outcome = apply(ctx, |cluster| {
         let is_hard = match args.get(2).map(keyword).as_deref() {
             _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
@@ -154,14 +156,14 @@ pub fn reset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(outcome)
 }
 
-pub fn saveconfig(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+pub fn saveconfig(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     apply(ctx, |cluster| {
         cluster.request_save();
         Ok(())
     })
 }
 
-pub fn set_config_epoch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn set_config_epoch(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     apply(ctx, |cluster| match parse_int(args.at(2))? {
         epoch @ ..0 => {
             Err(CmdError::formatted(format!("ERR Invalid config epoch specified: {epoch}")))
@@ -170,8 +172,8 @@ pub fn set_config_epoch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> 
     })
 }
 
-pub fn setslot(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let has_keys = parse_slot(args.at(2)).is_ok_and(|slot| ctx.count_in(slot) > 0);
+pub fn setslot(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let has_keys = parse_slot(args.at(2)).is_ok_and(|slot| cluster::count_keys_in(ctx, slot) > 0);
     apply(ctx, |cluster| {
         if cluster.me().is_replica {
             return Err(CmdError::Text("ERR Please use SETSLOT only with masters."));

@@ -9,32 +9,32 @@ mod slots;
 
 use crate::base::Slot;
 use crate::commands::prelude::*;
-use crate::engine::context::Handler;
+use crate::engine::context::AllShardsHandler;
 use crate::protocol::spec::{Arity, Flag};
-use crate::services::cluster::Bus;
+use crate::services::cluster;
 
 const LOOKING: &[Flag] = &[Loading, Stale];
 const INSPECTING: &[Flag] = &[Admin, Loading, Stale];
 const VARIES: &[&str] = &["nondeterministic_output"];
 
-const fn change(name: &'static str, arity: Arity, handler: Handler) -> Command {
-    holding_all(Command::new(name, arity, &[Admin, Stale, NoAsyncLoading], handler))
+const fn change(name: &'static str, arity: Arity, handler: AllShardsHandler) -> Command {
+    holding_all(Command::all_shards(name, arity, &[Admin, Stale, NoAsyncLoading], handler))
 }
 
 /// It may replace control, and its reply waits for the file.
 const fn holding_all(command: Command) -> Command {
-    command.alone().route(Route::AllShards).carries_session()
+    command.alone().carries_session()
 }
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("asking", Exactly(1), &[Fast], |ctx, _| set_flag(ctx, |caller| caller.is_asking = true))
+    Command::server("asking", Exactly(1), &[Fast], |ctx, _| set_flag(ctx, |caller| caller.is_asking = true))
         .categories(&[Category::Connection]).traits(Traits::KEEPS_ASKING)
         .doc("3.0.0", "", "Lets the next command use a slot that is being imported."),
-    Command::new("readonly", Exactly(1), &[Loading, Stale, Fast], |ctx, _| set_flag(ctx, |caller| caller.reads_replica = true))
+    Command::server("readonly", Exactly(1), &[Loading, Stale, Fast], |ctx, _| set_flag(ctx, |caller| caller.reads_replica = true))
         .categories(&[Category::Connection])
         .doc("3.0.0", "", "Lets a replica serve this connection's reads."),
-    Command::new("readwrite", Exactly(1), &[Loading, Stale, Fast], |ctx, _| set_flag(ctx, |caller| caller.reads_replica = false))
+    Command::server("readwrite", Exactly(1), &[Loading, Stale, Fast], |ctx, _| set_flag(ctx, |caller| caller.reads_replica = false))
         .categories(&[Category::Connection])
         .doc("3.0.0", "", "Ends READONLY."),
     Command::container("cluster", SUBCOMMANDS).doc("3.0.0", "", "Looks at the cluster, and changes this node's part in it."),
@@ -48,9 +48,9 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("7.0.0", "start-slot end-slot [start-slot end-slot ...]", "Takes ranges of slots that have no owner."),
     change("bumpepoch", Exactly(2), admin::bumpepoch).tips(VARIES)
         .doc("3.0.0", "", "Gives this node the highest epoch, without a vote."),
-    Command::new("count-failure-reports", Exactly(3), INSPECTING, queries::count_failure_reports).tips(VARIES)
+    Command::server("count-failure-reports", Exactly(3), INSPECTING, queries::count_failure_reports).tips(VARIES)
         .doc("3.0.0", "node-id", "Counts the primaries that suspect a node."),
-    Command::new("countkeysinslot", Exactly(3), &[Stale], slots::countkeysinslot).route(Route::Chosen(slots::shard_of_slot))
+    Command::server("countkeysinslot", Exactly(3), &[Stale], slots::countkeysinslot).route(Route::Chosen(slots::shard_of_slot))
         .doc("3.0.0", "slot", "Counts this node's keys in a slot."),
     change("delslots", AtLeast(3), |ctx, args| admin::change_slots(ctx, args, 1, false))
         .doc("3.0.0", "slot [slot ...]", "Forgets who owns slots."),
@@ -62,29 +62,29 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("3.0.0", "", "Gives up all of an empty node's slots."),
     change("forget", Exactly(3), admin::forget)
         .doc("3.0.0", "node-id", "Removes a node, and bans it for a minute."),
-    Command::new("getkeysinslot", Exactly(4), &[Stale], slots::getkeysinslot).route(Route::Chosen(slots::shard_of_slot)).tips(VARIES)
+    Command::server("getkeysinslot", Exactly(4), &[Stale], slots::getkeysinslot).route(Route::Chosen(slots::shard_of_slot)).tips(VARIES)
         .doc("3.0.0", "slot count", "Lists some of this node's keys in a slot."),
-    Command::new("help", Exactly(2), LOOKING, |ctx, _| ctx.bus().and_then(|_| ctx.help()))
+    Command::server("help", Exactly(2), LOOKING, |ctx, _| cluster::bus(ctx).and_then(|_| ctx.help()))
         .doc("5.0.0", "", "Lists these subcommands."),
-    Command::new("info", Exactly(2), LOOKING, queries::info).tips(VARIES)
+    Command::server("info", Exactly(2), LOOKING, queries::info).tips(VARIES)
         .doc("3.0.0", "", "Gives the state of the cluster, and the bus's counters."),
-    Command::new("keyslot", Exactly(3), LOOKING, slots::keyslot)
+    Command::server("keyslot", Exactly(3), LOOKING, slots::keyslot)
         .doc("3.0.0", "key", "Gives a key's slot."),
-    Command::new("links", Exactly(2), LOOKING, queries::links).tips(VARIES)
+    Command::server("links", Exactly(2), LOOKING, queries::links).tips(VARIES)
         .doc("7.0.0", "", "Lists the bus's connections."),
     change("meet", AtLeast(4), admin::meet)
         .doc("3.0.0", "ip port [cluster-bus-port]", "Joins this node and another."),
-    Command::new("myid", Exactly(2), LOOKING, |ctx, _| queries::own_id(ctx, |me| me.id))
+    Command::server("myid", Exactly(2), LOOKING, |ctx, _| queries::own_id(ctx, |me| me.id))
         .doc("3.0.0", "", "Gives this node's ID."),
-    Command::new("myshardid", Exactly(2), LOOKING, |ctx, _| queries::own_id(ctx, |me| me.shard)).tips(VARIES)
+    Command::server("myshardid", Exactly(2), LOOKING, |ctx, _| queries::own_id(ctx, |me| me.shard)).tips(VARIES)
         .doc("7.2.0", "", "Gives the ID that this node shares with its primary or replicas."),
-    Command::new("nodes", Exactly(2), LOOKING, queries::nodes).tips(VARIES)
+    Command::server("nodes", Exactly(2), LOOKING, queries::nodes).tips(VARIES)
         .doc("3.0.0", "", "Describes every node, a line each."),
-    Command::new("replicas", Exactly(3), INSPECTING, queries::replicas).tips(VARIES)
+    Command::server("replicas", Exactly(3), INSPECTING, queries::replicas).tips(VARIES)
         .doc("5.0.0", "node-id", "Describes a primary's replicas."),
     change("replicate", Exactly(3), admin::replicate)
         .doc("3.0.0", "node-id", "Makes this node a replica."),
-    holding_all(Command::new("reset", AtLeast(2), &[Admin, NoScript, Stale], admin::reset))
+    holding_all(Command::all_shards("reset", AtLeast(2), &[Admin, NoScript, Stale], admin::reset))
         .doc("3.0.0", "[HARD | SOFT]", "Leaves the cluster."),
     change("saveconfig", Exactly(2), admin::saveconfig)
         .doc("3.0.0", "", "Writes the node's file again."),
@@ -92,22 +92,22 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("3.0.0", "config-epoch", "Gives a new node its first epoch."),
     change("setslot", AtLeast(4), admin::setslot)
         .doc("3.0.0", "slot <IMPORTING node-id | MIGRATING node-id | NODE node-id | STABLE>", "Begins or ends the move of a slot."),
-    Command::new("shards", Exactly(2), LOOKING, queries::shards).tips(VARIES)
+    Command::server("shards", Exactly(2), LOOKING, queries::shards).tips(VARIES)
         .doc("7.0.0", "", "Lists each primary with its slots and replicas."),
-    Command::new("slaves", Exactly(3), INSPECTING, queries::replicas).tips(VARIES)
+    Command::server("slaves", Exactly(3), INSPECTING, queries::replicas).tips(VARIES)
         .doc("3.0.0", "node-id", "The old name of REPLICAS."),
-    Command::new("slot-stats", AtLeast(4), LOOKING, slots::slot_stats).route(Route::AllShards)
+    Command::all_shards("slot-stats", AtLeast(4), LOOKING, slots::slot_stats)
         .tips(&["nondeterministic_output", "request_policy:all_shards"])
         .doc("8.2.0", "<SLOTSRANGE start-slot end-slot | ORDERBY metric [LIMIT limit] [ASC | DESC]>", "Gives the keys and the load of slots."),
-    Command::new("slots", Exactly(2), LOOKING, queries::slots).tips(VARIES)
+    Command::server("slots", Exactly(2), LOOKING, queries::slots).tips(VARIES)
         .doc("3.0.0", "", "Lists each range of slots with its nodes."),
 ];
 
 fn set_flag(
-    ctx: &mut Ctx,
+    ctx: &mut ServerCtx,
     set: fn(&mut crate::engine::keyspace::Caller),
 ) -> Result<Outcome, CmdError> {
-    ctx.bus()?;
+    cluster::bus(ctx)?;
     set(&mut ctx.session()?.caller);
     ctx.reply.ok();
     Ok(Outcome::Done)
@@ -123,16 +123,5 @@ fn parse_slot(word: &[u8]) -> Result<Slot, CmdError> {
 impl From<crate::services::cluster::membership::Refusal> for CmdError {
     fn from(refusal: crate::services::cluster::membership::Refusal) -> Self {
         Self::formatted(format!("ERR {refusal}"))
-    }
-}
-
-impl<'a> Ctx<'a> {
-    pub fn bus(&self) -> Result<&'a Bus, CmdError> {
-        let bus = self.server.bus.get().map(|bus| &**bus);
-        bus.ok_or(CmdError::Text("ERR This instance has cluster support disabled"))
-    }
-
-    pub fn refuse_in_cluster(&self, error: &'static str) -> Result<(), CmdError> {
-        if self.config.cluster_enabled { Err(CmdError::Text(error)) } else { Ok(()) }
     }
 }

@@ -4,29 +4,32 @@ use std::collections::BTreeMap;
 
 use crate::commands::prelude::*;
 use crate::control::config::EndpointType;
+use crate::protocol::Report;
 use crate::protocol::resp::{Aggregate, Replies};
+use crate::services::cluster;
 use crate::services::cluster::membership::packet::KINDS;
 use crate::services::cluster::membership::{Cluster, Node, NodeId, NodeRef};
-use crate::services::telemetry::Report;
 
-pub fn own_id(ctx: &mut Ctx, id: fn(&Node) -> NodeId) -> Result<Outcome, CmdError> {
-    ctx.reply.bulk(id(ctx.bus()?.lock().me()));
+pub fn own_id(ctx: &mut ServerCtx, id: fn(&Node) -> NodeId) -> Result<Outcome, CmdError> {
+    ctx.reply.bulk(id(cluster::bus(ctx)?.lock().me()));
     Ok(Outcome::Done)
 }
 
-pub fn count_failure_reports(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let cluster = ctx.bus()?.lock();
+pub fn count_failure_reports(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+    let cluster = cluster::bus(ctx)?.lock();
     ctx.reply.count(cluster.report_count(cluster.named(args.at(2))?));
     Ok(Outcome::Done)
 }
 
-pub fn nodes(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.verbatim(ctx.bus()?.lock().describe(ctx.caller.uses_tls, |_| true).join("\n") + "\n");
+pub fn nodes(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+    ctx.reply.verbatim(
+        cluster::bus(ctx)?.lock().describe(ctx.caller.uses_tls, |_| true).join("\n") + "\n",
+    );
     Ok(Outcome::Done)
 }
 
-pub fn replicas(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let cluster = ctx.bus()?.lock();
+pub fn replicas(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+    let cluster = cluster::bus(ctx)?.lock();
     let primary = cluster.named(args.at(2))?;
     if cluster.nodes()[primary].is_replica {
         return Err(CmdError::Text("ERR The specified node is not a master"));
@@ -37,8 +40,8 @@ pub fn replicas(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-pub fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let (mut cluster, mut out) = (ctx.bus()?.lock(), Report::default());
+pub fn info(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+    let (mut cluster, mut out) = (cluster::bus(ctx)?.lock(), Report::default());
     let slots = |counts: fn(&Node) -> bool| -> usize {
         cluster
             .nodes()
@@ -70,8 +73,8 @@ pub fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-pub fn links(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let (cluster, start, mut count) = (ctx.bus()?.lock(), ctx.reply.position(), 0);
+pub fn links(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+    let (cluster, start, mut count) = (cluster::bus(ctx)?.lock(), ctx.reply.position(), 0);
     for (_, node) in cluster.nodes().iter() {
         for (direction, id) in [("to", node.outbound), ("from", node.inbound)] {
             let Some(link) = id.and_then(|id| cluster.link(id)) else { continue };
@@ -90,8 +93,8 @@ pub fn links(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-pub fn slots(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let cluster = ctx.bus()?.lock();
+pub fn slots(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+    let cluster = cluster::bus(ctx)?.lock();
     let (runs, kind) = (cluster.runs(), ctx.config.cluster_preferred_endpoint_type);
     let mut replicas = BTreeMap::<NodeRef, Vec<&Node>>::new();
     // One whose offset is zero has no data yet.
@@ -126,8 +129,8 @@ pub fn slots(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-pub fn shards(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let cluster = ctx.bus()?.lock();
+pub fn shards(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+    let cluster = cluster::bus(ctx)?.lock();
     let mut shards = BTreeMap::<NodeId, (Vec<usize>, Vec<&Node>)>::new();
     for (_, node) in cluster.nodes().iter().filter(|(_, node)| node.handshake.is_none()) {
         shards.entry(node.shard).or_default().1.push(node);

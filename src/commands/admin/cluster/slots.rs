@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use super::parse_slot;
 use crate::base::{ShardMap, ShardSet, Slot};
 use crate::commands::prelude::*;
-use crate::engine::context::Row;
 use crate::engine::keyspace::SlotUsage;
+use crate::services::cluster;
 
 const DEFAULT_LIMIT: usize = 16;
 
-pub fn keyslot(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.bus()?;
+pub fn keyslot(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+    cluster::bus(ctx)?;
     ctx.reply.count(Slot::of(args.at(2)).index());
     Ok(Outcome::Done)
 }
@@ -20,21 +20,21 @@ pub fn shard_of_slot(args: Args, map: ShardMap) -> ShardSet {
     parse_slot(args.at(2)).map(|slot| map.shard_of_slot(slot)).into_iter().collect()
 }
 
-pub fn countkeysinslot(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.bus()?;
+pub fn countkeysinslot(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+    cluster::bus(ctx)?;
     let slot = Slot::new(parse_int(args.at(2))?).ok_or(CmdError::Text("ERR Invalid slot"))?;
-    ctx.reply.count(ctx.count_in(slot));
+    ctx.reply.count(cluster::count_keys_in(ctx, slot));
     Ok(Outcome::Done)
 }
 
-pub fn getkeysinslot(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.bus()?;
+pub fn getkeysinslot(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+    cluster::bus(ctx)?;
     let (Some(slot), Ok(limit)) =
         (Slot::new(parse_int(args.at(2))?), parse_int(args.at(3))?.try_into())
     else {
         return Err(CmdError::Text("ERR Invalid slot or number of keys"));
     };
-    let keys = ctx.keys_in(slot, limit);
+    let keys = cluster::keys_in(ctx, slot, limit);
     ctx.reply.array(keys.len());
     keys.iter().for_each(|key| ctx.reply.bulk(key));
     Ok(Outcome::Done)
@@ -44,8 +44,8 @@ pub fn getkeysinslot(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 type Metric = (&'static str, fn(usize, SlotUsage) -> u64);
 
 /// `CLUSTER SLOT-STATS <SLOTSRANGE start end | ORDERBY metric [LIMIT limit] [ASC | DESC]>`
-pub fn slot_stats(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.bus()?;
+pub fn slot_stats(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    cluster::bus(ctx)?;
     let enabled = ctx.config.cluster_slot_stats_enabled;
     let metrics: [(bool, Metric); _] = [
         (true, ("key-count", |keys, _| keys as u64)),
@@ -64,7 +64,7 @@ pub fn slot_stats(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             .by_slot
             .get(&slot)
             .copied();
-        (slot, ctx.count_in(slot), usage.unwrap_or_default())
+        (slot, cluster::count_keys_in(ctx, slot), usage.unwrap_or_default())
     }));
     match &*keyword(args.at(2)) {
         b"SLOTSRANGE" if args.len() == 5 => {
@@ -123,48 +123,4 @@ fn parse_order(mut words: Args) -> Result<(usize, bool), CmdError> {
         }
     }
     Ok((limit.unwrap_or(DEFAULT_LIMIT), ascends.unwrap_or(false)))
-}
-
-impl Ctx<'_> {
-    pub fn count_in(&self, slot: Slot) -> usize {
-        self.db
-            .table_in(self.db.shard_map().shard_of_slot(slot), 0)
-            .map_or(0, |table| table.count_in(slot))
-    }
-
-    pub fn keys_in(&mut self, slot: Slot, limit: usize) -> Vec<Vec<u8>> {
-        let Some(table) = self.db.table(self.db.shard_map().shard_of_slot(slot)) else {
-            return Vec::new();
-        };
-        table.find_in(slot, limit).into_iter().map(|at| table.at(at).key().into()).collect()
-    }
-
-    #[inline]
-    pub fn counts_slot_time(&self) -> bool {
-        self.conditions.watches_slots && self.config.cluster_slot_stats_enabled.cpu
-    }
-
-    /// For a command whose reply begins at `start`. A message to a shard channel is counted only
-    /// if it happens to run on that slot's shard, so it is left out.
-    pub fn count_in_slot(
-        &mut self,
-        slot: Slot,
-        row: &Row,
-        args: Args,
-        start: usize,
-        nanos: Option<u64>,
-    ) {
-        let (enabled, id) =
-            (self.config.cluster_slot_stats_enabled, self.db.shard_map().shard_of_slot(slot));
-        let counts = (enabled.cpu || enabled.network) && !row.flags.has(PubSub);
-        let Some(shard) = self.db.shards().iter_mut().find(|shard| counts && shard.id == id) else {
-            return;
-        };
-        let usage = shard.command_tally.by_slot.entry(slot).or_default();
-        usage.nanos += nanos.filter(|_| enabled.cpu).unwrap_or(0);
-        if enabled.network {
-            usage.bytes_in += args.wire_len() as u64;
-            usage.bytes_out += self.reply.size_from(start) as u64;
-        }
-    }
 }

@@ -3,7 +3,6 @@
 use super::{directory, parse_label, parse_name, tracking};
 use crate::commands::prelude::*;
 use crate::engine::basis::{Pause, PauseScope};
-use crate::engine::context::parse_timeout_millis;
 use crate::engine::session::ReplyMode;
 use crate::protocol::spec::Flag;
 
@@ -13,70 +12,70 @@ const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("client", &[
-    Command::new("caching", Exactly(3), OWN, tracking::caching)
+    Command::server("caching", Exactly(3), OWN, tracking::caching)
         .doc("6.0.0", "<YES | NO>", "Says whether the next command's keys are tracked."),
-    Command::new("getredir", Exactly(2), OWN, tracking::getredir)
+    Command::server("getredir", Exactly(2), OWN, tracking::getredir)
         .doc("6.0.0", "", "Gives the id of the connection that takes this one's invalidations."),
-    Command::new("pause", AtLeast(3), ADMIN, pause).alone().route(Route::AllShards)
+    Command::all_shards("pause", AtLeast(3), ADMIN, pause).alone()
         .doc("3.0.0", "timeout [WRITE | ALL]", "Holds back writes, or all commands, for some milliseconds."),
-    Command::new("unpause", Exactly(2), ADMIN, unpause).alone().route(Route::AllShards)
+    Command::all_shards("unpause", Exactly(2), ADMIN, unpause).alone()
         .doc("6.2.0", "", "Ends a pause."),
-    Command::new("tracking", AtLeast(3), OWN, tracking::tracking).route(Route::AllShards).carries_session()
+    Command::all_shards("tracking", AtLeast(3), OWN, tracking::tracking).carries_session()
         .doc("6.0.0", "<ON | OFF> [REDIRECT client-id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
             "Asks to hear when keys that the client may have cached change."),
-    Command::new("trackinginfo", Exactly(2), OWN, tracking::trackinginfo)
+    Command::server("trackinginfo", Exactly(2), OWN, tracking::trackinginfo)
         .doc("6.2.0", "", "Describes the connection's tracking."),
-    Command::new("getname", Exactly(2), OWN, getname)
+    Command::server("getname", Exactly(2), OWN, getname)
         .doc("2.6.9", "", "Gives the connection's name."),
-    Command::new("id", Exactly(2), OWN, id)
+    Command::server("id", Exactly(2), OWN, id)
         .doc("5.0.0", "", "Gives the connection's id."),
-    Command::new("info", Exactly(2), OWN, directory::info).alone()
+    Command::server("info", Exactly(2), OWN, directory::info).alone()
         .tips(&["nondeterministic_output"])
         .doc("6.2.0", "", "Describes the connection."),
-    Command::new("kill", AtLeast(3), ADMIN, directory::kill).alone().route(Route::AllShards)
+    Command::all_shards("kill", AtLeast(3), ADMIN, directory::kill).alone()
         .doc("2.4.0", "[address] [ID client-id] [TYPE type] [USER username] [ADDR address] \
             [LADDR address] [SKIPME skipme] [MAXAGE maxage]",
             "Closes the connections that match every filter."),
-    Command::new("list", AtLeast(2), ADMIN, directory::list).alone().route(Route::AllShards)
+    Command::all_shards("list", AtLeast(2), ADMIN, directory::list).alone()
         .tips(&["nondeterministic_output"])
         .doc("2.4.0", "[TYPE type] [ID client-id [client-id ...]]", "Describes connections."),
-    Command::new("no-evict", Exactly(3), ADMIN, no_evict)
+    Command::server("no-evict", Exactly(3), ADMIN, no_evict)
         .doc("7.0.0", "<ON | OFF>", "Exempts the connection from client eviction."),
-    Command::new("no-touch", Exactly(3), OWN, no_touch)
+    Command::server("no-touch", Exactly(3), OWN, no_touch)
         .doc("7.2.0", "<ON | OFF>", "Stops the connection's commands from counting as uses of keys."),
-    Command::new("reply", Exactly(3), OWN, reply).traits(Traits::MAY_UNMUTE)
+    Command::server("reply", Exactly(3), OWN, reply).traits(Traits::MAY_UNMUTE)
         .doc("3.2.0", "<ON | OFF | SKIP>", "Turns replies on, off, or off for one command."),
-    Command::new("setinfo", Exactly(4), OWN, setinfo).tips(ON_ALL_NODES)
+    Command::server("setinfo", Exactly(4), OWN, setinfo).tips(ON_ALL_NODES)
         .doc("7.2.0", "<LIB-NAME libname | LIB-VER libver>", "Names the client library."),
-    Command::new("setname", Exactly(3), OWN, setname).tips(ON_ALL_NODES)
+    Command::server("setname", Exactly(3), OWN, setname).tips(ON_ALL_NODES)
         .doc("2.6.9", "connection-name", "Names the connection."),
-    Command::new("unblock", AtLeast(3), ADMIN, directory::unblock).route(Route::AllShards)
+    Command::all_shards("unblock", AtLeast(3), ADMIN, directory::unblock)
         .doc("5.0.0", "client-id [TIMEOUT | ERROR]", "Ends another connection's blocked command."),
     Command::help("5.0.0"),
 ]).traits(Traits::KEEPS_CACHING).doc("2.4.0", "", "Looks at and manages connections.")];
 
 /// `CLIENT ID`
-fn id(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn id(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.count(ctx.caller.recipient.id as usize);
     Ok(Outcome::Done)
 }
 
 /// `CLIENT GETNAME`
-fn getname(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn getname(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let name = ctx.session()?.name.clone();
     ctx.reply.bulk_or_null(name.as_deref());
     Ok(Outcome::Done)
 }
 
 /// `CLIENT SETNAME connection-name`
-fn setname(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn setname(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.name = parse_name(args.at(2))?;
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `CLIENT SETINFO <LIB-NAME libname | LIB-VER libver>`
-fn setinfo(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn setinfo(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let [_, attribute, value] = args.fixed();
     let session = ctx.session()?;
     let label = match &*keyword(attribute) {
@@ -90,7 +89,7 @@ fn setinfo(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT REPLY <ON | OFF | SKIP>`
-fn reply(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn reply(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let mode = &mut ctx.session()?.reply_mode;
     *mode = match &*keyword(args.at(2)) {
         b"ON" => ReplyMode::On,
@@ -106,21 +105,21 @@ fn reply(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT NO-EVICT <ON | OFF>`
-fn no_evict(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn no_evict(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.no_evict = parse_switch(args.at(2))?;
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `CLIENT NO-TOUCH <ON | OFF>`
-fn no_touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn no_touch(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.caller.no_touch = parse_switch(args.at(2))?;
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `CLIENT PAUSE timeout [WRITE | ALL]`
-fn pause(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn pause(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let scope = match args.get(3).map(keyword).as_deref() {
         _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"ALL") => PauseScope::All,
@@ -140,7 +139,7 @@ fn pause(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT UNPAUSE`
-fn unpause(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn unpause(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     ctx.change_mode(|mode| mode.pause = None);
     ctx.reply.ok();
     Ok(Outcome::Done)

@@ -9,15 +9,16 @@ use crate::control::acl::{UserId, Users};
 use crate::engine::context::describe;
 use crate::engine::keyspace::Notice;
 use crate::engine::session::{Awaited, Card, Role};
+use crate::services::replication::Link;
 
 /// `CLIENT INFO`
-pub fn info(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+pub fn info(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let own = ctx.server.clients.get(ctx.caller.recipient.id);
     reply_descriptions(ctx, own)
 }
 
 /// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
-pub fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn list(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let clients = &ctx.server.clients;
     let cards = match (args.get(2).map(keyword).as_deref(), args.len()) {
         (None, _) => clients.all(),
@@ -36,7 +37,7 @@ pub fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT KILL <address | filter value [filter value ...]>`
-pub fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn kill(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let by_address_alone = args.len() == 3;
     let filter = if by_address_alone {
         Filter { address: args.get(2), ..Filter::default() }
@@ -49,7 +50,7 @@ pub fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if by_address_alone && victims.is_empty() {
         return Err(CmdError::Text("ERR No such client"));
     }
-    victims.iter().for_each(|card| ctx.disconnect(card));
+    victims.iter().for_each(|card| disconnect(ctx, card));
     if !victims.is_empty() {
         // Rounds that are already in the log are planned again, this time without the victims.
         ctx.change_basis(|_| {});
@@ -62,27 +63,25 @@ pub fn kill(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-impl Ctx<'_> {
-    /// Closes a connection. The row must take all shards and replace control.
-    pub fn disconnect(&mut self, card: &Card) {
-        card.killed.store(true, Ordering::Relaxed);
-        if matches!(lock(&card.session).role, Role::Primary(_)) {
-            self.server.link.state().killed_at = Some(self.host.mono_millis());
-        }
-        self.server.clients.remove(card.recipient.id);
-        let is_caller = card.recipient == self.caller.recipient;
-        let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
-        self.db.effects.notify(card.recipient, notice);
-        self.server.listeners.forget(card.recipient);
-        self.server.journal.tail().history.remove(card.recipient.id);
-        if let Some(waiter) = self.waiter_of(card.recipient.id) {
-            self.release(&waiter, |_| {});
-        }
+/// Closes a connection. The row must take all shards and replace control.
+pub fn disconnect(ctx: &mut AllShards, card: &Card) {
+    card.killed.store(true, Ordering::Relaxed);
+    if matches!(lock(&card.session).role, Role::Primary(_)) {
+        ctx.service::<Link>().state().killed_at = Some(ctx.host.mono_millis());
+    }
+    ctx.server.clients.remove(card.recipient.id);
+    let is_caller = card.recipient == ctx.caller.recipient;
+    let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
+    ctx.db.effects.notify(card.recipient, notice);
+    ctx.server.listeners.forget(card.recipient);
+    ctx.server.journal.tail().history.remove(card.recipient.id);
+    if let Some(waiter) = ctx.waiter_of(card.recipient.id) {
+        ctx.release(&waiter, |_| {});
     }
 }
 
 /// `CLIENT UNBLOCK client-id [TIMEOUT | ERROR]`
-pub fn unblock(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn unblock(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let with_error = match args.get(3).map(keyword).as_deref() {
         _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"TIMEOUT") => false,
@@ -147,7 +146,7 @@ impl<'a> Filter<'a> {
         Ok(filter)
     }
 
-    fn matches(&self, ctx: &Ctx, card: &Card, now: MonoMillis) -> bool {
+    fn matches(&self, ctx: &ServerCtx, card: &Card, now: MonoMillis) -> bool {
         !(self.spares_caller && card.recipient == ctx.caller.recipient)
             && self.class.is_none_or(|class| class == class_of(ctx, card))
             && self.user.is_none_or(|user| {
@@ -169,7 +168,7 @@ enum Class {
     Replica,
 }
 
-fn class_of(ctx: &Ctx, card: &Card) -> Class {
+fn class_of(ctx: &ServerCtx, card: &Card) -> Class {
     let is_subscribed =
         ctx.server.listeners.read().subscriptions.counts_of(card.recipient) != [0; 3];
     match lock(&card.session).role {
@@ -191,7 +190,7 @@ fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
 }
 
 fn reply_descriptions(
-    ctx: &mut Ctx,
+    ctx: &mut ServerCtx,
     cards: impl IntoIterator<Item = Arc<Card>>,
 ) -> Result<Outcome, CmdError> {
     let now = ctx.host.mono_millis();

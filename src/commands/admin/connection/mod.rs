@@ -6,13 +6,14 @@ mod tracking;
 
 use std::sync::Arc;
 
+pub(super) use self::directory::disconnect;
 use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet, integer};
-use crate::commands::REDIS_VERSION;
 use crate::commands::prelude::*;
 use crate::control::acl::DEFAULT_NAME;
 use crate::engine::incidents::{Incident, Setting};
 use crate::engine::session::{Role, Session};
+use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Flag;
 
@@ -20,29 +21,29 @@ const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowB
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("auth", AtLeast(2), ALWAYS_ALLOWED, auth).secrets(|_, index| index > 0)
+    Command::server("auth", AtLeast(2), ALWAYS_ALLOWED, auth).secrets(|_, index| index > 0)
         .doc("1.0.0", "[username] password", "Authenticates the connection."),
-    Command::new("echo", Exactly(2), &[Loading, Stale, Fast], echo)
+    Command::server("echo", Exactly(2), &[Loading, Stale, Fast], echo)
         .doc("1.0.0", "message", "Gives the message back."),
-    Command::new("hello", AtLeast(1), ALWAYS_ALLOWED, hello).secrets(is_credential)
+    Command::server("hello", AtLeast(1), ALWAYS_ALLOWED, hello).secrets(is_credential)
         .doc("6.0.0", "[protover [AUTH username password] [SETNAME clientname]]",
             "Chooses the protocol, and describes the server."),
-    Command::new("ping", AtLeast(1), &[Fast], ping)
+    Command::server("ping", AtLeast(1), &[Fast], ping)
         .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
         .traits(Traits::HEALTH_CHECK.union(Traits::FOR_SUBSCRIBERS))
         .doc("1.0.0", "[message]", "Answers PONG, or with the message."),
-    Command::new("quit", AtLeast(1), ALWAYS_ALLOWED, quit).traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS))
+    Command::server("quit", AtLeast(1), ALWAYS_ALLOWED, quit).traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS))
         .doc("1.0.0", "", "Closes the connection once its replies are sent."),
-    Command::new("reset", Exactly(1), ALWAYS_ALLOWED, reset)
+    Command::server("reset", Exactly(1), ALWAYS_ALLOWED, reset)
         .route(Route::BySession(shards_of_reset)).carries_session()
         .traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS).union(Traits::MAY_UNMUTE))
         .doc("6.2.0", "", "Makes the connection like a new one."),
-    Command::new("select", Exactly(2), &[Loading, Stale, Fast], select).traits(Traits::SELECTS_DATABASE)
+    Command::server("select", Exactly(2), &[Loading, Stale, Fast], select).traits(Traits::SELECTS_DATABASE)
         .doc("1.0.0", "index", "Chooses the connection's database."),
 ];
 
 /// `PING [message]`
-fn ping(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn ping(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     match args.len() {
         1 | 2 if ctx.session.as_ref().is_some_and(Session::is_in_subscriber_mode) => {
             ctx.reply.array(2);
@@ -57,13 +58,13 @@ fn ping(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `ECHO message`
-fn echo(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn echo(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.reply.bulk(args.at(1));
     Ok(Outcome::Done)
 }
 
 /// `SELECT index`
-fn select(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn select(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     if ctx.config.cluster_enabled && parse_int(args.at(1))? != 0 {
         return Err(CmdError::Text("ERR SELECT is not allowed in cluster mode"));
     }
@@ -73,7 +74,7 @@ fn select(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `QUIT`
-fn quit(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn quit(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.closing = true;
     ctx.reply.ok();
     Ok(Outcome::Done)
@@ -84,7 +85,7 @@ fn shards_of_reset(session: &Session, map: ShardMap) -> ShardSet {
 }
 
 /// `RESET`
-fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn reset(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     if ctx.session()?.role != Role::Client {
         return Err(CmdError::Text("ERR can only reset normal client connections"));
     } else if ctx.session()?.gets_pushes() {
@@ -105,7 +106,7 @@ fn reset(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `AUTH [username] password`
-fn auth(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn auth(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     match args.len() {
         2 if ctx.basis.users.default_user().needs_no_password => {
             return Err(CmdError::Text(
@@ -121,7 +122,7 @@ fn auth(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn log_in(ctx: &mut Ctx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {
+fn log_in(ctx: &mut ServerCtx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {
     let Some(user) = ctx.basis.users.log_in(name, password) else {
         let setting = if ctx.is_nested { Setting::Transaction } else { Setting::TopLevel };
         ctx.log_incident(ctx.row(), Incident::of_login(args.at(0), name, setting));
@@ -139,7 +140,7 @@ fn log_in(ctx: &mut Ctx, args: Args, name: &[u8], password: &[u8]) -> Result<(),
 }
 
 /// `HELLO [protover [AUTH username password] [SETNAME clientname]]`
-fn hello(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hello(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let protocol = match args.get(1).map(integer::parse) {
         None => ctx.caller.protocol,
         Some(Some(2)) => Protocol::Resp2,

@@ -22,7 +22,7 @@ struct Options<'a> {
 }
 
 /// `CLIENT TRACKING <ON | OFF> [REDIRECT id] [PREFIX prefix ...] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
-pub fn tracking(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn tracking(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let options = parse_options(ctx, args.slice(3..))?;
     let mode = match &*keyword(args.at(2)) {
         b"ON" => Some(turn_on(ctx, options)?),
@@ -41,7 +41,7 @@ pub fn tracking(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn parse_options<'a>(ctx: &Ctx, mut words: Args<'a>) -> Result<Options<'a>, CmdError> {
+fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> Result<Options<'a>, CmdError> {
     let mut options = Options::default();
     while let Some(word) = words.next() {
         match (&*keyword(word), words.get(0)) {
@@ -70,7 +70,7 @@ fn parse_options<'a>(ctx: &Ctx, mut words: Args<'a>) -> Result<Options<'a>, CmdE
     Ok(options)
 }
 
-fn turn_on(ctx: &mut Ctx, options: Options) -> Result<TrackingMode, CmdError> {
+fn turn_on(ctx: &mut ServerCtx, options: Options) -> Result<TrackingMode, CmdError> {
     let before = ctx.session()?.tracking;
     let Options { broadcast, opt_in, opt_out, .. } = options;
     let refusal = if !broadcast && !options.prefixes.is_empty() {
@@ -142,7 +142,7 @@ fn check_prefixes(new: &[&[u8]], old: &[Box<[u8]>]) -> Result<(), CmdError> {
 }
 
 /// `CLIENT CACHING <YES | NO>`
-pub fn caching(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn caching(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let session = ctx.session()?;
     let refusal = match (session.tracking, &*keyword(args.at(2))) {
         (None, _) => {
@@ -166,14 +166,14 @@ pub fn caching(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT GETREDIR`
-pub fn getredir(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+pub fn getredir(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let listeners = ctx.server.listeners.read();
     ctx.reply.integer(redirect_id(listeners.trackers.get(ctx.caller.recipient.id)));
     Ok(Outcome::Done)
 }
 
 /// `CLIENT TRACKINGINFO`
-pub fn trackinginfo(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+pub fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let listeners = ctx.server.listeners.read();
     let tracker = listeners.trackers.get(ctx.caller.recipient.id);
     let (mode, is_exception) = ctx.session().map(|one| (one.tracking, one.is_caching_exception))?;

@@ -14,31 +14,31 @@ const CONNECTION: &[Category] = &[Category::Connection];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("command", AtLeast(1), &[Loading, Stale], info).categories(CONNECTION).tips(UNORDERED)
+    Command::server("command", AtLeast(1), &[Loading, Stale], info).categories(CONNECTION).tips(UNORDERED)
         .doc("2.8.13", "", "Gives the arity, flags and keys of every command.")
         .subcommands(&[
-            Command::new("count", Exactly(2), &[Loading, Stale], count).categories(CONNECTION)
+            Command::server("count", Exactly(2), &[Loading, Stale], count).categories(CONNECTION)
                 .doc("2.8.13", "", "Counts the commands."),
-            Command::new("list", AtLeast(2), &[Loading, Stale], list).categories(CONNECTION).tips(UNORDERED)
+            Command::server("list", AtLeast(2), &[Loading, Stale], list).categories(CONNECTION).tips(UNORDERED)
                 .doc("7.0.0", "[FILTERBY <MODULE module | ACLCAT category | PATTERN pattern>]", "Names the commands and subcommands."),
-            Command::new("info", AtLeast(2), &[Loading, Stale], info).categories(CONNECTION).tips(UNORDERED)
+            Command::server("info", AtLeast(2), &[Loading, Stale], info).categories(CONNECTION).tips(UNORDERED)
                 .doc("2.8.13", "[name [name ...]]", "Gives the arity, flags and keys of the named commands, or of all."),
-            Command::new("docs", AtLeast(2), &[Loading, Stale], docs).categories(CONNECTION).tips(UNORDERED)
+            Command::server("docs", AtLeast(2), &[Loading, Stale], docs).categories(CONNECTION).tips(UNORDERED)
                 .doc("7.0.0", "[name [name ...]]", "Gives the summary and arguments of the named commands, or of all."),
-            Command::new("getkeys", AtLeast(3), &[Loading, Stale], getkeys).categories(CONNECTION)
+            Command::server("getkeys", AtLeast(3), &[Loading, Stale], getkeys).categories(CONNECTION)
                 .doc("2.8.13", "command [arg [arg ...]]", "Picks out the keys among a command's arguments."),
-            Command::new("getkeysandflags", AtLeast(3), &[Loading, Stale], getkeysandflags).categories(CONNECTION)
+            Command::server("getkeysandflags", AtLeast(3), &[Loading, Stale], getkeysandflags).categories(CONNECTION)
                 .doc("7.0.0", "command [arg [arg ...]]", "Picks out a command's keys, and says what it does with each."),
             Command::help("5.0.0").categories(CONNECTION),
         ]),
 ];
 
-fn count(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn count(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.count(ctx.server.names.iter().len());
     Ok(Outcome::Done)
 }
 
-fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let mut rows: Vec<_> = ctx.server.names.iter().flat_map(Row::with_subcommands).collect();
     if args.len() > 2 {
         if args.len() != 5 || !args[2].eq_ignore_ascii_case(b"FILTERBY") {
@@ -64,7 +64,7 @@ fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn info(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let rows = named_rows(ctx, args.slice(2..));
     ctx.reply.array(rows.len());
     for row in rows {
@@ -77,14 +77,14 @@ fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn docs(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn docs(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let rows: Vec<_> = named_rows(ctx, args.slice(2..)).into_iter().flatten().collect();
     docs::write(ctx.reply, rows.into_iter());
     Ok(Outcome::Done)
 }
 
 /// The row of each name, such as `get` or `client|list`, or every row if there are no names.
-fn named_rows(ctx: &Ctx, names: Args) -> Vec<Option<&'static Row>> {
+fn named_rows(ctx: &ServerCtx, names: Args) -> Vec<Option<&'static Row>> {
     let table = &ctx.server.names;
     if names.is_empty() {
         return table.iter().map(Some).collect();
@@ -96,14 +96,14 @@ fn named_rows(ctx: &Ctx, names: Args) -> Vec<Option<&'static Row>> {
     names.map(find).collect()
 }
 
-fn getkeys(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn getkeys(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let keys = keys_of(ctx, args.slice(2..))?;
     ctx.reply.array(keys.len());
     keys.iter().for_each(|(key, _)| ctx.reply.bulk(key));
     Ok(Outcome::Done)
 }
 
-fn getkeysandflags(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn getkeysandflags(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let keys = keys_of(ctx, args.slice(2..))?;
     ctx.reply.array(keys.len());
     for (key, flags) in keys {
@@ -116,7 +116,7 @@ fn getkeysandflags(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 type FlaggedKey<'a> = (&'a [u8], FlagSet<KeyFlag>);
 
-fn keys_of<'a>(ctx: &Ctx, command: Args<'a>) -> Result<Vec<FlaggedKey<'a>>, CmdError> {
+fn keys_of<'a>(ctx: &ServerCtx, command: Args<'a>) -> Result<Vec<FlaggedKey<'a>>, CmdError> {
     let row = ctx.server.names.resolve(command);
     let row = row.map_err(|_| CmdError::Text("ERR Invalid command specified"))?;
     if row.keys.iter().all(|spec| spec.flags.has(NotKey)) {

@@ -3,32 +3,32 @@
 //! The stream itself is kept by `journal`, and carried by routers.
 
 mod primary;
+mod role;
 mod wait;
 
 use crate::commands::prelude::*;
-use crate::services::replication::{failover, info, role};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("failover", AtLeast(1), &[Admin, NoScript, Stale], failover::failover)
-        .alone().route(Route::AllShards)
+    Command::all_shards("failover", AtLeast(1), &[Admin, NoScript, Stale], role::failover)
+        .alone()
         .doc("6.2.0", "[TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]", "Changes places with a replica, losing no write."),
-    Command::new("psync", AtLeast(3), &[Admin, NoScript, NoAsyncLoading, NoMulti], primary::psync)
-        .alone().route(Route::AllShards).carries_session()
+    Command::all_shards("psync", AtLeast(3), &[Admin, NoScript, NoAsyncLoading, NoMulti], primary::psync)
+        .alone().carries_session()
         .doc("2.8.0", "replicationid offset", "Makes the connection a replica's."),
-    Command::new("replconf", AtLeast(1), &[Admin, NoScript, Loading, Stale, AllowBusy], primary::replconf)
+    Command::server("replconf", AtLeast(1), &[Admin, NoScript, Loading, Stale, AllowBusy], primary::replconf)
         .doc("3.0.0", "", "Carries what a primary and a replica tell each other."),
-    Command::new("replicaof", Exactly(3), &[Admin, NoScript, Stale, NoAsyncLoading], role::replicaof)
-        .alone().route(Route::AllShards)
+    Command::all_shards("replicaof", Exactly(3), &[Admin, NoScript, Stale, NoAsyncLoading], role::replicaof)
+        .alone()
         .doc("5.0.0", "<host port | NO ONE>", "Makes the server a replica of another, or a primary."),
-    Command::new("role", Exactly(1), &[NoScript, Loading, Stale, Fast], info::role)
+    Command::server("role", Exactly(1), &[NoScript, Loading, Stale, Fast], role::role)
         .route(Route::AnyShard).categories(&[Category::Admin, Category::Dangerous])
         .doc("2.8.12", "", "Says whether the server is a primary or a replica, and how far it is."),
-    Command::new("slaveof", Exactly(3), &[Admin, NoScript, Stale, NoAsyncLoading], role::replicaof)
-        .alone().route(Route::AllShards)
+    Command::all_shards("slaveof", Exactly(3), &[Admin, NoScript, Stale, NoAsyncLoading], role::replicaof)
+        .alone()
         .doc("1.0.0", "<host port | NO ONE>", "The old name of REPLICAOF."),
-    Command::new("sync", Exactly(1), &[Admin, NoScript, NoAsyncLoading, NoMulti], primary::sync)
-        .alone().route(Route::AllShards).carries_session()
+    Command::all_shards("sync", Exactly(1), &[Admin, NoScript, NoAsyncLoading, NoMulti], primary::sync)
+        .alone().carries_session()
         .doc("1.0.0", "", "Sends the connection a snapshot, and then every write."),
 ];
 
@@ -36,10 +36,10 @@ const EVERY_SHARD: &[&str] = &["request_policy:all_shards", "response_policy:agg
 
 #[rustfmt::skip]
 pub const WAITING_COMMANDS: &[Command] = &[
-    Command::new("wait", Exactly(3), &[Blocking], wait::wait)
+    Command::server("wait", Exactly(3), &[Blocking], wait::wait)
         .only_categories(&[Category::Connection]).tips(EVERY_SHARD)
         .doc("3.0.0", "numreplicas timeout", "Waits until replicas have the connection's writes."),
-    Command::new("waitaof", Exactly(4), &[Blocking], wait::waitaof)
+    Command::server("waitaof", Exactly(4), &[Blocking], wait::waitaof)
         .only_categories(&[Category::Connection]).tips(EVERY_SHARD)
         .doc("7.2.0", "numlocal numreplicas timeout", "Waits until the connection's writes are synced to append-only files."),
 ];

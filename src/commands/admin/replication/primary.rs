@@ -2,15 +2,16 @@
 
 use crate::base::{Millis, integer};
 use crate::commands::prelude::*;
-use crate::engine::journal::{self, Introduction, Phase, Replica};
+use crate::engine::journal::Introduction;
 use crate::engine::session::{ReplyMode, Role};
-use crate::services::replication::Failover;
+use crate::services::replication;
+use crate::services::replication::{Failover, Link};
 
 /// The longest `ip-address` that a replica may announce.
 const ADDRESS_LIMIT: usize = 255;
 
 /// `REPLCONF option value [option value ...]`
-pub fn replconf(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn replconf(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     if args.len().is_multiple_of(2) {
         return Err(CmdError::Syntax);
     }
@@ -60,7 +61,7 @@ fn introduce(replica: &mut Introduction, option: &[u8], value: &[u8]) -> Result<
 }
 
 /// `REPLCONF ACK offset [FACK offset]`, which has no reply.
-fn acknowledge(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn acknowledge(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let offset_at = |index| u64::try_from(integer::parse(args.get(index)?)?).ok();
     let durable = offset_at(4).filter(|_| args[3].eq_ignore_ascii_case(b"fack"));
     let (journal, now) = (&ctx.server.journal, ctx.host.mono_millis());
@@ -79,7 +80,7 @@ fn acknowledge(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `PSYNC replicationid offset [FAILOVER]`
-pub fn psync(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn psync(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let [id, offset] = args.fixed();
     if ctx.session()?.role != Role::Client {
         return Ok(Outcome::Done);
@@ -91,7 +92,7 @@ pub fn psync(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             return Err(CmdError::Text("ERR PSYNC FAILOVER replid must match my replid."));
         }
         log::info!("The primary has asked for a failover");
-        ctx.become_primary();
+        replication::become_primary(ctx);
     }
     // It names the first byte that it wants, counting from 1.
     let has = u64::try_from(parse_int(offset)?).ok().and_then(|first| first.checked_sub(1));
@@ -100,20 +101,24 @@ pub fn psync(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `SYNC`
-pub fn sync(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+pub fn sync(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     if ctx.session()?.role != Role::Client { Ok(Outcome::Done) } else { admit(ctx, None, true) }
 }
 
-fn admit(ctx: &mut Ctx, claim: Option<(Vec<u8>, u64)>, is_old: bool) -> Result<Outcome, CmdError> {
+fn admit(
+    ctx: &mut AllShards,
+    claim: Option<(Vec<u8>, u64)>,
+    is_old: bool,
+) -> Result<Outcome, CmdError> {
     if Failover::of(ctx.basis).is_some() {
         return Err(CmdError::Text("NOMASTERLINK Can't SYNC while failing over"));
-    } else if ctx.config.replicaof.is_some() && !ctx.server.link.is_up() {
+    } else if ctx.config.replicaof.is_some() && !ctx.service::<Link>().is_up() {
         return Err(CmdError::Text("NOMASTERLINK Can't SYNC while not connected with my master"));
     } else if ctx.session()?.gets_pushes() {
         return Err(CmdError::Text("ERR SYNC and PSYNC are invalid with pending output"));
     }
-    let recipient = ctx.caller.recipient;
-    let address = ctx.server.clients.get(recipient.id).map(|card| card.peer.host().to_owned());
+    let address =
+        ctx.server.clients.get(ctx.caller.recipient.id).map(|card| card.peer.host().to_owned());
     let session = ctx.session()?;
     let mut introduction =
         Introduction { is_old, ..*session.introduction.take().unwrap_or_default() };
@@ -124,21 +129,6 @@ fn admit(ctx: &mut Ctx, claim: Option<(Vec<u8>, u64)>, is_old: bool) -> Result<O
     }
     (session.role, session.reply_mode) = (Role::Replica, ReplyMode::Off);
 
-    let new_id = (!ctx.basis.mode.keeps_backlog).then(|| journal::random_id(&mut ctx.db.rng()));
-    if new_id.is_some() {
-        ctx.change_mode(|mode| mode.keeps_backlog = true);
-    }
-    let replica = Replica::new(recipient.id, recipient.core, introduction, ctx.host.mono_millis());
-    let keeper = ctx.server.keeper.clone();
-    ctx.mark(move |journal| {
-        let (history, name) = (&mut journal.tail().history, replica.introduction.endpoint.clone());
-        new_id.into_iter().for_each(|id| history.forget(id));
-        history.keep();
-        match history.admit(replica, claim.as_ref().map(|(id, offset)| (&id[..], *offset))) {
-            Phase::Online => log::info!("Partial resynchronization request from {name} accepted"),
-            _ => log::info!("Replica {name} needs a full resynchronization"),
-        }
-        keeper.nudge();
-    });
+    replication::accept_replica(ctx, introduction, claim);
     Ok(Outcome::Done)
 }

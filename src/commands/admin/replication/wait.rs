@@ -2,11 +2,10 @@
 
 use crate::base::Millis;
 use crate::commands::prelude::*;
-use crate::engine::context::parse_timeout_millis;
 use crate::engine::session::{Awaited, Copies};
 
 /// `WAIT numreplicas timeout`
-pub fn wait(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn wait(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     if ctx.config.replicaof.is_some() {
         return Err(CmdError::Text(
             "ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 \
@@ -20,7 +19,7 @@ pub fn wait(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `WAITAOF numlocal numreplicas timeout`
-pub fn waitaof(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn waitaof(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let locally = match parse_int(args.at(1))? {
         count @ (0 | 1) => count == 1,
         _ => return Err(CmdError::Text("ERR value is out of range, value must between 0 and 1")),
@@ -40,7 +39,7 @@ pub fn waitaof(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn await_copies(
-    ctx: &mut Ctx,
+    ctx: &mut ServerCtx,
     locally: Option<bool>,
     replicas: i64,
     timeout: Option<Millis>,

@@ -1,101 +1,67 @@
 //! `FCALL` and `FUNCTION`.
 
 use super::eval::{ANY_KEYS, ONE_SHARD_SUCCEEDS, READ_KEYS, READING, RUNNING};
+use super::{kill, split_arguments};
 use crate::base::glob::Glob;
-use crate::base::sync::lock;
-use crate::base::{Millis, integer};
+use crate::base::integer;
 use crate::commands::prelude::*;
 use crate::control::{Config, Libraries, Library};
 use crate::engine::context::ScriptKind;
 use crate::formats::rdb::{self, Cause, Payload, Version};
 use crate::protocol::resp::Replies;
-use crate::services::scripting::interpreter::{Invocation, Purpose, header};
-use crate::services::scripting::{
-    Engine, FunctionEngine, STORED_LOADING_TIME, ScriptCall, add_library, build_within, kill,
-    library_exists, split_arguments,
-};
+use crate::services::scripting;
+use crate::services::scripting::interpreter::{Purpose, header};
+use crate::services::scripting::{Scripts, add_library, build_within, library_exists};
 
-/// How long a library's top level may run, as in Redis.
-const LOADING_TIME: Millis = Millis(500);
 const ALL_SHARDS: &[&str] = &["request_policy:all_shards", "response_policy:all_succeeded"];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("fcall", AtLeast(3), RUNNING, |ctx, args| fcall(ctx, args, false))
+    Command::server("fcall", AtLeast(3), RUNNING, |ctx, args| fcall(ctx, args, false))
         .keys(ANY_KEYS).route(Route::Script(ScriptKind::Function)).traits(Traits::MAY_REPLICATE)
         .doc("7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]", "Calls a function."),
-    Command::new("fcall_ro", AtLeast(3), READING, |ctx, args| fcall(ctx, args, true))
+    Command::server("fcall_ro", AtLeast(3), READING, |ctx, args| fcall(ctx, args, true))
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Function))
         .doc("7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]", "Calls a function that may not write."),
     Command::container("function", &[
-        Command::new("delete", Exactly(3), &[Write, NoScript], delete).alone().route(Route::AllShards).tips(ALL_SHARDS)
+        Command::all_shards("delete", Exactly(3), &[Write, NoScript], delete).alone().tips(ALL_SHARDS)
             .doc("7.0.0", "library-name", "Deletes a library."),
-        Command::new("dump", Exactly(2), &[NoScript], dump).route(Route::AnyShard)
+        Command::server("dump", Exactly(2), &[NoScript], dump).route(Route::AnyShard)
             .doc("7.0.0", "", "Gives every library, in a form for RESTORE."),
-        Command::new("flush", AtLeast(2), &[Write, NoScript], flush).alone().route(Route::AllShards).tips(ALL_SHARDS)
+        Command::all_shards("flush", AtLeast(2), &[Write, NoScript], flush).alone().tips(ALL_SHARDS)
             .doc("7.0.0", "[ASYNC | SYNC]", "Deletes every library."),
         Command::help("7.0.0"),
-        Command::new("kill", Exactly(2), &[NoScript, AllowBusy], |ctx, _| kill(ctx, Purpose::Functions))
+        Command::server("kill", Exactly(2), &[NoScript, AllowBusy], |ctx, _| kill(ctx, Purpose::Functions))
             .tips(ONE_SHARD_SUCCEEDS)
             .doc("7.0.0", "", "Ends a busy function that has not written."),
-        Command::new("list", AtLeast(2), &[NoScript], list).route(Route::AnyShard)
+        Command::server("list", AtLeast(2), &[NoScript], list).route(Route::AnyShard)
             .tips(&["nondeterministic_output_order"])
             .doc("7.0.0", "[LIBRARYNAME library-name-pattern] [WITHCODE]", "Describes libraries."),
-        Command::new("load", AtLeast(3), &[Write, DenyOom, NoScript], load).alone().route(Route::AllShards).tips(ALL_SHARDS)
+        Command::all_shards("load", AtLeast(3), &[Write, DenyOom, NoScript], load).alone().tips(ALL_SHARDS)
             .traits(Traits::CARRIES_PAYLOAD)
             .doc("7.0.0", "[REPLACE] function-code", "Adds a library."),
-        Command::new("restore", AtLeast(3), &[Write, DenyOom, NoScript], restore).alone().route(Route::AllShards).tips(ALL_SHARDS)
+        Command::all_shards("restore", AtLeast(3), &[Write, DenyOom, NoScript], restore).alone().tips(ALL_SHARDS)
             .traits(Traits::CARRIES_PAYLOAD)
             .doc("7.0.0", "serialized-value [FLUSH | APPEND | REPLACE]", "Adds the libraries that DUMP gave."),
-        Command::new("stats", Exactly(2), &[NoScript, AllowBusy], stats)
+        Command::server("stats", Exactly(2), &[NoScript, AllowBusy], stats)
             .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
             .doc("7.0.0", "", "Names the function that is busy, and counts libraries."),
     ]).doc("7.0.0", "", "Manages function libraries."),
 ];
 
 /// `FCALL function numkeys [key ...] [arg ...]`, and `FCALL_RO`.
-fn fcall(ctx: &mut Ctx, args: Args, is_read_only: bool) -> Result<Outcome, CmdError> {
-    ctx.announce_script(args);
+fn fcall(ctx: &mut ServerCtx, args: Args, is_read_only: bool) -> Result<Outcome, CmdError> {
+    scripting::announce_script(ctx, args);
     let found = ctx.basis.libraries.function(args.at(1));
-    let found @ (library, index) = found.ok_or(CmdError::Text("ERR Function not found"))?;
+    let found = found.ok_or(CmdError::Text("ERR Function not found"))?;
     let count = integer::parse(args.at(2));
     let count = count.ok_or(CmdError::Text("ERR Bad number of keys provided"))?;
     let (keys, arguments) = split_arguments(args, count)?;
-    let Engine { functions, replies, .. } = &mut *lock(&ctx.script_seat().engine);
-    let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
-    let ((vm, function), declared) =
-        (engine.function(found, ctx.host)?, &library.functions[*index]);
-    let job = ScriptCall {
-        args,
-        purpose: Purpose::Functions,
-        function,
-        invocation: Invocation { name: &declared.name, keys, arguments },
-        flags: Some(declared.flags),
-        is_confined: library.is_confined,
-        is_read_only,
-    };
-    ctx.run_script(vm, replies, &job)
-}
-
-/// A library from a primary or a file has loaded once, and a busy machine must not refuse it.
-fn loading_time(ctx: &Ctx) -> Millis {
-    if ctx.caller.is_trusted { STORED_LOADING_TIME } else { LOADING_TIME }
-}
-
-/// Puts `libraries` in force, and frees what was built from the `replaced`.
-fn publish<'n>(ctx: &mut Ctx, libraries: Libraries, replaced: impl IntoIterator<Item = &'n [u8]>) {
-    for name in replaced {
-        for seat in &ctx.server.scripts.seats {
-            let functions = &mut lock(&seat.engine).functions;
-            functions.iter_mut().for_each(|engine| engine.forget_unless_in(&libraries, name));
-        }
-    }
-    ctx.change_control(|control| control.libraries = libraries);
-    ctx.db.changed_many(1);
+    scripting::run_function(ctx, found, args, (keys, arguments), is_read_only)
 }
 
 /// `FUNCTION LOAD [REPLACE] function-code`
-fn load(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn load(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let (options, source) = (args.slice(2..args.len() - 1), args.at(args.len() - 1));
     if let Some(unknown) = { options }.find(|word| !word.eq_ignore_ascii_case(b"replace")) {
         return Err(CmdError::joined(&[b"ERR Unknown option given: ", unknown]));
@@ -105,33 +71,25 @@ fn load(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if libraries.remove(&name) && options.is_empty() {
         return Err(library_exists(&name));
     }
-    let seat = ctx.script_seat();
-    let outcome = {
-        let functions = &mut lock(&seat.engine).functions;
-        let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
-        let outcome = engine.load(source, &mut libraries, ctx, loading_time(ctx));
-        seat.vm_bytes[Purpose::Functions as usize].set(engine.vm.used_bytes() as u64);
-        outcome
-    };
-    outcome?;
-    publish(ctx, libraries, [&*name]);
+    scripting::load_library(ctx, source, &mut libraries)?;
+    scripting::publish_libraries(ctx, libraries, [&*name]);
     ctx.reply.bulk(name);
     Ok(Outcome::Done)
 }
 
 /// `FUNCTION DELETE library-name`
-fn delete(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn delete(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let mut libraries = ctx.basis.libraries.clone();
     if !libraries.remove(args.at(2)) {
         return Err(CmdError::Text("ERR Library not found"));
     }
-    publish(ctx, libraries, [args.at(2)]);
+    scripting::publish_libraries(ctx, libraries, [args.at(2)]);
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `FUNCTION FLUSH [ASYNC | SYNC]`
-fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn flush(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let mode = args.get(2).map(keyword);
     match mode.as_deref() {
         _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
@@ -140,13 +98,13 @@ fn flush(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     // Redis counts the engine as well.
     let count = ctx.basis.libraries.function_count() + 1;
-    ctx.flush_interpreters(Purpose::Functions, mode.as_deref(), count);
-    publish(ctx, Libraries::default(), []);
+    scripting::flush_interpreters(ctx, Purpose::Functions, mode.as_deref(), count);
+    scripting::publish_libraries(ctx, Libraries::default(), []);
     Ok(Outcome::Done)
 }
 
 /// `FUNCTION DUMP`
-fn dump(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn dump(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.bulk(payload_of(&ctx.basis.libraries, ctx.config));
     Ok(Outcome::Done)
 }
@@ -159,7 +117,7 @@ fn payload_of(libraries: &Libraries, config: &Config) -> Vec<u8> {
 }
 
 /// `FUNCTION RESTORE serialized-value [FLUSH | APPEND | REPLACE]`
-fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn restore(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let (flushes, replaces) = match args.get(3).map(keyword).as_deref() {
         _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"APPEND") => (false, false),
@@ -177,7 +135,7 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         Cause::Truncated => CmdError::Text("ERR can not read data type"),
         _ => CmdError::Text("ERR given type is not a function"),
     })?;
-    let added = build_within(loading_time(ctx), sources, &ctx.server.names, ctx.host)?;
+    let added = build_within(scripting::loading_time(ctx), sources, &ctx.server.names, ctx.host)?;
     let mut libraries = if flushes { Libraries::default() } else { ctx.basis.libraries.clone() };
     let restored = added.all();
     for library in &restored {
@@ -187,22 +145,20 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     restored.iter().try_for_each(|library| add_library(&mut libraries, library))?;
     if flushes {
-        ctx.server.scripts.forget_libraries();
+        ctx.service::<Scripts>().forget_libraries();
     }
-    publish(ctx, libraries, restored.iter().map(|library| &*library.name));
+    scripting::publish_libraries(ctx, libraries, restored.iter().map(|library| &*library.name));
     // In the oldest version, whichever it came in.
+    let config = ctx.config;
     ctx.db.journal_as(|record| {
-        record
-            .words(["FUNCTION", "RESTORE"])
-            .word(payload_of(&added, ctx.config))
-            .words(args.get(3))
+        record.words(["FUNCTION", "RESTORE"]).word(payload_of(&added, config)).words(args.get(3))
     });
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 /// `FUNCTION LIST [LIBRARYNAME library-name-pattern] [WITHCODE]`
-fn list(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let (mut pattern, mut with_code, mut rest) = (None, false, args.slice(2..));
     while let Some(option) = rest.next() {
         match &*keyword(option) {
@@ -246,11 +202,11 @@ fn describe(reply: &mut Replies, library: &Library, with_code: bool) {
 }
 
 /// `FUNCTION STATS`
-fn stats(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let runs = ctx.server.busy.runs();
+fn stats(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+    let runs = ctx.service::<Scripts>().busy.runs();
     let running = runs.iter().find(|run| run.purpose == Purpose::Functions);
     if running.is_none() && !runs.is_empty() {
-        return Err(ctx.server.busy.refusal());
+        return Err(ctx.service::<Scripts>().busy.refusal());
     }
     let (reply, libraries) = (&mut *ctx.reply, &ctx.basis.libraries);
     reply.map(2);

@@ -2,3 +2,40 @@
 
 pub mod eval;
 pub mod function;
+
+use std::sync::Arc;
+
+use crate::commands::prelude::*;
+use crate::services::scripting::interpreter::Purpose;
+use crate::services::scripting::{ScriptRun, Scripts};
+
+/// The keys and the other arguments of `EVAL`, `FCALL` and their like.
+pub fn split_arguments(args: Args, count: i64) -> Result<(Args, Args), CmdError> {
+    match usize::try_from(count) {
+        Err(_) => Err(CmdError::Text("ERR Number of keys can't be negative")),
+        Ok(count) if count > args.len() - 3 => {
+            Err(CmdError::Text("ERR Number of keys can't be greater than number of args"))
+        }
+        Ok(count) => Ok((args.slice(3..3 + count), args.slice(3 + count..))),
+    }
+}
+
+/// `SCRIPT KILL` and `FUNCTION KILL`. Of several busy scripts, it ends all that it can.
+fn kill(ctx: &mut ServerCtx, purpose: Purpose) -> Result<Outcome, CmdError> {
+    let runs = ctx.service::<Scripts>().busy.runs();
+    let is_meant = |run: &&Arc<ScriptRun>| run.purpose == purpose;
+    if runs.is_empty() {
+        return Err(CmdError::Text("NOTBUSY No scripts in execution right now."));
+    } else if runs.iter().filter(is_meant).filter(|run| run.kill()).count() > 0 {
+        ctx.reply.ok();
+        return Ok(Outcome::Done);
+    }
+    Err(match runs.iter().any(|run| run.has_written()) {
+        true => CmdError::Text(
+            "UNKILLABLE Sorry the script already executed write commands against the dataset. You \
+             can either wait the script termination or kill the server in a hard way using the \
+             SHUTDOWN NOSAVE command.",
+        ),
+        false => ctx.service::<Scripts>().busy.refusal(),
+    })
+}

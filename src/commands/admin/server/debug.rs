@@ -8,6 +8,7 @@ use crate::base::{double, integer};
 use crate::commands::prelude::*;
 use crate::engine::journal;
 use crate::formats::rdb;
+use crate::services::persistence;
 use crate::storage::codec::Digest;
 use crate::storage::types::{self, Str};
 
@@ -50,7 +51,7 @@ const HELP: &[&str] = &[
 ];
 
 /// `DEBUG subcommand [arg ...]`
-pub fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub fn debug(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     if !ctx.caller.is_granted(ctx.config.enable_debug_command) {
         return Err(CmdError::Text(
             "ERR DEBUG command not allowed. If the enable-debug-command option is set to \"local\", \
@@ -65,11 +66,12 @@ pub fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             return Ok(Outcome::Done);
         }
         (b"DIGEST", 2) => {
-            ctx.reply.status(digest::of_shards(ctx.db.shards()).hex());
+            let digest = digest::of_shards(ctx.db.shards());
+            ctx.reply.status(digest.hex());
             return Ok(Outcome::Done);
         }
-        (b"RELOAD", _) => return ctx.reload(args.slice(2..)),
-        (b"LOADAOF", 2) => return ctx.reload_aof(),
+        (b"RELOAD", _) => return persistence::reload(ctx, args.slice(2..)),
+        (b"LOADAOF", 2) => return persistence::reload_aof(ctx),
         (b"CHANGE-REPL-ID", 2) => {
             let id = journal::random_id(&mut ctx.db.rng());
             ctx.mark(|journal| journal.tail().history.disown(id));
@@ -103,7 +105,7 @@ pub fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn digest_values(ctx: &mut Ctx, keys: Args) -> Result<Outcome, CmdError> {
+fn digest_values(ctx: &mut AllShards, keys: Args) -> Result<Outcome, CmdError> {
     ctx.reply.array(keys.len());
     for key in keys {
         let mut digest = Digest::default();
@@ -113,7 +115,7 @@ fn digest_values(ctx: &mut Ctx, keys: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn match_at_random(ctx: &mut Ctx) -> Result<Outcome, CmdError> {
+fn match_at_random(ctx: &mut AllShards) -> Result<Outcome, CmdError> {
     const ALPHABET: &[u8] = b"ab*?[]^-\\";
     let mut rng = ctx.db.rng();
     let mut draw =
@@ -125,7 +127,7 @@ fn match_at_random(ctx: &mut Ctx) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn object(ctx: &mut Ctx, key: &[u8]) -> Result<Outcome, CmdError> {
+fn object(ctx: &mut ServerCtx, key: &[u8]) -> Result<Outcome, CmdError> {
     let access = ctx.db.access();
     let entry = ctx.db.stored_entry(key)?.ok_or(CmdError::NoSuchKey)?;
     // The address is left out: it would tell a client the layout of the heap.
@@ -139,7 +141,7 @@ fn object(ctx: &mut Ctx, key: &[u8]) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn populate(ctx: &mut Ctx, args: Args) -> Result<(), CmdError> {
+fn populate(ctx: &mut AllShards, args: Args) -> Result<(), CmdError> {
     let positive = |word| usize::try_from(parse_int(word)?).map_err(|_| CmdError::NotPositive);
     let count = positive(args.at(2))?;
     let size = args.get(4).map(positive).transpose()?.filter(|size| *size > 0);

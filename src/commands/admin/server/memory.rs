@@ -3,6 +3,7 @@
 use crate::base::ShardId;
 use crate::commands::prelude::*;
 use crate::protocol::resp::{Aggregate, Replies};
+use crate::services::scripting::Scripts;
 use crate::services::telemetry::{Census, ratio};
 use crate::storage::heap::{self, Figures};
 
@@ -13,23 +14,23 @@ const PER_NODE: &[&str] =
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("memory", &[
-    Command::new("doctor", Exactly(2), &[], doctor).route(Route::AllShards).tips(PER_NODE)
+    Command::all_shards("doctor", Exactly(2), &[], doctor).tips(PER_NODE)
         .doc("4.0.0", "", "Names any problems with the use of memory."),
-    Command::new("malloc-stats", Exactly(2), &[], malloc_stats).route(Route::AllShards).tips(PER_NODE)
+    Command::all_shards("malloc-stats", Exactly(2), &[], malloc_stats).tips(PER_NODE)
         .doc("4.0.0", "", "Gives the figures of each shard's heap."),
-    Command::new("purge", Exactly(2), &[], purge).route(Route::AllShards)
+    Command::all_shards("purge", Exactly(2), &[], purge)
         .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
         .doc("4.0.0", "", "Starts giving all free pages back to the kernel."),
-    Command::new("stats", Exactly(2), &[], stats).route(Route::AllShards).tips(PER_NODE)
+    Command::all_shards("stats", Exactly(2), &[], stats).tips(PER_NODE)
         .doc("4.0.0", "", "Says what memory is used for."),
-    Command::new("usage", AtLeast(3), &[ReadOnly], usage)
+    Command::server("usage", AtLeast(3), &[ReadOnly], usage)
         .keys(&[KeySpec::at(2, &[Ro])])
         .doc("4.0.0", "key [SAMPLES count]", "Gives the bytes that a key and its value take."),
     Command::help("4.0.0"),
 ]).doc("4.0.0", "", "Looks at the use of memory.")];
 
 /// Every value keeps count of its bytes, so there is nothing to sample.
-fn usage(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn usage(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let mut options = args.slice(3..);
     while let Some(option) = options.next() {
         let samples = options.next().filter(|_| &*keyword(option) == b"SAMPLES");
@@ -44,8 +45,8 @@ fn usage(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn stats(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
-    let (census, scripts) = (Census::take(ctx), ctx.server.scripts.figures());
+fn stats(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+    let (census, scripts) = (Census::take(ctx), ctx.service::<Scripts>().figures());
     let (reply, keys) = (&mut *ctx.reply, census.key_count());
     let start = reply.position();
     let mut map = Pairs { reply, count: 0 };
@@ -98,7 +99,7 @@ impl Pairs<'_> {
     }
 }
 
-fn doctor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let (census, limit) = (Census::take(ctx), ctx.config.maxmemory);
     let Census { used, peak, clients, .. } = census;
     let is_well_above = |more: usize, less: usize| more > less + (less / 4).max(NOTABLE_BYTES);
@@ -148,7 +149,7 @@ fn doctor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn malloc_stats(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn malloc_stats(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let Census { used, heaps, .. } = Census::take(ctx);
     let line = |(shard, heap): &(ShardId, Figures)| {
         let Figures { allocated, active, held, compactions, numa_node, .. } = heap;
@@ -165,7 +166,7 @@ fn malloc_stats(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn purge(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn purge(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     ctx.db.shards().iter_mut().for_each(|shard| shard.purge());
     heap::release_free_pages();
     ctx.reply.ok();

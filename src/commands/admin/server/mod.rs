@@ -8,33 +8,35 @@ pub mod modules;
 mod samples;
 
 use crate::commands::prelude::*;
-use crate::services::lifecycle::shutdown;
-use crate::services::telemetry::info;
+use crate::control::config::ShutdownOptions;
+use crate::engine::session::Awaited;
+use crate::services::scripting::Scripts;
+use crate::services::{lifecycle, telemetry};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::new("debug", AtLeast(2), &[Admin, NoScript, Loading, Stale], debug::debug)
-        .alone().route(Route::AllShards).carries_session()
+    Command::all_shards("debug", AtLeast(2), &[Admin, NoScript, Loading, Stale], debug::debug)
+        .alone().carries_session()
         .doc("1.0.0", "subcommand [arg [arg ...]]", "Helps to test the server."),
-    Command::new("info", AtLeast(1), &[Loading, Stale], info::info)
-        .alone().route(Route::AllShards).categories(&[Category::Dangerous])
+    Command::all_shards("info", AtLeast(1), &[Loading, Stale], info)
+        .alone().categories(&[Category::Dangerous])
         .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
         .doc("1.0.0", "[section [section ...]]", "Reports on the server."),
-    Command::new("lolwut", AtLeast(1), &[ReadOnly, Fast], lolwut::lolwut)
+    Command::server("lolwut", AtLeast(1), &[ReadOnly, Fast], lolwut::lolwut)
         .doc("5.0.0", "[VERSION version]", "Draws a picture, and gives the server's version."),
-    Command::new("monitor", Exactly(1), &[Admin, NoScript, Loading, Stale], monitor)
-        .route(Route::AllShards).carries_session()
+    Command::all_shards("monitor", Exactly(1), &[Admin, NoScript, Loading, Stale], monitor)
+        .carries_session()
         .doc("1.0.0", "", "Sends the connection a line for every command that runs."),
-    Command::new("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown::shutdown)
+    Command::server("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown)
         .alone().route(Route::AllShards).carries_session().traits(Traits::BYPASSES_BUSY_SCRIPT)
         .doc("1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
-    Command::new("time", Exactly(1), &[Loading, Stale, Fast], time)
+    Command::server("time", Exactly(1), &[Loading, Stale, Fast], time)
         .tips(&["nondeterministic_output"])
         .doc("2.6.0", "", "Gives the server's time in seconds and microseconds."),
 ];
 
 /// `MONITOR`
-fn monitor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn monitor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     if ctx.is_nested {
         return Err(CmdError::Text("ERR MONITOR isn't allowed for DENY BLOCKING client"));
     }
@@ -46,11 +48,42 @@ fn monitor(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `TIME`
-fn time(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn time(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let now = ctx.host.unix_micros();
     let micros = if ctx.is_in_script { *ctx.script_micros.get_or_insert(now) } else { now };
     ctx.reply.array(2);
     ctx.reply.bulk_integer(micros / 1_000_000);
     ctx.reply.bulk_integer(micros % 1_000_000);
+    Ok(Outcome::Done)
+}
+
+/// `INFO [section ...]`
+fn info(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let text = telemetry::info(ctx, args.slice(1..));
+    ctx.reply.verbatim(text);
+    Ok(Outcome::Done)
+}
+
+/// `SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]`
+fn shutdown(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+    let aborts = args.len() == 2 && args[1].eq_ignore_ascii_case(b"abort");
+    if aborts && !ctx.conditions.is_busy {
+        lifecycle::abort_shutdown(ctx.all_shards()?)?;
+        ctx.reply.ok();
+        return Ok(Outcome::Done);
+    }
+    let options = ShutdownOptions::parse(args.slice(1..));
+    if ctx.conditions.is_busy && (aborts || options.is_some_and(|it| it.saves != Some(false))) {
+        return Err(ctx.service::<Scripts>().busy.refusal());
+    }
+    let options = options.ok_or(CmdError::Syntax)?;
+    log::warn!("User requested shutdown...");
+    if ctx.conditions.is_busy {
+        // It runs on its router, and routers refuse everything as it is.
+        lifecycle::stop_at_once(ctx.job());
+    } else {
+        let verdict = lifecycle::begin_shutdown(ctx.all_shards()?, options);
+        ctx.session()?.awaited = Some(Awaited::Job(verdict));
+    }
     Ok(Outcome::Done)
 }

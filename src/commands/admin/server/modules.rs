@@ -7,34 +7,34 @@ const CHANGING: &[Flag] = &[Admin, NoScript, NoAsyncLoading];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("module", &[
-    Command::new("list", Exactly(2), &[Admin, NoScript], list).tips(&["nondeterministic_output_order"])
+    Command::server("list", Exactly(2), &[Admin, NoScript], list).tips(&["nondeterministic_output_order"])
         .doc("4.0.0", "", "Gives an empty list, since there are no modules."),
-    Command::new("load", AtLeast(3), CHANGING, load)
+    Command::server("load", AtLeast(3), CHANGING, load)
         .doc("4.0.0", "path [arg [arg ...]]", "Fails, since modules cannot be loaded."),
-    Command::new("loadex", AtLeast(3), CHANGING, load)
+    Command::server("loadex", AtLeast(3), CHANGING, load)
         .doc("7.0.0", "path [CONFIG name value [CONFIG name value ...]] [ARGS args [args ...]]", "Fails, since modules cannot be loaded."),
-    Command::new("unload", Exactly(3), CHANGING, unload)
+    Command::server("unload", Exactly(3), CHANGING, unload)
         .doc("4.0.0", "name", "Fails, since there are no modules."),
     Command::help("5.0.0"),
 ]).doc("4.0.0", "", "Reports that there are no modules.")];
 
 /// `MODULE LIST`
-fn list(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.array(0);
     Ok(Outcome::Done)
 }
 
 /// `MODULE LOAD` and `LOADEX`
-fn load(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn load(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     refuse(ctx, "ERR Error loading the extension. slotwise cannot load modules.")
 }
 
 /// `MODULE UNLOAD name`
-fn unload(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn unload(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     refuse(ctx, "ERR Error unloading module: no such module with that name")
 }
 
-fn refuse(ctx: &Ctx, text: &'static str) -> Result<Outcome, CmdError> {
+fn refuse(ctx: &ServerCtx, text: &'static str) -> Result<Outcome, CmdError> {
     Err(CmdError::Text(if ctx.caller.is_granted(ctx.config.enable_module_command) {
         text
     } else {

@@ -20,7 +20,7 @@ macro_rules! syntax {
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("geosearch", AtLeast(7), &[ReadOnly], |ctx, args| search(ctx, args, Grammar::Search)).keys(READ)
         .doc("6.2.0", syntax!("key <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI>>", ""), "Lists the members inside a circle or a box."),
-    Command::new("geosearchstore", AtLeast(8), &[Write, DenyOom], |ctx, args| search(ctx, args, Grammar::SearchStore { is_trusted: ctx.caller.is_trusted }))
+    Command::new("geosearchstore", AtLeast(8), &[Write, DenyOom], |ctx, args| search(ctx, args, Grammar::SearchStore { is_trusted: ctx.db.is_replaying() }))
         .keys(&[KeySpec::at(1, &[Ow, Update]), KeySpec::at(2, &[Ro, Access])])
         .doc("6.2.0", "destination source <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI>> [ASC | DESC] [COUNT count [ANY]] [STOREDIST]", "Stores what GEOSEARCH would list."),
     Command::new("georadius", AtLeast(6), &[Write, DenyOom], |ctx, args| search(ctx, args, Grammar::Radius { from: Origin::Coordinates, may_store: true }))

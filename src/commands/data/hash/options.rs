@@ -19,7 +19,7 @@ pub(super) struct Timing {
 
 impl Timing {
     pub(super) fn of(ctx: &Ctx) -> Self {
-        Self { now: ctx.db.now(), is_trusted: ctx.caller.is_trusted }
+        Self { now: ctx.db.now(), is_trusted: ctx.db.is_replaying() }
     }
 }
 

@@ -87,9 +87,9 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
     let allowed = ctx.db.locate(source, Intent::Read)?.exists()
         && in_database(ctx, db, |ctx| may_write(ctx, destination, if_taken))?;
+    let is_limited = ctx.db.shards()[0].has_memory_limit;
     if allowed && let Some(original) = ctx.db.peek_entry(source)? {
-        let rebuilt =
-            ctx.basis.memory_limit().and_then(|_| rebuild(original, destination, ctx.config));
+        let rebuilt = is_limited.then(|| rebuild(original, destination, ctx.config)).flatten();
         let entry = rebuilt.unwrap_or_else(|| original.duplicate(destination));
         in_database(ctx, db, |ctx| {
             let mut place = ctx.db.locate(destination, Intent::Internal)?;
@@ -117,7 +117,7 @@ fn rebuild(original: &Entry, key: &[u8], config: &Config) -> Option<Entry> {
 }
 
 fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.refuse_in_cluster("ERR MOVE is not allowed in cluster mode")?;
+    refuse_in_cluster(ctx.config, "ERR MOVE is not allowed in cluster mode")?;
     let [key, db] = args.fixed();
     let db = parse_database(db, ctx.config)?;
     if db == ctx.db.number() {

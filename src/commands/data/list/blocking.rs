@@ -6,7 +6,7 @@ use super::ends::{MOVED, Popped, move_element, parse_end, pop_command, pop_from}
 use crate::base::Millis;
 use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::prelude::*;
-use crate::engine::context::{Wait, parse_timeout_seconds};
+use crate::engine::context::Wait;
 use crate::storage::table::Kind;
 use crate::storage::types::End::{self, Head, Tail};
 

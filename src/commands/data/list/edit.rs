@@ -63,7 +63,7 @@ fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let ([key, count, text], limit) = (args.fixed(), limit(ctx));
     let (end, count) = match parse_int(count) {
         // Redis 7.0 accepts it, and passes it on.
-        Ok(i64::MIN) if ctx.caller.is_trusted => (End::Tail, usize::MAX),
+        Ok(i64::MIN) if ctx.db.is_replaying() => (End::Tail, usize::MAX),
         _ => parse_directed(count)?,
     };
     let mut removed = 0;

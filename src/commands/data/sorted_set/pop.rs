@@ -3,7 +3,7 @@
 use super::{reply_pair, shrank};
 use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::prelude::*;
-use crate::engine::context::{Wait, parse_timeout_seconds};
+use crate::engine::context::Wait;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Kind;
 use crate::storage::types::SortedSet;

@@ -124,7 +124,7 @@ fn digest(pairs: Args) -> Vec<u8> {
 fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, now, config) = (args.at(1), ctx.db.now(), ctx.config);
     let Addition { creates, trimming, producer_token, id, pairs } =
-        Addition::parse(args.slice(2..), ctx.caller.is_trusted)?;
+        Addition::parse(args.slice(2..), ctx.db.is_replaying())?;
     let place = ctx.db.locate(key, Intent::Write)?;
     if !creates && !place.exists() {
         ctx.reply.null();

@@ -5,7 +5,7 @@ use super::ids::{parse_end, parse_id, parse_start};
 use super::{READ, find_group, no_key_or_group, reply_id_and_fields, reply_message};
 use crate::base::{Millis, UnixMillis};
 use crate::commands::prelude::*;
-use crate::engine::context::{Wait, parse_timeout_millis};
+use crate::engine::context::Wait;
 use crate::protocol::resp::{Aggregate, Protocol, Replies};
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::storage::table::Kind;

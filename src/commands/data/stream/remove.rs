@@ -126,7 +126,7 @@ fn xtrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             return Err(CmdError::Syntax);
         }
     }
-    trimming.check(true, ctx.caller.is_trusted)?;
+    trimming.check(true, ctx.db.is_replaying())?;
     let stream = ctx.db.write::<Stream>(key)?;
     let trimmed = stream.map(|stream| trimming.apply(stream, ctx.config)).unwrap_or_default();
     ctx.reply.count(trimmed.count);

@@ -61,6 +61,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 #[inline(never)]
 fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let request = ctx.db.request;
     let [key, value] = args.fixed();
     let options = Options::parse(args.slice(3..), OptionsOf::Set)?;
     let (now, horizon) = (ctx.db.now(), ctx.db.horizon());
@@ -84,7 +85,7 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         _ if !allowed => {}
         Lifetime::Until(deadline) if is_due(deadline, horizon) => delete_as_due(ctx, key)?,
         _ => {
-            assign(&mut place, key, (value, ctx.request), lifetime);
+            assign(&mut place, key, (value, request), lifetime);
             assigned(ctx, key, value, lifetime);
         }
     }
@@ -116,19 +117,21 @@ fn setnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `SETEX` and `PSETEX`.
 fn set_for(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+    let request = ctx.db.request;
     let [key, time, value] = args.fixed();
     let lifetime = Lifetime::Until(form.parse(time, ctx.db.now())?);
-    assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, ctx.request), lifetime);
+    assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, request), lifetime);
     assigned(ctx, key, value, lifetime);
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
 fn getset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let request = ctx.db.request;
     let [key, value] = args.fixed();
     let mut place = ctx.db.locate(key, Intent::Read)?;
     reply_string(ctx.reply, place.value::<Str>()?);
-    assign(&mut place, key, (value, ctx.request), Lifetime::Unlimited);
+    assign(&mut place, key, (value, request), Lifetime::Unlimited);
     assigned(ctx, key, value, Lifetime::Unlimited);
     Ok(Outcome::Done)
 }
@@ -154,6 +157,7 @@ fn msetnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+    let request = ctx.db.request;
     let count = integer::parse(args.at(1)).filter(|count| (1..=i32::MAX.into()).contains(count));
     let end = 2 + 2 * count.ok_or(CmdError::Text("ERR invalid numkeys value"))? as usize;
     if end > args.len() {
@@ -166,7 +170,7 @@ fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let allowed = options.presence.map_or(Ok(true), |wanted| all_keys_are(ctx, pairs, wanted))?;
     if allowed {
         for [key, value] in pairs.groups() {
-            assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, ctx.request), lifetime);
+            assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, request), lifetime);
             // The other way round from `SET`.
             if matches!(lifetime, Lifetime::Until(_)) {
                 ctx.db.also_changed(key, Event::Generic("expire"));
@@ -202,12 +206,13 @@ fn all_keys_are(ctx: &mut Ctx, pairs: Args, presence: Presence) -> Result<bool, 
 
 #[inline(always)]
 fn store(ctx: &mut Ctx, key: &[u8], value: &[u8]) -> Result<(), CmdError> {
-    assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, ctx.request), Lifetime::Unlimited);
+    let request = ctx.db.request;
+    assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, request), Lifetime::Unlimited);
     ctx.db.changed(key, Event::String("set"));
     Ok(())
 }
 
-/// Reuses the entry where it can, which spares an allocation. `request` is [`Ctx::request`].
+/// Reuses the entry where it can, which spares an allocation. `request` is the keyspace's.
 #[inline(always)]
 pub(super) fn assign(
     place: &mut Place,

@@ -2,6 +2,8 @@
 
 mod changes;
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 
 use super::place::view;
@@ -64,6 +66,8 @@ pub struct Keyspace<'a> {
     horizon: UnixMillis,
     access: Access,
     pub effects: &'a mut Effects,
+    /// The buffer that the command came in, if a long value may keep it.
+    pub request: Option<&'a Arc<Vec<u8>>>,
     db: usize,
     callers_db: usize,
     touches: bool,
@@ -101,6 +105,7 @@ impl<'a> Keyspace<'a> {
             horizon: now,
             access: Access::new(now, config),
             effects,
+            request: None,
             db: 0,
             callers_db: 0,
             touches: true,
@@ -134,7 +139,8 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Whether the caller is the primary or a file.
-    fn is_replaying(&self) -> bool {
+    #[inline]
+    pub fn is_replaying(&self) -> bool {
         self.horizon < self.now
     }
 

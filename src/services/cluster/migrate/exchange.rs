@@ -21,7 +21,7 @@ const CANNOT_WRITE: CmdError = CmdError::Text("IOERR error or timeout writing to
 const CANNOT_READ: CmdError = CmdError::Text("IOERR error or timeout reading to target instance");
 
 #[derive(Default)]
-pub struct Terms {
+pub struct MigrateOptions {
     pub db: i64,
     pub timeout: Millis,
     pub copies: bool,
@@ -54,7 +54,7 @@ impl Connection {
         &mut self,
         job: Job,
         target: &Endpoint,
-        terms: &Terms,
+        terms: &MigrateOptions,
         parcels: &mut [Parcel],
     ) -> Result<(), CmdError> {
         let (was_open, started) = (self.wire.is_some(), job.host.mono_millis());
@@ -74,7 +74,7 @@ impl Connection {
         &mut self,
         job: Job,
         target: &Endpoint,
-        terms: &Terms,
+        terms: &MigrateOptions,
         parcels: &mut [Parcel],
     ) -> Result<(), CmdError> {
         let basis = job.basis();
@@ -149,7 +149,11 @@ impl Connection {
     }
 
     /// The outer error is of the connection, which is then closed, and the inner one the target's.
-    fn answer(&mut self, job: Job, terms: &Terms) -> Result<Result<(), CmdError>, CmdError> {
+    fn answer(
+        &mut self,
+        job: Job,
+        terms: &MigrateOptions,
+    ) -> Result<Result<(), CmdError>, CmdError> {
         let deadline = job.host.mono_millis() + terms.timeout;
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.unread) {

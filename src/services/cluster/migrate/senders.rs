@@ -6,7 +6,7 @@ use std::sync::Arc;
 use atomic_waker::AtomicWaker;
 
 use super::exchange::Connection;
-use super::{Cargo, Shipment};
+use super::{Cargo, Shipment, delete_arrived};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{Endpoint, Millis};
 use crate::engine::basis::Transit;
@@ -68,86 +68,88 @@ impl Couriers {
         desk.bell.wake();
         if is_new {
             let bell = Arc::clone(&desk.bell);
-            job.start("migrate", async move |job| job.carry_to(target, &bell).await);
+            job.start("migrate", async move |job| carry_to(job, target, &bell).await);
         }
         Ok(())
     }
 }
 
-impl Job<'_> {
-    async fn carry_to(self, target: Endpoint, bell: &AtomicWaker) {
-        let (desks, mut connection) = (&self.server.couriers.desks, Connection::default());
-        loop {
-            if let Some(shipment) = self
-                .until(bell, IDLE_TIME, || lock(desks).get_mut(&target)?.waiting.pop_front())
-                .await
-            {
-                let cargo = Arc::clone(&shipment.cargo);
-                self.carry(shipment, &target, &mut connection).await;
-                lock(&self.server.couriers.cargoes).retain(|other| !Arc::ptr_eq(other, &cargo));
-                continue;
-            }
-            let desks = &mut *lock(desks);
-            if desks.get(&target).is_none_or(|desk| desk.waiting.is_empty()) {
-                desks.remove(&target);
-                return;
-            }
+async fn carry_to(job: Job<'_>, target: Endpoint, bell: &AtomicWaker) {
+    let (desks, mut connection) = (&job.service::<Couriers>().desks, Connection::default());
+    loop {
+        if let Some(shipment) =
+            job.until(bell, IDLE_TIME, || lock(desks).get_mut(&target)?.waiting.pop_front()).await
+        {
+            let cargo = Arc::clone(&shipment.cargo);
+            carry(job, shipment, &target, &mut connection).await;
+            lock(&job.service::<Couriers>().cargoes).retain(|other| !Arc::ptr_eq(other, &cargo));
+            continue;
+        }
+        let desks = &mut *lock(desks);
+        if desks.get(&target).is_none_or(|desk| desk.waiting.is_empty()) {
+            desks.remove(&target);
+            return;
         }
     }
+}
 
-    async fn carry(self, mut shipment: Shipment, target: &Endpoint, connection: &mut Connection) {
-        let mut outcome = Ok(());
-        for attempt in 1..=ATTEMPTS {
-            outcome = outcome.and(connection.exchange(
-                self,
-                target,
-                &shipment.terms,
-                &mut lock(&shipment.cargo.parcels),
-            ));
-            if !shipment.cargo.is_copy {
-                let settled;
-                (shipment, settled) = self.settle(shipment, attempt == ATTEMPTS).await;
-                outcome = outcome.and(settled);
-            }
-            if shipment.cargo.is_copy || shipment.cargo.is_empty() {
-                return self.conclude(&shipment.verdict, outcome);
-            }
-            shipment.terms.replaces = true;
+async fn carry(
+    job: Job<'_>,
+    mut shipment: Shipment,
+    target: &Endpoint,
+    connection: &mut Connection,
+) {
+    let mut outcome = Ok(());
+    for attempt in 1..=ATTEMPTS {
+        outcome = outcome.and(connection.exchange(
+            job,
+            target,
+            &shipment.terms,
+            &mut lock(&shipment.cargo.parcels),
+        ));
+        if !shipment.cargo.is_copy {
+            let settled;
+            (shipment, settled) = settle(job, shipment, attempt == ATTEMPTS).await;
+            outcome = outcome.and(settled);
         }
-        self.conclude(
-            &shipment.verdict,
-            Err(CmdError::Text("IOERR a script keeps changing a key that is being sent")),
-        );
+        if shipment.cargo.is_copy || shipment.cargo.is_empty() {
+            return job.conclude(&shipment.verdict, outcome);
+        }
+        shipment.terms.replaces = true;
     }
+    job.conclude(
+        &shipment.verdict,
+        Err(CmdError::Text("IOERR a script keeps changing a key that is being sent")),
+    );
+}
 
-    /// Lets writes go on, unless there is more to send. It ends once the deletions are in the journal.
-    async fn settle(
-        self,
-        mut shipment: Shipment,
-        is_last: bool,
-    ) -> (Shipment, Result<(), CmdError>) {
-        loop {
-            let step = self.ask(move |ctx| {
-                // A replica that is taking over would never hear of the deletion.
-                if ctx.conditions.pause.is_some() {
-                    return Err(shipment);
-                }
-                let outcome = ctx.settle(&shipment.cargo);
-                if is_last || shipment.cargo.is_empty() {
-                    ctx.change_mode(|mode| {
-                        mode.in_transit.retain(|other| !Arc::ptr_eq(other, &shipment.cargo.keys))
-                    });
-                }
-                Ok((shipment, outcome, ctx.mark(|_| ())))
-            });
-            match step.get().await {
-                Ok((settled, outcome, commit)) => {
-                    commit.get().await;
-                    return (settled, outcome);
-                }
-                Err(unsettled) => shipment = unsettled,
+/// Lets writes go on, unless there is more to send. It ends once the deletions are in the journal.
+async fn settle(
+    job: Job<'_>,
+    mut shipment: Shipment,
+    is_last: bool,
+) -> (Shipment, Result<(), CmdError>) {
+    loop {
+        let step = job.ask(move |ctx| {
+            // A replica that is taking over would never hear of the deletion.
+            if ctx.conditions.pause.is_some() {
+                return Err(shipment);
             }
-            self.rest(Millis(10)).await;
+            let outcome = delete_arrived(ctx, &shipment.cargo);
+            if is_last || shipment.cargo.is_empty() {
+                ctx.change_mode(|mode| {
+                    mode.in_transit.retain(|other| !Arc::ptr_eq(other, &shipment.cargo.keys))
+                });
+            }
+            Ok((shipment, outcome, ctx.mark(|_| ())))
+        });
+        match step.get().await {
+            Ok((settled, outcome, commit)) => {
+                commit.get().await;
+                return (settled, outcome);
+            }
+            Err(unsettled) => shipment = unsettled,
         }
+        job.rest(Millis(10)).await;
     }
 }

@@ -1,0 +1,57 @@
+//! `SLOWLOG`.
+
+use crate::base::integer;
+use crate::base::sync::lock;
+use crate::commands::prelude::*;
+use crate::protocol::spec::Flag;
+use crate::services::telemetry::Telemetry;
+
+const ADMIN: &[Flag] = &[Admin, Loading, Stale];
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[Command::container("slowlog", &[
+    Command::all_shards("get", AtLeast(2), ADMIN, get)
+        .tips(&["request_policy:all_nodes", "nondeterministic_output"])
+        .doc("2.2.12", "[count]", "Gives the newest entries: 10 by default, and all for -1."),
+    Command::all_shards("len", Exactly(2), ADMIN, len)
+        .tips(&["request_policy:all_nodes", "response_policy:agg_sum", "nondeterministic_output"])
+        .doc("2.2.12", "", "Counts the entries."),
+    Command::all_shards("reset", Exactly(2), ADMIN, reset)
+        .tips(&["request_policy:all_nodes", "response_policy:all_succeeded"])
+        .doc("2.2.12", "", "Drops every entry."),
+    Command::help("6.2.0"),
+]).doc("2.2.12", "", "Looks at the commands that took longest.")];
+
+fn get(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+    let count = match args.get(2).map(integer::parse) {
+        _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
+        None => 10,
+        Some(Some(count @ -1..)) => count as usize,
+        Some(_) => return Err(CmdError::Text("ERR count should be greater than or equal to -1")),
+    };
+    let (log, reply) = (lock(&ctx.service::<Telemetry>().slow_log), &mut *ctx.reply);
+    reply.array(count.min(log.entries.len()));
+    for entry in log.entries.iter().take(count) {
+        reply.array(6);
+        reply.count(entry.id);
+        reply.integer(entry.unix_seconds);
+        reply.count(entry.micros as usize);
+        reply.array(entry.words.args().len());
+        entry.words.args().for_each(|word| reply.bulk(word));
+        reply.bulk(&entry.address);
+        reply.bulk(&entry.name);
+    }
+    Ok(Outcome::Done)
+}
+
+fn len(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+    let log = lock(&ctx.service::<Telemetry>().slow_log);
+    ctx.reply.count(log.entries.len());
+    Ok(Outcome::Done)
+}
+
+fn reset(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+    lock(&ctx.service::<Telemetry>().slow_log).entries.clear();
+    ctx.reply.ok();
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,108 @@
+//! What the engine asks of the services, which are built on top of it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::jobs::Job;
+use super::names::Names;
+use super::row::{Row, ScriptKind};
+use super::server::ServerCtx;
+use super::state::ServerState;
+use crate::base::{MonoMillis, ShardId};
+use crate::control::{Config, Libraries, ScriptFlags};
+use crate::engine::basis::Basis;
+use crate::engine::error::CmdError;
+use crate::engine::host::Host;
+use crate::engine::keyspace::Feed;
+use crate::engine::session::{Card, Role};
+use crate::engine::spike::Spike;
+use crate::protocol::resp::Args;
+
+/// The engine sees each through one narrow trait. Code above it asks for a service by its type.
+pub struct Services {
+    pub scripting: Box<dyn ScriptingHooks>,
+    pub persistence: Box<dyn PersistenceHooks>,
+    pub replication: Box<dyn ReplicationHooks>,
+    pub telemetry: Box<dyn TelemetryHooks>,
+    /// Those that the engine never calls.
+    pub others: Vec<Box<dyn Any + Send + Sync>>,
+}
+
+impl Services {
+    #[inline]
+    pub(super) fn get<T: Any>(&self) -> &T {
+        let hooked: [&dyn Any; _] =
+            [&*self.scripting, &*self.persistence, &*self.replication, &*self.telemetry];
+        let mut all =
+            hooked.into_iter().chain(self.others.iter().map(|other| &**other as &dyn Any));
+        all.find_map(<dyn Any>::downcast_ref).expect("every service is assembled at start-up")
+    }
+}
+
+pub trait ScriptingHooks: Any + Send + Sync {
+    /// A script has run past `busy-reply-threshold`.
+    fn is_busy(&self) -> bool;
+
+    fn busy_refusal(&self) -> CmdError;
+
+    /// The flags of the script that `word` names, and whether it keeps to the keys that it is given.
+    fn facts(
+        &self,
+        kind: ScriptKind,
+        word: &[u8],
+        known: (ShardId, &Libraries),
+        names: &Names,
+    ) -> Option<(Option<ScriptFlags>, bool)>;
+}
+
+pub trait PersistenceHooks: Any + Send + Sync {
+    /// Where shards put the keys of a snapshot.
+    fn feed(&self) -> Arc<Feed>;
+
+    fn has_save_failed(&self) -> bool;
+
+    /// A core calls this before it sends replies, if the append-only file is behind the journal.
+    fn flush_aof(&self, job: Job, config: &Config);
+}
+
+pub trait ReplicationHooks: Any + Send + Sync {
+    fn is_link_up(&self) -> bool;
+
+    /// Whether a key that is missing here may well exist on the primary.
+    fn has_lost_data(&self) -> bool;
+
+    /// What a command gets from a replica that may not serve its data.
+    fn stale_refusal(&self) -> CmdError;
+
+    fn on_primary_heard(&self, time: MonoMillis);
+
+    /// A connection with a role other than a client's has closed.
+    fn on_closed(&self, server: &ServerState, card: &Card, role: Role, now: MonoMillis);
+
+    /// The primary has sent something that cannot be run.
+    fn on_primary_refused(&self, job: Job, basis: &Basis, command: &[u8], error: &[u8]);
+
+    /// A command of the primary has run, and has failed.
+    fn on_primary_failed(&self, job: Job, basis: &Basis, row: &Row, error: &[u8]);
+}
+
+pub trait TelemetryHooks: Any + Send + Sync {
+    fn weighs_keys(&self, host: &dyn Host) -> bool;
+
+    /// Shares the cost of a command among its keys. Its reply starts at `reply_start`.
+    fn weigh_keys(
+        &self,
+        ctx: &mut ServerCtx,
+        row: &Row,
+        args: Args,
+        nanos: u64,
+        reply_start: usize,
+    );
+
+    /// A command that runs others calls this itself, first, and is flagged `SkipMonitor`.
+    fn tell_monitors(&self, ctx: &mut ServerCtx, row: &Row, args: Args);
+
+    fn log_as_slow(&self, ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64);
+
+    fn note_spike(&self, spike: Spike, millis: u64, host: &dyn Host);
+}

@@ -1,0 +1,34 @@
+//! The text format of `INFO`.
+
+use std::fmt::Display;
+use std::io::Write as _;
+
+#[derive(Default)]
+pub struct Report(pub Vec<u8>);
+
+impl Report {
+    pub fn title(&mut self, title: &str) {
+        let gap = if self.0.is_empty() { "" } else { "\r\n" };
+        _ = write!(self.0, "{gap}# {title}\r\n");
+    }
+
+    pub fn field(&mut self, name: impl Display, value: impl Display) {
+        // A path or an error code must not be able to start a line of its own.
+        self.0.extend(format!("{name}:{value}").replace(['\r', '\n'], " ").bytes());
+        self.0.extend(b"\r\n");
+    }
+
+    /// Counts of things that cannot happen in this server, for the tools that expect them.
+    pub fn zeros(&mut self, names: &[&str]) {
+        names.iter().for_each(|name| self.field(name, 0));
+    }
+
+    pub fn size(&mut self, name: &str, bytes: usize) {
+        self.field(name, bytes);
+        let unit = (bytes.max(1).ilog2() / 10).min(5);
+        let scaled = bytes as f64 / (1u64 << (10 * unit)) as f64;
+        let letter = ["B", "K", "M", "G", "T", "P"][unit as usize];
+        let decimals = if unit == 0 { 0 } else { 2 };
+        self.field(format_args!("{name}_human"), format_args!("{scaled:.decimals$}{letter}"));
+    }
+}

@@ -1,0 +1,116 @@
+//! From a script's or a function's name to its run, on the interpreter of the first shard held.
+
+use std::sync::Arc;
+
+use super::cache::Reference;
+use super::calls::{ScriptCall, run_script};
+use super::loading::{Engine, EvalEngine, FunctionEngine, STORED_LOADING_TIME, compile};
+use super::state::{Scripts, script_seat};
+use crate::base::Millis;
+use crate::base::sync::lock;
+use crate::control::{Libraries, Library};
+use crate::engine::context::{AllShards, Outcome, ServerCtx};
+use crate::engine::error::CmdError;
+use crate::protocol::resp::Args;
+use crate::services::scripting::interpreter::{Digest, Invocation, Purpose, Vm};
+
+/// `args` is the whole command.
+pub fn run_eval(
+    ctx: &mut ServerCtx,
+    reference: Reference,
+    args: Args,
+    (keys, arguments): (Args, Args),
+    is_read_only: bool,
+) -> Result<Outcome, CmdError> {
+    let Engine { eval, replies, .. } = &mut *lock(&script_seat(ctx).engine);
+    let EvalEngine { vm, compiled } = eval.get_or_insert_with(|| EvalEngine::new(ctx));
+    let prepare = |vm: &mut Vm| {
+        compile(vm, reference, ctx).inspect(|_| lock(&ctx.service::<Scripts>().cache).evict())
+    };
+    let (script, function) = compiled.find(reference, vm, prepare, Vm::release)?;
+    script.touch();
+    let job = ScriptCall {
+        args,
+        purpose: Purpose::Eval,
+        function,
+        invocation: Invocation { name: &script.digest, keys, arguments },
+        flags: script.flags,
+        is_confined: script.is_confined,
+        is_read_only,
+    };
+    run_script(ctx, vm, replies, &job)
+}
+
+/// `found` is a library, and the function's index there.
+pub fn run_function(
+    ctx: &mut ServerCtx,
+    found @ (library, index): &(Arc<Library>, usize),
+    args: Args,
+    (keys, arguments): (Args, Args),
+    is_read_only: bool,
+) -> Result<Outcome, CmdError> {
+    let Engine { functions, replies, .. } = &mut *lock(&script_seat(ctx).engine);
+    let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
+    let ((vm, function), declared) =
+        (engine.function(found, ctx.host)?, &library.functions[*index]);
+    let job = ScriptCall {
+        args,
+        purpose: Purpose::Functions,
+        function,
+        invocation: Invocation { name: &declared.name, keys, arguments },
+        flags: Some(declared.flags),
+        is_confined: library.is_confined,
+        is_read_only,
+    };
+    run_script(ctx, vm, replies, &job)
+}
+
+/// Caches a script until the next flush.
+pub fn load_script(ctx: &mut ServerCtx, source: &[u8]) -> Result<Digest, CmdError> {
+    let seat = script_seat(ctx);
+    let Engine { eval, .. } = &mut *lock(&seat.engine);
+    let EvalEngine { vm, .. } = eval.get_or_insert_with(|| EvalEngine::new(ctx));
+    let (script, function) = compile(vm, Reference::Source(source), ctx)?;
+    vm.release(function);
+    seat.vm_bytes[Purpose::Eval as usize].set(vm.used_bytes() as u64);
+    lock(&ctx.service::<Scripts>().cache).pin(&script)?;
+    Ok(script.digest)
+}
+
+/// Adds a library to `libraries`, which are not yet in force.
+pub fn load_library(
+    ctx: &mut ServerCtx,
+    source: &[u8],
+    libraries: &mut Libraries,
+) -> Result<(), CmdError> {
+    let seat = script_seat(ctx);
+    let functions = &mut lock(&seat.engine).functions;
+    let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
+    let outcome = engine.load(source, libraries, ctx, loading_time(ctx));
+    seat.vm_bytes[Purpose::Functions as usize].set(engine.vm.used_bytes() as u64);
+    outcome
+}
+
+/// A library from a primary or a file has loaded once, and a busy machine must not refuse it.
+pub fn loading_time(ctx: &ServerCtx) -> Millis {
+    if ctx.caller.is_trusted { STORED_LOADING_TIME } else { LOADING_TIME }
+}
+
+/// Puts `libraries` in force, and frees what was built from the `replaced`.
+pub fn publish_libraries<'n>(
+    ctx: &mut AllShards,
+    libraries: Libraries,
+    replaced: impl IntoIterator<Item = &'n [u8]>,
+) {
+    for name in replaced {
+        for seat in &ctx.service::<Scripts>().seats {
+            let functions = &mut lock(&seat.engine).functions;
+            functions.iter_mut().for_each(|engine| engine.forget_unless_in(&libraries, name));
+        }
+    }
+    ctx.change_control(|control| control.libraries = libraries);
+    ctx.db.changed_many(1);
+}
+
+/// How long a library's top level may run, as in Redis.
+const LOADING_TIME: Millis = Millis(500);

@@ -1,0 +1,25 @@
+//! The line that `MONITOR` shows for a command.
+
+use crate::base::words;
+use crate::engine::context::{Row, ServerCtx};
+use crate::protocol::resp::Args;
+
+pub fn tell_monitors(ctx: &mut ServerCtx, row: &Row, args: Args) {
+    let Some(card) = ctx.server.clients.get(ctx.caller.recipient.id) else { return };
+    let source = match (ctx.is_in_script, card.peer.address.strip_suffix(":0")) {
+        (true, _) => "lua".into(),
+        (_, Some(path)) if card.peer.over_unix_socket => format!("unix:{path}"),
+        _ => card.peer.address.clone(),
+    };
+    let now = ctx.host.unix_micros();
+    let (seconds, micros) = (now / 1_000_000, now % 1_000_000);
+    let db = ctx.session.as_ref().map_or(ctx.caller, |session| session.caller).db;
+    let mut line = format!("+{seconds}.{micros:06} [{db} {source}]").into_bytes();
+    for word in row.without_secrets(args) {
+        line.push(b' ');
+        line.extend(words::quote(word).bytes());
+    }
+    line.extend(b"\r\n");
+    let monitors = ctx.server.listeners.read().monitors.clone();
+    ctx.db.effects.broadcast(monitors, line.into());
+}
