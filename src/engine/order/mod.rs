@@ -10,12 +10,12 @@
 //! runnable fences and then looks at the shard and its home; whoever lets go of a shard, the commit
 //! point or its own wakefulness fences and then looks for work. One of the two sees the other.
 
+mod handle;
 mod log;
-mod seat;
 mod steps;
 mod time;
 
-pub use seat::{Seat, Shift};
+pub use handle::{Seat, Shift};
 pub use time::RoundTime;
 
 use self::log::Log;

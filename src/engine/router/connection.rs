@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::buffers::{Outbox, Pool};
-use super::errands::Blockage;
 use super::intake::Intake;
+use super::tasks::Blockage;
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis};
 use crate::control::Config;
