@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Instant;
 
 use slotwise::base::{ShardId, ShardSet, UnixMillis};
-use slotwise::engine::order::{Order, RoundTime, Seat, Step, Work};
+use slotwise::engine::order::{LogHandle, Order, RoundTime, StepOutcome, Work};
 use slotwise::runtime::cpus;
 
 const ROUNDS: usize = 500_000;
@@ -19,14 +19,14 @@ type Round = ();
 struct Nothing;
 
 impl Work<Round> for Nothing {
-    type Mail = ();
+    type Deliveries = ();
 
     fn now(&self) -> RoundTime {
         RoundTime::default()
     }
 
-    fn run_step(&self, _: ShardId, (): &Round, _: UnixMillis) -> Step {
-        Step::default()
+    fn run_step(&self, _: ShardId, (): &Round, _: UnixMillis) -> StepOutcome {
+        StepOutcome::default()
     }
 
     fn run_meeting(&self, _: ShardSet, _: &Round, _: UnixMillis) -> bool {
@@ -56,7 +56,7 @@ struct Costs {
 mod lines {
     /// The slot and the descriptor's first line.
     pub const SKIP: f64 = 2.0;
-    /// Those, the descriptor's counters twice, the round's head (3), the lane there and back (5), the
+    /// Those, the descriptor's counters twice, the round's head (3), the step there and back (5), the
     /// start of its parts, replies and ends (3), the commit point, and the home's sleep flag.
     pub const STEP: f64 = 17.0;
     /// Its part, spans, caller and client, and its bytes there and back.
@@ -115,7 +115,7 @@ fn project(costs: &Costs, command: f64, size: f64, cores: f64) {
 fn on_one_core() -> Costs {
     const BATCH: usize = 60;
     let (order, mut costs) = (Order::new(3, 64), Costs::default());
-    let mut seats = [0, 1, 2].map(|core| Seat::new(ShardId(core), &order));
+    let mut handles = [0, 1, 2].map(|core| LogHandle::new(ShardId(core), &order));
     let timed = |total: &mut f64, act: &mut dyn FnMut()| {
         let started = Instant::now();
         act();
@@ -124,14 +124,14 @@ fn on_one_core() -> Costs {
     let mut spare = Vec::from_iter((0..=BATCH).map(|_| Box::new(())));
     for _ in 0..ROUNDS / BATCH {
         let mut append = |shard| {
-            seats[0].append(&order, spare.pop().unwrap(), ShardSet::of(ShardId(shard)), &Nothing)
+            handles[0].append(&order, spare.pop().unwrap(), ShardSet::of(ShardId(shard)), &Nothing)
         };
         append(1);
         timed(&mut costs.append, &mut || (0..BATCH).for_each(|_| append(0)));
         for (total, core) in [(&mut costs.skip, 2), (&mut costs.step, 0), (&mut costs.commit, 1)] {
-            timed(total, &mut || seats[core].duties().run(&order, &Nothing, usize::MAX));
+            timed(total, &mut || handles[core].own_work().run(&order, &Nothing, usize::MAX));
         }
-        spare.extend(std::iter::from_fn(|| seats[0].collect(&order)));
+        spare.extend(std::iter::from_fn(|| handles[0].collect(&order)));
     }
     costs
 }
@@ -139,12 +139,12 @@ fn on_one_core() -> Costs {
 /// From appending a round for a shard that another core runs, until it can be collected.
 fn hand_over() -> f64 {
     let order = Order::new(2, 64);
-    let [mut own, mut other] = [0, 1].map(|core| Seat::new(ShardId(core), &order));
+    let [mut own, mut other] = [0, 1].map(|core| LogHandle::new(ShardId(core), &order));
     let exchange = || {
         own.append(&order, Box::new(()), ShardSet::of(ShardId(1)), &Nothing);
         while own.collect(&order).is_none() {}
     };
-    on_two_cores(exchange, || other.duties().run(&order, &Nothing, usize::MAX))
+    on_two_cores(exchange, || other.own_work().run(&order, &Nothing, usize::MAX))
 }
 
 fn line_transfer() -> f64 {

@@ -29,7 +29,7 @@ use std::rc::Rc;
 use base::sync::{AtomicUsize, Ordering};
 use base::{ShardId, ShardSet, UnixMillis};
 use fault::{Fault, INJECTED};
-use order::{Order, RoundTime, Seat, Step, Work};
+use order::{LogHandle, Order, RoundTime, StepOutcome, Work};
 
 #[derive(Clone, Copy)]
 struct Round {
@@ -75,18 +75,21 @@ struct Model {
 }
 
 impl Work<Numbered> for Model {
-    type Mail = usize;
+    type Deliveries = usize;
 
     /// It runs backwards, so that only the log can keep times in order.
     fn now(&self) -> RoundTime {
         RoundTime::new(0, UnixMillis(self.clock.replace(self.clock.get() - 1)))
     }
 
-    fn run_step(&self, shard: ShardId, (number, round): &Numbered, now: UnixMillis) -> Step {
+    fn run_step(&self, shard: ShardId, (number, round): &Numbered, now: UnixMillis) -> StepOutcome {
         assert!(round.shards().contains(shard));
         assert!(self.shard_data[shard.index()].replace(now) <= now, "time went back");
         self.runs[shard.index()].borrow_mut().push(*number);
-        Step { holds_replies: round.holds_replies, party: round.meets.then(|| round.shards()) }
+        StepOutcome {
+            holds_replies: round.holds_replies,
+            party: round.meets.then(|| round.shards()),
+        }
     }
 
     fn run_meeting(&self, party: ShardSet, (number, _): &Numbered, now: UnixMillis) -> bool {
@@ -114,7 +117,7 @@ impl Work<Numbered> for Model {
 
 struct Core {
     id: ShardId,
-    seat: Seat,
+    handle: LogHandle,
     to_append: VecDeque<Numbered>,
     collected: Vec<usize>,
 }
@@ -125,16 +128,16 @@ impl Core {
         let order = &model.order;
         loop {
             model.woken[self.id.index()].set(false);
-            self.seat.rise(order);
-            if let Some(next) = self.to_append.pop_front_if(|_| self.seat.can_append(order)) {
-                self.seat.append(order, Box::new(next), next.1.shards(), model);
+            self.handle.rise(order);
+            if let Some(next) = self.to_append.pop_front_if(|_| self.handle.can_append(order)) {
+                self.handle.append(order, Box::new(next), next.1.shards(), model);
             }
-            self.seat.duties().run(order, model, 8);
+            self.handle.own_work().run(order, model, 8);
             if model.helps {
-                self.seat.favours().run(order, model, 8);
+                self.handle.work_to_help().run(order, model, 8);
             }
             let posted = model.last_posted.load(Ordering::Acquire);
-            while let Some(done) = self.seat.collect(order) {
+            while let Some(done) = self.handle.collect(order) {
                 let (number, round) = *done;
                 self.collected.push(number);
                 let ran_on = |shard: ShardId| model.runs[shard.index()].borrow().contains(&number);
@@ -143,9 +146,9 @@ impl Core {
             }
             let is_own = posted / 10 == self.id.index();
             assert!(!is_own || self.collected.contains(&posted), "mail overtook its round");
-            let can_append = !self.to_append.is_empty() && self.seat.can_append(order);
+            let can_append = !self.to_append.is_empty() && self.handle.can_append(order);
             if !can_append
-                && self.seat.try_sleep(order, || false)
+                && self.handle.try_sleep(order, || false)
                 && !model.woken[self.id.index()].get()
             {
                 return;
@@ -180,8 +183,12 @@ fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [R
         });
         let start = |(id, rounds): (ShardId, &&[Round])| {
             let to_append = (10 * id.index()..).zip(rounds.iter().copied()).collect();
-            let mut core =
-                Core { id, seat: Seat::new(id, &model.order), to_append, collected: Vec::new() };
+            let mut core = Core {
+                id,
+                handle: LogHandle::new(id, &model.order),
+                to_append,
+                collected: Vec::new(),
+            };
             let model = Rc::clone(&model);
             loom::thread::spawn(move || {
                 core.run_until_asleep(&model);
@@ -195,7 +202,7 @@ fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [R
         }
 
         for core in &cores {
-            assert!(core.to_append.is_empty() && core.seat.rounds_in_flight() == 0, "stranded");
+            assert!(core.to_append.is_empty() && core.handle.rounds_in_flight() == 0, "stranded");
         }
         let sequences: Vec<_> =
             model.runs.iter().chain([&model.commits]).map(RefCell::take).collect();

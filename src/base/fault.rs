@@ -48,7 +48,7 @@ pub enum Fault {
     /// A connection that can get pushes has its replies sent like any other's.
     PushOvertakesReply,
     /// Each shard decides for itself whether its part of a split command is refused for memory.
-    VerdictPerShard,
+    RefusalPerShard,
     /// Keys that another shard's step has evicted are announced only after their own shard's commands.
     EvictionAnnouncedLate,
     /// Keys are evicted while writes are paused.

@@ -3,45 +3,45 @@
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 
 #[repr(align(128))]
-pub struct Mailbox<T> {
-    has_mail: AtomicBool,
-    mail: Mutex<Vec<T>>,
+pub struct Inbox<T> {
+    has_items: AtomicBool,
+    items: Mutex<Vec<T>>,
 }
 
-impl<T> Default for Mailbox<T> {
+impl<T> Default for Inbox<T> {
     fn default() -> Self {
-        Self { has_mail: AtomicBool::new(false), mail: Mutex::default() }
+        Self { has_items: AtomicBool::new(false), items: Mutex::default() }
     }
 }
 
-impl<T> Mailbox<T> {
+impl<T> Inbox<T> {
     /// The owner must be alerted afterwards, in case it sleeps.
-    pub fn post(&self, items: impl IntoIterator<Item = T>) {
-        let mut mail = lock(&self.mail);
-        mail.extend(items);
-        self.has_mail.store(true, Ordering::Release);
+    pub fn post(&self, new: impl IntoIterator<Item = T>) {
+        let mut items = lock(&self.items);
+        items.extend(new);
+        self.has_items.store(true, Ordering::Release);
     }
 
     /// Says whether it was empty. If not, its owner has been alerted already.
     pub fn post_first(&self, item: T) -> bool {
-        let mut mail = lock(&self.mail);
-        mail.push(item);
-        self.has_mail.store(true, Ordering::Release);
-        mail.len() == 1
+        let mut items = lock(&self.items);
+        items.push(item);
+        self.has_items.store(true, Ordering::Release);
+        items.len() == 1
     }
 
     #[inline]
-    pub fn has_mail(&self) -> bool {
-        self.has_mail.load(Ordering::Acquire)
+    pub fn has_items(&self) -> bool {
+        self.has_items.load(Ordering::Acquire)
     }
 
     #[inline]
     pub fn take(&self) -> Vec<T> {
-        if !self.has_mail() {
+        if !self.has_items() {
             return Vec::new();
         }
-        let mut mail = lock(&self.mail);
-        self.has_mail.store(false, Ordering::Relaxed);
-        std::mem::take(&mut mail)
+        let mut items = lock(&self.items);
+        self.has_items.store(false, Ordering::Relaxed);
+        std::mem::take(&mut items)
     }
 }

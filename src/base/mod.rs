@@ -23,9 +23,9 @@ pub mod words;
 
 pub use endpoint::Endpoint;
 pub use histogram::Histogram;
-pub use inbox::Mailbox;
+pub use inbox::Inbox;
 pub use long_double::LongDouble;
 pub use shard_set::{ShardId, ShardSet};
-pub use slot::{ShardMap, Slot, Spread, slot_of_pattern};
+pub use slot::{KeySlots, ShardMap, Slot, slot_of_pattern};
 pub use slot_set::SlotSet;
 pub use time::{Clock, Millis, MonoMillis, UnixMillis};

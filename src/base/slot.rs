@@ -162,7 +162,7 @@ impl ShardMap {
 
 /// The slots of some keys.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Spread {
+pub enum KeySlots {
     #[default]
     Nowhere,
     One(Slot),
@@ -170,7 +170,7 @@ pub enum Spread {
     Several(Slot),
 }
 
-impl Spread {
+impl KeySlots {
     #[must_use]
     pub fn with(self, slot: Slot) -> Self {
         match self {

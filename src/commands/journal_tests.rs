@@ -11,7 +11,7 @@ use crate::control::config::ApplyError;
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode, Successors};
 use crate::engine::context::ServerCtx;
-use crate::engine::host::{Dialling, Host, Process, Wire, Work};
+use crate::engine::host::{Dialling, Host, PeerSocket, Process, Work};
 use crate::engine::keyspace::{Effect, Effects, Keyspace, Shard};
 use crate::protocol::resp::{OwnedArgs, Replies};
 use crate::services::lifecycle;
@@ -52,7 +52,7 @@ impl Host for Unreachable {
         unreachable!()
     }
 
-    fn dial(&self, _: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn Wire>> {
+    fn dial(&self, _: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn PeerSocket>> {
         unreachable!()
     }
 

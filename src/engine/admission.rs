@@ -3,13 +3,13 @@
 //! Its [`Needs`] follow from its row. What is lacking follows from the round's conditions and from
 //! its caller. Clients and scripts differ only in the order of the checks and in some texts.
 
-use crate::base::Spread;
+use crate::base::KeySlots;
 use crate::engine::basis::{Basis, PauseScope};
 use crate::engine::context::{
-    Claim, Conditions, Row, ServerCtx, ServerState, WriteRefusal, restrictions,
+    Conditions, Row, ServerCtx, ServerState, SlotRequest, WriteRefusal, restrictions,
 };
 use crate::engine::error::CmdError;
-use crate::engine::incidents::Setting;
+use crate::engine::incidents::Origin;
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
 use crate::engine::session::{Role, Session, Transaction};
@@ -130,7 +130,7 @@ impl<'a> Admission<'a> {
             Needs::KEYSPACE => "ERR Replica can't interact with the keyspace",
             Needs::PERMISSION => {
                 let user = self.basis.users.get(self.caller.user);
-                return self.server.commands.check_access(row, args, user, self.setting());
+                return self.server.commands.check_access(row, args, user, self.origin());
             }
             Needs::SLOT => return self.check_slot(row, args),
             Needs::MEMORY => return Err(CmdError::OutOfMemory),
@@ -168,11 +168,11 @@ impl<'a> Admission<'a> {
             return Ok(());
         };
         let is_write = || self.own_needs(row, args).contains(Needs::WRITING);
-        let claim = match self.executed_by(row) {
-            Some(all) => Claim::of_transaction(row, all, caller),
-            None => Claim::new(row, row.slots(args, Spread::Nowhere), is_write(), caller),
+        let request = match self.executed_by(row) {
+            Some(all) => SlotRequest::of_transaction(row, all, caller),
+            None => SlotRequest::new(row, row.slots(args, KeySlots::Nowhere), is_write(), caller),
         };
-        claim.check(topology, &self.basis.config).map_err(|it| it.error(topology, caller))
+        request.check(topology, &self.basis.config).map_err(|it| it.error(topology, caller))
     }
 
     fn meets_transit(&self, row: &Row, args: Args) -> bool {
@@ -211,11 +211,11 @@ impl<'a> Admission<'a> {
         self.lacking.contains(Needs::NO_SCRIPT)
     }
 
-    fn setting(&self) -> Setting {
+    fn origin(&self) -> Origin {
         match self.transaction {
-            _ if self.is_script() => Setting::Script,
-            Some(_) => Setting::Transaction,
-            None => Setting::TopLevel,
+            _ if self.is_script() => Origin::Script,
+            Some(_) => Origin::Transaction,
+            None => Origin::TopLevel,
         }
     }
 }

@@ -46,7 +46,12 @@ pub trait Host: Clock {
     fn disk(&self) -> &dyn Disk;
 
     /// Only for jobs, since it may block.
-    fn dial(&self, to: &Endpoint, purpose: Dialling, config: &Config) -> io::Result<Box<dyn Wire>>;
+    fn dial(
+        &self,
+        to: &Endpoint,
+        purpose: Dialling,
+        config: &Config,
+    ) -> io::Result<Box<dyn PeerSocket>>;
 
     fn spawn(&self, name: &'static str, work: Work);
 
@@ -75,7 +80,7 @@ pub enum Dialling {
 }
 
 /// A connection that a job has made to another server.
-pub trait Wire {
+pub trait PeerSocket {
     fn send(&mut self, bytes: &[u8]) -> io::Result<()>;
 
     /// Adds what has arrived, or fails with `WouldBlock` if nothing does within a moment.

@@ -14,7 +14,7 @@ const MAX_NAME_LEN: usize = 1024;
 
 /// Where a refused command came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Setting {
+pub enum Origin {
     TopLevel,
     Transaction,
     Script,
@@ -31,33 +31,33 @@ enum Cause {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Incident {
     cause: Cause,
-    setting: Setting,
+    origin: Origin,
     object: Box<[u8]>,
     username: Box<[u8]>,
 }
 
 impl Incident {
-    pub fn of_denial(user: &User, denial: Denial, request: Request, setting: Setting) -> Self {
+    pub fn of_denial(user: &User, denial: Denial, request: Request, origin: Origin) -> Self {
         let object = match denial.reason {
             Reason::Command => request.command.name.as_bytes(),
             Reason::Key | Reason::Channel => request.args.at(denial.index),
         };
         let (object, username) = (shortened(object), shortened(&user.name));
-        Self { cause: Cause::Denial(denial.reason), setting, object, username }
+        Self { cause: Cause::Denial(denial.reason), origin, object, username }
     }
 
     /// `command` is as the client spelt it.
-    pub fn of_login(command: &[u8], username: &[u8], setting: Setting) -> Self {
+    pub fn of_login(command: &[u8], username: &[u8], origin: Origin) -> Self {
         Self {
             cause: Cause::Login,
-            setting,
+            origin,
             object: shortened(command),
             username: shortened(username),
         }
     }
 
     pub fn of_certificate(name: &[u8]) -> Self {
-        Self { cause: Cause::Certificate, ..Self::of_login(b"", name, Setting::TopLevel) }
+        Self { cause: Cause::Certificate, ..Self::of_login(b"", name, Origin::TopLevel) }
     }
 
     fn kind(&self) -> usize {
@@ -137,7 +137,7 @@ impl IncidentLog {
 
 impl Entry {
     fn write(&self, reply: &mut Replies, now: UnixMillis) {
-        let Incident { setting, object, username, .. } = &self.incident;
+        let Incident { origin, object, username, .. } = &self.incident;
         reply.map(10);
         reply.bulk("count");
         reply.count(self.count);
@@ -146,7 +146,7 @@ impl Entry {
                 "reason",
                 ["auth", "command", "key", "channel", "tls-cert"][self.incident.kind()].as_bytes(),
             ),
-            ("context", ["toplevel", "multi", "lua"][*setting as usize].as_bytes()),
+            ("context", ["toplevel", "multi", "lua"][*origin as usize].as_bytes()),
             ("object", object),
             ("username", username),
         ] {

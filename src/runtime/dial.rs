@@ -11,7 +11,7 @@ use super::machine::{Handoff, Machine};
 use super::tls::Session;
 use crate::base::{Endpoint, ShardId};
 use crate::control::Config;
-use crate::engine::host::{Dialling, Uplink, Wire};
+use crate::engine::host::{Dialling, PeerSocket, Uplink};
 
 /// How long a read waits before its job can check for other events.
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
@@ -92,7 +92,7 @@ impl Outgoing {
     }
 }
 
-impl Wire for Outgoing {
+impl PeerSocket for Outgoing {
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         for piece in bytes.chunks(READ_LEN) {
             match &mut self.session {

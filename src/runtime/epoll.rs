@@ -88,7 +88,7 @@ impl Driver for Epoll {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Send { slot: token, chunk, awaited } => {
+            Action::Send { token, chunk, awaited } => {
                 self.streams[token].sending = Some((chunk, 0));
                 self.must_not_sleep |= awaited;
                 self.write(token);

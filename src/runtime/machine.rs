@@ -21,10 +21,10 @@ use super::listeners::{ListenError, Listener, Listeners, Opened};
 use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
-use crate::base::{Clock, Endpoint, Mailbox, MonoMillis, ShardId};
+use crate::base::{Clock, Endpoint, Inbox, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::{ApplyError, HugePages, ValueError};
-use crate::engine::host::{Dialling, Host, Process, Uplink, Wire, Work};
+use crate::engine::host::{Dialling, Host, PeerSocket, Process, Uplink, Work};
 use crate::storage::heap;
 
 const PAGE: usize = 4096;
@@ -50,7 +50,7 @@ pub(super) struct Machine {
     jobs: mpsc::Sender<jobs::NamedWork>,
     /// One of each for every core.
     doorbells: Box<[EventFd]>,
-    handoffs: Box<[Mailbox<Handoff>]>,
+    handoffs: Box<[Inbox<Handoff>]>,
 }
 
 impl Machine {
@@ -75,7 +75,7 @@ impl Machine {
             pending_listeners: Mutex::default(),
             jobs,
             doorbells: doorbells.map_err(cannot("make an eventfd"))?,
-            handoffs: cores.map(|_| Mailbox::default()).collect(),
+            handoffs: cores.map(|_| Inbox::default()).collect(),
         };
         *lock(&machine.pending_listeners) = lock(&machine.listeners).open(config)?;
         Ok(machine)
@@ -261,7 +261,12 @@ impl Host for Arc<Machine> {
         &self.files
     }
 
-    fn dial(&self, to: &Endpoint, purpose: Dialling, config: &Config) -> io::Result<Box<dyn Wire>> {
+    fn dial(
+        &self,
+        to: &Endpoint,
+        purpose: Dialling,
+        config: &Config,
+    ) -> io::Result<Box<dyn PeerSocket>> {
         Ok(Box::new(dial::dial(to, purpose, config, Arc::clone(self))?))
     }
 

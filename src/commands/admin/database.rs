@@ -66,9 +66,9 @@ fn flush(
     }
     if !is_async
         && ctx.db.shards().iter().any(|shard| shard.is_flushing())
-        && let Some(card) = ctx.server.clients.get(ctx.caller.recipient.id)
+        && let Some(info) = ctx.server.clients.get(ctx.caller.recipient.id)
     {
-        card.has_flushed.store(true, Ordering::Relaxed);
+        info.has_flushed.store(true, Ordering::Relaxed);
     }
     ctx.db.changed_many(deleted);
     ctx.db.announce_flush();

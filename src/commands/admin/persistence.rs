@@ -1,7 +1,7 @@
 //! The commands that save.
 
 use crate::commands::prelude::*;
-use crate::engine::session::{Awaited, Verdict};
+use crate::engine::session::{Awaited, JobResult};
 use crate::services::persistence;
 use crate::services::persistence::{Persistence, Purpose};
 
@@ -33,11 +33,11 @@ fn save(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     if ctx.service::<Persistence>().purpose().is_some_and(Purpose::shows_as_save) {
         return Err(SAVE_RUNNING);
     }
-    let verdict = Verdict::default();
-    ctx.session()?.awaited = Some(Awaited::Job(verdict.clone()));
+    let result = JobResult::default();
+    ctx.session()?.awaited = Some(Awaited::Job(result.clone()));
     ctx.job().start("save", async move |job| {
         let outcome = persistence::save_in_turn(job).await;
-        job.conclude(&verdict, outcome.or(Err(CmdError::Text("ERR"))));
+        job.conclude(&result, outcome.or(Err(CmdError::Text("ERR"))));
     });
     Ok(Outcome::Done)
 }

@@ -33,9 +33,9 @@ impl<'a> Entries<'a> {
     pub fn pass(&mut self, Mark(act): Mark) {
         self.append();
         // It may drop replicas or add them.
-        self.cores |= self.journal.tail().history.cores();
+        self.cores |= self.journal.lock().history.cores();
         act(self.journal);
-        self.cores |= self.journal.tail().history.cores();
+        self.cores |= self.journal.lock().history.cores();
     }
 
     /// Moves the records so far into the journal.
@@ -44,12 +44,12 @@ impl<'a> Entries<'a> {
             return;
         }
         let mut rest = &self.records[..];
-        self.written = Some(self.journal.extend(|tail| {
-            self.time.inspect(|now| tail.stamp(*now));
+        self.written = Some(self.journal.extend(|buffers| {
+            self.time.inspect(|now| buffers.stamp(*now));
             for unit in self.ranks.chunk_by(|one, next| one.unit() == next.unit()) {
-                tail.append(rest.split_off(..unit.len()).unwrap_or_default());
+                buffers.append(rest.split_off(..unit.len()).unwrap_or_default());
             }
-            self.cores |= tail.history.cores();
+            self.cores |= buffers.history.cores();
         }));
         self.records.clear();
         self.ranks.clear();

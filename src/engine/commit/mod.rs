@@ -11,7 +11,7 @@ use bytes::Bytes;
 use self::entries::Entries;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
-use crate::base::{Clock, Mailbox, ShardId, ShardSet};
+use crate::base::{Clock, Inbox, ShardId, ShardSet};
 use crate::engine::journal::{Journal, Record};
 use crate::engine::keyspace::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
 use crate::engine::plan::{Round, is_between_commands};
@@ -22,9 +22,9 @@ pub const SHARED_PUSH_LEN: usize = 4096;
 /// About how much more memory effects take while they are sorted and passed on.
 const COPIES_OF_EFFECTS: usize = 4;
 
-pub type Mail = Vec<Letter>;
+pub type Deliveries = Vec<Delivery>;
 
-pub enum Letter {
+pub enum Delivery {
     Notice(Recipient, Notice),
     /// A push in RESP3, for the part of an audience that one core has.
     Push(Audience, Range<usize>, Bytes),
@@ -34,7 +34,7 @@ pub enum Letter {
     Exemption(ShardId, Arc<Exemption>),
 }
 
-impl Letter {
+impl Delivery {
     fn core(&self) -> ShardId {
         match self {
             Self::Notice(recipient, _) => recipient.core,
@@ -46,41 +46,41 @@ impl Letter {
 
 pub struct CommitStage {
     /// One for each core.
-    mailboxes: Box<[Mailbox<Letter>]>,
+    inboxes: Box<[Inbox<Delivery>]>,
 }
 
 impl CommitStage {
     pub fn new(cores: usize) -> Self {
-        let mailboxes = (0..cores).map(|_| Mailbox::default()).collect();
-        Self { mailboxes }
+        let inboxes = (0..cores).map(|_| Inbox::default()).collect();
+        Self { inboxes }
     }
 
-    pub fn mailbox(&self, core: ShardId) -> &Mailbox<Letter> {
-        &self.mailboxes[core.index()]
+    pub fn inbox(&self, core: ShardId) -> &Inbox<Delivery> {
+        &self.inboxes[core.index()]
     }
 
     /// Says which cores have been sent something.
-    pub fn post(&self, mail: Mail) -> ShardSet {
-        let mut by_core: Vec<(ShardId, Letter)> =
-            mail.into_iter().map(|one| (one.core(), one)).collect();
+    pub fn post(&self, deliveries: Deliveries) -> ShardSet {
+        let mut by_core: Vec<(ShardId, Delivery)> =
+            deliveries.into_iter().map(|one| (one.core(), one)).collect();
         by_core.sort_by_key(|(core, _)| *core);
         let cores: ShardSet = by_core.iter().map(|(core, _)| *core).collect();
-        let mut letters = by_core.into_iter().peekable();
+        let mut queued = by_core.into_iter().peekable();
         for core in cores.iter() {
-            let own = std::iter::from_fn(|| letters.next_if(|(to, _)| *to == core));
-            self.mailbox(core).post(own.map(|(_, letter)| letter));
+            let own = std::iter::from_fn(|| queued.next_if(|(to, _)| *to == core));
+            self.inbox(core).post(own.map(|(_, delivery)| delivery));
         }
         cores
     }
 
     /// Merges the effects of a finished round by rank, journals its writes and returns the rest.
-    pub fn commit(&self, round: &Round, journal: &Journal, clock: &dyn Clock) -> Mail {
-        let lanes = round.shards.iter().map(|shard| &round.lanes[shard.index()]);
+    pub fn commit(&self, round: &Round, journal: &Journal, clock: &dyn Clock) -> Deliveries {
+        let steps = round.shards.iter().map(|shard| &round.steps[shard.index()]);
         let mut sources: Vec<_> =
-            lanes.flat_map(|lane| [lock(&lane.results), lock(&lane.meeting_results)]).collect();
+            steps.flat_map(|step| [lock(&step.results), lock(&step.meeting_results)]).collect();
         // Only a round that fills the log is held although it was skipped.
         if sources.iter().any(|results| results.stale) {
-            return Mail::new();
+            return Deliveries::new();
         }
         let for_victims = sources.iter().map(|results| results.effects.exemption.bytes());
         let mut exemption = Exemption::of(COPIES_OF_EFFECTS * for_victims.sum::<usize>());
@@ -93,7 +93,7 @@ impl CommitStage {
             effects.sort_by_key(|(rank, ..)| *rank);
         }
 
-        let mut mail = Mail::new();
+        let mut deliveries = Deliveries::new();
         let time = round.basis.config.aof_timestamp_enabled.then(|| clock.unix_millis());
         let (mut entries, mut batches) =
             (Entries::new(journal, effects.len(), time), BTreeMap::new());
@@ -114,7 +114,9 @@ impl CommitStage {
                         batches.entry(batch).or_insert((recipient, is_redirected, BTreeSet::new()));
                     gathered.extend(keys.into_iter().flatten());
                 }
-                Effect::Notify(recipient, notice) => mail.push(Letter::Notice(recipient, notice)),
+                Effect::Notify(recipient, notice) => {
+                    deliveries.push(Delivery::Notice(recipient, notice))
+                }
                 Effect::Broadcast(audience, push) => {
                     let (members, mut start) = (audience.members(), 0);
                     if exemption.bytes() > 0
@@ -126,7 +128,7 @@ impl CommitStage {
                     }
                     while let Some(first) = members.get(start) {
                         let end = members.partition_point(|member| member.core <= first.core);
-                        mail.push(Letter::Push(audience.clone(), start..end, push.clone()));
+                        deliveries.push(Delivery::Push(audience.clone(), start..end, push.clone()));
                         start = end;
                     }
                 }
@@ -134,22 +136,23 @@ impl CommitStage {
         }
         for (recipient, is_redirected, keys) in batches.into_values() {
             let all = Invalidation { keys: Some(Vec::from_iter(keys)), is_redirected, batch: None };
-            mail.push(Letter::Notice(recipient, Notice::Invalidate(all)));
+            deliveries.push(Delivery::Notice(recipient, Notice::Invalidate(all)));
         }
         if exemption.bytes() > 0 {
-            let cores: ShardSet = mail.iter().map(Letter::core).collect();
+            let cores: ShardSet = deliveries.iter().map(Delivery::core).collect();
             let shared = Arc::new(exemption);
-            mail.extend(cores.iter().map(|core| Letter::Exemption(core, Arc::clone(&shared))));
+            deliveries
+                .extend(cores.iter().map(|core| Delivery::Exemption(core, Arc::clone(&shared))));
         }
         entries.append();
         if let Some(relay) = round.relay() {
-            journal.extend(|tail| {
-                tail.history.relay(relay);
-                entries.cores |= tail.history.cores();
+            journal.extend(|buffers| {
+                buffers.history.relay(relay);
+                entries.cores |= buffers.history.cores();
             });
         }
         entries.written.inspect(|offsets| _ = round.written.set(*offsets));
-        mail.extend(entries.cores.iter().map(Letter::Stream));
-        mail
+        deliveries.extend(entries.cores.iter().map(Delivery::Stream));
+        deliveries
     }
 }

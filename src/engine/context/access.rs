@@ -14,9 +14,9 @@ use crate::base::{MonoMillis, UnixMillis};
 use crate::control::acl::{Reason, User};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
-use crate::engine::incidents::{Incident, Occurrence, Setting};
+use crate::engine::incidents::{Incident, Occurrence, Origin};
 use crate::engine::keyspace::{Caller, Waiter};
-use crate::engine::session::Card;
+use crate::engine::session::ClientInfo;
 use crate::protocol::resp::Args;
 
 /// The caller's user, unless its commands need no checking.
@@ -30,28 +30,28 @@ impl ServerState {
     pub fn log_incident(
         &self,
         occurrence: Occurrence,
-        card: &Card,
+        info: &ClientInfo,
         basis: &Basis,
         now: MonoMillis,
     ) {
         let Occurrence { incident, sent, time } = occurrence;
-        card.last_row.set(sent as u64 + 1);
-        self.record_incident(incident, card, basis, (now, time));
+        info.last_row.set(sent as u64 + 1);
+        self.record_incident(incident, info, basis, (now, time));
     }
 
     pub fn record_incident(
         &self,
         incident: Incident,
-        card: &Card,
+        info: &ClientInfo,
         basis: &Basis,
         (now, time): (MonoMillis, UnixMillis),
     ) {
         let listeners = self.listeners.read();
         let client = describe(
-            card,
+            info,
             now,
             None,
-            listeners.trackers.get(card.recipient.id),
+            listeners.trackers.get(info.recipient.id),
             basis,
             self.commands,
         );
@@ -71,8 +71,8 @@ impl<'a> ServerCtx<'a> {
         let occurrence = Occurrence { incident, sent: sent.number, time: self.host.unix_millis() };
         if let (true, Some(session)) = (self.db.shards().is_empty(), &mut self.session) {
             session.incidents.push(occurrence);
-        } else if let Some(card) = self.server.clients.get(self.caller.recipient.id) {
-            self.server.log_incident(occurrence, &card, self.basis, self.host.mono_millis());
+        } else if let Some(info) = self.server.clients.get(self.caller.recipient.id) {
+            self.server.log_incident(occurrence, &info, self.basis, self.host.mono_millis());
         }
     }
 
@@ -87,7 +87,7 @@ impl<'a> ServerCtx<'a> {
     pub fn refuses_waiter(&mut self, waiter: &Arc<Waiter>, user: &User) -> bool {
         let row = self.server.commands.row(waiter.row);
         let Err(error) =
-            self.server.commands.check_access(row, waiter.command.args(), user, Setting::TopLevel)
+            self.server.commands.check_access(row, waiter.command.args(), user, Origin::TopLevel)
         else {
             return false;
         };
@@ -106,7 +106,7 @@ impl<'a> ServerCtx<'a> {
     pub fn refuses_queued(&mut self, exec: &Row, row: &Row, args: Args, user: &User) -> bool {
         let Some((reason, incident)) = self.server.commands.as_request(row, args, |request| {
             let denial = user.check(request).err()?;
-            Some((denial.reason, Incident::of_denial(user, denial, request, Setting::Transaction)))
+            Some((denial.reason, Incident::of_denial(user, denial, request, Origin::Transaction)))
         }) else {
             return false;
         };

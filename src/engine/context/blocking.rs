@@ -20,7 +20,7 @@ use crate::storage::table::{Entry, Kind};
 
 /// Why a router asks for a step over a waiter's shards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Errand {
+pub enum WaiterTask {
     /// One of its keys has changed, or it is time to poll.
     Retry,
     TimeOut,
@@ -87,10 +87,10 @@ impl ServerCtx<'_> {
     }
 
     /// The step that a router asked for. It holds all the waiter's shards.
-    pub fn run_errand(&mut self, waiter: &Arc<Waiter>, errand: Errand) {
+    pub fn run_waiter_task(&mut self, waiter: &Arc<Waiter>, task: WaiterTask) {
         let woken_by = Some(waiter.woken_by.swap(0, Relaxed)).filter(|index| *index > 0);
         // A timeout looks once more, or it could overtake the wake for an element that came first.
-        let looks = errand != Errand::TimeOut || !injected(Fault::TimeoutWithoutRetry);
+        let looks = task != WaiterTask::TimeOut || !injected(Fault::TimeoutWithoutRetry);
         for index in woken_by.into_iter().chain(waiter.keys.clone()) {
             if looks && !waiter.finished.load(Relaxed) {
                 self.serve_queue(waiter.caller.db as usize, waiter.command.args().at(index), true);
@@ -98,10 +98,10 @@ impl ServerCtx<'_> {
         }
         // Polling claims entries, which is a write.
         let polls = waiter.polls && self.conditions.pause.is_none();
-        if polls && errand != Errand::Forget && !waiter.finished.load(Relaxed) {
+        if polls && task != WaiterTask::Forget && !waiter.finished.load(Relaxed) {
             self.retry(waiter, waiter.command.args().at(waiter.keys.start), false);
         }
-        if errand != Errand::Retry
+        if task != WaiterTask::Retry
             && (!waiter.finished.load(Relaxed) || injected(Fault::TimeoutAfterServing))
         {
             self.release(waiter, Replies::null_array);

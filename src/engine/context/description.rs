@@ -5,17 +5,17 @@ use crate::base::MonoMillis;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::basis::Basis;
 use crate::engine::keyspace::{Tracker, Waiter};
-use crate::engine::session::{Card, Role};
+use crate::engine::session::{ClientInfo, Role};
 
 pub fn describe(
-    card: &Card,
+    info: &ClientInfo,
     now: MonoMillis,
     waiter: Option<&Waiter>,
     tracker: Option<&Tracker>,
     basis: &Basis,
     commands: &CommandTable,
 ) -> String {
-    let session = lock(&card.session);
+    let session = lock(&info.session);
     let [channels, patterns, shard_channels] = session.subscriptions;
     let transaction = session.transaction.as_ref();
     let watch = session.watching.as_ref().map(|watching| &watching.watch);
@@ -31,14 +31,14 @@ pub fn describe(
         ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),
         ("d", watch.is_some_and(|watch| watch.is_broken())),
         ("r", session.caller.reads_replica),
-        ("U", card.peer.over_unix_socket),
+        ("U", info.peer.over_unix_socket),
         ("e", session.no_evict),
         ("T", session.caller.no_touch),
     ];
     let flags: String = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
-    let last_row = (card.last_row.get() as usize).checked_sub(1);
+    let last_row = (info.last_row.get() as usize).checked_sub(1);
     let last_row = waiter.map(|waiter| waiter.row).or(last_row).map(|number| commands.row(number));
-    let (input, output) = (card.input_len.get(), card.output_len.get());
+    let (input, output) = (info.input_len.get(), info.output_len.get());
     format!(
         "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
          idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \
@@ -48,13 +48,13 @@ pub fn describe(
          omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
          user={user} redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
          io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
-        id = card.recipient.id,
-        address = card.peer.address,
-        local_address = card.peer.local_address,
-        descriptor = card.peer.descriptor,
+        id = info.recipient.id,
+        address = info.peer.address,
+        local_address = info.peer.local_address,
+        descriptor = info.peer.descriptor,
         name = session.name.as_deref().unwrap_or_default(),
-        age = (now - card.connected_at).whole_seconds(),
-        idle = (now - MonoMillis(card.active_at.get())).whole_seconds(),
+        age = (now - info.connected_at).whole_seconds(),
+        idle = (now - MonoMillis(info.active_at.get())).whole_seconds(),
         flags = if flags.is_empty() { "N" } else { &flags },
         db = session.caller.db,
         queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
@@ -66,16 +66,16 @@ pub fn describe(
         },
         redirect = redirect_id(tracker),
         chunks = u8::from(output > 0),
-        memory = input + output + (size_of::<Card>() + session.memory_usage()) as u64,
+        memory = input + output + (size_of::<ClientInfo>() + session.memory_usage()) as u64,
         events = if output > 0 { "rw" } else { "r" },
         command = last_row.map_or("NULL", |row| &row.full_name),
         protocol = session.caller.protocol.number(),
         library = session.library_name.as_deref().unwrap_or_default(),
         version = session.library_version.as_deref().unwrap_or_default(),
-        core = card.recipient.core.index(),
-        bytes_in = card.bytes_in.get(),
-        bytes_out = card.bytes_out.get(),
-        commands = card.commands.get(),
+        core = info.recipient.core.index(),
+        bytes_in = info.bytes_in.get(),
+        bytes_out = info.bytes_out.get(),
+        commands = info.commands.get(),
     )
 }
 

@@ -1,7 +1,7 @@
 //! Jobs: work that takes long or waits for a disk or a peer, and so runs beside the cores.
 //!
 //! A job is a future. In the server it has a thread to itself and may block it; the simulator polls
-//! it between the moves of cores. It reaches the keyspace only by a [`Chore`], which takes its place
+//! it between the moves of cores. It reaches the keyspace only by an [`ExclusiveTask`], which takes its place
 //! in the serial order like any command.
 
 use std::any::Any;
@@ -19,13 +19,13 @@ use crate::base::{Millis, ShardId, ShardSet};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
-use crate::engine::session::Verdict;
+use crate::engine::session::JobResult;
 
 /// Runs alone in its round, with every shard.
-pub type Chore = Box<dyn FnOnce(&mut AllShards) + Send>;
+pub type ExclusiveTask = Box<dyn FnOnce(&mut AllShards) + Send>;
 
-/// The core that plans chores.
-pub const CHORE_CORE: ShardId = ShardId(0);
+/// The core that plans exclusive tasks.
+pub const EXCLUSIVE_CORE: ShardId = ShardId(0);
 
 /// What a job can reach.
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ pub struct Job<'a> {
     pub host: &'a dyn Host,
 }
 
-/// What a chore or a mark will give.
+/// What an exclusive task or a mark will give.
 pub struct Answer<T>(pub(super) oneshot::Receiver<T>);
 
 impl<T> Answer<T> {
@@ -65,15 +65,15 @@ impl<'a> Job<'a> {
         self.server.basis.current()
     }
 
-    /// The chore is queued at once, whether or not its answer is awaited.
+    /// The task is queued at once, whether or not its answer is awaited.
     pub fn ask<T: Send + 'static>(
         self,
-        chore: impl FnOnce(&mut AllShards) -> T + Send + 'static,
+        task: impl FnOnce(&mut AllShards) -> T + Send + 'static,
     ) -> Answer<T> {
         let (sender, receiver) = oneshot::channel();
-        let chore: Chore = Box::new(move |ctx| _ = sender.send(chore(ctx)));
-        self.server.chores.post([chore]);
-        self.host.wake(CHORE_CORE);
+        let task: ExclusiveTask = Box::new(move |ctx| _ = sender.send(task(ctx)));
+        self.server.exclusive.post([task]);
+        self.host.wake(EXCLUSIVE_CORE);
         Answer(receiver)
     }
 
@@ -119,8 +119,8 @@ impl<'a> Job<'a> {
         self.wake_cores(routers.filter(|(_, it)| it.awaiting.get() > 0).map(|it| it.0).collect());
     }
 
-    pub fn conclude(self, verdict: &Verdict, outcome: Result<(), CmdError>) {
-        _ = verdict.set(outcome);
+    pub fn conclude(self, result: &JobResult, outcome: Result<(), CmdError>) {
+        _ = result.set(outcome);
         self.announce_progress();
     }
 }

@@ -19,17 +19,17 @@ mod table;
 
 pub use self::access::restrictions;
 pub use self::all_shards::AllShards;
-pub use self::blocking::Errand;
+pub use self::blocking::WaiterTask;
 pub use self::conditions::{Conditions, WriteRefusal};
 pub use self::data::{Ctx, Outcome, Wait};
 pub use self::description::{describe, redirect_id};
-pub use self::jobs::{Answer, CHORE_CORE, Chore, Job};
+pub use self::jobs::{Answer, EXCLUSIVE_CORE, ExclusiveTask, Job};
 pub use self::names::Names;
 pub use self::row::{AllShardsHandler, Command, Handler, Merge, Route, Row, ScriptKind};
 pub use self::server::ServerCtx;
 pub use self::services::{
     PersistenceHooks, ReplicationHooks, ScriptingHooks, Services, TelemetryHooks,
 };
-pub use self::slots::Claim;
+pub use self::slots::SlotRequest;
 pub use self::state::{RouterTally, ServerState, Traffic};
 pub use self::table::{CommandTable, Families};

@@ -98,7 +98,7 @@ impl Names {
     }
 }
 
-/// Both ends of a name, and its length. Setting bit 5 of each byte makes a letter lower case, and
+/// Both ends of a name, and its length. Origin bit 5 of each byte makes a letter lower case, and
 /// makes nothing else a letter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct ShortName(u64, usize);

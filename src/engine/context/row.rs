@@ -6,7 +6,7 @@ use super::Outcome;
 use super::all_shards::AllShards;
 use super::data::Ctx;
 use super::server::ServerCtx;
-use crate::base::{ShardMap, ShardSet, Slot, Spread};
+use crate::base::{KeySlots, ShardMap, ShardSet, Slot};
 use crate::engine::error::CmdError;
 use crate::engine::needs::Needs;
 use crate::engine::session::Session;
@@ -268,7 +268,7 @@ impl Command {
     }
 
     /// Adds the slots of its keys to `known`.
-    pub fn slots(&self, args: Args, mut known: Spread) -> Spread {
+    pub fn slots(&self, args: Args, mut known: KeySlots) -> KeySlots {
         _ = self.find_keys(args, |at, _| known = known.with(Slot::of(args.at(at))));
         known
     }

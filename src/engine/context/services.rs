@@ -14,7 +14,7 @@ use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::Feed;
-use crate::engine::session::{Card, Role};
+use crate::engine::session::{ClientInfo, Role};
 use crate::engine::spike::Spike;
 use crate::protocol::resp::Args;
 
@@ -77,7 +77,7 @@ pub trait ReplicationHooks: Any + Send + Sync {
     fn on_primary_heard(&self, time: MonoMillis);
 
     /// A connection with a role other than a client's has closed.
-    fn on_closed(&self, server: &ServerState, card: &Card, role: Role, now: MonoMillis);
+    fn on_closed(&self, server: &ServerState, info: &ClientInfo, role: Role, now: MonoMillis);
 
     /// The primary has sent something that cannot be run.
     fn on_primary_refused(&self, job: Job, basis: &Basis, command: &[u8], error: &[u8]);

@@ -6,7 +6,7 @@
 use super::data::Outcome;
 use super::row::Row;
 use super::server::ServerCtx;
-use crate::base::{Slot, Spread};
+use crate::base::{KeySlots, Slot};
 use crate::control::{Config, Member, Topology};
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Caller;
@@ -16,8 +16,8 @@ use crate::protocol::resp::Args;
 use crate::protocol::spec::{Flag, KeyFlag, Traits};
 
 /// What a command, or a whole transaction, asks of this node.
-pub struct Claim {
-    slots: Spread,
+pub struct SlotRequest {
+    slots: KeySlots,
     is_write: bool,
     is_channel: bool,
     /// It may use a slot that is being imported.
@@ -36,10 +36,10 @@ pub enum Misroute {
     TryAgain,
 }
 
-impl Claim {
-    pub fn new(row: &Row, slots: Spread, is_write: bool, caller: Caller) -> Self {
+impl SlotRequest {
+    pub fn new(row: &Row, slots: KeySlots, is_write: bool, caller: Caller) -> Self {
         Self {
-            slots: if caller.is_trusted { Spread::Nowhere } else { slots },
+            slots: if caller.is_trusted { KeySlots::Nowhere } else { slots },
             is_write,
             is_channel: row.flags.has(Flag::PubSub),
             is_asking: caller.is_asking
@@ -57,7 +57,7 @@ impl Claim {
     }
 
     pub fn check(&self, topology: &Topology, config: &Config) -> Result<(), Misroute> {
-        let (Spread::One(slot) | Spread::Several(slot)) = self.slots else { return Ok(()) };
+        let (KeySlots::One(slot) | KeySlots::Several(slot)) = self.slots else { return Ok(()) };
         let serves_when_down = match self.is_channel {
             true => config.cluster_allow_pubsubshard_when_down,
             false => config.cluster_allow_reads_when_down,
@@ -65,7 +65,7 @@ impl Claim {
         let may_read = (self.reads_replica || self.is_channel) && !self.is_write;
         Err(if topology.owner(slot).is_none() {
             Misroute::Unserved
-        } else if self.slots != Spread::One(slot) {
+        } else if self.slots != KeySlots::One(slot) {
             Misroute::CrossSlot
         } else if !topology.is_up && !serves_when_down {
             Misroute::Down
@@ -131,9 +131,9 @@ impl ServerCtx<'_> {
     pub fn slot_of(&self, row: &Row, args: Args) -> Option<Slot> {
         match self
             .executed_by(row)
-            .map_or_else(|| row.slots(args, Spread::Nowhere), |all| all.slots)
+            .map_or_else(|| row.slots(args, KeySlots::Nowhere), |all| all.slots)
         {
-            Spread::One(slot) if !self.caller.is_trusted => Some(slot),
+            KeySlots::One(slot) if !self.caller.is_trusted => Some(slot),
             _ => None,
         }
     }
@@ -214,15 +214,15 @@ impl ServerCtx<'_> {
         slot: &mut Option<Slot>,
     ) -> Result<(), CmdError> {
         let Some(topology) = &self.basis.topology else { return Ok(()) };
-        let claim = Claim::new(
+        let request = SlotRequest::new(
             row,
-            row.slots(args, Spread::Nowhere),
+            row.slots(args, KeySlots::Nowhere),
             row.flags.has(Flag::Write),
             self.caller,
         );
         let in_script = |misroute: Misroute| misroute.error_in_script(&row.full_name);
-        claim.check(topology, self.config).map_err(in_script)?;
-        let Spread::One(own) = claim.slots else { return Ok(()) };
+        request.check(topology, self.config).map_err(in_script)?;
+        let KeySlots::One(own) = request.slots else { return Ok(()) };
         self.check_presence(topology, own, row, args).map_err(in_script)?;
         if !crosses_slots && *slot.get_or_insert(own) != own {
             return Err(CmdError::Text(

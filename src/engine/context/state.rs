@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use super::Row;
-use super::jobs::Chore;
+use super::jobs::ExclusiveTask;
 use super::names::Names;
 use super::services::Services;
 use super::table::CommandTable;
 use crate::base::sync::{Gauge, Mutex};
-use crate::base::{Mailbox, MonoMillis};
+use crate::base::{Inbox, MonoMillis};
 use crate::engine::basis::{Basis, Published};
 use crate::engine::error::CmdError;
 use crate::engine::incidents::IncidentLog;
@@ -36,7 +36,7 @@ pub struct ServerState {
     pub services: Services,
     /// For jobs, which outlive the command that starts them.
     pub(super) this: Weak<Self>,
-    pub chores: Mailbox<Chore>,
+    pub exclusive: Inbox<ExclusiveTask>,
     /// Counts the events that a connection in `Session::awaited` may be waiting for.
     pub progress: AtomicU64,
     /// The commands under the names that the journal has for them.
@@ -126,7 +126,7 @@ impl ServerState {
             journal,
             feed,
             services,
-            chores: Mailbox::default(),
+            exclusive: Inbox::default(),
             progress: AtomicU64::new(0),
             recorded_names,
             peak_memory: AtomicUsize::new(0),

@@ -3,7 +3,7 @@
 use super::row::{Command, Row};
 use crate::control::acl::{Catalog, Request, User};
 use crate::engine::error::CmdError;
-use crate::engine::incidents::{Incident, Setting};
+use crate::engine::incidents::{Incident, Origin};
 use crate::protocol::resp::Args;
 use crate::protocol::spec::Group;
 
@@ -68,18 +68,16 @@ impl CommandTable {
         row: &Row,
         args: Args,
         user: &User,
-        setting: Setting,
+        origin: Origin,
     ) -> Result<(), CmdError> {
         self.as_request(row, args, |request| {
             let Err(denial) = user.check(request) else { return Ok(()) };
-            let lead: &[u8] = match setting {
-                Setting::Script => b"ERR ACL failure in script: ",
-                Setting::TopLevel | Setting::Transaction => b"NOPERM ",
+            let lead: &[u8] = match origin {
+                Origin::Script => b"ERR ACL failure in script: ",
+                Origin::TopLevel | Origin::Transaction => b"NOPERM ",
             };
             let text = [lead, &user.refusal(denial, request)].concat();
-            Err(CmdError::Denied(
-                (text, Incident::of_denial(user, denial, request, setting)).into(),
-            ))
+            Err(CmdError::Denied((text, Incident::of_denial(user, denial, request, origin)).into()))
         })
     }
 }

@@ -6,12 +6,12 @@ use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::engine::commit::{CommitStage, Mail};
+use crate::engine::commit::{CommitStage, Deliveries};
 use crate::engine::context::ServerState;
 use crate::engine::exec::{Executor, OtherShards};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Shard};
-use crate::engine::order::{Order, RoundTime, Step, Work};
+use crate::engine::order::{Order, RoundTime, StepOutcome, Work};
 use crate::engine::plan::Round;
 use crate::engine::upkeep::TidyAfter;
 use crate::storage::heap;
@@ -106,21 +106,21 @@ impl<E: Host> OtherShards for Worker<'_, E> {
 }
 
 impl<E: Host> Work<Round> for Worker<'_, E> {
-    type Mail = Mail;
+    type Deliveries = Deliveries;
 
     fn now(&self) -> RoundTime {
         self.server.wall_clock.read(self.environment)
     }
 
-    fn run_step(&self, id: ShardId, round: &Round, now: UnixMillis) -> Step {
+    fn run_step(&self, id: ShardId, round: &Round, now: UnixMillis) -> StepOutcome {
         let cell = &self.server.shards[id.index()];
         let shard = &mut *lock(&cell.shard);
         let _heap = heap::enter(id);
-        let Some(holds_replies) = self.executor(round, now).run_lane(shard) else {
-            return Step::default();
+        let Some(holds_replies) = self.executor(round, now).run_step(shard) else {
+            return StepOutcome::default();
         };
         self.publish(shard);
-        Step { holds_replies, party: round.lanes[id.index()].party }
+        StepOutcome { holds_replies, party: round.steps[id.index()].party }
     }
 
     fn run_meeting(&self, party: ShardSet, round: &Round, now: UnixMillis) -> bool {
@@ -133,12 +133,12 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
         holds_replies
     }
 
-    fn commit(&self, round: &Round) -> Mail {
+    fn commit(&self, round: &Round) -> Deliveries {
         self.server.commit.commit(round, &self.server.state.journal, self.environment)
     }
 
-    fn post(&self, mail: Mail) {
-        for core in self.server.commit.post(mail).iter() {
+    fn post(&self, deliveries: Deliveries) {
+        for core in self.server.commit.post(deliveries).iter() {
             self.server.order.alert(core, self);
         }
     }

@@ -9,9 +9,9 @@ use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId};
 use crate::control::config::AppendFsync;
-use crate::engine::context::{CHORE_CORE, Conditions, Job, Traffic};
+use crate::engine::context::{Conditions, EXCLUSIVE_CORE, Job, Traffic};
 use crate::engine::host::Host;
-use crate::engine::order::{Seat, Shift};
+use crate::engine::order::{LogHandle, ShardRun};
 use crate::engine::plan::{Planner, Round};
 use crate::engine::router::Router;
 use crate::engine::upkeep::Schedule;
@@ -29,7 +29,7 @@ pub struct Core<E> {
     id: ShardId,
     /// Counted, so that it can be in use while a busy script borrows the rest of the core.
     world: Rc<World<E>>,
-    pub seat: Seat,
+    pub handle: LogHandle,
     ticker: Ticker,
     #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
     spare_rounds: Vec<Box<Round>>,
@@ -62,7 +62,7 @@ impl<E: Host> Core<E> {
         Self {
             router: Router::new(id, Arc::clone(&server.state)),
             id,
-            seat: Seat::new(id, &server.order),
+            handle: LogHandle::new(id, &server.order),
             ticker: Ticker::default(),
             world: Rc::new(World { core: id, server, environment }),
             spare_rounds: Vec::new(),
@@ -96,17 +96,18 @@ impl<E: Host> Core<E> {
     pub fn try_sleep(&mut self) -> bool {
         if self.can_plan()
             || self.router.wants_turn()
-            || !self.has_helped && self.seat.rounds_in_flight() > 0
+            || !self.has_helped && self.handle.rounds_in_flight() > 0
         {
             return false;
         }
-        let has_chores = || self.id == CHORE_CORE && self.world.server.state.chores.has_mail();
-        let mailbox = self.world.server.commit.mailbox(self.id);
-        self.seat.try_sleep(&self.world.server.order, || mailbox.has_mail() || has_chores())
+        let has_exclusive =
+            || self.id == EXCLUSIVE_CORE && self.world.server.state.exclusive.has_items();
+        let inbox = self.world.server.commit.inbox(self.id);
+        self.handle.try_sleep(&self.world.server.order, || inbox.has_items() || has_exclusive())
     }
 
     pub fn rise(&mut self) {
-        self.seat.rise(&self.world.server.order);
+        self.handle.rise(&self.world.server.order);
     }
 
     pub fn keep_time(&mut self) {
@@ -127,7 +128,7 @@ impl<E: Host> Core<E> {
         }
         if self.ticker.tick(now, basis.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
-            // Each lane keeps room for the most that it ever had, which counts against `maxmemory`.
+            // Each step keeps room for the most that it ever had, which counts against `maxmemory`.
             self.spare_rounds.clear();
             let used = self.world.environment.thread_time().unwrap_or_default();
             self.world.server.state.routers[self.id.index()].cpu_nanos.set(used.as_nanos() as u64);
@@ -144,8 +145,8 @@ impl<E: Host> Core<E> {
         self.router.refresh_basis();
         self.router.resume_postponed();
         self.router.review_memory();
-        if self.id == CHORE_CORE {
-            self.router.take_chores();
+        if self.id == EXCLUSIVE_CORE {
+            self.router.take_exclusive_tasks();
         }
         if !self.can_plan() {
             return false;
@@ -177,33 +178,33 @@ impl<E: Host> Core<E> {
         let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
         round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
         let worker = self.world.worker(&|| true);
-        self.seat.append(&self.world.server.order, round, shards, &worker);
+        self.handle.append(&self.world.server.order, round, shards, &worker);
         self.has_helped = false;
         true
     }
 
     pub fn run_steps(&mut self, exchange: Exchange) {
-        if !injected(Fault::FullLogStopsCore) || self.seat.can_append(&self.world.server.order) {
-            let shift = self.seat.duties();
-            self.work(shift, exchange);
+        if !injected(Fault::FullLogStopsCore) || self.handle.can_append(&self.world.server.order) {
+            let run = self.handle.own_work();
+            self.work(run, exchange);
         }
     }
 
     pub fn help(&mut self, exchange: Exchange) {
         self.has_helped = true;
-        if self.seat.rounds_in_flight() > 0 && !injected(Fault::FullLogStopsCore) {
-            self.work(self.seat.favours(), exchange);
+        if self.handle.rounds_in_flight() > 0 && !injected(Fault::FullLogStopsCore) {
+            self.work(self.handle.work_to_help(), exchange);
         }
     }
 
-    fn work(&mut self, shift: Shift, exchange: Exchange) {
+    fn work(&mut self, run: ShardRun, exchange: Exchange) {
         let (world, budget) = (Rc::clone(&self.world), self.step_budget);
         let lent = RefCell::new((self, exchange));
         let pump = || {
             let (core, exchange) = &mut *lent.borrow_mut();
             core.pump(exchange)
         };
-        shift.run(&world.server.order, &world.worker(&pump), budget);
+        run.run(&world.server.order, &world.worker(&pump), budget);
     }
 
     /// A turn without steps, in the middle of a busy script.
@@ -224,18 +225,18 @@ impl<E: Host> Core<E> {
             let (worker, refusal) =
                 (self.world.worker(&|| true), server.state.services.scripting.busy_refusal());
             let refuse = |round: &Round, shard| round.refuse(shard, &refusal);
-            self.seat.withdraw(&server.order, &worker, Round::can_refuse, refuse);
+            self.handle.withdraw(&server.order, &worker, Round::can_refuse, refuse);
         }
         // Taken first: a notice comes from a committed round, so that round and all before it
         // can be collected by now, and their replies go out ahead of the notice.
-        let notices = self.world.server.commit.mailbox(self.id).take();
+        let notices = self.world.server.commit.inbox(self.id).take();
         let mut has_output = !notices.is_empty() || self.unflushed_turns > 0;
-        while let Some(round) = self.seat.collect(&self.world.server.order) {
+        while let Some(round) = self.handle.collect(&self.world.server.order) {
             self.answer(round);
             has_output = true;
         }
         self.router.age_exemptions();
-        notices.into_iter().for_each(|letter| self.router.on_letter(letter));
+        notices.into_iter().for_each(|delivery| self.router.on_delivery(delivery));
         if self.router.tend() || has_output {
             self.flush();
         }
@@ -280,7 +281,7 @@ impl<E: Host> Core<E> {
         } else {
             let tidy_after = &server.shards[self.id.index()].tidy_after;
             (self.router.has_requests()
-                || self.router.has_errands()
+                || self.router.has_tasks()
                 || self.upkeep.needs_round(conditions(), tidy_after, &server.state))
                 && self.can_append()
         };
@@ -288,7 +289,7 @@ impl<E: Host> Core<E> {
     }
 
     fn can_append(&self) -> bool {
-        self.seat.rounds_in_flight() < ROUNDS_IN_FLIGHT
-            && self.seat.can_append(&self.world.server.order)
+        self.handle.rounds_in_flight() < ROUNDS_IN_FLIGHT
+            && self.handle.can_append(&self.world.server.order)
     }
 }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Executor, Sender, mail_reply};
+use super::{Executor, Sender, order_reply};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{ShardId, ShardSet};
@@ -15,7 +15,7 @@ use crate::engine::error::CmdError;
 use crate::engine::keyspace::Shard;
 use crate::engine::memory_limit::{Pressure, Relief, announce_evictions};
 use crate::engine::needs::Needs;
-use crate::engine::plan::{Baggage, Part};
+use crate::engine::plan::{Attachment, Part};
 use crate::protocol::spec::Traits;
 use crate::storage::heap;
 use crate::storage::table::Position;
@@ -53,11 +53,11 @@ impl Executor<'_> {
             // So that the next write looks again.
             *growth(ctx) = UNCOUNTED_GROWTH;
         }
-        let is_full = self.shared_verdict(part, lacks_room && !ctx.caller.is_trusted);
+        let is_full = self.shared_refusal(part, lacks_room && !ctx.caller.is_trusted);
         if is_full && self.may_grow(part) {
             return self.refuse_for_memory(ctx, part);
         }
-        // A script takes the verdict with it, for the commands that it calls.
+        // The commands that a script calls are judged by this too.
         ctx.conditions.is_out_of_memory = is_full || self.round.conditions.is_out_of_memory;
         self.server.memory.expect_keys(ctx.db.shards()[0].id, ctx.config);
         let before = self.host.thread_bytes();
@@ -70,10 +70,10 @@ impl Executor<'_> {
 
     /// The first part of a split command to get here decides for all the others.
     #[inline]
-    fn shared_verdict(&self, part: &Part, is_full: bool) -> bool {
-        let verdict =
-            self.round.verdict_on_split(part).filter(|_| !injected(Fault::VerdictPerShard));
-        verdict.map_or(is_full, |verdict| *verdict.get_or_init(|| is_full))
+    fn shared_refusal(&self, part: &Part, is_full: bool) -> bool {
+        let decision =
+            self.round.refusal_of_split(part).filter(|_| !injected(Fault::RefusalPerShard));
+        decision.map_or(is_full, |decision| *decision.get_or_init(|| is_full))
     }
 
     /// Makes up for the shard's growth. False if memory stays over the limit, with nothing to free.
@@ -113,12 +113,12 @@ impl Executor<'_> {
 
     fn may_grow(&self, part: &Part) -> bool {
         let grows = |part: &Part| part.row.needs.contains(Needs::MEMORY);
-        match part.baggage {
-            Baggage::None => grows(part),
-            Baggage::Commands { first, count, .. } => {
+        match part.attachment {
+            Attachment::None => grows(part),
+            Attachment::Commands { first, count, .. } => {
                 self.round.queued[first.into()..][..count.into()].iter().any(grows)
             }
-            Baggage::Session(at) => {
+            Attachment::Session(at) => {
                 let session = lock(&self.round.carried[usize::from(at)]);
                 let transaction = session.as_ref().and_then(|session| session.transaction.as_ref());
                 part.row.is(Traits::RUNS_TRANSACTION)
@@ -129,7 +129,7 @@ impl Executor<'_> {
 
     #[cold]
     fn refuse_for_memory(&self, ctx: &mut ServerCtx, part: &Part) {
-        if let Baggage::Session(at) = part.baggage {
+        if let Attachment::Session(at) = part.attachment {
             let mut session = lock(&self.round.carried[usize::from(at)]);
             session.iter_mut().for_each(|session| _ = session.end_transaction());
         }
@@ -141,9 +141,9 @@ impl Executor<'_> {
             tally.usage(part.row.number).rejected += 1;
             tally.count_error(&text);
         }
-        if part.is_mailed {
+        if part.is_ordered {
             ctx.db.effects.rank = part.rank;
-            mail_reply(ctx, (start, earlier_effects), ctx.caller.protocol);
+            order_reply(ctx, (start, earlier_effects), ctx.caller.protocol);
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::engine::context::{Job, Outcome, ServerCtx, ServerState};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard};
-use crate::engine::plan::{Baggage, Client, Lane, Part, Results, Round, TAIL_RANK, Task};
+use crate::engine::plan::{Attachment, Client, Part, Results, Round, Step, TAIL_RANK, Task};
 use crate::engine::spike::Spike;
 use crate::protocol::resp::{Args, Protocol, Replies};
 use crate::protocol::spec::Flag;
@@ -41,18 +41,18 @@ struct Sender<'a> {
 pub type HoldsReplies = bool;
 
 impl Executor<'_> {
-    /// Runs a shard's lane, or returns `None` if the round is stale.
-    pub fn run_lane(&self, shard: &mut Shard) -> Option<HoldsReplies> {
-        let Round { basis, lanes, .. } = self.round;
-        let lane = &lanes[shard.id.index()];
-        let Results { replies, ends, effects, stale } = &mut *lock(&lane.results);
+    /// Runs a shard's step, or returns `None` if the round is stale.
+    pub fn run_step(&self, shard: &mut Shard) -> Option<HoldsReplies> {
+        let Round { basis, steps, .. } = self.round;
+        let step = &steps[shard.id.index()];
+        let Results { replies, ends, effects, stale } = &mut *lock(&step.results);
         if basis.version != shard.basis_version && !injected(Fault::StaleRoundRuns) {
             *stale = true;
             return None;
         }
         effects.journal_on = basis.keeps_journal();
         if let Some(appended_at) = self.round.appended_at {
-            self.note_wait(shard, lane, appended_at);
+            self.note_wait(shard, step, appended_at);
         }
         for &(upkeep, target) in &self.round.upkeep {
             upkeep.run(shard, target, (self.now, basis), effects, self.job());
@@ -65,11 +65,11 @@ impl Executor<'_> {
         if !self.round.upkeep.is_empty() {
             ctx.serve_waiters();
         }
-        self.run_parts(&mut ctx, &lane.parts, ends);
+        self.run_parts(&mut ctx, &step.parts, ends);
         if injected(Fault::EvictionAnnouncedLate) {
             ctx.announce_evictions();
         }
-        Some(self.round.has_mail || holds_replies(ctx.db.effects))
+        Some(self.round.awaits_commit || holds_replies(ctx.db.effects))
     }
 
     fn job(&self) -> Job<'_> {
@@ -78,9 +78,9 @@ impl Executor<'_> {
 
     /// A shard's part in a meeting counts as one command.
     #[inline]
-    fn note_wait(&self, shard: &mut Shard, lane: &Lane, appended_at: u64) {
-        let meets = lane.party.is_some() && !self.round.joint.is_empty();
-        let commands = lane.parts.len() as u64 + u64::from(meets);
+    fn note_wait(&self, shard: &mut Shard, step: &Step, appended_at: u64) {
+        let meets = step.party.is_some() && !self.round.joint.is_empty();
+        let commands = step.parts.len() as u64 + u64::from(meets);
         if commands == 0 {
             return;
         }
@@ -94,15 +94,15 @@ impl Executor<'_> {
 
     /// Runs the tails of `party`, which are the shards in `shards`.
     pub fn run_meeting<'a>(&'a self, party: ShardSet, shards: Vec<&'a mut Shard>) -> HoldsReplies {
-        let Round { basis, lanes, tails, joint, .. } = self.round;
-        let host = &lanes[party.first().unwrap_or_default().index()];
+        let Round { basis, steps, tails, joint, .. } = self.round;
+        let host = &steps[party.first().unwrap_or_default().index()];
         let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
         effects.journal_on = basis.keeps_journal();
         let mut shards: Vec<&mut Shard> = shards;
         let mut ctx = self.context(&mut shards, replies, effects);
         ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
         ctx.announce_evictions();
-        if party.len() == lanes.len() {
+        if party.len() == steps.len() {
             ctx.serve_woken_waiters();
         }
         for tail in tails {
@@ -110,16 +110,17 @@ impl Executor<'_> {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
                 Task::Departure(client) => self.server.listeners.forget(*client),
-                Task::Chore(chore) => {
+                Task::Exclusive(task) => {
                     ctx.db.effects.rank.command = TAIL_RANK + 1;
-                    lock(chore).take().into_iter().for_each(|chore| {
-                        chore(ctx.all_shards().expect("its party is every shard"))
-                    });
+                    lock(task)
+                        .take()
+                        .into_iter()
+                        .for_each(|task| task(ctx.all_shards().expect("its party is every shard")));
                     ctx.serve_waiters();
                 }
-                Task::Errand(waiter, errand, rank) => {
+                Task::Waiter(waiter, task, rank) => {
                     ctx.db.effects.rank = *rank;
-                    ctx.run_errand(waiter, *errand);
+                    ctx.run_waiter_task(waiter, *task);
                 }
             }
         }
@@ -134,7 +135,7 @@ impl Executor<'_> {
         effects: &'a mut Effects,
     ) -> ServerCtx<'a> {
         let basis = &*self.round.basis;
-        let map = basis.config.shard_map(self.round.lanes.len());
+        let map = basis.config.shard_map(self.round.steps.len());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
         let mut db = Keyspace::new(shards, map, now, &basis.config, effects);
         if self.round.conditions.pause.is_some() || !basis.decides_expiry() {
@@ -201,7 +202,7 @@ impl Executor<'_> {
         let usage = ctx.db.shards()[0].command_tally.usage(row.number);
         // Reading the clock twice would add a third to the cost of a `GET`.
         let is_timed = usage.wants_sample() || !row.is_quick(args);
-        let is_special = part.is_mailed || part.baggage != Baggage::None;
+        let is_special = part.is_ordered || part.attachment != Attachment::None;
         let outcome = if is_timed || sender.is_attended || is_special {
             self.call_attended(ctx, part, args.spare(), sender, is_timed)
         } else {
@@ -229,14 +230,14 @@ impl Executor<'_> {
         let started = (is_timed || ctx.conditions.times_all || ctx.counts_slot_time())
             .then(|| self.host.mono_nanos());
         let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
-        let carried = match part.baggage {
-            Baggage::Session(at) => Some(&self.round.carried[usize::from(at)]),
+        let carried = match part.attachment {
+            Attachment::Session(at) => Some(&self.round.carried[usize::from(at)]),
             _ => None,
         };
         ctx.session = carried.and_then(|carried| lock(carried).take());
         let slot = ctx.conditions.watches_slots.then(|| ctx.slot_of(part.row, args)).flatten();
-        let outcome = match (part.baggage, slot) {
-            (Baggage::Commands { first, count, needs_all_shards }, _) => {
+        let outcome = match (part.attachment, slot) {
+            (Attachment::Commands { first, count, needs_all_shards }, _) => {
                 let commands = &self.round.queued[first.into()..][..count.into()];
                 ctx.run_transaction(part.row, (commands, needs_all_shards), |command| {
                     (command.row, self.round.words.args(command.frame, sender.input))
@@ -272,15 +273,15 @@ impl Executor<'_> {
             }
             ctx.reply.begin(usize::MAX);
         }
-        if part.is_mailed {
-            mail_reply(ctx, (start, earlier_effects), protocol);
+        if part.is_ordered {
+            order_reply(ctx, (start, earlier_effects), protocol);
         }
         outcome
     }
 }
 
 /// Makes an effect of the reply from `start` on, ahead of those that its command has had.
-fn mail_reply(ctx: &mut ServerCtx, (start, earlier_effects): (usize, usize), protocol: Protocol) {
+fn order_reply(ctx: &mut ServerCtx, (start, earlier_effects): (usize, usize), protocol: Protocol) {
     let reply = Notice::Reply(ctx.reply.split_off(start), protocol);
     ctx.db.effects.notify_ahead(earlier_effects, ctx.caller.recipient, reply);
 }

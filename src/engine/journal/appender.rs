@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::sequencer::{Reach, Record, Sequencer};
-use super::{Journal, Offsets, Tail};
+use super::{Buffers, Journal, Offsets};
 use crate::base::UnixMillis;
 use crate::base::disk::AppendFile;
 use crate::base::sync::{AtomicBool, AtomicU64, Mutex, Ordering, lock};
@@ -206,7 +206,7 @@ impl Journal {
         log::warn!("The append-only file gets no more writes until it has been rewritten");
         *output = Output::default();
         self.reopen_buffer(false);
-        let end = self.tail().offsets();
+        let end = self.lock().offsets();
         self.update_report(|report| {
             (report.path, report.is_listed, report.written) = (None, false, end);
             if let Some(AofFault::Write(cause)) = &report.fault {
@@ -216,7 +216,7 @@ impl Journal {
     }
 
     pub fn unwritten_len(&self) -> u64 {
-        let end = self.tail().aof.end;
+        let end = self.lock().aof.end;
         end.saturating_sub(lock(&self.appender.report).written.aof)
     }
 
@@ -242,7 +242,7 @@ impl Journal {
 
     /// How much of the history would survive a power cut, if there is an append-only file.
     pub fn durable(&self) -> Option<Offsets> {
-        let end = self.tail().offsets();
+        let end = self.lock().offsets();
         let report = lock(&self.appender.report);
         // The stream also moves on by commands that write nothing.
         report.is_sound().then(|| if report.synced.aof >= end.aof { end } else { report.synced })
@@ -251,13 +251,13 @@ impl Journal {
     /// Also says up to where it tried.
     fn write(&self, Output { file, unwritten }: &mut Output) -> (u64, io::Result<()>) {
         let end = {
-            let tail = &mut *self.tail();
+            let buffers = &mut *self.lock();
             match unwritten.is_empty() {
-                true => std::mem::swap(unwritten, &mut tail.aof.bytes),
-                false => unwritten.append(&mut tail.aof.bytes),
+                true => std::mem::swap(unwritten, &mut buffers.aof.bytes),
+                false => unwritten.append(&mut buffers.aof.bytes),
             }
-            tail.aof.twin_capacity = unwritten.capacity();
-            tail.offsets()
+            buffers.aof.twin_capacity = unwritten.capacity();
+            buffers.offsets()
         };
         let mut rest = &unwritten[..];
         let outcome = file.as_ref().map_or(Ok(()), |file| file.write_all(&mut rest));
@@ -266,7 +266,7 @@ impl Journal {
         let kept = KEPT_CAPACITY.max(2 * unwritten.len());
         if unwritten.capacity() > kept {
             unwritten.shrink_to(kept);
-            self.tail().aof.twin_capacity = unwritten.capacity();
+            self.lock().aof.twin_capacity = unwritten.capacity();
         }
         self.update_report(|report| {
             report.size += len as u64;
@@ -311,7 +311,7 @@ impl Journal {
     }
 
     fn reopen_buffer(&self, is_open: bool) {
-        self.extend(|Tail { aof, .. }| {
+        self.extend(|Buffers { aof, .. }| {
             *aof = AofBuffer { is_open, end: aof.end, ..Default::default() }
         });
     }
@@ -347,8 +347,8 @@ mod tests {
         let (journal, command) = (Journal::new(History::new(String::new(), 0)), vec![0; 1 << 20]);
         journal.switch_aof(("file".into(), Arc::new(Full), 0), true).unwrap();
         let write = || {
-            journal.extend(|tail| {
-                tail.append(&[Record { db: 0, reach: Reach::AOF, command: &command }])
+            journal.extend(|buffers| {
+                buffers.append(&[Record { db: 0, reach: Reach::AOF, command: &command }])
             });
             _ = journal.flush(false);
             journal.give_up_aof();

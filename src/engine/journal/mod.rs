@@ -39,7 +39,7 @@ pub struct Offsets {
 }
 
 pub struct Journal {
-    tail: Mutex<Tail>,
+    buffers: Mutex<Buffers>,
     appender: Appender,
     /// Replicas within `min-replicas-max-lag`, for routers to read in every round.
     good_replicas: AtomicUsize,
@@ -47,38 +47,38 @@ pub struct Journal {
 }
 
 /// The end of the history. Its lock is never held across I/O.
-pub struct Tail {
+pub struct Buffers {
     aof: AofBuffer,
     pub history: History,
 }
 
-/// The tail under its lock. Its release brings [`Journal::buffered_bytes`] up to date.
-pub struct HeldTail<'a> {
-    tail: MutexGuard<'a, Tail>,
+/// The buffers under their lock, whose release brings [`Journal::buffered_bytes`] up to date.
+pub struct LockedBuffers<'a> {
+    buffers: MutexGuard<'a, Buffers>,
     buffered_bytes: &'a AtomicUsize,
 }
 
 impl Journal {
     pub fn new(history: History) -> Self {
         Self {
-            tail: Mutex::new(Tail { aof: AofBuffer::default(), history }),
+            buffers: Mutex::new(Buffers { aof: AofBuffer::default(), history }),
             appender: Appender::default(),
             good_replicas: AtomicUsize::new(0),
             buffered_bytes: AtomicUsize::new(0),
         }
     }
 
-    pub fn tail(&self) -> HeldTail<'_> {
-        HeldTail { tail: lock(&self.tail), buffered_bytes: &self.buffered_bytes }
+    pub fn lock(&self) -> LockedBuffers<'_> {
+        LockedBuffers { buffers: lock(&self.buffers), buffered_bytes: &self.buffered_bytes }
     }
 
     /// Lets the commit stage add to the history, and says where that then ends.
-    pub fn extend(&self, add: impl FnOnce(&mut Tail)) -> Offsets {
-        let tail = &mut *self.tail();
-        add(tail);
-        self.appender.appended.store(tail.aof.end, Ordering::Release);
-        tail.history.trim();
-        tail.offsets()
+    pub fn extend(&self, add: impl FnOnce(&mut Buffers)) -> Offsets {
+        let buffers = &mut *self.lock();
+        add(buffers);
+        self.appender.appended.store(buffers.aof.end, Ordering::Release);
+        buffers.history.trim();
+        buffers.offsets()
     }
 
     /// Memory that waits for the disk or for slow replicas.
@@ -97,24 +97,24 @@ impl Journal {
     }
 }
 
-impl Deref for HeldTail<'_> {
-    type Target = Tail;
+impl Deref for LockedBuffers<'_> {
+    type Target = Buffers;
 
-    fn deref(&self) -> &Tail {
-        &self.tail
+    fn deref(&self) -> &Buffers {
+        &self.buffers
     }
 }
 
-impl DerefMut for HeldTail<'_> {
-    fn deref_mut(&mut self) -> &mut Tail {
-        &mut self.tail
+impl DerefMut for LockedBuffers<'_> {
+    fn deref_mut(&mut self) -> &mut Buffers {
+        &mut self.buffers
     }
 }
 
-impl Drop for HeldTail<'_> {
+impl Drop for LockedBuffers<'_> {
     #[inline]
     fn drop(&mut self) {
-        let Tail { aof, history } = &*self.tail;
+        let Buffers { aof, history } = &*self.buffers;
         let overdue = history.backlog_bytes().saturating_sub(history.backlog_size as usize);
         let bytes = aof.memory_usage() + overdue;
         // Storing the same number again would still take its cache line from every other core.
@@ -124,7 +124,7 @@ impl Drop for HeldTail<'_> {
     }
 }
 
-impl Tail {
+impl Buffers {
     /// The records of one command, which must be applied all or none.
     #[inline]
     pub fn append(&mut self, records: &[Record]) {

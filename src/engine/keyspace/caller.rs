@@ -8,10 +8,11 @@ use crate::protocol::resp::Protocol;
 /// A connection, and where its router keeps it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Recipient {
-    /// The `CLIENT ID`. Slots are reused, and this tells their tenants apart.
+    /// The `CLIENT ID`. Tokens are reused, and ids never are.
     pub id: u64,
     pub core: ShardId,
-    pub slot: u32,
+    /// Its index in that core's driver and router.
+    pub token: u32,
 }
 
 /// The connection that sent a command, as it was when the command was planned.

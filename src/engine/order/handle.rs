@@ -6,7 +6,7 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, fence};
 use crate::base::{ShardId, ShardSet};
 
-pub struct Seat {
+pub struct LogHandle {
     core: ShardId,
     /// The last position of each of this core's descriptors, which it uses in turn.
     positions: Box<[u64]>,
@@ -17,16 +17,16 @@ pub struct Seat {
     unattended: ShardSet,
 }
 
-/// Shards for a core to run, if they are free. It does not borrow the seat, which a step that lasts
+/// Shards for a core to run, if they are free. It does not borrow the handle, which a step that lasts
 /// long may need.
 #[must_use]
-pub struct Shift {
+pub struct ShardRun {
     core: ShardId,
     shards: ShardSet,
     eager: bool,
 }
 
-impl Shift {
+impl ShardRun {
     /// Runs up to `budget` steps.
     pub fn run<R>(self, order: &Order<R>, work: &impl Work<R>, budget: usize) {
         Pass { order, work, core: self.core, pending: self.shards, eager: self.eager, budget }
@@ -40,7 +40,7 @@ struct InFlight {
     shards: ShardSet,
 }
 
-impl Seat {
+impl LogHandle {
     pub fn new<R>(core: ShardId, order: &Order<R>) -> Self {
         let positions = vec![0; order.log.depth].into();
         Self { core, positions, next: 0, in_flight: Vec::new(), unattended: ShardSet::default() }
@@ -57,7 +57,7 @@ impl Seat {
             && self.in_flight.first().is_none_or(|oldest| oldest.descriptor != descriptor)
     }
 
-    /// Gives a round its position and its time. Its [`Self::duties`] must follow before the core sleeps.
+    /// Gives a round its position and its time. Its [`Self::own_work`] must follow before the core sleeps.
     pub fn append<R>(
         &mut self,
         order: &Order<R>,
@@ -83,17 +83,17 @@ impl Seat {
 
     /// The home shard, and those that this core's rounds need and whose homes sleep. A wake-up
     /// costs far more than the steps it would be for.
-    pub fn duties(&mut self) -> Shift {
+    pub fn own_work(&mut self) -> ShardRun {
         let mut shards = std::mem::take(&mut self.unattended);
         shards.insert(self.core);
-        Shift { core: self.core, shards, eager: false }
+        ShardRun { core: self.core, shards, eager: false }
     }
 
     /// For a core with nothing else to do: every shard that its rounds wait for.
-    pub fn favours(&self) -> Shift {
+    pub fn work_to_help(&self) -> ShardRun {
         let mut shards = ShardSet::default();
         self.in_flight.iter().for_each(|round| shards |= round.shards);
-        Shift { core: self.core, shards, eager: true }
+        ShardRun { core: self.core, shards, eager: true }
     }
 
     /// Finishes steps of this core's rounds that have not begun, with `refuse` in their place.

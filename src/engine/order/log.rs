@@ -1,8 +1,8 @@
-//! The ring of slots that gives rounds their positions.
+//! The ring of cells that gives rounds their positions.
 //!
-//! A slot holds a position and the number of a descriptor, so one compare-and-swap both claims a
+//! A cell holds a position and the number of a descriptor, so one compare-and-swap both claims a
 //! position and publishes the round. Each core has its own descriptors and reuses one only after
-//! the commit point has passed it. There are no more descriptors than slots, so the slot after the
+//! the commit point has passed it. There are no more descriptors than cells, so the cell after the
 //! last round is always free.
 
 use super::{Padded, RoundTime};
@@ -10,7 +10,7 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering, RwLock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 
-/// The low bits of a slot, which number the descriptor. The rest last 35 years at a million
+/// The low bits of a cell, which number the descriptor. The rest last 35 years at a million
 /// rounds a second.
 const DESCRIPTOR_BITS: u32 = 14;
 
@@ -56,7 +56,7 @@ impl<R> Descriptor<R> {
 }
 
 pub(super) struct Log<R> {
-    slots: Box<[AtomicU64]>,
+    cells: Box<[AtomicU64]>,
     descriptors: Box<[Descriptor<R>]>,
     /// The position of the last step that was claimed, by shard and then by descriptor, so that a
     /// shard's claims stay in its own cache.
@@ -70,9 +70,9 @@ pub(super) struct Log<R> {
 /// What a position holds.
 enum Lookup<'a, R> {
     Round(&'a Descriptor<R>),
-    /// Nothing yet. This is the slot's present word.
+    /// Nothing yet. This is the cell's present word.
     End(u64),
-    /// It was committed, and its slot has been used again.
+    /// It was committed, and its cell has been used again.
     Gone,
 }
 
@@ -93,7 +93,7 @@ impl<R> Log<R> {
         let owners = ShardId::all(cores).flat_map(|core| std::iter::repeat_n(core, depth));
         Self {
             // As if one lap had been appended and committed.
-            slots: (0..capacity).map(|at| AtomicU64::new(at << DESCRIPTOR_BITS)).collect(),
+            cells: (0..capacity).map(|at| AtomicU64::new(at << DESCRIPTOR_BITS)).collect(),
             descriptors: owners.zip(0..).map(descriptor).collect(),
             claims: (0..cores * cores * depth).map(|_| AtomicU64::new(0)).collect(),
             mask_words: cores.div_ceil(64),
@@ -140,15 +140,15 @@ impl<R> Log<R> {
                 Lookup::Gone => position = self.commit_point().max(position + 1),
                 Lookup::End(seen) => {
                     // If the predecessor's descriptor has a new tenant, that one's time is later.
-                    let before = self.named_by(self.slot(position - 1).load(Ordering::Acquire));
+                    let before = self.named_by(self.cell(position - 1).load(Ordering::Acquire));
                     let time = match injected(Fault::TimeGoesBack) {
                         false => clock.or_later(before.time()).or_later(descriptor.time()),
                         true => clock,
                     };
                     descriptor.time.store(time.0, Ordering::Relaxed);
                     let word = position << DESCRIPTOR_BITS | number as u64;
-                    let slot = self.slot(position);
-                    if slot
+                    let cell = self.cell(position);
+                    if cell
                         .compare_exchange(seen, word, Ordering::AcqRel, Ordering::Acquire)
                         .is_ok()
                     {
@@ -188,7 +188,7 @@ impl<R> Log<R> {
     }
 
     fn look_up(&self, position: u64) -> Lookup<'_, R> {
-        let word = self.slot(position).load(Ordering::Acquire);
+        let word = self.cell(position).load(Ordering::Acquire);
         match (word >> DESCRIPTOR_BITS).cmp(&position) {
             std::cmp::Ordering::Less => Lookup::End(word),
             std::cmp::Ordering::Equal => Lookup::Round(self.named_by(word)),
@@ -196,8 +196,8 @@ impl<R> Log<R> {
         }
     }
 
-    fn slot(&self, position: u64) -> &AtomicU64 {
-        &self.slots[position as usize & (self.slots.len() - 1)]
+    fn cell(&self, position: u64) -> &AtomicU64 {
+        &self.cells[position as usize & (self.cells.len() - 1)]
     }
 
     fn named_by(&self, word: u64) -> &Descriptor<R> {

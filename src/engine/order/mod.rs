@@ -15,33 +15,32 @@ mod log;
 mod steps;
 mod time;
 
-pub use handle::{Seat, Shift};
-pub use time::RoundTime;
-
+pub use self::handle::{LogHandle, ShardRun};
 use self::log::Log;
+pub use self::time::RoundTime;
 use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence};
 use crate::base::{ShardId, ShardSet, UnixMillis};
 
 /// What the rounds of type `R` mean.
 pub trait Work<R> {
     /// What committing a round leaves to be sent to routers.
-    type Mail;
+    type Deliveries;
 
     fn now(&self) -> RoundTime;
 
     /// Runs what `shard` does alone in a round. No other core has the shard meanwhile.
-    fn run_step(&self, shard: ShardId, round: &R, now: UnixMillis) -> Step;
+    fn run_step(&self, shard: ShardId, round: &R, now: UnixMillis) -> StepOutcome;
 
     /// Runs what `party` does together. No other core has any of its shards meanwhile. Says
     /// whether the round's replies must wait for the commit point.
     fn run_meeting(&self, party: ShardSet, round: &R, now: UnixMillis) -> bool;
 
     /// Passes on the effects of a round whose replies wait. Calls come one at a time, in log order.
-    fn commit(&self, round: &R) -> Self::Mail;
+    fn commit(&self, round: &R) -> Self::Deliveries;
 
-    /// Follows each `commit` once the commit point has moved, so that a router which sees the mail
+    /// Follows each `commit` once the commit point has moved, so that a router which sees the deliveries
     /// can also collect the round that it came from.
-    fn post(&self, mail: Self::Mail);
+    fn post(&self, deliveries: Self::Deliveries);
 
     /// Ends the sleep of a core.
     fn wake(&self, core: ShardId);
@@ -49,7 +48,7 @@ pub trait Work<R> {
 
 /// What a shard's step leaves to be done.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Step {
+pub struct StepOutcome {
     /// The round's replies must wait for the commit point.
     pub holds_replies: bool,
     /// The shards, this one among them, that must now meet. A round's parties do not overlap.

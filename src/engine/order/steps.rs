@@ -103,12 +103,12 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
         while log.committable().is_some() && try_take(&committing.0) {
             let mut owners = ShardSet::default();
             while let Some((position, round)) = log.committable() {
-                let mail = round.held.load(Ordering::Relaxed).then(|| {
+                let deliveries = round.held.load(Ordering::Relaxed).then(|| {
                     owners.insert(round.owner);
                     round.with_round(|work| self.work.commit(work))
                 });
                 log.commit_up_to(position + 1);
-                mail.into_iter().for_each(|mail| self.work.post(mail));
+                deliveries.into_iter().for_each(|deliveries| self.work.post(deliveries));
             }
             committing.0.store(false, Ordering::Release);
             fence(Ordering::SeqCst);

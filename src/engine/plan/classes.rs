@@ -2,8 +2,8 @@
 
 use std::sync::OnceLock;
 
-use super::planner::{Planner, TAIL_RANK, Turn};
-use super::{Baggage, Part, Round, Run, Source, Tail, Verdict};
+use super::planner::{Planner, Share, TAIL_RANK};
+use super::{Attachment, LocalCall, Part, Round, Run, Source, Tail};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet, UnixMillis};
 use crate::engine::context::{Merge, Route, Row, ServerCtx};
@@ -18,45 +18,45 @@ use crate::protocol::spec::{Begin, Find, Flag, KeySpec, Traits};
 const SPLIT_WORDS: usize = 8192;
 
 impl Planner<'_> {
-    pub(super) fn add_command(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
+    pub(super) fn add_command(&mut self, share: &mut Share, row: &'static Row, frame: Frame) {
         // Confirmations of subscriptions are pushes, which `CLIENT REPLY` does not stop.
-        turn.muted &= !(row.flags.has(Flag::PubSub) && row.carries_session);
-        let mut part = Part { rank: self.next_rank(), ..self.new_part(turn, row, frame) };
+        share.muted &= !(row.flags.has(Flag::PubSub) && row.carries_session);
+        let mut part = Part { rank: self.next_rank(), ..self.new_part(share, row, frame) };
         let map = self.map;
-        let args = self.round.words.args(part.frame, &turn.client.input.bytes);
-        let shards = match (row.route, turn.tail) {
+        let args = self.round.words.args(part.frame, &share.client.input.bytes);
+        let shards = match (row.route, share.tail) {
             _ if self.round.conditions.is_busy && row.is(Traits::BYPASSES_BUSY_SCRIPT) => {
                 ShardSet::default()
             }
             (Route::AnyShard, Some((shards, _))) => shards,
-            _ => self.shards_of(row, args, turn.session),
+            _ => self.shards_of(row, args, share.session),
         };
         let words = args.len();
         if self.round.conditions.is_busy && !shards.is_empty() {
-            return self.refuse(turn, Some(row), &self.server.services.scripting.busy_refusal());
+            return self.refuse(share, Some(row), &self.server.services.scripting.busy_refusal());
         }
         if !shards.is_empty() {
-            turn.client.mailed += usize::from(part.is_mailed);
+            share.client.ordered += usize::from(part.is_ordered);
             if row.carries_session {
-                part.baggage = self.carry_session(turn, row);
+                part.attachment = self.carry_session(share, row);
             }
         }
         match (shards.first(), row.route) {
-            (None, _) => self.run_locally(turn, part),
-            _ if turn.tail.is_some() => self.add_joint(turn, shards, part),
-            (Some(only), _) if shards.len() == 1 => self.add_single(turn, only, part),
-            // A reply that goes by mail is not assembled, and a report is of the whole command.
-            _ if part.is_mailed || self.round.conditions.reports_all() => {
-                self.add_joint(turn, shards, part)
+            (None, _) => self.run_locally(share, part),
+            _ if share.tail.is_some() => self.add_joint(share, shards, part),
+            (Some(only), _) if shards.len() == 1 => self.add_single(share, only, part),
+            // An ordered reply is not assembled, and a report is of the whole command.
+            _ if part.is_ordered || self.round.conditions.reports_all() => {
+                self.add_joint(share, shards, part)
             }
             (_, Route::EachShard(merge)) => {
-                self.add_split(turn, merge, part, shards.len(), |_, _, part, index| {
+                self.add_split(share, merge, part, shards.len(), |_, _, part, index| {
                     part.key.shard = ShardId(index as u8);
                 });
             }
             (_, Route::EachKey(merge)) if let Some(step) = key_step(row, words) => {
                 self.add_split(
-                    turn,
+                    share,
                     merge,
                     part,
                     (words - 1) / step,
@@ -72,22 +72,22 @@ impl Planner<'_> {
                     },
                 );
             }
-            _ => self.add_joint(turn, shards, part),
+            _ => self.add_joint(share, shards, part),
         }
     }
 
     /// It has no rank yet.
     #[inline]
-    pub(super) fn new_part(&self, turn: &Turn, row: &'static Row, frame: Frame) -> Part {
-        let args = self.round.words.args(frame, &turn.client.input.bytes);
+    pub(super) fn new_part(&self, share: &Share, row: &'static Row, frame: Frame) -> Part {
+        let args = self.round.words.args(frame, &share.client.input.bytes);
         Part {
             row,
             frame,
             caller: (self.round.callers.len() - 1) as u16,
             rank: Rank::default(),
-            key: KeyHint::new(args, row.first_key(args), turn.session.caller.db as u16, self.map),
-            baggage: Baggage::None,
-            is_mailed: turn.is_mailed && !turn.muted,
+            key: KeyHint::new(args, row.first_key(args), share.session.caller.db as u16, self.map),
+            attachment: Attachment::None,
+            is_ordered: share.is_ordered && !share.muted,
         }
     }
 
@@ -103,26 +103,26 @@ impl Planner<'_> {
 
     /// Sends a copy of the session along. The connection's later commands
     /// must wait for it to come back, except after an `EXEC` that can only end the transaction.
-    fn carry_session(&mut self, turn: &mut Turn, row: &Row) -> Baggage {
-        let session = turn.session_mut();
+    fn carry_session(&mut self, share: &mut Share, row: &Row) -> Attachment {
+        let session = share.session_mut();
         self.round.carried.push(Mutex::new(Some(session.clone())));
         let ended = row.is(Traits::RUNS_TRANSACTION).then(|| session.end_transaction()).flatten();
         if ended.is_none_or(|(transaction, _)| transaction.changes_session) {
-            turn.client.returned_session = Some(self.round.carried.len() - 1);
+            share.client.returned_session = Some(self.round.carried.len() - 1);
         }
-        Baggage::Session(self.round.carried.len() as u16 - 1)
+        Attachment::Session(self.round.carried.len() as u16 - 1)
     }
 
     #[inline(always)]
-    pub(super) fn add_single(&mut self, turn: &mut Turn, shard: ShardId, part: Part) {
-        self.round.lanes[shard.index()].parts.push(part);
-        self.extend_run(turn, Source::Lane(shard));
+    pub(super) fn add_single(&mut self, share: &mut Share, shard: ShardId, part: Part) {
+        self.round.steps[shard.index()].parts.push(part);
+        self.extend_run(share, Source::Step(shard));
     }
 
     /// `narrow` makes the part with a given index out of a copy of `whole`.
     fn add_split(
         &mut self,
-        turn: &mut Turn,
+        share: &mut Share,
         merge: Merge,
         whole: Part,
         count: usize,
@@ -131,36 +131,36 @@ impl Planner<'_> {
         let round = &mut *self.round;
         for index in 0..count {
             let mut part = Part { rank: Rank { part: index as u16, ..whole.rank }, ..whole };
-            narrow(round, &turn.client.input.bytes, &mut part, index);
+            narrow(round, &share.client.input.bytes, &mut part, index);
             round.shards.insert(part.key.shard);
             round.split_shards.push(part.key.shard);
-            round.lanes[part.key.shard.index()].parts.push(part);
+            round.steps[part.key.shard.index()].parts.push(part);
         }
         if whole.row.flags.has(Flag::DenyOom) && round.basis.memory_limit().is_some() {
-            round.split_verdicts.push((whole.rank.command, OnceLock::new()));
+            round.split_refusals.push((whole.rank.command, OnceLock::new()));
         }
         round.size += count;
-        self.start_run(turn, Source::Split(merge), count as u32);
+        self.start_run(share, Source::Split(merge), count as u32);
     }
 
-    pub(super) fn add_joint(&mut self, turn: &mut Turn, shards: ShardSet, mut part: Part) {
-        turn.tail.get_or_insert((shards, self.round.joint.len())).0 |= shards;
+    pub(super) fn add_joint(&mut self, share: &mut Share, shards: ShardSet, mut part: Part) {
+        share.tail.get_or_insert((shards, self.round.joint.len())).0 |= shards;
         part.rank.command += TAIL_RANK;
         self.round.joint.push(part);
-        self.extend_run(turn, Source::Tail);
+        self.extend_run(share, Source::Tail);
     }
 
     /// Tails that share a shard meet as one party.
     pub(super) fn add_tail(&mut self, tail: Tail) {
-        let lanes = &mut self.round.lanes;
+        let steps = &mut self.round.steps;
         let mut party = tail.shards;
-        tail.shards.iter().filter_map(|shard| lanes[shard.index()].party).for_each(|p| party |= p);
-        party.iter().for_each(|shard| lanes[shard.index()].party = Some(party));
+        tail.shards.iter().filter_map(|shard| steps[shard.index()].party).for_each(|p| party |= p);
+        party.iter().for_each(|shard| steps[shard.index()].party = Some(party));
         self.round.shards |= party;
         self.round.tails.push(tail);
     }
 
-    fn run_locally(&mut self, turn: &mut Turn, part: Part) {
+    fn run_locally(&mut self, share: &mut Share, part: Part) {
         let conditions = self.round.conditions;
         // Of a run of one quick command, only the first is timed.
         let is_timed = conditions.times_all || !self.round.repeats_locally(part.row);
@@ -170,21 +170,21 @@ impl Planner<'_> {
             words,
             local,
             local_effects,
-            verdicts,
+            local_calls,
             callers,
             clients,
             ..
         } = &mut *self.round;
         let effects = local_effects.get_mut().expect("a panic ends the process");
-        effects.rank = turn.rank_of_local(part.rank);
-        let session = std::mem::take(turn.session_mut());
+        effects.rank = share.rank_of_local(part.rank);
+        let session = std::mem::take(share.session_mut());
         let caller = session.caller;
         let db = Keyspace::new(&mut [], self.map, UnixMillis(0), &basis.config, effects);
         let mut ctx =
             ServerCtx::new(db, &mut local.replies, (basis, successors), self.server, self.host);
         ctx.become_caller(caller);
         (ctx.session, ctx.conditions) = (Some(session), conditions);
-        let args = words.args(part.frame, &turn.client.input.bytes);
+        let args = words.args(part.frame, &share.client.input.bytes);
         let started = is_timed.then(|| self.host.mono_nanos());
         let error = ctx.call(part.row, args).err();
         let nanos = started.map(|started| self.host.mono_nanos() - started);
@@ -192,72 +192,78 @@ impl Planner<'_> {
             ctx.report(part.row, args, nanos);
         }
         let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
-        *turn.session = ctx.session.expect("a handler leaves the session in place");
-        verdicts.push(Verdict { row: Some(part.row), ran: true, timed, error });
-        if turn.session.caller != caller {
-            callers.push((turn.session.caller, clients.len()));
+        *share.session = ctx.session.expect("a handler leaves the session in place");
+        local_calls.push(LocalCall { row: Some(part.row), ran: true, timed, error });
+        if share.session.caller != caller {
+            callers.push((share.session.caller, clients.len()));
         }
         // `CLIENT REPLY ON` and `RESET` answer although replies were off when they were sent.
-        turn.muted &= turn.session.reply_mode != ReplyMode::On || !part.row.is(Traits::MAY_UNMUTE);
-        self.end_local_reply(turn, part.rank);
+        share.muted &=
+            share.session.reply_mode != ReplyMode::On || !part.row.is(Traits::MAY_UNMUTE);
+        self.end_local_reply(share, part.rank);
     }
 
     /// A refusal spoils the transaction that the command was for, and a refused `EXEC` ends it.
     #[cold]
-    pub(super) fn refuse(&mut self, turn: &mut Turn, row: Option<&'static Row>, error: &CmdError) {
+    pub(super) fn refuse(
+        &mut self,
+        share: &mut Share,
+        row: Option<&'static Row>,
+        error: &CmdError,
+    ) {
         let text = row.map_or_else(|| error.text("").into(), |row| row.refusal(error));
         if let (Some(sent), CmdError::Denied(denial)) = (row, error) {
             let (incident, time) = (denial.1.clone(), self.host.unix_millis());
-            turn.session_mut().incidents.push(Occurrence { incident, sent: sent.number, time });
+            share.session_mut().incidents.push(Occurrence { incident, sent: sent.number, time });
         }
         if row.is_some_and(|row| row.is(Traits::RUNS_TRANSACTION)) {
-            let session = turn.session_mut();
+            let session = share.session_mut();
             (session.transaction, session.watching) = (None, None);
-        } else if turn.session.transaction.is_some() {
-            turn.session_mut().transaction.iter_mut().for_each(|queue| queue.is_spoiled = true);
+        } else if share.session.transaction.is_some() {
+            share.session_mut().transaction.iter_mut().for_each(|queue| queue.is_spoiled = true);
         }
         self.round.local.replies.error(&text);
-        self.round.verdicts.push(Verdict { row, ran: false, timed: None, error: Some(text) });
+        self.round.local_calls.push(LocalCall { row, ran: false, timed: None, error: Some(text) });
         let rank = self.next_rank();
-        self.end_local_reply(turn, rank);
+        self.end_local_reply(share, rank);
     }
 
-    pub(super) fn end_local_reply(&mut self, turn: &mut Turn, rank: Rank) {
+    pub(super) fn end_local_reply(&mut self, share: &mut Share, rank: Rank) {
         let Round { local, local_effects, .. } = &mut *self.round;
-        if turn.is_mailed && !turn.muted {
+        if share.is_ordered && !share.muted {
             let reply = local.replies.split_off(local.ends.last().copied().unwrap_or(0));
             let effects = local_effects.get_mut().expect("a panic ends the process");
-            effects.rank = turn.rank_of_local(rank);
+            effects.rank = share.rank_of_local(rank);
             let earlier = effects.list.iter().rposition(|(other, _)| *other != effects.rank);
-            let caller = turn.session.caller;
+            let caller = share.session.caller;
             let notice = Notice::Reply(reply, caller.protocol);
             effects.notify_ahead(earlier.map_or(0, |at| at + 1), caller.recipient, notice);
-            turn.client.mailed += 1;
+            share.client.ordered += 1;
         }
         local.ends.push(local.replies.position());
-        self.extend_run(turn, Source::Local);
+        self.extend_run(share, Source::Local);
     }
 
     #[inline(always)]
-    fn extend_run(&mut self, turn: &mut Turn, source: Source) {
-        if turn.run.source == source && turn.run.muted == turn.muted {
-            turn.run.count += 1;
+    fn extend_run(&mut self, share: &mut Share, source: Source) {
+        if share.run.source == source && share.run.muted == share.muted {
+            share.run.count += 1;
         } else {
-            self.start_run(turn, source, 1);
+            self.start_run(share, source, 1);
         }
     }
 
     #[inline]
-    pub(super) fn start_run(&mut self, turn: &mut Turn, source: Source, count: u32) {
-        let ended = std::mem::replace(&mut turn.run, Run { source, count, muted: turn.muted });
+    pub(super) fn start_run(&mut self, share: &mut Share, source: Source, count: u32) {
+        let ended = std::mem::replace(&mut share.run, Run { source, count, muted: share.muted });
         self.round.runs.extend(Some(ended).filter(|run| run.count > 0));
-        if let Source::Lane(shard) = source {
+        if let Source::Step(shard) = source {
             self.round.shards.insert(shard);
         }
     }
 }
 
-impl Turn<'_> {
+impl Share<'_> {
     fn rank_of_local(&self, rank: Rank) -> Rank {
         Rank { command: rank.command + if self.tail.is_some() { TAIL_RANK } else { 0 }, ..rank }
     }

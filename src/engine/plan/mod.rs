@@ -3,12 +3,12 @@
 //! Each command is put in one class:
 //!
 //! - **local**: it runs here and now, on the router.
-//! - **single**: one part, in its shard's lane.
-//! - **split**: a part for each key or each shard, in their lanes, and a rule to merge the replies.
+//! - **single**: one part, in its shard's step.
+//! - **split**: a part for each key or each shard, in their steps, and a rule to merge the replies.
 //! - **joint**: it needs several shards at once. It starts its connection's *tail*, which takes the
-//!   rest of that connection's commands in the round. Tails run at a meeting, after the lanes.
+//!   rest of that connection's commands in the round. Tails run at a meeting, after the steps.
 //!
-//! The serial order of a round is therefore all lanes' commands by position, then all tails'.
+//! The serial order of a round is therefore all steps' commands by position, then all tails'.
 
 mod classes;
 mod plain;
@@ -20,7 +20,8 @@ pub use self::planner::{
     Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT, TAIL_RANK, is_between_commands,
 };
 pub use self::round::{
-    Baggage, Client, Input, Lane, Part, Relayed, Results, Round, Run, Source, Tail, Task, Verdict,
+    Attachment, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source, Step, Tail,
+    Task,
 };
 #[cfg(test)]
 pub use round::{Removal, Removals};

@@ -2,8 +2,8 @@
 
 use std::hint::select_unpredictable;
 
-use super::planner::{Planner, Turn};
-use super::{Baggage, Part, Round, Run, Source};
+use super::planner::{Planner, Share};
+use super::{Attachment, Part, Round, Run, Source};
 use crate::engine::keyspace::{KeyHint, Rank};
 use crate::engine::needs::Needs;
 
@@ -17,16 +17,16 @@ impl Planner<'_> {
     #[inline(never)]
     pub(super) fn add_plain_requests<const IS_RESTRICTED: bool>(
         &mut self,
-        turn: &mut Turn,
+        share: &mut Share,
         byte_cap: usize,
         lacking: Needs,
     ) {
         let barred = lacking & (Needs::WRITING | Needs::DISK);
-        let Round { basis, words, lanes, runs, shards, callers, last_rank, size, .. } =
+        let Round { basis, words, steps, runs, shards, callers, last_rank, size, .. } =
             &mut *self.round;
-        let user = IS_RESTRICTED.then(|| basis.users.get(turn.session.caller.user));
-        let (is_mailed, command_cap) = (turn.is_mailed, turn.command_cap);
-        let Turn { client, session, run, .. } = turn;
+        let user = IS_RESTRICTED.then(|| basis.users.get(share.session.caller.user));
+        let (is_ordered, command_cap) = (share.is_ordered, share.command_cap);
+        let Share { client, session, run, .. } = share;
         let names = if session.caller.is_trusted {
             &self.server.recorded_names
         } else {
@@ -61,28 +61,28 @@ impl Planner<'_> {
                 break;
             }
             (start, rank, last_row) = (end, rank + 1, Some(row));
-            lanes[shard.index()].parts.push(Part {
+            steps[shard.index()].parts.push(Part {
                 row,
                 frame,
                 caller,
                 rank: Rank { command: rank, part: 0 },
                 key,
-                baggage: Baggage::None,
-                is_mailed,
+                attachment: Attachment::None,
+                is_ordered,
             });
             // With several shards, whether the run goes on is a coin toss, so nothing branches on it.
-            let goes_on = (run.source == Source::Lane(shard)) & !run.muted;
+            let goes_on = (run.source == Source::Step(shard)) & !run.muted;
             let ended = runs.len() + usize::from(!goes_on & (run.count > 0));
             runs.push(*run);
             runs.truncate(ended);
             let count = 1 + select_unpredictable(goes_on, run.count, 0);
-            *run = Run { source: Source::Lane(shard), count, muted: false };
+            *run = Run { source: Source::Step(shard), count, muted: false };
             shards.insert(shard);
         }
         let added = usize::from(rank - *last_rank);
         (client.end, client.last_row, *last_rank) = (start, last_row, rank);
         client.commands += added;
-        client.mailed += if is_mailed { added } else { 0 };
+        client.ordered += if is_ordered { added } else { 0 };
         *size += added;
     }
 }

@@ -9,7 +9,7 @@ use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::control::Control;
 use crate::engine::admission::Admission;
-use crate::engine::context::{Chore, Conditions, Errand, Job, Route, Row, ServerState};
+use crate::engine::context::{Conditions, ExclusiveTask, Job, Route, Row, ServerState, WaiterTask};
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Rank, Recipient, Waiter};
@@ -32,7 +32,7 @@ pub const REQUEST_LIMIT: usize = 3 << 30;
 /// Before it has logged in, a connection may have this much of a request, and as much of unsent
 /// replies. It is enough for the longest password that the parser lets through.
 pub const STRANGER_LIMIT: usize = 20 * 1024;
-/// Ranks of commands in tails start here, after all those in lanes.
+/// Ranks of commands in tails start here, after all those in steps.
 pub const TAIL_RANK: u16 = 1 << 15;
 
 /// Whether it is that of what the server does by itself, such as an eviction.
@@ -68,20 +68,20 @@ pub struct Planner<'a> {
     pub(super) map: ShardMap,
     /// It has a command that must be alone.
     closed: bool,
-    company: Cell<Option<Company>>,
+    kind: Cell<Option<RoundKind>>,
 }
 
 /// A round has only one of these. A script that never ends keeps its whole round, and that must not
 /// take in a health check or the `SCRIPT KILL` that would end it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Company {
+enum RoundKind {
     Scripts,
     /// Connections that begin with a local command.
-    Bystanders,
+    LocalCommands,
 }
 
 /// The connection that is being planned.
-pub(super) struct Turn<'a> {
+pub(super) struct Share<'a> {
     pub(super) client: Client,
     pub(super) session: &'a mut Session,
     /// The shards of its tail, if it has begun one, and where in `joint` that starts.
@@ -89,8 +89,8 @@ pub(super) struct Turn<'a> {
     /// Its latest replies, not yet in the round's list.
     pub(super) run: Run,
     pub(super) muted: bool,
-    /// It can get pushes, or could lately, so its replies go by mail.
-    pub(super) is_mailed: bool,
+    /// Replies go through the commit stage, so that they stay in order with pushes.
+    pub(super) is_ordered: bool,
     pub(super) command_cap: usize,
     /// See [`Relayed::settled`].
     settled: Option<usize>,
@@ -99,9 +99,9 @@ pub(super) struct Turn<'a> {
 impl<'a> Planner<'a> {
     /// `round` is empty.
     pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
-        let map = round.basis.config.shard_map(round.lanes.len());
+        let map = round.basis.config.shard_map(round.steps.len());
         round.conditions = Conditions::now(&round.basis, server, host);
-        Self { round, server, host, map, closed: false, company: Cell::default() }
+        Self { round, server, host, map, closed: false, kind: Cell::default() }
     }
 
     #[inline]
@@ -119,8 +119,8 @@ impl<'a> Planner<'a> {
     }
 
     /// The round must have no command yet, and takes none after.
-    pub fn add_chore(&mut self, chore: Chore) {
-        self.add_tail(Tail { shards: self.map.all(), task: Task::Chore(Some(chore).into()) });
+    pub fn add_exclusive(&mut self, task: ExclusiveTask) {
+        self.add_tail(Tail { shards: self.map.all(), task: Task::Exclusive(Some(task).into()) });
         self.closed = true;
     }
 
@@ -129,9 +129,9 @@ impl<'a> Planner<'a> {
         self.closed
     }
 
-    pub fn add_errand(&mut self, waiter: Arc<Waiter>, errand: Errand) {
+    pub fn add_waiter_task(&mut self, waiter: Arc<Waiter>, task: WaiterTask) {
         let rank = Rank { command: TAIL_RANK + self.next_rank().command, part: 0 };
-        self.add_tail(Tail { shards: waiter.shards, task: Task::Errand(waiter, errand, rank) });
+        self.add_tail(Tail { shards: waiter.shards, task: Task::Waiter(waiter, task, rank) });
     }
 
     pub fn add_departure(&mut self, client: Recipient) {
@@ -140,18 +140,18 @@ impl<'a> Planner<'a> {
     }
 
     /// Takes a connection's input into the round. `room` is what its output limit leaves. While it
-    /// `awaits_mail`, further replies must follow by the same way.
+    /// `awaits_replies` from the commit stage, further replies must follow them through it.
     pub fn add_client(
         &mut self,
-        slot: usize,
+        token: usize,
         input: Input,
         session: &mut Session,
         room: Option<usize>,
-        awaits_mail: bool,
+        awaits_replies: bool,
     ) -> Ending {
         let first_run = self.round.runs.len();
         let client = Client {
-            slot,
+            token,
             end: input.start,
             input,
             commands: 0,
@@ -160,57 +160,57 @@ impl<'a> Planner<'a> {
             runs: first_run..first_run,
             tail_shard: None,
             room: room.map(AtomicUsize::new),
-            mailed: 0,
+            ordered: 0,
             returned_session: None,
             waiter: OnceLock::new(),
         };
         self.round.callers.push((session.caller, self.round.clients.len()));
         let run = Run { source: Source::Local, count: 0, muted: false };
-        // Behind a busy script the commit point stands still, and so would the mail.
-        let is_mailed = (awaits_mail || session.gets_pushes())
+        // Behind a busy script the commit point stands still, and so would ordered replies.
+        let is_ordered = (awaits_replies || session.gets_pushes())
             && !self.round.conditions.is_busy
             && !injected(Fault::PushOvertakesReply);
         let command_cap =
             if session.caller.is_trusted { PRIMARY_COMMANDS } else { CLIENT_COMMANDS };
-        let mut turn = Turn {
+        let mut share = Share {
             client,
             session,
             tail: None,
             run,
             muted: false,
-            is_mailed,
+            is_ordered,
             command_cap,
             settled: None,
         };
-        let ending = self.add_requests(&mut turn);
-        self.start_run(&mut turn, Source::Local, 0);
-        if let Some((shards, start)) = turn.tail {
-            turn.client.tail_shard = shards.first();
+        let ending = self.add_requests(&mut share);
+        self.start_run(&mut share, Source::Local, 0);
+        if let Some((shards, start)) = share.tail {
+            share.client.tail_shard = shards.first();
             self.add_tail(Tail { shards, task: Task::Commands(start..self.round.joint.len()) });
         }
-        let relays = turn.session.caller.is_trusted && turn.client.end > turn.client.input.start;
+        let relays = share.session.caller.is_trusted && share.client.end > share.client.input.start;
         if relays {
-            turn.note_if_settled();
-            let (client, db) = (self.round.clients.len(), turn.session.caller.db);
-            self.round.relay = Some(Relayed { client, settled: turn.settled, db });
+            share.note_if_settled();
+            let (client, db) = (self.round.clients.len(), share.session.caller.db);
+            self.round.relay = Some(Relayed { client, settled: share.settled, db });
         }
         if relays
-            || turn.client.mailed > 0
-            || turn.client.commands > 0
+            || share.client.ordered > 0
+            || share.client.commands > 0
                 && self.round.conditions.is_monitored
                 && !self.round.conditions.is_busy
         {
-            self.round.has_mail = true;
+            self.round.awaits_commit = true;
             if self.round.shards.is_empty() {
-                self.round.shards.insert(turn.session.caller.recipient.core);
+                self.round.shards.insert(share.session.caller.recipient.core);
             }
         }
-        let Client { input, end, commands, .. } = &mut turn.client;
+        let Client { input, end, commands, .. } = &mut share.client;
         if *commands == 1 && *end - input.start >= LONG_WORD {
             input.shared = Some(Arc::new(std::mem::take(&mut input.bytes)));
         }
-        turn.client.runs.end = self.round.runs.len();
-        self.round.clients.push(turn.client);
+        share.client.runs.end = self.round.runs.len();
+        self.round.clients.push(share.client);
         self.round.size += 1;
         ending
     }
@@ -221,29 +221,29 @@ impl<'a> Planner<'a> {
         self.round.clients.pop().expect("a connection has just been added").input
     }
 
-    /// Whether a command may join this round, by the rule of [`Company`].
-    fn takes_company(&self, turn: &Turn, row: &Row) -> bool {
-        let is_first = turn.client.commands == 0 && !row.is(Traits::BEGINS_TRANSACTION);
-        let company = match row.route {
-            _ if turn.session.transaction.is_some() || turn.session.caller.is_trusted => {
+    /// Whether a command may join this round, by the rule of [`RoundKind`].
+    fn admits_kind(&self, share: &Share, row: &Row) -> bool {
+        let is_first = share.client.commands == 0 && !row.is(Traits::BEGINS_TRANSACTION);
+        let kind = match row.route {
+            _ if share.session.transaction.is_some() || share.session.caller.is_trusted => {
                 return true;
             }
-            Route::Script(_) => Company::Scripts,
-            Route::Keys if row.keys.is_empty() && is_first => Company::Bystanders,
+            Route::Script(_) => RoundKind::Scripts,
+            Route::Keys if row.keys.is_empty() && is_first => RoundKind::LocalCommands,
             _ => return true,
         };
-        if self.round.clients.is_empty() || self.company.get().is_none() {
-            self.company.set(Some(company));
+        if self.round.clients.is_empty() || self.kind.get().is_none() {
+            self.kind.set(Some(kind));
         }
-        self.company.get() == Some(company)
+        self.kind.get() == Some(kind)
     }
 
-    fn add_requests(&mut self, turn: &mut Turn) -> Ending {
+    fn add_requests(&mut self, share: &mut Share) -> Ending {
         let Control { config, users, .. } = &*self.round.basis.control;
-        let is_primary = turn.session.caller.is_trusted;
+        let is_primary = share.session.caller.is_trusted;
         // It logged in just as its user was deleted.
-        if !users.contains(turn.session.caller.user) {
-            turn.session_mut().closing = true;
+        if !users.contains(share.session.caller.user) {
+            share.session_mut().closing = true;
         }
         let (word_len, request_limit, conditions) = match is_primary {
             // Its commands are never refused, so they wait.
@@ -254,27 +254,27 @@ impl<'a> Planner<'a> {
                 (config.proto_max_bulk_len, request_limit, self.round.conditions)
             }
         };
-        let byte_cap = turn.client.end + CLIENT_BYTES;
+        let byte_cap = share.client.end + CLIENT_BYTES;
         // A write is not refused for memory that an earlier one of its pipeline is about to free.
         let mut may_have_freed = false;
         loop {
-            let lacking = Admission::lacking(&self.round.basis, conditions, turn.session);
-            if plain::HANDLED.contains(lacking) && turn.tail.is_none() && turn.is_ordinary() {
+            let lacking = Admission::lacking(&self.round.basis, conditions, share.session);
+            if plain::HANDLED.contains(lacking) && share.tail.is_none() && share.is_ordinary() {
                 match lacking.contains(Needs::PERMISSION) {
-                    false => self.add_plain_requests::<false>(turn, byte_cap, lacking),
-                    true => self.add_plain_requests::<true>(turn, byte_cap, lacking),
+                    false => self.add_plain_requests::<false>(share, byte_cap, lacking),
+                    true => self.add_plain_requests::<true>(share, byte_cap, lacking),
                 }
             }
-            if turn.session.closing || turn.client.end == turn.client.input.bytes.len() {
+            if share.session.closing || share.client.end == share.client.input.bytes.len() {
                 break;
-            } else if turn.client.commands >= turn.command_cap || turn.client.end > byte_cap {
+            } else if share.client.commands >= share.command_cap || share.client.end > byte_cap {
                 return Ending::Capped;
             }
             let authenticated = !lacking.contains(Needs::LOGIN);
             let request_limit = if authenticated { request_limit } else { STRANGER_LIMIT };
-            let Input { bytes, parser, .. } = &mut turn.client.input;
-            let queued = turn.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
-            let (start, limits) = (turn.client.end, Limits { word_len, authenticated });
+            let Input { bytes, parser, .. } = &mut share.client.input;
+            let queued = share.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
+            let (start, limits) = (share.client.end, Limits { word_len, authenticated });
             let (frame, end) = match parser.parse(bytes, start, limits, &mut self.round.words) {
                 Ok(Parsed::Request { frame, end }) if end - start + queued <= request_limit => {
                     (frame, end)
@@ -283,15 +283,15 @@ impl<'a> Planner<'a> {
                 Ok(_) => return Ending::Oversized,
                 Err(error) if is_primary => return self.halt(b"stream", &error.text()),
                 Err(error) => {
-                    turn.muted = turn.session.reply_mode != ReplyMode::On;
-                    turn.session_mut().closing = true;
-                    self.refuse(turn, None, &CmdError::Built(error.text().into()));
+                    share.muted = share.session.reply_mode != ReplyMode::On;
+                    share.session_mut().closing = true;
+                    self.refuse(share, None, &CmdError::Built(error.text().into()));
                     break;
                 }
             };
-            let args = self.round.words.args(frame, &turn.client.input.bytes);
+            let args = self.round.words.args(frame, &share.client.input.bytes);
             if args.is_empty() {
-                turn.client.end = end;
+                share.client.end = end;
                 continue;
             }
             let row = if is_primary {
@@ -300,12 +300,12 @@ impl<'a> Planner<'a> {
                 self.server.names.resolve(args)
             };
             match row {
-                Ok(row) if turn.is_alone(row) && self.round.size > 0 => return Ending::Deferred,
-                Ok(row) if !self.takes_company(turn, row) => {
-                    return if turn.client.commands == 0 { Ending::Aside } else { Ending::Capped };
+                Ok(row) if share.is_alone(row) && self.round.size > 0 => return Ending::Deferred,
+                Ok(row) if !self.admits_kind(share, row) => {
+                    return if share.client.commands == 0 { Ending::Aside } else { Ending::Capped };
                 }
                 // It must know where the writes before it ended in the journal.
-                Ok(row) if row.waits_for_copies() && turn.client.commands > 0 => {
+                Ok(row) if row.waits_for_copies() && share.client.commands > 0 => {
                     return Ending::Capped;
                 }
                 Err(_) if !is_primary && is_http(args.at(0)) => return Ending::Hostile,
@@ -316,8 +316,8 @@ impl<'a> Planner<'a> {
                 server: self.server,
                 basis: &self.round.basis,
                 conditions,
-                caller: &turn.session.caller,
-                transaction: turn.session.transaction.as_ref(),
+                caller: &share.session.caller,
+                transaction: share.session.transaction.as_ref(),
                 lacking,
             };
             let admitted = row.and_then(|row| admission.check(row, args).map(|()| row));
@@ -333,30 +333,30 @@ impl<'a> Planner<'a> {
             if let Ok(row) = admitted
                 && row.is(Traits::BEGINS_TRANSACTION)
                 && lacking.is_empty()
-                && self.add_whole_transaction(turn, row, end, byte_cap)
+                && self.add_whole_transaction(share, row, end, byte_cap)
             {
                 continue;
             }
-            turn.note_if_settled();
-            turn.begin_command(end, known);
+            share.note_if_settled();
+            share.begin_command(end, known);
             match admitted {
                 Err(error) => {
-                    self.refuse(turn, known, &error);
-                    self.end_asking(turn);
+                    self.refuse(share, known, &error);
+                    self.end_asking(share);
                 }
-                Ok(row) if turn.queues(row) => self.queue(turn, row, frame),
+                Ok(row) if share.queues(row) => self.queue(share, row, frame),
                 Ok(row) => {
-                    self.closed = turn.is_alone(row);
-                    self.add_command(turn, row, frame);
+                    self.closed = share.is_alone(row);
+                    self.add_command(share, row, frame);
                     may_have_freed |= !row.flags.has(Flag::ReadOnly);
-                    self.end_caching_exception(turn, row);
+                    self.end_caching_exception(share, row);
                     if !row.is(Traits::KEEPS_ASKING) {
-                        self.end_asking(turn);
+                        self.end_asking(share);
                     }
                     // Nothing may run after a command that blocks.
                     let may_block =
                         row.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast);
-                    if self.closed || may_block || turn.client.returned_session.is_some() {
+                    if self.closed || may_block || share.client.returned_session.is_some() {
                         return Ending::Capped;
                     }
                 }
@@ -373,22 +373,22 @@ impl<'a> Planner<'a> {
     }
 
     #[inline]
-    fn end_asking(&mut self, turn: &mut Turn) {
-        if turn.session.caller.is_asking && turn.session.transaction.is_none() {
-            turn.session_mut().end_asking();
-            self.round.callers.push((turn.session.caller, self.round.clients.len()));
+    fn end_asking(&mut self, share: &mut Share) {
+        if share.session.caller.is_asking && share.session.transaction.is_none() {
+            share.session_mut().end_asking();
+            self.round.callers.push((share.session.caller, self.round.clients.len()));
         }
     }
 
-    fn end_caching_exception(&mut self, turn: &mut Turn, row: &Row) {
-        let session = &turn.session;
+    fn end_caching_exception(&mut self, share: &mut Share, row: &Row) {
+        let session = &share.session;
         if session.is_caching_exception
             && session.transaction.is_none()
             && !row.is(Traits::KEEPS_CACHING)
         {
             let mode = session.tracking;
-            turn.session_mut().set_tracking(mode, false);
-            self.round.callers.push((turn.session.caller, self.round.clients.len()));
+            share.session_mut().set_tracking(mode, false);
+            self.round.callers.push((share.session.caller, self.round.clients.len()));
         }
     }
 
@@ -399,7 +399,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-impl Turn<'_> {
+impl Share<'_> {
     /// Whether nothing but admission bears on how its next command is planned.
     pub(super) fn is_ordinary(&self) -> bool {
         self.session.reply_mode == ReplyMode::On

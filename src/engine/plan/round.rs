@@ -10,7 +10,7 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet};
 use crate::engine::basis::{Basis, Successors};
-use crate::engine::context::{Chore, Conditions, Errand, Merge, Route, Row};
+use crate::engine::context::{Conditions, ExclusiveTask, Merge, Route, Row, WaiterTask};
 use crate::engine::error::CmdError;
 use crate::engine::journal::{Offsets, Relay};
 use crate::engine::keyspace::{
@@ -62,7 +62,7 @@ pub struct Round {
     pub callers: Vec<(Caller, usize)>,
     pub words: Words,
     /// One for each shard.
-    pub lanes: Box<[Lane]>,
+    pub steps: Box<[Step]>,
     pub tails: Vec<Tail>,
     /// The commands of all tails.
     pub joint: Vec<Part>,
@@ -74,16 +74,16 @@ pub struct Round {
     pub split_shards: Vec<ShardId>,
     /// Whether each split command that may grow is refused for memory, by its rank. The first shard
     /// to reach it decides for all.
-    pub(super) split_verdicts: Vec<(u16, OnceLock<bool>)>,
+    pub(super) split_refusals: Vec<(u16, OnceLock<bool>)>,
     pub local: Results,
-    /// The mailed replies of local commands.
+    /// The ordered replies of local commands.
     pub local_effects: Mutex<Effects>,
-    /// A connection's replies are mailed, so it waits for the commit point whatever else it does.
-    pub has_mail: bool,
+    /// A connection's replies are ordered, so it waits for the commit point whatever else it does.
+    pub awaits_commit: bool,
     /// The sessions that travel with commands. A shard takes one out while its command runs.
     pub carried: Vec<Mutex<Option<Session>>>,
     /// What the router has run or refused itself, to be counted unless the round turns out stale.
-    pub verdicts: Vec<Verdict>,
+    pub local_calls: Vec<LocalCall>,
     /// The share of this server's primary, whose bytes are passed on when the round is committed.
     pub relay: Option<Relayed>,
     /// Where the journal ended once it had the round's writes, if there were any.
@@ -111,7 +111,7 @@ pub struct Removal {
 /// One connection's share of a round.
 pub struct Client {
     /// Where its router keeps the connection.
-    pub slot: usize,
+    pub token: usize,
     /// It travels with the round, so that arguments are never copied.
     pub input: Input,
     /// Where its last request in this round ends.
@@ -126,8 +126,8 @@ pub struct Client {
     pub tail_shard: Option<ShardId>,
     /// How many more bytes of replies its output limit allows, if it has one.
     pub room: Option<AtomicUsize>,
-    /// How many of its replies come by mail.
-    pub mailed: usize,
+    /// How many of its replies come through the commit stage.
+    pub ordered: usize,
     /// In [`Round::carried`], the session that its last command leaves it with.
     pub returned_session: Option<usize>,
     /// Set if its last command blocks.
@@ -153,14 +153,14 @@ pub struct Part {
     pub caller: u16,
     pub rank: Rank,
     pub key: KeyHint,
-    pub baggage: Baggage,
-    /// Its reply leaves through the commit stage.
-    pub is_mailed: bool,
+    pub attachment: Attachment,
+    /// Its reply is ordered: it leaves through the commit stage, among pushes.
+    pub is_ordered: bool,
 }
 
 /// What travels with a part besides its words.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Baggage {
+pub enum Attachment {
     None,
     /// In [`Round::carried`].
     Session(u16),
@@ -175,12 +175,12 @@ pub enum Baggage {
 /// What one shard does in a round.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Lane {
+pub struct Step {
     pub parts: Vec<Part>,
     pub results: Mutex<Results>,
     /// The shards that it then meets.
     pub party: Option<ShardSet>,
-    /// Used on the lane of a party's first shard.
+    /// Used on the step of a party's first shard.
     pub meeting_results: Mutex<Results>,
 }
 
@@ -193,11 +193,11 @@ pub struct Tail {
 pub enum Task {
     /// A connection's commands from its first joint one on, in [`Round::joint`].
     Commands(Range<usize>),
-    Errand(Arc<Waiter>, Errand, Rank),
+    Waiter(Arc<Waiter>, WaiterTask, Rank),
     /// A connection that could get pushes has closed.
     Departure(Recipient),
     /// Taken out when it runs.
-    Chore(Mutex<Option<Chore>>),
+    Exclusive(Mutex<Option<ExclusiveTask>>),
 }
 
 #[derive(Debug, Default)]
@@ -223,20 +223,20 @@ pub struct Run {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Local,
-    Lane(ShardId),
+    Step(ShardId),
     Tail,
     Split(Merge),
 }
 
 #[derive(Debug)]
-pub struct Verdict {
+pub struct LocalCall {
     pub row: Option<&'static Row>,
     pub ran: bool,
     pub timed: Option<Timed>,
     pub error: Option<Box<[u8]>>,
 }
 
-impl Verdict {
+impl LocalCall {
     pub fn count_in(&self, tally: &mut CommandTally) {
         if let Some(row) = self.row {
             let usage = tally.usage(row.number);
@@ -261,18 +261,18 @@ impl Round {
             clients: Vec::new(),
             callers: Vec::new(),
             words: Words::default(),
-            lanes: (0..shards).map(|_| Lane::default()).collect(),
+            steps: (0..shards).map(|_| Step::default()).collect(),
             tails: Vec::new(),
             joint: Vec::new(),
             queued: Vec::new(),
             runs: Vec::new(),
             split_shards: Vec::new(),
-            split_verdicts: Vec::new(),
+            split_refusals: Vec::new(),
             local: Results::default(),
             local_effects: Mutex::default(),
-            has_mail: false,
+            awaits_commit: false,
             carried: Vec::new(),
-            verdicts: Vec::new(),
+            local_calls: Vec::new(),
             relay: None,
             written: OnceLock::new(),
             #[cfg(test)]
@@ -282,16 +282,16 @@ impl Round {
         }
     }
 
-    /// The shard on whose lane a tail's results are.
+    /// The shard on whose step a tail's results are.
     pub fn host_of(&self, tail_shard: ShardId) -> ShardId {
-        self.lanes[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
+        self.steps[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
     }
 
-    /// See [`Self::split_verdicts`].
+    /// See [`Self::split_refusals`].
     #[inline]
-    pub fn verdict_on_split(&self, part: &Part) -> Option<&OnceLock<bool>> {
-        let at = self.split_verdicts.binary_search_by_key(&part.rank.command, |(rank, _)| *rank);
-        Some(&self.split_verdicts[at.ok()?].1)
+    pub fn refusal_of_split(&self, part: &Part) -> Option<&OnceLock<bool>> {
+        let at = self.split_refusals.binary_search_by_key(&part.rank.command, |(rank, _)| *rank);
+        Some(&self.split_refusals[at.ok()?].1)
     }
 
     /// What the round has taken of the primary's stream, once it has run.
@@ -306,7 +306,7 @@ impl Round {
 
     /// Whether the last command that the router ran itself was the same quick one.
     pub(super) fn repeats_locally(&self, row: &Row) -> bool {
-        let last = self.verdicts.last().filter(|verdict| verdict.ran).and_then(|it| it.row);
+        let last = self.local_calls.last().filter(|result| result.ran).and_then(|it| it.row);
         row.quick && last.is_some_and(|last| last.number == row.number)
     }
 
@@ -319,26 +319,26 @@ impl Round {
 
     /// Whether the shards skipped it.
     pub fn is_stale(&mut self) -> bool {
-        self.shards.iter().any(|shard| self.lanes[shard.index()].results().stale)
+        self.shards.iter().any(|shard| self.steps[shard.index()].results().stale)
     }
 
-    /// Whether a lane's commands can be refused even if the other lanes run.
+    /// Whether a step's commands can be refused even if the other steps run.
     pub fn can_refuse(&self, shard: ShardId) -> bool {
-        let Lane { party, parts, .. } = &self.lanes[shard.index()];
+        let Step { party, parts, .. } = &self.steps[shard.index()];
         let is_refusable = |part: &Part| {
             let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_))
                 && !injected(Fault::WithdrawsSplitWrite);
-            part.baggage == Baggage::None
-                && !(part.is_mailed || may_be_split && part.row.needs.contains(Needs::JOURNAL))
+            part.attachment == Attachment::None
+                && !(part.is_ordered || may_be_split && part.row.needs.contains(Needs::JOURNAL))
         };
         self.relay.is_none() && party.is_none() && parts.iter().all(is_refusable)
     }
 
-    /// Answers all of a lane's commands with an error, in place of its step.
+    /// Answers all of a step's commands with an error, instead of running them.
     pub fn refuse(&self, shard: ShardId, error: &CmdError) {
-        let lane = &self.lanes[shard.index()];
-        let Results { replies, ends, .. } = &mut *lock(&lane.results);
-        for _ in &lane.parts {
+        let step = &self.steps[shard.index()];
+        let Results { replies, ends, .. } = &mut *lock(&step.results);
+        for _ in &step.parts {
             replies.error(error.text(""));
             ends.push(replies.position());
         }
@@ -347,11 +347,11 @@ impl Round {
     /// Makes it empty, keeping its allocations.
     pub fn clear(&mut self) {
         for shard in std::mem::take(&mut self.shards).iter() {
-            let lane = &mut self.lanes[shard.index()];
-            clear(&mut lane.parts);
-            lane.results().clear();
-            if lane.party.take().is_some() {
-                lane.meeting_results().clear();
+            let step = &mut self.steps[shard.index()];
+            clear(&mut step.parts);
+            step.results().clear();
+            if step.party.take().is_some() {
+                step.meeting_results().clear();
             }
         }
         self.upkeep.clear();
@@ -363,12 +363,12 @@ impl Round {
         self.queued.clear();
         self.runs.clear();
         clear(&mut self.split_shards);
-        self.split_verdicts.clear();
+        self.split_refusals.clear();
         self.local.clear();
         self.local_effects.get_mut().expect("a panic ends the process").clear();
-        (self.has_mail, self.successors, self.relay, self.written) = Default::default();
+        (self.awaits_commit, self.successors, self.relay, self.written) = Default::default();
         self.carried.clear();
-        self.verdicts.clear();
+        self.local_calls.clear();
         #[cfg(test)]
         drop(std::mem::take(&mut self.removals));
         (self.size, self.last_rank) = (0, 0);
@@ -382,7 +382,7 @@ impl AsRef<KeyHint> for Part {
     }
 }
 
-impl Lane {
+impl Step {
     #[inline]
     pub fn results(&mut self) -> &mut Results {
         self.results.get_mut().expect("a panic ends the process")

@@ -3,8 +3,8 @@
 //! They are copied into the session's queue as they come. If the whole transaction has already
 //! arrived, as client libraries send one, they stay in the input instead.
 
-use super::planner::{Planner, Turn};
-use super::{Baggage, Part, Verdict};
+use super::planner::{Planner, Share};
+use super::{Attachment, LocalCall, Part};
 use crate::base::ShardSet;
 use crate::engine::context::{Route, Row};
 use crate::engine::keyspace::{KeyHint, Timed};
@@ -14,13 +14,13 @@ use crate::protocol::resp::Frame;
 use crate::protocol::spec::{Category, Flag, Traits};
 
 impl Planner<'_> {
-    pub(super) fn queue(&mut self, turn: &mut Turn, row: &'static Row, frame: Frame) {
-        turn.session_mut();
-        let args = self.round.words.args(frame, &turn.client.input.bytes);
+    pub(super) fn queue(&mut self, share: &mut Share, row: &'static Row, frame: Frame) {
+        share.session_mut();
+        let args = self.round.words.args(frame, &share.client.input.bytes);
         let (shards, key) =
-            (self.shards_of(row, args, turn.session), self.new_part(turn, row, frame).key);
-        let needs = self.server.needs_of(row, args, &turn.session.caller, &self.round.basis);
-        if let Some(all) = &mut turn.session.transaction {
+            (self.shards_of(row, args, share.session), self.new_part(share, row, frame).key);
+        let needs = self.server.needs_of(row, args, &share.session.caller, &self.round.basis);
+        if let Some(all) = &mut share.session.transaction {
             all.push(row.number, args, key);
             all.shards |= shards;
             all.needs |= needs & Needs::INHERITED;
@@ -33,71 +33,71 @@ impl Planner<'_> {
         }
         self.round.local.replies.status("QUEUED");
         let rank = self.next_rank();
-        self.end_local_reply(turn, rank);
+        self.end_local_reply(share, rank);
     }
 
     /// Takes a `MULTI` that ends at `start` and all up to its `EXEC`, or else nothing. Nothing
     /// may be lacking, so that none of its commands can be refused.
     pub(super) fn add_whole_transaction(
         &mut self,
-        turn: &mut Turn,
+        share: &mut Share,
         multi: &'static Row,
         start: usize,
         byte_cap: usize,
     ) -> bool {
-        if !self.can_travel_whole(turn) {
+        if !self.can_travel_whole(share) {
             return false;
         }
         let first = self.round.queued.len();
-        let Some((mut exec, shards, end)) = self.queue_until_exec(turn, start, byte_cap) else {
+        let Some((mut exec, shards, end)) = self.queue_until_exec(share, start, byte_cap) else {
             self.round.queued.truncate(first);
             return false;
         };
         let count = self.round.queued.len() - first;
         self.answer_multi(multi);
         (0..count).for_each(|_| self.round.local.replies.status("QUEUED"));
-        turn.begin_command(end, Some(exec.row));
+        share.begin_command(end, Some(exec.row));
         let rank = self.next_rank();
-        self.end_local_reply(turn, rank);
-        turn.client.commands += 1 + count;
+        self.end_local_reply(share, rank);
+        share.client.commands += 1 + count;
         self.round.size += count;
 
         // So that the first key is prefetched while earlier commands run.
         let key = KeyHint { index: 0, ..self.round.queued[first].key };
         exec = Part { key, rank: self.next_rank(), ..exec };
         let needs_all_shards = shards.len() == self.map.count();
-        exec.baggage =
-            Baggage::Commands { first: first as u16, count: count as u16, needs_all_shards };
+        exec.attachment =
+            Attachment::Commands { first: first as u16, count: count as u16, needs_all_shards };
         match shards.first() {
-            Some(only) if shards.len() == 1 && turn.tail.is_none() => {
-                self.add_single(turn, only, exec)
+            Some(only) if shards.len() == 1 && share.tail.is_none() => {
+                self.add_single(share, only, exec)
             }
-            _ => self.add_joint(turn, shards, exec),
+            _ => self.add_joint(share, shards, exec),
         }
         true
     }
 
-    fn can_travel_whole(&self, turn: &Turn) -> bool {
+    fn can_travel_whole(&self, share: &Share) -> bool {
         !self.round.conditions.reports_all()
-            && turn.session.role == Role::Client
-            && turn.session.watching.is_none()
-            && turn.is_ordinary()
-            && !turn.is_mailed
+            && share.session.role == Role::Client
+            && share.session.watching.is_none()
+            && share.is_ordinary()
+            && !share.is_ordered
     }
 
     /// Gives the `EXEC`, the shards of the commands before it, and where it ends.
     fn queue_until_exec(
         &mut self,
-        turn: &Turn,
+        share: &Share,
         mut start: usize,
         byte_cap: usize,
     ) -> Option<(Part, ShardSet, usize)> {
-        let (input, mut shards) = (&turn.client.input.bytes, ShardSet::default());
-        for _ in turn.client.commands + 1..turn.command_cap {
+        let (input, mut shards) = (&share.client.input.bytes, ShardSet::default());
+        for _ in share.client.commands + 1..share.command_cap {
             let (frame, end) = self.round.words.parse_common(input, start)?;
             let args = self.round.words.args(frame, input);
             let row = self.server.names.find(args.get(0)?)?;
-            let part = self.new_part(turn, row, frame);
+            let part = self.new_part(share, row, frame);
             if end > byte_cap || !row.arity.allows(args.len()) {
                 break;
             } else if !needs_only_its_keys(row) {
@@ -106,7 +106,7 @@ impl Planner<'_> {
             }
             match row.plain_key {
                 Some(_) => shards.insert(part.key.shard),
-                None => shards |= row.shards(args, turn.session, self.map),
+                None => shards |= row.shards(args, share.session, self.map),
             }
             self.round.queued.push(part);
             start = end;
@@ -124,7 +124,7 @@ impl Planner<'_> {
             is_quick: true,
             is_tracked,
         });
-        self.round.verdicts.push(Verdict { row: Some(multi), ran: true, timed, error: None });
+        self.round.local_calls.push(LocalCall { row: Some(multi), ran: true, timed, error: None });
     }
 }
 

@@ -26,7 +26,7 @@ impl Cursor {
 
 pub struct Assembler {
     local: Cursor,
-    lanes: Box<[Cursor]>,
+    steps: Box<[Cursor]>,
     meetings: Box<[Cursor]>,
     next_split_part: usize,
     /// The replies of the parts of one split command.
@@ -37,13 +37,13 @@ impl Assembler {
     pub fn new(shards: usize) -> Self {
         let cursors = || vec![Cursor::default(); shards].into();
         let local = Cursor::default();
-        Self { local, lanes: cursors(), meetings: cursors(), next_split_part: 0, parts: Vec::new() }
+        Self { local, steps: cursors(), meetings: cursors(), next_split_part: 0, parts: Vec::new() }
     }
 
     pub fn begin(&mut self, round: &Round) {
         (self.local, self.next_split_part) = Default::default();
         for shard in round.shards.iter() {
-            (self.lanes[shard.index()], self.meetings[shard.index()]) = Default::default();
+            (self.steps[shard.index()], self.meetings[shard.index()]) = Default::default();
         }
     }
 
@@ -60,13 +60,13 @@ impl Assembler {
         for index in round.clients[client].runs.clone() {
             let Run { source, count, muted } = round.runs[index];
             let (cursor, results) = match source {
-                Source::Lane(shard) => {
-                    (&mut self.lanes[shard.index()], round.lanes[shard.index()].results())
+                Source::Step(shard) => {
+                    (&mut self.steps[shard.index()], round.steps[shard.index()].results())
                 }
                 Source::Local => (&mut self.local, &mut round.local),
                 Source::Tail => {
                     let host = round.host_of(round.clients[client].tail_shard.unwrap_or_default());
-                    (&mut self.meetings[host.index()], round.lanes[host.index()].meeting_results())
+                    (&mut self.meetings[host.index()], round.steps[host.index()].meeting_results())
                 }
                 Source::Split(merge) => {
                     self.gather_parts(round, count as usize);
@@ -86,8 +86,8 @@ impl Assembler {
     fn gather_parts(&mut self, round: &mut Round, count: usize) {
         self.parts.clear();
         for &shard in &round.split_shards[self.next_split_part..][..count] {
-            let results = round.lanes[shard.index()].results();
-            self.parts.push((shard, self.lanes[shard.index()].advance(results, 1)));
+            let results = round.steps[shard.index()].results();
+            self.parts.push((shard, self.steps[shard.index()].advance(results, 1)));
         }
         self.next_split_part += count;
     }
@@ -95,20 +95,20 @@ impl Assembler {
     fn merge_parts(&mut self, round: &mut Round, merge: Merge, take: &mut impl FnMut(Piece)) {
         // Parts fail alike, unless one was refused behind a busy script.
         let has_failed = |(shard, range): &&(ShardId, Range<usize>)| {
-            round.lanes[shard.index()].results().replies.peek(range.clone()).starts_with(b"-")
+            round.steps[shard.index()].results().replies.peek(range.clone()).starts_with(b"-")
         };
         let (shard, first) = self.parts.iter().find(has_failed).unwrap_or(&self.parts[0]).clone();
-        let first_replies = &round.lanes[shard.index()].results().replies;
+        let first_replies = &round.steps[shard.index()].results().replies;
         let marker = first_replies.peek(first.clone()).first().copied();
         let (Merge::Sum | Merge::Concatenate, Some(marker @ (b':' | b'*'))) = (merge, marker)
         else {
-            return self.lanes[shard.index()].reader.read(first_replies, first, take);
+            return self.steps[shard.index()].reader.read(first_replies, first, take);
         };
 
         // Each part begins with a number, which is a count or a length. What follows is its body.
         let mut total = 0;
         for (shard, range) in &mut self.parts {
-            let mut reply = round.lanes[shard.index()].results().replies.peek(range.clone());
+            let mut reply = round.steps[shard.index()].results().replies.peek(range.clone());
             match Item::take(&mut reply) {
                 Some(Item::Integer(count)) => total += count,
                 Some(Item::Array(len)) => total += len as i64,
@@ -120,8 +120,8 @@ impl Assembler {
             take(Piece::Copied(piece));
         }
         for (shard, body) in self.parts.drain(..).filter(|(_, body)| !body.is_empty()) {
-            let replies = &round.lanes[shard.index()].results().replies;
-            self.lanes[shard.index()].reader.read(replies, body, &mut *take);
+            let replies = &round.steps[shard.index()].results().replies;
+            self.steps[shard.index()].reader.read(replies, body, &mut *take);
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::protocol::resp::{Piece, Replies};
 
 #[derive(Default)]
 pub struct Awaiting {
-    slots: Vec<usize>,
+    tokens: Vec<usize>,
     /// The server's count of progress when they were last looked at, unless they must be anyway.
     seen_progress: Option<u64>,
     pub deadline: Option<MonoMillis>,
@@ -18,16 +18,16 @@ pub struct Awaiting {
 impl Router {
     /// For a connection whose last command has left something in `Session::awaited`.
     #[cold]
-    pub fn begin_awaiting(&mut self, slot: usize) {
-        occupant(&mut self.connections, slot).phase = Phase::Blocked;
-        self.awaiting.slots.push(slot);
+    pub fn begin_awaiting(&mut self, token: usize) {
+        occupant(&mut self.connections, token).phase = Phase::Blocked;
+        self.awaiting.tokens.push(token);
         self.awaiting.seen_progress = None;
-        self.tally().awaiting.set(self.awaiting.slots.len() as u64);
+        self.tally().awaiting.set(self.awaiting.tokens.len() as u64);
         // See `Job::announce_progress`.
         fence(Ordering::SeqCst);
     }
 
-    /// Has the next turn look at them, since one has hung up or been sent its mail.
+    /// Has the next turn look at them, since one has hung up or been sent its ordered replies.
     #[inline]
     pub fn review_awaiting(&mut self) {
         self.awaiting.seen_progress = None;
@@ -35,7 +35,7 @@ impl Router {
 
     #[inline]
     pub fn answer_awaiting(&mut self) {
-        if self.awaiting.slots.is_empty() {
+        if self.awaiting.tokens.is_empty() {
             return;
         }
         let progress = Some(self.server.progress.load(Ordering::Acquire));
@@ -44,24 +44,24 @@ impl Router {
             return;
         }
         self.refresh_basis();
-        let mut slots = std::mem::take(&mut self.awaiting.slots);
-        slots.retain(|slot| !self.try_answer(*slot));
-        let awaited = |slot: &usize| self.connections[*slot].as_ref()?.session.awaited.as_ref();
+        let mut tokens = std::mem::take(&mut self.awaiting.tokens);
+        tokens.retain(|token| !self.try_answer(*token));
+        let awaited = |token: &usize| self.connections[*token].as_ref()?.session.awaited.as_ref();
         self.awaiting.deadline =
-            slots.iter().filter_map(awaited).filter_map(Awaited::deadline).min();
-        self.tally().awaiting.set(slots.len() as u64);
-        self.awaiting.slots = slots;
+            tokens.iter().filter_map(awaited).filter_map(Awaited::deadline).min();
+        self.tally().awaiting.set(tokens.len() as u64);
+        self.awaiting.tokens = tokens;
     }
 
     /// `CLIENT UNBLOCK`, for a connection that may be in `WAIT`.
-    pub fn interrupt_awaiting(&mut self, slot: usize, with_error: bool) {
-        let awaited = &mut occupant(&mut self.connections, slot).session.awaited;
+    pub fn interrupt_awaiting(&mut self, token: usize, with_error: bool) {
+        let awaited = &mut occupant(&mut self.connections, token).session.awaited;
         awaited.iter_mut().for_each(|awaited| awaited.interrupt(with_error));
         self.review_awaiting();
     }
 
-    fn try_answer(&mut self, slot: usize) -> bool {
-        let connection = occupant(&mut self.connections, slot);
+    fn try_answer(&mut self, token: usize) -> bool {
+        let connection = occupant(&mut self.connections, token);
         let Some(awaited) = &connection.session.awaited else { return true };
         let has_gone =
             connection.dropped || connection.input_ended && matches!(awaited, Awaited::Copies(_));
@@ -70,7 +70,7 @@ impl Router {
         reply.switch_to(connection.session.caller.protocol);
         if has_gone {
             connection.session.closing = true;
-        } else if connection.awaited_mail > 0
+        } else if connection.awaited_replies > 0
             || !awaited.try_reply(&self.server.journal, &self.basis.config, is_over, &mut reply)
         {
             return false;
@@ -79,16 +79,16 @@ impl Router {
         }
         // A job may have written for it, as that of `MIGRATE` does, and `WAIT` must cover that.
         if let Some(Awaited::Job(_)) = connection.session.awaited.take() {
-            connection.session.written = self.server.journal.tail().offsets();
+            connection.session.written = self.server.journal.lock().offsets();
         }
         connection.publish_session();
-        connection.card.active_at.set(self.now.0);
+        connection.info.active_at.set(self.now.0);
         connection.phase = Phase::Idle;
         if connection.unread() > 0 && !has_gone {
             connection.phase = Phase::Ready;
-            self.ready.push_back(slot);
+            self.ready.push_back(token);
         }
-        self.flag(slot);
+        self.flag(token);
         true
     }
 }

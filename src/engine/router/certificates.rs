@@ -7,19 +7,19 @@ use crate::engine::incidents::Incident;
 
 impl Router {
     /// A handshake has proved the client's common name. None of its commands has been planned yet.
-    pub fn on_certified(&mut self, slot: usize, name: &[u8], clock: &dyn Clock) {
+    pub fn on_certified(&mut self, token: usize, name: &[u8], clock: &dyn Clock) {
         self.refresh_basis();
         if self.basis.config.tls.auth_clients_user == UserField::Off {
             return;
         }
-        let connection = occupant(&mut self.connections, slot);
+        let connection = occupant(&mut self.connections, token);
         if let Some(user) = self.basis.users.log_in_certified(name) {
             (connection.session.authenticated, connection.session.caller.user) = (true, user);
             connection.publish_session();
         } else {
             let (incident, times) =
                 (Incident::of_certificate(name), (clock.mono_millis(), clock.unix_millis()));
-            self.server.record_incident(incident, &connection.card, &self.basis, times);
+            self.server.record_incident(incident, &connection.info, &self.basis, times);
         }
     }
 }

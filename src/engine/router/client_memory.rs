@@ -10,21 +10,21 @@ use crate::engine::context::Traffic;
 impl Router {
     /// Notes what a connection holds now, and evicts clients if that makes too much.
     #[inline]
-    pub fn charge(&mut self, slot: usize) {
+    pub fn charge(&mut self, token: usize) {
         if let Some(limit) = self.basis.config.client_memory_limit() {
-            self.charge_within(slot, limit);
+            self.charge_within(token, limit);
         }
     }
 
     #[inline(never)]
-    fn charge_within(&mut self, slot: usize, limit: usize) {
-        let connection = occupant(&mut self.connections, slot);
+    fn charge_within(&mut self, token: usize, limit: usize) {
+        let connection = occupant(&mut self.connections, token);
         let now = connection.memory_usage() as u64;
-        let before = connection.card.charge.get();
+        let before = connection.info.charge.get();
         if now == before {
             return;
         }
-        connection.card.charge.set(now);
+        connection.info.charge.set(now);
         self.tally().client_bytes.add(now.wrapping_sub(before));
         let routers = self.server.routers.iter();
         if now > before && routers.map(|one| one.client_bytes.get()).sum::<u64>() > limit as u64 {
@@ -33,8 +33,8 @@ impl Router {
     }
 
     /// For a connection that is closing.
-    pub fn discharge(&mut self, slot: usize) {
-        let charge = occupant(&mut self.connections, slot).card.charge.get();
+    pub fn discharge(&mut self, token: usize) {
+        let charge = occupant(&mut self.connections, token).info.charge.get();
         self.tally().client_bytes.add(charge.wrapping_neg());
     }
 
@@ -42,16 +42,16 @@ impl Router {
     #[cold]
     fn evict_clients(&mut self, limit: u64) {
         let clients = &self.server.clients;
-        let staying = clients.all().into_iter().filter(|card| !card.evicted.load(Relaxed));
-        let mut cards: Vec<_> = staying.map(|card| (card.charge.get(), card)).collect();
-        let mut total: u64 = cards.iter().map(|(charge, _)| charge).sum();
-        cards.sort_unstable_by_key(|(charge, _)| Reverse(*charge));
-        for (charge, card) in cards {
+        let staying = clients.all().into_iter().filter(|info| !info.evicted.load(Relaxed));
+        let mut infos: Vec<_> = staying.map(|info| (info.charge.get(), info)).collect();
+        let mut total: u64 = infos.iter().map(|(charge, _)| charge).sum();
+        infos.sort_unstable_by_key(|(charge, _)| Reverse(*charge));
+        for (charge, info) in infos {
             if total <= limit {
                 break;
-            } else if lock(&card.session).is_evictable() {
+            } else if lock(&info.session).is_evictable() {
                 total -= charge;
-                card.evicted.store(true, Relaxed);
+                info.evicted.store(true, Relaxed);
                 clients.note_eviction();
             }
         }
@@ -74,9 +74,9 @@ impl Router {
     fn charge_all(&mut self) {
         let Some(limit) = self.client_memory_limit else { return };
         // Nobody is evicted until all are counted.
-        for slot in 0..self.connections.len() {
-            if self.connections[slot].is_some() {
-                self.charge_within(slot, usize::MAX);
+        for token in 0..self.connections.len() {
+            if self.connections[token].is_some() {
+                self.charge_within(token, usize::MAX);
             }
         }
         self.evict_clients(limit as u64);
@@ -85,10 +85,10 @@ impl Router {
     #[cold]
     fn close_evicted(&mut self) {
         self.evictions_seen = self.server.clients.evictions();
-        for slot in 0..self.connections.len() {
-            if self.connections[slot].as_ref().is_some_and(|one| one.card.evicted.load(Relaxed)) {
+        for token in 0..self.connections.len() {
+            if self.connections[token].as_ref().is_some_and(|one| one.info.evicted.load(Relaxed)) {
                 let offence = "held the most when clients passed maxmemory-clients";
-                self.expel(slot, Some(Traffic::EvictedClients), offence);
+                self.expel(token, Some(Traffic::EvictedClients), offence);
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::control::config::OutputLimit;
 use crate::engine::basis::Basis;
 use crate::engine::keyspace::SharedListeners;
 use crate::engine::plan::{Ending, Input, STRANGER_LIMIT};
-use crate::engine::session::{Card, Role, Session};
+use crate::engine::session::{ClientInfo, Role, Session};
 use crate::protocol::resp::Protocol;
 
 /// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
@@ -52,8 +52,8 @@ pub struct Connection {
     pub flagged: bool,
     /// The length of the chunk that is being sent, or zero.
     pub sending: usize,
-    /// How many of its replies are still in the mail.
-    pub awaited_mail: usize,
+    /// How many of its replies are still to come from the commit stage.
+    pub awaited_replies: usize,
     /// For a replica, how many bytes wait for it beyond its outbox.
     pub lag: usize,
     pub takes_snapshot: bool,
@@ -63,13 +63,13 @@ pub struct Connection {
     pub intake: Intake,
     pub outbox: Outbox,
     pub session: Session,
-    pub card: Arc<Card>,
+    pub info: Arc<ClientInfo>,
     pub blockage: Option<Blockage>,
     over_soft_limit_since: Option<MonoMillis>,
 }
 
 impl Connection {
-    pub fn new(card: Arc<Card>, session: Session) -> Self {
+    pub fn new(info: Arc<ClientInfo>, session: Session) -> Self {
         Self {
             phase: Phase::Idle,
             ending: Ending::Exhausted,
@@ -81,7 +81,7 @@ impl Connection {
             last_reply_muted: false,
             flagged: false,
             sending: 0,
-            awaited_mail: 0,
+            awaited_replies: 0,
             lag: 0,
             takes_snapshot: false,
             wire_protocol: Protocol::Resp2,
@@ -89,14 +89,14 @@ impl Connection {
             intake: Intake::default(),
             outbox: Outbox::default(),
             session,
-            card,
+            info,
             blockage: None,
             over_soft_limit_since: None,
         }
     }
 
-    pub fn slot(&self) -> usize {
-        self.session.caller.recipient.slot as usize
+    pub fn token(&self) -> usize {
+        self.session.caller.recipient.token as usize
     }
 
     pub fn is_idle(&self) -> bool {
@@ -124,7 +124,7 @@ impl Connection {
 
     /// Shows other cores its session as it is now.
     pub fn publish_session(&self) {
-        lock(&self.card.session).clone_from(&self.session);
+        lock(&self.info.session).clone_from(&self.session);
     }
 
     #[inline]
@@ -139,7 +139,7 @@ impl Connection {
 
     /// What it counts for against `maxmemory-clients`.
     pub fn memory_usage(&self) -> usize {
-        let own = size_of::<Self>() + size_of::<Card>() + self.session.memory_usage();
+        let own = size_of::<Self>() + size_of::<ClientInfo>() + self.session.memory_usage();
         if self.dropped { 0 } else { own + self.unread() + self.unsent() }
     }
 
@@ -184,7 +184,7 @@ impl Connection {
     #[inline]
     pub fn is_finishing(&self) -> bool {
         self.phase == Phase::Idle
-            && self.awaited_mail == 0
+            && self.awaited_replies == 0
             && (self.session.closing || self.input_ended)
     }
 
@@ -216,7 +216,7 @@ impl Connection {
     }
 
     pub fn has_timed_out(&self, config: &Config, now: MonoMillis) -> bool {
-        let idle = now - MonoMillis(self.card.active_at.get());
+        let idle = now - MonoMillis(self.info.active_at.get());
         config.timeout > 0
             && self.phase == Phase::Idle
             && !self.session.is_subscribed()

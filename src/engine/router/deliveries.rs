@@ -5,8 +5,8 @@ use bytes::Bytes;
 use super::Router;
 use super::buffers::Pool;
 use super::connection::{Connection, Phase};
-use crate::engine::commit::{Letter, SHARED_PUSH_LEN};
-use crate::engine::context::Errand;
+use crate::engine::commit::{Delivery, SHARED_PUSH_LEN};
+use crate::engine::context::WaiterTask;
 use crate::engine::keyspace::{Notice, Recipient};
 use crate::protocol::resp::{Piece, Protocol, Replies};
 
@@ -14,13 +14,13 @@ use crate::protocol::resp::{Piece, Protocol, Replies};
 const KEPT_FOR_PUSHES: usize = 64 << 10;
 
 impl Router {
-    pub fn on_letter(&mut self, letter: Letter) {
-        match letter {
-            Letter::Notice(recipient, notice) => self.on_notice(recipient, notice),
+    pub fn on_delivery(&mut self, delivery: Delivery) {
+        match delivery {
+            Delivery::Notice(recipient, notice) => self.on_notice(recipient, notice),
             // They are fed in every turn.
-            Letter::Stream(_) => {}
-            Letter::Exemption(_, exemption) => self.exemptions[0].push(exemption),
-            Letter::Push(audience, part, push) => {
+            Delivery::Stream(_) => {}
+            Delivery::Exemption(_, exemption) => self.exemptions[0].push(exemption),
+            Delivery::Push(audience, part, push) => {
                 audience.members()[part].iter().for_each(|member| self.on_push(*member, &push));
             }
         }
@@ -57,16 +57,16 @@ impl Router {
         } else {
             connection.outbox.push(Piece::Shared(&push.slice(1..)), &mut self.pool);
         }
-        self.check_output(recipient.slot as usize, false);
-        self.flag(recipient.slot as usize);
+        self.check_output(recipient.token as usize, false);
+        self.flag(recipient.token as usize);
     }
 
     fn on_notice(&mut self, recipient: Recipient, notice: Notice) {
-        let slot = recipient.slot as usize;
+        let token = recipient.token as usize;
         let Some(connection) = addressee(&mut self.connections, recipient) else { return };
         match notice {
-            Notice::Close => self.on_broken(slot),
-            Notice::CloseAfterReply => self.on_input_ended(slot),
+            Notice::Close => self.on_broken(token),
+            Notice::CloseAfterReply => self.on_input_ended(token),
             Notice::Invalidate(_) | Notice::RedirectBroken(_) => {
                 let push = tracking_push(
                     notice,
@@ -82,34 +82,34 @@ impl Router {
                 }
                 self.on_push(recipient, &push);
             }
-            Notice::Interrupt { with_error } => self.interrupt_awaiting(slot, with_error),
-            Notice::Wake => self.errands.ask(connection, Errand::Retry),
+            Notice::Interrupt { with_error } => self.interrupt_awaiting(token, with_error),
+            Notice::Wake => self.tasks.ask(connection, WaiterTask::Retry),
             Notice::Served(_) | Notice::Reply(..) if connection.dropped => {}
             Notice::Reply(reply, protocol) => {
-                (connection.awaited_mail, connection.wire_protocol) =
-                    (connection.awaited_mail - 1, protocol);
+                (connection.awaited_replies, connection.wire_protocol) =
+                    (connection.awaited_replies - 1, protocol);
                 connection.outbox.push(Piece::Copied(&reply), &mut self.pool);
                 if connection.session.awaited.is_some() {
                     self.review_awaiting();
                 }
-                self.check_output(slot, false);
-                self.flag(slot);
+                self.check_output(token, false);
+                self.flag(token);
             }
             Notice::Served(reply) => {
-                self.errands.unblock(connection);
+                self.tasks.unblock(connection);
                 if self.basis.keeps_journal() {
-                    connection.session.written = self.server.journal.tail().offsets();
+                    connection.session.written = self.server.journal.lock().offsets();
                 }
-                connection.card.active_at.set(self.now.0);
+                connection.info.active_at.set(self.now.0);
                 if !connection.last_reply_muted {
                     connection.outbox.push(Piece::Copied(&reply), &mut self.pool);
                 }
                 if connection.phase == Phase::Idle && connection.unread() > 0 {
                     connection.phase = Phase::Ready;
-                    self.ready.push_back(slot);
+                    self.ready.push_back(token);
                 }
-                self.check_output(slot, false);
-                self.flag(slot);
+                self.check_output(token, false);
+                self.flag(token);
             }
         }
     }
@@ -149,6 +149,6 @@ fn addressee(
     connections: &mut [Option<Connection>],
     recipient: Recipient,
 ) -> Option<&mut Connection> {
-    let connection = connections.get_mut(recipient.slot as usize)?.as_mut();
+    let connection = connections.get_mut(recipient.token as usize)?.as_mut();
     connection.filter(|connection| connection.session.caller.recipient.id == recipient.id)
 }

@@ -9,10 +9,10 @@ impl Router {
         if self.flushers.is_empty() || self.server.memory.is_flushing() {
             return;
         }
-        for slot in std::mem::take(&mut self.flushers) {
-            if let Some(connection) = &mut self.connections[slot] {
+        for token in std::mem::take(&mut self.flushers) {
+            if let Some(connection) = &mut self.connections[token] {
                 connection.awaits_freeing = false;
-                self.flag(slot);
+                self.flag(token);
             }
         }
     }

@@ -42,16 +42,16 @@ impl Intake {
 
 impl Router {
     #[inline]
-    pub fn on_received(&mut self, slot: usize, bytes: &[u8]) {
-        let input = &mut occupant(&mut self.connections, slot).input.bytes;
+    pub fn on_received(&mut self, token: usize, bytes: &[u8]) {
+        let input = &mut occupant(&mut self.connections, token).input.bytes;
         self.pool.supply(input);
         input.extend_from_slice(bytes);
-        self.on_appended(slot, bytes.len());
+        self.on_appended(token, bytes.len());
     }
 
     /// Where a direct read puts its bytes, and how many it may add. There is capacity for them.
-    pub fn room(&mut self, slot: usize) -> (&mut Vec<u8>, usize) {
-        let Connection { input, intake, .. } = occupant(&mut self.connections, slot);
+    pub fn room(&mut self, token: usize) -> (&mut Vec<u8>, usize) {
+        let Connection { input, intake, .. } = occupant(&mut self.connections, token);
         let (bytes, len) = (&mut input.bytes, intake.awaited_len);
         self.pool.supply(bytes);
         if bytes.len() < len {
@@ -67,46 +67,46 @@ impl Router {
     /// The last `len` bytes of a connection's input are new. Says whether they end in the middle
     /// of a long word.
     #[inline(always)]
-    pub fn on_appended(&mut self, slot: usize, len: usize) -> bool {
+    pub fn on_appended(&mut self, token: usize, len: usize) -> bool {
         let tally = &self.server.routers[self.id.index()];
         tally.count(Traffic::Reads, 1);
         tally.count(Traffic::BytesIn, len);
-        let connection = occupant(&mut self.connections, slot);
+        let connection = occupant(&mut self.connections, token);
         if connection.dropped || connection.session.closing && connection.phase != Phase::InFlight {
             connection.input.bytes.truncate(connection.input.bytes.len() - len);
             connection.intake.awaited_len = 0;
             return false;
         }
-        connection.card.bytes_in.add(len as u64);
+        connection.info.bytes_in.add(len as u64);
         let may_be_long = connection.input.bytes.len() >= GLIMPSE || connection.intake.is_direct;
-        if may_be_long && self.awaits_long_word(slot) {
-            self.charge(slot);
+        if may_be_long && self.awaits_long_word(token) {
+            self.charge(token);
             return true;
         }
-        let connection = occupant(&mut self.connections, slot);
+        let connection = occupant(&mut self.connections, token);
         if connection.phase == Phase::Idle
             || connection.phase == Phase::InFlight && injected(Fault::TwoInFlight)
         {
             connection.phase = Phase::Ready;
-            self.ready.push_back(slot);
+            self.ready.push_back(token);
         } else if connection.should_pause(&self.basis) {
-            self.flag(slot);
+            self.flag(token);
         } else if connection.phase == Phase::Blocked {
-            connection.card.input_len.set(connection.unread() as u64);
+            connection.info.input_len.set(connection.unread() as u64);
             if connection.unread() > self.basis.config.client_query_buffer_limit.min(REQUEST_LIMIT)
             {
-                self.expel_for_input(slot);
+                self.expel_for_input(token);
             }
         }
-        self.charge(slot);
+        self.charge(token);
         false
     }
 
     /// If so, it makes room for more of the word, and there is nothing to plan yet.
     #[inline(never)]
-    fn awaits_long_word(&mut self, slot: usize) -> bool {
-        let (connection, config) = (occupant(&mut self.connections, slot), &self.basis.config);
-        let Connection { input, intake, session, card, phase, .. } = connection;
+    fn awaits_long_word(&mut self, token: usize) -> bool {
+        let (connection, config) = (occupant(&mut self.connections, token), &self.basis.config);
+        let Connection { input, intake, session, info, phase, .. } = connection;
         if input.bytes.len() >= intake.awaited_len {
             intake.longest = intake.longest.max(intake.awaited_len);
             // Whatever may be over a limit is left for the planner to refuse.
@@ -128,13 +128,13 @@ impl Router {
                 fitting.extend_from_slice(&input.bytes);
                 self.pool.recycle(std::mem::replace(&mut input.bytes, fitting));
             }
-            card.input_len.set((len - input.start) as u64);
-            card.active_at.set(self.now.0);
+            info.input_len.set((len - input.start) as u64);
+            info.active_at.set(self.now.0);
         }
-        let may_be_direct = awaits && !card.peer.uses_tls && session.role != Role::Replica;
+        let may_be_direct = awaits && !info.peer.uses_tls && session.role != Role::Replica;
         intake.patience = if may_be_direct { PATIENCE } else { intake.patience.saturating_sub(1) };
         if intake.wants_direct() != intake.is_direct {
-            self.flag(slot);
+            self.flag(token);
         }
         awaits
     }

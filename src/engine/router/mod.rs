@@ -23,14 +23,14 @@ pub use self::buffers::Chunk;
 use self::buffers::{Outbox, Pool};
 use self::connection::{Connection, Phase};
 use self::replication::Links;
-use self::tasks::Errands;
+use self::tasks::Tasks;
 use crate::base::sync::lock;
 use crate::base::{Millis, MonoMillis, ShardId};
 use crate::engine::basis::Basis;
 use crate::engine::context::{RouterTally, ServerState, Traffic};
 use crate::engine::keyspace::Recipient;
 use crate::engine::plan::STRANGER_LIMIT;
-use crate::engine::session::{Card, Peer, Role, Session};
+use crate::engine::session::{ClientInfo, Peer, Role, Session};
 use crate::storage::heap::Exemption;
 
 const POSTPONED_INTERVAL: Millis = Millis(2);
@@ -39,13 +39,13 @@ const PROTECTED: &str = "-DENIED Redis is running in protected mode because prot
     enabled and no password is set for the default user. Only loopback and the Unix socket may \
     connect. Set requirepass, or, if the network is trusted, set protected-mode to no.\r\n";
 
-/// Something to do to the socket in a slot.
+/// Something to do to the socket with a token.
 #[derive(Debug)]
 pub enum Action {
     /// Answer with [`Router::on_sent`] once all of it is sent. If `awaited`, more depends on that,
     /// so the core must not sleep through it.
     Send {
-        slot: usize,
+        token: usize,
         chunk: Chunk,
         awaited: bool,
     },
@@ -53,7 +53,7 @@ pub enum Action {
     ResumeReading(usize),
     /// Whether to read into [`Router::room`], instead of passing bytes to [`Router::on_received`].
     ReadDirectly(usize, bool),
-    /// The router has forgotten the slot, and wants no more events for it.
+    /// The router has forgotten the token, and wants no more events for it.
     Close(usize),
 }
 
@@ -77,9 +77,9 @@ pub struct Router {
     evictions_seen: u64,
     /// Those that came in this turn, and in the last.
     exemptions: [Vec<Arc<Exemption>>; 2],
-    errands: Errands,
-    /// The last round had no room for errands, so the next one starts with them.
-    errands_are_owed: bool,
+    tasks: Tasks,
+    /// The last round had no room for tasks, so the next one starts with them.
+    tasks_are_owed: bool,
     awaiting: Awaiting,
     links: Links,
     /// Nothing may be sent until the append-only file has been synced.
@@ -105,8 +105,8 @@ impl Router {
             client_memory_limit: None,
             evictions_seen: 0,
             exemptions: Default::default(),
-            errands: Errands::default(),
-            errands_are_owed: false,
+            tasks: Tasks::default(),
+            tasks_are_owed: false,
             awaiting: Awaiting::default(),
             links: Links::default(),
             holds_output: false,
@@ -130,14 +130,14 @@ impl Router {
         &mut self.pool
     }
 
-    pub fn peer(&mut self, slot: usize) -> &Peer {
-        &occupant(&mut self.connections, slot).card.peer
+    pub fn peer(&mut self, token: usize) -> &Peer {
+        &occupant(&mut self.connections, token).info.peer
     }
 
-    /// Takes a new connection into a free slot, or gives the reply that turns it away.
+    /// Takes a new connection under a free token, or gives the reply that turns it away.
     pub fn on_accepted(
         &mut self,
-        slot: usize,
+        token: usize,
         peer: Peer,
         now: MonoMillis,
     ) -> Result<(), &'static str> {
@@ -147,64 +147,65 @@ impl Router {
         let admitted = if config.protected_mode && has_no_password && !peer.is_local {
             Err(PROTECTED)
         } else {
-            self.register(slot, peer, config.maxclients as usize, now).ok_or(TOO_MANY_CLIENTS)
+            self.register(token, peer, config.maxclients as usize, now).ok_or(TOO_MANY_CLIENTS)
         };
-        let card = admitted.inspect_err(|_| self.tally().count(Traffic::RejectedConnections, 1))?;
+        let info = admitted.inspect_err(|_| self.tally().count(Traffic::RejectedConnections, 1))?;
         self.tally().count(Traffic::Connections, 1);
-        let session = lock(&card.session).clone();
-        self.seat(slot, Connection::new(card, session));
+        let session = lock(&info.session).clone();
+        self.insert(token, Connection::new(info, session));
         Ok(())
     }
 
-    /// Gives a new connection its card, unless there are `limit` already.
+    /// Registers a new connection, unless there are `limit` already.
     fn register(
         &self,
-        slot: usize,
+        token: usize,
         peer: Peer,
         limit: usize,
         now: MonoMillis,
-    ) -> Option<Arc<Card>> {
+    ) -> Option<Arc<ClientInfo>> {
         self.server.clients.admit(limit, |id| {
-            let recipient = Recipient { id, core: self.id, slot: slot as u32 };
+            let recipient = Recipient { id, core: self.id, token: token as u32 };
             let is_open = self.basis.users.is_open();
             let mut session = Session::new(recipient, peer.is_local, is_open);
             session.caller.uses_tls = peer.uses_tls;
             let session = session.into();
-            let card = Card { recipient, connected_at: now, peer, session, ..Card::default() };
-            card.active_at.set(now.0);
-            card
+            let info =
+                ClientInfo { recipient, connected_at: now, peer, session, ..ClientInfo::default() };
+            info.active_at.set(now.0);
+            info
         })
     }
 
-    fn seat(&mut self, slot: usize, connection: Connection) -> &mut Connection {
-        if slot >= self.connections.len() {
-            self.connections.resize_with(slot + 1, || None);
+    fn insert(&mut self, token: usize, connection: Connection) -> &mut Connection {
+        if token >= self.connections.len() {
+            self.connections.resize_with(token + 1, || None);
         }
-        self.connections[slot].insert(connection)
+        self.connections[token].insert(connection)
     }
 
     /// The client will send no more.
-    pub fn on_input_ended(&mut self, slot: usize) {
-        let connection = occupant(&mut self.connections, slot);
+    pub fn on_input_ended(&mut self, token: usize) {
+        let connection = occupant(&mut self.connections, token);
         connection.input_ended = true;
-        self.errands.abandon(connection);
+        self.tasks.abandon(connection);
         self.review_awaiting();
-        self.flag(slot);
+        self.flag(token);
     }
 
     /// The socket has failed.
-    pub fn on_broken(&mut self, slot: usize) {
-        let connection = occupant(&mut self.connections, slot);
+    pub fn on_broken(&mut self, token: usize) {
+        let connection = occupant(&mut self.connections, token);
         connection.dropped = true;
         connection.outbox = Outbox::default();
-        self.errands.abandon(connection);
+        self.tasks.abandon(connection);
         self.review_awaiting();
-        self.flag(slot);
+        self.flag(token);
     }
 
     #[inline]
-    pub fn on_sent(&mut self, slot: usize, chunk: Chunk) {
-        let connection = occupant(&mut self.connections, slot);
+    pub fn on_sent(&mut self, token: usize, chunk: Chunk) {
+        let connection = occupant(&mut self.connections, token);
         connection.sending = 0;
         self.links.wants_turn |= connection.lag > 0;
         if let Chunk::Buffer(buffer) = chunk {
@@ -212,54 +213,54 @@ impl Router {
         }
         if connection.outbox.len() > 0 || connection.is_finishing() {
             // A client that is still reading its replies is not idle.
-            connection.card.active_at.set(self.now.0);
-            self.flag(slot);
+            connection.info.active_at.set(self.now.0);
+            self.flag(token);
         }
-        self.charge(slot);
+        self.charge(token);
     }
 
     #[inline]
     pub fn next_action(&mut self) -> Option<Action> {
         loop {
-            let slot = *self.flagged.front().filter(|_| !self.holds_output)?;
-            let connection = occupant(&mut self.connections, slot);
+            let token = *self.flagged.front().filter(|_| !self.holds_output)?;
+            let connection = occupant(&mut self.connections, token);
             if connection.paused != connection.should_pause(&self.basis) {
                 connection.paused = !connection.paused;
                 let act =
                     if connection.paused { Action::PauseReading } else { Action::ResumeReading };
-                return Some(act(slot));
+                return Some(act(token));
             }
             if connection.intake.is_direct != connection.intake.wants_direct() {
                 connection.intake.is_direct ^= true;
-                return Some(Action::ReadDirectly(slot, connection.intake.is_direct));
+                return Some(Action::ReadDirectly(token, connection.intake.is_direct));
             }
             self.flagged.pop_front();
             connection.flagged = false;
             if connection.dropped && connection.phase == Phase::Idle
                 || connection.is_finishing() && connection.unsent() == 0
             {
-                self.server.clients.remove(connection.card.recipient.id);
+                self.server.clients.remove(connection.info.recipient.id);
                 if connection.session.gets_pushes() {
-                    self.errands.departures.push(connection.card.recipient);
+                    self.tasks.departures.push(connection.info.recipient);
                 }
                 if connection.session.role != Role::Client {
-                    self.unlink(slot);
+                    self.unlink(token);
                 }
-                self.discharge(slot);
-                self.connections[slot] = None;
-                return Some(Action::Close(slot));
+                self.discharge(token);
+                self.connections[token] = None;
+                return Some(Action::Close(token));
             }
             let can_send = connection.sending == 0 && !connection.awaits_freeing;
             let chunk = can_send.then(|| connection.outbox.take(&mut self.pool));
-            connection.card.output_len.set(connection.outbox.len() as u64);
+            connection.info.output_len.set(connection.outbox.len() as u64);
             if let Some(Some(chunk)) = chunk {
                 connection.sending = chunk.size();
-                connection.card.bytes_out.add(chunk.size() as u64);
+                connection.info.bytes_out.add(chunk.size() as u64);
                 let awaited =
                     connection.outbox.len() + connection.lag > 0 || connection.is_finishing();
                 self.tally().count(Traffic::Writes, 1);
                 self.tally().count(Traffic::BytesOut, chunk.size());
-                return Some(Action::Send { slot, chunk, awaited });
+                return Some(Action::Send { token, chunk, awaited });
             }
         }
     }
@@ -267,8 +268,8 @@ impl Router {
     #[inline]
     pub fn set_time(&mut self, now: MonoMillis) {
         self.now = now;
-        while let Some(slot) = self.errands.pop_overdue(now) {
-            self.errands.on_overdue(occupant(&mut self.connections, slot), now);
+        while let Some(token) = self.tasks.pop_overdue(now) {
+            self.tasks.on_overdue(occupant(&mut self.connections, token), now);
         }
     }
 
@@ -277,12 +278,7 @@ impl Router {
         // Nothing rings when a pause is lifted on another core, so those held back look often.
         let is_holding = !self.postponed.is_empty() || !self.flushers.is_empty();
         let look_again = is_holding.then_some(self.now + POSTPONED_INTERVAL);
-        self.errands
-            .next_deadline()
-            .into_iter()
-            .chain(look_again)
-            .chain(self.awaiting.deadline)
-            .min()
+        self.tasks.next_deadline().into_iter().chain(look_again).chain(self.awaiting.deadline).min()
     }
 
     /// Gives connections what has become ready for them outside any round. Says whether that may
@@ -315,11 +311,11 @@ impl Router {
     }
 
     #[inline]
-    fn check_output(&mut self, slot: usize, has_overflowed: bool) {
-        let connection = occupant(&mut self.connections, slot);
+    fn check_output(&mut self, token: usize, has_overflowed: bool) {
+        let connection = occupant(&mut self.connections, token);
         if has_overflowed || connection.is_over_output_limit(&self.basis.config, self.now) {
             self.expel(
-                slot,
+                token,
                 Some(Traffic::OutputLimitClosures),
                 "passed client-output-buffer-limit",
             );
@@ -327,57 +323,57 @@ impl Router {
             && !connection.session.is_authenticated(&self.basis)
         {
             self.expel(
-                slot,
+                token,
                 Some(Traffic::OutputLimitClosures),
                 "ran up replies without logging in",
             );
         }
-        self.charge(slot);
+        self.charge(token);
     }
 
     /// Closes the connections that have been idle, or over their soft output limit, for too long.
     pub fn close_overdue(&mut self) {
         self.keep_links_alive();
         let basis = Arc::clone(&self.basis);
-        for slot in 0..self.connections.len() {
-            let Some(connection) = &mut self.connections[slot] else { continue };
+        for token in 0..self.connections.len() {
+            let Some(connection) = &mut self.connections[token] else { continue };
             if connection.has_timed_out(&basis.config, self.now) {
-                log::debug!("Closing idle client {}", connection.card.peer.address);
-                self.on_broken(slot);
+                log::debug!("Closing idle client {}", connection.info.peer.address);
+                self.on_broken(token);
             } else {
-                self.check_output(slot, false);
+                self.check_output(token, false);
             }
         }
     }
 
     #[cold]
-    fn expel_for_input(&mut self, slot: usize) {
+    fn expel_for_input(&mut self, token: usize) {
         let offence =
-            match occupant(&mut self.connections, slot).session.is_authenticated(&self.basis) {
+            match occupant(&mut self.connections, token).session.is_authenticated(&self.basis) {
                 true => "passed client-query-buffer-limit",
                 false => "sent a long request without logging in",
             };
-        self.expel(slot, Some(Traffic::InputLimitClosures), offence);
+        self.expel(token, Some(Traffic::InputLimitClosures), offence);
     }
 
     #[cold]
-    fn expel(&mut self, slot: usize, counted_as: Option<Traffic>, offence: &str) {
-        let Connection { card, dropped: false, .. } = occupant(&mut self.connections, slot) else {
+    fn expel(&mut self, token: usize, counted_as: Option<Traffic>, offence: &str) {
+        let Connection { info, dropped: false, .. } = occupant(&mut self.connections, token) else {
             return;
         };
         log::warn!(
             "Closing client id={} addr={}: it {offence}",
-            card.recipient.id,
-            card.peer.address
+            info.recipient.id,
+            info.peer.address
         );
         counted_as.inspect(|traffic| self.tally().count(*traffic, 1));
-        self.on_broken(slot);
+        self.on_broken(token);
     }
 
     #[inline]
-    fn flag(&mut self, slot: usize) {
-        if !std::mem::replace(&mut occupant(&mut self.connections, slot).flagged, true) {
-            self.flagged.push_back(slot);
+    fn flag(&mut self, token: usize) {
+        if !std::mem::replace(&mut occupant(&mut self.connections, token).flagged, true) {
+            self.flagged.push_back(token);
         }
     }
 
@@ -388,6 +384,6 @@ impl Router {
 }
 
 #[inline]
-fn occupant(connections: &mut [Option<Connection>], slot: usize) -> &mut Connection {
-    connections[slot].as_mut().expect("a slot has events only between its accept and its close")
+fn occupant(connections: &mut [Option<Connection>], token: usize) -> &mut Connection {
+    connections[token].as_mut().expect("a slot has events only between its accept and its close")
 }

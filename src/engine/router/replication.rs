@@ -25,30 +25,30 @@ pub struct Links {
 }
 
 impl Router {
-    /// Takes over the connection to this server's primary, into a free slot.
-    pub fn on_linked(&mut self, slot: usize, peer: Peer, uplink: Uplink, now: MonoMillis) {
-        let card = self.register(slot, peer, usize::MAX, now).expect("there is no limit");
-        let mut session = lock(&card.session).clone();
+    /// Takes over the connection to this server's primary, under a free token.
+    pub fn on_linked(&mut self, token: usize, peer: Peer, uplink: Uplink, now: MonoMillis) {
+        let info = self.register(token, peer, usize::MAX, now).expect("there is no limit");
+        let mut session = lock(&info.session).clone();
         (session.role, session.authenticated) = (Role::Primary(uplink.generation), true);
         (session.caller.db, session.caller.is_trusted) = (uplink.db, true);
         // After a snapshot that ends in a mark, the primary waits for this.
         session.owes_acknowledgement = true;
-        self.seat(slot, Connection::new(card, session)).publish_session();
-        if let Some(replaced) = self.links.primary.replace(slot) {
+        self.insert(token, Connection::new(info, session)).publish_session();
+        if let Some(replaced) = self.links.primary.replace(token) {
             self.on_broken(replaced);
         }
         self.links.wants_turn = true;
         if !uplink.unread.is_empty() {
-            self.on_received(slot, &uplink.unread);
+            self.on_received(token, &uplink.unread);
         }
     }
 
     /// After a round that may have made a connection a replica's.
-    pub fn note_role(&mut self, slot: usize) {
-        let is_replica = occupant(&mut self.connections, slot).session.role == Role::Replica;
-        if is_replica && !self.links.replicas.contains(&slot) {
-            self.links.replicas.push(slot);
-            self.links.to_delay.extend(self.basis.config.repl_disable_tcp_nodelay.then_some(slot));
+    pub fn note_role(&mut self, token: usize) {
+        let is_replica = occupant(&mut self.connections, token).session.role == Role::Replica;
+        if is_replica && !self.links.replicas.contains(&token) {
+            self.links.replicas.push(token);
+            self.links.to_delay.extend(self.basis.config.repl_disable_tcp_nodelay.then_some(token));
         }
     }
 
@@ -60,12 +60,12 @@ impl Router {
 
     /// For a connection that is closing.
     #[cold]
-    pub fn unlink(&mut self, slot: usize) {
-        let Connection { session, card, .. } = occupant(&mut self.connections, slot);
-        self.links.replicas.retain(|other| *other != slot);
-        self.links.to_delay.retain(|other| *other != slot);
-        self.links.primary.take_if(|other| *other == slot);
-        self.server.services.replication.on_closed(&self.server, card, session.role, self.now);
+    pub fn unlink(&mut self, token: usize) {
+        let Connection { session, info, .. } = occupant(&mut self.connections, token);
+        self.links.replicas.retain(|other| *other != token);
+        self.links.to_delay.retain(|other| *other != token);
+        self.links.primary.take_if(|other| *other == token);
+        self.server.services.replication.on_closed(&self.server, info, session.role, self.now);
     }
 
     /// Gives replicas what is next for them, and says whether there are any.
@@ -76,82 +76,82 @@ impl Router {
         !self.links.replicas.is_empty()
     }
 
-    fn feed(&mut self, slot: usize) {
-        let connection @ Connection { dropped: false, .. } = occupant(&mut self.connections, slot)
+    fn feed(&mut self, token: usize) {
+        let connection @ Connection { dropped: false, .. } = occupant(&mut self.connections, token)
         else {
             return;
         };
-        let (client, before) = (connection.card.recipient.id, connection.unsent());
+        let (client, before) = (connection.info.recipient.id, connection.unsent());
         let room = if before == 0 { OUTBOX_LEN } else { 0 };
         let take = |piece: Piece| connection.outbox.push(piece, &mut self.pool);
-        let fed = self.server.journal.tail().history.feed(client, room, take);
-        let Some((phase, lag)) = fed else { return self.on_broken(slot) };
+        let fed = self.server.journal.lock().history.feed(client, room, take);
+        let Some((phase, lag)) = fed else { return self.on_broken(token) };
         connection.lag = lag;
         connection.session.closing |= phase == Phase::Finished && lag == 0;
         // Until it is online, taking what it is sent is the only sign of life that it can give.
         if before == 0 && (phase != Phase::Online || connection.takes_snapshot) {
-            connection.card.active_at.set(self.now.0);
+            connection.info.active_at.set(self.now.0);
         }
         connection.takes_snapshot = phase == Phase::Receiving;
         let has_news = connection.unsent() > before || connection.session.closing;
-        self.check_output(slot, false);
+        self.check_output(token, false);
         if has_news {
-            self.flag(slot);
+            self.flag(token);
         }
     }
 
     /// Closes a link that has been replaced or halted, and answers a request for its offset.
     #[inline]
     pub fn tend_primary(&mut self) {
-        let Some(slot) = self.links.primary else { return };
+        let Some(token) = self.links.primary else { return };
         self.refresh_basis();
-        let connection = occupant(&mut self.connections, slot);
+        let connection = occupant(&mut self.connections, token);
         if connection.is_outdated(&self.basis) || !self.server.services.replication.is_link_up() {
-            self.on_broken(slot);
+            self.on_broken(token);
         } else if connection.session.owes_acknowledgement && !connection.is_in_flight() {
             connection.session.owes_acknowledgement = false;
-            self.acknowledge(slot);
+            self.acknowledge(token);
         }
     }
 
     /// Once a second.
     pub fn keep_links_alive(&mut self) {
         let patience = Millis::from_seconds(self.basis.config.repl_timeout.into());
-        for slot in Vec::from_iter(self.links.replicas.iter().copied().chain(self.links.primary)) {
-            let connection = occupant(&mut self.connections, slot);
-            let heard_at = MonoMillis(connection.card.active_at.get());
+        for token in Vec::from_iter(self.links.replicas.iter().copied().chain(self.links.primary)) {
+            let connection = occupant(&mut self.connections, token);
+            let heard_at = MonoMillis(connection.info.active_at.get());
             let is_heard = match connection.session.role {
                 Role::Primary(_) => {
                     self.server.services.replication.on_primary_heard(heard_at);
                     let is_held_back = connection.unread() > 0 && !connection.is_idle();
-                    self.acknowledge(slot);
+                    self.acknowledge(token);
                     is_held_back
                 }
                 _ => {
-                    let history = &mut self.server.journal.tail().history;
-                    let replica = history.replica(connection.card.recipient.id);
+                    let history = &mut self.server.journal.lock().history;
+                    let replica = history.replica(connection.info.recipient.id);
                     replica.is_some_and(|it| it.introduction.is_old && it.is_online())
                 }
             };
             if !is_heard && self.now - heard_at > patience {
-                self.expel(slot, None, "has been silent for repl-timeout");
+                self.expel(token, None, "has been silent for repl-timeout");
             }
         }
     }
 
-    fn acknowledge(&mut self, slot: usize) {
+    fn acknowledge(&mut self, token: usize) {
         let journal = &self.server.journal;
-        let offset = journal.tail().history.offset().to_string();
+        let offset = journal.lock().history.offset().to_string();
         let durable = journal.durable().map(|durable| durable.stream.to_string());
         let mut words: Vec<&[u8]> = vec![b"REPLCONF", b"ACK", offset.as_bytes()];
         words.extend(durable.iter().flat_map(|durable| [b"FACK", durable.as_bytes()]));
         let mut request = Vec::new();
         write_command(&mut request, &words);
         if let connection @ Connection { dropped: false, .. } =
-            occupant(&mut self.connections, slot)
+            occupant(&mut self.connections, token)
         {
             connection.outbox.push(Piece::Copied(&request), &mut self.pool);
-            self.flag(slot);
+            self.flag(token);
         }
     }
 }

@@ -15,55 +15,56 @@ impl Router {
     }
 
     #[inline]
-    pub fn has_errands(&self) -> bool {
-        self.errands.has_any()
+    pub fn has_tasks(&self) -> bool {
+        self.tasks.has_any()
     }
 
     #[inline]
-    pub fn take_chores(&mut self) {
-        self.errands.chores.extend(self.server.chores.take());
+    pub fn take_exclusive_tasks(&mut self) {
+        self.tasks.exclusive.extend(self.server.exclusive.take());
     }
 
-    /// Fills a round from the connections that are ready, and the errands of those that are blocked.
+    /// Fills a round from the connections that are ready, and the tasks of those that are blocked.
     pub fn plan(&mut self, planner: &mut Planner) {
         if planner.conditions().is_busy {
             return self.plan_requests(planner);
-        } else if let Some(chore) = self.errands.chores.pop_front() {
-            return planner.add_chore(chore);
-        } else if !self.errands_are_owed {
+        } else if let Some(task) = self.tasks.exclusive.pop_front() {
+            return planner.add_exclusive(task);
+        } else if !self.tasks_are_owed {
             self.plan_requests(planner);
         }
-        self.errands_are_owed = planner.is_closed() && self.errands.has_any();
+        self.tasks_are_owed = planner.is_closed() && self.tasks.has_any();
         if !planner.is_closed() {
-            self.errands.plan(planner);
+            self.tasks.plan(planner);
         }
     }
 
     fn plan_requests(&mut self, planner: &mut Planner) {
         let mut aside = Vec::new();
         while !planner.is_full()
-            && let Some(slot) = self.ready.pop_front()
+            && let Some(token) = self.ready.pop_front()
         {
-            let connection = occupant(&mut self.connections, slot);
+            let connection = occupant(&mut self.connections, token);
             connection.dropped |= connection.is_outdated(&self.basis);
-            if connection.dropped || connection.card.killed.load(Ordering::Relaxed) {
+            if connection.dropped || connection.info.killed.load(Ordering::Relaxed) {
                 connection.phase = Phase::Idle;
-                self.flag(slot);
+                self.flag(token);
                 continue;
             }
-            if connection.awaited_mail > 0 && planner.conditions().is_busy {
-                self.postpone(slot);
+            if connection.awaited_replies > 0 && planner.conditions().is_busy {
+                self.postpone(token);
                 break;
             }
             let hard_limit = connection.output_limit(&self.basis.config).hard;
             let room = (hard_limit > 0 && connection.session.role == Role::Client)
                 .then(|| hard_limit.saturating_sub(connection.unsent()));
             let input = std::mem::take(&mut connection.input);
-            let Connection { session, awaited_mail, .. } = connection;
-            connection.ending = planner.add_client(slot, input, session, room, *awaited_mail > 0);
+            let Connection { session, awaited_replies, .. } = connection;
+            connection.ending =
+                planner.add_client(token, input, session, room, *awaited_replies > 0);
             if connection.ending == Ending::Aside {
                 connection.input = planner.remove_last_client();
-                aside.push(slot);
+                aside.push(token);
                 continue;
             }
             connection.phase = Phase::InFlight;
@@ -72,19 +73,19 @@ impl Router {
                 break;
             }
         }
-        aside.into_iter().rev().for_each(|slot| self.ready.push_front(slot));
+        aside.into_iter().rev().for_each(|token| self.ready.push_front(token));
     }
 
     /// Hands out the replies of a finished round, or takes back the requests of a stale one.
     pub fn answer(&mut self, round: &mut Round) {
         let is_stale = round.is_stale();
         if is_stale {
-            self.errands.rewind(round);
+            self.tasks.rewind(round);
         } else {
             self.assembler.begin(round);
-            if !round.verdicts.is_empty() {
+            if !round.local_calls.is_empty() {
                 let tally = &mut lock(&self.tally().commands);
-                round.verdicts.iter().for_each(|verdict| verdict.count_in(tally));
+                round.local_calls.iter().for_each(|call| call.count_in(tally));
             }
         }
         for index in 0..round.clients.len() {
@@ -94,13 +95,13 @@ impl Router {
                 self.deliver(round, index);
             }
             self.take_back(&mut round.clients[index]);
-            self.charge(round.clients[index].slot);
+            self.charge(round.clients[index].token);
         }
     }
 
     #[cold]
     fn rewind(&mut self, client: &mut Client) {
-        let connection = occupant(&mut self.connections, client.slot);
+        let connection = occupant(&mut self.connections, client.token);
         if let Some(before) = client.session_before.take() {
             connection.session = *before;
         }
@@ -111,16 +112,16 @@ impl Router {
     #[inline]
     fn deliver(&mut self, round: &mut Round, index: usize) {
         let client = &mut round.clients[index];
-        let (slot, connection) = (client.slot, occupant(&mut self.connections, client.slot));
+        let (token, connection) = (client.token, occupant(&mut self.connections, client.token));
         client.input.start = client.end;
-        let card = &connection.card;
-        card.active_at.set(self.now.0);
-        if card.has_flushed.load(Ordering::Relaxed) {
-            card.has_flushed.store(false, Ordering::Relaxed);
+        let info = &connection.info;
+        info.active_at.set(self.now.0);
+        if info.has_flushed.load(Ordering::Relaxed) {
+            info.has_flushed.store(false, Ordering::Relaxed);
             connection.awaits_freeing = true;
-            self.flushers.push(slot);
+            self.flushers.push(token);
         }
-        connection.awaited_mail += client.mailed;
+        connection.awaited_replies += client.ordered;
         if client.session_before.is_some() {
             if let Some(returned) =
                 client.returned_session.and_then(|at| lock(&round.carried[at]).take())
@@ -129,20 +130,20 @@ impl Router {
                 connection.session.end_asking();
             }
             if connection.session.closing {
-                card.has_gone.store(true, Ordering::Relaxed);
+                info.has_gone.store(true, Ordering::Relaxed);
             }
-            if connection.awaited_mail == 0 {
+            if connection.awaited_replies == 0 {
                 connection.wire_protocol = connection.session.caller.protocol;
             }
             let incidents = std::mem::take(&mut connection.session.incidents);
             connection.publish_session();
             for occurrence in incidents {
-                self.server.log_incident(occurrence, card, &self.basis, self.now);
+                self.server.log_incident(occurrence, info, &self.basis, self.now);
             }
         }
         if client.commands > 0 {
-            card.commands.add(client.commands as u64);
-            card.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
+            info.commands.add(client.commands as u64);
+            info.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
             self.server.routers[self.id.index()].count(Traffic::Commands, client.commands);
         }
         if let Some(written) = round.written.get() {
@@ -156,53 +157,53 @@ impl Router {
         self.assembler.replies(round, index, is_wanted, |piece| {
             connection.outbox.push(piece, &mut self.pool);
         });
-        self.check_output(slot, overflowed);
+        self.check_output(token, overflowed);
     }
 
     #[inline]
     fn take_back(&mut self, client: &mut Client) {
-        let slot = client.slot;
-        let connection = occupant(&mut self.connections, slot);
+        let token = client.token;
+        let connection = occupant(&mut self.connections, token);
         let has_news =
             connection.take_back(std::mem::take(&mut client.input), &mut self.pool, &self.basis);
-        connection.card.input_len.set(connection.unread() as u64);
+        connection.info.input_len.set(connection.unread() as u64);
         connection.recount_subscriptions(&self.server.listeners);
         let has_more =
             has_news || connection.ending != Ending::Exhausted && connection.unread() > 0;
         connection.phase = Phase::Idle;
         if let Some(waiter) = client.waiter.take() {
-            self.errands.block(connection, waiter, self.now);
+            self.tasks.block(connection, waiter, self.now);
             if connection.dropped || connection.input_ended {
-                self.errands.abandon(connection);
+                self.tasks.abandon(connection);
             }
-            return self.flag(slot);
+            return self.flag(token);
         }
         if client.session_before.is_some() {
             if connection.session.awaited.is_some() {
-                self.begin_awaiting(slot);
-                return self.flag(slot);
+                self.begin_awaiting(token);
+                return self.flag(token);
             }
-            self.note_role(slot);
+            self.note_role(token);
         }
-        let connection = occupant(&mut self.connections, slot);
+        let connection = occupant(&mut self.connections, token);
         match connection.ending {
-            Ending::Halted => self.on_broken(slot),
-            Ending::Oversized => self.expel_for_input(slot),
+            Ending::Halted => self.on_broken(token),
+            Ending::Oversized => self.expel_for_input(token),
             Ending::Hostile => {
-                self.expel(slot, None, "spoke HTTP, as a cross-protocol attack does")
+                self.expel(token, None, "spoke HTTP, as a cross-protocol attack does")
             }
             _ if !has_more || connection.session.closing => {}
-            Ending::Postponed => self.postpone(slot),
+            Ending::Postponed => self.postpone(token),
             Ending::Deferred => {
                 connection.phase = Phase::Ready;
-                self.ready.push_front(slot);
+                self.ready.push_front(token);
             }
             Ending::Exhausted | Ending::Capped | Ending::Aside => {
                 connection.phase = Phase::Ready;
-                self.ready.push_back(slot);
+                self.ready.push_back(token);
             }
         }
-        self.flag(slot);
+        self.flag(token);
     }
 
     /// Lets the connections that were held back try again, if what held them has changed.
@@ -224,14 +225,14 @@ impl Router {
     }
 
     #[cold]
-    fn postpone(&mut self, slot: usize) {
+    fn postpone(&mut self, token: usize) {
         self.resume_postponed();
-        occupant(&mut self.connections, slot).phase = Phase::Ready;
+        occupant(&mut self.connections, token).phase = Phase::Ready;
         self.postponed_under = self.hold();
         if self.postponed_under == (None, false) {
-            return self.ready.push_back(slot);
+            return self.ready.push_back(token);
         }
-        self.postponed.push(slot);
+        self.postponed.push(token);
         self.tally().postponed.set(self.postponed.len() as u64);
     }
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::connection::{Connection, Phase};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{Millis, MonoMillis};
-use crate::engine::context::{Chore, Errand};
+use crate::engine::context::{ExclusiveTask, WaiterTask};
 use crate::engine::keyspace::{Recipient, Waiter};
 use crate::engine::plan::{Planner, Round, Task};
 
-/// How many errands one round takes.
-const ERRANDS_PER_ROUND: usize = 256;
+/// How many tasks one round takes.
+const TASKS_PER_ROUND: usize = 256;
 
 const POLL_INTERVAL: Millis = Millis(100);
 
@@ -25,19 +25,19 @@ pub struct Blockage {
 }
 
 #[derive(Default)]
-pub struct Errands {
-    /// Each with its connection's slot.
+pub struct Tasks {
+    /// Each with its connection's token.
     deadlines: BTreeSet<(MonoMillis, usize)>,
-    for_waiters: VecDeque<(Arc<Waiter>, Errand)>,
+    for_waiters: VecDeque<(Arc<Waiter>, WaiterTask)>,
     /// Closed connections that the shards would still send pushes to.
     pub departures: Vec<Recipient>,
-    pub chores: VecDeque<Chore>,
+    pub exclusive: VecDeque<ExclusiveTask>,
 }
 
-impl Errands {
+impl Tasks {
     #[inline]
     pub fn has_any(&self) -> bool {
-        !self.for_waiters.is_empty() || !self.departures.is_empty() || !self.chores.is_empty()
+        !self.for_waiters.is_empty() || !self.departures.is_empty() || !self.exclusive.is_empty()
     }
 
     #[inline]
@@ -54,26 +54,26 @@ impl Errands {
     }
 
     fn set_deadline(&mut self, connection: &mut Connection, now: MonoMillis) {
-        let slot = connection.slot();
+        let token = connection.token();
         let Some(blockage) = &mut connection.blockage else { return };
         let next_poll = blockage.waiter.polls.then_some(now + POLL_INTERVAL);
         blockage.deadline = blockage.times_out_at.into_iter().chain(next_poll).min();
-        self.deadlines.extend(blockage.deadline.map(|deadline| (deadline, slot)));
+        self.deadlines.extend(blockage.deadline.map(|deadline| (deadline, token)));
     }
 
     /// For a connection that [`Self::pop_overdue`] has given. It stays blocked until its step has run.
     pub fn on_overdue(&mut self, connection: &mut Connection, now: MonoMillis) {
         let times_out_at = connection.blockage.as_ref().and_then(|blockage| blockage.times_out_at);
         if times_out_at.is_some_and(|time| time <= now) {
-            return self.ask(connection, Errand::TimeOut);
+            return self.ask(connection, WaiterTask::TimeOut);
         }
-        self.ask(connection, Errand::Retry);
+        self.ask(connection, WaiterTask::Retry);
         self.set_deadline(connection, now);
     }
 
     pub fn unblock(&mut self, connection: &mut Connection) -> Option<Arc<Waiter>> {
         let Blockage { waiter, deadline, .. } = connection.blockage.take()?;
-        deadline.inspect(|deadline| _ = self.deadlines.remove(&(*deadline, connection.slot())));
+        deadline.inspect(|deadline| _ = self.deadlines.remove(&(*deadline, connection.token())));
         connection.phase = Phase::Idle;
         Some(waiter)
     }
@@ -82,43 +82,41 @@ impl Errands {
     pub fn abandon(&mut self, connection: &mut Connection) {
         if let Some(waiter) = self.unblock(connection) {
             waiter.abandoned.store(true, Ordering::Relaxed);
-            self.for_waiters.push_back((waiter, Errand::Forget));
+            self.for_waiters.push_back((waiter, WaiterTask::Forget));
             connection.session.closing = true;
         }
     }
 
-    pub fn ask(&mut self, connection: &Connection, errand: Errand) {
+    pub fn ask(&mut self, connection: &Connection, task: WaiterTask) {
         let waiter = connection.blockage.as_ref().map(|blockage| Arc::clone(&blockage.waiter));
-        self.for_waiters.extend(waiter.map(|waiter| (waiter, errand)));
+        self.for_waiters.extend(waiter.map(|waiter| (waiter, task)));
     }
 
-    /// The slot of a connection whose deadline has come.
+    /// The token of a connection whose deadline has come.
     #[inline]
     pub fn pop_overdue(&mut self, now: MonoMillis) -> Option<usize> {
         self.next_deadline().filter(|deadline| *deadline <= now)?;
-        self.deadlines.pop_first().map(|(_, slot)| slot)
+        self.deadlines.pop_first().map(|(_, token)| token)
     }
 
     #[inline]
     pub fn plan(&mut self, planner: &mut Planner) {
-        for (waiter, errand) in
-            self.for_waiters.drain(..self.for_waiters.len().min(ERRANDS_PER_ROUND))
+        for (waiter, task) in self.for_waiters.drain(..self.for_waiters.len().min(TASKS_PER_ROUND))
         {
-            planner.add_errand(waiter, errand);
+            planner.add_waiter_task(waiter, task);
         }
-        let taken =
-            self.departures.drain(self.departures.len().saturating_sub(ERRANDS_PER_ROUND)..);
+        let taken = self.departures.drain(self.departures.len().saturating_sub(TASKS_PER_ROUND)..);
         taken.for_each(|client| planner.add_departure(client));
     }
 
-    /// Takes back the errands of a stale round.
+    /// Takes back the tasks of a stale round.
     pub fn rewind(&mut self, round: &mut Round) {
         for tail in round.tails.drain(..).rev() {
             match tail.task {
                 Task::Commands(_) => {}
-                Task::Errand(waiter, errand, _) => self.for_waiters.push_front((waiter, errand)),
-                Task::Chore(chore) => {
-                    lock(&chore).take().into_iter().for_each(|it| self.chores.push_front(it))
+                Task::Waiter(waiter, task, _) => self.for_waiters.push_front((waiter, task)),
+                Task::Exclusive(task) => {
+                    lock(&task).take().into_iter().for_each(|it| self.exclusive.push_front(it))
                 }
                 Task::Departure(client) => self.departures.push(client),
             }

@@ -9,11 +9,11 @@ use crate::engine::journal::{Journal, Offsets};
 use crate::protocol::resp::Replies;
 
 /// How a job has ended, once it has.
-pub type Verdict = Arc<OnceLock<Result<(), CmdError>>>;
+pub type JobResult = Arc<OnceLock<Result<(), CmdError>>>;
 
 #[derive(Debug, Clone)]
 pub enum Awaited {
-    Job(Verdict),
+    Job(JobResult),
     Copies(Copies),
 }
 
@@ -52,7 +52,7 @@ impl Awaited {
         reply: &mut Replies,
     ) -> bool {
         let outcome = match self {
-            Self::Job(verdict) => verdict.get().cloned().map(|end| end.map(|()| reply.ok())),
+            Self::Job(result) => result.get().cloned().map(|end| end.map(|()| reply.ok())),
             Self::Copies(_) if config.replicaof.is_some() => Some(Err(CmdError::ROLE_CHANGED)),
             Self::Copies(copies) if copies.locally == Some(true) && !config.appendonly => {
                 Some(Err(Copies::NO_LOCAL_FILE))
@@ -70,7 +70,7 @@ impl Copies {
 
     pub fn try_reply(&self, journal: &Journal, is_over: bool, reply: &mut Replies) -> bool {
         let is_local = journal.durable().is_some_and(|durable| durable.aof >= self.of.aof);
-        let replicas = journal.tail().history.count(|replica| match self.locally {
+        let replicas = journal.lock().history.count(|replica| match self.locally {
             None => replica.acknowledged >= self.of.stream,
             Some(_) => replica.durable >= Some(self.of.stream),
         });

@@ -31,7 +31,7 @@ impl Peer {
 /// One connection, as `CLIENT LIST` shows it. Its router keeps this current at the end of a round.
 #[derive(Debug, Default)]
 #[repr(C)]
-pub struct Card {
+pub struct ClientInfo {
     // Written in every round, so kept together at the front.
     pub active_at: Gauge,
     /// One more than the number of the last command's row, or zero.
@@ -58,7 +58,7 @@ pub struct Card {
     pub session: Mutex<Session>,
 }
 
-/// The cards of all connections, by id.
+/// What is known of each connection, by id.
 #[derive(Debug, Default)]
 pub struct Clients {
     register: Mutex<Register>,
@@ -67,33 +67,37 @@ pub struct Clients {
 
 #[derive(Debug, Default)]
 struct Register {
-    cards: BTreeMap<u64, Arc<Card>>,
+    infos: BTreeMap<u64, Arc<ClientInfo>>,
     last_id: u64,
 }
 
 impl Clients {
     /// Gives a new connection its id, unless there are `limit` already.
-    pub fn admit(&self, limit: usize, card_for: impl FnOnce(u64) -> Card) -> Option<Arc<Card>> {
+    pub fn admit(
+        &self,
+        limit: usize,
+        info_for: impl FnOnce(u64) -> ClientInfo,
+    ) -> Option<Arc<ClientInfo>> {
         let mut register = lock(&self.register);
-        if register.cards.len() >= limit {
+        if register.infos.len() >= limit {
             return None;
         }
         register.last_id += 1;
-        let card = Arc::new(card_for(register.last_id));
-        register.cards.insert(card.recipient.id, Arc::clone(&card));
-        Some(card)
+        let info = Arc::new(info_for(register.last_id));
+        register.infos.insert(info.recipient.id, Arc::clone(&info));
+        Some(info)
     }
 
     pub fn remove(&self, id: u64) {
-        let card = lock(&self.register).cards.remove(&id);
-        card.inspect(|card| card.has_gone.store(true, Ordering::Relaxed));
+        let info = lock(&self.register).infos.remove(&id);
+        info.inspect(|info| info.has_gone.store(true, Ordering::Relaxed));
     }
 
-    pub fn get(&self, id: u64) -> Option<Arc<Card>> {
-        lock(&self.register).cards.get(&id).cloned()
+    pub fn get(&self, id: u64) -> Option<Arc<ClientInfo>> {
+        lock(&self.register).infos.get(&id).cloned()
     }
 
-    /// Tells the routers that a card has been marked as evicted.
+    /// Tells the routers that a connection has been marked as evicted.
     pub fn note_eviction(&self) {
         self.evictions.fetch_add(1, Ordering::Release);
     }
@@ -104,7 +108,7 @@ impl Clients {
     }
 
     /// Oldest first.
-    pub fn all(&self) -> Vec<Arc<Card>> {
-        lock(&self.register).cards.values().cloned().collect()
+    pub fn all(&self) -> Vec<Arc<ClientInfo>> {
+        lock(&self.register).infos.values().cloned().collect()
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::base::sync::{Mutex, MutexGuard, lock};
-use crate::base::{ShardSet, Spread};
+use crate::base::{KeySlots, ShardSet};
 use crate::engine::keyspace::{KeyHint, Watch};
 use crate::engine::needs::Needs;
 use crate::protocol::resp::{Args, Span};
@@ -18,7 +18,7 @@ pub struct Transaction {
     pub shards: ShardSet,
     pub needs: Needs,
     /// In cluster mode.
-    pub slots: Spread,
+    pub slots: KeySlots,
     /// One of the commands names a shard channel.
     pub has_channel: bool,
     /// A command was refused, so `EXEC` will be too.

@@ -4,7 +4,6 @@
 //! two servers are ever at one offset of one replication ID with different data, and once the
 //! network is healed and all follow one primary, all have its data.
 
-use crate::services::replication::Link;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -17,6 +16,7 @@ use super::solo::State;
 use crate::base::{Endpoint, UnixMillis};
 use crate::control::Config;
 use crate::control::config::DisklessLoad;
+use crate::services::replication::Link;
 
 const SERVERS: usize = 3;
 const EVENTS: usize = 40;
@@ -142,7 +142,7 @@ impl Deployment {
             !instance.server.state.service::<Link>().has_halted(),
             "a primary's command has failed"
         );
-        let history = &instance.server.state.journal.tail().history;
+        let history = &instance.server.state.journal.lock().history;
         // Between the shards' steps and the commit, the data is ahead of the offset.
         if history.backlog().is_some() && instance.server.order.is_empty() {
             let (point, state) = ((history.id().into(), history.offset()), instance.state());
@@ -165,7 +165,7 @@ impl Deployment {
             self.make_move();
             let view = |member: &Member| {
                 let state = &member.instance.server.state;
-                let history = &state.journal.tail().history;
+                let history = &state.journal.lock().history;
                 (history.id().to_owned(), history.offset(), member.instance.state())
             };
             let is_linked =

@@ -56,7 +56,7 @@ pub(super) struct LoggedRound {
     pub removals: Removals,
 }
 
-/// Which of a client's commands a round has: `start..tail` in lanes, and `tail..end` in its tail.
+/// Which of a client's commands a round has: `start..tail` in steps, and `tail..end` in its tail.
 #[derive(Debug)]
 pub(super) struct Share {
     pub client: usize,
@@ -76,20 +76,20 @@ impl LoggedRound {
         answered: impl Fn(usize) -> usize,
     ) -> Self {
         let share = |(index, client): (usize, &crate::engine::plan::Client)| {
-            let (start, input) = (answered(client.slot), client.input.all());
+            let (start, input) = (answered(client.token), client.input.all());
             let number_of = |part: &Part| {
                 let name = round.words.args(part.frame, input).at(0);
                 let mut offset = name.as_ptr().addr() - input.as_ptr().addr() - client.input.start;
-                let lens = clients[client.slot].sent[start..].iter().map(|it| encode(&it.0).len());
+                let lens = clients[client.token].sent[start..].iter().map(|it| encode(&it.0).len());
                 start + lens.map_while(|len| offset.checked_sub(len).map(|it| offset = it)).count()
             };
             let is_own = |part: &&Part| round.callers[usize::from(part.caller)].1 == index;
-            let parts = round.lanes.iter().flat_map(|lane| &lane.parts).chain(&round.joint);
+            let parts = round.steps.iter().flat_map(|step| &step.parts).chain(&round.joint);
             let rank = |part: &Part| (number_of(part), Rank { part: 0, ..part.rank });
             let end = start + client.commands;
             let tail = round.joint.iter().find(is_own).map_or(end, number_of);
             Share {
-                client: client.slot,
+                client: client.token,
                 start,
                 tail,
                 end,

@@ -29,7 +29,7 @@ pub(super) struct Instance {
     pub machine: Rc<StandIn>,
     cores: Vec<Core<Rc<StandIn>>>,
     jobs: Vec<Pin<Box<dyn Future<Output = ()>>>>,
-    /// By slot, each with its core.
+    /// By token, each with its core.
     sockets: Vec<Option<(usize, End)>>,
     rng: Rng,
 }
@@ -99,10 +99,10 @@ impl Instance {
 
     fn turn(&mut self, index: usize) {
         let core = &mut self.cores[index];
-        for (slot, socket) in self.sockets.iter().enumerate() {
+        for (token, socket) in self.sockets.iter().enumerate() {
             match socket.as_ref().filter(|(owner, _)| *owner == index).map(|(_, end)| end.read()) {
-                Some(None) => core.router.on_input_ended(slot),
-                Some(Some(bytes)) if !bytes.is_empty() => core.router.on_received(slot, &bytes),
+                Some(None) => core.router.on_input_ended(token),
+                Some(Some(bytes)) if !bytes.is_empty() => core.router.on_received(token, &bytes),
                 _ => {}
             }
         }
@@ -110,14 +110,14 @@ impl Instance {
         core.turn(&mut |_| true);
         while let Some(action) = core.router.next_action().filter(|_| self.machine.is_running()) {
             match action {
-                Action::Send { slot, chunk, .. } => {
-                    self.sockets[slot].iter().for_each(|(_, end)| {
+                Action::Send { token, chunk, .. } => {
+                    self.sockets[token].iter().for_each(|(_, end)| {
                         chunk.pieces_from(0).for_each(|piece| end.write(piece))
                     });
-                    core.router.on_sent(slot, chunk);
+                    core.router.on_sent(token, chunk);
                 }
-                Action::Close(slot) => {
-                    self.sockets[slot].take().iter().for_each(|(_, end)| end.close())
+                Action::Close(token) => {
+                    self.sockets[token].take().iter().for_each(|(_, end)| end.close())
                 }
                 Action::PauseReading(_) | Action::ResumeReading(_) | Action::ReadDirectly(..) => {}
             }

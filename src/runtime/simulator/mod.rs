@@ -125,7 +125,7 @@ fn each_broken_rule_of_eviction_is_caught() {
     assert_caught(
         |seed| simulate(Mix::EVICTIONS, seed),
         &[
-            (Fault::VerdictPerShard, WRONG_JOURNAL),
+            (Fault::RefusalPerShard, WRONG_JOURNAL),
             (Fault::EvictionAnnouncedLate, WRONG_OUTPUT),
             (Fault::EvictsInPause, CHANGED_IN_PAUSE),
         ],

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use super::stand_in::StandIn;
-use crate::engine::host::{Uplink, Wire};
+use crate::engine::host::{PeerSocket, Uplink};
 
 /// The bytes going one way.
 #[derive(Default)]
@@ -52,7 +52,7 @@ pub(super) struct Dialled {
     pub machine: Rc<StandIn>,
 }
 
-impl Wire for Dialled {
+impl PeerSocket for Dialled {
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.end.iter().for_each(|end| end.write(bytes));
         Ok(())

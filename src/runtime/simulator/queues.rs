@@ -95,7 +95,7 @@ impl Scenario for Queues {
 
     fn before_hang_up(&mut self, client: usize) {
         let mut waiters = self.view.values().flat_map(|view| &view.waiters);
-        let is_queued = waiters.any(|waiter| waiter.caller.recipient.slot as usize == client);
+        let is_queued = waiters.any(|waiter| waiter.caller.recipient.token as usize == client);
         self.may_be_lost += usize::from(!is_queued);
     }
 

@@ -16,7 +16,7 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn attach(journal: &Journal) -> Self {
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         let replica = Replica::new(CLIENT, ShardId(0), Introduction::default(), MonoMillis(0));
         let id = history.id().to_owned();
         history.keep();
@@ -28,7 +28,7 @@ impl Recorder {
     /// All that has been committed.
     pub(super) fn entries(&mut self, journal: &Journal) -> &[JournalEntry] {
         let mut bytes = Vec::new();
-        journal.tail().history.feed(CLIENT, usize::MAX, |piece| match piece {
+        journal.lock().history.feed(CLIENT, usize::MAX, |piece| match piece {
             Piece::Copied(more) => bytes.extend_from_slice(more),
             Piece::Shared(more) => bytes.extend_from_slice(more),
         });

@@ -46,9 +46,9 @@ impl Solo {
         );
         let machine = Rc::<StandIn>::default();
         let mut core = Core::new(ShardId(0), Arc::clone(&server), Rc::clone(&machine));
-        for slot in 0..connections {
+        for token in 0..connections {
             let peer = Peer { is_local: true, ..Peer::default() };
-            core.router.on_accepted(slot, peer, MonoMillis(0)).unwrap();
+            core.router.on_accepted(token, peer, MonoMillis(0)).unwrap();
         }
         Self { server, core, machine, output: vec![Vec::new(); connections] }
     }
@@ -79,9 +79,9 @@ impl Solo {
         let start = self.output[caller].len();
         self.core.router.on_received(caller, request);
         self.core.turn(&mut |_| true);
-        while let Some(Action::Send { slot, chunk, .. }) = self.core.router.next_action() {
-            self.output[slot].extend(chunk.pieces_from(0).flatten());
-            self.core.router.on_sent(slot, chunk);
+        while let Some(Action::Send { token, chunk, .. }) = self.core.router.next_action() {
+            self.output[token].extend(chunk.pieces_from(0).flatten());
+            self.core.router.on_sent(token, chunk);
         }
         &self.output[caller][start..]
     }

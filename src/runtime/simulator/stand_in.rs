@@ -14,7 +14,7 @@ use crate::base::disk::Disk;
 use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardSet, UnixMillis};
 use crate::control::Config;
 use crate::control::config::ApplyError;
-use crate::engine::host::{Dialling, Host, Process, Uplink, Wire, Work};
+use crate::engine::host::{Dialling, Host, PeerSocket, Process, Uplink, Work};
 
 #[derive(Default)]
 pub(super) struct StandIn {
@@ -97,7 +97,7 @@ impl Host for Rc<StandIn> {
         &self.disk
     }
 
-    fn dial(&self, to: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn Wire>> {
+    fn dial(&self, to: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn PeerSocket>> {
         let end = End::default();
         self.dialled.borrow_mut().push((to.port, end.clone()));
         Ok(Box::new(Dialled { end: Some(end), machine: Rc::clone(self) }))

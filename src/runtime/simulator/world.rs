@@ -61,7 +61,7 @@ pub(super) struct World {
     pub server: Arc<Server>,
     /// A core is taken out while it moves, since others move behind its busy script.
     cores: Vec<Option<(Core<Rc<StandIn>>, Stage)>>,
-    /// A client's slot is its index, on whichever core has it, and its id is one more.
+    /// A client's token is its index, on whichever core has it, and its id is one more.
     pub clients: Vec<Client>,
     rounds: Vec<LoggedRound>,
     journal: Recorder,
@@ -97,9 +97,9 @@ impl World {
         });
         let core = |id| (Core::new(id, Arc::clone(&server), Rc::clone(&machine)), Stage::Receive);
         let mut cores: Vec<_> = ShardId::all(shards).map(core).collect();
-        let clients = (0..rng.usize(1..=6)).map(|slot| {
+        let clients = (0..rng.usize(1..=6)).map(|token| {
             let (core, peer) = (rng.usize(..shards), Peer { is_local: true, ..Peer::default() });
-            cores[core].0.router.on_accepted(slot, peer, MonoMillis(0)).unwrap();
+            cores[core].0.router.on_accepted(token, peer, MonoMillis(0)).unwrap();
             Client { core, ..Client::default() }
         });
         let (clients, cores) = (clients.collect(), cores.into_iter().map(Some).collect());
@@ -178,14 +178,14 @@ impl World {
     }
 
     fn hang_up(&mut self, scenario: &mut impl Scenario) {
-        let slot = self.rng.usize(..self.clients.len());
-        let client = &mut self.clients[slot];
+        let token = self.rng.usize(..self.clients.len());
+        let client = &mut self.clients[token];
         if let Some((core, Stage::Receive)) = &mut self.cores[client.core]
             && !std::mem::replace(&mut client.has_hung_up, true)
         {
-            scenario.before_hang_up(slot);
+            scenario.before_hang_up(token);
             client.on_the_wire.clear();
-            core.router.on_input_ended(slot);
+            core.router.on_input_ended(token);
         }
     }
 
@@ -233,7 +233,7 @@ impl World {
                 let has_planned = core.plan();
                 if has_planned {
                     let log = |round: &Round, now| self.describe(round, now, ShardId(index as u8));
-                    let logged = core.seat.newest(&self.server.order, log);
+                    let logged = core.handle.newest(&self.server.order, log);
                     self.rounds.extend(logged);
                 }
                 Stage::Run { has_planned }
@@ -288,35 +288,35 @@ impl World {
     }
 
     fn receive(&mut self, core: usize, router: &mut Router) {
-        for (slot, client) in self.clients.iter_mut().enumerate() {
+        for (token, client) in self.clients.iter_mut().enumerate() {
             let waiting = client.on_the_wire.len();
             if client.core == core && waiting > 0 {
                 let len = if self.rng.bool() { waiting } else { self.rng.usize(1..=waiting) };
-                router.on_received(slot, client.on_the_wire.drain(..len).as_slice());
+                router.on_received(token, client.on_the_wire.drain(..len).as_slice());
             }
         }
     }
 
     fn send_replies(&mut self, router: &mut Router) {
         while let Some(action) = router.next_action() {
-            let (slot, chunk) = match action {
-                Action::Send { slot, chunk, .. } => (slot, chunk),
-                Action::Close(slot) if self.clients[slot].has_hung_up => continue,
+            let (token, chunk) = match action {
+                Action::Send { token, chunk, .. } => (token, chunk),
+                Action::Close(token) if self.clients[token].has_hung_up => continue,
                 _ => panic!("unexpected {action:?}"),
             };
-            let client = &mut self.clients[slot];
+            let client = &mut self.clients[token];
             client.received.extend(chunk.pieces_from(0).flatten());
             client.receipts.push(Receipt {
                 received_len: client.received.len(),
                 at_move: self.moves,
                 journal_len: self.journal.entries(&self.server.state.journal).len(),
             });
-            router.on_sent(slot, chunk);
+            router.on_sent(token, chunk);
         }
     }
 
     fn describe(&self, round: &Round, now: UnixMillis, core: ShardId) -> LoggedRound {
         let clock = Reading { time: self.machine.wall_time.get(), steps_back: self.steps_back };
-        LoggedRound::new((round, now), (core, clock), &self.clients, |slot| self.answered(slot))
+        LoggedRound::new((round, now), (core, clock), &self.clients, |token| self.answered(token))
     }
 }

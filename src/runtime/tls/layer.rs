@@ -111,7 +111,7 @@ impl Layer {
         loop {
             while let Some(action) = router.next_action() {
                 match action {
-                    Action::Send { slot: token, chunk, awaited }
+                    Action::Send { token, chunk, awaited }
                         if let Some(stream) = self.stream(token) =>
                     {
                         (stream.plain, stream.is_awaited) = (Some((chunk, 0)), awaited);
@@ -261,7 +261,7 @@ impl Layer {
         if !stream.session.outgoing.is_empty() {
             stream.is_sending = true;
             let chunk = Chunk::Buffer(mem::take(&mut stream.session.outgoing));
-            driver.act(Action::Send { slot: token, chunk, awaited });
+            driver.act(Action::Send { token, chunk, awaited });
         }
     }
 

@@ -162,7 +162,7 @@ impl Driver for Uring {
     #[inline]
     fn act(&mut self, action: Action) {
         match action {
-            Action::Send { slot: token, chunk, awaited } => {
+            Action::Send { token, chunk, awaited } => {
                 let is_immediate = !awaited && chunk.size() <= IMMEDIATE_LEN;
                 self.streams[token].sending =
                     Some(Sending { chunk, sent: 0, is_immediate, message: None });

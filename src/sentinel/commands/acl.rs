@@ -8,7 +8,7 @@ use crate::commands::admin::acl::replies;
 use crate::control::acl::{Catalog, Dialect, Request};
 use crate::control::config::UserField;
 use crate::engine::error::CmdError;
-use crate::engine::incidents::{Incident, Setting};
+use crate::engine::incidents::{Incident, Origin};
 use crate::protocol::resp::Args;
 use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::clients::Client;
@@ -71,7 +71,7 @@ impl Call<'_> {
         let (user, request) = (self.sentinel.users.get(id), row.as_request(self.request));
         let Err(denial) = user.check(request) else { return Ok(()) };
         let refusal = format!("NOPERM {}", text(&user.refusal(denial, request)));
-        self.log(Incident::of_denial(user, denial, request, Setting::TopLevel));
+        self.log(Incident::of_denial(user, denial, request, Origin::TopLevel));
         Err(refusal)
     }
 

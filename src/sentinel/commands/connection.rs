@@ -3,7 +3,7 @@
 use super::{Call, Done, Row, SYNTAX, client, excerpt, keyword, wrong_arity};
 use crate::base::integer;
 use crate::control::acl::DEFAULT_NAME;
-use crate::engine::incidents::{Incident, Setting};
+use crate::engine::incidents::{Incident, Origin};
 use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Arity::AtLeast;
@@ -55,7 +55,7 @@ fn auth(call: &mut Call, args: &[&[u8]]) -> Done {
 
 fn log_in(call: &mut Call, name: &[u8], password: &[u8]) -> Done {
     let Some(user) = call.sentinel.users.log_in(name, password) else {
-        call.log(Incident::of_login(call.request.at(0), name, Setting::TopLevel));
+        call.log(Incident::of_login(call.request.at(0), name, Origin::TopLevel));
         return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
     };
     call.client.user = Some(user);

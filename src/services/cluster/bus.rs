@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use super::following::follow_cluster;
 use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering, lock};
-use crate::base::{Mailbox, MonoMillis};
+use crate::base::{Inbox, MonoMillis};
 use crate::engine::context::{Job, ServerCtx};
 use crate::engine::error::CmdError;
 use crate::engine::keyspace::Topic;
-use crate::engine::session::Verdict;
+use crate::engine::session::JobResult;
 use crate::services::cluster::membership::{Action, Cluster, Message, ServerStatus};
 use crate::services::replication::Link;
 
@@ -18,8 +18,8 @@ const INBOX_LIMIT: usize = 1 << 30;
 
 pub struct Bus {
     state: Mutex<State>,
-    outbox: Mailbox<Message>,
-    inbox: Mutex<Inbox>,
+    outbox: Inbox<Message>,
+    received: Mutex<Received>,
     /// The data has been loaded, so the server can take the role that the cluster gives it.
     pub is_attached: AtomicBool,
     connections: Gauge,
@@ -28,26 +28,26 @@ pub struct Bus {
 
 pub struct State {
     cluster: Cluster,
-    /// The versions that control shows, and that a chore was last asked for.
+    /// The versions that the basis shows, and that an exclusive task was last asked for.
     pub followed: Option<u64>,
     announced: Option<u64>,
     /// Commands whose replies wait for the file.
-    pub savers: Vec<Verdict>,
+    pub savers: Vec<JobResult>,
     /// See [`ServerStatus::final_offset`].
     pub final_offset: Option<u64>,
 }
 
 #[derive(Default)]
-struct Inbox {
+struct Received {
     messages: Vec<Message>,
     bytes: usize,
 }
 
 /// What the bus's thread has to do.
-pub struct Turn {
+pub struct BusWork {
     pub actions: Vec<Action>,
     pub deadline: MonoMillis,
-    savers: Vec<Verdict>,
+    savers: Vec<JobResult>,
 }
 
 impl Deref for State {
@@ -76,8 +76,8 @@ impl Bus {
         };
         Self {
             state: Mutex::new(state),
-            outbox: Mailbox::default(),
-            inbox: Mutex::default(),
+            outbox: Inbox::default(),
+            received: Mutex::default(),
             is_attached: AtomicBool::new(false),
             connections: Gauge::default(),
             wake: Box::new(wake),
@@ -108,12 +108,12 @@ impl Bus {
     }
 
     /// Brings the node and the server up to date with each other. Report the outcome of the turn's
-    /// saving to [`Turn::end`].
-    pub fn turn(self: &Arc<Self>, job: Job) -> Turn {
+    /// saving to [`BusWork::end`].
+    pub fn turn(self: &Arc<Self>, job: Job) -> BusWork {
         let (server, now) = (job.server, job.host.mono_millis());
         // First, or the offset could be from before a full sync.
         let is_linked = server.service::<Link>().is_up();
-        let offset = server.journal.tail().history.offset();
+        let offset = server.journal.lock().history.offset();
         let (shortfall, data_age) =
             (server.service::<Link>().shortfall(), server.service::<Link>().silence(now));
 
@@ -138,7 +138,7 @@ impl Bus {
             job.ask(|ctx| follow_cluster(ctx));
         }
         let soon = now + crate::base::Millis(1);
-        Turn {
+        BusWork {
             actions: std::iter::from_fn(|| state.poll()).collect(),
             deadline: if state.is_failing_over() {
                 state.deadline().min(soon)
@@ -159,24 +159,24 @@ impl Bus {
         if job.server.listeners.read().subscriptions.client_count() == 0 {
             return;
         }
-        let inbox = &mut *lock(&self.inbox);
-        if inbox.bytes > INBOX_LIMIT {
+        let received = &mut *lock(&self.received);
+        if received.bytes > INBOX_LIMIT {
             return;
-        } else if inbox.messages.is_empty() {
+        } else if received.messages.is_empty() {
             let bus = Arc::clone(self);
-            job.ask(move |ctx| bus.empty_inbox(ctx));
+            job.ask(move |ctx| bus.publish_received(ctx));
         }
-        inbox.bytes += size_of::<Message>() + message.channel.len() + message.text.len();
-        inbox.messages.push(message);
-        if inbox.bytes > INBOX_LIMIT {
+        received.bytes += size_of::<Message>() + message.channel.len() + message.text.len();
+        received.messages.push(message);
+        if received.bytes > INBOX_LIMIT {
             log::warn!(
                 "Dropping other nodes' messages, since {INBOX_LIMIT} bytes of them are waiting"
             );
         }
     }
 
-    fn empty_inbox(&self, ctx: &mut ServerCtx) {
-        let Inbox { messages, .. } = std::mem::take(&mut *lock(&self.inbox));
+    fn publish_received(&self, ctx: &mut ServerCtx) {
+        let Received { messages, .. } = std::mem::take(&mut *lock(&self.received));
         let subscriptions = &ctx.server.listeners.read().subscriptions;
         for Message { is_sharded, channel, text } in messages {
             let topic = if is_sharded { Topic::ShardChannel } else { Topic::Channel };
@@ -185,14 +185,14 @@ impl Bus {
     }
 }
 
-impl Turn {
+impl BusWork {
     pub fn end(self, saved: &Result<(), impl std::error::Error>, job: Job) {
         let failure = |cause| {
             CmdError::formatted(format!("ERR error saving the cluster node config: {cause}"))
         };
         self.savers
             .iter()
-            .for_each(|verdict| job.conclude(verdict, saved.as_ref().copied().map_err(failure)));
+            .for_each(|result| job.conclude(result, saved.as_ref().copied().map_err(failure)));
     }
 }
 

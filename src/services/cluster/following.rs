@@ -6,10 +6,10 @@ use super::Bus;
 use super::bus::{BusCell, bus};
 use super::keys::{count_keys_in, keys_in, remove_moved};
 use crate::base::sync::Ordering;
-use crate::base::{Millis, Slot, Spread};
+use crate::base::{KeySlots, Millis, Slot};
 use crate::control::Topology;
 use crate::engine::basis::Holds;
-use crate::engine::context::{AllShards, Claim, Job};
+use crate::engine::context::{AllShards, Job, SlotRequest};
 use crate::engine::keyspace::{Notice, Topic};
 use crate::protocol::resp::{Protocol, Replies};
 use crate::services::cluster::membership::{Settings, View};
@@ -70,7 +70,7 @@ pub fn follow_cluster(ctx: &mut AllShards) {
         let bus = Arc::clone(bus);
         bus.lock().final_offset = None;
         ctx.mark(move |journal| {
-            let offset = journal.tail().history.offset();
+            let offset = journal.lock().history.offset();
             bus.lock().final_offset = pauses_writes.then_some(offset);
             bus.wake();
         });
@@ -83,11 +83,11 @@ pub fn follow_cluster(ctx: &mut AllShards) {
 fn redirect_waiters(ctx: &mut AllShards, topology: &Topology) {
     for waiter in ctx.waiters() {
         let (row, slots) =
-            (ctx.server.commands.row(waiter.row), Spread::One(Slot::of(waiter.keys().at(0))));
+            (ctx.server.commands.row(waiter.row), KeySlots::One(Slot::of(waiter.keys().at(0))));
         // It has been admitted, so a slot that is being imported stays open to it.
         let caller = crate::engine::keyspace::Caller { is_asking: true, ..waiter.caller };
         if let Err(misroute) =
-            Claim::new(row, slots, waiter.consumes, caller).check(topology, ctx.config)
+            SlotRequest::new(row, slots, waiter.consumes, caller).check(topology, ctx.config)
         {
             ctx.release_with(&waiter, &misroute.error(topology, caller));
         }

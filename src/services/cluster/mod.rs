@@ -9,5 +9,5 @@ mod moves;
 pub use self::bus::{Bus, BusCell, bus};
 pub use self::following::{follow_cluster, follow_cluster_settings, join_cluster};
 pub use self::keys::{clear_slots, count_keys_in, keys_in};
-pub use self::migrate::{Couriers, MigrateOptions, migrate};
+pub use self::migrate::{MigrateOptions, Migrations, migrate};
 pub use self::moves::{REDIS_MOVE, adopt_slot_moves, parse_ranges, slot_of_word, slots_of_task};

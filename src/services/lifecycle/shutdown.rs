@@ -8,7 +8,7 @@ use crate::control::config::ShutdownOptions;
 use crate::engine::basis::Holds;
 use crate::engine::context::{AllShards, Job, ServerCtx};
 use crate::engine::error::CmdError;
-use crate::engine::session::Verdict;
+use crate::engine::session::JobResult;
 use crate::services::persistence;
 use crate::services::persistence::{Persistence, Purpose};
 use crate::services::scripting::Scripts;
@@ -19,43 +19,43 @@ const FAILED: CmdError = CmdError::Text("ERR Errors trying to SHUTDOWN. Check lo
 #[derive(Debug, Clone)]
 pub struct Shutdown {
     options: ShutdownOptions,
-    verdict: Verdict,
+    result: JobResult,
     /// Until when it waits for replicas. Once it begins to save it has none, and cannot be aborted.
     deadline: Option<MonoMillis>,
 }
 
-/// A shutdown that a signal has asked for. It has a verdict to wait for once it has begun.
+/// A shutdown that a signal has asked for. It has a result to wait for once it has begun.
 #[derive(Clone, Default)]
-pub struct ShutdownRequest(Arc<OnceLock<Verdict>>);
+pub struct ShutdownRequest(Arc<OnceLock<JobResult>>);
 
 impl ShutdownRequest {
     /// Whether it has neither failed nor been aborted.
     pub fn stands(&self) -> bool {
-        self.0.get().is_none_or(|verdict| verdict.get().is_none())
+        self.0.get().is_none_or(|result| result.get().is_none())
     }
 }
 
 /// If one is waiting for replicas already, it takes on these options.
-pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> Verdict {
+pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> JobResult {
     let mut current = lock(ctx.service::<Mutex<Option<Shutdown>>>());
     if let Some(shutdown) = &mut *current {
         shutdown.options = options;
-        return shutdown.verdict.clone();
+        return shutdown.result.clone();
     }
-    let verdict = Verdict::default();
+    let result = JobResult::default();
     let patience = Millis::from_seconds(ctx.config.shutdown_timeout.into());
     let deadline = Some(ctx.host.mono_millis() + patience);
-    *current = Some(Shutdown { options, verdict: verdict.clone(), deadline });
+    *current = Some(Shutdown { options, result: result.clone(), deadline });
     ctx.change_mode(|mode| mode.holds.insert(Holds::SHUTDOWN));
     let asked = ctx.mark(|journal| {
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         let offset = history.offset();
         history.ask_for_acknowledgements(offset);
         offset
     });
-    let own = verdict.clone();
+    let own = result.clone();
     ctx.job().start("shutdown", async move |job| shut_down(job, &own, asked.get().await).await);
-    verdict
+    result
 }
 
 pub fn abort_shutdown(ctx: &mut AllShards) -> Result<(), CmdError> {
@@ -76,19 +76,19 @@ pub fn time_to_shutdown(ctx: &ServerCtx) -> Option<Millis> {
 
 fn resume_after(ctx: &mut AllShards, failed: &Shutdown) {
     ctx.change_mode(|mode| mode.holds.remove(Holds::SHUTDOWN));
-    ctx.job().conclude(&failed.verdict, Err(FAILED));
+    ctx.job().conclude(&failed.result, Err(FAILED));
 }
 
 /// For SIGTERM and SIGINT.
 pub fn request_shutdown(job: Job, options: ShutdownOptions) -> ShutdownRequest {
     let (basis, request) = (job.basis(), ShutdownRequest::default());
     let saves = options.saves.unwrap_or(!basis.config.save.is_empty());
-    // Neither half a script nor half a load may be saved, and both would keep a chore waiting.
+    // Neither half a script nor half a load may be saved, and both would keep an exclusive task waiting.
     if basis.mode.is_loading || job.service::<Scripts>().busy.is_set() && !saves {
         stop_at_once(job);
     } else {
-        let ShutdownRequest(verdict) = request.clone();
-        job.ask(move |ctx| _ = verdict.set(begin_shutdown(ctx, options)));
+        let ShutdownRequest(result) = request.clone();
+        job.ask(move |ctx| _ = result.set(begin_shutdown(ctx, options)));
     }
     request
 }
@@ -99,8 +99,8 @@ pub fn stop_at_once(job: Job) {
 }
 
 /// `offset` is where the replication stream ends.
-async fn shut_down(job: Job<'_>, verdict: &Verdict, offset: u64) {
-    let Some(options) = wait_for_replicas(job, verdict, offset).await else { return };
+async fn shut_down(job: Job<'_>, result: &JobResult, offset: u64) {
+    let Some(options) = wait_for_replicas(job, result, offset).await else { return };
     if make_data_safe(job, options).await || options.is_forced {
         // Rounds that are already in the log are skipped, so nothing runs after this.
         job.ask(|ctx| ctx.change_mode(|mode| mode.stopping = true)).get().await;
@@ -117,14 +117,14 @@ async fn shut_down(job: Job<'_>, verdict: &Verdict, offset: u64) {
 /// Gives the options as they are at the end, unless the shutdown is aborted.
 async fn wait_for_replicas(
     job: Job<'_>,
-    verdict: &Verdict,
+    result: &JobResult,
     offset: u64,
 ) -> Option<ShutdownOptions> {
     loop {
-        let behind = job.server.journal.tail().history.count_behind(offset);
+        let behind = job.server.journal.lock().history.count_behind(offset);
         {
             let mut current = lock(job.service::<Mutex<Option<Shutdown>>>());
-            let shutdown = current.as_mut().filter(|_| verdict.get().is_none())?;
+            let shutdown = current.as_mut().filter(|_| result.get().is_none())?;
             if behind == 0
                 || shutdown.options.is_immediate
                 || Some(job.host.mono_millis()) >= shutdown.deadline

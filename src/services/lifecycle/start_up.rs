@@ -6,7 +6,7 @@ use crate::base::sync::Mutex;
 use crate::engine::basis::Basis;
 use crate::engine::context::{CommandTable, Job, ServerState, Services};
 use crate::engine::core::Server;
-use crate::services::cluster::{BusCell, Couriers};
+use crate::services::cluster::{BusCell, Migrations};
 use crate::services::persistence::Persistence;
 use crate::services::replication::Link;
 use crate::services::scheduler::Scheduler;
@@ -31,7 +31,7 @@ pub fn assemble(
         telemetry: Box::new(Telemetry::new(cores)),
         others: vec![
             Box::new(BusCell::new()),
-            Box::new(Couriers::default()),
+            Box::new(Migrations::default()),
             Box::new(scheduler),
             Box::new(Mutex::new(None::<Shutdown>)),
         ],

@@ -8,7 +8,7 @@ use super::status::{Persistence, claim_snapshot, release_snapshot};
 use crate::engine::basis::Holds;
 use crate::engine::context::{AllShards, Job, Outcome};
 use crate::engine::error::CmdError;
-use crate::engine::session::{Awaited, Verdict};
+use crate::engine::session::{Awaited, JobResult};
 use crate::protocol::resp::Args;
 use crate::services::persistence::AofDirectory;
 
@@ -64,8 +64,8 @@ fn reload_by(
             "ERR the data cannot be reloaded in a transaction, a load or a shutdown",
         ));
     }
-    let verdict = Verdict::default();
-    ctx.session()?.awaited = Some(Awaited::Job(verdict.clone()));
+    let result = JobResult::default();
+    ctx.session()?.awaited = Some(Awaited::Job(result.clone()));
     ctx.change_mode(|mode| mode.holds.insert(Holds::RELOAD));
     ctx.job().start("reload", async move |job| {
         let outcome = load(job).await.map_err(|failure| {
@@ -79,7 +79,7 @@ fn reload_by(
             });
         });
         resumed.get().await;
-        job.conclude(&verdict, outcome);
+        job.conclude(&result, outcome);
     });
     Ok(Outcome::Done)
 }

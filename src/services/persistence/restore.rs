@@ -115,7 +115,7 @@ fn resume_from(ctx: &mut AllShards, mut dataset: Dataset) {
     let own_id = ctx.config.replicaof.is_none().then(|| journal::random_id(&mut ctx.db.rng()));
     ctx.change_mode(|mode| mode.keeps_backlog = true);
     ctx.mark(|journal| {
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         history.adopt(position);
         own_id.into_iter().for_each(|id| history.lead(id));
     });

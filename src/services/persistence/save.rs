@@ -45,7 +45,7 @@ pub fn cut_for_file(
     ctx: &mut AllShards,
     locate: impl FnOnce(&mut History) -> Option<Position> + Send + Sync + 'static,
 ) -> Saving {
-    let position = ctx.mark(|journal| locate(&mut journal.tail().history));
+    let position = ctx.mark(|journal| locate(&mut journal.lock().history));
     Saving { contents: cut_snapshot(ctx, false), position, changes: ctx.changes() }
 }
 

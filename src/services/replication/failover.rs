@@ -22,7 +22,7 @@ pub fn begin_failover(ctx: &mut AllShards, terms: FailoverTerms) {
     });
     let generation = ctx.basis.mode.link_generation;
     let drained = ctx.mark(|journal| {
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         history.ask_for_acknowledgements(history.offset());
     });
     ctx.job().start("failover", async move |job| {
@@ -54,7 +54,7 @@ impl FailoverTerms {
 
 async fn await_successor(job: Job<'_>, terms: &FailoverTerms, generation: u64) -> Option<Endpoint> {
     while job.basis().mode.link_generation == generation {
-        if let Some(ready) = terms.successor(&job.server.journal.tail().history) {
+        if let Some(ready) = terms.successor(&job.server.journal.lock().history) {
             return Some(ready);
         } else if terms.deadline.is_some_and(|deadline| job.host.mono_millis() >= deadline) {
             return terms.target.clone().filter(|_| terms.is_forced);

@@ -7,7 +7,7 @@ use super::link::{Link, Stage};
 use crate::base::privacy::UserData;
 use crate::base::{Endpoint, Millis, integer};
 use crate::engine::context::Job;
-use crate::engine::host::{Dialling, Uplink, Wire};
+use crate::engine::host::{Dialling, PeerSocket, Uplink};
 use crate::engine::journal::Position;
 use crate::protocol::resp::client::{without_echo, write_command};
 
@@ -24,7 +24,7 @@ pub struct Conversation<'a> {
     job: Job<'a>,
     pub generation: u64,
     primary: Endpoint,
-    wire: Box<dyn Wire>,
+    socket: Box<dyn PeerSocket>,
     /// What has arrived and has not been dealt with.
     pub unread: Vec<u8>,
 }
@@ -36,10 +36,10 @@ impl<'a> Conversation<'a> {
         let (config, link) = (&basis.config, job.service::<Link>());
         let primary = config.replicaof.clone().unwrap_or_default();
         link.enter(generation, Stage::Connecting, job.host.mono_millis());
-        let wire = job.host.dial(&primary, Dialling::Replication, config);
-        let wire = wire.map_err(|error| format!("cannot connect to {primary}: {error}"))?;
+        let socket = job.host.dial(&primary, Dialling::Replication, config);
+        let socket = socket.map_err(|error| format!("cannot connect to {primary}: {error}"))?;
         link.enter(generation, Stage::Handshake, job.host.mono_millis());
-        let mut this = Self { job, generation, primary, wire, unread: Vec::new() };
+        let mut this = Self { job, generation, primary, socket, unread: Vec::new() };
 
         let pong = this.call(&[b"PING"]).await?;
         let wants_password = ["-NOAUTH", "-NOPERM", "-ERR operation not permitted"];
@@ -121,7 +121,7 @@ impl<'a> Conversation<'a> {
             let basis = job.basis();
             let patience = Millis::from_seconds(basis.config.repl_timeout.into());
             self.unread.reserve(READ_LEN);
-            return match self.wire.receive(&mut self.unread) {
+            return match self.socket.receive(&mut self.unread) {
                 _ if basis.mode.link_generation != self.generation => {
                     Err(self.failure(&"was replaced"))
                 }
@@ -141,12 +141,12 @@ impl<'a> Conversation<'a> {
 
     /// Shows the primary that this replica is alive while it loads.
     pub fn keep_alive(&mut self) -> io::Result<()> {
-        self.wire.send(b"\n")
+        self.socket.send(b"\n")
     }
 
     /// `db` is what the stream has selected.
     pub fn hand_over(self, db: u32) {
-        self.wire.hand_over(Uplink { generation: self.generation, db, unread: self.unread });
+        self.socket.hand_over(Uplink { generation: self.generation, db, unread: self.unread });
     }
 
     pub fn failure(&self, what: &dyn std::fmt::Display) -> String {
@@ -156,7 +156,7 @@ impl<'a> Conversation<'a> {
     async fn call(&mut self, words: &[&[u8]]) -> Result<String, String> {
         let mut request = Vec::new();
         write_command(&mut request, words);
-        self.wire.send(&request).map_err(|error| self.failure(&error))?;
+        self.socket.send(&request).map_err(|error| self.failure(&error))?;
         self.line().await
     }
 }

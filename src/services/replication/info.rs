@@ -9,7 +9,7 @@ use crate::protocol::Report;
 pub fn report(ctx: &mut AllShards, out: &mut Report) {
     let (link, now, config) =
         (ctx.service::<Link>().state().clone(), ctx.host.mono_millis(), ctx.config);
-    let history = &ctx.server.journal.tail().history;
+    let history = &ctx.server.journal.lock().history;
     out.field("role", if config.replicaof.is_some() { "slave" } else { "master" });
     if let Some(primary) = &config.replicaof {
         report_link(ctx, primary, &link, history.offset(), out);

@@ -228,9 +228,9 @@ async fn back_off(job: Job<'_>, generation: u64) {
 pub async fn ask_as<T: Send + 'static>(
     job: Job<'_>,
     generation: u64,
-    chore: impl FnOnce(&mut AllShards) -> T + Send + 'static,
+    task: impl FnOnce(&mut AllShards) -> T + Send + 'static,
 ) -> Option<T> {
-    job.ask(move |ctx| (ctx.basis.mode.link_generation == generation).then(|| chore(ctx)))
+    job.ask(move |ctx| (ctx.basis.mode.link_generation == generation).then(|| task(ctx)))
         .get()
         .await
 }
@@ -264,7 +264,7 @@ async fn link_up(job: Job<'_>, generation: u64) -> Result<(), String> {
     };
     let resumed = ask_as(job, generation, |ctx| {
         ctx.mark(|journal| {
-            let history = &mut journal.tail().history;
+            let history = &mut journal.lock().history;
             new_id.into_iter().for_each(|id| history.rename(id));
             history.position().map_or(0, |position| position.db)
         })
@@ -279,14 +279,14 @@ async fn link_up(job: Job<'_>, generation: u64) -> Result<(), String> {
 fn forget_if_diverged(ctx: &mut AllShards) {
     if ctx.service::<Link>().has_diverged() {
         let id = journal::random_id(&mut ctx.db.rng());
-        ctx.mark(|journal| journal.tail().history.forget(id));
+        ctx.mark(|journal| journal.lock().history.forget(id));
     }
 }
 
 fn position_to_claim(ctx: &mut AllShards) -> Answer<Option<Position>> {
     forget_if_diverged(ctx);
     ctx.mark(|journal| {
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         history.follow();
         history.position()
     })

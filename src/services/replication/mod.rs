@@ -21,7 +21,7 @@ use crate::base::MonoMillis;
 use crate::engine::basis::Basis;
 use crate::engine::context::{Job, ReplicationHooks, Row, ServerState};
 use crate::engine::error::CmdError;
-use crate::engine::session::{Card, Role};
+use crate::engine::session::{ClientInfo, Role};
 use crate::services::scheduler::Scheduler;
 
 impl ReplicationHooks for Link {
@@ -41,13 +41,13 @@ impl ReplicationHooks for Link {
         self.state().heard_at = time;
     }
 
-    fn on_closed(&self, server: &ServerState, card: &Card, role: Role, now: MonoMillis) {
+    fn on_closed(&self, server: &ServerState, info: &ClientInfo, role: Role, now: MonoMillis) {
         if let Role::Primary(generation) = role {
             self.enter(generation, Stage::Idle, now);
             return self.news.wake();
         }
-        log::info!("Connection with replica {} lost.", card.peer.address);
-        server.journal.tail().history.remove(card.recipient.id);
+        log::info!("Connection with replica {} lost.", info.peer.address);
+        server.journal.lock().history.remove(info.recipient.id);
         server.service::<Scheduler>().nudge();
     }
 

@@ -160,7 +160,7 @@ fn discard_data(ctx: &mut AllShards) {
     let id = journal::random_id(&mut ctx.db.rng());
     ctx.mark(|journal| {
         journal.close_aof();
-        journal.tail().history.forget(id);
+        journal.lock().history.forget(id);
     });
 }
 
@@ -177,7 +177,7 @@ fn adopt_snapshot(ctx: &mut AllShards, mut dataset: Dataset, position: Position)
     ctx.mark(|journal| {
         // The old files stay as they are until a rewrite has put the new data in their place.
         journal.close_aof();
-        journal.tail().history.adopt(position);
+        journal.lock().history.adopt(position);
     });
 }
 

@@ -40,7 +40,7 @@ pub fn start_following(ctx: &mut AllShards) {
         {
             ctx.service::<Link>().set_shortfall(Some(Shortfall::Unsynced));
         }
-        ctx.mark(|journal| journal.tail().history.follow());
+        ctx.mark(|journal| journal.lock().history.follow());
         ctx.job().start("link", async move |job| follow(job, generation).await);
     }
 }
@@ -61,7 +61,7 @@ pub fn become_primary(ctx: &mut AllShards) {
     ctx.service::<Persistence>().status().is_data_void = false;
     let (id, keeps_backlog) = (journal::random_id(&mut ctx.db.rng()), ctx.basis.mode.keeps_backlog);
     ctx.mark(move |journal| {
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         if has_diverged || !keeps_backlog {
             history.forget(id.clone());
         }

@@ -21,7 +21,7 @@ pub fn tend_replicas(job: Job, timers: &mut Timers) {
     let pings = timers.ping.is_due(seconds(config.repl_ping_replica_period.into()), now);
     let keeps_alive = timers.keep_alive.is_due(seconds(1), now);
     let cores = {
-        let history = &mut job.server.journal.tail().history;
+        let history = &mut job.server.journal.lock().history;
         if pings && basis.mode.holds.is_empty() {
             history.ping();
         }
@@ -57,7 +57,7 @@ pub fn tend_replicas(job: Job, timers: &mut Timers) {
 /// After any setting has changed.
 pub fn follow_replication_settings(ctx: &mut AllShards) {
     let (journal, config) = (&ctx.server.journal, ctx.config);
-    let history = &mut journal.tail().history;
+    let history = &mut journal.lock().history;
     history.backlog_size = config.repl_backlog_size;
     history.trim();
     let max_lag = Millis::from_seconds(config.min_replicas_max_lag.into());
@@ -71,6 +71,6 @@ fn free_backlog(ctx: &mut AllShards) {
         log::info!("Replication backlog freed, since no replica has come for repl-backlog-ttl");
         ctx.change_mode(|mode| mode.keeps_backlog = false);
         let id = journal::random_id(&mut ctx.db.rng());
-        ctx.mark(|journal| journal.tail().history.forget(id));
+        ctx.mark(|journal| journal.lock().history.forget(id));
     }
 }

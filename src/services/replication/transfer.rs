@@ -21,7 +21,7 @@ const READ_LEN: usize = 256 * 1024;
 /// Starts a transfer if replicas have waited long enough for others to join them.
 pub fn start_transfer_if_due(job: Job, config: &Config) {
     let (clients, purpose, has_keys) = {
-        let history = &job.server.journal.tail().history;
+        let history = &job.server.journal.lock().history;
         let waiting = history.replicas.iter().filter(|one| one.phase == Phase::AwaitsCut);
         let Some(first) = waiting.clone().next() else { return };
         let has_keys = !first.introduction.wants_only_functions;
@@ -58,7 +58,7 @@ async fn send_directly(job: Job<'_>, clients: &[u64], has_keys: bool) -> io::Res
     let chosen = clients.to_vec();
     let cut = job.ask(move |ctx| {
         let position = ctx
-            .mark(move |journal| journal.tail().history.begin_full_sync(&chosen, Phase::Receiving));
+            .mark(move |journal| journal.lock().history.begin_full_sync(&chosen, Phase::Receiving));
         (persistence::cut_snapshot(ctx, false), position, journal::random_id(&mut ctx.db.rng()))
     });
     let (contents, position, end_mark) = cut.get().await;
@@ -103,7 +103,7 @@ async fn send_by_file(job: Job<'_>, clients: &[u64]) -> io::Result<()> {
 /// Queues bytes for each of `clients` that is still there, once all of those have room.
 fn send_to_replicas(job: Job, clients: &[u64], bytes: &[u8]) -> io::Result<()> {
     let is_slow = |one: &Replica| clients.contains(&one.client) && one.queue_len() >= QUEUE_LEN;
-    while job.server.journal.tail().history.replicas.iter().any(is_slow) {
+    while job.server.journal.lock().history.replicas.iter().any(is_slow) {
         // What writes displace meanwhile piles up in the feed, on a slow replica's account.
         let limit = job.basis().config.client_output_buffer_limit.replica.hard;
         let persistence = job.service::<Persistence>();
@@ -136,7 +136,7 @@ fn finish_transfer(job: Job, clients: &[u64], phase: Phase) {
 /// Changes those of `clients` that are still there, and says how many that is.
 fn each_of(job: Job, clients: &[u64], change: impl FnMut(&mut Replica)) -> usize {
     let (count, cores) = {
-        let history = &mut job.server.journal.tail().history;
+        let history = &mut job.server.journal.lock().history;
         let chosen = history.replicas.iter_mut().filter(|one| clients.contains(&one.client));
         (chosen.map(change).count(), history.cores())
     };
@@ -146,7 +146,7 @@ fn each_of(job: Job, clients: &[u64], change: impl FnMut(&mut Replica)) -> usize
 
 /// Their routers close the connections.
 fn drop_replicas(job: Job, is_meant: impl Fn(&Replica) -> bool) {
-    job.server.journal.tail().history.replicas.retain(|replica| !is_meant(replica));
+    job.server.journal.lock().history.replicas.retain(|replica| !is_meant(replica));
     job.wake_all_cores();
 }
 
@@ -170,15 +170,15 @@ pub fn accept_replica(
         ctx.change_mode(|mode| mode.keeps_backlog = true);
     }
     let replica = Replica::new(recipient.id, recipient.core, introduction, ctx.host.mono_millis());
-    let keeper = ctx.service::<Scheduler>().clone();
+    let scheduler = ctx.service::<Scheduler>().clone();
     ctx.mark(move |journal| {
-        let (history, name) = (&mut journal.tail().history, replica.introduction.endpoint.clone());
+        let (history, name) = (&mut journal.lock().history, replica.introduction.endpoint.clone());
         new_id.into_iter().for_each(|id| history.forget(id));
         history.keep();
         match history.admit(replica, claim.as_ref().map(|(id, offset)| (&id[..], *offset))) {
             Phase::Online => log::info!("Partial resynchronization request from {name} accepted"),
             _ => log::info!("Replica {name} needs a full resynchronization"),
         }
-        keeper.nudge();
+        scheduler.nudge();
     });
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::busy::ScriptRun;
-use super::state::{Scripts, script_seat};
+use super::state::{Scripts, own_state};
 use crate::base::{Millis, MonoMillis, Slot};
 use crate::control::ScriptFlags;
 use crate::engine::admission::Admission;
@@ -73,7 +73,7 @@ pub fn run_script(
         let row = ctx.row();
         tally(ctx).usage(row.number).failed += 1;
     }
-    script_seat(ctx).vm_bytes[job.purpose as usize].set(vm.used_bytes() as u64);
+    own_state(ctx).vm_bytes[job.purpose as usize].set(vm.used_bytes() as u64);
     Ok(Outcome::Done)
 }
 

@@ -24,18 +24,18 @@ pub const STORED_LOADING_TIME: Millis = Millis(60_000);
 
 /// Each interpreter is made at its first use.
 #[derive(Default)]
-pub struct Engine {
-    pub eval: Option<EvalEngine>,
-    pub functions: Option<FunctionEngine>,
+pub struct Interpreters {
+    pub eval: Option<EvalVm>,
+    pub functions: Option<FunctionVm>,
     /// Where the commands of a script reply, kept for its capacity.
     pub replies: Replies,
 }
 
-impl Engine {
+impl Interpreters {
     pub fn take(&mut self, purpose: Purpose) -> Option<Vm> {
         match purpose {
-            Purpose::Eval => self.eval.take().map(|engine| engine.vm),
-            Purpose::Functions => self.functions.take().map(|engine| engine.vm),
+            Purpose::Eval => self.eval.take().map(|loaded| loaded.vm),
+            Purpose::Functions => self.functions.take().map(|loaded| loaded.vm),
         }
     }
 }
@@ -45,12 +45,12 @@ fn new_vm(purpose: Purpose, ctx: &mut ServerCtx) -> Vm {
     Vm::new(purpose, REDIS_VERSION, ctx.db.rng().u64(..), MEMORY_LIMIT)
 }
 
-pub struct EvalEngine {
+pub struct EvalVm {
     pub vm: Vm,
     pub compiled: Memo<Handle>,
 }
 
-impl EvalEngine {
+impl EvalVm {
     pub fn new(ctx: &mut ServerCtx) -> Self {
         Self { vm: new_vm(Purpose::Eval, ctx), compiled: Memo::default() }
     }
@@ -75,7 +75,7 @@ pub fn compile(
     }
 }
 
-pub struct FunctionEngine {
+pub struct FunctionVm {
     pub vm: Vm,
     /// By name.
     built: Map<Box<[u8]>, Built>,
@@ -84,7 +84,7 @@ pub struct FunctionEngine {
 /// A library, and its functions in their order.
 type Built = (Arc<Library>, Vec<Handle>);
 
-impl FunctionEngine {
+impl FunctionVm {
     pub fn new(ctx: &mut ServerCtx) -> Self {
         Self { vm: new_vm(Purpose::Functions, ctx), built: Map::default() }
     }
@@ -280,8 +280,8 @@ mod tests {
             is_confined: true,
         };
         let vm = Vm::new(Purpose::Functions, REDIS_VERSION, 0, MEMORY_LIMIT);
-        let mut engine = FunctionEngine { vm, built: Map::default() };
-        let error = engine.function(&(Arc::new(library), 0), &Hasty(0.into())).err()?;
+        let mut loaded = FunctionVm { vm, built: Map::default() };
+        let error = loaded.function(&(Arc::new(library), 0), &Hasty(0.into())).err()?;
         Some(String::from_utf8_lossy(&error.text("")).into())
     }
 

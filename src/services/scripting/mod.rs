@@ -12,8 +12,8 @@ pub use self::busy::{Busy, ScriptRun};
 pub use self::cache::Reference;
 pub use self::calls::{ScriptCall, announce_script};
 pub use self::loading::{
-    Engine, EvalEngine, FunctionEngine, NO_SCRIPT, STORED_LOADING_TIME, add_library,
-    build_libraries, build_within, compile, library_exists,
+    EvalVm, FunctionVm, Interpreters, NO_SCRIPT, STORED_LOADING_TIME, add_library, build_libraries,
+    build_within, compile, library_exists,
 };
 pub use self::running::{
     load_library, load_script, loading_time, publish_libraries, run_eval, run_function,

@@ -34,7 +34,7 @@ impl ScriptingHooks for Scripts {
                 return Some((Some(library.functions[*index].flags), library.is_confined));
             }
         };
-        let mut routes = lock(&self.seats[core.index()].routes);
+        let mut routes = lock(&self.per_shard[core.index()].routes);
         let from_cache = |(): &mut ()| {
             let cached = reference.digest().and_then(|digest| lock(&self.cache).get(&digest));
             cached.map(|script| (script, ())).ok_or(())

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::cache::Reference;
 use super::calls::{ScriptCall, run_script};
-use super::loading::{Engine, EvalEngine, FunctionEngine, STORED_LOADING_TIME, compile};
-use super::state::{Scripts, script_seat};
+use super::loading::{EvalVm, FunctionVm, Interpreters, STORED_LOADING_TIME, compile};
+use super::state::{Scripts, own_state};
 use crate::base::Millis;
 use crate::base::sync::lock;
 use crate::control::{Libraries, Library};
@@ -22,8 +22,8 @@ pub fn run_eval(
     (keys, arguments): (Args, Args),
     is_read_only: bool,
 ) -> Result<Outcome, CmdError> {
-    let Engine { eval, replies, .. } = &mut *lock(&script_seat(ctx).engine);
-    let EvalEngine { vm, compiled } = eval.get_or_insert_with(|| EvalEngine::new(ctx));
+    let Interpreters { eval, replies, .. } = &mut *lock(&own_state(ctx).interpreters);
+    let EvalVm { vm, compiled } = eval.get_or_insert_with(|| EvalVm::new(ctx));
     let prepare = |vm: &mut Vm| {
         compile(vm, reference, ctx).inspect(|_| lock(&ctx.service::<Scripts>().cache).evict())
     };
@@ -49,10 +49,10 @@ pub fn run_function(
     (keys, arguments): (Args, Args),
     is_read_only: bool,
 ) -> Result<Outcome, CmdError> {
-    let Engine { functions, replies, .. } = &mut *lock(&script_seat(ctx).engine);
-    let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
+    let Interpreters { functions, replies, .. } = &mut *lock(&own_state(ctx).interpreters);
+    let loaded = functions.get_or_insert_with(|| FunctionVm::new(ctx));
     let ((vm, function), declared) =
-        (engine.function(found, ctx.host)?, &library.functions[*index]);
+        (loaded.function(found, ctx.host)?, &library.functions[*index]);
     let job = ScriptCall {
         args,
         purpose: Purpose::Functions,
@@ -67,12 +67,12 @@ pub fn run_function(
 
 /// Caches a script until the next flush.
 pub fn load_script(ctx: &mut ServerCtx, source: &[u8]) -> Result<Digest, CmdError> {
-    let seat = script_seat(ctx);
-    let Engine { eval, .. } = &mut *lock(&seat.engine);
-    let EvalEngine { vm, .. } = eval.get_or_insert_with(|| EvalEngine::new(ctx));
+    let own = own_state(ctx);
+    let Interpreters { eval, .. } = &mut *lock(&own.interpreters);
+    let EvalVm { vm, .. } = eval.get_or_insert_with(|| EvalVm::new(ctx));
     let (script, function) = compile(vm, Reference::Source(source), ctx)?;
     vm.release(function);
-    seat.vm_bytes[Purpose::Eval as usize].set(vm.used_bytes() as u64);
+    own.vm_bytes[Purpose::Eval as usize].set(vm.used_bytes() as u64);
     lock(&ctx.service::<Scripts>().cache).pin(&script)?;
     Ok(script.digest)
 }
@@ -83,11 +83,11 @@ pub fn load_library(
     source: &[u8],
     libraries: &mut Libraries,
 ) -> Result<(), CmdError> {
-    let seat = script_seat(ctx);
-    let functions = &mut lock(&seat.engine).functions;
-    let engine = functions.get_or_insert_with(|| FunctionEngine::new(ctx));
-    let outcome = engine.load(source, libraries, ctx, loading_time(ctx));
-    seat.vm_bytes[Purpose::Functions as usize].set(engine.vm.used_bytes() as u64);
+    let own = own_state(ctx);
+    let functions = &mut lock(&own.interpreters).functions;
+    let loaded = functions.get_or_insert_with(|| FunctionVm::new(ctx));
+    let outcome = loaded.load(source, libraries, ctx, loading_time(ctx));
+    own.vm_bytes[Purpose::Functions as usize].set(loaded.vm.used_bytes() as u64);
     outcome
 }
 
@@ -103,9 +103,9 @@ pub fn publish_libraries<'n>(
     replaced: impl IntoIterator<Item = &'n [u8]>,
 ) {
     for name in replaced {
-        for seat in &ctx.service::<Scripts>().seats {
-            let functions = &mut lock(&seat.engine).functions;
-            functions.iter_mut().for_each(|engine| engine.forget_unless_in(&libraries, name));
+        for own in &ctx.service::<Scripts>().per_shard {
+            let functions = &mut lock(&own.interpreters).functions;
+            functions.iter_mut().for_each(|loaded| loaded.forget_unless_in(&libraries, name));
         }
     }
     ctx.change_control(|control| control.libraries = libraries);

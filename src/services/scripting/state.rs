@@ -2,7 +2,7 @@
 
 use super::busy::Busy;
 use super::cache::{Cache, Memo, Reference};
-use super::loading::Engine;
+use super::loading::Interpreters;
 use crate::base::sync::{Gauge, Mutex, lock};
 use crate::engine::context::{AllShards, ServerCtx};
 use crate::services::scripting::interpreter::{Purpose, Vm};
@@ -11,14 +11,14 @@ pub struct Scripts {
     pub busy: Busy,
     pub cache: Mutex<Cache>,
     /// One for each core, and so for each shard.
-    pub seats: Box<[Seat]>,
+    pub per_shard: Box<[PerShard]>,
 }
 
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Seat {
+pub struct PerShard {
     /// Only whoever holds the shard takes it.
-    pub engine: Mutex<Engine>,
+    pub interpreters: Mutex<Interpreters>,
     /// The size of its interpreters, by [`Purpose`], for an `INFO` that a script calls.
     pub vm_bytes: [Gauge; 2],
     /// Only the core's router takes it.
@@ -39,7 +39,7 @@ impl Scripts {
         Self {
             busy: Busy::default(),
             cache: Mutex::default(),
-            seats: (0..cores).map(|_| Seat::default()).collect(),
+            per_shard: (0..cores).map(|_| PerShard::default()).collect(),
         }
     }
 
@@ -49,8 +49,8 @@ impl Scripts {
     }
 
     fn take_interpreters(&self, purpose: Purpose) -> Vec<Vm> {
-        self.seats.iter().for_each(|seat| seat.vm_bytes[purpose as usize].set(0));
-        self.seats.iter().filter_map(|seat| lock(&seat.engine).take(purpose)).collect()
+        self.per_shard.iter().for_each(|own| own.vm_bytes[purpose as usize].set(0));
+        self.per_shard.iter().filter_map(|own| lock(&own.interpreters).take(purpose)).collect()
     }
 
     /// Whether the script with this SHA-1 is cached.
@@ -66,7 +66,7 @@ impl Scripts {
     pub fn figures(&self) -> Figures {
         let cache = lock(&self.cache);
         let vm_bytes = |purpose: Purpose| {
-            self.seats.iter().map(|seat| seat.vm_bytes[purpose as usize].get() as usize).sum()
+            self.per_shard.iter().map(|own| own.vm_bytes[purpose as usize].get() as usize).sum()
         };
         Figures {
             cached: cache.len(),
@@ -102,6 +102,6 @@ pub fn flush_interpreters(
 }
 
 /// That of the first shard held, so all scripts that hold every shard share one.
-pub fn script_seat<'a>(ctx: &mut ServerCtx<'a>) -> &'a Seat {
-    &ctx.service::<Scripts>().seats[ctx.db.shards()[0].id.index()]
+pub fn own_state<'a>(ctx: &mut ServerCtx<'a>) -> &'a PerShard {
+    &ctx.service::<Scripts>().per_shard[ctx.db.shards()[0].id.index()]
 }

@@ -80,6 +80,6 @@ pub fn reset_statistics(ctx: &mut AllShards) {
     ctx.service::<Scripts>().reset_statistics();
     ctx.service::<Persistence>().reset_statistics();
     ctx.service::<Persistence>().failures.reset();
-    ctx.server.journal.tail().history.counts = Default::default();
+    ctx.server.journal.lock().history.counts = Default::default();
     ctx.server.peak_memory.store(0, Ordering::Relaxed);
 }

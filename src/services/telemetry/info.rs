@@ -9,7 +9,7 @@ use crate::engine::context::{AllShards, ServerCtx, Traffic};
 use crate::engine::keyspace::{KeyTally, Topic};
 use crate::protocol::resp::Args;
 use crate::protocol::{REDIS_VERSION, Report};
-use crate::services::cluster::{BusCell, Couriers};
+use crate::services::cluster::{BusCell, Migrations};
 use crate::services::persistence::Persistence;
 use crate::services::scripting::Scripts;
 use crate::services::{lifecycle, persistence, replication};
@@ -96,21 +96,21 @@ fn server(ctx: &mut AllShards, out: &mut Report) {
 
 fn clients(ctx: &mut AllShards, out: &mut Report) {
     let ctx: &mut ServerCtx = ctx;
-    let cards = ctx.server.clients.all();
-    let replicas = ctx.server.journal.tail().history.replicas.len();
-    out.field("connected_clients", cards.len().saturating_sub(replicas));
+    let infos = ctx.server.clients.all();
+    let replicas = ctx.server.journal.lock().history.replicas.len();
+    out.field("connected_clients", infos.len().saturating_sub(replicas));
     out.field(
         "cluster_connections",
         ctx.service::<BusCell>().get().map_or(0, |bus| bus.connection_count()),
     );
     out.field("maxclients", ctx.config.maxclients);
-    let largest_input = cards.iter().map(|card| card.input_len.get()).max();
-    let largest_output = cards.iter().map(|card| card.output_len.get()).max();
+    let largest_input = infos.iter().map(|info| info.input_len.get()).max();
+    let largest_output = infos.iter().map(|info| info.output_len.get()).max();
     out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
     out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
     let watched_keys: usize =
         ctx.db.shards().iter_mut().map(|s| s.observers.watches.key_count()).sum();
-    let watching = cards.iter().filter(|card| lock(&card.session).watching.is_some());
+    let watching = infos.iter().filter(|info| lock(&info.session).watching.is_some());
     let waiters = ctx.db.shards().iter().map(|shard| &shard.observers.waiters);
     let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
     let key_counts: Vec<_> = waiters.map(|waiters| waiters.key_counts()).collect();
@@ -137,7 +137,7 @@ fn stats(ctx: &mut AllShards, out: &mut Report) {
     out.field("instantaneous_input_kbps", kilobytes(Traffic::BytesIn));
     out.field("instantaneous_output_kbps", kilobytes(Traffic::BytesOut));
     out.field("rejected_connections", server.total(Traffic::RejectedConnections));
-    let syncs = server.journal.tail().history.counts;
+    let syncs = server.journal.lock().history.counts;
     out.field("sync_full", syncs.full);
     out.field("sync_partial_ok", syncs.partial);
     out.field("sync_partial_err", syncs.refused_partial);
@@ -155,7 +155,7 @@ fn stats(ctx: &mut AllShards, out: &mut Report) {
         out.field(name, server.listeners.read().subscriptions.names(topic).len());
     }
     out.zeros(&["latest_fork_usec", "total_forks"]);
-    out.field("migrate_cached_sockets", server.service::<Couriers>().count());
+    out.field("migrate_cached_sockets", server.service::<Migrations>().count());
     let trackers = &server.listeners.read().trackers;
     let items = ctx.db.shards().iter().map(|shard| shard.observers.tracked.item_count());
     let prefixes: BTreeSet<_> = trackers.iter().flat_map(|tracker| &tracker.prefixes).collect();

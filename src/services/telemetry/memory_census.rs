@@ -4,7 +4,7 @@ use crate::base::ShardId;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::context::AllShards;
 use crate::engine::host::Process;
-use crate::engine::session::Card;
+use crate::engine::session::ClientInfo;
 use crate::services::scripting::Scripts;
 use crate::storage::heap::{self, Figures};
 
@@ -37,17 +37,17 @@ impl Census {
                 *bytes += database.keys.memory_usage();
             }
         }
-        let cards = server.clients.all();
-        let held_by = |card: &Card| {
-            let buffers = card.input_len.get() + card.output_len.get();
-            buffers as usize + lock(&card.session).memory_usage()
+        let infos = server.clients.all();
+        let held_by = |info: &ClientInfo| {
+            let buffers = info.input_len.get() + info.output_len.get();
+            buffers as usize + lock(&info.session).memory_usage()
         };
         Self {
             used,
             peak: server.peak_memory.fetch_max(used, Ordering::Relaxed).max(used),
             startup: server.memory.startup_bytes,
-            clients: cards.iter().map(|card| held_by(card)).sum(),
-            client_count: cards.len(),
+            clients: infos.iter().map(|info| held_by(info)).sum(),
+            client_count: infos.len(),
             not_counted_for_eviction: server.memory.exempt_bytes(),
             scripts: server.service::<Scripts>().figures().cached_bytes,
             functions: ctx.basis.libraries.source_bytes(),

@@ -28,7 +28,7 @@ pub fn section(ctx: &mut AllShards, out: &mut Report) {
         out.field(format_args!("{name}_bytes"), bytes);
     }
     out.field("mem_not_counted_for_evict", census.not_counted_for_eviction);
-    out.field("mem_replication_backlog", ctx.server.journal.tail().history.backlog_bytes());
+    out.field("mem_replication_backlog", ctx.server.journal.lock().history.backlog_bytes());
     out.field("mem_clients_normal", census.clients);
     out.field("mem_allocator", "slotwise");
     out.field("active_defrag_running", u8::from(census.is_compacting()));

@@ -5,11 +5,11 @@ use crate::engine::context::{Row, ServerCtx};
 use crate::protocol::resp::Args;
 
 pub fn tell_monitors(ctx: &mut ServerCtx, row: &Row, args: Args) {
-    let Some(card) = ctx.server.clients.get(ctx.caller.recipient.id) else { return };
-    let source = match (ctx.is_in_script, card.peer.address.strip_suffix(":0")) {
+    let Some(info) = ctx.server.clients.get(ctx.caller.recipient.id) else { return };
+    let source = match (ctx.is_in_script, info.peer.address.strip_suffix(":0")) {
         (true, _) => "lua".into(),
-        (_, Some(path)) if card.peer.over_unix_socket => format!("unix:{path}"),
-        _ => card.peer.address.clone(),
+        (_, Some(path)) if info.peer.over_unix_socket => format!("unix:{path}"),
+        _ => info.peer.address.clone(),
     };
     let now = ctx.host.unix_micros();
     let (seconds, micros) = (now / 1_000_000, now % 1_000_000);

@@ -46,12 +46,12 @@ pub fn log_as_slow(ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64) {
     };
     let more = (kept < count).then(|| format!("... ({} more arguments)", count - kept).into());
     let words = words.take(kept).map(shorten).chain(more).collect();
-    let card = ctx.server.clients.get(ctx.caller.recipient.id).unwrap_or_default();
+    let info = ctx.server.clients.get(ctx.caller.recipient.id).unwrap_or_default();
     let name = ctx
         .session
         .as_ref()
-        .map_or_else(|| lock(&card.session).name.clone(), |own| own.name.clone());
-    let (address, name) = (card.peer.address.clone(), name.as_deref().unwrap_or_default().into());
+        .map_or_else(|| lock(&info.session).name.clone(), |own| own.name.clone());
+    let (address, name) = (info.peer.address.clone(), name.as_deref().unwrap_or_default().into());
     let unix_seconds = ctx.host.unix_micros() / 1_000_000;
 
     let log = &mut *lock(&ctx.service::<Telemetry>().slow_log);

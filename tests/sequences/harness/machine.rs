@@ -14,7 +14,7 @@ use slotwise::base::disk::Disk;
 use slotwise::base::{Clock, Endpoint, MonoMillis, ShardId};
 use slotwise::control::Config;
 use slotwise::control::config::ApplyError;
-use slotwise::engine::host::{Dialling, Host, Process, Wire, Work};
+use slotwise::engine::host::{Dialling, Host, PeerSocket, Process, Work};
 
 use self::disk::SimulatedDisk;
 
@@ -63,7 +63,7 @@ impl Host for Machine {
         panic!("the server gives up: {failure}");
     }
 
-    fn dial(&self, _: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn Wire>> {
+    fn dial(&self, _: &Endpoint, _: Dialling, _: &Config) -> io::Result<Box<dyn PeerSocket>> {
         Err(ErrorKind::ConnectionRefused.into())
     }
 

@@ -46,9 +46,9 @@ pub struct InProcess {
     machine: Machine,
     cores: Vec<Core<Machine>>,
     jobs: Vec<Pin<Box<dyn Future<Output = ()>>>>,
-    /// Each connection's present slot, unless the server has hung up.
-    slots: [Option<usize>; CONNECTIONS],
-    next_slot: usize,
+    /// Each connection's present token, unless the server has hung up.
+    tokens: [Option<usize>; CONNECTIONS],
+    next_token: usize,
     output: [Vec<u8>; CONNECTIONS],
 }
 
@@ -89,8 +89,8 @@ impl InProcess {
                 .unwrap(),
         );
         let cores = ShardId::all(shards).map(|id| Core::new(id, server.clone(), machine.clone()));
-        let (cores, (jobs, slots, next_slot, output)) = (cores.collect(), Default::default());
-        let mut this = Self { server, machine, cores, jobs, slots, next_slot, output };
+        let (cores, (jobs, tokens, next_token, output)) = (cores.collect(), Default::default());
+        let mut this = Self { server, machine, cores, jobs, tokens, next_token, output };
         let job = Job { server: &this.server.state, host: &this.machine };
         job.start("start-up", async |job| lifecycle::start_up(job).await.expect("the files load"));
         this.settle();
@@ -101,20 +101,20 @@ impl InProcess {
 
     pub fn reconnect(&mut self, connection: usize) {
         let core = connection % self.cores.len();
-        if let Some(slot) = self.slots[connection].take() {
-            self.cores[core].router.on_input_ended(slot);
+        if let Some(token) = self.tokens[connection].take() {
+            self.cores[core].router.on_input_ended(token);
             self.settle();
         }
-        let (slot, now) = (self.next_slot, self.machine.mono_millis());
+        let (token, now) = (self.next_token, self.machine.mono_millis());
         let peer = Peer { is_local: true, ..Peer::default() };
-        let accepted = self.cores[core].router.on_accepted(slot, peer, now);
-        (self.slots[connection], self.next_slot) = (accepted.is_ok().then_some(slot), slot + 1);
+        let accepted = self.cores[core].router.on_accepted(token, peer, now);
+        (self.tokens[connection], self.next_token) = (accepted.is_ok().then_some(token), token + 1);
     }
 
     pub fn send(&mut self, connection: usize, bytes: &[u8]) {
         let core = connection % self.cores.len();
-        if let Some(slot) = self.slots[connection] {
-            self.cores[core].router.on_received(slot, bytes);
+        if let Some(token) = self.tokens[connection] {
+            self.cores[core].router.on_received(token, bytes);
             self.settle();
         }
     }
@@ -177,7 +177,7 @@ impl InProcess {
 
     fn poll_jobs(&mut self) {
         self.jobs.extend(self.machine.spawned.take().into_iter().map(|work| {
-            let (server, host) = (self.server.clone(), self.machine.clone());
+            let host = self.machine.clone();
             Box::pin(async move { work(&host).await }) as _
         }));
         let mut context = Context::from_waker(Waker::noop());
@@ -192,15 +192,17 @@ impl InProcess {
             core.rise();
         }
         core.turn(&mut |_| true);
-        let owner = |slots: &[_], slot| slots.iter().position(|one| *one == Some(slot));
+        let owner = |tokens: &[_], token| tokens.iter().position(|one| *one == Some(token));
         while let Some(action) = core.router.next_action() {
-            if let Action::Send { slot, chunk, .. } = action {
-                if let Some(connection) = owner(&self.slots, slot) {
+            if let Action::Send { token, chunk, .. } = action {
+                if let Some(connection) = owner(&self.tokens, token) {
                     self.output[connection].extend(chunk.pieces_from(0).flatten());
                 }
-                core.router.on_sent(slot, chunk);
-            } else if let Action::Close(slot) = action {
-                owner(&self.slots, slot).into_iter().for_each(|closed| self.slots[closed] = None);
+                core.router.on_sent(token, chunk);
+            } else if let Action::Close(token) = action {
+                owner(&self.tokens, token)
+                    .into_iter()
+                    .for_each(|closed| self.tokens[closed] = None);
             }
         }
         !is_idle

@@ -12,7 +12,7 @@ use crate::control::config::{self, Source};
 use crate::engine::basis::Basis;
 use crate::engine::context::restrictions;
 use crate::engine::keyspace::Topic;
-use crate::engine::session::Card;
+use crate::engine::session::ClientInfo;
 use crate::protocol::spec::Flag;
 
 const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
@@ -160,18 +160,18 @@ impl From<acl::ChangeError> for CmdError {
 
 /// Closes the connections whose user is gone, or may no longer hear what they subscribe to.
 fn close_barred_connections(ctx: &mut AllShards) {
-    let is_barred = |card: &Card| {
-        let caller = lock(&card.session).caller;
+    let is_barred = |info: &ClientInfo| {
+        let caller = lock(&info.session).caller;
         let subscriptions = &ctx.server.listeners.read().subscriptions;
         restrictions(ctx.basis, &caller).is_some_and(|user| {
             let loses = |topic| {
-                let names = subscriptions.names_of(card.recipient, topic);
+                let names = subscriptions.names_of(info.recipient, topic);
                 names.iter().any(|name| !user.may_subscribe(name, topic == Topic::Pattern))
             };
             !ctx.basis.users.contains(caller.user) || Topic::ALL.into_iter().any(loses)
         })
     };
     let mut barred = ctx.server.clients.all();
-    barred.retain(|card| is_barred(card));
-    barred.iter().for_each(|card| disconnect(ctx, card));
+    barred.retain(|info| is_barred(info));
+    barred.iter().for_each(|info| disconnect(ctx, info));
 }

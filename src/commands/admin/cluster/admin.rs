@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::parse_slot;
 use crate::base::Slot;
 use crate::commands::prelude::*;
-use crate::engine::session::{Awaited, Verdict};
+use crate::engine::session::{Awaited, JobResult};
 use crate::services::cluster::membership::{Cluster, FailoverMode, SlotChange};
 use crate::services::replication::Link;
 use crate::services::{cluster, replication};
@@ -15,18 +15,18 @@ fn apply(
     ctx: &mut AllShards,
     change: impl FnOnce(&mut Cluster) -> Result<(), CmdError>,
 ) -> Result<Outcome, CmdError> {
-    let verdict = Verdict::default();
+    let result = JobResult::default();
     {
         let state = &mut *cluster::bus(ctx)?.lock();
         state.set_time(ctx.host.mono_millis(), ctx.host.unix_millis());
         change(state)?;
-        state.savers.extend((!ctx.is_nested).then(|| verdict.clone()));
+        state.savers.extend((!ctx.is_nested).then(|| result.clone()));
     }
     cluster::follow_cluster(ctx);
     cluster::bus(ctx)?.wake();
     match ctx.is_nested {
         true => ctx.reply.ok(),
-        false => ctx.session()?.awaited = Some(Awaited::Job(verdict)),
+        false => ctx.session()?.awaited = Some(Awaited::Job(result)),
     }
     Ok(Outcome::Done)
 }

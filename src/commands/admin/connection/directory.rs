@@ -1,4 +1,4 @@
-//! The `CLIENT` subcommands that find connections, on any core, by their cards.
+//! The `CLIENT` subcommands that find connections on any core.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::commands::prelude::*;
 use crate::control::acl::{UserId, Users};
 use crate::engine::context::describe;
 use crate::engine::keyspace::Notice;
-use crate::engine::session::{Awaited, Card, Role};
+use crate::engine::session::{Awaited, ClientInfo, Role};
 use crate::services::replication::Link;
 
 /// `CLIENT INFO`
@@ -20,11 +20,11 @@ pub fn info(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
 /// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
 pub fn list(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let clients = &ctx.server.clients;
-    let cards = match (args.get(2).map(keyword).as_deref(), args.len()) {
+    let infos = match (args.get(2).map(keyword).as_deref(), args.len()) {
         (None, _) => clients.all(),
         (Some(b"TYPE"), 4) => {
             let class = parse_class(args.at(3))?;
-            clients.all().into_iter().filter(|card| class_of(ctx, card) == class).collect()
+            clients.all().into_iter().filter(|info| class_of(ctx, info) == class).collect()
         }
         (Some(b"ID"), 4..) => {
             let ids: Option<Vec<i64>> = args.slice(3..).map(integer::parse).collect();
@@ -33,7 +33,7 @@ pub fn list(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         }
         _ => return Err(CmdError::Syntax),
     };
-    reply_descriptions(ctx, cards)
+    reply_descriptions(ctx, infos)
 }
 
 /// `CLIENT KILL <address | filter value [filter value ...]>`
@@ -46,11 +46,11 @@ pub fn kill(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     };
     let now = ctx.host.mono_millis();
     let mut victims = ctx.server.clients.all();
-    victims.retain(|card| filter.matches(ctx, card, now));
+    victims.retain(|info| filter.matches(ctx, info, now));
     if by_address_alone && victims.is_empty() {
         return Err(CmdError::Text("ERR No such client"));
     }
-    victims.iter().for_each(|card| disconnect(ctx, card));
+    victims.iter().for_each(|info| disconnect(ctx, info));
     if !victims.is_empty() {
         // Rounds that are already in the log are planned again, this time without the victims.
         ctx.change_basis(|_| {});
@@ -64,18 +64,18 @@ pub fn kill(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// Closes a connection. The row must take all shards and replace control.
-pub fn disconnect(ctx: &mut AllShards, card: &Card) {
-    card.killed.store(true, Ordering::Relaxed);
-    if matches!(lock(&card.session).role, Role::Primary(_)) {
+pub fn disconnect(ctx: &mut AllShards, info: &ClientInfo) {
+    info.killed.store(true, Ordering::Relaxed);
+    if matches!(lock(&info.session).role, Role::Primary(_)) {
         ctx.service::<Link>().state().killed_at = Some(ctx.host.mono_millis());
     }
-    ctx.server.clients.remove(card.recipient.id);
-    let is_caller = card.recipient == ctx.caller.recipient;
+    ctx.server.clients.remove(info.recipient.id);
+    let is_caller = info.recipient == ctx.caller.recipient;
     let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
-    ctx.db.effects.notify(card.recipient, notice);
-    ctx.server.listeners.forget(card.recipient);
-    ctx.server.journal.tail().history.remove(card.recipient.id);
-    if let Some(waiter) = ctx.waiter_of(card.recipient.id) {
+    ctx.db.effects.notify(info.recipient, notice);
+    ctx.server.listeners.forget(info.recipient);
+    ctx.server.journal.lock().history.remove(info.recipient.id);
+    if let Some(waiter) = ctx.waiter_of(info.recipient.id) {
         ctx.release(&waiter, |_| {});
     }
 }
@@ -89,11 +89,11 @@ pub fn unblock(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         _ => return Err(CmdError::Text("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
     };
     let client = parse_int(args.at(2))? as u64;
-    let (waiter, card) = (ctx.waiter_of(client), ctx.server.clients.get(client));
+    let (waiter, info) = (ctx.waiter_of(client), ctx.server.clients.get(client));
     let in_wait =
-        card.filter(|card| matches!(lock(&card.session).awaited, Some(Awaited::Copies(_))));
+        info.filter(|info| matches!(lock(&info.session).awaited, Some(Awaited::Copies(_))));
     ctx.reply.flag(waiter.is_some() || in_wait.is_some());
-    in_wait.inspect(|card| ctx.db.effects.notify(card.recipient, Notice::Interrupt { with_error }));
+    in_wait.inspect(|info| ctx.db.effects.notify(info.recipient, Notice::Interrupt { with_error }));
     match waiter {
         Some(waiter) if with_error => ctx.release_with(&waiter, &CmdError::UNBLOCKED),
         Some(waiter) => ctx.release(&waiter, |reply| reply.null_array()),
@@ -146,17 +146,17 @@ impl<'a> Filter<'a> {
         Ok(filter)
     }
 
-    fn matches(&self, ctx: &ServerCtx, card: &Card, now: MonoMillis) -> bool {
-        !(self.spares_caller && card.recipient == ctx.caller.recipient)
-            && self.class.is_none_or(|class| class == class_of(ctx, card))
+    fn matches(&self, ctx: &ServerCtx, info: &ClientInfo, now: MonoMillis) -> bool {
+        !(self.spares_caller && info.recipient == ctx.caller.recipient)
+            && self.class.is_none_or(|class| class == class_of(ctx, info))
             && self.user.is_none_or(|user| {
-                let caller = lock(&card.session).caller;
+                let caller = lock(&info.session).caller;
                 caller.user == user && !caller.is_trusted
             })
-            && self.id.is_none_or(|id| id == card.recipient.id)
-            && self.address.is_none_or(|address| address == card.peer.address.as_bytes())
-            && self.local_address.is_none_or(|local| local == card.peer.local_address.as_bytes())
-            && (now - card.connected_at).whole_seconds() >= self.min_age
+            && self.id.is_none_or(|id| id == info.recipient.id)
+            && self.address.is_none_or(|address| address == info.peer.address.as_bytes())
+            && self.local_address.is_none_or(|local| local == info.peer.local_address.as_bytes())
+            && (now - info.connected_at).whole_seconds() >= self.min_age
     }
 }
 
@@ -168,10 +168,10 @@ enum Class {
     Replica,
 }
 
-fn class_of(ctx: &ServerCtx, card: &Card) -> Class {
+fn class_of(ctx: &ServerCtx, info: &ClientInfo) -> Class {
     let is_subscribed =
-        ctx.server.listeners.read().subscriptions.counts_of(card.recipient) != [0; 3];
-    match lock(&card.session).role {
+        ctx.server.listeners.read().subscriptions.counts_of(info.recipient) != [0; 3];
+    match lock(&info.session).role {
         Role::Primary(_) => Class::Primary,
         Role::Replica => Class::Replica,
         Role::Client if is_subscribed => Class::PubSub,
@@ -191,17 +191,17 @@ fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
 
 fn reply_descriptions(
     ctx: &mut ServerCtx,
-    cards: impl IntoIterator<Item = Arc<Card>>,
+    infos: impl IntoIterator<Item = Arc<ClientInfo>>,
 ) -> Result<Outcome, CmdError> {
     let now = ctx.host.mono_millis();
     // The router notes a command only when its round comes back, and is not writing meanwhile.
     if let Some(own) = ctx.server.clients.get(ctx.caller.recipient.id) {
         own.last_row.set(ctx.row().number as u64 + 1);
     }
-    let line = |card: Arc<Card>| {
-        let (id, listeners) = (card.recipient.id, ctx.server.listeners.read());
+    let line = |info: Arc<ClientInfo>| {
+        let (id, listeners) = (info.recipient.id, ctx.server.listeners.read());
         describe(
-            &card,
+            &info,
             now,
             ctx.waiter_of(id).as_deref(),
             listeners.trackers.get(id),
@@ -209,7 +209,7 @@ fn reply_descriptions(
             ctx.server.commands,
         )
     };
-    let lines: String = cards.into_iter().map(line).collect();
+    let lines: String = infos.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);
     Ok(Outcome::Done)
 }

@@ -11,7 +11,7 @@ use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet, integer};
 use crate::commands::prelude::*;
 use crate::control::acl::DEFAULT_NAME;
-use crate::engine::incidents::{Incident, Setting};
+use crate::engine::incidents::{Incident, Origin};
 use crate::engine::session::{Role, Session};
 use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::Protocol;
@@ -124,8 +124,8 @@ fn auth(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 
 fn log_in(ctx: &mut ServerCtx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {
     let Some(user) = ctx.basis.users.log_in(name, password) else {
-        let setting = if ctx.is_nested { Setting::Transaction } else { Setting::TopLevel };
-        ctx.log_incident(ctx.row(), Incident::of_login(args.at(0), name, setting));
+        let origin = if ctx.is_nested { Origin::Transaction } else { Origin::TopLevel };
+        ctx.log_incident(ctx.row(), Incident::of_login(args.at(0), name, origin));
         return Err(CmdError::Text(
             "WRONGPASS invalid username-password pair or user is disabled.",
         ));
@@ -133,8 +133,8 @@ fn log_in(ctx: &mut ServerCtx, args: Args, name: &[u8], password: &[u8]) -> Resu
     let session = ctx.session()?;
     (session.authenticated, session.caller.user) = (true, user);
     // A change of rules must find the connection under this user even before its round is back.
-    if let Some(card) = ctx.server.clients.get(ctx.caller.recipient.id) {
-        lock(&card.session).caller.user = user;
+    if let Some(info) = ctx.server.clients.get(ctx.caller.recipient.id) {
+        lock(&info.session).caller.user = user;
     }
     Ok(())
 }

@@ -51,12 +51,12 @@ fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> Result<Options<'a>
                 ));
             }
             (b"REDIRECT", Some(id)) => {
-                let card = ctx.server.clients.get(parse_int(id)? as u64);
-                let card = card.ok_or(CmdError::Text(
+                let info = ctx.server.clients.get(parse_int(id)? as u64);
+                let info = info.ok_or(CmdError::Text(
                     "ERR The client ID you want redirect to does not exist",
                 ))?;
                 options.redirect =
-                    Some(Redirect { target: card.recipient, has_gone: Arc::clone(&card.has_gone) });
+                    Some(Redirect { target: info.recipient, has_gone: Arc::clone(&info.has_gone) });
                 words.next();
             }
             (b"PREFIX", Some(_)) => options.prefixes.extend(words.next()),

@@ -66,7 +66,7 @@ fn acknowledge(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let durable = offset_at(4).filter(|_| args[3].eq_ignore_ascii_case(b"fack"));
     let (journal, now) = (&ctx.server.journal, ctx.host.mono_millis());
     {
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         if let (Some(replica), Some(offset)) =
             (history.replica(ctx.caller.recipient.id), offset_at(2))
         {
@@ -88,7 +88,7 @@ pub fn psync(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     if args.get(3).is_some_and(|word| word.eq_ignore_ascii_case(b"failover")) {
         if ctx.config.replicaof.is_none() {
             return Err(CmdError::Text("ERR PSYNC FAILOVER can't be sent to a master."));
-        } else if !id.eq_ignore_ascii_case(ctx.server.journal.tail().history.id().as_bytes()) {
+        } else if !id.eq_ignore_ascii_case(ctx.server.journal.lock().history.id().as_bytes()) {
             return Err(CmdError::Text("ERR PSYNC FAILOVER replid must match my replid."));
         }
         log::info!("The primary has asked for a failover");
@@ -118,7 +118,7 @@ fn admit(
         return Err(CmdError::Text("ERR SYNC and PSYNC are invalid with pending output"));
     }
     let address =
-        ctx.server.clients.get(ctx.caller.recipient.id).map(|card| card.peer.host().to_owned());
+        ctx.server.clients.get(ctx.caller.recipient.id).map(|info| info.peer.host().to_owned());
     let session = ctx.session()?;
     let mut introduction =
         Introduction { is_old, ..*session.introduction.take().unwrap_or_default() };

@@ -87,7 +87,7 @@ fn parse(mut words: Args, now: MonoMillis) -> Result<FailoverTerms, CmdError> {
 }
 
 fn check(ctx: &ServerCtx, terms: &FailoverTerms) -> Result<(), &'static str> {
-    let replicas = &ctx.server.journal.tail().history.replicas;
+    let replicas = &ctx.server.journal.lock().history.replicas;
     let target =
         terms.target.as_ref().map(|_| replicas.iter().find(|replica| terms.allow(replica)));
     Err(match target {
@@ -107,7 +107,7 @@ fn check(ctx: &ServerCtx, terms: &FailoverTerms) -> Result<(), &'static str> {
 
 pub fn role(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let (stage, reply) = (ctx.service::<Link>().state().stage, &mut *ctx.reply);
-    let history = &ctx.server.journal.tail().history;
+    let history = &ctx.server.journal.lock().history;
     let Some(Endpoint { host, port }) = &ctx.config.replicaof else {
         reply.array(3);
         reply.bulk("master");

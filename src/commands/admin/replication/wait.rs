@@ -47,13 +47,13 @@ fn await_copies(
     let journal = &ctx.server.journal;
     // A script has no connection, and is told about all that has been committed.
     let of =
-        ctx.session.as_ref().map_or_else(|| journal.tail().offsets(), |session| session.written);
+        ctx.session.as_ref().map_or_else(|| journal.lock().offsets(), |session| session.written);
     // The clock is rounded down, and a timeout must never be early.
     let deadline = timeout.map(|timeout| ctx.host.mono_millis() + timeout + Millis(1));
     let copies = Copies { of, replicas, locally, deadline };
     if !copies.try_reply(journal, ctx.is_nested, ctx.reply) {
         ctx.session()?.awaited = Some(Awaited::Copies(copies));
-        let history = &mut journal.tail().history;
+        let history = &mut journal.lock().history;
         history.ask_for_acknowledgements(of.stream);
         ctx.job().wake_cores(history.cores());
     }

@@ -74,7 +74,7 @@ pub fn debug(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         (b"LOADAOF", 2) => return persistence::reload_aof(ctx),
         (b"CHANGE-REPL-ID", 2) => {
             let id = journal::random_id(&mut ctx.db.rng());
-            ctx.mark(|journal| journal.tail().history.disown(id));
+            ctx.mark(|journal| journal.lock().history.disown(id));
         }
         (b"DIGEST-VALUE", _) => return digest_values(ctx, args.slice(2..)),
         (b"ERROR", 3) => return Err(CmdError::joined(&[args.at(2)])),

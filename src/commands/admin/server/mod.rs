@@ -82,8 +82,8 @@ fn shutdown(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
         // It runs on its router, and routers refuse everything as it is.
         lifecycle::stop_at_once(ctx.job());
     } else {
-        let verdict = lifecycle::begin_shutdown(ctx.all_shards()?, options);
-        ctx.session()?.awaited = Some(Awaited::Job(verdict));
+        let result = lifecycle::begin_shutdown(ctx.all_shards()?, options);
+        ctx.session()?.awaited = Some(Awaited::Job(result));
     }
     Ok(Outcome::Done)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::{Endpoint, Millis};
 use crate::engine::context::Job;
 use crate::engine::error::CmdError;
-use crate::engine::host::{Dialling, Wire};
+use crate::engine::host::{Dialling, PeerSocket};
 use crate::engine::keyspace::Watch;
 use crate::formats::rdb;
 use crate::protocol::resp::client::write_command;
@@ -32,7 +32,7 @@ pub struct MigrateOptions {
     pub is_asking: bool,
 }
 
-pub struct Parcel {
+pub struct Item {
     pub key: Box<[u8]>,
     /// `None` takes back a key that has gone from here since it was sent.
     pub value: Option<Entry>,
@@ -42,30 +42,30 @@ pub struct Parcel {
 
 #[derive(Default)]
 pub struct Connection {
-    wire: Option<Box<dyn Wire>>,
+    socket: Option<Box<dyn PeerSocket>>,
     unread: Vec<u8>,
     /// What the target has selected.
     db: Option<i64>,
 }
 
 impl Connection {
-    /// Notes in each parcel whether it has arrived. The error is the first that there was.
+    /// Notes in each item whether it has arrived. The error is the first that there was.
     pub fn exchange(
         &mut self,
         job: Job,
         target: &Endpoint,
         terms: &MigrateOptions,
-        parcels: &mut [Parcel],
+        items: &mut [Item],
     ) -> Result<(), CmdError> {
-        let (was_open, started) = (self.wire.is_some(), job.host.mono_millis());
-        let mut outcome = self.attempt(job, target, terms, parcels);
+        let (was_open, started) = (self.socket.is_some(), job.host.mono_millis());
+        let mut outcome = self.attempt(job, target, terms, items);
         // The target may have closed it while it was idle.
         if was_open
-            && self.wire.is_none()
+            && self.socket.is_none()
             && job.host.mono_millis() - started < terms.timeout
-            && !parcels.iter().any(|it| it.has_arrived)
+            && !items.iter().any(|it| it.has_arrived)
         {
-            outcome = self.attempt(job, target, terms, parcels);
+            outcome = self.attempt(job, target, terms, items);
         }
         outcome
     }
@@ -75,19 +75,19 @@ impl Connection {
         job: Job,
         target: &Endpoint,
         terms: &MigrateOptions,
-        parcels: &mut [Parcel],
+        items: &mut [Item],
     ) -> Result<(), CmdError> {
         let basis = job.basis();
-        if self.wire.is_none() {
-            let wire = job.host.dial(target, Dialling::Migration(terms.timeout), &basis.config);
-            let wire = wire.map_err(|error| {
+        if self.socket.is_none() {
+            let socket = job.host.dial(target, Dialling::Migration(terms.timeout), &basis.config);
+            let socket = socket.map_err(|error| {
                 if error.kind() == ErrorKind::ConnectionRefused {
                     CANNOT_WRITE
                 } else {
                     CANNOT_CONNECT
                 }
             })?;
-            *self = Self { wire: Some(wire), ..Self::default() };
+            *self = Self { socket: Some(socket), ..Self::default() };
         }
         // Each is answered first, or keys could land in the wrong database.
         let mut request = Vec::new();
@@ -106,7 +106,7 @@ impl Connection {
             self.db = Some(terms.db);
         }
         let now = job.host.unix_millis();
-        for Parcel { key, value, .. } in &*parcels {
+        for Item { key, value, .. } in &*items {
             if let Some(entry) = value {
                 let ttl = entry
                     .deadline()
@@ -131,21 +131,21 @@ impl Connection {
         }
         self.send(&mut request)?;
         let mut outcome = Ok(());
-        for parcel in parcels {
-            if parcel.value.is_none() {
+        for item in items {
+            if item.value.is_none() {
                 _ = self.answer(job, terms)?;
             }
             let answer = self.answer(job, terms)?;
-            parcel.has_arrived = answer.is_ok();
+            item.has_arrived = answer.is_ok();
             outcome = outcome.and(answer);
         }
         outcome
     }
 
     fn send(&mut self, request: &mut Vec<u8>) -> Result<(), CmdError> {
-        self.wire.take_if(|wire| wire.send(request).is_err());
+        self.socket.take_if(|socket| socket.send(request).is_err());
         request.clear();
-        self.wire.as_ref().map(drop).ok_or(CANNOT_WRITE)
+        self.socket.as_ref().map(drop).ok_or(CANNOT_WRITE)
     }
 
     /// The outer error is of the connection, which is then closed, and the inner one the target's.
@@ -163,12 +163,12 @@ impl Connection {
                     Err(CmdError::joined(&[b"ERR Target instance replied with error: ", text]))
                 }));
             }
-            match self.wire.as_mut().ok_or(CANNOT_READ)?.receive(&mut self.unread) {
+            match self.socket.as_mut().ok_or(CANNOT_READ)?.receive(&mut self.unread) {
                 Ok(1..) if self.unread.len() < LINE_LIMIT || self.unread.contains(&b'\n') => {}
                 Err(error)
                     if error.kind() == ErrorKind::WouldBlock
                         && job.host.mono_millis() < deadline => {}
-                _ => self.wire = None,
+                _ => self.socket = None,
             }
         }
     }

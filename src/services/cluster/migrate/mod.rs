@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::exchange::MigrateOptions;
-use self::exchange::{Connection, Parcel};
-pub use self::senders::Couriers;
+use self::exchange::{Connection, Item};
+pub use self::senders::Migrations;
 use crate::base::sync::{Mutex, MutexGuard, lock};
 use crate::base::{Endpoint, MonoMillis, Slot};
 use crate::engine::basis::Transit;
@@ -20,27 +20,27 @@ use crate::engine::context::{AllShards, Outcome, ServerCtx};
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Intent, Watch};
-use crate::engine::session::{Awaited, Verdict};
+use crate::engine::session::{Awaited, JobResult};
 use crate::services::cluster::keys::remove_moved;
 
 /// One `MIGRATE` on its way.
-struct Shipment {
+struct Migration {
     terms: MigrateOptions,
-    cargo: Arc<Cargo>,
-    verdict: Verdict,
+    batch: Arc<Batch>,
+    result: JobResult,
 }
 
-struct Cargo {
+struct Batch {
     /// Control has them too, unless they are only copied.
     keys: Arc<Transit>,
     is_copy: bool,
     /// Locked during an exchange.
-    parcels: Mutex<Vec<Parcel>>,
+    items: Mutex<Vec<Item>>,
 }
 
-impl Cargo {
+impl Batch {
     fn is_empty(&self) -> bool {
-        lock(&self.parcels).is_empty()
+        lock(&self.items).is_empty()
     }
 
     /// Blocks until an exchange that is under way has ended, and keeps the next from beginning.
@@ -48,10 +48,10 @@ impl Cargo {
         &self,
         host: &dyn Host,
         deadline: MonoMillis,
-    ) -> Result<MutexGuard<'_, Vec<Parcel>>, CmdError> {
+    ) -> Result<MutexGuard<'_, Vec<Item>>, CmdError> {
         loop {
-            match self.parcels.try_lock() {
-                Ok(parcels) => return Ok(parcels),
+            match self.items.try_lock() {
+                Ok(items) => return Ok(items),
                 Err(_) if host.mono_millis() < deadline => host.pause(Duration::from_millis(1)),
                 Err(_) => {
                     return Err(CmdError::Text("IOERR another MIGRATE is still sending the key"));
@@ -71,19 +71,19 @@ pub fn migrate(
     if ctx.is_nested {
         return migrate_at_once(ctx, &keys, &target, &terms);
     }
-    let parcels = pack_existing(ctx, &keys)?;
-    if parcels.is_empty() {
+    let items = pack_existing(ctx, &keys)?;
+    if items.is_empty() {
         ctx.reply.status("NOKEY");
         return Ok(Outcome::Done);
     }
-    let (keys, verdict, is_copy) = (Arc::new(keys), Verdict::default(), terms.copies);
-    let cargo = Arc::new(Cargo { keys: Arc::clone(&keys), is_copy, parcels: Mutex::new(parcels) });
-    let shipment = Shipment { terms, cargo, verdict: verdict.clone() };
-    ctx.service::<Couriers>().send(ctx.job(), target, shipment)?;
+    let (keys, result, is_copy) = (Arc::new(keys), JobResult::default(), terms.copies);
+    let batch = Arc::new(Batch { keys: Arc::clone(&keys), is_copy, items: Mutex::new(items) });
+    let migration = Migration { terms, batch, result: result.clone() };
+    ctx.service::<Migrations>().send(ctx.job(), target, migration)?;
     if !is_copy {
         ctx.change_mode(|mode| mode.in_transit.push(keys));
     }
-    ctx.session()?.awaited = Some(Awaited::Job(verdict));
+    ctx.session()?.awaited = Some(Awaited::Job(result));
     Ok(Outcome::Done)
 }
 
@@ -96,72 +96,71 @@ fn migrate_at_once(
     target: &Endpoint,
     terms: &MigrateOptions,
 ) -> Result<Outcome, CmdError> {
-    let (cargoes, deadline) =
-        (ctx.service::<Couriers>().cargoes_with(keys), ctx.host.mono_millis() + terms.timeout);
-    let held = cargoes.iter().map(|cargo| Ok((cargo.is_copy, cargo.hold(ctx.host, deadline)?)));
+    let (batches, deadline) =
+        (ctx.service::<Migrations>().batches_with(keys), ctx.host.mono_millis() + terms.timeout);
+    let held = batches.iter().map(|batch| Ok((batch.is_copy, batch.hold(ctx.host, deadline)?)));
     let (mut copied, mut earlier): (Vec<_>, Vec<_>) =
         held.collect::<Result<Vec<_>, CmdError>>()?.into_iter().partition(|(is_copy, _)| *is_copy);
-    for parcel in copied.iter_mut().flat_map(|(_, parcels)| parcels.iter_mut()) {
-        if keys.keys.contains(&parcel.key) && ctx.db.peek_entry(&parcel.key)?.is_some() {
-            *parcel = pack(ctx, &parcel.key);
+    for item in copied.iter_mut().flat_map(|(_, items)| items.iter_mut()) {
+        if keys.keys.contains(&item.key) && ctx.db.peek_entry(&item.key)?.is_some() {
+            *item = pack(ctx, &item.key);
         }
     }
-    for (_, parcels) in &mut earlier {
-        let has_moved = |it: &mut Parcel| {
-            keys.keys.contains(&it.key) && it.has_arrived && !it.watch.is_broken()
-        };
-        parcels.extract_if(.., has_moved).for_each(|it| remove_moved(ctx, &it.key));
+    for (_, items) in &mut earlier {
+        let has_moved =
+            |it: &mut Item| keys.keys.contains(&it.key) && it.has_arrived && !it.watch.is_broken();
+        items.extract_if(.., has_moved).for_each(|it| remove_moved(ctx, &it.key));
     }
-    let mut parcels = pack_existing(ctx, keys)?;
-    if parcels.is_empty() {
+    let mut items = pack_existing(ctx, keys)?;
+    if items.is_empty() {
         ctx.reply.status("NOKEY");
         return Ok(Outcome::Done);
     }
-    let outcome = Connection::default().exchange(ctx.job(), target, terms, &mut parcels);
-    let moved = parcels.iter().filter(|parcel| parcel.has_arrived && !terms.copies);
-    let moved = BTreeSet::from_iter(moved.map(|parcel| &parcel.key));
+    let outcome = Connection::default().exchange(ctx.job(), target, terms, &mut items);
+    let moved = items.iter().filter(|item| item.has_arrived && !terms.copies);
+    let moved = BTreeSet::from_iter(moved.map(|item| &item.key));
     moved.iter().for_each(|key| remove_moved(ctx, key));
-    earlier.iter_mut().for_each(|(_, parcels)| parcels.retain(|it| !moved.contains(&it.key)));
+    earlier.iter_mut().for_each(|(_, items)| items.retain(|it| !moved.contains(&it.key)));
     outcome?;
     ctx.reply.ok();
     Ok(Outcome::Done)
 }
 
-fn pack_existing(ctx: &mut AllShards, keys: &Transit) -> Result<Vec<Parcel>, CmdError> {
-    let mut parcels = Vec::new();
+fn pack_existing(ctx: &mut AllShards, keys: &Transit) -> Result<Vec<Item>, CmdError> {
+    let mut items = Vec::new();
     for key in &keys.keys {
         if ctx.db.entry(key, Intent::Read)?.is_some() {
-            parcels.push(pack(ctx, key));
+            items.push(pack(ctx, key));
         }
     }
-    Ok(parcels)
+    Ok(items)
 }
 
 /// A key as it is now, which may be missing.
-fn pack(ctx: &mut AllShards, key: &[u8]) -> Parcel {
+fn pack(ctx: &mut AllShards, key: &[u8]) -> Item {
     let (watch, db) = (Arc::<Watch>::default(), ctx.db.number());
     ctx.db
         .observers_of(key)
         .into_iter()
         .for_each(|observers| observers.watches.add(db, key, &watch));
     let value = ctx.db.peek_entry(key).ok().flatten().map(|entry| entry.duplicate(key));
-    Parcel { key: key.into(), value, watch, has_arrived: false }
+    Item { key: key.into(), value, watch, has_arrived: false }
 }
 
 /// Deletes the keys that have arrived. A script can write to a key that it has not declared,
 /// and a key can expire, so one that has changed is kept to be sent again.
-fn delete_arrived(ctx: &mut AllShards, cargo: &Cargo) -> Result<(), CmdError> {
-    ctx.db.select(cargo.keys.db as usize);
-    let parcels = &mut *lock(&cargo.parcels);
-    for parcel in std::mem::take(parcels).into_iter().filter(|it| it.has_arrived) {
+fn delete_arrived(ctx: &mut AllShards, batch: &Batch) -> Result<(), CmdError> {
+    ctx.db.select(batch.keys.db as usize);
+    let items = &mut *lock(&batch.items);
+    for item in std::mem::take(items).into_iter().filter(|it| it.has_arrived) {
         if ctx.config.replicaof.is_some() && ctx.config.replica_read_only {
             return Err(CmdError::Text(
                 "IOERR this server became a replica meanwhile, so the target only has copies",
             ));
         }
-        match parcel.watch.is_broken() && !has_lost_slot_of(ctx, &parcel.key) {
-            true => parcels.push(pack(ctx, &parcel.key)),
-            false => remove_moved(ctx, &parcel.key),
+        match item.watch.is_broken() && !has_lost_slot_of(ctx, &item.key) {
+            true => items.push(pack(ctx, &item.key)),
+            false => remove_moved(ctx, &item.key),
         }
     }
     Ok(())

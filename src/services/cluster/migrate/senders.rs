@@ -1,4 +1,4 @@
-//! The jobs that carry keys: one for each target, which keeps its connection for a while.
+//! The jobs that send_batch keys: one for each target, which keeps its connection for a while.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use atomic_waker::AtomicWaker;
 
 use super::exchange::Connection;
-use super::{Cargo, Shipment, delete_arrived};
+use super::{Batch, Migration, delete_arrived};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{Endpoint, Millis};
 use crate::engine::basis::Transit;
@@ -20,82 +20,82 @@ const IDLE_TIME: Millis = Millis(10_000);
 const ATTEMPTS: usize = 64;
 
 #[derive(Default)]
-pub struct Couriers {
-    desks: Mutex<BTreeMap<Endpoint, Desk>>,
-    /// That of each shipment that has not ended.
-    cargoes: Mutex<Vec<Arc<Cargo>>>,
+pub struct Migrations {
+    queues: Mutex<BTreeMap<Endpoint, TargetQueue>>,
+    /// The batch of each migration that has not ended.
+    batches: Mutex<Vec<Arc<Batch>>>,
 }
 
 #[derive(Default)]
-struct Desk {
-    waiting: VecDeque<Shipment>,
-    bell: Arc<AtomicWaker>,
+struct TargetQueue {
+    waiting: VecDeque<Migration>,
+    waker: Arc<AtomicWaker>,
 }
 
-impl Couriers {
+impl Migrations {
     pub fn count(&self) -> usize {
-        lock(&self.desks).len()
+        lock(&self.queues).len()
     }
 
     /// Those that have any of `keys`. None of them is settled while the caller holds the shards.
-    pub(super) fn cargoes_with(&self, Transit { db, keys }: &Transit) -> Vec<Arc<Cargo>> {
-        let mut cargoes = lock(&self.cargoes).clone();
-        cargoes.retain(|cargo| cargo.keys.db == *db && !cargo.keys.keys.is_disjoint(keys));
-        cargoes
+    pub(super) fn batches_with(&self, Transit { db, keys }: &Transit) -> Vec<Arc<Batch>> {
+        let mut batches = lock(&self.batches).clone();
+        batches.retain(|batch| batch.keys.db == *db && !batch.keys.keys.is_disjoint(keys));
+        batches
     }
 
     pub(super) fn send(
         &self,
         job: Job,
         target: Endpoint,
-        shipment: Shipment,
+        migration: Migration,
     ) -> Result<(), CmdError> {
-        let desks = &mut *lock(&self.desks);
-        let is_new = !desks.contains_key(&target);
-        if is_new && desks.len() >= TARGET_LIMIT {
+        let queues = &mut *lock(&self.queues);
+        let is_new = !queues.contains_key(&target);
+        if is_new && queues.len() >= TARGET_LIMIT {
             return Err(CmdError::formatted(format!(
                 "IOERR MIGRATE has had {TARGET_LIMIT} other targets in the last 10 seconds"
             )));
         }
-        let desk = desks.entry(target.clone()).or_default();
-        if desk.waiting.len() >= QUEUE_LIMIT {
+        let queue = queues.entry(target.clone()).or_default();
+        if queue.waiting.len() >= QUEUE_LIMIT {
             return Err(CmdError::formatted(format!(
                 "IOERR {QUEUE_LIMIT} other MIGRATE commands are waiting for that target"
             )));
         }
-        lock(&self.cargoes).push(Arc::clone(&shipment.cargo));
-        desk.waiting.push_back(shipment);
-        desk.bell.wake();
+        lock(&self.batches).push(Arc::clone(&migration.batch));
+        queue.waiting.push_back(migration);
+        queue.waker.wake();
         if is_new {
-            let bell = Arc::clone(&desk.bell);
-            job.start("migrate", async move |job| carry_to(job, target, &bell).await);
+            let waker = Arc::clone(&queue.waker);
+            job.start("migrate", async move |job| serve_target(job, target, &waker).await);
         }
         Ok(())
     }
 }
 
-async fn carry_to(job: Job<'_>, target: Endpoint, bell: &AtomicWaker) {
-    let (desks, mut connection) = (&job.service::<Couriers>().desks, Connection::default());
+async fn serve_target(job: Job<'_>, target: Endpoint, waker: &AtomicWaker) {
+    let (queues, mut connection) = (&job.service::<Migrations>().queues, Connection::default());
     loop {
-        if let Some(shipment) =
-            job.until(bell, IDLE_TIME, || lock(desks).get_mut(&target)?.waiting.pop_front()).await
+        if let Some(migration) =
+            job.until(waker, IDLE_TIME, || lock(queues).get_mut(&target)?.waiting.pop_front()).await
         {
-            let cargo = Arc::clone(&shipment.cargo);
-            carry(job, shipment, &target, &mut connection).await;
-            lock(&job.service::<Couriers>().cargoes).retain(|other| !Arc::ptr_eq(other, &cargo));
+            let batch = Arc::clone(&migration.batch);
+            send_batch(job, migration, &target, &mut connection).await;
+            lock(&job.service::<Migrations>().batches).retain(|other| !Arc::ptr_eq(other, &batch));
             continue;
         }
-        let desks = &mut *lock(desks);
-        if desks.get(&target).is_none_or(|desk| desk.waiting.is_empty()) {
-            desks.remove(&target);
+        let queues = &mut *lock(queues);
+        if queues.get(&target).is_none_or(|queue| queue.waiting.is_empty()) {
+            queues.remove(&target);
             return;
         }
     }
 }
 
-async fn carry(
+async fn send_batch(
     job: Job<'_>,
-    mut shipment: Shipment,
+    mut migration: Migration,
     target: &Endpoint,
     connection: &mut Connection,
 ) {
@@ -104,21 +104,21 @@ async fn carry(
         outcome = outcome.and(connection.exchange(
             job,
             target,
-            &shipment.terms,
-            &mut lock(&shipment.cargo.parcels),
+            &migration.terms,
+            &mut lock(&migration.batch.items),
         ));
-        if !shipment.cargo.is_copy {
+        if !migration.batch.is_copy {
             let settled;
-            (shipment, settled) = settle(job, shipment, attempt == ATTEMPTS).await;
+            (migration, settled) = settle(job, migration, attempt == ATTEMPTS).await;
             outcome = outcome.and(settled);
         }
-        if shipment.cargo.is_copy || shipment.cargo.is_empty() {
-            return job.conclude(&shipment.verdict, outcome);
+        if migration.batch.is_copy || migration.batch.is_empty() {
+            return job.conclude(&migration.result, outcome);
         }
-        shipment.terms.replaces = true;
+        migration.terms.replaces = true;
     }
     job.conclude(
-        &shipment.verdict,
+        &migration.result,
         Err(CmdError::Text("IOERR a script keeps changing a key that is being sent")),
     );
 }
@@ -126,29 +126,29 @@ async fn carry(
 /// Lets writes go on, unless there is more to send. It ends once the deletions are in the journal.
 async fn settle(
     job: Job<'_>,
-    mut shipment: Shipment,
+    mut migration: Migration,
     is_last: bool,
-) -> (Shipment, Result<(), CmdError>) {
+) -> (Migration, Result<(), CmdError>) {
     loop {
         let step = job.ask(move |ctx| {
             // A replica that is taking over would never hear of the deletion.
             if ctx.conditions.pause.is_some() {
-                return Err(shipment);
+                return Err(migration);
             }
-            let outcome = delete_arrived(ctx, &shipment.cargo);
-            if is_last || shipment.cargo.is_empty() {
+            let outcome = delete_arrived(ctx, &migration.batch);
+            if is_last || migration.batch.is_empty() {
                 ctx.change_mode(|mode| {
-                    mode.in_transit.retain(|other| !Arc::ptr_eq(other, &shipment.cargo.keys))
+                    mode.in_transit.retain(|other| !Arc::ptr_eq(other, &migration.batch.keys))
                 });
             }
-            Ok((shipment, outcome, ctx.mark(|_| ())))
+            Ok((migration, outcome, ctx.mark(|_| ())))
         });
         match step.get().await {
             Ok((settled, outcome, commit)) => {
                 commit.get().await;
                 return (settled, outcome);
             }
-            Err(unsettled) => shipment = unsettled,
+            Err(unsettled) => migration = unsettled,
         }
         job.rest(Millis(10)).await;
     }
