@@ -14,6 +14,7 @@ mod hash;
 pub mod hyperloglog;
 mod list;
 pub mod packed;
+mod prelude;
 mod set;
 pub mod sorted_set;
 pub mod stream;

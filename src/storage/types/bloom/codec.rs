@@ -1,9 +1,7 @@
 //! Bloom filters in snapshots and in append-only files, as RedisBloom has them.
 
 use super::{Bloom, Filter, Shape};
-use crate::storage::codec::{Cause, CommandWriter, ensure, module};
-use crate::storage::table::Entry;
-use crate::storage::types::{Descriptor, SaveOptions, StoredAs, Value};
+use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "MBbloom--",

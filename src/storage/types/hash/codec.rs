@@ -2,14 +2,9 @@
 
 use super::{Field, Hash};
 use crate::base::UnixMillis;
-use crate::storage::codec::tags::{Dialect, tag};
-use crate::storage::codec::{Cause, CommandWriter, Digest, Element, Input, Output, Source, Text};
-use crate::storage::codec::{ensure, gather, listpack};
-use crate::storage::table::Entry;
+use crate::storage::codec::tags::Dialect;
 use crate::storage::types::dictionary::in_groups;
-use crate::storage::types::{
-    Descriptor, Loaded, SaveOptions, StoredAs, StoredKey, Value, ValueLimits,
-};
+use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "hash",
@@ -69,15 +64,12 @@ fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
         tag::DRAFT_TIMED_HASH_LISTPACK | tag::TIMED_HASH_LISTPACK => {
             let bytes = input.string()?;
             let elements = listpack::parse(&bytes)?;
-            let fields =
-                listpack::groups(&elements)?.iter().map(|&[name, value, time]| match time {
-                    Element::Integer(time) => {
-                        Ok((name.into(), value.into(), field_deadline(0, time)?))
-                    }
-                    Element::Text(_) => {
-                        Err(Cause::Corrupt("the deadline of a field is not a number"))
-                    }
-                });
+            let fields = listpack::groups(&elements)?.iter().map(|&[name, value, time]| {
+                let Element::Integer(time) = time else {
+                    return Err(Cause::Corrupt("the deadline of a field is not a number"));
+                };
+                Ok((name.into(), value.into(), field_deadline(0, time)?))
+            });
             build(key, fields, limits)
         }
         _ => {

@@ -3,14 +3,7 @@
 use std::iter;
 
 use super::{End, List};
-use crate::storage::codec::tags::tag;
-use crate::storage::codec::{
-    Cause, CommandWriter, Digest, Element, Input, Output, Source, listpack,
-};
-use crate::storage::table::Entry;
-use crate::storage::types::{
-    Descriptor, Loaded, SaveOptions, StoredAs, StoredKey, Value, ValueLimits,
-};
+use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "list",

@@ -2,13 +2,8 @@
 
 use super::{Set, SetLimits};
 use crate::base::integer;
-use crate::storage::codec::tags::tag;
-use crate::storage::codec::{
-    Cause, Element, Input, Output, Source, Text, ensure, gather, listpack,
-};
-use crate::storage::table::Entry;
 use crate::storage::types::dictionary::in_groups;
-use crate::storage::types::{Descriptor, Loaded, StoredAs, StoredKey, Value};
+use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "set",

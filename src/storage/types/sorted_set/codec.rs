@@ -2,13 +2,7 @@
 
 use super::SortedSet;
 use crate::base::double;
-use crate::storage::codec::tags::tag;
-use crate::storage::codec::{Cause, CommandWriter, Digest, Element, Input, Output, Source};
-use crate::storage::codec::{ensure, gather, listpack};
-use crate::storage::table::Entry;
-use crate::storage::types::{
-    Descriptor, Loaded, SaveOptions, StoredAs, StoredKey, Value, ValueLimits,
-};
+use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "zset",

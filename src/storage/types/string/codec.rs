@@ -1,8 +1,7 @@
 //! Strings in snapshots, in append-only files and in digests.
 
 use super::Str;
-use crate::storage::codec::tags::tag;
-use crate::storage::types::{Descriptor, StoredAs, Value};
+use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "string",

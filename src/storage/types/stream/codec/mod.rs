@@ -13,14 +13,9 @@ mod read;
 mod rewrite;
 mod write;
 
-use self::read::load;
-use self::rewrite::rewrite;
-use self::write::{save, tag_of};
+use self::{read::load, rewrite::rewrite, write::save, write::tag_of};
 use super::{Id, Stream};
-use crate::storage::codec::Digest;
-use crate::storage::codec::tags::tag;
-use crate::storage::table::Entry;
-use crate::storage::types::{Descriptor, StoredAs, Value};
+use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "stream",

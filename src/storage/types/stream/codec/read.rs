@@ -2,10 +2,8 @@
 
 use super::{DELETED, ENTRY_HEAD, SHARES_NAMES};
 use crate::base::UnixMillis;
-use crate::storage::codec::tags::tag;
-use crate::storage::codec::{Cause, Element, Input, Source, Text, ensure, listpack};
+use crate::storage::types::prelude::*;
 use crate::storage::types::stream::{Group, Id, Log, Name, Node, Producers, Retention, Stream};
-use crate::storage::types::{Loaded, StoredKey, Value, ValueLimits};
 
 const MALFORMED_NODE: &str = "a node of a stream is malformed";
 

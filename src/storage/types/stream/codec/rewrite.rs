@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::storage::codec::CommandWriter;
-use crate::storage::table::Entry;
+use crate::storage::types::prelude::*;
 use crate::storage::types::stream::{Group, Id, Log, Retention, Stream};
-use crate::storage::types::{SaveOptions, Value};
 
 pub(super) fn rewrite(entry: &Entry, out: &mut CommandWriter, options: &SaveOptions) {
     let stream = Stream::view(entry);

@@ -1,12 +1,8 @@
 //! Writes a stream.
 
 use super::{ENTRY_HEAD, SHARES_NAMES};
-use crate::storage::codec::Output;
-use crate::storage::codec::listpack::Builder;
-use crate::storage::codec::tags::tag;
-use crate::storage::table::Entry;
+use crate::storage::types::prelude::*;
 use crate::storage::types::stream::{Group, Id, Node, Producers, Stream};
-use crate::storage::types::{SaveOptions, Value};
 
 pub(super) fn tag_of(entry: &Entry, options: &SaveOptions) -> u8 {
     let (stream, usual) = (Stream::view(entry), options.retention);
@@ -29,7 +25,7 @@ fn has_idle_consumer(group: &Group) -> bool {
 
 pub(super) fn save(entry: &Entry, out: &mut Output, tag: u8) {
     let stream = Stream::view(entry);
-    let (log, mut listpack) = (&stream.log, Builder::new());
+    let (log, mut listpack) = (&stream.log, listpack::Builder::new());
     let nodes = || log.nodes().filter_map(|node| Some((node, node.messages().next()?.id)));
     out.count(nodes().count());
     for (node, origin) in nodes() {
@@ -54,7 +50,7 @@ pub(super) fn save(entry: &Entry, out: &mut Output, tag: u8) {
     }
 }
 
-fn pack_node(listpack: &mut Builder, node: &Node, origin: Id) {
+fn pack_node(listpack: &mut listpack::Builder, node: &Node, origin: Id) {
     for number in [node.live(), 0, node.names().count()] {
         listpack.number(number as u64);
     }
