@@ -25,8 +25,8 @@ const BATCH: usize = 32;
 const SHAPES: [(&str, fn()); 5] = [
     ("string", || footprint(|key| Str::entry(key, &VALUE, None))),
     ("string with a deadline", || footprint(|key| Str::entry(key, &VALUE, Some(UnixMillis(1))))),
-    ("10-byte member", || footprint(|key| Member::new(&key[6..], b""))),
-    ("10-byte member with a score", || footprint(|key| Member::new(&key[6..], &[0; 8]))),
+    ("10-byte member", || footprint(|key| Member::new(&key[6..], b"", None))),
+    ("10-byte member with a score", || footprint(|key| Member::new(&key[6..], &[0; 8], None))),
     ("freed on another thread", refill_after_foreign_frees),
 ];
 

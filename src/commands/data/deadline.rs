@@ -26,6 +26,42 @@ pub(super) enum Lifetime {
     Until(UnixMillis),
 }
 
+/// The options that say when `EXPIRE`, `HEXPIRE` and their relatives act.
+#[derive(Default)]
+pub(super) struct Condition {
+    pub(super) nx: bool,
+    xx: bool,
+    pub(super) gt: bool,
+    pub(super) lt: bool,
+}
+
+impl Condition {
+    /// Notes an upper-case option, or says that it is not one of these.
+    pub(super) fn accept(&mut self, option: &[u8]) -> bool {
+        match option {
+            b"NX" => self.nx = true,
+            b"XX" => self.xx = true,
+            b"GT" => self.gt = true,
+            b"LT" => self.lt = true,
+            _ => return false,
+        }
+        true
+    }
+
+    /// How many different options were given.
+    pub(super) fn count(&self) -> usize {
+        [self.nx, self.xx, self.gt, self.lt].into_iter().map(usize::from).sum()
+    }
+
+    /// Having no deadline counts as having the latest one.
+    pub(super) fn allows(&self, current: Option<UnixMillis>, new: UnixMillis) -> bool {
+        match current {
+            None => !self.xx && !self.gt,
+            Some(current) => !self.nx && (!self.gt || new > current) && (!self.lt || new < current),
+        }
+    }
+}
+
 /// The four ways in which a client can name a deadline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum TimeForm {

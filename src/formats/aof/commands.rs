@@ -4,6 +4,7 @@ use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
 use crate::base::integer;
+use crate::formats::read_more;
 use crate::protocol::resp::{Args, Span};
 
 /// A mark, the digits of any count, and the line's end.
@@ -195,22 +196,11 @@ impl<R: BufRead> Commands<R> {
         }
     }
 
-    /// Memory grows only as bytes arrive, whatever `len` claims.
     fn read_word(&mut self, len: usize) -> Result<(), Fault> {
-        let (bytes, wanted) = (&mut self.unit.bytes, len + 2);
-        match self.input.fill_buf() {
-            Ok(buffer) if buffer.len() >= wanted => {
-                bytes.extend_from_slice(&buffer[..wanted]);
-                self.input.consume(wanted);
-            }
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
-            _ => {
-                if self.input.by_ref().take(wanted as u64).read_to_end(bytes)? < wanted {
-                    return Err(Fault::Short);
-                }
-            }
+        if !read_more(&mut self.input, len as u64 + 2, &mut self.unit.bytes)? {
+            return Err(Fault::Short);
         }
-        if !bytes.ends_with(b"\r\n") {
+        if !self.unit.bytes.ends_with(b"\r\n") {
             return Err(Fault::Malformed("a word does not end where its length says"));
         }
         Ok(())

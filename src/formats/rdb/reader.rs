@@ -1,10 +1,11 @@
 //! Cuts a file into records.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 use std::ops::{Range, RangeInclusive};
 
 use super::{Cause, Checksum, Dialect, Error, HEADER_LEN, Usage, frame};
 use crate::base::{Slot, UnixMillis};
+use crate::formats::read_more;
 use crate::storage::codec::tags::{self, opcode};
 use crate::storage::codec::{Input, Source, Text, ensure, module};
 
@@ -319,7 +320,7 @@ fn name_in(record: &[u8]) -> Option<Vec<u8>> {
     Some(input.string().ok()?.to_vec())
 }
 
-/// Keeps all that it reads. Its memory grows only as bytes arrive, whatever a length claims.
+/// Keeps all that it reads.
 struct Recorder<'a, R> {
     input: &'a mut R,
     bytes: &'a mut Vec<u8>,
@@ -329,20 +330,8 @@ impl<R: BufRead> Source for Recorder<'_, R> {
     #[inline]
     fn bytes(&mut self, len: u64) -> Result<&[u8], Cause> {
         let start = self.bytes.len();
-        if len == 0 {
-            return Ok(&[]);
-        }
-        match self.input.fill_buf() {
-            Ok(buffer) if buffer.len() as u64 >= len => {
-                self.bytes.extend_from_slice(&buffer[..len as usize]);
-                self.input.consume(len as usize);
-            }
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
-            _ => {
-                if self.input.by_ref().take(len).read_to_end(self.bytes)? as u64 != len {
-                    return Err(Cause::Truncated);
-                }
-            }
+        if len > 0 && !read_more(self.input, len, self.bytes)? {
+            return Err(Cause::Truncated);
         }
         Ok(&self.bytes[start..])
     }

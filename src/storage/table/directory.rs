@@ -12,6 +12,7 @@ use crate::storage::heap::size_class;
 const MERGE_LIMIT: usize = MAX_BUCKETS * CELLS * 2 / 3;
 
 /// Invariant: unless there are no segments, their ranges cover every salted hash exactly once.
+#[derive(Clone)]
 pub(super) struct Directory<T: Item> {
     /// The index of the segment for each prefix of `depth` bits.
     pub(super) owners: Vec<u32>,
@@ -22,12 +23,6 @@ pub(super) struct Directory<T: Item> {
     pub(super) segments: Vec<T::Holder>,
     pub(super) salt: Salt,
     buckets: usize,
-}
-
-impl<T: Item<Holder: Clone>> Clone for Directory<T> {
-    fn clone(&self) -> Self {
-        Self { owners: self.owners.clone(), segments: self.segments.clone(), ..*self }
-    }
 }
 
 impl<T: Item> Default for Directory<T> {

@@ -1,7 +1,7 @@
 //! The hash table behind the keyspace and every large collection.
 
+use std::mem;
 use std::num::NonZeroU64;
-use std::{fmt, mem};
 
 use fastrand::Rng;
 
@@ -67,16 +67,11 @@ pub struct Table<T: Item> {
     pub(super) per_slot: Option<Box<SlotCounts>>,
 }
 
-impl<T: Item<Holder: Clone>> Clone for Table<T> {
+impl<T: Item<Holder: Clone> + Clone> Clone for Table<T> {
     /// Shares the segments, at the cost of one reference count each.
     fn clone(&self) -> Self {
-        let Self { directory, deadlines, len, per_slot } = self;
-        Self {
-            directory: directory.clone(),
-            deadlines: deadlines.clone(),
-            len: *len,
-            per_slot: per_slot.clone(),
-        }
+        let (directory, deadlines) = (self.directory.clone(), self.deadlines.clone());
+        Self { directory, deadlines, len: self.len, per_slot: self.per_slot.clone() }
     }
 }
 
@@ -328,10 +323,4 @@ impl<T: Item> Table<T> {
 #[inline(never)]
 fn slot_of(key: &[u8]) -> Slot {
     Slot::of(key)
-}
-
-impl<T: Item> fmt::Debug for Table<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table").field("len", &self.len).finish_non_exhaustive()
-    }
 }

@@ -11,8 +11,8 @@
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::{self, NonNull};
+use std::slice;
 use std::sync::Arc;
-use std::{fmt, slice};
 
 use super::holder::Shared;
 use super::{Item, cache};
@@ -45,12 +45,7 @@ struct Offsets {
 impl Member {
     /// A member of a set has an empty `value`.
     #[inline]
-    pub fn new(key: &[u8], value: &[u8]) -> Self {
-        Self::until(key, value, None)
-    }
-
-    #[inline]
-    pub fn until(key: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> Self {
+    pub fn new(key: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> Self {
         let flag = if deadline.is_some() { HAS_DEADLINE } else { 0 };
         let deadline = deadline.map(|deadline| deadline.0.to_ne_bytes());
         let deadline = deadline.as_slice().as_flattened();
@@ -96,7 +91,7 @@ impl Member {
     pub fn set_value(&mut self, new: &[u8]) {
         let Offsets { value, end, .. } = self.offsets();
         if self.is_long() || end - value != new.len() {
-            *self = Self::until(self.key(), new, self.deadline());
+            *self = Self::new(self.key(), new, self.deadline());
             return;
         }
         // SAFETY: the value has this length, and a short member alone owns its block.
@@ -107,7 +102,7 @@ impl Member {
     pub fn compact(&mut self, budget: &mut usize) {
         if heap::should_move(self.0.as_ptr(), self.block().len()) {
             *budget = budget.saturating_sub(self.block().len() / 1024);
-            *self = Self::until(self.key(), self.value(), self.deadline());
+            *self = Self::new(self.key(), self.value(), self.deadline());
         }
     }
 
@@ -166,7 +161,7 @@ fn fill<const N: usize>(mut block: &mut [MaybeUninit<u8>], parts: [&[u8]; N]) {
 impl Drop for Member {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: by the invariant this is what `until` leaked, and `self` never uses it again.
+        // SAFETY: by the invariant this is what `new` leaked, and `self` never uses it again.
         unsafe {
             if self.is_long() {
                 drop(Arc::from_raw(self.block()));
@@ -180,7 +175,7 @@ impl Drop for Member {
 impl Clone for Member {
     fn clone(&self) -> Self {
         if !self.is_long() {
-            return Self::until(self.key(), self.value(), self.deadline());
+            return Self::new(self.key(), self.value(), self.deadline());
         }
         // SAFETY: by the invariant it is a leaked `Arc`, which stays leaked.
         let block = ManuallyDrop::new(unsafe { Arc::from_raw(self.block()) });
@@ -210,11 +205,5 @@ impl Item for Member {
     #[inline]
     fn deadline(&self) -> Option<UnixMillis> {
         self.deadline()
-    }
-}
-
-impl fmt::Debug for Member {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\" => \"{}\"", self.key().escape_ascii(), self.value().escape_ascii())
     }
 }

@@ -14,7 +14,7 @@ pub const PREFETCH_WIDTH: usize = 16;
 
 /// Members with distinct keys. A clone shares the table's segments, of about a thousand members
 /// each, and a write to either side copies only the segment that it changes.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Dictionary {
     table: Table<Member>,
     /// The heap that the members take.
@@ -48,7 +48,7 @@ impl Dictionary {
     pub fn insert_until(&mut self, key: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> bool {
         let hash = hash::of(key);
         let Some(position) = self.table.find(hash, key) else {
-            let member = Member::until(key, value, deadline);
+            let member = Member::new(key, value, deadline);
             self.member_bytes += member.memory_usage();
             self.table.insert(hash, member);
             return true;
@@ -61,7 +61,7 @@ impl Dictionary {
                 if member.deadline() == deadline {
                     member.set_value(value);
                 } else {
-                    *member = Member::until(key, value, deadline);
+                    *member = Member::new(key, value, deadline);
                 }
                 member.memory_usage()
             });
@@ -72,7 +72,7 @@ impl Dictionary {
     /// Changes the deadline of a member, if it exists.
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<UnixMillis>) {
         if let Some(position) = self.table.find(hash::of(key), key) {
-            let member = Member::until(key, self.table.at(position).value(), deadline);
+            let member = Member::new(key, self.table.at(position).value(), deadline);
             self.member_bytes += member.memory_usage();
             self.member_bytes -= self.table.replace(position, member).memory_usage();
         }

@@ -40,13 +40,7 @@ impl<'a> Reader<'a> {
 
     #[cold]
     fn long_length(&mut self, first: u8) -> usize {
-        let (mut len, mut shift, mut byte) = (usize::from(first & !MORE), 7, first);
-        while byte & MORE != 0 {
-            [byte] = self.fixed();
-            len |= usize::from(byte & !MORE) << shift;
-            shift += 7;
-        }
-        len
+        usize::from(first & !MORE) | (read_varint(&mut self.rest) as usize) << 7
     }
 }
 
@@ -127,6 +121,29 @@ pub fn splice(entry: &mut Entry, range: Range<usize>, strings: &[&[u8]], trailer
     let len: usize = strings.iter().map(|string| encoded_len(string)).sum();
     let gap = entry.splice_zeros(range, len + trailer.len());
     strings.iter().fold(gap, |gap, string| write(gap, string)).copy_from_slice(trailer);
+}
+
+/// A number in the encoding of a length.
+#[inline]
+pub(super) fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+#[inline]
+pub(super) fn read_varint(bytes: &mut &[u8]) -> u64 {
+    let (mut number, mut shift) = (0, 0);
+    while let Some(byte) = bytes.split_off_first() {
+        number |= u64::from(byte & 0x7f) << shift;
+        if *byte < 0x80 {
+            break;
+        }
+        shift += 7;
+    }
+    number
 }
 
 #[cfg(test)]

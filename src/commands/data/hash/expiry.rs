@@ -1,8 +1,7 @@
 //! Commands on the deadlines of fields.
 
-use super::options::{
-    Condition, FieldCommand, FieldOptions, Timing, parse_deadline, trailing_fields,
-};
+use super::options::{FieldCommand, FieldOptions, Timing};
+use super::options::{parse_condition_and_fields, parse_deadline, trailing_fields};
 use super::write::take_fields;
 use super::{READS, READS_AND_UPDATES, UPDATES, VARIES, after_removal};
 use crate::base::UnixMillis;
@@ -47,7 +46,7 @@ fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
     let (key, timing, horizon) = (args.at(1), Timing::of(ctx), ctx.db.horizon());
     let mut hash = ctx.db.write::<Hash>(key)?;
     let deadline = parse_deadline(args.at(2), form, timing)?;
-    let (condition, names) = Condition::parse_with_fields(args.slice(3..))?;
+    let (condition, names) = parse_condition_and_fields(args.slice(3..))?;
     hash.iter_mut().for_each(|hash| hash.prepare_for_deadlines());
 
     let mut changed = Vec::new();
@@ -56,9 +55,7 @@ fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
         let found = hash.as_deref_mut().and_then(|hash| Some((hash.field(name)?.deadline, hash)));
         ctx.reply.integer(match found {
             None => NO_FIELD,
-            Some((current, _)) if condition.is_some_and(|c| !c.allows(current, deadline)) => {
-                UNCHANGED
-            }
+            Some((current, _)) if !condition.allows(current, deadline) => UNCHANGED,
             Some((_, hash)) if is_due(deadline, horizon) => {
                 hash.remove(name);
                 changed.push(name);

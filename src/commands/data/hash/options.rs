@@ -1,7 +1,7 @@
 //! The arguments of commands with a `FIELDS` clause. Redis words its errors in three ways.
 
 use crate::base::{UnixMillis, integer};
-use crate::commands::data::deadline::{Lifetime, Presence, TimeForm};
+use crate::commands::data::deadline::{Condition, Lifetime, Presence, TimeForm};
 use crate::commands::prelude::*;
 
 /// The latest deadline that Redis lets a field have.
@@ -72,56 +72,30 @@ fn unknown(word: &[u8]) -> CmdError {
     CmdError::joined(&[b"ERR unknown argument: ", word])
 }
 
-/// When `HEXPIRE` and its relatives act.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Condition {
-    HasNone,
-    HasOne,
-    Later,
-    Earlier,
-}
-
-impl Condition {
-    /// Reads `[NX | XX | GT | LT] FIELDS numfields field...`, in either order.
-    pub(super) fn parse_with_fields(mut words: Args) -> Result<(Option<Self>, Args), CmdError> {
-        let (mut condition, mut fields, mut conflict) = (None, None, false);
-        while let Some(word) = words.next() {
-            let next = match &*keyword(word) {
-                b"NX" => Self::HasNone,
-                b"XX" => Self::HasOne,
-                b"GT" => Self::Later,
-                b"LT" => Self::Earlier,
-                b"FIELDS" if fields.is_some() => return Err(FIELDS_TWICE),
-                b"FIELDS" if words.len() < 2 => {
-                    return Err(CmdError::Text(
-                        "ERR FIELDS requires at least numfields and one field argument",
-                    ));
-                }
-                b"FIELDS" => {
-                    let bad_count = "ERR Parameter `numFields` should be greater than 0";
-                    fields = Some(take_counted(&mut words, 1, bad_count)?);
-                    continue;
-                }
-                _ => return Err(unknown(word)),
-            };
-            conflict |= condition.replace(next).is_some_and(|before| before != next);
-        }
-        let fields = fields.ok_or(FIELDS_MISSING)?;
-        if conflict {
-            return Err(CmdError::Text("ERR Multiple condition flags specified"));
-        }
-        Ok((condition, fields))
-    }
-
-    /// Having no deadline counts as having the latest one.
-    pub(super) fn allows(self, current: Option<UnixMillis>, new: UnixMillis) -> bool {
-        match self {
-            Self::HasNone => current.is_none(),
-            Self::HasOne => current.is_some(),
-            Self::Later => current.is_some_and(|current| new > current),
-            Self::Earlier => current.is_none_or(|current| new < current),
+/// Reads `[NX | XX | GT | LT] FIELDS numfields field...`, in either order.
+pub(super) fn parse_condition_and_fields(mut words: Args) -> Result<(Condition, Args), CmdError> {
+    let (mut condition, mut fields) = (Condition::default(), None);
+    while let Some(word) = words.next() {
+        match &*keyword(word) {
+            option if condition.accept(option) => {}
+            b"FIELDS" if fields.is_some() => return Err(FIELDS_TWICE),
+            b"FIELDS" if words.len() < 2 => {
+                return Err(CmdError::Text(
+                    "ERR FIELDS requires at least numfields and one field argument",
+                ));
+            }
+            b"FIELDS" => {
+                let bad_count = "ERR Parameter `numFields` should be greater than 0";
+                fields = Some(take_counted(&mut words, 1, bad_count)?);
+            }
+            _ => return Err(unknown(word)),
         }
     }
+    let fields = fields.ok_or(FIELDS_MISSING)?;
+    if condition.count() > 1 {
+        return Err(CmdError::Text("ERR Multiple condition flags specified"));
+    }
+    Ok((condition, fields))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

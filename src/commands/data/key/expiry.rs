@@ -1,7 +1,7 @@
 //! Commands that set and read the deadline of a key.
 
 use crate::base::UnixMillis;
-use crate::commands::data::deadline::{TimeForm, is_due};
+use crate::commands::data::deadline::{Condition, TimeForm, is_due};
 use crate::commands::prelude::*;
 use crate::storage::table::Entry;
 
@@ -34,7 +34,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 
 fn expire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
     let [key, time] = args.fixed();
-    let condition = Condition::parse(args.slice(3..))?;
+    let condition = parse_condition(args.slice(3..))?;
     let deadline = form.deadline(parse_int(time)?, ctx.db.now())?;
     let entry = ctx.db.entry(key, Intent::Write)?;
     let allowed = entry.is_some_and(|entry| condition.allows(entry.deadline(), deadline));
@@ -103,53 +103,20 @@ pub(in crate::commands) fn delete_as_due(ctx: &mut Ctx, key: &[u8]) -> Result<()
     Ok(())
 }
 
-#[derive(Default)]
-struct Condition {
-    /// `NX`
-    has_none: bool,
-    /// `XX`
-    has_one: bool,
-    /// `GT`
-    later: bool,
-    /// `LT`
-    earlier: bool,
-}
-
-impl Condition {
-    fn parse(words: Args) -> Result<Self, CmdError> {
-        let mut condition = Self::default();
-        for word in words {
-            match &*keyword(word) {
-                b"NX" => condition.has_none = true,
-                b"XX" => condition.has_one = true,
-                b"GT" => condition.later = true,
-                b"LT" => condition.earlier = true,
-                _ => {
-                    // Redis echoes the word as a C string.
-                    let word = &word[..memchr::memchr(0, word).unwrap_or(word.len())];
-                    return Err(CmdError::joined(&[b"ERR Unsupported option ", word]));
-                }
-            }
-        }
-        let Self { has_none, has_one, later, earlier } = condition;
-        if has_none && (has_one || later || earlier) {
-            Err(CmdError::Text(
-                "ERR NX and XX, GT or LT options at the same time are not compatible",
-            ))
-        } else if later && earlier {
-            Err(CmdError::Text("ERR GT and LT options at the same time are not compatible"))
-        } else {
-            Ok(condition)
-        }
+fn parse_condition(mut words: Args) -> Result<Condition, CmdError> {
+    let mut condition = Condition::default();
+    if let Some(word) = words.find(|word| !condition.accept(&keyword(word))) {
+        // Redis echoes the word as a C string.
+        let word = &word[..memchr::memchr(0, word).unwrap_or(word.len())];
+        return Err(CmdError::joined(&[b"ERR Unsupported option ", word]));
     }
-
-    /// Having no deadline counts as having the latest one.
-    fn allows(&self, current: Option<UnixMillis>, new: UnixMillis) -> bool {
-        match current {
-            None => !self.has_one && !self.later,
-            Some(current) => {
-                !self.has_none && (!self.later || new > current) && (!self.earlier || new < current)
-            }
+    Err(CmdError::Text(match condition {
+        Condition { nx: true, .. } if condition.count() > 1 => {
+            "ERR NX and XX, GT or LT options at the same time are not compatible"
         }
-    }
+        Condition { gt: true, lt: true, .. } => {
+            "ERR GT and LT options at the same time are not compatible"
+        }
+        _ => return Ok(condition),
+    }))
 }

@@ -2,8 +2,8 @@
 
 use std::iter::once;
 
-use super::{limit, note_removal, pack_if_small, parse_directed, resolve};
-use crate::commands::data::index_range;
+use super::{limit, pack_if_small, parse_directed, resolve};
+use crate::commands::data::{index_range, note_removal};
 use crate::commands::prelude::*;
 use crate::storage::types::{Element, End, List};
 
@@ -71,7 +71,7 @@ fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         removed = list.remove_equal(text, end, if count == 0 { usize::MAX } else { count });
         if removed > 0 {
             let emptied = pack_if_small(list, limit);
-            note_removal(ctx, key, "lrem", removed, emptied)?;
+            note_removal(ctx, key, Event::List("lrem"), removed, emptied)?;
         }
     }
     ctx.reply.count(removed);
@@ -87,7 +87,7 @@ fn ltrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         list.cut(End::Head, kept.start);
         list.cut(End::Tail, len - kept.end);
         let emptied = pack_if_small(list, limit);
-        note_removal(ctx, key, "ltrim", len - kept.len(), emptied)?;
+        note_removal(ctx, key, Event::List("ltrim"), len - kept.len(), emptied)?;
         if kept.len() == len {
             ctx.db.journal_nothing();
         }

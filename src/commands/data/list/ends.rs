@@ -2,8 +2,9 @@
 
 use std::iter::once;
 
-use super::{limit, note_removal, pack_if_small, reply_element};
+use super::{limit, pack_if_small, reply_element};
 use crate::commands::data::multi_pop::MultiPop;
+use crate::commands::data::note_removal;
 use crate::commands::prelude::*;
 use crate::storage::types::End::{self, Head, Tail};
 use crate::storage::types::{Element, List};
@@ -114,7 +115,7 @@ pub(super) fn pop_from(
     if count > 0 {
         list.cut(end, count);
         let emptied = pack_if_small(list, limit);
-        note_removal(ctx, key, pop_event(end), count, emptied)?;
+        note_removal(ctx, key, Event::List(pop_event(end)), count, emptied)?;
     }
     Ok(Some(count))
 }
@@ -195,7 +196,7 @@ pub(super) fn move_element(
     let list = list.expect("the source has just been read");
     list.cut(from, (!rotates).into());
     let emptied = pack_if_small(list, limit);
-    note_removal(ctx, source, pop_event(from), 1, emptied)?;
+    note_removal(ctx, source, Event::List(pop_event(from)), 1, emptied)?;
     ctx.reply.bulk(text);
     Ok(true)
 }

@@ -41,18 +41,3 @@ fn pack_if_small(list: &mut List, limit: ListLimit) -> bool {
     list.pack_if_small(limit);
     list.is_empty()
 }
-
-#[inline]
-fn note_removal(
-    ctx: &mut Ctx,
-    key: &[u8],
-    event: &'static str,
-    removed: usize,
-    emptied: bool,
-) -> Result<(), CmdError> {
-    ctx.db.changed_by(removed, key, Event::List(event));
-    if emptied {
-        ctx.db.remove_emptied(key)?;
-    }
-    Ok(())
-}

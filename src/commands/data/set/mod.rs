@@ -2,6 +2,7 @@
 
 pub(in crate::commands) mod algebra;
 
+use super::note_removal;
 use super::sample::Sample;
 use super::scan::{ScanOptions, begin_page, parse_cursor};
 use crate::base::integer;
@@ -83,10 +84,7 @@ fn remove(ctx: &mut Ctx, key: &[u8], members: Args) -> Result<usize, CmdError> {
     }
     let emptied = set.is_empty();
     if removed > 0 {
-        ctx.db.changed_by(removed, key, Event::Set("srem"));
-    }
-    if emptied {
-        ctx.db.remove_emptied(key)?;
+        note_removal(ctx, key, Event::Set("srem"), removed, emptied)?;
     }
     Ok(removed)
 }
@@ -100,8 +98,8 @@ fn smove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     if found == Some(true) && source != destination {
         remove(ctx, source, args.slice(3..))?;
-        if ctx.db.write_or_create::<Set>(destination)?.insert(member, ctx.config.value_limits().set)
-        {
+        let limits = ctx.config.value_limits().set;
+        if ctx.db.write_or_create::<Set>(destination)?.insert(member, limits) {
             ctx.db.changed(destination, Event::Set("sadd"));
         }
     }
@@ -142,10 +140,7 @@ fn spop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         });
         ctx.db.journal_as(|record| record.word("SREM").word(key).words(Reader::new(&popped)));
     }
-    ctx.db.changed_by(taken, key, Event::Set("spop"));
-    if emptied {
-        ctx.db.remove_emptied(key)?;
-    }
+    note_removal(ctx, key, Event::Set("spop"), taken, emptied)?;
     Ok(Outcome::Done)
 }
 

@@ -4,8 +4,9 @@ use std::fmt::Write;
 
 use arrayvec::ArrayString;
 
-use super::{reply_pair, reply_score, shrank};
+use super::{reply_pair, reply_score};
 use crate::base::double;
+use crate::commands::data::note_removal;
 use crate::commands::data::sample::Sample;
 use crate::commands::data::scan::{ScanOptions, begin_page, parse_cursor};
 use crate::commands::prelude::*;
@@ -94,7 +95,7 @@ fn zrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         (args.slice(2..).filter(|member| set.remove(member)).count(), set.len())
     });
     if removed > 0 {
-        shrank(ctx, args.at(1), "zrem", removed, left)?;
+        note_removal(ctx, args.at(1), Event::SortedSet("zrem"), removed, left == 0)?;
     }
     ctx.reply.count(removed);
     Ok(Outcome::Done)

@@ -12,14 +12,8 @@ use crate::commands::prelude::*;
 use crate::control::Config;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Entry;
-use crate::storage::types::sorted_set::Pair;
+use crate::storage::types::sorted_set::{Pair, sort};
 use crate::storage::types::{SortedSet, Value};
-
-/// Puts pairs in the order of a sorted set.
-fn sort(pairs: &mut [Pair]) {
-    // Adding zero makes -0 and 0 a tie.
-    pairs.sort_unstable_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(b.0)));
-}
 
 /// A sorted set of distinct members in any order.
 pub(super) fn collect(key: &[u8], mut pairs: Vec<Pair>, config: &Config) -> Entry {
@@ -48,21 +42,6 @@ pub(super) fn store(
     }
     ctx.reply.count(len);
     Ok(Outcome::Done)
-}
-
-/// What follows the removal of members from the set at `key`.
-fn shrank(
-    ctx: &mut Ctx,
-    key: &[u8],
-    event: &'static str,
-    removed: usize,
-    left: usize,
-) -> Result<(), CmdError> {
-    ctx.db.changed_by(removed, key, Event::SortedSet(event));
-    if left == 0 {
-        ctx.db.remove_emptied(key)?;
-    }
-    Ok(())
 }
 
 fn reply_pairs<'a>(

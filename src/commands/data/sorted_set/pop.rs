@@ -1,7 +1,8 @@
 //! Commands that take members from either end, and those that wait for one.
 
-use super::{reply_pair, shrank};
+use super::reply_pair;
 use crate::commands::data::multi_pop::MultiPop;
+use crate::commands::data::note_removal;
 use crate::commands::prelude::*;
 use crate::engine::context::Wait;
 use crate::protocol::resp::{Aggregate, Replies};
@@ -111,7 +112,7 @@ fn pop(ctx: &mut Ctx, keys: Args, end: End, most: usize, layout: Layout) -> Resu
             set.remove_ranks(ranks);
         }
         let (command, event) = end.names();
-        shrank(ctx, key, event, count, left)?;
+        note_removal(ctx, key, Event::SortedSet(event), count, left == 0)?;
         match layout {
             Layout::One | Layout::Several => {}
             Layout::KeyAndOne => ctx.db.journal_as(|record| record.word(command).word(key)),

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::bounds::{Bounds, By};
-use super::{reply_pairs, shrank, store};
+use super::{reply_pairs, store};
+use crate::commands::data::note_removal;
 use crate::commands::prelude::*;
 use crate::storage::table::Entry;
 use crate::storage::types::sorted_set::Pair;
@@ -186,7 +187,7 @@ fn remove(ctx: &mut Ctx, args: Args, by: By) -> Result<Outcome, CmdError> {
             By::Score => "zremrangebyscore",
             By::Member => "zremrangebylex",
         };
-        shrank(ctx, key, event, removed, left)?;
+        note_removal(ctx, key, Event::SortedSet(event), removed, left == 0)?;
     }
     Ok(Outcome::Done)
 }

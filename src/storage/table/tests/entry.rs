@@ -123,7 +123,7 @@ fn a_member_keeps_its_key_and_value_at_any_length() {
     let rng = &mut Rng::with_seed(1);
     for _ in 0..1000 {
         let (key, first, second) = (some_bytes(rng), some_bytes(rng), some_bytes(rng));
-        let mut member = Member::new(&key, &first);
+        let mut member = Member::new(&key, &first, None);
         let copy = member.clone();
         member.set_value(&second);
         assert_eq!((copy.key(), copy.value()), (&key[..], &first[..]));

@@ -56,8 +56,8 @@ fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
         pairs.collect()
     };
     ensure(pairs.iter().all(|(_, score)| !score.is_nan()), "a score is not a number")?;
-    // Adding zero makes -0 and 0 a tie. Files have the pairs in order or reversed, which is quick.
-    pairs.sort_unstable_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(&b.0)));
+    // Files have the pairs in order or reversed, which is quick.
+    super::sort(&mut pairs);
     let ascending = pairs.iter().map(|(member, score)| (&**member, *score));
     let entry = SortedSet::checked_entry(key.name, ascending, limits.sorted_set);
     let entry = entry.ok_or(Cause::Corrupt("a sorted set has a member twice"))?;

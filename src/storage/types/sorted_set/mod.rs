@@ -11,7 +11,7 @@ mod small;
 mod tests;
 mod tree;
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use fastrand::Rng;
 use indexed::Indexed;
@@ -25,6 +25,12 @@ use crate::storage::table::{Entry, Kind, Table};
 
 /// A member and its score.
 pub type Pair<'a> = (&'a [u8], f64);
+
+/// Puts pairs in the order of a sorted set.
+pub fn sort(pairs: &mut [(impl Deref<Target = [u8]>, f64)]) {
+    // Adding zero makes -0 and 0 a tie.
+    pairs.sort_unstable_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(&b.0)));
+}
 
 /// A place in the order, between two neighbours.
 #[derive(Debug, Clone, Copy)]

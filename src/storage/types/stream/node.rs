@@ -10,7 +10,7 @@ use super::Id;
 use crate::protocol::resp::Args;
 use crate::storage::codec::Element;
 use crate::storage::heap;
-use crate::storage::types::packed::{self, Reader};
+use crate::storage::types::packed::{self, Reader, push_varint, read_varint};
 
 /// Whatever the settings, a node ends here, so that a write never copies more.
 const MAX_NODE_BYTES: usize = 1 << 20;
@@ -198,26 +198,4 @@ impl Node {
 
 fn integer_size(number: u64) -> usize {
     Element::Integer(number as i64).listpack_size()
-}
-
-#[inline]
-fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        bytes.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    bytes.push(number as u8);
-}
-
-#[inline]
-fn read_varint(bytes: &mut &[u8]) -> u64 {
-    let (mut number, mut shift) = (0, 0);
-    while let Some(byte) = bytes.split_off_first() {
-        number |= u64::from(byte & 0x7f) << shift;
-        if *byte < 0x80 {
-            break;
-        }
-        shift += 7;
-    }
-    number
 }
