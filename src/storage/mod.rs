@@ -1,6 +1,6 @@
 //! Data in memory.
 
-pub mod codec;
+pub(crate) mod codec;
 pub mod heap;
 #[cfg(test)]
 mod model;

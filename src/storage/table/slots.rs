@@ -90,8 +90,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for step in 0..60_000 {
             let number = rng.u32(..12_000);
-            let key = if number % 2 == 0 { format!("{{hot}}{number}") } else { number.to_string() }
-                .into_bytes();
+            let tag = if number.is_multiple_of(2) { "{hot}" } else { "" };
+            let key = format!("{tag}{number}").into_bytes();
             let adds = rng.u8(..10) < if step < 25_000 { 9 } else { 0 };
             match table.find(hash::of(&key), &key) {
                 None if adds => {
