@@ -5,8 +5,6 @@
 
 pub mod admin;
 mod data;
-#[cfg(test)]
-mod journal_tests;
 pub mod parse;
 
 use std::sync::LazyLock;

@@ -4,17 +4,17 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::base::disk::Disk;
-use crate::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
-use crate::commands;
-use crate::control::config::ApplyError;
-use crate::control::{Config, Control};
-use crate::engine::basis::{Basis, Mode, Successors};
-use crate::engine::context::ServerCtx;
-use crate::engine::host::{Dialling, Host, PeerSocket, Process, Work};
-use crate::engine::keyspace::{Effect, Effects, Keyspace, Shard};
-use crate::protocol::resp::{OwnedArgs, Replies};
-use crate::services::lifecycle;
+use slotwise::base::disk::Disk;
+use slotwise::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
+use slotwise::commands;
+use slotwise::control::config::ApplyError;
+use slotwise::control::{Config, Control};
+use slotwise::engine::basis::{Basis, Mode, Successors};
+use slotwise::engine::context::ServerCtx;
+use slotwise::engine::host::{Dialling, Host, PeerSocket, Process, Work};
+use slotwise::engine::keyspace::{Effect, Effects, Keyspace, Shard};
+use slotwise::protocol::resp::{OwnedArgs, Replies};
+use slotwise::services::lifecycle;
 
 const NOW: UnixMillis = UnixMillis(1_000_000);
 
@@ -87,7 +87,7 @@ const NEWEST_STRING: &str = "\0\x01a\x0e\0\0\0\0\0\0\0\0\0";
 /// The payload of version 10 that has `records`, as [`journals`] shows it.
 fn oldest(records: &[u8]) -> String {
     let mut payload = records.to_vec();
-    crate::formats::rdb::seal(&mut payload, crate::formats::rdb::Version::V10);
+    slotwise::formats::rdb::seal(&mut payload, slotwise::formats::rdb::Version::V10);
     String::from_utf8_lossy(&payload).into()
 }
 
