@@ -32,4 +32,4 @@ pub use self::services::{
 };
 pub use self::slots::SlotRequest;
 pub use self::state::{RouterTally, ServerState, Traffic};
-pub use self::table::{CommandTable, Families};
+pub use self::table::{CommandTable, Families, Family};

@@ -7,8 +7,11 @@ use crate::engine::incidents::{Incident, Origin};
 use crate::protocol::resp::Args;
 use crate::protocol::spec::Group;
 
-/// Commands as they are declared, each list with the group that `COMMAND DOCS` shows.
-pub type Families = [(Group, &'static [Command])];
+/// Commands as they are declared: the rows of each file of a family.
+pub type Family = [&'static [Command]];
+
+/// Each family with the group that `COMMAND DOCS` shows.
+pub type Families = [(Group, &'static Family)];
 
 #[derive(Debug)]
 pub struct CommandTable {
@@ -26,7 +29,9 @@ impl CommandTable {
     pub fn new(families: &Families, peer_families: &Families) -> Self {
         let mut count = 0;
         let [rows, peer_rows] = [families, peer_families].map(|families| {
-            let all = families.iter().flat_map(|(group, all)| all.iter().map(|one| (*group, *one)));
+            let all = families
+                .iter()
+                .flat_map(|(group, family)| family.concat().into_iter().map(|one| (*group, one)));
             &*Vec::from_iter(all.map(|(group, one)| Row::new(one, group, None, &mut count))).leak()
         });
         let listed = rows.iter().flat_map(Row::with_subcommands);

@@ -17,6 +17,8 @@ use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Flag;
 
+pub const FAMILY: &Family = &[COMMANDS, client::COMMANDS];
+
 const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy];
 
 #[rustfmt::skip]

@@ -1,13 +1,15 @@
 //! Scripts and functions.
 
-pub mod eval;
-pub mod function;
+mod eval;
+mod function;
 
 use std::sync::Arc;
 
 use crate::commands::prelude::*;
 use crate::services::scripting::interpreter::Purpose;
 use crate::services::scripting::{ScriptRun, Scripts};
+
+pub const FAMILY: &Family = &[eval::COMMANDS, function::COMMANDS];
 
 /// The keys and the other arguments of `EVAL`, `FCALL` and their like.
 pub fn split_arguments(args: Args, count: i64) -> Result<(Args, Args), CmdError> {

@@ -3,8 +3,8 @@
 mod debug;
 mod digest;
 mod lolwut;
-pub mod memory;
-pub mod modules;
+mod memory;
+mod modules;
 mod samples;
 
 use crate::commands::prelude::*;
@@ -12,6 +12,8 @@ use crate::control::config::ShutdownOptions;
 use crate::engine::session::Awaited;
 use crate::services::scripting::Scripts;
 use crate::services::{lifecycle, telemetry};
+
+pub const FAMILY: &Family = &[COMMANDS, memory::COMMANDS, modules::COMMANDS];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[

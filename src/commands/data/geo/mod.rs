@@ -1,13 +1,15 @@
 //! Commands on places, which are members of a sorted set.
 
 mod query;
-pub(in crate::commands) mod search;
+mod search;
 
 use super::sorted_set::add::{AddOptions, add};
 use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
 use crate::storage::types::SortedSet;
 use crate::storage::types::geo::Point;
+
+pub const FAMILY: &Family = &[COMMANDS, search::COMMANDS];
 
 const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 

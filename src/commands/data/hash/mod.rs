@@ -3,13 +3,15 @@
 //! As in Redis, a command that reads a field by name removes it if it has expired, one that lists
 //! fields skips it, and `HLEN`, `HSET` and `HDEL` take no notice.
 
-pub(in crate::commands) mod expiry;
+mod expiry;
 mod options;
-pub(in crate::commands) mod read;
-pub(in crate::commands) mod write;
+mod read;
+mod write;
 
 use crate::commands::prelude::*;
 use crate::storage::types::Hash;
+
+pub const FAMILY: &Family = &[expiry::COMMANDS, read::COMMANDS, write::COMMANDS];
 
 const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];

@@ -2,12 +2,21 @@
 
 pub(in crate::commands) mod dump;
 pub(in crate::commands) mod expiry;
-pub(in crate::commands) mod object;
-pub(in crate::commands) mod rename;
-pub(in crate::commands) mod scan;
+mod object;
+mod rename;
+mod scan;
 
 use crate::commands::prelude::*;
 use crate::storage::types;
+
+pub const FAMILY: &Family = &[
+    COMMANDS,
+    dump::COMMANDS,
+    expiry::COMMANDS,
+    object::COMMANDS,
+    rename::COMMANDS,
+    scan::COMMANDS,
+];
 
 const SUMMED: &[&str] = &["request_policy:multi_shard", "response_policy:agg_sum"];
 

@@ -1,13 +1,15 @@
 //! List commands: arguments and replies. How a list is stored is up to `types::List`.
 
-pub(in crate::commands) mod blocking;
-pub(in crate::commands) mod edit;
-pub(in crate::commands) mod ends;
-pub(in crate::commands) mod read;
+mod blocking;
+mod edit;
+mod ends;
+mod read;
 
 use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
 use crate::storage::types::{Element, End, List, ListLimit};
+
+pub const FAMILY: &Family = &[blocking::COMMANDS, edit::COMMANDS, ends::COMMANDS, read::COMMANDS];
 
 #[inline]
 fn limit(ctx: &Ctx) -> ListLimit {

@@ -1,6 +1,6 @@
 //! Commands on the members of one set. How a set is stored is up to `types::Set`.
 
-pub(in crate::commands) mod algebra;
+mod algebra;
 
 use super::note_removal;
 use super::sample::Sample;
@@ -11,6 +11,8 @@ use crate::protocol::resp::Replies;
 use crate::storage::table::Kind;
 use crate::storage::types::packed::{self, Reader};
 use crate::storage::types::{PREFETCH_WIDTH, Set};
+
+pub const FAMILY: &Family = &[COMMANDS, algebra::COMMANDS];
 
 const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const INSPECTS: &[KeySpec] = &[KeySpec::at(1, &[Ro])];

@@ -1,12 +1,12 @@
 //! Sorted-set commands: arguments and replies. How a set is stored is up to `types::SortedSet`.
 
 pub(in crate::commands) mod add;
-pub(in crate::commands) mod algebra;
+mod algebra;
 mod bounds;
 mod input;
-pub(in crate::commands) mod members;
-pub(in crate::commands) mod pop;
-pub(in crate::commands) mod range;
+mod members;
+mod pop;
+mod range;
 
 use crate::commands::prelude::*;
 use crate::control::Config;
@@ -14,6 +14,9 @@ use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Entry;
 use crate::storage::types::sorted_set::{Pair, sort};
 use crate::storage::types::{SortedSet, Value};
+
+pub const FAMILY: &Family =
+    &[add::COMMANDS, algebra::COMMANDS, members::COMMANDS, pop::COMMANDS, range::COMMANDS];
 
 /// A sorted set of distinct members in any order.
 pub(super) fn collect(key: &[u8], mut pairs: Vec<Pair>, config: &Config) -> Entry {

@@ -1,13 +1,13 @@
 //! Stream commands: arguments and replies. How a stream is stored is up to `types::stream`.
 
-pub(in crate::commands) mod add;
-pub(in crate::commands) mod claim;
+mod add;
+mod claim;
 mod delivery;
-pub(in crate::commands) mod group;
+mod group;
 mod ids;
-pub(in crate::commands) mod info;
-pub(in crate::commands) mod read;
-pub(in crate::commands) mod remove;
+mod info;
+mod read;
+mod remove;
 mod trimming;
 
 use crate::commands::prelude::*;
@@ -16,6 +16,15 @@ use crate::engine::keyspace::Place;
 use crate::protocol::resp::Replies;
 use crate::storage::types::Value;
 use crate::storage::types::stream::{Contents, Group, Log, Message, References, Stream};
+
+pub const FAMILY: &Family = &[
+    add::COMMANDS,
+    claim::COMMANDS,
+    group::COMMANDS,
+    info::COMMANDS,
+    read::COMMANDS,
+    remove::COMMANDS,
+];
 
 const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
 const UPDATED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];

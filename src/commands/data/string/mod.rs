@@ -1,16 +1,20 @@
 //! String commands: arguments and replies. How a string is stored is up to `types::Str`.
 
 mod compare;
-pub(in crate::commands) mod counter;
-pub(in crate::commands) mod edit;
-pub(in crate::commands) mod get;
+mod counter;
+mod edit;
+mod get;
 mod increx;
-pub(in crate::commands) mod lcs;
+mod lcs;
 mod options;
-pub(in crate::commands) mod set;
+mod set;
 
+use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
 use crate::storage::types::Str;
+
+pub const FAMILY: &Family =
+    &[counter::COMMANDS, edit::COMMANDS, get::COMMANDS, lcs::COMMANDS, set::COMMANDS];
 
 #[inline(always)]
 fn reply_string(reply: &mut Replies, string: Option<&Str>) {
