@@ -6,6 +6,7 @@
 pub mod admin;
 mod data;
 pub mod parse;
+mod row_parts;
 
 use std::sync::LazyLock;
 
@@ -52,6 +53,7 @@ const PEER_FAMILIES: &Families = &[(Group::Cluster, &[admin::cluster::moves::COM
 /// What every file of handlers needs.
 pub mod prelude {
     pub use super::parse::*;
+    pub use super::row_parts::*;
     pub use crate::engine::context::{
         AllShards, Command, Ctx, Family, Merge, Outcome, Route, ServerCtx,
     };

@@ -13,22 +13,20 @@ pub const COMMANDS: &[Command] = &[
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Command] = &[
-    Command::server("get", AtLeast(3), &[Admin, NoScript, Loading, Stale], get)
+    Command::server("get", AtLeast(3), ADMIN, get)
         .doc("2.0.0", "parameter [parameter ...]", "Gives the parameters that match these glob patterns, with their values."),
-    Command::all_shards("set", AtLeast(4), &[Admin, NoScript, Loading, Stale], set)
-        .alone().tips(ON_EVERY_NODE).secrets(is_secret)
+    Command::all_shards("set", AtLeast(4), ADMIN, set)
+        .alone().tips(ON_ALL_NODES).secrets(is_secret)
         .doc("2.0.0", "parameter value [parameter value ...]", "Changes all of these parameters, or none."),
-    Command::all_shards("resetstat", Exactly(2), &[Admin, NoScript, Loading, Stale], resetstat)
-        .alone().tips(ON_EVERY_NODE)
+    Command::all_shards("resetstat", Exactly(2), ADMIN, resetstat)
+        .alone().tips(ON_ALL_NODES)
         .doc("2.0.0", "", "Sets the counters of INFO back to zero."),
     // Holding every shard keeps an older rewrite from landing on top of a newer one.
-    Command::all_shards("rewrite", Exactly(2), &[Admin, NoScript, Loading, Stale], rewrite)
-        .alone().tips(ON_EVERY_NODE)
+    Command::all_shards("rewrite", Exactly(2), ADMIN, rewrite)
+        .alone().tips(ON_ALL_NODES)
         .doc("2.8.0", "", "Writes the current settings to the configuration file."),
     Command::help("5.0.0"),
 ];
-
-const ON_EVERY_NODE: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
 fn is_secret(args: Args, index: usize) -> bool {
     const SECRET: &[&str] = &[

@@ -6,7 +6,6 @@ use crate::commands::prelude::*;
 use crate::engine::keyspace::Shard;
 use crate::services::persistence;
 
-const EVERYWHERE: &[&str] = &["request_policy:all_shards", "response_policy:all_succeeded"];
 const DANGEROUS: &[Category] = &[Category::Keyspace, Category::Dangerous];
 
 #[rustfmt::skip]
@@ -16,10 +15,10 @@ pub const COMMANDS: &[Command] = &[
         .tips(&["request_policy:all_shards", "response_policy:agg_sum"])
         .doc("1.0.0", "", "Counts the keys in the database."),
     Command::all_shards("flushdb", AtLeast(1), &[Write], flushdb)
-        .categories(DANGEROUS).tips(EVERYWHERE)
+        .categories(DANGEROUS).tips(ON_ALL_SHARDS)
         .doc("1.0.0", "[ASYNC | SYNC]", "Deletes every key in the database."),
     Command::all_shards("flushall", AtLeast(1), &[Write], flushall)
-        .categories(DANGEROUS).tips(EVERYWHERE)
+        .categories(DANGEROUS).tips(ON_ALL_SHARDS)
         .doc("1.0.0", "[ASYNC | SYNC]", "Deletes every key in every database."),
     Command::all_shards("swapdb", Exactly(3), &[Write, Fast], swapdb)
         .categories(DANGEROUS)

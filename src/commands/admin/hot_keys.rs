@@ -8,21 +8,21 @@ use crate::protocol::spec::Flag;
 use crate::services::telemetry;
 use crate::services::telemetry::{HotKeyOptions, Telemetry};
 
-const ADMIN: &[Flag] = &[Admin, NoScript];
+const WEIGHING: &[Flag] = &[Admin, NoScript];
 
 const TIPS: &[&str] = &["request_policy:special"];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("hotkeys", &[
-    Command::all_shards("start", AtLeast(2), ADMIN, start).alone().tips(TIPS)
+    Command::all_shards("start", AtLeast(2), WEIGHING, start).alone().tips(TIPS)
         .doc("8.6.0", "METRICS count [CPU] [NET] [COUNT k] [DURATION seconds] [SAMPLE ratio] [SLOTS count slot [slot ...]]",
             "Starts to weigh keys by time, by bytes, or by both."),
-    Command::all_shards("stop", Exactly(2), ADMIN, stop).tips(TIPS)
+    Command::all_shards("stop", Exactly(2), WEIGHING, stop).tips(TIPS)
         .doc("8.6.0", "", "Stops weighing keys, and keeps the results."),
-    Command::all_shards("get", Exactly(2), ADMIN, |ctx, _| telemetry::report_hot_keys(ctx)).alone()
+    Command::all_shards("get", Exactly(2), WEIGHING, |ctx, _| telemetry::report_hot_keys(ctx)).alone()
         .tips(&["nondeterministic_output", "request_policy:special", "response_policy:special"])
         .doc("8.6.0", "", "Gives the heaviest keys so far."),
-    Command::all_shards("reset", Exactly(2), ADMIN, reset).tips(TIPS)
+    Command::all_shards("reset", Exactly(2), WEIGHING, reset).tips(TIPS)
         .doc("8.6.0", "", "Drops the results."),
     Command::help("8.6.1"),
 ]).doc("8.6.0", "", "Finds the keys that cause the load.")];

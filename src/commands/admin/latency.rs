@@ -5,11 +5,9 @@ use crate::base::sync::lock;
 use crate::commands::prelude::*;
 use crate::engine::context::Row;
 use crate::protocol::resp::Replies;
-use crate::protocol::spec::{Arity, Flag};
+use crate::protocol::spec::Arity;
 use crate::services::telemetry;
 use crate::services::telemetry::{Telemetry, spike_reports};
-
-const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
 
 const fn report(
     name: &'static str,

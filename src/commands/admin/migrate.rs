@@ -23,7 +23,7 @@ const KEYS: KeySpec = KeySpec::new(
 pub const COMMANDS: &[Command] = &[
     Command::all_shards("migrate", AtLeast(6), &[Write], migrate)
         .keys(&[KEY, KEYS]).key_finder(find_keys).alone().carries_session()
-        .categories(&[Category::Dangerous]).tips(&["nondeterministic_output"]).traits(Traits::MOVES_KEYS)
+        .categories(&[Category::Dangerous]).tips(VARIES).traits(Traits::MOVES_KEYS)
         .secrets(is_credential)
         .doc("2.6.0", "host port key destination-db timeout [COPY] [REPLACE] [AUTH password | AUTH2 username password] [KEYS key [key ...]]",
             "Moves keys to another server."),

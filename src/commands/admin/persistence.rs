@@ -16,7 +16,7 @@ pub const COMMANDS: &[Command] = &[
         .alone()
         .doc("1.0.0", "[SCHEDULE]", "Starts saving a snapshot of this moment."),
     Command::server("lastsave", Exactly(1), &[Loading, Stale, Fast], lastsave)
-        .categories(&[Category::Admin, Category::Dangerous]).tips(&["nondeterministic_output"])
+        .categories(&[Category::Admin, Category::Dangerous]).tips(VARIES)
         .doc("1.0.0", "", "Gives the Unix time of the last snapshot that was saved."),
     Command::all_shards("save", Exactly(1), &[Admin, NoScript, NoAsyncLoading, NoMulti], save)
         .alone().carries_session()

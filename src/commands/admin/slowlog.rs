@@ -6,18 +6,17 @@ use crate::commands::prelude::*;
 use crate::protocol::spec::Flag;
 use crate::services::telemetry::Telemetry;
 
-const ADMIN: &[Flag] = &[Admin, Loading, Stale];
+const INSPECTING: &[Flag] = &[Admin, Loading, Stale];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("slowlog", &[
-    Command::all_shards("get", AtLeast(2), ADMIN, get)
+    Command::all_shards("get", AtLeast(2), INSPECTING, get)
         .tips(&["request_policy:all_nodes", "nondeterministic_output"])
         .doc("2.2.12", "[count]", "Gives the newest entries: 10 by default, and all for -1."),
-    Command::all_shards("len", Exactly(2), ADMIN, len)
+    Command::all_shards("len", Exactly(2), INSPECTING, len)
         .tips(&["request_policy:all_nodes", "response_policy:agg_sum", "nondeterministic_output"])
         .doc("2.2.12", "", "Counts the entries."),
-    Command::all_shards("reset", Exactly(2), ADMIN, reset)
-        .tips(&["request_policy:all_nodes", "response_policy:all_succeeded"])
+    Command::all_shards("reset", Exactly(2), INSPECTING, reset).tips(ON_ALL_NODES)
         .doc("2.2.12", "", "Drops every entry."),
     Command::help("6.2.0"),
 ]).doc("2.2.12", "", "Looks at the commands that took longest.")];

@@ -12,18 +12,15 @@ const CAPACITY_LIMIT: i64 = 1 << 30;
 const EXPANSION_LIMIT: i64 = 1 << 15;
 const NOT_FOUND: CmdError = CmdError::Text("ERR not found");
 
-const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-const WRITES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Update])];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("bf.reserve", AtLeast(4), &[Write, DenyOom, Module], reserve).keys(WRITES)
+    Command::new("bf.reserve", AtLeast(4), &[Write, DenyOom, Module], reserve).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key error_rate capacity [EXPANSION expansion] [NONSCALING]", "Makes an empty Bloom filter."),
-    Command::new("bf.add", Exactly(3), &[Write, DenyOom, Module], add).keys(WRITES).quick()
+    Command::new("bf.add", Exactly(3), &[Write, DenyOom, Module], add).keys(READS_AND_UPDATES).quick()
         .doc("1.0.0", "key item", "Adds an item to a Bloom filter, and says whether it is new."),
-    Command::new("bf.madd", AtLeast(3), &[Write, DenyOom, Module], madd).keys(WRITES)
+    Command::new("bf.madd", AtLeast(3), &[Write, DenyOom, Module], madd).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key item [item ...]", "Adds items to a Bloom filter, and says which are new."),
-    Command::new("bf.insert", AtLeast(4), &[Write, DenyOom, Module], insert).keys(WRITES)
+    Command::new("bf.insert", AtLeast(4), &[Write, DenyOom, Module], insert).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key [CAPACITY capacity] [ERROR error] [EXPANSION expansion] [NOCREATE] [NONSCALING] ITEMS item [item ...]",
             "Adds items, with the settings for a filter that has to be made."),
     Command::new("bf.exists", Exactly(3), &[ReadOnly, Module, Fast], |ctx, args| test(ctx, args.at(1), args.slice(2..))).keys(READS)
@@ -38,7 +35,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "key", "Describes each layer of a Bloom filter."),
     Command::new("bf.scandump", Exactly(3), &[ReadOnly, Module], scandump).keys(READS)
         .doc("1.0.0", "key iterator", "Gives the next piece of a Bloom filter, for BF.LOADCHUNK."),
-    Command::new("bf.loadchunk", Exactly(4), &[Write, DenyOom, Module], loadchunk).keys(WRITES)
+    Command::new("bf.loadchunk", Exactly(4), &[Write, DenyOom, Module], loadchunk).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key iterator data", "Takes a piece that BF.SCANDUMP gave."),
 ];
 

@@ -7,8 +7,7 @@ use crate::storage::types::{Str, bits};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("pfadd", AtLeast(2), &[Write, DenyOom, Fast], pfadd)
-        .keys(&[KeySpec::at(1, &[Rw, Insert])])
+    Command::new("pfadd", AtLeast(2), &[Write, DenyOom, Fast], pfadd).keys(INSERTS)
         .doc("2.8.9", "key [element [element ...]]", "Lets a HyperLogLog see some elements."),
     Command::new("pfcount", AtLeast(2), &[ReadOnly], pfcount)
         .keys(&[KeySpec::from(1, &[Rw, Access])]).traits(Traits::MAY_REPLICATE)

@@ -16,8 +16,6 @@ use crate::engine::session::ClientInfo;
 use crate::protocol::spec::Flag;
 
 const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
-const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
-const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("acl", &[

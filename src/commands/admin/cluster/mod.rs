@@ -15,7 +15,6 @@ use crate::services::cluster;
 
 const LOOKING: &[Flag] = &[Loading, Stale];
 const INSPECTING: &[Flag] = &[Admin, Loading, Stale];
-const VARIES: &[&str] = &["nondeterministic_output"];
 
 const fn change(name: &'static str, arity: Arity, handler: AllShardsHandler) -> Command {
     holding_all(Command::all_shards(name, arity, &[Admin, Stale, NoAsyncLoading], handler))

@@ -7,8 +7,6 @@ use crate::engine::session::ReplyMode;
 use crate::protocol::spec::Flag;
 
 const OWN: &[Flag] = &[NoScript, Loading, Stale];
-const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
-const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("client", &[
@@ -29,15 +27,13 @@ pub const COMMANDS: &[Command] = &[Command::container("client", &[
         .doc("2.6.9", "", "Gives the connection's name."),
     Command::server("id", Exactly(2), OWN, id)
         .doc("5.0.0", "", "Gives the connection's id."),
-    Command::server("info", Exactly(2), OWN, directory::info).alone()
-        .tips(&["nondeterministic_output"])
+    Command::server("info", Exactly(2), OWN, directory::info).alone().tips(VARIES)
         .doc("6.2.0", "", "Describes the connection."),
     Command::all_shards("kill", AtLeast(3), ADMIN, directory::kill).alone()
         .doc("2.4.0", "[address] [ID client-id] [TYPE type] [USER username] [ADDR address] \
             [LADDR address] [SKIPME skipme] [MAXAGE maxage]",
             "Closes the connections that match every filter."),
-    Command::all_shards("list", AtLeast(2), ADMIN, directory::list).alone()
-        .tips(&["nondeterministic_output"])
+    Command::all_shards("list", AtLeast(2), ADMIN, directory::list).alone().tips(VARIES)
         .doc("2.4.0", "[TYPE type] [ID client-id [client-id ...]]", "Describes connections."),
     Command::server("no-evict", Exactly(3), ADMIN, no_evict)
         .doc("7.0.0", "<ON | OFF>", "Exempts the connection from client eviction."),

@@ -30,8 +30,7 @@ pub const COMMANDS: &[Command] = &[
     Command::server("hello", AtLeast(1), ALWAYS_ALLOWED, hello).secrets(is_credential)
         .doc("6.0.0", "[protover [AUTH username password] [SETNAME clientname]]",
             "Chooses the protocol, and describes the server."),
-    Command::server("ping", AtLeast(1), &[Fast], ping)
-        .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+    Command::server("ping", AtLeast(1), &[Fast], ping).tips(ON_ALL_SHARDS)
         .traits(Traits::HEALTH_CHECK.union(Traits::FOR_SUBSCRIBERS))
         .doc("1.0.0", "[message]", "Answers PONG, or with the message."),
     Command::server("quit", AtLeast(1), ALWAYS_ALLOWED, quit).traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS))

@@ -9,7 +9,6 @@ use crate::commands::prelude::*;
 use crate::engine::context::Row;
 use crate::protocol::spec::{FlagSet, KeyFlag};
 
-const UNORDERED: &[&str] = &["nondeterministic_output_order"];
 const CONNECTION: &[Category] = &[Category::Connection];
 
 #[rustfmt::skip]

@@ -14,7 +14,6 @@ pub const ANY_KEYS: &[KeySpec] = &[KeySpec::counted(2, &[Rw, Access, Update])];
 pub const READ_KEYS: &[KeySpec] = &[KeySpec::counted(2, &[Ro, Access])];
 pub const ONE_SHARD_SUCCEEDS: &[&str] =
     &["request_policy:all_shards", "response_policy:one_succeeded"];
-const ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -36,13 +35,13 @@ pub const COMMANDS: &[Command] = &[
         Command::all_shards("exists", AtLeast(3), &[NoScript], exists)
             .tips(&["request_policy:all_shards", "response_policy:agg_logical_and"])
             .doc("2.6.0", "sha1 [sha1 ...]", "Tells which of the scripts are cached."),
-        Command::all_shards("flush", AtLeast(2), &[NoScript], flush).alone().tips(ALL_NODES)
+        Command::all_shards("flush", AtLeast(2), &[NoScript], flush).alone().tips(ON_ALL_NODES)
             .doc("2.6.0", "[ASYNC | SYNC]", "Empties the cache of scripts."),
         Command::help("5.0.0"),
         Command::server("kill", Exactly(2), &[NoScript, AllowBusy], |ctx, _| kill(ctx, Purpose::Eval))
             .tips(ONE_SHARD_SUCCEEDS)
             .doc("2.6.0", "", "Ends a busy script that has not written."),
-        Command::server("load", Exactly(3), &[NoScript, Stale], load).route(Route::AnyShard).tips(ALL_NODES)
+        Command::server("load", Exactly(3), &[NoScript, Stale], load).route(Route::AnyShard).tips(ON_ALL_NODES)
             .doc("2.6.0", "script", "Caches a script, and gives its SHA-1."),
     ]).doc("2.6.0", "", "Manages Lua scripts."),
 ];

@@ -13,8 +13,6 @@ use crate::services::scripting;
 use crate::services::scripting::interpreter::{Purpose, header};
 use crate::services::scripting::{Scripts, add_library, build_within, library_exists};
 
-const ALL_SHARDS: &[&str] = &["request_policy:all_shards", "response_policy:all_succeeded"];
-
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     Command::server("fcall", AtLeast(3), RUNNING, |ctx, args| fcall(ctx, args, false))
@@ -24,27 +22,25 @@ pub const COMMANDS: &[Command] = &[
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Function))
         .doc("7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]", "Calls a function that may not write."),
     Command::container("function", &[
-        Command::all_shards("delete", Exactly(3), &[Write, NoScript], delete).alone().tips(ALL_SHARDS)
+        Command::all_shards("delete", Exactly(3), &[Write, NoScript], delete).alone().tips(ON_ALL_SHARDS)
             .doc("7.0.0", "library-name", "Deletes a library."),
         Command::server("dump", Exactly(2), &[NoScript], dump).route(Route::AnyShard)
             .doc("7.0.0", "", "Gives every library, in a form for RESTORE."),
-        Command::all_shards("flush", AtLeast(2), &[Write, NoScript], flush).alone().tips(ALL_SHARDS)
+        Command::all_shards("flush", AtLeast(2), &[Write, NoScript], flush).alone().tips(ON_ALL_SHARDS)
             .doc("7.0.0", "[ASYNC | SYNC]", "Deletes every library."),
         Command::help("7.0.0"),
         Command::server("kill", Exactly(2), &[NoScript, AllowBusy], |ctx, _| kill(ctx, Purpose::Functions))
             .tips(ONE_SHARD_SUCCEEDS)
             .doc("7.0.0", "", "Ends a busy function that has not written."),
-        Command::server("list", AtLeast(2), &[NoScript], list).route(Route::AnyShard)
-            .tips(&["nondeterministic_output_order"])
+        Command::server("list", AtLeast(2), &[NoScript], list).route(Route::AnyShard).tips(UNORDERED)
             .doc("7.0.0", "[LIBRARYNAME library-name-pattern] [WITHCODE]", "Describes libraries."),
-        Command::all_shards("load", AtLeast(3), &[Write, DenyOom, NoScript], load).alone().tips(ALL_SHARDS)
+        Command::all_shards("load", AtLeast(3), &[Write, DenyOom, NoScript], load).alone().tips(ON_ALL_SHARDS)
             .traits(Traits::CARRIES_PAYLOAD)
             .doc("7.0.0", "[REPLACE] function-code", "Adds a library."),
-        Command::all_shards("restore", AtLeast(3), &[Write, DenyOom, NoScript], restore).alone().tips(ALL_SHARDS)
+        Command::all_shards("restore", AtLeast(3), &[Write, DenyOom, NoScript], restore).alone().tips(ON_ALL_SHARDS)
             .traits(Traits::CARRIES_PAYLOAD)
             .doc("7.0.0", "serialized-value [FLUSH | APPEND | REPLACE]", "Adds the libraries that DUMP gave."),
-        Command::server("stats", Exactly(2), &[NoScript, AllowBusy], stats)
-            .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
+        Command::server("stats", Exactly(2), &[NoScript, AllowBusy], stats).tips(VARIES_BY_SHARD)
             .doc("7.0.0", "", "Names the function that is busy, and counts libraries."),
     ]).doc("7.0.0", "", "Manages function libraries."),
 ];

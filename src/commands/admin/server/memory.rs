@@ -9,19 +9,16 @@ use crate::storage::heap::{self, Figures};
 
 /// `MEMORY DOCTOR` passes over smaller excesses.
 const NOTABLE_BYTES: usize = 32 << 20;
-const PER_NODE: &[&str] =
-    &["nondeterministic_output", "request_policy:all_shards", "response_policy:special"];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("memory", &[
-    Command::all_shards("doctor", Exactly(2), &[], doctor).tips(PER_NODE)
+    Command::all_shards("doctor", Exactly(2), &[], doctor).tips(VARIES_BY_SHARD)
         .doc("4.0.0", "", "Names any problems with the use of memory."),
-    Command::all_shards("malloc-stats", Exactly(2), &[], malloc_stats).tips(PER_NODE)
+    Command::all_shards("malloc-stats", Exactly(2), &[], malloc_stats).tips(VARIES_BY_SHARD)
         .doc("4.0.0", "", "Gives the figures of each shard's heap."),
-    Command::all_shards("purge", Exactly(2), &[], purge)
-        .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
+    Command::all_shards("purge", Exactly(2), &[], purge).tips(ON_ALL_SHARDS)
         .doc("4.0.0", "", "Starts giving all free pages back to the kernel."),
-    Command::all_shards("stats", Exactly(2), &[], stats).tips(PER_NODE)
+    Command::all_shards("stats", Exactly(2), &[], stats).tips(VARIES_BY_SHARD)
         .doc("4.0.0", "", "Says what memory is used for."),
     Command::server("usage", AtLeast(3), &[ReadOnly], usage)
         .keys(&[KeySpec::at(2, &[Ro])])

@@ -17,23 +17,22 @@ pub const FAMILY: &Family = &[COMMANDS, memory::COMMANDS, modules::COMMANDS];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::all_shards("debug", AtLeast(2), &[Admin, NoScript, Loading, Stale], debug::debug)
+    Command::all_shards("debug", AtLeast(2), ADMIN, debug::debug)
         .alone().carries_session()
         .doc("1.0.0", "subcommand [arg [arg ...]]", "Helps to test the server."),
     Command::all_shards("info", AtLeast(1), &[Loading, Stale], info)
         .alone().categories(&[Category::Dangerous])
-        .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
+        .tips(VARIES_BY_SHARD)
         .doc("1.0.0", "[section [section ...]]", "Reports on the server."),
     Command::server("lolwut", AtLeast(1), &[ReadOnly, Fast], lolwut::lolwut)
         .doc("5.0.0", "[VERSION version]", "Draws a picture, and gives the server's version."),
-    Command::all_shards("monitor", Exactly(1), &[Admin, NoScript, Loading, Stale], monitor)
+    Command::all_shards("monitor", Exactly(1), ADMIN, monitor)
         .carries_session()
         .doc("1.0.0", "", "Sends the connection a line for every command that runs."),
     Command::server("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown)
         .alone().route(Route::AllShards).carries_session().traits(Traits::BYPASSES_BUSY_SCRIPT)
         .doc("1.0.0", "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
-    Command::server("time", Exactly(1), &[Loading, Stale, Fast], time)
-        .tips(&["nondeterministic_output"])
+    Command::server("time", Exactly(1), &[Loading, Stale, Fast], time).tips(VARIES)
         .doc("2.6.0", "", "Gives the server's time in seconds and microseconds."),
 ];
 

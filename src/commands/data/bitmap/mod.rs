@@ -12,17 +12,13 @@ use crate::storage::types::{Str, Value};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("getbit", Exactly(3), &[ReadOnly, Fast], getbit)
-        .keys(&[KeySpec::at(1, &[Ro, Access])])
+    Command::new("getbit", Exactly(3), &[ReadOnly, Fast], getbit).keys(READS)
         .doc("2.2.0", "key offset", "Gives one bit of a string."),
-    Command::new("setbit", Exactly(4), &[Write, DenyOom], setbit).quick()
-        .keys(&[KeySpec::at(1, &[Rw, Access, Update])])
+    Command::new("setbit", Exactly(4), &[Write, DenyOom], setbit).quick().keys(READS_AND_UPDATES)
         .doc("2.2.0", "key offset value", "Writes one bit of a string, and gives the bit that was there."),
-    Command::new("bitcount", AtLeast(2), &[ReadOnly], bitcount)
-        .keys(&[KeySpec::at(1, &[Ro, Access])])
+    Command::new("bitcount", AtLeast(2), &[ReadOnly], bitcount).keys(READS)
         .doc("2.6.0", "key [start end [BYTE | BIT]]", "Counts the ones in a string."),
-    Command::new("bitpos", AtLeast(3), &[ReadOnly], bitpos)
-        .keys(&[KeySpec::at(1, &[Ro, Access])])
+    Command::new("bitpos", AtLeast(3), &[ReadOnly], bitpos).keys(READS)
         .doc("2.8.7", "key bit [start [end [BYTE | BIT]]]", "Finds the first one or zero in a string."),
     Command::new("bitop", AtLeast(4), &[Write, DenyOom], bitop)
         .keys(&[KeySpec::at(2, &[Ow, Update]), KeySpec::from(3, &[Ro, Access])])
@@ -30,8 +26,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("bitfield", AtLeast(2), &[Write, DenyOom], bitfield::bitfield)
         .keys(&[KeySpec::at(1, &[Rw, Access, Update, VariableFlags])]).key_flags(bitfield::key_flags)
         .doc("3.2.0", "key [<GET encoding offset | SET encoding offset value | INCRBY encoding offset increment | OVERFLOW <WRAP | SAT | FAIL>> ...]", "Reads, writes and adds to integers of any width inside a string."),
-    Command::new("bitfield_ro", AtLeast(2), &[ReadOnly, Fast], bitfield::bitfield_ro)
-        .keys(&[KeySpec::at(1, &[Ro, Access])])
+    Command::new("bitfield_ro", AtLeast(2), &[ReadOnly, Fast], bitfield::bitfield_ro).keys(READS)
         .doc("6.0.0", "key [GET encoding offset [GET encoding offset ...]]", "Reads integers of any width inside a string."),
 ];
 

@@ -11,18 +11,15 @@ use crate::storage::types::geo::Point;
 
 pub const FAMILY: &Family = &[COMMANDS, search::COMMANDS];
 
-const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("geoadd", AtLeast(5), &[Write, DenyOom], geoadd)
-        .keys(&[KeySpec::at(1, &[Rw, Update])])
+    Command::new("geoadd", AtLeast(5), &[Write, DenyOom], geoadd).keys(UPDATES)
         .doc("3.2.0", "key [NX | XX] [CH] longitude latitude member [longitude latitude member ...]", "Puts members on the map, or moves them."),
-    Command::new("geopos", AtLeast(2), &[ReadOnly], geopos).keys(READ)
+    Command::new("geopos", AtLeast(2), &[ReadOnly], geopos).keys(READS)
         .doc("3.2.0", "key [member [member ...]]", "Gives the longitude and latitude of members."),
-    Command::new("geohash", AtLeast(2), &[ReadOnly], geohash).keys(READ)
+    Command::new("geohash", AtLeast(2), &[ReadOnly], geohash).keys(READS)
         .doc("3.2.0", "key [member [member ...]]", "Gives the standard geohash of members."),
-    Command::new("geodist", AtLeast(4), &[ReadOnly], geodist).keys(READ).quick()
+    Command::new("geodist", AtLeast(4), &[ReadOnly], geodist).keys(READS).quick()
         .doc("3.2.0", "key member1 member2 [M | KM | FT | MI]", "Measures how far apart two members are."),
 ];
 

@@ -1,7 +1,7 @@
 //! Commands that list or store the members inside an area.
 
 use super::query::{Grammar, Order, Origin, Query};
-use super::{READ, reply_distance, reply_point};
+use super::{reply_distance, reply_point};
 use crate::commands::data::key::dump::journal_outcome;
 use crate::commands::data::sorted_set::{collect, store};
 use crate::commands::prelude::*;
@@ -18,7 +18,7 @@ macro_rules! syntax {
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("geosearch", AtLeast(7), &[ReadOnly], |ctx, args| search(ctx, args, Grammar::Search)).keys(READ)
+    Command::new("geosearch", AtLeast(7), &[ReadOnly], |ctx, args| search(ctx, args, Grammar::Search)).keys(READS)
         .doc("6.2.0", syntax!("key <FROMMEMBER member | FROMLONLAT longitude latitude> <BYRADIUS radius <M | KM | FT | MI> | BYBOX width height <M | KM | FT | MI>>", ""), "Lists the members inside a circle or a box."),
     Command::new("geosearchstore", AtLeast(8), &[Write, DenyOom], |ctx, args| search(ctx, args, Grammar::SearchStore { is_trusted: ctx.db.is_replaying() }))
         .keys(&[KeySpec::at(1, &[Ow, Update]), KeySpec::at(2, &[Ro, Access])])
@@ -26,12 +26,12 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("georadius", AtLeast(6), &[Write, DenyOom], |ctx, args| search(ctx, args, Grammar::Radius { from: Origin::Coordinates, may_store: true }))
         .keys(&storing_keys(6)).key_finder(find_storing_keys::<6>)
         .doc("3.2.0", syntax!("key longitude latitude radius <M | KM | FT | MI>", " [STORE key | STOREDIST key]"), "Lists or stores the members near a point."),
-    Command::new("georadius_ro", AtLeast(6), &[ReadOnly], |ctx, args| search(ctx, args, Grammar::Radius { from: Origin::Coordinates, may_store: false })).keys(READ)
+    Command::new("georadius_ro", AtLeast(6), &[ReadOnly], |ctx, args| search(ctx, args, Grammar::Radius { from: Origin::Coordinates, may_store: false })).keys(READS)
         .doc("3.2.10", syntax!("key longitude latitude radius <M | KM | FT | MI>", ""), "Lists the members near a point."),
     Command::new("georadiusbymember", AtLeast(5), &[Write, DenyOom], |ctx, args| search(ctx, args, Grammar::Radius { from: Origin::Member, may_store: true }))
         .keys(&storing_keys(5)).key_finder(find_storing_keys::<5>)
         .doc("3.2.0", syntax!("key member radius <M | KM | FT | MI>", " [STORE key | STOREDIST key]"), "Lists or stores the members near another."),
-    Command::new("georadiusbymember_ro", AtLeast(5), &[ReadOnly], |ctx, args| search(ctx, args, Grammar::Radius { from: Origin::Member, may_store: false })).keys(READ)
+    Command::new("georadiusbymember_ro", AtLeast(5), &[ReadOnly], |ctx, args| search(ctx, args, Grammar::Radius { from: Origin::Member, may_store: false })).keys(READS)
         .doc("3.2.10", syntax!("key member radius <M | KM | FT | MI>", ""), "Lists the members near another."),
 ];
 
@@ -41,7 +41,7 @@ const fn storing_keys(options: isize) -> [KeySpec; 3] {
         let one = Find::Range { last: 0, step: 1, limit: 0 };
         KeySpec::new(Begin::Keyword { word, from }, one, &[Ow, Update])
     }
-    [READ[0], after("STORE", options), after("STOREDIST", options)]
+    [READS[0], after("STORE", options), after("STOREDIST", options)]
 }
 
 /// The last destination counts, whereas a key specification finds the first.
@@ -49,7 +49,7 @@ fn find_storing_keys<const OPTIONS: usize>(
     args: Args,
     found: &mut dyn FnMut(usize, FlagSet<KeyFlag>),
 ) -> Result<(), Malformed> {
-    found(1, READ[0].flags);
+    found(1, READS[0].flags);
     let (mut indexes, mut destination) = (OPTIONS..args.len(), None);
     while let Some(index) = indexes.next() {
         if let b"STORE" | b"STOREDIST" = &*keyword(args.at(index)) {

@@ -1,9 +1,9 @@
 //! Commands on the deadlines of fields.
 
+use super::after_removal;
 use super::options::{FieldCommand, FieldOptions, Timing};
 use super::options::{parse_condition_and_fields, parse_deadline, trailing_fields};
 use super::write::take_fields;
-use super::{READS, READS_AND_UPDATES, UPDATES, VARIES, after_removal};
 use crate::base::UnixMillis;
 use crate::commands::data::deadline::{Lifetime, TimeForm, is_due};
 use crate::commands::prelude::*;

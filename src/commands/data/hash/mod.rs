@@ -13,11 +13,6 @@ use crate::storage::types::Hash;
 
 pub const FAMILY: &Family = &[expiry::COMMANDS, read::COMMANDS, write::COMMANDS];
 
-const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-const UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
-const READS_AND_UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Update])];
-const VARIES: &[&str] = &["nondeterministic_output"];
-
 /// Gives the fields that were there. [`after_removal`] must follow.
 fn remove_fields<'n>(
     ctx: &mut Ctx,

@@ -1,6 +1,5 @@
 //! Commands that read fields.
 
-use super::{READS, VARIES};
 use crate::commands::data::sample::Sample;
 use crate::commands::data::scan::{ScanOptions, begin_page, parse_cursor};
 use crate::commands::prelude::*;
@@ -8,9 +7,6 @@ use crate::engine::keyspace::Keyspace;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Kind;
 use crate::storage::types::{Field, Hash};
-
-const INSPECTS: &[KeySpec] = &[KeySpec::at(1, &[Ro])];
-const UNORDERED: &[&str] = &["nondeterministic_output_order"];
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[

@@ -1,7 +1,7 @@
 //! Commands that set and delete fields.
 
 use super::options::{FieldCommand, FieldOptions, Timing, trailing_fields};
-use super::{READS_AND_UPDATES, UPDATES, after_removal, remove_fields};
+use super::{after_removal, remove_fields};
 use crate::base::{LongDouble, integer};
 use crate::commands::data::deadline::{Lifetime, Presence, is_due};
 use crate::commands::prelude::*;
@@ -13,7 +13,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("2.0.0", "key field value [field value ...]", "Sets fields, and counts the new ones."),
     Command::new("hmset", AtLeast(4), &[Write, DenyOom, Fast], hmset).keys(UPDATES)
         .doc("2.0.0", "key field value [field value ...]", "Sets fields, as HSET does, and answers OK."),
-    Command::new("hsetnx", Exactly(4), &[Write, DenyOom, Fast], hsetnx).keys(&[KeySpec::at(1, &[Rw, Insert])])
+    Command::new("hsetnx", Exactly(4), &[Write, DenyOom, Fast], hsetnx).keys(INSERTS)
         .doc("2.0.0", "key field value", "Sets a field unless the hash has it."),
     Command::new("hsetex", AtLeast(6), &[Write, DenyOom, Fast], hsetex).keys(UPDATES)
         .doc("8.0.0", "key [FNX | FXX] [EX seconds | PX milliseconds | EXAT unix-time-seconds | \
@@ -23,9 +23,9 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("2.0.0", "key field increment", "Adds to an integer in a field, which starts at zero."),
     Command::new("hincrbyfloat", Exactly(4), &[Write, DenyOom, Fast], hincrbyfloat).keys(READS_AND_UPDATES)
         .doc("2.6.0", "key field float", "Adds to a decimal number in a field, which starts at zero."),
-    Command::new("hdel", AtLeast(3), &[Write, Fast], hdel).keys(&[KeySpec::at(1, &[Rw, Delete])])
+    Command::new("hdel", AtLeast(3), &[Write, Fast], hdel).keys(DELETES)
         .doc("2.0.0", "key field [field ...]", "Deletes fields, and counts those that were there."),
-    Command::new("hgetdel", AtLeast(5), &[Write, Fast], hgetdel).keys(&[KeySpec::at(1, &[Rw, Access, Delete])])
+    Command::new("hgetdel", AtLeast(5), &[Write, Fast], hgetdel).keys(READS_AND_DELETES)
         .doc("8.0.0", "key FIELDS numfields field [field ...]", "Deletes fields, and gives the values that they had."),
 ];
 

@@ -8,24 +8,23 @@ use crate::formats::rdb::{self, Cause, Payload, Usage};
 use crate::storage::table::Entry;
 use crate::storage::types::Str;
 
-const RESTORED: &[KeySpec] = &[KeySpec::at(1, &[Ow, Update])];
 const SYNTAX: &str =
     "key ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]";
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("dump", Exactly(2), &[ReadOnly], dump)
-        .keys(&[KeySpec::at(1, &[Ro, Access])]).tips(&["nondeterministic_output"])
+        .keys(READS).tips(VARIES)
         .doc("2.6.0", "key", "Gives a key's value as a payload for RESTORE."),
     Command::new("restore", AtLeast(4), &[Write, DenyOom], restore)
-        .keys(RESTORED).categories(&[Category::Dangerous]).traits(Traits::CARRIES_PAYLOAD)
+        .keys(OVERWRITES).categories(&[Category::Dangerous]).traits(Traits::CARRIES_PAYLOAD)
         .doc("2.6.0", SYNTAX, "Creates a key from a payload that DUMP gave."),
 ];
 
 #[rustfmt::skip]
 pub(in crate::commands) const MIGRATION_COMMANDS: &[Command] = &[
     Command::new("restore-asking", AtLeast(4), &[Write, DenyOom, Asking], restore)
-        .keys(RESTORED).categories(&[Category::Keyspace, Category::Dangerous]).traits(Traits::CARRIES_PAYLOAD)
+        .keys(OVERWRITES).categories(&[Category::Keyspace, Category::Dangerous]).traits(Traits::CARRIES_PAYLOAD)
         .doc("3.0.0", SYNTAX, "The RESTORE that one node of a cluster sends to another."),
 ];
 

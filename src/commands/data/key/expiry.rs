@@ -5,30 +5,27 @@ use crate::commands::data::deadline::{Condition, TimeForm, is_due};
 use crate::commands::prelude::*;
 use crate::storage::table::Entry;
 
-const CHANGED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
-const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("expire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Seconds)).keys(CHANGED)
+    Command::new("expire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Seconds)).keys(UPDATES)
         .doc("1.0.0", "key seconds [NX | XX | GT | LT]", "Lets a key live for some seconds."),
-    Command::new("pexpire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Millis)).keys(CHANGED)
+    Command::new("pexpire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Millis)).keys(UPDATES)
         .doc("2.6.0", "key milliseconds [NX | XX | GT | LT]", "Lets a key live for some milliseconds."),
-    Command::new("expireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixSeconds)).keys(CHANGED)
+    Command::new("expireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixSeconds)).keys(UPDATES)
         .doc("1.2.0", "key unix-time-seconds [NX | XX | GT | LT]", "Lets a key live until a Unix time in seconds."),
-    Command::new("pexpireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixMillis)).keys(CHANGED)
+    Command::new("pexpireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixMillis)).keys(UPDATES)
         .doc("2.6.0", "key unix-time-milliseconds [NX | XX | GT | LT]", "Lets a key live until a Unix time in milliseconds."),
-    Command::new("persist", Exactly(2), &[Write, Fast], persist).keys(CHANGED)
+    Command::new("persist", Exactly(2), &[Write, Fast], persist).keys(UPDATES)
         .doc("2.2.0", "key", "Takes away a key's deadline."),
-    Command::new("ttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Seconds)).keys(READ)
-        .tips(&["nondeterministic_output"])
+    Command::new("ttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Seconds)).keys(READS)
+        .tips(VARIES)
         .doc("1.0.0", "key", "Gives the seconds that a key has left."),
-    Command::new("pttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Millis)).keys(READ)
-        .tips(&["nondeterministic_output"])
+    Command::new("pttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Millis)).keys(READS)
+        .tips(VARIES)
         .doc("2.6.0", "key", "Gives the milliseconds that a key has left."),
-    Command::new("expiretime", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::UnixSeconds)).keys(READ)
+    Command::new("expiretime", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::UnixSeconds)).keys(READS)
         .doc("7.0.0", "key", "Gives a key's deadline as a Unix time in seconds."),
-    Command::new("pexpiretime", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::UnixMillis)).keys(READ)
+    Command::new("pexpiretime", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::UnixMillis)).keys(READS)
         .doc("7.0.0", "key", "Gives a key's deadline as a Unix time in milliseconds."),
 ];
 

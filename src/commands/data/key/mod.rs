@@ -34,8 +34,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("touch", AtLeast(2), &[ReadOnly, Fast], touch)
         .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("3.2.1", "key [key ...]", "Marks keys as just used, and counts those that exist."),
-    Command::new("type", Exactly(2), &[ReadOnly, Fast], type_of)
-        .keys(&[KeySpec::at(1, &[Ro])])
+    Command::new("type", Exactly(2), &[ReadOnly, Fast], type_of).keys(INSPECTS)
         .doc("1.0.0", "key", "Names the type of a key's value."),
 ];
 

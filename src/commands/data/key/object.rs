@@ -5,7 +5,6 @@ use crate::storage::table::Entry;
 use crate::storage::types;
 
 const KEY: &[KeySpec] = &[KeySpec::at(2, &[Ro])];
-const VARIES: &[&str] = &["nondeterministic_output"];
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[

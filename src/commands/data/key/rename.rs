@@ -20,8 +20,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("copy", AtLeast(3), &[Write, DenyOom], copy)
         .keys(&[KeySpec::at(1, &[Ro, Access]), KeySpec::at(2, &[Ow, Update])])
         .doc("6.2.0", "source destination [DB db] [REPLACE]", "Copies a value and its deadline to another key."),
-    Command::new("move", Exactly(3), &[Write, Fast], move_key)
-        .keys(&[KeySpec::at(1, &[Rw, Access, Update])])
+    Command::new("move", Exactly(3), &[Write, Fast], move_key).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key db", "Moves a key to another database, unless its name is taken there."),
 ];
 

@@ -9,17 +9,13 @@ use crate::storage::types::{Element, End, List};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("linsert", Exactly(5), &[Write, DenyOom], linsert)
-        .keys(&[KeySpec::at(1, &[Rw, Insert])])
+    Command::new("linsert", Exactly(5), &[Write, DenyOom], linsert).keys(INSERTS)
         .doc("2.2.0", "key <BEFORE | AFTER> pivot element", "Puts an element beside the first that equals a pivot."),
-    Command::new("lset", Exactly(4), &[Write, DenyOom], lset).quick()
-        .keys(&[KeySpec::at(1, &[Rw, Update])])
+    Command::new("lset", Exactly(4), &[Write, DenyOom], lset).quick().keys(UPDATES)
         .doc("1.0.0", "key index element", "Replaces the element at an index."),
-    Command::new("lrem", Exactly(4), &[Write], lrem)
-        .keys(&[KeySpec::at(1, &[Rw, Delete])])
+    Command::new("lrem", Exactly(4), &[Write], lrem).keys(DELETES)
         .doc("1.0.0", "key count element", "Removes some or all occurrences of an element."),
-    Command::new("ltrim", Exactly(4), &[Write], ltrim)
-        .keys(&[KeySpec::at(1, &[Rw, Delete])])
+    Command::new("ltrim", Exactly(4), &[Write], ltrim).keys(DELETES)
         .doc("1.0.0", "key start stop", "Keeps only the elements between two indexes."),
 ];
 

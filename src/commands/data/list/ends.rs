@@ -9,23 +9,21 @@ use crate::commands::prelude::*;
 use crate::storage::types::End::{self, Head, Tail};
 use crate::storage::types::{Element, List};
 
-const PUSHED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Insert])];
-const POPPED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Delete])];
-pub(super) const MOVED: &[KeySpec] = &[POPPED[0], KeySpec::at(2, &[Rw, Insert])];
+pub(super) const MOVED: &[KeySpec] = &[READS_AND_DELETES[0], KeySpec::at(2, &[Rw, Insert])];
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("lpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Head)).keys(PUSHED)
+    Command::new("lpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Head)).keys(INSERTS)
         .doc("1.0.0", "key element [element ...]", "Adds elements at the head of a list."),
-    Command::new("rpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Tail)).keys(PUSHED)
+    Command::new("rpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Tail)).keys(INSERTS)
         .doc("1.0.0", "key element [element ...]", "Adds elements at the tail of a list."),
-    Command::new("lpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Head)).keys(PUSHED)
+    Command::new("lpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Head)).keys(INSERTS)
         .doc("2.2.0", "key element [element ...]", "Adds elements at the head of a list, if there is one."),
-    Command::new("rpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Tail)).keys(PUSHED)
+    Command::new("rpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Tail)).keys(INSERTS)
         .doc("2.2.0", "key element [element ...]", "Adds elements at the tail of a list, if there is one."),
-    Command::new("lpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Head)).keys(POPPED)
+    Command::new("lpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Head)).keys(READS_AND_DELETES)
         .doc("1.0.0", "key [count]", "Takes elements from the head of a list."),
-    Command::new("rpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Tail)).keys(POPPED)
+    Command::new("rpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Tail)).keys(READS_AND_DELETES)
         .doc("1.0.0", "key [count]", "Takes elements from the tail of a list."),
     Command::new("lmpop", AtLeast(4), &[Write], lmpop).keys(&[KeySpec::counted(1, &[Rw, Access, Delete])])
         .doc("7.0.0", "numkeys key [key ...] <LEFT | RIGHT> [COUNT count]",

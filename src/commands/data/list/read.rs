@@ -6,17 +6,15 @@ use crate::commands::prelude::*;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::types::{Element, End, List};
 
-const KEY: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("llen", Exactly(2), &[ReadOnly, Fast], llen).keys(&[KeySpec::at(1, &[Ro])])
+    Command::new("llen", Exactly(2), &[ReadOnly, Fast], llen).keys(INSPECTS)
         .doc("1.0.0", "key", "Counts the elements of a list."),
-    Command::new("lindex", Exactly(3), &[ReadOnly], lindex).keys(KEY).quick()
+    Command::new("lindex", Exactly(3), &[ReadOnly], lindex).keys(READS).quick()
         .doc("1.0.0", "key index", "Gives the element at an index."),
-    Command::new("lrange", Exactly(4), &[ReadOnly], lrange).keys(KEY)
+    Command::new("lrange", Exactly(4), &[ReadOnly], lrange).keys(READS)
         .doc("1.0.0", "key start stop", "Gives the elements between two indexes."),
-    Command::new("lpos", AtLeast(3), &[ReadOnly], lpos).keys(KEY)
+    Command::new("lpos", AtLeast(3), &[ReadOnly], lpos).keys(READS)
         .doc("6.0.6", "key element [RANK rank] [COUNT count] [MAXLEN length]",
             "Finds where an element occurs in a list."),
 ];

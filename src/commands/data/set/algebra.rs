@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{UNORDERED, reply_members};
+use super::reply_members;
 use crate::base::integer;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;

@@ -14,21 +14,16 @@ use crate::storage::types::{PREFETCH_WIDTH, Set};
 
 pub const FAMILY: &Family = &[COMMANDS, algebra::COMMANDS];
 
-const READS: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-const INSPECTS: &[KeySpec] = &[KeySpec::at(1, &[Ro])];
-const VARIES: &[&str] = &["nondeterministic_output"];
-const UNORDERED: &[&str] = &["nondeterministic_output_order"];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("sadd", AtLeast(3), &[Write, DenyOom, Fast], sadd).keys(&[KeySpec::at(1, &[Rw, Insert])])
+    Command::new("sadd", AtLeast(3), &[Write, DenyOom, Fast], sadd).keys(INSERTS)
         .doc("1.0.0", "key member [member ...]", "Adds members to a set, and counts the new ones."),
-    Command::new("srem", AtLeast(3), &[Write, Fast], srem).keys(&[KeySpec::at(1, &[Rw, Delete])])
+    Command::new("srem", AtLeast(3), &[Write, Fast], srem).keys(DELETES)
         .doc("1.0.0", "key member [member ...]", "Takes members out of a set, and counts those that were there."),
     Command::new("smove", Exactly(4), &[Write, Fast], smove)
         .keys(&[KeySpec::at(1, &[Rw, Access, Delete]), KeySpec::at(2, &[Rw, Insert])])
         .doc("1.0.0", "source destination member", "Takes a member out of one set and puts it in another."),
-    Command::new("spop", AtLeast(2), &[Write, Fast], spop).keys(&[KeySpec::at(1, &[Rw, Access, Delete])]).tips(VARIES)
+    Command::new("spop", AtLeast(2), &[Write, Fast], spop).keys(READS_AND_DELETES).tips(VARIES)
         .doc("1.0.0", "key [count]", "Takes members out of a set by chance."),
     Command::new("scard", Exactly(2), &[ReadOnly, Fast], scard).keys(INSPECTS)
         .doc("1.0.0", "key", "Counts a set's members."),

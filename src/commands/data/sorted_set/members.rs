@@ -13,29 +13,23 @@ use crate::commands::prelude::*;
 use crate::storage::table::Kind;
 use crate::storage::types::SortedSet;
 
-const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("zcard", Exactly(2), &[ReadOnly, Fast], zcard)
-        .keys(&[KeySpec::at(1, &[Ro])])
+    Command::new("zcard", Exactly(2), &[ReadOnly, Fast], zcard).keys(INSPECTS)
         .doc("1.2.0", "key", "Counts the members of a sorted set."),
-    Command::new("zscore", Exactly(3), &[ReadOnly, Fast], zscore).keys(READ)
+    Command::new("zscore", Exactly(3), &[ReadOnly, Fast], zscore).keys(READS)
         .doc("1.2.0", "key member", "Gives the score of a member."),
-    Command::new("zmscore", AtLeast(3), &[ReadOnly, Fast], zmscore).keys(READ)
+    Command::new("zmscore", AtLeast(3), &[ReadOnly, Fast], zmscore).keys(READS)
         .doc("6.2.0", "key member [member ...]", "Gives the scores of several members."),
-    Command::new("zrank", AtLeast(3), &[ReadOnly, Fast], zrank).keys(READ)
+    Command::new("zrank", AtLeast(3), &[ReadOnly, Fast], zrank).keys(READS)
         .doc("2.0.0", "key member [WITHSCORE]", "Counts the members that come before one."),
-    Command::new("zrevrank", AtLeast(3), &[ReadOnly, Fast], zrevrank).keys(READ)
+    Command::new("zrevrank", AtLeast(3), &[ReadOnly, Fast], zrevrank).keys(READS)
         .doc("2.0.0", "key member [WITHSCORE]", "Counts the members that come after one."),
-    Command::new("zrem", AtLeast(3), &[Write, Fast], zrem)
-        .keys(&[KeySpec::at(1, &[Rw, Delete])])
+    Command::new("zrem", AtLeast(3), &[Write, Fast], zrem).keys(DELETES)
         .doc("1.2.0", "key member [member ...]", "Removes members from a sorted set."),
-    Command::new("zrandmember", AtLeast(2), &[ReadOnly], zrandmember).keys(READ)
-        .tips(&["nondeterministic_output"])
+    Command::new("zrandmember", AtLeast(2), &[ReadOnly], zrandmember).keys(READS).tips(VARIES)
         .doc("6.2.0", "key [count [WITHSCORES]]", "Draws members at random, with repeats if the count is negative."),
-    Command::new("zscan", AtLeast(3), &[ReadOnly], zscan).keys(READ)
-        .tips(&["nondeterministic_output"])
+    Command::new("zscan", AtLeast(3), &[ReadOnly], zscan).keys(READS).tips(VARIES)
         .doc("2.8.0", "key cursor [MATCH pattern] [COUNT count]", "Lists members with their scores, a few in each call."),
 ];
 

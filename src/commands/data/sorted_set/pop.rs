@@ -9,14 +9,13 @@ use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Kind;
 use crate::storage::types::SortedSet;
 
-const ONE_KEY: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Delete])];
 const BEFORE_TIMEOUT: &[KeySpec] = &[KeySpec::range(1, -2, 1, &[Rw, Access, Delete])];
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("zpopmin", AtLeast(2), &[Write, Fast], |ctx, args| zpop(ctx, args, End::Min)).keys(ONE_KEY)
+    Command::new("zpopmin", AtLeast(2), &[Write, Fast], |ctx, args| zpop(ctx, args, End::Min)).keys(READS_AND_DELETES)
         .doc("5.0.0", "key [count]", "Takes out the members with the lowest scores."),
-    Command::new("zpopmax", AtLeast(2), &[Write, Fast], |ctx, args| zpop(ctx, args, End::Max)).keys(ONE_KEY)
+    Command::new("zpopmax", AtLeast(2), &[Write, Fast], |ctx, args| zpop(ctx, args, End::Max)).keys(READS_AND_DELETES)
         .doc("5.0.0", "key [count]", "Takes out the members with the highest scores."),
     Command::new("bzpopmin", AtLeast(3), &[Write, Blocking, Fast], |ctx, args| bzpop(ctx, args, End::Min)).keys(BEFORE_TIMEOUT)
         .doc("5.0.0", "key [key ...] timeout", "Takes the lowest member of the first sorted set that exists, or waits for one."),

@@ -10,35 +10,32 @@ use crate::storage::table::Entry;
 use crate::storage::types::sorted_set::Pair;
 use crate::storage::types::{PackedLimits, SortedSet, Value};
 
-const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-const REMOVE: &[KeySpec] = &[KeySpec::at(1, &[Rw, Delete])];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("zrange", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, None)).keys(READ)
+    Command::new("zrange", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, None)).keys(READS)
         .doc("1.2.0", "key start stop [BYSCORE | BYLEX] [REV] [LIMIT offset count] [WITHSCORES]", "Lists the members between two ranks, scores or names."),
-    Command::new("zrevrange", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Rank, Order::Descending)))).keys(READ)
+    Command::new("zrevrange", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Rank, Order::Descending)))).keys(READS)
         .doc("1.2.0", "key start stop [WITHSCORES]", "Lists the members between two ranks, counted from the highest."),
-    Command::new("zrangebyscore", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Score, Order::Ascending)))).keys(READ)
+    Command::new("zrangebyscore", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Score, Order::Ascending)))).keys(READS)
         .doc("1.0.5", "key min max [WITHSCORES] [LIMIT offset count]", "Lists the members between two scores."),
-    Command::new("zrevrangebyscore", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Score, Order::Descending)))).keys(READ)
+    Command::new("zrevrangebyscore", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Score, Order::Descending)))).keys(READS)
         .doc("2.2.0", "key max min [WITHSCORES] [LIMIT offset count]", "Lists the members between two scores, highest first."),
-    Command::new("zrangebylex", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Member, Order::Ascending)))).keys(READ)
+    Command::new("zrangebylex", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Member, Order::Ascending)))).keys(READS)
         .doc("2.8.9", "key min max [LIMIT offset count]", "Lists the members between two names."),
-    Command::new("zrevrangebylex", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Member, Order::Descending)))).keys(READ)
+    Command::new("zrevrangebylex", AtLeast(4), &[ReadOnly], |ctx, args| list(ctx, args, Some((By::Member, Order::Descending)))).keys(READS)
         .doc("2.8.9", "key max min [LIMIT offset count]", "Lists the members between two names, last first."),
     Command::new("zrangestore", AtLeast(5), &[Write, DenyOom], zrangestore)
         .keys(&[KeySpec::at(1, &[Ow, Update]), KeySpec::at(2, &[Ro, Access])])
         .doc("6.2.0", "dst src min max [BYSCORE | BYLEX] [REV] [LIMIT offset count]", "Stores what ZRANGE would list."),
-    Command::new("zcount", Exactly(4), &[ReadOnly, Fast], |ctx, args| count(ctx, args, By::Score)).keys(READ)
+    Command::new("zcount", Exactly(4), &[ReadOnly, Fast], |ctx, args| count(ctx, args, By::Score)).keys(READS)
         .doc("2.0.0", "key min max", "Counts the members between two scores."),
-    Command::new("zlexcount", Exactly(4), &[ReadOnly, Fast], |ctx, args| count(ctx, args, By::Member)).keys(READ)
+    Command::new("zlexcount", Exactly(4), &[ReadOnly, Fast], |ctx, args| count(ctx, args, By::Member)).keys(READS)
         .doc("2.8.9", "key min max", "Counts the members between two names."),
-    Command::new("zremrangebyrank", Exactly(4), &[Write], |ctx, args| remove(ctx, args, By::Rank)).keys(REMOVE)
+    Command::new("zremrangebyrank", Exactly(4), &[Write], |ctx, args| remove(ctx, args, By::Rank)).keys(DELETES)
         .doc("2.0.0", "key start stop", "Removes the members between two ranks."),
-    Command::new("zremrangebyscore", Exactly(4), &[Write], |ctx, args| remove(ctx, args, By::Score)).keys(REMOVE)
+    Command::new("zremrangebyscore", Exactly(4), &[Write], |ctx, args| remove(ctx, args, By::Score)).keys(DELETES)
         .doc("1.2.0", "key min max", "Removes the members between two scores."),
-    Command::new("zremrangebylex", Exactly(4), &[Write], |ctx, args| remove(ctx, args, By::Member)).keys(REMOVE)
+    Command::new("zremrangebylex", Exactly(4), &[Write], |ctx, args| remove(ctx, args, By::Member)).keys(DELETES)
         .doc("2.8.9", "key min max", "Removes the members between two names."),
 ];
 

@@ -4,25 +4,25 @@ use std::borrow::Cow;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use super::existing_or_new;
 use super::ids::{parse_id, parse_part};
 use super::trimming::{Trimming, syntax};
-use super::{UPDATED, VARIES, existing_or_new};
 use crate::base::UnixMillis;
 use crate::commands::prelude::*;
 use crate::storage::types::stream::{Id, NodeLimits, Retention, Stream};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("xadd", AtLeast(5), &[Write, DenyOom, Fast], xadd).keys(UPDATED).tips(VARIES)
+    Command::new("xadd", AtLeast(5), &[Write, DenyOom, Fast], xadd).keys(UPDATES).tips(VARIES)
         .doc("5.0.0", "key [NOMKSTREAM] [KEEPREF | DELREF | ACKED] [IDMPAUTO pid | IDMP pid iid] \
             [<MAXLEN | MINID> [= | ~] threshold [LIMIT count]] <* | id> field value [field value ...]",
             "Adds an entry to the end of a stream."),
-    Command::new("xsetid", AtLeast(3), &[Write, DenyOom, Fast], xsetid).keys(UPDATED)
+    Command::new("xsetid", AtLeast(3), &[Write, DenyOom, Fast], xsetid).keys(UPDATES)
         .doc("5.0.0", "key last-id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets a stream's last ID and counters."),
-    Command::new("xcfgset", AtLeast(2), &[Write, Fast], xcfgset).keys(UPDATED)
+    Command::new("xcfgset", AtLeast(2), &[Write, Fast], xcfgset).keys(UPDATES)
         .doc("8.6.0", "key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]",
             "Sets how much a stream remembers of idempotent additions."),
-    Command::new("xidmprecord", Exactly(5), &[Write, DenyOom, Fast], xidmprecord).keys(UPDATED)
+    Command::new("xidmprecord", Exactly(5), &[Write, DenyOom, Fast], xidmprecord).keys(UPDATES)
         .doc("8.6.2", "key pid iid stream-id", "Ties a producer's token to an entry that exists."),
 ];
 

@@ -3,7 +3,7 @@
 use super::delivery::{DeliveredBy, Delivery};
 use super::ids::{parse_id, parse_ids, parse_start};
 use super::trimming::syntax;
-use super::{DELETED, UPDATED, VARIES, find_group, no_key_or_group, reply_message};
+use super::{find_group, no_key_or_group, reply_message};
 use crate::base::UnixMillis;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
@@ -15,13 +15,13 @@ const LOOKS_PER_CLAIM: usize = 10;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("xclaim", AtLeast(6), &[Write, Fast], xclaim).keys(UPDATED).tips(VARIES)
+    Command::new("xclaim", AtLeast(6), &[Write, Fast], xclaim).keys(UPDATES).tips(VARIES)
         .doc("5.0.0", "key group consumer min-idle-time id [id ...] [IDLE milliseconds] [TIME unix-time-milliseconds] \
             [RETRYCOUNT count] [FORCE] [JUSTID] [LASTID lastid]", "Gives the named pending entries to a consumer."),
-    Command::new("xautoclaim", AtLeast(6), &[Write, Fast], xautoclaim).keys(DELETED).tips(VARIES)
+    Command::new("xautoclaim", AtLeast(6), &[Write, Fast], xautoclaim).keys(DELETES).tips(VARIES)
         .doc("6.2.0", "key group consumer min-idle-time start-id [COUNT count] [JUSTID]",
             "Finds idle pending entries and gives them to a consumer."),
-    Command::new("xnack", AtLeast(7), &[Write, Fast], xnack).keys(UPDATED)
+    Command::new("xnack", AtLeast(7), &[Write, Fast], xnack).keys(UPDATES)
         .doc("8.8.0", "key group <SILENT | FAIL | FATAL> IDS numids id [id ...] [RETRYCOUNT count] [FORCE]",
             "Hands pending entries back, for any consumer to claim at once."),
 ];

@@ -6,8 +6,8 @@ use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
 use crate::storage::types::stream::{Group, Id, Log, Stream};
 
-const INSERTED: &[KeySpec] = &[KeySpec::at(2, &[Rw, Insert])];
-const DELETED: &[KeySpec] = &[KeySpec::at(2, &[Rw, Delete])];
+const INSERTS_IN_GROUPS: &[KeySpec] = &[KeySpec::at(2, &[Rw, Insert])];
+const DELETES_IN_GROUPS: &[KeySpec] = &[KeySpec::at(2, &[Rw, Delete])];
 const NO_KEY: CmdError = CmdError::Text(
     "ERR The XGROUP subcommand requires the key to exist. Note that for CREATE you may want to \
      use the MKSTREAM option to create an empty stream automatically.",
@@ -16,15 +16,15 @@ const NO_KEY: CmdError = CmdError::Text(
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::container("xgroup", &[
-        Command::new("create", AtLeast(5), &[Write, DenyOom], create).keys(INSERTED)
+        Command::new("create", AtLeast(5), &[Write, DenyOom], create).keys(INSERTS_IN_GROUPS)
             .doc("5.0.0", "key group <id | $> [MKSTREAM] [ENTRIESREAD count]", "Starts a group that reads on from an ID."),
         Command::new("setid", AtLeast(5), &[Write], setid).keys(&[KeySpec::at(2, &[Rw, Update])])
             .doc("5.0.0", "key group <id | $> [ENTRIESREAD count]", "Moves a group to another place in its stream."),
-        Command::new("destroy", Exactly(4), &[Write], destroy).keys(DELETED)
+        Command::new("destroy", Exactly(4), &[Write], destroy).keys(DELETES_IN_GROUPS)
             .doc("5.0.0", "key group", "Removes a group with all that it has pending."),
-        Command::new("createconsumer", Exactly(5), &[Write, DenyOom], createconsumer).keys(INSERTED)
+        Command::new("createconsumer", Exactly(5), &[Write, DenyOom], createconsumer).keys(INSERTS_IN_GROUPS)
             .doc("6.2.0", "key group consumer", "Adds a consumer before it has read anything."),
-        Command::new("delconsumer", Exactly(5), &[Write], delconsumer).keys(DELETED)
+        Command::new("delconsumer", Exactly(5), &[Write], delconsumer).keys(DELETES_IN_GROUPS)
             .doc("5.0.0", "key group consumer", "Removes a consumer with all that it has pending."),
         Command::help("5.0.0"),
     ]).doc("5.0.0", "", "Manages the consumer groups of a stream."),

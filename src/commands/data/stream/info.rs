@@ -1,7 +1,7 @@
 //! `XINFO` and `XPENDING`: reports on a stream and its groups.
 
 use super::ids::{parse_end, parse_start};
-use super::{READ, VARIES, bad_subcommand, no_group, no_key_or_group, reply_message};
+use super::{bad_subcommand, no_group, no_key_or_group, reply_message};
 use crate::base::UnixMillis;
 use crate::commands::prelude::*;
 use crate::protocol::resp::{Aggregate, Replies};
@@ -11,7 +11,7 @@ const KEY: &[KeySpec] = &[KeySpec::at(2, &[Ro, Access])];
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("xpending", AtLeast(3), &[ReadOnly], xpending).keys(READ).tips(VARIES)
+    Command::new("xpending", AtLeast(3), &[ReadOnly], xpending).keys(READS).tips(VARIES)
         .doc("5.0.0", "key group [[IDLE min-idle-time] start-id end-id count [consumer]]",
             "Sums up or lists what a group has yet to acknowledge."),
     Command::container("xinfo", &[

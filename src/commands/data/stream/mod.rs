@@ -26,11 +26,6 @@ pub const FAMILY: &Family = &[
     remove::COMMANDS,
 ];
 
-const READ: &[KeySpec] = &[KeySpec::at(1, &[Ro, Access])];
-const UPDATED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Update])];
-const DELETED: &[KeySpec] = &[KeySpec::at(1, &[Rw, Delete])];
-const VARIES: &[&str] = &["nondeterministic_output"];
-
 #[inline]
 fn reply_message(reply: &mut Replies, message: Message) {
     reply.array(2);

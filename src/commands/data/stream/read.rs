@@ -2,7 +2,7 @@
 
 use super::delivery::{DeliveredBy, Delivery};
 use super::ids::{parse_end, parse_id, parse_start};
-use super::{READ, find_group, no_key_or_group, reply_id_and_fields, reply_message};
+use super::{find_group, no_key_or_group, reply_id_and_fields, reply_message};
 use crate::base::{Millis, UnixMillis};
 use crate::commands::prelude::*;
 use crate::engine::context::Wait;
@@ -18,11 +18,11 @@ const fn streams_from(from: isize) -> KeySpec {
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("xlen", Exactly(2), &[ReadOnly, Fast], xlen).keys(&[KeySpec::at(1, &[Ro])])
+    Command::new("xlen", Exactly(2), &[ReadOnly, Fast], xlen).keys(INSPECTS)
         .doc("5.0.0", "key", "Counts the entries of a stream."),
-    Command::new("xrange", AtLeast(4), &[ReadOnly], |ctx, args| range(ctx, args, false)).keys(READ)
+    Command::new("xrange", AtLeast(4), &[ReadOnly], |ctx, args| range(ctx, args, false)).keys(READS)
         .doc("5.0.0", "key start-id end-id [COUNT count]", "Gives the entries between two IDs."),
-    Command::new("xrevrange", AtLeast(4), &[ReadOnly], |ctx, args| range(ctx, args, true)).keys(READ)
+    Command::new("xrevrange", AtLeast(4), &[ReadOnly], |ctx, args| range(ctx, args, true)).keys(READS)
         .doc("5.0.0", "key end-id start-id [COUNT count]", "Gives the entries between two IDs, newest first."),
     Command::new("xread", AtLeast(4), &[ReadOnly, Blocking], |ctx, args| read(ctx, args, false))
         .keys(&[streams_from(1)]).key_finder(find_keys)
@@ -78,7 +78,7 @@ fn find_keys(args: Args, found: &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Resu
         };
     }
     let count = (args.len() - at - 1) / 2;
-    (at + 1..=at + count).for_each(|index| found(index, READ[0].flags));
+    (at + 1..=at + count).for_each(|index| found(index, READS[0].flags));
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use super::ids::parse_ids;
 use super::trimming::{Trimming, journal_removals};
-use super::{DELETED, UPDATED, VARIES, find_group, references_named};
+use super::{find_group, references_named};
 use crate::commands::prelude::*;
 use crate::storage::types::stream::{Name, References, Removals, Stream};
 
@@ -13,17 +13,17 @@ const STILL_NEEDED: i64 = 2;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("xack", AtLeast(4), &[Write, Fast], xack).keys(UPDATED)
+    Command::new("xack", AtLeast(4), &[Write, Fast], xack).keys(UPDATES)
         .doc("5.0.0", "key group id [id ...]", "Tells a group that entries have been dealt with."),
-    Command::new("xdel", AtLeast(3), &[Write, Fast], xdel).keys(DELETED)
+    Command::new("xdel", AtLeast(3), &[Write, Fast], xdel).keys(DELETES)
         .doc("5.0.0", "key id [id ...]", "Deletes entries of a stream."),
-    Command::new("xdelex", AtLeast(5), &[Write, Fast], |ctx, args| delete(ctx, args, None)).keys(DELETED)
+    Command::new("xdelex", AtLeast(5), &[Write, Fast], |ctx, args| delete(ctx, args, None)).keys(DELETES)
         .doc("8.2.0", "key [KEEPREF | DELREF | ACKED] IDS numids id [id ...]",
             "Deletes entries, with a choice of what to do about groups that need them."),
     Command::new("xackdel", AtLeast(6), &[Write, Fast], |ctx, args| delete(ctx, args, args.get(2)))
         .keys(&[KeySpec::at(1, &[Rw, Update, Delete])])
         .doc("8.2.0", "key group [KEEPREF | DELREF | ACKED] IDS numids id [id ...]", "Acknowledges entries and deletes them."),
-    Command::new("xtrim", AtLeast(4), &[Write], xtrim).keys(DELETED).tips(VARIES)
+    Command::new("xtrim", AtLeast(4), &[Write], xtrim).keys(DELETES).tips(VARIES)
         .doc("5.0.0", "key <MAXLEN | MINID> [= | ~] threshold [LIMIT count] [KEEPREF | DELREF | ACKED]",
             "Deletes the oldest entries of a stream."),
 ];

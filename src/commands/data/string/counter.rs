@@ -8,21 +8,19 @@ use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;
 use crate::storage::types::{Str, Value};
 
-const COUNTER: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Update])];
-
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("incr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), 1)).keys(COUNTER)
+    Command::new("incr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), 1)).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key", "Adds one to an integer, which starts at zero."),
-    Command::new("decr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), -1)).keys(COUNTER)
+    Command::new("decr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), -1)).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key", "Takes one from an integer, which starts at zero."),
-    Command::new("incrby", Exactly(3), &[Write, DenyOom, Fast], incrby).keys(COUNTER)
+    Command::new("incrby", Exactly(3), &[Write, DenyOom, Fast], incrby).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key increment", "Adds to an integer, which starts at zero."),
-    Command::new("decrby", Exactly(3), &[Write, DenyOom, Fast], decrby).keys(COUNTER)
+    Command::new("decrby", Exactly(3), &[Write, DenyOom, Fast], decrby).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key decrement", "Takes from an integer, which starts at zero."),
-    Command::new("incrbyfloat", Exactly(3), &[Write, DenyOom, Fast], incrbyfloat).keys(COUNTER)
+    Command::new("incrbyfloat", Exactly(3), &[Write, DenyOom, Fast], incrbyfloat).keys(READS_AND_UPDATES)
         .doc("2.6.0", "key float", "Adds to a decimal number, which starts at zero."),
-    Command::new("increx", AtLeast(2), &[Write, DenyOom, Fast], increx).keys(COUNTER)
+    Command::new("increx", AtLeast(2), &[Write, DenyOom, Fast], increx).keys(READS_AND_UPDATES)
         .doc("8.8.0", "key [BYFLOAT float | BYINT increment] [SATURATE] [LBOUND lowest] [UBOUND highest] \
             [EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | PERSIST] [ENX]",
             "Adds to a number within bounds, and changes its deadline."),

@@ -26,13 +26,12 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .keys(&[KeySpec::at(1, &[Ow, Insert])])
         .doc("1.0.0", "key value", "Stores a string unless the key is taken."),
     Command::new("setex", Exactly(4), &[Write, DenyOom], |ctx, args| set_for(ctx, args, TimeForm::Seconds)).quick()
-        .keys(&[KeySpec::at(1, &[Ow, Update])])
+        .keys(OVERWRITES)
         .doc("2.0.0", "key seconds value", "Stores a string for some seconds."),
     Command::new("psetex", Exactly(4), &[Write, DenyOom], |ctx, args| set_for(ctx, args, TimeForm::Millis)).quick()
-        .keys(&[KeySpec::at(1, &[Ow, Update])])
+        .keys(OVERWRITES)
         .doc("2.6.0", "key milliseconds value", "Stores a string for some milliseconds."),
-    Command::new("getset", Exactly(3), &[Write, DenyOom, Fast], getset)
-        .keys(&[KeySpec::at(1, &[Rw, Access, Update])])
+    Command::new("getset", Exactly(3), &[Write, DenyOom, Fast], getset).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key value", "Stores a string, and gives the one that it replaces."),
     Command::new("mset", AtLeast(3), &[Write, DenyOom], mset).quick()
         .keys(&[KeySpec::range(1, -1, 2, &[Ow, Update])]).route(Route::EachKey(Merge::First))
