@@ -78,15 +78,13 @@ fn set(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         replication::follow_replication_settings(ctx);
         cluster::follow_cluster_settings(ctx);
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `CONFIG RESETSTAT`
 fn resetstat(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     telemetry::reset_statistics(ctx);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `CONFIG REWRITE`
@@ -107,8 +105,7 @@ fn rewrite(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::formatted(format!("ERR Rewriting config file: {error}")));
     }
     log::info!("CONFIG REWRITE updated {}", file.display());
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 impl From<SetError<'_>> for CmdError {

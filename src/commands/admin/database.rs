@@ -71,8 +71,7 @@ fn flush(
     }
     ctx.db.changed_many(deleted);
     ctx.db.announce_flush();
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn swapdb(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
@@ -88,6 +87,5 @@ fn swapdb(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let (first, second) = (parse_database(first, ctx.config)?, parse_database(second, ctx.config)?);
     ctx.db.shards().iter_mut().for_each(|shard| shard.swap_databases(first, second));
     ctx.db.changed_many(1);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

@@ -33,8 +33,7 @@ fn start(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR hotkey tracking session already in progress"));
     }
     ctx.service::<Telemetry>().hot_keys.start(parse_options(ctx, args)?, ctx.host);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn parse_options(ctx: &ServerCtx, args: Args) -> Result<HotKeyOptions, CmdError> {
@@ -135,6 +134,5 @@ fn reset(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR hotkey tracking session in progress, stop tracking first"));
     }
     hot_keys.reset();
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

@@ -51,6 +51,5 @@ fn len(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 
 fn reset(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     lock(&ctx.service::<Telemetry>().slow_log).entries.clear();
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

@@ -45,14 +45,12 @@ fn multi(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR MULTI calls can not be nested"));
     };
     *transaction = Some(Transaction::default());
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn discard(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.end_transaction().ok_or(CmdError::Text("ERR DISCARD without MULTI"))?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn exec(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
@@ -96,8 +94,7 @@ fn watch(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
         let add = if is_hidden(ctx, key)? { Watches::add_expired } else { Watches::add };
         add(watches_of(ctx, key)?, db, key, &watch);
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// Removes a key that has expired, and says whether it had to stay instead.
@@ -111,6 +108,5 @@ fn watches_of<'c>(ctx: &'c mut ServerCtx, key: &[u8]) -> Result<&'c mut Watches,
 
 fn unwatch(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.watching = None;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

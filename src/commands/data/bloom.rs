@@ -122,8 +122,7 @@ fn reserve(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR item exists"));
     }
     ctx.db.count_changes(1);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn add(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -324,6 +323,5 @@ fn loadchunk(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         })
     })?;
     ctx.db.changed(key, Event::Module("bf.loadchunk"));
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

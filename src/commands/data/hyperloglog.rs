@@ -121,8 +121,7 @@ fn pfmerge(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     sketch.forget_count();
     ctx.db.changed(args.at(1), Event::String("pfadd"));
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn pfdebug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -172,6 +171,5 @@ fn switch_vectors(ctx: &mut Ctx, setting: &[u8]) -> Result<Outcome, CmdError> {
 fn pfselftest(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
     self_test(&mut ctx.db.rng(), ctx.config.hll_sparse_max_bytes)
         .map_err(|fault| CmdError::formatted(format!("ERR TESTFAILED {fault}")))?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

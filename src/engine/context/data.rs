@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::base::Millis;
 use crate::control::Config;
+use crate::engine::error::CmdError;
 use crate::engine::keyspace::Keyspace;
 use crate::protocol::resp::{OwnedArgs, Replies};
 use crate::storage::table::Kind;
@@ -19,6 +20,13 @@ pub struct Ctx<'c, 'a> {
 }
 
 impl Ctx<'_, '_> {
+    /// Ends a handler with the reply `OK`.
+    #[inline]
+    pub fn ok(&mut self) -> Result<Outcome, CmdError> {
+        self.reply.ok();
+        Ok(Outcome::Done)
+    }
+
     /// How long the caller may make a string. A primary has checked that against its own setting.
     #[inline]
     pub fn string_limit(&self) -> usize {

@@ -228,6 +228,13 @@ impl<'a> ServerCtx<'a> {
         self.session.as_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
     }
 
+    /// Ends a handler with the reply `OK`.
+    #[inline]
+    pub fn ok(&mut self) -> Result<Outcome, CmdError> {
+        self.reply.ok();
+        Ok(Outcome::Done)
+    }
+
     /// The reply to a `HELP` subcommand, from the rows of its siblings.
     pub fn help(&mut self) -> Result<Outcome, CmdError> {
         let command = self.row().command_name;

@@ -73,8 +73,7 @@ fn setuser(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     if ctx.server.listeners.read().subscriptions.client_count() > 0 {
         close_barred_connections(ctx);
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `ACL DELUSER username [username ...]`
@@ -126,8 +125,7 @@ fn load(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     users.warn_if_overriding(&ctx.config.requirepass);
     ctx.change_control(|control| control.users = users);
     close_barred_connections(ctx);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `ACL SAVE`
@@ -140,8 +138,7 @@ fn save(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
              more information",
         ));
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// The text of a configuration file, with its `user` lines brought up to date.

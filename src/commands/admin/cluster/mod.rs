@@ -108,8 +108,7 @@ fn set_flag(
 ) -> Result<Outcome, CmdError> {
     cluster::bus(ctx)?;
     set(&mut ctx.session()?.caller);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn parse_slot(word: &[u8]) -> Result<Slot, CmdError> {

@@ -40,8 +40,7 @@ fn flushslot(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         ctx,
         &SlotSet::from_iter([slot_of_word(args.at(2)).ok_or(CmdError::Syntax)?]),
     );
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// Valkey's `CLUSTER SETSLOT slot action [node-id] [TIMEOUT milliseconds]`
@@ -78,6 +77,5 @@ fn tell(ctx: &mut AllShards, news: impl FnOnce(&mut Cluster)) -> Result<Outcome,
     if let Ok(bus) = cluster::bus(ctx) {
         news(&mut bus.lock());
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

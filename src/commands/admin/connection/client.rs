@@ -66,8 +66,7 @@ fn getname(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
 /// `CLIENT SETNAME connection-name`
 fn setname(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.name = parse_name(args.at(2))?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `CLIENT SETINFO <LIB-NAME libname | LIB-VER libver>`
@@ -80,8 +79,7 @@ fn setinfo(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
         _ => return Err(CmdError::joined(&[b"ERR Unrecognized option '", attribute, b"'"])),
     };
     *label = parse_label(value, attribute)?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `CLIENT REPLY <ON | OFF | SKIP>`
@@ -103,15 +101,13 @@ fn reply(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 /// `CLIENT NO-EVICT <ON | OFF>`
 fn no_evict(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.no_evict = parse_switch(args.at(2))?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `CLIENT NO-TOUCH <ON | OFF>`
 fn no_touch(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.caller.no_touch = parse_switch(args.at(2))?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `CLIENT PAUSE timeout [WRITE | ALL]`
@@ -130,15 +126,13 @@ fn pause(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         None => Pause { scope, until },
     };
     ctx.change_mode(|mode| mode.pause = Some(pause));
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `CLIENT UNPAUSE`
 fn unpause(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     ctx.change_mode(|mode| mode.pause = None);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn parse_switch(word: &[u8]) -> Result<bool, CmdError> {

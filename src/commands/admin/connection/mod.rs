@@ -70,15 +70,13 @@ fn select(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR SELECT is not allowed in cluster mode"));
     }
     ctx.session()?.caller.db = parse_database(args.at(1), ctx.config)? as u32;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `QUIT`
 fn quit(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.session()?.closing = true;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn shards_of_reset(session: &Session, map: ShardMap) -> ShardSet {
@@ -119,8 +117,7 @@ fn auth(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
         3 => log_in(ctx, args, args.at(1), args.at(2))?,
         _ => return Err(CmdError::Syntax),
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn log_in(ctx: &mut ServerCtx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {

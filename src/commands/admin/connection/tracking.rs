@@ -37,8 +37,7 @@ pub fn tracking(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let bytes = ctx.server.listeners.read().trackers.get(ctx.caller.recipient.id).map(prefixes);
     ctx.session()?.prefix_bytes = bytes.unwrap_or(0);
     ctx.session()?.set_tracking(mode, false);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> Result<Options<'a>, CmdError> {
@@ -151,8 +150,7 @@ pub fn caching(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
         }
         (Some(TrackingMode::OptIn), b"YES") | (Some(TrackingMode::OptOut), b"NO") => {
             session.set_tracking(session.tracking, true);
-            ctx.reply.ok();
-            return Ok(Outcome::Done);
+            return ctx.ok();
         }
         (_, b"YES") => {
             "ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode."

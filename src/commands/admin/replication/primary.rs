@@ -26,8 +26,7 @@ pub fn replconf(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
             name => introduce(ctx.session()?.introduction.get_or_insert_default(), name, value)?,
         }
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn introduce(replica: &mut Introduction, option: &[u8], value: &[u8]) -> Result<(), CmdError> {

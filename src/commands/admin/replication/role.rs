@@ -19,8 +19,7 @@ pub fn replicaof(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
             replication::check_promotion(ctx)?;
             replication::become_primary(ctx);
         }
-        ctx.reply.ok();
-        return Ok(Outcome::Done);
+        return ctx.ok();
     } else if ctx.session.as_ref().is_some_and(|session| session.role != Default::default()) {
         return Err(CmdError::Text("ERR Command is not valid when client is a replica."));
     }
@@ -54,14 +53,12 @@ pub fn failover(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     if args.len() == 2 && args[1].eq_ignore_ascii_case(b"abort") {
         Failover::of(ctx.basis).ok_or(CmdError::Text("ERR No failover in progress."))?;
         replication::abort_failover(ctx, "it was aborted by a client");
-        ctx.reply.ok();
-        return Ok(Outcome::Done);
+        return ctx.ok();
     }
     let terms = parse(args.slice(1..), ctx.host.mono_millis())?;
     check(ctx, &terms).map_err(CmdError::Text)?;
     replication::begin_failover(ctx, terms);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn parse(mut words: Args, now: MonoMillis) -> Result<FailoverTerms, CmdError> {

@@ -88,8 +88,7 @@ fn flush(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     scripting::flush_interpreters(ctx, Purpose::Eval, mode.as_deref(), count);
     // A call that was planned while its script was cached may now depend on an earlier command.
     ctx.change_basis(|_| {});
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `SCRIPT DEBUG YES | SYNC | NO`

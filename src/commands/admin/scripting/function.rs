@@ -80,8 +80,7 @@ fn delete(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR Library not found"));
     }
     scripting::publish_libraries(ctx, libraries, [args.at(2)]);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `FUNCTION FLUSH [ASYNC | SYNC]`
@@ -149,8 +148,7 @@ fn restore(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     ctx.db.journal_as(|record| {
         record.words(["FUNCTION", "RESTORE"]).word(payload_of(&added, config)).words(args.get(3))
     });
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// `FUNCTION LIST [LIBRARYNAME library-name-pattern] [WITHCODE]`

@@ -29,8 +29,7 @@ fn kill(ctx: &mut ServerCtx, purpose: Purpose) -> Result<Outcome, CmdError> {
     if runs.is_empty() {
         return Err(CmdError::Text("NOTBUSY No scripts in execution right now."));
     } else if runs.iter().filter(is_meant).filter(|run| run.kill()).count() > 0 {
-        ctx.reply.ok();
-        return Ok(Outcome::Done);
+        return ctx.ok();
     }
     Err(match runs.iter().any(|run| run.has_written()) {
         true => CmdError::Text(

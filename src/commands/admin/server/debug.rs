@@ -101,8 +101,7 @@ pub fn debug(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         }
         _ => return Err(CmdError::subcommand_syntax(args)),
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn digest_values(ctx: &mut AllShards, keys: Args) -> Result<Outcome, CmdError> {

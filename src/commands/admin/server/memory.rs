@@ -166,6 +166,5 @@ fn malloc_stats(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 fn purge(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     ctx.db.shards().iter_mut().for_each(|shard| shard.purge());
     heap::release_free_pages();
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

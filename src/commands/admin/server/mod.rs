@@ -70,8 +70,7 @@ fn shutdown(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let aborts = args.len() == 2 && args[1].eq_ignore_ascii_case(b"abort");
     if aborts && !ctx.conditions.is_busy {
         lifecycle::abort_shutdown(ctx.all_shards()?)?;
-        ctx.reply.ok();
-        return Ok(Outcome::Done);
+        return ctx.ok();
     }
     let options = ShutdownOptions::parse(args.slice(1..));
     if ctx.conditions.is_busy && (aborts || options.is_some_and(|it| it.saves != Some(false))) {

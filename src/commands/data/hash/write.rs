@@ -37,8 +37,7 @@ fn hset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 fn hmset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     assign(ctx, args.at(1), args.slice(2..), Lifetime::Unlimited)?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// Says how many of the fields are new.

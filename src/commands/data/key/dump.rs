@@ -101,8 +101,7 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             record.words(is_relative.then_some("ABSTTL"))
         });
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 /// A new payload to journal, if some server that can hold `entry` would refuse the given one.

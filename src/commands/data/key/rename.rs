@@ -32,8 +32,7 @@ enum IfTaken {
 
 fn rename(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     change_name(ctx, args, IfTaken::Replace)?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn renamenx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

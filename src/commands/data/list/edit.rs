@@ -51,8 +51,7 @@ fn lset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     list.replace(resolve(index, list.len()).ok_or(CmdError::IndexOutOfRange)?, text);
     list.pack_if_small(limit);
     ctx.db.changed(key, Event::List("lset"));
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -88,6 +87,5 @@ fn ltrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             ctx.db.journal_nothing();
         }
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

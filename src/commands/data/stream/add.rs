@@ -210,8 +210,7 @@ fn xsetid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         log.max_deleted_id = deleted;
     }
     ctx.db.changed(key, Event::Stream("xsetid"));
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn xcfgset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -245,8 +244,7 @@ fn xcfgset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         producers.set_retention(new);
         ctx.db.changed_many(1);
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn xidmprecord(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -272,6 +270,5 @@ fn xidmprecord(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             ctx.db.changed_many(1);
         }
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }

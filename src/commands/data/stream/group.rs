@@ -75,8 +75,7 @@ fn create(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     position(&mut group, id, read, &stream.log);
     stream.groups.insert(name.into(), group);
     ctx.db.changed(key, Event::Stream("xgroup-create"));
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn setid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -87,8 +86,7 @@ fn setid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     position(group, (id != b"$").then(|| parse_bound(id, 0)).transpose()?, read, log);
     ctx.db.changed(key, Event::Stream("xgroup-setid"));
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn destroy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

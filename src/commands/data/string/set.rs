@@ -54,8 +54,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     let [key, value] = args.fixed();
     store(ctx, key, value)?;
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 #[inline(never)]
@@ -121,8 +120,7 @@ fn set_for(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
     let lifetime = Lifetime::Until(form.parse(time, ctx.db.now())?);
     assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, request), lifetime);
     assigned(ctx, key, value, lifetime);
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn getset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -141,8 +139,7 @@ fn mset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.db.look_ahead(pairs, 2, index);
         store(ctx, key, value)?;
     }
-    ctx.reply.ok();
-    Ok(Outcome::Done)
+    ctx.ok()
 }
 
 fn msetnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
