@@ -73,10 +73,8 @@ fn write_cumulative(reply: &mut Replies, histogram: &Histogram) {
         steps.push((bound, total));
     }
     reply.map(2);
-    reply.bulk("calls");
-    reply.count(total as usize);
-    reply.bulk("histogram_usec");
-    reply.map(steps.len());
+    reply.field("calls").count(total as usize);
+    reply.field("histogram_usec").map(steps.len());
     for (bound, total) in steps {
         reply.count(micros_label(bound) as usize);
         reply.count(total as usize);

@@ -135,8 +135,7 @@ fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, Cm
     let glob = args.get(2).map(Glob::new).transpose()?;
     let is_wanted = |name: &&[u8]| glob.as_ref().is_none_or(|glob| glob.matches(name));
     let names: Vec<_> = subscriptions.names(topic).filter(is_wanted).collect();
-    ctx.reply.array(names.len());
-    names.iter().for_each(|name| ctx.reply.bulk(name));
+    ctx.reply.bulks(names.iter());
     Ok(Outcome::Done)
 }
 

@@ -35,8 +35,7 @@ fn get(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         reply.count(entry.id);
         reply.integer(entry.unix_seconds);
         reply.count(entry.micros as usize);
-        reply.array(entry.words.args().len());
-        entry.words.args().for_each(|word| reply.bulk(word));
+        reply.bulks(entry.words.args());
         reply.bulk(&entry.address);
         reply.bulk(&entry.name);
     }

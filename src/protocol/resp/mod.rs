@@ -11,4 +11,4 @@ pub use item::{Item, take_string};
 pub use parser::{
     Frame, LONG_WORD, Limits, Parsed, Parser, ProtocolError, Words, end_of_long_word,
 };
-pub use replies::{Aggregate, Piece, Protocol, Reader, Replies};
+pub use replies::{Aggregate, Fields, Piece, Protocol, Reader, Replies};

@@ -45,6 +45,19 @@ pub struct Replies {
     ceiling: usize,
 }
 
+/// Counts the names of a map for [`Replies::fields`].
+pub struct Fields<'a> {
+    reply: &'a mut Replies,
+    count: usize,
+}
+
+impl Fields<'_> {
+    pub fn field(&mut self, name: &str) -> &mut Replies {
+        self.count += 1;
+        self.reply.field(name)
+    }
+}
+
 impl Default for Replies {
     fn default() -> Self {
         Self {
@@ -288,6 +301,27 @@ impl Replies {
         for (at, _) in self.attached.iter_mut().rev().take_while(|(at, _)| *at > position) {
             *at += header_len;
         }
+    }
+
+    /// Writes a name in a map, for its value to follow.
+    pub fn field(&mut self, name: &str) -> &mut Self {
+        self.bulk(name);
+        self
+    }
+
+    /// Writes a map whose length is known only at its end.
+    pub fn fields(&mut self, write: impl FnOnce(&mut Fields)) {
+        let start = self.position();
+        let mut fields = Fields { reply: self, count: 0 };
+        write(&mut fields);
+        let count = fields.count;
+        self.enclose(start, Aggregate::Map, count);
+    }
+
+    /// Writes an array of strings.
+    pub fn bulks(&mut self, values: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
+        self.array(values.len());
+        values.for_each(|value| self.bulk(value));
     }
 
     fn line(&mut self, marker: u8, text: &[u8]) {

@@ -20,8 +20,7 @@ pub fn optional<'a>(args: Args<'a>) -> Result<Option<&'a [u8]>, CmdError> {
 }
 
 fn bulks(reply: &mut Replies, words: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
-    reply.array(words.len());
-    words.for_each(|word| reply.bulk(word));
+    reply.bulks(words);
 }
 
 /// `ACL CAT [category]`
@@ -73,14 +72,12 @@ pub fn getuser(reply: &mut Replies, users: &Users, args: Args) -> Result<(), Cmd
         return Ok(());
     };
     reply.map(6);
-    reply.bulk("flags");
-    reply.set(user.flags().len());
+    reply.field("flags").set(user.flags().len());
     user.flags().iter().for_each(|flag| reply.bulk(flag));
     reply.bulk("passwords");
     bulks(reply, user.hashes.iter());
     write_rules(reply, &user.root);
-    reply.bulk("selectors");
-    reply.array(user.selectors.len());
+    reply.field("selectors").array(user.selectors.len());
     for selector in &user.selectors {
         reply.map(3);
         write_rules(reply, selector);

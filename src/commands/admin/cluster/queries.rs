@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::commands::prelude::*;
 use crate::control::config::EndpointType;
 use crate::protocol::Report;
-use crate::protocol::resp::{Aggregate, Replies};
+use crate::protocol::resp::{Aggregate, Fields};
 use crate::services::cluster;
 use crate::services::cluster::membership::packet::KINDS;
 use crate::services::cluster::membership::{Cluster, Node, NodeId, NodeRef};
@@ -35,8 +35,7 @@ pub fn replicas(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Text("ERR The specified node is not a master"));
     }
     let lines = cluster.describe(ctx.caller.uses_tls, |node| node.primary == Some(primary));
-    ctx.reply.array(lines.len());
-    lines.iter().for_each(|line| ctx.reply.bulk(line));
+    ctx.reply.bulks(lines.iter());
     Ok(Outcome::Done)
 }
 
@@ -78,14 +77,13 @@ pub fn links(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     for (_, node) in cluster.nodes().iter() {
         for (direction, id) in [("to", node.outbound), ("from", node.inbound)] {
             let Some(link) = id.and_then(|id| cluster.link(id)) else { continue };
-            let mut fields = Fields::new(ctx.reply);
-            fields.text("direction", direction);
-            fields.text("node", node.id);
-            fields.number("create-time", cluster.unix_time(link.created_at));
-            fields.text("events", if link.unsent > 0 { "rw" } else { "r" });
-            fields.number("send-buffer-allocated", link.unsent as i64);
-            fields.number("send-buffer-used", link.unsent as i64);
-            fields.end();
+            ctx.reply.map(6);
+            ctx.reply.field("direction").bulk(direction);
+            ctx.reply.field("node").bulk(node.id);
+            ctx.reply.field("create-time").integer(cluster.unix_time(link.created_at));
+            ctx.reply.field("events").bulk(if link.unsent > 0 { "rw" } else { "r" });
+            ctx.reply.field("send-buffer-allocated").count(link.unsent);
+            ctx.reply.field("send-buffer-used").count(link.unsent);
             count += 1;
         }
     }
@@ -116,14 +114,14 @@ pub fn slots(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
                 if ctx.caller.uses_tls { node.address.tls_port } else { node.address.port }.into(),
             );
             ctx.reply.bulk(node.id);
-            let mut others = Fields::new(ctx.reply);
-            if kind != EndpointType::Ip {
-                others.text("ip", node.address.ip_text());
-            }
-            if kind != EndpointType::Hostname && !node.hostname.is_empty() {
-                others.text("hostname", &node.hostname);
-            }
-            others.end();
+            ctx.reply.fields(|others| {
+                if kind != EndpointType::Ip {
+                    others.field("ip").bulk(node.address.ip_text());
+                }
+                if kind != EndpointType::Hostname && !node.hostname.is_empty() {
+                    others.field("hostname").bulk(&node.hostname);
+                }
+            });
         }
     }
     Ok(Outcome::Done)
@@ -146,72 +144,28 @@ pub fn shards(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     for (ends, mut nodes) in shards.into_values() {
         nodes.sort_by_key(|node| (node.is_replica, node.has_failed()));
         ctx.reply.map(2);
-        ctx.reply.bulk("slots");
-        ctx.reply.array(ends.len());
+        ctx.reply.field("slots").array(ends.len());
         ends.into_iter().for_each(|end| ctx.reply.count(end));
-        ctx.reply.bulk("nodes");
-        ctx.reply.array(nodes.len());
-        nodes.iter().for_each(|node| describe(&cluster, node, ctx.reply));
+        ctx.reply.field("nodes").array(nodes.len());
+        nodes.iter().for_each(|node| ctx.reply.fields(|map| describe(&cluster, node, map)));
     }
     Ok(Outcome::Done)
 }
 
-fn describe(cluster: &Cluster, node: &Node, reply: &mut Replies) {
-    let mut fields = Fields::new(reply);
-    fields.text("id", node.id);
+fn describe(cluster: &Cluster, node: &Node, map: &mut Fields) {
+    map.field("id").bulk(node.id);
     for (name, port) in [("port", node.address.port), ("tls-port", node.address.tls_port)] {
         if port > 0 {
-            fields.number(name, port.into());
+            map.field(name).integer(port.into());
         }
     }
-    fields.text("ip", node.address.ip_text());
-    fields.text("endpoint", cluster.endpoint_of(node).unwrap_or_default());
+    map.field("ip").bulk(node.address.ip_text());
+    map.field("endpoint").bulk(cluster.endpoint_of(node).unwrap_or_default());
     if !node.hostname.is_empty() {
-        fields.text("hostname", &node.hostname);
+        map.field("hostname").bulk(&node.hostname);
     }
-    fields.text("role", if node.is_replica { "replica" } else { "master" });
-    fields.number("replication-offset", node.offset as i64);
-    let is_loading = node.is_replica && node.offset == 0;
-    fields.text(
-        "health",
-        if node.has_failed() {
-            "fail"
-        } else if is_loading {
-            "loading"
-        } else {
-            "online"
-        },
-    );
-    fields.end();
-}
-
-/// A map whose length is known only at its end.
-struct Fields<'a> {
-    reply: &'a mut Replies,
-    start: usize,
-    count: usize,
-}
-
-impl<'a> Fields<'a> {
-    fn new(reply: &'a mut Replies) -> Self {
-        Self { start: reply.position(), reply, count: 0 }
-    }
-
-    fn text(&mut self, name: &str, value: impl AsRef<[u8]>) {
-        self.name(name).bulk(value);
-    }
-
-    fn number(&mut self, name: &str, value: i64) {
-        self.name(name).integer(value);
-    }
-
-    fn name(&mut self, name: &str) -> &mut Replies {
-        self.count += 1;
-        self.reply.bulk(name);
-        self.reply
-    }
-
-    fn end(self) {
-        self.reply.enclose(self.start, Aggregate::Map, self.count);
-    }
+    map.field("role").bulk(if node.is_replica { "replica" } else { "master" });
+    map.field("replication-offset").integer(node.offset as i64);
+    let state = if node.is_replica && node.offset == 0 { "loading" } else { "online" };
+    map.field("health").bulk(if node.has_failed() { "fail" } else { state });
 }

@@ -35,8 +35,7 @@ pub fn getkeysinslot(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdErro
         return Err(CmdError::Text("ERR Invalid slot or number of keys"));
     };
     let keys = cluster::keys_in(ctx, slot, limit);
-    ctx.reply.array(keys.len());
-    keys.iter().for_each(|key| ctx.reply.bulk(key));
+    ctx.reply.bulks(keys.iter());
     Ok(Outcome::Done)
 }
 

@@ -48,8 +48,7 @@ fn ping(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     match args.len() {
         1 | 2 if ctx.session.as_ref().is_some_and(Session::is_in_subscriber_mode) => {
             ctx.reply.array(2);
-            ctx.reply.bulk("pong");
-            ctx.reply.bulk(args.get(1).unwrap_or_default());
+            ctx.reply.field("pong").bulk(args.get(1).unwrap_or_default());
         }
         1 => ctx.reply.status("PONG"),
         2 => ctx.reply.bulk(args.at(1)),
@@ -185,8 +184,7 @@ fn hello(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
     reply.count(protocol.number());
-    reply.bulk("id");
-    reply.count(ctx.caller.recipient.id as usize);
+    reply.field("id").count(ctx.caller.recipient.id as usize);
     let role = if ctx.config.replicaof.is_some() { "replica" } else { "master" };
     ["mode", ctx.config.mode(), "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);

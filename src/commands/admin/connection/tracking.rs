@@ -188,13 +188,10 @@ pub fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let flags = flags.iter().filter(|(_, is_set)| *is_set);
     let prefixes = tracker.map_or(&[][..], |tracker| &tracker.prefixes);
     ctx.reply.map(3);
-    ctx.reply.bulk("flags");
-    ctx.reply.set(flags.clone().count());
+    ctx.reply.field("flags").set(flags.clone().count());
     flags.for_each(|(flag, _)| ctx.reply.bulk(flag));
-    ctx.reply.bulk("redirect");
-    ctx.reply.integer(redirect_id(tracker));
-    ctx.reply.bulk("prefixes");
-    ctx.reply.array(prefixes.len());
+    ctx.reply.field("redirect").integer(redirect_id(tracker));
+    ctx.reply.field("prefixes").array(prefixes.len());
     prefixes.iter().for_each(|prefix| ctx.reply.bulk(prefix));
     Ok(Outcome::Done)
 }

@@ -39,8 +39,7 @@ fn write_arguments(
     arguments: &[Argument],
     key_specs: &mut impl Iterator<Item = usize>,
 ) {
-    reply.bulk("arguments");
-    reply.array(arguments.len());
+    reply.field("arguments").array(arguments.len());
     for argument in arguments {
         let name = argument.name();
         let key_spec = (argument.shape == Shape::Value(&name) && names_a_key(&name))
@@ -69,8 +68,7 @@ fn write_arguments(
             write_field(reply, "display_text", &name);
         }
         if let Some(index) = key_spec {
-            reply.bulk("key_spec_index");
-            reply.count(index);
+            reply.field("key_spec_index").count(index);
         }
         if let Some(token) = argument.token {
             write_field(reply, "token", token);

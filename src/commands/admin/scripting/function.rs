@@ -175,23 +175,18 @@ fn list(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 
 fn describe(reply: &mut Replies, library: &Library, with_code: bool) {
     reply.map(3 + usize::from(with_code));
-    reply.bulk("library_name");
-    reply.bulk(&library.name);
+    reply.field("library_name").bulk(&library.name);
     ["engine", "LUA", "functions"].iter().for_each(|word| reply.bulk(word));
     reply.array(library.functions.len());
     for function in &library.functions {
         reply.map(3);
-        reply.bulk("name");
-        reply.bulk(&function.name);
-        reply.bulk("description");
-        reply.bulk_or_null(function.description.as_ref());
-        reply.bulk("flags");
-        reply.set(function.flags.names().count());
+        reply.field("name").bulk(&function.name);
+        reply.field("description").bulk_or_null(function.description.as_ref());
+        reply.field("flags").set(function.flags.names().count());
         function.flags.names().for_each(|name| reply.status(name));
     }
     if with_code {
-        reply.bulk("library_code");
-        reply.bulk(&library.source);
+        reply.field("library_code").bulk(&library.source);
     }
 }
 
@@ -207,23 +202,16 @@ fn stats(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     reply.bulk("running_script");
     if let Some(run) = running {
         reply.map(3);
-        reply.bulk("name");
-        reply.bulk(&run.name);
-        reply.bulk("command");
-        reply.array(run.command.args().len());
+        reply.field("name").bulk(&run.name);
+        reply.field("command").array(run.command.args().len());
         run.command.args().for_each(|word| reply.bulk(word));
-        reply.bulk("duration_ms");
-        reply.count((ctx.host.mono_millis() - run.started).0 as usize);
+        reply.field("duration_ms").count((ctx.host.mono_millis() - run.started).0 as usize);
     } else {
         reply.null();
     }
-    reply.bulk("engines");
-    reply.map(1);
-    reply.bulk("LUA");
-    reply.map(2);
-    reply.bulk("libraries_count");
-    reply.count(libraries.library_count());
-    reply.bulk("functions_count");
-    reply.count(libraries.function_count());
+    reply.field("engines").map(1);
+    reply.field("LUA").map(2);
+    reply.field("libraries_count").count(libraries.library_count());
+    reply.field("functions_count").count(libraries.function_count());
     Ok(Outcome::Done)
 }

@@ -2,7 +2,7 @@
 
 use crate::base::ShardId;
 use crate::commands::prelude::*;
-use crate::protocol::resp::{Aggregate, Replies};
+use crate::protocol::resp::Fields;
 use crate::services::scripting::Scripts;
 use crate::services::telemetry::{Census, ratio};
 use crate::storage::heap::{self, Figures};
@@ -44,55 +44,41 @@ fn usage(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 
 fn stats(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let (census, scripts) = (Census::take(ctx), ctx.service::<Scripts>().figures());
-    let (reply, keys) = (&mut *ctx.reply, census.key_count());
-    let start = reply.position();
-    let mut map = Pairs { reply, count: 0 };
-    map.name("peak.allocated").count(census.peak);
-    map.name("total.allocated").count(census.used);
-    map.name("startup.allocated").count(census.startup);
-    map.name("clients.normal").count(census.clients);
-    map.name("lua.caches").count(census.scripts);
-    map.name("functions.caches").count(census.functions);
-    map.name("script.VMs").count(scripts.eval_vm_bytes + scripts.function_vm_bytes);
-    for (db, (_, bytes)) in census.databases.iter().enumerate().filter(|(_, (keys, _))| *keys > 0) {
-        let reply = map.name(&format!("db.{db}"));
-        reply.map(2);
-        reply.bulk("overhead.hashtable.main");
-        reply.count(*bytes);
-        // Deadlines are in the entries, and have no table.
-        reply.bulk("overhead.hashtable.expires");
-        reply.count(0);
-    }
-    map.name("overhead.db.hashtable.lut").count(census.tables());
-    map.name("overhead.total").count(census.overhead());
-    map.name("keys.count").count(keys);
-    map.name("keys.bytes-per-key").count(census.since_startup().checked_div(keys).unwrap_or(0));
-    map.name("dataset.bytes").count(census.dataset());
-    map.name("dataset.percentage").double(100.0 * ratio(census.dataset(), census.since_startup()));
-    map.name("peak.percentage").double(100.0 * ratio(census.used, census.peak));
-    map.name("allocator.allocated").count(census.used);
-    map.name("allocator.active").count(census.active());
-    map.name("allocator.resident").count(census.held());
-    for ([_, name], ratio, bytes) in census.gaps() {
-        let suffix = if name == "fragmentation" { "" } else { ".ratio" };
-        map.name(&format!("{name}{suffix}")).double(ratio);
-        map.name(&format!("{name}.bytes")).integer(bytes);
-    }
-    map.reply.enclose(start, Aggregate::Map, map.count);
+    let vm_bytes = scripts.eval_vm_bytes + scripts.function_vm_bytes;
+    ctx.reply.fields(|map| write_stats(map, &census, vm_bytes));
     Ok(Outcome::Done)
 }
 
-/// A map whose length is known only at its end.
-struct Pairs<'a> {
-    reply: &'a mut Replies,
-    count: usize,
-}
-
-impl Pairs<'_> {
-    fn name(&mut self, name: &str) -> &mut Replies {
-        self.count += 1;
-        self.reply.bulk(name);
-        self.reply
+fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
+    let keys = census.key_count();
+    map.field("peak.allocated").count(census.peak);
+    map.field("total.allocated").count(census.used);
+    map.field("startup.allocated").count(census.startup);
+    map.field("clients.normal").count(census.clients);
+    map.field("lua.caches").count(census.scripts);
+    map.field("functions.caches").count(census.functions);
+    map.field("script.VMs").count(vm_bytes);
+    for (db, (_, bytes)) in census.databases.iter().enumerate().filter(|(_, (keys, _))| *keys > 0) {
+        let reply = map.field(&format!("db.{db}"));
+        reply.map(2);
+        reply.field("overhead.hashtable.main").count(*bytes);
+        // Deadlines are in the entries, and have no table.
+        reply.field("overhead.hashtable.expires").count(0);
+    }
+    map.field("overhead.db.hashtable.lut").count(census.tables());
+    map.field("overhead.total").count(census.overhead());
+    map.field("keys.count").count(keys);
+    map.field("keys.bytes-per-key").count(census.since_startup().checked_div(keys).unwrap_or(0));
+    map.field("dataset.bytes").count(census.dataset());
+    map.field("dataset.percentage").double(100.0 * ratio(census.dataset(), census.since_startup()));
+    map.field("peak.percentage").double(100.0 * ratio(census.used, census.peak));
+    map.field("allocator.allocated").count(census.used);
+    map.field("allocator.active").count(census.active());
+    map.field("allocator.resident").count(census.held());
+    for ([_, name], ratio, bytes) in census.gaps() {
+        let suffix = if name == "fragmentation" { "" } else { ".ratio" };
+        map.field(&format!("{name}{suffix}")).double(ratio);
+        map.field(&format!("{name}.bytes")).integer(bytes);
     }
 }
 

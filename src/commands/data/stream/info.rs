@@ -25,12 +25,6 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     ]).doc("5.0.0", "", "Describes streams, groups and consumers."),
 ];
 
-/// Writes a name in a map, for its value to follow.
-fn field<'r>(reply: &'r mut Replies, name: &str) -> &'r mut Replies {
-    reply.bulk(name);
-    reply
-}
-
 fn xpending(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let ([key, name], now, mut rest) = (args.fixed(), ctx.db.now(), args.slice(3..));
     let (mut min_idle, mut range) = (0, None);
@@ -91,10 +85,10 @@ fn consumers(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     reply.array(consumers.len());
     for (name, consumer) in consumers.iter() {
         reply.map(4);
-        field(reply, "name").bulk(name);
-        field(reply, "pending").count(consumer.pending.len());
-        field(reply, "idle").integer(since(consumer.seen_at));
-        field(reply, "inactive").integer(consumer.active_at.map_or(-1, since));
+        reply.field("name").bulk(name);
+        reply.field("pending").count(consumer.pending.len());
+        reply.field("idle").integer(since(consumer.seen_at));
+        reply.field("inactive").integer(consumer.active_at.map_or(-1, since));
     }
     Ok(Outcome::Done)
 }
@@ -105,20 +99,20 @@ fn groups(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     reply.array(stream.groups.len());
     for (name, group) in stream.groups.iter() {
         reply.map(6);
-        field(reply, "name").bulk(name);
-        field(reply, "consumers").count(group.consumers().len());
-        field(reply, "pending").count(group.pending().len());
+        reply.field("name").bulk(name);
+        reply.field("consumers").count(group.consumers().len());
+        reply.field("pending").count(group.pending().len());
         write_progress(reply, group, &stream.log);
     }
     Ok(Outcome::Done)
 }
 
 fn write_progress(reply: &mut Replies, group: &Group, log: &Log) {
-    field(reply, "last-delivered-id").bulk(group.last_id.text());
+    reply.field("last-delivered-id").bulk(group.last_id.text());
     for (name, count) in [("entries-read", group.entries_read), ("lag", group.lag(log))] {
         match count {
-            Some(count) => field(reply, name).integer(count),
-            None => field(reply, name).null(),
+            Some(count) => reply.field(name).integer(count),
+            None => reply.field(name).null(),
         }
     }
 }
@@ -139,31 +133,31 @@ fn stream(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     };
     let (log, producers) = (&stream.log, &stream.producers);
     reply.map(if most.is_some() { 15 } else { 16 });
-    field(reply, "length").count(log.len());
-    field(reply, "radix-tree-keys").count(log.node_count());
-    field(reply, "radix-tree-nodes").count(log.node_count() + 1);
-    field(reply, "last-generated-id").bulk(log.last_id.text());
-    field(reply, "max-deleted-entry-id").bulk(log.max_deleted_id.text());
-    field(reply, "entries-added").integer(log.entries_added);
-    field(reply, "recorded-first-entry-id").bulk(log.first_id().text());
-    field(reply, "idmp-duration").integer(producers.retention().seconds.into());
-    field(reply, "idmp-maxsize").integer(producers.retention().tokens.into());
+    reply.field("length").count(log.len());
+    reply.field("radix-tree-keys").count(log.node_count());
+    reply.field("radix-tree-nodes").count(log.node_count() + 1);
+    reply.field("last-generated-id").bulk(log.last_id.text());
+    reply.field("max-deleted-entry-id").bulk(log.max_deleted_id.text());
+    reply.field("entries-added").integer(log.entries_added);
+    reply.field("recorded-first-entry-id").bulk(log.first_id().text());
+    reply.field("idmp-duration").integer(producers.retention().seconds.into());
+    reply.field("idmp-maxsize").integer(producers.retention().tokens.into());
     let (names, tokens) = producers.tracked(now);
-    field(reply, "pids-tracked").count(names);
-    field(reply, "iids-tracked").count(tokens);
-    field(reply, "iids-added").count(producers.added);
-    field(reply, "iids-duplicates").count(producers.duplicates);
+    reply.field("pids-tracked").count(names);
+    reply.field("iids-tracked").count(tokens);
+    reply.field("iids-added").count(producers.added);
+    reply.field("iids-duplicates").count(producers.duplicates);
     if let Some(most) = most {
-        field(reply, "entries").array(log.len().min(most));
+        reply.field("entries").array(log.len().min(most));
         log.iter_from(Id::MIN).take(most).for_each(|message| reply_message(reply, message));
-        field(reply, "groups").array(stream.groups.len());
+        reply.field("groups").array(stream.groups.len());
         stream.groups.iter().for_each(|(name, group)| write_group(reply, name, group, log, most));
     } else {
-        field(reply, "groups").count(stream.groups.len());
+        reply.field("groups").count(stream.groups.len());
         for (name, message) in [("first-entry", log.first()), ("last-entry", log.last())] {
             match message {
-                Some(message) => reply_message(field(reply, name), message),
-                None => field(reply, name).null(),
+                Some(message) => reply_message(reply.field(name), message),
+                None => reply.field(name).null(),
             }
         }
     }
@@ -172,7 +166,7 @@ fn stream(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 fn write_group(reply: &mut Replies, name: &[u8], group: &Group, log: &Log, most: usize) {
     let write_pending = |reply: &mut Replies, owner: Option<&[u8]>, len: usize| {
-        field(reply, "pending").array(len.min(most));
+        reply.field("pending").array(len.min(most));
         for (id, pending) in group.pending_from(Id::MIN, owner).take(most) {
             reply.array(if owner.is_some() { 3 } else { 4 });
             reply.bulk(id.text());
@@ -184,19 +178,20 @@ fn write_group(reply: &mut Replies, name: &[u8], group: &Group, log: &Log, most:
         }
     };
     reply.map(8);
-    field(reply, "name").bulk(name);
+    reply.field("name").bulk(name);
     write_progress(reply, group, log);
-    field(reply, "pel-count").count(group.pending().len());
-    field(reply, "nacked-count")
+    reply.field("pel-count").count(group.pending().len());
+    reply
+        .field("nacked-count")
         .count(group.oldest_pending().take_while(|(_, it)| it.owner.is_none()).count());
     write_pending(reply, None, group.pending().len());
-    field(reply, "consumers").array(group.consumers().len());
+    reply.field("consumers").array(group.consumers().len());
     for (name, consumer) in group.consumers().iter() {
         reply.map(5);
-        field(reply, "name").bulk(name);
-        field(reply, "seen-time").integer(consumer.seen_at.0);
-        field(reply, "active-time").integer(consumer.active_at.map_or(-1, |at| at.0));
-        field(reply, "pel-count").count(consumer.pending.len());
+        reply.field("name").bulk(name);
+        reply.field("seen-time").integer(consumer.seen_at.0);
+        reply.field("active-time").integer(consumer.active_at.map_or(-1, |at| at.0));
+        reply.field("pel-count").count(consumer.pending.len());
         write_pending(reply, Some(name), consumer.pending.len());
     }
 }

@@ -84,8 +84,7 @@ impl Options {
 fn reply_indexes(reply: &mut Replies, runs: &[Run], options: &Options) {
     let shown = runs.iter().filter(|run| run.len as i64 >= options.shortest_run);
     reply.map(2);
-    reply.bulk("matches");
-    reply.array(shown.clone().count());
+    reply.field("matches").array(shown.clone().count());
     for run in shown {
         reply.array(2 + usize::from(options.with_run_lengths));
         for start in run.starts {
@@ -97,8 +96,7 @@ fn reply_indexes(reply: &mut Replies, runs: &[Run], options: &Options) {
             reply.count(run.len);
         }
     }
-    reply.bulk("len");
-    reply.count(total_len(runs));
+    reply.field("len").count(total_len(runs));
 }
 
 /// A stretch of the subsequence that is unbroken in both strings.
