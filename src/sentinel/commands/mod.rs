@@ -3,11 +3,11 @@
 mod acl;
 mod client;
 mod connection;
-mod info;
 mod introspection;
 mod operations;
 mod pubsub;
 mod queries;
+mod server;
 mod tuning;
 
 use std::borrow::Cow;
@@ -29,7 +29,7 @@ const FAMILIES: [&[Row]; 9] = [
     acl::COMMANDS,
     client::COMMANDS,
     connection::COMMANDS,
-    info::COMMANDS,
+    server::COMMANDS,
     introspection::COMMANDS,
     operations::COMMANDS,
     pubsub::COMMANDS,
