@@ -134,13 +134,7 @@ impl<'a> Admission<'a> {
             }
             Needs::SLOT => return self.check_slot(row, args),
             Needs::MEMORY => return Err(CmdError::OutOfMemory),
-            Needs::NO_SUBSCRIPTIONS => {
-                return Err(CmdError::formatted(format!(
-                    "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
-                     RESET are allowed in this context",
-                    row.full_name
-                )));
-            }
+            Needs::NO_SUBSCRIPTIONS => return Err(CmdError::not_for_subscribers(&row.full_name)),
             Needs::FRESH_DATA if self.is_script() => {
                 "ERR Can not execute the command on a stale replica"
             }

@@ -63,6 +63,14 @@ impl CmdError {
         ])
     }
 
+    #[cold]
+    pub fn not_for_subscribers(command: &str) -> Self {
+        Self::formatted(format!(
+            "ERR Can't execute '{command}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
+             RESET are allowed in this context"
+        ))
+    }
+
     /// The text on the wire. `command` is the full name of the command that failed.
     pub fn text(&self, command: &str) -> Cow<'_, [u8]> {
         let naming = |lead| Cow::Owned(format!("ERR {lead} '{command}' command").into_bytes());

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use super::commands::{self, Names};
+use super::commands::{self, Names, Row};
 use super::local::Local;
 use super::{Action, ConnectionId, Sentinel};
 use crate::base::glob::Glob;
 use crate::base::{Millis, MonoMillis};
+use crate::commands::admin::connection::shared::Label;
 use crate::control::Config;
 use crate::control::acl::UserId;
 use crate::engine::plan::STRANGER_LIMIT;
+use crate::engine::router::{PROTECTED, TOO_MANY_CLIENTS};
 use crate::engine::session::{Peer, ReplyMode};
 use crate::protocol::resp::{Limits, Parsed, Parser, Protocol, Replies, Words};
 
@@ -21,26 +23,24 @@ const OUTPUT_PAUSE: usize = 1 << 20;
 /// So that one client's pipeline cannot hold up the pings.
 const COMMANDS_PER_TURN: usize = 256;
 
-const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
-const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
-    enabled and no password is set for the default user. Only loopback and the Unix socket may \
-    connect. Set requirepass, or, if the network is trusted, set protected-mode to no.\r\n";
+pub(super) type ByName<T> = BTreeMap<Vec<u8>, T>;
 
+#[derive(Default)]
 pub(super) struct Client {
     pub id: ConnectionId,
     pub peer: Peer,
     /// `None` until it has logged in.
     pub user: Option<UserId>,
     pub protocol: Protocol,
-    pub name: String,
-    pub library_name: String,
-    pub library_version: String,
+    pub name: Label,
+    pub library_name: Label,
+    pub library_version: Label,
     pub reply_mode: ReplyMode,
-    pub channels: BTreeSet<Vec<u8>>,
-    pub patterns: BTreeMap<Vec<u8>, Glob>,
+    pub channels: ByName<()>,
+    pub patterns: ByName<Glob>,
     pub connected: MonoMillis,
     pub active: MonoMillis,
-    pub last_command: &'static str,
+    pub last_row: Option<&'static Row>,
     pub wait: Option<Wait>,
     /// It is closed once its output has gone.
     pub is_closing: bool,
@@ -89,6 +89,10 @@ pub(super) struct Clients {
 impl Client {
     pub fn subscriptions(&self) -> usize {
         self.channels.len() + self.patterns.len()
+    }
+
+    pub fn last_command(&self) -> &'static str {
+        self.last_row.map_or("NULL", |row| &row.full_name)
     }
 
     pub fn backlog(&self) -> usize {
@@ -204,7 +208,7 @@ impl Clients {
                 pushes.push(words.len());
                 words.iter().for_each(|word| pushes.bulk(word));
             };
-            if client.channels.contains(channel) {
+            if client.channels.contains_key(channel) {
                 push(&[b"message", channel, message]);
             }
             for (pattern, _) in client.patterns.iter().filter(|(_, glob)| glob.matches(channel)) {
@@ -254,29 +258,8 @@ impl Sentinel {
             return Err(if is_full { TOO_MANY_CLIENTS } else { PROTECTED });
         }
         let id = local.new_connection();
-        let client = Client {
-            id,
-            peer,
-            user: users.is_open().then_some(UserId::DEFAULT),
-            protocol: Protocol::Resp2,
-            name: String::new(),
-            library_name: String::new(),
-            library_version: String::new(),
-            reply_mode: ReplyMode::On,
-            channels: BTreeSet::new(),
-            patterns: BTreeMap::new(),
-            connected: local.now,
-            active: local.now,
-            last_command: "NULL",
-            wait: None,
-            is_closing: false,
-            input: Vec::new(),
-            input_has_ended: false,
-            parser: Parser::default(),
-            output: Vec::new(),
-            unsent: 0,
-            over_soft_limit_since: None,
-        };
+        let (user, now) = (users.is_open().then_some(UserId::DEFAULT), local.now);
+        let client = Client { id, peer, user, connected: now, active: now, ..Client::default() };
         clients.totals.connections += 1;
         clients.all.insert(id, Box::new(client));
         Ok(id)

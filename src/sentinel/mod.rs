@@ -46,7 +46,7 @@ const URGENT_TICK: Millis = Millis(5);
 const SAVE_RETRY: Millis = Millis(1000);
 
 /// A connection in either direction. Numbers are never reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConnectionId(pub u64);
 
 #[derive(Debug, PartialEq, Eq)]

@@ -42,11 +42,7 @@ pub const COMMANDS: &[Command] = &[Command::container("latency", &[
 /// `LATENCY HISTOGRAM [command ...]`
 fn histogram(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let all = telemetry::command_histograms(ctx);
-    let names = &ctx.server.names;
-    let find = |name: &[u8]| match name.iter().position(|byte| *byte == b'|') {
-        Some(bar) => names.find(&name[..bar])?.subcommand(&name[bar + 1..]),
-        None => names.find(name),
-    };
+    let find = |name| ctx.server.names.find_full(name);
     let histogram_of = |row: &Row| all.iter().find(|(own, _)| own.number == row.number);
     let wanted: Vec<_> = match args.len() {
         2 => all.iter().collect(),

@@ -7,8 +7,8 @@ use crate::engine::keyspace::Topic;
 use crate::protocol::spec::Flag;
 use crate::services::cluster::BusCell;
 
-const JOINING: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
-const LEAVING: &[Flag] = &[PubSub, NoScript, Loading, Stale];
+pub const JOINING: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
+pub const LEAVING: &[Flag] = &[PubSub, NoScript, Loading, Stale];
 const LOOKING: &[Flag] = &[PubSub, Loading, Stale];
 const SHARD_CHANNELS: &[KeySpec] = &[KeySpec::from(1, &[NotKey])];
 
@@ -19,11 +19,13 @@ const fn membership(command: Command) -> Command {
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     membership(Command::all_shards("subscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Channel)))
+        .traits(Traits::SUBSCRIBES)
         .doc("2.0.0", "channel [channel ...]", "Listens to channels."),
     membership(Command::all_shards("psubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Pattern)))
+        .traits(Traits::SUBSCRIBES.union(Traits::BY_PATTERN))
         .doc("2.0.0", "pattern [pattern ...]", "Listens to the channels that match patterns."),
     membership(Command::all_shards("ssubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::ShardChannel)))
-        .keys(SHARD_CHANNELS)
+        .keys(SHARD_CHANNELS).traits(Traits::SUBSCRIBES)
         .doc("7.0.0", "shardchannel [shardchannel ...]", "Listens to shard channels."),
     membership(Command::all_shards("unsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Channel)))
         .doc("2.0.0", "[channel [channel ...]]", "Stops listening to some channels, or to all."),
@@ -33,10 +35,10 @@ pub const COMMANDS: &[Command] = &[
         .keys(SHARD_CHANNELS)
         .doc("7.0.0", "[shardchannel [shardchannel ...]]", "Stops listening to some shard channels, or to all."),
     Command::server("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::Channel))
-        .route(Route::AnyShard).traits(Traits::MAY_REPLICATE)
+        .route(Route::AnyShard).traits(Traits::MAY_REPLICATE.union(Traits::PUBLISHES))
         .doc("2.0.0", "channel message", "Sends a message to a channel's subscribers."),
     Command::server("spublish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::ShardChannel))
-        .keys(&[KeySpec::at(1, &[NotKey])]).route(Route::AnyShard).traits(Traits::MAY_REPLICATE)
+        .keys(&[KeySpec::at(1, &[NotKey])]).route(Route::AnyShard).traits(Traits::MAY_REPLICATE.union(Traits::PUBLISHES))
         .doc("7.0.0", "shardchannel message", "Sends a message to a shard channel's subscribers."),
     Command::container("pubsub", &[
         Command::server("channels", AtLeast(2), LOOKING, |ctx, args| channels(ctx, args, Topic::Channel))
@@ -135,7 +137,7 @@ fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, Cm
     let glob = args.get(2).map(Glob::new).transpose()?;
     let is_wanted = |name: &&[u8]| glob.as_ref().is_none_or(|glob| glob.matches(name));
     let names: Vec<_> = subscriptions.names(topic).filter(is_wanted).collect();
-    ctx.reply.bulks(names.iter());
+    ctx.reply.bulks(names);
     Ok(Outcome::Done)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::protocol::spec::{Category, Flag, FlagSet};
+use crate::protocol::spec::{Category, Flag, FlagSet, Traits};
 
 /// A command or subcommand, under the name that it has before any `rename-command`.
 #[derive(Debug)]
@@ -21,6 +21,9 @@ pub struct Listing {
     pub(super) channels_are_patterns: bool,
 }
 
+/// A command's full name, and what its row declares.
+pub type Declared = (&'static str, FlagSet<Flag>, Traits, FlagSet<Category>);
+
 #[derive(Debug)]
 pub struct Catalog {
     listings: Vec<Listing>,
@@ -29,26 +32,24 @@ pub struct Catalog {
 
 impl Catalog {
     /// Numbers the commands from 0, in the order given.
-    pub fn new(
-        commands: impl IntoIterator<Item = (&'static str, FlagSet<Flag>, FlagSet<Category>)>,
-    ) -> Self {
+    pub fn new(commands: impl IntoIterator<Item = Declared>) -> Self {
         let commands = Vec::from_iter(commands);
         let numbers: BTreeMap<_, _> = commands.iter().map(|it| it.0.as_bytes()).zip(0..).collect();
         let parent_of = |name: &str| numbers.get(name.split_once('|')?.0.as_bytes()).copied();
         let parents = Vec::from_iter(commands.iter().map(|(name, ..)| parent_of(name)));
-        let listing = |(number, &(name, flags, categories)): (_, &(_, FlagSet<Flag>, _))| Listing {
+        let listing = |(number, &(name, flags, traits, categories)): (_, &Declared)| Listing {
             name,
             categories,
             number,
             parent: parents[number],
             has_subcommands: parents.contains(&Some(number)),
             is_always_allowed: flags.has(Flag::NoAuth),
-            channels: match name {
-                "publish" | "spublish" => 1..2,
-                "subscribe" | "psubscribe" | "ssubscribe" => 1..usize::MAX,
+            channels: match traits {
+                _ if traits.contains(Traits::PUBLISHES) => 1..2,
+                _ if traits.contains(Traits::SUBSCRIBES) => 1..usize::MAX,
                 _ => 0..0,
             },
-            channels_are_patterns: name == "psubscribe",
+            channels_are_patterns: traits.contains(Traits::BY_PATTERN),
         };
         Self { listings: commands.iter().enumerate().map(listing).collect(), numbers }
     }

@@ -15,7 +15,7 @@ use std::sync::{Arc, LazyLock};
 
 use rpds::RedBlackTreeMapSync;
 
-pub use catalog::{Catalog, Listing};
+pub use catalog::{Catalog, Declared, Listing};
 pub use declarations::{DeclarationError, FileError, is_declaration};
 pub use selector::{Denial, Reason, Request, Selector};
 pub use user::User;

@@ -2,12 +2,13 @@ use std::sync::LazyLock;
 
 use super::*;
 use crate::control::config::{Line, Source};
-use crate::protocol::spec::{Category, Flag, FlagSet};
+use crate::protocol::spec::{Category, Flag, FlagSet, Traits};
 
 fn dialect() -> Dialect {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         let (flags, categories) = (FlagSet::<Flag>::of(&[]), FlagSet::<Category>::of(&[]));
-        Catalog::new(["get", "select", "config", "config|get"].map(|it| (it, flags, categories)))
+        let names = ["get", "select", "config", "config|get"];
+        Catalog::new(names.map(|name| (name, flags, Traits::empty(), categories)))
     });
     Dialect::new(&CATALOG, &Config::default())
 }

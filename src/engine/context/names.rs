@@ -71,6 +71,13 @@ impl Names {
         }
     }
 
+    /// By a name such as `get` or `client|list`.
+    pub fn find_full(&self, name: &[u8]) -> Option<&'static Row> {
+        let mut parts = name.splitn(2, |byte| *byte == b'|');
+        let row = self.find(parts.next()?)?;
+        parts.next().map_or(Some(row), |name| row.subcommand(name))
+    }
+
     #[inline(never)]
     fn search(&self, name: &[u8]) -> Option<&'static Row> {
         let mut place = first_place(name);
@@ -98,7 +105,7 @@ impl Names {
     }
 }
 
-/// Both ends of a name, and its length. Origin bit 5 of each byte makes a letter lower case, and
+/// Both ends of a name, and its length. Setting bit 5 of each byte makes a letter lower case, and
 /// makes nothing else a letter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct ShortName(u64, usize);

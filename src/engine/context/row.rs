@@ -7,15 +7,16 @@ use super::all_shards::AllShards;
 use super::data::Ctx;
 use super::server::ServerCtx;
 use crate::base::{KeySlots, ShardMap, ShardSet, Slot};
+use crate::control::acl::Declared;
 use crate::engine::error::CmdError;
 use crate::engine::needs::Needs;
 use crate::engine::session::Session;
-use crate::protocol::resp::Args;
+use crate::protocol::resp::{Args, Replies};
 use crate::protocol::spec::{
     Arity, Begin, Category, Find, Flag, FlagSet, Group, KeyFlag, KeySpec, Malformed, Traits,
 };
 
-/// Each kind is given the least that it needs.
+/// Each kind of handler is given only the context that it needs.
 #[derive(Debug, Clone, Copy)]
 pub enum Handler {
     Data(DataHandler),
@@ -74,20 +75,20 @@ pub enum Merge {
     Concatenate,
 }
 
-/// A row as it is declared, beside its handler.
+/// A row as it is declared, beside its handler. A sentinel has its own type of handler.
 #[derive(Debug, Clone, Copy)]
-pub struct Command {
+pub struct Command<H: 'static = Handler> {
     pub name: &'static str,
     pub arity: Arity,
     pub flags: FlagSet<Flag>,
     pub traits: Traits,
-    pub handler: Handler,
+    pub handler: H,
     pub keys: &'static [KeySpec],
     key_finder: Option<KeyFinder>,
     key_flags: Option<fn(Args) -> FlagSet<KeyFlag>>,
     pub secrets: Option<SecretFinder>,
     pub route: Route,
-    /// It has a round to itself.
+    /// No other command shares its round.
     pub alone: bool,
     /// It needs shards and also changes its connection, which therefore travels with it.
     pub carries_session: bool,
@@ -100,7 +101,7 @@ pub struct Command {
     /// Its arguments, as in `key [NX | XX] member [member ...]`.
     pub syntax: &'static str,
     pub summary: &'static str,
-    subcommands: &'static [Command],
+    subcommands: &'static [Self],
 }
 
 impl Command {
@@ -129,11 +130,26 @@ impl Command {
         Self::with_handler(name, arity, flags, Handler::AllShards(run)).route(Route::AllShards)
     }
 
-    const fn with_handler(
+    /// A container's `HELP`, which lists the rows of its siblings.
+    pub const fn help(since: &'static str) -> Self {
+        Self::server("help", Arity::Exactly(2), &[Flag::Loading, Flag::Stale], |ctx, _| ctx.help())
+            .doc(since, "", "Lists these subcommands.")
+    }
+
+    /// A command that is nothing without a subcommand.
+    pub const fn container(name: &'static str, subcommands: &'static [Self]) -> Self {
+        Self::new(name, Arity::AtLeast(2), &[], |_, _| Err(CmdError::Arity))
+            .subcommands(subcommands)
+            .only_categories(&[])
+    }
+}
+
+impl<H: Copy> Command<H> {
+    pub const fn with_handler(
         name: &'static str,
         arity: Arity,
         flags: &[Flag],
-        handler: Handler,
+        handler: H,
     ) -> Self {
         let flags = FlagSet::<Flag>::of(flags);
         Self {
@@ -160,21 +176,8 @@ impl Command {
         }
     }
 
-    /// A container's `HELP`, which lists the rows of its siblings.
-    pub const fn help(since: &'static str) -> Self {
-        Self::server("help", Arity::Exactly(2), &[Flag::Loading, Flag::Stale], |ctx, _| ctx.help())
-            .doc(since, "", "Lists these subcommands.")
-    }
-
-    /// A command that is nothing without a subcommand.
-    pub const fn container(name: &'static str, subcommands: &'static [Command]) -> Self {
-        Self::new(name, Arity::AtLeast(2), &[], |_, _| Err(CmdError::Arity))
-            .subcommands(subcommands)
-            .only_categories(&[])
-    }
-
     /// Their arity counts from the name of this command.
-    pub const fn subcommands(self, subcommands: &'static [Command]) -> Self {
+    pub const fn subcommands(self, subcommands: &'static [Self]) -> Self {
         Self { subcommands, ..self }
     }
 
@@ -308,9 +311,9 @@ impl Command {
 }
 
 /// A command or subcommand in the table.
-#[derive(Debug)]
-pub struct Row {
-    command: Command,
+#[derive(Debug, Clone)]
+pub struct Row<H: 'static = Handler> {
+    command: Command<H>,
     /// Counts through commands and subcommands, from 0.
     pub number: usize,
     /// Such as `get` or `client|list`.
@@ -320,23 +323,24 @@ pub struct Row {
     pub group: Group,
     pub needs: Needs,
     pub categories: FlagSet<Category>,
-    pub subcommands: Vec<Row>,
+    pub subcommands: Vec<Self>,
     /// The index of its key, if it always has exactly one and needs nothing but that key's shard.
     pub plain_key: Option<u8>,
 }
 
-impl Deref for Row {
-    type Target = Command;
+impl<H> Deref for Row<H> {
+    type Target = Command<H>;
 
     #[inline]
-    fn deref(&self) -> &Command {
+    fn deref(&self) -> &Command<H> {
         &self.command
     }
 }
 
-impl Row {
-    pub(super) fn new(
-        mut command: Command,
+impl<H: Copy> Row<H> {
+    /// Takes its number, and those of its subcommands, from `count`.
+    pub fn new(
+        mut command: Command<H>,
         group: Group,
         parent: Option<&'static str>,
         count: &mut usize,
@@ -376,6 +380,29 @@ impl Row {
         }
     }
 
+    pub fn declared(&'static self) -> Declared {
+        (&self.full_name, self.flags, self.traits, self.categories)
+    }
+
+    /// The `HELP` of the command that this row belongs to, which is among `rows`.
+    pub fn write_help(&self, rows: &[Self], reply: &mut Replies) {
+        let parent = rows.iter().find(|row| row.full_name == self.command_name);
+        let subcommands = parent.map_or(&[][..], |row| &row.subcommands);
+        reply.array(1 + 2 * subcommands.len());
+        let command = self.command_name.to_uppercase();
+        reply.status(format!("{command} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
+        for row in subcommands {
+            reply.status(format!("{} {}", row.name.to_uppercase(), row.syntax).trim_end());
+            reply.status(format!("    {}", row.summary));
+        }
+    }
+
+    /// The error names this row, whichever command replies with it.
+    pub fn check_arity(&self, words: usize) -> Result<(), CmdError> {
+        let error = || CmdError::Built(CmdError::Arity.text(&self.full_name).into());
+        self.arity.allows(words).then_some(()).ok_or_else(error)
+    }
+
     /// `WAIT` and `WAITAOF`.
     #[inline]
     pub fn waits_for_copies(&self) -> bool {
@@ -405,12 +432,12 @@ impl Row {
         self.quick && args.len() <= MOST_WORDS
     }
 
-    pub fn subcommand(&self, name: &[u8]) -> Option<&Row> {
+    pub fn subcommand(&self, name: &[u8]) -> Option<&Self> {
         self.subcommands.iter().find(|sub| name.eq_ignore_ascii_case(sub.name.as_bytes()))
     }
 
     /// The row itself, then its subcommands.
-    pub fn with_subcommands(&self) -> impl Iterator<Item = &Row> {
+    pub fn with_subcommands(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.subcommands)
     }
 }

@@ -237,17 +237,7 @@ impl<'a> ServerCtx<'a> {
 
     /// The reply to a `HELP` subcommand, from the rows of its siblings.
     pub fn help(&mut self) -> Result<Outcome, CmdError> {
-        let command = self.row().command_name;
-        let parent = self.server.commands.rows.iter().find(|row| row.name == command);
-        let subcommands = parent.map_or(&[][..], |row| &row.subcommands);
-        self.reply.array(1 + 2 * subcommands.len());
-        let command = command.to_uppercase();
-        self.reply
-            .status(format!("{command} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
-        for row in subcommands {
-            self.reply.status(format!("{} {}", row.name.to_uppercase(), row.syntax).trim_end());
-            self.reply.status(format!("    {}", row.summary));
-        }
+        self.row().write_help(self.server.commands.rows, self.reply);
         Ok(Outcome::Done)
     }
 }

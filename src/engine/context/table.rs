@@ -34,8 +34,7 @@ impl CommandTable {
                 .flat_map(|(group, family)| family.concat().into_iter().map(|one| (*group, one)));
             &*Vec::from_iter(all.map(|(group, one)| Row::new(one, group, None, &mut count))).leak()
         });
-        let listed = rows.iter().flat_map(Row::with_subcommands);
-        let catalog = Catalog::new(listed.map(|row| (&*row.full_name, row.flags, row.categories)));
+        let catalog = Catalog::new(rows.iter().flat_map(Row::with_subcommands).map(Row::declared));
         let by_number = rows.iter().chain(peer_rows).flat_map(Row::with_subcommands).collect();
         Self { rows, peer_rows, by_number, catalog }
     }

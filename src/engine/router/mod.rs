@@ -34,8 +34,8 @@ use crate::engine::session::{ClientInfo, Peer, Role, Session};
 use crate::storage::heap::Exemption;
 
 const POSTPONED_INTERVAL: Millis = Millis(2);
-const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
-const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
+pub const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached\r\n";
+pub const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is \
     enabled and no password is set for the default user. Only loopback and the Unix socket may \
     connect. Set requirepass, or, if the network is trusted, set protected-mode to no.\r\n";
 

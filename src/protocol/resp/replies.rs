@@ -319,7 +319,11 @@ impl Replies {
     }
 
     /// Writes an array of strings.
-    pub fn bulks(&mut self, values: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
+    pub fn bulks(
+        &mut self,
+        values: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>,
+    ) {
+        let values = values.into_iter();
         self.array(values.len());
         values.for_each(|value| self.bulk(value));
     }

@@ -140,6 +140,7 @@ named! {
         Scripting = "scripting",
         PubSub = "pubsub",
         Transactions = "transactions",
+        Sentinel = "sentinel",
         Bloom = "bf",
         Module = "module",
     }

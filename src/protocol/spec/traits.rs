@@ -3,7 +3,7 @@
 bitflags::bitflags! {
     /// Nothing outside a command's own file compares its name. Subcommands inherit these.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-    pub struct Traits: u16 {
+    pub struct Traits: u32 {
         /// It may reach replicas although it is not flagged as a write.
         const MAY_REPLICATE = 1;
         /// It runs at once even after `MULTI`.
@@ -30,5 +30,11 @@ bitflags::bitflags! {
         const SELECTS_DATABASE = 1 << 12;
         /// It carries a value or a library that its sender has already built.
         const CARRIES_PAYLOAD = 1 << 13;
+        /// Its first argument is a channel, which the user's rules must allow.
+        const PUBLISHES = 1 << 14;
+        /// Likewise for all its arguments.
+        const SUBSCRIBES = 1 << 15;
+        /// The channels that it subscribes to are patterns.
+        const BY_PATTERN = 1 << 16;
     }
 }

@@ -2,47 +2,47 @@
 
 use std::sync::LazyLock;
 
-use super::{Call, Done, HARMLESS, PLAIN, RESTRICTED, Row, client, introspection, rows, text};
+use super::{Call, Commands, Done, PLAIN, RESTRICTED, ROWS, Row, client, text};
 use crate::base::UnixMillis;
 use crate::commands::admin::acl::replies;
+use crate::commands::prelude::*;
 use crate::control::acl::{Catalog, Dialect, Request};
 use crate::control::config::UserField;
-use crate::engine::error::CmdError;
 use crate::engine::incidents::{Incident, Origin};
-use crate::protocol::resp::Args;
-use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::clients::Client;
 use crate::sentinel::{ConnectionId, Sentinel};
 
 #[rustfmt::skip]
-pub(super) const COMMANDS: &[Row] = &[
-    Row::container("acl", &[]).doc("", "Inspects and manages users."),
-    Row::new("acl|cat", AtLeast(2), PLAIN, cat).doc("[category]", "Names the categories, or the commands in one."),
-    Row::new("acl|deluser", AtLeast(3), RESTRICTED, deluser).doc("username ...", "Removes users, and closes their connections."),
-    Row::new("acl|dryrun", AtLeast(4), RESTRICTED, dryrun).doc("username command [argument ...]", "Says whether a user may run a command."),
-    Row::new("acl|genpass", AtLeast(2), PLAIN, genpass).doc("[bits]", "Makes a random password."),
-    Row::new("acl|getuser", Exactly(3), RESTRICTED, getuser).doc("username", "Gives a user's rules."),
-    Row::new("acl|list", Exactly(2), RESTRICTED, list).doc("", "Gives every user as a line of the file."),
-    Row::new("acl|load", Exactly(2), RESTRICTED, without_file).doc("", "Fails, since a sentinel has no ACL file."),
-    Row::new("acl|log", AtLeast(2), RESTRICTED, log).doc("[count | RESET]", "Gives the latest refusals, or forgets them."),
-    Row::new("acl|save", Exactly(2), RESTRICTED, without_file).doc("", "Fails, since a sentinel has no ACL file."),
-    Row::new("acl|setuser", AtLeast(3), RESTRICTED, setuser).doc("username [rule ...]", "Makes or changes a user."),
-    Row::new("acl|users", Exactly(2), RESTRICTED, users).doc("", "Names the users."),
-    Row::new("acl|whoami", Exactly(2), PLAIN, whoami).doc("", "Names the connection's user."),
-    Row::new("acl|help", Exactly(2), HARMLESS, introspection::help).doc("", "Lists the subcommands."),
+pub(super) const COMMANDS: Commands = &[
+    Command::sentinel_container("acl", &[]).usage("", "Inspects and manages users."),
+    Command::sentinel("acl|cat", AtLeast(2), PLAIN, |call, _| replies::cat(&mut call.reply, catalog(), call.request))
+        .usage("[category]", "Names the categories, or the commands in one."),
+    Command::sentinel("acl|deluser", AtLeast(3), RESTRICTED, deluser).usage("username ...", "Removes users, and closes their connections."),
+    Command::sentinel("acl|dryrun", AtLeast(4), RESTRICTED, dryrun).usage("username command [argument ...]", "Says whether a user may run a command."),
+    Command::sentinel("acl|genpass", AtLeast(2), PLAIN, |call, _| replies::genpass(&mut call.reply, call.request))
+        .usage("[bits]", "Makes a random password."),
+    Command::sentinel("acl|getuser", Exactly(3), RESTRICTED, |call, _| replies::getuser(&mut call.reply, &call.sentinel.users, call.request))
+        .usage("username", "Gives a user's rules."),
+    Command::sentinel("acl|list", Exactly(2), RESTRICTED, |call, _| replies::list(&mut call.reply, &call.sentinel.users))
+        .usage("", "Gives every user as a line of the file."),
+    Command::sentinel("acl|load", Exactly(2), RESTRICTED, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
+    Command::sentinel("acl|log", AtLeast(2), RESTRICTED, log).usage("[count | RESET]", "Gives the latest refusals, or forgets them."),
+    Command::sentinel("acl|save", Exactly(2), RESTRICTED, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
+    Command::sentinel("acl|setuser", AtLeast(3), RESTRICTED, setuser).usage("username [rule ...]", "Makes or changes a user."),
+    Command::sentinel("acl|users", Exactly(2), RESTRICTED, |call, _| replies::users(&mut call.reply, &call.sentinel.users))
+        .usage("", "Names the users."),
+    Command::sentinel("acl|whoami", Exactly(2), PLAIN, whoami).usage("", "Names the connection's user."),
+    Command::sentinel_help("acl|help"),
 ];
 
 pub(in crate::sentinel) fn catalog() -> &'static Catalog {
     static CATALOG: LazyLock<Catalog> =
-        LazyLock::new(|| Catalog::new(rows().map(|row| (row.name, row.flags, row.categories()))));
+        LazyLock::new(|| Catalog::new(ROWS.iter().map(Row::declared)));
     &CATALOG
 }
 
-impl Row {
-    fn as_request<'a>(&self, args: Args<'a>) -> Request<'a> {
-        let command = catalog().find(self.name.as_bytes()).expect("the catalog has every row");
-        Request { command, args, find_keys: &|_| Ok(()) }
-    }
+fn as_request<'a>(row: &Row, args: Args<'a>) -> Request<'a> {
+    Request { command: &catalog().listings()[row.number], args, find_keys: &|_| Ok(()) }
 }
 
 impl Sentinel {
@@ -56,69 +56,39 @@ impl Sentinel {
             client.user = Some(user);
         } else {
             let client = client::describe(&self.clients.all[&connection], self);
-            let (now, max_len) = (
-                UnixMillis(self.environment.unix_micros() / 1000),
-                self.local.config.acllog_max_len,
-            );
-            self.incidents.record(Incident::of_certificate(name), &client, now, max_len);
+            self.record(Incident::of_certificate(name), &client);
         }
+    }
+
+    fn record(&mut self, incident: Incident, client: &str) {
+        let (now, max_len) = (self.unix_millis(), self.local.config.acllog_max_len);
+        self.incidents.record(incident, client, now, max_len);
+    }
+
+    fn unix_millis(&self) -> UnixMillis {
+        UnixMillis(self.environment.unix_micros() / 1000)
     }
 }
 
 impl Call<'_> {
     pub(super) fn check_access(&mut self, row: &Row) -> Done {
-        let id = self.client.user.ok_or("NOAUTH Authentication required.")?;
-        let (user, request) = (self.sentinel.users.get(id), row.as_request(self.request));
+        let id = self.client.user.ok_or(CmdError::Text("NOAUTH Authentication required."))?;
+        let (user, request) = (self.sentinel.users.get(id), as_request(row, self.request));
         let Err(denial) = user.check(request) else { return Ok(()) };
-        let refusal = format!("NOPERM {}", text(&user.refusal(denial, request)));
+        let refusal = refusal!("NOPERM {}", text(&user.refusal(denial, request)));
         self.log(Incident::of_denial(user, denial, request, Origin::TopLevel));
         Err(refusal)
     }
 
     pub(super) fn log(&mut self, incident: Incident) {
         let client = client::describe(self.client, self.sentinel);
-        let (now, max_len) = (self.unix_millis(), self.sentinel.local.config.acllog_max_len);
-        self.sentinel.incidents.record(incident, &client, now, max_len);
+        self.sentinel.record(incident, &client);
     }
-
-    fn unix_millis(&self) -> UnixMillis {
-        UnixMillis(self.sentinel.environment.unix_micros() / 1000)
-    }
-}
-
-impl From<CmdError> for String {
-    fn from(error: CmdError) -> Self {
-        text(&error.text("acl")).into()
-    }
-}
-
-fn cat(call: &mut Call, _: &[&[u8]]) -> Done {
-    Ok(replies::cat(&mut call.reply, catalog(), call.request)?)
-}
-
-fn genpass(call: &mut Call, _: &[&[u8]]) -> Done {
-    Ok(replies::genpass(&mut call.reply, call.request)?)
-}
-
-fn users(call: &mut Call, _: &[&[u8]]) -> Done {
-    Ok(replies::users(&mut call.reply, &call.sentinel.users)?)
-}
-
-fn list(call: &mut Call, _: &[&[u8]]) -> Done {
-    Ok(replies::list(&mut call.reply, &call.sentinel.users)?)
-}
-
-fn getuser(call: &mut Call, _: &[&[u8]]) -> Done {
-    Ok(replies::getuser(&mut call.reply, &call.sentinel.users, call.request)?)
 }
 
 fn log(call: &mut Call, _: &[&[u8]]) -> Done {
-    let now = call.unix_millis();
-    Ok(replies::log(&mut call.reply, &mut call.sentinel.incidents, call.request, now)?)
-}
-
-fn without_file(_: &mut Call, _: &[&[u8]]) -> Done {
-    Err(replies::NO_FILE.into())
+    let now = call.sentinel.unix_millis();
+    replies::log(&mut call.reply, &mut call.sentinel.incidents, call.request, now)
 }
 
 fn whoami(call: &mut Call, _: &[&[u8]]) -> Done {
@@ -129,14 +99,14 @@ fn whoami(call: &mut Call, _: &[&[u8]]) -> Done {
 fn dryrun(call: &mut Call, args: &[&[u8]]) -> Done {
     let user = replies::user_named(&call.sentinel.users, args[0])?;
     let (row, _) = call.sentinel.clients.names.find(&args[1..])?;
-    replies::dryrun(&mut call.reply, user, row.as_request(call.request.slice(3..)));
+    replies::dryrun(&mut call.reply, user, as_request(row, call.request.slice(3..)));
     Ok(())
 }
 
 fn setuser(call: &mut Call, args: &[&[u8]]) -> Done {
     let Sentinel { users, local, .. } = call.sentinel;
     let dialect = Dialect::new(catalog(), &local.config);
-    users.change(args[0], call.request.slice(3..), dialect).map_err(CmdError::from)?;
+    users.change(args[0], call.request.slice(3..), dialect)?;
     enforce(call);
     call.ok_once_saved()
 }
@@ -155,7 +125,7 @@ fn enforce(call: &mut Call) {
         client.user.is_some_and(|id| {
             let user = users.get(id);
             !users.contains(id)
-                || client.channels.iter().any(|channel| !user.may_subscribe(channel, false))
+                || client.channels.keys().any(|channel| !user.may_subscribe(channel, false))
                 || client.patterns.keys().any(|pattern| !user.may_subscribe(pattern, true))
         })
     };

@@ -1,5 +1,10 @@
 //! A sentinel's commands: finding a request's row, checking who may run it, and running it.
 
+/// An error whose text is formatted.
+macro_rules! refusal {
+    ($($format:tt)*) => { CmdError::formatted(format!($($format)*)) };
+}
+
 mod acl;
 mod client;
 mod connection;
@@ -13,29 +18,47 @@ mod tuning;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
+use std::sync::LazyLock;
 
 use super::Sentinel;
 use super::clients::{Client, Wait};
 use super::group::Group;
 use super::local::Local;
-use crate::base::glob::TooComplex;
-use crate::base::integer;
+use crate::engine::context::{self, Command};
+use crate::engine::error::CmdError;
 use crate::engine::session::ReplyMode;
 use crate::protocol::resp::{Args, Protocol, Replies};
-use crate::protocol::spec::{Arity, Category, Flag, FlagSet};
+use crate::protocol::spec::{Arity, Flag, Group as DocsGroup, Traits};
 pub(super) use acl::catalog;
 
-const FAMILIES: [&[Row]; 9] = [
-    acl::COMMANDS,
-    client::COMMANDS,
-    connection::COMMANDS,
-    server::COMMANDS,
-    introspection::COMMANDS,
-    operations::COMMANDS,
-    pubsub::COMMANDS,
-    queries::COMMANDS,
-    tuning::COMMANDS,
+const FAMILIES: [(DocsGroup, Commands); 9] = [
+    (DocsGroup::Server, acl::COMMANDS),
+    (DocsGroup::Connection, client::COMMANDS),
+    (DocsGroup::Connection, connection::COMMANDS),
+    (DocsGroup::Server, server::COMMANDS),
+    (DocsGroup::Server, introspection::COMMANDS),
+    (DocsGroup::Sentinel, operations::COMMANDS),
+    (DocsGroup::PubSub, pubsub::COMMANDS),
+    (DocsGroup::Sentinel, queries::COMMANDS),
+    (DocsGroup::Sentinel, tuning::COMMANDS),
 ];
+
+/// Every command and subcommand, by number.
+static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    let (mut rows, mut count) = (Vec::new(), 0);
+    for (group, family) in FAMILIES {
+        for mut command in family.iter().copied() {
+            let parent = command.name.split_once('|').map(|(parent, _)| parent);
+            command.name = &command.name[parent.map_or(0, |parent| parent.len() + 1)..];
+            rows.push(Row::new(command, group, parent, &mut count));
+        }
+    }
+    for subcommand in rows.clone().into_iter().filter(|row| row.full_name != row.command_name) {
+        let parent = rows.iter_mut().find(|row| row.full_name == subcommand.command_name);
+        parent.expect("a subcommand has a container").subcommands.push(subcommand);
+    }
+    rows
+});
 
 /// Valkey's names for subcommands.
 const ALIASES: [(&str, &str); 4] = [
@@ -45,78 +68,53 @@ const ALIASES: [(&str, &str); 4] = [
     ("sentinel|is-primary-down-by-addr", "sentinel|is-master-down-by-addr"),
 ];
 
-const SYNTAX: &str = "ERR syntax error";
+/// How much of a word an error repeats.
+const ECHO_LIMIT: usize = 128;
 const PLAIN: &[Flag] = &[Flag::NoScript, Flag::Loading, Flag::Stale];
 const HARMLESS: &[Flag] = &[Flag::Loading, Flag::Stale];
 const RESTRICTED: &[Flag] = &[Flag::Admin, Flag::NoScript, Flag::Loading, Flag::Stale];
 const ADMIN: &[Flag] = &[Flag::Admin];
 
-/// An error is the text of its reply.
-type Done<T = ()> = Result<T, String>;
+type Done<T = ()> = Result<T, CmdError>;
 /// It is given the words after the name of the command or subcommand.
 type Handler = fn(&mut Call, &[&[u8]]) -> Done;
+/// Subcommands go by their full names, as in `client|id`, since those of `SENTINEL` fill three files.
+type Commands = &'static [Command<Handler>];
+pub(super) type Row = context::Row<Handler>;
 
-pub(super) struct Row {
-    /// With a bar before a subcommand.
-    pub name: &'static str,
-    arity: Arity,
-    flags: FlagSet<Flag>,
-    /// Its arguments, and what it does.
-    syntax: &'static str,
-    summary: &'static str,
-    handler: Handler,
-}
-
-impl Row {
-    const fn new(name: &'static str, arity: Arity, flags: &[Flag], handler: Handler) -> Self {
-        Self { name, arity, flags: FlagSet::<Flag>::of(flags), syntax: "", summary: "", handler }
+impl Command<Handler> {
+    const fn sentinel(name: &'static str, arity: Arity, flags: &[Flag], run: Handler) -> Self {
+        Self::with_handler(name, arity, flags, run)
     }
 
-    /// A command that only has subcommands.
-    const fn container(name: &'static str, flags: &[Flag]) -> Self {
-        Self::new(name, Arity::AtLeast(2), flags, |_, _| Err(SYNTAX.into()))
+    const fn sentinel_container(name: &'static str, flags: &[Flag]) -> Self {
+        Self::sentinel(name, Arity::AtLeast(2), flags, |_, _| Err(CmdError::Syntax))
+            .only_categories(&[])
     }
 
-    const fn doc(self, syntax: &'static str, summary: &'static str) -> Self {
-        Self { syntax, summary, ..self }
+    const fn sentinel_help(name: &'static str) -> Self {
+        Self::sentinel(name, Arity::Exactly(2), HARMLESS, introspection::help)
+            .usage("", "Lists the subcommands.")
     }
 
-    pub fn parent(&self) -> Option<&'static str> {
-        self.name.split_once('|').map(|(parent, _)| parent)
+    const fn usage(self, syntax: &'static str, summary: &'static str) -> Self {
+        self.doc("", syntax, summary)
     }
-
-    fn subcommands(&self) -> impl Iterator<Item = &'static Row> + Clone {
-        rows().filter(|row| row.parent() == Some(self.name))
-    }
-
-    pub fn categories(&self) -> FlagSet<Category> {
-        let own: &[_] = match (self.parent(), self.name) {
-            (Some("client" | "command"), _)
-            | (_, "command" | "hello" | "ping" | "auth" | "quit") => &[Category::Connection],
-            (_, "info") => &[Category::Dangerous],
-            (_, "role") => &[Category::Admin, Category::Dangerous],
-            _ => &[],
-        };
-        FlagSet::<Category>::of(own).with_implied(self.flags)
-    }
-}
-
-pub(super) fn rows() -> impl Iterator<Item = &'static Row> + Clone {
-    FAMILIES.into_iter().flatten()
 }
 
 fn row_named(name: &str) -> Option<&'static Row> {
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
-    rows().find(|row| row.name == name)
+    ROWS.iter().find(|row| row.full_name == name)
 }
 
-/// The commands, by their names after `rename-command`.
+/// The commands, by their names after `rename-command`. Unlike a server, a sentinel refuses no
+/// renaming.
 #[derive(Default)]
 pub(super) struct Names(BTreeMap<Vec<u8>, &'static Row>);
 
 impl Names {
     pub fn new(renames: &[(Vec<u8>, Vec<u8>)]) -> Self {
-        let commands = rows().filter(|row| row.parent().is_none());
+        let commands = ROWS.iter().filter(|row| row.full_name == row.command_name);
         let mut names: BTreeMap<_, _> = commands.map(|row| (row.name.into(), row)).collect();
         for (old, new) in renames {
             let row = names.remove(&old.to_ascii_lowercase()).filter(|_| !new.is_empty());
@@ -130,26 +128,21 @@ impl Names {
         let command =
             *self.0.get(&request[0].to_ascii_lowercase()).ok_or_else(|| unknown(request))?;
         let (row, arguments) = match &request[1..] {
-            [name, arguments @ ..] if command.subcommands().next().is_some() => {
-                let row =
-                    row_named(&format!("{}|{}", command.name, keyword(name))).ok_or_else(|| {
-                        let command = command.name.to_ascii_uppercase();
-                        format!("ERR unknown subcommand '{}'. Try {command} HELP.", excerpt(name))
-                    })?;
-                (row, arguments)
+            [name, arguments @ ..] if !command.subcommands.is_empty() => {
+                let row = row_named(&format!("{}|{}", command.name, lowercase(name)));
+                let (name, command) = (excerpt(name), command.name.to_ascii_uppercase());
+                let unknown = || refusal!("ERR unknown subcommand '{name}'. Try {command} HELP.");
+                (row.ok_or_else(unknown)?, arguments)
             }
             arguments => (command, arguments),
         };
-        if row.arity.allows(request.len()) {
-            Ok((row, arguments))
-        } else {
-            Err(wrong_arity(row.name))
-        }
+        row.check_arity(request.len())?;
+        Ok((row, arguments))
     }
 }
 
 /// One command as it runs.
-struct Call<'a> {
+pub(super) struct Call<'a> {
     sentinel: &'a mut Sentinel,
     client: &'a mut Client,
     /// All its words.
@@ -172,7 +165,7 @@ pub(super) fn run(sentinel: &mut Sentinel, client: &mut Client, request: Args) -
     call.reply.switch_to(call.client.protocol);
     if let Err(error) = call.dispatch(&Vec::from_iter(request)) {
         call.reply.clear();
-        call.reply.error(error);
+        call.reply.error(text(&error.text(call.client.last_command())).as_bytes());
         call.sentinel.clients.totals.errors += 1;
     }
     let is_silent = is_skipped || call.client.reply_mode != ReplyMode::On;
@@ -186,18 +179,12 @@ pub(super) fn run(sentinel: &mut Sentinel, client: &mut Client, request: Args) -
 impl Call<'_> {
     fn dispatch(&mut self, request: &[&[u8]]) -> Done {
         let (row, arguments) = self.sentinel.clients.names.find(request)?;
-        self.client.last_command = row.name;
+        self.client.last_row = Some(row);
         if !row.flags.has(Flag::NoAuth) {
             self.check_access(row)?;
         }
-        let suits_subscriber =
-            row.name.ends_with("subscribe") || matches!(row.name, "ping" | "quit");
-        if self.is_in_subscriber_mode() && !suits_subscriber {
-            return Err(format!(
-                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
-                 RESET are allowed in this context",
-                row.name
-            ));
+        if self.is_in_subscriber_mode() && !row.is(Traits::FOR_SUBSCRIBERS) {
+            return Err(CmdError::not_for_subscribers(&row.full_name));
         }
         self.sentinel.clients.totals.commands += 1;
         (row.handler)(self, arguments)
@@ -219,16 +206,9 @@ impl Call<'_> {
         self.ok()
     }
 
-    fn bulks(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> Done {
-        let words: Vec<_> = words.into_iter().collect();
-        self.reply.array(words.len());
-        words.iter().for_each(|word| self.reply.bulk(word));
-        Ok(())
-    }
-
     fn group(&mut self, name: &[u8]) -> Done<(&mut Group, &mut Local, &mut Replies)> {
         let group = self.sentinel.groups.get_mut(&*text(name));
-        let group = group.ok_or("ERR No such master with that name")?;
+        let group = group.ok_or(CmdError::Text("ERR No such master with that name"))?;
         Ok((group, &mut self.sentinel.local, &mut self.reply))
     }
 }
@@ -245,36 +225,27 @@ fn text(word: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(word)
 }
 
-fn keyword(word: &[u8]) -> String {
+fn lowercase(word: &[u8]) -> String {
     text(word).to_ascii_lowercase()
 }
 
-/// As much of a word as an error repeats.
+fn clipped(word: &[u8]) -> &[u8] {
+    &word[..word.len().min(ECHO_LIMIT)]
+}
+
 fn excerpt(word: &[u8]) -> Cow<'_, str> {
-    text(&word[..word.len().min(128)])
+    text(clipped(word))
 }
 
-fn parse_integer(word: &[u8]) -> Done<i64> {
-    integer::parse(word).ok_or("ERR value is not an integer or out of range".into())
-}
-
-fn too_complex(error: TooComplex) -> String {
-    format!("ERR {error}")
-}
-
-fn wrong_arity(name: &str) -> String {
-    format!("ERR wrong number of arguments for '{name}' command")
-}
-
-fn unknown(request: &[&[u8]]) -> String {
+/// Unlike a server's error, this one repeats what follows a null byte.
+fn unknown(request: &[&[u8]]) -> CmdError {
     let mut shown = String::new();
     for word in &request[1..] {
-        if shown.len() < 128 {
-            _ = write!(shown, "'{}' ", text(&word[..word.len().min(128 - shown.len())]));
-        }
+        let Some(room @ 1..) = ECHO_LIMIT.checked_sub(shown.len()) else { break };
+        _ = write!(shown, "'{}' ", text(&word[..word.len().min(room)]));
     }
     let lead = if shown.is_empty() { "" } else { ", with args beginning with: " };
-    format!("ERR unknown command '{}'{lead}{shown}", excerpt(request[0]))
+    refusal!("ERR unknown command '{}'{lead}{shown}", excerpt(request[0]))
 }
 
 #[cfg(test)]
@@ -294,13 +265,13 @@ mod tests {
                      failover-timeout|down-after-milliseconds|announce-ip|sentinel-pass|ping-period|\
                      resolve-hostnames|aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
         let words: Vec<_> = words.split('|').collect();
-        let rows: Vec<_> = rows().filter(|row| row.name != "client|pause").collect();
+        let rows: Vec<_> = ROWS.iter().filter(|row| row.full_name != "client|pause").collect();
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20 {
             let (config, saved) = load("sentinel monitor main 10.0.0.1 6379 1").unwrap();
             let mut sentinel = Sentinel::new(config, saved, Box::new(Nowhere), 1, MonoMillis(0));
             for turn in 0..1000 {
-                let mut request: Vec<_> = rng.choice(&rows).unwrap().name.split('|').collect();
+                let mut request: Vec<_> = rng.choice(&rows).unwrap().full_name.split('|').collect();
                 request.extend(rng.bool().then_some("main"));
                 request.extend((0..rng.usize(..5)).map(|_| *rng.choice(&words).unwrap()));
                 sentinel.set_time(MonoMillis(turn * 50));

@@ -2,35 +2,33 @@
 
 use std::sync::Arc;
 
-use super::{ADMIN, Call, Done, Row, keyword, parse_integer, text, too_complex};
+use super::{ADMIN, Call, Commands, Done, text};
 use crate::base::glob::Glob;
+use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
-use crate::protocol::spec::Arity::{AtLeast, Exactly};
 use crate::sentinel::Sentinel;
 use crate::sentinel::address::{Address, Lookup};
 use crate::sentinel::clients::Wait;
 use crate::sentinel::gossip::is_id;
-use crate::sentinel::group::SavedGroup;
-use crate::sentinel::group::{Group, MAX_GROUPS, Member, parse_name};
+use crate::sentinel::group::{Group, MAX_GROUPS, Member, SavedGroup, parse_name};
 use crate::sentinel::local::{Crashes, Epoch};
 use crate::sentinel::settings::GroupSettings;
 
 #[rustfmt::skip]
-pub(super) const COMMANDS: &[Row] = &[
-    Row::new("sentinel|failover", Exactly(3), ADMIN, failover).doc("name", "Fails over now, without an election."),
-    Row::new("sentinel|flushconfig", Exactly(2), ADMIN, |call, _| call.ok_once_saved()).doc("", "Saves the file."),
-    Row::new("sentinel|is-master-down-by-addr", Exactly(6), ADMIN, is_master_down_by_addr)
-        .doc("host port epoch <id | *>", "Gives this sentinel's view of a primary, and its vote."),
-    Row::new("sentinel|monitor", Exactly(6), ADMIN, monitor).doc("name host port quorum", "Starts watching a primary."),
-    Row::new("sentinel|remove", Exactly(3), ADMIN, remove).doc("name", "Stops watching a primary."),
-    Row::new("sentinel|reset", Exactly(3), ADMIN, reset).doc("pattern", "Forgets the replicas and sentinels of primaries."),
-    Row::new("sentinel|simulate-failure", AtLeast(3), ADMIN, simulate_failure)
-        .doc("[CRASH-AFTER-ELECTION] [CRASH-AFTER-PROMOTION] [HELP]", "Makes the sentinel exit during its next failover."),
+pub(super) const COMMANDS: Commands = &[
+    Command::sentinel("sentinel|failover", Exactly(3), ADMIN, failover).usage("name", "Fails over now, without an election."),
+    Command::sentinel("sentinel|flushconfig", Exactly(2), ADMIN, |call, _| call.ok_once_saved()).usage("", "Saves the file."),
+    Command::sentinel("sentinel|is-master-down-by-addr", Exactly(6), ADMIN, is_master_down_by_addr)
+        .usage("host port epoch <id | *>", "Gives this sentinel's view of a primary, and its vote."),
+    Command::sentinel("sentinel|monitor", Exactly(6), ADMIN, monitor).usage("name host port quorum", "Starts watching a primary."),
+    Command::sentinel("sentinel|remove", Exactly(3), ADMIN, remove).usage("name", "Stops watching a primary."),
+    Command::sentinel("sentinel|reset", Exactly(3), ADMIN, reset).usage("pattern", "Forgets the replicas and sentinels of primaries."),
+    Command::sentinel("sentinel|simulate-failure", AtLeast(3), ADMIN, simulate_failure)
+        .usage("[CRASH-AFTER-ELECTION] [CRASH-AFTER-PROMOTION] [HELP]", "Makes the sentinel exit during its next failover."),
 ];
 
 fn is_master_down_by_addr(call: &mut Call, args: &[&[u8]]) -> Done {
-    let (port, epoch, candidate) =
-        (parse_integer(args[1])?, parse_integer(args[2])?, text(args[3]));
+    let (port, epoch, candidate) = (parse_int(args[1])?, parse_int(args[2])?, text(args[3]));
     let Sentinel { groups, local, to_advance, .. } = call.sentinel;
     let mut address = port.try_into().ok().and_then(|port| Address::new(&text(args[0]), port));
     address.iter_mut().for_each(|address| _ = local.resolve(address));
@@ -67,9 +65,9 @@ fn write_opinion(reply: &mut Replies, is_down: bool, leader: Option<&str>, epoch
 fn failover(call: &mut Call, args: &[&[u8]]) -> Done {
     let (group, local, _) = call.group(args[0])?;
     if group.failover.is_some() {
-        return Err("INPROG Failover already in progress".into());
+        return Err(CmdError::Text("INPROG Failover already in progress"));
     } else if group.best_replica(local).is_none() {
-        return Err("NOGOODSLAVE No suitable replica to promote".into());
+        return Err(CmdError::Text("NOGOODSLAVE No suitable replica to promote"));
     }
     log::info!("Executing user requested FAILOVER of '{}'", group.name);
     group.start_failover(true, local);
@@ -79,28 +77,30 @@ fn failover(call: &mut Call, args: &[&[u8]]) -> Done {
 }
 
 fn monitor(call: &mut Call, args: &[&[u8]]) -> Done {
-    const BAD_HOST: &str = "ERR Invalid IP address or hostname specified";
-    let quorum = parse_integer(args[3]).ok().filter(|quorum| *quorum <= i32::MAX.into());
-    let quorum = quorum.ok_or("ERR Invalid quorum")?;
-    let port = parse_integer(args[2]).map_err(|_| "ERR Invalid port")?;
+    const BAD_HOST: CmdError = CmdError::Text("ERR Invalid IP address or hostname specified");
+    let quorum = parse_int(args[3]).ok().filter(|quorum| *quorum <= i32::MAX.into());
+    let quorum = quorum.ok_or(CmdError::Text("ERR Invalid quorum"))?;
+    let port = parse_int(args[2]).map_err(|_| CmdError::Text("ERR Invalid port"))?;
     if quorum < 1 {
-        return Err("ERR Quorum must be 1 or greater.".into());
+        return Err(CmdError::Text("ERR Quorum must be 1 or greater."));
     }
-    let port =
-        u16::try_from(port).ok().filter(|port| *port != 0).ok_or("ERR Invalid port number.")?;
+    let port = u16::try_from(port)
+        .ok()
+        .filter(|port| *port != 0)
+        .ok_or(CmdError::Text("ERR Invalid port number."))?;
     let mut address = Address::new(&text(args[1]), port).ok_or(BAD_HOST)?;
-    let name =
-        parse_name(args[0]).ok_or("ERR A name has 1 to 512 bytes, and no spaces or commas")?;
+    let name = parse_name(args[0])
+        .ok_or(CmdError::Text("ERR A name has 1 to 512 bytes, and no spaces or commas"))?;
     let Sentinel { groups, local, to_advance, .. } = call.sentinel;
     match local.resolve(&mut address) {
-        Lookup::Failed => return Err(BAD_HOST.into()),
+        Lookup::Failed => return Err(BAD_HOST),
         Lookup::Pending => {
             call.client.wait = Some(Wait::Lookup);
             return Ok(());
         }
-        _ if groups.contains_key(name) => return Err("ERR Duplicate master name.".into()),
+        _ if groups.contains_key(name) => return Err(CmdError::Text("ERR Duplicate master name.")),
         _ if groups.len() >= MAX_GROUPS => {
-            return Err(format!("ERR A sentinel watches at most {MAX_GROUPS} primaries"));
+            return Err(refusal!("ERR A sentinel watches at most {MAX_GROUPS} primaries"));
         }
         Lookup::Found => {}
     }
@@ -121,7 +121,7 @@ fn remove(call: &mut Call, args: &[&[u8]]) -> Done {
 }
 
 fn reset(call: &mut Call, args: &[&[u8]]) -> Done {
-    let glob = Glob::new(args[0]).map_err(too_complex)?;
+    let glob = Glob::new(args[0])?;
     let Sentinel { groups, local, .. } = call.sentinel;
     let matching = groups.values_mut().filter(|group| glob.matches(group.name.as_bytes()));
     call.reply.count(matching.map(|group| group.reset(local)).count());
@@ -132,10 +132,13 @@ fn simulate_failure(call: &mut Call, args: &[&[u8]]) -> Done {
     let mut crashes = Crashes::default();
     for word in args {
         match &*keyword(word) {
-            "crash-after-election" => crashes.after_election = true,
-            "crash-after-promotion" => crashes.after_promotion = true,
-            "help" => return call.bulks(["crash-after-election", "crash-after-promotion"]),
-            _ => return Err("ERR Unknown failure simulation specified".into()),
+            b"CRASH-AFTER-ELECTION" => crashes.after_election = true,
+            b"CRASH-AFTER-PROMOTION" => crashes.after_promotion = true,
+            b"HELP" => {
+                call.reply.bulks(["crash-after-election", "crash-after-promotion"]);
+                return Ok(());
+            }
+            _ => return Err(CmdError::Text("ERR Unknown failure simulation specified")),
         }
     }
     call.sentinel.local.crashes = crashes;

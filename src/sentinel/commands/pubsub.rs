@@ -1,33 +1,33 @@
 //! Subscribing to events, and taking the hellos that other sentinels publish.
 
-use super::{Call, Done, Row, text, too_complex};
+use super::{Call, Commands, Done, text};
 use crate::base::glob::Glob;
-use crate::protocol::spec::Arity::{AtLeast, Exactly};
-use crate::protocol::spec::Flag::{self, *};
+use crate::commands::admin::pubsub::{JOINING, LEAVING};
+use crate::commands::prelude::*;
+use crate::sentinel::clients::{ByName, Client};
 use crate::sentinel::gossip::{HELLO_CHANNEL, Hello};
 
 /// For one connection. A sentinel has some fifty kinds of event.
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_CHANNEL_LEN: usize = 1024;
 
-const JOINS: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
-const LEAVES: &[Flag] = &[PubSub, NoScript, Loading, Stale];
+const SUBSCRIBES: Traits = Traits::SUBSCRIBES.union(Traits::FOR_SUBSCRIBERS);
 
 #[rustfmt::skip]
-pub(super) const COMMANDS: &[Row] = &[
-    Row::new("subscribe", AtLeast(2), JOINS, subscribe).doc("channel ...", "Listens for events by name."),
-    Row::new("psubscribe", AtLeast(2), JOINS, psubscribe).doc("pattern ...", "Listens for events by pattern."),
-    Row::new("unsubscribe", AtLeast(1), LEAVES, unsubscribe).doc("[channel ...]", "Stops listening by name."),
-    Row::new("punsubscribe", AtLeast(1), LEAVES, punsubscribe).doc("[pattern ...]", "Stops listening by pattern."),
-    Row::new("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], publish)
-        .doc("channel message", "Delivers another sentinel's hello."),
+pub(super) const COMMANDS: Commands = &[
+    Command::sentinel("subscribe", AtLeast(2), JOINING, subscribe).traits(SUBSCRIBES).usage("channel ...", "Listens for events by name."),
+    Command::sentinel("psubscribe", AtLeast(2), JOINING, psubscribe).traits(SUBSCRIBES.union(Traits::BY_PATTERN)).usage("pattern ...", "Listens for events by pattern."),
+    Command::sentinel("unsubscribe", AtLeast(1), LEAVING, unsubscribe).traits(Traits::FOR_SUBSCRIBERS).usage("[channel ...]", "Stops listening by name."),
+    Command::sentinel("punsubscribe", AtLeast(1), LEAVING, punsubscribe).traits(Traits::FOR_SUBSCRIBERS).usage("[pattern ...]", "Stops listening by pattern."),
+    Command::sentinel("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], publish).traits(Traits::PUBLISHES)
+        .usage("channel message", "Delivers another sentinel's hello."),
 ];
 
 fn check_room(call: &Call, names: &[&[u8]]) -> Done {
     if call.client.subscriptions() + names.len() > MAX_SUBSCRIPTIONS
         || names.iter().any(|name| name.len() > MAX_CHANNEL_LEN)
     {
-        return Err(format!(
+        return Err(refusal!(
             "ERR a connection to a sentinel may have {MAX_SUBSCRIPTIONS} subscriptions, of up to \
              {MAX_CHANNEL_LEN} bytes each"
         ));
@@ -37,7 +37,7 @@ fn check_room(call: &Call, names: &[&[u8]]) -> Done {
 
 fn confirm(call: &mut Call, name: Option<&[u8]>) {
     call.reply.push(3);
-    call.reply.bulk(call.client.last_command);
+    call.reply.bulk(call.client.last_command());
     call.reply.bulk_or_null(name);
     call.reply.count(call.client.subscriptions());
 }
@@ -45,7 +45,7 @@ fn confirm(call: &mut Call, name: Option<&[u8]>) {
 fn subscribe(call: &mut Call, channels: &[&[u8]]) -> Done {
     check_room(call, channels)?;
     for channel in channels {
-        call.client.channels.insert(channel.to_vec());
+        call.client.channels.insert(channel.to_vec(), ());
         confirm(call, Some(channel));
     }
     Ok(())
@@ -54,7 +54,7 @@ fn subscribe(call: &mut Call, channels: &[&[u8]]) -> Done {
 fn psubscribe(call: &mut Call, patterns: &[&[u8]]) -> Done {
     check_room(call, patterns)?;
     let globs: Result<Vec<_>, _> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();
-    for (pattern, glob) in patterns.iter().zip(globs.map_err(too_complex)?) {
+    for (pattern, glob) in patterns.iter().zip(globs?) {
         call.client.patterns.insert(pattern.to_vec(), glob);
         confirm(call, Some(pattern));
     }
@@ -62,36 +62,32 @@ fn psubscribe(call: &mut Call, patterns: &[&[u8]]) -> Done {
 }
 
 fn unsubscribe(call: &mut Call, channels: &[&[u8]]) -> Done {
-    let all = call.client.channels.iter().cloned().collect();
-    leave(call, channels, all, |call, channel| _ = call.client.channels.remove(channel))
+    leave(call, channels, |client| &mut client.channels)
 }
 
 fn punsubscribe(call: &mut Call, patterns: &[&[u8]]) -> Done {
-    let all = call.client.patterns.keys().cloned().collect();
-    leave(call, patterns, all, |call, pattern| _ = call.client.patterns.remove(pattern))
+    leave(call, patterns, |client| &mut client.patterns)
 }
 
-fn leave(
-    call: &mut Call,
-    given: &[&[u8]],
-    all: Vec<Vec<u8>>,
-    remove: fn(&mut Call, &[u8]),
-) -> Done {
-    let names =
-        if given.is_empty() { all.iter().map(Vec::as_slice).collect() } else { given.to_vec() };
+/// Leaves the names that are given, or else all.
+fn leave<T>(call: &mut Call, given: &[&[u8]], of: fn(&mut Client) -> &mut ByName<T>) -> Done {
+    let names: Vec<_> = match given {
+        [] => of(call.client).keys().cloned().collect(),
+        _ => given.iter().map(|name| name.to_vec()).collect(),
+    };
     if names.is_empty() {
         confirm(call, None);
     }
     for name in names {
-        remove(call, name);
-        confirm(call, Some(name));
+        of(call.client).remove(&name);
+        confirm(call, Some(&name));
     }
     Ok(())
 }
 
 fn publish(call: &mut Call, args: &[&[u8]]) -> Done {
     if args[0] != HELLO_CHANNEL.as_bytes() {
-        return Err("ERR Only HELLO messages are accepted by Sentinel instances.".into());
+        return Err(CmdError::Text("ERR Only HELLO messages are accepted by Sentinel instances."));
     }
     if let Some(hello) = Hello::parse(&text(args[1])) {
         call.sentinel.on_hello(hello);

@@ -2,9 +2,9 @@
 
 use std::iter;
 
-use super::{ADMIN, Call, Done, HARMLESS, Row, introspection, text, write_map};
+use super::{ADMIN, Call, Commands, Done, text, write_map};
 use crate::base::MonoMillis;
-use crate::protocol::spec::Arity::{AtLeast, Exactly};
+use crate::commands::prelude::*;
 use crate::sentinel::contact::Contact;
 use crate::sentinel::election::Peer;
 use crate::sentinel::failover::{Failover, Repointing};
@@ -14,19 +14,19 @@ use crate::sentinel::node::Node;
 use crate::sentinel::scripts::State;
 
 #[rustfmt::skip]
-pub(super) const COMMANDS: &[Row] = &[
-    Row::container("sentinel", ADMIN).doc("", "Inspects and manages what the sentinel watches."),
-    Row::new("sentinel|ckquorum", Exactly(3), ADMIN, ckquorum).doc("name", "Says whether enough sentinels are up for a failover."),
-    Row::new("sentinel|get-master-addr-by-name", Exactly(3), ADMIN, get_master_addr_by_name).doc("name", "Gives the primary's host and port."),
-    Row::new("sentinel|info-cache", AtLeast(3), ADMIN, info_cache).doc("name ...", "Gives each node's last INFO, and its age."),
-    Row::new("sentinel|master", Exactly(3), ADMIN, master).doc("name", "Describes a primary."),
-    Row::new("sentinel|masters", Exactly(2), ADMIN, masters).doc("", "Describes every primary."),
-    Row::new("sentinel|myid", Exactly(2), ADMIN, myid).doc("", "Gives this sentinel's ID."),
-    Row::new("sentinel|pending-scripts", Exactly(2), ADMIN, pending_scripts).doc("", "Lists the scripts that run or wait to."),
-    Row::new("sentinel|replicas", Exactly(3), ADMIN, replicas).doc("name", "Describes a primary's replicas."),
-    Row::new("sentinel|sentinels", Exactly(3), ADMIN, sentinels).doc("name", "Describes the other sentinels of a primary."),
-    Row::new("sentinel|slaves", Exactly(3), ADMIN, replicas).doc("name", "The old name of REPLICAS."),
-    Row::new("sentinel|help", Exactly(2), HARMLESS, introspection::help).doc("", "Lists the subcommands."),
+pub(super) const COMMANDS: Commands = &[
+    Command::sentinel_container("sentinel", ADMIN).usage("", "Inspects and manages what the sentinel watches."),
+    Command::sentinel("sentinel|ckquorum", Exactly(3), ADMIN, ckquorum).usage("name", "Says whether enough sentinels are up for a failover."),
+    Command::sentinel("sentinel|get-master-addr-by-name", Exactly(3), ADMIN, get_master_addr_by_name).usage("name", "Gives the primary's host and port."),
+    Command::sentinel("sentinel|info-cache", AtLeast(3), ADMIN, info_cache).usage("name ...", "Gives each node's last INFO, and its age."),
+    Command::sentinel("sentinel|master", Exactly(3), ADMIN, master).usage("name", "Describes a primary."),
+    Command::sentinel("sentinel|masters", Exactly(2), ADMIN, masters).usage("", "Describes every primary."),
+    Command::sentinel("sentinel|myid", Exactly(2), ADMIN, myid).usage("", "Gives this sentinel's ID."),
+    Command::sentinel("sentinel|pending-scripts", Exactly(2), ADMIN, pending_scripts).usage("", "Lists the scripts that run or wait to."),
+    Command::sentinel("sentinel|replicas", Exactly(3), ADMIN, replicas).usage("name", "Describes a primary's replicas."),
+    Command::sentinel("sentinel|sentinels", Exactly(3), ADMIN, sentinels).usage("name", "Describes the other sentinels of a primary."),
+    Command::sentinel("sentinel|slaves", Exactly(3), ADMIN, replicas).usage("name", "The old name of REPLICAS."),
+    Command::sentinel_help("sentinel|help"),
 ];
 
 fn myid(call: &mut Call, _: &[&[u8]]) -> Done {
@@ -35,13 +35,13 @@ fn myid(call: &mut Call, _: &[&[u8]]) -> Done {
 }
 
 fn get_master_addr_by_name(call: &mut Call, args: &[&[u8]]) -> Done {
-    let Ok((group, local, _)) = call.group(args[0]) else {
+    let Ok((group, local, reply)) = call.group(args[0]) else {
         call.reply.null_array();
         return Ok(());
     };
     let address = group.announced_primary();
-    let words = [address.shown(&local.options), address.port.to_string()];
-    call.bulks(words)
+    reply.bulks([address.shown(&local.options), address.port.to_string()]);
+    Ok(())
 }
 
 fn master(call: &mut Call, args: &[&[u8]]) -> Done {
@@ -88,7 +88,7 @@ fn ckquorum(call: &mut Call, args: &[&[u8]]) -> Done {
         .map(|(_, of)| format!("Not enough available Sentinels to reach the {of}"))
         .collect();
     if !shortfalls.is_empty() {
-        return Err(format!("NOQUORUM {usable} usable Sentinels. {}", shortfalls.join(". ")));
+        return Err(refusal!("NOQUORUM {usable} usable Sentinels. {}", shortfalls.join(". ")));
     }
     reply.status(format!(
         "OK {usable} usable Sentinels. Quorum and failover authorization can be reached"
@@ -126,8 +126,7 @@ fn pending_scripts(call: &mut Call, _: &[&[u8]]) -> Done {
         };
         reply.map(5);
         reply.bulk("argv");
-        reply.array(job.command.len());
-        job.command.iter().for_each(|word| reply.bulk(word));
+        reply.bulks(&job.command);
         let [pid, span, runs] = [job.pid.into(), span.0, job.runs.into()].map(|it| it.to_string());
         ["flags", state, "pid", &pid, timer, &span, "retry-num", &runs]
             .iter()

@@ -1,17 +1,17 @@
-//! `INFO` and `ROLE`.
+//! Commands about the sentinel itself.
 
-use std::fmt::Display;
-
-use super::{Call, Done, HARMLESS, Row, keyword};
-use crate::protocol::REDIS_VERSION;
-use crate::protocol::spec::Arity::{AtLeast, Exactly};
-use crate::protocol::spec::Flag::*;
-use crate::sentinel::Sentinel;
+use super::{Call, Commands, Done, HARMLESS};
+use crate::commands::prelude::*;
+use crate::protocol::Report;
+use crate::sentinel::{Action, Sentinel};
 
 #[rustfmt::skip]
-pub(super) const COMMANDS: &[Row] = &[
-    Row::new("info", AtLeast(1), HARMLESS, info).doc("[section ...]", "Reports on the sentinel and what it watches."),
-    Row::new("role", Exactly(1), &[NoScript, Loading, Stale, Fast], role).doc("", "Says that this is a sentinel, and of what."),
+pub(super) const COMMANDS: Commands = &[
+    Command::sentinel("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown)
+        .usage("[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]", "Stops the sentinel."),
+    Command::sentinel("info", AtLeast(1), HARMLESS, info).categories(&[Category::Dangerous]).usage("[section ...]", "Reports on the sentinel and what it watches."),
+    Command::sentinel("role", Exactly(1), &[NoScript, Loading, Stale, Fast], role).categories(&[Category::Admin, Category::Dangerous])
+        .usage("", "Says that this is a sentinel, and of what."),
 ];
 
 type Section = fn(&Sentinel, &mut Report);
@@ -20,53 +20,45 @@ const SECTIONS: [(&str, Section); 5] = [
     ("Server", server),
     ("Clients", clients),
     ("Stats", stats),
-    ("CPU", cpu),
+    ("CPU", |sentinel, out| sentinel.environment.process().report_cpu(out)),
     ("Sentinel", groups),
 ];
 
-#[derive(Default)]
-struct Report(String);
-
-impl Report {
-    fn field(&mut self, name: impl Display, value: impl Display) {
-        self.0 += &format!("{name}:{value}").replace(['\r', '\n'], " ");
-        self.0 += "\r\n";
+fn shutdown(call: &mut Call, args: &[&[u8]]) -> Done {
+    if matches!(args, [option] if is_one_of(option, &["abort"])) {
+        return Err(CmdError::Text("ERR No shutdown in progress."));
+    } else if !args.iter().all(|option| is_one_of(option, &["nosave", "save", "now", "force"])) {
+        return Err(CmdError::Syntax);
     }
+    log::warn!("User requested shutdown...");
+    call.client.is_closing = true;
+    call.sentinel.local.act(Action::Exit(0));
+    Ok(())
 }
 
 fn role(call: &mut Call, _: &[&[u8]]) -> Done {
     call.reply.array(2);
     call.reply.bulk("sentinel");
-    call.bulks(Vec::from_iter(call.sentinel.groups.keys().map(ToString::to_string)))
+    call.reply.bulks(call.sentinel.groups.keys().map(|name| name.as_bytes()));
+    Ok(())
 }
 
 fn info(call: &mut Call, args: &[&[u8]]) -> Done {
-    let asked: Vec<_> = args.iter().map(|word| keyword(word)).collect();
-    let asks_for = |name: &str| asked.iter().any(|word| word.eq_ignore_ascii_case(name));
-    let all = asked.is_empty() || ["all", "everything", "default"].into_iter().any(asks_for);
-    let sections =
-        SECTIONS.iter().filter(|(title, _)| all || asks_for(title)).map(|(title, write)| {
-            let mut report = Report(format!("# {title}\r\n"));
-            write(call.sentinel, &mut report);
-            report.0
-        });
-    call.reply.verbatim(Vec::from_iter(sections).join("\r\n"));
+    let asks_for = |names: &[&str]| args.iter().any(|word| is_one_of(word, names));
+    let all = args.is_empty() || asks_for(&["all", "everything", "default"]);
+    let mut report = Report::default();
+    for (title, write) in SECTIONS.iter().filter(|(title, _)| all || asks_for(&[title])) {
+        report.title(title);
+        write(call.sentinel, &mut report);
+    }
+    call.reply.verbatim(report.0);
     Ok(())
 }
 
 fn server(sentinel: &Sentinel, out: &mut Report) {
     let (process, config) = (sentinel.environment.process(), &sentinel.local.config);
     let uptime = sentinel.local.since(sentinel.started).whole_seconds();
-    out.field("redis_version", REDIS_VERSION);
-    out.field("redis_git_sha1", "00000000");
-    out.field("redis_git_dirty", 0);
-    out.field("redis_build_id", concat!("slotwise-", env!("CARGO_PKG_VERSION")));
-    out.field("redis_mode", "sentinel");
-    out.field("os", &process.os);
-    out.field("arch_bits", usize::BITS);
-    out.field("multiplexing_api", process.io_backend);
-    out.field("process_id", process.id);
-    out.field("process_supervised", process.supervisor);
+    process.report_identity("sentinel", out);
     out.field("run_id", &sentinel.run_id);
     out.field("tcp_port", config.main_port());
     out.field("server_time_usec", sentinel.environment.unix_micros());
@@ -94,12 +86,6 @@ fn stats(sentinel: &Sentinel, out: &mut Report) {
     out.field("rejected_connections", totals.rejected_connections);
     out.field("total_error_replies", totals.errors);
     sentinel.incidents.totals().for_each(|(name, total)| out.field(name, total));
-}
-
-fn cpu(sentinel: &Sentinel, out: &mut Report) {
-    let process = sentinel.environment.process();
-    out.field("used_cpu_sys", format_args!("{:.6}", process.system_time.as_secs_f64()));
-    out.field("used_cpu_user", format_args!("{:.6}", process.user_time.as_secs_f64()));
 }
 
 fn groups(Sentinel { local, groups, .. }: &Sentinel, out: &mut Report) {

@@ -2,21 +2,21 @@
 
 use std::path::Path;
 
-use super::{ADMIN, Call, Done, Row, excerpt, keyword, text, too_complex, write_map};
+use super::{ADMIN, Call, Commands, Done, excerpt, lowercase, text, write_map};
 use crate::base::Millis;
 use crate::base::glob::Glob;
 use crate::base::privacy::UserData;
+use crate::commands::prelude::*;
 use crate::control::config::LogLevel;
-use crate::protocol::spec::Arity::AtLeast;
 use crate::sentinel::Sentinel;
 use crate::sentinel::local::Local;
 use crate::sentinel::settings::{GroupSettings, Options, Refused, number};
 
 #[rustfmt::skip]
-pub(super) const COMMANDS: &[Row] = &[
-    Row::new("sentinel|config", AtLeast(4), ADMIN, config).doc("GET pattern ... | SET name value ...", "Reads or changes the sentinel's own settings."),
-    Row::new("sentinel|debug", AtLeast(2), ADMIN, debug).doc("[name milliseconds ...]", "Reads or changes the protocol's timers."),
-    Row::new("sentinel|set", AtLeast(5), ADMIN, set).doc("name option value ...", "Changes the settings for a primary."),
+pub(super) const COMMANDS: Commands = &[
+    Command::sentinel("sentinel|config", AtLeast(4), ADMIN, config).usage("GET pattern ... | SET name value ...", "Reads or changes the sentinel's own settings."),
+    Command::sentinel("sentinel|debug", AtLeast(2), ADMIN, debug).usage("[name milliseconds ...]", "Reads or changes the protocol's timers."),
+    Command::sentinel("sentinel|set", AtLeast(5), ADMIN, set).usage("name option value ...", "Changes the settings for a primary."),
 ];
 
 /// Applies all the options or none.
@@ -24,9 +24,9 @@ fn set(call: &mut Call, args: &[&[u8]]) -> Done {
     let mut settings = call.group(args[0])?.0.settings.clone();
     let (mut rest, mut changes) = (&args[1..], Vec::new());
     while let [word, after @ ..] = rest {
-        let (option, word) = (keyword(word), excerpt(word));
+        let (option, word) = (lowercase(word), excerpt(word));
         let unknown =
-            || format!("ERR Unknown option or number of arguments for SENTINEL SET '{word}'");
+            || refusal!("ERR Unknown option or number of arguments for SENTINEL SET '{word}'");
         let values;
         (values, rest) =
             after.split_at_checked(GroupSettings::value_count(&option)).ok_or_else(unknown)?;
@@ -37,7 +37,7 @@ fn set(call: &mut Call, args: &[&[u8]]) -> Done {
             Refused::UnknownName => unknown(),
             Refused::Value(_) => {
                 let value = values.iter().find(|value| value.is_empty()).unwrap_or(&values[0]);
-                format!("ERR Invalid argument '{}' for SENTINEL SET '{word}'", excerpt(value))
+                refusal!("ERR Invalid argument '{}' for SENTINEL SET '{word}'", excerpt(value))
             }
         })?;
         let shown = if option == "auth-pass" { b"******".into() } else { values.join(&b' ') };
@@ -57,28 +57,26 @@ fn set(call: &mut Call, args: &[&[u8]]) -> Done {
 
 fn check_script(sentinel: &Sentinel, option: &str, path: &str) -> Done {
     if sentinel.local.options.deny_scripts_reconfig {
-        return Err(
+        return Err(CmdError::Text(
             "ERR Reconfiguration of scripts path is denied for security reasons. Check the \
-                    deny-scripts-reconfig configuration directive in your Sentinel configuration"
-                .into(),
-        );
+                    deny-scripts-reconfig configuration directive in your Sentinel configuration",
+        ));
     } else if !path.is_empty() && !sentinel.environment.is_executable(Path::new(path)) {
         let kind =
             if option == "notification-script" { "Notification" } else { "Client reconfiguration" };
-        return Err(format!("ERR {kind} script seems non existing or non executable"));
+        return Err(refusal!("ERR {kind} script seems non existing or non executable"));
     }
     Ok(())
 }
 
 fn config(call: &mut Call, args: &[&[u8]]) -> Done {
     match (&*keyword(args[0]), &args[1..]) {
-        ("get", patterns) => config_get(call, patterns),
-        ("set", changes @ [_, _, ..]) => config_set(call, changes),
-        _ => {
-            Err("ERR Only SENTINEL CONFIG GET <param> [<param> <param> ...] / SET <param> <value> \
-                  [<param> <value> ...] are supported."
-                .into())
-        }
+        (b"GET", patterns) => config_get(call, patterns),
+        (b"SET", changes @ [_, _, ..]) => config_set(call, changes),
+        _ => Err(CmdError::Text(
+            "ERR Only SENTINEL CONFIG GET <param> [<param> <param> ...] / SET <param> <value> \
+                  [<param> <value> ...] are supported.",
+        )),
     }
 }
 
@@ -92,7 +90,7 @@ fn config_values(sentinel: &Sentinel) -> Vec<(&'static str, Vec<u8>)> {
 fn config_get(call: &mut Call, patterns: &[&[u8]]) -> Done {
     let (mut left, mut found) = (config_values(call.sentinel), Vec::new());
     for pattern in patterns {
-        let glob = Glob::ignoring_case(pattern).map_err(too_complex)?;
+        let glob = Glob::ignoring_case(pattern)?;
         found.extend(left.extract_if(.., |(name, _)| glob.matches(name.as_bytes())));
     }
     write_map(&mut call.reply, &found);
@@ -105,15 +103,15 @@ fn config_set(call: &mut Call, changes: &[&[u8]]) -> Done {
     let (mut options, mut level, mut seen) =
         (local.options.clone(), local.config.loglevel, Vec::new());
     for change in changes.chunks(2) {
-        let (name, word) = (keyword(change[0]), excerpt(change[0]));
+        let (name, word) = (lowercase(change[0]), excerpt(change[0]));
         if !known.iter().any(|(known, _)| *known == name) {
-            return Err(format!("ERR Invalid argument '{word}' to SENTINEL CONFIG SET"));
+            return Err(refusal!("ERR Invalid argument '{word}' to SENTINEL CONFIG SET"));
         } else if seen.contains(&name) {
-            return Err(format!("ERR Duplicate argument '{word}' to SENTINEL CONFIG SET"));
+            return Err(refusal!("ERR Duplicate argument '{word}' to SENTINEL CONFIG SET"));
         }
-        let value = change.get(1).ok_or_else(|| format!("ERR Missing argument '{word}' value"))?;
+        let value = change.get(1).ok_or_else(|| refusal!("ERR Missing argument '{word}' value"))?;
         let invalid =
-            || format!("ERR Invalid value '{}' to SENTINEL CONFIG SET '{word}'", excerpt(value));
+            || refusal!("ERR Invalid value '{}' to SENTINEL CONFIG SET '{word}'", excerpt(value));
         match &*name {
             "loglevel" => level = parse_level(local, value).ok_or_else(invalid)?,
             _ => options.set(&name, value).map_err(|_| invalid())?,
@@ -146,12 +144,12 @@ fn debug(call: &mut Call, args: &[&[u8]]) -> Done {
         let word = excerpt(change[0]);
         let timer = timers.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(&word));
         let (Some((_, span)), Some(value)) = (timer, change.get(1)) else {
-            return Err(format!(
+            return Err(refusal!(
                 "ERR Unknown option or number of arguments for SENTINEL DEBUG '{word}'"
             ));
         };
         let invalid =
-            |_| format!("ERR Invalid argument '{}' for SENTINEL DEBUG '{word}'", excerpt(value));
+            |_| refusal!("ERR Invalid argument '{}' for SENTINEL DEBUG '{word}'", excerpt(value));
         **span = Millis(number(value, 1, "milliseconds").map_err(invalid)?);
     }
     call.sentinel.local.timings = timings;

@@ -6,6 +6,7 @@ use super::Telemetry;
 use super::figures::command_totals;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::context::{AllShards, ServerCtx, Traffic};
+use crate::engine::host::Process;
 use crate::engine::keyspace::{KeyTally, Topic};
 use crate::protocol::resp::Args;
 use crate::protocol::{REDIS_VERSION, Report};
@@ -63,19 +64,31 @@ fn report(ctx: &mut AllShards, wants: impl Fn(&Section) -> bool) -> Vec<u8> {
     report.0
 }
 
+/// The fields that a sentinel's `INFO` has too.
+impl Process {
+    pub fn report_identity(&self, mode: &str, out: &mut Report) {
+        out.field("redis_version", REDIS_VERSION);
+        out.field("redis_git_sha1", "00000000");
+        out.field("redis_git_dirty", 0);
+        out.field("redis_build_id", concat!("slotwise-", env!("CARGO_PKG_VERSION")));
+        out.field("redis_mode", mode);
+        out.field("os", &self.os);
+        out.field("arch_bits", usize::BITS);
+        out.field("multiplexing_api", self.io_backend);
+        out.field("process_id", self.id);
+        out.field("process_supervised", self.supervisor);
+    }
+
+    pub fn report_cpu(&self, out: &mut Report) {
+        out.field("used_cpu_sys", format_args!("{:.6}", self.system_time.as_secs_f64()));
+        out.field("used_cpu_user", format_args!("{:.6}", self.user_time.as_secs_f64()));
+    }
+}
+
 fn server(ctx: &mut AllShards, out: &mut Report) {
     let process = ctx.host.process();
     let uptime = ctx.host.mono_millis().0 / 1000;
-    out.field("redis_version", REDIS_VERSION);
-    out.field("redis_git_sha1", "00000000");
-    out.field("redis_git_dirty", 0);
-    out.field("redis_build_id", concat!("slotwise-", env!("CARGO_PKG_VERSION")));
-    out.field("redis_mode", ctx.config.mode());
-    out.field("os", &process.os);
-    out.field("arch_bits", usize::BITS);
-    out.field("multiplexing_api", process.io_backend);
-    out.field("process_id", process.id);
-    out.field("process_supervised", process.supervisor);
+    process.report_identity(ctx.config.mode(), out);
     out.field("run_id", &ctx.server.run_id);
     out.field("tcp_port", ctx.config.main_port());
     out.field("server_time_usec", ctx.host.unix_micros());
@@ -190,9 +203,7 @@ fn stats(ctx: &mut AllShards, out: &mut Report) {
 }
 
 fn cpu(ctx: &mut AllShards, out: &mut Report) {
-    let process = ctx.host.process();
-    out.field("used_cpu_sys", format_args!("{:.6}", process.system_time.as_secs_f64()));
-    out.field("used_cpu_user", format_args!("{:.6}", process.user_time.as_secs_f64()));
+    ctx.host.process().report_cpu(out);
     out.field("used_cpu_sys_children", "0.000000");
     out.field("used_cpu_user_children", "0.000000");
 }

@@ -90,12 +90,9 @@ fn dryrun(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let (user, command) = (replies::user_named(&ctx.basis.users, args.at(2))?, args.slice(3..));
     let unknown = |_| CmdError::joined(&[b"ERR Command '", command.at(0), b"' not found"]);
     let row = ctx.server.names.resolve(command).map_err(unknown)?;
-    if !row.arity.allows(command.len()) {
-        return Err(CmdError::Built(CmdError::Arity.text(&row.full_name).into()));
-    }
-    ctx.server
-        .commands
-        .as_request(row, command, |request| replies::dryrun(ctx.reply, user, request));
+    row.check_arity(command.len())?;
+    let commands = ctx.server.commands;
+    commands.as_request(row, command, |request| replies::dryrun(ctx.reply, user, request));
     Ok(Outcome::Done)
 }
 

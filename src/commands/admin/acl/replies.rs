@@ -15,25 +15,21 @@ pub const NO_FILE: CmdError = CmdError::Text(
 );
 
 /// The one argument that a subcommand may have.
-pub fn optional<'a>(args: Args<'a>) -> Result<Option<&'a [u8]>, CmdError> {
+fn optional<'a>(args: Args<'a>) -> Result<Option<&'a [u8]>, CmdError> {
     if args.len() > 3 { Err(CmdError::subcommand_syntax(args)) } else { Ok(args.get(2)) }
-}
-
-fn bulks(reply: &mut Replies, words: impl ExactSizeIterator<Item: AsRef<[u8]>>) {
-    reply.bulks(words);
 }
 
 /// `ACL CAT [category]`
 pub fn cat(reply: &mut Replies, catalog: &Catalog, args: Args) -> Result<(), CmdError> {
     let Some(name) = optional(args)? else {
-        bulks(reply, Category::ALL.iter().map(|category| category.name()));
+        reply.bulks(Category::ALL.iter().map(|category| category.name()));
         return Ok(());
     };
     let shown = &name[..name.len().min(128)];
     let category = Category::named(name)
         .ok_or_else(|| CmdError::joined(&[b"ERR Unknown category '", shown, b"'"]))?;
     let members = catalog.listings().iter().filter(|listing| listing.categories.has(category));
-    bulks(reply, Vec::from_iter(members.map(|listing| listing.name)).into_iter());
+    reply.bulks(Vec::from_iter(members.map(|listing| listing.name)));
     Ok(())
 }
 
@@ -55,13 +51,13 @@ pub fn genpass(reply: &mut Replies, args: Args) -> Result<(), CmdError> {
 
 /// `ACL USERS`
 pub fn users(reply: &mut Replies, users: &Users) -> Result<(), CmdError> {
-    bulks(reply, users.iter().map(|user| &user.name));
+    reply.bulks(users.iter().map(|user| &user.name));
     Ok(())
 }
 
 /// `ACL LIST`
 pub fn list(reply: &mut Replies, users: &Users) -> Result<(), CmdError> {
-    bulks(reply, users.iter().map(|user| user.line().join(&b' ')));
+    reply.bulks(users.iter().map(|user| user.line().join(&b' ')));
     Ok(())
 }
 
@@ -74,8 +70,7 @@ pub fn getuser(reply: &mut Replies, users: &Users, args: Args) -> Result<(), Cmd
     reply.map(6);
     reply.field("flags").set(user.flags().len());
     user.flags().iter().for_each(|flag| reply.bulk(flag));
-    reply.bulk("passwords");
-    bulks(reply, user.hashes.iter());
+    reply.field("passwords").bulks(user.hashes.iter());
     write_rules(reply, &user.root);
     reply.field("selectors").array(user.selectors.len());
     for selector in &user.selectors {
@@ -91,8 +86,7 @@ fn write_rules(reply: &mut Replies, selector: &Selector) {
         ("keys", selector.key_words()),
         ("channels", selector.channel_words()),
     ] {
-        reply.bulk(name);
-        reply.bulk(words.join(&b' '));
+        reply.field(name).bulk(words.join(&b' '));
     }
 }
 

@@ -1,6 +1,7 @@
 //! `CLIENT`: its rows, and the subcommands that act on the caller's own connection.
 
-use super::{directory, parse_label, parse_name, tracking};
+use super::shared::{parse_name, parse_reply_mode, parse_switch, set_info};
+use super::{directory, tracking};
 use crate::commands::prelude::*;
 use crate::engine::basis::{Pause, PauseScope};
 use crate::engine::session::ReplyMode;
@@ -71,27 +72,15 @@ fn setname(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `CLIENT SETINFO <LIB-NAME libname | LIB-VER libver>`
 fn setinfo(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
-    let [_, attribute, value] = args.fixed();
     let session = ctx.session()?;
-    let label = match &*keyword(attribute) {
-        b"LIB-NAME" => &mut session.library_name,
-        b"LIB-VER" => &mut session.library_version,
-        _ => return Err(CmdError::joined(&[b"ERR Unrecognized option '", attribute, b"'"])),
-    };
-    *label = parse_label(value, attribute)?;
+    set_info([&mut session.library_name, &mut session.library_version], args.at(2), args.at(3))?;
     ctx.ok()
 }
 
 /// `CLIENT REPLY <ON | OFF | SKIP>`
 fn reply(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let mode = &mut ctx.session()?.reply_mode;
-    *mode = match &*keyword(args.at(2)) {
-        b"ON" => ReplyMode::On,
-        b"OFF" => ReplyMode::Off,
-        b"SKIP" if *mode == ReplyMode::Off => ReplyMode::Off,
-        b"SKIP" => ReplyMode::Skip,
-        _ => return Err(CmdError::Syntax),
-    };
+    *mode = parse_reply_mode(args.at(2), *mode)?;
     if *mode == ReplyMode::On {
         ctx.reply.ok();
     }
@@ -133,12 +122,4 @@ fn pause(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 fn unpause(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     ctx.change_mode(|mode| mode.pause = None);
     ctx.ok()
-}
-
-fn parse_switch(word: &[u8]) -> Result<bool, CmdError> {
-    match &*keyword(word) {
-        b"ON" => Ok(true),
-        b"OFF" => Ok(false),
-        _ => Err(CmdError::Syntax),
-    }
 }

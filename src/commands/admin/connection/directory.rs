@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::shared::{Class, parse_class};
 use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, integer};
 use crate::commands::prelude::*;
@@ -160,14 +161,6 @@ impl<'a> Filter<'a> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Class {
-    Normal,
-    PubSub,
-    Primary,
-    Replica,
-}
-
 fn class_of(ctx: &ServerCtx, info: &ClientInfo) -> Class {
     let is_subscribed =
         ctx.server.listeners.read().subscriptions.counts_of(info.recipient) != [0; 3];
@@ -176,16 +169,6 @@ fn class_of(ctx: &ServerCtx, info: &ClientInfo) -> Class {
         Role::Replica => Class::Replica,
         Role::Client if is_subscribed => Class::PubSub,
         Role::Client => Class::Normal,
-    }
-}
-
-fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
-    match &*keyword(name) {
-        b"NORMAL" => Ok(Class::Normal),
-        b"PUBSUB" => Ok(Class::PubSub),
-        b"MASTER" => Ok(Class::Primary),
-        b"SLAVE" | b"REPLICA" => Ok(Class::Replica),
-        _ => Err(CmdError::joined(&[b"ERR Unknown client type '", name, b"'"])),
     }
 }
 

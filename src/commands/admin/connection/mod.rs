@@ -2,24 +2,21 @@
 
 pub mod client;
 mod directory;
+pub mod shared;
 mod tracking;
 
-use std::sync::Arc;
-
 pub(super) use self::directory::disconnect;
+use self::shared::{Credentials, Hello};
 use crate::base::sync::lock;
-use crate::base::{ShardMap, ShardSet, integer};
+use crate::base::{ShardMap, ShardSet};
 use crate::commands::prelude::*;
-use crate::control::acl::DEFAULT_NAME;
 use crate::engine::incidents::{Incident, Origin};
 use crate::engine::session::{Role, Session};
-use crate::protocol::REDIS_VERSION;
-use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Flag;
 
 pub const FAMILY: &Family = &[COMMANDS, client::COMMANDS];
 
-const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy];
+pub const ALWAYS_ALLOWED: &[Flag] = &[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -45,15 +42,8 @@ pub const COMMANDS: &[Command] = &[
 
 /// `PING [message]`
 fn ping(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
-    match args.len() {
-        1 | 2 if ctx.session.as_ref().is_some_and(Session::is_in_subscriber_mode) => {
-            ctx.reply.array(2);
-            ctx.reply.field("pong").bulk(args.get(1).unwrap_or_default());
-        }
-        1 => ctx.reply.status("PONG"),
-        2 => ctx.reply.bulk(args.at(1)),
-        _ => return Err(CmdError::Arity),
-    }
+    let is_subscriber = ctx.session.as_ref().is_some_and(Session::is_in_subscriber_mode);
+    shared::ping(ctx.reply, args, is_subscriber)?;
     Ok(Outcome::Done)
 }
 
@@ -105,27 +95,15 @@ fn reset(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
 
 /// `AUTH [username] password`
 fn auth(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
-    match args.len() {
-        2 if ctx.basis.users.default_user().needs_no_password => {
-            return Err(CmdError::Text(
-                "ERR AUTH <password> called without any password configured for the default user. \
-                 Are you sure your configuration is correct?",
-            ));
-        }
-        2 => log_in(ctx, args, DEFAULT_NAME, args.at(1))?,
-        3 => log_in(ctx, args, args.at(1), args.at(2))?,
-        _ => return Err(CmdError::Syntax),
-    }
+    log_in(ctx, args, shared::parse_auth(args, &ctx.basis.users)?)?;
     ctx.ok()
 }
 
-fn log_in(ctx: &mut ServerCtx, args: Args, name: &[u8], password: &[u8]) -> Result<(), CmdError> {
+fn log_in(ctx: &mut ServerCtx, args: Args, (name, password): Credentials) -> Result<(), CmdError> {
     let Some(user) = ctx.basis.users.log_in(name, password) else {
         let origin = if ctx.is_nested { Origin::Transaction } else { Origin::TopLevel };
         ctx.log_incident(ctx.row(), Incident::of_login(args.at(0), name, origin));
-        return Err(CmdError::Text(
-            "WRONGPASS invalid username-password pair or user is disabled.",
-        ));
+        return Err(shared::WRONG_PASSWORD);
     };
     let session = ctx.session()?;
     (session.authenticated, session.caller.user) = (true, user);
@@ -138,74 +116,22 @@ fn log_in(ctx: &mut ServerCtx, args: Args, name: &[u8], password: &[u8]) -> Resu
 
 /// `HELLO [protover [AUTH username password] [SETNAME clientname]]`
 fn hello(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
-    let protocol = match args.get(1).map(integer::parse) {
-        None => ctx.caller.protocol,
-        Some(Some(2)) => Protocol::Resp2,
-        Some(Some(3)) => Protocol::Resp3,
-        Some(Some(_)) => return Err(CmdError::Text("NOPROTO unsupported protocol version")),
-        Some(None) => {
-            return Err(CmdError::Text("ERR Protocol version is not an integer or out of range"));
-        }
-    };
-    let (mut credentials, mut name) = (None, None);
-    let mut options = args.slice(2..);
-    while let Some(option) = options.next() {
-        match (&*keyword(option), options.len()) {
-            (b"AUTH", 2..) => credentials = options.next().zip(options.next()),
-            (b"SETNAME", 1..) => name = options.next().map(parse_name).transpose()?,
-            _ => {
-                return Err(CmdError::joined(&[
-                    b"ERR Syntax error in HELLO option '",
-                    option,
-                    b"'",
-                ]));
-            }
-        }
-    }
-    if let Some((user, password)) = credentials {
-        log_in(ctx, args, user, password)?;
-    }
+    let Hello { protocol, credentials, name } =
+        Hello::parse(args, ctx.caller.protocol, usize::MAX)?;
+    credentials.map_or(Ok(()), |credentials| log_in(ctx, args, credentials))?;
     let needs_no_password = ctx.basis.users.is_open();
     let session = ctx.session()?;
     if !session.authenticated && !needs_no_password {
-        return Err(CmdError::Text(
-            "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
-             HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
-             select the RESP protocol version at the same time",
-        ));
+        return Err(shared::HELLO_NEEDS_LOGIN);
     }
     session.caller.protocol = protocol;
     if let Some(name) = name {
         session.name = name;
     }
-
-    let reply = &mut *ctx.reply;
-    reply.switch_to(protocol);
-    reply.map(7);
-    ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
-    reply.count(protocol.number());
-    reply.field("id").count(ctx.caller.recipient.id as usize);
     let role = if ctx.config.replicaof.is_some() { "replica" } else { "master" };
-    ["mode", ctx.config.mode(), "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
-    reply.array(0);
+    let fields = [["mode", ctx.config.mode()], ["role", role]];
+    shared::greet(ctx.reply, protocol, ctx.caller.recipient.id, &fields);
     Ok(Outcome::Done)
-}
-
-fn parse_name(word: &[u8]) -> Result<Option<Arc<str>>, CmdError> {
-    parse_label(word, b"Client names")
-}
-
-/// A word that cannot break up a line of `CLIENT LIST`. An empty one is none.
-fn parse_label(word: &[u8], what: &[u8]) -> Result<Option<Arc<str>>, CmdError> {
-    match str::from_utf8(word) {
-        Ok("") => Ok(None),
-        Ok(label) if word.iter().all(u8::is_ascii_graphic) => Ok(Some(label.into())),
-        _ => Err(CmdError::joined(&[
-            b"ERR ",
-            what,
-            b" cannot contain spaces, newlines or special characters.",
-        ])),
-    }
 }
 
 fn is_credential(args: Args, index: usize) -> bool {

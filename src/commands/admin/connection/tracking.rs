@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::shared::parse_switch;
 use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
 use crate::engine::context::redirect_id;
@@ -24,14 +25,10 @@ struct Options<'a> {
 /// `CLIENT TRACKING <ON | OFF> [REDIRECT id] [PREFIX prefix ...] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
 pub fn tracking(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     let options = parse_options(ctx, args.slice(3..))?;
-    let mode = match &*keyword(args.at(2)) {
-        b"ON" => Some(turn_on(ctx, options)?),
-        b"OFF" => {
-            ctx.server.listeners.write().trackers.remove(ctx.caller.recipient.id);
-            None
-        }
-        _ => return Err(CmdError::Syntax),
-    };
+    let mode = parse_switch(args.at(2))?.then(|| turn_on(ctx, options)).transpose()?;
+    if mode.is_none() {
+        ctx.server.listeners.write().trackers.remove(ctx.caller.recipient.id);
+    }
     let prefixes =
         |tracker: &Tracker| tracker.prefixes.iter().map(|one| registration_bytes(one)).sum();
     let bytes = ctx.server.listeners.read().trackers.get(ctx.caller.recipient.id).map(prefixes);
@@ -191,7 +188,6 @@ pub fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.reply.field("flags").set(flags.clone().count());
     flags.for_each(|(flag, _)| ctx.reply.bulk(flag));
     ctx.reply.field("redirect").integer(redirect_id(tracker));
-    ctx.reply.field("prefixes").array(prefixes.len());
-    prefixes.iter().for_each(|prefix| ctx.reply.bulk(prefix));
+    ctx.reply.field("prefixes").bulks(prefixes);
     Ok(Outcome::Done)
 }

@@ -5,22 +5,37 @@ use super::syntax::{self, Argument, Shape};
 use crate::engine::context::Row;
 use crate::protocol::resp::Replies;
 
-pub fn write<'a>(reply: &mut Replies, rows: impl ExactSizeIterator<Item = &'a Row>) {
-    reply.map(rows.len());
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Without releases and arguments, as a sentinel answers.
+    Brief,
+    Full,
+}
+
+pub fn write<'a, H: 'static>(
+    reply: &mut Replies,
+    rows: impl Iterator<Item = &'a Row<H>> + Clone,
+    detail: Detail,
+) {
+    reply.map(rows.clone().count());
     for row in rows {
         if reply.is_over_limit() {
             break;
         }
         reply.bulk(&row.full_name);
-        write_row(reply, row);
+        write_row(reply, row, detail);
     }
 }
 
-fn write_row(reply: &mut Replies, row: &Row) {
-    let arguments = syntax::parse(row.syntax);
-    reply.map(3 + usize::from(!arguments.is_empty()) + usize::from(!row.subcommands.is_empty()));
+fn write_row<H>(reply: &mut Replies, row: &Row<H>, detail: Detail) {
+    let is_full = detail == Detail::Full;
+    let arguments = syntax::parse(if is_full { row.syntax } else { "" });
+    let extras = [is_full, !arguments.is_empty(), !row.subcommands.is_empty()];
+    reply.map(2 + extras.iter().filter(|present| **present).count());
     write_field(reply, "summary", row.summary);
-    write_field(reply, "since", row.since);
+    if is_full {
+        write_field(reply, "since", row.since);
+    }
     write_field(reply, "group", row.group.name());
     if !arguments.is_empty() {
         // Keys take the specifications in turn, and any further keys share the last.
@@ -30,7 +45,7 @@ fn write_row(reply: &mut Replies, row: &Row) {
     }
     if !row.subcommands.is_empty() {
         reply.bulk("subcommands");
-        write(reply, row.subcommands.iter());
+        write(reply, row.subcommands.iter(), detail);
     }
 }
 

@@ -1,10 +1,22 @@
-//! A row in the form of `COMMAND INFO`.
+//! Rows in the form of `COMMAND INFO`.
 
 use crate::engine::context::Row;
 use crate::protocol::resp::Replies;
 use crate::protocol::spec::{Begin, Find, Flag, KeyFlag, KeySpec};
 
-pub fn write(reply: &mut Replies, row: &Row) {
+/// A name that has no row gets a null.
+pub fn write<H>(reply: &mut Replies, rows: &[Option<&Row<H>>]) {
+    reply.array(rows.len());
+    for row in rows {
+        match row {
+            _ if reply.is_over_limit() => break,
+            Some(row) => write_row(reply, row),
+            None => reply.null(),
+        }
+    }
+}
+
+fn write_row<H>(reply: &mut Replies, row: &Row<H>) {
     reply.array(10);
     reply.bulk(&row.full_name);
     reply.integer(row.arity.signed());
@@ -20,10 +32,10 @@ pub fn write(reply: &mut Replies, row: &Row) {
         0 => reply.set(0),
         count => reply.array(count),
     }
-    row.subcommands.iter().for_each(|subcommand| write(reply, subcommand));
+    row.subcommands.iter().for_each(|subcommand| write_row(reply, subcommand));
 }
 
-pub fn write_statuses(reply: &mut Replies, names: impl Iterator<Item: AsRef<[u8]>> + Clone) {
+pub(super) fn write_statuses(reply: &mut Replies, names: impl Iterator<Item: AsRef<[u8]>> + Clone) {
     reply.set(names.clone().count());
     names.for_each(|name| reply.status(name));
 }

@@ -1,15 +1,18 @@
 //! `COMMAND`: the command table, as clients see it.
 
-mod docs;
-mod info;
+pub mod docs;
+pub mod info;
 mod syntax;
 
 use crate::base::glob::Glob;
 use crate::commands::prelude::*;
 use crate::engine::context::Row;
+use crate::protocol::resp::Replies;
 use crate::protocol::spec::{FlagSet, KeyFlag};
 
-const CONNECTION: &[Category] = &[Category::Connection];
+pub const CONNECTION: &[Category] = &[Category::Connection];
+pub const INVALID_COMMAND: CmdError = CmdError::Text("ERR Invalid command specified");
+pub const NO_KEYS: CmdError = CmdError::Text("ERR The command has no key arguments");
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -38,47 +41,46 @@ fn count(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 fn list(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
-    let mut rows: Vec<_> = ctx.server.names.iter().flat_map(Row::with_subcommands).collect();
+    let rows = ctx.server.names.iter().flat_map(Row::with_subcommands).collect();
+    write_list(ctx.reply, rows, args, |pattern| Ok(Glob::ignoring_case(pattern).ok()))?;
+    Ok(Outcome::Done)
+}
+
+/// `COMMAND LIST`. A pattern for which `compile` gives no glob matches nothing.
+pub fn write_list<H>(
+    reply: &mut Replies,
+    mut rows: Vec<&Row<H>>,
+    args: Args,
+    compile: fn(&[u8]) -> Result<Option<Glob>, CmdError>,
+) -> Result<(), CmdError> {
     if args.len() > 2 {
         if args.len() != 5 || !args[2].eq_ignore_ascii_case(b"FILTERBY") {
             return Err(CmdError::Syntax);
         }
-        let wanted = args.at(4);
         match &*keyword(args.at(3)) {
-            b"MODULE" => rows.clear(),
-            b"ACLCAT" => rows.retain(|row| {
-                row.categories.iter().any(|it| wanted.eq_ignore_ascii_case(it.name().as_bytes()))
-            }),
-            b"PATTERN" => {
-                let glob = Glob::ignoring_case(wanted);
-                rows.retain(|row| {
-                    glob.as_ref().is_ok_and(|it| it.matches(row.full_name.as_bytes()))
-                });
+            b"ACLCAT" if let Some(category) = Category::named(args.at(4)) => {
+                rows.retain(|row| row.categories.has(category));
             }
+            b"PATTERN" if let Some(glob) = compile(args.at(4))? => {
+                rows.retain(|row| glob.matches(row.full_name.as_bytes()));
+            }
+            b"ACLCAT" | b"PATTERN" | b"MODULE" => rows.clear(),
             _ => return Err(CmdError::Syntax),
         }
     }
-    ctx.reply.array(rows.len());
-    rows.iter().for_each(|row| ctx.reply.bulk(&row.full_name));
-    Ok(Outcome::Done)
+    reply.bulks(rows.iter().map(|row| &row.full_name));
+    Ok(())
 }
 
 fn info(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let rows = named_rows(ctx, args.slice(2..));
-    ctx.reply.array(rows.len());
-    for row in rows {
-        match row {
-            _ if ctx.reply.is_over_limit() => break,
-            Some(row) => info::write(ctx.reply, row),
-            None => ctx.reply.null(),
-        }
-    }
+    info::write(ctx.reply, &rows);
     Ok(Outcome::Done)
 }
 
 fn docs(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
-    let rows: Vec<_> = named_rows(ctx, args.slice(2..)).into_iter().flatten().collect();
-    docs::write(ctx.reply, rows.into_iter());
+    let rows = named_rows(ctx, args.slice(2..));
+    docs::write(ctx.reply, rows.iter().copied().flatten(), docs::Detail::Full);
     Ok(Outcome::Done)
 }
 
@@ -88,17 +90,12 @@ fn named_rows(ctx: &ServerCtx, names: Args) -> Vec<Option<&'static Row>> {
     if names.is_empty() {
         return table.iter().map(Some).collect();
     }
-    let find = |name: &[u8]| match memchr::memchr(b'|', name) {
-        Some(bar) => table.find(&name[..bar])?.subcommand(&name[bar + 1..]),
-        None => table.find(name),
-    };
-    names.map(find).collect()
+    names.map(|name| table.find_full(name)).collect()
 }
 
 fn getkeys(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     let keys = keys_of(ctx, args.slice(2..))?;
-    ctx.reply.array(keys.len());
-    keys.iter().for_each(|(key, _)| ctx.reply.bulk(key));
+    ctx.reply.bulks(keys.iter().map(|(key, _)| key));
     Ok(Outcome::Done)
 }
 
@@ -116,10 +113,9 @@ fn getkeysandflags(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError>
 type FlaggedKey<'a> = (&'a [u8], FlagSet<KeyFlag>);
 
 fn keys_of<'a>(ctx: &ServerCtx, command: Args<'a>) -> Result<Vec<FlaggedKey<'a>>, CmdError> {
-    let row = ctx.server.names.resolve(command);
-    let row = row.map_err(|_| CmdError::Text("ERR Invalid command specified"))?;
+    let row = ctx.server.names.resolve(command).or(Err(INVALID_COMMAND))?;
     if row.keys.iter().all(|spec| spec.flags.has(NotKey)) {
-        return Err(CmdError::Text("ERR The command has no key arguments"));
+        return Err(NO_KEYS);
     }
     if !row.arity.allows(command.len()) {
         return Err(CmdError::Text("ERR Invalid number of arguments specified for command"));
