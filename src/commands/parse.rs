@@ -23,6 +23,12 @@ pub fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> Result<i64, CmdE
     })
 }
 
+/// How many elements to pop, which may be none.
+#[inline]
+pub fn parse_count(word: &[u8]) -> Result<usize, CmdError> {
+    integer::parse(word).and_then(|count| count.try_into().ok()).ok_or(CmdError::NotPositive)
+}
+
 /// A count, with one error for both a malformed word and too low a number.
 pub fn parse_at_least(word: &[u8], least: usize, error: &'static str) -> Result<usize, CmdError> {
     let count = integer::parse(word).and_then(|count| usize::try_from(count).ok());
@@ -81,10 +87,8 @@ pub fn parse_timeout_seconds(word: &[u8], now: UnixMillis) -> Result<Option<Mill
 /// A timeout in milliseconds. Zero is none.
 pub fn parse_timeout_millis(word: &[u8], now: UnixMillis) -> Result<Option<Millis>, CmdError> {
     let millis = integer::parse(word);
-    check_timeout(
-        millis.ok_or(CmdError::Text("ERR timeout is not an integer or out of range"))?,
-        now,
-    )
+    let millis = millis.ok_or(CmdError::Text("ERR timeout is not an integer or out of range"))?;
+    check_timeout(millis, now)
 }
 
 fn check_timeout(millis: i64, now: UnixMillis) -> Result<Option<Millis>, CmdError> {

@@ -3,22 +3,17 @@
 use crate::base::Histogram;
 use crate::base::sync::lock;
 use crate::commands::prelude::*;
-use crate::engine::context::Row;
+use crate::engine::context::{AllShardsHandler, Row};
 use crate::protocol::resp::Replies;
 use crate::protocol::spec::Arity;
 use crate::services::telemetry;
 use crate::services::telemetry::{Telemetry, spike_reports};
 
-const fn report(
-    name: &'static str,
-    arity: Arity,
-    handler: fn(&mut AllShards, Args) -> Result<Outcome, CmdError>,
-) -> Command {
-    Command::all_shards(name, arity, ADMIN, handler).tips(&[
-        "nondeterministic_output",
-        "request_policy:all_nodes",
-        "response_policy:special",
-    ])
+const TIPS: &[&str] =
+    &["nondeterministic_output", "request_policy:all_nodes", "response_policy:special"];
+
+const fn report(name: &'static str, arity: Arity, handler: AllShardsHandler) -> Command {
+    Command::all_shards(name, arity, ADMIN, handler).tips(TIPS)
 }
 
 #[rustfmt::skip]
@@ -126,12 +121,8 @@ fn graph(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 /// `LATENCY DOCTOR`
 fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let (shards, now) = (telemetry::shard_figures(ctx), ctx.host.unix_micros() / 1_000_000);
-    let text = spike_reports::doctor(
-        &lock(&ctx.service::<Telemetry>().spikes.0),
-        &shards,
-        ctx.config,
-        now,
-    );
+    let spikes = &ctx.service::<Telemetry>().spikes.0;
+    let text = spike_reports::doctor(&lock(spikes), &shards, ctx.config, now);
     ctx.reply.verbatim(text);
     Ok(Outcome::Done)
 }

@@ -104,11 +104,8 @@ fn confirm(
     ctx.reply.push(3);
     ctx.reply.bulk(kinds[topic as usize]);
     ctx.reply.bulk_or_null(name);
-    ctx.reply.count(if topic == Topic::ShardChannel {
-        shard_channels
-    } else {
-        channels + patterns
-    });
+    let count = if topic == Topic::ShardChannel { shard_channels } else { channels + patterns };
+    ctx.reply.count(count);
     Ok(())
 }
 

@@ -10,6 +10,9 @@ use crate::storage::types::bloom::{Bloom, Filter, Layer, LoadError, NoRoom, Sett
 
 const CAPACITY_LIMIT: i64 = 1 << 30;
 const EXPANSION_LIMIT: i64 = 1 << 15;
+const RATE_RANGE: &str = "ERR error rate must be in the range (0.000000, 1.000000)";
+const CAPACITY_RANGE: &str = "ERR capacity must be in the range [1, 1073741824]";
+const EXPANSION_RANGE: &str = "ERR expansion must be in the range [0, 32768]";
 const NOT_FOUND: CmdError = CmdError::Text("ERR not found");
 
 #[rustfmt::skip]
@@ -80,9 +83,8 @@ fn create(ctx: &mut Ctx, key: &[u8], settings: Settings) -> Result<bool, CmdErro
     if place.value::<Bloom>()?.is_some() {
         return Ok(false);
     }
-    place.put(
-        Filter::new(settings).map_err(|cause| CmdError::Text(no_room(cause)))?.into_entry(key),
-    );
+    let filter = Filter::new(settings).map_err(|cause| CmdError::Text(no_room(cause)))?;
+    place.put(filter.into_entry(key));
     ctx.db.changed_by(0, key, Event::Module("bf.reserve"));
     Ok(true)
 }
@@ -93,27 +95,15 @@ fn reserve(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Arity);
     }
     let mut settings = Settings {
-        error_rate: parse_rate(
-            rate,
-            "ERR bad error rate",
-            "ERR error rate must be in the range (0.000000, 1.000000)",
-        )?,
-        capacity: parse_capacity(
-            capacity,
-            "ERR bad capacity",
-            "ERR capacity must be in the range [1, 1073741824]",
-        )?,
+        error_rate: parse_rate(rate, "ERR bad error rate", RATE_RANGE)?,
+        capacity: parse_capacity(capacity, "ERR bad capacity", CAPACITY_RANGE)?,
         scales: !args.slice(4..).any(|word| word.eq_ignore_ascii_case(b"NONSCALING")),
         ..defaults(ctx.config)
     };
     let mut words = args.slice(4..);
     if words.any(|word| word.eq_ignore_ascii_case(b"EXPANSION")) {
         let word = words.next().ok_or(CmdError::Text("ERR no expansion"))?;
-        settings.expansion = parse_expansion(
-            word,
-            "ERR bad expansion",
-            "ERR expansion must be in the range [0, 32768]",
-        )?;
+        settings.expansion = parse_expansion(word, "ERR bad expansion", EXPANSION_RANGE)?;
         if !settings.scales && settings.expansion > 0 {
             return Err(CmdError::Text("Nonscaling filters cannot expand"));
         }
@@ -308,11 +298,8 @@ fn loadchunk(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         None => return Err(NOT_FOUND),
         Some(bloom) => {
-            let offset =
-                usize::try_from(cursor).ok().and_then(|end| end.checked_sub(piece.len() + 1));
-            offset
-                .ok_or(LoadError::Malformed)
-                .and_then(|at| bloom.filter_mut().load_piece(at, piece))
+            let at = usize::try_from(cursor).ok().and_then(|end| end.checked_sub(piece.len() + 1));
+            at.ok_or(LoadError::Malformed).and_then(|at| bloom.filter_mut().load_piece(at, piece))
         }
     };
     loaded.map_err(|error| {

@@ -237,17 +237,15 @@ fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> Result<Outcome, Cmd
         return Err(TOO_LARGE);
     }
 
-    let (destination, limit) =
-        (options.store.map(|at| args.at(at)), ListLimit(ctx.config.list_max_listpack_size));
+    let destination = options.store.map(|at| args.at(at));
+    let limit = ListLimit(ctx.config.list_max_listpack_size);
     let (mut stored, mut key, mut size) = (destination.map(List::empty), Vec::new(), 0);
-    if stored.is_some() {
-        ctx.reply.count(count)
-    } else {
-        ctx.reply.array(count)
+    match stored {
+        Some(_) => ctx.reply.count(count),
+        None => ctx.reply.array(count),
     }
-    for (element, pattern) in
-        elements.flat_map(|element| gets.iter().map(move |get| (element, get)))
-    {
+    let wanted = elements.flat_map(|element| gets.iter().map(move |get| (element, get)));
+    for (element, pattern) in wanted {
         let value = look_up(&mut ctx.db, pattern, element, &mut key)?;
         count_bytes(&mut size, value)?;
         match &mut stored {

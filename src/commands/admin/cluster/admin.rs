@@ -49,8 +49,8 @@ pub fn change_slots(
                 "ERR start slot number {first} is greater than end slot number {last}"
             )));
         }
-        Ok(cluster
-            .change_slots(ranges.flat_map(|(first, last)| Slot::between(first, last)), adds)?)
+        let slots = ranges.flat_map(|(first, last)| Slot::between(first, last));
+        Ok(cluster.change_slots(slots, adds)?)
     })
 }
 
@@ -83,9 +83,8 @@ pub fn failover(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 pub fn flushslots(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     let is_empty = ctx.key_count() == 0;
     apply(ctx, |cluster| {
-        is_empty
-            .then(|| cluster.drop_own_slots())
-            .ok_or(CmdError::Text("ERR DB must be empty to perform CLUSTER FLUSHSLOTS."))
+        let refusal = CmdError::Text("ERR DB must be empty to perform CLUSTER FLUSHSLOTS.");
+        is_empty.then(|| cluster.drop_own_slots()).ok_or(refusal)
     })
 }
 
@@ -102,19 +101,15 @@ pub fn meet(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
             parse_int(word)
                 .map_err(|_| CmdError::joined(&[b"ERR Invalid ", kind, b" port specified: ", word]))
         };
-        let (port, bus_port) = (
-            number(args.at(3), b"base")?,
-            args.get(4).map(|word| number(word, b"bus")).transpose()?,
-        );
+        let port = number(args.at(3), b"base")?;
+        let bus_port = args.get(4).map(|word| number(word, b"bus")).transpose()?;
         let ip = str::from_utf8(args.at(2)).ok().and_then(|text| text.parse::<IpAddr>().ok());
         match (ip, u16::try_from(port), bus_port.map(u16::try_from).transpose()) {
             (Some(ip), Ok(port), Ok(bus_port)) if cluster.meet(ip, port, bus_port) => Ok(()),
-            _ => Err(CmdError::joined(&[
-                b"ERR Invalid node address specified: ",
-                args.at(2),
-                b":",
-                args.at(3),
-            ])),
+            _ => {
+                let lead = b"ERR Invalid node address specified: ";
+                Err(CmdError::joined(&[lead, args.at(2), b":", args.at(3)]))
+            }
         }
     })
 }

@@ -1,6 +1,4 @@
-//! Cluster mode: the commands, where a command belongs, and what the bus's news means here.
-//!
-//! The protocol between nodes is in `cluster`.
+//! `CLUSTER` and the other commands of cluster mode. The protocol is in `services::cluster`.
 
 mod admin;
 pub mod moves;
@@ -10,6 +8,7 @@ mod slots;
 use crate::base::Slot;
 use crate::commands::prelude::*;
 use crate::engine::context::AllShardsHandler;
+use crate::engine::keyspace::Caller;
 use crate::protocol::spec::{Arity, Flag};
 use crate::services::cluster;
 
@@ -102,20 +101,15 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("3.0.0", "", "Lists each range of slots with its nodes."),
 ];
 
-fn set_flag(
-    ctx: &mut ServerCtx,
-    set: fn(&mut crate::engine::keyspace::Caller),
-) -> Result<Outcome, CmdError> {
+fn set_flag(ctx: &mut ServerCtx, set: fn(&mut Caller)) -> Result<Outcome, CmdError> {
     cluster::bus(ctx)?;
     set(&mut ctx.session()?.caller);
     ctx.ok()
 }
 
 fn parse_slot(word: &[u8]) -> Result<Slot, CmdError> {
-    parse_int(word)
-        .ok()
-        .and_then(Slot::new)
-        .ok_or(CmdError::Text("ERR Invalid or out of range slot"))
+    let slot = parse_int(word).ok().and_then(Slot::new);
+    slot.ok_or(CmdError::Text("ERR Invalid or out of range slot"))
 }
 
 impl From<crate::services::cluster::membership::Refusal> for CmdError {

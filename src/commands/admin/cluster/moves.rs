@@ -27,19 +27,15 @@ fn trimslots(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
         return Err(CmdError::Syntax);
     }
     let ranges = parse_ranges(ends).ok_or(CmdError::Syntax)?;
-    cluster::clear_slots(
-        ctx,
-        &ranges.iter().flat_map(|it| Slot::between(*it.start(), *it.end())).collect(),
-    );
+    let slots = ranges.iter().flat_map(|it| Slot::between(*it.start(), *it.end()));
+    cluster::clear_slots(ctx, &slots.collect());
     tell(ctx, |cluster| cluster.on_primary_moved(REDIS_MOVE, Vec::new()))
 }
 
 /// Valkey's `CLUSTER FLUSHSLOT slot [SYNC | ASYNC]`
 fn flushslot(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
-    cluster::clear_slots(
-        ctx,
-        &SlotSet::from_iter([slot_of_word(args.at(2)).ok_or(CmdError::Syntax)?]),
-    );
+    let slot = slot_of_word(args.at(2)).ok_or(CmdError::Syntax)?;
+    cluster::clear_slots(ctx, &SlotSet::from_iter([slot]));
     ctx.ok()
 }
 

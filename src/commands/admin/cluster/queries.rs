@@ -22,9 +22,8 @@ pub fn count_failure_reports(ctx: &mut ServerCtx, args: Args) -> Result<Outcome,
 }
 
 pub fn nodes(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.verbatim(
-        cluster::bus(ctx)?.lock().describe(ctx.caller.uses_tls, |_| true).join("\n") + "\n",
-    );
+    let lines = cluster::bus(ctx)?.lock().describe(ctx.caller.uses_tls, |_| true);
+    ctx.reply.verbatim(lines.join("\n") + "\n");
     Ok(Outcome::Done)
 }
 
@@ -42,12 +41,8 @@ pub fn replicas(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 pub fn info(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let (mut cluster, mut out) = (cluster::bus(ctx)?.lock(), Report::default());
     let slots = |counts: fn(&Node) -> bool| -> usize {
-        cluster
-            .nodes()
-            .iter()
-            .filter(|(_, node)| counts(node))
-            .map(|(_, node)| node.slot_count)
-            .sum()
+        let counted = cluster.nodes().iter().filter(|(_, node)| counts(node));
+        counted.map(|(_, node)| node.slot_count).sum()
     };
     // As commands find it, which is a moment behind the bus.
     let is_up = ctx.basis.topology.as_ref().is_some_and(|topology| topology.is_up);
@@ -96,9 +91,8 @@ pub fn slots(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     let (runs, kind) = (cluster.runs(), ctx.config.cluster_preferred_endpoint_type);
     let mut replicas = BTreeMap::<NodeRef, Vec<&Node>>::new();
     // One whose offset is zero has no data yet.
-    for (_, node) in
-        cluster.nodes().iter().filter(|(_, node)| !node.has_failed() && node.offset > 0)
-    {
+    let is_ready = |node: &Node| !node.has_failed() && node.offset > 0;
+    for (_, node) in cluster.nodes().iter().filter(|(_, node)| is_ready(node)) {
         node.primary.inspect(|primary| replicas.entry(*primary).or_default().push(node));
     }
     ctx.reply.array(runs.len());
@@ -110,9 +104,8 @@ pub fn slots(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
         for node in [&cluster.nodes()[owner]].iter().chain(replicas) {
             ctx.reply.array(4);
             ctx.reply.bulk_or_null(cluster.endpoint_of(node));
-            ctx.reply.count(
-                if ctx.caller.uses_tls { node.address.tls_port } else { node.address.port }.into(),
-            );
+            let port = if ctx.caller.uses_tls { node.address.tls_port } else { node.address.port };
+            ctx.reply.count(port.into());
             ctx.reply.bulk(node.id);
             ctx.reply.fields(|others| {
                 if kind != EndpointType::Ip {
@@ -134,11 +127,8 @@ pub fn shards(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
         shards.entry(node.shard).or_default().1.push(node);
     }
     for (range, owner) in cluster.runs() {
-        shards
-            .entry(cluster.nodes()[owner].shard)
-            .or_default()
-            .0
-            .extend([range.start().index(), range.end().index()]);
+        let (ends, _) = shards.entry(cluster.nodes()[owner].shard).or_default();
+        ends.extend([range.start().index(), range.end().index()]);
     }
     ctx.reply.array(shards.len());
     for (ends, mut nodes) in shards.into_values() {

@@ -58,11 +58,8 @@ pub fn slot_stats(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> 
     let own = Slot::all()
         .filter(|slot| basis.topology.as_ref().is_some_and(|topology| topology.has(*slot)));
     let mut rows = Vec::from_iter(own.map(|slot| {
-        let usage = ctx.db.shards()[map.shard_of_slot(slot).index()]
-            .command_tally
-            .by_slot
-            .get(&slot)
-            .copied();
+        let shard = &ctx.db.shards()[map.shard_of_slot(slot).index()];
+        let usage = shard.command_tally.by_slot.get(&slot).copied();
         (slot, cluster::count_keys_in(ctx, slot), usage.unwrap_or_default())
     }));
     match &*keyword(args.at(2)) {
@@ -109,11 +106,10 @@ fn parse_order(mut words: Args) -> Result<(usize, bool), CmdError> {
     let (mut limit, mut ascends) = (None, None);
     while let Some(word) = words.next() {
         let is_repeated = match &*keyword(word) {
-            b"LIMIT" if let Some(number) = words.next() => limit
-                .replace(
-                    parse_int_in(number, 1..=Slot::COUNT as i64).or(Err(OUT_OF_RANGE))? as usize
-                )
-                .is_some(),
+            b"LIMIT" if let Some(number) = words.next() => {
+                let number = parse_int_in(number, 1..=Slot::COUNT as i64).or(Err(OUT_OF_RANGE))?;
+                limit.replace(number as usize).is_some()
+            }
             order @ (b"ASC" | b"DESC") => ascends.replace(order == b"ASC").is_some(),
             _ => return Err(CmdError::Syntax),
         };

@@ -1,6 +1,4 @@
-//! Replication: the commands, and the jobs on either side of a link.
-//!
-//! The stream itself is kept by `journal`, and carried by routers.
+//! The commands of replication. The work on either side of a link is in `services::replication`.
 
 mod primary;
 mod role;

@@ -20,10 +20,7 @@ pub fn wait(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 
 /// `WAITAOF numlocal numreplicas timeout`
 pub fn waitaof(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
-    let locally = match parse_int(args.at(1))? {
-        count @ (0 | 1) => count == 1,
-        _ => return Err(CmdError::Text("ERR value is out of range, value must between 0 and 1")),
-    };
+    let locally = parse_int_in(args.at(1), 0..=1)? == 1;
     let replicas = Some(parse_int(args.at(2))?).filter(|count| *count >= 0);
     let replicas = replicas.ok_or(CmdError::NotPositive)?;
     let timeout = parse_timeout_millis(args.at(3), ctx.host.unix_millis())?;

@@ -203,8 +203,7 @@ fn stats(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     if let Some(run) = running {
         reply.map(3);
         reply.field("name").bulk(&run.name);
-        reply.field("command").array(run.command.args().len());
-        run.command.args().for_each(|word| reply.bulk(word));
+        reply.field("command").bulks(run.command.args());
         reply.field("duration_ms").count((ctx.host.mono_millis() - run.started).0 as usize);
     } else {
         reply.null();

@@ -124,11 +124,8 @@ fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     ];
     let found = findings.into_iter().filter(|(applies, _)| *applies);
     let report: String = found.map(|(_, text)| format!("* {text}\n")).collect();
-    ctx.reply.verbatim(if report.is_empty() {
-        "No memory problems were found.\n"
-    } else {
-        &report
-    });
+    let text = if report.is_empty() { "No memory problems were found.\n" } else { &report };
+    ctx.reply.verbatim(text);
     Ok(Outcome::Done)
 }
 

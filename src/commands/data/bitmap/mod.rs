@@ -5,6 +5,7 @@ mod bitfield;
 use std::ops::Range;
 
 use crate::base::integer;
+use crate::commands::data::{delete_instead, string_range};
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
 use crate::storage::types::bits::{self, Operator};
@@ -85,12 +86,10 @@ fn parse_unit(word: Option<&[u8]>) -> Result<usize, CmdError> {
     }
 }
 
-/// As with `GETRANGE`, an `end` before the string still takes in its first unit.
+/// The bits from unit `start` to unit `end`, where a unit has `unit` bits.
 fn bit_range(start: i64, end: i64, unit: usize, bytes: &[u8]) -> Range<usize> {
-    let len = bytes.len() * 8 / unit;
-    let offset = |index: i64| if index < 0 { (index + len as i64).max(0) } else { index } as usize;
-    let end = len.min(offset(end) + 1);
-    offset(start).min(end) * unit..end * unit
+    let units = string_range(start, end, bytes.len() * 8 / unit);
+    units.start * unit..units.end * unit
 }
 
 fn bitcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -173,9 +172,8 @@ fn bitop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         }
         ctx.db.locate(destination, Intent::Write)?.put(entry);
         ctx.db.changed(destination, Event::String("set"));
-    } else if ctx.db.delete(destination)? {
-        ctx.db.changed(destination, Event::Generic("del"));
-        ctx.db.journal_as(|record| record.word("DEL").word(destination));
+    } else {
+        delete_instead(ctx, destination)?;
     }
     ctx.reply.count(len);
     Ok(Outcome::Done)

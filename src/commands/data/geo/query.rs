@@ -81,11 +81,8 @@ impl<'a> Query<'a> {
     }
 
     pub(super) fn area(&self) -> Option<Area<'_>> {
-        self.polygon
-            .as_ref()
-            .map(Shape::Polygon)
-            .or(self.shape)
-            .map(|shape| Area { centre: self.centre, shape })
+        let shape = self.polygon.as_ref().map(Shape::Polygon).or(self.shape)?;
+        Some(Area { centre: self.centre, shape })
     }
 
     /// How many facts a reply gives about each member, besides its name.

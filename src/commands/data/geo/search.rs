@@ -3,7 +3,8 @@
 use super::query::{Grammar, Order, Origin, Query};
 use super::{reply_distance, reply_point};
 use crate::commands::data::key::dump::journal_outcome;
-use crate::commands::data::sorted_set::{collect, store};
+use crate::commands::data::sorted_set::collect;
+use crate::commands::data::store;
 use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
@@ -82,7 +83,7 @@ fn search(ctx: &mut Ctx, args: Args, grammar: Grammar) -> Result<Outcome, CmdErr
     let (entry, count) = (collect(destination, pairs, ctx.config), matches.len());
     // Unlike the sorted set commands that store, these count a change for each member.
     ctx.db.count_changes(count.saturating_sub(1));
-    let outcome = store(ctx, destination, entry, event)?;
+    let outcome = store(ctx, destination, entry, Event::SortedSet(event))?;
     if query.polygon.is_some() {
         journal_outcome(ctx, destination)?;
     }

@@ -75,7 +75,7 @@ fn hsetnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 fn meets(ctx: &mut Ctx, key: &[u8], name: &[u8], wanted: Presence) -> Result<bool, CmdError> {
     ctx.db.expire_fields(key, [name])?;
     let exists = ctx.db.write::<Hash>(key)?.is_some_and(|hash| hash.field(name).is_some());
-    Ok(exists == (wanted == Presence::Present))
+    Ok(wanted.holds(exists))
 }
 
 fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

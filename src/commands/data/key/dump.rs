@@ -3,6 +3,7 @@
 use super::rename::vacate;
 use crate::base::UnixMillis;
 use crate::commands::data::deadline::is_due;
+use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
 use crate::formats::rdb::{self, Cause, Payload, Usage};
 use crate::storage::table::Entry;
@@ -83,10 +84,7 @@ fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     entry.set_access(access.restored(options.usage));
 
     if deadline.is_some_and(|deadline| is_due(deadline, ctx.db.horizon())) {
-        if ctx.db.delete(key)? {
-            ctx.db.changed(key, Event::Generic("del"));
-            ctx.db.journal_as(|record| record.word("DEL").word(key));
-        }
+        delete_instead(ctx, key)?;
     } else {
         let older = older_payload(ctx, payload, &entry);
         let mut place = ctx.db.locate(key, Intent::Internal)?;

@@ -2,6 +2,7 @@
 
 use crate::base::UnixMillis;
 use crate::commands::data::deadline::{Condition, TimeForm, is_due};
+use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
 use crate::storage::table::Entry;
 
@@ -65,7 +66,7 @@ pub(in crate::commands) fn set_deadline(
     conditions: Args,
 ) -> Result<(), CmdError> {
     if is_due(deadline, ctx.db.horizon()) {
-        return delete_as_due(ctx, key);
+        return delete_instead(ctx, key);
     }
     ctx.db.locate(key, Intent::Internal)?.set_deadline(Some(deadline));
     ctx.db.changed(key, Event::Generic("expire"));
@@ -89,15 +90,6 @@ pub(in crate::commands) fn clear_deadline(
         ctx.db.journal_as(|record| record.word("PERSIST").word(key));
     }
     Ok(had_deadline)
-}
-
-/// Deletes a key, in place of a write whose deadline has already passed.
-pub(in crate::commands) fn delete_as_due(ctx: &mut Ctx, key: &[u8]) -> Result<(), CmdError> {
-    if ctx.db.delete(key)? {
-        ctx.db.changed(key, Event::Generic("del"));
-        ctx.db.journal_as(|record| record.word("DEL").word(key));
-    }
-    Ok(())
 }
 
 fn parse_condition(mut words: Args) -> Result<Condition, CmdError> {

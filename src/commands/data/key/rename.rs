@@ -95,7 +95,7 @@ fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             place.put(entry);
             ctx.db.changed(destination, Event::Generic("copy_to"));
             overwriting.iter().for_each(|event| ctx.db.announce(destination, *event));
-            Ok(())
+            Ok::<_, CmdError>(())
         })?;
     }
     ctx.reply.flag(allowed);
@@ -126,14 +126,10 @@ fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if allowed {
         let entry = take(ctx, key)?;
         in_database(ctx, db, |ctx| {
-            ctx.db.locate(key, Intent::Internal)?.put_as_it_is(entry);
-            Ok(())
+            ctx.db.locate(key, Intent::Internal).map(|mut place| _ = place.put_as_it_is(entry))
         })?;
         ctx.db.changed(key, Event::Generic("move_from"));
-        in_database(ctx, db, |ctx| {
-            ctx.db.also_changed(key, Event::Generic("move_to"));
-            Ok(())
-        })?;
+        in_database(ctx, db, |ctx| ctx.db.also_changed(key, Event::Generic("move_to")));
     }
     ctx.reply.flag(allowed);
     Ok(Outcome::Done)
@@ -149,11 +145,7 @@ fn take(ctx: &mut Ctx, key: &[u8]) -> Result<Entry, CmdError> {
 }
 
 /// Returns to the caller's database afterwards, which is where the command is journalled.
-fn in_database<T>(
-    ctx: &mut Ctx,
-    db: usize,
-    act: impl FnOnce(&mut Ctx) -> Result<T, CmdError>,
-) -> Result<T, CmdError> {
+fn in_database<T>(ctx: &mut Ctx, db: usize, act: impl FnOnce(&mut Ctx) -> T) -> T {
     let home = ctx.db.number();
     ctx.db.select(db);
     let result = act(ctx);

@@ -67,9 +67,8 @@ fn shards_to_scan(args: Args, map: ShardMap) -> ShardSet {
 }
 
 fn is_wanted_kind(options: &ScanOptions, entry: &Entry) -> bool {
-    options
-        .kind
-        .is_none_or(|kind| kind.eq_ignore_ascii_case(types::descriptor(entry).name.as_bytes()))
+    let name = || types::descriptor(entry).name.as_bytes();
+    options.kind.is_none_or(|kind| kind.eq_ignore_ascii_case(name()))
 }
 
 fn scan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -125,10 +124,8 @@ fn randomkey(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         draws += 1;
         let total: usize = ctx.db.tables().map(|table| table.len()).sum();
         let mut lot = rng.usize(..total.max(1));
-        let table = ctx
-            .db
-            .tables()
-            .find(|table| lot.checked_sub(table.len()).map(|rest| lot = rest).is_none());
+        let mut has_lot = |len| lot.checked_sub(len).map(|rest| lot = rest).is_none();
+        let table = ctx.db.tables().find(|table| has_lot(table.len()));
         let key = table.and_then(|table| Some(table.at(table.random(&mut rng)?).key().to_vec()));
         match key {
             Some(key)

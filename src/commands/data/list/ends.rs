@@ -122,10 +122,7 @@ pub(super) fn pop_from(
 fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     let popped = match args.len() {
         2 => Popped::One,
-        3 => {
-            let count = parse_int(args.at(2)).ok().and_then(|count| count.try_into().ok());
-            Popped::Many(count.ok_or(CmdError::NotPositive)?)
-        }
+        3 => Popped::Many(parse_count(args.at(2))?),
         _ => return Err(CmdError::Arity),
     };
     match pop_from(ctx, args.at(1), end, popped, false)? {

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::reply_members;
-use crate::base::integer;
+use crate::commands::data;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
 use crate::protocol::resp::Aggregate;
@@ -82,11 +82,8 @@ fn combine(
     operation: Operation,
 ) -> Result<Entry, CmdError> {
     let mut result = Set::empty(name);
-    operation(
-        &sources(&mut ctx.db, keys)?,
-        Set::view_mut(&mut result),
-        ctx.config.value_limits().set,
-    );
+    let limits = ctx.config.value_limits().set;
+    operation(&sources(&mut ctx.db, keys)?, Set::view_mut(&mut result), limits);
     Ok(result)
 }
 
@@ -104,15 +101,7 @@ fn store(
 ) -> Result<Outcome, CmdError> {
     let destination = args.at(1);
     let result = combine(ctx, destination, args.slice(2..), operation)?;
-    let len = Set::view(&result).len();
-    if len > 0 {
-        ctx.db.locate(destination, Intent::Write)?.put(result);
-        ctx.db.changed(destination, Event::Set(event));
-    } else if ctx.db.delete(destination)? {
-        ctx.db.changed(destination, Event::Generic("del"));
-    }
-    ctx.reply.count(len);
-    Ok(Outcome::Done)
+    data::store(ctx, destination, result, Event::Set(event))
 }
 
 fn sinter(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -123,9 +112,7 @@ fn sinter(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn sintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let natural = |word| usize::try_from(integer::parse(word)?).ok();
-    let count = natural(args.at(1)).filter(|&count| count > 0);
-    let count = count.ok_or(CmdError::Text("ERR numkeys should be greater than 0"))?;
+    let count = parse_at_least(args.at(1), 1, "ERR numkeys should be greater than 0")?;
     if count > args.len() - 2 {
         return Err(CmdError::Text("ERR Number of keys can't be greater than number of args"));
     }
@@ -134,7 +121,7 @@ fn sintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         let (b"LIMIT", Some(number)) = (&*keyword(word), words.next()) else {
             return Err(CmdError::Syntax);
         };
-        limit = natural(number).ok_or(CmdError::Text("ERR LIMIT can't be negative"))?;
+        limit = parse_at_least(number, 0, "ERR LIMIT can't be negative")?;
     }
     let sets = sources(&mut ctx.db, args.slice(2..2 + count))?;
     ctx.reply.count(common(&sets).take(if limit == 0 { usize::MAX } else { limit }).count());

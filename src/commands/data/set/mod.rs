@@ -5,7 +5,6 @@ mod algebra;
 use super::note_removal;
 use super::sample::Sample;
 use super::scan::{ScanOptions, begin_page, parse_cursor};
-use crate::base::integer;
 use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
 use crate::storage::table::Kind;
@@ -106,18 +105,17 @@ fn smove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 fn spop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let key = args.at(1);
-    let parse_count = |word| usize::try_from(integer::parse(word)?).ok();
+
     let count = match args.len() {
         2 => None,
-        3 => Some(parse_count(args.at(2)).ok_or(CmdError::NotPositive)?),
+        3 => Some(parse_count(args.at(2))?),
         _ => return Err(CmdError::Syntax),
     };
     let (mut rng, journal_on) = (ctx.db.rng(), ctx.db.effects.journal_on);
     let Some(set) = ctx.db.write::<Set>(key)?.filter(|_| count != Some(0)) else {
-        if count.is_some() {
-            ctx.reply.set(0)
-        } else {
-            ctx.reply.null()
+        match count {
+            Some(_) => ctx.reply.set(0),
+            None => ctx.reply.null(),
         }
         return Ok(Outcome::Done);
     };

@@ -1,9 +1,10 @@
 //! Unions, intersections and differences of sorted sets and plain sets.
 
 use super::input::Input;
-use super::{collect, reply_pairs, sort, store};
+use super::{collect, reply_pairs, sort};
 use crate::base::{double, hash};
 use crate::commands::data::key::dump::journal_outcome;
+use crate::commands::data::store;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Keyspace;
 use crate::storage::types::sorted_set::Pair;
@@ -227,7 +228,7 @@ fn keep(
     let request = Request::parse(&mut ctx.db, args.slice(2..), name, operation, Output::Stored)?;
     let entry = collect(args.at(1), request.result(operation), ctx.config);
     let is_new_option = request.aggregation == Aggregation::Count;
-    let outcome = store(ctx, args.at(1), entry, name)?;
+    let outcome = store(ctx, args.at(1), entry, Event::SortedSet(name))?;
     if is_new_option {
         journal_outcome(ctx, args.at(1))?;
     }

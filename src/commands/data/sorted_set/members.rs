@@ -150,11 +150,8 @@ fn seventeen_digits(score: f64) -> ArrayString<32> {
     }
     let digits = if is_plain { &plain } else { digits };
     let has_fraction = digits.contains('.');
-    text.push_str(if has_fraction {
-        digits.trim_end_matches('0').trim_end_matches('.')
-    } else {
-        digits
-    });
+    let digits = if has_fraction { digits.trim_end_matches('0') } else { digits };
+    text.push_str(digits.trim_end_matches('.'));
     if !is_plain {
         _ = write!(text, "e{exponent:+03}");
     }

@@ -12,8 +12,8 @@ use crate::commands::prelude::*;
 use crate::control::Config;
 use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Entry;
+use crate::storage::types::SortedSet;
 use crate::storage::types::sorted_set::{Pair, sort};
-use crate::storage::types::{SortedSet, Value};
 
 pub const FAMILY: &Family =
     &[add::COMMANDS, algebra::COMMANDS, members::COMMANDS, pop::COMMANDS, range::COMMANDS];
@@ -27,24 +27,6 @@ pub(super) fn collect(key: &[u8], mut pairs: Vec<Pair>, config: &Config) -> Entr
         limits.entries = 0;
     }
     SortedSet::entry(key, pairs.into_iter(), limits)
-}
-
-/// Replaces `key` with a new sorted set, or deletes it if that is empty, and replies with the size.
-pub(super) fn store(
-    ctx: &mut Ctx,
-    key: &[u8],
-    entry: Entry,
-    event: &'static str,
-) -> Result<Outcome, CmdError> {
-    let len = SortedSet::view(&entry).len();
-    if len > 0 {
-        ctx.db.locate(key, Intent::Write)?.put(entry);
-        ctx.db.changed(key, Event::SortedSet(event));
-    } else if ctx.db.delete(key)? {
-        ctx.db.changed(key, Event::Generic("del"));
-    }
-    ctx.reply.count(len);
-    Ok(Outcome::Done)
 }
 
 fn reply_pairs<'a>(

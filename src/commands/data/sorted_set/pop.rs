@@ -127,10 +127,7 @@ fn pop(ctx: &mut Ctx, keys: Args, end: End, most: usize, layout: Layout) -> Resu
 fn zpop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     let (count, layout) = match args.len() {
         2 => (1, Layout::One),
-        3 => (
-            parse_at_least(args.at(2), 0, "ERR value is out of range, must be positive")?,
-            Layout::Several,
-        ),
+        3 => (parse_count(args.at(2))?, Layout::Several),
         _ => return Err(CmdError::Syntax),
     };
     if !pop(ctx, args.slice(1..2), end, count, layout)? {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::bounds::{Bounds, By};
-use super::{reply_pairs, store};
-use crate::commands::data::note_removal;
+use super::reply_pairs;
+use crate::commands::data::{note_removal, store};
 use crate::commands::prelude::*;
 use crate::storage::table::Entry;
 use crate::storage::types::sorted_set::Pair;
@@ -157,7 +157,7 @@ fn zrangestore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         Some(set) => query.copy(set, destination, ctx.config.value_limits().sorted_set),
         None => SortedSet::empty(destination),
     };
-    store(ctx, destination, entry, "zrangestore")
+    store(ctx, destination, entry, Event::SortedSet("zrangestore"))
 }
 
 fn count(ctx: &mut Ctx, args: Args, by: By) -> Result<Outcome, CmdError> {

@@ -131,10 +131,9 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         return Ok(Outcome::Done);
     }
     let stream = existing_or_new(place, key, config)?;
-    if let Some(id) = producer_token
-        .as_ref()
-        .filter(|_| id == NewId::Automatic)
-        .and_then(|(name, token)| stream.producers.find(name, token, now))
+    if id == NewId::Automatic
+        && let Some((name, token)) = &producer_token
+        && let Some(id) = stream.producers.find(name, token, now)
     {
         stream.producers.duplicates += 1;
         ctx.db.count_changes(1);

@@ -97,13 +97,12 @@ struct Request<'a> {
 
 impl<'a> Request<'a> {
     fn parse(mut rest: Args<'a>, grouped: bool, now: UnixMillis) -> Result<Self, CmdError> {
-        let only_grouped = |option| {
-            let text = || {
-                format!(
-                    "ERR The {option} option is only supported by XREADGROUP. You called XREAD instead."
-                )
-            };
-            if grouped { Ok(()) } else { Err(CmdError::formatted(text())) }
+        const IDLE_NOT_INTEGER: &str = "ERR min-idle-time is not an integer or out of range";
+        let only_grouped = |option| match grouped {
+            true => Ok(()),
+            false => Err(CmdError::formatted(format!(
+                "ERR The {option} option is only supported by XREADGROUP. You called XREAD instead."
+            ))),
         };
         let mut request = Self { most: usize::MAX, ..Self::default() };
         loop {
@@ -122,19 +121,11 @@ impl<'a> Request<'a> {
                 }
                 b"CLAIM" if let Some(value) = rest.next() => {
                     only_grouped("CLAIM")?;
-                    request.claim_after = Some(match parse_int(value) {
-                        Ok(idle @ 0..) => idle,
-                        Ok(_) => {
-                            return Err(CmdError::Text(
-                                "ERR min-idle-time must be a positive integer",
-                            ));
-                        }
-                        Err(_) => {
-                            return Err(CmdError::Text(
-                                "ERR min-idle-time is not an integer or out of range",
-                            ));
-                        }
-                    });
+                    let idle = parse_int(value).or(Err(CmdError::Text(IDLE_NOT_INTEGER)))?;
+                    if idle < 0 {
+                        return Err(CmdError::Text("ERR min-idle-time must be a positive integer"));
+                    }
+                    request.claim_after = Some(idle);
                 }
                 b"NOACK" => request.no_ack = only_grouped("NOACK").map(|()| true)?,
                 _ => return Err(CmdError::Syntax),
@@ -150,11 +141,8 @@ impl<'a> Request<'a> {
         if grouped && request.member.is_none() {
             return Err(CmdError::Text("ERR Missing GROUP option for XREADGROUP"));
         }
-        Ok(Self {
-            keys: rest.slice(..rest.len() / 2),
-            ids: rest.slice(rest.len() / 2..),
-            ..request
-        })
+        let half = rest.len() / 2;
+        Ok(Self { keys: rest.slice(..half), ids: rest.slice(half..), ..request })
     }
 
     /// The ID to read after. For a group, [`Id::MAX`] stands for its new entries.
@@ -226,9 +214,8 @@ impl<'a> Request<'a> {
         let Some([name, consumer]) = self.member else {
             let Some((stream, start)) = stream.zip(after.next()) else { return Ok(None) };
             let messages = stream.log.iter_from(start).take(self.most);
-            return Ok(
-                Some(messages.map(|it| reply_message(ctx.reply, it)).count()).filter(|n| *n > 0)
-            );
+            let count = messages.map(|it| reply_message(ctx.reply, it)).count();
+            return Ok((count > 0).then_some(count));
         };
         let (log, group) = find_group(stream, name).expect("the group has just been found");
         let mut delivery = Delivery::begin(group, consumer, now);
@@ -294,9 +281,8 @@ fn read(ctx: &mut Ctx, args: Args, grouped: bool) -> Result<Outcome, CmdError> {
             let texts: Vec<_> = after.iter().map(|id| id.text()).collect();
             let fixed =
                 ids.zip(&texts).map(|(id, text)| if id == b"$" { text.as_ref() } else { id });
-            return Ok(Outcome::Blocked(
-                wait.retry_as(args.slice(..first_id).chain(fixed).collect()),
-            ));
+            let command = args.slice(..first_id).chain(fixed).collect();
+            return Ok(Outcome::Blocked(wait.retry_as(command)));
         }
     }
     Ok(Outcome::Done)

@@ -30,9 +30,8 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 
 fn xack(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let mut count = 0;
-    if let Some((_, group)) =
-        find_group(ctx.db.locate(args.at(1), Intent::Read)?.into_value()?, args.at(2))
-    {
+    let stream = ctx.db.locate(args.at(1), Intent::Read)?.into_value()?;
+    if let Some((_, group)) = find_group(stream, args.at(2)) {
         count = parse_ids(args.slice(3..))?.into_iter().filter(|id| group.acknowledge(*id)).count();
     }
     if count > 0 {
@@ -74,10 +73,8 @@ fn parse_deletion(mut rest: Args) -> Result<(References, Args), CmdError> {
             _ => return Err(CmdError::Syntax),
         }
     }
-    Ok((
-        references.unwrap_or(References::Keep),
-        ids.ok_or(CmdError::Text("ERR IDS option is required"))?,
-    ))
+    let ids = ids.ok_or(CmdError::Text("ERR IDS option is required"))?;
+    Ok((references.unwrap_or(References::Keep), ids))
 }
 
 /// `XDELEX`, or with a group `XACKDEL`.

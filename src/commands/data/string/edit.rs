@@ -1,7 +1,6 @@
 //! Commands on a part of a string.
 
-use std::ops::Range;
-
+use crate::commands::data::string_range;
 use crate::commands::prelude::*;
 use crate::storage::types::Str;
 
@@ -45,22 +44,13 @@ fn getrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.reply.bulk("");
         return Ok(Outcome::Done);
     };
-    let range = byte_range(start, end, string.len());
+    let range =
+        if end < start && start < 0 { 0..0 } else { string_range(start, end, string.len()) };
     match string.shared().filter(|_| range.len() >= Str::SHARED_LEN) {
         Some(shared) => ctx.reply.shared(shared.slice(range)),
         None => ctx.reply.bulk(&string.bytes()[range]),
     }
     Ok(Outcome::Done)
-}
-
-/// Unlike in a list, an `end` before the string still takes in the first byte.
-fn byte_range(start: i64, end: i64, len: usize) -> Range<usize> {
-    if end < start && start < 0 {
-        return 0..0;
-    }
-    let offset = |index: i64| if index < 0 { (index + len as i64).max(0) } else { index } as usize;
-    let end = len.min(offset(end) + 1);
-    offset(start).min(end)..end
 }
 
 fn setrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

@@ -5,6 +5,7 @@ use super::options::{Options, OptionsOf};
 use super::reply_string;
 use crate::commands::data::deadline::Lifetime;
 use crate::commands::data::key::expiry::{clear_deadline, set_deadline};
+use crate::commands::data::note_deletion;
 use crate::commands::prelude::*;
 use crate::protocol::spec::{FlagSet, KeyFlag};
 use crate::storage::table::Kind;
@@ -67,7 +68,7 @@ fn getdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let mut place = ctx.db.locate(key, Intent::Read)?;
     reply_string(ctx.reply, place.value::<Str>()?);
     if place.delete() {
-        deleted(ctx, key);
+        note_deletion(ctx, key);
     }
     Ok(Outcome::Done)
 }
@@ -90,7 +91,7 @@ fn delex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     if allowed {
         place.delete();
-        deleted(ctx, key);
+        note_deletion(ctx, key);
     }
     ctx.reply.flag(allowed);
     Ok(Outcome::Done)
@@ -99,11 +100,6 @@ fn delex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 fn delex_key_flags(args: Args) -> FlagSet<KeyFlag> {
     let tests = args.slice(2..).any(|word| Comparison::of_option(&keyword(word)).is_some());
     FlagSet::<KeyFlag>::of(&[if tests { Rw } else { Rm }, Delete])
-}
-
-fn deleted(ctx: &mut Ctx, key: &[u8]) {
-    ctx.db.changed(key, Event::Generic("del"));
-    ctx.db.journal_as(|record| record.word("DEL").word(key));
 }
 
 fn digest(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {

@@ -4,7 +4,7 @@ use super::counter::{put_float, put_integer, stored_float, stored_integer};
 use super::set::journal_assignment;
 use crate::base::{LongDouble, UnixMillis, integer};
 use crate::commands::data::deadline::{Lifetime, TimeForm, is_due};
-use crate::commands::data::key::expiry::delete_as_due;
+use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;
 use crate::protocol::resp::Replies;
@@ -51,7 +51,7 @@ fn count<N: Number>(
         lifetime = Lifetime::Kept;
     }
     if matches!(lifetime, Lifetime::Until(deadline) if is_due(deadline, horizon)) {
-        delete_as_due(ctx, key)?;
+        delete_instead(ctx, key)?;
         return Ok(Outcome::Done);
     }
     new.put(&mut place, key);

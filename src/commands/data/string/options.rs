@@ -50,10 +50,8 @@ impl<'a> Options<'a> {
                 }
                 // Redis refuses `NX` or `XX` before a comparison, and accepts them after one.
                 (option, Set) if options.presence.is_none() => {
-                    choose(
-                        &mut options.test,
-                        Comparison::of_option(option).ok_or(CmdError::Syntax)?,
-                    )?;
+                    let test = Comparison::of_option(option).ok_or(CmdError::Syntax)?;
+                    choose(&mut options.test, test)?;
                     options.operand = words.next().ok_or(CmdError::Syntax)?;
                 }
                 _ => return Err(CmdError::Syntax),

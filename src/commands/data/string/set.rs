@@ -6,9 +6,9 @@ use super::options::{Options, OptionsOf};
 use super::reply_string;
 use crate::base::{UnixMillis, integer};
 use crate::commands::data::deadline::{Lifetime, Presence, TimeForm, is_due};
-use crate::commands::data::key::expiry::delete_as_due;
+use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
-use crate::engine::keyspace::{Place, Record};
+use crate::engine::keyspace::Place;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag};
 use crate::storage::table::{Entry, Kind};
 use crate::storage::types::{Str, Value};
@@ -81,7 +81,7 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
     match lifetime {
         _ if !allowed => {}
-        Lifetime::Until(deadline) if is_due(deadline, horizon) => delete_as_due(ctx, key)?,
+        Lifetime::Until(deadline) if is_due(deadline, horizon) => delete_instead(ctx, key)?,
         _ => {
             assign(&mut place, key, (value, request), lifetime);
             assigned(ctx, key, value, lifetime);
@@ -93,13 +93,12 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 /// As in Redis, the flags follow from the words alone, even if the command is malformed.
 fn set_key_flags(args: Args) -> FlagSet<KeyFlag> {
     let has = |name: &&str| args.slice(3..).any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
-    FlagSet::<KeyFlag>::of(
-        match (has(&"GET"), ["IFEQ", "IFNE", "IFDEQ", "IFDNE"].iter().any(has)) {
-            (true, _) => &[Rw, Access, Update],
-            (false, true) => &[Rw, Update],
-            (false, false) => &[Ow, Update],
-        },
-    )
+    let compares = ["IFEQ", "IFNE", "IFDEQ", "IFDNE"].iter().any(has);
+    FlagSet::<KeyFlag>::of(match (has(&"GET"), compares) {
+        (true, _) => &[Rw, Access, Update],
+        (false, true) => &[Rw, Update],
+        (false, false) => &[Ow, Update],
+    })
 }
 
 fn setnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
@@ -235,25 +234,20 @@ pub(super) fn assign(
 
 /// Follows [`assign`]. The journal gets the outcome, free of conditions and of relative times.
 fn assigned(ctx: &mut Ctx, key: &[u8], value: &[u8], lifetime: Lifetime) {
-    note_assignment(ctx, key, lifetime);
-    journal_assignment(ctx, key, value, lifetime);
-}
-
-fn note_assignment(ctx: &mut Ctx, key: &[u8], lifetime: Lifetime) {
     ctx.db.changed(key, Event::String("set"));
     if let Lifetime::Until(_) = lifetime {
         ctx.db.also_changed(key, Event::Generic("expire"));
     }
+    journal_assignment(ctx, key, value, lifetime);
 }
 
 pub(super) fn journal_assignment(ctx: &mut Ctx, key: &[u8], value: &[u8], lifetime: Lifetime) {
-    ctx.db.journal_as(|record| with_lifetime(record.word("SET").word(key).word(value), lifetime));
-}
-
-fn with_lifetime<'r, 'e>(record: &'r mut Record<'e>, lifetime: Lifetime) -> &'r mut Record<'e> {
-    match lifetime {
-        Lifetime::Unlimited => record,
-        Lifetime::Kept => record.word("KEEPTTL"),
-        Lifetime::Until(UnixMillis(deadline)) => record.word("PXAT").integer(deadline),
-    }
+    ctx.db.journal_as(|record| {
+        record.word("SET").word(key).word(value);
+        match lifetime {
+            Lifetime::Unlimited => record,
+            Lifetime::Kept => record.word("KEEPTTL"),
+            Lifetime::Until(UnixMillis(deadline)) => record.word("PXAT").integer(deadline),
+        }
+    });
 }
