@@ -51,6 +51,13 @@ enum Source {
     Primary { db: u32, unsettled: Vec<u8> },
 }
 
+impl Default for Source {
+    fn default() -> Self {
+        Self::Own(Sequencer::default())
+    }
+}
+
+#[derive(Default)]
 pub struct History {
     id: String,
     /// The ID before, and the offset up to which the two streams are one.
@@ -68,17 +75,7 @@ pub struct History {
 
 impl History {
     pub fn new(id: String, backlog_size: u64) -> Self {
-        Self {
-            id,
-            previous: None,
-            offset: 0,
-            backlog: None,
-            backlog_size,
-            source: Source::Own(Sequencer::default()),
-            asked_at: 0,
-            replicas: Vec::new(),
-            counts: SyncCounts::default(),
-        }
+        Self { id, backlog_size, ..Self::default() }
     }
 
     pub fn id(&self) -> &str {
@@ -141,7 +138,7 @@ impl History {
 
     /// From here the stream is this server's own.
     pub fn lead(&mut self, new_id: String) {
-        self.source = Source::Own(Sequencer::default());
+        self.source = Source::default();
         if !injected(Fault::PromotionKeepsId) {
             self.rename(new_id);
         }

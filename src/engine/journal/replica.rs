@@ -22,8 +22,9 @@ pub struct Introduction {
     pub is_old: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Phase {
+    #[default]
     AwaitsCut,
     /// Its snapshot is being written to a file.
     AwaitsFile,
@@ -35,7 +36,7 @@ pub enum Phase {
     Finished,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Replica {
     /// Its connection's id, and the core that has it.
     pub client: u64,
@@ -60,14 +61,9 @@ impl Replica {
             client,
             core,
             introduction,
-            phase: Phase::AwaitsCut,
             arrived_at: now,
-            offset: None,
-            queue: VecDeque::new(),
-            queue_len: 0,
-            acknowledged: 0,
-            durable: None,
             acknowledged_at: now,
+            ..Self::default()
         }
     }
 

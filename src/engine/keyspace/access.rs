@@ -33,11 +33,8 @@ impl Access {
             log_factor: config.lfu_log_factor.into(),
             decay_minutes: config.lfu_decay_time,
         });
-        Self {
-            seconds: now.0 as u64 / 1000,
-            lfu,
-            follows_changes: config.maxmemory_policy.is_lrm(),
-        }
+        let follows_changes = config.maxmemory_policy.is_lrm();
+        Self { seconds: now.0 as u64 / 1000, lfu, follows_changes }
     }
 
     /// The bits for a key that has just been created.

@@ -67,6 +67,7 @@ impl Portion {
     }
 }
 
+#[derive(Default)]
 pub struct Feed {
     portions: Mutex<Vec<Portion>>,
     /// The weights of the portions here and those that the job has not finished with.
@@ -87,18 +88,8 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(shards: usize) -> Self {
-        Self {
-            portions: Mutex::default(),
-            queued: AtomicUsize::new(0),
-            held: AtomicUsize::new(0),
-            allowance: AtomicIsize::new(0),
-            data_bytes: AtomicUsize::new(0),
-            is_walking: (0..shards).map(|_| AtomicBool::new(false)).collect(),
-            holds_writes: AtomicBool::new(false),
-            is_cancelled: AtomicBool::new(false),
-            waker: AtomicWaker::new(),
-            pacer: AtomicWaker::new(),
-        }
+        let is_walking = (0..shards).map(|_| AtomicBool::new(false)).collect();
+        Self { is_walking, ..Self::default() }
     }
 
     /// Makes it ready for the next snapshot. A slow reader `holds_writes` back, or else is dropped.

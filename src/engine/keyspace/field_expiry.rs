@@ -153,10 +153,8 @@ impl Keyspace<'_> {
     /// As [`Self::expire_fields`], for every field.
     pub fn expire_all_fields(&mut self, key: &[u8]) -> Result<(), KeyError> {
         let now = self.horizon();
-        if !self.has_timed_hashes()
-            || !self.removes_expired()
-            || !matches!(self.peek::<Hash>(key), Ok(Some(_)))
-        {
+        let may_expire = self.has_timed_hashes() && self.removes_expired();
+        if !may_expire || !matches!(self.peek::<Hash>(key), Ok(Some(_))) {
             return Ok(());
         }
         self.reap(key, |hash, expired| hash.remove_expired(now, &mut { usize::MAX }, expired))

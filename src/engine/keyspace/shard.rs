@@ -30,10 +30,8 @@ pub struct Database {
 
 impl Database {
     pub fn new(is_by_slot: bool) -> Self {
-        Self {
-            keys: if is_by_slot { KeyTable::by_slot() } else { KeyTable::default() },
-            ..Self::default()
-        }
+        let keys = if is_by_slot { KeyTable::by_slot() } else { KeyTable::default() };
+        Self { keys, ..Self::default() }
     }
 
     /// For one that is being loaded. False if it has the key already.
@@ -50,7 +48,7 @@ impl Database {
 
 pub struct Shard {
     pub id: ShardId,
-    /// Rounds planned with an older version of control are skipped.
+    /// Rounds planned with an older version of the basis are skipped.
     pub basis_version: u64,
     pub rng: Rng,
     pub observers: Observers,
@@ -215,9 +213,9 @@ impl Shard {
         mut entry: Entry,
         (why, access): (Event, Access),
     ) {
-        self.walk
-            .iter_mut()
-            .for_each(|walk| walk.inherit(self.databases[db].cut, &mut entry, access));
+        if let Some(walk) = &mut self.walk {
+            walk.inherit(self.databases[db].cut, &mut entry, access);
+        }
         match why {
             Event::Evicted => self.key_tally.evicted += 1,
             _ => self.key_tally.expired += 1,

@@ -101,11 +101,8 @@ impl Subscriptions {
     }
 
     pub fn names_of(&self, client: Recipient, topic: Topic) -> Vec<Box<[u8]>> {
-        self.by_client
-            .get(&client.id)
-            .into_iter()
-            .flat_map(|own| own[topic as usize].clone())
-            .collect()
+        let own = self.by_client.get(&client.id);
+        own.into_iter().flat_map(|own| own[topic as usize].clone()).collect()
     }
 
     /// How many subscriptions a client has, by topic.

@@ -164,11 +164,9 @@ impl TrackedKeys {
         while limit > 0 && trackers.key_count.load(Ordering::Relaxed) > limit {
             let later = (Bound::Excluded(&*self.last_evicted), Bound::Unbounded);
             let next = self.readers.range::<[u8], _>(later).chain(&self.readers).next();
-            let Some((key, readers)) =
-                next.map(|(key, _)| key.clone()).and_then(|key| self.readers.remove_entry(&key))
-            else {
-                return;
-            };
+            let next = next.map(|(key, _)| key.clone());
+            let removed = next.and_then(|key| self.readers.remove_entry(&key));
+            let Some((key, readers)) = removed else { return };
             trackers.key_count.fetch_sub(1, Ordering::Relaxed);
             for tracker in readers.iter().filter_map(|id| trackers.get(*id)) {
                 tracker.invalidate(Some(&key), None, effects);

@@ -117,12 +117,8 @@ impl Scribe {
         } else if !entry.is_inline() && entry.memory_usage() >= LARGE {
             let weight = occasion.weigh(entry);
             self.effort += weight.queued;
-            return self.feed.push(Portion::Large {
-                db,
-                entry: entry.duplicate(entry.key()),
-                usage,
-                weight,
-            });
+            let entry = entry.duplicate(entry.key());
+            return self.feed.push(Portion::Large { db, entry, usage, weight });
         }
         if self.selected.replace(db) != Some(db) {
             self.exemption.set(PORTION_ROOM);

@@ -92,13 +92,15 @@ pub struct Builder {
     count: usize,
 }
 
-impl Builder {
-    pub fn new() -> Self {
+impl Default for Builder {
+    fn default() -> Self {
         let mut bytes = ExemptBytes::default();
         bytes.room_for(512).resize(HEADER_LEN, 0);
         Self { bytes, count: 0 }
     }
+}
 
+impl Builder {
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

@@ -89,13 +89,8 @@ impl Keyspace<'_> {
             && self.is_observed
             && shard.observers.announces_fields()
         {
-            shard.observers.announce_fields(
-                self.db,
-                key,
-                event,
-                &Vec::from_iter(fields),
-                self.effects,
-            );
+            let fields = Vec::from_iter(fields);
+            shard.observers.announce_fields(self.db, key, event, &fields, self.effects);
         }
     }
 
@@ -138,16 +133,13 @@ impl Keyspace<'_> {
         }
     }
 
-    /// Control has just been replaced.
+    /// The basis has just been replaced.
     pub fn adopt(&mut self, basis: &Basis) {
         for shard in self.shards.iter_mut() {
             shard.adopt(basis);
             let Observers { tracked, listeners, .. } = &mut shard.observers;
-            tracked.trim(
-                basis.config.tracking_table_max_keys,
-                &listeners.read().trackers,
-                self.effects,
-            );
+            let limit = basis.config.tracking_table_max_keys;
+            tracked.trim(limit, &listeners.read().trackers, self.effects);
         }
         (self.access, self.is_observed) = (Access::new(self.now, &basis.config), true);
     }

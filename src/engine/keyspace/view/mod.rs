@@ -309,10 +309,9 @@ impl<'a> Keyspace<'a> {
             target.inspect(|(table, hash, key)| table.prefetch_bucket(*hash, key));
             count += 1;
         }
-        targets[..count]
-            .iter()
-            .flatten()
-            .for_each(|(table, hash, key)| table.prefetch_entry(*hash, key));
+        for (table, hash, key) in targets[..count].iter().flatten() {
+            table.prefetch_entry(*hash, key);
+        }
     }
 
     pub fn removes_expired(&self) -> bool {

@@ -122,7 +122,7 @@ fn tag_of(entry: &Entry, _: &SaveOptions) -> u8 {
 fn save(entry: &Entry, out: &mut Output, tag: u8) {
     let hash = Hash::view(entry);
     if tag == tag::HASH_LISTPACK {
-        let mut listpack = listpack::Builder::new();
+        let mut listpack = listpack::Builder::default();
         for field in hash.iter() {
             listpack.text(field.name);
             listpack.text(field.value);

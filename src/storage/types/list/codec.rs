@@ -67,7 +67,7 @@ impl NodeFill {
 fn save(entry: &Entry, out: &mut Output, _: u8) {
     let (list, mut fill) = (List::view(entry), NodeFill::FULL);
     out.count(list.iter().filter(|&element| fill.add(element)).count());
-    let (mut fill, mut listpack) = (NodeFill::FULL, listpack::Builder::new());
+    let (mut fill, mut listpack) = (NodeFill::FULL, listpack::Builder::default());
     let end_node = |out: &mut Output, listpack: &mut listpack::Builder| {
         if !listpack.is_empty() {
             out.length(LISTPACK);

@@ -57,16 +57,13 @@ impl Str {
         source: Option<&Arc<Vec<u8>>>,
         deadline: Option<UnixMillis>,
     ) -> Entry {
-        let kept =
-            source.filter(|source| value.len() >= source.capacity() / 16 * 15).and_then(|source| {
-                let start = source.element_offset(value.first()?)?;
-                heap::adopt(source);
-                Some(Buffer {
-                    bytes: Arc::clone(source),
-                    start,
-                    tail: source.len() - start - value.len(),
-                })
-            });
+        let source = source.filter(|source| value.len() >= source.capacity() / 16 * 15);
+        let kept = source.and_then(|source| {
+            let start = source.element_offset(value.first()?)?;
+            heap::adopt(source);
+            let tail = source.len() - start - value.len();
+            Some(Buffer { bytes: Arc::clone(source), start, tail })
+        });
         let buffer = kept.map_or_else(|| Buffer::boxed(value.to_vec()), |kept| Box::new(kept));
         Entry::object(key, Self::KIND, buffer).with_deadline(deadline)
     }

@@ -25,7 +25,7 @@ fn has_idle_consumer(group: &Group) -> bool {
 
 pub(super) fn save(entry: &Entry, out: &mut Output, tag: u8) {
     let stream = Stream::view(entry);
-    let (log, mut listpack) = (&stream.log, listpack::Builder::new());
+    let (log, mut listpack) = (&stream.log, listpack::Builder::default());
     let nodes = || log.nodes().filter_map(|node| Some((node, node.messages().next()?.id)));
     out.count(nodes().count());
     for (node, origin) in nodes() {
