@@ -111,17 +111,14 @@ fn rewrite(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 impl From<SetError<'_>> for CmdError {
     fn from(error: SetError) -> Self {
         match error {
-            SetError::Unknown { name } => Self::joined(&[
-                b"ERR Unknown option or number of arguments for CONFIG SET - '",
-                name,
-                b"'",
-            ]),
-            SetError::Failed { name, reason } => Self::joined(&[
-                b"ERR CONFIG SET failed (possibly related to argument '",
-                name,
-                b"') - ",
-                reason.to_string().as_bytes(),
-            ]),
+            SetError::Unknown { name } => {
+                let lead = b"ERR Unknown option or number of arguments for CONFIG SET - '";
+                Self::joined(&[lead, name, b"'"])
+            }
+            SetError::Failed { name, reason } => {
+                let lead = b"ERR CONFIG SET failed (possibly related to argument '";
+                Self::joined(&[lead, name, b"') - ", reason.to_string().as_bytes()])
+            }
         }
     }
 }

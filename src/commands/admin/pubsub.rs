@@ -116,8 +116,8 @@ fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, Cmd
     let (bus, effects) = (ctx.service::<BusCell>().get(), &mut *ctx.db.effects);
     if let Some(bus) = bus {
         bus.publish(topic, channel, message);
-    // Replicas have subscribers too. A file has none.
     } else if ctx.basis.mode.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {
+        // Replicas have subscribers too. A file has none.
         let reach = std::mem::replace(&mut effects.reach, Reach::REPLICAS);
         let name = if topic == Topic::ShardChannel { "spublish" } else { "publish" };
         effects.record_command(ctx.caller.db as usize, name, args.slice(1..));

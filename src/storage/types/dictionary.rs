@@ -1,4 +1,4 @@
-//! The hash table behind large hashes, sets and sorted sets.
+//! The hash table behind large hashes and sets.
 
 use fastrand::Rng;
 

@@ -112,8 +112,8 @@ fn parse_slot(word: &[u8]) -> Result<Slot, CmdError> {
     slot.ok_or(CmdError::Text("ERR Invalid or out of range slot"))
 }
 
-impl From<crate::services::cluster::membership::Refusal> for CmdError {
-    fn from(refusal: crate::services::cluster::membership::Refusal) -> Self {
+impl From<cluster::membership::Refusal> for CmdError {
+    fn from(refusal: cluster::membership::Refusal) -> Self {
         Self::formatted(format!("ERR {refusal}"))
     }
 }

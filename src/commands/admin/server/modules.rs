@@ -1,4 +1,4 @@
-//! `MODULE`. None can be loaded: Redis's interface for them assumes one thread and its own data structures.
+//! `MODULE`. None can be loaded, since modules assume one thread and Redis's own data structures.
 
 use crate::commands::prelude::*;
 use crate::protocol::spec::Flag;

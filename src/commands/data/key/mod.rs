@@ -31,7 +31,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("exists", AtLeast(2), &[ReadOnly, Fast], |ctx, args| count_keys(ctx, args, Intent::Inspect))
         .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("1.0.0", "key [key ...]", "Counts how many of the keys exist."),
-    Command::new("touch", AtLeast(2), &[ReadOnly, Fast], touch)
+    Command::new("touch", AtLeast(2), &[ReadOnly, Fast], |ctx, args| count_keys(ctx, args, Intent::Touch))
         .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("3.2.1", "key [key ...]", "Marks keys as just used, and counts those that exist."),
     Command::new("type", Exactly(2), &[ReadOnly, Fast], type_of).keys(INSPECTS)
@@ -49,10 +49,6 @@ fn del(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     }
     ctx.reply.count(deleted);
     Ok(Outcome::Done)
-}
-
-fn touch(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    count_keys(ctx, args, Intent::Touch)
 }
 
 #[inline]

@@ -94,8 +94,8 @@ fn consumers(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn groups(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (stream, reply) =
-        (ctx.db.read::<Stream>(args.at(2))?.ok_or(CmdError::NoSuchKey)?, &mut *ctx.reply);
+    let stream = ctx.db.read::<Stream>(args.at(2))?.ok_or(CmdError::NoSuchKey)?;
+    let reply = &mut *ctx.reply;
     reply.array(stream.groups.len());
     for (name, group) in stream.groups.iter() {
         reply.map(6);
@@ -181,9 +181,7 @@ fn write_group(reply: &mut Replies, name: &[u8], group: &Group, log: &Log, most:
     reply.field("name").bulk(name);
     write_progress(reply, group, log);
     reply.field("pel-count").count(group.pending().len());
-    reply
-        .field("nacked-count")
-        .count(group.oldest_pending().take_while(|(_, it)| it.owner.is_none()).count());
+    reply.field("nacked-count").count(group.unowned().count());
     write_pending(reply, None, group.pending().len());
     reply.field("consumers").array(group.consumers().len());
     for (name, consumer) in group.consumers().iter() {

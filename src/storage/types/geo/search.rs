@@ -46,10 +46,8 @@ pub(super) struct Extent {
 impl Area<'_> {
     pub fn search(self, set: &SortedSet) -> impl Iterator<Item = Match<'_>> {
         let candidates = self.cells().into_iter().map(Cell::scores).flat_map(|scores| {
-            set.range(set.ranks_between(
-                Boundary::BeforeScore(scores.start),
-                Boundary::BeforeScore(scores.end),
-            ))
+            let [from, to] = [scores.start, scores.end].map(Boundary::BeforeScore);
+            set.range(set.ranks_between(from, to))
         });
         candidates.filter_map(move |(member, score)| {
             Some(Match { member, score, meters: self.distance_if_inside(Point::of_score(score))? })

@@ -66,7 +66,7 @@ impl Group {
     }
 
     /// The pending entries with no owner, in the order in which they were given back.
-    pub(super) fn unowned(&self) -> impl Iterator<Item = Id> {
+    pub fn unowned(&self) -> impl Iterator<Item = Id> {
         self.oldest_pending().take_while(|(_, it)| it.owner.is_none()).map(|(id, _)| id)
     }
 
@@ -167,10 +167,9 @@ impl Group {
     }
 
     pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
+        let owned = |it: &mut Consumer, left: &mut usize| it.pending.free_some(left, |_, _| true);
         self.pending.free_some(budget, |_, _| true)
             && self.by_age.free_some(budget, |_, _| true)
-            && self
-                .consumers
-                .free_some(budget, |it, budget| it.pending.free_some(budget, |_, _| true))
+            && self.consumers.free_some(budget, owned)
     }
 }

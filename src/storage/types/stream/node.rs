@@ -32,6 +32,7 @@ pub(super) struct Node {
     start: Id,
     /// The last ID added, even if that entry is gone.
     pub(super) end: Id,
+    /// How many entries it has.
     pub(super) len: usize,
     /// Redis's count and size, in which deleted entries stay. They decide where a node ends, and
     /// so what an approximate trim removes.
@@ -84,11 +85,6 @@ impl Node {
         }
         let names_len = bytes.len();
         Self { bytes, names_len, name_count, start, end: start, len: 0, added: 0, listpack_size }
-    }
-
-    /// How many entries it has.
-    pub(super) fn live(&self) -> usize {
-        self.len
     }
 
     #[inline]

@@ -165,16 +165,14 @@ impl Str {
     fn buffer_with_room(&mut self, len: usize) -> &mut Vec<u8> {
         // Size classes grow geometrically, which makes appending linear overall.
         let capacity = size_class(len);
-        if self.buffer().is_none_or(|buffer| {
-            Arc::strong_count(&buffer.bytes) > 1 || buffer.start + buffer.tail > 0
-        }) {
+        let is_own = |it: &Buffer| Arc::strong_count(&it.bytes) == 1 && it.start + it.tail == 0;
+        if !self.buffer().is_some_and(is_own) {
             let mut copy = Vec::with_capacity(capacity);
             copy.extend_from_slice(self.bytes());
             self.0.set_object(Buffer::boxed(copy));
         }
-        let Buffer { bytes: buffer, .. } =
-            self.0.as_object_mut().expect("a long string is a buffer");
-        let buffer = Arc::make_mut(buffer);
+        let Buffer { bytes, .. } = self.0.as_object_mut().expect("a long string is a buffer");
+        let buffer = Arc::make_mut(bytes);
         if buffer.capacity() < len {
             buffer.reserve_exact(capacity - buffer.len());
         }

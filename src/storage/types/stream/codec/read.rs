@@ -74,7 +74,7 @@ fn read_node(log: &mut Log, origin: Id, bytes: &[u8]) -> Result<(), Cause> {
         let node = node.get_or_insert_with(|| Node::new(id, names.iter().map(|name| &**name)));
         node.push_words(id, shares_names, words.iter().map(|word| &**word));
     }
-    let counts = (node.as_ref().map_or(0, Node::live) as u64, tombstones as u64);
+    let counts = (node.as_ref().map_or(0, |node| node.len) as u64, tombstones as u64);
     ensure(counts == (live, deleted), "a node of a stream has the wrong count")?;
     if let Some(node) = node {
         log.push_node(node, tombstones);

@@ -51,7 +51,7 @@ pub(super) fn save(entry: &Entry, out: &mut Output, tag: u8) {
 }
 
 fn pack_node(listpack: &mut listpack::Builder, node: &Node, origin: Id) {
-    for number in [node.live(), 0, node.names().count()] {
+    for number in [node.len, 0, node.names().count()] {
         listpack.number(number as u64);
     }
     node.names().for_each(|name| listpack.text(name));
