@@ -15,8 +15,8 @@ fn define() -> Command {
 }
 
 fn run(matches: &ArgMatches) -> Result<(), Failure> {
-    let (shell, mut script) =
-        (*matches.get_one::<Shell>("SHELL").expect("it is required"), Vec::new());
+    let shell: Shell = *matches.get_one("SHELL").expect("it is required");
+    let mut script = Vec::new();
     clap_complete::generate(shell, &mut help::command(), "slotwise", &mut script);
     print(str::from_utf8(&script)?)
 }

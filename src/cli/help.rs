@@ -1,6 +1,6 @@
 //! The command line as clap knows it, for `--help` and completions.
 
-use clap::{Arg, Command, ValueHint};
+use clap::{Arg, ArgAction, Command, ValueHint};
 
 use crate::control::config::{DIRECTIVES, Status, Syntax};
 
@@ -30,6 +30,9 @@ pub(super) fn command() -> Command {
         };
         Some(flag.value_name(directive.syntax.hint()).hide_possible_values(true).help(help))
     });
+    let file = Arg::new("FILE").value_hint(ValueHint::FilePath);
+    let file_help = "A redis.conf-style file; - reads one from standard input. Flags override both";
+    let version = Arg::new("version").short('v').long("version").action(ArgAction::Version);
     Command::new("slotwise")
         .version(super::VERSION)
         .about(env!("CARGO_PKG_DESCRIPTION"))
@@ -38,19 +41,9 @@ pub(super) fn command() -> Command {
         )
         .subcommands(super::subcommands::definitions())
         .disable_help_subcommand(true)
-        .arg(
-            Arg::new("FILE").value_hint(ValueHint::FilePath).help(
-                "A redis.conf-style file; - reads one from standard input. Flags override both",
-            ),
-        )
+        .arg(file.help(file_help))
         .disable_version_flag(true)
-        .arg(
-            Arg::new("version")
-                .short('v')
-                .long("version")
-                .action(clap::ArgAction::Version)
-                .help("Print version"),
-        )
+        .arg(version.help("Print version"))
         .args(flags)
         .next_line_help(true)
         .after_help(EXAMPLES)

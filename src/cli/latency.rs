@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::{ArgMatches, Command};
 use serde_json::{Map, Value};
 
 use super::remote::{self, Remote};
@@ -14,14 +14,9 @@ use crate::protocol::resp::client::Reply;
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 
 fn define() -> Command {
-    let report = Arg::new("report").long("report").value_name("DIR");
     Command::new("latency")
         .about("Shows a live server's latencies by command and shard")
-        .arg(
-            report
-                .value_parser(value_parser!(PathBuf))
-                .help("Writes latency.hgrm, summary.json and report.html there"),
-        )
+        .arg(report::directory_flag())
         .args(remote::flags())
 }
 

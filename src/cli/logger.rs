@@ -36,9 +36,8 @@ struct Logger {
 pub(super) fn install(config: &Config, is_sentinel: bool) -> Result<(), LogError> {
     let file = config.logfile.as_deref().map(|file| {
         // An absolute path keeps the log in its place when `dir` changes.
-        open(file)
-            .and_then(|_| path::absolute(file))
-            .map_err(|error| LogError::File(file.into(), error))
+        let absolute = open(file).and_then(|_| path::absolute(file));
+        absolute.map_err(|error| LogError::File(file.into(), error))
     });
     let uses_syslog = config.process.syslog_enabled;
     if uses_syslog {
@@ -112,11 +111,8 @@ fn line(pid: u32, role: char, time: NaiveDateTime, record: &Record) -> String {
         Level::Info => '*',
         Level::Warn | Level::Error => '#',
     };
-    format!(
-        "{pid}:{role} {} {mark} {}\n",
-        time.format("%d %b %Y %H:%M:%S%.3f"),
-        one_line(record.args())
-    )
+    let time = time.format("%d %b %Y %H:%M:%S%.3f");
+    format!("{pid}:{role} {time} {mark} {}\n", one_line(record.args()))
 }
 
 /// Escapes control characters, so that users' text cannot forge a line or drive a terminal.
@@ -141,9 +137,7 @@ mod tests {
         let time = "2026-03-04T05:06:07.008".parse().unwrap();
         let record =
             Record::builder().level(Level::Warn).args(format_args!("é\r\n\x1b[2J")).build();
-        assert_eq!(
-            line(42, 'M', time, &record),
-            "42:M 04 Mar 2026 05:06:07.008 # é\\r\\n\\u{1b}[2J\n"
-        );
+        let expected = "42:M 04 Mar 2026 05:06:07.008 # é\\r\\n\\u{1b}[2J\n";
+        assert_eq!(line(42, 'M', time, &record), expected);
     }
 }

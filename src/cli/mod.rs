@@ -70,6 +70,11 @@ fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
+/// A subcommand's `--name VALUE`.
+fn flag(name: &'static str, value_name: &'static str, help: &'static str) -> clap::Arg {
+    clap::Arg::new(name).long(name).value_name(value_name).help(help)
+}
+
 /// Puts the path in front of an error about a file.
 fn about<E: std::fmt::Display>(path: &path::Path) -> impl Fn(E) -> Failure {
     move |error| format!("{}: {error}", path.display()).into()
@@ -84,10 +89,10 @@ enum Start {
 fn serve(arguments: &Arguments) -> Result<(), Failure> {
     let (mut config, notices, lines) = load(arguments)?;
     let saved = arguments.asks_for_sentinel().then(|| Saved::read(&lines, &config)).transpose()?;
-    config.dir =
-        env::set_current_dir(&config.dir).and_then(|()| env::current_dir()).map_err(|error| {
-            format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
-        })?;
+    let entered = env::set_current_dir(&config.dir).and_then(|()| env::current_dir());
+    config.dir = entered.map_err(|error| {
+        format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
+    })?;
     logger::install(&config, saved.is_some())?;
     let start = match saved {
         Some(saved) => Start::Sentinel(saved),
@@ -133,9 +138,8 @@ fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>, Vec<Line>), Failu
     let mut loader = Loader::new(|dir, pattern| Ok(sources::included(dir, pattern)?));
     if arguments.asks_for_sentinel() {
         if arguments.file.is_none() {
-            return Err(
-                "a sentinel keeps its state in a file; write slotwise FILE --sentinel".into()
-            );
+            let advice = "a sentinel keeps its state in a file; write slotwise FILE --sentinel";
+            return Err(advice.into());
         }
         loader.set_aside(sentinel::DIRECTIVES);
         for preset in sentinel::PRESETS {

@@ -17,9 +17,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const BOUNDS: Bounds = Bounds { len: 64 << 20, items: usize::MAX, depth: 8 };
 
 pub(super) fn flags() -> [Arg; 5] {
-    let flag = |name, value_name, help| {
-        Arg::new(name).long(name).value_name(value_name).help(help).help_heading("Server")
-    };
+    let flag = |name, value_name, help| super::flag(name, value_name, help).help_heading("Server");
     [
         flag("host", "HOST", "Its name or address").default_value("127.0.0.1"),
         flag("port", "PORT", "Its port").default_value("6379").value_parser(value_parser!(u16)),
@@ -52,8 +50,8 @@ impl Remote {
             }
         };
         let addresses = addresses.map_err(|error| format!("cannot find {name}: {error}"))?;
-        let credentials = match (text("user"), text("password").or(env::var("REDISCLI_AUTH").ok()))
-        {
+        let password = text("password").or(env::var("REDISCLI_AUTH").ok());
+        let credentials = match (text("user"), password) {
             (Some(user), password) => vec![user, password.unwrap_or_default()],
             (None, password) => Vec::from_iter(password),
         };

@@ -39,8 +39,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let (remote, options) = (Remote::from_flags(matches)?, Options::from_flags(matches)?);
     // Before the run, which may be long.
     options.report.as_deref().map(report::make_directory).transpose()?;
-    let Options { keys, popularity, read_ratio, value_size, .. } = options;
-    let workload = Workload::new(keys, popularity, &options.key_prefix, read_ratio, value_size);
+    let (workload, keys) = (Workload::new(&options), options.keys);
     let mut generators = connect(&remote, &options)?;
     let lost = |error| format!("{remote}: {error}");
     if options.fills {
@@ -185,23 +184,21 @@ fn conclude(record: &Record, remote: &Remote, options: &Options) -> Result<(), F
     print(&format!("{lines}\n{}", report::table("RUN", runs)))?;
 
     let Some(directory) = &options.report else { return Ok(()) };
+    let fields = [
+        ("name", json!(options.name)),
+        ("server", json!(remote.to_string())),
+        ("load", json!(options.describe())),
+        ("seconds", json!(seconds)),
+        ("requests", json!(requests)),
+        ("errors", json!(errors)),
+        ("misses", json!(misses)),
+        ("unanswered", json!(unanswered)),
+        ("ops_per_second", json!(ops_per_second)),
+        ("generator_load", json!(generator_load)),
+        ("timeline", run.timeline.iter().map(Moment::to_json).collect()),
+    ];
     let mut summary = run.distribution.figures();
-    summary.extend(
-        [
-            ("name", json!(options.name)),
-            ("server", json!(remote.to_string())),
-            ("load", json!(options.describe())),
-            ("seconds", json!(seconds)),
-            ("requests", json!(requests)),
-            ("errors", json!(errors)),
-            ("misses", json!(misses)),
-            ("unanswered", json!(unanswered)),
-            ("ops_per_second", json!(ops_per_second)),
-            ("generator_load", json!(generator_load)),
-            ("timeline", run.timeline.iter().map(Moment::to_json).collect()),
-        ]
-        .map(|(name, value)| (name.into(), value)),
-    );
+    summary.extend(fields.map(|(name, value)| (name.into(), value)));
     let page = report::page(&format!("Latency of {}", run.name), &notes, &[("", "Run", runs)]);
     report::save(directory, &run.distribution, summary, &page)
 }

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::workload::Popularity;
-use crate::cli::{Failure, remote};
+use crate::cli::{Failure, flag, remote, report};
 
-/// Each takes a few bytes while it waits.
+/// Each request takes a few bytes while it waits.
 const MOST_IN_FLIGHT: u64 = 1 << 24;
 const WEEK: f64 = 7.0 * 86_400.0;
 
@@ -24,7 +23,9 @@ pub(super) struct Options {
     pub(super) read_ratio: f64,
     pub(super) value_size: usize,
     pub(super) keys: u64,
-    pub(super) popularity: Popularity,
+    /// Key `k`, counted from zero, is drawn in proportion to `1 / (k + 1)^exponent`.
+    /// `None` draws all keys alike.
+    pub(super) zipf_exponent: Option<f64>,
     pub(super) key_prefix: String,
     pub(super) fills: bool,
     pub(super) seed: u64,
@@ -33,7 +34,6 @@ pub(super) struct Options {
 }
 
 pub(super) fn define() -> Command {
-    let flag = |name, value_name, help| Arg::new(name).long(name).value_name(value_name).help(help);
     let count = |name, default, range: RangeInclusive<u64>, help| {
         flag(name, "N", help).default_value(default).value_parser(value_parser!(u64).range(range))
     };
@@ -67,8 +67,7 @@ pub(super) fn define() -> Command {
             Arg::new("fill").long("fill").action(ArgAction::SetTrue).help("Sets every key first"),
             count("seed", "1", 0..=u64::MAX, "Chooses the sequence of keys and commands"),
             flag("name", "TEXT", "What reports call this run"),
-            flag("report", "DIR", "Writes latency.hgrm, summary.json and report.html there")
-                .value_parser(value_parser!(PathBuf)),
+            report::directory_flag(),
         ])
         .args(remote::flags())
 }
@@ -81,6 +80,7 @@ impl Options {
         if count("connections") * count("pipeline") > MOST_IN_FLIGHT {
             return Err(format!("connections times pipeline is at most {MOST_IN_FLIGHT}").into());
         }
+        let is_zipf = text("distribution").eq_ignore_ascii_case("zipf");
         Ok(Self {
             connections: count("connections") as usize,
             pipeline: count("pipeline") as usize,
@@ -92,10 +92,7 @@ impl Options {
             read_ratio: number("read-ratio"),
             value_size: count("value-size") as usize,
             keys: count("keys"),
-            popularity: match text("distribution").eq_ignore_ascii_case("zipf") {
-                true => Popularity::Zipf { exponent: number("zipf-exponent") },
-                false => Popularity::Uniform,
-            },
+            zipf_exponent: is_zipf.then(|| number("zipf-exponent")),
             key_prefix: text("key-prefix").clone(),
             fills: matches.get_flag("fill"),
             seed: count("seed"),
@@ -108,10 +105,7 @@ impl Options {
     pub(super) fn describe(&self) -> String {
         let Self { connections, pipeline, threads, keys, value_size, .. } = self;
         let pace = self.rate.map_or("Closed loop".into(), |rate| format!("{rate} requests/s"));
-        let popularity = match self.popularity {
-            Popularity::Uniform => "uniform".into(),
-            Popularity::Zipf { exponent } => format!("Zipf {exponent}"),
-        };
+        let popularity = self.zipf_exponent.map_or("uniform".into(), |it| format!("Zipf {it}"));
         format!(
             "{pace} for {:?}; connections {connections}, pipeline {pipeline}, threads {threads}; \
              {:.0}% GET; keys {keys} ({popularity}); {value_size}-byte values",

@@ -65,7 +65,7 @@ impl Record {
         }
     }
 
-    /// They count with the time that they have waited so far, so that a stall cannot hide.
+    /// Such requests count with the time that they have waited so far, so that a stall cannot hide.
     pub(super) fn add_unanswered(&mut self, start: u64, now: u64, count: u64) {
         self.add_latency(start, now, count);
         self.unanswered += count;

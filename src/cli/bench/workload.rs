@@ -2,15 +2,7 @@
 
 use fastrand::Rng;
 
-/// How the keys of a run are drawn, by their numbers from zero.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Popularity {
-    Uniform,
-    /// Key `k` is drawn in proportion to `1 / (k + 1)^exponent`.
-    Zipf {
-        exponent: f64,
-    },
-}
+use super::options::Options;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Request {
@@ -28,22 +20,14 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    pub(super) fn new(
-        keys: u64,
-        popularity: Popularity,
-        prefix: &str,
-        read_ratio: f64,
-        value_size: usize,
-    ) -> Self {
+    pub(super) fn new(options: &Options) -> Self {
+        let Options { keys, read_ratio, value_size, .. } = *options;
         let mut rng = Rng::with_seed(0);
         let mut value = format!("${value_size}\r\n").into_bytes();
         value.extend((0..value_size).map(|_| rng.alphanumeric() as u8));
         value.extend(b"\r\n");
-        let zipf = match popularity {
-            Popularity::Uniform => None,
-            Popularity::Zipf { exponent } => Some(Zipf::new(keys, exponent)),
-        };
-        Self { keys, read_ratio, zipf, prefix: prefix.into(), value }
+        let zipf = options.zipf_exponent.map(|exponent| Zipf::new(keys, exponent));
+        Self { keys, read_ratio, zipf, prefix: options.key_prefix.clone().into(), value }
     }
 
     #[inline]

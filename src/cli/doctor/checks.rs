@@ -157,8 +157,8 @@ fn locked_memory(facts: &Facts, config: &Config) -> Finding {
         return fine("not used: io-backend is epoll");
     }
     // One ring more than there are cores, since start-up tries one out first.
-    let (limit, needed) =
-        (facts.locked_limit >> 10, RING_KIB * (facts.shard_cpus.len() as u64 + 1));
+    let needed = RING_KIB * (facts.shard_cpus.len() as u64 + 1);
+    let limit = facts.locked_limit >> 10;
     let state = format!("the limit is {limit} KiB, and the rings may need {needed}");
     let fix = format!(
         "Raise it to {needed} KiB for each server of this user (ulimit -l, LimitMEMLOCK=, --ulimit \
@@ -232,10 +232,8 @@ mod tests {
             (Facts { somaxconn: Some(128), ..healthy() }, "somaxconn=511"),
         ] {
             let found = fixes(&facts, &Config::default());
-            assert!(
-                !found.is_empty() && found.iter().all(|it| it.contains(fix)),
-                "{fix}: {found:?}"
-            );
+            let all_match = found.iter().all(|it| it.contains(fix));
+            assert!(!found.is_empty() && all_match, "{fix}: {found:?}");
         }
     }
 

@@ -39,9 +39,8 @@ impl Facts {
     pub fn gather(config: &Config) -> Result<Self, Failure> {
         let shard_cpus = runtime::cpus::assign(config)?;
         let node_of = |cpu| {
-            let path =
-                glob::glob(&format!("/sys/devices/system/cpu/cpu{cpu}/node*")).ok()?.next()?;
-            Some(path.ok()?.file_name()?.to_string_lossy().into_owned())
+            let mut paths = glob::glob(&format!("/sys/devices/system/cpu/cpu{cpu}/node*")).ok()?;
+            Some(paths.next()?.ok()?.file_name()?.to_string_lossy().into_owned())
         };
         let modes: Option<String> = read(runtime::TRANSPARENT_SWITCH);
         Ok(Self {

@@ -46,10 +46,9 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
         }
     }
     print(&report)?;
+    let total = checks::ALL.len();
     match problems {
         0 => Ok(()),
-        _ => {
-            Err(format!("{problems} of {} checks found something to fix", checks::ALL.len()).into())
-        }
+        _ => Err(format!("{problems} of {total} checks found something to fix").into()),
     }
 }

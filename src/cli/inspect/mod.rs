@@ -11,7 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgMatches, Command, value_parser};
 
 use self::survey::Survey;
-use super::{Failure, Subcommand, print};
+use super::{Failure, Subcommand, about, flag, print};
 use crate::base::{UnixMillis, integer};
 use crate::control::Config;
 use crate::formats::rdb::{self, Batch, Cause, Event, Reader};
@@ -21,26 +21,16 @@ const BUFFER_LEN: usize = 256 * 1024;
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 
 fn define() -> Command {
-    let option = |name, value_name, default, help| {
-        Arg::new(name).long(name).value_name(value_name).default_value(default).help(help)
-    };
+    let format = flag("format", "FORMAT", "How to print the report").default_value("table");
+    let top = flag("top", "N", "How many keys and prefixes to list").default_value("20");
+    let separator = flag("separator", "TEXT", "What ends the prefix of a key").default_value(":");
     let file = Arg::new("FILE").required(true).value_parser(value_parser!(PathBuf));
     Command::new("inspect")
         .about("Lists a snapshot's biggest keys, and its memory by type, prefix and TTL")
         .arg(file.help("An RDB file; - reads one from standard input"))
-        .arg(
-            option("format", "FORMAT", "table", "How to print the report")
-                .value_parser(["table", "json", "csv"])
-                .ignore_case(true),
-        )
-        .arg(
-            option("top", "N", "20", "How many keys and prefixes to list")
-                .value_parser(value_parser!(u32).range(1..=1_000_000)),
-        )
-        .arg(
-            option("separator", "TEXT", ":", "What ends the prefix of a key")
-                .value_parser(NonEmptyStringValueParser::new()),
-        )
+        .arg(format.value_parser(["table", "json", "csv"]).ignore_case(true))
+        .arg(top.value_parser(value_parser!(u32).range(1..=1_000_000)))
+        .arg(separator.value_parser(NonEmptyStringValueParser::new()))
 }
 
 fn run(matches: &ArgMatches) -> Result<(), Failure> {
@@ -50,15 +40,11 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let now = UnixMillis(chrono::Utc::now().timestamp_millis());
     let mut survey = Survey::new(top as usize, text("separator").as_bytes(), now);
 
-    let mut read = || -> Result<(), Failure> {
-        let input: Box<dyn io::Read> = if path.as_os_str() == "-" {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        Ok(scan(BufReader::with_capacity(BUFFER_LEN, input), &mut survey)?)
+    let input: Box<dyn io::Read> = match path.as_os_str() == "-" {
+        true => Box::new(io::stdin()),
+        false => Box::new(File::open(path).map_err(about(path))?),
     };
-    read().map_err(super::about(path))?;
+    scan(BufReader::with_capacity(BUFFER_LEN, input), &mut survey).map_err(about(path))?;
     let report = survey.into_report();
     print(&match &*text("format").to_ascii_lowercase() {
         "json" => render::json(&report),

@@ -141,8 +141,8 @@ impl Survey {
         let mut prefixes = largest_first(self.prefixes.into_iter().collect());
         let beyond_top = prefixes.drain(self.top.min(prefixes.len())..);
         beyond_top.for_each(|(_, sum)| self.unlisted.add(sum));
-        prefixes
-            .extend(named([("(other prefixes)", self.unlisted), ("(no prefix)", self.unprefixed)]));
+        let others = [("(other prefixes)", self.unlisted), ("(no prefix)", self.unprefixed)];
+        prefixes.extend(named(others));
         Report {
             total: self.total,
             biggest: self.biggest.into_sorted_vec().into_iter().map(|Reverse(key)| key).collect(),
@@ -154,11 +154,8 @@ impl Survey {
 }
 
 fn named(groups: impl IntoIterator<Item = (&'static str, Sum)>) -> Groups {
-    groups
-        .into_iter()
-        .filter(|(_, sum)| sum.keys > 0)
-        .map(|(name, sum)| (name.into(), sum))
-        .collect()
+    let used = groups.into_iter().filter(|(_, sum)| sum.keys > 0);
+    used.map(|(name, sum)| (name.into(), sum)).collect()
 }
 
 fn largest_first(mut groups: Groups) -> Groups {

@@ -9,7 +9,7 @@ const RIGHT: f64 = WIDTH - 44.0;
 const TOP: f64 = 14.0;
 const BOTTOM: f64 = HEIGHT - 54.0;
 
-/// They stay apart for readers who confuse red and green. Once they run out, dashes differ.
+/// Readers who confuse red and green can tell these apart. Further curves differ by their dashes.
 const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#444444"];
 const DASHES: [&str; 3] = ["none", "8 4", "2 3"];
 pub(super) const MOST_CURVES: usize = COLOURS.len() * DASHES.len();
@@ -94,10 +94,8 @@ pub(super) fn figure(caption: &str, x: &Axis, y: &Axis, curves: &[Curve]) -> Str
     }
     let (centre, middle, foot) = ((LEFT + RIGHT) / 2.0, (TOP + BOTTOM) / 2.0, HEIGHT - 8.0);
     out += &format!("<text class=\"title\" x=\"{centre}\" y=\"{foot}\">{}</text>\n", x.title);
-    out += &format!(
-        "<text class=\"title\" transform=\"translate(16 {middle}) rotate(-90)\">{}</text>\n",
-        y.title
-    );
+    let upright = format!("translate(16 {middle}) rotate(-90)");
+    out += &format!("<text class=\"title\" transform=\"{upright}\">{}</text>\n", y.title);
     let mut legend = String::new();
     for (index, Curve { name, points }) in curves.iter().enumerate() {
         let (colour, dashes) = (COLOURS[index % COLOURS.len()], index / COLOURS.len());

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 
 pub(super) use self::distribution::{Distribution, Moment, Run};
 pub(super) use self::render::{Section, page, table};
-use super::{Failure, Subcommand, about, print};
+use super::{Failure, Subcommand, about, flag, print};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 
@@ -90,6 +90,11 @@ fn read(path: &Path) -> Result<String, Failure> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
+pub(super) fn directory_flag() -> Arg {
+    flag("report", "DIR", "Writes latency.hgrm, summary.json and report.html there")
+        .value_parser(value_parser!(PathBuf))
+}
+
 pub(super) fn make_directory(directory: &Path) -> Result<(), Failure> {
     fs::create_dir_all(directory).map_err(about(directory))
 }
@@ -103,8 +108,8 @@ pub(super) fn save(
 ) -> Result<(), Failure> {
     make_directory(directory)?;
     let (histogram, summary) = (hgrm::write(distribution), format!("{:#}\n", Value::from(summary)));
-    for (name, text) in [(HISTOGRAM_FILE, &*histogram), (SUMMARY_FILE, &summary), (PAGE_FILE, page)]
-    {
+    let files = [(HISTOGRAM_FILE, &*histogram), (SUMMARY_FILE, &summary), (PAGE_FILE, page)];
+    for (name, text) in files {
         let path = directory.join(name);
         fs::write(&path, text).map_err(about(&path))?;
     }

@@ -110,11 +110,7 @@ fn over_time(runs: &[Run]) -> String {
     let rates: Vec<_> =
         runs.iter().map(|run| curve(&run.name, run, &|at| Some(at.ops_per_second))).collect();
     let highest = rates.iter().flat_map(|curve| &curve.points).map(|point| point.1);
+    let replies = Axis::linear("Replies per second", highest);
     figure(caption, &time, &Axis::latency(&latencies), &latencies)
-        + &figure(
-            "Throughput over time",
-            &time,
-            &Axis::linear("Replies per second", highest),
-            &rates,
-        )
+        + &figure("Throughput over time", &time, &replies, &rates)
 }
