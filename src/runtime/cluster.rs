@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use socket2::Socket;
+use socket2::{SockAddr, Socket};
 
 use super::error::{ClusterSaveError, StartError, cannot};
 use super::machine::Machine;
@@ -59,10 +59,8 @@ pub(super) fn start(
 ) -> Result<(), StartError> {
     let failure = cannot::<io::Error>("start the cluster bus");
     let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-    let (doorbell, mut network) = (
-        doorbell.map_err(|error| failure(error.into()))?,
-        Network::new(Arc::clone(&machine)).map_err(failure)?,
-    );
+    let doorbell = doorbell.map_err(|error| failure(error.into()))?;
+    let mut network = Network::new(Arc::clone(&machine)).map_err(failure)?;
     network.wake_on(&doorbell).map_err(failure)?;
     let bus = Arc::new(Bus::new(cluster, move || _ = doorbell.write(1)));
     server.state.service::<BusCell>().get_or_init(|| Arc::clone(&bus));
@@ -160,10 +158,9 @@ impl Handler for Links {
     const PEERS: Peers = Peers::ClusterNodes;
 
     fn on_accepted(&mut self, socket: &Socket) -> Result<u64, &'static str> {
-        let ip = |address: io::Result<socket2::SockAddr>| {
-            Some(address.ok()?.as_socket()?.ip().to_canonical())
-        };
-        let (local, remote) = ip(socket.local_addr()).zip(ip(socket.peer_addr())).ok_or("")?;
+        let ip = |address: SockAddr| Some(address.as_socket()?.ip().to_canonical());
+        let ends = [socket.local_addr(), socket.peer_addr()].map(|end| end.ok().and_then(ip));
+        let [Some(local), Some(remote)] = ends else { return Err("") };
         self.bus.lock().on_accepted(local, remote).map(|link| link.0).ok_or("")
     }
 

@@ -44,8 +44,8 @@ struct Stream {
 impl Driver for Epoll {
     fn new(doorbell: BorrowedFd) -> io::Result<Self> {
         let epoll = epoll::Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        epoll
-            .add(doorbell, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, DOORBELL))?;
+        let on_edges = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
+        epoll.add(doorbell, EpollEvent::new(on_edges, DOORBELL))?;
         Ok(Self {
             epoll,
             listeners: Slab::new(),
@@ -74,12 +74,9 @@ impl Driver for Epoll {
 
     fn open(&mut self, socket: Socket) {
         let unblocked = socket.set_nonblocking(true);
-        let token = self.streams.insert(Stream {
-            socket,
-            interest: EpollFlags::empty(),
-            sending: None,
-            is_direct: false,
-        });
+        let interest = EpollFlags::empty();
+        let stream = Stream { socket, interest, sending: None, is_direct: false };
+        let token = self.streams.insert(stream);
         match unblocked {
             Ok(()) => self.watch(token, EpollFlags::EPOLLIN, true),
             Err(_) => self.fail(token),
@@ -134,10 +131,9 @@ impl Driver for Epoll {
 impl Epoll {
     fn accept(&mut self, key: usize, arrivals: &mut Vec<Arrival>) {
         for _ in 0..ACCEPTS {
-            match self.listeners[key].socket.accept() {
-                Ok((socket, _)) => {
-                    arrivals.push(Arrival::Connection(socket, self.listeners[key].transport))
-                }
+            let Listener { socket, transport } = &*self.listeners[key];
+            match socket.accept() {
+                Ok((socket, _)) => arrivals.push(Arrival::Connection(socket, *transport)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -160,8 +156,7 @@ impl Epoll {
             let goes_on = if *is_direct {
                 read_directly(socket, token, router)
             } else {
-                let read = socket.read(&mut self.buffer);
-                read.map(|len| {
+                socket.read(&mut self.buffer).map(|len| {
                     (len > 0).then(|| router.on_received(token, &self.buffer[..len])).is_some()
                 })
             };

@@ -157,29 +157,17 @@ impl<D: Driver> Sockets<D> {
 }
 
 pub(super) fn describe(socket: &Socket) -> io::Result<Peer> {
-    let (local, descriptor) = (socket.local_addr()?, socket.as_raw_fd());
+    let local = socket.local_addr()?;
+    let peer = Peer { descriptor: socket.as_raw_fd(), ..Peer::default() };
     if let Some(path) = local.as_pathname() {
         let address = format!("{}:0", path.display());
         let local_address = address.clone();
-        return Ok(Peer {
-            address,
-            local_address,
-            descriptor,
-            over_unix_socket: true,
-            uses_tls: false,
-            is_local: true,
-        });
+        return Ok(Peer { address, local_address, over_unix_socket: true, is_local: true, ..peer });
     }
     let ends: Option<(SocketAddr, _)> = socket.peer_addr()?.as_socket().zip(local.as_socket());
     let (remote, local) = ends.ok_or(ErrorKind::Unsupported)?;
-    Ok(Peer {
-        address: remote.to_string(),
-        local_address: local.to_string(),
-        descriptor,
-        over_unix_socket: false,
-        uses_tls: false,
-        is_local: remote.ip().is_loopback(),
-    })
+    let (address, local_address) = (remote.to_string(), local.to_string());
+    Ok(Peer { address, local_address, is_local: remote.ip().is_loopback(), ..peer })
 }
 
 /// A dead peer is noticed after about twice `tcp-keepalive`, as in Redis.

@@ -1,10 +1,8 @@
 //! Gives each job a thread, or a share of a spare one when the system has no more to give.
 
 use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Poll, Wake};
+use std::task::{Context, Wake};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -54,7 +52,9 @@ impl Runner {
         let (jobs, arrivals) = mpsc::channel::<Work>();
         let run = move || {
             let mut running = Vec::new();
-            block_on(poll_fn(|context| {
+            let waker = Arc::new(Unparker(thread::current())).into();
+            let context = &mut Context::from_waker(&waker);
+            loop {
                 let is_open = loop {
                     match arrivals.try_recv() {
                         Ok(work) => running.push(work(&host)),
@@ -62,8 +62,11 @@ impl Runner {
                     }
                 };
                 running.retain_mut(|future| future.as_mut().poll(context).is_pending());
-                if is_open || !running.is_empty() { Poll::Pending } else { Poll::Ready(()) }
-            }));
+                if !is_open && running.is_empty() {
+                    return;
+                }
+                thread::park_timeout(TIMEOUT.replace(Duration::MAX));
+            }
         };
         // The stack must do for Lua, since loading builds function libraries.
         let handle = threads::builder(name, STACK_BYTES)?.spawn(run)?;
@@ -88,15 +91,5 @@ struct Unparker(thread::Thread);
 impl Wake for Unparker {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
-    }
-}
-
-fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let (mut future, waker) = (pin!(future), Arc::new(Unparker(thread::current())).into());
-    loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(value) => return value,
-            Poll::Pending => thread::park_timeout(TIMEOUT.replace(Duration::MAX)),
-        }
     }
 }

@@ -118,9 +118,8 @@ impl Listeners {
     /// Shutting a listener frees its port at once, and fails the accept of the core that has it,
     /// which then lets go of it.
     fn close_tcp(&mut self) {
-        for listener in
-            self.tcp.drain(..).chain(self.bus.drain(..)).flat_map(|(_, sockets)| sockets)
-        {
+        let bound = self.tcp.drain(..).chain(self.bus.drain(..));
+        for listener in bound.flat_map(|(_, sockets)| sockets) {
             _ = listener.socket.shutdown(Shutdown::Both);
         }
     }
@@ -148,14 +147,12 @@ fn listen_on_port(
         let listen = |address| {
             Ok((address, listen_on_address(address, transport, config, count, attempts)?))
         };
+        let may_skip = |error: &io::Error| {
+            is_unsupported(error) || optional && error.kind() == ErrorKind::AddrNotAvailable
+        };
         match resolve(name, port).and_then(listen) {
             Ok(bound) => all.push(bound),
-            Err(error)
-                if is_unsupported(&error)
-                    || optional && error.kind() == ErrorKind::AddrNotAvailable =>
-            {
-                log::info!("Not listening on {name}: {error}");
-            }
+            Err(error) if may_skip(&error) => log::info!("Not listening on {name}: {error}"),
             Err(error) => return Err(ListenError::Address { name: name.into(), port, error }),
         }
     }

@@ -134,9 +134,9 @@ impl Machine {
     }
 
     fn distribute(&self, opened: Opened) {
-        opened
-            .into_iter()
-            .for_each(|(core, socket)| self.hand_off(core, Handoff::Listener(socket)));
+        for (core, listener) in opened {
+            self.hand_off(core, Handoff::Listener(listener));
+        }
     }
 
     fn listen_as(&self, config: &Config) -> Result<(), ListenError> {
@@ -155,10 +155,8 @@ impl Machine {
         if (&new.tls, new.uses_tls()) != (&old.tls, old.uses_tls()) {
             next_tls = tls::Context::of(new).map_err(|error| {
                 log::warn!("{error}");
-                ApplyError::new(
-                    error.directive,
-                    "Unable to update TLS configuration. Check server logs.",
-                )
+                let reason = "Unable to update TLS configuration. Check server logs.";
+                ApplyError::new(error.directive, reason)
             })?;
         }
         if new.dir != old.dir {

@@ -82,21 +82,19 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     // Stopping removes the Unix socket.
     let stop = |_: &StartError| machine.stop();
     let mut rng = fastrand::Rng::with_seed(seed()?);
-    let node =
-        config.cluster_enabled.then(|| cluster::load(&config, rng.fork(), &machine)).transpose();
-    let node = node.inspect_err(stop)?;
+    let node = config.cluster_enabled.then(|| cluster::load(&config, rng.fork(), &machine));
+    let node = node.transpose().inspect_err(stop)?;
     let mut control = Control { users, ..Control::new(config.clone()) };
     if let Some(view) = node.as_ref().map(Cluster::view) {
-        (control.topology, control.config.replicaof) =
-            (Some(Arc::new(view.topology)), view.primary);
+        control.topology = Some(Arc::new(view.topology));
+        control.config.replicaof = view.primary;
         control.config.databases = 1;
         process::take_role(&control.config);
     }
     let basis = Basis::new(control, Mode { is_loading: true, ..Mode::default() });
-    let server =
-        lifecycle::assemble(commands::table(), basis, (cpus.len(), Server::LOG_DEPTH), &mut rng);
-    let server =
-        Arc::new(server.map_err(|error| StartError::Server(error.into())).inspect_err(stop)?);
+    let size = (cpus.len(), Server::LOG_DEPTH);
+    let server = lifecycle::assemble(commands::table(), basis, size, &mut rng).map(Arc::new);
+    let server = server.map_err(|error| StartError::Server(error.into())).inspect_err(stop)?;
     if let Some(node) = node {
         cluster::start(node, Arc::clone(&server), Arc::clone(&machine)).inspect_err(stop)?;
     }
@@ -104,9 +102,8 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     metrics::start(&config, &server, &machine).inspect_err(stop)?;
     supervisor::write_pidfile(&config);
     let start = if uses_uring { start_cores::<Uring> } else { start_cores::<Epoll> };
-    let cores =
-        start(&cpus, &server, &machine).map_err(|error| StartError::Core { backend, error });
-    let cores = cores.inspect_err(stop)?;
+    let cores = start(&cpus, &server, &machine);
+    let cores = cores.map_err(|error| StartError::Core { backend, error }).inspect_err(stop)?;
     if uses_uring {
         machine.files.start_direct_io();
     }

@@ -46,6 +46,7 @@ pub(super) fn open_heaps(config: &Config, shards: usize) -> HugePages {
 }
 
 fn available(wanted: HugePages) -> HugePages {
+    let is_on = || fs::read_to_string(TRANSPARENT_SWITCH).is_ok_and(|all| !all.contains("[never]"));
     match wanted {
         HugePages::Reserved if !heap::has_reserved_page() => {
             log::warn!(
@@ -54,10 +55,7 @@ fn available(wanted: HugePages) -> HugePages {
             );
             available(HugePages::Transparent)
         }
-        HugePages::Transparent
-            if !fs::read_to_string(TRANSPARENT_SWITCH)
-                .is_ok_and(|all| !all.contains("[never]")) =>
-        {
+        HugePages::Transparent if !is_on() => {
             log::info!(
                 "Using small pages, since the kernel gives no transparent huge ones; write madvise \
                  to {TRANSPARENT_SWITCH}"

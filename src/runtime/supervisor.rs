@@ -1,7 +1,7 @@
 //! Tells whoever started the server how it is doing: systemd, upstart, or a daemon's terminal.
 
 use std::io::{self, PipeWriter, Read, Write};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::{env, fs, process};
 
 use nix::sys::signal::{Signal, raise};
@@ -9,6 +9,7 @@ use nix::unistd::{self, ForkResult};
 use sd_notify::NotifyState;
 
 use super::StartError;
+use crate::base::sync::{Mutex, lock};
 use crate::control::Config;
 use crate::control::config::Supervisor;
 
@@ -52,7 +53,7 @@ fn daemonize() -> io::Result<()> {
         drop(writer);
         process::exit(reader.read_exact(&mut [0]).map_or(1, |()| 0));
     }
-    *PARENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(writer);
+    *lock(&PARENT) = Some(writer);
     unistd::setsid()?;
     let nothing = null_device()?;
     Ok(unistd::dup2_stdin(&nothing).and_then(|()| unistd::dup2_stdout(&nothing))?)
@@ -73,7 +74,7 @@ pub(super) fn write_pidfile(config: &Config) {
 
 /// Connections are accepted, although a large load may still be going on.
 pub(super) fn report_listening() {
-    if let Some(mut parent) = PARENT.lock().unwrap_or_else(PoisonError::into_inner).take() {
+    if let Some(mut parent) = lock(&PARENT).take() {
         _ = null_device().map(unistd::dup2_stderr);
         _ = parent.write_all(&[0]);
     }

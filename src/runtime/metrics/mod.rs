@@ -22,7 +22,7 @@ use crate::engine::context::Job;
 use crate::engine::core::Server;
 use crate::services::telemetry::metrics;
 
-/// One more closes the oldest, so that idle connections cannot keep a probe out.
+/// Past this the oldest is closed, so that idle connections cannot keep a probe out.
 pub(super) const MAX_CONNECTIONS: usize = 16;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 /// After this long, a scrape gets the figures of an earlier one.

@@ -68,16 +68,14 @@ fn interest(connection: u64, stream: &Stream) -> EpollEvent {
 
 impl Network {
     pub fn new(machine: Arc<Machine>) -> io::Result<Self> {
-        let (epoll, buffer) =
-            (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, vec![0; READ_LEN].into());
         Ok(Self {
             machine,
-            epoll,
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             deadlines: VecDeque::new(),
             listeners: Vec::new(),
             has_backlog: false,
             streams: BTreeMap::new(),
-            buffer,
+            buffer: vec![0; READ_LEN].into(),
         })
     }
 
@@ -104,7 +102,8 @@ impl Network {
         uses_tls: bool,
     ) -> io::Result<Stream> {
         let session = uses_tls.then(|| self.machine.tls()?.connect(host)).transpose()?;
-        Stream::dial(address, host, source, session)
+        log::trace!("Connecting to {host} at {address}");
+        Stream::dial(address, source, session)
     }
 
     pub fn send(&mut self, connection: u64, bytes: &[u8], handler: &mut impl Handler) {
@@ -169,14 +168,13 @@ impl Network {
                     return matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::InvalidInput);
                 }
             };
-            let session = (listener.transport == Transport::Tls)
-                .then(|| self.machine.tls()?.accept(H::PEERS));
+            let uses_tls = listener.transport == Transport::Tls;
+            let session = uses_tls.then(|| self.machine.tls()?.accept(H::PEERS)).transpose();
             let admitted = handler.on_accepted(&socket);
-            match (admitted, session.transpose().and_then(|it| Stream::accepted(socket, it))) {
-                (Ok(connection), stream) => self.add(connection, stream, handler),
-                (Err(refusal), stream) => {
-                    _ = stream.and_then(|mut it| it.write(refusal.as_bytes()))
-                }
+            let stream = session.and_then(|session| Stream::accepted(socket, session));
+            match admitted {
+                Ok(connection) => self.add(connection, stream, handler),
+                Err(refusal) => _ = stream.and_then(|mut it| it.write(refusal.as_bytes())),
             }
         }
         false

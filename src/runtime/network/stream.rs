@@ -44,13 +44,7 @@ impl Stream {
         Ok(Self::new(socket, false, session))
     }
 
-    pub fn dial(
-        address: SocketAddr,
-        host: &str,
-        source: &[u8],
-        session: Option<Session>,
-    ) -> io::Result<Self> {
-        log::trace!("Connecting to {host} at {address}");
+    pub fn dial(address: SocketAddr, source: &[u8], session: Option<Session>) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
         crate::runtime::dial::bind_source(&socket, source)?;
@@ -74,11 +68,10 @@ impl Stream {
 
     /// Whether the stream is waiting for the socket to be writable.
     pub fn wants_to_write(&self) -> bool {
-        self.is_connecting
-            || match &self.session {
-                Some(session) => !session.outgoing.is_empty(),
-                None => !self.unsent.is_empty(),
-            }
+        match &self.session {
+            Some(session) => self.is_connecting || !session.outgoing.is_empty(),
+            None => self.is_connecting || !self.unsent.is_empty(),
+        }
     }
 
     /// Gives the local address once, when a dialled connection is established. Call it only when

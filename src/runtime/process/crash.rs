@@ -73,7 +73,7 @@ fn on_panic(panic: &PanicHookInfo) -> ! {
 fn describe(panic: &PanicHookInfo) -> String {
     let message = match panic.payload().downcast_ref::<&str>() {
         Some(literal) => literal.to_string(),
-        // It was formatted, with values that may be anyone's.
+        // A formatted message may hold a client's data.
         None => UserData(panic.payload_as_str().unwrap_or_default()).to_string(),
     };
     let (thread, place) = (thread::current(), panic.location().map(ToString::to_string));

@@ -30,9 +30,8 @@ pub(super) fn start(config: &Config, mode: Mode) -> Result<(), StartError> {
     if !collation::choose(&config.process.locale_collate) {
         log::warn!("Text is ordered by its bytes: the locale of locale-collate or LANG is missing");
     }
-    reporter::start()
-        .and_then(|()| crash::install())
-        .map_err(cannot("prepare for crash reports"))?;
+    let prepared = reporter::start().and_then(|()| crash::install());
+    prepared.map_err(cannot("prepare for crash reports"))?;
     apply(config);
     take_role(config);
     Ok(())

@@ -46,9 +46,7 @@ pub(super) fn start() -> io::Result<()> {
 
 /// Makes the watchdog look at its settings.
 pub(super) fn wake() {
-    let mut message: Message = [[0; WORD]; _];
-    message[0] = WAKE.to_ne_bytes();
-    send(&message);
+    send(&[WAKE.to_ne_bytes(); _]);
 }
 
 /// Has the calling thread's stack logged. Safe in a signal handler.

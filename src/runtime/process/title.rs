@@ -113,11 +113,10 @@ fn expand(mut template: &[u8], program: &[u8], mode: Mode, config: &Config) -> O
 fn variable(name: &[u8], mode: Mode, config: &Config) -> Option<Vec<u8>> {
     let path = |path: &Option<PathBuf>| path.clone().map(|path| path.into_os_string().into_vec());
     let socket = path(&config.unixsocket).unwrap_or_default();
+    let (host, port) = (config.bind.first().map_or("*", |it| it), config.main_port());
     Some(match name {
-        b"listen-addr" if config.main_port() == 0 => [&b"unixsocket:"[..], &socket].concat(),
-        b"listen-addr" => {
-            format!("{}:{}", config.bind.first().map_or("*", |it| it), config.main_port()).into()
-        }
+        b"listen-addr" if port == 0 => [&b"unixsocket:"[..], &socket].concat(),
+        b"listen-addr" => format!("{host}:{port}").into(),
         b"server-mode" if mode == Mode::Sentinel => "[sentinel]".into(),
         b"server-mode" if config.cluster_enabled => "[cluster]".into(),
         b"server-mode" => Vec::new(),

@@ -29,8 +29,7 @@ impl Resolver {
             (host.clone(), self.sender.clone(), Arc::clone(&self.machine));
         let lookup = move || {
             // The lowest, with IPv4 first, so that a rotating answer does not look like a move.
-            let found =
-                (&*name, 0).to_socket_addrs().ok().and_then(|all| all.map(|it| it.ip()).min());
+            let found = (&*name, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip()).min();
             _ = sender.send((name, found));
             machine.wake(CORE);
         };

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use foreign_types::{ForeignType, ForeignTypeRef};
 use openssl::error::ErrorStack;
-use openssl::ssl::SslContextBuilder;
+use openssl::ssl::SslContextBuilder as Builder;
 use openssl::x509::{X509, X509Ref};
 use openssl_sys as sys;
 
@@ -60,9 +60,8 @@ pub(super) fn read_certificates(text: &[u8]) -> Result<Vec<X509>, ErrorStack> {
             if read.is_null() {
                 let errors = ErrorStack::get();
                 let last = errors.errors().last().map(|last| last.reason_code());
-                return (last == Some(sys::PEM_R_NO_START_LINE))
-                    .then_some(certificates)
-                    .ok_or(errors);
+                let is_at_end = last == Some(sys::PEM_R_NO_START_LINE);
+                return if is_at_end { Ok(certificates) } else { Err(errors) };
             }
             // SAFETY: it is new, and nothing else owns it.
             certificates.push(unsafe { X509::from_ptr(read) });
@@ -70,64 +69,47 @@ pub(super) fn read_certificates(text: &[u8]) -> Result<Vec<X509>, ErrorStack> {
     })
 }
 
-/// What the crate's builder lacks.
-pub(super) trait BuilderExtension {
-    /// Adds to the chain of the certificate that was set, if the security level allows this one.
-    fn add_to_chain(&mut self, certificate: &X509Ref) -> Result<(), ErrorStack>;
-
-    /// Makes that chain of the authorities, as far as they go. OpenSSL would otherwise do so, and
-    /// check its signatures, in every handshake.
-    fn chain_from_authorities(&mut self);
-
-    fn trust_directory(&mut self, path: &CStr) -> Result<(), ErrorStack>;
-
-    /// `text` is PEM.
-    fn set_dh_parameters(&mut self, text: &[u8]) -> Result<(), ErrorStack>;
-
-    /// Has OpenSSL choose parameters as strong as the key.
-    fn choose_dh_parameters(&mut self);
-
-    fn set_session_timeout(&mut self, seconds: u32);
+/// Adds to the chain of the certificate that was set, if the security level allows this one.
+pub(super) fn add_to_chain(context: &mut Builder, certificate: &X509Ref) -> Result<(), ErrorStack> {
+    let certificate = certificate.as_ptr().cast();
+    // SAFETY: both are live, and given 1 the context takes a reference of its own.
+    check(unsafe { sys::SSL_CTX_ctrl(context.as_ptr(), CTRL_CHAIN_CERT, 1, certificate) } > 0)
 }
 
-impl BuilderExtension for SslContextBuilder {
-    fn add_to_chain(&mut self, certificate: &X509Ref) -> Result<(), ErrorStack> {
-        let certificate = certificate.as_ptr().cast();
-        // SAFETY: both are live, and given 1 the context takes a reference of its own.
-        check(unsafe { sys::SSL_CTX_ctrl(self.as_ptr(), CTRL_CHAIN_CERT, 1, certificate) } > 0)
-    }
+/// Makes that chain of the authorities, as far as they go. OpenSSL would otherwise do so, and
+/// check its signatures, in every handshake.
+pub(super) fn chain_from_authorities(context: &mut Builder) {
+    let flags = BUILD_CHAIN_FLAG_IGNORE_ERROR;
+    // SAFETY: the context is live, and this command takes no pointer.
+    unsafe { sys::SSL_CTX_ctrl(context.as_ptr(), CTRL_BUILD_CERT_CHAIN, flags, null_mut()) };
+    // Whether the chain will do is for the peer to say.
+    drop(ErrorStack::get());
+}
 
-    fn chain_from_authorities(&mut self) {
-        let flags = BUILD_CHAIN_FLAG_IGNORE_ERROR;
-        // SAFETY: the context is live, and this command takes no pointer.
-        unsafe { sys::SSL_CTX_ctrl(self.as_ptr(), CTRL_BUILD_CERT_CHAIN, flags, null_mut()) };
-        // Whether the chain will do is for the peer to say.
-        drop(ErrorStack::get());
-    }
+pub(super) fn trust_directory(context: &mut Builder, path: &CStr) -> Result<(), ErrorStack> {
+    // SAFETY: the context is live, and it copies the path.
+    check(unsafe { SSL_CTX_load_verify_dir(context.as_ptr(), path.as_ptr()) } > 0)
+}
 
-    fn trust_directory(&mut self, path: &CStr) -> Result<(), ErrorStack> {
-        // SAFETY: the context is live, and it copies the path.
-        check(unsafe { SSL_CTX_load_verify_dir(self.as_ptr(), path.as_ptr()) } > 0)
-    }
+/// `text` is PEM.
+pub(super) fn set_dh_parameters(context: &mut Builder, text: &[u8]) -> Result<(), ErrorStack> {
+    // SAFETY: the source and the context are live. The context owns the parameters if it
+    // accepts them, and otherwise nothing has them.
+    reading(text, |source| unsafe {
+        let parameters = PEM_read_bio_Parameters(source, null_mut());
+        check(!parameters.is_null())?;
+        check(sys::SSL_CTX_set0_tmp_dh_pkey(context.as_ptr(), parameters) > 0)
+            .inspect_err(|_| sys::EVP_PKEY_free(parameters))
+    })
+}
 
-    fn set_dh_parameters(&mut self, text: &[u8]) -> Result<(), ErrorStack> {
-        // SAFETY: the source and the context are live. The context owns the parameters if it
-        // accepts them, and otherwise nothing has them.
-        reading(text, |source| unsafe {
-            let parameters = PEM_read_bio_Parameters(source, null_mut());
-            check(!parameters.is_null())?;
-            check(sys::SSL_CTX_set0_tmp_dh_pkey(self.as_ptr(), parameters) > 0)
-                .inspect_err(|_| sys::EVP_PKEY_free(parameters))
-        })
-    }
+/// Has OpenSSL choose parameters as strong as the key.
+pub(super) fn choose_dh_parameters(context: &mut Builder) {
+    // SAFETY: the context is live.
+    unsafe { sys::SSL_CTX_set_dh_auto(context.as_ptr(), 1) };
+}
 
-    fn choose_dh_parameters(&mut self) {
-        // SAFETY: the context is live.
-        unsafe { sys::SSL_CTX_set_dh_auto(self.as_ptr(), 1) };
-    }
-
-    fn set_session_timeout(&mut self, seconds: u32) {
-        // SAFETY: the context is live.
-        unsafe { SSL_CTX_set_timeout(self.as_ptr(), seconds.into()) };
-    }
+pub(super) fn set_session_timeout(context: &mut Builder, seconds: u32) {
+    // SAFETY: the context is live.
+    unsafe { SSL_CTX_set_timeout(context.as_ptr(), seconds.into()) };
 }

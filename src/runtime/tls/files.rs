@@ -8,7 +8,7 @@ use openssl::pkey::{PKey, Private};
 use openssl::ssl::SslContextBuilder;
 use openssl::x509::X509;
 
-use super::bindings::{BuilderExtension, read_certificates};
+use super::bindings::{add_to_chain, chain_from_authorities, read_certificates};
 use super::error::{MAX_MEBIBYTES, Problem, TlsError};
 
 /// A directive, and the file that it names.
@@ -51,8 +51,8 @@ impl<'a> Identity<'a> {
         builder.set_certificate(&self.chain[0]).map_err(in_chain)?;
         builder.set_private_key(&self.key).map_err(|errors| self.key_file.refuse(errors))?;
         match &self.chain[1..] {
-            [] => builder.chain_from_authorities(),
-            rest => rest.iter().try_for_each(|it| builder.add_to_chain(it)).map_err(in_chain)?,
+            [] => chain_from_authorities(builder),
+            rest => rest.iter().try_for_each(|it| add_to_chain(builder, it)).map_err(in_chain)?,
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::runtime::driver::{Driver, Events};
 
 /// How much of a chunk is encrypted at a time, so that a large value is not held twice.
 const ENCRYPT_LEN: usize = 256 * 1024;
-/// How many connections a core finishes the handshake with only to say why it turns them away.
+/// How many refused connections a core keeps, to tell each the reason after its handshake.
 const REFUSAL_LIMIT: usize = 8;
 
 pub struct Layer {
@@ -33,7 +33,7 @@ struct Stream {
     session: Session,
     stage: Stage,
     deadline: MonoMillis,
-    /// The router does not know of such a connection.
+    /// The router never hears of a refused connection.
     is_refused: bool,
     /// What the router asked to send, and how much of it has been encrypted.
     plain: Option<(Chunk, usize)>,
@@ -139,8 +139,7 @@ impl Layer {
     fn advance_handshakes(&mut self, router: &mut Router) {
         for _ in 0..router.basis().config.max_new_tls_connections_per_cycle {
             let Some(token) = self.hellos.pop_front() else { break };
-            if let Some(stream) = self.stream(token).filter(|stream| stream.stage == Stage::Queued)
-            {
+            if let Some(stream) = self.stream(token).filter(|it| it.stage == Stage::Queued) {
                 stream.stage = Stage::Handshaking;
                 self.receive(token, &[], router);
                 // With nothing to answer, only a part of the hello has come.
@@ -154,10 +153,8 @@ impl Layer {
         }
         while let Some(&(deadline, token)) = self.deadlines.front() {
             // By now the token may be another connection's.
-            if self
-                .stream(token)
-                .is_some_and(|stream| stream.deadline == deadline && stream.is_starting())
-            {
+            let stream = self.stream(token).filter(|stream| stream.deadline == deadline);
+            if stream.is_some_and(|stream| stream.is_starting()) {
                 if router.now() < deadline {
                     return;
                 }
@@ -218,7 +215,7 @@ impl Layer {
 
     #[cold]
     fn fail(&mut self, token: usize, error: &io::Error, router: &mut Router) {
-        let Some(stream) = self.stream(token).filter(|stream| stream.stage != Stage::Failed) else {
+        let Some(stream) = self.stream(token).filter(|it| it.stage != Stage::Failed) else {
             return;
         };
         stream.stage = Stage::Failed;
@@ -243,9 +240,8 @@ impl Layer {
         }
         // After a message of the handshake, a reply may be waiting for its turn.
         let mut awaited = true;
-        if let (Stage::Open | Stage::InputEnded, Some((chunk, encrypted))) =
-            (stream.stage, &mut stream.plain)
-        {
+        let is_open = matches!(stream.stage, Stage::Open | Stage::InputEnded);
+        if is_open && let Some((chunk, encrypted)) = &mut stream.plain {
             let end = chunk.size().min(*encrypted + ENCRYPT_LEN);
             awaited = stream.is_awaited || end < chunk.size();
             router.buffers().supply(&mut stream.session.outgoing);

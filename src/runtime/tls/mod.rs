@@ -22,7 +22,6 @@ use openssl::ssl::{
 };
 use openssl::x509::X509;
 
-use self::bindings::BuilderExtension;
 use self::error::Problem;
 pub(super) use self::error::TlsError;
 use self::files::{File, Identity};
@@ -114,10 +113,9 @@ impl Context {
 
 fn client_identity(settings: &TlsSettings) -> Result<Option<Identity<'_>>, TlsError> {
     let chain = File::named("tls-client-cert-file", &settings.client_cert_file);
+    let password = &settings.client_key_file_pass;
     match (chain, File::named("tls-client-key-file", &settings.client_key_file)) {
-        (Some(chain), Some(key)) => {
-            Identity::read(chain, key, &settings.client_key_file_pass).map(Some)
-        }
+        (Some(chain), Some(key)) => Identity::read(chain, key, password).map(Some),
         (None, None) => Ok(None),
         _ => {
             log::warn!("tls-client-cert-file and tls-client-key-file have effect only together");
@@ -161,7 +159,7 @@ fn builder(
         dir.path.read_dir().map_err(|error| dir.refuse(error))?;
         let path = CString::new(dir.path.as_os_str().as_bytes());
         let path = path.map_err(|error| dir.refuse(io::Error::other(error)))?;
-        builder.trust_directory(&path).map_err(|errors| dir.refuse(errors))?;
+        bindings::trust_directory(&mut builder, &path).map_err(|errors| dir.refuse(errors))?;
     }
     Ok(builder)
 }
@@ -180,14 +178,13 @@ fn set_up_server(
         server.set_options(SslOptions::CIPHER_SERVER_PREFERENCE);
     }
     match File::named("tls-dh-params-file", &settings.dh_params_file) {
-        Some(file) => server
-            .set_dh_parameters(file.text()?.as_bytes())
+        Some(file) => bindings::set_dh_parameters(server, file.text()?.as_bytes())
             .map_err(|errors| file.refuse(Problem::NoDhParameters(errors)))?,
-        None => server.choose_dh_parameters(),
+        None => bindings::choose_dh_parameters(server),
     }
     if settings.session_caching {
         server.set_session_cache_size(settings.session_cache_size);
-        server.set_session_timeout(settings.session_cache_timeout);
+        bindings::set_session_timeout(server, settings.session_cache_timeout);
     } else {
         server.set_session_cache_mode(SslSessionCacheMode::OFF);
         server.set_options(SslOptions::NO_TICKET);

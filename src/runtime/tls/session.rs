@@ -10,7 +10,7 @@ use openssl::x509::X509VerifyResult;
 
 /// The most that a peer can send while its hello waits for a turn.
 const HELD_LIMIT: usize = 32 * 1024;
-/// The most of alerts that a peer can provoke and not read, with what else waits for it.
+/// A peer that provokes alerts is closed once this many bytes are waiting for it.
 const UNREAD_LIMIT: usize = 256 * 1024;
 const RECORD_LEN: usize = 16 * 1024;
 /// What a record adds with the usual ciphers: a header, a nonce and a tag.
