@@ -22,7 +22,7 @@ impl<T> Inbox<T> {
         self.has_items.store(true, Ordering::Release);
     }
 
-    /// Says whether it was empty. If not, its owner has been alerted already.
+    /// Says whether the inbox was empty. If it was not, its owner has been alerted already.
     pub fn post_first(&self, item: T) -> bool {
         let mut items = lock(&self.items);
         items.push(item);

@@ -207,10 +207,8 @@ mod tests {
     fn any_range_of_slots_is_striped_evenly() {
         for (count, first) in [2, 3, 7, 64].into_iter().zip([0, 5461, 777, 15_000]) {
             let (map, mut shares) = (ShardMap::striped(count), vec![0usize; count]);
-            Slot::all()
-                .skip(first)
-                .take(1000)
-                .for_each(|it| shares[map.shard_of_slot(it).index()] += 1);
+            let range = Slot::all().skip(first).take(1000);
+            range.for_each(|it| shares[map.shard_of_slot(it).index()] += 1);
             assert!(shares.iter().all(|share| share.abs_diff(1000 / count) <= 3), "{shares:?}");
         }
     }

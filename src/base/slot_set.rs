@@ -38,12 +38,9 @@ impl SlotSet {
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
         let words = self.0.iter().enumerate().filter(|(_, word)| **word != 0);
         words.flat_map(|(at, &word)| {
-            let rests = std::iter::successors(Some(word), |rest| {
-                Some(rest & (rest - 1)).filter(|it| *it != 0)
-            });
-            rests.filter_map(move |rest| {
-                Slot::new(at as i64 * 64 + i64::from(rest.trailing_zeros()))
-            })
+            let without_lowest = |rest: &u64| Some(rest & (rest - 1)).filter(|it| *it != 0);
+            let bits = std::iter::successors(Some(word), without_lowest).map(u64::trailing_zeros);
+            bits.filter_map(move |bit| Slot::new(at as i64 * 64 + i64::from(bit)))
         })
     }
 

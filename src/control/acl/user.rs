@@ -173,10 +173,8 @@ impl User {
         let state = if self.is_enabled { "on" } else { "off" };
         let payloads =
             if self.skips_sanitizing { "skip-sanitize-payload" } else { "sanitize-payload" };
-        [Some(state), self.needs_no_password.then_some("nopass"), Some(payloads)]
-            .into_iter()
-            .flatten()
-            .collect()
+        let flags = [Some(state), self.needs_no_password.then_some("nopass"), Some(payloads)];
+        flags.into_iter().flatten().collect()
     }
 
     /// The words of the line that declares the user. No word has white space.

@@ -32,15 +32,13 @@ pub(super) fn file_mode(word: &[u8], _: &[u8]) -> Canonical {
     }
 }
 
-/// Redis changes directory at each `dir` line, so a relative one starts from the one before.
+/// Redis changes directory at each `dir` line, so a relative path starts from the earlier one.
 pub(super) fn dir(path: &[u8], earlier: &[u8]) -> Canonical {
     if path.is_empty() {
         return Err(Rule("No such file or directory"));
     }
-    Ok(Path::new(OsStr::from_bytes(earlier))
-        .join(OsStr::from_bytes(path))
-        .into_os_string()
-        .into_vec())
+    let joined = Path::new(OsStr::from_bytes(earlier)).join(OsStr::from_bytes(path));
+    Ok(joined.into_os_string().into_vec())
 }
 
 /// Refuses a `name` that would lead out of the working directory.
@@ -57,16 +55,13 @@ pub(super) fn hz(word: &[u8], _: &[u8]) -> Canonical {
 }
 
 pub(super) fn shards(word: &[u8], _: &[u8]) -> Canonical {
-    one_of(word, &["auto"])
-        .map(Vec::from)
-        .or_else(|_| integer_in(word, 1..=256).map(text))
-        .or(Err(Expected("'auto' or between 1 and 256 inclusive")))
+    let shards = one_of(word, &["auto"]).map(text).or_else(|_| integer_in(word, 1..=256).map(text));
+    shards.or(Err(Expected("'auto' or between 1 and 256 inclusive")))
 }
 
 pub(super) fn cpus(word: &[u8], _: &[u8]) -> Canonical {
-    cpu_list(word)
-        .map(|cpus| cpus.show())
-        .ok_or(Expected("a list such as 0-3,8 of CPU numbers below 1024"))
+    let cpus = cpu_list(word).ok_or(Expected("a list such as 0-3,8 of CPU numbers below 1024"))?;
+    Ok(cpus.show())
 }
 
 pub(super) fn output_limits(words: &[Vec<u8>], _: &[u8]) -> Canonical {

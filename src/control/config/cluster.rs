@@ -28,12 +28,11 @@ impl Field for SlotStatistics {
         }
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
         let has = |kind: &[u8]| {
             value == b"yes" || value.split(|byte| *byte == b' ').any(|word| word == kind)
         };
-        *self = Self { cpu: has(b"cpu"), network: has(b"net"), memory: has(b"mem") };
-        Some(())
+        Some(Self { cpu: has(b"cpu"), network: has(b"net"), memory: has(b"mem") })
     }
 }
 

@@ -128,11 +128,9 @@ impl Directive {
                 assign(config, &value).ok_or(ValueError::Rule("argument is out of range"))?
             }
             Storage::Stored(default) if value == default.as_bytes() => {
-                config.stored.remove(self.name);
+                _ = config.stored.remove(self.name)
             }
-            Storage::Stored(_) => {
-                config.stored.insert(self.name, value);
-            }
+            Storage::Stored(_) => _ = config.stored.insert(self.name, value),
         }
         Ok(())
     }

@@ -65,12 +65,11 @@ impl Field for Vec<SavePoint> {
         points.collect::<Vec<_>>().join(" ").into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
         let point = |[seconds, changes]: &[Vec<u8>; 2]| {
             Some(SavePoint { seconds: number(seconds)?, changes: number(changes)? })
         };
-        *self = words::split(value).ok()?.as_chunks().0.iter().map(point).collect::<Option<_>>()?;
-        Some(())
+        words::split(value).ok()?.as_chunks().0.iter().map(point).collect::<Option<_>>()
     }
 }
 
@@ -87,9 +86,8 @@ impl Field for ShutdownOptions {
         chosen.collect::<Vec<_>>().join(" ").into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = Self::parse(value.split(|byte| *byte == b' ').filter(|word| *word != b"default"))?;
-        Some(())
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        Self::parse(value.split(|byte| *byte == b' ').filter(|word| *word != b"default"))
     }
 }
 
@@ -98,11 +96,10 @@ impl Field for Option<Endpoint> {
         self.as_ref().map(|at| format!("{} {}", at.host, at.port).into()).unwrap_or_default()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = match str::from_utf8(value).ok()?.rsplit_once(' ') {
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        Some(match str::from_utf8(value).ok()?.rsplit_once(' ') {
             Some((host, port)) => Some(Endpoint { host: host.into(), port: port.parse().ok()? }),
             None => None,
-        };
-        Some(())
+        })
     }
 }

@@ -15,11 +15,11 @@ use crate::base::words;
 const MAX_CPUS: usize = 1024;
 
 /// A type that holds a directive's value.
-pub(super) trait Field {
+pub(super) trait Field: Sized {
     fn show(&self) -> Vec<u8>;
 
-    /// Takes text that the directive's syntax has passed. `None` if it does not fit this type.
-    fn assign(&mut self, value: &[u8]) -> Option<()>;
+    /// Reads text that the directive's syntax has passed. `None` if it does not fit this type.
+    fn changed_to(&self, value: &[u8]) -> Option<Self>;
 }
 
 pub(super) fn number<T: FromStr>(word: &[u8]) -> Option<T> {
@@ -47,9 +47,8 @@ macro_rules! number_fields {
                 text(self)
             }
 
-            fn assign(&mut self, value: &[u8]) -> Option<()> {
-                *self = number(value)?;
-                Some(())
+            fn changed_to(&self, value: &[u8]) -> Option<Self> {
+                number(value)
             }
         }
     )+};
@@ -62,9 +61,8 @@ impl<T: Choice> Field for T {
         self.word().into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = *T::ALL.iter().find(|choice| choice.word().as_bytes() == value)?;
-        Some(())
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        T::ALL.iter().copied().find(|choice| choice.word().as_bytes() == value)
     }
 }
 
@@ -73,9 +71,8 @@ impl Field for Vec<u8> {
         self.clone()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = value.into();
-        Some(())
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        Some(value.into())
     }
 }
 
@@ -84,9 +81,8 @@ impl Field for PathBuf {
         self.as_os_str().as_bytes().into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = OsStr::from_bytes(value).into();
-        Some(())
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        Some(OsStr::from_bytes(value).into())
     }
 }
 
@@ -96,9 +92,8 @@ impl Field for Option<PathBuf> {
         self.as_ref().map(Field::show).unwrap_or_default()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = (!value.is_empty()).then(|| OsStr::from_bytes(value).into());
-        Some(())
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        Some((!value.is_empty()).then(|| OsStr::from_bytes(value).into()))
     }
 }
 
@@ -108,9 +103,8 @@ impl Field for Vec<String> {
         self.join(" ").into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = str::from_utf8(value).ok()?.split_whitespace().map(String::from).collect();
-        Some(())
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        Some(str::from_utf8(value).ok()?.split_whitespace().map(String::from).collect())
     }
 }
 
@@ -124,9 +118,8 @@ impl Field for Vec<usize> {
         runs.collect::<Vec<_>>().join(",").into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = cpu_list(value)?;
-        Some(())
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        cpu_list(value)
     }
 }
 
@@ -136,10 +129,9 @@ impl Field for Vec<(Vec<u8>, Vec<u8>)> {
         join(&self.iter().cloned().flat_map(<[_; 2]>::from).collect::<Vec<_>>()).into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
         let names = words::split(value).ok()?;
-        *self = names.as_chunks::<2>().0.iter().cloned().map(<(_, _)>::from).collect();
-        Some(())
+        Some(names.as_chunks::<2>().0.iter().cloned().map(<(_, _)>::from).collect())
     }
 }
 
@@ -153,16 +145,17 @@ impl Field for OutputLimits {
     }
 
     /// Classes that `value` does not name keep their limits.
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        let mut limits = *self;
         for [class, hard, soft, seconds] in words::split(value).ok()?.as_chunks().0 {
             let limit = match &class[..] {
-                b"normal" => &mut self.normal,
-                b"pubsub" => &mut self.pubsub,
-                _ => &mut self.replica,
+                b"normal" => &mut limits.normal,
+                b"pubsub" => &mut limits.pubsub,
+                _ => &mut limits.replica,
             };
             let soft_seconds = number(seconds)?;
             *limit = OutputLimit { hard: number(hard)?, soft: number(soft)?, soft_seconds };
         }
-        Some(())
+        Some(limits)
     }
 }

@@ -85,16 +85,14 @@ impl Config {
         let mut config = self.clone();
         let mut first_used = Vec::new();
         for (name, directive, value) in accepted {
-            config
-                .set(directive, value)
-                .map_err(|reason| SetError::Failed { name: name.as_bytes(), reason })?;
+            let failed = |reason| SetError::Failed { name: name.as_bytes(), reason };
+            config.set(directive, value).map_err(failed)?;
             config.note_tls_reload(name);
             if directive.is_default(self) && !directive.is_default(&config) {
                 first_used.push(directive);
             }
         }
-        let notices = Notice::about(&first_used);
-        Ok((config, notices))
+        Ok((config, Notice::about(&first_used)))
     }
 
     fn set(&mut self, directive: &Directive, value: &[u8]) -> Result<(), ValueError> {

@@ -19,6 +19,8 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 /// No directive's name is longer, so neither is the part of a bad one that is worth showing.
 const MAX_NAME_LEN: usize = 64;
 
+type Loaded<T> = Result<T, Located<LoadError>>;
+
 /// The text of a file, and what messages call it.
 #[derive(Debug, Clone)]
 pub struct Source {
@@ -44,15 +46,8 @@ where
 {
     /// `include(dir, pattern)` reads the files that an `include` line names, relative to `dir`.
     pub fn new(include: Include) -> Self {
-        let (config, places) = (Config::default(), BTreeMap::new());
-        Self {
-            config,
-            places,
-            include,
-            depth: 0,
-            foreign: &[aside::USER_DIRECTIVE],
-            aside: Vec::new(),
-        }
+        let (config, places, aside) = Default::default();
+        Self { config, places, include, depth: 0, foreign: &[aside::USER_DIRECTIVE], aside }
     }
 
     /// Keeps the lines of `directives` for [`Self::take_aside`], instead of reading them. The
@@ -65,7 +60,7 @@ where
         std::mem::take(&mut self.aside)
     }
 
-    pub fn file(&mut self, source: &Source) -> Result<(), Located<LoadError>> {
+    pub fn file(&mut self, source: &Source) -> Loaded<()> {
         if source.text.contains(&0) {
             return Err(Located { place: source.name.clone(), problem: LoadError::NotText });
         }
@@ -80,11 +75,7 @@ where
     }
 
     /// Takes one directive's name and values, which were given at `place`.
-    pub fn directive(
-        &mut self,
-        words: &[Vec<u8>],
-        place: String,
-    ) -> Result<(), Located<LoadError>> {
+    pub fn directive(&mut self, words: &[Vec<u8>], place: String) -> Loaded<()> {
         let [name, values @ ..] = words else { return Ok(()) };
         if name.eq_ignore_ascii_case(INCLUDE.as_bytes()) {
             let sources = self.included(values).map_err(|problem| Located { place, problem })?;
@@ -98,18 +89,16 @@ where
             return Ok(());
         }
         match self.set(name, values) {
-            Ok(directive) => {
-                self.places.insert(directive.name, place);
-                Ok(())
-            }
-            Err(problem) => Err(Located { place, problem }),
-        }
+            Ok(directive) => self.places.insert(directive.name, place),
+            Err(problem) => return Err(Located { place, problem }),
+        };
+        Ok(())
     }
 
     /// The settings, and what to log about them.
     ///
     /// Refusals wait until here, so that `--save ""` can override a file's save points.
-    pub fn finish(self) -> Result<(Config, Vec<Notice>), Located<LoadError>> {
+    pub fn finish(self) -> Loaded<(Config, Vec<Notice>)> {
         let given: Vec<_> =
             DIRECTIVES.iter().filter(|row| self.places.contains_key(row.name)).collect();
         for directive in &given {
@@ -186,10 +175,7 @@ pub(super) mod tests {
     use crate::control::config::{LogLevel, OutputLimit};
 
     /// Loads `text` as `main.conf`, with `others` as the files that it can include.
-    fn load_with(
-        text: &str,
-        others: &[(&str, &str)],
-    ) -> Result<(Config, Vec<Notice>), Located<LoadError>> {
+    fn load_with(text: &str, others: &[(&str, &str)]) -> Loaded<(Config, Vec<Notice>)> {
         let source = |name: &str, text: &str| Source { name: name.into(), text: text.into() };
         let mut loader = Loader::new(|dir, path| {
             let found = others.iter().find(|(name, _)| dir.join(path) == Path::new(name));
@@ -298,20 +284,16 @@ pub(super) mod tests {
     #[test]
     fn save_points_add_up_and_replace_the_default() {
         let points = load("save 60 1\nsave 5 100").save;
-        assert_eq!(
-            Vec::from_iter(points.iter().map(|it| (it.seconds, it.changes))),
-            [(60, 1), (5, 100)]
-        );
+        let pairs = Vec::from_iter(points.iter().map(|it| (it.seconds, it.changes)));
+        assert_eq!(pairs, [(60, 1), (5, 100)]);
     }
 
     #[test]
     fn directives_without_effect_are_noticed_once() {
         let text = "io-threads 4\nio-threads 2\ndynamic-hz yes\nmaxmemory-policy allkeys-lru\nmasterauth x";
         let notices = load_with(text, &[]).unwrap().1;
-        assert_eq!(
-            notices.iter().map(|notice| &notice.text[..]).collect::<Vec<_>>(),
-            ["Accepted, but without effect in slotwise: io-threads, dynamic-hz",]
-        );
+        let texts = Vec::from_iter(notices.iter().map(|notice| &notice.text[..]));
+        assert_eq!(texts, ["Accepted, but without effect in slotwise: io-threads, dynamic-hz"]);
         assert_eq!(load_with("maxmemory-policy noeviction", &[]).unwrap().1, []);
     }
 

@@ -74,11 +74,10 @@ impl Field for ClientMemory {
         }
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
-        *self = match value.strip_suffix(b"%") {
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
+        Some(match value.strip_suffix(b"%") {
             Some(percent) => Self::PercentOfMaxmemory(number(percent)?),
             None => Self::Bytes(number(value)?),
-        };
-        Some(())
+        })
     }
 }

@@ -43,9 +43,8 @@ impl Field for OomScores {
         format!("{} {} {}", self.primary, self.replica, self.child).into()
     }
 
-    fn assign(&mut self, value: &[u8]) -> Option<()> {
+    fn changed_to(&self, value: &[u8]) -> Option<Self> {
         let mut scores = value.split(|byte| *byte == b' ').map(number);
-        *self = Self { primary: scores.next()??, replica: scores.next()??, child: scores.next()?? };
-        Some(())
+        Some(Self { primary: scores.next()??, replica: scores.next()??, child: scores.next()?? })
     }
 }

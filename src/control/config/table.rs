@@ -37,7 +37,10 @@ const EMPTY: Storage = Stored("");
 
 macro_rules! field {
     ($($name:ident).+) => {
-        Storage::Field(|it| it.$($name).+.show(), |it, value| it.$($name).+.assign(value))
+        Storage::Field(
+            |it| it.$($name).+.show(),
+            |it, value| it.$($name).+.changed_to(value).map(|new| it.$($name).+ = new),
+        )
     };
 }
 
