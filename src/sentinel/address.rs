@@ -25,11 +25,8 @@ pub(super) struct Address {
 
 impl Address {
     pub fn new(host: &str, port: u16) -> Option<Self> {
-        (is_host(host) && port != 0).then(|| Self {
-            host: host.into(),
-            ip: host.parse().ok(),
-            port,
-        })
+        let is_valid = is_host(host) && port != 0;
+        is_valid.then(|| Self { host: host.into(), ip: host.parse().ok(), port })
     }
 
     pub fn parse(host: &str, port: &str) -> Option<Self> {

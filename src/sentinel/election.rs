@@ -166,11 +166,10 @@ impl Group {
         for peer in &mut self.peers {
             let is_urgent = peer.says_down.is_none() && local.since(down_since) < URGENT_AFTER;
             let period = if is_urgent { URGENT_ASK_PERIOD } else { local.timings.ask_period };
+            let is_before_election = |at| self.failover.is_some_and(|it| at <= it.since);
             let has_no_ballot = vote_in.is_some_and(|epoch| peer.answered_in != epoch)
                 && !peer.contact.link.pending().any(|sent| sent == Request::Opinion { vote_in })
-                && peer
-                    .asked
-                    .is_none_or(|at| self.failover.as_ref().is_some_and(|it| at <= it.since));
+                && peer.asked.is_none_or(is_before_election);
             let is_due = !peer.is_being_asked() && local.is_due(peer.asked, period);
             if !peer.contact.link.has_room() || !(is_due || has_no_ballot) {
                 continue;
@@ -193,10 +192,9 @@ impl Group {
         let Some(since) = self.agreed_down_since.filter(|_| self.failover.is_none()) else {
             return;
         };
-        let ahead =
-            self.peers.iter().filter(|peer| peer.id < local.id && peer.contact.is_reachable());
-        if local.now >= since.max(self.candidacy.not_before) + times(STAGGER, ahead.count() as u64)
-        {
+        let is_ahead = |peer: &&Peer| peer.id < local.id && peer.contact.is_reachable();
+        let delay = times(STAGGER, self.peers.iter().filter(is_ahead).count() as u64);
+        if local.now >= since.max(self.candidacy.not_before) + delay {
             self.start_failover(false, local);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use self::Repointing::{Done, Sent, Syncing};
 use super::Action;
 use super::election::Outcome;
 use super::group::{Group, Member};
@@ -14,6 +15,7 @@ use crate::base::{Millis, MonoMillis};
 /// The exit status of a simulated crash.
 const CRASHED: u8 = 99;
 
+#[derive(Clone, Copy)]
 pub(super) struct Failover {
     pub epoch: Epoch,
     pub is_forced: bool,
@@ -65,9 +67,7 @@ impl Failover {
     pub fn chosen(&self) -> Option<usize> {
         match self.stage {
             Stage::Electing | Stage::Choosing => None,
-            Stage::Ordering(index) | Stage::Promoting(index) | Stage::Repointing(index) => {
-                Some(index)
-            }
+            Stage::Ordering(at) | Stage::Promoting(at) | Stage::Repointing(at) => Some(at),
         }
     }
 
@@ -77,8 +77,7 @@ impl Failover {
 
     /// Whether the next step is likely to come with this replica's next report.
     pub fn awaits(&self, index: usize, replica: &Node, local: &Local) -> bool {
-        let is_moving =
-            matches!(replica.repointing, Some(Repointing::Sent(_) | Repointing::Syncing));
+        let is_moving = matches!(replica.repointing, Some(Sent(_) | Syncing));
         (is_moving || self.stage == Stage::Promoting(index))
             && local.since(replica.assigned_since) < local.timings.reconf_timeout
     }
@@ -86,16 +85,16 @@ impl Failover {
 
 impl Group {
     pub fn advance_failover(&mut self, local: &mut Local) {
-        while let Some(&Failover { epoch, is_forced, stage, since }) = self.failover.as_ref() {
+        while let Some(failover @ Failover { stage, since, .. }) = self.failover {
             let is_late = local.since(since) > self.settings.failover_timeout;
             let next = match stage {
-                Stage::Electing => self.await_votes(epoch, is_forced, since, local),
+                Stage::Electing => self.await_votes(failover, local),
                 Stage::Choosing => self.choose(since, local),
                 Stage::Ordering(_) | Stage::Promoting(_) if is_late => {
                     self.abort("-failover-abort-slave-timeout", local)
                 }
                 Stage::Ordering(index) => self.order_promotion(index, local),
-                Stage::Promoting(index) => self.await_promotion(index, epoch, since, local),
+                Stage::Promoting(index) => self.await_promotion(index, failover, local),
                 Stage::Repointing(index) => return self.repoint_replicas(index, is_late, local),
             };
             let (Some(next), Some(failover)) = (next, &mut self.failover) else { return };
@@ -123,13 +122,8 @@ impl Group {
         None
     }
 
-    fn await_votes(
-        &mut self,
-        epoch: Epoch,
-        is_forced: bool,
-        since: MonoMillis,
-        local: &mut Local,
-    ) -> Option<Stage> {
+    fn await_votes(&mut self, failover: Failover, local: &mut Local) -> Option<Stage> {
+        let Failover { epoch, is_forced, since, .. } = failover;
         let timeout = local.timings.election_timeout.min(self.settings.failover_timeout);
         match if is_forced { Outcome::Won } else { self.tally(epoch, local) } {
             Outcome::Won if self.vote.is_durable => {
@@ -194,19 +188,13 @@ impl Group {
         })
     }
 
-    fn await_promotion(
-        &mut self,
-        index: usize,
-        epoch: Epoch,
-        since: MonoMillis,
-        local: &mut Local,
-    ) -> Option<Stage> {
+    fn await_promotion(&mut self, index: usize, of: Failover, local: &mut Local) -> Option<Stage> {
         let promoted = &self.replicas[index];
-        if promoted.report.role != Role::Primary || !promoted.has_reported_since(since) {
+        if promoted.report.role != Role::Primary || !promoted.has_reported_since(of.since) {
             return None;
         }
         let address = promoted.address().clone();
-        (self.config_epoch, local.must_save) = (epoch, true);
+        (self.config_epoch, local.must_save) = (of.epoch, true);
         self.warn("+promoted-slave", Member::Replica(index), local);
         self.warn("+failover-state-reconf-slaves", Member::Primary, local);
         self.run_reconfig_script("leader", self.primary.address(), &address, local);
@@ -228,7 +216,7 @@ impl Group {
             self.warn("+failover-end-for-timeout", Member::Primary, local);
         }
         let is_moving = |node: &&Node| {
-            !node.contact.is_down() && node.repointing.is_some_and(|step| step != Repointing::Done)
+            !node.contact.is_down() && node.repointing.is_some_and(|step| step != Done)
         };
         let mut moving = self.replicas.iter().filter(is_moving).count();
         for index in others.clone() {
@@ -237,14 +225,13 @@ impl Group {
                 && (is_late || moving < self.settings.parallel_syncs as usize)
                 && replica.repoint(Some(&address), &self.settings, local)
             {
-                replica.repointing = Some(Repointing::Sent(local.now));
+                replica.repointing = Some(Sent(local.now));
                 moving += 1;
                 let event = if is_late { "+slave-reconf-sent-be" } else { "+slave-reconf-sent" };
                 self.note(event, Member::Replica(index), local);
             }
         }
-        let is_settled =
-            |node: &Node| node.contact.is_down() || node.repointing == Some(Repointing::Done);
+        let is_settled = |node: &Node| node.contact.is_down() || node.repointing == Some(Done);
         // If the new primary is down too, it takes another failover to get any further.
         if is_late
             || self.replicas[promoted].contact.is_down()
@@ -259,16 +246,11 @@ impl Group {
         loop {
             let replica = &self.replicas[index];
             let follows = replica.follows(self.replicas[promoted].address());
+            let is_late = |at| local.since(at) > local.timings.reconf_timeout;
             let (step, event) = match replica.repointing {
-                Some(Repointing::Sent(_)) if follows => {
-                    (Repointing::Syncing, "+slave-reconf-inprog")
-                }
-                Some(Repointing::Sent(at)) if local.since(at) > local.timings.reconf_timeout => {
-                    (Repointing::Done, "-slave-reconf-sent-timeout")
-                }
-                Some(Repointing::Syncing) if replica.report.is_linked => {
-                    (Repointing::Done, "+slave-reconf-done")
-                }
+                Some(Sent(_)) if follows => (Syncing, "+slave-reconf-inprog"),
+                Some(Sent(at)) if is_late(at) => (Done, "-slave-reconf-sent-timeout"),
+                Some(Syncing) if replica.report.is_linked => (Done, "+slave-reconf-done"),
                 _ => return,
             };
             self.replicas[index].repointing = Some(step);

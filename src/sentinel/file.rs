@@ -151,7 +151,7 @@ impl Saved {
             [_, _, _] if option == "known-sentinel" => Ok(()),
             _ if values.len() != count => Err(Refused::Value("another number of arguments")),
             [name, host, port, quorum] if option == "monitor" => {
-                self.monitor(name, host, port, quorum)
+                self.monitor(name, [host, port], quorum)
             }
             [name, values @ ..] if form.starts_with("NAME") => {
                 self.set_in_group(name, option, values)
@@ -166,23 +166,16 @@ impl Saved {
         })
     }
 
-    fn monitor(
-        &mut self,
-        name: &[u8],
-        host: &[u8],
-        port: &[u8],
-        quorum: &[u8],
-    ) -> Result<(), Refused> {
+    fn monitor(&mut self, name: &[u8], at: [&[u8]; 2], quorum: &[u8]) -> Result<(), Refused> {
         let name = parse_name(name).ok_or(Refused::Value("a name without spaces or commas"))?;
-        let settings =
-            GroupSettings::new(number(quorum, 1, "a quorum above 0")?, &Timings::default());
-        let group = SavedGroup::new(address(host, port, &self.options)?, settings);
+        let quorum = number(quorum, 1, "a quorum above 0")?;
+        let settings = GroupSettings::new(quorum, &Timings::default());
+        let group = SavedGroup::new(address(at, &self.options)?, settings);
         self.groups.insert(name.into(), group);
         if self.groups.len() > MAX_GROUPS {
-            Err(Refused::Value("at most 4096 names"))
-        } else {
-            Ok(())
+            return Err(Refused::Value("at most 4096 names"));
         }
+        Ok(())
     }
 
     fn set_in_group(&mut self, name: &[u8], option: &str, values: &[&[u8]]) -> Result<(), Refused> {
@@ -195,14 +188,14 @@ impl Saved {
             // Redis's mark for a sentinel whose address another has taken.
             ("known-sentinel", [_, b"0", _]) => {}
             ("known-sentinel", [host, port, value]) => {
-                let (id, address) = (id(value)?, address(host, port, &self.options)?);
+                let (id, address) = (id(value)?, address([host, port], &self.options)?);
                 group.peers.retain(|(other, at)| *other != id && !at.is_same(&address));
                 if Some(&id) != self.id.as_ref() {
                     group.peers.push((id, address));
                 }
             }
             ("known-replica" | "known-slave", [host, port]) => {
-                let address = address(host, port, &self.options)?;
+                let address = address([host, port], &self.options)?;
                 if !group.replicas.iter().chain([&group.primary]).any(|at| at.is_same(&address)) {
                     group.replicas.push(address);
                 }
@@ -223,9 +216,8 @@ impl Saved {
         let text = |value: &dyn ToString| value.to_string().into_bytes();
         self.id.iter().for_each(|id| add("myid", vec![text(id)]));
         add("current-epoch", vec![text(&self.epoch)]);
-        for ((option, value), (_, default)) in
-            self.options.values().into_iter().zip(Options::default().values())
-        {
+        let defaults = Options::default().values();
+        for ((option, value), (_, default)) in self.options.values().into_iter().zip(defaults) {
             if value != default {
                 add(option, vec![value]);
             }
@@ -250,9 +242,7 @@ impl Saved {
 /// What a line is about, so that its replacement stays under its comment.
 fn subject(words: &[Vec<u8>]) -> Vec<Vec<u8>> {
     match words {
-        [directive, name, ..] if directive.eq_ignore_ascii_case(b"user") => {
-            vec![vec![], name.clone()]
-        }
+        [_, name, ..] if acl::is_declaration(words) => vec![vec![], name.clone()],
         [_, option, name, ..] if is_about_a_group(option) => {
             vec![option.to_ascii_lowercase(), name.clone()]
         }
@@ -280,17 +270,14 @@ impl Sentinel {
         let group = |group: &Group| {
             let primary = group.announced_primary();
             let nodes = group.replicas.iter().chain([&group.primary]).map(|node| node.address());
+            let peers = group.peers.iter().map(|peer| (&peer.id, &peer.contact.address));
             let saved = SavedGroup {
                 settings: group.settings.clone(),
                 primary: kept(primary),
                 config_epoch: group.config_epoch,
                 vote_epoch: group.vote.epoch,
                 replicas: nodes.filter(|at| !at.is_same(primary)).map(&mut kept).collect(),
-                peers: group
-                    .peers
-                    .iter()
-                    .map(|it| (it.id.clone(), kept(&it.contact.address)))
-                    .collect(),
+                peers: peers.map(|(id, at)| (id.clone(), kept(at))).collect(),
             };
             (group.name.to_string(), saved)
         };
@@ -302,15 +289,14 @@ impl Sentinel {
     }
 }
 
-fn address(host: &[u8], port: &[u8], options: &Options) -> Result<Address, Refused> {
+fn address([host, port]: [&[u8]; 2], options: &Options) -> Result<Address, Refused> {
     let port = number(port, 1, "a port from 1 to 65535")?;
-    match str::from_utf8(host).ok().and_then(|host| Address::new(host, port)) {
-        Some(address) if !address.is_named() || options.resolve_hostnames => Ok(address),
-        Some(_) => {
-            Err(Refused::Value("an IP address, or the line: sentinel resolve-hostnames yes"))
-        }
-        None => Err(Refused::Value("an IP address or a host name")),
+    let address = str::from_utf8(host).ok().and_then(|host| Address::new(host, port));
+    let address = address.ok_or(Refused::Value("an IP address or a host name"))?;
+    if address.is_named() && !options.resolve_hostnames {
+        return Err(Refused::Value("an IP address, or the line: sentinel resolve-hostnames yes"));
     }
+    Ok(address)
 }
 
 fn id(word: &[u8]) -> Result<String, Refused> {

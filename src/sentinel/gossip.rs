@@ -96,8 +96,8 @@ impl Group {
             peer.contact.link.close(local);
             peer.contact.address = hello.sender.clone();
             local.must_save = true;
-            let (group, Address { host, port, .. }) =
-                (self.describe(Member::Primary, local), &hello.sender);
+            let group = self.describe(Member::Primary, local);
+            let Address { host, port, .. } = &hello.sender;
             let message = format!("{group} ip {host} port {port} for {}", hello.id);
             local.announce(Importance::Notice, "+sentinel-address-switch", message);
         }
@@ -114,11 +114,7 @@ impl Group {
             }
             self.switch_primary(hello.primary, local);
             self.run_reconfig_script("observer", &old, self.primary.address(), local);
-        } else if self
-            .failover
-            .as_ref()
-            .is_some_and(|failover| failover.epoch <= hello.config_epoch)
-        {
+        } else if self.failover.is_some_and(|failover| failover.epoch <= hello.config_epoch) {
             self.end_failover();
         }
     }

@@ -158,14 +158,13 @@ impl Group {
         let period = if self.primary.report.role == Role::Primary { calm } else { troubled };
         self.primary.probe(hello, period, route, local);
         for (index, replica) in self.replicas.iter_mut().enumerate() {
-            let period =
-                if self.failover.as_ref().is_some_and(|it| it.awaits(index, replica, local)) {
-                    AWAITED_INFO_PERIOD
-                } else if is_troubled || !replica.report.is_linked || !replica.follows(&primary) {
-                    troubled
-                } else {
-                    calm
-                };
+            let period = if self.failover.is_some_and(|it| it.awaits(index, replica, local)) {
+                AWAITED_INFO_PERIOD
+            } else if is_troubled || !replica.report.is_linked || !replica.follows(&primary) {
+                troubled
+            } else {
+                calm
+            };
             replica.probe(hello, period, route, local);
         }
         self.peers.iter_mut().for_each(|peer| peer.contact.probe(hello, route, None, local));
@@ -179,16 +178,15 @@ impl Group {
         let is_demoted = primary.report.role == Role::Replica && local.now > overdue;
         let is_slow_to_load = reboot_down_after != Millis(0)
             && primary.rebooted.is_some_and(|at| local.since(at) > reboot_down_after);
-        if let Some(event) =
-            primary.contact.update_down(is_demoted || is_slow_to_load, down_after, local)
-        {
+        let is_unfit = is_demoted || is_slow_to_load;
+        if let Some(event) = primary.contact.update_down(is_unfit, down_after, local) {
             // The replicas' offsets will decide which of them takes over.
             self.replicas.iter_mut().for_each(|replica| replica.info_asked = None);
             self.warn(event, Member::Primary, local);
         }
         for index in 0..self.replicas.len() {
-            if let Some(event) = self.replicas[index].contact.update_down(false, down_after, local)
-            {
+            let contact = &mut self.replicas[index].contact;
+            if let Some(event) = contact.update_down(false, down_after, local) {
                 self.warn(event, Member::Replica(index), local);
             }
         }

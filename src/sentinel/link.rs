@@ -92,16 +92,15 @@ impl Link {
         local.owners.insert(connection, Arc::clone(route.group));
         let host = address.host.clone();
         local.act(Action::Connect { connection, address: (ip, address.port).into(), host });
-        (self.connection, self.last_attempt, self.last_heard) =
-            (Some(connection), Some(local.now), local.now);
+        self.connection = Some(connection);
+        (self.last_attempt, self.last_heard) = (Some(local.now), local.now);
         self.attempts = self.attempts.saturating_add(1);
     }
 
     /// TCP takes many minutes to notice that the other end is gone.
     pub fn close_if_silent(&mut self, timeout: Millis, local: &mut Local) {
-        if local.since(self.last_heard) > timeout
-            && local.is_due(self.last_attempt, local.timings.min_link_age)
-        {
+        let is_old = local.is_due(self.last_attempt, local.timings.min_link_age);
+        if is_old && local.since(self.last_heard) > timeout {
             self.close(local);
         }
     }
@@ -110,11 +109,8 @@ impl Link {
         if let Some(connection) = self.connection {
             local.owners.remove(&connection);
             local.act(Action::Close(connection));
-            *self = Self {
-                last_attempt: self.last_attempt,
-                attempts: self.attempts,
-                ..Self::default()
-            };
+            let Self { last_attempt, attempts, .. } = *self;
+            *self = Self { last_attempt, attempts, ..Self::default() };
         }
     }
 
@@ -185,11 +181,8 @@ impl Link {
                 (Some(Request::Checked(what)), Reply::Error(error)) => {
                     self.is_refused |= *what == "SUBSCRIBE";
                     let error = if *what == "AUTH" { client::without_echo(error) } else { error };
-                    log::warn!(
-                        "{} refused {what}: {}",
-                        from.joined(&local.options),
-                        UserData(error)
-                    );
+                    let from = from.joined(&local.options);
+                    log::warn!("{from} refused {what}: {}", UserData(error));
                 }
                 (_, Reply::Error(_)) => {}
                 _ => self.attempts = 0,

@@ -30,6 +30,8 @@ pub(super) struct Crashes {
     pub after_promotion: bool,
 }
 
+/// The default has no ID and an unseeded `rng`, so a sentinel brings its own.
+#[derive(Default)]
 pub(super) struct Local {
     pub config: Config,
     pub id: String,
@@ -54,43 +56,11 @@ pub(super) struct Local {
     pub unresolved_hellos: Vec<Hello>,
     /// The group of each outgoing connection.
     pub owners: BTreeMap<ConnectionId, Arc<str>>,
-    connections: u64,
+    /// How many connection IDs have been given out.
+    pub connections: u64,
 }
 
 impl Local {
-    pub fn new(
-        config: Config,
-        id: String,
-        epoch: Epoch,
-        options: Options,
-        rng: fastrand::Rng,
-        now: MonoMillis,
-    ) -> Self {
-        Self {
-            config,
-            id,
-            epoch,
-            own_epoch: None,
-            options,
-            timings: Timings::default(),
-            crashes: Crashes::default(),
-            now,
-            rng,
-            tilt_since: None,
-            tilts: 0,
-            names: Names::default(),
-            scripts: Scripts::default(),
-            // The ID may be new.
-            must_save: true,
-            actions: VecDeque::new(),
-            events: VecDeque::new(),
-            hellos: Vec::new(),
-            unresolved_hellos: Vec::new(),
-            owners: BTreeMap::new(),
-            connections: 0,
-        }
-    }
-
     pub fn new_connection(&mut self) -> ConnectionId {
         self.connections += 1;
         ConnectionId(self.connections)

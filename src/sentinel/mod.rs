@@ -105,12 +105,14 @@ impl Sentinel {
     ) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let [run_id, new_id] = [(); 2].map(|()| (0..40).map(|_| rng.digit(16)).collect());
-        let users = saved.users;
+        let Saved { id, epoch, options, groups, users } = saved;
         users.warn_if_overriding(&config.requirepass);
-        let id = saved.id.unwrap_or(new_id);
+        let id = id.unwrap_or(new_id);
         log::info!("Sentinel ID is {id}");
-        let mut local = Local::new(config, id, saved.epoch, saved.options, rng, now);
-        let groups = saved.groups.into_iter().map(|(name, saved)| {
+        let mut local = Local { config, id, epoch, options, rng, now, ..Local::default() };
+        // The ID may be new.
+        local.must_save = true;
+        let groups = groups.into_iter().map(|(name, saved)| {
             let group = Group::new(name.into(), saved, &mut local);
             (Arc::clone(&group.name), group)
         });
@@ -137,17 +139,14 @@ impl Sentinel {
     pub fn set_time(&mut self, now: MonoMillis) {
         let local = &mut self.local;
         let stalled = now - local.now > local.timings.tilt_trigger;
+        let is_over = |since: &mut MonoMillis| now - *since >= local.timings.tilt_period;
         local.now = now;
         if stalled {
             // Every timer has run out through no fault of the nodes.
             local.tilt_since = Some(now);
             local.tilts += 1;
             local.announce(Importance::Warning, "+tilt", "#tilt mode entered".into());
-        } else if local
-            .tilt_since
-            .take_if(|since| now - *since >= local.timings.tilt_period)
-            .is_some()
-        {
+        } else if local.tilt_since.take_if(is_over).is_some() {
             local.announce(Importance::Warning, "-tilt", "#tilt mode exited".into());
         }
         self.clients.begin_turn();
@@ -261,8 +260,7 @@ impl Sentinel {
     }
 
     fn with_owner(&mut self, link: ConnectionId, act: impl FnOnce(&mut Group, &mut Local)) {
-        if let Some(group) = self.local.owners.get(&link).and_then(|name| self.groups.get_mut(name))
-        {
+        if let Some(group) = self.local.owners.get(&link).and_then(|it| self.groups.get_mut(it)) {
             act(group, &mut self.local);
             self.to_advance.insert(Arc::clone(&group.name));
         }

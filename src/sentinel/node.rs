@@ -150,11 +150,8 @@ impl Node {
             match reply {
                 (Some(Request::Ping), reply) => self.on_ping_reply(&reply, settings, local),
                 (Some(Request::Info { sent }), Reply::Text(text)) => {
-                    self.on_info(
-                        Info { text, asked: sent, received: local.now },
-                        &mut changes,
-                        local,
-                    );
+                    let info = Info { text, asked: sent, received: local.now };
+                    self.on_info(info, &mut changes, local);
                 }
                 (None, Reply::Array(message)) => {
                     if let [_, _, Reply::Text(hello)] = &message[..] {
@@ -169,14 +166,11 @@ impl Node {
 
     fn on_ping_reply(&mut self, reply: &Reply, settings: &GroupSettings, local: &mut Local) {
         self.contact.on_ping_reply(reply, local.now);
+        let may_kill_script = self.contact.is_down() && !self.sent_script_kill;
         match reply {
             Reply::Text(_) => (self.rebooted, self.sent_script_kill) = (None, false),
             // Ending the script, if it has not written, is cheaper than a failover.
-            Reply::Error(error)
-                if error.starts_with("BUSY")
-                    && self.contact.is_down()
-                    && !self.sent_script_kill =>
-            {
+            Reply::Error(error) if error.starts_with("BUSY") && may_kill_script => {
                 self.sent_script_kill = true;
                 let words: [&[u8]; _] = [b"SCRIPT", b"KILL"];
                 self.contact.link.send(Request::Unchecked, &words, Some(settings), local);

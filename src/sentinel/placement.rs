@@ -17,10 +17,8 @@ impl Group {
             if !is_usable || self.nodes().any(|node| node.address().is_same(&address)) {
                 continue;
             } else if self.replicas.len() >= MAX_REPLICAS {
-                return log::warn!(
-                    "{} has over {MAX_REPLICAS} replicas; see SENTINEL RESET",
-                    self.name
-                );
+                let name = &self.name;
+                return log::warn!("{name} has over {MAX_REPLICAS} replicas; see SENTINEL RESET");
             }
             self.replicas.push(Node::new(address, Role::Replica, local.now));
             local.must_save = true;
@@ -34,11 +32,8 @@ impl Group {
         let primary_is_sound = primary.contact.is_reachable()
             && primary.report.role == Role::Primary
             && primary.has_reported_within(times(local.timings.info_period, 2), local);
-        if local.is_tilted()
-            || self.failover.is_some()
-            || !primary_is_sound
-            || replica.is_alias_of(primary)
-        {
+        let may_act = !local.is_tilted() && self.failover.is_none() && primary_is_sound;
+        if !may_act || replica.is_alias_of(primary) {
             return;
         }
         // It may be this sentinel that is out of date. So it leaves time for a newer configuration

@@ -17,7 +17,7 @@ pub(super) enum Refused {
 }
 
 /// The settings of `SENTINEL CONFIG`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Options {
     pub resolve_hostnames: bool,
     pub announce_hostnames: bool,
@@ -26,7 +26,7 @@ pub(super) struct Options {
     /// Zero for `port`.
     pub announce_port: u16,
     pub credentials: Credentials,
-    pub deny_scripts_reconfig: bool,
+    pub allows_scripts_reconfig: bool,
 }
 
 /// An empty part is absent.
@@ -34,19 +34,6 @@ pub(super) struct Options {
 pub(super) struct Credentials {
     pub user: Vec<u8>,
     pub password: Vec<u8>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            resolve_hostnames: false,
-            announce_hostnames: false,
-            announce_ip: String::new(),
-            announce_port: 0,
-            credentials: Credentials::default(),
-            deny_scripts_reconfig: true,
-        }
-    }
 }
 
 impl Options {
@@ -58,15 +45,14 @@ impl Options {
             "resolve-hostnames" => self.resolve_hostnames = flag(value)?,
             "announce-hostnames" => self.announce_hostnames = flag(value)?,
             "announce-ip" => {
-                let host =
-                    str::from_utf8(value).ok().filter(|host| host.is_empty() || is_host(host));
-                self.announce_ip =
-                    host.ok_or(Refused::Value("an IP address or a host name"))?.into();
+                let host = str::from_utf8(value).ok().filter(|it| it.is_empty() || is_host(it));
+                let host = host.ok_or(Refused::Value("an IP address or a host name"))?;
+                self.announce_ip = host.into();
             }
             "announce-port" => self.announce_port = number(value, 0, "a port from 0 to 65535")?,
             "sentinel-user" => self.credentials.user = bounded(value)?.into(),
             "sentinel-pass" => self.credentials.password = bounded(value)?.into(),
-            Self::DENY_SCRIPTS_RECONFIG => self.deny_scripts_reconfig = flag(value)?,
+            Self::DENY_SCRIPTS_RECONFIG => self.allows_scripts_reconfig = !flag(value)?,
             _ => return Err(Refused::UnknownName),
         }
         Ok(())
@@ -81,13 +67,13 @@ impl Options {
             ("announce-port", self.announce_port.to_string().into()),
             ("sentinel-user", self.credentials.user.clone()),
             ("sentinel-pass", self.credentials.password.clone()),
-            (Self::DENY_SCRIPTS_RECONFIG, flag(self.deny_scripts_reconfig)),
+            (Self::DENY_SCRIPTS_RECONFIG, flag(!self.allows_scripts_reconfig)),
         ]
     }
 }
 
 /// The settings of `SENTINEL SET`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct GroupSettings {
     pub quorum: u32,
     pub down_after: Millis,
@@ -110,11 +96,7 @@ impl GroupSettings {
             down_after: timings.default_down_after,
             failover_timeout: timings.default_failover_timeout,
             parallel_syncs: 1,
-            reboot_down_after: Millis(0),
-            credentials: Credentials::default(),
-            notification_script: String::new(),
-            reconfig_script: String::new(),
-            renamed: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
@@ -127,17 +109,13 @@ impl GroupSettings {
     }
 
     pub fn set(&mut self, name: &str, values: &[&[u8]]) -> Result<(), Refused> {
-        const SPAN: &str = "a whole number of milliseconds above 0";
         const COUNT: &str = "a whole number above 0";
+        let span = |value| number(value, 1, "a whole number of milliseconds above 0").map(Millis);
         match (name, values) {
             ("quorum", [value]) => self.quorum = number(value, 1, COUNT)?,
             ("parallel-syncs", [value]) => self.parallel_syncs = number(value, 1, COUNT)?,
-            ("down-after-milliseconds", [value]) => {
-                self.down_after = Millis(number(value, 1, SPAN)?)
-            }
-            ("failover-timeout", [value]) => {
-                self.failover_timeout = Millis(number(value, 1, SPAN)?)
-            }
+            ("down-after-milliseconds", [value]) => self.down_after = span(value)?,
+            ("failover-timeout", [value]) => self.failover_timeout = span(value)?,
             ("master-reboot-down-after-period" | "primary-reboot-down-after-period", [value]) => {
                 self.reboot_down_after =
                     Millis(number(value, 0, "a whole number of milliseconds")?);

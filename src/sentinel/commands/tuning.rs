@@ -56,7 +56,7 @@ fn set(call: &mut Call, args: &[&[u8]]) -> Done {
 }
 
 fn check_script(sentinel: &Sentinel, option: &str, path: &str) -> Done {
-    if sentinel.local.options.deny_scripts_reconfig {
+    if !sentinel.local.options.allows_scripts_reconfig {
         return Err(CmdError::Text(
             "ERR Reconfiguration of scripts path is denied for security reasons. Check the \
                     deny-scripts-reconfig configuration directive in your Sentinel configuration",

@@ -7,6 +7,7 @@ use crate::base::MonoMillis;
 use crate::protocol::resp::client::{self, Reply};
 use crate::sentinel::link::BOUNDS;
 
+#[derive(Default)]
 pub struct Model {
     pub is_up: bool,
     pub run_id: u64,
@@ -49,16 +50,7 @@ pub fn messages(mut bytes: &[u8]) -> Vec<Vec<String>> {
 
 impl Model {
     pub fn new(run_id: u64, source: Option<Machine>) -> Self {
-        Self {
-            is_up: true,
-            run_id,
-            source,
-            unlinked_since: None,
-            priority: 100,
-            offset: 0,
-            syncs_slowly: false,
-            sockets: BTreeMap::new(),
-        }
+        Self { is_up: true, run_id, source, priority: 100, ..Self::default() }
     }
 
     /// Gives what it sends, and from which socket.
@@ -98,9 +90,8 @@ impl Model {
                 let doomed = |other: &Socket, subscribes: &mut bool| {
                     *other != socket && *subscribes == (kind == "pubsub")
                 };
-                packets.extend(
-                    self.sockets.extract_if(.., doomed).map(|(it, _)| (it, Packet::Closed)),
-                );
+                let closed = self.sockets.extract_if(.., doomed);
+                packets.extend(closed.map(|(socket, _)| (socket, Packet::Closed)));
                 ":1\r\n".into()
             }
             ["MULTI" | "EXEC"] | ["CONFIG", "REWRITE"] | ["CLIENT", "SETNAME", _] => {

@@ -16,8 +16,9 @@ use crate::sentinel::local::Epoch;
 use crate::sentinel::{Action, ConnectionId, Environment, SaveError, ScriptId, Sentinel};
 
 /// How the next saves go.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Disk {
+    #[default]
     Sound,
     Failing,
     /// The process dies before the file is replaced, or just after.
@@ -25,6 +26,7 @@ pub enum Disk {
     CrashesAfter,
 }
 
+#[derive(Default)]
 pub struct Host {
     pub sentinel: Option<Sentinel>,
     pub file: String,
@@ -73,16 +75,7 @@ impl World {
              sentinel failover-timeout main 4000\nsentinel deny-scripts-reconfig no\n",
             host(sentinels)
         );
-        let new_host = |_| Host {
-            sentinel: None,
-            file: file.clone(),
-            disk: Disk::Sound,
-            saved_vote: 0,
-            sockets: BTreeMap::new(),
-            consoles: BTreeMap::new(),
-            scripts: Vec::new(),
-            killed_scripts: Vec::new(),
-        };
+        let new_host = |_| Host { file: file.clone(), ..Host::default() };
         let mut rng = fastrand::Rng::with_seed(seed);
         let new_node = |at| (at, Model::new(rng.u64(..), (at != sentinels).then_some(sentinels)));
         let mut world = Self {
@@ -302,10 +295,8 @@ impl World {
         let mut console = None;
         self.turn(machine, |sentinel| {
             let id = *console.insert(sentinel.on_accepted(Peer::default()).unwrap());
-            sentinel.on_received(
-                id,
-                &client::request(&Vec::from_iter(command.split(' ').map(str::as_bytes))),
-            );
+            let words = Vec::from_iter(command.split(' ').map(str::as_bytes));
+            sentinel.on_received(id, &client::request(&words));
         });
         console
     }
@@ -325,10 +316,8 @@ impl World {
         if let Some(primary) = self.primary_named_by(machine) {
             let (epoch, stranger) = (self.sentinels[machine].saved_vote, "f".repeat(40));
             let at = host(primary);
-            self.ask(
-                machine,
-                &format!("SENTINEL is-master-down-by-addr {at} 6379 {epoch} {stranger}"),
-            );
+            let request = format!("SENTINEL is-master-down-by-addr {at} 6379 {epoch} {stranger}");
+            self.ask(machine, &request);
         }
     }
 
@@ -351,11 +340,8 @@ impl World {
     }
 
     pub fn describe(&self) -> String {
-        let nodes = self.nodes.iter().map(|(machine, node)| {
-            format!(
-                "node {machine} follows {:?}, unlinked since {:?}\n",
-                node.source, node.unlinked_since
-            )
+        let nodes = self.nodes.iter().map(|(machine, Model { source, unlinked_since, .. })| {
+            format!("node {machine} follows {source:?}, unlinked since {unlinked_since:?}\n")
         });
         nodes.chain(self.sentinels.iter().map(|host| format!("\n{}", host.file))).collect()
     }
