@@ -52,7 +52,7 @@ impl Cluster {
         self.nodes.find(NodeId::parse(word)?)
     }
 
-    /// False if there can be no such node.
+    /// False if a port is out of range, or if there is no room for another node.
     pub fn meet(&mut self, ip: IpAddr, port: u16, bus_port: Option<u16>) -> bool {
         let bus_port =
             bus_port.or(port.checked_add(BUS_PORT_OFFSET)).filter(|it| *it > 0 && port > 0);
@@ -63,9 +63,8 @@ impl Cluster {
 
     pub fn forget(&mut self, word: &[u8]) -> Result<(), Refusal> {
         // Gossip may have got here first.
-        if self.lookup(word).is_none()
-            && NodeId::parse(word).is_some_and(|id| self.banned.contains_key(&id))
-        {
+        let is_banned = NodeId::parse(word).is_some_and(|id| self.banned.contains_key(&id));
+        if is_banned && self.lookup(word).is_none() {
             return Ok(());
         }
         let key = self.named(word)?;
@@ -87,9 +86,8 @@ impl Cluster {
         } else if self.nodes[key].is_replica {
             return Err(State("I can only replicate a master, not a replica."));
         } else if !self.me().is_replica && (has_keys || self.me().slot_count > 0) {
-            return Err(State(
-                "To set a master the node must be empty and without assigned slots.",
-            ));
+            let rule = "To set a master the node must be empty and without assigned slots.";
+            return Err(State(rule));
         }
         self.become_replica(key);
         Ok(())
@@ -138,15 +136,12 @@ impl Cluster {
             let is_primary = !self.nodes[key].is_replica && self.nodes[key].handshake.is_none();
             is_primary.then_some(key).ok_or(State("Target node is not a master"))
         };
+        let target = |word| primary(word, Refusal::UnknownTarget);
         match change {
             SlotChange::Migrating(_) if !is_own => return Err(Refusal::NotOwner(slot)),
             SlotChange::Importing(_) if is_own => return Err(Refusal::AlreadyOwner(slot)),
-            SlotChange::Migrating(word) => {
-                _ = self.migrating.insert(slot, primary(word, Refusal::UnknownTarget)?)
-            }
-            SlotChange::Importing(word) => {
-                _ = self.importing.insert(slot, primary(word, Refusal::UnknownTarget)?)
-            }
+            SlotChange::Migrating(word) => _ = self.migrating.insert(slot, target(word)?),
+            SlotChange::Importing(word) => _ = self.importing.insert(slot, target(word)?),
             SlotChange::Stable => _ = (self.migrating.remove(&slot), self.importing.remove(&slot)),
             SlotChange::Owner(word) => match primary(word, Refusal::UnknownNode)? {
                 owner if is_own && has_keys && owner != self.myself => {
@@ -182,8 +177,8 @@ impl Cluster {
         } else if self.me().epoch != 0 {
             return Err(State("Node config epoch is already non-zero"));
         }
-        (self.nodes[self.myself].epoch, self.current_epoch) =
-            (epoch, self.current_epoch.max(epoch));
+        self.nodes[self.myself].epoch = epoch;
+        self.current_epoch = self.current_epoch.max(epoch);
         self.changed();
         Ok(())
     }
@@ -191,10 +186,9 @@ impl Cluster {
     /// Leaves the cluster. After a hard reset no node would know this one again.
     pub fn reset(&mut self, is_hard: bool) {
         self.on_primary_role(self.myself);
-        self.nodes
-            .keys(|key, _| key != self.myself)
-            .into_iter()
-            .for_each(|key| self.remove_node(key));
+        for key in self.nodes.keys(|key, _| key != self.myself) {
+            self.remove_node(key);
+        }
         self.drop_own_slots();
         (self.banned, self.importing, self.failover) = Default::default();
         self.nodes[self.myself].shard = NodeId::random(&mut self.rng);

@@ -1,6 +1,6 @@
 //! Who owns each slot, and who is whose replica. Of two claims to a slot, the higher epoch wins.
 
-use super::packet::{Body, Marks};
+use super::packet::{Body, Marks, Packet};
 use super::{Cluster, LinkId, NodeId, NodeRef};
 use crate::base::{Slot, SlotSet};
 
@@ -58,11 +58,9 @@ impl Cluster {
             confirmed += 1;
         }
         if confirmed < self.nodes[claimant].slot_count {
-            let dropped = self.slots_of(Some(claimant));
-            dropped
-                .iter()
-                .filter(|slot| !slots.contains(*slot))
-                .for_each(|slot| self.disclaimed.set(slot, true));
+            for slot in self.slots_of(Some(claimant)).iter().filter(|slot| !slots.contains(*slot)) {
+                self.disclaimed.set(slot, true);
+            }
         }
         let Some(leader) = leader.filter(|_| !taken_from_leader.is_empty()) else { return };
         // A node of another shard that has other slots too has only ended a resharding.
@@ -76,28 +74,14 @@ impl Cluster {
     }
 
     /// Tells a sender whose claim is out of date who has the slot now.
-    pub(super) fn correct_stale_claim(
-        &mut self,
-        link: LinkId,
-        sender: NodeRef,
-        epoch: u64,
-        slots: &SlotSet,
-    ) {
-        let owners = slots
-            .iter()
-            .filter(|slot| !self.disclaimed.contains(*slot))
-            .filter_map(|slot| self.owner(slot));
-        if let Some(owner) =
-            { owners }.find(|owner| *owner != sender && self.nodes[*owner].epoch > epoch)
-        {
-            let slots = self
-                .slots_of(Some(owner))
-                .iter()
-                .filter(|slot| !self.disclaimed.contains(*slot))
-                .collect();
-            let body =
-                Body::Update { epoch: self.nodes[owner].epoch, owner: self.nodes[owner].id, slots };
-            self.send(link, body, Marks::empty());
+    pub(super) fn correct_stale_claim(&mut self, link: LinkId, sender: NodeRef, claim: &Packet) {
+        let is_claimed = |slot: &Slot| !self.disclaimed.contains(*slot);
+        let is_newer = |key: &NodeRef| *key != sender && self.nodes[*key].epoch > claim.epoch;
+        let claimed = claim.slots.iter().filter(is_claimed);
+        if let Some(key) = claimed.filter_map(|slot| self.owner(slot)).find(is_newer) {
+            let slots = self.slots_of(Some(key)).iter().filter(is_claimed).collect();
+            let (epoch, owner) = (self.nodes[key].epoch, self.nodes[key].id);
+            self.send(link, Body::Update { epoch, owner, slots }, Marks::empty());
         }
     }
 
@@ -125,10 +109,13 @@ impl Cluster {
         self.changed();
     }
 
+    pub(super) fn highest_epoch(&self) -> u64 {
+        self.nodes.iter().map(|(_, node)| node.epoch).fold(self.current_epoch, u64::max)
+    }
+
     /// Makes this node's claims beat all that it knows of, with no vote. False if they did already.
     pub fn raise_epoch(&mut self) -> bool {
-        let highest =
-            self.nodes.iter().map(|(_, node)| node.epoch).fold(self.current_epoch, u64::max);
+        let highest = self.highest_epoch();
         let is_needed = self.me().epoch == 0 || self.me().epoch != highest;
         if is_needed {
             self.current_epoch = highest;
@@ -151,18 +138,12 @@ impl Cluster {
         let primary = primary.filter(|primary| *primary != key);
         if !self.nodes[key].is_replica {
             // After a failover this may come before the winner's own word. Its slots must not lapse.
-            let is_heir = |heir: &NodeRef| {
-                *heir != self.myself
-                    && self.nodes[*heir].shard == self.nodes[key].shard
-                    && epoch >= self.nodes[key].epoch
-            };
-            let heir = primary.filter(is_heir);
+            let sibling = primary.filter(|it| self.nodes[*it].shard == self.nodes[key].shard);
+            let heir = sibling.filter(|it| *it != self.myself && epoch >= self.nodes[key].epoch);
             if let Some(heir) = heir {
                 self.on_primary_role(heir);
                 self.nodes[heir].epoch = self.nodes[heir].epoch.max(epoch);
-            } else if self.nodes[key].slot_count > 0
-                && primary.is_some_and(|it| self.nodes[it].shard == self.nodes[key].shard)
-            {
+            } else if self.nodes[key].slot_count > 0 && sibling.is_some() {
                 // The packet is from before the sender was promoted.
                 return;
             }
@@ -174,9 +155,8 @@ impl Cluster {
             self.attach(key, primary);
         }
         // There are no chains in a cluster.
-        if let Some(above) =
-            primary.filter(|above| self.me().primary == Some(key) && *above != self.myself)
-        {
+        let is_my_primary = self.me().primary == Some(key);
+        if let Some(above) = primary.filter(|above| is_my_primary && *above != self.myself) {
             self.become_replica(above);
         }
     }
@@ -205,8 +185,7 @@ impl Cluster {
 
     pub(super) fn set_shard(&mut self, primary: NodeRef, shard: NodeId) {
         if self.nodes[primary].shard != shard {
-            for key in self.nodes.keys(|key, node| key == primary || node.primary == Some(primary))
-            {
+            for key in self.nodes.keys(|key, it| key == primary || it.primary == Some(primary)) {
                 self.nodes[key].shard = shard;
             }
             self.changed();
@@ -214,8 +193,8 @@ impl Cluster {
     }
 
     fn attach(&mut self, replica: NodeRef, primary: NodeRef) {
-        (self.nodes[replica].primary, self.nodes[replica].shard) =
-            (Some(primary), self.nodes[primary].shard);
+        self.nodes[replica].primary = Some(primary);
+        self.nodes[replica].shard = self.nodes[primary].shard;
         (self.nodes[primary].wants_replica, self.claim) = (true, None);
         self.changed();
     }

@@ -15,6 +15,7 @@ const BASE_DELAY: u64 = 200;
 const DELAY_PER_RANK: u64 = 1000;
 const SHORTEST_ELECTION: Millis = Millis(2000);
 
+#[derive(Default)]
 pub(super) struct Election {
     starts_at: MonoMillis,
     rank: u64,
@@ -43,25 +44,19 @@ impl Cluster {
         let (now, rank) = (self.now, if is_ordered { 0 } else { self.rank(primary) });
         let length = self.settings.timeouts(2).max(SHORTEST_ELECTION);
         // Voters refuse the same shard for two timeouts, so an earlier retry would be in vain.
-        self.election
-            .take_if(|election| now - election.starts_at > Millis(length.0.saturating_mul(2)));
+        self.election.take_if(|it| now - it.starts_at > Millis(length.0.saturating_mul(2)));
         if self.election.is_none() {
             let delay = if is_ordered { 0 } else { BASE_DELAY + self.rng.u64(..BASE_DELAY) };
-            self.election = Some(Election {
-                starts_at: now + Millis(delay),
-                rank: 0,
-                epoch: None,
-                voters: BTreeSet::new(),
-            });
+            let starts_at = now + Millis(delay);
+            self.election = Some(Election { starts_at, ..Election::default() });
             self.announce_to(|node| node.primary == Some(primary));
         }
         let Some(election) = &mut self.election else { return };
         match election.epoch {
             // Other replicas' offsets may come in during the delay.
             None if rank > election.rank => {
-                election.starts_at =
-                    election.starts_at + Millis((rank - election.rank) * DELAY_PER_RANK);
-                election.rank = rank;
+                let delay = Millis((rank - election.rank) * DELAY_PER_RANK);
+                (election.starts_at, election.rank) = (election.starts_at + delay, rank);
             }
             None if now >= election.starts_at => {
                 self.current_epoch = self.current_epoch.saturating_add(1);
@@ -89,10 +84,8 @@ impl Cluster {
 
     fn may_fail_over(&self) -> bool {
         // The primary's failure took a timeout to find, which is no fault of the data.
-        let age = self
-            .status
-            .data_age
-            .map(|age| Millis(age.0.saturating_sub(self.settings.node_timeout.0)));
+        let timeout = self.settings.node_timeout;
+        let age = self.status.data_age.map(|age| Millis(age.0.saturating_sub(timeout.0)));
         let is_fresh =
             self.settings.oldest_data.is_none_or(|oldest| age.is_some_and(|age| age <= oldest));
         is_fresh && !self.settings.no_failover && !self.status.lacks_data
@@ -100,12 +93,9 @@ impl Cluster {
 
     /// How many replicas should go first. Ties go by ID, so as not to split votes.
     fn rank(&self, primary: NodeRef) -> u64 {
-        let rivals = self
-            .nodes
-            .replicas_of(primary)
-            .filter(|(_, node)| !node.no_failover && !node.has_failed());
-        let me = self.me();
-        rivals.filter(|(_, node)| (node.offset, me.id) > (me.offset, node.id)).count() as u64
+        let (me, replicas) = (self.me(), self.nodes.replicas_of(primary));
+        let rivals = replicas.filter(|node| !node.no_failover && !node.has_failed());
+        rivals.filter(|node| (node.offset, me.id) > (me.offset, node.id)).count() as u64
     }
 
     pub(super) fn on_vote_request(&mut self, candidate: NodeRef, request: &Packet) {

@@ -27,23 +27,15 @@ impl Cluster {
 
     /// How many primaries suspect a node.
     pub fn report_count(&self, key: NodeRef) -> usize {
+        let is_recent = |at| self.now - at <= self.settings.timeouts(2);
         let reports = self.nodes[key].reports.iter();
-        reports
-            .filter(|(by, at)| {
-                self.nodes[**by].has_vote() && self.now - **at <= self.settings.timeouts(2)
-            })
-            .count()
+        reports.filter(|(by, at)| self.nodes[**by].has_vote() && is_recent(**at)).count()
     }
 
     pub(super) fn suspect_silent_nodes(&mut self) {
         let (now, timeout) = (self.now, self.settings.node_timeout);
-        // Any packet shows that a node is alive, since an answer may be stuck behind many messages.
         let is_silent = |_, node: &Node| {
-            let is_overdue = node.pinged_at.is_some_and(|time| now - time > timeout);
-            is_overdue
-                && now - node.heard_at > timeout
-                && !node.is_in_doubt()
-                && node.handshake.is_none()
+            node.is_silent_for(timeout, now) && !node.is_in_doubt() && node.handshake.is_none()
         };
         let silent = self.nodes.keys(is_silent);
         for &key in &silent {
@@ -51,20 +43,17 @@ impl Cluster {
             self.declare_if_agreed(key);
         }
         // The other primaries would otherwise hear only at their next pings.
-        if self.me().has_vote()
-            && silent.iter().any(|key| self.nodes[*key].is_suspected && self.nodes[*key].has_vote())
-        {
+        let is_suspected_voter = |node: &Node| node.is_suspected && node.has_vote();
+        if self.me().has_vote() && silent.iter().any(|key| is_suspected_voter(&self.nodes[*key])) {
             self.announce_to(Node::has_vote);
         }
     }
 
     pub(super) fn note_report(&mut self, key: NodeRef, by: NodeRef, suspects: bool) {
-        let (now, validity, counts) =
-            (self.now, self.settings.timeouts(2), self.nodes[by].has_vote());
-        let reports = &mut self.nodes[key].reports;
-        reports.retain(|other, at| *other != by && now - *at <= validity);
-        if suspects && counts {
-            reports.insert(by, now);
+        let (now, validity) = (self.now, self.settings.timeouts(2));
+        self.nodes[key].reports.retain(|other, at| *other != by && now - *at <= validity);
+        if suspects && self.nodes[by].has_vote() {
+            self.nodes[key].reports.insert(by, now);
             self.declare_if_agreed(key);
         }
     }
@@ -79,9 +68,8 @@ impl Cluster {
     }
 
     pub(super) fn on_failure_declared(&mut self, id: NodeId) {
-        if let Some(key) =
-            self.nodes.find(id).filter(|key| *key != self.myself && !self.nodes[*key].has_failed())
-        {
+        let is_news = |key: &NodeRef| *key != self.myself && !self.nodes[*key].has_failed();
+        if let Some(key) = self.nodes.find(id).filter(is_news) {
             log::info!("Marking node {id} as failing (quorum reached).");
             (self.nodes[key].failed_at, self.nodes[key].is_suspected) = (Some(self.now), false);
             self.changed();

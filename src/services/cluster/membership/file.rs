@@ -39,10 +39,8 @@ impl Cluster {
 
     pub(super) fn file_text(&self) -> String {
         let mut lines = self.lines(Reader::File, |node| node.handshake.is_none());
-        lines.push(format!(
-            "vars currentEpoch {} lastVoteEpoch {}\n",
-            self.current_epoch, self.last_vote_epoch
-        ));
+        let Self { current_epoch, last_vote_epoch, .. } = self;
+        lines.push(format!("vars currentEpoch {current_epoch} lastVoteEpoch {last_vote_epoch}\n"));
         lines.join("\n")
     }
 
@@ -50,43 +48,32 @@ impl Cluster {
         let mut slots = BTreeMap::<NodeRef, String>::new();
         for (range, owner) in self.runs() {
             let (text, (first, last)) = (slots.entry(owner).or_default(), range.into_inner());
-            _ = if first == last {
-                write!(text, " {first}")
-            } else {
-                write!(text, " {first}-{last}")
-            };
+            _ = write!(text, " {first}");
+            if first != last {
+                _ = write!(text, "-{last}");
+            }
         }
         for (moving, arrow) in [(&self.migrating, "->-"), (&self.importing, "-<-")] {
             for (slot, other) in moving {
-                _ = write!(
-                    slots.entry(self.myself).or_default(),
-                    " [{slot}{arrow}{}]",
-                    self.nodes[*other].id
-                );
+                let text = slots.entry(self.myself).or_default();
+                _ = write!(text, " [{slot}{arrow}{}]", self.nodes[*other].id);
             }
         }
-        let nodes = self.nodes.iter().filter(|(_, node)| passes(node));
-        nodes
-            .map(|(key, _)| self.line(key, reader) + slots.get(&key).map_or("", String::as_str))
-            .collect()
+        let line = |key| self.line(key, reader) + slots.get(&key).map_or("", String::as_str);
+        self.nodes.keys(|_, node| passes(node)).into_iter().map(line).collect()
     }
 
     fn line(&self, key: NodeRef, reader: Reader) -> String {
         let node @ Node { id, address, hostname, .. } = &self.nodes[key];
-        let uses_tls = if let Reader::Client { uses_tls } = reader { uses_tls } else { false };
+        let uses_tls = reader == Reader::Client { uses_tls: true };
         let port = if uses_tls { address.tls_port } else { address.port };
         let mut line = format!("{id} {}:{port}@{}", address.ip_text(), address.bus_port);
         if reader == Reader::File {
-            let name = if node.name.is_empty() {
-                String::new()
-            } else {
-                format!(",nodename={}", node.name)
-            };
-            _ = write!(
-                line,
-                ",{hostname},tls-port={}{name},shard-id={}",
-                address.tls_port, node.shard
-            );
+            _ = write!(line, ",{hostname},tls-port={}", address.tls_port);
+            if !node.name.is_empty() {
+                _ = write!(line, ",nodename={}", node.name);
+            }
+            _ = write!(line, ",shard-id={}", node.shard);
         } else if !hostname.is_empty() {
             _ = write!(line, ",{hostname}");
         }
@@ -101,9 +88,8 @@ impl Cluster {
             ("noaddr", address.ip.is_none() && !is_me),
             ("nofailover", node.no_failover),
         ];
-        let flags =
-            Vec::from_iter(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| *flag))
-                .join(",");
+        let flags = flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| *flag);
+        let flags = Vec::from_iter(flags).join(",");
         let primary = node.primary.map_or("-".into(), |primary| self.nodes[primary].id.to_string());
         let [pinged, answered] =
             [node.pinged_at, node.answered_at].map(|it| it.map_or(0, |time| self.unix_time(time)));
@@ -119,34 +105,29 @@ impl Cluster {
         now: MonoMillis,
     ) -> Result<Self, LoadError> {
         let mut cluster = Self::new(settings.clone(), rng, now);
-        let lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(|line| Vec::from_iter(line.split_whitespace()));
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        let lines = lines.map(|line| Vec::from_iter(line.split_whitespace()));
         let lines = Vec::from_iter(lines.zip(1..).filter(|(words, _)| !words.is_empty()));
         let is_own = |words: &[&str]| {
             words.get(2).is_some_and(|flags| flags.split(',').any(|it| it == "myself"))
         };
+        let at = |number| move |cause| LoadError::Line { number, cause };
         match Vec::from_iter(lines.iter().filter(|(words, _)| is_own(words)))[..] {
             [] if lines.is_empty() => return Ok(cluster),
             [(words, number)] => {
-                let id = parse_id(words[0])
-                    .map_err(|cause| LoadError::Line { number: *number, cause })?;
-                cluster.nodes.rename(cluster.myself, id);
+                cluster.nodes.rename(cluster.myself, parse_id(words[0]).map_err(at(*number))?)
             }
             _ => return Err(LoadError::Myself),
         }
         for (words, number) in &lines {
-            cluster.load_line(words).map_err(|cause| LoadError::Line { number: *number, cause })?;
+            cluster.load_line(words).map_err(at(*number))?;
         }
-        for (key, primary) in Vec::from_iter(
-            cluster.nodes.iter().filter_map(|(key, node)| Some((key, node.primary?))),
-        ) {
-            (cluster.nodes[key].shard, cluster.nodes[primary].wants_replica) =
-                (cluster.nodes[primary].shard, true);
+        let replicas = cluster.nodes.iter().filter_map(|(key, node)| Some((key, node.primary?)));
+        for (key, primary) in Vec::from_iter(replicas) {
+            cluster.nodes[key].shard = cluster.nodes[primary].shard;
+            cluster.nodes[primary].wants_replica = true;
         }
-        cluster.current_epoch =
-            cluster.nodes.iter().map(|(_, node)| node.epoch).fold(cluster.current_epoch, u64::max);
+        cluster.current_epoch = cluster.highest_epoch();
         if cluster.nodes.count() > 1 {
             cluster.health.serves_from = now + RESTART_DELAY;
         }
@@ -202,11 +183,8 @@ impl Cluster {
     /// A node may be named before its own line.
     fn mentioned(&mut self, word: &str) -> Result<NodeRef, &'static str> {
         let id = parse_id(word)?;
-        let added = self
-            .nodes
-            .find(id)
-            .or_else(|| self.nodes.add(Node::new(id, NodeId::random(&mut self.rng), self.now)));
-        added.ok_or("there are too many nodes")
+        let mut new = || Node::new(id, NodeId::random(&mut self.rng), self.now);
+        self.nodes.find(id).or_else(|| self.nodes.add(new())).ok_or("there are too many nodes")
     }
 }
 
@@ -218,10 +196,8 @@ fn read_address(node: &mut Node, word: &str) -> Result<(), &'static str> {
         ports.split_once('@').map_or((ports, None), |(port, bus)| (port, Some(bus)));
     let port: u16 = number(port)?;
     let bus_port = bus_port.map_or(Ok(port.saturating_add(BUS_PORT_OFFSET)), number)?;
-    let ip = Some(ip)
-        .filter(|ip| !ip.is_empty())
-        .map(|ip| ip.parse().or(Err("the IP address is malformed")))
-        .transpose()?;
+    let ip = (!ip.is_empty()).then(|| ip.parse()).transpose();
+    let ip = ip.or(Err("the IP address is malformed"))?;
     node.address = Address { ip, port, tls_port: 0, bus_port };
     node.hostname = fields.next().unwrap_or_default().into();
     for field in fields {

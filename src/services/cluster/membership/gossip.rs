@@ -26,9 +26,8 @@ impl Cluster {
         let extra = extra.filter(|_| self.ticks.is_multiple_of(TICKS_PER_EXTRA_PING));
         for key in idle {
             let answered_at = self.nodes[key].answered_at;
-            if Some(key) == extra
-                || answered_at.is_none_or(|time| self.now - time > self.settings.ping_interval)
-            {
+            let is_due = answered_at.is_none_or(|at| self.now - at > self.settings.ping_interval);
+            if is_due || Some(key) == extra {
                 self.heartbeat_to(key, Beat::Ping);
             }
         }
@@ -72,7 +71,8 @@ impl Cluster {
         let final_offset = self.status.final_offset.filter(|_| self.pauses_writes());
         marks.set(Marks::PAUSED, final_offset.is_some());
         let (slots, me) = (self.own_claim().clone(), self.me());
-        let contact = self.contact_of(me);
+        let mut contact = Contact { ip: self.settings.address.ip, ..self.contact_of(me) };
+        contact.flags |= Flags::MYSELF;
         Packet {
             sender: me.id,
             current_epoch: self.current_epoch,
@@ -80,11 +80,7 @@ impl Cluster {
             slots,
             offset: final_offset.unwrap_or(self.status.offset),
             primary: me.primary.map(|key| self.nodes[key].id),
-            contact: Contact {
-                ip: self.settings.address.ip,
-                flags: contact.flags | Flags::MYSELF,
-                ..contact
-            },
+            contact,
             is_up: self.is_up(),
             marks: marks | Marks::TAKES_EXTENSIONS,
             body,
@@ -93,19 +89,15 @@ impl Cluster {
 
     fn extensions(&self) -> Vec<Extension> {
         let Node { hostname, name, shard, .. } = self.me();
-        let names = [(hostname, Extension::Hostname as fn(_) -> _), (name, Extension::Name)];
-        let names = names
-            .into_iter()
-            .filter(|(text, _)| !text.is_empty())
-            .map(|(text, wrap)| wrap(text.clone()));
-        let ban = |(id, until): (&NodeId, &MonoMillis)| Extension::Forgotten {
-            id: *id,
-            seconds: (*until - self.now).whole_seconds(),
-        };
-        names
-            .chain(self.banned.iter().take(BAN_GOSSIP_LIMIT).map(ban))
-            .chain([Extension::Shard(*shard)])
-            .collect()
+        let mut extensions = Vec::new();
+        extensions.extend((!hostname.is_empty()).then(|| Extension::Hostname(hostname.clone())));
+        extensions.extend((!name.is_empty()).then(|| Extension::Name(name.clone())));
+        for (&id, &until) in self.banned.iter().take(BAN_GOSSIP_LIMIT) {
+            let seconds = (until - self.now).whole_seconds();
+            extensions.push(Extension::Forgotten { id, seconds });
+        }
+        extensions.push(Extension::Shard(*shard));
+        extensions
     }
 
     fn gossip_of(&self, key: NodeRef) -> Gossip {
@@ -125,10 +117,8 @@ impl Cluster {
         Contact { ip, ports, bus_port, flags }
     }
 
-    pub(super) fn address_in(
-        &self,
-        Contact { ip, ports: [first, second], bus_port, .. }: Contact,
-    ) -> Address {
+    pub(super) fn address_in(&self, contact: Contact) -> Address {
+        let Contact { ip, ports: [first, second], bus_port, .. } = contact;
         let (port, tls_port) =
             if self.settings.prefers_tls { (second, first) } else { (first, second) };
         Address { ip, port, tls_port, bus_port }
@@ -181,8 +171,7 @@ impl Cluster {
                 Extension::Shard(_) => {}
                 Extension::Forgotten { id, seconds } => {
                     let kept = [Some(self.myself), self.me().primary, Some(sender)];
-                    if let Some(key) = self.nodes.find(id).filter(|key| !kept.contains(&Some(*key)))
-                    {
+                    if let Some(key) = self.nodes.find(id).filter(|it| !kept.contains(&Some(*it))) {
                         self.banned.insert(id, self.now + Millis::from_seconds(seconds).min(BAN));
                         self.remove_node(key);
                     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use bytes::Bytes;
 
 use super::packet::{self, Beat, Body, KINDS, Marks, Packet};
-use super::{Action, Cluster, Message, NodeRef};
+use super::{Action, Cluster, Message, Node, NodeRef};
 use crate::base::{Millis, MonoMillis};
 
 /// The longest packet that is not a message: a heartbeat that tells of every node.
@@ -17,7 +17,7 @@ const SHORTEST_HANDSHAKE: Millis = Millis(1000);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkId(pub u64);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Link {
     /// Who is at the other end, once that is known.
     pub(super) node: Option<NodeRef>,
@@ -46,11 +46,8 @@ impl Cluster {
     }
 
     pub fn on_connected(&mut self, id: LinkId, local: IpAddr) {
-        let Some((link, key)) =
-            self.links.get_mut(&id).and_then(|link| link.node.map(|key| (link, key)))
-        else {
-            return;
-        };
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let Some(key) = link.node else { return };
         let node = &self.nodes[key];
         link.ips = node.address.ip.map(|remote| (local, remote));
         self.send_heartbeat(id, if node.handshake == Some(true) { Beat::Meet } else { Beat::Ping });
@@ -84,11 +81,9 @@ impl Cluster {
             let Some(packet) = Packet::parse(whole) else {
                 return self.drop_link(id, "a packet is malformed");
             };
-            self.traffic
-                .received
-                .get_mut(usize::from(packet.body.kind()))
-                .into_iter()
-                .for_each(|it| *it += 1);
+            if let Some(count) = self.traffic.received.get_mut(usize::from(packet.body.kind())) {
+                *count += 1;
+            }
             self.on_packet(id, packet);
         }
         let used = input.len() - rest.len();
@@ -132,26 +127,21 @@ impl Cluster {
             None => now - link.heard_at > self.settings.timeouts(2).max(SHORTEST_HANDSHAKE),
             // The fault may be in the connection, and a new one may yet be in time.
             Some(node) => {
-                let is_overdue = node.pinged_at.is_some_and(|time| now - time > half);
-                link.is_outbound
-                    && is_overdue
-                    && now - node.heard_at > half
-                    && now - link.created_at > timeout
+                link.is_outbound && node.is_silent_for(half, now) && now - link.created_at > timeout
             }
         };
         let stuck = self.links.iter().filter(|(_, link)| is_stuck(link)).map(|(id, _)| *id);
         Vec::from_iter(stuck).into_iter().for_each(|id| self.close(id));
 
         let patience = timeout.max(SHORTEST_HANDSHAKE);
-        for key in
-            self.nodes.keys(|_, node| node.handshake.is_some() && now - node.known_since > patience)
-        {
+        let is_late =
+            |_, node: &Node| node.handshake.is_some() && now - node.known_since > patience;
+        for key in self.nodes.keys(is_late) {
             self.remove_node(key);
         }
-        self.nodes
-            .keys(|_, node| node.outbound.is_none())
-            .into_iter()
-            .for_each(|key| self.dial(key));
+        for key in self.nodes.keys(|_, node| node.outbound.is_none()) {
+            self.dial(key);
+        }
     }
 
     pub(super) fn dial(&mut self, key: NodeRef) {
@@ -183,9 +173,8 @@ impl Cluster {
 
     /// The link to a node, if packets can be sent over it.
     pub(super) fn established(&self, key: NodeRef) -> Option<LinkId> {
-        self.nodes[key]
-            .outbound
-            .filter(|id| self.links.get(id).is_some_and(|link| link.ips.is_some()))
+        let id = self.nodes[key].outbound?;
+        self.links.get(&id)?.ips.map(|_| id)
     }
 
     pub(super) fn send(&mut self, link: LinkId, body: Body, marks: Marks) {
@@ -197,9 +186,7 @@ impl Cluster {
     pub(super) fn send_to_all(&mut self, receivers: &[NodeRef], body: Body, marks: Marks) {
         let (kind, bytes) = (body.kind(), Bytes::from(self.packet(body, marks).to_bytes()));
         for &key in receivers {
-            if let Some(link) =
-                self.established(key).filter(|_| self.nodes[key].handshake.is_none())
-            {
+            if let (Some(link), None) = (self.established(key), self.nodes[key].handshake) {
                 self.send_bytes(link, kind, bytes.clone());
             }
         }
@@ -219,18 +206,9 @@ impl Cluster {
     fn open(&mut self, node: Option<NodeRef>, ips: Option<(IpAddr, IpAddr)>) -> LinkId {
         self.last_link += 1;
         let (id, now, is_outbound) = (LinkId(self.last_link), self.now, node.is_some());
-        self.links.insert(
-            id,
-            Link {
-                node,
-                is_outbound,
-                ips,
-                created_at: now,
-                heard_at: now,
-                input: Vec::new(),
-                unsent: 0,
-            },
-        );
+        let link =
+            Link { node, is_outbound, ips, created_at: now, heard_at: now, ..Link::default() };
+        self.links.insert(id, link);
         id
     }
 

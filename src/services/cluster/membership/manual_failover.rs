@@ -2,7 +2,7 @@
 
 use super::admin::Refusal::{self, State};
 use super::packet::{Beat, Body, Marks};
-use super::{Cluster, NodeRef};
+use super::{Cluster, NodeRef, ServerStatus};
 use crate::base::{Millis, MonoMillis};
 
 const TIME_ALLOWED: Millis = Millis(5000);
@@ -63,8 +63,8 @@ impl Cluster {
                 return Ok(());
             }
         };
-        (self.failover, self.election) =
-            (Some(ManualFailover { other, until: self.now + TIME_ALLOWED, stage }), None);
+        self.failover = Some(ManualFailover { other, until: self.now + TIME_ALLOWED, stage });
+        self.election = None;
         Ok(())
     }
 
@@ -77,20 +77,16 @@ impl Cluster {
             log::info!("Manual failover requested by replica {}.", self.nodes[replica].id);
             // Longer than the replica may try, so that no write slips in before the news of its win.
             let until = self.now + TIME_ALLOWED + TIME_ALLOWED;
-            self.failover = Some(ManualFailover {
-                other: replica,
-                until,
-                stage: Stage::Paused { has_told: false },
-            });
+            let stage = Stage::Paused { has_told: false };
+            self.failover = Some(ManualFailover { other: replica, until, stage });
             self.version += 1;
         }
     }
 
     pub(super) fn on_primary_paused(&mut self, sender: NodeRef, offset: u64) {
-        if let Some(ManualFailover { stage: stage @ Stage::Asked, .. }) =
-            self.failover.as_mut().filter(|it| it.other == sender)
-        {
-            *stage = Stage::CatchesUpTo(offset);
+        let is_asked = |it: &&mut ManualFailover| it.other == sender && it.stage == Stage::Asked;
+        if let Some(failover) = self.failover.as_mut().filter(is_asked) {
+            failover.stage = Stage::CatchesUpTo(offset);
         }
     }
 
@@ -100,13 +96,10 @@ impl Cluster {
             self.version += 1;
         }
         let Some(ManualFailover { other, stage, .. }) = &mut self.failover else { return };
+        let ServerStatus { is_linked, offset, final_offset, .. } = self.status;
         match *stage {
-            Stage::CatchesUpTo(offset) if self.status.is_linked && self.status.offset >= offset => {
-                *stage = Stage::Ready
-            }
-            Stage::Paused { has_told }
-                if self.status.final_offset.is_some() && (is_tick || !has_told) =>
-            {
+            Stage::CatchesUpTo(goal) if is_linked && offset >= goal => *stage = Stage::Ready,
+            Stage::Paused { has_told } if final_offset.is_some() && (is_tick || !has_told) => {
                 *stage = Stage::Paused { has_told: true };
                 let replica = *other;
                 self.heartbeat_to(replica, Beat::Ping);

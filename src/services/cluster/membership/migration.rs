@@ -13,9 +13,9 @@ impl Cluster {
         let Some(own) = self.me().primary.filter(|_| self.settings.migrates) else { return };
         let mut counts = BTreeMap::<NodeRef, usize>::new();
         let sound = self.nodes.iter().filter(|(_, node)| !node.has_failed());
-        sound
-            .filter_map(|(_, node)| node.primary)
-            .for_each(|key| *counts.entry(key).or_default() += 1);
+        for primary in sound.filter_map(|(_, node)| node.primary) {
+            *counts.entry(primary).or_default() += 1;
+        }
 
         let mut orphan = None;
         for key in self.nodes.keys(|_, node| node.has_vote()) {
@@ -33,7 +33,7 @@ impl Cluster {
         let spare = self.nodes.iter().filter(|(_, node)| !node.has_failed() && !node.no_failover);
         let spare = spare
             .filter(|(_, node)| node.primary.is_some_and(|key| counts.get(&key) == Some(&most)));
-        let staying = self.nodes.replicas_of(own).filter(|(_, node)| !node.is_in_doubt()).count();
+        let staying = self.nodes.replicas_of(own).filter(|node| !node.is_in_doubt()).count();
         if staying > self.settings.migration_barrier
             && spare.min_by_key(|(_, node)| node.id).map(|it| it.0) == Some(self.myself)
         {

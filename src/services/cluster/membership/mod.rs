@@ -190,9 +190,7 @@ impl Cluster {
 
     pub fn deadline(&self) -> MonoMillis {
         let start = self.election.as_ref().and_then(Election::start);
-        start
-            .filter(|start| *start > self.now)
-            .map_or(self.next_tick, |start| start.min(self.next_tick))
+        start.filter(|at| *at > self.now).map_or(self.next_tick, |at| at.min(self.next_tick))
     }
 
     pub fn poll(&mut self) -> Option<Action> {

@@ -8,7 +8,7 @@ use std::ops::{Index, IndexMut};
 use slab::Slab;
 
 use super::LinkId;
-use crate::base::MonoMillis;
+use crate::base::{Millis, MonoMillis};
 
 /// As many as there are slots. Redis advises a thousand at most.
 const NODE_LIMIT: usize = 16_384;
@@ -26,6 +26,12 @@ impl NodeId {
 
     pub fn parse(word: &[u8]) -> Option<Self> {
         word.try_into().ok().filter(|_| word.iter().all(u8::is_ascii_alphanumeric)).map(Self)
+    }
+}
+
+impl Default for NodeId {
+    fn default() -> Self {
+        Self([b'0'; _])
     }
 }
 
@@ -70,7 +76,7 @@ impl Address {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeRef(u16);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Node {
     pub id: NodeId,
     pub shard: NodeId,
@@ -108,33 +114,7 @@ pub struct Node {
 
 impl Node {
     pub(super) fn new(id: NodeId, shard: NodeId, now: MonoMillis) -> Self {
-        Self {
-            id,
-            shard,
-            address: Address::default(),
-            hostname: String::new(),
-            name: String::new(),
-            is_replica: false,
-            primary: None,
-            epoch: 0,
-            slot_count: 0,
-            offset: 0,
-            handshake: None,
-            no_failover: false,
-            takes_extensions: false,
-            wants_replica: false,
-            orphaned_at: None,
-            known_since: now,
-            pinged_at: None,
-            answered_at: None,
-            heard_at: now,
-            is_suspected: false,
-            failed_at: None,
-            reports: BTreeMap::new(),
-            voted_at: None,
-            outbound: None,
-            inbound: None,
-        }
+        Self { id, shard, known_since: now, heard_at: now, ..Self::default() }
     }
 
     /// Only primaries with slots count in a majority.
@@ -144,6 +124,12 @@ impl Node {
 
     pub fn has_failed(&self) -> bool {
         self.failed_at.is_some()
+    }
+
+    /// Whether a ping is overdue, and nothing else has come either. Any packet shows that a node is
+    /// alive, since an answer may be stuck behind many messages.
+    pub(super) fn is_silent_for(&self, span: Millis, now: MonoMillis) -> bool {
+        self.pinged_at.is_some_and(|time| now - time > span) && now - self.heard_at > span
     }
 
     pub(super) fn is_in_doubt(&self) -> bool {
@@ -170,11 +156,8 @@ impl Nodes {
         self.by_id.get(&id).copied()
     }
 
-    pub(super) fn replicas_of(
-        &self,
-        primary: NodeRef,
-    ) -> impl Iterator<Item = (NodeRef, &Node)> + Clone {
-        self.iter().filter(move |(_, node)| node.primary == Some(primary))
+    pub(super) fn replicas_of(&self, primary: NodeRef) -> impl Iterator<Item = &Node> {
+        self.all.iter().map(|(_, node)| node).filter(move |node| node.primary == Some(primary))
     }
 
     pub(super) fn primary_of_shard(&self, key: NodeRef) -> Option<NodeRef> {

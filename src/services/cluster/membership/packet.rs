@@ -186,11 +186,8 @@ impl Packet {
                 for _ in (0..extension_count).filter(|_| marks.contains(Marks::TAKES_EXTENSIONS)) {
                     extensions.extend(input.extension()?);
                 }
-                Body::Heartbeat(
-                    [Beat::Ping, Beat::Pong, Beat::Meet][usize::from(kind)],
-                    gossip,
-                    extensions,
-                )
+                let beat = [Beat::Ping, Beat::Pong, Beat::Meet][usize::from(kind)];
+                Body::Heartbeat(beat, gossip, extensions)
             }
             3 => Body::Failed(input.id()?),
             4 | 10 => {
@@ -233,9 +230,7 @@ impl Packet {
         let mut out = Vec::with_capacity(HEADER_LEN + 104 * gossip.len() + 128);
         out.put_slice(SIGNATURE);
         out.put_u32(0);
-        [VERSION, ports[0], self.body.kind(), gossip.len() as u16]
-            .into_iter()
-            .for_each(|it| out.put_u16(it));
+        put_shorts(&mut out, &[VERSION, ports[0], self.body.kind(), gossip.len() as u16]);
         [self.current_epoch, self.epoch, self.offset].into_iter().for_each(|it| out.put_u64(it));
         out.put_slice(self.sender.as_ref());
         self.slots.write(&mut out);
@@ -243,7 +238,7 @@ impl Packet {
         put_ip(&mut out, ip);
         out.put_u16(extensions.len() as u16);
         out.put_bytes(0, 30);
-        [ports[1], bus_port, flags.bits()].into_iter().for_each(|it| out.put_u16(it));
+        put_shorts(&mut out, &[ports[1], bus_port, flags.bits()]);
         out.put_slice(&[u8::from(!self.is_up), self.marks.bits(), 0, 0]);
         gossip.iter().for_each(|gossip| gossip.write(&mut out));
         extensions.iter().for_each(|extension| extension.write(&mut out));
@@ -272,7 +267,7 @@ impl Gossip {
         out.put_slice(self.id.as_ref());
         [self.pinged_at, self.answered_at].into_iter().for_each(|it| out.put_u32(it));
         put_ip(out, ip);
-        [ports[0], bus_port, flags.bits(), ports[1], 0].into_iter().for_each(|it| out.put_u16(it));
+        put_shorts(out, &[ports[0], bus_port, flags.bits(), ports[1], 0]);
     }
 }
 
@@ -286,9 +281,13 @@ impl Extension {
         };
         let len = data.len().next_multiple_of(8);
         out.put_u32(8 + len as u32);
-        [kind, 0].into_iter().for_each(|it| out.put_u16(it));
+        put_shorts(out, &[kind, 0]);
         put_padded(out, &data, len);
     }
+}
+
+fn put_shorts(out: &mut Vec<u8>, shorts: &[u16]) {
+    shorts.iter().for_each(|short| out.put_u16(*short));
 }
 
 fn put_padded(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
@@ -335,12 +334,8 @@ impl<'a> Input<'a> {
     fn gossip(&mut self) -> Option<Gossip> {
         let (id, pinged_at, answered_at, ip) = (self.id()?, self.word()?, self.word()?, self.ip()?);
         let [port, bus_port, flags, other_port, _] = self.shorts()?;
-        let contact = Contact {
-            ip,
-            ports: [port, other_port],
-            bus_port,
-            flags: Flags::from_bits_truncate(flags),
-        };
+        let flags = Flags::from_bits_truncate(flags);
+        let contact = Contact { ip, ports: [port, other_port], bus_port, flags };
         Some(Gossip { id, pinged_at, answered_at, contact })
     }
 

@@ -1,8 +1,10 @@
 //! What a node does with a packet. Only a member's word counts, and only `MEET` makes a member.
 
+use std::net::IpAddr;
+
 use super::node::{Address, Node};
-use super::packet::{Beat, Body, Flags, Marks, Packet};
-use super::{Action, Cluster, LinkId, NodeId, NodeRef};
+use super::packet::{Beat, Body, Contact, Flags, Marks, Packet};
+use super::{Action, Cluster, Link, LinkId, NodeId, NodeRef};
 
 impl Cluster {
     pub(super) fn on_packet(&mut self, link: LinkId, mut packet: Packet) {
@@ -50,20 +52,24 @@ impl Cluster {
             Some(known) => {
                 self.remove_node(key);
                 if known != self.myself {
-                    let announced = self.address_in(packet.contact);
-                    self.readdress(known, Address { ip: announced.ip.or(address.ip), ..announced });
+                    self.readdress(known, self.announced_address(packet, address.ip));
                 }
             }
             None => {
                 self.nodes.rename(key, packet.sender);
                 let announced = self.address_in(packet.contact);
-                (self.nodes[key].handshake, self.nodes[key].address) =
-                    (None, Address { ip: address.ip, ..announced });
+                self.nodes[key].address = Address { ip: address.ip, ..announced };
+                self.nodes[key].handshake = None;
                 self.changed();
                 return true;
             }
         }
         false
+    }
+
+    /// A sender that announces no IP address is at the one where it was `seen`.
+    fn announced_address(&self, packet: &Packet, seen: Option<IpAddr>) -> Address {
+        self.address_in(Contact { ip: packet.contact.ip.or(seen), ..packet.contact })
     }
 
     /// What every packet says.
@@ -86,24 +92,16 @@ impl Cluster {
     }
 
     fn on_heartbeat(&mut self, link: LinkId, sender: NodeRef, beat: Beat, packet: &Packet) {
-        let Some((is_outbound, ips)) =
-            self.links.get(&link).map(|link| (link.is_outbound, link.ips))
-        else {
-            return;
-        };
+        let Some(&Link { is_outbound, ips, .. }) = self.links.get(&link) else { return };
         self.nodes[sender].no_failover = packet.contact.flags.contains(Flags::NO_FAILOVER);
         if is_outbound && beat == Beat::Pong {
             self.on_answered(sender);
         } else if !is_outbound && beat == Beat::Ping {
-            let announced = self.address_in(packet.contact);
-            self.readdress(
-                sender,
-                Address { ip: announced.ip.or(ips.map(|ips| ips.1)), ..announced },
-            );
+            self.readdress(sender, self.announced_address(packet, ips.map(|ips| ips.1)));
         }
         match packet.primary {
             Some(primary) => self.on_replica_role(sender, self.nodes.find(primary), packet.epoch),
-            // One that does not know its primary any more names none.
+            // A replica that has forgotten its primary names none.
             None if packet.contact.flags.contains(Flags::REPLICA) => {
                 self.on_replica_role(sender, None, 0)
             }
@@ -113,7 +111,7 @@ impl Cluster {
                 self.settle_collision(sender, packet.epoch);
             }
         }
-        self.correct_stale_claim(link, sender, packet.epoch, &packet.slots);
+        self.correct_stale_claim(link, sender, packet);
     }
 
     /// Answers a ping or a meet, from anyone.
@@ -121,15 +119,12 @@ impl Cluster {
         let Some((local, remote)) = self.links.get(&link).and_then(|link| link.ips) else { return };
         // The address at which others reach this node is the best guess of its own.
         let own = &mut self.nodes[self.myself].address.ip;
-        if (beat == Beat::Meet || own.is_none())
-            && self.settings.address.ip.is_none()
-            && own.replace(local) != Some(local)
-        {
+        let learns = (beat == Beat::Meet || own.is_none()) && self.settings.address.ip.is_none();
+        if learns && own.replace(local) != Some(local) {
             self.changed();
         }
         if beat == Beat::Meet && self.nodes.find(packet.sender).is_none() {
-            let announced = self.address_in(packet.contact);
-            self.begin_handshake(Address { ip: announced.ip.or(Some(remote)), ..announced }, false);
+            self.begin_handshake(self.announced_address(packet, Some(remote)), false);
         }
         self.send_heartbeat(link, Beat::Pong);
     }

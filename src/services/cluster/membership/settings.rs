@@ -1,7 +1,7 @@
 //! The directives that the bus follows.
 
 use super::Cluster;
-use super::node::Address;
+use super::node::{Address, Node};
 use crate::base::Millis;
 use crate::control::Config;
 use crate::control::config::EndpointType;
@@ -39,13 +39,10 @@ impl Settings {
         let node_timeout = Millis(config.cluster_node_timeout);
         let validity = node_timeout.0.saturating_mul(config.cluster_replica_validity_factor.into());
         let between_pings = Millis::from_seconds(config.repl_ping_replica_period.into());
+        let ping_interval = Some(config.cluster_ping_interval).filter(|it| *it > 0);
         Self {
             node_timeout,
-            ping_interval: Millis(
-                Some(config.cluster_ping_interval)
-                    .filter(|it| *it > 0)
-                    .unwrap_or(node_timeout.0 / 2),
-            ),
+            ping_interval: Millis(ping_interval.unwrap_or(node_timeout.0 / 2)),
             address: Address {
                 ip: text(&config.cluster_announce_ip).parse().ok(),
                 port: or(config.cluster_announce_port, config.port),
@@ -69,9 +66,8 @@ impl Settings {
 
     /// The port to listen on, unless `port` is too high to have one.
     pub fn bus_port(config: &Config) -> Option<u16> {
-        Some(config.cluster_port)
-            .filter(|port| *port > 0)
-            .or(config.port_for(config.tls.cluster).checked_add(BUS_PORT_OFFSET))
+        let chosen = Some(config.cluster_port).filter(|port| *port > 0);
+        chosen.or(config.port_for(config.tls.cluster).checked_add(BUS_PORT_OFFSET))
     }
 
     /// So many node timeouts.
@@ -83,14 +79,13 @@ impl Settings {
 impl Cluster {
     pub fn configure(&mut self, settings: Settings) {
         let me = &mut self.nodes[self.myself];
-        let before = (me.address, me.hostname.clone(), me.name.clone(), me.no_failover);
+        let shown = |me: &Node| (me.address, me.hostname.clone(), me.name.clone(), me.no_failover);
+        let before = shown(me);
         let learnt = me.address.ip.filter(|_| self.settings.address.ip.is_none());
         me.address = Address { ip: settings.address.ip.or(learnt), ..settings.address };
         (me.hostname, me.name) = (settings.hostname.clone(), settings.name.clone());
         me.no_failover = settings.no_failover || self.status.has_loss;
-        if before != (me.address, me.hostname.clone(), me.name.clone(), me.no_failover)
-            || settings != self.settings
-        {
+        if before != shown(me) || settings != self.settings {
             self.settings = settings;
             self.changed();
         }

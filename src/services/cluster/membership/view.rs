@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{Cluster, Node, NodeRef};
+use super::{Address, Cluster, Node, NodeRef};
 use crate::base::{Endpoint, Slot, SlotSet};
 use crate::control::config::EndpointType;
 use crate::control::{Member, Topology};
@@ -28,11 +28,8 @@ impl Cluster {
             *places.entry(key).or_insert_with(|| {
                 let node = &self.nodes[key];
                 let host = self.endpoint_of(node).unwrap_or_default();
-                members.push(Member {
-                    host,
-                    port: node.address.port,
-                    tls_port: node.address.tls_port,
-                });
+                let Address { port, tls_port, .. } = node.address;
+                members.push(Member { host, port, tls_port });
                 members.len() as u16 - 1
             })
         };
@@ -53,9 +50,10 @@ impl Cluster {
         let importing = self.importing.keys().copied().collect();
         let primary =
             me.primary.map(|key| self.nodes[key].address).filter(|address| address.ip.is_some());
-        let port = |address: super::Address| {
-            if self.settings.replicates_with_tls { address.tls_port } else { address.port }
-        };
+        let primary = primary.map(|at| {
+            let port = if self.settings.replicates_with_tls { at.tls_port } else { at.port };
+            Endpoint { host: at.ip_text(), port }
+        });
         View {
             topology: Topology {
                 is_up,
@@ -69,8 +67,7 @@ impl Cluster {
                 settled,
                 is_replica: me.is_replica,
             },
-            primary: primary
-                .map(|address| Endpoint { host: address.ip_text(), port: port(address) }),
+            primary,
             pauses_writes: self.pauses_writes(),
         }
     }

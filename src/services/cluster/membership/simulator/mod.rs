@@ -44,19 +44,14 @@ impl World {
     fn has_converged(&self) -> bool {
         let role = |cluster: &Cluster, id: NodeId| {
             let node = &cluster.nodes[cluster.nodes.find(id)?];
-            Some((
-                node.primary.map(|key| cluster.nodes[key].id),
-                node.slot_count,
-                node.is_in_doubt(),
-            ))
+            let primary = node.primary.map(|key| cluster.nodes[key].id);
+            Some((primary, node.slot_count, node.is_in_doubt()))
         };
         let own = Vec::from_iter(self.running().map(|(_, it)| (it.me().id, role(it, it.me().id))));
         let is_served =
             self.running().map(|(_, it)| it.me().slot_count).sum::<usize>() == Slot::COUNT;
-        is_served
-            && self
-                .running()
-                .all(|(_, it)| it.is_up() && own.iter().all(|(id, own)| role(it, *id) == *own))
+        let agrees = |it: &Cluster| own.iter().all(|(id, own)| role(it, *id) == *own);
+        is_served && self.running().all(|(_, it)| it.is_up() && agrees(it))
     }
 }
 
@@ -144,10 +139,8 @@ fn a_spare_replica_moves_to_a_primary_that_has_lost_its_own() {
     world.crash(4);
     let is_covered = |world: &mut World| {
         let cluster = world.cluster(1);
-        cluster
-            .nodes
-            .replicas_of(cluster.myself)
-            .any(|(_, node)| !node.has_failed() && node.pinged_at.is_none())
+        let mut replicas = cluster.nodes.replicas_of(cluster.myself);
+        replicas.any(|node| !node.has_failed() && node.pinged_at.is_none())
     };
     world.run_until(Millis(3000), |_| false);
     assert!(!is_covered(&mut world));

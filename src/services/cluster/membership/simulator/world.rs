@@ -80,10 +80,8 @@ impl World {
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = (usize, &Cluster)> + Clone {
-        self.hosts
-            .iter()
-            .enumerate()
-            .filter_map(|(index, host)| Some((index, host.cluster.as_ref()?)))
+        let hosts = self.hosts.iter().enumerate();
+        hosts.filter_map(|(index, host)| Some((index, host.cluster.as_ref()?)))
     }
 
     pub(super) fn start(&mut self, index: usize) {
@@ -159,10 +157,9 @@ impl World {
             Action::Send(link, bytes) => {
                 self.hosts[index].bytes_sent += bytes.len() as u64;
                 self.cluster(index).on_sent(link, bytes.len());
-                self.peers
-                    .get(&(index, link))
-                    .copied()
-                    .inspect(|to| self.post(index, to.0, Event::Bytes(*to, bytes)));
+                if let Some(&to) = self.peers.get(&(index, link)) {
+                    self.post(index, to.0, Event::Bytes(to, bytes));
+                }
             }
             Action::Close(link) => self.hang_up((index, link)),
             Action::Deliver(_) => {}
@@ -172,11 +169,8 @@ impl World {
     fn deliver(&mut self, event: Event) {
         match event {
             Event::Dialled(end @ (from, link), to) if self.cluster(from).link(link).is_some() => {
-                match self.hosts[to]
-                    .cluster
-                    .as_mut()
-                    .and_then(|it| it.on_accepted(ip_of(to), ip_of(from)))
-                {
+                let listener = self.hosts[to].cluster.as_mut();
+                match listener.and_then(|it| it.on_accepted(ip_of(to), ip_of(from))) {
                     None => self.cluster(from).on_closed(link),
                     Some(accepted) => {
                         self.peers.extend([(end, (to, accepted)), ((to, accepted), end)]);
