@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use slotwise::base::disk::Disk;
 use slotwise::base::{Clock, Endpoint, MonoMillis, ShardId, ShardMap, UnixMillis};
-use slotwise::commands;
 use slotwise::control::config::ApplyError;
 use slotwise::control::{Config, Control};
 use slotwise::engine::basis::{Basis, Mode, Successors};
@@ -14,7 +13,7 @@ use slotwise::engine::context::ServerCtx;
 use slotwise::engine::host::{Dialling, Host, PeerSocket, Process, Work};
 use slotwise::engine::keyspace::{Effect, Effects, Keyspace, Shard};
 use slotwise::protocol::resp::{OwnedArgs, Replies};
-use slotwise::services::lifecycle;
+use slotwise::{commands, services};
 
 const NOW: UnixMillis = UnixMillis(1_000_000);
 
@@ -96,7 +95,7 @@ fn oldest(records: &[u8]) -> String {
 fn journals(steps: &[(&str, &[&str])]) {
     let basis =
         Basis::new(Control::new(Config { save: Vec::new(), ..Config::default() }), Mode::default());
-    let server = lifecycle::assemble(
+    let server = services::assemble(
         commands::table(),
         basis.clone(),
         (1, 1),

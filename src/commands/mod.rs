@@ -1,11 +1,12 @@
 //! Every command: its row in the table, and its handler.
 //!
-//! A handler checks its arguments, acts on `ctx.db` and writes to `ctx.reply`. It does not know
-//! how many shards there are; its row tells the planner which ones it needs.
+//! A handler checks its arguments, acts on `ctx.db` or calls a service, and writes to `ctx.reply`.
+//! It does not know how many shards there are; its row tells the planner which ones it needs.
 
 pub mod admin;
 mod data;
 pub mod parse;
+pub mod prelude;
 mod row_parts;
 
 use std::sync::LazyLock;
@@ -49,19 +50,3 @@ const FAMILIES: &Families = &[
 ];
 
 const PEER_FAMILIES: &Families = &[(Group::Cluster, &[admin::cluster::moves::COMMANDS])];
-
-/// What every file of handlers needs.
-pub mod prelude {
-    pub use super::parse::*;
-    pub use super::row_parts::*;
-    pub use crate::engine::context::{
-        AllShards, Command, Ctx, Family, Merge, Outcome, Route, ServerCtx,
-    };
-    pub use crate::engine::error::CmdError;
-    pub use crate::engine::keyspace::{Event, Intent};
-    pub use crate::protocol::resp::Args;
-    pub use crate::protocol::spec::Arity::*;
-    pub use crate::protocol::spec::Flag::*;
-    pub use crate::protocol::spec::KeyFlag::*;
-    pub use crate::protocol::spec::{Category, KeySpec, Traits};
-}

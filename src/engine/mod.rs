@@ -1,4 +1,8 @@
-//! Runs commands on all cores in one serial order.
+//! Runs commands on all cores in one serial order. It knows no particular command.
+//!
+//! A [`router`] takes requests, [`admission`] checks them, and [`plan`] makes a round of them. The
+//! log in [`order`] gives the round its place, [`exec`] runs it on the [`keyspace`], and [`commit`]
+//! passes its writes to the [`journal`]. A [`core`] drives all of these, without I/O.
 
 pub mod admission;
 pub mod basis;
@@ -15,6 +19,7 @@ pub mod memory_limit;
 pub mod needs;
 pub mod order;
 pub mod plan;
+pub mod prelude;
 pub mod router;
 pub mod session;
 pub mod spike;

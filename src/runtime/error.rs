@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::listeners::ListenError;
 use super::tls::TlsError;
+use crate::engine::context::RenameError;
 use crate::sentinel::SaveError;
 
 pub(super) const URING_ADVICE: &str = "it needs Linux 6.1 or later, kernel.io_uring_disabled=0, \
@@ -48,7 +49,7 @@ pub enum StartError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
-    Server(Cause),
+    Rename(#[from] RenameError),
 }
 
 #[derive(Debug, thiserror::Error)]

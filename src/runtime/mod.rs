@@ -43,7 +43,6 @@ pub use self::pages::TRANSPARENT_SWITCH;
 use self::uring::Uring;
 pub use self::uring::probe as probe_uring;
 use crate::base::{ShardId, hash};
-use crate::commands;
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
 use crate::control::{Config, Control};
@@ -55,6 +54,7 @@ use crate::services::lifecycle;
 use crate::services::lifecycle::ShutdownRequest;
 use crate::services::persistence::Persistence;
 use crate::services::scripting::interpreter::STACK_BYTES;
+use crate::{commands, services};
 
 /// Accepting waits for a load that is this quick or this small, so no client sees `LOADING`.
 const QUIET_LOAD: Duration = Duration::from_millis(250);
@@ -93,8 +93,8 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     }
     let basis = Basis::new(control, Mode { is_loading: true, ..Mode::default() });
     let size = (cpus.len(), Server::LOG_DEPTH);
-    let server = lifecycle::assemble(commands::table(), basis, size, &mut rng).map(Arc::new);
-    let server = server.map_err(|error| StartError::Server(error.into())).inspect_err(stop)?;
+    let server = services::assemble(commands::table(), basis, size, &mut rng).map(Arc::new);
+    let server = server.map_err(StartError::from).inspect_err(stop)?;
     if let Some(node) = node {
         cluster::start(node, Arc::clone(&server), Arc::clone(&machine)).inspect_err(stop)?;
     }

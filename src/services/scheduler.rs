@@ -5,8 +5,7 @@ use std::sync::Arc;
 use atomic_waker::AtomicWaker;
 
 use crate::base::sync::{AtomicBool, Ordering};
-use crate::base::{Millis, MonoMillis};
-use crate::engine::context::Job;
+use crate::engine::prelude::*;
 
 #[derive(Clone, Default)]
 pub struct Scheduler {

@@ -1,11 +1,12 @@
 //! The context of a command or a task that holds every shard.
 
 use std::ops::{Deref, DerefMut};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use futures_channel::oneshot;
 
-use super::jobs::Answer;
 use super::server::ServerCtx;
 use crate::control::Control;
 use crate::engine::basis::{Basis, Mode};
@@ -16,6 +17,17 @@ use crate::engine::keyspace::Waiter;
 /// Nothing else runs while this exists, so only it can change what all shards depend on.
 #[repr(transparent)]
 pub struct AllShards<'a>(ServerCtx<'a>);
+
+/// What an exclusive task or a mark will give. It never comes if the server stops first.
+pub struct Answer<T>(pub(super) oneshot::Receiver<T>);
+
+impl<T> Future for Answer<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<T> {
+        ready!(Pin::new(&mut self.0).poll(context)).map_or(Poll::Pending, Poll::Ready)
+    }
+}
 
 impl<'a> ServerCtx<'a> {
     /// The one way to an [`AllShards`].

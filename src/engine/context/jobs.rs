@@ -5,7 +5,7 @@
 //! in the serial order like any command.
 
 use std::any::Any;
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -13,7 +13,7 @@ use atomic_waker::AtomicWaker;
 use futures_channel::oneshot;
 
 use super::ServerState;
-use super::all_shards::AllShards;
+use super::all_shards::{AllShards, Answer};
 use crate::base::sync::{Ordering, fence};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::engine::basis::Basis;
@@ -32,19 +32,6 @@ pub const EXCLUSIVE_CORE: ShardId = ShardId(0);
 pub struct Job<'a> {
     pub server: &'a ServerState,
     pub host: &'a dyn Host,
-}
-
-/// What an exclusive task or a mark will give.
-pub struct Answer<T>(pub(super) oneshot::Receiver<T>);
-
-impl<T> Answer<T> {
-    /// It never comes if the server stops first.
-    pub async fn get(self) -> T {
-        match self.0.await {
-            Ok(value) => value,
-            Err(oneshot::Canceled) => pending().await,
-        }
-    }
 }
 
 impl<'a> Job<'a> {

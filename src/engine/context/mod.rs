@@ -1,4 +1,11 @@
-//! What a command can reach.
+//! Commands as the engine knows them: their rows, and the contexts that they run in.
+//!
+//! | Context | Reaches |
+//! | --- | --- |
+//! | [`Ctx`] | The keyspace, the reply and the settings |
+//! | [`ServerCtx`] | Also the connection, the basis and the services |
+//! | [`AllShards`] | Also what only a holder of every shard may change |
+//! | [`Job`] | The services and the host, off the cores, and the keyspace only by an exclusive task |
 
 mod access;
 mod all_shards;
@@ -18,13 +25,13 @@ mod state;
 mod table;
 
 pub use self::access::restrictions;
-pub use self::all_shards::AllShards;
+pub use self::all_shards::{AllShards, Answer};
 pub use self::blocking::WaiterTask;
 pub use self::conditions::{Conditions, WriteRefusal};
 pub use self::data::{Ctx, Outcome, Wait};
 pub use self::description::{describe, redirect_id};
-pub use self::jobs::{Answer, EXCLUSIVE_CORE, ExclusiveTask, Job};
-pub use self::names::Names;
+pub use self::jobs::{EXCLUSIVE_CORE, ExclusiveTask, Job};
+pub use self::names::{Names, RenameError};
 pub use self::row::{AllShardsHandler, Command, Handler, Merge, Route, Row, ScriptKind};
 pub use self::server::ServerCtx;
 pub use self::services::{

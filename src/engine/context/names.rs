@@ -10,6 +10,14 @@ const PLACES: usize = 2048;
 /// How much of a client's words an error repeats.
 const ECHO_LIMIT: usize = 128;
 
+#[derive(Debug, thiserror::Error)]
+pub enum RenameError {
+    #[error("rename-command: there is no command '{}'; correct or remove it", .0.escape_ascii())]
+    Unknown(Vec<u8>),
+    #[error("rename-command: '{}' is taken; choose another name", .0.escape_ascii())]
+    Taken(Vec<u8>),
+}
+
 /// The commands by the names that they have in this server.
 #[derive(Debug)]
 pub struct Names {
@@ -24,22 +32,18 @@ pub struct Names {
 
 impl Names {
     /// Applies `rename-command`: pairs of an old name and a new one, which is empty to remove it.
-    pub fn new(table: &CommandTable, renames: &[(Vec<u8>, Vec<u8>)]) -> Result<Self, String> {
+    pub fn new(table: &CommandTable, renames: &[(Vec<u8>, Vec<u8>)]) -> Result<Self, RenameError> {
         let mut named: Vec<_> = table.rows.iter().map(|row| (Vec::from(row.name), row)).collect();
         for (old, new) in renames {
             let index_of = |named: &[(Vec<u8>, _)], name: &[u8]| {
                 named.iter().position(|(known, _)| known.eq_ignore_ascii_case(name))
             };
             let Some(index) = index_of(&named, old) else {
-                let old = old.escape_ascii();
-                return Err(format!(
-                    "rename-command: there is no command '{old}'; correct or remove it"
-                ));
+                return Err(RenameError::Unknown(old.clone()));
             };
             let (_, row) = named.remove(index);
             if index_of(&named, new).is_some() {
-                let new = new.escape_ascii();
-                return Err(format!("rename-command: '{new}' is taken; choose another name"));
+                return Err(RenameError::Taken(new.clone()));
             } else if !new.is_empty() {
                 named.push((new.to_ascii_lowercase(), row));
             }

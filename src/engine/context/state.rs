@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use super::Row;
 use super::jobs::ExclusiveTask;
-use super::names::Names;
+use super::names::{Names, RenameError};
 use super::services::Services;
 use super::table::CommandTable;
 use crate::base::sync::{Gauge, Mutex};
@@ -107,7 +107,7 @@ impl ServerState {
         services: Services,
         cores: usize,
         rng: &mut fastrand::Rng,
-    ) -> Result<Arc<Self>, String> {
+    ) -> Result<Arc<Self>, RenameError> {
         let history = History::new(random_id(rng), basis.config.repl_backlog_size);
         let (journal, feed) = (Arc::new(Journal::new(history)), services.persistence.feed());
         let (names, recorded_names) =

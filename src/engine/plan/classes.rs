@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-use super::planner::{Planner, Share, TAIL_RANK};
+use super::planner::{Planner, Share};
+use super::round::TAIL_RANK;
 use super::{Attachment, LocalCall, Part, Round, Run, Source, Tail};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet, UnixMillis};

@@ -16,12 +16,10 @@ mod planner;
 mod round;
 mod transactions;
 
-pub use self::planner::{
-    Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT, TAIL_RANK, is_between_commands,
-};
+pub use self::planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use self::round::{
-    Attachment, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source, Step, Tail,
-    Task,
+    Attachment, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source, Step,
+    TAIL_RANK, Tail, Task, is_between_commands,
 };
 #[cfg(test)]
 pub use round::{Removal, Removals};

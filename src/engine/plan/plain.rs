@@ -7,10 +7,6 @@ use super::{Attachment, Part, Round, Run, Source};
 use crate::engine::keyspace::{KeyHint, Rank};
 use crate::engine::needs::Needs;
 
-/// The fast path runs while nothing else is lacking. It leaves what these rule out to the slow one.
-pub(super) const HANDLED: Needs =
-    Needs::PERMISSION.union(Needs::SLOT).union(Needs::WRITING).union(Needs::DISK);
-
 impl Planner<'_> {
     /// The common case, in a loop of its own so that its state stays in registers: takes requests
     /// for as long as they are well-formed commands on one key.

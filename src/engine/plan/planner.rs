@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
-use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task, plain};
+use super::round::TAIL_RANK;
+use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::control::Control;
@@ -32,13 +33,9 @@ pub const REQUEST_LIMIT: usize = 3 << 30;
 /// Before it has logged in, a connection may have this much of a request, and as much of unsent
 /// replies. It is enough for the longest password that the parser lets through.
 pub const STRANGER_LIMIT: usize = 20 * 1024;
-/// Ranks of commands in tails start here, after all those in steps.
-pub const TAIL_RANK: u16 = 1 << 15;
-
-/// Whether it is that of what the server does by itself, such as an eviction.
-pub fn is_between_commands(rank: Rank) -> bool {
-    matches!(rank.unit(), (0 | TAIL_RANK, _) | (_, true))
-}
+/// The fast path runs while nothing else is lacking. It leaves what these rule out to the slow one.
+const FAST_PATH_HANDLES: Needs =
+    Needs::PERMISSION.union(Needs::SLOT).union(Needs::WRITING).union(Needs::DISK);
 
 /// Why a connection's share of the round ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -259,7 +256,7 @@ impl<'a> Planner<'a> {
         let mut may_have_freed = false;
         loop {
             let lacking = Admission::lacking(&self.round.basis, conditions, share.session);
-            if plain::HANDLED.contains(lacking) && share.tail.is_none() && share.is_ordinary() {
+            if FAST_PATH_HANDLES.contains(lacking) && share.tail.is_none() && share.is_ordinary() {
                 match lacking.contains(Needs::PERMISSION) {
                     false => self.add_plain_requests::<false>(share, byte_cap, lacking),
                     true => self.add_plain_requests::<true>(share, byte_cap, lacking),

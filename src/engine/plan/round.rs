@@ -21,6 +21,14 @@ use crate::engine::session::Session;
 use crate::engine::upkeep::Upkeep;
 use crate::protocol::resp::{Frame, Parser, Replies, Words};
 
+/// Ranks of commands in tails start here, after all those in steps.
+pub const TAIL_RANK: u16 = 1 << 15;
+
+/// Whether the rank is that of something the server does by itself, such as an eviction.
+pub fn is_between_commands(rank: Rank) -> bool {
+    matches!(rank.unit(), (0 | TAIL_RANK, _) | (_, true))
+}
+
 /// Bytes that a connection has sent, of which those before `start` are dealt with.
 #[derive(Debug, Default)]
 pub struct Input {
@@ -312,7 +320,7 @@ impl Round {
 
     #[cfg(test)]
     pub fn note_record(&self, rank: Rank, db: usize, record: &[u8]) {
-        if super::is_between_commands(rank) {
+        if is_between_commands(rank) {
             lock(&self.removals).push(Removal { rank, db, record: record.into() });
         }
     }

@@ -13,7 +13,6 @@ use super::solo::{State, state_of};
 use super::stand_in::StandIn;
 use super::workload::encode;
 use crate::base::{Clock, ShardId, UnixMillis};
-use crate::commands;
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::context::Job;
@@ -21,6 +20,7 @@ use crate::engine::core::{Core, Server};
 use crate::engine::router::Action;
 use crate::engine::session::Peer;
 use crate::services::lifecycle;
+use crate::{commands, services};
 
 const MOVE_LIMIT: usize = 100_000;
 
@@ -48,12 +48,14 @@ impl Instance {
             Mode { is_loading: true, ..Mode::default() },
         );
         let server =
-            Arc::new(lifecycle::assemble(commands::table(), basis, (shards, 4), &mut rng).unwrap());
+            Arc::new(services::assemble(commands::table(), basis, (shards, 4), &mut rng).unwrap());
         let machine = Rc::new(StandIn { wall_time: now.into(), disk, ..StandIn::default() });
         let core = |id| Core::new(id, Arc::clone(&server), Rc::clone(&machine));
         let cores = ShardId::all(shards).map(core).collect();
         Job { server: &server.state, host: &machine }.start("start-up", async |job| {
-            lifecycle::start_up(job).await.unwrap_or_else(|failure| job.host.abort(&failure));
+            lifecycle::start_up(job)
+                .await
+                .unwrap_or_else(|failure| job.host.abort(&failure.to_string()));
         });
         let mut this = Self { server, machine, cores, jobs: Vec::new(), sockets: Vec::new(), rng };
         this.run_until(|it| {

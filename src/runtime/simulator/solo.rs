@@ -6,17 +6,16 @@ use std::sync::Arc;
 use super::stand_in::StandIn;
 use crate::base::sync::lock;
 use crate::base::{MonoMillis, ShardId, UnixMillis};
-use crate::commands;
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
 use crate::engine::router::Action;
 use crate::engine::session::Peer;
 use crate::formats::rdb;
-use crate::services::lifecycle;
 use crate::storage::table::{Entry, Kind};
 use crate::storage::types::stream::{Id, Stream};
 use crate::storage::types::{Str, Value};
+use crate::{commands, services};
 
 /// Every stored key, expired or not: its database, name, deadline and value.
 pub(super) type State = Vec<(usize, Vec<u8>, Option<UnixMillis>, Vec<u8>)>;
@@ -41,7 +40,7 @@ impl Solo {
             Mode::default(),
         );
         let server = Arc::new(
-            lifecycle::assemble(commands::table(), basis, (1, 1), &mut fastrand::Rng::with_seed(0))
+            services::assemble(commands::table(), basis, (1, 1), &mut fastrand::Rng::with_seed(0))
                 .unwrap(),
         );
         let machine = Rc::<StandIn>::default();

@@ -10,14 +10,13 @@ use super::recorder::Recorder;
 use super::stand_in::StandIn;
 use super::workload;
 use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
-use crate::commands;
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
 use crate::engine::plan::Round;
 use crate::engine::router::{Action, Router};
 use crate::engine::session::Peer;
-use crate::services::lifecycle;
+use crate::{commands, services};
 
 const COMMANDS_PER_CLIENT: usize = 25;
 const MOVE_LIMIT: usize = 200_000;
@@ -87,7 +86,7 @@ impl World {
         let has_slow_scripts = config.busy_reply_threshold < Config::default().busy_reply_threshold;
         let basis = Basis::new(Control::new(config), Mode { keeps_backlog, ..Mode::default() });
         let server = Arc::new(
-            lifecycle::assemble(commands::table(), basis, (shards, log_depth), &mut rng).unwrap(),
+            services::assemble(commands::table(), basis, (shards, log_depth), &mut rng).unwrap(),
         );
         let journal = Recorder::attach(&server.state.journal);
         let machine = Rc::new(StandIn {

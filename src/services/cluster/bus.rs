@@ -4,11 +4,10 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
 use super::following::follow_cluster;
-use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering, lock};
-use crate::base::{Inbox, MonoMillis};
-use crate::engine::context::{Job, ServerCtx};
-use crate::engine::error::CmdError;
+use crate::base::Inbox;
+use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering};
 use crate::engine::keyspace::Topic;
+use crate::engine::prelude::*;
 use crate::engine::session::JobResult;
 use crate::services::cluster::membership::{Action, Cluster, Message, ServerStatus};
 use crate::services::replication::Link;
@@ -135,7 +134,7 @@ impl Bus {
             && self.is_attached.load(Ordering::Acquire)
         {
             state.announced = version;
-            job.ask(|ctx| follow_cluster(ctx));
+            job.ask(follow_cluster);
         }
         let soon = now + crate::base::Millis(1);
         BusWork {

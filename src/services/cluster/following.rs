@@ -6,12 +6,13 @@ use super::Bus;
 use super::bus::{BusCell, bus};
 use super::keys::{count_keys_in, keys_in, remove_moved};
 use crate::base::sync::Ordering;
-use crate::base::{KeySlots, Millis, Slot};
+use crate::base::{KeySlots, Slot};
 use crate::control::Topology;
 use crate::engine::basis::Holds;
-use crate::engine::context::{AllShards, Job, SlotRequest};
+use crate::engine::context::SlotRequest;
 use crate::engine::keyspace::{Notice, Topic};
-use crate::protocol::resp::{Protocol, Replies};
+use crate::engine::prelude::*;
+use crate::protocol::resp::Protocol;
 use crate::services::cluster::membership::{Settings, View};
 use crate::services::replication;
 
@@ -133,7 +134,7 @@ async fn delete_keys_of(job: Job<'_>, slots: Vec<Slot>) {
             let step = move |ctx: &mut AllShards| {
                 ctx.conditions.pause.is_none().then(|| delete_some_keys_of(ctx, slot))
             };
-            match job.ask(step).get().await {
+            match job.ask(step).await {
                 Some(true) => break,
                 Some(false) => {}
                 None => job.rest(Millis(10)).await,

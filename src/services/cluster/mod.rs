@@ -1,4 +1,6 @@
-//! Cluster mode.
+//! Cluster mode: the bus, what its news means for this server, and moving keys between nodes.
+//!
+//! Redirecting a command is part of admission, which reads the topology from control.
 
 mod bus;
 mod following;

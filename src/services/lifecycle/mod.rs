@@ -1,4 +1,4 @@
-//! Starting and stopping.
+//! Starting and stopping the server, which involves every other service.
 
 mod shutdown;
 mod start_up;
@@ -7,4 +7,4 @@ pub use self::shutdown::{
     Shutdown, ShutdownRequest, abort_shutdown, begin_shutdown, request_shutdown, stop_at_once,
     time_to_shutdown,
 };
-pub use self::start_up::{assemble, start_up};
+pub use self::start_up::start_up;

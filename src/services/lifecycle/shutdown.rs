@@ -2,12 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::base::sync::{Mutex, lock};
-use crate::base::{Millis, MonoMillis};
+use crate::base::sync::Mutex;
 use crate::control::config::ShutdownOptions;
 use crate::engine::basis::Holds;
-use crate::engine::context::{AllShards, Job, ServerCtx};
-use crate::engine::error::CmdError;
+use crate::engine::prelude::*;
 use crate::engine::session::JobResult;
 use crate::services::persistence;
 use crate::services::persistence::{Persistence, Purpose};
@@ -54,7 +52,7 @@ pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> JobResul
         offset
     });
     let own = result.clone();
-    ctx.job().start("shutdown", async move |job| shut_down(job, &own, asked.get().await).await);
+    ctx.job().start("shutdown", async move |job| shut_down(job, &own, asked.await).await);
     result
 }
 
@@ -103,7 +101,7 @@ async fn shut_down(job: Job<'_>, result: &JobResult, offset: u64) {
     let Some(options) = wait_for_replicas(job, result, offset).await else { return };
     if make_data_safe(job, options).await || options.is_forced {
         // Rounds that are already in the log are skipped, so nothing runs after this.
-        job.ask(|ctx| ctx.change_mode(|mode| mode.stopping = true)).get().await;
+        job.ask(|ctx| ctx.change_mode(|mode| mode.stopping = true)).await;
         return job.host.shut_down();
     }
     log::warn!("Errors trying to shut down the server. Check the logs for more information.");

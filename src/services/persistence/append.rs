@@ -3,11 +3,9 @@
 use super::Purpose;
 use super::rewrite::try_rewrite;
 use super::status::Persistence;
-use crate::base::Millis;
-use crate::control::Config;
 use crate::control::config::AppendFsync;
-use crate::engine::context::{AllShards, Job};
 use crate::engine::journal::AofFault;
+use crate::engine::prelude::*;
 use crate::engine::spike::Spike;
 use crate::services::scheduler::Every;
 

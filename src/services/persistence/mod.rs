@@ -1,9 +1,13 @@
-//! Whole files: putting a snapshot together, loading one, and the directory of the append-only file.
+//! Snapshots and the append-only file: saving, rewriting and loading.
 //!
-//! When any of this happens is up to `command::persistence`.
+//! One snapshot is taken at a time. A job claims it, an exclusive task cuts it, the shards encode
+//! their keys in steps of upkeep, and the job writes what they send. Writes reach the append-only
+//! file through the engine's journal.
 
 mod aof_directory;
 mod append;
+mod dataset;
+mod error;
 mod failures;
 mod image;
 pub mod info;
@@ -21,11 +25,13 @@ use std::sync::Arc;
 
 pub use self::aof_directory::AofDirectory;
 pub use self::append::{follow_appendonly, keep_aof_synced};
+pub use self::dataset::{Dataset, begin_loading, load_dataset, replace_data};
+pub use self::error::LoadError;
 pub use self::failures::{describe_failure, is_unsupported};
 pub use self::image::{Contents, Image, Sink};
 pub use self::load::{Expired, Loaded, Loader};
 pub use self::reload::{reload, reload_aof};
-pub use self::restore::{Dataset, begin_loading, load_dataset, replace_data, restore_data};
+pub use self::restore::restore_data;
 pub use self::rewrite::{delete_aof_history, rewrite_aof, try_rewrite};
 pub use self::save::{
     cut_for_file, has_succeeded, save_emptiness, save_in_turn, save_snapshot, temporary_path,

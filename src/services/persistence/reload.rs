@@ -1,29 +1,25 @@
 //! `DEBUG RELOAD` and `DEBUG LOADAOF`, which tests use in place of a restart.
 
 use super::Purpose;
+use super::dataset::{Dataset, replace_data};
+use super::error::LoadError;
 use super::replay::restore_aof;
-use super::restore::{Dataset, load_rdb, replace_data};
+use super::restore::load_rdb;
 use super::save::save_in_turn;
 use super::status::{Persistence, claim_snapshot, release_snapshot};
 use crate::engine::basis::Holds;
-use crate::engine::context::{AllShards, Job, Outcome};
-use crate::engine::error::CmdError;
+use crate::engine::prelude::*;
 use crate::engine::session::{Awaited, JobResult};
-use crate::protocol::resp::Args;
 use crate::services::persistence::AofDirectory;
 
-/// `DEBUG RELOAD [NOSAVE]`
-pub fn reload(ctx: &mut AllShards, options: Args) -> Result<Outcome, CmdError> {
-    if !{ options }.all(|option| option.eq_ignore_ascii_case(b"nosave")) {
-        return Err(CmdError::Text("ERR DEBUG RELOAD only supports the NOSAVE option."));
-    }
-    let saves = options.is_empty();
+/// Loads the snapshot file, which it first `saves` or else leaves as it is.
+pub fn reload(ctx: &mut AllShards, saves: bool) -> Result<Outcome, CmdError> {
     reload_by(ctx, async move |job| {
         if saves {
-            save_in_turn(job).await.map_err(|error| error.to_string())?;
+            save_in_turn(job).await?;
         }
-        let dataset = load_rdb(job)?.ok_or("there is no snapshot file")?;
-        job.ask(|ctx| replace_data(ctx, dataset)).get().await;
+        let dataset = load_rdb(job)?.ok_or(LoadError::NoSnapshot)?;
+        job.ask(|ctx| replace_data(ctx, dataset)).await;
         Ok(())
     })
 }
@@ -33,30 +29,30 @@ pub fn reload_aof(ctx: &mut AllShards) -> Result<Outcome, CmdError> {
     reload_by(ctx, async |job| {
         // A failure further on ends the process, as a lack of descriptors must not.
         let directory = AofDirectory::new(job.host.disk(), &job.basis().config);
-        directory.read_manifest().map_err(|error| error.to_string())?;
+        directory.read_manifest()?;
         claim_snapshot(job, Purpose::Load, |_| false).await;
         let emptied = job.ask(|ctx| {
             replace_data(ctx, Dataset::default());
             ctx.change_mode(|mode| mode.is_loading = true);
             ctx.mark(|journal| journal.close_aof())
         });
-        emptied.get().await.get().await;
+        emptied.await.await;
         let outcome = restore_aof(job).await;
         if !job.basis().config.appendonly {
             job.server.journal.close_aof();
         }
         release_snapshot(job, None).await;
-        let changes = job.ask(|ctx| ctx.changes()).get().await;
+        let changes = job.ask(|ctx| ctx.changes()).await;
         job.service::<Persistence>().status().saved_changes = changes;
         // What is left is part of the data, and must not be saved over the whole.
-        outcome.map(drop).inspect_err(|failure| job.host.abort(failure))
+        outcome.map(drop).inspect_err(|failure| job.host.abort(&failure.to_string()))
     })
 }
 
 /// Writes wait while `load` runs, and so does the caller.
 fn reload_by(
     ctx: &mut AllShards,
-    load: impl AsyncFnOnce(Job) -> Result<(), String> + Send + 'static,
+    load: impl AsyncFnOnce(Job) -> Result<(), LoadError> + Send + 'static,
 ) -> Result<Outcome, CmdError> {
     if ctx.is_nested || ctx.basis.mode.holds.intersects(Holds::ON_DATA) || ctx.basis.mode.is_loading
     {
@@ -78,7 +74,7 @@ fn reload_by(
                 mode.holds.remove(Holds::RELOAD);
             });
         });
-        resumed.get().await;
+        resumed.await;
         job.conclude(&result, outcome);
     });
     Ok(Outcome::Done)

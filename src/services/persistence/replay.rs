@@ -1,22 +1,22 @@
 //! Loading the append-only file.
 
-use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::dataset::{BUFFER_LEN, begin_loading, load_dataset, replace_data};
+use super::error::{LoadError, unreadable};
 use super::failures::is_unsupported;
-use super::restore::{BUFFER_LEN, begin_loading, load_dataset, replace_data, unreadable};
 use super::status::Persistence;
-use crate::base::privacy::UserData;
 use crate::control::config::PropagationErrors;
-use crate::engine::context::{AllShards, Answer, Job};
-use crate::engine::error::CmdError;
+use crate::engine::context::Answer;
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
+use crate::engine::prelude::*;
 use crate::engine::session::Session;
 use crate::formats::aof::{Commands, Ending, Unit};
 use crate::formats::rdb;
-use crate::protocol::resp::{Args, Span};
+use crate::protocol::resp::Span;
 use crate::protocol::spec::{Group, Traits};
 use crate::services::persistence::{AofDirectory, Expired};
 
@@ -51,12 +51,11 @@ impl Batch {
 }
 
 /// Loads the append-only file and goes on appending to it. False if there is none.
-pub async fn restore_aof(job: Job<'_>) -> Result<bool, String> {
+pub async fn restore_aof(job: Job<'_>) -> Result<bool, LoadError> {
     let (basis, disk) = (job.basis(), job.host.disk());
     let directory = AofDirectory::new(disk, &basis.config);
     let manifest = directory.read_manifest();
-    let Some(manifest) =
-        manifest.map_err(|error| unreadable(&directory.manifest_path(), &error))?
+    let Some(manifest) = manifest.map_err(|error| unreadable(&directory.manifest_path(), error))?
     else {
         let single = basis.config.dir.join(&basis.config.appendfilename);
         if disk.open(&single).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
@@ -78,15 +77,15 @@ pub async fn restore_aof(job: Job<'_>) -> Result<bool, String> {
             file.sync()?;
             journal.switch_aof((path.clone(), file, len), true)
         };
-        reopen().map_err(|error| format!("cannot append to {}: {error}", path.display()))?;
+        reopen().map_err(|error| LoadError::Cannot("append to", path.clone(), error))?;
         journal.on_aof_listed(path, sizes.iter().sum());
     }
     Ok(true)
 }
 
 /// Says how long each file is afterwards.
-async fn replay_files(job: Job<'_>, paths: &[PathBuf]) -> Result<Vec<u64>, String> {
-    let open = |path| job.host.disk().open(path).map_err(|error| unreadable(path, &error));
+async fn replay_files(job: Job<'_>, paths: &[PathBuf]) -> Result<Vec<u64>, LoadError> {
+    let open = |path| job.host.disk().open(path).map_err(|error| unreadable(path, error));
     let mut sizes = Vec::new();
     for path in paths {
         sizes.push(open(path)?.1);
@@ -96,7 +95,7 @@ async fn replay_files(job: Job<'_>, paths: &[PathBuf]) -> Result<Vec<u64>, Strin
         let input = BufReader::with_capacity(BUFFER_LEN, open(path)?.0);
         let earlier = sizes[..index].iter().sum();
         let ending =
-            replay_file(job, input, earlier).await.map_err(|cause| unreadable(path, &cause))?;
+            replay_file(job, input, earlier).await.map_err(|cause| unreadable(path, cause))?;
         // A rewrite lists its new increment a moment before it starts to use it.
         let is_last = sizes[index + 1..].iter().all(|size| *size == 0);
         sizes[index] = mend_tail(job, path, sizes[index], ending, is_last)?;
@@ -111,7 +110,7 @@ fn mend_tail(
     len: u64,
     ending: Ending,
     is_last: bool,
-) -> Result<u64, String> {
+) -> Result<u64, LoadError> {
     let config = &job.basis().config;
     let whole = match ending {
         Ending::Clean => return Ok(len),
@@ -121,12 +120,11 @@ fn mend_tail(
         {
             whole
         }
-        Ending::Unreadable { .. } => return Err(unreadable(path, &ending)),
-        _ => return Err(unreadable(path, &format_args!("{ending}; see slotwise check --fix"))),
+        _ => return Err(unreadable(path, LoadError::Damaged(ending))),
     };
     log::warn!("{}: {ending}; cutting off its last {} bytes", path.display(), len - whole);
     let cut = job.host.disk().truncate(path, whole);
-    cut.map(|()| whole).map_err(|error| format!("cannot cut {}: {error}", path.display()))
+    cut.map(|()| whole).map_err(|error| LoadError::Cannot("cut", path.into(), error))
 }
 
 /// `earlier` is the size of the files before this one.
@@ -134,37 +132,37 @@ async fn replay_file(
     job: Job<'_>,
     mut input: impl BufRead,
     earlier: u64,
-) -> Result<Ending, String> {
+) -> Result<Ending, LoadError> {
     let mut offset = 0;
-    if rdb::is_rdb(input.fill_buf().map_err(|error: io::Error| error.to_string())?) {
+    if rdb::is_rdb(input.fill_buf()?) {
         if earlier > 0 {
-            return Err("it is a snapshot, which only the first file may be".into());
+            return Err(LoadError::LateSnapshot);
         }
         let dataset = load_dataset(job, &mut input, Expired::Keep, &mut || Ok(()))?;
         offset = dataset.loaded.len;
-        job.ask(|ctx| replace_data(ctx, dataset)).get().await;
+        job.ask(|ctx| replace_data(ctx, dataset)).await;
     }
     let (mut commands, mut batch) = (Commands::new(input, offset), Batch::default());
     // The batch before runs while the next is read.
-    let mut running: Option<Answer<Result<u32, String>>> = None;
+    let mut running: Option<Answer<Result<u32, LoadError>>> = None;
     loop {
         let ending = commands.read().map(|unit| batch.add(unit)).err();
         if ending.is_none() && batch.bytes.len() < BATCH_LEN {
             continue;
         }
-        let db = if let Some(running) = running { running.get().await? } else { 0 };
+        let db = if let Some(running) = running { running.await? } else { 0 };
         let batch = std::mem::take(&mut batch);
         let next = job.ask(move |ctx| run_batch(ctx, &batch, db));
         job.service::<Persistence>().loading.done.set(earlier + commands.offset());
         match ending {
-            Some(ending) => return next.get().await.map(|_| ending),
+            Some(ending) => return next.await.map(|_| ending),
             None => running = Some(next),
         }
     }
 }
 
 /// Starts in database `db`, and says which is selected at the end.
-fn run_batch(ctx: &mut AllShards, batch: &Batch, db: u32) -> Result<u32, String> {
+fn run_batch(ctx: &mut AllShards, batch: &Batch, db: u32) -> Result<u32, LoadError> {
     let caller = Caller { db, is_trusted: true, ..Caller::default() };
     ctx.become_caller(caller);
     ctx.session = Some(Session { caller, ..Session::default() });
@@ -172,8 +170,7 @@ fn run_batch(ctx: &mut AllShards, batch: &Batch, db: u32) -> Result<u32, String>
     let is_strict = ctx.config.propagation_error_behavior == PropagationErrors::Panic;
     for (offset, start, spans) in &batch.commands {
         let args = Args::new(&batch.bytes[*start..], &batch.spans[spans.clone()]);
-        let failure =
-            |text: &[u8]| format!("at offset {offset}: {}", UserData(text.escape_ascii()));
+        let failure = |text: &[u8]| LoadError::Command(*offset, text.into());
         let row = ctx.server.resolve_recorded(args).map_err(|error| failure(&error.text("")))?;
         if !row.arity.allows(args.len()) {
             return Err(failure(&CmdError::Arity.text(&row.full_name)));
@@ -187,10 +184,7 @@ fn run_batch(ctx: &mut AllShards, batch: &Batch, db: u32) -> Result<u32, String>
         ctx.db.begin(None);
         match ctx.call(row, args) {
             Err(text) if is_unsupported(row, &text) => return Err(failure(&text)),
-            Err(text) if is_strict => {
-                let cause = failure(&text);
-                return Err(format!("{cause}, and propagation-error-behavior says to stop"));
-            }
+            Err(text) if is_strict => return Err(LoadError::Strict(failure(&text).into())),
             Err(text) => {
                 ctx.service::<Persistence>().failures.note("the append-only file", row, &text)
             }

@@ -68,8 +68,8 @@ async fn rewrite_in(job: Job<'_>, directory: &AofDirectory<'_>, appends: bool) -
             .mark(move |journal| next.map_or(Ok(()), |next| journal.switch_aof(next, continues)));
         io::Result::Ok((cut_snapshot(ctx, true), switch))
     });
-    let (contents, switch) = cut.get().await?;
-    switch.get().await?;
+    let (contents, switch) = cut.await?;
+    switch.await?;
 
     let base = directory.next_base(&old, !contents.recipe.as_commands);
     let outcome = async {
@@ -82,7 +82,7 @@ async fn rewrite_in(job: Job<'_>, directory: &AofDirectory<'_>, appends: bool) -
     let outcome = outcome.await;
     if outcome.is_err() && appends && !continues {
         // Nothing would ever read what is being appended.
-        job.ask(|ctx| ctx.mark(|journal| journal.abandon_aof())).get().await.get().await;
+        job.ask(|ctx| ctx.mark(|journal| journal.abandon_aof())).await.await;
     }
     outcome
 }

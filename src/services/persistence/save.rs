@@ -7,12 +7,12 @@ use super::Purpose;
 use super::snapshot::{check_cancelled, cut_snapshot, write_snapshot};
 use super::status::{Persistence, claim_snapshot, release_snapshot, try_claim_snapshot};
 use crate::base::disk::BulkFile;
-use crate::base::sync::{Ordering, lock};
-use crate::control::Config;
-use crate::engine::basis::{Basis, Holds};
-use crate::engine::context::{AllShards, Answer, Job};
+use crate::base::sync::Ordering;
+use crate::engine::basis::Holds;
+use crate::engine::context::Answer;
 use crate::engine::journal::{History, Position};
 use crate::engine::keyspace::Recipe;
+use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
 use crate::services::persistence::{Contents, Image};
 
@@ -90,7 +90,7 @@ pub fn save_emptiness(ctx: &mut AllShards) {
 pub async fn save_in_turn(job: Job<'_>) -> io::Result<()> {
     loop {
         claim_snapshot(job, Purpose::Save, |_| false).await;
-        let saving = job.ask(|ctx| cut_for_file(ctx, History::position)).get().await;
+        let saving = job.ask(|ctx| cut_for_file(ctx, History::position)).await;
         let outcome = save_snapshot(job, saving).await;
         release_snapshot(job, has_succeeded(&outcome)).await;
         if has_succeeded(&outcome).is_some() {
@@ -102,7 +102,7 @@ pub async fn save_in_turn(job: Job<'_>) -> io::Result<()> {
 /// Gives the file's path. The old file stays whole until the new one is.
 pub async fn save_snapshot(job: Job<'_>, saving: Saving) -> io::Result<PathBuf> {
     let Saving { contents, position, changes } = saving;
-    let contents = Contents { position: position.get().await, ..contents };
+    let contents = Contents { position: position.await, ..contents };
     let (basis, disk) = (job.basis(), job.host.disk());
     let path = basis.config.rdb_path();
     let outcome = async {

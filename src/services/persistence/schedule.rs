@@ -3,10 +3,8 @@
 use super::rewrite::try_rewrite;
 use super::save::try_background_save;
 use super::status::{Attempts, Persistence};
-use crate::base::{Millis, MonoMillis};
-use crate::control::Config;
 use crate::engine::basis::Holds;
-use crate::engine::context::{AllShards, Job};
+use crate::engine::prelude::*;
 use crate::services::scheduler::Every;
 
 /// How soon a failed snapshot is tried again. A rewrite waits twice as long after each failure.

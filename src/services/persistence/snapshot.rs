@@ -3,11 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use crate::base::Millis;
 use crate::base::disk::BulkFile;
 use crate::control::config::VictimOrder;
-use crate::engine::context::{AllShards, Job};
 use crate::engine::keyspace::{Portion, Recipe, Weight};
+use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
 use crate::services::persistence::{Contents, Image, Sink};
 use crate::storage::heap;

@@ -5,10 +5,9 @@ use std::sync::atomic::AtomicU64;
 
 use super::failures::Failures;
 use super::snapshot::{finish_portion, next_portions};
-use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering, lock};
-use crate::base::{Millis, MonoMillis, UnixMillis};
-use crate::engine::context::Job;
+use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering};
 use crate::engine::keyspace::Feed;
+use crate::engine::prelude::*;
 use crate::services::scheduler::Scheduler;
 
 /// What the one snapshot that can be taken at a time is for.

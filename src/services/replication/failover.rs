@@ -1,10 +1,10 @@
 //! `FAILOVER`: writes wait until a replica has them all, and the two servers then change places.
 
 use super::role::{become_primary, become_replica};
-use crate::base::{Endpoint, Millis, MonoMillis};
-use crate::engine::basis::{Basis, Holds};
-use crate::engine::context::{AllShards, Job};
+use crate::base::Endpoint;
+use crate::engine::basis::Holds;
 use crate::engine::journal::{History, Replica};
+use crate::engine::prelude::*;
 
 #[derive(Default)]
 pub struct FailoverTerms {
@@ -26,7 +26,7 @@ pub fn begin_failover(ctx: &mut AllShards, terms: FailoverTerms) {
         history.ask_for_acknowledgements(history.offset());
     });
     ctx.job().start("failover", async move |job| {
-        drained.get().await;
+        drained.await;
         let target = await_successor(job, &terms, generation).await;
         job.ask(move |ctx| match target {
             _ if ctx.basis.mode.link_generation != generation => {}

@@ -1,10 +1,8 @@
 //! What follows when a command of the primary fails here.
 
 use super::link::Link;
-use crate::control::Config;
 use crate::control::config::PropagationErrors;
-use crate::engine::basis::Basis;
-use crate::engine::context::{Job, Row};
+use crate::engine::prelude::*;
 use crate::services::persistence;
 use crate::services::persistence::Persistence;
 

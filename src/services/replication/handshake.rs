@@ -2,9 +2,9 @@
 
 use std::io::{self, ErrorKind};
 
+use super::error::{LinkError, PrimaryError};
 use super::failover::Failover;
 use super::link::{Link, Stage};
-use crate::base::privacy::UserData;
 use crate::base::{Endpoint, Millis, integer};
 use crate::engine::context::Job;
 use crate::engine::host::{Dialling, PeerSocket, Uplink};
@@ -31,28 +31,29 @@ pub struct Conversation<'a> {
 
 impl<'a> Conversation<'a> {
     /// Connects, authenticates and says what this replica can do.
-    pub async fn open(job: Job<'a>, generation: u64) -> Result<Self, String> {
+    pub async fn open(job: Job<'a>, generation: u64) -> Result<Self, LinkError> {
         let basis = job.basis();
         let (config, link) = (&basis.config, job.service::<Link>());
         let primary = config.replicaof.clone().unwrap_or_default();
         link.enter(generation, Stage::Connecting, job.host.mono_millis());
         let socket = job.host.dial(&primary, Dialling::Replication, config);
-        let socket = socket.map_err(|error| format!("cannot connect to {primary}: {error}"))?;
+        let socket = socket.map_err(|error| LinkError::Unreachable(primary.clone(), error))?;
         link.enter(generation, Stage::Handshake, job.host.mono_millis());
         let mut this = Self { job, generation, primary, socket, unread: Vec::new() };
 
         let pong = this.call(&[b"PING"]).await?;
         let wants_password = ["-NOAUTH", "-NOPERM", "-ERR operation not permitted"];
         if !pong.starts_with('+') && !wants_password.iter().any(|code| pong.starts_with(code)) {
-            return Err(this.failure(&format_args!("answered PING with {}", UserData(&pong))));
+            return Err(this.failure(PrimaryError::Answered("PING", pong)));
         }
         if !config.masterauth.is_empty() {
             let user = Some(&config.masteruser[..]).filter(|user| !user.is_empty());
             let words = [Some(&b"AUTH"[..]), user, Some(&config.masterauth)].into_iter().flatten();
             let answer = this.call(&Vec::from_iter(words)).await?;
             if answer.starts_with('-') {
-                let cause = without_echo(&answer);
-                return Err(this.failure(&format_args!("refused masterauth: {cause}")));
+                return Err(
+                    this.failure(PrimaryError::RefusedPassword(without_echo(&answer).into()))
+                );
             }
         }
         // A primary may refuse any of these and still serve.
@@ -68,16 +69,17 @@ impl<'a> Conversation<'a> {
     }
 
     /// Asks to go on from `position`.
-    pub async fn synchronize(&mut self, position: Option<Position>) -> Result<Agreement, String> {
+    pub async fn synchronize(
+        &mut self,
+        position: Option<Position>,
+    ) -> Result<Agreement, LinkError> {
         let (id, next) = match &position {
             Some(Position { id, offset, .. }) => (id.as_str(), (offset + 1).to_string()),
             None => ("?", "-1".into()),
         };
         let mut words = vec![b"PSYNC", id.as_bytes(), next.as_bytes()];
-        words.extend(
-            (Failover::of(&self.job.basis()) == Some(Failover::HandsOver))
-                .then_some(&b"FAILOVER"[..]),
-        );
+        let hands_over = Failover::of(&self.job.basis()) == Some(Failover::HandsOver);
+        words.extend(hands_over.then_some(&b"FAILOVER"[..]));
         let answer = self.call(&words).await?;
         let is_id =
             |id: &&str| id.len() == ID_LEN && id.bytes().all(|it| it.is_ascii_alphanumeric());
@@ -92,12 +94,12 @@ impl<'a> Conversation<'a> {
             {
                 Ok(Agreement::Full { id: id.into(), offset: offset as u64 })
             }
-            _ => Err(self.failure(&format_args!("answered PSYNC with {}", UserData(&answer)))),
+            _ => Err(self.failure(PrimaryError::Answered("PSYNC", answer))),
         }
     }
 
     /// The next line that is not empty. A primary sends those to show that it is alive.
-    pub async fn line(&mut self) -> Result<String, String> {
+    pub async fn line(&mut self) -> Result<String, LinkError> {
         loop {
             match memchr::memchr(b'\n', &self.unread) {
                 Some(end) => {
@@ -107,7 +109,8 @@ impl<'a> Conversation<'a> {
                     }
                 }
                 None if self.unread.len() > LINE_LIMIT => {
-                    return Err(self.failure(&"does not speak the replication protocol"));
+                    return Err(self
+                        .failure(PrimaryError::Other("does not speak the replication protocol")));
                 }
                 None => self.receive().await?,
             }
@@ -115,7 +118,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Adds at least one byte to `unread`.
-    pub async fn receive(&mut self) -> Result<(), String> {
+    pub async fn receive(&mut self) -> Result<(), LinkError> {
         let (job, started) = (self.job, self.job.host.mono_millis());
         loop {
             let basis = job.basis();
@@ -123,13 +126,15 @@ impl<'a> Conversation<'a> {
             self.unread.reserve(READ_LEN);
             return match self.socket.receive(&mut self.unread) {
                 _ if basis.mode.link_generation != self.generation => {
-                    Err(self.failure(&"was replaced"))
+                    Err(self.failure(PrimaryError::Other("was replaced")))
                 }
-                Ok(0) => Err(self.failure(&"closed the connection")),
+                Ok(0) => Err(self.failure(PrimaryError::Other("closed the connection"))),
                 Ok(_) => Ok(()),
-                Err(error) if error.kind() != ErrorKind::WouldBlock => Err(self.failure(&error)),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                    Err(self.failure(PrimaryError::Io(error)))
+                }
                 Err(_) if job.host.mono_millis() - started > patience => {
-                    Err(self.failure(&"has sent nothing for repl-timeout"))
+                    Err(self.failure(PrimaryError::Other("has sent nothing for repl-timeout")))
                 }
                 Err(_) => {
                     job.rest(Millis(1)).await;
@@ -149,14 +154,14 @@ impl<'a> Conversation<'a> {
         self.socket.hand_over(Uplink { generation: self.generation, db, unread: self.unread });
     }
 
-    pub fn failure(&self, what: &dyn std::fmt::Display) -> String {
-        format!("{}: {what}", self.primary)
+    pub fn failure(&self, cause: PrimaryError) -> LinkError {
+        LinkError::Primary(self.primary.clone(), cause)
     }
 
-    async fn call(&mut self, words: &[&[u8]]) -> Result<String, String> {
+    async fn call(&mut self, words: &[&[u8]]) -> Result<String, LinkError> {
         let mut request = Vec::new();
         write_command(&mut request, words);
-        self.socket.send(&request).map_err(|error| self.failure(&error))?;
+        self.socket.send(&request).map_err(|error| self.failure(PrimaryError::Io(error)))?;
         self.line().await
     }
 }

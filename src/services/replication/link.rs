@@ -1,24 +1,14 @@
-//! A replica's link to its primary.
-//!
-//! A job connects, agrees where to start and takes any snapshot. It then hands the socket to a
-//! router, which plans the stream into rounds like any client's pipeline, and waits for it to close.
+//! The state of a replica's link to its primary.
 
 use atomic_waker::AtomicWaker;
 
-use super::failover::{Failover, abort_failover};
-use super::handshake::{Agreement, Conversation};
-use super::resync::full_sync;
-use super::shortfall::Shortfall;
-use crate::base::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock};
-use crate::base::{Millis, MonoMillis};
-use crate::engine::basis::Holds;
-use crate::engine::context::{AllShards, Answer, Job};
-use crate::engine::journal::{self, Position};
+use crate::base::sync::{AtomicBool, Mutex, MutexGuard, Ordering};
+use crate::engine::prelude::*;
 use crate::services::persistence::Loaded;
 
 /// After a failure the job waits twice as long as the last time, between these two.
-const SHORTEST_RETRY: Millis = Millis(50);
-const LONGEST_RETRY: Millis = Millis(1000);
+pub const SHORTEST_RETRY: Millis = Millis(50);
+pub const LONGEST_RETRY: Millis = Millis(1000);
 /// Each full sync costs the primary a snapshot, so the wait after those that fail goes on growing.
 const LONGEST_SYNC_RETRY: Millis = Millis(300_000);
 
@@ -34,6 +24,38 @@ pub enum Stage {
         read: u64,
     },
     Streaming,
+}
+
+/// Why a replica lacks its primary's data.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shortfall {
+    /// It has no keys or no history, and has had no sync yet. As in Redis, it answers reads.
+    Unsynced,
+    /// A full sync has removed its data, and not yet put other data in its place.
+    Emptied,
+    Unloadable,
+    Halted,
+}
+
+impl Shortfall {
+    /// Whether it has lost data or given up on some, as opposed to waiting for the first.
+    pub fn is_loss(self) -> bool {
+        self != Self::Unsynced
+    }
+
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Unsynced => "it has not had its first sync",
+            Self::Emptied => "a full sync has not finished",
+            Self::Unloadable => "its primary's snapshot does not load",
+            Self::Halted => "its primary sent a command that it cannot apply",
+        }
+    }
+
+    #[cold]
+    pub fn error(self, code: &str) -> CmdError {
+        CmdError::formatted(format!("{code} This replica lacks data, since {}.", self.cause()))
+    }
 }
 
 #[derive(Default)]
@@ -66,7 +88,7 @@ pub struct State {
     /// The one that a restart would find.
     pub noted: Option<Shortfall>,
     /// Full syncs that have begun since the link was last up.
-    attempted_syncs: u32,
+    pub attempted_syncs: u32,
 }
 
 impl Link {
@@ -165,7 +187,7 @@ impl Link {
         }
     }
 
-    fn is_current(&self, generation: u64) -> bool {
+    pub fn is_current(&self, generation: u64) -> bool {
         self.state().generation == generation
     }
 }
@@ -176,51 +198,10 @@ impl State {
     }
 
     /// The wait after a full sync that has failed. A snapshot that does not load would do so again.
-    fn sync_delay(&self) -> Millis {
+    pub fn sync_delay(&self) -> Millis {
         let is_unloadable = self.shortfall == Some(Shortfall::Unloadable);
         let first = if is_unloadable { LONGEST_RETRY } else { SHORTEST_RETRY };
         Millis(first.0 << self.attempted_syncs.saturating_sub(1).min(16)).min(LONGEST_SYNC_RETRY)
-    }
-}
-
-pub async fn follow(job: Job<'_>, generation: u64) {
-    let (link, mut delay) = (job.service::<Link>(), SHORTEST_RETRY);
-    while link.is_current(generation) && !link.has_halted() {
-        let (started, syncs) = (job.host.mono_millis(), link.state().attempted_syncs);
-        if let Err(failure) = link_up(job, generation).await {
-            link.enter(generation, Stage::Idle, job.host.mono_millis());
-            if link.is_current(generation) {
-                log::warn!("Cannot replicate: {failure}");
-                ask_as(job, generation, move |ctx| on_link_failed(ctx, &failure)).await;
-            }
-            if link.state().attempted_syncs > syncs {
-                back_off(job, generation).await;
-                continue;
-            }
-        } else {
-            let is_down = || (!link.is_current(generation) || !link.is_up()).then_some(());
-            // The job of a later generation takes the waker over, so this one also looks itself.
-            while job.until(&link.news, LONGEST_RETRY, is_down).await.is_none() {}
-            log::warn!("Connection with master lost.");
-            if job.host.mono_millis() - started > LONGEST_RETRY {
-                delay = SHORTEST_RETRY;
-                continue;
-            }
-        }
-        job.rest(delay).await;
-        delay = Millis(2 * delay.0).min(LONGEST_RETRY);
-    }
-    // Neither its own replicas nor a restart from its snapshot may go on from here.
-    if link.has_halted() {
-        ask_as(job, generation, |ctx| forget_if_diverged(ctx)).await;
-    }
-}
-
-async fn back_off(job: Job<'_>, generation: u64) {
-    let link = job.service::<Link>();
-    let end = job.host.mono_millis() + link.state().sync_delay();
-    while link.is_current(generation) && job.host.mono_millis() < end {
-        job.rest((end - job.host.mono_millis()).min(LONGEST_RETRY)).await;
     }
 }
 
@@ -230,79 +211,7 @@ pub async fn ask_as<T: Send + 'static>(
     generation: u64,
     task: impl FnOnce(&mut AllShards) -> T + Send + 'static,
 ) -> Option<T> {
-    job.ask(move |ctx| (ctx.basis.mode.link_generation == generation).then(|| task(ctx)))
-        .get()
-        .await
-}
-
-async fn link_up(job: Job<'_>, generation: u64) -> Result<(), String> {
-    const REPLACED: &str = "the server has another primary now";
-    let mut conversation = Conversation::open(job, generation).await?;
-    let position = ask_as(job, generation, |ctx| position_to_claim(ctx)).await.ok_or(REPLACED)?;
-    let agreement = conversation.synchronize(position.get().await).await?;
-    ask_as(job, generation, |ctx| end_failover(ctx)).await;
-    let new_id = match agreement {
-        Agreement::Partial { new_id } => {
-            log::info!("MASTER <-> REPLICA sync: Master accepted a Partial Resynchronization.");
-            new_id
-        }
-        Agreement::Full { id, offset } => {
-            log::info!("Full resync from master: {id}:{offset}");
-            job.service::<Link>().state().attempted_syncs += 1;
-            let outcome = full_sync(job, &mut conversation, Position { id, offset, db: 0 }).await;
-            if outcome.is_err() && job.service::<Link>().shortfall() == Some(Shortfall::Unloadable)
-            {
-                // Sentinels learn of a replica only while its primary lists it, and they must
-                // know this one to give it another primary.
-                job.service::<Link>().enter(generation, Stage::Idle, job.host.mono_millis());
-                job.rest(LONGEST_RETRY).await;
-            }
-            outcome?;
-            log::info!("MASTER <-> REPLICA sync: Finished with success");
-            None
-        }
-    };
-    let resumed = ask_as(job, generation, |ctx| {
-        ctx.mark(|journal| {
-            let history = &mut journal.lock().history;
-            new_id.into_iter().for_each(|id| history.rename(id));
-            history.position().map_or(0, |position| position.db)
-        })
-    });
-    let db = resumed.await.ok_or(REPLACED)?.get().await;
-    job.service::<Link>().enter(generation, Stage::Streaming, job.host.mono_millis());
-    conversation.hand_over(db);
-    job.wake_all_cores();
-    Ok(())
-}
-
-fn forget_if_diverged(ctx: &mut AllShards) {
-    if ctx.service::<Link>().has_diverged() {
-        let id = journal::random_id(&mut ctx.db.rng());
-        ctx.mark(|journal| journal.lock().history.forget(id));
-    }
-}
-
-fn position_to_claim(ctx: &mut AllShards) -> Answer<Option<Position>> {
-    forget_if_diverged(ctx);
-    ctx.mark(|journal| {
-        let history = &mut journal.lock().history;
-        history.follow();
-        history.position()
-    })
-}
-
-fn end_failover(ctx: &mut AllShards) {
-    if Failover::of(ctx.basis).is_some() {
-        log::info!("FAILOVER has succeeded");
-        ctx.change_mode(|mode| mode.holds.remove(Holds::FAILOVER));
-    }
-}
-
-fn on_link_failed(ctx: &mut AllShards, failure: &str) {
-    if Failover::of(ctx.basis) == Some(Failover::HandsOver) {
-        abort_failover(ctx, failure);
-    }
+    job.ask(move |ctx| (ctx.basis.mode.link_generation == generation).then(|| task(ctx))).await
 }
 
 #[cfg(test)]

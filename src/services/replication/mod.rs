@@ -1,7 +1,11 @@
-//! Replication.
+//! Both sides of replication: a replica's link, full syncs, changes of role and `FAILOVER`.
+//!
+//! The stream itself is the engine's journal, and routers carry it.
 
+mod error;
 mod failover;
 mod failures;
+mod follow;
 mod handshake;
 pub mod info;
 mod link;
@@ -17,10 +21,8 @@ pub use self::role::{become_primary, become_replica, start_following};
 pub use self::schedule::{follow_replication_settings, tend_replicas};
 pub use self::shortfall::{check_promotion, read_shortfall, refuse_after_loss, resume_shortfall};
 pub use self::transfer::accept_replica;
-use crate::base::MonoMillis;
-use crate::engine::basis::Basis;
-use crate::engine::context::{Job, ReplicationHooks, Row, ServerState};
-use crate::engine::error::CmdError;
+use crate::engine::context::{ReplicationHooks, ServerState};
+use crate::engine::prelude::*;
 use crate::engine::session::{ClientInfo, Role};
 use crate::services::scheduler::Scheduler;
 

@@ -6,14 +6,13 @@
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
+use super::error::{LinkError, PrimaryError};
 use super::handshake::Conversation;
-use super::link::{Link, Stage, ask_as};
-use super::shortfall::Shortfall;
-use crate::base::privacy::UserData;
-use crate::base::{Millis, integer};
+use super::link::{Link, Shortfall, Stage, ask_as};
+use crate::base::integer;
 use crate::control::config::DisklessLoad;
-use crate::engine::context::{AllShards, Job};
 use crate::engine::journal::{self, Position};
+use crate::engine::prelude::*;
 use crate::formats::rdb::Checksum;
 use crate::services::persistence;
 use crate::services::persistence::{Dataset, Expired, Persistence, Purpose};
@@ -21,17 +20,18 @@ use crate::services::scheduler::Every;
 
 const MARK_LEN: usize = 40;
 const TRAILER_LEN: usize = 8;
+const REPLACED: PrimaryError = PrimaryError::Other("it was replaced");
 
 pub async fn full_sync(
     job: Job<'_>,
     primary: &mut Conversation<'_>,
     at: Position,
-) -> Result<(), String> {
+) -> Result<(), LinkError> {
     let (basis, disk) = (job.basis(), job.host.disk());
     let config = &basis.config;
     let is_diskless = match config.repl_diskless_load {
         DisklessLoad::Disabled => false,
-        DisklessLoad::OnEmptyDb => job.ask(|ctx| ctx.key_count() == 0).get().await,
+        DisklessLoad::OnEmptyDb => job.ask(|ctx| ctx.key_count() == 0).await,
         DisklessLoad::SwapDb | DisklessLoad::FlushDb => true,
     };
     if is_diskless {
@@ -47,7 +47,7 @@ pub async fn full_sync(
     }
     let path =
         persistence::temporary_path(job, config, &format!("temp-sync-{}", primary.generation));
-    let unwritable = |error: io::Error| format!("cannot write {}: {error}", path.display());
+    let unwritable = |error| LinkError::Unwritable(path.clone(), error);
     let outcome = async {
         let mut file = disk.create(&path).map_err(unwritable)?;
         download(job, primary, &mut |piece| file.write(&piece)).await?;
@@ -67,15 +67,13 @@ async fn download(
     job: Job<'_>,
     primary: &mut Conversation<'_>,
     sink: &mut dyn FnMut(Vec<u8>) -> io::Result<()>,
-) -> Result<u64, String> {
+) -> Result<u64, LinkError> {
     let header = primary.line().await?;
     let mark = header.strip_prefix("$EOF:").filter(|mark| mark.len() == MARK_LEN);
     let total = header.strip_prefix('$').and_then(|len| integer::parse(len.as_bytes()));
     let total = total.and_then(|len| u64::try_from(len).ok());
     if mark.is_none() && total.is_none() {
-        return Err(
-            primary.failure(&format_args!("sent {} instead of a snapshot", UserData(&header)))
-        );
+        return Err(primary.failure(PrimaryError::NoSnapshot(header)));
     }
     let (mut read, mut checksum) = (0, Checksum::default());
     loop {
@@ -93,10 +91,11 @@ async fn download(
         checksum.update(&piece[..len - trailer.map_or(0, |trailer| trailer.len())]);
         // Zero means that the primary computed none.
         if trailer.is_some_and(|stated| ![0, checksum.0].contains(&u64::from_le_bytes(*stated))) {
-            return Err(primary.failure(&"sent a snapshot whose checksum does not match"));
+            return Err(primary
+                .failure(PrimaryError::Other("sent a snapshot whose checksum does not match")));
         }
         read += len as u64;
-        sink(piece).map_err(|error| format!("cannot store the primary's snapshot: {error}"))?;
+        sink(piece).map_err(LinkError::Unstorable)?;
         if end.is_some() {
             primary.unread.drain(..mark.map_or(0, str::len));
             return Ok(read);
@@ -113,13 +112,13 @@ async fn adopt(
     position: Position,
     keeps_serving: bool,
     file: Option<&Path>,
-) -> Result<(), String> {
+) -> Result<(), LinkError> {
     let generation = primary.generation;
     persistence::claim_snapshot(job, Purpose::Load, |purpose| purpose != Purpose::Save).await;
     persistence::begin_loading(job, len);
     let outcome = async {
         if !keeps_serving {
-            ask_as(job, generation, |ctx| discard_data(ctx)).await.ok_or("it was replaced")?;
+            ask_as(job, generation, discard_data).await.ok_or(REPLACED)?;
         }
         let mut second = Every::default();
         let dataset = persistence::load_dataset(job, input, Expired::Keep, &mut || {
@@ -130,26 +129,26 @@ async fn adopt(
             Ok(())
         });
         if dataset.is_err() {
-            let note = |ctx: &mut AllShards| {
+            ask_as(job, generation, |ctx| {
                 ctx.service::<Link>().set_shortfall(Some(Shortfall::Unloadable))
-            };
-            ask_as(job, generation, note).await;
+            })
+            .await;
         }
-        let dataset = dataset.map_err(|cause| format!("its snapshot does not load: {cause}"))?;
+        let dataset = dataset.map_err(PrimaryError::Unloadable)?;
         let adopted = ask_as(job, generation, |ctx| adopt_snapshot(ctx, dataset, position));
-        adopted.await.ok_or("it was replaced")?;
+        adopted.await.ok_or(REPLACED)?;
         let path = job.basis().config.rdb_path();
         if let Some(Err(error)) = file.map(|file| job.host.disk().install(file, &path)) {
             log::warn!("Cannot keep the primary's snapshot as {}: {error}", path.display());
         }
-        Ok::<_, String>(())
+        Ok(())
     };
     let outcome = outcome.await;
     if outcome.is_err() {
-        job.ask(|ctx| ctx.change_mode(|mode| mode.is_loading = false)).get().await;
+        job.ask(|ctx| ctx.change_mode(|mode| mode.is_loading = false)).await;
     }
     persistence::release_snapshot(job, None).await;
-    outcome.map_err(|cause| primary.failure(&cause))
+    outcome.map_err(|cause| primary.failure(cause))
 }
 
 fn discard_data(ctx: &mut AllShards) {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::link::{Link, follow};
-use super::shortfall::Shortfall;
+use super::follow::follow;
+use super::link::{Link, Shortfall};
 use crate::base::Endpoint;
 use crate::engine::basis::Holds;
 use crate::engine::context::AllShards;

@@ -2,9 +2,8 @@
 
 use super::shortfall::note_shortfall;
 use super::transfer::start_transfer_if_due;
-use crate::base::{Millis, MonoMillis};
-use crate::engine::context::{AllShards, Job};
 use crate::engine::journal::{self, Phase};
+use crate::engine::prelude::*;
 use crate::services::scheduler::{Every, Scheduler};
 
 #[derive(Default)]
@@ -43,7 +42,7 @@ pub fn tend_replicas(job: Job, timers: &mut Timers) {
         && now - timers.needed_at > seconds(config.repl_backlog_ttl)
     {
         timers.needed_at = now;
-        job.ask(|ctx| free_backlog(ctx));
+        job.ask(free_backlog);
     }
     if config.replicaof.is_some() && job.server.journal.is_aof_hopeless() {
         job.ask(|ctx| ctx.mark(|journal| journal.give_up_aof()));

@@ -6,41 +6,8 @@
 use std::io::read_to_string;
 use std::path::PathBuf;
 
-use super::link::Link;
-use crate::control::Config;
-use crate::engine::context::{Job, ServerCtx};
-use crate::engine::error::CmdError;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shortfall {
-    /// It has no keys or no history, and has had no sync yet. As in Redis, it answers reads.
-    Unsynced,
-    /// A full sync has removed its data, and not yet put other data in its place.
-    Emptied,
-    Unloadable,
-    Halted,
-}
-
-impl Shortfall {
-    /// Whether it has lost data or given up on some, as opposed to waiting for the first.
-    pub fn is_loss(self) -> bool {
-        self != Self::Unsynced
-    }
-
-    pub fn cause(self) -> &'static str {
-        match self {
-            Self::Unsynced => "it has not had its first sync",
-            Self::Emptied => "a full sync has not finished",
-            Self::Unloadable => "its primary's snapshot does not load",
-            Self::Halted => "its primary sent a command that it cannot apply",
-        }
-    }
-
-    #[cold]
-    pub fn error(self, code: &str) -> CmdError {
-        CmdError::formatted(format!("{code} This replica lacks data, since {}.", self.cause()))
-    }
-}
+use super::link::{Link, Shortfall};
+use crate::engine::prelude::*;
 
 /// The file that keeps a shortfall over a restart, which a failing health check may well cause.
 fn note_path(config: &Config) -> PathBuf {

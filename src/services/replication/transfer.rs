@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::base::Millis;
-use crate::control::Config;
-use crate::engine::context::{AllShards, Job};
 use crate::engine::journal::{self, Introduction, Phase, Replica};
+use crate::engine::prelude::*;
 use crate::services::persistence;
 use crate::services::persistence::{Contents, Image, Persistence, Purpose, has_succeeded};
 use crate::services::scheduler::Scheduler;
@@ -61,8 +59,8 @@ async fn send_directly(job: Job<'_>, clients: &[u64], has_keys: bool) -> io::Res
             .mark(move |journal| journal.lock().history.begin_full_sync(&chosen, Phase::Receiving));
         (persistence::cut_snapshot(ctx, false), position, journal::random_id(&mut ctx.db.rng()))
     });
-    let (contents, position, end_mark) = cut.get().await;
-    let contents = Contents { position: position.get().await, ..contents };
+    let (contents, position, end_mark) = cut.await;
+    let contents = Contents { position: position.await, ..contents };
     let sink = &mut |bytes: &[u8]| send_to_replicas(job, clients, bytes);
     let sent = async {
         sink(format!("$EOF:{end_mark}\r\n").as_bytes())?;
@@ -84,7 +82,7 @@ async fn send_by_file(job: Job<'_>, clients: &[u64]) -> io::Result<()> {
             history.begin_full_sync(&chosen, Phase::AwaitsFile)
         })
     });
-    let saved = persistence::save_snapshot(job, cut.get().await).await;
+    let saved = persistence::save_snapshot(job, cut.await).await;
     // Opened under the claim, since the next snapshot will take its name.
     let opened = saved.as_ref().ok().map(|path| open_saved(job, path));
     persistence::release_snapshot(job, has_succeeded(&saved)).await;

@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::base::MonoMillis;
-use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
-use crate::engine::error::CmdError;
-use crate::protocol::resp::{Args, OwnedArgs};
+use crate::base::sync::{AtomicBool, Mutex, Ordering};
+use crate::engine::prelude::*;
+use crate::protocol::resp::OwnedArgs;
 use crate::services::scripting::interpreter::Purpose;
 
 /// One run of a script or a function.

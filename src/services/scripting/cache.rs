@@ -3,14 +3,12 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::routing::is_confined;
 use crate::base::hash::{self, Map};
 use crate::base::sync::Ordering::Relaxed;
 use crate::base::sync::{AtomicBool, AtomicU64};
 use crate::control::ScriptFlags;
-use crate::engine::context::Names;
 use crate::engine::error::CmdError;
-use crate::services::scripting::interpreter::{Digest, digest, header, proof};
+use crate::services::scripting::interpreter::{Digest, digest};
 
 /// How many scripts are kept that only `EVAL` has brought, as in Redis.
 const EVICTABLE_LIMIT: usize = 500;
@@ -68,12 +66,6 @@ impl Reference<'_> {
             }
         }
     }
-}
-
-/// What can be told of a script without running it: its flags, and whether it is confined.
-pub fn examine(source: &[u8], names: &Names) -> Result<(Option<ScriptFlags>, bool), CmdError> {
-    let flags = header::script_flags(source).map_err(CmdError::Built)?;
-    Ok((flags, is_confined(proof::calls_of_script(header::body(source)), names)))
 }
 
 #[derive(Debug, Default)]

@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use super::busy::ScriptRun;
 use super::state::{Scripts, own_state};
-use crate::base::{Millis, MonoMillis, Slot};
+use crate::base::Slot;
 use crate::control::ScriptFlags;
 use crate::engine::admission::Admission;
-use crate::engine::context::{Outcome, Row, ServerCtx};
-use crate::engine::error::CmdError;
 use crate::engine::journal::Reach;
 use crate::engine::keyspace::{Caller, CommandTally};
+use crate::engine::prelude::*;
 use crate::engine::session::Session;
-use crate::protocol::resp::{Args, Replies};
 use crate::protocol::spec::{Category, Flag};
 use crate::services::scripting::interpreter::{
     CallOptions, ErrorText, Handle, Invocation, Purpose, Server, Vm,

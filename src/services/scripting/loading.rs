@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use super::cache::{Memo, Reference, Script, examine};
+use super::cache::Memo;
 use super::routing::is_confined;
-use super::state::Scripts;
+use crate::base::Clock;
 use crate::base::hash::Map;
-use crate::base::sync::lock;
-use crate::base::{Clock, Millis, MonoMillis};
 use crate::control::{Libraries, Library};
-use crate::engine::context::{Names, ServerCtx};
-use crate::engine::error::CmdError;
+use crate::engine::context::Names;
+use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
-use crate::protocol::resp::{Args, Replies};
 use crate::services::scripting::interpreter::{
     CallOptions, ErrorText, Handle, MEMORY_LIMIT, Purpose, Server, Vm, header, proof,
 };
@@ -53,25 +50,6 @@ pub struct EvalVm {
 impl EvalVm {
     pub fn new(ctx: &mut ServerCtx) -> Self {
         Self { vm: new_vm(Purpose::Eval, ctx), compiled: Memo::default() }
-    }
-}
-
-/// Compiles a script, and adds it to the cache if it is new.
-pub fn compile(
-    vm: &mut Vm,
-    reference: Reference,
-    ctx: &ServerCtx,
-) -> Result<(Arc<Script>, Handle), CmdError> {
-    let (cache, digest) = (&ctx.service::<Scripts>().cache, reference.digest().ok_or(NO_SCRIPT)?);
-    let mut compile = |source| vm.compile(header::body(source)).map_err(CmdError::Built);
-    let cached = lock(cache).get(&digest);
-    match (&cached, reference) {
-        (Some(script), _) => Ok((Arc::clone(script), compile(&script.source)?)),
-        (None, Reference::Digest(_)) => Err(NO_SCRIPT),
-        (None, Reference::Source(source)) => {
-            let (traits, function) = (examine(source, &ctx.server.names)?, compile(source)?);
-            Ok((lock(cache).add(digest, source, traits), function))
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Scripts and functions.
+//! Scripts and functions: where they are kept, which shards they need, and what they may call.
 
 mod busy;
 mod cache;
@@ -13,7 +13,7 @@ pub use self::cache::Reference;
 pub use self::calls::{ScriptCall, announce_script};
 pub use self::loading::{
     EvalVm, FunctionVm, Interpreters, NO_SCRIPT, STORED_LOADING_TIME, add_library, build_libraries,
-    build_within, compile, library_exists,
+    build_within, library_exists,
 };
 pub use self::running::{
     load_library, load_script, loading_time, publish_libraries, run_eval, run_function,

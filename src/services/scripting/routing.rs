@@ -1,6 +1,6 @@
 //! What the planner needs to know of a script before it runs.
 
-use super::cache::{Reference, examine};
+use super::cache::Reference;
 use super::state::Scripts;
 use crate::base::ShardId;
 use crate::base::sync::lock;
@@ -8,7 +8,8 @@ use crate::control::{Libraries, ScriptFlags};
 use crate::engine::context::{Names, Route, ScriptKind, ScriptingHooks};
 use crate::engine::error::CmdError;
 use crate::protocol::spec::{Begin, Find};
-use crate::services::scripting::interpreter::proof::{Call, Word};
+use crate::services::scripting::interpreter::header;
+use crate::services::scripting::interpreter::proof::{self, Call, Word};
 
 impl ScriptingHooks for Scripts {
     fn is_busy(&self) -> bool {
@@ -45,6 +46,12 @@ impl ScriptingHooks for Scripts {
             Err(()) => None,
         }
     }
+}
+
+/// What can be told of a script without running it: its flags, and whether it is confined.
+pub fn examine(source: &[u8], names: &Names) -> Result<(Option<ScriptFlags>, bool), CmdError> {
+    let flags = header::script_flags(source).map_err(CmdError::Built)?;
+    Ok((flags, is_confined(proof::calls_of_script(header::body(source)), names)))
 }
 
 /// Whether a source's calls, if they are known, have a declared key wherever they have a key.

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use super::cache::Reference;
+use super::cache::{Reference, Script};
 use super::calls::{ScriptCall, run_script};
-use super::loading::{EvalVm, FunctionVm, Interpreters, STORED_LOADING_TIME, compile};
+use super::loading::{EvalVm, FunctionVm, Interpreters, NO_SCRIPT, STORED_LOADING_TIME};
+use super::routing::examine;
 use super::state::{Scripts, own_state};
-use crate::base::Millis;
-use crate::base::sync::lock;
 use crate::control::{Libraries, Library};
-use crate::engine::context::{AllShards, Outcome, ServerCtx};
-use crate::engine::error::CmdError;
-use crate::protocol::resp::Args;
-use crate::services::scripting::interpreter::{Digest, Invocation, Purpose, Vm};
+use crate::engine::prelude::*;
+use crate::services::scripting::interpreter::{Digest, Handle, Invocation, Purpose, Vm, header};
 
 /// `args` is the whole command.
 pub fn run_eval(
@@ -114,3 +111,22 @@ pub fn publish_libraries<'n>(
 
 /// How long a library's top level may run, as in Redis.
 const LOADING_TIME: Millis = Millis(500);
+
+/// Compiles a script, and adds it to the cache if it is new.
+fn compile(
+    vm: &mut Vm,
+    reference: Reference,
+    ctx: &ServerCtx,
+) -> Result<(Arc<Script>, Handle), CmdError> {
+    let (cache, digest) = (&ctx.service::<Scripts>().cache, reference.digest().ok_or(NO_SCRIPT)?);
+    let mut compile = |source: &[u8]| vm.compile(header::body(source)).map_err(CmdError::Built);
+    let cached = lock(cache).get(&digest);
+    match (&cached, reference) {
+        (Some(script), _) => Ok((Arc::clone(script), compile(&script.source)?)),
+        (None, Reference::Digest(_)) => Err(NO_SCRIPT),
+        (None, Reference::Source(source)) => {
+            let (traits, function) = (examine(source, &ctx.server.names)?, compile(source)?);
+            Ok((lock(cache).add(digest, source, traits), function))
+        }
+    }
+}

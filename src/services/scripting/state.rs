@@ -3,8 +3,8 @@
 use super::busy::Busy;
 use super::cache::{Cache, Memo, Reference};
 use super::loading::Interpreters;
-use crate::base::sync::{Gauge, Mutex, lock};
-use crate::engine::context::{AllShards, ServerCtx};
+use crate::base::sync::{Gauge, Mutex};
+use crate::engine::prelude::*;
 use crate::services::scripting::interpreter::{Purpose, Vm};
 
 pub struct Scripts {

@@ -2,9 +2,9 @@
 
 use super::Telemetry;
 use crate::base::Histogram;
-use crate::base::sync::{Ordering, lock};
-use crate::engine::context::{AllShards, Row};
+use crate::base::sync::Ordering;
 use crate::engine::keyspace::{CommandTally, KeyTally, Shard};
+use crate::engine::prelude::*;
 use crate::services::persistence::Persistence;
 use crate::services::scripting::Scripts;
 use crate::storage::heap;

@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use super::Telemetry;
 use super::heavy_keys::HeavyKeys;
-use crate::base::sync::{Gauge, Mutex, lock};
-use crate::base::{Millis, MonoMillis, Slot, UnixMillis};
-use crate::engine::context::{Outcome, Row, ServerCtx};
-use crate::engine::error::CmdError;
+use crate::base::Slot;
+use crate::base::sync::{Gauge, Mutex};
 use crate::engine::host::Host;
-use crate::protocol::resp::{Args, Replies};
+use crate::engine::prelude::*;
 use crate::protocol::spec::KeyFlag;
 
 pub struct HotKeys {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use super::Telemetry;
 use super::figures::command_totals;
-use crate::base::sync::{Ordering, lock};
-use crate::engine::context::{AllShards, ServerCtx, Traffic};
+use crate::base::sync::Ordering;
+use crate::engine::context::Traffic;
 use crate::engine::host::Process;
 use crate::engine::keyspace::{KeyTally, Topic};
-use crate::protocol::resp::Args;
+use crate::engine::prelude::*;
 use crate::protocol::{REDIS_VERSION, Report};
 use crate::services::cluster::{BusCell, Migrations};
 use crate::services::persistence::Persistence;

@@ -7,10 +7,10 @@ use super::figures::{ShardFigures, command_histograms, command_totals, shard_fig
 use super::info;
 use crate::base::Histogram;
 use crate::engine::basis::Holds;
-use crate::engine::context::{AllShards, CommandTable, Conditions, Job, Row};
+use crate::engine::context::{CommandTable, Conditions};
 use crate::engine::keyspace::{CommandTally, Usage};
+use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
-use crate::protocol::resp::Args;
 use crate::services::replication::Link;
 use crate::services::scripting::Scripts;
 

@@ -1,4 +1,4 @@
-//! What an operator uses to find the cause of a slow minute.
+//! What an operator can see: `INFO`, metrics, the slow log, latency, hot keys and monitors.
 
 mod figures;
 mod heavy_keys;
@@ -20,10 +20,10 @@ pub use self::memory_census::{Census, ratio};
 pub use self::slowlog::SlowLog;
 pub use self::spikes::Spikes;
 use crate::base::sync::Mutex;
-use crate::engine::context::{Row, ServerCtx, TelemetryHooks};
+use crate::engine::context::TelemetryHooks;
 use crate::engine::host::Host;
+use crate::engine::prelude::*;
 use crate::engine::spike::Spike;
-use crate::protocol::resp::Args;
 
 pub struct Telemetry {
     pub slow_log: Mutex<SlowLog>,

@@ -1,8 +1,7 @@
 //! The line that `MONITOR` shows for a command.
 
 use crate::base::words;
-use crate::engine::context::{Row, ServerCtx};
-use crate::protocol::resp::Args;
+use crate::engine::prelude::*;
 
 pub fn tell_monitors(ctx: &mut ServerCtx, row: &Row, args: Args) {
     let Some(info) = ctx.server.clients.get(ctx.caller.recipient.id) else { return };

@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 
 use super::Telemetry;
-use crate::base::sync::lock;
-use crate::engine::context::{Row, ServerCtx};
-use crate::protocol::resp::{Args, OwnedArgs};
+use crate::engine::prelude::*;
+use crate::protocol::resp::OwnedArgs;
 
 #[derive(Debug, Default)]
 pub struct SlowLog {

@@ -15,7 +15,7 @@ use slotwise::engine::core::{Core, Server};
 use slotwise::engine::router::Action;
 use slotwise::engine::session::Peer;
 use slotwise::protocol::resp::client::write_command;
-use slotwise::services::lifecycle;
+use slotwise::services::{self, lifecycle};
 
 use super::CONNECTIONS;
 use super::machine::Machine;
@@ -85,7 +85,7 @@ impl InProcess {
             Mode { is_loading: true, ..Mode::default() },
         );
         let server = Arc::new(
-            lifecycle::assemble(commands::table(), basis, (shards, 4), &mut Rng::with_seed(0))
+            services::assemble(commands::table(), basis, (shards, 4), &mut Rng::with_seed(0))
                 .unwrap(),
         );
         let cores = ShardId::all(shards).map(|id| Core::new(id, server.clone(), machine.clone()));

@@ -70,7 +70,10 @@ pub fn debug(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
             ctx.reply.status(digest.hex());
             return Ok(Outcome::Done);
         }
-        (b"RELOAD", _) => return persistence::reload(ctx, args.slice(2..)),
+        (b"RELOAD", _) if !args.slice(2..).all(|option| is_one_of(option, &["nosave"])) => {
+            return Err(CmdError::Text("ERR DEBUG RELOAD only supports the NOSAVE option."));
+        }
+        (b"RELOAD", words) => return persistence::reload(ctx, words == 2),
         (b"LOADAOF", 2) => return persistence::reload_aof(ctx),
         (b"CHANGE-REPL-ID", 2) => {
             let id = journal::random_id(&mut ctx.db.rng());

@@ -3,11 +3,10 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use crate::base::{Endpoint, Millis};
-use crate::engine::context::Job;
-use crate::engine::error::CmdError;
+use crate::base::Endpoint;
 use crate::engine::host::{Dialling, PeerSocket};
 use crate::engine::keyspace::Watch;
+use crate::engine::prelude::*;
 use crate::formats::rdb;
 use crate::protocol::resp::client::write_command;
 use crate::storage::table::Entry;

@@ -13,13 +13,12 @@ use std::time::Duration;
 pub use self::exchange::MigrateOptions;
 use self::exchange::{Connection, Item};
 pub use self::senders::Migrations;
-use crate::base::sync::{Mutex, MutexGuard, lock};
-use crate::base::{Endpoint, MonoMillis, Slot};
+use crate::base::sync::{Mutex, MutexGuard};
+use crate::base::{Endpoint, Slot};
 use crate::engine::basis::Transit;
-use crate::engine::context::{AllShards, Outcome, ServerCtx};
-use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Intent, Watch};
+use crate::engine::prelude::*;
 use crate::engine::session::{Awaited, JobResult};
 use crate::services::cluster::keys::remove_moved;
 

@@ -7,11 +7,10 @@ use atomic_waker::AtomicWaker;
 
 use super::exchange::Connection;
 use super::{Batch, Migration, delete_arrived};
-use crate::base::sync::{Mutex, lock};
-use crate::base::{Endpoint, Millis};
+use crate::base::Endpoint;
+use crate::base::sync::Mutex;
 use crate::engine::basis::Transit;
-use crate::engine::context::Job;
-use crate::engine::error::CmdError;
+use crate::engine::prelude::*;
 
 const TARGET_LIMIT: usize = 256;
 const QUEUE_LIMIT: usize = 4096;
@@ -143,9 +142,9 @@ async fn settle(
             }
             Ok((migration, outcome, ctx.mark(|_| ())))
         });
-        match step.get().await {
+        match step.await {
             Ok((settled, outcome, commit)) => {
-                commit.get().await;
+                commit.await;
                 return (settled, outcome);
             }
             Err(unsettled) => migration = unsettled,

@@ -1,0 +1,59 @@
+//! Reading a snapshot, and putting it in place of the data.
+
+use std::io;
+use std::io::BufRead;
+
+use super::error::LoadError;
+use super::load::{Expired, Loaded, Loader};
+use super::status::Persistence;
+use crate::control::Libraries;
+use crate::engine::context::{AllShards, Job};
+use crate::services::scripting::{Scripts, build_libraries};
+
+pub const BUFFER_LEN: usize = 256 * 1024;
+
+/// A snapshot that is ready to take the place of the data.
+#[derive(Default)]
+pub struct Dataset {
+    pub loaded: Loaded,
+    libraries: Libraries,
+}
+
+pub fn begin_loading(job: Job, total_bytes: u64) {
+    let progress = &job.service::<Persistence>().loading;
+    progress.started_at.set(job.host.unix_millis().0 as u64);
+    progress.total.set(total_bytes);
+    progress.done.set(0);
+}
+
+/// `between_batches` may end the load.
+pub fn load_dataset(
+    job: Job,
+    input: impl BufRead,
+    expired: Expired,
+    between_batches: &mut dyn FnMut() -> io::Result<()>,
+) -> Result<Dataset, LoadError> {
+    let basis = job.basis();
+    let map = basis.config.shard_map(job.server.routers.len());
+    let loader = Loader { config: &basis.config, map, now: job.host.unix_millis(), expired };
+    let loaded = loader.load(input, &mut |done| {
+        job.service::<Persistence>().loading.done.set(done);
+        between_batches()
+    })?;
+    let libraries = build_libraries(&loaded.functions, &job.server.names, job.host);
+    let libraries = libraries.map_err(|error| LoadError::Library(error.text("").into()))?;
+    Ok(Dataset { loaded, libraries })
+}
+
+/// Replaces all keys and libraries. It is no write, so the journal does not hear of it.
+pub fn replace_data(ctx: &mut AllShards, Dataset { loaded, libraries }: Dataset) {
+    let mut databases = loaded.databases.into_iter();
+    for shard in ctx.db.shards() {
+        shard.take_over(databases.next().unwrap_or_default());
+    }
+    ctx.db.announce_flush();
+    ctx.service::<Scripts>().forget_libraries();
+    ctx.change_control(|control| control.libraries = libraries);
+    let status = &mut *ctx.service::<Persistence>().status();
+    (status.keys_loaded, status.keys_expired) = (loaded.keys, loaded.expired_keys);
+}
