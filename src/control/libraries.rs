@@ -38,6 +38,14 @@ impl ScriptFlags {
     }
 }
 
+/// What can be told of a script or a function without running it.
+#[derive(Debug, Clone, Copy)]
+pub struct ScriptFacts {
+    pub flags: Option<ScriptFlags>,
+    /// It touches only the keys that its caller declares.
+    pub is_confined: bool,
+}
+
 #[derive(Debug)]
 pub struct Function {
     pub name: Box<[u8]>,
@@ -52,6 +60,12 @@ pub struct Library {
     pub functions: Vec<Function>,
     /// Its functions touch only the keys that their callers declare.
     pub is_confined: bool,
+}
+
+impl Library {
+    pub fn facts(&self, function: usize) -> ScriptFacts {
+        ScriptFacts { flags: Some(self.functions[function].flags), is_confined: self.is_confined }
+    }
 }
 
 /// A change to a copy shares all but one path of the trie with the original.

@@ -8,7 +8,7 @@ mod topology;
 use std::sync::Arc;
 
 pub use self::config::Config;
-pub use self::libraries::{Function, Libraries, Library, ScriptFlags};
+pub use self::libraries::{Function, Libraries, Library, ScriptFacts, ScriptFlags};
 pub use self::topology::{Member, Topology};
 use crate::base::Slot;
 

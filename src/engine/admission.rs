@@ -8,7 +8,7 @@ use crate::engine::basis::{Basis, PauseScope};
 use crate::engine::context::{
     Conditions, Row, ServerCtx, ServerState, SlotRequest, WriteRefusal, restrictions,
 };
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::incidents::Origin;
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
@@ -87,7 +87,7 @@ impl<'a> Admission<'a> {
     }
 
     #[inline]
-    pub fn check(&self, row: &Row, args: Args) -> Result<(), CmdError> {
+    pub fn check(&self, row: &Row, args: Args) -> CmdResult {
         match (row.arity.allows(args.len()), self.is_script()) {
             (false, false) => Err(CmdError::Arity),
             (false, true) => {
@@ -121,7 +121,8 @@ impl<'a> Admission<'a> {
 
     /// Gives the error for one need that is unmet, unless a closer look lets the command through.
     #[inline(never)]
-    fn judge(&self, need: Needs, row: &Row, args: Args) -> Result<(), CmdError> {
+    fn judge(&self, need: Needs, row: &Row, args: Args) -> CmdResult {
+        let write_refusal = self.conditions.write_refusal;
         Err(CmdError::Text(match need {
             Needs::LOGIN => "NOAUTH Authentication required.",
             Needs::NO_TRANSACTION => "ERR Command not allowed inside a transaction",
@@ -147,17 +148,12 @@ impl<'a> Admission<'a> {
             Needs::FRESH_DATA => return Err(self.server.services.replication.stale_refusal()),
             Needs::LOADED_DATA => return Err(CmdError::LOADING),
             Needs::NO_BUSY_SCRIPT => return Err(self.server.services.scripting.busy_refusal()),
-            _ => {
-                return self
-                    .conditions
-                    .write_refusal
-                    .map_or(Ok(()), |it| Err(it.error(self.server)));
-            }
+            _ => return write_refusal.map_or(Ok(()), |it| Err(it.error(self.server))),
         }))
     }
 
     /// All that does not depend on which keys exist.
-    fn check_slot(&self, row: &Row, args: Args) -> Result<(), CmdError> {
+    fn check_slot(&self, row: &Row, args: Args) -> CmdResult {
         let (Some(topology), caller) = (&self.basis.topology, *self.caller) else {
             return Ok(());
         };

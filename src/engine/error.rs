@@ -7,6 +7,8 @@ use crate::engine::incidents::Incident;
 use crate::engine::keyspace::KeyError;
 use crate::protocol::resp::Args;
 
+pub type CmdResult<T = ()> = Result<T, CmdError>;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum CmdError {
     Arity,

@@ -173,6 +173,6 @@ impl Entry {
 pub struct Occurrence {
     pub incident: Incident,
     /// The number of the command that was sent, which may have run the refused one.
-    pub sent: usize,
+    pub sent: Option<usize>,
     pub time: UnixMillis,
 }

@@ -1,7 +1,9 @@
 //! Upkeep: short steps of work on a shard that no client asks for.
 //!
 //! Each takes its place in the serial order at the start of a round. A new kind needs an arm in
-//! [`Schedule::wants`] and one in [`Upkeep::run`].
+//! `Schedule::wants` and one in [`Upkeep::run`].
+
+use std::sync::Arc;
 
 use fastrand::Rng;
 
@@ -53,6 +55,7 @@ impl Upkeep {
 }
 
 /// After what time a shard has something to tidy. Its home core reads this without the shard.
+#[repr(align(128))]
 pub struct TidyAfter(AtomicI64);
 
 impl Default for TidyAfter {
@@ -86,6 +89,8 @@ impl TidyAfter {
 /// Which upkeep one core is to plan, and which it has in flight.
 pub struct Schedule {
     home: ShardId,
+    server: Arc<ServerState>,
+    pub tidy_after: Arc<TidyAfter>,
     in_flight: [u8; Upkeep::COUNT],
     /// A tick has found keys that are due, or it is time to review the heap.
     is_tidying_due: bool,
@@ -93,9 +98,9 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(home: ShardId) -> Self {
+    pub fn new(home: ShardId, server: Arc<ServerState>, tidy_after: Arc<TidyAfter>) -> Self {
         let rng = Rng::with_seed(home.index() as u64);
-        Self { home, in_flight: [0; _], is_tidying_due: false, rng }
+        Self { home, server, tidy_after, in_flight: [0; _], is_tidying_due: false, rng }
     }
 
     pub fn ask_for_tidying(&mut self) {
@@ -104,30 +109,18 @@ impl Schedule {
 
     /// Whether it needs a round although no client does.
     #[inline]
-    pub fn needs_round(
-        &self,
-        conditions: Conditions,
-        tidy: &TidyAfter,
-        server: &ServerState,
-    ) -> bool {
-        Upkeep::ALL
-            .into_iter()
-            .any(|it| self.is_idle(it) && self.wants(it, conditions, tidy, server))
+    pub fn needs_round(&self, conditions: Conditions) -> bool {
+        Upkeep::ALL.into_iter().any(|it| self.is_idle(it) && self.wants(it, conditions))
     }
 
     /// Gives each upkeep for a new round to `add`. [`Self::on_finished`] must follow for each.
     #[inline]
-    pub fn plan(
-        &mut self,
-        (conditions, tidy): (Conditions, &TidyAfter),
-        server: &ServerState,
-        mut add: impl FnMut(Upkeep, ShardId),
-    ) {
+    pub fn plan(&mut self, conditions: Conditions, mut add: impl FnMut(Upkeep, ShardId)) {
         for upkeep in Upkeep::ALL {
             let target = match upkeep {
-                _ if !self.wants(upkeep, conditions, tidy, server) => None,
+                _ if !self.wants(upkeep, conditions) => None,
                 // Every round may grow, so each evicts whatever is in flight.
-                Upkeep::Evict => server.memory.choose_shard(&mut self.rng),
+                Upkeep::Evict => self.server.memory.choose_shard(&mut self.rng),
                 _ => self.is_idle(upkeep).then_some(self.home),
             };
             if let Some(shard) = target {
@@ -143,22 +136,16 @@ impl Schedule {
     }
 
     #[inline]
-    fn wants(
-        &self,
-        upkeep: Upkeep,
-        conditions: Conditions,
-        tidy: &TidyAfter,
-        server: &ServerState,
-    ) -> bool {
+    fn wants(&self, upkeep: Upkeep, conditions: Conditions) -> bool {
         // A pause promises that the data stays as it is.
         let may_change = conditions.pause.is_none();
         !conditions.is_busy
             && match upkeep {
-                Upkeep::Tidy => may_change && (self.is_tidying_due || tidy.is_behind()),
+                Upkeep::Tidy => may_change && (self.is_tidying_due || self.tidy_after.is_behind()),
                 Upkeep::Evict => {
                     conditions.needs_eviction && (may_change || injected(Fault::EvictsInPause))
                 }
-                Upkeep::Snapshot => server.feed.wants_step_of(self.home),
+                Upkeep::Snapshot => self.server.feed.wants_step_of(self.home),
             }
     }
 

@@ -31,15 +31,17 @@ pub const COMMANDS: &[Command] = &[
 
 /// The options, and the indexes of the keys.
 fn parse_options(args: Args) -> Result<(MigrateOptions, std::ops::Range<usize>), CmdError> {
-    let (mut terms, mut words) = (MigrateOptions::default(), args.slice(6..));
+    let (mut options, mut words) = (MigrateOptions::default(), args.slice(6..));
     while let Some(word) = words.next() {
         match (&*keyword(word), words.len()) {
-            (b"COPY", _) => terms.copies = true,
-            (b"REPLACE", _) => terms.replaces = true,
-            (b"AUTH", 1..) => terms.credentials = words.by_ref().take(1).map(Vec::from).collect(),
-            (b"AUTH2", 2..) => terms.credentials = words.by_ref().take(2).map(Vec::from).collect(),
+            (b"COPY", _) => options.copies = true,
+            (b"REPLACE", _) => options.replaces = true,
+            (b"AUTH", 1..) => options.credentials = words.by_ref().take(1).map(Vec::from).collect(),
+            (b"AUTH2", 2..) => {
+                options.credentials = words.by_ref().take(2).map(Vec::from).collect()
+            }
             (b"KEYS", count) if args.at(3).is_empty() => {
-                return Ok((terms, args.len() - count..args.len()));
+                return Ok((options, args.len() - count..args.len()));
             }
             (b"KEYS", _) => {
                 return Err(CmdError::Text(
@@ -49,7 +51,7 @@ fn parse_options(args: Args) -> Result<(MigrateOptions, std::ops::Range<usize>),
             _ => return Err(CmdError::Syntax),
         }
     }
-    Ok((terms, 3..4))
+    Ok((options, 3..4))
 }
 
 fn find_keys(args: Args, found: &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed> {
@@ -63,14 +65,14 @@ fn is_credential(args: Args, index: usize) -> bool {
 }
 
 fn migrate(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
-    let (mut terms, keys) = parse_options(args)?;
+    let (mut options, keys) = parse_options(args)?;
     let timeout = u64::try_from(parse_int(args.at(5))?).ok().filter(|millis| *millis > 0);
-    terms.timeout = timeout.map_or(DEFAULT_TIMEOUT, Millis).min(LONGEST_TIMEOUT);
-    (terms.db, terms.is_asking) = (parse_int(args.at(4))?, ctx.config.cluster_enabled);
+    options.timeout = timeout.map_or(DEFAULT_TIMEOUT, Millis).min(LONGEST_TIMEOUT);
+    (options.db, options.is_asking) = (parse_int(args.at(4))?, ctx.config.cluster_enabled);
     let port = integer::parse(args.at(2)).and_then(|port| port.try_into().ok());
-    let target =
+    options.target =
         Endpoint { host: String::from_utf8_lossy(args.at(1)).into(), port: port.unwrap_or(0) };
 
     let keys = Transit { db: ctx.caller.db, keys: args.slice(keys).map(Box::from).collect() };
-    cluster::migrate(ctx, keys, target, terms)
+    cluster::migrate(ctx, keys, options)
 }

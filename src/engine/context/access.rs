@@ -9,8 +9,8 @@ use super::description::describe;
 use super::row::Row;
 use super::server::ServerCtx;
 use super::state::ServerState;
+use crate::base::MonoMillis;
 use crate::base::sync::lock;
-use crate::base::{MonoMillis, UnixMillis};
 use crate::control::acl::{Reason, User};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
@@ -29,32 +29,16 @@ impl ServerState {
     #[cold]
     pub fn log_incident(
         &self,
-        occurrence: Occurrence,
+        what: Occurrence,
         info: &ClientInfo,
         basis: &Basis,
         now: MonoMillis,
     ) {
-        let Occurrence { incident, sent, time } = occurrence;
-        info.last_row.set(sent as u64 + 1);
-        self.record_incident(incident, info, basis, (now, time));
-    }
-
-    pub fn record_incident(
-        &self,
-        incident: Incident,
-        info: &ClientInfo,
-        basis: &Basis,
-        (now, time): (MonoMillis, UnixMillis),
-    ) {
+        let Occurrence { incident, sent, time } = what;
+        sent.inspect(|sent| info.last_row.set(*sent as u64 + 1));
         let listeners = self.listeners.read();
-        let client = describe(
-            info,
-            now,
-            None,
-            listeners.trackers.get(info.recipient.id),
-            basis,
-            self.commands,
-        );
+        let tracker = listeners.trackers.get(info.recipient.id);
+        let client = describe(info, now, None, tracker, basis, self.commands);
         lock(&self.incidents).record(incident, &client, time, basis.config.acllog_max_len);
     }
 }
@@ -68,7 +52,8 @@ impl<'a> ServerCtx<'a> {
     /// What happens on a router may be undone, so it is logged when its round has come back.
     #[cold]
     pub fn log_incident(&mut self, sent: &Row, incident: Incident) {
-        let occurrence = Occurrence { incident, sent: sent.number, time: self.host.unix_millis() };
+        let (sent, time) = (Some(sent.number), self.host.unix_millis());
+        let occurrence = Occurrence { incident, sent, time };
         if let (true, Some(session)) = (self.db.shards().is_empty(), &mut self.session) {
             session.incidents.push(occurrence);
         } else if let Some(info) = self.server.clients.get(self.caller.recipient.id) {
@@ -85,9 +70,8 @@ impl<'a> ServerCtx<'a> {
     /// Checks a blocked command again, and ends its wait if it is no longer allowed.
     #[inline(never)]
     pub fn refuses_waiter(&mut self, waiter: &Arc<Waiter>, user: &User) -> bool {
-        let row = self.server.commands.row(waiter.row);
-        let Err(error) =
-            self.server.commands.check_access(row, waiter.command.args(), user, Origin::TopLevel)
+        let (row, args) = (self.server.commands.row(waiter.row), waiter.command.args());
+        let Err(error) = self.server.commands.check_access(row, args, user, Origin::TopLevel)
         else {
             return false;
         };
@@ -128,10 +112,7 @@ impl<'a> ServerCtx<'a> {
 
     /// Whether the running command may look up keys by pattern.
     pub fn may_read_every_key(&self, args: Args) -> bool {
-        self.restrictions().is_none_or(|user| {
-            self.server
-                .commands
-                .as_request(self.row(), args, |request| user.lets_read_every_key(request))
-        })
+        let Some(user) = self.restrictions() else { return true };
+        self.server.commands.as_request(self.row(), args, |it| user.lets_read_every_key(it))
     }
 }

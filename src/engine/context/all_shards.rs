@@ -10,7 +10,7 @@ use futures_channel::oneshot;
 use super::server::ServerCtx;
 use crate::control::Control;
 use crate::engine::basis::{Basis, Mode};
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::journal::{Journal, Mark};
 use crate::engine::keyspace::Waiter;
 
@@ -32,7 +32,7 @@ impl<T> Future for Answer<T> {
 impl<'a> ServerCtx<'a> {
     /// The one way to an [`AllShards`].
     #[expect(unsafe_code, reason = "the wrapper must be the same context, not a copy")]
-    pub fn all_shards(&mut self) -> Result<&mut AllShards<'a>, CmdError> {
+    pub fn all_shards(&mut self) -> CmdResult<&mut AllShards<'a>> {
         if self.db.shards().len() != self.db.shard_map().count() {
             return Err(CmdError::NotHeld);
         }

@@ -111,11 +111,8 @@ impl ServerCtx<'_> {
 
     /// The blocked command of a client, if its first key is on a shard that is held.
     pub fn waiter_of(&mut self, client: u64) -> Option<Arc<Waiter>> {
-        self.db
-            .shards()
-            .iter()
-            .find_map(|shard| shard.observers.waiters.by_client.get(&client))
-            .cloned()
+        let mut shards = self.db.shards().iter();
+        shards.find_map(|shard| shard.observers.waiters.by_client.get(&client)).cloned()
     }
 
     /// Ends a wait, with the reply that `write` makes.

@@ -106,16 +106,12 @@ impl Conditions {
     pub fn now(basis: &Basis, server: &ServerState, host: &dyn Host) -> Self {
         let config = &basis.config;
         let weighs_keys = server.services.telemetry.weighs_keys(host);
+        let pause = basis.mode.pause.filter(|it| host.mono_millis() < it.until).map(|it| it.scope);
         let pressure = server.memory.pressure(basis, host);
         Self {
             is_out_of_memory: pressure == Pressure::Full,
             needs_eviction: pressure == Pressure::Relievable,
-            pause: basis
-                .mode
-                .pause
-                .filter(|pause| host.mono_millis() < pause.until)
-                .map(|p| p.scope)
-                .or(server.holds_writes(basis).then_some(PauseScope::Writes)),
+            pause: pause.or(server.holds_writes(basis).then_some(PauseScope::Writes)),
             write_refusal: WriteRefusal::now(basis, server),
             is_loading: basis.mode.is_loading,
             is_stale: config.replicaof.is_some()

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::base::Millis;
 use crate::control::Config;
-use crate::engine::error::CmdError;
+use crate::engine::error::CmdResult;
 use crate::engine::keyspace::Keyspace;
 use crate::protocol::resp::{OwnedArgs, Replies};
 use crate::storage::table::Kind;
@@ -22,7 +22,7 @@ pub struct Ctx<'c, 'a> {
 impl Ctx<'_, '_> {
     /// Ends a handler with the reply `OK`.
     #[inline]
-    pub fn ok(&mut self) -> Result<Outcome, CmdError> {
+    pub fn ok(&mut self) -> CmdResult<Outcome> {
         self.reply.ok();
         Ok(Outcome::Done)
     }

@@ -17,7 +17,7 @@ use super::all_shards::{AllShards, Answer};
 use crate::base::sync::{Ordering, fence};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::engine::basis::Basis;
-use crate::engine::error::CmdError;
+use crate::engine::error::CmdResult;
 use crate::engine::host::Host;
 use crate::engine::session::JobResult;
 
@@ -106,7 +106,7 @@ impl<'a> Job<'a> {
         self.wake_cores(routers.filter(|(_, it)| it.awaiting.get() > 0).map(|it| it.0).collect());
     }
 
-    pub fn conclude(self, result: &JobResult, outcome: Result<(), CmdError>) {
+    pub fn conclude(self, result: &JobResult, outcome: CmdResult) {
         _ = result.set(outcome);
         self.announce_progress();
     }

@@ -2,7 +2,7 @@
 
 use super::Row;
 use super::table::CommandTable;
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::protocol::resp::Args;
 
 /// Four times as many places as there are commands, so that probes are short.
@@ -98,7 +98,7 @@ impl Names {
 
     /// The row of a command, or of its subcommand. `args` is not empty.
     #[inline(always)]
-    pub fn resolve(&self, args: Args) -> Result<&'static Row, CmdError> {
+    pub fn resolve(&self, args: Args) -> CmdResult<&'static Row> {
         let row = self.find(args.at(0)).ok_or_else(|| unknown_command(args))?;
         match args.get(1) {
             Some(name) if !row.subcommands.is_empty() => {

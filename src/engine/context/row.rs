@@ -8,7 +8,7 @@ use super::data::Ctx;
 use super::server::ServerCtx;
 use crate::base::{KeySlots, ShardMap, ShardSet, Slot};
 use crate::control::acl::Declared;
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::needs::Needs;
 use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Replies};
@@ -24,9 +24,9 @@ pub enum Handler {
     AllShards(AllShardsHandler),
 }
 
-type DataHandler = fn(&mut Ctx, Args) -> Result<Outcome, CmdError>;
-type ServerHandler = fn(&mut ServerCtx, Args) -> Result<Outcome, CmdError>;
-pub type AllShardsHandler = fn(&mut AllShards, Args) -> Result<Outcome, CmdError>;
+type DataHandler = fn(&mut Ctx, Args) -> CmdResult<Outcome>;
+type ServerHandler = fn(&mut ServerCtx, Args) -> CmdResult<Outcome>;
+pub type AllShardsHandler = fn(&mut AllShards, Args) -> CmdResult<Outcome>;
 
 /// Calls back with the index and flags of each key.
 pub type KeyFinder = fn(Args, &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed>;
@@ -398,7 +398,7 @@ impl<H: Copy> Row<H> {
     }
 
     /// The error names this row, whichever command replies with it.
-    pub fn check_arity(&self, words: usize) -> Result<(), CmdError> {
+    pub fn check_arity(&self, words: usize) -> CmdResult {
         let error = || CmdError::Built(CmdError::Arity.text(&self.full_name).into());
         self.arity.allows(words).then_some(()).ok_or_else(error)
     }

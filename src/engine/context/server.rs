@@ -10,7 +10,7 @@ use super::{Route, Row, ServerState};
 use crate::base::sync::lock;
 use crate::control::Config;
 use crate::engine::basis::{Basis, Successors};
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{
     Caller, CommandTally, KeyHint, Keyspace, PlannedKey, Prefetcher, Timed,
@@ -109,7 +109,7 @@ impl<'a> ServerCtx<'a> {
     }
 
     #[inline(never)]
-    fn call_with_server(&mut self, row: &'static Row, args: Args) -> Result<Outcome, CmdError> {
+    fn call_with_server(&mut self, row: &'static Row, args: Args) -> CmdResult<Outcome> {
         let outer = self.row.replace(row);
         let result = match row.handler {
             Handler::Data(handler) => handler(&mut self.data(), args),
@@ -224,19 +224,19 @@ impl<'a> ServerCtx<'a> {
         self.row.expect("only a handler asks for its row")
     }
 
-    pub fn session(&mut self) -> Result<&mut Session, CmdError> {
+    pub fn session(&mut self) -> CmdResult<&mut Session> {
         self.session.as_mut().ok_or(CmdError::Text("ERR This command is not allowed here"))
     }
 
     /// Ends a handler with the reply `OK`.
     #[inline]
-    pub fn ok(&mut self) -> Result<Outcome, CmdError> {
+    pub fn ok(&mut self) -> CmdResult<Outcome> {
         self.reply.ok();
         Ok(Outcome::Done)
     }
 
     /// The reply to a `HELP` subcommand, from the rows of its siblings.
-    pub fn help(&mut self) -> Result<Outcome, CmdError> {
+    pub fn help(&mut self) -> CmdResult<Outcome> {
         self.row().write_help(self.server.commands.rows, self.reply);
         Ok(Outcome::Done)
     }

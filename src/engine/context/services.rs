@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::jobs::Job;
 use super::names::Names;
-use super::row::{Row, ScriptKind};
+use super::row::Row;
 use super::server::ServerCtx;
 use super::state::ServerState;
 use crate::base::{MonoMillis, ShardId};
-use crate::control::{Config, Libraries, ScriptFlags};
+use crate::control::{Config, ScriptFacts};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
@@ -45,14 +45,9 @@ pub trait ScriptingHooks: Any + Send + Sync {
 
     fn busy_refusal(&self) -> CmdError;
 
-    /// The flags of the script that `word` names, and whether it keeps to the keys that it is given.
-    fn facts(
-        &self,
-        kind: ScriptKind,
-        word: &[u8],
-        known: (ShardId, &Libraries),
-        names: &Names,
-    ) -> Option<(Option<ScriptFlags>, bool)>;
+    /// `word` is a script's source or its SHA-1, and `core` is the one that is planning it.
+    fn facts(&self, word: &[u8], source: bool, core: ShardId, names: &Names)
+    -> Option<ScriptFacts>;
 }
 
 pub trait PersistenceHooks: Any + Send + Sync {
@@ -89,15 +84,8 @@ pub trait ReplicationHooks: Any + Send + Sync {
 pub trait TelemetryHooks: Any + Send + Sync {
     fn weighs_keys(&self, host: &dyn Host) -> bool;
 
-    /// Shares the cost of a command among its keys. Its reply starts at `reply_start`.
-    fn weigh_keys(
-        &self,
-        ctx: &mut ServerCtx,
-        row: &Row,
-        args: Args,
-        nanos: u64,
-        reply_start: usize,
-    );
+    /// Shares the cost of a command among its keys. Its reply begins at `start`.
+    fn weigh_keys(&self, ctx: &mut ServerCtx, row: &Row, args: Args, nanos: u64, start: usize);
 
     /// A command that runs others calls this itself, first, and is flagged `SkipMonitor`.
     fn tell_monitors(&self, ctx: &mut ServerCtx, row: &Row, args: Args);

@@ -8,7 +8,7 @@ use super::row::Row;
 use super::server::ServerCtx;
 use crate::base::{KeySlots, Slot};
 use crate::control::{Config, Member, Topology};
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
 use crate::engine::session::Transaction;
@@ -212,7 +212,7 @@ impl ServerCtx<'_> {
         args: Args,
         crosses_slots: bool,
         slot: &mut Option<Slot>,
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         let Some(topology) = &self.basis.topology else { return Ok(()) };
         let request = SlotRequest::new(
             row,

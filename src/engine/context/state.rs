@@ -12,7 +12,7 @@ use super::table::CommandTable;
 use crate::base::sync::{Gauge, Mutex};
 use crate::base::{Inbox, MonoMillis};
 use crate::engine::basis::{Basis, Published};
-use crate::engine::error::CmdError;
+use crate::engine::error::CmdResult;
 use crate::engine::incidents::IncidentLog;
 use crate::engine::journal::{History, Journal, random_id};
 use crate::engine::keyspace::{CommandTally, Feed, SharedListeners};
@@ -93,10 +93,8 @@ impl RouterTally {
     }
 
     pub fn reset_traffic(&self) {
-        self.traffic_at_reset
-            .iter()
-            .zip(&self.traffic)
-            .for_each(|(at_reset, now)| at_reset.set(now.get()));
+        let pairs = self.traffic_at_reset.iter().zip(&self.traffic);
+        pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
     }
 }
 
@@ -140,7 +138,7 @@ impl ServerState {
     }
 
     /// The row of a command from a file or a primary. Redis journals a renamed one by its new name.
-    pub fn resolve_recorded(&self, args: Args) -> Result<&'static Row, CmdError> {
+    pub fn resolve_recorded(&self, args: Args) -> CmdResult<&'static Row> {
         match self.commands.peer_row(args) {
             Some(row) => Ok(row),
             None => self.recorded_names.resolve(args).or_else(|_| self.names.resolve(args)),

@@ -2,7 +2,7 @@
 
 use super::row::{Command, Row};
 use crate::control::acl::{Catalog, Request, User};
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::incidents::{Incident, Origin};
 use crate::protocol::resp::Args;
 use crate::protocol::spec::Group;
@@ -67,13 +67,7 @@ impl CommandTable {
         self.as_request(row, args, |request| user.check(request).is_ok())
     }
 
-    pub fn check_access(
-        &self,
-        row: &Row,
-        args: Args,
-        user: &User,
-        origin: Origin,
-    ) -> Result<(), CmdError> {
+    pub fn check_access(&self, row: &Row, args: Args, user: &User, origin: Origin) -> CmdResult {
         self.as_request(row, args, |request| {
             let Err(denial) = user.check(request) else { return Ok(()) };
             let lead: &[u8] = match origin {

@@ -28,7 +28,7 @@ pub struct Server {
 pub struct ShardCell {
     /// The log grants a shard to one core at a time, so this is contended only by [`OtherShards`].
     pub shard: Mutex<Shard>,
-    pub tidy_after: TidyAfter,
+    pub tidy_after: Arc<TidyAfter>,
 }
 
 impl Server {
@@ -41,7 +41,7 @@ impl Server {
             let mut shard = Shard::new(id, rng.u64(..));
             shard.observers.listeners = state.listeners.clone();
             shard.adopt(&basis);
-            ShardCell { shard: Mutex::new(shard), tidy_after: TidyAfter::default() }
+            ShardCell { shard: Mutex::new(shard), tidy_after: Arc::default() }
         };
         let shards = ShardId::all(cores).map(cell).collect();
         Self {

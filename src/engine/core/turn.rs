@@ -59,14 +59,15 @@ pub type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
 
 impl<E: Host> Core<E> {
     pub fn new(id: ShardId, server: Arc<Server>, environment: E) -> Self {
+        let tidy_after = Arc::clone(&server.shards[id.index()].tidy_after);
         Self {
+            upkeep: Schedule::new(id, Arc::clone(&server.state), tidy_after),
             router: Router::new(id, Arc::clone(&server.state)),
             id,
             handle: LogHandle::new(id, &server.order),
             ticker: Ticker::default(),
             world: Rc::new(World { core: id, server, environment }),
             spare_rounds: Vec::new(),
-            upkeep: Schedule::new(id),
             unflushed_turns: 0,
             has_helped: true,
             step_budget: STEP_BUDGET,
@@ -121,8 +122,7 @@ impl<E: Host> Core<E> {
         let basis = self.router.basis();
         let wall_time = self.world.environment.unix_millis();
         self.world.server.expire_outside_log(self.id, wall_time);
-        let has_expired =
-            self.world.server.shards[self.id.index()].tidy_after.has_passed(wall_time);
+        let has_expired = self.upkeep.tidy_after.has_passed(wall_time);
         if has_expired && !basis.config.skips_active_expiry && !basis.mode.is_loading {
             self.upkeep.ask_for_tidying();
         }
@@ -164,9 +164,7 @@ impl<E: Host> Core<E> {
             self.spare_rounds.push(round);
             return false;
         }
-        let Server { state, shards, .. } = &*self.world.server;
-        let known = (planner.conditions(), &shards[self.id.index()].tidy_after);
-        self.upkeep.plan(known, state, |upkeep, shard| planner.add_upkeep(upkeep, shard));
+        self.upkeep.plan(planner.conditions(), |upkeep, shard| planner.add_upkeep(upkeep, shard));
         self.router.plan(&mut planner);
         let shards = round.shards;
         if shards.is_empty() {
@@ -279,10 +277,9 @@ impl<E: Host> Core<E> {
         let has_work = if server.state.services.scripting.is_busy() {
             self.router.has_requests()
         } else {
-            let tidy_after = &server.shards[self.id.index()].tidy_after;
             (self.router.has_requests()
                 || self.router.has_tasks()
-                || self.upkeep.needs_round(conditions(), tidy_after, &server.state))
+                || self.upkeep.needs_round(conditions()))
                 && self.can_append()
         };
         has_work && !self.router.basis().mode.stopping

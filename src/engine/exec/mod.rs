@@ -112,10 +112,8 @@ impl Executor<'_> {
                 Task::Departure(client) => self.server.listeners.forget(*client),
                 Task::Exclusive(task) => {
                     ctx.db.effects.rank.command = TAIL_RANK + 1;
-                    lock(task)
-                        .take()
-                        .into_iter()
-                        .for_each(|task| task(ctx.all_shards().expect("its party is every shard")));
+                    let all = ctx.all_shards().expect("its party is every shard");
+                    lock(task).take().into_iter().for_each(|task| task(all));
                     ctx.serve_waiters();
                 }
                 Task::Waiter(waiter, task, rank) => {

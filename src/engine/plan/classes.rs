@@ -95,8 +95,8 @@ impl Planner<'_> {
     #[inline]
     pub(super) fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
         match row.route {
-            Route::Script(kind) => {
-                self.server.shards_of_script(kind, args, session, &self.round.basis, self.map)
+            Route::Script(_) => {
+                self.server.shards_of_script(row, args, session, &self.round.basis, self.map)
             }
             _ => row.shards(args, session, self.map),
         }
@@ -215,7 +215,11 @@ impl Planner<'_> {
         let text = row.map_or_else(|| error.text("").into(), |row| row.refusal(error));
         if let (Some(sent), CmdError::Denied(denial)) = (row, error) {
             let (incident, time) = (denial.1.clone(), self.host.unix_millis());
-            share.session_mut().incidents.push(Occurrence { incident, sent: sent.number, time });
+            share.session_mut().incidents.push(Occurrence {
+                incident,
+                sent: Some(sent.number),
+                time,
+            });
         }
         if row.is_some_and(|row| row.is(Traits::RUNS_TRANSACTION)) {
             let session = share.session_mut();

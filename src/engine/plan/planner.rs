@@ -1,8 +1,8 @@
 //! Parses one connection's requests and puts each in its class.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
 
 use super::round::TAIL_RANK;
 use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task};
@@ -38,9 +38,10 @@ const FAST_PATH_HANDLES: Needs =
     Needs::PERMISSION.union(Needs::SLOT).union(Needs::WRITING).union(Needs::DISK);
 
 /// Why a connection's share of the round ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Ending {
     /// No whole request is left.
+    #[default]
     Exhausted,
     /// More may be left, for a later round.
     Capped,
@@ -147,20 +148,8 @@ impl<'a> Planner<'a> {
         awaits_replies: bool,
     ) -> Ending {
         let first_run = self.round.runs.len();
-        let client = Client {
-            token,
-            end: input.start,
-            input,
-            commands: 0,
-            last_row: None,
-            session_before: None,
-            runs: first_run..first_run,
-            tail_shard: None,
-            room: room.map(AtomicUsize::new),
-            ordered: 0,
-            returned_session: None,
-            waiter: OnceLock::new(),
-        };
+        let (end, runs, room) = (input.start, first_run..first_run, room.map(AtomicUsize::new));
+        let client = Client { token, input, end, runs, room, ..Client::default() };
         self.round.callers.push((session.caller, self.round.clients.len()));
         let run = Run { source: Source::Local, count: 0, muted: false };
         // Behind a busy script the commit point stands still, and so would ordered replies.
@@ -309,14 +298,9 @@ impl<'a> Planner<'a> {
                 _ => {}
             }
             let known = row.as_ref().ok().copied();
-            let admission = Admission {
-                server: self.server,
-                basis: &self.round.basis,
-                conditions,
-                caller: &share.session.caller,
-                transaction: share.session.transaction.as_ref(),
-                lacking,
-            };
+            let (server, basis, caller) = (self.server, &*self.round.basis, &share.session.caller);
+            let transaction = share.session.transaction.as_ref();
+            let admission = Admission { server, basis, conditions, caller, transaction, lacking };
             let admitted = row.and_then(|row| admission.check(row, args).map(|()| row));
             if admitted.as_ref().is_ok_and(|row| admission.postpones(row, args)) {
                 return Ending::Postponed;

@@ -117,6 +117,7 @@ pub struct Removal {
 }
 
 /// One connection's share of a round.
+#[derive(Default)]
 pub struct Client {
     /// Where its router keeps the connection.
     pub token: usize,

@@ -3,7 +3,7 @@
 use super::{Router, occupant};
 use crate::base::Clock;
 use crate::control::config::UserField;
-use crate::engine::incidents::Incident;
+use crate::engine::incidents::{Incident, Occurrence};
 
 impl Router {
     /// A handshake has proved the client's common name. None of its commands has been planned yet.
@@ -17,9 +17,14 @@ impl Router {
             (connection.session.authenticated, connection.session.caller.user) = (true, user);
             connection.publish_session();
         } else {
-            let (incident, times) =
-                (Incident::of_certificate(name), (clock.mono_millis(), clock.unix_millis()));
-            self.server.record_incident(incident, &connection.info, &self.basis, times);
+            let (incident, time) = (Incident::of_certificate(name), clock.unix_millis());
+            let occurrence = Occurrence { incident, sent: None, time };
+            self.server.log_incident(
+                occurrence,
+                &connection.info,
+                &self.basis,
+                clock.mono_millis(),
+            );
         }
     }
 }

@@ -21,9 +21,10 @@ const BACKLOG_LIMIT: usize = 1 << 20;
 /// Redis does not count what fits in a connection's first buffer, so a tiny limit spares small replies.
 const LEAST_OUTPUT_LIMIT: usize = 16 * 1024;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Phase {
     /// It has no whole request.
+    #[default]
     Idle,
     /// It is in the queue for the next round.
     Ready,
@@ -33,6 +34,7 @@ pub enum Phase {
     Blocked,
 }
 
+#[derive(Default)]
 pub struct Connection {
     pub phase: Phase,
     /// How its share of its last round ended.
@@ -70,29 +72,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(info: Arc<ClientInfo>, session: Session) -> Self {
-        Self {
-            phase: Phase::Idle,
-            ending: Ending::Exhausted,
-            input_ended: false,
-            dropped: false,
-            paused: false,
-            awaits_freeing: false,
-            must_recount: false,
-            last_reply_muted: false,
-            flagged: false,
-            sending: 0,
-            awaited_replies: 0,
-            lag: 0,
-            takes_snapshot: false,
-            wire_protocol: Protocol::Resp2,
-            input: Input::default(),
-            intake: Intake::default(),
-            outbox: Outbox::default(),
-            session,
-            info,
-            blockage: None,
-            over_soft_limit_since: None,
-        }
+        Self { info, session, ..Self::default() }
     }
 
     pub fn token(&self) -> usize {

@@ -4,12 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::MonoMillis;
 use crate::control::Config;
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::journal::{Journal, Offsets};
 use crate::protocol::resp::Replies;
 
 /// How a job has ended, once it has.
-pub type JobResult = Arc<OnceLock<Result<(), CmdError>>>;
+pub type JobResult = Arc<OnceLock<CmdResult>>;
 
 #[derive(Debug, Clone)]
 pub enum Awaited {

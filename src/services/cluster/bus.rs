@@ -198,7 +198,7 @@ impl BusWork {
 /// The bus, which `runtime` sets in cluster mode.
 pub type BusCell = OnceLock<Arc<Bus>>;
 
-pub fn bus<'a>(ctx: &ServerCtx<'a>) -> Result<&'a Arc<Bus>, CmdError> {
+pub fn bus<'a>(ctx: &ServerCtx<'a>) -> CmdResult<&'a Arc<Bus>> {
     let bus = ctx.service::<BusCell>().get();
     bus.ok_or(CmdError::Text("ERR This instance has cluster support disabled"))
 }

@@ -56,7 +56,7 @@ pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> JobResul
     result
 }
 
-pub fn abort_shutdown(ctx: &mut AllShards) -> Result<(), CmdError> {
+pub fn abort_shutdown(ctx: &mut AllShards) -> CmdResult {
     let aborted = lock(ctx.service::<Mutex<Option<Shutdown>>>())
         .take_if(|shutdown| shutdown.deadline.is_some());
     let aborted = aborted.ok_or(CmdError::Text("ERR No shutdown in progress."))?;

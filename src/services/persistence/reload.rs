@@ -13,7 +13,7 @@ use crate::engine::session::{Awaited, JobResult};
 use crate::services::persistence::AofDirectory;
 
 /// Loads the snapshot file, which it first `saves` or else leaves as it is.
-pub fn reload(ctx: &mut AllShards, saves: bool) -> Result<Outcome, CmdError> {
+pub fn reload(ctx: &mut AllShards, saves: bool) -> CmdResult<Outcome> {
     reload_by(ctx, async move |job| {
         if saves {
             save_in_turn(job).await?;
@@ -25,7 +25,7 @@ pub fn reload(ctx: &mut AllShards, saves: bool) -> Result<Outcome, CmdError> {
 }
 
 /// `DEBUG LOADAOF`
-pub fn reload_aof(ctx: &mut AllShards) -> Result<Outcome, CmdError> {
+pub fn reload_aof(ctx: &mut AllShards) -> CmdResult<Outcome> {
     reload_by(ctx, async |job| {
         // A failure further on ends the process, as a lack of descriptors must not.
         let directory = AofDirectory::new(job.host.disk(), &job.basis().config);
@@ -53,7 +53,7 @@ pub fn reload_aof(ctx: &mut AllShards) -> Result<Outcome, CmdError> {
 fn reload_by(
     ctx: &mut AllShards,
     load: impl AsyncFnOnce(Job) -> Result<(), LoadError> + Send + 'static,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     if ctx.is_nested || ctx.basis.mode.holds.intersects(Holds::ON_DATA) || ctx.basis.mode.is_loading
     {
         return Err(CmdError::Text(

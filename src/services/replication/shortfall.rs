@@ -52,14 +52,14 @@ pub fn resume_shortfall(ctx: &ServerCtx, shortfall: Option<Shortfall>) {
 }
 
 /// For a request to take over without losing a write.
-pub fn refuse_after_loss(ctx: &ServerCtx) -> Result<(), CmdError> {
+pub fn refuse_after_loss(ctx: &ServerCtx) -> CmdResult {
     ctx.service::<Link>().loss().map_or(Ok(()), |loss| Err(loss.error("ERR")))
 }
 
 /// A sentinel may choose by an `INFO` that is ten seconds old, so the priority is not enough.
 /// It sends its order in a transaction. By itself the command is left as the operator's last
 /// resort.
-pub fn check_promotion(ctx: &ServerCtx) -> Result<(), CmdError> {
+pub fn check_promotion(ctx: &ServerCtx) -> CmdResult {
     let Some(shortfall) = ctx.service::<Link>().shortfall() else { return Ok(()) };
     let name = ctx.session.as_ref().and_then(|session| session.name.as_deref());
     let is_sentinel = name.is_some_and(|name| name.starts_with("sentinel-"));

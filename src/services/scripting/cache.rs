@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::base::hash::{self, Map};
 use crate::base::sync::Ordering::Relaxed;
 use crate::base::sync::{AtomicBool, AtomicU64};
-use crate::control::ScriptFlags;
-use crate::engine::error::CmdError;
+use crate::control::ScriptFacts;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::services::scripting::interpreter::{Digest, digest};
 
 /// How many scripts are kept that only `EVAL` has brought, as in Redis.
@@ -19,9 +19,7 @@ const SOURCE_BYTES_LIMIT: usize = 1 << 30;
 pub struct Script {
     pub digest: Digest,
     pub source: Box<[u8]>,
-    pub flags: Option<ScriptFlags>,
-    /// It touches only the keys that its caller declares.
-    pub is_confined: bool,
+    pub facts: ScriptFacts,
     is_cached: AtomicBool,
     /// Twice the count of insertions at its own, and one more at a later use.
     last_use: AtomicU64,
@@ -87,20 +85,14 @@ impl Cache {
     }
 
     /// Adds a script that compiles, until it is the least recently used of too many.
-    pub fn add(
-        &mut self,
-        digest: Digest,
-        source: &[u8],
-        (flags, is_confined): (Option<ScriptFlags>, bool),
-    ) -> Arc<Script> {
+    pub fn add(&mut self, digest: Digest, source: &[u8], facts: ScriptFacts) -> Arc<Script> {
         if let Some(known) = self.get(&digest) {
             return known;
         }
         let script = Arc::new(Script {
             digest,
             source: source.into(),
-            flags,
-            is_confined,
+            facts,
             is_cached: true.into(),
             last_use: (2 * (self.insertions.fetch_add(1, Relaxed) + 1)).into(),
             insertions: Arc::clone(&self.insertions),
@@ -125,7 +117,7 @@ impl Cache {
     }
 
     /// Keeps a script until the next flush.
-    pub fn pin(&mut self, script: &Script) -> Result<(), CmdError> {
+    pub fn pin(&mut self, script: &Script) -> CmdResult {
         let Some(index) = self.evictable.iter().position(|one| one.digest == script.digest) else {
             return Ok(());
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::busy::ScriptRun;
 use super::state::{Scripts, own_state};
 use crate::base::Slot;
-use crate::control::ScriptFlags;
+use crate::control::{ScriptFacts, ScriptFlags};
 use crate::engine::admission::Admission;
 use crate::engine::journal::Reach;
 use crate::engine::keyspace::{Caller, CommandTally};
@@ -23,10 +23,7 @@ pub struct ScriptCall<'a> {
     pub purpose: Purpose,
     pub function: &'a Handle,
     pub invocation: Invocation<'a>,
-    pub flags: Option<ScriptFlags>,
-    pub is_confined: bool,
-    /// It came by one of the `_RO` commands.
-    pub is_read_only: bool,
+    pub facts: ScriptFacts,
 }
 
 /// Monitors see a script before the commands that it calls.
@@ -46,20 +43,20 @@ pub fn run_script(
     ctx: &mut ServerCtx,
     vm: &mut Vm,
     replies: &mut Replies,
-    job: &ScriptCall,
-) -> Result<Outcome, CmdError> {
-    admit_script(ctx, job)?;
+    call: &ScriptCall,
+) -> CmdResult<Outcome> {
+    admit_script(ctx, call)?;
 
-    if ctx.db.shard_map().count() > 1 && !job.is_confined {
+    if ctx.db.shard_map().count() > 1 && !call.facts.is_confined {
         ctx.db.shards()[0].key_tally.scripts_on_all_shards += 1;
     }
     // What a script selects is its own, so it gets neither its caller's connection nor buffer.
     let (caller, session) = (ctx.caller, ctx.session.take());
     std::mem::swap(ctx.reply, replies);
     (ctx.is_in_script, ctx.script_micros) = (true, None);
-    let slot = ctx.slot_of_script(job.invocation.keys);
-    let mut run = Run { ctx: ctx, job, slot, has_written: false, watch: None, busy: None };
-    let has_failed = vm.run(job.function, &job.invocation, &mut run, replies);
+    let slot = ctx.slot_of_script(call.invocation.keys);
+    let mut run = Run { ctx: ctx, call, slot, has_written: false, watch: None, busy: None };
+    let has_failed = vm.run(call.function, &call.invocation, &mut run, replies);
     if let Some(busy) = run.busy {
         ctx.service::<Scripts>().busy.leave(&busy);
     }
@@ -71,13 +68,18 @@ pub fn run_script(
         let row = ctx.row();
         tally(ctx).usage(row.number).failed += 1;
     }
-    own_state(ctx).vm_bytes[job.purpose as usize].set(vm.used_bytes() as u64);
+    own_state(ctx).vm_bytes[call.purpose as usize].set(vm.used_bytes() as u64);
     Ok(Outcome::Done)
 }
 
+/// Whether the script came by one of the `_RO` commands.
+fn is_read_only(ctx: &ServerCtx) -> bool {
+    ctx.row().flags.has(Flag::ReadOnly)
+}
+
 /// The checks on a script as a whole. Only one with flags has promised anything.
-fn admit_script(ctx: &ServerCtx, job: &ScriptCall) -> Result<(), CmdError> {
-    let Some(flags) = job.flags.filter(|_| !ctx.caller.is_trusted) else {
+fn admit_script(ctx: &ServerCtx, call: &ScriptCall) -> CmdResult {
+    let Some(flags) = call.facts.flags.filter(|_| !ctx.caller.is_trusted) else {
         return if ctx.conditions.is_stale {
             Err(ctx.server.services.replication.stale_refusal())
         } else {
@@ -86,7 +88,7 @@ fn admit_script(ctx: &ServerCtx, job: &ScriptCall) -> Result<(), CmdError> {
     };
     Err(if ctx.config.cluster_enabled && flags.contains(ScriptFlags::NO_CLUSTER) {
         CmdError::Text("ERR Can not run script on cluster, 'no-cluster' flag is set.")
-    } else if job.is_read_only && !flags.contains(ScriptFlags::NO_WRITES) {
+    } else if is_read_only(ctx) && !flags.contains(ScriptFlags::NO_WRITES) {
         CmdError::Text("ERR Can not execute a script with write flag using *_ro command.")
     } else if ctx.conditions.is_stale && !flags.contains(ScriptFlags::ALLOW_STALE) {
         CmdError::Text(
@@ -107,7 +109,7 @@ fn admit_script(ctx: &ServerCtx, job: &ScriptCall) -> Result<(), CmdError> {
 
 struct Run<'r, 'a> {
     ctx: &'r mut ServerCtx<'a>,
-    job: &'r ScriptCall<'r>,
+    call: &'r ScriptCall<'r>,
     /// In cluster mode, that of its keys so far.
     slot: Option<Slot>,
     has_written: bool,
@@ -120,10 +122,10 @@ struct Run<'r, 'a> {
 impl Run<'_, '_> {
     /// Admission, and then the checks that depend on what the script has done so far.
     #[inline]
-    fn admit(&mut self, row: &Row, args: Args) -> Result<(), CmdError> {
-        let ScriptCall { flags, is_read_only, .. } = *self.job;
-        let is_read_only =
-            is_read_only || flags.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
+    fn admit(&mut self, row: &Row, args: Args) -> CmdResult {
+        let flags = self.call.facts.flags;
+        let is_read_only = is_read_only(self.ctx)
+            || flags.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
         // A script that has begun to write, or was admitted by its flags, must be able to finish.
         Admission::of_script(self.ctx, is_read_only, self.has_written || flags.is_some())
             .check(row, args)?;
@@ -152,7 +154,7 @@ impl Run<'_, '_> {
     }
 
     fn become_busy(&mut self, started: MonoMillis) -> Arc<ScriptRun> {
-        let ScriptCall { purpose, invocation, args, .. } = self.job;
+        let ScriptCall { purpose, invocation, args, .. } = self.call;
         let run = Arc::new(ScriptRun::new(*purpose, invocation.name, *args, started));
         if self.has_written {
             run.begin_writing();
@@ -195,10 +197,8 @@ impl Server for Run<'_, '_> {
     fn permits(&mut self, args: Args) -> Result<bool, ErrorText> {
         let refusal = match self.ctx.server.names.resolve(args) {
             Ok(row) if row.arity.allows(args.len()) => {
-                return Ok(self
-                    .ctx
-                    .restrictions()
-                    .is_none_or(|user| self.ctx.server.commands.permits(row, args, user)));
+                let permits = |user| self.ctx.server.commands.permits(row, args, user);
+                return Ok(self.ctx.restrictions().is_none_or(permits));
             }
             Ok(_) => "ERR Wrong number of args for redis.acl_check_cmd()",
             Err(_) => "ERR Invalid command passed to redis.acl_check_cmd()",

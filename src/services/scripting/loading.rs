@@ -72,7 +72,7 @@ impl FunctionVm {
         &mut self,
         (library, index): &(Arc<Library>, usize),
         clock: &dyn Clock,
-    ) -> Result<(&mut Vm, &Handle), CmdError> {
+    ) -> CmdResult<(&mut Vm, &Handle)> {
         if !self.built.get(&library.name).is_some_and(|(built, _)| Arc::ptr_eq(built, library)) {
             self.rebuild(library, clock)?;
         }
@@ -81,7 +81,7 @@ impl FunctionVm {
 
     /// A top level need not do the same twice: the length of a table with holes depends on addresses.
     #[cold]
-    fn rebuild(&mut self, library: &Arc<Library>, clock: &dyn Clock) -> Result<(), CmdError> {
+    fn rebuild(&mut self, library: &Arc<Library>, clock: &dyn Clock) -> CmdResult {
         let loader = &mut Loader { clock, deadline: clock.mono_millis() + REBUILDING_TIME };
         let loaded = self.vm.load_library(header::body(&library.source), loader);
         let (functions, handles): (Vec<_>, Vec<_>) =
@@ -105,7 +105,7 @@ impl FunctionVm {
         libraries: &mut Libraries,
         ctx: &ServerCtx,
         time: Millis,
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         let (library, handles) =
             read_library(&mut self.vm, source, &ctx.server.names, (ctx.host, time))?;
         let outcome = add_library(libraries, &library);
@@ -167,7 +167,7 @@ fn read_library(
     source: &[u8],
     names: &Names,
     (clock, time): (&dyn Clock, Millis),
-) -> Result<(Arc<Library>, Vec<Handle>), CmdError> {
+) -> CmdResult<(Arc<Library>, Vec<Handle>)> {
     let mut loader = Loader { clock, deadline: clock.mono_millis() + time };
     let (name, body) =
         (header::library_name(source).map_err(CmdError::Built)?, header::body(source));
@@ -181,7 +181,7 @@ fn read_library(
 }
 
 /// Adds a library, unless one of its functions' names is taken.
-pub fn add_library(to: &mut Libraries, library: &Arc<Library>) -> Result<(), CmdError> {
+pub fn add_library(to: &mut Libraries, library: &Arc<Library>) -> CmdResult {
     match library.functions.iter().find(|function| to.function(&function.name).is_some()) {
         Some(taken) => Err(CmdError::joined(&[b"ERR Function ", &taken.name, b" already exists"])),
         None => {
@@ -197,7 +197,7 @@ pub fn build_libraries(
     sources: impl IntoIterator<Item = impl AsRef<[u8]>>,
     names: &Names,
     clock: &dyn Clock,
-) -> Result<Libraries, CmdError> {
+) -> CmdResult<Libraries> {
     build_within(STORED_LOADING_TIME, sources, names, clock)
 }
 
@@ -207,7 +207,7 @@ pub fn build_within(
     sources: impl IntoIterator<Item = impl AsRef<[u8]>>,
     names: &Names,
     clock: &dyn Clock,
-) -> Result<Libraries, CmdError> {
+) -> CmdResult<Libraries> {
     let (mut libraries, mut vm) = (Libraries::default(), None);
     for source in sources {
         let vm =

@@ -4,9 +4,9 @@ use super::cache::Reference;
 use super::state::Scripts;
 use crate::base::ShardId;
 use crate::base::sync::lock;
-use crate::control::{Libraries, ScriptFlags};
-use crate::engine::context::{Names, Route, ScriptKind, ScriptingHooks};
-use crate::engine::error::CmdError;
+use crate::control::ScriptFacts;
+use crate::engine::context::{Names, Route, ScriptingHooks};
+use crate::engine::error::{CmdError, CmdResult};
 use crate::protocol::spec::{Begin, Find};
 use crate::services::scripting::interpreter::header;
 use crate::services::scripting::interpreter::proof::{self, Call, Word};
@@ -22,36 +22,29 @@ impl ScriptingHooks for Scripts {
 
     fn facts(
         &self,
-        kind: ScriptKind,
         word: &[u8],
-        (core, libraries): (ShardId, &Libraries),
+        is_source: bool,
+        core: ShardId,
         names: &Names,
-    ) -> Option<(Option<ScriptFlags>, bool)> {
-        let reference = match kind {
-            ScriptKind::Source => Reference::Source(word),
-            ScriptKind::Digest => Reference::Digest(word),
-            ScriptKind::Function => {
-                let (library, index) = libraries.function(word)?;
-                return Some((Some(library.functions[*index].flags), library.is_confined));
-            }
-        };
+    ) -> Option<ScriptFacts> {
+        let reference = if is_source { Reference::Source(word) } else { Reference::Digest(word) };
         let mut routes = lock(&self.per_shard[core.index()].routes);
         let from_cache = |(): &mut ()| {
             let cached = reference.digest().and_then(|digest| lock(&self.cache).get(&digest));
             cached.map(|script| (script, ())).ok_or(())
         };
         match routes.find(reference, &mut (), from_cache, |(), ()| {}) {
-            Ok((script, ())) => Some((script.flags, script.is_confined)),
-            Err(()) if kind == ScriptKind::Source => examine(word, names).ok(),
+            Ok((script, ())) => Some(script.facts),
+            Err(()) if is_source => examine(word, names).ok(),
             Err(()) => None,
         }
     }
 }
 
-/// What can be told of a script without running it: its flags, and whether it is confined.
-pub fn examine(source: &[u8], names: &Names) -> Result<(Option<ScriptFlags>, bool), CmdError> {
+pub fn examine(source: &[u8], names: &Names) -> CmdResult<ScriptFacts> {
     let flags = header::script_flags(source).map_err(CmdError::Built)?;
-    Ok((flags, is_confined(proof::calls_of_script(header::body(source)), names)))
+    let is_confined = is_confined(proof::calls_of_script(header::body(source)), names);
+    Ok(ScriptFacts { flags, is_confined })
 }
 
 /// Whether a source's calls, if they are known, have a declared key wherever they have a key.

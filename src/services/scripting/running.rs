@@ -11,14 +11,16 @@ use crate::control::{Libraries, Library};
 use crate::engine::prelude::*;
 use crate::services::scripting::interpreter::{Digest, Handle, Invocation, Purpose, Vm, header};
 
+/// How long a library's top level may run, as in Redis.
+const LOADING_TIME: Millis = Millis(500);
+
 /// `args` is the whole command.
 pub fn run_eval(
     ctx: &mut ServerCtx,
     reference: Reference,
     args: Args,
     (keys, arguments): (Args, Args),
-    is_read_only: bool,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let Interpreters { eval, replies, .. } = &mut *lock(&own_state(ctx).interpreters);
     let EvalVm { vm, compiled } = eval.get_or_insert_with(|| EvalVm::new(ctx));
     let prepare = |vm: &mut Vm| {
@@ -26,16 +28,14 @@ pub fn run_eval(
     };
     let (script, function) = compiled.find(reference, vm, prepare, Vm::release)?;
     script.touch();
-    let job = ScriptCall {
-        args,
-        purpose: Purpose::Eval,
-        function,
-        invocation: Invocation { name: &script.digest, keys, arguments },
-        flags: script.flags,
-        is_confined: script.is_confined,
-        is_read_only,
-    };
-    run_script(ctx, vm, replies, &job)
+    let (purpose, invocation) =
+        (Purpose::Eval, Invocation { name: &script.digest, keys, arguments });
+    run_script(
+        ctx,
+        vm,
+        replies,
+        &ScriptCall { args, purpose, function, invocation, facts: script.facts },
+    )
 }
 
 /// `found` is a library, and the function's index there.
@@ -44,26 +44,17 @@ pub fn run_function(
     found @ (library, index): &(Arc<Library>, usize),
     args: Args,
     (keys, arguments): (Args, Args),
-    is_read_only: bool,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let Interpreters { functions, replies, .. } = &mut *lock(&own_state(ctx).interpreters);
     let loaded = functions.get_or_insert_with(|| FunctionVm::new(ctx));
-    let ((vm, function), declared) =
-        (loaded.function(found, ctx.host)?, &library.functions[*index]);
-    let job = ScriptCall {
-        args,
-        purpose: Purpose::Functions,
-        function,
-        invocation: Invocation { name: &declared.name, keys, arguments },
-        flags: Some(declared.flags),
-        is_confined: library.is_confined,
-        is_read_only,
-    };
-    run_script(ctx, vm, replies, &job)
+    let (vm, function) = loaded.function(found, ctx.host)?;
+    let invocation = Invocation { name: &library.functions[*index].name, keys, arguments };
+    let (purpose, facts) = (Purpose::Functions, library.facts(*index));
+    run_script(ctx, vm, replies, &ScriptCall { args, purpose, function, invocation, facts })
 }
 
 /// Caches a script until the next flush.
-pub fn load_script(ctx: &mut ServerCtx, source: &[u8]) -> Result<Digest, CmdError> {
+pub fn load_script(ctx: &mut ServerCtx, source: &[u8]) -> CmdResult<Digest> {
     let own = own_state(ctx);
     let Interpreters { eval, .. } = &mut *lock(&own.interpreters);
     let EvalVm { vm, .. } = eval.get_or_insert_with(|| EvalVm::new(ctx));
@@ -75,11 +66,7 @@ pub fn load_script(ctx: &mut ServerCtx, source: &[u8]) -> Result<Digest, CmdErro
 }
 
 /// Adds a library to `libraries`, which are not yet in force.
-pub fn load_library(
-    ctx: &mut ServerCtx,
-    source: &[u8],
-    libraries: &mut Libraries,
-) -> Result<(), CmdError> {
+pub fn load_library(ctx: &mut ServerCtx, source: &[u8], libraries: &mut Libraries) -> CmdResult {
     let own = own_state(ctx);
     let functions = &mut lock(&own.interpreters).functions;
     let loaded = functions.get_or_insert_with(|| FunctionVm::new(ctx));
@@ -109,15 +96,8 @@ pub fn publish_libraries<'n>(
     ctx.db.changed_many(1);
 }
 
-/// How long a library's top level may run, as in Redis.
-const LOADING_TIME: Millis = Millis(500);
-
 /// Compiles a script, and adds it to the cache if it is new.
-fn compile(
-    vm: &mut Vm,
-    reference: Reference,
-    ctx: &ServerCtx,
-) -> Result<(Arc<Script>, Handle), CmdError> {
+fn compile(vm: &mut Vm, reference: Reference, ctx: &ServerCtx) -> CmdResult<(Arc<Script>, Handle)> {
     let (cache, digest) = (&ctx.service::<Scripts>().cache, reference.digest().ok_or(NO_SCRIPT)?);
     let mut compile = |source: &[u8]| vm.compile(header::body(source)).map_err(CmdError::Built);
     let cached = lock(cache).get(&digest);
@@ -125,8 +105,8 @@ fn compile(
         (Some(script), _) => Ok((Arc::clone(script), compile(&script.source)?)),
         (None, Reference::Digest(_)) => Err(NO_SCRIPT),
         (None, Reference::Source(source)) => {
-            let (traits, function) = (examine(source, &ctx.server.names)?, compile(source)?);
-            Ok((lock(cache).add(digest, source, traits), function))
+            let (facts, function) = (examine(source, &ctx.server.names)?, compile(source)?);
+            Ok((lock(cache).add(digest, source, facts), function))
         }
     }
 }

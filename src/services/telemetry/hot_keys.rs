@@ -170,7 +170,7 @@ pub fn weigh_keys(ctx: &mut ServerCtx, row: &Row, args: Args, nanos: u64, reply_
 }
 
 /// The reply to `HOTKEYS GET`.
-pub fn report_hot_keys(ctx: &mut ServerCtx) -> Result<Outcome, CmdError> {
+pub fn report_hot_keys(ctx: &mut ServerCtx) -> CmdResult<Outcome> {
     let hot_keys = &ctx.service::<Telemetry>().hot_keys;
     let is_active = hot_keys.is_active(ctx.host);
     let Some(study) = &*lock(&hot_keys.study) else {

@@ -46,15 +46,8 @@ impl TelemetryHooks for Telemetry {
         self.hot_keys.is_active(host)
     }
 
-    fn weigh_keys(
-        &self,
-        ctx: &mut ServerCtx,
-        row: &Row,
-        args: Args,
-        nanos: u64,
-        reply_start: usize,
-    ) {
-        hot_keys::weigh_keys(ctx, row, args, nanos, reply_start);
+    fn weigh_keys(&self, ctx: &mut ServerCtx, row: &Row, args: Args, nanos: u64, start: usize) {
+        hot_keys::weigh_keys(ctx, row, args, nanos, start);
     }
 
     fn tell_monitors(&self, ctx: &mut ServerCtx, row: &Row, args: Args) {

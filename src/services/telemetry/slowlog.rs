@@ -46,10 +46,8 @@ pub fn log_as_slow(ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64) {
     let more = (kept < count).then(|| format!("... ({} more arguments)", count - kept).into());
     let words = words.take(kept).map(shorten).chain(more).collect();
     let info = ctx.server.clients.get(ctx.caller.recipient.id).unwrap_or_default();
-    let name = ctx
-        .session
-        .as_ref()
-        .map_or_else(|| lock(&info.session).name.clone(), |own| own.name.clone());
+    let published = || lock(&info.session).name.clone();
+    let name = ctx.session.as_ref().map_or_else(published, |own| own.name.clone());
     let (address, name) = (info.peer.address.clone(), name.as_deref().unwrap_or_default().into());
     let unix_seconds = ctx.host.unix_micros() / 1_000_000;
 

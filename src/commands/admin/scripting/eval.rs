@@ -17,16 +17,16 @@ pub const ONE_SHARD_SUCCEEDS: &[&str] =
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::server("eval", AtLeast(3), RUNNING, |ctx, args| eval(ctx, args, Reference::Source(args.at(1)), false))
+    Command::server("eval", AtLeast(3), RUNNING, |ctx, args| eval(ctx, args, Reference::Source(args.at(1))))
         .keys(ANY_KEYS).route(Route::Script(ScriptKind::Source)).traits(Traits::MAY_REPLICATE)
         .doc("2.6.0", "script numkeys [key [key ...]] [arg [arg ...]]", "Runs a Lua script."),
-    Command::server("eval_ro", AtLeast(3), READING, |ctx, args| eval(ctx, args, Reference::Source(args.at(1)), true))
+    Command::server("eval_ro", AtLeast(3), READING, |ctx, args| eval(ctx, args, Reference::Source(args.at(1))))
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Source))
         .doc("7.0.0", "script numkeys [key [key ...]] [arg [arg ...]]", "Runs a Lua script that may not write."),
-    Command::server("evalsha", AtLeast(3), RUNNING, |ctx, args| eval(ctx, args, Reference::Digest(args.at(1)), false))
+    Command::server("evalsha", AtLeast(3), RUNNING, |ctx, args| eval(ctx, args, Reference::Digest(args.at(1))))
         .keys(ANY_KEYS).route(Route::Script(ScriptKind::Digest)).traits(Traits::MAY_REPLICATE)
         .doc("2.6.0", "sha1 numkeys [key [key ...]] [arg [arg ...]]", "Runs a cached script."),
-    Command::server("evalsha_ro", AtLeast(3), READING, |ctx, args| eval(ctx, args, Reference::Digest(args.at(1)), true))
+    Command::server("evalsha_ro", AtLeast(3), READING, |ctx, args| eval(ctx, args, Reference::Digest(args.at(1))))
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Digest))
         .doc("7.0.0", "sha1 numkeys [key [key ...]] [arg [arg ...]]", "Runs a cached script that may not write."),
     Command::container("script", &[
@@ -47,18 +47,13 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `EVAL script numkeys [key ...] [arg ...]`, and its like.
-fn eval(
-    ctx: &mut ServerCtx,
-    args: Args,
-    reference: Reference,
-    is_read_only: bool,
-) -> Result<Outcome, CmdError> {
+fn eval(ctx: &mut ServerCtx, args: Args, reference: Reference) -> Result<Outcome, CmdError> {
     scripting::announce_script(ctx, args);
     if matches!(reference, Reference::Digest(word) if word.len() != size_of::<Digest>()) {
         return Err(NO_SCRIPT);
     }
     let (keys, arguments) = split_arguments(args, parse_int(args.at(2))?)?;
-    scripting::run_eval(ctx, reference, args, (keys, arguments), is_read_only)
+    scripting::run_eval(ctx, reference, args, (keys, arguments))
 }
 
 /// `SCRIPT LOAD script`

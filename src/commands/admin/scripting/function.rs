@@ -15,10 +15,10 @@ use crate::services::scripting::{Scripts, add_library, build_within, library_exi
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    Command::server("fcall", AtLeast(3), RUNNING, |ctx, args| fcall(ctx, args, false))
+    Command::server("fcall", AtLeast(3), RUNNING, fcall)
         .keys(ANY_KEYS).route(Route::Script(ScriptKind::Function)).traits(Traits::MAY_REPLICATE)
         .doc("7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]", "Calls a function."),
-    Command::server("fcall_ro", AtLeast(3), READING, |ctx, args| fcall(ctx, args, true))
+    Command::server("fcall_ro", AtLeast(3), READING, fcall)
         .keys(READ_KEYS).route(Route::Script(ScriptKind::Function))
         .doc("7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]", "Calls a function that may not write."),
     Command::container("function", &[
@@ -46,14 +46,14 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `FCALL function numkeys [key ...] [arg ...]`, and `FCALL_RO`.
-fn fcall(ctx: &mut ServerCtx, args: Args, is_read_only: bool) -> Result<Outcome, CmdError> {
+fn fcall(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     scripting::announce_script(ctx, args);
     let found = ctx.basis.libraries.function(args.at(1));
     let found = found.ok_or(CmdError::Text("ERR Function not found"))?;
     let count = integer::parse(args.at(2));
     let count = count.ok_or(CmdError::Text("ERR Bad number of keys provided"))?;
     let (keys, arguments) = split_arguments(args, count)?;
-    scripting::run_function(ctx, found, args, (keys, arguments), is_read_only)
+    scripting::run_function(ctx, found, args, (keys, arguments))
 }
 
 /// `FUNCTION LOAD [REPLACE] function-code`

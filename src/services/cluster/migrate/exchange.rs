@@ -21,6 +21,7 @@ const CANNOT_READ: CmdError = CmdError::Text("IOERR error or timeout reading to 
 
 #[derive(Default)]
 pub struct MigrateOptions {
+    pub target: Endpoint,
     pub db: i64,
     pub timeout: Millis,
     pub copies: bool,
@@ -52,76 +53,60 @@ impl Connection {
     pub fn exchange(
         &mut self,
         job: Job,
-        target: &Endpoint,
-        terms: &MigrateOptions,
+        options: &MigrateOptions,
         items: &mut [Item],
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         let (was_open, started) = (self.socket.is_some(), job.host.mono_millis());
-        let mut outcome = self.attempt(job, target, terms, items);
+        let mut outcome = self.attempt(job, options, items);
         // The target may have closed it while it was idle.
         if was_open
             && self.socket.is_none()
-            && job.host.mono_millis() - started < terms.timeout
+            && job.host.mono_millis() - started < options.timeout
             && !items.iter().any(|it| it.has_arrived)
         {
-            outcome = self.attempt(job, target, terms, items);
+            outcome = self.attempt(job, options, items);
         }
         outcome
     }
 
-    fn attempt(
-        &mut self,
-        job: Job,
-        target: &Endpoint,
-        terms: &MigrateOptions,
-        items: &mut [Item],
-    ) -> Result<(), CmdError> {
+    fn attempt(&mut self, job: Job, options: &MigrateOptions, items: &mut [Item]) -> CmdResult {
         let basis = job.basis();
         if self.socket.is_none() {
-            let socket = job.host.dial(target, Dialling::Migration(terms.timeout), &basis.config);
-            let socket = socket.map_err(|error| {
-                if error.kind() == ErrorKind::ConnectionRefused {
-                    CANNOT_WRITE
-                } else {
-                    CANNOT_CONNECT
-                }
+            let socket =
+                job.host.dial(&options.target, Dialling::Migration(options.timeout), &basis.config);
+            let socket = socket.map_err(|error| match error.kind() {
+                ErrorKind::ConnectionRefused => CANNOT_WRITE,
+                _ => CANNOT_CONNECT,
             })?;
             *self = Self { socket: Some(socket), ..Self::default() };
         }
         // Each is answered first, or keys could land in the wrong database.
         let mut request = Vec::new();
-        if !terms.credentials.is_empty() {
+        if !options.credentials.is_empty() {
+            let credentials = options.credentials.iter().map(Vec::as_slice);
             write_command(
                 &mut request,
-                &Vec::from_iter(
-                    [&b"AUTH"[..]].into_iter().chain(terms.credentials.iter().map(Vec::as_slice)),
-                ),
+                &Vec::from_iter([&b"AUTH"[..]].into_iter().chain(credentials)),
             );
-            self.send(&mut request).and_then(|()| self.answer(job, terms)?)?;
+            self.send(&mut request).and_then(|()| self.answer(job, options)?)?;
         }
-        if self.db != Some(terms.db) {
-            write_command(&mut request, &[b"SELECT", terms.db.to_string().as_bytes()]);
-            self.send(&mut request).and_then(|()| self.answer(job, terms)?)?;
-            self.db = Some(terms.db);
+        if self.db != Some(options.db) {
+            write_command(&mut request, &[b"SELECT", options.db.to_string().as_bytes()]);
+            self.send(&mut request).and_then(|()| self.answer(job, options)?)?;
+            self.db = Some(options.db);
         }
         let now = job.host.unix_millis();
         for Item { key, value, .. } in &*items {
             if let Some(entry) = value {
-                let ttl = entry
-                    .deadline()
-                    .map_or(0, |deadline| deadline.0.saturating_sub(now.0).max(1))
-                    .to_string();
-                let (name, payload) = (
-                    if terms.is_asking { "RESTORE-ASKING" } else { "RESTORE" },
-                    rdb::dump(entry, &basis.config.rdb_options()),
-                );
+                let ttl = entry.deadline().map_or(0, |end| end.0.saturating_sub(now.0).max(1));
+                let (ttl, payload) =
+                    (ttl.to_string(), rdb::dump(entry, &basis.config.rdb_options()));
+                let name = if options.is_asking { "RESTORE-ASKING" } else { "RESTORE" };
                 let words = [name.as_bytes(), key, ttl.as_bytes(), &payload, b"REPLACE"];
-                write_command(&mut request, &words[..4 + usize::from(terms.replaces)]);
+                write_command(&mut request, &words[..4 + usize::from(options.replaces)]);
             } else {
-                write_command(
-                    &mut request,
-                    &[if terms.is_asking { &b"ASKING"[..] } else { b"PING" }],
-                );
+                let first = if options.is_asking { "ASKING" } else { "PING" };
+                write_command(&mut request, &[first.as_bytes()]);
                 write_command(&mut request, &[b"DEL", key]);
             }
             if request.len() >= BATCH_LEN {
@@ -132,28 +117,24 @@ impl Connection {
         let mut outcome = Ok(());
         for item in items {
             if item.value.is_none() {
-                _ = self.answer(job, terms)?;
+                _ = self.answer(job, options)?;
             }
-            let answer = self.answer(job, terms)?;
+            let answer = self.answer(job, options)?;
             item.has_arrived = answer.is_ok();
             outcome = outcome.and(answer);
         }
         outcome
     }
 
-    fn send(&mut self, request: &mut Vec<u8>) -> Result<(), CmdError> {
+    fn send(&mut self, request: &mut Vec<u8>) -> CmdResult {
         self.socket.take_if(|socket| socket.send(request).is_err());
         request.clear();
         self.socket.as_ref().map(drop).ok_or(CANNOT_WRITE)
     }
 
     /// The outer error is of the connection, which is then closed, and the inner one the target's.
-    fn answer(
-        &mut self,
-        job: Job,
-        terms: &MigrateOptions,
-    ) -> Result<Result<(), CmdError>, CmdError> {
-        let deadline = job.host.mono_millis() + terms.timeout;
+    fn answer(&mut self, job: Job, options: &MigrateOptions) -> CmdResult<CmdResult> {
+        let deadline = job.host.mono_millis() + options.timeout;
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.unread) {
                 let line = Vec::from_iter(self.unread.drain(..=end));

@@ -13,8 +13,8 @@ use std::time::Duration;
 pub use self::exchange::MigrateOptions;
 use self::exchange::{Connection, Item};
 pub use self::senders::Migrations;
+use crate::base::Slot;
 use crate::base::sync::{Mutex, MutexGuard};
-use crate::base::{Endpoint, Slot};
 use crate::engine::basis::Transit;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Intent, Watch};
@@ -24,7 +24,7 @@ use crate::services::cluster::keys::remove_moved;
 
 /// One `MIGRATE` on its way.
 struct Migration {
-    terms: MigrateOptions,
+    options: MigrateOptions,
     batch: Arc<Batch>,
     result: JobResult,
 }
@@ -43,11 +43,7 @@ impl Batch {
     }
 
     /// Blocks until an exchange that is under way has ended, and keeps the next from beginning.
-    fn hold(
-        &self,
-        host: &dyn Host,
-        deadline: MonoMillis,
-    ) -> Result<MutexGuard<'_, Vec<Item>>, CmdError> {
+    fn hold(&self, host: &dyn Host, deadline: MonoMillis) -> CmdResult<MutexGuard<'_, Vec<Item>>> {
         loop {
             match self.items.try_lock() {
                 Ok(items) => return Ok(items),
@@ -61,24 +57,19 @@ impl Batch {
 }
 
 /// Replies at once, or leaves the caller waiting for the job that sends the keys.
-pub fn migrate(
-    ctx: &mut AllShards,
-    keys: Transit,
-    target: Endpoint,
-    terms: MigrateOptions,
-) -> Result<Outcome, CmdError> {
+pub fn migrate(ctx: &mut AllShards, keys: Transit, options: MigrateOptions) -> CmdResult<Outcome> {
     if ctx.is_nested {
-        return migrate_at_once(ctx, &keys, &target, &terms);
+        return migrate_at_once(ctx, &keys, &options);
     }
     let items = pack_existing(ctx, &keys)?;
     if items.is_empty() {
         ctx.reply.status("NOKEY");
         return Ok(Outcome::Done);
     }
-    let (keys, result, is_copy) = (Arc::new(keys), JobResult::default(), terms.copies);
+    let (keys, result, is_copy) = (Arc::new(keys), JobResult::default(), options.copies);
     let batch = Arc::new(Batch { keys: Arc::clone(&keys), is_copy, items: Mutex::new(items) });
-    let migration = Migration { terms, batch, result: result.clone() };
-    ctx.service::<Migrations>().send(ctx.job(), target, migration)?;
+    let migration = Migration { options, batch, result: result.clone() };
+    ctx.service::<Migrations>().send(ctx.job(), migration)?;
     if !is_copy {
         ctx.change_mode(|mode| mode.in_transit.push(keys));
     }
@@ -92,14 +83,13 @@ pub fn migrate(
 fn migrate_at_once(
     ctx: &mut AllShards,
     keys: &Transit,
-    target: &Endpoint,
-    terms: &MigrateOptions,
-) -> Result<Outcome, CmdError> {
+    options: &MigrateOptions,
+) -> CmdResult<Outcome> {
     let (batches, deadline) =
-        (ctx.service::<Migrations>().batches_with(keys), ctx.host.mono_millis() + terms.timeout);
+        (ctx.service::<Migrations>().batches_with(keys), ctx.host.mono_millis() + options.timeout);
     let held = batches.iter().map(|batch| Ok((batch.is_copy, batch.hold(ctx.host, deadline)?)));
     let (mut copied, mut earlier): (Vec<_>, Vec<_>) =
-        held.collect::<Result<Vec<_>, CmdError>>()?.into_iter().partition(|(is_copy, _)| *is_copy);
+        held.collect::<CmdResult<Vec<_>>>()?.into_iter().partition(|(is_copy, _)| *is_copy);
     for item in copied.iter_mut().flat_map(|(_, items)| items.iter_mut()) {
         if keys.keys.contains(&item.key) && ctx.db.peek_entry(&item.key)?.is_some() {
             *item = pack(ctx, &item.key);
@@ -115,8 +105,8 @@ fn migrate_at_once(
         ctx.reply.status("NOKEY");
         return Ok(Outcome::Done);
     }
-    let outcome = Connection::default().exchange(ctx.job(), target, terms, &mut items);
-    let moved = items.iter().filter(|item| item.has_arrived && !terms.copies);
+    let outcome = Connection::default().exchange(ctx.job(), options, &mut items);
+    let moved = items.iter().filter(|item| item.has_arrived && !options.copies);
     let moved = BTreeSet::from_iter(moved.map(|item| &item.key));
     moved.iter().for_each(|key| remove_moved(ctx, key));
     earlier.iter_mut().for_each(|(_, items)| items.retain(|it| !moved.contains(&it.key)));
@@ -125,7 +115,7 @@ fn migrate_at_once(
     Ok(Outcome::Done)
 }
 
-fn pack_existing(ctx: &mut AllShards, keys: &Transit) -> Result<Vec<Item>, CmdError> {
+fn pack_existing(ctx: &mut AllShards, keys: &Transit) -> CmdResult<Vec<Item>> {
     let mut items = Vec::new();
     for key in &keys.keys {
         if ctx.db.entry(key, Intent::Read)?.is_some() {
@@ -148,7 +138,7 @@ fn pack(ctx: &mut AllShards, key: &[u8]) -> Item {
 
 /// Deletes the keys that have arrived. A script can write to a key that it has not declared,
 /// and a key can expire, so one that has changed is kept to be sent again.
-fn delete_arrived(ctx: &mut AllShards, batch: &Batch) -> Result<(), CmdError> {
+fn delete_arrived(ctx: &mut AllShards, batch: &Batch) -> CmdResult {
     ctx.db.select(batch.keys.db as usize);
     let items = &mut *lock(&batch.items);
     for item in std::mem::take(items).into_iter().filter(|it| it.has_arrived) {

@@ -43,13 +43,9 @@ impl Migrations {
         batches
     }
 
-    pub(super) fn send(
-        &self,
-        job: Job,
-        target: Endpoint,
-        migration: Migration,
-    ) -> Result<(), CmdError> {
+    pub(super) fn send(&self, job: Job, migration: Migration) -> CmdResult {
         let queues = &mut *lock(&self.queues);
+        let target = migration.options.target.clone();
         let is_new = !queues.contains_key(&target);
         if is_new && queues.len() >= TARGET_LIMIT {
             return Err(CmdError::formatted(format!(
@@ -80,7 +76,7 @@ async fn serve_target(job: Job<'_>, target: Endpoint, waker: &AtomicWaker) {
             job.until(waker, IDLE_TIME, || lock(queues).get_mut(&target)?.waiting.pop_front()).await
         {
             let batch = Arc::clone(&migration.batch);
-            send_batch(job, migration, &target, &mut connection).await;
+            send_batch(job, migration, &mut connection).await;
             lock(&job.service::<Migrations>().batches).retain(|other| !Arc::ptr_eq(other, &batch));
             continue;
         }
@@ -92,20 +88,11 @@ async fn serve_target(job: Job<'_>, target: Endpoint, waker: &AtomicWaker) {
     }
 }
 
-async fn send_batch(
-    job: Job<'_>,
-    mut migration: Migration,
-    target: &Endpoint,
-    connection: &mut Connection,
-) {
+async fn send_batch(job: Job<'_>, mut migration: Migration, connection: &mut Connection) {
     let mut outcome = Ok(());
     for attempt in 1..=ATTEMPTS {
-        outcome = outcome.and(connection.exchange(
-            job,
-            target,
-            &migration.terms,
-            &mut lock(&migration.batch.items),
-        ));
+        let sent = connection.exchange(job, &migration.options, &mut lock(&migration.batch.items));
+        outcome = outcome.and(sent);
         if !migration.batch.is_copy {
             let settled;
             (migration, settled) = settle(job, migration, attempt == ATTEMPTS).await;
@@ -114,20 +101,14 @@ async fn send_batch(
         if migration.batch.is_copy || migration.batch.is_empty() {
             return job.conclude(&migration.result, outcome);
         }
-        migration.terms.replaces = true;
+        migration.options.replaces = true;
     }
-    job.conclude(
-        &migration.result,
-        Err(CmdError::Text("IOERR a script keeps changing a key that is being sent")),
-    );
+    let failure = CmdError::Text("IOERR a script keeps changing a key that is being sent");
+    job.conclude(&migration.result, Err(failure));
 }
 
 /// Lets writes go on, unless there is more to send. It ends once the deletions are in the journal.
-async fn settle(
-    job: Job<'_>,
-    mut migration: Migration,
-    is_last: bool,
-) -> (Migration, Result<(), CmdError>) {
+async fn settle(job: Job<'_>, mut migration: Migration, is_last: bool) -> (Migration, CmdResult) {
     loop {
         let step = job.ask(move |ctx| {
             // A replica that is taking over would never hear of the deletion.
