@@ -223,7 +223,7 @@ fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if args.len() > 3 {
         return Err(CmdError::Arity);
     }
-    let filter = existing(&mut ctx.db, args.at(1))?;
+    let filter = existing(ctx.db, args.at(1))?;
     let layers = filter.layers();
     let figures = [
         ("CAPACITY", "Capacity", Some(layers.iter().map(|layer| layer.shape.capacity).sum())),
@@ -253,7 +253,7 @@ fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let filter = existing(&mut ctx.db, args.at(1))?;
+    let filter = existing(ctx.db, args.at(1))?;
     ctx.reply.array(1 + filter.layers().len());
     ctx.reply.bulk(format!("size:{}", filter.items()));
     for Layer { shape, items, .. } in filter.layers() {
@@ -271,7 +271,7 @@ fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// A cursor is one more than the offset at which a piece ends. The header ends at offset 0.
 fn scandump(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let filter = existing(&mut ctx.db, args.at(1))?;
+    let filter = existing(ctx.db, args.at(1))?;
     let cursor =
         integer::parse(args.at(2)).ok_or(CmdError::Text("Second argument must be numeric"))?;
     let (next, piece) = match cursor.cast_unsigned() as usize {

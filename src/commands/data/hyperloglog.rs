@@ -57,7 +57,7 @@ fn write_or_create<'a>(
 
 fn pfadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, limit) = (args.at(1), ctx.config.hll_sparse_max_bytes);
-    let (sketch, is_new) = write_or_create(&mut ctx.db, key)?;
+    let (sketch, is_new) = write_or_create(ctx.db, key)?;
     let mut changes = usize::from(is_new);
     let add =
         |element| sketch.add(element, limit).map(|is_raised| changes += usize::from(is_raised));
@@ -90,11 +90,11 @@ fn merge(db: &mut Keyspace, keys: Args, registers: &mut Registers) -> Result<boo
 fn pfcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let key = args.at(1);
     let count = if args.len() > 2 {
-        count_union(&mut ctx.db, args.slice(1..))?
-    } else if let Some(count) = read(&mut ctx.db, key)?.map_or(Some(0), HyperLogLog::cached_count) {
+        count_union(ctx.db, args.slice(1..))?
+    } else if let Some(count) = read(ctx.db, key)?.map_or(Some(0), HyperLogLog::cached_count) {
         count
     } else {
-        let count = write(&mut ctx.db, key)?.refresh_count()?;
+        let count = write(ctx.db, key)?.refresh_count()?;
         ctx.db.changed(key, Event::Unannounced);
         count
     };
@@ -112,8 +112,8 @@ fn count_union(db: &mut Keyspace, keys: Args) -> Result<i64, CmdError> {
 
 fn pfmerge(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let mut registers = Registers::default();
-    let any_dense = merge(&mut ctx.db, args.slice(1..), &mut registers)?;
-    let (sketch, _) = write_or_create(&mut ctx.db, args.at(1))?;
+    let any_dense = merge(ctx.db, args.slice(1..), &mut registers)?;
+    let (sketch, _) = write_or_create(ctx.db, args.at(1))?;
     if any_dense {
         sketch.set_dense(&registers);
     } else {
@@ -129,7 +129,7 @@ fn pfdebug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     if subcommand.eq_ignore_ascii_case(b"SIMD") {
         return switch_vectors(ctx, key);
     }
-    let sketch = write(&mut ctx.db, key)?;
+    let sketch = write(ctx.db, key)?;
     let was_dense = sketch.is_dense();
     match &*keyword(subcommand) {
         b"ENCODING" => ctx.reply.status(if was_dense { "dense" } else { "sparse" }),

@@ -226,7 +226,7 @@ fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> Result<Outcome, Cmd
         elements.sort_unstable();
     }
     if !options.unsorted {
-        arrange(&mut ctx.db, &mut elements, &options)?;
+        arrange(ctx.db, &mut elements, &options)?;
     } else if options.descending && (!is_set || is_repeatable) {
         elements.reverse();
     }
@@ -246,7 +246,7 @@ fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> Result<Outcome, Cmd
     }
     let wanted = elements.flat_map(|element| gets.iter().map(move |get| (element, get)));
     for (element, pattern) in wanted {
-        let value = look_up(&mut ctx.db, pattern, element, &mut key)?;
+        let value = look_up(ctx.db, pattern, element, &mut key)?;
         count_bytes(&mut size, value)?;
         match &mut stored {
             Some(list) => {

@@ -105,7 +105,7 @@ pub(super) fn key_flags(args: Args) -> FlagSet<KeyFlag> {
 pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (key, operations) = (args.at(1), parse_operations(args.slice(2..), ctx.string_limit())?);
     let Some(len) = written_len(&operations) else { return read(ctx, key, &operations) };
-    let (bytes, grew) = padded(&mut ctx.db, key, len)?;
+    let (bytes, grew) = padded(ctx.db, key, len)?;
     ctx.reply.array(operations.len());
     let mut changes = 0;
     for operation in &operations {

@@ -65,7 +65,7 @@ fn setbit(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         b"0" | b"1" => value == b"1",
         _ => return Err(CmdError::Text("ERR bit is not an integer or out of range")),
     };
-    let (bytes, grew) = padded(&mut ctx.db, key, offset / 8 + 1)?;
+    let (bytes, grew) = padded(ctx.db, key, offset / 8 + 1)?;
     let old = bits::get(bytes, offset);
     if old != new {
         bits::flip(bytes, offset);

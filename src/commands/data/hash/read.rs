@@ -41,17 +41,17 @@ fn value<'d>(db: &'d mut Keyspace, args: Args) -> Result<Option<&'d [u8]>, CmdEr
 }
 
 fn hget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.bulk_or_null(value(&mut ctx.db, args)?);
+    ctx.reply.bulk_or_null(value(ctx.db, args)?);
     Ok(Outcome::Done)
 }
 
 fn hexists(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.flag(value(&mut ctx.db, args)?.is_some());
+    ctx.reply.flag(value(ctx.db, args)?.is_some());
     Ok(Outcome::Done)
 }
 
 fn hstrlen(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    ctx.reply.count(value(&mut ctx.db, args)?.map_or(0, <[u8]>::len));
+    ctx.reply.count(value(ctx.db, args)?.map_or(0, <[u8]>::len));
     Ok(Outcome::Done)
 }
 

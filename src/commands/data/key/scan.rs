@@ -130,7 +130,7 @@ fn randomkey(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
         match key {
             Some(key)
                 if !ctx.db.locate(&key, Intent::Internal)?.exists()
-                    && (draws < MOST_DRAWS || will_find_live_key(&ctx.db)) => {}
+                    && (draws < MOST_DRAWS || will_find_live_key(ctx.db)) => {}
             key => {
                 ctx.reply.bulk_or_null(key);
                 return Ok(Outcome::Done);

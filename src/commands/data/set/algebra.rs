@@ -83,7 +83,7 @@ fn combine(
 ) -> Result<Entry, CmdError> {
     let mut result = Set::empty(name);
     let limits = ctx.config.value_limits().set;
-    operation(&sources(&mut ctx.db, keys)?, Set::view_mut(&mut result), limits);
+    operation(&sources(ctx.db, keys)?, Set::view_mut(&mut result), limits);
     Ok(result)
 }
 
@@ -105,7 +105,7 @@ fn store(
 }
 
 fn sinter(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (sets, start) = (sources(&mut ctx.db, args.slice(1..))?, ctx.reply.position());
+    let (sets, start) = (sources(ctx.db, args.slice(1..))?, ctx.reply.position());
     let count = common(&sets).inspect(|member| ctx.reply.bulk(member)).count();
     ctx.reply.enclose(start, Aggregate::Set, count);
     Ok(Outcome::Done)
@@ -123,7 +123,7 @@ fn sintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         };
         limit = parse_at_least(number, 0, "ERR LIMIT can't be negative")?;
     }
-    let sets = sources(&mut ctx.db, args.slice(2..2 + count))?;
+    let sets = sources(ctx.db, args.slice(2..2 + count))?;
     ctx.reply.count(common(&sets).take(if limit == 0 { usize::MAX } else { limit }).count());
     Ok(Outcome::Done)
 }

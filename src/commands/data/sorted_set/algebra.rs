@@ -212,7 +212,7 @@ fn check_repeats<'a>(
 }
 
 fn list(ctx: &mut Ctx, args: Args, name: &str, operation: Operation) -> Result<Outcome, CmdError> {
-    let request = Request::parse(&mut ctx.db, args.slice(1..), name, operation, Output::Listed)?;
+    let request = Request::parse(ctx.db, args.slice(1..), name, operation, Output::Listed)?;
     let mut pairs = request.result(operation);
     sort(&mut pairs);
     reply_pairs(ctx.reply, pairs.into_iter(), request.with_scores);
@@ -225,7 +225,7 @@ fn keep(
     name: &'static str,
     operation: Operation,
 ) -> Result<Outcome, CmdError> {
-    let request = Request::parse(&mut ctx.db, args.slice(2..), name, operation, Output::Stored)?;
+    let request = Request::parse(ctx.db, args.slice(2..), name, operation, Output::Stored)?;
     let entry = collect(args.at(1), request.result(operation), ctx.config);
     let is_new_option = request.aggregation == Aggregation::Count;
     let outcome = store(ctx, args.at(1), entry, Event::SortedSet(name))?;
@@ -237,7 +237,7 @@ fn keep(
 
 fn zintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let (words, operation) = (args.slice(1..), Operation::Intersection);
-    let request = Request::parse(&mut ctx.db, words, "zintercard", operation, Output::Counted)?;
+    let request = Request::parse(ctx.db, words, "zintercard", operation, Output::Counted)?;
     let limit = if request.limit == 0 { usize::MAX } else { request.limit };
     ctx.reply.count(request.intersection().take(limit).count());
     Ok(Outcome::Done)

@@ -168,7 +168,7 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         ctx.db.also_changed(key, Event::Stream("xtrim"));
     }
     if !trims_in_place {
-        trimmed.journal(&mut ctx.db, key);
+        trimmed.journal(ctx.db, key);
     }
     Ok(Outcome::Done)
 }

@@ -51,7 +51,7 @@ fn reply_claimed(reply: &mut Replies, message: Message, just_id: bool) {
 
 fn xclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let ([key, name, consumer, min_idle], now) = (args.fixed(), ctx.db.now());
-    let (log, group) = named_group(&mut ctx.db, args, Intent::Read)?;
+    let (log, group) = named_group(ctx.db, args, Intent::Read)?;
     let number = |word, what| parse_value(word, what, "XCLAIM");
     let min_idle = number(min_idle, "min-idle-time")?;
     let ids: Vec<_> = args.slice(5..).map_while(|word| parse_id(word).ok()).collect();
@@ -94,7 +94,7 @@ fn xclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         count += 1;
     }
     ctx.reply.enclose(start, Aggregate::Array, count);
-    delivery.finish(DeliveredBy::Claim)(&mut ctx.db, key, name);
+    delivery.finish(DeliveredBy::Claim)(ctx.db, key, name);
     Ok(Outcome::Done)
 }
 
@@ -113,7 +113,7 @@ fn xautoclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
             _ => return Err(CmdError::Syntax),
         }
     }
-    let (log, group) = named_group(&mut ctx.db, args, Intent::Read)?;
+    let (log, group) = named_group(ctx.db, args, Intent::Read)?;
 
     let (mut claimed, mut deleted, mut next) = (Vec::new(), Vec::new(), Id::MIN);
     for (looks, (id, pending)) in group.pending_from(start, None).enumerate() {
@@ -142,12 +142,12 @@ fn xautoclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         delivery.discard(id);
         ctx.reply.bulk(id.text());
     }
-    delivery.finish(DeliveredBy::Claim)(&mut ctx.db, key, name);
+    delivery.finish(DeliveredBy::Claim)(ctx.db, key, name);
     Ok(Outcome::Done)
 }
 
 fn xnack(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let (log, group) = named_group(&mut ctx.db, args, Intent::Write)?;
+    let (log, group) = named_group(ctx.db, args, Intent::Write)?;
     let recount: fn(i64) -> i64 = match &*keyword(args.at(3)) {
         b"SILENT" => |deliveries| (deliveries - 1).max(0),
         b"FAIL" => |deliveries| deliveries,

@@ -80,7 +80,7 @@ fn create(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 fn setid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let ([_, key, _, id], (_, read)) = (args.fixed(), parse_options(args, false)?);
-    let (log, group) = named_group(&mut ctx.db, args)?;
+    let (log, group) = named_group(ctx.db, args)?;
     if args.len() > 7 {
         return Err(bad_subcommand(args, "XGROUP"));
     }
@@ -101,7 +101,7 @@ fn destroy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 fn createconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let ([_, key, _, consumer], now) = (args.fixed(), ctx.db.now());
-    let (_, group) = named_group(&mut ctx.db, args)?;
+    let (_, group) = named_group(ctx.db, args)?;
     let is_new = group.consumers().get(consumer).is_none();
     if is_new {
         group.touch_consumer(consumer, now);
@@ -112,7 +112,7 @@ fn createconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 fn delconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
-    let pending = named_group(&mut ctx.db, args)?.1.remove_consumer(args.at(4));
+    let pending = named_group(ctx.db, args)?.1.remove_consumer(args.at(4));
     if pending.is_some() {
         ctx.db.changed(args.at(2), Event::Stream("xgroup-delconsumer"));
     }

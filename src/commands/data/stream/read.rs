@@ -237,7 +237,7 @@ impl<'a> Request<'a> {
                 Some(own.len())
             }
         };
-        delivery.finish(DeliveredBy::Read)(&mut ctx.db, key, name);
+        delivery.finish(DeliveredBy::Read)(ctx.db, key, name);
         Ok(count)
     }
 }

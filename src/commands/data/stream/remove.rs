@@ -112,7 +112,7 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> Result<Outcome, Cm
     } else if !removals.acknowledged.is_empty() {
         ctx.db.changed_many(changes);
     }
-    journal_removals(&mut ctx.db, key, removals);
+    journal_removals(ctx.db, key, removals);
     Ok(Outcome::Done)
 }
 
@@ -129,7 +129,7 @@ fn xtrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.reply.count(trimmed.count);
     if trimmed.count > 0 {
         ctx.db.changed_by(trimmed.count, key, Event::Stream("xtrim"));
-        trimmed.journal(&mut ctx.db, key);
+        trimmed.journal(ctx.db, key);
     }
     Ok(Outcome::Done)
 }
