@@ -55,7 +55,7 @@ pub fn run_script(
     std::mem::swap(ctx.reply, replies);
     (ctx.is_in_script, ctx.script_micros) = (true, None);
     let slot = ctx.slot_of_script(call.invocation.keys);
-    let mut run = Run { ctx: ctx, call, slot, has_written: false, watch: None, busy: None };
+    let mut run = Run { ctx, call, slot, has_written: false, watch: None, busy: None };
     let has_failed = vm.run(call.function, &call.invocation, &mut run, replies);
     if let Some(busy) = run.busy {
         ctx.service::<Scripts>().busy.leave(&busy);
