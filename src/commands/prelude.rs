@@ -2,13 +2,12 @@
 
 pub use super::parse::*;
 pub use super::row_parts::*;
-pub use crate::engine::context::{
-    AllShards, Command, Ctx, Family, Merge, Outcome, Route, ServerCtx,
-};
-pub use crate::engine::error::CmdError;
-pub use crate::engine::keyspace::{Event, Intent};
-pub use crate::protocol::resp::Args;
+pub use crate::base::integer;
+pub use crate::engine::context::{Command, Ctx, Family, Merge, Route, Wait};
+pub use crate::engine::keyspace::{Event, Intent, Keyspace};
+pub use crate::engine::prelude::*;
+pub use crate::protocol::resp::Aggregate;
 pub use crate::protocol::spec::Arity::*;
 pub use crate::protocol::spec::Flag::*;
 pub use crate::protocol::spec::KeyFlag::*;
-pub use crate::protocol::spec::{Category, KeySpec, Traits};
+pub use crate::protocol::spec::{Category, Flag, KeySpec, Traits};

@@ -40,7 +40,7 @@ fn is_secret(args: Args, index: usize) -> bool {
 }
 
 /// `CONFIG GET parameter [parameter ...]`
-fn get(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn get(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let parameters = ctx.config.matching(args.slice(2..));
     ctx.reply.map(parameters.len());
     for (name, value) in parameters {
@@ -51,7 +51,7 @@ fn get(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CONFIG SET parameter value [parameter value ...]`
-fn set(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn set(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     if !args.len().is_multiple_of(2) {
         return Err(CmdError::Syntax);
     }
@@ -82,13 +82,13 @@ fn set(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CONFIG RESETSTAT`
-fn resetstat(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn resetstat(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     telemetry::reset_statistics(ctx);
     ctx.ok()
 }
 
 /// `CONFIG REWRITE`
-fn rewrite(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn rewrite(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let Some(file) = &ctx.config.file else {
         return Err(CmdError::Text("ERR The server is running without a config file"));
     };

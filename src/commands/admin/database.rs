@@ -1,6 +1,5 @@
 //! Commands on a database as a whole.
 
-use crate::base::integer;
 use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Shard;
@@ -25,17 +24,17 @@ pub const COMMANDS: &[Command] = &[
         .doc("4.0.0", "index1 index2", "Exchanges the keys of two databases."),
 ];
 
-fn dbsize(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn dbsize(ctx: &mut Ctx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.db.tables().map(|table| table.len()).sum());
     Ok(Outcome::Done)
 }
 
-fn flushdb(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn flushdb(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let db = ctx.db.number();
     flush(ctx, args, |shard| shard.flush(db))
 }
 
-fn flushall(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn flushall(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     flush(ctx, args, |shard| (0..shard.databases().len()).map(|db| shard.flush(db)).sum())?;
     persistence::save_emptiness(ctx);
     Ok(Outcome::Done)
@@ -47,7 +46,7 @@ fn flush(
     ctx: &mut AllShards,
     args: Args,
     empty: impl Fn(&mut Shard) -> usize,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let is_async = match args.get(1).map(keyword).as_deref() {
         None => ctx.config.lazyfree_lazy_user_flush,
         Some(b"SYNC") if args.len() == 2 => false,
@@ -74,7 +73,7 @@ fn flush(
     ctx.ok()
 }
 
-fn swapdb(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn swapdb(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     refuse_in_cluster(ctx.config, "ERR SWAPDB is not allowed in cluster mode")?;
     let [first, second] = args.fixed();
     let is_number = |word| integer::parse(word).is_some_and(|number| i32::try_from(number).is_ok());

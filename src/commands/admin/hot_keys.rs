@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::base::{Millis, Slot, integer};
+use crate::base::Slot;
 use crate::commands::prelude::*;
-use crate::protocol::spec::Flag;
 use crate::services::telemetry;
 use crate::services::telemetry::{HotKeyOptions, Telemetry};
 
@@ -28,7 +27,7 @@ pub const COMMANDS: &[Command] = &[Command::container("hotkeys", &[
 ]).doc("8.6.0", "", "Finds the keys that cause the load.")];
 
 /// `HOTKEYS START METRICS count [CPU] [NET] [COUNT k] [DURATION seconds] [SAMPLE ratio] [SLOTS ...]`
-fn start(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn start(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     if ctx.service::<Telemetry>().hot_keys.is_active(ctx.host) {
         return Err(CmdError::Text("ERR hotkey tracking session already in progress"));
     }
@@ -36,7 +35,7 @@ fn start(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn parse_options(ctx: &ServerCtx, args: Args) -> Result<HotKeyOptions, CmdError> {
+fn parse_options(ctx: &ServerCtx, args: Args) -> CmdResult<HotKeyOptions> {
     let refuse = |text| Err(CmdError::Text(text));
     if args.len() < 4 || !args.at(2).eq_ignore_ascii_case(b"METRICS") {
         return refuse("ERR METRICS parameter is required");
@@ -88,11 +87,7 @@ fn parse_options(ctx: &ServerCtx, args: Args) -> Result<HotKeyOptions, CmdError>
     Ok(options)
 }
 
-fn parse_slots(
-    ctx: &ServerCtx,
-    count: &[u8],
-    words: &mut Args,
-) -> Result<BTreeSet<Slot>, CmdError> {
+fn parse_slots(ctx: &ServerCtx, count: &[u8], words: &mut Args) -> CmdResult<BTreeSet<Slot>> {
     let count = up_to(Slot::COUNT as i64, count, "ERR SLOTS count must be between 1 and 16384")?;
     if words.len() < count as usize {
         return Err(CmdError::Text("ERR not enough slot numbers provided"));
@@ -110,13 +105,13 @@ fn parse_slots(
     Ok(slots)
 }
 
-fn up_to(most: i64, word: &[u8], refusal: &'static str) -> Result<u64, CmdError> {
+fn up_to(most: i64, word: &[u8], refusal: &'static str) -> CmdResult<u64> {
     let number = integer::parse(word).filter(|number| (1..=most).contains(number));
     number.map(i64::unsigned_abs).ok_or(CmdError::Text(refusal))
 }
 
 /// `HOTKEYS STOP`
-fn stop(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn stop(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let hot_keys = &ctx.service::<Telemetry>().hot_keys;
     if hot_keys.is_active(ctx.host) {
         hot_keys.stop(ctx.host);
@@ -128,7 +123,7 @@ fn stop(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `HOTKEYS RESET`
-fn reset(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn reset(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let hot_keys = &ctx.service::<Telemetry>().hot_keys;
     if hot_keys.is_active(ctx.host) {
         return Err(CmdError::Text("ERR hotkey tracking session in progress, stop tracking first"));

@@ -1,10 +1,8 @@
 //! `LATENCY`.
 
 use crate::base::Histogram;
-use crate::base::sync::lock;
 use crate::commands::prelude::*;
-use crate::engine::context::{AllShardsHandler, Row};
-use crate::protocol::resp::Replies;
+use crate::engine::context::AllShardsHandler;
 use crate::protocol::spec::Arity;
 use crate::services::telemetry;
 use crate::services::telemetry::{Telemetry, spike_reports};
@@ -35,7 +33,7 @@ pub const COMMANDS: &[Command] = &[Command::container("latency", &[
 ]).doc("2.8.13", "", "Looks at how long things take.")];
 
 /// `LATENCY HISTOGRAM [command ...]`
-fn histogram(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn histogram(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let all = telemetry::command_histograms(ctx);
     let find = |name| ctx.server.names.find_full(name);
     let histogram_of = |row: &Row| all.iter().find(|(own, _)| own.number == row.number);
@@ -78,7 +76,7 @@ fn micros_label(bound: u64) -> u64 {
 }
 
 /// `LATENCY LATEST`
-fn latest(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn latest(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let all = lock(&ctx.service::<Telemetry>().spikes.0);
     ctx.reply.array(all.len());
     for (spike, series) in all.iter() {
@@ -93,7 +91,7 @@ fn latest(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `LATENCY HISTORY event`
-fn history(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn history(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let all = lock(&ctx.service::<Telemetry>().spikes.0);
     let series = all.iter().find(|(spike, _)| spike.name().as_bytes() == args.at(2));
     let samples = series.map(|(_, series)| series.samples.iter()).unwrap_or_default();
@@ -107,7 +105,7 @@ fn history(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `LATENCY GRAPH event`
-fn graph(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn graph(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let (all, name) = (lock(&ctx.service::<Telemetry>().spikes.0), args.at(2));
     let (spike, series) = all
         .iter()
@@ -119,7 +117,7 @@ fn graph(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `LATENCY DOCTOR`
-fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn doctor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let (shards, now) = (telemetry::shard_figures(ctx), ctx.host.unix_micros() / 1_000_000);
     let spikes = &ctx.service::<Telemetry>().spikes.0;
     let text = spike_reports::doctor(&lock(spikes), &shards, ctx.config, now);
@@ -128,7 +126,7 @@ fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `LATENCY RESET [event ...]`
-fn reset(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn reset(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let all = &mut *lock(&ctx.service::<Telemetry>().spikes.0);
     let is_named = |name: &str| args.slice(2..).any(|word| word == name.as_bytes());
     let forgotten = all.extract_if(.., |spike, _| args.len() == 2 || is_named(spike.name()));

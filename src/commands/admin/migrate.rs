@@ -1,6 +1,6 @@
 //! `MIGRATE`.
 
-use crate::base::{Endpoint, Millis, integer};
+use crate::base::Endpoint;
 use crate::commands::prelude::*;
 use crate::engine::basis::Transit;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
@@ -30,7 +30,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// The options, and the indexes of the keys.
-fn parse_options(args: Args) -> Result<(MigrateOptions, std::ops::Range<usize>), CmdError> {
+fn parse_options(args: Args) -> CmdResult<(MigrateOptions, std::ops::Range<usize>)> {
     let (mut options, mut words) = (MigrateOptions::default(), args.slice(6..));
     while let Some(word) = words.next() {
         match (&*keyword(word), words.len()) {
@@ -64,7 +64,7 @@ fn is_credential(args: Args, index: usize) -> bool {
         || index > 7 && is_one_of(args.at(index - 2), &["auth2"])
 }
 
-fn migrate(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn migrate(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let (mut options, keys) = parse_options(args)?;
     let timeout = u64::try_from(parse_int(args.at(5))?).ok().filter(|millis| *millis > 0);
     options.timeout = timeout.map_or(DEFAULT_TIMEOUT, Millis).min(LONGEST_TIMEOUT);

@@ -23,13 +23,13 @@ pub const COMMANDS: &[Command] = &[
         .doc("1.0.0", "", "Saves a snapshot, and answers once it is on disk."),
 ];
 
-fn lastsave(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn lastsave(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.integer(ctx.service::<Persistence>().saved_at().0 / 1000);
     Ok(Outcome::Done)
 }
 
 /// Only its own connection waits.
-fn save(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn save(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     if ctx.service::<Persistence>().purpose().is_some_and(Purpose::shows_as_save) {
         return Err(SAVE_RUNNING);
     }
@@ -43,7 +43,7 @@ fn save(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `BGSAVE [SCHEDULE]`
-fn bgsave(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn bgsave(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let may_wait = match args.get(1).map(keyword).as_deref() {
         None => ctx.is_nested,
         Some(b"SCHEDULE") if args.len() == 2 => true,
@@ -73,7 +73,7 @@ fn bgsave(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn bgrewriteaof(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn bgrewriteaof(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     if ctx.service::<Persistence>().purpose() == Some(Purpose::Rewrite) {
         return Err(CmdError::Text(
             "ERR Background append only file rewriting already in progress",

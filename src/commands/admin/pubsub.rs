@@ -4,7 +4,6 @@ use crate::base::glob::Glob;
 use crate::commands::prelude::*;
 use crate::engine::journal::Reach;
 use crate::engine::keyspace::Topic;
-use crate::protocol::spec::Flag;
 use crate::services::cluster::BusCell;
 
 pub const JOINING: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
@@ -60,7 +59,7 @@ pub const COMMANDS: &[Command] = &[
     ]).doc("2.8.0", "", "Looks at subscriptions."),
 ];
 
-fn subscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn subscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> CmdResult<Outcome> {
     if topic == Topic::ShardChannel && ctx.is_nested {
         return Err(CmdError::Text("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
@@ -74,7 +73,7 @@ fn subscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> Result<Outcome, C
     Ok(Outcome::Done)
 }
 
-fn unsubscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn unsubscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> CmdResult<Outcome> {
     const KINDS: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
     let client = ctx.caller.recipient;
     let names = match args.len() {
@@ -92,12 +91,7 @@ fn unsubscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> Result<Outcome,
 }
 
 /// `kinds` has a word for each topic.
-fn confirm(
-    ctx: &mut ServerCtx,
-    kinds: [&str; 3],
-    topic: Topic,
-    name: Option<&[u8]>,
-) -> Result<(), CmdError> {
+fn confirm(ctx: &mut ServerCtx, kinds: [&str; 3], topic: Topic, name: Option<&[u8]>) -> CmdResult {
     let (listeners, session) = (&ctx.server.listeners, ctx.session()?);
     session.recount(&listeners.read().subscriptions);
     let [channels, patterns, shard_channels] = session.subscriptions;
@@ -109,7 +103,7 @@ fn confirm(
     Ok(())
 }
 
-fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
     let [channel, message] = args.fixed();
     let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
@@ -126,7 +120,7 @@ fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, Cmd
     Ok(Outcome::Done)
 }
 
-fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
     if args.len() > 3 {
         return Err(CmdError::subcommand_syntax(args));
     }
@@ -138,7 +132,7 @@ fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, Cm
     Ok(Outcome::Done)
 }
 
-fn numsub(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, CmdError> {
+fn numsub(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
     let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.array(2 * (args.len() - 2));
     for name in args.slice(2..) {
@@ -148,7 +142,7 @@ fn numsub(ctx: &mut ServerCtx, args: Args, topic: Topic) -> Result<Outcome, CmdE
     Ok(Outcome::Done)
 }
 
-fn numpat(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn numpat(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.server.listeners.read().subscriptions.names(Topic::Pattern).len());
     Ok(Outcome::Done)
 }

@@ -1,9 +1,6 @@
 //! `SLOWLOG`.
 
-use crate::base::integer;
-use crate::base::sync::lock;
 use crate::commands::prelude::*;
-use crate::protocol::spec::Flag;
 use crate::services::telemetry::Telemetry;
 
 const INSPECTING: &[Flag] = &[Admin, Loading, Stale];
@@ -21,7 +18,7 @@ pub const COMMANDS: &[Command] = &[Command::container("slowlog", &[
     Command::help("6.2.0"),
 ]).doc("2.2.12", "", "Looks at the commands that took longest.")];
 
-fn get(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn get(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let count = match args.get(2).map(integer::parse) {
         _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
         None => 10,
@@ -42,13 +39,13 @@ fn get(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn len(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn len(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let log = lock(&ctx.service::<Telemetry>().slow_log);
     ctx.reply.count(log.entries.len());
     Ok(Outcome::Done)
 }
 
-fn reset(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn reset(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     lock(&ctx.service::<Telemetry>().slow_log).entries.clear();
     ctx.ok()
 }

@@ -7,7 +7,6 @@ use crate::base::{ShardMap, ShardSet};
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Watches;
 use crate::engine::session::{Session, Transaction, Watching};
-use crate::protocol::spec::Flag;
 
 const CONTROLLING: &[Flag] = &[NoScript, Loading, Stale, Fast, AllowBusy];
 #[rustfmt::skip]
@@ -40,7 +39,7 @@ fn shards_of_exec(session: &Session, _: ShardMap) -> ShardSet {
     })
 }
 
-fn multi(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn multi(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let transaction @ None = &mut ctx.session()?.transaction else {
         return Err(CmdError::Text("ERR MULTI calls can not be nested"));
     };
@@ -48,12 +47,12 @@ fn multi(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn discard(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn discard(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.session()?.end_transaction().ok_or(CmdError::Text("ERR DISCARD without MULTI"))?;
     ctx.ok()
 }
 
-fn exec(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn exec(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let ended = ctx.session()?.end_transaction();
     let (transaction, watching) = ended.ok_or(CmdError::Text("ERR EXEC without MULTI"))?;
     if transaction.is_spoiled {
@@ -80,7 +79,7 @@ fn exec(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn watch(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn watch(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let map = ctx.db.shard_map();
     let session = ctx.session()?;
     if session.transaction.is_some() {
@@ -98,15 +97,15 @@ fn watch(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// Removes a key that has expired, and says whether it had to stay instead.
-fn is_hidden(ctx: &mut ServerCtx, key: &[u8]) -> Result<bool, CmdError> {
+fn is_hidden(ctx: &mut ServerCtx, key: &[u8]) -> CmdResult<bool> {
     Ok(!ctx.db.locate(key, Intent::Internal)?.exists() && ctx.db.stored_entry(key)?.is_some())
 }
 
-fn watches_of<'c>(ctx: &'c mut ServerCtx, key: &[u8]) -> Result<&'c mut Watches, CmdError> {
+fn watches_of<'c>(ctx: &'c mut ServerCtx, key: &[u8]) -> CmdResult<&'c mut Watches> {
     Ok(&mut ctx.db.observers_of(key).ok_or(CmdError::NotHeld)?.watches)
 }
 
-fn unwatch(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn unwatch(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.session()?.watching = None;
     ctx.ok()
 }

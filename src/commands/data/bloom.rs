@@ -1,10 +1,9 @@
 //! RedisBloom's `BF` commands. As there, some errors start with no code such as `ERR`.
 
-use crate::base::{double, integer};
+use crate::base::double;
 use crate::commands::prelude::*;
-use crate::control::Config;
-use crate::engine::keyspace::{KeyError, Keyspace};
-use crate::protocol::resp::{Aggregate, Protocol, Replies};
+use crate::engine::keyspace::KeyError;
+use crate::protocol::resp::Protocol;
 use crate::storage::table::Object;
 use crate::storage::types::bloom::{Bloom, Filter, Layer, LoadError, NoRoom, Settings};
 
@@ -58,19 +57,19 @@ fn defaults(config: &Config) -> Settings {
     }
 }
 
-fn parse_rate(word: &[u8], bad: &'static str, outside: &'static str) -> Result<f64, CmdError> {
+fn parse_rate(word: &[u8], bad: &'static str, outside: &'static str) -> CmdResult<f64> {
     let rate = double::parse(word).ok_or(CmdError::Text(bad))?;
     (rate > 0.0 && rate < 1.0).then_some(rate).ok_or(CmdError::Text(outside))
 }
 
-fn parse_capacity(word: &[u8], bad: &'static str, outside: &'static str) -> Result<u64, CmdError> {
+fn parse_capacity(word: &[u8], bad: &'static str, outside: &'static str) -> CmdResult<u64> {
     match integer::parse(word).ok_or(CmdError::Text(bad))? {
         capacity @ 1..=CAPACITY_LIMIT => Ok(capacity as u64),
         _ => Err(CmdError::Text(outside)),
     }
 }
 
-fn parse_expansion(word: &[u8], bad: &'static str, outside: &'static str) -> Result<u32, CmdError> {
+fn parse_expansion(word: &[u8], bad: &'static str, outside: &'static str) -> CmdResult<u32> {
     match integer::parse(word).ok_or(CmdError::Text(bad))? {
         expansion @ 0..=EXPANSION_LIMIT => Ok(expansion as u32),
         _ => Err(CmdError::Text(outside)),
@@ -78,7 +77,7 @@ fn parse_expansion(word: &[u8], bad: &'static str, outside: &'static str) -> Res
 }
 
 /// Makes a filter unless the key has one, and says whether it did.
-fn create(ctx: &mut Ctx, key: &[u8], settings: Settings) -> Result<bool, CmdError> {
+fn create(ctx: &mut Ctx, key: &[u8], settings: Settings) -> CmdResult<bool> {
     let mut place = ctx.db.locate(key, Intent::Write)?;
     if place.value::<Bloom>()?.is_some() {
         return Ok(false);
@@ -89,7 +88,7 @@ fn create(ctx: &mut Ctx, key: &[u8], settings: Settings) -> Result<bool, CmdErro
     Ok(true)
 }
 
-fn reserve(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn reserve(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, rate, capacity] = args.fixed();
     if args.len() > 7 {
         return Err(CmdError::Arity);
@@ -115,7 +114,7 @@ fn reserve(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn add(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn add(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, item] = args.fixed();
     create(ctx, key, defaults(ctx.config))?;
     let filter = ctx.db.write::<Bloom>(key)?.ok_or(NOT_FOUND)?.filter_mut();
@@ -125,12 +124,12 @@ fn add(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn madd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn madd(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     create(ctx, args.at(1), defaults(ctx.config))?;
     add_all(ctx, args.at(1), args.slice(2..))
 }
 
-fn insert(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn insert(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (mut settings, mut may_create, mut words) = (defaults(ctx.config), true, args.slice(2..));
     loop {
         let option = keyword(words.next().ok_or(CmdError::Arity)?);
@@ -160,7 +159,7 @@ fn insert(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     add_all(ctx, args.at(1), words)
 }
 
-fn add_all(ctx: &mut Ctx, key: &[u8], items: Args) -> Result<Outcome, CmdError> {
+fn add_all(ctx: &mut Ctx, key: &[u8], items: Args) -> CmdResult<Outcome> {
     let filter = ctx.db.write::<Bloom>(key)?.ok_or(NOT_FOUND)?.filter_mut();
     let (start, mut tried, mut changed) = (ctx.reply.position(), 0, false);
     for item in items {
@@ -186,13 +185,13 @@ fn note_addition(ctx: &mut Ctx, key: &[u8], has_added: bool) {
     }
 }
 
-fn mexists(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn mexists(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.array(args.len() - 2);
     test(ctx, args.at(1), args.slice(2..))
 }
 
 /// A key of another type has no items.
-fn test(ctx: &mut Ctx, key: &[u8], items: Args) -> Result<Outcome, CmdError> {
+fn test(ctx: &mut Ctx, key: &[u8], items: Args) -> CmdResult<Outcome> {
     let filter = match ctx.db.read::<Bloom>(key) {
         Err(KeyError::WrongType) => None,
         found => found?.map(Bloom::filter),
@@ -201,11 +200,11 @@ fn test(ctx: &mut Ctx, key: &[u8], items: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn existing<'d>(db: &'d mut Keyspace, key: &[u8]) -> Result<&'d Filter, CmdError> {
+fn existing<'d>(db: &'d mut Keyspace, key: &[u8]) -> CmdResult<&'d Filter> {
     Ok(db.read::<Bloom>(key)?.ok_or(NOT_FOUND)?.filter())
 }
 
-fn card(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn card(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let items = ctx.db.read::<Bloom>(args.at(1))?.map_or(0, |bloom| bloom.filter().items());
     reply_figure(ctx.reply, Some(items));
     Ok(Outcome::Done)
@@ -219,7 +218,7 @@ fn reply_figure(reply: &mut Replies, figure: Option<u64>) {
     }
 }
 
-fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn info(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     if args.len() > 3 {
         return Err(CmdError::Arity);
     }
@@ -252,7 +251,7 @@ fn info(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn debug(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let filter = existing(ctx.db, args.at(1))?;
     ctx.reply.array(1 + filter.layers().len());
     ctx.reply.bulk(format!("size:{}", filter.items()));
@@ -270,7 +269,7 @@ fn debug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// A cursor is one more than the offset at which a piece ends. The header ends at offset 0.
-fn scandump(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn scandump(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let filter = existing(ctx.db, args.at(1))?;
     let cursor =
         integer::parse(args.at(2)).ok_or(CmdError::Text("Second argument must be numeric"))?;
@@ -287,7 +286,7 @@ fn scandump(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn loadchunk(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn loadchunk(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, cursor, piece] = args.fixed();
     let cursor =
         integer::parse(cursor).ok_or(CmdError::Text("ERR Second argument must be numeric"))?;

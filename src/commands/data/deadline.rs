@@ -1,8 +1,7 @@
 //! The options by which a write to a key or a field gives a deadline, or depends on what is there.
 
-use crate::base::UnixMillis;
 use crate::commands::parse::parse_int;
-use crate::engine::error::CmdError;
+use crate::commands::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Presence {
@@ -85,7 +84,7 @@ impl TimeForm {
     }
 
     #[inline]
-    pub(super) fn deadline(self, time: i64, now: UnixMillis) -> Result<UnixMillis, CmdError> {
+    pub(super) fn deadline(self, time: i64, now: UnixMillis) -> CmdResult<UnixMillis> {
         let millis = time.checked_mul(self.unit());
         let deadline = millis.and_then(|millis| millis.checked_add(self.origin(now)));
         deadline.map(UnixMillis).ok_or(CmdError::InvalidExpireTime)
@@ -93,7 +92,7 @@ impl TimeForm {
 
     /// Reads the time of an option such as `EX`, which unlike that of `EXPIRE` must be positive.
     #[inline]
-    pub(super) fn parse(self, word: &[u8], now: UnixMillis) -> Result<UnixMillis, CmdError> {
+    pub(super) fn parse(self, word: &[u8], now: UnixMillis) -> CmdResult<UnixMillis> {
         match parse_int(word)? {
             time @ 1.. => self.deadline(time, now),
             _ => Err(CmdError::InvalidExpireTime),

@@ -1,7 +1,6 @@
 //! HyperLogLog commands. The format of a sketch is up to `types::hyperloglog`.
 
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
 use crate::storage::types::hyperloglog::{Corrupt, HyperLogLog, Registers, self_test};
 use crate::storage::types::{Str, bits};
 
@@ -31,11 +30,11 @@ impl From<Corrupt> for CmdError {
     }
 }
 
-fn read<'a>(db: &'a mut Keyspace, key: &[u8]) -> Result<Option<&'a HyperLogLog>, CmdError> {
+fn read<'a>(db: &'a mut Keyspace, key: &[u8]) -> CmdResult<Option<&'a HyperLogLog>> {
     db.read::<Str>(key)?.map(|string| HyperLogLog::of(string).ok_or(NOT_A_SKETCH)).transpose()
 }
 
-fn write<'a>(db: &'a mut Keyspace, key: &[u8]) -> Result<&'a mut HyperLogLog, CmdError> {
+fn write<'a>(db: &'a mut Keyspace, key: &[u8]) -> CmdResult<&'a mut HyperLogLog> {
     let string =
         db.write::<Str>(key)?.ok_or(CmdError::Text("ERR The specified key does not exist"));
     HyperLogLog::of_mut(string?).ok_or(NOT_A_SKETCH)
@@ -43,10 +42,7 @@ fn write<'a>(db: &'a mut Keyspace, key: &[u8]) -> Result<&'a mut HyperLogLog, Cm
 
 /// Also says whether the sketch is new.
 #[inline]
-fn write_or_create<'a>(
-    db: &'a mut Keyspace,
-    key: &[u8],
-) -> Result<(&'a mut HyperLogLog, bool), CmdError> {
+fn write_or_create<'a>(db: &'a mut Keyspace, key: &[u8]) -> CmdResult<(&'a mut HyperLogLog, bool)> {
     let mut place = db.locate(key, Intent::Write)?;
     let is_new = !place.exists();
     if is_new {
@@ -55,7 +51,7 @@ fn write_or_create<'a>(
     Ok((place.into_value()?.and_then(HyperLogLog::of_mut).ok_or(NOT_A_SKETCH)?, is_new))
 }
 
-fn pfadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn pfadd(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, limit) = (args.at(1), ctx.config.hll_sparse_max_bytes);
     let (sketch, is_new) = write_or_create(ctx.db, key)?;
     let mut changes = usize::from(is_new);
@@ -76,7 +72,7 @@ fn pfadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// Merges the sketches at `keys` into `registers`, and says whether any of them is dense.
-fn merge(db: &mut Keyspace, keys: Args, registers: &mut Registers) -> Result<bool, CmdError> {
+fn merge(db: &mut Keyspace, keys: Args, registers: &mut Registers) -> CmdResult<bool> {
     let mut any_dense = false;
     for key in keys {
         if let Some(sketch) = read(db, key)? {
@@ -87,7 +83,7 @@ fn merge(db: &mut Keyspace, keys: Args, registers: &mut Registers) -> Result<boo
     Ok(any_dense)
 }
 
-fn pfcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn pfcount(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let key = args.at(1);
     let count = if args.len() > 2 {
         count_union(ctx.db, args.slice(1..))?
@@ -104,13 +100,13 @@ fn pfcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 
 /// Apart, so that a cached count does not pay for the registers' stack.
 #[inline(never)]
-fn count_union(db: &mut Keyspace, keys: Args) -> Result<i64, CmdError> {
+fn count_union(db: &mut Keyspace, keys: Args) -> CmdResult<i64> {
     let mut registers = Registers::default();
     merge(db, keys, &mut registers)?;
     Ok(registers.count())
 }
 
-fn pfmerge(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn pfmerge(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let mut registers = Registers::default();
     let any_dense = merge(ctx.db, args.slice(1..), &mut registers)?;
     let (sketch, _) = write_or_create(ctx.db, args.at(1))?;
@@ -124,7 +120,7 @@ fn pfmerge(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn pfdebug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn pfdebug(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [subcommand, key] = args.fixed();
     if subcommand.eq_ignore_ascii_case(b"SIMD") {
         return switch_vectors(ctx, key);
@@ -157,7 +153,7 @@ fn pfdebug(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn switch_vectors(ctx: &mut Ctx, setting: &[u8]) -> Result<Outcome, CmdError> {
+fn switch_vectors(ctx: &mut Ctx, setting: &[u8]) -> CmdResult<Outcome> {
     let allowed = match &*keyword(setting) {
         b"ON" => true,
         b"OFF" => false,
@@ -168,7 +164,7 @@ fn switch_vectors(ctx: &mut Ctx, setting: &[u8]) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn pfselftest(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn pfselftest(ctx: &mut Ctx, _: Args) -> CmdResult<Outcome> {
     self_test(&mut ctx.db.rng(), ctx.config.hll_sparse_max_bytes)
         .map_err(|fault| CmdError::formatted(format!("ERR TESTFAILED {fault}")))?;
     ctx.ok()

@@ -41,7 +41,7 @@ fn string_range(start: i64, end: i64, len: usize) -> Range<usize> {
 }
 
 /// Deletes a key in place of a write, and journals that instead of the command.
-fn delete_instead(ctx: &mut Ctx, key: &[u8]) -> Result<(), CmdError> {
+fn delete_instead(ctx: &mut Ctx, key: &[u8]) -> CmdResult {
     if ctx.db.delete(key)? {
         note_deletion(ctx, key);
     }
@@ -54,7 +54,7 @@ fn note_deletion(ctx: &mut Ctx, key: &[u8]) {
 }
 
 /// Replaces `key` with a new collection, or deletes it if that is empty, and replies with the size.
-fn store(ctx: &mut Ctx, key: &[u8], entry: Entry, event: Event) -> Result<Outcome, CmdError> {
+fn store(ctx: &mut Ctx, key: &[u8], entry: Entry, event: Event) -> CmdResult<Outcome> {
     let len = (types::descriptor(&entry).len)(&entry);
     if len > 0 {
         ctx.db.locate(key, Intent::Write)?.put(entry);
@@ -74,7 +74,7 @@ fn note_removal(
     event: Event,
     removed: usize,
     emptied: bool,
-) -> Result<(), CmdError> {
+) -> CmdResult {
     ctx.db.changed_by(removed, key, event);
     if emptied {
         ctx.db.remove_emptied(key)?;

@@ -12,8 +12,8 @@ impl<'a, End> MultiPop<'a, End> {
     /// Reads `numkeys key [key ...] end [COUNT count]`.
     pub(super) fn parse(
         words: Args<'a>,
-        parse_end: fn(&[u8]) -> Result<End, CmdError>,
-    ) -> Result<Self, CmdError> {
+        parse_end: fn(&[u8]) -> CmdResult<End>,
+    ) -> CmdResult<Self> {
         let keys = parse_at_least(words.at(0), 1, "ERR numkeys should be greater than 0")?;
         let mut rest = words.slice(1 + keys..);
         let (end, mut count) = (parse_end(rest.next().ok_or(CmdError::Syntax)?)?, None);

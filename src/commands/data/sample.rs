@@ -6,8 +6,7 @@ use fastrand::Rng;
 
 use crate::base::hash;
 use crate::commands::parse::parse_int_in;
-use crate::engine::error::CmdError;
-use crate::protocol::resp::{Aggregate, Args, Replies};
+use crate::commands::prelude::*;
 use crate::storage::table::{Item, Table};
 
 /// A negative count is the one way to ask for more than is stored, so its reply has limits.
@@ -27,7 +26,7 @@ pub(super) struct Sample {
 
 impl Sample {
     /// Reads `count [values_option]`. `words` is not empty.
-    pub(super) fn parse(words: Args, values_option: &str) -> Result<Self, CmdError> {
+    pub(super) fn parse(words: Args, values_option: &str) -> CmdResult<Self> {
         let count = parse_int_in(words.at(0), -i64::MAX..=i64::MAX)?;
         let with_values = match words.len() {
             1 => false,
@@ -48,7 +47,7 @@ impl Sample {
         rng: &mut Rng,
         elements: &[T],
         write: impl FnMut(&mut Replies, T),
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         let len = elements.len();
         if self.may_repeat && len > 0 {
             return self.reply_repeating(reply, || elements[rng.usize(..len)], write);
@@ -65,7 +64,7 @@ impl Sample {
         rng: &mut Rng,
         table: &'d Table<T>,
         write: impl FnMut(&mut Replies, &'d T),
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         let len = table.len();
         let mut draw = || table.at(table.random(rng).expect("there is a member to draw"));
         if self.may_repeat && len > 0 {
@@ -89,7 +88,7 @@ impl Sample {
         reply: &mut Replies,
         mut draw: impl FnMut() -> T,
         mut write: impl FnMut(&mut Replies, T),
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         // A client whose output limit comes first is disconnected, as by Redis.
         if self.count.min(reply.room() / SHORTEST_ELEMENT) > REPEATS_LIMIT {
             return Err(TOO_MANY_REPEATS);

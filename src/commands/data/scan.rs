@@ -2,15 +2,14 @@
 
 use crate::base::glob::Glob;
 use crate::commands::parse::{keyword, parse_int};
-use crate::engine::error::CmdError;
-use crate::protocol::resp::Replies;
+use crate::commands::prelude::*;
 use crate::storage::table::{Item, Kind, Table};
 
 /// Bounds a call on a sparse table.
 const STEPS_PER_ITEM: usize = 10;
 
 /// Takes what C's `strtoull` does, but for a negative number.
-pub(super) fn parse_cursor(word: &[u8]) -> Result<u64, CmdError> {
+pub(super) fn parse_cursor(word: &[u8]) -> CmdResult<u64> {
     let number = str::from_utf8(word.trim_ascii_start()).ok().and_then(|text| text.parse().ok());
     number.ok_or(CmdError::Text("ERR invalid cursor"))
 }
@@ -20,7 +19,7 @@ pub(super) fn parse_cursor(word: &[u8]) -> Result<u64, CmdError> {
 pub(super) struct Filter(Option<Glob>);
 
 impl Filter {
-    pub(super) fn parse(pattern: &[u8]) -> Result<Self, CmdError> {
+    pub(super) fn parse(pattern: &[u8]) -> CmdResult<Self> {
         let glob = (pattern != b"*").then(|| Glob::new(pattern)).transpose();
         Ok(Self(glob?))
     }
@@ -51,7 +50,7 @@ impl<'a> ScanOptions<'a> {
     pub(super) fn parse(
         mut words: impl Iterator<Item = &'a [u8]>,
         collection: Option<Kind>,
-    ) -> Result<Self, CmdError> {
+    ) -> CmdResult<Self> {
         let mut options =
             Self { filter: Filter::default(), count: 10, kind: None, with_values: true };
         while let Some(word) = words.next() {

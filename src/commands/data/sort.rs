@@ -2,7 +2,6 @@
 
 use crate::base::{ShardMap, ShardSet, Slot, collation, double, slot_of_pattern};
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::storage::table::{Entry, Kind};
 use crate::storage::types::{End, Hash, List, ListLimit, Set, SortedSet, Str, Value, packed};
@@ -53,7 +52,7 @@ struct Options<'a> {
 
 impl<'a> Options<'a> {
     /// At a mistake, the options before it stay set.
-    fn read(&mut self, args: Args<'a>, may_store: bool, may_look_up: bool) -> Result<(), CmdError> {
+    fn read(&mut self, args: Args<'a>, may_store: bool, may_look_up: bool) -> CmdResult {
         let mut rest = args.slice(2..);
         while let Some(option) = rest.next() {
             match &*keyword(option) {
@@ -82,7 +81,7 @@ impl<'a> Options<'a> {
         Ok(())
     }
 
-    fn check_slots(&self, slot: Slot) -> Result<(), CmdError> {
+    fn check_slots(&self, slot: Slot) -> CmdResult {
         let by =
             self.by.iter().filter(|pattern| pattern.contains(&b'*')).map(|pattern| ("BY", pattern));
         let gets =
@@ -127,7 +126,7 @@ fn look_up<'a>(
     pattern: &[u8],
     element: &'a [u8],
     key: &mut Vec<u8>,
-) -> Result<Option<&'a [u8]>, CmdError> {
+) -> CmdResult<Option<&'a [u8]>> {
     let Some(star) = memchr::memchr(b'*', pattern) else {
         return Ok((pattern == b"#").then_some(element));
     };
@@ -145,7 +144,7 @@ fn look_up<'a>(
 }
 
 /// The elements, packed in the collection's own order.
-fn elements_of(entry: &Entry) -> Result<Vec<u8>, CmdError> {
+fn elements_of(entry: &Entry) -> CmdResult<Vec<u8>> {
     let (mut all, mut digits) = (Vec::new(), itoa::Buffer::new());
     let mut add = |element: &[u8]| packed::push(&mut all, element);
     match entry.kind() {
@@ -157,7 +156,7 @@ fn elements_of(entry: &Entry) -> Result<Vec<u8>, CmdError> {
     Ok(all)
 }
 
-fn score(mut text: &[u8], is_lenient: bool) -> Result<f64, CmdError> {
+fn score(mut text: &[u8], is_lenient: bool) -> CmdResult<f64> {
     const NOT_NUMERIC: &str = "ERR One or more scores can't be converted into double";
     if is_lenient {
         text = if text.is_empty() { b"0" } else { text.trim_ascii_start() };
@@ -166,11 +165,7 @@ fn score(mut text: &[u8], is_lenient: bool) -> Result<f64, CmdError> {
     double::parse(text).map(|score| score + 0.0).ok_or(CmdError::Text(NOT_NUMERIC))
 }
 
-fn arrange(
-    db: &mut Keyspace,
-    elements: &mut Vec<&[u8]>,
-    options: &Options,
-) -> Result<(), CmdError> {
+fn arrange(db: &mut Keyspace, elements: &mut Vec<&[u8]>, options: &Options) -> CmdResult {
     let (by, mut key) = (options.by.unwrap_or(b"#"), Vec::new());
     let directed =
         |order: std::cmp::Ordering| if options.descending { order.reverse() } else { order };
@@ -201,13 +196,13 @@ fn arrange(
     Ok(())
 }
 
-fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> Result<(), CmdError> {
+fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> CmdResult {
     *total += value.map_or(0, <[u8]>::len);
     if *total > MOST_RESULT_BYTES { Err(TOO_LARGE) } else { Ok(()) }
 }
 
 /// Its patterns name keys that admission has not seen, so it needs to know its caller.
-fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> Result<Outcome, CmdError> {
+fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> CmdResult<Outcome> {
     let (may_look_up, is_in_script) = (ctx.may_read_every_key(args), ctx.is_in_script);
     let ctx = &mut ctx.data();
     let mut options = Options { is_lenient: ctx.db.is_replaying(), ..Options::default() };

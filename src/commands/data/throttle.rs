@@ -2,7 +2,6 @@
 //!
 //! Its key is a string: the Unix time, in nanoseconds, at which the allowance is whole again.
 
-use crate::base::{UnixMillis, integer};
 use crate::commands::prelude::*;
 use crate::storage::types::Str;
 
@@ -21,7 +20,7 @@ fn failure(text: &[u8]) -> CmdError {
 }
 
 /// Products of two such numbers do not overflow.
-fn number(word: &[u8]) -> Result<i128, CmdError> {
+fn number(word: &[u8]) -> CmdResult<i128> {
     let number = str::from_utf8(word).ok().and_then(|text| text.parse::<i64>().ok());
     number.map(i128::from).ok_or_else(|| failure(&[b"Couldn't parse as integer: ", word].concat()))
 }
@@ -32,7 +31,7 @@ fn seconds(span: i128) -> i128 {
 }
 
 /// Unlike other data handlers it reads the clock.
-fn throttle(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn throttle(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     if !(5..=6).contains(&args.len()) {
         return Err(failure(
             b"Usage: cl.throttle <key> <max_burst> <count per period> <period> [<quantity>]",

@@ -25,7 +25,7 @@ use super::clients::{Client, Wait};
 use super::group::Group;
 use super::local::Local;
 use crate::engine::context::{self, Command};
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::session::ReplyMode;
 use crate::protocol::resp::{Args, Protocol, Replies};
 use crate::protocol::spec::{Arity, Flag, Group as DocsGroup, Traits};
@@ -75,7 +75,7 @@ const HARMLESS: &[Flag] = &[Flag::Loading, Flag::Stale];
 const RESTRICTED: &[Flag] = &[Flag::Admin, Flag::NoScript, Flag::Loading, Flag::Stale];
 const ADMIN: &[Flag] = &[Flag::Admin];
 
-type Done<T = ()> = Result<T, CmdError>;
+type Done<T = ()> = CmdResult<T>;
 /// It is given the words after the name of the command or subcommand.
 type Handler = fn(&mut Call, &[&[u8]]) -> Done;
 /// Subcommands go by their full names, as in `client|id`, since those of `SENTINEL` fill three files.

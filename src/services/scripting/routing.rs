@@ -3,10 +3,9 @@
 use super::cache::Reference;
 use super::state::Scripts;
 use crate::base::ShardId;
-use crate::base::sync::lock;
 use crate::control::ScriptFacts;
 use crate::engine::context::{Names, Route, ScriptingHooks};
-use crate::engine::error::{CmdError, CmdResult};
+use crate::engine::prelude::*;
 use crate::protocol::spec::{Begin, Find};
 use crate::services::scripting::interpreter::header;
 use crate::services::scripting::interpreter::proof::{self, Call, Word};

@@ -4,16 +4,13 @@ pub mod replies;
 
 use std::path::Path;
 
-use crate::base::sync::lock;
 use crate::commands::admin::connection::disconnect;
 use crate::commands::prelude::*;
 use crate::control::acl::{self, Dialect};
 use crate::control::config::{self, Source};
-use crate::engine::basis::Basis;
 use crate::engine::context::restrictions;
 use crate::engine::keyspace::Topic;
 use crate::engine::session::ClientInfo;
-use crate::protocol::spec::Flag;
 
 const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
 
@@ -51,18 +48,18 @@ pub const COMMANDS: &[Command] = &[Command::container("acl", &[
     Command::help("6.0.0"),
 ]).doc("6.0.0", "", "Looks at and manages users.")];
 
-fn done(result: Result<(), CmdError>) -> Result<Outcome, CmdError> {
+fn done(result: CmdResult) -> CmdResult<Outcome> {
     result.map(|()| Outcome::Done)
 }
 
 /// `ACL WHOAMI`
-fn whoami(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn whoami(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.bulk(&ctx.basis.users.get(ctx.caller.user).name);
     Ok(Outcome::Done)
 }
 
 /// `ACL SETUSER username [rule ...]`
-fn setuser(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn setuser(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let mut users = ctx.basis.users.clone();
     users.change(
         args.at(2),
@@ -77,7 +74,7 @@ fn setuser(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `ACL DELUSER username [username ...]`
-fn deluser(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn deluser(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let mut users = ctx.basis.users.clone();
     replies::deluser(ctx.reply, &mut users, args)?;
     ctx.change_control(|control| control.users = users);
@@ -86,7 +83,7 @@ fn deluser(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `ACL DRYRUN username command [arg ...]`
-fn dryrun(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn dryrun(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let (user, command) = (replies::user_named(&ctx.basis.users, args.at(2))?, args.slice(3..));
     let unknown = |_| CmdError::joined(&[b"ERR Command '", command.at(0), b"' not found"]);
     let row = ctx.server.names.resolve(command).map_err(unknown)?;
@@ -97,16 +94,16 @@ fn dryrun(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `ACL LOG [count | RESET]`
-fn log(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn log(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     done(replies::log(ctx.reply, &mut lock(&ctx.server.incidents), args, ctx.host.unix_millis()))
 }
 
-fn file<'a>(ctx: &ServerCtx<'a>) -> Result<&'a Path, CmdError> {
+fn file<'a>(ctx: &ServerCtx<'a>) -> CmdResult<&'a Path> {
     ctx.config.aclfile.as_deref().ok_or(replies::NO_FILE)
 }
 
 /// `ACL LOAD`
-fn load(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn load(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let path = file(ctx)?;
     let name = path.display().to_string();
     let text = ctx.host.read_file(path).map_err(|error| {
@@ -126,7 +123,7 @@ fn load(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `ACL SAVE`
-fn save(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn save(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let path = file(ctx)?;
     if let Err(error) = ctx.host.replace_file(path, &ctx.basis.users.file()) {
         log::warn!("ACL SAVE could not write {}: {error}", path.display());

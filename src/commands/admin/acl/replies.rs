@@ -1,11 +1,9 @@
 //! The subcommands of `ACL` that a server and a sentinel answer alike. `args` is the whole command.
 
-use crate::base::UnixMillis;
 use crate::commands::parse::parse_int;
+use crate::commands::prelude::*;
 use crate::control::acl::{Catalog, DEFAULT_NAME, Request, Selector, User, Users};
-use crate::engine::error::CmdError;
 use crate::engine::incidents::IncidentLog;
-use crate::protocol::resp::{Args, Replies};
 use crate::protocol::spec::Category;
 
 pub const NO_FILE: CmdError = CmdError::Text(
@@ -15,12 +13,12 @@ pub const NO_FILE: CmdError = CmdError::Text(
 );
 
 /// The one argument that a subcommand may have.
-fn optional<'a>(args: Args<'a>) -> Result<Option<&'a [u8]>, CmdError> {
+fn optional<'a>(args: Args<'a>) -> CmdResult<Option<&'a [u8]>> {
     if args.len() > 3 { Err(CmdError::subcommand_syntax(args)) } else { Ok(args.get(2)) }
 }
 
 /// `ACL CAT [category]`
-pub fn cat(reply: &mut Replies, catalog: &Catalog, args: Args) -> Result<(), CmdError> {
+pub fn cat(reply: &mut Replies, catalog: &Catalog, args: Args) -> CmdResult {
     let Some(name) = optional(args)? else {
         reply.bulks(Category::ALL.iter().map(|category| category.name()));
         return Ok(());
@@ -34,7 +32,7 @@ pub fn cat(reply: &mut Replies, catalog: &Catalog, args: Args) -> Result<(), Cmd
 }
 
 /// `ACL GENPASS [bits]`
-pub fn genpass(reply: &mut Replies, args: Args) -> Result<(), CmdError> {
+pub fn genpass(reply: &mut Replies, args: Args) -> CmdResult {
     let bits @ 1..=4096 = optional(args)?.map_or(Ok(256), parse_int)? else {
         return Err(CmdError::Text(
             "ERR ACL GENPASS argument must be the number of bits for the output password, a \
@@ -50,19 +48,19 @@ pub fn genpass(reply: &mut Replies, args: Args) -> Result<(), CmdError> {
 }
 
 /// `ACL USERS`
-pub fn users(reply: &mut Replies, users: &Users) -> Result<(), CmdError> {
+pub fn users(reply: &mut Replies, users: &Users) -> CmdResult {
     reply.bulks(users.iter().map(|user| &user.name));
     Ok(())
 }
 
 /// `ACL LIST`
-pub fn list(reply: &mut Replies, users: &Users) -> Result<(), CmdError> {
+pub fn list(reply: &mut Replies, users: &Users) -> CmdResult {
     reply.bulks(users.iter().map(|user| user.line().join(&b' ')));
     Ok(())
 }
 
 /// `ACL GETUSER username`
-pub fn getuser(reply: &mut Replies, users: &Users, args: Args) -> Result<(), CmdError> {
+pub fn getuser(reply: &mut Replies, users: &Users, args: Args) -> CmdResult {
     let Some(user) = users.find(args.at(2)) else {
         reply.null();
         return Ok(());
@@ -91,7 +89,7 @@ fn write_rules(reply: &mut Replies, selector: &Selector) {
 }
 
 /// `ACL DELUSER username [username ...]`
-pub fn deluser(reply: &mut Replies, users: &mut Users, args: Args) -> Result<(), CmdError> {
+pub fn deluser(reply: &mut Replies, users: &mut Users, args: Args) -> CmdResult {
     if args.slice(2..).any(|name| name == DEFAULT_NAME) {
         return Err(CmdError::Text("ERR The 'default' user cannot be removed"));
     }
@@ -99,7 +97,7 @@ pub fn deluser(reply: &mut Replies, users: &mut Users, args: Args) -> Result<(),
     Ok(())
 }
 
-pub fn user_named<'a>(users: &'a Users, name: &[u8]) -> Result<&'a User, CmdError> {
+pub fn user_named<'a>(users: &'a Users, name: &[u8]) -> CmdResult<&'a User> {
     users.find(name).ok_or_else(|| CmdError::joined(&[b"ERR User '", name, b"' not found"]))
 }
 
@@ -112,12 +110,7 @@ pub fn dryrun(reply: &mut Replies, user: &User, request: Request) {
 }
 
 /// `ACL LOG [count | RESET]`
-pub fn log(
-    reply: &mut Replies,
-    log: &mut IncidentLog,
-    args: Args,
-    now: UnixMillis,
-) -> Result<(), CmdError> {
+pub fn log(reply: &mut Replies, log: &mut IncidentLog, args: Args, now: UnixMillis) -> CmdResult {
     match optional(args)? {
         Some(word) if word.eq_ignore_ascii_case(b"RESET") => {
             log.clear();

@@ -9,7 +9,7 @@ use crate::base::Slot;
 use crate::commands::prelude::*;
 use crate::engine::context::AllShardsHandler;
 use crate::engine::keyspace::Caller;
-use crate::protocol::spec::{Arity, Flag};
+use crate::protocol::spec::Arity;
 use crate::services::cluster;
 
 const LOOKING: &[Flag] = &[Loading, Stale];
@@ -101,13 +101,13 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("3.0.0", "", "Lists each range of slots with its nodes."),
 ];
 
-fn set_flag(ctx: &mut ServerCtx, set: fn(&mut Caller)) -> Result<Outcome, CmdError> {
+fn set_flag(ctx: &mut ServerCtx, set: fn(&mut Caller)) -> CmdResult<Outcome> {
     cluster::bus(ctx)?;
     set(&mut ctx.session()?.caller);
     ctx.ok()
 }
 
-fn parse_slot(word: &[u8]) -> Result<Slot, CmdError> {
+fn parse_slot(word: &[u8]) -> CmdResult<Slot> {
     let slot = parse_int(word).ok().and_then(Slot::new);
     slot.ok_or(CmdError::Text("ERR Invalid or out of range slot"))
 }

@@ -21,7 +21,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// Redis's `TRIMSLOTS RANGES count start end [start end ...]`
-fn trimslots(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn trimslots(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let ends = args.slice(3..);
     if !args.at(1).eq_ignore_ascii_case(b"ranges") || !ends.len().is_multiple_of(2) {
         return Err(CmdError::Syntax);
@@ -33,14 +33,14 @@ fn trimslots(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// Valkey's `CLUSTER FLUSHSLOT slot [SYNC | ASYNC]`
-fn flushslot(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn flushslot(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let slot = slot_of_word(args.at(2)).ok_or(CmdError::Syntax)?;
     cluster::clear_slots(ctx, &SlotSet::from_iter([slot]));
     ctx.ok()
 }
 
 /// Valkey's `CLUSTER SETSLOT slot action [node-id] [TIMEOUT milliseconds]`
-fn setslot(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn setslot(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let words = args.slice(3..);
     let end = { words }.skip(1).position(|word| word.eq_ignore_ascii_case(b"timeout"));
     let change = parse_slot_change(words.slice(..end.map_or(words.len(), |end| end + 1)))?;
@@ -50,7 +50,7 @@ fn setslot(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 
 /// Redis's `CLUSTER SYNCSLOTS CONF ASM-TASK task`, and Valkey's `ESTABLISH` and `FINISH`. Other
 /// forms are steps of the two primaries' own dialogue, which come along with the keys.
-fn syncslots(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn syncslots(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let after = |name: &[u8]| {
         let at = args.slice(3..).position(|word| word.eq_ignore_ascii_case(name));
         args.slice(at.map_or(args.len(), |at| at + 4)..)
@@ -69,7 +69,7 @@ fn syncslots(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     })
 }
 
-fn tell(ctx: &mut AllShards, news: impl FnOnce(&mut Cluster)) -> Result<Outcome, CmdError> {
+fn tell(ctx: &mut AllShards, news: impl FnOnce(&mut Cluster)) -> CmdResult<Outcome> {
     if let Ok(bus) = cluster::bus(ctx) {
         news(&mut bus.lock());
     }

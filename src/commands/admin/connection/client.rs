@@ -5,7 +5,6 @@ use super::{directory, tracking};
 use crate::commands::prelude::*;
 use crate::engine::basis::{Pause, PauseScope};
 use crate::engine::session::ReplyMode;
-use crate::protocol::spec::Flag;
 
 const OWN: &[Flag] = &[NoScript, Loading, Stale];
 
@@ -52,33 +51,33 @@ pub const COMMANDS: &[Command] = &[Command::container("client", &[
 ]).traits(Traits::KEEPS_CACHING).doc("2.4.0", "", "Looks at and manages connections.")];
 
 /// `CLIENT ID`
-fn id(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn id(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.caller.recipient.id as usize);
     Ok(Outcome::Done)
 }
 
 /// `CLIENT GETNAME`
-fn getname(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn getname(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let name = ctx.session()?.name.clone();
     ctx.reply.bulk_or_null(name.as_deref());
     Ok(Outcome::Done)
 }
 
 /// `CLIENT SETNAME connection-name`
-fn setname(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn setname(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     ctx.session()?.name = parse_name(args.at(2))?;
     ctx.ok()
 }
 
 /// `CLIENT SETINFO <LIB-NAME libname | LIB-VER libver>`
-fn setinfo(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn setinfo(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let session = ctx.session()?;
     set_info([&mut session.library_name, &mut session.library_version], args.at(2), args.at(3))?;
     ctx.ok()
 }
 
 /// `CLIENT REPLY <ON | OFF | SKIP>`
-fn reply(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn reply(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let mode = &mut ctx.session()?.reply_mode;
     *mode = parse_reply_mode(args.at(2), *mode)?;
     if *mode == ReplyMode::On {
@@ -88,19 +87,19 @@ fn reply(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT NO-EVICT <ON | OFF>`
-fn no_evict(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn no_evict(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     ctx.session()?.no_evict = parse_switch(args.at(2))?;
     ctx.ok()
 }
 
 /// `CLIENT NO-TOUCH <ON | OFF>`
-fn no_touch(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn no_touch(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     ctx.session()?.caller.no_touch = parse_switch(args.at(2))?;
     ctx.ok()
 }
 
 /// `CLIENT PAUSE timeout [WRITE | ALL]`
-fn pause(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn pause(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let scope = match args.get(3).map(keyword).as_deref() {
         _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"ALL") => PauseScope::All,
@@ -119,7 +118,7 @@ fn pause(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT UNPAUSE`
-fn unpause(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn unpause(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     ctx.change_mode(|mode| mode.pause = None);
     ctx.ok()
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::shared::{Class, parse_class};
-use crate::base::sync::{Ordering, lock};
-use crate::base::{MonoMillis, integer};
+use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
 use crate::control::acl::{UserId, Users};
 use crate::engine::context::describe;
@@ -13,13 +12,13 @@ use crate::engine::session::{Awaited, ClientInfo, Role};
 use crate::services::replication::Link;
 
 /// `CLIENT INFO`
-pub fn info(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+pub fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let own = ctx.server.clients.get(ctx.caller.recipient.id);
     reply_descriptions(ctx, own)
 }
 
 /// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
-pub fn list(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn list(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let clients = &ctx.server.clients;
     let infos = match (args.get(2).map(keyword).as_deref(), args.len()) {
         (None, _) => clients.all(),
@@ -38,7 +37,7 @@ pub fn list(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT KILL <address | filter value [filter value ...]>`
-pub fn kill(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn kill(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let by_address_alone = args.len() == 3;
     let filter = if by_address_alone {
         Filter { address: args.get(2), ..Filter::default() }
@@ -82,7 +81,7 @@ pub fn disconnect(ctx: &mut AllShards, info: &ClientInfo) {
 }
 
 /// `CLIENT UNBLOCK client-id [TIMEOUT | ERROR]`
-pub fn unblock(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn unblock(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let with_error = match args.get(3).map(keyword).as_deref() {
         _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"TIMEOUT") => false,
@@ -115,7 +114,7 @@ struct Filter<'a> {
 }
 
 impl<'a> Filter<'a> {
-    fn parse(mut words: Args<'a>, users: &Users) -> Result<Self, CmdError> {
+    fn parse(mut words: Args<'a>, users: &Users) -> CmdResult<Self> {
         let mut filter = Self { spares_caller: true, ..Self::default() };
         while let Some(name) = words.next() {
             let value = words.next().ok_or(CmdError::Syntax)?;
@@ -175,7 +174,7 @@ fn class_of(ctx: &ServerCtx, info: &ClientInfo) -> Class {
 fn reply_descriptions(
     ctx: &mut ServerCtx,
     infos: impl IntoIterator<Item = Arc<ClientInfo>>,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let now = ctx.host.mono_millis();
     // The router notes a command only when its round comes back, and is not writing meanwhile.
     if let Some(own) = ctx.server.clients.get(ctx.caller.recipient.id) {

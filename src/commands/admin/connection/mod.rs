@@ -7,12 +7,10 @@ mod tracking;
 
 pub(super) use self::directory::disconnect;
 use self::shared::{Credentials, Hello};
-use crate::base::sync::lock;
 use crate::base::{ShardMap, ShardSet};
 use crate::commands::prelude::*;
 use crate::engine::incidents::{Incident, Origin};
 use crate::engine::session::{Role, Session};
-use crate::protocol::spec::Flag;
 
 pub const FAMILY: &Family = &[COMMANDS, client::COMMANDS];
 
@@ -41,20 +39,20 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `PING [message]`
-fn ping(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn ping(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let is_subscriber = ctx.session.as_ref().is_some_and(Session::is_in_subscriber_mode);
     shared::ping(ctx.reply, args, is_subscriber)?;
     Ok(Outcome::Done)
 }
 
 /// `ECHO message`
-fn echo(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn echo(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.bulk(args.at(1));
     Ok(Outcome::Done)
 }
 
 /// `SELECT index`
-fn select(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn select(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     if ctx.config.cluster_enabled && parse_int(args.at(1))? != 0 {
         return Err(CmdError::Text("ERR SELECT is not allowed in cluster mode"));
     }
@@ -63,7 +61,7 @@ fn select(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `QUIT`
-fn quit(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn quit(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.session()?.closing = true;
     ctx.ok()
 }
@@ -73,7 +71,7 @@ fn shards_of_reset(session: &Session, map: ShardMap) -> ShardSet {
 }
 
 /// `RESET`
-fn reset(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn reset(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     if ctx.session()?.role != Role::Client {
         return Err(CmdError::Text("ERR can only reset normal client connections"));
     } else if ctx.session()?.gets_pushes() {
@@ -94,12 +92,12 @@ fn reset(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `AUTH [username] password`
-fn auth(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn auth(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     log_in(ctx, args, shared::parse_auth(args, &ctx.basis.users)?)?;
     ctx.ok()
 }
 
-fn log_in(ctx: &mut ServerCtx, args: Args, (name, password): Credentials) -> Result<(), CmdError> {
+fn log_in(ctx: &mut ServerCtx, args: Args, (name, password): Credentials) -> CmdResult {
     let Some(user) = ctx.basis.users.log_in(name, password) else {
         let origin = if ctx.is_nested { Origin::Transaction } else { Origin::TopLevel };
         ctx.log_incident(ctx.row(), Incident::of_login(args.at(0), name, origin));
@@ -115,7 +113,7 @@ fn log_in(ctx: &mut ServerCtx, args: Args, (name, password): Credentials) -> Res
 }
 
 /// `HELLO [protover [AUTH username password] [SETNAME clientname]]`
-fn hello(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn hello(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let Hello { protocol, credentials, name } =
         Hello::parse(args, ctx.caller.protocol, usize::MAX)?;
     credentials.map_or(Ok(()), |credentials| log_in(ctx, args, credentials))?;

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::base::integer;
 use crate::commands::parse::keyword;
+use crate::commands::prelude::*;
 use crate::control::acl::{DEFAULT_NAME, Users};
-use crate::engine::error::CmdError;
 use crate::engine::session::ReplyMode;
 use crate::protocol::REDIS_VERSION;
-use crate::protocol::resp::{Args, Protocol, Replies};
+use crate::protocol::resp::Protocol;
 
 pub const WRONG_PASSWORD: CmdError =
     CmdError::Text("WRONGPASS invalid username-password pair or user is disabled.");
@@ -24,7 +23,7 @@ pub type Credentials<'a> = (&'a [u8], &'a [u8]);
 pub type Label = Option<Arc<str>>;
 
 /// `PING [message]`
-pub fn ping(reply: &mut Replies, args: Args, is_subscriber: bool) -> Result<(), CmdError> {
+pub fn ping(reply: &mut Replies, args: Args, is_subscriber: bool) -> CmdResult {
     match args.get(1) {
         _ if args.len() > 2 => return Err(CmdError::Arity),
         message if is_subscriber => reply.bulks([&b"pong"[..], message.unwrap_or_default()]),
@@ -35,7 +34,7 @@ pub fn ping(reply: &mut Replies, args: Args, is_subscriber: bool) -> Result<(), 
 }
 
 /// `AUTH [username] password`
-pub fn parse_auth<'a>(args: Args<'a>, users: &Users) -> Result<Credentials<'a>, CmdError> {
+pub fn parse_auth<'a>(args: Args<'a>, users: &Users) -> CmdResult<Credentials<'a>> {
     match args.len() {
         2 if users.default_user().needs_no_password => Err(CmdError::Text(
             "ERR AUTH <password> called without any password configured for the default user. \
@@ -56,7 +55,7 @@ pub struct Hello<'a> {
 
 impl<'a> Hello<'a> {
     /// An error repeats at most `echo_limit` bytes of an unknown option.
-    pub fn parse(args: Args<'a>, current: Protocol, echo_limit: usize) -> Result<Self, CmdError> {
+    pub fn parse(args: Args<'a>, current: Protocol, echo_limit: usize) -> CmdResult<Self> {
         let protocol = match args.get(1).map(integer::parse) {
             None => current,
             Some(Some(2)) => Protocol::Resp2,
@@ -94,12 +93,12 @@ pub fn greet(reply: &mut Replies, protocol: Protocol, id: u64, fields: &[[&str; 
     reply.field("modules").array(0);
 }
 
-pub fn parse_name(word: &[u8]) -> Result<Label, CmdError> {
+pub fn parse_name(word: &[u8]) -> CmdResult<Label> {
     parse_label(word, b"Client names")
 }
 
 /// `CLIENT SETINFO`. `labels` are the library's name and version.
-pub fn set_info(labels: [&mut Label; 2], attribute: &[u8], value: &[u8]) -> Result<(), CmdError> {
+pub fn set_info(labels: [&mut Label; 2], attribute: &[u8], value: &[u8]) -> CmdResult {
     let label = match (&*keyword(attribute), labels) {
         (b"LIB-NAME", [label, _]) | (b"LIB-VER", [_, label]) => label,
         _ => return Err(CmdError::joined(&[b"ERR Unrecognized option '", attribute, b"'"])),
@@ -108,7 +107,7 @@ pub fn set_info(labels: [&mut Label; 2], attribute: &[u8], value: &[u8]) -> Resu
     Ok(())
 }
 
-fn parse_label(word: &[u8], what: &[u8]) -> Result<Label, CmdError> {
+fn parse_label(word: &[u8], what: &[u8]) -> CmdResult<Label> {
     const RULE: &[u8] = b" cannot contain spaces, newlines or special characters.";
     match str::from_utf8(word) {
         Ok("") => Ok(None),
@@ -118,7 +117,7 @@ fn parse_label(word: &[u8], what: &[u8]) -> Result<Label, CmdError> {
 }
 
 /// The mode after `CLIENT REPLY`.
-pub fn parse_reply_mode(word: &[u8], current: ReplyMode) -> Result<ReplyMode, CmdError> {
+pub fn parse_reply_mode(word: &[u8], current: ReplyMode) -> CmdResult<ReplyMode> {
     match &*keyword(word) {
         b"ON" => Ok(ReplyMode::On),
         b"SKIP" if current != ReplyMode::Off => Ok(ReplyMode::Skip),
@@ -127,7 +126,7 @@ pub fn parse_reply_mode(word: &[u8], current: ReplyMode) -> Result<ReplyMode, Cm
     }
 }
 
-pub fn parse_switch(word: &[u8]) -> Result<bool, CmdError> {
+pub fn parse_switch(word: &[u8]) -> CmdResult<bool> {
     match &*keyword(word) {
         b"ON" => Ok(true),
         b"OFF" => Ok(false),
@@ -144,7 +143,7 @@ pub enum Class {
     Replica,
 }
 
-pub fn parse_class(name: &[u8]) -> Result<Class, CmdError> {
+pub fn parse_class(name: &[u8]) -> CmdResult<Class> {
     match &*keyword(name) {
         b"NORMAL" => Ok(Class::Normal),
         b"PUBSUB" => Ok(Class::PubSub),

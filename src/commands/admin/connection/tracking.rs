@@ -23,7 +23,7 @@ struct Options<'a> {
 }
 
 /// `CLIENT TRACKING <ON | OFF> [REDIRECT id] [PREFIX prefix ...] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
-pub fn tracking(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn tracking(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let options = parse_options(ctx, args.slice(3..))?;
     let mode = parse_switch(args.at(2))?.then(|| turn_on(ctx, options)).transpose()?;
     if mode.is_none() {
@@ -37,7 +37,7 @@ pub fn tracking(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> Result<Options<'a>, CmdError> {
+fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> CmdResult<Options<'a>> {
     let mut options = Options::default();
     while let Some(word) = words.next() {
         match (&*keyword(word), words.get(0)) {
@@ -66,7 +66,7 @@ fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> Result<Options<'a>
     Ok(options)
 }
 
-fn turn_on(ctx: &mut ServerCtx, options: Options) -> Result<TrackingMode, CmdError> {
+fn turn_on(ctx: &mut ServerCtx, options: Options) -> CmdResult<TrackingMode> {
     let before = ctx.session()?.tracking;
     let Options { broadcast, opt_in, opt_out, .. } = options;
     let refusal = if !broadcast && !options.prefixes.is_empty() {
@@ -112,7 +112,7 @@ fn turn_on(ctx: &mut ServerCtx, options: Options) -> Result<TrackingMode, CmdErr
     })
 }
 
-fn check_prefixes(new: &[&[u8]], old: &[Box<[u8]>]) -> Result<(), CmdError> {
+fn check_prefixes(new: &[&[u8]], old: &[Box<[u8]>]) -> CmdResult {
     if new.len() + old.len() > PREFIX_LIMIT {
         return Err(CmdError::formatted(format!(
             "ERR A client can track at most {PREFIX_LIMIT} prefixes"
@@ -138,7 +138,7 @@ fn check_prefixes(new: &[&[u8]], old: &[Box<[u8]>]) -> Result<(), CmdError> {
 }
 
 /// `CLIENT CACHING <YES | NO>`
-pub fn caching(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+pub fn caching(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let session = ctx.session()?;
     let refusal = match (session.tracking, &*keyword(args.at(2))) {
         (None, _) => {
@@ -161,14 +161,14 @@ pub fn caching(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `CLIENT GETREDIR`
-pub fn getredir(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+pub fn getredir(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let listeners = ctx.server.listeners.read();
     ctx.reply.integer(redirect_id(listeners.trackers.get(ctx.caller.recipient.id)));
     Ok(Outcome::Done)
 }
 
 /// `CLIENT TRACKINGINFO`
-pub fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+pub fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let listeners = ctx.server.listeners.read();
     let tracker = listeners.trackers.get(ctx.caller.recipient.id);
     let (mode, is_exception) = ctx.session().map(|one| (one.tracking, one.is_caching_exception))?;

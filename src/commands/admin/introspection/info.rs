@@ -1,8 +1,7 @@
 //! Rows in the form of `COMMAND INFO`.
 
-use crate::engine::context::Row;
-use crate::protocol::resp::Replies;
-use crate::protocol::spec::{Begin, Find, Flag, KeyFlag, KeySpec};
+use crate::commands::prelude::*;
+use crate::protocol::spec::{Begin, Find, KeyFlag, KeySpec};
 
 /// A name that has no row gets a null.
 pub fn write<H>(reply: &mut Replies, rows: &[Option<&Row<H>>]) {

@@ -6,8 +6,6 @@ mod syntax;
 
 use crate::base::glob::Glob;
 use crate::commands::prelude::*;
-use crate::engine::context::Row;
-use crate::protocol::resp::Replies;
 use crate::protocol::spec::{FlagSet, KeyFlag};
 
 pub const CONNECTION: &[Category] = &[Category::Connection];
@@ -35,12 +33,12 @@ pub const COMMANDS: &[Command] = &[
         ]),
 ];
 
-fn count(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn count(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.server.names.iter().len());
     Ok(Outcome::Done)
 }
 
-fn list(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let rows = ctx.server.names.iter().flat_map(Row::with_subcommands).collect();
     write_list(ctx.reply, rows, args, |pattern| Ok(Glob::ignoring_case(pattern).ok()))?;
     Ok(Outcome::Done)
@@ -51,8 +49,8 @@ pub fn write_list<H>(
     reply: &mut Replies,
     mut rows: Vec<&Row<H>>,
     args: Args,
-    compile: fn(&[u8]) -> Result<Option<Glob>, CmdError>,
-) -> Result<(), CmdError> {
+    compile: fn(&[u8]) -> CmdResult<Option<Glob>>,
+) -> CmdResult {
     if args.len() > 2 {
         if args.len() != 5 || !args[2].eq_ignore_ascii_case(b"FILTERBY") {
             return Err(CmdError::Syntax);
@@ -72,13 +70,13 @@ pub fn write_list<H>(
     Ok(())
 }
 
-fn info(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn info(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let rows = named_rows(ctx, args.slice(2..));
     info::write(ctx.reply, &rows);
     Ok(Outcome::Done)
 }
 
-fn docs(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn docs(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let rows = named_rows(ctx, args.slice(2..));
     docs::write(ctx.reply, rows.iter().copied().flatten(), docs::Detail::Full);
     Ok(Outcome::Done)
@@ -93,13 +91,13 @@ fn named_rows(ctx: &ServerCtx, names: Args) -> Vec<Option<&'static Row>> {
     names.map(|name| table.find_full(name)).collect()
 }
 
-fn getkeys(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn getkeys(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let keys = keys_of(ctx, args.slice(2..))?;
     ctx.reply.bulks(keys.iter().map(|(key, _)| key));
     Ok(Outcome::Done)
 }
 
-fn getkeysandflags(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn getkeysandflags(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let keys = keys_of(ctx, args.slice(2..))?;
     ctx.reply.array(keys.len());
     for (key, flags) in keys {
@@ -112,7 +110,7 @@ fn getkeysandflags(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError>
 
 type FlaggedKey<'a> = (&'a [u8], FlagSet<KeyFlag>);
 
-fn keys_of<'a>(ctx: &ServerCtx, command: Args<'a>) -> Result<Vec<FlaggedKey<'a>>, CmdError> {
+fn keys_of<'a>(ctx: &ServerCtx, command: Args<'a>) -> CmdResult<Vec<FlaggedKey<'a>>> {
     let row = ctx.server.names.resolve(command).or(Err(INVALID_COMMAND))?;
     if row.keys.iter().all(|spec| spec.flags.has(NotKey)) {
         return Err(NO_KEYS);

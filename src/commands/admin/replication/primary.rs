@@ -1,6 +1,5 @@
 //! The commands that a replica sends.
 
-use crate::base::{Millis, integer};
 use crate::commands::prelude::*;
 use crate::engine::journal::Introduction;
 use crate::engine::session::{ReplyMode, Role};
@@ -11,7 +10,7 @@ use crate::services::replication::{Failover, Link};
 const ADDRESS_LIMIT: usize = 255;
 
 /// `REPLCONF option value [option value ...]`
-pub fn replconf(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+pub fn replconf(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     if args.len().is_multiple_of(2) {
         return Err(CmdError::Syntax);
     }
@@ -29,7 +28,7 @@ pub fn replconf(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn introduce(replica: &mut Introduction, option: &[u8], value: &[u8]) -> Result<(), CmdError> {
+fn introduce(replica: &mut Introduction, option: &[u8], value: &[u8]) -> CmdResult {
     match option {
         b"listening-port" => replica.endpoint.port = parse_int(value)? as u16,
         b"ip-address" if value.len() > ADDRESS_LIMIT => {
@@ -60,7 +59,7 @@ fn introduce(replica: &mut Introduction, option: &[u8], value: &[u8]) -> Result<
 }
 
 /// `REPLCONF ACK offset [FACK offset]`, which has no reply.
-fn acknowledge(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn acknowledge(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let offset_at = |index| u64::try_from(integer::parse(args.get(index)?)?).ok();
     let durable = offset_at(4).filter(|_| args[3].eq_ignore_ascii_case(b"fack"));
     let (journal, now) = (&ctx.server.journal, ctx.host.mono_millis());
@@ -79,7 +78,7 @@ fn acknowledge(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `PSYNC replicationid offset [FAILOVER]`
-pub fn psync(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn psync(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let [id, offset] = args.fixed();
     if ctx.session()?.role != Role::Client {
         return Ok(Outcome::Done);
@@ -100,15 +99,11 @@ pub fn psync(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `SYNC`
-pub fn sync(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+pub fn sync(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     if ctx.session()?.role != Role::Client { Ok(Outcome::Done) } else { admit(ctx, None, true) }
 }
 
-fn admit(
-    ctx: &mut AllShards,
-    claim: Option<(Vec<u8>, u64)>,
-    is_old: bool,
-) -> Result<Outcome, CmdError> {
+fn admit(ctx: &mut AllShards, claim: Option<(Vec<u8>, u64)>, is_old: bool) -> CmdResult<Outcome> {
     if Failover::of(ctx.basis).is_some() {
         return Err(CmdError::Text("NOMASTERLINK Can't SYNC while failing over"));
     } else if ctx.config.replicaof.is_some() && !ctx.service::<Link>().is_up() {

@@ -1,6 +1,6 @@
 //! `REPLICAOF`, `FAILOVER` and `ROLE`.
 
-use crate::base::{Endpoint, Millis, MonoMillis};
+use crate::base::Endpoint;
 use crate::commands::prelude::*;
 use crate::services::replication;
 use crate::services::replication::{Failover, FailoverTerms, Link, Stage};
@@ -9,7 +9,7 @@ use crate::services::replication::{Failover, FailoverTerms, Link, Stage};
 const HOST_LIMIT: usize = 255;
 
 /// `REPLICAOF <host port | NO ONE>`
-pub fn replicaof(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn replicaof(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     refuse_in_cluster(ctx.config, "ERR REPLICAOF not allowed in cluster mode.")?;
     let [host, port] = args.fixed();
     if Failover::of(ctx.basis).is_some() {
@@ -35,7 +35,7 @@ pub fn replicaof(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-pub fn parse_endpoint(host: &[u8], port: &[u8]) -> Result<Endpoint, CmdError> {
+pub fn parse_endpoint(host: &[u8], port: &[u8]) -> CmdResult<Endpoint> {
     let port = parse_int(port).ok().and_then(|port| u16::try_from(port).ok());
     let port = port.ok_or(CmdError::Text("ERR Invalid master port"))?;
     // It goes into the log, `INFO` and the configuration file.
@@ -45,7 +45,7 @@ pub fn parse_endpoint(host: &[u8], port: &[u8]) -> Result<Endpoint, CmdError> {
 }
 
 /// `FAILOVER [TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]`
-pub fn failover(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn failover(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     refuse_in_cluster(
         ctx.config,
         "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
@@ -61,7 +61,7 @@ pub fn failover(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn parse(mut words: Args, now: MonoMillis) -> Result<FailoverTerms, CmdError> {
+fn parse(mut words: Args, now: MonoMillis) -> CmdResult<FailoverTerms> {
     let mut terms = FailoverTerms::default();
     while let Some(word) = words.next() {
         match (&*keyword(word), words.len()) {
@@ -102,7 +102,7 @@ fn check(ctx: &ServerCtx, terms: &FailoverTerms) -> Result<(), &'static str> {
     })
 }
 
-pub fn role(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+pub fn role(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let (stage, reply) = (ctx.service::<Link>().state().stage, &mut *ctx.reply);
     let history = &ctx.server.journal.lock().history;
     let Some(Endpoint { host, port }) = &ctx.config.replicaof else {

@@ -1,11 +1,10 @@
 //! `WAIT` and `WAITAOF`. They run on the router, once the connection's earlier writes are committed.
 
-use crate::base::Millis;
 use crate::commands::prelude::*;
 use crate::engine::session::{Awaited, Copies};
 
 /// `WAIT numreplicas timeout`
-pub fn wait(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+pub fn wait(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     if ctx.config.replicaof.is_some() {
         return Err(CmdError::Text(
             "ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 \
@@ -19,7 +18,7 @@ pub fn wait(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `WAITAOF numlocal numreplicas timeout`
-pub fn waitaof(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+pub fn waitaof(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let locally = parse_int_in(args.at(1), 0..=1)? == 1;
     let replicas = Some(parse_int(args.at(2))?).filter(|count| *count >= 0);
     let replicas = replicas.ok_or(CmdError::NotPositive)?;
@@ -40,7 +39,7 @@ fn await_copies(
     locally: Option<bool>,
     replicas: i64,
     timeout: Option<Millis>,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let journal = &ctx.server.journal;
     // A script has no connection, and is told about all that has been committed.
     let of =

@@ -3,7 +3,6 @@
 use super::{kill, split_arguments};
 use crate::commands::prelude::*;
 use crate::engine::context::ScriptKind;
-use crate::protocol::spec::Flag;
 use crate::services::scripting;
 use crate::services::scripting::interpreter::{Digest, Purpose};
 use crate::services::scripting::{NO_SCRIPT, Reference, Scripts};
@@ -47,7 +46,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `EVAL script numkeys [key ...] [arg ...]`, and its like.
-fn eval(ctx: &mut ServerCtx, args: Args, reference: Reference) -> Result<Outcome, CmdError> {
+fn eval(ctx: &mut ServerCtx, args: Args, reference: Reference) -> CmdResult<Outcome> {
     scripting::announce_script(ctx, args);
     if matches!(reference, Reference::Digest(word) if word.len() != size_of::<Digest>()) {
         return Err(NO_SCRIPT);
@@ -57,14 +56,14 @@ fn eval(ctx: &mut ServerCtx, args: Args, reference: Reference) -> Result<Outcome
 }
 
 /// `SCRIPT LOAD script`
-fn load(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn load(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let digest = scripting::load_script(ctx, args.at(2))?;
     ctx.reply.bulk(digest);
     Ok(Outcome::Done)
 }
 
 /// `SCRIPT EXISTS sha1 [sha1 ...]`
-fn exists(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn exists(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let scripts = ctx.service::<Scripts>();
     ctx.reply.array(args.len() - 2);
     for word in args.slice(2..) {
@@ -74,7 +73,7 @@ fn exists(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `SCRIPT FLUSH [ASYNC | SYNC]`
-fn flush(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn flush(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let mode = args.get(2).map(keyword);
     if args.len() > 3 || !matches!(mode.as_deref(), None | Some(b"ASYNC" | b"SYNC")) {
         return Err(CmdError::Text("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
@@ -87,7 +86,7 @@ fn flush(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `SCRIPT DEBUG YES | SYNC | NO`
-fn debug(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn debug(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     match &*keyword(args.at(2)) {
         b"NO" => ctx.reply.ok(),
         b"YES" | b"SYNC" => return Err(CmdError::Text("ERR this server has no Lua debugger")),

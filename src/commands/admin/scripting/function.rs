@@ -3,12 +3,10 @@
 use super::eval::{ANY_KEYS, ONE_SHARD_SUCCEEDS, READ_KEYS, READING, RUNNING};
 use super::{kill, split_arguments};
 use crate::base::glob::Glob;
-use crate::base::integer;
 use crate::commands::prelude::*;
-use crate::control::{Config, Libraries, Library};
+use crate::control::{Libraries, Library};
 use crate::engine::context::ScriptKind;
 use crate::formats::rdb::{self, Cause, Payload, Version};
-use crate::protocol::resp::Replies;
 use crate::services::scripting;
 use crate::services::scripting::interpreter::{Purpose, header};
 use crate::services::scripting::{Scripts, add_library, build_within, library_exists};
@@ -46,7 +44,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `FCALL function numkeys [key ...] [arg ...]`, and `FCALL_RO`.
-fn fcall(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn fcall(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     scripting::announce_script(ctx, args);
     let found = ctx.basis.libraries.function(args.at(1));
     let found = found.ok_or(CmdError::Text("ERR Function not found"))?;
@@ -57,7 +55,7 @@ fn fcall(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `FUNCTION LOAD [REPLACE] function-code`
-fn load(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn load(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let (options, source) = (args.slice(2..args.len() - 1), args.at(args.len() - 1));
     if let Some(unknown) = { options }.find(|word| !word.eq_ignore_ascii_case(b"replace")) {
         return Err(CmdError::joined(&[b"ERR Unknown option given: ", unknown]));
@@ -74,7 +72,7 @@ fn load(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `FUNCTION DELETE library-name`
-fn delete(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn delete(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let mut libraries = ctx.basis.libraries.clone();
     if !libraries.remove(args.at(2)) {
         return Err(CmdError::Text("ERR Library not found"));
@@ -84,7 +82,7 @@ fn delete(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `FUNCTION FLUSH [ASYNC | SYNC]`
-fn flush(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn flush(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let mode = args.get(2).map(keyword);
     match mode.as_deref() {
         _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
@@ -99,7 +97,7 @@ fn flush(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `FUNCTION DUMP`
-fn dump(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn dump(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.bulk(payload_of(&ctx.basis.libraries, ctx.config));
     Ok(Outcome::Done)
 }
@@ -112,7 +110,7 @@ fn payload_of(libraries: &Libraries, config: &Config) -> Vec<u8> {
 }
 
 /// `FUNCTION RESTORE serialized-value [FLUSH | APPEND | REPLACE]`
-fn restore(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn restore(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let (flushes, replaces) = match args.get(3).map(keyword).as_deref() {
         _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"APPEND") => (false, false),
@@ -152,7 +150,7 @@ fn restore(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `FUNCTION LIST [LIBRARYNAME library-name-pattern] [WITHCODE]`
-fn list(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let (mut pattern, mut with_code, mut rest) = (None, false, args.slice(2..));
     while let Some(option) = rest.next() {
         match &*keyword(option) {
@@ -191,7 +189,7 @@ fn describe(reply: &mut Replies, library: &Library, with_code: bool) {
 }
 
 /// `FUNCTION STATS`
-fn stats(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn stats(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let runs = ctx.service::<Scripts>().busy.runs();
     let running = runs.iter().find(|run| run.purpose == Purpose::Functions);
     if running.is_none() && !runs.is_empty() {

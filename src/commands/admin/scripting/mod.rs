@@ -12,7 +12,7 @@ use crate::services::scripting::{ScriptRun, Scripts};
 pub const FAMILY: &Family = &[eval::COMMANDS, function::COMMANDS];
 
 /// The keys and the other arguments of `EVAL`, `FCALL` and their like.
-pub fn split_arguments(args: Args, count: i64) -> Result<(Args, Args), CmdError> {
+pub fn split_arguments(args: Args, count: i64) -> CmdResult<(Args, Args)> {
     match usize::try_from(count) {
         Err(_) => Err(CmdError::Text("ERR Number of keys can't be negative")),
         Ok(count) if count > args.len() - 3 => {
@@ -23,7 +23,7 @@ pub fn split_arguments(args: Args, count: i64) -> Result<(Args, Args), CmdError>
 }
 
 /// `SCRIPT KILL` and `FUNCTION KILL`. Of several busy scripts, it ends all that it can.
-fn kill(ctx: &mut ServerCtx, purpose: Purpose) -> Result<Outcome, CmdError> {
+fn kill(ctx: &mut ServerCtx, purpose: Purpose) -> CmdResult<Outcome> {
     let runs = ctx.service::<Scripts>().busy.runs();
     let is_meant = |run: &&Arc<ScriptRun>| run.purpose == purpose;
     if runs.is_empty() {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{digest, samples};
+use crate::base::double;
 use crate::base::glob::Glob;
-use crate::base::{double, integer};
 use crate::commands::prelude::*;
 use crate::engine::journal;
 use crate::formats::rdb;
@@ -51,7 +51,7 @@ const HELP: &[&str] = &[
 ];
 
 /// `DEBUG subcommand [arg ...]`
-pub fn debug(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+pub fn debug(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     if !ctx.caller.is_granted(ctx.config.enable_debug_command) {
         return Err(CmdError::Text(
             "ERR DEBUG command not allowed. If the enable-debug-command option is set to \"local\", \
@@ -107,7 +107,7 @@ pub fn debug(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn digest_values(ctx: &mut AllShards, keys: Args) -> Result<Outcome, CmdError> {
+fn digest_values(ctx: &mut AllShards, keys: Args) -> CmdResult<Outcome> {
     ctx.reply.array(keys.len());
     for key in keys {
         let mut digest = Digest::default();
@@ -117,7 +117,7 @@ fn digest_values(ctx: &mut AllShards, keys: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn match_at_random(ctx: &mut AllShards) -> Result<Outcome, CmdError> {
+fn match_at_random(ctx: &mut AllShards) -> CmdResult<Outcome> {
     const ALPHABET: &[u8] = b"ab*?[]^-\\";
     let mut rng = ctx.db.rng();
     let mut draw =
@@ -129,7 +129,7 @@ fn match_at_random(ctx: &mut AllShards) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn object(ctx: &mut ServerCtx, key: &[u8]) -> Result<Outcome, CmdError> {
+fn object(ctx: &mut ServerCtx, key: &[u8]) -> CmdResult<Outcome> {
     let access = ctx.db.access();
     let entry = ctx.db.stored_entry(key)?.ok_or(CmdError::NoSuchKey)?;
     // The address is left out: it would tell a client the layout of the heap.
@@ -143,7 +143,7 @@ fn object(ctx: &mut ServerCtx, key: &[u8]) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn populate(ctx: &mut AllShards, args: Args) -> Result<(), CmdError> {
+fn populate(ctx: &mut AllShards, args: Args) -> CmdResult {
     let positive = |word| usize::try_from(parse_int(word)?).map_err(|_| CmdError::NotPositive);
     let count = positive(args.at(2))?;
     let size = args.get(4).map(positive).transpose()?.filter(|size| *size > 0);

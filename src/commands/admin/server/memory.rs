@@ -27,7 +27,7 @@ pub const COMMANDS: &[Command] = &[Command::container("memory", &[
 ]).doc("4.0.0", "", "Looks at the use of memory.")];
 
 /// Every value keeps count of its bytes, so there is nothing to sample.
-fn usage(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn usage(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let mut options = args.slice(3..);
     while let Some(option) = options.next() {
         let samples = options.next().filter(|_| &*keyword(option) == b"SAMPLES");
@@ -42,7 +42,7 @@ fn usage(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn stats(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn stats(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let (census, scripts) = (Census::take(ctx), ctx.service::<Scripts>().figures());
     let vm_bytes = scripts.eval_vm_bytes + scripts.function_vm_bytes;
     ctx.reply.fields(|map| write_stats(map, &census, vm_bytes));
@@ -82,7 +82,7 @@ fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
     }
 }
 
-fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn doctor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let (census, limit) = (Census::take(ctx), ctx.config.maxmemory);
     let Census { used, peak, clients, .. } = census;
     let is_well_above = |more: usize, less: usize| more > less + (less / 4).max(NOTABLE_BYTES);
@@ -129,7 +129,7 @@ fn doctor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn malloc_stats(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn malloc_stats(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let Census { used, heaps, .. } = Census::take(ctx);
     let line = |(shard, heap): &(ShardId, Figures)| {
         let Figures { allocated, active, held, compactions, numa_node, .. } = heap;
@@ -146,7 +146,7 @@ fn malloc_stats(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn purge(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn purge(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     ctx.db.shards().iter_mut().for_each(|shard| shard.purge());
     heap::release_free_pages();
     ctx.ok()

@@ -37,7 +37,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `MONITOR`
-fn monitor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
+fn monitor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     if ctx.is_nested {
         return Err(CmdError::Text("ERR MONITOR isn't allowed for DENY BLOCKING client"));
     }
@@ -49,7 +49,7 @@ fn monitor(ctx: &mut AllShards, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `TIME`
-fn time(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn time(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let now = ctx.host.unix_micros();
     let micros = if ctx.is_in_script { *ctx.script_micros.get_or_insert(now) } else { now };
     ctx.reply.array(2);
@@ -59,14 +59,14 @@ fn time(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `INFO [section ...]`
-fn info(ctx: &mut AllShards, args: Args) -> Result<Outcome, CmdError> {
+fn info(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let text = telemetry::info(ctx, args.slice(1..));
     ctx.reply.verbatim(text);
     Ok(Outcome::Done)
 }
 
 /// `SHUTDOWN [NOSAVE | SAVE] [NOW] [FORCE] [ABORT]`
-fn shutdown(ctx: &mut ServerCtx, args: Args) -> Result<Outcome, CmdError> {
+fn shutdown(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let aborts = args.len() == 2 && args[1].eq_ignore_ascii_case(b"abort");
     if aborts && !ctx.conditions.is_busy {
         lifecycle::abort_shutdown(ctx.all_shards()?)?;

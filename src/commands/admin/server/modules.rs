@@ -1,7 +1,6 @@
 //! `MODULE`. None can be loaded, since modules assume one thread and Redis's own data structures.
 
 use crate::commands::prelude::*;
-use crate::protocol::spec::Flag;
 
 const CHANGING: &[Flag] = &[Admin, NoScript, NoAsyncLoading];
 
@@ -19,22 +18,22 @@ pub const COMMANDS: &[Command] = &[Command::container("module", &[
 ]).doc("4.0.0", "", "Reports that there are no modules.")];
 
 /// `MODULE LIST`
-fn list(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     ctx.reply.array(0);
     Ok(Outcome::Done)
 }
 
 /// `MODULE LOAD` and `LOADEX`
-fn load(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn load(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     refuse(ctx, "ERR Error loading the extension. slotwise cannot load modules.")
 }
 
 /// `MODULE UNLOAD name`
-fn unload(ctx: &mut ServerCtx, _: Args) -> Result<Outcome, CmdError> {
+fn unload(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     refuse(ctx, "ERR Error unloading module: no such module with that name")
 }
 
-fn refuse(ctx: &ServerCtx, text: &'static str) -> Result<Outcome, CmdError> {
+fn refuse(ctx: &ServerCtx, text: &'static str) -> CmdResult<Outcome> {
     Err(CmdError::Text(if ctx.caller.is_granted(ctx.config.enable_module_command) {
         text
     } else {

@@ -1,9 +1,9 @@
 //! `DEBUG PROTOCOL`: a reply of each kind, with which client libraries test themselves.
 
 use crate::commands::prelude::*;
-use crate::protocol::resp::{Protocol, Replies};
+use crate::protocol::resp::Protocol;
 
-pub fn reply(reply: &mut Replies, kind: &[u8]) -> Result<(), CmdError> {
+pub fn reply(reply: &mut Replies, kind: &[u8]) -> CmdResult {
     let is_resp3 = reply.protocol() == Protocol::Resp3;
     match &*keyword(kind) {
         b"STRING" => reply.bulk("Hello World"),

@@ -1,7 +1,6 @@
 //! `BITFIELD` and `BITFIELD_RO`.
 
 use super::{padded, parse_offset};
-use crate::base::integer;
 use crate::commands::prelude::*;
 use crate::protocol::spec::{FlagSet, KeyFlag};
 use crate::storage::types::Str;
@@ -43,7 +42,7 @@ impl Operation {
     }
 }
 
-fn parse_field(encoding: &[u8], offset: &[u8], limit: usize) -> Result<Field, CmdError> {
+fn parse_field(encoding: &[u8], offset: &[u8], limit: usize) -> CmdResult<Field> {
     const INVALID: &str = "ERR Invalid bitfield type. Use something like i16 u8. \
         Note that u64 is not supported but i64 is.";
     let (signed, width) = match encoding.split_first().map(|(s, n)| (s, integer::parse(n))) {
@@ -58,7 +57,7 @@ fn parse_field(encoding: &[u8], offset: &[u8], limit: usize) -> Result<Field, Cm
     Ok(Field { offset, width, signed })
 }
 
-fn parse_operations(mut words: Args, limit: usize) -> Result<Vec<Operation>, CmdError> {
+fn parse_operations(mut words: Args, limit: usize) -> CmdResult<Vec<Operation>> {
     let (mut operations, mut overflow) = (Vec::new(), Overflow::Wrap);
     while let Some(word) = words.next() {
         let writing: Option<fn(i64) -> Action> = match (&*keyword(word), words.len()) {
@@ -102,7 +101,7 @@ pub(super) fn key_flags(args: Args) -> FlagSet<KeyFlag> {
     FlagSet::<KeyFlag>::of(&[Ro, Access])
 }
 
-pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, operations) = (args.at(1), parse_operations(args.slice(2..), ctx.string_limit())?);
     let Some(len) = written_len(&operations) else { return read(ctx, key, &operations) };
     let (bytes, grew) = padded(ctx.db, key, len)?;
@@ -125,7 +124,7 @@ pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-pub(super) fn bitfield_ro(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub(super) fn bitfield_ro(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let operations = parse_operations(args.slice(2..), ctx.string_limit())?;
     if written_len(&operations).is_some() {
         return Err(CmdError::Text("ERR BITFIELD_RO only supports the GET subcommand"));
@@ -133,7 +132,7 @@ pub(super) fn bitfield_ro(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError
     read(ctx, args.at(1), &operations)
 }
 
-fn read(ctx: &mut Ctx, key: &[u8], operations: &[Operation]) -> Result<Outcome, CmdError> {
+fn read(ctx: &mut Ctx, key: &[u8], operations: &[Operation]) -> CmdResult<Outcome> {
     let bytes = ctx.db.read::<Str>(key)?.map_or(&[][..], Str::bytes);
     ctx.reply.array(operations.len());
     operations.iter().for_each(|operation| ctx.reply.integer(operation.field.get(bytes)));

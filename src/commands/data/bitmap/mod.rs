@@ -4,10 +4,8 @@ mod bitfield;
 
 use std::ops::Range;
 
-use crate::base::integer;
 use crate::commands::data::{delete_instead, string_range};
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
 use crate::storage::types::bits::{self, Operator};
 use crate::storage::types::{Str, Value};
 
@@ -32,7 +30,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 ];
 
 /// The bit at which the `word`-th item of `width` bits starts.
-fn parse_offset(word: &[u8], width: usize, limit: usize) -> Result<usize, CmdError> {
+fn parse_offset(word: &[u8], width: usize, limit: usize) -> CmdResult<usize> {
     integer::parse(word)
         .and_then(|index| usize::try_from(index.checked_mul(width as i64)?).ok())
         .filter(|bit| bit / 8 < limit)
@@ -40,25 +38,21 @@ fn parse_offset(word: &[u8], width: usize, limit: usize) -> Result<usize, CmdErr
 }
 
 /// The bytes of a string that has been padded to `len`, and whether that made it longer.
-fn padded<'a>(
-    db: &'a mut Keyspace,
-    key: &[u8],
-    len: usize,
-) -> Result<(&'a mut [u8], bool), CmdError> {
+fn padded<'a>(db: &'a mut Keyspace, key: &[u8], len: usize) -> CmdResult<(&'a mut [u8], bool)> {
     let string = db.write_or_create::<Str>(key)?;
     let grows = string.len() < len;
     string.grow_to(len);
     Ok((string.bytes_mut(), grows))
 }
 
-fn getbit(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn getbit(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, offset] = args.fixed();
     let offset = parse_offset(offset, 1, ctx.string_limit())?;
     ctx.reply.flag(ctx.db.read::<Str>(key)?.is_some_and(|it| bits::get(it.bytes(), offset)));
     Ok(Outcome::Done)
 }
 
-fn setbit(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn setbit(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, offset, value] = args.fixed();
     let offset = parse_offset(offset, 1, ctx.string_limit())?;
     let new = match value {
@@ -78,7 +72,7 @@ fn setbit(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// The bits in a unit of `BYTE` or `BIT`.
-fn parse_unit(word: Option<&[u8]>) -> Result<usize, CmdError> {
+fn parse_unit(word: Option<&[u8]>) -> CmdResult<usize> {
     match word.map(keyword).as_deref() {
         None | Some(b"BYTE") => Ok(8),
         Some(b"BIT") => Ok(1),
@@ -92,7 +86,7 @@ fn bit_range(start: i64, end: i64, unit: usize, bytes: &[u8]) -> Range<usize> {
     units.start * unit..units.end * unit
 }
 
-fn bitcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn bitcount(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (start, end) = match args.len() {
         2 => (0, -1),
         4 | 5 => (parse_int(args.at(2))?, parse_int(args.at(3))?),
@@ -105,7 +99,7 @@ fn bitcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn bitpos(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn bitpos(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let wanted = match parse_int(args.at(2))? {
         bit @ (0 | 1) => bit == 1,
         _ => return Err(CmdError::Text("ERR The bit argument must be 1 or 0.")),
@@ -129,7 +123,7 @@ fn bitpos(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn parse_operator(word: &[u8], sources: usize) -> Result<Operator, CmdError> {
+fn parse_operator(word: &[u8], sources: usize) -> CmdResult<Operator> {
     let name = keyword(word);
     let refuse =
         |need| Err(CmdError::joined(&[b"ERR BITOP ", &name, b" must be called with ", need]));
@@ -148,7 +142,7 @@ fn parse_operator(word: &[u8], sources: usize) -> Result<Operator, CmdError> {
     }
 }
 
-fn bitop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn bitop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (destination, keys) = (args.at(2), args.slice(3..));
     let operator = parse_operator(args.at(1), keys.len())?;
     let mut len = 0;
@@ -156,7 +150,7 @@ fn bitop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
         len = len.max(ctx.db.read::<Str>(key)?.map_or(0, Str::len));
     }
     let sources = keys.map(|key| Ok(ctx.db.peek::<Str>(key)?.map_or(&[][..], Str::bytes)));
-    let sources = sources.collect::<Result<Vec<_>, CmdError>>()?;
+    let sources = sources.collect::<CmdResult<Vec<_>>>()?;
 
     if len > 0 {
         let mut entry = Str::empty(destination);

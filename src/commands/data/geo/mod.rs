@@ -5,7 +5,6 @@ mod search;
 
 use super::sorted_set::add::{AddOptions, add};
 use crate::commands::prelude::*;
-use crate::protocol::resp::Replies;
 use crate::storage::types::SortedSet;
 use crate::storage::types::geo::Point;
 
@@ -23,7 +22,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("3.2.0", "key member1 member2 [M | KM | FT | MI]", "Measures how far apart two members are."),
 ];
 
-fn parse_point(longitude: &[u8], latitude: &[u8]) -> Result<Point, CmdError> {
+fn parse_point(longitude: &[u8], latitude: &[u8]) -> CmdResult<Point> {
     let (longitude, latitude) = (parse_double(longitude)?, parse_double(latitude)?);
     Some(Point { longitude, latitude }).filter(|point| point.is_on_the_map()).ok_or_else(|| {
         CmdError::formatted(format!(
@@ -33,7 +32,7 @@ fn parse_point(longitude: &[u8], latitude: &[u8]) -> Result<Point, CmdError> {
 }
 
 /// The meters in a unit.
-fn parse_unit(word: &[u8]) -> Result<f64, CmdError> {
+fn parse_unit(word: &[u8]) -> CmdResult<f64> {
     match &*keyword(word) {
         b"M" => Ok(1.0),
         b"KM" => Ok(1000.0),
@@ -63,7 +62,7 @@ fn reply_distance(reply: &mut Replies, distance: f64) {
     reply.bulk(text.as_bytes());
 }
 
-fn geoadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn geoadd(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (mut options, mut words) = (AddOptions::default(), args.slice(2..));
     loop {
         match words.get(0).map(keyword).as_deref() {
@@ -83,7 +82,7 @@ fn geoadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     let pairs = words.groups().map(|[longitude, latitude, member]| {
         Ok((member, parse_point(longitude, latitude)?.score() as f64))
     });
-    let pairs = pairs.collect::<Result<Vec<_>, CmdError>>()?;
+    let pairs = pairs.collect::<CmdResult<Vec<_>>>()?;
     if add(ctx, args.at(1), &pairs, options)? {
         ctx.db.journal_as(|record| {
             let record = record.word("zadd").words(args.slice(1..args.len() - words.len()));
@@ -93,14 +92,14 @@ fn geoadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn geopos(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn geopos(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     reply_for_each(ctx, args, |reply, point| match point {
         Some(point) => reply_point(reply, point),
         None => reply.null_array(),
     })
 }
 
-fn geohash(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn geohash(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     reply_for_each(ctx, args, |reply, point| reply.bulk_or_null(point.map(Point::geohash)))
 }
 
@@ -108,14 +107,14 @@ fn reply_for_each(
     ctx: &mut Ctx,
     args: Args,
     write: impl Fn(&mut Replies, Option<Point>),
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let (set, members) = (ctx.db.read::<SortedSet>(args.at(1))?, args.slice(2..));
     ctx.reply.array(members.len());
     members.for_each(|member| write(ctx.reply, locate(set, member)));
     Ok(Outcome::Done)
 }
 
-fn geodist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn geodist(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     if args.len() > 5 {
         return Err(CmdError::Syntax);
     }

@@ -57,7 +57,7 @@ impl<'a> Query<'a> {
         args: Args<'a>,
         grammar: Grammar,
         set: Option<&SortedSet>,
-    ) -> Result<Self, CmdError> {
+    ) -> CmdResult<Self> {
         let (mut query, mut words) = (Self::default(), args.slice(2..));
         match grammar {
             Grammar::Search => {}
@@ -96,7 +96,7 @@ impl<'a> Query<'a> {
         words: &mut Args<'a>,
         grammar: Grammar,
         set: Option<&SortedSet>,
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         match (option, words.len(), grammar) {
             (b"WITHDIST", ..) => self.with_distance = true,
             (b"WITHHASH", ..) => self.with_hash = true,
@@ -133,7 +133,7 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    fn read_polygon(&mut self, words: &mut Args) -> Result<(), CmdError> {
+    fn read_polygon(&mut self, words: &mut Args) -> CmdResult {
         let count = usize::try_from(parse_int(take::<1>(words)[0])?).ok();
         let count = count.filter(|count| (3..=words.len() / 2).contains(count));
         let corners = (0..count.ok_or(CmdError::Syntax)?).map(|_| {
@@ -151,7 +151,7 @@ impl<'a> Query<'a> {
         words: &mut Args,
         origin: Origin,
         set: Option<&SortedSet>,
-    ) -> Result<(), CmdError> {
+    ) -> CmdResult {
         self.origin = Some(origin);
         if origin == Origin::Coordinates {
             let [longitude, latitude] = take(words);
@@ -163,7 +163,7 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    fn read_circle(&mut self, words: &mut Args) -> Result<(), CmdError> {
+    fn read_circle(&mut self, words: &mut Args) -> CmdResult {
         let [radius, unit] = take(words);
         let radius = double::parse(radius).ok_or(CmdError::Text("ERR need numeric radius"))?;
         if radius < 0.0 {
@@ -174,7 +174,7 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    fn read_box(&mut self, words: &mut Args) -> Result<(), CmdError> {
+    fn read_box(&mut self, words: &mut Args) -> CmdResult {
         let [width, height, unit] = take(words);
         let width = double::parse(width).ok_or(CmdError::Text("ERR need numeric width"))?;
         let height = double::parse(height).ok_or(CmdError::Text("ERR need numeric height"))?;
@@ -186,7 +186,7 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    fn check(&self, command: &[u8], grammar: Grammar) -> Result<(), CmdError> {
+    fn check(&self, command: &[u8], grammar: Grammar) -> CmdResult {
         let is_search = !matches!(grammar, Grammar::Radius { .. });
         let lacks = |options: &[u8]| {
             CmdError::joined(&[b"ERR exactly one of ", options, b" can be specified for ", command])

@@ -6,7 +6,6 @@ use crate::commands::data::key::dump::journal_outcome;
 use crate::commands::data::sorted_set::collect;
 use crate::commands::data::store;
 use crate::commands::prelude::*;
-use crate::protocol::resp::Replies;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::storage::types::SortedSet;
 use crate::storage::types::geo::{Match, Point};
@@ -63,7 +62,7 @@ fn find_storing_keys<const OPTIONS: usize>(
     Ok(())
 }
 
-fn search(ctx: &mut Ctx, args: Args, grammar: Grammar) -> Result<Outcome, CmdError> {
+fn search(ctx: &mut Ctx, args: Args, grammar: Grammar) -> CmdResult<Outcome> {
     let (source, event) = match grammar {
         Grammar::SearchStore { .. } => (args.at(2), "geosearchstore"),
         _ => (args.at(1), "georadiusstore"),

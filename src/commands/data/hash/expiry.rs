@@ -1,10 +1,10 @@
 //! Commands on the deadlines of fields.
 
 use super::after_removal;
-use super::options::{FieldCommand, FieldOptions, Timing};
-use super::options::{parse_condition_and_fields, parse_deadline, trailing_fields};
+use super::options::{
+    FieldCommand, FieldOptions, Timing, parse_condition_and_fields, parse_deadline, trailing_fields,
+};
 use super::write::take_fields;
-use crate::base::UnixMillis;
 use crate::commands::data::deadline::{Lifetime, TimeForm, is_due};
 use crate::commands::prelude::*;
 use crate::storage::types::Hash;
@@ -42,7 +42,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             FIELDS numfields field [field ...]", "Gives the values of fields, and changes their deadline."),
 ];
 
-fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+fn hexpire(ctx: &mut Ctx, args: Args, form: TimeForm) -> CmdResult<Outcome> {
     let (key, timing, horizon) = (args.at(1), Timing::of(ctx), ctx.db.horizon());
     let mut hash = ctx.db.write::<Hash>(key)?;
     let deadline = parse_deadline(args.at(2), form, timing)?;
@@ -84,7 +84,7 @@ fn announce(
     deadline: Option<UnixMillis>,
     changed: &[&[u8]],
     changes: usize,
-) -> Result<(), CmdError> {
+) -> CmdResult {
     if changed.is_empty() {
         return Ok(());
     }
@@ -100,7 +100,7 @@ fn announce(
     Ok(ctx.db.track_field_deadlines(key)?)
 }
 
-fn httl(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+fn httl(ctx: &mut Ctx, args: Args, form: TimeForm) -> CmdResult<Outcome> {
     let now = ctx.db.now();
     let hash = ctx.db.read::<Hash>(args.at(1))?;
     let names = trailing_fields(args)?;
@@ -117,7 +117,7 @@ fn httl(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> 
     Ok(Outcome::Done)
 }
 
-fn hpersist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hpersist(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, now) = (args.at(1), ctx.db.horizon());
     let mut hash = ctx.db.write::<Hash>(key)?;
     let (names, mut changed) = (trailing_fields(args)?, Vec::new());
@@ -139,7 +139,7 @@ fn hpersist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn hgetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hgetex(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, timing, horizon) = (args.at(1), Timing::of(ctx), ctx.db.horizon());
     let hash = ctx.db.write::<Hash>(key)?;
     let FieldOptions { fields: names, lifetime, .. } =

@@ -18,18 +18,13 @@ fn remove_fields<'n>(
     ctx: &mut Ctx,
     key: &[u8],
     names: impl Iterator<Item = &'n [u8]>,
-) -> Result<Vec<&'n [u8]>, CmdError> {
+) -> CmdResult<Vec<&'n [u8]>> {
     let Some(hash) = ctx.db.write::<Hash>(key)? else { return Ok(Vec::new()) };
     Ok(names.filter(|name| hash.remove(name)).collect())
 }
 
 /// Removes the key with the last of its fields.
-fn after_removal(
-    ctx: &mut Ctx,
-    key: &[u8],
-    removed: &[&[u8]],
-    changes: usize,
-) -> Result<(), CmdError> {
+fn after_removal(ctx: &mut Ctx, key: &[u8], removed: &[&[u8]], changes: usize) -> CmdResult {
     if !removed.is_empty() {
         ctx.db.changed_fields(changes, key, "hdel", removed.iter().copied());
         if ctx.db.peek::<Hash>(key)?.is_some_and(Hash::is_empty) {

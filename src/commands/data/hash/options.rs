@@ -1,6 +1,5 @@
 //! The arguments of commands with a `FIELDS` clause. Redis words its errors in three ways.
 
-use crate::base::{UnixMillis, integer};
 use crate::commands::data::deadline::{Condition, Lifetime, Presence, TimeForm};
 use crate::commands::prelude::*;
 
@@ -27,7 +26,7 @@ pub(super) fn parse_deadline(
     word: &[u8],
     form: TimeForm,
     Timing { now, is_trusted }: Timing,
-) -> Result<UnixMillis, CmdError> {
+) -> CmdResult<UnixMillis> {
     let time @ 0.. = parse_int(word)? else {
         return Err(CmdError::Text("ERR invalid expire time, must be >= 0"));
     };
@@ -38,7 +37,7 @@ pub(super) fn parse_deadline(
 }
 
 /// The fields of `COMMAND key FIELDS numfields field...`.
-pub(super) fn trailing_fields(args: Args) -> Result<Args, CmdError> {
+pub(super) fn trailing_fields(args: Args) -> CmdResult<Args> {
     Err(CmdError::Text(match integer::parse(args.at(3)) {
         _ if !args.at(2).eq_ignore_ascii_case(b"FIELDS") => {
             "ERR Mandatory argument FIELDS is missing or not at the right position"
@@ -54,7 +53,7 @@ fn take_counted<'a>(
     words: &mut Args<'a>,
     width: usize,
     bad_count: &'static str,
-) -> Result<Args<'a>, CmdError> {
+) -> CmdResult<Args<'a>> {
     let count = integer::parse(words.next().ok_or(CmdError::Arity)?);
     let count = count.filter(|count| (1..=i32::MAX.into()).contains(count));
     let len = count.ok_or(CmdError::Text(bad_count))? as usize * width;
@@ -73,7 +72,7 @@ fn unknown(word: &[u8]) -> CmdError {
 }
 
 /// Reads `[NX | XX | GT | LT] FIELDS numfields field...`, in either order.
-pub(super) fn parse_condition_and_fields(mut words: Args) -> Result<(Condition, Args), CmdError> {
+pub(super) fn parse_condition_and_fields(mut words: Args) -> CmdResult<(Condition, Args)> {
     let (mut condition, mut fields) = (Condition::default(), None);
     while let Some(word) = words.next() {
         match &*keyword(word) {
@@ -118,7 +117,7 @@ impl<'a> FieldOptions<'a> {
         mut words: Args<'a>,
         command: FieldCommand,
         timing: Timing,
-    ) -> Result<Self, CmdError> {
+    ) -> CmdResult<Self> {
         let (width, untimed, name) = match command {
             FieldCommand::Get => (1, Lifetime::Unlimited, "PERSIST"),
             FieldCommand::Set => (2, Lifetime::Kept, "KEEPTTL"),

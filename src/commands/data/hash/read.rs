@@ -3,8 +3,6 @@
 use crate::commands::data::sample::Sample;
 use crate::commands::data::scan::{ScanOptions, begin_page, parse_cursor};
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
-use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Kind;
 use crate::storage::types::{Field, Hash};
 
@@ -33,29 +31,29 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 ];
 
 #[inline]
-fn value<'d>(db: &'d mut Keyspace, args: Args) -> Result<Option<&'d [u8]>, CmdError> {
+fn value<'d>(db: &'d mut Keyspace, args: Args) -> CmdResult<Option<&'d [u8]>> {
     let [key, name] = args.fixed();
     db.expire_fields(key, [name])?;
     let now = db.now();
     Ok(db.read::<Hash>(key)?.and_then(|hash| hash.get(name, now)))
 }
 
-fn hget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hget(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.bulk_or_null(value(ctx.db, args)?);
     Ok(Outcome::Done)
 }
 
-fn hexists(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hexists(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.flag(value(ctx.db, args)?.is_some());
     Ok(Outcome::Done)
 }
 
-fn hstrlen(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hstrlen(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.count(value(ctx.db, args)?.map_or(0, <[u8]>::len));
     Ok(Outcome::Done)
 }
 
-fn hmget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hmget(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, names, now) = (args.at(1), args.slice(2..), ctx.db.now());
     ctx.db.expire_fields(key, names)?;
     let hash = ctx.db.read::<Hash>(key)?;
@@ -65,20 +63,20 @@ fn hmget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn hlen(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hlen(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.db.read::<Hash>(args.at(1))?.map_or(0, Hash::len));
     Ok(Outcome::Done)
 }
 
-fn hgetall(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hgetall(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     list(ctx, args.at(1), Aggregate::Map, |reply, field| reply_field(reply, field, true))
 }
 
-fn hkeys(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hkeys(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     list(ctx, args.at(1), Aggregate::Array, |reply, field| reply.bulk(field.name))
 }
 
-fn hvals(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hvals(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     list(ctx, args.at(1), Aggregate::Array, |reply, field| reply.bulk(field.value))
 }
 
@@ -88,7 +86,7 @@ fn list(
     key: &[u8],
     aggregate: Aggregate,
     write: impl Fn(&mut Replies, Field),
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let now = ctx.db.now();
     let Some(hash) = ctx.db.read::<Hash>(key)? else {
         ctx.reply.open(aggregate, 0);
@@ -109,7 +107,7 @@ fn reply_field(reply: &mut Replies, field: Field, with_value: bool) {
     }
 }
 
-fn hrandfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hrandfield(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let sample =
         (args.len() > 2).then(|| Sample::parse(args.slice(2..), "WITHVALUES")).transpose()?;
     ctx.db.expire_all_fields(args.at(1))?;
@@ -134,7 +132,7 @@ fn hrandfield(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn hscan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hscan(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (cursor, now) = (parse_cursor(args.at(2))?, ctx.db.now());
     let Some(hash) = ctx.db.read::<Hash>(args.at(1))? else {
         begin_page(ctx.reply, 0, 0);

@@ -2,7 +2,7 @@
 
 use super::options::{FieldCommand, FieldOptions, Timing, trailing_fields};
 use super::{after_removal, remove_fields};
-use crate::base::{LongDouble, integer};
+use crate::base::LongDouble;
 use crate::commands::data::deadline::{Lifetime, Presence, is_due};
 use crate::commands::prelude::*;
 use crate::storage::types::{Field, Hash};
@@ -29,20 +29,20 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("8.0.0", "key FIELDS numfields field [field ...]", "Deletes fields, and gives the values that they had."),
 ];
 
-fn hset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let added = assign(ctx, args.at(1), args.slice(2..), Lifetime::Unlimited)?;
     ctx.reply.count(added);
     Ok(Outcome::Done)
 }
 
-fn hmset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hmset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     assign(ctx, args.at(1), args.slice(2..), Lifetime::Unlimited)?;
     ctx.ok()
 }
 
 /// Says how many of the fields are new.
 #[inline]
-fn assign(ctx: &mut Ctx, key: &[u8], pairs: Args, lifetime: Lifetime) -> Result<usize, CmdError> {
+fn assign(ctx: &mut Ctx, key: &[u8], pairs: Args, lifetime: Lifetime) -> CmdResult<usize> {
     if !pairs.len().is_multiple_of(2) {
         return Err(CmdError::Arity);
     }
@@ -62,7 +62,7 @@ fn assign(ctx: &mut Ctx, key: &[u8], pairs: Args, lifetime: Lifetime) -> Result<
     Ok(added)
 }
 
-fn hsetnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hsetnx(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, name] = args.fixed();
     let is_free = meets(ctx, key, name, Presence::Absent)?;
     if is_free {
@@ -72,13 +72,13 @@ fn hsetnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn meets(ctx: &mut Ctx, key: &[u8], name: &[u8], wanted: Presence) -> Result<bool, CmdError> {
+fn meets(ctx: &mut Ctx, key: &[u8], name: &[u8], wanted: Presence) -> CmdResult<bool> {
     ctx.db.expire_fields(key, [name])?;
     let exists = ctx.db.write::<Hash>(key)?.is_some_and(|hash| hash.field(name).is_some());
     Ok(wanted.holds(exists))
 }
 
-fn hsetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hsetex(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, timing) = (args.at(1), Timing::of(ctx));
     let FieldOptions { fields, lifetime, presence } =
         FieldOptions::parse(args.slice(2..), FieldCommand::Set, timing)?;
@@ -115,7 +115,7 @@ fn journal_fields<'a>(
     ctx: &mut Ctx,
     key: &[u8],
     pairs: impl Iterator<Item = &'a [u8]> + Clone,
-) -> Result<(), CmdError> {
+) -> CmdResult {
     if !ctx.db.effects.journal_on {
         return Ok(());
     }
@@ -137,8 +137,8 @@ fn update<T: AsRef<[u8]>>(
     ctx: &mut Ctx,
     [key, name]: [&[u8]; 2],
     event: &'static str,
-    compute: impl FnOnce(&[u8]) -> Result<T, CmdError>,
-) -> Result<T, CmdError> {
+    compute: impl FnOnce(&[u8]) -> CmdResult<T>,
+) -> CmdResult<T> {
     ctx.db.expire_fields(key, [name])?;
     // `compute` cannot fail on zero, so no empty hash is left behind.
     let hash = ctx.db.write_or_create::<Hash>(key)?;
@@ -149,7 +149,7 @@ fn update<T: AsRef<[u8]>>(
     Ok(value)
 }
 
-fn hincrby(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hincrby(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (increment, mut sum, mut digits) = (parse_int(args.at(3))?, 0, itoa::Buffer::new());
     update(ctx, args.fixed(), "hincrby", |old| {
         let old = integer::parse(old).ok_or(CmdError::Text("ERR hash value is not an integer"))?;
@@ -161,7 +161,7 @@ fn hincrby(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn hincrbyfloat(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hincrbyfloat(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, name, increment] = args.fixed();
     let increment = LongDouble::parse(increment).ok_or(CmdError::NotFloat)?;
     if !increment.is_finite() {
@@ -178,20 +178,20 @@ fn hincrbyfloat(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn hdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hdel(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let removed = remove_fields(ctx, args.at(1), args.slice(2..))?;
     after_removal(ctx, args.at(1), &removed, removed.len())?;
     ctx.reply.count(removed.len());
     Ok(Outcome::Done)
 }
 
-fn hgetdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn hgetdel(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.db.write::<Hash>(args.at(1))?;
     take_fields(ctx, args.at(1), trailing_fields(args)?)
 }
 
 /// Replies with the values of fields, and deletes them.
-pub(super) fn take_fields(ctx: &mut Ctx, key: &[u8], names: Args) -> Result<Outcome, CmdError> {
+pub(super) fn take_fields(ctx: &mut Ctx, key: &[u8], names: Args) -> CmdResult<Outcome> {
     ctx.db.expire_fields(key, names)?;
     let mut hash = ctx.db.locate(key, Intent::Internal)?.into_value::<Hash>()?;
     let mut removed = Vec::new();

@@ -1,7 +1,6 @@
 //! Commands that carry a value to another server as a payload.
 
 use super::rename::vacate;
-use crate::base::UnixMillis;
 use crate::commands::data::deadline::is_due;
 use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
@@ -29,7 +28,7 @@ pub(in crate::commands) const MIGRATION_COMMANDS: &[Command] = &[
         .doc("3.0.0", SYNTAX, "The RESTORE that one node of a cluster sends to another."),
 ];
 
-fn dump(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn dump(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let options = ctx.config.rdb_options();
     match ctx.db.entry(args.at(1), Intent::Read)?.map(|entry| rdb::dump(entry, &options)) {
         Some(payload) if payload.len() >= Str::SHARED_LEN => ctx.reply.shared(payload.into()),
@@ -45,7 +44,7 @@ struct Options {
     usage: Option<Usage>,
 }
 
-fn parse_options(mut words: Args) -> Result<Options, CmdError> {
+fn parse_options(mut words: Args) -> CmdResult<Options> {
     let mut options = Options::default();
     while let Some(word) = words.next() {
         let mut number = || parse_int(words.next().ok_or(CmdError::Syntax)?);
@@ -66,7 +65,7 @@ fn parse_options(mut words: Args) -> Result<Options, CmdError> {
     Ok(options)
 }
 
-fn restore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn restore(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, ttl, payload] = args.fixed();
     let options = parse_options(args.slice(4..))?;
     if ctx.db.locate(key, Intent::Write)?.exists() && !options.replaces {
@@ -112,7 +111,7 @@ fn older_payload(ctx: &Ctx, payload: &[u8], entry: &Entry) -> Option<Vec<u8>> {
 }
 
 /// Journals what a command has left in `key`, with no deadline, for peers that lack its options.
-pub(in crate::commands) fn journal_outcome(ctx: &mut Ctx, key: &[u8]) -> Result<(), CmdError> {
+pub(in crate::commands) fn journal_outcome(ctx: &mut Ctx, key: &[u8]) -> CmdResult {
     if ctx.db.needs_plain_record() {
         match ctx.db.peek_entry(key)?.map(|entry| rdb::dump(entry, &ctx.config.rdb_options())) {
             Some(payload) => ctx.db.journal_as(|record| {
@@ -124,7 +123,7 @@ pub(in crate::commands) fn journal_outcome(ctx: &mut Ctx, key: &[u8]) -> Result<
     Ok(())
 }
 
-fn open(ctx: &Ctx, key: &[u8], bytes: &[u8], until: Option<UnixMillis>) -> Result<Entry, CmdError> {
+fn open(ctx: &Ctx, key: &[u8], bytes: &[u8], until: Option<UnixMillis>) -> CmdResult<Entry> {
     const MALFORMED: CmdError = CmdError::Text("ERR Bad data format");
     let open =
         if !ctx.config.skips_payload_checksums { Payload::open } else { Payload::open_unchecked };

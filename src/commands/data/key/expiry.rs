@@ -1,6 +1,5 @@
 //! Commands that set and read the deadline of a key.
 
-use crate::base::UnixMillis;
 use crate::commands::data::deadline::{Condition, TimeForm, is_due};
 use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
@@ -30,7 +29,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("7.0.0", "key", "Gives a key's deadline as a Unix time in milliseconds."),
 ];
 
-fn expire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+fn expire(ctx: &mut Ctx, args: Args, form: TimeForm) -> CmdResult<Outcome> {
     let [key, time] = args.fixed();
     let condition = parse_condition(args.slice(3..))?;
     let deadline = form.deadline(parse_int(time)?, ctx.db.now())?;
@@ -43,13 +42,13 @@ fn expire(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError
     Ok(Outcome::Done)
 }
 
-fn persist(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn persist(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let cleared = clear_deadline(ctx, args.at(1), Intent::Write)?;
     ctx.reply.flag(cleared);
     Ok(Outcome::Done)
 }
 
-fn ttl(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+fn ttl(ctx: &mut Ctx, args: Args, form: TimeForm) -> CmdResult<Outcome> {
     ctx.reply.integer(match ctx.db.entry(args.at(1), Intent::Inspect)?.map(Entry::deadline) {
         None => -2,
         Some(None) => -1,
@@ -64,7 +63,7 @@ pub(in crate::commands) fn set_deadline(
     key: &[u8],
     deadline: UnixMillis,
     conditions: Args,
-) -> Result<(), CmdError> {
+) -> CmdResult {
     if is_due(deadline, ctx.db.horizon()) {
         return delete_instead(ctx, key);
     }
@@ -81,7 +80,7 @@ pub(in crate::commands) fn clear_deadline(
     ctx: &mut Ctx,
     key: &[u8],
     intent: Intent,
-) -> Result<bool, CmdError> {
+) -> CmdResult<bool> {
     let mut place = ctx.db.locate(key, intent)?;
     let had_deadline = place.entry().and_then(Entry::deadline).is_some();
     if had_deadline {
@@ -92,7 +91,7 @@ pub(in crate::commands) fn clear_deadline(
     Ok(had_deadline)
 }
 
-fn parse_condition(mut words: Args) -> Result<Condition, CmdError> {
+fn parse_condition(mut words: Args) -> CmdResult<Condition> {
     let mut condition = Condition::default();
     if let Some(word) = words.find(|word| !condition.accept(&keyword(word))) {
         // Redis echoes the word as a C string.

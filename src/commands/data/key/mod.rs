@@ -38,7 +38,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "key", "Names the type of a key's value."),
 ];
 
-fn del(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn del(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (keys, mut deleted) = (args.slice(1..), 0);
     for (index, key) in keys.enumerate() {
         ctx.db.look_ahead(keys, 1, index);
@@ -52,7 +52,7 @@ fn del(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 #[inline]
-fn count_keys(ctx: &mut Ctx, args: Args, intent: Intent) -> Result<Outcome, CmdError> {
+fn count_keys(ctx: &mut Ctx, args: Args, intent: Intent) -> CmdResult<Outcome> {
     let (keys, mut found) = (args.slice(1..), 0);
     for (index, key) in keys.enumerate() {
         ctx.db.look_ahead(keys, 1, index);
@@ -62,7 +62,7 @@ fn count_keys(ctx: &mut Ctx, args: Args, intent: Intent) -> Result<Outcome, CmdE
     Ok(Outcome::Done)
 }
 
-fn type_of(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn type_of(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let entry = ctx.db.entry(args.at(1), Intent::Inspect)?;
     ctx.reply.status(entry.map_or("none", |entry| types::descriptor(entry).name));
     Ok(Outcome::Done)

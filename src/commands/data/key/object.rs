@@ -21,12 +21,12 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     ]).doc("2.2.3", "", "Shows how a value is stored and used."),
 ];
 
-fn encoding(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn encoding(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.bulk_or_null(ctx.db.entry(args.at(2), Intent::Inspect)?.map(types::encoding));
     Ok(Outcome::Done)
 }
 
-fn freq(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn freq(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (access, lfu) = (ctx.db.access(), ctx.config.maxmemory_policy.is_lfu());
     report(ctx, args, |entry| {
         let frequency = lfu.then(|| access.frequency(entry.access()));
@@ -34,7 +34,7 @@ fn freq(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     })
 }
 
-fn idletime(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn idletime(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (access, lfu) = (ctx.db.access(), ctx.config.maxmemory_policy.is_lfu());
     report(ctx, args, |entry| {
         let seconds = (!lfu).then(|| access.idle_seconds(entry.access()));
@@ -42,15 +42,15 @@ fn idletime(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     })
 }
 
-fn refcount(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn refcount(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     report(ctx, args, |_| Ok(1))
 }
 
 fn report(
     ctx: &mut Ctx,
     args: Args,
-    figure: impl FnOnce(&Entry) -> Result<u32, CmdError>,
-) -> Result<Outcome, CmdError> {
+    figure: impl FnOnce(&Entry) -> CmdResult<u32>,
+) -> CmdResult<Outcome> {
     match ctx.db.entry(args.at(2), Intent::Inspect)? {
         Some(entry) => ctx.reply.integer(figure(entry)?.into()),
         None => ctx.reply.null(),

@@ -1,7 +1,6 @@
 //! Commands that give a value another key or another database.
 
 use crate::commands::prelude::*;
-use crate::control::Config;
 use crate::engine::keyspace::Place;
 use crate::formats::rdb::{self, Payload};
 use crate::storage::table::Entry;
@@ -30,18 +29,18 @@ enum IfTaken {
     Refuse,
 }
 
-fn rename(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn rename(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     change_name(ctx, args, IfTaken::Replace)?;
     ctx.ok()
 }
 
-fn renamenx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn renamenx(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let renamed = change_name(ctx, args, IfTaken::Refuse)?;
     ctx.reply.flag(renamed);
     Ok(Outcome::Done)
 }
 
-fn change_name(ctx: &mut Ctx, args: Args, if_taken: IfTaken) -> Result<bool, CmdError> {
+fn change_name(ctx: &mut Ctx, args: Args, if_taken: IfTaken) -> CmdResult<bool> {
     let [old, new] = args.fixed();
     ctx.db.entry(old, Intent::Write)?.ok_or(CmdError::NoSuchKey)?;
     if old == new || !may_write(ctx, new, if_taken)? {
@@ -68,7 +67,7 @@ pub(super) fn vacate(place: &mut Place, entry: &Entry) -> &'static [Event] {
     events
 }
 
-fn copy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn copy(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [source, destination] = args.fixed();
     let (mut db, mut if_taken) = (ctx.db.number(), IfTaken::Refuse);
     let mut words = args.slice(3..);
@@ -114,7 +113,7 @@ fn rebuild(original: &Entry, key: &[u8], config: &Config) -> Option<Entry> {
     rdb::decode(raw, &config.value_limits().never_packing()).ok()?
 }
 
-fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn move_key(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     refuse_in_cluster(ctx.config, "ERR MOVE is not allowed in cluster mode")?;
     let [key, db] = args.fixed();
     let db = parse_database(db, ctx.config)?;
@@ -136,11 +135,11 @@ fn move_key(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// Looks the key up even under `Replace`, so that an unreachable key fails before any change.
-fn may_write(ctx: &mut Ctx, key: &[u8], if_taken: IfTaken) -> Result<bool, CmdError> {
+fn may_write(ctx: &mut Ctx, key: &[u8], if_taken: IfTaken) -> CmdResult<bool> {
     Ok(!ctx.db.locate(key, Intent::Write)?.exists() || if_taken == IfTaken::Replace)
 }
 
-fn take(ctx: &mut Ctx, key: &[u8]) -> Result<Entry, CmdError> {
+fn take(ctx: &mut Ctx, key: &[u8]) -> CmdResult<Entry> {
     ctx.db.locate(key, Intent::Internal)?.take().ok_or(CmdError::NoSuchKey)
 }
 

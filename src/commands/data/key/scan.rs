@@ -3,8 +3,6 @@
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::commands::data::scan::{Filter, ScanOptions, begin_page, parse_cursor};
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
-use crate::protocol::resp::Aggregate;
 use crate::storage::table::{CURSOR_BITS, Entry};
 use crate::storage::types;
 
@@ -24,7 +22,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "", "Gives one key, each with the same chance."),
 ];
 
-fn keys(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn keys(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (filter, start) = (Filter::parse(args.at(1))?, ctx.reply.position());
     let mut found = 0;
     for entry in ctx.db.tables().flat_map(|table| table.iter()) {
@@ -48,7 +46,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn parse(word: &[u8]) -> Result<Self, CmdError> {
+    fn parse(word: &[u8]) -> CmdResult<Self> {
         let number = parse_cursor(word)?;
         Ok(Self { shard: (number >> CURSOR_BITS) as usize, within: number % (1 << CURSOR_BITS) })
     }
@@ -71,7 +69,7 @@ fn is_wanted_kind(options: &ScanOptions, entry: &Entry) -> bool {
     options.kind.is_none_or(|kind| kind.eq_ignore_ascii_case(name()))
 }
 
-fn scan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn scan(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let mut cursor = Cursor::parse(args.at(1))?;
     let options = ScanOptions::parse(args.slice(2..), None)?;
     let (now, shards) = (ctx.db.now(), ctx.db.shard_map().count());
@@ -117,7 +115,7 @@ fn will_find_live_key(db: &Keyspace) -> bool {
     db.removes_expired() || db.tables().any(|table| table.volatile_len() < table.len())
 }
 
-fn randomkey(ctx: &mut Ctx, _: Args) -> Result<Outcome, CmdError> {
+fn randomkey(ctx: &mut Ctx, _: Args) -> CmdResult<Outcome> {
     let mut rng = ctx.db.rng();
     let mut draws = 0;
     loop {

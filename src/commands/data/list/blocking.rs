@@ -3,10 +3,8 @@
 use std::ops::Range;
 
 use super::ends::{MOVED, Popped, move_element, parse_end, pop_command, pop_from};
-use crate::base::Millis;
 use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::prelude::*;
-use crate::engine::context::Wait;
 use crate::storage::table::Kind;
 use crate::storage::types::End::{self, Head, Tail};
 
@@ -28,11 +26,11 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("2.2.0", "source destination timeout", "Does RPOPLPUSH, or waits until it can."),
 ];
 
-fn wait(keys: Range<usize>, timeout: Option<Millis>) -> Result<Outcome, CmdError> {
+fn wait(keys: Range<usize>, timeout: Option<Millis>) -> CmdResult<Outcome> {
     Ok(Outcome::Blocked(Wait::new(Kind::List, keys, timeout)))
 }
 
-fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+fn pop(ctx: &mut Ctx, args: Args, end: End) -> CmdResult<Outcome> {
     let last = args.len() - 1;
     let timeout = parse_timeout_seconds(args.at(last), ctx.db.now())?;
     for key in args.slice(1..last) {
@@ -44,23 +42,17 @@ fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     wait(1..last, timeout)
 }
 
-fn blmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn blmpop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let pop = MultiPop::parse(args.slice(2..), parse_end)?;
     let timeout = parse_timeout_seconds(args.at(1), ctx.db.now())?;
     if pop.serve(ctx)? { Ok(Outcome::Done) } else { wait(3..3 + pop.keys.len(), timeout) }
 }
 
-fn blmove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn blmove(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     move_as(ctx, args, parse_end(args.at(3))?, parse_end(args.at(4))?, "LMOVE")
 }
 
-fn move_as(
-    ctx: &mut Ctx,
-    args: Args,
-    from: End,
-    to: End,
-    plain: &str,
-) -> Result<Outcome, CmdError> {
+fn move_as(ctx: &mut Ctx, args: Args, from: End, to: End, plain: &str) -> CmdResult<Outcome> {
     let last = args.len() - 1;
     let timeout = parse_timeout_seconds(args.at(last), ctx.db.now())?;
     if !move_element(ctx, args, from, to)? {

@@ -19,7 +19,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "key start stop", "Keeps only the elements between two indexes."),
 ];
 
-fn linsert(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn linsert(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, side, pivot, text], limit) = (args.fixed(), limit(ctx));
     let side = match &*keyword(side) {
         b"BEFORE" => End::Head,
@@ -42,7 +42,7 @@ fn linsert(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn lset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, index, text], limit) = (args.fixed(), limit(ctx));
     let list = ctx.db.write::<List>(key)?.ok_or(CmdError::NoSuchKey)?;
     let index = parse_int(index)?;
@@ -54,7 +54,7 @@ fn lset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lrem(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, count, text], limit) = (args.fixed(), limit(ctx));
     let (end, count) = match parse_int(count) {
         // Redis 7.0 accepts it, and passes it on.
@@ -73,7 +73,7 @@ fn lrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn ltrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn ltrim(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, start, stop], limit) = (args.fixed(), limit(ctx));
     let (start, stop) = (parse_int(start)?, parse_int(stop)?);
     if let Some(list) = ctx.db.write::<List>(key)? {

@@ -36,7 +36,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.2.0", "source destination", "Moves an element from the tail of one list to the head of another."),
 ];
 
-pub(super) fn parse_end(word: &[u8]) -> Result<End, CmdError> {
+pub(super) fn parse_end(word: &[u8]) -> CmdResult<End> {
     match &*keyword(word) {
         b"LEFT" => Ok(Head),
         b"RIGHT" => Ok(Tail),
@@ -59,7 +59,7 @@ pub(super) fn pop_command(end: End) -> &'static str {
 }
 
 #[inline]
-fn push(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+fn push(ctx: &mut Ctx, args: Args, end: End) -> CmdResult<Outcome> {
     let (key, limit) = (args.at(1), limit(ctx));
     let list = ctx.db.write_or_create::<List>(key)?;
     list.push(end, args.slice(2..), limit);
@@ -68,7 +68,7 @@ fn push(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn pushx(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+fn pushx(ctx: &mut Ctx, args: Args, end: End) -> CmdResult<Outcome> {
     if ctx.db.locate(args.at(1), Intent::Internal)?.exists() {
         return push(ctx, args, end);
     }
@@ -93,7 +93,7 @@ pub(super) fn pop_from(
     end: End,
     popped: Popped,
     named: bool,
-) -> Result<Option<usize>, CmdError> {
+) -> CmdResult<Option<usize>> {
     let limit = limit(ctx);
     let Some(list) = ctx.db.write::<List>(key)? else { return Ok(None) };
     if named {
@@ -119,7 +119,7 @@ pub(super) fn pop_from(
 }
 
 #[inline]
-fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+fn pop(ctx: &mut Ctx, args: Args, end: End) -> CmdResult<Outcome> {
     let popped = match args.len() {
         2 => Popped::One,
         3 => Popped::Many(parse_count(args.at(2))?),
@@ -135,7 +135,7 @@ fn pop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
 
 impl MultiPop<'_, End> {
     /// Whether any key had a list.
-    pub(super) fn serve(&self, ctx: &mut Ctx) -> Result<bool, CmdError> {
+    pub(super) fn serve(&self, ctx: &mut Ctx) -> CmdResult<bool> {
         for key in self.keys {
             if let Some(count) = pop_from(ctx, key, self.end, Popped::Many(self.count), true)? {
                 ctx.db.journal_as(|record| {
@@ -148,18 +148,18 @@ impl MultiPop<'_, End> {
     }
 }
 
-fn lmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lmpop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     if !MultiPop::parse(args.slice(1..), parse_end)?.serve(ctx)? {
         ctx.reply.null_array();
     }
     Ok(Outcome::Done)
 }
 
-fn lmove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lmove(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     move_or_null(ctx, args, parse_end(args.at(3))?, parse_end(args.at(4))?)
 }
 
-fn move_or_null(ctx: &mut Ctx, args: Args, from: End, to: End) -> Result<Outcome, CmdError> {
+fn move_or_null(ctx: &mut Ctx, args: Args, from: End, to: End) -> CmdResult<Outcome> {
     if !move_element(ctx, args, from, to)? {
         ctx.reply.null();
     }
@@ -167,12 +167,7 @@ fn move_or_null(ctx: &mut Ctx, args: Args, from: End, to: End) -> Result<Outcome
 }
 
 /// Moves between the command's first two keys and replies, unless there is no source.
-pub(super) fn move_element(
-    ctx: &mut Ctx,
-    args: Args,
-    from: End,
-    to: End,
-) -> Result<bool, CmdError> {
+pub(super) fn move_element(ctx: &mut Ctx, args: Args, from: End, to: End) -> CmdResult<bool> {
     let ([source, destination], limit) = (args.fixed(), limit(ctx));
     let outermost = ctx.db.write::<List>(source)?.and_then(|list| match from {
         Head => list.iter().next(),

@@ -6,7 +6,6 @@ mod ends;
 mod read;
 
 use crate::commands::prelude::*;
-use crate::protocol::resp::Replies;
 use crate::storage::types::{Element, End, List, ListLimit};
 
 pub const FAMILY: &Family = &[blocking::COMMANDS, edit::COMMANDS, ends::COMMANDS, read::COMMANDS];
@@ -32,7 +31,7 @@ fn resolve(index: i64, len: usize) -> Option<usize> {
 }
 
 /// A count whose sign picks the end to start from.
-fn parse_directed(word: &[u8]) -> Result<(End, usize), CmdError> {
+fn parse_directed(word: &[u8]) -> CmdResult<(End, usize)> {
     let count = parse_int_in(word, -i64::MAX..=i64::MAX)?;
     Ok((if count < 0 { End::Tail } else { End::Head }, count.unsigned_abs() as usize))
 }

@@ -3,7 +3,6 @@
 use super::{parse_directed, reply_element, resolve};
 use crate::commands::data::index_range;
 use crate::commands::prelude::*;
-use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::types::{Element, End, List};
 
 #[rustfmt::skip]
@@ -19,12 +18,12 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             "Finds where an element occurs in a list."),
 ];
 
-fn llen(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn llen(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.db.read::<List>(args.at(1))?.map_or(0, List::len));
     Ok(Outcome::Done)
 }
 
-fn lindex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lindex(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, index] = args.fixed();
     let element = match ctx.db.read::<List>(key)? {
         Some(list) => {
@@ -39,7 +38,7 @@ fn lindex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn lrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lrange(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, start, stop] = args.fixed();
     let (start, stop) = (parse_int(start)?, parse_int(stop)?);
     let list = ctx.db.read::<List>(key)?;
@@ -61,7 +60,7 @@ struct Search {
 }
 
 impl Search {
-    fn parse(mut options: Args) -> Result<Self, CmdError> {
+    fn parse(mut options: Args) -> CmdResult<Self> {
         const ZERO_RANK: &str = "ERR RANK can't be zero: use 1 to start from the first match, 2 \
             from the second ... or use negative to start from the end of the list";
         let mut search = Self { from: End::Head, skipped: 0, count: None, compared: 0 };
@@ -99,7 +98,7 @@ impl Search {
     }
 }
 
-fn lpos(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lpos(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (search, wanted) = (Search::parse(args.slice(3..))?, Element::of(args.at(2)));
     let start = ctx.reply.position();
     let found = ctx.db.read::<List>(args.at(1))?.map_or(0, |list| match search.from {

@@ -5,8 +5,6 @@ use std::ptr;
 use super::reply_members;
 use crate::commands::data;
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
-use crate::protocol::resp::Aggregate;
 use crate::storage::table::Entry;
 use crate::storage::types::{Set, SetLimits, SetMember, Value};
 
@@ -34,7 +32,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 /// Fills an empty set from others, of which the missing ones are `None`.
 type Operation = fn(&[Option<&Set>], &mut Set, SetLimits);
 
-fn sources<'d>(db: &'d mut Keyspace, keys: Args) -> Result<Vec<Option<&'d Set>>, CmdError> {
+fn sources<'d>(db: &'d mut Keyspace, keys: Args) -> CmdResult<Vec<Option<&'d Set>>> {
     for key in keys {
         db.read::<Set>(key)?;
     }
@@ -75,19 +73,14 @@ fn difference(sets: &[Option<&Set>], result: &mut Set, limits: SetLimits) {
     small.iter().flat_map(|set| set.iter()).for_each(|member| _ = result.remove(&member));
 }
 
-fn combine(
-    ctx: &mut Ctx,
-    name: &[u8],
-    keys: Args,
-    operation: Operation,
-) -> Result<Entry, CmdError> {
+fn combine(ctx: &mut Ctx, name: &[u8], keys: Args, operation: Operation) -> CmdResult<Entry> {
     let mut result = Set::empty(name);
     let limits = ctx.config.value_limits().set;
     operation(&sources(ctx.db, keys)?, Set::view_mut(&mut result), limits);
     Ok(result)
 }
 
-fn list(ctx: &mut Ctx, args: Args, operation: Operation) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut Ctx, args: Args, operation: Operation) -> CmdResult<Outcome> {
     let result = combine(ctx, b"", args.slice(1..), operation)?;
     reply_members(ctx.reply, Some(Set::view(&result)));
     Ok(Outcome::Done)
@@ -98,20 +91,20 @@ fn store(
     args: Args,
     operation: Operation,
     event: &'static str,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let destination = args.at(1);
     let result = combine(ctx, destination, args.slice(2..), operation)?;
     data::store(ctx, destination, result, Event::Set(event))
 }
 
-fn sinter(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn sinter(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (sets, start) = (sources(ctx.db, args.slice(1..))?, ctx.reply.position());
     let count = common(&sets).inspect(|member| ctx.reply.bulk(member)).count();
     ctx.reply.enclose(start, Aggregate::Set, count);
     Ok(Outcome::Done)
 }
 
-fn sintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn sintercard(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let count = parse_at_least(args.at(1), 1, "ERR numkeys should be greater than 0")?;
     if count > args.len() - 2 {
         return Err(CmdError::Text("ERR Number of keys can't be greater than number of args"));

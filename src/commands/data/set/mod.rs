@@ -6,7 +6,6 @@ use super::note_removal;
 use super::sample::Sample;
 use super::scan::{ScanOptions, begin_page, parse_cursor};
 use crate::commands::prelude::*;
-use crate::protocol::resp::Replies;
 use crate::storage::table::Kind;
 use crate::storage::types::packed::{self, Reader};
 use crate::storage::types::{PREFETCH_WIDTH, Set};
@@ -49,7 +48,7 @@ fn look_ahead(set: &Set, members: Args, index: usize) {
     }
 }
 
-fn sadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn sadd(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, members, limits) = (args.at(1), args.slice(2..), ctx.config.value_limits().set);
     let set = ctx.db.write_or_create::<Set>(key)?;
     set.prepare(members.at(0), members.len(), limits);
@@ -65,13 +64,13 @@ fn sadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn srem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn srem(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let removed = remove(ctx, args.at(1), args.slice(2..))?;
     ctx.reply.count(removed);
     Ok(Outcome::Done)
 }
 
-fn remove(ctx: &mut Ctx, key: &[u8], members: Args) -> Result<usize, CmdError> {
+fn remove(ctx: &mut Ctx, key: &[u8], members: Args) -> CmdResult<usize> {
     let Some(set) = ctx.db.write::<Set>(key)? else { return Ok(0) };
     let mut removed = 0;
     for (index, member) in members.enumerate() {
@@ -85,7 +84,7 @@ fn remove(ctx: &mut Ctx, key: &[u8], members: Args) -> Result<usize, CmdError> {
     Ok(removed)
 }
 
-fn smove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn smove(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [source, destination, member] = args.fixed();
     let found = ctx.db.write::<Set>(source)?.map(|set| set.contains(member));
     // A missing source wins over a destination of the wrong type.
@@ -103,7 +102,7 @@ fn smove(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn spop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn spop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let key = args.at(1);
 
     let count = match args.len() {
@@ -139,17 +138,17 @@ fn spop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn scard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn scard(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.db.read::<Set>(args.at(1))?.map_or(0, Set::len));
     Ok(Outcome::Done)
 }
 
-fn sismember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn sismember(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.flag(ctx.db.read::<Set>(args.at(1))?.is_some_and(|set| set.contains(args.at(2))));
     Ok(Outcome::Done)
 }
 
-fn smismember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn smismember(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (set, members) = (ctx.db.read::<Set>(args.at(1))?, args.slice(2..));
     ctx.reply.array(members.len());
     for (index, member) in members.enumerate() {
@@ -159,7 +158,7 @@ fn smismember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn smembers(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn smembers(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     reply_members(ctx.reply, ctx.db.read(args.at(1))?);
     Ok(Outcome::Done)
 }
@@ -169,7 +168,7 @@ fn reply_members(reply: &mut Replies, set: Option<&Set>) {
     set.into_iter().flat_map(Set::iter).for_each(|member| reply.bulk(member));
 }
 
-fn srandmember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn srandmember(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let sample = match args.len() {
         2 => None,
         3 => Some(Sample::parse(args.slice(2..), "")?),
@@ -190,7 +189,7 @@ fn srandmember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn sscan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn sscan(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let cursor = parse_cursor(args.at(2))?;
     let Some(set) = ctx.db.read::<Set>(args.at(1))? else {
         begin_page(ctx.reply, 0, 0);

@@ -43,7 +43,7 @@ impl AddOptions {
         words
     }
 
-    fn check(self, pairs: usize) -> Result<(), CmdError> {
+    fn check(self, pairs: usize) -> CmdResult {
         let conditions = [self.only_new, self.only_greater, self.only_less];
         Err(CmdError::Text(if self.only_new && self.only_existing {
             "ERR XX and NX options at the same time are not compatible"
@@ -67,16 +67,16 @@ impl AddOptions {
     }
 }
 
-fn zadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zadd(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     parse_and_add(ctx, args, AddOptions::default())
 }
 
 /// Redis looks for options here too, so `ZINCRBY key NX member` is a syntax error.
-fn zincrby(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zincrby(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     parse_and_add(ctx, args, AddOptions { increments: true, ..AddOptions::default() })
 }
 
-fn parse_and_add(ctx: &mut Ctx, args: Args, mut options: AddOptions) -> Result<Outcome, CmdError> {
+fn parse_and_add(ctx: &mut Ctx, args: Args, mut options: AddOptions) -> CmdResult<Outcome> {
     let words = options.read(args.slice(2..));
     if words.is_empty() || !words.len().is_multiple_of(2) {
         return Err(CmdError::Syntax);
@@ -86,7 +86,7 @@ fn parse_and_add(ctx: &mut Ctx, args: Args, mut options: AddOptions) -> Result<O
         add(ctx, args.at(1), &[(words.at(1), parse_double(words.at(0))?)], options)?;
     } else {
         let pairs = words.groups().map(|[score, member]| Ok((member, parse_double(score)?)));
-        add(ctx, args.at(1), &pairs.collect::<Result<Vec<_>, CmdError>>()?, options)?;
+        add(ctx, args.at(1), &pairs.collect::<CmdResult<Vec<_>>>()?, options)?;
     }
     Ok(Outcome::Done)
 }
@@ -97,7 +97,7 @@ pub(in crate::commands) fn add(
     key: &[u8],
     pairs: &[Pair],
     options: AddOptions,
-) -> Result<bool, CmdError> {
+) -> CmdResult<bool> {
     let limits = ctx.config.value_limits().sorted_set;
     let mut place = ctx.db.locate(key, Intent::Write)?;
     if !place.exists() && !options.only_existing {

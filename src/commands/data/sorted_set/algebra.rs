@@ -6,7 +6,6 @@ use crate::base::{double, hash};
 use crate::commands::data::key::dump::journal_outcome;
 use crate::commands::data::store;
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
 use crate::storage::types::sorted_set::Pair;
 
 /// How many members a command may read again because a key is named more than once.
@@ -58,7 +57,7 @@ enum Aggregation {
 }
 
 impl Aggregation {
-    fn parse(word: &[u8]) -> Result<Self, CmdError> {
+    fn parse(word: &[u8]) -> CmdResult<Self> {
         match &*keyword(word) {
             b"SUM" => Ok(Self::Sum),
             b"MIN" => Ok(Self::Min),
@@ -104,7 +103,7 @@ impl<'a> Request<'a> {
         command: &str,
         operation: Operation,
         output: Output,
-    ) -> Result<Self, CmdError> {
+    ) -> CmdResult<Self> {
         let count = match parse_int(words.at(0))? {
             count @ 1.. if (count as usize) < words.len() => count as usize,
             1.. => return Err(CmdError::Syntax),
@@ -195,9 +194,7 @@ impl<'a> Request<'a> {
 }
 
 /// Each mention of a key costs a pass over its value, so repeating a large key could take hours.
-fn check_repeats<'a>(
-    inputs: impl Iterator<Item = (&'a [u8], usize)> + Clone,
-) -> Result<(), CmdError> {
+fn check_repeats<'a>(inputs: impl Iterator<Item = (&'a [u8], usize)> + Clone) -> CmdResult {
     let total: usize = inputs.clone().map(|(_, len)| len).sum();
     if total <= REREAD_LIMIT {
         return Ok(());
@@ -211,7 +208,7 @@ fn check_repeats<'a>(
     )))
 }
 
-fn list(ctx: &mut Ctx, args: Args, name: &str, operation: Operation) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut Ctx, args: Args, name: &str, operation: Operation) -> CmdResult<Outcome> {
     let request = Request::parse(ctx.db, args.slice(1..), name, operation, Output::Listed)?;
     let mut pairs = request.result(operation);
     sort(&mut pairs);
@@ -219,12 +216,7 @@ fn list(ctx: &mut Ctx, args: Args, name: &str, operation: Operation) -> Result<O
     Ok(Outcome::Done)
 }
 
-fn keep(
-    ctx: &mut Ctx,
-    args: Args,
-    name: &'static str,
-    operation: Operation,
-) -> Result<Outcome, CmdError> {
+fn keep(ctx: &mut Ctx, args: Args, name: &'static str, operation: Operation) -> CmdResult<Outcome> {
     let request = Request::parse(ctx.db, args.slice(2..), name, operation, Output::Stored)?;
     let entry = collect(args.at(1), request.result(operation), ctx.config);
     let is_new_option = request.aggregation == Aggregation::Count;
@@ -235,7 +227,7 @@ fn keep(
     Ok(outcome)
 }
 
-fn zintercard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zintercard(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (words, operation) = (args.slice(1..), Operation::Intersection);
     let request = Request::parse(ctx.db, words, "zintercard", operation, Output::Counted)?;
     let limit = if request.limit == 0 { usize::MAX } else { request.limit };

@@ -23,7 +23,7 @@ pub(super) enum Bounds<'a> {
 }
 
 impl<'a> Bounds<'a> {
-    pub(super) fn parse(by: By, min: &'a [u8], max: &'a [u8]) -> Result<Self, CmdError> {
+    pub(super) fn parse(by: By, min: &'a [u8], max: &'a [u8]) -> CmdResult<Self> {
         let (boundaries, error) = match by {
             By::Rank => return Ok(Self::Ranks(parse_int(min)?, parse_int(max)?)),
             By::Score => (

@@ -3,7 +3,6 @@
 use std::cell::OnceCell;
 
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
 use crate::storage::table::{Entry, Kind};
 use crate::storage::types::sorted_set::Pair;
 use crate::storage::types::{Set, SetMember, SortedSet, Value};
@@ -22,7 +21,7 @@ pub(super) enum Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub(super) fn read_all(db: &'a mut Keyspace, keys: Args) -> Result<Vec<Self>, CmdError> {
+    pub(super) fn read_all(db: &'a mut Keyspace, keys: Args) -> CmdResult<Vec<Self>> {
         for key in keys {
             Input::of(db.entry(key, Intent::Read)?)?;
         }
@@ -30,7 +29,7 @@ impl<'a> Input<'a> {
         keys.map(|key| Self::of(db.peek_entry(key)?)).collect()
     }
 
-    fn of(entry: Option<&'a Entry>) -> Result<Self, CmdError> {
+    fn of(entry: Option<&'a Entry>) -> CmdResult<Self> {
         let Some(entry) = entry else { return Ok(Self::Missing) };
         match entry.kind() {
             Kind::SortedSet => Ok(Self::Sorted(SortedSet::view(entry))),

@@ -33,29 +33,29 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("2.8.0", "key cursor [MATCH pattern] [COUNT count]", "Lists members with their scores, a few in each call."),
 ];
 
-fn zcard(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zcard(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.db.read::<SortedSet>(args.at(1))?.map_or(0, SortedSet::len));
     Ok(Outcome::Done)
 }
 
-fn zscore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zscore(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, member] = args.fixed();
     reply_score(ctx.reply, ctx.db.read::<SortedSet>(key)?.and_then(|set| set.score(member)));
     Ok(Outcome::Done)
 }
 
-fn zmscore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zmscore(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (set, members) = (ctx.db.read::<SortedSet>(args.at(1))?, args.slice(2..));
     ctx.reply.array(members.len());
     members.for_each(|member| reply_score(ctx.reply, set.and_then(|set| set.score(member))));
     Ok(Outcome::Done)
 }
 
-fn zrank(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zrank(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     reply_rank(ctx, args, |_, rank| rank)
 }
 
-fn zrevrank(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zrevrank(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     reply_rank(ctx, args, |set, rank| set.len() - 1 - rank)
 }
 
@@ -63,7 +63,7 @@ fn reply_rank(
     ctx: &mut Ctx,
     args: Args,
     orient: impl Fn(&SortedSet, usize) -> usize,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let with_score = match args.len() {
         3 => false,
         4 if args.at(3).eq_ignore_ascii_case(b"WITHSCORE") => true,
@@ -84,7 +84,7 @@ fn reply_rank(
     Ok(Outcome::Done)
 }
 
-fn zrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zrem(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (removed, left) = ctx.db.write::<SortedSet>(args.at(1))?.map_or((0, 0), |set| {
         (args.slice(2..).filter(|member| set.remove(member)).count(), set.len())
     });
@@ -95,7 +95,7 @@ fn zrem(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn zrandmember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zrandmember(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let sample = args.get(2).map(|_| Sample::parse(args.slice(2..), "WITHSCORES")).transpose()?;
     let mut rng = ctx.db.rng();
     let set = ctx.db.read::<SortedSet>(args.at(1))?;
@@ -116,7 +116,7 @@ fn zrandmember(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn zscan(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zscan(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let cursor = parse_cursor(args.at(2))?;
     let Some(set) = ctx.db.read::<SortedSet>(args.at(1))? else {
         begin_page(ctx.reply, 0, 0);

@@ -9,8 +9,6 @@ mod pop;
 mod range;
 
 use crate::commands::prelude::*;
-use crate::control::Config;
-use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Entry;
 use crate::storage::types::SortedSet;
 use crate::storage::types::sorted_set::{Pair, sort};

@@ -4,8 +4,6 @@ use super::reply_pair;
 use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::data::note_removal;
 use crate::commands::prelude::*;
-use crate::engine::context::Wait;
-use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::table::Kind;
 use crate::storage::types::SortedSet;
 
@@ -36,7 +34,7 @@ enum End {
 }
 
 impl End {
-    fn parse(word: &[u8]) -> Result<Self, CmdError> {
+    fn parse(word: &[u8]) -> CmdResult<Self> {
         match &*keyword(word) {
             b"MIN" => Ok(Self::Min),
             b"MAX" => Ok(Self::Max),
@@ -89,7 +87,7 @@ impl Layout {
 }
 
 /// Pops from the first of `keys` that exists and replies, or returns false if none does.
-fn pop(ctx: &mut Ctx, keys: Args, end: End, most: usize, layout: Layout) -> Result<bool, CmdError> {
+fn pop(ctx: &mut Ctx, keys: Args, end: End, most: usize, layout: Layout) -> CmdResult<bool> {
     for key in keys {
         let Some(set) = ctx.db.write::<SortedSet>(key)? else { continue };
         let count = most.min(set.len());
@@ -124,7 +122,7 @@ fn pop(ctx: &mut Ctx, keys: Args, end: End, most: usize, layout: Layout) -> Resu
     Ok(false)
 }
 
-fn zpop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+fn zpop(ctx: &mut Ctx, args: Args, end: End) -> CmdResult<Outcome> {
     let (count, layout) = match args.len() {
         2 => (1, Layout::One),
         3 => (parse_count(args.at(2))?, Layout::Several),
@@ -136,7 +134,7 @@ fn zpop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn bzpop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
+fn bzpop(ctx: &mut Ctx, args: Args, end: End) -> CmdResult<Outcome> {
     let keys = 1..args.len() - 1;
     let timeout = parse_timeout_seconds(args.at(keys.end), ctx.db.now())?;
     if pop(ctx, args.slice(keys.clone()), end, 1, Layout::KeyAndOne)? {
@@ -145,7 +143,7 @@ fn bzpop(ctx: &mut Ctx, args: Args, end: End) -> Result<Outcome, CmdError> {
     Ok(Outcome::Blocked(Wait::new(Kind::SortedSet, keys, timeout)))
 }
 
-fn zmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zmpop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let MultiPop { keys, end, count } = MultiPop::parse(args.slice(1..), End::parse)?;
     if !pop(ctx, keys, end, count, Layout::KeyAndSeveral)? {
         ctx.reply.null_array();
@@ -153,7 +151,7 @@ fn zmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn bzmpop(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn bzmpop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let MultiPop { keys, end, count } = MultiPop::parse(args.slice(2..), End::parse)?;
     let timeout = parse_timeout_seconds(args.at(1), ctx.db.now())?;
     if pop(ctx, keys, end, count, Layout::KeyAndSeveral)? {

@@ -62,11 +62,7 @@ struct Query<'a> {
 
 impl<'a> Query<'a> {
     /// `words` start with the two bounds. `fixed` is what an older command's name says.
-    fn parse(
-        words: Args<'a>,
-        fixed: Option<(By, Order)>,
-        target: Target,
-    ) -> Result<Self, CmdError> {
+    fn parse(words: Args<'a>, fixed: Option<(By, Order)>, target: Target) -> CmdResult<Self> {
         let (mut by, mut order) = fixed.unzip();
         let (mut offset, mut count, mut with_scores) = (0, -1, false);
         let mut options = words.slice(2..);
@@ -139,7 +135,7 @@ impl<'a> Query<'a> {
     }
 }
 
-fn list(ctx: &mut Ctx, args: Args, fixed: Option<(By, Order)>) -> Result<Outcome, CmdError> {
+fn list(ctx: &mut Ctx, args: Args, fixed: Option<(By, Order)>) -> CmdResult<Outcome> {
     let query = Query::parse(args.slice(2..), fixed, Target::Reply)?;
     let pairs = ctx.db.read::<SortedSet>(args.at(1))?.map(|set| set.range(query.ranks_in(set)));
     match (pairs, query.order) {
@@ -150,7 +146,7 @@ fn list(ctx: &mut Ctx, args: Args, fixed: Option<(By, Order)>) -> Result<Outcome
     Ok(Outcome::Done)
 }
 
-fn zrangestore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn zrangestore(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [destination, source] = args.fixed();
     let query = Query::parse(args.slice(3..), None, Target::Key)?;
     let entry = match ctx.db.read::<SortedSet>(source)? {
@@ -160,14 +156,14 @@ fn zrangestore(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     store(ctx, destination, entry, Event::SortedSet("zrangestore"))
 }
 
-fn count(ctx: &mut Ctx, args: Args, by: By) -> Result<Outcome, CmdError> {
+fn count(ctx: &mut Ctx, args: Args, by: By) -> CmdResult<Outcome> {
     let [key, min, max] = args.fixed();
     let bounds = Bounds::parse(by, min, max)?;
     ctx.reply.count(ctx.db.read::<SortedSet>(key)?.map_or(0, |set| bounds.ranks_in(set).len()));
     Ok(Outcome::Done)
 }
 
-fn remove(ctx: &mut Ctx, args: Args, by: By) -> Result<Outcome, CmdError> {
+fn remove(ctx: &mut Ctx, args: Args, by: By) -> CmdResult<Outcome> {
     let [key, min, max] = args.fixed();
     let bounds = Bounds::parse(by, min, max)?;
     let set = ctx.db.write::<SortedSet>(key)?;

@@ -7,7 +7,6 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 use super::existing_or_new;
 use super::ids::{parse_id, parse_part};
 use super::trimming::{Trimming, syntax};
-use crate::base::UnixMillis;
 use crate::commands::prelude::*;
 use crate::storage::types::stream::{Id, NodeLimits, Retention, Stream};
 
@@ -34,7 +33,7 @@ enum NewId {
 }
 
 impl NewId {
-    fn parse(word: &[u8]) -> Result<Self, CmdError> {
+    fn parse(word: &[u8]) -> CmdResult<Self> {
         Ok(match word.strip_suffix(b"-*") {
             _ if word == b"*" => Self::Automatic,
             Some(ms) => Self::InMillisecond(parse_part(ms)?),
@@ -42,7 +41,7 @@ impl NewId {
         })
     }
 
-    fn after(self, last: Id, now: UnixMillis) -> Result<Id, CmdError> {
+    fn after(self, last: Id, now: UnixMillis) -> CmdResult<Id> {
         const EXHAUSTED: &str =
             "ERR The stream has exhausted the last possible ID, unable to add more items";
         const TOO_LOW: &str =
@@ -68,7 +67,7 @@ struct Addition<'a> {
 
 impl<'a> Addition<'a> {
     #[inline]
-    fn parse(mut rest: Args<'a>, is_trusted: bool) -> Result<Self, CmdError> {
+    fn parse(mut rest: Args<'a>, is_trusted: bool) -> CmdResult<Self> {
         let (mut creates, mut trimming, mut producer) = (true, Trimming::default(), None);
         let id = loop {
             let Some(word) = rest.next().filter(|word| *word != b"*") else {
@@ -106,7 +105,7 @@ impl<'a> Addition<'a> {
 fn parse_producer<'a>(
     rest: &mut Args<'a>,
     has_token: bool,
-) -> Result<(&'a [u8], Option<&'a [u8]>), CmdError> {
+) -> CmdResult<(&'a [u8], Option<&'a [u8]>)> {
     match (rest.next().unwrap_or_default(), has_token.then(|| rest.next()).flatten()) {
         (b"", None) => Err(syntax("IDMPAUTO requires a non-empty producer ID")),
         (b"", _) => Err(syntax("IDMP requires a non-empty producer ID")),
@@ -121,7 +120,7 @@ fn digest(pairs: Args) -> Vec<u8> {
     hashes.fold(0, u128::wrapping_add).to_le_bytes().into()
 }
 
-fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xadd(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, now, config) = (args.at(1), ctx.db.now(), ctx.config);
     let Addition { creates, trimming, producer_token, id, pairs } =
         Addition::parse(args.slice(2..), ctx.db.is_replaying())?;
@@ -173,7 +172,7 @@ fn xadd(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn xsetid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xsetid(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let too_low = |bound| {
         CmdError::formatted(format!("ERR The ID specified in XSETID is smaller than {bound}"))
     };
@@ -212,7 +211,7 @@ fn xsetid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn xcfgset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xcfgset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let producers = &mut ctx.db.write::<Stream>(args.at(1))?.ok_or(CmdError::NoSuchKey)?.producers;
     let (mut seconds, mut tokens, mut rest) = (None, None, args.slice(2..));
     if rest.is_empty() {
@@ -246,7 +245,7 @@ fn xcfgset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn xidmprecord(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xidmprecord(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, producer, token, id], now) = (args.fixed(), ctx.db.now());
     let id = parse_id(id)?;
     if producer.is_empty() {

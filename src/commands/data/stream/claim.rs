@@ -4,10 +4,7 @@ use super::delivery::{DeliveredBy, Delivery};
 use super::ids::{parse_id, parse_ids, parse_start};
 use super::trimming::syntax;
 use super::{find_group, no_key_or_group, reply_message};
-use crate::base::UnixMillis;
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
-use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::types::stream::{Group, Id, Log, Message};
 
 /// How many pending entries `XAUTOCLAIM` looks at for each one that it may claim.
@@ -30,13 +27,13 @@ fn named_group<'a>(
     db: &'a mut Keyspace,
     args: Args,
     intent: Intent,
-) -> Result<(&'a Log, &'a mut Group), CmdError> {
+) -> CmdResult<(&'a Log, &'a mut Group)> {
     let [key, name] = args.fixed();
     find_group(db.locate(key, intent)?.into_value()?, name)
         .ok_or_else(|| no_key_or_group(key, name, ""))
 }
 
-fn parse_value(word: &[u8], what: &str, command: &str) -> Result<i64, CmdError> {
+fn parse_value(word: &[u8], what: &str, command: &str) -> CmdResult<i64> {
     parse_int(word)
         .map_err(|_| CmdError::formatted(format!("ERR Invalid {what} argument for {command}")))
 }
@@ -49,7 +46,7 @@ fn reply_claimed(reply: &mut Replies, message: Message, just_id: bool) {
     if just_id { reply.bulk(message.id.text()) } else { reply_message(reply, message) }
 }
 
-fn xclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xclaim(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, name, consumer, min_idle], now) = (args.fixed(), ctx.db.now());
     let (log, group) = named_group(ctx.db, args, Intent::Read)?;
     let number = |word, what| parse_value(word, what, "XCLAIM");
@@ -98,7 +95,7 @@ fn xclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn xautoclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xautoclaim(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     const BAD_COUNT: CmdError = CmdError::Text("ERR COUNT must be > 0");
     let ([key, name, consumer, min_idle, start], now) = (args.fixed(), ctx.db.now());
     let (min_idle, start) =
@@ -146,7 +143,7 @@ fn xautoclaim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn xnack(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xnack(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (log, group) = named_group(ctx.db, args, Intent::Write)?;
     let recount: fn(i64) -> i64 = match &*keyword(args.at(3)) {
         b"SILENT" => |deliveries| (deliveries - 1).max(0),

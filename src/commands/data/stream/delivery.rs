@@ -1,8 +1,6 @@
 //! Handing entries to a consumer, and journalling that in forms that need no clock.
 
-use crate::base::UnixMillis;
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
 use crate::storage::types::stream::{Group, Id, Name};
 
 /// Which kind of command delivers. Redis counts their changes differently.

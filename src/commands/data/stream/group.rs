@@ -3,7 +3,6 @@
 use super::ids::{parse_bound, parse_id};
 use super::{bad_subcommand, existing_or_new, find_group, no_group};
 use crate::commands::prelude::*;
-use crate::engine::keyspace::Keyspace;
 use crate::storage::types::stream::{Group, Id, Log, Stream};
 
 const INSERTS_IN_GROUPS: &[KeySpec] = &[KeySpec::at(2, &[Rw, Insert])];
@@ -31,7 +30,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 ];
 
 /// Whether there is `MKSTREAM`, and the value of `ENTRIESREAD`.
-fn parse_options(args: Args, may_create: bool) -> Result<(bool, Option<i64>), CmdError> {
+fn parse_options(args: Args, may_create: bool) -> CmdResult<(bool, Option<i64>)> {
     let (mut creates, mut read, mut rest) = (false, None, args.slice(5..));
     while let Some(option) = rest.next() {
         match &*keyword(option) {
@@ -48,7 +47,7 @@ fn parse_options(args: Args, may_create: bool) -> Result<(bool, Option<i64>), Cm
     Ok((creates, read))
 }
 
-fn named_group<'a>(db: &'a mut Keyspace, args: Args) -> Result<(&'a Log, &'a mut Group), CmdError> {
+fn named_group<'a>(db: &'a mut Keyspace, args: Args) -> CmdResult<(&'a Log, &'a mut Group)> {
     let [_, key, name] = args.fixed();
     find_group(Some(db.write(key)?.ok_or(NO_KEY)?), name).ok_or_else(|| no_group(key, name))
 }
@@ -58,7 +57,7 @@ fn position(group: &mut Group, id: Option<Id>, read: Option<i64>, log: &Log) {
     group.entries_read = read.map(|read| read.min(log.entries_added));
 }
 
-fn create(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn create(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([_, key, name, id], (creates, read)) = (args.fixed(), parse_options(args, true)?);
     let place = ctx.db.locate(key, Intent::Write)?;
     if place.value::<Stream>()?.is_none() && !creates {
@@ -78,7 +77,7 @@ fn create(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn setid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn setid(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([_, key, _, id], (_, read)) = (args.fixed(), parse_options(args, false)?);
     let (log, group) = named_group(ctx.db, args)?;
     if args.len() > 7 {
@@ -89,7 +88,7 @@ fn setid(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn destroy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn destroy(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [_, key, name] = args.fixed();
     let existed = ctx.db.write::<Stream>(key)?.ok_or(NO_KEY)?.groups.remove(name).is_some();
     if existed {
@@ -99,7 +98,7 @@ fn destroy(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn createconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn createconsumer(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([_, key, _, consumer], now) = (args.fixed(), ctx.db.now());
     let (_, group) = named_group(ctx.db, args)?;
     let is_new = group.consumers().get(consumer).is_none();
@@ -111,7 +110,7 @@ fn createconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn delconsumer(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn delconsumer(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let pending = named_group(ctx.db, args)?.1.remove_consumer(args.at(4));
     if pending.is_some() {
         ctx.db.changed(args.at(2), Event::Stream("xgroup-delconsumer"));

@@ -2,9 +2,7 @@
 
 use super::ids::{parse_end, parse_start};
 use super::{bad_subcommand, no_group, no_key_or_group, reply_message};
-use crate::base::UnixMillis;
 use crate::commands::prelude::*;
-use crate::protocol::resp::{Aggregate, Replies};
 use crate::storage::types::stream::{Group, Id, Log, Stream};
 
 const KEY: &[KeySpec] = &[KeySpec::at(2, &[Ro, Access])];
@@ -25,7 +23,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
     ]).doc("5.0.0", "", "Describes streams, groups and consumers."),
 ];
 
-fn xpending(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xpending(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, name], now, mut rest) = (args.fixed(), ctx.db.now(), args.slice(3..));
     let (mut min_idle, mut range) = (0, None);
     if !matches!(rest.len(), 0 | 3..=6) {
@@ -77,7 +75,7 @@ fn write_pending_summary(reply: &mut Replies, group: &Group) {
     }
 }
 
-fn consumers(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn consumers(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([_, key, name], now, reply) = (args.fixed(), ctx.db.now(), &mut *ctx.reply);
     let stream = ctx.db.read::<Stream>(key)?.ok_or(CmdError::NoSuchKey)?;
     let consumers = stream.groups.get(name).ok_or_else(|| no_group(key, name))?.consumers();
@@ -93,7 +91,7 @@ fn consumers(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn groups(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn groups(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let stream = ctx.db.read::<Stream>(args.at(2))?.ok_or(CmdError::NoSuchKey)?;
     let reply = &mut *ctx.reply;
     reply.array(stream.groups.len());
@@ -117,7 +115,7 @@ fn write_progress(reply: &mut Replies, group: &Group, log: &Log) {
     }
 }
 
-fn stream(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn stream(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (now, reply) = (ctx.db.now(), &mut *ctx.reply);
     let stream = ctx.db.read::<Stream>(args.at(2))?.ok_or(CmdError::NoSuchKey)?;
     let is = |index, word: &[u8]| args.at(index).eq_ignore_ascii_case(word);

@@ -11,9 +11,7 @@ mod remove;
 mod trimming;
 
 use crate::commands::prelude::*;
-use crate::control::Config;
 use crate::engine::keyspace::Place;
-use crate::protocol::resp::Replies;
 use crate::storage::types::Value;
 use crate::storage::types::stream::{Contents, Group, Log, Message, References, Stream};
 
@@ -43,7 +41,7 @@ fn existing_or_new<'a>(
     mut place: Place<'a>,
     key: &[u8],
     config: &Config,
-) -> Result<&'a mut Contents, CmdError> {
+) -> CmdResult<&'a mut Contents> {
     if !place.exists() {
         let stream = Stream::view_mut(place.put(Stream::empty(key)));
         stream.producers.set_retention(config.value_limits().retention);

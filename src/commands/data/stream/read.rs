@@ -3,10 +3,8 @@
 use super::delivery::{DeliveredBy, Delivery};
 use super::ids::{parse_end, parse_id, parse_start};
 use super::{find_group, no_key_or_group, reply_id_and_fields, reply_message};
-use crate::base::{Millis, UnixMillis};
 use crate::commands::prelude::*;
-use crate::engine::context::Wait;
-use crate::protocol::resp::{Aggregate, Protocol, Replies};
+use crate::protocol::resp::Protocol;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::storage::table::Kind;
 use crate::storage::types::stream::{Id, Log, Stream};
@@ -34,12 +32,12 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             STREAMS key [key ...] id [id ...]", "Gives a consumer its share of new entries, or those that it has pending."),
 ];
 
-fn xlen(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xlen(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.db.read::<Stream>(args.at(1))?.map_or(0, |stream| stream.log.len()));
     Ok(Outcome::Done)
 }
 
-fn range(ctx: &mut Ctx, args: Args, reversed: bool) -> Result<Outcome, CmdError> {
+fn range(ctx: &mut Ctx, args: Args, reversed: bool) -> CmdResult<Outcome> {
     let (start, end) = if reversed { (3, 2) } else { (2, 3) };
     let (start, end) = (parse_start(args.at(start))?, parse_end(args.at(end))?);
     let (mut most, mut rest) = (usize::MAX, args.slice(4..));
@@ -96,7 +94,7 @@ struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    fn parse(mut rest: Args<'a>, grouped: bool, now: UnixMillis) -> Result<Self, CmdError> {
+    fn parse(mut rest: Args<'a>, grouped: bool, now: UnixMillis) -> CmdResult<Self> {
         const IDLE_NOT_INTEGER: &str = "ERR min-idle-time is not an integer or out of range";
         let only_grouped = |option| match grouped {
             true => Ok(()),
@@ -146,7 +144,7 @@ impl<'a> Request<'a> {
     }
 
     /// The ID to read after. For a group, [`Id::MAX`] stands for its new entries.
-    fn resolve(&self, key: &[u8], word: &[u8], stream: Option<&Stream>) -> Result<Id, CmdError> {
+    fn resolve(&self, key: &[u8], word: &[u8], stream: Option<&Stream>) -> CmdResult<Id> {
         if let Some([group, _]) = self.member
             && stream.is_none_or(|stream| stream.groups.get(group).is_none())
         {
@@ -208,7 +206,7 @@ impl<'a> Request<'a> {
     }
 
     /// Replies with the entries of one stream, and says how many, unless it is to be left out.
-    fn serve(&self, ctx: &mut Ctx, key: &[u8], after: Id) -> Result<Option<usize>, CmdError> {
+    fn serve(&self, ctx: &mut Ctx, key: &[u8], after: Id) -> CmdResult<Option<usize>> {
         let now = ctx.db.now();
         let stream = ctx.db.locate(key, Intent::Internal)?.into_value::<Stream>()?;
         let Some([name, consumer]) = self.member else {
@@ -242,7 +240,7 @@ impl<'a> Request<'a> {
     }
 }
 
-fn read(ctx: &mut Ctx, args: Args, grouped: bool) -> Result<Outcome, CmdError> {
+fn read(ctx: &mut Ctx, args: Args, grouped: bool) -> CmdResult<Outcome> {
     let request = Request::parse(args.slice(1..), grouped, ctx.db.now())?;
     let Request { keys, ids, .. } = request;
     let after = keys.zip(ids).map(|(key, id)| request.resolve(key, id, ctx.db.read(key)?));

@@ -28,7 +28,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             "Deletes the oldest entries of a stream."),
 ];
 
-fn xack(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xack(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let mut count = 0;
     let stream = ctx.db.locate(args.at(1), Intent::Read)?.into_value()?;
     if let Some((_, group)) = find_group(stream, args.at(2)) {
@@ -41,7 +41,7 @@ fn xack(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn xdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xdel(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, mut count) = (args.at(1), 0);
     if let Some(stream) = ctx.db.write::<Stream>(key)? {
         count = parse_ids(args.slice(2..))?.into_iter().filter(|id| stream.log.remove(*id)).count();
@@ -53,7 +53,7 @@ fn xdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn parse_deletion(mut rest: Args) -> Result<(References, Args), CmdError> {
+fn parse_deletion(mut rest: Args) -> CmdResult<(References, Args)> {
     let (mut references, mut ids) = (None, None);
     while let Some(option) = rest.next() {
         match &*keyword(option) {
@@ -78,7 +78,7 @@ fn parse_deletion(mut rest: Args) -> Result<(References, Args), CmdError> {
 }
 
 /// `XDELEX`, or with a group `XACKDEL`.
-fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> Result<Outcome, CmdError> {
+fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> CmdResult<Outcome> {
     let key = args.at(1);
     let stream = ctx.db.write::<Stream>(key)?;
     let (references, ids) = parse_deletion(args.slice(2 + usize::from(group.is_some())..))?;
@@ -116,7 +116,7 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> Result<Outcome, Cm
     Ok(Outcome::Done)
 }
 
-fn xtrim(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn xtrim(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, mut rest, mut trimming) = (args.at(1), args.slice(2..), Trimming::default());
     while let Some(option) = rest.next() {
         if !trimming.accept(&keyword(option), &mut rest)? {

@@ -3,8 +3,7 @@
 use super::ids::parse_id;
 use super::references_named;
 use crate::commands::prelude::*;
-use crate::control::Config;
-use crate::engine::keyspace::{Keyspace, Record};
+use crate::engine::keyspace::Record;
 use crate::storage::types::stream::{Contents, References, Removals, Threshold, Trim};
 
 #[derive(Default)]
@@ -17,7 +16,7 @@ pub(super) struct Trimming {
 
 impl Trimming {
     /// Takes the values of `option` from `rest`, or says that it is not one of these.
-    pub(super) fn accept(&mut self, option: &[u8], rest: &mut Args) -> Result<bool, CmdError> {
+    pub(super) fn accept(&mut self, option: &[u8], rest: &mut Args) -> CmdResult<bool> {
         let count = |word, error| usize::try_from(parse_int(word)?).or(Err(CmdError::Text(error)));
         match option {
             b"MAXLEN" | b"MINID" if rest.get(0).is_some() => {
@@ -47,7 +46,7 @@ impl Trimming {
     }
 
     /// Redis journals `~` as `=` and leaves any `LIMIT` in, so a trusted caller may have both.
-    pub(super) fn check(&self, is_required: bool, is_trusted: bool) -> Result<(), CmdError> {
+    pub(super) fn check(&self, is_required: bool, is_trusted: bool) -> CmdResult {
         Err(syntax(match (self.threshold, self.limit) {
             (None, Some(1..)) => "LIMIT cannot be used without specifying a trimming strategy",
             (None, _) if is_required => "XTRIM must be called with a trimming strategy",

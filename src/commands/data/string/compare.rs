@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::engine::error::CmdError;
+use crate::engine::error::{CmdError, CmdResult};
 
 const DIGEST_LEN: usize = 16;
 
@@ -32,7 +32,7 @@ impl Comparison {
     }
 
     /// A missing value equals nothing, and the operand is then not checked.
-    pub(super) fn passes(self, value: Option<&[u8]>, operand: &[u8]) -> Result<bool, CmdError> {
+    pub(super) fn passes(self, value: Option<&[u8]>, operand: &[u8]) -> CmdResult<bool> {
         let equal = match (value, self) {
             (None, _) => false,
             (Some(value), Self::Equal | Self::NotEqual) => value == operand,

@@ -26,17 +26,17 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             "Adds to a number within bounds, and changes its deadline."),
 ];
 
-fn incrby(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn incrby(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     add(ctx, args.at(1), parse_int(args.at(2))?)
 }
 
-fn decrby(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn decrby(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let increment = parse_int(args.at(2))?.checked_neg();
     add(ctx, args.at(1), increment.ok_or(CmdError::Text("ERR decrement would overflow"))?)
 }
 
 #[inline]
-fn add(ctx: &mut Ctx, key: &[u8], increment: i64) -> Result<Outcome, CmdError> {
+fn add(ctx: &mut Ctx, key: &[u8], increment: i64) -> CmdResult<Outcome> {
     let mut place = ctx.db.locate(key, Intent::Write)?;
     let sum = stored_integer(&place)?.checked_add(increment);
     let sum = sum.ok_or(CmdError::Text("ERR increment or decrement would overflow"))?;
@@ -46,7 +46,7 @@ fn add(ctx: &mut Ctx, key: &[u8], increment: i64) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn incrbyfloat(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn incrbyfloat(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, increment] = args.fixed();
     let mut place = ctx.db.locate(key, Intent::Write)?;
     let sum = stored_float(&place)? + LongDouble::parse(increment).ok_or(CmdError::NotFloat)?;
@@ -63,11 +63,11 @@ fn incrbyfloat(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 #[inline]
-pub(super) fn stored_integer(place: &Place) -> Result<i64, CmdError> {
+pub(super) fn stored_integer(place: &Place) -> CmdResult<i64> {
     place.value::<Str>()?.map_or(Ok(0), |string| parse_int(string.bytes()))
 }
 
-pub(super) fn stored_float(place: &Place) -> Result<LongDouble, CmdError> {
+pub(super) fn stored_float(place: &Place) -> CmdResult<LongDouble> {
     let Some(string) = place.value::<Str>()? else { return Ok(LongDouble::ZERO) };
     LongDouble::parse(string.bytes()).ok_or(CmdError::NotFloat)
 }

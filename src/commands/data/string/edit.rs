@@ -18,12 +18,12 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("2.2.0", "key offset value", "Writes bytes into a string, with zeros to fill any gap."),
 ];
 
-fn strlen(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn strlen(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.count(ctx.db.read::<Str>(args.at(1))?.map_or(0, Str::len));
     Ok(Outcome::Done)
 }
 
-fn append(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn append(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, more], limit) = (args.fixed(), ctx.string_limit());
     let mut place = ctx.db.locate(key, Intent::Write)?;
     if let Some(string) = place.value_mut::<Str>()? {
@@ -37,7 +37,7 @@ fn append(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn getrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn getrange(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, start, end] = args.fixed();
     let (start, end) = (parse_int(start)?, parse_int(end)?);
     let Some(string) = ctx.db.read::<Str>(key)? else {
@@ -53,7 +53,7 @@ fn getrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn setrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn setrange(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([key, offset, patch], limit) = (args.fixed(), ctx.string_limit());
     let offset = usize::try_from(parse_int(offset)?)
         .map_err(|_| CmdError::Text("ERR offset is out of range"))?;
@@ -76,7 +76,7 @@ fn setrange(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn checked_len(len: usize, limit: usize) -> Result<usize, CmdError> {
+fn checked_len(len: usize, limit: usize) -> CmdResult<usize> {
     const TOO_LONG: &str = "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
     if len <= limit { Ok(len) } else { Err(CmdError::Text(TOO_LONG)) }
 }

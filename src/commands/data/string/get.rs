@@ -32,12 +32,12 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("8.4.0", "key", "Gives the XXH3 hash of a string, for IFDEQ and IFDNE."),
 ];
 
-fn get(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn get(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     reply_string(ctx.reply, ctx.db.read::<Str>(args.at(1))?);
     Ok(Outcome::Done)
 }
 
-fn mget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn mget(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let keys = args.slice(1..);
     ctx.reply.array(keys.len());
     for (index, key) in keys.enumerate() {
@@ -48,7 +48,7 @@ fn mget(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn getex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn getex(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, options) = (args.at(1), Options::parse(args.slice(2..), OptionsOf::Getex)?);
     let string = ctx.db.read::<Str>(key)?;
     reply_string(ctx.reply, string);
@@ -63,7 +63,7 @@ fn getex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn getdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn getdel(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let key = args.at(1);
     let mut place = ctx.db.locate(key, Intent::Read)?;
     reply_string(ctx.reply, place.value::<Str>()?);
@@ -73,7 +73,7 @@ fn getdel(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn delex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn delex(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     const NOT_A_STRING: &str = "ERR Key should be of string type if conditions are specified";
     const NOT_A_TEST: &str = "ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE";
 
@@ -102,7 +102,7 @@ fn delex_key_flags(args: Args) -> FlagSet<KeyFlag> {
     FlagSet::<KeyFlag>::of(&[if tests { Rw } else { Rm }, Delete])
 }
 
-fn digest(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn digest(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     ctx.reply.bulk_or_null(ctx.db.read::<Str>(args.at(1))?.map(|string| digest_of(string.bytes())));
     Ok(Outcome::Done)
 }

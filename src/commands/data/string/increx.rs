@@ -2,15 +2,14 @@
 
 use super::counter::{put_float, put_integer, stored_float, stored_integer};
 use super::set::journal_assignment;
-use crate::base::{LongDouble, UnixMillis, integer};
+use crate::base::LongDouble;
 use crate::commands::data::deadline::{Lifetime, TimeForm, is_due};
 use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;
-use crate::protocol::resp::Replies;
 use crate::storage::table::Entry;
 
-pub(super) fn increx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+pub(super) fn increx(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let options = Options::parse(args.slice(2..))?;
     match options.increment.unwrap_or(Increment::Integer(1)) {
         Increment::Integer(increment) => count(ctx, args.at(1), increment, &options),
@@ -23,7 +22,7 @@ fn count<N: Number>(
     key: &[u8],
     increment: N,
     options: &Options,
-) -> Result<Outcome, CmdError> {
+) -> CmdResult<Outcome> {
     let (least, greatest) = N::limits();
     let lowest = options.lowest.map_or(Ok(least), |word| parse_named::<N>(word, "LBOUND"))?;
     let highest = options.highest.map_or(Ok(greatest), |word| parse_named::<N>(word, "UBOUND"))?;
@@ -77,7 +76,7 @@ fn reply_pair<N: Number>(reply: &mut Replies, value: N, applied: N) {
     applied.reply(reply);
 }
 
-fn parse_named<N: Number>(word: &[u8], name: &str) -> Result<N, CmdError> {
+fn parse_named<N: Number>(word: &[u8], name: &str) -> CmdResult<N> {
     N::parse(word).ok_or_else(|| CmdError::formatted(format!("ERR {name} is not {}", N::KIND)))
 }
 
@@ -101,7 +100,7 @@ struct Options<'a> {
 
 impl<'a> Options<'a> {
     /// Unlike with `SET`, no option may be repeated.
-    fn parse(mut words: Args<'a>) -> Result<Self, CmdError> {
+    fn parse(mut words: Args<'a>) -> CmdResult<Self> {
         let mut options = Self::default();
         while let Some(word) = words.next() {
             let mut argument = || words.next().ok_or(CmdError::Syntax);
@@ -133,7 +132,7 @@ impl<'a> Options<'a> {
         Ok(options)
     }
 
-    fn lifetime(&self, now: UnixMillis) -> Result<Lifetime, CmdError> {
+    fn lifetime(&self, now: UnixMillis) -> CmdResult<Lifetime> {
         match self.time {
             Some((form, word)) => form.parse(word, now).map(Lifetime::Until),
             None if self.only_if_unlimited => {
@@ -154,10 +153,10 @@ trait Number: Copy + PartialOrd {
 
     fn limits() -> (Self, Self);
     fn parse(word: &[u8]) -> Option<Self>;
-    fn stored(place: &Place) -> Result<Self, CmdError>;
+    fn stored(place: &Place) -> CmdResult<Self>;
     /// `None` if the sum overflows.
     fn plus(self, increment: Self) -> Option<Self>;
-    fn applied_since(self, old: Self) -> Result<Self, CmdError>;
+    fn applied_since(self, old: Self) -> CmdResult<Self>;
     fn put(self, place: &mut Place, key: &[u8]);
     fn text(self) -> String;
     fn reply(self, reply: &mut Replies);
@@ -176,7 +175,7 @@ impl Number for i64 {
         integer::parse(word)
     }
 
-    fn stored(place: &Place) -> Result<Self, CmdError> {
+    fn stored(place: &Place) -> CmdResult<Self> {
         stored_integer(place)
     }
 
@@ -184,7 +183,7 @@ impl Number for i64 {
         self.checked_add(increment)
     }
 
-    fn applied_since(self, old: Self) -> Result<Self, CmdError> {
+    fn applied_since(self, old: Self) -> CmdResult<Self> {
         self.checked_sub(old).ok_or(CmdError::Text("ERR applied increment would overflow"))
     }
 
@@ -214,7 +213,7 @@ impl Number for LongDouble {
         Self::parse(word)
     }
 
-    fn stored(place: &Place) -> Result<Self, CmdError> {
+    fn stored(place: &Place) -> CmdResult<Self> {
         finite(stored_float(place)?).ok_or(CmdError::Text("ERR value cannot be Infinity"))
     }
 
@@ -222,7 +221,7 @@ impl Number for LongDouble {
         finite(self + increment)
     }
 
-    fn applied_since(self, old: Self) -> Result<Self, CmdError> {
+    fn applied_since(self, old: Self) -> CmdResult<Self> {
         finite(self - old).ok_or(CmdError::Text("ERR applied increment would be Infinity"))
     }
 

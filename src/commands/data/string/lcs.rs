@@ -2,7 +2,6 @@
 
 use crate::commands::prelude::*;
 use crate::engine::keyspace::KeyError;
-use crate::protocol::resp::Replies;
 use crate::storage::types::Str;
 
 #[rustfmt::skip]
@@ -17,7 +16,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 /// `proto-max-bulk-len`. The same limit bounds time and memory here.
 const REDIS_CELL_BYTES: usize = 4;
 
-fn lcs(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn lcs(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let keys: [_; 2] = args.fixed();
     for key in keys {
         ctx.db.locate(key, Intent::Read)?;
@@ -59,7 +58,7 @@ struct Options {
 }
 
 impl Options {
-    fn parse(mut words: Args) -> Result<Self, CmdError> {
+    fn parse(mut words: Args) -> CmdResult<Self> {
         let mut options = Self::default();
         while let Some(word) = words.next() {
             match &*keyword(word) {

@@ -10,7 +10,6 @@ mod options;
 mod set;
 
 use crate::commands::prelude::*;
-use crate::protocol::resp::Replies;
 use crate::storage::types::Str;
 
 pub const FAMILY: &Family =

@@ -1,7 +1,6 @@
 //! The options of `SET`, of which `MSETEX` and `GETEX` each take a part.
 
 use super::compare::Comparison;
-use crate::base::UnixMillis;
 use crate::commands::data::deadline::{Lifetime, Presence, TimeForm};
 use crate::commands::prelude::*;
 
@@ -31,7 +30,7 @@ pub(super) struct Options<'a> {
 
 impl<'a> Options<'a> {
     /// An option may be repeated, and its last argument counts. Conflicting options are an error.
-    pub(super) fn parse(mut words: Args<'a>, command: OptionsOf) -> Result<Self, CmdError> {
+    pub(super) fn parse(mut words: Args<'a>, command: OptionsOf) -> CmdResult<Self> {
         use OptionsOf::{Getex, Msetex, Set};
 
         let mut options = Self::default();
@@ -61,7 +60,7 @@ impl<'a> Options<'a> {
     }
 
     /// The time is only checked here, as each command has its own place for that check.
-    pub(super) fn lifetime(&self, now: UnixMillis) -> Result<Option<Lifetime>, CmdError> {
+    pub(super) fn lifetime(&self, now: UnixMillis) -> CmdResult<Option<Lifetime>> {
         let Some(option) = self.lifetime else { return Ok(None) };
         Ok(Some(match option {
             LifetimeOption::Persist => Lifetime::Unlimited,
@@ -71,6 +70,6 @@ impl<'a> Options<'a> {
     }
 }
 
-fn choose<T: PartialEq + Copy>(option: &mut Option<T>, choice: T) -> Result<(), CmdError> {
+fn choose<T: PartialEq + Copy>(option: &mut Option<T>, choice: T) -> CmdResult {
     if *option.get_or_insert(choice) == choice { Ok(()) } else { Err(CmdError::Syntax) }
 }

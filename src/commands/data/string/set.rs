@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::options::{Options, OptionsOf};
 use super::reply_string;
-use crate::base::{UnixMillis, integer};
 use crate::commands::data::deadline::{Lifetime, Presence, TimeForm, is_due};
 use crate::commands::data::delete_instead;
 use crate::commands::prelude::*;
@@ -48,7 +47,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
             "Stores several strings at one moment, with one deadline."),
 ];
 
-fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn set(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     if args.len() > 3 {
         return set_with_options(ctx, args);
     }
@@ -58,7 +57,7 @@ fn set(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 #[inline(never)]
-fn set_with_options(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn set_with_options(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let request = ctx.db.request;
     let [key, value] = args.fixed();
     let options = Options::parse(args.slice(3..), OptionsOf::Set)?;
@@ -101,7 +100,7 @@ fn set_key_flags(args: Args) -> FlagSet<KeyFlag> {
     })
 }
 
-fn setnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn setnx(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, value] = args.fixed();
     let mut place = ctx.db.locate(key, Intent::Write)?;
     ctx.reply.flag(!place.exists());
@@ -113,7 +112,7 @@ fn setnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 /// `SETEX` and `PSETEX`.
-fn set_for(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdError> {
+fn set_for(ctx: &mut Ctx, args: Args, form: TimeForm) -> CmdResult<Outcome> {
     let request = ctx.db.request;
     let [key, time, value] = args.fixed();
     let lifetime = Lifetime::Until(form.parse(time, ctx.db.now())?);
@@ -122,7 +121,7 @@ fn set_for(ctx: &mut Ctx, args: Args, form: TimeForm) -> Result<Outcome, CmdErro
     ctx.ok()
 }
 
-fn getset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn getset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let request = ctx.db.request;
     let [key, value] = args.fixed();
     let mut place = ctx.db.locate(key, Intent::Read)?;
@@ -132,7 +131,7 @@ fn getset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn mset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn mset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let pairs = whole_pairs(args)?;
     for (index, [key, value]) in pairs.groups().enumerate() {
         ctx.db.look_ahead(pairs, 2, index);
@@ -141,7 +140,7 @@ fn mset(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     ctx.ok()
 }
 
-fn msetnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn msetnx(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let pairs = whole_pairs(args)?;
     let allowed = all_keys_are(ctx, pairs, Presence::Absent)?;
     if allowed {
@@ -151,7 +150,7 @@ fn msetnx(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
     Ok(Outcome::Done)
 }
 
-fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
+fn msetex(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let request = ctx.db.request;
     let count = integer::parse(args.at(1)).filter(|count| (1..=i32::MAX.into()).contains(count));
     let end = 2 + 2 * count.ok_or(CmdError::Text("ERR invalid numkeys value"))? as usize;
@@ -185,11 +184,11 @@ fn msetex(ctx: &mut Ctx, args: Args) -> Result<Outcome, CmdError> {
 }
 
 #[inline]
-fn whole_pairs(args: Args) -> Result<Args, CmdError> {
+fn whole_pairs(args: Args) -> CmdResult<Args> {
     if args.len().is_multiple_of(2) { Err(CmdError::Arity) } else { Ok(args.slice(1..)) }
 }
 
-fn all_keys_are(ctx: &mut Ctx, pairs: Args, presence: Presence) -> Result<bool, CmdError> {
+fn all_keys_are(ctx: &mut Ctx, pairs: Args, presence: Presence) -> CmdResult<bool> {
     for (index, [key, _]) in pairs.groups().enumerate() {
         ctx.db.look_ahead(pairs, 2, index);
         if !presence.holds(ctx.db.locate(key, Intent::Write)?.exists()) {
@@ -200,7 +199,7 @@ fn all_keys_are(ctx: &mut Ctx, pairs: Args, presence: Presence) -> Result<bool, 
 }
 
 #[inline(always)]
-fn store(ctx: &mut Ctx, key: &[u8], value: &[u8]) -> Result<(), CmdError> {
+fn store(ctx: &mut Ctx, key: &[u8], value: &[u8]) -> CmdResult {
     let request = ctx.db.request;
     assign(&mut ctx.db.locate(key, Intent::Write)?, key, (value, request), Lifetime::Unlimited);
     ctx.db.changed(key, Event::String("set"));
