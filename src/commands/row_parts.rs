@@ -14,6 +14,7 @@ pub const OVERWRITES: &[KeySpec] = &[KeySpec::at(1, &[Ow, Update])];
 pub const READS_AND_UPDATES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Update])];
 pub const READS_AND_DELETES: &[KeySpec] = &[KeySpec::at(1, &[Rw, Access, Delete])];
 
+pub const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
 pub const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
 
 // Tips tell a cluster client where to send a command, and what to expect of the replies.

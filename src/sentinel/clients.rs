@@ -42,7 +42,7 @@ pub(super) struct Client {
     pub active: MonoMillis,
     pub last_row: Option<&'static Row>,
     pub wait: Option<Wait>,
-    /// It is closed once its output has gone.
+    /// The connection closes once its output is sent.
     pub is_closing: bool,
     pub input: Vec<u8>,
     input_has_ended: bool,
@@ -55,9 +55,9 @@ pub(super) struct Client {
 
 /// Why a client's next request is not run yet.
 pub(super) enum Wait {
-    /// The last one has one of two replies, by whether the file can be saved.
+    /// The last request gets one of two replies, depending on whether the file can be saved.
     Save { saved: Vec<u8>, unsaved: Vec<u8> },
-    /// The last one is run again after a name has been looked up.
+    /// The last request is run again after a name has been looked up.
     Lookup,
 }
 
@@ -73,12 +73,12 @@ pub(super) struct Totals {
 
 #[derive(Default)]
 pub(super) struct Clients {
-    /// Without the one whose command is running.
+    /// Every client but the one whose command is running.
     pub all: BTreeMap<ConnectionId, Box<Client>>,
     pub names: Names,
     pub totals: Totals,
     pub paused_until: MonoMillis,
-    /// Those that may have a request to run: in this turn, in the next, and after the pause.
+    /// Clients that may have a request to run: in this turn, in the next, and after the pause.
     ready: BTreeSet<ConnectionId>,
     postponed: BTreeSet<ConnectionId>,
     paused: BTreeSet<ConnectionId>,
@@ -177,7 +177,7 @@ impl Clients {
         }
     }
 
-    /// Closes those that `is_doomed` picks, and counts them.
+    /// Closes the clients that `is_doomed` picks, and counts them.
     pub fn close_if(
         &mut self,
         local: &mut Local,

@@ -90,7 +90,7 @@ pub struct Command<H: 'static = Handler> {
     pub route: Route,
     /// No other command shares its round.
     pub alone: bool,
-    /// It needs shards and also changes its connection, which therefore travels with it.
+    /// It needs shards and also changes its connection, so the session goes to the shards with it.
     pub carries_session: bool,
     /// Its time is sampled instead of being measured at every call.
     pub quick: bool,
@@ -208,7 +208,7 @@ impl<H: Copy> Command<H> {
     }
 
     /// For a command that may be slow, so that earlier replies are not held up, and for one that
-    /// replaces control or looks at other connections.
+    /// replaces the basis or looks at other connections.
     pub const fn alone(self) -> Self {
         Self { alone: true, ..self }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Call, Commands, Done, PLAIN, RESTRICTED, ROWS, Row, client, text};
+use super::{Call, Commands, Done, ROWS, Row, client, text};
 use crate::base::UnixMillis;
 use crate::commands::admin::acl::replies;
 use crate::commands::prelude::*;
@@ -17,19 +17,19 @@ pub(super) const COMMANDS: Commands = &[
     Command::sentinel_container("acl", &[]).usage("", "Inspects and manages users."),
     Command::sentinel("acl|cat", AtLeast(2), PLAIN, |call, _| replies::cat(&mut call.reply, catalog(), call.request))
         .usage("[category]", "Names the categories, or the commands in one."),
-    Command::sentinel("acl|deluser", AtLeast(3), RESTRICTED, deluser).usage("username ...", "Removes users, and closes their connections."),
-    Command::sentinel("acl|dryrun", AtLeast(4), RESTRICTED, dryrun).usage("username command [argument ...]", "Says whether a user may run a command."),
+    Command::sentinel("acl|deluser", AtLeast(3), ADMIN, deluser).usage("username ...", "Removes users, and closes their connections."),
+    Command::sentinel("acl|dryrun", AtLeast(4), ADMIN, dryrun).usage("username command [argument ...]", "Says whether a user may run a command."),
     Command::sentinel("acl|genpass", AtLeast(2), PLAIN, |call, _| replies::genpass(&mut call.reply, call.request))
         .usage("[bits]", "Makes a random password."),
-    Command::sentinel("acl|getuser", Exactly(3), RESTRICTED, |call, _| replies::getuser(&mut call.reply, &call.sentinel.users, call.request))
+    Command::sentinel("acl|getuser", Exactly(3), ADMIN, |call, _| replies::getuser(&mut call.reply, &call.sentinel.users, call.request))
         .usage("username", "Gives a user's rules."),
-    Command::sentinel("acl|list", Exactly(2), RESTRICTED, |call, _| replies::list(&mut call.reply, &call.sentinel.users))
+    Command::sentinel("acl|list", Exactly(2), ADMIN, |call, _| replies::list(&mut call.reply, &call.sentinel.users))
         .usage("", "Gives every user as a line of the file."),
-    Command::sentinel("acl|load", Exactly(2), RESTRICTED, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
-    Command::sentinel("acl|log", AtLeast(2), RESTRICTED, log).usage("[count | RESET]", "Gives the latest refusals, or forgets them."),
-    Command::sentinel("acl|save", Exactly(2), RESTRICTED, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
-    Command::sentinel("acl|setuser", AtLeast(3), RESTRICTED, setuser).usage("username [rule ...]", "Makes or changes a user."),
-    Command::sentinel("acl|users", Exactly(2), RESTRICTED, |call, _| replies::users(&mut call.reply, &call.sentinel.users))
+    Command::sentinel("acl|load", Exactly(2), ADMIN, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
+    Command::sentinel("acl|log", AtLeast(2), ADMIN, log).usage("[count | RESET]", "Gives the latest refusals, or forgets them."),
+    Command::sentinel("acl|save", Exactly(2), ADMIN, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
+    Command::sentinel("acl|setuser", AtLeast(3), ADMIN, setuser).usage("username [rule ...]", "Makes or changes a user."),
+    Command::sentinel("acl|users", Exactly(2), ADMIN, |call, _| replies::users(&mut call.reply, &call.sentinel.users))
         .usage("", "Names the users."),
     Command::sentinel("acl|whoami", Exactly(2), PLAIN, whoami).usage("", "Names the connection's user."),
     Command::sentinel_help("acl|help"),

@@ -1,6 +1,6 @@
 //! `CLIENT`.
 
-use super::{Call, Commands, Done, PLAIN, RESTRICTED, clipped, excerpt, text};
+use super::{Call, Commands, Done, clipped, excerpt, text};
 use crate::base::{Millis, MonoMillis};
 use crate::commands::admin::connection::shared::{self, Class};
 use crate::commands::prelude::*;
@@ -13,15 +13,15 @@ pub(super) const COMMANDS: Commands = &[
     Command::sentinel("client|getname", Exactly(2), PLAIN, getname).usage("", "Gives the connection's name."),
     Command::sentinel("client|id", Exactly(2), PLAIN, id).usage("", "Gives the connection's ID."),
     Command::sentinel("client|info", Exactly(2), PLAIN, info).usage("", "Describes the connection."),
-    Command::sentinel("client|kill", AtLeast(3), RESTRICTED, kill)
+    Command::sentinel("client|kill", AtLeast(3), ADMIN, kill)
         .usage("ip:port | <ID | ADDR | LADDR | TYPE | USER | MAXAGE | SKIPME> value ...", "Closes connections."),
-    Command::sentinel("client|list", AtLeast(2), RESTRICTED, list).usage("[TYPE type | ID id ...]", "Describes connections."),
-    Command::sentinel("client|no-evict", Exactly(3), RESTRICTED, no_evict).usage("ON | OFF", "Has no effect: a sentinel evicts nobody."),
-    Command::sentinel("client|pause", AtLeast(3), RESTRICTED, pause).usage("milliseconds [WRITE | ALL]", "Holds all requests for a time."),
+    Command::sentinel("client|list", AtLeast(2), ADMIN, list).usage("[TYPE type | ID id ...]", "Describes connections."),
+    Command::sentinel("client|no-evict", Exactly(3), ADMIN, no_evict).usage("ON | OFF", "Has no effect: a sentinel evicts nobody."),
+    Command::sentinel("client|pause", AtLeast(3), ADMIN, pause).usage("milliseconds [WRITE | ALL]", "Holds all requests for a time."),
     Command::sentinel("client|reply", Exactly(3), PLAIN, reply).usage("ON | OFF | SKIP", "Turns replies on or off."),
     Command::sentinel("client|setinfo", Exactly(4), PLAIN, setinfo).usage("<LIB-NAME | LIB-VER> value", "Names the client's library."),
     Command::sentinel("client|setname", Exactly(3), PLAIN, setname).usage("name", "Names the connection."),
-    Command::sentinel("client|unpause", Exactly(2), RESTRICTED, unpause).usage("", "Ends a pause."),
+    Command::sentinel("client|unpause", Exactly(2), ADMIN, unpause).usage("", "Ends a pause."),
     Command::sentinel_help("client|help"),
 ];
 
@@ -118,19 +118,19 @@ fn of_type(word: &[u8]) -> Done<Filter> {
     }))
 }
 
-fn with_ids(words: &[&[u8]], error: &'static str) -> Done<Filter> {
-    let parse = |word: &&[u8]| parse_int(word).ok().filter(|id| *id > 0).map(|id| id as u64);
-    let ids: Option<Vec<_>> = words.iter().map(parse).collect();
-    let mut ids = ids.ok_or(CmdError::Text(error))?;
+fn with_ids(mut ids: Vec<u64>) -> Filter {
     ids.sort_unstable();
-    Ok(Box::new(move |client| ids.binary_search(&client.id.0).is_ok()))
+    Box::new(move |client| ids.binary_search(&client.id.0).is_ok())
 }
 
 fn list(call: &mut Call, args: &[&[u8]]) -> Done {
     let filter = match (args.first().map(|option| keyword(option)).as_deref(), args.len()) {
         (None, _) => Box::new(|_: &Client| true),
         (Some(b"TYPE"), 2) => of_type(args[1])?,
-        (Some(b"ID"), 2..) => with_ids(&args[1..], "ERR Invalid client ID")?,
+        (Some(b"ID"), 2..) => {
+            let ids: Done<_> = args[1..].iter().map(|word| shared::parse_id(word)).collect();
+            with_ids(ids.or(Err(CmdError::Text("ERR Invalid client ID")))?)
+        }
         _ => return Err(CmdError::Syntax),
     };
     let others = call.sentinel.clients.all.values().map(Box::as_ref);
@@ -150,7 +150,7 @@ fn kill(call: &mut Call, args: &[&[u8]]) -> Done {
     for [option, word] in pairs {
         let (value, now) = (text(word).into_owned(), call.sentinel.local.now);
         let filter: Filter = match &*keyword(option) {
-            b"ID" => with_ids(&[word], "ERR client-id should be greater than 0")?,
+            b"ID" => with_ids(vec![shared::parse_id(word)?]),
             b"TYPE" => of_type(word)?,
             b"ADDR" => Box::new(move |client| client.peer.address == value),
             b"LADDR" => Box::new(move |client| client.peer.local_address == value),

@@ -56,6 +56,6 @@ fn info(call: &mut Call, names: &[&[u8]]) -> Done {
 
 fn docs(call: &mut Call, names: &[&[u8]]) -> Done {
     let rows = chosen(call, names);
-    docs::write(&mut call.reply, rows.iter().copied().flatten(), docs::Detail::Brief);
+    docs::write(&mut call.reply, &rows, docs::Detail::Brief);
     Ok(())
 }

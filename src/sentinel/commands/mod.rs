@@ -70,15 +70,12 @@ const ALIASES: [(&str, &str); 4] = [
 
 /// How much of a word an error repeats.
 const ECHO_LIMIT: usize = 128;
-const PLAIN: &[Flag] = &[Flag::NoScript, Flag::Loading, Flag::Stale];
 const HARMLESS: &[Flag] = &[Flag::Loading, Flag::Stale];
-const RESTRICTED: &[Flag] = &[Flag::Admin, Flag::NoScript, Flag::Loading, Flag::Stale];
-const ADMIN: &[Flag] = &[Flag::Admin];
 
 type Done<T = ()> = CmdResult<T>;
-/// It is given the words after the name of the command or subcommand.
+/// Takes the words after the name of the command or subcommand.
 type Handler = fn(&mut Call, &[&[u8]]) -> Done;
-/// Subcommands go by their full names, as in `client|id`, since those of `SENTINEL` fill three files.
+/// Subcommands go by full names, such as `client|id`, so that several files can declare them.
 type Commands = &'static [Command<Handler>];
 pub(super) type Row = context::Row<Handler>;
 
@@ -145,7 +142,7 @@ impl Names {
 pub(super) struct Call<'a> {
     sentinel: &'a mut Sentinel,
     client: &'a mut Client,
-    /// All its words.
+    /// The whole command.
     request: Args<'a>,
     reply: Replies,
     /// Holds the reply until the file is saved, and takes its place if that fails.
@@ -215,10 +212,7 @@ impl Call<'_> {
 
 fn write_map(reply: &mut Replies, fields: &[(&str, impl AsRef<[u8]>)]) {
     reply.map(fields.len());
-    for (name, value) in fields {
-        reply.bulk(name);
-        reply.bulk(value);
-    }
+    fields.iter().for_each(|(name, value)| reply.field(name).bulk(value));
 }
 
 fn text(word: &[u8]) -> Cow<'_, str> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ADMIN, Call, Commands, Done, text};
+use super::{Call, Commands, Done, text};
 use crate::base::glob::Glob;
 use crate::commands::prelude::*;
 use crate::protocol::resp::Replies;
@@ -16,14 +16,14 @@ use crate::sentinel::settings::GroupSettings;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: Commands = &[
-    Command::sentinel("sentinel|failover", Exactly(3), ADMIN, failover).usage("name", "Fails over now, without an election."),
-    Command::sentinel("sentinel|flushconfig", Exactly(2), ADMIN, |call, _| call.ok_once_saved()).usage("", "Saves the file."),
-    Command::sentinel("sentinel|is-master-down-by-addr", Exactly(6), ADMIN, is_master_down_by_addr)
+    Command::sentinel("sentinel|failover", Exactly(3), &[Admin], failover).usage("name", "Fails over now, without an election."),
+    Command::sentinel("sentinel|flushconfig", Exactly(2), &[Admin], |call, _| call.ok_once_saved()).usage("", "Saves the file."),
+    Command::sentinel("sentinel|is-master-down-by-addr", Exactly(6), &[Admin], is_master_down_by_addr)
         .usage("host port epoch <id | *>", "Gives this sentinel's view of a primary, and its vote."),
-    Command::sentinel("sentinel|monitor", Exactly(6), ADMIN, monitor).usage("name host port quorum", "Starts watching a primary."),
-    Command::sentinel("sentinel|remove", Exactly(3), ADMIN, remove).usage("name", "Stops watching a primary."),
-    Command::sentinel("sentinel|reset", Exactly(3), ADMIN, reset).usage("pattern", "Forgets the replicas and sentinels of primaries."),
-    Command::sentinel("sentinel|simulate-failure", AtLeast(3), ADMIN, simulate_failure)
+    Command::sentinel("sentinel|monitor", Exactly(6), &[Admin], monitor).usage("name host port quorum", "Starts watching a primary."),
+    Command::sentinel("sentinel|remove", Exactly(3), &[Admin], remove).usage("name", "Stops watching a primary."),
+    Command::sentinel("sentinel|reset", Exactly(3), &[Admin], reset).usage("pattern", "Forgets the replicas and sentinels of primaries."),
+    Command::sentinel("sentinel|simulate-failure", AtLeast(3), &[Admin], simulate_failure)
         .usage("[CRASH-AFTER-ELECTION] [CRASH-AFTER-PROMOTION] [HELP]", "Makes the sentinel exit during its next failover."),
 ];
 

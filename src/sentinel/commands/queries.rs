@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use super::{ADMIN, Call, Commands, Done, text, write_map};
+use super::{Call, Commands, Done, text, write_map};
 use crate::base::MonoMillis;
 use crate::commands::prelude::*;
 use crate::sentinel::contact::Contact;
@@ -15,17 +15,17 @@ use crate::sentinel::scripts::State;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: Commands = &[
-    Command::sentinel_container("sentinel", ADMIN).usage("", "Inspects and manages what the sentinel watches."),
-    Command::sentinel("sentinel|ckquorum", Exactly(3), ADMIN, ckquorum).usage("name", "Says whether enough sentinels are up for a failover."),
-    Command::sentinel("sentinel|get-master-addr-by-name", Exactly(3), ADMIN, get_master_addr_by_name).usage("name", "Gives the primary's host and port."),
-    Command::sentinel("sentinel|info-cache", AtLeast(3), ADMIN, info_cache).usage("name ...", "Gives each node's last INFO, and its age."),
-    Command::sentinel("sentinel|master", Exactly(3), ADMIN, master).usage("name", "Describes a primary."),
-    Command::sentinel("sentinel|masters", Exactly(2), ADMIN, masters).usage("", "Describes every primary."),
-    Command::sentinel("sentinel|myid", Exactly(2), ADMIN, myid).usage("", "Gives this sentinel's ID."),
-    Command::sentinel("sentinel|pending-scripts", Exactly(2), ADMIN, pending_scripts).usage("", "Lists the scripts that run or wait to."),
-    Command::sentinel("sentinel|replicas", Exactly(3), ADMIN, replicas).usage("name", "Describes a primary's replicas."),
-    Command::sentinel("sentinel|sentinels", Exactly(3), ADMIN, sentinels).usage("name", "Describes the other sentinels of a primary."),
-    Command::sentinel("sentinel|slaves", Exactly(3), ADMIN, replicas).usage("name", "The old name of REPLICAS."),
+    Command::sentinel_container("sentinel", &[Admin]).usage("", "Inspects and manages what the sentinel watches."),
+    Command::sentinel("sentinel|ckquorum", Exactly(3), &[Admin], ckquorum).usage("name", "Says whether enough sentinels are up for a failover."),
+    Command::sentinel("sentinel|get-master-addr-by-name", Exactly(3), &[Admin], get_master_addr_by_name).usage("name", "Gives the primary's host and port."),
+    Command::sentinel("sentinel|info-cache", AtLeast(3), &[Admin], info_cache).usage("name ...", "Gives each node's last INFO, and its age."),
+    Command::sentinel("sentinel|master", Exactly(3), &[Admin], master).usage("name", "Describes a primary."),
+    Command::sentinel("sentinel|masters", Exactly(2), &[Admin], masters).usage("", "Describes every primary."),
+    Command::sentinel("sentinel|myid", Exactly(2), &[Admin], myid).usage("", "Gives this sentinel's ID."),
+    Command::sentinel("sentinel|pending-scripts", Exactly(2), &[Admin], pending_scripts).usage("", "Lists the scripts that run or wait to."),
+    Command::sentinel("sentinel|replicas", Exactly(3), &[Admin], replicas).usage("name", "Describes a primary's replicas."),
+    Command::sentinel("sentinel|sentinels", Exactly(3), &[Admin], sentinels).usage("name", "Describes the other sentinels of a primary."),
+    Command::sentinel("sentinel|slaves", Exactly(3), &[Admin], replicas).usage("name", "The old name of REPLICAS."),
     Command::sentinel_help("sentinel|help"),
 ];
 
@@ -125,12 +125,11 @@ fn pending_scripts(call: &mut Call, _: &[&[u8]]) -> Done {
             State::Waiting { until } => ("scheduled", "run-delay", until - local.now),
         };
         reply.map(5);
-        reply.bulk("argv");
-        reply.bulks(&job.command);
-        let [pid, span, runs] = [job.pid.into(), span.0, job.runs.into()].map(|it| it.to_string());
-        ["flags", state, "pid", &pid, timer, &span, "retry-num", &runs]
-            .iter()
-            .for_each(|word| reply.bulk(word));
+        reply.field("argv").bulks(&job.command);
+        reply.field("flags").bulk(state);
+        reply.field("pid").bulk_integer(job.pid);
+        reply.field(timer).bulk_integer(span.0);
+        reply.field("retry-num").bulk_integer(job.runs);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{ADMIN, Call, Commands, Done, excerpt, lowercase, text, write_map};
+use super::{Call, Commands, Done, excerpt, lowercase, text, write_map};
 use crate::base::Millis;
 use crate::base::glob::Glob;
 use crate::base::privacy::UserData;
@@ -14,9 +14,9 @@ use crate::sentinel::settings::{GroupSettings, Options, Refused, number};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: Commands = &[
-    Command::sentinel("sentinel|config", AtLeast(4), ADMIN, config).usage("GET pattern ... | SET name value ...", "Reads or changes the sentinel's own settings."),
-    Command::sentinel("sentinel|debug", AtLeast(2), ADMIN, debug).usage("[name milliseconds ...]", "Reads or changes the protocol's timers."),
-    Command::sentinel("sentinel|set", AtLeast(5), ADMIN, set).usage("name option value ...", "Changes the settings for a primary."),
+    Command::sentinel("sentinel|config", AtLeast(4), &[Admin], config).usage("GET pattern ... | SET name value ...", "Reads or changes the sentinel's own settings."),
+    Command::sentinel("sentinel|debug", AtLeast(2), &[Admin], debug).usage("[name milliseconds ...]", "Reads or changes the protocol's timers."),
+    Command::sentinel("sentinel|set", AtLeast(5), &[Admin], set).usage("name option value ...", "Changes the settings for a primary."),
 ];
 
 /// Applies all the options or none.
@@ -59,7 +59,7 @@ fn check_script(sentinel: &Sentinel, option: &str, path: &str) -> Done {
     if !sentinel.local.options.allows_scripts_reconfig {
         return Err(CmdError::Text(
             "ERR Reconfiguration of scripts path is denied for security reasons. Check the \
-                    deny-scripts-reconfig configuration directive in your Sentinel configuration",
+             deny-scripts-reconfig configuration directive in your Sentinel configuration",
         ));
     } else if !path.is_empty() && !sentinel.environment.is_executable(Path::new(path)) {
         let kind =
@@ -75,7 +75,7 @@ fn config(call: &mut Call, args: &[&[u8]]) -> Done {
         (b"SET", changes @ [_, _, ..]) => config_set(call, changes),
         _ => Err(CmdError::Text(
             "ERR Only SENTINEL CONFIG GET <param> [<param> <param> ...] / SET <param> <value> \
-                  [<param> <value> ...] are supported.",
+             [<param> <value> ...] are supported.",
         )),
     }
 }

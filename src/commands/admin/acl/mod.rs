@@ -12,8 +12,6 @@ use crate::engine::context::restrictions;
 use crate::engine::keyspace::Topic;
 use crate::engine::session::ClientInfo;
 
-const PLAIN: &[Flag] = &[NoScript, Loading, Stale];
-
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("acl", &[
     Command::server("cat", AtLeast(2), PLAIN, |ctx, args| done(replies::cat(ctx.reply, &ctx.server.commands.catalog, args)))

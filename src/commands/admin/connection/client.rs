@@ -6,28 +6,26 @@ use crate::commands::prelude::*;
 use crate::engine::basis::{Pause, PauseScope};
 use crate::engine::session::ReplyMode;
 
-const OWN: &[Flag] = &[NoScript, Loading, Stale];
-
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("client", &[
-    Command::server("caching", Exactly(3), OWN, tracking::caching)
+    Command::server("caching", Exactly(3), PLAIN, tracking::caching)
         .doc("6.0.0", "<YES | NO>", "Says whether the next command's keys are tracked."),
-    Command::server("getredir", Exactly(2), OWN, tracking::getredir)
+    Command::server("getredir", Exactly(2), PLAIN, tracking::getredir)
         .doc("6.0.0", "", "Gives the id of the connection that takes this one's invalidations."),
     Command::all_shards("pause", AtLeast(3), ADMIN, pause).alone()
         .doc("3.0.0", "timeout [WRITE | ALL]", "Holds back writes, or all commands, for some milliseconds."),
     Command::all_shards("unpause", Exactly(2), ADMIN, unpause).alone()
         .doc("6.2.0", "", "Ends a pause."),
-    Command::all_shards("tracking", AtLeast(3), OWN, tracking::tracking).carries_session()
+    Command::all_shards("tracking", AtLeast(3), PLAIN, tracking::tracking).carries_session()
         .doc("6.0.0", "<ON | OFF> [REDIRECT client-id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
             "Asks to hear when keys that the client may have cached change."),
-    Command::server("trackinginfo", Exactly(2), OWN, tracking::trackinginfo)
+    Command::server("trackinginfo", Exactly(2), PLAIN, tracking::trackinginfo)
         .doc("6.2.0", "", "Describes the connection's tracking."),
-    Command::server("getname", Exactly(2), OWN, getname)
+    Command::server("getname", Exactly(2), PLAIN, getname)
         .doc("2.6.9", "", "Gives the connection's name."),
-    Command::server("id", Exactly(2), OWN, id)
+    Command::server("id", Exactly(2), PLAIN, id)
         .doc("5.0.0", "", "Gives the connection's id."),
-    Command::server("info", Exactly(2), OWN, directory::info).alone().tips(VARIES)
+    Command::server("info", Exactly(2), PLAIN, directory::info).alone().tips(VARIES)
         .doc("6.2.0", "", "Describes the connection."),
     Command::all_shards("kill", AtLeast(3), ADMIN, directory::kill).alone()
         .doc("2.4.0", "[address] [ID client-id] [TYPE type] [USER username] [ADDR address] \
@@ -37,13 +35,13 @@ pub const COMMANDS: &[Command] = &[Command::container("client", &[
         .doc("2.4.0", "[TYPE type] [ID client-id [client-id ...]]", "Describes connections."),
     Command::server("no-evict", Exactly(3), ADMIN, no_evict)
         .doc("7.0.0", "<ON | OFF>", "Exempts the connection from client eviction."),
-    Command::server("no-touch", Exactly(3), OWN, no_touch)
+    Command::server("no-touch", Exactly(3), PLAIN, no_touch)
         .doc("7.2.0", "<ON | OFF>", "Stops the connection's commands from counting as uses of keys."),
-    Command::server("reply", Exactly(3), OWN, reply).traits(Traits::MAY_UNMUTE)
+    Command::server("reply", Exactly(3), PLAIN, reply).traits(Traits::MAY_UNMUTE)
         .doc("3.2.0", "<ON | OFF | SKIP>", "Turns replies on, off, or off for one command."),
-    Command::server("setinfo", Exactly(4), OWN, setinfo).tips(ON_ALL_NODES)
+    Command::server("setinfo", Exactly(4), PLAIN, setinfo).tips(ON_ALL_NODES)
         .doc("7.2.0", "<LIB-NAME libname | LIB-VER libver>", "Names the client library."),
-    Command::server("setname", Exactly(3), OWN, setname).tips(ON_ALL_NODES)
+    Command::server("setname", Exactly(3), PLAIN, setname).tips(ON_ALL_NODES)
         .doc("2.6.9", "connection-name", "Names the connection."),
     Command::all_shards("unblock", AtLeast(3), ADMIN, directory::unblock)
         .doc("5.0.0", "client-id [TIMEOUT | ERROR]", "Ends another connection's blocked command."),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::shared::{Class, parse_class};
+use super::shared::{Class, parse_class, parse_id};
 use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
 use crate::control::acl::{UserId, Users};
@@ -63,7 +63,7 @@ pub fn kill(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-/// Closes a connection. The row must take all shards and replace control.
+/// Closes a connection. The calling command must replace the basis, so that planned rounds skip it.
 pub fn disconnect(ctx: &mut AllShards, info: &ClientInfo) {
     info.killed.store(true, Ordering::Relaxed);
     if matches!(lock(&info.session).role, Role::Primary(_)) {
@@ -119,19 +119,13 @@ impl<'a> Filter<'a> {
         while let Some(name) = words.next() {
             let value = words.next().ok_or(CmdError::Syntax)?;
             match &*keyword(name) {
-                b"ID" => {
-                    let id = integer::parse(value).filter(|id| *id > 0);
-                    let id = id.ok_or(CmdError::Text("ERR client-id should be greater than 0"))?;
-                    filter.id = Some(id as u64);
+                b"ID" => filter.id = Some(parse_id(value)?),
+                b"MAXAGE" if integer::parse(value).is_none() => {
+                    return Err(CmdError::Text("ERR maxage is not an integer or out of range"));
                 }
                 b"MAXAGE" => {
-                    filter.min_age = match integer::parse(value) {
-                        Some(age @ 1..) => age as u64,
-                        Some(_) => Err(CmdError::Text("ERR maxage should be greater than 0"))?,
-                        None => {
-                            Err(CmdError::Text("ERR maxage is not an integer or out of range"))?
-                        }
-                    };
+                    filter.min_age =
+                        parse_at_least(value, 1, "ERR maxage should be greater than 0")? as u64
                 }
                 b"TYPE" => filter.class = Some(parse_class(value)?),
                 b"ADDR" => filter.address = Some(value),

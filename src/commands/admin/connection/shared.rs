@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::commands::parse::keyword;
 use crate::commands::prelude::*;
 use crate::control::acl::{DEFAULT_NAME, Users};
 use crate::engine::session::ReplyMode;
@@ -132,6 +131,11 @@ pub fn parse_switch(word: &[u8]) -> CmdResult<bool> {
         b"OFF" => Ok(false),
         _ => Err(CmdError::Syntax),
     }
+}
+
+/// The `ID` that `CLIENT KILL` filters by.
+pub fn parse_id(word: &[u8]) -> Result<u64, CmdError> {
+    Ok(parse_at_least(word, 1, "ERR client-id should be greater than 0")? as u64)
 }
 
 /// The `TYPE` that `CLIENT LIST` and `CLIENT KILL` filter by.

@@ -69,28 +69,26 @@ fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> CmdResult<Options<
 fn turn_on(ctx: &mut ServerCtx, options: Options) -> CmdResult<TrackingMode> {
     let before = ctx.session()?.tracking;
     let Options { broadcast, opt_in, opt_out, .. } = options;
-    let refusal = if !broadcast && !options.prefixes.is_empty() {
-        Some("ERR PREFIX option requires BCAST mode to be enabled")
+    let refuse = |text| Err(CmdError::Text(text));
+    if !broadcast && !options.prefixes.is_empty() {
+        return refuse("ERR PREFIX option requires BCAST mode to be enabled");
     } else if before.is_some_and(|mode| (mode == TrackingMode::Broadcast) != broadcast) {
-        Some(
+        return refuse(
             "ERR You can't switch BCAST mode on/off before disabling tracking for this client, and \
              then re-enabling it with a different mode.",
-        )
+        );
     } else if broadcast && (opt_in || opt_out) {
-        Some("ERR OPTIN and OPTOUT are not compatible with BCAST")
+        return refuse("ERR OPTIN and OPTOUT are not compatible with BCAST");
     } else if opt_in && opt_out {
-        Some("ERR You can't specify both OPTIN mode and OPTOUT mode")
+        return refuse("ERR You can't specify both OPTIN mode and OPTOUT mode");
     } else if opt_in && before == Some(TrackingMode::OptOut)
         || opt_out && before == Some(TrackingMode::OptIn)
     {
-        Some(
+        return refuse(
             "ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, and \
              then re-enabling it with a different mode.",
-        )
-    } else {
-        None
-    };
-    refusal.map_or(Ok(()), |text| Err(CmdError::Text(text)))?;
+        );
+    }
 
     let client = ctx.caller.recipient;
     let trackers = &mut ctx.server.listeners.write().trackers;

@@ -3,7 +3,9 @@
 use super::info::write_statuses;
 use super::syntax::{self, Argument, Shape};
 use crate::engine::context::Row;
-use crate::protocol::resp::Replies;
+use crate::protocol::resp::{Fields, Replies};
+
+type KeySpecIndexes = dyn Iterator<Item = usize>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -12,95 +14,73 @@ pub enum Detail {
     Full,
 }
 
-pub fn write<'a, H: 'static>(
-    reply: &mut Replies,
-    rows: impl Iterator<Item = &'a Row<H>> + Clone,
-    detail: Detail,
-) {
-    reply.map(rows.clone().count());
-    for row in rows {
+/// Names that have no row are left out.
+pub fn write<H>(reply: &mut Replies, rows: &[Option<&Row<H>>], detail: Detail) {
+    reply.map(rows.iter().flatten().count());
+    for row in rows.iter().flatten() {
         if reply.is_over_limit() {
             break;
         }
-        reply.bulk(&row.full_name);
-        write_row(reply, row, detail);
+        reply.field(&row.full_name).fields(|map| write_row(map, row, detail));
     }
 }
 
-fn write_row<H>(reply: &mut Replies, row: &Row<H>, detail: Detail) {
-    let is_full = detail == Detail::Full;
-    let arguments = syntax::parse(if is_full { row.syntax } else { "" });
-    let extras = [is_full, !arguments.is_empty(), !row.subcommands.is_empty()];
-    reply.map(2 + extras.iter().filter(|present| **present).count());
-    write_field(reply, "summary", row.summary);
-    if is_full {
-        write_field(reply, "since", row.since);
+fn write_row<H>(map: &mut Fields, row: &Row<H>, detail: Detail) {
+    map.field("summary").bulk(row.summary);
+    if detail == Detail::Full {
+        map.field("since").bulk(row.since);
     }
-    write_field(reply, "group", row.group.name());
-    if !arguments.is_empty() {
+    map.field("group").bulk(row.group.name());
+    if detail == Detail::Full {
         // Keys take the specifications in turn, and any further keys share the last.
         let last_spec = row.keys.len().checked_sub(1);
-        let mut key_specs = (0..).map_while(|nth| Some(last_spec?.min(nth)));
-        write_arguments(reply, &arguments, &mut key_specs);
+        let mut key_specs = (0..).map_while(move |nth| Some(last_spec?.min(nth)));
+        write_arguments(map, &syntax::parse(row.syntax), &mut key_specs);
     }
     if !row.subcommands.is_empty() {
-        reply.bulk("subcommands");
-        write(reply, row.subcommands.iter(), detail);
+        write(map.field("subcommands"), &Vec::from_iter(row.subcommands.iter().map(Some)), detail);
     }
 }
 
-fn write_arguments(
-    reply: &mut Replies,
-    arguments: &[Argument],
-    key_specs: &mut impl Iterator<Item = usize>,
-) {
-    reply.field("arguments").array(arguments.len());
-    for argument in arguments {
-        let name = argument.name();
-        let key_spec = (argument.shape == Shape::Value(&name) && names_a_key(&name))
-            .then(|| key_specs.next())
-            .flatten();
-        let flags = [
-            ("optional", argument.optional),
-            ("multiple", argument.multiple),
-            ("multiple_token", argument.multiple_token),
-        ];
-        let flags = flags.iter().filter(|(_, holds)| *holds).map(|(flag, _)| flag);
-        let has_flags = flags.clone().next().is_some();
-        let extras = [key_spec.is_some(), argument.token.is_some(), has_flags];
-
-        reply.map(3 + extras.iter().filter(|present| **present).count());
-        write_field(reply, "name", &name);
-        let kind = match argument.shape {
-            Shape::Value(_) if key_spec.is_some() => "key",
-            Shape::Value(name) => value_type(name),
-            Shape::Token => "pure-token",
-            Shape::Block(_) => "block",
-            Shape::OneOf(_) => "oneof",
-        };
-        write_field(reply, "type", kind);
-        if argument.parts().is_empty() {
-            write_field(reply, "display_text", &name);
-        }
-        if let Some(index) = key_spec {
-            reply.field("key_spec_index").count(index);
-        }
-        if let Some(token) = argument.token {
-            write_field(reply, "token", token);
-        }
-        if has_flags {
-            reply.bulk("flags");
-            write_statuses(reply, flags);
-        }
-        if !argument.parts().is_empty() {
-            write_arguments(reply, argument.parts(), key_specs);
-        }
+fn write_arguments(map: &mut Fields, arguments: &[Argument], key_specs: &mut KeySpecIndexes) {
+    if !arguments.is_empty() {
+        let reply = map.field("arguments");
+        reply.array(arguments.len());
+        arguments.iter().for_each(|one| reply.fields(|map| write_argument(map, one, key_specs)));
     }
 }
 
-fn write_field(reply: &mut Replies, name: &str, text: &str) {
-    reply.bulk(name);
-    reply.bulk(text);
+fn write_argument(map: &mut Fields, argument: &Argument, key_specs: &mut KeySpecIndexes) {
+    let name = argument.name();
+    let is_key = argument.shape == Shape::Value(&name) && names_a_key(&name);
+    let key_spec = if is_key { key_specs.next() } else { None };
+    map.field("name").bulk(&name);
+    map.field("type").bulk(match argument.shape {
+        Shape::Value(_) if key_spec.is_some() => "key",
+        Shape::Value(name) => value_type(name),
+        Shape::Token => "pure-token",
+        Shape::Block(_) => "block",
+        Shape::OneOf(_) => "oneof",
+    });
+    if argument.parts().is_empty() {
+        map.field("display_text").bulk(&name);
+    }
+    if let Some(index) = key_spec {
+        map.field("key_spec_index").count(index);
+    }
+    if let Some(token) = argument.token {
+        map.field("token").bulk(token);
+    }
+    let flags = [
+        ("optional", argument.optional),
+        ("multiple", argument.multiple),
+        ("multiple_token", argument.multiple_token),
+    ];
+    let flags = flags.iter().filter(|(_, holds)| *holds).map(|(flag, _)| flag);
+    if flags.clone().next().is_some() {
+        write_statuses(map.field("flags"), flags);
+    }
+    write_arguments(map, argument.parts(), key_specs);
 }
 
 /// A row's syntax gives an argument's type by its name, less any number at its end.

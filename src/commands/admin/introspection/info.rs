@@ -1,6 +1,7 @@
 //! Rows in the form of `COMMAND INFO`.
 
 use crate::commands::prelude::*;
+use crate::protocol::resp::Fields;
 use crate::protocol::spec::{Begin, Find, KeyFlag, KeySpec};
 
 /// A name that has no row gets a null.
@@ -59,48 +60,34 @@ fn key_range(specs: &[KeySpec]) -> [i64; 3] {
 
 fn write_key_spec(reply: &mut Replies, spec: &KeySpec) {
     reply.map(3);
-    reply.bulk("flags");
-    write_statuses(reply, spec.flags.iter().map(KeyFlag::name));
-
-    reply.bulk("begin_search");
+    write_statuses(reply.field("flags"), spec.flags.iter().map(KeyFlag::name));
     match spec.begin {
-        Begin::Index(index) => write_method(reply, "index", &[("index", index as i64)]),
-        Begin::Keyword { word, from } => {
-            open_method(reply, "keyword", 2);
-            ["keyword", word, "startfrom"].iter().for_each(|text| reply.bulk(text));
-            reply.integer(from as i64);
+        Begin::Index(index) => {
+            write_method(reply, "begin_search", "index", |map| map.field("index").count(index))
         }
-        Begin::Unknown => write_method(reply, "unknown", &[]),
+        Begin::Keyword { word, from } => write_method(reply, "begin_search", "keyword", |map| {
+            map.field("keyword").bulk(word);
+            map.field("startfrom").integer(from as i64);
+        }),
+        Begin::Unknown => write_method(reply, "begin_search", "unknown", |_| {}),
     }
-
-    reply.bulk("find_keys");
     match spec.find {
-        Find::Range { last, step, limit } => {
-            let fields =
-                [("lastkey", last as i64), ("keystep", step as i64), ("limit", limit as i64)];
-            write_method(reply, "range", &fields);
-        }
-        Find::Counted { step } => {
-            write_method(
-                reply,
-                "keynum",
-                &[("keynumidx", 0), ("firstkey", 1), ("keystep", step as i64)],
-            );
-        }
-        Find::Unknown => write_method(reply, "unknown", &[]),
+        Find::Range { last, step, limit } => write_method(reply, "find_keys", "range", |map| {
+            map.field("lastkey").integer(last as i64);
+            map.field("keystep").count(step);
+            map.field("limit").count(limit);
+        }),
+        Find::Counted { step } => write_method(reply, "find_keys", "keynum", |map| {
+            map.field("keynumidx").count(0);
+            map.field("firstkey").count(1);
+            map.field("keystep").count(step);
+        }),
+        Find::Unknown => write_method(reply, "find_keys", "unknown", |_| {}),
     }
 }
 
-fn write_method(reply: &mut Replies, kind: &str, fields: &[(&str, i64)]) {
-    open_method(reply, kind, fields.len());
-    for &(name, value) in fields {
-        reply.bulk(name);
-        reply.integer(value);
-    }
-}
-
-fn open_method(reply: &mut Replies, kind: &str, fields: usize) {
-    reply.map(2);
-    ["type", kind, "spec"].iter().for_each(|text| reply.bulk(text));
-    reply.map(fields);
+fn write_method(reply: &mut Replies, name: &str, kind: &str, spec: impl FnOnce(&mut Fields)) {
+    reply.field(name).map(2);
+    reply.field("type").bulk(kind);
+    reply.field("spec").fields(spec);
 }

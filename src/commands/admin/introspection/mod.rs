@@ -78,7 +78,7 @@ fn info(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
 
 fn docs(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let rows = named_rows(ctx, args.slice(2..));
-    docs::write(ctx.reply, rows.iter().copied().flatten(), docs::Detail::Full);
+    docs::write(ctx.reply, &rows, docs::Detail::Full);
     Ok(Outcome::Done)
 }
 
