@@ -4,16 +4,13 @@
 //! its caller. Clients and scripts differ only in the order of the checks and in some texts.
 
 use crate::base::KeySlots;
-use crate::engine::basis::{Basis, PauseScope};
-use crate::engine::context::{
-    Conditions, Row, ServerCtx, ServerState, SlotRequest, WriteRefusal, restrictions,
-};
-use crate::engine::error::{CmdError, CmdResult};
+use crate::engine::basis::PauseScope;
+use crate::engine::context::{Conditions, ServerState, SlotRequest, WriteRefusal, restrictions};
 use crate::engine::incidents::Origin;
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
+use crate::engine::prelude::*;
 use crate::engine::session::{Role, Session, Transaction};
-use crate::protocol::resp::Args;
 use crate::protocol::spec::{Flag, Traits};
 
 /// In Redis's order, which decides the error when several things are lacking.

@@ -1,4 +1,4 @@
-//! What nearly every handler and service needs of the engine and the modules below it.
+//! The names that nearly all code above the contexts uses.
 
 pub use super::basis::Basis;
 pub use super::context::{AllShards, Job, Outcome, Row, ServerCtx};

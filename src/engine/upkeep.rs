@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use crate::base::ShardId;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicI64, Ordering};
-use crate::base::{ShardId, UnixMillis};
-use crate::engine::basis::Basis;
-use crate::engine::context::{Conditions, Job, ServerState};
+use crate::engine::context::{Conditions, ServerState};
 use crate::engine::keyspace::{Access, Effects, Shard};
 use crate::engine::memory_limit::Relief;
+use crate::engine::prelude::*;
 use crate::engine::spike::Spike;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,14 +8,12 @@ use std::time::Duration;
 
 use super::{Executor, Sender, order_reply};
 use crate::base::fault::{Fault, injected};
-use crate::base::sync::lock;
 use crate::base::{ShardId, ShardSet};
-use crate::engine::context::ServerCtx;
-use crate::engine::error::CmdError;
 use crate::engine::keyspace::Shard;
 use crate::engine::memory_limit::{Pressure, Relief, announce_evictions};
 use crate::engine::needs::Needs;
 use crate::engine::plan::{Attachment, Part};
+use crate::engine::prelude::*;
 use crate::protocol::spec::Traits;
 use crate::storage::heap;
 use crate::storage::table::Position;

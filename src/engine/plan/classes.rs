@@ -6,13 +6,13 @@ use super::planner::{Planner, Share};
 use super::round::TAIL_RANK;
 use super::{Attachment, LocalCall, Part, Round, Run, Source, Tail};
 use crate::base::sync::Mutex;
-use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::engine::context::{Merge, Route, Row, ServerCtx};
-use crate::engine::error::CmdError;
+use crate::base::{ShardId, ShardSet};
+use crate::engine::context::{Merge, Route};
 use crate::engine::incidents::Occurrence;
 use crate::engine::keyspace::{KeyHint, Keyspace, Notice, Rank};
+use crate::engine::prelude::*;
 use crate::engine::session::{ReplyMode, Session};
-use crate::protocol::resp::{Args, Frame};
+use crate::protocol::resp::Frame;
 use crate::protocol::spec::{Begin, Find, Flag, KeySpec, Traits};
 
 /// A command with more keys runs at a meeting, which needs no memory for each key.

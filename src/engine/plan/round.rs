@@ -7,19 +7,19 @@ use std::sync::{Arc, OnceLock};
 use arrayvec::ArrayVec;
 
 use crate::base::fault::{Fault, injected};
-use crate::base::sync::{Mutex, lock};
+use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
-use crate::engine::basis::{Basis, Successors};
-use crate::engine::context::{Conditions, ExclusiveTask, Merge, Route, Row, WaiterTask};
-use crate::engine::error::CmdError;
+use crate::engine::basis::Successors;
+use crate::engine::context::{Conditions, ExclusiveTask, Merge, Route, WaiterTask};
 use crate::engine::journal::{Offsets, Relay};
 use crate::engine::keyspace::{
     Caller, CommandTally, Effects, KeyHint, Rank, Recipient, Timed, Waiter,
 };
 use crate::engine::needs::Needs;
+use crate::engine::prelude::*;
 use crate::engine::session::Session;
 use crate::engine::upkeep::Upkeep;
-use crate::protocol::resp::{Frame, Parser, Replies, Words};
+use crate::protocol::resp::{Frame, Parser, Words};
 
 /// Ranks of commands in tails start here, after all those in steps.
 pub const TAIL_RANK: u16 = 1 << 15;

@@ -5,13 +5,10 @@ use std::sync::Arc;
 use super::buffers::{Outbox, Pool};
 use super::intake::Intake;
 use super::tasks::Blockage;
-use crate::base::sync::lock;
-use crate::base::{Millis, MonoMillis};
-use crate::control::Config;
 use crate::control::config::OutputLimit;
-use crate::engine::basis::Basis;
 use crate::engine::keyspace::SharedListeners;
 use crate::engine::plan::{Ending, Input, STRANGER_LIMIT};
+use crate::engine::prelude::*;
 use crate::engine::session::{ClientInfo, Role, Session};
 use crate::protocol::resp::Protocol;
 

@@ -24,12 +24,11 @@ use self::buffers::{Outbox, Pool};
 use self::connection::{Connection, Phase};
 use self::replication::Links;
 use self::tasks::Tasks;
-use crate::base::sync::lock;
-use crate::base::{Millis, MonoMillis, ShardId};
-use crate::engine::basis::Basis;
+use crate::base::ShardId;
 use crate::engine::context::{RouterTally, ServerState, Traffic};
 use crate::engine::keyspace::Recipient;
 use crate::engine::plan::STRANGER_LIMIT;
+use crate::engine::prelude::*;
 use crate::engine::session::{ClientInfo, Peer, Role, Session};
 use crate::storage::heap::Exemption;
 

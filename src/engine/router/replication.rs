@@ -2,10 +2,9 @@
 
 use super::connection::Connection;
 use super::{Router, occupant};
-use crate::base::sync::lock;
-use crate::base::{Millis, MonoMillis};
 use crate::engine::host::Uplink;
 use crate::engine::journal::Phase;
+use crate::engine::prelude::*;
 use crate::engine::session::{Peer, Role};
 use crate::protocol::resp::Piece;
 use crate::protocol::resp::client::write_command;

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::connection::{Connection, Phase};
-use crate::base::sync::{Ordering, lock};
-use crate::base::{Millis, MonoMillis};
+use crate::base::sync::Ordering;
 use crate::engine::context::{ExclusiveTask, WaiterTask};
 use crate::engine::keyspace::{Recipient, Waiter};
 use crate::engine::plan::{Planner, Round, Task};
+use crate::engine::prelude::*;
 
 /// How many tasks one round takes.
 const TASKS_PER_ROUND: usize = 256;
