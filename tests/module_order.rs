@@ -176,6 +176,6 @@ fn files_import_each_other_only_for_a_reason() {
 fn the_reader_follows_groups_and_re_exports() {
     let tree = Tree::read();
     let imports = tree.imports();
-    assert!(imports.contains(&("crate::engine::admission", "crate::engine::context::row")));
-    assert!(imports.contains(&("crate::engine::context::table", "crate::engine::context::row")));
+    assert!(imports.contains(&("crate::engine::admission", "crate::engine::context::state")));
+    assert!(imports.contains(&("crate::engine::admission", "crate::engine::context::slots")));
 }

@@ -14,7 +14,7 @@ pub fn parse_int(word: &[u8]) -> CmdResult<i64> {
     integer::parse(word).ok_or(CmdError::NotInteger)
 }
 
-pub fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> CmdResult<i64> {
+pub(super) fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> CmdResult<i64> {
     let (min, max) = (range.start(), range.end());
     Some(parse_int(word)?).filter(|value| range.contains(value)).ok_or_else(|| {
         CmdError::formatted(format!(
@@ -25,28 +25,28 @@ pub fn parse_int_in(word: &[u8], range: RangeInclusive<i64>) -> CmdResult<i64> {
 
 /// How many elements to pop, which may be none.
 #[inline]
-pub fn parse_count(word: &[u8]) -> CmdResult<usize> {
+pub(super) fn parse_count(word: &[u8]) -> CmdResult<usize> {
     integer::parse(word).and_then(|count| count.try_into().ok()).ok_or(CmdError::NotPositive)
 }
 
 /// A count, with one error for both a malformed word and too low a number.
-pub fn parse_at_least(word: &[u8], least: usize, error: &'static str) -> CmdResult<usize> {
+pub(super) fn parse_at_least(word: &[u8], least: usize, error: &'static str) -> CmdResult<usize> {
     let count = integer::parse(word).and_then(|count| usize::try_from(count).ok());
     count.filter(|count| *count >= least).ok_or(CmdError::Text(error))
 }
 
 #[inline]
-pub fn parse_double(word: &[u8]) -> CmdResult<f64> {
+pub(super) fn parse_double(word: &[u8]) -> CmdResult<f64> {
     double::parse(word).ok_or(CmdError::NotFloat)
 }
 
-pub fn parse_database(word: &[u8], config: &Config) -> CmdResult<usize> {
+pub(super) fn parse_database(word: &[u8], config: &Config) -> CmdResult<usize> {
     let number = parse_int_in(word, i32::MIN.into()..=i32::MAX.into())?;
     let exists = (0..i64::from(config.databases)).contains(&number);
     exists.then_some(number as usize).ok_or(CmdError::DatabaseOutOfRange)
 }
 
-pub fn refuse_in_cluster(config: &Config, error: &'static str) -> CmdResult {
+pub(super) fn refuse_in_cluster(config: &Config, error: &'static str) -> CmdResult {
     if config.cluster_enabled { Err(CmdError::Text(error)) } else { Ok(()) }
 }
 
@@ -77,7 +77,7 @@ impl std::ops::Deref for Keyword {
 }
 
 /// A timeout in seconds, which may have a fraction. Zero is none.
-pub fn parse_timeout_seconds(word: &[u8], now: UnixMillis) -> CmdResult<Option<Millis>> {
+pub(super) fn parse_timeout_seconds(word: &[u8], now: UnixMillis) -> CmdResult<Option<Millis>> {
     let seconds = double::parse(word);
     let seconds = seconds.ok_or(CmdError::Text("ERR timeout is not a float or out of range"))?;
     // The cast saturates, and then fails the check of the range.
@@ -85,7 +85,7 @@ pub fn parse_timeout_seconds(word: &[u8], now: UnixMillis) -> CmdResult<Option<M
 }
 
 /// A timeout in milliseconds. Zero is none.
-pub fn parse_timeout_millis(word: &[u8], now: UnixMillis) -> CmdResult<Option<Millis>> {
+pub(super) fn parse_timeout_millis(word: &[u8], now: UnixMillis) -> CmdResult<Option<Millis>> {
     let millis = integer::parse(word);
     let millis = millis.ok_or(CmdError::Text("ERR timeout is not an integer or out of range"))?;
     check_timeout(millis, now)

@@ -4,7 +4,7 @@ pub mod acl;
 pub mod cluster;
 pub mod config;
 pub mod connection;
-pub mod database;
+pub(super) mod database;
 pub mod hot_keys;
 pub mod introspection;
 pub mod latency;

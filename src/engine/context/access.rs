@@ -69,7 +69,7 @@ impl<'a> ServerCtx<'a> {
 
     /// Checks a blocked command again, and ends its wait if it is no longer allowed.
     #[inline(never)]
-    pub fn refuses_waiter(&mut self, waiter: &Arc<Waiter>, user: &User) -> bool {
+    pub(super) fn refuses_waiter(&mut self, waiter: &Arc<Waiter>, user: &User) -> bool {
         let (row, args) = (self.server.commands.row(waiter.row), waiter.command.args());
         let Err(error) = self.server.commands.check_access(row, args, user, Origin::TopLevel)
         else {

@@ -22,7 +22,7 @@ impl ServerCtx<'_> {
     }
 
     /// For a command that blocked, which monitors have already seen.
-    pub fn report_end(&mut self, row: &Row, args: Args, nanos: Option<u64>) {
+    pub(super) fn report_end(&mut self, row: &Row, args: Args, nanos: Option<u64>) {
         let threshold = u64::try_from(self.config.slowlog_log_slower_than).ok();
         if let Some(micros) = nanos.map(|nanos| nanos / 1000)
             && threshold.is_some_and(|threshold| micros >= threshold)

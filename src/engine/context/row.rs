@@ -29,10 +29,10 @@ type ServerHandler = fn(&mut ServerCtx, Args) -> CmdResult<Outcome>;
 pub type AllShardsHandler = fn(&mut AllShards, Args) -> CmdResult<Outcome>;
 
 /// Calls back with the index and flags of each key.
-pub type KeyFinder = fn(Args, &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed>;
+type KeyFinder = fn(Args, &mut dyn FnMut(usize, FlagSet<KeyFlag>)) -> Result<(), Malformed>;
 
 /// Says whether the word at an index must be kept out of logs.
-pub type SecretFinder = fn(Args, usize) -> bool;
+type SecretFinder = fn(Args, usize) -> bool;
 
 /// Which shards a command needs, and whether they may run it apart.
 #[derive(Debug, Clone, Copy)]

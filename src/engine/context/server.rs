@@ -184,7 +184,7 @@ impl<'a> ServerCtx<'a> {
 
     /// A shard's tally, or the router's if the command has no shard.
     #[inline]
-    pub fn with_tally<T>(&mut self, count: impl FnOnce(&mut CommandTally) -> T) -> T {
+    pub(super) fn with_tally<T>(&mut self, count: impl FnOnce(&mut CommandTally) -> T) -> T {
         match self.db.shards().first_mut() {
             Some(shard) => count(&mut shard.command_tally),
             None => {

@@ -54,7 +54,7 @@ impl Server {
     }
 
     /// The fault of expiring keys wherever a shard happens to be in the log.
-    pub fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
+    pub(super) fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
         if injected(Fault::ExpiryOutsideLog) {
             let basis = self.state.basis.current();
             lock(&self.shards[shard.index()].shard).tidy(now, &basis, &mut Effects::default());
@@ -63,7 +63,7 @@ impl Server {
 }
 
 /// Runs rounds on one core.
-pub struct Worker<'a, E> {
+pub(super) struct Worker<'a, E> {
     pub core: ShardId,
     pub server: &'a Server,
     pub environment: &'a E,

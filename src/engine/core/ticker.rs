@@ -10,7 +10,7 @@ const SECOND: Millis = Millis(1000);
 const WORTH_RELEASING: usize = 16 << 20;
 
 #[derive(Default)]
-pub struct Ticker {
+pub(super) struct Ticker {
     next_tick: MonoMillis,
     sampled_at: MonoMillis,
     traffic_at_sample: [u64; Traffic::COUNT],

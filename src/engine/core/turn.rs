@@ -55,7 +55,7 @@ impl<E> World<E> {
 
 /// Carries out the router's actions and tells it what has happened, without sleeping. It returns
 /// false once the server is stopping.
-pub type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
+type Exchange<'a> = &'a mut dyn FnMut(&mut Router) -> bool;
 
 impl<E: Host> Core<E> {
     pub fn new(id: ShardId, server: Arc<Server>, environment: E) -> Self {

@@ -39,7 +39,7 @@ struct Sender<'a> {
 }
 
 /// Whether the round's replies must wait for the commit point.
-pub type HoldsReplies = bool;
+type HoldsReplies = bool;
 
 impl Executor<'_> {
     /// Runs a shard's step, or returns `None` if the round is stale.

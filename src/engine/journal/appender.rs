@@ -70,13 +70,13 @@ pub struct AofReport {
     /// The file that is being appended to.
     pub path: Option<PathBuf>,
     /// A restart would load that file, and find the whole history up to it.
-    pub is_listed: bool,
+    is_listed: bool,
     pub fault: Option<AofFault>,
     /// Of all the files that a restart would load, at their last rewrite and now.
     pub base_size: u64,
     pub size: u64,
     /// The size of the file that is being appended to.
-    pub last_size: u64,
+    last_size: u64,
     /// For the file that is being appended to.
     has_sync_failed: bool,
     written: Offsets,

@@ -12,9 +12,9 @@ mod sequencer;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicUsize;
 
+pub use self::appender::AofFault;
 use self::appender::{AofBuffer, Appender};
-pub use self::appender::{AofFault, AofReport};
-pub use self::history::{History, Position, Relay, SyncCounts, random_id};
+pub use self::history::{History, Position, Relay, random_id};
 pub use self::replica::{Introduction, Phase, Replica};
 pub use self::sequencer::{Reach, Record};
 use crate::base::UnixMillis;

@@ -67,7 +67,7 @@ impl Access {
 
     /// The bits after one more use.
     #[inline]
-    pub fn touched(&self, bits: u32, rng: &mut Rng) -> u32 {
+    pub(super) fn touched(&self, bits: u32, rng: &mut Rng) -> u32 {
         match self.lfu {
             None if self.follows_changes => bits,
             None => self.clock(),
@@ -84,7 +84,7 @@ impl Access {
     }
 
     #[inline]
-    pub fn follows_changes(self) -> bool {
+    pub(super) fn follows_changes(self) -> bool {
         self.follows_changes
     }
 

@@ -15,7 +15,7 @@ const TABLE_BYTES: usize = 11;
 const ANNOUNCED_AT_ONCE: usize = 32;
 
 /// How much a key deserves to stay. It is comparable between shards, and over time.
-pub type Worth = u64;
+type Worth = u64;
 
 #[derive(Clone, Copy)]
 struct Candidate {

@@ -58,7 +58,7 @@ impl Trackers {
         self.by_client.values()
     }
 
-    pub fn has_broadcasts(&self) -> bool {
+    fn has_broadcasts(&self) -> bool {
         !self.broadcasting.is_empty()
     }
 
@@ -119,7 +119,7 @@ impl TrackedKeys {
         self.readers.values().map(Vec::len).sum()
     }
 
-    pub fn remember(&mut self, key: &[u8], client: u64, trackers: &Trackers) {
+    pub(super) fn remember(&mut self, key: &[u8], client: u64, trackers: &Trackers) {
         let Some(readers) = self.readers.get_mut(key) else {
             trackers.key_count.fetch_add(1, Ordering::Relaxed);
             self.readers.insert(key.into(), vec![client]);
@@ -135,7 +135,7 @@ impl TrackedKeys {
     }
 
     /// `writer` is the id of the client that changed it, if one did.
-    pub fn on_changed(
+    pub(super) fn on_changed(
         &mut self,
         key: &[u8],
         writer: Option<u64>,

@@ -113,7 +113,7 @@ impl Waiters {
     }
 
     #[inline]
-    pub fn on_changed(&mut self, db: usize, key: &[u8]) {
+    pub(super) fn on_changed(&mut self, db: usize, key: &[u8]) {
         if !self.queues.is_empty()
             && let Some(queue) = self.queue(db, key)
         {
@@ -123,7 +123,7 @@ impl Waiters {
     }
 
     /// A whole database has been flushed or swapped.
-    pub fn on_replaced(&mut self, db: usize) {
+    pub(super) fn on_replaced(&mut self, db: usize) {
         for (key, queue) in self.queues.get_mut(&db).into_iter().flatten() {
             queue.changes += 1;
             self.ready.push_back((db, key.clone()));

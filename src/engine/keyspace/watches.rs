@@ -97,7 +97,7 @@ impl Watches {
     }
 
     #[inline]
-    pub fn on_changed(&mut self, db: usize, key: &[u8], event: Event) {
+    pub(super) fn on_changed(&mut self, db: usize, key: &[u8], event: Event) {
         if !self.is_empty() {
             if let Some(watchers) = self.watchers.get_mut(&db).and_then(|keys| keys.get_mut(key)) {
                 tell(watchers, matches!(event, Event::Expired | Event::Generic("del")));
@@ -108,7 +108,7 @@ impl Watches {
 
     /// A whole database is about to be flushed or swapped, which changes the keys that it
     /// `has` and those that it `gets`.
-    pub fn on_replacing(
+    pub(super) fn on_replacing(
         &mut self,
         db: usize,
         has: impl Fn(&[u8]) -> bool,

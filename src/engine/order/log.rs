@@ -40,12 +40,12 @@ impl<R> Descriptor<R> {
         RoundTime(self.time.load(Ordering::Relaxed))
     }
 
-    pub fn with_round<T>(&self, read: impl FnOnce(&R) -> T) -> T {
+    pub(super) fn with_round<T>(&self, read: impl FnOnce(&R) -> T) -> T {
         let round = self.round.read().expect("a panic ends the process");
         read(round.as_ref().expect("a round stays until it is finished and, if held, committed"))
     }
 
-    pub fn replace_round(&self, round: Option<Box<R>>) -> Option<Box<R>> {
+    pub(super) fn replace_round(&self, round: Option<Box<R>>) -> Option<Box<R>> {
         std::mem::replace(&mut self.round.write().expect("a panic ends the process"), round)
     }
 
@@ -113,7 +113,7 @@ impl<R> Log<R> {
         claim.fetch_max(position, Ordering::AcqRel) < position
     }
 
-    pub fn commit_point(&self) -> u64 {
+    pub(super) fn commit_point(&self) -> u64 {
         self.commit_point.0.load(Ordering::Acquire)
     }
 
@@ -122,7 +122,7 @@ impl<R> Log<R> {
         matches!(self.look_up(self.commit_point()), Lookup::End(_))
     }
 
-    pub fn commit_up_to(&self, position: u64) {
+    pub(super) fn commit_up_to(&self, position: u64) {
         self.commit_point.0.store(position, Ordering::Release);
     }
 
@@ -177,7 +177,7 @@ impl<R> Log<R> {
 
     /// The round at the commit point, if it is finished. Only a hint, unless the caller is the one
     /// core that may move the commit point.
-    pub fn committable(&self) -> Option<(u64, &Descriptor<R>)> {
+    pub(super) fn committable(&self) -> Option<(u64, &Descriptor<R>)> {
         let position = self.commit_point();
         match self.look_up(position) {
             Lookup::Round(round) if round.unfinished.load(Ordering::Acquire) == 0 => {

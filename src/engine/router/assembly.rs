@@ -24,7 +24,7 @@ impl Cursor {
     }
 }
 
-pub struct Assembler {
+pub(super) struct Assembler {
     local: Cursor,
     steps: Box<[Cursor]>,
     meetings: Box<[Cursor]>,

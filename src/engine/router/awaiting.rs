@@ -8,7 +8,7 @@ use crate::engine::session::Awaited;
 use crate::protocol::resp::{Piece, Replies};
 
 #[derive(Default)]
-pub struct Awaiting {
+pub(super) struct Awaiting {
     tokens: Vec<usize>,
     /// The server's count of progress when they were last looked at, unless they must be anyway.
     seen_progress: Option<u64>,
@@ -18,7 +18,7 @@ pub struct Awaiting {
 impl Router {
     /// For a connection whose last command has left something in `Session::awaited`.
     #[cold]
-    pub fn begin_awaiting(&mut self, token: usize) {
+    pub(super) fn begin_awaiting(&mut self, token: usize) {
         occupant(&mut self.connections, token).phase = Phase::Blocked;
         self.awaiting.tokens.push(token);
         self.awaiting.seen_progress = None;
@@ -29,12 +29,12 @@ impl Router {
 
     /// Has the next turn look at them, since one has hung up or been sent its ordered replies.
     #[inline]
-    pub fn review_awaiting(&mut self) {
+    pub(super) fn review_awaiting(&mut self) {
         self.awaiting.seen_progress = None;
     }
 
     #[inline]
-    pub fn answer_awaiting(&mut self) {
+    pub(super) fn answer_awaiting(&mut self) {
         if self.awaiting.tokens.is_empty() {
             return;
         }
@@ -54,7 +54,7 @@ impl Router {
     }
 
     /// `CLIENT UNBLOCK`, for a connection that may be in `WAIT`.
-    pub fn interrupt_awaiting(&mut self, token: usize, with_error: bool) {
+    pub(super) fn interrupt_awaiting(&mut self, token: usize, with_error: bool) {
         let awaited = &mut occupant(&mut self.connections, token).session.awaited;
         awaited.iter_mut().for_each(|awaited| awaited.interrupt(with_error));
         self.review_awaiting();

@@ -91,7 +91,7 @@ impl Chunk {
 
 /// Replies that wait to be sent.
 #[derive(Default)]
-pub struct Outbox {
+pub(super) struct Outbox {
     older: VecDeque<Chunk>,
     older_len: usize,
     newest: Vec<u8>,

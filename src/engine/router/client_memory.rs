@@ -33,7 +33,7 @@ impl Router {
     }
 
     /// For a connection that is closing.
-    pub fn discharge(&mut self, token: usize) {
+    pub(super) fn discharge(&mut self, token: usize) {
         let charge = occupant(&mut self.connections, token).info.charge.get();
         self.tally().client_bytes.add(charge.wrapping_neg());
     }
@@ -60,7 +60,7 @@ impl Router {
 
     /// Closes its own connections that any router has marked, and heeds a new limit.
     #[inline]
-    pub fn review_clients(&mut self) {
+    pub(super) fn review_clients(&mut self) {
         if self.evictions_seen != self.server.clients.evictions() {
             self.close_evicted();
         }

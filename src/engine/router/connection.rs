@@ -80,7 +80,7 @@ impl Connection {
         self.phase == Phase::Idle
     }
 
-    pub fn is_in_flight(&self) -> bool {
+    pub(super) fn is_in_flight(&self) -> bool {
         self.phase == Phase::InFlight
     }
 
@@ -92,7 +92,7 @@ impl Connection {
 
     /// Catches up with the subscriptions that the server has ended.
     #[inline]
-    pub fn recount_subscriptions(&mut self, listeners: &SharedListeners) {
+    pub(super) fn recount_subscriptions(&mut self, listeners: &SharedListeners) {
         if std::mem::take(&mut self.must_recount) {
             self.session.recount(&listeners.read().subscriptions);
             self.publish_session();
@@ -100,7 +100,7 @@ impl Connection {
     }
 
     /// Shows other cores its session as it is now.
-    pub fn publish_session(&self) {
+    pub(super) fn publish_session(&self) {
         lock(&self.info.session).clone_from(&self.session);
     }
 
@@ -143,7 +143,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn should_pause(&self, basis: &Basis) -> bool {
+    pub(super) fn should_pause(&self, basis: &Basis) -> bool {
         match self.phase {
             _ if self.input_ended => self.paused,
             Phase::InFlight | Phase::Ready
@@ -159,14 +159,14 @@ impl Connection {
 
     /// Whether it closes once its replies are sent.
     #[inline]
-    pub fn is_finishing(&self) -> bool {
+    pub(super) fn is_finishing(&self) -> bool {
         self.phase == Phase::Idle
             && self.awaited_replies == 0
             && (self.session.closing || self.input_ended)
     }
 
     #[inline]
-    pub fn output_limit(&self, config: &Config) -> OutputLimit {
+    pub(super) fn output_limit(&self, config: &Config) -> OutputLimit {
         let limits = &config.client_output_buffer_limit;
         let limit = match self.session.role {
             Role::Client if self.session.is_subscribed() => limits.pubsub,
@@ -183,7 +183,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn is_over_output_limit(&mut self, config: &Config, now: MonoMillis) -> bool {
+    pub(super) fn is_over_output_limit(&mut self, config: &Config, now: MonoMillis) -> bool {
         let limit = self.output_limit(config);
         let reaches = |limit: usize| limit > 0 && self.unsent() + self.lag >= limit;
         let (over_hard, over_soft) = (reaches(limit.hard), reaches(limit.soft));
@@ -192,7 +192,7 @@ impl Connection {
         over_hard || self.over_soft_limit_since.is_some_and(|since| now - since > patience)
     }
 
-    pub fn has_timed_out(&self, config: &Config, now: MonoMillis) -> bool {
+    pub(super) fn has_timed_out(&self, config: &Config, now: MonoMillis) -> bool {
         let idle = now - MonoMillis(self.info.active_at.get());
         config.timeout > 0
             && self.phase == Phase::Idle

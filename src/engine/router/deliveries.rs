@@ -40,7 +40,7 @@ impl Router {
     }
 
     #[inline]
-    pub fn has_exemptions(&self) -> bool {
+    pub(super) fn has_exemptions(&self) -> bool {
         self.exemptions.iter().any(|exemptions| !exemptions.is_empty())
     }
 

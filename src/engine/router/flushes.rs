@@ -5,7 +5,7 @@ use super::Router;
 impl Router {
     /// Lets the replies of the connections that flushed go, once no shard has such keys left.
     #[inline]
-    pub fn release_flushers(&mut self) {
+    pub(super) fn release_flushers(&mut self) {
         if self.flushers.is_empty() || self.server.memory.is_flushing() {
             return;
         }

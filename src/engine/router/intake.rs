@@ -22,7 +22,7 @@ const ORDINARY_READ: usize = 64 * 1024;
 const LONGEST_READ: usize = 2 << 20;
 
 #[derive(Default)]
-pub struct Intake {
+pub(super) struct Intake {
     /// Its next request is not whole before its input has this length.
     awaited_len: usize,
     /// The longest input that it has awaited and then sent.
@@ -35,7 +35,7 @@ pub struct Intake {
 
 impl Intake {
     #[inline]
-    pub fn wants_direct(&self) -> bool {
+    pub(super) fn wants_direct(&self) -> bool {
         self.patience > 0
     }
 }

@@ -43,7 +43,7 @@ impl Router {
     }
 
     /// After a round that may have made a connection a replica's.
-    pub fn note_role(&mut self, token: usize) {
+    pub(super) fn note_role(&mut self, token: usize) {
         let is_replica = occupant(&mut self.connections, token).session.role == Role::Replica;
         if is_replica && !self.links.replicas.contains(&token) {
             self.links.replicas.push(token);
@@ -69,7 +69,7 @@ impl Router {
 
     /// Gives replicas what is next for them, and says whether there are any.
     #[inline]
-    pub fn feed_replicas(&mut self) -> bool {
+    pub(super) fn feed_replicas(&mut self) -> bool {
         self.links.wants_turn = false;
         (0..self.links.replicas.len()).for_each(|index| self.feed(self.links.replicas[index]));
         !self.links.replicas.is_empty()
@@ -114,7 +114,7 @@ impl Router {
     }
 
     /// Once a second.
-    pub fn keep_links_alive(&mut self) {
+    pub(super) fn keep_links_alive(&mut self) {
         let patience = Millis::from_seconds(self.basis.config.repl_timeout.into());
         for token in Vec::from_iter(self.links.replicas.iter().copied().chain(self.links.primary)) {
             let connection = occupant(&mut self.connections, token);

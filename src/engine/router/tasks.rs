@@ -17,7 +17,7 @@ const TASKS_PER_ROUND: usize = 256;
 const POLL_INTERVAL: Millis = Millis(100);
 
 /// What a blocked connection waits for, and until when.
-pub struct Blockage {
+pub(super) struct Blockage {
     pub waiter: Arc<Waiter>,
     times_out_at: Option<MonoMillis>,
     /// Its timeout, or its next poll if that is sooner.
@@ -25,7 +25,7 @@ pub struct Blockage {
 }
 
 #[derive(Default)]
-pub struct Tasks {
+pub(super) struct Tasks {
     /// Each with its connection's token.
     deadlines: BTreeSet<(MonoMillis, usize)>,
     for_waiters: VecDeque<(Arc<Waiter>, WaiterTask)>,
@@ -36,7 +36,7 @@ pub struct Tasks {
 
 impl Tasks {
     #[inline]
-    pub fn has_any(&self) -> bool {
+    pub(super) fn has_any(&self) -> bool {
         !self.for_waiters.is_empty() || !self.departures.is_empty() || !self.exclusive.is_empty()
     }
 
@@ -62,7 +62,7 @@ impl Tasks {
     }
 
     /// For a connection that [`Self::pop_overdue`] has given. It stays blocked until its step has run.
-    pub fn on_overdue(&mut self, connection: &mut Connection, now: MonoMillis) {
+    pub(super) fn on_overdue(&mut self, connection: &mut Connection, now: MonoMillis) {
         let times_out_at = connection.blockage.as_ref().and_then(|blockage| blockage.times_out_at);
         if times_out_at.is_some_and(|time| time <= now) {
             return self.ask(connection, WaiterTask::TimeOut);
@@ -79,7 +79,7 @@ impl Tasks {
     }
 
     /// Gives up the wait of a connection whose client has gone, and whatever it sent after.
-    pub fn abandon(&mut self, connection: &mut Connection) {
+    pub(super) fn abandon(&mut self, connection: &mut Connection) {
         if let Some(waiter) = self.unblock(connection) {
             waiter.abandoned.store(true, Ordering::Relaxed);
             self.for_waiters.push_back((waiter, WaiterTask::Forget));
@@ -94,7 +94,7 @@ impl Tasks {
 
     /// The token of a connection whose deadline has come.
     #[inline]
-    pub fn pop_overdue(&mut self, now: MonoMillis) -> Option<usize> {
+    pub(super) fn pop_overdue(&mut self, now: MonoMillis) -> Option<usize> {
         self.next_deadline().filter(|deadline| *deadline <= now)?;
         self.deadlines.pop_first().map(|(_, token)| token)
     }
@@ -110,7 +110,7 @@ impl Tasks {
     }
 
     /// Takes back the tasks of a stale round.
-    pub fn rewind(&mut self, round: &mut Round) {
+    pub(super) fn rewind(&mut self, round: &mut Round) {
         for tail in round.tails.drain(..).rev() {
             match tail.task {
                 Task::Commands(_) => {}

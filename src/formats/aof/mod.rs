@@ -5,5 +5,5 @@ mod manifest;
 mod rewrite;
 
 pub use commands::{Commands, Ending, Unit};
-pub use manifest::{Manifest, ManifestError, Part};
+pub use manifest::{Manifest, Part};
 pub use rewrite::{write_entry_as_commands, write_entry_as_commands_with};

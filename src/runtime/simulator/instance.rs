@@ -179,7 +179,7 @@ impl Client {
         self.end.outgoing.borrow_mut().arrived.extend(encode(command));
     }
 
-    pub(super) fn next_line(&mut self) -> Option<String> {
+    fn next_line(&mut self) -> Option<String> {
         self.received.extend(self.end.incoming.borrow_mut().in_transit.drain(..));
         let end = memchr::memchr(b'\n', &self.received)?;
         Some(String::from_utf8_lossy(self.received.drain(..=end).as_slice()).trim_end().into())

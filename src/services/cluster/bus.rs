@@ -28,7 +28,7 @@ pub struct Bus {
 pub struct State {
     cluster: Cluster,
     /// The versions that the basis shows, and that an exclusive task was last asked for.
-    pub followed: Option<u64>,
+    followed: Option<u64>,
     announced: Option<u64>,
     /// Commands whose replies wait for the file.
     pub savers: Vec<JobResult>,
@@ -149,7 +149,7 @@ impl Bus {
     }
 
     /// Control now shows the node as it is.
-    pub fn note_followed(state: &mut State) {
+    pub(super) fn note_followed(state: &mut State) {
         (state.followed, state.announced) = (Some(state.version()), Some(state.version()));
     }
 

@@ -18,7 +18,7 @@ pub fn keys_in(ctx: &mut ServerCtx, slot: Slot, limit: usize) -> Vec<Vec<u8>> {
 }
 
 /// Deletes a key that is another server's now.
-pub fn remove_moved(ctx: &mut AllShards, key: &[u8]) {
+pub(super) fn remove_moved(ctx: &mut AllShards, key: &[u8]) {
     if ctx.db.delete(key).unwrap_or(false) {
         ctx.db.changed(key, Event::Generic("del"));
         ctx.db.journal_as(|record| record.word("DEL").word(key));

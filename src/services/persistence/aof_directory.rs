@@ -26,15 +26,15 @@ impl<'a> AofDirectory<'a> {
         self.disk.sync_directory(self.path.parent().unwrap_or(&self.path))
     }
 
-    pub fn path_of(&self, part: &Part) -> PathBuf {
+    pub(super) fn path_of(&self, part: &Part) -> PathBuf {
         self.path.join(&part.name)
     }
 
-    pub fn manifest_path(&self) -> PathBuf {
+    pub(super) fn manifest_path(&self) -> PathBuf {
         self.path.join(self.name("", ".manifest"))
     }
 
-    pub fn read_manifest(&self) -> io::Result<Option<Manifest>> {
+    pub(super) fn read_manifest(&self) -> io::Result<Option<Manifest>> {
         let mut text = Vec::new();
         match self.disk.open(&self.manifest_path()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -46,14 +46,14 @@ impl<'a> AofDirectory<'a> {
     }
 
     /// The contents of the files that it lists must be durable already.
-    pub fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
+    pub(super) fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
         // Their names first, or a power cut could keep the manifest and lose a file.
         self.disk.sync_directory(&self.path)?;
         let temporary = self.path.join(self.name("temp-", ".manifest"));
         self.disk.replace(&self.manifest_path(), &temporary, manifest.to_string().as_bytes())
     }
 
-    pub fn next_base(&self, manifest: &Manifest, is_rdb: bool) -> Part {
+    pub(super) fn next_base(&self, manifest: &Manifest, is_rdb: bool) -> Part {
         self.part_after(
             manifest,
             manifest.base.as_ref(),
@@ -61,12 +61,12 @@ impl<'a> AofDirectory<'a> {
         )
     }
 
-    pub fn next_increment(&self, manifest: &Manifest) -> Part {
+    pub(super) fn next_increment(&self, manifest: &Manifest) -> Part {
         self.part_after(manifest, manifest.increments.last(), "incr.aof")
     }
 
     /// Writes the manifest without its history, and deletes the files of that.
-    pub fn write_without_history(&self, mut manifest: Manifest) -> io::Result<()> {
+    pub(super) fn write_without_history(&self, mut manifest: Manifest) -> io::Result<()> {
         let history = std::mem::take(&mut manifest.history);
         self.write_manifest(&manifest)?;
         for part in history {

@@ -13,7 +13,7 @@ const SYNC_PERIOD: Millis = Millis(1000);
 const INTERVAL: Millis = Millis(100);
 
 /// What a core does before it sends replies, if the journal needs it.
-pub fn flush_aof(job: Job, config: &Config) {
+pub(super) fn flush_aof(job: Job, config: &Config) {
     let syncs = config.appendfsync == AppendFsync::Always && !spares_disk(job, config);
     let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
     let flush = || job.server.journal.flush(syncs);

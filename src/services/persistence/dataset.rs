@@ -10,7 +10,7 @@ use crate::control::Libraries;
 use crate::engine::context::{AllShards, Job};
 use crate::services::scripting::{Scripts, build_libraries};
 
-pub const BUFFER_LEN: usize = 256 * 1024;
+pub(super) const BUFFER_LEN: usize = 256 * 1024;
 
 /// A snapshot that is ready to take the place of the data.
 #[derive(Default)]

@@ -34,6 +34,6 @@ pub enum LoadError {
     Strict(Box<LoadError>),
 }
 
-pub fn unreadable(path: &Path, cause: impl Into<LoadError>) -> LoadError {
+pub(super) fn unreadable(path: &Path, cause: impl Into<LoadError>) -> LoadError {
     LoadError::InFile(path.into(), Box::new(cause.into()))
 }

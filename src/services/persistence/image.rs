@@ -106,7 +106,7 @@ impl Image {
 
     /// The first and the last bytes of a file that has the lowest version that holds its keys, and
     /// the file's length.
-    pub fn amended_ends(&self) -> (Vec<u8>, Vec<u8>, u64) {
+    pub(super) fn amended_ends(&self) -> (Vec<u8>, Vec<u8>, u64) {
         let mut ending = self.ending();
         let len = self.len + ending.len() as u64;
         let Some(trailer) = ending.last_chunk_mut() else { return (Vec::new(), ending, len) };

@@ -51,7 +51,7 @@ impl Batch {
 }
 
 /// Loads the append-only file and goes on appending to it. False if there is none.
-pub async fn restore_aof(job: Job<'_>) -> Result<bool, LoadError> {
+pub(super) async fn restore_aof(job: Job<'_>) -> Result<bool, LoadError> {
     let (basis, disk) = (job.basis(), job.host.disk());
     let directory = AofDirectory::new(disk, &basis.config);
     let manifest = directory.read_manifest();

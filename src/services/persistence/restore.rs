@@ -38,7 +38,7 @@ pub async fn restore_data(job: Job<'_>) -> Result<(), LoadError> {
 }
 
 /// `None` if there is no snapshot file.
-pub fn load_rdb(job: Job) -> Result<Option<Dataset>, LoadError> {
+pub(super) fn load_rdb(job: Job) -> Result<Option<Dataset>, LoadError> {
     let config = &job.basis().config;
     let path = config.rdb_path();
     let (file, len) = match job.host.disk().open(&path) {

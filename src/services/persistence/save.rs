@@ -142,7 +142,7 @@ pub fn temporary_path(job: Job, config: &Config, prefix: &str) -> PathBuf {
     config.dir.join(format!("{prefix}-{:.12}-{serial}.rdb", job.server.run_id))
 }
 
-pub fn note_saved(job: Job, changes: u64) {
+pub(super) fn note_saved(job: Job, changes: u64) {
     let status = &mut *job.service::<Persistence>().status();
     status.saved_changes = status.saved_changes.max(changes);
     (status.saved_at, status.unsaved_since) = (job.host.unix_millis(), job.host.mono_millis());

@@ -73,7 +73,7 @@ pub async fn stream_snapshot(
 }
 
 /// Writes the snapshot to a new file, durably, and says how long that is. A failure removes it.
-pub async fn write_snapshot(
+pub(super) async fn write_snapshot(
     job: Job<'_>,
     contents: &Contents,
     mut file: Box<dyn BulkFile>,
@@ -105,13 +105,13 @@ pub fn check_cancelled(job: Job) -> io::Result<()> {
 }
 
 /// `None` once every shard has ended its walk. Each portion must be finished.
-pub async fn next_portions(job: Job<'_>) -> Option<Vec<Portion>> {
+pub(super) async fn next_portions(job: Job<'_>) -> Option<Vec<Portion>> {
     let feed = &job.server.feed;
     let look = || Some(feed.take()).filter(|taken| !taken.as_ref().is_some_and(Vec::is_empty));
     job.until(&feed.waker, Millis(u64::MAX), look).await.flatten()
 }
 
-pub fn finish_portion(job: Job, weight: Weight) {
+pub(super) fn finish_portion(job: Job, weight: Weight) {
     if job.server.feed.release(weight) {
         job.wake_all_cores();
     }

@@ -8,7 +8,7 @@ use crate::base::privacy::UserData;
 use crate::services::persistence::LoadError;
 
 #[derive(Debug, thiserror::Error)]
-pub enum LinkError {
+pub(super) enum LinkError {
     #[error("cannot connect to {0}: {1}")]
     Unreachable(Endpoint, io::Error),
     #[error("{0}: {1}")]
@@ -22,7 +22,7 @@ pub enum LinkError {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum PrimaryError {
+pub(super) enum PrimaryError {
     #[error(transparent)]
     Io(io::Error),
     /// With the command and its answer.

@@ -12,7 +12,7 @@ fn stops_at_failures(config: &Config) -> bool {
 
 /// Halts the link at a command of the primary, or ends the server if the settings say so.
 #[cold]
-pub fn stop_following(job: Job, basis: &Basis, command: &[u8], error: &[u8]) {
+pub(super) fn stop_following(job: Job, basis: &Basis, command: &[u8], error: &[u8]) {
     let cause = persistence::describe_failure("the primary", command, error);
     if error.starts_with(b"MISCONF") {
         job.host.abort(&format!(
@@ -26,7 +26,7 @@ pub fn stop_following(job: Job, basis: &Basis, command: &[u8], error: &[u8]) {
 
 /// The command has run. The link goes on unless that would lose a write, or the settings say to stop.
 #[cold]
-pub fn on_primary_failed(job: Job, basis: &Basis, row: &Row, error: &[u8]) {
+pub(super) fn on_primary_failed(job: Job, basis: &Basis, row: &Row, error: &[u8]) {
     if persistence::is_unsupported(row, error) || stops_at_failures(&basis.config) {
         stop_following(job, basis, row.full_name.as_bytes(), error);
     } else {

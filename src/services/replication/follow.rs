@@ -14,7 +14,7 @@ use crate::engine::journal;
 use crate::engine::journal::Position;
 use crate::engine::prelude::*;
 
-pub async fn follow(job: Job<'_>, generation: u64) {
+pub(super) async fn follow(job: Job<'_>, generation: u64) {
     let (link, mut delay) = (job.service::<Link>(), SHORTEST_RETRY);
     while link.is_current(generation) && !link.has_halted() {
         let (started, syncs) = (job.host.mono_millis(), link.state().attempted_syncs);

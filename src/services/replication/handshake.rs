@@ -15,12 +15,12 @@ const READ_LEN: usize = 256 * 1024;
 const LINE_LIMIT: usize = 4096;
 const ID_LEN: usize = 40;
 
-pub enum Agreement {
+pub(super) enum Agreement {
     Partial { new_id: Option<String> },
     Full { id: String, offset: u64 },
 }
 
-pub struct Conversation<'a> {
+pub(super) struct Conversation<'a> {
     job: Job<'a>,
     pub generation: u64,
     primary: Endpoint,
@@ -69,7 +69,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Asks to go on from `position`.
-    pub async fn synchronize(
+    pub(super) async fn synchronize(
         &mut self,
         position: Option<Position>,
     ) -> Result<Agreement, LinkError> {

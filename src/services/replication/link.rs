@@ -7,8 +7,8 @@ use crate::engine::prelude::*;
 use crate::services::persistence::Loaded;
 
 /// After a failure the job waits twice as long as the last time, between these two.
-pub const SHORTEST_RETRY: Millis = Millis(50);
-pub const LONGEST_RETRY: Millis = Millis(1000);
+pub(super) const SHORTEST_RETRY: Millis = Millis(50);
+pub(super) const LONGEST_RETRY: Millis = Millis(1000);
 /// Each full sync costs the primary a snapshot, so the wait after those that fail goes on growing.
 const LONGEST_SYNC_RETRY: Millis = Millis(300_000);
 
@@ -126,7 +126,7 @@ impl Link {
         self.state().shortfall
     }
 
-    pub fn loss(&self) -> Option<Shortfall> {
+    pub(super) fn loss(&self) -> Option<Shortfall> {
         self.state().loss()
     }
 
@@ -136,7 +136,7 @@ impl Link {
         self.has_loss.load(Ordering::Relaxed)
     }
 
-    pub fn set_shortfall(&self, shortfall: Option<Shortfall>) {
+    pub(super) fn set_shortfall(&self, shortfall: Option<Shortfall>) {
         self.set_shortfall_in(&mut self.state(), shortfall);
     }
 
@@ -145,7 +145,7 @@ impl Link {
         self.has_loss.store(state.loss().is_some(), Ordering::Relaxed);
     }
 
-    pub fn has_diverged(&self) -> bool {
+    pub(super) fn has_diverged(&self) -> bool {
         std::mem::take(&mut self.state().has_diverged)
     }
 
@@ -187,18 +187,18 @@ impl Link {
         }
     }
 
-    pub fn is_current(&self, generation: u64) -> bool {
+    pub(super) fn is_current(&self, generation: u64) -> bool {
         self.state().generation == generation
     }
 }
 
 impl State {
-    pub fn loss(&self) -> Option<Shortfall> {
+    pub(super) fn loss(&self) -> Option<Shortfall> {
         self.shortfall.filter(|shortfall| shortfall.is_loss())
     }
 
     /// The wait after a full sync that has failed. A snapshot that does not load would do so again.
-    pub fn sync_delay(&self) -> Millis {
+    pub(super) fn sync_delay(&self) -> Millis {
         let is_unloadable = self.shortfall == Some(Shortfall::Unloadable);
         let first = if is_unloadable { LONGEST_RETRY } else { SHORTEST_RETRY };
         Millis(first.0 << self.attempted_syncs.saturating_sub(1).min(16)).min(LONGEST_SYNC_RETRY)
@@ -206,7 +206,7 @@ impl State {
 }
 
 /// As `ask`, unless the link has been replaced by then.
-pub async fn ask_as<T: Send + 'static>(
+pub(super) async fn ask_as<T: Send + 'static>(
     job: Job<'_>,
     generation: u64,
     task: impl FnOnce(&mut AllShards) -> T + Send + 'static,

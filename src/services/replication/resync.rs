@@ -22,7 +22,7 @@ const MARK_LEN: usize = 40;
 const TRAILER_LEN: usize = 8;
 const REPLACED: PrimaryError = PrimaryError::Other("it was replaced");
 
-pub async fn full_sync(
+pub(super) async fn full_sync(
     job: Job<'_>,
     primary: &mut Conversation<'_>,
     at: Position,

@@ -25,7 +25,7 @@ pub fn read_shortfall(job: Job) -> Option<Shortfall> {
 }
 
 /// Brings the file up to date. A failure is not tried again.
-pub fn note_shortfall(job: Job, config: &Config) {
+pub(super) fn note_shortfall(job: Job, config: &Config) {
     let mut state = job.service::<Link>().state();
     let shortfall = state.loss();
     // A full sync leaves the files as they were until it has finished.

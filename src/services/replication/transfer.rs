@@ -17,7 +17,7 @@ const QUEUE_LEN: usize = 2 << 20;
 const READ_LEN: usize = 256 * 1024;
 
 /// Starts a transfer if replicas have waited long enough for others to join them.
-pub fn start_transfer_if_due(job: Job, config: &Config) {
+pub(super) fn start_transfer_if_due(job: Job, config: &Config) {
     let (clients, purpose, has_keys) = {
         let history = &job.server.journal.lock().history;
         let waiting = history.replicas.iter().filter(|one| one.phase == Phase::AwaitsCut);

@@ -31,7 +31,7 @@ impl ScriptRun {
     }
 
     /// False if it has been killed.
-    pub fn begin_writing(&self) -> bool {
+    pub(super) fn begin_writing(&self) -> bool {
         *self.fate.get_or_init(|| Fate::Writing) == Fate::Writing
     }
 

@@ -17,7 +17,7 @@ use crate::services::scripting::interpreter::{
 };
 
 /// A script that is ready to run.
-pub struct ScriptCall<'a> {
+pub(super) struct ScriptCall<'a> {
     /// The command that runs it.
     pub args: Args<'a>,
     pub purpose: Purpose,
@@ -39,7 +39,7 @@ fn tally<'c>(ctx: &'c mut ServerCtx) -> &'c mut CommandTally {
 }
 
 /// `replies` is an empty buffer for the script's commands.
-pub fn run_script(
+pub(super) fn run_script(
     ctx: &mut ServerCtx,
     vm: &mut Vm,
     replies: &mut Replies,

@@ -117,7 +117,7 @@ impl FunctionVm {
     }
 
     /// Frees what was built under `name`, if `libraries` has another by that name, or none.
-    pub fn forget_unless_in(&mut self, libraries: &Libraries, name: &[u8]) {
+    pub(super) fn forget_unless_in(&mut self, libraries: &Libraries, name: &[u8]) {
         let versions = self.built.get(name).zip(libraries.get(name));
         if !versions.is_some_and(|((built, _), current)| Arc::ptr_eq(built, current)) {
             self.forget(name);

@@ -10,7 +10,7 @@ mod running;
 mod state;
 pub use self::busy::{Busy, ScriptRun};
 pub use self::cache::Reference;
-pub use self::calls::{ScriptCall, announce_script};
+pub use self::calls::announce_script;
 pub use self::loading::{
     EvalVm, FunctionVm, Interpreters, NO_SCRIPT, STORED_LOADING_TIME, add_library, build_libraries,
     build_within, library_exists,

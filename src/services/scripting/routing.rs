@@ -40,14 +40,14 @@ impl ScriptingHooks for Scripts {
     }
 }
 
-pub fn examine(source: &[u8], names: &Names) -> CmdResult<ScriptFacts> {
+pub(super) fn examine(source: &[u8], names: &Names) -> CmdResult<ScriptFacts> {
     let flags = header::script_flags(source).map_err(CmdError::Built)?;
     let is_confined = is_confined(proof::calls_of_script(header::body(source)), names);
     Ok(ScriptFacts { flags, is_confined })
 }
 
 /// Whether a source's calls, if they are known, have a declared key wherever they have a key.
-pub fn is_confined(calls: Option<Vec<Call>>, names: &Names) -> bool {
+pub(super) fn is_confined(calls: Option<Vec<Call>>, names: &Names) -> bool {
     calls
         .is_some_and(|calls| calls.iter().all(|call| uses_declared_keys(call, names) == Some(true)))
 }

@@ -27,7 +27,7 @@ fn each_tally(ctx: &mut AllShards, mut visit: impl FnMut(&CommandTally)) {
 }
 
 /// Without histograms.
-pub fn command_totals(ctx: &mut AllShards) -> CommandTally {
+pub(super) fn command_totals(ctx: &mut AllShards) -> CommandTally {
     let mut total = CommandTally::default();
     each_tally(ctx, |tally| total.add(tally));
     total

@@ -8,7 +8,7 @@ const CAPACITY: usize = 512;
 const LONGEST_NAME: usize = 4096;
 
 #[derive(Default)]
-pub struct HeavyKeys {
+pub(super) struct HeavyKeys {
     by_hash: Map<u64, Key>,
 }
 

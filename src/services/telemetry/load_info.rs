@@ -10,7 +10,7 @@ fn micros(nanos: u64) -> String {
     format!("{:.3}", nanos as f64 / 1000.0)
 }
 
-pub fn latency_stats(ctx: &mut AllShards, out: &mut Report) {
+pub(super) fn latency_stats(ctx: &mut AllShards, out: &mut Report) {
     let percentiles = &ctx.config.latency_tracking_info_percentiles;
     if !ctx.config.latency_tracking {
         return;
@@ -43,7 +43,7 @@ pub fn shards(ctx: &mut AllShards, out: &mut Report) {
 }
 
 /// Every bucket, for `slotwise latency`.
-pub fn histograms(ctx: &mut AllShards, out: &mut Report) {
+pub(super) fn histograms(ctx: &mut AllShards, out: &mut Report) {
     let mut write = |name: String, histogram: &Histogram| {
         let buckets: Vec<_> = histogram.buckets().map(|(top, n)| format!("{top}={n}")).collect();
         out.field(name, buckets.join(","));

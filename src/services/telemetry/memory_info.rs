@@ -5,7 +5,7 @@ use crate::engine::context::{AllShards, ServerCtx};
 use crate::protocol::Report;
 use crate::services::scripting::Scripts;
 
-pub fn section(ctx: &mut AllShards, out: &mut Report) {
+pub(super) fn section(ctx: &mut AllShards, out: &mut Report) {
     let census = Census::take(ctx);
     let percent = |part, whole| format!("{:.2}%", 100.0 * ratio(part, whole));
     out.size("used_memory", census.used);

@@ -3,7 +3,7 @@
 use crate::base::words;
 use crate::engine::prelude::*;
 
-pub fn tell_monitors(ctx: &mut ServerCtx, row: &Row, args: Args) {
+pub(super) fn tell_monitors(ctx: &mut ServerCtx, row: &Row, args: Args) {
     let Some(info) = ctx.server.clients.get(ctx.caller.recipient.id) else { return };
     let source = match (ctx.is_in_script, info.peer.address.strip_suffix(":0")) {
         (true, _) => "lua".into(),

@@ -32,7 +32,7 @@ pub struct Entry {
     pub name: String,
 }
 
-pub fn log_as_slow(ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64) {
+pub(super) fn log_as_slow(ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64) {
     let words = row.without_secrets(args);
     let (count, max_count) = (words.len(), ctx.config.slowlog_entry_max_argc);
     let kept = if count > max_count { max_count - 1 } else { count };

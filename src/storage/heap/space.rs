@@ -8,7 +8,7 @@ use std::{io, ptr};
 use super::mapping::{self, Backing, HUGE_PAGE, Mapping};
 
 /// Pages in a group. A group of the smallest pages is one huge page.
-pub(super) const GROUP: usize = 32;
+const GROUP: usize = 32;
 /// This many vacant bytes stay resident, for the next writes.
 const KEPT: usize = HUGE_PAGE;
 

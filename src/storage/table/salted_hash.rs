@@ -12,7 +12,7 @@ use super::Item;
 use crate::base::{Slot, hash};
 
 /// The most leading bits of a salted hash that choose a segment.
-pub(super) const MAX_DEPTH: u8 = 28;
+const MAX_DEPTH: u8 = 28;
 /// How many of the following bits choose a bucket.
 const FRACTION_BITS: u32 = 16;
 const BAND_BITS: u8 = 8;
@@ -24,7 +24,7 @@ pub const CURSOR_BITS: u32 = MAX_DEPTH as u32 + FRACTION_BITS;
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Salt {
     factor: u64,
-    pub(super) has_bands: bool,
+    has_bands: bool,
 }
 
 impl Salt {

@@ -134,7 +134,7 @@ fn save(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
 }
 
 /// The text of a configuration file, with its `user` lines brought up to date.
-pub fn with_user_lines(text: &[u8], basis: &Basis) -> Vec<u8> {
+pub(super) fn with_user_lines(text: &[u8], basis: &Basis) -> Vec<u8> {
     let lines = if basis.config.aclfile.is_some() { Vec::new() } else { basis.users.lines() };
     config::replace_lines(text, &[config::USER_DIRECTIVE], lines, |words| words.get(1).cloned())
 }

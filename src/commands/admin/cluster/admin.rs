@@ -32,7 +32,7 @@ fn apply(
 }
 
 /// `words` is 1 for single slots and 2 for ranges.
-pub fn change_slots(
+pub(super) fn change_slots(
     ctx: &mut AllShards,
     args: Args,
     words: usize,
@@ -54,7 +54,7 @@ pub fn change_slots(
     })
 }
 
-pub fn bumpepoch(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+pub(super) fn bumpepoch(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let state = &mut *cluster::bus(ctx)?.lock();
     let outcome = if state.raise_epoch() { "BUMPED" } else { "STILL" };
     ctx.reply.status(format!("{outcome} {}", state.me().epoch));
@@ -62,7 +62,7 @@ pub fn bumpepoch(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-pub fn failover(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn failover(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let fitness = replication::refuse_after_loss(ctx);
     apply(ctx, |cluster| {
         let mode = match args.get(2).map(keyword).as_deref() {
@@ -80,7 +80,7 @@ pub fn failover(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     })
 }
 
-pub fn flushslots(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+pub(super) fn flushslots(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     let is_empty = ctx.key_count() == 0;
     apply(ctx, |cluster| {
         let refusal = CmdError::Text("ERR DB must be empty to perform CLUSTER FLUSHSLOTS.");
@@ -88,11 +88,11 @@ pub fn flushslots(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     })
 }
 
-pub fn forget(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn forget(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     apply(ctx, |cluster| Ok(cluster.forget(args.at(2))?))
 }
 
-pub fn meet(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn meet(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     apply(ctx, |cluster| {
         if args.len() > 5 {
             return Err(CmdError::subcommand_syntax(args));
@@ -114,7 +114,7 @@ pub fn meet(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     })
 }
 
-pub fn replicate(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn replicate(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let has_keys = ctx.key_count() > 0;
     let before = ctx.config.replicaof.clone();
     let outcome = apply(ctx, |cluster| Ok(cluster.replicate(args.at(2), has_keys)?))?;
@@ -126,7 +126,7 @@ pub fn replicate(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     Ok(outcome)
 }
 
-pub fn reset(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn reset(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let (has_keys, was_replica) = (ctx.key_count() > 0, cluster::bus(ctx)?.lock().me().is_replica);
     let outcome = apply(ctx, |cluster| {
         let is_hard = match args.get(2).map(keyword).as_deref() {
@@ -151,14 +151,14 @@ pub fn reset(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     Ok(outcome)
 }
 
-pub fn saveconfig(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+pub(super) fn saveconfig(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     apply(ctx, |cluster| {
         cluster.request_save();
         Ok(())
     })
 }
 
-pub fn set_config_epoch(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn set_config_epoch(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     apply(ctx, |cluster| match parse_int(args.at(2))? {
         epoch @ ..0 => {
             Err(CmdError::formatted(format!("ERR Invalid config epoch specified: {epoch}")))
@@ -167,7 +167,7 @@ pub fn set_config_epoch(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     })
 }
 
-pub fn setslot(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn setslot(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let has_keys = parse_slot(args.at(2)).is_ok_and(|slot| cluster::count_keys_in(ctx, slot) > 0);
     apply(ctx, |cluster| {
         if cluster.me().is_replica {
@@ -178,7 +178,7 @@ pub fn setslot(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     })
 }
 
-pub fn parse_slot_change(words: Args) -> CmdResult<SlotChange> {
+pub(super) fn parse_slot_change(words: Args) -> CmdResult<SlotChange> {
     match (&*keyword(words.at(0)), words.len()) {
         (b"MIGRATING", 2) => Ok(SlotChange::Migrating(words.at(1))),
         (b"IMPORTING", 2) => Ok(SlotChange::Importing(words.at(1))),

@@ -10,24 +10,24 @@ use crate::services::cluster;
 use crate::services::cluster::membership::packet::KINDS;
 use crate::services::cluster::membership::{Cluster, Node, NodeId, NodeRef};
 
-pub fn own_id(ctx: &mut ServerCtx, id: fn(&Node) -> NodeId) -> CmdResult<Outcome> {
+pub(super) fn own_id(ctx: &mut ServerCtx, id: fn(&Node) -> NodeId) -> CmdResult<Outcome> {
     ctx.reply.bulk(id(cluster::bus(ctx)?.lock().me()));
     Ok(Outcome::Done)
 }
 
-pub fn count_failure_reports(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn count_failure_reports(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let cluster = cluster::bus(ctx)?.lock();
     ctx.reply.count(cluster.report_count(cluster.named(args.at(2))?));
     Ok(Outcome::Done)
 }
 
-pub fn nodes(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn nodes(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let lines = cluster::bus(ctx)?.lock().describe(ctx.caller.uses_tls, |_| true);
     ctx.reply.verbatim(lines.join("\n") + "\n");
     Ok(Outcome::Done)
 }
 
-pub fn replicas(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn replicas(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let cluster = cluster::bus(ctx)?.lock();
     let primary = cluster.named(args.at(2))?;
     if cluster.nodes()[primary].is_replica {
@@ -38,7 +38,7 @@ pub fn replicas(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-pub fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let (mut cluster, mut out) = (cluster::bus(ctx)?.lock(), Report::default());
     let slots = |counts: fn(&Node) -> bool| -> usize {
         let counted = cluster.nodes().iter().filter(|(_, node)| counts(node));
@@ -67,7 +67,7 @@ pub fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-pub fn links(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn links(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let (cluster, start, mut count) = (cluster::bus(ctx)?.lock(), ctx.reply.position(), 0);
     for (_, node) in cluster.nodes().iter() {
         for (direction, id) in [("to", node.outbound), ("from", node.inbound)] {
@@ -86,7 +86,7 @@ pub fn links(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-pub fn slots(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn slots(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let cluster = cluster::bus(ctx)?.lock();
     let (runs, kind) = (cluster.runs(), ctx.config.cluster_preferred_endpoint_type);
     let mut replicas = BTreeMap::<NodeRef, Vec<&Node>>::new();

@@ -10,24 +10,24 @@ use crate::services::cluster;
 
 const DEFAULT_LIMIT: usize = 16;
 
-pub fn keyslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn keyslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     cluster::bus(ctx)?;
     ctx.reply.count(Slot::of(args.at(2)).index());
     Ok(Outcome::Done)
 }
 
-pub fn shard_of_slot(args: Args, map: ShardMap) -> ShardSet {
+pub(super) fn shard_of_slot(args: Args, map: ShardMap) -> ShardSet {
     parse_slot(args.at(2)).map(|slot| map.shard_of_slot(slot)).into_iter().collect()
 }
 
-pub fn countkeysinslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn countkeysinslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     cluster::bus(ctx)?;
     let slot = Slot::new(parse_int(args.at(2))?).ok_or(CmdError::Text("ERR Invalid slot"))?;
     ctx.reply.count(cluster::count_keys_in(ctx, slot));
     Ok(Outcome::Done)
 }
 
-pub fn getkeysinslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn getkeysinslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     cluster::bus(ctx)?;
     let (Some(slot), Ok(limit)) =
         (Slot::new(parse_int(args.at(2))?), parse_int(args.at(3))?.try_into())
@@ -43,7 +43,7 @@ pub fn getkeysinslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
 type Metric = (&'static str, fn(usize, SlotUsage) -> u64);
 
 /// `CLUSTER SLOT-STATS <SLOTSRANGE start end | ORDERBY metric [LIMIT limit] [ASC | DESC]>`
-pub fn slot_stats(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn slot_stats(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     cluster::bus(ctx)?;
     let enabled = ctx.config.cluster_slot_stats_enabled;
     let metrics: [(bool, Metric); _] = [

@@ -12,13 +12,13 @@ use crate::engine::session::{Awaited, ClientInfo, Role};
 use crate::services::replication::Link;
 
 /// `CLIENT INFO`
-pub fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let own = ctx.server.clients.get(ctx.caller.recipient.id);
     reply_descriptions(ctx, own)
 }
 
 /// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
-pub fn list(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn list(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let clients = &ctx.server.clients;
     let infos = match (args.get(2).map(keyword).as_deref(), args.len()) {
         (None, _) => clients.all(),
@@ -37,7 +37,7 @@ pub fn list(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
 }
 
 /// `CLIENT KILL <address | filter value [filter value ...]>`
-pub fn kill(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn kill(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let by_address_alone = args.len() == 3;
     let filter = if by_address_alone {
         Filter { address: args.get(2), ..Filter::default() }
@@ -81,7 +81,7 @@ pub fn disconnect(ctx: &mut AllShards, info: &ClientInfo) {
 }
 
 /// `CLIENT UNBLOCK client-id [TIMEOUT | ERROR]`
-pub fn unblock(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn unblock(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let with_error = match args.get(3).map(keyword).as_deref() {
         _ if args.len() > 4 => return Err(CmdError::subcommand_syntax(args)),
         None | Some(b"TIMEOUT") => false,

@@ -23,7 +23,7 @@ struct Options<'a> {
 }
 
 /// `CLIENT TRACKING <ON | OFF> [REDIRECT id] [PREFIX prefix ...] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
-pub fn tracking(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn tracking(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let options = parse_options(ctx, args.slice(3..))?;
     let mode = parse_switch(args.at(2))?.then(|| turn_on(ctx, options)).transpose()?;
     if mode.is_none() {
@@ -136,7 +136,7 @@ fn check_prefixes(new: &[&[u8]], old: &[Box<[u8]>]) -> CmdResult {
 }
 
 /// `CLIENT CACHING <YES | NO>`
-pub fn caching(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn caching(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let session = ctx.session()?;
     let refusal = match (session.tracking, &*keyword(args.at(2))) {
         (None, _) => {
@@ -159,14 +159,14 @@ pub fn caching(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
 }
 
 /// `CLIENT GETREDIR`
-pub fn getredir(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn getredir(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let listeners = ctx.server.listeners.read();
     ctx.reply.integer(redirect_id(listeners.trackers.get(ctx.caller.recipient.id)));
     Ok(Outcome::Done)
 }
 
 /// `CLIENT TRACKINGINFO`
-pub fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let listeners = ctx.server.listeners.read();
     let tracker = listeners.trackers.get(ctx.caller.recipient.id);
     let (mode, is_exception) = ctx.session().map(|one| (one.tracking, one.is_caching_exception))?;

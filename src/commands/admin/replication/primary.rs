@@ -10,7 +10,7 @@ use crate::services::replication::{Failover, Link};
 const ADDRESS_LIMIT: usize = 255;
 
 /// `REPLCONF option value [option value ...]`
-pub fn replconf(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn replconf(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     if args.len().is_multiple_of(2) {
         return Err(CmdError::Syntax);
     }
@@ -78,7 +78,7 @@ fn acknowledge(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
 }
 
 /// `PSYNC replicationid offset [FAILOVER]`
-pub fn psync(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn psync(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let [id, offset] = args.fixed();
     if ctx.session()?.role != Role::Client {
         return Ok(Outcome::Done);
@@ -99,7 +99,7 @@ pub fn psync(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
 }
 
 /// `SYNC`
-pub fn sync(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+pub(super) fn sync(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     if ctx.session()?.role != Role::Client { Ok(Outcome::Done) } else { admit(ctx, None, true) }
 }
 

@@ -9,7 +9,7 @@ use crate::services::replication::{Failover, FailoverTerms, Link, Stage};
 const HOST_LIMIT: usize = 255;
 
 /// `REPLICAOF <host port | NO ONE>`
-pub fn replicaof(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn replicaof(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     refuse_in_cluster(ctx.config, "ERR REPLICAOF not allowed in cluster mode.")?;
     let [host, port] = args.fixed();
     if Failover::of(ctx.basis).is_some() {
@@ -35,7 +35,7 @@ pub fn replicaof(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-pub fn parse_endpoint(host: &[u8], port: &[u8]) -> CmdResult<Endpoint> {
+fn parse_endpoint(host: &[u8], port: &[u8]) -> CmdResult<Endpoint> {
     let port = parse_int(port).ok().and_then(|port| u16::try_from(port).ok());
     let port = port.ok_or(CmdError::Text("ERR Invalid master port"))?;
     // It goes into the log, `INFO` and the configuration file.
@@ -45,7 +45,7 @@ pub fn parse_endpoint(host: &[u8], port: &[u8]) -> CmdResult<Endpoint> {
 }
 
 /// `FAILOVER [TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]`
-pub fn failover(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn failover(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     refuse_in_cluster(
         ctx.config,
         "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
@@ -102,7 +102,7 @@ fn check(ctx: &ServerCtx, terms: &FailoverTerms) -> Result<(), &'static str> {
     })
 }
 
-pub fn role(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
+pub(super) fn role(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let (stage, reply) = (ctx.service::<Link>().state().stage, &mut *ctx.reply);
     let history = &ctx.server.journal.lock().history;
     let Some(Endpoint { host, port }) = &ctx.config.replicaof else {

@@ -4,7 +4,7 @@ use crate::commands::prelude::*;
 use crate::engine::session::{Awaited, Copies};
 
 /// `WAIT numreplicas timeout`
-pub fn wait(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn wait(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     if ctx.config.replicaof.is_some() {
         return Err(CmdError::Text(
             "ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 \
@@ -18,7 +18,7 @@ pub fn wait(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
 }
 
 /// `WAITAOF numlocal numreplicas timeout`
-pub fn waitaof(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn waitaof(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let locally = parse_int_in(args.at(1), 0..=1)? == 1;
     let replicas = Some(parse_int(args.at(2))?).filter(|count| *count >= 0);
     let replicas = replicas.ok_or(CmdError::NotPositive)?;

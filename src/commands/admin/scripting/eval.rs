@@ -7,15 +7,15 @@ use crate::services::scripting;
 use crate::services::scripting::interpreter::{Digest, Purpose};
 use crate::services::scripting::{NO_SCRIPT, Reference, Scripts};
 
-pub const RUNNING: &[Flag] = &[NoScript, Stale, SkipMonitor, NoMandatoryKeys];
-pub const READING: &[Flag] = &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys];
-pub const ANY_KEYS: &[KeySpec] = &[KeySpec::counted(2, &[Rw, Access, Update])];
-pub const READ_KEYS: &[KeySpec] = &[KeySpec::counted(2, &[Ro, Access])];
-pub const ONE_SHARD_SUCCEEDS: &[&str] =
+pub(super) const RUNNING: &[Flag] = &[NoScript, Stale, SkipMonitor, NoMandatoryKeys];
+pub(super) const READING: &[Flag] = &[ReadOnly, NoScript, Stale, SkipMonitor, NoMandatoryKeys];
+pub(super) const ANY_KEYS: &[KeySpec] = &[KeySpec::counted(2, &[Rw, Access, Update])];
+pub(super) const READ_KEYS: &[KeySpec] = &[KeySpec::counted(2, &[Ro, Access])];
+pub(super) const ONE_SHARD_SUCCEEDS: &[&str] =
     &["request_policy:all_shards", "response_policy:one_succeeded"];
 
 #[rustfmt::skip]
-pub const COMMANDS: &[Command] = &[
+pub(super) const COMMANDS: &[Command] = &[
     Command::server("eval", AtLeast(3), RUNNING, |ctx, args| eval(ctx, args, Reference::Source(args.at(1))))
         .keys(ANY_KEYS).route(Route::Script(ScriptKind::Source)).traits(Traits::MAY_REPLICATE)
         .doc("2.6.0", "script numkeys [key [key ...]] [arg [arg ...]]", "Runs a Lua script."),

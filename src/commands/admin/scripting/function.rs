@@ -12,7 +12,7 @@ use crate::services::scripting::interpreter::{Purpose, header};
 use crate::services::scripting::{Scripts, add_library, build_within, library_exists};
 
 #[rustfmt::skip]
-pub const COMMANDS: &[Command] = &[
+pub(super) const COMMANDS: &[Command] = &[
     Command::server("fcall", AtLeast(3), RUNNING, fcall)
         .keys(ANY_KEYS).route(Route::Script(ScriptKind::Function)).traits(Traits::MAY_REPLICATE)
         .doc("7.0.0", "function numkeys [key [key ...]] [arg [arg ...]]", "Calls a function."),

@@ -12,7 +12,7 @@ use crate::services::scripting::{ScriptRun, Scripts};
 pub const FAMILY: &Family = &[eval::COMMANDS, function::COMMANDS];
 
 /// The keys and the other arguments of `EVAL`, `FCALL` and their like.
-pub fn split_arguments(args: Args, count: i64) -> CmdResult<(Args, Args)> {
+fn split_arguments(args: Args, count: i64) -> CmdResult<(Args, Args)> {
     match usize::try_from(count) {
         Err(_) => Err(CmdError::Text("ERR Number of keys can't be negative")),
         Ok(count) if count > args.len() - 3 => {

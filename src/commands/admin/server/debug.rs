@@ -51,7 +51,7 @@ const HELP: &[&str] = &[
 ];
 
 /// `DEBUG subcommand [arg ...]`
-pub fn debug(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn debug(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     if !ctx.caller.is_granted(ctx.config.enable_debug_command) {
         return Err(CmdError::Text(
             "ERR DEBUG command not allowed. If the enable-debug-command option is set to \"local\", \

@@ -7,7 +7,7 @@ const MAX_COLUMNS: i64 = 1000;
 const MAX_ROWS: i64 = 200;
 
 /// `LOLWUT [VERSION version] [columns [rows]]`. Every version gets the same kind of picture.
-pub fn lolwut(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+pub(super) fn lolwut(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let mut sizes = args.slice(1..);
     if args.len() > 2 && args[1].eq_ignore_ascii_case(b"VERSION") {
         parse_int(args.at(2))?;

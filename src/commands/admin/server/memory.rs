@@ -11,7 +11,7 @@ use crate::storage::heap::{self, Figures};
 const NOTABLE_BYTES: usize = 32 << 20;
 
 #[rustfmt::skip]
-pub const COMMANDS: &[Command] = &[Command::container("memory", &[
+pub(super) const COMMANDS: &[Command] = &[Command::container("memory", &[
     Command::all_shards("doctor", Exactly(2), &[], doctor).tips(VARIES_BY_SHARD)
         .doc("4.0.0", "", "Names any problems with the use of memory."),
     Command::all_shards("malloc-stats", Exactly(2), &[], malloc_stats).tips(VARIES_BY_SHARD)

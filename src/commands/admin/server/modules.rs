@@ -5,7 +5,7 @@ use crate::commands::prelude::*;
 const CHANGING: &[Flag] = &[Admin, NoScript, NoAsyncLoading];
 
 #[rustfmt::skip]
-pub const COMMANDS: &[Command] = &[Command::container("module", &[
+pub(super) const COMMANDS: &[Command] = &[Command::container("module", &[
     Command::server("list", Exactly(2), &[Admin, NoScript], list).tips(UNORDERED)
         .doc("4.0.0", "", "Gives an empty list, since there are no modules."),
     Command::server("load", AtLeast(3), CHANGING, load)

@@ -3,7 +3,7 @@
 use crate::commands::prelude::*;
 use crate::protocol::resp::Protocol;
 
-pub fn reply(reply: &mut Replies, kind: &[u8]) -> CmdResult {
+pub(super) fn reply(reply: &mut Replies, kind: &[u8]) -> CmdResult {
     let is_resp3 = reply.protocol() == Protocol::Resp3;
     match &*keyword(kind) {
         b"STRING" => reply.bulk("Hello World"),

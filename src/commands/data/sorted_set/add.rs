@@ -18,8 +18,8 @@ pub(in crate::commands) struct AddOptions {
     pub only_new: bool,
     pub only_existing: bool,
     pub counts_updates: bool,
-    pub only_greater: bool,
-    pub only_less: bool,
+    only_greater: bool,
+    only_less: bool,
     pub increments: bool,
 }
 

@@ -3,7 +3,7 @@
 use crate::commands::prelude::*;
 use crate::storage::types::stream::Id;
 
-pub(super) const INVALID: CmdError =
+const INVALID: CmdError =
     CmdError::Text("ERR Invalid stream ID specified as stream command argument");
 const LONGEST: usize = 127;
 

@@ -208,7 +208,7 @@ fn store(ctx: &mut Ctx, key: &[u8], value: &[u8]) -> CmdResult {
 
 /// Reuses the entry where it can, which spares an allocation. `request` is the keyspace's.
 #[inline(always)]
-pub(super) fn assign(
+fn assign(
     place: &mut Place,
     key: &[u8],
     (value, request): (&[u8], Option<&Arc<Vec<u8>>>),

@@ -19,7 +19,7 @@ pub(super) struct Axis {
 
 impl Axis {
     pub(super) const LONGITUDE: Self = Self { limit: 180.0 };
-    pub(super) const LATITUDE: Self = Self { limit: LATITUDE_LIMIT };
+    const LATITUDE: Self = Self { limit: LATITUDE_LIMIT };
 
     pub(super) fn index_of(self, degrees: f64, level: u32) -> u32 {
         ((degrees + self.limit) / (2.0 * self.limit) * f64::from(1 << level)) as u32
