@@ -111,7 +111,7 @@ impl<'a> Admission<'a> {
     #[inline]
     fn unmet(&self, row: &Row, args: Args) -> Needs {
         // Only then is a script's own declaration worth looking up.
-        let is_declaration_needed = self.lacking.intersects(Needs::DECLARED);
+        let is_declaration_needed = self.lacking.intersects(Needs::DECLARED) && !self.is_script();
         let own = if is_declaration_needed { self.own_needs(row, args) } else { row.needs };
         (own | self.executed_by(row).map_or(Needs::empty(), |all| all.needs)) & self.lacking
     }

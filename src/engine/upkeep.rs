@@ -1,7 +1,7 @@
 //! Upkeep: short steps of work on a shard that no client asks for.
 //!
-//! Each takes its place in the serial order at the start of a round. A new kind needs an arm in
-//! `Schedule::wants` and one in [`Upkeep::run`].
+//! Each takes its place in the serial order at the start of a round. A new kind needs only
+//! its arms in this file.
 
 use std::sync::Arc;
 
@@ -29,6 +29,20 @@ impl Upkeep {
     /// In the order in which they run.
     const ALL: [Self; 3] = [Self::Tidy, Self::Evict, Self::Snapshot];
     pub const COUNT: usize = Self::ALL.len();
+
+    #[inline]
+    fn is_called_for(self, conditions: Conditions) -> bool {
+        // A pause promises that the data stays as it is.
+        let may_change = conditions.pause.is_none();
+        let is_allowed = match self {
+            Self::Tidy => may_change,
+            Self::Evict => {
+                conditions.needs_eviction && (may_change || injected(Fault::EvictsInPause))
+            }
+            Self::Snapshot => true,
+        };
+        is_allowed && !conditions.is_busy
+    }
 
     /// Every shard of the round is passed. Only eviction concerns any but the `target`.
     pub fn run(
@@ -107,18 +121,26 @@ impl Schedule {
         self.is_tidying_due |= self.is_idle(Upkeep::Tidy);
     }
 
-    /// Whether it needs a round although no client does.
+    /// Whether it needs a round although no client does. An idle core asks often, so `conditions` are
+    /// read only if there may be work.
     #[inline]
-    pub fn needs_round(&self, conditions: Conditions) -> bool {
-        Upkeep::ALL.into_iter().any(|it| self.is_idle(it) && self.wants(it, conditions))
+    pub fn needs_round(&self, basis: &Basis, conditions: impl Fn() -> Conditions) -> bool {
+        let mut pending =
+            Upkeep::ALL.into_iter().filter(|it| self.is_idle(*it) && self.may_want(*it, basis));
+        pending.any(|it| it.is_called_for(conditions()))
     }
 
     /// Gives each upkeep for a new round to `add`. [`Self::on_finished`] must follow for each.
     #[inline]
-    pub fn plan(&mut self, conditions: Conditions, mut add: impl FnMut(Upkeep, ShardId)) {
+    pub fn plan(
+        &mut self,
+        basis: &Basis,
+        conditions: Conditions,
+        mut add: impl FnMut(Upkeep, ShardId),
+    ) {
         for upkeep in Upkeep::ALL {
             let target = match upkeep {
-                _ if !self.wants(upkeep, conditions) => None,
+                _ if !(upkeep.is_called_for(conditions) && self.may_want(upkeep, basis)) => None,
                 // Every round may grow, so each evicts whatever is in flight.
                 Upkeep::Evict => self.server.memory.choose_shard(&mut self.rng),
                 _ => self.is_idle(upkeep).then_some(self.home),
@@ -136,17 +158,12 @@ impl Schedule {
     }
 
     #[inline]
-    fn wants(&self, upkeep: Upkeep, conditions: Conditions) -> bool {
-        // A pause promises that the data stays as it is.
-        let may_change = conditions.pause.is_none();
-        !conditions.is_busy
-            && match upkeep {
-                Upkeep::Tidy => may_change && (self.is_tidying_due || self.tidy_after.is_behind()),
-                Upkeep::Evict => {
-                    conditions.needs_eviction && (may_change || injected(Fault::EvictsInPause))
-                }
-                Upkeep::Snapshot => self.server.feed.wants_step_of(self.home),
-            }
+    fn may_want(&self, upkeep: Upkeep, basis: &Basis) -> bool {
+        match upkeep {
+            Upkeep::Tidy => self.is_tidying_due || self.tidy_after.is_behind(),
+            Upkeep::Evict => basis.memory_limit().is_some(),
+            Upkeep::Snapshot => self.server.feed.wants_step_of(self.home),
+        }
     }
 
     #[inline]

@@ -10,12 +10,11 @@ pub mod scheduler;
 pub mod scripting;
 pub mod telemetry;
 
-use crate::base::sync::Mutex;
 use crate::engine::basis::Basis;
 use crate::engine::context::{CommandTable, RenameError, ServerState, Services};
 use crate::engine::core::Server;
 use crate::services::cluster::{BusCell, Migrations};
-use crate::services::lifecycle::Shutdown;
+use crate::services::lifecycle::ShutdownCell;
 use crate::services::persistence::Persistence;
 use crate::services::replication::Link;
 use crate::services::scheduler::Scheduler;
@@ -39,7 +38,7 @@ pub fn assemble(
             Box::new(BusCell::new()),
             Box::new(Migrations::default()),
             Box::new(scheduler),
-            Box::new(Mutex::new(None::<Shutdown>)),
+            Box::new(ShutdownCell::default()),
         ],
     };
     Ok(Server::new(ServerState::new(commands, basis, services, cores, rng)?, log_depth, rng))

@@ -107,7 +107,8 @@ fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> 
     let [channel, message] = args.fixed();
     let subscriptions = &ctx.server.listeners.read().subscriptions;
     ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
-    let (bus, effects) = (ctx.service::<BusCell>().get(), &mut *ctx.db.effects);
+    let bus = if ctx.config.cluster_enabled { ctx.service::<BusCell>().get() } else { None };
+    let effects = &mut *ctx.db.effects;
     if let Some(bus) = bus {
         bus.publish(topic, channel, message);
     } else if ctx.basis.mode.keeps_backlog && effects.reach.contains(Reach::REPLICAS) {

@@ -36,9 +36,7 @@ impl ServerState {
     ) {
         let Occurrence { incident, sent, time } = what;
         sent.inspect(|sent| info.last_row.set(*sent as u64 + 1));
-        let listeners = self.listeners.read();
-        let tracker = listeners.trackers.get(info.recipient.id);
-        let client = describe(info, now, None, tracker, basis, self.commands);
+        let client = describe(info, now, None, self, basis);
         lock(&self.incidents).record(incident, &client, time, basis.config.acllog_max_len);
     }
 }

@@ -1,6 +1,6 @@
 //! A connection as `CLIENT LIST` and `ACL LOG` show it.
 
-use super::table::CommandTable;
+use super::state::ServerState;
 use crate::base::MonoMillis;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::basis::Basis;
@@ -11,10 +11,11 @@ pub fn describe(
     info: &ClientInfo,
     now: MonoMillis,
     waiter: Option<&Waiter>,
-    tracker: Option<&Tracker>,
+    server: &ServerState,
     basis: &Basis,
-    commands: &CommandTable,
 ) -> String {
+    let listeners = server.listeners.read();
+    let tracker = listeners.trackers.get(info.recipient.id);
     let session = lock(&info.session);
     let [channels, patterns, shard_channels] = session.subscriptions;
     let transaction = session.transaction.as_ref();
@@ -37,7 +38,8 @@ pub fn describe(
     ];
     let flags: String = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
     let last_row = (info.last_row.get() as usize).checked_sub(1);
-    let last_row = waiter.map(|waiter| waiter.row).or(last_row).map(|number| commands.row(number));
+    let last_row =
+        waiter.map(|waiter| waiter.row).or(last_row).map(|number| server.commands.row(number));
     let (input, output) = (info.input_len.get(), info.output_len.get());
     format!(
         "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \

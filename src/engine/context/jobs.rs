@@ -1,8 +1,8 @@
 //! Jobs: work that takes long or waits for a disk or a peer, and so runs beside the cores.
 //!
 //! A job is a future. In the server it has a thread to itself and may block it; the simulator polls
-//! it between the moves of cores. It reaches the keyspace only by an [`ExclusiveTask`], which takes its place
-//! in the serial order like any command.
+//! it between the moves of cores. It reaches the keyspace only by an [`ExclusiveTask`], which takes
+//! its place in the serial order like any command.
 
 use std::any::Any;
 use std::future::poll_fn;

@@ -214,12 +214,8 @@ impl ServerCtx<'_> {
         slot: &mut Option<Slot>,
     ) -> CmdResult {
         let Some(topology) = &self.basis.topology else { return Ok(()) };
-        let request = SlotRequest::new(
-            row,
-            row.slots(args, KeySlots::Nowhere),
-            row.flags.has(Flag::Write),
-            self.caller,
-        );
+        let slots = row.slots(args, KeySlots::Nowhere);
+        let request = SlotRequest::new(row, slots, row.flags.has(Flag::Write), self.caller);
         let in_script = |misroute: Misroute| misroute.error_in_script(&row.full_name);
         request.check(topology, self.config).map_err(in_script)?;
         let KeySlots::One(own) = request.slots else { return Ok(()) };

@@ -164,7 +164,8 @@ impl<E: Host> Core<E> {
             self.spare_rounds.push(round);
             return false;
         }
-        self.upkeep.plan(planner.conditions(), |upkeep, shard| planner.add_upkeep(upkeep, shard));
+        self.upkeep
+            .plan(basis, planner.conditions(), |upkeep, shard| planner.add_upkeep(upkeep, shard));
         self.router.plan(&mut planner);
         let shards = round.shards;
         if shards.is_empty() {
@@ -279,7 +280,7 @@ impl<E: Host> Core<E> {
         } else {
             (self.router.has_requests()
                 || self.router.has_tasks()
-                || self.upkeep.needs_round(conditions()))
+                || self.upkeep.needs_round(self.router.basis(), conditions))
                 && self.can_append()
         };
         has_work && !self.router.basis().mode.stopping

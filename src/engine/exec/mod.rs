@@ -250,13 +250,8 @@ impl Executor<'_> {
         slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
         count(ctx, part, args, nanos);
         if ctx.conditions.weighs_keys {
-            self.server.services.telemetry.weigh_keys(
-                ctx,
-                part.row,
-                args,
-                nanos.unwrap_or(0),
-                start,
-            );
+            let telemetry = &self.server.services.telemetry;
+            telemetry.weigh_keys(ctx, part.row, args, nanos.unwrap_or(0), start);
         }
         ctx.report(part.row, args, nanos.filter(|_| !matches!(outcome, Ok(Outcome::Blocked(_)))));
         let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;

@@ -46,7 +46,7 @@ pub struct Journal {
     buffered_bytes: AtomicUsize,
 }
 
-/// The end of the history. Its lock is never held across I/O.
+/// What the file and the replicas are fed from. Its lock is never held across I/O.
 pub struct Buffers {
     aof: AofBuffer,
     pub history: History,

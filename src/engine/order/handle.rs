@@ -104,14 +104,8 @@ impl LogHandle {
         can_refuse: impl Fn(&R, ShardId) -> bool,
         refuse: impl Fn(&R, ShardId),
     ) {
-        let pass = Pass {
-            order,
-            work,
-            core: self.core,
-            pending: ShardSet::default(),
-            eager: false,
-            budget: 0,
-        };
+        let pending = ShardSet::default();
+        let pass = Pass { order, work, core: self.core, pending, eager: false, budget: 0 };
         for InFlight { descriptor, position, shards } in &self.in_flight {
             let round = order.log.descriptor(*descriptor);
             for shard in shards.iter() {

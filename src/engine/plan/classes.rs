@@ -64,12 +64,8 @@ impl Planner<'_> {
                     |round, input, part, index| {
                         let first = 1 + index * step;
                         part.frame = round.words.excerpt(part.frame, first..first + step);
-                        part.key = KeyHint::new(
-                            round.words.args(part.frame, input),
-                            Some(1),
-                            part.key.db,
-                            map,
-                        );
+                        let args = round.words.args(part.frame, input);
+                        part.key = KeyHint::new(args, Some(1), part.key.db, map);
                     },
                 );
             }
@@ -165,17 +161,7 @@ impl Planner<'_> {
         let conditions = self.round.conditions;
         // Of a run of one quick command, only the first is timed.
         let is_timed = conditions.times_all || !self.round.repeats_locally(part.row);
-        let Round {
-            basis,
-            successors,
-            words,
-            local,
-            local_effects,
-            local_calls,
-            callers,
-            clients,
-            ..
-        } = &mut *self.round;
+        let Round { basis, successors, words, local, local_effects, .. } = &mut *self.round;
         let effects = local_effects.get_mut().expect("a panic ends the process");
         effects.rank = share.rank_of_local(part.rank);
         let session = std::mem::take(share.session_mut());
@@ -194,9 +180,9 @@ impl Planner<'_> {
         }
         let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
         *share.session = ctx.session.expect("a handler leaves the session in place");
-        local_calls.push(LocalCall { row: Some(part.row), ran: true, timed, error });
+        self.round.local_calls.push(LocalCall { row: Some(part.row), ran: true, timed, error });
         if share.session.caller != caller {
-            callers.push((share.session.caller, clients.len()));
+            self.note_caller(share);
         }
         // `CLIENT REPLY ON` and `RESET` answer although replies were off when they were sent.
         share.muted &=
@@ -215,11 +201,8 @@ impl Planner<'_> {
         let text = row.map_or_else(|| error.text("").into(), |row| row.refusal(error));
         if let (Some(sent), CmdError::Denied(denial)) = (row, error) {
             let (incident, time) = (denial.1.clone(), self.host.unix_millis());
-            share.session_mut().incidents.push(Occurrence {
-                incident,
-                sent: Some(sent.number),
-                time,
-            });
+            let sent = Some(sent.number);
+            share.session_mut().incidents.push(Occurrence { incident, sent, time });
         }
         if row.is_some_and(|row| row.is(Traits::RUNS_TRANSACTION)) {
             let session = share.session_mut();

@@ -357,7 +357,7 @@ impl<'a> Planner<'a> {
     fn end_asking(&mut self, share: &mut Share) {
         if share.session.caller.is_asking && share.session.transaction.is_none() {
             share.session_mut().end_asking();
-            self.round.callers.push((share.session.caller, self.round.clients.len()));
+            self.note_caller(share);
         }
     }
 
@@ -369,8 +369,13 @@ impl<'a> Planner<'a> {
         {
             let mode = session.tracking;
             share.session_mut().set_tracking(mode, false);
-            self.round.callers.push((share.session.caller, self.round.clients.len()));
+            self.note_caller(share);
         }
+    }
+
+    /// The connection's state has changed, and its later commands are to run with the new one.
+    pub(super) fn note_caller(&mut self, share: &Share) {
+        self.round.callers.push((share.session.caller, self.round.clients.len()));
     }
 
     pub(super) fn next_rank(&mut self) -> Rank {

@@ -215,7 +215,7 @@ pub struct Results {
     /// Where each part's reply ends.
     pub ends: Vec<usize>,
     pub effects: Effects,
-    /// The round was planned with an older version of control, so nothing was run.
+    /// The round was planned on an older basis, so nothing was run.
     pub stale: bool,
 }
 
@@ -296,7 +296,7 @@ impl Round {
         self.steps[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
     }
 
-    /// See [`Self::split_refusals`].
+    /// Where the parts of a split command agree on whether it is refused for memory.
     #[inline]
     pub fn refusal_of_split(&self, part: &Part) -> Option<&OnceLock<bool>> {
         let at = self.split_refusals.binary_search_by_key(&part.rank.command, |(rank, _)| *rank);

@@ -119,11 +119,8 @@ impl Planner<'_> {
         let started = (!self.round.repeats_locally(multi)).then(|| self.host.mono_nanos());
         self.round.local.replies.ok();
         let is_tracked = self.round.basis.config.latency_tracking;
-        let timed = started.map(|started| Timed {
-            nanos: self.host.mono_nanos() - started,
-            is_quick: true,
-            is_tracked,
-        });
+        let nanos = started.map(|started| self.host.mono_nanos() - started);
+        let timed = nanos.map(|nanos| Timed { nanos, is_quick: true, is_tracked });
         self.round.local_calls.push(LocalCall { row: Some(multi), ran: true, timed, error: None });
     }
 }

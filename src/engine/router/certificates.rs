@@ -18,13 +18,9 @@ impl Router {
             connection.publish_session();
         } else {
             let (incident, time) = (Incident::of_certificate(name), clock.unix_millis());
-            let occurrence = Occurrence { incident, sent: None, time };
-            self.server.log_incident(
-                occurrence,
-                &connection.info,
-                &self.basis,
-                clock.mono_millis(),
-            );
+            let (occurrence, now) =
+                (Occurrence { incident, sent: None, time }, clock.mono_millis());
+            self.server.log_incident(occurrence, &connection.info, &self.basis, now);
         }
     }
 }

@@ -68,11 +68,8 @@ impl Router {
             Notice::Close => self.on_broken(token),
             Notice::CloseAfterReply => self.on_input_ended(token),
             Notice::Invalidate(_) | Notice::RedirectBroken(_) => {
-                let push = tracking_push(
-                    notice,
-                    connection.wire_protocol,
-                    connection.session.is_subscribed(),
-                );
+                let is_subscribed = connection.session.is_subscribed();
+                let push = tracking_push(notice, connection.wire_protocol, is_subscribed);
                 push.inspect(|push| self.on_push(recipient, push));
             }
             Notice::Unsubscribed(push) => {

@@ -312,20 +312,13 @@ impl Router {
     #[inline]
     fn check_output(&mut self, token: usize, has_overflowed: bool) {
         let connection = occupant(&mut self.connections, token);
+        let counted_as = Some(Traffic::OutputLimitClosures);
         if has_overflowed || connection.is_over_output_limit(&self.basis.config, self.now) {
-            self.expel(
-                token,
-                Some(Traffic::OutputLimitClosures),
-                "passed client-output-buffer-limit",
-            );
+            self.expel(token, counted_as, "passed client-output-buffer-limit");
         } else if connection.unsent() > STRANGER_LIMIT
             && !connection.session.is_authenticated(&self.basis)
         {
-            self.expel(
-                token,
-                Some(Traffic::OutputLimitClosures),
-                "ran up replies without logging in",
-            );
+            self.expel(token, counted_as, "ran up replies without logging in");
         }
         self.charge(token);
     }

@@ -216,7 +216,7 @@ impl Router {
         self.ready.extend(self.postponed.drain(..));
     }
 
-    /// The pause in force, by the version of control, and whether a script is busy.
+    /// The pause in force, by the version of the basis, and whether a script is busy.
     fn hold(&self) -> (Option<u64>, bool) {
         let is_paused = self.basis.mode.pause.is_some_and(|pause| self.now < pause.until)
             || self.server.holds_writes(&self.basis)

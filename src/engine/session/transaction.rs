@@ -79,11 +79,8 @@ impl Transaction {
         spans.truncate(self.lens.1);
         bytes.truncate(self.lens.2);
         spans.extend(args.map(|word| Span::store(word, bytes)));
-        commands.push(Queued {
-            row: row as u16,
-            words: self.lens.1 as u32..spans.len() as u32,
-            key,
-        });
+        let words = self.lens.1 as u32..spans.len() as u32;
+        commands.push(Queued { row: row as u16, words, key });
         self.lens = (commands.len(), spans.len(), bytes.len());
     }
 

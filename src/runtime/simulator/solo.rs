@@ -30,15 +30,9 @@ pub(super) struct Solo {
 
 impl Solo {
     pub(super) fn new(connections: usize) -> Self {
-        let basis = Basis::new(
-            Control::new(Config {
-                skips_active_expiry: true,
-                save: Vec::new(),
-                maxmemory: 1,
-                ..Config::default()
-            }),
-            Mode::default(),
-        );
+        let mut config = Config { save: Vec::new(), maxmemory: 1, ..Config::default() };
+        config.skips_active_expiry = true;
+        let basis = Basis::new(Control::new(config), Mode::default());
         let server = Arc::new(
             services::assemble(commands::table(), basis, (1, 1), &mut fastrand::Rng::with_seed(0))
                 .unwrap(),

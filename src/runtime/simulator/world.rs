@@ -170,7 +170,7 @@ impl World {
         self.server.state.clients.get(client as u64 + 1).unwrap().commands.get() as usize
     }
 
-    /// The version of control, if it has a pause that is in force.
+    /// The version of the basis, if it has a pause that is in force.
     pub(super) fn pause(&self) -> Option<u64> {
         let basis = self.server.state.basis.current();
         basis.mode.pause.filter(|it| self.machine.mono_millis() < it.until).map(|_| basis.version)

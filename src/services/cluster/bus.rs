@@ -66,13 +66,8 @@ impl DerefMut for State {
 impl Bus {
     /// `wake` ends the sleep of its thread.
     pub fn new(cluster: Cluster, wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let state = State {
-            cluster,
-            followed: None,
-            announced: None,
-            savers: Vec::new(),
-            final_offset: None,
-        };
+        let (followed, announced, savers, final_offset) = Default::default();
+        let state = State { cluster, followed, announced, savers, final_offset };
         Self {
             state: Mutex::new(state),
             outbox: Inbox::default(),
@@ -107,7 +102,7 @@ impl Bus {
     }
 
     /// Brings the node and the server up to date with each other. Report the outcome of the turn's
-    /// saving to [`BusWork::end`].
+    /// saving to the result.
     pub fn turn(self: &Arc<Self>, job: Job) -> BusWork {
         let (server, now) = (job.server, job.host.mono_millis());
         // First, or the offset could be from before a full sync.
@@ -148,7 +143,7 @@ impl Bus {
         }
     }
 
-    /// Control now shows the node as it is.
+    /// The basis now shows the node as it is.
     pub(super) fn note_followed(state: &mut State) {
         (state.followed, state.announced) = (Some(state.version()), Some(state.version()));
     }

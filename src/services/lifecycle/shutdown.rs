@@ -13,6 +13,9 @@ use crate::services::scripting::Scripts;
 
 const FAILED: CmdError = CmdError::Text("ERR Errors trying to SHUTDOWN. Check logs.");
 
+/// The service's state.
+pub type ShutdownCell = Mutex<Option<Shutdown>>;
+
 /// A shutdown that has been asked for and has not failed.
 #[derive(Debug, Clone)]
 pub struct Shutdown {
@@ -35,7 +38,7 @@ impl ShutdownRequest {
 
 /// If one is waiting for replicas already, it takes on these options.
 pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> JobResult {
-    let mut current = lock(ctx.service::<Mutex<Option<Shutdown>>>());
+    let mut current = lock(ctx.service::<ShutdownCell>());
     if let Some(shutdown) = &mut *current {
         shutdown.options = options;
         return shutdown.result.clone();
@@ -57,8 +60,8 @@ pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> JobResul
 }
 
 pub fn abort_shutdown(ctx: &mut AllShards) -> CmdResult {
-    let aborted = lock(ctx.service::<Mutex<Option<Shutdown>>>())
-        .take_if(|shutdown| shutdown.deadline.is_some());
+    let aborted =
+        lock(ctx.service::<ShutdownCell>()).take_if(|shutdown| shutdown.deadline.is_some());
     let aborted = aborted.ok_or(CmdError::Text("ERR No shutdown in progress."))?;
     log::warn!("Shutdown manually aborted.");
     resume_after(ctx, &aborted);
@@ -67,9 +70,7 @@ pub fn abort_shutdown(ctx: &mut AllShards) -> CmdResult {
 
 /// How much longer a shutdown may wait for replicas, if one is waiting.
 pub fn time_to_shutdown(ctx: &ServerCtx) -> Option<Millis> {
-    Some(
-        lock(ctx.service::<Mutex<Option<Shutdown>>>()).as_ref()?.deadline? - ctx.host.mono_millis(),
-    )
+    Some(lock(ctx.service::<ShutdownCell>()).as_ref()?.deadline? - ctx.host.mono_millis())
 }
 
 fn resume_after(ctx: &mut AllShards, failed: &Shutdown) {
@@ -106,9 +107,7 @@ async fn shut_down(job: Job<'_>, result: &JobResult, offset: u64) {
     }
     log::warn!("Errors trying to shut down the server. Check the logs for more information.");
     job.ask(|ctx| {
-        lock(ctx.service::<Mutex<Option<Shutdown>>>())
-            .take()
-            .inspect(|failed| resume_after(ctx, failed))
+        lock(ctx.service::<ShutdownCell>()).take().inspect(|failed| resume_after(ctx, failed))
     });
 }
 
@@ -121,7 +120,7 @@ async fn wait_for_replicas(
     loop {
         let behind = job.server.journal.lock().history.count_behind(offset);
         {
-            let mut current = lock(job.service::<Mutex<Option<Shutdown>>>());
+            let mut current = lock(job.service::<ShutdownCell>());
             let shutdown = current.as_mut().filter(|_| result.get().is_none())?;
             if behind == 0
                 || shutdown.options.is_immediate

@@ -54,11 +54,8 @@ impl<'a> AofDirectory<'a> {
     }
 
     pub(super) fn next_base(&self, manifest: &Manifest, is_rdb: bool) -> Part {
-        self.part_after(
-            manifest,
-            manifest.base.as_ref(),
-            if is_rdb { "base.rdb" } else { "base.aof" },
-        )
+        let suffix = if is_rdb { "base.rdb" } else { "base.aof" };
+        self.part_after(manifest, manifest.base.as_ref(), suffix)
     }
 
     pub(super) fn next_increment(&self, manifest: &Manifest) -> Part {

@@ -14,7 +14,7 @@ use crate::storage::heap;
 /// How often writes are let go on while a snapshot paces them.
 const GRANT_PERIOD: Millis = Millis(5);
 
-/// Makes this moment a snapshot's. The caller holds every shard, and the claim.
+/// Makes this moment a snapshot's. The caller holds the claim.
 pub fn cut_snapshot(ctx: &mut AllShards, is_aof_base: bool) -> Contents {
     let (config, feed) = (ctx.config, &ctx.server.feed);
     let recipe = Recipe {

@@ -22,13 +22,9 @@ pub fn report(ctx: &mut AllShards, out: &mut Report) {
         let (Endpoint { host, port }, state) = (&replica.introduction.endpoint, replica.state());
         let lag =
             if replica.is_online() { (now - replica.acknowledged_at).whole_seconds() } else { 0 };
-        out.field(
-            format_args!("slave{index}"),
-            format_args!(
-                "ip={host},port={port},state={state},offset={},lag={lag}",
-                replica.acknowledged
-            ),
-        );
+        let offset = replica.acknowledged;
+        let line = format!("ip={host},port={port},state={state},offset={offset},lag={lag}");
+        out.field(format_args!("slave{index}"), line);
     }
     out.field(
         "master_failover_state",

@@ -44,7 +44,7 @@ pub(super) fn note_shortfall(job: Job, config: &Config) {
     }
 }
 
-/// At start-up, with what [`Job::read_shortfall`] has found.
+/// At start-up, with what [`read_shortfall`] has found.
 pub fn resume_shortfall(ctx: &ServerCtx, shortfall: Option<Shortfall>) {
     if shortfall.is_some() && ctx.config.replicaof.is_some() {
         ctx.service::<Link>().set_shortfall(shortfall);

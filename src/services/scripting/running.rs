@@ -30,12 +30,8 @@ pub fn run_eval(
     script.touch();
     let (purpose, invocation) =
         (Purpose::Eval, Invocation { name: &script.digest, keys, arguments });
-    run_script(
-        ctx,
-        vm,
-        replies,
-        &ScriptCall { args, purpose, function, invocation, facts: script.facts },
-    )
+    let call = ScriptCall { args, purpose, function, invocation, facts: script.facts };
+    run_script(ctx, vm, replies, &call)
 }
 
 /// `found` is a library, and the function's index there.

@@ -38,12 +38,8 @@ impl<T: Item> Directory<T> {
         let mut directory = Self { owners: vec![0], salt, ..Self::default() };
         directory.segments.reserve_exact(1 << salt.floor());
         for prefix in 0..1 << salt.floor() {
-            directory.cover(
-                Segment::new(),
-                HashRange { prefix, depth: salt.floor() },
-                Vec::new(),
-                1,
-            );
+            let range = HashRange { prefix, depth: salt.floor() };
+            directory.cover(Segment::new(), range, Vec::new(), 1);
         }
         directory
     }

@@ -59,11 +59,8 @@ fn whoami(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
 /// `ACL SETUSER username [rule ...]`
 fn setuser(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     let mut users = ctx.basis.users.clone();
-    users.change(
-        args.at(2),
-        args.slice(3..),
-        Dialect::new(&ctx.server.commands.catalog, ctx.config),
-    )?;
+    let dialect = Dialect::new(&ctx.server.commands.catalog, ctx.config);
+    users.change(args.at(2), args.slice(3..), dialect)?;
     ctx.change_control(|control| control.users = users);
     if ctx.server.listeners.read().subscriptions.client_count() > 0 {
         close_barred_connections(ctx);

@@ -16,11 +16,11 @@ const LOOKING: &[Flag] = &[Loading, Stale];
 const INSPECTING: &[Flag] = &[Admin, Loading, Stale];
 
 const fn change(name: &'static str, arity: Arity, handler: AllShardsHandler) -> Command {
-    holding_all(Command::all_shards(name, arity, &[Admin, Stale, NoAsyncLoading], handler))
+    saving(Command::all_shards(name, arity, &[Admin, Stale, NoAsyncLoading], handler))
 }
 
-/// It may replace control, and its reply waits for the file.
-const fn holding_all(command: Command) -> Command {
+/// It may replace the basis, and its reply waits for the file.
+const fn saving(command: Command) -> Command {
     command.alone().carries_session()
 }
 
@@ -82,7 +82,7 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("5.0.0", "node-id", "Describes a primary's replicas."),
     change("replicate", Exactly(3), admin::replicate)
         .doc("3.0.0", "node-id", "Makes this node a replica."),
-    holding_all(Command::all_shards("reset", AtLeast(2), &[Admin, NoScript, Stale], admin::reset))
+    saving(Command::all_shards("reset", AtLeast(2), &[Admin, NoScript, Stale], admin::reset))
         .doc("3.0.0", "[HARD | SOFT]", "Leaves the cluster."),
     change("saveconfig", Exactly(2), admin::saveconfig)
         .doc("3.0.0", "", "Writes the node's file again."),

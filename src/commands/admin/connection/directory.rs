@@ -175,15 +175,7 @@ fn reply_descriptions(
         own.last_row.set(ctx.row().number as u64 + 1);
     }
     let line = |info: Arc<ClientInfo>| {
-        let (id, listeners) = (info.recipient.id, ctx.server.listeners.read());
-        describe(
-            &info,
-            now,
-            ctx.waiter_of(id).as_deref(),
-            listeners.trackers.get(id),
-            ctx.basis,
-            ctx.server.commands,
-        )
+        describe(&info, now, ctx.waiter_of(info.recipient.id).as_deref(), ctx.server, ctx.basis)
     };
     let lines: String = infos.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);

@@ -1,6 +1,5 @@
 //! Commands that treat a string as a number.
 
-use super::increx::increx;
 use super::set::journal_assignment;
 use crate::base::LongDouble;
 use crate::commands::data::deadline::Lifetime;
@@ -20,10 +19,6 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "key decrement", "Takes from an integer, which starts at zero."),
     Command::new("incrbyfloat", Exactly(3), &[Write, DenyOom, Fast], incrbyfloat).keys(READS_AND_UPDATES)
         .doc("2.6.0", "key float", "Adds to a decimal number, which starts at zero."),
-    Command::new("increx", AtLeast(2), &[Write, DenyOom, Fast], increx).keys(READS_AND_UPDATES)
-        .doc("8.8.0", "key [BYFLOAT float | BYINT increment] [SATURATE] [LBOUND lowest] [UBOUND highest] \
-            [EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | PERSIST] [ENX]",
-            "Adds to a number within bounds, and changes its deadline."),
 ];
 
 fn incrby(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {

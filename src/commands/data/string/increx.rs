@@ -9,7 +9,15 @@ use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;
 use crate::storage::table::Entry;
 
-pub(super) fn increx(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("increx", AtLeast(2), &[Write, DenyOom, Fast], increx).keys(READS_AND_UPDATES)
+        .doc("8.8.0", "key [BYFLOAT float | BYINT increment] [SATURATE] [LBOUND lowest] [UBOUND highest] \
+            [EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | PERSIST] [ENX]",
+            "Adds to a number within bounds, and changes its deadline."),
+];
+
+fn increx(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let options = Options::parse(args.slice(2..))?;
     match options.increment.unwrap_or(Increment::Integer(1)) {
         Increment::Integer(increment) => count(ctx, args.at(1), increment, &options),

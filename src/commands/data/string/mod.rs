@@ -12,8 +12,14 @@ mod set;
 use crate::commands::prelude::*;
 use crate::storage::types::Str;
 
-pub const FAMILY: &Family =
-    &[counter::COMMANDS, edit::COMMANDS, get::COMMANDS, lcs::COMMANDS, set::COMMANDS];
+pub const FAMILY: &Family = &[
+    counter::COMMANDS,
+    increx::COMMANDS,
+    edit::COMMANDS,
+    get::COMMANDS,
+    lcs::COMMANDS,
+    set::COMMANDS,
+];
 
 #[inline(always)]
 fn reply_string(reply: &mut Replies, string: Option<&Str>) {

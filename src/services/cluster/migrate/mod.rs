@@ -30,7 +30,7 @@ struct Migration {
 }
 
 struct Batch {
-    /// Control has them too, unless they are only copied.
+    /// The mode has them too, unless they are only copied.
     keys: Arc<Transit>,
     is_copy: bool,
     /// Locked during an exchange.

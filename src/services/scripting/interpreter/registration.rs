@@ -70,10 +70,8 @@ fn read_named(lua: &mut Lua) -> Result<Function, Exit> {
         return Err(api_error(lua, reason));
     }
     let wrong = |lua: &mut Lua, what: &str, kind: &str| {
-        api_error(
-            lua,
-            &format!("{what} argument given to redis.register_function must be a {kind}"),
-        )
+        let text = format!("{what} argument given to redis.register_function must be a {kind}");
+        api_error(lua, &text)
     };
     let string = |lua: &mut Lua, what| {
         lua.bytes(-1).map(Box::from).ok_or_else(|| wrong(lua, what, "string"))

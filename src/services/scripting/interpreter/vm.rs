@@ -128,7 +128,7 @@ impl Vm {
         has_failed
     }
 
-    /// Each call of the result frees a slice of what scripts have built, and returns true once all is freed.
+    /// Each call of the result frees a slice of what scripts built, and returns true after the last.
     pub fn dismantle(self) -> impl FnMut() -> bool + Send {
         let (mut interpreter, mut collections) = (self.interpreter, 0);
         let lua = &mut interpreter.lua();
