@@ -18,7 +18,7 @@ const ORDER: &[&str] = &[
     "engine::keyspace", "engine::memory_limit", "engine::incidents", "engine::error",
     "engine::session", "engine::context", "engine::prelude", "engine::admission", "engine::upkeep",
     "engine::plan", "engine::exec", "engine::order", "engine::commit", "engine::router", "engine::core",
-     "services::scheduler", "services::scripting::interpreter",
+    "services::scheduler", "services::scripting::interpreter",
     "services::scripting", "services::persistence", "services::replication",
     "services::cluster::membership", "services::cluster", "services::lifecycle",
     "services::telemetry", "services",

@@ -162,7 +162,7 @@ impl<'a> ServerCtx<'a> {
         Ok(())
     }
 
-    /// Runs the commands of a transaction, for the command `exec`. `open` gives each one's row and words.
+    /// Runs a transaction's commands for the command `exec`. `open` gives each one's row and words.
     pub fn run_transaction<'c, C: AsRef<KeyHint>>(
         &mut self,
         exec: &Row,

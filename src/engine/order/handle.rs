@@ -57,7 +57,8 @@ impl LogHandle {
             && self.in_flight.first().is_none_or(|oldest| oldest.descriptor != descriptor)
     }
 
-    /// Gives a round its position and its time. Its [`Self::own_work`] must follow before the core sleeps.
+    /// Gives a round its position and its time. Its [`Self::own_work`] must follow before the
+    /// core sleeps.
     pub fn append<R>(
         &mut self,
         order: &Order<R>,

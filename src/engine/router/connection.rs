@@ -27,7 +27,8 @@ pub enum Phase {
     Ready,
     /// Its input is away in a round, and `input` has only what has arrived since.
     InFlight,
-    /// Its last command waits, for a key or otherwise. It is still read, so that a disconnect is noticed.
+    /// Its last command waits, for a key or otherwise. It is still read, so that a disconnect is
+    /// noticed.
     Blocked,
 }
 

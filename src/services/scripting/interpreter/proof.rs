@@ -1,8 +1,8 @@
 //! Proves from a source's tokens that it can reach no key but those that its caller declares.
 //!
-//! The proof holds if `redis.call` and `redis.pcall` are only ever called directly with a literal command,
-//! if the table of keys is only ever read, and if every key of every call is an element of that
-//! table or a local that is bound to nothing else. Whatever is in doubt fails.
+//! The proof holds if `redis.call` and `redis.pcall` are only ever called directly with a literal
+//! command, if the table of keys is only ever read, and if every key of every call is an element
+//! of that table or a local that is bound to nothing else. Whatever is in doubt fails.
 
 use std::collections::{BTreeMap, BTreeSet};
 
