@@ -83,20 +83,17 @@ impl<'a> Admission<'a> {
         Self { server, basis, conditions, caller, transaction: None, lacking }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, row: &Row, args: Args) -> CmdResult {
         match (row.arity.allows(args.len()), self.is_script()) {
             (false, false) => Err(CmdError::Arity),
             (false, true) => {
                 Err(CmdError::Text("ERR Wrong number of args calling Redis command from script"))
             }
-            (true, is_script) => {
-                let unmet = self.unmet(row, args);
-                let order = if is_script { FOR_SCRIPTS } else { FOR_CLIENTS };
-                let order = if unmet.is_empty() { &[] } else { order };
-                let mut unmet = order.iter().filter(|need| unmet.intersects(**need));
-                unmet.try_for_each(|need| self.judge(*need, row, args))
-            }
+            (true, _) => match self.unmet(row, args) {
+                unmet if unmet.is_empty() => Ok(()),
+                unmet => self.judge_all(unmet, row, args),
+            },
         }
     }
 
@@ -108,7 +105,7 @@ impl<'a> Admission<'a> {
                 || self.lacking.contains(Needs::KEYS_AT_REST) && self.meets_transit(row, args))
     }
 
-    #[inline]
+    #[inline(always)]
     fn unmet(&self, row: &Row, args: Args) -> Needs {
         // Only then is a script's own declaration worth looking up.
         let is_declaration_needed = self.lacking.intersects(Needs::DECLARED) && !self.is_script();
@@ -116,8 +113,14 @@ impl<'a> Admission<'a> {
         (own | self.executed_by(row).map_or(Needs::empty(), |all| all.needs)) & self.lacking
     }
 
-    /// Gives the error for one need that is unmet, unless a closer look lets the command through.
     #[inline(never)]
+    fn judge_all(&self, unmet: Needs, row: &Row, args: Args) -> CmdResult {
+        let order = if self.is_script() { FOR_SCRIPTS } else { FOR_CLIENTS };
+        let mut unmet = order.iter().filter(|need| unmet.intersects(**need));
+        unmet.try_for_each(|need| self.judge(*need, row, args))
+    }
+
+    /// Gives the error for one need that is unmet, unless a closer look lets the command through.
     fn judge(&self, need: Needs, row: &Row, args: Args) -> CmdResult {
         let write_refusal = self.conditions.write_refusal;
         Err(CmdError::Text(match need {

@@ -31,11 +31,13 @@ pub struct Services {
 impl Services {
     #[inline]
     pub(super) fn get<T: Any>(&self) -> &T {
-        let hooked: [&dyn Any; _] =
-            [&*self.scripting, &*self.persistence, &*self.replication, &*self.telemetry];
-        let mut all =
-            hooked.into_iter().chain(self.others.iter().map(|other| &**other as &dyn Any));
-        all.find_map(<dyn Any>::downcast_ref).expect("every service is assembled at start-up")
+        let cast = <dyn Any>::downcast_ref;
+        cast(&*self.scripting)
+            .or_else(|| cast(&*self.telemetry))
+            .or_else(|| cast(&*self.persistence))
+            .or_else(|| cast(&*self.replication))
+            .or_else(|| self.others.iter().find_map(|other| cast(&**other)))
+            .expect("every service is assembled at start-up")
     }
 }
 

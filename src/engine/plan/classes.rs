@@ -74,7 +74,7 @@ impl Planner<'_> {
     }
 
     /// It has no rank yet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_part(&self, share: &Share, row: &'static Row, frame: Frame) -> Part {
         let args = self.round.words.args(frame, &share.client.input.bytes);
         Part {

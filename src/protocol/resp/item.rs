@@ -20,7 +20,7 @@ pub enum Item<'a> {
 
 impl<'a> Item<'a> {
     /// Decodes a line without its CRLF. An empty line gives `None`.
-    #[inline]
+    #[inline(always)]
     pub fn parse(line: &'a [u8]) -> Option<Self> {
         let (&marker, text) = line.split_first()?;
         Some(match marker {
@@ -37,7 +37,7 @@ impl<'a> Item<'a> {
     }
 
     /// Takes the first line off replies that this server wrote, whose lines hold no other CR.
-    #[inline]
+    #[inline(always)]
     pub fn take(wire: &mut &'a [u8]) -> Option<Self> {
         let len = wire.iter().position(|byte| *byte == b'\r')?;
         Self::parse(take_string(wire, len)?)
