@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::busy::ScriptRun;
-use super::state::{Scripts, own_state};
+use super::state::{PerShard, Scripts};
 use crate::base::Slot;
 use crate::control::{ScriptFacts, ScriptFlags};
 use crate::engine::admission::Admission;
@@ -24,6 +24,8 @@ pub(super) struct ScriptCall<'a> {
     pub function: &'a Handle,
     pub invocation: Invocation<'a>,
     pub facts: ScriptFacts,
+    /// Where its interpreter is kept.
+    pub own: &'a PerShard,
 }
 
 /// Monitors see a script before the commands that it calls.
@@ -68,7 +70,7 @@ pub(super) fn run_script(
         let row = ctx.row();
         tally(ctx).usage(row.number).failed += 1;
     }
-    own_state(ctx).vm_bytes[call.purpose as usize].set(vm.used_bytes() as u64);
+    call.own.vm_bytes[call.purpose as usize].set(vm.used_bytes() as u64);
     Ok(Outcome::Done)
 }
 

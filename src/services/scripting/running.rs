@@ -21,7 +21,8 @@ pub fn run_eval(
     args: Args,
     (keys, arguments): (Args, Args),
 ) -> CmdResult<Outcome> {
-    let Interpreters { eval, replies, .. } = &mut *lock(&own_state(ctx).interpreters);
+    let own = own_state(ctx);
+    let Interpreters { eval, replies, .. } = &mut *lock(&own.interpreters);
     let EvalVm { vm, compiled } = eval.get_or_insert_with(|| EvalVm::new(ctx));
     let prepare = |vm: &mut Vm| {
         compile(vm, reference, ctx).inspect(|_| lock(&ctx.service::<Scripts>().cache).evict())
@@ -30,7 +31,7 @@ pub fn run_eval(
     script.touch();
     let (purpose, invocation) =
         (Purpose::Eval, Invocation { name: &script.digest, keys, arguments });
-    let call = ScriptCall { args, purpose, function, invocation, facts: script.facts };
+    let call = ScriptCall { args, purpose, function, invocation, facts: script.facts, own };
     run_script(ctx, vm, replies, &call)
 }
 
@@ -41,12 +42,13 @@ pub fn run_function(
     args: Args,
     (keys, arguments): (Args, Args),
 ) -> CmdResult<Outcome> {
-    let Interpreters { functions, replies, .. } = &mut *lock(&own_state(ctx).interpreters);
+    let own = own_state(ctx);
+    let Interpreters { functions, replies, .. } = &mut *lock(&own.interpreters);
     let loaded = functions.get_or_insert_with(|| FunctionVm::new(ctx));
     let (vm, function) = loaded.function(found, ctx.host)?;
     let invocation = Invocation { name: &library.functions[*index].name, keys, arguments };
     let (purpose, facts) = (Purpose::Functions, library.facts(*index));
-    run_script(ctx, vm, replies, &ScriptCall { args, purpose, function, invocation, facts })
+    run_script(ctx, vm, replies, &ScriptCall { args, purpose, function, invocation, facts, own })
 }
 
 /// Caches a script until the next flush.

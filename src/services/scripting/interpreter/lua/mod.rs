@@ -316,7 +316,7 @@ impl<'a> Lua<'a> {
 
     /// Pops a function and its arguments, and pushes `wanted` results (all, if `None`) or an error.
     /// `handler` is the index of a function that sees an error before the stack unwinds, or 0.
-    #[inline]
+    #[inline(always)]
     pub fn call(&mut self, count: i32, wanted: Option<u8>, handler: Index) -> Result<(), Failure> {
         let results = wanted.map_or(ffi::LUA_MULTRET, c_int::from);
         self.with_unpinned(count + 1);

@@ -8,6 +8,7 @@
 //! [`Kind::Absent`], and every other misuse is a panic.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use mlua_sys as ffi;
@@ -30,8 +31,10 @@ struct Thread {
 
 /// Lua 5.1's `TValue`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 struct Value {
-    payload: u64,
+    /// Lua leaves it unset for nil, and half set for a boolean.
+    number: MaybeUninit<f64>,
     tag: c_int,
 }
 
@@ -47,18 +50,24 @@ impl<'a> Lua<'a> {
         if (REGISTRY + 1..0).contains(&index) { self.top() + 1 + index } else { index }
     }
 
-    #[inline]
+    /// Only what is on the stack, and so not the globals, the registry or what is captured.
+    #[inline(always)]
+    fn value(&self, index: Index) -> Option<Value> {
+        let offset = self.absolute(index).wrapping_sub(1) as u32;
+        // SAFETY: the offset is on the stack.
+        (offset < self.top() as u32)
+            .then(|| unsafe { *(*self.raw.cast::<Thread>()).base.add(offset as usize) })
+    }
+
+    #[inline(always)]
     pub fn kind(&self, index: Index) -> Kind {
-        let position = self.absolute(index);
-        let tag = match index {
-            GLOBALS | REGISTRY => ffi::LUA_TTABLE,
-            // SAFETY: a native has this upvalue.
-            CAPTURED if self.is_native && unsafe { ffi::lua_istable(self.raw, index) } != 0 => {
-                ffi::LUA_TTABLE
-            }
-            _ if position < 1 || position > self.top() => ffi::LUA_TNONE,
-            // SAFETY: the position is on the stack.
-            _ => unsafe { (*(*self.raw.cast::<Thread>()).base.add(position as usize - 1)).tag },
+        // SAFETY: only a native asks, and it has this upvalue.
+        let has_captured_table = || unsafe { ffi::lua_istable(self.raw, CAPTURED) != 0 };
+        let tag = match (self.value(index), index) {
+            (Some(value), _) => value.tag,
+            (None, GLOBALS | REGISTRY) => ffi::LUA_TTABLE,
+            (None, CAPTURED) if self.is_native && has_captured_table() => ffi::LUA_TTABLE,
+            (None, _) => ffi::LUA_TNONE,
         };
         match tag {
             ffi::LUA_TNIL => Kind::Nil,
@@ -96,7 +105,7 @@ impl<'a> Lua<'a> {
         self.raw
     }
 
-    #[inline]
+    #[inline(always)]
     fn checked_table(&self, index: Index) -> Index {
         assert!(self.kind(index) == Kind::Table, "only a table has fields");
         index
@@ -109,7 +118,7 @@ impl<'a> Lua<'a> {
         unsafe { ffi::lua_checkstack(self.raw, count + STACK_SLACK) != 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_top(&mut self, top: Index) {
         assert!(top >= self.pinned.get(), "only unpinned values change");
         // SAFETY: the new top is neither negative nor beyond the room.
@@ -117,8 +126,9 @@ impl<'a> Lua<'a> {
     }
 
     pub fn pop(&mut self, count: c_int) {
-        // SAFETY: the values are there.
-        unsafe { ffi::lua_settop(self.with_unpinned(count), -count - 1) }
+        let thread = self.with_unpinned(count).cast::<Thread>();
+        // SAFETY: the values are there, and this is all that `lua_settop` would do.
+        unsafe { (*thread).top = (*thread).top.sub(count as usize) }
     }
 
     /// The thread, once `index` is known to be on the stack and not pinned.
@@ -147,17 +157,21 @@ impl<'a> Lua<'a> {
     }
 
     /// A number, or a string that reads as one.
-    #[inline]
+    #[inline(always)]
     pub fn number(&self, index: Index) -> Option<f64> {
-        // SAFETY: the index names a value.
-        (self.kind(index) != Kind::Absent).then(|| unsafe {
-            let value = ffi::lua_tonumber(self.raw, index);
-            (value != 0.0 || ffi::lua_isnumber(self.raw, index) != 0).then_some(value)
-        })?
+        let value = self.value(index)?;
+        // SAFETY: the index names a value, and the tag says when that is a number.
+        unsafe {
+            if value.tag == ffi::LUA_TNUMBER {
+                return Some(value.number.assume_init());
+            }
+            let number = ffi::lua_tonumber(self.raw, index);
+            (number != 0.0 || ffi::lua_isnumber(self.raw, index) != 0).then_some(number)
+        }
     }
 
     /// A string, or a number, which becomes a string where it stands.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, index: Index) -> Option<&[u8]> {
         match self.kind(index) {
             Kind::String => {}
@@ -186,6 +200,7 @@ impl<'a> Lua<'a> {
         unsafe { ffi::lua_objlen(self.raw, self.checked_table(table)) }
     }
 
+    #[inline(always)]
     pub fn push_copy(&self, index: Index) {
         assert!(self.kind(index) != Kind::Absent, "an index names a value");
         // SAFETY: the index names a value, and there is room.
@@ -246,7 +261,7 @@ impl<'a> Lua<'a> {
     }
 
     /// Pushes a field of a table, and says what it is.
-    #[inline]
+    #[inline(always)]
     pub fn push_field(&self, table: Index, name: impl AsRef<[u8]>) -> Kind {
         let (name, table) = (name.as_ref(), self.absolute(self.checked_table(table)));
         self.push_bytes(name);
@@ -265,7 +280,7 @@ impl<'a> Lua<'a> {
     }
 
     /// Pops a value and its key into a table, unless the key is nil or NaN.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, table: Index) -> bool {
         let kind = self.kind(-2);
         if kind == Kind::Nil || kind == Kind::Number && self.number(-2).is_some_and(f64::is_nan) {
@@ -278,13 +293,14 @@ impl<'a> Lua<'a> {
         true
     }
 
+    #[inline(always)]
     pub fn push_element(&self, table: Index, position: c_int) {
         // SAFETY: there is room, and the index names a table.
         unsafe { ffi::lua_rawgeti_(self.with_room(1), self.checked_table(table), position) }
     }
 
     /// Pops a value into a table.
-    #[inline]
+    #[inline(always)]
     pub fn set_element(&mut self, table: Index, position: c_int) {
         self.note_change();
         // SAFETY: the value is there, and the index names a table.
@@ -320,6 +336,7 @@ impl<'a> Lua<'a> {
     }
 
     /// Walks a table. A walk that is left early leaves its key on the stack, and what is above.
+    #[inline(always)]
     pub fn pairs(&mut self, table: Index) -> Pairs<'_> {
         let table = self.absolute(self.checked_table(table));
         self.push_nil();
@@ -336,7 +353,7 @@ pub(in super::super) struct Pairs<'a> {
 
 impl Pairs<'_> {
     /// The stack with the next key, which is pinned, and its value on top.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Option<Lua<'_>> {
         let lua = &mut self.lua;
         if lua.top() != self.key {
