@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::{ShardId, ShardSet};
+use super::{KeyGroups, ShardId, ShardSet};
 
 /// One of Redis Cluster's 16,384 hash slots.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +32,10 @@ impl Slot {
             crc = checksum(tag).0;
         }
         Self(crc % Self::COUNT as u16)
+    }
+
+    fn of_tag(tag: &[u8]) -> Self {
+        Self(checksum(tag).0 % Self::COUNT as u16)
     }
 
     #[inline]
@@ -110,13 +114,20 @@ fn checksum(bytes: &[u8]) -> (u16, bool) {
 pub struct ShardMap {
     shards: u16,
     stride: u16,
+    groups: Option<&'static KeyGroups>,
 }
 
 impl ShardMap {
     /// Each shard has one range.
     pub fn new(shards: usize) -> Self {
         assert!((1..=ShardId::LIMIT).contains(&shards), "the shard count is checked when read");
-        Self { shards: shards as u16, stride: 1 }
+        Self { shards: shards as u16, stride: 1, groups: None }
+    }
+
+    /// A key of one of these groups is placed by the group's slot instead of its own.
+    #[inline]
+    pub fn grouped(shards: usize, groups: Option<&'static KeyGroups>) -> Self {
+        Self { groups, ..Self::new(shards) }
     }
 
     /// For a node of a cluster, which has only some slots. Steps near the golden ratio spread any
@@ -140,7 +151,7 @@ impl ShardMap {
 
     #[inline]
     pub fn shard_of(self, key: &[u8]) -> ShardId {
-        if self.shards == 1 { ShardId(0) } else { self.shard_of_slot(Slot::of(key)) }
+        if self.shards == 1 { ShardId(0) } else { self.shard_of_slot(self.slot_of(key)) }
     }
 
     /// A key's shard, and its slot wherever anything depends on that.
@@ -149,8 +160,16 @@ impl ShardMap {
         if self.shards == 1 && !self.is_striped() {
             return Default::default();
         }
-        let slot = Slot::of(key);
+        let slot = self.slot_of(key);
         (self.shard_of_slot(slot), slot)
+    }
+
+    #[inline(always)]
+    fn slot_of(self, key: &[u8]) -> Slot {
+        match self.groups {
+            None => Slot::of(key),
+            Some(groups) => slot_among(groups, key),
+        }
     }
 
     #[inline]
@@ -158,6 +177,12 @@ impl ShardMap {
         let position = usize::from(slot.0.wrapping_mul(self.stride)) % Slot::COUNT;
         ShardId((position * self.count() / Slot::COUNT) as u8)
     }
+}
+
+/// A hash tag comes first, so keys that share one stay together whatever the groups are.
+#[inline(never)]
+fn slot_among(groups: &KeyGroups, key: &[u8]) -> Slot {
+    Slot::of_tag(hash_tag(key).or_else(|| groups.group_of(key)).unwrap_or(key))
 }
 
 /// The slots of some keys.
@@ -211,6 +236,27 @@ mod tests {
             range.for_each(|it| shares[map.shard_of_slot(it).index()] += 1);
             assert!(shares.iter().all(|share| share.abs_diff(1000 / count) <= 3), "{shares:?}");
         }
+    }
+
+    #[test]
+    fn a_group_places_a_key_unless_it_has_a_hash_tag() {
+        let groups = Box::leak(KeyGroups::new(&["bull:*:".into()]).into());
+        let (plain, grouped) = (ShardMap::new(7), ShardMap::grouped(7, Some(groups)));
+        let mut used = ShardSet::default();
+        for n in 0..100 {
+            for (key, tag) in [
+                (format!("bull:{n}:wait"), format!("bull:{n}:")),
+                (format!("bull:{n}:{{}}"), format!("bull:{n}:")),
+                (format!("bull:mail:{{{n}}}"), n.to_string()),
+                (format!("bull:{n}"), format!("bull:{n}")),
+            ] {
+                let expected = plain.shard_of(tag.as_bytes());
+                assert_eq!(grouped.shard_of(key.as_bytes()), expected, "{key}");
+                assert_eq!(grouped.place_of(key.as_bytes()).0, expected, "{key}");
+            }
+            used.insert(grouped.shard_of(format!("bull:{n}:wait").as_bytes()));
+        }
+        assert_eq!(used, grouped.all());
     }
 
     #[test]

@@ -27,6 +27,7 @@ mod hashes;
 mod hot_keys;
 mod hyperloglogs;
 mod introspection;
+mod key_groups;
 mod keys;
 mod latency;
 mod lists;

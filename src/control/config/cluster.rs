@@ -44,7 +44,10 @@ impl Config {
 
     #[inline]
     pub fn shard_map(&self, shards: usize) -> ShardMap {
-        if self.cluster_enabled { ShardMap::striped(shards) } else { ShardMap::new(shards) }
+        match self.cluster_enabled {
+            true => ShardMap::striped(shards),
+            false => ShardMap::grouped(shards, self.keep_together),
+        }
     }
 }
 

@@ -90,6 +90,11 @@ pub enum LoadError {
     SentinelFile,
     #[error("replicaof is not allowed in cluster mode; remove it and use CLUSTER REPLICATE")]
     ReplicaInCluster,
+    #[error(
+        "keep-together is not allowed in cluster mode, where a key's slot decides its place; \
+         remove it and use hash tags"
+    )]
+    GroupsInCluster,
 }
 
 pub const NOT_TEXT: &str = "it has NUL bytes, as UTF-16 and binary files do; save it as UTF-8 text";

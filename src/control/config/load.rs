@@ -111,6 +111,10 @@ where
             let place = self.places["replicaof"].clone();
             return Err(Located { place, problem: LoadError::ReplicaInCluster });
         }
+        if self.config.cluster_enabled && self.config.keep_together.is_some() {
+            let place = self.places["keep-together"].clone();
+            return Err(Located { place, problem: LoadError::GroupsInCluster });
+        }
         let notices = Notice::about(&given);
         Ok((self.config, notices))
     }
@@ -286,6 +290,24 @@ pub(super) mod tests {
         let points = load("save 60 1\nsave 5 100").save;
         let pairs = Vec::from_iter(points.iter().map(|it| (it.seconds, it.changes)));
         assert_eq!(pairs, [(60, 1), (5, 100)]);
+    }
+
+    #[test]
+    fn patterns_to_keep_together_add_up_within_their_limits() {
+        let shown = |text: &str| load(text).matching([&b"keep-together"[..]]).remove(0).1;
+        assert_eq!(shown("keep-together a:*: 'b c'\nKEEP-TOGETHER D*"), br#"a:*: "b c" D*"#);
+        assert_eq!(load("keep-together a\nkeep-together ''"), Config::default());
+        assert_eq!(shown(&"keep-together a\n".repeat(64)).len(), 127);
+        for (text, problem) in [
+            ("keep-together a\n".repeat(65), "line 65: keep-together: there can be at most 64"),
+            (format!("keep-together {}", "a".repeat(257)), "at most 256 bytes"),
+            ("keep-together a **".into(), "all keys would share one shard"),
+            ("keep-together q[12]:".into(), "* is the only wildcard"),
+            ("keep-together a # queues".into(), "a comment needs a line of its own"),
+            ("keep-together a\ncluster-enabled yes".into(), "line 1: keep-together is not allowed"),
+        ] {
+            assert!(error(&text).contains(problem), "{}", error(&text));
+        }
     }
 
     #[test]

@@ -29,6 +29,7 @@ mod durability;
 mod error;
 mod field;
 mod formats;
+mod key_groups;
 mod lines;
 mod live;
 mod load;

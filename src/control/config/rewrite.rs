@@ -112,6 +112,7 @@ mod tests {
                 }
             }
             config.replicaof.take_if(|_| config.cluster_enabled);
+            config.keep_together.take_if(|_| config.cluster_enabled);
             text = rewritten(&text, &config);
             assert_eq!(load(&text), config, "{text}");
         }

@@ -8,7 +8,7 @@ use super::{
     IoBackend, LogLevel, MaxmemoryPolicy, ProcessSettings, PropagationErrors, SavePoint,
     ShutdownOptions, SlotStatistics, Supervisor, TlsSettings,
 };
-use crate::base::Endpoint;
+use crate::base::{Endpoint, KeyGroups};
 
 const MIB: usize = 1 << 20;
 
@@ -75,6 +75,7 @@ with_defaults! {
         pub shards_chosen: bool = false,
         /// Empty for all allowed CPUs.
         pub cpus: Vec<usize> = Vec::new(),
+        pub keep_together: Option<&'static KeyGroups> = None,
         pub io_backend: IoBackend = IoBackend::Auto,
         pub huge_pages: HugePages = HugePages::Transparent,
 

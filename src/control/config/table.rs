@@ -14,7 +14,7 @@ use super::field::{Field, number};
 use super::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, Directive, DisklessLoad, EndpointType,
     HugePages, IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors,
-    Supervisor, Syntax, SyslogFacility, UserField, checks, cluster,
+    Supervisor, Syntax, SyslogFacility, UserField, checks, cluster, key_groups,
 };
 
 /// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
@@ -73,6 +73,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("The pages that keys are kept in; where there are none, the next kind down")).change(Restart),
     row("io-backend", OneOf(IoBackend::NAMES), field!(io_backend),
         Built("How sockets are driven; auto is io_uring where the host allows it")).change(Restart),
+    row("keep-together", Syntax::list("PATTERN...", key_groups::patterns), field!(keep_together),
+        Built("Starts of keys, such as bull:*:, that place a key as a hash tag would; may be repeated")).change(Immutable),
 
     // Network
     row("port", PORT, field!(port),
