@@ -103,8 +103,8 @@ fn contents(entry: &Entry) -> Vec<u8> {
         // Its dump also has the times at which consumers were seen, which no replica is told.
         Kind::Stream => {
             let stream = Stream::view(entry);
-            let messages = stream.log.iter_from(Id::MIN).map(|message| message.id);
-            let groups = stream.groups.iter().map(|(name, group)| {
+            let messages = stream.log().iter_from(Id::MIN).map(|message| message.id);
+            let groups = stream.groups().iter().map(|(name, group)| {
                 let pending = group.pending().iter().map(|(id, it)| (id, &it.owner, it.deliveries));
                 (name, group.last_id, Vec::from_iter(pending))
             });

@@ -66,6 +66,20 @@ impl<T: Item> Directory<T> {
         self.cover(old, range, items, buckets + 1);
     }
 
+    /// Takes back the [`grow`](Self::grow) of `old`, which was at `index` among `count` segments.
+    pub(super) fn ungrow(&mut self, index: usize, count: usize, old: T::Holder) {
+        for part in self.segments.drain(count - 1..) {
+            self.deepest -= u32::from(part.range.depth == self.depth);
+            self.buckets -= part.buckets().len();
+        }
+        self.install(old);
+        self.segments.swap(index, count - 1);
+        [index, count - 1].into_iter().for_each(|at| self.assign(self.segments[at].range, at));
+        while self.deepest == 0 {
+            self.halve();
+        }
+    }
+
     /// Replaces a segment with a smaller one, which takes in its siblings if they are small too.
     #[cold]
     pub(super) fn shrink(&mut self, index: usize) {
@@ -112,7 +126,7 @@ impl<T: Item> Directory<T> {
         min_buckets: usize,
     ) {
         if empty.rebuild(range, self.salt, &mut items, min_buckets) {
-            return self.install(empty);
+            return self.install(T::Holder::hold(empty));
         }
         let [low, high] = range.halves();
         let mut high_items = Vec::with_capacity(items.len());
@@ -121,7 +135,7 @@ impl<T: Item> Directory<T> {
         self.cover(Segment::new(), high, high_items, 1);
     }
 
-    fn install(&mut self, segment: Segment<T>) {
+    fn install(&mut self, segment: T::Holder) {
         while self.depth < segment.range.depth {
             self.owners = self.owners.iter().flat_map(|&owner| [owner; 2]).collect();
             self.depth += 1;
@@ -130,7 +144,7 @@ impl<T: Item> Directory<T> {
         self.deepest += u32::from(segment.range.depth == self.depth);
         self.buckets += segment.buckets().len();
         self.assign(segment.range, self.segments.len());
-        self.segments.push(T::Holder::hold(segment));
+        self.segments.push(segment);
     }
 
     fn halve(&mut self) {

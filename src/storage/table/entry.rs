@@ -16,7 +16,7 @@ use std::{fmt, mem, slice};
 
 use super::header::Header;
 use super::holder::Owned;
-use super::{Item, Kind, Object, cache};
+use super::{Item, Kind, Object, Tie, cache};
 use crate::base::UnixMillis;
 use crate::storage::heap::{self, size_class};
 
@@ -209,9 +209,7 @@ impl Entry {
     /// Makes the value a copy of `bytes`, and drops the object if there was one.
     #[inline]
     pub fn set_inline(&mut self, bytes: &[u8]) {
-        if !self.is_inline() {
-            drop(self.disown_object());
-        }
+        self.drop_object();
         self.splice(0..self.inline_len(), bytes);
     }
 
@@ -234,6 +232,12 @@ impl Entry {
         (self.any_object_mut()? as &mut dyn Any).downcast_mut()
     }
 
+    /// Takes the value out, if it is an object of type `T`. The entry then needs another.
+    pub fn take_object<T: Object>(&mut self) -> Option<Box<T>> {
+        self.as_object::<T>()?;
+        (self.disown_object()? as Box<dyn Any>).downcast().ok()
+    }
+
     /// The same value, deadline, access data and mark under another key.
     #[must_use]
     pub fn renamed(mut self, key: &[u8]) -> Self {
@@ -250,6 +254,15 @@ impl Entry {
         self.rebuilt(key, self.any_object().map(|object| object.duplicate()))
     }
 
+    /// The same key, kind, form and deadline, with room for [`set_object`](Self::set_object).
+    #[must_use]
+    pub fn with_no_value(&self) -> Self {
+        let room = &[0; OBJECT_POINTER];
+        let mut entry = Self::inline_until(self.key(), self.kind(), room, self.deadline());
+        entry.set_form(self.form());
+        entry
+    }
+
     /// Bytes of heap that the entry and its object own.
     pub fn memory_usage(&self) -> usize {
         size_class(self.size()) + self.any_object().map_or(0, Object::memory_usage)
@@ -258,12 +271,32 @@ impl Entry {
     /// Whether to free it by [`free_some`](Self::free_some) instead of dropping it.
     #[inline]
     pub fn is_slow_to_free(&self) -> bool {
-        self.any_object().is_some_and(Object::is_slow_to_free)
+        self.any_object().is_some_and(|object| object.is_slow_to_free() && object.tie().is_none())
     }
 
     /// Frees a part of the value, and returns true once dropping the rest is cheap.
     pub fn free_some(&mut self, budget: &mut usize) -> bool {
-        self.any_object_mut().is_none_or(|object| object.free_some(budget))
+        // An object with an open checkpoint must reach its keeper whole.
+        self.any_object_mut().is_none_or(|it| it.tie().is_some() || it.free_some(budget))
+    }
+
+    /// As [`Object::open_checkpoint`]. False if the value is inline.
+    pub fn open_checkpoint(&mut self, tie: Tie) -> bool {
+        self.any_object_mut().is_some_and(|object| object.open_checkpoint(tie))
+    }
+
+    /// As [`Object::keep_changes`].
+    pub fn keep_changes(&mut self) {
+        self.any_object_mut().into_iter().for_each(Object::keep_changes);
+    }
+
+    /// Lets an object go to its keeper if its notes have become larger than itself, and goes on
+    /// with a duplicate.
+    #[inline]
+    pub fn duplicate_if_notes_outweigh(&mut self) {
+        if let Some(object) = self.any_object().filter(|it| it.is_outweighed_by_notes()) {
+            self.set_object(object.duplicate());
+        }
     }
 
     /// As [`Object::compact`], for the entry's own block too.
@@ -361,6 +394,13 @@ impl Entry {
         self.object_pointer().map(|object| unsafe { &mut *object })
     }
 
+    #[inline]
+    fn drop_object(&mut self) {
+        if let Some(object) = self.disown_object() {
+            object.let_go();
+        }
+    }
+
     /// Takes out the object, and leaves the bytes of its address as an inline value.
     #[inline]
     fn disown_object(&mut self) -> Option<Box<dyn Object>> {
@@ -413,7 +453,7 @@ impl Entry {
 impl Drop for Entry {
     #[inline]
     fn drop(&mut self) {
-        drop(self.disown_object());
+        self.drop_object();
         // SAFETY: by the invariant this is the block's layout, and nothing uses it afterwards.
         unsafe { alloc::dealloc(self.at(0), layout(self.size())) }
     }

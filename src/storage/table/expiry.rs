@@ -5,7 +5,7 @@
 
 use super::salted_hash::SaltedHash;
 use super::segment::NEVER;
-use super::{Item, Table};
+use super::{Item, Position, Table};
 use crate::base::UnixMillis;
 
 /// A sweep is worth hurrying while at least one in this many of the items that it reads is due.
@@ -93,6 +93,17 @@ impl<T: Item> Table<T> {
         budget: &mut usize,
         mut expired: impl FnMut(T),
     ) -> bool {
+        self.sweep(now, budget, true, |_, _, item| expired(item))
+    }
+
+    /// `expired` is also told where the item was, and where the range of its segment starts.
+    pub(super) fn sweep(
+        &mut self,
+        now: UnixMillis,
+        budget: &mut usize,
+        may_shrink: bool,
+        mut expired: impl FnMut(Position, SaltedHash, T),
+    ) -> bool {
         let (len_before, mut read) = (self.len, 0);
         while *budget > 0
             && self.deadlines.may_be_due(now)
@@ -101,11 +112,12 @@ impl<T: Item> Table<T> {
             let segment = &mut self.directory.segments[index];
             let (mut cost, is_due) = (1, segment.earliest < now);
             if is_due {
-                let read_here = segment.remove_expired(now, |item| {
+                let start = segment.range.start();
+                let read_here = segment.remove_expired(now, |at, item| {
                     self.len -= 1;
                     self.deadlines.remove(item.deadline());
                     self.per_slot.iter_mut().for_each(|it| it.remove(item.key()));
-                    expired(item);
+                    expired(Position::new(index, at), start, item);
                 });
                 read += read_here;
                 // Buckets are read in sequence, which is cheap.
@@ -113,7 +125,7 @@ impl<T: Item> Table<T> {
             }
             *budget = budget.saturating_sub(cost);
             self.deadlines.advance(segment.earliest, segment.range.end());
-            if is_due {
+            if is_due && may_shrink {
                 self.shrink_if_sparse(index);
             }
         }

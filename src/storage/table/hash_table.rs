@@ -32,12 +32,12 @@ impl Position {
     }
 
     #[inline]
-    fn segment(self) -> usize {
+    pub(super) fn segment(self) -> usize {
         self.0.get() as u32 as usize
     }
 
     #[inline]
-    fn cell(self) -> CellIndex {
+    pub(super) fn cell(self) -> CellIndex {
         CellIndex::from_bits((self.0.get() >> 32) as u32)
     }
 }
@@ -308,13 +308,17 @@ impl<T: Item> Table<T> {
     }
 
     #[inline(always)]
-    fn locate(&self, hash: u64, slot: impl FnOnce() -> Slot) -> Option<(usize, SaltedHash)> {
+    pub(super) fn locate(
+        &self,
+        hash: u64,
+        slot: impl FnOnce() -> Slot,
+    ) -> Option<(usize, SaltedHash)> {
         let salted = self.directory.salt.salted::<T>(hash, slot);
         Some((self.directory.owner(salted)?, salted))
     }
 
     #[inline]
-    fn segment_mut(&mut self, position: Position) -> &mut Segment<T> {
+    pub(super) fn segment_mut(&mut self, position: Position) -> &mut Segment<T> {
         &mut self.directory.segments[position.segment()]
     }
 }

@@ -20,8 +20,10 @@ mod salted_hash;
 mod sample;
 mod segment;
 mod slots;
+mod table_undo;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 pub use entry::Entry;
 pub use hash_table::{Position, Probe, Table};
@@ -30,5 +32,7 @@ pub use holder::Shared;
 pub use item::Item;
 pub use key_table::KeyTable;
 pub use member::Member;
-pub use object::Object;
+pub use object::{Keeper, Object, Tie};
 pub use salted_hash::CURSOR_BITS;
+pub use table_undo::{TableUndo, Undone};
+pub use undo::Undo;

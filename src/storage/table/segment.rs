@@ -235,23 +235,51 @@ impl<T: Item> Segment<T> {
     /// Gives the item back if the segment has to grow first.
     #[inline]
     pub(super) fn insert(&mut self, salted: SaltedHash, tag: Tag, item: T) -> Result<CellIndex, T> {
+        self.insert_moving(salted, tag, item, &mut |_, _| {})
+    }
+
+    /// As [`insert`](Self::insert). `moved` is told from where to where each other item goes.
+    #[inline]
+    pub(super) fn insert_moving(
+        &mut self,
+        salted: SaltedHash,
+        tag: Tag,
+        item: T,
+        moved: &mut impl FnMut(CellIndex, CellIndex),
+    ) -> Result<CellIndex, T> {
         let home = self.home(salted);
         let (index, cell, tag) = match self.buckets[home].free_cell() {
             Some(cell) => (home, cell, tag),
-            None => match self.make_room(home, tag) {
+            None => match self.make_room(home, tag, moved) {
                 Some(room) => room,
                 None => return Err(item),
             },
         };
+        self.put(index, cell, tag, item);
+        Ok(CellIndex::new(index, cell))
+    }
+
+    /// Puts an item into the free cell that it was removed from.
+    pub(super) fn put_back(&mut self, at: CellIndex, salted: SaltedHash, tag: Tag, item: T) {
+        let tag = if usize::from(at.bucket) == self.home(salted) { tag } else { tag.moved() };
+        self.put(at.bucket.into(), at.cell.into(), tag, item);
+    }
+
+    #[inline(always)]
+    fn put(&mut self, index: usize, cell: usize, tag: Tag, item: T) {
         let deadline = item.deadline();
         self.earliest = self.earliest.min(deadline.unwrap_or(NEVER));
         self.buckets[index].put(cell, TaggedItem { item, tag, has_deadline: deadline.is_some() });
         self.len += 1;
-        Ok(CellIndex::new(index, cell))
     }
 
     /// A bucket, a free cell and the tag to put there, for an item whose home is full.
-    fn make_room(&mut self, home: usize, tag: Tag) -> Option<(usize, usize, Tag)> {
+    fn make_room(
+        &mut self,
+        home: usize,
+        tag: Tag,
+        moved: &mut impl FnMut(CellIndex, CellIndex),
+    ) -> Option<(usize, usize, Tag)> {
         let away = self.other_bucket(home, tag);
         if let Some(cell) = self.buckets[away].free_cell() {
             return Some((away, cell, tag.moved()));
@@ -261,22 +289,37 @@ impl<T: Item> Segment<T> {
         }
         let choices = [1, 2].map(|moves| [(home, tag, moves), (away, tag.moved(), moves)]);
         let mut choices = choices.into_iter().flatten();
-        choices.find_map(|(index, tag, moves)| Some((index, self.vacate(index, moves)?, tag)))
+        choices
+            .find_map(|(index, tag, moves)| Some((index, self.vacate(index, moves, moved)?, tag)))
     }
 
     /// Frees a cell of a bucket by a chain of at most `moves` items that go to their other bucket.
-    fn vacate(&mut self, index: usize, moves: u8) -> Option<usize> {
+    fn vacate(
+        &mut self,
+        index: usize,
+        moves: u8,
+        moved: &mut impl FnMut(CellIndex, CellIndex),
+    ) -> Option<usize> {
         let free = self.buckets[index].free_cell();
         if free.is_some() || moves == 0 {
             return free;
         }
         (0..CELLS).find(|&cell| {
             let target = self.other_bucket(index, self.buckets[index].tag(cell));
-            let Some(free) = self.vacate(target, moves - 1) else { return false };
-            let tagged = self.buckets[index].take(cell);
-            self.buckets[target].put(free, TaggedItem { tag: tagged.tag.moved(), ..tagged });
+            let Some(free) = self.vacate(target, moves - 1, moved) else { return false };
+            let (from, to) = (CellIndex::new(index, cell), CellIndex::new(target, free));
+            self.shift(from, to);
+            moved(from, to);
             true
         })
+    }
+
+    /// Moves an item to a free cell of its other bucket.
+    #[inline]
+    pub(super) fn shift(&mut self, from: CellIndex, to: CellIndex) {
+        let tagged = self.buckets[usize::from(from.bucket)].take(from.cell.into());
+        let tagged = TaggedItem { tag: tagged.tag.moved(), ..tagged };
+        self.buckets[usize::from(to.bucket)].put(to.cell.into(), tagged);
     }
 
     #[inline]
@@ -294,7 +337,11 @@ impl<T: Item> Segment<T> {
 
     /// Hands over the items whose deadline is before `now`, and makes `earliest` exact. Returns
     /// how many items it had to read.
-    pub(super) fn remove_expired(&mut self, now: UnixMillis, mut take: impl FnMut(T)) -> usize {
+    pub(super) fn remove_expired(
+        &mut self,
+        now: UnixMillis,
+        mut take: impl FnMut(CellIndex, T),
+    ) -> usize {
         const AHEAD: usize = 4;
         let mut read = 0;
         self.earliest = NEVER;
@@ -306,7 +353,7 @@ impl<T: Item> Segment<T> {
             for cell in self.buckets[index].with_deadline() {
                 let at = CellIndex::new(index, cell);
                 match self.item(at).deadline().unwrap_or(NEVER) {
-                    deadline if deadline < now => take(self.remove(at)),
+                    deadline if deadline < now => take(at, self.remove(at)),
                     deadline => self.earliest = self.earliest.min(deadline),
                 }
                 read += 1;

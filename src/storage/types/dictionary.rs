@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::base::{UnixMillis, hash};
 use crate::storage::codec::{Cause, gather};
 use crate::storage::heap::size_class;
-use crate::storage::table::{Item, Member, Object, Table};
+use crate::storage::table::{Item, Member, Object, Table, TableUndo, Tie, Undone};
 
 /// Up to this many members are dropped in one go.
 pub(super) const QUICK_TO_FREE: usize = 512;
@@ -19,6 +19,7 @@ pub struct Dictionary {
     table: Table<Member>,
     /// The heap that the members take.
     member_bytes: usize,
+    undo: TableUndo<Member>,
 }
 
 impl Dictionary {
@@ -50,14 +51,14 @@ impl Dictionary {
         let Some(position) = self.table.find(hash, key) else {
             let member = Member::new(key, value, deadline);
             self.member_bytes += member.memory_usage();
-            self.table.insert(hash, member);
+            self.table.insert_with(hash, member, &mut self.undo);
             return true;
         };
         let old = self.table.at(position);
         // A write that changes nothing must not copy a shared segment.
         if old.value() != value || old.deadline() != deadline {
             self.member_bytes -= old.memory_usage();
-            self.member_bytes += self.table.update(position, |member| {
+            self.member_bytes += self.table.update_with(position, &mut self.undo, |member| {
                 if member.deadline() == deadline {
                     member.set_value(value);
                 } else {
@@ -74,13 +75,14 @@ impl Dictionary {
         if let Some(position) = self.table.find(hash::of(key), key) {
             let member = Member::new(key, self.table.at(position).value(), deadline);
             self.member_bytes += member.memory_usage();
-            self.member_bytes -= self.table.replace(position, member).memory_usage();
+            let replace = |old: &mut Member| std::mem::replace(old, member).memory_usage();
+            self.member_bytes -= self.table.update_with(position, &mut self.undo, replace);
         }
     }
 
     #[inline]
     pub fn remove(&mut self, key: &[u8]) -> Option<Member> {
-        let member = self.table.remove(self.table.find(hash::of(key), key)?);
+        let member = self.table.remove_with(self.table.find(hash::of(key), key)?, &mut self.undo);
         self.member_bytes -= member.memory_usage();
         Some(member)
     }
@@ -102,7 +104,7 @@ impl Dictionary {
     }
 
     pub(super) fn remove_random(&mut self, rng: &mut Rng) -> Option<Member> {
-        let member = self.table.remove(self.table.random(rng)?);
+        let member = self.table.remove_with(self.table.random(rng)?, &mut self.undo);
         self.member_bytes -= member.memory_usage();
         Some(member)
     }
@@ -114,7 +116,7 @@ impl Dictionary {
         budget: &mut usize,
         mut expired: impl FnMut(Member),
     ) -> bool {
-        self.table.remove_expired(now, budget, |member| {
+        self.table.remove_expired_with(now, budget, &mut self.undo, |member| {
             self.member_bytes -= member.memory_usage();
             expired(member);
         })
@@ -158,6 +160,26 @@ impl Object for Dictionary {
 
     fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
         self.table.compact(cursor, budget, Member::compact)
+    }
+
+    fn open_checkpoint(&mut self, tie: Tie) -> bool {
+        self.table.open_checkpoint(tie, &mut self.undo);
+        true
+    }
+
+    fn tie(&self) -> Option<&Tie> {
+        self.undo.tie()
+    }
+
+    fn keep_changes(&mut self) {
+        self.table.keep_changes(&mut self.undo);
+    }
+
+    fn undo_changes(&mut self) {
+        self.table.undo_changes(&mut self.undo, |undone| match undone {
+            Undone::TakenOut(member) => self.member_bytes -= member.memory_usage(),
+            Undone::PutBack(member) => self.member_bytes += member.memory_usage(),
+        });
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod bits;
 pub mod bloom;
+mod checkpoint;
 mod chunks;
 mod counted;
 mod descriptor;
@@ -20,6 +21,7 @@ pub mod sorted_set;
 pub mod stream;
 mod string;
 
+pub use checkpoint::Checkpoint;
 pub use counted::PackedLimits;
 pub use descriptor::{Descriptor, Loaded, StoredAs, StoredKey, Value};
 pub use dictionary::{Dictionary, PREFETCH_WIDTH};

@@ -21,8 +21,8 @@ struct Operation {
 
 impl Operation {
     /// The operation's reply, and whether the field changed.
-    fn run(&self, bytes: &mut [u8]) -> (Option<i64>, bool) {
-        let old = self.field.get(bytes);
+    fn run(&self, string: &mut Str) -> (Option<i64>, bool) {
+        let old = self.field.get(string.bytes());
         let wanted = match self.action {
             Action::Get => return (Some(old), false),
             Action::Add(increment) => i128::from(old) + i128::from(increment),
@@ -30,7 +30,8 @@ impl Operation {
             Action::Set(value) => value.into(),
         };
         let Some(new) = self.field.fit(wanted, self.overflow) else { return (None, false) };
-        self.field.set(bytes, new);
+        let within = Field { offset: self.field.offset % 8, ..self.field };
+        within.set(string.edit(self.field.bytes()), new);
         (Some(if let Action::Set(_) = self.action { old } else { new }), new != old)
     }
 
@@ -104,11 +105,11 @@ pub(super) fn key_flags(args: Args) -> FlagSet<KeyFlag> {
 pub(super) fn bitfield(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, operations) = (args.at(1), parse_operations(args.slice(2..), ctx.string_limit())?);
     let Some(len) = written_len(&operations) else { return read(ctx, key, &operations) };
-    let (bytes, grew) = padded(ctx.db, key, len)?;
+    let (string, grew) = padded(ctx.db, key, len)?;
     ctx.reply.array(operations.len());
     let mut changes = 0;
     for operation in &operations {
-        let (reply, wrote) = operation.run(bytes);
+        let (reply, wrote) = operation.run(string);
         changes += usize::from(wrote || grew && reply.is_some() && operation.action != Action::Get);
         match reply {
             Some(value) => ctx.reply.integer(value),

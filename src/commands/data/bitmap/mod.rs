@@ -37,12 +37,12 @@ fn parse_offset(word: &[u8], width: usize, limit: usize) -> CmdResult<usize> {
         .ok_or(CmdError::Text("ERR bit offset is not an integer or out of range"))
 }
 
-/// The bytes of a string that has been padded to `len`, and whether that made it longer.
-fn padded<'a>(db: &'a mut Keyspace, key: &[u8], len: usize) -> CmdResult<(&'a mut [u8], bool)> {
+/// A string that has been padded to `len`, and whether that made it longer.
+fn padded<'a>(db: &'a mut Keyspace, key: &[u8], len: usize) -> CmdResult<(&'a mut Str, bool)> {
     let string = db.write_or_create::<Str>(key)?;
     let grows = string.len() < len;
     string.grow_to(len);
-    Ok((string.bytes_mut(), grows))
+    Ok((string, grows))
 }
 
 fn getbit(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
@@ -59,10 +59,10 @@ fn setbit(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         b"0" | b"1" => value == b"1",
         _ => return Err(CmdError::Text("ERR bit is not an integer or out of range")),
     };
-    let (bytes, grew) = padded(ctx.db, key, offset / 8 + 1)?;
-    let old = bits::get(bytes, offset);
+    let (string, grew) = padded(ctx.db, key, offset / 8 + 1)?;
+    let old = bits::get(string.bytes(), offset);
     if old != new {
-        bits::flip(bytes, offset);
+        bits::flip(string.edit(offset / 8..offset / 8 + 1), offset % 8);
     }
     if old != new || grew {
         ctx.db.changed(key, Event::String("setbit"));
@@ -156,7 +156,7 @@ fn bitop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         let mut entry = Str::empty(destination);
         let result = Str::view_mut(&mut entry);
         result.grow_to(len);
-        bits::combine(operator, sources[0], &sources[1..], result.bytes_mut());
+        bits::combine(operator, sources[0], &sources[1..], result.edit(0..len));
         // Redis 7 lacks the other operators.
         if !matches!(operator, Operator::And | Operator::Or | Operator::Xor | Operator::Not) {
             // A destination that has expired is journalled as deleted, which must come first.

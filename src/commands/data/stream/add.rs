@@ -132,20 +132,20 @@ fn xadd(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let stream = existing_or_new(place, key, config)?;
     if id == NewId::Automatic
         && let Some((name, token)) = &producer_token
-        && let Some(id) = stream.producers.find(name, token, now)
+        && let Some(id) = stream.find_token(name, token, now)
     {
-        stream.producers.duplicates += 1;
+        stream.count_duplicate();
         ctx.db.count_changes(1);
         ctx.reply.bulk(id.text());
         return Ok(Outcome::Done);
     }
 
-    let id = id.after(stream.log.last_id, now)?;
+    let id = id.after(stream.log().last_id, now)?;
     let limits =
         NodeLimits { entries: config.stream_node_max_entries, bytes: config.stream_node_max_bytes };
-    stream.log.push(id, pairs, limits);
+    stream.push(id, pairs, limits);
     if let Some((name, token)) = &producer_token {
-        stream.producers.record(name, token, id);
+        stream.record_token(name, token, id);
     }
     let (trimmed, id) = (trimming.apply(stream, config), id.text());
     let trims_in_place = trimmed.is_plain() && producer_token.is_none();
@@ -191,7 +191,8 @@ fn xsetid(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
             return Err(too_low("the provided max_deleted_entry_id"));
         }
     }
-    let log = &mut ctx.db.write::<Stream>(key)?.ok_or(CmdError::NoSuchKey)?.log;
+    let stream = ctx.db.write::<Stream>(key)?.ok_or(CmdError::NoSuchKey)?;
+    let log = stream.log();
     if id < log.max_deleted_id {
         return Err(too_low("current max_deleted_entry_id"));
     }
@@ -203,16 +204,15 @@ fn xsetid(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
             "ERR The entries_added specified in XSETID is smaller than the target stream length",
         ));
     }
-    (log.last_id, log.entries_added) = (id, added.unwrap_or(log.entries_added));
-    if deleted != Id::MIN {
-        log.max_deleted_id = deleted;
-    }
+    let deleted = if deleted == Id::MIN { log.max_deleted_id } else { deleted };
+    let added = added.unwrap_or(log.entries_added);
+    stream.set_ids(id, deleted, added);
     ctx.db.changed(key, Event::Stream("xsetid"));
     ctx.ok()
 }
 
 fn xcfgset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
-    let producers = &mut ctx.db.write::<Stream>(args.at(1))?.ok_or(CmdError::NoSuchKey)?.producers;
+    let stream = ctx.db.write::<Stream>(args.at(1))?.ok_or(CmdError::NoSuchKey)?;
     let (mut seconds, mut tokens, mut rest) = (None, None, args.slice(2..));
     if rest.is_empty() {
         return Err(CmdError::Text("ERR At least one parameter must be specified"));
@@ -235,11 +235,11 @@ fn xcfgset(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         }
         *setting = Some(value as u32);
     }
-    let old = producers.retention();
+    let old = stream.producers().retention();
     let new =
         Retention { seconds: seconds.unwrap_or(old.seconds), tokens: tokens.unwrap_or(old.tokens) };
     if new != old {
-        producers.set_retention(new);
+        stream.set_retention(new);
         ctx.db.changed_many(1);
     }
     ctx.ok()
@@ -255,8 +255,8 @@ fn xidmprecord(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         return Err(CmdError::Text("ERR idempotent ID must be non-empty"));
     }
     let stream = ctx.db.write::<Stream>(key)?.ok_or(CmdError::NoSuchKey)?;
-    stream.log.get(id).ok_or(CmdError::Text("ERR No such message in stream"))?;
-    match stream.producers.find(producer, token, now) {
+    stream.log().get(id).ok_or(CmdError::Text("ERR No such message in stream"))?;
+    match stream.find_token(producer, token, now) {
         Some(known) if known == id => {}
         Some(_) => {
             return Err(CmdError::Text(
@@ -264,7 +264,7 @@ fn xidmprecord(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
             ));
         }
         None => {
-            stream.producers.record(producer, token, id);
+            stream.record_token(producer, token, id);
             ctx.db.changed_many(1);
         }
     }

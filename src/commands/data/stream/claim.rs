@@ -5,7 +5,7 @@ use super::ids::{parse_id, parse_ids, parse_start};
 use super::trimming::syntax;
 use super::{find_group, no_key_or_group, reply_message};
 use crate::commands::prelude::*;
-use crate::storage::types::stream::{Group, Id, Log, Message};
+use crate::storage::types::stream::{GroupMut, Id, Log, Message};
 
 /// How many pending entries `XAUTOCLAIM` looks at for each one that it may claim.
 const LOOKS_PER_CLAIM: usize = 10;
@@ -27,7 +27,7 @@ fn named_group<'a>(
     db: &'a mut Keyspace,
     args: Args,
     intent: Intent,
-) -> CmdResult<(&'a Log, &'a mut Group)> {
+) -> CmdResult<(&'a Log, GroupMut<'a>)> {
     let [key, name] = args.fixed();
     find_group(db.locate(key, intent)?.into_value()?, name)
         .ok_or_else(|| no_key_or_group(key, name, ""))
@@ -74,7 +74,7 @@ fn xclaim(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
 
     let (mut delivery, start, mut count) =
         (Delivery::begin(group, consumer, now), ctx.reply.position(), 0);
-    delivery.group.last_id = last_id.max(delivery.group.last_id);
+    delivery.group.set_position(last_id.max(delivery.group.last_id), delivery.group.entries_read);
     for id in ids {
         let Some(message) = log.get(id) else {
             delivery.discard(id);
@@ -144,7 +144,7 @@ fn xautoclaim(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
 }
 
 fn xnack(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
-    let (log, group) = named_group(ctx.db, args, Intent::Write)?;
+    let (log, mut group) = named_group(ctx.db, args, Intent::Write)?;
     let recount: fn(i64) -> i64 = match &*keyword(args.at(3)) {
         b"SILENT" => |deliveries| (deliveries - 1).max(0),
         b"FAIL" => |deliveries| deliveries,

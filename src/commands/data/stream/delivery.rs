@@ -1,7 +1,7 @@
 //! Handing entries to a consumer, and journalling that in forms that need no clock.
 
 use crate::commands::prelude::*;
-use crate::storage::types::stream::{Group, Id, Name};
+use crate::storage::types::stream::{GroupMut, Id, Name};
 
 /// Which kind of command delivers. Redis counts their changes differently.
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(super) enum DeliveredBy {
 
 /// What one command delivers to one consumer of a group.
 pub(super) struct Delivery<'a> {
-    pub(super) group: &'a mut Group,
+    pub(super) group: GroupMut<'a>,
     pub(super) now: UnixMillis,
     consumer: Name,
     is_new: bool,
@@ -25,7 +25,7 @@ pub(super) struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    pub(super) fn begin(group: &'a mut Group, consumer: &[u8], now: UnixMillis) -> Self {
+    pub(super) fn begin(mut group: GroupMut<'a>, consumer: &[u8], now: UnixMillis) -> Self {
         let ((consumer, is_new), start) = (group.touch_consumer(consumer, now), group.last_id);
         Self { group, now, consumer, is_new, start, claims: Vec::new(), is_active: false }
     }
@@ -53,7 +53,7 @@ impl<'a> Delivery<'a> {
         self,
         by: DeliveredBy,
     ) -> impl FnOnce(&mut Keyspace, &[u8], &[u8]) + use<> {
-        let Self { group, now, consumer, is_new, start, claims, is_active } = self;
+        let Self { mut group, now, consumer, is_new, start, claims, is_active } = self;
         if is_active {
             group.note_activity(&consumer, now);
         }

@@ -3,7 +3,7 @@
 use super::ids::{parse_bound, parse_id};
 use super::{bad_subcommand, existing_or_new, find_group, no_group};
 use crate::commands::prelude::*;
-use crate::storage::types::stream::{Group, Id, Log, Stream};
+use crate::storage::types::stream::{Group, GroupMut, Id, Log, Stream};
 
 const INSERTS_IN_GROUPS: &[KeySpec] = &[KeySpec::at(2, &[Rw, Insert])];
 const DELETES_IN_GROUPS: &[KeySpec] = &[KeySpec::at(2, &[Rw, Delete])];
@@ -47,14 +47,14 @@ fn parse_options(args: Args, may_create: bool) -> CmdResult<(bool, Option<i64>)>
     Ok((creates, read))
 }
 
-fn named_group<'a>(db: &'a mut Keyspace, args: Args) -> CmdResult<(&'a Log, &'a mut Group)> {
+fn named_group<'a>(db: &'a mut Keyspace, args: Args) -> CmdResult<(&'a Log, GroupMut<'a>)> {
     let [_, key, name] = args.fixed();
     find_group(Some(db.write(key)?.ok_or(NO_KEY)?), name).ok_or_else(|| no_group(key, name))
 }
 
-fn position(group: &mut Group, id: Option<Id>, read: Option<i64>, log: &Log) {
-    group.last_id = id.unwrap_or(log.last_id);
-    group.entries_read = read.map(|read| read.min(log.entries_added));
+/// A group's last ID, and how many entries it has read.
+fn position(id: Option<Id>, read: Option<i64>, log: &Log) -> (Id, Option<i64>) {
+    (id.unwrap_or(log.last_id), read.map(|read| read.min(log.entries_added)))
 }
 
 fn create(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
@@ -67,30 +67,32 @@ fn create(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         return Err(bad_subcommand(args, "XGROUP"));
     }
     let id = (id != b"$").then(|| parse_id(id)).transpose()?;
-    let (stream, mut group) = (existing_or_new(place, key, ctx.config)?, Group::default());
-    if stream.groups.get(name).is_some() {
+    let stream = existing_or_new(place, key, ctx.config)?;
+    if stream.groups().get(name).is_some() {
         return Err(CmdError::Text("BUSYGROUP Consumer Group name already exists"));
     }
-    position(&mut group, id, read, &stream.log);
-    stream.groups.insert(name.into(), group);
+    let (last_id, read) = position(id, read, stream.log());
+    stream.add_group(name.into(), Group::starting_at(last_id, read));
     ctx.db.changed(key, Event::Stream("xgroup-create"));
     ctx.ok()
 }
 
 fn setid(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([_, key, _, id], (_, read)) = (args.fixed(), parse_options(args, false)?);
-    let (log, group) = named_group(ctx.db, args)?;
+    let (log, mut group) = named_group(ctx.db, args)?;
     if args.len() > 7 {
         return Err(bad_subcommand(args, "XGROUP"));
     }
-    position(group, (id != b"$").then(|| parse_bound(id, 0)).transpose()?, read, log);
+    let (last_id, read) =
+        position((id != b"$").then(|| parse_bound(id, 0)).transpose()?, read, log);
+    group.set_position(last_id, read);
     ctx.db.changed(key, Event::Stream("xgroup-setid"));
     ctx.ok()
 }
 
 fn destroy(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [_, key, name] = args.fixed();
-    let existed = ctx.db.write::<Stream>(key)?.ok_or(NO_KEY)?.groups.remove(name).is_some();
+    let existed = ctx.db.write::<Stream>(key)?.ok_or(NO_KEY)?.remove_group(name);
     if existed {
         ctx.db.changed(key, Event::Stream("xgroup-destroy"));
     }
@@ -100,7 +102,7 @@ fn destroy(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
 
 fn createconsumer(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([_, key, _, consumer], now) = (args.fixed(), ctx.db.now());
-    let (_, group) = named_group(ctx.db, args)?;
+    let (_, mut group) = named_group(ctx.db, args)?;
     let is_new = group.consumers().get(consumer).is_none();
     if is_new {
         group.touch_consumer(consumer, now);

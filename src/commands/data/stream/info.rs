@@ -36,7 +36,7 @@ fn xpending(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         let most = parse_int(rest.get(2).ok_or(CmdError::Syntax)?)?.max(0) as usize;
         range = Some((parse_start(rest.at(0))?, parse_end(rest.at(1))?, most));
     }
-    let group = ctx.db.read::<Stream>(key)?.and_then(|stream| stream.groups.get(name));
+    let group = ctx.db.read::<Stream>(key)?.and_then(|stream| stream.groups().get(name));
     let (group, reply) = (group.ok_or_else(|| no_key_or_group(key, name, ""))?, &mut *ctx.reply);
     let Some((start, end, most)) = range else {
         write_pending_summary(reply, group);
@@ -78,7 +78,7 @@ fn write_pending_summary(reply: &mut Replies, group: &Group) {
 fn consumers(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let ([_, key, name], now, reply) = (args.fixed(), ctx.db.now(), &mut *ctx.reply);
     let stream = ctx.db.read::<Stream>(key)?.ok_or(CmdError::NoSuchKey)?;
-    let consumers = stream.groups.get(name).ok_or_else(|| no_group(key, name))?.consumers();
+    let consumers = stream.groups().get(name).ok_or_else(|| no_group(key, name))?.consumers();
     let since = |then: UnixMillis| (now.0 - then.0).max(0);
     reply.array(consumers.len());
     for (name, consumer) in consumers.iter() {
@@ -94,13 +94,13 @@ fn consumers(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
 fn groups(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let stream = ctx.db.read::<Stream>(args.at(2))?.ok_or(CmdError::NoSuchKey)?;
     let reply = &mut *ctx.reply;
-    reply.array(stream.groups.len());
-    for (name, group) in stream.groups.iter() {
+    reply.array(stream.groups().len());
+    for (name, group) in stream.groups().iter() {
         reply.map(6);
         reply.field("name").bulk(name);
         reply.field("consumers").count(group.consumers().len());
         reply.field("pending").count(group.pending().len());
-        write_progress(reply, group, &stream.log);
+        write_progress(reply, group, stream.log());
     }
     Ok(Outcome::Done)
 }
@@ -129,7 +129,7 @@ fn stream(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         }),
         _ => return Err(bad_subcommand(args, "XINFO")),
     };
-    let (log, producers) = (&stream.log, &stream.producers);
+    let (log, producers) = (stream.log(), stream.producers());
     reply.map(if most.is_some() { 15 } else { 16 });
     reply.field("length").count(log.len());
     reply.field("radix-tree-keys").count(log.node_count());
@@ -148,10 +148,10 @@ fn stream(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     if let Some(most) = most {
         reply.field("entries").array(log.len().min(most));
         log.iter_from(Id::MIN).take(most).for_each(|message| reply_message(reply, message));
-        reply.field("groups").array(stream.groups.len());
-        stream.groups.iter().for_each(|(name, group)| write_group(reply, name, group, log, most));
+        reply.field("groups").array(stream.groups().len());
+        stream.groups().iter().for_each(|(name, group)| write_group(reply, name, group, log, most));
     } else {
-        reply.field("groups").count(stream.groups.len());
+        reply.field("groups").count(stream.groups().len());
         for (name, message) in [("first-entry", log.first()), ("last-entry", log.last())] {
             match message {
                 Some(message) => reply_message(reply.field(name), message),

@@ -13,7 +13,7 @@ mod trimming;
 use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;
 use crate::storage::types::Value;
-use crate::storage::types::stream::{Contents, Group, Log, Message, References, Stream};
+use crate::storage::types::stream::{Contents, GroupMut, Log, Message, References, Stream};
 
 pub const FAMILY: &Family = &[
     add::COMMANDS,
@@ -44,14 +44,13 @@ fn existing_or_new<'a>(
 ) -> CmdResult<&'a mut Contents> {
     if !place.exists() {
         let stream = Stream::view_mut(place.put(Stream::empty(key)));
-        stream.producers.set_retention(config.value_limits().retention);
+        stream.set_retention(config.value_limits().retention);
     }
     Ok(place.into_value::<Stream>()?.expect("the key exists or has just been put"))
 }
 
-fn find_group<'a>(stream: Option<&'a mut Stream>, name: &[u8]) -> Option<(&'a Log, &'a mut Group)> {
-    let Contents { log, groups, .. } = &mut **stream?;
-    Some((log, groups.get_mut(name)?))
+fn find_group<'a>(stream: Option<&'a mut Stream>, name: &[u8]) -> Option<(&'a Log, GroupMut<'a>)> {
+    stream?.group_mut(name)
 }
 
 fn no_key_or_group(key: &[u8], group: &[u8], ending: &str) -> CmdError {

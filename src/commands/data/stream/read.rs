@@ -33,7 +33,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 ];
 
 fn xlen(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
-    ctx.reply.count(ctx.db.read::<Stream>(args.at(1))?.map_or(0, |stream| stream.log.len()));
+    ctx.reply.count(ctx.db.read::<Stream>(args.at(1))?.map_or(0, |stream| stream.log().len()));
     Ok(Outcome::Done)
 }
 
@@ -47,7 +47,7 @@ fn range(ctx: &mut Ctx, args: Args, reversed: bool) -> CmdResult<Outcome> {
     }
     let position = ctx.reply.position();
     let reply = |message| reply_message(ctx.reply, message);
-    let count = match ctx.db.read::<Stream>(args.at(1))?.map(|stream| &stream.log) {
+    let count = match ctx.db.read::<Stream>(args.at(1))?.map(|stream| stream.log()) {
         None => 0,
         Some(_) if most == 0 => {
             ctx.reply.null_array();
@@ -146,15 +146,15 @@ impl<'a> Request<'a> {
     /// The ID to read after. For a group, [`Id::MAX`] stands for its new entries.
     fn resolve(&self, key: &[u8], word: &[u8], stream: Option<&Stream>) -> CmdResult<Id> {
         if let Some([group, _]) = self.member
-            && stream.is_none_or(|stream| stream.groups.get(group).is_none())
+            && stream.is_none_or(|stream| stream.groups().get(group).is_none())
         {
             return Err(no_key_or_group(key, group, " in XREADGROUP with GROUP option"));
         }
-        let last_id = stream.map_or(Id::MIN, |stream| stream.log.last_id);
+        let last_id = stream.map_or(Id::MIN, |stream| stream.log().last_id);
         match (word, self.member) {
             (b"$", None) => Ok(last_id),
             (b"+", None) => {
-                Ok(stream.and_then(|it| it.log.last()?.id.previous()).unwrap_or(last_id))
+                Ok(stream.and_then(|it| it.log().last()?.id.previous()).unwrap_or(last_id))
             }
             (b">", Some(_)) => Ok(Id::MAX),
             (&[sign @ (b'$' | b'+')], Some(_)) => Err(CmdError::formatted(format!(
@@ -211,7 +211,7 @@ impl<'a> Request<'a> {
         let stream = ctx.db.locate(key, Intent::Internal)?.into_value::<Stream>()?;
         let Some([name, consumer]) = self.member else {
             let Some((stream, start)) = stream.zip(after.next()) else { return Ok(None) };
-            let messages = stream.log.iter_from(start).take(self.most);
+            let messages = stream.log().iter_from(start).take(self.most);
             let count = messages.map(|it| reply_message(ctx.reply, it)).count();
             return Ok((count > 0).then_some(count));
         };

@@ -31,7 +31,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 fn xack(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let mut count = 0;
     let stream = ctx.db.locate(args.at(1), Intent::Read)?.into_value()?;
-    if let Some((_, group)) = find_group(stream, args.at(2)) {
+    if let Some((_, mut group)) = find_group(stream, args.at(2)) {
         count = parse_ids(args.slice(3..))?.into_iter().filter(|id| group.acknowledge(*id)).count();
     }
     if count > 0 {
@@ -44,7 +44,7 @@ fn xack(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
 fn xdel(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (key, mut count) = (args.at(1), 0);
     if let Some(stream) = ctx.db.write::<Stream>(key)? {
-        count = parse_ids(args.slice(2..))?.into_iter().filter(|id| stream.log.remove(*id)).count();
+        count = parse_ids(args.slice(2..))?.into_iter().filter(|id| stream.remove(*id)).count();
     }
     if count > 0 {
         ctx.db.changed_by(count, key, Event::Stream("xdel"));
@@ -83,7 +83,7 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> CmdResult<Outcome>
     let stream = ctx.db.write::<Stream>(key)?;
     let (references, ids) = parse_deletion(args.slice(2 + usize::from(group.is_some())..))?;
     ctx.reply.array(ids.len());
-    let Some(stream) = stream.filter(|it| group.is_none_or(|name| it.groups.get(name).is_some()))
+    let Some(stream) = stream.filter(|it| group.is_none_or(|name| it.groups().get(name).is_some()))
     else {
         ids.for_each(|_| ctx.reply.integer(NOT_FOUND));
         return Ok(Outcome::Done);
@@ -92,13 +92,13 @@ fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> CmdResult<Outcome>
     let name = group.map(Name::from);
     for id in parse_ids(ids)? {
         let deleted = removals.deleted.len();
-        let group = group.and_then(|name| stream.groups.get_mut(name));
-        let acknowledged = group.map(|group| group.acknowledge(id));
+        let group = group.and_then(|name| stream.group_mut(name));
+        let acknowledged = group.map(|(_, mut group)| group.acknowledge(id));
         removals.acknowledged.extend(name.clone().zip((acknowledged == Some(true)).then_some(id)));
         ctx.reply.integer(match acknowledged {
             Some(false) => NOT_FOUND,
             _ if !stream.release(id, references, &mut removals) => STILL_NEEDED,
-            _ if stream.log.remove(id) => {
+            _ if stream.remove(id) => {
                 removals.deleted.push(id);
                 REMOVED
             }

@@ -69,7 +69,7 @@ impl Trimming {
         let (trim, mut removals) =
             (Trim { threshold, approximate: self.approximate, limit }, Removals::default());
         let count = stream.trim(trim, self.references.unwrap_or(References::Keep), &mut removals);
-        Trimmed { count, left: stream.log.len(), removals }
+        Trimmed { count, left: stream.log().len(), removals }
     }
 }
 

@@ -70,7 +70,7 @@ fn setrange(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     }
     let string = place.into_value::<Str>()?.expect("the key exists or has just been put");
     string.grow_to(end);
-    string.bytes_mut()[offset..end].copy_from_slice(patch);
+    string.edit(offset..end).copy_from_slice(patch);
     ctx.db.changed(key, Event::String("setrange"));
     ctx.reply.count(len.max(end));
     Ok(Outcome::Done)

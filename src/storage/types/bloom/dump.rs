@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, TryGetError};
 
-use super::{Filter, Layer, Shape};
+use super::{Filter, Layer, Shape, Step};
 
 const NO_ROUNDING: u32 = 1;
 const HASHES_OF_64_BITS: u32 = 4;
@@ -43,7 +43,7 @@ impl Filter {
     pub(super) fn without_layers(items: u64, options: u32, expansion: u32) -> Option<Self> {
         let scales = options & NO_SCALING == 0;
         let is_supported = options & HASHES_OF_64_BITS != 0 && (expansion > 0 || !scales);
-        is_supported.then(|| Self { layers: Vec::new(), items, expansion, scales })
+        is_supported.then(|| Self { items, expansion, scales, ..Self::default() })
     }
 
     pub(super) fn load_layer(
@@ -117,6 +117,10 @@ impl Filter {
         if offset + piece.len() > layer.shape.bytes() {
             return Err(LoadError::PastLayer);
         }
+        self.undo.note_holding(|| {
+            let old = layer.read(offset).flatten().copied().take(piece.len()).collect();
+            (Step::Piece { layer: index, at: offset, old }, piece.len())
+        });
         layer.write(offset, piece);
         Ok(())
     }

@@ -78,9 +78,12 @@ impl Layer {
         self.shape.positions(item).all(|(at, mask)| self.chunks[at / CHUNK][at % CHUNK] & mask != 0)
     }
 
-    pub(super) fn insert(&mut self, item: Fingerprint) {
+    /// `changing` is shown each byte that is written: its offset, and its old value.
+    pub(super) fn insert(&mut self, item: Fingerprint, mut changing: impl FnMut(usize, u8)) {
         for (at, mask) in self.shape.positions(item) {
-            Arc::make_mut(&mut self.chunks[at / CHUNK])[at % CHUNK] |= mask;
+            let byte = &mut Arc::make_mut(&mut self.chunks[at / CHUNK])[at % CHUNK];
+            changing(at, *byte);
+            *byte |= mask;
         }
         self.items = self.items.saturating_add(1);
     }

@@ -11,7 +11,7 @@ pub use layer::{Layer, Shape};
 
 use self::layer::Fingerprint;
 use super::Value;
-use crate::storage::table::{Entry, Kind, Object};
+use crate::storage::table::{Entry, Kind, Object, Tie, Undo};
 
 /// Enough for the largest capacity at an error rate of one in a million.
 const BYTES_LIMIT: usize = 4 << 30;
@@ -35,12 +35,26 @@ pub enum NoRoom {
     TooLarge,
 }
 
+/// What a filter had when a checkpoint was opened.
+struct Counts {
+    layers: usize,
+    items: u64,
+    items_in_last: u64,
+}
+
+/// What a layer had at an offset.
+enum Step {
+    Byte { layer: usize, at: usize, old: u8 },
+    Piece { layer: usize, at: usize, old: Vec<u8> },
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     layers: Vec<Layer>,
     items: u64,
     expansion: u32,
     scales: bool,
+    undo: Undo<Counts, Step>,
 }
 
 impl Filter {
@@ -85,12 +99,15 @@ impl Filter {
         if self.has(item) {
             return Ok(false);
         }
+        let layer = self.layers.len().wrapping_sub(1);
         match self.layers.last_mut() {
-            Some(last) if last.items < last.shape.capacity => last.insert(item),
+            Some(last) if last.items < last.shape.capacity => {
+                last.insert(item, |at, old| self.undo.note(|| Step::Byte { layer, at, old }));
+            }
             Some(Layer { shape, .. }) if self.scales => {
                 let capacity = shape.capacity.saturating_mul(self.expansion.into());
                 let next = Shape::new(capacity, shape.error_rate / 2.0);
-                self.add_layer(next)?.insert(item);
+                self.add_layer(next)?.insert(item, |_, _| {});
             }
             _ => return Err(NoRoom::Full),
         }
@@ -125,6 +142,33 @@ impl Object for Filter {
 
     fn free_some(&mut self, budget: &mut usize) -> bool {
         self.layers.iter_mut().all(|layer| layer.free_some(budget))
+    }
+
+    fn open_checkpoint(&mut self, tie: Tie) -> bool {
+        let items_in_last = self.layers.last().map_or(0, |last| last.items);
+        self.undo.open(tie, Counts { layers: self.layers.len(), items: self.items, items_in_last });
+        true
+    }
+
+    fn tie(&self) -> Option<&Tie> {
+        self.undo.tie()
+    }
+
+    fn keep_changes(&mut self) {
+        self.undo.close();
+    }
+
+    fn undo_changes(&mut self) {
+        let Some((counts, steps)) = self.undo.close() else { return };
+        for step in steps {
+            match step {
+                Step::Byte { layer, at, old } => self.layers[layer].write(at, &[old]),
+                Step::Piece { layer, at, old } => self.layers[layer].write(at, &old),
+            }
+        }
+        self.layers.truncate(counts.layers);
+        self.layers.last_mut().into_iter().for_each(|last| last.items = counts.items_in_last);
+        self.items = counts.items;
     }
 }
 

@@ -1,5 +1,7 @@
 //! The dense encoding: six bits a register, lowest bits first, so four to every three bytes.
 
+use std::ops::Range;
+
 use super::{REGISTERS, Registers};
 use crate::storage::types::bits::simd;
 
@@ -21,9 +23,16 @@ pub(super) fn get(body: &[u8], index: usize) -> u8 {
     (word(body.as_chunks().0[index / 4]) >> (index % 4 * 6) & MASK) as u8
 }
 
+/// The three bytes that hold a register, in a string whose registers begin at `start`.
 #[inline]
-pub(super) fn set(body: &mut [u8], index: usize, rank: u8) {
-    let (bytes, shift) = (&mut body.as_chunks_mut().0[index / 4], index % 4 * 6);
+pub(super) fn group_range(start: usize, index: usize) -> Range<usize> {
+    start + index / 4 * 3..start + index / 4 * 3 + 3
+}
+
+/// `bytes` are those at the register's [`group_range`].
+#[inline]
+pub(super) fn set(bytes: &mut [u8], index: usize, rank: u8) {
+    let (bytes, shift) = (&mut bytes.as_chunks_mut().0[0], index % 4 * 6);
     *bytes = group(word(*bytes) & !(MASK << shift) | u32::from(rank) << shift);
 }
 

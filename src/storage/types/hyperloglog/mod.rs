@@ -88,7 +88,7 @@ impl HyperLogLog {
         }
         let is_higher = rank > dense::get(self.body(), index);
         if is_higher {
-            dense::set(&mut self.0.bytes_mut()[HEADER..], index, rank);
+            dense::set(self.0.edit(dense::group_range(HEADER, index)), index, rank);
             self.forget_count();
         }
         Ok(is_higher)
@@ -107,7 +107,7 @@ impl HyperLogLog {
             self.0.set(&header);
             self.0.grow_to(HEADER + dense::LEN);
         }
-        dense::pack(registers, &mut self.0.bytes_mut()[HEADER..]);
+        dense::pack(registers, self.0.edit(HEADER..HEADER + dense::LEN));
     }
 
     /// Raises each register to its value in `registers`, and stays sparse if it can.
@@ -150,13 +150,13 @@ impl HyperLogLog {
             sparse::visit(self.body(), |span, rank| histogram[usize::from(rank)] += span.len())?;
             registers::estimate(&histogram)
         };
-        self.0.bytes_mut()[CACHE].copy_from_slice(&count.to_le_bytes());
+        self.0.edit(CACHE).copy_from_slice(&count.to_le_bytes());
         Ok(count)
     }
 
     #[inline]
     pub fn forget_count(&mut self) {
-        self.0.bytes_mut()[CACHE.end - 1] |= 0x80;
+        self.0.edit(CACHE.end - 1..CACHE.end)[0] |= 0x80;
     }
 
     /// The runs of a sparse sketch, as `PFDEBUG DECODE` shows them.
@@ -216,7 +216,7 @@ mod tests {
             (0..rng.u8(..20)).for_each(|_| _ = sketch.add(&rng.u64(..).to_le_bytes(), 3000));
             let at = rng.usize(HEADER..sketch.0.len() + 2);
             sketch.0.grow_to(at + 1);
-            sketch.0.bytes_mut()[at] = rng.u8(..);
+            sketch.0.edit(at..at + 1)[0] = rng.u8(..);
             let was_whole = sketch.refresh_count().is_ok();
             (0..20).for_each(|_| _ = sketch.add(&rng.u64(..).to_le_bytes(), 60));
             assert_eq!(sketch.registers().is_ok(), was_whole);

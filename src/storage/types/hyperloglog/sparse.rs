@@ -98,10 +98,11 @@ impl Patch {
             return string.set(&[&old[..range.start], patch, &old[range.end..]].concat());
         }
         let old_len = old.len();
-        string.grow_to(old_len + patch.len() - range.len());
-        let bytes = string.bytes_mut();
-        bytes.copy_within(range.end..old_len, range.start + patch.len());
-        bytes[range.start..][..patch.len()].copy_from_slice(patch);
+        let len = old_len + patch.len() - range.len();
+        string.grow_to(len);
+        let rest = string.edit(range.start..len);
+        rest.copy_within(range.len()..old_len - range.start, patch.len());
+        rest[..patch.len()].copy_from_slice(patch);
     }
 }
 

@@ -9,11 +9,24 @@ use std::ops::Range;
 use super::chunk::Chunk;
 use super::run::{Amount, Limit, Run};
 use super::{Element, End, MAX_RUN};
-use crate::storage::table::Object;
+use crate::storage::table::{Object, Tie, Undo};
 use crate::storage::types::chunks::{QUICK_TO_FREE, compact_each, left_after_freeing};
 
 /// What Redis allows for the framing of an element, when it asks whether one fits a node.
 const FRAMING_ESTIMATE: usize = 8;
+
+/// How to take a change back. Chunks get their old bounds, which decide the encoding later on.
+enum Step {
+    Pushed(End),
+    /// Packed elements that left the outermost chunk.
+    Cut(End, Box<[u8]>),
+    /// From `at` on, `len` chunks stand where these did.
+    Replaced {
+        at: usize,
+        len: usize,
+        old: Vec<Chunk>,
+    },
+}
 
 /// Invariant: no chunk is empty, and each one's position is where the one before it ends.
 #[derive(Clone)]
@@ -22,12 +35,18 @@ pub(super) struct Chain {
     len: usize,
     /// The setting as it was when the list became large.
     limit: Limit,
+    undo: Undo<(), Step>,
 }
 
 impl Chain {
     pub(super) fn new(packed: &[u8], amount: Amount, limit: Limit) -> Self {
         let first = (amount.count > 0).then(|| Chunk::new(packed, amount, 0));
-        Self { chunks: first.into_iter().collect(), len: amount.count, limit }
+        Self {
+            chunks: first.into_iter().collect(),
+            len: amount.count,
+            limit,
+            undo: Undo::default(),
+        }
     }
 
     #[inline]
@@ -49,6 +68,7 @@ impl Chain {
 
     #[inline]
     pub(super) fn push(&mut self, end: End, text: &[u8]) {
+        self.undo.note(|| Step::Pushed(end));
         let outermost = self.outermost(end);
         if !self.has_room(outermost, text) {
             return self.push_chunk(end, text);
@@ -59,7 +79,7 @@ impl Chain {
         self.len += 1;
     }
 
-    /// Adds a chunk at the tail.
+    /// Adds a chunk at the tail of a list that is being loaded.
     pub(super) fn push_packed(&mut self, packed: &[u8], amount: Amount) {
         let position = self.chunks.back().map_or(0, Chunk::end_position);
         self.chunks.push_back(Chunk::new(packed, amount, position));
@@ -83,12 +103,17 @@ impl Chain {
             let outermost = self.outermost(end);
             let chunk = &mut self.chunks[outermost];
             if count < chunk.len() {
+                self.undo.note_holding(|| {
+                    let packed = &chunk.packed()[chunk.outer_range(end, count)];
+                    (Step::Cut(end, packed.into()), packed.len())
+                });
                 chunk.cut(end, count);
                 chunk.position += if end == End::Head { count as i64 } else { 0 };
                 return;
             }
             count -= chunk.len();
-            self.chunks.remove(outermost);
+            let old = self.chunks.remove(outermost);
+            self.undo.note_holding(|| replaced(outermost, 0, Vec::from_iter(old)));
             self.release_spare_capacity();
         }
     }
@@ -96,6 +121,7 @@ impl Chain {
     /// Puts `text` next to the element at `pivot`, on the side towards `side`.
     pub(super) fn insert_beside(&mut self, pivot: usize, side: End, text: &[u8]) {
         let (at, index) = self.locate(pivot);
+        let before = self.save_around(at);
         let after = usize::from(side == End::Tail);
         let (index, element) = (index + after, Element::of(text));
         let neighbour = if side == End::Tail { at + 1 } else { at.wrapping_sub(1) };
@@ -118,10 +144,12 @@ impl Chain {
         }
         self.len += 1;
         self.renumber_around(at);
+        self.note_replaced(before);
     }
 
     pub(super) fn replace(&mut self, index: usize, text: &[u8]) {
         let (at, index) = self.locate(index);
+        let before = self.save_around(at);
         let fits = !self.is_oversize(text) && self.chunks[at].packed().len() < MAX_RUN;
         let chunk = &mut self.chunks[at];
         if chunk.len() == 1 {
@@ -139,13 +167,16 @@ impl Chain {
             self.merge_around(centre);
             self.renumber_around(centre);
         }
+        self.note_replaced(before);
     }
 
     pub(super) fn remove_equal(&mut self, unwanted: Element, end: End, most: usize) -> usize {
         let (total, mut visited, mut removed) = (self.chunks.len(), 0, 0);
+        let mut old = Vec::new();
         while visited < total && removed < most {
             let at = if end == End::Head { visited } else { total - 1 - visited };
             let chunk = &mut self.chunks[at];
+            old.extend(self.undo.is_open().then(|| chunk.clone()));
             removed += chunk.remove_equal(unwanted, end, most - removed);
             if chunk.packed().len() < chunk.memory_usage() / 4 {
                 chunk.shrink_to_fit();
@@ -155,8 +186,54 @@ impl Chain {
         self.len -= removed;
         let left =
             self.drop_empty(if end == End::Head { 0..visited } else { total - visited..total });
+        if removed > 0 {
+            self.undo.note_holding(|| {
+                if end == End::Tail {
+                    old.reverse();
+                }
+                replaced(left.start, left.len(), old)
+            });
+        }
         self.renumber(left);
         removed
+    }
+
+    /// If a checkpoint is open: where the chunks start that an edit at `at` may split or merge,
+    /// those chunks, and how many chunks there are besides.
+    fn save_around(&self, at: usize) -> Option<(usize, Vec<Chunk>, usize)> {
+        let range = self.undo.is_open().then(|| self.around(at))?;
+        let others = self.chunks.len() - range.len();
+        Some((range.start, self.chunks.range(range).cloned().collect(), others))
+    }
+
+    fn note_replaced(&mut self, saved: Option<(usize, Vec<Chunk>, usize)>) {
+        if let Some((at, old, others)) = saved {
+            self.undo.note_holding(|| replaced(at, self.chunks.len() - others, old));
+        }
+    }
+
+    fn take_back(&mut self, step: Step) {
+        match step {
+            Step::Pushed(end) => self.cut(end, 1),
+            Step::Cut(end, packed) => {
+                let (outermost, more) = (self.outermost(end), Amount::of_all(&packed));
+                let chunk = &mut self.chunks[outermost];
+                let at = if end == End::Head { 0 } else { chunk.packed().len() };
+                chunk.open(at..at, packed.len(), chunk.amount() + more).copy_from_slice(&packed);
+                chunk.position -= if end == End::Head { more.count as i64 } else { 0 };
+                self.len += more.count;
+            }
+            Step::Replaced { at, len, old } => {
+                self.len -= self.chunks.drain(at..at + len).map(|it| it.len()).sum::<usize>();
+                self.len += old.iter().map(Chunk::len).sum::<usize>();
+                let count = old.len();
+                // Rotating moves the shorter side, and only once.
+                self.chunks.rotate_left(at);
+                old.into_iter().rev().for_each(|chunk| self.chunks.push_front(chunk));
+                self.chunks.rotate_right(at);
+                self.renumber(at..at + count);
+            }
+        }
     }
 
     /// The only chunk, unless it is that of an element too large to be packed with others.
@@ -217,7 +294,11 @@ impl Chain {
     }
 
     fn renumber_around(&mut self, at: usize) {
-        self.renumber(at.saturating_sub(3)..self.chunks.len().min(at + 4));
+        self.renumber(self.around(at));
+    }
+
+    fn around(&self, at: usize) -> Range<usize> {
+        at.saturating_sub(3)..self.chunks.len().min(at + 4)
     }
 
     /// Mends the positions after edits in `edited`, from there to the nearer end.
@@ -233,6 +314,11 @@ impl Chain {
             }
         }
     }
+}
+
+fn replaced(at: usize, len: usize, old: Vec<Chunk>) -> (Step, usize) {
+    let bytes = old.iter().map(Chunk::memory_usage).sum();
+    (Step::Replaced { at, len, old }, bytes)
 }
 
 /// A chunk of one element, which has yet to be given its position.
@@ -259,5 +345,23 @@ impl Object for Chain {
 
     fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
         compact_each(&mut self.chunks, cursor, budget, Chunk::compact)
+    }
+
+    fn open_checkpoint(&mut self, tie: Tie) -> bool {
+        self.undo.open(tie, ());
+        true
+    }
+
+    fn tie(&self) -> Option<&Tie> {
+        self.undo.tie()
+    }
+
+    fn keep_changes(&mut self) {
+        self.undo.close();
+    }
+
+    fn undo_changes(&mut self) {
+        let steps = self.undo.close().into_iter().flat_map(|((), steps)| steps);
+        steps.for_each(|step| self.take_back(step));
     }
 }

@@ -114,12 +114,18 @@ pub(super) trait Run {
         element.pack(self.open(start..start + old.len(), element.packed_size(), amount));
     }
 
+    /// Where the `count` elements nearest `end` lie.
     #[inline]
-    fn cut(&mut self, end: End, count: usize) {
-        let range = match end {
+    fn outer_range(&self, end: End, count: usize) -> Range<usize> {
+        match end {
             End::Head => 0..self.offset(count),
             End::Tail => self.offset(self.amount().count - count)..self.packed().len(),
-        };
+        }
+    }
+
+    #[inline]
+    fn cut(&mut self, end: End, count: usize) {
+        let range = self.outer_range(end, count);
         let amount = self.amount() - Amount::of_all(&self.packed()[range.clone()]);
         self.open(range, 0, amount);
     }

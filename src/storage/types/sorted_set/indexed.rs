@@ -6,7 +6,7 @@ use super::ScoredMember;
 use super::tree::Tree;
 use crate::base::hash;
 use crate::storage::heap::size_class;
-use crate::storage::table::{Item, Object, Table};
+use crate::storage::table::{Item, Object, Table, TableUndo, Tie, Undone};
 use crate::storage::types::dictionary::QUICK_TO_FREE;
 
 /// Moving an element takes about as long as looking at this many.
@@ -19,6 +19,8 @@ pub(super) struct Indexed {
     index: Table<ScoredMember>,
     /// The heap that the elements take.
     element_bytes: usize,
+    /// The tree needs no notes of its own, since its order follows from the elements.
+    undo: TableUndo<ScoredMember>,
 }
 
 impl Indexed {
@@ -51,27 +53,29 @@ impl Indexed {
         // Elements are shared, so a new score takes a new one.
         let element = ScoredMember::new(member, score);
         if let Some(position) = position {
-            let old = self.index.replace(position, element.clone());
-            self.unlink(&old);
+            let replace = |old: &mut _| std::mem::replace(old, element.clone());
+            let old = self.index.update_with(position, &mut self.undo, replace);
+            self.tree.unlink(&old);
         } else {
             self.element_bytes += element.memory_usage();
-            self.index.insert(hash, element.clone());
+            self.index.insert_with(hash, element.clone(), &mut self.undo);
         }
         self.tree.insert(element);
     }
 
     pub(super) fn remove(&mut self, member: &[u8]) -> bool {
         let Some(position) = self.index.find(hash::of(member), member) else { return false };
-        let element = self.index.remove(position);
+        let element = self.index.remove_with(position, &mut self.undo);
         self.element_bytes -= element.memory_usage();
-        self.unlink(&element);
+        self.tree.unlink(&element);
         true
     }
 
     pub(super) fn remove_ranks(&mut self, ranks: Range<usize>) {
         self.tree.remove(ranks, |element| {
             let position = self.index.find(hash::of(element.member()), element.member());
-            self.index.remove(position.expect("the index has what the tree has"));
+            let position = position.expect("the index has what the tree has");
+            self.index.remove_with(position, &mut self.undo);
             self.element_bytes -= element.memory_usage();
         });
     }
@@ -89,15 +93,10 @@ impl Indexed {
             let new = ScoredMember::new(member, score);
             let position = self.index.find(hash::of(member), member);
             self.index.replace(position.expect("the index has what the tree has"), new.clone());
-            self.unlink(&old);
+            self.tree.unlink(&old);
             self.tree.insert(new);
         }
         len
-    }
-
-    fn unlink(&mut self, element: &ScoredMember) {
-        let rank = self.tree.rank(element);
-        self.tree.remove(rank..rank + 1, drop);
     }
 }
 
@@ -127,5 +126,31 @@ impl Object for Indexed {
         let is_done = self.index.compact(&mut segment, budget, |_, _| {});
         *cursor = INDEX_CURSORS + segment;
         is_done
+    }
+
+    fn open_checkpoint(&mut self, tie: Tie) -> bool {
+        self.index.open_checkpoint(tie, &mut self.undo);
+        true
+    }
+
+    fn tie(&self) -> Option<&Tie> {
+        self.undo.tie()
+    }
+
+    fn keep_changes(&mut self) {
+        self.index.keep_changes(&mut self.undo);
+    }
+
+    fn undo_changes(&mut self) {
+        self.index.undo_changes(&mut self.undo, |undone| match undone {
+            Undone::TakenOut(element) => {
+                self.element_bytes -= element.memory_usage();
+                self.tree.unlink(element);
+            }
+            Undone::PutBack(element) => {
+                self.element_bytes += element.memory_usage();
+                self.tree.insert(element.clone());
+            }
+        });
     }
 }

@@ -139,6 +139,12 @@ impl Tree {
         }
     }
 
+    /// Removes an element that is in the tree.
+    pub(super) fn unlink(&mut self, element: &ScoredMember) {
+        let rank = self.rank(element);
+        self.remove(rank..rank + 1, drop);
+    }
+
     /// Moves the misplaced chunks on the way to the element at `rank`. Returns false if one of
     /// them is shared.
     pub(super) fn compact_path(&mut self, mut rank: usize) -> bool {

@@ -40,6 +40,9 @@ pub struct Consumer {
     pub pending: OrderedMap<Id, ()>,
 }
 
+/// The counters of a group.
+pub(super) struct Progress(Id, Option<i64>, u64);
+
 /// Invariant: each pending entry is also in `by_age`, and in its owner's `pending`.
 #[derive(Clone, Default)]
 pub struct Group {
@@ -52,6 +55,18 @@ pub struct Group {
 }
 
 impl Group {
+    pub fn starting_at(last_id: Id, entries_read: Option<i64>) -> Self {
+        Self { last_id, entries_read, ..Self::default() }
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        Progress(self.last_id, self.entries_read, self.serial)
+    }
+
+    pub(super) fn set_progress(&mut self, progress: Progress) {
+        Progress(self.last_id, self.entries_read, self.serial) = progress;
+    }
+
     pub fn pending(&self) -> &OrderedMap<Id, Pending> {
         &self.pending
     }
@@ -84,7 +99,7 @@ impl Group {
     }
 
     /// Notes that a consumer was seen. Returns its name, and whether it is new.
-    pub fn touch_consumer(&mut self, name: &[u8], now: UnixMillis) -> (Name, bool) {
+    pub(super) fn touch_consumer(&mut self, name: &[u8], now: UnixMillis) -> (Name, bool) {
         if let Some(consumer) = self.consumers.get_mut(name) {
             consumer.seen_at = now;
             return (consumer.name.clone(), false);
@@ -95,42 +110,59 @@ impl Group {
         (name, true)
     }
 
-    pub fn note_activity(&mut self, name: &[u8], now: UnixMillis) {
+    pub(super) fn note_activity(&mut self, name: &[u8], now: UnixMillis) {
         if let Some(consumer) = self.consumers.get_mut(name) {
             consumer.active_at = Some(now);
         }
     }
 
-    /// Says how many pending entries went with it.
-    pub fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
-        let consumer = self.consumers.remove(name)?;
-        consumer.pending.iter().for_each(|(id, ())| _ = self.acknowledge(*id));
-        Some(consumer.pending.len())
+    pub(super) fn consumer_mut(&mut self, name: &[u8]) -> Option<&mut Consumer> {
+        self.consumers.get_mut(name)
     }
 
-    /// Makes an entry pending, whether or not it was. `owner` is a consumer of the group.
-    pub fn assign(
+    /// The caller must acknowledge the consumer's pending entries.
+    pub(super) fn take_consumer(&mut self, name: &[u8]) -> Option<Consumer> {
+        self.consumers.remove(name)
+    }
+
+    /// The caller must make the consumer's entries pending again.
+    pub(super) fn put_consumer(&mut self, consumer: Consumer) {
+        self.consumers.insert(consumer.name.clone(), consumer);
+    }
+
+    /// Makes an entry pending, and gives what it was before. `owner` is a consumer of the group.
+    pub(super) fn assign(
         &mut self,
         id: Id,
         owner: Option<&Name>,
         delivered_at: UnixMillis,
         deliveries: i64,
-    ) {
+    ) -> Option<Pending> {
         self.serial += 1;
         let pending =
             Pending { owner: owner.cloned(), delivered_at, deliveries, serial: self.serial };
         self.by_age.insert(pending.age_key(), id);
-        if let Some(old) = self.pending.insert(id, pending) {
-            self.unlink(id, &old);
-        }
+        let old = self.pending.insert(id, pending).inspect(|old| self.unlink(id, old));
+        self.give_to(owner, id);
+        old
+    }
+
+    /// Makes an entry that is not pending exactly what it was.
+    pub(super) fn link(&mut self, id: Id, pending: Pending) {
+        self.by_age.insert(pending.age_key(), id);
+        self.give_to(pending.owner.as_ref(), id);
+        self.pending.insert(id, pending);
+    }
+
+    /// What was pending.
+    pub(super) fn acknowledge(&mut self, id: Id) -> Option<Pending> {
+        self.pending.remove(&id).inspect(|old| self.unlink(id, old))
+    }
+
+    fn give_to(&mut self, owner: Option<&Name>, id: Id) {
         if let Some(consumer) = owner.and_then(|name| self.consumers.get_mut(name)) {
             consumer.pending.insert(id, ());
         }
-    }
-
-    /// Whether the entry was pending.
-    pub fn acknowledge(&mut self, id: Id) -> bool {
-        self.pending.remove(&id).map(|old| self.unlink(id, &old)).is_some()
     }
 
     fn unlink(&mut self, id: Id, old: &Pending) {
@@ -141,7 +173,7 @@ impl Group {
     }
 
     /// Moves on to the next entry of the log.
-    pub fn advance(&mut self, id: Id, log: &Log) {
+    pub(super) fn advance(&mut self, id: Id, log: &Log) {
         let is_in_step = self.last_id >= log.first_id() && !log.has_gap_from(self.last_id);
         self.entries_read = match self.entries_read {
             Some(read) if is_in_step => Some(read.saturating_add(1)),

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use triomphe::Arc;
 
-use super::node::Node;
+use super::node::{Extent, Node};
 use super::{Id, Message, NodeLimits};
 use crate::protocol::resp::Args;
+use crate::storage::table::Undo;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Threshold {
@@ -21,6 +22,19 @@ pub struct Trim {
     pub approximate: bool,
     /// The most entries to remove.
     pub limit: usize,
+}
+
+/// How to take back a change to the nodes.
+pub(super) enum LogStep {
+    NodeAdded,
+    /// The last node got an entry.
+    Pushed(Extent),
+    Changed(usize, Arc<Node>),
+    Removed(usize, Arc<Node>),
+}
+
+fn changed<S: From<LogStep>>(at: usize, node: &Arc<Node>) -> (S, usize) {
+    (LogStep::Changed(at, Arc::clone(node)).into(), node.memory_usage())
 }
 
 #[derive(Clone, Default)]
@@ -47,15 +61,23 @@ impl Log {
 
     /// `id` is above [`Self::last_id`], and `pairs` is one or more fields with their values.
     #[inline]
-    pub fn push(&mut self, id: Id, pairs: Args, limits: NodeLimits) {
+    pub(super) fn push<B, S: From<LogStep>>(
+        &mut self,
+        id: Id,
+        pairs: Args,
+        limits: NodeLimits,
+        undo: &mut Undo<B, S>,
+    ) {
         let last = self.nodes.back_mut();
         // `XSETID` can take the last ID back below deleted entries of the last node.
         if last.as_ref().is_none_or(|node| !node.has_room(pairs, limits) || id <= node.end) {
             last.and_then(Arc::get_mut).map(Node::shrink_to_fit);
-            self.lower_ends_to(id);
+            self.lower_ends_to(id, undo);
+            undo.note(|| LogStep::NodeAdded.into());
             self.nodes.push_back(Arc::new(Node::new(id, pairs.groups().map(|[name, _]| name))));
         }
         let last = self.nodes.back_mut().expect("there is a node with room");
+        undo.note(|| LogStep::Pushed(last.extent()).into());
         Arc::make_mut(last).push(id, pairs);
         (self.last_id, self.len) = (id, self.len + 1);
         self.entries_added = self.entries_added.saturating_add(1);
@@ -76,8 +98,9 @@ impl Log {
     }
 
     /// Keeps the nodes' ends in order, for searching.
-    fn lower_ends_to(&mut self, id: Id) {
-        for node in self.nodes.iter_mut().rev().take_while(|node| node.end >= id) {
+    fn lower_ends_to<B, S: From<LogStep>>(&mut self, id: Id, undo: &mut Undo<B, S>) {
+        for (at, node) in self.nodes.iter_mut().enumerate().rev().take_while(|it| it.1.end >= id) {
+            undo.note_holding(|| changed(at, node));
             Arc::make_mut(node).end = id.previous().unwrap_or(id);
         }
     }
@@ -116,25 +139,56 @@ impl Log {
     }
 
     /// Whether there was such an entry.
-    pub fn remove(&mut self, id: Id) -> bool {
+    pub(super) fn remove<B, S: From<LogStep>>(&mut self, id: Id, undo: &mut Undo<B, S>) -> bool {
         if self.get(id).is_none() {
             return false;
         }
         let at = self.node_of(id);
         if self.nodes[at].len == 1 {
-            self.nodes.remove(at);
+            self.remove_node(at, undo);
         } else {
+            undo.note_holding(|| changed(at, &self.nodes[at]));
             Arc::make_mut(&mut self.nodes[at]).remove_where(|it| (it <= id).then_some(it == id));
         }
         (self.len, self.max_deleted_id) = (self.len - 1, self.max_deleted_id.max(id));
         true
     }
 
+    fn remove_node<B, S: From<LogStep>>(&mut self, at: usize, undo: &mut Undo<B, S>) {
+        if let Some(node) = self.nodes.remove(at) {
+            let bytes = node.memory_usage();
+            undo.note_holding(|| (LogStep::Removed(at, node).into(), bytes));
+        }
+    }
+
+    /// A log of no nodes with the same counters.
+    pub(super) fn counters(&self) -> Self {
+        Self { nodes: VecDeque::new(), ..*self }
+    }
+
+    pub(super) fn set_counters(&mut self, counters: Self) {
+        *self = Self { nodes: std::mem::take(&mut self.nodes), ..counters };
+    }
+
+    /// It leaves the counters as they are.
+    pub(super) fn take_back(&mut self, step: LogStep) {
+        match step {
+            LogStep::NodeAdded => drop(self.nodes.pop_back()),
+            LogStep::Pushed(extent) => {
+                let last = self.nodes.back_mut().expect("later steps have been taken back");
+                Arc::make_mut(last).unpush(extent);
+            }
+            LogStep::Changed(at, node) => self.nodes[at] = node,
+            LogStep::Removed(at, node) => self.nodes.insert(at, node),
+        }
+    }
+
     /// Says how many entries went. If there is a `release`, each one needs its consent.
-    pub(super) fn trim(
+    pub(super) fn trim<B, S: From<LogStep>>(
         &mut self,
         trim: Trim,
-        mut release: Option<impl FnMut(Id) -> bool>,
+        undo: &mut Undo<B, S>,
+        mut release: Option<impl FnMut(Id, &mut Undo<B, S>) -> bool>,
     ) -> usize {
         let (before, mut at) = (self.len, 0);
         while let Some(node) = self.nodes.get_mut(at)
@@ -147,24 +201,26 @@ impl Log {
             };
             if is_wholly_due && release.is_none() {
                 self.len -= node.len;
-                self.nodes.remove(at);
+                self.remove_node(at, undo);
                 continue;
             }
             if trim.approximate && release.is_none() {
                 break;
             }
+            undo.note_holding(|| changed(at, node));
             Arc::make_mut(node).remove_where(|id| {
                 let is_due = match trim.threshold {
                     Threshold::MaxLen(most) => self.len > most,
                     Threshold::MinId(least) => id < least,
                 };
-                let goes = is_due.then(|| release.as_mut().is_none_or(|release| release(id)))?;
+                let goes =
+                    is_due.then(|| release.as_mut().is_none_or(|release| release(id, undo)))?;
                 self.len -= usize::from(goes);
                 Some(goes)
             });
             match (is_wholly_due, node.len) {
                 (false, _) => break,
-                (true, 0) => drop(self.nodes.remove(at)),
+                (true, 0) => self.remove_node(at, undo),
                 (true, _) => at += 1,
             }
         }

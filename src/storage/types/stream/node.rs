@@ -40,6 +40,13 @@ pub(super) struct Node {
     listpack_size: usize,
 }
 
+/// All that adding an entry changes in a node.
+pub(super) struct Extent {
+    bytes: usize,
+    end: Id,
+    listpack_size: usize,
+}
+
 /// What Redis calls an entry of a stream. Here an `Entry` is a key with its value.
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
@@ -103,6 +110,17 @@ impl Node {
             if limits.bytes == 0 { MAX_NODE_BYTES } else { limits.bytes.min(MAX_NODE_BYTES) };
         (limits.entries == 0 || self.added < limits.entries)
             && self.listpack_size + pairs.map(<[u8]>::len).sum::<usize>() < most
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        Extent { bytes: self.bytes.len(), end: self.end, listpack_size: self.listpack_size }
+    }
+
+    /// Takes back the one entry that has been added since it had `extent`.
+    pub(super) fn unpush(&mut self, extent: Extent) {
+        self.bytes.truncate(extent.bytes);
+        (self.end, self.listpack_size) = (extent.end, extent.listpack_size);
+        (self.len, self.added) = (self.len - 1, self.added - 1);
     }
 
     #[inline]

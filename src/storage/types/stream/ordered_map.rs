@@ -51,12 +51,21 @@ impl<K: Ord + Clone, V: Clone> OrderedMap<K, V> {
     where
         K: Borrow<Q>,
     {
-        let (page, at) = self.search(key);
-        at.ok().map(|at| &mut Arc::make_mut(&mut self.pages[page])[at].1)
+        self.pair_mut(key).map(|(_, value)| value)
     }
 
-    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.pages.iter_mut().flat_map(Arc::make_mut).map(|(_, value)| value)
+    /// With the key as it is stored.
+    pub(super) fn pair_mut<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<(&K, &mut V)>
+    where
+        K: Borrow<Q>,
+    {
+        let (page, Ok(at)) = self.search(key) else { return None };
+        let (key, value) = &mut Arc::make_mut(&mut self.pages[page])[at];
+        Some((key, value))
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
+        self.pages.iter_mut().flat_map(Arc::make_mut).map(|(key, value)| (&*key, value))
     }
 
     /// Returns the value that it replaces.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Id, Name, OrderedMap};
 use crate::base::UnixMillis;
+use crate::storage::table::Undo;
 
 const SWEEP_INTERVAL_MILLIS: i64 = 1000;
 
@@ -20,6 +21,13 @@ impl Retention {
     }
 }
 
+/// How to take back a change to the tokens. A name is that of a producer.
+pub(super) enum ProducerStep {
+    Recorded(Name),
+    Forgot(Name, (Name, Id)),
+    ForgotAll(Box<Producers>),
+}
+
 #[derive(Clone, Default)]
 struct Producer {
     ids: OrderedMap<Name, Id>,
@@ -27,11 +35,19 @@ struct Producer {
 }
 
 impl Producer {
-    fn forget_while(&mut self, is_stale: impl Fn(usize, Id) -> bool) {
+    fn forget_while<B, S: From<ProducerStep>>(
+        &mut self,
+        name: &Name,
+        undo: &mut Undo<B, S>,
+        is_stale: impl Fn(usize, Id) -> bool,
+    ) {
         while let Some((token, id)) = self.oldest_first.front()
             && is_stale(self.ids.len(), *id)
         {
             self.ids.remove(token);
+            undo.note_holding(|| {
+                (ProducerStep::Forgot(name.clone(), (token.clone(), *id)).into(), token.len())
+            });
             self.oldest_first.pop_front();
         }
     }
@@ -51,28 +67,71 @@ impl Producers {
         self.retention
     }
 
-    /// Forgets every token.
-    pub fn set_retention(&mut self, retention: Retention) {
-        (self.retention, self.by_name) = (retention, OrderedMap::default());
+    /// Forgets every token, and gives what it was before.
+    pub(super) fn set_retention(&mut self, retention: Retention) -> Self {
+        std::mem::replace(self, Self { retention, ..self.counters() })
     }
 
-    pub fn find(&mut self, producer: &[u8], token: &[u8], now: UnixMillis) -> Option<Id> {
+    /// The same, with no tokens.
+    pub(super) fn counters(&self) -> Self {
+        Self { by_name: OrderedMap::default(), ..*self }
+    }
+
+    pub(super) fn set_counters(&mut self, counters: Self) {
+        *self = Self { by_name: std::mem::take(&mut self.by_name), ..counters };
+    }
+
+    /// It need not restore the counters. A producer with no tokens is as good as none.
+    pub(super) fn take_back(&mut self, step: ProducerStep) {
+        match step {
+            ProducerStep::Recorded(name) => {
+                let (_, producer) = self.existing_or_new(&name);
+                producer.oldest_first.pop_back().and_then(|(token, _)| producer.ids.remove(&token));
+            }
+            ProducerStep::Forgot(name, (token, id)) => {
+                let (_, producer) = self.existing_or_new(&name);
+                producer.ids.insert(token.clone(), id);
+                producer.oldest_first.push_front((token, id));
+            }
+            ProducerStep::ForgotAll(old) => *self = *old,
+        }
+    }
+
+    fn existing_or_new(&mut self, name: &[u8]) -> (&Name, &mut Producer) {
+        if self.by_name.get(name).is_none() {
+            self.by_name.insert(name.into(), Producer::default());
+        }
+        self.by_name.pair_mut(name).expect("the producer has just been added")
+    }
+
+    pub(super) fn find<B, S: From<ProducerStep>>(
+        &mut self,
+        producer: &[u8],
+        token: &[u8],
+        now: UnixMillis,
+        undo: &mut Undo<B, S>,
+    ) -> Option<Id> {
         if now.0 - self.swept_at.0 >= SWEEP_INTERVAL_MILLIS {
-            self.sweep(now);
+            self.sweep(now, undo);
         }
         self.by_name.get(producer)?.ids.get(token).copied()
     }
 
     /// [`Self::find`] has not found the token.
-    pub fn record(&mut self, name: &[u8], token: &[u8], id: Id) {
-        if self.by_name.get(name).is_none() {
-            self.by_name.insert(name.into(), Producer::default());
-        }
-        let producer = self.by_name.get_mut(name).expect("the producer has just been added");
+    pub(super) fn record<B, S: From<ProducerStep>>(
+        &mut self,
+        name: &[u8],
+        token: &[u8],
+        id: Id,
+        undo: &mut Undo<B, S>,
+    ) {
+        let most = self.retention.tokens as usize;
+        let (name, producer) = self.existing_or_new(name);
+        undo.note(|| ProducerStep::Recorded(name.clone()).into());
         let token = Name::from(token);
         producer.ids.insert(token.clone(), id);
         producer.oldest_first.push_back((token, id));
-        producer.forget_while(|len, _| len > self.retention.tokens as usize);
+        producer.forget_while(name, undo, |len, _| len > most);
         self.added += 1;
     }
 
@@ -99,10 +158,10 @@ impl Producers {
         counts.fold((0, 0), |(producers, all), own| (producers + own.min(1), all + own))
     }
 
-    fn sweep(&mut self, now: UnixMillis) {
+    fn sweep<B, S: From<ProducerStep>>(&mut self, now: UnixMillis, undo: &mut Undo<B, S>) {
         self.swept_at = now;
-        for producer in self.by_name.values_mut() {
-            producer.forget_while(|_, id| !self.retention.keeps(id, now));
+        for (name, producer) in self.by_name.iter_mut() {
+            producer.forget_while(name, undo, |_, id| !self.retention.keeps(id, now));
         }
         let idle = self.by_name.iter().filter(|(_, producer)| producer.ids.is_empty());
         for name in idle.map(|(name, _)| name.clone()).collect::<Vec<_>>() {

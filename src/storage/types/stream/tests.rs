@@ -32,11 +32,11 @@ fn a_log_matches_a_map_and_leaves_copies_alone() {
                     model = model.split_off(&some);
                 }
                 1 => stream.log.last_id = model.keys().last().copied().unwrap_or_default(),
-                2..12 => assert_eq!(stream.log.remove(some), model.remove(&some).is_some()),
+                2..12 => assert_eq!(stream.remove(some), model.remove(&some).is_some()),
                 _ => {
                     let id = Id { ms: last.ms + elapsed, seq: last.seq + 1 };
                     let pairs: OwnedArgs = fields.iter().flatten().collect();
-                    stream.log.push(id, pairs.args(), NodeLimits { entries: 7, bytes: 1000 });
+                    stream.push(id, pairs.args(), NodeLimits { entries: 7, bytes: 1000 });
                     model.insert(id, fields.concat());
                 }
             }

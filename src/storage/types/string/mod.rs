@@ -1,12 +1,15 @@
 //! Strings: short ones inside their entry, long ones in a buffer that replies can share.
 
 pub(super) mod codec;
+mod wrapped;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use ref_cast::RefCast;
 
+use self::wrapped::Wrapped;
 use super::Value;
 use crate::base::{UnixMillis, integer};
 use crate::storage::heap::{self, size_class};
@@ -23,7 +26,8 @@ enum Form {
     Text,
 }
 
-/// A string value. Invariant: it is inline exactly if it is shorter than [`Str::SHARED_LEN`].
+/// A string value. Invariant: it is inline exactly if it is shorter than [`Str::SHARED_LEN`], unless
+/// a checkpoint has [wrapped](Wrapped) it.
 #[derive(Debug, RefCast)]
 #[repr(transparent)]
 pub struct Str(Entry);
@@ -70,16 +74,28 @@ impl Str {
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        match self.buffer() {
-            None => self.0.bytes(),
+        if self.0.is_inline() { self.0.bytes() } else { self.object_bytes() }
+    }
+
+    fn object_bytes(&self) -> &[u8] {
+        match self.0.as_object::<Buffer>() {
             Some(buffer) => buffer.as_ref(),
+            None => self.wrapped().expect("a string's object is one of the two").bytes(),
         }
     }
 
-    /// The value, to be edited. It is copied first if a reply still refers to it.
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
+    /// A part of the value, to be edited. The value is copied first if a reply still refers to it.
+    #[inline]
+    pub fn edit(&mut self, range: Range<usize>) -> &mut [u8] {
         self.0.set_form(Form::Edited as u8);
-        if self.0.is_inline() { self.0.bytes_mut() } else { self.buffer_with_room(self.len()) }
+        if self.0.is_inline() { &mut self.0.bytes_mut()[range] } else { self.edit_object(range) }
+    }
+
+    fn edit_object(&mut self, range: Range<usize>) -> &mut [u8] {
+        if self.wrapped().is_none() {
+            return &mut self.buffer_with_room(self.len())[range];
+        }
+        self.0.as_object_mut::<Wrapped>().expect("it is wrapped").edit(range)
     }
 
     #[inline]
@@ -95,13 +111,14 @@ impl Str {
     /// Whether [`shared`](Self::shared) has the value.
     #[inline]
     pub fn is_shared(&self) -> bool {
-        !self.0.is_inline()
+        !self.0.is_inline() && self.len() >= Self::SHARED_LEN
     }
 
     /// The value without a copy, if it is long. Later writes do not change what this returns.
     #[inline]
     pub fn shared(&self) -> Option<Bytes> {
-        self.buffer().map(|buffer| Bytes::from_owner(buffer.clone()))
+        let buffer = self.buffer().or_else(|| self.wrapped()?.buffer());
+        buffer.map(|buffer| Bytes::from_owner(buffer.clone()))
     }
 
     /// Replaces the value. The deadline stays.
@@ -124,7 +141,9 @@ impl Str {
     pub fn append(&mut self, more: &[u8]) {
         self.0.set_form(Form::Edited as u8);
         let len = self.len();
-        if len + more.len() < Self::SHARED_LEN {
+        if let Some(wrapped) = self.0.as_object_mut::<Wrapped>() {
+            wrapped.string.append(more);
+        } else if len + more.len() < Self::SHARED_LEN {
             self.0.splice(len..len, more);
         } else {
             self.buffer_with_room(len + more.len()).extend_from_slice(more);
@@ -138,11 +157,17 @@ impl Str {
         if len <= old_len {
             return;
         }
-        if len < Self::SHARED_LEN {
+        if let Some(wrapped) = self.0.as_object_mut::<Wrapped>() {
+            wrapped.string.grow_to(len);
+        } else if len < Self::SHARED_LEN {
             self.0.splice_zeros(old_len..old_len, len - old_len);
         } else {
             self.buffer_with_room(len).resize(len, 0);
         }
+    }
+
+    fn wrapped(&self) -> Option<&Self> {
+        self.0.as_object().map(|Wrapped { string, .. }| string)
     }
 
     fn encoding(&self) -> &'static str {
@@ -269,7 +294,7 @@ mod tests {
                 }
                 _ => {
                     let len = bytes.len().min(model.len());
-                    string.bytes_mut()[..len].copy_from_slice(&bytes[..len]);
+                    string.edit(0..len).copy_from_slice(&bytes[..len]);
                     model[..len].copy_from_slice(&bytes[..len]);
                 }
             }

@@ -3,7 +3,8 @@
 use super::{DELETED, ENTRY_HEAD, SHARES_NAMES};
 use crate::base::UnixMillis;
 use crate::storage::types::prelude::*;
-use crate::storage::types::stream::{Group, Id, Log, Name, Node, Producers, Retention, Stream};
+use crate::storage::types::stream::node::Node;
+use crate::storage::types::stream::{Group, Id, Log, Name, Producers, Retention, Stream};
 
 const MALFORMED_NODE: &str = "a node of a stream is malformed";
 
@@ -143,7 +144,7 @@ fn read_group(log: &Log, input: &mut Input, tag: u8) -> Result<Group, Cause> {
     })?;
     if tag >= tag::STREAM_UNOWNED {
         input.each(|input| {
-            place(&mut deliveries, input).map(|it| group.assign(it.id, None, it.time, it.count))
+            place(&mut deliveries, input).map(|it| _ = group.assign(it.id, None, it.time, it.count))
         })?;
     }
     ensure(deliveries.iter().all(|it| it.is_placed), "a pending entry has no owner")?;

@@ -2,7 +2,8 @@
 
 use super::{ENTRY_HEAD, SHARES_NAMES};
 use crate::storage::types::prelude::*;
-use crate::storage::types::stream::{Group, Id, Node, Producers, Stream};
+use crate::storage::types::stream::node::Node;
+use crate::storage::types::stream::{Group, Id, Producers, Stream};
 
 pub(super) fn tag_of(entry: &Entry, options: &SaveOptions) -> u8 {
     let (stream, usual) = (Stream::view(entry), options.retention);

@@ -1,0 +1,235 @@
+//! All that a stream holds. Every change goes through here, so that it can be taken back.
+
+use super::group_mut::{GroupNotes, GroupStep};
+use super::log::LogStep;
+use super::node::Node;
+use super::producers::ProducerStep;
+use super::{Group, GroupMut, Id, Log, Name, NodeLimits, OrderedMap, Producers, Retention, Trim};
+use crate::base::UnixMillis;
+use crate::protocol::resp::Args;
+use crate::storage::table::{Object, Tie, Undo};
+use crate::storage::types::chunks::{
+    QUICK_TO_FREE, compact_each, compact_shared, left_after_freeing,
+};
+
+/// What deleting an entry does about the groups that still refer to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum References {
+    Keep,
+    Delete,
+    /// The entry stays until every group has read and acknowledged it.
+    Respect,
+}
+
+/// What a command has taken out of a stream, entry by entry.
+#[derive(Default)]
+pub struct Removals {
+    /// With the group in which each was pending.
+    pub acknowledged: Vec<(Name, Id)>,
+    pub deleted: Vec<Id>,
+}
+
+/// How to take a change back.
+enum Step {
+    Log(LogStep),
+    Producers(ProducerStep),
+    InGroup(Name, GroupStep),
+    GroupAdded(Name),
+    GroupRemoved(Name, Box<Group>),
+}
+
+impl From<LogStep> for Step {
+    fn from(step: LogStep) -> Self {
+        Self::Log(step)
+    }
+}
+
+impl From<ProducerStep> for Step {
+    fn from(step: ProducerStep) -> Self {
+        Self::Producers(step)
+    }
+}
+
+/// It starts with the counters.
+type StreamUndo = Undo<(Log, Producers), Step>;
+
+impl GroupNotes for StreamUndo {
+    fn note(&mut self, group: &Name, step: GroupStep) {
+        Undo::note(self, || Step::InGroup(group.clone(), step));
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Contents {
+    pub(super) log: Log,
+    pub(super) groups: OrderedMap<Name, Group>,
+    pub(super) producers: Producers,
+    undo: StreamUndo,
+}
+
+impl Contents {
+    #[inline]
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    #[inline]
+    pub fn groups(&self) -> &OrderedMap<Name, Group> {
+        &self.groups
+    }
+
+    #[inline]
+    pub fn producers(&self) -> &Producers {
+        &self.producers
+    }
+
+    /// `id` is above the last, and `pairs` is one or more fields with their values.
+    #[inline]
+    pub fn push(&mut self, id: Id, pairs: Args, limits: NodeLimits) {
+        self.log.push(id, pairs, limits, &mut self.undo);
+    }
+
+    /// Whether there was such an entry.
+    pub fn remove(&mut self, id: Id) -> bool {
+        self.log.remove(id, &mut self.undo)
+    }
+
+    pub fn set_ids(&mut self, last_id: Id, max_deleted_id: Id, entries_added: i64) {
+        let log = &mut self.log;
+        (log.last_id, log.max_deleted_id) = (last_id, max_deleted_id);
+        log.entries_added = entries_added;
+    }
+
+    /// Says how many entries went. `removals` gets what a trim of the oldest entries would not do.
+    pub fn trim(&mut self, trim: Trim, references: References, removals: &mut Removals) -> usize {
+        let (groups, mut has_spared) = (&mut self.groups, false);
+        let consent = |id, undo: &mut _| {
+            let goes = release(groups, undo, id, references, removals);
+            removals.deleted.extend((goes && has_spared).then_some(id));
+            has_spared |= !goes;
+            goes
+        };
+        self.log.trim(trim, &mut self.undo, (references != References::Keep).then_some(consent))
+    }
+
+    /// Deals with the references to an entry, and says whether it may be deleted.
+    pub fn release(&mut self, id: Id, references: References, removals: &mut Removals) -> bool {
+        release(&mut self.groups, &mut self.undo, id, references, removals)
+    }
+
+    #[inline]
+    pub fn group_mut(&mut self, name: &[u8]) -> Option<(&Log, GroupMut<'_>)> {
+        Some((&self.log, changing(self.groups.pair_mut(name)?, &mut self.undo)))
+    }
+
+    /// No group has the name.
+    pub fn add_group(&mut self, name: Name, group: Group) {
+        self.undo.note(|| Step::GroupAdded(name.clone()));
+        self.groups.insert(name, group);
+    }
+
+    /// Whether there was such a group.
+    pub fn remove_group(&mut self, name: &[u8]) -> bool {
+        let Some(group) = self.groups.remove(name) else { return false };
+        self.undo.note(|| Step::GroupRemoved(name.into(), Box::new(group)));
+        true
+    }
+
+    /// Forgets every token.
+    pub fn set_retention(&mut self, retention: Retention) {
+        let old = self.producers.set_retention(retention);
+        self.undo.note(|| ProducerStep::ForgotAll(Box::new(old)).into());
+    }
+
+    /// The entry that a producer has lately added with this token.
+    pub fn find_token(&mut self, producer: &[u8], token: &[u8], now: UnixMillis) -> Option<Id> {
+        self.producers.find(producer, token, now, &mut self.undo)
+    }
+
+    /// [`Self::find_token`] has not found the token.
+    pub fn record_token(&mut self, producer: &[u8], token: &[u8], id: Id) {
+        self.producers.record(producer, token, id, &mut self.undo);
+    }
+
+    pub fn count_duplicate(&mut self) {
+        self.producers.duplicates += 1;
+    }
+}
+
+#[inline]
+fn changing<'a>((name, group): (&Name, &'a mut Group), undo: &'a mut StreamUndo) -> GroupMut<'a> {
+    GroupMut::new(group, undo.is_open().then(|| (name.clone(), undo as _)))
+}
+
+fn release(
+    groups: &mut OrderedMap<Name, Group>,
+    undo: &mut StreamUndo,
+    id: Id,
+    references: References,
+    removals: &mut Removals,
+) -> bool {
+    if references == References::Delete {
+        for holder in groups.iter_mut().filter(|(_, group)| group.pending().get(&id).is_some()) {
+            removals.acknowledged.push((holder.0.clone(), id));
+            changing(holder, undo).acknowledge(id);
+        }
+    }
+    references != References::Respect
+        || groups.iter().all(|(_, group)| id <= group.last_id && group.pending().get(&id).is_none())
+}
+
+impl Object for Contents {
+    fn memory_usage(&self) -> usize {
+        let nodes: usize = self.log.nodes.iter().map(|node| 16 + node.memory_usage()).sum();
+        let groups = self.groups.memory_usage(|(name, group)| name.len() + group.memory_usage());
+        size_of::<Self>() + nodes + groups + self.producers.memory_usage()
+    }
+
+    fn is_slow_to_free(&self) -> bool {
+        self.log.nodes.len() > QUICK_TO_FREE
+            || !self.groups.is_empty()
+            || !self.producers.is_empty()
+    }
+
+    fn free_some(&mut self, budget: &mut usize) -> bool {
+        self.log.nodes.truncate(left_after_freeing(self.log.nodes.len(), budget));
+        self.log.nodes.is_empty()
+            && self.groups.free_some(budget, Group::free_some)
+            && self.producers.free_some(budget)
+    }
+
+    fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        let compact = |node: &mut _| compact_shared(node).map_or(0, Node::compact);
+        compact_each(&mut self.log.nodes, cursor, budget, compact)
+    }
+
+    fn open_checkpoint(&mut self, tie: Tie) -> bool {
+        self.undo.open(tie, (self.log.counters(), self.producers.counters()));
+        true
+    }
+
+    fn tie(&self) -> Option<&Tie> {
+        self.undo.tie()
+    }
+
+    fn keep_changes(&mut self) {
+        self.undo.close();
+    }
+
+    fn undo_changes(&mut self) {
+        let Some(((log, producers), steps)) = self.undo.close() else { return };
+        for step in steps {
+            match step {
+                Step::Log(step) => self.log.take_back(step),
+                Step::Producers(step) => self.producers.take_back(step),
+                Step::InGroup(name, step) => step.take_back(
+                    self.groups.get_mut(&name).expect("later steps have been taken back"),
+                ),
+                Step::GroupAdded(name) => _ = self.groups.remove(&name),
+                Step::GroupRemoved(name, group) => _ = self.groups.insert(name, *group),
+            }
+        }
+        self.log.set_counters(log);
+        self.producers.set_counters(producers);
+    }
+}
