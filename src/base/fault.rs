@@ -43,6 +43,14 @@ pub enum Fault {
     BlockingNotLast,
     /// Every script holds only the shards of its declared keys.
     ScriptTrustsKeys,
+    /// A trial that fails leaves its writes in the keys.
+    TrialKeepsWrites,
+    /// A trial that fails leaves its records and its pushes.
+    TrialKeepsEffects,
+    /// Observers hear of a trial's changes at once.
+    TrialIsObserved,
+    /// A connection's commands run on other shards while an earlier one is on trial.
+    TrialIsOvertaken,
     /// `EXEC` does not hold the shards of keys that are only watched.
     ExecIgnoresWatchedShards,
     /// A connection that can get pushes has its replies sent like any other's.

@@ -54,6 +54,12 @@ impl ShardSet {
         self.0[word] & bit != 0
     }
 
+    /// Whether it has every shard of `other`.
+    #[inline]
+    pub fn includes(&self, other: Self) -> bool {
+        self.0.iter().zip(other.0).all(|(own, other)| other & !own == 0)
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         *self == Self::default()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rpds::HashTrieMapSync;
 
+use super::ShardUse;
 use crate::base::hash::Seeded;
 
 bitflags::bitflags! {
@@ -42,8 +43,20 @@ impl ScriptFlags {
 #[derive(Debug, Clone, Copy)]
 pub struct ScriptFacts {
     pub flags: Option<ScriptFlags>,
+    pub confinement: Confinement,
+    /// It is best given every shard at once.
+    pub is_wide: bool,
+}
+
+/// What keeps a script to the shards that it holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Confinement {
     /// It touches only the keys that its caller declares.
-    pub is_confined: bool,
+    Proved,
+    /// Each of its calls is checked, and it is undone if one needs another shard.
+    Checked,
+    /// It may keep state in its interpreter, so it must hold them all.
+    Impossible,
 }
 
 #[derive(Debug)]
@@ -51,6 +64,13 @@ pub struct Function {
     pub name: Box<[u8]>,
     pub description: Option<Box<[u8]>>,
     pub flags: ScriptFlags,
+    pub shard_use: ShardUse,
+}
+
+impl Function {
+    pub fn new(name: Box<[u8]>, description: Option<Box<[u8]>>, flags: ScriptFlags) -> Self {
+        Self { name, description, flags, shard_use: ShardUse::default() }
+    }
 }
 
 #[derive(Debug)]
@@ -64,7 +84,14 @@ pub struct Library {
 
 impl Library {
     pub fn facts(&self, function: usize) -> ScriptFacts {
-        ScriptFacts { flags: Some(self.functions[function].flags), is_confined: self.is_confined }
+        let Function { flags, shard_use, .. } = &self.functions[function];
+        let confinement =
+            if self.is_confined { Confinement::Proved } else { Confinement::Impossible };
+        ScriptFacts {
+            flags: Some(*flags),
+            confinement,
+            is_wide: !self.is_confined || shard_use.is_wide(),
+        }
     }
 }
 
@@ -146,8 +173,7 @@ mod tests {
 
     fn library(number: usize) -> Arc<Library> {
         let name = Box::<[u8]>::from(format!("Name{number}").as_bytes());
-        let function =
-            Function { name: name.clone(), description: None, flags: ScriptFlags::empty() };
+        let function = Function::new(name.clone(), None, ScriptFlags::empty());
         Arc::new(Library { name, source: [0].into(), functions: vec![function], is_confined: true })
     }
 

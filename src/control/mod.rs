@@ -3,12 +3,14 @@
 pub mod acl;
 pub mod config;
 mod libraries;
+mod shard_use;
 mod topology;
 
 use std::sync::Arc;
 
 pub use self::config::Config;
-pub use self::libraries::{Function, Libraries, Library, ScriptFacts, ScriptFlags};
+pub use self::libraries::{Confinement, Function, Libraries, Library, ScriptFacts, ScriptFlags};
+pub use self::shard_use::{Cause, ShardUse};
 pub use self::topology::{Member, Topology};
 use crate::base::Slot;
 

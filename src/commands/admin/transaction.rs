@@ -60,7 +60,7 @@ fn exec(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     }
     if let Some(Watching { watch, .. }) = watching {
         // Finding that a key has expired is what breaks the watch on it.
-        for (db, key) in watch.take_keys() {
+        for (db, key) in watch.keys() {
             ctx.db.select(db);
             if is_hidden(ctx, &key)? {
                 watches_of(ctx, &key)?.on_found_expired(db, &key, &watch);

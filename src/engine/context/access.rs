@@ -15,7 +15,7 @@ use crate::control::acl::{Reason, User};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::incidents::{Incident, Occurrence, Origin};
-use crate::engine::keyspace::{Caller, Waiter};
+use crate::engine::keyspace::{Caller, Count, Waiter};
 use crate::engine::session::ClientInfo;
 use crate::protocol::resp::Args;
 
@@ -55,7 +55,9 @@ impl<'a> ServerCtx<'a> {
         if let (true, Some(session)) = (self.db.shards().is_empty(), &mut self.session) {
             session.incidents.push(occurrence);
         } else if let Some(info) = self.server.clients.get(self.caller.recipient.id) {
-            self.server.log_incident(occurrence, &info, self.basis, self.host.mono_millis());
+            self.do_once(move |ctx| {
+                ctx.server.log_incident(occurrence, &info, ctx.basis, ctx.host.mono_millis());
+            });
         }
     }
 
@@ -103,7 +105,7 @@ impl<'a> ServerCtx<'a> {
              to {action}"
         );
         self.reply.error(&text);
-        self.with_tally(|tally| tally.count_error(text.as_bytes()));
+        self.count(Count::Error(text.as_bytes().into()));
         self.log_incident(exec, incident);
         true
     }

@@ -23,6 +23,7 @@ mod services;
 mod slots;
 mod state;
 mod table;
+mod trial;
 
 pub use self::access::restrictions;
 pub use self::all_shards::{AllShards, Answer};
@@ -33,6 +34,7 @@ pub use self::description::{describe, redirect_id};
 pub use self::jobs::{EXCLUSIVE_CORE, ExclusiveTask, Job};
 pub use self::names::{Names, RenameError};
 pub use self::row::{AllShardsHandler, Command, Handler, Merge, Route, Row, ScriptKind};
+pub use self::scripts::Demand;
 pub use self::server::ServerCtx;
 pub use self::services::{
     PersistenceHooks, ReplicationHooks, ScriptingHooks, Services, TelemetryHooks,

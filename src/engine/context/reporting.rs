@@ -6,7 +6,7 @@ use super::row::Route;
 use super::server::ServerCtx;
 use crate::control::Config;
 use crate::engine::spike::Spike;
-use crate::protocol::resp::Args;
+use crate::protocol::resp::{Args, OwnedArgs};
 use crate::protocol::spec::{Flag, KeyFlag};
 
 impl ServerCtx<'_> {
@@ -29,7 +29,7 @@ impl ServerCtx<'_> {
             && !row.flags.has(Flag::SkipSlowlog)
             && self.db.effects.rank.part == 0
         {
-            self.server.services.telemetry.log_as_slow(self, row, args, micros);
+            self.log_as_slow(row, args, micros);
         }
         if let Some(nanos) = nanos {
             let spike = if row.flags.has(Flag::Fast) { Spike::FastCommand } else { Spike::Command };
@@ -42,6 +42,15 @@ impl ServerCtx<'_> {
         {
             self.track_keys(row, args);
         }
+    }
+
+    #[cold]
+    fn log_as_slow(&mut self, row: &Row, args: Args, micros: u64) {
+        if self.pending.is_none() {
+            return self.server.services.telemetry.log_as_slow(self, row, args, micros);
+        }
+        let (row, args) = (self.server.commands.row(row.number), OwnedArgs::from_iter(args));
+        self.do_once(move |ctx| ctx.log_as_slow(row, args.args(), micros));
     }
 
     fn track_keys(&mut self, row: &Row, args: Args) {

@@ -52,7 +52,7 @@ pub enum Route {
     BySession(fn(&Session, ShardMap) -> ShardSet),
     /// The shards that a function picks, together.
     Chosen(fn(Args, ShardMap) -> ShardSet),
-    /// Every shard, unless the planner finds that its script needs fewer.
+    /// The shards of its declared keys at first, and more if its script reaches for them.
     Script(ScriptKind),
 }
 
@@ -253,16 +253,19 @@ impl<H: Copy> Command<H> {
             Route::AnyShard => ShardSet::of(session.caller.recipient.core),
             Route::BySession(choose) => choose(session, map),
             Route::Chosen(choose) => choose(args, map),
-            Route::Keys | Route::EachKey(_) if map.count() == 1 && !self.keys.is_empty() => {
-                map.all()
-            }
-            Route::Keys | Route::EachKey(_) => {
-                let mut shards = ShardSet::default();
-                let found = self.find_keys(args, |at, _| shards.insert(map.shard_of(args.at(at))));
-                // Its handler will say what is wrong, but may look at a key first.
-                if found.is_ok() { shards } else { map.all() }
-            }
+            Route::Keys | Route::EachKey(_) => self.shards_of_keys(args, map),
         }
+    }
+
+    #[inline]
+    pub fn shards_of_keys(&self, args: Args, map: ShardMap) -> ShardSet {
+        if map.count() == 1 && !self.keys.is_empty() {
+            return map.all();
+        }
+        let mut shards = ShardSet::default();
+        let found = self.find_keys(args, |at, _| shards.insert(map.shard_of(args.at(at))));
+        // Its handler will say what is wrong, but may look at a key first.
+        if found.is_ok() { shards } else { map.all() }
     }
 
     #[inline]

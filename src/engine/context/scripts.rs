@@ -3,13 +3,28 @@
 use super::{Route, Row, ScriptKind, ServerState};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
-use crate::control::{ScriptFacts, ScriptFlags};
+use crate::control::{Confinement, ScriptFacts, ScriptFlags};
 use crate::engine::basis::Basis;
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
 use crate::engine::session::Session;
 use crate::protocol::resp::Args;
 use crate::protocol::spec::KeySpec;
+
+/// The shards that a command is planned on.
+#[derive(Debug, Clone, Copy)]
+pub struct Demand {
+    pub shards: ShardSet,
+    /// It may turn out to need others, and is then undone.
+    pub is_trial: bool,
+}
+
+impl Demand {
+    #[inline]
+    pub fn sure(shards: ShardSet) -> Self {
+        Self { shards, is_trial: false }
+    }
+}
 
 impl ServerState {
     /// The row's needs, unless it runs a script that declares its own. Its arity must be right.
@@ -22,30 +37,32 @@ impl ServerState {
         row.needs.difference(Needs::DECLARED) | declared | Needs::MEMORY.when(flags.may_grow())
     }
 
-    /// The shards of a script's keys if it is confined to them, and otherwise all. A script that is
-    /// not known yet takes all, and so runs after whatever may bring it.
-    pub fn shards_of_script(
+    /// A script that is not known yet takes every shard, and so runs after whatever may bring it.
+    pub fn demand_of_script(
         &self,
         row: &Row,
         args: Args,
         session: &Session,
         basis: &Basis,
         map: ShardMap,
-    ) -> ShardSet {
+    ) -> Demand {
         // A library may be replaced before a queued call runs.
         let is_function = matches!(row.route, Route::Script(ScriptKind::Function));
         let (may_change, core) =
             (is_function && session.transaction.is_some(), session.caller.recipient.core);
         if map.count() > 1
-            && !may_change
             && let Some(facts) = self.facts(row, args, core, basis)
-            && (facts.is_confined || injected(Fault::ScriptTrustsKeys))
             && let Ok(keys) = KeySpec::counted(2, &[]).positions(args)
         {
-            let own = (keys.len() == 0).then_some(core);
-            return keys.map(|at| map.shard_of(args.at(at))).chain(own).collect();
+            let is_trial = may_change || facts.confinement != Confinement::Proved;
+            // The primary's commands are passed on as they are planned, so they are never retried.
+            if !(is_trial && (facts.is_wide || session.caller.is_trusted)) {
+                let own = (keys.len() == 0).then_some(core);
+                let shards = keys.map(|at| map.shard_of(args.at(at))).chain(own).collect();
+                return Demand { shards, is_trial: is_trial && !injected(Fault::ScriptTrustsKeys) };
+            }
         }
-        map.all()
+        Demand::sure(map.all())
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use super::conditions::Conditions;
 use super::data::{Ctx, Outcome};
 use super::jobs::Job;
 use super::row::Handler;
+use super::trial::Pending;
 use super::{Route, Row, ServerState};
 use crate::base::sync::lock;
 use crate::control::Config;
@@ -13,7 +14,7 @@ use crate::engine::basis::{Basis, Successors};
 use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{
-    Caller, CommandTally, KeyHint, Keyspace, PlannedKey, Prefetcher, Timed,
+    Caller, CommandTally, Count, KeyHint, Keyspace, PlannedKey, Prefetcher, Timed,
 };
 use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Replies};
@@ -40,6 +41,8 @@ pub struct ServerCtx<'a> {
     /// returns false once the server is stopping.
     pub pump: &'a dyn Fn() -> bool,
     row: Option<&'static Row>,
+    /// Present while the running command is on trial.
+    pub(super) pending: Option<Box<Pending>>,
     pub(super) successors: &'a Successors,
 }
 
@@ -68,6 +71,7 @@ impl<'a> ServerCtx<'a> {
             conditions: Conditions::default(),
             pump: &|| true,
             row: None,
+            pending: None,
             successors,
         }
     }
@@ -148,12 +152,11 @@ impl<'a> ServerCtx<'a> {
             self.become_caller(session.caller);
         }
         let timed = nanos.map(|nanos| self.timed(row, args, nanos));
-        self.with_tally(|tally| {
-            let usage = tally.usage(row.number);
-            usage.calls += 1;
-            timed.inspect(|timed| usage.record(*timed));
-            _ = outcome.as_ref().inspect_err(|text| tally.count_failure(row.number, text));
-        });
+        self.count(Count::Call(row.number, timed));
+        if let Err(text) = &outcome {
+            self.count(Count::Failure(row.number));
+            self.count(Count::Error(text.clone()));
+        }
         match outcome? {
             Outcome::Done => {}
             Outcome::Blocked(_) if row.is(Traits::NULL_IF_EMPTY) => self.reply.null(),
@@ -169,6 +172,9 @@ impl<'a> ServerCtx<'a> {
         (commands, needs_all_shards): (&'c [C], bool),
         open: impl Fn(&'c C) -> (&'static Row, Args<'c>),
     ) {
+        if self.pending.is_some() {
+            self.db.begin_trial();
+        }
         if needs_all_shards && self.db.shard_map().count() > 1 {
             self.db.shards()[0].key_tally.transactions_on_all_shards += 1;
         }
@@ -176,8 +182,16 @@ impl<'a> ServerCtx<'a> {
         let mut prefetcher = Prefetcher::start(&self.db, commands);
         for (index, command) in commands.iter().enumerate() {
             let (guess, (row, args)) = (prefetcher.advance_to(&self.db, index), open(command));
-            if !self.restrictions().is_some_and(|user| self.refuses_queued(exec, row, args, user)) {
-                _ = self.call_nested(row, args, command.as_ref().planned(args, guess));
+            if self.has_trial_failed() {
+                return;
+            } else if !self
+                .restrictions()
+                .is_some_and(|user| self.refuses_queued(exec, row, args, user))
+            {
+                // A read that finds its key by the guess would pass the trial by.
+                let planned =
+                    command.as_ref().planned(args, guess).filter(|_| !self.db.is_on_trial());
+                _ = self.call_nested(row, args, planned);
             }
         }
     }

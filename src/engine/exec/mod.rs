@@ -9,7 +9,9 @@ use crate::base::{ShardId, ShardSet};
 use crate::engine::context::ServerState;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard};
-use crate::engine::plan::{Attachment, Client, Part, Results, Round, Step, TAIL_RANK, Task};
+use crate::engine::plan::{
+    Attachment, Certainty, Client, Part, Results, Round, Step, TAIL_RANK, Task,
+};
 use crate::engine::prelude::*;
 use crate::engine::spike::Spike;
 use crate::protocol::resp::Protocol;
@@ -159,7 +161,9 @@ impl Executor<'_> {
             if part.caller != sender.caller {
                 sender = self.sender_of(part, ctx);
             }
-            if is_limited && !part.row.flags.has(Flag::ReadOnly) {
+            if part.certainty != Certainty::Sure && sender.client.failed_trial.get().is_some() {
+                // It is planned again, and has no reply yet.
+            } else if is_limited && !part.row.flags.has(Flag::ReadOnly) {
                 let is_first = index == 0 || parts[index - 1].rank.command != part.rank.command;
                 self.run_within_limit(ctx, (part, is_first), &sender, guess);
             } else {
@@ -201,7 +205,9 @@ impl Executor<'_> {
         let usage = ctx.db.shards()[0].command_tally.usage(row.number);
         // Reading the clock twice would add a third to the cost of a `GET`.
         let is_timed = usage.wants_sample() || !row.is_quick(args);
-        let is_special = part.is_ordered || part.attachment != Attachment::None;
+        let is_special = part.is_ordered
+            || part.attachment != Attachment::None
+            || part.certainty == Certainty::Trial;
         let outcome = if is_timed || sender.is_attended || is_special {
             self.call_attended(ctx, part, args.spare(), sender, is_timed)
         } else {
@@ -235,6 +241,13 @@ impl Executor<'_> {
         };
         ctx.session = carried.and_then(|carried| lock(carried).take());
         let slot = ctx.conditions.watches_slots.then(|| ctx.slot_of(part.row, args)).flatten();
+        if part.certainty == Certainty::Trial {
+            ctx.expect_trial();
+            // `EXEC` looks at its watched keys first, which is not undone.
+            if carried.is_none() {
+                ctx.db.begin_trial();
+            }
+        }
         let outcome = match (part.attachment, slot) {
             (Attachment::Commands { first, count, needs_all_shards }, _) => {
                 let commands = &self.round.queued[first.into()..][..count.into()];
@@ -246,6 +259,14 @@ impl Executor<'_> {
             (_, Some(slot)) => ctx.call_if_present(slot, part.row, args),
             (_, None) => ctx.call(part.row, args),
         };
+        if let Some(lacked) = ctx.end_trial() {
+            _ = sender.client.failed_trial.set(Box::new((part.rank, lacked)));
+            ctx.session = None;
+            ctx.become_caller(caller);
+            ctx.reply.truncate(start);
+            ctx.reply.begin(usize::MAX);
+            return Ok(Outcome::Done);
+        }
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
         count(ctx, part, args, nanos);

@@ -37,6 +37,11 @@ impl Access {
         Self { seconds: now.0 as u64 / 1000, lfu, follows_changes }
     }
 
+    /// Whether using a key twice differs from using it once.
+    pub(super) fn counts_uses(self) -> bool {
+        self.lfu.is_some()
+    }
+
     /// The bits for a key that has just been created.
     #[inline]
     pub fn fresh(self) -> u32 {

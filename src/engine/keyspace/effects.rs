@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::trial::{Observation, Withheld};
 use super::{Audience, Invalidation, Recipient};
 use crate::engine::journal::{Mark, Reach};
 use crate::protocol::resp::{Aggregate, Args, Protocol, Replies};
@@ -82,6 +83,8 @@ pub struct Effects {
     pub journal: Replies,
     /// What announcing evictions has added.
     pub exemption: Exemption,
+    /// During a trial, what observers have yet to hear.
+    pub withheld: Option<Vec<Withheld>>,
 }
 
 impl Effects {
@@ -138,6 +141,14 @@ impl Effects {
             let record = start..self.journal.position();
             self.list.push((self.rank, Effect::Journal { db, reach: self.reach, record }));
         }
+    }
+
+    /// Says whether observers must wait to hear of it, because of a trial.
+    #[inline]
+    pub(super) fn withholds(&mut self, key: &[u8], observation: Observation) -> bool {
+        let Some(withheld) = &mut self.withheld else { return false };
+        withheld.push(Withheld { place: self.list.len(), key: key.into(), observation });
+        true
     }
 
     pub(super) fn expired(&mut self, db: usize, key: &[u8]) {

@@ -189,6 +189,7 @@ impl Keyspace<'_> {
         key: &[u8],
         remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8])),
     ) -> Result<(), KeyError> {
+        self.checkpoint(key, true);
         let (db, access) = (self.number(), self.access());
         let (shard, effects) = self.shard_and_effects(key)?;
         shard.reap(db, key, access, effects, remove);

@@ -1,6 +1,8 @@
 //! Everything that must hear when one of a shard's keys changes.
 
+use super::trial::Observation;
 use super::{Effects, SharedListeners, Topic, TrackedKeys, Waiters, Watches};
+use crate::base::fault::{Fault, injected};
 use crate::control::Config;
 
 /// What happened to a key: its class of keyspace notification, and the event's name there.
@@ -82,6 +84,11 @@ impl Observers {
     }
 
     pub fn on_changed(&mut self, db: usize, key: &[u8], event: Event, effects: &mut Effects) {
+        if !injected(Fault::TrialIsObserved)
+            && effects.withholds(key, Observation::Change { db, event })
+        {
+            return;
+        }
         self.waiters.on_changed(db, key);
         self.watches.on_changed(db, key, event);
         if !self.tracked.is_idle() {

@@ -6,6 +6,7 @@ use super::compaction::Compaction;
 use super::eviction::{Candidates, Victims};
 use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
+use super::trial::Trial;
 use super::walk::{Cut, Walk};
 use super::{Access, CommandTally, Effects, Event, KeyTally, Observers};
 use crate::base::{ShardId, UnixMillis, hash};
@@ -65,6 +66,8 @@ pub struct Shard {
     pub(super) compaction: Compaction,
     /// Its part of the snapshot that is being taken.
     pub(super) walk: Option<Box<Walk>>,
+    /// Kept for its capacity.
+    pub(super) spare_trial: Option<Box<Trial>>,
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
     is_by_slot: bool,
@@ -89,6 +92,7 @@ impl Shard {
             unannounced: Victims::default(),
             compaction: Compaction::default(),
             walk: None,
+            spare_trial: None,
             behind_on_expiry: false,
             is_by_slot: false,
             decides_expiry: true,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Usage;
+use super::{Timed, Usage};
 use crate::base::hash::Map;
 use crate::base::{Histogram, Slot};
 
@@ -33,6 +33,15 @@ pub struct SlotUsage {
     pub bytes_out: u64,
 }
 
+/// One addition to a [`CommandTally`]. The numbers are those of rows.
+#[derive(Debug)]
+pub enum Count {
+    Call(usize, Option<Timed>),
+    Rejection(usize),
+    Failure(usize),
+    Error(Box<[u8]>),
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct CommandTally {
     pub by_slot: Map<Slot, SlotUsage>,
@@ -52,6 +61,20 @@ impl CommandTally {
             self.extend_to(row);
         }
         &mut self.usage[row]
+    }
+
+    #[inline]
+    pub fn count(&mut self, count: Count) {
+        match count {
+            Count::Call(row, timed) => {
+                let usage = self.usage(row);
+                usage.calls += 1;
+                timed.inspect(|timed| usage.record(*timed));
+            }
+            Count::Rejection(row) => self.usage(row).rejected += 1,
+            Count::Failure(row) => self.usage(row).failed += 1,
+            Count::Error(text) => self.count_error(&text),
+        }
     }
 
     #[cold]

@@ -186,6 +186,14 @@ impl Recipe {
 }
 
 impl Shard {
+    /// Makes an entry ready to be changed.
+    pub(super) fn preserve(&mut self, db: usize, position: Position, access: Access) -> &Entry {
+        let Database { keys, cut, .. } = &mut self.databases[db];
+        let entry = keys.at_mut(position);
+        self.walk.iter_mut().for_each(|walk| walk.preserve(*cut, entry, access));
+        entry
+    }
+
     /// Starts a snapshot of the keys as they are now. The last one must have ended.
     pub fn cut(&mut self, feed: &Arc<Feed>, recipe: Recipe) {
         assert!(self.walk.is_none(), "there is one snapshot at a time");

@@ -34,9 +34,8 @@ impl Watch {
         self.bytes.load(Ordering::Relaxed)
     }
 
-    pub fn take_keys(&self) -> Vec<(usize, Box<[u8]>)> {
-        self.bytes.store(0, Ordering::Relaxed);
-        std::mem::take(&mut lock(&self.keys))
+    pub fn keys(&self) -> Vec<(usize, Box<[u8]>)> {
+        lock(&self.keys).clone()
     }
 }
 

@@ -4,14 +4,14 @@ use std::sync::OnceLock;
 
 use super::planner::{Planner, Share};
 use super::round::TAIL_RANK;
-use super::{Attachment, LocalCall, Part, Round, Run, Source, Tail};
+use super::{Attachment, Certainty, LocalCall, Part, Round, Run, Source, Tail};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
-use crate::engine::context::{Merge, Route};
+use crate::engine::context::{Demand, Merge, Route};
 use crate::engine::incidents::Occurrence;
 use crate::engine::keyspace::{KeyHint, Keyspace, Notice, Rank};
 use crate::engine::prelude::*;
-use crate::engine::session::{ReplyMode, Session};
+use crate::engine::session::ReplyMode;
 use crate::protocol::resp::Frame;
 use crate::protocol::spec::{Begin, Find, Flag, KeySpec, Traits};
 
@@ -19,7 +19,13 @@ use crate::protocol::spec::{Begin, Find, Flag, KeySpec, Traits};
 const SPLIT_WORDS: usize = 8192;
 
 impl Planner<'_> {
-    pub(super) fn add_command(&mut self, share: &mut Share, row: &'static Row, frame: Frame) {
+    /// It begins at `start` in its connection's input.
+    pub(super) fn add_command(
+        &mut self,
+        share: &mut Share,
+        (row, frame, start): (&'static Row, Frame, usize),
+        demand: Demand,
+    ) {
         // Confirmations of subscriptions are pushes, which `CLIENT REPLY` does not stop.
         share.muted &= !(row.flags.has(Flag::PubSub) && row.carries_session);
         let mut part = Part { rank: self.next_rank(), ..self.new_part(share, row, frame) };
@@ -30,13 +36,14 @@ impl Planner<'_> {
                 ShardSet::default()
             }
             (Route::AnyShard, Some((shards, _))) => shards,
-            _ => self.shards_of(row, args, share.session),
+            _ => demand.shards,
         };
         let words = args.len();
         if self.round.conditions.is_busy && !shards.is_empty() {
             return self.refuse(share, Some(row), &self.server.services.scripting.busy_refusal());
         }
         if !shards.is_empty() {
+            self.mark_certainty(share, &mut part, demand, start);
             share.client.ordered += usize::from(part.is_ordered);
             if row.carries_session {
                 part.attachment = self.carry_session(share, row);
@@ -85,16 +92,7 @@ impl Planner<'_> {
             key: KeyHint::new(args, row.first_key(args), share.session.caller.db as u16, self.map),
             attachment: Attachment::None,
             is_ordered: share.is_ordered && !share.muted,
-        }
-    }
-
-    #[inline]
-    pub(super) fn shards_of(&self, row: &Row, args: Args, session: &Session) -> ShardSet {
-        match row.route {
-            Route::Script(_) => {
-                self.server.shards_of_script(row, args, session, &self.round.basis, self.map)
-            }
-            _ => row.shards(args, session, self.map),
+            certainty: Certainty::Sure,
         }
     }
 

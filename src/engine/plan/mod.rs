@@ -15,11 +15,12 @@ mod plain;
 mod planner;
 mod round;
 mod transactions;
+mod trials;
 
 pub use self::planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use self::round::{
-    Attachment, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source, Step,
-    TAIL_RANK, Tail, Task, is_between_commands,
+    Attachment, Certainty, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source,
+    Step, TAIL_RANK, Tail, Task, is_between_commands,
 };
 #[cfg(test)]
-pub use round::{Removal, Removals};
+pub use round::{Removal, Removals, Undone};

@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 
 use super::planner::{Planner, Share};
-use super::{Attachment, Part, Round, Run, Source};
+use super::{Attachment, Certainty, Part, Round, Run, Source};
 use crate::engine::keyspace::{KeyHint, Rank};
 use crate::engine::needs::Needs;
 
@@ -65,6 +65,7 @@ impl Planner<'_> {
                 key,
                 attachment: Attachment::None,
                 is_ordered,
+                certainty: Certainty::Sure,
             });
             // With several shards, whether the run goes on is a coin toss, so nothing branches on it.
             let goes_on = (run.source == Source::Step(shard)) & !run.muted;

@@ -10,14 +10,14 @@ use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::control::Control;
 use crate::engine::admission::Admission;
-use crate::engine::context::{Conditions, ExclusiveTask, Route, ServerState, WaiterTask};
+use crate::engine::context::{Conditions, Demand, ExclusiveTask, Route, ServerState, WaiterTask};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Rank, Recipient, Waiter};
 use crate::engine::needs::Needs;
 use crate::engine::prelude::*;
 use crate::engine::session::{ReplyMode, Session};
 use crate::engine::upkeep::Upkeep;
-use crate::protocol::resp::{LONG_WORD, Limits, Parsed};
+use crate::protocol::resp::{LONG_WORD, Limits, Parsed, Parser};
 use crate::protocol::spec::{Flag, Traits};
 
 /// A round stops growing at this many commands and parts. It is enough to make the costs of a
@@ -45,6 +45,8 @@ pub enum Ending {
     Exhausted,
     /// More may be left, for a later round.
     Capped,
+    /// Its next command could not share this round with its last. Their replies are best sent together.
+    Continued,
     /// Its next command must have a round to itself.
     Deferred,
     /// It has put nothing in this round, and must leave it with [`Planner::remove_last_client`].
@@ -84,6 +86,8 @@ pub(super) struct Share<'a> {
     pub(super) session: &'a mut Session,
     /// The shards of its tail, if it has begun one, and where in `joint` that starts.
     pub(super) tail: Option<(ShardSet, usize)>,
+    /// Those of its last command that is on trial.
+    pub(super) trial_shards: Option<ShardSet>,
     /// Its latest replies, not yet in the round's list.
     pub(super) run: Run,
     pub(super) muted: bool,
@@ -162,6 +166,7 @@ impl<'a> Planner<'a> {
             client,
             session,
             tail: None,
+            trial_shards: None,
             run,
             muted: false,
             is_ordered,
@@ -245,7 +250,11 @@ impl<'a> Planner<'a> {
         let mut may_have_freed = false;
         loop {
             let lacking = Admission::lacking(&self.round.basis, conditions, share.session);
-            if FAST_PATH_HANDLES.contains(lacking) && share.tail.is_none() && share.is_ordinary() {
+            if FAST_PATH_HANDLES.contains(lacking)
+                && share.tail.is_none()
+                && share.trial_shards.is_none()
+                && share.is_ordinary()
+            {
                 match lacking.contains(Needs::PERMISSION) {
                     false => self.add_plain_requests::<false>(share, byte_cap, lacking),
                     true => self.add_plain_requests::<true>(share, byte_cap, lacking),
@@ -266,6 +275,10 @@ impl<'a> Planner<'a> {
                     (frame, end)
                 }
                 Ok(Parsed::Incomplete) if bytes.len() - start + queued <= request_limit => break,
+                _ if share.trial_shards.is_some() => {
+                    *parser = Parser::default();
+                    return Ending::Continued;
+                }
                 Ok(_) => return Ending::Oversized,
                 Err(error) if is_primary => return self.halt(b"stream", &error.text()),
                 Err(error) => {
@@ -294,6 +307,7 @@ impl<'a> Planner<'a> {
                 Ok(row) if row.waits_for_copies() && share.client.commands > 0 => {
                     return Ending::Capped;
                 }
+                Err(_) if share.trial_shards.is_some() => return Ending::Continued,
                 Err(_) if !is_primary && is_http(args.at(0)) => return Ending::Hostile,
                 _ => {}
             }
@@ -310,6 +324,14 @@ impl<'a> Planner<'a> {
             }
             if let (true, Err(error)) = (is_primary, &admitted) {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
+            }
+            let demand = match admitted {
+                Ok(row) if !share.queues(row) => self.demand_of(share, row, args),
+                _ if share.trial_shards.is_some() => return Ending::Continued,
+                _ => Demand::sure(ShardSet::default()),
+            };
+            if known.is_some_and(|row| self.must_follow_trial(share, row, demand)) {
+                return Ending::Continued;
             }
             if let Ok(row) = admitted
                 && row.is(Traits::BEGINS_TRANSACTION)
@@ -328,7 +350,7 @@ impl<'a> Planner<'a> {
                 Ok(row) if share.queues(row) => self.queue(share, row, frame),
                 Ok(row) => {
                     self.closed = share.is_alone(row);
-                    self.add_command(share, row, frame);
+                    self.add_command(share, (row, frame, start), demand);
                     may_have_freed |= !row.flags.has(Flag::ReadOnly);
                     self.end_caching_exception(share, row);
                     if !row.is(Traits::KEEPS_ASKING) {

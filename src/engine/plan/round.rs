@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrayvec::ArrayVec;
 
+use super::trials::Retry;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
@@ -37,6 +38,8 @@ pub struct Input {
     pub parser: Parser,
     /// Has the bytes instead while a round runs, if a value may keep them.
     pub shared: Option<Arc<Vec<u8>>>,
+    /// Present if the first request has failed a trial.
+    pub retry: Option<Box<Retry>>,
 }
 
 impl Input {
@@ -83,6 +86,8 @@ pub struct Round {
     /// Whether each split command that may grow is refused for memory, by its rank. The first shard
     /// to reach it decides for all.
     pub(super) split_refusals: Vec<(u16, OnceLock<bool>)>,
+    /// One for each command on trial, by rank.
+    pub(super) resumptions: Vec<Resumption>,
     pub local: Results,
     /// The ordered replies of local commands.
     pub local_effects: Mutex<Effects>,
@@ -98,6 +103,9 @@ pub struct Round {
     pub written: OnceLock<Offsets>,
     #[cfg(test)]
     pub removals: Removals,
+    /// For the simulator: each connection whose trial has failed, and how many of its commands stand.
+    #[cfg(test)]
+    pub undone: Undone,
     /// How many commands and parts there are.
     pub(super) size: usize,
     /// The rank of the last command. Rank 0 is the step of expiry, which comes first.
@@ -107,6 +115,9 @@ pub struct Round {
 /// For the simulator: the keys that a committed round has evicted or expired between its commands.
 #[cfg(test)]
 pub type Removals = Arc<Mutex<Vec<Removal>>>;
+
+#[cfg(test)]
+pub type Undone = Arc<Mutex<Vec<(usize, usize)>>>;
 
 #[cfg(test)]
 #[derive(Debug, Clone)]
@@ -141,6 +152,28 @@ pub struct Client {
     pub returned_session: Option<usize>,
     /// Set if its last command blocks.
     pub waiter: OnceLock<Arc<Waiter>>,
+    /// The command that has been undone, and the shards that it lacked.
+    pub failed_trial: OnceLock<Box<(Rank, ShardSet)>>,
+}
+
+/// A connection's share as it was before one of its commands.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Resumption {
+    pub rank: u16,
+    /// In its input.
+    pub start: usize,
+    pub commands: usize,
+    pub ordered: usize,
+}
+
+/// Whether a command is sure to take effect in its round.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Certainty {
+    Sure,
+    /// It is undone if it reaches for a shard that it does not hold.
+    Trial,
+    /// It is skipped if an earlier command of its connection has been undone.
+    AfterTrial,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -165,6 +198,7 @@ pub struct Part {
     pub attachment: Attachment,
     /// Its reply is ordered: it leaves through the commit stage, among pushes.
     pub is_ordered: bool,
+    pub certainty: Certainty,
 }
 
 /// What travels with a part besides its words.
@@ -277,6 +311,7 @@ impl Round {
             runs: Vec::new(),
             split_shards: Vec::new(),
             split_refusals: Vec::new(),
+            resumptions: Vec::new(),
             local: Results::default(),
             local_effects: Mutex::default(),
             awaits_commit: false,
@@ -286,6 +321,8 @@ impl Round {
             written: OnceLock::new(),
             #[cfg(test)]
             removals: Removals::default(),
+            #[cfg(test)]
+            undone: Undone::default(),
             size: 0,
             last_rank: 0,
         }
@@ -373,13 +410,14 @@ impl Round {
         self.runs.clear();
         clear(&mut self.split_shards);
         self.split_refusals.clear();
+        self.resumptions.clear();
         self.local.clear();
         self.local_effects.get_mut().expect("a panic ends the process").clear();
         (self.awaits_commit, self.successors, self.relay, self.written) = Default::default();
         self.carried.clear();
         self.local_calls.clear();
         #[cfg(test)]
-        drop(std::mem::take(&mut self.removals));
+        drop((std::mem::take(&mut self.removals), std::mem::take(&mut self.undone)));
         (self.size, self.last_rank) = (0, 0);
     }
 }

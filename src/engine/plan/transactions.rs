@@ -17,12 +17,14 @@ impl Planner<'_> {
     pub(super) fn queue(&mut self, share: &mut Share, row: &'static Row, frame: Frame) {
         share.session_mut();
         let args = self.round.words.args(frame, &share.client.input.bytes);
-        let (shards, key) =
-            (self.shards_of(row, args, share.session), self.new_part(share, row, frame).key);
+        let (demand, key) =
+            (self.demand_of(share, row, args), self.new_part(share, row, frame).key);
         let needs = self.server.needs_of(row, args, &share.session.caller, &self.round.basis);
         if let Some(all) = &mut share.session.transaction {
             all.push(row.number, args, key);
-            all.shards |= shards;
+            all.shards |= demand.shards;
+            all.has_trial |= demand.is_trial;
+            all.has_admin |= row.flags.has(Flag::Admin);
             all.needs |= needs & Needs::INHERITED;
             all.is_alone |= row.alone;
             all.has_channel |= row.flags.has(Flag::PubSub) && !row.keys.is_empty();

@@ -8,6 +8,9 @@ use crate::engine::plan::{Client, Ending, Planner, Round};
 use crate::engine::session::Role;
 use crate::protocol::resp::Parser;
 
+/// A pipeline that takes many short rounds has its replies sent once there are this many bytes.
+const GATHERED_LEN: usize = 4096;
+
 impl Router {
     #[inline]
     pub fn has_requests(&self) -> bool {
@@ -53,6 +56,7 @@ impl Router {
             }
             if connection.awaited_replies > 0 && planner.conditions().is_busy {
                 self.postpone(token);
+                self.flag(token);
                 break;
             }
             let hard_limit = connection.output_limit(&self.basis.config).hard;
@@ -106,12 +110,16 @@ impl Router {
             connection.session = *before;
         }
         client.input.parser = Parser::default();
-        connection.ending = Ending::Capped;
+        connection.ending = Ending::Continued;
     }
 
     #[inline]
     fn deliver(&mut self, round: &mut Round, index: usize) {
+        let is_undone = round.take_back_failed_trial(index);
         let client = &mut round.clients[index];
+        if is_undone {
+            self.rewind(client);
+        }
         let (token, connection) = (client.token, occupant(&mut self.connections, client.token));
         client.input.start = client.end;
         let info = &connection.info;
@@ -198,9 +206,13 @@ impl Router {
                 connection.phase = Phase::Ready;
                 self.ready.push_front(token);
             }
-            Ending::Exhausted | Ending::Capped | Ending::Aside => {
+            Ending::Exhausted | Ending::Capped | Ending::Continued | Ending::Aside => {
                 connection.phase = Phase::Ready;
                 self.ready.push_back(token);
+                if connection.ending == Ending::Continued && connection.outbox.len() < GATHERED_LEN
+                {
+                    return;
+                }
             }
         }
         self.flag(token);

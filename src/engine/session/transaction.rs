@@ -27,6 +27,10 @@ pub struct Transaction {
     pub is_alone: bool,
     /// One of the commands may change the connection.
     pub changes_session: bool,
+    /// One of the commands is a script that may need more shards.
+    pub has_trial: bool,
+    /// One of the commands is administrative.
+    pub has_admin: bool,
 }
 
 #[derive(Debug)]

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::workload::encode;
+use crate::base::sync::lock;
 use crate::base::{ShardId, UnixMillis};
 use crate::engine::keyspace::Rank;
-use crate::engine::plan::{Part, Removals, Round};
+use crate::engine::plan::{Part, Removals, Round, Undone};
 use crate::engine::upkeep::Upkeep;
 
 /// The records of one command, each with its database.
@@ -54,6 +55,7 @@ pub(super) struct LoggedRound {
     pub tidied: Option<ShardId>,
     pub shares: Vec<Share>,
     pub removals: Removals,
+    undone: Undone,
 }
 
 /// Which of a client's commands a round has: `start..tail` in steps, and `tail..end` in its tail.
@@ -104,6 +106,16 @@ impl LoggedRound {
             tidied: round.upkeep.contains(&(Upkeep::Tidy, core)).then_some(core),
             shares: round.clients.iter().enumerate().map(share).collect(),
             removals: round.removals.clone(),
+            undone: round.undone.clone(),
+        }
+    }
+
+    /// Once it has been answered: leaves out the commands that were planned again after a trial.
+    pub(super) fn drop_undone(&mut self) {
+        for &(client, commands) in lock(&self.undone).iter() {
+            let share = self.shares.iter_mut().find(|share| share.client == client).unwrap();
+            share.end = share.start + commands;
+            share.tail = share.tail.min(share.end);
         }
     }
 }

@@ -111,9 +111,18 @@ fn what_is_refused_behind_a_busy_script_has_no_effect() {
 fn each_broken_rule_of_scripts_transactions_and_pushes_is_caught() {
     assert_caught(
         |seed| simulate(Mix::SCRIPTS, seed),
-        &[(Fault::ScriptTrustsKeys, WRONG_OUTPUT), (Fault::ExecIgnoresWatchedShards, WRONG_OUTPUT)],
+        &[
+            (Fault::ScriptTrustsKeys, WRONG_OUTPUT),
+            (Fault::ExecIgnoresWatchedShards, WRONG_OUTPUT),
+            (Fault::TrialKeepsWrites, WRONG_OUTPUT),
+            (Fault::TrialKeepsEffects, WRONG_JOURNAL),
+            (Fault::TrialIsOvertaken, WRONG_OUTPUT),
+        ],
     );
-    assert_caught(|seed| simulate(Mix::CACHES, seed), &[(Fault::PushOvertakesReply, WRONG_OUTPUT)]);
+    assert_caught(
+        |seed| simulate(Mix::CACHES, seed),
+        &[(Fault::PushOvertakesReply, WRONG_OUTPUT), (Fault::TrialIsObserved, WRONG_OUTPUT)],
+    );
     assert_caught(
         |seed| simulate(Mix::BUSY_SCRIPTS, seed),
         &[(Fault::WithdrawsSplitWrite, WRONG_JOURNAL)],

@@ -151,6 +151,7 @@ impl World {
         }
         let basis = self.server.state.basis.current();
         let journal = &self.server.state.journal;
+        self.rounds.iter_mut().for_each(LoggedRound::drop_undone);
         History {
             shards: self.cores.len(),
             clients: self.clients,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::hash::{self, Map};
 use crate::base::sync::Ordering::Relaxed;
 use crate::base::sync::{AtomicBool, AtomicU64};
-use crate::control::ScriptFacts;
+use crate::control::{ScriptFacts, ShardUse};
 use crate::engine::error::{CmdError, CmdResult};
 use crate::services::scripting::interpreter::{Digest, digest};
 
@@ -19,7 +19,8 @@ const SOURCE_BYTES_LIMIT: usize = 1 << 30;
 pub struct Script {
     pub digest: Digest,
     pub source: Box<[u8]>,
-    pub facts: ScriptFacts,
+    facts: ScriptFacts,
+    pub shard_use: ShardUse,
     is_cached: AtomicBool,
     /// Twice the count of insertions at its own, and one more at a later use.
     last_use: AtomicU64,
@@ -27,6 +28,11 @@ pub struct Script {
 }
 
 impl Script {
+    #[inline]
+    pub fn facts(&self) -> ScriptFacts {
+        ScriptFacts { is_wide: self.shard_use.is_wide(), ..self.facts }
+    }
+
     /// It writes only once between insertions, so cores that share a script do not contend.
     #[inline]
     pub fn touch(&self) {
@@ -80,6 +86,10 @@ impl Cache {
         self.scripts.len()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Script>> {
+        self.scripts.values()
+    }
+
     pub fn get(&self, digest: &Digest) -> Option<Arc<Script>> {
         self.scripts.get(digest).cloned()
     }
@@ -93,6 +103,7 @@ impl Cache {
             digest,
             source: source.into(),
             facts,
+            shard_use: ShardUse::default(),
             is_cached: true.into(),
             last_use: (2 * (self.insertions.fetch_add(1, Relaxed) + 1)).into(),
             insertions: Arc::clone(&self.insertions),

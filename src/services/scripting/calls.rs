@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::busy::ScriptRun;
+use super::reach::Footprint;
 use super::state::{PerShard, Scripts};
 use crate::base::Slot;
-use crate::control::{ScriptFacts, ScriptFlags};
+use crate::control::{Cause, Confinement, ScriptFacts, ScriptFlags, ShardUse};
 use crate::engine::admission::Admission;
 use crate::engine::journal::Reach;
-use crate::engine::keyspace::{Caller, CommandTally};
+use crate::engine::keyspace::{Caller, Count};
 use crate::engine::prelude::*;
 use crate::engine::session::Session;
 use crate::protocol::spec::{Category, Flag};
@@ -24,6 +25,7 @@ pub(super) struct ScriptCall<'a> {
     pub function: &'a Handle,
     pub invocation: Invocation<'a>,
     pub facts: ScriptFacts,
+    pub shard_use: &'a ShardUse,
     /// Where its interpreter is kept.
     pub own: &'a PerShard,
 }
@@ -36,10 +38,6 @@ pub fn announce_script(ctx: &mut ServerCtx, args: Args) {
     }
 }
 
-fn tally<'c>(ctx: &'c mut ServerCtx) -> &'c mut CommandTally {
-    &mut ctx.db.shards()[0].command_tally
-}
-
 /// `replies` is an empty buffer for the script's commands.
 pub(super) fn run_script(
     ctx: &mut ServerCtx,
@@ -48,27 +46,30 @@ pub(super) fn run_script(
     call: &ScriptCall,
 ) -> CmdResult<Outcome> {
     admit_script(ctx, call)?;
-
-    if ctx.db.shard_map().count() > 1 && !call.facts.is_confined {
-        ctx.db.shards()[0].key_tally.scripts_on_all_shards += 1;
+    let is_checked =
+        ctx.db.shard_map().count() > 1 && call.facts.confinement != Confinement::Proved;
+    let mut footprint = is_checked.then(|| Footprint::new(ctx, call.invocation.keys));
+    if call.facts.confinement == Confinement::Impossible
+        && footprint.as_mut().is_some_and(|it| !it.reach_everywhere(ctx, Cause::LibraryState))
+    {
+        return Ok(Outcome::Done);
     }
     // What a script selects is its own, so it gets neither its caller's connection nor buffer.
     let (caller, session) = (ctx.caller, ctx.session.take());
     std::mem::swap(ctx.reply, replies);
     (ctx.is_in_script, ctx.script_micros) = (true, None);
     let slot = ctx.slot_of_script(call.invocation.keys);
-    let mut run = Run { ctx, call, slot, has_written: false, watch: None, busy: None };
+    let mut run = Run { ctx, call, slot, footprint, has_written: false, watch: None, busy: None };
     let has_failed = vm.run(call.function, &call.invocation, &mut run, replies);
-    if let Some(busy) = run.busy {
-        ctx.service::<Scripts>().busy.leave(&busy);
-    }
+    let Run { busy, footprint, .. } = run;
+    busy.inspect(|busy| ctx.service::<Scripts>().busy.leave(busy));
+    footprint.into_iter().for_each(|footprint| footprint.end(ctx, call.shard_use));
     ctx.reply.clear();
     std::mem::swap(ctx.reply, replies);
     (ctx.is_in_script, ctx.session) = (false, session);
     ctx.become_caller(caller);
     if has_failed {
-        let row = ctx.row();
-        tally(ctx).usage(row.number).failed += 1;
+        ctx.count(Count::Failure(ctx.row().number));
     }
     call.own.vm_bytes[call.purpose as usize].set(vm.used_bytes() as u64);
     Ok(Outcome::Done)
@@ -114,6 +115,7 @@ struct Run<'r, 'a> {
     call: &'r ScriptCall<'r>,
     /// In cluster mode, that of its keys so far.
     slot: Option<Slot>,
+    footprint: Option<Footprint>,
     has_written: bool,
     /// When it was first asked whether to stop, which spares short scripts the clock, and when it
     /// last served connections.
@@ -124,13 +126,16 @@ struct Run<'r, 'a> {
 impl Run<'_, '_> {
     /// Admission, and then the checks that depend on what the script has done so far.
     #[inline]
-    fn admit(&mut self, row: &Row, args: Args) -> CmdResult {
+    fn admit(&mut self, row: &'static Row, args: Args) -> CmdResult {
         let flags = self.call.facts.flags;
         let is_read_only = is_read_only(self.ctx)
             || flags.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
         // A script that has begun to write, or was admitted by its flags, must be able to finish.
         Admission::of_script(self.ctx, is_read_only, self.has_written || flags.is_some())
             .check(row, args)?;
+        if self.footprint.as_mut().is_some_and(|footprint| !footprint.allows(self.ctx, row, args)) {
+            return Err(CmdError::NotHeld);
+        }
         let is_write = row.flags.has(Flag::Write);
         let crosses_slots =
             flags.is_none_or(|flags| flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS));
@@ -144,12 +149,24 @@ impl Run<'_, '_> {
         Ok(())
     }
 
+    /// Whether it is to be undone, and so need not go on.
+    #[inline]
+    fn has_outgrown_trial(&mut self) -> bool {
+        if self.ctx.is_trial_too_large() {
+            let footprint = self
+                .footprint
+                .get_or_insert_with(|| Footprint::new(self.ctx, self.call.invocation.keys));
+            footprint.reach_everywhere(self.ctx, Cause::TooMuchToUndo);
+        }
+        self.ctx.has_trial_failed()
+    }
+
     #[cold]
     fn refuse(&mut self, row: Option<&Row>, error: &CmdError) -> ErrorText {
         let text = error.text("");
         self.ctx.log_if_denied(self.ctx.row(), error);
         if let Some(row) = row {
-            tally(self.ctx).usage(row.number).rejected += 1;
+            self.ctx.count(Count::Rejection(row.number));
         }
         self.count_error(&text);
         text.into()
@@ -176,6 +193,9 @@ impl Run<'_, '_> {
 
 impl Server for Run<'_, '_> {
     fn call(&mut self, args: Args, options: CallOptions) -> Result<&Replies, ErrorText> {
+        if self.has_outgrown_trial() {
+            return Err(CmdError::NotHeld.text("").into());
+        }
         let Ok(row) = self.ctx.server.names.resolve(args) else {
             let error = CmdError::Text("ERR Unknown Redis command called from script");
             return Err(self.refuse(None, &error));
@@ -209,10 +229,17 @@ impl Server for Run<'_, '_> {
     }
 
     fn count_error(&mut self, text: &[u8]) {
-        tally(self.ctx).count_error(text);
+        self.ctx.count(Count::Error(text.into()));
+    }
+
+    fn log(&mut self, level: log::Level, line: String) {
+        self.ctx.do_once(move |_| log::log!(level, "{line}"));
     }
 
     fn should_stop(&mut self) -> bool {
+        if self.has_outgrown_trial() {
+            return true;
+        }
         let (now, threshold) = (self.ctx.host.mono_millis(), self.ctx.config.busy_reply_threshold);
         let (started, pumped) = *self.watch.get_or_insert((now, now));
         if threshold == 0 || now - started < Millis(threshold) || now == pumped {

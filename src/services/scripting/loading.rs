@@ -248,8 +248,7 @@ mod tests {
 
     /// Why `f` cannot be called, if its library now runs as `body`.
     fn refusal(body: &str) -> Option<String> {
-        let function =
-            Function { name: (*b"f").into(), description: None, flags: ScriptFlags::empty() };
+        let function = Function::new((*b"f").into(), None, ScriptFlags::empty());
         let source = format!("#!lua name=lib\n{body}").into_bytes().into();
         let library = Library {
             name: (*b"lib").into(),

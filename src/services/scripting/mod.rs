@@ -5,6 +5,7 @@ mod cache;
 mod calls;
 pub mod interpreter;
 mod loading;
+mod reach;
 mod routing;
 mod running;
 mod state;

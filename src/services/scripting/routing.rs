@@ -3,7 +3,7 @@
 use super::cache::Reference;
 use super::state::Scripts;
 use crate::base::ShardId;
-use crate::control::ScriptFacts;
+use crate::control::{Confinement, ScriptFacts};
 use crate::engine::context::{Names, Route, ScriptingHooks};
 use crate::engine::prelude::*;
 use crate::protocol::spec::{Begin, Find};
@@ -33,7 +33,7 @@ impl ScriptingHooks for Scripts {
             cached.map(|script| (script, ())).ok_or(())
         };
         match routes.find(reference, &mut (), from_cache, |(), ()| {}) {
-            Ok((script, ())) => Some(script.facts),
+            Ok((script, ())) => Some(script.facts()),
             Err(()) if is_source => examine(word, names).ok(),
             Err(()) => None,
         }
@@ -43,7 +43,8 @@ impl ScriptingHooks for Scripts {
 pub(super) fn examine(source: &[u8], names: &Names) -> CmdResult<ScriptFacts> {
     let flags = header::script_flags(source).map_err(CmdError::Built)?;
     let is_confined = is_confined(proof::calls_of_script(header::body(source)), names);
-    Ok(ScriptFacts { flags, is_confined })
+    let confinement = if is_confined { Confinement::Proved } else { Confinement::Checked };
+    Ok(ScriptFacts { flags, confinement, is_wide: false })
 }
 
 /// Whether a source's calls, if they are known, have a declared key wherever they have a key.

@@ -31,7 +31,8 @@ pub fn run_eval(
     script.touch();
     let (purpose, invocation) =
         (Purpose::Eval, Invocation { name: &script.digest, keys, arguments });
-    let call = ScriptCall { args, purpose, function, invocation, facts: script.facts, own };
+    let (facts, shard_use) = (script.facts(), &script.shard_use);
+    let call = ScriptCall { args, purpose, function, invocation, facts, shard_use, own };
     run_script(ctx, vm, replies, &call)
 }
 
@@ -48,7 +49,9 @@ pub fn run_function(
     let (vm, function) = loaded.function(found, ctx.host)?;
     let invocation = Invocation { name: &library.functions[*index].name, keys, arguments };
     let (purpose, facts) = (Purpose::Functions, library.facts(*index));
-    run_script(ctx, vm, replies, &ScriptCall { args, purpose, function, invocation, facts, own })
+    let shard_use = &library.functions[*index].shard_use;
+    let call = ScriptCall { args, purpose, function, invocation, facts, shard_use, own };
+    run_script(ctx, vm, replies, &call)
 }
 
 /// Caches a script until the next flush.

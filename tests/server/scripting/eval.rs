@@ -167,7 +167,7 @@ fn info_counts_what_held_every_shard() {
     let text = r#"
         EVAL "return redis.call('INCR', KEYS[1])" 1 a => 1
         INFO stats => ~"*slotwise_all_shard_transactions:0\r\nslotwise_all_shard_scripts:0\r\n*"
-        EVAL "return redis.call('INCR', ARGV[1])" 0 a => 2
+        EVAL "return redis.call('DBSIZE')" 0 => 1
         .raw "MULTI\r\nDBSIZE\r\nEXEC\r\n" => OK
         => QUEUED
         => [1]

@@ -5,3 +5,4 @@ mod eval;
 mod functions;
 mod libraries;
 mod sandbox;
+mod trials;

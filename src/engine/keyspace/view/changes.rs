@@ -2,6 +2,7 @@
 
 use super::{Keyspace, PlannedKey};
 use crate::engine::basis::Basis;
+use crate::engine::keyspace::trial::Observation;
 use crate::engine::keyspace::{Access, Event, KeyError, Observers, Record};
 use crate::protocol::resp::Args;
 
@@ -56,7 +57,7 @@ impl Keyspace<'_> {
         let PlannedKey { shard, hash, .. } = self.plan_for(key);
         if let Some(index) = self.index_of(shard) {
             self.shards[index].observers.on_changed(self.db, key, event, self.effects);
-            if self.is_writable_replica {
+            if self.is_writable_replica && !self.is_on_trial() {
                 let is_own = !self.is_replaying();
                 self.shards[index].note_owner(self.db, key, is_own);
             }
@@ -115,6 +116,9 @@ impl Keyspace<'_> {
     /// Notes that a client may cache `key`. Past `limit` keys, others are invalidated.
     pub fn track(&mut self, key: &[u8], client: u64, limit: usize) {
         self.is_observed = true;
+        if self.effects.withholds(key, Observation::Read { client, limit }) {
+            return;
+        }
         let Some(index) = self.index_of(self.plan_for(key).shard) else { return };
         let Observers { tracked, listeners, .. } = &mut self.shards[index].observers;
         let trackers = &listeners.read().trackers;

@@ -1,12 +1,14 @@
 //! The keys that a command can reach: those of the shards it holds, in its database, at its time.
 
 mod changes;
+mod trials;
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 
 use super::place::view;
+use super::trial::Trial;
 use super::{Access, Caller, Database, Effects, Event, Place, Shard};
 use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
 use crate::control::Config;
@@ -82,6 +84,7 @@ pub struct Keyspace<'a> {
     wrote: bool,
     /// The running command has journalled itself in a form of its own.
     recorded: bool,
+    trial: Option<Box<Trial>>,
 }
 
 impl<'a> Keyspace<'a> {
@@ -114,6 +117,7 @@ impl<'a> Keyspace<'a> {
             planned: None,
             wrote: false,
             recorded: false,
+            trial: None,
         }
     }
 
@@ -254,6 +258,9 @@ impl<'a> Keyspace<'a> {
         let PlannedKey { shard, hash, guess, .. } = self.plan_for(key);
         if self.shards.len() > 1 {
             heap::prefer(shard);
+        }
+        if self.trial.is_some() {
+            self.checkpoint(key, MAY_CHANGE);
         }
         let shard = self.index_of(shard).ok_or(KeyError::NotHeld)?;
         let (touches, shard) = (self.touches(intent), &mut *self.shards[shard]);

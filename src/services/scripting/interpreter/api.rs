@@ -230,7 +230,7 @@ fn log(lua: &mut Lua) -> Outcome {
         let spaced = words.flat_map(|word| b" ".iter().chain(word)).skip(1);
         let line: Vec<u8> = spaced.take(LINE_LIMIT).copied().collect();
         // A script must not be able to forge a line of the log.
-        log::log!(level, "{}", String::from_utf8_lossy(&line).replace(char::is_control, " "));
+        lua.server().log(level, String::from_utf8_lossy(&line).replace(char::is_control, " "));
     }
     Ok(0)
 }

@@ -69,6 +69,11 @@ pub trait Server {
     /// Counts an error that the script itself made and its client gets.
     fn count_error(&mut self, text: &[u8]);
 
+    /// Writes a line of `redis.log`.
+    fn log(&mut self, level: log::Level, line: String) {
+        log::log!(level, "{line}");
+    }
+
     /// Called every few microseconds of a long script, which ends once this is true.
     fn should_stop(&mut self) -> bool;
 

@@ -60,7 +60,7 @@ fn read_positional(lua: &mut Lua) -> Result<Function, Exit> {
             "second argument to redis.register_function must be a function",
         ));
     }
-    Ok(Function { name: name.into(), description: None, flags: ScriptFlags::empty() })
+    Ok(Function::new(name.into(), None, ScriptFlags::empty()))
 }
 
 fn read_named(lua: &mut Lua) -> Result<Function, Exit> {
@@ -93,7 +93,7 @@ fn read_named(lua: &mut Lua) -> Result<Function, Exit> {
         }
     }
     match (name, callback_key.map(|key| lua.push_field(1, key))) {
-        (Some(name), Some(Kind::Function)) => Ok(Function { name, description, flags }),
+        (Some(name), Some(Kind::Function)) => Ok(Function::new(name, description, flags)),
         (None, _) => {
             Err(api_error(lua, "redis.register_function must get a function name argument"))
         }

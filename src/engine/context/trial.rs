@@ -1,0 +1,81 @@
+//! Running a script, or a transaction with one, that may turn out to need more shards than it holds.
+//!
+//! The keyspace can undo its side of such a *trial*. Whatever else must happen only once waits here
+//! until the trial is kept.
+
+use super::server::ServerCtx;
+use crate::base::ShardSet;
+use crate::engine::keyspace::Count;
+
+type Deed = Box<dyn FnOnce(&mut ServerCtx)>;
+
+#[derive(Default)]
+pub struct Pending {
+    counts: Vec<Count>,
+    deeds: Vec<Deed>,
+    /// The shards that it has reached for in vain.
+    lacked: ShardSet,
+}
+
+impl ServerCtx<'_> {
+    /// The next command is on trial. Its keyspace is from [`Keyspace::begin_trial`] on.
+    ///
+    /// [`Keyspace::begin_trial`]: crate::engine::keyspace::Keyspace::begin_trial
+    pub fn expect_trial(&mut self) {
+        self.pending = Some(Box::default());
+    }
+
+    /// Ends the trial, and gives the shards that it lacked if it has been undone.
+    pub fn end_trial(&mut self) -> Option<ShardSet> {
+        let Pending { counts, deeds, lacked } = *self.pending.take()?;
+        if !lacked.is_empty() {
+            self.db.undo_trial();
+            return Some(lacked);
+        }
+        self.db.keep_trial();
+        self.with_tally(|tally| counts.into_iter().for_each(|count| tally.count(count)));
+        deeds.into_iter().for_each(|deed| deed(self));
+        None
+    }
+
+    /// Whether the running command holds `shards`. If not, its trial has failed, and it must end
+    /// without calling anything more.
+    #[inline]
+    pub fn reach_for(&mut self, shards: ShardSet) -> bool {
+        let holds = self.db.holds_all(shards);
+        if let (false, Some(pending)) = (holds, &mut self.pending) {
+            pending.lacked |= shards;
+        }
+        holds
+    }
+
+    #[inline]
+    pub fn has_trial_failed(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| !pending.lacked.is_empty())
+    }
+
+    /// Adds to the statistics of commands, unless a trial is undone.
+    #[inline]
+    pub fn count(&mut self, count: Count) {
+        match &mut self.pending {
+            Some(pending) => pending.counts.push(count),
+            None => self.with_tally(|tally| tally.count(count)),
+        }
+    }
+
+    /// Whether a trial has put off so much that it should give way to a run on every shard.
+    pub fn is_trial_too_large(&self) -> bool {
+        const CALL_LIMIT: usize = 200_000;
+        let size = |pending: &Pending| pending.counts.len() + pending.deeds.len();
+        self.pending.as_deref().is_some_and(|pending| size(pending) > CALL_LIMIT)
+            || self.db.is_trial_too_large()
+    }
+
+    /// Does something that cannot be taken back: now, or once the trial has been kept.
+    pub fn do_once(&mut self, deed: impl FnOnce(&mut ServerCtx) + 'static) {
+        match &mut self.pending {
+            Some(pending) => pending.deeds.push(Box::new(deed)),
+            None => deed(self),
+        }
+    }
+}

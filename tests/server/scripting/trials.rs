@@ -1,0 +1,99 @@
+//! Scripts that reach for a shard which they were not given, and so run more than once.
+
+use crate::support::{Server, Setup, Transcript};
+
+/// Each key is on another of the 32 shards.
+fn on_many_shards(text: &str) -> Server {
+    let server = Server::start(Setup::shards(32), &[]);
+    Transcript::new(text).run_on(&server);
+    server
+}
+
+#[test]
+fn a_script_holds_only_the_shards_that_it_uses_however_it_is_written() {
+    on_many_shards(
+        r##"
+        EVAL "local call = redis.call return call('INCR', KEYS[1])" 1 a => 1
+        EVAL "local function f(k) return redis.call(ARGV[1], k) end return f(KEYS[1])" 1 a INCR => 2
+        EVAL "for _, k in ipairs(KEYS) do redis.call('INCR', k .. '') end return 1" 2 a b => 1
+        EVAL "return redis.call('INCR', KEYS[1] .. ':lock')" 1 {a} => 1
+        EVAL "return redis.call('INCR', KEYS[1] .. ':lock')" 1 a => 1
+        EVAL "return redis.call('INCR', ARGV[1])" 0 a => 4
+        INFO stats => ~"*slotwise_all_shard_scripts:0\r\n*"
+        EVAL "return redis.call('DBSIZE')" 0 => 4
+        INFO stats => ~"*slotwise_all_shard_scripts:1\r\n*"
+        "##,
+    );
+}
+
+#[test]
+fn everyone_sees_a_retried_script_run_once() {
+    let server = on_many_shards(
+        r##"
+        CONFIG SET notify-keyspace-events K$ slowlog-log-slower-than 0 maxmemory-policy allkeys-lfu lfu-log-factor 0 => OK
+        SET read 1 => OK
+        listener: SUBSCRIBE news __keyspace@0__:a => ["subscribe", "news", 1]
+        listener: => ["subscribe", "__keyspace@0__:a", 2]
+        CONFIG RESETSTAT => OK
+        SLOWLOG RESET => OK
+        EVAL "redis.log(redis.LOG_WARNING, 'said once') redis.call('GET', KEYS[2]) redis.call('INCR', KEYS[1]) redis.pcall('LLEN', KEYS[1]) redis.call('PUBLISH', 'news', 'x') return redis.call('INCR', ARGV[1])" 2 a read b => 1
+        SLOWLOG LEN => 7
+        INFO stats => ~"*keyspace_hits:2\r\n*"
+        INFO commandstats => ~"*cmdstat_incr:calls=2,*"
+        INFO commandstats => ~"*cmdstat_eval:calls=1,*"
+        INFO errorstats => "# Errorstats\r\nerrorstat_WRONGTYPE:count=1\r\n"
+        OBJECT FREQ read => 6
+        MGET a b => ["1", "1"]
+        PUBLISH news end => 1
+        listener: => ["message", "__keyspace@0__:a", "incrby"]
+        listener: => ["message", "news", "x"]
+        listener: => ["message", "news", "end"]
+        "##,
+    );
+    assert_eq!(server.log().matches("said once").count(), 1);
+}
+
+#[test]
+fn a_write_that_was_undone_breaks_no_watch() {
+    // Only its first try, which holds too few shards to finish, sees the error and writes.
+    on_many_shards(
+        r##"
+        watcher: WATCH a => OK
+        EVAL "if type(redis.pcall('INCR', ARGV[1])) == 'table' then redis.call('SET', KEYS[1], 1) end return 1" 1 a b => 1
+        watcher: MULTI => OK
+        watcher: MGET a b => QUEUED
+        watcher: EXEC => [[nil, "1"]]
+        "##,
+    );
+}
+
+#[test]
+fn a_pipeline_and_a_transaction_go_on_after_a_retry() {
+    on_many_shards(
+        r##"
+        .raw "RPUSH l 0\r\nEVAL \"redis.call('RPUSH', KEYS[1], 1) return redis.call('INCR', ARGV[1])\" 1 l b\r\nRPUSH l 2\r\nPING\r\n" => 1
+        => 1
+        => 3
+        => PONG
+        WATCH c => OK
+        MULTI => OK
+        RPUSH l 3 => QUEUED
+        EVAL "return redis.call('INCR', ARGV[1])" 1 l d => QUEUED
+        RPUSH l 4 => QUEUED
+        EXEC => [4, 1, 5]
+        LRANGE l 0 -1 => ["0", "1", "2", "3", "4"]
+        INFO stats => ~"*slotwise_all_shard_transactions:0\r\nslotwise_all_shard_scripts:0\r\n*"
+        "##,
+    );
+}
+
+#[test]
+fn a_script_with_too_much_to_undo_gets_every_shard() {
+    on_many_shards(
+        r##"
+        EVAL "for i = 1, 110000 do redis.call('SET', KEYS[1] .. i, i) end return 1" 1 {a} => 1
+        DBSIZE => 110000
+        INFO stats => ~"*slotwise_all_shard_scripts:1\r\n*"
+        "##,
+    );
+}
