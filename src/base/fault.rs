@@ -55,6 +55,14 @@ pub enum Fault {
     ExecIgnoresWatchedShards,
     /// A connection that can get pushes has its replies sent like any other's.
     PushOvertakesReply,
+    /// A step reads the newest listeners, instead of those at its place in the order.
+    ListenersReadAhead,
+    /// A visit goes into the steps although its connection has a tail.
+    VisitOvertakesTail,
+    /// A survey is answered before the last shard has passed.
+    SurveyEndsEarly,
+    /// A writer's reply does not wait for the invalidations that it has caused.
+    ReplyOvertakesInvalidation,
     /// Each shard decides for itself whether its part of a split command is refused for memory.
     RefusalPerShard,
     /// Keys that another shard's step has evicted are announced only after their own shard's commands.

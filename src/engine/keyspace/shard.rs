@@ -105,6 +105,11 @@ impl Shard {
         &self.databases
     }
 
+    /// Each with its number, in rising order. Some may be empty.
+    pub fn databases_in_use(&self) -> impl Iterator<Item = (usize, &Database)> {
+        self.databases.iter().enumerate()
+    }
+
     #[inline]
     pub fn database(&mut self, db: usize) -> &mut Database {
         if db >= self.databases.len() {

@@ -42,8 +42,8 @@ pub struct Connection {
     /// It closes as soon as it is out of its round, and its replies are dropped.
     pub dropped: bool,
     pub paused: bool,
-    /// Its replies are held until the keys that it flushed are freed.
-    pub awaits_freeing: bool,
+    /// How many things its output waits for. Each has a `Hold`.
+    pub holds: u32,
     /// The server has ended some of its subscriptions, and its session does not show that yet.
     pub must_recount: bool,
     /// `CLIENT REPLY` had its last command's reply off, which matters if that is yet to come.

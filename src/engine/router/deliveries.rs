@@ -142,7 +142,7 @@ fn tracking_push(notice: Notice, protocol: Protocol, is_subscribed: bool) -> Opt
 }
 
 /// The connection, unless it has closed.
-fn addressee(
+pub(super) fn addressee(
     connections: &mut [Option<Connection>],
     recipient: Recipient,
 ) -> Option<&mut Connection> {

@@ -8,7 +8,7 @@ mod certificates;
 mod client_memory;
 mod connection;
 mod deliveries;
-mod flushes;
+mod holds;
 mod intake;
 mod replication;
 mod rounds;
@@ -22,6 +22,7 @@ use self::awaiting::Awaiting;
 pub use self::buffers::Chunk;
 use self::buffers::{Outbox, Pool};
 use self::connection::{Connection, Phase};
+use self::holds::Holds;
 use self::replication::Links;
 use self::tasks::Tasks;
 use crate::base::ShardId;
@@ -69,8 +70,7 @@ pub struct Router {
     /// Connections whose next command must wait, and what [`Self::hold`] was for them.
     postponed: Vec<usize>,
     postponed_under: (Option<u64>, bool),
-    /// Connections whose replies wait for the keys that they flushed to be freed.
-    flushers: Vec<usize>,
+    holds: Holds,
     /// The limit that its connections were charged under, and the evictions that it has acted on.
     client_memory_limit: Option<usize>,
     evictions_seen: u64,
@@ -100,7 +100,7 @@ impl Router {
             flagged: VecDeque::new(),
             postponed: Vec::new(),
             postponed_under: (None, false),
-            flushers: Vec::new(),
+            holds: Holds::default(),
             client_memory_limit: None,
             evictions_seen: 0,
             exemptions: Default::default(),
@@ -249,7 +249,7 @@ impl Router {
                 self.connections[token] = None;
                 return Some(Action::Close(token));
             }
-            let can_send = connection.sending == 0 && !connection.awaits_freeing;
+            let can_send = connection.sending == 0 && connection.holds == 0;
             let chunk = can_send.then(|| connection.outbox.take(&mut self.pool));
             connection.info.output_len.set(connection.outbox.len() as u64);
             if let Some(Some(chunk)) = chunk {
@@ -275,8 +275,8 @@ impl Router {
     #[inline]
     pub fn next_timeout(&self) -> Option<MonoMillis> {
         // Nothing rings when a pause is lifted on another core, so those held back look often.
-        let is_holding = !self.postponed.is_empty() || !self.flushers.is_empty();
-        let look_again = is_holding.then_some(self.now + POSTPONED_INTERVAL);
+        let look_again = (!self.postponed.is_empty()).then_some(self.now + POSTPONED_INTERVAL);
+        let look_again = look_again.into_iter().chain(self.holds.deadline(self.now));
         self.tasks.next_deadline().into_iter().chain(look_again).chain(self.awaiting.deadline).min()
     }
 
@@ -284,6 +284,9 @@ impl Router {
     /// have been a part of the journal.
     #[inline]
     pub fn tend(&mut self) -> bool {
+        if self.has_holds() {
+            self.release_holds();
+        }
         self.answer_awaiting();
         self.feed_replicas()
     }
@@ -305,7 +308,6 @@ impl Router {
 
     #[inline]
     pub fn review_memory(&mut self) {
-        self.release_flushers();
         self.review_clients();
     }
 

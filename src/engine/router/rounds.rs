@@ -1,6 +1,7 @@
 //! Putting a router's connections into rounds, and taking them out again with their replies.
 
 use super::connection::{Connection, Phase};
+use super::holds::Hold;
 use super::{Router, occupant};
 use crate::base::sync::{Ordering, lock};
 use crate::engine::context::Traffic;
@@ -52,6 +53,10 @@ impl Router {
             if connection.dropped || connection.info.killed.load(Ordering::Relaxed) {
                 connection.phase = Phase::Idle;
                 self.flag(token);
+                continue;
+            }
+            if connection.holds > 0 {
+                self.holds.ready.push(token);
                 continue;
             }
             if connection.awaited_replies > 0 && planner.conditions().is_busy {
@@ -124,11 +129,6 @@ impl Router {
         client.input.start = client.end;
         let info = &connection.info;
         info.active_at.set(self.now.0);
-        if info.has_flushed.load(Ordering::Relaxed) {
-            info.has_flushed.store(false, Ordering::Relaxed);
-            connection.awaits_freeing = true;
-            self.flushers.push(token);
-        }
         connection.awaited_replies += client.ordered;
         if client.session_before.is_some() {
             if let Some(returned) =
@@ -165,6 +165,10 @@ impl Router {
         self.assembler.replies(round, index, is_wanted, |piece| {
             connection.outbox.push(piece, &mut self.pool);
         });
+        if connection.info.has_flushed.load(Ordering::Relaxed) {
+            connection.info.has_flushed.store(false, Ordering::Relaxed);
+            self.hold_output(token, Hold::Freeing);
+        }
         self.check_output(token, overflowed);
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::workload::encode;
 use crate::base::sync::lock;
-use crate::base::{ShardId, UnixMillis};
+use crate::base::{MonoMillis, ShardId, UnixMillis};
 use crate::engine::keyspace::Rank;
 use crate::engine::plan::{Part, Removals, Round, Undone};
 use crate::engine::upkeep::Upkeep;
@@ -35,6 +35,8 @@ pub(super) struct Client {
 pub(super) struct Receipt {
     pub received_len: usize,
     pub at_move: usize,
+    #[expect(dead_code, reason = "no check reads it yet")]
+    pub at_time: MonoMillis,
     pub journal_len: usize,
 }
 

@@ -71,12 +71,16 @@ impl Solo {
     pub(super) fn call(&mut self, caller: usize, request: &[u8]) -> &[u8] {
         let start = self.output[caller].len();
         self.core.router.on_received(caller, request);
-        self.core.turn(&mut |_| true);
-        while let Some(Action::Send { token, chunk, .. }) = self.core.router.next_action() {
-            self.output[token].extend(chunk.pieces_from(0).flatten());
-            self.core.router.on_sent(token, chunk);
+        loop {
+            self.core.turn(&mut |_| true);
+            while let Some(Action::Send { token, chunk, .. }) = self.core.router.next_action() {
+                self.output[token].extend(chunk.pieces_from(0).flatten());
+                self.core.router.on_sent(token, chunk);
+            }
+            if !self.core.router.has_holds() {
+                return &self.output[caller][start..];
+            }
         }
-        &self.output[caller][start..]
     }
 
     pub(super) fn state(&self) -> State {
@@ -87,7 +91,7 @@ impl Solo {
 pub(super) fn state_of(server: &Server) -> State {
     let mut state = State::new();
     for cell in &server.shards {
-        for (db, database) in lock(&cell.shard).databases().iter().enumerate() {
+        for (db, database) in lock(&cell.shard).databases_in_use() {
             database.keys.iter().for_each(|entry| {
                 state.push((db, entry.key().into(), entry.deadline(), contents(entry)));
             });

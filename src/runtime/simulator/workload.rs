@@ -248,7 +248,7 @@ impl Mix {
         ..Self::new(BUSY_SCRIPTS, RARE_BUSY_SCRIPTS)
     };
 
-    const fn new(usual: &'static [&'static str], rare: &'static [&'static str]) -> Self {
+    pub const fn new(usual: &'static [&'static str], rare: &'static [&'static str]) -> Self {
         Self { usual, rare, configure: |_, _| {} }
     }
 }

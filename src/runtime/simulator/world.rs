@@ -309,6 +309,7 @@ impl World {
             client.receipts.push(Receipt {
                 received_len: client.received.len(),
                 at_move: self.moves,
+                at_time: self.machine.mono_millis(),
                 journal_len: self.journal.entries(&self.server.state.journal).len(),
             });
             router.on_sent(token, chunk);
