@@ -31,14 +31,18 @@ pub enum Fault {
     ReplyBeforeCommit,
     /// A round planned with an old version of control runs anyway.
     StaleRoundRuns,
-    /// A waiter is served although one ahead of it has only been woken.
-    WaiterJumpsQueue,
-    /// A timeout does not look for an element first.
-    TimeoutWithoutRetry,
+    /// A write is planned without the shards of the waiters that it may serve.
+    WriteIgnoresLinks,
+    /// A write is planned without the shards of those that wait where its waiters move an element.
+    LinksDoNotChain,
+    /// A command may block although another core is planning a round that knows nothing of its link.
+    LinkIgnoresPlanners,
+    /// A transaction is split although its connection watches keys.
+    SplitsWatchedTransaction,
+    /// Waiters are served between the parts of a transaction.
+    ServesBetweenParts,
     /// A timeout answers a waiter that has been served.
     TimeoutAfterServing,
-    /// A waiter that has been woken is served only by its own step, even if writes are paused by then.
-    PauseOvertakesWaiter,
     /// Commands after one that may block are planned in the same round.
     BlockingNotLast,
     /// Every script holds only the shards of its declared keys.

@@ -1,6 +1,6 @@
 //! Shard numbers and sets of them.
 
-use std::ops::BitOrAssign;
+use std::ops::{BitOr, BitOrAssign};
 
 /// A shard, and equally the core that is its home.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +32,10 @@ impl ShardId {
 pub struct ShardSet([u64; ShardId::LIMIT / 64]);
 
 impl ShardSet {
+    #[inline]
     pub fn of(shard: ShardId) -> Self {
-        Self::from_iter([shard])
+        let (word, bit) = shard.word_and_bit();
+        Self(std::array::from_fn(|at| if at == word { bit } else { 0 }))
     }
 
     #[inline]
@@ -99,7 +101,18 @@ impl FromIterator<ShardId> for ShardSet {
     }
 }
 
+impl BitOr for ShardSet {
+    type Output = Self;
+
+    #[inline]
+    fn bitor(mut self, other: Self) -> Self {
+        self |= other;
+        self
+    }
+}
+
 impl BitOrAssign for ShardSet {
+    #[inline]
     fn bitor_assign(&mut self, other: Self) {
         self.0.iter_mut().zip(other.0).for_each(|(word, more)| *word |= more);
     }

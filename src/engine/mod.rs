@@ -15,6 +15,7 @@ pub mod host;
 pub mod incidents;
 pub mod journal;
 pub mod keyspace;
+pub mod links;
 pub mod memory_limit;
 pub mod needs;
 pub mod order;

@@ -1,22 +1,22 @@
 //! Commands that wait for a key.
 //!
 //! A handler that finds nothing says what it waits for, and is run again when that may be there.
-//! If the step that changed the key holds all the waiter's shards, that happens straight after the
-//! command. Otherwise the waiter's router is asked for a step that does.
+//! That happens straight after the command that changed the key, which its
+//! [links](crate::engine::links) have given all the waiter's shards. No plan foresees that a stream
+//! expires or is evicted, so its reader's router may have to be asked for a step.
 
 use std::sync::Arc;
 
 use super::data::Wait;
 use super::server::ServerCtx;
-use super::{Outcome, Row};
-use crate::base::ShardSet;
+use super::{Outcome, Row, ServerState};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering::Relaxed;
+use crate::base::{ShardSet, hash};
 use crate::engine::error::CmdError;
-use crate::engine::keyspace::{Notice, Waiter, Waiters};
-use crate::protocol::resp::{Args, OwnedArgs, Replies};
-use crate::protocol::spec::Flag;
-use crate::storage::table::{Entry, Kind};
+use crate::engine::keyspace::{Notice, Rank, Ready, Waiter, Waiters};
+use crate::protocol::resp::{Args, Replies};
+use crate::storage::table::Entry;
 
 /// Why a router asks for a step over a waiter's shards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,17 @@ pub enum WaiterTask {
     TimeOut,
     /// Its client has gone.
     Forget,
+}
+
+impl ServerState {
+    /// The shards of the waiters that a command may serve, if any of them spans shards.
+    pub fn linked_shards(&self, row: &Row, args: Args) -> ShardSet {
+        let mut shards = ShardSet::default();
+        if row.may_wake && !injected(Fault::WriteIgnoresLinks) {
+            _ = row.find_keys(args, |at, _| shards |= self.links.shards_of(hash::of(args.at(at))));
+        }
+        shards
+    }
 }
 
 impl ServerCtx<'_> {
@@ -43,10 +54,9 @@ impl ServerCtx<'_> {
             kind: terms.kind,
             until_deleted: terms.until_deleted,
             polls: terms.polls,
-            consumes: row.flags.has(Flag::Write),
             shards,
             timeout: terms.timeout,
-            woken_by: 0.into(),
+            is_woken: false.into(),
             abandoned: false.into(),
             finished: false.into(),
         });
@@ -63,43 +73,34 @@ impl ServerCtx<'_> {
     /// Serves the waiters of the keys that have changed, and of those that serving them changes.
     #[inline(never)]
     pub fn serve_waiters(&mut self) {
-        self.serve_ready_queues(false);
-    }
-
-    /// For a meeting of all shards, before its commands. In Redis these waiters would have been
-    /// served already, and after a pause or a change of role they might not be allowed to write.
-    pub fn serve_woken_waiters(&mut self) {
-        let shards = self.db.shards().iter_mut();
-        if !injected(Fault::PauseOvertakesWaiter)
-            && shards.fold(false, |any, shard| any | shard.observers.waiters.resume_stalled())
-        {
-            self.serve_ready_queues(true);
+        let after = self.db.effects.rank;
+        while let Some(ready) = self.next_ready() {
+            // What happens between commands keeps its rank, and so its place in the journal.
+            if !after.unit().1 {
+                self.db.effects.rank = Rank { command: after.command, ..ready.rank }.of_waiters();
+            }
+            self.serve_queue(ready.db, &ready.key);
         }
-    }
-
-    fn serve_ready_queues(&mut self, is_late: bool) {
-        while let Some((db, key)) =
-            self.db.shards().iter_mut().find_map(|s| s.observers.waiters.next_ready())
-        {
-            self.serve_queue(db, &key, is_late);
-        }
+        self.db.effects.rank = after;
         self.become_caller(self.caller);
+    }
+
+    fn next_ready(&mut self) -> Option<Ready> {
+        let all = self.db.shards().iter_mut().map(|shard| &mut shard.observers.waiters);
+        let (_, first) =
+            all.filter_map(|it| Some((it.next_number()?, it))).min_by_key(|it| it.0)?;
+        first.next_ready()
     }
 
     /// The step that a router asked for. It holds all the waiter's shards.
     pub fn run_waiter_task(&mut self, waiter: &Arc<Waiter>, task: WaiterTask) {
-        let woken_by = Some(waiter.woken_by.swap(0, Relaxed)).filter(|index| *index > 0);
-        // A timeout looks once more, or it could overtake the wake for an element that came first.
-        let looks = task != WaiterTask::TimeOut || !injected(Fault::TimeoutWithoutRetry);
-        for index in woken_by.into_iter().chain(waiter.keys.clone()) {
-            if looks && !waiter.finished.load(Relaxed) {
-                self.serve_queue(waiter.caller.db as usize, waiter.command.args().at(index), true);
-            }
+        if waiter.is_woken.swap(false, Relaxed) {
+            waiter.keys().for_each(|key| self.serve_queue(waiter.caller.db as usize, key));
         }
         // Polling claims entries, which is a write.
         let polls = waiter.polls && self.conditions.pause.is_none();
         if polls && task != WaiterTask::Forget && !waiter.finished.load(Relaxed) {
-            self.retry(waiter, waiter.command.args().at(waiter.keys.start), false);
+            self.retry(waiter);
         }
         if task != WaiterTask::Retry
             && (!waiter.finished.load(Relaxed) || injected(Fault::TimeoutAfterServing))
@@ -130,7 +131,7 @@ impl ServerCtx<'_> {
         self.release(waiter, |reply| reply.error(&text));
     }
 
-    fn serve_queue(&mut self, db: usize, key: &[u8], is_late: bool) {
+    fn serve_queue(&mut self, db: usize, key: &[u8]) {
         let mut from = 0;
         loop {
             self.db.select(db);
@@ -141,12 +142,11 @@ impl ServerCtx<'_> {
             };
             from = index + 1;
             if !self.db.holds_all(waiter.shards) {
-                self.wake(&waiter, key);
-                self.waiters_of(key).stall(db, key);
-                if waiter.consumes && !injected(Fault::WaiterJumpsQueue) {
-                    return;
+                // Steps on different shards may race here, and either may win.
+                if !waiter.is_woken.swap(true, Relaxed) {
+                    self.db.effects.notify(waiter.caller.recipient, Notice::Wake);
                 }
-            } else if self.retry(&waiter, key, is_late) {
+            } else if self.retry(&waiter) {
                 from = index;
             } else {
                 self.waiters_of(key).mark_seen(db, key, index);
@@ -154,33 +154,9 @@ impl ServerCtx<'_> {
         }
     }
 
-    fn wake(&mut self, waiter: &Waiter, key: &[u8]) {
-        let index = waiter.keys.start + waiter.keys().position(|own| own == key).unwrap_or(0);
-        // Steps on different shards may race here, and either may win.
-        if waiter.woken_by.compare_exchange(0, index, Relaxed, Relaxed).is_ok() {
-            self.db.effects.notify(waiter.caller.recipient, Notice::Wake);
-        }
-    }
-
-    /// Runs a waiter's command again because of `key`, and says whether the wait is over.
-    fn retry(&mut self, waiter: &Arc<Waiter>, key: &[u8], is_late: bool) -> bool {
-        let (args, db) = (waiter.command.args(), waiter.caller.db as usize);
-        // Its other keys may have been filled since, or for waiters ahead of it there, so it is
-        // then given only this one. A stream's key is tied to an ID, and reading removes nothing.
-        let is_behind = |key| {
-            self.waiters_of(key).waiting_on(db, key).next().is_some_and(|w| !Arc::ptr_eq(w, waiter))
-        };
-        let narrows = waiter.kind != Kind::Stream
-            && waiter.keys.len() > 1
-            && (is_late || waiter.keys().any(is_behind));
-        // Redis runs the whole command again, which fails at an earlier key of another type.
-        let is_unfit = |other: &&[u8]| {
-            self.db.peek_entry(other).ok().flatten().is_some_and(|entry| !entry.is(waiter.kind))
-        };
-        let mut earlier = waiter.keys().take_while(|other| narrows && *other != key);
-        let key = earlier.find(is_unfit).unwrap_or(key);
-        let word = |(index, word)| if waiter.keys.contains(&index) { key } else { word };
-        let narrowed = narrows.then(|| args.enumerate().map(word).collect::<OwnedArgs>());
+    /// Runs a waiter's command again, and says whether the wait is over.
+    fn retry(&mut self, waiter: &Arc<Waiter>) -> bool {
+        let args = waiter.command.args();
         let (caller, row) = (self.caller, self.server.commands.row(waiter.row));
         self.become_caller(waiter.caller);
         if self.restrictions().is_some_and(|user| self.refuses_waiter(waiter, user)) {
@@ -190,13 +166,12 @@ impl ServerCtx<'_> {
         self.db.begin(None);
         let start = self.reply.begin(usize::MAX);
         let (earlier_effects, started) = (self.db.effects.list.len(), self.host.mono_nanos());
-        let given = narrowed.as_ref().map_or(args, OwnedArgs::args);
         // Its key may have gone to another node.
-        let outcome =
-            match self.conditions.watches_slots.then(|| self.slot_of(row, given)).flatten() {
-                Some(slot) => self.call_if_present(slot, row, given),
-                None => self.call(row, given),
-            };
+        let outcome = match self.conditions.watches_slots.then(|| self.slot_of(row, args)).flatten()
+        {
+            Some(slot) => self.call_if_present(slot, row, args),
+            None => self.call(row, args),
+        };
         let reply = self.reply.split_off(start);
         let is_over = !matches!(outcome, Ok(Outcome::Blocked(_)));
         if is_over {

@@ -27,7 +27,7 @@ impl ServerCtx<'_> {
         if let Some(micros) = nanos.map(|nanos| nanos / 1000)
             && threshold.is_some_and(|threshold| micros >= threshold)
             && !row.flags.has(Flag::SkipSlowlog)
-            && self.db.effects.rank.part == 0
+            && self.db.effects.rank.begins_command()
         {
             self.log_as_slow(row, args, micros);
         }

@@ -329,6 +329,8 @@ pub struct Row<H: 'static = Handler> {
     pub subcommands: Vec<Self>,
     /// The index of its key, if it always has exactly one and needs nothing but that key's shard.
     pub plain_key: Option<u8>,
+    /// It may give a waiter what it waits for, or take away a stream that one reads.
+    pub may_wake: bool,
 }
 
 impl<H> Deref for Row<H> {
@@ -367,6 +369,15 @@ impl<H: Copy> Row<H> {
             ) if !command.alone && !command.flags.has(Flag::Blocking) => index.try_into().ok(),
             _ => None,
         };
+        let flags = command.flags;
+        let may_wake = match command.route {
+            Route::Script(_) => !flags.has(Flag::ReadOnly),
+            _ if group == Group::Generic => flags.has(Flag::Write),
+            _ if group == Group::Stream && !flags.has(Flag::Fast) => {
+                flags.has(Flag::Write) && !flags.has(Flag::Blocking)
+            }
+            _ => flags.has(Flag::DenyOom),
+        };
         let subcommands = command.subcommands.iter();
         Self {
             command,
@@ -380,6 +391,7 @@ impl<H: Copy> Row<H> {
                 .map(|sub| Self::new(sub.traits(command.traits), group, Some(command.name), count))
                 .collect(),
             plain_key,
+            may_wake,
         }
     }
 

@@ -17,12 +17,14 @@ pub struct Demand {
     pub shards: ShardSet,
     /// It may turn out to need others, and is then undone.
     pub is_trial: bool,
+    /// It may serve waiters, which need its shards together.
+    pub is_whole: bool,
 }
 
 impl Demand {
     #[inline]
     pub fn sure(shards: ShardSet) -> Self {
-        Self { shards, is_trial: false }
+        Self { shards, is_trial: false, is_whole: false }
     }
 }
 
@@ -59,7 +61,8 @@ impl ServerState {
             if !(is_trial && (facts.is_wide || session.caller.is_trusted)) {
                 let own = (keys.len() == 0).then_some(core);
                 let shards = keys.map(|at| map.shard_of(args.at(at))).chain(own).collect();
-                return Demand { shards, is_trial: is_trial && !injected(Fault::ScriptTrustsKeys) };
+                let is_trial = is_trial && !injected(Fault::ScriptTrustsKeys);
+                return Demand { is_trial, ..Demand::sure(shards) };
             }
         }
         Demand::sure(map.all())

@@ -131,13 +131,12 @@ impl<'a> ServerCtx<'a> {
         args: Args,
         planned: Option<PlannedKey>,
     ) -> Result<(), Box<[u8]>> {
-        let was_nested = std::mem::replace(&mut self.is_nested, true);
         self.db.begin(planned);
         let is_timed = !row.is_quick(args)
             || self.conditions.times_all
             || self.with_tally(|tally| tally.usage(row.number).wants_sample());
         let (started, start) = (is_timed.then(|| self.host.mono_nanos()), self.reply.position());
-        let outcome = self.call(row, args);
+        let outcome = self.call_without_waiting(row, args);
         let nanos = started.map(|started| self.host.mono_nanos() - started);
         self.report(row, args, nanos);
         if self.conditions.weighs_keys {
@@ -145,7 +144,6 @@ impl<'a> ServerCtx<'a> {
         }
         // The enclosing command is not journalled itself.
         self.db.begin(None);
-        self.is_nested = was_nested;
         if let Some(session) = &self.session
             && session.caller != self.caller
         {
@@ -157,6 +155,15 @@ impl<'a> ServerCtx<'a> {
             self.count(Count::Failure(row.number));
             self.count(Count::Error(text.clone()));
         }
+        outcome
+    }
+
+    /// As [`Self::call`], for a command of a transaction or a script.
+    #[inline]
+    pub fn call_without_waiting(&mut self, row: &'static Row, args: Args) -> Result<(), Box<[u8]>> {
+        let was_nested = std::mem::replace(&mut self.is_nested, true);
+        let outcome = self.call(row, args);
+        self.is_nested = was_nested;
         match outcome? {
             Outcome::Done => {}
             Outcome::Blocked(_) if row.is(Traits::NULL_IF_EMPTY) => self.reply.null(),
@@ -214,7 +221,7 @@ impl<'a> ServerCtx<'a> {
 
     #[inline(never)]
     fn record_plainly(&mut self, row: &Row, args: Args) {
-        if matches!(row.route, Route::EachShard(_)) && self.db.effects.rank.part > 0 {
+        if matches!(row.route, Route::EachShard(_)) && !self.db.effects.rank.begins_command() {
             return;
         }
         // The table's name, since `rename-command` may differ wherever the journal is replayed.

@@ -16,9 +16,13 @@ use crate::engine::error::CmdResult;
 use crate::engine::incidents::IncidentLog;
 use crate::engine::journal::{History, Journal, random_id};
 use crate::engine::keyspace::{CommandTally, Feed, SharedListeners};
+use crate::engine::links::Links;
 use crate::engine::memory_limit::MemoryLimit;
 use crate::engine::session::Clients;
 use crate::protocol::resp::Args;
+
+/// With a thousand keys linked, one write in 16 looks further in vain.
+const LINK_FILTER_LEN: usize = 16 << 10;
 
 pub struct ServerState {
     pub basis: Published,
@@ -28,6 +32,7 @@ pub struct ServerState {
     pub memory: MemoryLimit,
     pub incidents: Mutex<IncidentLog>,
     pub listeners: SharedListeners,
+    pub links: Arc<Links>,
     /// One for each core.
     pub routers: Box<[RouterTally]>,
     pub run_id: String,
@@ -119,6 +124,7 @@ impl ServerState {
             memory: MemoryLimit::new(cores, Arc::clone(&feed), Arc::clone(&journal)),
             incidents: Mutex::default(),
             listeners: SharedListeners::default(),
+            links: Arc::new(Links::new(cores, LINK_FILTER_LEN)),
             routers: (0..cores).map(|_| RouterTally::default()).collect(),
             run_id: random_id(rng),
             journal,

@@ -151,6 +151,13 @@ impl<E: Host> Core<E> {
         if !self.can_plan() {
             return false;
         }
+        let has_links = self.world.server.state.links.begin_planning(self.id);
+        let has_appended = self.append_round(has_links);
+        self.world.server.state.links.end_planning(self.id);
+        has_appended
+    }
+
+    fn append_round(&mut self, has_links: bool) -> bool {
         let basis = self.router.basis();
         let cores = self.world.server.shards.len();
         let mut round =
@@ -159,7 +166,7 @@ impl<E: Host> Core<E> {
             round.basis = Arc::clone(basis);
         }
         let mut planner =
-            Planner::new(&mut round, &self.world.server.state, &self.world.environment);
+            Planner::new(&mut round, &self.world.server.state, &self.world.environment, has_links);
         if !planner.conditions().is_busy && !self.can_append() {
             self.spare_rounds.push(round);
             return false;

@@ -113,6 +113,9 @@ impl Executor<'_> {
         let grows = |part: &Part| part.row.needs.contains(Needs::MEMORY);
         match part.attachment {
             Attachment::None => grows(part),
+            Attachment::Heading(_) | Attachment::Member { .. } => {
+                self.round.refusal_of_split(part).is_some()
+            }
             Attachment::Commands { first, count, .. } => {
                 self.round.queued[first.into()..][..count.into()].iter().any(grows)
             }
@@ -127,14 +130,17 @@ impl Executor<'_> {
 
     #[cold]
     fn refuse_for_memory(&self, ctx: &mut ServerCtx, part: &Part) {
-        if let Attachment::Session(at) = part.attachment {
+        if part.is_member() {
+            // Its `EXEC` has the only reply.
+            return;
+        } else if let Attachment::Session(at) = part.attachment {
             let mut session = lock(&self.round.carried[usize::from(at)]);
             session.iter_mut().for_each(|session| _ = session.end_transaction());
         }
         let text = part.row.refusal(&CmdError::OutOfMemory);
         let (start, earlier_effects) = (ctx.reply.position(), ctx.db.effects.list.len());
         ctx.reply.error(&text);
-        if part.rank.part == 0 {
+        if part.rank.begins_command() {
             let tally = &mut ctx.db.shards()[0].command_tally;
             tally.usage(part.row.number).rejected += 1;
             tally.count_error(&text);

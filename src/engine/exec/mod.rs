@@ -8,7 +8,9 @@ use crate::base::sync::Ordering;
 use crate::base::{ShardId, ShardSet};
 use crate::engine::context::ServerState;
 use crate::engine::host::Host;
-use crate::engine::keyspace::{Effects, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard};
+use crate::engine::keyspace::{
+    Effects, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard, Timed,
+};
 use crate::engine::plan::{
     Attachment, Certainty, Client, Part, Results, Round, Step, TAIL_RANK, Task,
 };
@@ -105,9 +107,6 @@ impl Executor<'_> {
         let mut ctx = self.context(&mut shards, replies, effects);
         ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
         ctx.announce_evictions();
-        if party.len() == steps.len() {
-            ctx.serve_woken_waiters();
-        }
         for tail in tails {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
@@ -163,14 +162,18 @@ impl Executor<'_> {
             }
             if part.certainty != Certainty::Sure && sender.client.failed_trial.get().is_some() {
                 // It is planned again, and has no reply yet.
-            } else if is_limited && !part.row.flags.has(Flag::ReadOnly) {
+            } else if is_limited && (part.is_member() || !part.row.flags.has(Flag::ReadOnly)) {
                 let is_first = index == 0 || parts[index - 1].rank.command != part.rank.command;
                 self.run_within_limit(ctx, (part, is_first), &sender, guess);
             } else {
                 self.run_part(ctx, part, &sender, guess);
             }
             ends.push(ctx.reply.position());
-            if ctx.db.is_observed() {
+            let goes_on = || {
+                parts.get(index + 1).is_some_and(|next| next.rank.command == part.rank.command)
+                    && !injected(Fault::ServesBetweenParts)
+            };
+            if ctx.db.is_observed() && !goes_on() {
                 ctx.serve_waiters();
             }
         }
@@ -211,7 +214,7 @@ impl Executor<'_> {
         let outcome = if is_timed || sender.is_attended || is_special {
             self.call_attended(ctx, part, args.spare(), sender, is_timed)
         } else {
-            usage.calls += u64::from(part.rank.part == 0);
+            usage.calls += u64::from(part.rank.begins_command());
             ctx.call(row, args)
         };
         if !matches!(outcome, Ok(Outcome::Done)) {
@@ -255,6 +258,13 @@ impl Executor<'_> {
                     (command.row, self.round.words.args(command.frame, sender.input))
                 });
                 Ok(Outcome::Done)
+            }
+            (Attachment::Heading(count), _) => {
+                ctx.reply.array(count.into());
+                Ok(Outcome::Done)
+            }
+            (Attachment::Member { .. }, _) => {
+                ctx.call_without_waiting(part.row, args).map(|()| Outcome::Done)
             }
             (_, Some(slot)) => ctx.call_if_present(slot, part.row, args),
             (_, None) => ctx.call(part.row, args),
@@ -304,15 +314,18 @@ fn order_reply(ctx: &mut ServerCtx, (start, earlier_effects): (usize, usize), pr
 /// A split command is counted once, by its first part. The others add only to its total time.
 fn count(ctx: &mut ServerCtx, part: &Part, args: Args, nanos: Option<u64>) {
     let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
-    let usage = ctx.db.shards()[0].command_tally.usage(part.row.number);
-    usage.calls += u64::from(part.rank.part == 0);
+    let tally = &mut ctx.db.shards()[0].command_tally;
+    let usage = tally.usage(part.row.number);
+    usage.calls += u64::from(part.rank.begins_command());
+    let is_sample = |timed: Timed| timed.is_quick && usage.calls >= SAMPLING;
+    let nanos =
+        timed.map(|timed| if is_sample(timed) { SAMPLING * timed.nanos } else { timed.nanos });
     match timed {
-        Some(timed) if part.rank.part == 0 => usage.record(timed),
-        Some(timed) if timed.is_quick && usage.calls >= SAMPLING => {
-            usage.add_nanos(SAMPLING * timed.nanos);
-        }
-        Some(timed) => usage.add_nanos(timed.nanos),
-        None => {}
+        Some(timed) if part.rank.begins_command() => usage.record(timed),
+        _ => nanos.into_iter().for_each(|nanos| usage.add_nanos(nanos)),
+    }
+    if let (Attachment::Member { exec }, Some(nanos)) = (part.attachment, nanos) {
+        tally.usage(exec.into()).add_nanos(nanos);
     }
 }
 
@@ -326,7 +339,7 @@ fn settle(
 ) {
     match outcome {
         Ok(Outcome::Blocked(wait)) => _ = client.waiter.set(ctx.block(part.row, args, wait)),
-        Err(text) if part.rank.part == 0 => {
+        Err(text) if part.rank.begins_command() => {
             ctx.db.shards()[0].command_tally.count_failure(part.row.number, &text);
         }
         Ok(Outcome::Done) | Err(_) => {}

@@ -17,11 +17,38 @@ const KEPT_EFFECTS: usize = 1024;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub command: u16,
-    /// Which part of a split command.
+    /// Twice the index of a part of a split command. It is one more if the part goes on with what an
+    /// earlier one began, as the second key of an `MSET` does and a transaction's next command does not.
     pub part: u16,
 }
 
 impl Rank {
+    /// The ranks above those of parts are for the waiters that they serve.
+    pub const MOST_PARTS: usize = 1 << 13;
+
+    /// Of a part that begins a command.
+    #[inline]
+    pub fn of_part(command: u16, index: usize) -> Self {
+        Self { command, part: 2 * index as u16 }
+    }
+
+    /// Of the part that comes `count` after this one, which begins their command.
+    #[inline]
+    pub fn further(self, count: usize) -> Self {
+        Self { part: self.part + 2 * count as u16 + u16::from(count > 0), ..self }
+    }
+
+    /// Whether its part stands for its command, in statistics and wherever else one part must.
+    #[inline]
+    pub fn begins_command(self) -> bool {
+        self.part.is_multiple_of(2)
+    }
+
+    /// For the waiters that a change at this rank makes ready: after all parts, in their order.
+    pub fn of_waiters(self) -> Self {
+        Self { part: self.part.saturating_add(2 * Self::MOST_PARTS as u16) & !1, ..self }
+    }
+
     /// After all of the command before, and ahead of every part of this one.
     pub fn just_before(self) -> Self {
         Self { command: self.command - 1, part: u16::MAX }
@@ -77,6 +104,8 @@ pub struct Effects {
     /// The id of its client.
     pub client: Option<u64>,
     pub journal_on: bool,
+    /// How many times a key with waiters has changed, which orders those of different shards.
+    pub wakings: u64,
     /// Where the running command's records go.
     pub reach: Reach,
     pub list: Vec<(Rank, Effect)>,

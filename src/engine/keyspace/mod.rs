@@ -40,5 +40,5 @@ pub use self::tally::{CommandTally, Count, KeyTally, SlotUsage};
 pub use self::tracking::{Invalidation, Redirect, TrackedKeys, Tracker, Trackers};
 pub use self::usage::{SAMPLING, Timed, Usage};
 pub use self::view::{Intent, KeyError, Keyspace, PlannedKey};
-pub use self::waiters::{Waiter, Waiters};
+pub use self::waiters::{Ready, Waiter, Waiters};
 pub use self::watches::{Watch, Watches};

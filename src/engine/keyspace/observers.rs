@@ -89,7 +89,7 @@ impl Observers {
         {
             return;
         }
-        self.waiters.on_changed(db, key);
+        self.waiters.on_changed(db, key, effects);
         self.watches.on_changed(db, key, event);
         if !self.tracked.is_idle() {
             // Expiry is nobody's own doing, even if their command found it out.

@@ -1,11 +1,10 @@
 //! The blocked commands that wait on one shard's keys, first come first.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
-use super::Caller;
+use super::{Caller, Effects, Rank};
 use crate::base::hash::Map;
 use crate::base::sync::{AtomicBool, Ordering};
 use crate::base::{Millis, ShardSet};
@@ -26,13 +25,11 @@ pub struct Waiter {
     pub until_deleted: bool,
     /// It also runs again at intervals.
     pub polls: bool,
-    /// It takes what it is given, so those behind it must wait their turn.
-    pub consumes: bool,
     /// Every shard that the command needs.
     pub shards: ShardSet,
     pub timeout: Option<Millis>,
-    /// The index of the key for which its router has been asked for a step, or zero.
-    pub woken_by: AtomicUsize,
+    /// Its router has been asked for a step.
+    pub is_woken: AtomicBool,
     /// Its client has gone. The router sets this, ahead of the step that removes it.
     pub abandoned: AtomicBool,
     /// It has left the queues.
@@ -59,10 +56,17 @@ pub struct Waiters {
     queues: Map<usize, Map<Box<[u8]>, Queue>>,
     /// Those whose first key is here, by client id.
     pub by_client: Map<u64, Arc<Waiter>>,
-    /// Keys whose queues must be looked at, with their databases.
-    ready: VecDeque<(usize, Box<[u8]>)>,
-    /// Keys with a waiter that has been woken, for want of its other shards.
-    stalled: BTreeSet<(usize, Box<[u8]>)>,
+    ready: VecDeque<Ready>,
+}
+
+/// A key whose queue must be looked at.
+pub struct Ready {
+    pub db: usize,
+    pub key: Box<[u8]>,
+    /// Of the change.
+    pub rank: Rank,
+    /// See [`Effects::wakings`].
+    number: u64,
 }
 
 impl Waiters {
@@ -100,25 +104,27 @@ impl Waiters {
             queue.until_deleted -= usize::from(waiter.until_deleted);
         }
         if !queue.waiting.is_empty() {
-            // Others may have been held back for its sake.
-            return self.ready.push_back((db, key.into()));
+            return;
         }
         queues.remove(key);
-        if !self.stalled.is_empty() {
-            self.stalled.remove(&(db, key.into()));
-        }
         if queues.is_empty() {
             self.queues.remove(&db);
         }
     }
 
     #[inline]
-    pub(super) fn on_changed(&mut self, db: usize, key: &[u8]) {
+    pub(super) fn on_changed(&mut self, db: usize, key: &[u8], effects: &mut Effects) {
         if !self.queues.is_empty()
             && let Some(queue) = self.queue(db, key)
         {
             queue.changes += 1;
-            self.ready.push_back((db, key.into()));
+            effects.wakings += 1;
+            self.ready.push_back(Ready {
+                db,
+                key: key.into(),
+                rank: effects.rank,
+                number: effects.wakings,
+            });
         }
     }
 
@@ -126,21 +132,17 @@ impl Waiters {
     pub(super) fn on_replaced(&mut self, db: usize) {
         for (key, queue) in self.queues.get_mut(&db).into_iter().flatten() {
             queue.changes += 1;
-            self.ready.push_back((db, key.clone()));
+            self.ready.push_back(Ready { db, key: key.clone(), rank: Rank::default(), number: 0 });
         }
     }
 
-    pub fn stall(&mut self, db: usize, key: &[u8]) {
-        self.stalled.insert((db, key.into()));
+    /// The lowest of any shard's is the one to serve next.
+    #[inline]
+    pub fn next_number(&self) -> Option<u64> {
+        self.ready.front().map(|ready| ready.number)
     }
 
-    /// For a step that holds every shard. Says whether any key was stalled.
-    pub fn resume_stalled(&mut self) -> bool {
-        self.ready.extend(std::mem::take(&mut self.stalled));
-        !self.ready.is_empty()
-    }
-
-    pub fn next_ready(&mut self) -> Option<(usize, Box<[u8]>)> {
+    pub fn next_ready(&mut self) -> Option<Ready> {
         self.ready.pop_front()
     }
 

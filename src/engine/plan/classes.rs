@@ -1,7 +1,5 @@
 //! Puts a command that has been admitted in its class: local, single, split or joint.
 
-use std::sync::OnceLock;
-
 use super::planner::{Planner, Share};
 use super::round::TAIL_RANK;
 use super::{Attachment, Certainty, LocalCall, Part, Round, Run, Source, Tail};
@@ -16,7 +14,11 @@ use crate::protocol::resp::Frame;
 use crate::protocol::spec::{Begin, Find, Flag, KeySpec, Traits};
 
 /// A command with more keys runs at a meeting, which needs no memory for each key.
-const SPLIT_WORDS: usize = 8192;
+const SPLIT_WORDS: usize = Rank::MOST_PARTS;
+/// Meeting once for several commands is quicker, but holds up more shards for each.
+const PARTY_SIZE: usize = 4;
+/// After so many commands in a row that need no meeting, a tail ends.
+const TAIL_SINGLES: u8 = 16;
 
 impl Planner<'_> {
     /// It begins at `start` in its connection's input.
@@ -29,7 +31,6 @@ impl Planner<'_> {
         // Confirmations of subscriptions are pushes, which `CLIENT REPLY` does not stop.
         share.muted &= !(row.flags.has(Flag::PubSub) && row.carries_session);
         let mut part = Part { rank: self.next_rank(), ..self.new_part(share, row, frame) };
-        let map = self.map;
         let args = self.round.words.args(part.frame, &share.client.input.bytes);
         let shards = match (row.route, share.tail) {
             _ if self.round.conditions.is_busy && row.is(Traits::BYPASSES_BUSY_SCRIPT) => {
@@ -54,7 +55,7 @@ impl Planner<'_> {
             _ if share.tail.is_some() => self.add_joint(share, shards, part),
             (Some(only), _) if shards.len() == 1 => self.add_single(share, only, part),
             // An ordered reply is not assembled, and a report is of the whole command.
-            _ if part.is_ordered || self.round.conditions.reports_all() => {
+            _ if part.is_ordered || demand.is_whole || self.round.conditions.reports_all() => {
                 self.add_joint(share, shards, part)
             }
             (_, Route::EachShard(merge)) => {
@@ -63,18 +64,7 @@ impl Planner<'_> {
                 });
             }
             (_, Route::EachKey(merge)) if let Some(step) = key_step(row, words) => {
-                self.add_split(
-                    share,
-                    merge,
-                    part,
-                    (words - 1) / step,
-                    |round, input, part, index| {
-                        let first = 1 + index * step;
-                        part.frame = round.words.excerpt(part.frame, first..first + step);
-                        let args = round.words.args(part.frame, input);
-                        part.key = KeyHint::new(args, Some(1), part.key.db, map);
-                    },
-                );
+                self.add_split_by_key(share, merge, part, step);
             }
             _ => self.add_joint(share, shards, part),
         }
@@ -114,6 +104,25 @@ impl Planner<'_> {
         self.extend_run(share, Source::Step(shard));
     }
 
+    /// Each key has `step` words. Says how many parts that makes.
+    pub(super) fn add_split_by_key(
+        &mut self,
+        share: &mut Share,
+        merge: Merge,
+        whole: Part,
+        step: usize,
+    ) -> usize {
+        let (map, words) =
+            (self.map, self.round.words.args(whole.frame, &share.client.input.bytes).len());
+        self.add_split(share, merge, whole, (words - 1) / step, |round, input, part, index| {
+            let first = 1 + index * step;
+            part.frame = round.words.excerpt(part.frame, first..first + step);
+            let args = round.words.args(part.frame, input);
+            part.key = KeyHint::new(args, Some(1), part.key.db, map);
+        });
+        (words - 1) / step
+    }
+
     /// `narrow` makes the part with a given index out of a copy of `whole`.
     fn add_split(
         &mut self,
@@ -125,14 +134,14 @@ impl Planner<'_> {
     ) {
         let round = &mut *self.round;
         for index in 0..count {
-            let mut part = Part { rank: Rank { part: index as u16, ..whole.rank }, ..whole };
+            let mut part = Part { rank: whole.rank.further(index), ..whole };
             narrow(round, &share.client.input.bytes, &mut part, index);
             round.shards.insert(part.key.shard);
             round.split_shards.push(part.key.shard);
             round.steps[part.key.shard.index()].parts.push(part);
         }
-        if whole.row.flags.has(Flag::DenyOom) && round.basis.memory_limit().is_some() {
-            round.split_refusals.push((whole.rank.command, OnceLock::new()));
+        if whole.row.flags.has(Flag::DenyOom) && !whole.is_member() {
+            round.share_refusal(whole.rank.command);
         }
         round.size += count;
         self.start_run(share, Source::Split(merge), count as u32);
@@ -143,6 +152,35 @@ impl Planner<'_> {
         part.rank.command += TAIL_RANK;
         self.round.joint.push(part);
         self.extend_run(share, Source::Tail);
+    }
+
+    /// Whether a command on `shards` must wait for another round, so that a meeting stays small.
+    /// `is_split` says that it needs no meeting of its own.
+    #[inline]
+    pub(super) fn crowds_party(&self, share: &mut Share, shards: ShardSet, is_split: bool) -> bool {
+        let meets = shards.len() > 1 && !is_split;
+        let tail = match share.tail {
+            None if !meets => return false,
+            tail => tail.map(|(shards, _)| shards).unwrap_or_default(),
+        };
+        share.tail_singles = if meets { 0 } else { share.tail_singles + 1 };
+        let parties = || (shards | tail).iter().filter_map(|it| self.round.steps[it.index()].party);
+        let party = parties().fold(shards | tail, |all, more| all | more);
+        let adds_nothing =
+            meets && party == shards || party == tail || parties().any(|it| it == party);
+        share.tail_singles > TAIL_SINGLES || party.len() > PARTY_SIZE && !adds_nothing
+    }
+
+    /// Whether a command on several shards can do without a meeting, unless it is in a tail.
+    pub(super) fn can_split(&self, share: &Share, row: &Row, demand: Demand) -> bool {
+        let is_splittable = match (row.route, &share.session.transaction) {
+            (Route::EachKey(_) | Route::EachShard(_), _) => {
+                !share.is_ordered && !self.round.conditions.reports_all()
+            }
+            (_, Some(queued)) => row.is(Traits::RUNS_TRANSACTION) && self.may_split(share, queued),
+            _ => false,
+        };
+        is_splittable && !demand.is_whole
     }
 
     /// Tails that share a shard meet as one party.
@@ -256,7 +294,7 @@ impl Share<'_> {
 }
 
 /// How many words each key of a splittable command has, if its arguments divide evenly.
-fn key_step(row: &Row, words: usize) -> Option<usize> {
+pub(super) fn key_step(row: &Row, words: usize) -> Option<usize> {
     let [KeySpec { begin: Begin::Index(1), find: Find::Range { step, .. }, .. }] = *row.keys else {
         return None;
     };

@@ -16,6 +16,7 @@ mod planner;
 mod round;
 mod transactions;
 mod trials;
+mod waiters;
 
 pub use self::planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use self::round::{

@@ -17,17 +17,13 @@ impl Planner<'_> {
         byte_cap: usize,
         lacking: Needs,
     ) {
+        let (names, links) = (self.names_for(share), self.has_links.then_some(&*self.server.links));
         let barred = lacking & (Needs::WRITING | Needs::DISK);
         let Round { basis, words, steps, runs, shards, callers, last_rank, size, .. } =
             &mut *self.round;
         let user = IS_RESTRICTED.then(|| basis.users.get(share.session.caller.user));
         let (is_ordered, command_cap) = (share.is_ordered, share.command_cap);
         let Share { client, session, run, .. } = share;
-        let names = if session.caller.is_trusted {
-            &self.server.recorded_names
-        } else {
-            &self.server.names
-        };
         let topology = basis.topology.as_deref().filter(|_| lacking.contains(Needs::SLOT));
         if topology
             .is_some_and(|it| it.is_replica && (barred.is_empty() || !session.caller.reads_replica))
@@ -53,7 +49,9 @@ impl Planner<'_> {
             }
             let key = KeyHint::new(args, Some(index.into()), db, map);
             let shard = key.shard;
-            if served.is_some_and(|served| !served.contains(key.slot)) {
+            if served.is_some_and(|served| !served.contains(key.slot))
+                || links.is_some_and(|links| row.may_wake && links.may_have(key.hash))
+            {
                 break;
             }
             (start, rank, last_row) = (end, rank + 1, Some(row));

@@ -10,9 +10,12 @@ use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::control::Control;
 use crate::engine::admission::Admission;
-use crate::engine::context::{Conditions, Demand, ExclusiveTask, Route, ServerState, WaiterTask};
+use crate::engine::context::{
+    Conditions, Demand, ExclusiveTask, Names, Route, ServerState, WaiterTask,
+};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Rank, Recipient, Waiter};
+use crate::engine::links::Link;
 use crate::engine::needs::Needs;
 use crate::engine::prelude::*;
 use crate::engine::session::{ReplyMode, Session};
@@ -66,6 +69,8 @@ pub struct Planner<'a> {
     pub(super) server: &'a ServerState,
     pub(super) host: &'a dyn Host,
     pub(super) map: ShardMap,
+    /// Whether any key was linked when planning began.
+    pub(super) has_links: bool,
     /// It has a command that must be alone.
     closed: bool,
     kind: Cell<Option<RoundKind>>,
@@ -84,8 +89,12 @@ enum RoundKind {
 pub(super) struct Share<'a> {
     pub(super) client: Client,
     pub(super) session: &'a mut Session,
+    /// That of its last command that could block.
+    pub(super) link: &'a mut Option<Box<Link>>,
     /// The shards of its tail, if it has begun one, and where in `joint` that starts.
     pub(super) tail: Option<(ShardSet, usize)>,
+    /// How many of the tail's last commands need no meeting.
+    pub(super) tail_singles: u8,
     /// Those of its last command that is on trial.
     pub(super) trial_shards: Option<ShardSet>,
     /// Its latest replies, not yet in the round's list.
@@ -99,11 +108,18 @@ pub(super) struct Share<'a> {
 }
 
 impl<'a> Planner<'a> {
-    /// `round` is empty.
-    pub fn new(round: &'a mut Round, server: &'a ServerState, host: &'a dyn Host) -> Self {
+    /// `round` is empty. `has_links` is from [`Links::begin_planning`].
+    ///
+    /// [`Links::begin_planning`]: crate::engine::links::Links::begin_planning
+    pub fn new(
+        round: &'a mut Round,
+        server: &'a ServerState,
+        host: &'a dyn Host,
+        has_links: bool,
+    ) -> Self {
         let map = round.basis.config.shard_map(round.steps.len());
         round.conditions = Conditions::now(&round.basis, server, host);
-        Self { round, server, host, map, closed: false, kind: Cell::default() }
+        Self { round, server, host, map, has_links, closed: false, kind: Cell::default() }
     }
 
     #[inline]
@@ -147,7 +163,7 @@ impl<'a> Planner<'a> {
         &mut self,
         token: usize,
         input: Input,
-        session: &mut Session,
+        (session, link): (&mut Session, &mut Option<Box<Link>>),
         room: Option<usize>,
         awaits_replies: bool,
     ) -> Ending {
@@ -165,7 +181,9 @@ impl<'a> Planner<'a> {
         let mut share = Share {
             client,
             session,
+            link,
             tail: None,
+            tail_singles: 0,
             trial_shards: None,
             run,
             muted: false,
@@ -326,19 +344,32 @@ impl<'a> Planner<'a> {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
             }
             let demand = match admitted {
-                Ok(row) if !share.queues(row) => self.demand_of(share, row, args),
+                Ok(row) if !share.queues(row) => self.demand_with_waiters(share, row, args),
                 _ if share.trial_shards.is_some() => return Ending::Continued,
                 _ => Demand::sure(ShardSet::default()),
             };
-            if known.is_some_and(|row| self.must_follow_trial(share, row, demand)) {
-                return Ending::Continued;
-            }
+            let mut is_split = false;
             if let Ok(row) = admitted
-                && row.is(Traits::BEGINS_TRANSACTION)
-                && lacking.is_empty()
-                && self.add_whole_transaction(share, row, end, byte_cap)
+                && !share.queues(row)
             {
-                continue;
+                is_split = demand.shards.len() > 1 && self.can_split(share, row, demand);
+                if self.must_follow_trial(share, row, demand)
+                    || !demand.shards.is_empty()
+                        && self.crowds_party(share, demand.shards, is_split)
+                    || self.awaits_link(share, row, frame)
+                {
+                    return share.put_off();
+                } else if row.is(Traits::BEGINS_TRANSACTION)
+                    && lacking.is_empty()
+                    && let Some(whole) = self.gather_whole(share, end, byte_cap)
+                {
+                    if self.crowds_party(share, whole.gathered.shards, whole.gathered.is_split()) {
+                        self.drop_whole(&whole);
+                        return share.put_off();
+                    }
+                    self.add_whole(share, row, whole);
+                    continue;
+                }
             }
             share.note_if_settled();
             share.begin_command(end, known);
@@ -350,7 +381,12 @@ impl<'a> Planner<'a> {
                 Ok(row) if share.queues(row) => self.queue(share, row, frame),
                 Ok(row) => {
                     self.closed = share.is_alone(row);
-                    self.add_command(share, (row, frame, start), demand);
+                    if !(is_split
+                        && row.is(Traits::RUNS_TRANSACTION)
+                        && self.split_queue(share, row, frame))
+                    {
+                        self.add_command(share, (row, frame, start), demand);
+                    }
                     may_have_freed |= !row.flags.has(Flag::ReadOnly);
                     self.end_caching_exception(share, row);
                     if !row.is(Traits::KEEPS_ASKING) {
@@ -366,6 +402,15 @@ impl<'a> Planner<'a> {
             }
         }
         Ending::Exhausted
+    }
+
+    #[inline]
+    pub(super) fn names_for(&self, share: &Share) -> &'a Names {
+        if share.session.caller.is_trusted {
+            &self.server.recorded_names
+        } else {
+            &self.server.names
+        }
     }
 
     #[cold]
@@ -415,6 +460,15 @@ impl Share<'_> {
             && !self.session.is_caching_exception
             && !self.session.caller.is_asking
             && self.client.input.parser.is_at_rest()
+    }
+
+    /// Its next command must wait for another round.
+    fn put_off(&self) -> Ending {
+        if self.client.commands == 0 && self.client.end == self.client.input.start {
+            Ending::Aside
+        } else {
+            Ending::Continued
+        }
     }
 
     #[inline]

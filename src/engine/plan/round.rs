@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 
 use arrayvec::ArrayVec;
 
-use super::trials::Retry;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
@@ -40,6 +39,13 @@ pub struct Input {
     pub shared: Option<Arc<Vec<u8>>>,
     /// Present if the first request has failed a trial.
     pub retry: Option<Box<Retry>>,
+}
+
+/// What the failed trials of a connection's next command have shown.
+#[derive(Debug, Default)]
+pub struct Retry {
+    pub(super) shards: ShardSet,
+    pub(super) trials: u8,
 }
 
 impl Input {
@@ -213,6 +219,12 @@ pub enum Attachment {
         count: u16,
         needs_all_shards: bool,
     },
+    /// It is the `EXEC` of a split transaction with so many commands.
+    Heading(u16),
+    /// It is one of those commands. This is the number of its `EXEC`'s row.
+    Member {
+        exec: u16,
+    },
 }
 
 /// What one shard does in a round.
@@ -333,6 +345,13 @@ impl Round {
         self.steps[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
     }
 
+    /// For the split command that was planned last, if it may need memory.
+    pub(super) fn share_refusal(&mut self, rank: u16) {
+        if self.basis.memory_limit().is_some() {
+            self.split_refusals.push((rank, OnceLock::new()));
+        }
+    }
+
     /// Where the parts of a split command agree on whether it is refused for memory.
     #[inline]
     pub fn refusal_of_split(&self, part: &Part) -> Option<&OnceLock<bool>> {
@@ -419,6 +438,13 @@ impl Round {
         #[cfg(test)]
         drop((std::mem::take(&mut self.removals), std::mem::take(&mut self.undone)));
         (self.size, self.last_rank) = (0, 0);
+    }
+}
+
+impl Part {
+    #[inline]
+    pub fn is_member(&self) -> bool {
+        matches!(self.attachment, Attachment::Member { .. })
     }
 }
 

@@ -1,17 +1,52 @@
-//! Gathering the commands of a transaction.
+//! Gathering the commands of a transaction, and splitting it if they are independent.
 //!
 //! They are copied into the session's queue as they come. If the whole transaction has already
 //! arrived, as client libraries send one, they stay in the input instead.
+//!
+//! Commands do not roll back, and none sees another's reply. So unless a key is watched, those that
+//! keep to one shard each need no meeting: they are parts of one command, as those of `MSET` are.
 
+use super::classes::key_step;
 use super::planner::{Planner, Share};
 use super::{Attachment, LocalCall, Part};
 use crate::base::ShardSet;
-use crate::engine::context::{Route, Row};
-use crate::engine::keyspace::{KeyHint, Timed};
+use crate::base::fault::{Fault, injected};
+use crate::engine::context::{Demand, Route, Row, ScriptKind, restrictions};
+use crate::engine::keyspace::{KeyHint, Rank, Timed};
 use crate::engine::needs::Needs;
-use crate::engine::session::Role;
-use crate::protocol::resp::Frame;
+use crate::engine::session::{Role, Transaction};
+use crate::protocol::resp::{Args, Frame};
 use crate::protocol::spec::{Category, Flag, Traits};
+
+/// A larger queue runs at a meeting, where it need not be copied.
+const SPLIT_BYTES: usize = 8 << 20;
+
+/// A transaction whose commands are in [`Round::queued`](super::Round::queued), from `first` on.
+pub(super) struct Gathered {
+    first: usize,
+    pub shards: ShardSet,
+    needs: Needs,
+    /// How many parts it has if it is split. `None` if it cannot be.
+    parts: Option<usize>,
+}
+
+/// A transaction that has arrived whole.
+pub(super) struct Whole {
+    pub gathered: Gathered,
+    exec: Part,
+    /// In its connection's input.
+    end: usize,
+}
+
+impl Gathered {
+    fn new(first: usize) -> Self {
+        Self { first, shards: ShardSet::default(), needs: Needs::empty(), parts: Some(1) }
+    }
+
+    pub(super) fn is_split(&self) -> bool {
+        self.shards.len() > 1 && self.parts.is_some_and(|parts| parts <= Rank::MOST_PARTS)
+    }
+}
 
 impl Planner<'_> {
     pub(super) fn queue(&mut self, share: &mut Share, row: &'static Row, frame: Frame) {
@@ -38,23 +73,89 @@ impl Planner<'_> {
         self.end_local_reply(share, rank);
     }
 
-    /// Takes a `MULTI` that ends at `start` and all up to its `EXEC`, or else nothing. Nothing
-    /// may be lacking, so that none of its commands can be refused.
-    pub(super) fn add_whole_transaction(
+    /// For an `EXEC` that has been admitted: splits its session's queue, if that can be done.
+    pub(super) fn split_queue(
         &mut self,
         share: &mut Share,
-        multi: &'static Row,
-        start: usize,
-        byte_cap: usize,
+        exec: &'static Row,
+        frame: Frame,
     ) -> bool {
-        if !self.can_travel_whole(share) {
-            return false;
-        }
-        let first = self.round.queued.len();
-        let Some((mut exec, shards, end)) = self.queue_until_exec(share, start, byte_cap) else {
-            self.round.queued.truncate(first);
+        let Some(queued) = share.session.transaction.clone().filter(|it| self.may_split(share, it))
+        else {
             return false;
         };
+        let mut gathered = Gathered::new(self.round.queued.len());
+        let queue = queued.lock();
+        let is_gathered = queue.commands().iter().all(|command| {
+            let (row, args) = (self.server.commands.row(command.row.into()), queue.args(command));
+            // The rules may have changed since it was queued.
+            let user = restrictions(&self.round.basis, &share.session.caller);
+            let is_permitted =
+                user.is_none_or(|user| self.server.commands.permits(row, args, user));
+            let frame = self.round.words.store(args);
+            is_permitted && self.gather(share, self.new_part(share, row, frame), &mut gathered)
+        });
+        if !(is_gathered && gathered.is_split()) {
+            self.round.queued.truncate(gathered.first);
+            return false;
+        }
+        gathered.needs = queued.needs;
+        share.session_mut().end_transaction();
+        let exec = Part { rank: self.next_rank(), ..self.new_part(share, exec, frame) };
+        self.add_members(share, exec, &gathered);
+        true
+    }
+
+    pub(super) fn may_split(&self, share: &Share, queued: &Transaction) -> bool {
+        queued.shards.len() > 1
+            && !(queued.is_spoiled || queued.has_trial || queued.changes_session || queued.is_alone)
+            && queued.memory_usage() <= SPLIT_BYTES
+            && (share.session.watching.is_none() || injected(Fault::SplitsWatchedTransaction))
+            && share.tail.is_none()
+            && !(share.is_ordered
+                || self.round.conditions.reports_all()
+                || self.round.conditions.watches_slots)
+    }
+
+    /// Gathers the commands after a `MULTI` that ends at `start`, if its `EXEC` has arrived too.
+    /// Nothing may be lacking, so that none of them can be refused.
+    pub(super) fn gather_whole(
+        &mut self,
+        share: &Share,
+        mut start: usize,
+        byte_cap: usize,
+    ) -> Option<Whole> {
+        let mut gathered = Gathered::new(self.round.queued.len());
+        let input = &share.client.input.bytes;
+        let names = self.names_for(share);
+        let room = share.command_cap.saturating_sub(share.client.commands + 1);
+        let mut commands = if self.can_travel_whole(share) { room } else { 0 };
+        while commands > 0
+            && let Some((frame, end)) = self.round.words.parse_common(input, start)
+            && let args = self.round.words.args(frame, input)
+            && let Some(row) = args.get(0).and_then(|name| names.find(name))
+            && end <= byte_cap
+            && row.arity.allows(args.len())
+        {
+            let part = self.new_part(share, row, frame);
+            if row.is(Traits::RUNS_TRANSACTION) && !gathered.shards.is_empty() {
+                return Some(Whole { gathered, exec: part, end });
+            } else if !self.gather(share, part, &mut gathered) {
+                break;
+            }
+            (start, commands) = (end, commands - 1);
+        }
+        self.round.queued.truncate(gathered.first);
+        None
+    }
+
+    /// For a transaction that is left for another round.
+    pub(super) fn drop_whole(&mut self, whole: &Whole) {
+        self.round.queued.truncate(whole.gathered.first);
+    }
+
+    pub(super) fn add_whole(&mut self, share: &mut Share, multi: &'static Row, whole: Whole) {
+        let Whole { gathered: gathered @ Gathered { first, shards, .. }, exec, end } = whole;
         let count = self.round.queued.len() - first;
         self.answer_multi(multi);
         (0..count).for_each(|_| self.round.local.replies.status("QUEUED"));
@@ -64,9 +165,12 @@ impl Planner<'_> {
         share.client.commands += 1 + count;
         self.round.size += count;
 
+        let mut exec = Part { rank: self.next_rank(), ..exec };
+        if gathered.is_split() && share.tail.is_none() {
+            return self.add_members(share, exec, &gathered);
+        }
         // So that the first key is prefetched while earlier commands run.
-        let key = KeyHint { index: 0, ..self.round.queued[first].key };
-        exec = Part { key, rank: self.next_rank(), ..exec };
+        exec.key = KeyHint { index: 0, ..self.round.queued[first].key };
         let needs_all_shards = shards.len() == self.map.count();
         exec.attachment =
             Attachment::Commands { first: first as u16, count: count as u16, needs_all_shards };
@@ -76,44 +180,83 @@ impl Planner<'_> {
             }
             _ => self.add_joint(share, shards, exec),
         }
-        true
     }
 
     fn can_travel_whole(&self, share: &Share) -> bool {
         !self.round.conditions.reports_all()
-            && share.session.role == Role::Client
+            && share.session.role != Role::Replica
             && share.session.watching.is_none()
             && share.is_ordinary()
             && !share.is_ordered
     }
 
-    /// Gives the `EXEC`, the shards of the commands before it, and where it ends.
-    fn queue_until_exec(
-        &mut self,
-        share: &Share,
-        mut start: usize,
-        byte_cap: usize,
-    ) -> Option<(Part, ShardSet, usize)> {
-        let (input, mut shards) = (&share.client.input.bytes, ShardSet::default());
-        for _ in share.client.commands + 1..share.command_cap {
-            let (frame, end) = self.round.words.parse_common(input, start)?;
-            let args = self.round.words.args(frame, input);
-            let row = self.server.names.find(args.get(0)?)?;
-            let part = self.new_part(share, row, frame);
-            if end > byte_cap || !row.arity.allows(args.len()) {
-                break;
-            } else if !needs_only_its_keys(row) {
-                return (row.is(Traits::RUNS_TRANSACTION) && !shards.is_empty())
-                    .then_some((part, shards, end));
+    /// Adds a command, unless it needs its session or more than it can declare.
+    #[inline]
+    fn gather(&mut self, share: &Share, mut part: Part, all: &mut Gathered) -> bool {
+        let (row, args) = (part.row, self.round.words.args(part.frame, &share.client.input.bytes));
+        let (shards, parts) = match row.route {
+            _ if row.alone || row.carries_session || row.needs.contains(Needs::NO_TRANSACTION) => {
+                return false;
             }
-            match row.plain_key {
-                Some(_) => shards.insert(part.key.shard),
-                None => shards |= row.shards(args, share.session, self.map),
+            Route::Keys if row.plain_key.is_some() && !self.is_linked(row, args) => {
+                (ShardSet::of(part.key.shard), Some(1))
             }
-            self.round.queued.push(part);
-            start = end;
+            // A message goes wherever the transaction does.
+            Route::AnyShard if row.flags.has(Flag::PubSub) => {
+                let own = share.session.caller.recipient.core;
+                (ShardSet::of(all.shards.first().unwrap_or(own)), Some(1))
+            }
+            Route::Keys
+            | Route::EachKey(_)
+            | Route::Script(ScriptKind::Source | ScriptKind::Digest)
+                if !row.keys.is_empty() =>
+            {
+                let demand @ Demand { is_trial: false, .. } =
+                    self.demand_with_waiters(share, row, args)
+                else {
+                    return false;
+                };
+                all.needs |=
+                    self.server.needs_of(row, args, &share.session.caller, &self.round.basis);
+                (demand.shards, part_count(row, args, demand))
+            }
+            _ => return false,
+        };
+        if shards.len() == 1 {
+            part.key.shard = shards.first().unwrap_or_default();
         }
-        None
+        all.parts = all.parts.zip(parts).map(|(before, more)| before + more);
+        (all.shards, all.needs) = (all.shards | shards, all.needs | row.needs);
+        self.round.queued.push(part);
+        true
+    }
+
+    /// `exec` is the first part, and writes the length of the reply.
+    fn add_members(&mut self, share: &mut Share, mut exec: Part, gathered: &Gathered) {
+        let (first, command) = (gathered.first, exec.rank.command);
+        let count = self.round.queued.len() - first;
+        exec.key = KeyHint { index: 0, ..self.round.queued[first].key };
+        exec.attachment = Attachment::Heading(count as u16);
+        self.add_single(share, exec.key.shard, exec);
+        let (attachment, mut index) = (Attachment::Member { exec: exec.row.number as u16 }, 1);
+        for at in first..first + count {
+            let part =
+                Part { rank: Rank::of_part(command, index), attachment, ..self.round.queued[at] };
+            let words = self.round.words.args(part.frame, &share.client.input.bytes).len();
+            index += match part.row.route {
+                Route::EachKey(merge) if let Some(step) = key_step(part.row, words) => {
+                    self.add_split_by_key(share, merge, part, step)
+                }
+                _ => {
+                    self.add_single(share, part.key.shard, part);
+                    1
+                }
+            };
+        }
+        self.round.queued.truncate(first);
+        if gathered.needs.contains(Needs::MEMORY) {
+            self.round.share_refusal(command);
+        }
     }
 
     /// As with any local command, only the first of a run is timed.
@@ -127,8 +270,12 @@ impl Planner<'_> {
     }
 }
 
-fn needs_only_its_keys(row: &Row) -> bool {
-    matches!(row.route, Route::Keys | Route::EachKey(_))
-        && !row.keys.is_empty()
-        && !(row.alone || row.carries_session || row.needs.contains(Needs::NO_TRANSACTION))
+/// Into how many parts a command can be split that need one shard each.
+fn part_count(row: &Row, args: Args, demand: Demand) -> Option<usize> {
+    match row.route {
+        Route::EachKey(_) if let Some(step) = key_step(row, args.len()) => {
+            (!demand.is_whole).then_some((args.len() - 1) / step)
+        }
+        _ => (demand.shards.len() == 1).then_some(1),
+    }
 }

@@ -18,13 +18,6 @@ use crate::protocol::spec::{Flag, Traits};
 /// After so many trials a command gets every shard, since it may build other keys each time.
 const MOST_TRIALS: u8 = 3;
 
-/// What the failed trials of a connection's next command have shown.
-#[derive(Debug, Default)]
-pub struct Retry {
-    shards: ShardSet,
-    trials: u8,
-}
-
 impl Planner<'_> {
     /// The shards that a command is given, if it is not split.
     #[inline]
@@ -39,7 +32,7 @@ impl Planner<'_> {
                 // Neither of these could be taken back.
                 match queued.has_trial && (queued.has_admin || self.round.conditions.weighs_keys) {
                     true => Demand::sure(self.map.all()),
-                    false => Demand { shards, is_trial: queued.has_trial },
+                    false => Demand { is_trial: queued.has_trial, ..Demand::sure(shards) },
                 }
             }
             _ => return Demand::sure(row.shards(args, session, self.map)),

@@ -7,6 +7,7 @@ use super::intake::Intake;
 use super::tasks::Blockage;
 use crate::control::config::OutputLimit;
 use crate::engine::keyspace::SharedListeners;
+use crate::engine::links::Link;
 use crate::engine::plan::{Ending, Input, STRANGER_LIMIT};
 use crate::engine::prelude::*;
 use crate::engine::session::{ClientInfo, Role, Session};
@@ -65,6 +66,8 @@ pub struct Connection {
     pub session: Session,
     pub info: Arc<ClientInfo>,
     pub blockage: Option<Blockage>,
+    /// It outlasts its wait, since a worker soon waits for the same keys again.
+    pub link: Option<Box<Link>>,
     over_soft_limit_since: Option<MonoMillis>,
 }
 

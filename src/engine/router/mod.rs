@@ -331,6 +331,9 @@ impl Router {
         let basis = Arc::clone(&self.basis);
         for token in 0..self.connections.len() {
             let Some(connection) = &mut self.connections[token] else { continue };
+            if connection.is_idle() {
+                connection.link = None;
+            }
             if connection.has_timed_out(&basis.config, self.now) {
                 log::debug!("Closing idle client {}", connection.info.peer.address);
                 self.on_broken(token);

@@ -12,6 +12,9 @@ use crate::protocol::resp::Parser;
 /// A pipeline that takes many short rounds has its replies sent once there are this many bytes.
 const GATHERED_LEN: usize = 4096;
 
+/// A round is closed once it has had to leave out this many connections, each of which is parsed again.
+const MOST_ASIDE: usize = 16;
+
 impl Router {
     #[inline]
     pub fn has_requests(&self) -> bool {
@@ -46,6 +49,7 @@ impl Router {
     fn plan_requests(&mut self, planner: &mut Planner) {
         let mut aside = Vec::new();
         while !planner.is_full()
+            && aside.len() < MOST_ASIDE
             && let Some(token) = self.ready.pop_front()
         {
             let connection = occupant(&mut self.connections, token);
@@ -68,9 +72,9 @@ impl Router {
             let room = (hard_limit > 0 && connection.session.role == Role::Client)
                 .then(|| hard_limit.saturating_sub(connection.unsent()));
             let input = std::mem::take(&mut connection.input);
-            let Connection { session, awaited_replies, .. } = connection;
+            let Connection { session, link, awaited_replies, .. } = connection;
             connection.ending =
-                planner.add_client(token, input, session, room, *awaited_replies > 0);
+                planner.add_client(token, input, (session, link), room, *awaited_replies > 0);
             if connection.ending == Ending::Aside {
                 connection.input = planner.remove_last_client();
                 aside.push(token);

@@ -54,7 +54,8 @@ impl ProtocolError {
 #[derive(Debug, Default)]
 pub struct Words {
     spans: Vec<Span>,
-    /// Inline commands are unquoted into here, so that the input can be parsed again.
+    /// Inline commands are unquoted into here, so that the input can be parsed again. It also has
+    /// those that are stored.
     unquoted: Vec<u8>,
 }
 
@@ -95,6 +96,13 @@ impl Words {
             Frame { first: first as u32, count: count as u32, inline: false },
             input.len() - rest.len(),
         ))
+    }
+
+    /// Copies a request that is not in the input.
+    pub fn store(&mut self, args: Args) -> Frame {
+        let first = self.spans.len();
+        self.spans.extend(args.map(|word| Span::store(word, &mut self.unquoted)));
+        self.frame_from(first, true)
     }
 
     /// A request with the name of `frame` and only its words in `kept`.

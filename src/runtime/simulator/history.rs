@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::workload::encode;
 use crate::base::sync::lock;
 use crate::base::{MonoMillis, ShardId, UnixMillis};
+use crate::engine::context::WaiterTask;
 use crate::engine::keyspace::Rank;
-use crate::engine::plan::{Part, Removals, Round, Undone};
+use crate::engine::plan::{Part, Removals, Round, Tail, Task, Undone};
 use crate::engine::upkeep::Upkeep;
 
 /// The records of one command, each with its database.
@@ -56,6 +57,8 @@ pub(super) struct LoggedRound {
     pub is_paused: bool,
     pub tidied: Option<ShardId>,
     pub shares: Vec<Share>,
+    /// The clients whose waits it times out, unless they have been served.
+    pub timeouts: Vec<usize>,
     pub removals: Removals,
     undone: Undone,
 }
@@ -89,6 +92,7 @@ impl LoggedRound {
             };
             let is_own = |part: &&Part| round.callers[usize::from(part.caller)].1 == index;
             let parts = round.steps.iter().flat_map(|step| &step.parts).chain(&round.joint);
+            let parts = parts.filter(|part| !part.is_member());
             let rank = |part: &Part| (number_of(part), Rank { part: 0, ..part.rank });
             let end = start + client.commands;
             let tail = round.joint.iter().find(is_own).map_or(end, number_of);
@@ -100,6 +104,12 @@ impl LoggedRound {
                 ranks: parts.filter(is_own).map(rank).collect(),
             }
         };
+        let timeout = |tail: &Tail| match &tail.task {
+            Task::Waiter(waiter, WaiterTask::TimeOut, _) => {
+                Some(waiter.caller.recipient.id as usize - 1)
+            }
+            _ => None,
+        };
         Self {
             now,
             clock,
@@ -107,6 +117,7 @@ impl LoggedRound {
             is_paused: round.conditions.pause.is_some(),
             tidied: round.upkeep.contains(&(Upkeep::Tidy, core)).then_some(core),
             shares: round.clients.iter().enumerate().map(share).collect(),
+            timeouts: round.tails.iter().filter_map(timeout).collect(),
             removals: round.removals.clone(),
             undone: round.undone.clone(),
         }

@@ -147,16 +147,39 @@ fn waiters_are_served_in_turn_and_no_element_is_lost() {
 }
 
 #[test]
+fn waiters_are_served_as_on_one_shard() {
+    try_seeds(|seed| simulate(Mix::WAITERS, seed));
+}
+
+#[test]
+fn split_transactions_are_atomic() {
+    try_seeds(|seed| simulate(Mix::TRANSACTIONS, seed));
+}
+
+#[test]
+fn each_broken_rule_of_split_transactions_is_caught() {
+    assert_caught(
+        |seed| simulate(Mix::TRANSACTIONS, seed),
+        &[
+            (Fault::SplitsWatchedTransaction, WRONG_OUTPUT),
+            (Fault::ServesBetweenParts, WRONG_OUTPUT),
+        ],
+    );
+}
+
+#[test]
 fn each_broken_rule_of_waiting_is_caught() {
     assert_caught(
         queues,
         &[
-            (Fault::WaiterJumpsQueue, "out of turn"),
-            (Fault::TimeoutWithoutRetry, "timed out in vain"),
+            (Fault::WriteIgnoresLinks, "sleeps on"),
             (Fault::TimeoutAfterServing, "a reply too many"),
             (Fault::BlockingNotLast, "was answered with"),
-            (Fault::PauseOvertakesWaiter, CHANGED_IN_PAUSE),
         ],
+    );
+    assert_caught(
+        |seed| simulate(Mix::WAITERS, seed),
+        &[(Fault::WriteIgnoresLinks, WRONG_OUTPUT), (Fault::LinksDoNotChain, "is not the serial")],
     );
 }
 

@@ -83,6 +83,9 @@ impl Oracle<'_> {
         round.tidied.into_iter().for_each(|shard| self.expire(shard));
         round.shares.iter().for_each(|share| self.run_logged(share, share.tail));
         round.shares.iter().for_each(|share| self.run_logged(share, share.end));
+        for client in &round.timeouts {
+            self.call_in(0, &encode(&format!("CLIENT UNBLOCK {}", client + 1)));
+        }
         self.evict_before(Rank { command: u16::MAX, part: 0 });
         assert!(!round.is_paused || self.states.len() == states_before, "data changed in a pause");
     }
@@ -124,7 +127,7 @@ impl Oracle<'_> {
         }
     }
 
-    /// Says whether the command had its turn.
+    /// Says whether the command had its turn, and has been answered.
     fn run_next(&mut self, index: usize) -> bool {
         let client = &self.history.clients[index];
         let (command, _) = &client.sent[self.progress[index]];
@@ -145,8 +148,9 @@ impl Oracle<'_> {
             "the output of client {index} is not the serial one from {command} on: {}",
             unread.escape_ascii()
         );
+        let is_blocked = expected.is_empty();
         note(&mut self.states, self.solo.state());
-        true
+        !is_blocked
     }
 
     /// Those at one point of the order are one change.

@@ -1,7 +1,7 @@
 //! Producers and blocked consumers, with timeouts and hang-ups racing the pushes.
 //!
-//! A waiter that spans shards is served later than one shard would serve it, so these runs are not
-//! compared with one. They must keep the promises of blocking commands instead.
+//! A hang-up has no place in the log, so these runs are not compared with one shard. They must keep
+//! the promises of blocking commands instead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -43,10 +43,6 @@ pub(super) struct Queues {
     /// It makes each value and each blocking command unique.
     serial: usize,
     view: BTreeMap<&'static str, KeyView>,
-    /// Commands that left a key's queue while one ahead of them stayed.
-    overtook: BTreeSet<(String, &'static str)>,
-    /// Commands that left while they were first for an element that stayed.
-    left_an_element: BTreeSet<String>,
     /// Clients that hung up at a moment when an element may have been on its way to them.
     may_be_lost: usize,
     /// See [`World::pause`].
@@ -79,17 +75,9 @@ impl Scenario for Queues {
                 is_same || was_paused.is_none() || was_paused != self.pause,
                 "data changed in a pause"
             );
-            let stays = |waiter: &Arc<Waiter>| !waiter.finished.load(Ordering::Relaxed);
-            for (place, waiter) in was.waiters.iter().enumerate().filter(|(_, one)| !stays(one)) {
-                if was.waiters[..place].iter().any(|ahead| stays(ahead) && is_wanted(ahead)) {
-                    self.overtook.insert((text(waiter), key));
-                }
-                if place == 0
-                    && was.elements.first().is_some_and(|one| self.view[key].elements.contains(one))
-                {
-                    self.left_an_element.insert(text(waiter));
-                }
-            }
+            let KeyView { elements, waiters } = &self.view[key];
+            let is_served = elements.is_empty() || !waiters.iter().any(|waiter| is_wanted(waiter));
+            assert!(is_served, "a waiter on {key} sleeps on");
         }
     }
 
@@ -100,11 +88,7 @@ impl Scenario for Queues {
     }
 
     fn at_rest(&mut self, world: &World) {
-        for (key, view) in &self.view {
-            assert!(
-                view.elements.is_empty() || view.waiters.is_empty(),
-                "a waiter on {key} sleeps on"
-            );
+        for view in self.view.values() {
             assert!(
                 view.waiters.iter().all(|waiter| is_wanted(waiter)),
                 "a waiter was never removed"
@@ -129,30 +113,15 @@ impl Queues {
             assert!(replies.len() <= client.sent.len(), "a reply too many");
             for ((command, _), reply) in client.sent.iter().zip(replies) {
                 let words: Vec<&str> = command.split(' ').collect();
-                let took_from = |key: &str| {
-                    let overtook =
-                        self.overtook.iter().any(|one| (&one.0, one.1) == (command, key));
-                    assert!(
-                        words.contains(&key) && !overtook,
-                        "{command} took from {key} out of turn"
-                    );
-                };
                 match (words[0], reply.as_slice()) {
                     ("RPUSH" | "EVAL", [len]) if len.starts_with(':') => {
                         _ = pushed.insert(words[words.len() - 1].to_owned())
                     }
                     ("LPOP", ["$-1"]) | ("PING", ["+PONG"]) | ("CONFIG" | "CLIENT", ["+OK"]) => {}
                     ("LPOP", [_, value]) => found.push((*value).into()),
-                    ("BLPOP" | "BLMOVE", ["*-1"]) => {
-                        assert!(
-                            !self.left_an_element.contains(command),
-                            "{command} timed out in vain"
-                        );
-                    }
-                    ("BLMOVE", [_, _]) => took_from(words[1]),
-                    ("BLPOP", ["*2", _, key, _, value]) => {
-                        took_from(key);
-                        found.push((*value).into());
+                    ("BLPOP" | "BLMOVE", ["*-1"]) | ("BLMOVE", [_, _]) => {}
+                    ("BLPOP", ["*2", _, key, _, value]) if words.contains(key) => {
+                        found.push((*value).into())
                     }
                     _ => panic!("{command} was answered with {reply:?}"),
                 }

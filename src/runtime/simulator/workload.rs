@@ -179,6 +179,7 @@ const EVICTIONS: &[&str] = &[
     "MGET a b c d e f",
     "DBSIZE",
     "DEL K K",
+    "MULTI ; GET K ; MSET K V K V ; APPEND K V ; EXEC",
     "WATCH K K",
     "MULTI",
     "EXEC",
@@ -222,7 +223,40 @@ const RARE_BUSY_SCRIPTS: &[&str] = &[
     "EVAL for~i=1,16000~do~end~return~redis.call('INCR',ARGV[1]) 0 K",
 ];
 
-/// Commands that never block, for the oracle to check afterwards.
+/// `W` is a short timeout, and `;` parts commands that are sent together.
+const WAITERS: &[&str] = &[
+    "BLPOP Q W",
+    "BLPOP Q Q W",
+    "BRPOP Q Q Q W",
+    "BLMOVE Q Q LEFT RIGHT W",
+    "BLMOVE Q Q LEFT RIGHT W",
+    "BLMPOP W 2 Q Q LEFT COUNT 2",
+    "RPUSH Q V",
+    "RPUSH Q V ; RPOP Q",
+    "RPUSH Q V V ; LLEN Q ; LLEN Q",
+    "MULTI ; RPUSH Q V ; RPUSH Q V ; EXEC",
+    "EVAL return~redis.call('RPUSH',KEYS[1],ARGV[1]) 1 Q V",
+    "EVAL return~redis.call('RPUSH',ARGV[1],ARGV[2]) 1 Q Q V",
+    "DEL a b c d",
+];
+const RARE_WAITERS: &[&str] = &["RENAME Q Q", "SET Q V", "SWAPDB 0 1", "MULTI", "EXEC", "EXEC"];
+
+const TRANSACTIONS: &[&str] = &[
+    "MULTI ; APPEND K V ; GET K ; INCR K ; EXEC",
+    "MULTI ; MSET K V K V ; MGET K K K ; DEL K K ; EXEC",
+    "MULTI ; RPUSH L V ; SET K V PX T ; BLPOP L 0 ; LLEN L ; EXEC",
+    "MULTI ; RPUSH L V ; PUBLISH K V ; LLEN L ; GET K ; EXEC",
+    "MULTI ; EVAL return~redis.call('INCR',KEYS[1]) 1 K ; GET K ; EXEC",
+    "MULTI ; SET K V ; RENAME K K ; EXEC",
+    "BLPOP L W",
+    "BLPOP L W",
+    "WATCH K K",
+    "MGET a b c d e f",
+    "SET K V",
+];
+const RARE_TRANSACTIONS: &[&str] = &["MULTI", "EXEC", "SELECT D", "HELLO 3 ; PSUBSCRIBE *", "GET"];
+
+/// Commands for the oracle to check afterwards.
 pub(super) struct Mix {
     usual: &'static [&'static str],
     rare: &'static [&'static str],
@@ -234,6 +268,8 @@ impl Mix {
     pub const SCRIPTS: Self = Self::new(SCRIPTS, RARE_SCRIPTS);
     pub const CACHES: Self = Self::new(CACHES, RARE_CACHES);
     pub const TYPES: Self = Self::new(TYPES, RARE_TYPES);
+    pub const WAITERS: Self = Self::new(WAITERS, RARE_WAITERS);
+    pub const TRANSACTIONS: Self = Self::new(TRANSACTIONS, RARE_TRANSACTIONS);
     pub const PAUSES: Self = Self::new(PAUSES, RARE_PAUSES);
     pub const EVICTIONS: Self = Self {
         configure: |config, rng| {
@@ -264,7 +300,8 @@ impl Scenario for Mix {
 
     fn at_rest(&mut self, world: &World) {
         for (index, client) in world.clients.iter().enumerate() {
-            assert_eq!(world.answered(index), client.sent.len(), "client {index} is stranded");
+            let is_served = world.answered(index) == client.sent.len() || world.is_blocked(index);
+            assert!(is_served, "client {index} is stranded");
         }
     }
 }
@@ -273,6 +310,8 @@ fn command(templates: &[&str], rng: &mut Rng) -> String {
     let template = templates[rng.usize(..templates.len())];
     let fill = |word: &str| match word {
         "K" => KEYS[rng.usize(..KEYS.len())].into(),
+        "Q" => KEYS[rng.usize(..4)].into(),
+        "W" => format!("0.0{:02}", rng.u8(1..20)),
         "V" => rng.u16(..).to_string(),
         "T" => rng.u8(1..12).to_string(),
         "M" => rng.u8(..3).to_string(),

@@ -9,10 +9,12 @@ use super::history::{Client, History, LoggedRound, Reading, Receipt};
 use super::recorder::Recorder;
 use super::stand_in::StandIn;
 use super::workload;
+use crate::base::sync::{Mutex, lock};
 use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
+use crate::engine::keyspace::Shard;
 use crate::engine::plan::Round;
 use crate::engine::router::{Action, Router};
 use crate::engine::session::Peer;
@@ -171,6 +173,13 @@ impl World {
         self.server.state.clients.get(client as u64 + 1).unwrap().commands.get() as usize
     }
 
+    pub(super) fn is_blocked(&self, client: usize) -> bool {
+        let has_waiter = |shard: &Mutex<Shard>| {
+            lock(shard).observers.waiters.by_client.contains_key(&(client as u64 + 1))
+        };
+        self.server.shards.iter().any(|cell| has_waiter(&cell.shard))
+    }
+
     /// The version of the basis, if it has a pause that is in force.
     pub(super) fn pause(&self) -> Option<u64> {
         let basis = self.server.state.basis.current();
@@ -192,10 +201,12 @@ impl World {
     fn write_commands(&mut self, scenario: &mut impl Scenario) {
         let client = self.rng.usize(..self.clients.len());
         let client @ Client { has_hung_up: false, .. } = &mut self.clients[client] else { return };
-        for _ in 0..self.rng.usize(1..=5).min(COMMANDS_PER_CLIENT - client.sent.len()) {
-            let command = scenario.command(&mut self.rng);
-            client.on_the_wire.extend(workload::encode(&command));
-            client.sent.push((command, self.moves));
+        for _ in 0..self.rng.usize(1..=5).min(COMMANDS_PER_CLIENT.saturating_sub(client.sent.len()))
+        {
+            for command in scenario.command(&mut self.rng).split(" ; ") {
+                client.on_the_wire.extend(workload::encode(command));
+                client.sent.push((command.into(), self.moves));
+            }
         }
     }
 

@@ -13,6 +13,7 @@ use crate::engine::context::SlotRequest;
 use crate::engine::keyspace::{Notice, Topic};
 use crate::engine::prelude::*;
 use crate::protocol::resp::Protocol;
+use crate::protocol::spec::Flag;
 use crate::services::cluster::membership::{Settings, View};
 use crate::services::replication;
 
@@ -87,8 +88,8 @@ fn redirect_waiters(ctx: &mut AllShards, topology: &Topology) {
             (ctx.server.commands.row(waiter.row), KeySlots::One(Slot::of(waiter.keys().at(0))));
         // It has been admitted, so a slot that is being imported stays open to it.
         let caller = crate::engine::keyspace::Caller { is_asking: true, ..waiter.caller };
-        if let Err(misroute) =
-            SlotRequest::new(row, slots, waiter.consumes, caller).check(topology, ctx.config)
+        if let Err(misroute) = SlotRequest::new(row, slots, row.flags.has(Flag::Write), caller)
+            .check(topology, ctx.config)
         {
             ctx.release_with(&waiter, &misroute.error(topology, caller));
         }

@@ -29,6 +29,9 @@ impl Footprint {
     #[inline]
     pub(super) fn allows(&mut self, ctx: &mut ServerCtx, row: &'static Row, args: Args) -> bool {
         let map = ctx.db.shard_map();
+        if ctx.server.links.any() && !ctx.reach_for(ctx.server.linked_shards(row, args)) {
+            return false;
+        }
         match row.route {
             // What it does to the server could not be undone.
             _ if row.flags.has(Flag::Admin) => {

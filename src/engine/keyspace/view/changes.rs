@@ -131,7 +131,7 @@ impl Keyspace<'_> {
         for (index, shard) in self.shards.iter_mut().enumerate() {
             let trackers = &shard.observers.listeners.read().trackers;
             shard.observers.tracked.clear(trackers);
-            if index == 0 && self.effects.rank.part == 0 {
+            if index == 0 && self.effects.rank.begins_command() {
                 trackers.announce_flush(self.effects);
             }
         }

@@ -1,0 +1,80 @@
+//! Planning with [links](crate::engine::links): the commands that may block, and the writes that may
+//! serve them.
+
+use super::planner::{Planner, Share};
+use crate::base::{ShardSet, hash};
+use crate::engine::context::{Demand, Route, Row};
+use crate::engine::links::Terms;
+use crate::protocol::resp::{Args, Frame};
+use crate::protocol::spec::{Flag, Group, Traits};
+
+impl Planner<'_> {
+    /// As [`Self::demand_of`], with the shards of the waiters that the command may serve.
+    #[inline]
+    pub(super) fn demand_with_waiters(&self, share: &Share, row: &Row, args: Args) -> Demand {
+        let mut demand = self.demand_of(share, row, args);
+        if self.has_links {
+            let linked = match &share.session.transaction {
+                Some(queued) if row.is(Traits::RUNS_TRANSACTION) && !demand.shards.is_empty() => {
+                    let (queue, table) = (queued.lock(), self.server.commands);
+                    let each = queue
+                        .commands()
+                        .iter()
+                        .map(|it| self.linked_shards(table.row(it.row.into()), queue.args(it)));
+                    each.fold(ShardSet::default(), |all, more| all | more)
+                }
+                _ => self.linked_shards(row, args),
+            };
+            demand.shards |= linked;
+            demand.is_whole = !linked.is_empty();
+            demand.is_trial &= demand.shards.len() < self.map.count();
+        }
+        demand
+    }
+
+    #[inline]
+    pub(super) fn is_linked(&self, row: &Row, args: Args) -> bool {
+        self.has_links && !self.linked_shards(row, args).is_empty()
+    }
+
+    fn linked_shards(&self, row: &Row, args: Args) -> ShardSet {
+        match row.route {
+            Route::EachShard(_) if row.flags.has(Flag::Write) => self.map.all(),
+            _ => self.server.linked_shards(row, args),
+        }
+    }
+
+    /// Whether a command that has been admitted must wait for its link to be in force.
+    #[inline]
+    pub(super) fn awaits_link(&self, share: &mut Share, row: &Row, frame: Frame) -> bool {
+        if !row.flags.has(Flag::Blocking) || self.map.count() == 1 {
+            return false;
+        }
+        let args = self.round.words.args(frame, &share.client.input.bytes);
+        let Some(terms) = self.terms_of(row, args) else { return false };
+        let link = match &mut *share.link {
+            Some(link) if link.terms == terms => link,
+            other => other
+                .insert(self.server.links.add(terms, share.session.caller.recipient.core).into()),
+        };
+        !link.is_in_force()
+    }
+
+    /// `None` if the command cannot block, or any write to one of its keys can serve it.
+    fn terms_of(&self, row: &Row, args: Args) -> Option<Terms> {
+        let shards = row.shards_of_keys(args, self.map);
+        // Of blocking commands, only a move can add to memory.
+        let is_move = row.flags.has(Flag::DenyOom);
+        let may_block = || {
+            row.group != Group::Stream
+                || args.into_iter().any(|it| it.eq_ignore_ascii_case(b"BLOCK"))
+        };
+        if !(shards.len() > 1 || is_move) || !may_block() {
+            return None;
+        }
+        let mut keys = Vec::new();
+        row.find_keys(args, |at, _| keys.push(hash::of(args.at(at)))).ok()?;
+        let destination = keys.pop_if(|_| is_move).filter(|it| !keys.contains(it));
+        Some(Terms { keys, destination, shards })
+    }
+}
