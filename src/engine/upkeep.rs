@@ -85,8 +85,8 @@ impl TidyAfter {
     #[inline]
     pub fn publish(&self, shard: &Shard) -> bool {
         let (was_behind, is_behind) = (self.is_behind(), shard.is_behind());
-        let deadline = || shard.earliest_deadline().map_or(i64::MAX, |deadline| deadline.0);
-        self.0.store(if is_behind { Self::AT_ONCE } else { deadline() }, Ordering::Relaxed);
+        let time = if is_behind { Self::AT_ONCE } else { shard.earliest_deadline().0 };
+        self.0.store(time, Ordering::Relaxed);
         is_behind && !was_behind
     }
 

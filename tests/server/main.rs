@@ -17,6 +17,7 @@ mod cluster;
 mod config;
 mod connection;
 mod counters;
+mod databases;
 mod deployment;
 mod differential;
 mod eviction;

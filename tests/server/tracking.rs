@@ -99,3 +99,28 @@ fn invalidations_can_go_to_a_resp2_subscriber_until_it_leaves() {
         assert_eq!(reader.read().items()[0], Value::bulk("tracking-redir-broken"));
     }
 }
+
+#[test]
+fn watched_and_tracked_keys_are_counted_as_they_come_and_go() {
+    transcript(
+        r#"
+        WATCH a b                  => OK
+        other: WATCH b c           => OK
+        INFO clients               ~> ~"*total_watched_keys:3\r\n*"
+        other: UNWATCH             => OK
+        INFO clients               ~> ~"*total_watched_keys:2\r\n*"
+        MULTI                      => OK
+        EXEC                       => []
+        INFO clients               ~> ~"*total_watched_keys:0\r\n*"
+        CLIENT TRACKING ON         => OK
+        other: CLIENT TRACKING ON  => OK
+        MGET a b                   => *
+        other: MGET b c            => *
+        INFO stats                 ~> ~"*tracking_total_keys:3\r\ntracking_total_items:4\r\n*"
+        SET b 1                    => OK
+        INFO stats                 ~> ~"*tracking_total_keys:2\r\ntracking_total_items:2\r\n*"
+        FLUSHALL                   => OK
+        INFO stats                 ~> ~"*tracking_total_keys:0\r\ntracking_total_items:0\r\n*"
+        "#,
+    );
+}

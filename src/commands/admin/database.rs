@@ -35,7 +35,7 @@ fn flushdb(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
 }
 
 fn flushall(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
-    flush(ctx, args, |shard| (0..shard.databases().len()).map(|db| shard.flush(db)).sum())?;
+    flush(ctx, args, Shard::flush_all)?;
     persistence::save_emptiness(ctx);
     Ok(Outcome::Done)
 }

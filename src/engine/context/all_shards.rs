@@ -1,5 +1,6 @@
 //! The context of a command or a task that holds every shard.
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -77,8 +78,13 @@ impl<'a> AllShards<'a> {
 
     /// In all databases.
     pub fn key_count(&mut self) -> usize {
-        let databases = self.db.shards().iter().flat_map(|shard| shard.databases());
-        databases.map(|database| database.keys.len()).sum()
+        self.db.shards().iter().map(|shard| shard.key_count()).sum()
+    }
+
+    /// The numbers of the databases that have keys.
+    pub fn databases_with_keys(&mut self) -> BTreeSet<usize> {
+        let all = self.db.shards().iter().flat_map(|shard| shard.databases_in_use());
+        all.filter(|(_, database)| !database.keys.is_empty()).map(|(db, _)| db).collect()
     }
 
     /// How many changes there have ever been.

@@ -57,11 +57,14 @@ impl Shard {
                 }
                 continue;
             }
-            let Some(database) = self.databases.get_mut(*db) else {
-                (*db, *large) = Default::default();
-                heap::compact_vec(&mut self.databases);
+            let Some((next, _)) = self.databases.iter_from(*db).next() else {
+                (*db, *segment, *timed_hashes, *large) = Default::default();
                 return true;
             };
+            if next != *db {
+                (*db, *segment, *timed_hashes) = (next, 0, 0);
+            }
+            let database = self.databases.open(*db);
             let has_seen_keys = database.keys.compact(segment, &mut budget, |entry, budget| {
                 let mut cursor = 0;
                 if !entry.compact(&mut cursor, budget) {
@@ -69,6 +72,7 @@ impl Shard {
                 }
             });
             if has_seen_keys && database.timed_hashes.compact(timed_hashes, &mut budget) {
+                self.databases.compact(*db);
                 (*db, *segment, *timed_hashes) = (*db + 1, 0, 0);
             }
         }

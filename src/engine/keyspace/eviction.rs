@@ -30,14 +30,25 @@ pub(super) struct Candidates {
     /// The next victim is last.
     pool: Vec<Candidate>,
     drawn: Vec<Position>,
-    /// How many of a table's keys the policy may evict. `None` under `noeviction`.
-    evictable_len: Option<fn(&KeyTable) -> usize>,
+    evictable: Evictable,
+}
+
+/// The keys that the policy may evict.
+#[derive(Default, Clone, Copy)]
+enum Evictable {
+    #[default]
+    None,
+    Volatile,
+    All,
 }
 
 impl Candidates {
     pub(super) fn adopt(&mut self, policy: MaxmemoryPolicy) {
-        let len = if policy.is_volatile() { KeyTable::volatile_len } else { KeyTable::len };
-        self.evictable_len = policy.order().map(|_| len);
+        self.evictable = match policy.order() {
+            None => Evictable::None,
+            Some(_) if policy.is_volatile() => Evictable::Volatile,
+            Some(_) => Evictable::All,
+        };
         self.pool.clear();
     }
 }
@@ -93,9 +104,11 @@ impl Shard {
     /// How many keys the policy may evict.
     #[inline]
     pub fn evictable_len(&self) -> usize {
-        let total =
-            |len: fn(&KeyTable) -> usize| self.databases.iter().map(|db| len(&db.keys)).sum();
-        self.candidates.evictable_len.map_or(0, total)
+        match self.candidates.evictable {
+            Evictable::None => 0,
+            Evictable::Volatile => self.databases.volatile_key_count(),
+            Evictable::All => self.databases.key_count(),
+        }
     }
 
     pub fn has_memory_to_give(&self) -> bool {
@@ -148,7 +161,7 @@ impl Shard {
         let databases = &mut self.databases;
         // A key that has moved, or been used, has to be drawn again.
         while let Some(&Candidate { worth, db, position }) = pool.last()
-            && databases[db].keys.get(position).and_then(|entry| policy.worth(entry)) != Some(worth)
+            && databases.get(db).and_then(|it| policy.worth(it.keys.get(position)?)) != Some(worth)
         {
             pool.pop();
         }
@@ -167,11 +180,17 @@ impl Shard {
 
     /// Each with a chance that follows its number of evictable keys.
     fn draw_database(&mut self) -> Option<usize> {
-        let len = self.candidates.evictable_len?;
+        let len = match self.candidates.evictable {
+            Evictable::None => return None,
+            Evictable::Volatile => KeyTable::volatile_len,
+            Evictable::All => KeyTable::len,
+        };
         let total = self.evictable_len();
         let mut skipped = self.rng.usize(..total.max(1));
-        let mut lens = self.databases.iter().map(|database| len(&database.keys));
-        lens.position(|len| skipped.checked_sub(len).map(|rest| skipped = rest).is_none())
+        let drawn = self.databases.iter_from(0).find(|(_, database)| {
+            skipped.checked_sub(len(&database.keys)).map(|rest| skipped = rest).is_none()
+        });
+        drawn.map(|(db, _)| db)
     }
 }
 

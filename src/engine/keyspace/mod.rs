@@ -3,6 +3,7 @@
 mod access;
 mod caller;
 mod compaction;
+mod databases;
 mod effects;
 mod eviction;
 mod feed;
@@ -26,6 +27,7 @@ mod watches;
 
 pub use self::access::Access;
 pub use self::caller::{Caller, Recipient, registration_bytes};
+pub use self::databases::{Database, Databases};
 pub use self::effects::{Effect, Effects, Notice, Rank, Record};
 pub use self::eviction::Policy;
 pub use self::feed::{Feed, Portion, Recipe, Weight};
@@ -34,7 +36,7 @@ pub use self::listeners::{Listeners, SharedListeners};
 pub use self::observers::{Event, Observers};
 pub use self::place::Place;
 pub use self::prefetch::{KeyHint, Prefetcher};
-pub use self::shard::{Database, Shard};
+pub use self::shard::Shard;
 pub use self::subscriptions::{Audience, Subscriptions, Topic};
 pub use self::tally::{CommandTally, Count, KeyTally, SlotUsage};
 pub use self::tracking::{Invalidation, Redirect, TrackedKeys, Tracker, Trackers};

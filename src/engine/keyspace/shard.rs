@@ -3,49 +3,20 @@
 use fastrand::Rng;
 
 use super::compaction::Compaction;
+use super::databases::Expiry;
 use super::eviction::{Candidates, Victims};
-use super::field_expiry::TimedHashes;
 use super::garbage::Garbage;
 use super::trial::Trial;
-use super::walk::{Cut, Walk};
-use super::{Access, CommandTally, Effects, Event, KeyTally, Observers};
+use super::walk::Walk;
+use super::{Access, CommandTally, Database, Databases, Effects, Event, KeyTally, Observers};
 use crate::base::{ShardId, UnixMillis, hash};
 use crate::engine::basis::Basis;
-use crate::storage::table::{Entry, KeyTable, Kind};
-use crate::storage::types::Dictionary;
+use crate::storage::table::{Entry, Kind};
 
 /// How many entries one step may look at for expiry, at `active-expire-effort 1`.
 const EXPIRY_BUDGET: usize = 2048;
 /// How many allocations one step may free.
 const FREEING_BUDGET: usize = 4096;
-
-/// One shard's part of a numbered database.
-#[derive(Default)]
-pub struct Database {
-    pub keys: KeyTable,
-    pub timed_hashes: TimedHashes,
-    /// On a replica, the keys that its own clients have left with a deadline.
-    pub(super) own_deadlines: Dictionary,
-    pub(super) cut: Cut,
-}
-
-impl Database {
-    pub fn new(is_by_slot: bool) -> Self {
-        let keys = if is_by_slot { KeyTable::by_slot() } else { KeyTable::default() };
-        Self { keys, ..Self::default() }
-    }
-
-    /// For one that is being loaded. False if it has the key already.
-    #[inline]
-    pub fn add(&mut self, hash: u64, entry: Entry) -> bool {
-        let is_new = self.keys.find(hash, entry.key()).is_none();
-        if is_new {
-            self.timed_hashes.track(&entry);
-            self.keys.insert(hash, entry);
-        }
-        is_new
-    }
-}
 
 pub struct Shard {
     pub id: ShardId,
@@ -58,8 +29,7 @@ pub struct Shard {
     /// What its commands have added to memory since it last looked at `maxmemory`.
     pub growth: usize,
     pub has_memory_limit: bool,
-    /// Only as many as have been used.
-    pub(super) databases: Vec<Database>,
+    pub(super) databases: Databases,
     pub(super) garbage: Garbage,
     pub(super) candidates: Candidates,
     pub(super) unannounced: Victims,
@@ -70,9 +40,8 @@ pub struct Shard {
     pub(super) spare_trial: Option<Box<Trial>>,
     /// The last step of expiry ran out of budget.
     behind_on_expiry: bool,
-    is_by_slot: bool,
     /// See [`Basis::decides_expiry`].
-    decides_expiry: bool,
+    expiry: Expiry,
 }
 
 impl Shard {
@@ -86,7 +55,7 @@ impl Shard {
             command_tally: CommandTally::default(),
             growth: 0,
             has_memory_limit: false,
-            databases: Vec::new(),
+            databases: Databases::default(),
             garbage: Garbage::default(),
             candidates: Candidates::default(),
             unannounced: Victims::default(),
@@ -94,49 +63,42 @@ impl Shard {
             walk: None,
             spare_trial: None,
             behind_on_expiry: false,
-            is_by_slot: false,
-            decides_expiry: true,
+            expiry: Expiry::OfAllKeys,
         }
-    }
-
-    /// The databases that have been used, from number 0.
-    #[inline]
-    pub fn databases(&self) -> &[Database] {
-        &self.databases
     }
 
     /// Each with its number, in rising order. Some may be empty.
     pub fn databases_in_use(&self) -> impl Iterator<Item = (usize, &Database)> {
-        self.databases.iter().enumerate()
+        self.databases.iter_from(0)
+    }
+
+    /// In all databases.
+    pub fn key_count(&self) -> usize {
+        self.databases.key_count()
     }
 
     #[inline]
     pub fn database(&mut self, db: usize) -> &mut Database {
-        if db >= self.databases.len() {
-            self.open_databases(db + 1);
-        }
-        &mut self.databases[db]
-    }
-
-    #[cold]
-    fn open_databases(&mut self, count: usize) {
-        self.databases.resize_with(count, || Database::new(self.is_by_slot));
+        self.databases.open(db)
     }
 
     pub fn swap_databases(&mut self, first: usize, second: usize) {
-        self.database(first.max(second));
         if first != second {
             self.announce_replacement(first, Some(second));
             self.announce_replacement(second, Some(first));
-            self.databases.swap(first, second);
+            let moved = self.databases.take(first);
+            let other = std::mem::replace(self.database(second), moved);
+            *self.database(first) = other;
         }
     }
 
     /// Empties a database at once, and frees its keys in later steps. Says how many there were.
     pub fn flush(&mut self, db: usize) -> usize {
         self.announce_replacement(db, None);
-        let empty = |database| std::mem::replace(database, Database::new(self.is_by_slot));
-        let database = self.databases.get_mut(db).map(empty).unwrap_or_default();
+        if self.databases.get(db).is_none() {
+            return 0;
+        }
+        let database = self.databases.take(db);
         let count = database.keys.len();
         let unneeded = match &mut self.walk {
             Some(walk) => walk.adopt(database),
@@ -146,11 +108,17 @@ impl Shard {
         count
     }
 
+    /// As [`Self::flush`], for every database.
+    pub fn flush_all(&mut self) -> usize {
+        self.databases.numbers().into_iter().map(|db| self.flush(db)).sum()
+    }
+
     /// Puts databases that have been loaded in the place of all that it has.
-    pub fn take_over(&mut self, databases: Vec<Database>) {
-        (0..self.databases.len()).for_each(|db| _ = self.flush(db));
-        self.databases.splice(..databases.len().min(self.databases.len()), databases);
-        (0..self.databases.len()).for_each(|db| self.announce_replacement(db, Some(db)));
+    pub fn take_over(&mut self, mut databases: Databases) {
+        self.flush_all();
+        databases.is_by_slot = self.databases.is_by_slot;
+        self.databases = databases;
+        self.databases.numbers().into_iter().for_each(|db| self.announce_replacement(db, Some(db)));
     }
 
     pub(super) fn discard_database(&mut self, database: Database) {
@@ -173,8 +141,9 @@ impl Shard {
 
     /// From now on, rounds that were planned with an older version are skipped.
     pub fn adopt(&mut self, basis: &Basis) {
-        (self.basis_version, self.is_by_slot) = (basis.version, basis.config.cluster_enabled);
-        self.decides_expiry = basis.decides_expiry();
+        self.basis_version = basis.version;
+        self.databases.is_by_slot = basis.config.cluster_enabled;
+        self.expiry = if basis.decides_expiry() { Expiry::OfAllKeys } else { Expiry::OfOwnKeys };
         self.has_memory_limit = basis.memory_limit().is_some();
         self.observers.configure(&basis.config);
         self.candidates.adopt(basis.config.maxmemory_policy);
@@ -265,12 +234,8 @@ impl Shard {
 
     /// [`Self::tidy`] has no key or field to remove before this.
     #[inline]
-    pub fn earliest_deadline(&self) -> Option<UnixMillis> {
-        let deadlines = |db: &Database| match self.decides_expiry {
-            true => [db.keys.earliest_deadline(), db.timed_hashes.earliest_deadline()],
-            false => [db.own_deadlines.earliest_deadline(), None],
-        };
-        self.databases.iter().flat_map(deadlines).flatten().min()
+    pub fn earliest_deadline(&self) -> UnixMillis {
+        self.databases.earliest_deadline(self.expiry)
     }
 
     /// One bounded step of the work that no client asks for: expiry, freeing and compaction.
@@ -283,13 +248,12 @@ impl Shard {
         }
         let mut budget = EXPIRY_BUDGET * basis.config.active_expire_effort as usize;
         let (mut field_budget, access) = (budget, Access::new(now, &basis.config));
-        // A random start, so that one busy database cannot starve the others.
-        let count = self.databases.len();
-        let first = self.rng.usize(..=count);
-        let mut due = Vec::new();
-        for db in (first..count).chain(0..first) {
+        let (mut numbers, mut due) = (self.databases.due(now, self.expiry), Vec::new());
+        // So that one busy database cannot starve the others.
+        self.rng.shuffle(&mut numbers);
+        for db in numbers {
             self.behind_on_expiry |= self.expire_own_in(db, (now, access), &mut budget, effects);
-            if !self.decides_expiry {
+            if self.expiry == Expiry::OfOwnKeys {
                 continue;
             }
             self.behind_on_expiry |=
@@ -300,5 +264,6 @@ impl Shard {
             due.drain(..)
                 .for_each(|entry| self.retire(db, entry, (Event::Expired, access), effects));
         }
+        self.databases.review_deadlines(now);
     }
 }

@@ -105,6 +105,8 @@ pub struct TrackedKeys {
     readers: BTreeMap<Box<[u8]>, Vec<u64>>,
     /// Eviction goes round the keys, so that it does not fall on the same ones again and again.
     last_evicted: Box<[u8]>,
+    /// How many readers there are, over all its keys.
+    item_count: usize,
     /// False only if no tracker is in broadcast mode.
     pub may_broadcast: bool,
 }
@@ -116,21 +118,24 @@ impl TrackedKeys {
     }
 
     pub fn item_count(&self) -> usize {
-        self.readers.values().map(Vec::len).sum()
+        self.item_count
     }
 
     pub(super) fn remember(&mut self, key: &[u8], client: u64, trackers: &Trackers) {
         let Some(readers) = self.readers.get_mut(key) else {
             trackers.key_count.fetch_add(1, Ordering::Relaxed);
             self.readers.insert(key.into(), vec![client]);
+            self.item_count += 1;
             return;
         };
         if let Err(at) = readers.binary_search(&client) {
+            self.item_count -= readers.len();
             readers.insert(at, client);
             // Or a key that never changes would collect every client that ever was.
             if readers.len() > 2 * trackers.by_client.len() {
                 readers.retain(|id| trackers.by_client.contains_key(id));
             }
+            self.item_count += readers.len();
         }
     }
 
@@ -145,6 +150,7 @@ impl TrackedKeys {
         let hears = |tracker: &&Tracker| !(tracker.no_loop && writer == Some(tracker.client.id));
         if let Some(readers) = self.readers.remove(key) {
             trackers.key_count.fetch_sub(1, Ordering::Relaxed);
+            self.item_count -= readers.len();
             let readers = readers.iter().filter_map(|id| trackers.get(*id)).filter(hears);
             for tracker in readers.filter(|tracker| tracker.prefixes.is_empty()) {
                 tracker.invalidate(Some(key), None, effects);
@@ -168,6 +174,7 @@ impl TrackedKeys {
             let removed = next.and_then(|key| self.readers.remove_entry(&key));
             let Some((key, readers)) = removed else { return };
             trackers.key_count.fetch_sub(1, Ordering::Relaxed);
+            self.item_count -= readers.len();
             for tracker in readers.iter().filter_map(|id| trackers.get(*id)) {
                 tracker.invalidate(Some(&key), None, effects);
             }
@@ -176,6 +183,7 @@ impl TrackedKeys {
     }
 
     pub fn clear(&mut self, trackers: &Trackers) {
+        self.item_count = 0;
         trackers.key_count.fetch_sub(std::mem::take(&mut self.readers).len(), Ordering::Relaxed);
     }
 }

@@ -48,7 +48,7 @@ impl Occasion {
 }
 
 /// What a snapshot knows of a database. It moves with the keys through `SWAPDB` and `FLUSHDB`.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Cut {
     pub(super) mark: bool,
     /// The database's number at the cut.
@@ -61,6 +61,8 @@ pub(super) struct Walk {
     scribe: Scribe,
     /// Databases that were flushed before their walk had ended.
     orphans: Vec<Database>,
+    /// The database that it was in last. `SWAPDB` may have put unsaved keys below that.
+    db: usize,
 }
 
 impl Walk {
@@ -197,26 +199,35 @@ impl Shard {
     /// Starts a snapshot of the keys as they are now. The last one must have ended.
     pub fn cut(&mut self, feed: &Arc<Feed>, recipe: Recipe) {
         assert!(self.walk.is_none(), "there is one snapshot at a time");
-        for (db, Database { cut, keys, .. }) in self.databases.iter_mut().enumerate() {
-            *cut = Cut { mark: !cut.mark, db, cursor: (!keys.is_empty()).then_some(0) };
+        for db in self.databases.numbers() {
+            let Database { cut, keys, .. } = self.database(db);
+            *cut = match keys.is_empty() {
+                true => Cut::default(),
+                false => Cut { mark: !cut.mark, db, cursor: Some(0) },
+            };
         }
         feed.set_walking(self.id, true);
         let (feed, (bytes, exemption, keys, version, selected, effort)) =
             (Arc::clone(feed), Default::default());
         let scribe = Scribe { feed, recipe, bytes, exemption, keys, version, selected, effort };
-        self.walk = Some(Box::new(Walk { scribe, orphans: Vec::new() }));
+        self.walk = Some(Box::new(Walk { scribe, orphans: Vec::new(), db: 0 }));
     }
 
     /// One bounded step of the snapshot, if there is one.
     pub fn walk(&mut self, access: Access) {
-        let Some(Walk { scribe, orphans }) = self.walk.as_deref_mut() else { return };
-        let mut all = orphans.iter_mut().rev().chain(&mut self.databases);
-        if let Some(database) = all.find(|database| database.cut.cursor.is_some()) {
-            scribe.walk(database, access);
+        let Some(Walk { scribe, orphans, db }) = self.walk.as_deref_mut() else { return };
+        if let Some(orphan) = orphans.last_mut() {
+            scribe.walk(orphan, access);
             if let Some(orphan) = orphans.pop_if(|orphan| orphan.cut.cursor.is_none()) {
                 self.discard_database(orphan);
             }
             return;
+        }
+        let is_unsaved = |(_, database): &(_, &Database)| database.cut.cursor.is_some();
+        let first_from = |first| self.databases.iter_from(first).find(is_unsaved);
+        if let Some((next, _)) = first_from(*db).or_else(|| first_from(0)) {
+            *db = next;
+            return scribe.walk(self.databases.open(next), access);
         }
         scribe.send();
         scribe.feed.set_walking(self.id, false);

@@ -19,6 +19,14 @@ pub struct Watch {
     keys: Mutex<Vec<(usize, Box<[u8]>)>>,
     /// About what they take, here and in their shards.
     bytes: AtomicUsize,
+    claims: Mutex<Vec<Arc<Claim>>>,
+}
+
+/// Shared by the watches on one key. A shard's count of watched keys is the number of its claims,
+/// so that `INFO` need not look for watches that have ended.
+#[derive(Debug)]
+struct Claim {
+    _count: Arc<()>,
 }
 
 impl Watch {
@@ -41,6 +49,7 @@ impl Watch {
 
 struct Watcher {
     watch: Weak<Watch>,
+    claim: Weak<Claim>,
     /// The key had expired when the watch began, but had to stay. Its removal is no change.
     found_expired: bool,
 }
@@ -53,6 +62,8 @@ pub struct Watches {
     watchers: Map<usize, Map<Box<[u8]>, Watchers>>,
     /// How many more calls there are before the next clearing out, which they pay for.
     credit: usize,
+    /// Each [`Claim`] has a copy.
+    count: Arc<()>,
 }
 
 impl Watches {
@@ -61,9 +72,8 @@ impl Watches {
         self.watchers.is_empty()
     }
 
-    pub fn key_count(&mut self) -> usize {
-        self.clear_out();
-        self.watchers.values().map(Map::len).sum()
+    pub fn key_count(&self) -> usize {
+        Arc::strong_count(&self.count) - 1
     }
 
     pub fn add(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>) {
@@ -80,7 +90,11 @@ impl Watches {
         let watchers = self.watchers.entry(db).or_default().entry(key.into()).or_default();
         watchers.retain(Watcher::is_live);
         if !watchers.iter().any(|watcher| watcher.is(watch)) {
-            watchers.push(Watcher { watch: Arc::downgrade(watch), found_expired });
+            let claim = watchers.iter().find_map(|watcher| watcher.claim.upgrade());
+            let claim = claim.unwrap_or_else(|| Claim { _count: Arc::clone(&self.count) }.into());
+            let (weak_watch, weak_claim) = (Arc::downgrade(watch), Arc::downgrade(&claim));
+            watchers.push(Watcher { watch: weak_watch, claim: weak_claim, found_expired });
+            lock(&watch.claims).push(claim);
             lock(&watch.keys).push((db, key.into()));
             watch.bytes.fetch_add(registration_bytes(key), Ordering::Relaxed);
         }
@@ -149,7 +163,7 @@ impl Watcher {
 
 /// Their key has changed.
 fn tell(watchers: &mut [Watcher], is_removed: bool) {
-    for Watcher { watch, found_expired } in watchers {
+    for Watcher { watch, found_expired, .. } in watchers {
         if !(std::mem::take(found_expired) && is_removed) {
             watch.upgrade().inspect(|watch| watch.broken.store(true, Ordering::Relaxed));
         }

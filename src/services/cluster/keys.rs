@@ -34,8 +34,7 @@ pub fn clear_slots(ctx: &mut AllShards, slots: &SlotSet) {
             keys_in(ctx, slot, usize::MAX).iter().for_each(|key| remove_moved(ctx, key));
         }
     } else {
-        let databases = ctx.db.shards().iter().map(|shard| shard.databases().len()).max();
-        for db in 0..databases.unwrap_or(0) {
+        for db in ctx.databases_with_keys() {
             ctx.db.select(db);
             let keys = ctx.db.tables().flat_map(|table| table.iter()).map(|entry| entry.key());
             let keys = keys.filter(|key| slots.contains(Slot::of(key))).map(<[u8]>::to_vec);

@@ -1,5 +1,6 @@
 //! Makes the bytes of a snapshot out of the portions that shards send.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use crate::base::UnixMillis;
@@ -20,7 +21,7 @@ pub struct Contents {
     pub used_memory: usize,
     pub libraries: Libraries,
     /// By database: its keys, and how many of them have a deadline.
-    pub sizes: Vec<(usize, usize)>,
+    pub sizes: BTreeMap<usize, (usize, usize)>,
     pub has_timed_fields: bool,
     pub is_aof_base: bool,
     pub position: Option<Position>,
@@ -63,7 +64,7 @@ impl Image {
     /// A whole snapshot of only the libraries.
     pub fn without_keys(contents: &Contents) -> io::Result<Vec<u8>> {
         let (contents, mut bytes) =
-            (Contents { sizes: Vec::new(), ..contents.clone() }, Vec::new());
+            (Contents { sizes: BTreeMap::new(), ..contents.clone() }, Vec::new());
         let image = Self::begin(&contents, &mut |opening| bytes.write_all(opening))?;
         let (header, ending, _) = image.amended_ends();
         Ok([&header, &bytes[header.len()..], &ending].concat())
@@ -141,9 +142,8 @@ fn write_opening(out: &mut Vec<u8>, contents: &Contents, version: Version) {
     for source in contents.libraries.sources() {
         rdb::write_function(out, source, &contents.recipe.options);
     }
-    for (db, (keys, deadlines)) in contents.sizes.iter().enumerate().filter(|(_, size)| size.0 > 0)
-    {
-        rdb::write_select(out, db);
+    for (db, (keys, deadlines)) in &contents.sizes {
+        rdb::write_select(out, *db);
         rdb::write_resize(out, *keys, *deadlines);
     }
 }

@@ -12,7 +12,7 @@ use std::thread;
 use crate::base::{ShardId, ShardMap, Slot, UnixMillis, hash, integer, threads};
 use crate::control::Config;
 use crate::engine::journal::Position;
-use crate::engine::keyspace::{Access, Database};
+use crate::engine::keyspace::{Access, Databases};
 use crate::formats::rdb::{self, Batch, Cause, Error, Event, RawKey, Reader};
 use crate::storage::heap;
 use crate::storage::table::Entry;
@@ -42,7 +42,7 @@ pub struct Loader<'a> {
 #[derive(Default)]
 pub struct Loaded {
     /// By shard.
-    pub databases: Vec<Vec<Database>>,
+    pub databases: Vec<Databases>,
     pub functions: Vec<Vec<u8>>,
     pub position: Option<Position>,
     /// The database that the stream has selected, which a file may give without a position.
@@ -160,7 +160,8 @@ impl Loader<'_> {
     }
 
     fn nothing_loaded(&self) -> Loaded {
-        let databases = (0..self.map.count()).map(|_| Vec::new()).collect();
+        let databases =
+            (0..self.map.count()).map(|_| Databases::new(self.map.is_striped())).collect();
         Loaded { databases, ..Loaded::default() }
     }
 
@@ -204,12 +205,8 @@ impl Loader<'_> {
             } else if let Some(mut entry) = rdb::decode(key, &limits)? {
                 entry.set_access(access.restored(key.usage));
                 let hash = hash::of(key.name);
-                let databases = &mut loaded.databases[shard.index()];
-                if key.db as usize >= databases.len() {
-                    databases
-                        .resize_with(key.db as usize + 1, || Database::new(self.map.is_striped()));
-                }
-                databases[key.db as usize].keys.prefetch_bucket(hash, key.name);
+                let database = loaded.databases[shard.index()].open(key.db as usize);
+                database.keys.prefetch_bucket(hash, key.name);
                 group.push((key, hash, entry));
             }
             if group.len() == GROUP {
@@ -227,7 +224,7 @@ impl Loaded {
         group: &mut Vec<(RawKey, u64, Entry)>,
     ) -> Result<(), Error> {
         for (key, hash, entry) in group.drain(..) {
-            if !self.databases[shard.index()][key.db as usize].add(hash, entry) {
+            if !self.databases[shard.index()].open(key.db as usize).add(hash, entry) {
                 let cause = Cause::Corrupt("the key is there twice");
                 return Err(Error { offset: key.offset, key: Some(key.name.into()), cause });
             }

@@ -67,7 +67,7 @@ pub fn save_emptiness(ctx: &mut AllShards) {
         time: ctx.db.now(),
         used_memory: 0,
         libraries: ctx.basis.libraries.clone(),
-        sizes: Vec::new(),
+        sizes: Default::default(),
         has_timed_fields: false,
         is_aof_base: false,
         position: None,

@@ -1,5 +1,6 @@
 //! Cutting a snapshot, and pouring what the shards then send into a file or to replicas.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
@@ -26,10 +27,10 @@ pub fn cut_snapshot(ctx: &mut AllShards, is_aof_base: bool) -> Contents {
         ),
     };
     feed.set_data_bytes(heap::used_bytes());
-    let (mut sizes, mut has_timed_fields) = (Vec::new(), false);
+    let (mut sizes, mut has_timed_fields) = (BTreeMap::new(), false);
     for shard in ctx.db.shards() {
-        sizes.resize(sizes.len().max(shard.databases().len()), (0, 0));
-        for (size, database) in sizes.iter_mut().zip(shard.databases()) {
+        for (db, database) in shard.databases_in_use().filter(|(_, it)| !it.keys.is_empty()) {
+            let size = sizes.entry(db).or_insert((0, 0));
             *size = (size.0 + database.keys.len(), size.1 + database.keys.volatile_len());
             has_timed_fields |= database.timed_hashes.count() > 0;
         }

@@ -53,7 +53,7 @@ pub fn shard_figures(ctx: &mut AllShards) -> Vec<ShardFigures> {
     let figures = |shard: &Shard| {
         let tally = &shard.command_tally;
         ShardFigures {
-            keys: shard.databases().iter().map(|database| database.keys.len() as u64).sum(),
+            keys: shard.key_count() as u64,
             commands: tally.calls(),
             command_nanos: tally.usages().iter().map(|usage| usage.nanos()).sum(),
             memory_bytes: (heap::figures(shard.id).allocated + heap::large_bytes(shard.id)) as u64,

@@ -121,8 +121,7 @@ fn clients(ctx: &mut AllShards, out: &mut Report) {
     let largest_output = infos.iter().map(|info| info.output_len.get()).max();
     out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
     out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
-    let watched_keys: usize =
-        ctx.db.shards().iter_mut().map(|s| s.observers.watches.key_count()).sum();
+    let watched_keys: usize = ctx.db.shards().iter().map(|s| s.observers.watches.key_count()).sum();
     let watching = infos.iter().filter(|info| lock(&info.session).watching.is_some());
     let waiters = ctx.db.shards().iter().map(|shard| &shard.observers.waiters);
     let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
@@ -241,10 +240,9 @@ fn cluster(ctx: &mut AllShards, out: &mut Report) {
 
 fn keyspace(ctx: &mut AllShards, out: &mut Report) {
     let now = ctx.db.now();
-    let shards = ctx.db.shards();
-    for db in 0..shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0) {
+    for db in ctx.databases_with_keys() {
         let (mut keys, mut volatile, mut time_to_live, mut hashes) = (0, 0, 0, 0);
-        for database in shards.iter().filter_map(|shard| shard.databases().get(db)) {
+        for database in ctx.db.shards().iter_mut().map(|shard| &*shard.database(db)) {
             let table = &database.keys;
             let average = table.average_deadline().map_or(0, |at| at.0.saturating_sub(now.0));
             keys += table.len();

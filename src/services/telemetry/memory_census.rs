@@ -1,5 +1,7 @@
 //! Where the process's memory is, for `INFO memory` and `MEMORY`.
 
+use std::collections::BTreeMap;
+
 use crate::base::ShardId;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::context::AllShards;
@@ -19,7 +21,7 @@ pub struct Census {
     pub scripts: usize,
     pub functions: usize,
     /// By database: its number of keys, and the bytes of its tables without them.
-    pub databases: Vec<(usize, usize)>,
+    pub databases: BTreeMap<usize, (usize, usize)>,
     pub heaps: Vec<(ShardId, Figures)>,
     pub process: Process,
 }
@@ -29,10 +31,10 @@ impl Census {
         let (used, server) = (heap::used_bytes(), ctx.server);
         let shards = ctx.db.shards();
         let heaps = shards.iter().map(|shard| (shard.id, heap::figures(shard.id))).collect();
-        let count = shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0);
-        let mut databases = vec![(0, 0); count];
+        let mut databases = BTreeMap::new();
         for shard in shards {
-            for ((keys, bytes), database) in databases.iter_mut().zip(shard.databases()) {
+            for (db, database) in shard.databases_in_use() {
+                let (keys, bytes) = databases.entry(db).or_insert((0, 0));
                 *keys += database.keys.len();
                 *bytes += database.keys.memory_usage();
             }
@@ -58,11 +60,11 @@ impl Census {
     }
 
     pub fn key_count(&self) -> usize {
-        self.databases.iter().map(|(keys, _)| keys).sum()
+        self.databases.values().map(|(keys, _)| keys).sum()
     }
 
     pub fn tables(&self) -> usize {
-        self.databases.iter().map(|(_, bytes)| bytes).sum()
+        self.databases.values().map(|(_, bytes)| bytes).sum()
     }
 
     pub fn overhead(&self) -> usize {

@@ -66,7 +66,7 @@ pub(super) fn debug(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
             return Ok(Outcome::Done);
         }
         (b"DIGEST", 2) => {
-            let digest = digest::of_shards(ctx.db.shards());
+            let digest = digest::of_shards(ctx);
             ctx.reply.status(digest.hex());
             return Ok(Outcome::Done);
         }

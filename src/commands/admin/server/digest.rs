@@ -1,6 +1,7 @@
 //! The digests of `DEBUG DIGEST` and `DIGEST-VALUE`, which equal Redis's for the same data.
 
-use crate::engine::keyspace::Shard;
+use crate::base::ShardId;
+use crate::engine::context::AllShards;
 use crate::storage::codec::Digest;
 use crate::storage::table::Entry;
 use crate::storage::types::{self, StoredAs};
@@ -9,15 +10,13 @@ use crate::storage::types::{self, StoredAs};
 const MODULE: u32 = 5;
 
 /// Of every key in every database.
-pub(super) fn of_shards(shards: &[&mut Shard]) -> Digest {
+pub(super) fn of_shards(ctx: &mut AllShards) -> Digest {
     let mut digest = Digest::default();
-    for db in 0..shards.iter().map(|shard| shard.databases().len()).max().unwrap_or(0) {
-        let databases = shards.iter().filter_map(|shard| shard.databases().get(db));
-        let mut entries = databases.flat_map(|database| database.keys.iter()).peekable();
-        if entries.peek().is_some() {
-            digest.chain(&(db as u32).to_be_bytes());
-        }
-        for entry in entries {
+    for db in ctx.databases_with_keys() {
+        digest.chain(&(db as u32).to_be_bytes());
+        let shards = ShardId::all(ctx.db.shard_map().count());
+        let tables = shards.filter_map(|shard| ctx.db.table_in(shard, db));
+        for entry in tables.flat_map(|table| table.iter()) {
             let mut own = Digest::default();
             own.chain(entry.key());
             add_value(&mut own, entry);

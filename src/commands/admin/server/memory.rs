@@ -58,7 +58,7 @@ fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
     map.field("lua.caches").count(census.scripts);
     map.field("functions.caches").count(census.functions);
     map.field("script.VMs").count(vm_bytes);
-    for (db, (_, bytes)) in census.databases.iter().enumerate().filter(|(_, (keys, _))| *keys > 0) {
+    for (db, (_, bytes)) in census.databases.iter().filter(|(_, (keys, _))| *keys > 0) {
         let reply = map.field(&format!("db.{db}"));
         reply.map(2);
         reply.field("overhead.hashtable.main").count(*bytes);

@@ -195,7 +195,7 @@ impl<'a> Keyspace<'a> {
         // Nearly every read finds its key where prefetching left it.
         if let (Some(planned), [shard]) = (&self.planned, &*self.shards)
             && std::ptr::eq(planned.key, key)
-            && let Some(database) = shard.databases.get(self.db)
+            && let Some(database) = shard.databases.get_if_current(self.db)
             && database.keys.is_at(planned.guess, key)
             && !self.has_expired(database.keys.at(planned.guess))
         {
@@ -264,7 +264,6 @@ impl<'a> Keyspace<'a> {
         }
         let shard = self.index_of(shard).ok_or(KeyError::NotHeld)?;
         let (touches, shard) = (self.touches(intent), &mut *self.shards[shard]);
-        shard.database(self.db);
         let Database { keys, cut, .. } = &mut shard.databases[self.db];
         let mut position = if keys.is_at(guess, key) { Some(guess) } else { find(keys, hash, key) };
         if let Some(found) = position {
