@@ -1,6 +1,6 @@
 //! The one keyed hash function behind every table in the process.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::OnceLock;
 
 use ahash::{AHasher, RandomState};
@@ -37,3 +37,12 @@ impl BuildHasher for Seeded {
 /// A standard map on the process's seed. It grows in one piece, so it is not for user data.
 #[expect(clippy::disallowed_types, reason = "this is the seeded form that the lint points to")]
 pub type Map<K, V> = std::collections::HashMap<K, V, Seeded>;
+
+/// A map whose copies share their memory. It is made by [`persistent_map`].
+pub type PersistentMap<K, V> = rpds::HashTrieMapSync<K, V, Seeded>;
+
+pub fn persistent_map<K: Eq + Hash, V>() -> PersistentMap<K, V> {
+    // A change to a shared map copies a node at each level, so they are narrower than by default.
+    const CHILDREN: u8 = 16;
+    PersistentMap::new_with_hasher_and_degree_and_ptr_kind(Seeded, CHILDREN)
+}

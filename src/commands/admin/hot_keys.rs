@@ -18,7 +18,7 @@ pub const COMMANDS: &[Command] = &[Command::container("hotkeys", &[
             "Starts to weigh keys by time, by bytes, or by both."),
     Command::all_shards("stop", Exactly(2), WEIGHING, stop).tips(TIPS)
         .doc("8.6.0", "", "Stops weighing keys, and keeps the results."),
-    Command::all_shards("get", Exactly(2), WEIGHING, |ctx, _| telemetry::report_hot_keys(ctx)).alone()
+    Command::server("get", Exactly(2), WEIGHING, |ctx, _| telemetry::report_hot_keys(ctx)).alone()
         .tips(&["nondeterministic_output", "request_policy:special", "response_policy:special"])
         .doc("8.6.0", "", "Gives the heaviest keys so far."),
     Command::all_shards("reset", Exactly(2), WEIGHING, reset).tips(TIPS)

@@ -2,7 +2,7 @@
 
 use crate::base::Histogram;
 use crate::commands::prelude::*;
-use crate::engine::context::AllShardsHandler;
+use crate::engine::context::ServerHandler;
 use crate::protocol::spec::Arity;
 use crate::services::telemetry;
 use crate::services::telemetry::{Telemetry, spike_reports};
@@ -10,31 +10,31 @@ use crate::services::telemetry::{Telemetry, spike_reports};
 const TIPS: &[&str] =
     &["nondeterministic_output", "request_policy:all_nodes", "response_policy:special"];
 
-const fn report(name: &'static str, arity: Arity, handler: AllShardsHandler) -> Command {
-    Command::all_shards(name, arity, ADMIN, handler).tips(TIPS)
+const fn report(name: &'static str, arity: Arity, handler: ServerHandler) -> Command {
+    Command::server(name, arity, ADMIN, handler).alone().tips(TIPS)
 }
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("latency", &[
-    report("doctor", Exactly(2), doctor)
+    report("doctor", Exactly(2), doctor).surveys(|_| Subjects::COMMANDS)
         .doc("2.8.13", "", "Explains the latency spikes that were seen."),
     report("graph", Exactly(3), graph)
         .doc("2.8.13", "event", "Draws an event's spikes in text."),
-    report("histogram", AtLeast(2), histogram).alone()
+    report("histogram", AtLeast(2), histogram).surveys(|_| Subjects::COMMANDS)
         .doc("7.0.0", "[command [command ...]]", "Gives cumulative histograms of those commands, or of all."),
     report("history", Exactly(3), history)
         .doc("2.8.13", "event", "Gives the time and length of an event's recent spikes."),
     report("latest", Exactly(2), latest)
         .doc("2.8.13", "", "Gives each event's last spike, and its worst."),
-    Command::all_shards("reset", AtLeast(2), ADMIN, reset)
+    Command::server("reset", AtLeast(2), ADMIN, reset).alone()
         .tips(&["request_policy:all_nodes", "response_policy:agg_sum"])
         .doc("2.8.13", "[event [event ...]]", "Forgets the spikes of those events, or of all."),
     Command::help("2.8.13"),
 ]).doc("2.8.13", "", "Looks at how long things take.")];
 
 /// `LATENCY HISTOGRAM [command ...]`
-fn histogram(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
-    let all = telemetry::command_histograms(ctx);
+fn histogram(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let all = telemetry::command_histograms(ctx.server, &ctx.survey(args)?);
     let find = |name| ctx.server.names.find_full(name);
     let histogram_of = |row: &Row| all.iter().find(|(own, _)| own.number == row.number);
     let wanted: Vec<_> = match args.len() {
@@ -76,7 +76,7 @@ fn micros_label(bound: u64) -> u64 {
 }
 
 /// `LATENCY LATEST`
-fn latest(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+fn latest(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let all = lock(&ctx.service::<Telemetry>().spikes.0);
     ctx.reply.array(all.len());
     for (spike, series) in all.iter() {
@@ -91,7 +91,7 @@ fn latest(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
 }
 
 /// `LATENCY HISTORY event`
-fn history(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+fn history(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let all = lock(&ctx.service::<Telemetry>().spikes.0);
     let series = all.iter().find(|(spike, _)| spike.name().as_bytes() == args.at(2));
     let samples = series.map(|(_, series)| series.samples.iter()).unwrap_or_default();
@@ -105,7 +105,7 @@ fn history(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
 }
 
 /// `LATENCY GRAPH event`
-fn graph(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+fn graph(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let (all, name) = (lock(&ctx.service::<Telemetry>().spikes.0), args.at(2));
     let (spike, series) = all
         .iter()
@@ -117,8 +117,9 @@ fn graph(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
 }
 
 /// `LATENCY DOCTOR`
-fn doctor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
-    let (shards, now) = (telemetry::shard_figures(ctx), ctx.host.unix_micros() / 1_000_000);
+fn doctor(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let shards = telemetry::shard_figures(ctx.server, &ctx.survey(args)?);
+    let now = ctx.host.unix_micros() / 1_000_000;
     let spikes = &ctx.service::<Telemetry>().spikes.0;
     let text = spike_reports::doctor(&lock(spikes), &shards, ctx.config, now);
     ctx.reply.verbatim(text);
@@ -126,7 +127,7 @@ fn doctor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
 }
 
 /// `LATENCY RESET [event ...]`
-fn reset(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+fn reset(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let all = &mut *lock(&ctx.service::<Telemetry>().spikes.0);
     let is_named = |name: &str| args.slice(2..).any(|word| word == name.as_bytes());
     let forgotten = all.extract_if(.., |spike, _| args.len() == 2 || is_named(spike.name()));

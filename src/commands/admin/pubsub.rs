@@ -3,7 +3,7 @@
 use crate::base::glob::Glob;
 use crate::commands::prelude::*;
 use crate::engine::journal::Reach;
-use crate::engine::keyspace::Topic;
+use crate::engine::keyspace::{Listeners, Topic};
 use crate::services::cluster::BusCell;
 
 pub const JOINING: &[Flag] = &[DenyOom, PubSub, NoScript, Loading, Stale];
@@ -12,25 +12,25 @@ const LOOKING: &[Flag] = &[PubSub, Loading, Stale];
 const SHARD_CHANNELS: &[KeySpec] = &[KeySpec::from(1, &[NotKey])];
 
 const fn membership(command: Command) -> Command {
-    command.carries_session().traits(Traits::FOR_SUBSCRIBERS)
+    command.changes_listeners().traits(Traits::FOR_SUBSCRIBERS)
 }
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    membership(Command::all_shards("subscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Channel)))
+    membership(Command::server("subscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Channel)))
         .traits(Traits::SUBSCRIBES)
         .doc("2.0.0", "channel [channel ...]", "Listens to channels."),
-    membership(Command::all_shards("psubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Pattern)))
+    membership(Command::server("psubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::Pattern)))
         .traits(Traits::SUBSCRIBES.union(Traits::BY_PATTERN))
         .doc("2.0.0", "pattern [pattern ...]", "Listens to the channels that match patterns."),
-    membership(Command::all_shards("ssubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::ShardChannel)))
+    membership(Command::server("ssubscribe", AtLeast(2), JOINING, |ctx, args| subscribe(ctx, args, Topic::ShardChannel)))
         .keys(SHARD_CHANNELS).traits(Traits::SUBSCRIBES)
         .doc("7.0.0", "shardchannel [shardchannel ...]", "Listens to shard channels."),
-    membership(Command::all_shards("unsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Channel)))
+    membership(Command::server("unsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Channel)))
         .doc("2.0.0", "[channel [channel ...]]", "Stops listening to some channels, or to all."),
-    membership(Command::all_shards("punsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Pattern)))
+    membership(Command::server("punsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::Pattern)))
         .doc("2.0.0", "[pattern [pattern ...]]", "Stops listening to some patterns, or to all."),
-    membership(Command::all_shards("sunsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::ShardChannel)))
+    membership(Command::server("sunsubscribe", AtLeast(1), LEAVING, |ctx, args| unsubscribe(ctx, args, Topic::ShardChannel)))
         .keys(SHARD_CHANNELS)
         .doc("7.0.0", "[shardchannel [shardchannel ...]]", "Stops listening to some shard channels, or to all."),
     Command::server("publish", Exactly(3), &[PubSub, Loading, Stale, Fast], |ctx, args| publish(ctx, args, Topic::Channel))
@@ -59,54 +59,61 @@ pub const COMMANDS: &[Command] = &[
     ]).doc("2.8.0", "", "Looks at subscriptions."),
 ];
 
-fn subscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> CmdResult<Outcome> {
+fn subscribe(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
     if topic == Topic::ShardChannel && ctx.is_nested {
         return Err(CmdError::Text("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
-    if topic == Topic::Pattern {
-        args.slice(1..).try_for_each(|pattern| Glob::new(pattern).map(drop))?;
-    }
-    for name in args.slice(1..) {
-        ctx.server.listeners.write().subscriptions.subscribe(ctx.caller.recipient, topic, name)?;
-        confirm(ctx, ["subscribe", "psubscribe", "ssubscribe"], topic, Some(name))?;
-    }
-    Ok(Outcome::Done)
+    ctx.change_listeners(|ctx, listeners| {
+        for name in args.slice(1..) {
+            listeners.subscriptions.subscribe(ctx.caller.recipient, topic, name)?;
+            confirm(ctx, listeners, ["subscribe", "psubscribe", "ssubscribe"], topic, Some(name));
+        }
+        ctx.session()?.recount(&listeners.subscriptions);
+        Ok(Outcome::Done)
+    })
 }
 
-fn unsubscribe(ctx: &mut AllShards, args: Args, topic: Topic) -> CmdResult<Outcome> {
+fn unsubscribe(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
     const KINDS: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
-    let client = ctx.caller.recipient;
-    let names = match args.len() {
-        1 => ctx.server.listeners.read().subscriptions.names_of(client, topic),
-        _ => args.slice(1..).map(Box::from).collect(),
-    };
-    for name in &names {
-        ctx.server.listeners.write().subscriptions.unsubscribe(client, topic, name);
-        confirm(ctx, KINDS, topic, Some(name))?;
-    }
-    if names.is_empty() {
-        confirm(ctx, KINDS, topic, None)?;
-    }
-    Ok(Outcome::Done)
+    ctx.change_listeners(|ctx, listeners| {
+        let client = ctx.caller.recipient;
+        let names = match args.len() {
+            1 => listeners.subscriptions.names_of(client, topic),
+            _ => args.slice(1..).map(Into::into).collect(),
+        };
+        for name in &names {
+            listeners.subscriptions.unsubscribe(client, topic, name);
+            confirm(ctx, listeners, KINDS, topic, Some(name));
+        }
+        if names.is_empty() {
+            confirm(ctx, listeners, KINDS, topic, None);
+        }
+        ctx.session()?.recount(&listeners.subscriptions);
+        Ok(Outcome::Done)
+    })
 }
 
 /// `kinds` has a word for each topic.
-fn confirm(ctx: &mut ServerCtx, kinds: [&str; 3], topic: Topic, name: Option<&[u8]>) -> CmdResult {
-    let (listeners, session) = (&ctx.server.listeners, ctx.session()?);
-    session.recount(&listeners.read().subscriptions);
-    let [channels, patterns, shard_channels] = session.subscriptions;
+fn confirm(
+    ctx: &mut ServerCtx,
+    listeners: &Listeners,
+    kinds: [&str; 3],
+    topic: Topic,
+    name: Option<&[u8]>,
+) {
+    let [channels, patterns, shard_channels] =
+        listeners.subscriptions.counts_of(ctx.caller.recipient);
     ctx.reply.push(3);
     ctx.reply.bulk(kinds[topic as usize]);
     ctx.reply.bulk_or_null(name);
     let count = if topic == Topic::ShardChannel { shard_channels } else { channels + patterns };
     ctx.reply.count(count);
-    Ok(())
 }
 
 fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
     let [channel, message] = args.fixed();
-    let subscriptions = &ctx.server.listeners.read().subscriptions;
-    ctx.reply.count(subscriptions.publish(topic, channel, message, ctx.db.effects));
+    let receivers = ctx.publish(topic, channel, message);
+    ctx.reply.count(receivers);
     let bus = if ctx.config.cluster_enabled { ctx.service::<BusCell>().get() } else { None };
     let effects = &mut *ctx.db.effects;
     if let Some(bus) = bus {
@@ -125,7 +132,7 @@ fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome>
     if args.len() > 3 {
         return Err(CmdError::subcommand_syntax(args));
     }
-    let subscriptions = &ctx.server.listeners.read().subscriptions;
+    let subscriptions = &ctx.listeners().subscriptions;
     let glob = args.get(2).map(Glob::new).transpose()?;
     let is_wanted = |name: &&[u8]| glob.as_ref().is_none_or(|glob| glob.matches(name));
     let names: Vec<_> = subscriptions.names(topic).filter(is_wanted).collect();
@@ -134,7 +141,7 @@ fn channels(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome>
 }
 
 fn numsub(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
-    let subscriptions = &ctx.server.listeners.read().subscriptions;
+    let subscriptions = &ctx.listeners().subscriptions;
     ctx.reply.array(2 * (args.len() - 2));
     for name in args.slice(2..) {
         ctx.reply.bulk(name);
@@ -144,6 +151,7 @@ fn numsub(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
 }
 
 fn numpat(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
-    ctx.reply.count(ctx.server.listeners.read().subscriptions.names(Topic::Pattern).len());
+    let count = ctx.listeners().subscriptions.names(Topic::Pattern).len();
+    ctx.reply.count(count);
     Ok(Outcome::Done)
 }

@@ -1,4 +1,4 @@
-//! `SLOWLOG`.
+//! `SLOWLOG`. It needs no shard: a command is in the log before anything can depend on it.
 
 use crate::commands::prelude::*;
 use crate::services::telemetry::Telemetry;
@@ -7,18 +7,18 @@ const INSPECTING: &[Flag] = &[Admin, Loading, Stale];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("slowlog", &[
-    Command::all_shards("get", AtLeast(2), INSPECTING, get)
+    Command::server("get", AtLeast(2), INSPECTING, get).alone()
         .tips(&["request_policy:all_nodes", "nondeterministic_output"])
         .doc("2.2.12", "[count]", "Gives the newest entries: 10 by default, and all for -1."),
-    Command::all_shards("len", Exactly(2), INSPECTING, len)
+    Command::server("len", Exactly(2), INSPECTING, len).alone()
         .tips(&["request_policy:all_nodes", "response_policy:agg_sum", "nondeterministic_output"])
         .doc("2.2.12", "", "Counts the entries."),
-    Command::all_shards("reset", Exactly(2), INSPECTING, reset).tips(ON_ALL_NODES)
+    Command::server("reset", Exactly(2), INSPECTING, reset).alone().tips(ON_ALL_NODES)
         .doc("2.2.12", "", "Drops every entry."),
     Command::help("6.2.0"),
 ]).doc("2.2.12", "", "Looks at the commands that took longest.")];
 
-fn get(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+fn get(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let count = match args.get(2).map(integer::parse) {
         _ if args.len() > 3 => return Err(CmdError::subcommand_syntax(args)),
         None => 10,
@@ -39,13 +39,13 @@ fn get(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-fn len(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+fn len(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let log = lock(&ctx.service::<Telemetry>().slow_log);
     ctx.reply.count(log.entries.len());
     Ok(Outcome::Done)
 }
 
-fn reset(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+fn reset(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     lock(&ctx.service::<Telemetry>().slow_log).entries.clear();
     ctx.ok()
 }

@@ -1,14 +1,15 @@
 //! The one stage through which effects leave, in serial order.
 
 mod entries;
+mod prefixes;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use self::entries::Entries;
+use self::prefixes::PrefixChanges;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{Clock, Inbox, ShardId, ShardSet};
@@ -28,6 +29,8 @@ pub enum Delivery {
     Notice(Recipient, Notice),
     /// A push in RESP3, for the part of an audience that one core has.
     Push(Audience, Range<usize>, Bytes),
+    /// Likewise, the keys of an invalidation.
+    Invalidation(Audience, Range<usize>, Bytes),
     /// There is more for the replicas that this core has.
     Stream(ShardId),
     /// It covers the pushes that tell of evictions, until this core has sent them.
@@ -39,9 +42,27 @@ impl Delivery {
         match self {
             Self::Notice(recipient, _) => recipient.core,
             Self::Stream(core) | Self::Exemption(core, _) => *core,
-            Self::Push(audience, part, _) => audience.members()[part.start].core,
+            Self::Push(audience, part, _) | Self::Invalidation(audience, part, _) => {
+                audience.members()[part.start].core
+            }
         }
     }
+
+    /// What the copies of an invalidation take in its recipients' buffers.
+    fn invalidation_bytes(&self) -> usize {
+        match self {
+            Self::Invalidation(_, part, keys) => copied_bytes(part.len(), keys),
+            Self::Notice(_, Notice::Invalidate(Invalidation { keys: Some(keys), .. })) => {
+                copied_bytes(1, keys)
+            }
+            _ => 0,
+        }
+    }
+}
+
+/// Each recipient of a short message gets a copy, in a buffer that may be half empty.
+fn copied_bytes(recipients: usize, message: &[u8]) -> usize {
+    if message.len() < SHARED_PUSH_LEN { 2 * recipients * message.len() } else { 0 }
 }
 
 pub struct CommitStage {
@@ -95,8 +116,8 @@ impl CommitStage {
 
         let mut deliveries = Deliveries::new();
         let time = round.basis.config.aof_timestamp_enabled.then(|| clock.unix_millis());
-        let (mut entries, mut batches) =
-            (Entries::new(journal, effects.len(), time), BTreeMap::new());
+        let (mut entries, mut prefixes) =
+            (Entries::new(journal, effects.len(), time), PrefixChanges::default());
         for (rank, source, effect) in effects {
             match effect {
                 Effect::Journal { db, reach, record } => {
@@ -106,39 +127,23 @@ impl CommitStage {
                     entries.add(rank, Record { db, reach, command });
                 }
                 Effect::Mark(mark) => entries.pass(mark),
-                Effect::Notify(
-                    recipient,
-                    Notice::Invalidate(Invalidation { keys, is_redirected, batch: Some(batch) }),
-                ) => {
-                    let (.., gathered) =
-                        batches.entry(batch).or_insert((recipient, is_redirected, BTreeSet::new()));
-                    gathered.extend(keys.into_iter().flatten());
-                }
+                Effect::PrefixChange(change) => prefixes.add(change),
                 Effect::Notify(recipient, notice) => {
                     deliveries.push(Delivery::Notice(recipient, notice))
                 }
                 Effect::Broadcast(audience, push) => {
-                    let (members, mut start) = (audience.members(), 0);
-                    if exemption.bytes() > 0
-                        && is_between_commands(rank)
-                        && push.len() < SHARED_PUSH_LEN
-                    {
-                        // Each member gets a copy, in a buffer that may be half empty.
-                        exemption.add(2 * members.len() * push.len());
+                    if exemption.bytes() > 0 && is_between_commands(rank) {
+                        exemption.add(copied_bytes(audience.members().len(), &push));
                     }
-                    while let Some(first) = members.get(start) {
-                        let end = members.partition_point(|member| member.core <= first.core);
-                        deliveries.push(Delivery::Push(audience.clone(), start..end, push.clone()));
-                        start = end;
-                    }
+                    let own = |part| Delivery::Push(audience.clone(), part, push.clone());
+                    deliveries.extend(audience.by_core().map(own));
                 }
             }
         }
-        for (recipient, is_redirected, keys) in batches.into_values() {
-            let all = Invalidation { keys: Some(Vec::from_iter(keys)), is_redirected, batch: None };
-            deliveries.push(Delivery::Notice(recipient, Notice::Invalidate(all)));
-        }
+        let others = deliveries.len();
+        prefixes.deliver(&mut deliveries);
         if exemption.bytes() > 0 {
+            exemption.add(deliveries[others..].iter().map(Delivery::invalidation_bytes).sum());
             let cores: ShardSet = deliveries.iter().map(Delivery::core).collect();
             let shared = Arc::new(exemption);
             deliveries

@@ -36,7 +36,7 @@ impl ServerState {
     ) {
         let Occurrence { incident, sent, time } = what;
         sent.inspect(|sent| info.last_row.set(*sent as u64 + 1));
-        let client = describe(info, now, None, self, basis);
+        let client = describe(info, now, None, (self, &self.listeners.read().trackers), basis);
         lock(&self.incidents).record(incident, &client, time, basis.config.acllog_max_len);
     }
 }

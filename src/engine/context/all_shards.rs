@@ -13,7 +13,7 @@ use crate::control::Control;
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::journal::{Journal, Mark};
-use crate::engine::keyspace::Waiter;
+use crate::engine::keyspace::{Listeners, Waiter};
 
 /// Nothing else runs while this exists, so only it can change what all shards depend on.
 #[repr(transparent)]
@@ -74,6 +74,13 @@ impl<'a> AllShards<'a> {
         let (sender, receiver) = oneshot::channel();
         self.db.effects.mark(Mark(Box::new(move |journal| _ = sender.send(act(journal)))));
         Answer(receiver)
+    }
+
+    /// As [`ServerCtx::change_listeners`], which here cannot be refused.
+    pub fn edit_listeners(&mut self, edit: impl FnOnce(&mut Self, &mut Listeners)) {
+        let mut listeners = Listeners::clone(&self.listeners());
+        edit(self, &mut listeners);
+        self.replace_listeners(listeners);
     }
 
     /// In all databases.

@@ -4,18 +4,17 @@ use super::state::ServerState;
 use crate::base::MonoMillis;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::basis::Basis;
-use crate::engine::keyspace::{Tracker, Waiter};
+use crate::engine::keyspace::{Tracker, Trackers, Waiter};
 use crate::engine::session::{ClientInfo, Role};
 
 pub fn describe(
     info: &ClientInfo,
     now: MonoMillis,
     waiter: Option<&Waiter>,
-    server: &ServerState,
+    (server, trackers): (&ServerState, &Trackers),
     basis: &Basis,
 ) -> String {
-    let listeners = server.listeners.read();
-    let tracker = listeners.trackers.get(info.recipient.id);
+    let tracker = trackers.get(info.recipient.id);
     let session = lock(&info.session);
     let [channels, patterns, shard_channels] = session.subscriptions;
     let transaction = session.transaction.as_ref();

@@ -14,15 +14,23 @@ use futures_channel::oneshot;
 
 use super::ServerState;
 use super::all_shards::{AllShards, Answer};
+use super::server::ServerCtx;
 use crate::base::sync::{Ordering, fence};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdResult;
 use crate::engine::host::Host;
+use crate::engine::keyspace::{Subjects, Survey};
 use crate::engine::session::JobResult;
 
-/// Runs alone in its round, with every shard.
-pub type ExclusiveTask = Box<dyn FnOnce(&mut AllShards) + Send>;
+/// Runs alone in its round.
+pub enum ExclusiveTask {
+    Meeting(AllShardsTask),
+    Survey(Subjects, SurveyTask),
+}
+
+pub type AllShardsTask = Box<dyn FnOnce(&mut AllShards) + Send>;
+pub type SurveyTask = Box<dyn FnOnce(&mut ServerCtx, Survey) + Send>;
 
 /// The core that plans exclusive tasks.
 pub const EXCLUSIVE_CORE: ShardId = ShardId(0);
@@ -58,10 +66,22 @@ impl<'a> Job<'a> {
         task: impl FnOnce(&mut AllShards) -> T + Send + 'static,
     ) -> Answer<T> {
         let (sender, receiver) = oneshot::channel();
-        let task: ExclusiveTask = Box::new(move |ctx| _ = sender.send(task(ctx)));
+        self.post(ExclusiveTask::Meeting(Box::new(move |ctx| _ = sender.send(task(ctx)))));
+        Answer(receiver)
+    }
+
+    /// Has `task` read the figures of every shard, without a meeting.
+    pub fn survey(
+        self,
+        subjects: Subjects,
+        task: impl FnOnce(&mut ServerCtx, Survey) + Send + 'static,
+    ) {
+        self.post(ExclusiveTask::Survey(subjects, Box::new(task)));
+    }
+
+    fn post(self, task: ExclusiveTask) {
         self.server.exclusive.post([task]);
         self.host.wake(EXCLUSIVE_CORE);
-        Answer(receiver)
     }
 
     /// Waits until `check` gives something or `patience` runs out. It looks whenever `news` wakes it.

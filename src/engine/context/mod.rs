@@ -24,6 +24,7 @@ mod slots;
 mod state;
 mod table;
 mod trial;
+mod visits;
 
 pub use self::access::restrictions;
 pub use self::all_shards::{AllShards, Answer};
@@ -31,9 +32,11 @@ pub use self::blocking::WaiterTask;
 pub use self::conditions::{Conditions, WriteRefusal};
 pub use self::data::{Ctx, Outcome, Wait};
 pub use self::description::{describe, redirect_id};
-pub use self::jobs::{EXCLUSIVE_CORE, ExclusiveTask, Job};
+pub use self::jobs::{AllShardsTask, EXCLUSIVE_CORE, ExclusiveTask, Job, SurveyTask};
 pub use self::names::{Names, RenameError};
-pub use self::row::{AllShardsHandler, Command, Handler, Merge, Route, Row, ScriptKind};
+pub use self::row::{
+    AllShardsHandler, Command, Handler, Merge, Route, Row, ScriptKind, ServerHandler, Visit,
+};
 pub use self::scripts::Demand;
 pub use self::server::ServerCtx;
 pub use self::services::{

@@ -9,6 +9,7 @@ use super::server::ServerCtx;
 use crate::base::{KeySlots, ShardMap, ShardSet, Slot};
 use crate::control::acl::Declared;
 use crate::engine::error::{CmdError, CmdResult};
+use crate::engine::keyspace::Subjects;
 use crate::engine::needs::Needs;
 use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Replies};
@@ -25,7 +26,7 @@ pub enum Handler {
 }
 
 type DataHandler = fn(&mut Ctx, Args) -> CmdResult<Outcome>;
-type ServerHandler = fn(&mut ServerCtx, Args) -> CmdResult<Outcome>;
+pub type ServerHandler = fn(&mut ServerCtx, Args) -> CmdResult<Outcome>;
 pub type AllShardsHandler = fn(&mut AllShards, Args) -> CmdResult<Outcome>;
 
 /// Calls back with the index and flags of each key.
@@ -56,6 +57,15 @@ pub enum Route {
     Script(ScriptKind),
 }
 
+/// How a command that needs every shard passes them one by one, and holds no meeting.
+#[derive(Debug, Clone, Copy)]
+pub enum Visit {
+    /// It changes the listeners, and runs on the first shard to reach it.
+    Change,
+    /// It reads figures, and runs on the last.
+    Survey(fn(Args) -> Subjects),
+}
+
 /// What a command's first argument is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ScriptKind {
@@ -67,7 +77,7 @@ pub enum ScriptKind {
 /// How the replies of a split command's parts become one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Merge {
-    /// They are all the same.
+    /// They are all the same, or only one part has any.
     First,
     /// Integers, added.
     Sum,
@@ -88,6 +98,7 @@ pub struct Command<H: 'static = Handler> {
     key_flags: Option<fn(Args) -> FlagSet<KeyFlag>>,
     pub secrets: Option<SecretFinder>,
     pub route: Route,
+    pub visit: Option<Visit>,
     /// No other command shares its round.
     pub alone: bool,
     /// It needs shards and also changes its connection, so the session goes to the shards with it.
@@ -163,6 +174,7 @@ impl<H: Copy> Command<H> {
             key_finder: None,
             key_flags: None,
             route: Route::Keys,
+            visit: None,
             alone: false,
             carries_session: false,
             quick: flags.has(Flag::Fast),
@@ -205,6 +217,16 @@ impl<H: Copy> Command<H> {
 
     pub const fn route(self, route: Route) -> Self {
         Self { route, ..self }
+    }
+
+    /// For a command whose handler calls [`ServerCtx::change_listeners`].
+    pub const fn changes_listeners(self) -> Self {
+        Self { visit: Some(Visit::Change), ..self.route(Route::AllShards).carries_session() }
+    }
+
+    /// For a command whose handler calls [`ServerCtx::survey`].
+    pub const fn surveys(self, subjects: fn(Args) -> Subjects) -> Self {
+        Self { visit: Some(Visit::Survey(subjects)), ..self.route(Route::AllShards).alone() }
     }
 
     /// For a command that may be slow, so that earlier replies are not held up, and for one that

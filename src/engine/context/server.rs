@@ -14,7 +14,7 @@ use crate::engine::basis::{Basis, Successors};
 use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{
-    Caller, CommandTally, Count, KeyHint, Keyspace, PlannedKey, Prefetcher, Timed,
+    Caller, CommandTally, Count, KeyHint, Keyspace, PlannedKey, Prefetcher, Survey, Timed,
 };
 use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Replies};
@@ -40,6 +40,10 @@ pub struct ServerCtx<'a> {
     /// Serves this core's connections for a moment, in the middle of a script that is busy. It
     /// returns false once the server is stopping.
     pub pump: &'a dyn Fn() -> bool,
+    /// The running command is a visit, and may change the listeners although it has one shard.
+    pub(in crate::engine) is_first_visitor: bool,
+    /// What the running command's visit has gathered.
+    pub(in crate::engine) gathered: Option<Box<Survey>>,
     row: Option<&'static Row>,
     /// Present while the running command is on trial.
     pub(super) pending: Option<Box<Pending>>,
@@ -70,6 +74,8 @@ impl<'a> ServerCtx<'a> {
             script_micros: None,
             conditions: Conditions::default(),
             pump: &|| true,
+            is_first_visitor: false,
+            gathered: None,
             row: None,
             pending: None,
             successors,

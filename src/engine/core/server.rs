@@ -39,7 +39,7 @@ impl Server {
         let (basis, cores) = (state.basis.current(), state.routers.len());
         let cell = |id| {
             let mut shard = Shard::new(id, rng.u64(..));
-            shard.observers.listeners = state.listeners.clone();
+            shard.observers.adopt_listeners(&state.listeners.read());
             shard.adopt(&basis);
             ShardCell { shard: Mutex::new(shard), tidy_after: Arc::default() }
         };

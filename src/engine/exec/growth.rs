@@ -116,6 +116,8 @@ impl Executor<'_> {
             Attachment::Heading(_) | Attachment::Member { .. } => {
                 self.round.refusal_of_split(part).is_some()
             }
+            // Every shard must pass it, so only its router may refuse it.
+            Attachment::Visit(_) => false,
             Attachment::Commands { first, count, .. } => {
                 self.round.queued[first.into()..][..count.into()].iter().any(grows)
             }

@@ -1,6 +1,7 @@
 //! Runs a round's commands on shards that the log has granted.
 
 mod growth;
+mod visits;
 
 pub use self::growth::OtherShards;
 use crate::base::fault::{Fault, injected};
@@ -70,6 +71,9 @@ impl Executor<'_> {
         if !self.round.upkeep.is_empty() {
             ctx.serve_waiters();
         }
+        if self.round.visits.has_tasks() {
+            self.visit_for_tasks(&mut ctx);
+        }
         self.run_parts(&mut ctx, &step.parts, ends);
         if injected(Fault::EvictionAnnouncedLate) {
             ctx.announce_evictions();
@@ -111,7 +115,6 @@ impl Executor<'_> {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
-                Task::Departure(client) => self.server.listeners.forget(*client),
                 Task::Exclusive(task) => {
                     ctx.db.effects.rank.command = TAIL_RANK + 1;
                     let all = ctx.all_shards().expect("its party is every shard");
@@ -233,6 +236,9 @@ impl Executor<'_> {
         sender: &Sender<'a>,
         is_timed: bool,
     ) -> Result<Outcome, Box<[u8]>> {
+        if let Attachment::Visit(index) = part.attachment {
+            return self.visit(ctx, (part, index), args, sender);
+        }
         let room = sender.client.room.as_ref();
         let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
         let started = (is_timed || ctx.conditions.times_all || ctx.counts_slot_time())

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::trial::{Observation, Withheld};
-use super::{Audience, Invalidation, Recipient};
+use super::{Audience, Invalidation, PrefixChange, Recipient};
 use crate::engine::journal::{Mark, Reach};
 use crate::protocol::resp::{Aggregate, Args, Protocol, Replies};
 use crate::storage::heap::Exemption;
@@ -95,6 +95,7 @@ pub enum Effect {
     Notify(Recipient, Notice),
     /// In RESP3. A push differs in RESP2 only by its first byte.
     Broadcast(Audience, Bytes),
+    PrefixChange(PrefixChange),
 }
 
 #[derive(Debug, Default)]

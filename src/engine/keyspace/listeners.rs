@@ -1,54 +1,52 @@
-//! All the connections that can get pushes. There is one set for the whole server. It changes only
-//! in a command that holds every shard, so a step on any shard sees it as of that point in the order.
+//! All the connections that can get pushes, as one immutable value.
+//!
+//! A change makes a new value, which shares nearly all its memory with the last. Each shard keeps the
+//! one for its place in the order, so a step reads it without a lock.
 
-use std::sync::{Arc, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
 
 use super::{Audience, Recipient, Subscriptions, Trackers};
-use crate::base::sync::{AtomicBool, Ordering, RwLock};
+use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Listeners {
     pub subscriptions: Subscriptions,
     pub trackers: Trackers,
     pub monitors: Audience,
 }
 
-#[derive(Clone, Default)]
-pub struct SharedListeners(Arc<Shared>);
+impl Listeners {
+    pub fn forget(&mut self, client: Recipient) {
+        self.subscriptions.forget(client);
+        self.trackers.remove(client.id);
+        self.monitors.remove(client);
+    }
+}
 
+/// The newest value, for whoever has no shard. Some shards may still be before it in the order.
 #[derive(Default)]
-struct Shared {
+pub struct SharedListeners {
     /// For routers, which look in every round.
     has_monitors: AtomicBool,
-    /// A writer holds every shard, so steps never wait for it.
-    listeners: RwLock<Listeners>,
+    newest: Mutex<Arc<Listeners>>,
 }
 
 impl SharedListeners {
-    pub fn read(&self) -> RwLockReadGuard<'_, Listeners> {
-        self.0.listeners.read().expect("a panic ends the process")
-    }
-
-    /// The command must hold every shard.
-    pub fn write(&self) -> RwLockWriteGuard<'_, Listeners> {
-        self.0.listeners.write().expect("a panic ends the process")
+    pub fn read(&self) -> Arc<Listeners> {
+        Arc::clone(&lock(&self.newest))
     }
 
     #[inline]
     pub fn has_monitors(&self) -> bool {
-        self.0.has_monitors.load(Ordering::Acquire)
+        self.has_monitors.load(Ordering::Acquire)
     }
 
-    pub fn add_monitor(&self, client: Recipient) {
-        self.write().monitors.insert(client);
-        self.0.has_monitors.store(true, Ordering::Release);
-    }
-
-    pub fn forget(&self, client: Recipient) {
-        let listeners = &mut *self.write();
-        listeners.subscriptions.forget(client);
-        listeners.trackers.remove(client.id);
-        listeners.monitors.remove(client);
-        self.0.has_monitors.store(!listeners.monitors.members().is_empty(), Ordering::Release);
+    pub fn publish(&self, listeners: Arc<Listeners>) {
+        let has_monitors = !listeners.monitors.members().is_empty();
+        *lock(&self.newest) = listeners;
+        // Storing the same value again would still take the line from every router's cache.
+        if has_monitors != self.has_monitors() {
+            self.has_monitors.store(has_monitors, Ordering::Release);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Shards, and the view of them that a command has.
 
 mod access;
+mod audience;
 mod caller;
 mod compaction;
 mod databases;
@@ -16,7 +17,9 @@ mod place;
 mod prefetch;
 mod shard;
 mod subscriptions;
+mod survey;
 mod tally;
+mod trackers;
 mod tracking;
 mod trial;
 mod usage;
@@ -26,6 +29,7 @@ mod walk;
 mod watches;
 
 pub use self::access::Access;
+pub use self::audience::Audience;
 pub use self::caller::{Caller, Recipient, registration_bytes};
 pub use self::databases::{Database, Databases};
 pub use self::effects::{Effect, Effects, Notice, Rank, Record};
@@ -37,9 +41,11 @@ pub use self::observers::{Event, Observers};
 pub use self::place::Place;
 pub use self::prefetch::{KeyHint, Prefetcher};
 pub use self::shard::Shard;
-pub use self::subscriptions::{Audience, Subscriptions, Topic};
+pub use self::subscriptions::{Subscriptions, Topic};
+pub use self::survey::{DatabaseReport, ShardReport, Subjects, Survey};
 pub use self::tally::{CommandTally, Count, KeyTally, SlotUsage};
-pub use self::tracking::{Invalidation, Redirect, TrackedKeys, Tracker, Trackers};
+pub use self::trackers::{Invalidation, PrefixChange, PrefixGroup, Redirect, Tracker, Trackers};
+pub use self::tracking::TrackedKeys;
 pub use self::usage::{SAMPLING, Timed, Usage};
 pub use self::view::{Intent, KeyError, Keyspace, PlannedKey};
 pub use self::waiters::{Ready, Waiter, Waiters};

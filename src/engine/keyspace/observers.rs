@@ -1,7 +1,9 @@
 //! Everything that must hear when one of a shard's keys changes.
 
+use std::sync::Arc;
+
 use super::trial::Observation;
-use super::{Effects, SharedListeners, Topic, TrackedKeys, Waiters, Watches};
+use super::{Effects, Listeners, Topic, TrackedKeys, Waiters, Watches};
 use crate::base::fault::{Fault, injected};
 use crate::control::Config;
 
@@ -54,7 +56,10 @@ pub struct Observers {
     pub waiters: Waiters,
     pub watches: Watches,
     pub tracked: TrackedKeys,
-    pub listeners: SharedListeners,
+    /// As of the shard's place in the order.
+    pub(super) listeners: Arc<Listeners>,
+    /// Some tracker is in broadcast mode.
+    has_prefixes: bool,
     /// A bit for each letter of `notify-keyspace-events`, or none if nothing would be sent.
     classes: u128,
     /// What storing a value did to its key, to be announced ahead of the command's own event.
@@ -74,12 +79,27 @@ impl Observers {
         }
     }
 
+    #[inline]
+    pub fn listeners(&self) -> &Arc<Listeners> {
+        &self.listeners
+    }
+
+    pub fn adopt_listeners(&mut self, listeners: &Arc<Listeners>) {
+        self.has_prefixes = listeners.trackers.prefix_count() > 0;
+        self.listeners = Arc::clone(listeners);
+    }
+
+    #[inline]
+    fn has_trackers(&self) -> bool {
+        self.tracked.key_count() > 0 || self.has_prefixes
+    }
+
     /// Whether no change to any key matters to anyone.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.waiters.is_empty()
             && self.watches.is_empty()
-            && self.tracked.is_idle()
+            && !self.has_trackers()
             && self.classes == 0
     }
 
@@ -91,12 +111,13 @@ impl Observers {
         }
         self.waiters.on_changed(db, key, effects);
         self.watches.on_changed(db, key, event);
-        if !self.tracked.is_idle() {
+        if self.has_trackers() {
             // Expiry is nobody's own doing, even if their command found it out.
             let writer = effects.client.filter(|_| {
                 !matches!(event, Event::Expired | Event::Evicted | Event::Hash("hexpired"))
             });
-            self.tracked.on_changed(key, writer, &self.listeners.read().trackers, effects);
+            self.tracked.invalidate(key, writer, &self.listeners.trackers, effects);
+            self.listeners.trackers.announce_change(key, writer, effects);
         }
         self.announce(db, key, event, effects);
     }
@@ -129,7 +150,7 @@ impl Observers {
         fields: &[&[u8]],
         effects: &mut Effects,
     ) {
-        let subscriptions = &self.listeners.read().subscriptions;
+        let subscriptions = &self.listeners.subscriptions;
         let counted = |word: &[u8]| [format!("{}:", word.len()).as_bytes(), word].concat();
         let listed = fields.iter().map(|field| counted(field)).collect::<Vec<_>>().join(&b',');
         let mut send = |class, space, subject: &[&[u8]], message: &[&[u8]]| {
@@ -160,7 +181,7 @@ impl Observers {
 
     #[inline(never)]
     fn publish(&self, db: usize, key: &[u8], name: &[u8], effects: &mut Effects) {
-        let subscriptions = &self.listeners.read().subscriptions;
+        let subscriptions = &self.listeners.subscriptions;
         for (class, space, subject, message) in
             [(b'K', "keyspace", key, name), (b'E', "keyevent", name, key)]
         {

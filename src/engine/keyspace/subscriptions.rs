@@ -1,11 +1,12 @@
 //! Who subscribes to what.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Effects, Recipient};
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
+
+use super::{Audience, Effects, Recipient, registration_bytes};
 use crate::base::glob::{Glob, TooComplex};
-use crate::base::hash::Map;
+use crate::base::hash::{self, PersistentMap};
 use crate::protocol::resp::{Protocol, Replies};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,39 +20,34 @@ impl Topic {
     pub const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::ShardChannel];
 }
 
-/// Connections, sorted by core and then by id. A message shares the list instead of copying it.
-#[derive(Debug, Clone, Default)]
-pub struct Audience(Arc<Vec<Recipient>>);
+type Name = Arc<[u8]>;
 
-impl Audience {
-    pub fn members(&self) -> &[Recipient] {
-        &self.0
-    }
-
-    /// Whether it is new.
-    pub fn insert(&mut self, member: Recipient) -> bool {
-        self.search(member).map_err(|at| Arc::make_mut(&mut self.0).insert(at, member)).is_err()
-    }
-
-    pub fn remove(&mut self, member: Recipient) {
-        _ = self.search(member).map(|at| Arc::make_mut(&mut self.0).remove(at));
-    }
-
-    fn search(&self, member: Recipient) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&(member.core, member.id), |one| (one.core, one.id))
-    }
-}
-
-#[derive(Default)]
+/// A copy is cheap, and stays as it was while the original changes.
+#[derive(Clone)]
 pub struct Subscriptions {
     /// By topic, then name.
-    audiences: [Map<Box<[u8]>, Audience>; 3],
+    audiences: [PersistentMap<Name, Audience>; 3],
     /// Each pattern, compiled.
-    globs: Map<Box<[u8]>, Glob>,
-    /// By client id, then topic.
-    by_client: Map<u64, [BTreeSet<Box<[u8]>>; 3]>,
-    /// By client id, about what its subscriptions take.
-    bytes: Map<u64, usize>,
+    globs: RedBlackTreeMapSync<Name, Glob>,
+    by_client: PersistentMap<u64, Subscriber>,
+}
+
+#[derive(Clone, Default)]
+struct Subscriber {
+    /// By topic.
+    names: [RedBlackTreeSetSync<Name>; 3],
+    /// About what they take.
+    bytes: usize,
+}
+
+impl Default for Subscriptions {
+    fn default() -> Self {
+        Self {
+            audiences: Topic::ALL.map(|_| hash::persistent_map()),
+            globs: RedBlackTreeMapSync::default(),
+            by_client: hash::persistent_map(),
+        }
+    }
 }
 
 impl Subscriptions {
@@ -61,61 +57,79 @@ impl Subscriptions {
         topic: Topic,
         name: &[u8],
     ) -> Result<(), TooComplex> {
-        if topic == Topic::Pattern && !self.globs.contains_key(name) {
-            self.globs.insert(name.into(), Glob::new(name)?);
+        let audiences = &mut self.audiences[topic as usize];
+        let name = match audiences.get_key_value(name) {
+            Some((_, audience)) if audience.contains(client) => return Ok(()),
+            Some((known, _)) => Arc::clone(known),
+            None => {
+                let name = Name::from(name);
+                if topic == Topic::Pattern {
+                    self.globs.insert_mut(Arc::clone(&name), Glob::new(&name)?);
+                }
+                audiences.insert_mut(Arc::clone(&name), Audience::default());
+                name
+            }
+        };
+        audiences.get_mut(&name).into_iter().for_each(|audience| audience.insert(client));
+        if !self.by_client.contains_key(&client.id) {
+            self.by_client.insert_mut(client.id, Subscriber::default());
         }
-        if self.audiences[topic as usize].entry(name.into()).or_default().insert(client) {
-            self.by_client.entry(client.id).or_default()[topic as usize].insert(name.into());
-            *self.bytes.entry(client.id).or_default() += super::registration_bytes(name);
+        if let Some(own) = self.by_client.get_mut(&client.id) {
+            own.bytes += registration_bytes(&name);
+            own.names[topic as usize].insert_mut(name);
         }
         Ok(())
     }
 
     pub fn unsubscribe(&mut self, client: Recipient, topic: Topic, name: &[u8]) {
         let Some(own) = self.by_client.get_mut(&client.id) else { return };
-        if own[topic as usize].remove(name) {
-            *self.bytes.entry(client.id).or_default() -= super::registration_bytes(name);
+        if !own.names[topic as usize].remove_mut(name) {
+            return;
         }
-        if own.iter().all(BTreeSet::is_empty) {
-            self.by_client.remove(&client.id);
-            self.bytes.remove(&client.id);
+        own.bytes -= registration_bytes(name);
+        if own.names.iter().all(RedBlackTreeSetSync::is_empty) {
+            self.by_client.remove_mut(&client.id);
         }
-        let audiences = &mut self.audiences[topic as usize];
-        if let Some(audience) = audiences.get_mut(name) {
-            audience.remove(client);
-            if audience.members().is_empty() {
-                audiences.remove(name);
-                if topic == Topic::Pattern {
-                    self.globs.remove(name);
-                }
-            }
-        }
+        self.leave_audience(client, topic, name);
     }
 
     pub fn forget(&mut self, client: Recipient) {
-        for topic in Topic::ALL {
-            for name in self.names_of(client, topic) {
-                self.unsubscribe(client, topic, &name);
-            }
+        let Some(own) = self.by_client.get(&client.id).cloned() else { return };
+        self.by_client.remove_mut(&client.id);
+        for (topic, names) in Topic::ALL.into_iter().zip(&own.names) {
+            names.iter().for_each(|name| self.leave_audience(client, topic, name));
         }
     }
 
-    pub fn names_of(&self, client: Recipient, topic: Topic) -> Vec<Box<[u8]>> {
+    /// The client is a member.
+    fn leave_audience(&mut self, client: Recipient, topic: Topic, name: &[u8]) {
+        let audiences = &mut self.audiences[topic as usize];
+        if audiences.get(name).is_some_and(|audience| audience.members().len() > 1) {
+            return audiences.get_mut(name).into_iter().for_each(|all| all.remove(client));
+        }
+        audiences.remove_mut(name);
+        if topic == Topic::Pattern {
+            self.globs.remove_mut(name);
+        }
+    }
+
+    pub fn names_of(&self, client: Recipient, topic: Topic) -> Vec<Name> {
         let own = self.by_client.get(&client.id);
-        own.into_iter().flat_map(|own| own[topic as usize].clone()).collect()
+        own.into_iter().flat_map(|own| &own.names[topic as usize]).cloned().collect()
     }
 
     /// How many subscriptions a client has, by topic.
     pub fn counts_of(&self, client: Recipient) -> [usize; 3] {
-        self.by_client.get(&client.id).map_or([0; 3], |own| own.each_ref().map(BTreeSet::len))
+        let own = self.by_client.get(&client.id);
+        own.map_or([0; 3], |own| own.names.each_ref().map(RedBlackTreeSetSync::size))
     }
 
     pub fn memory_usage_of(&self, client: Recipient) -> usize {
-        self.bytes.get(&client.id).copied().unwrap_or(0)
+        self.by_client.get(&client.id).map_or(0, |own| own.bytes)
     }
 
     pub fn client_count(&self) -> usize {
-        self.by_client.len()
+        self.by_client.size()
     }
 
     /// The names that have subscribers.
@@ -146,7 +160,7 @@ impl Subscriptions {
         let kind: &[u8] = if topic == Topic::ShardChannel { b"smessage" } else { b"message" };
         let mut receivers =
             self.audience(topic, channel).map_or(0, |all| send(all, &[kind, channel, message]));
-        if topic == Topic::Channel {
+        if topic == Topic::Channel && !self.globs.is_empty() {
             for (pattern, _) in self.globs.iter().filter(|(_, glob)| glob.matches(channel)) {
                 let audience = &self.audiences[Topic::Pattern as usize][pattern];
                 receivers += send(audience, &[b"pmessage", pattern, channel, message]);

@@ -114,6 +114,10 @@ impl CommandTally {
         self.errors.iter().map(|(code, count)| (code.as_slice(), *count))
     }
 
+    pub(super) fn errors_only(&self) -> Self {
+        Self { errors: self.errors.clone(), error_replies: self.error_replies, ..Self::default() }
+    }
+
     /// All but the histograms.
     pub fn add(&mut self, other: &Self) {
         for (row, more) in other.usage.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Puts a command that has been admitted in its class: local, single, split or joint.
+//! Puts a command that has been admitted in its class: local, single, split, visit or joint.
 
 use super::planner::{Planner, Share};
 use super::round::TAIL_RANK;
@@ -52,6 +52,9 @@ impl Planner<'_> {
         }
         match (shards.first(), row.route) {
             (None, _) => self.run_locally(share, part),
+            _ if let Some(visit) = row.visit.filter(|_| shards.len() > 1) => {
+                self.add_visit(share, visit, part)
+            }
             _ if share.tail.is_some() => self.add_joint(share, shards, part),
             (Some(only), _) if shards.len() == 1 => self.add_single(share, only, part),
             // An ordered reply is not assembled, and a report is of the whole command.

@@ -5,6 +5,7 @@
 //! - **local**: it runs here and now, on the router.
 //! - **single**: one part, in its shard's step.
 //! - **split**: a part for each key or each shard, in their steps, and a rule to merge the replies.
+//! - **visit**: a part in every shard's step, of which one runs it and the others only pass.
 //! - **joint**: it needs several shards at once. It starts its connection's *tail*, which takes the
 //!   rest of that connection's commands in the round. Tails run at a meeting, after the steps.
 //!
@@ -16,6 +17,7 @@ mod planner;
 mod round;
 mod transactions;
 mod trials;
+mod visits;
 mod waiters;
 
 pub use self::planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
@@ -23,5 +25,6 @@ pub use self::round::{
     Attachment, Certainty, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source,
     Step, TAIL_RANK, Tail, Task, is_between_commands,
 };
+pub use self::visits::{Change, Gathering, Progress};
 #[cfg(test)]
 pub use round::{Removal, Removals, Undone};

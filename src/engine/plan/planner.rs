@@ -14,7 +14,7 @@ use crate::engine::context::{
     Conditions, Demand, ExclusiveTask, Names, Route, ServerState, WaiterTask,
 };
 use crate::engine::host::Host;
-use crate::engine::keyspace::{Rank, Recipient, Waiter};
+use crate::engine::keyspace::{Rank, Waiter};
 use crate::engine::links::Link;
 use crate::engine::needs::Needs;
 use crate::engine::prelude::*;
@@ -138,7 +138,13 @@ impl<'a> Planner<'a> {
 
     /// The round must have no command yet, and takes none after.
     pub fn add_exclusive(&mut self, task: ExclusiveTask) {
-        self.add_tail(Tail { shards: self.map.all(), task: Task::Exclusive(Some(task).into()) });
+        match task {
+            ExclusiveTask::Meeting(task) => self.add_tail(Tail {
+                shards: self.map.all(),
+                task: Task::Exclusive(Some(task).into()),
+            }),
+            ExclusiveTask::Survey(subjects, task) => self.add_survey(subjects, task),
+        }
         self.closed = true;
     }
 
@@ -150,11 +156,6 @@ impl<'a> Planner<'a> {
     pub fn add_waiter_task(&mut self, waiter: Arc<Waiter>, task: WaiterTask) {
         let rank = Rank { command: TAIL_RANK + self.next_rank().command, part: 0 };
         self.add_tail(Tail { shards: waiter.shards, task: Task::Waiter(waiter, task, rank) });
-    }
-
-    pub fn add_departure(&mut self, client: Recipient) {
-        self.next_rank();
-        self.add_tail(Tail { shards: self.map.all(), task: Task::Departure(client) });
     }
 
     /// Takes a connection's input into the round. `room` is what its output limit leaves. While it
@@ -321,6 +322,7 @@ impl<'a> Planner<'a> {
                 Ok(row) if !self.admits_kind(share, row) => {
                     return if share.client.commands == 0 { Ending::Aside } else { Ending::Capped };
                 }
+                Ok(row) if share.must_defer_visit(row) => return Ending::Capped,
                 // It must know where the writes before it ended in the journal.
                 Ok(row) if row.waits_for_copies() && share.client.commands > 0 => {
                     return Ending::Capped;
@@ -478,7 +480,7 @@ impl Share<'_> {
         }
     }
 
-    fn queues(&self, row: &Row) -> bool {
+    pub(super) fn queues(&self, row: &Row) -> bool {
         self.session.transaction.is_some() && !row.is(Traits::NEVER_QUEUED)
     }
 

@@ -6,15 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use arrayvec::ArrayVec;
 
+use super::visits::Visits;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
 use crate::engine::basis::Successors;
-use crate::engine::context::{Conditions, ExclusiveTask, Merge, Route, WaiterTask};
+use crate::engine::context::{AllShardsTask, Conditions, Merge, Route, WaiterTask};
 use crate::engine::journal::{Offsets, Relay};
-use crate::engine::keyspace::{
-    Caller, CommandTally, Effects, KeyHint, Rank, Recipient, Timed, Waiter,
-};
+use crate::engine::keyspace::{Caller, CommandTally, Effects, KeyHint, Rank, Timed, Waiter};
 use crate::engine::needs::Needs;
 use crate::engine::prelude::*;
 use crate::engine::session::Session;
@@ -80,6 +79,7 @@ pub struct Round {
     pub words: Words,
     /// One for each shard.
     pub steps: Box<[Step]>,
+    pub visits: Visits,
     pub tails: Vec<Tail>,
     /// The commands of all tails.
     pub joint: Vec<Part>,
@@ -213,6 +213,8 @@ pub enum Attachment {
     None,
     /// In [`Round::carried`].
     Session(u16),
+    /// In [`Visits::commands`].
+    Visit(u16),
     /// In [`Round::queued`], for an `EXEC`.
     Commands {
         first: u16,
@@ -249,10 +251,8 @@ pub enum Task {
     /// A connection's commands from its first joint one on, in [`Round::joint`].
     Commands(Range<usize>),
     Waiter(Arc<Waiter>, WaiterTask, Rank),
-    /// A connection that could get pushes has closed.
-    Departure(Recipient),
     /// Taken out when it runs.
-    Exclusive(Mutex<Option<ExclusiveTask>>),
+    Exclusive(Mutex<Option<AllShardsTask>>),
 }
 
 #[derive(Debug, Default)]
@@ -317,6 +317,7 @@ impl Round {
             callers: Vec::new(),
             words: Words::default(),
             steps: (0..shards).map(|_| Step::default()).collect(),
+            visits: Visits::default(),
             tails: Vec::new(),
             joint: Vec::new(),
             queued: Vec::new(),
@@ -396,7 +397,10 @@ impl Round {
             part.attachment == Attachment::None
                 && !(part.is_ordered || may_be_split && part.row.needs.contains(Needs::JOURNAL))
         };
-        self.relay.is_none() && party.is_none() && parts.iter().all(is_refusable)
+        self.relay.is_none()
+            && !self.visits.has_tasks()
+            && party.is_none()
+            && parts.iter().all(is_refusable)
     }
 
     /// Answers all of a step's commands with an error, instead of running them.
@@ -423,6 +427,7 @@ impl Round {
         self.clients.clear();
         self.callers.clear();
         self.words.clear();
+        self.visits.clear();
         self.tails.clear();
         self.joint.clear();
         self.queued.clear();

@@ -97,7 +97,11 @@ impl Assembler {
         let has_failed = |(shard, range): &&(ShardId, Range<usize>)| {
             round.steps[shard.index()].results().replies.peek(range.clone()).starts_with(b"-")
         };
-        let (shard, first) = self.parts.iter().find(has_failed).unwrap_or(&self.parts[0]).clone();
+        let first_reply = || self.parts.iter().find(|(_, range)| !range.is_empty());
+        let Some((shard, first)) = self.parts.iter().find(has_failed).or_else(first_reply).cloned()
+        else {
+            return;
+        };
         let first_replies = &round.steps[shard.index()].results().replies;
         let marker = first_replies.peek(first.clone()).first().copied();
         let (Merge::Sum | Merge::Concatenate, Some(marker @ (b':' | b'*'))) = (merge, marker)

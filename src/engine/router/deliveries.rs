@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 
-use super::Router;
 use super::buffers::Pool;
 use super::connection::{Connection, Phase};
+use super::{Router, occupant};
 use crate::engine::commit::{Delivery, SHARED_PUSH_LEN};
 use crate::engine::context::WaiterTask;
-use crate::engine::keyspace::{Notice, Recipient};
-use crate::protocol::resp::{Piece, Protocol, Replies};
+use crate::engine::keyspace::{Invalidation, Notice, Recipient};
+use crate::protocol::resp::{Piece, Protocol};
 
 /// Buffers that have held more than this about evictions are not kept, or they would cause more.
 const KEPT_FOR_PUSHES: usize = 64 << 10;
@@ -22,6 +22,10 @@ impl Router {
             Delivery::Exemption(_, exemption) => self.exemptions[0].push(exemption),
             Delivery::Push(audience, part, push) => {
                 audience.members()[part].iter().for_each(|member| self.on_push(*member, &push));
+            }
+            Delivery::Invalidation(audience, part, keys) => {
+                let keys = Invalidation { keys: Some(keys), is_redirected: false };
+                audience.members()[part].iter().for_each(|it| self.on_invalidation(*it, &keys));
             }
         }
     }
@@ -46,19 +50,39 @@ impl Router {
 
     fn on_push(&mut self, recipient: Recipient, push: &Bytes) {
         let Some(connection) = addressee(&mut self.connections, recipient) else { return };
+        let is_array = push[0] == b'>' && connection.wire_protocol == Protocol::Resp2;
+        self.send_unasked(recipient, if is_array { b"*" } else { &push[..1] }, push, 1);
+    }
+
+    /// In RESP2, only a subscriber to which a tracker redirects can be told anything.
+    fn on_invalidation(&mut self, recipient: Recipient, invalidation: &Invalidation) {
+        let Some(connection) = addressee(&mut self.connections, recipient) else { return };
+        let (opening, null): (&[u8], &'static [u8]) = match connection.wire_protocol {
+            Protocol::Resp3 => (b">2\r\n$10\r\ninvalidate\r\n", b"_\r\n"),
+            Protocol::Resp2 if invalidation.is_redirected && connection.session.is_subscribed() => {
+                (b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n", b"$-1\r\n")
+            }
+            Protocol::Resp2 => return,
+        };
+        let all = Bytes::from_static(null);
+        self.send_unasked(recipient, opening, invalidation.keys.as_ref().unwrap_or(&all), 0);
+    }
+
+    /// Sends `opening`, and then `body` from `start` on.
+    fn send_unasked(&mut self, recipient: Recipient, opening: &[u8], body: &Bytes, start: usize) {
+        let token = recipient.token as usize;
+        let connection = occupant(&mut self.connections, token);
         if connection.dropped || connection.is_finishing() {
             return;
         }
-        let is_array = push[0] == b'>' && connection.wire_protocol == Protocol::Resp2;
-        let marker = if is_array { b"*" } else { &push[..1] };
-        connection.outbox.push(Piece::Copied(marker), &mut self.pool);
-        if push.len() < SHARED_PUSH_LEN {
-            connection.outbox.push(Piece::Copied(&push[1..]), &mut self.pool);
+        connection.outbox.push(Piece::Copied(opening), &mut self.pool);
+        if body.len() < SHARED_PUSH_LEN {
+            connection.outbox.push(Piece::Copied(&body[start..]), &mut self.pool);
         } else {
-            connection.outbox.push(Piece::Shared(&push.slice(1..)), &mut self.pool);
+            connection.outbox.push(Piece::Shared(&body.slice(start..)), &mut self.pool);
         }
-        self.check_output(recipient.token as usize, false);
-        self.flag(recipient.token as usize);
+        self.check_output(token, false);
+        self.flag(token);
     }
 
     fn on_notice(&mut self, recipient: Recipient, notice: Notice) {
@@ -67,10 +91,11 @@ impl Router {
         match notice {
             Notice::Close => self.on_broken(token),
             Notice::CloseAfterReply => self.on_input_ended(token),
-            Notice::Invalidate(_) | Notice::RedirectBroken(_) => {
-                let is_subscribed = connection.session.is_subscribed();
-                let push = tracking_push(notice, connection.wire_protocol, is_subscribed);
-                push.inspect(|push| self.on_push(recipient, push));
+            Notice::Invalidate(invalidation) => self.on_invalidation(recipient, &invalidation),
+            Notice::RedirectBroken(_) if connection.wire_protocol == Protocol::Resp2 => {}
+            Notice::RedirectBroken(id) => {
+                let push = format!(">2\r\n$21\r\ntracking-redir-broken\r\n:{id}\r\n");
+                self.on_push(recipient, &push.into());
             }
             Notice::Unsubscribed(push) => {
                 connection.must_recount = true;
@@ -110,35 +135,6 @@ impl Router {
             }
         }
     }
-}
-
-/// In RESP2, only a subscriber to which a tracker redirects can be told anything.
-fn tracking_push(notice: Notice, protocol: Protocol, is_subscribed: bool) -> Option<Bytes> {
-    let mut push = Replies::default();
-    push.switch_to(protocol);
-    let (heading, keys): (&[&str], _) = match (notice, protocol) {
-        (Notice::RedirectBroken(id), Protocol::Resp3) => {
-            push.push(2);
-            push.bulk("tracking-redir-broken");
-            push.count(id as usize);
-            return Some(push.into_bytes());
-        }
-        (Notice::Invalidate(all), Protocol::Resp3) => (&["invalidate"], all.keys),
-        (Notice::Invalidate(all), _) if all.is_redirected && is_subscribed => {
-            (&["message", "__redis__:invalidate"], all.keys)
-        }
-        _ => return None,
-    };
-    push.push(heading.len() + 1);
-    heading.iter().for_each(|word| push.bulk(word));
-    match keys {
-        None => push.null(),
-        Some(keys) => {
-            push.array(keys.len());
-            keys.iter().for_each(|key| push.bulk(key));
-        }
-    }
-    Some(push.into_bytes())
 }
 
 /// The connection, unless it has closed.

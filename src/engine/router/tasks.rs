@@ -116,10 +116,16 @@ impl Tasks {
                 Task::Commands(_) => {}
                 Task::Waiter(waiter, task, _) => self.for_waiters.push_front((waiter, task)),
                 Task::Exclusive(task) => {
-                    lock(&task).take().into_iter().for_each(|it| self.exclusive.push_front(it))
+                    let task = lock(&task).take().map(ExclusiveTask::Meeting);
+                    task.into_iter().for_each(|it| self.exclusive.push_front(it))
                 }
-                Task::Departure(client) => self.departures.push(client),
             }
+        }
+        self.departures.extend(&round.visits.departures);
+        if let Some((gathering, task)) = round.visits.survey.as_deref()
+            && let Some(task) = lock(task).take()
+        {
+            self.exclusive.push_front(ExclusiveTask::Survey(gathering.subjects, task));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::engine::context::Job;
 use crate::services::telemetry::metrics::{self, Sample};
 
-/// A sample holds every shard for a moment, so no number of scrapers may take them faster.
+/// A sample takes a moment of every shard's time, so no number of scrapers may take them faster.
 const LEAST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Sampler {
         if self.pending.is_none() && asked_at.is_none_or(|at| at.elapsed() >= LEAST_INTERVAL) {
             let (sender, receiver) = mpsc::channel();
             self.pending = Some((Instant::now(), receiver));
-            job.ask(move |ctx| _ = sender.send(Sample::take(ctx)));
+            Sample::request(job, move |sample| _ = sender.send(sample));
         }
         false
     }

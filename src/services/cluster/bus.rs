@@ -171,10 +171,9 @@ impl Bus {
 
     fn publish_received(&self, ctx: &mut ServerCtx) {
         let Received { messages, .. } = std::mem::take(&mut *lock(&self.received));
-        let subscriptions = &ctx.server.listeners.read().subscriptions;
         for Message { is_sharded, channel, text } in messages {
             let topic = if is_sharded { Topic::ShardChannel } else { Topic::Channel };
-            subscriptions.publish(topic, &channel, &text, ctx.db.effects);
+            ctx.publish(topic, &channel, &text);
         }
     }
 }

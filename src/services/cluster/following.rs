@@ -10,7 +10,7 @@ use crate::base::{KeySlots, Slot};
 use crate::control::Topology;
 use crate::engine::basis::Holds;
 use crate::engine::context::SlotRequest;
-use crate::engine::keyspace::{Notice, Topic};
+use crate::engine::keyspace::{Notice, Subscriptions, Topic};
 use crate::engine::prelude::*;
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Flag;
@@ -54,7 +54,7 @@ pub fn follow_cluster(ctx: &mut AllShards) {
     let is_replica = topology.is_replica;
     if ctx.basis.topology.as_deref() != Some(&topology) {
         redirect_waiters(ctx, &topology);
-        drop_shard_subscribers(ctx, &topology);
+        ctx.edit_listeners(|ctx, it| drop_shard_subscribers(ctx, &mut it.subscriptions, &topology));
         for shard in ctx.db.shards() {
             shard.command_tally.by_slot.retain(|slot, _| topology.has(*slot));
         }
@@ -96,8 +96,11 @@ fn redirect_waiters(ctx: &mut AllShards, topology: &Topology) {
     }
 }
 
-fn drop_shard_subscribers(ctx: &mut AllShards, topology: &Topology) {
-    let subscriptions = &mut ctx.server.listeners.write().subscriptions;
+fn drop_shard_subscribers(
+    ctx: &mut AllShards,
+    subscriptions: &mut Subscriptions,
+    topology: &Topology,
+) {
     let gone =
         subscriptions.names(Topic::ShardChannel).filter(|name| !topology.has(Slot::of(name)));
     for name in Vec::from_iter(gone.map(<[u8]>::to_vec)) {

@@ -2,11 +2,12 @@
 
 use super::Purpose;
 use super::status::{Attempts, Persistence};
-use crate::engine::context::AllShards;
+use crate::engine::context::ServerCtx;
+use crate::engine::keyspace::Survey;
 use crate::protocol::Report;
 
-pub fn report(ctx: &mut AllShards, out: &mut Report) {
-    let (changes, now) = (ctx.changes(), ctx.host.mono_millis());
+pub fn report(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
+    let (changes, now) = (survey.changes(), ctx.host.mono_millis());
     let (persistence, aof) = (ctx.service::<Persistence>(), ctx.server.journal.aof_report());
     let status = persistence.status();
     let word = |is_ok: bool| if is_ok { "ok" } else { "err" };

@@ -4,13 +4,14 @@ use super::rewrite::try_rewrite;
 use super::save::try_background_save;
 use super::status::{Attempts, Persistence};
 use crate::engine::basis::Holds;
+use crate::engine::keyspace::Subjects;
 use crate::engine::prelude::*;
 use crate::services::scheduler::Every;
 
 /// How soon a failed snapshot is tried again. A rewrite waits twice as long after each failure.
 const RETRY_DELAY: Millis = Millis(5000);
 const LONGEST_DELAY: Millis = Millis(3_600_000);
-/// Counting the changes takes every shard, so it is not done more often.
+/// Counting the changes visits every shard, so it is not done more often.
 const COUNTING_PERIOD: Millis = Millis(500);
 
 pub fn start_what_is_due(job: Job, counting: &mut Every) {
@@ -39,7 +40,11 @@ pub fn start_what_is_due(job: Job, counting: &mut Every) {
     if rewrites {
         try_rewrite(job);
     } else if let Some(least) = least_changes {
-        job.ask(move |ctx| save_after(ctx, least));
+        job.survey(Subjects::TOTALS, move |ctx, survey| {
+            if is_save_due(ctx, survey.changes(), least) {
+                ctx.job().ask(move |ctx| save_after(ctx, least));
+            }
+        });
     }
 }
 
@@ -52,11 +57,17 @@ fn needs_rewrite(job: Job, config: &Config) -> bool {
     config.appendonly && (has_grown || !aof.is_sound())
 }
 
+fn is_save_due(ctx: &ServerCtx, changes: u64, least_changes: u64) -> bool {
+    let status = ctx.service::<Persistence>().status();
+    changes - status.saved_changes >= least_changes
+        && !status.is_data_void
+        && !ctx.basis.mode.is_loading
+}
+
+/// Another save may have come between the survey and this.
 fn save_after(ctx: &mut AllShards, least_changes: u64) {
-    let (changes, status) = (ctx.changes(), ctx.service::<Persistence>().status());
-    let is_due = changes - status.saved_changes >= least_changes && !status.is_data_void;
-    drop(status);
-    if is_due && !ctx.basis.mode.is_loading {
+    let changes = ctx.changes();
+    if is_save_due(ctx, changes, least_changes) {
         try_background_save(ctx);
     }
 }

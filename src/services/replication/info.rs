@@ -3,10 +3,10 @@
 use super::failover::Failover;
 use super::link::{Link, Stage, State};
 use crate::base::Endpoint;
-use crate::engine::context::{AllShards, ServerCtx};
+use crate::engine::context::ServerCtx;
 use crate::protocol::Report;
 
-pub fn report(ctx: &mut AllShards, out: &mut Report) {
+pub fn report(ctx: &ServerCtx, out: &mut Report) {
     let (link, now, config) =
         (ctx.service::<Link>().state().clone(), ctx.host.mono_millis(), ctx.config);
     let history = &ctx.server.journal.lock().history;

@@ -3,7 +3,8 @@
 use super::Telemetry;
 use crate::base::Histogram;
 use crate::base::sync::Ordering;
-use crate::engine::keyspace::{CommandTally, KeyTally, Shard};
+use crate::engine::context::ServerState;
+use crate::engine::keyspace::{CommandTally, KeyTally, ShardReport, Survey};
 use crate::engine::prelude::*;
 use crate::services::persistence::Persistence;
 use crate::services::scripting::Scripts;
@@ -21,23 +22,22 @@ pub struct ShardFigures {
     pub cpu_nanos: u64,
 }
 
-fn each_tally(ctx: &mut AllShards, mut visit: impl FnMut(&CommandTally)) {
-    ctx.db.shards().iter().for_each(|shard| visit(&shard.command_tally));
-    ctx.server.routers.iter().for_each(|router| visit(&lock(&router.commands)));
+fn each_tally(server: &ServerState, survey: &Survey, mut visit: impl FnMut(&CommandTally)) {
+    survey.0.iter().for_each(|shard| visit(&shard.command_tally));
+    server.routers.iter().for_each(|router| visit(&lock(&router.commands)));
 }
 
-/// Without histograms.
-pub(super) fn command_totals(ctx: &mut AllShards) -> CommandTally {
+/// Without histograms. Only its errors are whole if the survey was not of commands.
+pub(super) fn command_totals(server: &ServerState, survey: &Survey) -> CommandTally {
     let mut total = CommandTally::default();
-    each_tally(ctx, |tally| total.add(tally));
+    each_tally(server, survey, |tally| total.add(tally));
     total
 }
 
 /// Of the commands that have any latencies.
-pub fn command_histograms(ctx: &mut AllShards) -> Vec<(&'static Row, Histogram)> {
-    let mut all: Vec<_> =
-        ctx.server.commands.all().map(|row| (row, Histogram::default())).collect();
-    each_tally(ctx, |tally| {
+pub fn command_histograms(server: &ServerState, survey: &Survey) -> Vec<(&'static Row, Histogram)> {
+    let mut all: Vec<_> = server.commands.all().map(|row| (row, Histogram::default())).collect();
+    each_tally(server, survey, |tally| {
         for (row, histogram) in &mut all {
             tally.usages().get(row.number).inspect(|usage| usage.add_histogram_to(histogram));
         }
@@ -46,24 +46,23 @@ pub fn command_histograms(ctx: &mut AllShards) -> Vec<(&'static Row, Histogram)>
     all
 }
 
-pub fn shard_figures(ctx: &mut AllShards) -> Vec<ShardFigures> {
-    let routers = &ctx.server.routers;
-    let mut clients = vec![0; routers.len()];
-    ctx.server.clients.all().iter().for_each(|it| clients[it.recipient.core.index()] += 1);
-    let figures = |shard: &Shard| {
+pub fn shard_figures(server: &ServerState, survey: &Survey) -> Vec<ShardFigures> {
+    let mut clients = vec![0; server.routers.len()];
+    server.clients.all().iter().for_each(|it| clients[it.recipient.core.index()] += 1);
+    let figures = |shard: &ShardReport| {
         let tally = &shard.command_tally;
         ShardFigures {
-            keys: shard.key_count() as u64,
-            commands: tally.calls(),
+            keys: shard.databases.iter().map(|database| database.keys as u64).sum(),
+            commands: shard.calls,
             command_nanos: tally.usages().iter().map(|usage| usage.nanos()).sum(),
-            memory_bytes: (heap::figures(shard.id).allocated + heap::large_bytes(shard.id)) as u64,
+            memory_bytes: (shard.heap.allocated + heap::large_bytes(shard.id)) as u64,
             waits: tally.waits.clone(),
             wait_nanos: tally.wait_nanos,
             clients: clients[shard.id.index()],
-            cpu_nanos: routers[shard.id.index()].cpu_nanos.get(),
+            cpu_nanos: server.routers[shard.id.index()].cpu_nanos.get(),
         }
     };
-    ctx.db.shards().iter().map(|shard| figures(shard)).collect()
+    survey.0.iter().map(figures).collect()
 }
 
 /// What `CONFIG RESETSTAT` does.

@@ -7,11 +7,12 @@ const CAPACITY: usize = 512;
 /// A longer key is told apart by all its bytes, and reported by these.
 const LONGEST_NAME: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct HeavyKeys {
     by_hash: Map<u64, Key>,
 }
 
+#[derive(Clone)]
 struct Key {
     name: Box<[u8]>,
     /// Since it last entered the summary, so never too high.

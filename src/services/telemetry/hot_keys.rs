@@ -44,7 +44,7 @@ struct Reading {
     system_time: Duration,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tally {
     options: Arc<HotKeyOptions>,
     all: Cost,
@@ -177,8 +177,9 @@ pub fn report_hot_keys(ctx: &mut ServerCtx) -> CmdResult<Outcome> {
         ctx.reply.null();
         return Ok(Outcome::Done);
     };
-    let guards: Vec<_> = hot_keys.tallies.iter().map(lock).collect();
-    let tallies: Vec<_> = guards.iter().filter_map(|guard| guard.as_deref()).collect();
+    // Copied, so that no shard waits while the report is made.
+    let copies: Vec<_> = hot_keys.tallies.iter().filter_map(|it| lock(it).clone()).collect();
+    let tallies: Vec<_> = copies.iter().map(|tally| &**tally).collect();
     let options = &*study.options;
     let totals = totals(study, &tallies, ctx.host);
     let is_selected = |slot: &Slot| {

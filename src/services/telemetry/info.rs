@@ -1,13 +1,12 @@
 //! `INFO`. Tools take the first match of a field's name, so the order of fields is Redis's.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use super::Telemetry;
 use super::figures::command_totals;
-use crate::base::sync::Ordering;
+use super::{Telemetry, load_info, memory_info};
 use crate::engine::context::Traffic;
 use crate::engine::host::Process;
-use crate::engine::keyspace::{KeyTally, Topic};
+use crate::engine::keyspace::{Access, DatabaseReport, Subjects, Survey, Topic};
 use crate::engine::prelude::*;
 use crate::protocol::{REDIS_VERSION, Report};
 use crate::services::cluster::{BusCell, Migrations};
@@ -18,48 +17,58 @@ use crate::services::{lifecycle, persistence, replication};
 struct Section {
     title: &'static str,
     by_default: bool,
-    write: fn(&mut AllShards, &mut Report),
+    /// What it needs from the shards.
+    subjects: Subjects,
+    write: fn(&mut ServerCtx, &Survey, &mut Report),
 }
 
 /// It can take megabytes, so it is given only by name.
 const HISTOGRAMS: &str = "Histograms";
+const NOTHING: Subjects = Subjects::empty();
 
+#[rustfmt::skip]
 const SECTIONS: &[Section] = &[
-    Section { title: "Server", by_default: true, write: server },
-    Section { title: "Clients", by_default: true, write: clients },
-    Section { title: "Memory", by_default: true, write: super::memory_info::section },
-    Section { title: "Persistence", by_default: true, write: persistence::info::report },
-    Section { title: "Stats", by_default: true, write: stats },
-    Section { title: "Replication", by_default: true, write: replication::info::report },
-    Section { title: "CPU", by_default: true, write: cpu },
-    Section { title: "Hotkeys", by_default: true, write: super::load_info::hot_keys },
-    Section { title: "Modules", by_default: true, write: |_, _| {} },
-    Section { title: "Commandstats", by_default: false, write: command_stats },
-    Section { title: "Errorstats", by_default: true, write: error_stats },
-    Section { title: "Latencystats", by_default: false, write: super::load_info::latency_stats },
-    Section { title: "Cluster", by_default: true, write: cluster },
-    Section { title: "Shards", by_default: false, write: super::load_info::shards },
-    Section { title: HISTOGRAMS, by_default: false, write: super::load_info::histograms },
-    Section { title: "Keyspace", by_default: true, write: keyspace },
+    Section { title: "Server", by_default: true, subjects: NOTHING, write: |ctx, _, out| server(ctx, out) },
+    Section { title: "Clients", by_default: true, subjects: Subjects::WAITERS, write: clients },
+    Section { title: "Memory", by_default: true, subjects: Subjects::TOTALS, write: memory_info::section },
+    Section { title: "Persistence", by_default: true, subjects: Subjects::TOTALS, write: persistence::info::report },
+    Section { title: "Stats", by_default: true, subjects: Subjects::TOTALS, write: stats },
+    Section { title: "Replication", by_default: true, subjects: NOTHING, write: |ctx, _, out| replication::info::report(ctx, out) },
+    Section { title: "CPU", by_default: true, subjects: NOTHING, write: |ctx, _, out| cpu(ctx, out) },
+    Section { title: "Hotkeys", by_default: true, subjects: NOTHING, write: |ctx, _, out| load_info::hot_keys(ctx, out) },
+    Section { title: "Modules", by_default: true, subjects: NOTHING, write: |_, _, _| {} },
+    Section { title: "Commandstats", by_default: false, subjects: Subjects::COMMANDS, write: command_stats },
+    Section { title: "Errorstats", by_default: true, subjects: Subjects::TOTALS, write: error_stats },
+    Section { title: "Latencystats", by_default: false, subjects: Subjects::COMMANDS, write: load_info::latency_stats },
+    Section { title: "Cluster", by_default: true, subjects: NOTHING, write: |ctx, _, out| cluster(ctx, out) },
+    Section { title: "Shards", by_default: false, subjects: Subjects::COMMANDS, write: load_info::shards },
+    Section { title: HISTOGRAMS, by_default: false, subjects: Subjects::COMMANDS, write: load_info::histograms },
+    Section { title: "Keyspace", by_default: true, subjects: Subjects::TOTALS, write: keyspace },
 ];
 
-/// The sections that `INFO` gives for these words.
-pub fn info(ctx: &mut AllShards, names: Args) -> Vec<u8> {
-    let asks_for = |name: &str| { names }.any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
+/// Those that `INFO` gives for these words.
+fn sections(names: Args) -> impl Iterator<Item = &'static Section> {
+    let asks_for =
+        move |name: &str| { names }.any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
     let all = asks_for("all") || asks_for("everything");
     let defaults = names.is_empty() || asks_for("default");
-    report(ctx, |section| {
+    SECTIONS.iter().filter(move |section| {
         all && section.title != HISTOGRAMS
             || defaults && section.by_default
             || asks_for(section.title)
     })
 }
 
-fn report(ctx: &mut AllShards, wants: impl Fn(&Section) -> bool) -> Vec<u8> {
+/// What the survey for [`info`] must ask for.
+pub fn info_subjects(names: Args) -> Subjects {
+    sections(names).map(|section| section.subjects).collect()
+}
+
+pub fn info(ctx: &mut ServerCtx, survey: &Survey, names: Args) -> Vec<u8> {
     let mut report = Report::default();
-    for section in SECTIONS.iter().filter(|section| wants(section)) {
+    for section in sections(names) {
         report.title(section.title);
-        (section.write)(ctx, &mut report);
+        (section.write)(ctx, survey, &mut report);
     }
     report.0
 }
@@ -85,7 +94,7 @@ impl Process {
     }
 }
 
-fn server(ctx: &mut AllShards, out: &mut Report) {
+fn server(ctx: &ServerCtx, out: &mut Report) {
     let process = ctx.host.process();
     let uptime = ctx.host.mono_millis().0 / 1000;
     process.report_identity(ctx.config.mode(), out);
@@ -96,7 +105,7 @@ fn server(ctx: &mut AllShards, out: &mut Report) {
     out.field("uptime_in_days", uptime / 86_400);
     out.field("hz", ctx.config.hz);
     out.field("configured_hz", ctx.config.hz);
-    out.field("lru_clock", ctx.db.access().clock());
+    out.field("lru_clock", Access::new(ctx.host.unix_millis(), ctx.config).clock());
     out.field("executable", process.executable.display());
     out.field("config_file", ctx.config.file.clone().unwrap_or_default().display());
     out.field("io_threads_active", 0);
@@ -107,9 +116,8 @@ fn server(ctx: &mut AllShards, out: &mut Report) {
     out.field("slotwise_shards", ctx.db.shard_map().count());
 }
 
-fn clients(ctx: &mut AllShards, out: &mut Report) {
-    let ctx: &mut ServerCtx = ctx;
-    let infos = ctx.server.clients.all();
+fn clients(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
+    let (infos, listeners) = (ctx.server.clients.all(), ctx.listeners());
     let replicas = ctx.server.journal.lock().history.replicas.len();
     out.field("connected_clients", infos.len().saturating_sub(replicas));
     out.field(
@@ -121,28 +129,27 @@ fn clients(ctx: &mut AllShards, out: &mut Report) {
     let largest_output = infos.iter().map(|info| info.output_len.get()).max();
     out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
     out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
-    let watched_keys: usize = ctx.db.shards().iter().map(|s| s.observers.watches.key_count()).sum();
     let watching = infos.iter().filter(|info| lock(&info.session).watching.is_some());
-    let waiters = ctx.db.shards().iter().map(|shard| &shard.observers.waiters);
-    let blocked = waiters.clone().flat_map(|waiters| waiters.by_client.values());
-    let key_counts: Vec<_> = waiters.map(|waiters| waiters.key_counts()).collect();
     let postponed: u64 =
         ctx.server.routers.iter().map(|it| it.postponed.get() + it.awaiting.get()).sum();
-    out.field("blocked_clients", blocked.clone().count() as u64 + postponed);
-    out.field("tracking_clients", ctx.server.listeners.read().trackers.iter().len());
-    out.field("pubsub_clients", ctx.server.listeners.read().subscriptions.client_count());
+    out.field("blocked_clients", survey.waiters().count() as u64 + postponed);
+    out.field("tracking_clients", listeners.trackers.count());
+    out.field("pubsub_clients", listeners.subscriptions.client_count());
     out.field("watching_clients", watching.count());
-    out.field("clients_in_timeout_table", blocked.filter(|one| one.timeout.is_some()).count());
-    out.field("total_watched_keys", watched_keys);
-    out.field("total_blocking_keys", key_counts.iter().map(|count| count.0).sum::<usize>());
-    out.field("total_blocking_keys_on_nokey", key_counts.iter().map(|c| c.1).sum::<usize>());
+    let timed = survey.waiters().filter(|waiter| waiter.timeout.is_some());
+    out.field("clients_in_timeout_table", timed.count());
+    out.field("total_watched_keys", survey.sum(|it| it.watched_keys));
+    out.field("total_blocking_keys", survey.sum(|it| it.awaited_keys.0));
+    out.field("total_blocking_keys_on_nokey", survey.sum(|it| it.awaited_keys.1));
 }
 
-fn stats(ctx: &mut AllShards, out: &mut Report) {
-    let (server, commands) = (ctx.server, command_totals(ctx));
+fn stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
+    let (server, commands) = (ctx.server, command_totals(ctx.server, survey));
+    let listeners = ctx.listeners();
+    let local_calls: u64 = server.routers.iter().map(|it| lock(&it.commands).calls()).sum();
     let kilobytes = |traffic| format!("{:.2}", server.rate(traffic) as f64 / 1024.0);
     out.field("total_connections_received", server.total(Traffic::Connections));
-    out.field("total_commands_processed", commands.calls());
+    out.field("total_commands_processed", survey.sum(|it| it.calls) + local_calls);
     out.field("instantaneous_ops_per_sec", server.rate(Traffic::Commands));
     out.field("total_net_input_bytes", server.total(Traffic::BytesIn));
     out.field("total_net_output_bytes", server.total(Traffic::BytesOut));
@@ -153,27 +160,24 @@ fn stats(ctx: &mut AllShards, out: &mut Report) {
     out.field("sync_full", syncs.full);
     out.field("sync_partial_ok", syncs.partial);
     out.field("sync_partial_err", syncs.refused_partial);
-    out.field("expired_subkeys", key_total(ctx, |tally| tally.expired_fields));
-    out.field("expired_subkeys_active", key_total(ctx, |tally| tally.expired_fields_actively));
-    out.field("expired_keys", key_total(ctx, |tally| tally.expired));
-    out.field("expired_keys_active", key_total(ctx, |tally| tally.expired_actively));
-    out.field("evicted_keys", key_total(ctx, |tally| tally.evicted));
+    out.field("expired_subkeys", survey.sum(|it| it.key_tally.expired_fields));
+    out.field("expired_subkeys_active", survey.sum(|it| it.key_tally.expired_fields_actively));
+    out.field("expired_keys", survey.sum(|it| it.key_tally.expired));
+    out.field("expired_keys_active", survey.sum(|it| it.key_tally.expired_actively));
+    out.field("evicted_keys", survey.sum(|it| it.key_tally.evicted));
     out.field("evicted_clients", server.total(Traffic::EvictedClients));
     out.field("evicted_scripts", server.service::<Scripts>().figures().evicted);
-    out.field("keyspace_hits", key_total(ctx, |tally| tally.hits));
-    out.field("keyspace_misses", key_total(ctx, |tally| tally.misses));
+    out.field("keyspace_hits", survey.sum(|it| it.key_tally.hits));
+    out.field("keyspace_misses", survey.sum(|it| it.key_tally.misses));
     let topics = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
     for (name, topic) in topics.into_iter().zip(Topic::ALL) {
-        out.field(name, server.listeners.read().subscriptions.names(topic).len());
+        out.field(name, listeners.subscriptions.names(topic).len());
     }
     out.zeros(&["latest_fork_usec", "total_forks"]);
     out.field("migrate_cached_sockets", server.service::<Migrations>().count());
-    let trackers = &server.listeners.read().trackers;
-    let items = ctx.db.shards().iter().map(|shard| shard.observers.tracked.item_count());
-    let prefixes: BTreeSet<_> = trackers.iter().flat_map(|tracker| &tracker.prefixes).collect();
-    out.field("tracking_total_keys", trackers.key_count.load(Ordering::Relaxed));
-    out.field("tracking_total_items", items.sum::<usize>());
-    out.field("tracking_total_prefixes", prefixes.len());
+    out.field("tracking_total_keys", survey.sum(|it| it.tracked_keys));
+    out.field("tracking_total_items", survey.sum(|it| it.tracked_items));
+    out.field("tracking_total_prefixes", listeners.trackers.prefix_count());
     out.field("unexpected_error_replies", server.service::<Persistence>().failures.count());
     out.field("total_error_replies", commands.error_replies);
     out.field("total_reads_processed", server.total(Traffic::Reads));
@@ -196,19 +200,19 @@ fn stats(ctx: &mut AllShards, out: &mut Report) {
     out.field("slotwise_rounds", server.total(Traffic::Rounds));
     out.field(
         "slotwise_all_shard_transactions",
-        key_total(ctx, |tally| tally.transactions_on_all_shards),
+        survey.sum(|it| it.key_tally.transactions_on_all_shards),
     );
-    out.field("slotwise_all_shard_scripts", key_total(ctx, |tally| tally.scripts_on_all_shards));
+    out.field("slotwise_all_shard_scripts", survey.sum(|it| it.key_tally.scripts_on_all_shards));
 }
 
-fn cpu(ctx: &mut AllShards, out: &mut Report) {
+fn cpu(ctx: &ServerCtx, out: &mut Report) {
     ctx.host.process().report_cpu(out);
     out.field("used_cpu_sys_children", "0.000000");
     out.field("used_cpu_user_children", "0.000000");
 }
 
-fn command_stats(ctx: &mut AllShards, out: &mut Report) {
-    let mut tally = command_totals(ctx);
+fn command_stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
+    let mut tally = command_totals(ctx.server, survey);
     for row in ctx.server.commands.all() {
         let usage = tally.usage(row.number);
         if usage.calls + usage.rejected == 0 {
@@ -227,39 +231,34 @@ fn command_stats(ctx: &mut AllShards, out: &mut Report) {
     }
 }
 
-fn error_stats(ctx: &mut AllShards, out: &mut Report) {
-    for (code, count) in command_totals(ctx).errors() {
+fn error_stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
+    for (code, count) in command_totals(ctx.server, survey).errors() {
         let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
         out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }
 
-fn cluster(ctx: &mut AllShards, out: &mut Report) {
+fn cluster(ctx: &ServerCtx, out: &mut Report) {
     out.field("cluster_enabled", u8::from(ctx.config.cluster_enabled));
 }
 
-fn keyspace(ctx: &mut AllShards, out: &mut Report) {
-    let now = ctx.db.now();
-    for db in ctx.databases_with_keys() {
-        let (mut keys, mut volatile, mut time_to_live, mut hashes) = (0, 0, 0, 0);
-        for database in ctx.db.shards().iter_mut().map(|shard| &*shard.database(db)) {
-            let table = &database.keys;
-            let average = table.average_deadline().map_or(0, |at| at.0.saturating_sub(now.0));
-            keys += table.len();
-            hashes += database.timed_hashes.count();
-            volatile += table.volatile_len();
-            time_to_live += average.max(0) as u128 * table.volatile_len() as u128;
-        }
-        if keys > 0 {
-            let average = time_to_live / volatile.max(1) as u128;
-            out.field(
-                format_args!("db{db}"),
-                format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry={hashes}"),
-            );
-        }
+fn keyspace(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
+    let (now, mut databases) = (ctx.db.now(), BTreeMap::<_, Vec<_>>::new());
+    for part in survey.databases().filter(|part| part.keys > 0) {
+        databases.entry(part.number).or_default().push(part);
     }
-}
-
-fn key_total(ctx: &mut AllShards, figure: fn(&KeyTally) -> u64) -> u64 {
-    ctx.db.shards().iter().map(|shard| figure(&shard.key_tally)).sum()
+    for (db, parts) in databases {
+        let total = |of: fn(&DatabaseReport) -> usize| parts.iter().map(|it| of(it)).sum::<usize>();
+        let (keys, volatile, hashes) =
+            (total(|it| it.keys), total(|it| it.volatile_keys), total(|it| it.timed_hashes));
+        let time_to_live = |part: &&DatabaseReport| {
+            let average = part.average_deadline.map_or(0, |at| at.0.saturating_sub(now.0));
+            average.max(0) as u128 * part.volatile_keys as u128
+        };
+        let average = parts.iter().map(time_to_live).sum::<u128>() / volatile.max(1) as u128;
+        out.field(
+            format_args!("db{db}"),
+            format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry={hashes}"),
+        );
+    }
 }

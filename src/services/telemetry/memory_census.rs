@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::base::ShardId;
 use crate::base::sync::{Ordering, lock};
-use crate::engine::context::AllShards;
+use crate::engine::context::ServerCtx;
 use crate::engine::host::Process;
+use crate::engine::keyspace::Survey;
 use crate::engine::session::ClientInfo;
 use crate::services::scripting::Scripts;
 use crate::storage::heap::{self, Figures};
@@ -27,17 +28,13 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take(ctx: &mut AllShards) -> Self {
+    pub fn take(ctx: &ServerCtx, survey: &Survey) -> Self {
         let (used, server) = (heap::used_bytes(), ctx.server);
-        let shards = ctx.db.shards();
-        let heaps = shards.iter().map(|shard| (shard.id, heap::figures(shard.id))).collect();
+        let heaps = survey.0.iter().map(|shard| (shard.id, shard.heap)).collect();
         let mut databases = BTreeMap::new();
-        for shard in shards {
-            for (db, database) in shard.databases_in_use() {
-                let (keys, bytes) = databases.entry(db).or_insert((0, 0));
-                *keys += database.keys.len();
-                *bytes += database.keys.memory_usage();
-            }
+        for part in survey.databases() {
+            let (keys, bytes) = databases.entry(part.number).or_insert((0, 0));
+            (*keys, *bytes) = (*keys + part.keys, *bytes + part.table_bytes);
         }
         let infos = server.clients.all();
         let held_by = |info: &ClientInfo| {

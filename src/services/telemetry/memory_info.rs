@@ -1,12 +1,13 @@
 //! The memory section of `INFO`.
 
 use super::memory_census::{Census, ratio};
-use crate::engine::context::{AllShards, ServerCtx};
+use crate::engine::context::ServerCtx;
+use crate::engine::keyspace::Survey;
 use crate::protocol::Report;
 use crate::services::scripting::Scripts;
 
-pub(super) fn section(ctx: &mut AllShards, out: &mut Report) {
-    let census = Census::take(ctx);
+pub(super) fn section(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
+    let census = Census::take(ctx, survey);
     let percent = |part, whole| format!("{:.2}%", 100.0 * ratio(part, whole));
     out.size("used_memory", census.used);
     out.size("used_memory_rss", census.resident());
@@ -32,10 +33,8 @@ pub(super) fn section(ctx: &mut AllShards, out: &mut Report) {
     out.field("mem_clients_normal", census.clients);
     out.field("mem_allocator", "slotwise");
     out.field("active_defrag_running", u8::from(census.is_compacting()));
-    let shards = ctx.db.shards().iter();
-    let pending: usize = shards.clone().map(|shard| shard.garbage_len()).sum();
-    out.field("lazyfree_pending_objects", pending);
-    out.field("lazyfreed_objects", shards.map(|shard| shard.key_tally.freed_lazily).sum::<u64>());
+    out.field("lazyfree_pending_objects", survey.sum(|shard| shard.garbage_len));
+    out.field("lazyfreed_objects", survey.sum(|shard| shard.key_tally.freed_lazily));
     let compactions: u64 = census.heaps.iter().map(|(_, heap)| heap.compactions).sum();
     out.field("slotwise_compactions", compactions);
     out.field("slotwise_huge_pages", census.process.huge_pages.name());

@@ -8,7 +8,7 @@ use super::info;
 use crate::base::Histogram;
 use crate::engine::basis::Holds;
 use crate::engine::context::{CommandTable, Conditions};
-use crate::engine::keyspace::{CommandTally, Usage};
+use crate::engine::keyspace::{CommandTally, Subjects, Survey, Usage};
 use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
 use crate::services::replication::Link;
@@ -77,7 +77,7 @@ const BY_COMMAND: &[CommandMetric] = &[
     ("command_rejections_total", |it| it.rejected, "Calls that were refused."),
 ];
 
-/// Figures of one moment. They are copied while every shard is held, and formatted after.
+/// Figures of one moment. The shards only copy them, and they are formatted elsewhere.
 pub struct Sample {
     commands: &'static CommandTable,
     info: Vec<u8>,
@@ -87,13 +87,19 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn take(ctx: &mut AllShards) -> Self {
+    /// Has `receive` called with a new one.
+    pub fn request(job: Job, receive: impl FnOnce(Self) + Send + 'static) {
+        let subjects = info::info_subjects(Args::new(&[], &[])) | Subjects::COMMANDS;
+        job.survey(subjects, |ctx, survey| receive(Self::take(ctx, &survey)));
+    }
+
+    fn take(ctx: &mut ServerCtx, survey: &Survey) -> Self {
         Self {
             commands: ctx.server.commands,
-            info: info::info(ctx, Args::new(&[], &[])),
-            shards: shard_figures(ctx),
-            totals: command_totals(ctx),
-            histograms: command_histograms(ctx),
+            info: info::info(ctx, survey, Args::new(&[], &[])),
+            shards: shard_figures(ctx.server, survey),
+            totals: command_totals(ctx.server, survey),
+            histograms: command_histograms(ctx.server, survey),
         }
     }
 

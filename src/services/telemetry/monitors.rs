@@ -19,6 +19,6 @@ pub(super) fn tell_monitors(ctx: &mut ServerCtx, row: &Row, args: Args) {
         line.extend(words::quote(word).bytes());
     }
     line.extend(b"\r\n");
-    let monitors = ctx.server.listeners.read().monitors.clone();
+    let monitors = ctx.listeners().monitors.clone();
     ctx.db.effects.broadcast(monitors, line.into());
 }

@@ -94,7 +94,8 @@ const SUBCOMMANDS: &[Command] = &[
         .doc("7.0.0", "", "Lists each primary with its slots and replicas."),
     Command::server("slaves", Exactly(3), INSPECTING, queries::replicas).tips(VARIES)
         .doc("3.0.0", "node-id", "The old name of REPLICAS."),
-    Command::all_shards("slot-stats", AtLeast(4), LOOKING, slots::slot_stats)
+    Command::server("slot-stats", AtLeast(4), LOOKING, slots::slot_stats)
+        .surveys(|_| Subjects::SLOTS | Subjects::COMMANDS)
         .tips(&["nondeterministic_output", "request_policy:all_shards"])
         .doc("8.2.0", "<SLOTSRANGE start-slot end-slot | ORDERBY metric [LIMIT limit] [ASC | DESC]>", "Gives the keys and the load of slots."),
     Command::server("slots", Exactly(2), LOOKING, queries::slots).tips(VARIES)

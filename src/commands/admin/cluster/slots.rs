@@ -43,7 +43,7 @@ pub(super) fn getkeysinslot(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcom
 type Metric = (&'static str, fn(usize, SlotUsage) -> u64);
 
 /// `CLUSTER SLOT-STATS <SLOTSRANGE start end | ORDERBY metric [LIMIT limit] [ASC | DESC]>`
-pub(super) fn slot_stats(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn slot_stats(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     cluster::bus(ctx)?;
     let enabled = ctx.config.cluster_slot_stats_enabled;
     let metrics: [(bool, Metric); _] = [
@@ -54,13 +54,14 @@ pub(super) fn slot_stats(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> 
     ];
     let metrics =
         Vec::from_iter(metrics.into_iter().filter(|(is_on, _)| *is_on).map(|(_, metric)| metric));
-    let (basis, map) = (ctx.basis, ctx.db.shard_map());
+    let (survey, basis, map) = (ctx.survey(args)?, ctx.basis, ctx.db.shard_map());
     let own = Slot::all()
         .filter(|slot| basis.topology.as_ref().is_some_and(|topology| topology.has(*slot)));
     let mut rows = Vec::from_iter(own.map(|slot| {
-        let shard = &ctx.db.shards()[map.shard_of_slot(slot).index()];
+        let shard = &survey.0[map.shard_of_slot(slot).index()];
         let usage = shard.command_tally.by_slot.get(&slot).copied();
-        (slot, cluster::count_keys_in(ctx, slot), usage.unwrap_or_default())
+        let found = shard.keys_by_slot.binary_search_by_key(&slot, |(slot, _)| *slot);
+        (slot, found.map_or(0, |at| shard.keys_by_slot[at].1), usage.unwrap_or_default())
     }));
     match &*keyword(args.at(2)) {
         b"SLOTSRANGE" if args.len() == 5 => {

@@ -16,7 +16,7 @@ pub const COMMANDS: &[Command] = &[Command::container("client", &[
         .doc("3.0.0", "timeout [WRITE | ALL]", "Holds back writes, or all commands, for some milliseconds."),
     Command::all_shards("unpause", Exactly(2), ADMIN, unpause).alone()
         .doc("6.2.0", "", "Ends a pause."),
-    Command::all_shards("tracking", AtLeast(3), PLAIN, tracking::tracking).carries_session()
+    Command::server("tracking", AtLeast(3), PLAIN, tracking::tracking).changes_listeners()
         .doc("6.0.0", "<ON | OFF> [REDIRECT client-id] [PREFIX prefix [PREFIX prefix ...]] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
             "Asks to hear when keys that the client may have cached change."),
     Command::server("trackinginfo", Exactly(2), PLAIN, tracking::trackinginfo)
@@ -31,7 +31,7 @@ pub const COMMANDS: &[Command] = &[Command::container("client", &[
         .doc("2.4.0", "[address] [ID client-id] [TYPE type] [USER username] [ADDR address] \
             [LADDR address] [SKIPME skipme] [MAXAGE maxage]",
             "Closes the connections that match every filter."),
-    Command::all_shards("list", AtLeast(2), ADMIN, directory::list).alone().tips(VARIES)
+    Command::server("list", AtLeast(2), ADMIN, directory::list).surveys(|_| Subjects::WAITERS).tips(VARIES)
         .doc("2.4.0", "[TYPE type] [ID client-id [client-id ...]]", "Describes connections."),
     Command::server("no-evict", Exactly(3), ADMIN, no_evict)
         .doc("7.0.0", "<ON | OFF>", "Exempts the connection from client eviction."),

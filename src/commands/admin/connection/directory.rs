@@ -3,28 +3,29 @@
 use std::sync::Arc;
 
 use super::shared::{Class, parse_class, parse_id};
+use crate::base::hash::Map;
 use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
 use crate::control::acl::{UserId, Users};
 use crate::engine::context::describe;
-use crate::engine::keyspace::Notice;
+use crate::engine::keyspace::{Listeners, Notice, Survey};
 use crate::engine::session::{Awaited, ClientInfo, Role};
 use crate::services::replication::Link;
 
 /// `CLIENT INFO`
 pub(super) fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let own = ctx.server.clients.get(ctx.caller.recipient.id);
-    reply_descriptions(ctx, own)
+    reply_descriptions(ctx, own, &Survey::default())
 }
 
 /// `CLIENT LIST [TYPE type | ID client-id [client-id ...]]`
-pub(super) fn list(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
-    let clients = &ctx.server.clients;
+pub(super) fn list(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let (survey, listeners, clients) = (ctx.survey(args)?, ctx.listeners(), &ctx.server.clients);
     let infos = match (args.get(2).map(keyword).as_deref(), args.len()) {
         (None, _) => clients.all(),
         (Some(b"TYPE"), 4) => {
             let class = parse_class(args.at(3))?;
-            clients.all().into_iter().filter(|info| class_of(ctx, info) == class).collect()
+            clients.all().into_iter().filter(|info| class_of(&listeners, info) == class).collect()
         }
         (Some(b"ID"), 4..) => {
             let ids: Option<Vec<i64>> = args.slice(3..).map(integer::parse).collect();
@@ -33,7 +34,7 @@ pub(super) fn list(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
         }
         _ => return Err(CmdError::Syntax),
     };
-    reply_descriptions(ctx, infos)
+    reply_descriptions(ctx, infos, &survey)
 }
 
 /// `CLIENT KILL <address | filter value [filter value ...]>`
@@ -44,9 +45,9 @@ pub(super) fn kill(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
     } else {
         Filter::parse(args.slice(2..), &ctx.basis.users)?
     };
-    let now = ctx.host.mono_millis();
+    let (now, listeners) = (ctx.host.mono_millis(), ctx.listeners());
     let mut victims = ctx.server.clients.all();
-    victims.retain(|info| filter.matches(ctx, info, now));
+    victims.retain(|info| filter.matches(ctx, &listeners, info, now));
     if by_address_alone && victims.is_empty() {
         return Err(CmdError::Text("ERR No such client"));
     }
@@ -73,7 +74,7 @@ pub fn disconnect(ctx: &mut AllShards, info: &ClientInfo) {
     let is_caller = info.recipient == ctx.caller.recipient;
     let notice = if is_caller { Notice::CloseAfterReply } else { Notice::Close };
     ctx.db.effects.notify(info.recipient, notice);
-    ctx.server.listeners.forget(info.recipient);
+    ctx.edit_listeners(|_, listeners| listeners.forget(info.recipient));
     ctx.server.journal.lock().history.remove(info.recipient.id);
     if let Some(waiter) = ctx.waiter_of(info.recipient.id) {
         ctx.release(&waiter, |_| {});
@@ -140,9 +141,15 @@ impl<'a> Filter<'a> {
         Ok(filter)
     }
 
-    fn matches(&self, ctx: &ServerCtx, info: &ClientInfo, now: MonoMillis) -> bool {
+    fn matches(
+        &self,
+        ctx: &ServerCtx,
+        listeners: &Listeners,
+        info: &ClientInfo,
+        now: MonoMillis,
+    ) -> bool {
         !(self.spares_caller && info.recipient == ctx.caller.recipient)
-            && self.class.is_none_or(|class| class == class_of(ctx, info))
+            && self.class.is_none_or(|class| class == class_of(listeners, info))
             && self.user.is_none_or(|user| {
                 let caller = lock(&info.session).caller;
                 caller.user == user && !caller.is_trusted
@@ -154,9 +161,8 @@ impl<'a> Filter<'a> {
     }
 }
 
-fn class_of(ctx: &ServerCtx, info: &ClientInfo) -> Class {
-    let is_subscribed =
-        ctx.server.listeners.read().subscriptions.counts_of(info.recipient) != [0; 3];
+fn class_of(listeners: &Listeners, info: &ClientInfo) -> Class {
+    let is_subscribed = listeners.subscriptions.counts_of(info.recipient) != [0; 3];
     match lock(&info.session).role {
         Role::Primary(_) => Class::Primary,
         Role::Replica => Class::Replica,
@@ -168,14 +174,18 @@ fn class_of(ctx: &ServerCtx, info: &ClientInfo) -> Class {
 fn reply_descriptions(
     ctx: &mut ServerCtx,
     infos: impl IntoIterator<Item = Arc<ClientInfo>>,
+    survey: &Survey,
 ) -> CmdResult<Outcome> {
     let now = ctx.host.mono_millis();
     // The router notes a command only when its round comes back, and is not writing meanwhile.
     if let Some(own) = ctx.server.clients.get(ctx.caller.recipient.id) {
         own.last_row.set(ctx.row().number as u64 + 1);
     }
+    let waiters = Map::from_iter(survey.waiters().map(|it| (it.caller.recipient.id, it)));
+    let trackers = &ctx.listeners().trackers;
     let line = |info: Arc<ClientInfo>| {
-        describe(&info, now, ctx.waiter_of(info.recipient.id).as_deref(), ctx.server, ctx.basis)
+        let waiter = waiters.get(&info.recipient.id).copied();
+        describe(&info, now, waiter, (ctx.server, trackers), ctx.basis)
     };
     let lines: String = infos.into_iter().map(line).collect();
     ctx.reply.verbatim(lines);

@@ -31,7 +31,7 @@ pub const COMMANDS: &[Command] = &[
     Command::server("quit", AtLeast(1), ALWAYS_ALLOWED, quit).traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS))
         .doc("1.0.0", "", "Closes the connection once its replies are sent."),
     Command::server("reset", Exactly(1), ALWAYS_ALLOWED, reset)
-        .route(Route::BySession(shards_of_reset)).carries_session()
+        .changes_listeners().route(Route::BySession(shards_of_reset))
         .traits(Traits::NEVER_QUEUED.union(Traits::FOR_SUBSCRIBERS).union(Traits::MAY_UNMUTE))
         .doc("6.2.0", "", "Makes the connection like a new one."),
     Command::server("select", Exactly(2), &[Loading, Stale, Fast], select).traits(Traits::SELECTS_DATABASE)
@@ -75,7 +75,10 @@ fn reset(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     if ctx.session()?.role != Role::Client {
         return Err(CmdError::Text("ERR can only reset normal client connections"));
     } else if ctx.session()?.gets_pushes() {
-        ctx.server.listeners.forget(ctx.caller.recipient);
+        ctx.change_listeners(|ctx, listeners| {
+            listeners.forget(ctx.caller.recipient);
+            Ok(())
+        })?;
     }
     let needs_no_password = ctx.basis.users.is_open();
     let (uses_tls, session) = (ctx.caller.uses_tls, ctx.session()?);

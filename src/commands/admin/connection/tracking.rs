@@ -6,10 +6,10 @@ use super::shared::parse_switch;
 use crate::base::sync::Ordering;
 use crate::commands::prelude::*;
 use crate::engine::context::redirect_id;
-use crate::engine::keyspace::{Redirect, Tracker, registration_bytes};
+use crate::engine::keyspace::{Listeners, Redirect, Tracker, Trackers, registration_bytes};
 use crate::engine::session::TrackingMode;
 
-/// Each write compares its key with every prefix, and each new prefix is compared with the others.
+/// Each new prefix is compared with the connection's others.
 const PREFIX_LIMIT: usize = 4096;
 
 #[derive(Default)]
@@ -23,18 +23,19 @@ struct Options<'a> {
 }
 
 /// `CLIENT TRACKING <ON | OFF> [REDIRECT id] [PREFIX prefix ...] [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
-pub(super) fn tracking(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
+pub(super) fn tracking(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let options = parse_options(ctx, args.slice(3..))?;
-    let mode = parse_switch(args.at(2))?.then(|| turn_on(ctx, options)).transpose()?;
-    if mode.is_none() {
-        ctx.server.listeners.write().trackers.remove(ctx.caller.recipient.id);
-    }
-    let prefixes =
-        |tracker: &Tracker| tracker.prefixes.iter().map(|one| registration_bytes(one)).sum();
-    let bytes = ctx.server.listeners.read().trackers.get(ctx.caller.recipient.id).map(prefixes);
-    ctx.session()?.prefix_bytes = bytes.unwrap_or(0);
-    ctx.session()?.set_tracking(mode, false);
-    ctx.ok()
+    let (is_on, client) = (parse_switch(args.at(2))?, ctx.caller.recipient.id);
+    ctx.change_listeners(|ctx, Listeners { trackers, .. }| {
+        let mode = is_on.then(|| turn_on(ctx, trackers, options)).transpose()?;
+        if mode.is_none() {
+            trackers.remove(client);
+        }
+        let prefixes = trackers.get(client).into_iter().flat_map(|tracker| &tracker.prefixes);
+        ctx.session()?.prefix_bytes = prefixes.map(|prefix| registration_bytes(prefix)).sum();
+        ctx.session()?.set_tracking(mode, false);
+        ctx.ok()
+    })
 }
 
 fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> CmdResult<Options<'a>> {
@@ -66,7 +67,11 @@ fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> CmdResult<Options<
     Ok(options)
 }
 
-fn turn_on(ctx: &mut ServerCtx, options: Options) -> CmdResult<TrackingMode> {
+fn turn_on(
+    ctx: &mut ServerCtx,
+    trackers: &mut Trackers,
+    options: Options,
+) -> CmdResult<TrackingMode> {
     let before = ctx.session()?.tracking;
     let Options { broadcast, opt_in, opt_out, .. } = options;
     let refuse = |text| Err(CmdError::Text(text));
@@ -91,7 +96,6 @@ fn turn_on(ctx: &mut ServerCtx, options: Options) -> CmdResult<TrackingMode> {
     }
 
     let client = ctx.caller.recipient;
-    let trackers = &mut ctx.server.listeners.write().trackers;
     let mut prefixes = trackers.get(client.id).map(|old| old.prefixes.clone()).unwrap_or_default();
     check_prefixes(&options.prefixes, &prefixes)?;
     prefixes.extend(options.prefixes.iter().map(|prefix| Box::from(*prefix)));
@@ -101,7 +105,6 @@ fn turn_on(ctx: &mut ServerCtx, options: Options) -> CmdResult<TrackingMode> {
     prefixes.sort();
     let Options { redirect, no_loop, .. } = options;
     trackers.insert(Tracker { client, redirect, no_loop, prefixes, is_broken: false.into() });
-    ctx.db.all_observers().for_each(|observers| observers.tracked.may_broadcast |= broadcast);
     Ok(match (broadcast, opt_in, opt_out) {
         (true, ..) => TrackingMode::Broadcast,
         (_, true, _) => TrackingMode::OptIn,
@@ -160,14 +163,14 @@ pub(super) fn caching(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
 
 /// `CLIENT GETREDIR`
 pub(super) fn getredir(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
-    let listeners = ctx.server.listeners.read();
+    let listeners = ctx.listeners();
     ctx.reply.integer(redirect_id(listeners.trackers.get(ctx.caller.recipient.id)));
     Ok(Outcome::Done)
 }
 
 /// `CLIENT TRACKINGINFO`
 pub(super) fn trackinginfo(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
-    let listeners = ctx.server.listeners.read();
+    let listeners = ctx.listeners();
     let tracker = listeners.trackers.get(ctx.caller.recipient.id);
     let (mode, is_exception) = ctx.session().map(|one| (one.tracking, one.is_caching_exception))?;
     let flags = [

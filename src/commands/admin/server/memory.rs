@@ -12,13 +12,13 @@ const NOTABLE_BYTES: usize = 32 << 20;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[Command::container("memory", &[
-    Command::all_shards("doctor", Exactly(2), &[], doctor).tips(VARIES_BY_SHARD)
+    Command::server("doctor", Exactly(2), &[], doctor).surveys(|_| Subjects::TOTALS).tips(VARIES_BY_SHARD)
         .doc("4.0.0", "", "Names any problems with the use of memory."),
-    Command::all_shards("malloc-stats", Exactly(2), &[], malloc_stats).tips(VARIES_BY_SHARD)
+    Command::server("malloc-stats", Exactly(2), &[], malloc_stats).surveys(|_| Subjects::TOTALS).tips(VARIES_BY_SHARD)
         .doc("4.0.0", "", "Gives the figures of each shard's heap."),
     Command::all_shards("purge", Exactly(2), &[], purge).tips(ON_ALL_SHARDS)
         .doc("4.0.0", "", "Starts giving all free pages back to the kernel."),
-    Command::all_shards("stats", Exactly(2), &[], stats).tips(VARIES_BY_SHARD)
+    Command::server("stats", Exactly(2), &[], stats).surveys(|_| Subjects::TOTALS).tips(VARIES_BY_SHARD)
         .doc("4.0.0", "", "Says what memory is used for."),
     Command::server("usage", AtLeast(3), &[ReadOnly], usage)
         .keys(&[KeySpec::at(2, &[Ro])])
@@ -42,8 +42,12 @@ fn usage(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-fn stats(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
-    let (census, scripts) = (Census::take(ctx), ctx.service::<Scripts>().figures());
+fn census(ctx: &mut ServerCtx, args: Args) -> CmdResult<Census> {
+    ctx.survey(args).map(|survey| Census::take(ctx, &survey))
+}
+
+fn stats(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let (census, scripts) = (census(ctx, args)?, ctx.service::<Scripts>().figures());
     let vm_bytes = scripts.eval_vm_bytes + scripts.function_vm_bytes;
     ctx.reply.fields(|map| write_stats(map, &census, vm_bytes));
     Ok(Outcome::Done)
@@ -82,8 +86,8 @@ fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
     }
 }
 
-fn doctor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
-    let (census, limit) = (Census::take(ctx), ctx.config.maxmemory);
+fn doctor(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let (census, limit) = (census(ctx, args)?, ctx.config.maxmemory);
     let Census { used, peak, clients, .. } = census;
     let is_well_above = |more: usize, less: usize| more > less + (less / 4).max(NOTABLE_BYTES);
     let findings = [
@@ -129,8 +133,8 @@ fn doctor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
-fn malloc_stats(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
-    let Census { used, heaps, .. } = Census::take(ctx);
+fn malloc_stats(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let Census { used, heaps, .. } = census(ctx, args)?;
     let line = |(shard, heap): &(ShardId, Figures)| {
         let Figures { allocated, active, held, compactions, numa_node, .. } = heap;
         let node = numa_node.map_or("any".into(), |node| node.to_string());

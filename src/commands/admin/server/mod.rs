@@ -7,6 +7,7 @@ mod memory;
 mod modules;
 mod samples;
 
+use crate::base::{ShardMap, ShardSet};
 use crate::commands::prelude::*;
 use crate::control::config::ShutdownOptions;
 use crate::engine::session::Awaited;
@@ -20,14 +21,14 @@ pub const COMMANDS: &[Command] = &[
     Command::all_shards("debug", AtLeast(2), ADMIN, debug::debug)
         .alone().carries_session()
         .doc("1.0.0", "subcommand [arg [arg ...]]", "Helps to test the server."),
-    Command::all_shards("info", AtLeast(1), &[Loading, Stale], info)
-        .alone().categories(&[Category::Dangerous])
+    Command::server("info", AtLeast(1), &[Loading, Stale], info)
+        .surveys(|args| telemetry::info_subjects(args.slice(1..))).route(Route::Chosen(shards_of_info))
+        .categories(&[Category::Dangerous])
         .tips(VARIES_BY_SHARD)
         .doc("1.0.0", "[section [section ...]]", "Reports on the server."),
     Command::server("lolwut", AtLeast(1), &[ReadOnly, Fast], lolwut::lolwut)
         .doc("5.0.0", "[VERSION version]", "Draws a picture, and gives the server's version."),
-    Command::all_shards("monitor", Exactly(1), ADMIN, monitor)
-        .carries_session()
+    Command::server("monitor", Exactly(1), ADMIN, monitor).changes_listeners()
         .doc("1.0.0", "", "Sends the connection a line for every command that runs."),
     Command::server("shutdown", AtLeast(1), &[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy], shutdown)
         .alone().route(Route::AllShards).carries_session().traits(Traits::BYPASSES_BUSY_SCRIPT)
@@ -37,15 +38,17 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `MONITOR`
-fn monitor(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+fn monitor(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     if ctx.is_nested {
         return Err(CmdError::Text("ERR MONITOR isn't allowed for DENY BLOCKING client"));
     }
-    if !std::mem::replace(&mut ctx.session()?.is_monitor, true) {
-        ctx.server.listeners.add_monitor(ctx.caller.recipient);
-        ctx.reply.ok();
+    if std::mem::replace(&mut ctx.session()?.is_monitor, true) {
+        return Ok(Outcome::Done);
     }
-    Ok(Outcome::Done)
+    ctx.change_listeners(|ctx, listeners| {
+        listeners.monitors.insert(ctx.caller.recipient);
+        ctx.ok()
+    })
 }
 
 /// `TIME`
@@ -58,9 +61,18 @@ fn time(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     Ok(Outcome::Done)
 }
 
+fn shards_of_info(args: Args, map: ShardMap) -> ShardSet {
+    if telemetry::info_subjects(args.slice(1..)).is_empty() {
+        ShardSet::default()
+    } else {
+        map.all()
+    }
+}
+
 /// `INFO [section ...]`
-fn info(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
-    let text = telemetry::info(ctx, args.slice(1..));
+fn info(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let survey = ctx.survey(args)?;
+    let text = telemetry::info(ctx, &survey, args.slice(1..));
     ctx.reply.verbatim(text);
     Ok(Outcome::Done)
 }

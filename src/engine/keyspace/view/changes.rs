@@ -1,9 +1,11 @@
 //! What follows from a command's writes: the count of changes, the journal, and the observers.
 
+use std::sync::Arc;
+
 use super::{Keyspace, PlannedKey};
 use crate::engine::basis::Basis;
 use crate::engine::keyspace::trial::Observation;
-use crate::engine::keyspace::{Access, Event, KeyError, Observers, Record};
+use crate::engine::keyspace::{Access, Event, KeyError, Listeners, Observers, Record};
 use crate::protocol::resp::Args;
 
 impl Keyspace<'_> {
@@ -107,10 +109,10 @@ impl Keyspace<'_> {
         self.shards[0].observers.announce(self.db, key, event, self.effects);
     }
 
-    /// Those of every shard that is held.
-    pub fn all_observers(&mut self) -> impl Iterator<Item = &mut Observers> {
-        self.is_observed = true;
-        self.shards.iter_mut().map(|shard| &mut shard.observers)
+    /// For every shard that is held.
+    pub fn adopt_listeners(&mut self, listeners: &Arc<Listeners>) {
+        self.is_observed |= listeners.trackers.prefix_count() > 0;
+        self.shards.iter_mut().for_each(|shard| shard.observers.adopt_listeners(listeners));
     }
 
     /// Notes that a client may cache `key`. Past `limit` keys, others are invalidated.
@@ -121,7 +123,7 @@ impl Keyspace<'_> {
         }
         let Some(index) = self.index_of(self.plan_for(key).shard) else { return };
         let Observers { tracked, listeners, .. } = &mut self.shards[index].observers;
-        let trackers = &listeners.read().trackers;
+        let trackers = &listeners.trackers;
         tracked.remember(key, client, trackers);
         tracked.trim(limit, trackers, self.effects);
     }
@@ -129,7 +131,7 @@ impl Keyspace<'_> {
     /// Tells every tracker to drop its whole cache. Of a split command, the first part does.
     pub fn announce_flush(&mut self) {
         for (index, shard) in self.shards.iter_mut().enumerate() {
-            let trackers = &shard.observers.listeners.read().trackers;
+            let trackers = &shard.observers.listeners.trackers;
             shard.observers.tracked.clear(trackers);
             if index == 0 && self.effects.rank.begins_command() {
                 trackers.announce_flush(self.effects);
@@ -143,7 +145,7 @@ impl Keyspace<'_> {
             shard.adopt(basis);
             let Observers { tracked, listeners, .. } = &mut shard.observers;
             let limit = basis.config.tracking_table_max_keys;
-            tracked.trim(limit, &listeners.read().trackers, self.effects);
+            tracked.trim(limit, &listeners.trackers, self.effects);
         }
         (self.access, self.is_observed) = (Access::new(self.now, &basis.config), true);
     }
