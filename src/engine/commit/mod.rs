@@ -1,6 +1,7 @@
 //! The one stage through which effects leave, in serial order.
 
 mod entries;
+mod handover;
 mod prefixes;
 
 use std::ops::Range;
@@ -9,13 +10,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use self::entries::Entries;
+use self::handover::ask_for_handover;
 use self::prefixes::PrefixChanges;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{Clock, Inbox, ShardId, ShardSet};
 use crate::engine::journal::{Journal, Record};
 use crate::engine::keyspace::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
-use crate::engine::plan::{Round, is_between_commands};
+use crate::engine::plan::{Handover, Round, is_between_commands};
 use crate::storage::heap::Exemption;
 
 /// From this length, subscribers share a message instead of each having a copy.
@@ -31,6 +33,12 @@ pub enum Delivery {
     Push(Audience, Range<usize>, Bytes),
     /// Likewise, the keys of an invalidation.
     Invalidation(Audience, Range<usize>, Bytes),
+    /// The core must confirm it once the invalidations before this are with the kernel.
+    Confirm(ShardId, Arc<Handover>),
+    /// The reply to a waiter that has just been served must wait for it.
+    Hold(Recipient, Arc<Handover>),
+    /// A handover that the core waits for is done.
+    HandedOver(ShardId),
     /// There is more for the replicas that this core has.
     Stream(ShardId),
     /// It covers the pushes that tell of evictions, until this core has sent them.
@@ -40,8 +48,11 @@ pub enum Delivery {
 impl Delivery {
     fn core(&self) -> ShardId {
         match self {
-            Self::Notice(recipient, _) => recipient.core,
-            Self::Stream(core) | Self::Exemption(core, _) => *core,
+            Self::Notice(recipient, _) | Self::Hold(recipient, _) => recipient.core,
+            Self::Stream(core)
+            | Self::Exemption(core, _)
+            | Self::Confirm(core, _)
+            | Self::HandedOver(core) => *core,
             Self::Push(audience, part, _) | Self::Invalidation(audience, part, _) => {
                 audience.members()[part.start].core
             }
@@ -114,7 +125,7 @@ impl CommitStage {
             effects.sort_by_key(|(rank, ..)| *rank);
         }
 
-        let mut deliveries = Deliveries::new();
+        let (mut deliveries, mut writers) = (Deliveries::new(), Vec::new());
         let time = round.basis.config.aof_timestamp_enabled.then(|| clock.unix_millis());
         let (mut entries, mut prefixes) =
             (Entries::new(journal, effects.len(), time), PrefixChanges::default());
@@ -127,8 +138,14 @@ impl CommitStage {
                     entries.add(rank, Record { db, reach, command });
                 }
                 Effect::Mark(mark) => entries.pass(mark),
-                Effect::PrefixChange(change) => prefixes.add(change),
+                Effect::PrefixChange(change) => {
+                    writers.extend(change.writer.filter(|id| change.group.reaches_beyond(*id)));
+                    prefixes.add(change);
+                }
                 Effect::Notify(recipient, notice) => {
+                    if let Notice::Invalidate(invalidation) = &notice {
+                        writers.extend(invalidation.writer);
+                    }
                     deliveries.push(Delivery::Notice(recipient, notice))
                 }
                 Effect::Broadcast(audience, push) => {
@@ -148,6 +165,9 @@ impl CommitStage {
             let shared = Arc::new(exemption);
             deliveries
                 .extend(cores.iter().map(|core| Delivery::Exemption(core, Arc::clone(&shared))));
+        }
+        if !writers.is_empty() {
+            ask_for_handover(round, writers, &mut deliveries);
         }
         entries.append();
         if let Some(relay) = round.relay() {

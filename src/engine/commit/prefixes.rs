@@ -21,7 +21,7 @@ struct Batch {
 }
 
 impl PrefixChanges {
-    pub fn add(&mut self, PrefixChange { group, key, spared }: PrefixChange) {
+    pub fn add(&mut self, PrefixChange { group, key, spared, .. }: PrefixChange) {
         let spared = spared
             .filter(|it| group.direct.contains(*it) || group.redirecting.contains_key(&it.id));
         let batch = self.batches.entry(group.version).or_insert(Batch { group, keys: Vec::new() });
@@ -53,7 +53,8 @@ impl Batch {
         for member in spared.values().filter(|member| self.group.direct.contains(**member)) {
             direct.remove(*member);
             if let keys @ Some(_) = self.keys_for(*member) {
-                let notice = Notice::Invalidate(Invalidation { keys, is_redirected: false });
+                let notice =
+                    Notice::Invalidate(Invalidation { keys, is_redirected: false, writer: None });
                 deliveries.push(Delivery::Notice(*member, notice));
             }
         }
@@ -62,7 +63,7 @@ impl Batch {
         for (id, tracker) in &self.group.redirecting {
             let keys = spared.get(id).map_or(Some(all.clone()), |member| self.keys_for(*member));
             if keys.is_some() {
-                let (recipient, notice) = tracker.notice_of(keys);
+                let (recipient, notice) = tracker.notice_of(keys, None);
                 deliveries.push(Delivery::Notice(recipient, notice));
             }
         }

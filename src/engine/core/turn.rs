@@ -9,9 +9,10 @@ use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId};
 use crate::control::config::AppendFsync;
+use crate::engine::commit::Delivery;
 use crate::engine::context::{Conditions, EXCLUSIVE_CORE, Job, Traffic};
 use crate::engine::host::Host;
-use crate::engine::order::{LogHandle, ShardRun};
+use crate::engine::order::{LogHandle, ShardRun, Work};
 use crate::engine::plan::{Planner, Round};
 use crate::engine::router::Router;
 use crate::engine::upkeep::Schedule;
@@ -97,6 +98,7 @@ impl<E: Host> Core<E> {
     pub fn try_sleep(&mut self) -> bool {
         if self.can_plan()
             || self.router.wants_turn()
+            || self.router.owes_confirmations()
             || !self.has_helped && self.handle.rounds_in_flight() > 0
         {
             return false;
@@ -140,6 +142,10 @@ impl<E: Host> Core<E> {
 
     /// Whether it appended a round.
     pub fn plan(&mut self) -> bool {
+        if self.router.owes_confirmations() {
+            let homes = self.router.confirm_handovers().iter();
+            self.world.worker(&|| true).post(homes.map(Delivery::HandedOver).collect());
+        }
         // After the input was read, so that a command never runs under rules that ended before it
         // was sent.
         self.router.refresh_basis();

@@ -37,6 +37,8 @@ pub struct Invalidation {
     /// From [`Self::encode`], or `None` for all of them.
     pub keys: Option<Bytes>,
     pub is_redirected: bool,
+    /// The id of the client whose reply is to follow it.
+    pub writer: Option<u64>,
 }
 
 impl Invalidation {
@@ -61,11 +63,20 @@ pub struct PrefixGroup {
     pub redirecting: RedBlackTreeMapSync<u64, Arc<Tracker>>,
 }
 
+impl PrefixGroup {
+    /// Whether its messages go to any connection but the one with this id.
+    pub fn reaches_beyond(&self, client: u64) -> bool {
+        !self.redirecting.is_empty() || self.direct.members().iter().any(|it| it.id != client)
+    }
+}
+
 /// A key with a group's prefix has changed.
 #[derive(Debug)]
 pub struct PrefixChange {
     pub group: Arc<PrefixGroup>,
     pub key: Box<[u8]>,
+    /// The id of the client that changed it, if one did.
+    pub writer: Option<u64>,
     /// The writer, if it has `NOLOOP` on.
     pub spared: Option<Recipient>,
 }
@@ -165,24 +176,30 @@ impl Trackers {
         for group in self.groups_of(key) {
             let spared = writer.and_then(|id| self.get(id)).filter(|tracker| tracker.no_loop);
             let spared = spared.map(|tracker| tracker.client);
-            let change = PrefixChange { group: Arc::clone(group), key: key.into(), spared };
+            let change = PrefixChange { group: Arc::clone(group), key: key.into(), writer, spared };
             effects.list.push((effects.rank, Effect::PrefixChange(change)));
         }
     }
 
     pub fn announce_flush(&self, effects: &mut Effects) {
-        self.by_client.values().for_each(|tracker| tracker.invalidate(None, effects));
+        let writer = effects.client;
+        self.by_client.values().for_each(|tracker| tracker.invalidate(None, writer, effects));
     }
 }
 
 impl Tracker {
-    pub(super) fn invalidate(&self, keys: Option<Bytes>, effects: &mut Effects) {
-        let (recipient, notice) = self.notice_of(keys);
+    pub(super) fn invalidate(
+        &self,
+        keys: Option<Bytes>,
+        writer: Option<u64>,
+        effects: &mut Effects,
+    ) {
+        let (recipient, notice) = self.notice_of(keys, writer);
         effects.notify(recipient, notice);
     }
 
     /// Who is told that `keys` have changed, and how.
-    pub fn notice_of(&self, keys: Option<Bytes>) -> (Recipient, Notice) {
+    pub fn notice_of(&self, keys: Option<Bytes>, writer: Option<u64>) -> (Recipient, Notice) {
         let target = match &self.redirect {
             None => self.client,
             Some(redirect) if !redirect.has_gone.load(Ordering::Relaxed) => redirect.target,
@@ -191,7 +208,10 @@ impl Tracker {
                 return (self.client, Notice::RedirectBroken(redirect.target.id));
             }
         };
-        (target, Notice::Invalidate(Invalidation { keys, is_redirected: self.redirect.is_some() }))
+        // On the writer's own connection the two leave together.
+        let (writer, is_redirected) =
+            (writer.filter(|id| *id != target.id), self.redirect.is_some());
+        (target, Notice::Invalidate(Invalidation { keys, is_redirected, writer }))
     }
 }
 

@@ -59,7 +59,7 @@ impl TrackedKeys {
         for tracker in readers.iter().filter_map(|id| trackers.get(*id)) {
             let is_spared = tracker.no_loop && writer == Some(tracker.client.id);
             if !is_spared && tracker.prefixes.is_empty() {
-                tracker.invalidate(Some(keys.clone()), effects);
+                tracker.invalidate(Some(keys.clone()), writer, effects);
             }
         }
     }

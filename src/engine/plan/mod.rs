@@ -12,6 +12,7 @@
 //! The serial order of a round is therefore all steps' commands by position, then all tails'.
 
 mod classes;
+mod handover;
 mod plain;
 mod planner;
 mod round;
@@ -20,6 +21,7 @@ mod trials;
 mod visits;
 mod waiters;
 
+pub use self::handover::{HANDOVER_PATIENCE, Handover};
 pub use self::planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use self::round::{
     Attachment, Certainty, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source,

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrayvec::ArrayVec;
 
+use super::handover::Handover;
 use super::visits::Visits;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Mutex;
@@ -107,6 +108,8 @@ pub struct Round {
     pub relay: Option<Relayed>,
     /// Where the journal ended once it had the round's writes, if there were any.
     pub written: OnceLock<Offsets>,
+    /// Set as it is committed, if its writes have invalidated what other connections cache.
+    pub handover: OnceLock<Arc<Handover>>,
     #[cfg(test)]
     pub removals: Removals,
     /// For the simulator: each connection whose trial has failed, and how many of its commands stand.
@@ -332,6 +335,7 @@ impl Round {
             local_calls: Vec::new(),
             relay: None,
             written: OnceLock::new(),
+            handover: OnceLock::new(),
             #[cfg(test)]
             removals: Removals::default(),
             #[cfg(test)]
@@ -438,6 +442,7 @@ impl Round {
         self.local.clear();
         self.local_effects.get_mut().expect("a panic ends the process").clear();
         (self.awaits_commit, self.successors, self.relay, self.written) = Default::default();
+        self.handover.take();
         self.carried.clear();
         self.local_calls.clear();
         #[cfg(test)]

@@ -19,12 +19,16 @@ impl Router {
             Delivery::Notice(recipient, notice) => self.on_notice(recipient, notice),
             // They are fed in every turn.
             Delivery::Stream(_) => {}
+            // Holds are looked at in every turn.
+            Delivery::HandedOver(_) => {}
+            Delivery::Confirm(_, handover) => self.holds.unconfirmed.push(handover),
+            Delivery::Hold(writer, handover) => self.hold_writer(writer, &handover),
             Delivery::Exemption(_, exemption) => self.exemptions[0].push(exemption),
             Delivery::Push(audience, part, push) => {
                 audience.members()[part].iter().for_each(|member| self.on_push(*member, &push));
             }
             Delivery::Invalidation(audience, part, keys) => {
-                let keys = Invalidation { keys: Some(keys), is_redirected: false };
+                let keys = Invalidation { keys: Some(keys), is_redirected: false, writer: None };
                 audience.members()[part].iter().for_each(|it| self.on_invalidation(*it, &keys));
             }
         }

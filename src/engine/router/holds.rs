@@ -3,15 +3,20 @@
 //! A connection that is held takes part in no round. Otherwise a long pipeline would always have a
 //! new hold before the last one had ended.
 
+use std::sync::Arc;
+
 use super::deliveries::addressee;
 use super::{POSTPONED_INTERVAL, Router, occupant};
-use crate::base::MonoMillis;
+use crate::base::{MonoMillis, ShardSet};
 use crate::engine::keyspace::Recipient;
+use crate::engine::plan::{HANDOVER_PATIENCE, Handover};
 
 /// What a connection's output waits for.
 pub(super) enum Hold {
     /// The keys that it has flushed must be freed.
     Freeing,
+    /// The invalidations that it has caused must be on their way, or the time must have come.
+    Invalidations(Arc<Handover>, MonoMillis),
 }
 
 #[derive(Default)]
@@ -19,6 +24,8 @@ pub(super) struct Holds {
     list: Vec<(Recipient, Hold)>,
     /// The tokens of those that have a request.
     pub ready: Vec<usize>,
+    /// Those whose invalidations this core has put in outboxes since it last submitted its sends.
+    pub unconfirmed: Vec<Arc<Handover>>,
 }
 
 impl Holds {
@@ -27,6 +34,7 @@ impl Holds {
     pub fn deadline(&self, now: MonoMillis) -> Option<MonoMillis> {
         let deadline = |(_, hold): &(_, Hold)| match hold {
             Hold::Freeing => now + POSTPONED_INTERVAL,
+            Hold::Invalidations(_, deadline) => *deadline,
         };
         self.list.iter().map(deadline).min()
     }
@@ -37,6 +45,30 @@ impl Router {
         let connection = occupant(&mut self.connections, token);
         connection.holds += 1;
         self.holds.list.push((connection.info.recipient, hold));
+    }
+
+    pub(super) fn hold_writer(&mut self, writer: Recipient, handover: &Arc<Handover>) {
+        if addressee(&mut self.connections, writer).is_some() {
+            let hold = Hold::Invalidations(Arc::clone(handover), self.now + HANDOVER_PATIENCE);
+            self.hold_output(writer.token as usize, hold);
+        }
+    }
+
+    /// Whether the core needs another turn, to [confirm](Self::confirm_handovers) what it is sending.
+    #[inline]
+    pub fn owes_confirmations(&self) -> bool {
+        !self.holds.unconfirmed.is_empty()
+    }
+
+    /// At the start of a turn, when the sends of the last have been submitted. What a full socket
+    /// has not taken is not waited for. Says which other cores must be given a turn.
+    pub fn confirm_handovers(&mut self) -> ShardSet {
+        let mut homes = ShardSet::default();
+        if !self.holds_output {
+            self.holds.unconfirmed.drain(..).for_each(|handover| homes |= handover.confirm());
+        }
+        homes.remove(self.id);
+        homes
     }
 
     /// Whether any connection's output is held.
@@ -63,6 +95,7 @@ impl Router {
     fn is_over(&self, hold: &Hold) -> bool {
         match hold {
             Hold::Freeing => !self.server.memory.is_flushing(),
+            Hold::Invalidations(handover, deadline) => handover.is_done() || *deadline <= self.now,
         }
     }
 }

@@ -110,6 +110,9 @@ impl Router {
             self.take_back(&mut round.clients[index]);
             self.charge(round.clients[index].token);
         }
+        if let Some(handover) = round.handover.get() {
+            handover.writers.iter().for_each(|writer| self.hold_writer(*writer, handover));
+        }
     }
 
     #[cold]

@@ -36,7 +36,6 @@ pub(super) struct Client {
 pub(super) struct Receipt {
     pub received_len: usize,
     pub at_move: usize,
-    #[expect(dead_code, reason = "no check reads it yet")]
     pub at_time: MonoMillis,
     pub journal_len: usize,
 }

@@ -8,6 +8,7 @@ mod deployment;
 mod disk;
 mod history;
 mod instance;
+mod listeners;
 mod network;
 mod oracle;
 mod power_cuts;
@@ -90,6 +91,37 @@ fn scripts_and_functions_keep_their_place_in_the_history() {
 #[test]
 fn invalidations_keep_their_place_among_replies() {
     try_seeds(|seed| simulate(Mix::CACHES, seed));
+}
+
+#[test]
+fn changes_of_listeners_and_surveys_keep_their_place_in_the_history() {
+    try_seeds(|seed| simulate(listeners::VISITS, seed));
+}
+
+#[test]
+fn every_shard_forgets_a_listener_that_has_hung_up() {
+    try_seeds(|seed| _ = World::run(seed, &mut listeners::Departures));
+}
+
+#[test]
+fn invalidations_are_sent_before_their_writers_reply() {
+    try_seeds(listeners::invalidations);
+}
+
+#[test]
+fn each_broken_rule_of_visits_and_invalidations_is_caught() {
+    assert_caught(
+        |seed| simulate(listeners::VISITS, seed),
+        &[
+            (Fault::ListenersReadAhead, WRONG_OUTPUT),
+            (Fault::VisitOvertakesTail, WRONG_OUTPUT),
+            (Fault::SurveyEndsEarly, WRONG_OUTPUT),
+        ],
+    );
+    assert_caught(
+        listeners::invalidations,
+        &[(Fault::ReplyOvertakesInvalidation, "has overtaken")],
+    );
 }
 
 #[test]

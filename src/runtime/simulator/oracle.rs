@@ -3,6 +3,8 @@
 //! Which keys are evicted, and which commands are refused for memory or behind a busy script, is up
 //! to the server. The oracle takes those choices from the history, and checks all that follows.
 
+use std::ops::Range;
+
 use super::history::{History, JournalEntry, LoggedRound, Share};
 use super::solo::{Solo, State};
 use super::workload::encode;
@@ -16,7 +18,17 @@ use crate::protocol::resp::client::{self, Bounds, ReplyParser};
 /// Replies that depend on how long a script took. Their commands must have had no effect.
 const OF_BUSY_SCRIPTS: [&str; 2] = ["-BUSY", "-ERR Script killed"];
 
-pub(super) fn check(history: &History) {
+/// A command that has had its turn.
+pub(super) struct SerialCall {
+    pub client: usize,
+    /// The move in which it was written.
+    pub sent_at: usize,
+    /// By client, what it has added to the output.
+    pub output: Vec<Range<usize>>,
+}
+
+/// Gives the commands in their serial order.
+pub(super) fn check(history: &History) -> Vec<SerialCall> {
     check_times(&history.rounds);
     let journalled = history.journal.as_deref().map(replay);
     let mut oracle = Oracle {
@@ -27,6 +39,7 @@ pub(super) fn check(history: &History) {
         journalled: journalled.as_ref(),
         latest_sending: 0,
         evictions: Vec::new(),
+        calls: Vec::new(),
     };
     history.rounds.iter().for_each(|round| oracle.run_round(round));
     for (index, client) in history.clients.iter().enumerate() {
@@ -37,6 +50,7 @@ pub(super) fn check(history: &History) {
     if let Some((states, _)) = &journalled {
         assert!(*states == oracle.states, "the journal is not the serial history");
     }
+    oracle.calls
 }
 
 fn check_times(rounds: &[LoggedRound]) {
@@ -63,6 +77,7 @@ struct Oracle<'a> {
     latest_sending: usize,
     /// Those of this round that are still to come.
     evictions: Vec<Removal>,
+    calls: Vec<SerialCall>,
 }
 
 impl Oracle<'_> {
@@ -130,7 +145,7 @@ impl Oracle<'_> {
     /// Says whether the command had its turn, and has been answered.
     fn run_next(&mut self, index: usize) -> bool {
         let client = &self.history.clients[index];
-        let (command, _) = &client.sent[self.progress[index]];
+        let (command, sent_at) = &client.sent[self.progress[index]];
         self.progress[index] += 1;
         let unread = client.received.get(self.solo.output[index].len()..).unwrap_or_default();
         let reply = first_reply(unread);
@@ -141,6 +156,7 @@ impl Oracle<'_> {
             return false;
         }
         self.solo.set_full(memchr::memmem::find(reply, b"OOM ").is_some());
+        let starts = Vec::from_iter(self.solo.output.iter().map(Vec::len));
         let expected = self.solo.call(index, &encode(command));
         println!("{index}: {command} => {}", expected.escape_ascii());
         assert!(
@@ -150,6 +166,8 @@ impl Oracle<'_> {
         );
         let is_blocked = expected.is_empty();
         note(&mut self.states, self.solo.state());
+        let output = starts.into_iter().zip(&self.solo.output).map(|(start, all)| start..all.len());
+        self.calls.push(SerialCall { client: index, sent_at: *sent_at, output: output.collect() });
         !is_blocked
     }
 
