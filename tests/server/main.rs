@@ -51,6 +51,7 @@ mod sorted_sets;
 mod streams;
 mod strings;
 pub mod support;
+mod surveys;
 mod tls;
 mod tools;
 mod tracking;

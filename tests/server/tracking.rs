@@ -124,3 +124,65 @@ fn watched_and_tracked_keys_are_counted_as_they_come_and_go() {
         "#,
     );
 }
+
+#[test]
+fn a_broadcast_spares_only_a_noloop_writer_and_reaches_every_matching_prefix() {
+    transcript(
+        r#"
+        a: HELLO 3                                         => *
+        b: HELLO 3                                         => *
+        c: HELLO 3                                         => *
+        a: CLIENT TRACKING ON BCAST PREFIX user: NOLOOP    => OK
+        b: CLIENT TRACKING ON BCAST PREFIX user: PREFIX z  => OK
+        c: CLIENT TRACKING ON BCAST                        => OK
+        resp2: CLIENT TRACKING ON BCAST PREFIX user:       => OK
+        INFO stats                                         => ~"*tracking_total_prefixes:3\r\n*"
+        a: MSET user:1 x job:1 x user:1 y                  => OK
+        b: => push["invalidate", ["user:1"]]
+        c: => push["invalidate", unordered["job:1", "user:1"]]
+        b: SET user:2 x                                    => OK
+        a: => push["invalidate", ["user:2"]]
+        b: => push["invalidate", ["user:2"]]
+        c: => push["invalidate", ["user:2"]]
+        b: CLIENT TRACKING OFF                             => OK
+        c: .close
+        INFO stats                                         ~> ~"*tracking_total_prefixes:1\r\n*"
+        SET user:3 x                                       => OK
+        a: => push["invalidate", ["user:3"]]
+        b: PING                                            => PONG
+        resp2: PING                                        => PONG
+        "#,
+    );
+}
+
+#[test]
+fn broadcasts_are_redirected_for_each_tracker_that_is_not_spared() {
+    for setup in Setup::all() {
+        let server = Server::start(setup, &[]);
+        let [mut listener, mut quiet, mut other] = [(); 3].map(|()| server.connect());
+        let id = listener.run("CLIENT ID").integer();
+        listener.run("SUBSCRIBE __redis__:invalidate");
+        let track = format!("CLIENT TRACKING ON REDIRECT {id} BCAST PREFIX k");
+        assert_eq!(quiet.run(&format!("{track} NOLOOP")), Value::ok());
+        assert_eq!(other.run(&track), Value::ok());
+        let long = "k".repeat(10_000);
+        quiet.run("SET k1 v");
+        other.run(&format!("SET {long} v"));
+        for key in ["k1", &long, &long] {
+            assert_eq!(listener.read().items()[2].items(), [Value::bulk(key)]);
+        }
+        assert_eq!(listener.run("PING").items()[0], Value::bulk("pong"));
+    }
+}
+
+#[test]
+fn a_writer_goes_on_although_a_tracker_reads_nothing() {
+    let server = Server::start(Setup::shards(2), &[]);
+    let (mut tracker, mut writer) = (server.connect().resp3(), server.connect());
+    tracker.run("CLIENT TRACKING ON BCAST");
+    for number in 0..300 {
+        let key = format!("{number}{}", "k".repeat(100_000));
+        assert_eq!(writer.call(&["SET", &key, "v"]), Value::ok());
+    }
+    assert!(writer.figure("client_recent_max_output_buffer") > 0, "the socket has taken it all");
+}

@@ -62,6 +62,26 @@ const INVALIDATIONS: Mix = Mix::new(
     &["FLUSHALL", "CLIENT TRACKING OFF", "EVAL return~redis.call('INCR',ARGV[1]) 1 K K"],
 );
 
+/// Commands that need every shard, and none that needs them at once.
+const WITHOUT_MEETINGS: Mix = Mix::new(
+    &["SUBSCRIBE K", "PSUBSCRIBE *", "UNSUBSCRIBE", "CLIENT TRACKING ON", "RESET", "HELLO 3"],
+    &[
+        "INFO",
+        "INFO all",
+        "CLIENT LIST",
+        "MEMORY STATS",
+        "SLOWLOG GET",
+        "LATENCY DOCTOR",
+        "MONITOR",
+    ],
+);
+
+pub(super) fn without_meetings(seed: u64) {
+    let history = World::run(seed, &mut { WITHOUT_MEETINGS });
+    let mut shares = history.rounds.iter().flat_map(|round| &round.shares);
+    assert!(shares.all(|share| share.tail == share.end), "a visit has held a meeting");
+}
+
 /// No writer has its reply before an idle tracker has been sent what that write invalidates.
 pub(super) fn invalidations(seed: u64) {
     let history = World::run(seed, &mut { INVALIDATIONS });

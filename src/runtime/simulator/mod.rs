@@ -99,6 +99,11 @@ fn changes_of_listeners_and_surveys_keep_their_place_in_the_history() {
 }
 
 #[test]
+fn visits_hold_no_meeting() {
+    try_some_seeds(30, listeners::without_meetings);
+}
+
+#[test]
 fn every_shard_forgets_a_listener_that_has_hung_up() {
     try_seeds(|seed| _ = World::run(seed, &mut listeners::Departures));
 }
