@@ -108,7 +108,8 @@ fn info_shards_shows_where_the_load_and_the_memory_are() {
     let mut client = server.connect();
     assert_eq!(client.run("SETRANGE a 7999999 x").integer(), 8_000_000);
     client.pipeline(&[["STRLEN", "a"]; 2500]);
-    assert_eq!(["keys", "commands"].map(|name| part(&mut client, "shard1", name)), [1.0, 2501.0]);
+    // Commands first, since each `INFO` counts for whichever shard it reaches last.
+    assert_eq!(["commands", "keys"].map(|name| part(&mut client, "shard1", name)), [2501.0, 1.0]);
     assert!(part(&mut client, "shard1", "usec") > 0.0);
     assert!(client.run("LATENCY DOCTOR").text().contains("Shard 1 has run 100% of the commands"));
     client.run("SAVE");

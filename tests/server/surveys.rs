@@ -31,6 +31,7 @@ fn they_also_run_in_transactions_and_scripts() {
         EVAL "redis.call('DEL', KEYS[1]) return redis.call('INFO', 'keyspace')" 1 a => ~"*db0:keys=2,*"
         EVAL "return redis.call('INFO', 'replication')" 1 a                         => ~"*role:master*"
         EVAL "return redis.call('SLOWLOG', 'GET', '0')" 1 a                         => []
+        EVAL "return redis.call('SLOWLOG', 'GET', '0')" 1 a                         => []
         "#,
     );
 }
@@ -54,7 +55,7 @@ fn those_that_need_no_shard_are_refused_behind_a_busy_script_too() {
         busy: EVAL "while true do end" 0
         PING              ~> -BUSY ...
         INFO replication  => -BUSY ...
-        SLOWLOG LEN       => -BUSY ...
+        LATENCY LATEST    => -BUSY ...
         SCRIPT KILL       => OK
         "#,
     )

@@ -1,4 +1,4 @@
-//! `SLOWLOG`. It needs no shard: a command is in the log before anything can depend on it.
+//! `SLOWLOG`.
 
 use crate::commands::prelude::*;
 use crate::services::telemetry::Telemetry;
@@ -7,16 +7,21 @@ const INSPECTING: &[Flag] = &[Admin, Loading, Stale];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[Command::container("slowlog", &[
-    Command::server("get", AtLeast(2), INSPECTING, get).alone()
+    Command::server("get", AtLeast(2), INSPECTING, get).surveys(after_all_shards)
         .tips(&["request_policy:all_nodes", "nondeterministic_output"])
         .doc("2.2.12", "[count]", "Gives the newest entries: 10 by default, and all for -1."),
-    Command::server("len", Exactly(2), INSPECTING, len).alone()
+    Command::server("len", Exactly(2), INSPECTING, len).surveys(after_all_shards)
         .tips(&["request_policy:all_nodes", "response_policy:agg_sum", "nondeterministic_output"])
         .doc("2.2.12", "", "Counts the entries."),
-    Command::server("reset", Exactly(2), INSPECTING, reset).alone().tips(ON_ALL_NODES)
+    Command::server("reset", Exactly(2), INSPECTING, reset).surveys(after_all_shards).tips(ON_ALL_NODES)
         .doc("2.2.12", "", "Drops every entry."),
     Command::help("6.2.0"),
 ]).doc("2.2.12", "", "Looks at the commands that took longest.")];
+
+/// The log has every earlier command once each shard has passed.
+fn after_all_shards(_: Args) -> Subjects {
+    Subjects::empty()
+}
 
 fn get(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let count = match args.get(2).map(integer::parse) {

@@ -14,13 +14,13 @@ use futures_channel::oneshot;
 
 use super::ServerState;
 use super::all_shards::{AllShards, Answer};
-use super::server::ServerCtx;
+use super::visits::SurveyTask;
 use crate::base::sync::{Ordering, fence};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdResult;
 use crate::engine::host::Host;
-use crate::engine::keyspace::{Subjects, Survey};
+use crate::engine::keyspace::Subjects;
 use crate::engine::session::JobResult;
 
 /// Runs alone in its round.
@@ -30,7 +30,6 @@ pub enum ExclusiveTask {
 }
 
 pub type AllShardsTask = Box<dyn FnOnce(&mut AllShards) + Send>;
-pub type SurveyTask = Box<dyn FnOnce(&mut ServerCtx, Survey) + Send>;
 
 /// The core that plans exclusive tasks.
 pub const EXCLUSIVE_CORE: ShardId = ShardId(0);
@@ -71,12 +70,8 @@ impl<'a> Job<'a> {
     }
 
     /// Has `task` read the figures of every shard, without a meeting.
-    pub fn survey(
-        self,
-        subjects: Subjects,
-        task: impl FnOnce(&mut ServerCtx, Survey) + Send + 'static,
-    ) {
-        self.post(ExclusiveTask::Survey(subjects, Box::new(task)));
+    pub fn survey(self, subjects: Subjects, task: SurveyTask) {
+        self.post(ExclusiveTask::Survey(subjects, task));
     }
 
     fn post(self, task: ExclusiveTask) {

@@ -32,7 +32,7 @@ pub use self::blocking::WaiterTask;
 pub use self::conditions::{Conditions, WriteRefusal};
 pub use self::data::{Ctx, Outcome, Wait};
 pub use self::description::{describe, redirect_id};
-pub use self::jobs::{AllShardsTask, EXCLUSIVE_CORE, ExclusiveTask, Job, SurveyTask};
+pub use self::jobs::{AllShardsTask, EXCLUSIVE_CORE, ExclusiveTask, Job};
 pub use self::names::{Names, RenameError};
 pub use self::row::{
     AllShardsHandler, Command, Handler, Merge, Route, Row, ScriptKind, ServerHandler, Visit,
@@ -45,3 +45,4 @@ pub use self::services::{
 pub use self::slots::SlotRequest;
 pub use self::state::{RouterTally, ServerState, Traffic};
 pub use self::table::{CommandTable, Families, Family};
+pub use self::visits::SurveyTask;

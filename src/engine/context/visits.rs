@@ -11,6 +11,9 @@ use crate::engine::error::CmdResult;
 use crate::engine::keyspace::{Listeners, Subjects, Survey, Topic};
 use crate::protocol::resp::Args;
 
+/// What a job does with a survey, on the last shard.
+pub type SurveyTask = Box<dyn FnOnce(&mut ServerCtx, Survey) + Send>;
+
 impl ServerCtx<'_> {
     /// As of this place in the order. Without a shard, they are the newest.
     pub fn listeners(&mut self) -> Arc<Listeners> {

@@ -7,7 +7,7 @@ use crate::base::{ShardId, Slot, UnixMillis};
 use crate::storage::heap;
 
 bitflags::bitflags! {
-    /// What a survey asks for. With none of these it needs no shard.
+    /// What a survey asks for.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
     pub struct Subjects: u8 {
         /// The figures that every report has, since they are quick to copy.

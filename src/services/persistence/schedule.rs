@@ -4,7 +4,7 @@ use super::rewrite::try_rewrite;
 use super::save::try_background_save;
 use super::status::{Attempts, Persistence};
 use crate::engine::basis::Holds;
-use crate::engine::keyspace::Subjects;
+use crate::engine::keyspace::{Subjects, Survey};
 use crate::engine::prelude::*;
 use crate::services::scheduler::Every;
 
@@ -40,11 +40,7 @@ pub fn start_what_is_due(job: Job, counting: &mut Every) {
     if rewrites {
         try_rewrite(job);
     } else if let Some(least) = least_changes {
-        job.survey(Subjects::TOTALS, move |ctx, survey| {
-            if is_save_due(ctx, survey.changes(), least) {
-                ctx.job().ask(move |ctx| save_after(ctx, least));
-            }
-        });
+        job.survey(Subjects::TOTALS, Box::new(move |ctx, survey| save_if_due(ctx, &survey, least)));
     }
 }
 
@@ -64,11 +60,15 @@ fn is_save_due(ctx: &ServerCtx, changes: u64, least_changes: u64) -> bool {
         && !ctx.basis.mode.is_loading
 }
 
-/// Another save may have come between the survey and this.
-fn save_after(ctx: &mut AllShards, least_changes: u64) {
-    let changes = ctx.changes();
-    if is_save_due(ctx, changes, least_changes) {
-        try_background_save(ctx);
+fn save_if_due(ctx: &ServerCtx, survey: &Survey, least_changes: u64) {
+    if is_save_due(ctx, survey.changes(), least_changes) {
+        ctx.job().ask(move |ctx| {
+            // Another save may have come since the survey.
+            let changes = ctx.changes();
+            if is_save_due(ctx, changes, least_changes) {
+                try_background_save(ctx);
+            }
+        });
     }
 }
 

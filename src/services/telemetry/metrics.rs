@@ -90,7 +90,7 @@ impl Sample {
     /// Has `receive` called with a new one.
     pub fn request(job: Job, receive: impl FnOnce(Self) + Send + 'static) {
         let subjects = info::info_subjects(Args::new(&[], &[])) | Subjects::COMMANDS;
-        job.survey(subjects, |ctx, survey| receive(Self::take(ctx, &survey)));
+        job.survey(subjects, Box::new(|ctx, survey| receive(Self::take(ctx, &survey))));
     }
 
     fn take(ctx: &mut ServerCtx, survey: &Survey) -> Self {
