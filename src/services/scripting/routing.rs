@@ -53,7 +53,7 @@ pub(super) fn is_confined(calls: Option<Vec<Call>>, names: &Names) -> bool {
         .is_some_and(|calls| calls.iter().all(|call| uses_declared_keys(call, names) == Some(true)))
 }
 
-fn uses_declared_keys(Call { words, is_open }: &Call, names: &Names) -> Option<bool> {
+fn uses_declared_keys(Call { words, rest }: &Call, names: &Names) -> Option<bool> {
     let literal = |index: usize| match words.get(index) {
         Some(Word::Literal(text)) => Some(*text),
         _ => None,
@@ -72,9 +72,12 @@ fn uses_declared_keys(Call { words, is_open }: &Call, names: &Names) -> Option<b
         };
         let last = match usize::try_from(last) {
             Ok(distance) => first + distance,
-            Err(_) => words.len().checked_add_signed(last).filter(|_| !is_open)?,
+            Err(_) if rest.is_none() => words.len().checked_add_signed(last)?,
+            // Far enough to take in one of the rest.
+            Err(_) => words.len().max(first) + step,
         };
-        if (first..=last).step_by(step).any(|index| words.get(index) != Some(&Word::Declared)) {
+        let word = |index| words.get(index).copied().or(*rest);
+        if (first..=last).step_by(step).any(|index| word(index) != Some(Word::Declared)) {
             return None;
         }
     }
@@ -99,6 +102,14 @@ mod tests {
             "redis.call('RPUSH', KEYS[1], unpack(ARGV)) redis.call('PUBLISH', ARGV[1], 1)",
             "local a = KEYS[1] a2 = redis.call('TIME') return redis.error_reply([[_G]])",
             "redis.call('OBJECT', 'ENCODING', KEYS[1]) return ARGV.KEYS",
+            "local now, key, n = tonumber(ARGV[1]) or -1, KEYS[1] redis.call('SET', key, now)",
+            "local a, b = KEYS[1], KEYS[2] if a then redis.call('RENAME', a, b) else return end",
+            "local rcall, key = redis.call, KEYS[1] return rcall('GET', key), rcall('TIME')",
+            "redis.call('DEL', unpack(KEYS)) return redis.call('MGET', KEYS[1], unpack(KEYS, 2))",
+            "local a = unpack(KEYS) redis.call('RENAME', unpack(KEYS))",
+            "for _, key in ipairs(KEYS) do redis.call('DEL', key) end",
+            "for i in pairs(KEYS) do redis.call('DEL', KEYS[i]) end",
+            "return cjson.encode(math.floor(1)), cjson.new().encode_max_depth(1)",
         ] {
             assert!(is_confined(calls_of_script(script.as_bytes()), &names), "{script}");
         }
@@ -142,6 +153,41 @@ mod tests {
             "local k = KEYS[1] for k = 1, 2 do redis.call('GET', k) end",
             "local k = KEYS[1] local function f(a, k) redis.call('GET', k) end f(1, 'x')",
             "do local _VERSION = KEYS[1] end redis.call('GET', _VERSION)",
+            "local a, k = f() return 1, KEYS[1], redis.call('GET', k)",
+            "local a, k = function() return 1, KEYS[1] end, 'x' redis.call('GET', k)",
+            "local a, k = KEYS[1], KEYS[2] .. 'x' redis.call('GET', k)",
+            "local a, k = KEYS[1], KEYS[2]\n:upper() redis.call('GET', k)",
+            "local k, k = KEYS[1], 'x' redis.call('GET', k)",
+            "local c = redis.call c('GET', 'x')",
+            "local c = redis.call local d = c d('GET', 'x')",
+            "local c = redis.call pcall(c, 'GET', 'x')",
+            "local c = redis.call c'RANDOMKEY'",
+            "local c = redis.call 'RANDOMKEY'",
+            "local c = redis.call or 1 c('GET', 'x')",
+            "local t = {c = redis.call} t.c('GET', 'x')",
+            "local t = {} t.c = redis.call t.c('GET', 'x')",
+            "do local loadstring = redis.call end loadstring('TIME')",
+            "redis.call('DEL', 'x', unpack(KEYS))",
+            "redis.call('MSET', KEYS[1], 1, 'x', unpack(KEYS))",
+            "redis.call('DEL', unpack(KEYS) .. f())",
+            "redis.call('DEL', unpack(KEYS):upper())",
+            "redis.call('DEL', unpack(KEYS and ARGV))",
+            "redis.call('DEL', unpack(KEYS[1] and ARGV))",
+            "redis.call(unpack(KEYS))",
+            "local function unpack(t) t[1] = 'x' end unpack(KEYS) redis.call('GET', KEYS[1])",
+            "local t = {unpack = table.remove} t.unpack(KEYS) redis.call('GET', KEYS[1])",
+            "local _, t = ipairs(KEYS) t[1] = 'x' redis.call('GET', KEYS[1])",
+            "for i, k in f, ipairs(KEYS) do end",
+            "for k in ipairs(KEYS) do redis.call('GET', k) end",
+            "for k, _ in ipairs(KEYS) do redis.call('GET', k) end",
+            "for _, k in ipairs(KEYS) do k = 'x' redis.call('GET', k) end",
+            "for _, k in ipairs(ARGV) do redis.call('GET', k) end",
+            "local ipairs = f for _, k in ipairs(KEYS) do redis.call('GET', k) end",
+            "cjson.encode_max_depth(1)",
+            "local json = cjson",
+            "cjson['encode_max_depth'](1)",
+            "math.randomseed(1)",
+            "local m = math return m.random()",
         ] {
             assert!(!is_confined(calls_of_script(script.as_bytes()), &names), "{script}");
         }

@@ -1,10 +1,12 @@
 //! Proves from a source's tokens that it can reach no key but those that its caller declares.
 //!
-//! The proof holds if `redis.call` and `redis.pcall` are only ever called directly with a literal
-//! command, if the table of keys is only ever read, and if every key of every call is an element
-//! of that table or a local that is bound to nothing else. Whatever is in doubt fails.
+//! The proof holds if `redis.call`, `redis.pcall` and locals that are bound to them are only ever
+//! called directly with a literal command, if the table of keys is only ever read, and if every key
+//! of every call is an element of that table or a local that is bound to nothing else. The source
+//! must also leave alone what scripts share. Whatever is in doubt fails.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::tokens::Token::{self, Field, Fixed, Number, Text, Variable};
 use super::tokens::split;
@@ -15,6 +17,10 @@ const SOURCE_LIMIT: usize = 1 << 20;
 const INDIRECT_ACCESS: &[&[u8]] = &[b"_G", b"load", b"loadstring"];
 /// These can have a value that no token binds them to.
 const IMPLICIT: &[&[u8]] = &[b"_VERSION", b"arg", b"self"];
+#[rustfmt::skip]
+const OPERATORS: &[&[u8]] = &[
+    b"+", b"-", b"*", b"/", b"%", b"^", b"..", b"==", b"~=", b"<", b"<=", b">", b">=", b"and", b"or",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Word<'a> {
@@ -28,8 +34,8 @@ pub enum Word<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Call<'a> {
     pub words: Vec<Word<'a>>,
-    /// Any number of unknown words may follow.
-    pub is_open: bool,
+    /// Any number of these may follow.
+    pub rest: Option<Word<'a>>,
 }
 
 /// Every call that a script can make, or `None` if they cannot be told.
@@ -131,13 +137,93 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// The locals that are only ever bound as in `local key = KEYS[1]`.
-    fn aliases(&self, tables: &Counts) -> BTreeSet<&'a [u8]> {
+    /// Where the expression that starts at `at` ends, unless it has a function outside brackets.
+    fn end_of_expression(&self, mut at: usize) -> Option<usize> {
+        loop {
+            while let Fixed(b"not" | b"-" | b"#") = self.tokens.get(at)? {
+                at += 1;
+            }
+            let takes_suffixes = matches!(self.tokens[at], Variable(_) | Fixed(b"("));
+            at = match self.tokens[at] {
+                Fixed(b"(" | b"{") => self.partners[at] + 1,
+                Variable(_) | Text(_) | Number => at + 1,
+                Fixed(b"nil" | b"true" | b"false" | b"...") => at + 1,
+                _ => return None,
+            };
+            loop {
+                at = match self.tokens[at..] {
+                    _ if !takes_suffixes => break,
+                    [Fixed(b"(" | b"[" | b"{"), ..] => self.partners[at] + 1,
+                    [Fixed(b"." | b":"), Field(_), ..] => at + 2,
+                    [Text(_), ..] => at + 1,
+                    _ => break,
+                };
+            }
+            match self.tokens.get(at) {
+                Some(Fixed(word)) if OPERATORS.contains(word) => at += 1,
+                _ => return Some(at),
+            }
+        }
+    }
+
+    /// Each name that a `local` statement gives an expression of its own, as far as that can be
+    /// told: where the name is, and where the expression is.
+    fn initialisers(&self) -> Vec<(usize, Range<usize>)> {
+        let mut found = Vec::new();
+        for local in (0..self.tokens.len()).filter(|at| self.tokens[*at] == Fixed(b"local")) {
+            let mut last = local + 1;
+            while let [Variable(_), Fixed(b","), ..] = self.tokens[last..] {
+                last += 2;
+            }
+            let [Variable(_), Fixed(b"="), ..] = self.tokens[last..] else { continue };
+            let mut start = last + 2;
+            for name in (local + 1..=last).step_by(2) {
+                let Some(end) = self.end_of_expression(start) else { break };
+                found.push((name, start..end));
+                if self.tokens.get(end) != Some(&Fixed(b",")) {
+                    break;
+                }
+                start = end + 1;
+            }
+        }
+        found
+    }
+
+    /// Whether the table at `at` is the first argument of one of these functions of Lua's.
+    fn is_passed_to(&self, at: usize, functions: &[&[u8]]) -> bool {
+        matches!(
+            (self.before(at), self.tokens.get(at + 1)),
+            ([.., Variable(name), Fixed(b"(")], Some(Fixed(b")" | b",")))
+                if functions.contains(name) && !self.bindings.contains_key(name)
+        )
+    }
+
+    /// Whether the table at `at` is walked as in `for i, key in ipairs(KEYS) do`. Anywhere else,
+    /// `ipairs` would give the table away.
+    fn is_walked(&self, at: usize) -> bool {
+        self.is_passed_to(at, &[b"ipairs", b"pairs"])
+            && self.before(at - 2).last() == Some(&Fixed(b"in"))
+            && self.tokens[at + 1..].starts_with(&[Fixed(b")"), Fixed(b"do")])
+    }
+
+    /// The locals that are only ever bound to an element of one of `tables`.
+    fn key_aliases(
+        &self,
+        tables: &Counts,
+        initialisers: &[(usize, Range<usize>)],
+    ) -> BTreeSet<&'a [u8]> {
+        let declared = (initialisers.iter())
+            .filter(|(_, value)| self.end_of_element(value.start, tables) == Some(value.end))
+            .map(|(name, _)| *name);
+        let walked = (0..self.tokens.len()).filter_map(|at| match self.tokens[at..] {
+            [Fixed(b"for"), _, Fixed(b","), _, Fixed(b"in"), _, _, Variable(table), ..] => {
+                (tables.contains_key(table) && self.is_walked(at + 7)).then_some(at + 3)
+            }
+            _ => None,
+        });
         let mut counts = Counts::new();
-        for at in 0..self.tokens.len() {
-            if let [.., Fixed(b"local"), Variable(name), Fixed(b"=")] = self.before(at)
-                && self.end_of_element(at, tables).is_some_and(|end| self.starts_statement(end))
-            {
+        for at in declared.chain(walked) {
+            if let Variable(name) = self.tokens[at] {
                 *counts.entry(name).or_default() += 1;
             }
         }
@@ -151,20 +237,48 @@ impl<'a> Source<'a> {
         if tables.iter().any(|(name, count)| self.bindings.get(name).unwrap_or(&0) != count) {
             return None;
         }
-        let (aliases, mut calls) = (self.aliases(tables), Vec::new());
+        let initialisers = self.initialisers();
+        let aliases = self.key_aliases(tables, &initialisers);
+        // The names that are bound as in `local call = redis.call`, and both sides of each binding.
+        let (mut callers, mut binding) = (BTreeSet::new(), BTreeSet::new());
+        for (at, value) in initialisers {
+            if let (Variable(name), [Variable(api), Fixed(b"."), Field(b"call" | b"pcall")]) =
+                (self.tokens[at], &self.tokens[value.clone()])
+                && apis.contains(api)
+            {
+                callers.insert(name);
+                binding.extend([at, value.start]);
+            }
+        }
+        let mut calls = Vec::new();
         for (at, token) in self.tokens.iter().enumerate() {
             let Variable(name) = token else { continue };
             let is_api = apis.contains(name);
             match (*name, self.before(at), &self.tokens[at + 1..]) {
+                _ if binding.contains(&at) => {}
+                _ if INDIRECT_ACCESS.contains(name) => return None,
+                (_, _, [Fixed(b"("), ..]) if callers.contains(name) => {
+                    calls.push(self.call(at + 1, tables, &aliases)?);
+                }
+                _ if callers.contains(name) => return None,
                 (_, _, [Fixed(b"."), Field(b"call" | b"pcall"), after @ ..]) if is_api => {
                     after.first().filter(|token| **token == Fixed(b"("))?;
                     calls.push(self.call(at + 3, tables, &aliases)?);
                 }
                 (_, _, [Fixed(b"."), Field(_), ..]) if is_api => {}
-                _ if is_api || INDIRECT_ACCESS.contains(name) => return None,
+                _ if is_api => return None,
+                // Settings and the generator are shared with other scripts.
+                (
+                    b"cjson",
+                    _,
+                    [Fixed(b"."), Field(b"encode" | b"decode" | b"null" | b"new"), ..],
+                ) => {}
+                (b"math", _, [Fixed(b"."), Field(field), ..]) if !field.starts_with(b"random") => {}
+                (b"cjson" | b"math", _, _) => return None,
                 _ if !tables.contains_key(name) => {}
                 (_, _, [Fixed(b"["), ..]) | (_, [.., Fixed(b"#")], _) => {}
                 (_, before, _) if starts_parameters(before) => {}
+                _ if self.is_passed_to(at, &[b"unpack"]) || self.is_walked(at) => {}
                 _ => return None,
             }
         }
@@ -174,7 +288,7 @@ impl<'a> Source<'a> {
     /// The call whose arguments open at `opening`.
     fn call(&self, opening: usize, tables: &Counts, aliases: &BTreeSet<&[u8]>) -> Option<Call<'a>> {
         let (closing, mut start) = (self.partners[opening], opening + 1);
-        let mut call = Call { words: Vec::new(), is_open: false };
+        let mut call = Call { words: Vec::new(), rest: None };
         while start < closing {
             let mut end = start;
             while end < closing && self.tokens[end] != Fixed(b",") {
@@ -191,8 +305,16 @@ impl<'a> Source<'a> {
                 _ if self.end_of_element(start, tables) == Some(end) => {
                     call.words.push(Word::Declared);
                 }
+                [Variable(_), Fixed(b"("), Variable(table), ..]
+                    if end == closing
+                        && self.partners[start + 1] + 1 == end
+                        && tables.contains_key(table)
+                        && self.is_passed_to(start + 2, &[b"unpack"]) =>
+                {
+                    call.rest = Some(Word::Declared);
+                }
                 [.., Fixed(b")" | b"}" | b"...")] | [_, .., Text(_)] if end == closing => {
-                    call.is_open = true;
+                    call.rest = Some(Word::Unknown);
                 }
                 _ => call.words.push(Word::Unknown),
             }
