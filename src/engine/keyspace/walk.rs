@@ -189,7 +189,7 @@ impl Recipe {
 
 impl Shard {
     /// Makes an entry ready to be changed.
-    pub(super) fn preserve(&mut self, db: usize, position: Position, access: Access) -> &Entry {
+    pub(super) fn preserve(&mut self, db: usize, position: Position, access: Access) -> &mut Entry {
         let Database { keys, cut, .. } = &mut self.databases[db];
         let entry = keys.at_mut(position);
         self.walk.iter_mut().for_each(|walk| walk.preserve(*cut, entry, access));

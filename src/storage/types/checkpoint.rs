@@ -32,8 +32,9 @@ impl Checkpoint {
         Self { entry: copy, keeper }
     }
 
-    pub fn key(&self) -> &[u8] {
-        self.entry.key()
+    /// If no checkpoint has, no entry needs [`keep_changes`](Self::keep_changes).
+    pub fn has_notes(&self) -> bool {
+        self.keeper.is_some()
     }
 
     /// Keeps the notes from growing far beyond the value. Call it between changes to an entry.

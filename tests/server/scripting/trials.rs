@@ -97,3 +97,21 @@ fn a_script_with_too_much_to_undo_gets_every_shard() {
         "##,
     );
 }
+
+#[test]
+fn large_values_come_back_from_wherever_a_trial_has_put_them() {
+    on_many_shards(
+        r##"
+        EVAL "for i = 1, 3000 do redis.call('RPUSH', KEYS[1], i .. 'element') redis.call('HSETEX', KEYS[2], 'EX', 999, 'FIELDS', 1, i, i) redis.call('ZADD', KEYS[3], i, i) redis.call('XADD', KEYS[4], i, 'f', i) end redis.call('SETBIT', KEYS[5], 999999, 1)" 5 {a}l {a}h {a}z {a}x {a}s => nil
+        EVAL "local call = redis.call call('LPOP', '{a}l') call('RENAME', '{a}l', '{a}z') call('LPOP', '{a}z') call('MOVE', '{a}h', 1) call('SELECT', 1) call('HDEL', '{a}h', 1) call('MOVE', '{a}h', 0) call('SELECT', 0) call('HDEL', '{a}h', 2) call('XTRIM', '{a}x', 'MAXLEN', call('XLEN', '{a}x') - 150) call('APPEND', '{a}s', 'x') call('EXPIRE', '{a}s', 999) call('COPY', '{a}s', '{a}t') call('APPEND', '{a}t', 'y') call('DEL', '{a}s') return call('INCR', 'b')" 1 {a} => 1
+        EXISTS {a}l {a}s => 0
+        LRANGE {a}z 0 0 => ["3element"]
+        HLEN {a}h => 2998
+        HTTL {a}h FIELDS 1 2 => [-2]
+        XLEN {a}x => 2850
+        GETRANGE {a}t 124999 -1 => "\x01xy"
+        INFO keyspace => ~"*db0:keys=5,expires=1,*subexpiry=1\r\n"
+        INFO stats => ~"*slotwise_all_shard_scripts:0\r\n*"
+        "##,
+    );
+}
