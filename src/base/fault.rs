@@ -55,6 +55,12 @@ pub enum Fault {
     TrialIsObserved,
     /// A connection's commands run on other shards while an earlier one is on trial.
     TrialIsOvertaken,
+    /// A library that keeps state has a copy of it in each shard's interpreter.
+    LibraryStatePerShard,
+    /// A trial that fails leaves its changes in its interpreter's copy of the library.
+    TrialKeepsLibraryState,
+    /// A script changes a setting of `cjson` without holding every shard.
+    SettingsChangeOutOfOrder,
     /// `EXEC` does not hold the shards of keys that are only watched.
     ExecIgnoresWatchedShards,
     /// A connection that can get pushes has its replies sent like any other's.

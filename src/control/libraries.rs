@@ -1,10 +1,12 @@
 //! Function libraries, as source and names. Each interpreter builds them for itself at first use.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rpds::HashTrieMapSync;
 
 use super::ShardUse;
+use crate::base::fault::{Fault, injected};
 use crate::base::hash::Seeded;
 
 bitflags::bitflags! {
@@ -55,7 +57,7 @@ pub enum Confinement {
     Proved,
     /// Each of its calls is checked, and it is undone if one needs another shard.
     Checked,
-    /// It may keep state in its interpreter, so it must hold them all.
+    /// It keeps state in its interpreter, so it must hold them all.
     Impossible,
 }
 
@@ -78,19 +80,39 @@ pub struct Library {
     pub name: Box<[u8]>,
     pub source: Box<[u8]>,
     pub functions: Vec<Function>,
-    /// Its functions touch only the keys that their callers declare.
-    pub is_confined: bool,
+    /// Its functions touch only the keys that their callers declare, and keep no state.
+    is_confined: bool,
+    /// A call has changed something that outlasts it. Calls then use only the first shard's copy.
+    keeps_state: AtomicBool,
 }
 
 impl Library {
+    pub fn new(
+        name: Box<[u8]>,
+        source: Box<[u8]>,
+        functions: Vec<Function>,
+        is_confined: bool,
+    ) -> Self {
+        Self { name, source, functions, is_confined, keeps_state: false.into() }
+    }
+
+    /// The caller holds every shard, which orders this before every later call.
+    pub fn note_state(&self) {
+        self.keeps_state.store(!injected(Fault::LibraryStatePerShard), Relaxed);
+    }
+
     pub fn facts(&self, function: usize) -> ScriptFacts {
         let Function { flags, shard_use, .. } = &self.functions[function];
-        let confinement =
-            if self.is_confined { Confinement::Proved } else { Confinement::Impossible };
+        let keeps_state = self.keeps_state.load(Relaxed);
+        let confinement = match (self.is_confined, keeps_state) {
+            (true, _) => Confinement::Proved,
+            (false, false) => Confinement::Checked,
+            (false, true) => Confinement::Impossible,
+        };
         ScriptFacts {
             flags: Some(*flags),
             confinement,
-            is_wide: !self.is_confined || shard_use.is_wide(),
+            is_wide: keeps_state || shard_use.is_wide(),
         }
     }
 }
@@ -174,7 +196,7 @@ mod tests {
     fn library(number: usize) -> Arc<Library> {
         let name = Box::<[u8]>::from(format!("Name{number}").as_bytes());
         let function = Function::new(name.clone(), None, ScriptFlags::empty());
-        Arc::new(Library { name, source: [0].into(), functions: vec![function], is_confined: true })
+        Arc::new(Library::new(name, [0].into(), vec![function], true))
     }
 
     #[test]

@@ -17,6 +17,8 @@ pub enum Cause {
     /// This command needs every shard.
     Command(&'static str),
     LibraryState,
+    /// It changed a setting of the global `cjson`.
+    JsonSetting,
     TooMuchToUndo,
 }
 

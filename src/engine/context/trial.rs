@@ -13,6 +13,7 @@ type Deed = Box<dyn FnOnce(&mut ServerCtx)>;
 pub struct Pending {
     counts: Vec<Count>,
     deeds: Vec<Deed>,
+    reversals: Vec<Deed>,
     /// The shards that it has reached for in vain.
     lacked: ShardSet,
 }
@@ -27,9 +28,10 @@ impl ServerCtx<'_> {
 
     /// Ends the trial, and gives the shards that it lacked if it has been undone.
     pub fn end_trial(&mut self) -> Option<ShardSet> {
-        let Pending { counts, deeds, lacked } = *self.pending.take()?;
+        let Pending { counts, deeds, reversals, lacked } = *self.pending.take()?;
         if !lacked.is_empty() {
             self.db.undo_trial();
+            reversals.into_iter().rev().for_each(|reversal| reversal(self));
             return Some(lacked);
         }
         self.db.keep_trial();
@@ -69,6 +71,13 @@ impl ServerCtx<'_> {
         let size = |pending: &Pending| pending.counts.len() + pending.deeds.len();
         self.pending.as_deref().is_some_and(|pending| size(pending) > CALL_LIMIT)
             || self.db.is_trial_too_large()
+    }
+
+    /// Has something outside the keyspace taken back if the trial is undone.
+    pub fn if_undone(&mut self, reversal: impl FnOnce(&mut ServerCtx) + 'static) {
+        if let Some(pending) = &mut self.pending {
+            pending.reversals.push(Box::new(reversal));
+        }
     }
 
     /// Does something that cannot be taken back: now, or once the trial has been kept.

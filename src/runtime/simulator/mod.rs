@@ -154,6 +154,9 @@ fn each_broken_rule_of_scripts_transactions_and_pushes_is_caught() {
             (Fault::TrialKeepsWrites, WRONG_OUTPUT),
             (Fault::TrialKeepsEffects, WRONG_JOURNAL),
             (Fault::TrialIsOvertaken, WRONG_OUTPUT),
+            (Fault::LibraryStatePerShard, WRONG_OUTPUT),
+            (Fault::TrialKeepsLibraryState, WRONG_OUTPUT),
+            (Fault::SettingsChangeOutOfOrder, WRONG_OUTPUT),
         ],
     );
     assert_caught(

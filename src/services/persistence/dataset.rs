@@ -8,6 +8,7 @@ use super::load::{Expired, Loaded, Loader};
 use super::status::Persistence;
 use crate::control::Libraries;
 use crate::engine::context::{AllShards, Job};
+use crate::services::scripting::interpreter::Purpose;
 use crate::services::scripting::{Scripts, build_libraries};
 
 pub(super) const BUFFER_LEN: usize = 256 * 1024;
@@ -53,6 +54,7 @@ pub fn replace_data(ctx: &mut AllShards, Dataset { loaded, libraries }: Dataset)
     }
     ctx.db.announce_flush();
     ctx.service::<Scripts>().forget_libraries();
+    ctx.service::<Scripts>().reset_settings(Purpose::Functions);
     ctx.change_control(|control| control.libraries = libraries);
     let status = &mut *ctx.service::<Persistence>().status();
     (status.keys_loaded, status.keys_expired) = (loaded.keys, loaded.expired_keys);

@@ -6,6 +6,7 @@ use super::busy::ScriptRun;
 use super::reach::Footprint;
 use super::state::{PerShard, Scripts};
 use crate::base::Slot;
+use crate::base::fault::{Fault, injected};
 use crate::control::{Cause, Confinement, ScriptFacts, ScriptFlags, ShardUse};
 use crate::engine::admission::Admission;
 use crate::engine::journal::Reach;
@@ -14,7 +15,7 @@ use crate::engine::prelude::*;
 use crate::engine::session::Session;
 use crate::protocol::spec::{Category, Flag};
 use crate::services::scripting::interpreter::{
-    CallOptions, ErrorText, Handle, Invocation, Purpose, Server, Vm,
+    CallOptions, ErrorText, Handle, Invocation, JsonSettings, Purpose, Server, Traces, Vm,
 };
 
 /// A script that is ready to run.
@@ -59,8 +60,10 @@ pub(super) fn run_script(
     std::mem::swap(ctx.reply, replies);
     (ctx.is_in_script, ctx.script_micros) = (true, None);
     let slot = ctx.slot_of_script(call.invocation.keys);
-    let mut run = Run { ctx, call, slot, footprint, has_written: false, watch: None, busy: None };
+    let (has_written, watch, busy, generator) = Default::default();
+    let mut run = Run { ctx, call, slot, footprint, has_written, watch, busy, generator };
     let has_failed = vm.run(call.function, &call.invocation, &mut run, replies);
+    run.leave(&vm.traces());
     let Run { busy, footprint, .. } = run;
     busy.inspect(|busy| ctx.service::<Scripts>().busy.leave(busy));
     footprint.into_iter().for_each(|footprint| footprint.end(ctx, call.shard_use));
@@ -121,6 +124,8 @@ struct Run<'r, 'a> {
     /// last served connections.
     watch: Option<(MonoMillis, MonoMillis)>,
     busy: Option<Arc<ScriptRun>>,
+    /// The state of `math.random` that it took over from earlier scripts.
+    generator: Option<u64>,
 }
 
 impl Run<'_, '_> {
@@ -153,12 +158,44 @@ impl Run<'_, '_> {
     #[inline]
     fn has_outgrown_trial(&mut self) -> bool {
         if self.ctx.is_trial_too_large() {
-            let footprint = self
-                .footprint
-                .get_or_insert_with(|| Footprint::new(self.ctx, self.call.invocation.keys));
-            footprint.reach_everywhere(self.ctx, Cause::TooMuchToUndo);
+            self.reach_everywhere(Cause::TooMuchToUndo);
         }
         self.ctx.has_trial_failed()
+    }
+
+    /// Whether the script holds every shard. If not, its trial has failed.
+    #[cold]
+    fn reach_everywhere(&mut self, cause: Cause) -> bool {
+        let new = || Footprint::new(self.ctx, self.call.invocation.keys);
+        self.ctx.db.shard_map().count() == 1
+            || self.footprint.get_or_insert_with(new).reach_everywhere(self.ctx, cause)
+    }
+
+    /// Whether later scripts may see `traces`. If not, its trial has failed.
+    #[inline]
+    fn may_leave(&mut self, traces: &Traces) -> bool {
+        if traces.has_changed_library && !injected(Fault::LibraryStatePerShard) {
+            self.reach_everywhere(Cause::LibraryState)
+        } else if traces.json.is_some_and(|json| json != self.json_settings()) {
+            injected(Fault::SettingsChangeOutOfOrder) || self.reach_everywhere(Cause::JsonSetting)
+        } else {
+            true
+        }
+    }
+
+    /// Hands on to later scripts what this one has left, unless it is to be undone.
+    #[inline]
+    fn leave(&mut self, traces: &Traces) {
+        let scripts = self.ctx.service::<Scripts>();
+        if self.may_leave(traces)
+            && let Some(json) = traces.json.filter(|json| *json != self.json_settings())
+        {
+            scripts.json[self.call.purpose as usize].set(json);
+        }
+        if let Some(generator) = traces.generator {
+            let handover = scripts.generator.hand_on(self.generator, generator);
+            self.ctx.if_undone(|ctx| ctx.service::<Scripts>().generator.take_back(handover));
+        }
     }
 
     #[cold]
@@ -236,7 +273,7 @@ impl Server for Run<'_, '_> {
         self.ctx.do_once(move |_| log::log!(level, "{line}"));
     }
 
-    fn should_stop(&mut self) -> bool {
+    fn should_stop(&mut self, so_far: &Traces) -> bool {
         if self.has_outgrown_trial() {
             return true;
         }
@@ -244,6 +281,10 @@ impl Server for Run<'_, '_> {
         let (started, pumped) = *self.watch.get_or_insert((now, now));
         if threshold == 0 || now - started < Millis(threshold) || now == pumped {
             return false;
+        }
+        // A trial that was killed and then retried would have to be killed again.
+        if !self.may_leave(so_far) {
+            return true;
         }
         self.watch = Some((started, now));
         let busy = self.busy.take().unwrap_or_else(|| self.become_busy(started));
@@ -255,6 +296,15 @@ impl Server for Run<'_, '_> {
         let effects = &mut *self.ctx.db.effects;
         effects.list.retain(|(rank, _)| *rank != effects.rank);
         true
+    }
+
+    fn json_settings(&self) -> JsonSettings {
+        self.ctx.service::<Scripts>().json[self.call.purpose as usize].get()
+    }
+
+    fn take_generator(&mut self) -> Option<u64> {
+        self.generator = self.ctx.service::<Scripts>().generator.take();
+        self.generator
     }
 
     fn mono_nanos(&self) -> u64 {

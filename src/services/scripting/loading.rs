@@ -11,7 +11,7 @@ use crate::engine::context::Names;
 use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
 use crate::services::scripting::interpreter::{
-    CallOptions, ErrorText, Handle, MEMORY_LIMIT, Purpose, Server, Vm, header, proof,
+    CallOptions, ErrorText, Handle, MEMORY_LIMIT, Purpose, Server, Traces, Vm, header, proof,
 };
 
 pub const NO_SCRIPT: CmdError = CmdError::Text("NOSCRIPT No matching script. Please use EVAL.");
@@ -129,7 +129,7 @@ impl FunctionVm {
         self.built.insert(library.name.clone(), (Arc::clone(library), handles));
     }
 
-    fn forget(&mut self, name: &[u8]) {
+    pub(super) fn forget(&mut self, name: &[u8]) {
         let handles = self.built.remove(name).into_iter().flat_map(|(_, handles)| handles);
         handles.for_each(|handle| self.vm.release(handle));
     }
@@ -152,7 +152,7 @@ impl Server for Loader<'_> {
 
     fn count_error(&mut self, _: &[u8]) {}
 
-    fn should_stop(&mut self) -> bool {
+    fn should_stop(&mut self, _: &Traces) -> bool {
         self.clock.mono_millis() > self.deadline
     }
 
@@ -177,7 +177,7 @@ fn read_library(
         return Err(CmdError::Text("ERR No functions registered"));
     }
     let is_confined = is_confined(proof::calls_of_library(body), names);
-    Ok((Arc::new(Library { name, source: source.into(), functions, is_confined }), handles))
+    Ok((Arc::new(Library::new(name, source.into(), functions, is_confined)), handles))
 }
 
 /// Adds a library, unless one of its functions' names is taken.
@@ -250,12 +250,7 @@ mod tests {
     fn refusal(body: &str) -> Option<String> {
         let function = Function::new((*b"f").into(), None, ScriptFlags::empty());
         let source = format!("#!lua name=lib\n{body}").into_bytes().into();
-        let library = Library {
-            name: (*b"lib").into(),
-            source,
-            functions: vec![function],
-            is_confined: true,
-        };
+        let library = Library::new((*b"lib").into(), source, vec![function], true);
         let vm = Vm::new(Purpose::Functions, REDIS_VERSION, 0, MEMORY_LIMIT);
         let mut loaded = FunctionVm { vm, built: Map::default() };
         let error = loaded.function(&(Arc::new(library), 0), &Hasty(0.into())).err()?;

@@ -8,6 +8,7 @@ mod loading;
 mod reach;
 mod routing;
 mod running;
+mod shared;
 mod state;
 pub use self::busy::{Busy, ScriptRun};
 pub use self::cache::Reference;

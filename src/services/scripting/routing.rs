@@ -109,7 +109,7 @@ mod tests {
             "local a = unpack(KEYS) redis.call('RENAME', unpack(KEYS))",
             "for _, key in ipairs(KEYS) do redis.call('DEL', key) end",
             "for i in pairs(KEYS) do redis.call('DEL', KEYS[i]) end",
-            "return cjson.encode(math.floor(1)), cjson.new().encode_max_depth(1)",
+            "return cjson.encode(math.random(9)), cjson.new().encode_max_depth(1)",
         ] {
             assert!(is_confined(calls_of_script(script.as_bytes()), &names), "{script}");
         }
@@ -187,7 +187,7 @@ mod tests {
             "local json = cjson",
             "cjson['encode_max_depth'](1)",
             "math.randomseed(1)",
-            "local m = math return m.random()",
+            "local m = math m.randomseed(1)",
         ] {
             assert!(!is_confined(calls_of_script(script.as_bytes()), &names), "{script}");
         }

@@ -7,7 +7,8 @@ use super::calls::{ScriptCall, run_script};
 use super::loading::{EvalVm, FunctionVm, Interpreters, NO_SCRIPT, STORED_LOADING_TIME};
 use super::routing::examine;
 use super::state::{Scripts, own_state};
-use crate::control::{Libraries, Library};
+use crate::base::fault::{Fault, injected};
+use crate::control::{Confinement, Libraries, Library};
 use crate::engine::prelude::*;
 use crate::services::scripting::interpreter::{Digest, Handle, Invocation, Purpose, Vm, header};
 
@@ -51,7 +52,16 @@ pub fn run_function(
     let (purpose, facts) = (Purpose::Functions, library.facts(*index));
     let shard_use = &library.functions[*index].shard_use;
     let call = ScriptCall { args, purpose, function, invocation, facts, shard_use, own };
-    run_script(ctx, vm, replies, &call)
+    let outcome = run_script(ctx, vm, replies, &call)?;
+    if facts.confinement == Confinement::Checked && vm.traces().has_changed_library {
+        if !ctx.has_trial_failed() {
+            library.note_state();
+        } else if !injected(Fault::TrialKeepsLibraryState) {
+            // So far every copy was as its top level left it, so this one can be built again.
+            loaded.forget(&library.name);
+        }
+    }
+    Ok(outcome)
 }
 
 /// Caches a script until the next flush.

@@ -3,15 +3,19 @@
 use super::busy::Busy;
 use super::cache::{Cache, Memo, Reference};
 use super::loading::Interpreters;
+use super::shared::{SharedGenerator, SharedJson};
 use crate::base::sync::{Gauge, Mutex};
 use crate::engine::prelude::*;
-use crate::services::scripting::interpreter::{Purpose, Vm};
+use crate::services::scripting::interpreter::{DEFAULT_JSON_SETTINGS, Purpose, Vm};
 
 pub struct Scripts {
     pub busy: Busy,
     pub cache: Mutex<Cache>,
     /// One for each core, and so for each shard.
     pub per_shard: Box<[PerShard]>,
+    /// By [`Purpose`].
+    pub(super) json: [SharedJson; 2],
+    pub(super) generator: SharedGenerator,
 }
 
 #[derive(Default)]
@@ -40,12 +44,19 @@ impl Scripts {
             busy: Busy::default(),
             cache: Mutex::default(),
             per_shard: (0..cores).map(|_| PerShard::default()).collect(),
+            json: Default::default(),
+            generator: SharedGenerator::default(),
         }
     }
 
     /// Frees what the interpreters have built from libraries.
     pub fn forget_libraries(&self) {
         self.take_interpreters(Purpose::Functions);
+    }
+
+    /// Where Redis would make a new interpreter.
+    pub fn reset_settings(&self, purpose: Purpose) {
+        self.json[purpose as usize].set(DEFAULT_JSON_SETTINGS);
     }
 
     fn take_interpreters(&self, purpose: Purpose) -> Vec<Vm> {
@@ -90,6 +101,7 @@ pub fn flush_interpreters(
     mode: Option<&[u8]>,
     count: usize,
 ) {
+    ctx.service::<Scripts>().reset_settings(purpose);
     let interpreters = ctx.service::<Scripts>().take_interpreters(purpose);
     if mode.map_or(ctx.config.lazyfree_lazy_user_flush, |mode| mode == b"ASYNC") {
         let mut left: Vec<_> = interpreters.into_iter().map(Vm::dismantle).collect();

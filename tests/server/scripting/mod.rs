@@ -5,4 +5,5 @@ mod eval;
 mod functions;
 mod libraries;
 mod sandbox;
+mod shared_state;
 mod trials;

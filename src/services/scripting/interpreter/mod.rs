@@ -21,6 +21,7 @@ use std::cell::{Cell, RefCell};
 
 use sha1::{Digest as _, Sha1};
 
+pub use self::json::{DEFAULT_JSON_SETTINGS, JsonSettings};
 pub use self::lua::Handle;
 pub use self::vm::{Invocation, Vm};
 use crate::protocol::resp::{Args, Protocol, Replies, Span};
@@ -58,6 +59,24 @@ pub struct CallOptions {
     pub skips_replicas: bool,
 }
 
+/// The state of `math.random`.
+#[derive(Debug, Clone, Copy)]
+pub struct Generator {
+    pub state: u64,
+    /// The script has seeded it, as opposed to taking it over from an earlier one.
+    pub is_seeded: bool,
+}
+
+/// What a script leaves behind that a later one could notice, besides its commands.
+#[derive(Debug, Clone, Copy)]
+pub struct Traces {
+    /// Those of the global `cjson`, if the script has used them.
+    pub json: Option<JsonSettings>,
+    pub generator: Option<Generator>,
+    /// It has written to a table or a variable that its library's top level made.
+    pub has_changed_library: bool,
+}
+
 /// What a running script can reach outside its interpreter.
 pub trait Server {
     /// Runs a command, and gives its reply. An error has been counted in the statistics.
@@ -75,7 +94,17 @@ pub trait Server {
     }
 
     /// Called every few microseconds of a long script, which ends once this is true.
-    fn should_stop(&mut self) -> bool;
+    fn should_stop(&mut self, so_far: &Traces) -> bool;
+
+    /// Those that earlier scripts have left to the global `cjson`.
+    fn json_settings(&self) -> JsonSettings {
+        DEFAULT_JSON_SETTINGS
+    }
+
+    /// The state of `math.random`, unless no script has ever seeded it.
+    fn take_generator(&mut self) -> Option<u64> {
+        None
+    }
 
     fn mono_nanos(&self) -> u64;
 }
@@ -84,7 +113,11 @@ pub trait Server {
 #[derive(Default)]
 struct State {
     options: Cell<CallOptions>,
-    random: Cell<u64>,
+    /// The running script's, from its first use on.
+    json: Cell<Option<JsonSettings>>,
+    generator: Cell<Option<Generator>>,
+    /// For `math.random` while no script has seeded it.
+    own_random: Cell<u64>,
     /// The command that is being called, kept for its capacity.
     command: RefCell<(Vec<u8>, Vec<Span>)>,
     /// Present while a library loads.

@@ -267,13 +267,13 @@ impl<'a> Source<'a> {
                 }
                 (_, _, [Fixed(b"."), Field(_), ..]) if is_api => {}
                 _ if is_api => return None,
-                // Settings and the generator are shared with other scripts.
+                // A setting or a seed would reach other scripts.
                 (
                     b"cjson",
                     _,
                     [Fixed(b"."), Field(b"encode" | b"decode" | b"null" | b"new"), ..],
                 ) => {}
-                (b"math", _, [Fixed(b"."), Field(field), ..]) if !field.starts_with(b"random") => {}
+                (b"math", _, [Fixed(b"."), Field(field), ..]) if *field != b"randomseed" => {}
                 (b"cjson" | b"math", _, _) => return None,
                 _ if !tables.contains_key(name) => {}
                 (_, _, [Fixed(b"["), ..]) | (_, [.., Fixed(b"#")], _) => {}

@@ -5,7 +5,7 @@
 //! guarded so that they know of proxies.
 
 use super::lua::{CAPTURED, Exit, GLOBALS, Index, Kind, Lua, Native, Outcome, REGISTRY};
-use super::until_nul;
+use super::{Generator, State, until_nul};
 
 /// Far above real scripts, and far below the 1 GiB at which the lexer's count of `=` in a long
 /// bracket overflows (CVE-2025-46819).
@@ -329,9 +329,16 @@ fn clock(lua: &mut Lua) -> Outcome {
 
 /// POSIX's `lrand48`, so that a seed gives the numbers that it gives in Redis.
 fn random(lua: &mut Lua) -> Outcome {
-    let state = &lua.state().random;
-    state.set(state.get().wrapping_mul(0x5_deec_e66d).wrapping_add(0xb) & ((1 << 48) - 1));
-    let fraction = f64::from((state.get() >> 17) as i32 % i32::MAX) / f64::from(i32::MAX);
+    let State { generator, own_random, .. } = lua.state();
+    let taken = || Some(Generator { state: lua.server().take_generator()?, is_seeded: false });
+    let shared = generator.get().or_else(taken);
+    let state = shared.map_or(own_random.get(), |shared| shared.state);
+    let state = state.wrapping_mul(0x5_deec_e66d).wrapping_add(0xb) & ((1 << 48) - 1);
+    match shared {
+        Some(shared) => generator.set(Some(Generator { state, ..shared })),
+        None => own_random.set(state),
+    }
+    let fraction = f64::from((state >> 17) as i32 % i32::MAX) / f64::from(i32::MAX);
     let (low, high) = match lua.top() {
         0 => {
             lua.push_number(fraction);
@@ -350,6 +357,7 @@ fn random(lua: &mut Lua) -> Outcome {
 }
 
 fn randomseed(lua: &mut Lua) -> Outcome {
-    lua.state().random.set(u64::from(lua.int_argument(1)?.cast_unsigned()) << 16 | 0x330e);
+    let state = u64::from(lua.int_argument(1)?.cast_unsigned()) << 16 | 0x330e;
+    lua.state().generator.set(Some(Generator { state, is_seeded: true }));
     Ok(0)
 }

@@ -3,7 +3,7 @@
 use super::lua::{Failure, GLOBALS, Handle, Index, Interpreter, Kind, Lua, Outcome, REGISTRY};
 use super::registration::{self, Registered};
 use super::values::{self, ReplyWriter};
-use super::{ErrorText, Purpose, Server, State, until_nul};
+use super::{ErrorText, Purpose, Server, State, Traces, until_nul};
 use super::{api, bit, json, msgpack, packing, sandbox};
 use crate::control::Function;
 use crate::protocol::resp::{Args, Replies};
@@ -35,7 +35,7 @@ pub struct Vm {
 impl Vm {
     /// `version` is that of Redis, as in `8.8.0`.
     pub fn new(purpose: Purpose, version: &str, seed: u64, memory_limit: usize) -> Self {
-        let state = State { random: seed.into(), ..State::default() };
+        let state = State { own_random: seed.into(), ..State::default() };
         let mut interpreter = Interpreter::new(state, memory_limit);
         let lua = &mut interpreter.lua();
         sandbox::guard_library(lua);
@@ -105,7 +105,9 @@ impl Vm {
         reply: &mut Replies,
     ) -> bool {
         let lua = &mut self.interpreter.serving(server);
-        lua.state().options.take();
+        let State { options, json, generator, .. } = lua.state();
+        _ = (options.take(), json.take(), generator.take());
+        lua.forget_writes();
         lua.push_kept(function);
         for (name, words) in [(KEYS_NAME, invocation.keys), (ARGV_NAME, invocation.arguments)] {
             if self.purpose == Purpose::Eval {
@@ -126,6 +128,12 @@ impl Vm {
         };
         self.clean_up();
         has_failed
+    }
+
+    /// What the last script has left to later ones.
+    #[inline]
+    pub fn traces(&mut self) -> Traces {
+        self.interpreter.lua().traces()
     }
 
     /// Each call of the result frees a slice of what scripts built, and returns true after the last.
@@ -162,6 +170,8 @@ impl Vm {
 }
 
 fn load_library(lua: &mut Lua, body: &[u8]) -> Result<Vec<(Function, Handle)>, ErrorText> {
+    lua.push_table(0, 0);
+    let start = lua.top();
     if !sandbox::compile(lua, body, b"@user_function") {
         return Err(error_with_prefix(lua, "ERR Error compiling function: "));
     }
@@ -172,7 +182,11 @@ fn load_library(lua: &mut Lua, body: &[u8]) -> Result<Vec<(Function, Handle)>, E
     let functions = lua.state().registered.take().unwrap_or_default().into_values();
     let cause = match outcome {
         _ if lua.state().is_stopped.take() => b"ERR FUNCTION LOAD timeout".into(),
-        Ok(()) => return Ok(functions.collect()),
+        Ok(()) => {
+            // A top level can reach nothing older that could be changed.
+            lua.watch_newer_than(start);
+            return Ok(functions.collect());
+        }
         Err(failure) => describe_error(lua, failure).0,
     };
     lua.state().location.take();

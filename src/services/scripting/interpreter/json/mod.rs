@@ -10,7 +10,8 @@ use super::lua::{CAPTURED, Exit, Index, Kind, Lua, Native, Outcome};
 /// This field of a metatable makes a table an array, even an empty table.
 const ARRAY_MARK: &str = "__is_cjson_array";
 
-/// Each instance of the library has a table of these, which its functions capture.
+/// The functions of an instance from `cjson.new` capture a table of these. That table is empty for
+/// the global instance, whose settings are shared with other interpreters.
 #[derive(Clone, Copy)]
 enum Setting {
     ConvertsSparse = 1,
@@ -26,7 +27,9 @@ enum Setting {
 }
 
 /// In the order of [`Setting`].
-const DEFAULTS: [i32; 10] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1, 0];
+pub type JsonSettings = [i32; 10];
+
+pub const DEFAULT_JSON_SETTINGS: JsonSettings = [0, 2, 10, 1000, 1000, 14, 1, 0, 1, 0];
 
 enum Values {
     Between(RangeInclusive<i32>),
@@ -58,15 +61,19 @@ const NATIVES: &[(&str, Native)] = &[
     ("decode_array_with_array_mt", |lua| configure(lua, &[(Setting::MarksArrays, SWITCH)])),
     ("new", |lua| {
         lua.check_memory(0)?;
-        push_library(lua);
+        push_instance(lua, &DEFAULT_JSON_SETTINGS);
         Ok(1)
     }),
 ];
 
 pub(super) fn push_library(lua: &mut Lua) {
+    push_instance(lua, &[]);
+}
+
+fn push_instance(lua: &mut Lua, settings: &[i32]) {
     lua.push_table(0, 14);
-    lua.push_table(DEFAULTS.len(), 0);
-    for (value, position) in DEFAULTS.into_iter().zip(1..) {
+    lua.push_table(settings.len(), 0);
+    for (&value, position) in settings.iter().zip(1..) {
         lua.push_number(value);
         lua.set_element(-2, position);
     }
@@ -84,10 +91,28 @@ pub(super) fn push_library(lua: &mut Lua) {
 impl Setting {
     fn of(self, lua: &mut Lua) -> usize {
         lua.push_element(CAPTURED, self as Index);
-        let value = lua.number(-1).unwrap_or_default();
+        let own = lua.number(-1);
         lua.pop(1);
-        value as usize
+        own.map_or_else(|| global_settings(lua)[self as usize - 1] as usize, |own| own as usize)
     }
+
+    fn set(self, lua: &mut Lua, value: i32) {
+        if lua.len(CAPTURED) > 0 {
+            lua.push_number(value);
+            return lua.set_element(CAPTURED, self as Index);
+        }
+        let mut settings = global_settings(lua);
+        settings[self as usize - 1] = value;
+        lua.state().json.set(Some(settings));
+    }
+}
+
+/// A script works on a copy, so one that puts a setting back has changed nothing.
+#[inline]
+fn global_settings(lua: &Lua) -> JsonSettings {
+    let settings = lua.state().json.get().unwrap_or_else(|| lua.server().json_settings());
+    lua.state().json.set(Some(settings));
+    settings
 }
 
 /// Changes each setting whose argument is given, and returns them all.
@@ -99,8 +124,8 @@ fn configure(lua: &mut Lua, settings: &[(Setting, Values)]) -> Outcome {
     lua.set_top(count);
     for ((setting, values), position) in settings.iter().zip(1..) {
         if !lua.is_omitted(position) {
-            lua.push_number(read_setting(lua, position, values)?);
-            lua.set_element(CAPTURED, *setting as Index);
+            let value = read_setting(lua, position, values)?;
+            setting.set(lua, value);
         }
         match (values, setting.of(lua)) {
             (Values::Between(_), value) => lua.push_number(value as f64),

@@ -10,6 +10,7 @@
 #![expect(unsafe_code, reason = "the C interface of Lua")]
 
 mod stack;
+mod watch;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -19,7 +20,7 @@ use std::rc::Rc;
 use mimalloc::sys as heap;
 use mlua_sys as ffi;
 
-use super::{Server, State, until_nul};
+use super::{Server, State, Traces, until_nul};
 
 /// How many instructions run between two questions to [`Server::should_stop`].
 const HOOK_INTERVAL: c_int = 2000;
@@ -268,10 +269,18 @@ impl<'a> Lua<'a> {
         })
     }
 
+    /// What the running script, or the last, would leave to later ones.
+    #[inline]
+    pub fn traces(&self) -> Traces {
+        let State { json, generator, .. } = self.state();
+        let has_changed_library = self.has_written_watched();
+        Traces { json: json.get(), generator: generator.get(), has_changed_library }
+    }
+
     /// Whether the script must end. If so, the function at `level` is noted as where it did.
     pub fn should_stop(&self, level: c_int) -> bool {
         let state = self.state();
-        if !state.is_stopped.get() && self.server().should_stop() {
+        if !state.is_stopped.get() && self.server().should_stop(&self.traces()) {
             state.location.set(self.frame(level).map(|frame| (frame.source, frame.line)));
             state.is_stopped.set(true);
         }
