@@ -81,6 +81,8 @@ pub enum Fault {
     EvictsInPause,
     /// A step that is withdrawn behind a busy script may have a part of a split write.
     WithdrawsSplitWrite,
+    /// A connection that gets pushes moves to another core like any other.
+    ListenerMoves,
     /// A replica that becomes a primary goes on under its old primary's replication ID.
     PromotionKeepsId,
     /// A replica may resume from a point of the old history that is past the promotion.

@@ -31,10 +31,10 @@ pub fn needed_descriptors(config: &Config) -> u64 {
     u64::from(config.maxclients) + reserved(config)
 }
 
-/// Each core has a ring, a doorbell, its listeners, and a connection that it is turning away.
+/// Each core has a ring, a doorbell and a connection that it is turning away.
 fn reserved(config: &Config) -> u64 {
     let ports = 1 + u64::from(config.tls_port != 0);
     let for_metrics = (super::metrics::MAX_CONNECTIONS + 1 + config.bind.len()) as u64;
     let shared = 24 + if config.metrics_port == 0 { 0 } else { for_metrics };
-    shared + u64::from(config.shards.unwrap_or(1)) * (3 + ports * config.bind.len() as u64)
+    shared + ports * config.bind.len() as u64 + 3 * u64::from(config.shards.unwrap_or(1))
 }

@@ -1,22 +1,15 @@
 //! What a back end does for a core. A *token* is the index of a connection on its core.
 
 use std::io;
+use std::ops::{Index, IndexMut};
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::Socket;
 
-use super::listeners::{Listener, Transport};
+use super::loads::Token;
 use crate::base::MonoMillis;
 use crate::engine::router::{Action, Chunk};
-
-/// The result of an accept.
-pub(super) enum Arrival {
-    Connection(Socket, Transport),
-    /// The driver has let go of the listener.
-    Failure(Arc<Listener>, io::Error),
-}
 
 /// When a sleeping core must wake by itself.
 #[derive(Debug, Clone, Copy)]
@@ -71,18 +64,70 @@ pub(super) trait Driver: Sized + 'static {
     /// `doorbell` is an eventfd that outlives the driver. A write to it ends a sleep.
     fn new(doorbell: BorrowedFd) -> io::Result<Self>;
 
-    fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()>;
+    /// Watches a listener that other cores watch too. A new connection is to wake only one of them.
+    fn listen(&mut self, key: usize, listener: &Socket) -> io::Result<()>;
 
-    /// The token that the next connection will have.
-    fn next_token(&self) -> usize;
+    /// Each time that `poll` reports a listener, one of these two must follow.
+    fn keep_listening(&mut self, key: usize, listener: &Socket);
+    fn stop_listening(&mut self, listener: &Socket);
 
     /// Starts reading from a connection. If that fails, the router hears of it from `poll`.
-    fn open(&mut self, socket: Socket);
+    fn open(&mut self, token: Token, socket: Socket);
+
+    /// Whether reading has stopped, nothing is being sent, and there is nothing left to report.
+    fn is_quiet(&self, token: usize) -> bool;
+
+    /// Lets go of a quiet connection without closing it.
+    fn take(&mut self, token: usize) -> Socket;
 
     fn socket(&self, token: usize) -> &Socket;
 
     fn act(&mut self, action: Action);
 
     /// Carries out the actions, sleeps if there is an alarm, and tells the router what happened.
-    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, arrivals: &mut Vec<Arrival>);
+    /// It adds the keys of listeners that may have connections waiting to `ready`.
+    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>);
+}
+
+/// A driver's state for each connection. It keeps the token taken for as long as that lasts.
+pub(super) struct Streams<T>(Vec<Option<(T, Token)>>);
+
+const IS_OPEN: &str = "a token is in use only while its connection is open";
+
+impl<T> Streams<T> {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn insert(&mut self, token: Token, stream: T) -> usize {
+        let index = token.index;
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        self.0[index] = Some((stream, token));
+        index
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, token: usize) -> Option<&mut T> {
+        self.0.get_mut(token)?.as_mut().map(|(stream, _)| stream)
+    }
+
+    pub fn remove(&mut self, token: usize) -> T {
+        self.0[token].take().expect(IS_OPEN).0
+    }
+}
+
+impl<T> Index<usize> for Streams<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, token: usize) -> &T {
+        &self.0[token].as_ref().expect(IS_OPEN).0
+    }
+}
+
+impl<T> IndexMut<usize> for Streams<T> {
+    #[inline]
+    fn index_mut(&mut self, token: usize) -> &mut T {
+        self.get_mut(token).expect(IS_OPEN)
+    }
 }

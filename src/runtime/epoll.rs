@@ -2,28 +2,23 @@
 
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 
 use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use slab::Slab;
 use socket2::Socket;
 
-use super::driver::{Alarm, Arrival, Driver, Events, read_directly};
-use super::listeners::Listener;
+use super::driver::{Alarm, Driver, Events, Streams, read_directly};
+use super::loads::Token;
 use crate::engine::router::{Action, Chunk};
 
 const READ_LEN: usize = 64 * 1024;
 const EVENTS: usize = 256;
-/// How many connections one listener may add in a turn.
-const ACCEPTS: usize = 64;
 const DOORBELL: u64 = u64::MAX;
 /// Marks an event as a listener's.
 const LISTENER: u64 = 1 << 32;
 
 pub(super) struct Epoll {
     epoll: epoll::Epoll,
-    listeners: Slab<Arc<Listener>>,
-    streams: Slab<Stream>,
+    streams: Streams<Stream>,
     /// Sends that have ended, with `None` for a broken socket, to report in the next poll.
     outcomes: Vec<(usize, Option<Chunk>)>,
     /// The router is waiting for one of `outcomes`.
@@ -48,39 +43,46 @@ impl Driver for Epoll {
         epoll.add(doorbell, EpollEvent::new(on_edges, DOORBELL))?;
         Ok(Self {
             epoll,
-            listeners: Slab::new(),
-            streams: Slab::new(),
+            streams: Streams::new(),
             outcomes: Vec::new(),
             must_not_sleep: false,
             buffer: vec![0; READ_LEN].into(),
         })
     }
 
-    fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()> {
-        listener.socket.set_nonblocking(true)?;
-        let data = LISTENER | self.listeners.vacant_key() as u64;
-        self.epoll.add(&listener.socket, EpollEvent::new(EpollFlags::EPOLLIN, data))?;
-        self.listeners.insert(listener);
-        Ok(())
+    /// The kernel passes over a core that is not waiting, until it has woken one that is.
+    fn listen(&mut self, key: usize, listener: &Socket) -> io::Result<()> {
+        let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLEXCLUSIVE;
+        Ok(self.epoll.add(listener, EpollEvent::new(flags, LISTENER | key as u64))?)
     }
 
-    fn next_token(&self) -> usize {
-        self.streams.vacant_key()
+    fn keep_listening(&mut self, _: usize, _: &Socket) {}
+
+    fn stop_listening(&mut self, listener: &Socket) {
+        _ = self.epoll.delete(listener);
     }
 
     fn socket(&self, token: usize) -> &Socket {
         &self.streams[token].socket
     }
 
-    fn open(&mut self, socket: Socket) {
+    fn open(&mut self, token: Token, socket: Socket) {
         let unblocked = socket.set_nonblocking(true);
         let interest = EpollFlags::empty();
         let stream = Stream { socket, interest, sending: None, is_direct: false };
-        let token = self.streams.insert(stream);
+        let token = self.streams.insert(token, stream);
         match unblocked {
             Ok(()) => self.watch(token, EpollFlags::EPOLLIN, true),
             Err(_) => self.fail(token),
         }
+    }
+
+    fn is_quiet(&self, token: usize) -> bool {
+        self.streams[token].interest.is_empty() && self.outcomes.iter().all(|(of, _)| *of != token)
+    }
+
+    fn take(&mut self, token: usize) -> Socket {
+        self.streams.remove(token).socket
     }
 
     fn act(&mut self, action: Action) {
@@ -100,12 +102,7 @@ impl Driver for Epoll {
         }
     }
 
-    fn poll(
-        &mut self,
-        alarm: Option<Alarm>,
-        router: &mut impl Events,
-        arrivals: &mut Vec<Arrival>,
-    ) {
+    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>) {
         let delay = alarm.filter(|_| !self.must_not_sleep).map(Alarm::delay).unwrap_or_default();
         let mut events = [EpollEvent::empty(); EVENTS];
         let timeout = EpollTimeout::try_from(delay).unwrap_or(EpollTimeout::MAX);
@@ -114,7 +111,7 @@ impl Driver for Epoll {
         for event in &events[..count] {
             match event.data() {
                 DOORBELL => {}
-                data @ LISTENER.. => self.accept((data - LISTENER) as usize, arrivals),
+                data @ LISTENER.. => ready.push((data - LISTENER) as usize),
                 token => self.on_ready(token as usize, event.events(), router),
             }
         }
@@ -129,22 +126,6 @@ impl Driver for Epoll {
 }
 
 impl Epoll {
-    fn accept(&mut self, key: usize, arrivals: &mut Vec<Arrival>) {
-        for _ in 0..ACCEPTS {
-            let Listener { socket, transport } = &*self.listeners[key];
-            match socket.accept() {
-                Ok((socket, _)) => arrivals.push(Arrival::Connection(socket, *transport)),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    let listener = self.listeners.remove(key);
-                    _ = self.epoll.delete(&listener.socket);
-                    return arrivals.push(Arrival::Failure(listener, error));
-                }
-            }
-        }
-    }
-
     fn on_ready(&mut self, token: usize, events: EpollFlags, router: &mut impl Events) {
         let has_ended = events.intersects(EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
         let ready = if has_ended { self.streams[token].interest } else { events };

@@ -1,4 +1,4 @@
-//! Listening sockets: one for each core and TCP address, one Unix socket, and the cluster bus's.
+//! Listening sockets: one for each TCP address, one Unix socket, and the cluster bus's.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -40,7 +40,7 @@ fn advice(error: &io::Error) -> &'static str {
     }
 }
 
-type Bound = Vec<(SocketAddr, Vec<Arc<Listener>>)>;
+type Bound = Vec<(SocketAddr, Arc<Listener>)>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Transport {
@@ -72,7 +72,7 @@ impl Listeners {
             let socket = listen_on_path(path, config)
                 .map_err(|error| ListenError::Path(path.clone(), error))?;
             let socket = Arc::new(Listener { socket, transport: Transport::Plain });
-            opened.push((ShardId(0), Arc::clone(&socket)));
+            opened.extend(for_every_core(&socket, config));
             self.unix = Some((std::path::absolute(path).unwrap_or(path.clone()), socket));
         }
         if opened.is_empty() {
@@ -88,23 +88,21 @@ impl Listeners {
         attempts: u32,
     ) -> Result<Opened, ListenError> {
         self.close_tcp();
-        let shards = config.shards.unwrap_or(1);
-        let mut tcp = listen_on_port((config.port, Transport::Plain), config, shards, attempts)?;
-        tcp.extend(listen_on_port((config.tls_port, Transport::Tls), config, shards, attempts)?);
+        let mut tcp = listen_on_port((config.port, Transport::Plain), config, attempts)?;
+        tcp.extend(listen_on_port((config.tls_port, Transport::Tls), config, attempts)?);
         self.tcp = tcp;
         if config.cluster_enabled {
             let port = Settings::bus_port(config).ok_or(ListenError::BusPort);
             let transport = if config.tls.cluster { Transport::Tls } else { Transport::Plain };
-            let bus = port.and_then(|port| listen_on_port((port, transport), config, 1, attempts));
+            let bus = port.and_then(|port| listen_on_port((port, transport), config, attempts));
             (self.bus, self.is_bus_new) = (bus.inspect_err(|_| self.close_tcp())?, true);
         }
-        let of_cores = |sockets: &Vec<_>| ShardId::all(sockets.len()).zip(sockets.clone());
-        Ok(self.tcp.iter().flat_map(|(_, sockets)| of_cores(sockets)).collect())
+        Ok(self.tcp.iter().flat_map(|(_, listener)| for_every_core(listener, config)).collect())
     }
 
     pub(super) fn take_new_bus(&mut self) -> Option<Vec<Arc<Listener>>> {
         std::mem::take(&mut self.is_bus_new)
-            .then(|| self.bus.iter().flat_map(|(_, sockets)| sockets.clone()).collect())
+            .then(|| self.bus.iter().map(|(_, listener)| Arc::clone(listener)).collect())
     }
 
     pub(super) fn close(&mut self) {
@@ -115,17 +113,16 @@ impl Listeners {
         }
     }
 
-    /// Shutting a listener frees its port at once, and fails the accept of the core that has it,
-    /// which then lets go of it.
+    /// Shutting a listener frees its port at once, and fails the accepts of the cores, which then
+    /// let go of it.
     fn close_tcp(&mut self) {
-        let bound = self.tcp.drain(..).chain(self.bus.drain(..));
-        for listener in bound.flat_map(|(_, sockets)| sockets) {
+        for (_, listener) in self.tcp.drain(..).chain(self.bus.drain(..)) {
             _ = listener.socket.shutdown(Shutdown::Both);
         }
     }
 
     pub(super) fn describe(&self) -> String {
-        let tcp = self.tcp.iter().map(|(address, listeners)| match listeners[0].transport {
+        let tcp = self.tcp.iter().map(|(address, listener)| match listener.transport {
             Transport::Plain => address.to_string(),
             Transport::Tls => format!("{address} (TLS)"),
         });
@@ -134,18 +131,23 @@ impl Listeners {
     }
 }
 
-/// `count` sockets on each address of `bind`, or none if the port is 0.
+fn for_every_core(listener: &Arc<Listener>, config: &Config) -> Opened {
+    let cores = ShardId::all(config.shards.unwrap_or(1).into());
+    cores.map(|core| (core, Arc::clone(listener))).collect()
+}
+
+/// A socket on each address of `bind`, or none if the port is 0.
 fn listen_on_port(
     (port, transport): (u16, Transport),
     config: &Config,
-    count: u16,
     attempts: u32,
 ) -> Result<Bound, ListenError> {
     let mut all = Vec::new();
     for name in config.bind.iter().filter(|_| port != 0) {
         let (name, optional) = name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
         let listen = |address| {
-            Ok((address, listen_on_address(address, transport, config, count, attempts)?))
+            let socket = listen_on_address(address, config, attempts)?;
+            Ok((address, Arc::new(Listener { socket, transport })))
         };
         let may_skip = |error: &io::Error| {
             is_unsupported(error) || optional && error.kind() == ErrorKind::AddrNotAvailable
@@ -174,44 +176,28 @@ fn is_unsupported(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EPROTONOSUPPORT))
 }
 
-fn listen_on_address(
-    address: SocketAddr,
-    transport: Transport,
-    config: &Config,
-    count: u16,
-    attempts: u32,
-) -> io::Result<Vec<Arc<Listener>>> {
-    let listen = |is_first: bool| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(true)?;
-        }
-        socket.set_reuse_address(true)?;
-        // Accepted sockets inherit both.
-        socket.set_tcp_nodelay(true)?;
-        if let mark @ 1.. = config.process.socket_mark_id
-            && let Err(error) = socket.set_mark(mark)
-            && is_first
-        {
-            log::warn!("Cannot give {address} its socket-mark-id: {error}; it needs CAP_NET_ADMIN");
-        }
-        // The first binds without `SO_REUSEPORT`, or it would quietly share the port, and the
-        // clients, with another server.
-        socket.set_reuse_port(!is_first)?;
-        socket.bind(&address.into())?;
-        socket.set_reuse_port(true)?;
-        socket.listen(backlog(config))?;
-        io::Result::Ok(Arc::new(Listener { socket, transport }))
-    };
-    let mut first = listen(true);
+/// Without `SO_REUSEPORT`, which would let another program share the port, and the clients.
+fn listen_on_address(address: SocketAddr, config: &Config, attempts: u32) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit both.
+    socket.set_tcp_nodelay(true)?;
+    if let mark @ 1.. = config.process.socket_mark_id
+        && let Err(error) = socket.set_mark(mark)
+    {
+        log::warn!("Cannot give {address} its socket-mark-id: {error}; it needs CAP_NET_ADMIN");
+    }
+    let mut bound = socket.bind(&address.into());
     for _ in 1..attempts {
-        if first.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse) {
+        if bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse) {
             thread::sleep(BIND_INTERVAL);
-            first = listen(true);
+            bound = socket.bind(&address.into());
         }
     }
-    let others = (1..count).map(|_| listen(false));
-    std::iter::once(first).chain(others).collect()
+    bound.and_then(|()| socket.listen(backlog(config))).map(|()| socket)
 }
 
 fn listen_on_path(path: &Path, config: &Config) -> io::Result<Socket> {
@@ -224,7 +210,7 @@ fn listen_on_path(path: &Path, config: &Config) -> io::Result<Socket> {
     if is_socket && !(0..BIND_ATTEMPTS).all(is_live) {
         fs::remove_file(path)?;
     }
-    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     socket.bind(&SockAddr::unix(path)?)?;
     if config.unixsocketperm != 0 {
         fs::set_permissions(path, Permissions::from_mode(config.unixsocketperm))?;
@@ -233,8 +219,10 @@ fn listen_on_path(path: &Path, config: &Config) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// All cores share one queue, so it has room for the bursts of them all.
 fn backlog(config: &Config) -> i32 {
-    config.tcp_backlog.try_into().unwrap_or(i32::MAX)
+    let cores = config.shards.unwrap_or(1);
+    config.tcp_backlog.saturating_mul(cores.into()).try_into().unwrap_or(i32::MAX)
 }
 
 #[cfg(test)]
@@ -245,9 +233,8 @@ mod tests {
     fn accepted_connections_have_the_mark_where_the_process_may_set_one() {
         let mut config = Config::default();
         config.process.socket_mark_id = 7;
-        let listeners =
-            listen_on_address((Ipv4Addr::LOCALHOST, 0).into(), Transport::Plain, &config, 1, 1);
-        let listener = &listeners.unwrap()[0].socket;
+        let listener = listen_on_address((Ipv4Addr::LOCALHOST, 0).into(), &config, 1).unwrap();
+        listener.set_nonblocking(false).unwrap();
         let client = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         client.connect(&listener.local_addr().unwrap()).unwrap();
         let expected = client.set_mark(7).map_or(0, |()| 7);

@@ -18,6 +18,7 @@ use socket2::Socket;
 use super::disk::{Files, sync_directory};
 use super::error::{StartError, cannot};
 use super::listeners::{ListenError, Listener, Listeners, Opened};
+use super::loads::{Loads, Token};
 use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
@@ -25,6 +26,7 @@ use crate::base::{Clock, Endpoint, Inbox, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::{ApplyError, HugePages, ValueError};
 use crate::engine::host::{Dialling, Host, PeerSocket, Process, Uplink, Work};
+use crate::engine::router::Carried;
 use crate::storage::heap;
 
 const PAGE: usize = 4096;
@@ -32,7 +34,8 @@ const PAGE: usize = 4096;
 /// A socket for a core to take over.
 pub(super) enum Handoff {
     Listener(Arc<Listener>),
-    Connection(Socket),
+    /// A client's, which is already registered under that token.
+    Connection(Token, Socket, Option<Box<tls::Session>>, Carried),
     /// The connection to this server's primary.
     Uplink(Socket, Option<Box<tls::Session>>, Uplink),
 }
@@ -41,6 +44,7 @@ pub(super) struct Machine {
     started: Instant,
     backend: &'static str,
     pub files: Files,
+    pub loads: Arc<Loads>,
     huge_pages: HugePages,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
@@ -68,6 +72,7 @@ impl Machine {
             started: Instant::now(),
             backend,
             files: Files::default(),
+            loads: Arc::new(Loads::new(cores.len())),
             huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
@@ -95,8 +100,9 @@ impl Machine {
     }
 
     pub(super) fn hand_off(&self, core: ShardId, handoff: Handoff) {
-        self.handoffs[core.index()].post([handoff]);
-        self.wake_core(core);
+        if self.handoffs[core.index()].post_first(handoff) {
+            self.wake_core(core);
+        }
     }
 
     #[inline]

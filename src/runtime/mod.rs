@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "this is the module that has clocks and files")]
 
+mod balance;
 mod cluster;
 pub mod cpus;
 mod descriptors;
@@ -15,14 +16,17 @@ mod event_loop;
 mod jobs;
 mod large_file;
 mod listeners;
+mod loads;
 mod machine;
 mod metrics;
 mod network;
 mod pages;
+mod peers;
 pub mod process;
 pub mod sentinel;
 #[cfg(test)]
 mod simulator;
+mod sockets;
 pub mod supervisor;
 mod tls;
 mod uring;

@@ -48,6 +48,7 @@ mod sentinel;
 mod sets;
 mod sockets;
 mod sorted_sets;
+mod spreading;
 mod streams;
 mod strings;
 pub mod support;

@@ -1,12 +1,13 @@
 //! Bytes, sockets and signals: what the runtime must get right on either back end.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use socket2::{Domain, Socket, Type};
 
 use crate::support::{Client, Port, Server, Setup, Value, poll, transcript};
 
@@ -188,6 +189,15 @@ fn a_second_server_cannot_share_the_port() {
         message.contains("already in use") && message.contains("set another port"),
         "{message}"
     );
+}
+
+#[test]
+fn no_program_can_share_the_port_by_asking_to() {
+    let server = Server::start(Setup::shards(2), &[]);
+    let other = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    other.set_reuse_address(true).and_then(|()| other.set_reuse_port(true)).unwrap();
+    let bound = other.bind(&SocketAddr::from(([127, 0, 0, 1], server.port())).into());
+    assert_eq!(bound.unwrap_err().kind(), ErrorKind::AddrInUse);
 }
 
 #[test]

@@ -86,7 +86,7 @@ pub static DIRECTIVES: &[Directive] = &[
     row("unixsocketperm", Word("OCTAL", checks::file_mode), OCTAL_SOCKET_MODE,
         Built("Mode of the Unix socket; 0 leaves it to the umask")).change(Immutable),
     row("tcp-backlog", COUNT, field!(tcp_backlog),
-        Built("Connections that may wait to be accepted")).change(Immutable),
+        Built("Connections that may wait to be accepted, for each core; net.core.somaxconn caps the total")).change(Immutable),
     row("tcp-keepalive", COUNT, field!(tcp_keepalive),
         Built("Seconds of silence before a peer is probed; 0 for never")),
     row("timeout", COUNT, field!(timeout),

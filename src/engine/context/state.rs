@@ -66,6 +66,8 @@ pub struct RouterTally {
     pub awaiting: Gauge,
     /// When its core's next tick is due, on the monotonic clock. Zero before the first.
     pub tick_due_at: Gauge,
+    /// When its core's current turn began, on the same clock. Zero while the core sleeps.
+    pub turn_began_at: Gauge,
     /// What its thread has used, as of the last second or so.
     pub cpu_nanos: Gauge,
     /// Per second, over the last second or so.
@@ -82,6 +84,8 @@ pub enum Traffic {
     Rounds,
     Connections,
     RejectedConnections,
+    /// Those that it has given to another core.
+    MovedConnections,
     EvictedClients,
     InputLimitClosures,
     OutputLimitClosures,
@@ -120,7 +124,7 @@ impl ServerState {
             commands,
             names,
             basis: Published::new(basis),
-            clients: Clients::default(),
+            clients: Clients::new(cores),
             memory: MemoryLimit::new(cores, Arc::clone(&feed), Arc::clone(&journal)),
             incidents: Mutex::default(),
             listeners: SharedListeners::default(),

@@ -242,6 +242,7 @@ impl<E: Host> Core<E> {
         // Taken first: a notice comes from a committed round, so that round and all before it
         // can be collected by now, and their replies go out ahead of the notice.
         let notices = self.world.server.commit.inbox(self.id).take();
+        self.router.take_arrivals();
         let mut has_output = !notices.is_empty() || self.unflushed_turns > 0;
         while let Some(round) = self.handle.collect(&self.world.server.order) {
             self.answer(round);

@@ -85,11 +85,13 @@ impl Router {
     #[cold]
     fn close_evicted(&mut self) {
         self.evictions_seen = self.server.clients.evictions();
-        for token in 0..self.connections.len() {
-            if self.connections[token].as_ref().is_some_and(|one| one.info.evicted.load(Relaxed)) {
-                let offence = "held the most when clients passed maxmemory-clients";
-                self.expel(token, Some(Traffic::EvictedClients), offence);
-            }
+        (0..self.connections.len()).for_each(|token| self.close_if_evicted(token));
+    }
+
+    pub(super) fn close_if_evicted(&mut self, token: usize) {
+        if self.connections[token].as_ref().is_some_and(|one| one.info.evicted.load(Relaxed)) {
+            let offence = "held the most when clients passed maxmemory-clients";
+            self.expel(token, Some(Traffic::EvictedClients), offence);
         }
     }
 }

@@ -31,6 +31,20 @@ pub enum Phase {
     /// Its last command waits, for a key or otherwise. It is still read, so that a disconnect is
     /// noticed.
     Blocked,
+    /// It has been halted, so that it can move to another core.
+    Leaving,
+    /// It has come from another core, and its socket has not yet.
+    Arriving,
+}
+
+/// What decides whether a connection moves to another core.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Residence {
+    /// How often it has moved, and when it last did.
+    pub moves: u32,
+    pub since: MonoMillis,
+    /// All its work, as of the last survey.
+    pub work_seen: u64,
 }
 
 #[derive(Default)]
@@ -68,6 +82,7 @@ pub struct Connection {
     pub blockage: Option<Blockage>,
     /// It outlasts its wait, since a worker soon waits for the same keys again.
     pub link: Option<Box<Link>>,
+    pub residence: Residence,
     over_soft_limit_since: Option<MonoMillis>,
 }
 
@@ -158,6 +173,7 @@ impl Connection {
             Phase::InFlight => self.paused || self.unread() > BACKLOG_LIMIT,
             Phase::Ready => self.ending != Ending::Exhausted && self.unread() > BACKLOG_LIMIT,
             Phase::Idle | Phase::Blocked => false,
+            Phase::Leaving | Phase::Arriving => true,
         }
     }
 

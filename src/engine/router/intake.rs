@@ -38,6 +38,10 @@ impl Intake {
     pub(super) fn wants_direct(&self) -> bool {
         self.patience > 0
     }
+
+    pub(super) fn awaits_long_word(&self) -> bool {
+        self.awaited_len > 0
+    }
 }
 
 impl Router {

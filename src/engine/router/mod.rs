@@ -10,6 +10,7 @@ mod connection;
 mod deliveries;
 mod holds;
 mod intake;
+mod moves;
 mod replication;
 mod rounds;
 mod tasks;
@@ -23,6 +24,7 @@ pub use self::buffers::Chunk;
 use self::buffers::{Outbox, Pool};
 use self::connection::{Connection, Phase};
 use self::holds::Holds;
+pub use self::moves::{Activity, Carried};
 use self::replication::Links;
 use self::tasks::Tasks;
 use crate::base::ShardId;
@@ -140,31 +142,45 @@ impl Router {
         peer: Peer,
         now: MonoMillis,
     ) -> Result<(), &'static str> {
+        self.on_accepted_for((self.id, token), peer, now)
+    }
+
+    /// The same for any core, whose router must then be told [`Self::on_socket_arrived`] unless it
+    /// is this one.
+    pub fn on_accepted_for(
+        &mut self,
+        (core, token): (ShardId, usize),
+        peer: Peer,
+        now: MonoMillis,
+    ) -> Result<(), &'static str> {
         self.refresh_basis();
         let config = &self.basis.config;
         let has_no_password = self.basis.users.default_user().needs_no_password;
         let admitted = if config.protected_mode && has_no_password && !peer.is_local {
             Err(PROTECTED)
         } else {
-            self.register(token, peer, config.maxclients as usize, now).ok_or(TOO_MANY_CLIENTS)
+            self.register((core, token), peer, config.maxclients as usize, now)
+                .ok_or(TOO_MANY_CLIENTS)
         };
         let info = admitted.inspect_err(|_| self.tally().count(Traffic::RejectedConnections, 1))?;
         self.tally().count(Traffic::Connections, 1);
-        let session = lock(&info.session).clone();
-        self.insert(token, Connection::new(info, session));
+        if core == self.id {
+            let session = lock(&info.session).clone();
+            self.insert(token, Connection::new(info, session));
+        }
         Ok(())
     }
 
     /// Registers a new connection, unless there are `limit` already.
     fn register(
         &self,
-        token: usize,
+        (core, token): (ShardId, usize),
         peer: Peer,
         limit: usize,
         now: MonoMillis,
     ) -> Option<Arc<ClientInfo>> {
-        self.server.clients.admit(limit, |id| {
-            let recipient = Recipient { id, core: self.id, token: token as u32 };
+        self.server.clients.admit(self.id, limit, |id| {
+            let recipient = Recipient { id, core, token: token as u32 };
             let is_open = self.basis.users.is_open();
             let mut session = Session::new(recipient, peer.is_local, is_open);
             session.caller.uses_tls = peer.uses_tls;
@@ -267,6 +283,7 @@ impl Router {
     #[inline]
     pub fn set_time(&mut self, now: MonoMillis) {
         self.now = now;
+        self.tally().turn_began_at.set(now.0);
         while let Some(token) = self.tasks.pop_overdue(now) {
             self.tasks.on_overdue(occupant(&mut self.connections, token), now);
         }

@@ -26,7 +26,8 @@ pub struct Links {
 impl Router {
     /// Takes over the connection to this server's primary, under a free token.
     pub fn on_linked(&mut self, token: usize, peer: Peer, uplink: Uplink, now: MonoMillis) {
-        let info = self.register(token, peer, usize::MAX, now).expect("there is no limit");
+        let info =
+            self.register((self.id, token), peer, usize::MAX, now).expect("there is no limit");
         let mut session = lock(&info.session).clone();
         (session.role, session.authenticated) = (Role::Primary(uplink.generation), true);
         (session.caller.db, session.caller.is_trusted) = (uplink.db, true);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Session;
-use crate::base::MonoMillis;
 use crate::base::sync::{AtomicBool, AtomicU64, Gauge, Mutex, Ordering, lock};
+use crate::base::{Inbox, MonoMillis, ShardId};
 use crate::engine::keyspace::Recipient;
 
 /// The two ends of a connection.
@@ -52,17 +52,27 @@ pub struct ClientInfo {
 
     /// For the trackers that redirect to it.
     pub has_gone: Arc<AtomicBool>,
+    /// See [`Clients::readdress`] for how long it holds.
     pub recipient: Recipient,
     pub connected_at: MonoMillis,
     pub peer: Peer,
     pub session: Mutex<Session>,
 }
 
+impl ClientInfo {
+    /// Whether a tracker has its address.
+    pub fn is_redirected_to(&self) -> bool {
+        Arc::strong_count(&self.has_gone) > 1
+    }
+}
+
 /// What is known of each connection, by id.
-#[derive(Debug, Default)]
 pub struct Clients {
     register: Mutex<Register>,
     evictions: AtomicU64,
+    /// For each core, the connections that another has given it. They are posted under the
+    /// register's lock, so they are here before anything can be addressed to them.
+    arrivals: Box<[Inbox<Arc<ClientInfo>>]>,
 }
 
 #[derive(Debug, Default)]
@@ -72,9 +82,15 @@ struct Register {
 }
 
 impl Clients {
-    /// Gives a new connection its id, unless there are `limit` already.
+    pub fn new(cores: usize) -> Self {
+        let (register, evictions) = Default::default();
+        Self { register, evictions, arrivals: (0..cores).map(|_| Inbox::default()).collect() }
+    }
+
+    /// Gives a connection that `by` has accepted its id, unless there are `limit` already.
     pub fn admit(
         &self,
+        by: ShardId,
         limit: usize,
         info_for: impl FnOnce(u64) -> ClientInfo,
     ) -> Option<Arc<ClientInfo>> {
@@ -85,7 +101,35 @@ impl Clients {
         register.last_id += 1;
         let info = Arc::new(info_for(register.last_id));
         register.infos.insert(info.recipient.id, Arc::clone(&info));
+        if info.recipient.core != by {
+            self.arrivals[info.recipient.core.index()].post([Arc::clone(&info)]);
+        }
         Some(info)
+    }
+
+    /// Gives a connection to another core. It fails if the connection has been killed, if a tracker
+    /// redirects to it, or if anyone but its router holds `info`. So an address that a command finds
+    /// in the register holds until the command lets go of the info.
+    pub fn readdress(&self, info: &mut Arc<ClientInfo>, core: ShardId, token: u32) -> bool {
+        let (id, mut register) = (info.recipient.id, lock(&self.register));
+        if register.infos.remove(&id).is_none() {
+            return false;
+        }
+        let own = Arc::get_mut(info).filter(|info| !info.is_redirected_to());
+        let has_moved = own.is_some();
+        if let Some(own) = own {
+            own.recipient = Recipient { id, core, token };
+            lock(&own.session).caller.recipient = own.recipient;
+            own.charge.set(0);
+            self.arrivals[core.index()].post([Arc::clone(info)]);
+        }
+        register.infos.insert(id, Arc::clone(info));
+        has_moved
+    }
+
+    #[inline]
+    pub fn arrivals(&self, core: ShardId) -> Vec<Arc<ClientInfo>> {
+        self.arrivals[core.index()].take()
     }
 
     pub fn remove(&self, id: u64) {

@@ -83,7 +83,6 @@ impl Network {
     pub fn listen_on(&mut self, listeners: Vec<Arc<Listener>>) -> io::Result<()> {
         self.listeners = listeners;
         for listener in &self.listeners {
-            listener.socket.set_nonblocking(true)?;
             self.epoll.add(&listener.socket, on_edges(LISTENERS))?;
         }
         Ok(())

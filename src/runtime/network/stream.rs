@@ -110,7 +110,7 @@ impl Stream {
     }
 
     fn peer(&self) -> String {
-        crate::runtime::event_loop::describe(&self.socket).unwrap_or_default().address
+        crate::runtime::peers::describe(&self.socket).unwrap_or_default().address
     }
 
     /// Queues `bytes`, sends what it can of the queue, and says how much that was.

@@ -9,6 +9,7 @@ mod disk;
 mod history;
 mod instance;
 mod listeners;
+mod moves;
 mod network;
 mod oracle;
 mod power_cuts;

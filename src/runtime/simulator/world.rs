@@ -14,9 +14,9 @@ use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
-use crate::engine::keyspace::Shard;
+use crate::engine::keyspace::{Recipient, Shard};
 use crate::engine::plan::Round;
-use crate::engine::router::{Action, Router};
+use crate::engine::router::{Action, Carried, Router};
 use crate::engine::session::Peer;
 use crate::{commands, services};
 
@@ -64,6 +64,9 @@ pub(super) struct World {
     cores: Vec<Option<(Core<Rc<StandIn>>, Stage)>>,
     /// A client's token is its index, on whichever core has it, and its id is one more.
     pub clients: Vec<Client>,
+    /// A client that is to go to another core, and those whose sockets are on their way to one.
+    leaving: Option<Recipient>,
+    in_transit: Vec<(usize, Carried)>,
     rounds: Vec<LoggedRound>,
     journal: Recorder,
     moves: usize,
@@ -111,6 +114,8 @@ impl World {
             server,
             cores,
             clients,
+            leaving: None,
+            in_transit: Vec::new(),
             rounds,
             journal,
             moves: 0,
@@ -190,6 +195,7 @@ impl World {
         let token = self.rng.usize(..self.clients.len());
         let client = &mut self.clients[token];
         if let Some((core, Stage::Receive)) = &mut self.cores[client.core]
+            && self.in_transit.iter().all(|(other, _)| *other != token)
             && !std::mem::replace(&mut client.has_hung_up, true)
         {
             scenario.before_hang_up(token);
@@ -226,6 +232,8 @@ impl World {
                 || self.machine.woken.get().contains(ShardId(index as u8))
                 || self.machine.mono_millis() >= core.deadline()
                 || self.clients.iter().any(|c| c.core == index && !c.on_the_wire.is_empty())
+                || self.leaving.is_some_and(|client| client.core.index() == index)
+                || self.in_transit.iter().any(|(token, _)| self.clients[*token].core == index)
         })
     }
 
@@ -259,6 +267,7 @@ impl World {
             }
             Stage::Finish => {
                 core.finish_rounds();
+                self.pass_client_on(index, &mut core.router);
                 self.send_replies(&mut core.router);
                 Stage::TrySleep
             }
@@ -283,6 +292,7 @@ impl World {
         scenario: &mut impl Scenario,
     ) -> bool {
         self.count_move();
+        self.keep_client(index, router);
         self.send_replies(router);
         if self.rng.u8(..4) == 0 {
             self.write_commands(scenario);
@@ -298,7 +308,34 @@ impl World {
         true
     }
 
+    /// Now and then a core gives one of its clients to another, whatever the client is doing.
+    fn pass_client_on(&mut self, core: usize, router: &mut Router) {
+        if self.leaving.is_none() && self.rng.u8(..4) == 0 {
+            let id = self.rng.u64(1..=self.clients.len() as u64);
+            let client = self.server.state.clients.get(id).map(|info| info.recipient);
+            self.leaving = client.filter(|client| client.core.index() == core);
+        }
+        let Some(client) = self.leaving.filter(|it| it.core.index() == core) else { return };
+        let to = (core + self.rng.usize(1..self.cores.len())) % self.cores.len();
+        let token = client.token as usize;
+        if router.prepare_move(client)
+            && let Some(carried) = router.send_off(token, (ShardId(to as u8), token))
+        {
+            (self.clients[token].core, self.leaving) = (to, None);
+            self.in_transit.push((token, carried));
+        } else if self.rng.u8(..4) == 0 {
+            self.keep_client(core, router);
+        }
+    }
+
+    fn keep_client(&mut self, core: usize, router: &mut Router) {
+        self.leaving.take_if(|it| it.core.index() == core).inspect(|it| router.cancel_move(*it));
+    }
+
     fn receive(&mut self, core: usize, router: &mut Router) {
+        let arrived =
+            self.in_transit.extract_if(.., |(token, _)| self.clients[*token].core == core);
+        arrived.for_each(|(token, it)| router.on_socket_arrived(token, it, router.now()));
         for (token, client) in self.clients.iter_mut().enumerate() {
             let waiting = client.on_the_wire.len();
             if client.core == core && waiting > 0 {
@@ -312,6 +349,7 @@ impl World {
         while let Some(action) = router.next_action() {
             let (token, chunk) = match action {
                 Action::Send { token, chunk, .. } => (token, chunk),
+                Action::PauseReading(_) | Action::ResumeReading(_) => continue,
                 Action::Close(token) if self.clients[token].has_hung_up => continue,
                 _ => panic!("unexpected {action:?}"),
             };

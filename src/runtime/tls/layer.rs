@@ -95,6 +95,18 @@ impl Layer {
         }));
     }
 
+    /// Whether a connection has no handshake and no send under way.
+    pub fn is_quiet(&mut self, token: usize) -> bool {
+        self.stream(token).is_none_or(|stream| {
+            stream.stage == Stage::Open && !stream.is_sending && stream.session.outgoing.is_empty()
+        })
+    }
+
+    /// The session of a quiet connection, with any part of a record that it has received.
+    pub fn take(&mut self, token: usize) -> Option<Session> {
+        self.streams.get_mut(token)?.take().map(|stream| stream.session)
+    }
+
     #[inline]
     pub fn events_for<'a>(&'a mut self, router: &'a mut Router) -> Decrypting<'a> {
         Decrypting { layer: self, router }

@@ -6,18 +6,16 @@ mod message;
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use io_uring::types::{Fd, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
-use slab::Slab;
 use socket2::Socket;
 
 use self::buffer_ring::BufferRing;
 use self::message::Message;
-use super::driver::{Alarm, Arrival, Driver, Events, read_directly};
-use super::listeners::Listener;
+use super::driver::{Alarm, Driver, Events, Streams, read_directly};
+use super::loads::Token;
 use crate::base::MonoMillis;
 use crate::engine::router::{Action, Chunk};
 
@@ -34,7 +32,7 @@ const SEND_LEN: usize = 2 << 20;
 mod op {
     pub const RECEIVE: u8 = 0;
     pub const SEND: u8 = 1;
-    pub const ACCEPT: u8 = 2;
+    pub const LISTEN: u8 = 2;
     pub const DOORBELL: u8 = 3;
     pub const ALARM: u8 = 4;
     pub const CANCEL: u8 = 5;
@@ -48,8 +46,7 @@ pub(super) struct Uring {
     ring: IoUring,
     buffers: BufferRing,
     doorbell: RawFd,
-    listeners: Slab<Arc<Listener>>,
-    streams: Slab<Stream>,
+    streams: Streams<Stream>,
     /// Tokens with an immediate send, which reports only failure.
     immediate: Vec<usize>,
     completions: Vec<cqueue::Entry>,
@@ -115,8 +112,7 @@ impl Driver for Uring {
             buffers: BufferRing::register(&ring.submitter())?,
             ring,
             doorbell: doorbell.as_raw_fd(),
-            listeners: Slab::new(),
-            streams: Slab::new(),
+            streams: Streams::new(),
             immediate: Vec::new(),
             completions: Vec::new(),
             alarms: Vec::new(),
@@ -126,25 +122,28 @@ impl Driver for Uring {
         Ok(driver)
     }
 
-    fn listen(&mut self, listener: Arc<Listener>) -> io::Result<()> {
-        let accept =
-            opcode::AcceptMulti::new(Fd(listener.socket.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
-        let key = self.listeners.insert(listener);
-        // SAFETY: it lends no memory.
-        unsafe { self.push(accept.build().user_data(user_data(op::ACCEPT, key))) };
+    fn listen(&mut self, key: usize, listener: &Socket) -> io::Result<()> {
+        self.keep_listening(key, listener);
         Ok(())
     }
 
-    fn next_token(&self) -> usize {
-        self.streams.vacant_key()
+    /// The kernel wakes the ring whose poll has waited longest. A multishot request would keep that
+    /// place, and so take every connection, even while its core is stuck.
+    fn keep_listening(&mut self, key: usize, listener: &Socket) {
+        let events = (libc::EPOLLIN | libc::EPOLLEXCLUSIVE) as u32;
+        let poll = opcode::PollAdd::new(Fd(listener.as_raw_fd()), events);
+        // SAFETY: it lends no memory.
+        unsafe { self.push(poll.build().user_data(user_data(op::LISTEN, key))) };
     }
+
+    fn stop_listening(&mut self, _: &Socket) {}
 
     fn socket(&self, token: usize) -> &Socket {
         &self.streams[token].socket
     }
 
-    fn open(&mut self, socket: Socket) {
-        let is_registered = self.register(self.streams.vacant_key(), socket.as_raw_fd());
+    fn open(&mut self, token: Token, socket: Socket) {
+        let is_registered = self.register(token.index, socket.as_raw_fd());
         let stream = Stream {
             is_registered,
             socket,
@@ -155,8 +154,21 @@ impl Driver for Uring {
             wants_input: true,
             is_closing: false,
         };
-        let token = self.streams.insert(stream);
+        let token = self.streams.insert(token, stream);
         self.receive_or_close(token);
+    }
+
+    fn is_quiet(&self, token: usize) -> bool {
+        let stream = &self.streams[token];
+        !stream.is_receiving && stream.sending.is_none()
+    }
+
+    fn take(&mut self, token: usize) -> Socket {
+        let stream = self.streams.remove(token);
+        if stream.is_registered {
+            self.register(token, -1);
+        }
+        stream.socket
     }
 
     #[inline]
@@ -193,12 +205,7 @@ impl Driver for Uring {
         }
     }
 
-    fn poll(
-        &mut self,
-        alarm: Option<Alarm>,
-        router: &mut impl Events,
-        arrivals: &mut Vec<Arrival>,
-    ) {
+    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>) {
         if let Some(alarm) = alarm
             && self.alarms.last().is_none_or(|earliest| alarm.at < *earliest)
         {
@@ -230,7 +237,7 @@ impl Driver for Uring {
         for completion in completions.drain(..) {
             match completion.user_data() as u8 {
                 op::RECEIVE => self.on_receive(&completion, router),
-                op::ACCEPT => self.on_accept(&completion, arrivals),
+                op::LISTEN => ready.push(completion.user_data() as usize >> 8),
                 op::DOORBELL if !cqueue::more(completion.flags()) => self.watch_doorbell(),
                 op::ALARM => _ = self.alarms.pop(),
                 _ => {}
@@ -297,23 +304,6 @@ impl Uring {
         }
     }
 
-    fn on_accept(&mut self, completion: &cqueue::Entry, arrivals: &mut Vec<Arrival>) {
-        let (key, result) = (completion.user_data() as usize >> 8, completion.result());
-        if result >= 0 {
-            // SAFETY: the kernel has just opened this descriptor, and nothing else has it.
-            let socket = unsafe { Socket::from_raw_fd(result) };
-            arrivals.push(Arrival::Connection(socket, self.listeners[key].transport));
-        }
-        if !cqueue::more(completion.flags()) {
-            let listener = self.listeners.remove(key);
-            if result >= 0 || result == -libc::ECONNABORTED {
-                _ = self.listen(listener);
-            } else {
-                arrivals.push(Arrival::Failure(listener, io::Error::from_raw_os_error(-result)));
-            }
-        }
-    }
-
     /// An immediate send ends during submission, and has a completion only if it falls short. That
     /// lets the same system call go on to sleep, which a completion would end.
     #[inline]
@@ -360,12 +350,9 @@ impl Uring {
             // SAFETY: its buffers are those of the buffer ring, which are never freed.
             unsafe { self.push(receive.user_data(user_data(op::RECEIVE, token))) };
         } else if stream.is_closing && stream.sending.is_none() {
-            let closed = self.streams.remove(token);
-            if closed.is_registered {
-                // An older kernel lets go of it up to a second later, and the peer must not wait.
-                _ = closed.socket.shutdown(Shutdown::Both);
-                self.register(token, -1);
-            }
+            // An older kernel lets go of a socket that was registered, in any ring, up to a second
+            // later, and the peer must not wait.
+            _ = self.take(token).shutdown(Shutdown::Both);
         }
     }
 

@@ -7,6 +7,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{CipherSuite, HandshakeKind};
 
 use super::*;
+use crate::spreading;
 use crate::support::poll;
 
 #[test]
@@ -259,5 +260,17 @@ fn a_certificate_logs_in_the_user_that_it_names() {
         assert!(format!("{:?}", user()).contains("NOAUTH"));
         admin.run("ACL DELUSER ann");
         ann.try_call(&["GET", "a"]).unwrap_err();
+    }
+}
+
+#[test]
+fn busy_connections_move_between_cores_with_their_sessions() {
+    let authority = Authority::new("root");
+    for backend in [Backend::Auto, Backend::Epoll] {
+        let setup = Setup::Slotwise { shards: spreading::CORES, backend };
+        let secured = Secured::start(setup, &authority, &["--tls-auth-clients", "no"]);
+        let config = client(&authority, None);
+        let connect = || secured.connect(&config).0.into_inner();
+        spreading::assert_busy_connections_spread(&secured.server, connect);
     }
 }
