@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use slotwise::base::{ShardId, ShardSet, UnixMillis};
-use slotwise::engine::order::{LogHandle, Order, RoundTime, StepOutcome, Work};
+use slotwise::base::{MonoMillis, ShardId, ShardSet};
+use slotwise::engine::meeting::Meeting;
+use slotwise::engine::order::{LogHandle, Order, RoundTime, StepOutcome, Turn, Work};
 use slotwise::runtime::cpus;
 
 const ROUNDS: usize = 500_000;
@@ -25,15 +26,25 @@ impl Work<Round> for Nothing {
         RoundTime::default()
     }
 
-    fn run_step(&self, _: ShardId, (): &Round, _: UnixMillis) -> StepOutcome {
+    fn run_step(&self, _: ShardId, (): &Round, _: Turn) -> StepOutcome {
         StepOutcome::default()
     }
 
-    fn run_meeting(&self, _: ShardSet, _: &Round, _: UnixMillis) -> bool {
+    fn meeting_of<'r>(&self, _: ShardSet, _: &'r Round) -> &'r Meeting {
+        unreachable!("no step has a party")
+    }
+
+    fn party_to_call_off(&self, _: ShardId, _: &Round) -> Option<ShardSet> {
+        None
+    }
+
+    fn assemble(&self, _: &Round) {}
+
+    fn run_meeting(&self, _: ShardSet, _: &Round, _: Turn) -> bool {
         false
     }
 
-    fn commit(&self, _: &Round) {}
+    fn commit(&self, _: &Round, _: u64) {}
 
     fn post(&self, (): ()) {}
 
@@ -124,12 +135,17 @@ fn on_one_core() -> Costs {
     let mut spare = Vec::from_iter((0..=BATCH).map(|_| Box::new(())));
     for _ in 0..ROUNDS / BATCH {
         let mut append = |shard| {
-            handles[0].append(&order, spare.pop().unwrap(), ShardSet::of(ShardId(shard)), &Nothing)
+            handles[0].append(
+                &order,
+                (spare.pop().unwrap(), ShardSet::of(ShardId(shard))),
+                MonoMillis(0),
+                &Nothing,
+            )
         };
         append(1);
         timed(&mut costs.append, &mut || (0..BATCH).for_each(|_| append(0)));
         for (total, core) in [(&mut costs.skip, 2), (&mut costs.step, 0), (&mut costs.commit, 1)] {
-            timed(total, &mut || handles[core].own_work().run(&order, &Nothing, usize::MAX));
+            timed(total, &mut || handles[core].own_work(&order).run(&order, &Nothing, usize::MAX));
         }
         spare.extend(std::iter::from_fn(|| handles[0].collect(&order)));
     }
@@ -141,10 +157,10 @@ fn hand_over() -> f64 {
     let order = Order::new(2, 64);
     let [mut own, mut other] = [0, 1].map(|core| LogHandle::new(ShardId(core), &order));
     let exchange = || {
-        own.append(&order, Box::new(()), ShardSet::of(ShardId(1)), &Nothing);
+        own.append(&order, (Box::new(()), ShardSet::of(ShardId(1))), MonoMillis(0), &Nothing);
         while own.collect(&order).is_none() {}
     };
-    on_two_cores(exchange, || other.own_work().run(&order, &Nothing, usize::MAX))
+    on_two_cores(exchange, || other.own_work(&order).run(&order, &Nothing, usize::MAX))
 }
 
 fn line_transfer() -> f64 {

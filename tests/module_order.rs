@@ -14,7 +14,7 @@ const ORDER: &[&str] = &[
     "storage::heap", "storage::table", "storage::codec", "storage::types",
     "formats", "formats::rdb", "formats::aof",
     "control::config", "control::acl", "control",
-    "engine::basis", "engine::needs", "engine::links", "engine::spike", "engine::host", "engine::journal",
+    "engine::basis", "engine::needs", "engine::links", "engine::meeting", "engine::spike", "engine::host", "engine::journal",
     "engine::keyspace", "engine::memory_limit", "engine::incidents", "engine::error",
     "engine::session", "engine::context", "engine::prelude", "engine::admission", "engine::upkeep",
     "engine::plan", "engine::exec", "engine::order", "engine::commit", "engine::router", "engine::core",

@@ -7,12 +7,23 @@
 #[path = "../src/engine/order/mod.rs"]
 mod order;
 
+#[expect(dead_code, reason = "only a router asks whether one was called off")]
+#[path = "../src/engine/meeting.rs"]
+mod meeting;
+
+#[path = "../src/engine/journal/release.rs"]
+mod release;
+
+mod engine {
+    pub(crate) use crate::meeting;
+}
+
 #[expect(dead_code, reason = "the simulator injects the other faults")]
 #[path = "../src/base/fault.rs"]
 mod fault;
 
 mod base {
-    pub use slotwise::base::{ShardId, ShardSet, UnixMillis};
+    pub use slotwise::base::{Millis, MonoMillis, ShardId, ShardSet, UnixMillis};
 
     pub(crate) use crate::fault;
 
@@ -27,9 +38,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use base::sync::{AtomicUsize, Ordering};
-use base::{ShardId, ShardSet, UnixMillis};
+use base::{MonoMillis, ShardId, ShardSet, UnixMillis};
 use fault::{Fault, INJECTED};
-use order::{LogHandle, Order, RoundTime, StepOutcome, Work};
+use meeting::Meeting;
+use order::{LogHandle, Order, RoundTime, StepOutcome, Turn, Work};
+use release::Release;
 
 #[derive(Clone, Copy)]
 struct Round {
@@ -57,13 +70,15 @@ impl Round {
 }
 
 /// A round and its number, whose tens are its core's.
-type Numbered = (usize, Round);
+type Numbered = (usize, Round, Meeting);
 
 /// loom's threads share one real thread, so plain cells record what happens without adding any
 /// synchronisation. loom's own cells fail the model on a data race.
 struct Model {
     order: Order<Numbered>,
     helps: bool,
+    /// The second core calls off any meeting that keeps the first shard.
+    is_impatient: bool,
     shard_data: Vec<loom::cell::Cell<UnixMillis>>,
     commit_data: loom::cell::Cell<UnixMillis>,
     last_posted: AtomicUsize,
@@ -82,7 +97,12 @@ impl Work<Numbered> for Model {
         RoundTime::new(0, UnixMillis(self.clock.replace(self.clock.get() - 1)))
     }
 
-    fn run_step(&self, shard: ShardId, (number, round): &Numbered, now: UnixMillis) -> StepOutcome {
+    fn run_step(
+        &self,
+        shard: ShardId,
+        (number, round, _): &Numbered,
+        Turn { now, .. }: Turn,
+    ) -> StepOutcome {
         assert!(round.shards().contains(shard));
         assert!(self.shard_data[shard.index()].replace(now) <= now, "time went back");
         self.runs[shard.index()].borrow_mut().push(*number);
@@ -92,7 +112,22 @@ impl Work<Numbered> for Model {
         }
     }
 
-    fn run_meeting(&self, party: ShardSet, (number, _): &Numbered, now: UnixMillis) -> bool {
+    fn meeting_of<'r>(&self, _: ShardSet, (.., meeting): &'r Numbered) -> &'r Meeting {
+        meeting
+    }
+
+    fn party_to_call_off(&self, _: ShardId, (_, round, _): &Numbered) -> Option<ShardSet> {
+        Some(round.shards())
+    }
+
+    fn assemble(&self, _: &Numbered) {}
+
+    fn run_meeting(
+        &self,
+        party: ShardSet,
+        (number, ..): &Numbered,
+        Turn { now, .. }: Turn,
+    ) -> bool {
         for shard in party.iter() {
             self.shard_data[shard.index()].set(now);
             assert_eq!(self.runs[shard.index()].borrow().last(), Some(number), "a lender ran on");
@@ -100,7 +135,7 @@ impl Work<Numbered> for Model {
         false
     }
 
-    fn commit(&self, (number, _): &Numbered) -> usize {
+    fn commit(&self, (number, ..): &Numbered, _: u64) -> usize {
         self.commit_data.set(UnixMillis(0));
         self.commits.borrow_mut().push(*number);
         *number
@@ -129,16 +164,27 @@ impl Core {
         loop {
             model.woken[self.id.index()].set(false);
             self.handle.rise(order);
-            if let Some(next) = self.to_append.pop_front_if(|_| self.handle.can_append(order)) {
-                self.handle.append(order, Box::new(next), next.1.shards(), model);
+            if let Some(next) = self.to_append.pop_front_if(|_| self.handle.can_append()) {
+                let shards = next.1.shards();
+                self.handle.append(order, (Box::new(next), shards), MonoMillis(0), model);
             }
-            self.handle.own_work().run(order, model, 8);
+            if model.is_impatient && self.id.index() == 1 {
+                for now in [0, 1000] {
+                    self.handle.end_long_loans(
+                        order,
+                        model,
+                        ShardSet::of(ShardId(0)),
+                        MonoMillis(now),
+                    );
+                }
+            }
+            self.handle.own_work(order).run(order, model, 8);
             if model.helps {
                 self.handle.work_to_help().run(order, model, 8);
             }
             let posted = model.last_posted.load(Ordering::Acquire);
             while let Some(done) = self.handle.collect(order) {
-                let (number, round) = *done;
+                let (number, round, _) = *done;
                 self.collected.push(number);
                 let ran_on = |shard: ShardId| model.runs[shard.index()].borrow().contains(&number);
                 assert!(round.shards().iter().all(ran_on), "answered before it ran");
@@ -146,7 +192,7 @@ impl Core {
             }
             let is_own = posted / 10 == self.id.index();
             assert!(!is_own || self.collected.contains(&posted), "mail overtook its round");
-            let can_append = !self.to_append.is_empty() && self.handle.can_append(order);
+            let can_append = !self.to_append.is_empty() && self.handle.can_append();
             if !can_append
                 && self.handle.try_sleep(order, || false)
                 && !model.woken[self.id.index()].get()
@@ -160,11 +206,15 @@ impl Core {
 /// Each core appends its rounds. A busy core does not help before its next turn, and an idle one
 /// does, so both are tried.
 fn explore(depth: usize, rounds_by_core: &'static [&'static [Round]]) {
-    explore_with(false, depth, rounds_by_core);
-    explore_with(true, depth, rounds_by_core);
+    explore_with((false, false), depth, rounds_by_core);
+    explore_with((true, false), depth, rounds_by_core);
 }
 
-fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [Round]]) {
+fn explore_with(
+    (helps, is_impatient): (bool, bool),
+    depth: usize,
+    rounds_by_core: &'static [&'static [Round]],
+) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(2);
     builder.max_branches = 10_000;
@@ -173,6 +223,7 @@ fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [R
         let model = Rc::new(Model {
             order: Order::new(count, depth),
             helps,
+            is_impatient,
             shard_data: (0..count).map(|_| loom::cell::Cell::new(UnixMillis(0))).collect(),
             commit_data: loom::cell::Cell::new(UnixMillis(0)),
             last_posted: AtomicUsize::new(usize::MAX),
@@ -182,7 +233,10 @@ fn explore_with(helps: bool, depth: usize, rounds_by_core: &'static [&'static [R
             commits: RefCell::default(),
         });
         let start = |(id, rounds): (ShardId, &&[Round])| {
-            let to_append = (10 * id.index()..).zip(rounds.iter().copied()).collect();
+            let to_append = (10 * id.index()..)
+                .zip(*rounds)
+                .map(|(n, it)| (n, *it, Meeting::default()))
+                .collect();
             let mut core = Core {
                 id,
                 handle: LogHandle::new(id, &model.order),
@@ -249,6 +303,48 @@ fn the_commit_point_is_handed_over() {
 #[test]
 fn slots_and_descriptors_are_reused() {
     explore(1, const { &[&[apart(&[0]), apart(&[1])], &[apart(&[1])]] });
+}
+
+#[test]
+fn a_round_that_is_lapped_is_still_run_and_committed() {
+    explore(1, const { &[&[held(&[0])], &[apart(&[1]), apart(&[1]), held(&[1])]] });
+}
+
+#[test]
+fn a_meeting_that_is_called_off_frees_each_shard_once() {
+    explore_with((false, true), 2, const { &[&[together(&[0, 1])], &[apart(&[0])]] });
+}
+
+#[test]
+fn no_core_sleeps_through_the_release_of_its_replies() {
+    loom::model(|| {
+        let release = Rc::new(Release::default());
+        let writer = loom::thread::spawn({
+            let release = Rc::clone(&release);
+            move || {
+                release.advance(1, 1);
+                release.take_sleepers()
+            }
+        });
+        let is_released = release.has_reached_or_wakes(1, ShardId(0));
+        assert!(writer.join().unwrap().contains(ShardId(0)) || is_released, "stranded");
+        assert_eq!(release.position(), 1);
+    });
+}
+
+#[test]
+fn each_broken_rule_of_slow_rounds_is_caught() {
+    assert_caught(
+        Fault::LappedRoundIsLost,
+        a_round_that_is_lapped_is_still_run_and_committed,
+        "stranded",
+    );
+    assert_caught(Fault::RecallsTwice, a_meeting_that_is_called_off_frees_each_shard_once, "");
+    assert_caught(
+        Fault::NoFileRecheck,
+        no_core_sleeps_through_the_release_of_its_replies,
+        "stranded",
+    );
 }
 
 #[test]

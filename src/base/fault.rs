@@ -21,14 +21,22 @@ pub enum Fault {
     TwoInFlight,
     /// A core with no free descriptor stops running steps.
     FullLogStopsCore,
-    /// A shard resumes at its own cursor, however far the commit point has gone.
-    IdleShardIgnoresCommit,
+    /// The ring laps a round that is not committed, and leaves no mark of it.
+    LappedRoundIsLost,
+    /// Both the core that calls a meeting off and one that comes to it take the same shard.
+    RecallsTwice,
+    /// A meeting is called off although a connection in it cannot go back to its start.
+    CallsOffAnyMeeting,
+    /// A connection is answered ahead of its round although its replies must wait for the commit point.
+    AnswersWriterEarly,
+    /// A read does not wait for the append-only file to have the write that it saw.
+    ReadIgnoresFile,
+    /// A reply leaves once it is committed, whether or not the append-only file has it.
+    ReplyBeforeFile,
     /// A round's effects are committed when it finishes.
     CommitOutOfOrder,
     /// A round's effects leave shard by shard instead of by rank.
     EffectsInRunOrder,
-    /// A reply leaves before its round is committed although the journal is on.
-    ReplyBeforeCommit,
     /// A round planned with an old version of control runs anyway.
     StaleRoundRuns,
     /// A write is planned without the shards of the waiters that it may serve.
@@ -93,6 +101,7 @@ pub enum Fault {
     NoHandBackRecheck,
     NoSleepRecheck,
     NoCommitRecheck,
+    NoFileRecheck,
 }
 
 #[cfg(not(test))]

@@ -56,6 +56,11 @@ impl ShardSet {
         self.0[word] & bit != 0
     }
 
+    #[inline]
+    pub fn intersects(&self, other: Self) -> bool {
+        self.0.iter().zip(other.0).any(|(own, other)| own & other != 0)
+    }
+
     /// Whether it has every shard of `other`.
     #[inline]
     pub fn includes(&self, other: Self) -> bool {
@@ -86,6 +91,10 @@ impl ShardSet {
     #[inline]
     pub fn iter(mut self) -> impl Iterator<Item = ShardId> {
         std::iter::from_fn(move || self.pop_first())
+    }
+
+    pub fn from_words(words: [u64; ShardId::LIMIT / 64]) -> Self {
+        Self(words)
     }
 
     pub fn words(&self) -> &[u64] {

@@ -16,6 +16,7 @@ pub mod incidents;
 pub mod journal;
 pub mod keyspace;
 pub mod links;
+pub mod meeting;
 pub mod memory_limit;
 pub mod needs;
 pub mod order;

@@ -135,14 +135,16 @@ impl Schedule {
     pub fn plan(
         &mut self,
         basis: &Basis,
-        conditions: Conditions,
+        (conditions, is_backed_up): (Conditions, impl Fn(ShardId) -> bool),
         mut add: impl FnMut(Upkeep, ShardId),
     ) {
         for upkeep in Upkeep::ALL {
             let target = match upkeep {
                 _ if !(upkeep.is_called_for(conditions) && self.may_want(upkeep, basis)) => None,
                 // Every round may grow, so each evicts whatever is in flight.
-                Upkeep::Evict => self.server.memory.choose_shard(&mut self.rng),
+                Upkeep::Evict => {
+                    self.server.memory.choose_shard(&mut self.rng).filter(|it| !is_backed_up(*it))
+                }
                 _ => self.is_idle(upkeep).then_some(self.home),
             };
             if let Some(shard) = target {

@@ -1,57 +1,107 @@
-//! A round's records, on their way into the journal.
+//! A round's effects, put in order by the core that finishes it, and its records in the journal.
 
-use crate::base::{ShardSet, UnixMillis};
-use crate::engine::journal::{Journal, Mark, Offsets, Record};
-use crate::engine::keyspace::Rank;
+use std::ops::Range;
 
-pub(super) struct Entries<'a> {
-    journal: &'a Journal,
-    /// The time, if the file is to have it.
-    time: Option<UnixMillis>,
-    records: Vec<Record<'a>>,
-    /// The rank of each record.
-    ranks: Vec<Rank>,
-    /// Where the journal ended after the last of them.
-    pub written: Option<Offsets>,
-    /// Those with replicas, for which there may now be more.
-    pub cores: ShardSet,
+use crate::base::fault::{Fault, injected};
+use crate::base::sync::lock;
+use crate::base::{Clock, ShardSet};
+use crate::engine::journal::{Batch, Journal, Mark, Reach, Record};
+use crate::engine::keyspace::{Effect, Rank};
+use crate::engine::plan::{Assembly, Round};
+use crate::storage::heap::Exemption;
+
+/// About how much more memory effects take while they are sorted and passed on.
+const COPIES_OF_EFFECTS: usize = 4;
+
+/// Where a record is among the results of a round.
+struct Place {
+    rank: Rank,
+    reach: Reach,
+    source: u16,
+    db: usize,
+    bytes: Range<usize>,
 }
 
-impl<'a> Entries<'a> {
-    pub fn new(journal: &'a Journal, capacity: usize, time: Option<UnixMillis>) -> Self {
-        let (records, ranks) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
-        Self { journal, time, records, ranks, written: None, cores: ShardSet::default() }
-    }
-
-    #[inline]
-    pub fn add(&mut self, rank: Rank, record: Record<'a>) {
-        self.records.push(record);
-        self.ranks.push(rank);
-    }
-
-    /// Runs a mark at this point among the records.
-    pub fn pass(&mut self, Mark(act): Mark) {
-        self.append();
-        // It may drop replicas or add them.
-        self.cores |= self.journal.lock().history.cores();
-        act(self.journal);
-        self.cores |= self.journal.lock().history.cores();
-    }
-
-    /// Moves the records so far into the journal.
-    pub fn append(&mut self) {
-        if self.records.is_empty() {
-            return;
-        }
-        let mut rest = &self.records[..];
-        self.written = Some(self.journal.extend(|buffers| {
-            self.time.inspect(|now| buffers.stamp(*now));
-            for unit in self.ranks.chunk_by(|one, next| one.unit() == next.unit()) {
-                buffers.append(rest.split_off(..unit.len()).unwrap_or_default());
+/// Does all of committing that does not depend on other rounds, so that cores do it in parallel.
+pub fn assemble(round: &Round) {
+    let mut sources = Vec::from_iter(round.all_results().map(lock));
+    let Assembly { before_marks, batch, others, exemption, .. } = &mut *lock(&round.assembly);
+    let for_victims = sources.iter().map(|results| results.effects.exemption.bytes());
+    *exemption = Exemption::of(COPIES_OF_EFFECTS * for_victims.sum::<usize>());
+    let mut places = Vec::with_capacity(sources.iter().map(|it| it.effects.list.len()).sum());
+    // Each with how many records came before it.
+    let mut marks = Vec::new();
+    for (source, results) in (0..).zip(&mut sources) {
+        for (rank, effect) in results.effects.list.drain(..) {
+            match effect {
+                Effect::Journal { db, reach, record } => {
+                    places.push(Place { rank, reach, source, db, bytes: record })
+                }
+                Effect::Mark(mark) => marks.push((rank, places.len(), mark)),
+                _ => others.push((rank, effect)),
             }
-            self.cores |= buffers.history.cores();
-        }));
-        self.records.clear();
-        self.ranks.clear();
+        }
     }
+    others.append(&mut lock(&round.local_effects).list);
+    let places_before = |(rank, found, _): &(Rank, usize, Mark)| {
+        places.iter().enumerate().filter(|(at, place)| (place.rank, at) < (*rank, found)).count()
+    };
+    let ends = Vec::from_iter(marks.iter().map(places_before));
+    if !injected(Fault::EffectsInRunOrder) {
+        places.sort_by_key(|place| place.rank);
+        others.sort_by_key(|(rank, _)| *rank);
+    }
+
+    let record = |place: &Place| {
+        let command = sources[usize::from(place.source)].effects.journal.peek(place.bytes.clone());
+        Record { db: place.db, reach: place.reach, command }
+    };
+    #[cfg(test)]
+    places.iter().for_each(|place| round.note_record(place.rank, place.db, record(place).command));
+    let fill = |batch: &mut Batch, places: &[Place]| {
+        let units = places.chunk_by(|one, next| one.rank.unit() == next.rank.unit());
+        units.for_each(|unit| batch.add(unit.iter().map(record)));
+    };
+    // Only a command that holds every shard makes marks, so they are in order already.
+    let mut start = 0;
+    for ((.., mark), end) in marks.into_iter().zip(ends) {
+        fill(&mut before_marks.push_mut((Batch::default(), mark)).0, &places[start..end]);
+        start = end;
+    }
+    fill(batch, &places[start..]);
+}
+
+/// Says which cores have replicas, for which there may now be more.
+pub(super) fn add_to_journal(
+    (round, position): (&Round, u64),
+    assembly: &mut Assembly,
+    journal: &Journal,
+    clock: &dyn Clock,
+) -> ShardSet {
+    let mut cores = ShardSet::default();
+    let time = round.basis.config.aof_timestamp_enabled.then(|| clock.unix_millis());
+    let mut append = |batch: &Batch, is_last: bool| {
+        journal.extend(position + u64::from(is_last), |buffers| {
+            let before = buffers.history.offset();
+            time.filter(|_| !batch.is_empty()).inspect(|now| buffers.stamp(*now));
+            buffers.append(batch);
+            round.relay().filter(|_| is_last).inspect(|relay| buffers.history.relay(*relay));
+            if !is_last || buffers.history.offset() != before {
+                cores |= buffers.history.cores();
+            }
+        })
+    };
+    let has_marks = !assembly.before_marks.is_empty();
+    for (batch, Mark(act)) in assembly.before_marks.drain(..) {
+        append(&batch, false);
+        act(journal);
+    }
+    if has_marks || round.basis.keeps_journal() || round.relay.is_some() {
+        _ = round.written.set(append(&assembly.batch, true));
+    }
+    // A mark may drop replicas, which `append` has seen before it, or add them.
+    if has_marks {
+        cores |= journal.lock().history.cores();
+    }
+    cores
 }

@@ -9,21 +9,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use self::entries::Entries;
+use self::entries::add_to_journal;
+pub use self::entries::assemble;
 use self::handover::ask_for_handover;
 use self::prefixes::PrefixChanges;
-use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{Clock, Inbox, ShardId, ShardSet};
-use crate::engine::journal::{Journal, Record};
-use crate::engine::keyspace::{Audience, Effect, Invalidation, Notice, Rank, Recipient};
+use crate::engine::journal::Journal;
+use crate::engine::keyspace::{Audience, Effect, Invalidation, Notice, Recipient};
 use crate::engine::plan::{Handover, Round, is_between_commands};
 use crate::storage::heap::Exemption;
 
 /// From this length, subscribers share a message instead of each having a copy.
 pub const SHARED_PUSH_LEN: usize = 4096;
-/// About how much more memory effects take while they are sorted and passed on.
-const COPIES_OF_EFFECTS: usize = 4;
 
 pub type Deliveries = Vec<Delivery>;
 
@@ -57,6 +55,11 @@ impl Delivery {
                 audience.members()[part.start].core
             }
         }
+    }
+
+    /// Whether it only gives its core a turn.
+    pub fn is_signal(&self) -> bool {
+        matches!(self, Self::Stream(_) | Self::HandedOver(_))
     }
 
     /// What the copies of an invalidation take in its recipients' buffers.
@@ -105,39 +108,23 @@ impl CommitStage {
         cores
     }
 
-    /// Merges the effects of a finished round by rank, journals its writes and returns the rest.
-    pub fn commit(&self, round: &Round, journal: &Journal, clock: &dyn Clock) -> Deliveries {
-        let steps = round.shards.iter().map(|shard| &round.steps[shard.index()]);
-        let mut sources: Vec<_> =
-            steps.flat_map(|step| [lock(&step.results), lock(&step.meeting_results)]).collect();
-        // Only a round that fills the log is held although it was skipped.
-        if sources.iter().any(|results| results.stale) {
-            return Deliveries::new();
-        }
-        let for_victims = sources.iter().map(|results| results.effects.exemption.bytes());
-        let mut exemption = Exemption::of(COPIES_OF_EFFECTS * for_victims.sum::<usize>());
-        let mut effects: Vec<(Rank, usize, Effect)> = Vec::new();
-        for (source, results) in sources.iter_mut().enumerate() {
-            effects.extend(results.effects.list.drain(..).map(|(rank, one)| (rank, source, one)));
-        }
-        effects.extend(lock(&round.local_effects).list.drain(..).map(|(rank, one)| (rank, 0, one)));
-        if !injected(Fault::EffectsInRunOrder) {
-            effects.sort_by_key(|(rank, ..)| *rank);
-        }
-
+    /// Journals the writes of a round that has been assembled, and returns its other effects.
+    pub fn commit(
+        &self,
+        (round, position): (&Round, u64),
+        journal: &Journal,
+        clock: &dyn Clock,
+    ) -> Deliveries {
+        let assembly = &mut *lock(&round.assembly);
+        let mut exemption = std::mem::take(&mut assembly.exemption);
+        assembly.has_evictions = exemption.bytes() > 0;
         let (mut deliveries, mut writers) = (Deliveries::new(), Vec::new());
-        let time = round.basis.config.aof_timestamp_enabled.then(|| clock.unix_millis());
-        let (mut entries, mut prefixes) =
-            (Entries::new(journal, effects.len(), time), PrefixChanges::default());
-        for (rank, source, effect) in effects {
+        let mut prefixes = PrefixChanges::default();
+        for (rank, effect) in assembly.others.drain(..) {
             match effect {
-                Effect::Journal { db, reach, record } => {
-                    let command = sources[source].effects.journal.peek(record);
-                    #[cfg(test)]
-                    round.note_record(rank, db, command);
-                    entries.add(rank, Record { db, reach, command });
+                Effect::Journal { .. } | Effect::Mark(_) => {
+                    unreachable!("these are assembled apart")
                 }
-                Effect::Mark(mark) => entries.pass(mark),
                 Effect::PrefixChange(change) => {
                     writers.extend(change.writer.filter(|id| change.group.reaches_beyond(*id)));
                     prefixes.add(change);
@@ -169,15 +156,8 @@ impl CommitStage {
         if !writers.is_empty() {
             ask_for_handover(round, writers, &mut deliveries);
         }
-        entries.append();
-        if let Some(relay) = round.relay() {
-            journal.extend(|buffers| {
-                buffers.history.relay(relay);
-                entries.cores |= buffers.history.cores();
-            });
-        }
-        entries.written.inspect(|offsets| _ = round.written.set(*offsets));
-        deliveries.extend(entries.cores.iter().map(Delivery::Stream));
+        let cores = add_to_journal((round, position), assembly, journal, clock);
+        deliveries.extend(cores.iter().map(Delivery::Stream));
         deliveries
     }
 }

@@ -14,6 +14,7 @@ mod conditions;
 mod data;
 mod description;
 mod jobs;
+mod journalling;
 mod names;
 mod reporting;
 mod row;

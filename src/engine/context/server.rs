@@ -7,7 +7,7 @@ use super::data::{Ctx, Outcome};
 use super::jobs::Job;
 use super::row::Handler;
 use super::trial::Pending;
-use super::{Route, Row, ServerState};
+use super::{Row, ServerState};
 use crate::base::sync::lock;
 use crate::control::Config;
 use crate::engine::basis::{Basis, Successors};
@@ -37,7 +37,7 @@ pub struct ServerCtx<'a> {
     /// What `TIME` first gave the running script, for which time stands still.
     pub script_micros: Option<i64>,
     pub conditions: Conditions,
-    /// Serves this core's connections for a moment, in the middle of a script that is busy. It
+    /// Serves this core's connections for a moment, in the middle of a slow script. It
     /// returns false once the server is stopping.
     pub pump: &'a dyn Fn() -> bool,
     /// The running command is a visit, and may change the listeners although it has one shard.
@@ -112,8 +112,8 @@ impl<'a> ServerCtx<'a> {
             Handler::Data(handler) => handler(&mut self.data(), args),
             _ => self.call_with_server(row, args.spare()),
         };
-        if self.db.needs_plain_record() {
-            self.record_plainly(row, args.spare());
+        if self.db.effects.journal_on {
+            self.follow_journal(row, args.spare());
         }
         result.map_err(|error| self.fail(start, row, error))
     }
@@ -223,15 +223,6 @@ impl<'a> ServerCtx<'a> {
     #[inline]
     pub fn timed(&self, row: &Row, args: Args, nanos: u64) -> Timed {
         Timed { nanos, is_quick: row.is_quick(args), is_tracked: self.config.latency_tracking }
-    }
-
-    #[inline(never)]
-    fn record_plainly(&mut self, row: &Row, args: Args) {
-        if matches!(row.route, Route::EachShard(_)) && !self.db.effects.rank.begins_command() {
-            return;
-        }
-        // The table's name, since `rename-command` may differ wherever the journal is replayed.
-        self.db.journal_plainly(row.command_name, args.slice(1..));
     }
 
     #[cold]

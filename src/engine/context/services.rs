@@ -9,7 +9,7 @@ use super::row::Row;
 use super::server::ServerCtx;
 use super::state::ServerState;
 use crate::base::{MonoMillis, ShardId};
-use crate::control::{Config, ScriptFacts};
+use crate::control::ScriptFacts;
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
@@ -57,9 +57,6 @@ pub trait PersistenceHooks: Any + Send + Sync {
     fn feed(&self) -> Arc<Feed>;
 
     fn has_save_failed(&self) -> bool;
-
-    /// A core calls this before it sends replies, if the append-only file is behind the journal.
-    fn flush_aof(&self, job: Job, config: &Config);
 }
 
 pub trait ReplicationHooks: Any + Send + Sync {

@@ -3,6 +3,7 @@
 //! `runtime` drives one [`Core`] on each thread. The simulator drives them all on one.
 
 mod server;
+mod stalls;
 mod ticker;
 mod turn;
 mod wall_clock;

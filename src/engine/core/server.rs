@@ -6,12 +6,13 @@ use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, ShardSet, UnixMillis};
-use crate::engine::commit::{CommitStage, Deliveries};
+use crate::engine::commit::{self, CommitStage, Deliveries};
 use crate::engine::context::ServerState;
 use crate::engine::exec::{Executor, OtherShards};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Effects, Shard};
-use crate::engine::order::{Order, RoundTime, StepOutcome, Work};
+use crate::engine::meeting::Meeting;
+use crate::engine::order::{Order, RoundTime, StepOutcome, Turn, Work};
 use crate::engine::plan::Round;
 use crate::engine::upkeep::TidyAfter;
 use crate::storage::heap;
@@ -32,7 +33,7 @@ pub struct ShardCell {
 }
 
 impl Server {
-    /// How many rounds of each core the log holds.
+    /// How many rounds a core may have in the log, those that are overdue included.
     pub const LOG_DEPTH: usize = 64;
 
     pub fn new(state: Arc<ServerState>, log_depth: usize, rng: &mut fastrand::Rng) -> Self {
@@ -82,11 +83,12 @@ impl<E: Host> Worker<'_, E> {
         }
     }
 
-    fn executor<'a>(&'a self, round: &'a Round, now: UnixMillis) -> Executor<'a> {
+    fn executor<'a>(&'a self, round: &'a Round, Turn { position, now }: Turn) -> Executor<'a> {
         Executor {
             server: &self.server.state,
             host: self.environment,
             round,
+            position,
             now,
             core: self.core,
             pump: self.pump,
@@ -112,29 +114,41 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
         self.server.wall_clock.read(self.environment)
     }
 
-    fn run_step(&self, id: ShardId, round: &Round, now: UnixMillis) -> StepOutcome {
+    fn run_step(&self, id: ShardId, round: &Round, turn: Turn) -> StepOutcome {
         let cell = &self.server.shards[id.index()];
         let shard = &mut *lock(&cell.shard);
         let _heap = heap::enter(id);
-        let Some(holds_replies) = self.executor(round, now).run_step(shard) else {
+        let Some(holds_replies) = self.executor(round, turn).run_step(shard) else {
             return StepOutcome::default();
         };
         self.publish(shard);
-        StepOutcome { holds_replies, party: round.steps[id.index()].party }
+        StepOutcome { holds_replies, party: round.steps[id].party }
     }
 
-    fn run_meeting(&self, party: ShardSet, round: &Round, now: UnixMillis) -> bool {
+    fn meeting_of<'r>(&self, party: ShardSet, round: &'r Round) -> &'r Meeting {
+        &round.steps[party.first().unwrap_or_default()].meeting
+    }
+
+    fn party_to_call_off(&self, shard: ShardId, round: &Round) -> Option<ShardSet> {
+        round.party_to_call_off(shard)
+    }
+
+    fn run_meeting(&self, party: ShardSet, round: &Round, turn: Turn) -> bool {
         let cell = |id: ShardId| &self.server.shards[id.index()];
         let mut guards: Vec<_> = party.iter().map(|id| lock(&cell(id).shard)).collect();
         let shards = guards.iter_mut().map(|guard| &mut **guard).collect();
         let _heaps: Vec<_> = party.iter().map(heap::enter).collect();
-        let holds_replies = self.executor(round, now).run_meeting(party, shards);
+        let holds_replies = self.executor(round, turn).run_meeting(party, shards);
         guards.iter().for_each(|shard| self.publish(shard));
         holds_replies
     }
 
-    fn commit(&self, round: &Round) -> Deliveries {
-        self.server.commit.commit(round, &self.server.state.journal, self.environment)
+    fn assemble(&self, round: &Round) {
+        commit::assemble(round);
+    }
+
+    fn commit(&self, round: &Round, position: u64) -> Deliveries {
+        self.server.commit.commit((round, position), &self.server.state.journal, self.environment)
     }
 
     fn post(&self, deliveries: Deliveries) {

@@ -5,15 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::server::{Server, Worker};
+use super::stalls::Stalls;
 use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId};
-use crate::control::config::AppendFsync;
 use crate::engine::commit::Delivery;
-use crate::engine::context::{Conditions, EXCLUSIVE_CORE, Job, Traffic};
+use crate::engine::context::{Conditions, EXCLUSIVE_CORE, Traffic};
 use crate::engine::host::Host;
 use crate::engine::order::{LogHandle, ShardRun, Work};
-use crate::engine::plan::{Planner, Round};
+use crate::engine::plan::{Backlog, Planner, Round};
 use crate::engine::router::Router;
 use crate::engine::upkeep::Schedule;
 use crate::storage::heap;
@@ -22,34 +22,31 @@ use crate::storage::heap;
 const ROUNDS_IN_FLIGHT: usize = 4;
 /// How many steps a core runs before it looks at its sockets again.
 const STEP_BUDGET: usize = 32;
-/// Under `appendfsync always`, how many turns' replies may wait so that they share one sync.
-const TURNS_PER_SYNC: u8 = 8;
 
 pub struct Core<E> {
     pub router: Router,
     id: ShardId,
     /// Counted, so that it can be in use while a busy script borrows the rest of the core.
-    world: Rc<World<E>>,
+    pub(super) world: Rc<World<E>>,
     pub handle: LogHandle,
     ticker: Ticker,
     #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
     spare_rounds: Vec<Box<Round>>,
     upkeep: Schedule,
-    /// For how many turns it has held output that the append-only file must have first.
-    unflushed_turns: u8,
+    pub(super) stalls: Stalls,
     /// Since its last append, it has given the home cores their chance and then helped.
-    has_helped: bool,
+    pub(super) has_helped: bool,
     pub step_budget: usize,
 }
 
-struct World<E> {
+pub(super) struct World<E> {
     core: ShardId,
-    server: Arc<Server>,
+    pub server: Arc<Server>,
     environment: E,
 }
 
 impl<E> World<E> {
-    fn worker<'a>(&'a self, pump: &'a dyn Fn() -> bool) -> Worker<'a, E> {
+    pub fn worker<'a>(&'a self, pump: &'a dyn Fn() -> bool) -> Worker<'a, E> {
         Worker { core: self.core, server: &self.server, environment: &self.environment, pump }
     }
 }
@@ -69,7 +66,7 @@ impl<E: Host> Core<E> {
             ticker: Ticker::default(),
             world: Rc::new(World { core: id, server, environment }),
             spare_rounds: Vec::new(),
-            unflushed_turns: 0,
+            stalls: Stalls::default(),
             has_helped: true,
             step_budget: STEP_BUDGET,
         }
@@ -78,11 +75,11 @@ impl<E: Host> Core<E> {
     /// When the core next needs a turn although nothing has happened.
     pub fn deadline(&self) -> MonoMillis {
         let tick = self.ticker.next_tick();
-        self.router.next_timeout().map_or(tick, |timeout| timeout.min(tick))
+        self.router.next_timeout().into_iter().chain(self.next_review()).fold(tick, MonoMillis::min)
     }
 
     /// At most one round is planned in a turn, so that its replies are sent before the next runs.
-    /// `exchange` is called only while a script keeps the core busy.
+    /// `exchange` is called only while a script keeps the core.
     pub fn turn(&mut self, exchange: Exchange) {
         self.keep_time();
         let has_planned = self.plan();
@@ -105,8 +102,14 @@ impl<E: Host> Core<E> {
         }
         let has_exclusive =
             || self.id == EXCLUSIVE_CORE && self.world.server.state.exclusive.has_items();
-        let inbox = self.world.server.commit.inbox(self.id);
-        self.handle.try_sleep(&self.world.server.order, || inbox.has_items() || has_exclusive())
+        let (inbox, release) =
+            (self.world.server.commit.inbox(self.id), &self.world.server.state.journal.release);
+        let is_released = || {
+            self.router.awaited_offset().is_some_and(|it| release.has_reached_or_wakes(it, self.id))
+        };
+        self.handle.try_sleep(&self.world.server.order, || {
+            inbox.has_items() || has_exclusive() || is_released()
+        })
     }
 
     pub fn rise(&mut self) {
@@ -171,15 +174,21 @@ impl<E: Host> Core<E> {
         if round.basis.version != basis.version {
             round.basis = Arc::clone(basis);
         }
-        let mut planner =
-            Planner::new(&mut round, &self.world.server.state, &self.world.environment, has_links);
+        let mut planner = Planner::new(
+            &mut round,
+            &self.world.server.state,
+            &self.world.environment,
+            (has_links, self.router.backlog),
+        );
         if !planner.conditions().is_busy && !self.can_append() {
             self.spare_rounds.push(round);
             return false;
         }
-        self.upkeep
-            .plan(basis, planner.conditions(), |upkeep, shard| planner.add_upkeep(upkeep, shard));
+        self.upkeep.plan(basis, (planner.conditions(), planner.is_backed_up()), |upkeep, shard| {
+            planner.add_upkeep(upkeep, shard)
+        });
         self.router.plan(&mut planner);
+        round.close();
         let shards = round.shards;
         if shards.is_empty() {
             self.answer(round);
@@ -190,14 +199,14 @@ impl<E: Host> Core<E> {
         let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
         round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
         let worker = self.world.worker(&|| true);
-        self.handle.append(&self.world.server.order, round, shards, &worker);
+        self.handle.append(&self.world.server.order, (round, shards), self.router.now(), &worker);
         self.has_helped = false;
         true
     }
 
     pub fn run_steps(&mut self, exchange: Exchange) {
-        if !injected(Fault::FullLogStopsCore) || self.handle.can_append(&self.world.server.order) {
-            let run = self.handle.own_work();
+        if !injected(Fault::FullLogStopsCore) || self.handle.can_append() {
+            let run = self.handle.own_work(&self.world.server.order);
             self.work(run, exchange);
         }
     }
@@ -219,14 +228,12 @@ impl<E: Host> Core<E> {
         run.run(&world.server.order, &world.worker(&pump), budget);
     }
 
-    /// A turn without steps, in the middle of a busy script.
+    /// A turn without steps, in the middle of a slow script.
     #[cold]
     fn pump(&mut self, exchange: Exchange) -> bool {
-        let (server, worker) = (&self.world.server, self.world.worker(&|| true));
-        // Their rounds may be stuck behind this script, and they must withdraw them.
-        ShardId::all(server.shards.len()).for_each(|core| server.order.alert(core, &worker));
         self.keep_time();
         self.plan();
+        self.handle.delegate(&self.world.server.order, &self.world.worker(&|| true));
         self.finish_rounds();
         exchange(&mut self.router)
     }
@@ -243,39 +250,13 @@ impl<E: Host> Core<E> {
         // can be collected by now, and their replies go out ahead of the notice.
         let notices = self.world.server.commit.inbox(self.id).take();
         self.router.take_arrivals();
-        let mut has_output = !notices.is_empty() || self.unflushed_turns > 0;
         while let Some(round) = self.handle.collect(&self.world.server.order) {
             self.answer(round);
-            has_output = true;
         }
         self.router.age_exemptions();
-        notices.into_iter().for_each(|delivery| self.router.on_delivery(delivery));
-        if self.router.tend() || has_output {
-            self.flush();
-        }
-        if self.unflushed_turns == 0 {
-            self.router.tend_primary();
-        }
-    }
-
-    /// Nothing leaves before the append-only file has all that it could reflect.
-    #[inline]
-    fn flush(&mut self) {
-        let World { server, environment, .. } = &*self.world;
-        let basis = self.router.basis();
-        if !server.state.journal.needs_flush() {
-            self.unflushed_turns = 0;
-        } else if basis.config.appendfsync == AppendFsync::Always
-            && self.unflushed_turns < TURNS_PER_SYNC
-            && self.router.has_requests()
-        {
-            self.unflushed_turns += 1;
-        } else {
-            let job = Job { server: &server.state, host: environment };
-            server.state.services.persistence.flush_aof(job, &basis.config);
-            self.unflushed_turns = 0;
-        }
-        self.router.holds_output = self.unflushed_turns > 0;
+        self.router.on_deliveries(notices);
+        self.review_stalls();
+        self.router.tend();
     }
 
     fn answer(&mut self, mut round: Box<Round>) {
@@ -288,7 +269,12 @@ impl<E: Host> Core<E> {
     /// Behind a busy script, commands are refused without a place in the log.
     fn can_plan(&self) -> bool {
         let World { server, environment, .. } = &*self.world;
-        let conditions = || Conditions::now(self.router.basis(), &server.state, environment);
+        let conditions = || {
+            Backlog::applied_to(
+                self.router.backlog,
+                Conditions::now(self.router.basis(), &server.state, environment),
+            )
+        };
         let has_work = if server.state.services.scripting.is_busy() {
             self.router.has_requests()
         } else {
@@ -301,7 +287,7 @@ impl<E: Host> Core<E> {
     }
 
     fn can_append(&self) -> bool {
-        self.handle.rounds_in_flight() < ROUNDS_IN_FLIGHT
-            && self.handle.can_append(&self.world.server.order)
+        self.handle.rounds_in_flight() < ROUNDS_IN_FLIGHT + self.stalls.overdue
+            && self.handle.can_append()
     }
 }

@@ -10,7 +10,7 @@ use crate::base::{ShardId, ShardSet};
 use crate::engine::context::ServerState;
 use crate::engine::host::Host;
 use crate::engine::keyspace::{
-    Effects, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard, Timed,
+    Effects, FilePlace, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard, Timed,
 };
 use crate::engine::plan::{
     Attachment, Certainty, Client, Part, Results, Round, Step, TAIL_RANK, Task,
@@ -26,6 +26,7 @@ pub struct Executor<'a> {
     pub server: &'a ServerState,
     pub host: &'a dyn Host,
     pub round: &'a Round,
+    pub position: u64,
     pub now: UnixMillis,
     /// The one that is running this.
     pub core: ShardId,
@@ -41,6 +42,24 @@ struct Sender<'a> {
     input: &'a [u8],
     /// Each of its calls needs more than the handler.
     is_attended: bool,
+    earlier_effects: usize,
+}
+
+impl Sender<'_> {
+    /// Tells its router what the replies of its `parts` wait for, and says whether that is the file.
+    #[inline]
+    fn conclude(&self, effects: &mut Effects, parts: &[Part]) -> bool {
+        let awaits_file = std::mem::take(&mut effects.awaits_file);
+        // The only effects of a read are those of expiry, which nobody waits for.
+        let may_write = |part: &Part| !part.row.flags.has(Flag::ReadOnly);
+        if awaits_file || effects.list.len() > self.earlier_effects && parts.iter().any(may_write) {
+            self.client.awaits_commit.store(true, Ordering::Relaxed);
+        }
+        if awaits_file {
+            self.client.awaits_file.store(true, Ordering::Relaxed);
+        }
+        awaits_file
+    }
 }
 
 /// Whether the round's replies must wait for the commit point.
@@ -50,13 +69,13 @@ impl Executor<'_> {
     /// Runs a shard's step, or returns `None` if the round is stale.
     pub fn run_step(&self, shard: &mut Shard) -> Option<HoldsReplies> {
         let Round { basis, steps, .. } = self.round;
-        let step = &steps[shard.id.index()];
+        let step = &steps[shard.id];
         let Results { replies, ends, effects, stale } = &mut *lock(&step.results);
         if basis.version != shard.basis_version && !injected(Fault::StaleRoundRuns) {
             *stale = true;
             return None;
         }
-        effects.journal_on = basis.keeps_journal();
+        self.prepare(effects);
         if let Some(appended_at) = self.round.appended_at {
             self.note_wait(shard, step, appended_at);
         }
@@ -74,11 +93,19 @@ impl Executor<'_> {
         if self.round.visits.has_tasks() {
             self.visit_for_tasks(&mut ctx);
         }
-        self.run_parts(&mut ctx, &step.parts, ends);
+        let awaits_file = self.run_parts(&mut ctx, &step.parts, ends);
         if injected(Fault::EvictionAnnouncedLate) {
             ctx.announce_evictions();
         }
-        Some(self.round.awaits_commit || holds_replies(ctx.db.effects))
+        Some(self.round.awaits_commit || awaits_file || holds_replies(ctx.db.effects))
+    }
+
+    #[inline]
+    fn prepare(&self, effects: &mut Effects) {
+        let (basis, position) = (&self.round.basis, self.position);
+        effects.journal_on = basis.keeps_journal();
+        let place = || FilePlace { position, released: self.server.journal.release.position() };
+        (effects.file_place, effects.awaits_file) = (basis.config.appendonly.then(place), false);
     }
 
     fn job(&self) -> Job<'_> {
@@ -103,22 +130,30 @@ impl Executor<'_> {
 
     /// Runs the tails of `party`, which are the shards in `shards`.
     pub fn run_meeting<'a>(&'a self, party: ShardSet, shards: Vec<&'a mut Shard>) -> HoldsReplies {
-        let Round { basis, steps, tails, joint, .. } = self.round;
-        let host = &steps[party.first().unwrap_or_default().index()];
+        let Round { steps, tails, joint, .. } = self.round;
+        let host = &steps[party.first().unwrap_or_default()];
         let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
-        effects.journal_on = basis.keeps_journal();
+        self.prepare(effects);
         let mut shards: Vec<&mut Shard> = shards;
         let mut ctx = self.context(&mut shards, replies, effects);
         ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
         ctx.announce_evictions();
+        let mut awaits_file = false;
         for tail in tails {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
-                Task::Commands(parts) => self.run_parts(&mut ctx, &joint[parts.clone()], ends),
-                Task::Exclusive(task) => {
+                Task::Commands(parts, _) => {
+                    awaits_file |= self.run_parts(&mut ctx, &joint[parts.clone()], ends)
+                }
+                Task::Exclusive(task, _) => {
                     ctx.db.effects.rank.command = TAIL_RANK + 1;
                     let all = ctx.all_shards().expect("its party is every shard");
                     lock(task).take().into_iter().for_each(|task| task(all));
+                    if let Some(place) =
+                        ctx.db.effects.file_place.filter(|_| ctx.db.effects.journal.position() > 0)
+                    {
+                        ctx.db.shards().iter_mut().for_each(|shard| shard.unwritten.add_all(place));
+                    }
                     ctx.serve_waiters();
                 }
                 Task::Waiter(waiter, task, rank) => {
@@ -127,7 +162,7 @@ impl Executor<'_> {
                 }
             }
         }
-        holds_replies(ctx.db.effects)
+        awaits_file || holds_replies(ctx.db.effects)
     }
 
     #[inline]
@@ -138,7 +173,7 @@ impl Executor<'_> {
         effects: &'a mut Effects,
     ) -> ServerCtx<'a> {
         let basis = &*self.round.basis;
-        let map = basis.config.shard_map(self.round.steps.len());
+        let map = basis.config.shard_map(self.round.steps.shard_count());
         let now = if injected(Fault::ClockPerShard) { self.host.unix_millis() } else { self.now };
         let mut db = Keyspace::new(shards, map, now, &basis.config, effects);
         if self.round.conditions.pause.is_some() || !basis.decides_expiry() {
@@ -150,8 +185,15 @@ impl Executor<'_> {
         ctx
     }
 
-    fn run_parts<'a>(&'a self, ctx: &mut ServerCtx<'a>, parts: &[Part], ends: &mut Vec<usize>) {
-        let Some(first) = parts.first() else { return };
+    /// Says whether any of their replies must wait for the append-only file.
+    fn run_parts<'a>(
+        &'a self,
+        ctx: &mut ServerCtx<'a>,
+        parts: &[Part],
+        ends: &mut Vec<usize>,
+    ) -> bool {
+        let Some(first) = parts.first() else { return false };
+        let (mut awaits_file, mut senders_first) = (false, 0);
         let mut prefetcher = Prefetcher::start(&ctx.db, parts);
         let mut sender = self.sender_of(first, ctx);
         let is_limited = ctx.basis.memory_limit().is_some() && ctx.conditions.pause.is_none();
@@ -161,7 +203,8 @@ impl Executor<'_> {
         for (index, part) in parts.iter().enumerate() {
             let guess = prefetcher.advance_to(&ctx.db, index);
             if part.caller != sender.caller {
-                sender = self.sender_of(part, ctx);
+                awaits_file |= sender.conclude(ctx.db.effects, &parts[senders_first..index]);
+                (sender, senders_first) = (self.sender_of(part, ctx), index);
             }
             if part.certainty != Certainty::Sure && sender.client.failed_trial.get().is_some() {
                 // It is planned again, and has no reply yet.
@@ -180,6 +223,7 @@ impl Executor<'_> {
                 ctx.serve_waiters();
             }
         }
+        awaits_file | sender.conclude(ctx.db.effects, &parts[senders_first..])
     }
 
     /// Also makes `ctx` act for it.
@@ -193,7 +237,13 @@ impl Executor<'_> {
             || caller.tracks_reads
             || ctx.conditions.reports_all()
             || ctx.conditions.watches_slots;
-        Sender { caller: part.caller, client, input: client.input.all(), is_attended }
+        Sender {
+            caller: part.caller,
+            client,
+            input: client.input.all(),
+            is_attended,
+            earlier_effects: ctx.db.effects.list.len(),
+        }
     }
 
     #[inline(always)]
@@ -353,7 +403,7 @@ fn settle(
 }
 
 fn holds_replies(effects: &Effects) -> HoldsReplies {
-    effects.journal_on && !injected(Fault::ReplyBeforeCommit) || !effects.list.is_empty()
+    effects.awaits_file || !effects.list.is_empty()
 }
 
 /// Loads what another core has written of these commands. Each takes several misses, one after

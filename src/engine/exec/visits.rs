@@ -50,7 +50,7 @@ impl Executor<'_> {
     }
 
     fn pass_survey(&self, ctx: &mut ServerCtx, gathering: &Gathering) -> Option<Survey> {
-        gathering.add(ctx.db.shards()[0], self.round.steps.len())
+        gathering.add(ctx.db.shards()[0], self.round.steps.shard_count())
     }
 }
 

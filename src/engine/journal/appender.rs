@@ -1,59 +1,25 @@
 //! Writes the history to the append-only file, and knows how much of it is durable.
 //!
-//! Whichever core is about to reply writes all that has been committed, for every core. That is the
-//! group commit: a core that waited for the file usually finds its part done.
+//! Only jobs come here, so no core waits for the disk. The writer takes all that has been committed
+//! at once, which is the group commit.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::sequencer::{Reach, Record, Sequencer};
-use super::{Buffers, Journal, Offsets};
-use crate::base::UnixMillis;
+use atomic_waker::AtomicWaker;
+use futures_channel::oneshot;
+
+use super::Journal;
+use super::aof_buffer::{Change, NextFile, Offsets};
+use crate::base::ShardSet;
 use crate::base::disk::AppendFile;
-use crate::base::sync::{AtomicBool, AtomicU64, Mutex, Ordering, lock};
+use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
 
 /// More than this is not kept from one write to the next.
 const KEPT_CAPACITY: usize = 1 << 20;
 /// How much of its primary's stream a replica keeps for a file that cannot be written.
 const UNWRITTEN_LIMIT: u64 = 32 << 20;
-
-/// What has been committed and not yet taken for writing.
-#[derive(Default)]
-pub(super) struct AofBuffer {
-    is_open: bool,
-    bytes: Vec<u8>,
-    /// See [`Offsets::aof`].
-    pub(super) end: u64,
-    sequencer: Sequencer,
-    stamped_second: i64,
-    /// Of the buffer that it changes places with at each write.
-    twin_capacity: usize,
-}
-
-impl AofBuffer {
-    #[inline]
-    pub(super) fn append(&mut self, records: &[Record]) {
-        if self.is_open {
-            let before = self.bytes.len();
-            self.sequencer.write(records, Reach::AOF, |more| self.bytes.extend_from_slice(more));
-            self.end += (self.bytes.len() - before) as u64;
-        }
-    }
-
-    pub(super) fn memory_usage(&self) -> usize {
-        self.bytes.capacity() + self.twin_capacity
-    }
-
-    pub(super) fn stamp(&mut self, now: UnixMillis) {
-        if self.is_open && now.0 / 1000 > self.stamped_second {
-            self.stamped_second = now.0 / 1000;
-            let line = format!("#TS:{}\r\n", self.stamped_second);
-            self.bytes.extend_from_slice(line.as_bytes());
-            self.end += line.len() as u64;
-        }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum AofFault {
@@ -95,9 +61,7 @@ pub(super) struct Appender {
     /// Held across a write, so it is taken before the other two locks.
     output: Mutex<Output>,
     report: Mutex<AofReport>,
-    /// Copies of offsets, for cores to compare in every turn.
-    pub(super) appended: AtomicU64,
-    released: AtomicU64,
+    writer: AtomicWaker,
     has_fault: AtomicBool,
 }
 
@@ -108,37 +72,38 @@ struct Output {
 }
 
 impl Journal {
-    /// Whether replies must wait for [`Self::flush`].
-    #[inline]
+    /// It is woken whenever [`Self::needs_flush`] becomes true.
+    pub fn writer(&self) -> &AtomicWaker {
+        &self.appender.writer
+    }
+
     pub fn needs_flush(&self) -> bool {
-        let Appender { appended, released, .. } = &self.appender;
-        appended.load(Ordering::Acquire) > released.load(Ordering::Acquire)
+        let aof = &self.lock().aof;
+        aof.end > self.release.offset() || !aof.sealed.is_empty()
     }
 
-    /// Writes all that has been committed, and perhaps syncs it. Unless it was to be synced, a
-    /// failure does not hold replies back any longer: further writes are refused instead.
-    pub fn flush(&self, syncs: bool) -> io::Result<()> {
-        let wanted = self.appender.appended.load(Ordering::Acquire);
+    /// Writes all that has been committed, perhaps syncs it, and gives the cores to wake. Unless it
+    /// was to be synced, a failure does not hold replies back: further writes are refused instead.
+    pub fn flush(&self, syncs: bool) -> io::Result<ShardSet> {
         let output = &mut *lock(&self.appender.output);
-        if self.appender.released.load(Ordering::Acquire) >= wanted {
-            return Ok(());
-        }
-        let (end, mut outcome) = self.write(output);
+        let ((end, position), outcome) = self.write(output);
         if syncs {
-            outcome = outcome.and_then(|()| self.sync_file(output.file.clone()));
+            outcome.and_then(|()| self.sync_file(output.file.clone()))?;
         }
-        if outcome.is_ok() || !syncs {
-            self.appender.released.fetch_max(end, Ordering::AcqRel);
-        }
-        outcome
+        let buffers = self.lock();
+        // Later rounds may have had nothing for the file.
+        self.release.advance(end, if buffers.aof.end == end { buffers.position } else { position });
+        drop(buffers);
+        Ok(self.release.take_sleepers())
     }
 
-    /// Writes all that has been committed, even if that has failed before.
-    pub fn retry_write(&self) -> io::Result<()> {
+    /// Writes all that has been committed, even if that has failed before. Any change of the file
+    /// that a mark has asked for has then been made.
+    pub fn catch_up(&self) -> io::Result<()> {
         self.write(&mut lock(&self.appender.output)).1
     }
 
-    /// Makes all that has been committed durable. Cores can go on writing meanwhile.
+    /// Makes all that has been committed durable. The writer can go on meanwhile.
     pub fn sync(&self) -> io::Result<()> {
         let (file, written) = {
             let output = &mut *lock(&self.appender.output);
@@ -148,26 +113,13 @@ impl Journal {
         self.sync_up_to(file, written)
     }
 
-    /// From a mark: ends the present file, if there is one, and goes on in `next`, which has `len`
-    /// bytes. `is_listed` says that the manifest has it. The old file is synced first, or a power
-    /// cut could keep later writes and lose earlier ones. If that fails, nothing changes.
-    pub fn switch_aof(
-        &self,
-        (path, file, len): (PathBuf, Arc<dyn AppendFile>, u64),
-        is_listed: bool,
-    ) -> io::Result<()> {
-        let output = &mut *lock(&self.appender.output);
-        let ended = self.write(output).1.and_then(|()| self.sync_file(output.file.clone()));
-        if is_listed {
-            ended?;
-        }
-        *output = Output { file: Some(file), unwritten: Vec::new() };
-        self.reopen_buffer(true);
-        self.update_report(|report| {
-            (report.path, report.is_listed, report.last_size) = (Some(path), is_listed, len);
-            report.has_sync_failed = false;
-        });
-        Ok(())
+    /// From a mark: ends the present file, if there is one, and goes on in `next`. The old file is
+    /// synced first, or a power cut could keep later writes and lose earlier ones. If that fails
+    /// and `next` is listed, the old file stays in use.
+    pub fn switch_aof(&self, next: NextFile) -> impl Future<Output = io::Result<()>> + use<> {
+        let (sender, receiver) = oneshot::channel();
+        self.seal(Change::Switch(next, sender));
+        async { receiver.await.map_err(io::Error::other)? }
     }
 
     /// The manifest now lists the open file, after others of `earlier_size` bytes that hold all the
@@ -186,9 +138,7 @@ impl Journal {
 
     /// From a mark: closes a file that will never be listed. Any fault of the one before remains.
     pub fn abandon_aof(&self) {
-        *lock(&self.appender.output) = Output::default();
-        self.reopen_buffer(false);
-        self.update_report(|report| (report.path, report.is_listed) = (None, false));
+        self.seal(Change::Abandon);
     }
 
     /// Whether a file that cannot be written has more waiting for it than is worth keeping.
@@ -199,20 +149,9 @@ impl Journal {
     /// From a mark: drops what waits for such a file. The file stays a prefix of the history until a
     /// rewrite replaces it.
     pub fn give_up_aof(&self) {
-        let output = &mut *lock(&self.appender.output);
-        if !self.is_aof_hopeless() {
-            return;
+        if self.is_aof_hopeless() {
+            self.seal(Change::GiveUp);
         }
-        log::warn!("The append-only file gets no more writes until it has been rewritten");
-        *output = Output::default();
-        self.reopen_buffer(false);
-        let end = self.lock().offsets();
-        self.update_report(|report| {
-            (report.path, report.is_listed, report.written) = (None, false, end);
-            if let Some(AofFault::Write(cause)) = &report.fault {
-                report.fault = Some(AofFault::Sync(cause.clone()));
-            }
-        });
     }
 
     pub fn unwritten_len(&self) -> u64 {
@@ -222,13 +161,7 @@ impl Journal {
 
     /// From a mark: syncs and closes the file.
     pub fn close_aof(&self) {
-        let output = &mut *lock(&self.appender.output);
-        _ = self.write(output).1.and_then(|()| self.sync_file(output.file.clone()));
-        *output = Output::default();
-        self.reopen_buffer(false);
-        self.update_report(|report| {
-            (report.path, report.is_listed, report.fault) = Default::default()
-        });
+        self.seal(Change::Close);
     }
 
     pub fn aof_report(&self) -> AofReport {
@@ -248,17 +181,77 @@ impl Journal {
         report.is_sound().then(|| if report.synced.aof >= end.aof { end } else { report.synced })
     }
 
-    /// Also says up to where it tried.
-    fn write(&self, Output { file, unwritten }: &mut Output) -> (u64, io::Result<()>) {
-        let end = {
-            let buffers = &mut *self.lock();
-            match unwritten.is_empty() {
-                true => std::mem::swap(unwritten, &mut buffers.aof.bytes),
-                false => unwritten.append(&mut buffers.aof.bytes),
+    fn seal(&self, change: Change) {
+        let mut buffers = self.lock();
+        let end = buffers.offsets();
+        buffers.aof.seal(end, change);
+        drop(buffers);
+        self.appender.writer.wake();
+    }
+
+    /// Also says up to which offset, and which position of the log, it tried.
+    fn write(&self, output: &mut Output) -> ((u64, u64), io::Result<()>) {
+        loop {
+            let mut buffers = self.lock();
+            if let Some((bytes, end, change)) = buffers.aof.sealed.pop_front() {
+                drop(buffers);
+                output.unwritten.extend(bytes);
+                self.change_file(output, end, change);
+                continue;
             }
-            buffers.aof.twin_capacity = unwritten.capacity();
-            buffers.offsets()
+            match output.unwritten.is_empty() {
+                true => std::mem::swap(&mut output.unwritten, &mut buffers.aof.bytes),
+                false => output.unwritten.append(&mut buffers.aof.bytes),
+            }
+            buffers.aof.twin_capacity = output.unwritten.capacity();
+            let (end, position) = (buffers.offsets(), buffers.position);
+            drop(buffers);
+            return ((end.aof, position), self.write_out(output, end));
+        }
+    }
+
+    /// `output` has all that is for its file, up to `end`.
+    fn change_file(&self, output: &mut Output, end: Offsets, change: Change) {
+        let mut finish =
+            || self.write_out(output, end).and_then(|()| self.sync_file(output.file.clone()));
+        let file = match change {
+            Change::Switch(NextFile { path, file, len, is_listed }, done) => {
+                if let (ended @ Err(_), true) = (finish(), is_listed) {
+                    _ = done.send(ended);
+                    return;
+                }
+                self.update_report(|report| {
+                    (report.path, report.is_listed, report.last_size) =
+                        (Some(path), is_listed, len);
+                    report.has_sync_failed = false;
+                });
+                _ = done.send(Ok(()));
+                Some(file)
+            }
+            Change::Close => {
+                _ = finish();
+                self.update_report(|it| (it.path, it.is_listed, it.fault) = Default::default());
+                None
+            }
+            Change::Abandon => {
+                self.update_report(|report| (report.path, report.is_listed) = (None, false));
+                None
+            }
+            Change::GiveUp => {
+                log::warn!("The append-only file gets no more writes until it has been rewritten");
+                self.update_report(|report| {
+                    (report.path, report.is_listed, report.written) = (None, false, end);
+                    let cause =
+                        report.fault.take().map(|(AofFault::Write(it) | AofFault::Sync(it))| it);
+                    report.fault = Some(AofFault::Sync(cause.unwrap_or_default()));
+                });
+                None
+            }
         };
+        *output = Output { file, unwritten: Vec::new() };
+    }
+
+    fn write_out(&self, Output { file, unwritten }: &mut Output, end: Offsets) -> io::Result<()> {
         let mut rest = &unwritten[..];
         let outcome = file.as_ref().map_or(Ok(()), |file| file.write_all(&mut rest));
         let len = unwritten.len() - rest.len();
@@ -286,7 +279,7 @@ impl Journal {
                 report.written = end;
             }
         });
-        (end.aof, outcome)
+        outcome
     }
 
     /// The caller holds the output.
@@ -310,12 +303,6 @@ impl Journal {
         outcome
     }
 
-    fn reopen_buffer(&self, is_open: bool) {
-        self.extend(|Buffers { aof, .. }| {
-            *aof = AofBuffer { is_open, end: aof.end, ..Default::default() }
-        });
-    }
-
     fn update_report(&self, change: impl FnOnce(&mut AofReport)) {
         let report = &mut *lock(&self.appender.report);
         change(report);
@@ -328,7 +315,7 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::journal::History;
+    use crate::engine::journal::{Batch, History, Reach, Record};
 
     struct Full;
 
@@ -345,18 +332,19 @@ mod tests {
     #[test]
     fn a_file_that_is_given_up_takes_no_memory_and_needs_a_rewrite() {
         let (journal, command) = (Journal::new(History::new(String::new(), 0)), vec![0; 1 << 20]);
-        journal.switch_aof(("file".into(), Arc::new(Full), 0), true).unwrap();
+        let file = NextFile { path: "file".into(), file: Arc::new(Full), len: 0, is_listed: true };
+        drop(journal.switch_aof(file));
+        let mut batch = Batch::default();
+        batch.add([Record { db: 0, reach: Reach::AOF, command: &command }].into_iter());
         let write = || {
-            journal.extend(|buffers| {
-                buffers.append(&[Record { db: 0, reach: Reach::AOF, command: &command }])
-            });
+            journal.extend(0, |buffers| buffers.append(&batch));
             _ = journal.flush(false);
             journal.give_up_aof();
         };
         write();
         assert!(journal.aof_report().is_sound() && journal.unwritten_len() > 1 << 20);
         (0..100).for_each(|_| write());
-        journal.retry_write().unwrap();
+        journal.catch_up().unwrap();
         assert_eq!((journal.buffered_bytes(), journal.unwritten_len()), (0, 0));
         assert!(!journal.aof_report().is_sound() && journal.has_aof_fault());
     }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::backlog::Backlog;
+use super::batch::{Batch, Sequencer};
 use super::replica::{Phase, Replica};
-use super::sequencer::{Reach, Record, Sequencer};
 use crate::base::fault::{Fault, injected};
 use crate::base::{Millis, MonoMillis, ShardSet};
 use crate::protocol::resp::Piece;
@@ -159,9 +159,9 @@ impl History {
     }
 
     #[inline]
-    pub(super) fn append(&mut self, records: &[Record]) {
+    pub(super) fn append(&mut self, batch: &Batch) {
         if let (Some(backlog), Source::Own(sequencer)) = (&mut self.backlog, &mut self.source) {
-            sequencer.write(records, Reach::REPLICAS, |bytes| {
+            sequencer.write(batch.for_replicas(), |bytes| {
                 backlog.push(bytes);
                 self.offset += bytes.len() as u64;
             });

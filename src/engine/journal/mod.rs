@@ -3,22 +3,27 @@
 //! Only the commit stage appends writes, so they are in log order. Whatever must happen at an exact
 //! point of the history, such as a change of file or of role, goes through that stage as a [`Mark`].
 
+mod aof_buffer;
 mod appender;
 mod backlog;
+mod batch;
 mod history;
+mod release;
 mod replica;
-mod sequencer;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicUsize;
 
+use self::aof_buffer::AofBuffer;
+pub use self::aof_buffer::{NextFile, Offsets};
 pub use self::appender::AofFault;
-use self::appender::{AofBuffer, Appender};
+use self::appender::Appender;
+pub use self::batch::{Batch, Reach, Record};
 pub use self::history::{History, Position, Relay, random_id};
+use self::release::Release;
 pub use self::replica::{Introduction, Phase, Replica};
-pub use self::sequencer::{Reach, Record};
 use crate::base::UnixMillis;
-use crate::base::sync::{Mutex, MutexGuard, Ordering, lock};
+use crate::base::sync::{AtomicU64, Mutex, MutexGuard, Ordering, lock};
 
 /// Runs in the commit stage, after the writes of its command and before any later ones.
 pub struct Mark(pub Box<dyn FnOnce(&Journal) + Send + Sync>);
@@ -29,18 +34,12 @@ impl std::fmt::Debug for Mark {
     }
 }
 
-/// A point in the history.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Offsets {
-    /// Bytes given to any append-only file since the server started.
-    pub aof: u64,
-    /// The replication offset.
-    pub stream: u64,
-}
-
 pub struct Journal {
     buffers: Mutex<Buffers>,
     appender: Appender,
+    pub release: Release,
+    /// A copy of the file's end, for cores to compare with what has been released.
+    appended: AtomicU64,
     /// Replicas within `min-replicas-max-lag`, for routers to read in every round.
     good_replicas: AtomicUsize,
     buffered_bytes: AtomicUsize,
@@ -50,6 +49,9 @@ pub struct Journal {
 pub struct Buffers {
     aof: AofBuffer,
     pub history: History,
+    /// It has the writes of all rounds before this position of the log.
+    position: u64,
+    is_ended: bool,
 }
 
 /// The buffers under their lock, whose release brings [`Journal::buffered_bytes`] up to date.
@@ -61,8 +63,15 @@ pub struct LockedBuffers<'a> {
 impl Journal {
     pub fn new(history: History) -> Self {
         Self {
-            buffers: Mutex::new(Buffers { aof: AofBuffer::default(), history }),
+            buffers: Mutex::new(Buffers {
+                aof: AofBuffer::default(),
+                history,
+                position: 0,
+                is_ended: false,
+            }),
             appender: Appender::default(),
+            release: Release::default(),
+            appended: AtomicU64::new(0),
             good_replicas: AtomicUsize::new(0),
             buffered_bytes: AtomicUsize::new(0),
         }
@@ -72,13 +81,39 @@ impl Journal {
         LockedBuffers { buffers: lock(&self.buffers), buffered_bytes: &self.buffered_bytes }
     }
 
-    /// Lets the commit stage add to the history, and says where that then ends.
-    pub fn extend(&self, add: impl FnOnce(&mut Buffers)) -> Offsets {
-        let buffers = &mut *self.lock();
-        add(buffers);
-        self.appender.appended.store(buffers.aof.end, Ordering::Release);
+    /// Lets the commit stage add to the history, which then has all rounds before `position`. Says
+    /// where it ends.
+    pub fn extend(&self, position: u64, add: impl FnOnce(&mut Buffers)) -> Offsets {
+        let mut buffers = self.lock();
+        if buffers.is_ended {
+            return Offsets { aof: u64::MAX, ..buffers.offsets() };
+        }
+        let before = buffers.aof.end;
+        add(&mut buffers);
         buffers.history.trim();
-        buffers.offsets()
+        buffers.position = position;
+        let end = buffers.offsets();
+        if end.aof == self.release.offset() {
+            self.release.advance(end.aof, position);
+        } else if end.aof > before {
+            self.appended.store(end.aof, Ordering::Release);
+            drop(buffers);
+            self.writer().wake();
+        }
+        end
+    }
+
+    /// The offset that the file must reach before a reply may reflect all that has been committed.
+    #[inline]
+    pub fn unreleased_end(&self) -> Option<u64> {
+        Some(self.appended.load(Ordering::Acquire)).filter(|end| *end > self.release.offset())
+    }
+
+    /// For a server that stops in the middle of a command: nothing more is taken, or acknowledged.
+    pub fn end(&self) {
+        let mut buffers = self.lock();
+        buffers.is_ended = true;
+        self.appended.store(u64::MAX, Ordering::Release);
     }
 
     /// Memory that waits for the disk or for slow replicas.
@@ -114,7 +149,7 @@ impl DerefMut for LockedBuffers<'_> {
 impl Drop for LockedBuffers<'_> {
     #[inline]
     fn drop(&mut self) {
-        let Buffers { aof, history } = &*self.buffers;
+        let Buffers { aof, history, .. } = &*self.buffers;
         let overdue = history.backlog_bytes().saturating_sub(history.backlog_size as usize);
         let bytes = aof.memory_usage() + overdue;
         // Storing the same number again would still take its cache line from every other core.
@@ -125,11 +160,10 @@ impl Drop for LockedBuffers<'_> {
 }
 
 impl Buffers {
-    /// The records of one command, which must be applied all or none.
     #[inline]
-    pub fn append(&mut self, records: &[Record]) {
-        self.aof.append(records);
-        self.history.append(records);
+    pub fn append(&mut self, batch: &Batch) {
+        self.aof.append(batch);
+        self.history.append(batch);
     }
 
     /// Notes the time in the file ahead of the next write, if it is in a new second.

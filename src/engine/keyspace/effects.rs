@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::trial::{Observation, Withheld};
+use super::unwritten::FilePlace;
 use super::{Audience, Invalidation, PrefixChange, Recipient};
 use crate::engine::journal::{Mark, Reach};
 use crate::protocol::resp::{Aggregate, Args, Protocol, Replies};
@@ -105,6 +106,10 @@ pub struct Effects {
     /// The id of its client.
     pub client: Option<u64>,
     pub journal_on: bool,
+    /// Present while there is an append-only file.
+    pub file_place: Option<FilePlace>,
+    /// The running client's replies reflect a write that the file may not have yet.
+    pub awaits_file: bool,
     /// How many times a key with waiters has changed, which orders those of different shards.
     pub wakings: u64,
     /// Where the running command's records go.

@@ -7,6 +7,7 @@ use super::databases::Expiry;
 use super::eviction::{Candidates, Victims};
 use super::garbage::Garbage;
 use super::trial::Trial;
+use super::unwritten::Unwritten;
 use super::walk::Walk;
 use super::{Access, CommandTally, Database, Databases, Effects, Event, KeyTally, Observers};
 use crate::base::{ShardId, UnixMillis, hash};
@@ -24,6 +25,7 @@ pub struct Shard {
     pub basis_version: u64,
     pub rng: Rng,
     pub observers: Observers,
+    pub unwritten: Unwritten,
     pub key_tally: KeyTally,
     pub command_tally: CommandTally,
     /// What its commands have added to memory since it last looked at `maxmemory`.
@@ -51,6 +53,7 @@ impl Shard {
             basis_version: 0,
             rng: Rng::with_seed(seed),
             observers: Observers::default(),
+            unwritten: Unwritten::default(),
             key_tally: KeyTally::default(),
             command_tally: CommandTally::default(),
             growth: 0,
@@ -181,6 +184,9 @@ impl Shard {
         effects: &mut Effects,
     ) {
         effects.expired(db, key);
+        if let (Event::Evicted, Some(place)) = (why, effects.file_place) {
+            self.unwritten.add(hash::of(key), place);
+        }
         self.observers.on_changed(db, key, why, effects);
     }
 

@@ -1,20 +1,35 @@
 //! One core's side of the log: appending rounds, collecting them, helping and sleeping.
 
+use super::descriptor::Progress;
+use super::log::Entry;
 use super::steps::Pass;
 use super::{Order, Work};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, fence};
-use crate::base::{ShardId, ShardSet};
+use crate::base::{Millis, MonoMillis, ShardId, ShardSet};
+
+/// A shard that has waited this long at one meeting is freed for the rounds behind it.
+const LONGEST_LOAN: Millis = Millis(10);
 
 pub struct LogHandle {
     core: ShardId,
-    /// The last position of each of this core's descriptors, which it uses in turn.
-    positions: Box<[u64]>,
-    next: usize,
+    /// The numbers of its vacant descriptors.
+    vacant: Vec<usize>,
     /// Appended and not yet collected, oldest first.
     in_flight: Vec<InFlight>,
     /// Shards of a round just appended whose homes were asleep.
     unattended: ShardSet,
+    /// The meetings that its overdue rounds wait behind, and when it first saw each.
+    loans: Vec<(ShardId, Entry, MonoMillis)>,
+}
+
+/// What a core's rounds that have been in flight for long are waiting for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Overdue {
+    pub rounds: usize,
+    pub shards: ShardSet,
+    /// How many of them are finished, and wait for the commit point.
+    pub held: usize,
 }
 
 /// Shards for a core to run, if they are free. It does not borrow the handle, which a step that lasts
@@ -35,26 +50,30 @@ impl ShardRun {
 }
 
 struct InFlight {
-    descriptor: usize,
-    position: u64,
+    entry: Entry,
     shards: ShardSet,
+    since: MonoMillis,
 }
 
 impl LogHandle {
     pub fn new<R>(core: ShardId, order: &Order<R>) -> Self {
-        let positions = vec![0; order.log.depth].into();
-        Self { core, positions, next: 0, in_flight: Vec::new(), unattended: ShardSet::default() }
+        let first = core.index() * order.log.depth;
+        let (vacant, (in_flight, unattended, loans)) =
+            ((first..first + order.log.depth).rev().collect(), Default::default());
+        Self { core, vacant, in_flight, unattended, loans }
     }
 
     pub fn rounds_in_flight(&self) -> usize {
         self.in_flight.len()
     }
 
-    /// False while the log is full. The core is then woken when that changes.
-    pub fn can_append<R>(&self, order: &Order<R>) -> bool {
-        let descriptor = self.next_descriptor();
-        self.positions[self.next] < order.log.commit_point()
-            && self.in_flight.first().is_none_or(|oldest| oldest.descriptor != descriptor)
+    /// When the oldest round that it has not collected was appended.
+    pub fn oldest(&self) -> Option<MonoMillis> {
+        self.in_flight.first().map(|round| round.since)
+    }
+
+    pub fn can_append(&self) -> bool {
+        !self.vacant.is_empty()
     }
 
     /// Gives a round its position and its time. Its [`Self::own_work`] must follow before the
@@ -62,30 +81,29 @@ impl LogHandle {
     pub fn append<R>(
         &mut self,
         order: &Order<R>,
-        round: Box<R>,
-        shards: ShardSet,
+        (round, shards): (Box<R>, ShardSet),
+        since: MonoMillis,
         work: &impl Work<R>,
     ) {
-        debug_assert!(self.can_append(order) && !shards.is_empty());
-        let (number, used) = (self.next_descriptor(), self.next);
-        let previous = self.positions[used.checked_sub(1).unwrap_or(self.positions.len() - 1)];
-        self.next = if used + 1 == self.positions.len() { 0 } else { used + 1 };
-        // Holding the round that fills the log is what gets this core woken when there is room.
-        let fills_log = self.next == used || self.positions[self.next] >= order.log.commit_point();
-        let descriptor = order.log.descriptor(number);
-        descriptor.held.store(fills_log, Ordering::Relaxed);
-        descriptor.replace_round(Some(round));
-        let position = order.log.append(number, shards, work.now(), previous);
-        self.positions[used] = position;
-        self.in_flight.push(InFlight { descriptor: number, position, shards });
+        debug_assert!(!shards.is_empty());
+        let number = self.vacant.pop().expect("the caller has asked whether it can append");
+        order.log.descriptor(number).fill(round, shards);
+        let hint = order.shards[self.core.index()].cursor.load(Ordering::Relaxed);
+        let entry = order.log.append(number, work.now(), hint);
+        self.in_flight.push(InFlight { entry, shards, since });
         fence(Ordering::SeqCst);
         self.unattended |= shards.iter().filter(|shard| order.is_asleep(*shard)).collect();
     }
 
     /// The home shard, and those that this core's rounds need and whose homes sleep. A wake-up
     /// costs far more than the steps it would be for.
-    pub fn own_work(&mut self) -> ShardRun {
+    pub fn own_work<R>(&mut self, order: &Order<R>) -> ShardRun {
         let mut shards = std::mem::take(&mut self.unattended);
+        if order.orphan.0.load(Ordering::Relaxed) > 0
+            && let Some(orphan) = order.orphan.0.swap(0, Ordering::Acquire).checked_sub(1)
+        {
+            shards.insert(ShardId(orphan as u8));
+        }
         shards.insert(self.core);
         ShardRun { core: self.core, shards, eager: false }
     }
@@ -95,6 +113,77 @@ impl LogHandle {
         let mut shards = ShardSet::default();
         self.in_flight.iter().for_each(|round| shards |= round.shards);
         ShardRun { core: self.core, shards, eager: true }
+    }
+
+    /// For a core that is in the middle of a slow step: has other cores run what it would have.
+    pub fn delegate<R>(&mut self, order: &Order<R>, work: &impl Work<R>) {
+        self.unattended = ShardSet::default();
+        let runnable = self.work_to_help().shards.iter().filter(|shard| order.is_runnable(*shard));
+        runnable.for_each(|shard| order.alert(shard, work));
+        if order.is_runnable(self.core) {
+            order.orphan.0.store(self.core.index() as u32 + 1, Ordering::Release);
+            fence(Ordering::SeqCst);
+            let mut others = ShardId::all(order.cores.len());
+            others
+                .find(|core| order.is_asleep(*core))
+                .inspect(|core| order.wake_if_asleep(*core, work));
+        }
+    }
+
+    /// Shows each round that `is_overdue`, by when it was appended.
+    pub fn review<R>(
+        &self,
+        order: &Order<R>,
+        is_overdue: impl Fn(MonoMillis) -> bool,
+        mut show: impl FnMut(&R),
+    ) -> Overdue {
+        let mut overdue = Overdue::default();
+        for InFlight { entry, shards, .. } in
+            self.in_flight.iter().take_while(|it| is_overdue(it.since))
+        {
+            let round = order.log.named_by(*entry);
+            let is_behind = |shard: &ShardId| {
+                let state = &order.shards[shard.index()];
+                let is_taken = state.taken.load(Ordering::Relaxed);
+                state.cursor.load(Ordering::Relaxed) <= entry.position() + u64::from(is_taken)
+            };
+            match round.progress(entry.position()) {
+                Progress::Running => overdue.shards |= shards.iter().filter(is_behind).collect(),
+                Progress::Held => overdue.held += 1,
+                Progress::Over => continue,
+            }
+            overdue.rounds += 1;
+            round.with_round(&mut show);
+        }
+        overdue
+    }
+
+    /// Calls off the meetings that have kept any of `shards` for long. Those wait for a slow step on
+    /// some other shard, and the rounds behind them need not.
+    pub fn end_long_loans<R>(
+        &mut self,
+        order: &Order<R>,
+        work: &impl Work<R>,
+        shards: ShardSet,
+        now: MonoMillis,
+    ) {
+        let earlier = std::mem::take(&mut self.loans);
+        let pending = ShardSet::default();
+        let mut pass = Pass { order, work, core: self.core, pending, eager: true, budget: 0 };
+        for shard in shards.iter() {
+            let entry @ Entry(1..) =
+                Entry(order.shards[shard.index()].lent_to.load(Ordering::Acquire))
+            else {
+                continue;
+            };
+            let since =
+                earlier.iter().find(|it| (it.0, it.1) == (shard, entry)).map_or(now, |it| it.2);
+            self.loans.push((shard, entry, since));
+            if now - since >= LONGEST_LOAN {
+                pass.call_off(shard, entry);
+            }
+        }
+        self.unattended |= pass.pending;
     }
 
     /// Finishes steps of this core's rounds that have not begun, with `refuse` in their place.
@@ -107,12 +196,10 @@ impl LogHandle {
     ) {
         let pending = ShardSet::default();
         let pass = Pass { order, work, core: self.core, pending, eager: false, budget: 0 };
-        for InFlight { descriptor, position, shards } in &self.in_flight {
-            let round = order.log.descriptor(*descriptor);
+        for InFlight { entry, shards, .. } in &self.in_flight {
+            let round = order.log.named_by(*entry);
             for shard in shards.iter() {
-                if round.with_round(|work| can_refuse(work, shard))
-                    && order.log.claim(round, shard, *position)
-                {
+                if round.with_round(|work| can_refuse(work, shard) && round.claim(shard)) {
                     round.with_round(|work| refuse(work, shard));
                     pass.finish(round, 1);
                 }
@@ -127,14 +214,16 @@ impl LogHandle {
         order: &Order<R>,
         look: impl FnOnce(&R, crate::base::UnixMillis) -> T,
     ) -> Option<T> {
-        let round = order.log.descriptor(self.in_flight.last()?.descriptor);
+        let round = order.log.named_by(self.in_flight.last()?.entry);
         Some(round.with_round(|work| look(work, round.now())))
     }
 
     /// Takes back a round whose replies may be sent.
     pub fn collect<R>(&mut self, order: &Order<R>) -> Option<Box<R>> {
         let index = self.in_flight.iter().position(|round| round.is_collectable(order))?;
-        order.log.descriptor(self.in_flight.remove(index).descriptor).replace_round(None)
+        let number = self.in_flight.remove(index).entry.descriptor();
+        self.vacant.push(number);
+        order.log.descriptor(number).vacate()
     }
 
     /// Announces that the core will sleep, unless it has work here or by `has_other_work`. After
@@ -156,16 +245,13 @@ impl LogHandle {
     pub fn rise<R>(&self, order: &Order<R>) {
         order.cores[self.core.index()].asleep.swap(false, Ordering::Relaxed);
     }
-
-    fn next_descriptor(&self) -> usize {
-        self.core.index() * self.positions.len() + self.next
-    }
 }
 
 impl InFlight {
     fn is_collectable<R>(&self, order: &Order<R>) -> bool {
-        let round = order.log.descriptor(self.descriptor);
+        let round = order.log.named_by(self.entry);
         (round.unfinished.load(Ordering::Acquire) == 0 || injected(Fault::AcknowledgeEarly))
-            && (!round.held.load(Ordering::Relaxed) || self.position < order.log.commit_point())
+            && (!round.held.load(Ordering::Relaxed)
+                || self.entry.position() < order.log.commit_point())
     }
 }

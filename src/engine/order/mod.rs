@@ -1,6 +1,6 @@
 //! The log of rounds that all cores share.
 //!
-//! Owns a round from its append until the commit point has passed it. This module says what runs
+//! Owns a round from its append until its core collects it. This module says what runs
 //! next and on which core; what running means is up to [`Work`].
 //!
 //! Invariant: each shard runs its steps in log order. The oldest unfinished round is therefore
@@ -10,6 +10,7 @@
 //! runnable fences and then looks at the shard and its home; whoever lets go of a shard, the commit
 //! point or its own wakefulness fences and then looks for work. One of the two sees the other.
 
+mod descriptor;
 mod handle;
 mod log;
 mod steps;
@@ -18,8 +19,9 @@ mod time;
 pub use self::handle::{LogHandle, ShardRun};
 use self::log::Log;
 pub use self::time::RoundTime;
-use crate::base::sync::{AtomicBool, AtomicU64, Ordering, fence};
+use crate::base::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 use crate::base::{ShardId, ShardSet, UnixMillis};
+use crate::engine::meeting::Meeting;
 
 /// What the rounds of type `R` mean.
 pub trait Work<R> {
@@ -29,14 +31,22 @@ pub trait Work<R> {
     fn now(&self) -> RoundTime;
 
     /// Runs what `shard` does alone in a round. No other core has the shard meanwhile.
-    fn run_step(&self, shard: ShardId, round: &R, now: UnixMillis) -> StepOutcome;
+    fn run_step(&self, shard: ShardId, round: &R, turn: Turn) -> StepOutcome;
+
+    fn meeting_of<'r>(&self, party: ShardSet, round: &'r R) -> &'r Meeting;
+
+    /// The party that `shard` is in, if all that it is to do can be planned again.
+    fn party_to_call_off(&self, shard: ShardId, round: &R) -> Option<ShardSet>;
 
     /// Runs what `party` does together. No other core has any of its shards meanwhile. Says
     /// whether the round's replies must wait for the commit point.
-    fn run_meeting(&self, party: ShardSet, round: &R, now: UnixMillis) -> bool;
+    fn run_meeting(&self, party: ShardSet, round: &R, turn: Turn) -> bool;
+
+    /// Makes a finished round whose replies wait ready for [`Self::commit`]. Calls come in any order.
+    fn assemble(&self, round: &R);
 
     /// Passes on the effects of a round whose replies wait. Calls come one at a time, in log order.
-    fn commit(&self, round: &R) -> Self::Deliveries;
+    fn commit(&self, round: &R, position: u64) -> Self::Deliveries;
 
     /// Follows each `commit` once the commit point has moved, so that a router which sees the deliveries
     /// can also collect the round that it came from.
@@ -44,6 +54,13 @@ pub trait Work<R> {
 
     /// Ends the sleep of a core.
     fn wake(&self, core: ShardId);
+}
+
+/// A round's place in the order.
+#[derive(Debug, Clone, Copy)]
+pub struct Turn {
+    pub position: u64,
+    pub now: UnixMillis,
 }
 
 /// What a shard's step leaves to be done.
@@ -61,14 +78,18 @@ pub struct Order<R> {
     cores: Box<[CoreState]>,
     /// One core at a time moves the commit point.
     committing: Padded<AtomicBool>,
+    /// One more than the number of a shard whose home is kept by a slow step elsewhere, or zero.
+    orphan: Padded<AtomicU32>,
 }
 
 #[repr(align(128))]
 struct ShardState {
     /// A core holds the shard, or it is lent to a meeting.
     taken: AtomicBool,
-    /// It has no unfinished step before this position. Only its holder writes this.
+    /// It has no step to begin before this position.
     cursor: AtomicU64,
+    /// The entry of the round whose meeting it is lent to, or zero.
+    lent_to: AtomicU64,
 }
 
 #[repr(align(128))]
@@ -82,25 +103,37 @@ struct CoreState {
 struct Padded<T>(T);
 
 impl<R> Order<R> {
-    /// Each core may have `depth` rounds between the commit point and the end of the log.
+    /// Each core may have `depth` rounds that it has not collected.
     pub fn new(cores: usize, depth: usize) -> Self {
         let log = Log::new(cores, depth);
         let idle = || ShardState {
             taken: AtomicBool::new(false),
             cursor: AtomicU64::new(log.commit_point()),
+            lent_to: AtomicU64::new(0),
         };
         Self {
             shards: (0..cores).map(|_| idle()).collect(),
             cores: (0..cores).map(|_| CoreState { asleep: AtomicBool::new(false) }).collect(),
             committing: Padded(AtomicBool::new(false)),
+            orphan: Padded(AtomicU32::new(0)),
             log,
         }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.log.depth
     }
 
     /// Whether every round has been committed.
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.log.is_empty()
+    }
+
+    /// Takes a free shard, as a core in a slow step has it, or lets go of one that was so taken.
+    #[cfg(test)]
+    pub fn set_stuck(&self, shard: ShardId, is_stuck: bool) -> bool {
+        self.shards[shard.index()].taken.swap(is_stuck, Ordering::Relaxed) != is_stuck
     }
 
     /// Wakes a core if it sleeps, after something has been left for it.

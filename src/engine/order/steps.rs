@@ -1,10 +1,15 @@
 //! Taking shards, running their steps, meetings, and moving the commit point.
 
-use super::log::Descriptor;
-use super::{Order, Work};
+use super::descriptor::{Descriptor, Progress};
+use super::log::Entry;
+use super::{Order, Turn, Work};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicBool, Ordering, fence};
 use crate::base::{ShardId, ShardSet};
+use crate::engine::meeting::Arrival;
+
+/// After passing over this many rounds, a shard's cursor is worth a write.
+const WORTH_SKIPPING: u64 = 16;
 
 /// One core's pass over some shards.
 pub(super) struct Pass<'a, R, W> {
@@ -36,23 +41,13 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
     fn hold(&mut self, shard: ShardId) {
         let state = &self.order.shards[shard.index()];
         while self.budget > 0 {
-            let cursor = state.cursor.load(Ordering::Relaxed);
-            let (position, round) = self.order.log.next_step(shard, cursor);
-            state.cursor.store(position + u64::from(round.is_some()), Ordering::Relaxed);
-            let Some(round) = round else { break };
-            if !self.order.log.claim(round, shard, position) {
-                continue;
-            }
-            self.budget -= 1;
-            let step = round.with_round(|work| self.work.run_step(shard, work, round.now()));
-            if step.holds_replies {
-                round.held.store(true, Ordering::Relaxed);
-            }
-            match step.party {
-                None => self.finish(round, 1),
-                Some(party) if is_last_to_arrive(round, party) => self.meet(round, party, shard),
-                Some(_) if injected(Fault::LenderRunsOn) => {}
-                Some(party) => return party.iter().for_each(|other| self.look_after(other)),
+            let next = self.order.log.next_step(shard, self.order.resume_at(shard));
+            state
+                .cursor
+                .store(next.map_or_else(|end| end, |it| it.position() + 1), Ordering::Relaxed);
+            let Ok(entry) = next else { break };
+            if !self.run_step(shard, entry) {
+                return;
             }
         }
         state.taken.store(false, Ordering::Release);
@@ -62,10 +57,66 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
         }
     }
 
+    /// Says whether this core still has the shard afterwards.
+    fn run_step(&mut self, shard: ShardId, entry: Entry) -> bool {
+        let (round, position) = (self.order.log.named_by(entry), entry.position());
+        let step = round.try_with_round(position, |work| {
+            let turn = Turn { position, now: round.now() };
+            round.claim(shard).then(|| self.work.run_step(shard, work, turn))
+        });
+        let Some(Some(step)) = step else { return true };
+        self.budget -= 1;
+        if step.holds_replies {
+            round.held.store(true, Ordering::Release);
+        }
+        let Some(party) = step.party else {
+            self.finish(round, 1);
+            return true;
+        };
+        // From here on a core that calls the meeting off may finish the step, so the round is held open.
+        let arrival = round.with_round(|work| {
+            self.order.shards[shard.index()].lent_to.swap(entry.0, Ordering::AcqRel);
+            self.work.meeting_of(party, work).arrive(party.len())
+        });
+        match arrival {
+            Arrival::Last => self.meet(entry, party, shard),
+            Arrival::Early if injected(Fault::LenderRunsOn) => {}
+            Arrival::Early => {
+                party.iter().for_each(|other| self.look_after(other));
+                return false;
+            }
+            Arrival::CalledOff if self.order.recall(shard, entry) => self.finish(round, 1),
+            Arrival::CalledOff => return false,
+        }
+        true
+    }
+
+    /// Lets the shards that are lent to the meeting of a round go on, if it has yet to begin.
+    pub fn call_off(&mut self, shard: ShardId, entry: Entry) {
+        let round = self.order.log.named_by(entry);
+        let party = round.try_with_round(entry.position(), |work| {
+            let party = self.work.party_to_call_off(shard, work)?;
+            self.work.meeting_of(party, work).call_off(party.len()).then_some(party)
+        });
+        for member in party.flatten().unwrap_or_default().iter() {
+            if self.order.recall(member, entry) {
+                self.order.shards[member.index()].taken.store(false, Ordering::Release);
+                self.finish(round, 1);
+                fence(Ordering::SeqCst);
+                self.look_after(member);
+            }
+        }
+    }
+
     /// Runs a meeting, hands the lent shards back, and keeps `own`.
-    fn meet(&mut self, round: &Descriptor<R>, party: ShardSet, own: ShardId) {
-        if round.with_round(|work| self.work.run_meeting(party, work, round.now())) {
-            round.held.store(true, Ordering::Relaxed);
+    fn meet(&mut self, entry: Entry, party: ShardSet, own: ShardId) {
+        let round = self.order.log.named_by(entry);
+        let turn = Turn { position: entry.position(), now: round.now() };
+        party
+            .iter()
+            .for_each(|it| self.order.shards[it.index()].lent_to.store(0, Ordering::Relaxed));
+        if round.with_round(|work| self.work.run_meeting(party, work, turn)) {
+            round.held.store(true, Ordering::Release);
         }
         let lent = || party.iter().filter(|shard| *shard != own);
         lent()
@@ -85,11 +136,15 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
     }
 
     pub fn finish(&self, round: &Descriptor<R>, steps: usize) {
-        if round.unfinished.fetch_sub(steps as u32, Ordering::AcqRel) as usize > steps {
+        if round.unfinished.fetch_sub(steps as u32, Ordering::AcqRel) as usize > steps + 1 {
             return;
         }
+        if round.held.load(Ordering::Relaxed) {
+            round.with_round(|work| self.work.assemble(work));
+        }
+        round.unfinished.store(0, Ordering::Release);
         if injected(Fault::CommitOutOfOrder) && round.held.swap(false, Ordering::Relaxed) {
-            self.work.post(round.with_round(|work| self.work.commit(work)));
+            self.work.post(round.with_round(|work| self.work.commit(work, 0)));
         }
         fence(Ordering::SeqCst);
         if !round.held.load(Ordering::Relaxed) {
@@ -100,12 +155,15 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
 
     fn commit(&self) {
         let Order { log, committing, .. } = self.order;
-        while log.committable().is_some() && try_take(&committing.0) {
+        while log.is_committable() && try_take(&committing.0) {
             let mut owners = ShardSet::default();
-            while let Some((position, round)) = log.committable() {
-                let deliveries = round.held.load(Ordering::Relaxed).then(|| {
+            while let Some(entry) = log.next_to_commit()
+                && let (round, position) = (log.named_by(entry), entry.position())
+                && let progress @ (Progress::Held | Progress::Over) = round.progress(position)
+            {
+                let deliveries = (progress == Progress::Held).then(|| {
                     owners.insert(round.owner);
-                    round.with_round(|work| self.work.commit(work))
+                    round.with_round(|work| self.work.commit(work, position))
                 });
                 log.commit_up_to(position + 1);
                 deliveries.into_iter().for_each(|deliveries| self.work.post(deliveries));
@@ -124,20 +182,32 @@ fn try_take(taken: &AtomicBool) -> bool {
     taken.compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed).is_ok()
 }
 
-fn is_last_to_arrive<R>(round: &Descriptor<R>, party: ShardSet) -> bool {
-    let arrivals = &round.arrivals[party.first().unwrap_or_default().index()];
-    let is_last = arrivals.fetch_add(1, Ordering::AcqRel) as usize + 1 == party.len();
-    if is_last {
-        arrivals.store(0, Ordering::Relaxed);
-    }
-    is_last
-}
-
 impl<R> Order<R> {
     /// Whether a shard is free and has a step to run.
     pub(super) fn is_runnable(&self, shard: ShardId) -> bool {
         let state = &self.shards[shard.index()];
-        !state.taken.load(Ordering::Acquire)
-            && self.log.next_step(shard, state.cursor.load(Ordering::Relaxed)).1.is_some()
+        if state.taken.load(Ordering::Acquire) {
+            return false;
+        }
+        let start = self.resume_at(shard);
+        let next = self.log.next_step(shard, start);
+        if let Err(end) = next
+            && end > start + WORTH_SKIPPING
+        {
+            // Behind a slow round the commit point stands still, and this search would grow.
+            state.cursor.fetch_max(end, Ordering::Relaxed);
+        }
+        next.is_ok()
+    }
+
+    pub(super) fn resume_at(&self, shard: ShardId) -> u64 {
+        self.shards[shard.index()].cursor.load(Ordering::Relaxed).max(self.log.commit_point())
+    }
+
+    /// For a meeting that has been called off. Whoever gets true has the shard, and finishes its step.
+    fn recall(&self, shard: ShardId, entry: Entry) -> bool {
+        let lent_to = &self.shards[shard.index()].lent_to;
+        lent_to.compare_exchange(entry.0, 0, Ordering::AcqRel, Ordering::Acquire).is_ok()
+            || injected(Fault::RecallsTwice)
     }
 }

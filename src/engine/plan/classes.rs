@@ -103,7 +103,7 @@ impl Planner<'_> {
 
     #[inline(always)]
     pub(super) fn add_single(&mut self, share: &mut Share, shard: ShardId, part: Part) {
-        self.round.steps[shard.index()].parts.push(part);
+        self.round.steps[shard].parts.push(part);
         self.extend_run(share, Source::Step(shard));
     }
 
@@ -141,7 +141,7 @@ impl Planner<'_> {
             narrow(round, &share.client.input.bytes, &mut part, index);
             round.shards.insert(part.key.shard);
             round.split_shards.push(part.key.shard);
-            round.steps[part.key.shard.index()].parts.push(part);
+            round.steps[part.key.shard].parts.push(part);
         }
         if whole.row.flags.has(Flag::DenyOom) && !whole.is_member() {
             round.share_refusal(whole.rank.command);
@@ -167,7 +167,7 @@ impl Planner<'_> {
             tail => tail.map(|(shards, _)| shards).unwrap_or_default(),
         };
         share.tail_singles = if meets { 0 } else { share.tail_singles + 1 };
-        let parties = || (shards | tail).iter().filter_map(|it| self.round.steps[it.index()].party);
+        let parties = || (shards | tail).iter().filter_map(|it| self.round.steps.party_of(it));
         let party = parties().fold(shards | tail, |all, more| all | more);
         let adds_nothing =
             meets && party == shards || party == tail || parties().any(|it| it == party);
@@ -190,8 +190,8 @@ impl Planner<'_> {
     pub(super) fn add_tail(&mut self, tail: Tail) {
         let steps = &mut self.round.steps;
         let mut party = tail.shards;
-        tail.shards.iter().filter_map(|shard| steps[shard.index()].party).for_each(|p| party |= p);
-        party.iter().for_each(|shard| steps[shard.index()].party = Some(party));
+        tail.shards.iter().filter_map(|shard| steps.party_of(shard)).for_each(|p| party |= p);
+        party.iter().for_each(|shard| steps[shard].party = Some(party));
         self.round.shards |= party;
         self.round.tails.push(tail);
     }

@@ -12,21 +12,24 @@
 //! The serial order of a round is therefore all steps' commands by position, then all tails'.
 
 mod classes;
+mod going_back;
 mod handover;
 mod plain;
 mod planner;
 mod round;
+mod steps;
 mod transactions;
 mod trials;
 mod visits;
 mod waiters;
 
 pub use self::handover::{HANDOVER_PATIENCE, Handover};
-pub use self::planner::{Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
+pub use self::planner::{Backlog, Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use self::round::{
-    Attachment, Certainty, Client, Input, LocalCall, Part, Relayed, Results, Round, Run, Source,
-    Step, TAIL_RANK, Tail, Task, is_between_commands,
+    Attachment, Certainty, Client, Input, LocalCall, Part, Relayed, Round, Run, Source, TAIL_RANK,
+    Tail, Task, is_between_commands,
 };
+pub use self::steps::{Assembly, Results, Step};
 pub use self::visits::{Change, Gathering, Progress};
 #[cfg(test)]
 pub use round::{Removal, Removals, Undone};

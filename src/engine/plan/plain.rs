@@ -55,7 +55,7 @@ impl Planner<'_> {
                 break;
             }
             (start, rank, last_row) = (end, rank + 1, Some(row));
-            steps[shard.index()].parts.push(Part {
+            steps[shard].parts.push(Part {
                 row,
                 frame,
                 caller,

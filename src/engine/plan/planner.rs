@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use super::round::TAIL_RANK;
+use super::round::{TAIL_RANK, WayBack};
 use super::{Client, Input, Relayed, Round, Run, Source, Tail, Task};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::control::Control;
 use crate::engine::admission::Admission;
+use crate::engine::basis::PauseScope;
 use crate::engine::context::{
     Conditions, Demand, ExclusiveTask, Names, Route, ServerState, WaiterTask,
 };
@@ -64,6 +65,24 @@ pub enum Ending {
     Halted,
 }
 
+/// What a core's overdue rounds wait for, once there are so many that no more should join them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Backlog {
+    pub shards: ShardSet,
+    pub awaits_commit: bool,
+}
+
+impl Backlog {
+    /// Behind a commit point that stands still, nothing is planned that has effects.
+    #[inline]
+    pub fn applied_to(backlog: Option<Self>, mut conditions: Conditions) -> Conditions {
+        if backlog.is_some_and(|backlog| backlog.awaits_commit) {
+            conditions.pause.get_or_insert(PauseScope::Writes);
+        }
+        conditions
+    }
+}
+
 pub struct Planner<'a> {
     pub(super) round: &'a mut Round,
     pub(super) server: &'a ServerState,
@@ -71,6 +90,7 @@ pub struct Planner<'a> {
     pub(super) map: ShardMap,
     /// Whether any key was linked when planning began.
     pub(super) has_links: bool,
+    backlog: Option<Backlog>,
     /// It has a command that must be alone.
     closed: bool,
     kind: Cell<Option<RoundKind>>,
@@ -93,6 +113,8 @@ pub(super) struct Share<'a> {
     pub(super) link: &'a mut Option<Box<Link>>,
     /// The shards of its tail, if it has begun one, and where in `joint` that starts.
     pub(super) tail: Option<(ShardSet, usize)>,
+    /// To the start of its tail.
+    pub(super) way_back: Option<WayBack>,
     /// How many of the tail's last commands need no meeting.
     pub(super) tail_singles: u8,
     /// Those of its last command that is on trial.
@@ -115,11 +137,12 @@ impl<'a> Planner<'a> {
         round: &'a mut Round,
         server: &'a ServerState,
         host: &'a dyn Host,
-        has_links: bool,
+        (has_links, backlog): (bool, Option<Backlog>),
     ) -> Self {
-        let map = round.basis.config.shard_map(round.steps.len());
-        round.conditions = Conditions::now(&round.basis, server, host);
-        Self { round, server, host, map, has_links, closed: false, kind: Cell::default() }
+        let map = round.basis.config.shard_map(round.steps.shard_count());
+        round.conditions =
+            Backlog::applied_to(backlog, Conditions::now(&round.basis, server, host));
+        Self { round, server, host, map, has_links, backlog, closed: false, kind: Cell::default() }
     }
 
     #[inline]
@@ -136,12 +159,18 @@ impl<'a> Planner<'a> {
         self.round.upkeep.push((upkeep, shard));
     }
 
+    /// Whether a shard should be given nothing that can wait.
+    pub fn is_backed_up(&self) -> impl Fn(ShardId) -> bool + use<> {
+        let shards = self.backlog.map(|backlog| backlog.shards).unwrap_or_default();
+        move |shard| shards.contains(shard)
+    }
+
     /// The round must have no command yet, and takes none after.
-    pub fn add_exclusive(&mut self, task: ExclusiveTask) {
+    pub fn add_exclusive(&mut self, task: ExclusiveTask, call_offs: u8) {
         match task {
             ExclusiveTask::Meeting(task) => self.add_tail(Tail {
                 shards: self.map.all(),
-                task: Task::Exclusive(Some(task).into()),
+                task: Task::Exclusive(Some(task).into(), call_offs),
             }),
             ExclusiveTask::Survey(subjects, task) => self.add_survey(subjects, task),
         }
@@ -184,6 +213,7 @@ impl<'a> Planner<'a> {
             session,
             link,
             tail: None,
+            way_back: None,
             tail_singles: 0,
             trial_shards: None,
             run,
@@ -196,7 +226,8 @@ impl<'a> Planner<'a> {
         self.start_run(&mut share, Source::Local, 0);
         if let Some((shards, start)) = share.tail {
             share.client.tail_shard = shards.first();
-            self.add_tail(Tail { shards, task: Task::Commands(start..self.round.joint.len()) });
+            let task = Task::Commands(start..self.round.joint.len(), self.way_back_of(&mut share));
+            self.add_tail(Tail { shards, task });
         }
         let relays = share.session.caller.is_trusted && share.client.end > share.client.input.start;
         if relays {
@@ -272,6 +303,7 @@ impl<'a> Planner<'a> {
             if FAST_PATH_HANDLES.contains(lacking)
                 && share.tail.is_none()
                 && share.trial_shards.is_none()
+                && self.backlog.is_none()
                 && share.is_ordinary()
             {
                 match lacking.contains(Needs::PERMISSION) {
@@ -354,6 +386,9 @@ impl<'a> Planner<'a> {
             if let Ok(row) = admitted
                 && !share.queues(row)
             {
+                if self.joins_backlog(share, demand.shards) {
+                    return Ending::Postponed;
+                }
                 is_split = demand.shards.len() > 1 && self.can_split(share, row, demand);
                 if self.must_follow_trial(share, row, demand)
                     || !demand.shards.is_empty()
@@ -363,15 +398,21 @@ impl<'a> Planner<'a> {
                     return share.put_off();
                 } else if row.is(Traits::BEGINS_TRANSACTION)
                     && lacking.is_empty()
+                    && self.backlog.is_none()
                     && let Some(whole) = self.gather_whole(share, end, byte_cap)
                 {
                     if self.crowds_party(share, whole.gathered.shards, whole.gathered.is_split()) {
                         self.drop_whole(&whole);
                         return share.put_off();
                     }
+                    self.note_way_back(
+                        share,
+                        whole.gathered.shards.len() > 1 && !whole.gathered.is_split(),
+                    );
                     self.add_whole(share, row, whole);
                     continue;
                 }
+                self.note_way_back(share, demand.shards.len() > 1 && !is_split);
             }
             share.note_if_settled();
             share.begin_command(end, known);
@@ -413,6 +454,14 @@ impl<'a> Planner<'a> {
         } else {
             &self.server.names
         }
+    }
+
+    /// Whether a command on `shards` would only make one more overdue round.
+    #[inline]
+    fn joins_backlog(&self, share: &Share, shards: ShardSet) -> bool {
+        self.backlog.is_some_and(|backlog| {
+            backlog.shards.intersects(shards) || backlog.awaits_commit && share.is_ordered
+        })
     }
 
     #[cold]

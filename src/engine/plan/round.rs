@@ -1,12 +1,13 @@
 //! What one core hands in per turn, and what comes back in it.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use arrayvec::ArrayVec;
 
 use super::handover::Handover;
+use super::steps::{Assembly, Results, Step, Steps, clear};
 use super::visits::Visits;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Mutex;
@@ -37,15 +38,16 @@ pub struct Input {
     pub parser: Parser,
     /// Has the bytes instead while a round runs, if a value may keep them.
     pub shared: Option<Arc<Vec<u8>>>,
-    /// Present if the first request has failed a trial.
+    /// Present if the first request has been in a round before.
     pub retry: Option<Box<Retry>>,
 }
 
-/// What the failed trials of a connection's next command have shown.
+/// What earlier tries of a connection's next command have shown.
 #[derive(Debug, Default)]
 pub struct Retry {
     pub(super) shards: ShardSet,
     pub(super) trials: u8,
+    pub(super) call_offs: u8,
 }
 
 impl Input {
@@ -78,8 +80,7 @@ pub struct Round {
     /// Each state that a client is in for some of its commands, with the client's index.
     pub callers: Vec<(Caller, usize)>,
     pub words: Words,
-    /// One for each shard.
-    pub steps: Box<[Step]>,
+    pub steps: Steps,
     pub visits: Visits,
     pub tails: Vec<Tail>,
     /// The commands of all tails.
@@ -106,13 +107,15 @@ pub struct Round {
     pub local_calls: Vec<LocalCall>,
     /// The share of this server's primary, whose bytes are passed on when the round is committed.
     pub relay: Option<Relayed>,
-    /// Where the journal ended once it had the round's writes, if there were any.
+    pub assembly: Mutex<Assembly>,
+    /// Where the journal ended once the round was committed, if it was held and the journal is on.
     pub written: OnceLock<Offsets>,
     /// Set as it is committed, if its writes have invalidated what other connections cache.
     pub handover: OnceLock<Arc<Handover>>,
     #[cfg(test)]
     pub removals: Removals,
-    /// For the simulator: each connection whose trial has failed, and how many of its commands stand.
+    /// For the simulator: each connection that has gone back, and how many of its commands stand. A
+    /// blocked one has none.
     #[cfg(test)]
     pub undone: Undone,
     /// How many commands and parts there are.
@@ -126,7 +129,7 @@ pub struct Round {
 pub type Removals = Arc<Mutex<Vec<Removal>>>;
 
 #[cfg(test)]
-pub type Undone = Arc<Mutex<Vec<(usize, usize)>>>;
+pub type Undone = Arc<Mutex<Vec<(usize, Option<usize>)>>>;
 
 #[cfg(test)]
 #[derive(Debug, Clone)]
@@ -163,6 +166,13 @@ pub struct Client {
     pub waiter: OnceLock<Arc<Waiter>>,
     /// The command that has been undone, and the shards that it lacked.
     pub failed_trial: OnceLock<Box<(Rank, ShardSet)>>,
+    /// Some of its commands have been taken out again.
+    pub has_gone_back: bool,
+    /// Its steps have found that its replies must wait for the commit point, and then for the file.
+    pub awaits_commit: AtomicBool,
+    pub awaits_file: AtomicBool,
+    /// Its router has answered it ahead of the round.
+    pub is_answered: AtomicBool,
 }
 
 /// A connection's share as it was before one of its commands.
@@ -173,6 +183,17 @@ pub(super) struct Resumption {
     pub start: usize,
     pub commands: usize,
     pub ordered: usize,
+}
+
+/// How a connection's tail can be taken out of its round.
+#[derive(Debug)]
+pub struct WayBack {
+    /// In [`Round::clients`].
+    pub(super) client: usize,
+    pub(super) resumption: Resumption,
+    /// The first of [`Round::runs`] that goes with it.
+    pub(super) run: usize,
+    pub(super) local_calls: Range<usize>,
 }
 
 /// Whether a command is sure to take effect in its round.
@@ -232,18 +253,6 @@ pub enum Attachment {
     },
 }
 
-/// What one shard does in a round.
-#[derive(Default)]
-#[repr(align(128))]
-pub struct Step {
-    pub parts: Vec<Part>,
-    pub results: Mutex<Results>,
-    /// The shards that it then meets.
-    pub party: Option<ShardSet>,
-    /// Used on the step of a party's first shard.
-    pub meeting_results: Mutex<Results>,
-}
-
 /// Work for a meeting.
 pub struct Tail {
     pub shards: ShardSet,
@@ -252,20 +261,10 @@ pub struct Tail {
 
 pub enum Task {
     /// A connection's commands from its first joint one on, in [`Round::joint`].
-    Commands(Range<usize>),
+    Commands(Range<usize>, Option<WayBack>),
     Waiter(Arc<Waiter>, WaiterTask, Rank),
-    /// Taken out when it runs.
-    Exclusive(Mutex<Option<AllShardsTask>>),
-}
-
-#[derive(Debug, Default)]
-pub struct Results {
-    pub replies: Replies,
-    /// Where each part's reply ends.
-    pub ends: Vec<usize>,
-    pub effects: Effects,
-    /// The round was planned on an older basis, so nothing was run.
-    pub stale: bool,
+    /// Taken out when it runs. With how often its meeting has been called off.
+    Exclusive(Mutex<Option<AllShardsTask>>, u8),
 }
 
 /// Consecutive replies of one client that come from one place.
@@ -319,7 +318,7 @@ impl Round {
             clients: Vec::new(),
             callers: Vec::new(),
             words: Words::default(),
-            steps: (0..shards).map(|_| Step::default()).collect(),
+            steps: Steps::new(shards),
             visits: Visits::default(),
             tails: Vec::new(),
             joint: Vec::new(),
@@ -334,6 +333,7 @@ impl Round {
             carried: Vec::new(),
             local_calls: Vec::new(),
             relay: None,
+            assembly: Mutex::default(),
             written: OnceLock::new(),
             handover: OnceLock::new(),
             #[cfg(test)]
@@ -345,9 +345,23 @@ impl Round {
         }
     }
 
+    /// Ends its planning.
+    #[inline]
+    pub fn close(&mut self) {
+        self.steps.provide(self.shards);
+    }
+
+    /// Of its steps, and of its meetings.
+    pub fn all_results(&self) -> impl Iterator<Item = &Mutex<Results>> {
+        self.shards.iter().flat_map(|shard| {
+            let Step { results, party, meeting_results, .. } = &self.steps[shard];
+            std::iter::once(results).chain(party.map(|_| meeting_results))
+        })
+    }
+
     /// The shard on whose step a tail's results are.
     pub fn host_of(&self, tail_shard: ShardId) -> ShardId {
-        self.steps[tail_shard.index()].party.and_then(|party| party.first()).unwrap_or(tail_shard)
+        self.steps.party_of(tail_shard).and_then(|party| party.first()).unwrap_or(tail_shard)
     }
 
     /// For the split command that was planned last, if it may need memory.
@@ -389,12 +403,12 @@ impl Round {
 
     /// Whether the shards skipped it.
     pub fn is_stale(&mut self) -> bool {
-        self.shards.iter().any(|shard| self.steps[shard.index()].results().stale)
+        self.shards.iter().any(|shard| self.steps[shard].results().stale)
     }
 
     /// Whether a step's commands can be refused even if the other steps run.
     pub fn can_refuse(&self, shard: ShardId) -> bool {
-        let Step { party, parts, .. } = &self.steps[shard.index()];
+        let Step { party, parts, .. } = &self.steps[shard];
         let is_refusable = |part: &Part| {
             let may_be_split = matches!(part.row.route, Route::EachKey(_) | Route::EachShard(_))
                 && !injected(Fault::WithdrawsSplitWrite);
@@ -409,7 +423,7 @@ impl Round {
 
     /// Answers all of a step's commands with an error, instead of running them.
     pub fn refuse(&self, shard: ShardId, error: &CmdError) {
-        let step = &self.steps[shard.index()];
+        let step = &self.steps[shard];
         let Results { replies, ends, .. } = &mut *lock(&step.results);
         for _ in &step.parts {
             replies.error(error.text(""));
@@ -420,13 +434,9 @@ impl Round {
     /// Makes it empty, keeping its allocations.
     pub fn clear(&mut self) {
         for shard in std::mem::take(&mut self.shards).iter() {
-            let step = &mut self.steps[shard.index()];
-            clear(&mut step.parts);
-            step.results().clear();
-            if step.party.take().is_some() {
-                step.meeting_results().clear();
-            }
+            self.steps[shard].clear();
         }
+        self.assembly.get_mut().expect("a panic ends the process").clear();
         self.upkeep.clear();
         self.clients.clear();
         self.callers.clear();
@@ -463,32 +473,4 @@ impl AsRef<KeyHint> for Part {
     fn as_ref(&self) -> &KeyHint {
         &self.key
     }
-}
-
-impl Step {
-    #[inline]
-    pub fn results(&mut self) -> &mut Results {
-        self.results.get_mut().expect("a panic ends the process")
-    }
-
-    pub fn meeting_results(&mut self) -> &mut Results {
-        self.meeting_results.get_mut().expect("a panic ends the process")
-    }
-}
-
-impl Results {
-    #[inline]
-    fn clear(&mut self) {
-        self.replies.clear();
-        clear(&mut self.ends);
-        self.effects.clear();
-        self.stale = false;
-    }
-}
-
-/// Also gives back what a command with very many keys made it allocate.
-#[inline]
-fn clear<T>(list: &mut Vec<T>) {
-    list.clear();
-    list.shrink_to(4096);
 }

@@ -7,12 +7,10 @@
 
 use super::Part;
 use super::planner::{Planner, Share};
-use super::round::{Certainty, Client, Resumption, Round};
-use crate::base::ShardSet;
+use super::round::{Certainty, Client, Resumption};
 use crate::base::fault::{Fault, injected};
 use crate::engine::context::{Demand, Route, Row};
-use crate::engine::keyspace::Rank;
-use crate::protocol::resp::{Args, Parser};
+use crate::protocol::resp::Args;
 use crate::protocol::spec::{Flag, Traits};
 
 /// After so many trials a command gets every shard, since it may build other keys each time.
@@ -77,31 +75,5 @@ impl Planner<'_> {
         } else if share.trial_shards.is_some() {
             part.certainty = Certainty::AfterTrial;
         }
-    }
-}
-
-impl Round {
-    /// For a finished round: takes a command whose trial has failed out of it, with all that followed
-    /// from its connection. Says whether there was one.
-    #[inline]
-    pub fn take_back_failed_trial(&mut self, client: usize) -> bool {
-        let client = &mut self.clients[client];
-        let earlier = client.input.retry.take();
-        let Some(failure) = client.failed_trial.take() else {
-            client.input.retry = earlier.filter(|_| client.commands == 0);
-            return false;
-        };
-        let (rank, lacked): (Rank, ShardSet) = *failure;
-        let at = self.resumptions.partition_point(|one| one.rank < rank.command % super::TAIL_RANK);
-        let Resumption { start, commands, ordered, .. } = self.resumptions[at];
-        (client.end, client.commands, client.ordered) = (start, commands, ordered);
-        (client.input.parser, client.returned_session) = (Parser::default(), None);
-        let retry =
-            client.input.retry.insert(earlier.filter(|_| commands == 0).unwrap_or_default());
-        retry.shards |= lacked;
-        retry.trials += 1;
-        #[cfg(test)]
-        crate::base::sync::lock(&self.undone).push((client.token, commands));
-        true
     }
 }

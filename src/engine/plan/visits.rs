@@ -95,7 +95,8 @@ impl Planner<'_> {
         };
         let attachment = Attachment::Visit(round.visits.commands.len() as u16);
         round.visits.commands.push((progress, whole.attachment));
-        round.steps.iter_mut().for_each(|step| step.parts.push(Part { attachment, ..whole }));
+        ShardId::all(count)
+            .for_each(|shard| round.steps[shard].parts.push(Part { attachment, ..whole }));
         round.split_shards.extend(ShardId::all(count));
         (round.shards, round.size) = (self.map.all(), round.size + count);
         self.start_run(share, Source::Split(Merge::First), count as u32);

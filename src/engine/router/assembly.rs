@@ -1,4 +1,4 @@
-//! Puts a finished round's replies back in each connection's request order.
+//! Puts a round's replies back in each connection's request order.
 
 use std::ops::Range;
 
@@ -6,6 +6,33 @@ use crate::base::ShardId;
 use crate::engine::context::Merge;
 use crate::engine::plan::{Results, Round, Run, Source};
 use crate::protocol::resp::{Item, Piece, Reader};
+
+/// A round, with those of its results that are in.
+pub(super) trait Outcome {
+    fn round(&self) -> &Round;
+
+    fn of_step(&mut self, shard: ShardId) -> Option<&Results>;
+
+    fn of_meeting(&mut self, host: ShardId) -> Option<&Results>;
+}
+
+/// For one that is finished.
+impl Outcome for Round {
+    #[inline]
+    fn round(&self) -> &Round {
+        self
+    }
+
+    #[inline]
+    fn of_step(&mut self, shard: ShardId) -> Option<&Results> {
+        Some(self.steps[shard].results())
+    }
+
+    #[inline]
+    fn of_meeting(&mut self, host: ShardId) -> Option<&Results> {
+        Some(self.steps[host].meeting_results())
+    }
+}
 
 /// How far one [`Results`] has been read. Each is read once, from front to back.
 #[derive(Debug, Clone, Copy, Default)]
@@ -24,58 +51,54 @@ impl Cursor {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Assembler {
     local: Cursor,
-    steps: Box<[Cursor]>,
-    meetings: Box<[Cursor]>,
+    /// By shard, for its step and for the meeting that it hosts.
+    shards: Vec<[Cursor; 2]>,
     next_split_part: usize,
     /// The replies of the parts of one split command.
     parts: Vec<(ShardId, Range<usize>)>,
 }
 
 impl Assembler {
-    pub fn new(shards: usize) -> Self {
-        let cursors = || vec![Cursor::default(); shards].into();
-        let local = Cursor::default();
-        Self { local, steps: cursors(), meetings: cursors(), next_split_part: 0, parts: Vec::new() }
-    }
-
     pub fn begin(&mut self, round: &Round) {
         (self.local, self.next_split_part) = Default::default();
-        for shard in round.shards.iter() {
-            (self.steps[shard.index()], self.meetings[shard.index()]) = Default::default();
+        if !round.clients.is_empty() {
+            self.shards.resize(round.steps.shard_count(), Default::default());
+            round.shards.iter().for_each(|shard| self.shards[shard.index()] = Default::default());
         }
     }
 
-    /// Gives the replies of a client to `take`, unless they are not `wanted`. Every client of the
-    /// round must be passed, in order.
+    /// Gives the replies of a client to `take`, unless they are not `wanted`. They may be wanted only
+    /// if all are in. Every client of the round must be passed, in order.
     #[inline]
     pub fn replies(
         &mut self,
-        round: &mut Round,
+        outcome: &mut impl Outcome,
         client: usize,
         wanted: bool,
         mut take: impl FnMut(Piece),
     ) {
-        for index in round.clients[client].runs.clone() {
-            let Run { source, count, muted } = round.runs[index];
+        for index in outcome.round().clients[client].runs.clone() {
+            let Run { source, count, muted } = outcome.round().runs[index];
             let (cursor, results) = match source {
-                Source::Step(shard) => {
-                    (&mut self.steps[shard.index()], round.steps[shard.index()].results())
-                }
-                Source::Local => (&mut self.local, &mut round.local),
+                Source::Step(shard) => (&mut self.shards[shard.index()][0], outcome.of_step(shard)),
+                Source::Local => (&mut self.local, Some(&outcome.round().local)),
                 Source::Tail => {
+                    let round = outcome.round();
                     let host = round.host_of(round.clients[client].tail_shard.unwrap_or_default());
-                    (&mut self.meetings[host.index()], round.steps[host.index()].meeting_results())
+                    (&mut self.shards[host.index()][1], outcome.of_meeting(host))
                 }
                 Source::Split(merge) => {
-                    self.gather_parts(round, count as usize);
+                    self.gather_parts(outcome, count as usize);
                     if wanted && !muted {
-                        self.merge_parts(round, merge, &mut take);
+                        self.merge_parts(outcome, merge, &mut take);
                     }
                     continue;
                 }
             };
+            let Some(results) = results else { continue };
             let range = cursor.advance(results, count as usize);
             if wanted && !muted {
                 cursor.reader.read(&results.replies, range, &mut take);
@@ -83,49 +106,53 @@ impl Assembler {
         }
     }
 
-    fn gather_parts(&mut self, round: &mut Round, count: usize) {
+    fn gather_parts(&mut self, outcome: &mut impl Outcome, count: usize) {
         self.parts.clear();
-        for &shard in &round.split_shards[self.next_split_part..][..count] {
-            let results = round.steps[shard.index()].results();
-            self.parts.push((shard, self.steps[shard.index()].advance(results, 1)));
+        for index in self.next_split_part..self.next_split_part + count {
+            let shard = outcome.round().split_shards[index];
+            if let Some(results) = outcome.of_step(shard) {
+                self.parts.push((shard, self.shards[shard.index()][0].advance(results, 1)));
+            }
         }
         self.next_split_part += count;
     }
 
-    fn merge_parts(&mut self, round: &mut Round, merge: Merge, take: &mut impl FnMut(Piece)) {
-        // Parts fail alike, unless one was refused behind a busy script.
-        let has_failed = |(shard, range): &&(ShardId, Range<usize>)| {
-            round.steps[shard.index()].results().replies.peek(range.clone()).starts_with(b"-")
-        };
-        let first_reply = || self.parts.iter().find(|(_, range)| !range.is_empty());
-        let Some((shard, first)) = self.parts.iter().find(has_failed).or_else(first_reply).cloned()
-        else {
-            return;
-        };
-        let first_replies = &round.steps[shard.index()].results().replies;
-        let marker = first_replies.peek(first.clone()).first().copied();
-        let (Merge::Sum | Merge::Concatenate, Some(marker @ (b':' | b'*'))) = (merge, marker)
-        else {
-            return self.steps[shard.index()].reader.read(first_replies, first, take);
-        };
-
-        // Each part begins with a number, which is a count or a length. What follows is its body.
-        let mut total = 0;
+    fn merge_parts(
+        &mut self,
+        outcome: &mut impl Outcome,
+        merge: Merge,
+        take: &mut impl FnMut(Piece),
+    ) {
+        let (mut chosen, mut marker, mut total) = (None, None, 0);
+        // Each part begins with a number, if they are to be merged. What follows is its body.
         for (shard, range) in &mut self.parts {
-            let mut reply = round.steps[shard.index()].results().replies.peek(range.clone());
-            match Item::take(&mut reply) {
-                Some(Item::Integer(count)) => total += count,
-                Some(Item::Array(len)) => total += len as i64,
-                _ => {}
+            let Some(results) = outcome.of_step(*shard) else { continue };
+            let mut reply = results.replies.peek(range.clone());
+            let Some(&first) = reply.first() else { continue };
+            // Parts fail alike, unless one was refused behind a busy script.
+            if first == b'-' || merge == Merge::First && chosen.is_none() {
+                chosen = Some((*shard, range.clone()));
+            } else if merge != Merge::First {
+                match Item::take(&mut reply) {
+                    Some(Item::Integer(count)) => total += count,
+                    Some(Item::Array(len)) => total += len as i64,
+                    _ => chosen = chosen.or(Some((*shard, range.clone()))),
+                }
+                (range.start, marker) = (range.end - reply.len(), Some(first));
             }
-            range.start = range.end - reply.len();
         }
-        for piece in [&[marker], itoa::Buffer::new().format(total).as_bytes(), b"\r\n"] {
-            take(Piece::Copied(piece));
+        match (chosen, marker) {
+            (Some(only), _) => self.parts.splice(.., [only]).for_each(drop),
+            (None, Some(marker)) => {
+                for piece in [&[marker], itoa::Buffer::new().format(total).as_bytes(), b"\r\n"] {
+                    take(Piece::Copied(piece));
+                }
+            }
+            (None, None) => {}
         }
         for (shard, body) in self.parts.drain(..).filter(|(_, body)| !body.is_empty()) {
-            let replies = &round.steps[shard.index()].results().replies;
-            self.steps[shard.index()].reader.read(replies, body, &mut *take);
+            let Some(results) = outcome.of_step(shard) else { continue };
+            self.shards[shard.index()][0].reader.read(&results.replies, body, &mut *take);
         }
     }
 }

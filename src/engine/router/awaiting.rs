@@ -78,7 +78,8 @@ impl Router {
             connection.outbox.push(Piece::Copied(&reply.wire()), &mut self.pool);
         }
         // A job may have written for it, as that of `MIGRATE` does, and `WAIT` must cover that.
-        if let Some(Awaited::Job(_)) = connection.session.awaited.take() {
+        let is_job = matches!(connection.session.awaited.take(), Some(Awaited::Job(_)));
+        if is_job {
             connection.session.written = self.server.journal.lock().offsets();
         }
         connection.publish_session();
@@ -87,6 +88,9 @@ impl Router {
         if connection.unread() > 0 && !has_gone {
             connection.phase = Phase::Ready;
             self.ready.push_back(token);
+        }
+        if is_job {
+            self.hold_for_all_of_file(token);
         }
         self.flag(token);
         true

@@ -14,7 +14,7 @@ use crate::protocol::resp::{Piece, Protocol};
 const KEPT_FOR_PUSHES: usize = 64 << 10;
 
 impl Router {
-    pub fn on_delivery(&mut self, delivery: Delivery) {
+    pub(super) fn on_delivery(&mut self, delivery: Delivery) {
         match delivery {
             Delivery::Notice(recipient, notice) => self.on_notice(recipient, notice),
             // They are fed in every turn.

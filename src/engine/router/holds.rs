@@ -3,11 +3,14 @@
 //! A connection that is held takes part in no round. Otherwise a long pipeline would always have a
 //! new hold before the last one had ended.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::deliveries::addressee;
 use super::{POSTPONED_INTERVAL, Router, occupant};
+use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardSet};
+use crate::engine::commit::Deliveries;
 use crate::engine::keyspace::Recipient;
 use crate::engine::plan::{HANDOVER_PATIENCE, Handover};
 
@@ -15,6 +18,8 @@ use crate::engine::plan::{HANDOVER_PATIENCE, Handover};
 pub(super) enum Hold {
     /// The keys that it has flushed must be freed.
     Freeing,
+    /// The append-only file must have reached this offset.
+    File(u64),
     /// The invalidations that it has caused must be on their way, or the time must have come.
     Invalidations(Arc<Handover>, MonoMillis),
 }
@@ -22,6 +27,8 @@ pub(super) enum Hold {
 #[derive(Default)]
 pub(super) struct Holds {
     list: Vec<(Recipient, Hold)>,
+    /// Deliveries, oldest first, each with the offset that the file must have reached.
+    delayed: VecDeque<(u64, Deliveries)>,
     /// The tokens of those that have a request.
     pub ready: Vec<usize>,
     /// Those whose invalidations this core has put in outboxes since it last submitted its sends.
@@ -33,10 +40,11 @@ impl Holds {
     #[inline]
     pub fn deadline(&self, now: MonoMillis) -> Option<MonoMillis> {
         let deadline = |(_, hold): &(_, Hold)| match hold {
-            Hold::Freeing => now + POSTPONED_INTERVAL,
-            Hold::Invalidations(_, deadline) => *deadline,
+            Hold::Freeing => Some(now + POSTPONED_INTERVAL),
+            Hold::File(_) => None,
+            Hold::Invalidations(_, deadline) => Some(*deadline),
         };
-        self.list.iter().map(deadline).min()
+        self.list.iter().filter_map(deadline).min()
     }
 }
 
@@ -45,6 +53,44 @@ impl Router {
         let connection = occupant(&mut self.connections, token);
         connection.holds += 1;
         self.holds.list.push((connection.info.recipient, hold));
+    }
+
+    /// For output that reflects the journal up to `offset`.
+    #[inline]
+    pub(super) fn hold_for_file(&mut self, token: usize, offset: u64) {
+        if offset > self.server.journal.release.offset() && !injected(Fault::ReplyBeforeFile) {
+            self.hold_output(token, Hold::File(offset));
+        }
+    }
+
+    /// For output that may reflect all that has been committed.
+    pub(super) fn hold_for_all_of_file(&mut self, token: usize) {
+        self.server.journal.unreleased_end().inspect(|end| self.hold_for_file(token, *end));
+    }
+
+    /// The least that the append-only file must reach for something here to go on.
+    #[inline]
+    pub fn awaited_offset(&self) -> Option<u64> {
+        let of_file = |(_, hold): &(_, Hold)| {
+            if let Hold::File(offset) = hold { Some(*offset) } else { None }
+        };
+        let delayed = self.holds.delayed.front().map(|(offset, _)| *offset);
+        self.holds.list.iter().filter_map(of_file).chain(delayed).min()
+    }
+
+    /// Passes them on in order, each once the append-only file has all that it could reflect.
+    #[inline]
+    pub fn on_deliveries(&mut self, mut deliveries: Deliveries) {
+        deliveries.retain(|delivery| !delivery.is_signal());
+        if !deliveries.is_empty() {
+            let offset = self.server.journal.unreleased_end().unwrap_or(0);
+            self.holds.delayed.push_back((offset, deliveries));
+        }
+        while let Some((_, due)) =
+            self.holds.delayed.pop_front_if(|it| it.0 <= self.server.journal.release.offset())
+        {
+            due.into_iter().for_each(|delivery| self.on_delivery(delivery));
+        }
     }
 
     pub(super) fn hold_writer(&mut self, writer: Recipient, handover: &Arc<Handover>) {
@@ -64,9 +110,7 @@ impl Router {
     /// has not taken is not waited for. Says which other cores must be given a turn.
     pub fn confirm_handovers(&mut self) -> ShardSet {
         let mut homes = ShardSet::default();
-        if !self.holds_output {
-            self.holds.unconfirmed.drain(..).for_each(|handover| homes |= handover.confirm());
-        }
+        self.holds.unconfirmed.drain(..).for_each(|handover| homes |= handover.confirm());
         homes.remove(self.id);
         homes
     }
@@ -95,6 +139,7 @@ impl Router {
     fn is_over(&self, hold: &Hold) -> bool {
         match hold {
             Hold::Freeing => !self.server.memory.is_flushing(),
+            Hold::File(offset) => *offset <= self.server.journal.release.offset(),
             Hold::Invalidations(handover, deadline) => handover.is_done() || *deadline <= self.now,
         }
     }

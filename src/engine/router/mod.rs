@@ -11,6 +11,7 @@ mod deliveries;
 mod holds;
 mod intake;
 mod moves;
+mod overdue;
 mod replication;
 mod rounds;
 mod tasks;
@@ -26,11 +27,12 @@ use self::connection::{Connection, Phase};
 use self::holds::Holds;
 pub use self::moves::{Activity, Carried};
 use self::replication::Links;
+use self::rounds::Obstacles;
 use self::tasks::Tasks;
 use crate::base::ShardId;
 use crate::engine::context::{RouterTally, ServerState, Traffic};
 use crate::engine::keyspace::Recipient;
-use crate::engine::plan::STRANGER_LIMIT;
+use crate::engine::plan::{Backlog, STRANGER_LIMIT};
 use crate::engine::prelude::*;
 use crate::engine::session::{ClientInfo, Peer, Role, Session};
 use crate::storage::heap::Exemption;
@@ -69,9 +71,9 @@ pub struct Router {
     ready: VecDeque<usize>,
     /// Connections that may need an action.
     flagged: VecDeque<usize>,
-    /// Connections whose next command must wait, and what [`Self::hold`] was for them.
+    /// Connections whose next command must wait, and what was in their way.
     postponed: Vec<usize>,
-    postponed_under: (Option<u64>, bool),
+    postponed_under: Obstacles,
     holds: Holds,
     /// The limit that its connections were charged under, and the evictions that it has acted on.
     client_memory_limit: Option<usize>,
@@ -83,8 +85,7 @@ pub struct Router {
     tasks_are_owed: bool,
     awaiting: Awaiting,
     links: Links,
-    /// Nothing may be sent until the append-only file has been synced.
-    pub holds_output: bool,
+    pub backlog: Option<Backlog>,
     pool: Pool,
     assembler: Assembler,
 }
@@ -94,14 +95,14 @@ impl Router {
         Self {
             id,
             basis: server.basis.current(),
-            assembler: Assembler::new(server.routers.len()),
+            assembler: Assembler::default(),
             server,
             now: MonoMillis::default(),
             connections: Vec::new(),
             ready: VecDeque::new(),
             flagged: VecDeque::new(),
             postponed: Vec::new(),
-            postponed_under: (None, false),
+            postponed_under: Obstacles::default(),
             holds: Holds::default(),
             client_memory_limit: None,
             evictions_seen: 0,
@@ -110,7 +111,7 @@ impl Router {
             tasks_are_owed: false,
             awaiting: Awaiting::default(),
             links: Links::default(),
-            holds_output: false,
+            backlog: None,
             pool: Pool::default(),
         }
     }
@@ -237,7 +238,7 @@ impl Router {
     #[inline]
     pub fn next_action(&mut self) -> Option<Action> {
         loop {
-            let token = *self.flagged.front().filter(|_| !self.holds_output)?;
+            let token = *self.flagged.front()?;
             let connection = occupant(&mut self.connections, token);
             if connection.paused != connection.should_pause(&self.basis) {
                 connection.paused = !connection.paused;
@@ -297,21 +298,21 @@ impl Router {
         self.tasks.next_deadline().into_iter().chain(look_again).chain(self.awaiting.deadline).min()
     }
 
-    /// Gives connections what has become ready for them outside any round. Says whether that may
-    /// have been a part of the journal.
+    /// Gives connections what has become ready for them outside any round.
     #[inline]
-    pub fn tend(&mut self) -> bool {
+    pub fn tend(&mut self) {
         if self.has_holds() {
             self.release_holds();
         }
         self.answer_awaiting();
-        self.feed_replicas()
+        self.feed_replicas();
+        self.tend_primary();
     }
 
     /// Whether it has work although no connection has a request.
     #[inline]
     pub fn wants_turn(&self) -> bool {
-        self.holds_output || self.links.wants_turn || self.has_exemptions()
+        self.links.wants_turn || self.has_exemptions()
     }
 
     #[inline]

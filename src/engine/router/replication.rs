@@ -68,12 +68,11 @@ impl Router {
         self.server.services.replication.on_closed(&self.server, info, session.role, self.now);
     }
 
-    /// Gives replicas what is next for them, and says whether there are any.
+    /// Gives replicas what is next for them.
     #[inline]
-    pub(super) fn feed_replicas(&mut self) -> bool {
+    pub(super) fn feed_replicas(&mut self) {
         self.links.wants_turn = false;
         (0..self.links.replicas.len()).for_each(|index| self.feed(self.links.replicas[index]));
-        !self.links.replicas.is_empty()
     }
 
     fn feed(&mut self, token: usize) {
@@ -93,7 +92,11 @@ impl Router {
             connection.info.active_at.set(self.now.0);
         }
         connection.takes_snapshot = phase == Phase::Receiving;
-        let has_news = connection.unsent() > before || connection.session.closing;
+        let has_more = connection.unsent() > before;
+        let has_news = has_more || connection.session.closing;
+        if has_more {
+            self.hold_for_all_of_file(token);
+        }
         self.check_output(token, false);
         if has_news {
             self.flag(token);
@@ -102,7 +105,7 @@ impl Router {
 
     /// Closes a link that has been replaced or halted, and answers a request for its offset.
     #[inline]
-    pub fn tend_primary(&mut self) {
+    pub(super) fn tend_primary(&mut self) {
         let Some(token) = self.links.primary else { return };
         self.refresh_basis();
         let connection = occupant(&mut self.connections, token);
@@ -151,6 +154,7 @@ impl Router {
             occupant(&mut self.connections, token)
         {
             connection.outbox.push(Piece::Copied(&request), &mut self.pool);
+            self.hold_for_all_of_file(token);
             self.flag(token);
         }
     }

@@ -1,12 +1,13 @@
 //! Putting a router's connections into rounds, and taking them out again with their replies.
 
+use super::assembly::Outcome;
 use super::connection::{Connection, Phase};
 use super::holds::Hold;
 use super::{Router, occupant};
 use crate::base::sync::{Ordering, lock};
 use crate::engine::context::Traffic;
-use crate::engine::plan::{Client, Ending, Planner, Round};
-use crate::engine::session::Role;
+use crate::engine::plan::{Backlog, Client, Ending, Planner, Round};
+use crate::engine::session::{Role, Session};
 use crate::protocol::resp::Parser;
 
 /// A pipeline that takes many short rounds has its replies sent once there are this many bytes.
@@ -14,6 +15,18 @@ const GATHERED_LEN: usize = 4096;
 
 /// A round is closed once it has had to leave out this many connections, each of which is parsed again.
 const MOST_ASIDE: usize = 16;
+
+/// How many bytes of its primary's stream a replica may have applied that its own file lacks.
+const PRIMARY_LEAD: u64 = 16 << 20;
+
+/// What may make a connection's next command wait.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Obstacles {
+    /// By the version of the basis.
+    pause: Option<u64>,
+    is_busy: bool,
+    backlog: Option<Backlog>,
+}
 
 impl Router {
     #[inline]
@@ -23,7 +36,7 @@ impl Router {
 
     #[inline]
     pub fn has_tasks(&self) -> bool {
-        self.tasks.has_any()
+        self.tasks.has_any() && self.backlog.is_none()
     }
 
     #[inline]
@@ -33,10 +46,10 @@ impl Router {
 
     /// Fills a round from the connections that are ready, and the tasks of those that are blocked.
     pub fn plan(&mut self, planner: &mut Planner) {
-        if planner.conditions().is_busy {
+        if planner.conditions().is_busy || self.backlog.is_some() {
             return self.plan_requests(planner);
         } else if let Some(task) = self.tasks.exclusive.pop_front() {
-            return planner.add_exclusive(task);
+            return planner.add_exclusive(task, std::mem::take(&mut self.tasks.call_offs));
         } else if !self.tasks_are_owed {
             self.plan_requests(planner);
         }
@@ -95,6 +108,10 @@ impl Router {
         if is_stale {
             self.tasks.rewind(round);
         } else {
+            if !round.tails.is_empty() {
+                round.take_back_called_off();
+                self.tasks.take_back_tails(round, false);
+            }
             self.assembler.begin(round);
             if !round.local_calls.is_empty() {
                 let tally = &mut lock(&self.tally().commands);
@@ -102,7 +119,12 @@ impl Router {
             }
         }
         for index in 0..round.clients.len() {
-            if is_stale {
+            if *round.clients[index].is_answered.get_mut() {
+                if !is_stale {
+                    self.assembler.replies(round, index, false, |_| {});
+                }
+                continue;
+            } else if is_stale {
                 self.rewind(&mut round.clients[index]);
             } else {
                 self.deliver(round, index);
@@ -132,15 +154,31 @@ impl Router {
         if is_undone {
             self.rewind(client);
         }
-        let (token, connection) = (client.token, occupant(&mut self.connections, client.token));
+        let returned = client.returned_session.and_then(|at| lock(&round.carried[at]).take());
+        self.account(client, returned);
+        let (token, awaits_file) = (client.token, *client.awaits_file.get_mut());
+        if let Some(written) = round.written.get() {
+            let session = &mut occupant(&mut self.connections, token).session;
+            session.written = *written;
+            // The primary gets no replies, and waits only so that it cannot outrun the disk.
+            let lead = if session.caller.is_trusted { PRIMARY_LEAD } else { 0 };
+            if awaits_file {
+                self.hold_for_file(token, written.aof.saturating_sub(lead));
+            }
+        }
+        self.pass_replies(round, index);
+    }
+
+    /// Brings a connection up to date with its commands, of which the last has `returned` its session.
+    #[inline]
+    pub(super) fn account(&mut self, client: &mut Client, returned: Option<Session>) {
+        let connection = occupant(&mut self.connections, client.token);
         client.input.start = client.end;
         let info = &connection.info;
         info.active_at.set(self.now.0);
         connection.awaited_replies += client.ordered;
         if client.session_before.is_some() {
-            if let Some(returned) =
-                client.returned_session.and_then(|at| lock(&round.carried[at]).take())
-            {
+            if let Some(returned) = returned {
                 connection.session = returned;
                 connection.session.end_asking();
             }
@@ -161,15 +199,17 @@ impl Router {
             info.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
             self.server.routers[self.id.index()].count(Traffic::Commands, client.commands);
         }
-        if let Some(written) = round.written.get() {
-            connection.session.written = *written;
-        }
+    }
 
+    #[inline]
+    pub(super) fn pass_replies(&mut self, outcome: &mut impl Outcome, index: usize) {
+        let (round, client) = (outcome.round(), &outcome.round().clients[index]);
+        let (token, connection) = (client.token, occupant(&mut self.connections, client.token));
         connection.last_reply_muted =
             round.runs[client.runs.clone()].last().is_some_and(|run| run.muted);
-        let overflowed = client.room.as_mut().is_some_and(|room| *room.get_mut() == 0);
+        let overflowed = client.room.as_ref().is_some_and(|room| room.load(Ordering::Relaxed) == 0);
         let is_wanted = !connection.dropped && !overflowed && !connection.session.caller.is_trusted;
-        self.assembler.replies(round, index, is_wanted, |piece| {
+        self.assembler.replies(outcome, index, is_wanted, |piece| {
             connection.outbox.push(piece, &mut self.pool);
         });
         if connection.info.has_flushed.load(Ordering::Relaxed) {
@@ -180,7 +220,7 @@ impl Router {
     }
 
     #[inline]
-    fn take_back(&mut self, client: &mut Client) {
+    pub(super) fn take_back(&mut self, client: &mut Client) {
         let token = client.token;
         let connection = occupant(&mut self.connections, token);
         let has_news =
@@ -232,27 +272,27 @@ impl Router {
     /// Lets the connections that were held back try again, if what held them has changed.
     #[inline]
     pub fn resume_postponed(&mut self) {
-        if self.postponed.is_empty() || self.postponed_under == self.hold() {
+        if self.postponed.is_empty() || self.postponed_under == self.obstacles() {
             return;
         }
         self.tally().postponed.set(0);
         self.ready.extend(self.postponed.drain(..));
     }
 
-    /// The pause in force, by the version of the basis, and whether a script is busy.
-    fn hold(&self) -> (Option<u64>, bool) {
+    fn obstacles(&self) -> Obstacles {
         let is_paused = self.basis.mode.pause.is_some_and(|pause| self.now < pause.until)
             || self.server.holds_writes(&self.basis)
             || !self.basis.mode.in_transit.is_empty();
-        (is_paused.then_some(self.basis.version), self.server.services.scripting.is_busy())
+        let (is_busy, backlog) = (self.server.services.scripting.is_busy(), self.backlog);
+        Obstacles { pause: is_paused.then_some(self.basis.version), is_busy, backlog }
     }
 
     #[cold]
     fn postpone(&mut self, token: usize) {
         self.resume_postponed();
         occupant(&mut self.connections, token).phase = Phase::Ready;
-        self.postponed_under = self.hold();
-        if self.postponed_under == (None, false) {
+        self.postponed_under = self.obstacles();
+        if self.postponed_under == Obstacles::default() {
             return self.ready.push_back(token);
         }
         self.postponed.push(token);

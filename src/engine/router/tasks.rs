@@ -32,6 +32,8 @@ pub(super) struct Tasks {
     /// Closed connections that the shards would still send pushes to.
     pub departures: Vec<Recipient>,
     pub exclusive: VecDeque<ExclusiveTask>,
+    /// How often the meeting of the first of them has been called off.
+    pub call_offs: u8,
 }
 
 impl Tasks {
@@ -109,18 +111,25 @@ impl Tasks {
         taken.for_each(|client| planner.add_departure(client));
     }
 
-    /// Takes back the tasks of a stale round.
-    pub(super) fn rewind(&mut self, round: &mut Round) {
+    /// Takes back the tails of a round that is stale, or those whose meetings were called off.
+    #[inline]
+    pub(super) fn take_back_tails(&mut self, round: &mut Round, is_stale: bool) {
         for tail in round.tails.drain(..).rev() {
             match tail.task {
-                Task::Commands(_) => {}
+                Task::Commands(..) => {}
                 Task::Waiter(waiter, task, _) => self.for_waiters.push_front((waiter, task)),
-                Task::Exclusive(task) => {
+                Task::Exclusive(task, call_offs) => {
+                    self.call_offs = call_offs + u8::from(!is_stale);
                     let task = lock(&task).take().map(ExclusiveTask::Meeting);
                     task.into_iter().for_each(|it| self.exclusive.push_front(it))
                 }
             }
         }
+    }
+
+    /// Takes back the tasks of a stale round.
+    pub(super) fn rewind(&mut self, round: &mut Round) {
+        self.take_back_tails(round, true);
         self.departures.extend(&round.visits.departures);
         if let Some((gathering, task)) = round.visits.survey.as_deref()
             && let Some(task) = lock(task).take()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::workload::encode;
-use crate::base::sync::lock;
+use crate::base::sync::{Ordering, lock};
 use crate::base::{MonoMillis, ShardId, UnixMillis};
 use crate::engine::context::WaiterTask;
 use crate::engine::keyspace::Rank;
@@ -19,6 +19,7 @@ pub(super) struct History {
     /// In log order.
     pub rounds: Vec<LoggedRound>,
     pub journal: Option<Vec<JournalEntry>>,
+    pub has_file: bool,
     pub has_memory_limit: bool,
 }
 
@@ -54,12 +55,14 @@ pub(super) struct LoggedRound {
     pub clock: Reading,
     pub basis_version: u64,
     pub is_paused: bool,
+    /// It is paused only because its core has many rounds that wait for the commit point.
+    pub is_backed_up: bool,
     pub tidied: Option<ShardId>,
     pub shares: Vec<Share>,
     /// The clients whose waits it times out, unless they have been served.
     pub timeouts: Vec<usize>,
     pub removals: Removals,
-    undone: Undone,
+    pub undone: Undone,
 }
 
 /// Which of a client's commands a round has: `start..tail` in steps, and `tail..end` in its tail.
@@ -90,7 +93,8 @@ impl LoggedRound {
                 start + lens.map_while(|len| offset.checked_sub(len).map(|it| offset = it)).count()
             };
             let is_own = |part: &&Part| round.callers[usize::from(part.caller)].1 == index;
-            let parts = round.steps.iter().flat_map(|step| &step.parts).chain(&round.joint);
+            let parts =
+                round.shards.iter().flat_map(|shard| &round.steps[shard].parts).chain(&round.joint);
             let parts = parts.filter(|part| !part.is_member());
             let rank = |part: &Part| (number_of(part), Rank { part: 0, ..part.rank });
             let end = start + client.commands;
@@ -104,7 +108,9 @@ impl LoggedRound {
             }
         };
         let timeout = |tail: &Tail| match &tail.task {
-            Task::Waiter(waiter, WaiterTask::TimeOut, _) => {
+            Task::Waiter(waiter, WaiterTask::TimeOut, _)
+                if !waiter.finished.load(Ordering::Relaxed) =>
+            {
                 Some(waiter.caller.recipient.id as usize - 1)
             }
             _ => None,
@@ -114,6 +120,7 @@ impl LoggedRound {
             clock,
             basis_version: round.basis.version,
             is_paused: round.conditions.pause.is_some(),
+            is_backed_up: false,
             tidied: round.upkeep.contains(&(Upkeep::Tidy, core)).then_some(core),
             shares: round.clients.iter().enumerate().map(share).collect(),
             timeouts: round.tails.iter().filter_map(timeout).collect(),
@@ -122,9 +129,13 @@ impl LoggedRound {
         }
     }
 
-    /// Once it has been answered: leaves out the commands that were planned again after a trial.
+    /// Once it has been answered: leaves out the commands that were to be planned again.
     pub(super) fn drop_undone(&mut self) {
         for &(client, commands) in lock(&self.undone).iter() {
+            let Some(commands) = commands else {
+                self.timeouts.retain(|other| *other != client);
+                continue;
+            };
             let share = self.shares.iter_mut().find(|share| share.client == client).unwrap();
             share.end = share.start + commands;
             share.tail = share.tail.min(share.end);

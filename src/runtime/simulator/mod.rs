@@ -236,10 +236,12 @@ fn each_broken_rule_of_order_is_caught() {
             (Fault::ClockStepIgnored, "time has left the clock"),
             (Fault::TwoInFlight, WRONG_OUTPUT),
             (Fault::FullLogStopsCore, "the cores never come to rest"),
-            (Fault::IdleShardIgnoresCommit, STRANDED),
+            (Fault::LappedRoundIsLost, "the cores never come to rest"),
             (Fault::CommitOutOfOrder, WRONG_JOURNAL),
             (Fault::EffectsInRunOrder, WRONG_JOURNAL),
-            (Fault::ReplyBeforeCommit, "ahead of the journal"),
+            (Fault::ReadIgnoresFile, "ahead of the journal"),
+            (Fault::AnswersWriterEarly, "ahead of the journal"),
+            (Fault::CallsOffAnyMeeting, WRONG_OUTPUT),
             (Fault::StaleRoundRuns, WRONG_OUTPUT),
             (Fault::NoSleepRecheck, STRANDED),
         ],
@@ -249,6 +251,11 @@ fn each_broken_rule_of_order_is_caught() {
 #[test]
 fn a_power_cut_leaves_one_moment_and_no_older_than_the_policy_allows() {
     try_some_seeds(12, power_cuts::appending);
+}
+
+#[test]
+fn a_reply_that_does_not_wait_for_the_file_is_caught() {
+    assert_caught(power_cuts::appending, &[(Fault::ReplyBeforeFile, "or later")]);
 }
 
 #[test]

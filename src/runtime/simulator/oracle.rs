@@ -3,6 +3,7 @@
 //! Which keys are evicted, and which commands are refused for memory or behind a busy script, is up
 //! to the server. The oracle takes those choices from the history, and checks all that follows.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::history::{History, JournalEntry, LoggedRound, Share};
@@ -40,6 +41,8 @@ pub(super) fn check(history: &History) -> Vec<SerialCall> {
         latest_sending: 0,
         evictions: Vec::new(),
         calls: Vec::new(),
+        round: None,
+        written_in: BTreeMap::new(),
     };
     history.rounds.iter().for_each(|round| oracle.run_round(round));
     for (index, client) in history.clients.iter().enumerate() {
@@ -78,10 +81,13 @@ struct Oracle<'a> {
     /// Those of this round that are still to come.
     evictions: Vec<Removal>,
     calls: Vec<SerialCall>,
+    round: Option<&'a LoggedRound>,
+    /// For each key, how many states there were after its last change that was not its expiry.
+    written_in: BTreeMap<Vec<u8>, usize>,
 }
 
-impl Oracle<'_> {
-    fn run_round(&mut self, round: &LoggedRound) {
+impl<'a> Oracle<'a> {
+    fn run_round(&mut self, round: &'a LoggedRound) {
         // Shown only if the test fails.
         println!("{round:?}");
         if round.basis_version != self.solo.basis_version() {
@@ -89,7 +95,8 @@ impl Oracle<'_> {
         }
         round.shares.iter().for_each(|share| self.run_unlogged(share.client, share.start));
         self.solo.set_time(round.now);
-        self.solo.set_paused(round.is_paused);
+        self.solo.set_paused(round.is_paused && !round.is_backed_up);
+        self.round = Some(round);
         let states_before = self.states.len();
         if self.history.has_memory_limit {
             self.evictions = lock(&round.removals).clone();
@@ -108,6 +115,7 @@ impl Oracle<'_> {
     /// Rounds of local commands alone take no place in the log.
     fn run_unlogged(&mut self, index: usize, end: usize) {
         self.solo.set_paused(false);
+        self.round = None;
         while self.progress[index] < end {
             let states_before = self.states.len();
             self.run_next(index);
@@ -121,6 +129,7 @@ impl Oracle<'_> {
             let (command, sent_at) = &client.sent[self.progress[index]];
             let rank = share.ranks.get(&self.progress[index]);
             rank.inspect(|rank| self.evict_before(**rank));
+            let states_before = self.states.len();
             if !self.run_next(index) {
                 continue;
             }
@@ -134,9 +143,9 @@ impl Oracle<'_> {
             if let Some((states, reach)) = self.journalled {
                 let is_same = states.get(self.states.len() - 1) == self.states.last();
                 assert!(is_same, "the journal is not the serial history at {command}");
-                // A local command reflects no write.
-                let is_journalled =
-                    rank.is_none() || reach[receipt.journal_len] >= self.states.len();
+                // A command that is local, or only queued, reflects no write.
+                let is_journalled = rank.is_none()
+                    || reach[receipt.journal_len] >= self.reflected_by(command, states_before);
                 assert!(is_journalled, "{command} was answered ahead of the journal");
             }
         }
@@ -156,6 +165,9 @@ impl Oracle<'_> {
             return false;
         }
         self.solo.set_full(memchr::memmem::find(reply, b"OOM ").is_some());
+        if self.round.is_some_and(|round| round.is_backed_up) {
+            self.solo.back_up();
+        }
         let starts = Vec::from_iter(self.solo.output.iter().map(Vec::len));
         let expected = self.solo.call(index, &encode(command));
         println!("{index}: {command} => {}", expected.escape_ascii());
@@ -165,7 +177,7 @@ impl Oracle<'_> {
             unread.escape_ascii()
         );
         let is_blocked = expected.is_empty();
-        note(&mut self.states, self.solo.state());
+        self.note_writes();
         let output = starts.into_iter().zip(&self.solo.output).map(|(start, all)| start..all.len());
         self.calls.push(SerialCall { client: index, sent_at: *sent_at, output: output.collect() });
         !is_blocked
@@ -179,8 +191,35 @@ impl Oracle<'_> {
             for Removal { db, record, .. } in together {
                 assert_eq!(self.call_in(*db, record), b":1\r\n", "a missing key was evicted");
             }
-            note(&mut self.states, self.solo.state());
+            self.note_writes();
         }
+    }
+
+    fn note_writes(&mut self) {
+        let (before, after) = (&self.states[self.states.len() - 1], self.solo.state());
+        let now = self.round.map(|round| round.now);
+        let removed =
+            before.iter().filter(|it| !after.contains(it) && !(it.2.is_some() && it.2 < now));
+        for (_, key, ..) in removed.chain(after.iter().filter(|it| !before.contains(it))) {
+            self.written_in.insert(key.clone(), self.states.len() + 1);
+        }
+        note(&mut self.states, after);
+    }
+
+    /// How many states the journal must have had before a command's reply leaves.
+    fn reflected_by(&self, command: &str, states_before: usize) -> usize {
+        let mut words = command.split(' ');
+        let written = self.written_in.iter();
+        let latest = match words.next() {
+            Some("GET" | "MGET" | "EXISTS" | "PTTL") if self.history.has_file => {
+                words.filter_map(|key| self.written_in.get(key.as_bytes())).max()
+            }
+            Some("DBSIZE") if self.history.has_file => written.map(|it| it.1).max(),
+            // Its only change is the expiry of a field.
+            Some("HMGET") => None,
+            _ => written.map(|it| it.1).filter(|states| **states > states_before).max(),
+        };
+        latest.copied().unwrap_or(0)
     }
 
     /// A step of active expiry on one shard, as look-ups of that shard's keys and of all their fields.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::stand_in::StandIn;
 use crate::base::sync::lock;
-use crate::base::{MonoMillis, ShardId, UnixMillis};
+use crate::base::{MonoMillis, ShardId, ShardSet, UnixMillis};
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
+use crate::engine::plan::Backlog;
 use crate::engine::router::Action;
 use crate::engine::session::Peer;
 use crate::formats::rdb;
@@ -57,6 +58,12 @@ impl Solo {
     pub(super) fn set_paused(&self, is_paused: bool) {
         let pause = self.server.state.basis.current().mode.pause;
         pause.inspect(|pause| self.machine.uptime_millis.set(pause.until.0 - u64::from(is_paused)));
+    }
+
+    /// For its next call.
+    pub(super) fn back_up(&mut self) {
+        self.core.router.backlog =
+            Some(Backlog { shards: ShardSet::default(), awaits_commit: true });
     }
 
     pub(super) fn set_full(&self, is_full: bool) {

@@ -10,10 +10,11 @@ use super::recorder::Recorder;
 use super::stand_in::StandIn;
 use super::workload;
 use crate::base::sync::{Mutex, lock};
-use crate::base::{Clock, MonoMillis, ShardId, UnixMillis};
+use crate::base::{Clock, Millis, MonoMillis, ShardId, UnixMillis};
 use crate::control::{Config, Control};
 use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::{Core, Server};
+use crate::engine::host::Host;
 use crate::engine::keyspace::{Recipient, Shard};
 use crate::engine::plan::Round;
 use crate::engine::router::{Action, Carried, Router};
@@ -74,6 +75,8 @@ pub(super) struct World {
     lag: i64,
     steps_back: usize,
     has_slow_scripts: bool,
+    /// A shard that seems to be in a slow step, and until when.
+    stuck: Option<(ShardId, MonoMillis)>,
 }
 
 impl World {
@@ -84,10 +87,12 @@ impl World {
         Self::new(config, rng).run_to_end(scenario)
     }
 
-    fn new(config: Config, mut rng: Rng) -> Self {
+    fn new(mut config: Config, mut rng: Rng) -> Self {
         let (shards, log_depth) = (rng.usize(2..=5), [1, 2, 3, 8][rng.usize(..4)]);
         // Only the journal tells which keys were evicted.
         let keeps_backlog = rng.bool() || config.maxmemory > 0;
+        // With no file open, a write counts as written once it is committed.
+        config.appendonly = keeps_backlog && rng.bool();
         let has_slow_scripts = config.busy_reply_threshold < Config::default().busy_reply_threshold;
         let basis = Basis::new(Control::new(config), Mode { keeps_backlog, ..Mode::default() });
         let server = Arc::new(
@@ -122,6 +127,7 @@ impl World {
             lag: 0,
             steps_back: 0,
             has_slow_scripts,
+            stuck: None,
         }
     }
 
@@ -133,14 +139,17 @@ impl World {
             let core = self.rng.usize(..self.cores.len());
             if (0..self.cores.len()).all(|core| !self.can_move(core)) {
                 // Commands that a pause holds back do wait for a timer.
-                if self.server.state.routers.iter().all(|router| router.postponed.get() == 0) {
+                let is_free = self.stuck.is_none();
+                if is_free
+                    && self.server.state.routers.iter().all(|router| router.postponed.get() == 0)
+                {
                     scenario.at_rest(&self);
                 }
                 let is_done =
                     |one: &Client| one.has_hung_up || one.sent.len() >= COMMANDS_PER_CLIENT;
                 let mut cores = self.cores.iter().flatten();
                 let has_timeouts = cores.any(|one| one.0.router.next_timeout().is_some());
-                if self.clients.iter().all(is_done) && !has_timeouts {
+                if self.clients.iter().all(is_done) && !has_timeouts && is_free {
                     break;
                 }
                 self.pass_time();
@@ -149,6 +158,8 @@ impl World {
                 self.write_commands(scenario);
             } else if self.rng.u8(..60) == 0 {
                 self.pass_time();
+            } else if self.stuck.is_none() && self.rng.u16(..500) == 0 {
+                self.make_shard_stuck();
             } else if S::HANGS_UP && self.rng.u16(..2000) == 0 {
                 self.hang_up(scenario);
             } else if self.can_move(core) && self.rng.u8(..8) < speeds[core] {
@@ -164,8 +175,15 @@ impl World {
             clients: self.clients,
             rounds: self.rounds,
             journal: basis.mode.keeps_backlog.then(|| self.journal.entries(journal).to_vec()),
+            has_file: basis.config.appendonly,
             has_memory_limit: basis.config.maxmemory > 0,
         }
+    }
+
+    fn make_shard_stuck(&mut self) {
+        let shard = ShardId(self.rng.u8(..self.cores.len() as u8));
+        let until = self.machine.mono_millis() + Millis(self.rng.u64(..30));
+        self.stuck = self.server.order.set_stuck(shard, true).then_some((shard, until));
     }
 
     fn count_move(&mut self) {
@@ -219,6 +237,12 @@ impl World {
     /// The wall clock is also set now and then, and memory fills and empties.
     fn pass_time(&mut self) {
         self.machine.pass(self.rng.u64(..=2));
+        if let Some((shard, _)) =
+            self.stuck.take_if(|(_, until)| *until <= self.machine.mono_millis())
+        {
+            self.server.order.set_stuck(shard, false);
+            self.machine.wake(shard);
+        }
         let lag = self.rng.i64(0..=MOST_LAG);
         let step = CLOCK_STEPS.get(self.rng.usize(..150)).copied().unwrap_or(0);
         self.machine.wall_time.update(|time| UnixMillis(time.0 + self.lag - lag + step));
@@ -367,6 +391,9 @@ impl World {
 
     fn describe(&self, round: &Round, now: UnixMillis, core: ShardId) -> LoggedRound {
         let clock = Reading { time: self.machine.wall_time.get(), steps_back: self.steps_back };
-        LoggedRound::new((round, now), (core, clock), &self.clients, |token| self.answered(token))
+        let logged = LoggedRound::new((round, now), (core, clock), &self.clients, |token| {
+            self.answered(token)
+        });
+        LoggedRound { is_backed_up: logged.is_paused && self.pause().is_none(), ..logged }
     }
 }

@@ -10,6 +10,7 @@ const INTERVAL: Millis = Millis(100);
 
 /// Loads what the files have, and starts all other jobs. The mode says `is_loading` until then.
 pub async fn start_up(job: Job<'_>) -> Result<(), LoadError> {
+    job.start("aof-writer", async |job| persistence::keep_aof_written(job).await);
     persistence::restore_data(job).await?;
     let shortfall = replication::read_shortfall(job);
     let finish = job.ask(move |ctx| {

@@ -1,5 +1,8 @@
 //! Keeping the append-only file written and synced, and turning it on and off.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
 use super::Purpose;
 use super::rewrite::try_rewrite;
 use super::status::Persistence;
@@ -12,19 +15,31 @@ use crate::services::scheduler::Every;
 const SYNC_PERIOD: Millis = Millis(1000);
 const INTERVAL: Millis = Millis(100);
 
-/// What a core does before it sends replies, if the journal needs it.
-pub(super) fn flush_aof(job: Job, config: &Config) {
-    let syncs = config.appendfsync == AppendFsync::Always && !spares_disk(job, config);
-    let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
-    let flush = || job.server.journal.flush(syncs);
-    match job.time(spike, config, flush) {
-        Ok(()) if syncs => job.announce_progress(),
-        Err(error) if syncs => job.host.abort(&format!(
-            "cannot make the append-only file durable ({error}), and under appendfsync always \
-                 no write may be acknowledged otherwise; free some space or mend the disk"
-        )),
-        // Writes are refused from here on.
-        _ => {}
+/// Writes what has been committed as soon as there is any, and lets the replies that waited for it go.
+pub async fn keep_aof_written(job: Job<'_>) {
+    let (journal, mut basis) = (&job.server.journal, job.basis());
+    loop {
+        poll_fn(|context| {
+            journal.writer().register(context.waker());
+            if journal.needs_flush() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        job.server.basis.refresh(&mut basis);
+        let config = &basis.config;
+        let syncs = config.appendfsync == AppendFsync::Always && !spares_disk(job, config);
+        let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
+        match job.time(spike, config, || journal.flush(syncs)) {
+            Ok(cores) => job.wake_cores(cores),
+            Err(error) => {
+                return job.host.abort(&format!(
+                    "cannot make the append-only file durable ({error}), and under appendfsync always \
+                     no write may be acknowledged otherwise; free some space or mend the disk"
+                ));
+            }
+        }
+        if syncs {
+            job.announce_progress();
+        }
     }
 }
 
@@ -34,7 +49,7 @@ pub async fn keep_aof_synced(job: Job<'_>) {
         let config = &job.basis().config;
         job.rest(if config.appendonly { INTERVAL } else { SYNC_PERIOD }).await;
         if matches!(journal.aof_report().fault, Some(AofFault::Write(_))) {
-            _ = journal.retry_write();
+            _ = journal.catch_up();
         }
         // Under `always` this catches up after the policy has changed, or the disk was spared.
         if config.appendonly

@@ -24,7 +24,7 @@ mod status;
 use std::sync::Arc;
 
 pub use self::aof_directory::AofDirectory;
-pub use self::append::{follow_appendonly, keep_aof_synced};
+pub use self::append::{follow_appendonly, keep_aof_synced, keep_aof_written};
 pub use self::dataset::{Dataset, begin_loading, load_dataset, replace_data};
 pub use self::error::LoadError;
 pub use self::failures::{describe_failure, is_unsupported};
@@ -43,8 +43,7 @@ pub use self::status::{
     Persistence, Purpose, claim_snapshot, release_snapshot, try_claim_snapshot,
 };
 use crate::base::sync::Ordering;
-use crate::control::Config;
-use crate::engine::context::{Job, PersistenceHooks};
+use crate::engine::context::PersistenceHooks;
 use crate::engine::keyspace::Feed;
 
 impl PersistenceHooks for Persistence {
@@ -54,9 +53,5 @@ impl PersistenceHooks for Persistence {
 
     fn has_save_failed(&self) -> bool {
         self.has_save_failed.load(Ordering::Relaxed)
-    }
-
-    fn flush_aof(&self, job: Job, config: &Config) {
-        append::flush_aof(job, config);
     }
 }

@@ -37,6 +37,7 @@ pub fn reload_aof(ctx: &mut AllShards) -> CmdResult<Outcome> {
             ctx.mark(|journal| journal.close_aof())
         });
         emptied.await.await;
+        _ = job.server.journal.catch_up();
         let outcome = restore_aof(job).await;
         if !job.basis().config.appendonly {
             job.server.journal.close_aof();

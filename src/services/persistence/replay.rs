@@ -10,6 +10,7 @@ use super::failures::is_unsupported;
 use super::status::Persistence;
 use crate::control::config::PropagationErrors;
 use crate::engine::context::Answer;
+use crate::engine::journal::NextFile;
 use crate::engine::keyspace::Caller;
 use crate::engine::needs::Needs;
 use crate::engine::prelude::*;
@@ -71,13 +72,13 @@ pub(super) async fn restore_aof(job: Job<'_>) -> Result<bool, LoadError> {
         (paths.last().filter(|_| !manifest.increments.is_empty()), sizes.pop())
     {
         let journal = &job.server.journal;
-        let reopen = || {
+        let reopen = async {
             let file = disk.append_to(path)?;
             // A process that was killed leaves writes that no one has synced.
             file.sync()?;
-            journal.switch_aof((path.clone(), file, len), true)
+            journal.switch_aof(NextFile { path: path.clone(), file, len, is_listed: true }).await
         };
-        reopen().map_err(|error| LoadError::Cannot("append to", path.clone(), error))?;
+        reopen.await.map_err(|error| LoadError::Cannot("append to", path.clone(), error))?;
         journal.on_aof_listed(path, sizes.iter().sum());
     }
     Ok(true)

@@ -11,6 +11,7 @@ use super::snapshot::{check_cancelled, cut_snapshot, write_snapshot};
 use super::status::{Persistence, release_snapshot, try_claim_snapshot};
 use crate::base::sync::lock;
 use crate::engine::context::Job;
+use crate::engine::journal::NextFile;
 use crate::formats::aof::{Manifest, Part};
 use crate::services::persistence::AofDirectory;
 
@@ -43,6 +44,8 @@ async fn rewrite_in(job: Job<'_>, directory: &AofDirectory<'_>, appends: bool) -
     directory.create()?;
     let mut old = directory.read_manifest()?.unwrap_or_default();
     let increment = appends.then(|| directory.next_increment(&old));
+    // A file that a mark has closed must not count as open.
+    _ = journal.catch_up();
     let report = journal.aof_report();
     // A rewrite that failed before its cut may have listed an empty increment after the open one.
     let is_open = |part| report.path == Some(directory.path_of(part));
@@ -53,23 +56,24 @@ async fn rewrite_in(job: Job<'_>, directory: &AofDirectory<'_>, appends: bool) -
     if let Some(part) = &increment {
         let path = directory.path_of(part);
         _ = disk.remove(&path);
-        next = Some((path.clone(), disk.append_to(&path)?, 0));
+        next = Some(NextFile { file: disk.append_to(&path)?, path, len: 0, is_listed: continues });
         if continues {
             old.increments.push(part.clone());
             write_manifest(job, directory, old.clone())?;
-            // So that little is left to sync at the cut, where the commit stage waits for it.
+            // So that little is left to sync at the cut, where writes wait for it.
             journal.sync()?;
         }
     }
     let cut = job.ask(move |ctx| {
         // `CONFIG SET appendonly no` cancels a rewrite, and comes before or after this whole.
         check_cancelled(ctx.job())?;
-        let switch = ctx
-            .mark(move |journal| next.map_or(Ok(()), |next| journal.switch_aof(next, continues)));
+        let switch = ctx.mark(move |journal| next.map(|next| journal.switch_aof(next)));
         io::Result::Ok((cut_snapshot(ctx, true), switch))
     });
     let (contents, switch) = cut.await?;
-    switch.await?;
+    if let Some(switched) = switch.await {
+        switched.await?;
+    }
 
     let base = directory.next_base(&old, !contents.recipe.as_commands);
     let outcome = async {

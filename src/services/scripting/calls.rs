@@ -18,6 +18,9 @@ use crate::services::scripting::interpreter::{
     CallOptions, ErrorText, Handle, Invocation, JsonSettings, Purpose, Server, Traces, Vm,
 };
 
+/// From then on, the core that runs a script also serves its connections, once a millisecond.
+const SLOW: Millis = Millis(3);
+
 /// A script that is ready to run.
 pub(super) struct ScriptCall<'a> {
     /// The command that runs it.
@@ -279,22 +282,23 @@ impl Server for Run<'_, '_> {
         }
         let (now, threshold) = (self.ctx.host.mono_millis(), self.ctx.config.busy_reply_threshold);
         let (started, pumped) = *self.watch.get_or_insert((now, now));
-        if threshold == 0 || now - started < Millis(threshold) || now == pumped {
+        let is_busy = threshold > 0 && now - started >= Millis(threshold);
+        if !is_busy && now - started < SLOW || now == pumped {
             return false;
         }
         // A trial that was killed and then retried would have to be killed again.
-        if !self.may_leave(so_far) {
+        if is_busy && !self.may_leave(so_far) {
             return true;
         }
         self.watch = Some((started, now));
-        let busy = self.busy.take().unwrap_or_else(|| self.become_busy(started));
-        let busy = self.busy.insert(busy);
+        if is_busy && self.busy.is_none() {
+            self.busy = Some(self.become_busy(started));
+        }
         if (self.ctx.pump)() {
-            return busy.is_killed();
+            return self.busy.as_ref().is_some_and(|busy| busy.is_killed());
         }
         // The server is stopping, and half a script must not reach the journal.
-        let effects = &mut *self.ctx.db.effects;
-        effects.list.retain(|(rank, _)| *rank != effects.rank);
+        self.ctx.server.journal.end();
         true
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Keyspace, PlannedKey};
 use crate::engine::basis::Basis;
+use crate::engine::keyspace::Unwritten;
 use crate::engine::keyspace::trial::Observation;
 use crate::engine::keyspace::{Access, Event, KeyError, Listeners, Observers, Record};
 use crate::protocol::resp::Args;
@@ -170,6 +171,19 @@ impl Keyspace<'_> {
     /// Keeps the running command out of the journal, although it has raised an event.
     pub fn journal_nothing(&mut self) {
         self.recorded = true;
+    }
+
+    /// Whether the command that just ran has changed anything.
+    #[inline]
+    pub fn has_written(&self) -> bool {
+        self.wrote
+    }
+
+    /// That of the shard that has `key`, and the key's hash.
+    #[inline]
+    pub fn unwritten_of(&mut self, key: &[u8]) -> Option<(&mut Unwritten, u64)> {
+        let (index, hash) = self.address(key).ok()?;
+        Some((&mut self.shards[index].unwritten, hash))
     }
 
     /// Whether the command that just ran belongs in the journal as it was sent.
