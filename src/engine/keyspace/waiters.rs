@@ -57,6 +57,8 @@ pub struct Waiters {
     /// Those whose first key is here, by client id.
     pub by_client: Map<u64, Arc<Waiter>>,
     ready: VecDeque<Ready>,
+    /// How many queues have a waiter that also waits for deletion.
+    queues_until_deleted: usize,
 }
 
 /// A key whose queue must be looked at.
@@ -77,8 +79,7 @@ impl Waiters {
 
     /// How many keys are waited on, and how many of them also for deletion.
     pub fn key_counts(&self) -> (usize, usize) {
-        let queues = self.queues.values().flat_map(Map::values);
-        (queues.clone().count(), queues.filter(|queue| queue.until_deleted > 0).count())
+        (self.queues.values().map(Map::len).sum(), self.queues_until_deleted)
     }
 
     pub fn waiting_on(&self, db: usize, key: &[u8]) -> impl Iterator<Item = &Arc<Waiter>> {
@@ -91,6 +92,8 @@ impl Waiters {
         let queue = queues.entry(key.into()).or_default();
         if queue.waiting.back().is_none_or(|(last, _)| !Arc::ptr_eq(last, waiter)) {
             queue.waiting.push_back((Arc::clone(waiter), queue.changes));
+            self.queues_until_deleted +=
+                usize::from(waiter.until_deleted && queue.until_deleted == 0);
             queue.until_deleted += usize::from(waiter.until_deleted);
         }
     }
@@ -102,6 +105,8 @@ impl Waiters {
         if let Some(index) = queue.waiting.iter().position(|(one, _)| Arc::ptr_eq(one, waiter)) {
             queue.waiting.remove(index);
             queue.until_deleted -= usize::from(waiter.until_deleted);
+            self.queues_until_deleted -=
+                usize::from(waiter.until_deleted && queue.until_deleted == 0);
         }
         if !queue.waiting.is_empty() {
             return;
