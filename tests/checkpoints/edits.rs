@@ -204,7 +204,7 @@ impl Editor {
                     None => stream.record_token(&letter, &token, id),
                 }
             }
-            ..70 => {
+            8..70 => {
                 _ = stream.release(id, references, &mut Removals::default()) && stream.remove(id);
             }
             _ => {
