@@ -145,7 +145,9 @@ fn on_one_core() -> Costs {
         append(1);
         timed(&mut costs.append, &mut || (0..BATCH).for_each(|_| append(0)));
         for (total, core) in [(&mut costs.skip, 2), (&mut costs.step, 0), (&mut costs.commit, 1)] {
-            timed(total, &mut || handles[core].own_work(&order).run(&order, &Nothing, usize::MAX));
+            timed(total, &mut || {
+                _ = handles[core].own_work(&order).run(&order, &Nothing, usize::MAX)
+            });
         }
         spare.extend(std::iter::from_fn(|| handles[0].collect(&order)));
     }
@@ -160,7 +162,7 @@ fn hand_over() -> f64 {
         own.append(&order, (Box::new(()), ShardSet::of(ShardId(1))), MonoMillis(0), &Nothing);
         while own.collect(&order).is_none() {}
     };
-    on_two_cores(exchange, || other.own_work(&order).run(&order, &Nothing, usize::MAX))
+    on_two_cores(exchange, || _ = other.own_work(&order).run(&order, &Nothing, usize::MAX))
 }
 
 fn line_transfer() -> f64 {

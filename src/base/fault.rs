@@ -91,6 +91,8 @@ pub enum Fault {
     WithdrawsSplitWrite,
     /// A connection that gets pushes moves to another core like any other.
     ListenerMoves,
+    /// A replica plans more of its stream on a new basis, while rounds on the old one are in flight.
+    PlansAheadOfStaleRound,
     /// A replica that becomes a primary goes on under its old primary's replication ID.
     PromotionKeepsId,
     /// A replica may resume from a point of the old history that is past the promotion.

@@ -14,8 +14,9 @@ use futures_channel::oneshot;
 
 use super::ServerState;
 use super::all_shards::{AllShards, Answer};
+use super::server::ServerCtx;
 use super::visits::SurveyTask;
-use crate::base::sync::{Ordering, fence};
+use crate::base::sync::{Mutex, Ordering, fence, lock};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdResult;
@@ -27,7 +28,11 @@ use crate::engine::session::JobResult;
 pub enum ExclusiveTask {
     Meeting(AllShardsTask),
     Survey(Subjects, SurveyTask),
+    EachShard(ShardTask),
 }
+
+/// Every shard runs it in its own step.
+pub type ShardTask = Box<dyn Fn(&mut ServerCtx) + Send + Sync>;
 
 pub type AllShardsTask = Box<dyn FnOnce(&mut AllShards) + Send>;
 
@@ -66,6 +71,24 @@ impl<'a> Job<'a> {
     ) -> Answer<T> {
         let (sender, receiver) = oneshot::channel();
         self.post(ExclusiveTask::Meeting(Box::new(move |ctx| _ = sender.send(task(ctx)))));
+        Answer(receiver)
+    }
+
+    /// As [`Self::ask`], for a task that each shard runs apart. The results are in no order.
+    pub fn ask_each_shard<T: Send + 'static>(
+        self,
+        task: impl Fn(&mut ServerCtx) -> T + Send + Sync + 'static,
+    ) -> Answer<Vec<T>> {
+        let ((sender, receiver), count) = (oneshot::channel(), self.server.routers.len());
+        let gathered = Mutex::new((Vec::new(), Some(sender)));
+        self.post(ExclusiveTask::EachShard(Box::new(move |ctx| {
+            let result = task(ctx);
+            let (results, sender) = &mut *lock(&gathered);
+            results.push(result);
+            if let Some(sender) = sender.take_if(|_| results.len() == count) {
+                _ = sender.send(std::mem::take(results));
+            }
+        })));
         Answer(receiver)
     }
 

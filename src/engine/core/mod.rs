@@ -2,6 +2,7 @@
 //!
 //! `runtime` drives one [`Core`] on each thread. The simulator drives them all on one.
 
+mod pace;
 mod server;
 mod stalls;
 mod ticker;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::pace::Pace;
 use super::server::{Server, Worker};
 use super::stalls::Stalls;
 use super::ticker::Ticker;
@@ -20,8 +21,6 @@ use crate::storage::heap;
 
 /// More would add latency and take cache, and nothing else.
 const ROUNDS_IN_FLIGHT: usize = 4;
-/// How many steps a core runs before it looks at its sockets again.
-const STEP_BUDGET: usize = 32;
 
 pub struct Core<E> {
     pub router: Router,
@@ -36,6 +35,8 @@ pub struct Core<E> {
     pub(super) stalls: Stalls,
     /// Since its last append, it has given the home cores their chance and then helped.
     pub(super) has_helped: bool,
+    pace: Pace,
+    /// For the simulator, the most steps that one run may have.
     pub step_budget: usize,
 }
 
@@ -68,7 +69,8 @@ impl<E: Host> Core<E> {
             spare_rounds: Vec::new(),
             stalls: Stalls::default(),
             has_helped: true,
-            step_budget: STEP_BUDGET,
+            pace: Pace::default(),
+            step_budget: usize::MAX,
         }
     }
 
@@ -200,6 +202,9 @@ impl<E: Host> Core<E> {
         round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
         let worker = self.world.worker(&|| true);
         self.handle.append(&self.world.server.order, (round, shards), self.router.now(), &worker);
+        if self.pace.is_worth_waking(shards.len()) {
+            self.handle.wake_homes(&self.world.server.order, &worker);
+        }
         self.has_helped = false;
         true
     }
@@ -214,18 +219,27 @@ impl<E: Host> Core<E> {
     pub fn help(&mut self, exchange: Exchange) {
         self.has_helped = true;
         if self.handle.rounds_in_flight() > 0 && !injected(Fault::FullLogStopsCore) {
-            self.work(self.handle.work_to_help(), exchange);
+            // A long step of another shard would keep this core from its own, and from its sockets.
+            let run = match self.pace.is_worth_waking(1) {
+                true => self.handle.work_of_absent_homes(&self.world.server.order),
+                false => self.handle.work_to_help(),
+            };
+            self.work(run, exchange);
         }
     }
 
     fn work(&mut self, run: ShardRun, exchange: Exchange) {
-        let (world, budget) = (Rc::clone(&self.world), self.step_budget);
+        let (world, budget) = (Rc::clone(&self.world), self.pace.budget().min(self.step_budget));
+        let started = self.pace.wants_sample().then(|| world.environment.mono_nanos());
         let lent = RefCell::new((self, exchange));
         let pump = || {
             let (core, exchange) = &mut *lent.borrow_mut();
             core.pump(exchange)
         };
-        run.run(&world.server.order, &world.worker(&pump), budget);
+        let steps = run.run(&world.server.order, &world.worker(&pump), budget);
+        let nanos =
+            started.filter(|_| steps > 0).map(|started| world.environment.mono_nanos() - started);
+        lent.borrow_mut().0.pace.note(steps, nanos);
     }
 
     /// A turn without steps, in the middle of a slow script.

@@ -41,6 +41,10 @@ impl Executor<'_> {
                 ctx.replace_listeners(listeners);
             });
         }
+        if let Some(task) = &visits.for_each_shard {
+            task(ctx);
+            ctx.serve_waiters();
+        }
         if let Some((gathering, task)) = visits.survey.as_deref()
             && let Some(survey) = self.pass_survey(ctx, gathering)
             && let Some(task) = lock(task).take()

@@ -42,10 +42,12 @@ pub struct ShardRun {
 }
 
 impl ShardRun {
-    /// Runs up to `budget` steps.
-    pub fn run<R>(self, order: &Order<R>, work: &impl Work<R>, budget: usize) {
-        Pass { order, work, core: self.core, pending: self.shards, eager: self.eager, budget }
-            .run();
+    /// Runs up to `budget` steps, and says how many.
+    pub fn run<R>(self, order: &Order<R>, work: &impl Work<R>, budget: usize) -> usize {
+        let mut pass =
+            Pass { order, work, core: self.core, pending: self.shards, eager: self.eager, budget };
+        pass.run();
+        budget - pass.budget
     }
 }
 
@@ -105,6 +107,18 @@ impl LogHandle {
             shards.insert(ShardId(orphan as u8));
         }
         shards.insert(self.core);
+        ShardRun { core: self.core, shards, eager: false }
+    }
+
+    /// Leaves the steps that it would have run for sleeping homes to those homes.
+    pub fn wake_homes<R>(&mut self, order: &Order<R>, work: &impl Work<R>) {
+        std::mem::take(&mut self.unattended).iter().for_each(|home| order.alert(home, work));
+    }
+
+    /// The shards that its rounds wait for, and whose homes are running some other.
+    pub fn work_of_absent_homes<R>(&self, order: &Order<R>) -> ShardRun {
+        let is_away = |home: &ShardId| order.cores[home.index()].is_away.load(Ordering::Relaxed);
+        let shards = self.work_to_help().shards.iter().filter(is_away).collect();
         ShardRun { core: self.core, shards, eager: false }
     }
 

@@ -96,6 +96,8 @@ struct ShardState {
 struct CoreState {
     /// Only ever swapped, since loom cannot order a plain store against a concurrent swap.
     asleep: AtomicBool,
+    /// A hint that it holds another core's shard.
+    is_away: AtomicBool,
 }
 
 /// Keeps a value off the cache lines of its neighbours.
@@ -113,7 +115,12 @@ impl<R> Order<R> {
         };
         Self {
             shards: (0..cores).map(|_| idle()).collect(),
-            cores: (0..cores).map(|_| CoreState { asleep: AtomicBool::new(false) }).collect(),
+            cores: (0..cores)
+                .map(|_| CoreState {
+                    asleep: AtomicBool::new(false),
+                    is_away: AtomicBool::new(false),
+                })
+                .collect(),
             committing: Padded(AtomicBool::new(false)),
             orphan: Padded(AtomicU32::new(0)),
             log,

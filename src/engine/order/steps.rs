@@ -32,7 +32,14 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
             } else if self.budget == 0 {
                 self.order.wake_if_asleep(shard, self.work);
             } else if try_take(&self.order.shards[shard.index()].taken) {
-                self.hold(shard);
+                let is_away = &self.order.cores[self.core.index()].is_away;
+                if shard == self.core {
+                    self.hold(shard);
+                } else {
+                    is_away.store(true, Ordering::Relaxed);
+                    self.hold(shard);
+                    is_away.store(false, Ordering::Relaxed);
+                }
             }
         }
     }

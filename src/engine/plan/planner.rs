@@ -173,6 +173,7 @@ impl<'a> Planner<'a> {
                 task: Task::Exclusive(Some(task).into(), call_offs),
             }),
             ExclusiveTask::Survey(subjects, task) => self.add_survey(subjects, task),
+            ExclusiveTask::EachShard(task) => self.add_shard_task(task),
         }
         self.closed = true;
     }
@@ -256,7 +257,18 @@ impl<'a> Planner<'a> {
         ending
     }
 
-    /// Gives back the input of a connection that has been set [`Ending::Aside`].
+    /// How many bytes the last connection has put in the round, and whether its next command could be
+    /// planned without knowing how they end.
+    pub fn last_share(&self) -> (usize, bool) {
+        let client = self.round.clients.last().expect("a connection has just been added");
+        let may_wait = client.last_row.is_some_and(|row| row.flags.has(Flag::Blocking));
+        (
+            client.end - client.input.start,
+            !(self.closed || may_wait || client.returned_session.is_some()),
+        )
+    }
+
+    /// Gives back the input of a connection that has put nothing in the round.
     pub fn remove_last_client(&mut self) -> Input {
         self.round.callers.pop();
         self.round.clients.pop().expect("a connection has just been added").input

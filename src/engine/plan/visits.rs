@@ -11,7 +11,7 @@ use super::{Attachment, Part, Source};
 use crate::base::ShardId;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
-use crate::engine::context::{Merge, Row, SurveyTask, Visit};
+use crate::engine::context::{Merge, Row, ShardTask, SurveyTask, Visit};
 use crate::engine::keyspace::{Listeners, Recipient, Shard, ShardReport, Subjects, Survey};
 
 /// Those of one round.
@@ -24,6 +24,7 @@ pub struct Visits {
     pub after_departures: Change,
     /// A job's, which is taken out when it runs.
     pub survey: Option<Box<(Gathering, Mutex<Option<SurveyTask>>)>>,
+    pub for_each_shard: Option<ShardTask>,
 }
 
 pub enum Progress {
@@ -61,7 +62,7 @@ impl Visits {
     /// Whether there are any that no command has asked for.
     #[inline]
     pub fn has_tasks(&self) -> bool {
-        !self.departures.is_empty() || self.survey.is_some()
+        !self.departures.is_empty() || self.survey.is_some() || self.for_each_shard.is_some()
     }
 
     #[inline]
@@ -81,6 +82,11 @@ impl Planner<'_> {
     pub(super) fn add_survey(&mut self, subjects: Subjects, task: SurveyTask) {
         self.round.shards = self.map.all();
         self.round.visits.survey = Some(Box::new((Gathering::new(subjects), Some(task).into())));
+    }
+
+    pub(super) fn add_shard_task(&mut self, task: ShardTask) {
+        self.round.shards = self.map.all();
+        self.round.visits.for_each_shard = Some(task);
     }
 
     /// Gives every shard the whole command. Only the one that runs it has a reply.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::ahead::Ahead;
 use super::buffers::{Outbox, Pool};
 use super::intake::Intake;
 use super::tasks::Blockage;
@@ -75,6 +76,8 @@ pub struct Connection {
     /// The protocol as of the last reply in its outbox, which its session may be ahead of.
     pub wire_protocol: Protocol,
     pub input: Input,
+    /// For the primary, while it has rounds that were planned ahead.
+    pub ahead: Option<Box<Ahead>>,
     pub intake: Intake,
     pub outbox: Outbox,
     pub session: Session,
@@ -170,7 +173,7 @@ impl Connection {
             {
                 true
             }
-            Phase::InFlight => self.paused || self.unread() > BACKLOG_LIMIT,
+            Phase::InFlight => self.paused && self.ahead.is_none() || self.unread() > BACKLOG_LIMIT,
             Phase::Ready => self.ending != Ending::Exhausted && self.unread() > BACKLOG_LIMIT,
             Phase::Idle | Phase::Blocked => false,
             Phase::Leaving | Phase::Arriving => true,

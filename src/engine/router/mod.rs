@@ -1,6 +1,7 @@
 //! The part of a core that owns connections. This file has their sockets' side: what arrives, what
 //! is sent, and when they close.
 
+mod ahead;
 mod assembly;
 mod awaiting;
 mod buffers;

@@ -16,7 +16,7 @@ const OUTBOX_LEN: usize = 512 * 1024;
 #[derive(Default)]
 pub struct Links {
     replicas: Vec<usize>,
-    primary: Option<usize>,
+    pub(super) primary: Option<usize>,
     /// See [`Router::next_to_delay`].
     to_delay: Vec<usize>,
     /// A replica has more to be given, and has just made room for it.

@@ -1,5 +1,6 @@
 //! Putting a router's connections into rounds, and taking them out again with their replies.
 
+use super::ahead::WORTH_PLANNING_AHEAD;
 use super::assembly::Outcome;
 use super::connection::{Connection, Phase};
 use super::holds::Hold;
@@ -31,7 +32,7 @@ pub(super) struct Obstacles {
 impl Router {
     #[inline]
     pub fn has_requests(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() || self.primary_to_plan().is_some()
     }
 
     #[inline]
@@ -60,7 +61,7 @@ impl Router {
     }
 
     fn plan_requests(&mut self, planner: &mut Planner) {
-        let mut aside = Vec::new();
+        let (mut aside, mut is_deferred, ahead) = (Vec::new(), false, self.primary_to_plan());
         while !planner.is_full()
             && aside.len() < MOST_ASIDE
             && let Some(token) = self.ready.pop_front()
@@ -81,6 +82,14 @@ impl Router {
                 self.flag(token);
                 break;
             }
+            if connection.session.caller.is_trusted
+                && connection.unread() >= WORTH_PLANNING_AHEAD
+                && connection.input.parser.is_at_rest()
+                && self.plan_ahead(planner, token)
+            {
+                continue;
+            }
+            let connection = occupant(&mut self.connections, token);
             let hard_limit = connection.output_limit(&self.basis.config).hard;
             let room = (hard_limit > 0 && connection.session.role == Role::Client)
                 .then(|| hard_limit.saturating_sub(connection.unsent()));
@@ -96,8 +105,12 @@ impl Router {
             connection.phase = Phase::InFlight;
             if connection.ending == Ending::Deferred {
                 // Nothing else is planned now, so that it can open the next round.
+                is_deferred = true;
                 break;
             }
+        }
+        if let Some(token) = ahead.filter(|_| !planner.is_closed() && !is_deferred) {
+            self.plan_ahead(planner, token);
         }
         aside.into_iter().rev().for_each(|token| self.ready.push_front(token));
     }
@@ -129,7 +142,9 @@ impl Router {
             } else {
                 self.deliver(round, index);
             }
-            self.take_back(&mut round.clients[index]);
+            if self.catch_up(&mut round.clients[index], is_stale) {
+                self.take_back(&mut round.clients[index]);
+            }
             self.charge(round.clients[index].token);
         }
         if let Some(handover) = round.handover.get() {

@@ -130,6 +130,12 @@ impl Tasks {
     /// Takes back the tasks of a stale round.
     pub(super) fn rewind(&mut self, round: &mut Round) {
         self.take_back_tails(round, true);
+        round
+            .visits
+            .for_each_shard
+            .take()
+            .into_iter()
+            .for_each(|it| self.exclusive.push_front(ExclusiveTask::EachShard(it)));
         self.departures.extend(&round.visits.departures);
         if let Some((gathering, task)) = round.visits.survey.as_deref()
             && let Some(task) = lock(task).take()

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::base::integer;
 use crate::formats::read_more;
-use crate::protocol::resp::{Args, Span};
+use crate::protocol::resp::{Args, Span, short_line};
 
 /// A mark, the digits of any count, and the line's end.
 const LONGEST_HEADER: u64 = 24;
@@ -56,6 +56,11 @@ impl Unit {
     pub fn commands(&self) -> impl DoubleEndedIterator<Item = Args<'_>> + ExactSizeIterator {
         (self.commands.iter())
             .map(|(start, spans)| Args::new(&self.bytes[*start..], &self.spans[spans.clone()]))
+    }
+
+    /// Where each command starts in [`Self::bytes`], and where its words are from there.
+    pub fn places(&self) -> impl Iterator<Item = (usize, &[Span])> {
+        self.commands.iter().map(|(start, spans)| (*start, &self.spans[spans.clone()]))
     }
 }
 
@@ -139,6 +144,15 @@ impl<R: BufRead> Commands<R> {
     /// Adds a command to the unit, or passes an annotation and returns false.
     fn read_item(&mut self) -> Result<bool, Fault> {
         let (start, first_span) = (self.unit.bytes.len(), self.unit.spans.len());
+        let buffered = self.input.fill_buf()?;
+        if let Some(len) = scan_common(buffered, &mut self.unit.spans) {
+            self.unit.bytes.extend_from_slice(&buffered[..len]);
+            self.unit.commands.push((start, first_span..self.unit.spans.len()));
+            self.input.consume(len);
+            self.offset += len as u64;
+            return Ok(true);
+        }
+        self.unit.spans.truncate(first_span);
         self.read_line()?;
         if self.unit.bytes.get(start) == Some(&b'#') {
             self.skip_annotation(start)?;
@@ -205,6 +219,24 @@ impl<R: BufRead> Commands<R> {
         }
         Ok(())
     }
+}
+
+/// The length of the command that `bytes` begin with, if all of it is there and its counts are short.
+#[inline]
+fn scan_common(bytes: &[u8], spans: &mut Vec<Span>) -> Option<usize> {
+    let line = |at: usize, mark| {
+        let (number, rest) = short_line(bytes.get(at..)?, mark)?;
+        let end = bytes.len() - rest.len();
+        (bytes[end - 1] == b'\n').then_some((number, end))
+    };
+    let (count @ 1.., mut at) = line(0, b'*')? else { return None };
+    for _ in 0..count {
+        let (len, start) = line(at, b'$')?;
+        at = start + len + 2;
+        (bytes.get(start + len..at)? == b"\r\n")
+            .then(|| spans.push(Span::new(start, start + len)))?;
+    }
+    Some(at)
 }
 
 #[cfg(test)]

@@ -283,7 +283,7 @@ fn word(input: &[u8], at: usize, limits: Limits) -> Result<Option<Range<usize>>,
 
 /// The common line, `marker` and up to three digits: its number, and what follows it.
 #[inline(always)]
-fn short_line(bytes: &[u8], marker: u8) -> Option<(usize, &[u8])> {
+pub fn short_line(bytes: &[u8], marker: u8) -> Option<(usize, &[u8])> {
     let digit = |byte: u8| Some(usize::from(byte).wrapping_sub(b'0'.into())).filter(|d| *d < 10);
     let [first, a, b, c, d, _] = *bytes.first_chunk()?;
     let a = digit(a).filter(|_| first == marker)?;

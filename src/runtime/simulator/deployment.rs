@@ -86,6 +86,8 @@ impl Deployment {
             7 => member.client.send("CLIENT KILL TYPE replica"),
             8 | 9 => member.client.send("BGSAVE"),
             10 => member.client.send("FAILOVER TIMEOUT 200"),
+            // Rounds of its primary's stream that are in flight become stale.
+            12..=16 => (0..9).for_each(|_| member.client.send("CONFIG SET lfu-log-factor 9")),
             11 => {
                 // It comes back in the role that it had, with whatever its disk has kept.
                 let replicaof =

@@ -274,6 +274,11 @@ fn replicas_converge_and_never_join_two_histories() {
 }
 
 #[test]
+fn a_replica_that_plans_past_a_stale_round_is_caught() {
+    assert_caught(deployment::run, &[(Fault::PlansAheadOfStaleRound, "never converge")]);
+}
+
+#[test]
 fn each_broken_rule_of_resynchronization_is_caught() {
     let joined = "two histories have joined";
     assert_caught(

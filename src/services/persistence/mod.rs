@@ -6,6 +6,7 @@
 
 mod aof_directory;
 mod append;
+mod batches;
 mod dataset;
 mod error;
 mod failures;

@@ -1,55 +1,17 @@
 //! Loading the append-only file.
 
 use std::io::{BufRead, BufReader, ErrorKind};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::batches::Sorter;
 use super::dataset::{BUFFER_LEN, begin_loading, load_dataset, replace_data};
 use super::error::{LoadError, unreadable};
-use super::failures::is_unsupported;
 use super::status::Persistence;
-use crate::control::config::PropagationErrors;
-use crate::engine::context::Answer;
 use crate::engine::journal::NextFile;
-use crate::engine::keyspace::Caller;
-use crate::engine::needs::Needs;
 use crate::engine::prelude::*;
-use crate::engine::session::Session;
-use crate::formats::aof::{Commands, Ending, Unit};
+use crate::formats::aof::{Commands, Ending};
 use crate::formats::rdb;
-use crate::protocol::resp::Span;
-use crate::protocol::spec::{Group, Traits};
 use crate::services::persistence::{AofDirectory, Expired};
-
-/// Other rounds get their turn after this many bytes of commands.
-const BATCH_LEN: usize = 256 * 1024;
-
-#[derive(Default)]
-struct Batch {
-    bytes: Vec<u8>,
-    spans: Vec<Span>,
-    /// Each command's offset in its file, where it starts in `bytes`, and its part of `spans`.
-    commands: Vec<(u64, usize, Range<usize>)>,
-}
-
-impl Batch {
-    /// A unit is whole, so its `MULTI` and `EXEC` have nothing left to say.
-    fn add(&mut self, unit: &Unit) {
-        let is = |args: &Args, name: &[u8]| args[0].eq_ignore_ascii_case(name);
-        if unit.commands().next_back().is_some_and(|last| is(&last, b"DISCARD")) {
-            return;
-        }
-        for args in unit.commands().filter(|args| !is(args, b"MULTI") && !is(args, b"EXEC")) {
-            let (start, first_span) = (self.bytes.len(), self.spans.len());
-            for word in args {
-                let at = self.bytes.len() - start;
-                self.spans.push(Span::new(at, at + word.len()));
-                self.bytes.extend_from_slice(word);
-            }
-            self.commands.push((unit.offset(), start, first_span..self.spans.len()));
-        }
-    }
-}
 
 /// Loads the append-only file and goes on appending to it. False if there is none.
 pub(super) async fn restore_aof(job: Job<'_>) -> Result<bool, LoadError> {
@@ -143,59 +105,25 @@ async fn replay_file(
         offset = dataset.loaded.len;
         job.ask(|ctx| replace_data(ctx, dataset)).await;
     }
-    let (mut commands, mut batch) = (Commands::new(input, offset), Batch::default());
+    let (mut commands, mut sorter) = (Commands::new(input, offset), Sorter::new(job));
     // The batch before runs while the next is read.
-    let mut running: Option<Answer<Result<u32, LoadError>>> = None;
+    let mut running = None;
     loop {
-        let ending = commands.read().map(|unit| batch.add(unit)).err();
-        if ending.is_none() && batch.bytes.len() < BATCH_LEN {
+        let ending = match commands.read() {
+            Ok(unit) => sorter.add(unit).map(|()| None)?,
+            Err(ending) => Some(ending),
+        };
+        if ending.is_none() && !sorter.is_full() {
             continue;
         }
-        let db = if let Some(running) = running { running.await? } else { 0 };
-        let batch = std::mem::take(&mut batch);
-        let next = job.ask(move |ctx| run_batch(ctx, &batch, db));
+        if let Some(running) = running {
+            running.await?;
+        }
+        let next = sorter.take().start(job);
         job.service::<Persistence>().loading.done.set(earlier + commands.offset());
         match ending {
-            Some(ending) => return next.await.map(|_| ending),
+            Some(ending) => return next.await.map(|()| ending),
             None => running = Some(next),
         }
     }
-}
-
-/// Starts in database `db`, and says which is selected at the end.
-fn run_batch(ctx: &mut AllShards, batch: &Batch, db: u32) -> Result<u32, LoadError> {
-    let caller = Caller { db, is_trusted: true, ..Caller::default() };
-    ctx.become_caller(caller);
-    ctx.session = Some(Session { caller, ..Session::default() });
-    (ctx.is_nested, ctx.db.effects.journal_on) = (true, false);
-    let is_strict = ctx.config.propagation_error_behavior == PropagationErrors::Panic;
-    for (offset, start, spans) in &batch.commands {
-        let args = Args::new(&batch.bytes[*start..], &batch.spans[spans.clone()]);
-        let failure = |text: &[u8]| LoadError::Command(*offset, text.into());
-        let row = ctx.server.resolve_recorded(args).map_err(|error| failure(&error.text("")))?;
-        if !row.arity.allows(args.len()) {
-            return Err(failure(&CmdError::Arity.text(&row.full_name)));
-        } else if !row.needs.contains(Needs::JOURNAL)
-            && !row.is(Traits::SELECTS_DATABASE)
-            && row.group != Group::Scripting
-        {
-            // Such a command changes no data, and a file must not be able to run `CONFIG SET`.
-            continue;
-        }
-        ctx.db.begin(None);
-        match ctx.call(row, args) {
-            Err(text) if is_unsupported(row, &text) => return Err(failure(&text)),
-            Err(text) if is_strict => return Err(LoadError::Strict(failure(&text).into())),
-            Err(text) => {
-                ctx.service::<Persistence>().failures.note("the append-only file", row, &text)
-            }
-            Ok(_) => {}
-        }
-        ctx.reply.clear();
-        if row.is(Traits::SELECTS_DATABASE) {
-            let selecting = ctx.session.as_ref().map_or(caller, |session| session.caller);
-            ctx.become_caller(selecting);
-        }
-    }
-    Ok(ctx.caller.db)
 }
