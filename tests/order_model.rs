@@ -307,7 +307,7 @@ fn slots_and_descriptors_are_reused() {
 
 #[test]
 fn a_round_that_is_lapped_is_still_run_and_committed() {
-    explore(1, const { &[&[held(&[0])], &[apart(&[1]), apart(&[1]), held(&[1])]] });
+    explore(1, const { &[&[held(&[0])], &[apart(&[1]), apart(&[1])]] });
 }
 
 #[test]

@@ -86,10 +86,13 @@ impl ServerCtx<'_> {
     }
 
     fn next_ready(&mut self) -> Option<Ready> {
-        let all = self.db.shards().iter_mut().map(|shard| &mut shard.observers.waiters);
-        let (_, first) =
-            all.filter_map(|it| Some((it.next_number()?, it))).min_by_key(|it| it.0)?;
-        first.next_ready()
+        let shards = self.db.shards();
+        let turns = shards
+            .iter()
+            .enumerate()
+            .filter_map(|(at, it)| Some((it.observers.waiters.next_turn()?, at)));
+        let (_, first) = turns.min()?;
+        shards[first].observers.waiters.next_ready()
     }
 
     /// The step that a router asked for. It holds all the waiter's shards.

@@ -71,6 +71,12 @@ pub struct Ready {
     number: u64,
 }
 
+impl Ready {
+    fn turn(&self) -> (u64, usize, &[u8]) {
+        (self.number, self.db, &self.key)
+    }
+}
+
 impl Waiters {
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -143,8 +149,8 @@ impl Waiters {
 
     /// The lowest of any shard's is the one to serve next.
     #[inline]
-    pub fn next_number(&self) -> Option<u64> {
-        self.ready.front().map(|ready| ready.number)
+    pub fn next_turn(&self) -> Option<(u64, usize, &[u8])> {
+        self.ready.front().map(Ready::turn)
     }
 
     pub fn next_ready(&mut self) -> Option<Ready> {

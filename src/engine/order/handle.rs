@@ -90,7 +90,7 @@ impl LogHandle {
         debug_assert!(!shards.is_empty());
         let number = self.vacant.pop().expect("the caller has asked whether it can append");
         order.log.descriptor(number).fill(round, shards);
-        let hint = order.shards[self.core.index()].cursor.load(Ordering::Relaxed);
+        let hint = order.shards[self.core.index()].cursor.load(Ordering::Acquire);
         let entry = order.log.append(number, work.now(), hint);
         self.in_flight.push(InFlight { entry, shards, since });
         fence(Ordering::SeqCst);

@@ -86,7 +86,7 @@ pub struct Order<R> {
 struct ShardState {
     /// A core holds the shard, or it is lent to a meeting.
     taken: AtomicBool,
-    /// It has no step to begin before this position.
+    /// It has no step to begin before this position. Whoever reads it has seen those before appended.
     cursor: AtomicU64,
     /// The entry of the round whose meeting it is lent to, or zero.
     lent_to: AtomicU64,

@@ -51,7 +51,7 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
             let next = self.order.log.next_step(shard, self.order.resume_at(shard));
             state
                 .cursor
-                .store(next.map_or_else(|end| end, |it| it.position() + 1), Ordering::Relaxed);
+                .store(next.map_or_else(|end| end, |it| it.position() + 1), Ordering::Release);
             let Ok(entry) = next else { break };
             if !self.run_step(shard, entry) {
                 return;
@@ -202,13 +202,13 @@ impl<R> Order<R> {
             && end > start + WORTH_SKIPPING
         {
             // Behind a slow round the commit point stands still, and this search would grow.
-            state.cursor.fetch_max(end, Ordering::Relaxed);
+            state.cursor.fetch_max(end, Ordering::Release);
         }
         next.is_ok()
     }
 
     pub(super) fn resume_at(&self, shard: ShardId) -> u64 {
-        self.shards[shard.index()].cursor.load(Ordering::Relaxed).max(self.log.commit_point())
+        self.shards[shard.index()].cursor.load(Ordering::Acquire).max(self.log.commit_point())
     }
 
     /// For a meeting that has been called off. Whoever gets true has the shard, and finishes its step.

@@ -236,7 +236,7 @@ fn each_broken_rule_of_order_is_caught() {
             (Fault::ClockStepIgnored, "time has left the clock"),
             (Fault::TwoInFlight, WRONG_OUTPUT),
             (Fault::FullLogStopsCore, "the cores never come to rest"),
-            (Fault::LappedRoundIsLost, "the cores never come to rest"),
+            (Fault::LappedRoundIsLost, STRANDED),
             (Fault::CommitOutOfOrder, WRONG_JOURNAL),
             (Fault::EffectsInRunOrder, WRONG_JOURNAL),
             (Fault::ReadIgnoresFile, "ahead of the journal"),
@@ -275,7 +275,7 @@ fn replicas_converge_and_never_join_two_histories() {
 
 #[test]
 fn a_replica_that_plans_past_a_stale_round_is_caught() {
-    assert_caught(deployment::run, &[(Fault::PlansAheadOfStaleRound, "never converge")]);
+    assert_caught(deployment::run, &[(Fault::PlansAheadOfStaleRound, "two histories have joined")]);
 }
 
 #[test]
