@@ -62,3 +62,19 @@ fn those_that_need_no_shard_are_refused_behind_a_busy_script_too() {
     .flags(&["--busy-reply-threshold", "10"])
     .run();
 }
+
+#[test]
+fn keys_that_are_awaited_until_deleted_are_counted_once() {
+    transcript(
+        r#"
+        XGROUP CREATE s g 0 MKSTREAM  => OK
+        one: XREADGROUP GROUP g a BLOCK 0 STREAMS s >
+        two: XREADGROUP GROUP g b BLOCK 0 STREAMS s >
+        INFO clients  ~> ~"*blocked_clients:2\r\n*total_blocking_keys_on_nokey:1\r\n*"
+        one: .close
+        INFO clients  ~> ~"*blocked_clients:1\r\n*total_blocking_keys_on_nokey:1\r\n*"
+        two: .close
+        INFO clients  ~> ~"*blocked_clients:0\r\n*total_blocking_keys_on_nokey:0\r\n*"
+        "#,
+    );
+}

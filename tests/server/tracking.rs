@@ -186,3 +186,20 @@ fn a_writer_goes_on_although_a_tracker_reads_nothing() {
     }
     assert!(writer.figure("client_recent_max_output_buffer") > 0, "the socket has taken it all");
 }
+
+#[test]
+fn a_waiter_whose_move_invalidates_a_key_gets_its_reply_and_goes_on() {
+    transcript(
+        r#"
+        cache: HELLO 3             => *
+        cache: CLIENT TRACKING ON  => OK
+        cache: LLEN done           => 0
+        worker: .raw "BLMOVE jobs done LEFT LEFT 0\r\nLLEN done\r\n"
+        INFO clients               ~> ~"*blocked_clients:1\r\n*"
+        LPUSH jobs a               => 1
+        worker: => "a"
+        worker: => 1
+        cache: => push["invalidate", ["done"]]
+        "#,
+    );
+}

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::following::follow_cluster;
 use crate::base::Inbox;
 use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering};
-use crate::engine::keyspace::Topic;
+use crate::engine::keyspace::{Subjects, Topic};
 use crate::engine::prelude::*;
 use crate::engine::session::JobResult;
 use crate::services::cluster::membership::{Action, Cluster, Message, ServerStatus};
@@ -158,7 +158,8 @@ impl Bus {
             return;
         } else if received.messages.is_empty() {
             let bus = Arc::clone(self);
-            job.ask(move |ctx| bus.publish_received(ctx));
+            // They need only a place in the order, which this gives without a meeting.
+            job.survey(Subjects::empty(), Box::new(move |ctx, _| bus.publish_received(ctx)));
         }
         received.bytes += size_of::<Message>() + message.channel.len() + message.text.len();
         received.messages.push(message);
