@@ -220,9 +220,10 @@ impl Databases {
     }
 
     /// Moves a database's own block, if that is in a sparse page.
+    #[expect(clippy::replace_box, reason = "a new block is the point")]
     pub(super) fn compact(&mut self, db: usize) {
         if heap::should_move(std::ptr::from_ref(self.open(db)), size_of::<Database>()) {
-            self.current = Box::new(std::mem::take(&mut self.current));
+            self.current = Box::new(std::mem::take(&mut *self.current));
         }
     }
 }
