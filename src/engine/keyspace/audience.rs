@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::Recipient;
 
-/// Sorted by core and then by id. A message shares the list instead of copying it.
+/// Sorted by core and then by id. Messages and older listeners share the list, so a change makes a
+/// new one.
 #[derive(Debug, Clone, Default)]
-pub struct Audience(Arc<Vec<Recipient>>);
+pub struct Audience(Arc<[Recipient]>);
 
 impl Audience {
     pub fn members(&self) -> &[Recipient] {
@@ -29,11 +30,16 @@ impl Audience {
     }
 
     pub fn insert(&mut self, member: Recipient) {
-        _ = self.search(member).map_err(|at| Arc::make_mut(&mut self.0).insert(at, member));
+        if let Err(at) = self.search(member) {
+            let (before, after) = self.0.split_at(at);
+            self.0 = before.iter().chain([&member]).chain(after).copied().collect();
+        }
     }
 
     pub fn remove(&mut self, member: Recipient) {
-        _ = self.search(member).map(|at| Arc::make_mut(&mut self.0).remove(at));
+        if let Ok(at) = self.search(member) {
+            self.0 = self.0[..at].iter().chain(&self.0[at + 1..]).copied().collect();
+        }
     }
 
     fn search(&self, member: Recipient) -> Result<usize, usize> {
