@@ -188,7 +188,8 @@ impl Core {
                 self.collected.push(number);
                 let ran_on = |shard: ShardId| model.runs[shard.index()].borrow().contains(&number);
                 assert!(round.shards().iter().all(ran_on), "answered before it ran");
-                assert!(!round.holds_replies || model.commits.borrow().contains(&number));
+                let is_committed = model.commits.borrow().contains(&number);
+                assert!(!round.holds_replies || is_committed, "answered before its commit");
             }
             let is_own = posted / 10 == self.id.index();
             assert!(!is_own || self.collected.contains(&posted), "mail overtook its round");
@@ -337,9 +338,13 @@ fn each_broken_rule_of_slow_rounds_is_caught() {
     assert_caught(
         Fault::LappedRoundIsLost,
         a_round_that_is_lapped_is_still_run_and_committed,
-        "stranded",
+        "answered before its commit",
     );
-    assert_caught(Fault::RecallsTwice, a_meeting_that_is_called_off_frees_each_shard_once, "");
+    assert_caught(
+        Fault::RecallsTwice,
+        a_meeting_that_is_called_off_frees_each_shard_once,
+        "answered before it ran",
+    );
     assert_caught(
         Fault::NoFileRecheck,
         no_core_sleeps_through_the_release_of_its_replies,

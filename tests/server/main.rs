@@ -49,6 +49,7 @@ mod sets;
 mod sockets;
 mod sorted_sets;
 mod spreading;
+mod stalls;
 mod streams;
 mod strings;
 pub mod support;

@@ -128,3 +128,27 @@ fn a_waiter_that_is_woken_fails_at_an_earlier_key_of_another_type() {
         "#,
     );
 }
+
+#[test]
+fn a_waiter_that_spans_shards_is_served_within_the_push() {
+    transcript(
+        r#"
+        worker: BRPOP a b c d 0
+        INFO clients ~> ~"*blocked_clients:1\r\n*"
+        .raw "LPUSH c job\r\nRPOP c\r\n" => 1
+        => nil
+        worker: => ["c", "job"]
+        first: BLMOVE a b LEFT LEFT 0
+        INFO clients ~> ~"*blocked_clients:1\r\n*"
+        second: BLMOVE b c LEFT LEFT 0
+        INFO clients ~> ~"*blocked_clients:2\r\n*"
+        worker: BLPOP c d 0
+        INFO clients ~> ~"*blocked_clients:3\r\n*"
+        .raw "RPUSH a job\r\nEXISTS a b c\r\n" => 1
+        => 0
+        first: => "job"
+        second: => "job"
+        worker: => ["c", "job"]
+        "#,
+    );
+}

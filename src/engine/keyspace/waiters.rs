@@ -145,6 +145,8 @@ impl Waiters {
             queue.changes += 1;
             self.ready.push_back(Ready { db, key: key.clone(), rank: Rank::default(), number: 0 });
         }
+        // So that the order does not depend on the number of shards.
+        self.ready.make_contiguous().sort_by(|one, other| one.turn().cmp(&other.turn()));
     }
 
     /// The lowest of any shard's is the one to serve next.

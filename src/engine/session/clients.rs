@@ -52,6 +52,7 @@ pub struct ClientInfo {
 
     /// For the trackers that redirect to it.
     pub has_gone: Arc<AtomicBool>,
+    pub has_been_target: AtomicBool,
     /// See [`Clients::readdress`] for how long it holds.
     pub recipient: Recipient,
     pub connected_at: MonoMillis,
@@ -60,9 +61,9 @@ pub struct ClientInfo {
 }
 
 impl ClientInfo {
-    /// Whether a tracker has its address.
+    /// Whether a tracker has had its address. Invalidations may outlast the tracker.
     pub fn is_redirected_to(&self) -> bool {
-        Arc::strong_count(&self.has_gone) > 1
+        self.has_been_target.load(Ordering::Relaxed)
     }
 }
 

@@ -99,6 +99,11 @@ impl Instance {
         }
     }
 
+    /// Lets the cores do all that they can without a job, as behind a disk that does not answer.
+    pub(super) fn move_only_cores(&mut self) {
+        (0..50 * self.cores.len()).for_each(|turn| self.turn(turn % self.cores.len()));
+    }
+
     fn turn(&mut self, index: usize) {
         let core = &mut self.cores[index];
         for (token, socket) in self.sockets.iter().enumerate() {
@@ -179,7 +184,7 @@ impl Client {
         self.end.outgoing.borrow_mut().arrived.extend(encode(command));
     }
 
-    fn next_line(&mut self) -> Option<String> {
+    pub(super) fn next_line(&mut self) -> Option<String> {
         self.received.extend(self.end.incoming.borrow_mut().in_transit.drain(..));
         let end = memchr::memchr(b'\n', &self.received)?;
         Some(String::from_utf8_lossy(self.received.drain(..=end).as_slice()).trim_end().into())

@@ -155,3 +155,31 @@ pub(super) fn failing(seed: u64) {
     assert_eq!(trial.instance.call("SHUTDOWN"), "");
     trial.confirm_durable();
 }
+
+#[test]
+fn behind_a_stuck_disk_only_what_reflects_a_new_write_waits() {
+    for seed in 0..8 {
+        let Trial { mut instance, .. } = Trial::new(seed, |config| config.appendonly = true);
+        instance.call("MSET old 1 new 1");
+        let [mut writer, readers @ ..] = [(); 5].map(|()| instance.connect());
+        writer.send("INCR new");
+        instance.move_only_cores();
+        let commands = [
+            "STRLEN old",
+            "EVAL return~redis.call('STRLEN',ARGV[1]) 0 old",
+            "STRLEN new",
+            "DBSIZE",
+        ];
+        readers.iter().zip(commands).for_each(|(reader, command)| reader.send(command));
+        instance.move_only_cores();
+        let [mut of_old, mut of_script, mut of_new, mut of_all] = readers;
+        assert_eq!(
+            [of_old.next_line(), of_script.next_line()],
+            [Some(":1".into()), Some(":1".into())]
+        );
+        for (client, reply) in [(&mut writer, ":2"), (&mut of_new, ":1"), (&mut of_all, ":2")] {
+            assert_eq!(client.next_line(), None, "{reply} is ahead of the file");
+        }
+        instance.run_until(|_| of_new.next_line().is_some_and(|line| line == ":1"));
+    }
+}

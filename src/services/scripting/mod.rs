@@ -3,6 +3,7 @@
 mod busy;
 mod cache;
 mod calls;
+pub mod info;
 pub mod interpreter;
 mod loading;
 mod reach;

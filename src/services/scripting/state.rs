@@ -87,10 +87,6 @@ impl Scripts {
             function_vm_bytes: vm_bytes(Purpose::Functions),
         }
     }
-
-    pub fn reset_statistics(&self) {
-        lock(&self.cache).evicted = 0;
-    }
 }
 
 /// `mode` is a flush's `SYNC` or `ASYNC`. Under the second they are freed in later steps, and

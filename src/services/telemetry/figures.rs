@@ -7,7 +7,7 @@ use crate::engine::context::ServerState;
 use crate::engine::keyspace::{CommandTally, KeyTally, ShardReport, Survey};
 use crate::engine::prelude::*;
 use crate::services::persistence::Persistence;
-use crate::services::scripting::Scripts;
+use crate::services::scripting;
 use crate::storage::heap;
 
 pub struct ShardFigures {
@@ -76,7 +76,7 @@ pub fn reset_statistics(ctx: &mut AllShards) {
         router.reset_traffic();
     }
     lock(&ctx.service::<Telemetry>().slow_log).totals = Default::default();
-    ctx.service::<Scripts>().reset_statistics();
+    scripting::info::reset_statistics(ctx);
     ctx.service::<Persistence>().reset_statistics();
     ctx.service::<Persistence>().failures.reset();
     ctx.server.journal.lock().history.counts = Default::default();

@@ -12,7 +12,7 @@ use crate::protocol::{REDIS_VERSION, Report};
 use crate::services::cluster::{BusCell, Migrations};
 use crate::services::persistence::Persistence;
 use crate::services::scripting::Scripts;
-use crate::services::{lifecycle, persistence, replication};
+use crate::services::{lifecycle, persistence, replication, scripting};
 
 struct Section {
     title: &'static str,
@@ -42,6 +42,7 @@ const SECTIONS: &[Section] = &[
     Section { title: "Latencystats", by_default: false, subjects: Subjects::COMMANDS, write: load_info::latency_stats },
     Section { title: "Cluster", by_default: true, subjects: NOTHING, write: |ctx, _, out| cluster(ctx, out) },
     Section { title: "Shards", by_default: false, subjects: Subjects::COMMANDS, write: load_info::shards },
+    Section { title: "Scripts", by_default: false, subjects: NOTHING, write: |ctx, _, out| scripting::info::report(ctx, out) },
     Section { title: HISTOGRAMS, by_default: false, subjects: Subjects::COMMANDS, write: load_info::histograms },
     Section { title: "Keyspace", by_default: true, subjects: Subjects::TOTALS, write: keyspace },
 ];
@@ -156,6 +157,7 @@ fn stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("instantaneous_input_kbps", kilobytes(Traffic::BytesIn));
     out.field("instantaneous_output_kbps", kilobytes(Traffic::BytesOut));
     out.field("rejected_connections", server.total(Traffic::RejectedConnections));
+    out.field("slotwise_moved_connections", server.total(Traffic::MovedConnections));
     let syncs = server.journal.lock().history.counts;
     out.field("sync_full", syncs.full);
     out.field("sync_partial_ok", syncs.partial);

@@ -115,3 +115,22 @@ fn large_values_come_back_from_wherever_a_trial_has_put_them() {
         "##,
     );
 }
+
+#[test]
+fn info_says_which_scripts_need_every_shard_and_why() {
+    on_many_shards(
+        r##"
+        EVAL "local call = redis.call return call(ARGV[1], KEYS[1])" 1 a INCR => 1
+        INFO scripts => "# Scripts\r\n"
+        EVAL "return redis.call('INCR', ARGV[1])" 1 a b => 1
+        INFO scripts => ~"*:all_shard_runs=0,retries=1,starts_on=declared,cause=undeclared-key,command=incr\r\n"
+        SCRIPT FLUSH => OK
+        EVAL "return redis.call('DBSIZE')" 0 => 2
+        EVAL "return redis.call('DBSIZE')" 0 => 2
+        EVAL "return redis.call('DBSIZE')" 0 => 2
+        INFO scripts => ~"*:all_shard_runs=3,retries=2,starts_on=all,cause=command,command=dbsize\r\n"
+        CONFIG RESETSTAT => OK
+        INFO scripts => ~"*:all_shard_runs=0,retries=0,starts_on=all,*"
+        "##,
+    );
+}

@@ -52,6 +52,7 @@ fn parse_options<'a>(ctx: &ServerCtx, mut words: Args<'a>) -> CmdResult<Options<
                 let info = info.ok_or(CmdError::Text(
                     "ERR The client ID you want redirect to does not exist",
                 ))?;
+                info.has_been_target.store(true, Ordering::Relaxed);
                 options.redirect =
                     Some(Redirect { target: info.recipient, has_gone: Arc::clone(&info.has_gone) });
                 words.next();

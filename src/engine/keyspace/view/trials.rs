@@ -66,10 +66,10 @@ impl Keyspace<'_> {
             (Address { shard: index, db: self.db, hash, key }, &mut *self.shards[index]);
         let database = shard.database(self.db);
         let Some(position) = database.keys.find(hash, key) else {
-            return if may_change {
-                trial.before_change(address, None)
-            } else {
-            };
+            if may_change {
+                trial.before_change(address, None);
+            }
+            return;
         };
         let entry = database.keys.at(position);
         if may_change || entry.deadline().is_some_and(|deadline| deadline < self.horizon) {
