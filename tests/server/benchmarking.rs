@@ -69,6 +69,50 @@ fn a_closed_loop_counts_what_the_server_counts() {
 }
 
 #[test]
+fn the_script_load_runs_its_script_once_for_each_request() {
+    let server = Server::start(Setup::shards(4), &[]);
+    let report = bench(server.port(), "--load script --keys 5 --fill --seconds 0.1 --rate 500");
+    assert_eq!([&report["requests"], &report["misses"], &report["errors"]], [50, 0, 0]);
+    let mut client = server.connect();
+    let counts = (0..5).map(|key| client.run(&format!("INCRBY bench:{{{key}}}:count 0")).integer());
+    assert_eq!(counts.sum::<i64>(), 5 + 50);
+    assert_eq!(client.run("STRLEN bench:{4}").integer(), 64);
+    assert_eq!(client.run("DBSIZE").integer(), 10);
+}
+
+#[test]
+fn a_transaction_counts_once_and_so_does_an_error_in_it() {
+    let server = Server::start(Setup::shards(4), &[]);
+    let flags = "--load transaction --keys 2 --connections 1 --pipeline 4 --seconds 0.1 --rate 300";
+    let report = bench(server.port(), &format!("{flags} --fill --value-size 100000"));
+    assert_eq!([&report["requests"], &report["misses"], &report["errors"]], [30, 0, 0]);
+    let mut client = server.connect();
+    assert_eq!(client.figure("keyspace_hits"), 30);
+
+    // The first transaction reads one list and overwrites the other.
+    for line in ["FLUSHALL", "RPUSH bench:0 a", "RPUSH bench:1 a"] {
+        client.run(line);
+    }
+    let report = bench(server.port(), flags);
+    assert_eq!(report["requests"], 30);
+    assert!(report["errors"].as_u64() > Some(0), "{report}");
+    assert_eq!(report["errors"], client.figure("total_error_replies"));
+}
+
+#[test]
+fn the_load_on_two_keys_never_names_one_twice() {
+    let server = Server::start(Setup::shards(4), &[]);
+    let flags = "--load two-keys --keys 2 --seconds 0.1 --rate 300";
+    for (more, misses) in [("", 30), ("--fill", 0)] {
+        let report = bench(server.port(), &format!("{flags} {more}"));
+        assert_eq!([&report["requests"], &report["misses"], &report["errors"]], [30, misses, 0]);
+    }
+    let dir = TempDir::new().unwrap();
+    let line = format!("bench --port {} --load two-keys --keys 1", server.port());
+    assert!(tool(dir.path(), &line).unwrap_err().contains("give --keys 2"));
+}
+
+#[test]
 fn large_values_arrive_whole() {
     let server = Server::start(Setup::shards(2), &[]);
     let flags = "--connections 2 --pipeline 8 --value-size 3000000 --keys 3 --read-ratio 0.5";
@@ -115,6 +159,7 @@ fn errors_are_counted_and_a_refusal_names_its_cause() {
     assert!(run("--user default --password open").unwrap().contains(" 0 errors"));
     assert!(run("--password shut").unwrap_err().contains("WRONGPASS"));
     assert!(run("--fill --keys 5").unwrap_err().contains("refused 5 keys: NOAUTH"));
+    assert!(run("--load script").unwrap_err().contains("refused the script: NOAUTH"));
     let hangs_up = format!("bench --connections 1 --port {}", stand_in(drop));
     assert!(tool(dir.path(), &hangs_up).unwrap_err().starts_with("slotwise: 127.0.0.1:"));
 }

@@ -12,9 +12,10 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use nix::time::clock_gettime;
 use socket2::Socket;
 
-use super::connection::{Answer, Connection};
+use super::connection::Connection;
 use super::record::Record;
-use super::workload::{Request, Workload};
+use super::scanner::Answer;
+use super::workload::Workload;
 use crate::base::sync::{AtomicBool, Gauge, Ordering};
 
 const TIMER: u64 = u64::MAX;
@@ -59,6 +60,7 @@ pub(super) struct Phase<'a> {
     pub(super) length: Duration,
     pub(super) timeout: Duration,
     pub(super) pipeline: usize,
+    pub(super) replies_per_request: usize,
     pub(super) has_failed: AtomicBool,
 }
 
@@ -162,7 +164,7 @@ impl Generator {
             && let Some(index) = self.vacancies.pop_front()
         {
             let request = match pace {
-                Pace::Fill(keys) => Request::Set(keys.next().expect("a request is due")),
+                Pace::Fill(keys) => phase.workload.filler(keys.next().expect("a request is due")),
                 Pace::Closed { .. } => phase.workload.draw(&mut self.rng),
                 Pace::Fixed { next, stride, .. } => {
                     *next += *stride;
@@ -204,14 +206,14 @@ impl Generator {
         };
         let (now, warm_up) = (phase.now(), phase.warm_up.as_nanos() as u64);
         let mut answered = 0;
-        scanner.scan(&self.input[..len], |answer| {
+        scanner.scan(&self.input[..len], phase.replies_per_request, |answer| {
             match answer {
                 Answer::Value => {}
                 _ if starts.get(answered).is_some_and(|start| *start < warm_up) => {}
                 Answer::Miss => record.misses += 1,
                 Answer::Error(text) => {
                     record.errors += 1;
-                    record.first_error.get_or_insert_with(|| String::from_utf8_lossy(text).into());
+                    record.first_error.get_or_insert_with(|| String::from_utf8_lossy(&text).into());
                 }
             }
             answered += 1;

@@ -4,8 +4,10 @@
 
 mod connection;
 mod generator;
+mod load;
 mod options;
 mod record;
+mod scanner;
 mod workload;
 
 use std::io::{self, IsTerminal, Write};
@@ -18,13 +20,15 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 
 use self::generator::{Generator, Pace, Phase};
+use self::load::{Load, SCRIPT};
 use self::options::Options;
 use self::record::Record;
 use self::workload::Workload;
-use super::remote::Remote;
+use super::remote::{self, Remote};
 use super::report::{self, Moment, Run};
 use super::{Failure, Subcommand, logger, print};
 use crate::base::sync::{Gauge, Ordering};
+use crate::protocol::resp::client::Reply;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define: options::define, run };
 
@@ -40,8 +44,14 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     // Before the run, which may be long.
     options.report.as_deref().map(report::make_directory).transpose()?;
     let (workload, keys) = (Workload::new(&options), options.keys);
-    let mut generators = connect(&remote, &options)?;
     let lost = |error| format!("{remote}: {error}");
+    if options.load == Load::Script
+        && let Reply::Error(text) =
+            remote::call(&remote.connect()?, &["SCRIPT", "LOAD", SCRIPT]).map_err(lost)?
+    {
+        return Err(format!("{remote} refused the script: {text}").into());
+    }
+    let mut generators = connect(&remote, &options)?;
     if options.fills {
         let record = fill(&mut generators, &workload, &options).map_err(lost)?;
         if let Some(error) = record.first_error {
@@ -75,6 +85,7 @@ fn fill(all: &mut [Generator], workload: &Workload, options: &Options) -> io::Re
     let phase = Phase {
         warm_up: Duration::ZERO,
         pipeline: (FILL_WINDOW / options.connections / request_len).max(1),
+        replies_per_request: 1,
         ..phase(workload, options)
     };
     let boundary = |thread| workload.keys * thread / options.threads as u64;
@@ -101,7 +112,8 @@ fn phase<'a>(workload: &'a Workload, options: &Options) -> Phase<'a> {
     const LEAD: Duration = Duration::from_millis(20);
     let Options { warm_up, length, timeout, pipeline, .. } = *options;
     let (began, has_failed) = (Instant::now() + LEAD, false.into());
-    Phase { workload, began, warm_up, length, timeout, pipeline, has_failed }
+    let replies_per_request = workload.load.replies_per_request();
+    Phase { workload, began, warm_up, length, timeout, pipeline, replies_per_request, has_failed }
 }
 
 /// Runs a phase on every generator. `status` turns a count of replies into a stage and a share.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
+use super::load::Load;
 use crate::cli::{Failure, flag, remote, report};
 
 /// Each request takes a few bytes while it waits.
@@ -20,6 +21,7 @@ pub(super) struct Options {
     pub(super) warm_up: Duration,
     pub(super) timeout: Duration,
     pub(super) rate: Option<u64>,
+    pub(super) load: Load,
     pub(super) read_ratio: f64,
     pub(super) value_size: usize,
     pub(super) keys: u64,
@@ -45,7 +47,8 @@ pub(super) fn define() -> Command {
         flag(name, "X", help).default_value(default).value_parser(parse)
     };
     Command::new("bench")
-        .about("Loads any RESP server with GET and SET, and measures its latency")
+        .about("Loads any RESP server with commands, scripts or transactions, and measures its latency")
+        .args_override_self(true)
         .args([
             count("connections", "50", 1..=1_000_000, "Connections, over all threads"),
             count("pipeline", "1", 1..=100_000, "Requests in flight on each connection"),
@@ -55,7 +58,11 @@ pub(super) fn define() -> Command {
             number("timeout", "10", 0.001..=WEEK, "Seconds to wait for replies after the end"),
             flag("rate", "N", "Requests per second in all; without it, as many as are answered")
                 .value_parser(value_parser!(u64).range(1..=1_000_000_000)),
-            number("read-ratio", "0.9", 0.0..=1.0, "The share of GET; the rest is SET"),
+            flag("load", "KIND", "What a request is")
+                .default_value("get-set")
+                .value_parser(value_parser!(Load))
+                .ignore_case(true),
+            number("read-ratio", "0.9", 0.0..=1.0, "The share of GET in get-set; the rest is SET"),
             count("value-size", "64", 0..=512 << 20, "Bytes in a value"),
             count("keys", "100000", 1..=1 << 48, "How many keys there are; 1 gives one hot key"),
             flag("distribution", "KIND", "How keys are drawn")
@@ -80,6 +87,10 @@ impl Options {
         if count("connections") * count("pipeline") > MOST_IN_FLIGHT {
             return Err(format!("connections times pipeline is at most {MOST_IN_FLIGHT}").into());
         }
+        let load: Load = *matches.get_one("load").expect("it has a default");
+        if load.has_two_keys() && count("keys") < 2 {
+            return Err("a request of this load has two keys; give --keys 2 or more".into());
+        }
         let is_zipf = text("distribution").eq_ignore_ascii_case("zipf");
         Ok(Self {
             connections: count("connections") as usize,
@@ -89,6 +100,7 @@ impl Options {
             warm_up: Duration::from_secs_f64(number("warmup")),
             timeout: Duration::from_secs_f64(number("timeout")),
             rate: matches.get_one("rate").copied(),
+            load,
             read_ratio: number("read-ratio"),
             value_size: count("value-size") as usize,
             keys: count("keys"),
@@ -106,11 +118,14 @@ impl Options {
         let Self { connections, pipeline, threads, keys, value_size, .. } = self;
         let pace = self.rate.map_or("Closed loop".into(), |rate| format!("{rate} requests/s"));
         let popularity = self.zipf_exponent.map_or("uniform".into(), |it| format!("Zipf {it}"));
+        let requests = match self.load {
+            Load::GetSet => format!("{:.0}% GET", 100.0 * self.read_ratio),
+            other => other.description().into(),
+        };
         format!(
             "{pace} for {:?}; connections {connections}, pipeline {pipeline}, threads {threads}; \
-             {:.0}% GET; keys {keys} ({popularity}); {value_size}-byte values",
-            self.length,
-            100.0 * self.read_ratio
+             {requests}; keys {keys} ({popularity}); {value_size}-byte values",
+            self.length
         )
     }
 }

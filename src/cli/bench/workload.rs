@@ -1,55 +1,121 @@
 //! Which keys a run uses, and the bytes of its requests.
 
 use fastrand::Rng;
+use sha1::{Digest, Sha1};
 
+use super::load::{Load, SCRIPT};
 use super::options::Options;
+
+/// What stands around a key's number.
+const UNTAGGED: [&[u8]; 2] = [b"", b""];
+const TAGGED: [&[u8]; 2] = [b"{", b"}"];
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Request {
     Get(u64),
     Set(u64),
+    Script(u64),
+    Transaction { read: u64, written: u64 },
+    Copy { from: u64, to: u64 },
 }
 
 pub(super) struct Workload {
     pub(super) keys: u64,
+    pub(super) load: Load,
     read_ratio: f64,
     zipf: Option<Zipf>,
     prefix: Vec<u8>,
-    /// The last argument of every `SET`, framed.
+    /// An `EVALSHA` up to its key.
+    script_call: Vec<u8>,
+    /// The last argument of every `SET` and script, framed.
     pub(super) value: Vec<u8>,
 }
 
 impl Workload {
     pub(super) fn new(options: &Options) -> Self {
-        let Options { keys, read_ratio, value_size, .. } = *options;
+        let Options { keys, load, read_ratio, value_size, .. } = *options;
         let mut rng = Rng::with_seed(0);
         let mut value = format!("${value_size}\r\n").into_bytes();
         value.extend((0..value_size).map(|_| rng.alphanumeric() as u8));
         value.extend(b"\r\n");
         let zipf = options.zipf_exponent.map(|exponent| Zipf::new(keys, exponent));
-        Self { keys, read_ratio, zipf, prefix: options.key_prefix.clone().into(), value }
+        let sha: String = Sha1::digest(SCRIPT).iter().map(|byte| format!("{byte:02x}")).collect();
+        let script_call = format!("*5\r\n$7\r\nEVALSHA\r\n$40\r\n{sha}\r\n$1\r\n1\r\n").into();
+        let prefix = options.key_prefix.clone().into();
+        Self { keys, load, read_ratio, zipf, prefix, script_call, value }
     }
 
     #[inline]
     pub(super) fn draw(&self, rng: &mut Rng) -> Request {
-        let key = match &self.zipf {
-            Some(zipf) => zipf.draw(rng).min(self.keys - 1),
-            None => rng.u64(..self.keys),
-        };
-        if rng.f64() < self.read_ratio { Request::Get(key) } else { Request::Set(key) }
+        let key = self.draw_key(rng);
+        match self.load {
+            Load::GetSet if rng.f64() < self.read_ratio => Request::Get(key),
+            Load::GetSet => Request::Set(key),
+            Load::Script => Request::Script(key),
+            Load::Transaction => Request::Transaction { read: key, written: self.other(key, rng) },
+            Load::TwoKeys => Request::Copy { from: key, to: self.other(key, rng) },
+        }
     }
 
-    /// All of a request but its value.
+    /// What creates all that the load uses under this number.
+    pub(super) fn filler(&self, key: u64) -> Request {
+        if self.load == Load::Script { Request::Script(key) } else { Request::Set(key) }
+    }
+
     #[inline]
-    pub(super) fn write_head(&self, request: Request, out: &mut Vec<u8>) {
-        let (start, key): (&[u8], _) = match request {
-            Request::Get(key) => (b"*2\r\n$3\r\nGET\r\n$", key),
-            Request::Set(key) => (b"*3\r\n$3\r\nSET\r\n$", key),
-        };
+    fn draw_key(&self, rng: &mut Rng) -> u64 {
+        match &self.zipf {
+            Some(zipf) => zipf.draw(rng).min(self.keys - 1),
+            None => rng.u64(..self.keys),
+        }
+    }
+
+    /// Drawing until it differs could take very long under a steep Zipf law.
+    fn other(&self, key: u64, rng: &mut Rng) -> u64 {
+        Some(self.draw_key(rng)).filter(|other| *other != key).unwrap_or((key + 1) % self.keys)
+    }
+
+    /// A request up to its value. If it has one, this gives what follows the value.
+    #[inline]
+    pub(super) fn write_head(&self, request: Request, out: &mut Vec<u8>) -> Option<&'static [u8]> {
+        const GET: &[u8] = b"*2\r\n$3\r\nGET\r\n";
+        const SET: &[u8] = b"*3\r\n$3\r\nSET\r\n";
+        match request {
+            Request::Get(key) => {
+                self.write_key(GET, key, UNTAGGED, out);
+                None
+            }
+            Request::Set(key) => {
+                self.write_key(SET, key, UNTAGGED, out);
+                Some(b"")
+            }
+            Request::Script(key) => {
+                self.write_key(&self.script_call, key, TAGGED, out);
+                Some(b"")
+            }
+            Request::Transaction { read, written } => {
+                out.extend_from_slice(b"*1\r\n$5\r\nMULTI\r\n");
+                self.write_key(GET, read, UNTAGGED, out);
+                self.write_key(SET, written, UNTAGGED, out);
+                Some(b"*1\r\n$4\r\nEXEC\r\n")
+            }
+            Request::Copy { from, to } => {
+                self.write_key(b"*4\r\n$4\r\nCOPY\r\n", from, UNTAGGED, out);
+                self.write_key(b"", to, UNTAGGED, out);
+                out.extend_from_slice(b"$7\r\nREPLACE\r\n");
+                None
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_key(&self, before: &[u8], key: u64, [open, close]: [&[u8]; 2], out: &mut Vec<u8>) {
         let (mut digits, mut len) = (itoa::Buffer::new(), itoa::Buffer::new());
         let digits = digits.format(key).as_bytes();
-        let len = len.format(self.prefix.len() + digits.len()).as_bytes();
-        for piece in [start, len, b"\r\n", &self.prefix, digits, b"\r\n"] {
+        let len = len.format(self.prefix.len() + open.len() + digits.len() + close.len());
+        for piece in
+            [before, b"$", len.as_bytes(), b"\r\n", &self.prefix, open, digits, close, b"\r\n"]
+        {
             out.extend_from_slice(piece);
         }
     }
