@@ -1,9 +1,14 @@
 //! What the log costs, with steps that do nothing, and what that means for many cores:
-//! `cargo bench --bench log [-- NS_AT_PIPELINE_1 NS_AT_PIPELINE_16]`.
+//! `cargo bench --bench log [-- LOAD ...]`.
 //!
-//! The two figures are what a command costs on one core. `docs/performance.md` explains the model.
+//! `cargo bench --bench shards` measures the loads and prints them as arguments, in the form that
+//! `model.rs` describes. `docs/performance.md` explains the model.
 #![expect(clippy::disallowed_methods, reason = "a benchmark reads the clock")]
 
+mod lines;
+mod model;
+
+use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
@@ -13,7 +18,10 @@ use slotwise::engine::meeting::Meeting;
 use slotwise::engine::order::{LogHandle, Order, RoundTime, StepOutcome, Turn, Work};
 use slotwise::runtime::cpus;
 
+use self::model::Load;
+
 const ROUNDS: usize = 500_000;
+const CORES: [usize; 4] = [8, 32, 64, 256];
 
 type Round = ();
 
@@ -63,22 +71,15 @@ struct Costs {
     line: f64,
 }
 
-/// The cache lines that move between cores, counted from the layouts of `Descriptor` and `Round`.
-mod lines {
-    /// The slot and the descriptor's first line.
-    pub const SKIP: f64 = 2.0;
-    /// Those, the descriptor's counters twice, the round's head (3), the step there and back (5), the
-    /// start of its parts, replies and ends (3), the commit point, and the home's sleep flag.
-    pub const STEP: f64 = 17.0;
-    /// Its part, spans, caller and client, and its bytes there and back.
-    pub const COMMAND: f64 = 6.0;
-    /// The flag, the commit point, the slot and the descriptor (2), which one core at a time moves.
-    pub const COMMIT: f64 = 5.0;
-    /// How many of commands' lines are taken to be on their way at once, since they are prefetched.
-    pub const OVERLAP: f64 = 4.0;
-}
-
-fn main() {
+fn main() -> ExitCode {
+    let mut loads = Vec::new();
+    for word in std::env::args().skip(1).filter(|word| word != "--bench") {
+        let Some(load) = Load::parse(&word) else {
+            eprintln!("{word} is not {}; cargo bench --bench shards prints these", Load::FORM);
+            return ExitCode::FAILURE;
+        };
+        loads.push(load);
+    }
     let costs = Costs { hand_over: hand_over(), line: line_transfer(), ..on_one_core() };
     let Costs { append, skip, step, commit, hand_over, line } = costs;
     println!("| Append | Skip | Step | Commit | Hand-over and back | Moving a cache line |");
@@ -87,39 +88,27 @@ fn main() {
         "| {append:.0} | {skip:.0} | {step:.0} | {commit:.0} | {hand_over:.0} | {line:.0} |\n"
     );
 
-    let given = std::env::args().skip(1).filter_map(|word| word.parse::<f64>().ok());
-    println!(
-        "| Commands in a round | Cores | Lines that a round moves | Million commands a second | Times one core | Load of the commit stage |"
-    );
-    println!("| --- | --- | --- | --- | --- | --- |");
-    for (command, size) in given.zip([50.0, 512.0]) {
-        [8.0, 32.0, 64.0, 128.0, 256.0]
-            .into_iter()
-            .for_each(|cores| project(&costs, command, size, cores));
+    if !loads.is_empty() {
+        print_projections(&loads, &costs);
     }
+    ExitCode::SUCCESS
 }
 
-/// Every core is saturated, and hands in rounds of `size` commands on keys that are spread evenly.
-fn project(costs: &Costs, command: f64, size: f64, cores: f64) {
-    let remote = 1.0 - 1.0 / cores;
-    let steps = cores * (1.0 - remote.powf(size));
-    let of_log = (steps * lines::STEP + (cores - steps) * lines::SKIP) * remote + lines::COMMIT;
-    let of_commands = size * lines::COMMAND * remote;
-    let work = size * command
-        + costs.append
-        + steps * costs.step
-        + (cores - steps) * costs.skip
-        + costs.commit;
-    let round = work + (of_log + of_commands / lines::OVERLAP) * costs.line;
-    let serial = costs.commit + lines::COMMIT * costs.line;
-    let rounds_per_nano = (cores / round).min(1.0 / serial);
-    let (rate, load) = (rounds_per_nano * size, 100.0 * rounds_per_nano * serial);
+fn print_projections(loads: &[Load], costs: &Costs) {
+    let [.., most] = CORES;
+    let columns = CORES.map(|cores| format!("{cores} cores")).join(" | ");
+    println!("**This is a model.** It projects times one core.\n");
     println!(
-        "| {size} | {cores} | {:.0} | {:.1} | {:.1} | {load:.0}% |",
-        of_log + of_commands,
-        rate * 1000.0,
-        rate * command
+        "| Load | ns on one core | Requests in a round | {columns} | Load of the commit stage at {most} |"
     );
+    println!("|{}", " --- |".repeat(4 + CORES.len()));
+    for load @ Load { name, nanos, per_round, .. } in loads {
+        let projections = CORES.map(|cores| load.project(costs, cores));
+        let cells = projections.map(|it| format!("{:.1}", it.times_one_core)).join(" | ");
+        let [.., widest] = projections;
+        let commit = 100.0 * widest.commit_load;
+        println!("| {name} | {nanos} | {per_round} | {cells} | {commit:.0}% |");
+    }
 }
 
 /// Batches of rounds for shard 0, behind one for shard 1 that holds the commit point back.
