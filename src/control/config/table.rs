@@ -74,7 +74,7 @@ pub static DIRECTIVES: &[Directive] = &[
     row("io-backend", OneOf(IoBackend::NAMES), field!(io_backend),
         Built("How sockets are driven; auto is io_uring where the host allows it")).change(Restart),
     row("keep-together", Syntax::list("PATTERN...", key_groups::patterns), field!(keep_together),
-        Built("Starts of keys, such as bull:*:, that place a key as a hash tag would; may be repeated")).change(Immutable),
+        Built("Starts of keys, such as bull:*:, that place a key as a hash tag would; may be repeated")).change(Restart),
 
     // Network
     row("port", PORT, field!(port),
