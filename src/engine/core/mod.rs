@@ -8,6 +8,7 @@ mod stalls;
 mod ticker;
 mod turn;
 mod wall_clock;
+mod warming;
 
 pub use self::server::Server;
 pub use self::turn::Core;

@@ -9,12 +9,12 @@ use super::server::{Server, Worker};
 use super::stalls::Stalls;
 use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
-use crate::base::{MonoMillis, ShardId};
+use crate::base::{MonoMillis, ShardId, ShardSet};
 use crate::engine::commit::Delivery;
 use crate::engine::context::{Conditions, EXCLUSIVE_CORE, Traffic};
 use crate::engine::host::Host;
 use crate::engine::order::{LogHandle, ShardRun, Work};
-use crate::engine::plan::{Backlog, Planner, Round};
+use crate::engine::plan::{Backlog, Outlook, Planner, Round};
 use crate::engine::router::Router;
 use crate::engine::upkeep::Schedule;
 use crate::storage::heap;
@@ -35,6 +35,8 @@ pub struct Core<E> {
     pub(super) stalls: Stalls,
     /// Since its last append, it has given the home cores their chance and then helped.
     pub(super) has_helped: bool,
+    /// When it last helped, homes that are awake had left it several steps.
+    has_had_to_help: bool,
     pace: Pace,
     /// For the simulator, the most steps that one run may have.
     pub step_budget: usize,
@@ -69,6 +71,7 @@ impl<E: Host> Core<E> {
             spare_rounds: Vec::new(),
             stalls: Stalls::default(),
             has_helped: true,
+            has_had_to_help: false,
             pace: Pace::default(),
             step_budget: usize::MAX,
         }
@@ -180,7 +183,11 @@ impl<E: Host> Core<E> {
             &mut round,
             &self.world.server.state,
             &self.world.environment,
-            (has_links, self.router.backlog),
+            Outlook {
+                has_links,
+                backlog: self.router.backlog,
+                are_steps_long: self.pace.is_worth_waking(1),
+            },
         );
         if !planner.conditions().is_busy && !self.can_append() {
             self.spare_rounds.push(round);
@@ -200,11 +207,22 @@ impl<E: Host> Core<E> {
         let config = &round.basis.config;
         let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
         round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
+        if shards.len() > 2 && !self.pace.is_worth_waking(shards.len()) {
+            let order = &self.world.server.order;
+            let is_own =
+                |it: &ShardId| *it == self.id || self.has_had_to_help || order.is_asleep(*it);
+            let own: ShardSet = shards.iter().filter(is_own).collect();
+            if own.len() > 2 {
+                self.world.server.warm_up(&round, own);
+            }
+        }
         let worker = self.world.worker(&|| true);
         self.handle.append(&self.world.server.order, (round, shards), self.router.now(), &worker);
         if self.pace.is_worth_waking(shards.len()) {
             self.handle.wake_homes(&self.world.server.order, &worker);
         }
+        // A core that has no time to help has no use for others' keys either.
+        self.has_had_to_help &= self.has_helped;
         self.has_helped = false;
         true
     }
@@ -224,11 +242,12 @@ impl<E: Host> Core<E> {
                 true => self.handle.work_of_absent_homes(&self.world.server.order),
                 false => self.handle.work_to_help(),
             };
-            self.work(run, exchange);
+            self.has_had_to_help = self.work(run, exchange) > 2;
         }
     }
 
-    fn work(&mut self, run: ShardRun, exchange: Exchange) {
+    /// Says how many steps it has run.
+    fn work(&mut self, run: ShardRun, exchange: Exchange) -> usize {
         let (world, budget) = (Rc::clone(&self.world), self.pace.budget().min(self.step_budget));
         let started = self.pace.wants_sample().then(|| world.environment.mono_nanos());
         let lent = RefCell::new((self, exchange));
@@ -240,6 +259,7 @@ impl<E: Host> Core<E> {
         let nanos =
             started.filter(|_| steps > 0).map(|started| world.environment.mono_nanos() - started);
         lent.borrow_mut().0.pace.note(steps, nanos);
+        steps
     }
 
     /// A turn without steps, in the middle of a slow script.

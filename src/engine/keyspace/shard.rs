@@ -12,7 +12,7 @@ use super::walk::Walk;
 use super::{Access, CommandTally, Database, Databases, Effects, Event, KeyTally, Observers};
 use crate::base::{ShardId, UnixMillis, hash};
 use crate::engine::basis::Basis;
-use crate::storage::table::{Entry, Kind};
+use crate::storage::table::{Entry, KeyTable, Kind};
 
 /// How many entries one step may look at for expiry, at `active-expire-effort 1`.
 const EXPIRY_BUDGET: usize = 2048;
@@ -83,6 +83,12 @@ impl Shard {
     #[inline]
     pub fn database(&mut self, db: usize) -> &mut Database {
         self.databases.open(db)
+    }
+
+    /// Its keys in a database, if that is in use.
+    #[inline]
+    pub fn table(&self, db: usize) -> Option<&KeyTable> {
+        self.databases.get(db).map(|database| &database.keys)
     }
 
     pub fn swap_databases(&mut self, first: usize, second: usize) {

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use arrayvec::ArrayVec;
+
 use super::{Timed, Usage};
 use crate::base::hash::Map;
 use crate::base::{Histogram, Slot};
+use crate::storage::table::cache::prefetch;
 
 /// Scripts can invent error codes without end, so only this many are told apart.
 const ERROR_CODE_LIMIT: usize = 128;
@@ -50,7 +53,10 @@ pub struct CommandTally {
     errors: BTreeMap<Vec<u8>, u64>,
     pub error_replies: u64,
     /// How long commands queued for the shard, in nanoseconds.
-    pub waits: Histogram,
+    waits: Histogram,
+    /// The latest waits, each with its count of commands. A step would miss the cache for each probe
+    /// of the histogram.
+    recent_waits: ArrayVec<(u32, u32), 16>,
     pub wait_nanos: u64,
 }
 
@@ -89,8 +95,24 @@ impl CommandTally {
 
     #[inline]
     pub fn count_wait(&mut self, nanos: u64, commands: u64) {
-        self.waits.record(nanos, commands);
         self.wait_nanos = self.wait_nanos.wrapping_add(nanos * commands);
+        let brief = nanos.try_into().ok().zip(commands.try_into().ok());
+        if brief.is_none_or(|brief| self.recent_waits.try_push(brief).is_err()) {
+            self.waits.record(nanos, commands);
+            add_waits(&std::mem::take(&mut self.recent_waits), &mut self.waits);
+        }
+    }
+
+    pub fn waits(&self) -> Histogram {
+        let mut waits = self.waits.clone();
+        add_waits(&self.recent_waits, &mut waits);
+        waits
+    }
+
+    /// For a command that is about to be counted.
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        prefetch(self.usage.as_ptr().wrapping_add(row));
     }
 
     pub fn calls(&self) -> u64 {
@@ -134,4 +156,8 @@ impl CommandTally {
             self.errors.insert(code.to_vec(), more);
         }
     }
+}
+
+fn add_waits(waits: &[(u32, u32)], to: &mut Histogram) {
+    waits.iter().for_each(|(nanos, commands)| to.record((*nanos).into(), (*commands).into()));
 }

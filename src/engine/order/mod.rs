@@ -155,7 +155,7 @@ impl<R> Order<R> {
         }
     }
 
-    fn is_asleep(&self, core: ShardId) -> bool {
+    pub fn is_asleep(&self, core: ShardId) -> bool {
         self.cores[core.index()].asleep.load(Ordering::Relaxed)
     }
 }

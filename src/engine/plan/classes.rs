@@ -171,7 +171,8 @@ impl Planner<'_> {
         let party = parties().fold(shards | tail, |all, more| all | more);
         let adds_nothing =
             meets && party == shards || party == tail || parties().any(|it| it == party);
-        share.tail_singles > TAIL_SINGLES || party.len() > PARTY_SIZE && !adds_nothing
+        let party_size = if self.outlook.are_steps_long { 0 } else { PARTY_SIZE };
+        share.tail_singles > TAIL_SINGLES || party.len() > party_size && !adds_nothing
     }
 
     /// Whether a command on several shards can do without a meeting, unless it is in a tail.

@@ -24,7 +24,7 @@ mod visits;
 mod waiters;
 
 pub use self::handover::{HANDOVER_PATIENCE, Handover};
-pub use self::planner::{Backlog, Ending, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
+pub use self::planner::{Backlog, Ending, Outlook, Planner, REQUEST_LIMIT, STRANGER_LIMIT};
 pub use self::round::{
     Attachment, Certainty, Client, Input, LocalCall, Part, Relayed, Round, Run, Source, TAIL_RANK,
     Tail, Task, is_between_commands,

@@ -17,7 +17,8 @@ impl Planner<'_> {
         byte_cap: usize,
         lacking: Needs,
     ) {
-        let (names, links) = (self.names_for(share), self.has_links.then_some(&*self.server.links));
+        let (names, links) =
+            (self.names_for(share), self.outlook.has_links.then_some(&*self.server.links));
         let barred = lacking & (Needs::WRITING | Needs::DISK);
         let Round { basis, words, steps, runs, shards, callers, last_rank, size, .. } =
             &mut *self.round;

@@ -83,14 +83,22 @@ impl Backlog {
     }
 }
 
+/// What a core knows as it begins to plan a round.
+#[derive(Debug, Clone, Copy)]
+pub struct Outlook {
+    /// Whether any key is linked.
+    pub has_links: bool,
+    pub backlog: Option<Backlog>,
+    /// Its recent steps have taken far longer than meeting does.
+    pub are_steps_long: bool,
+}
+
 pub struct Planner<'a> {
     pub(super) round: &'a mut Round,
     pub(super) server: &'a ServerState,
     pub(super) host: &'a dyn Host,
     pub(super) map: ShardMap,
-    /// Whether any key was linked when planning began.
-    pub(super) has_links: bool,
-    backlog: Option<Backlog>,
+    pub(super) outlook: Outlook,
     /// It has a command that must be alone.
     closed: bool,
     kind: Cell<Option<RoundKind>>,
@@ -130,19 +138,17 @@ pub(super) struct Share<'a> {
 }
 
 impl<'a> Planner<'a> {
-    /// `round` is empty. `has_links` is from [`Links::begin_planning`].
-    ///
-    /// [`Links::begin_planning`]: crate::engine::links::Links::begin_planning
+    /// `round` is empty.
     pub fn new(
         round: &'a mut Round,
         server: &'a ServerState,
         host: &'a dyn Host,
-        (has_links, backlog): (bool, Option<Backlog>),
+        outlook: Outlook,
     ) -> Self {
         let map = round.basis.config.shard_map(round.steps.shard_count());
         round.conditions =
-            Backlog::applied_to(backlog, Conditions::now(&round.basis, server, host));
-        Self { round, server, host, map, has_links, backlog, closed: false, kind: Cell::default() }
+            Backlog::applied_to(outlook.backlog, Conditions::now(&round.basis, server, host));
+        Self { round, server, host, map, outlook, closed: false, kind: Cell::default() }
     }
 
     #[inline]
@@ -161,7 +167,7 @@ impl<'a> Planner<'a> {
 
     /// Whether a shard should be given nothing that can wait.
     pub fn is_backed_up(&self) -> impl Fn(ShardId) -> bool + use<> {
-        let shards = self.backlog.map(|backlog| backlog.shards).unwrap_or_default();
+        let shards = self.outlook.backlog.map(|backlog| backlog.shards).unwrap_or_default();
         move |shard| shards.contains(shard)
     }
 
@@ -315,7 +321,7 @@ impl<'a> Planner<'a> {
             if FAST_PATH_HANDLES.contains(lacking)
                 && share.tail.is_none()
                 && share.trial_shards.is_none()
-                && self.backlog.is_none()
+                && self.outlook.backlog.is_none()
                 && share.is_ordinary()
             {
                 match lacking.contains(Needs::PERMISSION) {
@@ -410,7 +416,7 @@ impl<'a> Planner<'a> {
                     return share.put_off();
                 } else if row.is(Traits::BEGINS_TRANSACTION)
                     && lacking.is_empty()
-                    && self.backlog.is_none()
+                    && self.outlook.backlog.is_none()
                     && let Some(whole) = self.gather_whole(share, end, byte_cap)
                 {
                     if self.crowds_party(share, whole.gathered.shards, whole.gathered.is_split()) {
@@ -471,7 +477,7 @@ impl<'a> Planner<'a> {
     /// Whether a command on `shards` would only make one more overdue round.
     #[inline]
     fn joins_backlog(&self, share: &Share, shards: ShardSet) -> bool {
-        self.backlog.is_some_and(|backlog| {
+        self.outlook.backlog.is_some_and(|backlog| {
             backlog.shards.intersects(shards) || backlog.awaits_commit && share.is_ordered
         })
     }

@@ -13,7 +13,7 @@ impl Planner<'_> {
     #[inline]
     pub(super) fn demand_with_waiters(&self, share: &Share, row: &Row, args: Args) -> Demand {
         let mut demand = self.demand_of(share, row, args);
-        if self.has_links {
+        if self.outlook.has_links {
             let linked = match &share.session.transaction {
                 Some(queued) if row.is(Traits::RUNS_TRANSACTION) && !demand.shards.is_empty() => {
                     let (queue, table) = (queued.lock(), self.server.commands);
@@ -34,7 +34,7 @@ impl Planner<'_> {
 
     #[inline]
     pub(super) fn is_linked(&self, row: &Row, args: Args) -> bool {
-        self.has_links && !self.linked_shards(row, args).is_empty()
+        self.outlook.has_links && !self.linked_shards(row, args).is_empty()
     }
 
     fn linked_shards(&self, row: &Row, args: Args) -> ShardSet {

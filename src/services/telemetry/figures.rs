@@ -56,7 +56,7 @@ pub fn shard_figures(server: &ServerState, survey: &Survey) -> Vec<ShardFigures>
             commands: shard.calls,
             command_nanos: tally.usages().iter().map(|usage| usage.nanos()).sum(),
             memory_bytes: (shard.heap.allocated + heap::large_bytes(shard.id)) as u64,
-            waits: tally.waits.clone(),
+            waits: tally.waits(),
             wait_nanos: tally.wait_nanos,
             clients: clients[shard.id.index()],
             cpu_nanos: server.routers[shard.id.index()].cpu_nanos.get(),

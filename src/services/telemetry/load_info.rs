@@ -56,7 +56,7 @@ pub(super) fn histograms(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report)
         let (tally, mut running) = (&shard.command_tally, Histogram::default());
         tally.usages().iter().for_each(|usage| usage.add_histogram_to(&mut running));
         write(format!("running_shard{}", shard.id.index()), &running);
-        write(format!("waiting_shard{}", shard.id.index()), &tally.waits);
+        write(format!("waiting_shard{}", shard.id.index()), &tally.waits());
     }
 }
 
