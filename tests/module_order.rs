@@ -42,6 +42,7 @@ const CYCLES: &[(&str, &[&str], &str)] = &[
     ("engine::context", &["row", "server", "trial"], "a handler or a deed takes the context, which runs them"),
     ("engine::context", &["state", "jobs", "services"], "the server owns tasks and services, which are handed the server"),
     ("engine::plan", &["round", "visits"], "a round has visits, which are planned as its parts"),
+    ("engine::core", &["turn", "stalls"], "they are the methods of one core"),
     ("engine::router", &["connection", "ahead", "intake", "tasks"], "a connection owns their state, and they act on it"),
     ("services::cluster", &["bus", "following"], "the bus has the server follow it, and is told when it has"),
     ("services::cluster::membership", &["links", "node"], "a node and its links name each other"),

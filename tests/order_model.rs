@@ -166,7 +166,7 @@ impl Core {
             self.handle.rise(order);
             if let Some(next) = self.to_append.pop_front_if(|_| self.handle.can_append()) {
                 let shards = next.1.shards();
-                self.handle.append(order, (Box::new(next), shards), MonoMillis(0), model);
+                self.handle.append(order, (Box::new(next), shards), Default::default(), model);
             }
             if model.is_impatient && self.id.index() == 1 {
                 for now in [0, 1000] {

@@ -127,7 +127,7 @@ fn on_one_core() -> Costs {
             handles[0].append(
                 &order,
                 (spare.pop().unwrap(), ShardSet::of(ShardId(shard))),
-                MonoMillis(0),
+                Default::default(),
                 &Nothing,
             )
         };
@@ -148,7 +148,7 @@ fn hand_over() -> f64 {
     let order = Order::new(2, 64);
     let [mut own, mut other] = [0, 1].map(|core| LogHandle::new(ShardId(core), &order));
     let exchange = || {
-        own.append(&order, (Box::new(()), ShardSet::of(ShardId(1))), MonoMillis(0), &Nothing);
+        own.append(&order, (Box::new(()), ShardSet::of(ShardId(1))), Default::default(), &Nothing);
         while own.collect(&order).is_none() {}
     };
     on_two_cores(exchange, || _ = other.own_work(&order).run(&order, &Nothing, usize::MAX))

@@ -27,6 +27,9 @@ impl Slot {
 
     #[inline]
     pub fn of(key: &[u8]) -> Self {
+        if key.first() == Some(&b'{') {
+            return Self::of_tag(hash_tag(key).unwrap_or(key));
+        }
         let (mut crc, has_brace) = checksum(key);
         if has_brace && let Some(tag) = hash_tag(key) {
             crc = checksum(tag).0;
@@ -66,7 +69,7 @@ pub fn slot_of_pattern(pattern: &[u8]) -> Option<Slot> {
 
 /// What stands between the first `{` and the next `}`, unless that is nothing.
 fn hash_tag(key: &[u8]) -> Option<&[u8]> {
-    let rest = &key[memchr::memchr(b'{', key)? + 1..];
+    let rest = key.strip_prefix(b"{").or_else(|| Some(&key[memchr::memchr(b'{', key)? + 1..]))?;
     Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
 }
 

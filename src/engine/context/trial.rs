@@ -23,7 +23,8 @@ impl ServerCtx<'_> {
     ///
     /// [`Keyspace::begin_trial`]: crate::engine::keyspace::Keyspace::begin_trial
     pub fn expect_trial(&mut self) {
-        self.pending = Some(Box::default());
+        self.pending =
+            Some(Box::new(Pending { counts: Vec::with_capacity(16), ..Pending::default() }));
     }
 
     /// Ends the trial, and gives the shards that it lacked if it has been undone.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
 use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
@@ -16,6 +18,8 @@ use crate::engine::order::{Order, RoundTime, StepOutcome, Turn, Work};
 use crate::engine::plan::Round;
 use crate::engine::upkeep::TidyAfter;
 use crate::storage::heap;
+
+type PerShard<T> = ArrayVec<T, { ShardId::LIMIT }>;
 
 pub struct Server {
     pub state: Arc<ServerState>,
@@ -117,12 +121,16 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
     fn run_step(&self, id: ShardId, round: &Round, turn: Turn) -> StepOutcome {
         let cell = &self.server.shards[id.index()];
         let shard = &mut *lock(&cell.shard);
+        let (executor, party) = (self.executor(round, turn), round.steps[id].party);
+        if party.is_some() && executor.only_meets(shard) {
+            return StepOutcome { holds_replies: round.awaits_commit, party };
+        }
         let _heap = heap::enter(id);
-        let Some(holds_replies) = self.executor(round, turn).run_step(shard) else {
+        let Some(holds_replies) = executor.run_step(shard) else {
             return StepOutcome::default();
         };
         self.publish(shard);
-        StepOutcome { holds_replies, party: round.steps[id].party }
+        StepOutcome { holds_replies, party }
     }
 
     fn meeting_of<'r>(&self, party: ShardSet, round: &'r Round) -> &'r Meeting {
@@ -135,9 +143,11 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
 
     fn run_meeting(&self, party: ShardSet, round: &Round, turn: Turn) -> bool {
         let cell = |id: ShardId| &self.server.shards[id.index()];
-        let mut guards: Vec<_> = party.iter().map(|id| lock(&cell(id).shard)).collect();
-        let shards = guards.iter_mut().map(|guard| &mut **guard).collect();
-        let _heaps: Vec<_> = party.iter().map(heap::enter).collect();
+        let mut guards = PerShard::new();
+        guards.extend(party.iter().map(|id| lock(&cell(id).shard)));
+        let mut heaps = PerShard::new();
+        heaps.extend(party.iter().map(heap::enter));
+        let shards = guards.iter_mut().map(|guard| &mut **guard);
         let holds_replies = self.executor(round, turn).run_meeting(party, shards);
         guards.iter().for_each(|shard| self.publish(shard));
         holds_replies

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::pace::Pace;
 use super::server::{Server, Worker};
-use super::stalls::Stalls;
+use super::stalls::PATIENCE;
 use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId, ShardSet};
@@ -32,7 +32,6 @@ pub struct Core<E> {
     #[expect(clippy::vec_box, reason = "rounds pass through the log by pointer")]
     spare_rounds: Vec<Box<Round>>,
     upkeep: Schedule,
-    pub(super) stalls: Stalls,
     /// Since its last append, it has given the home cores their chance and then helped.
     pub(super) has_helped: bool,
     /// When it last helped, homes that are awake had left it several steps.
@@ -69,7 +68,6 @@ impl<E: Host> Core<E> {
             ticker: Ticker::default(),
             world: Rc::new(World { core: id, server, environment }),
             spare_rounds: Vec::new(),
-            stalls: Stalls::default(),
             has_helped: true,
             has_had_to_help: false,
             pace: Pace::default(),
@@ -80,7 +78,11 @@ impl<E: Host> Core<E> {
     /// When the core next needs a turn although nothing has happened.
     pub fn deadline(&self) -> MonoMillis {
         let tick = self.ticker.next_tick();
-        self.router.next_timeout().into_iter().chain(self.next_review()).fold(tick, MonoMillis::min)
+        self.router
+            .next_timeout()
+            .into_iter()
+            .chain(self.handle.next_review())
+            .fold(tick, MonoMillis::min)
     }
 
     /// At most one round is planned in a turn, so that its replies are sent before the next runs.
@@ -217,7 +219,12 @@ impl<E: Host> Core<E> {
             }
         }
         let worker = self.world.worker(&|| true);
-        self.handle.append(&self.world.server.order, (round, shards), self.router.now(), &worker);
+        self.handle.append(
+            &self.world.server.order,
+            (round, shards),
+            (self.router.now(), self.router.now() + PATIENCE),
+            &worker,
+        );
         if self.pace.is_worth_waking(shards.len()) {
             self.handle.wake_homes(&self.world.server.order, &worker);
         }
@@ -321,7 +328,7 @@ impl<E: Host> Core<E> {
     }
 
     fn can_append(&self) -> bool {
-        self.handle.rounds_in_flight() < ROUNDS_IN_FLIGHT + self.stalls.overdue
+        self.handle.rounds_in_flight() < ROUNDS_IN_FLIGHT + self.handle.overdue_rounds()
             && self.handle.can_append()
     }
 }

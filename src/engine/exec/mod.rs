@@ -100,6 +100,22 @@ impl Executor<'_> {
         Some(self.round.awaits_commit || awaits_file || holds_replies(ctx.db.effects))
     }
 
+    /// Whether a shard has nothing to do before its meeting. If so, this stands for its step.
+    #[inline]
+    pub fn only_meets(&self, shard: &mut Shard) -> bool {
+        let Round { basis, steps, upkeep, visits, appended_at, .. } = self.round;
+        let step = &steps[shard.id];
+        let only_meets = step.parts.is_empty()
+            && upkeep.is_empty()
+            && !visits.has_tasks()
+            && basis.version == shard.basis_version
+            && !shard.has_unannounced_victims();
+        if let (true, Some(appended_at)) = (only_meets, *appended_at) {
+            self.note_wait(shard, step, appended_at);
+        }
+        only_meets
+    }
+
     #[inline]
     fn prepare(&self, effects: &mut Effects) {
         let (basis, position) = (&self.round.basis, self.position);
@@ -129,12 +145,17 @@ impl Executor<'_> {
     }
 
     /// Runs the tails of `party`, which are the shards in `shards`.
-    pub fn run_meeting<'a>(&'a self, party: ShardSet, shards: Vec<&'a mut Shard>) -> HoldsReplies {
+    pub fn run_meeting<'a>(
+        &'a self,
+        party: ShardSet,
+        held: impl Iterator<Item = &'a mut Shard>,
+    ) -> HoldsReplies {
         let Round { steps, tails, joint, .. } = self.round;
         let host = &steps[party.first().unwrap_or_default()];
         let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
         self.prepare(effects);
-        let mut shards: Vec<&mut Shard> = shards;
+        let mut shards = Vec::<&mut Shard>::with_capacity(party.len());
+        held.for_each(|shard| shards.push(shard));
         let mut ctx = self.context(&mut shards, replies, effects);
         ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };
         ctx.announce_evictions();

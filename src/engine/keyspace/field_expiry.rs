@@ -1,6 +1,6 @@
 //! Expiry of hash fields: when a command names them, and in the background.
 
-use super::{Access, Effects, Event, Intent, KeyError, Keyspace, Shard};
+use super::{Access, Effects, Event, Intent, KeyError, Keyspace, PlannedKey, Shard};
 use crate::base::{UnixMillis, hash};
 use crate::storage::table::{Entry, Kind, Object};
 use crate::storage::types::{Dictionary, Hash, Value};
@@ -189,7 +189,8 @@ impl Keyspace<'_> {
         key: &[u8],
         remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8])),
     ) -> Result<(), KeyError> {
-        self.checkpoint(key, true);
+        let PlannedKey { shard, hash, .. } = self.plan_for(key);
+        self.checkpoint(key, (shard, hash), true);
         let (db, access) = (self.number(), self.access());
         let (shard, effects) = self.shard_and_effects(key)?;
         shard.reap(db, key, access, effects, remove);

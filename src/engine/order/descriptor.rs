@@ -18,11 +18,10 @@ pub(super) struct Descriptor<R> {
     time: AtomicU64,
     /// Until the round is appended, this is only the position that it is trying for.
     position: AtomicU64,
-    /// The last of its positions whose cell was used again before the commit point had passed.
-    pub lapped: AtomicU64,
     pub owner: ShardId,
     /// How many words of a set of shards are in use.
     words: u8,
+    rest_of_line: [u8; 14],
     /// The shards whose steps have begun, or have been withdrawn.
     claimed: [AtomicU64; WORDS],
     /// One for each step, and one for what follows the last.
@@ -45,11 +44,11 @@ impl<R> Descriptor<R> {
     pub fn new(owner: ShardId, cores: usize) -> Self {
         Self {
             owner,
+            rest_of_line: [0; _],
             words: cores.div_ceil(64) as u8,
             mask: std::array::from_fn(|_| AtomicU64::new(0)),
             time: AtomicU64::new(0),
             position: AtomicU64::new(VACANT),
-            lapped: AtomicU64::new(VACANT),
             claimed: std::array::from_fn(|_| AtomicU64::new(0)),
             unfinished: AtomicU32::new(0),
             held: AtomicBool::new(false),

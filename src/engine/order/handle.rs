@@ -26,7 +26,6 @@ pub struct LogHandle {
 /// What a core's rounds that have been in flight for long are waiting for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Overdue {
-    pub rounds: usize,
     pub shards: ShardSet,
     /// How many of them are finished, and wait for the commit point.
     pub held: usize,
@@ -55,6 +54,9 @@ struct InFlight {
     entry: Entry,
     shards: ShardSet,
     since: MonoMillis,
+    review_at: MonoMillis,
+    /// It has been reviewed.
+    is_overdue: bool,
 }
 
 impl LogHandle {
@@ -69,9 +71,15 @@ impl LogHandle {
         self.in_flight.len()
     }
 
-    /// When the oldest round that it has not collected was appended.
-    pub fn oldest(&self) -> Option<MonoMillis> {
-        self.in_flight.first().map(|round| round.since)
+    /// Nothing wakes a core when only a part of a round is done.
+    #[inline]
+    pub fn next_review(&self) -> Option<MonoMillis> {
+        self.in_flight.iter().map(|round| round.review_at).min()
+    }
+
+    #[inline]
+    pub fn overdue_rounds(&self) -> usize {
+        self.in_flight.iter().take_while(|round| round.is_overdue).count()
     }
 
     pub fn can_append(&self) -> bool {
@@ -84,7 +92,7 @@ impl LogHandle {
         &mut self,
         order: &Order<R>,
         (round, shards): (Box<R>, ShardSet),
-        since: MonoMillis,
+        (since, review_at): (MonoMillis, MonoMillis),
         work: &impl Work<R>,
     ) {
         debug_assert!(!shards.is_empty());
@@ -92,7 +100,7 @@ impl LogHandle {
         order.log.descriptor(number).fill(round, shards);
         let hint = order.shards[self.core.index()].cursor.load(Ordering::Acquire);
         let entry = order.log.append(number, work.now(), hint);
-        self.in_flight.push(InFlight { entry, shards, since });
+        self.in_flight.push(InFlight { entry, shards, since, review_at, is_overdue: false });
         fence(Ordering::SeqCst);
         self.unattended |= shards.iter().filter(|shard| order.is_asleep(*shard)).collect();
     }
@@ -144,30 +152,33 @@ impl LogHandle {
         }
     }
 
-    /// Shows each round that `is_overdue`, by when it was appended.
+    /// Shows each round whose review is due. `next_review` is told when it was appended.
     pub fn review<R>(
-        &self,
+        &mut self,
         order: &Order<R>,
-        is_overdue: impl Fn(MonoMillis) -> bool,
+        now: MonoMillis,
+        next_review: impl Fn(MonoMillis) -> MonoMillis,
         mut show: impl FnMut(&R),
-    ) -> Overdue {
+    ) {
+        for round in self.in_flight.iter_mut().filter(|round| round.review_at <= now) {
+            (round.review_at, round.is_overdue) = (next_review(round.since), true);
+            order.log.named_by(round.entry).with_round(&mut show);
+        }
+    }
+
+    pub fn overdue<R>(&self, order: &Order<R>) -> Overdue {
         let mut overdue = Overdue::default();
-        for InFlight { entry, shards, .. } in
-            self.in_flight.iter().take_while(|it| is_overdue(it.since))
-        {
-            let round = order.log.named_by(*entry);
+        for InFlight { entry, shards, .. } in &self.in_flight[..self.overdue_rounds()] {
             let is_behind = |shard: &ShardId| {
                 let state = &order.shards[shard.index()];
                 let is_taken = state.taken.load(Ordering::Relaxed);
                 state.cursor.load(Ordering::Relaxed) <= entry.position() + u64::from(is_taken)
             };
-            match round.progress(entry.position()) {
+            match order.log.named_by(*entry).progress(entry.position()) {
                 Progress::Running => overdue.shards |= shards.iter().filter(is_behind).collect(),
                 Progress::Held => overdue.held += 1,
-                Progress::Over => continue,
+                Progress::Over => {}
             }
-            overdue.rounds += 1;
-            round.with_round(&mut show);
         }
         overdue
     }

@@ -37,6 +37,8 @@ impl Entry {
 pub(super) struct Log<R> {
     cells: Box<[AtomicU64]>,
     descriptors: Box<[Descriptor<R>]>,
+    /// For each descriptor, the last of its positions that was lapped before it was committed.
+    marks: Box<[AtomicU64]>,
     pub depth: usize,
     commit: Padded<CommitPoint>,
 }
@@ -66,6 +68,7 @@ impl<R> Log<R> {
             // As if one lap had been appended and committed.
             cells: (0..capacity).map(|at| AtomicU64::new(Entry::new(at, 0).0)).collect(),
             descriptors: owners.map(|owner| Descriptor::new(owner, cores)).collect(),
+            marks: (0..cores * depth).map(|_| AtomicU64::new(0)).collect(),
             depth,
             commit: Padded(CommitPoint {
                 position: AtomicU64::new(capacity),
@@ -105,7 +108,7 @@ impl<R> Log<R> {
                 Lookup::Lapped(end) => position = end + self.cells.len() as u64,
                 Lookup::End(old) => {
                     if old.position() >= committed && !injected(Fault::LappedRoundIsLost) {
-                        self.named_by(old).lapped.fetch_max(old.position(), Ordering::Relaxed);
+                        self.marks[old.descriptor()].fetch_max(old.position(), Ordering::Relaxed);
                     }
                     // If the predecessor's descriptor has a new tenant, that one's time is later.
                     let before =
@@ -187,7 +190,7 @@ impl<R> Log<R> {
         among: std::ops::Range<u64>,
         is_wanted: impl Fn(Entry) -> bool,
     ) -> Option<Entry> {
-        let marks = self.descriptors.iter().map(|it| it.lapped.load(Ordering::Relaxed));
+        let marks = self.marks.iter().map(|it| it.load(Ordering::Relaxed));
         let entries = marks.enumerate().map(|(number, position)| Entry::new(position, number));
         entries.filter(|it| among.contains(&it.position()) && is_wanted(*it)).min_by_key(|it| it.0)
     }

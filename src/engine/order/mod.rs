@@ -16,7 +16,7 @@ mod log;
 mod steps;
 mod time;
 
-pub use self::handle::{LogHandle, ShardRun};
+pub use self::handle::{LogHandle, Overdue, ShardRun};
 use self::log::Log;
 pub use self::time::RoundTime;
 use crate::base::sync::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};

@@ -15,6 +15,8 @@ use crate::protocol::spec::{Begin, Find, Flag, KeySpec, Traits};
 
 /// A command with more keys runs at a meeting, which needs no memory for each key.
 const SPLIT_WORDS: usize = Rank::MOST_PARTS;
+/// A script counts towards the size of a round as so many commands.
+const SCRIPT_SIZE: usize = 8;
 /// Meeting once for several commands is quicker, but holds up more shards for each.
 const PARTY_SIZE: usize = 4;
 /// After so many commands in a row that need no meeting, a tail ends.
@@ -40,6 +42,8 @@ impl Planner<'_> {
             _ => demand.shards,
         };
         let words = args.len();
+        // So that a core has several rounds of scripts in flight, as it has of quick commands.
+        self.round.size += if matches!(row.route, Route::Script(_)) { SCRIPT_SIZE } else { 0 };
         if self.round.conditions.is_busy && !shards.is_empty() {
             return self.refuse(share, Some(row), &self.server.services.scripting.busy_refusal());
         }
@@ -173,6 +177,23 @@ impl Planner<'_> {
             meets && party == shards || party == tail || parties().any(|it| it == party);
         let party_size = if self.outlook.are_steps_long { 0 } else { PARTY_SIZE };
         share.tail_singles > TAIL_SINGLES || party.len() > party_size && !adds_nothing
+    }
+
+    /// For a command that is sure to be split if it has two shards: only those, since its parts find
+    /// the others.
+    #[inline]
+    pub(super) fn demand_of_split(&self, share: &Share, row: &Row, args: Args) -> Option<Demand> {
+        let is_sure = matches!(row.route, Route::EachKey(_))
+            && self.map.count() > 1
+            && share.tail.is_none()
+            && !(share.is_ordered || self.round.conditions.reports_all() || self.outlook.has_links)
+            && self.outlook.backlog.is_none();
+        let step = is_sure.then(|| key_step(row, args.len()))??;
+        let mut shards = args.slice(1..).step_by(step).map(|key| self.map.shard_of(key));
+        let first = shards.next()?;
+        Some(Demand::sure(
+            ShardSet::of(first) | shards.find(|it| *it != first).into_iter().collect(),
+        ))
     }
 
     /// Whether a command on several shards can do without a meeting, unless it is in a tail.

@@ -396,7 +396,10 @@ impl<'a> Planner<'a> {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
             }
             let demand = match admitted {
-                Ok(row) if !share.queues(row) => self.demand_with_waiters(share, row, args),
+                Ok(row) if !share.queues(row) => {
+                    let split = self.demand_of_split(share, row, args);
+                    split.unwrap_or_else(|| self.demand_with_waiters(share, row, args))
+                }
                 _ if share.trial_shards.is_some() => return Ending::Continued,
                 _ => Demand::sure(ShardSet::default()),
             };

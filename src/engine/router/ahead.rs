@@ -42,12 +42,11 @@ impl Router {
         let ahead = connection.ahead.as_ref()?;
         let is_same_basis =
             ahead.basis_version == self.basis.version || injected(Fault::PlansAheadOfStaleRound);
-        let is_open = is_same_basis
-            && !(ahead.is_closed || connection.dropped || connection.holds > 0)
-            && !connection.info.killed.load(Ordering::Relaxed)
-            // It is answered once all that came before it is committed.
-            && !connection.session.owes_acknowledgement;
-        (is_open && connection.unread() - ahead.len >= WORTH_PLANNING_AHEAD).then_some(token)
+        let has_ended = connection.dropped || connection.info.killed.load(Ordering::Relaxed);
+        // A request for its offset is answered once all that came before is committed.
+        let must_drain = ahead.is_closed || has_ended || connection.session.owes_acknowledgement;
+        let has_more = connection.unread() - ahead.len >= WORTH_PLANNING_AHEAD;
+        (is_same_basis && has_more && !must_drain && connection.holds == 0).then_some(token)
     }
 
     /// Says whether the round has taken anything. If not, what is next must go the ordinary way.

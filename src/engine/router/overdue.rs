@@ -15,8 +15,8 @@ use crate::engine::plan::{Client, Input, Results, Round, Source};
 /// A round that is still in the log, with the results that were in at one moment.
 struct SoFar<'r> {
     round: &'r Round,
-    /// By shard, those of its step and of the meeting that it hosts.
-    results: Vec<[Option<MutexGuard<'r, Results>>; 2]>,
+    /// For each of its shards in order, those of the step and of the meeting that it hosts.
+    results: Vec<(ShardId, [Option<MutexGuard<'r, Results>>; 2])>,
 }
 
 impl Outcome for SoFar<'_> {
@@ -25,11 +25,11 @@ impl Outcome for SoFar<'_> {
     }
 
     fn of_step(&mut self, shard: ShardId) -> Option<&Results> {
-        self.results[shard.index()][0].as_deref()
+        self.get(shard, 0)
     }
 
     fn of_meeting(&mut self, host: ShardId) -> Option<&Results> {
-        self.results[host.index()][1].as_deref()
+        self.get(host, 1)
     }
 }
 
@@ -38,17 +38,21 @@ impl<'r> SoFar<'r> {
         // Whoever runs a step has the lock from its start to its end.
         let if_in =
             |results: &'r Mutex<Results>| results.try_lock().ok().filter(|it| !it.ends.is_empty());
-        let mut results = Vec::from_iter((0..round.steps.shard_count()).map(|_| [None, None]));
-        for shard in round.shards.iter() {
+        let of_shard = |shard| {
             let step = &round.steps[shard];
-            results[shard.index()] = [if_in(&step.results), if_in(&step.meeting_results)];
-        }
-        Self { round, results }
+            (shard, [if_in(&step.results), step.party.and_then(|_| if_in(&step.meeting_results))])
+        };
+        Self { round, results: round.shards.iter().map(of_shard).collect() }
+    }
+
+    fn get(&self, shard: ShardId, which: usize) -> Option<&Results> {
+        let at = self.results.binary_search_by_key(&shard, |(shard, _)| *shard).ok()?;
+        self.results[at].1[which].as_deref()
     }
 
     /// Whether all replies of a client are in. `split_parts` are those of this and later clients.
     fn has_replies(&self, client: &Client, split_parts: &mut &[ShardId]) -> bool {
-        let is_in = |shard: &ShardId, which: usize| self.results[shard.index()][which].is_some();
+        let is_in = |shard: &ShardId, which: usize| self.get(*shard, which).is_some();
         let runs = self.round.runs[client.runs.clone()].iter();
         let missing = runs.filter(|run| match run.source {
             Source::Local => false,

@@ -199,7 +199,7 @@ impl<'a> Oracle<'a> {
         let (before, after) = (&self.states[self.states.len() - 1], self.solo.state());
         let now = self.round.map(|round| round.now);
         let removed =
-            before.iter().filter(|it| !after.contains(it) && !(it.2.is_some() && it.2 < now));
+            before.iter().filter(|it| !(after.contains(it) || it.2.is_some() && it.2 < now));
         for (_, key, ..) in removed.chain(after.iter().filter(|it| !before.contains(it))) {
             self.written_in.insert(key.clone(), self.states.len() + 1);
         }

@@ -10,13 +10,14 @@ use crate::base::fault::{Fault, injected};
 use crate::control::{Cause, Confinement, ScriptFacts, ScriptFlags, ShardUse};
 use crate::engine::admission::Admission;
 use crate::engine::journal::Reach;
-use crate::engine::keyspace::{Caller, Count};
+use crate::engine::keyspace::{Caller, Count, KeyHint};
 use crate::engine::prelude::*;
 use crate::engine::session::Session;
 use crate::protocol::spec::{Category, Flag};
 use crate::services::scripting::interpreter::{
     CallOptions, ErrorText, Handle, Invocation, JsonSettings, Purpose, Server, Traces, Vm,
 };
+use crate::storage::table::Position;
 
 /// From then on, the core that runs a script also serves its connections, once a millisecond.
 const SLOW: Millis = Millis(3);
@@ -134,14 +135,18 @@ struct Run<'r, 'a> {
 impl Run<'_, '_> {
     /// Admission, and then the checks that depend on what the script has done so far.
     #[inline]
-    fn admit(&mut self, row: &'static Row, args: Args) -> CmdResult {
+    fn admit(&mut self, row: &'static Row, args: Args, key: KeyHint) -> CmdResult {
         let flags = self.call.facts.flags;
         let is_read_only = is_read_only(self.ctx)
             || flags.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
         // A script that has begun to write, or was admitted by its flags, must be able to finish.
         Admission::of_script(self.ctx, is_read_only, self.has_written || flags.is_some())
             .check(row, args)?;
-        if self.footprint.as_mut().is_some_and(|footprint| !footprint.allows(self.ctx, row, args)) {
+        if self
+            .footprint
+            .as_mut()
+            .is_some_and(|footprint| !footprint.allows(self.ctx, row, args, key))
+        {
             return Err(CmdError::NotHeld);
         }
         let is_write = row.flags.has(Flag::Write);
@@ -169,9 +174,9 @@ impl Run<'_, '_> {
     /// Whether the script holds every shard. If not, its trial has failed.
     #[cold]
     fn reach_everywhere(&mut self, cause: Cause) -> bool {
+        let is_only_shard = self.ctx.db.shard_map().count() == 1;
         let new = || Footprint::new(self.ctx, self.call.invocation.keys);
-        self.ctx.db.shard_map().count() == 1
-            || self.footprint.get_or_insert_with(new).reach_everywhere(self.ctx, cause)
+        is_only_shard || self.footprint.get_or_insert_with(new).reach_everywhere(self.ctx, cause)
     }
 
     /// Whether later scripts may see `traces`. If not, its trial has failed.
@@ -240,7 +245,8 @@ impl Server for Run<'_, '_> {
             let error = CmdError::Text("ERR Unknown Redis command called from script");
             return Err(self.refuse(None, &error));
         };
-        self.admit(row, args).map_err(|error| self.refuse(Some(row), &error))?;
+        let key = KeyHint::new(args, row.first_key(args), 0, self.ctx.db.shard_map());
+        self.admit(row, args, key).map_err(|error| self.refuse(Some(row), &error))?;
         let ctx = &mut *self.ctx;
         ctx.reply.clear();
         ctx.reply.switch_to(options.protocol);
@@ -250,7 +256,7 @@ impl Server for Run<'_, '_> {
         }
         ctx.db.effects.reach.set(Reach::AOF, !options.skips_aof);
         ctx.db.effects.reach.set(Reach::REPLICAS, !options.skips_replicas);
-        let outcome = ctx.call_nested(row, args, None);
+        let outcome = ctx.call_nested(row, args, key.planned(args, Position::nowhere()));
         ctx.db.effects.reach = Reach::all();
         ctx.session = None;
         outcome.map(|()| &*ctx.reply)

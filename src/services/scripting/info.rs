@@ -18,7 +18,7 @@ pub fn report(ctx: &ServerCtx, out: &mut Report) {
         let starts_on = if report.is_wide { "all" } else { "declared" };
         let (all, retries) = (report.all_shard_runs, report.retries);
         out.field(
-            &name(),
+            name(),
             format_args!("all_shard_runs={all},retries={retries},starts_on={starts_on},cause={cause},command={command}"),
         );
     });

@@ -3,6 +3,7 @@
 use crate::base::ShardSet;
 use crate::control::{Cause, ShardUse};
 use crate::engine::context::Route;
+use crate::engine::keyspace::KeyHint;
 use crate::engine::prelude::*;
 use crate::protocol::spec::Flag;
 
@@ -19,15 +20,24 @@ pub(super) struct Footprint {
 }
 
 impl Footprint {
-    pub(super) fn new(ctx: &ServerCtx, keys: Args) -> Self {
+    pub(super) fn new(ctx: &mut ServerCtx, keys: Args) -> Self {
         let map = ctx.db.shard_map();
-        let shards: ShardSet = keys.map(|key| map.shard_of(key)).collect();
+        let shards = match ctx.db.shards() {
+            [only] if !keys.is_empty() => ShardSet::of(only.id),
+            _ => keys.map(|key| map.shard_of(key)).collect(),
+        };
         Self { shards, strays: 0, cost: shards.len().max(1), last_cause: None }
     }
 
     /// Whether the script may call a command. If not, its trial has failed.
     #[inline]
-    pub(super) fn allows(&mut self, ctx: &mut ServerCtx, row: &'static Row, args: Args) -> bool {
+    pub(super) fn allows(
+        &mut self,
+        ctx: &mut ServerCtx,
+        row: &'static Row,
+        args: Args,
+        key: KeyHint,
+    ) -> bool {
         let map = ctx.db.shard_map();
         if ctx.server.links.any() && !ctx.reach_for(ctx.server.linked_shards(row, args)) {
             return false;
@@ -38,6 +48,7 @@ impl Footprint {
                 self.reach_everywhere(ctx, Cause::Command(&row.full_name))
             }
             Route::AnyShard => true,
+            Route::Keys if row.plain_key.is_some() && self.shards.contains(key.shard) => true,
             Route::Keys | Route::EachKey(_) => {
                 self.reach(ctx, row.shards_of_keys(args, map), Cause::UndeclaredKey(&row.full_name))
             }

@@ -26,6 +26,12 @@ pub struct Position(NonZeroU64);
 impl Position {
     const MARK: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
 
+    /// A guess that is never right.
+    #[inline]
+    pub fn nowhere() -> Self {
+        Self::new(0, CellIndex::NOWHERE)
+    }
+
     #[inline]
     pub(super) fn new(segment: usize, at: CellIndex) -> Self {
         Self(Self::MARK | u64::from(at.bits()) << 32 | u64::from(segment as u32))

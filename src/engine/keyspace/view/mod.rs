@@ -255,12 +255,12 @@ impl<'a> Keyspace<'a> {
         key: &[u8],
         intent: Intent,
     ) -> Result<Place<'_>, KeyError> {
-        let PlannedKey { shard, hash, guess, .. } = self.plan_for(key);
+        let PlannedKey { shard, hash, mut guess, .. } = self.plan_for(key);
         if self.shards.len() > 1 {
             heap::prefer(shard);
         }
         if self.trial.is_some() {
-            self.checkpoint(key, MAY_CHANGE);
+            guess = self.checkpoint(key, (shard, hash), MAY_CHANGE).unwrap_or(guess);
         }
         let shard = self.index_of(shard).ok_or(KeyError::NotHeld)?;
         let (touches, shard) = (self.touches(intent), &mut *self.shards[shard]);
@@ -392,7 +392,7 @@ impl<'a> Keyspace<'a> {
     }
 
     #[inline(always)]
-    fn plan_for(&self, key: &[u8]) -> PlannedKey {
+    pub(super) fn plan_for(&self, key: &[u8]) -> PlannedKey {
         match self.planned {
             Some(planned) if std::ptr::eq(planned.key, key) => planned,
             _ => {

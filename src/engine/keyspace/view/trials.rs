@@ -1,8 +1,10 @@
 //! Beginning and ending a [`Trial`].
 
-use super::{Keyspace, PlannedKey};
+use super::Keyspace;
+use crate::base::ShardId;
 use crate::engine::keyspace::Event;
 use crate::engine::keyspace::trial::{Address, Observation, Trial, Withheld};
+use crate::storage::table::Position;
 
 impl Keyspace<'_> {
     /// From here on, all that commands do can be undone. They must reach keys only by name.
@@ -57,11 +59,15 @@ impl Keyspace<'_> {
         }
     }
 
-    /// On trial, this must come before a look-up or a change of a key.
+    /// On trial, this must come before a look-up or a change of a key. Says where the key is.
     #[inline(never)]
-    pub(in crate::engine::keyspace) fn checkpoint(&mut self, key: &[u8], may_change: bool) {
-        let PlannedKey { shard, hash, .. } = self.plan_for(key);
-        let (Some(index), Some(trial)) = (self.index_of(shard), &mut self.trial) else { return };
+    pub(in crate::engine::keyspace) fn checkpoint(
+        &mut self,
+        key: &[u8],
+        (shard, hash): (ShardId, u64),
+        may_change: bool,
+    ) -> Option<Position> {
+        let (index, trial) = (self.index_of(shard)?, self.trial.as_mut()?);
         let (address, shard) =
             (Address { shard: index, db: self.db, hash, key }, &mut *self.shards[index]);
         let database = shard.database(self.db);
@@ -69,7 +75,7 @@ impl Keyspace<'_> {
             if may_change {
                 trial.before_change(address, None);
             }
-            return;
+            return None;
         };
         let entry = database.keys.at(position);
         if may_change || entry.deadline().is_some_and(|deadline| deadline < self.horizon) {
@@ -78,5 +84,6 @@ impl Keyspace<'_> {
         } else if self.access.counts_uses() {
             trial.before_touch(address, entry);
         }
+        Some(position)
     }
 }
