@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use slotwise::base::{MonoMillis, ShardId, ShardSet};
+use slotwise::base::{ShardId, ShardSet};
 use slotwise::engine::meeting::Meeting;
 use slotwise::engine::order::{LogHandle, Order, RoundTime, StepOutcome, Turn, Work};
 use slotwise::runtime::cpus;
