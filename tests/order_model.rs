@@ -42,7 +42,7 @@ use base::{MonoMillis, ShardId, ShardSet, UnixMillis};
 use fault::{Fault, INJECTED};
 use meeting::Meeting;
 use order::{LogHandle, Order, RoundTime, StepOutcome, Turn, Work};
-use release::Release;
+use release::{Awaited, Release};
 
 #[derive(Clone, Copy)]
 struct Round {
@@ -327,7 +327,8 @@ fn no_core_sleeps_through_the_release_of_its_replies() {
                 release.take_sleepers()
             }
         });
-        let is_released = release.has_reached_or_wakes(1, ShardId(0));
+        let is_released =
+            release.has_reached_or_wakes(Awaited { offset: 1, ..Awaited::NOTHING }, ShardId(0));
         assert!(writer.join().unwrap().contains(ShardId(0)) || is_released, "stranded");
         assert_eq!(release.position(), 1);
     });

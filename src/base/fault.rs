@@ -26,7 +26,7 @@ pub enum Fault {
     /// Both the core that calls a meeting off and one that comes to it take the same shard.
     RecallsTwice,
     /// A meeting is called off although a connection in it cannot go back to its start.
-    CallsOffAnyMeeting,
+    CallOffForgetsSession,
     /// A connection is answered ahead of its round although its replies must wait for the commit point.
     AnswersWriterEarly,
     /// A read does not wait for the append-only file to have the write that it saw.

@@ -35,6 +35,35 @@ fn they_pass_journalled_writes_too() {
 }
 
 #[test]
+fn they_pass_reads_that_wait_for_the_file() {
+    let command = |number| if number == 0 { "SET {b}hot new" } else { "GET {b}hot" }.into();
+    beside_an_endless_script(&["--appendonly", "yes"], command);
+}
+
+#[test]
+fn they_pass_meetings_that_follow_a_change_of_session() {
+    let commands =
+        ["PING\r\nCOPY b a", "SELECT 0\r\nMULTI\r\nCOPY b a\r\nEXEC", "WATCH {b}w\r\nCOPY b a"];
+    beside_an_endless_script(&[], |number| commands[number % commands.len()].into());
+}
+
+#[test]
+fn a_busy_server_with_a_backlog_still_shuts_down() {
+    let mut server = Server::start(Setup::shards(4), &["--busy-reply-threshold", "300"]);
+    let mut clients = Vec::from_iter((0..200).map(|_| server.connect()));
+    let mut runner = server.connect();
+    runner.send(&["EVAL", "redis.call('set', KEYS[1], 1) while true do end", "1", "a"]);
+    for client in &mut clients {
+        client.send(&["MGET", "a", "b"]);
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    let mut operator = server.connect();
+    poll(|| matches!(operator.run("PING"), Value::Error(_)).then_some(())).unwrap();
+    operator.send(&["SHUTDOWN", "NOSAVE"]);
+    assert!(server.wait_for_exit().success());
+}
+
+#[test]
 fn they_pass_meetings_and_visits() {
     let commands = ["RENAME a {b}copy", "INFO", "SUBSCRIBE news", "CONFIG SET hz 20", "MGET a b"];
     beside_an_endless_script(&[], |number| commands[number % commands.len()].into());

@@ -67,6 +67,7 @@ fn exec(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
             }
         }
         if watch.is_broken() {
+            watch.keys().into_iter().for_each(|(_, key)| ctx.await_file_for(&key));
             ctx.reply.null_array();
             return Ok(Outcome::Done);
         }

@@ -71,7 +71,7 @@ pub fn assemble(round: &Round) {
     fill(batch, &places[start..]);
 }
 
-/// Says which cores have replicas, for which there may now be more.
+/// Says which cores may now have more to send, to replicas or to clients that waited.
 pub(super) fn add_to_journal(
     (round, position): (&Round, u64),
     assembly: &mut Assembly,
@@ -97,7 +97,12 @@ pub(super) fn add_to_journal(
         act(journal);
     }
     if has_marks || round.basis.keeps_journal() || round.relay.is_some() {
-        _ = round.written.set(append(&assembly.batch, true));
+        let written = append(&assembly.batch, true);
+        _ = round.written.set(written);
+        // With nothing for the file it is released at once, and a read may be waiting for that.
+        if round.basis.config.appendonly && written.aof <= journal.release.offset() {
+            cores |= journal.release.take_sleepers();
+        }
     }
     // A mark may drop replicas, which `append` has seen before it, or add them.
     if has_marks {

@@ -37,7 +37,7 @@ pub enum Delivery {
     Hold(Recipient, Arc<Handover>),
     /// A handover that the core waits for is done.
     HandedOver(ShardId),
-    /// There is more for the replicas that this core has.
+    /// The journal has moved on, which this core's replicas or held replies wait for.
     Stream(ShardId),
     /// It covers the pushes that tell of evictions, until this core has sent them.
     Exemption(ShardId, Arc<Exemption>),

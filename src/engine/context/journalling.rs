@@ -4,10 +4,10 @@
 use super::server::ServerCtx;
 use super::{Route, Row};
 use crate::base::fault::{Fault, injected};
-use crate::engine::keyspace::FilePlace;
+use crate::engine::keyspace::{FilePlace, Unwritten};
 use crate::engine::needs::Needs;
 use crate::protocol::resp::Args;
-use crate::protocol::spec::Flag;
+use crate::protocol::spec::{Flag, Group};
 
 impl ServerCtx<'_> {
     #[inline(never)]
@@ -22,48 +22,62 @@ impl ServerCtx<'_> {
         else {
             return;
         };
-        self.db.effects.awaits_file |= match self.db.has_written() {
-            true => self.note_write(row, args, place),
-            false => self.sees_unwritten(row, args, place) && !injected(Fault::ReadIgnoresFile),
-        };
+        if self.db.has_written() {
+            self.note_write(row, args, place);
+        } else if !injected(Fault::ReadIgnoresFile) {
+            let (seen, effects) = (self.last_write_seen(row, args, place), &mut self.db.effects);
+            effects.awaited_position = effects.awaited_position.max(seen);
+        }
+    }
+
+    /// For a reply that reflects a write to `key` although it has not read it.
+    pub fn await_file_for(&mut self, key: &[u8]) {
+        let seen = self.db.unwritten_of(key).map_or(0, |(all, hash)| all.of_key(hash));
+        self.db.effects.awaited_position = self.db.effects.awaited_position.max(seen);
     }
 
     #[inline]
-    fn note_write(&mut self, row: &Row, args: Args, place: FilePlace) -> bool {
+    fn note_write(&mut self, row: &Row, args: Args, place: FilePlace) {
+        self.db.effects.awaits_file = true;
         let mut has_keys = false;
         each_key(row, args, |key| {
             has_keys = true;
             self.db.unwritten_of(key).into_iter().for_each(|(all, hash)| all.add(hash, place));
         });
-        if !has_keys {
-            self.db.shards().iter_mut().for_each(|shard| shard.unwritten.add_all(place));
-        }
-        true
+        let add = match row.group {
+            _ if has_keys => return,
+            Group::Scripting if row.flags.has(Flag::Write) => Unwritten::add_keyless,
+            // The commands that it called have noted their own keys.
+            Group::Scripting | Group::Transactions => return,
+            _ => Unwritten::add_all,
+        };
+        self.db.shards().iter_mut().for_each(|shard| add(&mut shard.unwritten, place));
     }
 
+    /// The position that the file must reach before the reply of a read may leave.
     #[inline]
-    fn sees_unwritten(&mut self, row: &Row, args: Args, place: FilePlace) -> bool {
-        let shards = self.db.shards();
-        if !shards.iter().any(|shard| shard.unwritten.has_any(place)) {
-            return false;
+    fn last_write_seen(&mut self, row: &Row, args: Args, place: FilePlace) -> u64 {
+        if !self.db.shards().iter().any(|shard| shard.unwritten.has_any(place)) {
+            return 0;
         }
-        match row.route {
+        let of_shard = match row.route {
             Route::Keys | Route::EachKey(_) if !row.keys.is_empty() => {
-                let mut sees = false;
+                let mut seen = 0;
                 each_key(row, args, |key| {
-                    sees |=
-                        self.db.unwritten_of(key).is_some_and(|(all, hash)| all.has(hash, place));
+                    let of_key = self.db.unwritten_of(key).map(|(all, hash)| all.of_key(hash));
+                    seen = seen.max(of_key.unwrap_or(0));
                 });
-                sees
+                return seen;
             }
             Route::EachShard(_) | Route::AllShards | Route::Chosen(_)
                 if row.needs.contains(Needs::KEYSPACE) =>
             {
-                true
+                Unwritten::of_every_key
             }
             // The commands that a script or a transaction calls answer for themselves.
-            _ => shards.iter().any(|shard| shard.unwritten.has_all(place)),
-        }
+            _ => Unwritten::of_no_key,
+        };
+        self.db.shards().iter().map(|shard| of_shard(&shard.unwritten)).max().unwrap_or(0)
     }
 }
 

@@ -112,7 +112,9 @@ impl<E: Host> Core<E> {
         let (inbox, release) =
             (self.world.server.commit.inbox(self.id), &self.world.server.state.journal.release);
         let is_released = || {
-            self.router.awaited_offset().is_some_and(|it| release.has_reached_or_wakes(it, self.id))
+            self.router
+                .awaited_of_file()
+                .is_some_and(|it| release.has_reached_or_wakes(it, self.id))
         };
         self.handle.try_sleep(&self.world.server.order, || {
             inbox.has_items() || has_exclusive() || is_released()

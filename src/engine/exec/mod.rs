@@ -55,8 +55,9 @@ impl Sender<'_> {
         if awaits_file || effects.list.len() > self.earlier_effects && parts.iter().any(may_write) {
             self.client.awaits_commit.store(true, Ordering::Relaxed);
         }
-        if awaits_file {
-            self.client.awaits_file.store(true, Ordering::Relaxed);
+        if effects.awaited_position > 0 {
+            let position = std::mem::take(&mut effects.awaited_position);
+            self.client.awaited_position.fetch_max(position, Ordering::Relaxed);
         }
         awaits_file
     }
@@ -122,6 +123,7 @@ impl Executor<'_> {
         effects.journal_on = basis.keeps_journal();
         let place = || FilePlace { position, released: self.server.journal.release.position() };
         (effects.file_place, effects.awaits_file) = (basis.config.appendonly.then(place), false);
+        effects.awaited_position = 0;
     }
 
     fn job(&self) -> Job<'_> {

@@ -84,10 +84,10 @@ impl Journal {
 
     /// Writes all that has been committed, perhaps syncs it, and gives the cores to wake. Unless it
     /// was to be synced, a failure does not hold replies back: further writes are refused instead.
-    pub fn flush(&self, syncs: bool) -> io::Result<ShardSet> {
+    pub fn flush(&self, syncs: impl FnOnce() -> bool) -> io::Result<ShardSet> {
         let output = &mut *lock(&self.appender.output);
         let ((end, position), outcome) = self.write(output);
-        if syncs {
+        if syncs() {
             outcome.and_then(|()| self.sync_file(output.file.clone()))?;
         }
         let buffers = self.lock();
@@ -338,7 +338,7 @@ mod tests {
         batch.add([Record { db: 0, reach: Reach::AOF, command: &command }].into_iter());
         let write = || {
             journal.extend(0, |buffers| buffers.append(&batch));
-            _ = journal.flush(false);
+            _ = journal.flush(|| false);
             journal.give_up_aof();
         };
         write();

@@ -20,6 +20,7 @@ pub use self::appender::AofFault;
 use self::appender::Appender;
 pub use self::batch::{Batch, Reach, Record};
 pub use self::history::{History, Position, Relay, random_id};
+pub use self::release::Awaited;
 use self::release::Release;
 pub use self::replica::{Introduction, Phase, Replica};
 use crate::base::UnixMillis;

@@ -7,6 +7,17 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::{AtomicU64, Ordering, fence};
 use crate::base::{ShardId, ShardSet};
 
+/// Reaching either lets something go on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Awaited {
+    pub offset: u64,
+    pub position: u64,
+}
+
+impl Awaited {
+    pub const NOTHING: Self = Self { offset: u64::MAX, position: u64::MAX };
+}
+
 #[repr(align(128))]
 pub struct Release {
     /// In bytes given to any file. Replies that reflect no more than this may leave.
@@ -34,15 +45,16 @@ impl Release {
         self.position.load(Ordering::Acquire)
     }
 
-    /// Has `core` woken at the next release, unless `offset` has been reached. Says whether it has.
-    pub fn has_reached_or_wakes(&self, offset: u64, core: ShardId) -> bool {
+    /// Has `core` woken at the next release, unless `awaited` has been reached. Says whether it has.
+    pub fn has_reached_or_wakes(&self, awaited: Awaited, core: ShardId) -> bool {
         let (word, bit) = core.word_and_bit();
         self.sleepers[word].fetch_or(bit, Ordering::Relaxed);
         fence(Ordering::SeqCst);
-        self.offset() >= offset && !injected(Fault::NoFileRecheck)
+        (self.offset() >= awaited.offset || self.position() >= awaited.position)
+            && !injected(Fault::NoFileRecheck)
     }
 
-    /// Both only ever rise. [`Self::take_sleepers`] must follow if `offset` has.
+    /// Both only ever rise. [`Self::take_sleepers`] must follow if a reply may be waiting.
     pub fn advance(&self, offset: u64, position: u64) {
         self.offset.store(offset, Ordering::Release);
         self.position.store(position, Ordering::Release);

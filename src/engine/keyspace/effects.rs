@@ -108,8 +108,10 @@ pub struct Effects {
     pub journal_on: bool,
     /// Present while there is an append-only file.
     pub file_place: Option<FilePlace>,
-    /// The running client's replies reflect a write that the file may not have yet.
+    /// The running client's replies reflect a write of its own, which the file does not have yet.
     pub awaits_file: bool,
+    /// The position that the file must reach for the replies of the current sender's reads.
+    pub awaited_position: u64,
     /// How many times a key with waiters has changed, which orders those of different shards.
     pub wakings: u64,
     /// Where the running command's records go.

@@ -17,13 +17,14 @@ pub struct FilePlace {
     pub released: u64,
 }
 
-/// All three count one more than the position of a write, so that zero is none.
+/// Its positions count one more than the position of a write, so that zero is none.
 #[derive(Default)]
 pub struct Unwritten {
     /// By the hash of a key, in any database.
     keys: Map<u64, u64>,
     /// Of a write that may have been to any key.
     of_all: u64,
+    keyless: u64,
     latest: u64,
     /// The number of keys at which those that are written are next cleared out.
     clear_at: usize,
@@ -43,20 +44,30 @@ impl Unwritten {
         (self.of_all, self.latest) = (place.position + 1, place.position + 1);
     }
 
+    /// For a write that changes no key, such as one to a library.
+    pub fn add_keyless(&mut self, place: FilePlace) {
+        (self.keyless, self.latest) = (place.position + 1, place.position + 1);
+    }
+
+    /// The position that the file must reach before a reply may reflect this key.
     #[inline]
-    pub fn has(&self, hash: u64, place: FilePlace) -> bool {
-        self.has_any(place)
-            && (self.has_all(place) || self.keys.get(&hash).is_some_and(|it| *it > place.released))
+    pub fn of_key(&self, hash: u64) -> u64 {
+        self.of_all.max(self.keys.get(&hash).copied().unwrap_or(0))
+    }
+
+    /// Likewise, for one that reflects every key.
+    pub fn of_every_key(&self) -> u64 {
+        self.latest
+    }
+
+    /// Likewise, for one that reflects no key in particular.
+    pub fn of_no_key(&self) -> u64 {
+        self.of_all.max(self.keyless)
     }
 
     #[inline]
     pub fn has_any(&self, place: FilePlace) -> bool {
         self.latest > place.released
-    }
-
-    #[inline]
-    pub fn has_all(&self, place: FilePlace) -> bool {
-        self.of_all > place.released
     }
 
     #[cold]
@@ -84,7 +95,7 @@ mod tests {
         let mut unwritten = Unwritten::default();
         let at = |position, released| FilePlace { position, released };
         (0..5000).for_each(|key| unwritten.add(key, at(key, key.saturating_sub(100))));
-        let has = |key| unwritten.has(key, at(5000, 4950));
+        let has = |key| unwritten.of_key(key) > 4950;
         assert_eq!([0, 4949, 4950, 4999, 5000].map(has), [false, false, true, true, false]);
         assert!(unwritten.keys.len() < KEPT_KEYS);
     }
@@ -93,6 +104,6 @@ mod tests {
     fn behind_a_stuck_file_it_stays_bounded_and_forgets_nothing() {
         let (mut unwritten, place) = (Unwritten::default(), FilePlace { position: 9, released: 1 });
         (0..10 * KEY_LIMIT as u64).for_each(|key| unwritten.add(key, place));
-        assert!(unwritten.keys.len() < 3 * KEY_LIMIT && unwritten.has(0, place));
+        assert!(unwritten.keys.len() < 3 * KEY_LIMIT && unwritten.of_key(0) == 10);
     }
 }

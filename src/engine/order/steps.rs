@@ -98,21 +98,40 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
         true
     }
 
-    /// Lets the shards that are lent to the meeting of a round go on, if it has yet to begin.
-    pub fn call_off(&mut self, shard: ShardId, entry: Entry) {
+    /// Lets the shards that are lent to the meeting of a round go on, if it has yet to begin. The later
+    /// meetings of `shard` with those that have not come would each keep it as long, so they go too.
+    pub fn call_off(&mut self, shard: ShardId, mut entry: Entry) {
+        let absent = self.call_off_if(shard, entry, |_| true);
+        while !absent.is_empty()
+            && let Ok(later) = self.order.log.next_step(shard, entry.position() + 1)
+        {
+            self.call_off_if(shard, later, |party| party.intersects(absent));
+            entry = later;
+        }
+    }
+
+    /// If it has called the meeting off, says which shards had not come.
+    fn call_off_if(
+        &mut self,
+        shard: ShardId,
+        entry: Entry,
+        is_stuck: impl Fn(ShardSet) -> bool,
+    ) -> ShardSet {
         let round = self.order.log.named_by(entry);
         let party = round.try_with_round(entry.position(), |work| {
-            let party = self.work.party_to_call_off(shard, work)?;
+            let party = self.work.party_to_call_off(shard, work).filter(|it| is_stuck(*it))?;
             self.work.meeting_of(party, work).call_off(party.len()).then_some(party)
         });
-        for member in party.flatten().unwrap_or_default().iter() {
-            if self.order.recall(member, entry) {
-                self.order.shards[member.index()].taken.store(false, Ordering::Release);
-                self.finish(round, 1);
-                fence(Ordering::SeqCst);
-                self.look_after(member);
-            }
+        let party = party.flatten().unwrap_or_default();
+        let mut absent = party;
+        for member in party.iter().filter(|member| self.order.recall(*member, entry)) {
+            absent.remove(member);
+            self.order.shards[member.index()].taken.store(false, Ordering::Release);
+            self.finish(round, 1);
+            fence(Ordering::SeqCst);
+            self.look_after(member);
         }
+        absent
     }
 
     /// Runs a meeting, hands the lent shards back, and keeps `own`.

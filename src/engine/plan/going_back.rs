@@ -20,17 +20,17 @@ impl Planner<'_> {
         let Client { input, end, commands, ordered, session_before, .. } = &share.client;
         let call_offs =
             input.retry.as_ref().filter(|_| *commands == 0).map_or(0, |it| it.call_offs);
-        // The one earlier copy of its session must be from here.
-        let can_go_back = (session_before.is_none() || injected(Fault::CallsOffAnyMeeting))
-            && call_offs < MOST_CALL_OFFS
-            && !share.session.caller.is_trusted;
+        let can_go_back = call_offs < MOST_CALL_OFFS && !share.session.caller.is_trusted;
+        let has_changed = session_before.is_some() && !injected(Fault::CallOffForgetsSession);
         let resumption =
             Resumption { rank: 0, start: *end, commands: *commands, ordered: *ordered };
         share.way_back = (meets && can_go_back).then(|| {
             self.start_run(share, Source::Local, 0);
             let calls = self.round.local_calls.len();
             let client = self.round.clients.len();
-            WayBack { client, resumption, run: self.round.runs.len(), local_calls: calls..calls }
+            let session = has_changed.then(|| Box::new(share.session.clone()));
+            let run = self.round.runs.len();
+            WayBack { client, resumption, run, local_calls: calls..calls, session }
         });
     }
 
@@ -63,10 +63,10 @@ impl Round {
     #[inline]
     pub fn take_back_called_off(&mut self) {
         let mut tails = std::mem::take(&mut self.tails);
-        tails.retain(|tail| {
+        tails.retain_mut(|tail| {
             let host = self.host_of(tail.shards.first().unwrap_or_default());
             let is_called_off = self.steps[host].meeting.is_called_off();
-            if let (true, Task::Commands(parts, Some(way_back))) = (is_called_off, &tail.task) {
+            if let (true, Task::Commands(parts, Some(way_back))) = (is_called_off, &mut tail.task) {
                 self.steps[host].meeting_results().ends.extend(parts.clone().map(|_| 0));
                 self.take_back_tail(way_back);
             }
@@ -81,12 +81,14 @@ impl Round {
     }
 
     #[cold]
-    fn take_back_tail(&mut self, WayBack { client, resumption, run, local_calls }: &WayBack) {
+    fn take_back_tail(&mut self, way_back: &mut WayBack) {
+        let WayBack { client, resumption, run, local_calls, session } = way_back;
         self.runs[*run..self.clients[*client].runs.end].iter_mut().for_each(|run| run.muted = true);
         for call in &mut self.local_calls[local_calls.clone()] {
             (call.row, call.error) = (None, None);
         }
         self.go_back(*client, *resumption).call_offs += 1;
+        self.clients[*client].resumed_session = session.take();
     }
 
     /// Takes a command whose trial has failed out, with all that followed from its connection.
@@ -94,6 +96,7 @@ impl Round {
     #[inline]
     pub fn take_back_failed_trial(&mut self, client: usize) -> bool {
         if let Some(failure) = self.clients[client].failed_trial.take() {
+            self.clients[client].resumed_session = None;
             let (rank, lacked) = *failure;
             let at = self.resumptions.partition_point(|one| one.rank < rank.command % TAIL_RANK);
             let retry = self.go_back(client, self.resumptions[at]);

@@ -277,6 +277,7 @@ impl<'a> Planner<'a> {
     /// Gives back the input of a connection that has put nothing in the round.
     pub fn remove_last_client(&mut self) -> Input {
         self.round.callers.pop();
+        self.round.size -= 1;
         self.round.clients.pop().expect("a connection has just been added").input
     }
 
@@ -477,11 +478,13 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Whether a command on `shards` would only make one more overdue round.
+    /// Whether a command on `shards` would only make one more overdue round. What is let in beside a
+    /// busy script, such as `SHUTDOWN NOSAVE`, waits for no shard.
     #[inline]
     fn joins_backlog(&self, share: &Share, shards: ShardSet) -> bool {
         self.outlook.backlog.is_some_and(|backlog| {
-            backlog.shards.intersects(shards) || backlog.awaits_commit && share.is_ordered
+            !self.round.conditions.is_busy
+                && (backlog.shards.intersects(shards) || backlog.awaits_commit && share.is_ordered)
         })
     }
 

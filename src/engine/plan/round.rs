@@ -1,7 +1,7 @@
 //! What one core hands in per turn, and what comes back in it.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use arrayvec::ArrayVec;
@@ -153,6 +153,8 @@ pub struct Client {
     /// Its session before the first command that could change it, to go back to if the round is
     /// stale.
     pub session_before: Option<Box<Session>>,
+    /// Its session at the meeting that was called off, if that is not the one above.
+    pub resumed_session: Option<Box<Session>>,
     pub runs: Range<usize>,
     /// Any shard of its tail, if it has one.
     pub tail_shard: Option<ShardId>,
@@ -170,7 +172,8 @@ pub struct Client {
     pub has_gone_back: bool,
     /// Its steps have found that its replies must wait for the commit point, and then for the file.
     pub awaits_commit: AtomicBool,
-    pub awaits_file: AtomicBool,
+    /// Its reads have seen writes that the file has once it has reached this position of the log.
+    pub awaited_position: AtomicU64,
     /// Its router has answered it ahead of the round.
     pub is_answered: AtomicBool,
 }
@@ -186,7 +189,6 @@ pub(super) struct Resumption {
 }
 
 /// How a connection's tail can be taken out of its round.
-#[derive(Debug)]
 pub struct WayBack {
     /// In [`Round::clients`].
     pub(super) client: usize,
@@ -194,6 +196,8 @@ pub struct WayBack {
     /// The first of [`Round::runs`] that goes with it.
     pub(super) run: usize,
     pub(super) local_calls: Range<usize>,
+    /// If earlier commands of the round may have changed it.
+    pub(super) session: Option<Box<Session>>,
 }
 
 /// Whether a command is sure to take effect in its round.

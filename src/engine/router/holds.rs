@@ -11,6 +11,7 @@ use super::{POSTPONED_INTERVAL, Router, occupant};
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardSet};
 use crate::engine::commit::Deliveries;
+use crate::engine::journal::Awaited;
 use crate::engine::keyspace::Recipient;
 use crate::engine::plan::{HANDOVER_PATIENCE, Handover};
 
@@ -20,6 +21,8 @@ pub(super) enum Hold {
     Freeing,
     /// The append-only file must have reached this offset.
     File(u64),
+    /// Likewise, this position of the log.
+    Position(u64),
     /// The invalidations that it has caused must be on their way, or the time must have come.
     Invalidations(Arc<Handover>, MonoMillis),
 }
@@ -41,7 +44,7 @@ impl Holds {
     pub fn deadline(&self, now: MonoMillis) -> Option<MonoMillis> {
         let deadline = |(_, hold): &(_, Hold)| match hold {
             Hold::Freeing => Some(now + POSTPONED_INTERVAL),
-            Hold::File(_) => None,
+            Hold::File(_) | Hold::Position(_) => None,
             Hold::Invalidations(_, deadline) => Some(*deadline),
         };
         self.list.iter().filter_map(deadline).min()
@@ -70,12 +73,17 @@ impl Router {
 
     /// The least that the append-only file must reach for something here to go on.
     #[inline]
-    pub fn awaited_offset(&self) -> Option<u64> {
-        let of_file = |(_, hold): &(_, Hold)| {
-            if let Hold::File(offset) = hold { Some(*offset) } else { None }
-        };
-        let delayed = self.holds.delayed.front().map(|(offset, _)| *offset);
-        self.holds.list.iter().filter_map(of_file).chain(delayed).min()
+    pub fn awaited_of_file(&self) -> Option<Awaited> {
+        let mut least = Awaited::NOTHING;
+        self.holds.delayed.front().inspect(|(offset, _)| least.offset = *offset);
+        for (_, hold) in &self.holds.list {
+            match hold {
+                Hold::File(offset) => least.offset = least.offset.min(*offset),
+                Hold::Position(position) => least.position = least.position.min(*position),
+                Hold::Freeing | Hold::Invalidations(..) => {}
+            }
+        }
+        (least != Awaited::NOTHING).then_some(least)
     }
 
     /// Passes them on in order, each once the append-only file has all that it could reflect.
@@ -140,6 +148,7 @@ impl Router {
         match hold {
             Hold::Freeing => !self.server.memory.is_flushing(),
             Hold::File(offset) => *offset <= self.server.journal.release.offset(),
+            Hold::Position(position) => *position <= self.server.journal.release.position(),
             Hold::Invalidations(handover, deadline) => handover.is_done() || *deadline <= self.now,
         }
     }

@@ -155,7 +155,8 @@ impl Router {
     #[cold]
     fn rewind(&mut self, client: &mut Client) {
         let connection = occupant(&mut self.connections, client.token);
-        if let Some(before) = client.session_before.take() {
+        if let Some(before) = client.resumed_session.take().or_else(|| client.session_before.take())
+        {
             connection.session = *before;
         }
         client.input.parser = Parser::default();
@@ -171,7 +172,9 @@ impl Router {
         }
         let returned = client.returned_session.and_then(|at| lock(&round.carried[at]).take());
         self.account(client, returned);
-        let (token, awaits_file) = (client.token, *client.awaits_file.get_mut());
+        // Deliveries wait for the file, so one that causes them must too, or they would pile up.
+        let (token, awaits_file) =
+            (client.token, *client.awaits_commit.get_mut() || client.ordered > 0);
         if let Some(written) = round.written.get() {
             let session = &mut occupant(&mut self.connections, token).session;
             session.written = *written;
@@ -224,12 +227,16 @@ impl Router {
             round.runs[client.runs.clone()].last().is_some_and(|run| run.muted);
         let overflowed = client.room.as_ref().is_some_and(|room| room.load(Ordering::Relaxed) == 0);
         let is_wanted = !connection.dropped && !overflowed && !connection.session.caller.is_trusted;
+        let position = client.awaited_position.load(Ordering::Relaxed);
         self.assembler.replies(outcome, index, is_wanted, |piece| {
             connection.outbox.push(piece, &mut self.pool);
         });
         if connection.info.has_flushed.load(Ordering::Relaxed) {
             connection.info.has_flushed.store(false, Ordering::Relaxed);
             self.hold_output(token, Hold::Freeing);
+        }
+        if position > 0 && is_wanted && position > self.server.journal.release.position() {
+            self.hold_output(token, Hold::Position(position));
         }
         self.check_output(token, overflowed);
     }

@@ -417,8 +417,10 @@ impl Replies {
         if self.attached.is_empty() { Cow::Borrowed(&self.bytes) } else { self.to_vec().into() }
     }
 
+    /// Without spare room, since output limits count only the length.
     pub fn into_bytes(self) -> Bytes {
-        if self.attached.is_empty() { self.bytes.into() } else { self.to_vec().into() }
+        let wire = if self.attached.is_empty() { self.bytes } else { self.to_vec() };
+        wire.into_boxed_slice().into()
     }
 
     fn wire_from(&self, position: usize) -> Vec<u8> {

@@ -241,7 +241,7 @@ fn each_broken_rule_of_order_is_caught() {
             (Fault::EffectsInRunOrder, WRONG_JOURNAL),
             (Fault::ReadIgnoresFile, "ahead of the journal"),
             (Fault::AnswersWriterEarly, "ahead of the journal"),
-            (Fault::CallsOffAnyMeeting, WRONG_OUTPUT),
+            (Fault::CallOffForgetsSession, WRONG_OUTPUT),
             (Fault::StaleRoundRuns, WRONG_OUTPUT),
             (Fault::NoSleepRecheck, STRANDED),
         ],

@@ -26,9 +26,11 @@ pub async fn keep_aof_written(job: Job<'_>) {
         .await;
         job.server.basis.refresh(&mut basis);
         let config = &basis.config;
-        let syncs = config.appendfsync == AppendFsync::Always && !spares_disk(job, config);
+        let syncs = must_sync(job, config);
+        // The policy may change before the bytes are taken, and some of them be written under the new one.
+        let now_syncs = || must_sync(job, &job.basis().config);
         let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
-        match job.time(spike, config, || journal.flush(syncs)) {
+        match job.time(spike, config, || journal.flush(|| syncs || now_syncs())) {
             Ok(cores) => job.wake_cores(cores),
             Err(error) => {
                 return job.host.abort(&format!(
@@ -61,6 +63,10 @@ pub async fn keep_aof_synced(job: Job<'_>) {
             job.announce_progress();
         }
     }
+}
+
+fn must_sync(job: Job, config: &Config) -> bool {
+    config.appendfsync == AppendFsync::Always && !spares_disk(job, config)
 }
 
 fn spares_disk(job: Job, config: &Config) -> bool {
