@@ -220,6 +220,18 @@ fn a_replica_hides_what_has_expired_and_leaves_deleting_to_its_primary() {
 }
 
 #[test]
+fn a_replica_gets_past_a_long_command_that_needs_a_round_to_itself() {
+    let (mut primary, mut replica) = Member::pair(&[]);
+    let padding = "x".repeat(200_000);
+    let library =
+        format!("#!lua name=l\n--{padding}\nredis.register_function('f', function() end)");
+    primary.run(&format!("FUNCTION LOAD {library:?}"));
+    primary.run("SET after 1");
+    poll(|| (replica.run("EXISTS after").integer() == 1).then_some(())).expect("the write arrives");
+    assert_eq!(replica.run("FUNCTION LIST").items().len(), 1);
+}
+
+#[test]
 fn each_side_refuses_what_its_settings_say() {
     let (mut primary, mut replica) =
         Member::pair(&["--replica-serve-stale-data", "no", "--min-replicas-to-write", "1"]);
