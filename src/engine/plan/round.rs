@@ -241,7 +241,7 @@ pub enum Attachment {
     None,
     /// In [`Round::carried`].
     Session(u16),
-    /// In [`Visits::commands`].
+    /// In `Visits::commands`.
     Visit(u16),
     /// In [`Round::queued`], for an `EXEC`.
     Commands {

@@ -27,7 +27,7 @@ enum Form {
 }
 
 /// A string value. Invariant: it is inline exactly if it is shorter than [`Str::SHARED_LEN`], unless
-/// a checkpoint has [wrapped](Wrapped) it.
+/// a checkpoint has wrapped it.
 #[derive(Debug, RefCast)]
 #[repr(transparent)]
 pub struct Str(Entry);

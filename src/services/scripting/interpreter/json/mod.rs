@@ -26,7 +26,7 @@ enum Setting {
     MarksArrays,
 }
 
-/// In the order of [`Setting`].
+/// In the order of `Setting`.
 pub type JsonSettings = [i32; 10];
 
 pub const DEFAULT_JSON_SETTINGS: JsonSettings = [0, 2, 10, 1000, 1000, 14, 1, 0, 1, 0];
