@@ -264,7 +264,13 @@ impl World {
     fn move_core(&mut self, index: usize, scenario: &mut impl Scenario) {
         let (mut core, stage) = self.cores[index].take().unwrap();
         core.step_budget = self.rng.usize(1..=4);
-        let is_slow = self.has_slow_scripts && matches!(stage, Stage::Run { .. } | Stage::Help);
+        // An idle core times its steps too, and time that passed then would bring tick after tick.
+        let is_idle = |core: &Core<_>| core.handle.rounds_in_flight() == 0;
+        let are_idle = is_idle(&core)
+            && self.cores.iter().flatten().filter(|it| is_idle(&it.0)).count() + 1
+                == self.cores.len();
+        let is_slow =
+            self.has_slow_scripts && !are_idle && matches!(stage, Stage::Run { .. } | Stage::Help);
         let was_slow = self.machine.is_slow.replace(is_slow);
         let next = match stage {
             Stage::Receive => {
