@@ -83,6 +83,7 @@ struct Pair {
     is_waiting: [bool; CONNECTIONS],
     may_have_waiters: bool,
     has_transactions: bool,
+    may_broadcast: bool,
 }
 
 impl Pair {
@@ -97,6 +98,7 @@ impl Pair {
             is_waiting: [false; CONNECTIONS],
             may_have_waiters: false,
             has_transactions: false,
+            may_broadcast: false,
         }
     }
 
@@ -117,8 +119,10 @@ impl Pair {
         }
         self.has_transactions |= command[0].eq_ignore_ascii_case(b"MULTI");
         write_command(&mut self.pipeline, &Vec::from_iter(command.iter().map(Vec::as_slice)));
-        // A waiter that is woken races with the rest of the pipeline that woke it.
-        if self.may_have_waiters {
+        self.may_broadcast |= command.iter().any(|word| word.eq_ignore_ascii_case(b"BCAST"));
+        // A waiter that is woken races with the rest of the pipeline that woke it. A broadcast follows
+        // a batch of commands, as in Redis, and the two servers end their batches in different places.
+        if self.may_have_waiters || self.may_broadcast {
             self.send();
         }
     }
