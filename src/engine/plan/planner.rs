@@ -434,7 +434,9 @@ impl<'a> Planner<'a> {
                     self.add_whole(share, row, whole);
                     continue;
                 }
-                self.note_way_back(share, demand.shards.len() > 1 && !is_split);
+                // Only splitting a transaction shows whether it can be split.
+                let may_meet = !is_split || row.is(Traits::RUNS_TRANSACTION);
+                self.note_way_back(share, demand.shards.len() > 1 && may_meet);
             }
             share.note_if_settled();
             share.begin_command(end, known);
