@@ -25,15 +25,20 @@ impl ServerCtx<'_> {
         if self.db.has_written() {
             self.note_write(row, args, place);
         } else if !injected(Fault::ReadIgnoresFile) {
-            let (seen, effects) = (self.last_write_seen(row, args, place), &mut self.db.effects);
-            effects.awaited_position = effects.awaited_position.max(seen);
+            self.note_read(row, args, place);
         }
     }
 
-    /// For a reply that reflects a write to `key` although it has not read it.
+    /// Has the reply wait until the file has the last write to `key`.
+    #[inline]
     pub fn await_file_for(&mut self, key: &[u8]) {
         let seen = self.db.unwritten_of(key).map_or(0, |(all, hash)| all.of_key(hash));
-        self.db.effects.awaited_position = self.db.effects.awaited_position.max(seen);
+        self.await_position(seen);
+    }
+
+    #[inline]
+    fn await_position(&mut self, position: u64) {
+        self.db.effects.awaited_position = self.db.effects.awaited_position.max(position);
     }
 
     #[inline]
@@ -54,20 +59,14 @@ impl ServerCtx<'_> {
         self.db.shards().iter_mut().for_each(|shard| add(&mut shard.unwritten, place));
     }
 
-    /// The position that the file must reach before the reply of a read may leave.
     #[inline]
-    fn last_write_seen(&mut self, row: &Row, args: Args, place: FilePlace) -> u64 {
+    fn note_read(&mut self, row: &Row, args: Args, place: FilePlace) {
         if !self.db.shards().iter().any(|shard| shard.unwritten.has_any(place)) {
-            return 0;
+            return;
         }
         let of_shard = match row.route {
             Route::Keys | Route::EachKey(_) if !row.keys.is_empty() => {
-                let mut seen = 0;
-                each_key(row, args, |key| {
-                    let of_key = self.db.unwritten_of(key).map(|(all, hash)| all.of_key(hash));
-                    seen = seen.max(of_key.unwrap_or(0));
-                });
-                return seen;
+                return each_key(row, args, |key| self.await_file_for(key));
             }
             Route::EachShard(_) | Route::AllShards | Route::Chosen(_)
                 if row.needs.contains(Needs::KEYSPACE) =>
@@ -77,7 +76,8 @@ impl ServerCtx<'_> {
             // The commands that a script or a transaction calls answer for themselves.
             _ => Unwritten::of_no_key,
         };
-        self.db.shards().iter().map(|shard| of_shard(&shard.unwritten)).max().unwrap_or(0)
+        let seen = self.db.shards().iter().map(|shard| of_shard(&shard.unwritten)).max();
+        self.await_position(seen.unwrap_or(0));
     }
 }
 
