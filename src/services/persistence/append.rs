@@ -18,6 +18,7 @@ const INTERVAL: Millis = Millis(100);
 /// Writes what has been committed as soon as there is any, and lets the replies that waited for it go.
 pub async fn keep_aof_written(job: Job<'_>) {
     let (journal, mut basis) = (&job.server.journal, job.basis());
+    let mut latest = job.basis();
     loop {
         poll_fn(|context| {
             journal.writer().register(context.waker());
@@ -28,7 +29,10 @@ pub async fn keep_aof_written(job: Job<'_>) {
         let config = &basis.config;
         let syncs = must_sync(job, config);
         // The policy may change before the bytes are taken, and some of them be written under the new one.
-        let now_syncs = || must_sync(job, &job.basis().config);
+        let mut now_syncs = || {
+            job.server.basis.refresh(&mut latest);
+            must_sync(job, &latest.config)
+        };
         let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
         match job.time(spike, config, || journal.flush(|| syncs || now_syncs())) {
             Ok(cores) => job.wake_cores(cores),
