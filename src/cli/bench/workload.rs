@@ -1,10 +1,10 @@
 //! Which keys a run uses, and the bytes of its requests.
 
 use fastrand::Rng;
-use sha1::{Digest, Sha1};
 
 use super::load::{Load, SCRIPT};
 use super::options::Options;
+use crate::services::scripting::interpreter::digest;
 
 /// What stands around a key's number.
 const UNTAGGED: [&[u8]; 2] = [b"", b""];
@@ -39,7 +39,7 @@ impl Workload {
         value.extend((0..value_size).map(|_| rng.alphanumeric() as u8));
         value.extend(b"\r\n");
         let zipf = options.zipf_exponent.map(|exponent| Zipf::new(keys, exponent));
-        let sha: String = Sha1::digest(SCRIPT).iter().map(|byte| format!("{byte:02x}")).collect();
+        let sha = digest(SCRIPT.as_bytes()).escape_ascii().to_string();
         let script_call = format!("*5\r\n$7\r\nEVALSHA\r\n$40\r\n{sha}\r\n$1\r\n1\r\n").into();
         let prefix = options.key_prefix.clone().into();
         Self { keys, load, read_ratio, zipf, prefix, script_call, value }

@@ -141,7 +141,7 @@ impl Router {
     }
 }
 
-/// The connection, unless it has closed.
+/// The connection, unless it has closed or left.
 pub(super) fn addressee(
     connections: &mut [Option<Connection>],
     recipient: Recipient,

@@ -5,6 +5,7 @@
 //! it there before it acts on any notice, and keeps what comes for it until the socket follows.
 
 use super::connection::{Connection, Phase, Residence};
+use super::deliveries::addressee;
 use super::{Router, occupant};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Ordering, lock};
@@ -53,7 +54,7 @@ impl Router {
     /// off. Unless it is sent off, it needs [`Self::cancel_move`].
     pub fn prepare_move(&mut self, client: Recipient) -> bool {
         let token = client.token as usize;
-        let Some(connection) = resident(&mut self.connections, client) else { return false };
+        let Some(connection) = addressee(&mut self.connections, client) else { return false };
         if connection.must_stay() {
             self.cancel_move(client);
             return false;
@@ -70,7 +71,7 @@ impl Router {
     }
 
     pub fn cancel_move(&mut self, client: Recipient) {
-        if resident(&mut self.connections, client).is_some_and(|it| it.phase == Phase::Leaving) {
+        if addressee(&mut self.connections, client).is_some_and(|it| it.phase == Phase::Leaving) {
             self.resume(client.token as usize);
         }
     }
@@ -154,10 +155,4 @@ impl Connection {
 fn work_of(connection: &Connection) -> u64 {
     let info = &connection.info;
     info.commands.get() + (info.bytes_in.get() + info.bytes_out.get()) / BYTES_PER_COMMAND
-}
-
-/// The connection, unless it has closed or left.
-fn resident(connections: &mut [Option<Connection>], client: Recipient) -> Option<&mut Connection> {
-    let connection = connections.get_mut(client.token as usize)?.as_mut();
-    connection.filter(|connection| connection.session.caller.recipient == client)
 }
