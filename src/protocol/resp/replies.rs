@@ -476,6 +476,14 @@ mod tests {
     }
 
     #[test]
+    fn shared_bytes_keep_no_spare_room() {
+        let mut replies = Replies::default();
+        [&[b'x'; 100_000][..], b"more"].into_iter().for_each(|value| replies.bulk(value));
+        let wire = replies.into_bytes().try_into_mut().unwrap();
+        assert_eq!(wire.capacity(), wire.len());
+    }
+
+    #[test]
     fn an_error_stays_on_one_line() {
         assert_eq!(written(Protocol::Resp2, |r| r.error("ERR a\r\n+OK")), "-ERR a  +OK|");
     }

@@ -183,3 +183,19 @@ fn behind_a_stuck_disk_only_what_reflects_a_new_write_waits() {
         instance.run_until(|_| of_new.next_line().is_some_and(|line| line == ":1"));
     }
 }
+
+/// Its messages wait for the file, so they would pile up if it could go on.
+#[test]
+fn behind_a_stuck_disk_a_publisher_waits() {
+    let Trial { mut instance, .. } = Trial::new(0, |config| config.appendonly = true);
+    instance.call("SET old 1");
+    let [subscriber, writer, mut publisher] = [(); 3].map(|()| instance.connect());
+    for (client, command) in
+        [(&subscriber, "SUBSCRIBE news"), (&writer, "INCR new"), (&publisher, "PUBLISH news 1")]
+    {
+        client.send(command);
+        instance.move_only_cores();
+    }
+    assert_eq!(publisher.next_line(), None);
+    instance.run_until(|_| publisher.next_line().is_some_and(|line| line == ":1"));
+}
