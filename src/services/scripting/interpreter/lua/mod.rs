@@ -9,6 +9,7 @@
 
 #![expect(unsafe_code, reason = "the C interface of Lua")]
 
+mod blocks;
 mod stack;
 mod watch;
 
@@ -17,9 +18,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
-use mimalloc::sys as heap;
 use mlua_sys as ffi;
 
+use self::blocks::Blocks;
 use super::{Server, State, Traces, until_nul};
 
 /// How many instructions run between two questions to [`Server::should_stop`].
@@ -84,6 +85,7 @@ pub(super) struct Frame {
 
 struct Shared {
     main: Cell<*mut ffi::lua_State>,
+    blocks: Blocks,
     used: Cell<usize>,
     limit: usize,
     /// Lua's own code is running, so an allocation may be refused.
@@ -103,9 +105,9 @@ unsafe impl Send for Interpreter {}
 impl Interpreter {
     /// The new state has the base, string, table and math libraries, unguarded.
     pub fn new(state: State, limit: usize) -> Self {
-        let (main, used, can_refuse, changes, server) = Default::default();
+        let (main, blocks, used, can_refuse, changes, server) = Default::default();
         let mut this =
-            Self(Rc::new(Shared { main, used, limit, can_refuse, changes, server, state }));
+            Self(Rc::new(Shared { main, blocks, used, limit, can_refuse, changes, server, state }));
         // SAFETY: `Shared` outlives the state, and no allocation is refused yet.
         let main = unsafe { ffi::lua_newstate(allocate, Rc::as_ptr(&this.0).cast_mut().cast()) };
         this.0.main.set(main);
@@ -151,7 +153,6 @@ impl Drop for Interpreter {
     }
 }
 
-/// Bypasses the counting allocator, since Redis leaves Lua out of `used_memory`.
 unsafe extern "C" fn allocate(
     shared: *mut c_void,
     block: *mut c_void,
@@ -167,10 +168,11 @@ unsafe extern "C" fn allocate(
         }
         shared.used.set(used);
         if new == 0 {
-            heap::mi_free(block);
+            shared.blocks.free(block, old);
             return ptr::null_mut();
         }
-        let block = if old == 0 { heap::mi_malloc(new) } else { heap::mi_realloc(block, new) };
+        let block =
+            if old == 0 { shared.blocks.allocate(new) } else { shared.blocks.resize(block, new) };
         if block.is_null() {
             assert!(shared.can_refuse.get(), "the system is out of memory");
             shared.used.set(used - new + old);
