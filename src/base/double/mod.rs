@@ -10,6 +10,12 @@ use grisu::Decimal;
 
 /// Reads a decimal or hexadecimal number, or an infinity. Refuses `nan` and surrounding space.
 pub fn parse(text: &[u8]) -> Option<f64> {
+    // Most scores and timeouts are whole, and these are exact as doubles.
+    if let 1..=15 = text.len()
+        && let Some(whole) = super::integer::parse(text)
+    {
+        return Some(whole as f64);
+    }
     let literal = Literal::read(text)?;
     let sign = if literal.negative { -1.0 } else { 1.0 };
     let Magnitude::Finite(finite) = literal.magnitude else {
