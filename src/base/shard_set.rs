@@ -74,13 +74,16 @@ impl ShardSet {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.iter().map(|word| word.count_ones() as usize).sum()
+        let count = |word: &u64| word.count_ones() as usize;
+        match &self.0 {
+            [first, 0, 0, 0] => count(first),
+            words => words.iter().map(count).sum(),
+        }
     }
 
     #[inline]
     pub fn first(&self) -> Option<ShardId> {
-        let word = self.0.iter().position(|word| *word != 0)?;
-        Some(ShardId(word as u8 * 64 + self.0[word].trailing_zeros() as u8))
+        self.iter().next()
     }
 
     #[inline]
@@ -88,9 +91,21 @@ impl ShardSet {
         self.first().inspect(|shard| self.remove(*shard))
     }
 
+    /// The words move down instead of being indexed, so that they stay in registers.
     #[inline]
-    pub fn iter(mut self) -> impl Iterator<Item = ShardId> {
-        std::iter::from_fn(move || self.pop_first())
+    pub fn iter(self) -> impl Iterator<Item = ShardId> {
+        let ([mut word, mut second, mut third, mut fourth], mut base) = (self.0, 0);
+        std::iter::from_fn(move || {
+            while word == 0 {
+                if second | third | fourth == 0 {
+                    return None;
+                }
+                (word, second, third, fourth, base) = (second, third, fourth, 0, base + 64);
+            }
+            let bit = word.trailing_zeros() as u8;
+            word &= word - 1;
+            Some(ShardId(base + bit))
+        })
     }
 
     pub fn from_words(words: [u64; ShardId::LIMIT / 64]) -> Self {
