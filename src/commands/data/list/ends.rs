@@ -111,8 +111,11 @@ pub(super) fn pop_from(
         Tail => list.iter().rev().take(count).for_each(reply),
     }
     if count > 0 {
-        list.cut(end, count);
-        let emptied = pack_if_small(list, limit);
+        // A queue whose workers keep up loses its only element each time, and is then deleted.
+        let emptied = list.len() == 1 || {
+            list.cut(end, count);
+            pack_if_small(list, limit)
+        };
         note_removal(ctx, key, Event::List(pop_event(end)), count, emptied)?;
     }
     Ok(Some(count))
