@@ -44,7 +44,10 @@ fn race_a_write_and_a_waiter() {
         });
         let shards = ShardSet::from_iter(ShardId::all(2));
         links.begin_planning(ShardId(0));
-        let mut link = links.add(Terms { keys: vec![KEY], destination: None, shards }, ShardId(0));
+        let mut link = links.add(
+            Terms { keys: [KEY].into_iter().collect(), destination: None, shards },
+            ShardId(0),
+        );
         links.end_planning(ShardId(0));
         let waits_at = link.is_in_force().then(|| log.fetch_add(1, Ordering::AcqRel));
         let (writes_at, is_linked) = writer.join().unwrap();

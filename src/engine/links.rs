@@ -11,6 +11,8 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::base::fault::{Fault, injected};
 use crate::base::hash::Map;
 use crate::base::sync::{AtomicU32, AtomicU64, Ordering, RwLock, fence};
@@ -50,7 +52,7 @@ struct Linked {
 /// What a blocking command waits for, and needs.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Terms {
-    pub keys: Vec<KeyHash>,
+    pub keys: SmallVec<[KeyHash; 4]>,
     /// Where it moves its element, which may make another waiter ready.
     pub destination: Option<KeyHash>,
     pub shards: ShardSet,

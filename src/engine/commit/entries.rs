@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::lock;
 use crate::base::{Clock, ShardSet};
 use crate::engine::journal::{Batch, Journal, Mark, Reach, Record};
-use crate::engine::keyspace::{Effect, Rank};
+use crate::engine::keyspace::{Effect, Effects, Rank};
 use crate::engine::plan::{Assembly, Round};
 use crate::storage::heap::Exemption;
 
@@ -24,11 +26,14 @@ struct Place {
 
 /// Does all of committing that does not depend on other rounds, so that cores do it in parallel.
 pub fn assemble(round: &Round) {
-    let mut sources = Vec::from_iter(round.all_results().map(lock));
+    let has_effects = |it: &Effects| !it.list.is_empty() || it.exemption.bytes() > 0;
+    let sources = round.all_results().map(lock).filter(|results| has_effects(&results.effects));
+    let mut sources = SmallVec::<[_; 8]>::from_iter(sources);
     let Assembly { before_marks, batch, others, exemption, .. } = &mut *lock(&round.assembly);
     let for_victims = sources.iter().map(|results| results.effects.exemption.bytes());
     *exemption = Exemption::of(COPIES_OF_EFFECTS * for_victims.sum::<usize>());
-    let mut places = Vec::with_capacity(sources.iter().map(|it| it.effects.list.len()).sum());
+    let journalled = sources.iter().filter(|it| it.effects.journal_on);
+    let mut places = Vec::with_capacity(journalled.map(|it| it.effects.list.len()).sum());
     // Each with how many records came before it.
     let mut marks = Vec::new();
     for (source, results) in (0..).zip(&mut sources) {

@@ -95,15 +95,12 @@ impl CommitStage {
     }
 
     /// Says which cores have been sent something.
-    pub fn post(&self, deliveries: Deliveries) -> ShardSet {
-        let mut by_core: Vec<(ShardId, Delivery)> =
-            deliveries.into_iter().map(|one| (one.core(), one)).collect();
-        by_core.sort_by_key(|(core, _)| *core);
-        let cores: ShardSet = by_core.iter().map(|(core, _)| *core).collect();
-        let mut queued = by_core.into_iter().peekable();
+    pub fn post(&self, mut deliveries: Deliveries) -> ShardSet {
+        deliveries.sort_by_key(Delivery::core);
+        let cores: ShardSet = deliveries.iter().map(Delivery::core).collect();
+        let mut queued = deliveries.into_iter().peekable();
         for core in cores.iter() {
-            let own = std::iter::from_fn(|| queued.next_if(|(to, _)| *to == core));
-            self.inbox(core).post(own.map(|(_, delivery)| delivery));
+            self.inbox(core).post(std::iter::from_fn(|| queued.next_if(|it| it.core() == core)));
         }
         cores
     }

@@ -7,16 +7,18 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::data::Wait;
 use super::server::ServerCtx;
 use super::{Outcome, Row, ServerState};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering::Relaxed;
-use crate::base::{ShardSet, hash};
+use crate::base::{ShardId, ShardSet, hash};
 use crate::engine::error::CmdError;
-use crate::engine::keyspace::{Notice, Rank, Ready, Waiter, Waiters};
+use crate::engine::keyspace::{Notice, PlannedKey, QueueId, Rank, Ready, Waiter, Waiters};
 use crate::protocol::resp::{Args, Replies};
-use crate::storage::table::Entry;
+use crate::storage::table::{Entry, Position};
 
 /// Why a router asks for a step over a waiter's shards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,14 +45,23 @@ impl ServerCtx<'_> {
     /// Puts the running command in the queues of its keys.
     pub fn block(&mut self, row: &Row, args: Args, Wait(terms): Wait) -> Arc<Waiter> {
         let map = self.db.shard_map();
-        let mut shards: ShardSet =
-            args.slice(terms.keys.clone()).map(|k| map.shard_of(k)).collect();
-        _ = row.find_keys(args, |index, _| shards.insert(map.shard_of(args.at(index))));
+        let (mut queues, mut shards) = (SmallVec::new(), ShardSet::default());
+        for key in args.slice(terms.keys.clone()) {
+            let (shard, db) = (map.shard_of(key), self.caller.db as usize);
+            queues.push(QueueId { shard, index: self.waiters_on(shard).open(db, key) });
+            shards.insert(shard);
+        }
+        _ = row.find_keys(args, |index, _| {
+            if !terms.keys.contains(&index) {
+                shards.insert(map.shard_of(args.at(index)));
+            }
+        });
         let waiter = Arc::new(Waiter {
             caller: self.caller,
             row: row.number,
             command: terms.command.unwrap_or_else(|| args.collect()),
             keys: terms.keys,
+            queues,
             kind: terms.kind,
             until_deleted: terms.until_deleted,
             polls: terms.polls,
@@ -60,9 +71,9 @@ impl ServerCtx<'_> {
             abandoned: false.into(),
             finished: false.into(),
         });
-        for (index, key) in waiter.keys().enumerate() {
-            let waiters = self.waiters_of(key);
-            waiters.join(key, &waiter);
+        for (index, queue) in waiter.queues.iter().enumerate() {
+            let waiters = self.waiters_on(queue.shard);
+            waiters.join(queue.index, &waiter);
             if index == 0 {
                 waiters.by_client.insert(waiter.caller.recipient.id, Arc::clone(&waiter));
             }
@@ -74,36 +85,39 @@ impl ServerCtx<'_> {
     #[inline(never)]
     pub fn serve_waiters(&mut self) {
         let after = self.db.effects.rank;
-        while let Some(ready) = self.next_ready() {
+        while let Some((ready, home)) = self.next_ready() {
             // What happens between commands keeps its rank, and so its place in the journal.
             if !after.unit().1 {
                 self.db.effects.rank = Rank { command: after.command, ..ready.rank }.of_waiters();
             }
-            self.serve_queue(ready.db, &ready.key);
+            self.serve_queue(ready.db, &ready.key, home);
+            self.waiters_on(home).end_serving();
         }
         self.db.effects.rank = after;
         self.become_caller(self.caller);
     }
 
-    fn next_ready(&mut self) -> Option<Ready> {
+    fn next_ready(&mut self) -> Option<(Ready, ShardId)> {
         let shards = self.db.shards();
         let turns = shards
             .iter()
             .enumerate()
             .filter_map(|(at, it)| Some((it.observers.waiters.next_turn()?, at)));
         let (_, first) = turns.min()?;
-        shards[first].observers.waiters.next_ready()
+        Some((shards[first].observers.waiters.begin_serving()?, shards[first].id))
     }
 
     /// The step that a router asked for. It holds all the waiter's shards.
     pub fn run_waiter_task(&mut self, waiter: &Arc<Waiter>, task: WaiterTask) {
         if waiter.is_woken.swap(false, Relaxed) {
-            waiter.keys().for_each(|key| self.serve_queue(waiter.caller.db as usize, key));
+            for (key, queue) in waiter.keys().zip(&waiter.queues) {
+                self.serve_queue(waiter.caller.db as usize, key, queue.shard);
+            }
         }
         // Polling claims entries, which is a write.
         let polls = waiter.polls && self.conditions.pause.is_none();
         if polls && task != WaiterTask::Forget && !waiter.finished.load(Relaxed) {
-            self.retry(waiter);
+            self.retry(waiter, None);
         }
         if task != WaiterTask::Retry
             && (!waiter.finished.load(Relaxed) || injected(Fault::TimeoutAfterServing))
@@ -134,31 +148,36 @@ impl ServerCtx<'_> {
         self.release(waiter, |reply| reply.error(&text));
     }
 
-    fn serve_queue(&mut self, db: usize, key: &[u8]) {
+    fn serve_queue(&mut self, db: usize, key: &[u8], shard: ShardId) {
+        let planned = PlannedKey { key, hash: hash::of(key), shard, guess: Position::default() };
         let mut from = 0;
         loop {
             self.db.select(db);
+            self.db.expect(Some(planned));
             let kind = self.db.peek_entry(key).ok().flatten().map(Entry::kind);
-            let Some((index, waiter)) = self.waiters_of(key).next_candidate(db, key, kind, from)
+            self.db.expect(None);
+            let Some((index, waiter)) = self.waiters_on(shard).next_candidate(db, key, kind, from)
             else {
                 return;
             };
             from = index + 1;
+            let own_key =
+                || Some(PlannedKey { key: waiter.keys().find(|it| *it == key)?, ..planned });
             if !self.db.holds_all(waiter.shards) {
                 // Steps on different shards may race here, and either may win.
                 if !waiter.is_woken.swap(true, Relaxed) {
                     self.db.effects.notify(waiter.caller.recipient, Notice::Wake);
                 }
-            } else if self.retry(&waiter) {
+            } else if self.retry(&waiter, own_key()) {
                 from = index;
             } else {
-                self.waiters_of(key).mark_seen(db, key, index);
+                self.waiters_on(shard).mark_seen(db, key, index);
             }
         }
     }
 
     /// Runs a waiter's command again, and says whether the wait is over.
-    fn retry(&mut self, waiter: &Arc<Waiter>) -> bool {
+    fn retry(&mut self, waiter: &Arc<Waiter>, planned: Option<PlannedKey>) -> bool {
         let args = waiter.command.args();
         let (caller, row) = (self.caller, self.server.commands.row(waiter.row));
         self.become_caller(waiter.caller);
@@ -166,22 +185,25 @@ impl ServerCtx<'_> {
             self.caller = caller;
             return true;
         }
-        self.db.begin(None);
+        self.db.begin(planned);
         let start = self.reply.begin(usize::MAX);
-        let (earlier_effects, started) = (self.db.effects.list.len(), self.host.mono_nanos());
+        let is_timed = !row.is_quick(args) || self.conditions.times_all;
+        let (earlier_effects, started) =
+            (self.db.effects.list.len(), is_timed.then(|| self.host.mono_nanos()));
         // Its key may have gone to another node.
         let outcome = match self.conditions.watches_slots.then(|| self.slot_of(row, args)).flatten()
         {
             Some(slot) => self.call_if_present(slot, row, args),
             None => self.call(row, args),
         };
+        self.db.expect(None);
         let reply = self.reply.split_off(start);
         let is_over = !matches!(outcome, Ok(Outcome::Blocked(_)));
         if is_over {
             if let Err(text) = outcome {
                 self.db.shards()[0].command_tally.count_failure(row.number, &text);
             }
-            self.report_end(row, args, Some(self.host.mono_nanos() - started));
+            self.report_end(row, args, started.map(|started| self.host.mono_nanos() - started));
             self.finish(waiter, reply, earlier_effects);
         }
         self.caller = caller;
@@ -192,15 +214,17 @@ impl ServerCtx<'_> {
     fn finish(&mut self, waiter: &Arc<Waiter>, reply: Vec<u8>, earlier_effects: usize) {
         let recipient = waiter.caller.recipient;
         waiter.finished.store(true, Relaxed);
-        for key in waiter.keys() {
-            let waiters = self.waiters_of(key);
-            waiters.leave(key, waiter);
-            waiters.by_client.remove(&recipient.id);
+        for (index, queue) in waiter.queues.iter().enumerate() {
+            let waiters = self.waiters_on(queue.shard);
+            waiters.leave(queue.index, waiter);
+            if index == 0 {
+                waiters.by_client.remove(&recipient.id);
+            }
         }
         self.db.effects.notify_ahead(earlier_effects, recipient, Notice::Served(reply));
     }
 
-    fn waiters_of(&mut self, key: &[u8]) -> &mut Waiters {
-        &mut self.db.observers_of(key).expect("a waiter's keys are keys of its command").waiters
+    fn waiters_on(&mut self, shard: ShardId) -> &mut Waiters {
+        &mut self.db.observers_on(shard).expect("a waiter's keys are keys of its command").waiters
     }
 }

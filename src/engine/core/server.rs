@@ -1,8 +1,9 @@
 //! What the cores share, and what the log's rounds mean.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
+use smallvec::SmallVec;
 
 use super::wall_clock::WallClock;
 use crate::base::fault::{Fault, injected};
@@ -19,7 +20,7 @@ use crate::engine::plan::Round;
 use crate::engine::upkeep::TidyAfter;
 use crate::storage::heap;
 
-type PerShard<T> = ArrayVec<T, { ShardId::LIMIT }>;
+type PerShard<T> = SmallVec<[T; 8]>;
 
 pub struct Server {
     pub state: Arc<ServerState>,
@@ -74,6 +75,8 @@ pub(super) struct Worker<'a, E> {
     pub environment: &'a E,
     /// See `ServerCtx::pump`.
     pub pump: &'a dyn Fn() -> bool,
+    /// In nanoseconds, unless it has run anything since. The shards that it brings to a meeting share it.
+    pub last_reading: Cell<Option<u64>>,
 }
 
 impl<E: Host> Worker<'_, E> {
@@ -122,7 +125,13 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
         let cell = &self.server.shards[id.index()];
         let shard = &mut *lock(&cell.shard);
         let (executor, party) = (self.executor(round, turn), round.steps[id].party);
-        if party.is_some() && executor.only_meets(shard) {
+        let reading = self.last_reading.take();
+        let now = || {
+            let now = reading.unwrap_or_else(|| self.environment.mono_nanos());
+            self.last_reading.set(Some(now));
+            now
+        };
+        if party.is_some() && executor.only_meets(shard, now) {
             return StepOutcome { holds_replies: round.awaits_commit, party };
         }
         let _heap = heap::enter(id);
@@ -141,12 +150,16 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
         round.party_to_call_off(shard)
     }
 
+    #[inline(never)]
     fn run_meeting(&self, party: ShardSet, round: &Round, turn: Turn) -> bool {
         let cell = |id: ShardId| &self.server.shards[id.index()];
-        let mut guards = PerShard::new();
-        guards.extend(party.iter().map(|id| lock(&cell(id).shard)));
-        let mut heaps = PerShard::new();
-        heaps.extend(party.iter().map(heap::enter));
+        self.last_reading.set(None);
+        let (mut guards, mut heaps) = (PerShard::new(), PerShard::new());
+        party.iter().for_each(|id| guards.push(lock(&cell(id).shard)));
+        for id in party.iter() {
+            heaps.push(heap::enter(id));
+            heap::reuse_remote_frees();
+        }
         let shards = guards.iter_mut().map(|guard| &mut **guard);
         let holds_replies = self.executor(round, turn).run_meeting(party, shards);
         guards.iter().for_each(|shard| self.publish(shard));

@@ -36,6 +36,8 @@ pub struct Core<E> {
     pub(super) has_helped: bool,
     /// When it last helped, homes that are awake had left it several steps.
     has_had_to_help: bool,
+    /// Its last round is one short meeting, which only one core can run.
+    helps_at_once: bool,
     pace: Pace,
     /// For the simulator, the most steps that one run may have.
     pub step_budget: usize,
@@ -49,7 +51,8 @@ pub(super) struct World<E> {
 
 impl<E> World<E> {
     pub fn worker<'a>(&'a self, pump: &'a dyn Fn() -> bool) -> Worker<'a, E> {
-        Worker { core: self.core, server: &self.server, environment: &self.environment, pump }
+        let Self { core, server, environment } = self;
+        Worker { core: *core, server, environment, pump, last_reading: Default::default() }
     }
 }
 
@@ -70,6 +73,7 @@ impl<E: Host> Core<E> {
             spare_rounds: Vec::new(),
             has_helped: true,
             has_had_to_help: false,
+            helps_at_once: false,
             pace: Pace::default(),
             step_budget: usize::MAX,
         }
@@ -211,7 +215,9 @@ impl<E: Host> Core<E> {
         let config = &round.basis.config;
         let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
         round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
-        if shards.len() > 2 && !self.pace.is_worth_waking(shards.len()) {
+        let only_meets = round.is_one_meeting();
+        self.helps_at_once = only_meets && !self.pace.is_worth_waking(1);
+        if shards.len() > 2 && !only_meets && !self.pace.is_worth_waking(shards.len()) {
             let order = &self.world.server.order;
             let is_own =
                 |it: &ShardId| *it == self.id || self.has_had_to_help || order.is_asleep(*it);
@@ -238,7 +244,11 @@ impl<E: Host> Core<E> {
 
     pub fn run_steps(&mut self, exchange: Exchange) {
         if !injected(Fault::FullLogStopsCore) || self.handle.can_append() {
-            let run = self.handle.own_work(&self.world.server.order);
+            let mut run = self.handle.own_work(&self.world.server.order);
+            if std::mem::take(&mut self.helps_at_once) {
+                run = run.with(self.handle.work_to_help());
+                self.has_helped = true;
+            }
             self.work(run, exchange);
         }
     }
@@ -276,6 +286,7 @@ impl<E: Host> Core<E> {
     fn pump(&mut self, exchange: Exchange) -> bool {
         self.keep_time();
         self.plan();
+        self.helps_at_once = false;
         self.handle.delegate(&self.world.server.order, &self.world.worker(&|| true));
         self.finish_rounds();
         exchange(&mut self.router)

@@ -3,6 +3,10 @@
 mod growth;
 mod visits;
 
+use std::mem::ManuallyDrop;
+
+use arrayvec::ArrayVec;
+
 pub use self::growth::OtherShards;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering;
@@ -78,7 +82,7 @@ impl Executor<'_> {
         }
         self.prepare(effects);
         if let Some(appended_at) = self.round.appended_at {
-            self.note_wait(shard, step, appended_at);
+            self.note_wait(shard, step, appended_at, || self.host.mono_nanos());
         }
         for &(upkeep, target) in &self.round.upkeep {
             upkeep.run(shard, target, (self.now, basis), effects, self.job());
@@ -103,7 +107,7 @@ impl Executor<'_> {
 
     /// Whether a shard has nothing to do before its meeting. If so, this stands for its step.
     #[inline]
-    pub fn only_meets(&self, shard: &mut Shard) -> bool {
+    pub fn only_meets(&self, shard: &mut Shard, now: impl FnOnce() -> u64) -> bool {
         let Round { basis, steps, upkeep, visits, appended_at, .. } = self.round;
         let step = &steps[shard.id];
         let only_meets = step.parts.is_empty()
@@ -112,7 +116,7 @@ impl Executor<'_> {
             && basis.version == shard.basis_version
             && !shard.has_unannounced_victims();
         if let (true, Some(appended_at)) = (only_meets, *appended_at) {
-            self.note_wait(shard, step, appended_at);
+            self.note_wait(shard, step, appended_at, now);
         }
         only_meets
     }
@@ -132,14 +136,20 @@ impl Executor<'_> {
 
     /// A shard's part in a meeting counts as one command.
     #[inline]
-    fn note_wait(&self, shard: &mut Shard, step: &Step, appended_at: u64) {
+    fn note_wait(
+        &self,
+        shard: &mut Shard,
+        step: &Step,
+        appended_at: u64,
+        now: impl FnOnce() -> u64,
+    ) {
         let meets = step.party.is_some() && !self.round.joint.is_empty();
         let commands = step.parts.len() as u64 + u64::from(meets);
         if commands == 0 {
             return;
         }
         let config = &self.round.basis.config;
-        let nanos = self.host.mono_nanos().saturating_sub(appended_at);
+        let nanos = now().saturating_sub(appended_at);
         if config.latency_tracking {
             shard.command_tally.count_wait(nanos, commands);
         }
@@ -156,7 +166,8 @@ impl Executor<'_> {
         let host = &steps[party.first().unwrap_or_default()];
         let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
         self.prepare(effects);
-        let mut shards = Vec::<&mut Shard>::with_capacity(party.len());
+        // References need no dropping, and the context borrows them for as long as they live.
+        let mut shards = ManuallyDrop::new(ArrayVec::<&mut Shard, { ShardId::LIMIT }>::new());
         held.for_each(|shard| shards.push(shard));
         let mut ctx = self.context(&mut shards, replies, effects);
         ctx.db.effects.rank = Rank { command: TAIL_RANK, part: 0 };

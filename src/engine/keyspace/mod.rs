@@ -50,5 +50,5 @@ pub use self::tracking::TrackedKeys;
 pub use self::unwritten::{FilePlace, Unwritten};
 pub use self::usage::{SAMPLING, Timed, Usage};
 pub use self::view::{Intent, KeyError, Keyspace, PlannedKey};
-pub use self::waiters::{Ready, Waiter, Waiters};
+pub use self::waiters::{QueueId, Ready, Waiter, Waiters};
 pub use self::watches::{Watch, Watches};

@@ -131,6 +131,9 @@ impl Observers {
 
     #[inline]
     pub(super) fn announce_deferred(&mut self, effects: &mut Effects) {
+        if self.deferred.is_empty() {
+            return;
+        }
         for (db, key, event) in std::mem::take(&mut self.deferred) {
             self.announce(db, &key, event, effects);
         }

@@ -4,12 +4,18 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use slab::Slab;
+use smallvec::SmallVec;
+
 use super::{Caller, Effects, Rank};
 use crate::base::hash::Map;
 use crate::base::sync::{AtomicBool, Ordering};
-use crate::base::{Millis, ShardSet};
+use crate::base::{Millis, ShardId, ShardSet};
 use crate::protocol::resp::{Args, OwnedArgs};
 use crate::storage::table::Kind;
+
+/// Room for more is given back once nobody waits.
+const KEPT_QUEUES: usize = 64;
 
 /// A blocked command. It is in the queue of each of its keys, and its router has it too.
 #[derive(Debug)]
@@ -20,6 +26,8 @@ pub struct Waiter {
     pub command: OwnedArgs,
     /// The indexes of the keys that it waits on.
     pub keys: Range<usize>,
+    /// The queue of each of them, for as long as it is in there.
+    pub queues: SmallVec<[QueueId; 4]>,
     pub kind: Kind,
     /// It also runs again when one of its keys is deleted or changes its type.
     pub until_deleted: bool,
@@ -42,8 +50,16 @@ impl Waiter {
     }
 }
 
-#[derive(Default)]
+/// It may name another queue once this one has been empty.
+#[derive(Debug, Clone, Copy)]
+pub struct QueueId {
+    pub shard: ShardId,
+    pub index: u32,
+}
+
 struct Queue {
+    db: usize,
+    key: Arc<[u8]>,
     /// Each waiter, with the value that `changes` had when it last ran and found nothing.
     waiting: VecDeque<(Arc<Waiter>, u64)>,
     changes: u64,
@@ -52,11 +68,15 @@ struct Queue {
 
 #[derive(Default)]
 pub struct Waiters {
-    /// By database, then key. A database with none has no entry.
-    queues: Map<usize, Map<Box<[u8]>, Queue>>,
+    queues: Slab<Queue>,
+    /// Their indexes by database, then key. A database with none has no entry.
+    indexes: Map<usize, Map<Arc<[u8]>, u32>>,
     /// Those whose first key is here, by client id.
     pub by_client: Map<u64, Arc<Waiter>>,
     ready: VecDeque<Ready>,
+    /// Serving a waiter gives no earlier one of the same key anything, so what it does to the key
+    /// needs no second look.
+    being_served: Option<(usize, Arc<[u8]>)>,
     /// How many queues have a waiter that also waits for deletion.
     queues_until_deleted: usize,
 }
@@ -64,7 +84,7 @@ pub struct Waiters {
 /// A key whose queue must be looked at.
 pub struct Ready {
     pub db: usize,
-    pub key: Box<[u8]>,
+    pub key: Arc<[u8]>,
     /// Of the change.
     pub rank: Rank,
     /// See [`Effects::wakings`].
@@ -85,17 +105,26 @@ impl Waiters {
 
     /// How many keys are waited on, and how many of them also for deletion.
     pub fn key_counts(&self) -> (usize, usize) {
-        (self.queues.values().map(Map::len).sum(), self.queues_until_deleted)
+        (self.queues.len(), self.queues_until_deleted)
     }
 
     pub fn waiting_on(&self, db: usize, key: &[u8]) -> impl Iterator<Item = &Arc<Waiter>> {
-        let queue = self.queues.get(&db).and_then(|queues| queues.get(key));
+        let queue = self.index_of(db, key).map(|index| &self.queues[index]);
         queue.into_iter().flat_map(|queue| &queue.waiting).map(|(waiter, _)| waiter)
     }
 
-    pub fn join(&mut self, key: &[u8], waiter: &Arc<Waiter>) {
-        let queues = self.queues.entry(waiter.caller.db as usize).or_default();
-        let queue = queues.entry(key.into()).or_default();
+    /// The index of a key's queue, which is made if need be. A waiter must then join it.
+    pub fn open(&mut self, db: usize, key: &[u8]) -> u32 {
+        let indexes = self.indexes.entry(db).or_default();
+        indexes.get(key).copied().unwrap_or_else(|| {
+            let (key, waiting) = (Arc::<[u8]>::from(key), VecDeque::new());
+            let queue = Queue { db, key: Arc::clone(&key), waiting, changes: 0, until_deleted: 0 };
+            *indexes.entry(key).or_insert(self.queues.insert(queue) as u32)
+        })
+    }
+
+    pub fn join(&mut self, index: u32, waiter: &Arc<Waiter>) {
+        let queue = &mut self.queues[index as usize];
         if queue.waiting.back().is_none_or(|(last, _)| !Arc::ptr_eq(last, waiter)) {
             queue.waiting.push_back((Arc::clone(waiter), queue.changes));
             self.queues_until_deleted +=
@@ -104,12 +133,11 @@ impl Waiters {
         }
     }
 
-    pub fn leave(&mut self, key: &[u8], waiter: &Arc<Waiter>) {
-        let db = waiter.caller.db as usize;
-        let Some(queues) = self.queues.get_mut(&db) else { return };
-        let Some(queue) = queues.get_mut(key) else { return };
-        if let Some(index) = queue.waiting.iter().position(|(one, _)| Arc::ptr_eq(one, waiter)) {
-            queue.waiting.remove(index);
+    /// A waiter that names a key twice leaves its queue twice.
+    pub fn leave(&mut self, index: u32, waiter: &Arc<Waiter>) {
+        let Some(queue) = self.queues.get_mut(index as usize) else { return };
+        if let Some(place) = queue.waiting.iter().position(|(one, _)| Arc::ptr_eq(one, waiter)) {
+            queue.waiting.remove(place);
             queue.until_deleted -= usize::from(waiter.until_deleted);
             self.queues_until_deleted -=
                 usize::from(waiter.until_deleted && queue.until_deleted == 0);
@@ -117,31 +145,34 @@ impl Waiters {
         if !queue.waiting.is_empty() {
             return;
         }
-        queues.remove(key);
-        if queues.is_empty() {
-            self.queues.remove(&db);
+        let Queue { db, key, .. } = self.queues.remove(index as usize);
+        let indexes = self.indexes.entry(db).or_default();
+        indexes.remove(&key);
+        if indexes.is_empty() {
+            self.indexes.remove(&db);
+        }
+        if self.queues.is_empty() && self.queues.capacity() > KEPT_QUEUES {
+            self.queues = Slab::new();
         }
     }
 
     #[inline]
     pub(super) fn on_changed(&mut self, db: usize, key: &[u8], effects: &mut Effects) {
         if !self.queues.is_empty()
+            && self.being_served.as_ref().is_none_or(|it| (it.0, &*it.1) != (db, key))
             && let Some(queue) = self.queue(db, key)
         {
             queue.changes += 1;
             effects.wakings += 1;
-            self.ready.push_back(Ready {
-                db,
-                key: key.into(),
-                rank: effects.rank,
-                number: effects.wakings,
-            });
+            let key = Arc::clone(&queue.key);
+            self.ready.push_back(Ready { db, key, rank: effects.rank, number: effects.wakings });
         }
     }
 
     /// A whole database has been flushed or swapped.
     pub(super) fn on_replaced(&mut self, db: usize) {
-        for (key, queue) in self.queues.get_mut(&db).into_iter().flatten() {
+        for (key, queue) in self.indexes.get(&db).into_iter().flatten() {
+            let queue = &mut self.queues[*queue as usize];
             queue.changes += 1;
             self.ready.push_back(Ready { db, key: key.clone(), rank: Rank::default(), number: 0 });
         }
@@ -155,8 +186,15 @@ impl Waiters {
         self.ready.front().map(Ready::turn)
     }
 
-    pub fn next_ready(&mut self) -> Option<Ready> {
-        self.ready.pop_front()
+    /// [`Self::end_serving`] must follow.
+    pub fn begin_serving(&mut self) -> Option<Ready> {
+        let ready = self.ready.pop_front()?;
+        self.being_served = Some((ready.db, Arc::clone(&ready.key)));
+        Some(ready)
+    }
+
+    pub fn end_serving(&mut self) {
+        self.being_served = None;
     }
 
     /// The first waiter from index `from` on that has not seen the key's latest change and may care
@@ -168,6 +206,9 @@ impl Waiters {
         kind: Option<Kind>,
         from: usize,
     ) -> Option<(usize, Arc<Waiter>)> {
+        if kind.is_none() && self.queues_until_deleted == 0 {
+            return None;
+        }
         let queue =
             self.queue(db, key).filter(|queue| kind.is_some() || queue.until_deleted > 0)?;
         let mut waiting = queue.waiting.iter().enumerate().skip(from);
@@ -187,6 +228,10 @@ impl Waiters {
     }
 
     fn queue(&mut self, db: usize, key: &[u8]) -> Option<&mut Queue> {
-        self.queues.get_mut(&db)?.get_mut(key)
+        self.index_of(db, key).map(|index| &mut self.queues[index])
+    }
+
+    fn index_of(&self, db: usize, key: &[u8]) -> Option<usize> {
+        self.indexes.get(&db)?.get(key).map(|index| *index as usize)
     }
 }

@@ -41,6 +41,10 @@ pub struct ShardRun {
 }
 
 impl ShardRun {
+    pub fn with(self, other: Self) -> Self {
+        Self { shards: self.shards | other.shards, eager: self.eager || other.eager, ..self }
+    }
+
     /// Runs up to `budget` steps, and says how many.
     pub fn run<R>(self, order: &Order<R>, work: &impl Work<R>, budget: usize) -> usize {
         let mut pass =

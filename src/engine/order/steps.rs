@@ -69,25 +69,29 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
         let (round, position) = (self.order.log.named_by(entry), entry.position());
         let step = round.try_with_round(position, |work| {
             let turn = Turn { position, now: round.now() };
-            round.claim(shard).then(|| self.work.run_step(shard, work, turn))
+            let step = round.claim(shard).then(|| self.work.run_step(shard, work, turn))?;
+            if step.holds_replies {
+                round.held.store(true, Ordering::Release);
+            }
+            // From here on a core that calls the meeting off may finish the step, so the round is held open.
+            Some(step.party.map(|party| {
+                self.order.shards[shard.index()].lent_to.swap(entry.0, Ordering::AcqRel);
+                (party, self.work.meeting_of(party, work).arrive(party.len()))
+            }))
         });
-        let Some(Some(step)) = step else { return true };
+        let Some(Some(meeting)) = step else { return true };
         self.budget -= 1;
-        if step.holds_replies {
-            round.held.store(true, Ordering::Release);
-        }
-        let Some(party) = step.party else {
+        let Some((party, arrival)) = meeting else {
             self.finish(round, 1);
             return true;
         };
-        // From here on a core that calls the meeting off may finish the step, so the round is held open.
-        let arrival = round.with_round(|work| {
-            self.order.shards[shard.index()].lent_to.swap(entry.0, Ordering::AcqRel);
-            self.work.meeting_of(party, work).arrive(party.len())
-        });
         match arrival {
             Arrival::Last => self.meet(entry, party, shard),
             Arrival::Early if injected(Fault::LenderRunsOn) => {}
+            Arrival::Early if self.eager => {
+                self.pending |= party;
+                return false;
+            }
             Arrival::Early => {
                 party.iter().for_each(|other| self.look_after(other));
                 return false;

@@ -171,6 +171,9 @@ impl Planner<'_> {
             tail => tail.map(|(shards, _)| shards).unwrap_or_default(),
         };
         share.tail_singles = if meets { 0 } else { share.tail_singles + 1 };
+        if meets && self.party_with(shards | tail).is_some() {
+            return false;
+        }
         let parties = || (shards | tail).iter().filter_map(|it| self.round.steps.party_of(it));
         let party = parties().fold(shards | tail, |all, more| all | more);
         let adds_nothing =
@@ -208,13 +211,21 @@ impl Planner<'_> {
         is_splittable && !demand.is_whole
     }
 
+    /// The party that has all of `shards` already.
+    #[inline]
+    fn party_with(&self, shards: ShardSet) -> Option<ShardSet> {
+        self.round.steps.party_of(shards.first()?).filter(|party| party.includes(shards))
+    }
+
     /// Tails that share a shard meet as one party.
     pub(super) fn add_tail(&mut self, tail: Tail) {
-        let steps = &mut self.round.steps;
-        let mut party = tail.shards;
-        tail.shards.iter().filter_map(|shard| steps.party_of(shard)).for_each(|p| party |= p);
-        party.iter().for_each(|shard| steps[shard].party = Some(party));
-        self.round.shards |= party;
+        if self.party_with(tail.shards).is_none() {
+            let steps = &mut self.round.steps;
+            let mut party = tail.shards;
+            tail.shards.iter().filter_map(|shard| steps.party_of(shard)).for_each(|p| party |= p);
+            party.iter().for_each(|shard| steps[shard].party = Some(party));
+            self.round.shards |= party;
+        }
         self.round.tails.push(tail);
     }
 

@@ -6,17 +6,19 @@ use super::planner::{Planner, Share};
 use super::{Attachment, Certainty, Part, Round, Run, Source};
 use crate::engine::keyspace::{KeyHint, Rank};
 use crate::engine::needs::Needs;
+use crate::protocol::resp::Parsed;
 
 impl Planner<'_> {
     /// The common case, in a loop of its own so that its state stays in registers: takes requests
-    /// for as long as they are well-formed commands on one key.
+    /// for as long as they are well-formed commands on one key. It gives the next request, if it has
+    /// parsed that too.
     #[inline(never)]
     pub(super) fn add_plain_requests<const IS_RESTRICTED: bool>(
         &mut self,
         share: &mut Share,
         byte_cap: usize,
         lacking: Needs,
-    ) {
+    ) -> Option<Parsed> {
         let (names, links) =
             (self.names_for(share), self.outlook.has_links.then_some(&*self.server.links));
         let barred = lacking & (Needs::WRITING | Needs::DISK);
@@ -29,31 +31,35 @@ impl Planner<'_> {
         if topology
             .is_some_and(|it| it.is_replica && (barred.is_empty() || !session.caller.reads_replica))
         {
-            return;
+            return None;
         }
         let served = topology.map(|topology| &topology.settled);
         let (input, map) = (client.input.bytes.as_slice(), self.map);
         let (caller, db) = ((callers.len() - 1) as u16, session.caller.db as u16);
         let (mut start, mut rank, mut last_row) = (client.end, *last_rank, client.last_row);
         let rank_cap = rank + command_cap.saturating_sub(client.commands) as u16;
-        while rank < rank_cap
-            && start <= byte_cap
-            && let Some((frame, end)) = words.parse_common(input, start)
-        {
-            let args = words.args(frame, input);
-            let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break };
-            let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else { break };
+        let next = loop {
+            let has_room = rank < rank_cap && start <= byte_cap;
+            let Some((frame, end)) = has_room.then(|| words.parse_common(input, start)).flatten()
+            else {
+                break None;
+            };
+            let (args, request) = (words.args(frame, input), Some(Parsed::Request { frame, end }));
+            let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break request };
+            let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else {
+                break request;
+            };
             if row.needs.intersects(barred)
                 || user.is_some_and(|user| !self.server.commands.permits(row, args, user))
             {
-                break;
+                break request;
             }
             let key = KeyHint::new(args, Some(index.into()), db, map);
             let shard = key.shard;
             if served.is_some_and(|served| !served.contains(key.slot))
                 || links.is_some_and(|links| row.may_wake && links.may_have(key.hash))
             {
-                break;
+                break request;
             }
             (start, rank, last_row) = (end, rank + 1, Some(row));
             steps[shard].parts.push(Part {
@@ -74,11 +80,12 @@ impl Planner<'_> {
             let count = 1 + select_unpredictable(goes_on, run.count, 0);
             *run = Run { source: Source::Step(shard), count, muted: false };
             shards.insert(shard);
-        }
+        };
         let added = usize::from(rank - *last_rank);
         (client.end, client.last_row, *last_rank) = (start, last_row, rank);
         client.commands += added;
         client.ordered += if is_ordered { added } else { 0 };
         *size += added;
+        next
     }
 }

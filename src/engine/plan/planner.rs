@@ -319,13 +319,14 @@ impl<'a> Planner<'a> {
         let mut may_have_freed = false;
         loop {
             let lacking = Admission::lacking(&self.round.basis, conditions, share.session);
+            let mut parsed = None;
             if FAST_PATH_HANDLES.contains(lacking)
                 && share.tail.is_none()
                 && share.trial_shards.is_none()
                 && self.outlook.backlog.is_none()
                 && share.is_ordinary()
             {
-                match lacking.contains(Needs::PERMISSION) {
+                parsed = match lacking.contains(Needs::PERMISSION) {
                     false => self.add_plain_requests::<false>(share, byte_cap, lacking),
                     true => self.add_plain_requests::<true>(share, byte_cap, lacking),
                 }
@@ -340,7 +341,8 @@ impl<'a> Planner<'a> {
             let Input { bytes, parser, .. } = &mut share.client.input;
             let queued = share.session.transaction.as_ref().map_or(0, |queue| queue.memory_usage());
             let (start, limits) = (share.client.end, Limits { word_len, authenticated });
-            let (frame, end) = match parser.parse(bytes, start, limits, &mut self.round.words) {
+            let parse = || parser.parse(bytes, start, limits, &mut self.round.words);
+            let (frame, end) = match parsed.map_or_else(parse, Ok) {
                 Ok(Parsed::Request { frame, end }) if end - start + queued <= request_limit => {
                     (frame, end)
                 }
@@ -415,7 +417,7 @@ impl<'a> Planner<'a> {
                 if self.must_follow_trial(share, row, demand)
                     || !demand.shards.is_empty()
                         && self.crowds_party(share, demand.shards, is_split)
-                    || self.awaits_link(share, row, frame)
+                    || self.awaits_link(share, (row, frame), demand)
                 {
                     return share.put_off();
                 } else if row.is(Traits::BEGINS_TRANSACTION)

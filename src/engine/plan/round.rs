@@ -355,11 +355,21 @@ impl Round {
         self.steps.provide(self.shards);
     }
 
+    /// Whether all its commands are for one party.
+    #[inline]
+    pub fn is_one_meeting(&self) -> bool {
+        let is_idle = |shard| self.steps[shard].parts.is_empty();
+        !self.tails.is_empty()
+            && self.shards.first().and_then(|it| self.steps.party_of(it)) == Some(self.shards)
+            && self.shards.iter().all(is_idle)
+    }
+
     /// Of its steps, and of its meetings.
     pub fn all_results(&self) -> impl Iterator<Item = &Mutex<Results>> {
         self.shards.iter().flat_map(|shard| {
             let Step { results, party, meeting_results, .. } = &self.steps[shard];
-            std::iter::once(results).chain(party.map(|_| meeting_results))
+            let hosts = party.is_some_and(|party| party.first() == Some(shard));
+            std::iter::once(results).chain(hosts.then_some(meeting_results))
         })
     }
 
@@ -438,7 +448,7 @@ impl Round {
     /// Makes it empty, keeping its allocations.
     pub fn clear(&mut self) {
         for shard in std::mem::take(&mut self.shards).iter() {
-            self.steps[shard].clear();
+            self.steps[shard].clear(shard);
         }
         self.assembly.get_mut().expect("a panic ends the process").clear();
         self.upkeep.clear();

@@ -109,10 +109,10 @@ impl Step {
     }
 
     #[inline]
-    pub(super) fn clear(&mut self) {
+    pub(super) fn clear(&mut self, shard: ShardId) {
         clear(&mut self.parts);
         self.results().clear();
-        if self.party.take().is_some() {
+        if self.party.take().is_some_and(|party| party.first() == Some(shard)) {
             self.meeting = Meeting::default();
             self.meeting_results().clear();
         }

@@ -1,6 +1,8 @@
 //! Planning with [links](crate::engine::links): the commands that may block, and the writes that may
 //! serve them.
 
+use smallvec::SmallVec;
+
 use super::planner::{Planner, Share};
 use crate::base::{ShardSet, hash};
 use crate::engine::context::{Demand, Route, Row};
@@ -46,12 +48,19 @@ impl Planner<'_> {
 
     /// Whether a command that has been admitted must wait for its link to be in force.
     #[inline]
-    pub(super) fn awaits_link(&self, share: &mut Share, row: &Row, frame: Frame) -> bool {
+    pub(super) fn awaits_link(
+        &self,
+        share: &mut Share,
+        (row, frame): (&Row, Frame),
+        demand: Demand,
+    ) -> bool {
         if !row.flags.has(Flag::Blocking) || self.map.count() == 1 {
             return false;
         }
         let args = self.round.words.args(frame, &share.client.input.bytes);
-        let Some(terms) = self.terms_of(row, args) else { return false };
+        let shards =
+            if demand.is_whole { row.shards_of_keys(args, self.map) } else { demand.shards };
+        let Some(terms) = Self::terms_of(row, args, shards) else { return false };
         let link = match &mut *share.link {
             Some(link) if link.terms == terms => link,
             other => other
@@ -61,8 +70,7 @@ impl Planner<'_> {
     }
 
     /// `None` if the command cannot block, or any write to one of its keys can serve it.
-    fn terms_of(&self, row: &Row, args: Args) -> Option<Terms> {
-        let shards = row.shards_of_keys(args, self.map);
+    fn terms_of(row: &Row, args: Args, shards: ShardSet) -> Option<Terms> {
         // Of blocking commands, only a move can add to memory.
         let is_move = row.flags.has(Flag::DenyOom);
         let may_block = || {
@@ -72,9 +80,9 @@ impl Planner<'_> {
         if !(shards.len() > 1 || is_move) || !may_block() {
             return None;
         }
-        let mut keys = Vec::new();
+        let mut keys = SmallVec::new();
         row.find_keys(args, |at, _| keys.push(hash::of(args.at(at)))).ok()?;
-        let destination = keys.pop_if(|_| is_move).filter(|it| !keys.contains(it));
+        let destination = is_move.then(|| keys.pop()).flatten().filter(|it| !keys.contains(it));
         Some(Terms { keys, destination, shards })
     }
 }

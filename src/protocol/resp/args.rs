@@ -2,6 +2,8 @@
 
 use std::ops::{Bound, Index, RangeBounds};
 
+use smallvec::SmallVec;
+
 /// Where a word lies in its buffer. Buffers of requests stay under 4 GiB.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Span {
@@ -136,11 +138,11 @@ impl DoubleEndedIterator for Args<'_> {
 
 impl ExactSizeIterator for Args<'_> {}
 
-/// A command that outlives its request.
+/// A command that outlives its request. A short one takes no block of its own.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct OwnedArgs {
-    buffer: Vec<u8>,
-    spans: Vec<Span>,
+    buffer: SmallVec<[u8; 64]>,
+    spans: SmallVec<[Span; 6]>,
 }
 
 impl OwnedArgs {
@@ -151,8 +153,12 @@ impl OwnedArgs {
 
 impl<W: AsRef<[u8]>> FromIterator<W> for OwnedArgs {
     fn from_iter<I: IntoIterator<Item = W>>(words: I) -> Self {
-        let mut buffer = Vec::new();
-        let spans = words.into_iter().map(|word| Span::store(word.as_ref(), &mut buffer)).collect();
-        Self { buffer, spans }
+        let mut owned = Self::default();
+        for word in words {
+            let start = owned.buffer.len();
+            owned.buffer.extend_from_slice(word.as_ref());
+            owned.spans.push(Span::new(start, owned.buffer.len()));
+        }
+        owned
     }
 }

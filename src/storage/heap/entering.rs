@@ -99,6 +99,13 @@ impl Drop for Entered {
     }
 }
 
+/// For work whose blocks are soon freed elsewhere. Each would otherwise be a new one, and miss the
+/// cache, until the page is used up.
+#[inline]
+pub fn reuse_remote_frees() {
+    with_current(ShardHeap::take_back_recent);
+}
+
 #[inline]
 fn held(shard: ShardId) -> Option<*mut ShardHeap> {
     let held = locked_heap(shard).filter(|one| one.holder.load(Relaxed) == thread_token());

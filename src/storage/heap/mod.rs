@@ -24,8 +24,8 @@ use std::alloc::{GlobalAlloc, Layout};
 pub use classes::size_class;
 pub use counters::{thread_bytes, used_bytes};
 pub use entering::{
-    end_moving, enter, figures, is_open, keep_up, open, prefer, purge, review, review_if_shrunk,
-    settle_here, should_move,
+    end_moving, enter, figures, is_open, keep_up, open, prefer, purge, reuse_remote_frees, review,
+    review_if_shrunk, settle_here, should_move,
 };
 pub use exemption::{ExemptBytes, Exemption};
 pub use general::release_free_pages;

@@ -19,6 +19,7 @@ const LEAST_SHRINKAGE: usize = 1 << 20;
 /// How many blocks that other threads freed are taken back in a step, and before taking a page.
 const REMOTE_FREES_PER_STEP: usize = 4096;
 const REMOTE_FREES_PER_PAGE: usize = 256;
+const RECENT_REMOTE_FREES: usize = 64;
 
 /// Blocks that were freed by threads which did not hold their heap. Each starts with a link.
 #[repr(align(128))]
@@ -165,6 +166,14 @@ impl ShardHeap {
     pub(super) fn is_misplaced(&self, block: *const u8) -> bool {
         let slabs = &self.tiers[self.tier_of(block)];
         !self.has(block) || slabs.pages[slabs.page_of(block)].state == State::Emptying
+    }
+
+    /// Makes the last few remote frees the next blocks to be used, while they are in the cache.
+    #[inline]
+    pub(super) fn take_back_recent(&mut self) {
+        if !self.remote_frees.0.load(Ordering::Relaxed).is_null() {
+            self.take_back(RECENT_REMOTE_FREES);
+        }
     }
 
     /// Frees up to `most` of the remote frees, and says whether there are more.

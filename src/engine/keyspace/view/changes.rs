@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Keyspace, PlannedKey};
+use crate::base::ShardId;
 use crate::engine::basis::Basis;
 use crate::engine::keyspace::Unwritten;
 use crate::engine::keyspace::trial::Observation;
@@ -64,8 +65,8 @@ impl Keyspace<'_> {
                 let is_own = !self.is_replaying();
                 self.shards[index].note_owner(self.db, key, is_own);
             }
-            let keys = &mut self.shards[index].database(self.db).keys;
             if self.access.follows_changes()
+                && let keys = &mut self.shards[index].database(self.db).keys
                 && let Some(position) = keys.find(hash, key)
             {
                 keys.at_mut(position).set_access(self.access.clock());
@@ -100,8 +101,13 @@ impl Keyspace<'_> {
 
     /// Those of the shard that has `key`.
     pub fn observers_of(&mut self, key: &[u8]) -> Option<&mut Observers> {
+        self.observers_on(self.map.shard_of(key))
+    }
+
+    #[inline]
+    pub fn observers_on(&mut self, shard: ShardId) -> Option<&mut Observers> {
         self.is_observed = true;
-        let index = self.index_of(self.map.shard_of(key))?;
+        let index = self.index_of(shard)?;
         Some(&mut self.shards[index].observers)
     }
 

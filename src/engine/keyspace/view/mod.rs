@@ -136,6 +136,12 @@ impl<'a> Keyspace<'a> {
         (self.wrote, self.recorded) = (false, false);
     }
 
+    /// Replaces the key whose place is known, which must be done before its bytes are freed.
+    #[inline]
+    pub fn expect(&mut self, planned: Option<PlannedKey>) {
+        self.planned = planned;
+    }
+
     /// The time of the whole round.
     #[inline]
     pub fn now(&self) -> UnixMillis {
@@ -422,7 +428,10 @@ fn touch(entry: &mut Entry, access: &Access, rng: &mut Rng) {
 
 #[inline(never)]
 fn search(held: &[&mut Shard], shard: ShardId) -> Option<usize> {
-    held.binary_search_by_key(&shard, |held| held.id).ok()
+    match held.len() {
+        ..=4 => held.iter().position(|held| held.id == shard),
+        _ => held.binary_search_by_key(&shard, |held| held.id).ok(),
+    }
 }
 
 #[inline(never)]
