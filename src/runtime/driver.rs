@@ -84,6 +84,9 @@ pub(super) trait Driver: Sized + 'static {
 
     fn act(&mut self, action: Action);
 
+    /// Carries out the actions now. What comes of them is left for `poll`.
+    fn flush(&mut self);
+
     /// Carries out the actions, sleeps if there is an alarm, and tells the router what happened.
     /// It adds the keys of listeners that may have connections waiting to `ready`.
     fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>);

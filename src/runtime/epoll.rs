@@ -102,6 +102,8 @@ impl Driver for Epoll {
         }
     }
 
+    fn flush(&mut self) {}
+
     fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>) {
         let delay = alarm.filter(|_| !self.must_not_sleep).map(Alarm::delay).unwrap_or_default();
         let mut events = [EpollEvent::empty(); EVENTS];

@@ -5,11 +5,18 @@ use std::sync::Arc;
 use super::driver::Driver;
 use super::machine::Machine;
 use super::process::Liveness;
+use super::shared_cpu::Turns;
 use super::sockets::Sockets;
 use crate::base::ShardId;
 use crate::engine::core::{Core, Server};
 
-pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Machine>, driver: D) {
+pub(super) fn run<D: Driver>(
+    id: ShardId,
+    server: Arc<Server>,
+    machine: Arc<Machine>,
+    driver: D,
+    mut turns: Option<Turns>,
+) {
     let mut sockets = Sockets::new(id, Arc::clone(&server.state), Arc::clone(&machine), driver);
     let mut core = Core::new(id, server, machine);
     sockets.exchange(&mut core.router, None);
@@ -22,8 +29,13 @@ pub(super) fn run<D: Driver>(id: ShardId, server: Arc<Server>, machine: Arc<Mach
             sockets.exchange(router, None)
         });
         sockets.balance(&mut core.router);
+        let (now, served) = (core.router.now(), core.router.flagged_count());
+        let gives_way = turns.as_mut().is_some_and(|turns| turns.gives_way(served, now));
         sockets.run_actions(&mut core.router);
-        let sleeps = sockets.may_sleep() && core.try_sleep();
+        if gives_way {
+            sockets.give_way();
+        }
+        let sleeps = !gives_way && sockets.may_sleep() && core.try_sleep();
         let alarm = sleeps.then(|| sockets.fall_asleep(core.deadline()));
         if sleeps {
             liveness.fall_asleep();

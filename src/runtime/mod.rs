@@ -24,6 +24,7 @@ mod pages;
 mod peers;
 pub mod process;
 pub mod sentinel;
+mod shared_cpu;
 #[cfg(test)]
 mod simulator;
 mod sockets;
@@ -44,6 +45,7 @@ use self::epoll::Epoll;
 use self::error::{StartError, URING_ADVICE, cannot};
 use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
+use self::shared_cpu::Turns;
 use self::uring::Uring;
 pub use self::uring::probe as probe_uring;
 use crate::base::{ShardId, hash};
@@ -182,7 +184,9 @@ fn start_cores<D: Driver>(
     server: &Arc<Server>,
     machine: &Arc<Machine>,
 ) -> io::Result<Vec<thread::JoinHandle<()>>> {
+    let mut turns = Turns::for_cores(cpus).into_iter();
     let start = |(id, &cpu): (ShardId, &usize)| {
+        let turns = turns.next().flatten();
         let (server, machine) = (Arc::clone(server), Arc::clone(machine));
         let (report, outcome) = mpsc::channel();
         let thread = thread::Builder::new()
@@ -197,7 +201,7 @@ fn start_cores<D: Driver>(
                 match D::new(machine.doorbell(id)) {
                     Ok(driver) => {
                         _ = report.send(Ok(()));
-                        event_loop::run(id, server, machine, driver);
+                        event_loop::run(id, server, machine, driver, turns);
                     }
                     Err(error) => _ = report.send(Err(error)),
                 }

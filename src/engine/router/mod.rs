@@ -236,6 +236,12 @@ impl Router {
         self.charge(token);
     }
 
+    /// How many connections may need an action.
+    #[inline]
+    pub fn flagged_count(&self) -> usize {
+        self.flagged.len()
+    }
+
     #[inline]
     pub fn next_action(&mut self) -> Option<Action> {
         loop {

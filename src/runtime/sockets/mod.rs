@@ -80,6 +80,12 @@ impl<D: Driver> Sockets<D> {
         }
     }
 
+    /// Sends, and lets the other cores of its CPU have a turn.
+    pub fn give_way(&mut self) {
+        self.driver.flush();
+        std::thread::yield_now();
+    }
+
     #[inline]
     pub fn may_sleep(&self) -> bool {
         !self.machine.is_stopping() && !self.tls.has_work()

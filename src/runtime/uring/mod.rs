@@ -205,6 +205,11 @@ impl Driver for Uring {
         }
     }
 
+    fn flush(&mut self) {
+        // After a failure they are still there for `poll`.
+        _ = self.ring.submit();
+    }
+
     fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>) {
         if let Some(alarm) = alarm
             && self.alarms.last().is_none_or(|earliest| alarm.at < *earliest)
