@@ -59,7 +59,7 @@ impl Executor<'_> {
         ctx.conditions.is_out_of_memory = is_full || self.round.conditions.is_out_of_memory;
         self.server.memory.expect_keys(ctx.db.shards()[0].id, ctx.config);
         let before = self.host.thread_bytes();
-        self.run_part(ctx, part, sender, guess);
+        self.run_part::<false>(ctx, part, sender, guess);
         *growth(ctx) += (self.host.thread_bytes() - before).max(0).unsigned_abs();
         if *growth(ctx) >= UNCOUNTED_GROWTH {
             ctx.db.shards().iter().for_each(|shard| self.server.memory.publish(shard));

@@ -98,7 +98,10 @@ impl Executor<'_> {
         if self.round.visits.has_tasks() {
             self.visit_for_tasks(&mut ctx);
         }
-        let awaits_file = self.run_parts(&mut ctx, &step.parts, ends);
+        let awaits_file = match self.round.is_plain() {
+            true => self.run_parts::<true>(&mut ctx, &step.parts, ends),
+            false => self.run_parts::<false>(&mut ctx, &step.parts, ends),
+        };
         if injected(Fault::EvictionAnnouncedLate) {
             ctx.announce_evictions();
         }
@@ -177,7 +180,7 @@ impl Executor<'_> {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts, _) => {
-                    awaits_file |= self.run_parts(&mut ctx, &joint[parts.clone()], ends)
+                    awaits_file |= self.run_parts::<false>(&mut ctx, &joint[parts.clone()], ends)
                 }
                 Task::Exclusive(task, _) => {
                     ctx.db.effects.rank.command = TAIL_RANK + 1;
@@ -219,8 +222,10 @@ impl Executor<'_> {
         ctx
     }
 
-    /// Says whether any of their replies must wait for the append-only file.
-    fn run_parts<'a>(
+    /// Says whether any of their replies must wait for the append-only file. A
+    /// [plain](Round::is_plain) round has a copy of this loop with fewer tests.
+    #[inline(never)]
+    fn run_parts<'a, const IS_PLAIN: bool>(
         &'a self,
         ctx: &mut ServerCtx<'a>,
         parts: &[Part],
@@ -240,20 +245,23 @@ impl Executor<'_> {
                 awaits_file |= sender.conclude(ctx.db.effects, &parts[senders_first..index]);
                 (sender, senders_first) = (self.sender_of(part, ctx), index);
             }
-            if part.certainty != Certainty::Sure && sender.client.failed_trial.get().is_some() {
+            if !IS_PLAIN
+                && part.certainty != Certainty::Sure
+                && sender.client.failed_trial.get().is_some()
+            {
                 // It is planned again, and has no reply yet.
             } else if is_limited && (part.is_member() || !part.row.flags.has(Flag::ReadOnly)) {
                 let is_first = index == 0 || parts[index - 1].rank.command != part.rank.command;
                 self.run_within_limit(ctx, (part, is_first), &sender, guess);
             } else {
-                self.run_part(ctx, part, &sender, guess);
+                self.run_part::<IS_PLAIN>(ctx, part, &sender, guess);
             }
             ends.push(ctx.reply.position());
             let goes_on = || {
                 parts.get(index + 1).is_some_and(|next| next.rank.command == part.rank.command)
                     && !injected(Fault::ServesBetweenParts)
             };
-            if ctx.db.is_observed() && !goes_on() {
+            if ctx.db.is_observed() && (IS_PLAIN || !goes_on()) {
                 ctx.serve_waiters();
             }
         }
@@ -281,7 +289,7 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    fn run_part<'a>(
+    fn run_part<'a, const IS_PLAIN: bool>(
         &'a self,
         ctx: &mut ServerCtx<'a>,
         part: &Part,
@@ -298,10 +306,10 @@ impl Executor<'_> {
         let is_special = part.is_ordered
             || part.attachment != Attachment::None
             || part.certainty == Certainty::Trial;
-        let outcome = if is_timed || sender.is_attended || is_special {
+        let outcome = if is_timed || sender.is_attended || !IS_PLAIN && is_special {
             self.call_attended(ctx, part, args.spare(), sender, is_timed)
         } else {
-            usage.calls += u64::from(part.rank.begins_command());
+            usage.calls += u64::from(IS_PLAIN || part.rank.begins_command());
             ctx.call(row, args)
         };
         if !matches!(outcome, Ok(Outcome::Done)) {

@@ -11,20 +11,22 @@ use crate::protocol::resp::Parsed;
 impl Planner<'_> {
     /// The common case, in a loop of its own so that its state stays in registers: takes requests
     /// for as long as they are well-formed commands on one key. It gives the next request, if it has
-    /// parsed that too.
+    /// parsed that too. Without `HAS_CHECKS`, nothing is `lacking` and no key is linked.
     #[inline(never)]
-    pub(super) fn add_plain_requests<const IS_RESTRICTED: bool>(
+    pub(super) fn add_plain_requests<const HAS_CHECKS: bool>(
         &mut self,
         share: &mut Share,
         byte_cap: usize,
         lacking: Needs,
     ) -> Option<Parsed> {
-        let (names, links) =
-            (self.names_for(share), self.outlook.has_links.then_some(&*self.server.links));
+        let lacking = if HAS_CHECKS { lacking } else { Needs::default() };
+        let links = (HAS_CHECKS && self.outlook.has_links).then_some(&*self.server.links);
+        let names = self.names_for(share);
         let barred = lacking & (Needs::WRITING | Needs::DISK);
         let Round { basis, words, steps, runs, shards, callers, last_rank, size, .. } =
             &mut *self.round;
-        let user = IS_RESTRICTED.then(|| basis.users.get(share.session.caller.user));
+        let user =
+            lacking.contains(Needs::PERMISSION).then(|| basis.users.get(share.session.caller.user));
         let (is_ordered, command_cap) = (share.is_ordered, share.command_cap);
         let Share { client, session, run, .. } = share;
         let topology = basis.topology.as_deref().filter(|_| lacking.contains(Needs::SLOT));
@@ -86,6 +88,7 @@ impl Planner<'_> {
         client.commands += added;
         client.ordered += if is_ordered { added } else { 0 };
         *size += added;
+        self.round.plain_commands += if is_ordered { 0 } else { added };
         next
     }
 }

@@ -326,7 +326,7 @@ impl<'a> Planner<'a> {
                 && self.outlook.backlog.is_none()
                 && share.is_ordinary()
             {
-                parsed = match lacking.contains(Needs::PERMISSION) {
+                parsed = match !lacking.is_empty() || self.outlook.has_links {
                     false => self.add_plain_requests::<false>(share, byte_cap, lacking),
                     true => self.add_plain_requests::<true>(share, byte_cap, lacking),
                 }

@@ -122,6 +122,8 @@ pub struct Round {
     pub(super) size: usize,
     /// The rank of the last command. Rank 0 is the step of expiry, which comes first.
     pub(super) last_rank: u16,
+    /// How many of its commands the fast path has planned, with replies that are not ordered.
+    pub(super) plain_commands: usize,
 }
 
 /// For the simulator: the keys that a committed round has evicted or expired between its commands.
@@ -346,6 +348,7 @@ impl Round {
             undone: Undone::default(),
             size: 0,
             last_rank: 0,
+            plain_commands: 0,
         }
     }
 
@@ -353,6 +356,12 @@ impl Round {
     #[inline]
     pub fn close(&mut self) {
         self.steps.provide(self.shards);
+    }
+
+    /// Whether each of its parts is a whole command that is sure to run, with nothing attached.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.plain_commands == usize::from(self.last_rank)
     }
 
     /// Whether all its commands are for one party.
@@ -471,7 +480,7 @@ impl Round {
         self.local_calls.clear();
         #[cfg(test)]
         drop((std::mem::take(&mut self.removals), std::mem::take(&mut self.undone)));
-        (self.size, self.last_rank) = (0, 0);
+        (self.size, self.last_rank, self.plain_commands) = (0, 0, 0);
     }
 }
 
