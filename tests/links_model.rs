@@ -2,6 +2,7 @@
 //!
 //! `links` is compiled again here, on a `base` that has loom's atomics.
 
+#[expect(dead_code, reason = "only the planner reads some of it")]
 #[path = "../src/engine/links.rs"]
 mod links;
 

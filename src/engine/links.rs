@@ -62,6 +62,9 @@ pub struct Terms {
 pub struct Link {
     links: Arc<Links>,
     pub terms: Terms,
+    /// The last request that it was for, if it is in force, and that was short and can serve no
+    /// waiter. A worker sends the same one each time.
+    pub request: Vec<u8>,
     /// The cores that may still append a round which was planned without it.
     unaware: Vec<(ShardId, u64)>,
 }
@@ -136,7 +139,7 @@ impl Links {
         let is_heeded = |other| other == core || !injected(Fault::LinkIgnoresPlanners);
         let unaware =
             planners.filter(|(other, number)| number % 2 == 1 && is_heeded(*other)).collect();
-        Link { links: Arc::clone(self), terms, unaware }
+        Link { links: Arc::clone(self), terms, request: Vec::new(), unaware }
     }
 
     fn change(&self, Terms { keys, destination, shards }: &Terms, by: i32) {

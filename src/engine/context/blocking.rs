@@ -34,10 +34,18 @@ impl ServerState {
     /// The shards of the waiters that a command may serve, if any of them spans shards.
     pub fn linked_shards(&self, row: &Row, args: Args) -> ShardSet {
         let mut shards = ShardSet::default();
-        if row.may_wake && !injected(Fault::WriteIgnoresLinks) {
-            _ = row.find_keys(args, |at, _| shards |= self.links.shards_of(hash::of(args.at(at))));
+        if row.may_wake {
+            _ = row.find_keys(args, |at, _| shards |= self.shards_linked_to(args.at(at)));
         }
         shards
+    }
+
+    #[inline]
+    pub fn shards_linked_to(&self, key: &[u8]) -> ShardSet {
+        match injected(Fault::WriteIgnoresLinks) {
+            false => self.links.shards_of(hash::of(key)),
+            true => ShardSet::default(),
+        }
     }
 }
 
@@ -59,7 +67,7 @@ impl ServerCtx<'_> {
         let waiter = Arc::new(Waiter {
             caller: self.caller,
             row: row.number,
-            command: terms.command.unwrap_or_else(|| args.collect()),
+            command: terms.command.unwrap_or_else(|| args.into()),
             keys: terms.keys,
             queues,
             kind: terms.kind,

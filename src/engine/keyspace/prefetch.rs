@@ -57,9 +57,11 @@ pub struct Prefetcher<'c, C> {
 impl<'c, C: AsRef<KeyHint>> Prefetcher<'c, C> {
     #[inline]
     pub fn start(db: &Keyspace, commands: &'c [C]) -> Self {
-        // A lone command has nothing to overlap its misses with.
-        let commands = if commands.len() > 1 { commands } else { &[] };
         let mut this = Self { commands, probes: Default::default(), guesses: Default::default() };
+        // A lone command has nothing to overlap its misses with.
+        if commands.len() == 1 {
+            return this;
+        }
         let bursts = |end| (0..commands.len().min(end)).step_by(BURST);
         bursts(2 * AHEAD).for_each(|first| this.probe(db, first));
         bursts(AHEAD).for_each(|first| this.guess(db, first));

@@ -398,11 +398,11 @@ impl<'a> Planner<'a> {
             if let (true, Err(error)) = (is_primary, &admitted) {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
             }
+            let repeat = share.demand_of_repeat(end);
             let demand = match admitted {
-                Ok(row) if !share.queues(row) => {
-                    let split = self.demand_of_split(share, row, args);
-                    split.unwrap_or_else(|| self.demand_with_waiters(share, row, args))
-                }
+                Ok(row) if !share.queues(row) => repeat
+                    .or_else(|| self.demand_of_split(share, row, args))
+                    .unwrap_or_else(|| self.demand_with_waiters(share, row, args)),
                 _ if share.trial_shards.is_some() => return Ending::Continued,
                 _ => Demand::sure(ShardSet::default()),
             };
@@ -417,7 +417,7 @@ impl<'a> Planner<'a> {
                 if self.must_follow_trial(share, row, demand)
                     || !demand.shards.is_empty()
                         && self.crowds_party(share, demand.shards, is_split)
-                    || self.awaits_link(share, (row, frame), demand)
+                    || repeat.is_none() && self.awaits_link(share, (row, frame, end), demand)
                 {
                     return share.put_off();
                 } else if row.is(Traits::BEGINS_TRANSACTION)

@@ -10,10 +10,18 @@ use crate::engine::links::Terms;
 use crate::protocol::resp::{Args, Frame};
 use crate::protocol::spec::{Flag, Group, Traits};
 
+/// A link remembers a request of up to this many bytes.
+const SHORT_REQUEST: usize = 256;
+
 impl Planner<'_> {
     /// As [`Self::demand_of`], with the shards of the waiters that the command may serve.
     #[inline]
     pub(super) fn demand_with_waiters(&self, share: &Share, row: &Row, args: Args) -> Demand {
+        if let Some(key) = row.plain_key.filter(|_| row.may_wake).map(|at| args.at(at.into())) {
+            let linked = self.outlook.has_links.then(|| self.server.shards_linked_to(key));
+            let (own, linked) = (ShardSet::of(self.map.shard_of(key)), linked.unwrap_or_default());
+            return Demand { is_whole: !linked.is_empty(), ..Demand::sure(own | linked) };
+        }
         let mut demand = self.demand_of(share, row, args);
         if self.outlook.has_links {
             let linked = match &share.session.transaction {
@@ -51,7 +59,7 @@ impl Planner<'_> {
     pub(super) fn awaits_link(
         &self,
         share: &mut Share,
-        (row, frame): (&Row, Frame),
+        (row, frame, end): (&Row, Frame, usize),
         demand: Demand,
     ) -> bool {
         if !row.flags.has(Flag::Blocking) || self.map.count() == 1 {
@@ -66,7 +74,13 @@ impl Planner<'_> {
             other => other
                 .insert(self.server.links.add(terms, share.session.caller.recipient.core).into()),
         };
-        !link.is_in_force()
+        let request = &share.client.input.bytes[share.client.end..end];
+        let is_in_force = link.is_in_force();
+        link.request.clear();
+        if is_in_force && request.len() <= SHORT_REQUEST && !row.may_wake {
+            link.request.extend_from_slice(request);
+        }
+        !is_in_force
     }
 
     /// `None` if the command cannot block, or any write to one of its keys can serve it.
@@ -84,5 +98,15 @@ impl Planner<'_> {
         row.find_keys(args, |at, _| keys.push(hash::of(args.at(at)))).ok()?;
         let destination = is_move.then(|| keys.pop()).flatten().filter(|it| !keys.contains(it));
         Some(Terms { keys, destination, shards })
+    }
+}
+
+impl Share<'_> {
+    /// Present if its next request, which goes up to `end`, is one whose link is in force already.
+    #[inline]
+    pub(super) fn demand_of_repeat(&self, end: usize) -> Option<Demand> {
+        let link = self.link.as_ref()?;
+        let is_repeat = link.request == self.client.input.bytes[self.client.end..end];
+        is_repeat.then(|| Demand::sure(link.terms.shards))
     }
 }

@@ -138,16 +138,36 @@ impl DoubleEndedIterator for Args<'_> {
 
 impl ExactSizeIterator for Args<'_> {}
 
+const INLINE_LEN: usize = 96;
+
 /// A command that outlives its request. A short one takes no block of its own.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub struct OwnedArgs {
-    buffer: SmallVec<[u8; 64]>,
+    buffer: SmallVec<[u8; INLINE_LEN]>,
     spans: SmallVec<[Span; 6]>,
 }
 
 impl OwnedArgs {
     pub fn args(&self) -> Args<'_> {
         Args::new(&self.buffer, &self.spans)
+    }
+}
+
+impl From<Args<'_>> for OwnedArgs {
+    /// Words that lie close together are copied in one piece, with what stands between them.
+    fn from(args: Args) -> Self {
+        let start = args.spans.iter().map(|span| span.start).min().unwrap_or(0);
+        let end = args.spans.iter().map(|span| span.end).max().unwrap_or(0);
+        match &args.buffer[start as usize..end as usize] {
+            piece if piece.len() > INLINE_LEN => args.collect(),
+            piece => {
+                let moved = |span: &Span| Span { start: span.start - start, end: span.end - start };
+                Self {
+                    buffer: SmallVec::from_slice(piece),
+                    spans: args.spans.iter().map(moved).collect(),
+                }
+            }
+        }
     }
 }
 
