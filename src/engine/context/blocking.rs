@@ -161,9 +161,9 @@ impl ServerCtx<'_> {
         let mut from = 0;
         loop {
             self.db.select(db);
-            self.db.expect(Some(planned));
+            self.db.set_planned_key(Some(planned));
             let kind = self.db.peek_entry(key).ok().flatten().map(Entry::kind);
-            self.db.expect(None);
+            self.db.set_planned_key(None);
             let Some((index, waiter)) = self.waiters_on(shard).next_candidate(db, key, kind, from)
             else {
                 return;
@@ -195,23 +195,21 @@ impl ServerCtx<'_> {
         }
         self.db.begin(planned);
         let start = self.reply.begin(usize::MAX);
-        let is_timed = !row.is_quick(args) || self.conditions.times_all;
-        let (earlier_effects, started) =
-            (self.db.effects.list.len(), is_timed.then(|| self.host.mono_nanos()));
+        let (earlier_effects, started) = (self.db.effects.list.len(), self.host.mono_nanos());
         // Its key may have gone to another node.
         let outcome = match self.conditions.watches_slots.then(|| self.slot_of(row, args)).flatten()
         {
             Some(slot) => self.call_if_present(slot, row, args),
             None => self.call(row, args),
         };
-        self.db.expect(None);
+        self.db.set_planned_key(None);
         let reply = self.reply.split_off(start);
         let is_over = !matches!(outcome, Ok(Outcome::Blocked(_)));
         if is_over {
             if let Err(text) = outcome {
                 self.db.shards()[0].command_tally.count_failure(row.number, &text);
             }
-            self.report_end(row, args, started.map(|started| self.host.mono_nanos() - started));
+            self.report_end(row, args, Some(self.host.mono_nanos() - started));
             self.finish(waiter, reply, earlier_effects);
         }
         self.caller = caller;

@@ -12,17 +12,17 @@ const POPPED: &[KeySpec] = &[KeySpec::range(1, -2, 1, &[Rw, Access, Delete])];
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("blpop", AtLeast(3), &[Write, Blocking], |ctx, args| pop(ctx, args, Head)).keys(POPPED).quick()
+    Command::new("blpop", AtLeast(3), &[Write, Blocking], |ctx, args| pop(ctx, args, Head)).keys(POPPED)
         .doc("2.0.0", "key [key ...] timeout", "Takes the head of the first list that has one, or waits for it."),
-    Command::new("brpop", AtLeast(3), &[Write, Blocking], |ctx, args| pop(ctx, args, Tail)).keys(POPPED).quick()
+    Command::new("brpop", AtLeast(3), &[Write, Blocking], |ctx, args| pop(ctx, args, Tail)).keys(POPPED)
         .doc("2.0.0", "key [key ...] timeout", "Takes the tail of the first list that has one, or waits for it."),
     Command::new("blmpop", AtLeast(5), &[Write, Blocking], blmpop)
         .keys(&[KeySpec::counted(2, &[Rw, Access, Delete])])
         .doc("7.0.0", "timeout numkeys key [key ...] <LEFT | RIGHT> [COUNT count]", "Does LMPOP, or waits until it can."),
-    Command::new("blmove", Exactly(6), &[Write, DenyOom, Blocking], blmove).keys(MOVED).quick().traits(Traits::NULL_IF_EMPTY)
+    Command::new("blmove", Exactly(6), &[Write, DenyOom, Blocking], blmove).keys(MOVED).traits(Traits::NULL_IF_EMPTY)
         .doc("6.2.0", "source destination <LEFT | RIGHT> <LEFT | RIGHT> timeout", "Does LMOVE, or waits until it can."),
     Command::new("brpoplpush", Exactly(4), &[Write, DenyOom, Blocking], |ctx, args| move_as(ctx, args, Tail, Head, "RPOPLPUSH"))
-        .keys(MOVED).quick().traits(Traits::NULL_IF_EMPTY)
+        .keys(MOVED).traits(Traits::NULL_IF_EMPTY)
         .doc("2.2.0", "source destination timeout", "Does RPOPLPUSH, or waits until it can."),
 ];
 

@@ -138,7 +138,7 @@ impl<'a> Keyspace<'a> {
 
     /// Replaces the key whose place is known, which must be done before its bytes are freed.
     #[inline]
-    pub fn expect(&mut self, planned: Option<PlannedKey>) {
+    pub fn set_planned_key(&mut self, planned: Option<PlannedKey>) {
         self.planned = planned;
     }
 
