@@ -152,3 +152,63 @@ fn a_waiter_that_spans_shards_is_served_within_the_push() {
         "#,
     );
 }
+
+#[test]
+fn a_worker_may_repeat_its_request_change_it_and_name_a_key_twice() {
+    let round = |request: &str, key: &str| {
+        format!(
+            r#"
+            worker: {request}
+            INFO clients ~> ~"*blocked_clients:1\r\n*"
+            .raw "LPUSH {key} job\r\nRPOP {key}\r\n" => 1
+            => nil
+            worker: => ["{key}", "job"]
+            INFO clients => ~"*total_blocking_keys:0\r\n*"
+            "#
+        )
+    };
+    let (usual, long) = ("BRPOP a b a c 0", format!("BRPOP {} a d 0", "k".repeat(300)));
+    let requests = [(usual, "a"), (usual, "c"), ("BRPOP d e 0", "e"), (usual, "b"), (&long, "d")];
+    let rounds =
+        requests.into_iter().chain([(usual, "c")]).map(|(request, key)| round(request, key));
+    let queued =
+        "worker: MULTI => OK\nworker: BRPOP a b a c 0 => QUEUED\nworker: EXEC => [nil-array]";
+    transcript(&(rounds.collect::<String>() + queued));
+}
+
+#[test]
+fn an_element_goes_round_every_waiter_that_moves_it_back() {
+    transcript(
+        r#"
+        one: BLMOVE a a LEFT RIGHT 0
+        INFO clients ~> ~"*blocked_clients:1\r\n*"
+        two: BLMOVE a b LEFT RIGHT 0
+        INFO clients ~> ~"*blocked_clients:2\r\n*"
+        three: BLMOVE b a LEFT RIGHT 0
+        INFO clients ~> ~"*blocked_clients:3\r\n*"
+        four: BLPOP c a 0
+        INFO clients ~> ~"*blocked_clients:4\r\n*"
+        RPUSH a job => 1
+        one: => "job"
+        two: => "job"
+        three: => "job"
+        four: => ["a", "job"]
+        EXISTS a b => 0
+        "#,
+    );
+}
+
+#[test]
+fn serving_a_waiter_can_reach_the_slow_log() {
+    transcript(
+        r#"
+        CONFIG SET slowlog-log-slower-than 1000 => OK
+        one: BLMOVE a b LEFT LEFT 0
+        INFO clients ~> ~"*blocked_clients:1\r\n*"
+        SLOWLOG RESET => OK
+        RPUSH a "x"*32000000 => 1
+        one: => *
+        SLOWLOG GET 1 => [[*, *, *, ["BLMOVE", ...], ...]]
+        "#,
+    );
+}
