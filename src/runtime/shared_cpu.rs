@@ -11,7 +11,7 @@ use crate::base::{Millis, MonoMillis};
 
 /// A core that serves more in a turn gains more from keeping them in the cache.
 const FEW_CONNECTIONS: usize = 32;
-/// If giving way takes this long, the CPU has gone to something that does not give it back.
+/// If a turn and giving way take this long, the CPU goes to slow commands or to another program.
 const LONG_WAIT: Millis = Millis(6);
 /// The cores then keep their time slices for so many times as long, up to a limit.
 const PAUSE_FACTOR: u64 = 20;
