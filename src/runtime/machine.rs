@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 use std::{env, fs, process, thread};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -12,6 +12,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::{TimeVal, TimeValLike};
 use nix::sys::{sysinfo, utsname};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 use socket2::Socket;
 
@@ -41,7 +42,7 @@ pub(super) enum Handoff {
 }
 
 pub(super) struct Machine {
-    started: Instant,
+    started: u64,
     backend: &'static str,
     pub files: Files,
     pub loads: Arc<Loads>,
@@ -69,7 +70,7 @@ impl Machine {
         let doorbell = |_| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let doorbells = cores.clone().map(doorbell).collect::<Result<_, _>>();
         let machine = Self {
-            started: Instant::now(),
+            started: uptime_nanos(),
             backend,
             files: Files::default(),
             loads: Arc::new(Loads::new(cores.len())),
@@ -203,8 +204,15 @@ impl Clock for Arc<Machine> {
     }
 
     fn mono_nanos(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
+        uptime_nanos() - self.started
     }
+}
+
+/// A core reads it several times a round, so it does without `Instant`'s checked arithmetic.
+#[inline]
+fn uptime_nanos() -> u64 {
+    let time = ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock");
+    (time.tv_sec() * 1_000_000_000 + time.tv_nsec()).cast_unsigned()
 }
 
 impl Host for Arc<Machine> {
@@ -258,7 +266,7 @@ impl Host for Arc<Machine> {
     }
 
     fn thread_time(&self) -> Option<Duration> {
-        nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)
+        ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)
     }
 
     fn disk(&self) -> &dyn Disk {
