@@ -100,8 +100,9 @@ impl<'a> Oracle<'a> {
         let states_before = self.states.len();
         if self.history.has_memory_limit {
             self.evictions = lock(&round.removals).clone();
-            assert!(!round.is_paused || self.evictions.is_empty(), "data changed in a pause");
         }
+        let is_frozen = round.is_paused && (self.evictions.is_empty() || !round.outlasts_pause);
+        assert!(!is_frozen || self.evictions.is_empty(), "data changed in a pause");
         round.tidied.into_iter().for_each(|shard| self.expire(shard));
         round.shares.iter().for_each(|share| self.run_logged(share, share.tail));
         round.shares.iter().for_each(|share| self.run_logged(share, share.end));
@@ -109,7 +110,7 @@ impl<'a> Oracle<'a> {
             self.call_in(0, &encode(&format!("CLIENT UNBLOCK {}", client + 1)));
         }
         self.evict_before(Rank { command: u16::MAX, part: 0 });
-        assert!(!round.is_paused || self.states.len() == states_before, "data changed in a pause");
+        assert!(!is_frozen || self.states.len() == states_before, "data changed in a pause");
     }
 
     /// Rounds of local commands alone take no place in the log.
@@ -188,10 +189,12 @@ impl<'a> Oracle<'a> {
         let due = self.evictions.partition_point(|eviction| eviction.rank < rank);
         let due = Vec::from_iter(self.evictions.drain(..due));
         for together in due.chunk_by(|one, next| one.rank == next.rank) {
+            self.solo.set_paused(false);
             for Removal { db, record, .. } in together {
                 assert_eq!(self.call_in(*db, record), b":1\r\n", "a missing key was evicted");
             }
             self.note_writes();
+            self.solo.set_paused(self.round.is_some_and(|it| it.is_paused && !it.is_backed_up));
         }
     }
 

@@ -283,7 +283,7 @@ impl World {
                 if has_planned {
                     let log = |round: &Round, now| self.describe(round, now, ShardId(index as u8));
                     let logged = core.handle.newest(&self.server.order, log);
-                    self.rounds.extend(logged);
+                    logged.into_iter().for_each(|round| round.add_to(&mut self.rounds));
                 }
                 Stage::Run { has_planned }
             }
