@@ -7,6 +7,8 @@ use super::server::ServerCtx;
 use crate::base::ShardSet;
 use crate::engine::keyspace::Count;
 
+const CALL_LIMIT: usize = 200_000;
+
 type Deed = Box<dyn FnOnce(&mut ServerCtx)>;
 
 #[derive(Default)]
@@ -16,6 +18,12 @@ pub struct Pending {
     reversals: Vec<Deed>,
     /// The shards that it has reached for in vain.
     lacked: ShardSet,
+}
+
+impl Pending {
+    fn size(&self) -> usize {
+        self.counts.len() + self.deeds.len()
+    }
 }
 
 impl ServerCtx<'_> {
@@ -68,10 +76,16 @@ impl ServerCtx<'_> {
 
     /// Whether a trial has put off so much that it should give way to a run on every shard.
     pub fn is_trial_too_large(&self) -> bool {
-        const CALL_LIMIT: usize = 200_000;
-        let size = |pending: &Pending| pending.counts.len() + pending.deeds.len();
-        self.pending.as_deref().is_some_and(|pending| size(pending) > CALL_LIMIT)
+        self.pending.as_deref().is_some_and(|pending| pending.size() > CALL_LIMIT)
             || self.db.is_trial_too_large()
+    }
+
+    /// Merges the counts of a trial that is too large, and says whether it can then go on for long.
+    #[cold]
+    pub fn shrink_trial(&mut self) -> bool {
+        let Some(pending) = &mut self.pending else { return false };
+        Count::merge_calls(&mut pending.counts);
+        pending.size() < CALL_LIMIT / 2 && !self.db.is_trial_too_large()
     }
 
     /// Has something outside the keyspace taken back if the trial is undone.

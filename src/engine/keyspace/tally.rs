@@ -40,9 +40,39 @@ pub struct SlotUsage {
 #[derive(Debug)]
 pub enum Count {
     Call(usize, Option<Timed>),
+    /// So many, with the time of those that are not quick.
+    Calls {
+        row: usize,
+        calls: u64,
+        nanos: u64,
+    },
     Rejection(usize),
     Failure(usize),
     Error(Box<[u8]>),
+}
+
+impl Count {
+    /// Leaves one for all the calls of each command.
+    pub fn merge_calls(counts: &mut Vec<Self>) {
+        let mut totals = BTreeMap::<usize, (u64, u64)>::new();
+        counts.retain(|count| {
+            let (row, calls, nanos) = match *count {
+                Self::Call(row, timed) => {
+                    (row, 1, timed.filter(|it| !it.is_quick).map_or(0, |it| it.nanos))
+                }
+                Self::Calls { row, calls, nanos } => (row, calls, nanos),
+                _ => return true,
+            };
+            let total = totals.entry(row).or_default();
+            *total = (total.0 + calls, total.1 + nanos);
+            false
+        });
+        counts.extend(totals.into_iter().map(|(row, (calls, nanos))| Self::Calls {
+            row,
+            calls,
+            nanos,
+        }));
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -76,6 +106,11 @@ impl CommandTally {
                 let usage = self.usage(row);
                 usage.calls += 1;
                 timed.inspect(|timed| usage.record(*timed));
+            }
+            Count::Calls { row, calls, nanos } => {
+                let usage = self.usage(row);
+                usage.calls += calls;
+                usage.add_nanos(nanos);
             }
             Count::Rejection(row) => self.usage(row).rejected += 1,
             Count::Failure(row) => self.usage(row).failed += 1,

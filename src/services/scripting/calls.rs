@@ -165,7 +165,8 @@ impl Run<'_, '_> {
     /// Whether it is to be undone, and so need not go on.
     #[inline]
     fn has_outgrown_trial(&mut self) -> bool {
-        if self.ctx.is_trial_too_large() {
+        // A busy script that began again could not be killed until it was busy once more.
+        if self.ctx.is_trial_too_large() && !(self.busy.is_some() && self.ctx.shrink_trial()) {
             self.reach_everywhere(Cause::TooMuchToUndo);
         }
         self.ctx.has_trial_failed()

@@ -52,6 +52,16 @@ fn every_kind_of_loop_can_be_killed() {
 }
 
 #[test]
+fn a_busy_trial_does_not_begin_again_for_its_number_of_calls() {
+    let server = Server::start(Setup::shards(4), &["--busy-reply-threshold", "1"]);
+    let script = "for i = 1, 250000 do redis.call('GET', KEYS[1] .. '') end return 1";
+    let mut runner = server.connect();
+    assert_eq!(runner.call(&["EVAL", script, "1", "a"]), Value::Integer(1));
+    assert_eq!(server.log().matches("Slow script detected").count(), 1);
+    Transcript::new(r#"INFO commandstats => ~"*cmdstat_get:calls=250000,*""#).run_on(&server);
+}
+
+#[test]
 fn a_health_check_that_arrives_with_the_script_is_answered() {
     for is_script_first in [true, false] {
         let server = Server::start(Setup::shards(1), IMPATIENT);
