@@ -57,7 +57,7 @@ type Dialogue = fn(u16) -> usize;
 /// For these, slotwise has two shards on its one CPU, so that they cross shards.
 const DIALOGUES: &[(&str, usize, Dialogue)] = &[
     ("Transaction on two keys", 4, dialogues::transactions),
-    ("Script on all shards", 4, dialogues::scripts),
+    ("Script on two undeclared keys", 4, dialogues::scripts),
     ("Message to one of 1,000 subscribers", 8, dialogues::fan_out),
 ];
 
