@@ -21,6 +21,8 @@ pub(super) struct History {
     pub journal: Option<Vec<JournalEntry>>,
     pub has_file: bool,
     pub has_memory_limit: bool,
+    /// As in [`LoggedRound`], at the end.
+    pub evicted: u64,
 }
 
 #[derive(Default)]
@@ -57,9 +59,8 @@ pub(super) struct LoggedRound {
     pub is_paused: bool,
     /// It is paused only because its core has many rounds that wait for the commit point.
     pub is_backed_up: bool,
-    /// It had announced no victims when its pause was seen to be over. A later write may then evict
-    /// from a shard that has yet to run it.
-    pub outlasts_pause: bool,
+    /// How many keys had been evicted or had expired when it was appended.
+    pub evicted: u64,
     pub tidied: Option<ShardId>,
     pub shares: Vec<Share>,
     /// The clients whose waits it times out, unless they have been served.
@@ -80,15 +81,9 @@ pub(super) struct Share {
 }
 
 impl LoggedRound {
-    pub fn add_to(self, log: &mut Vec<Self>) {
-        if !self.is_paused {
-            let on_its_basis =
-                log.iter_mut().rev().filter(|it| it.basis_version == self.basis_version);
-            for earlier in on_its_basis.take_while(|it| it.is_paused) {
-                earlier.outlasts_pause = lock(&earlier.removals).is_empty();
-            }
-        }
-        log.push(self);
+    /// Whether `CLIENT PAUSE` is in force.
+    pub fn is_in_pause(&self) -> bool {
+        self.is_paused && !self.is_backed_up
     }
 
     /// `answered` says how many commands of a client have been through earlier rounds.
@@ -135,7 +130,7 @@ impl LoggedRound {
             basis_version: round.basis.version,
             is_paused: round.conditions.pause.is_some(),
             is_backed_up: false,
-            outlasts_pause: false,
+            evicted: 0,
             tidied: round.upkeep.contains(&(Upkeep::Tidy, core)).then_some(core),
             shares: round.clients.iter().enumerate().map(share).collect(),
             timeouts: round.tails.iter().filter_map(timeout).collect(),

@@ -31,12 +31,16 @@ pub(super) struct SerialCall {
 /// Gives the commands in their serial order.
 pub(super) fn check(history: &History) -> Vec<SerialCall> {
     check_times(&history.rounds);
+    if history.has_memory_limit {
+        check_evictions(history);
+    }
     let journalled = history.journal.as_deref().map(replay);
     let mut oracle = Oracle {
         history,
         solo: Solo::new(history.clients.len() + 1),
         progress: vec![0; history.clients.len()],
         states: vec![State::new()],
+        states_by_eviction: 0,
         journalled: journalled.as_ref(),
         latest_sending: 0,
         evictions: Vec::new(),
@@ -47,8 +51,13 @@ pub(super) fn check(history: &History) -> Vec<SerialCall> {
     history.rounds.iter().for_each(|round| oracle.run_round(round));
     for (index, client) in history.clients.iter().enumerate() {
         oracle.run_unlogged(index, client.sent.len());
-        let is_same = oracle.solo.output[index] == client.received;
-        assert!(is_same, "the output of client {index} is not the serial one");
+        let (serial, received) = (&oracle.solo.output[index], &client.received);
+        let same = serial.iter().zip(received).take_while(|(one, other)| one == other).count();
+        let [expected, got] = [serial, received].map(|output| output[same..].escape_ascii());
+        assert!(
+            serial == received,
+            "the output of client {index} is not the serial one: it ends in {got}, not {expected}"
+        );
     }
     if let Some((states, _)) = &journalled {
         assert!(*states == oracle.states, "the journal is not the serial history");
@@ -66,6 +75,15 @@ fn check_times(rounds: &[LoggedRound]) {
     }
 }
 
+/// Once a pause has ended, a write may evict from a shard that has yet to run a round from within it,
+/// and that round then has the victim. So it is the moment of eviction that counts.
+fn check_evictions(History { rounds, evicted, .. }: &History) {
+    let later = rounds.iter().skip(1).map(|round| round.evicted).chain([*evicted]);
+    for (round, evicted) in rounds.iter().zip(later) {
+        assert!(!round.is_in_pause() || round.evicted == evicted, "data changed in a pause");
+    }
+}
+
 struct Oracle<'a> {
     history: &'a History,
     /// Its last connection is the oracle's own.
@@ -74,6 +92,7 @@ struct Oracle<'a> {
     progress: Vec<usize>,
     /// Each state that the keyspace has passed through.
     states: Vec<State>,
+    states_by_eviction: usize,
     /// From [`replay`], if the journal was on.
     journalled: Option<&'a (Vec<State>, Vec<usize>)>,
     /// The last move in which any command run so far was written.
@@ -95,14 +114,12 @@ impl<'a> Oracle<'a> {
         }
         round.shares.iter().for_each(|share| self.run_unlogged(share.client, share.start));
         self.solo.set_time(round.now);
-        self.solo.set_paused(round.is_paused && !round.is_backed_up);
+        self.solo.set_paused(round.is_in_pause());
         self.round = Some(round);
-        let states_before = self.states.len();
+        let writes_before = self.states.len() - self.states_by_eviction;
         if self.history.has_memory_limit {
             self.evictions = lock(&round.removals).clone();
         }
-        let is_frozen = round.is_paused && (self.evictions.is_empty() || !round.outlasts_pause);
-        assert!(!is_frozen || self.evictions.is_empty(), "data changed in a pause");
         round.tidied.into_iter().for_each(|shard| self.expire(shard));
         round.shares.iter().for_each(|share| self.run_logged(share, share.tail));
         round.shares.iter().for_each(|share| self.run_logged(share, share.end));
@@ -110,7 +127,8 @@ impl<'a> Oracle<'a> {
             self.call_in(0, &encode(&format!("CLIENT UNBLOCK {}", client + 1)));
         }
         self.evict_before(Rank { command: u16::MAX, part: 0 });
-        assert!(!is_frozen || self.states.len() == states_before, "data changed in a pause");
+        let writes = self.states.len() - self.states_by_eviction;
+        assert!(!round.is_paused || writes == writes_before, "data changed in a pause");
     }
 
     /// Rounds of local commands alone take no place in the log.
@@ -189,12 +207,14 @@ impl<'a> Oracle<'a> {
         let due = self.evictions.partition_point(|eviction| eviction.rank < rank);
         let due = Vec::from_iter(self.evictions.drain(..due));
         for together in due.chunk_by(|one, next| one.rank == next.rank) {
+            let states_before = self.states.len();
             self.solo.set_paused(false);
             for Removal { db, record, .. } in together {
                 assert_eq!(self.call_in(*db, record), b":1\r\n", "a missing key was evicted");
             }
             self.note_writes();
-            self.solo.set_paused(self.round.is_some_and(|it| it.is_paused && !it.is_backed_up));
+            self.states_by_eviction += self.states.len() - states_before;
+            self.solo.set_paused(self.round.is_some_and(LoggedRound::is_in_pause));
         }
     }
 
@@ -228,10 +248,24 @@ impl<'a> Oracle<'a> {
     /// A step of active expiry on one shard, as look-ups of that shard's keys and of all their fields.
     fn expire(&mut self, shard: ShardId) {
         let map = ShardMap::new(self.history.shards);
-        for (db, key, ..) in self.solo.state().iter().filter(|it| map.shard_of(&it.1) == shard) {
-            self.call_in(*db, &client::request(&[b"HRANDFIELD", &key[..]]));
+        let mut keys = self.solo.state();
+        keys.retain(|it| map.shard_of(&it.1) == shard);
+        while !keys.is_empty() {
+            let next = keys.iter().position(|it| !self.is_invalidated_later(&it.1));
+            let (db, key, ..) = keys.remove(next.unwrap_or(0));
+            self.call_in(db, &client::request(&[b"HRANDFIELD", &key[..]]));
         }
         note(&mut self.states, self.solo.state());
+    }
+
+    /// Whether a client has yet to hear of another key first. Those of one step expire in any order.
+    fn is_invalidated_later(&self, key: &[u8]) -> bool {
+        const OPENING: &[u8] = b">2\r\n$10\r\ninvalidate\r\n*1\r\n$1\r\n";
+        let push = [OPENING, key, b"\r\n"].concat();
+        self.history.clients.iter().zip(&self.solo.output).any(|(client, serial)| {
+            let pushes = client.received.get(serial.len()..).unwrap_or_default().chunks(push.len());
+            pushes.take_while(|it| it.starts_with(OPENING)).skip(1).any(|it| it == push)
+        })
     }
 
     fn call_in(&mut self, db: usize, request: &[u8]) -> &[u8] {

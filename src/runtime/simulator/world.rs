@@ -172,6 +172,7 @@ impl World {
         self.rounds.iter_mut().for_each(LoggedRound::drop_undone);
         History {
             shards: self.cores.len(),
+            evicted: self.evicted(),
             clients: self.clients,
             rounds: self.rounds,
             journal: basis.mode.keeps_backlog.then(|| self.journal.entries(journal).to_vec()),
@@ -283,7 +284,7 @@ impl World {
                 if has_planned {
                     let log = |round: &Round, now| self.describe(round, now, ShardId(index as u8));
                     let logged = core.handle.newest(&self.server.order, log);
-                    logged.into_iter().for_each(|round| round.add_to(&mut self.rounds));
+                    self.rounds.extend(logged);
                 }
                 Stage::Run { has_planned }
             }
@@ -400,6 +401,13 @@ impl World {
         let logged = LoggedRound::new((round, now), (core, clock), &self.clients, |token| {
             self.answered(token)
         });
-        LoggedRound { is_backed_up: logged.is_paused && self.pause().is_none(), ..logged }
+        let is_backed_up = logged.is_paused && self.pause().is_none();
+        LoggedRound { is_backed_up, evicted: self.evicted(), ..logged }
+    }
+
+    /// Only a slow script holds a shard between moves, and no mix with a memory limit has those.
+    fn evicted(&self) -> u64 {
+        let shards = self.server.shards.iter().filter_map(|cell| cell.shard.try_lock().ok());
+        shards.map(|shard| shard.key_tally.evicted + shard.key_tally.expired).sum()
     }
 }
