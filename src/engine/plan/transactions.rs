@@ -16,7 +16,7 @@ use crate::engine::keyspace::{KeyHint, Rank, Timed};
 use crate::engine::needs::Needs;
 use crate::engine::session::{Role, Transaction};
 use crate::protocol::resp::{Args, Frame};
-use crate::protocol::spec::{Category, Flag, Traits};
+use crate::protocol::spec::{Category, Flag, Group, Traits};
 
 /// A larger queue runs at a meeting, where it need not be copied.
 const SPLIT_BYTES: usize = 8 << 20;
@@ -59,7 +59,11 @@ impl Planner<'_> {
             all.push(row.number, args, key);
             all.shards |= demand.shards;
             all.has_trial |= demand.is_trial;
-            all.has_admin |= row.flags.has(Flag::Admin);
+            all.has_lasting_command |= row.flags.has(Flag::Admin)
+                || row.group == Group::Scripting && !matches!(row.route, Route::Script(_));
+            if all.has_trial && all.has_lasting_command {
+                all.shards = self.map.all();
+            }
             all.needs |= needs & Needs::INHERITED;
             all.is_alone |= row.alone;
             all.has_channel |= row.flags.has(Flag::PubSub) && !row.keys.is_empty();

@@ -27,8 +27,8 @@ impl Planner<'_> {
             }
             (_, Some(queued)) if row.is(Traits::RUNS_TRANSACTION) && !queued.is_spoiled => {
                 let shards = row.shards(args, session, self.map);
-                // Neither of these could be taken back.
-                match queued.has_trial && (queued.has_admin || self.round.conditions.weighs_keys) {
+                // The weights of hot keys could not be taken back.
+                match queued.has_trial && self.round.conditions.weighs_keys {
                     true => Demand::sure(self.map.all()),
                     false => Demand { is_trial: queued.has_trial, ..Demand::sure(shards) },
                 }

@@ -29,8 +29,8 @@ pub struct Transaction {
     pub changes_session: bool,
     /// One of the commands is a script that may need more shards.
     pub has_trial: bool,
-    /// One of the commands is administrative.
-    pub has_admin: bool,
+    /// One of the commands is administrative or manages scripts, and so could not be undone.
+    pub has_lasting_command: bool,
 }
 
 #[derive(Debug)]

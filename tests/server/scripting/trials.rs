@@ -88,6 +88,19 @@ fn a_pipeline_and_a_transaction_go_on_after_a_retry() {
 }
 
 #[test]
+fn a_transaction_that_loads_a_script_is_never_undone() {
+    on_many_shards(
+        r##"
+        MULTI => OK
+        SCRIPT LOAD "return 1" => QUEUED
+        EVAL "return redis.call('INCR', ARGV[1])" 1 l d => QUEUED
+        EXEC => ["e0e1f9fabfc9d4800c877a703b823ac0578ff8db", 1]
+        INFO stats => ~"*slotwise_all_shard_transactions:1\r\n*"
+        "##,
+    );
+}
+
+#[test]
 fn a_script_with_too_much_to_undo_gets_every_shard() {
     on_many_shards(
         r##"
