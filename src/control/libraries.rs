@@ -48,6 +48,8 @@ pub struct ScriptFacts {
     pub confinement: Confinement,
     /// It is best given every shard at once.
     pub is_wide: bool,
+    /// It has run, and was not busy the last time.
+    pub ends_in_time: bool,
 }
 
 /// What keeps a script to the shards that it holds.
@@ -113,6 +115,7 @@ impl Library {
             flags: Some(*flags),
             confinement,
             is_wide: keeps_state || shard_use.is_wide(),
+            ends_in_time: shard_use.ends_in_time(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the runs of one script or function have shown about the shards that it needs.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use crate::base::sync::{Mutex, lock};
 
@@ -26,6 +26,7 @@ pub enum Cause {
 #[derive(Debug, Default)]
 pub struct ShardUse {
     points: AtomicU8,
+    ends_in_time: AtomicBool,
     retries: AtomicU64,
     all_shard_runs: AtomicU64,
     last_cause: Mutex<Option<Cause>>,
@@ -43,6 +44,19 @@ impl ShardUse {
     #[inline]
     pub fn is_wide(&self) -> bool {
         self.points.load(Relaxed) >= WIDE_FROM
+    }
+
+    /// Whether its last run ended before it was busy.
+    #[inline]
+    pub fn ends_in_time(&self) -> bool {
+        self.ends_in_time.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn note_end(&self, is_in_time: bool) {
+        if self.ends_in_time() != is_in_time {
+            self.ends_in_time.store(is_in_time, Relaxed);
+        }
     }
 
     pub fn note_retry(&self, cause: Cause) {

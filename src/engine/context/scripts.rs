@@ -19,12 +19,14 @@ pub struct Demand {
     pub is_trial: bool,
     /// It may serve waiters, which need its shards together.
     pub is_whole: bool,
+    /// It may never end, and what shared its step could then not even be answered `BUSY`.
+    pub is_alone: bool,
 }
 
 impl Demand {
     #[inline]
     pub fn sure(shards: ShardSet) -> Self {
-        Self { shards, is_trial: false, is_whole: false }
+        Self { shards, is_trial: false, is_whole: false, is_alone: false }
     }
 }
 
@@ -52,8 +54,10 @@ impl ServerState {
         let is_function = matches!(row.route, Route::Script(ScriptKind::Function));
         let (may_change, core) =
             (is_function && session.transaction.is_some(), session.caller.recipient.core);
+        let facts = self.facts(row, args, core, basis);
+        let is_alone = !(session.caller.is_trusted || facts.is_some_and(|it| it.ends_in_time));
         if map.count() > 1
-            && let Some(facts) = self.facts(row, args, core, basis)
+            && let Some(facts) = facts
             && let Ok(keys) = KeySpec::counted(2, &[]).positions(args)
         {
             let is_trial = may_change || facts.confinement != Confinement::Proved;
@@ -62,10 +66,10 @@ impl ServerState {
                 let own = (keys.len() == 0).then_some(core);
                 let shards = keys.map(|at| map.shard_of(args.at(at))).chain(own).collect();
                 let is_trial = is_trial && !injected(Fault::ScriptTrustsKeys);
-                return Demand { is_trial, ..Demand::sure(shards) };
+                return Demand { is_trial, is_alone, ..Demand::sure(shards) };
             }
         }
-        Demand::sure(map.all())
+        Demand { is_alone, ..Demand::sure(map.all()) }
     }
 
     #[inline]

@@ -410,7 +410,9 @@ impl<'a> Planner<'a> {
             if let Ok(row) = admitted
                 && !share.queues(row)
             {
-                if self.joins_backlog(share, demand.shards) {
+                if demand.is_alone && self.round.size > 0 {
+                    return Ending::Deferred;
+                } else if self.joins_backlog(share, demand.shards) {
                     return Ending::Postponed;
                 }
                 is_split = demand.shards.len() > 1 && self.can_split(share, row, demand);
@@ -449,7 +451,7 @@ impl<'a> Planner<'a> {
                 }
                 Ok(row) if share.queues(row) => self.queue(share, row, frame),
                 Ok(row) => {
-                    self.closed = share.is_alone(row);
+                    self.closed = share.is_alone(row) || demand.is_alone;
                     if !(is_split
                         && row.is(Traits::RUNS_TRANSACTION)
                         && self.split_queue(share, row, frame))

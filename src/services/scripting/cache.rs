@@ -30,7 +30,8 @@ pub struct Script {
 impl Script {
     #[inline]
     pub fn facts(&self) -> ScriptFacts {
-        ScriptFacts { is_wide: self.shard_use.is_wide(), ..self.facts }
+        let (is_wide, ends_in_time) = (self.shard_use.is_wide(), self.shard_use.ends_in_time());
+        ScriptFacts { is_wide, ends_in_time, ..self.facts }
     }
 
     /// It writes only once between insertions, so cores that share a script do not contend.

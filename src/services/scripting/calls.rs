@@ -69,6 +69,9 @@ pub(super) fn run_script(
     let has_failed = vm.run(call.function, &call.invocation, &mut run, replies);
     run.leave(&vm.traces());
     let Run { busy, footprint, .. } = run;
+    if !ctx.has_trial_failed() {
+        call.shard_use.note_end(busy.is_none());
+    }
     busy.inspect(|busy| ctx.service::<Scripts>().busy.leave(busy));
     footprint.into_iter().for_each(|footprint| footprint.end(ctx, call.shard_use));
     ctx.reply.clear();

@@ -44,7 +44,7 @@ pub(super) fn examine(source: &[u8], names: &Names) -> CmdResult<ScriptFacts> {
     let flags = header::script_flags(source).map_err(CmdError::Built)?;
     let is_confined = is_confined(proof::calls_of_script(header::body(source)), names);
     let confinement = if is_confined { Confinement::Proved } else { Confinement::Checked };
-    Ok(ScriptFacts { flags, confinement, is_wide: false })
+    Ok(ScriptFacts { flags, confinement, is_wide: false, ends_in_time: false })
 }
 
 /// Whether a source's calls, if they are known, have a declared key wherever they have a key.

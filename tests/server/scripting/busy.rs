@@ -4,8 +4,7 @@ use crate::support::{Client, Pattern, Server, Setup, Transcript, Value, poll};
 
 const IMPATIENT: &[&str] = &["--busy-reply-threshold", "10"];
 
-/// Starts a script, and gives its connection once the server has noticed. A command on keys
-/// that was sent sooner could share the script's round, and would then wait for it.
+/// Starts a script, and gives its connection once the server has noticed.
 fn start(server: &Server, command: &[&str]) -> Client {
     let warnings = || server.log().matches("Slow script detected").count();
     let (before, mut runner) = (warnings(), server.connect());
@@ -61,21 +60,40 @@ fn a_busy_trial_does_not_begin_again_for_its_number_of_calls() {
     Transcript::new(r#"INFO commandstats => ~"*cmdstat_get:calls=250000,*""#).run_on(&server);
 }
 
-#[test]
-fn a_health_check_that_arrives_with_the_script_is_answered() {
+/// Sends an endless script and `other` so that one turn has both, in either order. The script has
+/// been run with the `earlier` arguments, and was killed if it did not end.
+fn is_answered_beside_script(other: &[&str], earlier: &[&str]) {
+    let run = |argument| ["EVAL", "while ARGV[1] == 'spin' do end", "1", "a", argument];
     for is_script_first in [true, false] {
         let server = Server::start(Setup::shards(1), IMPATIENT);
         let [mut runner, mut checker] = [(); 2].map(|()| server.connect());
-        // The end of a pause makes both ready in one turn.
+        for argument in earlier {
+            runner.send(&run(argument));
+            if *argument == "spin" {
+                poll(|| (checker.run("SCRIPT KILL") == Value::ok()).then_some(())).unwrap();
+            }
+            runner.read();
+        }
+        // The end of a pause makes both ready at once.
         checker.run("CLIENT PAUSE 200");
-        let mut requests =
-            [(&mut runner, &["EVAL", "while true do end", "0"][..]), (&mut checker, &["PING"])];
+        let mut requests = [(&mut runner, &run("spin")[..]), (&mut checker, other)];
         requests.rotate_left(usize::from(!is_script_first));
         requests.into_iter().for_each(|(client, request)| client.send(request));
         checker.read();
         poll(|| (checker.run("SCRIPT KILL") == Value::ok()).then_some(())).unwrap();
         assert_killed(&mut runner);
     }
+}
+
+#[test]
+fn a_health_check_that_arrives_with_any_script_is_answered() {
+    is_answered_beside_script(&["PING"], &["end"]);
+}
+
+#[test]
+fn a_read_that_arrives_with_a_new_script_or_a_killed_one_is_answered() {
+    is_answered_beside_script(&["GET", "a"], &[]);
+    is_answered_beside_script(&["GET", "a"], &["end", "spin"]);
 }
 
 #[test]
