@@ -81,6 +81,15 @@ impl ShardSet {
         }
     }
 
+    /// Quicker than counting, for which baseline x86-64 has no instruction.
+    #[inline]
+    pub fn has_several(&self) -> bool {
+        match self.0 {
+            [first, 0, 0, 0] => first & first.wrapping_sub(1) != 0,
+            _ => self.iter().nth(1).is_some(),
+        }
+    }
+
     #[inline]
     pub fn first(&self) -> Option<ShardId> {
         self.iter().next()
@@ -150,6 +159,9 @@ mod tests {
     fn members_come_out_in_order_across_words() {
         let set: ShardSet = [255, 0, 64, 63].map(ShardId).into_iter().collect();
         assert_eq!(set.len(), 4);
+        let several = [&[][..], &[3], &[200], &[3, 4], &[3, 200]]
+            .map(|shards| ShardSet::from_iter(shards.iter().copied().map(ShardId)).has_several());
+        assert_eq!(several, [false, false, false, true, true]);
         assert!(set.contains(ShardId(64)) && !set.contains(ShardId(65)));
         assert_eq!(set.iter().collect::<Vec<_>>(), [0, 63, 64, 255].map(ShardId));
     }

@@ -21,6 +21,9 @@ use crate::base::{ShardId, ShardSet};
 /// Keys are known by their hashes, in any database. A mistake only costs a meeting.
 type KeyHash = u64;
 
+/// A link remembers a request of up to this many bytes.
+const SHORT_REQUEST: usize = 256;
+
 pub struct Links {
     /// How many links have a key, by some bits of its hash. Most writes look no further.
     filter: Box<[AtomicU32]>,
@@ -62,9 +65,8 @@ pub struct Terms {
 pub struct Link {
     links: Arc<Links>,
     pub terms: Terms,
-    /// The last request that it was for, if it is in force, and that was short and can serve no
-    /// waiter. A worker sends the same one each time.
-    pub request: Vec<u8>,
+    /// A worker sends the same one each time.
+    request: Vec<u8>,
     /// The cores that may still append a round which was planned without it.
     unaware: Vec<(ShardId, u64)>,
 }
@@ -205,6 +207,18 @@ impl Link {
         self.unaware
             .retain(|(core, seen)| planning[core.index()].0.load(Ordering::Acquire) == *seen);
         self.unaware.is_empty()
+    }
+
+    /// For a request that needs this link, which is in force, and no shards but those of its terms.
+    pub fn remember(&mut self, request: &[u8]) {
+        if request.len() <= SHORT_REQUEST {
+            request.clone_into(&mut self.request);
+        }
+    }
+
+    #[inline]
+    pub fn shards_of_repeat(&self, request: &[u8]) -> Option<ShardSet> {
+        (self.request == request).then_some(self.terms.shards)
     }
 }
 

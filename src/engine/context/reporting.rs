@@ -49,7 +49,7 @@ impl ServerCtx<'_> {
         if self.pending.is_none() {
             return self.server.services.telemetry.log_as_slow(self, row, args, micros);
         }
-        let (row, args) = (self.server.commands.row(row.number), OwnedArgs::from_iter(args));
+        let (row, args) = (self.server.commands.row(row.number), OwnedArgs::from(args));
         self.do_once(move |ctx| ctx.log_as_slow(row, args.args(), micros));
     }
 

@@ -88,10 +88,6 @@ impl<R, W: Work<R>> Pass<'_, R, W> {
         match arrival {
             Arrival::Last => self.meet(entry, party, shard),
             Arrival::Early if injected(Fault::LenderRunsOn) => {}
-            Arrival::Early if self.eager => {
-                self.pending |= party;
-                return false;
-            }
             Arrival::Early => {
                 party.iter().for_each(|other| self.look_after(other));
                 return false;

@@ -56,11 +56,11 @@ impl Planner<'_> {
         }
         match (shards.first(), row.route) {
             (None, _) => self.run_locally(share, part),
-            _ if let Some(visit) = row.visit.filter(|_| shards.len() > 1) => {
+            _ if let Some(visit) = row.visit.filter(|_| shards.has_several()) => {
                 self.add_visit(share, visit, part)
             }
             _ if share.tail.is_some() => self.add_joint(share, shards, part),
-            (Some(only), _) if shards.len() == 1 => self.add_single(share, only, part),
+            (Some(only), _) if !shards.has_several() => self.add_single(share, only, part),
             // An ordered reply is not assembled, and a report is of the whole command.
             _ if part.is_ordered || demand.is_whole || self.round.conditions.reports_all() => {
                 self.add_joint(share, shards, part)
@@ -165,21 +165,17 @@ impl Planner<'_> {
     /// `is_split` says that it needs no meeting of its own.
     #[inline]
     pub(super) fn crowds_party(&self, share: &mut Share, shards: ShardSet, is_split: bool) -> bool {
-        let meets = shards.len() > 1 && !is_split;
+        let meets = shards.has_several() && !is_split;
         let tail = match share.tail {
             None if !meets => return false,
             tail => tail.map(|(shards, _)| shards).unwrap_or_default(),
         };
         share.tail_singles = if meets { 0 } else { share.tail_singles + 1 };
-        if meets && self.party_with(shards | tail).is_some() {
-            return false;
-        }
-        let parties = || (shards | tail).iter().filter_map(|it| self.round.steps.party_of(it));
-        let party = parties().fold(shards | tail, |all, more| all | more);
-        let adds_nothing =
-            meets && party == shards || party == tail || parties().any(|it| it == party);
         let party_size = if self.outlook.are_steps_long { 0 } else { PARTY_SIZE };
-        share.tail_singles > TAIL_SINGLES || party.len() > party_size && !adds_nothing
+        let is_too_large = |party: ShardSet| {
+            !(meets && party == shards || party == tail) && party.len() > party_size
+        };
+        share.tail_singles > TAIL_SINGLES || self.new_party(shards | tail).is_some_and(is_too_large)
     }
 
     /// For a command that is sure to be split if it has two shards: only those, since its parts find
@@ -211,19 +207,21 @@ impl Planner<'_> {
         is_splittable && !demand.is_whole
     }
 
-    /// The party that has all of `shards` already.
+    /// The party that a tail on `shards` would make, unless one has them all already. Tails that share
+    /// a shard meet as one.
     #[inline]
-    fn party_with(&self, shards: ShardSet) -> Option<ShardSet> {
-        self.round.steps.party_of(shards.first()?).filter(|party| party.includes(shards))
+    fn new_party(&self, shards: ShardSet) -> Option<ShardSet> {
+        let steps = &self.round.steps;
+        if steps.party_of(shards.first()?).is_some_and(|party| party.includes(shards)) {
+            return None;
+        }
+        Some(shards.iter().filter_map(|it| steps.party_of(it)).fold(shards, |all, more| all | more))
     }
 
-    /// Tails that share a shard meet as one party.
+    #[inline]
     pub(super) fn add_tail(&mut self, tail: Tail) {
-        if self.party_with(tail.shards).is_none() {
-            let steps = &mut self.round.steps;
-            let mut party = tail.shards;
-            tail.shards.iter().filter_map(|shard| steps.party_of(shard)).for_each(|p| party |= p);
-            party.iter().for_each(|shard| steps[shard].party = Some(party));
+        if let Some(party) = self.new_party(tail.shards) {
+            party.iter().for_each(|shard| self.round.steps[shard].party = Some(party));
             self.round.shards |= party;
         }
         self.round.tails.push(tail);

@@ -4,6 +4,7 @@ use std::hint::select_unpredictable;
 
 use super::planner::{Planner, Share};
 use super::{Attachment, Certainty, Part, Round, Run, Source};
+use crate::base::hash;
 use crate::engine::keyspace::{KeyHint, Rank};
 use crate::engine::needs::Needs;
 use crate::protocol::resp::Parsed;
@@ -56,11 +57,13 @@ impl Planner<'_> {
             {
                 break request;
             }
+            if links.is_some_and(|it| row.may_wake && it.may_have(hash::of(args.at(index.into()))))
+            {
+                break request;
+            }
             let key = KeyHint::new(args, Some(index.into()), db, map);
             let shard = key.shard;
-            if served.is_some_and(|served| !served.contains(key.slot))
-                || links.is_some_and(|links| row.may_wake && links.may_have(key.hash))
-            {
+            if served.is_some_and(|served| !served.contains(key.slot)) {
                 break request;
             }
             (start, rank, last_row) = (end, rank + 1, Some(row));

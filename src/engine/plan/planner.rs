@@ -320,12 +320,11 @@ impl<'a> Planner<'a> {
         loop {
             let lacking = Admission::lacking(&self.round.basis, conditions, share.session);
             let mut parsed = None;
-            if FAST_PATH_HANDLES.contains(lacking)
-                && share.tail.is_none()
+            let is_usual = FAST_PATH_HANDLES.contains(lacking)
                 && share.trial_shards.is_none()
                 && self.outlook.backlog.is_none()
-                && share.is_ordinary()
-            {
+                && share.is_ordinary();
+            if is_usual && share.tail.is_none() {
                 parsed = match !lacking.is_empty() || self.outlook.has_links {
                     false => self.add_plain_requests::<false>(share, byte_cap, lacking),
                     true => self.add_plain_requests::<true>(share, byte_cap, lacking),
@@ -360,6 +359,16 @@ impl<'a> Planner<'a> {
                     break;
                 }
             };
+            if is_usual
+                && self.outlook.has_links
+                && !is_primary
+                && let Some(row) = self.add_linked_request(share, (frame, end), lacking)
+            {
+                if row.must_be_last() {
+                    return Ending::Capped;
+                }
+                continue;
+            }
             let args = self.round.words.args(frame, &share.client.input.bytes);
             if args.is_empty() {
                 share.client.end = end;
@@ -398,10 +407,9 @@ impl<'a> Planner<'a> {
             if let (true, Err(error)) = (is_primary, &admitted) {
                 return self.halt(args.at(0), &error.text(known.map_or("", |row| &row.full_name)));
             }
-            let repeat = share.demand_of_repeat(end);
             let demand = match admitted {
-                Ok(row) if !share.queues(row) => repeat
-                    .or_else(|| self.demand_of_split(share, row, args))
+                Ok(row) if !share.queues(row) => self
+                    .demand_of_split(share, row, args)
                     .unwrap_or_else(|| self.demand_with_waiters(share, row, args)),
                 _ if share.trial_shards.is_some() => return Ending::Continued,
                 _ => Demand::sure(ShardSet::default()),
@@ -415,11 +423,11 @@ impl<'a> Planner<'a> {
                 } else if self.joins_backlog(share, demand.shards) {
                     return Ending::Postponed;
                 }
-                is_split = demand.shards.len() > 1 && self.can_split(share, row, demand);
+                is_split = demand.shards.has_several() && self.can_split(share, row, demand);
                 if self.must_follow_trial(share, row, demand)
                     || !demand.shards.is_empty()
                         && self.crowds_party(share, demand.shards, is_split)
-                    || repeat.is_none() && self.awaits_link(share, (row, frame, end), demand)
+                    || self.awaits_link(share, row, (frame, end))
                 {
                     return share.put_off();
                 } else if row.is(Traits::BEGINS_TRANSACTION)
@@ -433,14 +441,14 @@ impl<'a> Planner<'a> {
                     }
                     self.note_way_back(
                         share,
-                        whole.gathered.shards.len() > 1 && !whole.gathered.is_split(),
+                        whole.gathered.shards.has_several() && !whole.gathered.is_split(),
                     );
                     self.add_whole(share, row, whole);
                     continue;
                 }
                 // Only splitting a transaction shows whether it can be split.
                 let may_meet = !is_split || row.is(Traits::RUNS_TRANSACTION);
-                self.note_way_back(share, demand.shards.len() > 1 && may_meet);
+                self.note_way_back(share, demand.shards.has_several() && may_meet);
             }
             share.note_if_settled();
             share.begin_command(end, known);
@@ -463,10 +471,8 @@ impl<'a> Planner<'a> {
                     if !row.is(Traits::KEEPS_ASKING) {
                         self.end_asking(share);
                     }
-                    // Nothing may run after a command that blocks.
-                    let may_block =
-                        row.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast);
-                    if self.closed || may_block || share.client.returned_session.is_some() {
+                    if self.closed || row.must_be_last() || share.client.returned_session.is_some()
+                    {
                         return Ending::Capped;
                     }
                 }
@@ -585,6 +591,14 @@ impl Share<'_> {
     pub(super) fn session_mut(&mut self) -> &mut Session {
         self.client.session_before.get_or_insert_with(|| Box::new(self.session.clone()));
         self.session
+    }
+}
+
+impl Row {
+    /// Nothing may run after a command that blocks.
+    #[inline]
+    fn must_be_last(&self) -> bool {
+        self.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast)
     }
 }
 

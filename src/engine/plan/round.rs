@@ -376,9 +376,8 @@ impl Round {
     /// Of its steps, and of its meetings.
     pub fn all_results(&self) -> impl Iterator<Item = &Mutex<Results>> {
         self.shards.iter().flat_map(|shard| {
-            let Step { results, party, meeting_results, .. } = &self.steps[shard];
-            let hosts = party.is_some_and(|party| party.first() == Some(shard));
-            std::iter::once(results).chain(hosts.then_some(meeting_results))
+            let step @ Step { results, meeting_results, .. } = &self.steps[shard];
+            std::iter::once(results).chain(step.is_host(shard).then_some(meeting_results))
         })
     }
 

@@ -108,14 +108,21 @@ impl Step {
         self.meeting_results.get_mut().expect("a panic ends the process")
     }
 
+    /// Whether it has the meeting of its party, given that it is the step of `shard`.
+    #[inline]
+    pub fn is_host(&self, shard: ShardId) -> bool {
+        self.party.is_some_and(|party| party.first() == Some(shard))
+    }
+
     #[inline]
     pub(super) fn clear(&mut self, shard: ShardId) {
         clear(&mut self.parts);
         self.results().clear();
-        if self.party.take().is_some_and(|party| party.first() == Some(shard)) {
+        if self.is_host(shard) {
             self.meeting = Meeting::default();
             self.meeting_results().clear();
         }
+        self.party = None;
     }
 }
 

@@ -44,7 +44,7 @@ impl Gathered {
     }
 
     pub(super) fn is_split(&self) -> bool {
-        self.shards.len() > 1 && self.parts.is_some_and(|parts| parts <= Rank::MOST_PARTS)
+        self.shards.has_several() && self.parts.is_some_and(|parts| parts <= Rank::MOST_PARTS)
     }
 }
 
@@ -111,7 +111,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn may_split(&self, share: &Share, queued: &Transaction) -> bool {
-        queued.shards.len() > 1
+        queued.shards.has_several()
             && !(queued.is_spoiled || queued.has_trial || queued.changes_session || queued.is_alone)
             && queued.memory_usage() <= SPLIT_BYTES
             && (share.session.watching.is_none() || injected(Fault::SplitsWatchedTransaction))

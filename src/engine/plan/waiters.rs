@@ -3,25 +3,59 @@
 
 use smallvec::SmallVec;
 
+use super::Part;
 use super::planner::{Planner, Share};
 use crate::base::{ShardSet, hash};
+use crate::engine::admission::Admission;
 use crate::engine::context::{Demand, Route, Row};
 use crate::engine::links::Terms;
+use crate::engine::needs::Needs;
 use crate::protocol::resp::{Args, Frame};
 use crate::protocol::spec::{Flag, Group, Traits};
 
-/// A link remembers a request of up to this many bytes.
-const SHORT_REQUEST: usize = 256;
+/// Its words, and where it ends in its connection's input.
+type Request = (Frame, usize);
 
 impl Planner<'_> {
+    /// The fast path for a worker's repeated request, and for a write to one key that may serve a
+    /// worker. Gives the row if it has taken the request, which is then part of a meeting.
+    #[inline(never)]
+    pub(super) fn add_linked_request(
+        &mut self,
+        share: &mut Share,
+        (frame, end): Request,
+        lacking: Needs,
+    ) -> Option<&'static Row> {
+        let (server, input) = (self.server, &share.client.input.bytes);
+        let args = self.round.words.args(frame, input);
+        let row = server.names.find(args.get(0)?).filter(|row| row.arity.allows(args.len()))?;
+        let shards = match row.plain_key {
+            Some(at) if row.may_wake => server.shards_linked_to(args.at(at.into())),
+            _ => share.link.as_ref()?.shards_of_repeat(&input[share.client.end..end])?,
+        };
+        let (basis, conditions) = (&*self.round.basis, self.round.conditions);
+        let (caller, transaction) = (&share.session.caller, None);
+        let admission = Admission { server, basis, conditions, caller, transaction, lacking };
+        if !shards.has_several() || admission.check(row, args).is_err() {
+            return None;
+        }
+        let part = self.new_part(share, row, frame);
+        // A link may be another key's, with the same hash.
+        let shards = if row.may_wake { shards | ShardSet::of(part.key.shard) } else { shards };
+        if self.crowds_party(share, shards, false) {
+            return None;
+        }
+        self.note_way_back(share, true);
+        share.begin_command(end, Some(row));
+        let part = Part { rank: self.next_rank(), is_ordered: share.is_ordered, ..part };
+        share.client.ordered += usize::from(part.is_ordered);
+        self.add_joint(share, shards, part);
+        Some(row)
+    }
+
     /// As [`Self::demand_of`], with the shards of the waiters that the command may serve.
     #[inline]
     pub(super) fn demand_with_waiters(&self, share: &Share, row: &Row, args: Args) -> Demand {
-        if let Some(key) = row.plain_key.filter(|_| row.may_wake).map(|at| args.at(at.into())) {
-            let linked = self.outlook.has_links.then(|| self.server.shards_linked_to(key));
-            let (own, linked) = (ShardSet::of(self.map.shard_of(key)), linked.unwrap_or_default());
-            return Demand { is_whole: !linked.is_empty(), ..Demand::sure(own | linked) };
-        }
         let mut demand = self.demand_of(share, row, args);
         if self.outlook.has_links {
             let linked = match &share.session.transaction {
@@ -56,31 +90,26 @@ impl Planner<'_> {
 
     /// Whether a command that has been admitted must wait for its link to be in force.
     #[inline]
-    pub(super) fn awaits_link(
-        &self,
-        share: &mut Share,
-        (row, frame, end): (&Row, Frame, usize),
-        demand: Demand,
-    ) -> bool {
-        if !row.flags.has(Flag::Blocking) || self.map.count() == 1 {
-            return false;
-        }
+    pub(super) fn awaits_link(&self, share: &mut Share, row: &Row, request: Request) -> bool {
+        row.flags.has(Flag::Blocking) && self.map.count() > 1 && !self.link(share, row, request)
+    }
+
+    /// Gives a connection the link that its command needs, and says whether that may be planned.
+    fn link(&self, share: &mut Share, row: &Row, (frame, end): Request) -> bool {
         let args = self.round.words.args(frame, &share.client.input.bytes);
-        let shards =
-            if demand.is_whole { row.shards_of_keys(args, self.map) } else { demand.shards };
-        let Some(terms) = Self::terms_of(row, args, shards) else { return false };
+        let Some(terms) = Self::terms_of(row, args, row.shards_of_keys(args, self.map)) else {
+            return true;
+        };
         let link = match &mut *share.link {
             Some(link) if link.terms == terms => link,
             other => other
                 .insert(self.server.links.add(terms, share.session.caller.recipient.core).into()),
         };
-        let request = &share.client.input.bytes[share.client.end..end];
         let is_in_force = link.is_in_force();
-        link.request.clear();
-        if is_in_force && request.len() <= SHORT_REQUEST && !row.may_wake {
-            link.request.extend_from_slice(request);
+        if is_in_force && !row.may_wake {
+            link.remember(&share.client.input.bytes[share.client.end..end]);
         }
-        !is_in_force
+        is_in_force
     }
 
     /// `None` if the command cannot block, or any write to one of its keys can serve it.
@@ -91,22 +120,12 @@ impl Planner<'_> {
             row.group != Group::Stream
                 || args.into_iter().any(|it| it.eq_ignore_ascii_case(b"BLOCK"))
         };
-        if !(shards.len() > 1 || is_move) || !may_block() {
+        if !(shards.has_several() || is_move) || !may_block() {
             return None;
         }
         let mut keys = SmallVec::new();
         row.find_keys(args, |at, _| keys.push(hash::of(args.at(at)))).ok()?;
         let destination = is_move.then(|| keys.pop()).flatten().filter(|it| !keys.contains(it));
         Some(Terms { keys, destination, shards })
-    }
-}
-
-impl Share<'_> {
-    /// Present if its next request, which goes up to `end`, is one whose link is in force already.
-    #[inline]
-    pub(super) fn demand_of_repeat(&self, end: usize) -> Option<Demand> {
-        let link = self.link.as_ref()?;
-        let is_repeat = link.request == self.client.input.bytes[self.client.end..end];
-        is_repeat.then(|| Demand::sure(link.terms.shards))
     }
 }

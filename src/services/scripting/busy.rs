@@ -26,7 +26,7 @@ enum Fate {
 
 impl ScriptRun {
     pub fn new(purpose: Purpose, name: &[u8], command: Args, started: MonoMillis) -> Self {
-        let (name, command) = (name.into(), command.collect());
+        let (name, command) = (name.into(), command.into());
         Self { purpose, name, command, started, fate: OnceLock::new() }
     }
 
