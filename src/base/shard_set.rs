@@ -1,5 +1,6 @@
 //! Shard numbers and sets of them.
 
+use std::hint::cold_path;
 use std::ops::{BitOr, BitOrAssign};
 
 /// A shard, and equally the core that is its home.
@@ -27,7 +28,7 @@ impl ShardId {
     }
 }
 
-/// A set of shards.
+/// A set of shards. Few servers have over 64, so what only they need is kept out of line.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ShardSet([u64; ShardId::LIMIT / 64]);
 
@@ -35,6 +36,10 @@ impl ShardSet {
     #[inline]
     pub fn of(shard: ShardId) -> Self {
         let (word, bit) = shard.word_and_bit();
+        if word == 0 {
+            return Self([bit, 0, 0, 0]);
+        }
+        cold_path();
         Self(std::array::from_fn(|at| if at == word { bit } else { 0 }))
     }
 
@@ -75,24 +80,32 @@ impl ShardSet {
     #[inline]
     pub fn len(&self) -> usize {
         let count = |word: &u64| word.count_ones() as usize;
-        match &self.0 {
-            [first, 0, 0, 0] => count(first),
-            words => words.iter().map(count).sum(),
-        }
+        self.only_word().map_or_else(|| self.0.iter().map(count).sum(), |word| count(&word))
     }
 
     /// Quicker than counting, for which baseline x86-64 has no instruction.
     #[inline]
     pub fn has_several(&self) -> bool {
-        match self.0 {
-            [first, 0, 0, 0] => first & first.wrapping_sub(1) != 0,
-            _ => self.iter().nth(1).is_some(),
+        self.only_word().map_or_else(|| self.len() > 1, |word| word & word.wrapping_sub(1) != 0)
+    }
+
+    #[inline]
+    fn only_word(&self) -> Option<u64> {
+        let [first, second, third, fourth] = self.0;
+        if second | third | fourth != 0 {
+            cold_path();
+            return None;
         }
+        Some(first)
     }
 
     #[inline]
     pub fn first(&self) -> Option<ShardId> {
-        self.iter().next()
+        if self.0[0] == 0 {
+            cold_path();
+            return self.iter().next();
+        }
+        Some(ShardId(self.0[0].trailing_zeros() as u8))
     }
 
     #[inline]
@@ -109,6 +122,7 @@ impl ShardSet {
                 if second | third | fourth == 0 {
                     return None;
                 }
+                cold_path();
                 (word, second, third, fourth, base) = (second, third, fourth, 0, base + 64);
             }
             let bit = word.trailing_zeros() as u8;

@@ -1,6 +1,7 @@
 //! A round's effects, put in order by the core that finishes it, and its records in the journal.
 
 use std::ops::Range;
+use std::sync::MutexGuard;
 
 use smallvec::SmallVec;
 
@@ -9,7 +10,7 @@ use crate::base::sync::lock;
 use crate::base::{Clock, ShardSet};
 use crate::engine::journal::{Batch, Journal, Mark, Reach, Record};
 use crate::engine::keyspace::{Effect, Effects, Rank};
-use crate::engine::plan::{Assembly, Round};
+use crate::engine::plan::{Assembly, Results, Round};
 use crate::storage::heap::Exemption;
 
 /// About how much more memory effects take while they are sorted and passed on.
@@ -29,12 +30,12 @@ pub fn assemble(round: &Round) {
     let has_effects = |it: &Effects| !it.list.is_empty() || it.exemption.bytes() > 0;
     let sources = round.all_results().map(lock).filter(|results| has_effects(&results.effects));
     let mut sources = SmallVec::<[_; 8]>::from_iter(sources);
-    let Assembly { before_marks, batch, others, exemption, .. } = &mut *lock(&round.assembly);
+    let assembly = &mut *lock(&round.assembly);
+    let Assembly { others, exemption, .. } = assembly;
     let for_victims = sources.iter().map(|results| results.effects.exemption.bytes());
     *exemption = Exemption::of(COPIES_OF_EFFECTS * for_victims.sum::<usize>());
     let journalled = sources.iter().filter(|it| it.effects.journal_on);
     let mut places = Vec::with_capacity(journalled.map(|it| it.effects.list.len()).sum());
-    // Each with how many records came before it.
     let mut marks = Vec::new();
     for (source, results) in (0..).zip(&mut sources) {
         for (rank, effect) in results.effects.list.drain(..) {
@@ -48,13 +49,28 @@ pub fn assemble(round: &Round) {
         }
     }
     others.append(&mut lock(&round.local_effects).list);
+    if !injected(Fault::EffectsInRunOrder) && !others.is_sorted_by_key(|(rank, _)| *rank) {
+        others.sort_by_key(|(rank, _)| *rank);
+    }
+    if !(places.is_empty() && marks.is_empty()) {
+        join_records(round, &sources, (places, marks), assembly);
+    }
+}
+
+/// Each mark comes with how many of the `places` were found before it.
+#[inline(never)]
+fn join_records(
+    #[cfg_attr(not(test), expect(unused_variables))] round: &Round,
+    sources: &[MutexGuard<Results>],
+    (mut places, marks): (Vec<Place>, Vec<(Rank, usize, Mark)>),
+    Assembly { before_marks, batch, .. }: &mut Assembly,
+) {
     let places_before = |(rank, found, _): &(Rank, usize, Mark)| {
         places.iter().enumerate().filter(|(at, place)| (place.rank, at) < (*rank, found)).count()
     };
     let ends = Vec::from_iter(marks.iter().map(places_before));
     if !injected(Fault::EffectsInRunOrder) {
         places.sort_by_key(|place| place.rank);
-        others.sort_by_key(|(rank, _)| *rank);
     }
 
     let record = |place: &Place| {
@@ -83,7 +99,10 @@ pub(super) fn add_to_journal(
     journal: &Journal,
     clock: &dyn Clock,
 ) -> ShardSet {
-    let mut cores = ShardSet::default();
+    let (mut cores, has_marks) = (ShardSet::default(), !assembly.before_marks.is_empty());
+    if !(has_marks || round.basis.keeps_journal() || round.relay.is_some()) {
+        return cores;
+    }
     let time = round.basis.config.aof_timestamp_enabled.then(|| clock.unix_millis());
     let mut append = |batch: &Batch, is_last: bool| {
         journal.extend(position + u64::from(is_last), |buffers| {
@@ -96,18 +115,15 @@ pub(super) fn add_to_journal(
             }
         })
     };
-    let has_marks = !assembly.before_marks.is_empty();
     for (batch, Mark(act)) in assembly.before_marks.drain(..) {
         append(&batch, false);
         act(journal);
     }
-    if has_marks || round.basis.keeps_journal() || round.relay.is_some() {
-        let written = append(&assembly.batch, true);
-        _ = round.written.set(written);
-        // With nothing for the file it is released at once, and a read may be waiting for that.
-        if round.basis.config.appendonly && written.aof <= journal.release.offset() {
-            cores |= journal.release.take_sleepers();
-        }
+    let written = append(&assembly.batch, true);
+    _ = round.written.set(written);
+    // With nothing for the file it is released at once, and a read may be waiting for that.
+    if round.basis.config.appendonly && written.aof <= journal.release.offset() {
+        cores |= journal.release.take_sleepers();
     }
     // A mark may drop replicas, which `append` has seen before it, or add them.
     if has_marks {

@@ -97,10 +97,11 @@ impl CommitStage {
     /// Says which cores have been sent something.
     pub fn post(&self, mut deliveries: Deliveries) -> ShardSet {
         deliveries.sort_by_key(Delivery::core);
-        let cores: ShardSet = deliveries.iter().map(Delivery::core).collect();
-        let mut queued = deliveries.into_iter().peekable();
-        for core in cores.iter() {
-            self.inbox(core).post(std::iter::from_fn(|| queued.next_if(|it| it.core() == core)));
+        let (mut queued, mut cores) = (deliveries.into_iter(), ShardSet::default());
+        while let Some(core) = queued.as_slice().first().map(Delivery::core) {
+            let count = queued.as_slice().iter().take_while(|it| it.core() == core).count();
+            self.inbox(core).post(queued.by_ref().take(count));
+            cores.insert(core);
         }
         cores
     }
@@ -116,7 +117,7 @@ impl CommitStage {
         let mut exemption = std::mem::take(&mut assembly.exemption);
         assembly.has_evictions = exemption.bytes() > 0;
         let (mut deliveries, mut writers) = (Deliveries::new(), Vec::new());
-        let mut prefixes = PrefixChanges::default();
+        let mut prefixes = None::<PrefixChanges>;
         for (rank, effect) in assembly.others.drain(..) {
             match effect {
                 Effect::Journal { .. } | Effect::Mark(_) => {
@@ -124,7 +125,7 @@ impl CommitStage {
                 }
                 Effect::PrefixChange(change) => {
                     writers.extend(change.writer.filter(|id| change.group.reaches_beyond(*id)));
-                    prefixes.add(change);
+                    prefixes.get_or_insert_default().add(change);
                 }
                 Effect::Notify(recipient, notice) => {
                     if let Notice::Invalidate(invalidation) = &notice {
@@ -142,7 +143,7 @@ impl CommitStage {
             }
         }
         let others = deliveries.len();
-        prefixes.deliver(&mut deliveries);
+        prefixes.into_iter().for_each(|prefixes| prefixes.deliver(&mut deliveries));
         if exemption.bytes() > 0 {
             exemption.add(deliveries[others..].iter().map(Delivery::invalidation_bytes).sum());
             let cores: ShardSet = deliveries.iter().map(Delivery::core).collect();

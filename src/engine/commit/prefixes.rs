@@ -29,9 +29,6 @@ impl PrefixChanges {
     }
 
     pub fn deliver(self, deliveries: &mut Deliveries) {
-        if self.batches.is_empty() {
-            return;
-        }
         let mut batches = Vec::from_iter(self.batches.into_values());
         batches.sort_by(|one, other| one.group.prefix.cmp(&other.group.prefix));
         batches.into_iter().for_each(|batch| batch.deliver(deliveries));

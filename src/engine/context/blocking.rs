@@ -161,9 +161,7 @@ impl ServerCtx<'_> {
         let mut from = 0;
         loop {
             self.db.select(db);
-            self.db.set_planned_key(Some(planned));
-            let kind = self.db.peek_entry(key).ok().flatten().map(Entry::kind);
-            self.db.set_planned_key(None);
+            let kind = self.db.peek_at(key, (shard, planned.hash)).map(Entry::kind);
             let Some((index, waiter)) = self.waiters_on(shard).next_candidate(db, key, kind, from)
             else {
                 return;
@@ -202,7 +200,7 @@ impl ServerCtx<'_> {
             Some(slot) => self.call_if_present(slot, row, args),
             None => self.call(row, args),
         };
-        self.db.set_planned_key(None);
+        self.db.forget_planned_key();
         let reply = self.reply.split_off(start);
         let is_over = !matches!(outcome, Ok(Outcome::Blocked(_)));
         if is_over {

@@ -1,6 +1,6 @@
 //! The blocked commands that wait on one shard's keys, first come first.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ struct Queue {
 pub struct Waiters {
     queues: Slab<Queue>,
     /// Their indexes by database, then key. A database with none has no entry.
-    indexes: Map<usize, Map<Arc<[u8]>, u32>>,
+    indexes: BTreeMap<usize, Map<Arc<[u8]>, u32>>,
     /// Those whose first key is here, by client id.
     pub by_client: Map<u64, Arc<Waiter>>,
     ready: VecDeque<Ready>,
@@ -115,12 +115,14 @@ impl Waiters {
 
     /// The index of a key's queue, which is made if need be. A waiter must then join it.
     pub fn open(&mut self, db: usize, key: &[u8]) -> u32 {
-        let indexes = self.indexes.entry(db).or_default();
-        indexes.get(key).copied().unwrap_or_else(|| {
-            let (key, waiting) = (Arc::<[u8]>::from(key), VecDeque::new());
-            let queue = Queue { db, key: Arc::clone(&key), waiting, changes: 0, until_deleted: 0 };
-            *indexes.entry(key).or_insert(self.queues.insert(queue) as u32)
-        })
+        self.index_of(db, key).map_or_else(|| self.add_queue(db, key.into()), |it| it as u32)
+    }
+
+    #[inline(never)]
+    fn add_queue(&mut self, db: usize, key: Arc<[u8]>) -> u32 {
+        let place = self.indexes.entry(db).or_default().entry(Arc::clone(&key));
+        let queue = Queue { db, key, waiting: VecDeque::new(), changes: 0, until_deleted: 0 };
+        *place.or_insert(self.queues.insert(queue) as u32)
     }
 
     pub fn join(&mut self, index: u32, waiter: &Arc<Waiter>) {
@@ -137,7 +139,8 @@ impl Waiters {
     pub fn leave(&mut self, index: u32, waiter: &Arc<Waiter>) {
         let Some(queue) = self.queues.get_mut(index as usize) else { return };
         if let Some(place) = queue.waiting.iter().position(|(one, _)| Arc::ptr_eq(one, waiter)) {
-            queue.waiting.remove(place);
+            // The first is nearly always the one, and `remove` does not count on that.
+            _ = if place == 0 { queue.waiting.pop_front() } else { queue.waiting.remove(place) };
             queue.until_deleted -= usize::from(waiter.until_deleted);
             self.queues_until_deleted -=
                 usize::from(waiter.until_deleted && queue.until_deleted == 0);
@@ -231,6 +234,7 @@ impl Waiters {
         self.index_of(db, key).map(|index| &mut self.queues[index])
     }
 
+    #[inline(never)]
     fn index_of(&self, db: usize, key: &[u8]) -> Option<usize> {
         self.indexes.get(&db)?.get(key).map(|index| *index as usize)
     }

@@ -156,9 +156,12 @@ impl OwnedArgs {
 impl From<Args<'_>> for OwnedArgs {
     /// Words that lie close together are copied in one piece, with what stands between them.
     fn from(args: Args) -> Self {
-        let start = args.spans.iter().map(|span| span.start).min().unwrap_or(0);
-        let end = args.spans.iter().map(|span| span.end).max().unwrap_or(0);
-        match &args.buffer[start as usize..end as usize] {
+        let cover = |all: Span, one: Span| Span {
+            start: all.start.min(one.start),
+            end: all.end.max(one.end),
+        };
+        let all @ Span { start, .. } = args.spans.iter().copied().reduce(cover).unwrap_or_default();
+        match all.of(args.buffer) {
             piece if piece.len() > INLINE_LEN => args.collect(),
             piece => {
                 let moved = |span: &Span| Span { start: span.start - start, end: span.end - start };

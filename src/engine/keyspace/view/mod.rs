@@ -136,10 +136,10 @@ impl<'a> Keyspace<'a> {
         (self.wrote, self.recorded) = (false, false);
     }
 
-    /// Replaces the key whose place is known, which must be done before its bytes are freed.
+    /// This must be done before its bytes are freed.
     #[inline]
-    pub fn set_planned_key(&mut self, planned: Option<PlannedKey>) {
-        self.planned = planned;
+    pub fn forget_planned_key(&mut self) {
+        self.planned = None;
     }
 
     /// The time of the whole round.
@@ -230,6 +230,12 @@ impl<'a> Keyspace<'a> {
     /// Call [`Self::read`] or the like on each of them first.
     pub fn peek_entry(&self, key: &[u8]) -> Result<Option<&Entry>, KeyError> {
         Ok(self.stored_entry(key)?.filter(|entry| !self.has_expired(entry)))
+    }
+
+    /// As [`Self::peek_entry`], for a key whose shard and hash are known.
+    pub fn peek_at(&self, key: &[u8], (shard, hash): (ShardId, u64)) -> Option<&Entry> {
+        let keys = self.table_in(shard, self.db)?;
+        Some(keys.at(keys.find(hash, key)?)).filter(|entry| !self.has_expired(entry))
     }
 
     /// What the table has, even if it has expired.
