@@ -65,6 +65,11 @@ impl ServerCtx<'_> {
         self.pending.as_ref().is_some_and(|pending| !pending.lacked.is_empty())
     }
 
+    /// For a script that has failed its trial, but ends there with nothing to undo.
+    pub fn let_trial_stand(&mut self) {
+        self.pending.iter_mut().for_each(|pending| pending.lacked = ShardSet::default());
+    }
+
     /// Adds to the statistics of commands, unless a trial is undone.
     #[inline]
     pub fn count(&mut self, count: Count) {

@@ -36,7 +36,7 @@ impl ScriptRun {
     }
 
     /// False if it has written.
-    pub fn kill(&self) -> bool {
+    fn kill(&self) -> bool {
         *self.fate.get_or_init(|| Fate::Killed) == Fate::Killed
     }
 
@@ -80,6 +80,11 @@ impl Busy {
         let mut runs = lock(&self.runs);
         runs.retain(|other| !Arc::ptr_eq(other, run));
         self.is_set.store(!runs.is_empty(), Ordering::Release);
+    }
+
+    /// Ends all that it can, and says whether there were any. One that has left is not killed.
+    pub fn kill(&self, purpose: Purpose) -> bool {
+        lock(&self.runs).iter().filter(|run| run.purpose == purpose && run.kill()).count() > 0
     }
 
     pub fn runs(&self) -> Vec<Arc<ScriptRun>> {

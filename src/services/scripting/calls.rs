@@ -15,7 +15,7 @@ use crate::engine::prelude::*;
 use crate::engine::session::Session;
 use crate::protocol::spec::{Category, Flag};
 use crate::services::scripting::interpreter::{
-    CallOptions, ErrorText, Handle, Invocation, JsonSettings, Purpose, Server, Traces, Vm,
+    CallOptions, ErrorText, Handle, Invocation, JsonSettings, KILLED, Purpose, Server, Traces, Vm,
 };
 use crate::storage::table::Position;
 
@@ -66,13 +66,24 @@ pub(super) fn run_script(
     let slot = ctx.slot_of_script(call.invocation.keys);
     let (has_written, watch, busy, generator) = Default::default();
     let mut run = Run { ctx, call, slot, footprint, has_written, watch, busy, generator };
-    let has_failed = vm.run(call.function, &call.invocation, &mut run, replies);
+    let start = replies.position();
+    let mut has_failed = vm.run(call.function, &call.invocation, &mut run, replies);
     run.leave(&vm.traces());
     let Run { busy, footprint, .. } = run;
+    if let Some(busy) = &busy {
+        ctx.service::<Scripts>().busy.leave(busy);
+        // Another core may have killed it since it last looked. It has not written, and is not retried.
+        if busy.is_killed() && (!has_failed || ctx.has_trial_failed()) {
+            ctx.let_trial_stand();
+            replies.truncate(start);
+            replies.error(KILLED);
+            ctx.count(Count::Error(KILLED.as_bytes().into()));
+            has_failed = true;
+        }
+    }
     if !ctx.has_trial_failed() {
         call.shard_use.note_end(busy.is_none());
     }
-    busy.inspect(|busy| ctx.service::<Scripts>().busy.leave(busy));
     footprint.into_iter().for_each(|footprint| footprint.end(ctx, call.shard_use));
     ctx.reply.clear();
     std::mem::swap(ctx.reply, replies);
@@ -159,7 +170,7 @@ impl Run<'_, '_> {
             self.ctx.route_call(row, args, crosses_slots, &mut self.slot)?;
         }
         if is_write && self.busy.as_ref().is_some_and(|busy| !busy.begin_writing()) {
-            return Err(CmdError::Text("ERR Script killed by user with SCRIPT KILL..."));
+            return Err(CmdError::Text(KILLED));
         }
         self.has_written |= is_write;
         Ok(())

@@ -51,6 +51,24 @@ fn every_kind_of_loop_can_be_killed() {
 }
 
 #[test]
+fn a_script_that_is_killed_from_another_core_neither_returns_nor_begins_again() {
+    // It is busy before the search, in which it cannot notice that it has been killed.
+    let start_of_script = "local began = os.clock() while os.clock() - began < 0.02 do end \
+        string.find(string.rep('a', 200), 'a-a-a-b')";
+    for end in ["redis.call('SET', ARGV[1], 1)", "redis.pcall('SET', KEYS[1], 1) return 1"] {
+        let server = Server::start(Setup::shards(4), &["--busy-reply-threshold", "1"]);
+        let mut killer = server.connect();
+        let mut runner =
+            start(&server, &["EVAL", &format!("{start_of_script} {end}"), "1", "a", "b"]);
+        std::thread::sleep(std::time::Duration::from_millis(40));
+        let is_killed = killer.run("SCRIPT KILL") == Value::ok();
+        let has_failed = Pattern::parse("-ERR Script killed by user ...").matches(&runner.read());
+        assert_eq!(has_failed, is_killed, "{end}");
+        assert_eq!(killer.run("DBSIZE"), Value::Integer((!is_killed).into()), "{end}");
+    }
+}
+
+#[test]
 fn a_busy_trial_does_not_begin_again_for_its_number_of_calls() {
     let server = Server::start(Setup::shards(4), &["--busy-reply-threshold", "1"]);
     let script = "for i = 1, 250000 do redis.call('GET', KEYS[1] .. '') end return 1";

@@ -3,11 +3,9 @@
 mod eval;
 mod function;
 
-use std::sync::Arc;
-
 use crate::commands::prelude::*;
+use crate::services::scripting::Scripts;
 use crate::services::scripting::interpreter::Purpose;
-use crate::services::scripting::{ScriptRun, Scripts};
 
 pub const FAMILY: &Family = &[eval::COMMANDS, function::COMMANDS];
 
@@ -24,12 +22,12 @@ fn split_arguments(args: Args, count: i64) -> CmdResult<(Args, Args)> {
 
 /// `SCRIPT KILL` and `FUNCTION KILL`. Of several busy scripts, it ends all that it can.
 fn kill(ctx: &mut ServerCtx, purpose: Purpose) -> CmdResult<Outcome> {
+    if ctx.service::<Scripts>().busy.kill(purpose) {
+        return ctx.ok();
+    }
     let runs = ctx.service::<Scripts>().busy.runs();
-    let is_meant = |run: &&Arc<ScriptRun>| run.purpose == purpose;
     if runs.is_empty() {
         return Err(CmdError::Text("NOTBUSY No scripts in execution right now."));
-    } else if runs.iter().filter(is_meant).filter(|run| run.kill()).count() > 0 {
-        return ctx.ok();
     }
     Err(match runs.iter().any(|run| run.has_written()) {
         true => CmdError::Text(

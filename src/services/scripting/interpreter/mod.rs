@@ -23,7 +23,7 @@ use sha1::{Digest as _, Sha1};
 
 pub use self::json::{DEFAULT_JSON_SETTINGS, JsonSettings};
 pub use self::lua::Handle;
-pub use self::vm::{Invocation, Vm};
+pub use self::vm::{Invocation, KILLED, Vm};
 use crate::protocol::resp::{Args, Protocol, Replies, Span};
 
 /// The most that one interpreter may allocate, and the most that a script may encode or return.

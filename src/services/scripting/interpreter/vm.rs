@@ -18,6 +18,8 @@ const LOADING_GLOBALS: Index = 5;
 /// Lua collects only while it allocates, so a collection is forced after this much growth.
 const GARBAGE_ALLOWANCE: usize = 8 << 20;
 
+pub const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
+
 pub struct Invocation<'a> {
     /// The digest of a script, or the name of a function.
     pub name: &'a [u8],
@@ -234,7 +236,7 @@ fn describe_error(lua: &Lua, failure: Failure) -> (Vec<u8>, bool) {
 fn write_failure(lua: &Lua, failure: Option<Failure>, name: &[u8], reply: &mut Replies) {
     let (mut text, is_counted) = match (lua.state().is_stopped.take(), failure) {
         (false, Some(failure)) => describe_error(lua, failure),
-        _ => (b"ERR Script killed by user with SCRIPT KILL...".into(), false),
+        _ => (KILLED.into(), false),
     };
     if let Some((source, line)) = lua.state().location.take() {
         text.extend([b" script: ", name, b", on ", &source].concat());
