@@ -22,6 +22,8 @@ pub struct Script {
     facts: ScriptFacts,
     pub shard_use: ShardUse,
     is_cached: AtomicBool,
+    /// Until then it is known only by its source, since the run that brought it may yet be undone.
+    is_published: AtomicBool,
     /// Twice the count of insertions at its own, and one more at a later use.
     last_use: AtomicU64,
     insertions: Arc<AtomicU64>,
@@ -32,6 +34,15 @@ impl Script {
     pub fn facts(&self) -> ScriptFacts {
         let (is_wide, ends_in_time) = (self.shard_use.is_wide(), self.shard_use.ends_in_time());
         ScriptFacts { is_wide, ends_in_time, ..self.facts }
+    }
+
+    #[inline]
+    pub fn is_published(&self) -> bool {
+        self.is_published.load(Relaxed)
+    }
+
+    pub fn publish(&self) {
+        self.is_published.store(true, Relaxed);
     }
 
     /// It writes only once between insertions, so cores that share a script do not contend.
@@ -91,13 +102,15 @@ impl Cache {
         self.scripts.values()
     }
 
-    pub fn get(&self, digest: &Digest) -> Option<Arc<Script>> {
-        self.scripts.get(digest).cloned()
+    /// `digest` is that of `reference`.
+    pub fn get(&self, digest: &Digest, reference: Reference) -> Option<Arc<Script>> {
+        let is_source = matches!(reference, Reference::Source(_));
+        self.scripts.get(digest).filter(|script| is_source || script.is_published()).cloned()
     }
 
     /// Adds a script that compiles, until it is the least recently used of too many.
     pub fn add(&mut self, digest: Digest, source: &[u8], facts: ScriptFacts) -> Arc<Script> {
-        if let Some(known) = self.get(&digest) {
+        if let Some(known) = self.get(&digest, Reference::Source(source)) {
             return known;
         }
         let script = Arc::new(Script {
@@ -106,6 +119,7 @@ impl Cache {
             facts,
             shard_use: ShardUse::default(),
             is_cached: true.into(),
+            is_published: false.into(),
             last_use: (2 * (self.insertions.fetch_add(1, Relaxed) + 1)).into(),
             insertions: Arc::clone(&self.insertions),
         });

@@ -29,7 +29,8 @@ impl ScriptingHooks for Scripts {
         let reference = if is_source { Reference::Source(word) } else { Reference::Digest(word) };
         let mut routes = lock(&self.per_shard[core.index()].routes);
         let from_cache = |(): &mut ()| {
-            let cached = reference.digest().and_then(|digest| lock(&self.cache).get(&digest));
+            let cached =
+                reference.digest().and_then(|digest| lock(&self.cache).get(&digest, reference));
             cached.map(|script| (script, ())).ok_or(())
         };
         match routes.find(reference, &mut (), from_cache, |(), ()| {}) {

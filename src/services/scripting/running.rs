@@ -30,6 +30,10 @@ pub fn run_eval(
     };
     let (script, function) = compiled.find(reference, vm, prepare, Vm::release)?;
     script.touch();
+    if !script.is_published() {
+        let script = Arc::clone(script);
+        ctx.do_once(move |_| script.publish());
+    }
     let (purpose, invocation) =
         (Purpose::Eval, Invocation { name: &script.digest, keys, arguments });
     let (facts, shard_use) = (script.facts(), &script.shard_use);
@@ -73,6 +77,7 @@ pub fn load_script(ctx: &mut ServerCtx, source: &[u8]) -> CmdResult<Digest> {
     vm.release(function);
     own.vm_bytes[Purpose::Eval as usize].set(vm.used_bytes() as u64);
     lock(&ctx.service::<Scripts>().cache).pin(&script)?;
+    script.publish();
     Ok(script.digest)
 }
 
@@ -111,7 +116,7 @@ pub fn publish_libraries<'n>(
 fn compile(vm: &mut Vm, reference: Reference, ctx: &ServerCtx) -> CmdResult<(Arc<Script>, Handle)> {
     let (cache, digest) = (&ctx.service::<Scripts>().cache, reference.digest().ok_or(NO_SCRIPT)?);
     let mut compile = |source: &[u8]| vm.compile(header::body(source)).map_err(CmdError::Built);
-    let cached = lock(cache).get(&digest);
+    let cached = lock(cache).get(&digest, reference);
     match (&cached, reference) {
         (Some(script), _) => Ok((Arc::clone(script), compile(&script.source)?)),
         (None, Reference::Digest(_)) => Err(NO_SCRIPT),

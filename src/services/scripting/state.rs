@@ -66,7 +66,8 @@ impl Scripts {
 
     /// Whether the script with this SHA-1 is cached.
     pub fn has(&self, digest: &[u8]) -> bool {
-        Reference::Digest(digest).digest().is_some_and(|it| lock(&self.cache).get(&it).is_some())
+        let reference = Reference::Digest(digest);
+        reference.digest().is_some_and(|it| lock(&self.cache).get(&it, reference).is_some())
     }
 
     /// Empties the cache, and says how many scripts it had.

@@ -1,6 +1,6 @@
 //! Scripts that reach for a shard which they were not given, and so run more than once.
 
-use crate::support::{Server, Setup, Transcript};
+use crate::support::{Server, Setup, Transcript, Value};
 
 /// Each key is on another of the 32 shards.
 fn on_many_shards(text: &str) -> Server {
@@ -85,6 +85,21 @@ fn a_pipeline_and_a_transaction_go_on_after_a_retry() {
         INFO stats => ~"*slotwise_all_shard_transactions:0\r\nslotwise_all_shard_scripts:0\r\n*"
         "##,
     );
+}
+
+#[test]
+fn a_digest_is_unknown_until_the_run_that_brings_its_script_stands() {
+    let server = Server::start(Setup::shards(32), &[]);
+    let [mut bringer, mut other] = [(); 2].map(|()| server.connect());
+    for round in 0..30 {
+        let key = format!("counter{round}");
+        let script =
+            format!("for i = 1, 20000 do end return redis.call('INCR', ARGV[1]) --{round}");
+        let digest = other.call(&["EVAL", "return redis.sha1hex(ARGV[1])", "0", &script]);
+        bringer.send(&["EVAL", &script, "1", "a", &key]);
+        while matches!(other.call(&["EVALSHA", digest.text(), "1", &key, &key]), Value::Error(_)) {}
+        assert_eq!(bringer.read(), Value::Integer(1));
+    }
 }
 
 #[test]
