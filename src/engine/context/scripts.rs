@@ -19,14 +19,14 @@ pub struct Demand {
     pub is_trial: bool,
     /// It may serve waiters, which need its shards together.
     pub is_whole: bool,
-    /// It may never end, and what shared its step could then not even be answered `BUSY`.
-    pub is_alone: bool,
+    /// Other connections are then kept out of its round, where they could not be answered `BUSY`.
+    pub may_never_end: bool,
 }
 
 impl Demand {
     #[inline]
     pub fn sure(shards: ShardSet) -> Self {
-        Self { shards, is_trial: false, is_whole: false, is_alone: false }
+        Self { shards, is_trial: false, is_whole: false, may_never_end: false }
     }
 }
 
@@ -55,7 +55,7 @@ impl ServerState {
         let (may_change, core) =
             (is_function && session.transaction.is_some(), session.caller.recipient.core);
         let facts = self.facts(row, args, core, basis);
-        let is_alone = !(session.caller.is_trusted || facts.is_some_and(|it| it.ends_in_time));
+        let may_never_end = !(session.caller.is_trusted || facts.is_some_and(|it| it.ends_in_time));
         if map.count() > 1
             && let Some(facts) = facts
             && let Ok(keys) = KeySpec::counted(2, &[]).positions(args)
@@ -66,10 +66,10 @@ impl ServerState {
                 let own = (keys.len() == 0).then_some(core);
                 let shards = keys.map(|at| map.shard_of(args.at(at))).chain(own).collect();
                 let is_trial = is_trial && !injected(Fault::ScriptTrustsKeys);
-                return Demand { is_trial, is_alone, ..Demand::sure(shards) };
+                return Demand { is_trial, may_never_end, ..Demand::sure(shards) };
             }
         }
-        Demand { is_alone, ..Demand::sure(map.all()) }
+        Demand { may_never_end, ..Demand::sure(map.all()) }
     }
 
     #[inline]

@@ -1,6 +1,5 @@
 //! Parses one connection's requests and puts each in its class.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -11,9 +10,7 @@ use crate::base::{ShardId, ShardMap, ShardSet};
 use crate::control::Control;
 use crate::engine::admission::Admission;
 use crate::engine::basis::PauseScope;
-use crate::engine::context::{
-    Conditions, Demand, ExclusiveTask, Names, Route, ServerState, WaiterTask,
-};
+use crate::engine::context::{Conditions, Demand, ExclusiveTask, Names, ServerState, WaiterTask};
 use crate::engine::host::Host;
 use crate::engine::keyspace::{Rank, Waiter};
 use crate::engine::links::Link;
@@ -101,16 +98,8 @@ pub struct Planner<'a> {
     pub(super) outlook: Outlook,
     /// It has a command that must be alone.
     closed: bool,
-    kind: Cell<Option<RoundKind>>,
-}
-
-/// A round has only one of these. A script that never ends keeps its whole round, and that must not
-/// take in a health check or the `SCRIPT KILL` that would end it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum RoundKind {
-    Scripts,
-    /// Connections that begin with a local command.
-    LocalCommands,
+    /// It has a script that keeps other connections out.
+    is_reserved: bool,
 }
 
 /// The connection that is being planned.
@@ -148,12 +137,12 @@ impl<'a> Planner<'a> {
         let map = round.basis.config.shard_map(round.steps.shard_count());
         round.conditions =
             Backlog::applied_to(outlook.backlog, Conditions::now(&round.basis, server, host));
-        Self { round, server, host, map, outlook, closed: false, kind: Cell::default() }
+        Self { round, server, host, map, outlook, closed: false, is_reserved: false }
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.closed || self.round.size >= ROUND_SIZE
+        self.closed || self.is_reserved || self.round.size >= ROUND_SIZE
     }
 
     pub fn conditions(&self) -> Conditions {
@@ -281,23 +270,6 @@ impl<'a> Planner<'a> {
         self.round.clients.pop().expect("a connection has just been added").input
     }
 
-    /// Whether a command may join this round, by the rule of [`RoundKind`].
-    fn admits_kind(&self, share: &Share, row: &Row) -> bool {
-        let is_first = share.client.commands == 0 && !row.is(Traits::BEGINS_TRANSACTION);
-        let kind = match row.route {
-            _ if share.session.transaction.is_some() || share.session.caller.is_trusted => {
-                return true;
-            }
-            Route::Script(_) => RoundKind::Scripts,
-            Route::Keys if row.keys.is_empty() && is_first => RoundKind::LocalCommands,
-            _ => return true,
-        };
-        if self.round.clients.is_empty() || self.kind.get().is_none() {
-            self.kind.set(Some(kind));
-        }
-        self.kind.get() == Some(kind)
-    }
-
     fn add_requests(&mut self, share: &mut Share) -> Ending {
         let Control { config, users, .. } = &*self.round.basis.control;
         let is_primary = share.session.caller.is_trusted;
@@ -381,9 +353,6 @@ impl<'a> Planner<'a> {
             };
             match row {
                 Ok(row) if share.is_alone(row) && self.round.size > 0 => return Ending::Deferred,
-                Ok(row) if !self.admits_kind(share, row) => {
-                    return if share.client.commands == 0 { Ending::Aside } else { Ending::Capped };
-                }
                 Ok(row) if share.must_defer_visit(row) => return Ending::Capped,
                 // It must know where the writes before it ended in the journal.
                 Ok(row) if row.waits_for_copies() && share.client.commands > 0 => {
@@ -418,7 +387,7 @@ impl<'a> Planner<'a> {
             if let Ok(row) = admitted
                 && !share.queues(row)
             {
-                if demand.is_alone && self.round.size > 0 {
+                if demand.may_never_end && !self.round.clients.is_empty() {
                     return Ending::Deferred;
                 } else if self.joins_backlog(share, demand.shards) {
                     return Ending::Postponed;
@@ -459,7 +428,8 @@ impl<'a> Planner<'a> {
                 }
                 Ok(row) if share.queues(row) => self.queue(share, row, frame),
                 Ok(row) => {
-                    self.closed = share.is_alone(row) || demand.is_alone;
+                    self.closed = share.is_alone(row);
+                    self.is_reserved |= demand.may_never_end;
                     if !(is_split
                         && row.is(Traits::RUNS_TRANSACTION)
                         && self.split_queue(share, row, frame))

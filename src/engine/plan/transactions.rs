@@ -59,6 +59,7 @@ impl Planner<'_> {
             all.push(row.number, args, key);
             all.shards |= demand.shards;
             all.has_trial |= demand.is_trial;
+            all.may_never_end |= demand.may_never_end;
             all.has_lasting_command |= row.flags.has(Flag::Admin)
                 || row.group == Group::Scripting && !matches!(row.route, Route::Script(_));
             if all.has_trial && all.has_lasting_command {
@@ -215,7 +216,7 @@ impl Planner<'_> {
             | Route::Script(ScriptKind::Source | ScriptKind::Digest)
                 if !row.keys.is_empty() =>
             {
-                let demand @ Demand { is_trial: false, .. } =
+                let demand @ Demand { is_trial: false, may_never_end: false, .. } =
                     self.demand_with_waiters(share, row, args)
                 else {
                     return false;

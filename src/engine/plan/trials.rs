@@ -26,12 +26,13 @@ impl Planner<'_> {
                 self.server.demand_of_script(row, args, session, &self.round.basis, self.map)
             }
             (_, Some(queued)) if row.is(Traits::RUNS_TRANSACTION) && !queued.is_spoiled => {
-                let shards = row.shards(args, session, self.map);
+                let (is_trial, may_never_end) = (queued.has_trial, queued.may_never_end);
                 // The weights of hot keys could not be taken back.
-                match queued.has_trial && self.round.conditions.weighs_keys {
-                    true => Demand::sure(self.map.all()),
-                    false => Demand { is_trial: queued.has_trial, ..Demand::sure(shards) },
-                }
+                let shards = match is_trial && self.round.conditions.weighs_keys {
+                    true => self.map.all(),
+                    false => row.shards(args, session, self.map),
+                };
+                Demand { is_trial, may_never_end, ..Demand::sure(shards) }
             }
             _ => return Demand::sure(row.shards(args, session, self.map)),
         };

@@ -29,6 +29,8 @@ pub struct Transaction {
     pub changes_session: bool,
     /// One of the commands is a script that may need more shards.
     pub has_trial: bool,
+    /// One of the commands is a script that has not been seen to end.
+    pub may_never_end: bool,
     /// One of the commands is administrative or manages scripts, and so could not be undone.
     pub has_lasting_command: bool,
 }

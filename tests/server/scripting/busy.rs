@@ -115,6 +115,17 @@ fn a_read_that_arrives_with_a_new_script_or_a_killed_one_is_answered() {
 }
 
 #[test]
+fn a_read_that_arrives_with_a_new_script_in_a_transaction_is_answered() {
+    let server = Server::start(Setup::shards(1), IMPATIENT);
+    let [mut runner, mut reader] = [(); 2].map(|()| server.connect());
+    runner.pipeline(&[&["MULTI"][..], &["EVAL", "while true do end", "1", "a"]]);
+    reader.run("CLIENT PAUSE 200");
+    runner.send(&["EXEC"]);
+    reader.run("GET a");
+    poll(|| (reader.run("SCRIPT KILL") == Value::ok()).then_some(())).unwrap();
+}
+
+#[test]
 fn a_busy_function_is_named_and_spoils_transactions() {
     let library = "#!lua name=lib\nredis.register_function('spin', function() while 1 do end end)";
     let kill = Transcript::new(
