@@ -48,7 +48,7 @@ pub struct ScriptFacts {
     pub confinement: Confinement,
     /// It is best given every shard at once.
     pub is_wide: bool,
-    /// It has run, and was not busy the last time.
+    /// It has no loop, or has run and was not busy the last time.
     pub ends_in_time: bool,
 }
 

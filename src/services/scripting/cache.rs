@@ -32,8 +32,8 @@ pub struct Script {
 impl Script {
     #[inline]
     pub fn facts(&self) -> ScriptFacts {
-        let (is_wide, ends_in_time) = (self.shard_use.is_wide(), self.shard_use.ends_in_time());
-        ScriptFacts { is_wide, ends_in_time, ..self.facts }
+        let ends_in_time = self.facts.ends_in_time || self.shard_use.ends_in_time();
+        ScriptFacts { is_wide: self.shard_use.is_wide(), ends_in_time, ..self.facts }
     }
 
     #[inline]

@@ -45,7 +45,9 @@ pub(super) fn examine(source: &[u8], names: &Names) -> CmdResult<ScriptFacts> {
     let flags = header::script_flags(source).map_err(CmdError::Built)?;
     let is_confined = is_confined(proof::calls_of_script(header::body(source)), names);
     let confinement = if is_confined { Confinement::Proved } else { Confinement::Checked };
-    Ok(ScriptFacts { flags, confinement, is_wide: false, ends_in_time: false })
+    let has = |word: &str| memchr::memmem::find(source, word.as_bytes()).is_some();
+    let may_loop = ["while", "repeat", "for", "function"].into_iter().any(has);
+    Ok(ScriptFacts { flags, confinement, is_wide: false, ends_in_time: !may_loop })
 }
 
 /// Whether a source's calls, if they are known, have a declared key wherever they have a key.
