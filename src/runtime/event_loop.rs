@@ -1,6 +1,7 @@
 //! A core's thread: sockets in, a turn, sockets out.
 
 use std::sync::Arc;
+use std::thread::yield_now;
 
 use super::driver::Driver;
 use super::machine::Machine;
@@ -32,8 +33,8 @@ pub(super) fn run<D: Driver>(
         let (now, served) = (core.router.now(), core.router.flagged_count());
         let gives_way = turns.as_mut().is_some_and(|turns| turns.gives_way(served, now));
         sockets.run_actions(&mut core.router);
-        if gives_way {
-            sockets.give_way();
+        if let Some(turns) = turns.as_ref().filter(|_| gives_way) {
+            turns.give_way(|| sockets.flush(), yield_now);
         }
         let sleeps = !gives_way && sockets.may_sleep() && core.try_sleep();
         let alarm = sleeps.then(|| sockets.fall_asleep(core.deadline()));

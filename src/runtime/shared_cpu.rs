@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::sync::{AtomicU64, Ordering};
+use crate::base::sync::Ordering::Relaxed;
+use crate::base::sync::{AtomicBool, AtomicU32, AtomicU64};
 use crate::base::{Millis, MonoMillis};
 
 /// A core that serves more in a turn gains more from keeping them in the cache.
@@ -19,17 +20,28 @@ const LONGEST_PAUSE: Millis = Millis(1000);
 
 /// One core's part in sharing a CPU.
 pub(super) struct Turns {
-    /// The cores pause together, since one that kept its slices would look like a stranger to the rest.
-    paused_until: Arc<AtomicU64>,
+    cpu: Arc<SharedCpu>,
     gave_way_at: Option<MonoMillis>,
+}
+
+/// These are hints: whatever they say, a core gives way at most three times and then goes on.
+#[derive(Default)]
+struct SharedCpu {
+    /// The cores pause together, since one that kept its slices would look like a stranger to the rest.
+    paused_until: AtomicU64,
+    /// How many have given way with their replies unsent, and how many with them sent.
+    unsent: AtomicU32,
+    sent: AtomicU32,
+    /// One has sent, and others are about to.
+    is_sending: AtomicBool,
 }
 
 impl Turns {
     /// For each core, given its CPU. One that has a CPU to itself gets none.
     pub fn for_cores(cpus: &[usize]) -> Vec<Option<Self>> {
-        let pauses = BTreeMap::from_iter(cpus.iter().map(|cpu| (cpu, Arc::<AtomicU64>::default())));
+        let shared = BTreeMap::from_iter(cpus.iter().map(|cpu| (cpu, Arc::<SharedCpu>::default())));
         let is_shared = |cpu| cpus.iter().filter(|other| *other == cpu).count() > 1;
-        let turns = |cpu| Self { paused_until: Arc::clone(&pauses[cpu]), gave_way_at: None };
+        let turns = |cpu| Self { cpu: Arc::clone(&shared[cpu]), gave_way_at: None };
         cpus.iter().map(|cpu| is_shared(cpu).then(|| turns(cpu))).collect()
     }
 
@@ -38,12 +50,32 @@ impl Turns {
     pub fn gives_way(&mut self, served: usize, now: MonoMillis) -> bool {
         if let Some(wait) = self.gave_way_at.map(|then| now - then).filter(|it| *it >= LONG_WAIT) {
             let pause = Millis(wait.0 * PAUSE_FACTOR).min(LONGEST_PAUSE);
-            self.paused_until.fetch_max((now + pause).0, Ordering::Relaxed);
+            self.cpu.paused_until.fetch_max((now + pause).0, Relaxed);
         }
-        let gives_way = (1..=FEW_CONNECTIONS).contains(&served)
-            && now.0 >= self.paused_until.load(Ordering::Relaxed);
+        let gives_way =
+            (1..=FEW_CONNECTIONS).contains(&served) && now.0 >= self.cpu.paused_until.load(Relaxed);
         self.gave_way_at = gives_way.then_some(now);
         gives_way
+    }
+
+    /// Busy cores all take their turns, and then all `send`. Waking a client costs as much as several
+    /// commands, and one that has connections to many cores is then woken only once.
+    pub fn give_way(&self, send: impl FnOnce(), mut yield_cpu: impl FnMut()) {
+        let SharedCpu { unsent, sent, is_sending, .. } = &*self.cpu;
+        if sent.load(Relaxed) > 0 {
+            unsent.fetch_add(1, Relaxed);
+            yield_cpu();
+            unsent.fetch_sub(1, Relaxed);
+        }
+        is_sending.store(unsent.load(Relaxed) > 0, Relaxed);
+        send();
+        sent.fetch_add(1, Relaxed);
+        yield_cpu();
+        // That brings it into step with the others.
+        if is_sending.load(Relaxed) {
+            yield_cpu();
+        }
+        sent.fetch_sub(1, Relaxed);
     }
 }
 
@@ -60,6 +92,18 @@ mod tests {
         };
         let served = [0, 1, FEW_CONNECTIONS, FEW_CONNECTIONS + 1];
         assert_eq!(served.map(|it| first.gives_way(it, MonoMillis(5))), [false, true, true, false]);
+    }
+
+    #[test]
+    fn replies_wait_only_for_the_turn_of_another_core_that_has_given_way() {
+        let cores = Vec::from_iter(Turns::for_cores(&[0, 0]).into_iter().flatten());
+        let events = std::cell::RefCell::new(Vec::new());
+        let note = |event| events.borrow_mut().push(event);
+        let second = || cores[1].give_way(|| note("send"), || note("yield"));
+        second();
+        assert_eq!(events.take(), ["send", "yield"]);
+        cores[0].give_way(|| {}, second);
+        assert_eq!(events.take(), ["yield", "send", "yield"]);
     }
 
     #[test]

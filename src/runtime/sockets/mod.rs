@@ -80,10 +80,9 @@ impl<D: Driver> Sockets<D> {
         }
     }
 
-    /// Sends, and lets the other cores of its CPU have a turn.
-    pub fn give_way(&mut self) {
+    /// Sends, and receives nothing.
+    pub fn flush(&mut self) {
         self.driver.flush();
-        std::thread::yield_now();
     }
 
     #[inline]
