@@ -59,11 +59,10 @@ impl ServerCtx<'_> {
             queues.push(QueueId { shard, index: self.waiters_on(shard).open(db, key) });
             shards.insert(shard);
         }
-        _ = row.find_keys(args, |index, _| {
-            if !terms.keys.contains(&index) {
-                shards.insert(map.shard_of(args.at(index)));
-            }
-        });
+        // A move also needs its destination.
+        if row.keys.len() > 1 {
+            shards |= row.shards_of_keys(args, map);
+        }
         let waiter = Arc::new(Waiter {
             caller: self.caller,
             row: row.number,

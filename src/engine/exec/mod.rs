@@ -233,14 +233,17 @@ impl Executor<'_> {
     ) -> bool {
         let Some(first) = parts.first() else { return false };
         let (mut awaits_file, mut senders_first) = (false, 0);
-        let mut prefetcher = Prefetcher::start(&ctx.db, parts);
+        // Most tails are one command, for which even starting would be a waste.
+        let mut prefetcher =
+            (IS_PLAIN || parts.len() > 1).then(|| Prefetcher::start(&ctx.db, parts));
         let mut sender = self.sender_of(first, ctx);
         let is_limited = ctx.basis.memory_limit().is_some() && ctx.conditions.pause.is_none();
         if ctx.caller.recipient.core != self.core {
             prefetch_requests(self.round, parts);
         }
         for (index, part) in parts.iter().enumerate() {
-            let guess = prefetcher.advance_to(&ctx.db, index);
+            let guess =
+                prefetcher.as_mut().map(|it| it.advance_to(&ctx.db, index)).unwrap_or_default();
             if part.caller != sender.caller {
                 awaits_file |= sender.conclude(ctx.db.effects, &parts[senders_first..index]);
                 (sender, senders_first) = (self.sender_of(part, ctx), index);
