@@ -17,7 +17,7 @@ impl Planner<'_> {
         if share.tail.is_some() {
             return;
         }
-        let Client { input, end, commands, ordered, session_before, .. } = &share.client;
+        let Client { input, end, commands, ordered, session_before, .. } = &*share.client;
         let call_offs =
             input.retry.as_ref().filter(|_| *commands == 0).map_or(0, |it| it.call_offs);
         let can_go_back = call_offs < MOST_CALL_OFFS && !share.session.caller.is_trusted;
@@ -27,10 +27,9 @@ impl Planner<'_> {
         share.way_back = (meets && can_go_back).then(|| {
             self.start_run(share, Source::Local, 0);
             let calls = self.round.local_calls.len();
-            let client = self.round.clients.len();
             let session = has_changed.then(|| Box::new(share.session.clone()));
             let run = self.round.runs.len();
-            WayBack { client, resumption, run, local_calls: calls..calls, session }
+            WayBack { client: share.index, resumption, run, local_calls: calls..calls, session }
         });
     }
 

@@ -104,7 +104,9 @@ pub struct Planner<'a> {
 
 /// The connection that is being planned.
 pub(super) struct Share<'a> {
-    pub(super) client: Client,
+    /// In [`Round::clients`], which are out of the round meanwhile.
+    pub(super) index: usize,
+    pub(super) client: &'a mut Client,
     pub(super) session: &'a mut Session,
     /// That of its last command that could block.
     pub(super) link: &'a mut Option<Box<Link>>,
@@ -195,8 +197,12 @@ impl<'a> Planner<'a> {
     ) -> Ending {
         let first_run = self.round.runs.len();
         let (end, runs, room) = (input.start, first_run..first_run, room.map(AtomicUsize::new));
-        let client = Client { token, input, end, runs, room, ..Client::default() };
-        self.round.callers.push((session.caller, self.round.clients.len()));
+        let mut clients = std::mem::take(&mut self.round.clients);
+        let index = clients.len();
+        let client = clients.push_mut(Client::default());
+        (client.token, client.input, client.end, client.runs, client.room) =
+            (token, input, end, runs, room);
+        self.round.callers.push((session.caller, index));
         let run = Run { source: Source::Local, count: 0, muted: false };
         // Behind a busy script the commit point stands still, and so would ordered replies.
         let is_ordered = (awaits_replies || session.gets_pushes())
@@ -205,6 +211,7 @@ impl<'a> Planner<'a> {
         let command_cap =
             if session.caller.is_trusted { PRIMARY_COMMANDS } else { CLIENT_COMMANDS };
         let mut share = Share {
+            index,
             client,
             session,
             link,
@@ -228,8 +235,8 @@ impl<'a> Planner<'a> {
         let relays = share.session.caller.is_trusted && share.client.end > share.client.input.start;
         if relays {
             share.note_if_settled();
-            let (client, db) = (self.round.clients.len(), share.session.caller.db);
-            self.round.relay = Some(Relayed { client, settled: share.settled, db });
+            let db = share.session.caller.db;
+            self.round.relay = Some(Relayed { client: index, settled: share.settled, db });
         }
         if relays
             || share.client.ordered > 0
@@ -242,12 +249,12 @@ impl<'a> Planner<'a> {
                 self.round.shards.insert(share.session.caller.recipient.core);
             }
         }
-        let Client { input, end, commands, .. } = &mut share.client;
+        let Client { input, end, commands, .. } = &mut *share.client;
         if *commands == 1 && *end - input.start >= LONG_WORD {
             input.shared = Some(Arc::new(std::mem::take(&mut input.bytes)));
         }
         share.client.runs.end = self.round.runs.len();
-        self.round.clients.push(share.client);
+        self.round.clients = clients;
         self.round.size += 1;
         ending
     }
@@ -387,7 +394,7 @@ impl<'a> Planner<'a> {
             if let Ok(row) = admitted
                 && !share.queues(row)
             {
-                if demand.may_never_end && !self.round.clients.is_empty() {
+                if demand.may_never_end && share.index > 0 {
                     return Ending::Deferred;
                 } else if self.joins_backlog(share, demand.shards) {
                     return Ending::Postponed;
@@ -499,7 +506,7 @@ impl<'a> Planner<'a> {
 
     /// The connection's state has changed, and its later commands are to run with the new one.
     pub(super) fn note_caller(&mut self, share: &Share) {
-        self.round.callers.push((share.session.caller, self.round.clients.len()));
+        self.round.callers.push((share.session.caller, share.index));
     }
 
     pub(super) fn next_rank(&mut self) -> Rank {

@@ -69,7 +69,7 @@ impl Planner<'_> {
         start: usize,
     ) {
         if demand.is_trial {
-            let Client { commands, ordered, .. } = share.client;
+            let Client { commands, ordered, .. } = *share.client;
             let (rank, commands) = (part.rank.command, commands - 1);
             self.round.resumptions.push(Resumption { rank, start, commands, ordered });
             (part.certainty, share.trial_shards) = (Certainty::Trial, Some(demand.shards));
