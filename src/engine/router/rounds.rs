@@ -188,7 +188,7 @@ impl Router {
     }
 
     /// Brings a connection up to date with its commands, of which the last has `returned` its session.
-    #[inline]
+    #[inline(always)]
     pub(super) fn account(&mut self, client: &mut Client, returned: Option<Session>) {
         let connection = occupant(&mut self.connections, client.token);
         client.input.start = client.end;
@@ -241,7 +241,7 @@ impl Router {
         self.check_output(token, overflowed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_back(&mut self, client: &mut Client) {
         let token = client.token;
         let connection = occupant(&mut self.connections, token);
