@@ -60,6 +60,9 @@ impl Manifest {
     fn add(&mut self, line: &[u8]) -> Result<(), &'static str> {
         let words = words::split(line).or(Err("its quotes are unbalanced"))?;
         let (pairs, []) = words.as_chunks() else { return Err("a word has no value") };
+        if pairs.iter().filter(|[name, _]| name.eq_ignore_ascii_case(b"file")).count() > 1 {
+            return Err("it has several files, and each needs a line that ends in a line feed");
+        }
         let value = |key: &[u8]| {
             let pair = pairs.iter().rfind(|[name, _]| name.eq_ignore_ascii_case(key));
             pair.map(|[_, value]| &value[..]).ok_or("it needs a file, a seq and a type")
@@ -129,6 +132,7 @@ mod tests {
             ("file x seq 3 type b", "already"),
             ("file x seq 3 type z", "b, h or i"),
             ("file x seq 3", "needs"),
+            ("file x seq 3 type i\rfile y seq 4 type i", "several files"),
             ("file x seq 3 type", "no value"),
             ("file \"x seq 3 type i", "quotes"),
         ] {
