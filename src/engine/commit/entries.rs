@@ -49,7 +49,7 @@ pub fn assemble(round: &Round) {
         }
     }
     others.append(&mut lock(&round.local_effects).list);
-    if !injected(Fault::EffectsInRunOrder) && !others.is_sorted_by_key(|(rank, _)| *rank) {
+    if !injected(Fault::EffectsInRunOrder) {
         others.sort_by_key(|(rank, _)| *rank);
     }
     if !(places.is_empty() && marks.is_empty()) {

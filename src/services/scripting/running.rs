@@ -28,7 +28,12 @@ pub fn run_eval(
     let prepare = |vm: &mut Vm| {
         compile(vm, reference, ctx).inspect(|_| lock(&ctx.service::<Scripts>().cache).evict())
     };
-    let (script, function) = compiled.find(reference, vm, prepare, Vm::release)?;
+    let found = compiled.find(reference, vm, prepare, Vm::release);
+    // Its own transaction may have brought it, which shows only in a run that is not on trial.
+    if found.is_err() && matches!(reference, Reference::Digest(_)) {
+        ctx.reach_for(ctx.db.shard_map().all());
+    }
+    let (script, function) = found?;
     script.touch();
     if !script.is_published() {
         let script = Arc::clone(script);

@@ -103,6 +103,21 @@ fn a_digest_is_unknown_until_the_run_that_brings_its_script_stands() {
 }
 
 #[test]
+fn a_transaction_on_trial_knows_the_digest_of_a_script_that_it_brings_again() {
+    on_many_shards(
+        r##"
+        SCRIPT LOAD "return 1" => "e0e1f9fabfc9d4800c877a703b823ac0578ff8db"
+        MULTI => OK
+        EVAL "return redis.call('INCR', ARGV[1])" 1 a a => QUEUED
+        EVAL "return 1" 1 a => QUEUED
+        EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 1 a => QUEUED
+        other: SCRIPT FLUSH => OK
+        EXEC => [1, 1, 1]
+        "##,
+    );
+}
+
+#[test]
 fn a_transaction_that_loads_a_script_is_never_undone() {
     on_many_shards(
         r##"
