@@ -306,10 +306,12 @@ impl Executor<'_> {
         let usage = ctx.db.shards()[0].command_tally.usage(row.number);
         // Reading the clock twice would add a third to the cost of a `GET`.
         let is_timed = usage.wants_sample() || !row.is_quick(args);
-        let is_special = part.is_ordered
-            || part.attachment != Attachment::None
-            || part.certainty == Certainty::Trial;
-        let outcome = if is_timed || sender.is_attended || !IS_PLAIN && is_special {
+        let is_special = || {
+            part.is_ordered
+                || !matches!(part.attachment, Attachment::None)
+                || part.certainty == Certainty::Trial
+        };
+        let outcome = if is_timed || sender.is_attended || !IS_PLAIN && is_special() {
             self.call_attended(ctx, part, args.spare(), sender, is_timed)
         } else {
             usage.calls += u64::from(IS_PLAIN || part.rank.begins_command());

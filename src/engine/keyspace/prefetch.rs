@@ -8,7 +8,7 @@ use crate::base::{ShardId, ShardMap, Slot, hash};
 use crate::engine::keyspace::Keyspace;
 use crate::protocol::resp::Args;
 use crate::storage::table::cache::Lines;
-use crate::storage::table::{Item, KeyTable, Position, Probe};
+use crate::storage::table::{Entry, Item, KeyTable, Position, Probe};
 
 /// How many commands apart the stages are.
 const AHEAD: usize = 8;
@@ -63,59 +63,77 @@ impl<'c, C: AsRef<KeyHint>> Prefetcher<'c, C> {
             return this;
         }
         let bursts = |end| (0..commands.len().min(end)).step_by(BURST);
-        bursts(2 * AHEAD).for_each(|first| this.probe(db, first));
-        bursts(AHEAD).for_each(|first| this.guess(db, first));
+        let tables = &mut Tables::of(db);
+        for first in bursts(2 * AHEAD) {
+            this.probe(tables, first).into_iter().for_each(Lines::prefetch);
+        }
+        for first in bursts(AHEAD) {
+            this.guess(tables, first).into_iter().flatten().for_each(Item::prefetch);
+        }
         this
     }
 
     /// Call it before each command in turn. It gives the guess of where that command's key is.
     #[inline(always)]
     pub fn advance_to(&mut self, db: &Keyspace, index: usize) -> Position {
-        if index.is_multiple_of(BURST) {
-            self.guess(db, index + AHEAD);
-            self.probe(db, index + 2 * AHEAD);
+        if index.is_multiple_of(BURST) && index + AHEAD < self.commands.len() {
+            let tables = &mut Tables::of(db);
+            let entries = self.guess(tables, index + AHEAD);
+            let buckets = self.probe(tables, index + 2 * AHEAD);
+            entries.into_iter().flatten().for_each(Item::prefetch);
+            buckets.into_iter().for_each(Lines::prefetch);
         }
         self.guesses[index % RING]
     }
 
     #[inline(always)]
-    fn guess(&mut self, db: &Keyspace, first: usize) {
-        let Some(commands) = self.commands.get(first..) else { return };
-        let (mut tables, mut entries) = (Tables::default(), [None; BURST]);
-        for (index, key) in commands.iter().take(BURST).map(C::as_ref).enumerate() {
-            if let Some(table) = tables.of(key, db) {
-                let at = (first + index) % RING;
-                (self.guesses[at], entries[index]) = table.guess(self.probes[at], key.hash);
+    fn guess<'a>(
+        &mut self,
+        tables: &mut Tables<'a, '_>,
+        first: usize,
+    ) -> [Option<&'a Entry>; BURST] {
+        let mut entries = [None; BURST];
+        for (index, entry) in (first..).zip(&mut entries) {
+            let Some(key) = self.commands.get(index).map(C::as_ref) else { break };
+            if let Some(table) = tables.with(key) {
+                let at = index % RING;
+                (self.guesses[at], *entry) = table.guess(self.probes[at], key.hash);
             }
         }
-        entries.into_iter().flatten().for_each(Item::prefetch);
+        entries
     }
 
     #[inline(always)]
-    fn probe(&mut self, db: &Keyspace, first: usize) {
-        let Some(commands) = self.commands.get(first..) else { return };
-        let (mut tables, mut lines) = (Tables::default(), [Lines::default(); BURST]);
-        for (index, key) in commands.iter().take(BURST).map(C::as_ref).enumerate() {
-            if let Some(table) = tables.of(key, db) {
-                (self.probes[(first + index) % RING], lines[index]) =
-                    table.probe(key.hash, || key.slot);
+    fn probe(&mut self, tables: &mut Tables, first: usize) -> [Lines; BURST] {
+        let mut buckets = [Lines::default(); BURST];
+        for (index, lines) in (first..).zip(&mut buckets) {
+            let Some(key) = self.commands.get(index).map(C::as_ref) else { break };
+            if let Some(table) = tables.with(key) {
+                (self.probes[index % RING], *lines) = table.probe(key.hash, || key.slot);
             }
         }
-        lines.into_iter().for_each(Lines::prefetch);
+        buckets
     }
 }
 
 /// Remembers the last key's table, which is nearly always the next one's.
-#[derive(Default)]
-struct Tables<'a>(Option<(ShardId, u16, &'a KeyTable)>);
+struct Tables<'a, 'k> {
+    keyspace: &'a Keyspace<'k>,
+    last: Option<(u32, &'a KeyTable)>,
+}
 
-impl<'a> Tables<'a> {
+impl<'a, 'k> Tables<'a, 'k> {
     #[inline(always)]
-    fn of(&mut self, key: &KeyHint, keyspace: &'a Keyspace) -> Option<&'a KeyTable> {
-        let (shard, db) = (key.shard, key.db);
-        if !matches!(self.0, Some(last) if (last.0, last.1) == (shard, db)) {
-            self.0 = keyspace.table_in(shard, db.into()).map(|table| (shard, db, table));
+    fn of(keyspace: &'a Keyspace<'k>) -> Self {
+        Self { keyspace, last: None }
+    }
+
+    #[inline(always)]
+    fn with(&mut self, key: &KeyHint) -> Option<&'a KeyTable> {
+        let name = u32::from(key.shard.0) << u16::BITS | u32::from(key.db);
+        if self.last.is_none_or(|(last, _)| last != name) {
+            self.last = Some((name, self.keyspace.table_in(key.shard, key.db.into())?));
         }
-        self.0.map(|last| last.2)
+        self.last.map(|(_, table)| table)
     }
 }

@@ -1,11 +1,12 @@
 //! The planner's fast path.
 
-use std::hint::select_unpredictable;
+use std::hint::{cold_path, select_unpredictable};
 
 use super::planner::{Planner, Share};
 use super::{Attachment, Certainty, Part, Round, Run, Source};
 use crate::base::hash;
 use crate::engine::keyspace::{KeyHint, Rank};
+use crate::engine::links::Links;
 use crate::engine::needs::Needs;
 use crate::protocol::resp::Parsed;
 
@@ -41,31 +42,35 @@ impl Planner<'_> {
         let (caller, db) = ((callers.len() - 1) as u16, session.caller.db as u16);
         let (mut start, mut rank, mut last_row) = (client.end, *last_rank, client.last_row);
         let rank_cap = rank + command_cap.saturating_sub(client.commands) as u16;
-        let next = loop {
-            let has_room = rank < rank_cap && start <= byte_cap;
-            let Some((frame, end)) = has_room.then(|| words.parse_common(input, start)).flatten()
-            else {
-                break None;
+        let mut declined = None;
+        while rank < rank_cap
+            && start <= byte_cap
+            && let Some((frame, end)) = words.parse_common(input, start)
+        {
+            let args = words.args(frame, input);
+            let plain = 'plain: {
+                let Some(row) = args.get(0).and_then(|name| names.find(name)) else {
+                    break 'plain None;
+                };
+                let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else {
+                    break 'plain None;
+                };
+                let is_linked = |links: &Links| links.may_have(hash::of(args.at(index.into())));
+                if row.needs.intersects(barred)
+                    || user.is_some_and(|user| !self.server.commands.permits(row, args, user))
+                    || row.may_wake && links.is_some_and(is_linked)
+                {
+                    break 'plain None;
+                }
+                let key = KeyHint::new(args, Some(index.into()), db, map);
+                served.is_none_or(|served| served.contains(key.slot)).then_some((row, key))
             };
-            let (args, request) = (words.args(frame, input), Some(Parsed::Request { frame, end }));
-            let Some(row) = args.get(0).and_then(|name| names.find(name)) else { break request };
-            let Some(index) = row.plain_key.filter(|_| row.arity.allows(args.len())) else {
-                break request;
+            let Some((row, key)) = plain else {
+                cold_path();
+                declined = Some((frame, end));
+                break;
             };
-            if row.needs.intersects(barred)
-                || user.is_some_and(|user| !self.server.commands.permits(row, args, user))
-            {
-                break request;
-            }
-            if links.is_some_and(|it| row.may_wake && it.may_have(hash::of(args.at(index.into()))))
-            {
-                break request;
-            }
-            let key = KeyHint::new(args, Some(index.into()), db, map);
             let shard = key.shard;
-            if served.is_some_and(|served| !served.contains(key.slot)) {
-                break request;
-            }
             (start, rank, last_row) = (end, rank + 1, Some(row));
             steps[shard].parts.push(Part {
                 row,
@@ -85,13 +90,13 @@ impl Planner<'_> {
             let count = 1 + select_unpredictable(goes_on, run.count, 0);
             *run = Run { source: Source::Step(shard), count, muted: false };
             shards.insert(shard);
-        };
+        }
         let added = usize::from(rank - *last_rank);
         (client.end, client.last_row, *last_rank) = (start, last_row, rank);
         client.commands += added;
         client.ordered += if is_ordered { added } else { 0 };
         *size += added;
         self.round.plain_commands += if is_ordered { 0 } else { added };
-        next
+        declined.map(|(frame, end)| Parsed::Request { frame, end })
     }
 }

@@ -48,8 +48,13 @@ pub struct Residence {
     pub work_seen: u64,
 }
 
+/// The kernel's work for a request evicts it from the first cache, so what every round uses comes
+/// first, on few lines.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub struct Connection {
+    pub input: Input,
+    pub outbox: Outbox,
     pub phase: Phase,
     /// How its share of its last round ended.
     pub ending: Ending,
@@ -58,35 +63,34 @@ pub struct Connection {
     /// It closes as soon as it is out of its round, and its replies are dropped.
     pub dropped: bool,
     pub paused: bool,
-    /// How many things its output waits for. Each has a `Hold`.
-    pub holds: u32,
     /// The server has ended some of its subscriptions, and its session does not show that yet.
     pub must_recount: bool,
     /// `CLIENT REPLY` had its last command's reply off, which matters if that is yet to come.
     pub last_reply_muted: bool,
     /// It is in the queue of connections that may need an action.
     pub flagged: bool,
+    pub takes_snapshot: bool,
+    /// The protocol as of the last reply in its outbox, which its session may be ahead of.
+    pub wire_protocol: Protocol,
+    /// How many things its output waits for. Each has a `Hold`.
+    pub holds: u32,
     /// The length of the chunk that is being sent, or zero.
     pub sending: usize,
     /// How many of its replies are still to come from the commit stage.
     pub awaited_replies: usize,
     /// For a replica, how many bytes wait for it beyond its outbox.
     pub lag: usize,
-    pub takes_snapshot: bool,
-    /// The protocol as of the last reply in its outbox, which its session may be ahead of.
-    pub wire_protocol: Protocol,
-    pub input: Input,
     /// For the primary, while it has rounds that were planned ahead.
     pub ahead: Option<Box<Ahead>>,
-    pub intake: Intake,
-    pub outbox: Outbox,
-    pub session: Session,
     pub info: Arc<ClientInfo>,
+    pub intake: Intake,
+    over_soft_limit_since: Option<MonoMillis>,
+    pub session: Session,
+
     pub blockage: Option<Blockage>,
     /// It outlasts its wait, since a worker soon waits for the same keys again.
     pub link: Option<Box<Link>>,
     pub residence: Residence,
-    over_soft_limit_since: Option<MonoMillis>,
 }
 
 impl Connection {

@@ -30,9 +30,9 @@ impl Peer {
 
 /// One connection, as `CLIENT LIST` shows it. Its router keeps this current at the end of a round.
 #[derive(Debug, Default)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct ClientInfo {
-    // Written in every round, so kept together at the front.
+    // Used in every round, so kept on one cache line.
     pub active_at: Gauge,
     /// One more than the number of the last command's row, or zero.
     pub last_row: Gauge,

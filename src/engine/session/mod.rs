@@ -43,7 +43,9 @@ pub enum Role {
     Primary(u64),
 }
 
+/// What every round reads comes first, to share cache lines.
 #[derive(Debug, Clone, Default)]
+#[repr(C)]
 pub struct Session {
     pub caller: Caller,
     pub authenticated: bool,
@@ -51,24 +53,25 @@ pub struct Session {
     pub no_evict: bool,
     /// No further command is read, and the connection closes once its replies are sent.
     pub closing: bool,
-    pub transaction: Option<Transaction>,
-    pub watching: Option<Watching>,
-    /// How many it has, by topic.
-    pub subscriptions: [usize; 3],
-    /// About what its subscriptions, and the prefixes that it tracks, take.
-    pub subscription_bytes: usize,
-    pub prefix_bytes: usize,
     pub tracking: Option<TrackingMode>,
     /// `CLIENT CACHING` applies to its next command or transaction.
     pub is_caching_exception: bool,
     pub is_monitor: bool,
-    pub role: Role,
-    /// What a connection that is about to become a replica has said of itself.
-    pub introduction: Option<Box<Introduction>>,
     /// The primary has asked how far this server is.
     pub owes_acknowledgement: bool,
+    pub role: Role,
+    /// How many it has, by topic.
+    pub subscriptions: [usize; 3],
+    pub transaction: Option<Transaction>,
     /// Where the journal ended after the last round in which it may have written.
     pub written: Offsets,
+
+    pub watching: Option<Watching>,
+    /// About what its subscriptions, and the prefixes that it tracks, take.
+    pub subscription_bytes: usize,
+    pub prefix_bytes: usize,
+    /// What a connection that is about to become a replica has said of itself.
+    pub introduction: Option<Box<Introduction>>,
     /// Its last command has no reply until this has happened.
     pub awaited: Option<Awaited>,
     /// What its router has refused it in this round, to be logged unless that turns out stale.

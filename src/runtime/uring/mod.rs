@@ -95,12 +95,14 @@ pub fn probe() -> io::Result<()> {
 }
 
 fn new_ring() -> io::Result<IoUring> {
-    IoUring::builder()
+    let mut builder = IoUring::builder();
+    builder
         .setup_single_issuer()
         .setup_defer_taskrun()
         .setup_submit_all()
-        .setup_cqsize(COMPLETIONS)
-        .build(SUBMISSIONS)
+        .setup_cqsize(COMPLETIONS);
+    // From Linux 6.6 the kernel can read submissions in place, without an array of their indexes.
+    builder.clone().setup_no_sqarray().build(SUBMISSIONS).or_else(|_| builder.build(SUBMISSIONS))
 }
 
 impl Driver for Uring {

@@ -1,6 +1,10 @@
 //! One cache line of a table: seven items, and a word that says enough about them to skip most.
 //! Each of the seven is in a *cell*.
 
+use std::arch::x86_64::{
+    _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set_epi64x, _mm_set1_epi8, _mm_xor_si128,
+};
+
 pub(super) const CELLS: usize = 7;
 
 const EACH_BYTE: u64 = u64::MAX / 0xff;
@@ -44,19 +48,6 @@ impl Tag {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Cells(u64);
 
-impl Cells {
-    /// The cells of two buckets in one sequence, each with whether it is from the first.
-    #[inline]
-    pub(super) fn with(self, second: Self) -> impl Iterator<Item = (bool, usize)> {
-        let mut bits = self.0 | second.0 >> 1;
-        std::iter::from_fn(move || {
-            let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
-            bits &= bits - 1;
-            Some((bit % 2 == 1, bit / 8))
-        })
-    }
-}
-
 impl Iterator for Cells {
     type Item = usize;
 
@@ -94,6 +85,30 @@ impl<T> Bucket<T> {
         let difference = self.control ^ (EACH_BYTE * u64::from(tag.0));
         // The sum carries into the top bit of each byte that has a lower bit set.
         Cells(!(((difference & LOW_BITS) + LOW_BITS) | difference) & CELL_BITS)
+    }
+
+    /// The cells with `tag` here and those with it moved in `away`, each with whether it is here.
+    #[inline(always)]
+    #[expect(unsafe_code, reason = "intrinsics")]
+    pub(super) fn matching_with(
+        &self,
+        away: &Self,
+        tag: Tag,
+    ) -> impl Iterator<Item = (bool, usize)> {
+        const MOVED: i64 = (EACH_BYTE * Tag::AWAY as u64) as i64;
+        // SAFETY: every x86-64 has SSE2, and these touch no memory.
+        let equal = unsafe {
+            let controls = _mm_set_epi64x(away.control as i64, self.control as i64);
+            let tags = _mm_xor_si128(_mm_set1_epi8(tag.0 as i8), _mm_set_epi64x(MOVED, 0));
+            _mm_movemask_epi8(_mm_cmpeq_epi8(controls, tags))
+        };
+        // The last byte of each word is no tag.
+        let mut bits = equal as u32 & 0x7f7f;
+        std::iter::from_fn(move || {
+            let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some((bit < 8, bit % 8))
+        })
     }
 
     #[inline]

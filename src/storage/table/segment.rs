@@ -56,7 +56,7 @@ fn matches<'a, T>(
     away: (usize, &'a Bucket<T>),
     tag: Tag,
 ) -> impl Iterator<Item = (CellIndex, &'a T)> {
-    home.1.matching(tag).with(away.1.matching(tag.moved())).map(move |(is_home, cell)| {
+    home.1.matching_with(away.1, tag).map(move |(is_home, cell)| {
         let (index, bucket) = hint::select_unpredictable(is_home, home, away);
         (CellIndex::new(index, cell), bucket.item(cell))
     })
