@@ -46,28 +46,38 @@ pub struct Admission<'a> {
 }
 
 impl<'a> Admission<'a> {
-    /// What a connection lacks now.
+    /// What the server lacks under these conditions, for any connection that is not exempt.
     #[inline]
-    pub fn lacking(basis: &Basis, conditions: Conditions, session: &Session) -> Needs {
-        let caller = &session.caller;
-        // A replica must be able to say that it has caught up.
-        let pause = conditions.pause.filter(|_| session.role != Role::Replica);
-        let has_disk_failed = conditions.write_refusal.is_some_and(WriteRefusal::is_of_disk);
-        Needs::LOGIN.when(!session.is_authenticated(basis))
-            | Needs::NO_TRANSACTION.when(session.transaction.is_some())
-            | Needs::PERMISSION.when(restrictions(basis, caller).is_some())
-            | Needs::SLOT.when(basis.topology.is_some() && !caller.is_trusted)
+    pub fn lacking_for_all(basis: &Basis, conditions: Conditions) -> Needs {
+        Needs::SLOT.when(basis.topology.is_some())
             | Needs::MEMORY.when(conditions.is_out_of_memory)
             | Needs::WRITING.when(conditions.write_refusal.is_some())
-            | Needs::DISK.when(has_disk_failed && !caller.is_trusted)
-            | Needs::NO_SUBSCRIPTIONS.when(session.is_in_subscriber_mode())
+            | Needs::DISK.when(conditions.write_refusal.is_some_and(WriteRefusal::is_of_disk))
             | Needs::FRESH_DATA.when(conditions.is_stale)
             | Needs::LOADED_DATA.when(conditions.is_loading)
             | Needs::NO_BUSY_SCRIPT.when(conditions.is_busy)
-            | Needs::KEYSPACE.when(session.is_monitor || session.role == Role::Replica)
-            | Needs::JOURNAL.when(pause.is_some())
-            | Needs::NO_PAUSE.when(pause == Some(PauseScope::All))
+            | Needs::JOURNAL.when(conditions.pause.is_some())
+            | Needs::NO_PAUSE.when(conditions.pause == Some(PauseScope::All))
             | Needs::KEYS_AT_REST.when(conditions.has_keys_in_transit)
+    }
+
+    /// What a connection lacks now, given [`Self::lacking_for_all`].
+    #[inline]
+    pub fn lacking(basis: &Basis, mut for_all: Needs, session: &Session) -> Needs {
+        let (caller, is_replica) = (&session.caller, session.role == Role::Replica);
+        if caller.is_trusted {
+            for_all -= Needs::SLOT | Needs::DISK;
+        }
+        // A replica must be able to say that it has caught up.
+        if is_replica {
+            for_all -= Needs::JOURNAL | Needs::NO_PAUSE;
+        }
+        for_all
+            | Needs::LOGIN.when(!session.is_authenticated(basis))
+            | Needs::NO_TRANSACTION.when(session.transaction.is_some())
+            | Needs::PERMISSION.when(restrictions(basis, caller).is_some())
+            | Needs::NO_SUBSCRIPTIONS.when(session.is_in_subscriber_mode())
+            | Needs::KEYSPACE.when(session.is_monitor || is_replica)
     }
 
     /// A script that `must_finish` is not refused for memory.

@@ -233,9 +233,8 @@ impl Executor<'_> {
     ) -> bool {
         let Some(first) = parts.first() else { return false };
         let (mut awaits_file, mut senders_first) = (false, 0);
-        // Most tails are one command, for which even starting would be a waste.
-        let mut prefetcher =
-            (IS_PLAIN || parts.len() > 1).then(|| Prefetcher::start(&ctx.db, parts));
+        // A lone command has nothing to overlap its misses with.
+        let mut prefetcher = (parts.len() > 1).then(|| Prefetcher::start(&ctx.db, parts));
         let mut sender = self.sender_of(first, ctx);
         let is_limited = ctx.basis.memory_limit().is_some() && ctx.conditions.pause.is_none();
         if ctx.caller.recipient.core != self.core {
@@ -272,7 +271,7 @@ impl Executor<'_> {
     }
 
     /// Also makes `ctx` act for it.
-    #[inline]
+    #[inline(always)]
     fn sender_of<'a>(&'a self, part: &Part, ctx: &mut ServerCtx<'a>) -> Sender<'a> {
         let (caller, client) = self.round.callers[usize::from(part.caller)];
         ctx.become_caller(caller);

@@ -58,10 +58,6 @@ impl<'c, C: AsRef<KeyHint>> Prefetcher<'c, C> {
     #[inline]
     pub fn start(db: &Keyspace, commands: &'c [C]) -> Self {
         let mut this = Self { commands, probes: Default::default(), guesses: Default::default() };
-        // A lone command has nothing to overlap its misses with.
-        if commands.len() == 1 {
-            return this;
-        }
         let bursts = |end| (0..commands.len().min(end)).step_by(BURST);
         let tables = &mut Tables::of(db);
         for first in bursts(2 * AHEAD) {

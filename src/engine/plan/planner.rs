@@ -96,6 +96,7 @@ pub struct Planner<'a> {
     pub(super) host: &'a dyn Host,
     pub(super) map: ShardMap,
     pub(super) outlook: Outlook,
+    lacking_for_all: Needs,
     /// It has a command that must be alone.
     closed: bool,
     /// It has a script that keeps other connections out.
@@ -139,7 +140,17 @@ impl<'a> Planner<'a> {
         let map = round.basis.config.shard_map(round.steps.shard_count());
         round.conditions =
             Backlog::applied_to(outlook.backlog, Conditions::now(&round.basis, server, host));
-        Self { round, server, host, map, outlook, closed: false, is_reserved: false }
+        let lacking_for_all = Admission::lacking_for_all(&round.basis, round.conditions);
+        Self {
+            round,
+            server,
+            host,
+            map,
+            outlook,
+            lacking_for_all,
+            closed: false,
+            is_reserved: false,
+        }
     }
 
     #[inline]
@@ -293,11 +304,15 @@ impl<'a> Planner<'a> {
                 (config.proto_max_bulk_len, request_limit, self.round.conditions)
             }
         };
+        let for_all = match is_primary {
+            true => Admission::lacking_for_all(&self.round.basis, conditions),
+            false => self.lacking_for_all,
+        };
         let byte_cap = share.client.end + CLIENT_BYTES;
         // A write is not refused for memory that an earlier one of its pipeline is about to free.
         let mut may_have_freed = false;
         loop {
-            let lacking = Admission::lacking(&self.round.basis, conditions, share.session);
+            let lacking = Admission::lacking(&self.round.basis, for_all, share.session);
             let mut parsed = None;
             let is_usual = FAST_PATH_HANDLES.contains(lacking)
                 && share.trial_shards.is_none()

@@ -11,7 +11,7 @@ impl Router {
     /// Notes what a connection holds now, and evicts clients if that makes too much.
     #[inline]
     pub fn charge(&mut self, token: usize) {
-        if let Some(limit) = self.basis.config.client_memory_limit() {
+        if let Some(limit) = self.client_memory_limit {
             self.charge_within(token, limit);
         }
     }

@@ -147,14 +147,19 @@ impl Connection {
     }
 
     /// Takes its input back from a round, and says whether more arrived meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn take_back(&mut self, mut input: Input, pool: &mut Pool, basis: &Basis) -> bool {
         let has_news = self.unread() > 0;
         input.unshare();
         if input.start == input.bytes.len() {
             pool.recycle(input.bytes);
-            return has_news;
+        } else {
+            self.put_before_news(input, pool, basis);
         }
+        has_news
+    }
+
+    fn put_before_news(&mut self, mut input: Input, pool: &mut Pool, basis: &Basis) {
         // Moving the rest to the front is paid for by the bytes before it, or happens once.
         if self.ending == Ending::Exhausted || input.start >= input.bytes.len() / 2 {
             input.bytes.drain(..std::mem::take(&mut input.start));
@@ -165,7 +170,6 @@ impl Connection {
         }
         input.bytes.extend_from_slice(&self.input.bytes);
         pool.recycle(std::mem::replace(&mut self.input, input).bytes);
-        has_news
     }
 
     #[inline]
@@ -212,6 +216,10 @@ impl Connection {
     #[inline]
     pub(super) fn is_over_output_limit(&mut self, config: &Config, now: MonoMillis) -> bool {
         let limit = self.output_limit(config);
+        if limit.hard == 0 && limit.soft == 0 {
+            self.over_soft_limit_since = None;
+            return false;
+        }
         let reaches = |limit: usize| limit > 0 && self.unsent() + self.lag >= limit;
         let (over_hard, over_soft) = (reaches(limit.hard), reaches(limit.soft));
         self.over_soft_limit_since = over_soft.then(|| self.over_soft_limit_since.unwrap_or(now));

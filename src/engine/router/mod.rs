@@ -220,7 +220,7 @@ impl Router {
         self.flag(token);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_sent(&mut self, token: usize, chunk: Chunk) {
         let connection = occupant(&mut self.connections, token);
         connection.sending = 0;
@@ -242,7 +242,7 @@ impl Router {
         self.flagged.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_action(&mut self) -> Option<Action> {
         loop {
             let token = *self.flagged.front()?;

@@ -173,7 +173,7 @@ impl Driver for Uring {
         stream.socket
     }
 
-    #[inline]
+    #[inline(always)]
     fn act(&mut self, action: Action) {
         match action {
             Action::Send { token, chunk, awaited } => {
@@ -313,7 +313,7 @@ impl Uring {
 
     /// An immediate send ends during submission, and has a completion only if it falls short. That
     /// lets the same system call go on to sleep, which a completion would end.
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, token: usize) {
         let stream = &mut self.streams[token];
         let (socket, addressing) = stream.target(token);
