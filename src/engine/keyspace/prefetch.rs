@@ -1,7 +1,7 @@
 //! Loads keys into the cache while earlier commands run.
 //!
-//! A look-up waits for memory twice: for its buckets, then for its entry. So each command's key
-//! passes two stages before its turn, and the second leaves a guess of where the entry is.
+//! A look-up waits for memory up to three times: for its segment, its buckets and its entry. So each
+//! command's key passes three stages before its turn, and the last leaves a guess of where the entry is.
 
 use super::view::PlannedKey;
 use crate::base::{ShardId, ShardMap, Slot, hash};
@@ -60,6 +60,7 @@ impl<'c, C: AsRef<KeyHint>> Prefetcher<'c, C> {
         let mut this = Self { commands, probes: Default::default(), guesses: Default::default() };
         let bursts = |end| (0..commands.len().min(end)).step_by(BURST);
         let tables = &mut Tables::of(db);
+        bursts(3 * AHEAD).for_each(|first| this.prefetch_segments(tables, first));
         for first in bursts(2 * AHEAD) {
             this.probe(tables, first).into_iter().for_each(Lines::prefetch);
         }
@@ -74,6 +75,7 @@ impl<'c, C: AsRef<KeyHint>> Prefetcher<'c, C> {
     pub fn advance_to(&mut self, db: &Keyspace, index: usize) -> Position {
         if index.is_multiple_of(BURST) && index + AHEAD < self.commands.len() {
             let tables = &mut Tables::of(db);
+            self.prefetch_segments(tables, index + 3 * AHEAD);
             let entries = self.guess(tables, index + AHEAD);
             let buckets = self.probe(tables, index + 2 * AHEAD);
             entries.into_iter().flatten().for_each(Item::prefetch);
@@ -97,6 +99,16 @@ impl<'c, C: AsRef<KeyHint>> Prefetcher<'c, C> {
             }
         }
         entries
+    }
+
+    #[inline(always)]
+    fn prefetch_segments(&self, tables: &mut Tables, first: usize) {
+        for index in first..first + BURST {
+            let Some(key) = self.commands.get(index).map(C::as_ref) else { break };
+            if let Some(table) = tables.with(key) {
+                table.prefetch_segment(key.hash, || key.slot);
+            }
+        }
     }
 
     #[inline(always)]

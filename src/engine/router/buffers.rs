@@ -123,10 +123,15 @@ impl Outbox {
     #[inline]
     pub fn take(&mut self, pool: &mut Pool) -> Option<Chunk> {
         if self.older.is_empty() {
-            return (!self.newest.is_empty())
-                .then(|| Chunk::Buffer(std::mem::take(&mut self.newest)));
+            return self.take_only_buffer().map(Chunk::Buffer);
         }
         self.take_older(pool)
+    }
+
+    /// All that it has, if that is one buffer.
+    #[inline]
+    pub fn take_only_buffer(&mut self) -> Option<Vec<u8>> {
+        (self.older.is_empty() && !self.newest.is_empty()).then(|| std::mem::take(&mut self.newest))
     }
 
     fn take_older(&mut self, pool: &mut Pool) -> Option<Chunk> {

@@ -140,6 +140,11 @@ impl Connection {
         self.outbox.len() + self.sending
     }
 
+    #[inline]
+    pub(super) fn can_send(&self) -> bool {
+        self.sending == 0 && self.holds == 0
+    }
+
     /// What it counts for against `maxmemory-clients`.
     pub fn memory_usage(&self) -> usize {
         let own = size_of::<Self>() + size_of::<ClientInfo>() + self.session.memory_usage();

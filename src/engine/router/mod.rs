@@ -242,7 +242,35 @@ impl Router {
         self.flagged.len()
     }
 
+    /// The next action, if it is to send one buffer that nothing awaits. Nearly all are, and as an
+    /// [`Action`] each would pass through memory several times.
     #[inline(always)]
+    pub fn next_plain_send(&mut self) -> Option<(usize, Vec<u8>)> {
+        let token = *self.flagged.front()?;
+        let connection = occupant(&mut self.connections, token);
+        let is_ordinary = connection.paused == connection.should_pause(&self.basis)
+            && connection.intake.is_direct == connection.intake.wants_direct()
+            && connection.can_send()
+            && !(connection.dropped || connection.lag > 0 || connection.is_finishing());
+        let bytes = is_ordinary.then(|| connection.outbox.take_only_buffer())??;
+        self.flagged.pop_front();
+        connection.flagged = false;
+        connection.info.output_len.set(0);
+        self.begin_sending(token, bytes.len());
+        Some((token, bytes))
+    }
+
+    #[inline(always)]
+    fn begin_sending(&mut self, token: usize, len: usize) {
+        let connection = occupant(&mut self.connections, token);
+        connection.sending = len;
+        connection.info.bytes_out.add(len as u64);
+        let tally = self.tally();
+        tally.count(Traffic::Writes, 1);
+        tally.count(Traffic::BytesOut, len);
+    }
+
+    #[inline]
     pub fn next_action(&mut self) -> Option<Action> {
         loop {
             let token = *self.flagged.front()?;
@@ -273,16 +301,12 @@ impl Router {
                 self.connections[token] = None;
                 return Some(Action::Close(token));
             }
-            let can_send = connection.sending == 0 && connection.holds == 0;
-            let chunk = can_send.then(|| connection.outbox.take(&mut self.pool));
+            let chunk = connection.can_send().then(|| connection.outbox.take(&mut self.pool));
             connection.info.output_len.set(connection.outbox.len() as u64);
             if let Some(Some(chunk)) = chunk {
-                connection.sending = chunk.size();
-                connection.info.bytes_out.add(chunk.size() as u64);
                 let awaited =
                     connection.outbox.len() + connection.lag > 0 || connection.is_finishing();
-                self.tally().count(Traffic::Writes, 1);
-                self.tally().count(Traffic::BytesOut, chunk.size());
+                self.begin_sending(token, chunk.size());
                 return Some(Action::Send { token, chunk, awaited });
             }
         }

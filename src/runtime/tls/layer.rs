@@ -121,22 +121,28 @@ impl Layer {
     #[inline]
     pub fn run_actions(&mut self, router: &mut Router, driver: &mut impl Driver) {
         loop {
-            while let Some(action) = router.next_action() {
-                match action {
-                    Action::Send { token, chunk, awaited }
-                        if let Some(stream) = self.stream(token) =>
-                    {
-                        (stream.plain, stream.is_awaited) = (Some((chunk, 0)), awaited);
-                        self.flush(token, router, driver);
-                    }
-                    Action::Close(token) if self.stream(token).is_some() => {
-                        self.close(token, driver)
-                    }
-                    action => driver.act(action),
-                }
+            if let Some((token, bytes)) = router.next_plain_send() {
+                let send = Action::Send { token, chunk: Chunk::Buffer(bytes), awaited: false };
+                self.act(send, router, driver);
+            } else if let Some(action) = router.next_action() {
+                self.act(action, router, driver);
+            } else if let Some(token) = self.to_flush.pop() {
+                self.flush(token, router, driver);
+            } else {
+                return;
             }
-            let Some(token) = self.to_flush.pop() else { return };
-            self.flush(token, router, driver);
+        }
+    }
+
+    #[inline(always)]
+    fn act(&mut self, action: Action, router: &mut Router, driver: &mut impl Driver) {
+        match action {
+            Action::Send { token, chunk, awaited } if let Some(stream) = self.stream(token) => {
+                (stream.plain, stream.is_awaited) = (Some((chunk, 0)), awaited);
+                self.flush(token, router, driver);
+            }
+            Action::Close(token) if self.stream(token).is_some() => self.close(token, driver),
+            action => driver.act(action),
         }
     }
 
@@ -341,7 +347,7 @@ impl Events for Decrypting<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_sent(&mut self, token: usize, chunk: Chunk) {
         match self.layer.stream(token) {
             None => self.router.on_sent(token, chunk),

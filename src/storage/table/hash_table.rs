@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::Item;
 use super::bucket::{CELLS, Tag};
 use super::bucket_array::MAX_BUCKETS;
-use super::cache::Lines;
+use super::cache::{Lines, prefetch};
 use super::directory::Directory;
 use super::expiry::Deadlines;
 use super::holder::Holder;
@@ -102,6 +102,14 @@ impl<T: Item> Table<T> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Starts loading what [`Self::probe`] reads, for a caller that can look that far ahead.
+    #[inline(always)]
+    pub fn prefetch_segment(&self, hash: u64, slot: impl FnOnce() -> Slot) {
+        if let Some((index, _)) = self.locate(hash, slot) {
+            prefetch(self.directory.segments.as_ptr().wrapping_add(index));
+        }
     }
 
     /// The first stage of a batched look-up: the buckets for `hash`, to be prefetched. The slot
