@@ -89,6 +89,12 @@ impl ShardSet {
         self.only_word().map_or_else(|| self.len() > 1, |word| word & word.wrapping_sub(1) != 0)
     }
 
+    /// Its shard, if it has just one.
+    #[inline]
+    pub fn only(&self) -> Option<ShardId> {
+        self.first().filter(|_| !self.has_several())
+    }
+
     #[inline]
     fn only_word(&self) -> Option<u64> {
         let [first, second, third, fourth] = self.0;

@@ -25,6 +25,14 @@ struct Place {
     bytes: Range<usize>,
 }
 
+impl Place {
+    #[inline]
+    fn record<'a>(&self, sources: &'a [MutexGuard<Results>]) -> Record<'a> {
+        let command = sources[usize::from(self.source)].effects.journal.peek(self.bytes.clone());
+        Record { db: self.db, reach: self.reach, command }
+    }
+}
+
 /// Does all of committing that does not depend on other rounds, so that cores do it in parallel.
 pub fn assemble(round: &Round) {
     let has_effects = |it: &Effects| !it.list.is_empty() || it.exemption.bytes() > 0;
@@ -52,15 +60,16 @@ pub fn assemble(round: &Round) {
     if !injected(Fault::EffectsInRunOrder) {
         others.sort_by_key(|(rank, _)| *rank);
     }
+    #[cfg(test)]
+    round.note_records(places.iter().map(|place| (place.rank, place.record(&sources))));
     if !(places.is_empty() && marks.is_empty()) {
-        join_records(round, &sources, (places, marks), assembly);
+        join_records(&sources, (places, marks), assembly);
     }
 }
 
 /// Each mark comes with how many of the `places` were found before it.
 #[inline(never)]
 fn join_records(
-    #[cfg_attr(not(test), expect(unused_variables))] round: &Round,
     sources: &[MutexGuard<Results>],
     (mut places, marks): (Vec<Place>, Vec<(Rank, usize, Mark)>),
     Assembly { before_marks, batch, .. }: &mut Assembly,
@@ -73,12 +82,7 @@ fn join_records(
         places.sort_by_key(|place| place.rank);
     }
 
-    let record = |place: &Place| {
-        let command = sources[usize::from(place.source)].effects.journal.peek(place.bytes.clone());
-        Record { db: place.db, reach: place.reach, command }
-    };
-    #[cfg(test)]
-    places.iter().for_each(|place| round.note_record(place.rank, place.db, record(place).command));
+    let record = |place: &Place| place.record(sources);
     let fill = |batch: &mut Batch, places: &[Place]| {
         let units = places.chunk_by(|one, next| one.rank.unit() == next.rank.unit());
         units.for_each(|unit| batch.add(unit.iter().map(record)));

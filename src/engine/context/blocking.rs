@@ -59,9 +59,8 @@ impl ServerCtx<'_> {
             queues.push(QueueId { shard, index: self.waiters_on(shard).open(db, key) });
             shards.insert(shard);
         }
-        // A move also needs its destination.
-        if row.keys.len() > 1 {
-            shards |= row.shards_of_keys(args, map);
+        if let Some(destination) = terms.destination {
+            shards.insert(map.shard_of(args.at(destination)));
         }
         let waiter = Arc::new(Waiter {
             caller: self.caller,

@@ -52,6 +52,7 @@ pub struct Wait(pub(super) Box<Terms>);
 pub(super) struct Terms {
     pub kind: Kind,
     pub keys: Range<usize>,
+    pub destination: Option<usize>,
     pub timeout: Option<Millis>,
     pub command: Option<OwnedArgs>,
     pub until_deleted: bool,
@@ -65,6 +66,7 @@ impl Wait {
         Self(Box::new(Terms {
             kind,
             keys,
+            destination: None,
             timeout,
             command: None,
             until_deleted: false,
@@ -75,6 +77,12 @@ impl Wait {
     /// What to run again instead of the command as it was sent. Its keys have the same indexes.
     pub fn retry_as(mut self, command: OwnedArgs) -> Self {
         self.0.command = Some(command);
+        self
+    }
+
+    /// The index of a key that it does not wait for, but needs when it runs again.
+    pub fn moving_to(mut self, destination: usize) -> Self {
+        self.0.destination = Some(destination);
         self
     }
 

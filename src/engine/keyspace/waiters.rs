@@ -139,8 +139,7 @@ impl Waiters {
     pub fn leave(&mut self, index: u32, waiter: &Arc<Waiter>) {
         let Some(queue) = self.queues.get_mut(index as usize) else { return };
         if let Some(place) = queue.waiting.iter().position(|(one, _)| Arc::ptr_eq(one, waiter)) {
-            // The first is nearly always the one, and `remove` does not count on that.
-            _ = if place == 0 { queue.waiting.pop_front() } else { queue.waiting.remove(place) };
+            queue.waiting.remove(place);
             queue.until_deleted -= usize::from(waiter.until_deleted);
             self.queues_until_deleted -=
                 usize::from(waiter.until_deleted && queue.until_deleted == 0);

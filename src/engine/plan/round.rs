@@ -14,6 +14,8 @@ use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
 use crate::engine::basis::Successors;
 use crate::engine::context::{AllShardsTask, Conditions, Merge, Route, WaiterTask};
+#[cfg(test)]
+use crate::engine::journal::Record;
 use crate::engine::journal::{Offsets, Relay};
 use crate::engine::keyspace::{Caller, CommandTally, Effects, KeyHint, Rank, Timed, Waiter};
 use crate::engine::needs::Needs;
@@ -417,10 +419,12 @@ impl Round {
     }
 
     #[cfg(test)]
-    pub fn note_record(&self, rank: Rank, db: usize, record: &[u8]) {
-        if is_between_commands(rank) {
-            lock(&self.removals).push(Removal { rank, db, record: record.into() });
+    pub fn note_records<'a>(&self, records: impl Iterator<Item = (Rank, Record<'a>)>) {
+        let removals = &mut *lock(&self.removals);
+        for (rank, Record { db, command, .. }) in records.filter(|it| is_between_commands(it.0)) {
+            removals.push(Removal { rank, db, record: command.into() });
         }
+        removals.sort_by_key(|removal| removal.rank);
     }
 
     /// Whether the shards skipped it.

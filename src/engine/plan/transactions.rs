@@ -179,10 +179,8 @@ impl Planner<'_> {
         let needs_all_shards = shards.len() == self.map.count();
         exec.attachment =
             Attachment::Commands { first: first as u16, count: count as u16, needs_all_shards };
-        match shards.first() {
-            Some(only) if shards.len() == 1 && share.tail.is_none() => {
-                self.add_single(share, only, exec)
-            }
+        match shards.only() {
+            Some(only) if share.tail.is_none() => self.add_single(share, only, exec),
             _ => self.add_joint(share, shards, exec),
         }
     }
@@ -227,8 +225,8 @@ impl Planner<'_> {
             }
             _ => return false,
         };
-        if shards.len() == 1 {
-            part.key.shard = shards.first().unwrap_or_default();
+        if let Some(only) = shards.only() {
+            part.key.shard = only;
         }
         all.parts = all.parts.zip(parts).map(|(before, more)| before + more);
         (all.shards, all.needs) = (all.shards | shards, all.needs | row.needs);
@@ -281,6 +279,6 @@ fn part_count(row: &Row, args: Args, demand: Demand) -> Option<usize> {
         Route::EachKey(_) if let Some(step) = key_step(row, args.len()) => {
             (!demand.is_whole).then_some((args.len() - 1) / step)
         }
-        _ => (demand.shards.len() == 1).then_some(1),
+        _ => demand.shards.only().map(|_| 1),
     }
 }

@@ -55,7 +55,7 @@ impl Planner<'_> {
             && !(row.carries_session || row.flags.has(Flag::Blocking));
         let is_in_line = share.tail.is_some()
             || demand.shards == shards
-            || injected(Fault::TrialIsOvertaken) && demand.shards.len() == 1;
+            || injected(Fault::TrialIsOvertaken) && demand.shards.only().is_some();
         has_session_changed || !is_skippable || !is_in_line
     }
 

@@ -97,7 +97,7 @@ impl Planner<'_> {
     /// Gives a connection the link that its command needs, and says whether that may be planned.
     fn link(&self, share: &mut Share, row: &Row, (frame, end): Request) -> bool {
         let args = self.round.words.args(frame, &share.client.input.bytes);
-        let Some(terms) = Self::terms_of(row, args, row.shards_of_keys(args, self.map)) else {
+        let Some(terms) = self.terms_of(row, args) else {
             return true;
         };
         let link = match &mut *share.link {
@@ -113,14 +113,13 @@ impl Planner<'_> {
     }
 
     /// `None` if the command cannot block, or any write to one of its keys can serve it.
-    fn terms_of(row: &Row, args: Args, shards: ShardSet) -> Option<Terms> {
+    fn terms_of(&self, row: &Row, args: Args) -> Option<Terms> {
         // Of blocking commands, only a move can add to memory.
         let is_move = row.flags.has(Flag::DenyOom);
-        let may_block = || {
-            row.group != Group::Stream
-                || args.into_iter().any(|it| it.eq_ignore_ascii_case(b"BLOCK"))
-        };
-        if !(shards.has_several() || is_move) || !may_block() {
+        let may_block = row.group != Group::Stream
+            || args.into_iter().any(|it| it.eq_ignore_ascii_case(b"BLOCK"));
+        let shards = may_block.then(|| row.shards_of_keys(args, self.map))?;
+        if !(shards.has_several() || is_move) {
             return None;
         }
         let mut keys = SmallVec::new();

@@ -405,9 +405,12 @@ impl World {
         LoggedRound { is_backed_up, evicted: self.evicted(), ..logged }
     }
 
-    /// Only a slow script holds a shard between moves, and no mix with a memory limit has those.
+    /// Only under a memory limit. A slow script holds a shard between moves, and no such mix has one.
     fn evicted(&self) -> u64 {
-        let shards = self.server.shards.iter().filter_map(|cell| cell.shard.try_lock().ok());
+        if self.server.state.basis.current().config.maxmemory == 0 {
+            return 0;
+        }
+        let shards = self.server.shards.iter().map(|cell| cell.shard.try_lock().unwrap());
         shards.map(|shard| shard.key_tally.evicted + shard.key_tally.expired).sum()
     }
 }

@@ -56,7 +56,7 @@ fn move_as(ctx: &mut Ctx, args: Args, from: End, to: End, plain: &str) -> CmdRes
     let last = args.len() - 1;
     let timeout = parse_timeout_seconds(args.at(last), ctx.db.now())?;
     if !move_element(ctx, args, from, to)? {
-        return wait(1..2, timeout);
+        return Ok(Outcome::Blocked(Wait::new(Kind::List, 1..2, timeout).moving_to(2)));
     }
     ctx.db.journal_as(|record| record.word(plain).words(args.slice(1..last)));
     Ok(Outcome::Done)

@@ -234,14 +234,18 @@ impl<'a> Keyspace<'a> {
 
     /// As [`Self::peek_entry`], for a key whose shard and hash are known.
     pub fn peek_at(&self, key: &[u8], (shard, hash): (ShardId, u64)) -> Option<&Entry> {
-        let keys = self.table_in(shard, self.db)?;
-        Some(keys.at(keys.find(hash, key)?)).filter(|entry| !self.has_expired(entry))
+        self.stored_at(key, (self.index_of(shard)?, hash)).filter(|entry| !self.has_expired(entry))
     }
 
     /// What the table has, even if it has expired.
     pub fn stored_entry(&self, key: &[u8]) -> Result<Option<&Entry>, KeyError> {
-        let (shard, hash) = self.address(key)?;
-        Ok(self.table_of(shard).and_then(|keys| Some(keys.at(keys.find(hash, key)?))))
+        Ok(self.stored_at(key, self.address(key)?))
+    }
+
+    #[inline]
+    fn stored_at(&self, key: &[u8], (index, hash): (usize, u64)) -> Option<&Entry> {
+        let keys = self.table_of(index)?;
+        Some(keys.at(keys.find(hash, key)?))
     }
 
     /// See [`Self::peek_entry`].
