@@ -35,7 +35,11 @@ impl KeyHint {
     #[inline(always)]
     pub fn new(args: Args, index: Option<usize>, db: u16, map: ShardMap) -> Self {
         let Some(index) = index else { return Self { db, ..Self::default() } };
-        let (key, index) = (args.at(index), index as u8);
+        Self::of(args.at(index), index as u8, db, map)
+    }
+
+    #[inline(always)]
+    pub fn of(key: &[u8], index: u8, db: u16, map: ShardMap) -> Self {
         let (shard, slot) = map.place_of(key);
         Self { hash: hash::of(key), db, slot, shard, index }
     }

@@ -65,11 +65,7 @@ impl Planner<'_> {
             _ if part.is_ordered || demand.is_whole || self.round.conditions.reports_all() => {
                 self.add_joint(share, shards, part)
             }
-            (_, Route::EachShard(merge)) => {
-                self.add_split(share, merge, part, shards.len(), |_, _, part, index| {
-                    part.key.shard = ShardId(index as u8);
-                });
-            }
+            (_, Route::EachShard(merge)) => self.add_split_by_shard(share, merge, part),
             (_, Route::EachKey(merge)) if let Some(step) = key_step(row, words) => {
                 self.add_split_by_key(share, merge, part, step);
             }
@@ -119,38 +115,41 @@ impl Planner<'_> {
         whole: Part,
         step: usize,
     ) -> usize {
-        let (map, words) =
-            (self.map, self.round.words.args(whole.frame, &share.client.input.bytes).len());
-        self.add_split(share, merge, whole, (words - 1) / step, |round, input, part, index| {
-            let first = 1 + index * step;
-            part.frame = round.words.excerpt(part.frame, first..first + step);
-            let args = round.words.args(part.frame, input);
-            part.key = KeyHint::new(args, Some(1), part.key.db, map);
-        });
-        (words - 1) / step
+        let Round { words, steps, shards, split_shards, .. } = &mut *self.round;
+        let (map, input) = (self.map, &share.client.input.bytes[..]);
+        let frames = words.split(whole.frame, step);
+        let (keys, count) = (words.args(whole.frame, input).slice(1..).step_by(step), frames.len());
+        for (index, (key, frame)) in keys.zip(frames).enumerate() {
+            let key = KeyHint::of(key, 1, whole.key.db, map);
+            shards.insert(key.shard);
+            split_shards.push(key.shard);
+            steps[key.shard].parts.push(Part {
+                rank: whole.rank.further(index),
+                frame,
+                key,
+                ..whole
+            });
+        }
+        self.end_split(share, merge, whole, count);
+        count
     }
 
-    /// `narrow` makes the part with a given index out of a copy of `whole`.
-    fn add_split(
-        &mut self,
-        share: &mut Share,
-        merge: Merge,
-        whole: Part,
-        count: usize,
-        narrow: impl Fn(&mut Round, &[u8], &mut Part, usize),
-    ) {
-        let round = &mut *self.round;
-        for index in 0..count {
-            let mut part = Part { rank: whole.rank.further(index), ..whole };
-            narrow(round, &share.client.input.bytes, &mut part, index);
-            round.shards.insert(part.key.shard);
-            round.split_shards.push(part.key.shard);
-            round.steps[part.key.shard].parts.push(part);
+    fn add_split_by_shard(&mut self, share: &mut Share, merge: Merge, whole: Part) {
+        for shard in ShardId::all(self.map.count()) {
+            let (rank, key) = (whole.rank.further(shard.index()), KeyHint { shard, ..whole.key });
+            self.round.shards.insert(shard);
+            self.round.split_shards.push(shard);
+            self.round.steps[shard].parts.push(Part { rank, key, ..whole });
         }
+        self.end_split(share, merge, whole, self.map.count());
+    }
+
+    #[inline]
+    fn end_split(&mut self, share: &mut Share, merge: Merge, whole: Part, count: usize) {
         if whole.row.flags.has(Flag::DenyOom) && !whole.is_member() {
-            round.share_refusal(whole.rank.command);
+            self.round.share_refusal(whole.rank.command);
         }
-        round.size += count;
+        self.round.size += count;
         self.start_run(share, Source::Split(merge), count as u32);
     }
 

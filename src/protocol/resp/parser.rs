@@ -105,14 +105,27 @@ impl Words {
         self.frame_from(first, true)
     }
 
-    /// A request with the name of `frame` and only its words in `kept`.
+    /// A request for each `step` arguments of `frame`, all with its name.
     #[inline]
-    pub fn excerpt(&mut self, frame: Frame, kept: Range<usize>) -> Frame {
-        let (name, first) = (frame.first as usize, self.spans.len());
-        for index in std::iter::once(0).chain(kept) {
-            self.spans.push(self.spans[name + index]);
+    pub fn split(
+        &mut self,
+        frame: Frame,
+        step: usize,
+    ) -> impl ExactSizeIterator<Item = Frame> + use<> {
+        let (first, count) = (self.spans.len(), (frame.count as usize - 1) / step);
+        let name = self.spans[frame.first as usize];
+        self.spans.resize(first + count * (1 + step), name);
+        let (old, new) = self.spans.split_at_mut(first);
+        let mut arguments = old[frame.first as usize + 1..].iter();
+        for request in new.chunks_exact_mut(1 + step) {
+            request[1..].iter_mut().zip(&mut arguments).for_each(|(to, from)| *to = *from);
         }
-        self.frame_from(first, frame.inline)
+        let words = 1 + step as u32;
+        (0..count as u32).map(move |at| Frame {
+            first: first as u32 + at * words,
+            count: words,
+            ..frame
+        })
     }
 
     /// Forgets the words, and gives back what a huge request made it allocate.
