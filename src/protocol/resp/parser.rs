@@ -371,6 +371,22 @@ mod tests {
     }
 
     #[test]
+    fn each_request_of_a_split_has_the_name_and_its_own_arguments() {
+        let input = b"PING\r\nMSET a 1 b 2\r\n";
+        let (mut parser, mut words) = (Parser::default(), Words::default());
+        parser.parse(input, 0, OPEN, &mut words).unwrap();
+        let Ok(Parsed::Request { frame, .. }) = parser.parse(input, 6, OPEN, &mut words) else {
+            panic!("the request is whole");
+        };
+        let mut split = |step| {
+            let frames = words.split(frame, step);
+            Vec::from_iter(frames.map(|it| Vec::from_iter(words.args(it, input)).join(&b' ')))
+        };
+        assert_eq!(split(2), [b"MSET a 1", b"MSET b 2"]);
+        assert_eq!(split(1), [b"MSET a", b"MSET 1", b"MSET b", b"MSET 2"]);
+    }
+
+    #[test]
     fn malformed_frames_are_named() {
         let endless = |prefix: &str| prefix.to_owned() + &"1".repeat(LINE_LIMIT + 1);
         for (input, error) in [

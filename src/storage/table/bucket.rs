@@ -186,3 +186,24 @@ impl<T> Bucket<T> {
         tagged
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_buckets_match_together_as_each_does_alone() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let tag = Tag::of(rng.u64(..));
+            let bytes = [0, tag.0, tag.moved().0, rng.u8(..)];
+            let [home, away] = [(); 2].map(|()| Bucket::<Box<u8>> {
+                control: u64::from_le_bytes([(); 8].map(|()| bytes[rng.usize(..4)])),
+                ..Bucket::new()
+            });
+            let here = home.matching(tag).map(|cell| (true, cell));
+            let apart = here.chain(away.matching(tag.moved()).map(|cell| (false, cell)));
+            assert_eq!(Vec::from_iter(home.matching_with(&away, tag)), Vec::from_iter(apart));
+        }
+    }
+}
