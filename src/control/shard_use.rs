@@ -20,6 +20,8 @@ pub enum Cause {
     /// It changed a setting of the global `cjson`.
     JsonSetting,
     TooMuchToUndo,
+    /// It may soon be killed, which a later command of its transaction must not undo.
+    SlowInTransaction,
 }
 
 /// Runs that keep to their declared shards only read it, so that cores do not contend for it.

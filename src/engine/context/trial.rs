@@ -18,6 +18,8 @@ pub struct Pending {
     reversals: Vec<Deed>,
     /// The shards that it has reached for in vain.
     lacked: ShardSet,
+    /// How many counts and deeds it had when it first did.
+    before_failure: Option<(usize, usize)>,
 }
 
 impl Pending {
@@ -37,7 +39,7 @@ impl ServerCtx<'_> {
 
     /// Ends the trial, and gives the shards that it lacked if it has been undone.
     pub fn end_trial(&mut self) -> Option<ShardSet> {
-        let Pending { counts, deeds, reversals, lacked } = *self.pending.take()?;
+        let Pending { counts, deeds, reversals, lacked, .. } = *self.pending.take()?;
         if !lacked.is_empty() {
             self.db.undo_trial();
             reversals.into_iter().rev().for_each(|reversal| reversal(self));
@@ -56,6 +58,7 @@ impl ServerCtx<'_> {
         let holds = self.db.holds_all(shards);
         if let (false, Some(pending)) = (holds, &mut self.pending) {
             pending.lacked |= shards;
+            pending.before_failure.get_or_insert((pending.counts.len(), pending.deeds.len()));
         }
         holds
     }
@@ -65,9 +68,15 @@ impl ServerCtx<'_> {
         self.pending.as_ref().is_some_and(|pending| !pending.lacked.is_empty())
     }
 
-    /// For a script that has failed its trial, but ends there with nothing to undo.
+    /// For a script that has failed its trial, but counts as ended there, with nothing to undo.
     pub fn let_trial_stand(&mut self) {
-        self.pending.iter_mut().for_each(|pending| pending.lacked = ShardSet::default());
+        if let Some(pending) = &mut self.pending
+            && let Some((counts, deeds)) = pending.before_failure.take()
+        {
+            pending.lacked = ShardSet::default();
+            pending.counts.truncate(counts);
+            pending.deeds.truncate(deeds);
+        }
     }
 
     /// Adds to the statistics of commands, unless a trial is undone.

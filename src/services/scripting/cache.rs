@@ -32,8 +32,8 @@ pub struct Script {
 impl Script {
     #[inline]
     pub fn facts(&self) -> ScriptFacts {
-        let ends_in_time = self.facts.ends_in_time || self.shard_use.ends_in_time();
-        ScriptFacts { is_wide: self.shard_use.is_wide(), ends_in_time, ..self.facts }
+        let (is_wide, ends_in_time) = (self.shard_use.is_wide(), self.shard_use.ends_in_time());
+        ScriptFacts { is_wide, ends_in_time, ..self.facts }
     }
 
     #[inline]
@@ -123,6 +123,7 @@ impl Cache {
             last_use: (2 * (self.insertions.fetch_add(1, Relaxed) + 1)).into(),
             insertions: Arc::clone(&self.insertions),
         });
+        script.shard_use.note_end(facts.ends_in_time);
         self.source_bytes += source.len();
         self.scripts.insert(digest, Arc::clone(&script));
         self.evictable.push(Arc::clone(&script));

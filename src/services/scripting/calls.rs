@@ -311,6 +311,15 @@ impl Server for Run<'_, '_> {
         if is_busy && !self.may_leave(so_far) {
             return true;
         }
+        // Early, so that beginning again hardly delays `BUSY`.
+        let may_be_busy_soon = threshold > 0 && now - started >= Millis(threshold / 10);
+        if may_be_busy_soon
+            && self.ctx.is_nested
+            && self.ctx.db.is_on_trial()
+            && !self.reach_everywhere(Cause::SlowInTransaction)
+        {
+            return true;
+        }
         self.watch = Some((started, now));
         if is_busy && self.busy.is_none() {
             self.busy = Some(self.become_busy(started));

@@ -14,6 +14,7 @@ pub fn report(ctx: &ServerCtx, out: &mut Report) {
             Cause::LibraryState => ("library-state", ""),
             Cause::JsonSetting => ("cjson-setting", ""),
             Cause::TooMuchToUndo => ("too-much-to-undo", ""),
+            Cause::SlowInTransaction => ("slow-in-transaction", ""),
         };
         let starts_on = if report.is_wide { "all" } else { "declared" };
         let (all, retries) = (report.all_shard_runs, report.retries);

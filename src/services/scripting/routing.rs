@@ -46,7 +46,7 @@ pub(super) fn examine(source: &[u8], names: &Names) -> CmdResult<ScriptFacts> {
     let is_confined = is_confined(proof::calls_of_script(header::body(source)), names);
     let confinement = if is_confined { Confinement::Proved } else { Confinement::Checked };
     let has = |word: &str| memchr::memmem::find(source, word.as_bytes()).is_some();
-    let may_loop = ["while", "repeat", "for", "function"].into_iter().any(has);
+    let may_loop = ["while", "repeat", "for", "function", "load", "_G"].into_iter().any(has);
     Ok(ScriptFacts { flags, confinement, is_wide: false, ends_in_time: !may_loop })
 }
 

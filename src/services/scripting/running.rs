@@ -63,7 +63,8 @@ pub fn run_function(
     let call = ScriptCall { args, purpose, function, invocation, facts, shard_use, own };
     let outcome = run_script(ctx, vm, replies, &call)?;
     if facts.confinement == Confinement::Checked && vm.traces().has_changed_library {
-        if !ctx.has_trial_failed() {
+        // One that has been killed stands without every shard, and counts as ended before the change.
+        if ctx.db.holds_all(ctx.db.shard_map().all()) || injected(Fault::LibraryStatePerShard) {
             library.note_state();
         } else if !injected(Fault::TrialKeepsLibraryState) {
             // So far every copy was as its top level left it, so this one can be built again.

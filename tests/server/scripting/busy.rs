@@ -3,6 +3,9 @@
 use crate::support::{Client, Pattern, Server, Setup, Transcript, Value, poll};
 
 const IMPATIENT: &[&str] = &["--busy-reply-threshold", "10"];
+/// A script is busy before this search, in which it cannot notice that it has been killed.
+const BUSY_THEN_DEAF: &str = "local began = os.clock() while os.clock() - began < 0.02 do end \
+    string.find(string.rep('a', 200), 'a-a-a-b')";
 
 /// Starts a script, and gives its connection once the server has noticed.
 fn start(server: &Server, command: &[&str]) -> Client {
@@ -13,10 +16,14 @@ fn start(server: &Server, command: &[&str]) -> Client {
     runner
 }
 
+fn is_killed(reply: &Value) -> bool {
+    Pattern::parse("-ERR Script killed by user ...").matches(reply)
+}
+
 #[track_caller]
 fn assert_killed(runner: &mut Client) {
     let reply = runner.read();
-    assert!(Pattern::parse("-ERR Script killed by user ...").matches(&reply), "{reply:?}");
+    assert!(is_killed(&reply), "{reply:?}");
 }
 
 #[test]
@@ -52,19 +59,18 @@ fn every_kind_of_loop_can_be_killed() {
 
 #[test]
 fn a_script_that_is_killed_from_another_core_neither_returns_nor_begins_again() {
-    // It is busy before the search, in which it cannot notice that it has been killed.
-    let start_of_script = "local began = os.clock() while os.clock() - began < 0.02 do end \
-        string.find(string.rep('a', 200), 'a-a-a-b')";
     for end in ["redis.call('SET', ARGV[1], 1)", "redis.pcall('SET', KEYS[1], 1) return 1"] {
         let server = Server::start(Setup::shards(4), &["--busy-reply-threshold", "1"]);
         let mut killer = server.connect();
         let mut runner =
-            start(&server, &["EVAL", &format!("{start_of_script} {end}"), "1", "a", "b"]);
+            start(&server, &["EVAL", &format!("{BUSY_THEN_DEAF} {end}"), "1", "a", "b"]);
         std::thread::sleep(std::time::Duration::from_millis(40));
-        let is_killed = killer.run("SCRIPT KILL") == Value::ok();
-        let has_failed = Pattern::parse("-ERR Script killed by user ...").matches(&runner.read());
-        assert_eq!(has_failed, is_killed, "{end}");
-        assert_eq!(killer.run("DBSIZE"), Value::Integer((!is_killed).into()), "{end}");
+        let is_in_time = killer.run("SCRIPT KILL") == Value::ok();
+        assert_eq!(is_killed(&runner.read()), is_in_time, "{end}");
+        assert_eq!(killer.run("DBSIZE"), Value::Integer((!is_in_time).into()), "{end}");
+        if end.contains("ARGV") {
+            assert!(!killer.run("INFO commandstats").text().contains("rejected_calls=1"));
+        }
     }
 }
 
@@ -78,10 +84,12 @@ fn a_busy_trial_does_not_begin_again_for_its_number_of_calls() {
     Transcript::new(r#"INFO commandstats => ~"*cmdstat_get:calls=250000,*""#).run_on(&server);
 }
 
+const MAY_SPIN: &str = "while ARGV[1] == 'spin' do end";
+
 /// Sends an endless script and `other` so that one turn has both, in either order. The script has
 /// been run with the `earlier` arguments, and was killed if it did not end.
-fn is_answered_beside_script(other: &[&str], earlier: &[&str]) {
-    let run = |argument| ["EVAL", "while ARGV[1] == 'spin' do end", "1", "a", argument];
+fn is_answered_beside_script(script: &str, other: &[&str], earlier: &[&str]) {
+    let run = |argument| ["EVAL", script, "1", "a", argument];
     for is_script_first in [true, false] {
         let server = Server::start(Setup::shards(1), IMPATIENT);
         let [mut runner, mut checker] = [(); 2].map(|()| server.connect());
@@ -105,13 +113,14 @@ fn is_answered_beside_script(other: &[&str], earlier: &[&str]) {
 
 #[test]
 fn a_health_check_that_arrives_with_any_script_is_answered() {
-    is_answered_beside_script(&["PING"], &["end"]);
+    is_answered_beside_script(MAY_SPIN, &["PING"], &["end"]);
 }
 
 #[test]
 fn a_read_that_arrives_with_a_new_script_or_a_killed_one_is_answered() {
-    is_answered_beside_script(&["GET", "a"], &[]);
-    is_answered_beside_script(&["GET", "a"], &["end", "spin"]);
+    is_answered_beside_script(MAY_SPIN, &["GET", "a"], &[]);
+    is_answered_beside_script(MAY_SPIN, &["GET", "a"], &["end", "spin"]);
+    is_answered_beside_script("loadstring('whi' .. 'le 1 do end')()", &["GET", "a"], &[]);
 }
 
 #[test]
@@ -121,8 +130,49 @@ fn a_read_that_arrives_with_a_new_script_in_a_transaction_is_answered() {
     runner.pipeline(&[&["MULTI"][..], &["EVAL", "while true do end", "1", "a"]]);
     reader.run("CLIENT PAUSE 200");
     runner.send(&["EXEC"]);
-    reader.run("GET a");
+    let read = reader.run("GET a");
+    assert!(read == Value::NullBulk || Pattern::parse("-BUSY ...").matches(&read), "{read:?}");
     poll(|| (reader.run("SCRIPT KILL") == Value::ok()).then_some(())).unwrap();
+    assert!(is_killed(&runner.read().items()[0]));
+}
+
+#[test]
+fn a_kill_stands_although_a_later_script_of_its_transaction_needs_another_shard() {
+    let server = Server::start(Setup::shards(4), IMPATIENT);
+    let [mut runner, mut killer] = [(); 2].map(|()| server.connect());
+    runner.pipeline(&[
+        &["MULTI"][..],
+        &["EVAL", "while true do end", "1", "a"],
+        &["EVAL", "return redis.call('INCR', ARGV[1])", "1", "a", "b"],
+    ]);
+    runner.send(&["EXEC"]);
+    poll(|| (killer.run("SCRIPT KILL") == Value::ok()).then_some(())).unwrap();
+    let replies = runner.read();
+    assert!(
+        is_killed(&replies.items()[0]) && replies.items()[1] == Value::Integer(1),
+        "{replies:?}"
+    );
+    Transcript::new(r#"INFO scripts => ~"*cause=slow-in-transaction*""#).run_on(&server);
+}
+
+#[test]
+fn a_function_that_is_killed_from_another_core_leaves_its_library_the_same_for_all_keys() {
+    let library = format!(
+        "#!lua name=lib\nlocal n = 0 \
+        redis.register_function('slow', function() {BUSY_THEN_DEAF} n = n + 1 end) \
+        redis.register_function('get', function() return n end)"
+    );
+    for key in ["a", "b"] {
+        let server = Server::start(Setup::shards(4), &["--busy-reply-threshold", "1"]);
+        let mut killer = server.connect();
+        killer.call(&["FUNCTION", "LOAD", &library]);
+        let mut runner = start(&server, &["FCALL", "slow", "1", key]);
+        std::thread::sleep(std::time::Duration::from_millis(40));
+        killer.run("FUNCTION KILL");
+        runner.read();
+        let before = killer.call(&["FCALL", "get", "1", key]);
+        assert_eq!(killer.call(&["FCALL", "get", "1", "c"]), before);
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Scripts that reach for a shard which they were not given, and so run more than once.
 
-use crate::support::{Server, Setup, Transcript, Value};
+use std::time::Instant;
+
+use crate::support::{PATIENCE, Pattern, Server, Setup, Transcript, Value};
 
 /// Each key is on another of the 32 shards.
 fn on_many_shards(text: &str) -> Server {
@@ -97,8 +99,12 @@ fn a_digest_is_unknown_until_the_run_that_brings_its_script_stands() {
             format!("for i = 1, 20000 do end return redis.call('INCR', ARGV[1]) --{round}");
         let digest = other.call(&["EVAL", "return redis.sha1hex(ARGV[1])", "0", &script]);
         bringer.send(&["EVAL", &script, "1", "a", &key]);
-        while matches!(other.call(&["EVALSHA", digest.text(), "1", &key, &key]), Value::Error(_)) {}
-        assert_eq!(bringer.read(), Value::Integer(1));
+        // With no pause, so that some tries come while the trial is being undone.
+        let (call, began) = (["EVALSHA", digest.text(), "1", &key, &key], Instant::now());
+        let tries = std::iter::repeat_with(|| other.call(&call));
+        let is_known = |reply: &Value| !Pattern::parse("-NOSCRIPT ...").matches(reply);
+        let first = tries.take_while(|_| began.elapsed() < PATIENCE).find(is_known);
+        assert_eq!((bringer.read(), first), (Value::Integer(1), Some(Value::Integer(2))));
     }
 }
 
