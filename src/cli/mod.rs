@@ -16,19 +16,15 @@ mod reference;
 mod remote;
 mod report;
 mod secrets;
+mod serve;
 mod sources;
 mod subcommands;
 
 use std::io::{self, Write};
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 use std::{env, path};
 
-use crate::commands;
-use crate::control::Config;
-use crate::control::acl::{Dialect, Users};
-use crate::control::config::{Line, Loader, Notice};
-use crate::sentinel::{self, Saved};
-use arguments::{Arguments, Request};
+use arguments::Request;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -59,7 +55,7 @@ fn run() -> Result<(), Failure> {
     match arguments::parse(arguments)? {
         Request::Help => print(&help::command().render_help().to_string()),
         Request::Version => print(&format!("slotwise v={VERSION}\n")),
-        Request::Serve(arguments) => serve(&arguments),
+        Request::Serve(arguments) => serve::serve(&arguments),
     }
 }
 
@@ -78,85 +74,4 @@ fn flag(name: &'static str, value_name: &'static str, help: &'static str) -> cla
 /// Puts the path in front of an error about a file.
 fn about<E: std::fmt::Display>(path: &path::Path) -> impl Fn(E) -> Failure {
     move |error| format!("{}: {error}", path.display()).into()
-}
-
-/// What to run, with what its files say besides the settings.
-enum Start {
-    Server(Users),
-    Sentinel(Saved),
-}
-
-fn serve(arguments: &Arguments) -> Result<(), Failure> {
-    let (mut config, notices, lines) = load(arguments)?;
-    let saved = arguments.asks_for_sentinel().then(|| Saved::read(&lines, &config)).transpose()?;
-    let entered = env::set_current_dir(&config.dir).and_then(|()| env::current_dir());
-    config.dir = entered.map_err(|error| {
-        format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
-    })?;
-    logger::install(&config, saved.is_some())?;
-    let start = match saved {
-        Some(saved) => Start::Sentinel(saved),
-        None => Start::Server(users(&lines, &config)?),
-    };
-    crate::runtime::supervisor::attach(&config)?;
-
-    match &config.file {
-        Some(file) => log::info!("slotwise {VERSION} is starting with {}", file.display()),
-        None => log::info!("slotwise {VERSION} is starting without a configuration file"),
-    }
-    notices.iter().for_each(Notice::log);
-    let logs_to_file = config.logfile.is_some();
-    let outcome = match start {
-        Start::Sentinel(saved) => crate::runtime::sentinel::serve(config, saved)
-            .map(|status| process::exit(status.into())),
-        Start::Server(users) => crate::runtime::serve(config, users),
-    };
-    outcome.map_err(|error| {
-        if logs_to_file {
-            log::error!("{error}");
-        }
-        error.into()
-    })
-}
-
-/// From the `user` lines, or else from the ACL file.
-fn users(lines: &[Line], config: &Config) -> Result<Users, Failure> {
-    let dialect = Dialect::new(&commands::table().catalog, config);
-    let users = match (&config.aclfile, lines.first()) {
-        (None, _) => Users::configured(lines, &config.requirepass, dialect)?,
-        (Some(path), None) => Users::new(b"").replaced_from(&sources::file(path)?, dialect)?,
-        (Some(_), Some(line)) => {
-            return Err(line.error("aclfile is set, so move this user into that file").into());
-        }
-    };
-    users.warn_if_overriding(&config.requirepass);
-    Ok(users)
-}
-
-/// Reads the file, then standard input, then the flags. Also gives the `user` and `sentinel` lines.
-fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>, Vec<Line>), Failure> {
-    let mut loader = Loader::new(|dir, pattern| Ok(sources::included(dir, pattern)?));
-    if arguments.asks_for_sentinel() {
-        if arguments.file.is_none() {
-            let advice = "a sentinel keeps its state in a file; write slotwise FILE --sentinel";
-            return Err(advice.into());
-        }
-        loader.set_aside(sentinel::DIRECTIVES);
-        for preset in sentinel::PRESETS {
-            loader.directive(&preset.map(Vec::from), "the defaults".into())?;
-        }
-    }
-    if let Some(file) = &arguments.file {
-        loader.file(&sources::file(file)?)?;
-    }
-    if arguments.reads_stdin {
-        loader.file(&sources::stdin()?)?;
-    }
-    for flag in &arguments.flags {
-        loader.directive(flag, "command line".into())?;
-    }
-    let lines = loader.take_aside();
-    let (config, notices) = loader.finish()?;
-    let file = arguments.file.as_ref().map(path::absolute).transpose()?;
-    Ok((Config { file, ..config }, notices, lines))
 }

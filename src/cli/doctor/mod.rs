@@ -31,7 +31,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let Request::Serve(arguments) = arguments::parse(words)? else {
         return print(&define().render_help().to_string());
     };
-    let (mut config, ..) = super::load(&arguments)?;
+    let (mut config, ..) = super::serve::load(&arguments)?;
     let facts = Facts::gather(&config)?;
     config.shards = Some(facts.shard_cpus.len() as u16);
 

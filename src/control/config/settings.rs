@@ -119,6 +119,7 @@ with_defaults! {
         pub rdb_save_incremental_fsync: bool = true,
         pub stop_writes_on_bgsave_error: bool = true,
         pub rdb_key_save_delay: i32 = 0,
+        pub key_load_delay: i32 = 0,
 
         pub appendonly: bool = false,
         pub appendfsync: AppendFsync = AppendFsync::EverySec,

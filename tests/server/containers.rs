@@ -1,0 +1,1 @@
+//! CPU quotas, memory limits and filters on system calls.

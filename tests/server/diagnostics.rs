@@ -1,0 +1,1 @@
+//! The figures of `INFO`, `CLIENT LIST` and the slow log are true.

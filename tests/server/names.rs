@@ -1,0 +1,1 @@
+//! The program under the names of Redis's programs.

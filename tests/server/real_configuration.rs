@@ -1,0 +1,1 @@
+//! Configuration as people have written it for Redis and Valkey.
