@@ -228,7 +228,8 @@ pub static DIRECTIVES: &[Directive] = &[
     row("sanitize-dump-payload", OneOf(&["no", "yes", "clients"]), NO, Ignored),
     row("rdb-key-save-delay", Integer(-INT - 1, INT), field!(rdb_key_save_delay),
         Built("Microseconds that a snapshot takes for each key, for tests")).hidden(),
-    row("key-load-delay", Integer(-INT - 1, INT), ZERO, Ignored).hidden(),
+    row("key-load-delay", Integer(-INT - 1, INT), field!(key_load_delay),
+        Built("Microseconds that loading takes for each key, for tests")).hidden(),
     row("loading-process-events-interval-bytes", Integer(1024, INT), Stored("524288"), Ignored).hidden(),
 
     row("appendonly", Flag, field!(appendonly),
