@@ -65,8 +65,8 @@ fn figures(distribution: &Distribution) -> Map<String, Value> {
 }
 
 fn fetch(remote: &Remote) -> Result<Histograms, Failure> {
-    let socket = remote.connect()?;
-    let ask = |words: [&str; 2]| match remote::call(&socket, &words) {
+    let mut stream = remote.connect()?;
+    let mut ask = |words: [&str; 2]| match stream.call(&words) {
         Ok(Reply::Error(text)) => Err(format!("{remote}: {text}")),
         outcome => outcome.map_err(|error| format!("{remote}: {error}")),
     };

@@ -1,85 +1,143 @@
-//! The server that a tool talks to: the flags that name it, and a blocking connection.
+//! The server that a tool talks to: the flags that name it, and a connection.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fmt};
 
-use clap::{Arg, ArgMatches, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, value_parser};
+use openssl::ssl::SslStream;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Failure;
 use crate::protocol::resp::client::{self, Bounds, Reply, ReplyParser, Unreadable};
+use crate::runtime::{Connector, ConnectorSettings};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Far above the histograms of a server with the most shards.
 const BOUNDS: Bounds = Bounds { len: 64 << 20, items: usize::MAX, depth: 8 };
 
-pub(super) fn flags() -> [Arg; 5] {
-    let flag = |name, value_name, help| super::flag(name, value_name, help).help_heading("Server");
-    [
+pub(super) fn flags() -> impl Iterator<Item = Arg> {
+    use super::flag;
+    let path = |name, help| flag(name, "PATH", help).value_parser(value_parser!(PathBuf));
+    let switch = |name, help| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
+    let server = [
         flag("host", "HOST", "Its name or address").default_value("127.0.0.1"),
         flag("port", "PORT", "Its port").default_value("6379").value_parser(value_parser!(u16)),
-        flag("socket", "PATH", "Its Unix socket, in place of host and port")
-            .value_parser(value_parser!(PathBuf))
-            .conflicts_with_all(["host", "port"]),
+        path("socket", "Its Unix socket, in place of host and port")
+            .conflicts_with_all(["host", "port", "tls"]),
         flag("user", "NAME", "The ACL user"),
         flag("password", "TEXT", "The password; REDISCLI_AUTH keeps it out of the process list"),
-    ]
+        switch("tls", "Connects with TLS"),
+    ];
+    let tls = [
+        path("cacert", "The authorities to trust, in place of the system's"),
+        path("cacertdir", "A hashed directory of such authorities"),
+        path("cert", "A certificate to show to the server"),
+        path("key", "Its private key, unless that is in the same file").requires("cert"),
+        flag("key-pass", "TEXT", "The password of that key").requires("cert"),
+        flag("sni", "NAME", "The server's name, in place of --host"),
+        switch("insecure", "Accepts any certificate"),
+    ];
+    let tls = tls.map(|flag| flag.requires("tls").help_heading("TLS"));
+    server.map(|flag| flag.help_heading("Server")).into_iter().chain(tls)
+}
+
+pub(super) enum Place {
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
 }
 
 pub(super) struct Remote {
-    name: String,
+    place: Place,
     /// A host may have several, of which the server listens on one.
     addresses: Vec<SockAddr>,
     /// The arguments of `AUTH`, if any.
     credentials: Vec<String>,
+    tls: Option<Connector>,
 }
 
 impl Remote {
-    pub(super) fn from_flags(matches: &ArgMatches) -> Result<Self, Failure> {
-        let text = |name| matches.get_one::<String>(name).cloned();
-        let (name, addresses) = match matches.get_one::<PathBuf>("socket") {
-            Some(path) => (path.display().to_string(), SockAddr::unix(path).map(|one| vec![one])),
-            None => {
-                let host = text("host").expect("it has a default");
-                let port = *matches.get_one::<u16>("port").expect("it has a default");
-                let found = (&*host, port).to_socket_addrs();
-                (format!("{host}:{port}"), found.map(|all| all.map(SockAddr::from).collect()))
+    pub(super) fn new(
+        place: Place,
+        credentials: Vec<String>,
+        tls: Option<Connector>,
+    ) -> Result<Self, Failure> {
+        let addresses = match &place {
+            Place::Unix(path) => SockAddr::unix(path).map(|one| vec![one]),
+            Place::Tcp { host, port } => {
+                (&**host, *port).to_socket_addrs().map(|all| all.map(SockAddr::from).collect())
             }
         };
-        let addresses = addresses.map_err(|error| format!("cannot find {name}: {error}"))?;
+        let addresses = addresses.map_err(|error| format!("cannot find {place}: {error}"))?;
+        Ok(Self { place, addresses, credentials, tls })
+    }
+
+    pub(super) fn from_flags(matches: &ArgMatches) -> Result<Self, Failure> {
+        let text = |name| matches.get_one::<String>(name).cloned();
+        let path = |name| matches.get_one::<PathBuf>(name).cloned();
+        let place = path("socket").map(Place::Unix).unwrap_or_else(|| Place::Tcp {
+            host: text("host").expect("it has a default"),
+            port: *matches.get_one("port").expect("it has a default"),
+        });
         let password = text("password").or(env::var("REDISCLI_AUTH").ok());
         let credentials = match (text("user"), password) {
             (Some(user), password) => vec![user, password.unwrap_or_default()],
             (None, password) => Vec::from_iter(password),
         };
-        Ok(Self { name, addresses, credentials })
+        let settings = ConnectorSettings {
+            cacert: path("cacert"),
+            cacertdir: path("cacertdir"),
+            cert: path("cert"),
+            key: path("key"),
+            key_pass: text("key-pass").unwrap_or_default(),
+            sni: text("sni"),
+            insecure: matches.get_flag("insecure"),
+        };
+        let tls = matches.get_flag("tls").then(|| Connector::new(&settings)).transpose()?;
+        Self::new(place, credentials, tls)
     }
 
-    /// Returns once the server has accepted the connection, and the credentials if there are any.
-    pub(super) fn connect(&self) -> Result<Socket, Failure> {
-        let failure = |cause: &dyn fmt::Display| format!("cannot connect to {self}: {cause}");
+    /// A blocking connection on which nothing has been said. Reads and writes time out.
+    pub(super) fn dial(&self) -> io::Result<Stream> {
         let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
         for address in &self.addresses {
             outcome = outcome.or_else(|_| dial(address));
         }
-        let socket = outcome.map_err(|error| failure(&error))?;
+        match (&self.tls, &self.place) {
+            (Some(tls), Place::Tcp { host, .. }) => tls.connect(host, outcome?).map(Stream::Tls),
+            _ => outcome.map(Stream::Plain),
+        }
+    }
+
+    /// Returns once the server has accepted the connection, and the credentials if there are any.
+    pub(super) fn connect(&self) -> Result<Stream, Failure> {
+        let failure = |cause: &dyn fmt::Display| format!("cannot connect to {self}: {cause}");
+        let mut stream = self.dial().map_err(|error| failure(&error))?;
         let mut greeting = vec![if self.credentials.is_empty() { "PING" } else { "AUTH" }];
         greeting.extend(self.credentials.iter().map(String::as_str));
-        match call(&socket, &greeting).map_err(|error| failure(&error))? {
+        match stream.call(&greeting).map_err(|error| failure(&error))? {
             Reply::Error(text) if greeting.len() > 1 || text.contains("max number of clients") => {
                 Err(failure(&text).into())
             }
-            _ => Ok(socket),
+            _ => Ok(stream),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
         }
     }
 }
 
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        self.place.fmt(f)
     }
 }
 
@@ -95,24 +153,71 @@ fn dial(address: &SockAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-pub(super) fn call(mut socket: &Socket, words: &[&str]) -> io::Result<Reply> {
-    socket.write_all(&client::request(words))?;
-    let (mut parser, mut input, mut piece) = (ReplyParser::default(), vec![], vec![0; 256 << 10]);
-    let cause = loop {
-        match socket.read(&mut piece) {
-            Ok(0) => break "the server closed the connection".into(),
-            Ok(len) => input.extend_from_slice(&piece[..len]),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                break format!("no reply in {TIMEOUT:?}");
+pub(super) enum Stream {
+    Plain(Socket),
+    /// It does not read ahead, so a read of 16 KB or more leaves nothing that epoll would miss.
+    Tls(SslStream<Socket>),
+}
+
+impl Stream {
+    pub(super) fn socket(&self) -> &Socket {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => stream.get_ref(),
+        }
+    }
+
+    pub(super) fn call(&mut self, words: &[&str]) -> io::Result<Reply> {
+        self.write_all(&client::request(words))?;
+        let (mut parser, mut input) = (ReplyParser::default(), Vec::new());
+        let mut piece = vec![0; 256 << 10];
+        let cause = loop {
+            match self.read(&mut piece) {
+                Ok(0) => break "the server closed the connection".into(),
+                Ok(len) => input.extend_from_slice(&piece[..len]),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    break format!("no reply in {TIMEOUT:?}");
+                }
+                Err(error) => return Err(error),
             }
-            Err(error) => return Err(error),
+            match parser.take(&mut &input[..], BOUNDS) {
+                Ok(reply) => return Ok(reply),
+                Err(Unreadable::Malformed) => break "the reply is not RESP".into(),
+                Err(Unreadable::Incomplete) => {}
+            }
+        };
+        Err(io::Error::other(cause))
+    }
+}
+
+impl Read for Stream {
+    #[inline]
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.read(into),
+            Self::Tls(stream) => stream.read(into),
         }
-        match parser.take(&mut &input[..], BOUNDS) {
-            Ok(reply) => return Ok(reply),
-            Err(Unreadable::Malformed) => break "the reply is not RESP".into(),
-            Err(Unreadable::Incomplete) => {}
+    }
+}
+
+impl Write for Stream {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.write(bytes),
+            Self::Tls(stream) => stream.write(bytes),
         }
-    };
-    Err(io::Error::other(cause))
+    }
+
+    fn write_vectored(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.write_vectored(pieces),
+            Self::Tls(stream) => stream.write_vectored(pieces),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 /// The flags of the server and of the tools whose values may be passwords.
-const SECRET: [&str; 8] = [
+const SECRET: [&str; 9] = [
     "requirepass",
     "masterauth",
     "user",
@@ -12,6 +12,7 @@ const SECRET: [&str; 8] = [
     "tls-key-file-pass",
     "tls-client-key-file-pass",
     "password",
+    "key-pass",
     "rename-command",
 ];
 

@@ -46,6 +46,7 @@ use self::error::{StartError, URING_ADVICE, cannot};
 use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
 use self::shared_cpu::Turns;
+pub use self::tls::{Connector, ConnectorSettings};
 use self::uring::Uring;
 pub use self::uring::probe as probe_uring;
 use crate::base::{ShardId, hash};

@@ -1,18 +1,17 @@
 //! One connection of a run: its requests, until they are sent and answered.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
-
-use socket2::Socket;
+use std::io::{self, ErrorKind, Write};
 
 use super::scanner::Scanner;
 use super::workload::{Request, Workload};
+use crate::cli::remote::Stream;
 
 /// From this size a value is sent from the one copy that all connections share.
 const LARGE_VALUE: usize = 16 * 1024;
 
 pub(super) struct Connection {
-    pub(super) socket: Socket,
+    pub(super) socket: Stream,
     /// When each unanswered request was meant to start, in nanoseconds of the run.
     pub(super) starts: VecDeque<u64>,
     pub(super) scanner: Scanner,
@@ -27,7 +26,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(socket: Socket) -> Self {
+    pub(super) fn new(socket: Stream) -> Self {
         Self {
             socket,
             starts: VecDeque::new(),
@@ -63,8 +62,8 @@ impl Connection {
             let head = &self.out[self.sent..gap.unwrap_or(self.out.len())];
             let tail = if gap.is_some() { &value[self.value_sent..] } else { &[] };
             let outcome = match tail {
-                [] => self.socket.send(head),
-                _ => self.socket.send_vectored(&[head, tail].map(io::IoSlice::new)),
+                [] => self.socket.write(head),
+                _ => self.socket.write_vectored(&[head, tail].map(io::IoSlice::new)),
             };
             let len = match outcome {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {

@@ -10,13 +10,13 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::time::clock_gettime;
-use socket2::Socket;
 
 use super::connection::Connection;
 use super::record::Record;
 use super::scanner::Answer;
 use super::workload::Workload;
 use crate::base::sync::{AtomicBool, Gauge, Ordering};
+use crate::cli::remote::Stream;
 
 const TIMER: u64 = u64::MAX;
 /// Few enough that a request that falls due is not kept waiting behind many reads.
@@ -83,14 +83,14 @@ pub(super) struct Generator {
 }
 
 impl Generator {
-    pub(super) fn new(sockets: Vec<Socket>, seed: u64) -> io::Result<Self> {
+    pub(super) fn new(sockets: Vec<Stream>, seed: u64) -> io::Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         // Each expiry is an edge, so the timer need not be read.
         epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, TIMER))?;
         for (index, socket) in sockets.iter().enumerate() {
-            socket.set_nonblocking(true)?;
-            epoll.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
+            socket.socket().set_nonblocking(true)?;
+            epoll.add(socket.socket(), EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
         }
         Ok(Self {
             connections: sockets.into_iter().map(Connection::new).collect(),
@@ -192,7 +192,8 @@ impl Generator {
             connection.is_blocked = connection.has_output();
             let mut interest = EpollFlags::EPOLLIN;
             interest.set(EpollFlags::EPOLLOUT, connection.is_blocked);
-            self.epoll.modify(&connection.socket, &mut EpollEvent::new(interest, index.into()))?;
+            self.epoll
+                .modify(connection.socket.socket(), &mut EpollEvent::new(interest, index.into()))?;
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ use self::load::{Load, SCRIPT};
 use self::options::Options;
 use self::record::Record;
 use self::workload::Workload;
-use super::remote::{self, Remote};
+use super::remote::Remote;
 use super::report::{self, Moment, Run};
 use super::{Failure, Subcommand, logger, print};
 use crate::base::sync::{Gauge, Ordering};
@@ -47,7 +47,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let lost = |error| format!("{remote}: {error}");
     if options.load == Load::Script
         && let Reply::Error(text) =
-            remote::call(&remote.connect()?, &["SCRIPT", "LOAD", SCRIPT]).map_err(lost)?
+            remote.connect()?.call(&["SCRIPT", "LOAD", SCRIPT]).map_err(lost)?
     {
         return Err(format!("{remote} refused the script: {text}").into());
     }

@@ -1,9 +1,11 @@
-//! Why the TLS directives cannot be used.
+//! Why TLS cannot be set up, or a connection has failed.
 
 use std::io;
 use std::path::PathBuf;
 
 use openssl::error::ErrorStack;
+use openssl::ssl::{self, SslRef};
+use openssl::x509::X509VerifyResult;
 
 /// Far above any bundle of authorities, and soon reached by a data file given by mistake.
 pub(super) const MAX_MEBIBYTES: u64 = 16;
@@ -64,4 +66,13 @@ pub(super) fn reasons(errors: &ErrorStack) -> String {
     let mut reasons = Vec::from_iter(errors.errors().iter().filter_map(|error| error.reason()));
     reasons.dedup();
     reasons.join(", ")
+}
+
+#[cold]
+pub(super) fn explain(error: &ssl::Error, ssl: &SslRef) -> io::Error {
+    let cause = error.ssl_error().map_or_else(|| error.to_string(), reasons);
+    io::Error::other(match ssl.verify_result() {
+        X509VerifyResult::OK => format!("TLS: {cause}"),
+        verdict => format!("TLS: {cause}: {verdict}"),
+    })
 }

@@ -3,6 +3,7 @@
 //! OpenSSL is set up as Redis sets it up, so the same peers get in and the same ones stay out.
 
 mod bindings;
+mod connector;
 mod error;
 mod files;
 mod layer;
@@ -22,6 +23,7 @@ use openssl::ssl::{
 };
 use openssl::x509::X509;
 
+pub use self::connector::{Connector, ConnectorSettings};
 use self::error::Problem;
 pub(super) use self::error::TlsError;
 use self::files::{File, Identity};
@@ -155,13 +157,17 @@ fn builder(
         builder.cert_store_mut().add_cert(authority.clone()).map_err(blame("tls-ca-cert-file"))?;
     }
     if let Some(dir) = File::named("tls-ca-cert-dir", &settings.ca_cert_dir) {
-        // OpenSSL would only find out in each handshake.
-        dir.path.read_dir().map_err(|error| dir.refuse(error))?;
-        let path = CString::new(dir.path.as_os_str().as_bytes());
-        let path = path.map_err(|error| dir.refuse(io::Error::other(error)))?;
-        bindings::trust_directory(&mut builder, &path).map_err(|errors| dir.refuse(errors))?;
+        trust_directory(&mut builder, dir)?;
     }
     Ok(builder)
+}
+
+fn trust_directory(builder: &mut SslContextBuilder, dir: File) -> Result<(), TlsError> {
+    // OpenSSL would only find out in each handshake.
+    dir.path.read_dir().map_err(|error| dir.refuse(error))?;
+    let path = CString::new(dir.path.as_os_str().as_bytes());
+    let path = path.map_err(|error| dir.refuse(io::Error::other(error)))?;
+    bindings::trust_directory(builder, &path).map_err(|errors| dir.refuse(errors))
 }
 
 fn set_up_server(

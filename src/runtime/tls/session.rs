@@ -6,7 +6,8 @@ use std::mem::{self, MaybeUninit};
 
 use openssl::nid::Nid;
 use openssl::ssl::{self, ErrorCode, Ssl, SslStream};
-use openssl::x509::X509VerifyResult;
+
+use super::error::explain;
 
 /// The most that a peer can send while its hello waits for a turn.
 const HELD_LIMIT: usize = 32 * 1024;
@@ -162,16 +163,7 @@ impl Session {
         let outcome = act(self);
         self.outgoing = mem::take(self.stream.get_mut()).outgoing;
         self.has_failed = outcome.is_err();
-        outcome.map_err(|error| self.explain(&error))
-    }
-
-    #[cold]
-    fn explain(&self, error: &ssl::Error) -> io::Error {
-        let cause = error.ssl_error().map_or_else(|| error.to_string(), super::error::reasons);
-        io::Error::other(match self.stream.ssl().verify_result() {
-            X509VerifyResult::OK => format!("TLS: {cause}"),
-            verdict => format!("TLS: {cause}: {verdict}"),
-        })
+        outcome.map_err(|error| explain(&error, self.stream.ssl()))
     }
 }
 
