@@ -113,6 +113,8 @@ pub struct Process {
     pub huge_pages: HugePages,
     pub huge_page_bytes: usize,
     pub system_bytes: usize,
+    /// That of the process's control group, in bytes.
+    pub memory_limit: Option<usize>,
     pub user_time: Duration,
     pub system_time: Duration,
 }

@@ -26,6 +26,11 @@ pub enum StartError {
     Affinity,
     #[error("cpus names CPU {cpu}, which is not allowed here; choose from {allowed:?}")]
     ForbiddenCpu { cpu: usize, allowed: Vec<usize> },
+    #[error(
+        "pin-cores is yes, but a filter on system calls forbids sched_setaffinity; allow that call \
+         (SystemCallFilter=), or set pin-cores auto"
+    )]
+    PinningForbidden,
     #[error("the limit on open files leaves none for clients; raise it to {0} with ulimit -n")]
     TooFewDescriptors(u64),
     #[error("io_uring is refused ({0}): {URING_ADVICE}; or set io-backend to auto or epoll")]

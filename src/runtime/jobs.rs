@@ -51,6 +51,7 @@ impl Runner {
     fn start(name: &str, host: impl Host + Send + 'static) -> io::Result<Self> {
         let (jobs, arrivals) = mpsc::channel::<Work>();
         let run = move || {
+            super::cpus::enter_job(thread::current().name().unwrap_or_default());
             let mut running = Vec::new();
             let waker = Arc::new(Unparker(thread::current())).into();
             let context = &mut Context::from_waker(&waker);

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "this is the module that has clocks and files")]
 
 mod balance;
+pub mod cgroup;
 mod cluster;
 pub mod cpus;
 mod descriptors;
@@ -23,6 +24,7 @@ mod network;
 mod pages;
 mod peers;
 pub mod process;
+mod seccomp;
 pub mod sentinel;
 mod shared_cpu;
 #[cfg(test)]
@@ -38,6 +40,7 @@ use std::{fs, io, thread};
 
 use nix::sys::signal::{SigSet, Signal};
 
+use self::cpus::{Allowance, Placement};
 pub use self::descriptors::needed_descriptors;
 pub use self::disk::sync_directory;
 use self::driver::Driver;
@@ -48,7 +51,6 @@ pub use self::pages::TRANSPARENT_SWITCH;
 use self::shared_cpu::Turns;
 pub use self::tls::{Connector, ConnectorSettings};
 use self::uring::Uring;
-pub use self::uring::probe as probe_uring;
 use crate::base::{ShardId, hash};
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
@@ -77,11 +79,14 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     signals.thread_block().map_err(cannot("block signals"))?;
     process::start(&config, process::Mode::Server)?;
 
-    let cpus = cpus::assign(&config)?;
-    config.shards = Some(cpus.len() as u16);
-    let huge_pages = pages::open_heaps(&config, cpus.len());
+    let placement = Placement::new(&config, &Allowance::current(&config)?)?;
+    placement.log();
+    let shards = placement.shards;
+    config.shards = Some(shards as u16);
     descriptors::fit_to_limit(&mut config)?;
     let uses_uring = chooses_uring(config.io_backend)?;
+    let binds_heaps = placement.unpinned.is_none() && *seccomp::SURVIVES_MBIND;
+    let huge_pages = pages::open_heaps(&config, shards);
     let backend = if uses_uring { "io_uring" } else { "epoll" };
 
     let (jobs, dispatched) = mpsc::channel();
@@ -99,7 +104,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         process::take_role(&control.config);
     }
     let basis = Basis::new(control, Mode { is_loading: true, ..Mode::default() });
-    let size = (cpus.len(), Server::LOG_DEPTH);
+    let size = (shards, Server::LOG_DEPTH);
     let server = services::assemble(commands::table(), basis, size, &mut rng).map(Arc::new);
     let server = server.map_err(StartError::from).inspect_err(stop)?;
     if let Some(node) = node {
@@ -109,13 +114,13 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     metrics::start(&config, &server, &machine).inspect_err(stop)?;
     supervisor::write_pidfile(&config);
     let start = if uses_uring { start_cores::<Uring> } else { start_cores::<Epoll> };
-    let cores = start(&cpus, &server, &machine);
+    let cores = start(&placement, binds_heaps, &server, &machine);
     let cores = cores.map_err(|error| StartError::Core { backend, error }).inspect_err(stop)?;
     if uses_uring {
         machine.files.start_direct_io();
     }
     let job = Job { server: &server.state, host: &machine };
-    load(job, format!("{}: {} shards, {backend}", machine.addresses(), cpus.len()));
+    load(job, format!("{}: {shards} shards, {backend}", machine.addresses()));
     machine.start_accepting();
     supervisor::report_listening();
 
@@ -163,6 +168,14 @@ fn load(job: Job, description: String) {
     {}
 }
 
+/// Whether this host allows the rings that a core needs.
+pub fn probe_uring() -> io::Result<()> {
+    match *seccomp::SURVIVES_URING {
+        true => uring::probe(),
+        false => Err(io::Error::from_raw_os_error(libc::ENOSYS)),
+    }
+}
+
 fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {
     if backend == IoBackend::Epoll {
         return Ok(false);
@@ -181,23 +194,23 @@ fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {
 
 /// Returns once every core is ready.
 fn start_cores<D: Driver>(
-    cpus: &[usize],
+    placement: &Placement,
+    binds_heaps: bool,
     server: &Arc<Server>,
     machine: &Arc<Machine>,
 ) -> io::Result<Vec<thread::JoinHandle<()>>> {
-    let mut turns = Turns::for_cores(cpus).into_iter();
-    let start = |(id, &cpu): (ShardId, &usize)| {
+    let mut turns = Turns::for_cores(&placement.fixed_cpus().unwrap_or_default()).into_iter();
+    let start = |id: ShardId| {
         let turns = turns.next().flatten();
         let (server, machine) = (Arc::clone(server), Arc::clone(machine));
-        let (report, outcome) = mpsc::channel();
+        let (placement, (report, outcome)) = (placement.clone(), mpsc::channel());
         let thread = thread::Builder::new()
             .name(format!("core-{}", id.index()))
             .stack_size(STACK_BYTES)
             .spawn(move || {
-                if cpus::pin(cpu).is_err() {
-                    log::warn!("Cannot pin a core to CPU {cpu}; it runs unpinned");
+                if placement.enter(id) && binds_heaps {
+                    pages::bind_heap(id);
                 }
-                pages::bind_heap(id);
                 // A ring belongs to the thread that makes it.
                 match D::new(machine.doorbell(id)) {
                     Ok(driver) => {
@@ -209,5 +222,5 @@ fn start_cores<D: Driver>(
             })?;
         outcome.recv().map_err(io::Error::other)?.map(|()| thread)
     };
-    ShardId::all(cpus.len()).zip(cpus).map(start).collect()
+    ShardId::all(placement.shards).map(start).collect()
 }

@@ -1,4 +1,5 @@
-//! Taking turns on a CPU that several cores are pinned to.
+//! Taking turns on a CPU that several cores are pinned to. Unpinned cores take none, since the kernel
+//! moves them.
 //!
 //! A core whose clients answer quickly never sleeps. It would keep the CPU for a whole time slice,
 //! one request a round, while the other cores' clients wait for milliseconds.

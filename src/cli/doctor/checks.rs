@@ -7,6 +7,7 @@ use nix::sys::resource::RLIM_INFINITY;
 use super::facts::Facts;
 use crate::control::Config;
 use crate::control::config::{HugePages, IoBackend};
+use crate::runtime::cpus::Unpinned;
 use crate::runtime::{self, TRANSPARENT_SWITCH};
 
 /// The first kernel with all that the rings use.
@@ -72,24 +73,21 @@ fn uring(facts: &Facts, config: &Config) -> Finding {
 }
 
 fn cpus(facts: &Facts, config: &Config) -> Finding {
-    let Facts { allowed_cpus: allowed, usable_cpus: usable, .. } = *facts;
-    let (shards, cpus) = (facts.shard_cpus.len(), BTreeSet::from_iter(&facts.shard_cpus).len());
+    let Facts { allowance, placement, .. } = facts;
+    let (shards, cpus, usable) = (placement.shards, placement.cpus.len(), allowance.usable());
     if shards > cpus {
         let state = format!("{shards} shards would take turns on {cpus} of them");
         problem(state, format!("Set shards to {}, or allow more CPUs.", cpus.min(usable)))
     } else if shards > usable {
         let state = format!("{shards} shards would be throttled by a CPU quota of {usable}");
         problem(state, format!("Set shards to {usable}, or raise the quota."))
-    } else if usable < allowed && config.cpus.is_empty() {
-        problem(
-            format!(
-                "a CPU quota of {usable} among {allowed} allowed, so every such server pins itself \
-                 to the same ones"
-            ),
-            "Use a cpuset in place of the quota (--cpuset-cpus, AllowedCPUs=), or set cpus.",
-        )
+    } else if let Some(reason) = placement.unpinned {
+        let state = format!("{shards} unpinned shards, since {reason}");
+        let fix = "Allow sched_setaffinity, or remove cpus and server-cpulist.";
+        let are_chosen = placement.are_listed || !config.cpu_lists.server.is_empty();
+        Finding { state, fix: (reason == Unpinned::Forbidden && are_chosen).then(|| fix.into()) }
     } else {
-        fine(format!("shards on {shards} of the {allowed} allowed"))
+        fine(format!("shards on {shards} of the {} allowed", allowance.cpus.len()))
     }
 }
 
@@ -134,6 +132,7 @@ fn numa(facts: &Facts, _: &Config) -> Finding {
     let nodes = BTreeSet::from_iter(&facts.shard_nodes).len();
     match (nodes, facts.numa_balancing) {
         (..=1, _) => fine("all shards are on one node"),
+        _ if facts.placement.unpinned.is_some() => fine(format!("shards move among {nodes} nodes")),
         (_, Some(1..)) => problem(
             format!("shards are on {nodes} nodes, and the kernel moves pages between them"),
             "Set cpus to those of one node, or run sysctl -w kernel.numa_balancing=0.",
@@ -157,7 +156,7 @@ fn locked_memory(facts: &Facts, config: &Config) -> Finding {
         return fine("not used: io-backend is epoll");
     }
     // One ring more than there are cores, since start-up tries one out first.
-    let needed = RING_KIB * (facts.shard_cpus.len() as u64 + 1);
+    let needed = RING_KIB * (facts.placement.shards as u64 + 1);
     let limit = facts.locked_limit >> 10;
     let state = format!("the limit is {limit} KiB, and the rings may need {needed}");
     let fix = format!(
@@ -184,15 +183,23 @@ mod tests {
     use std::io;
 
     use super::*;
+    use crate::runtime::cpus::{Allowance, Placement};
+
+    fn under_quota(quota: Option<f64>) -> Allowance {
+        Allowance { cpus: vec![0, 1, 2, 3], is_whole_host: true, quota, may_pin: true }
+    }
+
+    fn shards(shards: usize) -> Placement {
+        Placement { shards, cpus: vec![0, 1, 2, 3], are_listed: true, unpinned: None }
+    }
 
     fn healthy() -> Facts {
         Facts {
             kernel: "6.12.0-1-amd64".into(),
             uring: Ok(()),
             uring_disabled: Some(0),
-            allowed_cpus: 4,
-            usable_cpus: 4,
-            shard_cpus: vec![0, 1, 2, 3],
+            allowance: under_quota(None),
+            placement: shards(4),
             shard_nodes: vec!["node0".into(); 4],
             numa_balancing: Some(1),
             transparent_pages: Some("madvise".into()),
@@ -220,9 +227,15 @@ mod tests {
                 Facts { uring: refused(libc::EPERM), uring_disabled: Some(2), ..healthy() },
                 "abled=0",
             ),
-            (Facts { shard_cpus: vec![0, 1, 0], ..healthy() }, "shards to 2, or allow"),
-            (Facts { usable_cpus: 3, ..healthy() }, "shards to 3, or raise"),
-            (Facts { allowed_cpus: 64, ..healthy() }, "cpuset"),
+            (Facts { placement: shards(5), ..healthy() }, "shards to 4, or allow"),
+            (Facts { allowance: under_quota(Some(3.0)), ..healthy() }, "shards to 3, or raise"),
+            (
+                Facts {
+                    placement: Placement { unpinned: Some(Unpinned::Forbidden), ..shards(4) },
+                    ..healthy()
+                },
+                "sched_setaffinity",
+            ),
             (Facts { transparent_pages: Some("never".into()), ..healthy() }, "Write madvise"),
             (Facts { overcommit: Some(2), ..healthy() }, "overcommit_memory"),
             (Facts { address_limit: 1 << 34, ..healthy() }, "ulimit -v"),

@@ -3,7 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "the kernel's settings are files")]
 
 use std::str::FromStr;
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::utsname::uname;
@@ -11,6 +11,7 @@ use nix::sys::utsname::uname;
 use crate::cli::Failure;
 use crate::control::Config;
 use crate::runtime;
+use crate::runtime::cpus::{Allowance, Placement};
 
 const HUGE_POOL: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB";
 
@@ -18,11 +19,9 @@ pub(super) struct Facts {
     pub kernel: String,
     pub uring: io::Result<()>,
     pub uring_disabled: Option<u8>,
-    pub allowed_cpus: usize,
-    /// As many as are allowed, or fewer under a CPU quota.
-    pub usable_cpus: usize,
-    pub shard_cpus: Vec<usize>,
-    /// The NUMA node of each shard's CPU.
+    pub allowance: Allowance,
+    pub placement: Placement,
+    /// The NUMA node of each CPU that a shard may run on.
     pub shard_nodes: Vec<String>,
     pub numa_balancing: Option<u8>,
     pub transparent_pages: Option<String>,
@@ -37,7 +36,10 @@ pub(super) struct Facts {
 
 impl Facts {
     pub fn gather(config: &Config) -> Result<Self, Failure> {
-        let shard_cpus = runtime::cpus::assign(config)?;
+        runtime::cpus::follow_lists(config);
+        let allowance = Allowance::current(config)?;
+        let placement = Placement::new(config, &allowance)?;
+        let shard_cpus = placement.fixed_cpus().unwrap_or_else(|| placement.cpus.clone());
         let node_of = |cpu| {
             let mut paths = glob::glob(&format!("/sys/devices/system/cpu/cpu{cpu}/node*")).ok()?;
             Some(paths.next()?.ok()?.file_name()?.to_string_lossy().into_owned())
@@ -47,10 +49,9 @@ impl Facts {
             kernel: uname()?.release().to_string_lossy().into(),
             uring: runtime::probe_uring(),
             uring_disabled: read("/proc/sys/kernel/io_uring_disabled"),
-            allowed_cpus: runtime::cpus::allowed()?.len(),
-            usable_cpus: thread::available_parallelism()?.get(),
             shard_nodes: shard_cpus.iter().filter_map(node_of).collect(),
-            shard_cpus,
+            allowance,
+            placement,
             numa_balancing: read("/proc/sys/kernel/numa_balancing"),
             transparent_pages: modes.and_then(|all| Some(all.split(['[', ']']).nth(1)?.into())),
             free_huge_pages: read(&format!("{HUGE_POOL}/free_hugepages")),

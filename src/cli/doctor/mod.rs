@@ -33,7 +33,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     };
     let (mut config, ..) = super::serve::load(&arguments)?;
     let facts = Facts::gather(&config)?;
-    config.shards = Some(facts.shard_cpus.len() as u16);
+    config.shards = Some(facts.placement.shards as u16);
 
     let (mut report, mut problems) = (String::new(), 0);
     for (subject, check) in checks::ALL {

@@ -53,6 +53,13 @@ choices! {
         Local = "local",
     }
 
+    /// Whether each core keeps to one CPU.
+    PinCores {
+        Auto = "auto",
+        Yes = "yes",
+        No = "no",
+    }
+
     /// The channels that a new user starts with.
     ChannelDefault {
         All = "allchannels",

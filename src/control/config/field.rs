@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -26,16 +27,18 @@ pub(super) fn number<T: FromStr>(word: &[u8]) -> Option<T> {
     str::from_utf8(word).ok()?.parse().ok()
 }
 
-/// Reads a list such as `0-3,8` into ascending CPU numbers.
+/// Reads a list such as `0-3,8` into ascending CPU numbers. `0-7:2` is every second one.
 pub(super) fn cpu_list(list: &[u8]) -> Option<Vec<usize>> {
     let mut cpus = BTreeSet::new();
     for part in str::from_utf8(list).ok()?.split_terminator(',') {
+        let (part, step) = part.split_once(':').unwrap_or((part, "1"));
+        let step: NonZeroUsize = step.trim().parse().ok()?;
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let (first, last): (usize, usize) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
         if first > last || last >= MAX_CPUS {
             return None;
         }
-        cpus.extend(first..=last);
+        cpus.extend((first..=last).step_by(step.get()));
     }
     Some(cpus.into_iter().collect())
 }

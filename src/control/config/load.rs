@@ -206,7 +206,7 @@ pub(super) mod tests {
             unixsocketperm 0770
             requirepass "a b\x00"
             loglevel WARNING
-            cpus 8,0-2,1
+            cpus 8-9:2,0-2,1
             hz 9000
             hash-max-ziplist-value 1kb
             rename-command FLUSHALL ""

@@ -44,8 +44,8 @@ mod tls;
 pub use aside::{Line, USER_DIRECTIVE, replace_lines};
 pub use choices::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, DisklessLoad, EndpointType, HugePages,
-    IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors, Supervisor,
-    SyslogFacility, UserField,
+    IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PinCores, PropagationErrors,
+    Supervisor, SyslogFacility, UserField,
 };
 pub use cluster::SlotStatistics;
 pub use directive::{Change, Directive, Notice, Status};
@@ -56,7 +56,7 @@ pub use lines::lines as lines_of;
 pub use live::SetError;
 pub use load::{Loader, Source};
 pub use memory::{ClientMemory, VictimOrder};
-pub use process::ProcessSettings;
+pub use process::{CpuLists, ProcessSettings};
 pub use rewrite::rewrite;
 pub use settings::{Config, OutputLimit, OutputLimits};
 pub use syntax::Syntax;

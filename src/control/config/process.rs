@@ -26,6 +26,15 @@ with_defaults! {
     }
 }
 
+/// The CPUs of Redis's `*-cpulist` directives. An empty list sets no bounds.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CpuLists {
+    pub server: Vec<usize>,
+    pub bio: Vec<usize>,
+    pub aof_rewrite: Vec<usize>,
+    pub bgsave: Vec<usize>,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct OomScores {
     pub primary: i32,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::{
-    Access, AppendFsync, ChannelDefault, ClientMemory, DisklessLoad, EndpointType, HugePages,
-    IoBackend, LogLevel, MaxmemoryPolicy, ProcessSettings, PropagationErrors, SavePoint,
-    ShutdownOptions, SlotStatistics, Supervisor, TlsSettings,
+    Access, AppendFsync, ChannelDefault, ClientMemory, CpuLists, DisklessLoad, EndpointType,
+    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, PinCores, ProcessSettings, PropagationErrors,
+    SavePoint, ShutdownOptions, SlotStatistics, Supervisor, TlsSettings,
 };
 use crate::base::{Endpoint, KeyGroups};
 
@@ -75,6 +75,8 @@ with_defaults! {
         pub shards_chosen: bool = false,
         /// Empty for all allowed CPUs.
         pub cpus: Vec<usize> = Vec::new(),
+        pub pin_cores: PinCores = PinCores::Auto,
+        pub cpu_lists: CpuLists = CpuLists::default(),
         pub keep_together: Option<&'static KeyGroups> = None,
         pub io_backend: IoBackend = IoBackend::Auto,
         pub huge_pages: HugePages = HugePages::Transparent,

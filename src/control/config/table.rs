@@ -13,8 +13,8 @@ use super::directive::row;
 use super::field::{Field, number};
 use super::{
     Access, AppendFsync, ChannelDefault, ClientCertificates, Directive, DisklessLoad, EndpointType,
-    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PropagationErrors,
-    Supervisor, Syntax, SyslogFacility, UserField, checks, cluster, key_groups,
+    HugePages, IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PinCores,
+    PropagationErrors, Supervisor, Syntax, SyslogFacility, UserField, checks, cluster, key_groups,
 };
 
 /// The largest values of C's `int` and `long`, which Redis's bounds and errors use.
@@ -28,6 +28,7 @@ const SIZE: Syntax = Memory(0, LONG as u64);
 const BUFFER_SIZE: Syntax = Memory(1 << 20, LONG as u64);
 const TEXT: Syntax = Text("TEXT");
 const PATH: Syntax = Text("PATH");
+const CPUS: Syntax = Word("LIST", checks::cpus);
 const SHUTDOWN: Syntax = Syntax::list("OPTION...", checks::shutdown_options);
 
 const YES: Storage = Stored("yes");
@@ -67,8 +68,18 @@ pub static DIRECTIVES: &[Directive] = &[
     // Cores
     row("shards", Word("NUMBER|auto", checks::shards), SHARDS_OR_AUTO,
         Built("Shards, each with a thread: 1 to 256, or one per allowed CPU")).change(Restart),
-    row("cpus", Word("LIST", checks::cpus), field!(cpus),
+    row("cpus", CPUS, field!(cpus),
         Built("CPUs to pin the threads to, such as 0-3,8; empty for all allowed ones")).change(Restart),
+    row("pin-cores", OneOf(PinCores::NAMES), field!(pin_cores),
+        Built("Keep each shard's thread to one CPU; auto does unless a quota shares the CPUs or a filter forbids it")).change(Restart),
+    row("server-cpulist", CPUS, field!(cpu_lists.server),
+        Built("CPUs that the whole process keeps to, such as 0-7:2")).alias("server_cpulist").change(Immutable),
+    row("bio-cpulist", CPUS, field!(cpu_lists.bio),
+        Built("CPUs of the thread that syncs the append-only file")).alias("bio_cpulist").change(Immutable),
+    row("aof-rewrite-cpulist", CPUS, field!(cpu_lists.aof_rewrite),
+        Built("CPUs of the thread that writes a new base of that file")).alias("aof_rewrite_cpulist").change(Immutable),
+    row("bgsave-cpulist", CPUS, field!(cpu_lists.bgsave),
+        Built("CPUs of the threads that write a snapshot or send one to replicas")).alias("bgsave_cpulist").change(Immutable),
     row("huge-pages", OneOf(HugePages::NAMES), field!(huge_pages),
         Built("The pages that keys are kept in; where there are none, the next kind down")).change(Restart),
     row("io-backend", OneOf(IoBackend::NAMES), field!(io_backend),
@@ -432,10 +443,6 @@ pub static DIRECTIVES: &[Directive] = &[
 
     // Redis's threads and event loop
     row("io-threads", Integer(1, 128), Stored("1"), Ignored).change(Immutable),
-    row("server-cpulist", TEXT, EMPTY, Ignored).alias("server_cpulist").change(Immutable),
-    row("bio-cpulist", TEXT, EMPTY, Ignored).alias("bio_cpulist").change(Immutable),
-    row("aof-rewrite-cpulist", TEXT, EMPTY, Ignored).alias("aof_rewrite_cpulist").change(Immutable),
-    row("bgsave-cpulist", TEXT, EMPTY, Ignored).alias("bgsave_cpulist").change(Immutable),
     row("dynamic-hz", Flag, YES, Ignored),
     row("lookahead", Integer(1, INT), Stored("16"), Ignored),
     row("prefetch-batch-max-size", Integer(0, 128), Stored("16"), Ignored).hidden(),

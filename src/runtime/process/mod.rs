@@ -27,6 +27,7 @@ pub fn is_replica() -> bool {
 /// Must come after the signals have been blocked, and before any other thread starts.
 pub(super) fn start(config: &Config, mode: Mode) -> Result<(), StartError> {
     title::start(config, mode);
+    super::cpus::follow_lists(config);
     if !collation::choose(&config.process.locale_collate) {
         log::warn!("Text is ordered by its bytes: the locale of locale-collate or LANG is missing");
     }
