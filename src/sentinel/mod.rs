@@ -16,6 +16,7 @@ mod gossip;
 mod group;
 mod link;
 mod local;
+mod metrics;
 mod node;
 mod placement;
 mod report;

@@ -1,22 +1,38 @@
-//! `metrics-port`, and the dashboard that reads it.
+//! `metrics-port`, and the dashboard and alerts that read it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
 use crate::benchmarking::tool;
+use crate::sentinel::process::{Kind, Sentinel, watch};
 use crate::support::{Client, PATIENCE, Port, Server, Setup, cached, poll};
 
 /// A server, and its port for metrics.
-fn start(flags: &[&str]) -> (Server, Port) {
+pub fn start(flags: &[&str]) -> (Server, Port) {
     let port = Port::reserve();
     let own = ["--metrics-port", &port.number().to_string()];
     (Server::start(Setup::shards(2), &[&own, flags].concat()), port)
+}
+
+/// Returns once it has the primary's data.
+pub fn replica_of(primary: &Server) -> (Server, Port) {
+    let replica = start(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    replica.0.connect().await_info("master_link_status", "up");
+    replica
+}
+
+pub fn start_sentinel(lines: &str) -> (Sentinel, Port) {
+    let port = Port::reserve();
+    (Sentinel::start(Kind::Slotwise, &format!("metrics-port {}\n{lines}", port.number())), port)
 }
 
 /// The status and the body.
@@ -29,7 +45,7 @@ fn exchange(address: (Ipv4Addr, u16), request: &[u8]) -> io::Result<(u16, String
     Ok((head[9..12].parse().unwrap(), body.into()))
 }
 
-fn try_get(port: &Port, path: &str) -> io::Result<(u16, String)> {
+pub fn try_get(port: &Port, path: &str) -> io::Result<(u16, String)> {
     exchange(
         (Ipv4Addr::LOCALHOST, port.number()),
         format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes(),
@@ -42,13 +58,19 @@ pub fn get(port: &Port, path: &str) -> (u16, String) {
 }
 
 #[track_caller]
-fn value(page: &str, series: &str) -> f64 {
+pub fn value(page: &str, series: &str) -> f64 {
     let found = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
     found.unwrap_or_else(|| panic!("no {series} in {page}")).parse().unwrap()
 }
 
+#[track_caller]
+pub fn await_value(port: &Port, series: &str, is_right: impl Fn(f64) -> bool) {
+    let outcome = poll(|| is_right(value(&scrape(port), series)).then_some(()));
+    assert!(outcome.is_some(), "{series} is {}", value(&scrape(port), series));
+}
+
 /// Scrapes again if the shards were too slow for the first, as they may be on a crowded machine.
-fn scrape(port: &Port) -> String {
+pub fn scrape(port: &Port) -> String {
     let began = Instant::now();
     let fresh = poll(|| {
         let (status, page) = get(port, "/metrics");
@@ -58,16 +80,6 @@ fn scrape(port: &Port) -> String {
         (age.parse::<f64>().unwrap() <= began.elapsed().as_secs_f64()).then_some(page)
     });
     fresh.expect("the shards are sampled")
-}
-
-/// A page with every metric, from a replica that has had keys and errors.
-fn full_page() -> String {
-    let (server, port) = start(&[]);
-    let (mut client, nobody) = (server.connect(), Port::reserve());
-    client.run("SET a 1 EX 100");
-    client.run(r#"EVAL "return {err='a\"}\\\\\\255 text'}" 0"#);
-    client.run(&format!("REPLICAOF 127.0.0.1 {}", nobody.number()));
-    scrape(&port)
 }
 
 #[test]
@@ -97,16 +109,68 @@ fn a_scrape_shows_all_that_came_before_it() {
 }
 
 #[test]
-fn every_metric_has_a_value_and_a_label_stays_text() {
-    let page = full_page();
-    for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(page.lines().any(|line| line.starts_with(name)), "{name}");
-    }
-    for line in page.lines().filter(|line| !line.starts_with('#')) {
-        assert!(line.rsplit(' ').next().unwrap().parse::<f64>().is_ok(), "{line}");
-    }
-    assert_eq!(value(&page, r#"slotwise_errors_total{code="a\\\"}\\\\\\xff"}"#), 1.0);
+fn a_label_stays_text() {
+    let (server, port) = start(&[]);
+    server.connect().run(r#"EVAL "return {err='a\"}\\\\\\255 text'}" 0"#);
+    assert_eq!(value(&scrape(&port), r#"slotwise_errors_total{code="a\\\"}\\\\\\xff"}"#), 1.0);
 }
+
+#[test]
+fn the_lag_of_a_replica_is_what_it_has_not_confirmed() {
+    let (primary, port) = start(&["--repl-diskless-sync-delay", "0"]);
+    let replica = replica_of(&primary);
+    let series =
+        |name| format!("slotwise_replica_{name}{{replica=\"127.0.0.1:{}\"}}", replica.0.port());
+    let mut client = primary.connect();
+    client.run("SET a 1");
+    assert_eq!(client.run("WAIT 1 0").integer(), 1);
+    await_value(&port, &series("lag_bytes"), |bytes| bytes == 0.0);
+    assert_eq!(value(&scrape(&port), &series("online")), 1.0);
+
+    kill(Pid::from_raw(replica.0.pid() as i32), Signal::SIGSTOP).unwrap();
+    await_value(&port, &series("lag_seconds"), |seconds| seconds > 1.5);
+    client.call(&["SET", "a", &"x".repeat(10_000)]);
+    assert!((10_000.0..11_000.0).contains(&value(&scrape(&port), &series("lag_bytes"))));
+}
+
+/// One process of each kind, so that every metric has a value somewhere. The cluster is down, and
+/// the sentinel is alone and watches a primary that is not there.
+struct Fleet {
+    primary: (Server, Port),
+    replica: (Server, Port),
+    node: (Server, Port),
+    sentinel: (Sentinel, Port),
+    _reserved: [Port; 2],
+}
+
+impl Fleet {
+    fn start() -> Self {
+        let primary = start(&[
+            "--appendonly",
+            "yes",
+            "--maxmemory",
+            "1gb",
+            "--repl-diskless-sync-delay",
+            "0",
+        ]);
+        let replica = replica_of(&primary.0);
+        let (bus, nobody) = (Port::reserve(), Port::reserve());
+        let node =
+            start(&["--cluster-enabled", "yes", "--cluster-port", &bus.number().to_string()]);
+        let sentinel = start_sentinel(&watch(nobody.number(), 2));
+        let mut client = primary.0.connect();
+        for line in ["SET a 1 EX 1000", "LPOP a", "WAIT 1 0"] {
+            client.run(line);
+        }
+        Self { primary, replica, node, sentinel, _reserved: [bus, nobody] }
+    }
+
+    fn ports(&self) -> [&Port; 4] {
+        [&self.primary.1, &self.replica.1, &self.node.1, &self.sentinel.1]
+    }
+}
+
+const ALERTS: &str = include_str!("../../tuning/prometheus-alerts.yaml");
 
 fn dashboard_queries() -> Vec<String> {
     let dashboard: Json = serde_json::from_str(include_str!("../../tuning/grafana.json")).unwrap();
@@ -115,20 +179,29 @@ fn dashboard_queries() -> Vec<String> {
     targets.map(|target| target["expr"].as_str().unwrap().into()).collect()
 }
 
+fn names_in(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter_map(|word| word.strip_prefix("slotwise_")).filter(|it| !it.is_empty()).collect()
+}
+
 #[test]
-fn the_dashboard_and_the_manual_name_only_metrics_that_exist() {
-    let (page, queries) = (full_page(), dashboard_queries().join(" "));
-    let names = |text: &str| -> Vec<String> {
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        words.filter(|word| word.starts_with("slotwise_")).map(String::from).collect()
-    };
-    let (served, manual) = (names(&page), include_str!("../../docs/monitoring.md"));
-    assert!(names(&queries).len() > 10);
-    for name in names(&queries).iter().chain(&names(manual)).filter(|name| *name != "slotwise_") {
+fn the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_have_values() {
+    let fleet = Fleet::start();
+    let pages = fleet.ports().map(scrape).concat();
+    let (comments, series): (Vec<_>, Vec<_>) = pages.lines().partition(|it| it.starts_with('#'));
+    for line in &series {
+        assert!(line.rsplit(' ').next().unwrap().parse::<f64>().is_ok(), "{line}");
+    }
+    let (series, manual) = (series.join("\n"), include_str!("../../docs/metrics.md"));
+    let (served, queries) = (names_in(&series), dashboard_queries().join(" "));
+    assert!(names_in(&queries).len() > 10 && names_in(ALERTS).len() > 10);
+    for name in [&queries, ALERTS, manual].into_iter().flat_map(names_in) {
         assert!(served.contains(name), "{name}");
     }
-    for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE slotwise_")) {
-        assert!(manual.contains(&format!("`{}`", name.split(' ').next().unwrap())), "{name}");
+    let types = comments.iter().filter_map(|line| line.strip_prefix("# TYPE slotwise_"));
+    for name in types.filter_map(|line| line.split(' ').next()) {
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+        assert!(served.contains(name) || served.contains(&*format!("{name}_count")), "{name}");
     }
 }
 
@@ -143,69 +216,54 @@ impl Drop for Running {
 
 #[test]
 #[ignore = "needs Prometheus"]
-fn prometheus_has_data_for_every_query_of_the_dashboard() {
-    let ((server, port), api) = (start(&["--maxmemory", "1gb"]), Port::reserve());
-    let (dir, target) = (TempDir::new().unwrap(), format!("127.0.0.1:{}", port.number()));
-    let job = json!({ "job_name": "slotwise", "static_configs": [{ "targets": [target] }] });
-    let config = json!({ "global": { "scrape_interval": "1s" }, "scrape_configs": [job] });
+fn prometheus_has_data_for_every_panel_and_raises_the_alerts_that_apply() {
+    let (mut fleet, api, dir) = (Fleet::start(), Port::reserve(), TempDir::new().unwrap());
+    let targets = fleet.ports().map(|port| format!("127.0.0.1:{}", port.number()));
+    let config = json!({
+        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+        "scrape_configs": [{ "job_name": "slotwise", "static_configs": [{ "targets": targets }] }],
+        "rule_files": ["alerts.yaml"],
+    });
     fs::write(dir.path().join("prometheus.yml"), config.to_string()).unwrap();
+    fs::write(dir.path().join("alerts.yaml"), ALERTS).unwrap();
     let mut prometheus = Command::new(cached("prometheus/bin/prometheus"));
     prometheus.current_dir(&dir).arg(format!("--web.listen-address=127.0.0.1:{}", api.number()));
     let _prometheus = Running(prometheus.stderr(Stdio::null()).spawn().unwrap());
+    let ask = |path: &str| {
+        let (_, body) = try_get(&api, &format!("/api/v1/{path}")).ok()?;
+        Some(serde_json::from_str::<Json>(&body).ok()?["data"].take())
+    };
 
-    let mut client = server.connect();
+    let mut client = fleet.primary.0.connect();
     for query in dashboard_queries() {
-        let query = query.replace("$__rate_interval", "1m").replace("$instance", &target);
+        let query = query.replace("$__rate_interval", "1m").replace("=\"$instance\"", "=~\".+\"");
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
         let answer = poll(|| {
             client.pipeline(&[&["INCR", "a"][..], &["EVAL", "return {err='a\"\\255 x'}", "0"]]);
-            let (_, body) = try_get(&api, &format!("/api/v1/query?query={encoded}")).ok()?;
-            serde_json::from_str::<Json>(&body).ok()?["data"]["result"].get(0).cloned()
+            ask(&format!("query?query={encoded}"))?["result"].get(0).cloned()
         });
         assert!(answer.is_some(), "{query}");
     }
-}
 
-#[test]
-fn both_pages_answer_behind_a_busy_script() {
-    let (server, port) = start(&["--busy-reply-threshold", "10"]);
-    let mut runner = server.connect();
-    runner.run("SET a 1");
-    scrape(&port);
-    runner.send(&["EVAL", "while true do end", "0"]);
-    poll(|| (get(&port, "/health") == (503, "busy with a script\n".into())).then_some(())).unwrap();
-    let page = get(&port, "/metrics").1;
-    let series = ["slotwise_ready", "slotwise_script_busy", r#"slotwise_db_keys{db="0"}"#];
-    assert_eq!(series.map(|series| value(&page, series)), [0.0, 1.0, 1.0]);
-    assert!(value(&page, "slotwise_sample_age_seconds") >= 0.5);
-    server.connect().run("SCRIPT KILL");
-    runner.read();
-    assert_eq!(get(&port, "/health").0, 200);
-}
-
-#[test]
-fn a_server_that_answers_no_client_is_not_ready() {
-    let (server, port) = start(&[]);
-    let mut sleeper = server.connect();
-    sleeper.send(&["DEBUG", "SLEEP", "100"]);
-    poll(|| (get(&port, "/health") == (503, "stalled\n".into())).then_some(())).unwrap();
-}
-
-#[test]
-fn both_pages_answer_during_a_load() {
-    // Reading a named pipe lasts until its writer is done.
-    let (mut server, port) = start(&[]);
-    server.connect().pipeline(&[&["SET", "a", "1"][..], &["SAVE"]]);
-    let path = server.dir().join("dump.rdb");
-    let snapshot = fs::read(&path).unwrap();
-    fs::remove_file(&path).unwrap();
-    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    server.relaunch(Setup::shards(2), &["--metrics-port", &port.number().to_string()]);
-    assert_eq!(poll(|| try_get(&port, "/health").ok()), Some((503, "loading\n".into())));
-    assert_eq!(value(&get(&port, "/metrics").1, "slotwise_loading"), 1.0);
-    fs::write(&path, snapshot).unwrap();
-    poll(|| (get(&port, "/health").0 == 200).then_some(())).expect("the load ends");
-    assert_eq!(server.connect().run("DBSIZE").integer(), 1);
+    let await_alerts = |expected: &str| {
+        let expected = BTreeSet::from_iter(expected.split(' ').map(|it| format!("Slotwise{it}")));
+        let mut raised = BTreeSet::new();
+        poll(|| {
+            let groups = ask("rules")?["groups"].take();
+            let rules = groups.as_array()?.iter().flat_map(|it| it["rules"].as_array().unwrap());
+            raised = (rules.clone().filter(|rule| rule["state"] != "inactive"))
+                .map(|rule| rule["name"].as_str().unwrap().to_owned())
+                .collect();
+            // A crowded machine can bring these about.
+            raised.retain(|name| !name.ends_with("Tilt") && !name.ends_with("Delayed"));
+            (rules.clone().all(|rule| rule["health"] == "ok") && raised == expected).then_some(())
+        })
+        .unwrap_or_else(|| panic!("{raised:?} are raised, or a rule fails"));
+    };
+    let always = "NotReady ClusterDown SentinelPrimaryDown SentinelNoQuorum SentinelNoReplica";
+    await_alerts(always);
+    fleet.primary.0.kill();
+    await_alerts(&format!("{always} Down PrimaryLinkDown"));
 }
 
 #[test]

@@ -138,6 +138,11 @@ impl Clients {
         info.inspect(|info| info.has_gone.store(true, Ordering::Relaxed));
     }
 
+    /// What `maxclients` limits.
+    pub fn admitted(&self) -> usize {
+        lock(&self.register).infos.len()
+    }
+
     pub fn get(&self, id: u64) -> Option<Arc<ClientInfo>> {
         lock(&self.register).infos.get(&id).cloned()
     }

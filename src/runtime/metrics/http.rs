@@ -9,7 +9,8 @@ pub(super) const LONGEST_REQUEST: usize = 16 * 1024;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Target {
     Metrics,
-    Health,
+    Readiness,
+    Liveness,
     Refused(&'static str),
 }
 
@@ -40,7 +41,8 @@ impl Request {
         let target = match address.split('?').next() {
             _ if !matches!(method, "GET" | "HEAD") => Target::Refused("405 Method Not Allowed"),
             Some("/metrics") => Target::Metrics,
-            Some("/health") => Target::Health,
+            Some("/health") => Target::Readiness,
+            Some("/health/live") => Target::Liveness,
             _ => Target::Refused("404 Not Found"),
         };
         Some(Self { target, wants_body: method != "HEAD" })
@@ -71,7 +73,7 @@ mod tests {
         let request = b"GET /metrics?a=b HTTP/1.1\r\nHost: x\r\n\r\n";
         assert!((0..request.len()).all(|len| target(&request[..len]).is_none()));
         assert_eq!(target(request), Some(Target::Metrics));
-        assert_eq!(target(b"HEAD /health HTTP/1.0\n\n"), Some(Target::Health));
+        assert_eq!(target(b"HEAD /health HTTP/1.0\n\n"), Some(Target::Readiness));
     }
 
     #[test]

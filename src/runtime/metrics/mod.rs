@@ -1,7 +1,10 @@
-//! `metrics-port`: `/metrics` and `/health`, on a thread that waits for no core and no client.
+//! `metrics-port`: `/metrics` and the health pages, on a thread that waits for no core and no client.
 
 mod http;
 mod sampler;
+mod sentinel;
+mod server;
+mod subject;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -13,14 +16,16 @@ use socket2::Socket;
 
 use self::http::{LONGEST_REQUEST, Request, Target};
 use self::sampler::Sampler;
+pub(super) use self::sentinel::Publisher;
+use self::server::ServerSubject;
+use self::subject::Subject;
 use super::error::{StartError, cannot};
 use super::listeners::Listeners;
 use super::machine::Machine;
 use super::network::{Handler, Network};
 use crate::control::Config;
-use crate::engine::context::Job;
 use crate::engine::core::Server;
-use crate::services::telemetry::metrics;
+use crate::services::telemetry::metrics::Verdict;
 
 /// Past this the oldest is closed, so that idle connections cannot keep a probe out.
 pub(super) const MAX_CONNECTIONS: usize = 16;
@@ -50,22 +55,34 @@ pub(super) fn start(
     server: &Arc<Server>,
     machine: &Arc<Machine>,
 ) -> Result<(), StartError> {
+    spawn(config, machine, ServerSubject::new(Arc::clone(server), Arc::clone(machine)))
+}
+
+/// As [`start`]. The sentinel must report each of its turns to the result.
+pub(super) fn start_for_sentinel(
+    config: &Config,
+    machine: &Arc<Machine>,
+) -> Result<Publisher, StartError> {
+    let (publisher, subject) = sentinel::pair(config);
+    spawn(config, machine, subject).map(|()| publisher)
+}
+
+fn spawn(config: &Config, machine: &Arc<Machine>, subject: impl Subject) -> Result<(), StartError> {
     if config.metrics_port == 0 {
         return Ok(());
     }
-    let (server, machine) = (Arc::clone(server), Arc::clone(machine));
-    let mut network = Network::new(Arc::clone(&machine)).map_err(StartError::Metrics)?;
-    listen(config, &mut network).map_err(StartError::Metrics)?;
-    let bind = config.bind.clone();
-    let work = move || serve(network, bind, Job { server: &server.state, host: &machine });
+    let mut network = Network::new(Arc::clone(machine)).map_err(StartError::Metrics)?;
+    let (port, bind) = (config.metrics_port, config.bind.clone());
+    listen(port, &bind, &mut network).map_err(StartError::Metrics)?;
+    let work = move || serve(network, port, bind, subject);
     let thread = thread::Builder::new().name("metrics".into()).spawn(work);
     thread.map(drop).map_err(cannot("start a thread"))
 }
 
-fn listen(config: &Config, network: &mut Network) -> io::Result<()> {
+fn listen(port: u16, bind: &[String], network: &mut Network) -> io::Result<()> {
     // The old sockets may have the addresses that the new ones need.
     network.listen_on(Vec::new())?;
-    let own = Config { port: config.metrics_port, bind: config.bind.clone(), ..Config::default() };
+    let own = Config { port, bind: bind.to_vec(), ..Config::default() };
     let mut listeners = Listeners::default();
     let opened = listeners.open_tcp(&own, 1).map_err(io::Error::other)?;
     network.listen_on(opened.into_iter().map(|(_, listener)| listener).collect())?;
@@ -73,19 +90,21 @@ fn listen(config: &Config, network: &mut Network) -> io::Result<()> {
     Ok(())
 }
 
-fn serve(mut network: Network, mut bind: Vec<String>, job: Job) {
-    let (mut connections, mut sampler) = (Connections::default(), Sampler::default());
+fn serve(mut network: Network, port: u16, mut bind: Vec<String>, mut subject: impl Subject) {
+    let (mut connections, mut sampler) = (Connections::default(), Sampler::new());
     let mut timeout = IDLE_PERIOD;
     loop {
         let (ready, accepted) = (network.wait(timeout), connections.accepted);
-        let config = &job.basis().config;
-        if config.bind != bind {
-            bind = config.bind.clone();
-            _ = listen(config, &mut network)
+        let wanted = subject.bind();
+        if wanted != bind {
+            bind = wanted;
+            _ = listen(port, &bind, &mut network)
                 .inspect_err(|error| log::warn!("metrics-port: {error}"));
         }
         network.report(ready, &mut connections);
-        connections.answer(&mut network, &mut sampler, job);
+        // After the requests have been read, so that the verdict is no older than they are.
+        let verdict = subject.examine();
+        connections.answer(&mut network, &mut sampler, &subject, verdict);
         let is_waiting = connections.open.values().any(|it| matches!(it.1, Stage::Waiting(..)));
         timeout = match is_waiting || network.has_backlog() {
             _ if connections.accepted > accepted => Duration::ZERO,
@@ -97,7 +116,13 @@ fn serve(mut network: Network, mut bind: Vec<String>, job: Job) {
 
 impl Connections {
     /// Sends the responses that are ready, and closes connections that are too many or too old.
-    fn answer(&mut self, network: &mut Network, sampler: &mut Sampler, job: Job) {
+    fn answer<S: Subject>(
+        &mut self,
+        network: &mut Network,
+        sampler: &mut Sampler<S>,
+        subject: &S,
+        verdict: Verdict,
+    ) {
         for id in Vec::from_iter(self.open.keys().copied()) {
             let is_excess = self.open.len() > MAX_CONNECTIONS;
             let Some((began, stage)) = self.open.get_mut(&id) else { continue };
@@ -106,13 +131,13 @@ impl Connections {
                 self.open.remove(&id);
             } else if let Stage::Waiting(request, since) = *stage {
                 let (status, body) = match request.target {
-                    Target::Refused(status) => (status, "Try GET /metrics or /health\n".into()),
-                    Target::Health => match metrics::trouble(job) {
-                        None => ("200 OK", "ready\n".into()),
-                        Some(cause) => ("503 Service Unavailable", format!("{cause}\n")),
-                    },
-                    _ if sampler.catch_up(since, job) || since.elapsed() > WAIT_FOR_SHARDS => {
-                        ("200 OK", sampler.page(job))
+                    Target::Refused(status) => {
+                        (status, "Try GET /metrics, /health or /health/live\n".into())
+                    }
+                    Target::Readiness => judge(verdict.not_ready, "ready"),
+                    Target::Liveness => judge(verdict.not_alive, "alive"),
+                    _ if sampler.catch_up(since, subject) || since.elapsed() > WAIT_FOR_SHARDS => {
+                        ("200 OK", sampler.page(subject, verdict))
                     }
                     _ => continue,
                 };
@@ -121,6 +146,11 @@ impl Connections {
             }
         }
     }
+}
+
+fn judge(trouble: Option<&str>, otherwise: &str) -> (&'static str, String) {
+    let status = if trouble.is_some() { "503 Service Unavailable" } else { "200 OK" };
+    (status, format!("{}\n", trouble.unwrap_or(otherwise)))
 }
 
 impl Handler for Connections {

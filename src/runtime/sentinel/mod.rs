@@ -20,6 +20,7 @@ use self::children::Children;
 use self::resolver::Resolver;
 use super::error::{StartError, cannot};
 use super::machine::{Handoff, Machine};
+use super::metrics::{self, Publisher};
 use super::network::{Handler, Network};
 use super::peers::{describe, keep_alive};
 use super::process::{self, Liveness, Mode};
@@ -122,11 +123,13 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     save(&sentinel, &machine).inspect_err(|_| machine.stop())?;
     sentinel.on_saved(Ok(()));
 
+    let publisher = metrics::start_for_sentinel(sentinel.config(), &machine);
+    let publisher = publisher.inspect_err(|_| machine.stop())?;
     supervisor::write_pidfile(sentinel.config());
     log::info!("Ready to accept connections on {}: sentinel", machine.addresses());
     supervisor::report_listening();
     supervisor::report_ready();
-    let status = run(&mut sentinel, &mut network, &machine, &signals);
+    let status = run(&mut sentinel, &mut network, &machine, &signals, &publisher);
     supervisor::report_stopping();
     machine.stop();
     sentinel.config().pidfile.as_ref().inspect(|pidfile| _ = fs::remove_file(pidfile));
@@ -139,6 +142,7 @@ fn run(
     network: &mut Network,
     machine: &Arc<Machine>,
     signals: &SignalFd,
+    publisher: &Publisher,
 ) -> u8 {
     let (mut children, resolver) = (Children::default(), Resolver::new(Arc::clone(machine)));
     let mut liveness = Liveness::of_this_thread();
@@ -159,6 +163,7 @@ fn run(
                 Action::Exit(status) => return status,
             }
         }
+        publisher.end_turn(sentinel);
         liveness.fall_asleep();
         let ready =
             network.wait(Duration::from_millis((sentinel.deadline() - machine.mono_millis()).0));

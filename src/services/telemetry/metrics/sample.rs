@@ -1,21 +1,16 @@
-//! The server's figures in Prometheus's text format. Metric names are a public promise.
+//! The metrics that need figures from the shards.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 
-use super::figures::{ShardFigures, command_histograms, command_totals, shard_figures};
-use super::info;
+use super::page::{Page, label, seconds};
 use crate::base::Histogram;
-use crate::engine::basis::Holds;
-use crate::engine::context::{CommandTable, Conditions};
+use crate::engine::context::CommandTable;
 use crate::engine::keyspace::{CommandTally, Subjects, Survey, Usage};
 use crate::engine::prelude::*;
-use crate::protocol::REDIS_VERSION;
-use crate::services::replication::Link;
-use crate::services::scripting::Scripts;
-
-/// Bounds of buckets, as powers of two of nanoseconds: from 256 ns to 17 s.
-const BOUNDS: std::ops::RangeInclusive<u32> = 8..=34;
+use crate::services::telemetry::figures::{
+    ShardFigures, command_histograms, command_totals, shard_figures,
+};
+use crate::services::telemetry::info;
 
 /// A metric, the field of `INFO` that it repeats, and its help. One that ends in `_total` is a counter.
 #[rustfmt::skip]
@@ -50,10 +45,14 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("aof_enabled", "aof_enabled", "Whether the append-only file is on."),
     ("aof_rewrite_in_progress", "aof_rewrite_in_progress", "Whether it is being rewritten."),
     ("aof_last_write_ok", "aof_last_write_status", "Whether the last write to it succeeded."),
+    ("aof_last_rewrite_ok", "aof_last_bgrewrite_status", "Whether its last rewrite succeeded."),
+    ("aof_delayed_syncs_total", "aof_delayed_fsync", "Times that a sync of it was late."),
+    ("aof_pending_syncs", "aof_pending_bio_fsync", "Syncs of it that the disk has not finished."),
     ("is_primary", "role", "Whether the server is a primary."),
     ("replicas", "connected_slaves", "Connected replicas."),
     ("replication_offset_bytes", "master_repl_offset", "The position in the replication stream."),
     ("primary_link_up", "master_link_status", "On a replica, whether it has its primary."),
+    ("primary_sync_in_progress", "master_sync_in_progress", "On a replica, whether a whole copy is arriving."),
     ("full_syncs_total", "sync_full", "Whole copies sent to replicas."),
 ];
 
@@ -128,7 +127,7 @@ impl Sample {
         // Escaping keeps different codes apart, and a script can make a code of any bytes.
         let errors = self.totals.errors().map(|(code, n)| (label("code", code.escape_ascii()), n));
         page.family("errors_total", "Error replies, by their first word.", errors);
-        page.0
+        page.into_text()
     }
 
     fn write_info(&self, page: &mut Page) {
@@ -140,7 +139,7 @@ impl Sample {
                 "err" | "down" | "slave" => "0",
                 number => number,
             });
-            page.family(name, help, value.map(|value| (String::new(), value)));
+            page.single(name, help, value);
         }
         for (name, field, help) in [
             ("db_keys", "keys=", "Keys in the database."),
@@ -151,103 +150,6 @@ impl Sample {
                 Some((label("db", name.strip_prefix("db")?), value))
             });
             page.family(name, help, databases);
-        }
-    }
-}
-
-/// A core that has answered no client for longer makes the server not ready.
-const LONGEST_STALL: crate::base::Millis = crate::base::Millis(5000);
-
-/// Why a client would not be served now, if it would not. It needs no shard.
-pub fn trouble(job: Job) -> Option<&'static str> {
-    let basis = job.basis();
-    let conditions = Conditions::now(&basis, job.server, job.host);
-    let cannot_write = conditions.write_refusal.is_some_and(|refusal| refusal.is_of_disk());
-    let now = job.host.mono_millis();
-    let is_stalled = job.server.stalled_since(now).is_some_and(|since| now - since > LONGEST_STALL);
-    let causes = [
-        (basis.mode.stopping || basis.mode.holds.intersects(Holds::ON_DATA), "shutting down"),
-        (conditions.is_loading, "loading"),
-        (conditions.is_busy, "busy with a script"),
-        (is_stalled, "stalled"),
-        (job.service::<Link>().shortfall().is_some(), "a replica that lacks data"),
-        (conditions.is_stale, "cut off from its primary"),
-        (cannot_write, "cannot write to the disk"),
-    ];
-    causes.into_iter().find(|cause| cause.0).map(|cause| cause.1)
-}
-
-/// The metrics that need no shard. `age` is that of the sample that they go with, in seconds.
-pub fn live_text(job: Job, age: Option<f64>) -> String {
-    let mut page = Page::default();
-    let versions =
-        [label("version", env!("CARGO_PKG_VERSION")), label("redis_version", REDIS_VERSION)];
-    page.family("build_info", "The release, in its labels.", [(versions.join(","), 1)]);
-    for (name, truth, help) in [
-        ("ready", trouble(job).is_none(), "Whether /health says that the server is ready."),
-        ("loading", job.basis().mode.is_loading, "Whether the data is being loaded."),
-        (
-            "script_busy",
-            job.service::<Scripts>().busy.is_set(),
-            "Whether a script is past busy-reply-threshold.",
-        ),
-    ] {
-        page.family(name, help, [(String::new(), u8::from(truth))]);
-    }
-    let help = "How old the other figures are. It grows while a command holds a shard.";
-    page.family("sample_age_seconds", help, age.map(|age| (String::new(), age)));
-    page.0
-}
-
-fn seconds(nanos: u64) -> f64 {
-    nanos as f64 / 1e9
-}
-
-fn label(name: &str, value: impl Display) -> String {
-    let value = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    format!("{name}=\"{value}\"")
-}
-
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    fn heading(&mut self, name: &str, kind: &str, help: &str) {
-        _ = writeln!(self.0, "# HELP slotwise_{name} {help}\n# TYPE slotwise_{name} {kind}");
-    }
-
-    fn family(
-        &mut self,
-        name: &str,
-        help: &str,
-        series: impl IntoIterator<Item = (String, impl Display)>,
-    ) {
-        self.heading(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
-        for (labels, value) in series {
-            _ = match &*labels {
-                "" => writeln!(self.0, "slotwise_{name} {value}"),
-                _ => writeln!(self.0, "slotwise_{name}{{{labels}}} {value}"),
-            };
-        }
-    }
-
-    /// Each series has its label, its buckets and its sum, in nanoseconds.
-    fn histograms<'a>(
-        &mut self,
-        name: &str,
-        help: &str,
-        series: impl Iterator<Item = (String, &'a Histogram, u64)>,
-    ) {
-        self.heading(name, "histogram", help);
-        for (label, histogram, nanos) in series {
-            for bound in BOUNDS.map(|power| 1 << power) {
-                let (le, count) = (seconds(bound), histogram.count_below(bound));
-                _ = writeln!(self.0, "slotwise_{name}_bucket{{{label},le=\"{le}\"}} {count}");
-            }
-            let (count, sum) = (histogram.count(), seconds(nanos));
-            _ = writeln!(self.0, "slotwise_{name}_bucket{{{label},le=\"+Inf\"}} {count}");
-            _ = writeln!(self.0, "slotwise_{name}_sum{{{label}}} {sum}");
-            _ = writeln!(self.0, "slotwise_{name}_count{{{label}}} {count}");
         }
     }
 }
