@@ -17,8 +17,7 @@ pub struct Histogram {
 impl Histogram {
     #[inline]
     pub fn record(&mut self, value: u64, count: u64) {
-        let shift = (value | 1 << PRECISION).ilog2() - PRECISION;
-        self.add_to((u64::from(shift) << PRECISION) + (value >> shift), count);
+        self.add_to(index_of(value), count);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -72,6 +71,47 @@ impl Histogram {
     }
 }
 
+#[inline]
+fn index_of(value: u64) -> u64 {
+    let shift = (value | 1 << PRECISION).ilog2() - PRECISION;
+    (u64::from(shift) << PRECISION) + (value >> shift)
+}
+
+/// Keeps every bucket below 1,024 too, so that recording such a value takes no search.
+#[derive(Debug, Clone)]
+pub struct DenseHistogram {
+    low: [u64; 7 << PRECISION],
+    high: Histogram,
+}
+
+impl Default for DenseHistogram {
+    fn default() -> Self {
+        Self { low: [0; _], high: Histogram::default() }
+    }
+}
+
+impl DenseHistogram {
+    #[inline]
+    pub fn record(&mut self, value: u64, count: u64) {
+        let index = index_of(value);
+        match self.low.get_mut(index as usize) {
+            Some(total) => *total += count,
+            None => self.high.add_to(index, count),
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.low.iter_mut().zip(other.low).for_each(|(total, count)| *total += count);
+        self.high.add(&other.high);
+    }
+
+    pub fn add_to(&self, total: &mut Histogram) {
+        let counted = (0..).zip(self.low).filter(|(_, count)| *count > 0);
+        counted.for_each(|(index, count)| total.add_to(index, count));
+        total.add(&self.high);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,14 +120,15 @@ mod tests {
     fn the_buckets_are_those_of_an_hdr_histogram_with_one_digit() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut model = hdrhistogram::Histogram::<u64>::new(1).unwrap();
-        let mut halves = [Histogram::default(), Histogram::default()];
+        let mut halves = [DenseHistogram::default(), DenseHistogram::default()];
         for _ in 0..10_000 {
             let (value, count) = (rng.u64(..) >> rng.u32(2..64), rng.u64(0..5));
             model.record_n(value, count).unwrap();
             halves[rng.usize(..2)].record(value, count);
         }
-        let [mut whole, other] = halves;
-        whole.add(&other);
+        let ([mut both, other], mut whole) = (halves, Histogram::default());
+        both.add(&other);
+        both.add_to(&mut whole);
         let expected =
             model.iter_recorded().map(|it| (it.value_iterated_to(), it.count_at_value()));
         assert!(whole.buckets().eq(expected));

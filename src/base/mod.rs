@@ -23,7 +23,7 @@ mod time;
 pub mod words;
 
 pub use endpoint::Endpoint;
-pub use histogram::Histogram;
+pub use histogram::{DenseHistogram, Histogram};
 pub use inbox::Inbox;
 pub use key_groups::KeyGroups;
 pub use long_double::LongDouble;

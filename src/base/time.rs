@@ -48,6 +48,16 @@ pub trait Clock {
     /// Nanoseconds since the server started.
     fn mono_nanos(&self) -> u64;
 
+    /// For short spans, in nanoseconds. It is cheaper than [`Self::mono_nanos`], and may drift from it.
+    fn stopwatch(&self) -> u64 {
+        self.mono_nanos()
+    }
+
+    /// Another CPU's reading of the stopwatch may be a little ahead.
+    fn nanos_since(&self, reading: u64) -> u64 {
+        self.stopwatch().saturating_sub(reading)
+    }
+
     /// For a clock that is finer than [`Self::unix_micros`].
     fn unix_nanos(&self) -> i128 {
         i128::from(self.unix_micros()) * 1000

@@ -43,6 +43,8 @@ pub(super) enum Handoff {
 
 pub(super) struct Machine {
     started: u64,
+    /// The CPU's cycle counter, where that is steady.
+    cycles: quanta::Clock,
     backend: &'static str,
     pub files: Files,
     pub loads: Arc<Loads>,
@@ -71,6 +73,7 @@ impl Machine {
         let doorbells = cores.clone().map(doorbell).collect::<Result<_, _>>();
         let machine = Self {
             started: uptime_nanos(),
+            cycles: quanta::Clock::new(),
             backend,
             files: Files::default(),
             loads: Arc::new(Loads::new(cores.len())),
@@ -205,6 +208,11 @@ impl Clock for Arc<Machine> {
 
     fn mono_nanos(&self) -> u64 {
         uptime_nanos() - self.started
+    }
+
+    #[inline]
+    fn stopwatch(&self) -> u64 {
+        self.cycles.delta_as_nanos(0, self.cycles.raw())
     }
 }
 

@@ -70,7 +70,7 @@ fn the_monitor_notes_what_takes_too_long() {
 }
 
 #[test]
-fn sampled_commands_are_all_in_the_histogram() {
+fn every_call_is_in_the_histogram() {
     let server = Server::start(Setup::shards(7), &[]);
     let mut client = server.connect();
     let commands: Vec<_> = (0..3001).map(|key| ["GET".into(), key.to_string()]).collect();

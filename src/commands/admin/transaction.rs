@@ -14,7 +14,7 @@ pub const COMMANDS: &[Command] = &[
     Command::server("multi", Exactly(1), CONTROLLING, multi).traits(Traits::NEVER_QUEUED.union(Traits::BEGINS_TRANSACTION))
         .doc("1.2.0", "", "Starts queueing commands, to run them as one."),
     Command::server("exec", Exactly(1), &[NoScript, Loading, Stale, SkipSlowlog], exec)
-        .route(Route::BySession(shards_of_exec)).carries_session().quick()
+        .route(Route::BySession(shards_of_exec)).carries_session()
         .traits(Traits::NEVER_QUEUED.union(Traits::RUNS_TRANSACTION))
         .doc("1.2.0", "", "Runs the queued commands as one, unless a watched key has changed."),
     Command::server("discard", Exactly(1), CONTROLLING, discard).traits(Traits::NEVER_QUEUED)

@@ -18,7 +18,7 @@ const NOT_FOUND: CmdError = CmdError::Text("ERR not found");
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("bf.reserve", AtLeast(4), &[Write, DenyOom, Module], reserve).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key error_rate capacity [EXPANSION expansion] [NONSCALING]", "Makes an empty Bloom filter."),
-    Command::new("bf.add", Exactly(3), &[Write, DenyOom, Module], add).keys(READS_AND_UPDATES).quick()
+    Command::new("bf.add", Exactly(3), &[Write, DenyOom, Module], add).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key item", "Adds an item to a Bloom filter, and says whether it is new."),
     Command::new("bf.madd", AtLeast(3), &[Write, DenyOom, Module], madd).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key item [item ...]", "Adds items to a Bloom filter, and says which are new."),

@@ -76,7 +76,7 @@ impl<'a> ServerCtx<'a> {
             return false;
         };
         let text = error.text(&row.full_name);
-        self.release(waiter, |reply| reply.error(&text));
+        self.dismiss(waiter, |reply| reply.error(&text));
         self.with_tally(|tally| {
             tally.usage(row.number).rejected += 1;
             tally.count_error(&text);

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::data::Wait;
+use super::reporting::Call;
 use super::server::ServerCtx;
 use super::{Outcome, Row, ServerState};
 use crate::base::fault::{Fault, injected};
@@ -50,8 +51,8 @@ impl ServerState {
 }
 
 impl ServerCtx<'_> {
-    /// Puts the running command in the queues of its keys.
-    pub fn block(&mut self, row: &Row, args: Args, Wait(terms): Wait) -> Arc<Waiter> {
+    /// Puts the running command, which has taken `nanos`, in the queues of its keys.
+    pub fn block(&mut self, row: &Row, args: Args, Wait(terms): Wait, nanos: u64) -> Arc<Waiter> {
         let map = self.db.shard_map();
         let (mut queues, mut shards) = (SmallVec::new(), ShardSet::default());
         for key in args.slice(terms.keys.clone()) {
@@ -73,6 +74,7 @@ impl ServerCtx<'_> {
             polls: terms.polls,
             shards,
             timeout: terms.timeout,
+            nanos: nanos.into(),
             is_woken: false.into(),
             abandoned: false.into(),
             finished: false.into(),
@@ -128,7 +130,10 @@ impl ServerCtx<'_> {
         if task != WaiterTask::Retry
             && (!waiter.finished.load(Relaxed) || injected(Fault::TimeoutAfterServing))
         {
-            self.release(waiter, Replies::null_array);
+            if task == WaiterTask::TimeOut {
+                self.count_ended(waiter);
+            }
+            self.dismiss(waiter, Replies::null_array);
         }
         self.serve_waiters();
     }
@@ -141,6 +146,22 @@ impl ServerCtx<'_> {
 
     /// Ends a wait, with the reply that `write` makes.
     pub fn release(&mut self, waiter: &Arc<Waiter>, write: impl FnOnce(&mut Replies)) {
+        self.count_ended(waiter);
+        self.dismiss(waiter, write);
+    }
+
+    fn count_ended(&mut self, waiter: &Waiter) {
+        let timed = self.timed(waiter.nanos.load(Relaxed));
+        self.with_tally(|tally| tally.usage(waiter.row).count_call(timed));
+        if self.config.is_slow(timed.nanos) {
+            let (row, args) = (self.server.commands.row(waiter.row), waiter.command.args());
+            let call = Call { row, args, client: waiter.caller.recipient.id };
+            self.job().report_slow(call, timed.nanos, None, self.config);
+        }
+    }
+
+    /// As [`Self::release`], for a command that does not count as a call.
+    pub fn dismiss(&mut self, waiter: &Arc<Waiter>, write: impl FnOnce(&mut Replies)) {
         let mut reply = Replies::default();
         reply.switch_to(waiter.caller.protocol);
         write(&mut reply);
@@ -191,7 +212,7 @@ impl ServerCtx<'_> {
         }
         self.db.begin(planned);
         let start = self.reply.begin(usize::MAX);
-        let (earlier_effects, started) = (self.db.effects.list.len(), self.host.mono_nanos());
+        let (earlier_effects, started) = (self.db.effects.list.len(), self.host.stopwatch());
         // Its key may have gone to another node.
         let outcome = match self.conditions.watches_slots.then(|| self.slot_of(row, args)).flatten()
         {
@@ -200,12 +221,18 @@ impl ServerCtx<'_> {
         };
         self.db.forget_planned_key();
         let reply = self.reply.split_off(start);
+        let nanos = self.host.nanos_since(started);
+        waiter.nanos.store(waiter.nanos.load(Relaxed) + nanos, Relaxed);
+        self.db.shards()[0].command_tally.busy_nanos += nanos;
+        // It is no part of the command that has served it.
+        self.lap_start += nanos;
         let is_over = !matches!(outcome, Ok(Outcome::Blocked(_)));
         if is_over {
             if let Err(text) = outcome {
                 self.db.shards()[0].command_tally.count_failure(row.number, &text);
             }
-            self.report_end(row, args, Some(self.host.mono_nanos() - started));
+            self.count_ended(waiter);
+            self.report_end(row, args, None);
             self.finish(waiter, reply, earlier_effects);
         }
         self.caller = caller;

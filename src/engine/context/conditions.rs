@@ -8,8 +8,8 @@ use crate::engine::host::Host;
 use crate::engine::journal::AofFault;
 use crate::engine::memory_limit::Pressure;
 
-/// Below this many microseconds, `slowlog-log-slower-than` may catch even a quick command.
-const QUICK_MICROS: i64 = 1000;
+/// Below this many microseconds, `slowlog-log-slower-than` may catch even a brief command.
+const BRIEF_MICROS: i64 = 1000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Conditions {
@@ -24,7 +24,7 @@ pub struct Conditions {
     /// It is a replica that has lost its primary or some data, and may not serve what it has.
     pub is_stale: bool,
     pub is_monitored: bool,
-    /// Every command is timed, for the slow log or for `HOTKEYS`.
+    /// Every command is timed alone and whole, for the slow log or for `HOTKEYS`.
     pub times_all: bool,
     pub has_keys_in_transit: bool,
     /// A slot is moving, or commands are counted by slot, so each command's slot matters as it runs.
@@ -123,7 +123,7 @@ impl Conditions {
             watches_slots: basis.topology.as_ref().is_some_and(|topology| {
                 topology.is_moving || config.cluster_slot_stats_enabled != Default::default()
             }),
-            times_all: weighs_keys || (0..QUICK_MICROS).contains(&config.slowlog_log_slower_than),
+            times_all: weighs_keys || (0..BRIEF_MICROS).contains(&config.slowlog_log_slower_than),
             weighs_keys,
         }
     }

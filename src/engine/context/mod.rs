@@ -35,6 +35,7 @@ pub use self::data::{Ctx, Outcome, Wait};
 pub use self::description::{describe, redirect_id};
 pub use self::jobs::{AllShardsTask, EXCLUSIVE_CORE, ExclusiveTask, Job, ShardTask};
 pub use self::names::{Names, RenameError};
+pub use self::reporting::Call;
 pub use self::row::{
     AllShardsHandler, Command, Handler, Merge, Route, Row, ScriptKind, ServerHandler, Visit,
 };

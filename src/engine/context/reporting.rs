@@ -5,12 +5,31 @@ use super::jobs::Job;
 use super::row::Route;
 use super::server::ServerCtx;
 use crate::control::Config;
+use crate::engine::session::Session;
 use crate::engine::spike::Spike;
 use crate::protocol::resp::{Args, OwnedArgs};
 use crate::protocol::spec::{Flag, KeyFlag};
 
+/// A command that has run.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub row: &'a Row,
+    pub args: Args<'a>,
+    pub client: u64,
+}
+
+impl Config {
+    /// Whether a call of this length is for the slow log or the latency monitor.
+    #[inline]
+    pub fn is_slow(&self, nanos: u64) -> bool {
+        // A threshold that is off comes out as the largest.
+        nanos >= (self.slowlog_log_slower_than as u64).saturating_mul(1000)
+            || nanos / 1_000_000 > self.latency_monitor_threshold.wrapping_sub(1)
+    }
+}
+
 impl ServerCtx<'_> {
-    /// `nanos` is how long it took, if it was timed.
+    /// `nanos` is how long it took, unless it is a piece of a command or has begun to wait.
     pub fn report(&mut self, row: &Row, args: Args, nanos: Option<u64>) {
         if self.conditions.is_monitored
             && !row.flags.has(Flag::SkipMonitor)
@@ -23,17 +42,8 @@ impl ServerCtx<'_> {
 
     /// For a command that blocked, which monitors have already seen.
     pub(super) fn report_end(&mut self, row: &Row, args: Args, nanos: Option<u64>) {
-        let threshold = u64::try_from(self.config.slowlog_log_slower_than).ok();
-        if let Some(micros) = nanos.map(|nanos| nanos / 1000)
-            && threshold.is_some_and(|threshold| micros >= threshold)
-            && !row.flags.has(Flag::SkipSlowlog)
-            && self.db.effects.rank.begins_command()
-        {
-            self.log_as_slow(row, args, micros);
-        }
-        if let Some(nanos) = nanos {
-            let spike = if row.flags.has(Flag::Fast) { Spike::FastCommand } else { Spike::Command };
-            self.job().note_spike(spike, nanos, self.config);
+        if let Some(nanos) = nanos.filter(|nanos| self.config.is_slow(*nanos)) {
+            self.report_slow(Call { row, args, client: self.caller.recipient.id }, nanos);
         }
         // A script's keys are tracked as it reads them.
         if self.caller.tracks_reads
@@ -45,12 +55,13 @@ impl ServerCtx<'_> {
     }
 
     #[cold]
-    fn log_as_slow(&mut self, row: &Row, args: Args, micros: u64) {
+    pub(in crate::engine) fn report_slow(&mut self, call: Call, nanos: u64) {
         if self.pending.is_none() {
-            return self.server.services.telemetry.log_as_slow(self, row, args, micros);
+            return self.job().report_slow(call, nanos, self.session.as_ref(), self.config);
         }
-        let (row, args) = (self.server.commands.row(row.number), OwnedArgs::from(args));
-        self.do_once(move |ctx| ctx.log_as_slow(row, args.args(), micros));
+        let (row, args) = (self.server.commands.row(call.row.number), OwnedArgs::from(call.args));
+        let client = call.client;
+        self.do_once(move |ctx| ctx.report_slow(Call { row, args: args.args(), client }, nanos));
     }
 
     fn track_keys(&mut self, row: &Row, args: Args) {
@@ -64,6 +75,19 @@ impl ServerCtx<'_> {
 }
 
 impl Job<'_> {
+    /// `session` is its connection's, if that may be newer than the one in the register of clients.
+    #[cold]
+    pub fn report_slow(self, call: Call, nanos: u64, session: Option<&Session>, config: &Config) {
+        let (flags, micros) = (call.row.flags, nanos / 1000);
+        if u64::try_from(config.slowlog_log_slower_than).is_ok_and(|threshold| micros >= threshold)
+            && !flags.has(Flag::SkipSlowlog)
+        {
+            self.server.services.telemetry.log_as_slow(self, (call, micros), session, config);
+        }
+        let spike = if flags.has(Flag::Fast) { Spike::FastCommand } else { Spike::Command };
+        self.note_spike(spike, nanos, config);
+    }
+
     #[inline]
     pub fn note_spike(self, spike: Spike, nanos: u64, config: &Config) {
         let (threshold, millis) = (config.latency_monitor_threshold, nanos / 1_000_000);

@@ -103,8 +103,8 @@ pub struct Command<H: 'static = Handler> {
     pub alone: bool,
     /// It needs shards and also changes its connection, so the session goes to the shards with it.
     pub carries_session: bool,
-    /// Its time is sampled instead of being measured at every call.
-    pub quick: bool,
+    /// Only a long request or a long reply makes a call take long, so calls may be timed together.
+    pub is_brief: bool,
     extra_categories: &'static [Category],
     exact_categories: bool,
     pub tips: &'static [&'static str],
@@ -177,7 +177,7 @@ impl<H: Copy> Command<H> {
             visit: None,
             alone: false,
             carries_session: false,
-            quick: flags.has(Flag::Fast),
+            is_brief: false,
             extra_categories: &[],
             exact_categories: false,
             tips: &[],
@@ -239,9 +239,8 @@ impl<H: Copy> Command<H> {
         Self { carries_session: true, ..self }
     }
 
-    /// For a command that is cheap although Redis does not flag it as fast.
-    pub const fn quick(self) -> Self {
-        Self { quick: true, ..self }
+    pub const fn brief(self) -> Self {
+        Self { is_brief: true, ..self }
     }
 
     /// ACL categories besides its group's and those that its flags imply.
@@ -460,13 +459,6 @@ impl<H: Copy> Row<H> {
         let is_secret = move |index| self.secrets.is_some_and(|is_secret| is_secret(args, index));
         args.enumerate()
             .map(move |(index, word)| if is_secret(index) { b"(redacted)" } else { word })
-    }
-
-    /// Whether the time of this call may be estimated from others.
-    #[inline]
-    pub fn is_quick(&self, args: Args) -> bool {
-        const MOST_WORDS: usize = 64;
-        self.quick && args.len() <= MOST_WORDS
     }
 
     pub fn subcommand(&self, name: &[u8]) -> Option<&Self> {

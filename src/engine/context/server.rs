@@ -44,6 +44,8 @@ pub struct ServerCtx<'a> {
     pub(in crate::engine) is_first_visitor: bool,
     /// What the running command's visit has gathered.
     pub(in crate::engine) gathered: Option<Box<Survey>>,
+    /// On the stopwatch. See `exec::laps`.
+    pub(super) lap_start: u64,
     row: Option<&'static Row>,
     /// Present while the running command is on trial.
     pub(super) pending: Option<Box<Pending>>,
@@ -76,6 +78,7 @@ impl<'a> ServerCtx<'a> {
             pump: &|| true,
             is_first_visitor: false,
             gathered: None,
+            lap_start: 0,
             row: None,
             pending: None,
             successors,
@@ -138,15 +141,12 @@ impl<'a> ServerCtx<'a> {
         planned: Option<PlannedKey>,
     ) -> Result<(), Box<[u8]>> {
         self.db.begin(planned);
-        let is_timed = !row.is_quick(args)
-            || self.conditions.times_all
-            || self.with_tally(|tally| tally.usage(row.number).wants_sample());
-        let (started, start) = (is_timed.then(|| self.host.mono_nanos()), self.reply.position());
+        let (started, start) = (self.host.stopwatch(), self.reply.position());
         let outcome = self.call_without_waiting(row, args);
-        let nanos = started.map(|started| self.host.mono_nanos() - started);
-        self.report(row, args, nanos);
+        let nanos = self.host.nanos_since(started);
+        self.report(row, args, Some(nanos));
         if self.conditions.weighs_keys {
-            self.server.services.telemetry.weigh_keys(self, row, args, nanos.unwrap_or(0), start);
+            self.server.services.telemetry.weigh_keys(self, row, args, nanos, start);
         }
         // The enclosing command is not journalled itself.
         self.db.begin(None);
@@ -155,8 +155,7 @@ impl<'a> ServerCtx<'a> {
         {
             self.become_caller(session.caller);
         }
-        let timed = nanos.map(|nanos| self.timed(row, args, nanos));
-        self.count(Count::Call(row.number, timed));
+        self.count(Count::Call(row.number, self.timed(nanos)));
         if let Err(text) = &outcome {
             self.count(Count::Failure(row.number));
             self.count(Count::Error(text.clone()));
@@ -221,8 +220,23 @@ impl<'a> ServerCtx<'a> {
     }
 
     #[inline]
-    pub fn timed(&self, row: &Row, args: Args, nanos: u64) -> Timed {
-        Timed { nanos, is_quick: row.is_quick(args), is_tracked: self.config.latency_tracking }
+    pub fn timed(&self, nanos: u64) -> Timed {
+        Timed { nanos, is_tracked: self.config.latency_tracking }
+    }
+
+    /// The time since the last lap belongs to no command.
+    #[inline]
+    pub(in crate::engine) fn restart_lap(&mut self) {
+        self.lap_start = self.host.stopwatch();
+    }
+
+    /// Ends a lap of a step, and says how long it took.
+    #[inline]
+    pub(in crate::engine) fn lap(&mut self) -> u64 {
+        let now = self.host.stopwatch();
+        let nanos = now.saturating_sub(std::mem::replace(&mut self.lap_start, now));
+        self.db.shards()[0].command_tally.busy_nanos += nanos;
+        nanos
     }
 
     #[cold]

@@ -5,15 +5,18 @@ use std::sync::Arc;
 
 use super::jobs::Job;
 use super::names::Names;
+use super::reporting::Call;
 use super::row::Row;
 use super::server::ServerCtx;
 use super::state::ServerState;
 use crate::base::{MonoMillis, ShardId};
+use crate::control::Config;
 use crate::control::ScriptFacts;
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
 use crate::engine::host::Host;
 use crate::engine::keyspace::Feed;
+use crate::engine::session::Session;
 use crate::engine::session::{ClientInfo, Role};
 use crate::engine::spike::Spike;
 use crate::protocol::resp::Args;
@@ -89,7 +92,8 @@ pub trait TelemetryHooks: Any + Send + Sync {
     /// A command that runs others calls this itself, first, and is flagged `SkipMonitor`.
     fn tell_monitors(&self, ctx: &mut ServerCtx, row: &Row, args: Args);
 
-    fn log_as_slow(&self, ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64);
+    /// The call comes with its microseconds.
+    fn log_as_slow(&self, job: Job, call: (Call, u64), session: Option<&Session>, config: &Config);
 
     fn note_spike(&self, spike: Spike, millis: u64, host: &dyn Host);
 }

@@ -230,21 +230,9 @@ impl ServerCtx<'_> {
 }
 
 impl ServerCtx<'_> {
-    #[inline]
-    pub fn counts_slot_time(&self) -> bool {
-        self.conditions.watches_slots && self.config.cluster_slot_stats_enabled.cpu
-    }
-
     /// For a command whose reply begins at `start`. A message to a shard channel is counted only
     /// if it happens to run on that slot's shard, so it is left out.
-    pub fn count_in_slot(
-        &mut self,
-        slot: Slot,
-        row: &Row,
-        args: Args,
-        start: usize,
-        nanos: Option<u64>,
-    ) {
+    pub fn count_in_slot(&mut self, slot: Slot, row: &Row, args: Args, start: usize, nanos: u64) {
         let (enabled, id) =
             (self.config.cluster_slot_stats_enabled, self.db.shard_map().shard_of_slot(slot));
         let counts = (enabled.cpu || enabled.network) && !row.flags.has(Flag::PubSub);
@@ -252,7 +240,7 @@ impl ServerCtx<'_> {
             return;
         };
         let usage = shard.command_tally.by_slot.entry(slot).or_default();
-        usage.nanos += nanos.filter(|_| enabled.cpu).unwrap_or(0);
+        usage.nanos += if enabled.cpu { nanos } else { 0 };
         if enabled.network {
             usage.bytes_in += args.wire_len() as u64;
             usage.bytes_out += self.reply.size_from(start) as u64;

@@ -75,7 +75,7 @@ pub(super) struct Worker<'a, E> {
     pub environment: &'a E,
     /// See `ServerCtx::pump`.
     pub pump: &'a dyn Fn() -> bool,
-    /// In nanoseconds, unless it has run anything since. The shards that it brings to a meeting share it.
+    /// Of the stopwatch, unless it has run anything since. The shards that it brings to a meeting share it.
     pub last_reading: Cell<Option<u64>>,
 }
 
@@ -127,7 +127,7 @@ impl<E: Host> Work<Round> for Worker<'_, E> {
         let (executor, party) = (self.executor(round, turn), round.steps[id].party);
         let reading = self.last_reading.take();
         let now = || {
-            let now = reading.unwrap_or_else(|| self.environment.mono_nanos());
+            let now = reading.unwrap_or_else(|| self.environment.stopwatch());
             self.last_reading.set(Some(now));
             now
         };

@@ -214,7 +214,7 @@ impl<E: Host> Core<E> {
         self.world.server.state.routers[self.id.index()].count(Traffic::Rounds, 1);
         let config = &round.basis.config;
         let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
-        round.appended_at = times_waits.then(|| self.world.environment.mono_nanos());
+        round.appended_at = times_waits.then(|| self.world.environment.stopwatch());
         let only_meets = round.is_one_meeting();
         self.helps_at_once = only_meets && !self.pace.is_worth_waking(1);
         if shards.len() > 2 && !only_meets && !self.pace.is_worth_waking(shards.len()) {
@@ -268,7 +268,7 @@ impl<E: Host> Core<E> {
     /// Says how many steps it has run.
     fn work(&mut self, run: ShardRun, exchange: Exchange) -> usize {
         let (world, budget) = (Rc::clone(&self.world), self.pace.budget().min(self.step_budget));
-        let started = self.pace.wants_sample().then(|| world.environment.mono_nanos());
+        let started = self.pace.wants_sample().then(|| world.environment.stopwatch());
         let lent = RefCell::new((self, exchange));
         let pump = || {
             let (core, exchange) = &mut *lent.borrow_mut();
@@ -276,7 +276,7 @@ impl<E: Host> Core<E> {
         };
         let steps = run.run(&world.server.order, &world.worker(&pump), budget);
         let nanos =
-            started.filter(|_| steps > 0).map(|started| world.environment.mono_nanos() - started);
+            started.filter(|_| steps > 0).map(|started| world.environment.nanos_since(started));
         lent.borrow_mut().0.pace.note(steps, nanos);
         steps
     }
@@ -315,7 +315,7 @@ impl<E: Host> Core<E> {
 
     fn answer(&mut self, mut round: Box<Round>) {
         round.upkeep.iter().for_each(|(upkeep, _)| self.upkeep.on_finished(*upkeep));
-        self.router.answer(&mut round);
+        self.router.answer(&mut round, &self.world.environment);
         round.clear();
         self.spare_rounds.push(round);
     }

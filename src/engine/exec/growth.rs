@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::laps::Lap;
 use super::{Executor, Sender, order_reply};
 use crate::base::fault::{Fault, injected};
 use crate::base::{ShardId, ShardSet};
@@ -14,6 +15,7 @@ use crate::engine::memory_limit::{Pressure, Relief, announce_evictions};
 use crate::engine::needs::Needs;
 use crate::engine::plan::{Attachment, Part};
 use crate::engine::prelude::*;
+use crate::engine::spike::Spike;
 use crate::protocol::spec::Traits;
 use crate::storage::heap;
 use crate::storage::table::Position;
@@ -34,19 +36,25 @@ impl Executor<'_> {
     /// As [`Self::run_part`], for a command that may write. Only a shard's first part of a command
     /// `may_evict`, so that nothing comes between the parts.
     #[inline(never)]
-    pub(super) fn run_within_limit<'a>(
+    pub(super) fn run_within_limit<'a, 'r>(
         &'a self,
         ctx: &mut ServerCtx<'a>,
-        (part, may_evict): (&Part, bool),
-        sender: &Sender<'a>,
+        (part, may_evict): (&'r Part, bool),
+        (sender, lap): (&Sender<'a>, &mut Lap<'r>),
         guess: Position,
     ) {
         if may_evict && ctx.db.request.is_some() {
             // Its router has allocated the buffer that the value will keep.
             *growth(ctx) += sender.client.end - sender.client.input.start;
         }
-        let lacks_room =
-            may_evict && *growth(ctx) >= UNCOUNTED_GROWTH && !self.make_room(ctx, part);
+        let mut lacks_room = false;
+        if may_evict && *growth(ctx) >= UNCOUNTED_GROWTH {
+            // As in Redis, eviction is no part of a command's time.
+            self.end_lap(ctx, lap);
+            lacks_room =
+                !self.job().time(Spike::EvictionCycle, ctx.config, || self.make_room(ctx, part));
+            ctx.restart_lap();
+        }
         if lacks_room {
             // So that the next write looks again.
             *growth(ctx) = UNCOUNTED_GROWTH;
@@ -59,7 +67,7 @@ impl Executor<'_> {
         ctx.conditions.is_out_of_memory = is_full || self.round.conditions.is_out_of_memory;
         self.server.memory.expect_keys(ctx.db.shards()[0].id, ctx.config);
         let before = self.host.thread_bytes();
-        self.run_part::<false>(ctx, part, sender, guess);
+        self.run_part::<false>(ctx, part, (sender, lap), guess);
         *growth(ctx) += (self.host.thread_bytes() - before).max(0).unsigned_abs();
         if *growth(ctx) >= UNCOUNTED_GROWTH {
             ctx.db.shards().iter().for_each(|shard| self.server.memory.publish(shard));

@@ -1,6 +1,7 @@
 //! Runs a round's commands on shards that the log has granted.
 
 mod growth;
+mod laps;
 mod visits;
 
 use std::mem::ManuallyDrop;
@@ -8,16 +9,15 @@ use std::mem::ManuallyDrop;
 use arrayvec::ArrayVec;
 
 pub use self::growth::OtherShards;
+use self::laps::{Lap, SHORT_INPUT};
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering;
 use crate::base::{ShardId, ShardSet};
 use crate::engine::context::ServerState;
 use crate::engine::host::Host;
-use crate::engine::keyspace::{
-    Effects, FilePlace, Keyspace, Notice, Prefetcher, Rank, SAMPLING, Shard, Timed,
-};
+use crate::engine::keyspace::{Effects, FilePlace, Keyspace, Notice, Prefetcher, Rank, Shard};
 use crate::engine::plan::{
-    Attachment, Certainty, Client, Part, Results, Round, Step, TAIL_RANK, Task,
+    Attachment, Certainty, Client, Part, Results, Round, SplitTime, Step, TAIL_RANK, Task,
 };
 use crate::engine::prelude::*;
 use crate::engine::spike::Spike;
@@ -46,6 +46,7 @@ struct Sender<'a> {
     input: &'a [u8],
     /// Each of its calls needs more than the handler.
     is_attended: bool,
+    shares_laps: bool,
     earlier_effects: usize,
 }
 
@@ -75,14 +76,14 @@ impl Executor<'_> {
     pub fn run_step(&self, shard: &mut Shard) -> Option<HoldsReplies> {
         let Round { basis, steps, .. } = self.round;
         let step = &steps[shard.id];
-        let Results { replies, ends, effects, stale } = &mut *lock(&step.results);
+        let Results { replies, ends, split_times, effects, stale } = &mut *lock(&step.results);
         if basis.version != shard.basis_version && !injected(Fault::StaleRoundRuns) {
             *stale = true;
             return None;
         }
         self.prepare(effects);
         if let Some(appended_at) = self.round.appended_at {
-            self.note_wait(shard, step, appended_at, || self.host.mono_nanos());
+            self.note_wait(shard, step, appended_at, || self.host.stopwatch());
         }
         for &(upkeep, target) in &self.round.upkeep {
             upkeep.run(shard, target, (self.now, basis), effects, self.job());
@@ -99,8 +100,8 @@ impl Executor<'_> {
             self.visit_for_tasks(&mut ctx);
         }
         let awaits_file = match self.round.is_plain() {
-            true => self.run_parts::<true>(&mut ctx, &step.parts, ends),
-            false => self.run_parts::<false>(&mut ctx, &step.parts, ends),
+            true => self.run_parts::<true>(&mut ctx, &step.parts, (ends, split_times)),
+            false => self.run_parts::<false>(&mut ctx, &step.parts, (ends, split_times)),
         };
         if injected(Fault::EvictionAnnouncedLate) {
             ctx.announce_evictions();
@@ -167,7 +168,7 @@ impl Executor<'_> {
     ) -> HoldsReplies {
         let Round { steps, tails, joint, .. } = self.round;
         let host = &steps[party.first().unwrap_or_default()];
-        let Results { replies, ends, effects, .. } = &mut *lock(&host.meeting_results);
+        let Results { replies, ends, split_times, effects, .. } = &mut *lock(&host.meeting_results);
         self.prepare(effects);
         // References need no dropping, and the context borrows them for as long as they live.
         let mut shards = ManuallyDrop::new(ArrayVec::<&mut Shard, { ShardId::LIMIT }>::new());
@@ -180,7 +181,11 @@ impl Executor<'_> {
             match &tail.task {
                 _ if !tail.shards.first().is_some_and(|shard| party.contains(shard)) => {}
                 Task::Commands(parts, _) => {
-                    awaits_file |= self.run_parts::<false>(&mut ctx, &joint[parts.clone()], ends)
+                    awaits_file |= self.run_parts::<false>(
+                        &mut ctx,
+                        &joint[parts.clone()],
+                        (ends, split_times),
+                    )
                 }
                 Task::Exclusive(task, _) => {
                     ctx.db.effects.rank.command = TAIL_RANK + 1;
@@ -229,7 +234,7 @@ impl Executor<'_> {
         &'a self,
         ctx: &mut ServerCtx<'a>,
         parts: &[Part],
-        ends: &mut Vec<usize>,
+        (ends, split_times): (&mut Vec<usize>, &mut Vec<SplitTime>),
     ) -> bool {
         let Some(first) = parts.first() else { return false };
         let (mut awaits_file, mut senders_first) = (false, 0);
@@ -240,12 +245,17 @@ impl Executor<'_> {
         if ctx.caller.recipient.core != self.core {
             prefetch_requests(self.round, parts);
         }
+        let lap = &mut Lap::before(first, split_times);
+        ctx.restart_lap();
         for (index, part) in parts.iter().enumerate() {
             let guess =
                 prefetcher.as_mut().map(|it| it.advance_to(&ctx.db, index)).unwrap_or_default();
             if part.caller != sender.caller {
                 awaits_file |= sender.conclude(ctx.db.effects, &parts[senders_first..index]);
                 (sender, senders_first) = (self.sender_of(part, ctx), index);
+                if !sender.shares_laps {
+                    lap.seal();
+                }
             }
             if !IS_PLAIN
                 && part.certainty != Certainty::Sure
@@ -254,9 +264,9 @@ impl Executor<'_> {
                 // It is planned again, and has no reply yet.
             } else if is_limited && (part.is_member() || !part.row.flags.has(Flag::ReadOnly)) {
                 let is_first = index == 0 || parts[index - 1].rank.command != part.rank.command;
-                self.run_within_limit(ctx, (part, is_first), &sender, guess);
+                self.run_within_limit(ctx, (part, is_first), (&sender, lap), guess);
             } else {
-                self.run_part::<IS_PLAIN>(ctx, part, &sender, guess);
+                self.run_part::<IS_PLAIN>(ctx, part, (&sender, lap), guess);
             }
             ends.push(ctx.reply.position());
             let goes_on = || {
@@ -267,6 +277,7 @@ impl Executor<'_> {
                 ctx.serve_waiters();
             }
         }
+        self.end_lap(ctx, lap);
         awaits_file | sender.conclude(ctx.db.effects, &parts[senders_first..])
     }
 
@@ -281,7 +292,11 @@ impl Executor<'_> {
             || caller.tracks_reads
             || ctx.conditions.reports_all()
             || ctx.conditions.watches_slots;
+        // A snapshot may make any write copy a large value first.
+        let shares_laps = client.end - client.input.start <= SHORT_INPUT
+            && !ctx.db.shards().iter().any(|shard| shard.is_in_snapshot());
         Sender {
+            shares_laps,
             caller: part.caller,
             client,
             input: client.input.all(),
@@ -291,54 +306,51 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    fn run_part<'a, const IS_PLAIN: bool>(
+    fn run_part<'a, 'r, const IS_PLAIN: bool>(
         &'a self,
         ctx: &mut ServerCtx<'a>,
-        part: &Part,
-        sender: &Sender<'a>,
+        part: &'r Part,
+        (sender, lap): (&Sender<'a>, &mut Lap<'r>),
         guess: Position,
     ) {
-        let (row, args) = (part.row, self.round.words.args(part.frame, sender.input));
-        ctx.db.begin(part.key.planned(args, guess));
-        ctx.db.effects.rank = part.rank;
-
-        let usage = ctx.db.shards()[0].command_tally.usage(row.number);
-        // Reading the clock twice would add a third to the cost of a `GET`.
-        let is_timed = usage.wants_sample() || !row.is_quick(args);
         let is_special = || {
             part.is_ordered
                 || !matches!(part.attachment, Attachment::None)
                 || part.certainty == Certainty::Trial
         };
-        let outcome = if is_timed || sender.is_attended || !IS_PLAIN && is_special() {
-            self.call_attended(ctx, part, args.spare(), sender, is_timed)
-        } else {
-            usage.calls += u64::from(IS_PLAIN || part.rank.begins_command());
-            ctx.call(row, args)
+        let is_attended = sender.is_attended || !IS_PLAIN && is_special();
+        match is_attended {
+            true => self.end_lap(ctx, lap),
+            false => self.enter_lap::<IS_PLAIN>(ctx, lap, part, sender),
+        }
+        let (row, args) = (part.row, self.round.words.args(part.frame, sender.input));
+        ctx.db.begin(part.key.planned(args, guess));
+        ctx.db.effects.rank = part.rank;
+        let outcome = match is_attended {
+            true => self.call_attended(ctx, part, args.spare(), (sender, lap.split_times)),
+            false => ctx.call(row, args),
         };
-        if !matches!(outcome, Ok(Outcome::Done)) {
-            settle(ctx, part, args.spare(), sender.client, outcome);
+        if !matches!(outcome, Ok(Outcome::Done)) && settle(ctx, part, args.spare(), sender, outcome)
+        {
+            lap.empty();
         }
     }
 
-    /// A call that needs more than its handler. Its reply is taken out of its connection's
-    /// `room`, and dropped if none is left.
+    /// A call that needs more than its handler, and has a lap to itself. Its reply is taken out of
+    /// its connection's `room`, and dropped if none is left.
     #[inline(never)]
     fn call_attended<'a>(
         &'a self,
         ctx: &mut ServerCtx<'a>,
         part: &Part,
         args: Args,
-        sender: &Sender<'a>,
-        is_timed: bool,
+        (sender, split_times): (&Sender<'a>, &mut Vec<SplitTime>),
     ) -> Result<Outcome, Box<[u8]>> {
         if let Attachment::Visit(index) = part.attachment {
             return self.visit(ctx, (part, index), args, sender);
         }
         let room = sender.client.room.as_ref();
         let start = ctx.reply.begin(room.map_or(usize::MAX, |room| room.load(Ordering::Relaxed)));
-        let started = (is_timed || ctx.conditions.times_all || ctx.counts_slot_time())
-            .then(|| self.host.mono_nanos());
         let (caller, earlier_effects) = (ctx.caller, ctx.db.effects.list.len());
         let carried = match part.attachment {
             Attachment::Session(at) => Some(&self.round.carried[usize::from(at)]),
@@ -377,16 +389,21 @@ impl Executor<'_> {
             ctx.become_caller(caller);
             ctx.reply.truncate(start);
             ctx.reply.begin(usize::MAX);
+            ctx.lap();
             return Ok(Outcome::Done);
         }
-        let nanos = started.map(|started| self.host.mono_nanos() - started);
-        slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos));
-        count(ctx, part, args, nanos);
+        // The lap of a command that blocks ends as it joins its queues.
+        let nanos = (!matches!(outcome, Ok(Outcome::Blocked(_)))).then(|| ctx.lap());
+        nanos.inspect(|nanos| laps::count_alone(ctx, part, *nanos, split_times));
+        slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos.unwrap_or(0)));
         if ctx.conditions.weighs_keys {
             let telemetry = &self.server.services.telemetry;
             telemetry.weigh_keys(ctx, part.row, args, nanos.unwrap_or(0), start);
         }
-        ctx.report(part.row, args, nanos.filter(|_| !matches!(outcome, Ok(Outcome::Blocked(_)))));
+        ctx.report(part.row, args, nanos.filter(|_| !part.is_piece()));
+        if ctx.conditions.reports_all() && nanos.is_some() {
+            ctx.restart_lap();
+        }
         let protocol = ctx.session.as_ref().map_or(caller, |session| session.caller).protocol;
         if let Some(carried) = carried {
             *lock(carried) = ctx.session.take();
@@ -413,39 +430,27 @@ fn order_reply(ctx: &mut ServerCtx, (start, earlier_effects): (usize, usize), pr
     ctx.db.effects.notify_ahead(earlier_effects, ctx.caller.recipient, reply);
 }
 
-/// A split command is counted once, by its first part. The others add only to its total time.
-fn count(ctx: &mut ServerCtx, part: &Part, args: Args, nanos: Option<u64>) {
-    let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
-    let tally = &mut ctx.db.shards()[0].command_tally;
-    let usage = tally.usage(part.row.number);
-    usage.calls += u64::from(part.rank.begins_command());
-    let is_sample = |timed: Timed| timed.is_quick && usage.calls >= SAMPLING;
-    let nanos =
-        timed.map(|timed| if is_sample(timed) { SAMPLING * timed.nanos } else { timed.nanos });
-    match timed {
-        Some(timed) if part.rank.begins_command() => usage.record(timed),
-        _ => nanos.into_iter().for_each(|nanos| usage.add_nanos(nanos)),
-    }
-    if let (Attachment::Member { exec }, Some(nanos)) = (part.attachment, nanos) {
-        tally.usage(exec.into()).add_nanos(nanos);
-    }
-}
-
+/// Says whether the command has begun to wait.
 #[cold]
 fn settle(
     ctx: &mut ServerCtx,
     part: &Part,
     args: Args,
-    client: &Client,
+    sender: &Sender,
     outcome: Result<Outcome, Box<[u8]>>,
-) {
+) -> bool {
     match outcome {
-        Ok(Outcome::Blocked(wait)) => _ = client.waiter.set(ctx.block(part.row, args, wait)),
+        Ok(Outcome::Blocked(wait)) => {
+            let nanos = ctx.lap();
+            _ = sender.client.waiter.set(ctx.block(part.row, args, wait, nanos));
+            return true;
+        }
         Err(text) if part.rank.begins_command() => {
             ctx.db.shards()[0].command_tally.count_failure(part.row.number, &text);
         }
         Ok(Outcome::Done) | Err(_) => {}
     }
+    false
 }
 
 fn holds_replies(effects: &Effects) -> HoldsReplies {

@@ -16,7 +16,9 @@ impl Executor<'_> {
     ) -> Result<Outcome, Box<[u8]>> {
         let (progress, attachment) = &self.round.visits.commands[usize::from(index)];
         let (whole, mut outcome) = (Part { attachment: *attachment, ..*part }, Ok(Outcome::Done));
-        let mut run = |ctx: &mut _| outcome = self.call_attended(ctx, &whole, args, sender, true);
+        let mut run = |ctx: &mut _| {
+            outcome = self.call_attended(ctx, &whole, args, (sender, &mut Vec::new()))
+        };
         match progress {
             Progress::Change(change) => pass_change(ctx, change, run),
             Progress::Survey(gathering) => {
@@ -27,6 +29,7 @@ impl Executor<'_> {
                 }
             }
         }
+        ctx.restart_lap();
         outcome
     }
 

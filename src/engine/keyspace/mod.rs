@@ -48,7 +48,7 @@ pub use self::tally::{CommandTally, Count, KeyTally, SlotUsage};
 pub use self::trackers::{Invalidation, PrefixChange, PrefixGroup, Redirect, Tracker, Trackers};
 pub use self::tracking::TrackedKeys;
 pub use self::unwritten::{FilePlace, Unwritten};
-pub use self::usage::{SAMPLING, Timed, Usage};
+pub use self::usage::{Timed, Usage};
 pub use self::view::{Intent, KeyError, Keyspace, PlannedKey};
 pub use self::waiters::{QueueId, Ready, Waiter, Waiters};
 pub use self::watches::{Watch, Watches};

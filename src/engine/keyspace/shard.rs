@@ -215,6 +215,11 @@ impl Shard {
     }
 
     #[inline]
+    pub fn is_in_snapshot(&self) -> bool {
+        self.walk.is_some()
+    }
+
+    #[inline]
     pub fn has_garbage(&self) -> bool {
         !self.garbage.is_empty()
     }

@@ -28,7 +28,7 @@ pub struct ShardReport {
     pub id: ShardId,
     pub key_tally: KeyTally,
     pub calls: u64,
-    /// Only the errors, without [`Subjects::COMMANDS`].
+    /// Only the errors and the totals, without [`Subjects::COMMANDS`].
     pub command_tally: CommandTally,
     pub databases: Vec<DatabaseReport>,
     /// With [`Subjects::SLOTS`], the slots that have keys, in rising order.
@@ -98,7 +98,7 @@ impl Shard {
             calls: tally.calls(),
             command_tally: match subjects.contains(Subjects::COMMANDS) {
                 true => tally.clone(),
-                false => tally.errors_only(),
+                false => tally.totals_only(),
             },
             databases: databases.collect(),
             keys_by_slot: slots.filter(|(_, keys)| *keys > 0).collect(),

@@ -39,13 +39,8 @@ pub struct SlotUsage {
 /// One addition to a [`CommandTally`]. The numbers are those of rows.
 #[derive(Debug)]
 pub enum Count {
-    Call(usize, Option<Timed>),
-    /// So many, with the time of those that are not quick.
-    Calls {
-        row: usize,
-        calls: u64,
-        nanos: u64,
-    },
+    Call(usize, Timed),
+    Calls(usize, Box<Usage>),
     Rejection(usize),
     Failure(usize),
     Error(Box<[u8]>),
@@ -54,24 +49,16 @@ pub enum Count {
 impl Count {
     /// Leaves one for all the calls of each command.
     pub fn merge_calls(counts: &mut Vec<Self>) {
-        let mut totals = BTreeMap::<usize, (u64, u64)>::new();
+        let mut totals = BTreeMap::<usize, Box<Usage>>::new();
         counts.retain(|count| {
-            let (row, calls, nanos) = match *count {
-                Self::Call(row, timed) => {
-                    (row, 1, timed.filter(|it| !it.is_quick).map_or(0, |it| it.nanos))
-                }
-                Self::Calls { row, calls, nanos } => (row, calls, nanos),
+            match count {
+                Self::Call(row, timed) => totals.entry(*row).or_default().count_call(*timed),
+                Self::Calls(row, usage) => totals.entry(*row).or_default().add(usage),
                 _ => return true,
-            };
-            let total = totals.entry(row).or_default();
-            *total = (total.0 + calls, total.1 + nanos);
+            }
             false
         });
-        counts.extend(totals.into_iter().map(|(row, (calls, nanos))| Self::Calls {
-            row,
-            calls,
-            nanos,
-        }));
+        counts.extend(totals.into_iter().map(|(row, usage)| Self::Calls(row, usage)));
     }
 }
 
@@ -88,6 +75,8 @@ pub struct CommandTally {
     /// of the histogram.
     recent_waits: ArrayVec<(u32, u32), 16>,
     pub wait_nanos: u64,
+    /// The time of all commands, with none counted again for its script or transaction.
+    pub busy_nanos: u64,
 }
 
 impl CommandTally {
@@ -102,16 +91,8 @@ impl CommandTally {
     #[inline]
     pub fn count(&mut self, count: Count) {
         match count {
-            Count::Call(row, timed) => {
-                let usage = self.usage(row);
-                usage.calls += 1;
-                timed.inspect(|timed| usage.record(*timed));
-            }
-            Count::Calls { row, calls, nanos } => {
-                let usage = self.usage(row);
-                usage.calls += calls;
-                usage.add_nanos(nanos);
-            }
+            Count::Call(row, timed) => self.usage(row).count_call(timed),
+            Count::Calls(row, usage) => self.usage(row).add(&usage),
             Count::Rejection(row) => self.usage(row).rejected += 1,
             Count::Failure(row) => self.usage(row).failed += 1,
             Count::Error(text) => self.count_error(&text),
@@ -171,8 +152,9 @@ impl CommandTally {
         self.errors.iter().map(|(code, count)| (code.as_slice(), *count))
     }
 
-    pub(super) fn errors_only(&self) -> Self {
-        Self { errors: self.errors.clone(), error_replies: self.error_replies, ..Self::default() }
+    pub(super) fn totals_only(&self) -> Self {
+        let Self { error_replies, busy_nanos, .. } = *self;
+        Self { errors: self.errors.clone(), error_replies, busy_nanos, ..Self::default() }
     }
 
     /// All but the histograms.
@@ -182,6 +164,7 @@ impl CommandTally {
         }
         other.errors().for_each(|(code, count)| self.count_code(code, count));
         self.error_replies += other.error_replies;
+        self.busy_nanos += other.busy_nanos;
     }
 
     fn count_code(&mut self, code: &[u8], more: u64) {

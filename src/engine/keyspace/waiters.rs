@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Caller, Effects, Rank};
 use crate::base::hash::Map;
-use crate::base::sync::{AtomicBool, Ordering};
+use crate::base::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::base::{Millis, ShardId, ShardSet};
 use crate::protocol::resp::{Args, OwnedArgs};
 use crate::storage::table::Kind;
@@ -36,6 +36,8 @@ pub struct Waiter {
     /// Every shard that the command needs.
     pub shards: ShardSet,
     pub timeout: Option<Millis>,
+    /// How long its command has run so far. It counts as a call once its wait is over.
+    pub nanos: AtomicU64,
     /// Its router has been asked for a step.
     pub is_woken: AtomicBool,
     /// Its client has gone. The router sets this, ahead of the step that removes it.

@@ -86,6 +86,7 @@ impl Planner<'_> {
             attachment: Attachment::None,
             is_ordered: share.is_ordered && !share.muted,
             certainty: Certainty::Sure,
+            split: None,
         }
     }
 
@@ -115,6 +116,7 @@ impl Planner<'_> {
         whole: Part,
         step: usize,
     ) -> usize {
+        let split = self.round.add_split(whole);
         let Round { words, steps, shards, split_shards, .. } = &mut *self.round;
         let (map, input) = (self.map, &share.client.input.bytes[..]);
         let frames = words.split(whole.frame, step);
@@ -127,6 +129,7 @@ impl Planner<'_> {
                 rank: whole.rank.further(index),
                 frame,
                 key,
+                split,
                 ..whole
             });
         }
@@ -135,11 +138,12 @@ impl Planner<'_> {
     }
 
     fn add_split_by_shard(&mut self, share: &mut Share, merge: Merge, whole: Part) {
+        let split = self.round.add_split(whole);
         for shard in ShardId::all(self.map.count()) {
             let (rank, key) = (whole.rank.further(shard.index()), KeyHint { shard, ..whole.key });
             self.round.shards.insert(shard);
             self.round.split_shards.push(shard);
-            self.round.steps[shard].parts.push(Part { rank, key, ..whole });
+            self.round.steps[shard].parts.push(Part { rank, key, split, ..whole });
         }
         self.end_split(share, merge, whole, self.map.count());
     }
@@ -228,8 +232,6 @@ impl Planner<'_> {
 
     fn run_locally(&mut self, share: &mut Share, part: Part) {
         let conditions = self.round.conditions;
-        // Of a run of one quick command, only the first is timed.
-        let is_timed = conditions.times_all || !self.round.repeats_locally(part.row);
         let Round { basis, successors, words, local, local_effects, .. } = &mut *self.round;
         let effects = local_effects.get_mut().expect("a panic ends the process");
         effects.rank = share.rank_of_local(part.rank);
@@ -241,15 +243,13 @@ impl Planner<'_> {
         ctx.become_caller(caller);
         (ctx.session, ctx.conditions) = (Some(session), conditions);
         let args = words.args(part.frame, &share.client.input.bytes);
-        let started = is_timed.then(|| self.host.mono_nanos());
+        let started = self.host.stopwatch();
         let error = ctx.call(part.row, args).err();
-        let nanos = started.map(|started| self.host.mono_nanos() - started);
-        if conditions.reports_all() {
-            ctx.report(part.row, args, nanos);
-        }
-        let timed = nanos.map(|nanos| ctx.timed(part.row, args, nanos));
+        let nanos = self.host.nanos_since(started);
+        ctx.report(part.row, args, Some(nanos));
+        let timed = Some(ctx.timed(nanos));
         *share.session = ctx.session.expect("a handler leaves the session in place");
-        self.round.local_calls.push(LocalCall { row: Some(part.row), ran: true, timed, error });
+        self.round.local_calls.push(LocalCall { row: Some(part.row), timed, error });
         if share.session.caller != caller {
             self.note_caller(share);
         }
@@ -280,7 +280,7 @@ impl Planner<'_> {
             share.session_mut().transaction.iter_mut().for_each(|queue| queue.is_spoiled = true);
         }
         self.round.local.replies.error(&text);
-        self.round.local_calls.push(LocalCall { row, ran: false, timed: None, error: Some(text) });
+        self.round.local_calls.push(LocalCall { row, timed: None, error: Some(text) });
         let rank = self.next_rank();
         self.end_local_reply(share, rank);
     }

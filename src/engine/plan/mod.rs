@@ -17,6 +17,7 @@ mod handover;
 mod plain;
 mod planner;
 mod round;
+mod splits;
 mod steps;
 mod transactions;
 mod trials;
@@ -29,6 +30,7 @@ pub use self::round::{
     Attachment, Certainty, Client, Input, LocalCall, Part, Relayed, Round, Run, Source, TAIL_RANK,
     Tail, Task, is_between_commands,
 };
+pub use self::splits::SplitTime;
 pub use self::steps::{Assembly, Results, Step};
 pub use self::visits::{Change, Gathering, Progress};
 #[cfg(test)]

@@ -81,6 +81,7 @@ impl Planner<'_> {
                 attachment: Attachment::None,
                 is_ordered,
                 certainty: Certainty::Sure,
+                split: None,
             });
             // With several shards, whether the run goes on is a coin toss, so nothing branches on it.
             let goes_on = (run.source == Source::Step(shard)) & !run.muted;

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use arrayvec::ArrayVec;
 
 use super::handover::Handover;
+use super::splits::{Split, SplitId};
 use super::steps::{Assembly, Results, Step, Steps, clear};
 use super::visits::Visits;
 use crate::base::fault::{Fault, injected};
@@ -72,7 +73,7 @@ pub struct Round {
     pub basis: Arc<Basis>,
     pub successors: Successors,
     pub conditions: Conditions,
-    /// When it entered the log, in nanoseconds, if waits are being timed.
+    /// When it entered the log, on the stopwatch, if waits are being timed.
     pub appended_at: Option<u64>,
     /// The shards that have a step.
     pub shards: ShardSet,
@@ -93,6 +94,7 @@ pub struct Round {
     pub runs: Vec<Run>,
     /// The shards of the parts of split commands, in order.
     pub split_shards: Vec<ShardId>,
+    pub splits: Vec<Split>,
     /// Whether each split command that may grow is refused for memory, by its rank. The first shard
     /// to reach it decides for all.
     pub(super) split_refusals: Vec<(u16, OnceLock<bool>)>,
@@ -237,6 +239,8 @@ pub struct Part {
     /// Its reply is ordered: it leaves through the commit stage, among pushes.
     pub is_ordered: bool,
     pub certainty: Certainty,
+    /// The command or the transaction that it is a part of.
+    pub split: Option<SplitId>,
 }
 
 /// What travels with a part besides its words.
@@ -258,6 +262,8 @@ pub enum Attachment {
     /// It is one of those commands. This is the number of its `EXEC`'s row.
     Member {
         exec: u16,
+        /// The command is split itself.
+        is_piece: bool,
     },
 }
 
@@ -296,7 +302,7 @@ pub enum Source {
 #[derive(Debug)]
 pub struct LocalCall {
     pub row: Option<&'static Row>,
-    pub ran: bool,
+    /// Absent if it was refused.
     pub timed: Option<Timed>,
     pub error: Option<Box<[u8]>>,
 }
@@ -305,10 +311,14 @@ impl LocalCall {
     pub fn count_in(&self, tally: &mut CommandTally) {
         if let Some(row) = self.row {
             let usage = tally.usage(row.number);
-            usage.calls += u64::from(self.ran);
-            usage.rejected += u64::from(!self.ran);
-            usage.failed += u64::from(self.ran && self.error.is_some());
-            self.timed.inspect(|timed| usage.record(*timed));
+            match self.timed {
+                Some(timed) => {
+                    usage.count_call(timed);
+                    usage.failed += u64::from(self.error.is_some());
+                    tally.busy_nanos += timed.nanos;
+                }
+                None => usage.rejected += 1,
+            }
         }
         self.error.iter().for_each(|text| tally.count_error(text));
     }
@@ -333,6 +343,7 @@ impl Round {
             queued: Vec::new(),
             runs: Vec::new(),
             split_shards: Vec::new(),
+            splits: Vec::new(),
             split_refusals: Vec::new(),
             resumptions: Vec::new(),
             local: Results::default(),
@@ -412,10 +423,10 @@ impl Round {
         Some(Relay { bytes: &input.all()[input.start..*end], settled, db: returned.unwrap_or(db) })
     }
 
-    /// Whether the last command that the router ran itself was the same quick one.
-    pub(super) fn repeats_locally(&self, row: &Row) -> bool {
-        let last = self.local_calls.last().filter(|result| result.ran).and_then(|it| it.row);
-        row.quick && last.is_some_and(|last| last.number == row.number)
+    /// A part's words, and who sent them.
+    pub fn request_of(&self, part: &Part) -> (Args<'_>, Caller) {
+        let (caller, client) = self.callers[usize::from(part.caller)];
+        (self.words.args(part.frame, self.clients[client].input.all()), caller)
     }
 
     #[cfg(test)]
@@ -473,6 +484,7 @@ impl Round {
         self.queued.clear();
         self.runs.clear();
         clear(&mut self.split_shards);
+        self.splits.clear();
         self.split_refusals.clear();
         self.resumptions.clear();
         self.local.clear();
@@ -488,6 +500,13 @@ impl Round {
 }
 
 impl Part {
+    /// Whether its time is only a share of its command's.
+    #[inline]
+    pub fn is_piece(&self) -> bool {
+        self.split.is_some()
+            && !matches!(self.attachment, Attachment::Member { is_piece: false, .. })
+    }
+
     #[inline]
     pub fn is_member(&self) -> bool {
         matches!(self.attachment, Attachment::Member { .. })

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::round::Part;
+use super::splits::SplitTime;
 use crate::base::sync::Mutex;
 use crate::base::{ShardId, ShardSet};
 use crate::engine::journal::{Batch, Mark};
@@ -35,6 +36,7 @@ pub struct Results {
     pub replies: Replies,
     /// Where each part's reply ends.
     pub ends: Vec<usize>,
+    pub split_times: Vec<SplitTime>,
     pub effects: Effects,
     /// The round was planned on an older basis, so nothing was run.
     pub stale: bool,
@@ -131,6 +133,7 @@ impl Results {
     pub(super) fn clear(&mut self) {
         self.replies.clear();
         clear(&mut self.ends);
+        self.split_times.clear();
         self.effects.clear();
         self.stale = false;
     }

@@ -240,18 +240,27 @@ impl Planner<'_> {
         let count = self.round.queued.len() - first;
         exec.key = KeyHint { index: 0, ..self.round.queued[first].key };
         exec.attachment = Attachment::Heading(count as u16);
-        self.add_single(share, exec.key.shard, exec);
-        let (attachment, mut index) = (Attachment::Member { exec: exec.row.number as u16 }, 1);
+        let split = self.round.add_split(exec);
+        self.add_single(share, exec.key.shard, Part { split, ..exec });
+        let member = |is_piece| Attachment::Member { exec: exec.row.number as u16, is_piece };
+        let mut index = 1;
         for at in first..first + count {
-            let part =
-                Part { rank: Rank::of_part(command, index), attachment, ..self.round.queued[at] };
+            let part = Part { rank: Rank::of_part(command, index), split, ..self.round.queued[at] };
             let words = self.round.words.args(part.frame, &share.client.input.bytes).len();
             index += match part.row.route {
-                Route::EachKey(merge) if let Some(step) = key_step(part.row, words) => {
-                    self.add_split_by_key(share, merge, part, step)
-                }
+                Route::EachKey(merge) if let Some(step) = key_step(part.row, words) => self
+                    .add_split_by_key(
+                        share,
+                        merge,
+                        Part { attachment: member(true), ..part },
+                        step,
+                    ),
                 _ => {
-                    self.add_single(share, part.key.shard, part);
+                    self.add_single(
+                        share,
+                        part.key.shard,
+                        Part { attachment: member(false), ..part },
+                    );
                     1
                 }
             };
@@ -262,14 +271,12 @@ impl Planner<'_> {
         }
     }
 
-    /// As with any local command, only the first of a run is timed.
     fn answer_multi(&mut self, multi: &'static Row) {
-        let started = (!self.round.repeats_locally(multi)).then(|| self.host.mono_nanos());
+        let started = self.host.stopwatch();
         self.round.local.replies.ok();
         let is_tracked = self.round.basis.config.latency_tracking;
-        let nanos = started.map(|started| self.host.mono_nanos() - started);
-        let timed = nanos.map(|nanos| Timed { nanos, is_quick: true, is_tracked });
-        self.round.local_calls.push(LocalCall { row: Some(multi), ran: true, timed, error: None });
+        let timed = Some(Timed { nanos: self.host.nanos_since(started), is_tracked });
+        self.round.local_calls.push(LocalCall { row: Some(multi), timed, error: None });
     }
 }
 

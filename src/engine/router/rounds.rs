@@ -6,7 +6,8 @@ use super::connection::{Connection, Phase};
 use super::holds::Hold;
 use super::{Router, occupant};
 use crate::base::sync::{Ordering, lock};
-use crate::engine::context::Traffic;
+use crate::engine::context::{Job, Traffic};
+use crate::engine::host::Host;
 use crate::engine::plan::{Backlog, Client, Ending, Planner, Round};
 use crate::engine::session::{Role, Session};
 use crate::protocol::resp::Parser;
@@ -116,7 +117,7 @@ impl Router {
     }
 
     /// Hands out the replies of a finished round, or takes back the requests of a stale one.
-    pub fn answer(&mut self, round: &mut Round) {
+    pub fn answer(&mut self, round: &mut Round, host: &dyn Host) {
         let is_stale = round.is_stale();
         if is_stale {
             self.tasks.rewind(round);
@@ -126,9 +127,8 @@ impl Router {
                 self.tasks.take_back_tails(round, false);
             }
             self.assembler.begin(round);
-            if !round.local_calls.is_empty() {
-                let tally = &mut lock(&self.tally().commands);
-                round.local_calls.iter().for_each(|call| call.count_in(tally));
+            if !round.local_calls.is_empty() || !round.splits.is_empty() {
+                self.count_calls(round, host);
             }
         }
         for index in 0..round.clients.len() {
@@ -150,6 +150,14 @@ impl Router {
         if let Some(handover) = round.handover.get() {
             handover.writers.iter().for_each(|writer| self.hold_writer(*writer, handover));
         }
+    }
+
+    /// Counts what no one shard could.
+    #[inline(never)]
+    fn count_calls(&self, round: &mut Round, host: &dyn Host) {
+        let (tally, job) = (&mut lock(&self.tally().commands), Job { server: &self.server, host });
+        round.local_calls.iter().for_each(|call| call.count_in(tally));
+        round.time_splits(tally, |call, nanos, config| job.report_slow(call, nanos, None, config));
     }
 
     #[cold]

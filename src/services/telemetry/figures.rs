@@ -54,7 +54,7 @@ pub fn shard_figures(server: &ServerState, survey: &Survey) -> Vec<ShardFigures>
         ShardFigures {
             keys: shard.databases.iter().map(|database| database.keys as u64).sum(),
             commands: shard.calls,
-            command_nanos: tally.usages().iter().map(|usage| usage.nanos()).sum(),
+            command_nanos: tally.busy_nanos,
             memory_bytes: (shard.heap.allocated + heap::large_bytes(shard.id)) as u64,
             waits: tally.waits(),
             wait_nanos: tally.wait_nanos,

@@ -193,7 +193,9 @@ fn stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
         "client_output_buffer_limit_disconnections",
         server.total(Traffic::OutputLimitClosures),
     );
-    let slow = lock(&server.service::<Telemetry>().slow_log).totals;
+    let slow = lock(&server.service::<Telemetry>().slow_log).totals.clone();
+    let slow =
+        slow.into_values().fold(super::slowlog::Totals::default(), super::slowlog::Totals::and);
     let millis = |micros| format!("{:.2}", micros as f64 / 1000.0);
     out.field("slowlog_commands_count", slow.count);
     out.field("slowlog_commands_time_ms_max", millis(slow.worst_micros));
@@ -220,8 +222,8 @@ fn command_stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
         if usage.calls + usage.rejected == 0 {
             continue;
         }
-        let (calls, micros) = (usage.calls, usage.nanos() / 1000);
-        let each = usage.nanos() as f64 / 1000.0 / calls.max(1) as f64;
+        let (calls, micros) = (usage.calls, usage.nanos / 1000);
+        let each = usage.nanos as f64 / 1000.0 / calls.max(1) as f64;
         out.field(
             format_args!("cmdstat_{}", row.full_name),
             format_args!(

@@ -20,9 +20,11 @@ pub use self::memory_census::{Census, ratio};
 pub use self::slowlog::SlowLog;
 pub use self::spikes::Spikes;
 use crate::base::sync::Mutex;
-use crate::engine::context::TelemetryHooks;
+use crate::control::Config;
+use crate::engine::context::{Call, TelemetryHooks};
 use crate::engine::host::Host;
 use crate::engine::prelude::*;
+use crate::engine::session::Session;
 use crate::engine::spike::Spike;
 
 pub struct Telemetry {
@@ -54,8 +56,8 @@ impl TelemetryHooks for Telemetry {
         monitors::tell_monitors(ctx, row, args);
     }
 
-    fn log_as_slow(&self, ctx: &mut ServerCtx, row: &Row, args: Args, micros: u64) {
-        slowlog::log_as_slow(ctx, row, args, micros);
+    fn log_as_slow(&self, job: Job, call: (Call, u64), session: Option<&Session>, config: &Config) {
+        slowlog::log_as_slow(&self.slow_log, job, call, session, config);
     }
 
     fn note_spike(&self, spike: Spike, millis: u64, host: &dyn Host) {

@@ -77,7 +77,7 @@ pub fn disconnect(ctx: &mut AllShards, info: &ClientInfo) {
     ctx.edit_listeners(|_, listeners| listeners.forget(info.recipient));
     ctx.server.journal.lock().history.remove(info.recipient.id);
     if let Some(waiter) = ctx.waiter_of(info.recipient.id) {
-        ctx.release(&waiter, |_| {});
+        ctx.dismiss(&waiter, |_| {});
     }
 }
 

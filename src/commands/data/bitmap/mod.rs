@@ -11,9 +11,9 @@ use crate::storage::types::{Str, Value};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("getbit", Exactly(3), &[ReadOnly, Fast], getbit).keys(READS)
+    Command::new("getbit", Exactly(3), &[ReadOnly, Fast], getbit).keys(READS).brief()
         .doc("2.2.0", "key offset", "Gives one bit of a string."),
-    Command::new("setbit", Exactly(4), &[Write, DenyOom], setbit).quick().keys(READS_AND_UPDATES)
+    Command::new("setbit", Exactly(4), &[Write, DenyOom], setbit).keys(READS_AND_UPDATES)
         .doc("2.2.0", "key offset value", "Writes one bit of a string, and gives the bit that was there."),
     Command::new("bitcount", AtLeast(2), &[ReadOnly], bitcount).keys(READS)
         .doc("2.6.0", "key [start end [BYTE | BIT]]", "Counts the ones in a string."),

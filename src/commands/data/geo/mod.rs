@@ -18,7 +18,7 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("3.2.0", "key [member [member ...]]", "Gives the longitude and latitude of members."),
     Command::new("geohash", AtLeast(2), &[ReadOnly], geohash).keys(READS)
         .doc("3.2.0", "key [member [member ...]]", "Gives the standard geohash of members."),
-    Command::new("geodist", AtLeast(4), &[ReadOnly], geodist).keys(READS).quick()
+    Command::new("geodist", AtLeast(4), &[ReadOnly], geodist).keys(READS)
         .doc("3.2.0", "key member1 member2 [M | KM | FT | MI]", "Measures how far apart two members are."),
 ];
 

@@ -7,20 +7,20 @@ use crate::storage::table::Entry;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("expire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Seconds)).keys(UPDATES)
+    Command::new("expire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Seconds)).keys(UPDATES).brief()
         .doc("1.0.0", "key seconds [NX | XX | GT | LT]", "Lets a key live for some seconds."),
-    Command::new("pexpire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Millis)).keys(UPDATES)
+    Command::new("pexpire", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::Millis)).keys(UPDATES).brief()
         .doc("2.6.0", "key milliseconds [NX | XX | GT | LT]", "Lets a key live for some milliseconds."),
-    Command::new("expireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixSeconds)).keys(UPDATES)
+    Command::new("expireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixSeconds)).keys(UPDATES).brief()
         .doc("1.2.0", "key unix-time-seconds [NX | XX | GT | LT]", "Lets a key live until a Unix time in seconds."),
-    Command::new("pexpireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixMillis)).keys(UPDATES)
+    Command::new("pexpireat", AtLeast(3), &[Write, Fast], |ctx, args| expire(ctx, args, TimeForm::UnixMillis)).keys(UPDATES).brief()
         .doc("2.6.0", "key unix-time-milliseconds [NX | XX | GT | LT]", "Lets a key live until a Unix time in milliseconds."),
-    Command::new("persist", Exactly(2), &[Write, Fast], persist).keys(UPDATES)
+    Command::new("persist", Exactly(2), &[Write, Fast], persist).keys(UPDATES).brief()
         .doc("2.2.0", "key", "Takes away a key's deadline."),
-    Command::new("ttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Seconds)).keys(READS)
+    Command::new("ttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Seconds)).keys(READS).brief()
         .tips(VARIES)
         .doc("1.0.0", "key", "Gives the seconds that a key has left."),
-    Command::new("pttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Millis)).keys(READS)
+    Command::new("pttl", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::Millis)).keys(READS).brief()
         .tips(VARIES)
         .doc("2.6.0", "key", "Gives the milliseconds that a key has left."),
     Command::new("expiretime", Exactly(2), &[ReadOnly, Fast], |ctx, args| ttl(ctx, args, TimeForm::UnixSeconds)).keys(READS)

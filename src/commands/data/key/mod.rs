@@ -22,19 +22,19 @@ const SUMMED: &[&str] = &["request_policy:multi_shard", "response_policy:agg_sum
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("del", AtLeast(2), &[Write], del).quick()
+    Command::new("del", AtLeast(2), &[Write], del)
         .keys(&[KeySpec::from(1, &[Rm, Delete])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("1.0.0", "key [key ...]", "Deletes keys."),
     Command::new("unlink", AtLeast(2), &[Write, Fast], del)
         .keys(&[KeySpec::from(1, &[Rm, Delete])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("4.0.0", "key [key ...]", "The same as DEL, which also frees large values in the background."),
-    Command::new("exists", AtLeast(2), &[ReadOnly, Fast], |ctx, args| count_keys(ctx, args, Intent::Inspect))
+    Command::new("exists", AtLeast(2), &[ReadOnly, Fast], |ctx, args| count_keys(ctx, args, Intent::Inspect)).brief()
         .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("1.0.0", "key [key ...]", "Counts how many of the keys exist."),
-    Command::new("touch", AtLeast(2), &[ReadOnly, Fast], |ctx, args| count_keys(ctx, args, Intent::Touch))
+    Command::new("touch", AtLeast(2), &[ReadOnly, Fast], |ctx, args| count_keys(ctx, args, Intent::Touch)).brief()
         .keys(&[KeySpec::from(1, &[Ro])]).route(Route::EachKey(Merge::Sum)).tips(SUMMED)
         .doc("3.2.1", "key [key ...]", "Marks keys as just used, and counts those that exist."),
-    Command::new("type", Exactly(2), &[ReadOnly, Fast], type_of).keys(INSPECTS)
+    Command::new("type", Exactly(2), &[ReadOnly, Fast], type_of).keys(INSPECTS).brief()
         .doc("1.0.0", "key", "Names the type of a key's value."),
 ];
 

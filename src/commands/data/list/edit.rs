@@ -11,7 +11,7 @@ use crate::storage::types::{Element, End, List};
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("linsert", Exactly(5), &[Write, DenyOom], linsert).keys(INSERTS)
         .doc("2.2.0", "key <BEFORE | AFTER> pivot element", "Puts an element beside the first that equals a pivot."),
-    Command::new("lset", Exactly(4), &[Write, DenyOom], lset).quick().keys(UPDATES)
+    Command::new("lset", Exactly(4), &[Write, DenyOom], lset).keys(UPDATES)
         .doc("1.0.0", "key index element", "Replaces the element at an index."),
     Command::new("lrem", Exactly(4), &[Write], lrem).keys(DELETES)
         .doc("1.0.0", "key count element", "Removes some or all occurrences of an element."),

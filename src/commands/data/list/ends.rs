@@ -13,26 +13,26 @@ pub(super) const MOVED: &[KeySpec] = &[READS_AND_DELETES[0], KeySpec::at(2, &[Rw
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("lpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Head)).keys(INSERTS)
+    Command::new("lpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Head)).keys(INSERTS).brief()
         .doc("1.0.0", "key element [element ...]", "Adds elements at the head of a list."),
-    Command::new("rpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Tail)).keys(INSERTS)
+    Command::new("rpush", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| push(ctx, args, Tail)).keys(INSERTS).brief()
         .doc("1.0.0", "key element [element ...]", "Adds elements at the tail of a list."),
     Command::new("lpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Head)).keys(INSERTS)
         .doc("2.2.0", "key element [element ...]", "Adds elements at the head of a list, if there is one."),
     Command::new("rpushx", AtLeast(3), &[Write, DenyOom, Fast], |ctx, args| pushx(ctx, args, Tail)).keys(INSERTS)
         .doc("2.2.0", "key element [element ...]", "Adds elements at the tail of a list, if there is one."),
-    Command::new("lpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Head)).keys(READS_AND_DELETES)
+    Command::new("lpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Head)).keys(READS_AND_DELETES).brief()
         .doc("1.0.0", "key [count]", "Takes elements from the head of a list."),
-    Command::new("rpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Tail)).keys(READS_AND_DELETES)
+    Command::new("rpop", AtLeast(2), &[Write, Fast], |ctx, args| pop(ctx, args, Tail)).keys(READS_AND_DELETES).brief()
         .doc("1.0.0", "key [count]", "Takes elements from the tail of a list."),
     Command::new("lmpop", AtLeast(4), &[Write], lmpop).keys(&[KeySpec::counted(1, &[Rw, Access, Delete])])
         .doc("7.0.0", "numkeys key [key ...] <LEFT | RIGHT> [COUNT count]",
             "Takes elements from the first of several lists that has any."),
-    Command::new("lmove", Exactly(5), &[Write, DenyOom], lmove).keys(MOVED).quick()
+    Command::new("lmove", Exactly(5), &[Write, DenyOom], lmove).keys(MOVED)
         .doc("6.2.0", "source destination <LEFT | RIGHT> <LEFT | RIGHT>",
             "Moves an element from an end of one list to an end of another."),
     Command::new("rpoplpush", Exactly(3), &[Write, DenyOom], |ctx, args| move_or_null(ctx, args, Tail, Head))
-        .keys(MOVED).quick()
+        .keys(MOVED)
         .doc("1.2.0", "source destination", "Moves an element from the tail of one list to the head of another."),
 ];
 

@@ -7,9 +7,9 @@ use crate::storage::types::{Element, End, List};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("llen", Exactly(2), &[ReadOnly, Fast], llen).keys(INSPECTS)
+    Command::new("llen", Exactly(2), &[ReadOnly, Fast], llen).keys(INSPECTS).brief()
         .doc("1.0.0", "key", "Counts the elements of a list."),
-    Command::new("lindex", Exactly(3), &[ReadOnly], lindex).keys(READS).quick()
+    Command::new("lindex", Exactly(3), &[ReadOnly], lindex).keys(READS)
         .doc("1.0.0", "key index", "Gives the element at an index."),
     Command::new("lrange", Exactly(4), &[ReadOnly], lrange).keys(READS)
         .doc("1.0.0", "key start stop", "Gives the elements between two indexes."),

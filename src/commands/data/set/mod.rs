@@ -23,9 +23,9 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "source destination member", "Takes a member out of one set and puts it in another."),
     Command::new("spop", AtLeast(2), &[Write, Fast], spop).keys(READS_AND_DELETES).tips(VARIES)
         .doc("1.0.0", "key [count]", "Takes members out of a set by chance."),
-    Command::new("scard", Exactly(2), &[ReadOnly, Fast], scard).keys(INSPECTS)
+    Command::new("scard", Exactly(2), &[ReadOnly, Fast], scard).keys(INSPECTS).brief()
         .doc("1.0.0", "key", "Counts a set's members."),
-    Command::new("sismember", Exactly(3), &[ReadOnly, Fast], sismember).keys(INSPECTS)
+    Command::new("sismember", Exactly(3), &[ReadOnly, Fast], sismember).keys(INSPECTS).brief()
         .doc("1.0.0", "key member", "Says whether a set has a member."),
     Command::new("smismember", AtLeast(3), &[ReadOnly, Fast], smismember).keys(READS)
         .doc("6.2.0", "key member [member ...]", "Says of each member whether a set has it."),

@@ -15,9 +15,9 @@ use crate::storage::types::SortedSet;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("zcard", Exactly(2), &[ReadOnly, Fast], zcard).keys(INSPECTS)
+    Command::new("zcard", Exactly(2), &[ReadOnly, Fast], zcard).keys(INSPECTS).brief()
         .doc("1.2.0", "key", "Counts the members of a sorted set."),
-    Command::new("zscore", Exactly(3), &[ReadOnly, Fast], zscore).keys(READS)
+    Command::new("zscore", Exactly(3), &[ReadOnly, Fast], zscore).keys(READS).brief()
         .doc("1.2.0", "key member", "Gives the score of a member."),
     Command::new("zmscore", AtLeast(3), &[ReadOnly, Fast], zmscore).keys(READS)
         .doc("6.2.0", "key member [member ...]", "Gives the scores of several members."),

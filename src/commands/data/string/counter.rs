@@ -9,13 +9,13 @@ use crate::storage::types::{Str, Value};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("incr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), 1)).keys(READS_AND_UPDATES)
+    Command::new("incr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), 1)).keys(READS_AND_UPDATES).brief()
         .doc("1.0.0", "key", "Adds one to an integer, which starts at zero."),
-    Command::new("decr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), -1)).keys(READS_AND_UPDATES)
+    Command::new("decr", Exactly(2), &[Write, DenyOom, Fast], |ctx, args| add(ctx, args.at(1), -1)).keys(READS_AND_UPDATES).brief()
         .doc("1.0.0", "key", "Takes one from an integer, which starts at zero."),
-    Command::new("incrby", Exactly(3), &[Write, DenyOom, Fast], incrby).keys(READS_AND_UPDATES)
+    Command::new("incrby", Exactly(3), &[Write, DenyOom, Fast], incrby).keys(READS_AND_UPDATES).brief()
         .doc("1.0.0", "key increment", "Adds to an integer, which starts at zero."),
-    Command::new("decrby", Exactly(3), &[Write, DenyOom, Fast], decrby).keys(READS_AND_UPDATES)
+    Command::new("decrby", Exactly(3), &[Write, DenyOom, Fast], decrby).keys(READS_AND_UPDATES).brief()
         .doc("1.0.0", "key decrement", "Takes from an integer, which starts at zero."),
     Command::new("incrbyfloat", Exactly(3), &[Write, DenyOom, Fast], incrbyfloat).keys(READS_AND_UPDATES)
         .doc("2.6.0", "key float", "Adds to a decimal number, which starts at zero."),

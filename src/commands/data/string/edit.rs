@@ -6,13 +6,13 @@ use crate::storage::types::Str;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("strlen", Exactly(2), &[ReadOnly, Fast], strlen).keys(INSPECTS)
+    Command::new("strlen", Exactly(2), &[ReadOnly, Fast], strlen).keys(INSPECTS).brief()
         .doc("2.2.0", "key", "Counts the bytes of a string."),
     Command::new("append", Exactly(3), &[Write, DenyOom, Fast], append).keys(INSERTS)
         .doc("2.0.0", "key value", "Adds bytes to the end of a string."),
-    Command::new("getrange", Exactly(4), &[ReadOnly], getrange).quick().keys(READS)
+    Command::new("getrange", Exactly(4), &[ReadOnly], getrange).keys(READS)
         .doc("2.4.0", "key start end", "Gives the bytes of a string between two offsets."),
-    Command::new("substr", Exactly(4), &[ReadOnly], getrange).quick().keys(READS)
+    Command::new("substr", Exactly(4), &[ReadOnly], getrange).keys(READS)
         .doc("1.0.0", "key start end", "An older name for GETRANGE."),
     Command::new("setrange", Exactly(4), &[Write, DenyOom], setrange).keys(UPDATES)
         .doc("2.2.0", "key offset value", "Writes bytes into a string, with zeros to fill any gap."),

@@ -13,16 +13,16 @@ use crate::storage::types::{Str, Value};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("get", Exactly(2), &[ReadOnly, Fast], get).keys(READS)
+    Command::new("get", Exactly(2), &[ReadOnly, Fast], get).keys(READS).brief()
         .doc("1.0.0", "key", "Gives the string at a key."),
-    Command::new("mget", AtLeast(2), &[ReadOnly, Fast], mget)
+    Command::new("mget", AtLeast(2), &[ReadOnly, Fast], mget).brief()
         .keys(&[KeySpec::from(1, &[Ro, Access])]).route(Route::EachKey(Merge::Concatenate))
         .tips(&["request_policy:multi_shard"])
         .doc("1.0.0", "key [key ...]", "Gives the strings at several keys, all from one moment."),
-    Command::new("getex", AtLeast(2), &[Write, Fast], getex).keys(READS_AND_UPDATES)
+    Command::new("getex", AtLeast(2), &[Write, Fast], getex).keys(READS_AND_UPDATES).brief()
         .doc("6.2.0", "key [EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | PERSIST]",
             "Gives a string, and changes its deadline."),
-    Command::new("getdel", Exactly(2), &[Write, Fast], getdel).keys(READS_AND_DELETES)
+    Command::new("getdel", Exactly(2), &[Write, Fast], getdel).keys(READS_AND_DELETES).brief()
         .doc("6.2.0", "key", "Gives a string, and deletes it."),
     Command::new("delex", AtLeast(2), &[Write, Fast], delex)
         .keys(&[KeySpec::at(1, &[Rw, Delete, VariableFlags])]).key_flags(delex_key_flags)

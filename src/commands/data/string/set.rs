@@ -16,23 +16,23 @@ const ON_EACH_SHARD: &[&str] = &["request_policy:multi_shard", "response_policy:
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("set", AtLeast(3), &[Write, DenyOom], set).quick()
+    Command::new("set", AtLeast(3), &[Write, DenyOom], set).brief()
         .keys(&[KeySpec::at(1, &[Rw, Access, Update, VariableFlags])]).key_flags(set_key_flags)
         .doc("1.0.0", "key value [NX | XX | IFEQ value | IFNE value | IFDEQ digest | IFDNE digest] [GET] \
             [EX seconds | PX milliseconds | EXAT unix-time-seconds | PXAT unix-time-milliseconds | KEEPTTL]",
             "Stores a string, whatever the key held."),
-    Command::new("setnx", Exactly(3), &[Write, DenyOom, Fast], setnx)
+    Command::new("setnx", Exactly(3), &[Write, DenyOom, Fast], setnx).brief()
         .keys(&[KeySpec::at(1, &[Ow, Insert])])
         .doc("1.0.0", "key value", "Stores a string unless the key is taken."),
-    Command::new("setex", Exactly(4), &[Write, DenyOom], |ctx, args| set_for(ctx, args, TimeForm::Seconds)).quick()
+    Command::new("setex", Exactly(4), &[Write, DenyOom], |ctx, args| set_for(ctx, args, TimeForm::Seconds)).brief()
         .keys(OVERWRITES)
         .doc("2.0.0", "key seconds value", "Stores a string for some seconds."),
-    Command::new("psetex", Exactly(4), &[Write, DenyOom], |ctx, args| set_for(ctx, args, TimeForm::Millis)).quick()
+    Command::new("psetex", Exactly(4), &[Write, DenyOom], |ctx, args| set_for(ctx, args, TimeForm::Millis)).brief()
         .keys(OVERWRITES)
         .doc("2.6.0", "key milliseconds value", "Stores a string for some milliseconds."),
-    Command::new("getset", Exactly(3), &[Write, DenyOom, Fast], getset).keys(READS_AND_UPDATES)
+    Command::new("getset", Exactly(3), &[Write, DenyOom, Fast], getset).keys(READS_AND_UPDATES).brief()
         .doc("1.0.0", "key value", "Stores a string, and gives the one that it replaces."),
-    Command::new("mset", AtLeast(3), &[Write, DenyOom], mset).quick()
+    Command::new("mset", AtLeast(3), &[Write, DenyOom], mset).brief()
         .keys(&[KeySpec::range(1, -1, 2, &[Ow, Update])]).route(Route::EachKey(Merge::First))
         .tips(ON_EACH_SHARD)
         .doc("1.0.1", "key value [key value ...]", "Stores several strings at one moment."),
@@ -63,6 +63,10 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let options = Options::parse(args.slice(3..), OptionsOf::Set)?;
     let (now, horizon) = (ctx.db.now(), ctx.db.horizon());
     let lifetime = options.lifetime(now)?.unwrap_or(Lifetime::Unlimited);
+    if options.test.is_some() {
+        // A digest reads the whole of the old value.
+        ctx.db.may_take_long();
+    }
 
     let mut place = ctx.db.locate(key, if options.get { Intent::Read } else { Intent::Write })?;
     if options.get {

@@ -76,6 +76,8 @@ pub struct Keyspace<'a> {
     is_expiry_paused: bool,
     /// The running command is flagged as a write.
     pub is_writing: bool,
+    /// Calls share a lap of the stopwatch until the replies have reached this position.
+    pub(in crate::engine) lap_ends_at: usize,
     /// False only if no change to any key here matters to anyone.
     is_observed: bool,
     is_writable_replica: bool,
@@ -114,6 +116,7 @@ impl<'a> Keyspace<'a> {
             touches: true,
             is_expiry_paused: false,
             is_writing: false,
+            lap_ends_at: 0,
             planned: None,
             wrote: false,
             recorded: false,
@@ -134,6 +137,11 @@ impl<'a> Keyspace<'a> {
     pub fn begin(&mut self, planned: Option<PlannedKey>) {
         (self.db, self.planned) = (self.callers_db, planned);
         (self.wrote, self.recorded) = (false, false);
+    }
+
+    /// For a call of a brief command that may be long, although its request and its reply are not.
+    pub fn may_take_long(&mut self) {
+        self.lap_ends_at = 0;
     }
 
     /// This must be done before its bytes are freed.

@@ -119,10 +119,9 @@ impl Sample {
         for (name, figure, help) in BY_COMMAND {
             page.family(name, help, used.iter().map(|(row, it)| (label_of(row), figure(it))));
         }
-        let durations = self
-            .histograms
-            .iter()
-            .map(|(row, histogram)| (label_of(row), histogram, usage(row).map_or(0, Usage::nanos)));
+        let durations = self.histograms.iter().map(|(row, histogram)| {
+            (label_of(row), histogram, usage(row).map_or(0, |it| it.nanos))
+        });
         page.histograms("command_duration_seconds", "Time that calls took to run.", durations);
         // Escaping keeps different codes apart, and a script can make a code of any bytes.
         let errors = self.totals.errors().map(|(code, n)| (label("code", code.escape_ascii()), n));

@@ -1,1 +1,3 @@
 //! The figures of `INFO`, `CLIENT LIST` and the slow log are true.
+
+mod timing;
