@@ -3,11 +3,15 @@
 //! A flag parser cannot do this: any directive is a flag, with any number of values, and the
 //! first of them may itself start with `--`.
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use crate::base::words;
+
+/// The image sets this, since the official one has another default than Redis.
+const PROTECTED_MODE: &str = "SLOTWISE_PROTECTED_MODE";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum UsageError {
@@ -37,6 +41,12 @@ impl Arguments {
         let mut names = self.flags.iter().filter_map(|flag| flag.first());
         names.any(|name| name.eq_ignore_ascii_case(b"sentinel"))
     }
+}
+
+/// A line that the file and the flags override, and the variable that it comes from.
+pub(super) fn inherited_default() -> Option<([Vec<u8>; 2], &'static str)> {
+    let value = env::var_os(PROTECTED_MODE).filter(|value| !value.is_empty())?;
+    Some((["protected-mode".into(), value.into_vec()], PROTECTED_MODE))
 }
 
 pub(super) fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Request, UsageError> {

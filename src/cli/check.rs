@@ -61,7 +61,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
 }
 
 /// The files that `path` stands for, in the order in which they load.
-fn files_of(path: &Path) -> Result<Vec<PathBuf>, Failure> {
+pub(super) fn files_of(path: &Path) -> Result<Vec<PathBuf>, Failure> {
     let is_manifest = |path: &Path| path.extension().is_some_and(|it| it == "manifest");
     if path.is_dir() {
         let mut manifests = Vec::new();
@@ -87,7 +87,10 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>, Failure> {
 }
 
 /// Says what the file holds, and how its commands end.
-fn examine(path: &Path, may_be_snapshot_alone: bool) -> Result<(String, Ending), Failure> {
+pub(super) fn examine(
+    path: &Path,
+    may_be_snapshot_alone: bool,
+) -> Result<(String, Ending), Failure> {
     let mut input = BufReader::with_capacity(BUFFER_LEN, File::open(path)?);
     let (mut contents, mut offset) = (String::new(), 0);
     let is_named_rdb = path.extension().is_some_and(|extension| extension == "rdb");
@@ -144,7 +147,7 @@ fn examine_snapshot(reader: &mut Reader<impl BufRead>) -> Result<(usize, bool), 
 }
 
 /// Moves all after `whole` bytes to a new file, which is on disk before the old one shrinks.
-fn cut(path: &Path, whole: u64) -> io::Result<(PathBuf, u64)> {
+pub(super) fn cut(path: &Path, whole: u64) -> io::Result<(PathBuf, u64)> {
     let mut file = File::options().read(true).write(true).open(path)?;
     let mut names = (1..).map(|number| path.with_added_extension(format!("cut-{number}")));
     let name = names.find(|name| !name.exists()).expect("the names do not end");

@@ -5,12 +5,15 @@
 mod arguments;
 mod bench;
 mod check;
+mod client;
 mod completions;
 mod doctor;
 mod help;
 mod inspect;
 mod latency;
 mod logger;
+mod names;
+mod redis_check;
 #[cfg(test)]
 mod reference;
 mod remote;
@@ -20,11 +23,13 @@ mod serve;
 mod sources;
 mod subcommands;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::{env, path};
 
 use arguments::Request;
+use names::Program;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -37,30 +42,46 @@ struct Subcommand {
 }
 
 pub fn main() -> ExitCode {
-    let Err(failure) = run() else { return ExitCode::SUCCESS };
-    // With standard error closed, the exit code is all that is left to say it with.
-    writeln!(io::stderr(), "slotwise: {}", logger::one_line(&failure)).ok();
-    ExitCode::FAILURE
-}
-
-fn run() -> Result<(), Failure> {
-    let arguments = Vec::from_iter(env::args_os());
-    if let Some(masked) = secrets::masked(&arguments) {
+    let mut arguments = Vec::from_iter(env::args_os());
+    let program = arguments.first().map_or(Program::Slotwise, |name| Program::named(name));
+    if let Some(masked) = secrets::masked_for(program, &arguments) {
         crate::runtime::process::replace_arguments(&masked);
     }
-    let mut arguments = arguments.into_iter().skip(1).peekable();
-    if let Some(subcommand) = arguments.peek().and_then(|name| subcommands::find(name)) {
-        return subcommand.start(arguments);
+    let arguments = arguments.split_off(arguments.len().min(1));
+    // Scripts match the messages of Redis's tools from their start.
+    let (outcome, prefix) = match program {
+        Program::CheckRdb => (redis_check::rdb(&arguments), ""),
+        Program::CheckAof => (redis_check::aof(&arguments), ""),
+        Program::Client => (client::run(arguments).map(|()| ExitCode::SUCCESS), ""),
+        _ => (run(program, arguments).map(|()| ExitCode::SUCCESS), "slotwise: "),
+    };
+    outcome.unwrap_or_else(|failure| {
+        // With standard error closed, the exit code is all that is left to say it with.
+        writeln!(io::stderr(), "{prefix}{}", logger::one_line(&failure)).ok();
+        ExitCode::FAILURE
+    })
+}
+
+fn run(program: Program, arguments: Vec<OsString>) -> Result<(), Failure> {
+    if let (Program::Slotwise, Some(first)) = (program, arguments.first())
+        && let Some(subcommand) = subcommands::find(first)?
+    {
+        return subcommand.start(arguments.into_iter());
     }
-    match arguments::parse(arguments)? {
+    match arguments::parse(arguments.into_iter())? {
         Request::Help => print(&help::command().render_help().to_string()),
-        Request::Version => print(&format!("slotwise v={VERSION}\n")),
-        Request::Serve(arguments) => serve::serve(&arguments),
+        Request::Version => print(&program.version_line()),
+        Request::Serve(mut arguments) => {
+            if program == Program::Sentinel {
+                arguments.flags.push(vec!["sentinel".into()]);
+            }
+            serve::serve(&arguments)
+        }
     }
 }
 
 fn print(text: &str) -> Result<(), Failure> {
-    match io::stdout().write_all(text.as_bytes()) {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

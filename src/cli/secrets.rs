@@ -3,10 +3,13 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use super::names::Program;
+
 /// The flags of the server and of the tools whose values may be passwords.
-const SECRET: [&str; 9] = [
+const SECRET: [&str; 10] = [
     "requirepass",
     "masterauth",
+    "primaryauth",
     "user",
     "sentinel",
     "tls-key-file-pass",
@@ -16,9 +19,18 @@ const SECRET: [&str; 9] = [
     "rename-command",
 ];
 
+/// What the process list should show in place of the arguments, if they may have a secret.
+pub(super) fn masked_for(program: Program, arguments: &[OsString]) -> Option<Vec<u8>> {
+    match program {
+        // Any word of a command may be one.
+        Program::Client => arguments.first().map(|name| name.as_bytes().into()),
+        _ => masked(arguments),
+    }
+}
+
 /// The arguments with a NUL between them and `*` for each secret, if there is any. It is never
 /// longer than they are.
-pub(super) fn masked(arguments: &[OsString]) -> Option<Vec<u8>> {
+fn masked(arguments: &[OsString]) -> Option<Vec<u8>> {
     let (mut shown, mut has_secret) = (Vec::new(), false);
     let (mut is_secret, mut awaits_value) = (false, false);
     for argument in arguments.iter().map(|argument| argument.as_bytes()) {

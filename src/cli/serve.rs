@@ -76,6 +76,9 @@ pub(super) fn load(arguments: &Arguments) -> Result<(Config, Vec<Notice>, Vec<Li
             loader.directive(&preset.map(Vec::from), "the defaults".into())?;
         }
     }
+    if let Some((line, variable)) = super::arguments::inherited_default() {
+        loader.directive(&line, variable.into())?;
+    }
     if let Some(file) = &arguments.file {
         loader.file(&sources::file(file)?)?;
     }

@@ -14,6 +14,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::base::ShardId;
 use crate::control::Config;
+use crate::control::acl::Users;
 use crate::services::cluster::membership::Settings;
 
 /// The kernel closes a killed process's rings, and so its listeners, a moment after it has exited.
@@ -128,6 +129,31 @@ impl Listeners {
         });
         let unix = self.unix.iter().map(|(path, _)| path.display().to_string());
         tcp.chain(unix).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// Says where clients can connect. Launchers read the port from the first line, which is Redis's.
+pub(super) fn log_listening(config: &Config, mode: &str, description: &str) {
+    log::info!("Running mode={mode}, port={}.", config.main_port());
+    log::info!("Listening on {description}");
+}
+
+/// Launchers wait for these lines, so they have Redis's words and order.
+pub(super) fn log_ready(config: &Config) {
+    let is_open = |port| port != 0 && !config.bind.is_empty();
+    let kinds = [
+        ("tcp", is_open(config.port)),
+        ("unix", config.unixsocket.is_some()),
+        ("tls", is_open(config.tls_port)),
+    ];
+    for (kind, _) in kinds.into_iter().filter(|(_, is_open)| *is_open) {
+        log::info!("Ready to accept connections {kind}");
+    }
+}
+
+pub(super) fn warn_if_unguarded(config: &Config, users: &Users) {
+    if !config.protected_mode && users.default_user().needs_no_password {
+        log::warn!("With no password and no protected mode, whoever can connect is let in");
     }
 }
 

@@ -120,7 +120,11 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
         machine.files.start_direct_io();
     }
     let job = Job { server: &server.state, host: &machine };
-    load(job, format!("{}: {shards} shards, {backend}", machine.addresses()));
+    let description = format!("{}: {shards} shards, {backend}", machine.addresses());
+    let mode = if config.cluster_enabled { "cluster" } else { "standalone" };
+    listeners::log_listening(&config, mode, &description);
+    listeners::warn_if_unguarded(&config, &job.basis().users);
+    load(job);
     machine.start_accepting();
     supervisor::report_listening();
 
@@ -153,12 +157,12 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
 }
 
 /// Starts loading the data, and returns once that has ended or has turned out to take a while.
-fn load(job: Job, description: String) {
+fn load(job: Job) {
     let (report, loaded) = mpsc::channel();
     job.start("start-up", async move |job| match lifecycle::start_up(job).await {
         Err(failure) => job.host.abort(&failure.to_string()),
         Ok(()) => {
-            log::info!("Ready to accept connections on {description}");
+            listeners::log_ready(&job.basis().config);
             supervisor::report_ready();
             _ = report.send(());
         }

@@ -43,6 +43,7 @@ mod overshoot;
 mod oversight;
 mod payloads;
 mod persistence;
+mod probes;
 mod process;
 mod pubsub;
 mod real_configuration;

@@ -126,7 +126,8 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     let publisher = metrics::start_for_sentinel(sentinel.config(), &machine);
     let publisher = publisher.inspect_err(|_| machine.stop())?;
     supervisor::write_pidfile(sentinel.config());
-    log::info!("Ready to accept connections on {}: sentinel", machine.addresses());
+    super::listeners::log_listening(sentinel.config(), "sentinel", &machine.addresses());
+    super::listeners::log_ready(sentinel.config());
     supervisor::report_listening();
     supervisor::report_ready();
     let status = run(&mut sentinel, &mut network, &machine, &signals, &publisher);
