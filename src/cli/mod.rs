@@ -18,6 +18,7 @@ mod redis_check;
 mod reference;
 mod remote;
 mod report;
+mod scan;
 mod secrets;
 mod serve;
 mod sources;

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::names::Program;
-use super::{Failure, check, logger, print};
+use super::{Failure, check, logger, print, scan};
 use crate::formats::aof::{Commands, Ending};
 use crate::formats::rdb::{self, Batch, Event, Reader};
 
@@ -82,7 +82,7 @@ fn check_snapshot(path: &Path) -> Result<(), Failure> {
 
 fn check_parts(path: &Path, repair: Repair) -> Result<(), Failure> {
     open(path)?;
-    let parts = check::files_of(path)?;
+    let parts = scan::files_of(path)?;
     let has_manifest = parts != [path];
     say(&format!("Start checking {} AOF", if has_manifest { "Multi Part" } else { "Old-Style" }))?;
     for (index, part) in parts.iter().enumerate() {

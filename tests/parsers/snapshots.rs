@@ -161,7 +161,7 @@ fn damage_is_refused_with_its_place_and_cause() {
         (7, b"\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03\x05\x01x\0", "'ReJSON-RL' is not supported"),
         (7, b"\x81\x30\x16\xe5\xa2\x89\xbe\xf8\x05\0", "filter in encoding 5 is not supported"),
         (7, b"\x81\x30\x16\xe5\xa2\x89\xbe\xf8\x04\0", "filter has a field of the wrong kind"),
-        (28, b"\x01", "an array is not supported"),
+        (28, b"\x01\0\x05\x03\x01x", "an array is not supported"),
     ];
     for ((tag, value, cause), entries) in cases.iter().flat_map(|case| [(case, 0), (case, 128)]) {
         let outcome = outcome("REDIS0014", *tag, value, &limits(entries));

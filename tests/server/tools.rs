@@ -10,7 +10,7 @@ use slotwise::formats::rdb;
 use slotwise::storage::types::Str;
 use tempfile::TempDir;
 
-use crate::support::Client;
+use crate::support::{Client, Peer, Server, Setup};
 
 /// Whether it succeeded, and all that it printed.
 fn run(dir: &Path, line: &str) -> (bool, String) {
@@ -105,6 +105,110 @@ fn check_cuts_only_the_last_file_and_keeps_each_cut() {
     assert_says(&dir, "check . --fix", false, "later files build on this one");
     assert_says(&dir, "check --fix base", true, "moved the last 33 bytes to base.cut-1");
     assert_eq!(fs::read(file("base")).unwrap(), base);
+}
+
+/// The type of a module's value, and one of ReJSON's.
+const JSON_VALUE: (u8, &[u8]) = (7, b"\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03\x05\x01x\0");
+
+/// Records of the given types, names and values, with no checksum.
+fn records(keys: &[((u8, &[u8]), &str)]) -> Vec<u8> {
+    let record = |((tag, value), name): &((u8, &[u8]), &str)| {
+        [&[*tag, name.len() as u8], name.as_bytes(), value].concat()
+    };
+    [b"REDIS0014".to_vec(), keys.iter().flat_map(record).collect(), vec![0xff], vec![0; 8]].concat()
+}
+
+#[test]
+fn both_tools_list_every_key_of_a_snapshot_that_would_not_load() {
+    let (array, repeats) = ((28, &b"\x01\x01\0\0\x03\x01x"[..]), (2, &b"\x02\x01m\x01m"[..]));
+    let foreign = [(JSON_VALUE, "a"), (array, "b"), ((0, b"\x01v"), "fine"), (JSON_VALUE, "c")];
+    let damaged = records(&[(repeats, "d"), (JSON_VALUE, "e"), (repeats, "f")]);
+    let library = [&b"REDIS0010\xf5\x0e#!js name=a\n//\xff"[..], &[0; 8]].concat();
+    let dir = directory(&[
+        ("foreign", &records(&foreign)),
+        ("damaged", &damaged),
+        ("short", &damaged[..damaged.len() - 10]),
+        ("library", &library),
+    ]);
+    for (file, keys, is_sound) in
+        [("foreign", "abc", true), ("damaged", "def", false), ("short", "def", false)]
+    {
+        for (tool, succeeds) in [("check", false), ("inspect --top 1", is_sound)] {
+            for key in keys.chars() {
+                assert_says(&dir, &format!("{tool} {file}"), succeeds, &format!("key \"{key}\": "));
+            }
+        }
+    }
+    assert_says(&dir, "check foreign", false, "with 4 keys; it would not load, for the 3 reasons");
+    assert_says(&dir, "check library", false, "the function library #!js name=a: ERR Engine");
+    assert_says(
+        &dir,
+        "inspect foreign --format csv",
+        true,
+        r#""unloadable","b",1,0,0,0,"an array is"#,
+    );
+    let report = run(dir.path(), "inspect foreign --format json").1;
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    assert_eq!([0, 1, 2].map(|at| &report["unloadable"][at]["name"]), ["a", "b", "c"]);
+}
+
+#[test]
+fn both_tools_list_each_key_of_an_aof_once_whichever_file_has_it() {
+    let mut payload = [&[JSON_VALUE.0], JSON_VALUE.1].concat();
+    rdb::seal(&mut payload, rdb::Version::V10);
+    let lines = [
+        "JSON.SET doc $ 1",
+        "JSON.SET doc $ 2",
+        "SELECT 3",
+        "JSON.SET doc $ 3",
+        "SET short",
+        "WIPE",
+        "SET fine 1",
+    ];
+    let frames = lines.map(|line| Client::frame(&Vec::from_iter(line.split(' '))));
+    let last =
+        [frames.concat(), Client::frame(&[&b"RESTORE"[..], b"moved", b"0", &payload])].concat();
+    let dir = directory(&[
+        ("a.manifest", b"file base seq 1 type b\nfile last seq 1 type i\n"),
+        ("base", &records(&[(JSON_VALUE, "old")])),
+        ("last", &last),
+    ]);
+    for (line, succeeds) in [("check .", false), ("inspect .", true)] {
+        let (succeeded, output) = run(dir.path(), line);
+        let faults = output.lines().filter_map(|line| line.split_once("at offset "));
+        let faults = faults.map(|it| it.1.trim_start_matches(|c: char| c.is_ascii_digit()));
+        let expected = [
+            r#", key "old": a value of the module type 'ReJSON-RL' is not supported"#,
+            r#", key "doc": the command "JSON.SET" is not supported"#,
+            r#", key "doc" in database 3: the command "JSON.SET" is not supported"#,
+            r#", key "short" in database 3: set has the wrong number of arguments"#,
+            r#" in database 3: the command "WIPE" is not supported"#,
+            r#", key "moved" in database 3: a value of the module type 'ReJSON-RL' is not supported"#,
+        ];
+        assert_eq!((succeeded, Vec::from_iter(faults)), (succeeds, expected.into()), "{line}");
+    }
+    assert_says(&dir, "inspect .", true, "8 commands of the AOF are in no figure");
+    assert_says(&dir, "check last --rename-command flushall wipe", false, "for the 4 reasons");
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn check_gets_past_the_arrays_of_redis() {
+    let redis = Server::start(Setup::Peer(Peer::Redis), &["--appendonly", "yes"]);
+    let mut client = redis.connect();
+    for line in [
+        "ARSET sparse 100000 7 2.5 ab a-string-that-is-not-short",
+        "ARINSERT log x y",
+        "SET a 1",
+        "SAVE",
+    ] {
+        client.run(line);
+    }
+    for (file, total) in [("dump.rdb", "with 3 keys;"), ("appendonlydir", "4 commands;")] {
+        let (succeeded, output) = run(redis.dir(), &format!("check {file}"));
+        let parts = ["key \"sparse\"", "key \"log\"", total, "2 reasons"];
+        assert!(!succeeded && parts.iter().all(|part| output.contains(part)), "{output}");
+    }
 }
 
 #[test]

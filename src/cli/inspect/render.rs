@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::survey::{Groups, Report, Sum};
 use crate::cli::Failure;
+use crate::cli::logger::one_line;
 
 /// What makes a spreadsheet read a cell as a formula, in either width.
 const FORMULA_MARKS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
@@ -35,6 +36,9 @@ fn sections(report: &Report) -> [(&'static str, &Groups); 3] {
 pub(super) fn table(report: &Report) -> String {
     let Sum { memory, stored, keys } = report.total;
     let mut page = format!("{keys} keys, {} in memory, {} stored\n", size(memory), size(stored));
+    if report.commands > 0 {
+        page += &format!("{} commands of the AOF are in no figure\n", report.commands);
+    }
     // Names come last, since their width on a terminal is not known.
     let key_line = |[memory, stored, length, ttl, db, kind, name]: [&str; 7]| {
         format!("{memory:>10} {stored:>10} {length:>10} {ttl:>10} {db:>3}  {kind:<11} {name}\n")
@@ -59,7 +63,12 @@ pub(super) fn table(report: &Report) -> String {
             page += &group_line([&memory, &stored, &keys, &share, &text(name)]);
         }
     }
-    page
+    page + &faults(report)
+}
+
+pub(super) fn faults(report: &Report) -> String {
+    let heading = (!report.faults.is_empty()).then(|| "\nWOULD NOT LOAD\n".to_owned());
+    heading.into_iter().chain(report.faults.iter().map(|fault| one_line(fault) + "\n")).collect()
 }
 
 fn size(bytes: usize) -> String {
@@ -95,6 +104,12 @@ pub(super) fn json(report: &Report) -> String {
         });
         page[format!("by_{title}")] = groups.collect();
     }
+    let faults = report.faults.iter().map(|fault| {
+        let name = fault.key.as_deref().map(text);
+        json!({ "name": name, "db": fault.db, "offset": fault.offset, "cause": fault.cause })
+    });
+    page["unloadable"] = faults.collect();
+    page["uncounted_commands"] = report.commands.into();
     format!("{page:#}\n")
 }
 
@@ -122,6 +137,11 @@ pub(super) fn csv(report: &Report) -> Result<String, Failure> {
         for (name, sum) in groups {
             row(title, name, sum, Default::default())?;
         }
+    }
+    for fault in &report.faults {
+        let details = [fault.db.to_string(), fault.cause.clone(), String::new(), String::new()];
+        let sum = Sum { keys: fault.key.iter().len(), ..Sum::default() };
+        row("unloadable", fault.key.as_deref().unwrap_or_default(), &sum, details)?;
     }
     Ok(String::from_utf8(sheet.into_inner()?)?)
 }

@@ -1,12 +1,13 @@
-//! Sums up keys, in memory that does not grow with their number.
+//! Sums up keys, in memory that grows only with those that would not load.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use memchr::memmem;
 
-use crate::base::UnixMillis;
 use crate::base::hash::Map;
+use crate::base::{UnixMillis, integer};
+use crate::cli::scan::{Fault, Visitor};
 use crate::formats::rdb::RawKey;
 use crate::storage::table::Entry;
 use crate::storage::types::descriptor;
@@ -65,11 +66,16 @@ pub(super) struct Report {
     pub(super) types: Groups,
     pub(super) prefixes: Groups,
     pub(super) ttls: Groups,
+    pub(super) faults: Vec<Fault>,
+    pub(super) commands: usize,
 }
 
 pub(super) struct Survey {
     /// What times to live count from.
-    pub(super) moment: UnixMillis,
+    moment: UnixMillis,
+    /// Those of an AOF, which are in no figure.
+    pub(super) commands: usize,
+    faults: Vec<Fault>,
     top: usize,
     separator: memmem::Finder<'static>,
     total: Sum,
@@ -85,6 +91,8 @@ impl Survey {
     pub(super) fn new(top: usize, separator: &[u8], moment: UnixMillis) -> Self {
         Self {
             moment,
+            commands: 0,
+            faults: Vec::new(),
             top,
             separator: memmem::Finder::new(separator).into_owned(),
             total: Sum::default(),
@@ -97,8 +105,7 @@ impl Survey {
         }
     }
 
-    /// There is no `entry` for the value of a module that slotwise does not have.
-    pub(super) fn add(&mut self, key: RawKey, entry: Option<&Entry>) {
+    fn add(&mut self, key: RawKey, entry: Option<&Entry>) {
         let memory = entry.map_or(0, Entry::memory_usage);
         let sum = Sum { memory, stored: key.value.len(), keys: 1 };
         let kind = entry.map_or("unsupported", |entry| descriptor(entry).name);
@@ -145,11 +152,30 @@ impl Survey {
         prefixes.extend(named(others));
         Report {
             total: self.total,
+            faults: self.faults,
+            commands: self.commands,
             biggest: self.biggest.into_sorted_vec().into_iter().map(|Reverse(key)| key).collect(),
             types: largest_first(named(self.types)),
             prefixes,
             ttls: named(TTL_BANDS.map(|(name, _)| name).into_iter().zip(self.ttls)),
         }
+    }
+}
+
+impl Visitor for Survey {
+    fn on_key(&mut self, key: RawKey, entry: Option<&Entry>) {
+        self.add(key, entry);
+    }
+
+    fn on_aux(&mut self, name: &[u8], value: &[u8]) {
+        if name == b"ctime" {
+            let millis = integer::parse(value).and_then(|seconds| seconds.checked_mul(1000));
+            self.moment = millis.map_or(self.moment, UnixMillis);
+        }
+    }
+
+    fn on_fault(&mut self, fault: Fault) {
+        self.faults.push(fault);
     }
 }
 

@@ -49,7 +49,7 @@ impl CommandTable {
         self.rows.iter().flat_map(Row::with_subcommands)
     }
 
-    pub(super) fn peer_row(&self, args: Args) -> Option<&'static Row> {
+    pub fn peer_row(&self, args: Args) -> Option<&'static Row> {
         let is_named = |row: &&Row| args[0].eq_ignore_ascii_case(row.name.as_bytes());
         let row = self.peer_rows.iter().find(is_named)?;
         if row.subcommands.is_empty() { Some(row) } else { row.subcommand(args.get(1)?) }

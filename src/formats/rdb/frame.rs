@@ -40,6 +40,7 @@ fn skip_collection<S: Source>(from: &mut S, tag: u8, dialect: Dialect) -> Result
             let len = from.byte()?;
             from.skip(if len < 253 { len.into() } else { 0 })
         }),
+        tag::ARRAY => skip_array(from),
         tag::MODULE => module::skip(from).map(drop),
         tag::STREAM
         | tag::STREAM_COUNTERS
@@ -48,6 +49,22 @@ fn skip_collection<S: Source>(from: &mut S, tag: u8, dialect: Dialect) -> Result
         | tag::STREAM_UNOWNED => from.each(pair).and_then(|()| skip_stream_state(from, tag)),
         _ => Err(tags::refusal(tag, dialect)),
     }
+}
+
+/// slotwise has no arrays, but a check of the file must get to the keys that follow one.
+fn skip_array(from: &mut impl Source) -> Result<(), Cause> {
+    let count = from.length()?;
+    let has_insertion_point = from.length()? != 0;
+    from.skip_lengths(has_insertion_point.into())?;
+    (0..count).try_for_each(|_| {
+        // Its index, and then its kind: a long string, an integer, a float or a short string.
+        from.skip_lengths(1)?;
+        match from.length()? {
+            0 | 3 => from.skip_string(),
+            1 | 2 => from.skip(8),
+            _ => Err(Cause::Corrupt("an array has an unknown kind of element")),
+        }
+    })
 }
 
 /// All that follows the entries.
