@@ -44,6 +44,7 @@ pub(super) fn flags() -> impl Iterator<Item = Arg> {
     server.map(|flag| flag.help_heading("Server")).into_iter().chain(tls)
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Place {
     Tcp { host: String, port: u16 },
     Unix(PathBuf),
@@ -97,6 +98,25 @@ impl Remote {
         };
         let tls = matches.get_flag("tls").then(|| Connector::new(&settings)).transpose()?;
         Self::new(place, credentials, tls)
+    }
+
+    pub(super) fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// Where a node is that this one has named. One whose host it does not know is on its own.
+    pub(super) fn place_of_peer(&self, host: &str, port: u16) -> Place {
+        let host = match (host, &self.place) {
+            ("" | "?", Place::Tcp { host, .. }) => host,
+            ("" | "?", Place::Unix(_)) => "127.0.0.1",
+            _ => host,
+        };
+        Place::Tcp { host: host.into(), port }
+    }
+
+    /// Another server, which is reached in the same way.
+    pub(super) fn at(&self, place: Place) -> Result<Self, Failure> {
+        Self::new(place, self.credentials.clone(), self.tls.clone())
     }
 
     /// A blocking connection on which nothing has been said. Reads and writes time out.
@@ -153,6 +173,13 @@ fn dial(address: &SockAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// What a server says of itself, if it is allowed to.
+pub(super) struct ServerInfo {
+    /// With the name of its make.
+    pub(super) version: Option<String>,
+    pub(super) run_id: Option<String>,
+}
+
 pub(super) enum Stream {
     Plain(Socket),
     /// It does not read ahead, so a read of 16 KB or more leaves nothing that epoll would miss.
@@ -165,6 +192,19 @@ impl Stream {
             Self::Plain(socket) => socket,
             Self::Tls(stream) => stream.get_ref(),
         }
+    }
+
+    pub(super) fn server_info(&mut self) -> ServerInfo {
+        let info = self.call(&["INFO", "server"]).unwrap_or(Reply::Null);
+        let field = |name: &str| {
+            info.text().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        };
+        // The others also give the version of Redis that they stand in for.
+        let version =
+            ["slotwise", "Valkey", "Dragonfly", "Garnet", "Redis"].iter().find_map(|make| {
+                Some(format!("{make} {}", field(&format!("{}_version", make.to_lowercase()))?))
+            });
+        ServerInfo { version, run_id: field("run_id").map(String::from) }
     }
 
     pub(super) fn call(&mut self, words: &[&str]) -> io::Result<Reply> {

@@ -1,11 +1,11 @@
 //! `LATENCY`, the sections of `INFO` about time, and `slotwise latency`.
 
-use std::fs;
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
 use crate::benchmarking::{summary, tool};
-use crate::support::{Client, Peer, Server, Setup, Transcript, Value, transcript};
+use crate::support::{Client, Peer, Server, Setup, Transcript, Value, poll, transcript};
 
 /// A figure in a line of `INFO` such as `shard0:keys=1,commands=2`.
 #[track_caller]
@@ -154,4 +154,56 @@ fn the_tool_shows_histograms_by_command_and_shard() {
 #[ignore = "needs Redis"]
 fn the_tool_reads_redis_too() {
     live_report(Setup::Peer(Peer::Redis));
+}
+
+/// Runs the tool for a window, in which `lines` are sent.
+fn watch(server: &Server, dir: &TempDir, lines: &[&str]) -> Result<String, String> {
+    let mut client = server.connect();
+    let line = format!("latency --port {} --seconds 2 --report .", server.port());
+    let pings = |client: &mut Client| part(client, "cmdstat_ping", "calls");
+    client.run("PING");
+    let before = pings(&mut client);
+    thread::scope(|scope| {
+        let watching = scope.spawn(|| tool(dir.path(), &line));
+        // It hangs up once it has its first figures.
+        poll(|| {
+            (pings(&mut client) > before && client.figure("connected_clients") == 1).then_some(())
+        });
+        lines.iter().for_each(|line| _ = client.run(line));
+        watching.join().unwrap()
+    })
+}
+
+fn a_window_has_only_its_own_calls(setup: Setup) {
+    let (server, dir) = (Server::start(setup, &[]), TempDir::new().unwrap());
+    Transcript::new("DEBUG SLEEP 0.02 => OK\nGET a => nil").run_on(&server);
+    watch(&server, &dir, &["GET a", "GET b"]).unwrap();
+    let report = summary(dir.path());
+    assert_eq!(report["commands"]["get"]["requests"], 2);
+    assert!(report["commands"]["debug"].is_null(), "{report}");
+    assert_eq!(part(&mut server.connect(), "cmdstat_get", "calls"), 3.0);
+    assert!(watch(&server, &dir, &["CONFIG RESETSTAT"]).unwrap_err().contains("RESETSTAT"));
+}
+
+#[test]
+fn a_window_resets_nothing_and_notices_a_reset() {
+    a_window_has_only_its_own_calls(Setup::shards(2));
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_window_works_on_redis_too() {
+    a_window_has_only_its_own_calls(Setup::Peer(Peer::Redis));
+}
+
+#[test]
+fn many_shards_are_drawn_side_by_side_and_not_as_curves() {
+    let (server, dir) = (Server::start(Setup::shards(16), &[]), TempDir::new().unwrap());
+    server.connect().pipeline(&Vec::from_iter((0..200).map(|key| ["GET".into(), key.to_string()])));
+    tool(dir.path(), &format!("latency --port {} --report .", server.port())).unwrap();
+    let page = fs::read_to_string(dir.path().join("report.html")).unwrap();
+    assert_eq!([page.matches("<rect").count(), page.matches("<bdi>shard").count()], [32, 0]);
+    let report = summary(dir.path());
+    assert!(page.contains(&report["date"].as_str().unwrap()[..10]), "{report}");
+    assert!(page.contains(concat!("slotwise ", env!("CARGO_PKG_VERSION"), ".")));
 }

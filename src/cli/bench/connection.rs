@@ -10,10 +10,21 @@ use crate::cli::remote::Stream;
 /// From this size a value is sent from the one copy that all connections share.
 const LARGE_VALUE: usize = 16 * 1024;
 
+/// A request that has no answer yet.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Pending {
+    pub(super) request: Request,
+    /// When it was meant to start, in nanoseconds of the run.
+    pub(super) start: u64,
+    /// How often it has been redirected.
+    pub(super) hops: u8,
+    /// `ASKING` goes before it.
+    pub(super) asks: bool,
+}
+
 pub(super) struct Connection {
     pub(super) socket: Stream,
-    /// When each unanswered request was meant to start, in nanoseconds of the run.
-    pub(super) starts: VecDeque<u64>,
+    pub(super) pending: VecDeque<Pending>,
     pub(super) scanner: Scanner,
     /// The socket has no room for more output.
     pub(super) is_blocked: bool,
@@ -29,7 +40,7 @@ impl Connection {
     pub(super) fn new(socket: Stream) -> Self {
         Self {
             socket,
-            starts: VecDeque::new(),
+            pending: VecDeque::new(),
             scanner: Scanner::default(),
             is_blocked: false,
             out: Vec::new(),
@@ -44,15 +55,16 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn queue(&mut self, request: Request, start: u64, workload: &Workload) {
-        self.starts.push_back(start);
-        let Some(after_value) = workload.write_head(request, &mut self.out) else { return };
-        if workload.value.len() >= LARGE_VALUE {
-            self.gaps.push_back(self.out.len());
-        } else {
-            self.out.extend_from_slice(&workload.value);
+    pub(super) fn queue(&mut self, pending: Pending, workload: &Workload, scratch: &mut Vec<u8>) {
+        self.pending.push_back(pending);
+        if pending.asks {
+            self.out.extend_from_slice(b"*1\r\n$6\r\nASKING\r\n");
         }
-        self.out.extend_from_slice(after_value);
+        let value = &workload.framed_value;
+        workload.write(pending.request, &mut self.out, scratch, |out| match value.len() {
+            LARGE_VALUE.. => self.gaps.push_back(out.len()),
+            _ => out.extend_from_slice(value),
+        });
     }
 
     /// Sends as much as the socket takes.

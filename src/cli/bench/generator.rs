@@ -11,12 +11,14 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::time::clock_gettime;
 
-use super::connection::Connection;
+use super::cluster::{Nodes, Redirection};
+use super::connection::{Connection, Pending};
 use super::record::Record;
 use super::scanner::Answer;
 use super::workload::Workload;
 use crate::base::sync::{AtomicBool, Gauge, Ordering};
-use crate::cli::remote::Stream;
+use crate::cli::Failure;
+use crate::protocol::resp::client::Reply;
 
 const TIMER: u64 = u64::MAX;
 /// Few enough that a request that falls due is not kept waiting behind many reads.
@@ -24,6 +26,9 @@ const EVENTS_PER_TURN: usize = 64;
 const READ_LEN: usize = 256 * 1024;
 /// How often a thread that hears nothing looks at the clock and at the other threads.
 const IDLE_MILLIS: u8 = 100;
+
+/// A request that nodes pass on more often than this counts as an error.
+const MOST_HOPS: u8 = 16;
 
 /// What makes the next request due. Times are in nanoseconds since the phase began.
 #[derive(Debug, Clone)]
@@ -60,7 +65,6 @@ pub(super) struct Phase<'a> {
     pub(super) length: Duration,
     pub(super) timeout: Duration,
     pub(super) pipeline: usize,
-    pub(super) replies_per_request: usize,
     pub(super) has_failed: AtomicBool,
 }
 
@@ -70,30 +74,44 @@ impl Phase<'_> {
     }
 }
 
+/// A client has a connection to each node, and its requests in flight are spread over them.
 pub(super) struct Generator {
+    clients: usize,
+    nodes: Nodes,
+    /// A script that each node must have.
+    script: Option<&'static str>,
+    /// By node, and then by client.
     connections: Vec<Connection>,
     epoll: Epoll,
     timer: TimerFd,
     rng: Rng,
-    /// A connection's index once for each request that it has room for, longest idle first.
+    /// A client's index once for each request that it has room for, longest idle first.
     vacancies: VecDeque<u32>,
     in_flight: usize,
     unflushed: Vec<u32>,
     input: Vec<u8>,
+    scratch: Vec<u8>,
+    answers: Vec<Answer>,
+    /// By kind, replies that share a start and are yet to be recorded.
+    counts: Vec<u64>,
 }
 
 impl Generator {
-    pub(super) fn new(sockets: Vec<Stream>, seed: u64) -> io::Result<Self> {
+    pub(super) fn new(
+        clients: usize,
+        nodes: Nodes,
+        script: Option<&'static str>,
+        seed: u64,
+    ) -> Result<Self, Failure> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         // Each expiry is an edge, so the timer need not be read.
         epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, TIMER))?;
-        for (index, socket) in sockets.iter().enumerate() {
-            socket.socket().set_nonblocking(true)?;
-            epoll.add(socket.socket(), EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
-        }
-        Ok(Self {
-            connections: sockets.into_iter().map(Connection::new).collect(),
+        let mut generator = Self {
+            clients,
+            nodes,
+            script,
+            connections: Vec::new(),
             epoll,
             timer,
             rng: Rng::with_seed(seed),
@@ -101,7 +119,28 @@ impl Generator {
             in_flight: 0,
             unflushed: Vec::new(),
             input: vec![0; READ_LEN],
-        })
+            scratch: Vec::new(),
+            answers: Vec::new(),
+            counts: Vec::new(),
+        };
+        generator.connect().map(|()| generator)
+    }
+
+    /// Connects every client to the nodes that are new.
+    fn connect(&mut self) -> Result<(), Failure> {
+        for index in self.connections.len()..self.nodes.all.len() * self.clients {
+            let node = &self.nodes.all[index / self.clients];
+            let mut stream = node.connect()?;
+            if let Some(script) = self.script.filter(|_| index % self.clients == 0)
+                && let Reply::Error(text) = stream.call(&["SCRIPT", "LOAD", script])?
+            {
+                return Err(format!("{node} refused the script: {text}").into());
+            }
+            stream.socket().set_nonblocking(true)?;
+            self.epoll.add(stream.socket(), EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
+            self.connections.push(Connection::new(stream));
+        }
+        Ok(())
     }
 
     /// `progress` follows the count of recorded replies.
@@ -111,9 +150,10 @@ impl Generator {
         mut pace: Pace,
         progress: &Gauge,
     ) -> io::Result<Record> {
-        let indexes = 0..self.connections.len() as u32;
+        let indexes = 0..self.clients as u32;
         self.vacancies = (0..phase.pipeline).flat_map(|_| indexes.clone()).collect();
-        let (mut record, cpu_before) = (Record::new(phase.length), cpu_time()?);
+        self.counts = vec![0; phase.workload.templates.len()];
+        let (mut record, cpu_before) = (Record::new(phase.length, self.counts.len()), cpu_time()?);
         std::thread::sleep(phase.began.saturating_duration_since(Instant::now()));
         let mut events = [EpollEvent::empty(); EVENTS_PER_TURN];
         let (timeout, mut alarm) = (phase.timeout.as_nanos() as u64, None);
@@ -152,7 +192,7 @@ impl Generator {
                     self.send_due(phase, &mut pace, phase.now())?;
                 }
             }
-            progress.set(record.requests);
+            progress.set(record.total.requests);
         }
         record.generator_load = (cpu_time()? - cpu_before).div_duration_f64(phase.began.elapsed());
         Ok(record)
@@ -161,7 +201,7 @@ impl Generator {
     /// A request that is due and finds no vacancy waits in the pace, and keeps its start.
     fn send_due(&mut self, phase: &Phase, pace: &mut Pace, now: u64) -> io::Result<()> {
         while let Some(start) = pace.next_start(now).filter(|start| *start <= now)
-            && let Some(index) = self.vacancies.pop_front()
+            && let Some(client) = self.vacancies.pop_front()
         {
             let request = match pace {
                 Pace::Fill(keys) => phase.workload.filler(keys.next().expect("a request is due")),
@@ -171,11 +211,12 @@ impl Generator {
                     phase.workload.draw(&mut self.rng)
                 }
             };
-            let connection = &mut self.connections[index as usize];
-            if !connection.has_output() {
-                self.unflushed.push(index);
-            }
-            connection.queue(request, start, phase.workload);
+            let node = match self.nodes.is_cluster() {
+                true => self.nodes.owner(phase.workload.slot(request, &mut self.scratch)),
+                false => 0,
+            };
+            let pending = Pending { request, start, hops: 0, asks: false };
+            self.queue(node, client, pending, phase.workload);
             self.in_flight += 1;
         }
         for at in 0..self.unflushed.len() {
@@ -185,9 +226,19 @@ impl Generator {
         Ok(())
     }
 
+    #[inline]
+    fn queue(&mut self, node: usize, client: u32, pending: Pending, workload: &Workload) {
+        let index = node * self.clients + client as usize;
+        let connection = &mut self.connections[index];
+        if !connection.has_output() {
+            self.unflushed.push(index as u32);
+        }
+        connection.queue(pending, workload, &mut self.scratch);
+    }
+
     fn flush(&mut self, index: u32, workload: &Workload) -> io::Result<()> {
         let connection = &mut self.connections[index as usize];
-        connection.flush(&workload.value)?;
+        connection.flush(&workload.framed_value)?;
         if connection.is_blocked != connection.has_output() {
             connection.is_blocked = connection.has_output();
             let mut interest = EpollFlags::EPOLLIN;
@@ -199,40 +250,74 @@ impl Generator {
     }
 
     fn receive(&mut self, index: u32, phase: &Phase, record: &mut Record) -> io::Result<()> {
-        let Connection { socket, starts, scanner, .. } = &mut self.connections[index as usize];
+        let Connection { socket, pending, scanner, .. } = &mut self.connections[index as usize];
         let len = match socket.read(&mut self.input) {
             Ok(0) => return Err(io::Error::other("the server closed a connection")),
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
             outcome => outcome?,
         };
-        let (now, warm_up) = (phase.now(), phase.warm_up.as_nanos() as u64);
-        let mut answered = 0;
-        scanner.scan(&self.input[..len], phase.replies_per_request, |answer| {
-            match answer {
-                Answer::Value => {}
-                _ if starts.get(answered).is_some_and(|start| *start < warm_up) => {}
-                Answer::Miss => record.misses += 1,
-                Answer::Error(text) => {
-                    record.errors += 1;
-                    record.first_error.get_or_insert_with(|| String::from_utf8_lossy(&text).into());
-                }
-            }
-            answered += 1;
-        })?;
-        if answered > starts.len() {
+        let (now, warm_up, workload) =
+            (phase.now(), phase.warm_up.as_nanos() as u64, phase.workload);
+        let replies = |answered: usize| {
+            let replies = |it: &Pending| workload.template(it.request).replies + u8::from(it.asks);
+            pending.get(answered).map_or(1, replies).into()
+        };
+        let mut answers = std::mem::take(&mut self.answers);
+        scanner.scan(&self.input[..len], replies, |answer| answers.push(answer))?;
+        if answers.len() > pending.len() {
             return Err(io::Error::other("the server replied to a request that was not sent"));
         }
-        self.in_flight -= answered;
-        self.vacancies.extend(std::iter::repeat_n(index, answered));
+        let (node, client) = (index as usize / self.clients, index % self.clients as u32);
         // The requests of a pipeline often share a start, and are then recorded together.
-        let mut replies = starts.drain(..answered).peekable();
-        while let Some(start) = replies.next() {
-            let count = 1 + std::iter::from_fn(|| replies.next_if_eq(&start)).count();
-            if start >= warm_up {
-                record.add_replies(start - warm_up, now - warm_up, count as u64);
+        let mut shared_start = None;
+        for answer in answers.drain(..) {
+            let pending =
+                self.connections[index as usize].pending.pop_front().expect("it was sent");
+            let start = pending.start.checked_sub(warm_up);
+            if let Answer::Error(text) = &answer
+                && let Some(Redirection { node, asks }) = self.redirection(text, node, pending)?
+            {
+                record.redirections += u64::from(start.is_some());
+                self.queue(
+                    node,
+                    client,
+                    Pending { hops: pending.hops + 1, asks, ..pending },
+                    workload,
+                );
+                continue;
+            }
+            self.in_flight -= 1;
+            self.vacancies.push_back(client);
+            let Some(start) = start else { continue };
+            if let Some(earlier) = shared_start.replace(start).filter(|it| *it != start) {
+                record.add_replies(earlier, now - warm_up, &mut self.counts);
+            }
+            let kind = usize::from(pending.request.kind);
+            self.counts[kind] += 1;
+            match answer {
+                Answer::Null => record.add_miss(kind),
+                Answer::Zero if workload.templates[kind].zero_is_miss => record.add_miss(kind),
+                Answer::Error(text) => record.add_error(kind, &text),
+                Answer::Value | Answer::Zero => {}
             }
         }
+        if let Some(start) = shared_start {
+            record.add_replies(start, now - warm_up, &mut self.counts);
+        }
+        self.answers = answers;
         Ok(())
+    }
+
+    #[cold]
+    fn redirection(
+        &mut self,
+        error: &[u8],
+        from: usize,
+        pending: Pending,
+    ) -> io::Result<Option<Redirection>> {
+        let outcome = self.nodes.follow(error, from).and_then(|next| self.connect().map(|()| next));
+        let next = outcome.map_err(|failure| io::Error::other(failure.to_string()))?;
+        Ok(next.filter(|_| pending.hops < MOST_HOPS))
     }
 
     fn give_up(&self, phase: &Phase, mut pace: Pace, now: u64, record: &mut Record) {
@@ -240,7 +325,7 @@ impl Generator {
         let mut add = |start: u64, count| {
             record.add_unanswered(start.saturating_sub(warm_up), now - warm_up, count);
         };
-        self.connections.iter().flat_map(|one| &one.starts).for_each(|start| add(*start, 1));
+        self.connections.iter().flat_map(|one| &one.pending).for_each(|it| add(it.start, 1));
         while let Some(start) = pace.next_start(now)
             && let Pace::Fixed { end, rate, next, stride } = &mut pace
         {

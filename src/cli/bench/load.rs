@@ -24,10 +24,6 @@ impl Load {
         matches!(self, Self::Transaction | Self::TwoKeys)
     }
 
-    pub(super) fn replies_per_request(self) -> usize {
-        if self == Self::Transaction { 4 } else { 1 }
-    }
-
     pub(super) fn description(self) -> &'static str {
         match self {
             Self::GetSet => "GET or SET",

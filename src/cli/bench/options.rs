@@ -11,6 +11,8 @@ use crate::cli::{Failure, flag, remote, report};
 
 /// Each request takes a few bytes while it waits.
 const MOST_IN_FLIGHT: u64 = 1 << 24;
+/// Each has histograms of its own in every thread.
+const MOST_COMMANDS: usize = 100;
 const WEEK: f64 = 7.0 * 86_400.0;
 
 pub(super) struct Options {
@@ -22,6 +24,11 @@ pub(super) struct Options {
     pub(super) timeout: Duration,
     pub(super) rate: Option<u64>,
     pub(super) load: Load,
+    /// If there are any, they take the place of `load`.
+    pub(super) commands: Vec<UserCommand>,
+    pub(super) is_cluster: bool,
+    /// The share of replies that may be errors.
+    pub(super) max_errors: f64,
     pub(super) read_ratio: f64,
     pub(super) value_size: usize,
     pub(super) keys: u64,
@@ -33,6 +40,13 @@ pub(super) struct Options {
     pub(super) seed: u64,
     pub(super) name: Option<String>,
     pub(super) report: Option<PathBuf>,
+}
+
+pub(super) struct UserCommand {
+    /// Its first word, or all of it if another has the same.
+    pub(super) name: String,
+    pub(super) line: String,
+    pub(super) ratio: u64,
 }
 
 pub(super) fn define() -> Command {
@@ -50,7 +64,7 @@ pub(super) fn define() -> Command {
         .about("Loads any RESP server with commands, scripts or transactions, and measures its latency")
         .args_override_self(true)
         .args([
-            count("connections", "50", 1..=1_000_000, "Connections, over all threads"),
+            count("connections", "50", 1..=1_000_000, "Connections, over all threads; in a cluster, to each primary"),
             count("pipeline", "1", 1..=100_000, "Requests in flight on each connection"),
             count("threads", "1", 1..=1024, "Threads that generate the load"),
             number("seconds", "10", 0.001..=WEEK, "How long to measure"),
@@ -62,6 +76,15 @@ pub(super) fn define() -> Command {
                 .default_value("get-set")
                 .value_parser(value_parser!(Load))
                 .ignore_case(true),
+            flag("command", "LINE", "A command to send instead, such as 'HSET __key__ f __data__'; may be repeated")
+                .action(ArgAction::Append)
+                .conflicts_with_all(["load", "read-ratio"]),
+            flag("command-ratio", "N", "The weight of the --command before it; 1 without it")
+                .action(ArgAction::Append)
+                .requires("command")
+                .value_parser(value_parser!(u64).range(1..=1_000_000_000)),
+            Arg::new("cluster").long("cluster").action(ArgAction::SetTrue).help("Sends each request to the primary of its slot"),
+            number("max-errors", "0", 0.0..=1.0, "The share of replies that may be errors before the run fails"),
             number("read-ratio", "0.9", 0.0..=1.0, "The share of GET in get-set; the rest is SET"),
             count("value-size", "64", 0..=512 << 20, "Bytes in a value"),
             count("keys", "100000", 1..=1 << 48, "How many keys there are; 1 gives one hot key"),
@@ -101,6 +124,9 @@ impl Options {
             timeout: Duration::from_secs_f64(number("timeout")),
             rate: matches.get_one("rate").copied(),
             load,
+            commands: user_commands(matches)?,
+            is_cluster: matches.get_flag("cluster"),
+            max_errors: number("max-errors"),
             read_ratio: number("read-ratio"),
             value_size: count("value-size") as usize,
             keys: count("keys"),
@@ -118,7 +144,9 @@ impl Options {
         let Self { connections, pipeline, threads, keys, value_size, .. } = self;
         let pace = self.rate.map_or("Closed loop".into(), |rate| format!("{rate} requests/s"));
         let popularity = self.zipf_exponent.map_or("uniform".into(), |it| format!("Zipf {it}"));
+        let weighted = self.commands.iter().map(|it| format!("{} × {}", it.ratio, it.line));
         let requests = match self.load {
+            _ if !self.commands.is_empty() => Vec::from_iter(weighted).join(", "),
             Load::GetSet => format!("{:.0}% GET", 100.0 * self.read_ratio),
             other => other.description().into(),
         };
@@ -128,4 +156,30 @@ impl Options {
             self.length
         )
     }
+}
+
+fn user_commands(matches: &ArgMatches) -> Result<Vec<UserCommand>, Failure> {
+    let lines = Vec::from_iter(matches.get_many::<String>("command").into_iter().flatten());
+    if lines.len() > MOST_COMMANDS {
+        return Err(format!("give --command at most {MOST_COMMANDS} times").into());
+    }
+    let verb = |line: &str| line.split_whitespace().next().unwrap_or_default().to_uppercase();
+    let mut commands = Vec::<UserCommand>::new();
+    for &line in &lines {
+        if commands.iter().any(|earlier| earlier.line == *line) {
+            return Err(
+                format!("{line:?} is given twice; give it once, with --command-ratio").into()
+            );
+        }
+        let is_alone = lines.iter().filter(|other| verb(other) == verb(line)).count() == 1;
+        let name = if is_alone { verb(line) } else { line.clone() };
+        commands.push(UserCommand { name, line: line.clone(), ratio: 1 });
+    }
+    let places = |name| Vec::from_iter(matches.indices_of(name).into_iter().flatten());
+    let (starts, ratios) = (places("command"), matches.get_many::<u64>("command-ratio"));
+    for (place, ratio) in places("command-ratio").into_iter().zip(ratios.into_iter().flatten()) {
+        let index = starts.partition_point(|start| *start < place).checked_sub(1);
+        commands[index.ok_or("give --command-ratio after its --command")?].ratio = *ratio;
+    }
+    Ok(commands)
 }

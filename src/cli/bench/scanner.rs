@@ -11,8 +11,8 @@ const LONGEST_LINE: usize = 64 * 1024;
 pub(super) enum Answer {
     #[default]
     Value,
-    /// A null, or the 0 of a `COPY` without a source.
-    Miss,
+    Zero,
+    Null,
     /// The first one.
     Error(Box<[u8]>),
 }
@@ -30,17 +30,19 @@ pub(super) struct Scanner {
 }
 
 impl Scanner {
+    /// `replies` says how many a request has, given how many before it this call has answered.
     #[inline]
     pub(super) fn scan(
         &mut self,
         mut input: &[u8],
-        replies_per_request: usize,
+        replies: impl Fn(usize) -> usize,
         mut on: impl FnMut(Answer),
     ) -> io::Result<()> {
         let malformed = || io::Error::other("the reply is not RESP2");
+        let mut answered = 0;
         while !input.is_empty() {
             if self.missing == 0 {
-                self.missing = replies_per_request;
+                self.missing = replies(answered);
             }
             if self.to_skip > 0 {
                 let len = self.to_skip.min(input.len());
@@ -56,6 +58,7 @@ impl Scanner {
                 self.missing -= 1;
                 if self.missing == 0 {
                     on(mem::take(&mut self.answer));
+                    answered += 1;
                 }
             }
         }
@@ -76,7 +79,8 @@ impl Scanner {
             (Item::Other(..), _) => return None,
             (Item::Status(_), _) | (_, Answer::Error(_)) => {}
             (Item::Error(text), _) => self.answer = Answer::Error(text.into()),
-            (Item::Null | Item::Integer(0), _) => self.answer = Answer::Miss,
+            (Item::Null, _) => self.answer = Answer::Null,
+            (Item::Integer(0), Answer::Value) => self.answer = Answer::Zero,
             (Item::Integer(_), _) => {}
         }
         self.line.clear();
@@ -86,7 +90,7 @@ impl Scanner {
 
 #[cfg(test)]
 mod tests {
-    use super::Answer::{Miss, Value};
+    use super::Answer::{Null, Value, Zero};
     use super::*;
 
     fn error(text: &str) -> Answer {
@@ -98,7 +102,7 @@ mod tests {
         for size in 1..=stream.len() {
             let (mut scanner, mut seen) = (Scanner::default(), Vec::new());
             for piece in stream.chunks(size) {
-                scanner.scan(piece, replies, |answer| seen.push(answer)).unwrap();
+                scanner.scan(piece, |_| replies, |answer| seen.push(answer)).unwrap();
             }
             assert_eq!(seen, expected, "{size}");
         }
@@ -107,7 +111,7 @@ mod tests {
     #[test]
     fn replies_are_counted_alike_wherever_the_stream_is_cut() {
         let stream = b"+OK\r\n$5\r\n-a\r\nb\r\n$-1\r\n-OOM full\r\n$0\r\n\r\n:1\r\n:0\r\n";
-        let expected = [Value, Value, Miss, error("OOM full"), Value, Value, Miss];
+        let expected = [Value, Value, Null, error("OOM full"), Value, Value, Zero];
         assert_answers_at_every_cut(stream, 1, &expected);
     }
 
@@ -117,7 +121,7 @@ mod tests {
                       +OK +QUEUED +QUEUED *2 $-1 +OK \
                       +OK +QUEUED +QUEUED *2 -WRONGTYPE $-1 \
                       +OK +QUEUED -OOM -EXECABORT ";
-        let expected = [Value, Miss, error("WRONGTYPE"), error("OOM")];
+        let expected = [Value, Null, error("WRONGTYPE"), error("OOM")];
         assert_answers_at_every_cut(stream.replace(' ', "\r\n").as_bytes(), 4, &expected);
     }
 
@@ -126,7 +130,7 @@ mod tests {
         let endless = "*9223372036854775807\r\n".repeat(3);
         let long = [b'+'; 2 * LONGEST_LINE];
         for stream in [&b"HTTP/1.1 400\r\n"[..], b"$-2\r\n", b"\n", &long, endless.as_bytes()] {
-            assert!(Scanner::default().scan(stream, 1, |_| {}).is_err());
+            assert!(Scanner::default().scan(stream, |_| 1, |_| {}).is_err());
         }
     }
 }

@@ -4,62 +4,70 @@ use fastrand::Rng;
 
 use super::load::{Load, SCRIPT};
 use super::options::Options;
+use super::template::{self, Part, Piece, Route, Template};
+use crate::base::Slot;
+use crate::engine::context::Names;
+use crate::protocol::resp::client::write_word;
 use crate::services::scripting::interpreter::digest;
 
-/// What stands around a key's number.
-const UNTAGGED: [&[u8]; 2] = [b"", b""];
-const TAGGED: [&[u8]; 2] = [b"{", b"}"];
-
+/// All that its bytes follow from, so that it can be sent again.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Request {
-    Get(u64),
-    Set(u64),
-    Script(u64),
-    Transaction { read: u64, written: u64 },
-    Copy { from: u64, to: u64 },
+pub(super) struct Request {
+    /// An index into the templates.
+    pub(super) kind: u8,
+    key: u64,
+    /// For its further keys and numbers.
+    seed: u32,
 }
 
 pub(super) struct Workload {
     pub(super) keys: u64,
-    pub(super) load: Load,
-    read_ratio: f64,
+    /// The last one creates all that the load uses under a key's number.
+    pub(super) templates: Vec<Template>,
+    /// For each template but the last, the share of requests that are of it or of an earlier one.
+    shares: Vec<f64>,
     zipf: Option<Zipf>,
-    prefix: Vec<u8>,
-    /// An `EVALSHA` up to its key.
-    script_call: Vec<u8>,
-    /// The last argument of every `SET` and script, framed.
-    pub(super) value: Vec<u8>,
+    value: Vec<u8>,
+    /// The same, as a word of a request.
+    pub(super) framed_value: Vec<u8>,
 }
 
 impl Workload {
-    pub(super) fn new(options: &Options) -> Self {
-        let Options { keys, load, read_ratio, value_size, .. } = *options;
-        let mut rng = Rng::with_seed(0);
-        let mut value = format!("${value_size}\r\n").into_bytes();
-        value.extend((0..value_size).map(|_| rng.alphanumeric() as u8));
-        value.extend(b"\r\n");
-        let zipf = options.zipf_exponent.map(|exponent| Zipf::new(keys, exponent));
-        let sha = digest(SCRIPT.as_bytes()).escape_ascii().to_string();
-        let script_call = format!("*5\r\n$7\r\nEVALSHA\r\n$40\r\n{sha}\r\n$1\r\n1\r\n").into();
-        let prefix = options.key_prefix.clone().into();
-        Self { keys, load, read_ratio, zipf, prefix, script_call, value }
+    pub(super) fn new(options: &Options) -> Result<Self, String> {
+        let (mut rng, mut framed_value) = (Rng::with_seed(0), Vec::new());
+        let value = Vec::from_iter((0..options.value_size).map(|_| rng.alphanumeric() as u8));
+        write_word(&mut framed_value, &value);
+        let (templates, weights): (Vec<_>, Vec<_>) = templates(options)?.into_iter().unzip();
+        let (total, mut sum) = (weights.iter().sum::<f64>(), 0.0);
+        let shares = weights[..weights.len() - 1].iter().map(|weight| {
+            sum += weight;
+            sum / total
+        });
+        let zipf = options.zipf_exponent.map(|exponent| Zipf::new(options.keys, exponent));
+        Ok(Self {
+            keys: options.keys,
+            shares: shares.collect(),
+            templates,
+            zipf,
+            value,
+            framed_value,
+        })
     }
 
     #[inline]
     pub(super) fn draw(&self, rng: &mut Rng) -> Request {
-        let key = self.draw_key(rng);
-        match self.load {
-            Load::GetSet if rng.f64() < self.read_ratio => Request::Get(key),
-            Load::GetSet => Request::Set(key),
-            Load::Script => Request::Script(key),
-            Load::Transaction => Request::Transaction { read: key, written: self.other(key, rng) },
-            Load::TwoKeys => Request::Copy { from: key, to: self.other(key, rng) },
-        }
+        let (key, share) = (self.draw_key(rng), rng.f64());
+        let kind = self.shares.iter().filter(|limit| share >= **limit).count();
+        Request { kind: kind.min(self.shares.len() - 1) as u8, key, seed: rng.u32(..) }
     }
 
-    /// What creates all that the load uses under this number.
     pub(super) fn filler(&self, key: u64) -> Request {
-        if self.load == Load::Script { Request::Script(key) } else { Request::Set(key) }
+        Request { kind: self.shares.len() as u8, key, seed: 0 }
+    }
+
+    #[inline]
+    pub(super) fn template(&self, request: Request) -> &Template {
+        &self.templates[usize::from(request.kind)]
     }
 
     #[inline]
@@ -75,50 +83,104 @@ impl Workload {
         Some(self.draw_key(rng)).filter(|other| *other != key).unwrap_or((key + 1) % self.keys)
     }
 
-    /// A request up to its value. If it has one, this gives what follows the value.
+    /// Appends a request, and calls `on_value` where a word of it is the value.
     #[inline]
-    pub(super) fn write_head(&self, request: Request, out: &mut Vec<u8>) -> Option<&'static [u8]> {
-        const GET: &[u8] = b"*2\r\n$3\r\nGET\r\n";
-        const SET: &[u8] = b"*3\r\n$3\r\nSET\r\n";
-        match request {
-            Request::Get(key) => {
-                self.write_key(GET, key, UNTAGGED, out);
-                None
-            }
-            Request::Set(key) => {
-                self.write_key(SET, key, UNTAGGED, out);
-                Some(b"")
-            }
-            Request::Script(key) => {
-                self.write_key(&self.script_call, key, TAGGED, out);
-                Some(b"")
-            }
-            Request::Transaction { read, written } => {
-                out.extend_from_slice(b"*1\r\n$5\r\nMULTI\r\n");
-                self.write_key(GET, read, UNTAGGED, out);
-                self.write_key(SET, written, UNTAGGED, out);
-                Some(b"*1\r\n$4\r\nEXEC\r\n")
-            }
-            Request::Copy { from, to } => {
-                self.write_key(b"*4\r\n$4\r\nCOPY\r\n", from, UNTAGGED, out);
-                self.write_key(b"", to, UNTAGGED, out);
-                out.extend_from_slice(b"$7\r\nREPLACE\r\n");
-                None
+    pub(super) fn write(
+        &self,
+        request: Request,
+        out: &mut Vec<u8>,
+        scratch: &mut Vec<u8>,
+        mut on_value: impl FnMut(&mut Vec<u8>),
+    ) {
+        for (index, piece) in self.template(request).pieces.iter().enumerate() {
+            match piece {
+                Piece::Framed(bytes) => out.extend_from_slice(bytes),
+                Piece::Word(parts) => write_word(out, self.word(request, index, parts, scratch)),
+                Piece::Value => on_value(out),
             }
         }
     }
 
-    #[inline(always)]
-    fn write_key(&self, before: &[u8], key: u64, [open, close]: [&[u8]; 2], out: &mut Vec<u8>) {
-        let (mut digits, mut len) = (itoa::Buffer::new(), itoa::Buffer::new());
-        let digits = digits.format(key).as_bytes();
-        let len = len.format(self.prefix.len() + open.len() + digits.len() + close.len());
-        for piece in
-            [before, b"$", len.as_bytes(), b"\r\n", &self.prefix, open, digits, close, b"\r\n"]
-        {
-            out.extend_from_slice(piece);
+    /// A request without a key gets any slot.
+    pub(super) fn slot(&self, request: Request, scratch: &mut Vec<u8>) -> Slot {
+        let template = self.template(request);
+        match &template.route {
+            Some(Route::Fixed(key)) => Slot::of(key),
+            Some(Route::Piece(index)) => match &template.pieces[*index] {
+                Piece::Word(parts) => Slot::of(self.word(request, *index, parts, scratch)),
+                _ => Slot::of(&self.value),
+            },
+            None => Slot::of(&request.seed.to_le_bytes()),
         }
     }
+
+    /// The piece at `index`.
+    #[inline]
+    fn word<'a>(
+        &self,
+        request: Request,
+        index: usize,
+        parts: &[Part],
+        out: &'a mut Vec<u8>,
+    ) -> &'a [u8] {
+        let mut rng = Rng::with_seed(u64::from(request.seed) << 32 | index as u64);
+        out.clear();
+        for part in parts {
+            let mut digits = itoa::Buffer::new();
+            out.extend_from_slice(match part {
+                Part::Text(text) => text,
+                Part::Value => &self.value,
+                Part::Key => digits.format(request.key).as_bytes(),
+                Part::OtherKey => digits.format(self.other(request.key, &mut rng)).as_bytes(),
+                Part::Number => digits.format(rng.u64(..self.keys)).as_bytes(),
+            });
+        }
+        out
+    }
+}
+
+/// Each with its weight. The last is for `--fill`.
+fn templates(options: &Options) -> Result<Vec<(Template, f64)>, String> {
+    let (prefix, names) = (&*options.key_prefix, Names::new(crate::commands::table(), &[]));
+    let names = names.expect("nothing is renamed");
+    let of = |name: &str, lines: &[&str]| {
+        template::parse(lines, prefix).map(|commands| Template::new(name.into(), commands, &names))
+    };
+    let set = || of("SET", &["SET __key__ __data__"]);
+    let script = || {
+        let call = format!("EVALSHA {} 1 KEY __data__", digest(SCRIPT.as_bytes()).escape_ascii());
+        let mut commands = template::parse(&[&call], prefix)?;
+        commands[0][3] =
+            vec![Part::Text(format!("{prefix}{{").into()), Part::Key, Part::Text("}".into())];
+        Ok::<_, String>(Template::new("EVALSHA".into(), commands, &names))
+    };
+    // A cluster needs both keys in one slot, which a prefix with a hash tag sees to by itself.
+    let needs_tag = options.is_cluster && !prefix.contains('{');
+    let second = if needs_tag { "{__same_key__}:second" } else { "__key__" };
+    let mut all = match options.load {
+        _ if !options.commands.is_empty() => {
+            let each =
+                options.commands.iter().map(|it| Ok((of(&it.name, &[&it.line])?, it.ratio as f64)));
+            each.collect::<Result<_, String>>()?
+        }
+        Load::GetSet => {
+            vec![
+                (of("GET", &["GET __key__"])?, options.read_ratio),
+                (set()?, 1.0 - options.read_ratio),
+            ]
+        }
+        Load::Script => vec![(script()?, 1.0)],
+        Load::Transaction => {
+            let lines = ["MULTI", "GET __key__", &format!("SET {second} __data__"), "EXEC"];
+            vec![(of("MULTI", &lines)?, 1.0)]
+        }
+        Load::TwoKeys => {
+            let copy = of("COPY", &[&format!("COPY __key__ {second} REPLACE")])?;
+            vec![(Template { zero_is_miss: true, ..copy }, 1.0)]
+        }
+    };
+    all.push((if options.load == Load::Script { script()? } else { set()? }, 0.0));
+    Ok(all)
 }
 
 /// Rejection sampling under the curve `min(1, x^-exponent)`, which needs no table of the keys.

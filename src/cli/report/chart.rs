@@ -1,4 +1,4 @@
-//! Line charts, drawn as SVG.
+//! Charts, drawn as SVG.
 
 use super::distribution::{duration, plain};
 
@@ -12,11 +12,23 @@ const BOTTOM: f64 = HEIGHT - 54.0;
 /// Readers who confuse red and green can tell these apart. Further curves differ by their dashes.
 const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#444444"];
 const DASHES: [&str; 3] = ["none", "8 4", "2 3"];
+pub(super) const PLAIN_CURVES: usize = COLOURS.len();
 pub(super) const MOST_CURVES: usize = COLOURS.len() * DASHES.len();
 
 pub(super) struct Curve {
     pub(super) name: String,
     pub(super) points: Vec<(f64, f64)>,
+    pub(super) shape: Shape,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    Line,
+    /// A line through a few points, which are all that was measured.
+    MarkedLine,
+    Dots,
+    /// One for each whole number.
+    Bars,
 }
 
 /// It runs from its first tick to its last.
@@ -49,6 +61,15 @@ impl Axis {
             (f64::from(nines), format!("{}%", plain(percent, nines as usize)))
         };
         Self { title: "Percentile", ticks: (0..=nines).map(tick).collect(), scale: |x| x }
+    }
+
+    /// Of the numbers below `count`, with half a place to spare at each end.
+    pub(super) fn shards(count: usize) -> Self {
+        let step = count.div_ceil(16).next_power_of_two();
+        let numbers = (0..count).step_by(step).map(|number| (number as f64, number.to_string()));
+        let [first, last] = [-0.5, count as f64 - 0.5].map(|end| [(end, String::new())]);
+        let ticks = first.into_iter().chain(numbers).chain(last).collect();
+        Self { title: "Shard", ticks, scale: |x| x }
     }
 
     /// From zero.
@@ -97,21 +118,42 @@ pub(super) fn figure(caption: &str, x: &Axis, y: &Axis, curves: &[Curve]) -> Str
     let upright = format!("translate(16 {middle}) rotate(-90)");
     out += &format!("<text class=\"title\" transform=\"{upright}\">{}</text>\n", y.title);
     let mut legend = String::new();
-    for (index, Curve { name, points }) in curves.iter().enumerate() {
+    for (index, Curve { name, points, shape }) in curves.iter().enumerate() {
         let (colour, dashes) = (COLOURS[index % COLOURS.len()], index / COLOURS.len());
         let dashes = DASHES[dashes % DASHES.len()];
         let pen = format!("class=\"curve\" stroke=\"{colour}\" stroke-dasharray=\"{dashes}\"");
-        // The first point is doubled, so that a curve of one point shows as a dot.
-        let places = points.first().into_iter().chain(points);
-        let places: String =
-            places.map(|(x, y)| format!("{:.1},{:.1} ", across(*x), up(*y))).collect();
-        let name = escape(name);
-        out += &format!("<polyline {pen} points=\"{places}\"><title>{name}</title></polyline>\n");
-        legend += &format!(
-            "<li><svg viewBox=\"0 0 30 10\"><path {pen} d=\"M1 5H29\"/></svg><bdi>{name}</bdi></li>"
-        );
+        let places = Vec::from_iter(points.iter().map(|(x, y)| (across(*x), up(*y))));
+        let (name, spacing) = (escape(name), across(1.0) - across(0.0));
+        let drawing = draw(*shape, &places, spacing);
+        out += &format!("<g {pen} fill=\"{colour}\"><title>{name}</title>{drawing}</g>\n");
+        let sample = match shape {
+            Shape::Line | Shape::MarkedLine => format!("<path {pen} d=\"M1 5H29\"/>"),
+            _ => format!("<circle fill=\"{colour}\" cx=\"22\" cy=\"5\" r=\"4\"/>"),
+        };
+        legend += &format!("<li><svg viewBox=\"0 0 30 10\">{sample}</svg><bdi>{name}</bdi></li>");
     }
     format!("{out}</svg>\n<ul class=\"legend\">{legend}</ul></figure>\n")
+}
+
+/// `spacing` is the width of one unit across.
+fn draw(shape: Shape, places: &[(f64, f64)], spacing: f64) -> String {
+    let each = |draw: &dyn Fn(f64, f64) -> String| -> String {
+        places.iter().map(|(x, y)| draw(*x, *y)).collect()
+    };
+    let line = || format!("<polyline points=\"{}\"/>", each(&|x, y| format!("{x:.1},{y:.1} ")));
+    let radius = (spacing / 3.0).clamp(1.5, 4.0);
+    let dots = || each(&|x, y| format!("<circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{radius:.1}\"/>"));
+    match shape {
+        Shape::Line if places.len() > 1 => line(),
+        Shape::MarkedLine => line() + &dots(),
+        Shape::Line | Shape::Dots => dots(),
+        Shape::Bars => each(&|x, y| {
+            let (left, width, height) = (x - 0.4 * spacing, 0.8 * spacing, BOTTOM - y);
+            format!(
+                "<rect x=\"{left:.1}\" y=\"{y:.1}\" width=\"{width:.1}\" height=\"{height:.1}\"/>"
+            )
+        }),
+    }
 }
 
 /// Text for an element or a quoted attribute.

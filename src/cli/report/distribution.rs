@@ -12,7 +12,7 @@ pub(super) const COLUMNS: [(&str, &str, f64); 6] = [
     ("max", "max_us", 1.0),
 ];
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(in crate::cli) struct Distribution {
     /// Microseconds, and how many requests took that long or less. Both rise.
     steps: Vec<(f64, u64)>,
@@ -44,6 +44,21 @@ impl Distribution {
         self.steps.iter().zip(before).map(|(&(micros, total), before)| (micros, total - before))
     }
 
+    /// What has been added since `earlier`. `None` if that had something which this lacks.
+    pub(in crate::cli) fn since(&self, earlier: &Self) -> Option<Self> {
+        let mut counts = Vec::from_iter(self.counts());
+        for (micros, count) in earlier.counts() {
+            let index = counts.binary_search_by(|it| it.0.total_cmp(&micros)).ok()?;
+            counts[index].1 = counts[index].1.checked_sub(count)?;
+        }
+        Some(Self::from_counts(counts))
+    }
+
+    /// The time of all requests together.
+    pub(in crate::cli) fn total_micros(&self) -> f64 {
+        self.mean_of(|micros| micros) * self.count() as f64
+    }
+
     pub(in crate::cli) fn count(&self) -> u64 {
         self.steps.last().map_or(0, |step| step.1)
     }
@@ -70,53 +85,6 @@ impl Distribution {
         let quantiles = COLUMNS.map(|(_, field, quantile)| (field, self.micros_at(quantile)));
         let mean = ("mean_us", (self.mean_of(|micros| micros) * 1000.0).round() / 1000.0);
         quantiles.into_iter().chain([mean]).map(|(name, it)| (name.into(), json!(it))).collect()
-    }
-}
-
-/// A line of a table, and a curve of a plot.
-pub(in crate::cli) struct Run {
-    pub(in crate::cli) name: String,
-    pub(in crate::cli) distribution: Distribution,
-    pub(in crate::cli) ops_per_second: Option<f64>,
-    pub(in crate::cli) timeline: Vec<Moment>,
-}
-
-impl Run {
-    pub(in crate::cli) fn new(name: String, distribution: Distribution) -> Self {
-        Self { name, distribution, ops_per_second: None, timeline: Vec::new() }
-    }
-}
-
-/// A slice of a run.
-pub(in crate::cli) struct Moment {
-    /// Its middle.
-    pub(in crate::cli) second: f64,
-    pub(in crate::cli) ops_per_second: f64,
-    /// At each of [`Self::QUANTILES`], unless no request started in it.
-    pub(in crate::cli) micros: Option<[f64; 3]>,
-}
-
-impl Moment {
-    pub(in crate::cli) const QUANTILES: [(&str, f64); 3] =
-        [("p50", 0.5), ("p99", 0.99), ("max", 1.0)];
-
-    pub(in crate::cli) fn to_json(&self) -> Value {
-        let second = (self.second * 1e4).round() / 1e4;
-        let mut object = json!({ "second": second, "ops_per_second": self.ops_per_second.round() });
-        for (index, (name, _)) in Self::QUANTILES.iter().enumerate() {
-            object[format!("{name}_us")] = json!(self.micros.map(|micros| micros[index]));
-        }
-        object
-    }
-
-    pub(super) fn from_json(object: &Value) -> Option<Self> {
-        let number = |name: &str| object[name].as_f64().filter(|it| (0.0..1e15).contains(it));
-        let [p50, p99, max] = Self::QUANTILES.map(|(name, _)| number(&format!("{name}_us")));
-        Some(Self {
-            second: number("second")?,
-            ops_per_second: number("ops_per_second")?,
-            micros: p50.zip(p99).zip(max).map(|((p50, p99), max)| [p50, p99, max]),
-        })
     }
 }
 
@@ -147,6 +115,14 @@ mod tests {
         let distribution = Distribution::from_counts([(30.0, 1), (10.0, 7), (20.0, 92)]);
         let micros = [0.0, 0.07, 0.08, 0.99, 0.991, 1.0].map(|at| distribution.micros_at(at));
         assert_eq!(micros, [10.0, 10.0, 20.0, 20.0, 30.0, 30.0]);
+    }
+
+    #[test]
+    fn a_window_has_only_what_was_added_and_notices_a_reset() {
+        let earlier = Distribution::from_counts([(10.0, 5), (90.0, 1)]);
+        let later = Distribution::from_counts([(10.0, 7), (20.0, 3), (90.0, 1)]);
+        assert_eq!(later.since(&earlier), Some(Distribution::from_counts([(10.0, 2), (20.0, 3)])));
+        assert_eq!(Distribution::from_counts([(10.0, 99)]).since(&earlier), None);
     }
 
     #[test]

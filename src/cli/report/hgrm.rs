@@ -20,7 +20,10 @@ const ABSURD: f64 = 1e15;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum ReadError {
-    #[error("line {0} is no row of an HdrHistogram table or log")]
+    #[error(
+        "line {0} is no row of an HdrHistogram table or log, and the file is neither \
+         memtier_benchmark's JSON nor redis-benchmark's CSV with its heading"
+    )]
     Line(usize),
     #[error("it has no latencies")]
     Empty,
@@ -76,9 +79,18 @@ pub(super) fn read(text: &str) -> Result<Distribution, ReadError> {
         }
     }
     let table = Distribution::from_totals(rows.into_iter().map(|(millis, n)| (millis * 1e3, n)));
-    let logged = logged.into_iter().map(|(micros, count)| (micros as f64, count));
-    let whole = Distribution::from_counts(table.counts().chain(logged));
+    let whole = Distribution::from_counts(table.counts().chain(in_micros(logged)));
     if whole.count() == 0 { Err(ReadError::Empty) } else { Ok(whole) }
+}
+
+/// One encoded histogram of microseconds, as a line of a log ends with.
+pub(super) fn read_encoded(encoded: &str) -> Option<Distribution> {
+    let mut counts = BTreeMap::new();
+    decode(encoded, &mut counts).map(|()| Distribution::from_counts(in_micros(counts)))
+}
+
+fn in_micros(counts: BTreeMap<u64, u64>) -> impl Iterator<Item = (f64, u64)> {
+    counts.into_iter().map(|(micros, count)| (micros as f64, count))
 }
 
 /// Adds the counts of a histogram in the compressed V2 encoding, by the top of each bucket.

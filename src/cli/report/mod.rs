@@ -5,7 +5,13 @@
 mod chart;
 mod distribution;
 mod hgrm;
+mod measurement;
+mod memtier;
+mod origin;
+mod plots;
+mod redis_benchmark;
 mod render;
+mod run;
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -14,9 +20,12 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgMatches, Command, value_parser};
 use serde_json::{Map, Value};
 
-pub(super) use self::distribution::{Distribution, Moment, Run};
-pub(super) use self::render::{Section, page, table};
-use super::{Failure, Subcommand, about, flag, print};
+pub(super) use self::distribution::Distribution;
+use self::measurement::Measurement;
+pub(super) use self::origin::Origin;
+pub(super) use self::render::{Layout, Page, Section, table};
+pub(super) use self::run::{Latencies, Moment, Run};
+use super::{Failure, Subcommand, about, flag, logger, print};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 
@@ -30,55 +39,66 @@ fn define() -> Command {
     Command::new("report")
         .about("Overlays the latencies of several runs on one page")
         .arg(path("FILE").num_args(1..).help(
-            "A directory that bench wrote, its latency.hgrm, or a .hgrm or .txt histogram from \
-             memtier_benchmark",
+            "A directory that bench wrote, memtier_benchmark's JSON or one of its histograms, or \
+             redis-benchmark's CSV",
         ))
         .arg(path("out").long("out").value_name("PAGE").help("The HTML file to write"))
 }
 
 fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let paths: Vec<&PathBuf> = matches.get_many("FILE").expect("it is required").collect();
-    let (mut runs, loads): (Vec<_>, Vec<_>) =
-        paths.iter().map(|path| load(path)).collect::<Result<_, _>>()?;
-    let names: Vec<_> = runs.iter().map(|run| run.name.clone()).collect();
-    for (run, path) in runs.iter_mut().zip(paths) {
-        if names.iter().filter(|name| **name == run.name).count() > 1 {
-            run.name = path.display().to_string();
+    let mut all: Vec<_> = paths.iter().map(|path| load(path)).collect::<Result<_, _>>()?;
+    let names: Vec<_> = all.iter().map(|it| it.name.clone()).collect();
+    for (measurement, path) in all.iter_mut().zip(paths) {
+        if names.iter().filter(|name| **name == measurement.name).count() > 1 {
+            measurement.name = path.display().to_string();
         }
     }
-    let note = |(run, load): (&Run, Option<String>)| Some(format!("{}: {}", run.name, load?));
-    let notes: Vec<_> = runs.iter().zip(loads).filter_map(note).collect();
+    let mut page = Page { title: "Latency by run".into(), ..Page::default() };
+    let (mut runs, mut commands) = (Vec::new(), Vec::new());
+    for Measurement { name, notes, warnings, runs: own, commands: parts } in all {
+        let named = |text: &String| format!("{name}: {text}");
+        let renamed = |run: Run| match &*run.name {
+            "" => Run { name: name.clone(), ..run },
+            _ => Run { name: named(&run.name), ..run },
+        };
+        page.notes.extend((!notes.is_empty()).then(|| named(&notes.join(" "))));
+        page.warnings.extend(warnings.iter().map(named));
+        runs.extend(own.into_iter().map(renamed));
+        if parts.len() > 1 {
+            commands.extend(parts.into_iter().map(renamed));
+        }
+    }
+    let sections = [Section::of_runs(&runs), Section::of_commands(&commands)];
     let out: &PathBuf = matches.get_one("out").expect("it is required");
-    fs::write(out, page("Latency by run", &notes, &[("", "Run", &runs)])).map_err(about(out))?;
-    print(&table("RUN", &runs))
+    fs::write(out, page.render(&sections)).map_err(about(out))?;
+    let warnings: String = page.warnings.iter().map(|it| logger::one_line(it) + "\n").collect();
+    print(&(warnings + &table("RUN", &runs)))
 }
 
-/// A run, and the description of its load if it has one.
-fn load(path: &Path) -> Result<(Run, Option<String>), Failure> {
+fn load(path: &Path) -> Result<Measurement, Failure> {
     let path = match path {
         _ if path.is_dir() => path.join(HISTOGRAM_FILE),
-        _ if path.ends_with(SUMMARY_FILE) => path.with_file_name(HISTOGRAM_FILE),
+        _ if path.ends_with(SUMMARY_FILE) && path.with_file_name(HISTOGRAM_FILE).exists() => {
+            path.with_file_name(HISTOGRAM_FILE)
+        }
         _ => path.into(),
     };
-    let distribution = hgrm::read(&read(&path)?).map_err(about(&path))?;
-    let (is_ours, summary) = (path.ends_with(HISTOGRAM_FILE), path.with_file_name(SUMMARY_FILE));
+    let (text, is_ours) = (read(&path)?, path.ends_with(HISTOGRAM_FILE));
+    let directory = path.parent().filter(|_| is_ours).and_then(Path::file_name);
+    let name = directory.or(path.file_stem()).unwrap_or_default().to_string_lossy().into();
+    if text.trim_start().starts_with('{') {
+        return memtier::read(name, &text).map_err(about(&path));
+    } else if redis_benchmark::has_heading(&text) {
+        return redis_benchmark::read(name, &text).map_err(about(&path));
+    }
+    let distribution = hgrm::read(&text).map_err(about(&path))?;
+    let summary = path.with_file_name(SUMMARY_FILE);
     let summary: Value = match is_ours && summary.exists() {
         true => serde_json::from_str(&read(&summary)?).map_err(about(&summary))?,
         false => Value::Null,
     };
-    let directory = path.parent().filter(|_| is_ours).and_then(Path::file_name);
-    let stem = directory.or(path.file_stem()).unwrap_or_default().to_string_lossy();
-    let moments = summary["timeline"].as_array().into_iter().flatten();
-    let run = Run {
-        name: summary["name"].as_str().unwrap_or(&stem).into(),
-        distribution,
-        ops_per_second: summary["ops_per_second"].as_f64(),
-        timeline: moments.filter_map(Moment::from_json).collect(),
-    };
-    let faults = ["errors", "unanswered"].into_iter().filter_map(|name| {
-        summary[name].as_u64().filter(|count| *count > 0).map(|count| format!("; {count} {name}"))
-    });
-    Ok((run, summary["load"].as_str().map(|load| load.to_owned() + &faults.collect::<String>())))
+    Ok(Measurement::from_summary(name, distribution, &summary))
 }
 
 fn read(path: &Path) -> Result<String, Failure> {
