@@ -177,13 +177,13 @@ fn on_two_cores(mut exchange: impl FnMut() + Send, mut answer: impl FnMut() + Se
     let is_over = Box::new(AtomicBool::new(false));
     thread::scope(|scope| {
         scope.spawn(|| {
-            cpus::pin(last).unwrap();
+            cpus::confine(&[last]).unwrap();
             while !is_over.load(Ordering::Relaxed) {
                 answer();
             }
         });
         let timer = scope.spawn(|| {
-            cpus::pin(first).unwrap();
+            cpus::confine(&[first]).unwrap();
             let started = Instant::now();
             (0..ROUNDS).for_each(|_| exchange());
             is_over.store(true, Ordering::Relaxed);

@@ -50,6 +50,14 @@ pub(super) fn install(config: &Config, is_sentinel: bool) -> Result<(), LogError
     Ok(())
 }
 
+/// Fails where [`install`] would, and creates no file.
+pub(super) fn check(config: &Config) -> Result<(), LogError> {
+    if let Some(file) = &config.logfile {
+        crate::runtime::may_write(file).map_err(|error| LogError::File(file.clone(), error))?;
+    }
+    if config.process.syslog_enabled { open_syslog(&config.process) } else { Ok(()) }
+}
+
 fn open_syslog(settings: &ProcessSettings) -> Result<(), LogError> {
     let name = CString::new(&*settings.syslog_ident).or(Err(LogError::Ident))?;
     let facility = match settings.syslog_facility {

@@ -10,14 +10,12 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md")
 const MARK: &str = "<!-- The rest is made from the table of directives: UPDATE_DOCS=1 cargo test --lib reference -->\n";
 
 fn names(directive: &Directive) -> String {
-    match directive.alias {
-        Some(alias) => format!("`{}` (`{alias}`)", directive.name),
-        None => format!("`{}`", directive.name),
-    }
+    let others = directive.alias.iter().chain(&directive.valkey_name);
+    others.fold(format!("`{}`", directive.name), |names, other| format!("{names} (`{other}`)"))
 }
 
 fn reference() -> Result<String, std::fmt::Error> {
-    let (mut built, mut refused) = (String::new(), String::new());
+    let [mut built, mut refused, mut unmet] = [const { String::new() }; _];
     let mut ignored = Vec::new();
     let mut waiting = BTreeMap::<_, Vec<_>>::new();
     for directive in DIRECTIVES {
@@ -37,6 +35,7 @@ fn reference() -> Result<String, std::fmt::Error> {
                 writeln!(refused, "| {name} | {feature} | |")?;
             }
             Status::Refused(feature) => writeln!(refused, "| {name} | {feature} | `{default}` |")?,
+            Status::Unmet(outcome) => writeln!(unmet, "| {name} | {outcome} |")?,
             Status::Awaits(feature) => waiting.entry(feature).or_default().push(name),
             Status::Ignored => ignored.push(name),
         }
@@ -48,6 +47,7 @@ fn reference() -> Result<String, std::fmt::Error> {
     writeln!(page, "| --- | --- | --- | --- | --- |\n{built}")?;
     writeln!(page, "## Refused\n")?;
     writeln!(page, "| Directive | Needs | Harmless value |\n| --- | --- | --- |\n{refused}")?;
+    writeln!(page, "## Unmet\n\n| Directive | What happens instead |\n| --- | --- |\n{unmet}")?;
     writeln!(page, "## Stored\n\n| For | Directives |\n| --- | --- |")?;
     for (feature, names) in waiting {
         writeln!(page, "| {feature} | {} |", names.join(", "))?;

@@ -11,23 +11,16 @@ use crate::control::config::{Line, Loader, Notice};
 use crate::sentinel::{self, Saved};
 
 /// What to run, with what its files say besides the settings.
-enum Start {
+pub(super) enum Start {
     Server(Users),
     Sentinel(Saved),
 }
 
 pub(super) fn serve(arguments: &Arguments) -> Result<(), Failure> {
     let (mut config, notices, lines) = load(arguments)?;
-    let saved = arguments.asks_for_sentinel().then(|| Saved::read(&lines, &config)).transpose()?;
-    let entered = env::set_current_dir(&config.dir).and_then(|()| env::current_dir());
-    config.dir = entered.map_err(|error| {
-        format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
-    })?;
-    logger::install(&config, saved.is_some())?;
-    let start = match saved {
-        Some(saved) => Start::Sentinel(saved),
-        None => Start::Server(users(&lines, &config)?),
-    };
+    enter_dir(&mut config)?;
+    logger::install(&config, arguments.asks_for_sentinel())?;
+    let start = Start::read(arguments, &lines, &config)?;
     crate::runtime::supervisor::attach(&config)?;
 
     match &config.file {
@@ -49,18 +42,24 @@ pub(super) fn serve(arguments: &Arguments) -> Result<(), Failure> {
     })
 }
 
-/// From the `user` lines, or else from the ACL file.
-fn users(lines: &[Line], config: &Config) -> Result<Users, Failure> {
-    let dialect = Dialect::new(&commands::table().catalog, config);
-    let users = match (&config.aclfile, lines.first()) {
-        (None, _) => Users::configured(lines, &config.requirepass, dialect)?,
-        (Some(path), None) => Users::new(b"").replaced_from(&sources::file(path)?, dialect)?,
-        (Some(_), Some(line)) => {
-            return Err(line.error("aclfile is set, so move this user into that file").into());
+pub(super) fn enter_dir(config: &mut Config) -> Result<(), Failure> {
+    let entered = env::set_current_dir(&config.dir).and_then(|()| env::current_dir());
+    config.dir = entered.map_err(|error| {
+        format!("cannot enter {}: {error}; create it or set another dir", config.dir.display())
+    })?;
+    Ok(())
+}
+
+impl Start {
+    /// A relative `aclfile` starts from the working directory.
+    pub fn read(arguments: &Arguments, lines: &[Line], config: &Config) -> Result<Self, Failure> {
+        let acl_file = config.aclfile.as_deref().map(sources::file).transpose()?;
+        if arguments.asks_for_sentinel() {
+            return Ok(Self::Sentinel(Saved::read(lines, acl_file.as_ref(), config)?));
         }
-    };
-    users.warn_if_overriding(&config.requirepass);
-    Ok(users)
+        let dialect = Dialect::new(&commands::table().catalog, config);
+        Ok(Self::Server(Users::at_start(lines, acl_file.as_ref(), &config.requirepass, dialect)?))
+    }
 }
 
 /// Reads the file, then standard input, then the flags. Also gives the `user` and `sentinel` lines.

@@ -32,7 +32,7 @@ const FAMILIES: &Families = &[
     (Group::HyperLogLog, &[data::hyperloglog::COMMANDS]),
     (Group::List, data::list::FAMILY),
     (Group::Bloom, &[data::bloom::COMMANDS]),
-    (Group::Module, &[data::throttle::COMMANDS]),
+    (Group::Throttle, &[data::throttle::COMMANDS]),
     (Group::Hash, data::hash::FAMILY),
     (Group::Set, data::set::FAMILY),
     (Group::Server, &[admin::database::COMMANDS, data::key::dump::MIGRATION_COMMANDS]),

@@ -16,6 +16,11 @@ pub fn memory_limit() -> Option<usize> {
     MEMORY.limit()
 }
 
+/// What the processes of this group have that the kernel cannot drop, as it does its page cache.
+pub(super) fn anonymous_bytes() -> usize {
+    MEMORY.statistic("anon").or_else(|| MEMORY.statistic("total_rss")).unwrap_or(0)
+}
+
 /// In CPUs.
 pub(super) fn cpu_quota() -> Option<f64> {
     least_quota(&own_groups("cpu"))
@@ -31,11 +36,14 @@ struct Memory {
 impl Memory {
     fn of(groups: Vec<PathBuf>) -> Self {
         let visible = Self { groups, hidden: None };
-        let stat = visible.groups.first().map(|own| read(own, "memory.stat")).unwrap_or_default();
-        let inherited = stat.lines().find_map(|it| it.strip_prefix("hierarchical_memory_limit "));
         let least = visible.limit().unwrap_or(UNLIMITED);
-        let hidden = inherited.and_then(|bytes| bytes.parse().ok()).filter(|bytes| *bytes < least);
+        let hidden = visible.statistic("hierarchical_memory_limit").filter(|bytes| *bytes < least);
         Self { hidden, ..visible }
+    }
+
+    fn statistic(&self, name: &str) -> Option<usize> {
+        let all = read(self.groups.first()?, "memory.stat");
+        all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     }
 
     fn limit(&self) -> Option<usize> {

@@ -1,7 +1,10 @@
 //! The cluster bus on a real machine: one thread with the links and the node's file.
 
+use std::collections::BTreeMap;
 use std::fs::{self, TryLockError};
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -10,16 +13,18 @@ use bytes::Bytes;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::{SockAddr, Socket};
 
-use super::error::{ClusterSaveError, StartError, cannot};
+use super::dry_disk::{may_replace, may_write};
+use super::error::{Cause, ClusterSaveError, StartError, cannot};
 use super::machine::Machine;
 use super::network::{Handler, Network};
+use super::resolver::Resolver;
 use super::tls::Peers;
 use crate::base::{Clock, Millis, MonoMillis};
 use crate::control::Config;
 use crate::engine::context::Job;
 use crate::engine::core::Server;
 use crate::engine::host::Host;
-use crate::services::cluster::membership::{Action, Cluster, LinkId, Settings};
+use crate::services::cluster::membership::{Action, Cluster, LinkId, NodeHost, Settings};
 use crate::services::cluster::{Bus, BusCell};
 
 /// A core that is less late with its tick is only busy.
@@ -32,23 +37,51 @@ pub(super) fn load(
     rng: fastrand::Rng,
     machine: &Arc<Machine>,
 ) -> Result<Cluster, StartError> {
-    let path = &config.cluster_config_file;
-    let failure = |error: io::Error| StartError::ClusterFile(path.clone(), error.into());
-    // The file itself is replaced at each change, and a lock would not go along.
-    let lock = fs::File::create(path.with_added_extension("lock")).map_err(failure)?;
-    match lock.try_lock() {
-        Ok(()) => std::mem::forget(lock),
-        Err(TryLockError::WouldBlock) => return Err(StartError::ClusterFileLocked(path.clone())),
-        Err(TryLockError::Error(error)) => return Err(failure(error)),
-    }
-    let text = match fs::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-        text => text.map_err(failure)?,
-    };
-    let cluster = Cluster::load(&text, Settings::of(config), rng, machine.mono_millis())
-        .map_err(|error| StartError::ClusterFile(path.clone(), error.into()))?;
+    let lock = fs::File::create(lock_path(config)).map_err(unusable(config))?;
+    take(&lock, config)?;
+    std::mem::forget(lock);
+    let cluster = read(config, rng, machine.mono_millis())?;
     log::info!("This is cluster node {}", cluster.me().id);
     Ok(cluster)
+}
+
+/// Fails where [`load`] and [`start`] would, and changes no file.
+#[expect(clippy::disallowed_types, reason = "a lock needs a file")]
+pub(super) fn rehearse(config: &Config) -> Result<Cluster, StartError> {
+    may_write(&lock_path(config)).map_err(unusable(config))?;
+    if let Ok(lock) = fs::File::open(lock_path(config)) {
+        take(&lock, config)?;
+    }
+    let path = &config.cluster_config_file;
+    may_replace(path).map_err(|error| ClusterSaveError(path.clone(), error))?;
+    read(config, fastrand::Rng::new(), MonoMillis(0))
+}
+
+/// The file itself is replaced at each change, and a lock would not go along.
+fn lock_path(config: &Config) -> PathBuf {
+    config.cluster_config_file.with_added_extension("lock")
+}
+
+#[expect(clippy::disallowed_types, reason = "a lock needs a file")]
+fn take(lock: &fs::File, config: &Config) -> Result<(), StartError> {
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => {
+            StartError::ClusterFileLocked(config.cluster_config_file.clone())
+        }
+        TryLockError::Error(error) => unusable(config)(error),
+    })
+}
+
+fn read(config: &Config, rng: fastrand::Rng, now: MonoMillis) -> Result<Cluster, StartError> {
+    let text = match fs::read_to_string(&config.cluster_config_file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        text => text.map_err(unusable(config))?,
+    };
+    Cluster::load(&text, Settings::of(config), rng, now).map_err(unusable(config))
+}
+
+fn unusable<E: Into<Cause>>(config: &Config) -> impl Fn(E) -> StartError {
+    |error| StartError::ClusterFile(config.cluster_config_file.clone(), error.into())
 }
 
 /// Returns once the file has been written, so that a node whose ID is known keeps it.
@@ -62,7 +95,9 @@ pub(super) fn start(
     let doorbell = doorbell.map_err(|error| failure(error.into()))?;
     let mut network = Network::new(Arc::clone(&machine)).map_err(failure)?;
     network.wake_on(&doorbell).map_err(failure)?;
-    let bus = Arc::new(Bus::new(cluster, move || _ = doorbell.write(1)));
+    let doorbell = Arc::new(doorbell);
+    let ring = move || _ = doorbell.write(1);
+    let bus = Arc::new(Bus::new(cluster, ring.clone()));
     server.state.service::<BusCell>().get_or_init(|| Arc::clone(&bus));
     let mut links = Links {
         bus,
@@ -71,6 +106,8 @@ pub(super) fn start(
         has_failed_to_save: false,
         stalled_since: None,
         held: Vec::new(),
+        resolver: Resolver::new(ring),
+        unresolved: BTreeMap::new(),
     };
     links.turn(&mut network).1?;
     let run = move || {
@@ -93,6 +130,9 @@ struct Links {
     /// of its clients. Other nodes then fail this one over if that lasts for the node timeout.
     stalled_since: Option<MonoMillis>,
     held: Vec<(u64, Bytes)>,
+    resolver: Resolver,
+    /// The names that are being looked up, each with the links that wait for it and their ports.
+    unresolved: BTreeMap<String, Vec<(u64, u16)>>,
 }
 
 impl Links {
@@ -105,6 +145,7 @@ impl Links {
                 .listen_on(listeners)
                 .inspect_err(|error| log::error!("Cannot listen on the cluster bus: {error}"));
         }
+        self.dial_resolved(network);
         let now = machine.mono_millis();
         let stall = server.state.stalled_since(now).filter(|since| now - *since > SHORTEST_STALL);
         // Short stalls of one core after another must not add up to a silence.
@@ -117,11 +158,14 @@ impl Links {
         for action in std::mem::take(&mut turn.actions) {
             match action {
                 Action::Save(text) => saved = self.save(&text, &job.basis().config),
-                Action::Connect(link, address) => {
-                    let (config, host) = (&job.basis().config, address.ip().to_string());
-                    let stream =
-                        network.dial(address, &host, &config.bind_source_addr, config.tls.cluster);
-                    network.add(link.0, stream, self);
+                Action::Connect(link, NodeHost::Ip(ip), port) => {
+                    self.dial(link.0, (ip, port).into(), &ip.to_string(), network);
+                }
+                Action::Connect(link, NodeHost::Name(name), port) => {
+                    if !self.unresolved.contains_key(&*name) {
+                        self.resolver.look_up(name.to_string());
+                    }
+                    self.unresolved.entry(name.to_string()).or_default().push((link.0, port));
                 }
                 // A node that cannot remember what it says keeps silent, and so is failed over.
                 Action::Send(link, bytes) if saved.is_err() => self.on_sent(link.0, bytes.len()),
@@ -129,6 +173,9 @@ impl Links {
                 Action::Send(link, bytes) => network.send(link.0, &bytes, self),
                 Action::Close(link) => {
                     self.held.retain(|(other, _)| *other != link.0);
+                    for waiting in self.unresolved.values_mut() {
+                        waiting.retain(|(other, _)| *other != link.0);
+                    }
                     network.close(link.0);
                 }
                 Action::Deliver(message) => self.bus.deliver(message, job),
@@ -137,6 +184,24 @@ impl Links {
         let timeout = Duration::from_millis((turn.deadline - machine.mono_millis()).0);
         turn.end(&saved, job);
         (timeout, saved)
+    }
+
+    fn dial_resolved(&mut self, network: &mut Network) {
+        for (name, ip) in Vec::from_iter(self.resolver.answers()) {
+            for (link, port) in self.unresolved.remove(&name).unwrap_or_default() {
+                match ip {
+                    Some(ip) => self.dial(link, (ip, port).into(), &name, network),
+                    None => self.on_closed(link),
+                }
+            }
+        }
+    }
+
+    fn dial(&mut self, link: u64, address: SocketAddr, host: &str, network: &mut Network) {
+        let basis = Job { server: &self.server.state, host: &self.machine }.basis();
+        let Config { bind_source_addr, tls, .. } = &basis.config;
+        let stream = network.dial(address, host, bind_source_addr, tls.cluster);
+        network.add(link, stream, self);
     }
 
     fn save(&mut self, text: &str, config: &Config) -> Result<(), ClusterSaveError> {

@@ -51,8 +51,7 @@ pub struct Placement {
 impl Allowance {
     /// Of the calling thread.
     pub fn current(config: &Config) -> Result<Self, StartError> {
-        let set = sched_getaffinity(THIS_THREAD).or(Err(StartError::Affinity))?;
-        let cpus = Vec::from_iter((0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)));
+        let cpus = allowed().or(Err(StartError::Affinity))?;
         let online = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten();
         Ok(Self {
             is_whole_host: online == Some(cpus.len() as i64),
@@ -150,8 +149,14 @@ fn follow(directive: &str, cpus: &[usize]) {
     }
 }
 
+/// The CPUs that the calling thread may run on.
+pub fn allowed() -> nix::Result<Vec<usize>> {
+    let set = sched_getaffinity(THIS_THREAD)?;
+    Ok((0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect())
+}
+
 /// Keeps the calling thread on those of `cpus` that its cpuset has.
-fn confine(cpus: &[usize]) -> nix::Result<()> {
+pub fn confine(cpus: &[usize]) -> nix::Result<()> {
     if !*seccomp::SURVIVES_AFFINITY {
         return Err(Errno::EPERM);
     }

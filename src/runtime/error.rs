@@ -7,11 +7,12 @@ use super::listeners::ListenError;
 use super::tls::TlsError;
 use crate::engine::context::RenameError;
 use crate::sentinel::SaveError;
+use crate::services::persistence::LoadError;
 
 pub(super) const URING_ADVICE: &str = "it needs Linux 6.1 or later, kernel.io_uring_disabled=0, \
     and in a container a seccomp profile that allows the io_uring system calls";
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -43,8 +44,14 @@ pub enum StartError {
     ClusterFile(PathBuf, Cause),
     #[error("cannot use {0}: another node has it; set another dir or cluster-config-file")]
     ClusterFileLocked(PathBuf),
+    #[error(
+        "cannot save to {0}: {1}; writes would be refused after the first save fails, so let this user write to dir, or set save \"\""
+    )]
+    Snapshots(PathBuf, io::Error),
     #[error("the script {0} is missing or not executable")]
     SentinelScript(String),
+    #[error(transparent)]
+    Load(#[from] LoadError),
     #[error(transparent)]
     ClusterSave(#[from] ClusterSaveError),
     #[error(transparent)]

@@ -3,15 +3,17 @@
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use nix::unistd::Group;
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::dry_disk::may_create;
 use crate::base::ShardId;
 use crate::control::Config;
 use crate::control::acl::Users;
@@ -80,6 +82,16 @@ impl Listeners {
             return Err(ListenError::Nowhere);
         }
         Ok(opened)
+    }
+
+    /// As [`Self::open`], but leaves no Unix socket on the disk. Gives the addresses.
+    pub(super) fn rehearse(&mut self, config: &Config) -> Result<String, ListenError> {
+        let has_tcp = !self.open_tcp(config, 1)?.is_empty();
+        let Some(path) = &config.unixsocket else {
+            return has_tcp.then(|| self.describe()).ok_or(ListenError::Nowhere);
+        };
+        may_listen_on_path(path, config).map_err(|error| ListenError::Path(path.clone(), error))?;
+        Ok(format!("{}{}{}", self.describe(), if has_tcp { ", " } else { "" }, path.display()))
     }
 
     /// Replaces the TCP listeners. On failure there are none.
@@ -227,22 +239,45 @@ fn listen_on_address(address: SocketAddr, config: &Config, attempts: u32) -> io:
 }
 
 fn listen_on_path(path: &Path, config: &Config) -> io::Result<Socket> {
-    // A socket that nothing answers on was left by a server that did not exit cleanly.
-    let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
-    let is_live = |attempt| {
-        thread::sleep(if attempt == 0 { Duration::ZERO } else { BIND_INTERVAL });
-        UnixStream::connect(path).is_ok()
-    };
-    if is_socket && !(0..BIND_ATTEMPTS).all(is_live) {
+    if is_abandoned(path) {
         fs::remove_file(path)?;
     }
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     socket.bind(&SockAddr::unix(path)?)?;
+    if let Some(group) = socket_group(config)? {
+        chown(path, None, Some(group))?;
+    }
     if config.unixsocketperm != 0 {
         fs::set_permissions(path, Permissions::from_mode(config.unixsocketperm))?;
     }
     socket.listen(backlog(config))?;
     Ok(socket)
+}
+
+/// A socket that nothing answers on was left by a server that did not exit cleanly.
+fn is_abandoned(path: &Path) -> bool {
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
+    let is_live = |attempt| {
+        thread::sleep(if attempt == 0 { Duration::ZERO } else { BIND_INTERVAL });
+        UnixStream::connect(path).is_ok()
+    };
+    is_socket && !(0..BIND_ATTEMPTS).all(is_live)
+}
+
+fn may_listen_on_path(path: &Path, config: &Config) -> io::Result<()> {
+    if fs::symlink_metadata(path).is_ok() && !is_abandoned(path) {
+        return Err(ErrorKind::AddrInUse.into());
+    }
+    SockAddr::unix(path).and(socket_group(config)).and(may_create(path))
+}
+
+fn socket_group(config: &Config) -> io::Result<Option<u32>> {
+    if config.unixsocketgroup.is_empty() {
+        return Ok(None);
+    }
+    let name = String::from_utf8_lossy(&config.unixsocketgroup);
+    let unknown = || io::Error::other(format!("there is no unixsocketgroup {name}"));
+    Ok(Some(Group::from_name(&name)?.ok_or_else(unknown)?.gid.as_raw()))
 }
 
 /// All cores share one queue, so it has room for the bursts of them all.

@@ -17,6 +17,7 @@ use nix::unistd::Pid;
 use socket2::Socket;
 
 use super::disk::{Files, sync_directory};
+use super::dry_disk::DryDisk;
 use super::error::{StartError, cannot};
 use super::listeners::{ListenError, Listener, Listeners, Opened};
 use super::loads::{Loads, Token};
@@ -47,6 +48,8 @@ pub(super) struct Machine {
     cycles: quanta::Clock,
     backend: &'static str,
     pub files: Files,
+    /// Stands in for `files` in a rehearsal.
+    dry_disk: Option<DryDisk>,
     pub loads: Arc<Loads>,
     huge_pages: HugePages,
     stopping: AtomicBool,
@@ -68,26 +71,45 @@ impl Machine {
         huge_pages: HugePages,
         jobs: mpsc::Sender<jobs::NamedWork>,
     ) -> Result<Self, StartError> {
+        let machine = Self::closed(config, backend, huge_pages, jobs)?;
+        *lock(&machine.tls) = tls::Context::of(config)?;
+        *lock(&machine.pending_listeners) = lock(&machine.listeners).open(config)?;
+        Ok(machine)
+    }
+
+    pub(super) fn for_rehearsal(
+        config: &Config,
+        disk: DryDisk,
+        jobs: mpsc::Sender<jobs::NamedWork>,
+    ) -> Result<Self, StartError> {
+        Ok(Self { dry_disk: Some(disk), ..Self::closed(config, "epoll", HugePages::Off, jobs)? })
+    }
+
+    fn closed(
+        config: &Config,
+        backend: &'static str,
+        huge_pages: HugePages,
+        jobs: mpsc::Sender<jobs::NamedWork>,
+    ) -> Result<Self, StartError> {
         let cores = 0..config.shards.unwrap_or(1);
         let doorbell = |_| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let doorbells = cores.clone().map(doorbell).collect::<Result<_, _>>();
-        let machine = Self {
+        Ok(Self {
             started: uptime_nanos(),
             cycles: quanta::Clock::new(),
             backend,
             files: Files::default(),
+            dry_disk: None,
             loads: Arc::new(Loads::new(cores.len())),
             huge_pages,
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
-            tls: Mutex::new(tls::Context::of(config)?),
+            tls: Mutex::default(),
             pending_listeners: Mutex::default(),
             jobs,
             doorbells: doorbells.map_err(cannot("make an eventfd"))?,
             handoffs: cores.map(|_| Inbox::default()).collect(),
-        };
-        *lock(&machine.pending_listeners) = lock(&machine.listeners).open(config)?;
-        Ok(machine)
+        })
     }
 
     pub(super) fn start_accepting(&self) {
@@ -279,7 +301,7 @@ impl Host for Arc<Machine> {
     }
 
     fn disk(&self) -> &dyn Disk {
-        &self.files
+        self.dry_disk.as_ref().map_or(&self.files as &dyn Disk, |dry| dry)
     }
 
     fn dial(

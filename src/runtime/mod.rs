@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "this is the module that has clocks and files")]
 
+mod assembly;
 mod balance;
 pub mod cgroup;
 mod cluster;
@@ -11,6 +12,7 @@ mod dial;
 mod direct;
 mod disk;
 mod driver;
+mod dry_disk;
 mod epoll;
 mod error;
 mod event_loop;
@@ -24,11 +26,14 @@ mod network;
 mod pages;
 mod peers;
 pub mod process;
+pub mod rehearsal;
+mod resolver;
 mod seccomp;
 pub mod sentinel;
 mod shared_cpu;
 #[cfg(test)]
 mod simulator;
+pub mod sizing;
 mod sockets;
 pub mod supervisor;
 mod tls;
@@ -36,34 +41,29 @@ mod uring;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use nix::sys::signal::{SigSet, Signal};
 
+use self::assembly::{assemble, start_cores};
 use self::cpus::{Allowance, Placement};
 pub use self::descriptors::needed_descriptors;
 pub use self::disk::sync_directory;
-use self::driver::Driver;
+pub use self::dry_disk::may_write;
 use self::epoll::Epoll;
 use self::error::{StartError, URING_ADVICE, cannot};
 use self::machine::Machine;
 pub use self::pages::TRANSPARENT_SWITCH;
-use self::shared_cpu::Turns;
 pub use self::tls::{Connector, ConnectorSettings};
 use self::uring::Uring;
-use crate::base::{ShardId, hash};
+use crate::base::hash;
+use crate::control::Config;
 use crate::control::acl::Users;
 use crate::control::config::IoBackend;
-use crate::control::{Config, Control};
-use crate::engine::basis::{Basis, Mode};
 use crate::engine::context::Job;
-use crate::engine::core::Server;
-use crate::services::cluster::membership::Cluster;
 use crate::services::lifecycle;
 use crate::services::lifecycle::ShutdownRequest;
 use crate::services::persistence::Persistence;
-use crate::services::scripting::interpreter::STACK_BYTES;
-use crate::{commands, services};
 
 /// Accepting waits for a load that is this quick or this small, so no client sees `LOADING`.
 const QUIET_LOAD: Duration = Duration::from_millis(250);
@@ -83,6 +83,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     placement.log();
     let shards = placement.shards;
     config.shards = Some(shards as u16);
+    sizing::Capacity::current().log(&config);
     descriptors::fit_to_limit(&mut config)?;
     let uses_uring = chooses_uring(config.io_backend)?;
     let binds_heaps = placement.unpinned.is_none() && *seccomp::SURVIVES_MBIND;
@@ -96,18 +97,10 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     let mut rng = fastrand::Rng::with_seed(seed()?);
     let node = config.cluster_enabled.then(|| cluster::load(&config, rng.fork(), &machine));
     let node = node.transpose().inspect_err(stop)?;
-    let mut control = Control { users, ..Control::new(config.clone()) };
-    if let Some(view) = node.as_ref().map(Cluster::view) {
-        control.topology = Some(Arc::new(view.topology));
-        control.config.replicaof = view.primary;
-        control.config.databases = 1;
-        process::take_role(&control.config);
-    }
-    let basis = Basis::new(control, Mode { is_loading: true, ..Mode::default() });
-    let size = (shards, Server::LOG_DEPTH);
-    let server = services::assemble(commands::table(), basis, size, &mut rng).map(Arc::new);
-    let server = server.map_err(StartError::from).inspect_err(stop)?;
+    let server = assemble(&config, users, node.as_ref(), &mut rng).inspect_err(stop)?;
+    let job = Job { server: &server.state, host: &machine };
     if let Some(node) = node {
+        process::take_role(&job.basis().config);
         cluster::start(node, Arc::clone(&server), Arc::clone(&machine)).inspect_err(stop)?;
     }
     jobs::start_dispatcher(dispatched, Arc::clone(&machine)).map_err(cannot("start a thread"))?;
@@ -119,7 +112,6 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
     if uses_uring {
         machine.files.start_direct_io();
     }
-    let job = Job { server: &server.state, host: &machine };
     let description = format!("{}: {shards} shards, {backend}", machine.addresses());
     let mode = if config.cluster_enabled { "cluster" } else { "standalone" };
     listeners::log_listening(&config, mode, &description);
@@ -194,37 +186,4 @@ fn chooses_uring(backend: IoBackend) -> Result<bool, StartError> {
             Ok(false)
         }
     }
-}
-
-/// Returns once every core is ready.
-fn start_cores<D: Driver>(
-    placement: &Placement,
-    binds_heaps: bool,
-    server: &Arc<Server>,
-    machine: &Arc<Machine>,
-) -> io::Result<Vec<thread::JoinHandle<()>>> {
-    let mut turns = Turns::for_cores(&placement.fixed_cpus().unwrap_or_default()).into_iter();
-    let start = |id: ShardId| {
-        let turns = turns.next().flatten();
-        let (server, machine) = (Arc::clone(server), Arc::clone(machine));
-        let (placement, (report, outcome)) = (placement.clone(), mpsc::channel());
-        let thread = thread::Builder::new()
-            .name(format!("core-{}", id.index()))
-            .stack_size(STACK_BYTES)
-            .spawn(move || {
-                if placement.enter(id) && binds_heaps {
-                    pages::bind_heap(id);
-                }
-                // A ring belongs to the thread that makes it.
-                match D::new(machine.doorbell(id)) {
-                    Ok(driver) => {
-                        _ = report.send(Ok(()));
-                        event_loop::run(id, server, machine, driver, turns);
-                    }
-                    Err(error) => _ = report.send(Err(error)),
-                }
-            })?;
-        outcome.recv().map_err(io::Error::other)?.map(|()| thread)
-    };
-    ShardId::all(placement.shards).map(start).collect()
 }

@@ -13,8 +13,8 @@ use super::local::Epoch;
 use super::settings::{GroupSettings, Options, Refused, Timings, number};
 use crate::base::words;
 use crate::control::Config;
-use crate::control::acl::{self, DeclarationError, Dialect, Users};
-use crate::control::config::{self, Line, Located};
+use crate::control::acl::{self, Dialect, Users, UsersError};
+use crate::control::config::{self, Line, Located, Source};
 
 /// The directives that the configuration loader must set aside for [`Saved::read`].
 pub const DIRECTIVES: &[&str] = &["sentinel", "user"];
@@ -53,10 +53,8 @@ const FORMS: &[(&str, &str)] = &[
 /// Why the file cannot be used. No message quotes a value, which may be a password.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("a sentinel keeps users in its own file; replace aclfile by user lines")]
-    AclFile,
     #[error(transparent)]
-    User(#[from] Located<DeclarationError>),
+    User(#[from] UsersError),
     #[error(transparent)]
     Line(#[from] Located<LineError>),
 }
@@ -95,18 +93,13 @@ fn is_about_a_group(option: &[u8]) -> bool {
 }
 
 impl Saved {
-    pub fn read(lines: &[Line], config: &Config) -> Result<Self, ReadError> {
-        if config.aclfile.is_some() {
-            return Err(ReadError::AclFile);
-        }
-        // Valkey writes this for a user without databases, of which a sentinel has none.
-        let without_databases = |Line { words, place }: &Line| {
-            let words = words.iter().filter(|word| **word != b"resetdbs").cloned().collect();
-            Line { words, place: place.clone() }
-        };
-        let declared = Vec::from_iter(lines.iter().map(without_databases));
-        let users =
-            Users::configured(&declared, &config.requirepass, Dialect::new(catalog(), config))?;
+    pub fn read(
+        lines: &[Line],
+        acl_file: Option<&Source>,
+        config: &Config,
+    ) -> Result<Self, ReadError> {
+        let dialect = Dialect::new(catalog(), config);
+        let users = Users::at_start(lines, acl_file, &config.requirepass, dialect)?;
         let mut lines: Vec<_> =
             lines.iter().filter(|line| !acl::is_declaration(&line.words)).collect();
         // Redis writes them in any order.
@@ -254,7 +247,9 @@ impl Sentinel {
     /// The text that should replace the file's `old` one.
     pub fn rewrite(&self, old: &[u8]) -> Vec<u8> {
         let text = config::rewrite(old, &self.local.config);
-        config::replace_lines(&text, DIRECTIVES, self.saved().lines(), subject)
+        let mut lines = self.saved().lines();
+        lines.retain(|line| self.local.config.aclfile.is_none() || !acl::is_declaration(line));
+        config::replace_lines(&text, DIRECTIVES, lines, subject)
     }
 
     pub(super) fn saved(&self) -> Saved {
@@ -334,7 +329,7 @@ pub(super) mod tests {
         PRESETS.iter().for_each(|it| loader.directive(&it.map(Vec::from), String::new()).unwrap());
         loader.file(&Source { name: "s.conf".into(), text: text.into() })?;
         let (lines, config) = (loader.take_aside(), loader.finish().unwrap().0);
-        let saved = Saved::read(&lines, &config)?;
+        let saved = Saved::read(&lines, None, &config)?;
         Ok((config, saved))
     }
 
@@ -409,7 +404,7 @@ pub(super) mod tests {
             ("sentinel failover-timeout main 3s", "needs a whole number of milliseconds"),
             ("sentinel parallel-syncs main 1 # one", "a comment needs a line of its own"),
             ("sentinel myid abc", "needs an ID of 40 letters and digits"),
-            ("user ops on secret", "user, rule 2: Syntax error"),
+            ("user ops on secret", "user, rule 2 (hidden, as it may be a password): Syntax error"),
         ];
         for (line, cause) in cases {
             let error = load(&format!("{MONITOR}\n{line}")).unwrap_err().to_string();

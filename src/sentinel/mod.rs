@@ -26,6 +26,7 @@ mod settings;
 mod simulator;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
@@ -77,6 +78,8 @@ pub trait Environment {
     fn process(&self) -> Process;
     fn unix_micros(&self) -> i64;
     fn is_executable(&self, path: &Path) -> bool;
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>>;
+    fn replace_file(&self, path: &Path, contents: &[u8]) -> io::Result<()>;
 }
 
 pub struct Sentinel {
@@ -107,7 +110,6 @@ impl Sentinel {
         let mut rng = fastrand::Rng::with_seed(seed);
         let [run_id, new_id] = [(); 2].map(|()| (0..40).map(|_| rng.digit(16)).collect());
         let Saved { id, epoch, options, groups, users } = saved;
-        users.warn_if_overriding(&config.requirepass);
         let id = id.unwrap_or(new_id);
         log::info!("Sentinel ID is {id}");
         let mut local = Local { config, id, epoch, options, rng, now, ..Local::default() };

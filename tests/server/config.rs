@@ -277,7 +277,7 @@ fn a_failed_start_is_one_line_with_the_cause() {
         (&["gone\n.conf"], r"cannot read gone\n.conf: No such file or directory"),
         (&["/dev/zero"], "cannot read /dev/zero: it is larger than 16 MiB"),
         (&["--shards", "0"], "command line: shards: argument must be 'auto' or between 1 and 256"),
-        (&["--loadmodule", "a.so"], "command line: loadmodule needs modules"),
+        (&["--loadmodule", "a.so"], "command line: loadmodule: slotwise cannot load \"a.so\""),
         (&["--dir", "gone"], "cannot enter gone: No such file or directory"),
         (&["--logfile", "gone/log"], "cannot write to gone/log: No such file or directory"),
     ];

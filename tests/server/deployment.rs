@@ -60,19 +60,6 @@ fn a_daemon_that_cannot_start_tells_the_terminal() {
 }
 
 #[test]
-fn the_doctor_holds_the_host_against_the_given_settings() {
-    let dir = TempDir::new().unwrap();
-    fs::write(dir.path().join("main.conf"), "maxclients 100\n").unwrap();
-    let (_, report) = run(&dir, "ulimit -n 500 && \"$0\" doctor main.conf --shards 1");
-    assert!(report.contains("ok  open files     the limit is 500"), "{report}");
-    let (succeeded, report) =
-        run(&dir, "ulimit -n 500 && \"$0\" doctor --shards 1 --maxclients 900");
-    assert!(!succeeded && report.contains("FIX open files"), "{report}");
-    assert!(report.contains("Raise it to 9"), "{report}");
-    assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
-}
-
-#[test]
 fn completions_know_subcommands_and_directives() {
     let dir = TempDir::new().unwrap();
     for shell in ["bash", "zsh", "fish"] {

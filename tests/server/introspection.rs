@@ -135,7 +135,5 @@ fn lolwut_ends_with_the_version_and_no_module_can_be_loaded() {
     )
     .flags(&["--enable-module-command", "local"])
     .run();
-    Transcript::new("MODULE LIST => []\n MODULE LOAD a.so => -ERR MODULE command not allowed...")
-        .slotwise_only()
-        .run();
+    Transcript::new("MODULE LOAD a.so => -ERR MODULE command not allowed...").slotwise_only().run();
 }

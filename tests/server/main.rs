@@ -22,6 +22,7 @@ mod databases;
 mod deployment;
 mod diagnostics;
 mod differential;
+mod doctor;
 mod eviction;
 mod exemptions;
 mod expiry;

@@ -27,6 +27,7 @@ pub(super) const ALL: &[(&str, Check)] = &[
     ("kernel", kernel),
     ("io_uring", uring),
     ("CPUs", cpus),
+    ("memory", memory),
     ("huge pages", huge_pages),
     ("addresses", addresses),
     ("NUMA", numa),
@@ -88,6 +89,16 @@ fn cpus(facts: &Facts, config: &Config) -> Finding {
         Finding { state, fix: (reason == Unpinned::Forbidden && are_chosen).then(|| fix.into()) }
     } else {
         fine(format!("shards on {shards} of the {} allowed", allowance.cpus.len()))
+    }
+}
+
+fn memory(facts: &Facts, config: &Config) -> Finding {
+    match facts.memory.shortage(config) {
+        Some(shortage) => problem(shortage.problem, shortage.fix),
+        None if config.maxmemory == 0 => {
+            fine(format!("{}, and there is no maxmemory", facts.memory))
+        }
+        None => fine(format!("{}, which holds maxmemory", facts.memory)),
     }
 }
 
@@ -184,6 +195,7 @@ mod tests {
 
     use super::*;
     use crate::runtime::cpus::{Allowance, Placement};
+    use crate::runtime::sizing::Capacity;
 
     fn under_quota(quota: Option<f64>) -> Allowance {
         Allowance { cpus: vec![0, 1, 2, 3], is_whole_host: true, quota, may_pin: true }
@@ -204,6 +216,7 @@ mod tests {
             numa_balancing: Some(1),
             transparent_pages: Some("madvise".into()),
             free_huge_pages: Some(0),
+            memory: Capacity { bytes: 4 << 30, is_of_cgroup: false },
             overcommit: Some(0),
             address_limit: RLIM_INFINITY,
             file_limit: 65_536,
@@ -237,6 +250,10 @@ mod tests {
                 "sched_setaffinity",
             ),
             (Facts { transparent_pages: Some("never".into()), ..healthy() }, "Write madvise"),
+            (
+                Facts { memory: Capacity { bytes: 1 << 20, is_of_cgroup: true }, ..healthy() },
+                "more memory",
+            ),
             (Facts { overcommit: Some(2), ..healthy() }, "overcommit_memory"),
             (Facts { address_limit: 1 << 34, ..healthy() }, "ulimit -v"),
             (Facts { shard_nodes: vec!["node0".into(), "node1".into()], ..healthy() }, "numa_bal"),

@@ -12,6 +12,7 @@ use crate::cli::Failure;
 use crate::control::Config;
 use crate::runtime;
 use crate::runtime::cpus::{Allowance, Placement};
+use crate::runtime::sizing::Capacity;
 
 const HUGE_POOL: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB";
 
@@ -26,6 +27,7 @@ pub(super) struct Facts {
     pub numa_balancing: Option<u8>,
     pub transparent_pages: Option<String>,
     pub free_huge_pages: Option<usize>,
+    pub memory: Capacity,
     pub overcommit: Option<u8>,
     pub address_limit: u64,
     /// The hard limit, since the server raises the soft one itself.
@@ -55,6 +57,7 @@ impl Facts {
             numa_balancing: read("/proc/sys/kernel/numa_balancing"),
             transparent_pages: modes.and_then(|all| Some(all.split(['[', ']']).nth(1)?.into())),
             free_huge_pages: read(&format!("{HUGE_POOL}/free_hugepages")),
+            memory: Capacity::current(),
             overcommit: read("/proc/sys/vm/overcommit_memory"),
             address_limit: getrlimit(Resource::RLIMIT_AS)?.0,
             file_limit: getrlimit(Resource::RLIMIT_NOFILE)?.1,

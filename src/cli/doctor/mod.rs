@@ -1,7 +1,8 @@
-//! `slotwise doctor`: checks the host against the settings that the server would run with.
+//! `slotwise doctor`: checks the host against a server's settings, and rehearses its start-up.
 
 mod checks;
 mod facts;
+mod start_up;
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -10,6 +11,7 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 
 use self::facts::Facts;
 use super::arguments::{self, Request};
+use super::logger::one_line;
 use super::{Failure, Subcommand, print};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
@@ -17,12 +19,12 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand { define, run };
 fn define() -> Command {
     let settings = Arg::new("SETTINGS").num_args(0..).allow_hyphen_values(true);
     Command::new("doctor")
-        .about("Checks this host, and prints the fix for each finding")
+        .about("Checks this host and rehearses start-up, and prints the fix for each finding")
         .override_usage("slotwise doctor [FILE] [--directive value ...]")
         .arg(settings.value_parser(value_parser!(OsString)).help("The server's own arguments"))
         .after_help(
-            "Run it as the server's user, in its container or unit. It changes nothing, and exits \
-             with 1 if there is something to fix.",
+            "Run it as the server's user, in its container or unit. It loads the data, changes no \
+             file, and exits with 1 if there is something to fix.",
         )
 }
 
@@ -31,22 +33,24 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let Request::Serve(arguments) = arguments::parse(words)? else {
         return print(&define().render_help().to_string());
     };
-    let (mut config, ..) = super::serve::load(&arguments)?;
+    let (mut config, _, lines) = super::serve::load(&arguments)?;
     let facts = Facts::gather(&config)?;
     config.shards = Some(facts.placement.shards as u16);
+    let of_host = checks::ALL.iter().map(|(subject, check)| (*subject, check(&facts, &config)));
+    let mut findings = Vec::from_iter(of_host);
+    findings.extend(start_up::findings(&arguments, config, &lines));
+    let total = findings.len();
 
     let (mut report, mut problems) = (String::new(), 0);
-    for (subject, check) in checks::ALL {
-        let finding = check(&facts, &config);
+    for (subject, finding) in findings {
         let verdict = if finding.fix.is_some() { "FIX" } else { "ok" };
-        writeln!(report, "{verdict:4}{subject:15}{}", finding.state)?;
+        writeln!(report, "{verdict:4}{subject:15}{}", one_line(&finding.state))?;
         if let Some(fix) = finding.fix {
-            writeln!(report, "{:19}{fix}", "")?;
+            writeln!(report, "{:19}{}", "", one_line(&fix))?;
             problems += 1;
         }
     }
     print(&report)?;
-    let total = checks::ALL.len();
     match problems {
         0 => Ok(()),
         _ => Err(format!("{problems} of {total} checks found something to fix").into()),

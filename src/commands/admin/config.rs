@@ -33,6 +33,8 @@ fn is_secret(args: Args, index: usize) -> bool {
         "requirepass",
         "masterauth",
         "masteruser",
+        "primaryauth",
+        "primaryuser",
         "tls-key-file-pass",
         "tls-client-key-file-pass",
     ];

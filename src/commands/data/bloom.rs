@@ -13,10 +13,11 @@ const RATE_RANGE: &str = "ERR error rate must be in the range (0.000000, 1.00000
 const CAPACITY_RANGE: &str = "ERR capacity must be in the range [1, 1073741824]";
 const EXPANSION_RANGE: &str = "ERR expansion must be in the range [0, 32768]";
 const NOT_FOUND: CmdError = CmdError::Text("ERR not found");
+const FAST: &[Category] = &[Category::Fast];
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("bf.reserve", AtLeast(4), &[Write, DenyOom, Module], reserve).keys(READS_AND_UPDATES)
+    Command::new("bf.reserve", AtLeast(4), &[Write, DenyOom, Module], reserve).keys(READS_AND_UPDATES).categories(FAST)
         .doc("1.0.0", "key error_rate capacity [EXPANSION expansion] [NONSCALING]", "Makes an empty Bloom filter."),
     Command::new("bf.add", Exactly(3), &[Write, DenyOom, Module], add).keys(READS_AND_UPDATES)
         .doc("1.0.0", "key item", "Adds an item to a Bloom filter, and says whether it is new."),
@@ -29,9 +30,9 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "key item", "Says whether an item may have been added."),
     Command::new("bf.mexists", AtLeast(3), &[ReadOnly, Module, Fast], mexists).keys(READS)
         .doc("1.0.0", "key item [item ...]", "Says of each item whether it may have been added."),
-    Command::new("bf.card", Exactly(2), &[ReadOnly, Module, Fast], card).keys(READS)
+    Command::new("bf.card", Exactly(2), &[ReadOnly, Module, Fast], card).keys(READS).categories(FAST)
         .doc("2.4.4", "key", "Counts the items that were new when added."),
-    Command::new("bf.info", AtLeast(2), &[ReadOnly, Module, Fast], info).keys(READS)
+    Command::new("bf.info", AtLeast(2), &[ReadOnly, Module, Fast], info).keys(READS).categories(FAST)
         .doc("1.0.0", "key [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]", "Gives the figures of a Bloom filter."),
     Command::new("bf.debug", Exactly(2), &[ReadOnly, Module, Fast], debug).keys(READS)
         .doc("1.0.0", "key", "Describes each layer of a Bloom filter."),

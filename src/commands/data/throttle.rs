@@ -11,7 +11,7 @@ const OUT_OF_RANGE: &[u8] = b"Time is out of range";
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::server("cl.throttle", AtLeast(2), &[Write, DenyOom, Module, Fast], throttle).keys(READS_AND_UPDATES)
+    Command::server("cl.throttle", AtLeast(2), &[Write, DenyOom, Module, Fast], throttle).keys(READS_AND_UPDATES).categories(&[Category::Fast])
         .doc("0.1.0", "key max_burst count period [quantity]", "Takes from an allowance that refills at a steady rate."),
 ];
 

@@ -1,6 +1,6 @@
 //! The `+` and `-` rules of a selector.
 
-use super::{Catalog, Listing, Problem, SYNTAX, UNKNOWN_NAME, has_separator};
+use super::{Catalog, Listing, Problem, SYNTAX, UNKNOWN_NAME, has_separator, is_known_elsewhere};
 use crate::protocol::spec::Category;
 
 const MAX_FIRST_ARGUMENTS: usize = 1000;
@@ -40,12 +40,11 @@ impl CommandRules {
     /// `rule` is in lower case, and starts with its sign.
     pub fn add(&mut self, rule: Vec<u8>, catalog: &Catalog) -> Result<(), Problem> {
         let (allows, target) = (rule[0] == b'+', &rule[1..]);
-        if let Some(name) = target.strip_prefix(b"@") {
-            let category = Category::named(name).ok_or(UNKNOWN_NAME)?;
+        if let Some(category) = target.strip_prefix(b"@").and_then(Category::named) {
             self.set(allows, catalog, |listing| listing.categories.has(category));
         } else if let Some(command) = catalog.find(target) {
             self.set(allows, catalog, |listing| listing.number == command.number);
-        } else {
+        } else if !is_known_elsewhere(target) {
             let bar = memchr::memrchr(b'|', target).filter(|_| allows).ok_or(UNKNOWN_NAME)?;
             let command = catalog.find(&target[..bar]).ok_or(UNKNOWN_NAME)?;
             self.allow_first_argument(command, &target[bar + 1..])?;

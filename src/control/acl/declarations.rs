@@ -4,7 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{ChangeError, DEFAULT_NAME, Dialect, Problem, UNKNOWN_NAME, User, Users, check_name};
+use super::advice::BadRule;
+use super::{ChangeError, DEFAULT_NAME, Dialect, Problem, User, Users, check_name};
 use crate::base::privacy::UserData;
 use crate::control::config::{Line, Located, NOT_TEXT, Source, USER_DIRECTIVE, lines_of};
 
@@ -24,10 +25,19 @@ pub enum DeclarationError {
     Name(Problem),
     #[error("Unmatched parenthesis in selector definition")]
     OpenSelector,
-    #[error("user, rule {position} ({}): {UNKNOWN_NAME}", .rule.escape_ascii())]
-    UnknownCommand { position: usize, rule: Vec<u8> },
-    #[error("user, rule {position}: {problem}")]
-    Rule { position: usize, problem: Problem },
+    #[error("{0}")]
+    Rule(BadRule),
+    #[error("aclfile is set, so move this user into that file")]
+    BesideFile,
+}
+
+/// Why there are no users to start with.
+#[derive(Debug, thiserror::Error)]
+pub enum UsersError {
+    #[error(transparent)]
+    Line(#[from] Located<DeclarationError>),
+    #[error(transparent)]
+    File(#[from] FileError),
 }
 
 /// The first few faults of an ACL file.
@@ -40,6 +50,22 @@ pub fn is_declaration(line: &[impl AsRef<[u8]>]) -> bool {
 }
 
 impl Users {
+    /// The users of the ACL file if there is one, and otherwise those of the `user` lines.
+    pub fn at_start(
+        lines: &[Line],
+        file: Option<&Source>,
+        requirepass: &[u8],
+        dialect: Dialect,
+    ) -> Result<Self, UsersError> {
+        let users = match (file, lines.iter().find(|line| is_declaration(&line.words))) {
+            (None, _) => Self::configured(lines, requirepass, dialect)?,
+            (Some(file), None) => Self::new(b"").replaced_from(file, dialect)?,
+            (Some(_), Some(line)) => return Err(line.error(DeclarationError::BesideFile).into()),
+        };
+        users.warn_if_overriding(requirepass);
+        Ok(users)
+    }
+
     /// The users of the `user` lines among `lines`.
     pub fn configured(
         lines: &[Line],
@@ -109,12 +135,20 @@ impl Users {
             [_, name, rules @ ..] if is_declaration(words) => (*name, rules),
             _ => return Err(DeclarationError::Malformed),
         };
-        // Valkey writes this for a user that has every database, as all users do here.
-        let rules = rules.iter().copied().filter(|rule| *rule != b"alldbs");
-        check_name(name)
-            .and_then(|()| User::new(name, dialect).with_rules(rules, dialect))
-            .and_then(|user| self.insert(user))?;
-        Ok(name)
+        // Valkey writes that a user has every database, as all do here, and in a sentinel none.
+        let is_sentinel = dialect.catalog.find(b"select").is_none();
+        let is_moot = |rule: &[u8]| rule == b"alldbs" || is_sentinel && rule == b"resetdbs";
+        let kept = rules.iter().copied().filter(|rule| !is_moot(rule));
+        let outcome = check_name(name)
+            .and_then(|()| User::new(name, dialect).with_rules(kept, dialect))
+            .and_then(|user| self.insert(user));
+        outcome.map(|()| name).map_err(|error| match error {
+            ChangeError::Name(problem) => DeclarationError::Name(problem),
+            ChangeError::OpenSelector(_) => DeclarationError::OpenSelector,
+            ChangeError::Rule { rule, position, problem } => {
+                DeclarationError::Rule(BadRule::new((rule, position), problem, rules, dialect))
+            }
+        })
     }
 
     /// The `user` lines that the configuration needs.
@@ -136,22 +170,6 @@ impl Users {
                 "requirepass has no effect, since aclfile or a line for user default overrides \
                  it; give the default user its password there"
             );
-        }
-    }
-}
-
-impl From<ChangeError> for DeclarationError {
-    fn from(error: ChangeError) -> Self {
-        match error {
-            ChangeError::Name(problem) => Self::Name(problem),
-            ChangeError::OpenSelector(_) => Self::OpenSelector,
-            ChangeError::Rule { rule, position, problem } => match &rule[..] {
-                [b'+' | b'-', ..] if problem == UNKNOWN_NAME => {
-                    Self::UnknownCommand { position, rule }
-                }
-                b"#" => Self::Rule { position, problem: "a comment needs a line of its own" },
-                _ => Self::Rule { position, problem },
-            },
         }
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! The rules are the same for a server and a sentinel. Each brings its own [`Catalog`] of commands.
 
+mod absent;
+mod advice;
 mod catalog;
 mod commands;
 mod declarations;
@@ -15,8 +17,9 @@ use std::sync::{Arc, LazyLock};
 
 use rpds::RedBlackTreeMapSync;
 
+pub use absent::is_known_elsewhere;
 pub use catalog::{Catalog, Declared, Listing};
-pub use declarations::{DeclarationError, FileError, is_declaration};
+pub use declarations::{DeclarationError, FileError, UsersError, is_declaration};
 pub use selector::{Denial, Reason, Request, Selector};
 pub use user::User;
 

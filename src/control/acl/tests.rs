@@ -37,17 +37,35 @@ fn the_editor_makes_no_difference() {
 #[test]
 fn faults_name_the_line_and_never_a_password() {
     for (line, fault) in [
-        ("user a on secret", "user, rule 2: Syntax error."),
-        ("user a >my secret", "user, rule 2: Syntax error."),
-        ("user a (+get >secret)", "user, rule 1: Syntax error."),
-        ("user a +got", "user, rule 1 (+got): Unknown command or category name in ACL."),
-        ("user a on # note", "user, rule 2: a comment needs a line of its own."),
+        (
+            "user a on secret",
+            "2 (hidden, as it may be a password): Syntax error; write a rule such as",
+        ),
+        (
+            "user a >my secret",
+            "2 (hidden, as it may be a password): Syntax error; write a rule such as",
+        ),
+        ("user a (+get >secret)", "user, rule 1 (hidden, as it may be a password): Syntax error."),
+        ("user a #secret", "hexadecimal characters; for a plain password, write >PASSWORD."),
+        ("user a nopass bogus", "rule 2 (bogus): Syntax error; write a rule such as on, >PASSWORD"),
+        ("user a +gte", "1 (+gte): Unknown command or category name in ACL; the nearest is +get."),
+        (
+            "user a (~b -@jsn)",
+            "(-@jsn): Unknown command or category name in ACL; the nearest is -@json.",
+        ),
+        ("user a >b allkey", "user, rule 2 (allkey): Syntax error; write it as: allkeys."),
+        ("user a >b Cache:*", "(Cache:*): Syntax error; write it as: ~Cache:*."),
+        ("user a >b read", "(read): Syntax error; write it as: +@read."),
+        ("user a %X~b", "(%X~b): Syntax error; write it as: %R~KEYS, %W~KEYS or %RW~KEYS."),
+        ("user a db=0,1", "no rule can keep a user out of a database."),
+        ("user a on # note", "; a comment needs a line of its own."),
         ("user a (>secret", "Unmatched parenthesis in selector definition."),
         ("requirepass secret", "a line must be the word user, a name, and then rules."),
         ("user first", "Duplicate user 'first' found; declare each user once."),
     ] {
-        let error = read(format!("user first\r\n{line}")).unwrap_err();
-        assert_eq!(error.to_string(), format!("u.acl:2: {fault}"));
+        let error = read(format!("user first\r\n{line}")).unwrap_err().to_string();
+        assert!(error.starts_with("u.acl:2: ") && error.contains(fault), "{error}");
+        assert!(!error.contains("secret"), "{error}");
     }
     assert!(read("u\0s\0e\0r\0").unwrap_err().to_string().ends_with("save it as UTF-8 text."));
 }

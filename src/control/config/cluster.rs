@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 
 use super::Config;
-use super::error::ValueError::{Expected, Rule};
+use super::error::ValueError::Rule;
 use super::field::{Field, number};
 use super::syntax::Canonical;
 use crate::base::ShardMap;
 
 const NAME_LIMIT: usize = 255;
+/// What fits where a packet of the bus has an IP address.
+pub const ANNOUNCED_NAME_LIMIT: usize = 45;
 
 /// What `CLUSTER SLOT-STATS` has besides the counts of keys.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -69,9 +71,11 @@ pub(super) fn node_name(word: &[u8], _: &[u8]) -> Canonical {
     Ok(word.into())
 }
 
-pub(super) fn ip_address(word: &[u8], _: &[u8]) -> Canonical {
-    if !word.is_empty() && number::<IpAddr>(word).is_none() {
-        return Err(Expected("an IP address; a name goes in cluster-announce-hostname"));
+pub(super) fn announced_host(word: &[u8], _: &[u8]) -> Canonical {
+    if number::<IpAddr>(word).is_some() {
+        return Ok(word.into());
+    } else if word.len() > ANNOUNCED_NAME_LIMIT {
+        return Err(Rule("Hostnames for cluster-announce-ip must be less than 46 characters"));
     }
-    Ok(word.into())
+    hostname(word, b"")
 }

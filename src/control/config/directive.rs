@@ -7,11 +7,15 @@ pub struct Directive {
     pub name: &'static str,
     /// An older name that works everywhere the current one does.
     pub alias: Option<&'static str>,
+    /// Valkey's name for it, which `CONFIG GET` shows only when asked for exactly.
+    pub valkey_name: Option<&'static str>,
     pub syntax: Syntax,
     pub status: Status,
     pub change: Change,
     /// Whether `CONFIG GET` shows it only when asked for by its exact name.
     pub(super) hidden: bool,
+    /// Whether a line may have no value, as a template makes it from an empty list.
+    pub(super) may_be_bare: bool,
     storage: Storage,
 }
 
@@ -31,6 +35,8 @@ pub enum Status {
     Built(&'static str),
     /// It tunes something that slotwise does not have. Using it is logged.
     Ignored,
+    /// It asks for something that slotwise does not do. A warning says what happens instead.
+    Unmet(&'static str),
     /// It has no effect until this feature is in use, so storing it is enough.
     Awaits(Feature),
     /// Going on without this feature would put data or access at risk, so only its default passes.
@@ -55,20 +61,28 @@ pub enum Change {
 /// Something that the log should say about settings that were accepted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Notice {
+    level: log::Level,
     pub(super) text: String,
 }
 
 impl Notice {
     pub fn log(&self) {
-        log::info!("{}", self.text);
+        log::log!(self.level, "{}", self.text);
     }
 
     /// The notices for `directives`, which were just given values.
-    pub(super) fn about(directives: &[&Directive]) -> Vec<Self> {
+    pub(super) fn about(directives: &[&Directive], config: &Config) -> Vec<Self> {
         let ignored = directives.iter().filter(|directive| directive.status == Status::Ignored);
         let names = Vec::from_iter(ignored.map(|directive| directive.name)).join(", ");
         let text = format!("Accepted, but without effect in slotwise: {names}");
-        Vec::from_iter((!names.is_empty()).then_some(Self { text }))
+        let warnings = directives.iter().filter(|row| !row.is_default(config)).filter_map(|row| {
+            let Status::Unmet(outcome) = row.status else { return None };
+            let text = format!("{} has no effect in slotwise: {outcome}", row.name);
+            Some(Self { level: log::Level::Warn, text })
+        });
+        warnings
+            .chain((!names.is_empty()).then_some(Self { level: log::Level::Info, text }))
+            .collect()
     }
 }
 
@@ -78,12 +92,30 @@ pub(super) const fn row(
     storage: Storage,
     status: Status,
 ) -> Directive {
-    Directive { name, alias: None, syntax, status, change: Change::Live, hidden: false, storage }
+    Directive {
+        name,
+        alias: None,
+        valkey_name: None,
+        syntax,
+        status,
+        change: Change::Live,
+        hidden: false,
+        may_be_bare: false,
+        storage,
+    }
 }
 
 impl Directive {
     pub(super) const fn alias(self, alias: &'static str) -> Self {
         Self { alias: Some(alias), ..self }
+    }
+
+    pub(super) const fn in_valkey(self, name: &'static str) -> Self {
+        Self { valkey_name: Some(name), ..self }
+    }
+
+    pub(super) const fn may_be_bare(self) -> Self {
+        Self { may_be_bare: true, ..self }
     }
 
     pub(super) const fn change(self, change: Change) -> Self {
@@ -102,7 +134,10 @@ impl Directive {
     /// Every directive, once under each of its names.
     pub(super) fn by_name() -> impl Iterator<Item = (&'static str, &'static Self)> {
         DIRECTIVES.iter().flat_map(|row| {
-            [Some(row.name), row.alias].into_iter().flatten().map(move |name| (name, row))
+            [Some(row.name), row.alias, row.valkey_name]
+                .into_iter()
+                .flatten()
+                .map(move |name| (name, row))
         })
     }
 

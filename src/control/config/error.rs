@@ -1,6 +1,8 @@
-//! Why a setting is refused. No message quotes a value, which may be a password.
+//! Why a setting is refused. No message quotes a value that may be a password.
 
 use std::error::Error;
+
+use crate::protocol::spec::BuiltInModule;
 
 /// A part of Redis that slotwise lacks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -9,8 +11,14 @@ pub enum Feature {
     Arrays,
     #[error("the --sentinel flag")]
     Sentinel,
-    #[error("modules")]
-    Modules,
+    #[error("vector sets")]
+    VectorSets,
+    #[error("cuckoo filters")]
+    CuckooFilters,
+    #[error("Valkey's databases in a cluster")]
+    ClusterDatabases,
+    #[error("Valkey's import mode")]
+    ImportMode,
 }
 
 /// Something that is wrong at a place in a file or on the command line.
@@ -84,6 +92,23 @@ pub enum LoadError {
     Value { name: &'static str, reason: ValueError, hint: String },
     #[error("{name}: {}; a comment needs a line of its own", as_clause(.reason))]
     Comment { name: &'static str, reason: ValueError },
+    #[error(
+        "{name}: {quoted} is not a size; write a whole number, with no space before any unit (k, kb, \
+         m, mb, g or gb), such as {example}"
+    )]
+    Size { name: &'static str, quoted: String, example: String },
+    #[error(
+        "loadmodule: slotwise cannot load {0}, and has only these modules built in: {built_in}; \
+         remove the line if nothing uses that module",
+        built_in = Vec::from_iter(BuiltInModule::ALL.iter().map(|module| module.name)).join(", ")
+    )]
+    Module(String),
+    #[error(
+        "loadmodule: {module} does not take {quoted}; each argument needs a value, and it has: {known}"
+    )]
+    ModuleArgument { module: &'static str, quoted: String, known: String },
+    #[error("{0} is for a module that slotwise does not have; remove it")]
+    OfAbsentModule(String),
     #[error("{name} needs {feature}, which slotwise does not have; remove it{}", or_set(.default))]
     Unsupported { name: &'static str, feature: Feature, default: Option<String> },
     #[error("this is a sentinel's file; start it as: slotwise FILE --sentinel")]

@@ -45,11 +45,12 @@ impl Config {
             // A pattern that is too complex is also too long for any name.
             let glob = Glob::ignoring_case(pattern).ok();
             unmatched.retain(|name, directive| {
+                let is_hidden = directive.hidden || directive.valkey_name == Some(name);
                 let name = name.as_bytes();
                 let matches = if is_exact {
                     pattern.eq_ignore_ascii_case(name)
                 } else {
-                    !directive.hidden && glob.as_ref().is_some_and(|glob| glob.matches(name))
+                    !is_hidden && glob.as_ref().is_some_and(|glob| glob.matches(name))
                 };
                 if matches {
                     found.push((if is_exact { pattern } else { name }, directive.get(self)));
@@ -92,7 +93,8 @@ impl Config {
                 first_used.push(directive);
             }
         }
-        Ok((config, Notice::about(&first_used)))
+        let notices = Notice::about(&first_used, &config);
+        Ok((config, notices))
     }
 
     fn set(&mut self, directive: &Directive, value: &[u8]) -> Result<(), ValueError> {

@@ -9,11 +9,14 @@ use std::path::Path;
 use super::aside::{self, Line};
 use super::{
     Change, Config, DIRECTIVES, Directive, Feature, LoadError, Located, Notice, Status, Syntax,
-    lines,
+    lines, sizes,
 };
 use crate::base::words;
+use crate::protocol::spec::BuiltInModule;
 
 const INCLUDE: &str = "include";
+/// What the directives of the other modules in Redis 8 start with.
+const OF_ABSENT_MODULES: [&str; 2] = ["search-", "ts-"];
 /// Files that include each other stop here.
 const MAX_INCLUDE_DEPTH: usize = 16;
 /// No directive's name is longer, so neither is the part of a bad one that is worth showing.
@@ -88,6 +91,11 @@ where
             self.aside.push(Line { words: words.into(), place });
             return Ok(());
         }
+        if let [path, arguments @ ..] = values
+            && name.eq_ignore_ascii_case(b"loadmodule")
+        {
+            return self.module(path, arguments, place);
+        }
         match self.set(name, values) {
             Ok(directive) => self.places.insert(directive.name, place),
             Err(problem) => return Err(Located { place, problem }),
@@ -115,8 +123,29 @@ where
             let place = self.places["keep-together"].clone();
             return Err(Located { place, problem: LoadError::GroupsInCluster });
         }
-        let notices = Notice::about(&given);
+        let notices = Notice::about(&given, &self.config);
         Ok((self.config, notices))
+    }
+
+    /// A module that is built in needs no loading, but its arguments count where no directive does.
+    fn module(&mut self, path: &[u8], arguments: &[Vec<u8>], place: String) -> Loaded<()> {
+        let Some(module) = BuiltInModule::in_file(path) else {
+            return Err(Located { place, problem: LoadError::Module(words::quote(path)) });
+        };
+        for pair in arguments.chunks(2).filter(|pair| *pair != [b""]) {
+            let is_given = |name: &str| pair[0].eq_ignore_ascii_case(name.as_bytes());
+            let known = module.arguments.iter().find(|(old, new)| is_given(old) || is_given(new));
+            let (Some(&(_, directive)), [_, value]) = (known, pair) else {
+                let known = Vec::from_iter(module.arguments.iter().map(|(name, _)| *name));
+                let (quoted, known) = (words::quote(&pair[0]), format!("[{}]", known.join(", ")));
+                let problem = LoadError::ModuleArgument { module: module.name, quoted, known };
+                return Err(Located { place, problem });
+            };
+            if !self.places.contains_key(directive) {
+                self.directive(&[directive.into(), value.clone()], place.clone())?;
+            }
+        }
+        Ok(())
     }
 
     fn included(&mut self, values: &[Vec<u8>]) -> Result<Vec<Source>, LoadError> {
@@ -130,15 +159,22 @@ where
 
     fn set(&mut self, name: &[u8], values: &[Vec<u8>]) -> Result<&'static Directive, LoadError> {
         let (name, directive) = Directive::find(name).ok_or_else(|| unknown(name))?;
+        let seen = self.places.contains_key(directive.name);
         // A list may come as one quoted word, as in `--bind "127.0.0.1 ::1"`.
         let unpacked = match (directive.syntax, values) {
             (Syntax::List { .. }, [list]) => words::split(list).ok().filter(|all| !all.is_empty()),
+            // Save points add up, so a bare line clears the default ones and no others.
+            (_, []) if directive.name == "save" && seen => return Ok(directive),
+            (_, []) if directive.may_be_bare => Some(vec![Vec::new()]),
+            // Valkey's word for the same thing.
+            (Syntax::OneOf(_), [word]) if word.eq_ignore_ascii_case(b"flush-before-load") => {
+                Some(vec!["flushdb".into()])
+            }
             _ => None,
         };
-        let seen = self.places.contains_key(directive.name);
+        let values = unpacked.as_deref().unwrap_or(values);
         let earlier = if seen { directive.get(&self.config) } else { Vec::new() };
-        let outcome =
-            directive.set(&mut self.config, unpacked.as_deref().unwrap_or(values), &earlier);
+        let outcome = directive.set(&mut self.config, values, &earlier);
         outcome.map(|()| directive).map_err(|reason| match directive.status {
             Status::Refused(feature) if directive.change == Change::FileOnly => {
                 refusal(directive, feature)
@@ -146,6 +182,7 @@ where
             _ if values.iter().skip(1).any(|word| word.starts_with(b"#")) => {
                 LoadError::Comment { name, reason }
             }
+            _ if let Some(fault) = sizes::fault(name, directive, values) => fault,
             _ => LoadError::Value { name, reason, hint: directive.syntax.hint() },
         })
     }
@@ -166,6 +203,9 @@ fn unknown(name: &[u8]) -> LoadError {
         return LoadError::Separator(name);
     }
     let typed = String::from_utf8_lossy(name).to_ascii_lowercase();
+    if OF_ABSENT_MODULES.iter().any(|start| typed.starts_with(start)) {
+        return LoadError::OfAbsentModule(words::quote(name));
+    }
     let likeness = |known: &str| strsim::normalized_damerau_levenshtein(&typed, known);
     let nearest = Directive::by_name()
         .map(|(known, _)| known)
@@ -257,7 +297,7 @@ pub(super) mod tests {
                 "daemonize on",
                 "daemonize: argument must be 'yes' or 'no'; write it as: daemonize yes|no",
             ),
-            ("bind", "bind: wrong number of arguments; write it as: bind ADDRESS..."),
+            ("slaveof", "slaveof: wrong number of arguments; write it as: slaveof HOST PORT"),
             ("include gone.conf", "no such file"),
             ("sentinel myid 1", "this is a sentinel's file; start it as: slotwise FILE --sentinel"),
             (
@@ -273,8 +313,66 @@ pub(super) mod tests {
 
     #[test]
     fn whatever_would_promise_safety_is_refused() {
-        let refusal = error("loadmodule a.so\nloadmodule \"\"");
-        assert!(refusal.contains("which slotwise does not have"), "{refusal}");
+        for (line, problem) in [
+            (
+                "loadmodule /m/rejson.so",
+                r#"load "/m/rejson.so", and has only these modules built in: bf,"#,
+            ),
+            ("loadmodule /redisbloom/a.so", "cannot load"),
+            ("search-timeout 500", "is for a module that slotwise does not have"),
+            ("cluster-databases 16", "which slotwise does not have; remove it or set it to 1"),
+            ("import-mode yes", "which slotwise does not have; remove it or set it to no"),
+            ("shutdown-on-sigterm safe", "must be one of the following"),
+        ] {
+            assert!(error(line).contains(problem), "{}", error(line));
+        }
+    }
+
+    #[test]
+    fn what_valkey_would_do_and_slotwise_does_not_gets_a_warning() {
+        let notices = |text| load_with(text, &[]).unwrap().1;
+        assert_eq!(notices("tls-auto-reload-interval 0"), []);
+        let [warning] = &notices("tls-auto-reload-interval 60")[..] else { panic!() };
+        assert!(warning.text.starts_with("tls-auto-reload-interval has no effect in slotwise: "));
+    }
+
+    #[test]
+    fn a_built_in_module_takes_its_arguments_where_no_directive_is_given() {
+        let line = "loadmodule ./RedisBloom.so error_rate 0.1 INITIAL_SIZE 7";
+        let expected = Config { bf_error_rate: 0.1, bf_initial_size: 9, ..Config::default() };
+        assert_eq!(load(&format!("bf-initial-size 9\n{line}")), expected);
+        assert_eq!(load(&format!("{line}\nbf-initial-size 9")), expected);
+        assert_eq!(load("loadmodule /a/libredis_cell.so"), Config::default());
+        assert!(error("loadmodule redisbloom.so SIZE 1").contains(r#"bf does not take "SIZE""#));
+        assert!(error("loadmodule redisbloom.so ERROR_RATE").contains("needs a value"));
+        assert!(error("loadmodule redisbloom.so ERROR_RATE 2").contains("above 0 and below 1"));
+    }
+
+    #[test]
+    fn a_bare_line_is_an_empty_list() {
+        assert_eq!(load("save").save, []);
+        assert_eq!(load("save\nsave 5 6"), load("save 5 6"));
+        assert_eq!(load("save 5 6\nsave"), load("save 5 6"));
+        assert_eq!(load("bind").bind, [""; 0]);
+        assert_eq!(load("client-output-buffer-limit"), Config::default());
+    }
+
+    #[test]
+    fn a_bad_size_is_named_with_a_way_to_write_it() {
+        for (line, word, example) in [
+            ("maxmemory 1.5gb", "1.5gb", "1536mb"),
+            ("maxmemory 2 GB", "2 GB", "2gb"),
+            ("repl-backlog-size 512Mi", "512Mi", "512mb"),
+            ("maxmemory-clients 1tb", "1tb", "1024gb"),
+            ("maxmemory 0.5k", "0.5k", "500"),
+            ("maxmemory 75%", "75%", "100mb"),
+            ("maxmemory -1gb", "-1gb", "100mb"),
+            ("client-output-buffer-limit pubsub 1mb 0.5mb 60", "0.5mb", "512kb"),
+        ] {
+            let message = error(line);
+            assert!(message.contains(&format!("\"{word}\" is not a size")), "{message}");
+            assert!(message.ends_with(&format!("such as {example}")), "{message}");
+        }
     }
 
     #[test]

@@ -37,6 +37,7 @@ mod memory;
 mod process;
 mod rewrite;
 mod settings;
+mod sizes;
 mod syntax;
 mod table;
 mod tls;
@@ -47,7 +48,7 @@ pub use choices::{
     IoBackend, LogLevel, MaxmemoryPolicy, OomScoreAdjustment, PinCores, PropagationErrors,
     Supervisor, SyslogFacility, UserField,
 };
-pub use cluster::SlotStatistics;
+pub use cluster::{ANNOUNCED_NAME_LIMIT, SlotStatistics};
 pub use directive::{Change, Directive, Notice, Status};
 pub use durability::{SavePoint, ShutdownOptions};
 pub(super) use error::NOT_TEXT;

@@ -29,6 +29,8 @@ with_defaults! {
         pub unixsocket: Option<PathBuf> = None,
         /// Zero leaves the mode to the umask.
         pub unixsocketperm: u32 = 0,
+        /// Empty leaves the socket in the process's group.
+        pub unixsocketgroup: Vec<u8> = Vec::new(),
         pub tcp_backlog: u32 = 511,
         /// In seconds; zero turns it off.
         pub tcp_keepalive: u32 = 300,
@@ -175,6 +177,8 @@ with_defaults! {
         pub cluster_announce_ip: Vec<u8> = Vec::new(),
         pub cluster_announce_port: u16 = 0,
         pub cluster_announce_tls_port: u16 = 0,
+        pub cluster_blacklist_ttl: u64 = 60,
+        pub cluster_manual_failover_timeout: u64 = 5000,
         pub cluster_link_sendbuf_limit: usize = 0,
         pub cluster_migration_barrier: usize = 1,
         pub cluster_node_timeout: u64 = 15_000,

@@ -140,7 +140,7 @@ pub(super) fn memory(word: &[u8]) -> Option<u64> {
     Some(count.saturating_mul(unit))
 }
 
-fn with_unit(bytes: u64) -> String {
+pub(super) fn with_unit(bytes: u64) -> String {
     [(GIB, "gb"), (MIB, "mb"), (KIB, "kb")]
         .into_iter()
         .find(|&(size, _)| bytes != 0 && bytes.is_multiple_of(size))

@@ -1,11 +1,11 @@
-//! Every directive of Redis 8.8, and those of slotwise.
+//! Every directive of Redis 8.8, and those of Valkey 9.1 and slotwise.
 //!
 //! To build one, give it a field in `Config`, and change its row from `Stored` to `field!` and its
 //! status to `Built`.
 
 use super::Change::{FileOnly, Immutable, Protected, Restart};
 use super::Feature::*;
-use super::Status::{Awaits, Built, Ignored, Refused};
+use super::Status::{self, Awaits, Built, Ignored, Refused, Unmet};
 use super::Syntax::{Flag, Integer, List, Memory, OneOf, Text, Word};
 use super::choices::Choice;
 use super::directive::Storage::{self, Stored};
@@ -35,6 +35,9 @@ const YES: Storage = Stored("yes");
 const NO: Storage = Stored("no");
 const ZERO: Storage = Stored("0");
 const EMPTY: Storage = Stored("");
+
+const SAME_ADDRESS: Status =
+    Unmet("clients are given the address that other nodes use; see cluster-announce-hostname");
 
 macro_rules! field {
     ($($name:ident).+) => {
@@ -91,7 +94,7 @@ pub static DIRECTIVES: &[Directive] = &[
     row("port", PORT, field!(port),
         Built("TCP port; 0 turns TCP off")),
     row("bind", Syntax::list("ADDRESS...", checks::bind), field!(bind),
-        Built("Up to 16 addresses to listen on; one that starts with - may be unavailable")),
+        Built("Up to 16 addresses to listen on; one that starts with - may be unavailable")).may_be_bare(),
     row("unixsocket", PATH, field!(unixsocket),
         Built("Unix socket to listen on")).change(Immutable),
     row("unixsocketperm", Word("OCTAL", checks::file_mode), OCTAL_SOCKET_MODE,
@@ -135,7 +138,7 @@ pub static DIRECTIVES: &[Directive] = &[
     row("client-output-buffer-limit",
         List { hint: "CLASS HARD SOFT SECONDS", per_line: 4, check: checks::output_limits },
         field!(client_output_buffer_limit),
-        Built("Close a client with HARD bytes unsent, or SOFT for SECONDS; 0 for no limit")),
+        Built("Close a client with HARD bytes unsent, or SOFT for SECONDS; 0 for no limit")).may_be_bare(),
 
     // Process
     row("dir", Word("PATH", checks::dir), field!(dir),
@@ -210,6 +213,11 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("The capacity of a Bloom filter that BF.ADD makes")),
     row("bf-expansion-factor", Integer(0, 32_768), field!(bf_expansion_factor),
         Built("How many times larger a Bloom filter's next layer is; 0 for no scaling")),
+    row("cf-bucket-size", Integer(1, 255), Stored("2"), Awaits(CuckooFilters)),
+    row("cf-initial-size", Integer(4, 1 << 30), Stored("1024"), Awaits(CuckooFilters)),
+    row("cf-max-iterations", Integer(1, 65_535), Stored("20"), Awaits(CuckooFilters)),
+    row("cf-expansion-factor", Integer(0, 32_768), Stored("1"), Awaits(CuckooFilters)),
+    row("cf-max-expansions", Integer(1, 65_536), Stored("32"), Awaits(CuckooFilters)),
 
     row("notify-keyspace-events", Word("CLASSES", checks::keyspace_events), field!(notify_keyspace_events),
         Built("Classes of keyspace notification to publish")),
@@ -217,11 +225,11 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Most keys that client-side caching remembers; 0 is no limit")),
     row("busy-reply-threshold", LONG_COUNT, field!(busy_reply_threshold),
         Built("Milliseconds after which a running script makes other commands fail with BUSY")).alias("lua-time-limit"),
-    row("lua-enable-deprecated-api", Flag, NO, Ignored).change(Immutable).hidden(),
+    row("lua-enable-deprecated-api", Flag, NO, Ignored).in_valkey("lua-enable-insecure-api").change(Immutable).hidden(),
     row("lazyexpire-nested-arbitrary-keys", Flag, YES, Ignored).hidden(),
 
     row("save", List { hint: "SECONDS CHANGES...", per_line: 2, check: checks::save_points }, field!(save),
-        Built("Save a snapshot after SECONDS if there have been CHANGES; empty for never")),
+        Built("Save a snapshot after SECONDS if there have been CHANGES; empty for never")).may_be_bare(),
     row("shutdown-on-sigint", SHUTDOWN, field!(shutdown_on_sigint),
         Built("The options of the SHUTDOWN that SIGINT stands for")),
     row("shutdown-on-sigterm", SHUTDOWN, field!(shutdown_on_sigterm),
@@ -277,9 +285,9 @@ pub static DIRECTIVES: &[Directive] = &[
     row("min-replicas-max-lag", COUNT, field!(min_replicas_max_lag),
         Built("Seconds since its last acknowledgement for which a replica counts")).alias("min-slaves-max-lag"),
     row("masterauth", Text("PASSWORD"), field!(masterauth),
-        Built("Password to give the primary")),
+        Built("Password to give the primary")).in_valkey("primaryauth"),
     row("masteruser", TEXT, field!(masteruser),
-        Built("User to give the primary")),
+        Built("User to give the primary")).in_valkey("primaryuser"),
     row("replica-announce-ip", TEXT, field!(replica_announce_ip),
         Built("Address that the primary is told this replica has")).alias("slave-announce-ip"),
     row("replica-announce-port", PORT, field!(replica_announce_port),
@@ -346,8 +354,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Host name that clients can be given for this node")),
     row("cluster-announce-human-nodename", Word("NAME", cluster::node_name), field!(cluster_announce_human_nodename),
         Built("A name for this node that people can read")),
-    row("cluster-announce-ip", Word("ADDRESS", cluster::ip_address), field!(cluster_announce_ip),
-        Built("IP address that other nodes are told")),
+    row("cluster-announce-ip", Word("HOST", cluster::announced_host), field!(cluster_announce_ip),
+        Built("IP address or host name that other nodes and clients are told")),
     row("cluster-announce-port", PORT, field!(cluster_announce_port),
         Built("Port that other nodes are told")),
     row("cluster-announce-tls-port", PORT, field!(cluster_announce_tls_port),
@@ -422,9 +430,9 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("Handshakes that a core starts between two rounds of commands")),
 
     row("slowlog-log-slower-than", Integer(-1, LONG), field!(slowlog_log_slower_than),
-        Built("Microseconds from which a command enters the slow log; -1 is never")),
+        Built("Microseconds from which a command enters the slow log; -1 is never")).in_valkey("commandlog-execution-slower-than"),
     row("slowlog-max-len", LONG_COUNT, field!(slowlog_max_len),
-        Built("Entries that the slow log keeps")),
+        Built("Entries that the slow log keeps")).in_valkey("commandlog-slow-execution-max-len"),
     row("slowlog-entry-max-argc", Integer(2, INT), field!(slowlog_entry_max_argc),
         Built("Arguments that a slow log entry keeps")),
     row("slowlog-entry-max-string-len", Integer(1, LONG), field!(slowlog_entry_max_string_len),
@@ -434,15 +442,16 @@ pub static DIRECTIVES: &[Directive] = &[
     row("latency-tracking", Flag, field!(latency_tracking),
         Built("Keep histograms of the time that commands run and wait")),
     row("latency-tracking-info-percentiles", Syntax::list("PERCENTILE...", checks::percentiles), field!(latency_tracking_info_percentiles),
-        Built("The percentiles in INFO latencystats")),
+        Built("The percentiles in INFO latencystats")).may_be_bare(),
     row("metrics-port", PORT, field!(metrics_port),
         Built("HTTP port for /metrics and /health, on the bind addresses; 0 is off")).change(Restart),
 
-    row("loadmodule", Syntax::list("PATH ARGUMENT...", checks::repeatable), EMPTY, Refused(Modules)).change(FileOnly),
-    row("vset-force-single-threaded-execution", Flag, NO, Awaits(Modules)),
+    row("loadmodule", Syntax::list("PATH ARGUMENT...", checks::repeatable), EMPTY,
+        Built("Accepted for a module that is built in, whose file is not read; any other stops start-up")).change(FileOnly),
+    row("vset-force-single-threaded-execution", Flag, NO, Awaits(VectorSets)),
 
     // Redis's threads and event loop
-    row("io-threads", Integer(1, 128), Stored("1"), Ignored).change(Immutable),
+    row("io-threads", Integer(1, 256), Stored("1"), Ignored).change(Immutable),
     row("dynamic-hz", Flag, YES, Ignored),
     row("lookahead", Integer(1, INT), Stored("16"), Ignored),
     row("prefetch-batch-max-size", Integer(0, 128), Stored("16"), Ignored).hidden(),
@@ -495,6 +504,52 @@ pub static DIRECTIVES: &[Directive] = &[
     row("always-show-logo", Flag, NO, Ignored).change(Immutable),
     row("ignore-warnings", TEXT, EMPTY, Ignored),
     row("crash-memcheck-enabled", Flag, YES, Ignored),
+
+    // Valkey's own. They are hidden, so that `CONFIG GET *` stays Redis's.
+    row("unixsocketgroup", Text("GROUP"), field!(unixsocketgroup),
+        Built("Valkey's: the group of the Unix socket")).change(Immutable).hidden(),
+    row("cluster-blacklist-ttl", LONG_COUNT, field!(cluster_blacklist_ttl),
+        Built("Valkey's: seconds for which a node that CLUSTER FORGET has removed is not taken back")).hidden(),
+    row("cluster-manual-failover-timeout", Integer(1, INT), field!(cluster_manual_failover_timeout),
+        Built("Valkey's: milliseconds after which CLUSTER FAILOVER is given up")).hidden(),
+    row("cluster-databases", Integer(1, INT), Stored("1"), Refused(ClusterDatabases)).change(Immutable).hidden(),
+    row("import-mode", Flag, NO, Refused(ImportMode)).hidden(),
+    row("cluster-announce-client-ipv4", TEXT, EMPTY, SAME_ADDRESS).hidden(),
+    row("cluster-announce-client-ipv6", TEXT, EMPTY, SAME_ADDRESS).hidden(),
+    row("cluster-announce-client-port", PORT, ZERO, SAME_ADDRESS).hidden(),
+    row("cluster-announce-client-tls-port", PORT, ZERO, SAME_ADDRESS).hidden(),
+    row("tls-auto-reload-interval", COUNT, ZERO,
+        Unmet("a renewed certificate is read only at CONFIG SET tls-cert-file, or at a restart")).hidden(),
+    row("rdma-port", PORT, ZERO, Unmet("nothing listens for RDMA")).hidden(),
+    row("hash-seed", TEXT, EMPTY, Unmet("a cursor of SCAN is of no use on another server")).change(Immutable).hidden(),
+    row("log-format", OneOf(&["legacy", "logfmt", "json"]), Stored("legacy"), Unmet("the log has Redis's format")).hidden(),
+    row("log-timestamp-format", OneOf(&["legacy", "iso8601", "milliseconds"]), Stored("legacy"),
+        Unmet("the log has Redis's format")).hidden(),
+    row("availability-zone", TEXT, EMPTY, Unmet("clients are not told of it")).hidden(),
+    row("active-defrag-cycle-us", Integer(0, 100_000), Stored("500"), Ignored).hidden(),
+    row("cluster-config-save-behavior", OneOf(&["sync", "best-effort"]), Stored("sync"), Ignored).hidden(),
+    row("cluster-message-gossip-perc", Integer(1, 100), Stored("10"), Ignored).hidden(),
+    row("cluster-slot-migration-log-max-len", LONG_COUNT, Stored("1000"), Ignored).hidden(),
+    row("commandlog-large-reply-max-len", LONG_COUNT, Stored("128"), Ignored).hidden(),
+    row("commandlog-large-request-max-len", LONG_COUNT, Stored("128"), Ignored).hidden(),
+    row("commandlog-reply-larger-than", Integer(-1, LONG), Stored("1048576"), Ignored).hidden(),
+    row("commandlog-request-larger-than", Integer(-1, LONG), Stored("1048576"), Ignored).hidden(),
+    row("debug-context", TEXT, EMPTY, Ignored).hidden(),
+    row("dual-channel-replication-enabled", Flag, NO, Ignored).hidden(),
+    row("enable-debug-assert", Flag, NO, Ignored).change(Immutable).hidden(),
+    row("events-per-io-thread", COUNT, Stored("2"), Ignored).hidden(),
+    row("extended-redis-compatibility", Flag, NO, Ignored).hidden(),
+    row("io-threads-always-active", Flag, NO, Ignored).hidden(),
+    row("min-io-threads-avoid-copy-reply", COUNT, Stored("7"), Ignored).hidden(),
+    row("min-string-size-avoid-copy-reply", COUNT, Stored("16384"), Ignored).hidden(),
+    row("min-string-size-avoid-copy-reply-threaded", COUNT, Stored("65536"), Ignored).hidden(),
+    row("mptcp", Flag, NO, Ignored).change(Immutable).hidden(),
+    row("rdb-version-check", OneOf(&["strict", "relaxed"]), Stored("strict"), Ignored).hidden(),
+    row("rdma-bind", Syntax::list("ADDRESS...", checks::bind), EMPTY, Ignored).hidden(),
+    row("rdma-completion-vector", Integer(-1, 1024), Stored("-1"), Ignored).change(Immutable).hidden(),
+    row("rdma-rx-size", SIZE, Stored("1048576"), Ignored).change(Immutable).hidden(),
+    row("repl-mptcp", Flag, NO, Ignored).change(Immutable).hidden(),
+    row("slot-migration-max-failover-repl-bytes", TEXT, ZERO, Ignored).hidden(),
 
     // Redis itself reads these only so that old files load.
     row("io-threads-do-reads", TEXT, EMPTY, Ignored).change(FileOnly),

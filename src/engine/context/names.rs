@@ -2,6 +2,7 @@
 
 use super::Row;
 use super::table::CommandTable;
+use crate::control::acl::is_known_elsewhere;
 use crate::engine::error::{CmdError, CmdResult};
 use crate::protocol::resp::Args;
 
@@ -39,6 +40,9 @@ impl Names {
                 named.iter().position(|(known, _)| known.eq_ignore_ascii_case(name))
             };
             let Some(index) = index_of(&named, old) else {
+                if is_known_elsewhere(&old.to_ascii_lowercase()) {
+                    continue;
+                }
                 return Err(RenameError::Unknown(old.clone()));
             };
             let (_, row) = named.remove(index);

@@ -122,7 +122,7 @@ named! {
 }
 
 named! {
-    /// The family that `COMMAND DOCS` puts a command in.
+    /// The family that `COMMAND DOCS` puts a command in, unless the family is a module's.
     Group {
         Generic = "generic",
         String = "string",
@@ -142,7 +142,7 @@ named! {
         Transactions = "transactions",
         Sentinel = "sentinel",
         Bloom = "bf",
-        Module = "module",
+        Throttle = "throttle",
     }
 }
 
@@ -179,8 +179,9 @@ impl FlagSet<Category> {
             (Category::Dangerous, flags.has(Flag::Admin)),
             (Category::PubSub, flags.has(Flag::PubSub)),
             (Category::Blocking, flags.has(Flag::Blocking)),
-            (Category::Fast, flags.has(Flag::Fast)),
-            (Category::Slow, !flags.has(Flag::Fast)),
+            // A module's command has only those of these two that it declares.
+            (Category::Fast, flags.has(Flag::Fast) && !flags.has(Flag::Module)),
+            (Category::Slow, !flags.has(Flag::Fast) && !flags.has(Flag::Module)),
         ];
         implied.iter().filter(|(_, holds)| *holds).fold(self, |set, (more, _)| set.with(*more))
     }

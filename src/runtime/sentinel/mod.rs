@@ -2,7 +2,6 @@
 //! facts, and carries out the actions.
 
 mod children;
-mod resolver;
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
@@ -17,13 +16,13 @@ use nix::unistd::{AccessFlags, access};
 use socket2::Socket;
 
 use self::children::Children;
-use self::resolver::Resolver;
 use super::error::{StartError, cannot};
 use super::machine::{Handoff, Machine};
 use super::metrics::{self, Publisher};
 use super::network::{Handler, Network};
 use super::peers::{describe, keep_alive};
 use super::process::{self, Liveness, Mode};
+use super::resolver::Resolver;
 use super::{descriptors, supervisor};
 use crate::base::{Clock, ShardId};
 use crate::control::Config;
@@ -44,7 +43,15 @@ impl Environment for Arc<Machine> {
     }
 
     fn is_executable(&self, path: &Path) -> bool {
-        path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+        is_executable(path)
+    }
+
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        Host::read_file(self, path)
+    }
+
+    fn replace_file(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+        Host::replace_file(self, path, contents)
     }
 }
 
@@ -111,10 +118,7 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
         .and_then(|()| network.wake_on(machine.doorbell(CORE)))
         .map_err(failure)?;
 
-    if let Some(path) = saved.scripts().find(|path| !machine.is_executable(Path::new(path))) {
-        machine.stop();
-        return Err(StartError::SentinelScript(path.clone()));
-    }
+    check_scripts(&saved).inspect_err(|_| machine.stop())?;
     let config = Config { maxclients: sized.maxclients, ..config };
     let environment = Box::new(Arc::clone(&machine));
     let mut sentinel = Sentinel::new(config, saved, environment, seed, machine.mono_millis());
@@ -138,6 +142,15 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     Ok(status)
 }
 
+pub(super) fn check_scripts(saved: &Saved) -> Result<(), StartError> {
+    let unusable = saved.scripts().find(|path| !is_executable(Path::new(path)));
+    unusable.map_or(Ok(()), |path| Err(StartError::SentinelScript(path.clone())))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}
+
 fn run(
     sentinel: &mut Sentinel,
     network: &mut Network,
@@ -145,7 +158,8 @@ fn run(
     signals: &SignalFd,
     publisher: &Publisher,
 ) -> u8 {
-    let (mut children, resolver) = (Children::default(), Resolver::new(Arc::clone(machine)));
+    let waker = Arc::clone(machine);
+    let (mut children, resolver) = (Children::default(), Resolver::new(move || waker.wake(CORE)));
     let mut liveness = Liveness::of_this_thread();
     loop {
         while let Some(action) = sentinel.poll() {
@@ -171,7 +185,7 @@ fn run(
         liveness.begin_turn();
         sentinel.set_time(machine.mono_millis());
         network.report(ready, sentinel);
-        resolver.report(sentinel);
+        resolver.answers().for_each(|(host, ip)| sentinel.on_resolved(&host, ip));
         children.report(sentinel);
         if let Ok(Some(signal)) = signals.read_signal()
             && let Ok(signal @ (Signal::SIGTERM | Signal::SIGINT)) =
@@ -189,6 +203,6 @@ fn save(sentinel: &Sentinel, machine: &Arc<Machine>) -> Result<(), SaveError> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         old => old,
     };
-    old.and_then(|old| machine.replace_file(path, &sentinel.rewrite(&old)))
+    old.and_then(|old| Host::replace_file(machine, path, &sentinel.rewrite(&old)))
         .map_err(|error| SaveError(path.clone(), error))
 }

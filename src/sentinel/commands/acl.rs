@@ -1,4 +1,4 @@
-//! `ACL`. A change is saved to the file at once.
+//! `ACL`. A change is saved to the sentinel's own file at once, but to an ACL file by `ACL SAVE`.
 
 use std::sync::LazyLock;
 
@@ -25,9 +25,9 @@ pub(super) const COMMANDS: Commands = &[
         .usage("username", "Gives a user's rules."),
     Command::sentinel("acl|list", Exactly(2), ADMIN, |call, _| replies::list(&mut call.reply, &call.sentinel.users))
         .usage("", "Gives every user as a line of the file."),
-    Command::sentinel("acl|load", Exactly(2), ADMIN, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
+    Command::sentinel("acl|load", Exactly(2), ADMIN, load).usage("", "Replaces all users by those of the ACL file."),
     Command::sentinel("acl|log", AtLeast(2), ADMIN, log).usage("[count | RESET]", "Gives the latest refusals, or forgets them."),
-    Command::sentinel("acl|save", Exactly(2), ADMIN, |_, _| Err(replies::NO_FILE)).usage("", "Fails, since a sentinel has no ACL file."),
+    Command::sentinel("acl|save", Exactly(2), ADMIN, save).usage("", "Writes all users to the ACL file."),
     Command::sentinel("acl|setuser", AtLeast(3), ADMIN, setuser).usage("username [rule ...]", "Makes or changes a user."),
     Command::sentinel("acl|users", Exactly(2), ADMIN, |call, _| replies::users(&mut call.reply, &call.sentinel.users))
         .usage("", "Names the users."),
@@ -116,6 +116,19 @@ fn deluser(call: &mut Call, _: &[&[u8]]) -> Done {
     call.sentinel.local.must_save = true;
     enforce(call);
     Ok(())
+}
+
+fn load(call: &mut Call, _: &[&[u8]]) -> Done {
+    let Sentinel { users, local, environment, .. } = call.sentinel;
+    *users = replies::load(users, catalog(), &local.config, |path| environment.read_file(path))?;
+    enforce(call);
+    call.ok()
+}
+
+fn save(call: &mut Call, _: &[&[u8]]) -> Done {
+    let Sentinel { users, local, environment, .. } = call.sentinel;
+    replies::save(users, &local.config, |path, text| environment.replace_file(path, text))?;
+    call.ok()
 }
 
 /// Closes the connections whose user is gone, or may no longer hear what they subscribe to.

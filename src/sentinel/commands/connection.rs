@@ -47,6 +47,6 @@ fn hello(call: &mut Call, _: &[&[u8]]) -> Done {
     if let Some(name) = hello.name {
         call.client.name = name;
     }
-    shared::greet(&mut call.reply, hello.protocol, call.client.id.0, &[["mode", "sentinel"]]);
+    shared::greet(&mut call.reply, hello.protocol, call.client.id.0, &[["mode", "sentinel"]], &[]);
     Ok(())
 }

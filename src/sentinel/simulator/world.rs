@@ -1,6 +1,7 @@
 //! The machines of a deployment, and the loop that moves time forward.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -64,6 +65,14 @@ impl Environment for Nowhere {
 
     fn is_executable(&self, _: &Path) -> bool {
         true
+    }
+
+    fn read_file(&self, _: &Path) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    fn replace_file(&self, _: &Path, _: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
     }
 }
 

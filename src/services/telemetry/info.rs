@@ -8,6 +8,7 @@ use crate::engine::context::Traffic;
 use crate::engine::host::Process;
 use crate::engine::keyspace::{Access, DatabaseReport, Subjects, Survey, Topic};
 use crate::engine::prelude::*;
+use crate::protocol::spec::BuiltInModule;
 use crate::protocol::{REDIS_VERSION, Report};
 use crate::services::cluster::{BusCell, Migrations};
 use crate::services::persistence::Persistence;
@@ -36,7 +37,7 @@ const SECTIONS: &[Section] = &[
     Section { title: "Replication", by_default: true, subjects: NOTHING, write: |ctx, _, out| replication::info::report(ctx, out) },
     Section { title: "CPU", by_default: true, subjects: NOTHING, write: |ctx, _, out| cpu(ctx, out) },
     Section { title: "Hotkeys", by_default: true, subjects: NOTHING, write: |ctx, _, out| load_info::hot_keys(ctx, out) },
-    Section { title: "Modules", by_default: true, subjects: NOTHING, write: |_, _, _| {} },
+    Section { title: "Modules", by_default: true, subjects: NOTHING, write: |_, _, out| BuiltInModule::report_all(out) },
     Section { title: "Commandstats", by_default: false, subjects: Subjects::COMMANDS, write: command_stats },
     Section { title: "Errorstats", by_default: true, subjects: Subjects::TOTALS, write: error_stats },
     Section { title: "Latencystats", by_default: false, subjects: Subjects::COMMANDS, write: load_info::latency_stats },

@@ -198,3 +198,34 @@ fn the_file_of_this_release_opens_and_a_damaged_one_stops_start_up() {
     assert!(!node.server.wait_for_exit().success());
     assert!(node.server.log().contains("nodes.conf: line 1: a slot is out of range"));
 }
+
+/// A primary that announces a name, a replica that knows it by that name, and a third node.
+fn a_name_stands_for_an_address(setups: [Setup; 3]) {
+    let [mut named, mut other, mut replica] = form(setups, 2);
+    named.ok("CONFIG SET cluster-announce-ip localhost");
+    let address = format!("localhost:{}", named.server.port());
+    other.await_text("CLUSTER NODES", |text| text.contains(&address));
+    replica.await_text("CLUSTER NODES", |text| text.contains(&address));
+    other.play(&format!("GET b => -MOVED 3300 {address}"));
+    replica.replicate(&named.id);
+    assert_eq!(replica.info("master_host"), "localhost");
+
+    other.restart();
+    other.await_text("CLUSTER NODES", |text| {
+        text.lines().any(|line| line.contains(&address) && line.contains(" connected"))
+    });
+    other.await_state("ok");
+}
+
+#[test]
+fn a_node_may_announce_a_name() {
+    a_name_stands_for_an_address([OWN; 3]);
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn announced_names_pass_between_slotwise_and_redis() {
+    let redis = Setup::Peer(Peer::Redis);
+    a_name_stands_for_an_address([OWN, redis, redis]);
+    a_name_stands_for_an_address([redis, OWN, OWN]);
+}

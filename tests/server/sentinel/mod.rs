@@ -167,3 +167,29 @@ fn a_start_that_cannot_work_says_why() {
         assert!(!output.status.success() && message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn users_may_be_kept_in_an_acl_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("users.acl");
+    let users = "user default on nopass -@all +ping\nuser keeper on >word &* resetdbs +@all -client|unblock\n";
+    fs::write(&file, users).unwrap();
+    let mut sentinel = Sentinel::start(Kind::Slotwise, &format!("aclfile {}\n", file.display()));
+    let mut client = sentinel.connect();
+    assert!(
+        matches!(client.run("SENTINEL MASTERS"), Value::Error(text) if text.starts_with(b"NOPERM"))
+    );
+    for line in
+        ["AUTH keeper word", "ACL SETUSER kept on", "ACL SAVE", "ACL SETUSER lost on", "ACL LOAD"]
+    {
+        assert_eq!(client.run(line), Value::ok(), "{line}");
+    }
+    let expected = Value::Array(["default", "keeper", "kept"].map(Value::bulk).into());
+    assert_eq!(client.run("ACL USERS"), expected);
+    assert!(!sentinel.file().contains("user "), "{}", sentinel.file());
+    sentinel.restart_as(Kind::Slotwise);
+    assert_eq!(
+        sentinel.connect().pipeline(&[&["AUTH", "keeper", "word"][..], &["ACL", "USERS"]])[1],
+        expected
+    );
+}

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::commands::admin::connection::disconnect;
 use crate::commands::prelude::*;
 use crate::control::acl::{self, Dialect};
-use crate::control::config::{self, Source};
+use crate::control::config;
 use crate::engine::context::restrictions;
 use crate::engine::keyspace::Topic;
 use crate::engine::session::ClientInfo;
@@ -93,25 +93,10 @@ fn log(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     done(replies::log(ctx.reply, &mut lock(&ctx.server.incidents), args, ctx.host.unix_millis()))
 }
 
-fn file<'a>(ctx: &ServerCtx<'a>) -> CmdResult<&'a Path> {
-    ctx.config.aclfile.as_deref().ok_or(replies::NO_FILE)
-}
-
 /// `ACL LOAD`
 fn load(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
-    let path = file(ctx)?;
-    let name = path.display().to_string();
-    let text = ctx.host.read_file(path).map_err(|error| {
-        CmdError::formatted(format!("ERR Error loading ACLs, opening file '{name}': {error}"))
-    })?;
-    let dialect = Dialect::new(&ctx.server.commands.catalog, ctx.config);
-    let users = ctx.basis.users.replaced_from(&Source { name, text }, dialect).map_err(|why| {
-        CmdError::formatted(format!(
-            "ERR {why} WARNING: ACL errors detected, no change to the previously active ACL rules \
-             was performed"
-        ))
-    })?;
-    users.warn_if_overriding(&ctx.config.requirepass);
+    let (catalog, read) = (&ctx.server.commands.catalog, |path: &Path| ctx.host.read_file(path));
+    let users = replies::load(&ctx.basis.users, catalog, ctx.config, read)?;
     ctx.change_control(|control| control.users = users);
     close_barred_connections(ctx);
     ctx.ok()
@@ -119,14 +104,7 @@ fn load(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
 
 /// `ACL SAVE`
 fn save(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
-    let path = file(ctx)?;
-    if let Err(error) = ctx.host.replace_file(path, &ctx.basis.users.file()) {
-        log::warn!("ACL SAVE could not write {}: {error}", path.display());
-        return Err(CmdError::Text(
-            "ERR There was an error trying to save the ACLs. Please check the server logs for \
-             more information",
-        ));
-    }
+    replies::save(&ctx.basis.users, ctx.config, |path, text| ctx.host.replace_file(path, text))?;
     ctx.ok()
 }
 

@@ -1,12 +1,17 @@
 //! The subcommands of `ACL` that a server and a sentinel answer alike. `args` is the whole command.
 
+use std::io;
+use std::path::Path;
+
 use crate::commands::parse::parse_int;
 use crate::commands::prelude::*;
-use crate::control::acl::{Catalog, DEFAULT_NAME, Request, Selector, User, Users};
+use crate::control::Config;
+use crate::control::acl::{Catalog, DEFAULT_NAME, Dialect, Request, Selector, User, Users};
+use crate::control::config::Source;
 use crate::engine::incidents::IncidentLog;
 use crate::protocol::spec::Category;
 
-pub const NO_FILE: CmdError = CmdError::Text(
+const NO_FILE: CmdError = CmdError::Text(
     "ERR This Redis instance is not configured to use an ACL file. You may want to specify users \
      via the ACL SETUSER command and then issue a CONFIG REWRITE (assuming you have a Redis \
      configuration file set) in order to store users in the Redis configuration.",
@@ -119,4 +124,41 @@ pub fn log(reply: &mut Replies, log: &mut IncidentLog, args: Args, now: UnixMill
         word => log.write(reply, word.map_or(Ok(10), parse_int)?.max(0) as usize, now),
     }
     Ok(())
+}
+
+/// The users that `ACL LOAD` puts in the place of `current`.
+pub fn load(
+    current: &Users,
+    catalog: &'static Catalog,
+    config: &Config,
+    read: impl FnOnce(&Path) -> io::Result<Vec<u8>>,
+) -> CmdResult<Users> {
+    let path = config.aclfile.as_deref().ok_or(NO_FILE)?;
+    let name = path.display().to_string();
+    let text = read(path).map_err(|error| {
+        CmdError::formatted(format!("ERR Error loading ACLs, opening file '{name}': {error}"))
+    })?;
+    let users = current.replaced_from(&Source { name, text }, Dialect::new(catalog, config));
+    users.inspect(|users| users.warn_if_overriding(&config.requirepass)).map_err(|why| {
+        CmdError::formatted(format!(
+            "ERR {why} WARNING: ACL errors detected, no change to the previously active ACL rules \
+             was performed"
+        ))
+    })
+}
+
+/// `ACL SAVE`
+pub fn save(
+    users: &Users,
+    config: &Config,
+    replace: impl FnOnce(&Path, &[u8]) -> io::Result<()>,
+) -> CmdResult {
+    let path = config.aclfile.as_deref().ok_or(NO_FILE)?;
+    replace(path, &users.file()).map_err(|error| {
+        log::warn!("ACL SAVE could not write {}: {error}", path.display());
+        CmdError::Text(
+            "ERR There was an error trying to save the ACLs. Please check the server logs for \
+             more information",
+        )
+    })
 }

@@ -11,6 +11,7 @@ use crate::base::{ShardMap, ShardSet};
 use crate::commands::prelude::*;
 use crate::engine::incidents::{Incident, Origin};
 use crate::engine::session::{Role, Session};
+use crate::protocol::spec::BuiltInModule;
 
 pub const FAMILY: &Family = &[COMMANDS, client::COMMANDS];
 
@@ -131,7 +132,7 @@ fn hello(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     }
     let role = if ctx.config.replicaof.is_some() { "replica" } else { "master" };
     let fields = [["mode", ctx.config.mode()], ["role", role]];
-    shared::greet(ctx.reply, protocol, ctx.caller.recipient.id, &fields);
+    shared::greet(ctx.reply, protocol, ctx.caller.recipient.id, &fields, BuiltInModule::ALL);
     Ok(Outcome::Done)
 }
 

@@ -7,6 +7,7 @@ use crate::control::acl::{DEFAULT_NAME, Users};
 use crate::engine::session::ReplyMode;
 use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::Protocol;
+use crate::protocol::spec::BuiltInModule;
 
 pub const WRONG_PASSWORD: CmdError =
     CmdError::Text("WRONGPASS invalid username-password pair or user is disabled.");
@@ -81,7 +82,13 @@ impl<'a> Hello<'a> {
 }
 
 /// The reply to `HELLO`. `fields` are the names and values that come after the connection's id.
-pub fn greet(reply: &mut Replies, protocol: Protocol, id: u64, fields: &[[&str; 2]]) {
+pub fn greet(
+    reply: &mut Replies,
+    protocol: Protocol,
+    id: u64,
+    fields: &[[&str; 2]],
+    modules: &[BuiltInModule],
+) {
     reply.switch_to(protocol);
     reply.map(5 + fields.len());
     reply.field("server").bulk("redis");
@@ -89,7 +96,7 @@ pub fn greet(reply: &mut Replies, protocol: Protocol, id: u64, fields: &[[&str; 
     reply.field("proto").count(protocol.number());
     reply.field("id").count(id as usize);
     fields.iter().for_each(|[name, value]| reply.field(name).bulk(value));
-    reply.field("modules").array(0);
+    BuiltInModule::write_list(modules, reply.field("modules"));
 }
 
 pub fn parse_name(word: &[u8]) -> CmdResult<Label> {

@@ -4,6 +4,7 @@ use super::info::write_statuses;
 use super::syntax::{self, Argument, Shape};
 use crate::engine::context::Row;
 use crate::protocol::resp::{Fields, Replies};
+use crate::protocol::spec::BuiltInModule;
 
 type KeySpecIndexes = dyn Iterator<Item = usize>;
 
@@ -30,7 +31,13 @@ fn write_row<H>(map: &mut Fields, row: &Row<H>, detail: Detail) {
     if detail == Detail::Full {
         map.field("since").bulk(row.since);
     }
-    map.field("group").bulk(row.group.name());
+    match BuiltInModule::of_group(row.group) {
+        Some(module) => {
+            map.field("group").bulk("module");
+            map.field("module").bulk(module.name);
+        }
+        None => map.field("group").bulk(row.group.name()),
+    }
     if detail == Detail::Full {
         // Keys take the specifications in turn, and any further keys share the last.
         let last_spec = row.keys.len().checked_sub(1);

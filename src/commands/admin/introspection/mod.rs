@@ -6,7 +6,7 @@ mod syntax;
 
 use crate::base::glob::Glob;
 use crate::commands::prelude::*;
-use crate::protocol::spec::{FlagSet, KeyFlag};
+use crate::protocol::spec::{BuiltInModule, FlagSet, KeyFlag};
 
 pub const CONNECTION: &[Category] = &[Category::Connection];
 pub const INVALID_COMMAND: CmdError = CmdError::Text("ERR Invalid command specified");
@@ -61,6 +61,9 @@ pub fn write_list<H>(
             }
             b"PATTERN" if let Some(glob) = compile(args.at(4))? => {
                 rows.retain(|row| glob.matches(row.full_name.as_bytes()));
+            }
+            b"MODULE" if let Some(module) = BuiltInModule::named(args.at(4)) => {
+                rows.retain(|row| row.group == module.group);
             }
             b"ACLCAT" | b"PATTERN" | b"MODULE" => rows.clear(),
             _ => return Err(CmdError::Syntax),

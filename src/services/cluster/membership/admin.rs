@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use self::Refusal::State;
-use super::gossip::BAN;
-use super::node::Address;
+use super::node::{Address, NodeHost};
 use super::settings::BUS_PORT_OFFSET;
 use super::{Cluster, NodeId, NodeRef};
 use crate::base::Slot;
@@ -57,7 +56,10 @@ impl Cluster {
         let bus_port =
             bus_port.or(port.checked_add(BUS_PORT_OFFSET)).filter(|it| *it > 0 && port > 0);
         bus_port.is_some_and(|bus_port| {
-            self.begin_handshake(Address { ip: Some(ip), port, tls_port: 0, bus_port }, true)
+            self.begin_handshake(
+                Address { ip: Some(NodeHost::Ip(ip)), port, tls_port: 0, bus_port },
+                true,
+            )
         })
     }
 
@@ -73,7 +75,7 @@ impl Cluster {
         } else if self.me().primary == Some(key) {
             return Err(State("Can't forget my master!"));
         }
-        self.banned.insert(self.nodes[key].id, self.now + BAN);
+        self.banned.insert(self.nodes[key].id, self.now + self.settings.ban);
         self.remove_node(key);
         Ok(())
     }

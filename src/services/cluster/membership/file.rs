@@ -12,7 +12,7 @@ use std::str::FromStr;
 use fastrand::Rng;
 
 use super::failure::RESTART_DELAY;
-use super::node::{Address, Node};
+use super::node::{Address, Node, NodeHost};
 use super::settings::BUS_PORT_OFFSET;
 use super::{Cluster, NodeId, NodeRef, Settings};
 use crate::base::{MonoMillis, Slot};
@@ -196,8 +196,8 @@ fn read_address(node: &mut Node, word: &str) -> Result<(), &'static str> {
         ports.split_once('@').map_or((ports, None), |(port, bus)| (port, Some(bus)));
     let port: u16 = number(port)?;
     let bus_port = bus_port.map_or(Ok(port.saturating_add(BUS_PORT_OFFSET)), number)?;
-    let ip = (!ip.is_empty()).then(|| ip.parse()).transpose();
-    let ip = ip.or(Err("the IP address is malformed"))?;
+    let ip = (!ip.is_empty()).then(|| NodeHost::parse(ip).ok_or("the IP address is malformed"));
+    let ip = ip.transpose()?;
     node.address = Address { ip, port, tls_port: 0, bus_port };
     node.hostname = fields.next().unwrap_or_default().into();
     for field in fields {

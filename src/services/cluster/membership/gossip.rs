@@ -12,7 +12,6 @@ const TICKS_PER_EXTRA_PING: u64 = 10;
 const CANDIDATES: usize = 5;
 /// How far ahead another node's clock may be for its times to be believed.
 const CLOCK_SKEW: i64 = 500;
-pub(super) const BAN: Millis = Millis(60_000);
 /// The most forgotten nodes that one heartbeat names.
 const BAN_GOSSIP_LIMIT: usize = 1024;
 
@@ -172,7 +171,8 @@ impl Cluster {
                 Extension::Forgotten { id, seconds } => {
                     let kept = [Some(self.myself), self.me().primary, Some(sender)];
                     if let Some(key) = self.nodes.find(id).filter(|it| !kept.contains(&Some(*it))) {
-                        self.banned.insert(id, self.now + Millis::from_seconds(seconds).min(BAN));
+                        let ban = Millis::from_seconds(seconds).min(self.settings.ban);
+                        self.banned.insert(id, self.now + ban);
                         self.remove_node(key);
                     }
                 }

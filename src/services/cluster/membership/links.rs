@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use bytes::Bytes;
 
 use super::packet::{self, Beat, Body, KINDS, Marks, Packet};
-use super::{Action, Cluster, Message, Node, NodeRef};
+use super::{Action, Cluster, Message, Node, NodeHost, NodeRef};
 use crate::base::{Millis, MonoMillis};
 
 /// The longest packet that is not a message: a heartbeat that tells of every node.
@@ -23,7 +23,7 @@ pub struct Link {
     pub(super) node: Option<NodeRef>,
     pub(super) is_outbound: bool,
     /// This end and the other, once it is established.
-    pub(super) ips: Option<(IpAddr, IpAddr)>,
+    pub(super) ips: Option<(IpAddr, NodeHost)>,
     pub created_at: MonoMillis,
     heard_at: MonoMillis,
     input: Vec<u8>,
@@ -42,7 +42,7 @@ impl Cluster {
     /// `None` if the connection is to be closed.
     pub fn on_accepted(&mut self, local: IpAddr, remote: IpAddr) -> Option<LinkId> {
         let has_room = self.links.len() < 2 * self.nodes.count() + STRANGER_LIMIT;
-        has_room.then(|| self.open(None, Some((local, remote))))
+        has_room.then(|| self.open(None, Some((local, NodeHost::Ip(remote)))))
     }
 
     pub fn on_connected(&mut self, id: LinkId, local: IpAddr) {
@@ -145,12 +145,12 @@ impl Cluster {
     }
 
     pub(super) fn dial(&mut self, key: NodeRef) {
-        if let Some(address) = self.nodes[key].address.bus().filter(|_| key != self.myself) {
+        if let Some((host, port)) = self.nodes[key].address.bus().filter(|_| key != self.myself) {
             let link = self.open(Some(key), None);
             self.nodes[key].outbound = Some(link);
             // A node that cannot be reached is as silent as one that does not answer.
             self.nodes[key].pinged_at.get_or_insert(self.now);
-            self.actions.push_back(Action::Connect(link, address));
+            self.actions.push_back(Action::Connect(link, host, port));
         }
     }
 
@@ -203,7 +203,7 @@ impl Cluster {
         self.actions.push_back(Action::Send(id, bytes));
     }
 
-    fn open(&mut self, node: Option<NodeRef>, ips: Option<(IpAddr, IpAddr)>) -> LinkId {
+    fn open(&mut self, node: Option<NodeRef>, ips: Option<(IpAddr, NodeHost)>) -> LinkId {
         self.last_link += 1;
         let (id, now, is_outbound) = (LinkId(self.last_link), self.now, node.is_some());
         let link =

@@ -3,9 +3,7 @@
 use super::admin::Refusal::{self, State};
 use super::packet::{Beat, Body, Marks};
 use super::{Cluster, NodeRef, ServerStatus};
-use crate::base::{Millis, MonoMillis};
-
-const TIME_ALLOWED: Millis = Millis(5000);
+use crate::base::MonoMillis;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FailoverMode {
@@ -63,7 +61,11 @@ impl Cluster {
                 return Ok(());
             }
         };
-        self.failover = Some(ManualFailover { other, until: self.now + TIME_ALLOWED, stage });
+        self.failover = Some(ManualFailover {
+            other,
+            until: self.now + self.settings.manual_failover_time,
+            stage,
+        });
         self.election = None;
         Ok(())
     }
@@ -76,7 +78,8 @@ impl Cluster {
         if self.nodes[replica].primary == Some(self.myself) {
             log::info!("Manual failover requested by replica {}.", self.nodes[replica].id);
             // Longer than the replica may try, so that no write slips in before the news of its win.
-            let until = self.now + TIME_ALLOWED + TIME_ALLOWED;
+            let allowed = self.settings.manual_failover_time;
+            let until = self.now + allowed + allowed;
             let stage = Stage::Paused { has_told: false };
             self.failover = Some(ManualFailover { other: replica, until, stage });
             self.version += 1;

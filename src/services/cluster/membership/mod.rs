@@ -25,7 +25,6 @@ mod simulator;
 mod view;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::SocketAddr;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -38,7 +37,7 @@ pub use self::inheritance::SlotRanges;
 pub use self::links::{Link, LinkId, Traffic};
 pub use self::manual_failover::FailoverMode;
 use self::manual_failover::ManualFailover;
-pub use self::node::{Address, Node, NodeId, NodeRef, Nodes};
+pub use self::node::{Address, Node, NodeHost, NodeId, NodeRef, Nodes};
 pub use self::settings::Settings;
 pub use self::view::View;
 use crate::base::{Millis, MonoMillis, Slot, SlotSet, UnixMillis};
@@ -50,7 +49,7 @@ pub enum Action {
     /// Make this the file, durably, before the next poll.
     Save(String),
     /// Answer with `on_connected` or `on_closed`.
-    Connect(LinkId, SocketAddr),
+    Connect(LinkId, NodeHost, u16),
     Send(LinkId, Bytes),
     Close(LinkId),
     /// For this node's subscribers.

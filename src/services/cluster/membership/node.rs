@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 
+use arrayvec::ArrayString;
 use slab::Slab;
 
 use super::LinkId;
 use crate::base::{Millis, MonoMillis};
+use crate::control::config::ANNOUNCED_NAME_LIMIT;
 
 /// As many as there are slots. Redis advises a thousand at most.
 const NODE_LIMIT: usize = 16_384;
@@ -53,17 +55,44 @@ impl fmt::Debug for NodeId {
     }
 }
 
+/// What Redis calls a node's IP address, which `cluster-announce-ip` can make a name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeHost {
+    Ip(IpAddr),
+    /// It is looked up at each connection, so the node can come back at another address.
+    Name(ArrayString<ANNOUNCED_NAME_LIMIT>),
+}
+
+impl NodeHost {
+    pub fn parse(text: &str) -> Option<Self> {
+        // Redis before 8 lets a node announce a name with underscores.
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+        let name =
+            ArrayString::from(text).ok().filter(|it| !it.is_empty() && it.bytes().all(is_plain));
+        text.parse().ok().map(Self::Ip).or(name.map(Self::Name))
+    }
+}
+
+impl fmt::Display for NodeHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(ip) => ip.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Address {
-    pub ip: Option<IpAddr>,
+    pub ip: Option<NodeHost>,
     pub port: u16,
     pub tls_port: u16,
     pub bus_port: u16,
 }
 
 impl Address {
-    pub fn bus(self) -> Option<SocketAddr> {
-        Some((self.ip?, self.bus_port).into())
+    pub fn bus(self) -> Option<(NodeHost, u16)> {
+        Some((self.ip?, self.bus_port))
     }
 
     /// Empty if the IP address is not known.

@@ -8,12 +8,10 @@
 //! 2256  the body
 //! ```
 
-use std::net::IpAddr;
-
 use bitflags::bitflags;
 use bytes::{Buf, BufMut};
 
-use super::{Message, NodeId};
+use super::{Message, NodeHost, NodeId};
 use crate::base::SlotSet;
 
 pub const HEADER_LEN: usize = 2256;
@@ -79,7 +77,7 @@ pub struct Packet {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Contact {
-    pub ip: Option<IpAddr>,
+    pub ip: Option<NodeHost>,
     /// For plain clients and for TLS. The second comes first in a cluster that uses TLS.
     pub ports: [u16; 2],
     pub bus_port: u16,
@@ -295,7 +293,7 @@ fn put_padded(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
     out.put_bytes(0, len - bytes.len());
 }
 
-fn put_ip(out: &mut Vec<u8>, ip: Option<IpAddr>) {
+fn put_ip(out: &mut Vec<u8>, ip: Option<NodeHost>) {
     put_padded(out, ip.map(|ip| ip.to_string()).unwrap_or_default().as_bytes(), IP_LEN);
 }
 
@@ -326,9 +324,9 @@ impl<'a> Input<'a> {
         NodeId::parse(self.take(NodeId::LEN)?)
     }
 
-    /// Anything but an address is taken as none.
-    fn ip(&mut self) -> Option<Option<IpAddr>> {
-        self.take(IP_LEN).map(|field| str::from_utf8(before_zero(field)).ok()?.parse().ok())
+    /// Anything but an address or a host name is taken as none.
+    fn ip(&mut self) -> Option<Option<NodeHost>> {
+        self.take(IP_LEN).map(|field| NodeHost::parse(str::from_utf8(before_zero(field)).ok()?))
     }
 
     fn gossip(&mut self) -> Option<Gossip> {

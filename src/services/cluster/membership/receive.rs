@@ -1,8 +1,6 @@
 //! What a node does with a packet. Only a member's word counts, and only `MEET` makes a member.
 
-use std::net::IpAddr;
-
-use super::node::{Address, Node};
+use super::node::{Address, Node, NodeHost};
 use super::packet::{Beat, Body, Contact, Flags, Marks, Packet};
 use super::{Action, Cluster, Link, LinkId, NodeId, NodeRef};
 
@@ -68,7 +66,7 @@ impl Cluster {
     }
 
     /// A sender that announces no IP address is at the one where it was `seen`.
-    fn announced_address(&self, packet: &Packet, seen: Option<IpAddr>) -> Address {
+    fn announced_address(&self, packet: &Packet, seen: Option<NodeHost>) -> Address {
         self.address_in(Contact { ip: packet.contact.ip.or(seen), ..packet.contact })
     }
 
@@ -120,6 +118,7 @@ impl Cluster {
         // The address at which others reach this node is the best guess of its own.
         let own = &mut self.nodes[self.myself].address.ip;
         let learns = (beat == Beat::Meet || own.is_none()) && self.settings.address.ip.is_none();
+        let local = NodeHost::Ip(local);
         if learns && own.replace(local) != Some(local) {
             self.changed();
         }

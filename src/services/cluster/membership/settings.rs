@@ -1,7 +1,7 @@
 //! The directives that the bus follows.
 
 use super::Cluster;
-use super::node::{Address, Node};
+use super::node::{Address, Node, NodeHost};
 use crate::base::Millis;
 use crate::control::Config;
 use crate::control::config::EndpointType;
@@ -13,6 +13,9 @@ pub(super) const BUS_PORT_OFFSET: u16 = 10_000;
 pub struct Settings {
     pub node_timeout: Millis,
     pub ping_interval: Millis,
+    /// How long a forgotten node is not taken back.
+    pub ban: Millis,
+    pub manual_failover_time: Millis,
     /// What other nodes are told. Without an IP address they use the one that they see.
     pub address: Address,
     pub hostname: String,
@@ -43,8 +46,10 @@ impl Settings {
         Self {
             node_timeout,
             ping_interval: Millis(ping_interval.unwrap_or(node_timeout.0 / 2)),
+            ban: Millis::from_seconds(config.cluster_blacklist_ttl.min(u32::MAX.into())),
+            manual_failover_time: Millis(config.cluster_manual_failover_timeout),
             address: Address {
-                ip: text(&config.cluster_announce_ip).parse().ok(),
+                ip: NodeHost::parse(&text(&config.cluster_announce_ip)),
                 port: or(config.cluster_announce_port, config.port),
                 tls_port: or(config.cluster_announce_tls_port, config.tls_port),
                 bus_port: or(config.cluster_announce_bus_port, Self::bus_port(config).unwrap_or(0)),

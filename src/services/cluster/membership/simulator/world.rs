@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use crate::base::{Millis, MonoMillis, Slot, UnixMillis};
 use crate::control::Config;
+use crate::services::cluster::membership::NodeHost;
 use crate::services::cluster::membership::{Action, Cluster, LinkId, ServerStatus, Settings};
 
 const EPOCH: i64 = 1_800_000_000_000;
@@ -149,8 +150,8 @@ impl World {
     fn act(&mut self, index: usize, action: Action) {
         match action {
             Action::Save(text) => self.hosts[index].file = text,
-            Action::Connect(link, address) => {
-                let IpAddr::V4(ip) = address.ip() else { unreachable!() };
+            Action::Connect(link, to, _) => {
+                let NodeHost::Ip(IpAddr::V4(ip)) = to else { unreachable!() };
                 let to = (ip.to_bits() & 0xff_ffff) as usize;
                 self.post(index, to, Event::Dialled((index, link), to));
             }
