@@ -33,6 +33,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has over 90% of maxclients"
+      - alert: SlotwiseNearMemoryLimit
+        expr: slotwise_memory_resident_bytes / (slotwise_memory_limit_bytes > 0) > 0.9
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has over 90% of the memory at which the kernel kills it"
   - name: slotwise-persistence
     rules:
       - alert: SlotwiseSaveFailed

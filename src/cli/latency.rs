@@ -71,7 +71,7 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let mut page = Page { title: format!("Latency inside {remote}"), ..Page::default() };
     page.notes.extend(origin.describe());
     page.notes.push(match window {
-        Some(window) => format!("The {window:?} from then on."),
+        Some(window) => format!("A window of {window:?}, from that time."),
         None => "Since the server started, or since CONFIG RESETSTAT.".into(),
     });
     page.notes.push(match tables[0].is_empty() {

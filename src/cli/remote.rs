@@ -137,7 +137,11 @@ impl Remote {
         let mut stream = self.dial().map_err(|error| failure(&error))?;
         let mut greeting = vec![if self.credentials.is_empty() { "PING" } else { "AUTH" }];
         greeting.extend(self.credentials.iter().map(String::as_str));
-        match stream.call(&greeting).map_err(|error| failure(&error))? {
+        let advice = match (&self.tls, &self.place) {
+            (None, Place::Tcp { .. }) => "; if the port has TLS, give --tls",
+            _ => "",
+        };
+        match stream.call(&greeting).map_err(|error| failure(&error) + advice)? {
             Reply::Error(text) if greeting.len() > 1 || text.contains("max number of clients") => {
                 Err(failure(&text).into())
             }

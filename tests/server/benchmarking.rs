@@ -354,8 +354,9 @@ fn a_request_follows_ask_each_time_and_moved_once() {
 
 #[test]
 fn a_report_reads_memtiers_json_with_and_without_its_histograms() {
+    let encoded = |text| json!({ "Histogram log format": { "Compressed Histogram": text } });
     // 5 requests of 31 µs and one of 16.4 ms.
-    let histogram = json!({ "Histogram log format": { "Compressed Histogram": "HISTFAAAACB4nJNpmSzMwMDAygABzFCaC4gZGZAAK9d3eSYAPQQCgQ==" } });
+    let histogram = encoded("HISTFAAAACB4nJNpmSzMwMDAygABzFCaC4gZGZAAK9d3eSYAPQQCgQ==");
     let second = json!({ "Count": 6, "p50.00": 0.031, "p99.00": 16.4, "Max Latency": 16.4 });
     let file = json!({
         "configuration": { "server": "cache", "port": 7000, "authenticate": "secret" },
@@ -382,6 +383,11 @@ fn a_report_reads_memtiers_json_with_and_without_its_histograms() {
         assert!(page.contains(part), "{part}");
     }
     assert!(!page.contains("secret") && !page.contains("WAIT"));
+    // As for --run-count: the histogram of the totals is empty.
+    let mut several = json!({ "AGGREGATED AVERAGE RESULTS (2 runs)": file["ALL STATS"] });
+    let totals = "/AGGREGATED AVERAGE RESULTS (2 runs)/Totals/Percentile Latencies";
+    *several.pointer_mut(totals).unwrap() = encoded("HISTFAAAABl4nJNpmSzMwMDAyAABzFCaC0kMAgAzrgFW");
+    assert_eq!(report(&several.to_string()).unwrap(), printed);
     assert!(report(&file.to_string().replace("HISTF", "HISTX")).unwrap_err().contains("damaged"));
     assert!(report("{}").unwrap_err().contains("no results of memtier_benchmark"));
 }

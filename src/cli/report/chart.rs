@@ -27,6 +27,7 @@ pub(super) enum Shape {
     /// A line through a few points, which are all that was measured.
     MarkedLine,
     Dots,
+    Rings,
     /// One for each whole number.
     Bars,
 }
@@ -128,6 +129,7 @@ pub(super) fn figure(caption: &str, x: &Axis, y: &Axis, curves: &[Curve]) -> Str
         out += &format!("<g {pen} fill=\"{colour}\"><title>{name}</title>{drawing}</g>\n");
         let sample = match shape {
             Shape::Line | Shape::MarkedLine => format!("<path {pen} d=\"M1 5H29\"/>"),
+            Shape::Rings => format!("<g {pen}>{}</g>", draw(*shape, &[(22.0, 5.0)], WIDTH)),
             _ => format!("<circle fill=\"{colour}\" cx=\"22\" cy=\"5\" r=\"4\"/>"),
         };
         legend += &format!("<li><svg viewBox=\"0 0 30 10\">{sample}</svg><bdi>{name}</bdi></li>");
@@ -147,6 +149,7 @@ fn draw(shape: Shape, places: &[(f64, f64)], spacing: f64) -> String {
         Shape::Line if places.len() > 1 => line(),
         Shape::MarkedLine => line() + &dots(),
         Shape::Line | Shape::Dots => dots(),
+        Shape::Rings => format!("<g class=\"rings\">{}</g>", dots()),
         Shape::Bars => each(&|x, y| {
             let (left, width, height) = (x - 0.4 * spacing, 0.8 * spacing, BOTTOM - y);
             format!(

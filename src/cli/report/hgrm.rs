@@ -25,7 +25,7 @@ pub(super) enum ReadError {
          memtier_benchmark's JSON nor redis-benchmark's CSV with its heading"
     )]
     Line(usize),
-    #[error("it has no latencies")]
+    #[error("it has no latencies; redis-benchmark's CSV needs its heading, with test and rps")]
     Empty,
 }
 

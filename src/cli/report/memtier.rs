@@ -3,6 +3,7 @@
 use chrono::DateTime;
 use serde_json::Value;
 
+use super::distribution::Distribution;
 use super::hgrm;
 use super::measurement::Measurement;
 use super::origin::Origin;
@@ -26,15 +27,24 @@ pub(super) fn read(name: String, text: &str) -> Result<Measurement, ReadError> {
     let (runtime, totals) = (&results["Runtime"], &results["Totals"]);
     let whole = run("Totals", totals)?.ok_or(ReadError::NoResults)?;
     let seconds = figure(&runtime["Total duration"]).map_or(f64::MAX, |millis| millis / 1e3);
-    let whole = Run { name: String::new(), timeline: timeline(totals, seconds), ..whole };
-    let mut commands = Vec::new();
+    let mut whole = Run { name: String::new(), timeline: timeline(totals, seconds), ..whole };
+    let mut commands = Vec::<Run>::new();
     for (title, figures) in entries(results).filter(|(title, _)| *title != "Totals") {
         // It makes a plural of each name.
         commands.extend(run(&title.strip_suffix('s').unwrap_or(title).to_uppercase(), figures)?);
     }
+    // The totals of several runs have an empty histogram.
+    if whole.count() == Some(0) {
+        let histograms = commands.iter().filter_map(|run| match &run.latencies {
+            Latencies::Whole(distribution) => Some(distribution.counts()),
+            Latencies::Some { .. } => None,
+        });
+        whole.latencies = Latencies::Whole(Distribution::from_counts(histograms.flatten()));
+    }
     let settings = &file["configuration"];
     let address = settings["server"].as_str().map(|host| format!("{host}:{}", settings["port"]));
-    let started = runtime["Start time"].as_i64().filter(|millis| *millis > 0);
+    let starts = entries(&file).filter_map(|(_, it)| it["Runtime"]["Start time"].as_i64());
+    let started = starts.filter(|millis| *millis > 0).min();
     let origin = Origin {
         date: started.and_then(DateTime::from_timestamp_millis),
         tool: Some("memtier_benchmark".into()),

@@ -107,7 +107,7 @@ fn read(path: &Path) -> Result<String, Failure> {
     if len.map_err(about(path))? as u64 == LONGEST_FILE {
         return Err(about(path)("it is longer than 256 MiB"));
     }
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub(super) fn directory_flag() -> Arg {

@@ -45,8 +45,10 @@ pub(super) fn by_shard(shards: &[Run]) -> String {
         let points = (0..).zip(shards).filter_map(|(at, run)| Some((f64::from(at), figure(run)?)));
         Curve { name: name.into(), points: points.collect(), shape }
     };
+    // The maximum is often the p99 too, which a dot would hide.
+    let shape = |quantile| if quantile == 1.0 { Shape::Rings } else { Shape::Dots };
     let latencies =
-        Moment::QUANTILES.map(|(name, at)| curve(name, Shape::Dots, &|run| run.micros_at(at)));
+        Moment::QUANTILES.map(|(name, at)| curve(name, shape(at), &|run| run.micros_at(at)));
     let counts = [curve("count", Shape::Bars, &|run| Some(run.count()? as f64))];
     let commands = Axis::linear("Commands", counts[0].points.iter().map(|point| point.1));
     figure("Latency of each shard", &axis, &Axis::latency(&latencies), &latencies)

@@ -1,7 +1,7 @@
 //! What `redis-benchmark --csv` prints, also after a spreadsheet has saved it.
 //!
 //! It does not escape the quotes in a test's name, so a CSV reader would misread such a row. Only
-//! the first column is text, so rows are split from their end.
+//! that column is text, so it is what is left once the others have been split off.
 
 use super::measurement::Measurement;
 use super::run::{Latencies, Run, is_plausible};
@@ -27,6 +27,8 @@ pub(super) enum ReadError {
 struct Heading {
     separator: char,
     columns: Vec<String>,
+    /// The column of the names.
+    test: usize,
 }
 
 fn bare(cell: &str) -> &str {
@@ -37,17 +39,20 @@ fn bare(cell: &str) -> &str {
 impl Heading {
     fn parse(line: &str) -> Option<Self> {
         let separator = line.chars().find(|it| [',', ';', '\t'].contains(it))?;
-        let columns = Vec::from_iter(line.split(separator).map(|it| bare(it).to_lowercase()));
-        let is_heading = columns[0] == "test" && columns.iter().any(|name| name == "rps");
-        is_heading.then_some(Self { separator, columns })
+        let name = |cell| bare(cell).to_lowercase().replace(' ', "_");
+        let columns = Vec::from_iter(line.split(separator).map(name));
+        let test = columns.iter().position(|name| name == "test")?;
+        columns.iter().any(|name| name == "rps").then_some(Self { separator, columns, test })
     }
 
     fn row(&self, text: &str, line: usize) -> Result<Run, ReadError> {
-        let mut cells = Vec::from_iter(text.rsplitn(self.columns.len(), self.separator).map(bare));
-        cells.reverse();
-        // A quote that ends the name closes it. Any other shows that the row has cells to spare.
-        if cells.len() < self.columns.len() || cells[0].contains(&format!("\"{}\"", self.separator))
-        {
+        let mut cells = Vec::from_iter(text.splitn(self.test + 1, self.separator));
+        let rest = cells.pop().unwrap_or_default();
+        let later = Vec::from_iter(rest.rsplitn(self.columns.len() - self.test, self.separator));
+        let cells = Vec::from_iter(cells.into_iter().chain(later.into_iter().rev()).map(bare));
+        // A quoted name with the end of a cell in it shows that the row has cells to spare.
+        let boundary = format!("\"{}\"", self.separator);
+        if cells.len() < self.columns.len() || cells[self.test].contains(&boundary) {
             return Err(ReadError::Line(line));
         }
         let number = |column: &str| {
@@ -69,7 +74,7 @@ impl Heading {
         // It prints this for a test that took less than a millisecond.
         let is_endless = cells.contains(&"inf");
         let ops_per_second = number("rps").filter(|_| !is_endless).transpose()?;
-        Ok(Run { ops_per_second, ..Run::new(cells[0].into(), latencies) })
+        Ok(Run { ops_per_second, ..Run::new(cells[self.test].into(), latencies) })
     }
 }
 
@@ -122,7 +127,8 @@ mod tests {
                 PRINTED.replace('\n', "\r\n\r\n")
             ),
             plain.replace(',', ";").replace('.', ",") + ";;;;;;;\n",
-            plain.replace(',', "\t").to_uppercase(),
+            plain.replace(',', "\t").replace('_', " ").to_uppercase(),
+            plain.replace("test,rps", "rps,test").replace("SET,2500.50", "2500.50,SET"),
         ] {
             assert_eq!(figures(&text).unwrap(), ["SET Some(2500.5) [500.0, -1.0, 2250.0, 8000.0]"]);
         }

@@ -33,6 +33,7 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("memory_used_bytes", "used_memory", "Memory allocated."),
     ("memory_resident_bytes", "used_memory_rss", "Memory that the kernel has given the process."),
     ("memory_max_bytes", "maxmemory", "The limit on memory, or 0."),
+    ("memory_limit_bytes", "slotwise_memory_limit", "The limit of the container's cgroup, or 0."),
     ("memory_clients_bytes", "mem_clients_normal", "Memory in the buffers of connections."),
     ("keyspace_hits_total", "keyspace_hits", "Reads that found their key."),
     ("keyspace_misses_total", "keyspace_misses", "Reads that did not."),
