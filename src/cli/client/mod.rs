@@ -44,6 +44,7 @@ const FEEDS: [&str; 4] = ["monitor", "subscribe", "psubscribe", "ssubscribe"];
 /// Commands that RESP3 answers with pushes alone.
 const UNSUBSCRIBES: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
 
+#[expect(clippy::disallowed_methods, reason = "-i waits in real time")]
 pub(super) fn run(arguments: Vec<OsString>) -> Result<(), Failure> {
     let mut options = match options::parse(arguments)? {
         Request::Help => return print(options::HELP),
