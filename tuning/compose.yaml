@@ -7,6 +7,8 @@ services:
       context: ..
       dockerfile: tuning/Containerfile
     image: slotwise
+    # With no capabilities the image cannot choose its user. A volume from the Redis image needs 999.
+    user: "65532:65532"
     command: [/run/secrets/secret.conf, --appendonly, "yes", --maxmemory, 3gb, --metrics-port, "9121"]
     # A file keeps the password out of `ps` and `docker inspect`. User 65532 must be able to read it.
     secrets: [secret.conf]

@@ -22,7 +22,7 @@ metadata:
   name: slotwise
 spec:
   serviceName: slotwise
-  # More would be unrelated servers, until replicaof or cluster mode joins them.
+  # More would be unrelated servers. kubernetes-failover/ has replicas.
   replicas: 1
   selector:
     matchLabels:
@@ -68,9 +68,9 @@ spec:
           readinessProbe:
             httpGet: { path: /health, port: metrics }
             periodSeconds: 5
-          # Not /health: a restart in the middle of a long load would only start it over.
+          # It passes during a load, which a restart would only start over.
           livenessProbe:
-            tcpSocket: { port: redis }
+            httpGet: { path: /health/live, port: metrics }
             periodSeconds: 10
             failureThreshold: 6
           securityContext:
