@@ -138,7 +138,7 @@ fn replication_works_both_ways_with_valkey() {
     assert_eq!(replica.run(question), primary.run(question));
 }
 
-/// The steps of `docs/migration.md`, there and back.
+/// `FAILOVER`, there and back.
 fn changes_places(old: Setup) {
     let (mut old, mut new) = (Member::start(old, &[]), Member::start(Setup::shards(2), &[]));
     fill(&mut old.client, &[Keys::Common]);
