@@ -28,4 +28,9 @@ impl Gauge {
     pub fn add(&self, more: u64) {
         self.set(self.get().wrapping_add(more));
     }
+
+    #[inline]
+    pub fn raise_to(&self, least: u64) {
+        self.set(self.get().max(least));
+    }
 }

@@ -28,9 +28,9 @@ pub trait Host: Clock {
 
     fn process(&self) -> Process;
 
-    /// The CPU time of the calling thread, where that is known.
-    fn thread_time(&self) -> Option<Duration> {
-        None
+    /// The CPU time of the calling thread, outside the kernel and in it, where that is known.
+    fn thread_times(&self) -> (Duration, Duration) {
+        Default::default()
     }
 
     /// What `maxmemory` is compared with.

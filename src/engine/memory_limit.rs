@@ -5,8 +5,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use crate::base::sync::Ordering::Relaxed;
-use crate::base::sync::{AtomicBool, Gauge};
-use crate::base::{ShardId, UnixMillis};
+use crate::base::sync::{AtomicBool, Gauge, Mutex, lock};
+use crate::base::{Millis, MonoMillis, ShardId, UnixMillis};
 use crate::control::Config;
 use crate::engine::basis::Basis;
 use crate::engine::host::Host;
@@ -40,6 +40,7 @@ pub struct MemoryLimit {
     offers: Box<[Offer]>,
     /// What was in use before there were keys or clients.
     pub startup_bytes: usize,
+    overrun: Mutex<Overrun>,
     /// The limit leaves their buffers out, since eviction itself would fill them.
     feed: Arc<Feed>,
     journal: Arc<Journal>,
@@ -69,11 +70,19 @@ impl<'a> Relief<'a> {
     }
 }
 
+#[derive(Default)]
+struct Overrun {
+    since: Option<MonoMillis>,
+    /// The milliseconds of those that have ended.
+    earlier: u64,
+}
+
 impl MemoryLimit {
     pub fn new(shards: usize, feed: Arc<Feed>, journal: Arc<Journal>) -> Self {
         Self {
             offers: (0..shards).map(|_| Offer::default()).collect(),
             startup_bytes: heap::used_bytes(),
+            overrun: Mutex::default(),
             feed,
             journal,
         }
@@ -96,6 +105,22 @@ impl MemoryLimit {
     #[inline]
     pub fn excess(&self, basis: &Basis, host: &dyn Host) -> usize {
         basis.memory_limit().map_or(0, |limit| self.counted_bytes(host).saturating_sub(limit))
+    }
+
+    /// How long memory has been over the limit, in all and since it last was not. That is only
+    /// known from the calls of this, of which there is one a tick.
+    pub fn time_over_limit(&self, basis: &Basis, host: &dyn Host) -> (Millis, Millis) {
+        let (Overrun { since, earlier }, now) = (&mut *lock(&self.overrun), host.mono_millis());
+        if self.excess(basis, host) == 0 {
+            *earlier += since.take().map_or(0, |since| (now - since).0);
+            return (Millis(*earlier), Millis(0));
+        }
+        let current = now - *since.get_or_insert(now);
+        (Millis(*earlier + current.0), current)
+    }
+
+    pub fn reset_statistics(&self) {
+        *lock(&self.overrun) = Overrun::default();
     }
 
     fn counted_bytes(&self, host: &dyn Host) -> usize {

@@ -60,7 +60,13 @@ impl Upkeep {
                 server.memory.relieve(shard, is_target, (&relief, basis), effects);
             }),
             _ if !is_target => {}
-            Self::Tidy => job.time(Spike::ExpireCycle, config, || shard.tidy(now, basis, effects)),
+            Self::Tidy => job.time(Spike::ExpireCycle, config, || {
+                shard.free_garbage();
+                shard.keep_up_heap(now);
+                let started = host.stopwatch();
+                shard.expire(now, basis, effects);
+                shard.key_tally.expiry_nanos += host.nanos_since(started);
+            }),
             Self::Snapshot => {
                 job.time(Spike::SnapshotStep, config, || shard.walk(Access::new(now, config)))
             }

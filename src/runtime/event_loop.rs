@@ -8,7 +8,7 @@ use super::machine::Machine;
 use super::process::Liveness;
 use super::shared_cpu::Turns;
 use super::sockets::Sockets;
-use crate::base::ShardId;
+use crate::base::{Clock, ShardId};
 use crate::engine::core::{Core, Server};
 
 pub(super) fn run<D: Driver>(
@@ -19,11 +19,12 @@ pub(super) fn run<D: Driver>(
     mut turns: Option<Turns>,
 ) {
     let mut sockets = Sockets::new(id, Arc::clone(&server.state), Arc::clone(&machine), driver);
-    let mut core = Core::new(id, server, machine);
+    let mut core = Core::new(id, server, Arc::clone(&machine));
     sockets.exchange(&mut core.router, None);
     let mut liveness = Liveness::of_this_thread();
     loop {
         liveness.begin_turn();
+        let started = machine.stopwatch();
         core.turn(&mut |router| {
             // A connection must not stay halted for as long as a script runs.
             sockets.cancel_moves(router);
@@ -33,6 +34,7 @@ pub(super) fn run<D: Driver>(
         let (now, served) = (core.router.now(), core.router.flagged_count());
         let gives_way = turns.as_mut().is_some_and(|turns| turns.gives_way(served, now));
         sockets.run_actions(&mut core.router);
+        core.count_turn(machine.nanos_since(started));
         if let Some(turns) = turns.as_ref().filter(|_| gives_way) {
             turns.give_way(|| sockets.flush(), yield_now);
         }

@@ -238,6 +238,10 @@ impl Clock for Arc<Machine> {
     }
 }
 
+fn duration(time: TimeVal) -> Duration {
+    Duration::from_micros(time.num_microseconds() as u64)
+}
+
 /// A core reads it several times a round, so it does without `Instant`'s checked arithmetic.
 #[inline]
 fn uptime_nanos() -> u64 {
@@ -274,7 +278,6 @@ impl Host for Arc<Machine> {
 
     fn process(&self) -> Process {
         let usage = getrusage(UsageWho::RUSAGE_SELF).ok();
-        let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds() as u64);
         let memory = fs::read_to_string("/proc/self/statm").unwrap_or_default();
         let resident_pages = memory.split(' ').nth(1).and_then(|pages| pages.parse().ok());
         let os = utsname::uname().map(|os| {
@@ -296,8 +299,9 @@ impl Host for Arc<Machine> {
         }
     }
 
-    fn thread_time(&self) -> Option<Duration> {
-        ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)
+    fn thread_times(&self) -> (Duration, Duration) {
+        let usage = getrusage(UsageWho::RUSAGE_THREAD);
+        usage.map(|it| (duration(it.user_time()), duration(it.system_time()))).unwrap_or_default()
     }
 
     fn disk(&self) -> &dyn Disk {

@@ -5,7 +5,7 @@ use crate::base::MonoMillis;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::basis::Basis;
 use crate::engine::keyspace::{Tracker, Trackers, Waiter};
-use crate::engine::session::{ClientInfo, Role};
+use crate::engine::session::{ClientInfo, Output, Role};
 
 pub fn describe(
     info: &ClientInfo,
@@ -39,16 +39,18 @@ pub fn describe(
     let last_row = (info.last_row.get() as usize).checked_sub(1);
     let last_row =
         waiter.map(|waiter| waiter.row).or(last_row).map(|number| server.commands.row(number));
-    let (input, output) = (info.input_len.get(), info.output_len.get());
+    let (input, output) = (info.input_len.get(), info.output_len.get() + info.lag.get());
+    let Output { buffered, capacity, chunks, shared } = *lock(&info.output);
     format!(
         "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
          idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \
          ssub={shard_channels} multi={queued} watch={watched} qbuf={input} \
-         qbuf-free=0 argv-mem=0 multi-mem={queue_bytes} rbs=0 rbp=0 obl=0 \
-         oll={chunks} omem={output} \
-         omem-shared=0 omem-unshared={output} tot-mem={memory} events={events} cmd={command} \
+         qbuf-free={input_room} argv-mem={argument_bytes} multi-mem={queue_bytes} \
+         rbs={capacity} rbp={peak} obl={buffered} oll={chunks} omem={output} omem-shared={shared} \
+         omem-unshared={copied} tot-mem={memory} events={events} cmd={command} \
          user={user} redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
-         io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands}\n",
+         io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands} \
+         read-events={reads} avg-pipeline-len-sum={commands} avg-pipeline-len-cnt={pipelines}\n",
         id = info.recipient.id,
         address = info.peer.address,
         local_address = info.peer.local_address,
@@ -66,8 +68,14 @@ pub fn describe(
             false => String::from_utf8_lossy(&basis.users.get(session.caller.user).name),
         },
         redirect = redirect_id(tracker),
-        chunks = u8::from(output > 0),
-        memory = input + output + (size_of::<ClientInfo>() + session.memory_usage()) as u64,
+        input_room = info.input_room.get(),
+        // Any other command's words are in the input.
+        argument_bytes = waiter.map_or(0, |waiter| waiter.command.args().map(<[u8]>::len).sum()),
+        peak = info.output_peaks[0].get().max(info.output_peaks[1].get()),
+        copied = info.output_len.get().saturating_sub(shared as u64),
+        memory = info.memory_usage(&session) as u64 + info.lag.get(),
+        reads = info.reads.get(),
+        pipelines = info.pipelines.get(),
         events = if output > 0 { "rw" } else { "r" },
         command = last_row.map_or("NULL", |row| &row.full_name),
         protocol = session.caller.protocol.number(),

@@ -9,8 +9,8 @@ use super::jobs::ExclusiveTask;
 use super::names::{Names, RenameError};
 use super::services::Services;
 use super::table::CommandTable;
-use crate::base::sync::{Gauge, Mutex};
-use crate::base::{Inbox, MonoMillis};
+use crate::base::sync::{Gauge, Mutex, Ordering};
+use crate::base::{Inbox, MonoMillis, UnixMillis};
 use crate::engine::basis::{Basis, Published};
 use crate::engine::error::CmdResult;
 use crate::engine::incidents::IncidentLog;
@@ -47,6 +47,10 @@ pub struct ServerState {
     /// The commands under the names that the journal has for them.
     pub recorded_names: Names,
     pub peak_memory: AtomicUsize,
+    /// When that was, in Unix seconds.
+    pub peak_memory_time: Gauge,
+    /// What a job has received from the primary, until a router counts it.
+    pub synced_bytes: AtomicUsize,
 }
 
 /// What one router counts.
@@ -70,6 +74,14 @@ pub struct RouterTally {
     pub turn_began_at: Gauge,
     /// What its thread has used, as of the last second or so.
     pub cpu_nanos: Gauge,
+    /// How much of that was the kernel's.
+    pub system_nanos: Gauge,
+    pub longest_turn_nanos: Gauge,
+    /// In commands.
+    pub largest_round: Gauge,
+    /// The most input, and the most output, that one connection has had in the last seconds.
+    pub recent_input: Gauge,
+    pub recent_output: Gauge,
     /// Per second, over the last second or so.
     pub rates: [Gauge; Traffic::COUNT],
 }
@@ -81,7 +93,20 @@ pub enum Traffic {
     BytesOut,
     Reads,
     Writes,
+    /// These two are also part of the bytes above.
+    BytesFromPrimary,
+    BytesToReplicas,
+    Turns,
+    /// How long turns took, without the time in the kernel between them.
+    TurnNanos,
+    TickNanos,
     Rounds,
+    RoundsWithClients,
+    /// Connections' shares of rounds, and those of them that had a whole command.
+    Shares,
+    Pipelines,
+    NewBuffers,
+    FreedBuffers,
     Connections,
     RejectedConnections,
     /// Those that it has given to another core.
@@ -104,6 +129,14 @@ impl RouterTally {
     pub fn reset_traffic(&self) {
         let pairs = self.traffic_at_reset.iter().zip(&self.traffic);
         pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
+        self.longest_turn_nanos.set(0);
+        self.largest_round.set(0);
+    }
+
+    /// Since the last reset.
+    pub fn total(&self, traffic: Traffic) -> u64 {
+        let index = traffic as usize;
+        self.traffic[index].get().saturating_sub(self.traffic_at_reset[index].get())
     }
 }
 
@@ -138,6 +171,8 @@ impl ServerState {
             progress: AtomicU64::new(0),
             recorded_names,
             peak_memory: AtomicUsize::new(0),
+            peak_memory_time: Gauge::default(),
+            synced_bytes: AtomicUsize::new(0),
         }))
     }
 
@@ -162,13 +197,18 @@ impl ServerState {
         times.filter(|time| (1..now.0).contains(time)).min().map(MonoMillis)
     }
 
+    /// Says what the peak is now.
+    pub fn note_memory(&self, used: usize, now: UnixMillis) -> usize {
+        let before = self.peak_memory.fetch_max(used, Ordering::Relaxed);
+        if used > before {
+            self.peak_memory_time.set(now.0 as u64 / 1000);
+        }
+        before.max(used)
+    }
+
     /// Over all cores, since the last reset.
     pub fn total(&self, traffic: Traffic) -> u64 {
-        let index = traffic as usize;
-        let since_reset = |router: &RouterTally| {
-            router.traffic[index].get().saturating_sub(router.traffic_at_reset[index].get())
-        };
-        self.routers.iter().map(since_reset).sum()
+        self.routers.iter().map(|router| router.total(traffic)).sum()
     }
 
     /// Over all cores, per second.

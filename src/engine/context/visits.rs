@@ -64,7 +64,7 @@ impl ServerCtx<'_> {
         if subjects.is_empty() {
             return Ok(Survey::default());
         }
-        let shards = self.all_shards()?.db.shards().iter();
-        Ok(Survey(shards.map(|shard| shard.report(subjects)).collect()))
+        let (now, shards) = (self.db.now(), self.all_shards()?.db.shards().iter_mut());
+        Ok(Survey(shards.map(|shard| shard.report(subjects, now)).collect()))
     }
 }

@@ -63,7 +63,7 @@ impl Server {
     pub(super) fn expire_outside_log(&self, shard: ShardId, now: UnixMillis) {
         if injected(Fault::ExpiryOutsideLog) {
             let basis = self.state.basis.current();
-            lock(&self.shards[shard.index()].shard).tidy(now, &basis, &mut Effects::default());
+            lock(&self.shards[shard.index()].shard).expire(now, &basis, &mut Effects::default());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A core's periodic book-keeping.
 
 use crate::base::sync::Ordering;
-use crate::base::{Millis, MonoMillis, ShardId};
+use crate::base::{Millis, MonoMillis, ShardId, UnixMillis};
 use crate::engine::context::{ServerState, Traffic};
 use crate::storage::heap;
 
@@ -25,11 +25,21 @@ impl Ticker {
     }
 
     /// Says whether a second has passed since it last said so.
-    pub fn tick(&mut self, now: MonoMillis, hz: u32, core: ShardId, state: &ServerState) -> bool {
+    pub fn tick(
+        &mut self,
+        (now, wall_time): (MonoMillis, UnixMillis),
+        hz: u32,
+        core: ShardId,
+        state: &ServerState,
+    ) -> bool {
         self.next_tick = now + Millis(SECOND.0 / u64::from(hz.max(1)));
         state.routers[core.index()].tick_due_at.set(self.next_tick.0);
-        let used = heap::used_bytes();
-        state.peak_memory.fetch_max(used, Ordering::Relaxed);
+        let (used, tally) = (heap::used_bytes(), &state.routers[core.index()]);
+        state.note_memory(used, wall_time);
+        if let synced @ 1.. = state.synced_bytes.swap(0, Ordering::Relaxed) {
+            tally.count(Traffic::BytesIn, synced);
+            tally.count(Traffic::BytesFromPrimary, synced);
+        }
         self.high_water = self.high_water.max(used);
 
         let elapsed = now - self.sampled_at;
@@ -37,7 +47,6 @@ impl Ticker {
             return false;
         }
         self.sampled_at = now;
-        let tally = &state.routers[core.index()];
         for (index, before) in self.traffic_at_sample.iter_mut().enumerate() {
             let total = tally.traffic[index].get();
             tally.rates[index].set((total - *before) * SECOND.0 / elapsed.0);

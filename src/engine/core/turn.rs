@@ -11,7 +11,7 @@ use super::ticker::Ticker;
 use crate::base::fault::{Fault, injected};
 use crate::base::{MonoMillis, ShardId, ShardSet};
 use crate::engine::commit::Delivery;
-use crate::engine::context::{Conditions, EXCLUSIVE_CORE, Traffic};
+use crate::engine::context::{Conditions, EXCLUSIVE_CORE, RouterTally, Traffic};
 use crate::engine::host::Host;
 use crate::engine::order::{LogHandle, ShardRun, Work};
 use crate::engine::plan::{Backlog, Outlook, Planner, Round};
@@ -132,24 +132,49 @@ impl<E: Host> Core<E> {
     pub fn keep_time(&mut self) {
         let now = self.world.environment.mono_millis();
         self.router.set_time(now);
-        if now < self.ticker.next_tick() {
-            return;
+        if now >= self.ticker.next_tick() {
+            let started = self.world.environment.stopwatch();
+            self.tick(now);
+            let nanos = self.world.environment.nanos_since(started);
+            self.tally().count(Traffic::TickNanos, nanos as usize);
         }
+    }
+
+    /// For whoever drives the core, which knows when it has waited.
+    #[inline]
+    pub fn count_turn(&self, nanos: u64) {
+        let tally = self.tally();
+        tally.count(Traffic::Turns, 1);
+        tally.count(Traffic::TurnNanos, nanos as usize);
+        tally.longest_turn_nanos.raise_to(nanos);
+    }
+
+    #[inline]
+    fn tally(&self) -> &RouterTally {
+        &self.world.server.state.routers[self.id.index()]
+    }
+
+    #[inline(never)]
+    fn tick(&mut self, now: MonoMillis) {
         self.router.refresh_basis();
-        self.router.trim_buffers();
+        self.router.review_buffers();
         let basis = self.router.basis();
+        if self.id == EXCLUSIVE_CORE {
+            self.world.server.state.memory.time_over_limit(basis, &self.world.environment);
+        }
         let wall_time = self.world.environment.unix_millis();
         self.world.server.expire_outside_log(self.id, wall_time);
         let has_expired = self.upkeep.tidy_after.has_passed(wall_time);
         if has_expired && !basis.config.skips_active_expiry && !basis.mode.is_loading {
             self.upkeep.ask_for_tidying();
         }
-        if self.ticker.tick(now, basis.config.hz, self.id, &self.world.server.state) {
+        if self.ticker.tick((now, wall_time), basis.config.hz, self.id, &self.world.server.state) {
             self.router.close_overdue();
             // Each step keeps room for the most that it ever had, which counts against `maxmemory`.
             self.spare_rounds.clear();
-            let used = self.world.environment.thread_time().unwrap_or_default();
-            self.world.server.state.routers[self.id.index()].cpu_nanos.set(used.as_nanos() as u64);
+            let (user, system) = self.world.environment.thread_times();
+            self.tally().cpu_nanos.set((user + system).as_nanos() as u64);
+            self.tally().system_nanos.set(system.as_nanos() as u64);
             if heap::is_open() {
                 self.upkeep.ask_for_tidying();
             }
@@ -211,7 +236,7 @@ impl<E: Host> Core<E> {
             self.answer(round);
             return false;
         }
-        self.world.server.state.routers[self.id.index()].count(Traffic::Rounds, 1);
+        self.tally().count(Traffic::Rounds, 1);
         let config = &round.basis.config;
         let times_waits = config.latency_tracking || config.latency_monitor_threshold > 0;
         round.appended_at = times_waits.then(|| self.world.environment.stopwatch());

@@ -240,6 +240,11 @@ impl Executor<'_> {
         let (mut awaits_file, mut senders_first) = (false, 0);
         // A lone command has nothing to overlap its misses with.
         let mut prefetcher = (parts.len() > 1).then(|| Prefetcher::start(&ctx.db, parts));
+        if prefetcher.is_some() {
+            let tally = &mut ctx.db.shards()[0].key_tally;
+            tally.prefetched_steps += 1;
+            tally.prefetched_parts += parts.len() as u64;
+        }
         let mut sender = self.sender_of(first, ctx);
         let is_limited = ctx.basis.memory_limit().is_some() && ctx.conditions.pause.is_none();
         if ctx.caller.recipient.core != self.core {

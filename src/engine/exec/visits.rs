@@ -57,7 +57,7 @@ impl Executor<'_> {
     }
 
     fn pass_survey(&self, ctx: &mut ServerCtx, gathering: &Gathering) -> Option<Survey> {
-        gathering.add(ctx.db.shards()[0], self.round.steps.shard_count())
+        gathering.add(ctx.db.shards()[0], self.now, self.round.steps.shard_count())
     }
 }
 

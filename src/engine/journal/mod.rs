@@ -172,6 +172,10 @@ impl Buffers {
         self.aof.stamp(now);
     }
 
+    pub fn aof_bytes(&self) -> usize {
+        self.aof.memory_usage()
+    }
+
     pub fn offsets(&self) -> Offsets {
         Offsets { aof: self.aof.end, stream: self.history.offset() }
     }

@@ -1,7 +1,7 @@
 //! A shard's side of keeping its heap tight: the walk that moves keys out of sparse pages.
 
 use super::Shard;
-use crate::base::{UnixMillis, hash};
+use crate::base::{Millis, UnixMillis, hash};
 use crate::storage::heap::{self, Upkeep};
 
 /// About how many blocks one step looks at.
@@ -14,6 +14,8 @@ pub(super) struct Compaction {
     reviewed_at: UnixMillis,
     /// The heap wants another step.
     pub(super) is_unfinished: bool,
+    /// When the walk that is under way began.
+    began_at: Option<UnixMillis>,
     db: usize,
     segment: usize,
     timed_hashes: usize,
@@ -36,11 +38,21 @@ impl Shard {
         }
         heap::review_if_shrunk(self.id, self.has_garbage());
         let upkeep = heap::keep_up(self.id);
-        if upkeep == Upkeep::Moving && self.move_blocks() {
-            heap::end_moving(self.id);
+        if upkeep == Upkeep::Moving {
+            self.compaction.began_at.get_or_insert(now);
+            if self.move_blocks() {
+                heap::end_moving(self.id);
+                self.key_tally.compaction_millis += self.compacting_for(now).0;
+                self.compaction.began_at = None;
+            }
+            self.key_tally.blocks.add(heap::take_moves());
         }
         self.compaction.is_unfinished = upkeep != Upkeep::Done;
         self.compaction.is_unfinished
+    }
+
+    pub(super) fn compacting_for(&self, now: UnixMillis) -> Millis {
+        Millis(self.compaction.began_at.map_or(0, |began| (now.0 - began.0).max(0) as u64))
     }
 
     /// Returns true at the end of the walk. Keys that a resize hides from it wait for the next.
@@ -70,6 +82,9 @@ impl Shard {
                 if !entry.compact(&mut cursor, budget) {
                     large.push((*db, entry.key().into(), cursor));
                 }
+                let blocks = heap::take_moves();
+                self.key_tally.keys.count(blocks.moved > 0);
+                self.key_tally.blocks.add(blocks);
             });
             if has_seen_keys && database.timed_hashes.compact(timed_hashes, &mut budget) {
                 self.databases.compact(*db);

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use super::field_expiry::TimedHashes;
+use super::keys::Keys;
 use super::walk::Cut;
 use crate::base::UnixMillis;
 use crate::storage::heap;
-use crate::storage::table::{Entry, KeyTable};
+use crate::storage::table::Entry;
 use crate::storage::types::Dictionary;
 
 /// Databases below this number are found without a search, and are kept even while they are empty.
@@ -22,7 +23,7 @@ const NEVER: UnixMillis = UnixMillis(i64::MAX);
 /// One shard's part of a numbered database.
 #[derive(Default)]
 pub struct Database {
-    pub keys: KeyTable,
+    pub keys: Keys,
     pub timed_hashes: TimedHashes,
     /// On a replica, the keys that its own clients have left with a deadline.
     pub(super) own_deadlines: Dictionary,
@@ -39,7 +40,7 @@ pub(super) enum Expiry {
 
 impl Database {
     fn new(is_by_slot: bool) -> Self {
-        let keys = if is_by_slot { KeyTable::by_slot() } else { KeyTable::default() };
+        let keys = if is_by_slot { Keys::by_slot() } else { Keys::default() };
         Self { keys, ..Self::default() }
     }
 

@@ -56,6 +56,10 @@ pub struct Weight {
 }
 
 impl Portion {
+    pub fn key_count(&self) -> usize {
+        if let Self::Encoded { keys, .. } = self { *keys } else { 1 }
+    }
+
     pub fn weight(&self) -> Weight {
         match self {
             Self::Encoded { bytes, .. } => {
@@ -73,6 +77,8 @@ pub struct Feed {
     /// The weights of the portions here and those that the job has not finished with.
     queued: AtomicUsize,
     held: AtomicUsize,
+    /// The most that this snapshot has held.
+    peak: AtomicUsize,
     /// How many more bytes writes may displace while they are paced.
     allowance: AtomicIsize,
     /// The memory in use at the cut.
@@ -96,6 +102,7 @@ impl Feed {
     pub fn reset(&self, holds_writes: bool) {
         self.holds_writes.store(holds_writes, Ordering::Relaxed);
         self.is_cancelled.store(false, Ordering::Relaxed);
+        self.peak.store(0, Ordering::Relaxed);
     }
 
     /// At the cut.
@@ -149,6 +156,10 @@ impl Feed {
         self.held.load(Ordering::Relaxed)
     }
 
+    pub fn peak_bytes(&self) -> usize {
+        self.peak.load(Ordering::Relaxed)
+    }
+
     #[inline]
     fn queued(&self) -> usize {
         self.queued.load(Ordering::Relaxed)
@@ -174,7 +185,7 @@ impl Feed {
 
     pub(super) fn push(&self, portion: Portion) {
         let Weight { queued, held } = portion.weight();
-        self.held.fetch_add(held, Ordering::Relaxed);
+        self.peak.fetch_max(self.held.fetch_add(held, Ordering::Relaxed) + held, Ordering::Relaxed);
         if self.queued.fetch_add(queued, Ordering::Relaxed) + queued >= PACED {
             self.allowance.fetch_sub(queued as isize, Ordering::Relaxed);
             self.pacer.wake();

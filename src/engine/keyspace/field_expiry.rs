@@ -97,7 +97,7 @@ impl Shard {
     ) -> usize {
         let database = &mut self.databases[db];
         let Some(position) = database.keys.find(hash::of(key), key) else { return 0 };
-        let entry = database.keys.at_mut(position);
+        let entry = database.keys.edit(position);
         self.walk.iter_mut().for_each(|walk| walk.preserve(database.cut, entry, access));
         let announces = self.observers.announces_fields();
         let (mut count, mut names) = (0, Vec::new());

@@ -1,8 +1,9 @@
 //! The result of looking a key up, which can then be changed without a second look-up.
 
+use super::keys::Keys;
 use super::{Access, Event, KeyError, Shard};
 use crate::base::UnixMillis;
-use crate::storage::table::{Entry, KeyTable, Position};
+use crate::storage::table::{Entry, Position};
 use crate::storage::types::Value;
 
 /// Where a key is, or would be. An entry here has not expired.
@@ -28,12 +29,19 @@ impl<'a> Place<'a> {
     #[inline(always)]
     pub fn entry_mut(&mut self) -> Option<&mut Entry> {
         let position = self.position?;
-        Some(self.table().at_mut(position))
+        Some(self.table().edit(position))
     }
 
     #[inline(always)]
-    pub fn into_entry(self) -> Option<&'a mut Entry> {
-        Some(self.shard.databases[self.db].keys.at_mut(self.position?))
+    pub fn into_entry(self) -> Option<&'a Entry> {
+        Some(self.shard.databases[self.db].keys.at(self.position?))
+    }
+
+    /// For a key that holds a string. Its deadline stays.
+    #[inline(always)]
+    pub fn overwrite(&mut self, value: &[u8]) {
+        self.position
+            .inspect(|position| self.shard.databases[self.db].keys.overwrite(*position, value));
     }
 
     #[inline]
@@ -48,7 +56,8 @@ impl<'a> Place<'a> {
 
     #[inline(always)]
     pub fn into_value<T: Value>(self) -> Result<Option<&'a mut T>, KeyError> {
-        self.into_entry().map(view_mut).transpose()
+        let keys = &mut self.shard.databases[self.db].keys;
+        self.position.map(|position| view_mut(keys.edit(position))).transpose()
     }
 
     /// Stores an entry, with its own deadline, over whatever is here. Its key must be this one.
@@ -82,7 +91,7 @@ impl<'a> Place<'a> {
             }
         };
         self.position = Some(position);
-        self.table().at_mut(position)
+        self.table().edit(position)
     }
 
     /// For a command that gives the entry a whole new value in place.
@@ -113,7 +122,7 @@ impl<'a> Place<'a> {
     }
 
     #[inline]
-    fn table(&mut self) -> &mut KeyTable {
+    fn table(&mut self) -> &mut Keys {
         &mut self.shard.databases[self.db].keys
     }
 }

@@ -88,7 +88,7 @@ impl Shard {
     /// Its keys in a database, if that is in use.
     #[inline]
     pub fn table(&self, db: usize) -> Option<&KeyTable> {
-        self.databases.get(db).map(|database| &database.keys)
+        self.databases.get(db).map(|database| &*database.keys)
     }
 
     pub fn swap_databases(&mut self, first: usize, second: usize) {
@@ -135,7 +135,7 @@ impl Shard {
             // So it can be freed in slices, as a large value is.
             self.garbage.discard(Entry::object(b"", Kind::Hash, Box::new(index)));
         }
-        self.garbage.discard_table(database.keys);
+        self.garbage.discard_table(database.keys.into_table());
     }
 
     /// `db` is about to lose its keys, and to get those of `source`.
@@ -240,7 +240,7 @@ impl Shard {
         self.garbage.len()
     }
 
-    /// Whether [`Self::tidy`] has work that should not wait for the next tick.
+    /// Whether expiry, freeing or compaction has work that should not wait for the next tick.
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.behind_on_expiry
@@ -249,16 +249,14 @@ impl Shard {
             || self.compaction.is_unfinished
     }
 
-    /// [`Self::tidy`] has no key or field to remove before this.
+    /// [`Self::expire`] has no key or field to remove before this.
     #[inline]
     pub fn earliest_deadline(&self) -> UnixMillis {
         self.databases.earliest_deadline(self.expiry)
     }
 
-    /// One bounded step of the work that no client asks for: expiry, freeing and compaction.
-    pub fn tidy(&mut self, now: UnixMillis, basis: &Basis, effects: &mut Effects) {
-        self.free_garbage();
-        self.keep_up_heap(now);
+    /// One bounded step of expiry.
+    pub fn expire(&mut self, now: UnixMillis, basis: &Basis, effects: &mut Effects) {
         self.behind_on_expiry = false;
         if basis.config.skips_active_expiry || basis.mode.is_loading {
             return;
@@ -276,11 +274,12 @@ impl Shard {
             self.behind_on_expiry |=
                 self.expire_fields_in(db, (now, access), &mut field_budget, effects);
             let keys = &mut self.databases[db].keys;
-            self.behind_on_expiry |= keys.remove_expired(now, &mut budget, |key| due.push(key));
+            self.behind_on_expiry |= keys.remove_expired(now, &mut budget, &mut due);
             self.key_tally.expired_actively += due.len() as u64;
             due.drain(..)
                 .for_each(|entry| self.retire(db, entry, (Event::Expired, access), effects));
         }
+        self.key_tally.capped_expiry_steps += u64::from(self.behind_on_expiry);
         self.databases.review_deadlines(now);
     }
 }

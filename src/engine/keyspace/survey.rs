@@ -2,9 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{CommandTally, KeyTally, Shard, Waiter};
-use crate::base::{ShardId, Slot, UnixMillis};
+use fastrand::Rng;
+
+use super::databases::Expiry;
+use super::{CommandTally, KeyTally, Shard, Sizes, Waiter};
+use crate::base::{Millis, ShardId, Slot, UnixMillis};
 use crate::storage::heap;
+
+/// For each database that has a key whose deadline has passed.
+const STALE_SAMPLES: usize = 64;
 
 bitflags::bitflags! {
     /// What a survey asks for.
@@ -17,6 +23,7 @@ bitflags::bitflags! {
         const COMMANDS = 1 << 2;
         /// In cluster mode, the keys in each slot.
         const SLOTS = 1 << 3;
+        const SIZES = 1 << 4;
     }
 }
 
@@ -35,6 +42,9 @@ pub struct ShardReport {
     pub keys_by_slot: Vec<(Slot, usize)>,
     pub heap: heap::Figures,
     pub garbage_len: usize,
+    pub compacting_for: Millis,
+    /// About how many keys have expired and are still there.
+    pub stale_keys: f64,
     pub watched_keys: usize,
     pub tracked_keys: usize,
     pub tracked_items: usize,
@@ -53,6 +63,9 @@ pub struct DatabaseReport {
     pub timed_hashes: usize,
     /// Of its table, without the keys.
     pub table_bytes: usize,
+    pub own_deadlines: usize,
+    /// Empty without [`Subjects::SIZES`].
+    pub sizes: Sizes,
 }
 
 impl Survey {
@@ -75,8 +88,23 @@ impl Survey {
 }
 
 impl Shard {
+    fn estimate_stale_keys(&mut self, now: UnixMillis) -> f64 {
+        let due = self.databases.due(now, Expiry::OfAllKeys);
+        // The shard's own generator must not depend on who has looked.
+        let (mut rng, mut drawn) = (Rng::with_seed(now.0 as u64), Vec::new());
+        let estimate = |db| {
+            let keys = &mut self.databases.open(db).keys;
+            drawn.clear();
+            keys.sample(STALE_SAMPLES, true, &mut rng, &mut drawn);
+            let stale = drawn.iter().filter(|at| keys.at(**at).deadline() < Some(now)).count();
+            (stale * keys.volatile_len()) as f64 / drawn.len().max(1) as f64
+        };
+        due.into_iter().map(estimate).fold(0.0, |sum, keys| sum + keys)
+    }
+
     /// Its heap must have been entered.
-    pub fn report(&self, subjects: Subjects) -> ShardReport {
+    pub fn report(&mut self, subjects: Subjects, now: UnixMillis) -> ShardReport {
+        let stale_keys = self.estimate_stale_keys(now);
         let (observers, tally) = (&self.observers, &self.command_tally);
         let waiters = subjects.contains(Subjects::WAITERS).then_some(&observers.waiters);
         let databases = self.databases_in_use().map(|(number, database)| DatabaseReport {
@@ -86,6 +114,12 @@ impl Shard {
             average_deadline: database.keys.average_deadline(),
             timed_hashes: database.timed_hashes.count(),
             table_bytes: database.keys.memory_usage(),
+            own_deadlines: database.own_deadlines.len(),
+            sizes: if subjects.contains(Subjects::SIZES) {
+                database.keys.sizes()
+            } else {
+                Sizes::default()
+            },
         });
         let by_slot = subjects.contains(Subjects::SLOTS) && self.databases.is_by_slot;
         let table = self.databases.get(0).filter(|_| by_slot).map(|database| &database.keys);
@@ -103,6 +137,8 @@ impl Shard {
             databases: databases.collect(),
             keys_by_slot: slots.filter(|(_, keys)| *keys > 0).collect(),
             garbage_len: self.garbage_len(),
+            compacting_for: self.compacting_for(now),
+            stale_keys,
             watched_keys: observers.watches.key_count(),
             tracked_keys: observers.tracked.key_count(),
             tracked_items: observers.tracked.item_count(),

@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 use super::{Timed, Usage};
 use crate::base::hash::Map;
 use crate::base::{Histogram, Slot};
+use crate::storage::heap::Moves;
 use crate::storage::table::cache::prefetch;
 
 /// Scripts can invent error codes without end, so only this many are told apart.
@@ -27,6 +28,16 @@ pub struct KeyTally {
     pub changes: u64,
     pub transactions_on_all_shards: u64,
     pub scripts_on_all_shards: u64,
+    pub checked_payloads: u64,
+    /// Steps whose keys were prefetched, and their parts.
+    pub prefetched_steps: u64,
+    pub prefetched_parts: u64,
+    pub expiry_nanos: u64,
+    pub capped_expiry_steps: u64,
+    /// What compaction has looked at, and how long those that have ended took.
+    pub blocks: Moves,
+    pub keys: Moves,
+    pub compaction_millis: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

@@ -377,6 +377,11 @@ impl Round {
         self.plain_commands == usize::from(self.last_rank)
     }
 
+    #[inline]
+    pub fn command_count(&self) -> usize {
+        self.last_rank.into()
+    }
+
     /// Whether all its commands are for one party.
     #[inline]
     pub fn is_one_meeting(&self) -> bool {

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use super::planner::{Planner, Share};
 use super::{Attachment, Part, Source};
 use crate::base::ShardId;
+use crate::base::UnixMillis;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::{Mutex, lock};
 use crate::engine::context::{Merge, Row, ShardTask, SurveyTask, Visit};
@@ -46,8 +47,8 @@ impl Gathering {
     }
 
     /// Gives the survey to the last of `count` shards.
-    pub fn add(&self, shard: &Shard, count: usize) -> Option<Survey> {
-        let report = shard.report(self.subjects);
+    pub fn add(&self, shard: &mut Shard, now: UnixMillis, count: usize) -> Option<Survey> {
+        let report = shard.report(self.subjects, now);
         let mut reports = lock(&self.reports);
         reports.push(report);
         if reports.len() != count - usize::from(injected(Fault::SurveyEndsEarly)) {

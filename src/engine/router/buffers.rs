@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use crate::engine::session::Output;
 use crate::protocol::resp::Piece;
 
 /// How much is copied together, and how much is put in one send with shared values.
@@ -20,6 +21,8 @@ pub struct Pool {
     bytes: usize,
     /// How many of the oldest have not been needed since the last trim.
     unneeded: usize,
+    /// How often it has had none to give since then.
+    misses: usize,
 }
 
 impl Pool {
@@ -27,6 +30,7 @@ impl Pool {
     #[inline]
     pub fn supply(&mut self, buffer: &mut Vec<u8>) {
         if buffer.capacity() == 0 {
+            self.misses += usize::from(self.spare.is_empty());
             *buffer = self.spare.pop().unwrap_or_default();
             self.bytes -= buffer.capacity();
             self.unneeded = self.unneeded.min(self.spare.len());
@@ -34,10 +38,13 @@ impl Pool {
     }
 
     /// Frees the buffers that were not needed since the last call. They count against `maxmemory`.
-    pub fn trim(&mut self) {
+    /// Says how many new ones were needed, and how many it has freed.
+    pub fn trim(&mut self) -> (usize, usize) {
+        let counts = (std::mem::take(&mut self.misses), self.unneeded);
         self.bytes -=
             self.spare.drain(..self.unneeded).map(|spare| spare.capacity()).sum::<usize>();
         self.unneeded = self.spare.len();
+        counts
     }
 
     #[inline]
@@ -65,6 +72,14 @@ impl Chunk {
     #[inline]
     pub fn size(&self) -> usize {
         self.as_one().map_or_else(|| self.pieces_from(0).map(<[u8]>::len).sum(), <[u8]>::len)
+    }
+
+    fn shared_size(&self) -> usize {
+        match self {
+            Self::Buffer(_) => 0,
+            Self::Shared(bytes) => bytes.len(),
+            Self::Several(all) => all.iter().map(Self::shared_size).sum(),
+        }
     }
 
     /// All its bytes, unless it has several pieces.
@@ -95,6 +110,8 @@ pub(super) struct Outbox {
     older: VecDeque<Chunk>,
     older_len: usize,
     newest: Vec<u8>,
+    /// Of the shared pieces here, and of those that are being sent.
+    shared_len: usize,
 }
 
 impl Outbox {
@@ -115,6 +132,7 @@ impl Outbox {
             }
             Piece::Shared(value) => {
                 self.seal();
+                self.shared_len += value.len();
                 self.enqueue(Chunk::Shared(value.clone()));
             }
         }
@@ -126,6 +144,15 @@ impl Outbox {
             return self.take_only_buffer().map(Chunk::Buffer);
         }
         self.take_older(pool)
+    }
+
+    pub fn on_sent(&mut self, chunk: &Chunk) {
+        self.shared_len = self.shared_len.saturating_sub(chunk.shared_size());
+    }
+
+    pub fn describe(&self) -> Output {
+        let (buffered, capacity) = (self.newest.len(), self.newest.capacity());
+        Output { buffered, capacity, chunks: self.older.len(), shared: self.shared_len }
     }
 
     /// All that it has, if that is one buffer.

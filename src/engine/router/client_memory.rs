@@ -6,6 +6,7 @@ use super::{Router, occupant};
 use crate::base::sync::Ordering::Relaxed;
 use crate::base::sync::lock;
 use crate::engine::context::Traffic;
+use crate::engine::session::ClientInfo;
 
 impl Router {
     /// Notes what a connection holds now, and evicts clients if that makes too much.
@@ -28,7 +29,7 @@ impl Router {
         self.tally().client_bytes.add(now.wrapping_sub(before));
         let routers = self.server.routers.iter();
         if now > before && routers.map(|one| one.client_bytes.get()).sum::<u64>() > limit as u64 {
-            self.evict_clients(limit as u64);
+            self.evict_clients(limit as u64, |info| info.charge.get());
         }
     }
 
@@ -40,12 +41,13 @@ impl Router {
 
     /// Marks the largest connections of any router, until the rest fit.
     #[cold]
-    fn evict_clients(&mut self, limit: u64) {
+    fn evict_clients(&mut self, limit: u64, size_of: fn(&ClientInfo) -> u64) {
         let clients = &self.server.clients;
-        let staying = clients.all().into_iter().filter(|info| !info.evicted.load(Relaxed));
-        let mut infos: Vec<_> = staying.map(|info| (info.charge.get(), info)).collect();
+        let mut infos: Vec<_> =
+            clients.all().into_iter().map(|info| (size_of(&info), info)).collect();
         let mut total: u64 = infos.iter().map(|(charge, _)| charge).sum();
-        infos.sort_unstable_by_key(|(charge, _)| Reverse(*charge));
+        // Stable, so that routers which do this at once choose the same.
+        infos.sort_by_key(|(charge, _)| Reverse(*charge));
         for (charge, info) in infos {
             if total <= limit {
                 break;
@@ -79,7 +81,8 @@ impl Router {
                 self.charge_within(token, usize::MAX);
             }
         }
-        self.evict_clients(limit as u64);
+        // Other routers may not have charged theirs yet.
+        self.evict_clients(limit as u64, |info| info.memory_usage(&lock(&info.session)) as u64);
     }
 
     #[cold]

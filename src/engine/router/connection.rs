@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::ahead::Ahead;
 use super::buffers::{Outbox, Pool};
 use super::intake::Intake;
+use super::recent::Recent;
 use super::tasks::Blockage;
 use crate::control::config::OutputLimit;
 use crate::engine::keyspace::SharedListeners;
@@ -131,6 +132,27 @@ impl Connection {
     }
 
     #[inline]
+    pub(super) fn publish_input(&self, recent: &mut Recent) {
+        let bytes = &self.input.bytes;
+        self.info.input_len.set(self.unread() as u64);
+        self.info.input_room.set((bytes.capacity() - bytes.len()) as u64);
+        recent.note(self.unread());
+    }
+
+    /// For output that is one buffer, which is being sent.
+    #[inline]
+    pub(super) fn publish_output_len(&self, recent: &mut Recent) {
+        self.info.output_len.set(self.unsent() as u64);
+        self.info.output_peaks[0].raise_to(self.unsent() as u64);
+        recent.note(self.unsent() + self.lag);
+    }
+
+    pub(super) fn publish_output(&self, recent: &mut Recent) {
+        self.publish_output_len(recent);
+        *lock(&self.info.output) = self.outbox.describe();
+    }
+
+    #[inline]
     pub fn unread(&self) -> usize {
         self.input.bytes.len() - self.input.start
     }
@@ -147,7 +169,7 @@ impl Connection {
 
     /// What it counts for against `maxmemory-clients`.
     pub fn memory_usage(&self) -> usize {
-        let own = size_of::<Self>() + size_of::<ClientInfo>() + self.session.memory_usage();
+        let own = self.info.own_bytes + self.session.memory_usage();
         if self.dropped { 0 } else { own + self.unread() + self.unsent() }
     }
 

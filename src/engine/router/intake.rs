@@ -75,6 +75,9 @@ impl Router {
         let tally = &self.server.routers[self.id.index()];
         tally.count(Traffic::Reads, 1);
         tally.count(Traffic::BytesIn, len);
+        if self.links.primary == Some(token) {
+            tally.count(Traffic::BytesFromPrimary, len);
+        }
         let connection = occupant(&mut self.connections, token);
         if connection.dropped || connection.session.closing && connection.phase != Phase::InFlight {
             connection.input.bytes.truncate(connection.input.bytes.len() - len);
@@ -82,12 +85,17 @@ impl Router {
             return false;
         }
         connection.info.bytes_in.add(len as u64);
+        connection.info.reads.add(1);
         let may_be_long = connection.input.bytes.len() >= GLIMPSE || connection.intake.is_direct;
-        if may_be_long && self.awaits_long_word(token) {
+        let awaits = may_be_long && self.awaits_long_word(token);
+        let connection = occupant(&mut self.connections, token);
+        if !connection.is_in_flight() {
+            connection.publish_input(&mut self.recent_input);
+        }
+        if awaits {
             self.charge(token);
             return true;
         }
-        let connection = occupant(&mut self.connections, token);
         if connection.phase == Phase::Idle
             || connection.phase == Phase::InFlight && injected(Fault::TwoInFlight)
         {
@@ -95,12 +103,10 @@ impl Router {
             self.ready.push_back(token);
         } else if connection.should_pause(&self.basis) {
             self.flag(token);
-        } else if connection.phase == Phase::Blocked {
-            connection.info.input_len.set(connection.unread() as u64);
-            if connection.unread() > self.basis.config.client_query_buffer_limit.min(REQUEST_LIMIT)
-            {
-                self.expel_for_input(token);
-            }
+        } else if connection.phase == Phase::Blocked
+            && connection.unread() > self.basis.config.client_query_buffer_limit.min(REQUEST_LIMIT)
+        {
+            self.expel_for_input(token);
         }
         self.charge(token);
         false
@@ -132,7 +138,6 @@ impl Router {
                 fitting.extend_from_slice(&input.bytes);
                 self.pool.recycle(std::mem::replace(&mut input.bytes, fitting));
             }
-            info.input_len.set((len - input.start) as u64);
             info.active_at.set(self.now.0);
         }
         let may_be_direct = awaits && !info.peer.uses_tls && session.role != Role::Replica;

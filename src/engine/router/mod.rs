@@ -13,6 +13,7 @@ mod holds;
 mod intake;
 mod moves;
 mod overdue;
+mod recent;
 mod replication;
 mod rounds;
 mod tasks;
@@ -27,6 +28,7 @@ use self::buffers::{Outbox, Pool};
 use self::connection::{Connection, Phase};
 use self::holds::Holds;
 pub use self::moves::{Activity, Carried};
+use self::recent::Recent;
 use self::replication::Links;
 use self::rounds::Obstacles;
 use self::tasks::Tasks;
@@ -88,6 +90,9 @@ pub struct Router {
     links: Links,
     pub backlog: Option<Backlog>,
     pool: Pool,
+    /// Of any one connection.
+    recent_input: Recent,
+    recent_output: Recent,
     assembler: Assembler,
 }
 
@@ -114,6 +119,8 @@ impl Router {
             links: Links::default(),
             backlog: None,
             pool: Pool::default(),
+            recent_input: Recent::default(),
+            recent_output: Recent::default(),
         }
     }
 
@@ -187,8 +194,15 @@ impl Router {
             let mut session = Session::new(recipient, peer.is_local, is_open);
             session.caller.uses_tls = peer.uses_tls;
             let session = session.into();
-            let info =
-                ClientInfo { recipient, connected_at: now, peer, session, ..ClientInfo::default() };
+            let own_bytes = size_of::<Connection>() + size_of::<ClientInfo>();
+            let info = ClientInfo {
+                recipient,
+                connected_at: now,
+                peer,
+                session,
+                own_bytes,
+                ..ClientInfo::default()
+            };
             info.active_at.set(now.0);
             info
         })
@@ -225,8 +239,12 @@ impl Router {
         let connection = occupant(&mut self.connections, token);
         connection.sending = 0;
         self.links.wants_turn |= connection.lag > 0;
+        connection.info.output_len.set(connection.outbox.len() as u64);
         if let Chunk::Buffer(buffer) = chunk {
             self.pool.recycle(buffer);
+        } else {
+            connection.outbox.on_sent(&chunk);
+            connection.publish_output(&mut self.recent_output);
         }
         if connection.outbox.len() > 0 || connection.is_finishing() {
             // A client that is still reading its replies is not idle.
@@ -255,7 +273,6 @@ impl Router {
         let bytes = is_ordinary.then(|| connection.outbox.take_only_buffer())??;
         self.flagged.pop_front();
         connection.flagged = false;
-        connection.info.output_len.set(0);
         self.begin_sending(token, bytes.len());
         Some((token, bytes))
     }
@@ -264,6 +281,7 @@ impl Router {
     fn begin_sending(&mut self, token: usize, len: usize) {
         let connection = occupant(&mut self.connections, token);
         connection.sending = len;
+        connection.publish_output_len(&mut self.recent_output);
         connection.info.bytes_out.add(len as u64);
         let tally = self.tally();
         tally.count(Traffic::Writes, 1);
@@ -302,7 +320,7 @@ impl Router {
                 return Some(Action::Close(token));
             }
             let chunk = connection.can_send().then(|| connection.outbox.take(&mut self.pool));
-            connection.info.output_len.set(connection.outbox.len() as u64);
+            connection.publish_output(&mut self.recent_output);
             if let Some(Some(chunk)) = chunk {
                 let awaited =
                     connection.outbox.len() + connection.lag > 0 || connection.is_finishing();
@@ -351,8 +369,13 @@ impl Router {
         self.server.basis.refresh(&mut self.basis);
     }
 
-    pub fn trim_buffers(&mut self) {
-        self.pool.trim();
+    /// Once a tick.
+    pub fn review_buffers(&mut self) {
+        let ((new, freed), tally) = (self.pool.trim(), self.tally());
+        tally.count(Traffic::NewBuffers, new);
+        tally.count(Traffic::FreedBuffers, freed);
+        tally.recent_input.set(self.recent_input.peak());
+        tally.recent_output.set(self.recent_output.peak());
     }
 
     #[inline]
@@ -374,12 +397,18 @@ impl Router {
         self.charge(token);
     }
 
-    /// Closes the connections that have been idle, or over their soft output limit, for too long.
+    /// Once a second. Closes the connections that have been idle, or over their soft output limit,
+    /// for too long.
     pub fn close_overdue(&mut self) {
         self.keep_links_alive();
+        self.recent_input.begin_second();
+        self.recent_output.begin_second();
         let basis = Arc::clone(&self.basis);
         for token in 0..self.connections.len() {
             let Some(connection) = &mut self.connections[token] else { continue };
+            let [this_second, last_second] = &connection.info.output_peaks;
+            last_second.set(this_second.get());
+            this_second.set(connection.unsent() as u64);
             if connection.is_idle() {
                 connection.link = None;
             }

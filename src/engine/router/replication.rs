@@ -2,6 +2,7 @@
 
 use super::connection::Connection;
 use super::{Router, occupant};
+use crate::engine::context::Traffic;
 use crate::engine::host::Uplink;
 use crate::engine::journal::Phase;
 use crate::engine::prelude::*;
@@ -86,6 +87,10 @@ impl Router {
         let fed = self.server.journal.lock().history.feed(client, room, take);
         let Some((phase, lag)) = fed else { return self.on_broken(token) };
         connection.lag = lag;
+        connection.info.lag.set(lag as u64);
+        self.recent_output.note(connection.unsent() + lag);
+        self.server.routers[self.id.index()]
+            .count(Traffic::BytesToReplicas, connection.unsent() - before);
         connection.session.closing |= phase == Phase::Finished && lag == 0;
         // Until it is online, taking what it is sent is the only sign of life that it can give.
         if before == 0 && (phase != Phase::Online || connection.takes_snapshot) {

@@ -127,6 +127,10 @@ impl Router {
                 self.tasks.take_back_tails(round, false);
             }
             self.assembler.begin(round);
+            let tally = self.tally();
+            tally.count(Traffic::RoundsWithClients, usize::from(!round.clients.is_empty()));
+            tally.count(Traffic::Shares, round.clients.len());
+            tally.largest_round.raise_to(round.command_count() as u64);
             if !round.local_calls.is_empty() || !round.splits.is_empty() {
                 self.count_calls(round, host);
             }
@@ -223,7 +227,10 @@ impl Router {
         if client.commands > 0 {
             info.commands.add(client.commands as u64);
             info.last_row.set(client.last_row.map_or(0, |row| row.number as u64 + 1));
-            self.server.routers[self.id.index()].count(Traffic::Commands, client.commands);
+            info.pipelines.add(1);
+            let tally = &self.server.routers[self.id.index()];
+            tally.count(Traffic::Commands, client.commands);
+            tally.count(Traffic::Pipelines, 1);
         }
     }
 
@@ -255,7 +262,7 @@ impl Router {
         let connection = occupant(&mut self.connections, token);
         let has_news =
             connection.take_back(std::mem::take(&mut client.input), &mut self.pool, &self.basis);
-        connection.info.input_len.set(connection.unread() as u64);
+        connection.publish_input(&mut self.recent_input);
         connection.recount_subscriptions(&self.server.listeners);
         let has_more =
             has_news || connection.ending != Ending::Exhausted && connection.unread() > 0;

@@ -47,9 +47,23 @@ pub struct ClientInfo {
     pub has_flushed: AtomicBool,
     /// Set by whichever router finds it too large for `maxmemory-clients`.
     pub evicted: AtomicBool,
-    /// The bytes that it counts for against that limit, while there is one.
+    // And these on the next.
+    pub reads: Gauge,
+    /// Its shares of rounds that had a whole command.
+    pub pipelines: Gauge,
+    /// What its input buffer could still take.
+    pub input_room: Gauge,
+    /// The most output that it has had since the last second began, and in the second before.
+    pub output_peaks: [Gauge; 2],
+    /// The bytes that it counts for against `maxmemory-clients`, while there is one.
     pub charge: Gauge,
 
+    /// Of `output_len`, which has what is being sent too.
+    pub output: Mutex<Output>,
+    /// For a replica, how much of the stream waits for it in the backlog.
+    pub lag: Gauge,
+    /// What it takes without its buffers and its session.
+    pub own_bytes: usize,
     /// For the trackers that redirect to it.
     pub has_gone: Arc<AtomicBool>,
     pub has_been_target: AtomicBool,
@@ -60,7 +74,24 @@ pub struct ClientInfo {
     pub session: Mutex<Session>,
 }
 
+/// How replies that could not be sent at once are kept.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Output {
+    /// Of the buffer that is being filled.
+    pub buffered: usize,
+    pub capacity: usize,
+    /// How many pieces wait ahead of that.
+    pub chunks: usize,
+    /// The bytes of stored values, which are sent without a copy.
+    pub shared: usize,
+}
+
 impl ClientInfo {
+    pub fn memory_usage(&self, session: &Session) -> usize {
+        let buffers = self.input_len.get() + self.output_len.get();
+        self.own_bytes + session.memory_usage() + buffers as usize
+    }
+
     /// Whether a tracker has had its address. Invalidations may outlast the tracker.
     pub fn is_redirected_to(&self) -> bool {
         self.has_been_target.load(Ordering::Relaxed)
@@ -157,8 +188,14 @@ impl Clients {
         self.evictions.load(Ordering::Acquire)
     }
 
-    /// Oldest first.
+    /// Oldest first, without those that are evicted and about to be closed.
     pub fn all(&self) -> Vec<Arc<ClientInfo>> {
-        lock(&self.register).infos.values().cloned().collect()
+        let register = lock(&self.register);
+        register
+            .infos
+            .values()
+            .filter(|info| !info.evicted.load(Ordering::Relaxed))
+            .cloned()
+            .collect()
     }
 }

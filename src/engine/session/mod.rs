@@ -7,7 +7,7 @@ mod transaction;
 use std::sync::Arc;
 
 pub use self::awaited::{Awaited, Copies, JobResult};
-pub use self::clients::{ClientInfo, Clients, Peer};
+pub use self::clients::{ClientInfo, Clients, Output, Peer};
 pub use self::transaction::{Transaction, Watching};
 use crate::engine::basis::Basis;
 use crate::engine::incidents::Occurrence;

@@ -1,8 +1,11 @@
 //! Giving busy connections to a core that has less to do.
 
+use std::time::Duration;
+
+use nix::time::ClockId;
+
 use super::Sockets;
 use crate::base::{Clock, Millis, MonoMillis, ShardId};
-use crate::engine::host::Host;
 use crate::engine::keyspace::Recipient;
 use crate::engine::router::Router;
 use crate::runtime::balance::{self, Verdict};
@@ -31,7 +34,8 @@ impl<D: Driver> Sockets<D> {
     #[inline(never)]
     pub(super) fn sample_load(&mut self, router: &mut Router) {
         let (loads, now) = (&self.machine.loads, router.now());
-        let busy = self.meter.sample(now, self.machine.thread_time().unwrap_or_default());
+        let used = ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+        let busy = self.meter.sample(now, used.unwrap_or_default());
         loads.publish(self.id, busy);
         let idlest = loads.idlest(self.other_cores().filter(|it| !self.is_stuck(*it, now)), now);
         match (self.imbalance.on_sample(busy, idlest.map(|(_, busy)| busy)), idlest) {

@@ -2,7 +2,7 @@
 
 use crate::base::Millis;
 use crate::engine::context::Job;
-use crate::services::persistence::LoadError;
+use crate::services::persistence::{LoadError, Persistence};
 use crate::services::scheduler::Scheduler;
 use crate::services::{cluster, persistence, replication};
 
@@ -32,6 +32,7 @@ async fn run_scheduler(job: Job<'_>) {
     loop {
         replication::tend_replicas(job, &mut replication);
         persistence::start_what_is_due(job, &mut saving);
+        job.service::<Persistence>().slow_syncs.log_delays(job.host.mono_millis());
         job.service::<Scheduler>().wait(job, INTERVAL).await;
     }
 }

@@ -34,7 +34,12 @@ pub async fn keep_aof_written(job: Job<'_>) {
             must_sync(job, &latest.config)
         };
         let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
-        match job.time(spike, config, || journal.flush(|| syncs || now_syncs())) {
+        let mut flush = || job.time(spike, config, || journal.flush(|| syncs || now_syncs()));
+        match if syncs {
+            job.service::<Persistence>().slow_syncs.watch(job, flush)
+        } else {
+            flush()
+        } {
             Ok(cores) => job.wake_cores(cores),
             Err(error) => {
                 return job.host.abort(&format!(
@@ -62,7 +67,7 @@ pub async fn keep_aof_synced(job: Job<'_>) {
             && config.appendfsync != AppendFsync::No
             && !spares_disk(job, config)
             && period.is_due(SYNC_PERIOD, job.host.mono_millis())
-            && journal.sync().is_ok()
+            && job.service::<Persistence>().slow_syncs.watch(job, || journal.sync()).is_ok()
         {
             job.announce_progress();
         }

@@ -24,7 +24,15 @@ pub fn report(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
 
     out.field("loading", u8::from(ctx.basis.mode.is_loading));
     out.field("async_loading", u8::from(is_loading_aside));
-    out.zeros(&["current_cow_peak", "current_cow_size", "current_cow_size_age"]);
+    // What a snapshot holds apart from the data is what a fork would have had to copy.
+    let feed = &persistence.feed;
+    out.field("current_cow_peak", if status.running.is_some() { feed.peak_bytes() } else { 0 });
+    out.field("current_cow_size", feed.held_bytes());
+    out.zeros(&["current_cow_size_age"]);
+    let percent = 100.0 * status.keys_saved as f64 / status.keys_to_save.max(1) as f64;
+    out.field("current_fork_perc", format_args!("{percent:.2}"));
+    out.field("current_save_keys_processed", status.keys_saved);
+    out.field("current_save_keys_total", status.keys_to_save);
     out.field("rdb_changes_since_last_save", changes - status.saved_changes);
     out.field("rdb_bgsave_in_progress", u8::from(saving.is_some() || is_about_to_save));
     out.field("rdb_last_save_time", status.saved_at.0 / 1000);
@@ -33,7 +41,7 @@ pub fn report(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("rdb_current_bgsave_time_sec", saving.unwrap_or(-1));
     out.field("rdb_saves", status.saves.count);
     out.field("rdb_saves_consecutive_failures", status.saves.failures);
-    out.field("rdb_last_cow_size", 0);
+    out.field("rdb_last_cow_size", status.saves.peak_bytes);
     out.field("rdb_last_load_keys_expired", status.keys_expired);
     out.field("rdb_last_load_keys_loaded", status.keys_loaded);
     out.field("aof_enabled", u8::from(ctx.config.appendonly));
@@ -45,14 +53,17 @@ pub fn report(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("aof_rewrites", status.rewrites.count);
     out.field("aof_rewrites_consecutive_failures", status.rewrites.failures);
     out.field("aof_last_write_status", word(aof.fault.is_none()));
-    out.zeros(&["aof_last_cow_size", "module_fork_in_progress", "module_fork_last_cow_size"]);
-    out.field("slotwise_snapshot_buffer_bytes", persistence.feed.held_bytes());
+    out.field("aof_last_cow_size", status.rewrites.peak_bytes);
+    out.zeros(&["module_fork_in_progress", "module_fork_last_cow_size"]);
+    out.field("slotwise_snapshot_buffer_bytes", feed.held_bytes());
     if ctx.config.appendonly {
         out.field("aof_current_size", aof.size);
         out.field("aof_base_size", aof.base_size);
         out.field("aof_pending_rewrite", u8::from(status.is_rewrite_scheduled));
         out.field("aof_buffer_length", ctx.server.journal.unwritten_len());
-        out.zeros(&["aof_pending_bio_fsync", "aof_delayed_fsync"]);
+        let (running, delays) = persistence.slow_syncs.figures(now);
+        out.field("aof_pending_bio_fsync", running);
+        out.field("aof_delayed_fsync", delays);
     }
     if ctx.basis.mode.is_loading || is_loading_aside {
         let progress = &persistence.loading;

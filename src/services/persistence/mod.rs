@@ -19,6 +19,7 @@ mod restore;
 mod rewrite;
 mod save;
 mod schedule;
+mod slow_syncs;
 mod snapshot;
 mod status;
 

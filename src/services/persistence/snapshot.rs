@@ -9,7 +9,7 @@ use crate::control::config::VictimOrder;
 use crate::engine::keyspace::{Portion, Recipe, Weight};
 use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
-use crate::services::persistence::{Contents, Image, Sink};
+use crate::services::persistence::{Contents, Image, Persistence, Sink};
 use crate::storage::heap;
 
 /// How often writes are let go on while a snapshot paces them.
@@ -36,6 +36,7 @@ pub fn cut_snapshot(ctx: &mut AllShards, is_aof_base: bool) -> Contents {
         }
         shard.cut(feed, recipe);
     }
+    ctx.service::<Persistence>().status().keys_to_save = sizes.values().map(|(keys, _)| keys).sum();
     ctx.job().wake_all_cores();
     Contents {
         recipe,
@@ -61,9 +62,10 @@ pub async fn stream_snapshot(
     while let Some(portions) = next_portions(job).await {
         let mut outcome = Ok(());
         for portion in portions {
-            let weight = portion.weight();
+            let (weight, keys) = (portion.weight(), portion.key_count());
             if outcome.is_ok() {
-                delay_as_configured(job, &portion).await;
+                delay_as_configured(job, keys).await;
+                job.service::<Persistence>().status().keys_saved += keys;
                 outcome = check_cancelled(job).and_then(|()| image.add(portion, sink));
             }
             finish_portion(job, weight);
@@ -130,12 +132,11 @@ pub async fn pace_writes(job: Job<'_>) {
 }
 
 /// `rdb-key-save-delay`, with which tests catch a snapshot in progress.
-async fn delay_as_configured(job: Job<'_>, portion: &Portion) {
+async fn delay_as_configured(job: Job<'_>, keys: usize) {
     let Ok(micros @ 1..) = u64::try_from(job.basis().config.rdb_key_save_delay) else {
         return;
     };
-    let keys = if let Portion::Encoded { keys, .. } = portion { *keys as u64 } else { 1 };
     let feed = &job.server.feed;
-    let delay = Millis((micros * keys).div_ceil(1000));
+    let delay = Millis((micros * keys as u64).div_ceil(1000));
     job.until(&feed.waker, delay, || feed.is_cancelled().then_some(())).await;
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::failures::Failures;
+use super::slow_syncs::SlowSyncs;
 use super::snapshot::{finish_portion, next_portions};
 use crate::base::sync::{AtomicBool, Gauge, Mutex, MutexGuard, Ordering};
 use crate::engine::keyspace::Feed;
@@ -35,6 +36,7 @@ impl Purpose {
 pub struct Persistence {
     pub feed: Arc<Feed>,
     pub failures: Failures,
+    pub slow_syncs: SlowSyncs,
     scheduler: Scheduler,
     status: Mutex<Status>,
     /// Held while the snapshot file is replaced, so that an older one cannot land on a newer.
@@ -59,6 +61,9 @@ pub struct Status {
     pub unsaved_since: MonoMillis,
     pub saves: Attempts,
     pub rewrites: Attempts,
+    /// How many keys the running snapshot has, and how many of them it has written.
+    pub keys_to_save: usize,
+    pub keys_saved: usize,
     pub keys_loaded: u64,
     pub keys_expired: u64,
     /// A full sync has emptied the keyspace and not yet filled it. Nothing is saved unasked, since
@@ -73,6 +78,8 @@ pub struct Attempts {
     pub failures: u32,
     /// When the last one ended, and how long it took.
     pub last: Option<(MonoMillis, Millis)>,
+    /// The most extra memory that it needed.
+    pub peak_bytes: usize,
 }
 
 /// How far a load has come.
@@ -88,6 +95,7 @@ impl Persistence {
         Self {
             scheduler,
             failures: Failures::default(),
+            slow_syncs: SlowSyncs::default(),
             feed: Arc::new(Feed::new(shards)),
             status: Mutex::default(),
             installing: Mutex::default(),
@@ -146,6 +154,7 @@ impl Persistence {
     pub fn reset_statistics(&self) {
         let status = &mut *self.status();
         (status.saves.count, status.rewrites.count) = (0, 0);
+        self.slow_syncs.reset();
     }
 }
 
@@ -190,13 +199,14 @@ pub async fn release_snapshot(job: Job<'_>, has_succeeded: Option<bool>) {
         let attempts =
             if purpose == Purpose::Rewrite { &mut status.rewrites } else { &mut status.saves };
         let failures = if has_succeeded { 0 } else { attempts.failures + 1 };
-        *attempts =
-            Attempts { count: attempts.count + 1, failures, last: Some((now, now - started)) };
+        let (last, peak_bytes) = (Some((now, now - started)), persistence.feed.peak_bytes());
+        *attempts = Attempts { count: attempts.count + 1, failures, last, peak_bytes };
         // As in Redis, a failed `SAVE` has told its caller, and does not stop writes.
         if purpose != Purpose::Rewrite && (has_succeeded || purpose != Purpose::Save) {
             persistence.has_save_failed.store(!has_succeeded, Ordering::Relaxed);
         }
     }
+    (status.keys_to_save, status.keys_saved) = (0, 0);
     drop(status);
     persistence.scheduler.nudge();
 }

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use super::error::{LinkError, PrimaryError};
 use super::failover::Failover;
 use super::link::{Link, Stage};
+use crate::base::sync::Ordering;
 use crate::base::{Endpoint, Millis, integer};
 use crate::engine::context::Job;
 use crate::engine::host::{Dialling, PeerSocket, Uplink};
@@ -129,7 +130,10 @@ impl<'a> Conversation<'a> {
                     Err(self.failure(PrimaryError::Other("was replaced")))
                 }
                 Ok(0) => Err(self.failure(PrimaryError::Other("closed the connection"))),
-                Ok(_) => Ok(()),
+                Ok(len) => {
+                    job.server.synced_bytes.fetch_add(len, Ordering::Relaxed);
+                    Ok(())
+                }
                 Err(error) if error.kind() != ErrorKind::WouldBlock => {
                     Err(self.failure(PrimaryError::Io(error)))
                 }

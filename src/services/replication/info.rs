@@ -1,18 +1,27 @@
 //! `ROLE` and `INFO replication`.
 
+use std::sync::Arc;
+
 use super::failover::Failover;
 use super::link::{Link, Stage, State};
 use crate::base::Endpoint;
+use crate::base::sync::lock;
 use crate::engine::context::ServerCtx;
+use crate::engine::session::{ClientInfo, Role};
 use crate::protocol::Report;
 
 pub fn report(ctx: &ServerCtx, out: &mut Report) {
     let (link, now, config) =
         (ctx.service::<Link>().state().clone(), ctx.host.mono_millis(), ctx.config);
+    let is_primary = |info: &Arc<ClientInfo>| matches!(lock(&info.session).role, Role::Primary(_));
+    let uplink = config
+        .replicaof
+        .as_ref()
+        .and_then(|_| ctx.server.clients.all().into_iter().rfind(is_primary));
     let history = &ctx.server.journal.lock().history;
     out.field("role", if config.replicaof.is_some() { "slave" } else { "master" });
     if let Some(primary) = &config.replicaof {
-        report_link(ctx, primary, &link, history.offset(), out);
+        report_link(ctx, primary, (&link, uplink.as_deref()), history.offset(), out);
     }
     out.field("connected_slaves", history.replicas.len());
     if config.min_replicas_to_write > 0 && config.min_replicas_max_lag > 0 {
@@ -22,8 +31,10 @@ pub fn report(ctx: &ServerCtx, out: &mut Report) {
         let (Endpoint { host, port }, state) = (&replica.introduction.endpoint, replica.state());
         let lag =
             if replica.is_online() { (now - replica.acknowledged_at).whole_seconds() } else { 0 };
-        let offset = replica.acknowledged;
-        let line = format!("ip={host},port={port},state={state},offset={offset},lag={lag}");
+        let (offset, core) = (replica.acknowledged, replica.core.index());
+        let line = format!(
+            "ip={host},port={port},state={state},offset={offset},lag={lag},io-thread={core}"
+        );
         out.field(format_args!("slave{index}"), line);
     }
     out.field(
@@ -45,7 +56,13 @@ pub fn report(ctx: &ServerCtx, out: &mut Report) {
     out.field("repl_backlog_histlen", backlog.map_or(0, |kept| kept.end - kept.start));
 }
 
-fn report_link(ctx: &ServerCtx, primary: &Endpoint, link: &State, offset: u64, out: &mut Report) {
+fn report_link(
+    ctx: &ServerCtx,
+    primary: &Endpoint,
+    (link, uplink): (&State, Option<&ClientInfo>),
+    offset: u64,
+    out: &mut Report,
+) {
     let seconds_since = |time| (ctx.host.mono_millis() - time).whole_seconds() as i64;
     let is_up = link.stage == Stage::Streaming;
     out.field("master_host", &primary.host);
@@ -53,8 +70,12 @@ fn report_link(ctx: &ServerCtx, primary: &Endpoint, link: &State, offset: u64, o
     out.field("master_link_status", if is_up { "up" } else { "down" });
     out.field("master_last_io_seconds_ago", if is_up { seconds_since(link.heard_at) } else { -1 });
     out.field("master_sync_in_progress", u8::from(matches!(link.stage, Stage::Transfer { .. })));
-    out.field("slave_read_repl_offset", offset);
+    out.field("slave_read_repl_offset", offset + uplink.map_or(0, |info| info.input_len.get()));
     out.field("slave_repl_offset", offset);
+    // The stream that follows a snapshot waits on the primary.
+    out.zeros(&["replica_full_sync_buffer_size", "replica_full_sync_buffer_peak"]);
+    out.field("master_current_sync_attempts", link.current_attempts);
+    out.field("master_total_sync_attempts", link.total_attempts);
     if let Stage::Transfer { total, read } = link.stage {
         let share = total.map_or(0.0, |total| read as f64 / total.max(1) as f64);
         out.field("master_sync_total_bytes", total.unwrap_or(0));
@@ -63,9 +84,14 @@ fn report_link(ctx: &ServerCtx, primary: &Endpoint, link: &State, offset: u64, o
         out.field("master_sync_perc", format_args!("{:.2}", 100.0 * share));
         out.field("master_sync_last_io_seconds_ago", seconds_since(link.heard_at));
     }
-    if !is_up {
+    if is_up {
+        out.field("master_link_up_since_seconds", seconds_since(link.up_since));
+    } else {
         out.field("master_link_down_since_seconds", link.down_since.map_or(-1, seconds_since));
     }
+    uplink.inspect(|info| out.field("master_client_io_thread", info.recipient.core.index()));
+    let down_for = link.down_since.filter(|_| !is_up).map_or(0, seconds_since);
+    out.field("total_disconnect_time_sec", link.downtime.whole_seconds() as i64 + down_for);
     link.halted_by.iter().for_each(|cause| out.field("slotwise_link_halted_by", cause));
     link.shortfall.iter().for_each(|lack| out.field("slotwise_lacks_data", lack.cause()));
     out.field("slave_priority", link.shortfall.map_or(ctx.config.replica_priority, |_| 0));

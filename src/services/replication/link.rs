@@ -89,6 +89,12 @@ pub struct State {
     pub noted: Option<Shortfall>,
     /// Full syncs that have begun since the link was last up.
     pub attempted_syncs: u32,
+    /// How often it has tried to connect since it last lost the link, and to this primary at all.
+    pub current_attempts: u64,
+    pub total_attempts: u64,
+    pub up_since: MonoMillis,
+    /// How long it was down, over all the times that it has come up again.
+    pub downtime: Millis,
 }
 
 impl Link {
@@ -167,9 +173,14 @@ impl Link {
     fn set_stage_in(&self, state: &mut State, stage: Stage, now: MonoMillis) {
         if state.stage == Stage::Streaming {
             state.down_since = Some(state.killed_at.take().unwrap_or(now));
+            state.current_attempts = 0;
         }
         (state.stage, state.heard_at) = (stage, now);
+        state.current_attempts += u64::from(stage == Stage::Connecting);
+        state.total_attempts += u64::from(stage == Stage::Connecting);
         if stage == Stage::Streaming {
+            state.downtime.0 += state.down_since.map_or(0, |since| (now - since).0);
+            state.up_since = now;
             state.attempted_syncs = 0;
             self.set_shortfall_in(state, None);
         }

@@ -27,7 +27,7 @@ fn each_tally(server: &ServerState, survey: &Survey, mut visit: impl FnMut(&Comm
     server.routers.iter().for_each(|router| visit(&lock(&router.commands)));
 }
 
-/// Without histograms. Only its errors are whole if the survey was not of commands.
+/// Without histograms. Only its errors and its totals are whole if the survey was not of commands.
 pub(super) fn command_totals(server: &ServerState, survey: &Survey) -> CommandTally {
     let mut total = CommandTally::default();
     each_tally(server, survey, |tally| total.add(tally));
@@ -46,9 +46,14 @@ pub fn command_histograms(server: &ServerState, survey: &Survey) -> Vec<(&'stati
     all
 }
 
-pub fn shard_figures(server: &ServerState, survey: &Survey) -> Vec<ShardFigures> {
+pub(super) fn clients_by_core(server: &ServerState) -> Vec<u64> {
     let mut clients = vec![0; server.routers.len()];
     server.clients.all().iter().for_each(|it| clients[it.recipient.core.index()] += 1);
+    clients
+}
+
+pub fn shard_figures(server: &ServerState, survey: &Survey) -> Vec<ShardFigures> {
+    let clients = clients_by_core(server);
     let figures = |shard: &ShardReport| {
         let tally = &shard.command_tally;
         ShardFigures {
@@ -80,5 +85,6 @@ pub fn reset_statistics(ctx: &mut AllShards) {
     ctx.service::<Persistence>().reset_statistics();
     ctx.service::<Persistence>().failures.reset();
     ctx.server.journal.lock().history.counts = Default::default();
+    ctx.server.memory.reset_statistics();
     ctx.server.peak_memory.store(0, Ordering::Relaxed);
 }

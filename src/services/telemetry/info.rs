@@ -1,18 +1,15 @@
 //! `INFO`. Tools take the first match of a field's name, so the order of fields is Redis's.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::figures::command_totals;
-use super::{Telemetry, load_info, memory_info};
-use crate::engine::context::Traffic;
+use super::{keyspace_info, load_info, memory_info, stats_info};
 use crate::engine::host::Process;
-use crate::engine::keyspace::{Access, DatabaseReport, Subjects, Survey, Topic};
+use crate::engine::keyspace::{Access, Subjects, Survey};
 use crate::engine::prelude::*;
+use crate::engine::session::ClientInfo;
 use crate::protocol::spec::BuiltInModule;
 use crate::protocol::{REDIS_VERSION, Report};
-use crate::services::cluster::{BusCell, Migrations};
-use crate::services::persistence::Persistence;
-use crate::services::scripting::Scripts;
+use crate::services::cluster::BusCell;
 use crate::services::{lifecycle, persistence, replication, scripting};
 
 struct Section {
@@ -25,6 +22,10 @@ struct Section {
 
 /// It can take megabytes, so it is given only by name.
 const HISTOGRAMS: &str = "Histograms";
+/// As in Redis, so is this.
+const DEBUG: &str = "Debug";
+/// A connection is active for this long after a command.
+const ACTIVE: Millis = Millis(512);
 const NOTHING: Subjects = Subjects::empty();
 
 #[rustfmt::skip]
@@ -33,19 +34,22 @@ const SECTIONS: &[Section] = &[
     Section { title: "Clients", by_default: true, subjects: Subjects::WAITERS, write: clients },
     Section { title: "Memory", by_default: true, subjects: Subjects::TOTALS, write: memory_info::section },
     Section { title: "Persistence", by_default: true, subjects: Subjects::TOTALS, write: persistence::info::report },
-    Section { title: "Stats", by_default: true, subjects: Subjects::TOTALS, write: stats },
+    Section { title: "Threads", by_default: true, subjects: NOTHING, write: |ctx, _, out| stats_info::threads(ctx, out) },
+    Section { title: "Stats", by_default: true, subjects: Subjects::TOTALS, write: stats_info::stats },
     Section { title: "Replication", by_default: true, subjects: NOTHING, write: |ctx, _, out| replication::info::report(ctx, out) },
     Section { title: "CPU", by_default: true, subjects: NOTHING, write: |ctx, _, out| cpu(ctx, out) },
     Section { title: "Hotkeys", by_default: true, subjects: NOTHING, write: |ctx, _, out| load_info::hot_keys(ctx, out) },
     Section { title: "Modules", by_default: true, subjects: NOTHING, write: |_, _, out| BuiltInModule::report_all(out) },
-    Section { title: "Commandstats", by_default: false, subjects: Subjects::COMMANDS, write: command_stats },
-    Section { title: "Errorstats", by_default: true, subjects: Subjects::TOTALS, write: error_stats },
+    Section { title: "Commandstats", by_default: false, subjects: Subjects::COMMANDS, write: stats_info::commands },
+    Section { title: "Errorstats", by_default: true, subjects: Subjects::TOTALS, write: stats_info::errors },
     Section { title: "Latencystats", by_default: false, subjects: Subjects::COMMANDS, write: load_info::latency_stats },
     Section { title: "Cluster", by_default: true, subjects: NOTHING, write: |ctx, _, out| cluster(ctx, out) },
     Section { title: "Shards", by_default: false, subjects: Subjects::COMMANDS, write: load_info::shards },
     Section { title: "Scripts", by_default: false, subjects: NOTHING, write: |ctx, _, out| scripting::info::report(ctx, out) },
     Section { title: HISTOGRAMS, by_default: false, subjects: Subjects::COMMANDS, write: load_info::histograms },
-    Section { title: "Keyspace", by_default: true, subjects: Subjects::TOTALS, write: keyspace },
+    Section { title: "Keyspace", by_default: true, subjects: Subjects::TOTALS, write: keyspace_info::keyspace },
+    Section { title: "Keysizes", by_default: true, subjects: Subjects::SIZES, write: keyspace_info::key_sizes },
+    Section { title: DEBUG, by_default: false, subjects: NOTHING, write: |ctx, _, out| stats_info::debug(ctx, out) },
 ];
 
 /// Those that `INFO` gives for these words.
@@ -55,7 +59,7 @@ fn sections(names: Args) -> impl Iterator<Item = &'static Section> {
     let all = asks_for("all") || asks_for("everything");
     let defaults = names.is_empty() || asks_for("default");
     SECTIONS.iter().filter(move |section| {
-        all && section.title != HISTOGRAMS
+        all && ![HISTOGRAMS, DEBUG].contains(&section.title)
             || defaults && section.by_default
             || asks_for(section.title)
     })
@@ -85,7 +89,11 @@ impl Process {
         out.field("redis_mode", mode);
         out.field("os", &self.os);
         out.field("arch_bits", usize::BITS);
+        out.field("monotonic_clock", "POSIX clock_gettime");
         out.field("multiplexing_api", self.io_backend);
+        out.field("atomicvar_api", "rust-std");
+        // What Redis says when another compiler has built it.
+        out.field("gcc_version", "0.0.0");
         out.field("process_id", self.id);
         out.field("process_supervised", self.supervisor);
     }
@@ -110,12 +118,24 @@ fn server(ctx: &ServerCtx, out: &mut Report) {
     out.field("lru_clock", Access::new(ctx.host.unix_millis(), ctx.config).clock());
     out.field("executable", process.executable.display());
     out.field("config_file", ctx.config.file.clone().unwrap_or_default().display());
-    out.field("io_threads_active", 0);
+    out.field("io_threads_active", u8::from(ctx.server.routers.len() > 1));
     if let Some(left) = lifecycle::time_to_shutdown(ctx) {
         out.field("shutdown_in_milliseconds", left.0);
     }
+    listeners(ctx.config, out);
     out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
     out.field("slotwise_shards", ctx.db.shard_map().count());
+}
+
+/// Redis numbers the three kinds, whether or not they are in use.
+fn listeners(config: &Config, out: &mut Report) {
+    let binds: String = config.bind.iter().map(|address| format!(",bind={address}")).collect();
+    let on_port = |name, port| (port != 0).then(|| format!("name={name}{binds},port={port}"));
+    let unix = config.unixsocket.as_ref().map(|path| format!("name=unix,bind={}", path.display()));
+    let all = [on_port("tcp", config.port), unix, on_port("tls", config.tls_port)];
+    for (index, listener) in all.iter().enumerate() {
+        listener.iter().for_each(|it| out.field(format_args!("listener{index}"), it));
+    }
 }
 
 fn clients(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
@@ -127,8 +147,17 @@ fn clients(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
         ctx.service::<BusCell>().get().map_or(0, |bus| bus.connection_count()),
     );
     out.field("maxclients", ctx.config.maxclients);
-    let largest_input = infos.iter().map(|info| info.input_len.get()).max();
-    let largest_output = infos.iter().map(|info| info.output_len.get()).max();
+    let routers = || ctx.server.routers.iter();
+    let largest_input = infos
+        .iter()
+        .map(|info| info.input_len.get())
+        .chain(routers().map(|it| it.recent_input.get()))
+        .max();
+    let largest_output = infos
+        .iter()
+        .map(|info| info.output_len.get() + info.lag.get())
+        .chain(routers().map(|it| it.recent_output.get()))
+        .max();
     out.field("client_recent_max_input_buffer", largest_input.unwrap_or(0));
     out.field("client_recent_max_output_buffer", largest_output.unwrap_or(0));
     let watching = infos.iter().filter(|info| lock(&info.session).watching.is_some());
@@ -140,130 +169,27 @@ fn clients(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("watching_clients", watching.count());
     let timed = survey.waiters().filter(|waiter| waiter.timeout.is_some());
     out.field("clients_in_timeout_table", timed.count());
+    let now = ctx.host.mono_millis();
+    let is_active = |info: &&Arc<ClientInfo>| {
+        info.recipient == ctx.caller.recipient || now - MonoMillis(info.active_at.get()) < ACTIVE
+    };
+    out.field("active_clients", infos.iter().filter(is_active).count());
     out.field("total_watched_keys", survey.sum(|it| it.watched_keys));
     out.field("total_blocking_keys", survey.sum(|it| it.awaited_keys.0));
     out.field("total_blocking_keys_on_nokey", survey.sum(|it| it.awaited_keys.1));
-}
-
-fn stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
-    let (server, commands) = (ctx.server, command_totals(ctx.server, survey));
-    let listeners = ctx.listeners();
-    let local_calls: u64 = server.routers.iter().map(|it| lock(&it.commands).calls()).sum();
-    let kilobytes = |traffic| format!("{:.2}", server.rate(traffic) as f64 / 1024.0);
-    out.field("total_connections_received", server.total(Traffic::Connections));
-    out.field("total_commands_processed", survey.sum(|it| it.calls) + local_calls);
-    out.field("instantaneous_ops_per_sec", server.rate(Traffic::Commands));
-    out.field("total_net_input_bytes", server.total(Traffic::BytesIn));
-    out.field("total_net_output_bytes", server.total(Traffic::BytesOut));
-    out.field("instantaneous_input_kbps", kilobytes(Traffic::BytesIn));
-    out.field("instantaneous_output_kbps", kilobytes(Traffic::BytesOut));
-    out.field("rejected_connections", server.total(Traffic::RejectedConnections));
-    out.field("slotwise_moved_connections", server.total(Traffic::MovedConnections));
-    let syncs = server.journal.lock().history.counts;
-    out.field("sync_full", syncs.full);
-    out.field("sync_partial_ok", syncs.partial);
-    out.field("sync_partial_err", syncs.refused_partial);
-    out.field("expired_subkeys", survey.sum(|it| it.key_tally.expired_fields));
-    out.field("expired_subkeys_active", survey.sum(|it| it.key_tally.expired_fields_actively));
-    out.field("expired_keys", survey.sum(|it| it.key_tally.expired));
-    out.field("expired_keys_active", survey.sum(|it| it.key_tally.expired_actively));
-    out.field("evicted_keys", survey.sum(|it| it.key_tally.evicted));
-    out.field("evicted_clients", server.total(Traffic::EvictedClients));
-    out.field("evicted_scripts", server.service::<Scripts>().figures().evicted);
-    out.field("keyspace_hits", survey.sum(|it| it.key_tally.hits));
-    out.field("keyspace_misses", survey.sum(|it| it.key_tally.misses));
-    let topics = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
-    for (name, topic) in topics.into_iter().zip(Topic::ALL) {
-        out.field(name, listeners.subscriptions.names(topic).len());
-    }
-    out.zeros(&["latest_fork_usec", "total_forks"]);
-    out.field("migrate_cached_sockets", server.service::<Migrations>().count());
-    out.field("tracking_total_keys", survey.sum(|it| it.tracked_keys));
-    out.field("tracking_total_items", survey.sum(|it| it.tracked_items));
-    out.field("tracking_total_prefixes", listeners.trackers.prefix_count());
-    out.field("unexpected_error_replies", server.service::<Persistence>().failures.count());
-    out.field("total_error_replies", commands.error_replies);
-    out.field("total_reads_processed", server.total(Traffic::Reads));
-    out.field("total_writes_processed", server.total(Traffic::Writes));
-    out.zeros(&["io_threaded_reads_processed", "io_threaded_writes_processed"]);
-    out.field(
-        "client_query_buffer_limit_disconnections",
-        server.total(Traffic::InputLimitClosures),
-    );
-    out.field(
-        "client_output_buffer_limit_disconnections",
-        server.total(Traffic::OutputLimitClosures),
-    );
-    let slow = lock(&server.service::<Telemetry>().slow_log).totals.clone();
-    let slow =
-        slow.into_values().fold(super::slowlog::Totals::default(), super::slowlog::Totals::and);
-    let millis = |micros| format!("{:.2}", micros as f64 / 1000.0);
-    out.field("slowlog_commands_count", slow.count);
-    out.field("slowlog_commands_time_ms_max", millis(slow.worst_micros));
-    out.field("slowlog_commands_time_ms_sum", millis(slow.micros));
-    lock(&server.incidents).totals().for_each(|(name, total)| out.field(name, total));
-    out.field("slotwise_rounds", server.total(Traffic::Rounds));
-    out.field(
-        "slotwise_all_shard_transactions",
-        survey.sum(|it| it.key_tally.transactions_on_all_shards),
-    );
-    out.field("slotwise_all_shard_scripts", survey.sum(|it| it.key_tally.scripts_on_all_shards));
 }
 
 fn cpu(ctx: &ServerCtx, out: &mut Report) {
     ctx.host.process().report_cpu(out);
     out.field("used_cpu_sys_children", "0.000000");
     out.field("used_cpu_user_children", "0.000000");
-}
-
-fn command_stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
-    let mut tally = command_totals(ctx.server, survey);
-    for row in ctx.server.commands.all() {
-        let usage = tally.usage(row.number);
-        if usage.calls + usage.rejected == 0 {
-            continue;
-        }
-        let (calls, micros) = (usage.calls, usage.nanos / 1000);
-        let each = usage.nanos as f64 / 1000.0 / calls.max(1) as f64;
-        out.field(
-            format_args!("cmdstat_{}", row.full_name),
-            format_args!(
-                "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={},\
-                 failed_calls={}",
-                usage.rejected, usage.failed
-            ),
-        );
-    }
-}
-
-fn error_stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
-    for (code, count) in command_totals(ctx.server, survey).errors() {
-        let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
-        out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
-    }
+    let first = &ctx.server.routers[0];
+    let (system, all) = (first.system_nanos.get(), first.cpu_nanos.get());
+    let seconds = |nanos: u64| format!("{:.6}", nanos as f64 / 1e9);
+    out.field("used_cpu_sys_main_thread", seconds(system));
+    out.field("used_cpu_user_main_thread", seconds(all.saturating_sub(system)));
 }
 
 fn cluster(ctx: &ServerCtx, out: &mut Report) {
     out.field("cluster_enabled", u8::from(ctx.config.cluster_enabled));
-}
-
-fn keyspace(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
-    let (now, mut databases) = (ctx.db.now(), BTreeMap::<_, Vec<_>>::new());
-    for part in survey.databases().filter(|part| part.keys > 0) {
-        databases.entry(part.number).or_default().push(part);
-    }
-    for (db, parts) in databases {
-        let total = |of: fn(&DatabaseReport) -> usize| parts.iter().map(|it| of(it)).sum::<usize>();
-        let (keys, volatile, hashes) =
-            (total(|it| it.keys), total(|it| it.volatile_keys), total(|it| it.timed_hashes));
-        let time_to_live = |part: &&DatabaseReport| {
-            let average = part.average_deadline.map_or(0, |at| at.0.saturating_sub(now.0));
-            average.max(0) as u128 * part.volatile_keys as u128
-        };
-        let average = parts.iter().map(time_to_live).sum::<u128>() / volatile.max(1) as u128;
-        out.field(
-            format_args!("db{db}"),
-            format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry={hashes}"),
-        );
-    }
 }

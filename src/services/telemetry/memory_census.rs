@@ -1,13 +1,15 @@
 //! Where the process's memory is, for `INFO memory` and `MEMORY`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::base::ShardId;
-use crate::base::sync::{Ordering, lock};
+use crate::base::sync::lock;
 use crate::engine::context::ServerCtx;
 use crate::engine::host::Process;
 use crate::engine::keyspace::Survey;
-use crate::engine::session::ClientInfo;
+use crate::engine::session::{ClientInfo, Role};
+use crate::services::cluster::BusCell;
 use crate::services::scripting::Scripts;
 use crate::storage::heap::{self, Figures};
 
@@ -15,8 +17,20 @@ use crate::storage::heap::{self, Figures};
 pub struct Census {
     pub used: usize,
     pub peak: usize,
+    pub peak_unix_seconds: u64,
     pub startup: usize,
+    /// Without replicas.
     pub clients: usize,
+    /// Their replies, as far as those are stored values, and as far as they are copies.
+    pub shared_replies: usize,
+    pub copied_replies: usize,
+    /// Their connections, and the part of the stream that is kept only for them.
+    pub replicas: usize,
+    pub backlog: usize,
+    /// The backlog with that part.
+    pub stream: usize,
+    pub aof_buffer: usize,
+    pub cluster_links: usize,
     pub client_count: usize,
     pub not_counted_for_eviction: usize,
     pub scripts: usize,
@@ -36,16 +50,34 @@ impl Census {
             let (keys, bytes) = databases.entry(part.number).or_insert((0, 0));
             (*keys, *bytes) = (*keys + part.keys, *bytes + part.table_bytes);
         }
-        let infos = server.clients.all();
-        let held_by = |info: &ClientInfo| {
-            let buffers = info.input_len.get() + info.output_len.get();
-            buffers as usize + lock(&info.session).memory_usage()
-        };
+        let is_replica = |info: &Arc<ClientInfo>| lock(&info.session).role == Role::Replica;
+        let (replicas, infos): (Vec<_>, Vec<_>) =
+            server.clients.all().into_iter().partition(is_replica);
+        let held_by = |info: &Arc<ClientInfo>| info.memory_usage(&lock(&info.session));
+        let shared_replies: usize = infos.iter().map(|info| lock(&info.output).shared).sum();
+        let replies: usize = infos.iter().map(|info| info.output_len.get() as usize).sum();
+        let buffers = server.journal.lock();
+        let (stream, aof_buffer) = (buffers.history.backlog_bytes(), buffers.aof_bytes());
+        let is_read = !buffers.history.replicas.is_empty();
+        drop(buffers);
+        let backlog =
+            if is_read { stream.min(ctx.config.repl_backlog_size as usize) } else { stream };
         Self {
             used,
-            peak: server.peak_memory.fetch_max(used, Ordering::Relaxed).max(used),
+            peak: server.note_memory(used, ctx.host.unix_millis()),
+            peak_unix_seconds: server.peak_memory_time.get(),
             startup: server.memory.startup_bytes,
-            clients: infos.iter().map(|info| held_by(info)).sum(),
+            clients: infos.iter().map(held_by).sum(),
+            shared_replies,
+            copied_replies: replies.saturating_sub(shared_replies),
+            replicas: stream - backlog + replicas.iter().map(held_by).sum::<usize>(),
+            backlog,
+            stream,
+            aof_buffer,
+            cluster_links: server
+                .service::<BusCell>()
+                .get()
+                .map_or(0, |bus| bus.lock().link_bytes()),
             client_count: infos.len(),
             not_counted_for_eviction: server.memory.exempt_bytes(),
             scripts: server.service::<Scripts>().figures().cached_bytes,
@@ -65,7 +97,8 @@ impl Census {
     }
 
     pub fn overhead(&self) -> usize {
-        let buffers = self.clients + self.not_counted_for_eviction;
+        let clients = self.clients.saturating_sub(self.shared_replies) + self.cluster_links;
+        let buffers = clients + self.backlog + self.not_counted_for_eviction;
         self.startup + buffers + self.scripts + self.functions + self.tables()
     }
 

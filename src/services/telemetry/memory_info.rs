@@ -12,6 +12,7 @@ pub(super) fn section(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.size("used_memory", census.used);
     out.size("used_memory_rss", census.resident());
     out.size("used_memory_peak", census.peak);
+    out.field("used_memory_peak_time", census.peak_unix_seconds);
     out.field("used_memory_peak_perc", percent(census.used, census.peak));
     out.field("used_memory_overhead", census.overhead());
     out.field("used_memory_startup", census.startup);
@@ -20,6 +21,8 @@ pub(super) fn section(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("allocator_allocated", census.used);
     out.field("allocator_active", census.active());
     out.field("allocator_resident", census.held());
+    // Pages are given back outright.
+    out.zeros(&["allocator_muzzy"]);
     out.size("total_system_memory", census.process.system_bytes);
     scripts(ctx, out);
     out.size("maxmemory", ctx.config.maxmemory);
@@ -29,9 +32,23 @@ pub(super) fn section(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
         out.field(format_args!("{name}_bytes"), bytes);
     }
     out.field("mem_not_counted_for_evict", census.not_counted_for_eviction);
-    out.field("mem_replication_backlog", ctx.server.journal.lock().history.backlog_bytes());
+    out.field("mem_replication_backlog", census.backlog);
+    out.field("mem_total_replication_buffers", census.stream);
+    out.zeros(&["mem_replica_full_sync_buffer"]);
+    out.field("mem_clients_slaves", census.replicas);
     out.field("mem_clients_normal", census.clients);
+    out.field("mem_clients_normal_shared", census.shared_replies);
+    out.field("mem_clients_normal_unshared", census.copied_replies);
+    out.zeros(&[
+        "mem_cluster_slot_migration_output_buffer",
+        "mem_cluster_slot_migration_input_buffer",
+        "mem_cluster_slot_migration_input_buffer_peak",
+    ]);
+    out.field("mem_cluster_links", census.cluster_links);
+    out.field("mem_aof_buffer", census.aof_buffer);
     out.field("mem_allocator", "slotwise");
+    // A table grows a segment at a time, within one command.
+    out.zeros(&["mem_overhead_db_hashtable_rehashing"]);
     out.field("active_defrag_running", u8::from(census.is_compacting()));
     out.field("lazyfree_pending_objects", survey.sum(|shard| shard.garbage_len));
     out.field("lazyfreed_objects", survey.sum(|shard| shard.key_tally.freed_lazily));

@@ -4,6 +4,7 @@ mod figures;
 mod heavy_keys;
 mod hot_keys;
 mod info;
+mod keyspace_info;
 mod load_info;
 mod memory_census;
 mod memory_info;
@@ -12,6 +13,7 @@ mod monitors;
 mod slowlog;
 pub mod spike_reports;
 mod spikes;
+mod stats_info;
 
 pub use self::figures::{command_histograms, reset_statistics, shard_figures};
 pub use self::hot_keys::{HotKeyOptions, HotKeys, report_hot_keys};

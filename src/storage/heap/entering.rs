@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::classes::LARGEST;
 use super::mapping::{Backing, Mapping};
-use super::shard_heap::{Figures, RemoteFrees, ShardHeap, Upkeep};
+use super::shard_heap::{Figures, Moves, RemoteFrees, ShardHeap, Upkeep};
 use crate::base::ShardId;
 use crate::base::sync::lock;
 
@@ -182,6 +182,12 @@ pub fn figures(shard: ShardId) -> Figures {
 pub fn should_move<T>(address: *const T, size: usize) -> bool {
     (1..=LARGEST).contains(&size)
         && with_current(|heap| heap.is_misplaced(address.cast())).unwrap_or(false)
+}
+
+/// What [`should_move`] has said since the last call.
+#[inline]
+pub fn take_moves() -> Moves {
+    with_current(|heap| std::mem::take(&mut heap.moves)).unwrap_or_default()
 }
 
 /// A block from the current heap, if there is one and it has such blocks. `size` is not zero.

@@ -25,7 +25,7 @@ pub use classes::size_class;
 pub use counters::{thread_bytes, used_bytes};
 pub use entering::{
     end_moving, enter, figures, is_open, keep_up, open, prefer, purge, reuse_remote_frees, review,
-    review_if_shrunk, settle_here, should_move,
+    review_if_shrunk, settle_here, should_move, take_moves,
 };
 pub use exemption::{ExemptBytes, Exemption};
 pub use general::release_free_pages;
@@ -34,7 +34,7 @@ pub use mapping::{
     Backing, allow_transparent_pages, has_pool_run_out, has_reserved_page, leak_uncounted,
     reserved_bytes,
 };
-pub use shard_heap::{Figures, Upkeep};
+pub use shard_heap::{Figures, Moves, Upkeep};
 pub use vectors::{compact_deque, compact_vec, release_tail};
 
 use self::counters::count;

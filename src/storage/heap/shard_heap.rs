@@ -53,6 +53,24 @@ pub enum Upkeep {
     Moving,
 }
 
+/// How many things compaction has moved, and how many it has left where they were.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Moves {
+    pub moved: u64,
+    pub left: u64,
+}
+
+impl Moves {
+    #[inline]
+    pub fn count(&mut self, is_moved: bool) {
+        *(if is_moved { &mut self.moved } else { &mut self.left }) += 1;
+    }
+
+    pub fn add(&mut self, more: Self) {
+        (self.moved, self.left) = (self.moved + more.moved, self.left + more.left);
+    }
+}
+
 /// One heap's bytes.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Figures {
@@ -89,6 +107,8 @@ pub(super) struct ShardHeap {
     /// Reviews since then. What was in the way, such as a snapshot, may have gone.
     reviews_since: u32,
     compactions: u64,
+    /// Since they were last taken.
+    pub(super) moves: Moves,
     numa_node: Option<u32>,
 }
 
@@ -117,6 +137,7 @@ impl ShardHeap {
             stuck_waste: 0,
             reviews_since: 0,
             compactions: 0,
+            moves: Moves::default(),
             numa_node: None,
         })
     }
@@ -163,9 +184,12 @@ impl ShardHeap {
 
     /// Whether a block is in another heap, or in a page that is being emptied.
     #[inline]
-    pub(super) fn is_misplaced(&self, block: *const u8) -> bool {
+    pub(super) fn is_misplaced(&mut self, block: *const u8) -> bool {
         let slabs = &self.tiers[self.tier_of(block)];
-        !self.has(block) || slabs.pages[slabs.page_of(block)].state == State::Emptying
+        let is_misplaced =
+            !self.has(block) || slabs.pages[slabs.page_of(block)].state == State::Emptying;
+        self.moves.count(is_misplaced);
+        is_misplaced
     }
 
     /// Makes the last few remote frees the next blocks to be used, while they are in the cache.

@@ -10,6 +10,7 @@
 mod compare;
 mod generator;
 mod grammar;
+mod key_sizes;
 mod keyspace;
 mod replicas;
 mod session;

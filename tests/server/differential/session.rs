@@ -5,6 +5,7 @@ use std::env;
 
 use super::Family;
 use super::generator::Generator;
+use super::key_sizes::count_key_sizes;
 use super::keyspace::Inventory;
 use crate::support::{Client, Peer, SHARD_COUNTS, Server, Setup, Value};
 
@@ -158,6 +159,12 @@ impl Session {
                 inventory.difference(&mut subject.server.connect())
             {
                 self.fail(subject, command, &ours, theirs);
+            }
+            // Redis's own counts drift, so these are compared with the keys themselves.
+            let client = &mut subject.server.connect();
+            let (ours, counted) = (client.run("INFO keysizes"), count_key_sizes(client));
+            if ours != counted {
+                self.fail(subject, &["INFO".into(), "keysizes".into()], &ours, &counted);
             }
         }
     }

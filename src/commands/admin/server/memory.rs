@@ -6,6 +6,7 @@ use crate::protocol::resp::Fields;
 use crate::services::scripting::Scripts;
 use crate::services::telemetry::{Census, ratio};
 use crate::storage::heap::{self, Figures};
+use crate::storage::table::KeyTable;
 
 /// `MEMORY DOCTOR` passes over smaller excesses.
 const NOTABLE_BYTES: usize = 32 << 20;
@@ -36,7 +37,7 @@ fn usage(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
         }
     }
     match ctx.db.entry(args.at(2), Intent::Internal)? {
-        Some(entry) => ctx.reply.count(entry.memory_usage()),
+        Some(entry) => ctx.reply.count(entry.memory_usage() + KeyTable::BYTES_PER_KEY),
         None => ctx.reply.null(),
     }
     Ok(Outcome::Done)
@@ -58,7 +59,14 @@ fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
     map.field("peak.allocated").count(census.peak);
     map.field("total.allocated").count(census.used);
     map.field("startup.allocated").count(census.startup);
+    map.field("replication.backlog").count(census.backlog);
+    map.field("replica.fullsync.buffer").count(0);
+    map.field("clients.slaves").count(census.replicas);
     map.field("clients.normal").count(census.clients);
+    map.field("clients.normal.shared").count(census.shared_replies);
+    map.field("clients.normal.unshared").count(census.copied_replies);
+    map.field("cluster.links").count(census.cluster_links);
+    map.field("aof.buffer").count(census.aof_buffer);
     map.field("lua.caches").count(census.scripts);
     map.field("functions.caches").count(census.functions);
     map.field("script.VMs").count(vm_bytes);
@@ -70,7 +78,9 @@ fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
         reply.field("overhead.hashtable.expires").count(0);
     }
     map.field("overhead.db.hashtable.lut").count(census.tables());
+    map.field("overhead.db.hashtable.rehashing").count(0);
     map.field("overhead.total").count(census.overhead());
+    map.field("db.dict.rehashing.count").count(0);
     map.field("keys.count").count(keys);
     map.field("keys.bytes-per-key").count(census.since_startup().checked_div(keys).unwrap_or(0));
     map.field("dataset.bytes").count(census.dataset());
@@ -79,6 +89,7 @@ fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
     map.field("allocator.allocated").count(census.used);
     map.field("allocator.active").count(census.active());
     map.field("allocator.resident").count(census.held());
+    map.field("allocator.muzzy").count(0);
     for ([_, name], ratio, bytes) in census.gaps() {
         let suffix = if name == "fragmentation" { "" } else { ".ratio" };
         map.field(&format!("{name}{suffix}")).double(ratio);

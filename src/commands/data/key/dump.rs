@@ -123,13 +123,14 @@ pub(in crate::commands) fn journal_outcome(ctx: &mut Ctx, key: &[u8]) -> CmdResu
     Ok(())
 }
 
-fn open(ctx: &Ctx, key: &[u8], bytes: &[u8], until: Option<UnixMillis>) -> CmdResult<Entry> {
+fn open(ctx: &mut Ctx, key: &[u8], bytes: &[u8], until: Option<UnixMillis>) -> CmdResult<Entry> {
     const MALFORMED: CmdError = CmdError::Text("ERR Bad data format");
     let open =
         if !ctx.config.skips_payload_checksums { Payload::open } else { Payload::open_unchecked };
     let wrong = CmdError::Text("ERR DUMP payload version or checksum are wrong");
     let entry = open(bytes).ok_or(wrong)?.key(key).and_then(|mut raw| {
         raw.deadline = until;
+        ctx.db.shards()[0].key_tally.checked_payloads += 1;
         rdb::decode(raw, &ctx.config.value_limits()).map_err(|error| error.cause)
     });
     // Clients match on the reply, so only the log can say more.

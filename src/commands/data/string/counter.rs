@@ -72,9 +72,9 @@ pub(super) fn stored_float(place: &Place) -> CmdResult<LongDouble> {
 pub(super) fn put_integer(place: &mut Place, key: &[u8], value: i64) {
     let mut digits = itoa::Buffer::new();
     let digits = digits.format(value).as_bytes();
-    match place.entry_mut() {
-        Some(entry) => Str::view_mut(entry).set(digits),
-        None => _ = place.put(Str::entry(key, digits, None)),
+    match place.exists() {
+        true => place.overwrite(digits),
+        false => _ = place.put(Str::entry(key, digits, None)),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::commands::prelude::*;
 use crate::engine::keyspace::Place;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag};
 use crate::storage::table::{Entry, Kind};
-use crate::storage::types::{Str, Value};
+use crate::storage::types::Str;
 
 const ON_EACH_SHARD: &[&str] = &["request_policy:multi_shard", "response_policy:all_succeeded"];
 
@@ -223,12 +223,12 @@ fn assign(
         Lifetime::Kept => place.entry().and_then(Entry::deadline),
         Lifetime::Until(deadline) => Some(deadline),
     };
-    match place.entry_mut() {
+    match place.entry() {
         _ if value.len() >= Str::SHARED_LEN => {
             _ = place.put(Str::long_entry(key, value, request, deadline))
         }
         Some(entry) if entry.is(Kind::String) && entry.deadline() == deadline => {
-            Str::view_mut(entry).set(value);
+            place.overwrite(value);
             place.note_overwritten(key);
         }
         _ => _ = place.put(Str::entry(key, value, deadline)),

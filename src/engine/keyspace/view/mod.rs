@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::keys::Keys;
 use super::place::view;
 use super::trial::Trial;
 use super::{Access, Caller, Database, Effects, Event, Place, Shard};
@@ -226,7 +227,7 @@ impl<'a> Keyspace<'a> {
 
     #[inline(never)]
     fn entry_by_search(&mut self, key: &[u8], intent: Intent) -> Result<Option<&Entry>, KeyError> {
-        Ok(self.search_for::<false>(key, intent)?.into_entry().map(|entry| &*entry))
+        Ok(self.search_for::<false>(key, intent)?.into_entry())
     }
 
     #[inline(always)]
@@ -387,7 +388,7 @@ impl<'a> Keyspace<'a> {
     }
 
     /// One shard's keys in this database, if the shard is held.
-    pub fn table(&mut self, shard: ShardId) -> Option<&mut KeyTable> {
+    pub fn table(&mut self, shard: ShardId) -> Option<&mut Keys> {
         let index = self.index_of(shard)?;
         Some(&mut self.shards[index].database(self.db).keys)
     }
@@ -395,7 +396,7 @@ impl<'a> Keyspace<'a> {
     /// One shard's keys in any database, if the shard is held and the database has been used.
     #[inline(always)]
     pub fn table_in(&self, shard: ShardId, db: usize) -> Option<&KeyTable> {
-        self.shards[self.index_of(shard)?].databases.get(db).map(|database| &database.keys)
+        self.shards[self.index_of(shard)?].table(db)
     }
 
     /// The keys in this database, of each shard that is held. Some may have expired.
@@ -405,7 +406,7 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     fn table_of(&self, index: usize) -> Option<&KeyTable> {
-        self.shards[index].databases.get(self.db).map(|database| &database.keys)
+        self.shards[index].table(self.db)
     }
 
     /// The index of a key's shard among those held, and its hash.

@@ -102,6 +102,10 @@ impl Cluster {
         self.send_to_all(&receivers, Body::Publish(message), Marks::empty());
     }
 
+    pub fn link_bytes(&self) -> usize {
+        self.links.values().map(|link| size_of::<Link>() + link.unsent).sum()
+    }
+
     pub fn link(&self, id: LinkId) -> Option<&Link> {
         self.links.get(&id)
     }

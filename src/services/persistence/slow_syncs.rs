@@ -1,0 +1,68 @@
+//! Syncs of the append-only file that take so long that more than a second's writes are at risk.
+
+use crate::base::sync::Mutex;
+use crate::engine::prelude::*;
+
+/// As in Redis, a sync counts as delayed each time that it has taken this much longer.
+const DELAY: Millis = Millis(2000);
+
+#[derive(Default)]
+pub struct SlowSyncs(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// The syncer's, and the writer's under `appendfsync always`.
+    running: usize,
+    /// When the next delay is counted, while any is running.
+    due_at: MonoMillis,
+    delays: u64,
+    logged_delays: u64,
+}
+
+impl State {
+    fn advance(&mut self, now: MonoMillis) {
+        while self.running > 0 && now >= self.due_at {
+            (self.delays, self.due_at) = (self.delays + 1, self.due_at + DELAY);
+        }
+    }
+}
+
+impl SlowSyncs {
+    pub(super) fn watch<T>(&self, job: Job, sync: impl FnOnce() -> T) -> T {
+        let change = |running: fn(usize) -> usize| {
+            let (state, now) = (&mut *lock(&self.0), job.host.mono_millis());
+            state.advance(now);
+            if state.running == 0 {
+                state.due_at = now + DELAY;
+            }
+            state.running = running(state.running);
+        };
+        change(|running| running + 1);
+        let outcome = sync();
+        change(|running| running - 1);
+        outcome
+    }
+
+    /// How many are running, and how many delays there have been.
+    pub(super) fn figures(&self, now: MonoMillis) -> (usize, u64) {
+        let state = &mut *lock(&self.0);
+        state.advance(now);
+        (state.running, state.delays)
+    }
+
+    /// For another job than the one that is kept waiting.
+    pub fn log_delays(&self, now: MonoMillis) {
+        let delays = self.figures(now).1;
+        if std::mem::replace(&mut lock(&self.0).logged_delays, delays) < delays {
+            log::warn!(
+                "Asynchronous AOF fsync is taking too long: the disk has not finished one for two \
+                 seconds, and a power cut would lose the writes since"
+            );
+        }
+    }
+
+    pub(super) fn reset(&self) {
+        let state = &mut *lock(&self.0);
+        (state.delays, state.logged_delays) = (0, 0);
+    }
+}
