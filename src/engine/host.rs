@@ -87,8 +87,11 @@ pub trait PeerSocket {
     fn receive(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize>;
 
     /// Gives it to a router, as the link to this server's primary.
-    fn hand_over(self: Box<Self>, uplink: Uplink);
+    fn hand_over(self: Box<Self>, uplink: Uplink) -> Option<HangUp>;
 }
+
+/// Ends a connection at once, from any thread. The connection cannot close until this is dropped.
+pub type HangUp = Box<dyn FnOnce() + Send>;
 
 /// Where a link stands when the stream starts.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! Connections that this server makes to others.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Shutdown, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::machine::{Handoff, Machine};
 use super::tls::Session;
 use crate::base::{Endpoint, ShardId};
 use crate::control::Config;
-use crate::engine::host::{Dialling, PeerSocket, Uplink};
+use crate::engine::host::{Dialling, HangUp, PeerSocket, Uplink};
 
 /// How long a read waits before its job can check for other events.
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
@@ -127,7 +127,9 @@ impl PeerSocket for Outgoing {
         }
     }
 
-    fn hand_over(self: Box<Self>, uplink: Uplink) {
+    fn hand_over(self: Box<Self>, uplink: Uplink) -> Option<HangUp> {
+        let twin = self.socket.try_clone().ok();
         self.machine.hand_off(ShardId(0), Handoff::Uplink(self.socket, self.session, uplink));
+        twin.map(|twin| Box::new(move || _ = twin.shutdown(Shutdown::Both)) as HangUp)
     }
 }

@@ -161,6 +161,7 @@ fn load(job: Job) {
     });
     while loaded.recv_timeout(QUIET_LOAD).is_err()
         && job.service::<Persistence>().bytes_to_load() < QUIET_BYTES
+        && job.basis().config.key_load_delay <= 0
     {}
 }
 

@@ -254,7 +254,7 @@ impl<R: BufRead> Reader<R> {
         // Zero means that the writer computed none.
         let stated = u64::from_le_bytes(trailer);
         let is_right = stated == 0 || self.checksum.is_none_or(|actual| actual.0 == stated);
-        ensure(is_right, "the checksum does not match the contents")
+        ensure(is_right, "the checksum does not match the contents (CRC error)")
     }
 }
 

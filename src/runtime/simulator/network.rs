@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use super::stand_in::StandIn;
-use crate::engine::host::{PeerSocket, Uplink};
+use crate::engine::host::{HangUp, PeerSocket, Uplink};
 
 /// The bytes going one way.
 #[derive(Default)]
@@ -69,8 +69,9 @@ impl PeerSocket for Dialled {
         }
     }
 
-    fn hand_over(mut self: Box<Self>, uplink: Uplink) {
+    fn hand_over(mut self: Box<Self>, uplink: Uplink) -> Option<HangUp> {
         self.machine.uplinks.borrow_mut().extend(self.end.take().map(|end| (end, uplink)));
+        None
     }
 }
 

@@ -58,6 +58,10 @@ impl Clock for Rc<StandIn> {
         self.wall_time.get().0 * 1000
     }
 
+    fn stopwatch(&self) -> u64 {
+        self.uptime_millis.get() * 1_000_000
+    }
+
     fn mono_nanos(&self) -> u64 {
         self.pass(self.is_slow.get().into());
         self.uptime_millis.get() * 1_000_000

@@ -51,7 +51,9 @@ pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> JobResul
     let asked = ctx.mark(|journal| {
         let history = &mut journal.lock().history;
         let offset = history.offset();
-        history.ask_for_acknowledgements(offset);
+        if history.count_behind(offset) > 0 {
+            history.ask_for_acknowledgements(offset);
+        }
         offset
     });
     let own = result.clone();

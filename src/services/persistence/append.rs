@@ -36,7 +36,7 @@ pub async fn keep_aof_written(job: Job<'_>) {
         let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
         let mut flush = || job.time(spike, config, || journal.flush(|| syncs || now_syncs()));
         match if syncs {
-            job.service::<Persistence>().slow_syncs.watch(job, flush)
+            job.service::<Persistence>().slow_syncs.watch(job.host, flush)
         } else {
             flush()
         } {
@@ -67,7 +67,7 @@ pub async fn keep_aof_synced(job: Job<'_>) {
             && config.appendfsync != AppendFsync::No
             && !spares_disk(job, config)
             && period.is_due(SYNC_PERIOD, job.host.mono_millis())
-            && job.service::<Persistence>().slow_syncs.watch(job, || journal.sync()).is_ok()
+            && job.service::<Persistence>().slow_syncs.watch(job.host, || journal.sync()).is_ok()
         {
             job.announce_progress();
         }

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::io::BufRead;
+use std::time::Duration;
 
 use super::error::LoadError;
 use super::load::{Expired, Loaded, Loader};
 use super::status::Persistence;
-use crate::control::Libraries;
+use crate::control::{Config, Libraries};
 use crate::engine::context::{AllShards, Job};
 use crate::services::scripting::interpreter::Purpose;
 use crate::services::scripting::{Scripts, build_libraries};
@@ -39,6 +40,7 @@ pub fn load_dataset(
     let loader = Loader { config: &basis.config, map, now: job.host.unix_millis(), expired };
     let loaded = loader.load(input, &mut |done| {
         job.service::<Persistence>().loading.done.set(done);
+        delay_as_configured(job, &basis.config);
         between_batches()
     })?;
     let libraries = build_libraries(&loaded.functions, &job.server.names, job.host);
@@ -46,11 +48,22 @@ pub fn load_dataset(
     Ok(Dataset { loaded, libraries })
 }
 
-/// Replaces all keys and libraries. It is no write, so the journal does not hear of it.
+/// `key-load-delay`, with which tests catch a load in progress. `config` is that of its start.
+pub(super) fn delay_as_configured(job: Job, config: &Config) {
+    if config.key_load_delay > 0 {
+        let micros = u64::try_from(job.basis().config.key_load_delay).unwrap_or(0);
+        job.host.pause(Duration::from_micros(micros));
+    }
+}
+
+/// Replaces all keys and libraries. It is no write, so the journal hears only of keys that had expired.
 pub fn replace_data(ctx: &mut AllShards, Dataset { loaded, libraries }: Dataset) {
     let mut databases = loaded.databases.into_iter();
     for shard in ctx.db.shards() {
         shard.take_over(databases.next().unwrap_or_default());
+    }
+    for (db, key) in loaded.to_delete {
+        ctx.db.effects.record(db as usize, |record| _ = record.word("DEL").word(key));
     }
     ctx.db.announce_flush();
     ctx.service::<Scripts>().forget_libraries();

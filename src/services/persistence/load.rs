@@ -28,7 +28,7 @@ const GROUP: usize = 16;
 pub enum Expired {
     /// Commands follow that may refer to them.
     Keep,
-    /// Unless the snapshot is a point in a replication stream, whose replicas must be told.
+    /// If the snapshot is a point in a replication stream, its replicas must then be told.
     Drop,
 }
 
@@ -52,6 +52,8 @@ pub struct Loaded {
     pub slot_task: Vec<u8>,
     pub keys: u64,
     pub expired_keys: u64,
+    /// Their databases and names, if replicas may have them.
+    pub to_delete: Vec<(u32, Box<[u8]>)>,
     /// Where the snapshot ends in its file.
     pub len: u64,
 }
@@ -60,7 +62,7 @@ struct Consignment {
     batch: Batch,
     /// The shard of each key.
     shards: Vec<ShardId>,
-    drops_expired: bool,
+    is_in_stream: bool,
 }
 
 impl Loader<'_> {
@@ -106,6 +108,7 @@ impl Loader<'_> {
                 databases: (0..self.map.count()).map(shard).collect(),
                 keys: built.iter().map(|part| part.keys).sum(),
                 expired_keys: built.iter().map(|part| part.expired_keys).sum(),
+                to_delete: built.into_iter().flat_map(|part| part.to_delete).collect(),
                 ..read?
             })
         })
@@ -120,6 +123,7 @@ impl Loader<'_> {
     ) -> Result<Loaded, Error> {
         let (mut loaded, mut batch) = (Loaded::default(), Batch::default());
         let (mut id, mut offset) = (None, None);
+        let batch_len = if self.config.key_load_delay > 0 { 1 } else { BATCH_LEN };
         loop {
             let (start, event) = (reader.offset(), reader.read(&mut batch)?);
             let is_over = event == Event::End;
@@ -143,11 +147,10 @@ impl Loader<'_> {
                 Event::ModuleAux(module) => log::warn!("Skipping data of the module type {module}"),
                 _ => {}
             }
-            if is_over || batch.size() >= BATCH_LEN {
+            if is_over || batch.size() >= batch_len {
                 let shards = batch.iter().map(|key| self.map.shard_of(key.name)).collect();
-                let drops_expired = self.expired == Expired::Drop && id.is_none();
-                let batch = std::mem::take(&mut batch);
-                let is_taken = deliver(Arc::new(Consignment { batch, shards, drops_expired }))?;
+                let (batch, is_in_stream) = (std::mem::take(&mut batch), id.is_some());
+                let is_taken = deliver(Arc::new(Consignment { batch, shards, is_in_stream }))?;
                 on_progress(reader.offset()).map_err(|error| failure(start, error.into()))?;
                 // A builder that has stopped has an error to give.
                 if is_over || !is_taken {
@@ -196,12 +199,15 @@ impl Loader<'_> {
         loaded: &mut Loaded,
     ) -> Result<(), Error> {
         let (limits, access) = (self.config.value_limits(), Access::new(self.now, self.config));
-        let Consignment { batch, shards, drops_expired } = consignment;
+        let Consignment { batch, shards, is_in_stream } = consignment;
         let mut group = Vec::with_capacity(GROUP);
         let _heap = heap::enter(shard);
         for (key, _) in batch.iter().zip(shards).filter(|(_, of_key)| **of_key == shard) {
-            if *drops_expired && key.deadline.is_some_and(|deadline| deadline < self.now) {
+            if self.expired == Expired::Drop
+                && key.deadline.is_some_and(|deadline| deadline < self.now)
+            {
                 loaded.expired_keys += 1;
+                loaded.to_delete.extend(is_in_stream.then(|| (key.db as u32, key.name.into())));
             } else if let Some(mut entry) = rdb::decode(key, &limits)? {
                 entry.set_access(access.restored(key.usage));
                 let hash = hash::of(key.name);

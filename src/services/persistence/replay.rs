@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::batches::Sorter;
-use super::dataset::{BUFFER_LEN, begin_loading, load_dataset, replace_data};
+use super::dataset::{BUFFER_LEN, begin_loading, delay_as_configured, load_dataset, replace_data};
 use super::error::{LoadError, unreadable};
 use super::status::Persistence;
 use crate::engine::journal::NextFile;
@@ -107,8 +107,9 @@ async fn replay_file(
     }
     let (mut commands, mut sorter) = (Commands::new(input, offset), Sorter::new(job));
     // The batch before runs while the next is read.
-    let mut running = None;
+    let (mut running, basis) = (None, job.basis());
     loop {
+        delay_as_configured(job, &basis.config);
         let ending = match commands.read() {
             Ok(unit) => sorter.add(unit).map(|()| None)?,
             Err(ending) => Some(ending),

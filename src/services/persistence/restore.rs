@@ -54,15 +54,15 @@ pub(super) fn load_rdb(job: Job) -> Result<Option<Dataset>, LoadError> {
 
 /// With a snapshot that was cut in a replication stream, this server can go on in that stream.
 fn resume_from(ctx: &mut AllShards, mut dataset: Dataset) {
-    let position = dataset.loaded.position.take();
+    if let Some(position) = dataset.loaded.position.take() {
+        // It may have written more than it saved, so as a primary it needs a new ID from here.
+        let own_id = ctx.config.replicaof.is_none().then(|| journal::random_id(&mut ctx.db.rng()));
+        ctx.change_mode(|mode| mode.keeps_backlog = true);
+        ctx.mark(|journal| {
+            let history = &mut journal.lock().history;
+            history.adopt(position);
+            own_id.into_iter().for_each(|id| history.lead(id));
+        });
+    }
     replace_data(ctx, dataset);
-    let Some(position) = position else { return };
-    // It may have written more than it saved, so as a primary it needs a new ID from here.
-    let own_id = ctx.config.replicaof.is_none().then(|| journal::random_id(&mut ctx.db.rng()));
-    ctx.change_mode(|mode| mode.keeps_backlog = true);
-    ctx.mark(|journal| {
-        let history = &mut journal.lock().history;
-        history.adopt(position);
-        own_id.into_iter().for_each(|id| history.lead(id));
-    });
 }

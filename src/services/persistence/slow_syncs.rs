@@ -1,7 +1,7 @@
 //! Syncs of the append-only file that take so long that more than a second's writes are at risk.
 
-use crate::base::sync::Mutex;
-use crate::engine::prelude::*;
+use crate::base::sync::{Mutex, lock};
+use crate::base::{Clock, Millis, MonoMillis};
 
 /// As in Redis, a sync counts as delayed each time that it has taken this much longer.
 const DELAY: Millis = Millis(2000);
@@ -28,9 +28,9 @@ impl State {
 }
 
 impl SlowSyncs {
-    pub(super) fn watch<T>(&self, job: Job, sync: impl FnOnce() -> T) -> T {
+    pub(super) fn watch<T>(&self, clock: &dyn Clock, sync: impl FnOnce() -> T) -> T {
         let change = |running: fn(usize) -> usize| {
-            let (state, now) = (&mut *lock(&self.0), job.host.mono_millis());
+            let (state, now) = (&mut *lock(&self.0), clock.mono_millis());
             state.advance(now);
             if state.running == 0 {
                 state.due_at = now + DELAY;
@@ -64,5 +64,40 @@ impl SlowSyncs {
     pub(super) fn reset(&self) {
         let state = &mut *lock(&self.0);
         (state.delays, state.logged_delays) = (0, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    struct Seconds(Cell<u64>);
+
+    impl Clock for Seconds {
+        fn unix_micros(&self) -> i64 {
+            0
+        }
+
+        fn mono_nanos(&self) -> u64 {
+            self.0.get() * 1_000_000_000
+        }
+    }
+
+    #[test]
+    fn a_sync_counts_for_every_two_seconds_that_it_hangs() {
+        let (syncs, clock) = (SlowSyncs::default(), Seconds(0.into()));
+        let after = |seconds| {
+            clock.0.update(|now| now + seconds);
+            syncs.figures(clock.mono_millis())
+        };
+        syncs.watch(&clock, || assert_eq!(after(1), (1, 0)));
+        assert_eq!(after(60), (0, 0));
+        syncs.watch(&clock, || {
+            assert_eq!(after(5), (1, 2));
+            clock.0.update(|now| now + 5);
+        });
+        assert_eq!(after(60), (0, 5));
     }
 }

@@ -90,7 +90,7 @@ async fn link_up(job: Job<'_>, generation: u64) -> Result<(), LinkError> {
     });
     let db = resumed.await.ok_or(LinkError::Replaced)?.await;
     link.enter(generation, Stage::Streaming, job.host.mono_millis());
-    conversation.hand_over(db);
+    link.keep_hang_up(generation, conversation.hand_over(db));
     job.wake_all_cores();
     Ok(())
 }

@@ -3,6 +3,7 @@
 use atomic_waker::AtomicWaker;
 
 use crate::base::sync::{AtomicBool, Mutex, MutexGuard, Ordering};
+use crate::engine::host::HangUp;
 use crate::engine::prelude::*;
 use crate::services::persistence::Loaded;
 
@@ -65,6 +66,8 @@ pub struct Link {
     is_up: AtomicBool,
     has_loss: AtomicBool,
     pub(super) news: AtomicWaker,
+    /// While it is streaming.
+    hang_up: Mutex<Option<HangUp>>,
     /// Is shown each snapshot from the primary, before that replaces the data.
     pub on_snapshot: Option<fn(&mut AllShards, &mut Loaded)>,
 }
@@ -78,7 +81,7 @@ pub struct State {
     pub down_since: Option<MonoMillis>,
     pub heard_at: MonoMillis,
     /// When a command closed the connection, which its router may only get to much later.
-    pub killed_at: Option<MonoMillis>,
+    killed_at: Option<MonoMillis>,
     /// Why it will not connect again before the next `REPLICAOF`.
     pub halted_by: Option<String>,
     /// The link has halted, so the data may no longer be a point in the primary's history.
@@ -160,6 +163,7 @@ impl Link {
         let State { has_diverged, shortfall, noted, .. } = *state;
         *state = State { generation, has_diverged, shortfall, noted, ..State::default() };
         self.is_up.store(false, Ordering::Relaxed);
+        lock(&self.hang_up).take();
         self.news.wake();
     }
 
@@ -174,6 +178,7 @@ impl Link {
         if state.stage == Stage::Streaming {
             state.down_since = Some(state.killed_at.take().unwrap_or(now));
             state.current_attempts = 0;
+            lock(&self.hang_up).take();
         }
         (state.stage, state.heard_at) = (stage, now);
         state.current_attempts += u64::from(stage == Stage::Connecting);
@@ -185,6 +190,19 @@ impl Link {
             self.set_shortfall_in(state, None);
         }
         self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
+    }
+
+    pub(super) fn keep_hang_up(&self, generation: u64, hang_up: Option<HangUp>) {
+        let state = self.state();
+        if state.generation == generation && state.stage == Stage::Streaming {
+            *lock(&self.hang_up) = hang_up;
+        }
+    }
+
+    /// For a command that closes the connection. As in Redis, the primary sees that at once.
+    pub fn on_killed(&self, now: MonoMillis) {
+        self.state().killed_at = Some(now);
+        lock(&self.hang_up).take().into_iter().for_each(|hang_up| hang_up());
     }
 
     pub fn halt(&self, generation: u64, cause: String, now: MonoMillis) {

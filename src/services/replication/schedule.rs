@@ -4,6 +4,7 @@ use super::shortfall::note_shortfall;
 use super::transfer::start_transfer_if_due;
 use crate::engine::journal::{self, Phase};
 use crate::engine::prelude::*;
+use crate::services::persistence::{Persistence, Purpose};
 use crate::services::scheduler::{Every, Scheduler};
 
 #[derive(Default)]
@@ -35,6 +36,10 @@ pub fn tend_replicas(job: Job, timers: &mut Timers) {
     };
     if pings || keeps_alive {
         job.wake_cores(cores);
+    }
+    if cores.is_empty() && config.save.is_empty() {
+        // Its replicas have gone, and nobody else wants the file.
+        job.service::<Persistence>().cancel(|purpose| purpose == Purpose::TransferByFile);
     }
     if !cores.is_empty() || !basis.mode.keeps_backlog || config.replicaof.is_some() {
         timers.needed_at = now;

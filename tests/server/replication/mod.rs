@@ -1,6 +1,7 @@
 //! Primaries and replicas: slotwise with itself, and with the peers.
 
 mod going_back;
+mod interruptions;
 mod mock;
 mod shortfalls;
 mod streams;

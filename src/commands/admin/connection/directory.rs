@@ -68,7 +68,7 @@ pub(super) fn kill(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
 pub fn disconnect(ctx: &mut AllShards, info: &ClientInfo) {
     info.killed.store(true, Ordering::Relaxed);
     if matches!(lock(&info.session).role, Role::Primary(_)) {
-        ctx.service::<Link>().state().killed_at = Some(ctx.host.mono_millis());
+        ctx.service::<Link>().on_killed(ctx.host.mono_millis());
     }
     ctx.server.clients.remove(info.recipient.id);
     let is_caller = info.recipient == ctx.caller.recipient;

@@ -6,7 +6,7 @@ use super::{digest, samples};
 use crate::base::double;
 use crate::base::glob::Glob;
 use crate::commands::prelude::*;
-use crate::engine::journal;
+use crate::engine::journal::{self, Reach};
 use crate::formats::rdb;
 use crate::services::persistence;
 use crate::storage::codec::Digest;
@@ -38,6 +38,10 @@ const HELP: &[&str] = &[
     "    Has no effect, since lists store elements of every size alike.",
     "RELOAD [NOSAVE]",
     "    Saves a snapshot, and loads it in place of the data.",
+    "REPLICATE word [word ...]",
+    "    Sends the words to replicas as a command, without running it.",
+    "REPLYBUFFER <PEAK-RESET-TIME | RESIZING> value",
+    "    Has no effect, since a connection keeps no buffer once its replies are sent.",
     "SET-ACTIVE-EXPIRE <0 | 1>",
     "    With 0, keys expire only when a command meets them.",
     "SET-SKIP-CHECKSUM-VALIDATION <0 | 1>",
@@ -82,7 +86,12 @@ pub(super) fn debug(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
         (b"DIGEST-VALUE", _) => return digest_values(ctx, args.slice(2..)),
         (b"ERROR", 3) => return Err(CmdError::joined(&[args.at(2)])),
         (b"PROTOCOL", 3) => return samples::reply(ctx.reply, args.at(2)).map(|()| Outcome::Done),
-        (b"QUICKLIST-PACKED-THRESHOLD", 3) => {}
+        (b"QUICKLIST-PACKED-THRESHOLD", 3) | (b"REPLYBUFFER", 4) => {}
+        (b"REPLICATE", 3..) => {
+            let reach = std::mem::replace(&mut ctx.db.effects.reach, Reach::REPLICAS);
+            ctx.db.journal_as(|record| record.words(args.slice(2..)));
+            ctx.db.effects.reach = reach;
+        }
         (b"SET-SKIP-CHECKSUM-VALIDATION", 3) => {
             let skips = integer::parse(args.at(2)).unwrap_or(0) != 0;
             ctx.change_control(|control| control.config.skips_payload_checksums = skips);

@@ -12,6 +12,9 @@ use crate::storage::types::{PREFETCH_WIDTH, Set};
 
 pub const FAMILY: &Family = &[COMMANDS, algebra::COMMANDS];
 
+/// As in Redis, the members of one `SREM` that stands for an `SPOP`.
+const JOURNALLED_AT_ONCE: usize = 1024;
+
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("sadd", AtLeast(3), &[Write, DenyOom, Fast], sadd).keys(INSERTS)
@@ -132,7 +135,12 @@ fn spop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
                 packed::push(&mut popped, member);
             }
         });
-        ctx.db.journal_as(|record| record.word("SREM").word(key).words(Reader::new(&popped)));
+        let mut members = Reader::new(&popped).peekable();
+        ctx.db.journal_nothing();
+        while members.peek().is_some() {
+            let batch = members.by_ref().take(JOURNALLED_AT_ONCE);
+            ctx.db.journal_as(|record| record.word("SREM").word(key).words(batch));
+        }
     }
     note_removal(ctx, key, Event::Set("spop"), taken, emptied)?;
     Ok(Outcome::Done)
