@@ -9,7 +9,7 @@ use nix::unistd::{Pid, SysconfVar, sysconf};
 use super::{StartError, cgroup, seccomp};
 use crate::base::ShardId;
 use crate::control::Config;
-use crate::control::config::{CpuLists, PinCores};
+use crate::control::config::{CpuLists, PinCores, cpu_list};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -83,7 +83,8 @@ impl Placement {
             count => (&config.cpus, count),
         };
         let are_listed = !config.cpus.is_empty();
-        let are_chosen = are_listed || config.cpu_lists.server == *allowed;
+        let of_server = cpu_list(&config.cpu_lists.server).unwrap_or_default();
+        let are_chosen = are_listed || allowed.iter().all(|cpu| of_server.contains(cpu));
         let unpinned = match config.pin_cores {
             PinCores::No => Some(Unpinned::ByChoice),
             PinCores::Yes if !allowance.may_pin => return Err(StartError::PinningForbidden),
@@ -141,11 +142,15 @@ pub(super) fn enter_job(name: &str) {
     }
 }
 
-fn follow(directive: &str, cpus: &[usize]) {
-    match (!cpus.is_empty()).then(|| confine(cpus)) {
+fn follow(directive: &str, list: &[u8]) {
+    if list.is_empty() {
+        return;
+    }
+    match cpu_list(list).map(|cpus| confine(&cpus)) {
+        Some(Ok(())) => {}
         Some(Err(Errno::EINVAL)) => log::warn!("{directive} has no effect: no such CPU is allowed"),
         Some(Err(_)) => log::warn!("{directive} has no effect: {}", Unpinned::Forbidden),
-        _ => {}
+        None => log::warn!("{directive} has no effect: it is not a list such as 0-3,8 or 0-7:2"),
     }
 }
 

@@ -11,20 +11,14 @@ use nix::unistd::{AccessFlags, access};
 use super::disk::Files;
 use crate::base::disk::{AppendFile, BulkFile, Disk};
 use crate::base::sync::{Mutex, lock};
-use crate::storage::heap;
 
+#[derive(Default)]
 pub(super) struct DryDisk {
-    /// Reading fails once this much memory is in use, before the kernel ends some process for it.
-    most_bytes: usize,
     /// The directories that would exist by now.
     created: Mutex<Vec<PathBuf>>,
 }
 
 impl DryDisk {
-    pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, created: Mutex::default() }
-    }
-
     fn may_write(&self, path: &Path) -> io::Result<()> {
         if lock(&self.created).iter().any(|created| path.parent() == Some(created)) {
             return Ok(());
@@ -66,8 +60,7 @@ pub(super) fn may_replace(path: &Path) -> io::Result<()> {
 
 impl Disk for DryDisk {
     fn open(&self, path: &Path) -> io::Result<(Box<dyn Read>, u64)> {
-        let (file, len) = Files::default().open(path)?;
-        Ok((Box::new(Guarded { file, most_bytes: self.most_bytes }), len))
+        Files::default().open(path)
     }
 
     fn append_to(&self, path: &Path) -> io::Result<Arc<dyn AppendFile>> {
@@ -102,23 +95,6 @@ impl Disk for DryDisk {
 
     fn sync_directory(&self, _: &Path) -> io::Result<()> {
         Ok(())
-    }
-}
-
-struct Guarded {
-    file: Box<dyn Read>,
-    most_bytes: usize,
-}
-
-impl Read for Guarded {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if heap::used_bytes() > self.most_bytes {
-            let mebibytes = self.most_bytes >> 20;
-            let problem =
-                format!("it needs more than the {mebibytes} MiB that are free for it here");
-            return Err(io::Error::new(ErrorKind::OutOfMemory, problem));
-        }
-        self.file.read(buffer)
     }
 }
 

@@ -48,6 +48,10 @@ pub enum StartError {
         "cannot save to {0}: {1}; writes would be refused after the first save fails, so let this user write to dir, or set save \"\""
     )]
     Snapshots(PathBuf, io::Error),
+    #[error(
+        "the data needs more than the {0} MiB that are free for it; give the server more memory"
+    )]
+    NoRoom(usize),
     #[error("the script {0} is missing or not executable")]
     SentinelScript(String),
     #[error(transparent)]

@@ -79,10 +79,10 @@ impl Machine {
 
     pub(super) fn for_rehearsal(
         config: &Config,
-        disk: DryDisk,
         jobs: mpsc::Sender<jobs::NamedWork>,
     ) -> Result<Self, StartError> {
-        Ok(Self { dry_disk: Some(disk), ..Self::closed(config, "epoll", HugePages::Off, jobs)? })
+        let dry_disk = Some(DryDisk::default());
+        Ok(Self { dry_disk, ..Self::closed(config, "epoll", HugePages::Off, jobs)? })
     }
 
     fn closed(

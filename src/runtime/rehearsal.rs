@@ -4,10 +4,11 @@
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use super::assembly::{assemble, start_cores};
 use super::cpus::{Placement, Unpinned};
-use super::dry_disk::{DryDisk, may_replace};
+use super::dry_disk::may_replace;
 use super::epoll::Epoll;
 use super::error::{StartError, cannot};
 use super::listeners::Listeners;
@@ -24,6 +25,9 @@ use crate::sentinel::{SaveError, Saved};
 use crate::services::cluster::membership::Cluster;
 use crate::services::persistence;
 use crate::storage::heap;
+
+/// A load fills a few megabytes in this time.
+const WATCH_PERIOD: Duration = Duration::from_millis(1);
 
 /// What a step is about, and what it found or why start-up would stop there.
 pub type Step = (&'static str, Result<String, StartError>);
@@ -77,6 +81,7 @@ fn listen(config: &Config) -> Result<String, StartError> {
     Ok(format!("can have {addresses}"))
 }
 
+/// The threads of a load that is given up go on, so the process must then end soon.
 fn load(config: &Config, node: Option<Cluster>) -> Result<String, StartError> {
     let mut rng = fastrand::Rng::new();
     hash::seed(std::array::from_fn(|_| rng.u64(..)));
@@ -84,8 +89,8 @@ fn load(config: &Config, node: Option<Cluster>) -> Result<String, StartError> {
     // Reserved pages may be meant for a server that is running.
     pages::open_heaps(&Config { huge_pages: HugePages::Off, ..config.clone() }, shards);
     let (jobs, dispatched) = mpsc::channel();
-    let disk = DryDisk::new(Capacity::current().room_for_data(config));
-    let machine = Arc::new(Machine::for_rehearsal(config, disk, jobs)?);
+    let room = Capacity::current().room_for_data(config);
+    let machine = Arc::new(Machine::for_rehearsal(config, jobs)?);
     let server = assemble(config, Users::default(), node.as_ref(), &mut rng)?;
     jobs::start_dispatcher(dispatched, Arc::clone(&machine)).map_err(cannot("start a thread"))?;
     let anywhere = Placement {
@@ -105,6 +110,13 @@ fn load(config: &Config, node: Option<Cluster>) -> Result<String, StartError> {
         let keys = job.ask(|ctx| ctx.key_count()).await;
         _ = report.send(loaded.map(|()| keys));
     });
-    let keys = outcome.recv().map_err(cannot("load the data"))??;
+    let keys = loop {
+        match outcome.recv_timeout(WATCH_PERIOD) {
+            Ok(keys) => break keys?,
+            // The kernel would soon end this process, or a server beside it.
+            Err(_) if heap::used_bytes() > room => return Err(StartError::NoRoom(room >> 20)),
+            Err(_) => {}
+        }
+    };
     Ok(format!("loads, with {keys} keys in {} MiB", heap::used_bytes() >> 20))
 }

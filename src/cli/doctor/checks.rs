@@ -36,6 +36,10 @@ pub(super) const ALL: &[(&str, Check)] = &[
     ("backlog", backlog),
 ];
 
+/// A sentinel has one thread, on epoll, and no data.
+pub(super) const OF_SENTINEL: &[(&str, Check)] =
+    &[("open files", open_files), ("backlog", backlog)];
+
 fn fine(state: impl Into<String>) -> Finding {
     Finding { state: state.into(), fix: None }
 }
@@ -83,7 +87,7 @@ fn cpus(facts: &Facts, config: &Config) -> Finding {
         let state = format!("{shards} shards would be throttled by a CPU quota of {usable}");
         problem(state, format!("Set shards to {usable}, or raise the quota."))
     } else if let Some(reason) = placement.unpinned {
-        let state = format!("{shards} unpinned shards, since {reason}");
+        let state = format!("shards is {shards}, and none is pinned: {reason}");
         let fix = "Allow sched_setaffinity, or remove cpus and server-cpulist.";
         let are_chosen = placement.are_listed || !config.cpu_lists.server.is_empty();
         Finding { state, fix: (reason == Unpinned::Forbidden && are_chosen).then(|| fix.into()) }

@@ -35,8 +35,12 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     };
     let (mut config, _, lines) = super::serve::load(&arguments)?;
     let facts = Facts::gather(&config)?;
-    config.shards = Some(facts.placement.shards as u16);
-    let of_host = checks::ALL.iter().map(|(subject, check)| (*subject, check(&facts, &config)));
+    let (shards, checks) = match arguments.asks_for_sentinel() {
+        true => (1, checks::OF_SENTINEL),
+        false => (facts.placement.shards as u16, checks::ALL),
+    };
+    config.shards = Some(shards);
+    let of_host = checks.iter().map(|(subject, check)| (*subject, check(&facts, &config)));
     let mut findings = Vec::from_iter(of_host);
     findings.extend(start_up::findings(&arguments, config, &lines));
     let total = findings.len();

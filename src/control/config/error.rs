@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use crate::protocol::spec::BuiltInModule;
+use crate::protocol::BuiltInModule;
 
 /// A part of Redis that slotwise lacks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -104,7 +104,7 @@ pub enum LoadError {
     )]
     Module(String),
     #[error(
-        "loadmodule: {module} does not take {quoted}; each argument needs a value, and it has: {known}"
+        "loadmodule: {module} does not take {quoted}; its arguments, of which each needs a value, are: {known}"
     )]
     ModuleArgument { module: &'static str, quoted: String, known: String },
     #[error("{0} is for a module that slotwise does not have; remove it")]

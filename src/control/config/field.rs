@@ -28,7 +28,7 @@ pub(super) fn number<T: FromStr>(word: &[u8]) -> Option<T> {
 }
 
 /// Reads a list such as `0-3,8` into ascending CPU numbers. `0-7:2` is every second one.
-pub(super) fn cpu_list(list: &[u8]) -> Option<Vec<usize>> {
+pub fn cpu_list(list: &[u8]) -> Option<Vec<usize>> {
     let mut cpus = BTreeSet::new();
     for part in str::from_utf8(list).ok()?.split_terminator(',') {
         let (part, step) = part.split_once(':').unwrap_or((part, "1"));

@@ -12,7 +12,7 @@ use super::{
     lines, sizes,
 };
 use crate::base::words;
-use crate::protocol::spec::BuiltInModule;
+use crate::protocol::BuiltInModule;
 
 const INCLUDE: &str = "include";
 /// What the directives of the other modules in Redis 8 start with.
@@ -137,7 +137,8 @@ where
             let known = module.arguments.iter().find(|(old, new)| is_given(old) || is_given(new));
             let (Some(&(_, directive)), [_, value]) = (known, pair) else {
                 let known = Vec::from_iter(module.arguments.iter().map(|(name, _)| *name));
-                let (quoted, known) = (words::quote(&pair[0]), format!("[{}]", known.join(", ")));
+                let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+                let quoted = words::quote(&pair[0]);
                 let problem = LoadError::ModuleArgument { module: module.name, quoted, known };
                 return Err(Located { place, problem });
             };

@@ -53,6 +53,7 @@ pub use directive::{Change, Directive, Notice, Status};
 pub use durability::{SavePoint, ShutdownOptions};
 pub(super) use error::NOT_TEXT;
 pub use error::{ApplyError, Feature, LoadError, Located, ValueError};
+pub use field::cpu_list;
 pub use lines::lines as lines_of;
 pub use live::SetError;
 pub use load::{Loader, Source};

@@ -26,13 +26,13 @@ with_defaults! {
     }
 }
 
-/// The CPUs of Redis's `*-cpulist` directives. An empty list sets no bounds.
+/// Redis's `*-cpulist` directives. As there, any text is taken, and shown as it was given.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CpuLists {
-    pub server: Vec<usize>,
-    pub bio: Vec<usize>,
-    pub aof_rewrite: Vec<usize>,
-    pub bgsave: Vec<usize>,
+    pub server: Vec<u8>,
+    pub bio: Vec<u8>,
+    pub aof_rewrite: Vec<u8>,
+    pub bgsave: Vec<u8>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -28,7 +28,6 @@ const SIZE: Syntax = Memory(0, LONG as u64);
 const BUFFER_SIZE: Syntax = Memory(1 << 20, LONG as u64);
 const TEXT: Syntax = Text("TEXT");
 const PATH: Syntax = Text("PATH");
-const CPUS: Syntax = Word("LIST", checks::cpus);
 const SHUTDOWN: Syntax = Syntax::list("OPTION...", checks::shutdown_options);
 
 const YES: Storage = Stored("yes");
@@ -71,17 +70,17 @@ pub static DIRECTIVES: &[Directive] = &[
     // Cores
     row("shards", Word("NUMBER|auto", checks::shards), SHARDS_OR_AUTO,
         Built("Shards, each with a thread: 1 to 256, or one per allowed CPU")).change(Restart),
-    row("cpus", CPUS, field!(cpus),
+    row("cpus", Word("LIST", checks::cpus), field!(cpus),
         Built("CPUs to pin the threads to, such as 0-3,8; empty for all allowed ones")).change(Restart),
     row("pin-cores", OneOf(PinCores::NAMES), field!(pin_cores),
         Built("Keep each shard's thread to one CPU; auto does unless a quota shares the CPUs or a filter forbids it")).change(Restart),
-    row("server-cpulist", CPUS, field!(cpu_lists.server),
+    row("server-cpulist", Text("LIST"), field!(cpu_lists.server),
         Built("CPUs that the whole process keeps to, such as 0-7:2")).alias("server_cpulist").change(Immutable),
-    row("bio-cpulist", CPUS, field!(cpu_lists.bio),
+    row("bio-cpulist", Text("LIST"), field!(cpu_lists.bio),
         Built("CPUs of the thread that syncs the append-only file")).alias("bio_cpulist").change(Immutable),
-    row("aof-rewrite-cpulist", CPUS, field!(cpu_lists.aof_rewrite),
+    row("aof-rewrite-cpulist", Text("LIST"), field!(cpu_lists.aof_rewrite),
         Built("CPUs of the thread that writes a new base of that file")).alias("aof_rewrite_cpulist").change(Immutable),
-    row("bgsave-cpulist", CPUS, field!(cpu_lists.bgsave),
+    row("bgsave-cpulist", Text("LIST"), field!(cpu_lists.bgsave),
         Built("CPUs of the threads that write a snapshot or send one to replicas")).alias("bgsave_cpulist").change(Immutable),
     row("huge-pages", OneOf(HugePages::NAMES), field!(huge_pages),
         Built("The pages that keys are kept in; where there are none, the next kind down")).change(Restart),

@@ -4,12 +4,10 @@
 
 mod flags;
 mod keys;
-mod modules;
 mod traits;
 
 pub use flags::{Category, Flag, FlagSet, Group, KeyFlag};
 pub use keys::{Begin, Find, KeySpec, Malformed};
-pub use modules::BuiltInModule;
 pub use traits::Traits;
 
 /// How many words a command takes, counting its name.

@@ -7,7 +7,7 @@ use crate::engine::host::Process;
 use crate::engine::keyspace::{Access, Subjects, Survey};
 use crate::engine::prelude::*;
 use crate::engine::session::ClientInfo;
-use crate::protocol::spec::BuiltInModule;
+use crate::protocol::BuiltInModule;
 use crate::protocol::{REDIS_VERSION, Report};
 use crate::services::cluster::BusCell;
 use crate::services::{lifecycle, persistence, replication, scripting};

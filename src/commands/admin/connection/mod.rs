@@ -11,7 +11,7 @@ use crate::base::{ShardMap, ShardSet};
 use crate::commands::prelude::*;
 use crate::engine::incidents::{Incident, Origin};
 use crate::engine::session::{Role, Session};
-use crate::protocol::spec::BuiltInModule;
+use crate::protocol::BuiltInModule;
 
 pub const FAMILY: &Family = &[COMMANDS, client::COMMANDS];
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use crate::commands::prelude::*;
 use crate::control::acl::{DEFAULT_NAME, Users};
 use crate::engine::session::ReplyMode;
+use crate::protocol::BuiltInModule;
 use crate::protocol::REDIS_VERSION;
 use crate::protocol::resp::Protocol;
-use crate::protocol::spec::BuiltInModule;
 
 pub const WRONG_PASSWORD: CmdError =
     CmdError::Text("WRONGPASS invalid username-password pair or user is disabled.");

@@ -3,8 +3,8 @@
 use super::info::write_statuses;
 use super::syntax::{self, Argument, Shape};
 use crate::engine::context::Row;
+use crate::protocol::BuiltInModule;
 use crate::protocol::resp::{Fields, Replies};
-use crate::protocol::spec::BuiltInModule;
 
 type KeySpecIndexes = dyn Iterator<Item = usize>;
 

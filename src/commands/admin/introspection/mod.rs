@@ -6,7 +6,8 @@ mod syntax;
 
 use crate::base::glob::Glob;
 use crate::commands::prelude::*;
-use crate::protocol::spec::{BuiltInModule, FlagSet, KeyFlag};
+use crate::protocol::BuiltInModule;
+use crate::protocol::spec::{FlagSet, KeyFlag};
 
 pub const CONNECTION: &[Category] = &[Category::Connection];
 pub const INVALID_COMMAND: CmdError = CmdError::Text("ERR Invalid command specified");

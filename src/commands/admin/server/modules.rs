@@ -2,7 +2,7 @@
 //! own data structures.
 
 use crate::commands::prelude::*;
-use crate::protocol::spec::BuiltInModule;
+use crate::protocol::BuiltInModule;
 
 const CHANGING: &[Flag] = &[Admin, NoScript, NoAsyncLoading];
 

@@ -1,8 +1,8 @@
 //! The modules of Redis whose commands are built in. Clients look for a module before they use it.
 
-use super::Group;
-use crate::protocol::Report;
-use crate::protocol::resp::Replies;
+use super::Report;
+use super::resp::Replies;
+use super::spec::Group;
 
 #[derive(Debug)]
 pub struct BuiltInModule {
