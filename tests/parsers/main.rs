@@ -87,8 +87,8 @@ fn cluster_bus() {
     peer.advance(ServerStatus::default());
     while let Some(action) = peer.poll() {
         match action {
-            Action::Connect(link, address) => {
-                peer.on_connected(link, address.ip());
+            Action::Connect(link, ..) => {
+                peer.on_connected(link, std::net::Ipv4Addr::LOCALHOST.into());
                 peer.publish(Message { is_sharded: false, channel: "c".into(), text: "t".into() });
             }
             Action::Send(_, bytes) => sent.extend(bytes),
