@@ -73,7 +73,7 @@ fn main() {
     let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };
     let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files).unwrap();
-    let pin = |cpu| move || cpus::pin(cpu).unwrap();
+    let pin = |cpu| move || cpus::confine(&[cpu]).unwrap();
     match &*filter {
         "cluster" => return cluster::run(pin(server_cpu), pin(client_cpu)),
         "durability" => return durability::run(),
@@ -87,11 +87,11 @@ fn main() {
     }
     let start_all = |flags: &[&str]| {
         // A child starts with its parent's affinity.
-        cpus::pin(server_cpu).unwrap();
+        cpus::confine(&[server_cpu]).unwrap();
         let own = Server::start(own_program(), flags);
         let [redis, valkey] =
             ["redis", "valkey"].map(|peer| Server::start(installed(peer, "server"), &[]));
-        cpus::pin(client_cpu).unwrap();
+        cpus::confine(&[client_cpu]).unwrap();
         [own, redis, valkey]
     };
 

@@ -26,9 +26,9 @@ pub fn measure<const N: usize>(load: &Load, real: &Real, pipelines: [usize; N]) 
     let [server_cpu, client_cpu, ..] = cpus[..] else { panic!("this needs two CPUs") };
     // A child starts with the affinity of its parent's thread.
     let pinned = || {
-        cpus::pin(server_cpu).unwrap();
+        cpus::confine(&[server_cpu]).unwrap();
         let server = Server::start(1, load.has_journal);
-        cpus::pin(client_cpu).unwrap();
+        cpus::confine(&[client_cpu]).unwrap();
         bench(&server, &format!("{} --fill --seconds 0.01", real.flags));
         pipelines.map(|pipeline| {
             // Another seed each turn, so that its keys are not in the cache.
