@@ -42,7 +42,7 @@ const CYCLES: &[(&str, &[&str], &str)] = &[
     ("engine::context", &["row", "server", "trial"], "a handler or a deed takes the context, which runs them"),
     ("engine::context", &["state", "jobs", "services"], "the server owns tasks and services, which are handed the server"),
     ("engine::context", &["jobs", "server"], "a job gives each shard a task, whose context can act as a job"),
-    ("engine::plan", &["round", "steps", "visits"], "a round has steps and visits, which are made of its parts"),
+    ("engine::plan", &["round", "splits", "steps", "visits"], "a round has splits, steps and visits, which are made of its parts"),
     ("engine::core", &["turn", "stalls"], "they are the methods of one core"),
     ("engine::router", &["connection", "ahead", "intake", "tasks"], "a connection owns their state, and they act on it"),
     ("services::cluster", &["bus", "following"], "the bus has the server follow it, and is told when it has"),

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use atomic_waker::AtomicWaker;
 
-use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
+use crate::base::sync::{AtomicBool, Gauge, Mutex, Ordering, lock};
 use crate::base::{Millis, ShardId};
 use crate::formats::rdb::{self, Usage, Version};
 use crate::storage::heap::size_class;
@@ -83,6 +83,9 @@ pub struct Feed {
     allowance: AtomicIsize,
     /// The memory in use at the cut.
     data_bytes: AtomicUsize,
+    /// How many keys the snapshot has, and how many of them its job has written.
+    pub keys: Gauge,
+    pub written_keys: Gauge,
     /// By shard.
     is_walking: Box<[AtomicBool]>,
     holds_writes: AtomicBool,
@@ -103,6 +106,11 @@ impl Feed {
         self.holds_writes.store(holds_writes, Ordering::Relaxed);
         self.is_cancelled.store(false, Ordering::Relaxed);
         self.peak.store(0, Ordering::Relaxed);
+    }
+
+    pub fn expect_keys(&self, keys: usize) {
+        self.keys.set(keys as u64);
+        self.written_keys.set(0);
     }
 
     /// At the cut.

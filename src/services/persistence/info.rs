@@ -29,10 +29,11 @@ pub fn report(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("current_cow_peak", if status.running.is_some() { feed.peak_bytes() } else { 0 });
     out.field("current_cow_size", feed.held_bytes());
     out.zeros(&["current_cow_size_age"]);
-    let percent = 100.0 * status.keys_saved as f64 / status.keys_to_save.max(1) as f64;
+    let (written, keys) = (feed.written_keys.get(), feed.keys.get());
+    let percent = 100.0 * written as f64 / keys.max(1) as f64;
     out.field("current_fork_perc", format_args!("{percent:.2}"));
-    out.field("current_save_keys_processed", status.keys_saved);
-    out.field("current_save_keys_total", status.keys_to_save);
+    out.field("current_save_keys_processed", written);
+    out.field("current_save_keys_total", keys);
     out.field("rdb_changes_since_last_save", changes - status.saved_changes);
     out.field("rdb_bgsave_in_progress", u8::from(saving.is_some() || is_about_to_save));
     out.field("rdb_last_save_time", status.saved_at.0 / 1000);

@@ -9,7 +9,7 @@ use crate::control::config::VictimOrder;
 use crate::engine::keyspace::{Portion, Recipe, Weight};
 use crate::engine::prelude::*;
 use crate::protocol::REDIS_VERSION;
-use crate::services::persistence::{Contents, Image, Persistence, Sink};
+use crate::services::persistence::{Contents, Image, Sink};
 use crate::storage::heap;
 
 /// How often writes are let go on while a snapshot paces them.
@@ -36,7 +36,7 @@ pub fn cut_snapshot(ctx: &mut AllShards, is_aof_base: bool) -> Contents {
         }
         shard.cut(feed, recipe);
     }
-    ctx.service::<Persistence>().status().keys_to_save = sizes.values().map(|(keys, _)| keys).sum();
+    feed.expect_keys(sizes.values().map(|(keys, _)| keys).sum());
     ctx.job().wake_all_cores();
     Contents {
         recipe,
@@ -65,7 +65,7 @@ pub async fn stream_snapshot(
             let (weight, keys) = (portion.weight(), portion.key_count());
             if outcome.is_ok() {
                 delay_as_configured(job, keys).await;
-                job.service::<Persistence>().status().keys_saved += keys;
+                feed.written_keys.add(keys as u64);
                 outcome = check_cancelled(job).and_then(|()| image.add(portion, sink));
             }
             finish_portion(job, weight);

@@ -61,9 +61,6 @@ pub struct Status {
     pub unsaved_since: MonoMillis,
     pub saves: Attempts,
     pub rewrites: Attempts,
-    /// How many keys the running snapshot has, and how many of them it has written.
-    pub keys_to_save: usize,
-    pub keys_saved: usize,
     pub keys_loaded: u64,
     pub keys_expired: u64,
     /// A full sync has emptied the keyspace and not yet filled it. Nothing is saved unasked, since
@@ -206,7 +203,7 @@ pub async fn release_snapshot(job: Job<'_>, has_succeeded: Option<bool>) {
             persistence.has_save_failed.store(!has_succeeded, Ordering::Relaxed);
         }
     }
-    (status.keys_to_save, status.keys_saved) = (0, 0);
+    persistence.feed.expect_keys(0);
     drop(status);
     persistence.scheduler.nudge();
 }
