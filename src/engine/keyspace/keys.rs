@@ -124,8 +124,13 @@ impl Keys {
         let string = Str::view_mut(self.table.at_mut(position));
         match string.len() == value.len() {
             true => string.set(value),
-            false => Str::view_mut(self.edit(position)).set(value),
+            false => self.resize(position, value),
         }
+    }
+
+    #[inline(never)]
+    fn resize(&mut self, position: Position, value: &[u8]) {
+        Str::view_mut(self.edit(position)).set(value);
     }
 
     #[inline]

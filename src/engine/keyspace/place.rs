@@ -21,7 +21,7 @@ impl<'a> Place<'a> {
         self.position.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self) -> Option<&Entry> {
         Some(self.shard.databases[self.db].keys.at(self.position?))
     }
@@ -40,8 +40,9 @@ impl<'a> Place<'a> {
     /// For a key that holds a string. Its deadline stays.
     #[inline(always)]
     pub fn overwrite(&mut self, value: &[u8]) {
-        self.position
-            .inspect(|position| self.shard.databases[self.db].keys.overwrite(*position, value));
+        if let Some(position) = self.position {
+            self.table().overwrite(position, value);
+        }
     }
 
     #[inline]
@@ -56,8 +57,8 @@ impl<'a> Place<'a> {
 
     #[inline(always)]
     pub fn into_value<T: Value>(self) -> Result<Option<&'a mut T>, KeyError> {
-        let keys = &mut self.shard.databases[self.db].keys;
-        self.position.map(|position| view_mut(keys.edit(position))).transpose()
+        let Some(position) = self.position else { return Ok(None) };
+        view_mut(self.shard.databases[self.db].keys.edit(position)).map(Some)
     }
 
     /// Stores an entry, with its own deadline, over whatever is here. Its key must be this one.
@@ -121,7 +122,7 @@ impl<'a> Place<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn table(&mut self) -> &mut Keys {
         &mut self.shard.databases[self.db].keys
     }
