@@ -246,7 +246,7 @@ fn subject(words: &[Vec<u8>]) -> Vec<Vec<u8>> {
 impl Sentinel {
     /// The text that should replace the file's `old` one.
     pub fn rewrite(&self, old: &[u8]) -> Vec<u8> {
-        let text = config::rewrite(old, &self.local.config);
+        let text = config::rewrite(old, &self.local.config, config::Defaults::LeftOut);
         let mut lines = self.saved().lines();
         lines.retain(|line| self.local.config.aclfile.is_none() || !acl::is_declaration(line));
         config::replace_lines(&text, DIRECTIVES, lines, subject)

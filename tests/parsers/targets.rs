@@ -8,7 +8,7 @@ use slotwise::base::{MonoMillis, UnixMillis};
 use slotwise::commands;
 use slotwise::control::Config;
 use slotwise::control::acl::{Dialect, Users};
-use slotwise::control::config::{Loader, Source, rewrite};
+use slotwise::control::config::{Defaults, Loader, Source, rewrite};
 use slotwise::formats::aof::{self, Commands, Ending, Manifest};
 use slotwise::formats::rdb::{self, Batch, Event, Payload, RawKey, Reader};
 use slotwise::protocol::resp::{Limits, Parsed, Parser, Words};
@@ -129,8 +129,11 @@ pub fn config(data: &[u8]) {
         loader.finish().map(|(config, _)| config)
     };
     let Ok(config) = load(data) else { return };
-    let rewritten = load(&rewrite(data, &config)).unwrap();
-    assert_eq!(rewrite(b"", &rewritten), rewrite(b"", &config));
+    let rewritten = load(&rewrite(data, &config, Defaults::LeftOut)).unwrap();
+    assert_eq!(
+        rewrite(b"", &rewritten, Defaults::Written),
+        rewrite(b"", &config, Defaults::Written)
+    );
 }
 
 /// The node of a cluster that [`bus`] starts from. With `is_peer`, another that it knows.

@@ -242,6 +242,24 @@ fn a_rewritten_file_starts_the_same_server() {
 }
 
 #[test]
+fn every_default_loads_back_as_it_is_written() {
+    let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
+    let text = format!("{}enable-debug-command yes\n", listening_on(&port));
+    fs::write(dir.path().join("main.conf"), text).unwrap();
+    let [first, second] = [(); 2].map(|()| {
+        let mut server = Running::start(slotwise(dir.path(), &["main.conf"]));
+        let mut client = server.connect(&port);
+        assert_eq!(client.run("DEBUG CONFIG-REWRITE-FORCE-ALL"), Value::ok());
+        let parameters = all_parameters(&mut client);
+        client.send(&["SHUTDOWN"]);
+        assert!(server.0.wait().unwrap().success());
+        parameters
+    });
+    assert_eq!(first, second);
+    assert!(fs::read_to_string(dir.path().join("main.conf")).unwrap().contains("\nhz 10\n"));
+}
+
+#[test]
 fn a_daemon_leaves_its_parent_and_logs_to_its_file() {
     /// Stops a server that is no child of the test.
     struct Daemon(Client);

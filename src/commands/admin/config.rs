@@ -91,6 +91,13 @@ fn resetstat(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
 
 /// `CONFIG REWRITE`
 fn rewrite(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
+    rewrite_config(ctx, config::Defaults::LeftOut)
+}
+
+pub(super) fn rewrite_config(
+    ctx: &mut AllShards,
+    defaults: config::Defaults,
+) -> CmdResult<Outcome> {
     let Some(file) = &ctx.config.file else {
         return Err(CmdError::Text("ERR The server is running without a config file"));
     };
@@ -99,7 +106,8 @@ fn rewrite(ctx: &mut AllShards, _: Args) -> CmdResult<Outcome> {
         old => old,
     };
     let outcome = old.and_then(|old| {
-        let new = super::acl::with_user_lines(&config::rewrite(&old, ctx.config), ctx.basis);
+        let new =
+            super::acl::with_user_lines(&config::rewrite(&old, ctx.config, defaults), ctx.basis);
         ctx.host.replace_file(file, &new)
     });
     if let Err(error) = outcome {

@@ -59,7 +59,7 @@ pub use live::SetError;
 pub use load::{Loader, Source};
 pub use memory::{ClientMemory, VictimOrder};
 pub use process::{CpuLists, ProcessSettings};
-pub use rewrite::rewrite;
+pub use rewrite::{Defaults, rewrite};
 pub use settings::{Config, OutputLimit, OutputLimits};
 pub use syntax::Syntax;
 pub use table::DIRECTIVES;

@@ -229,3 +229,27 @@ fn announced_names_pass_between_slotwise_and_redis() {
     a_name_stands_for_an_address([OWN, redis, redis]);
     a_name_stands_for_an_address([redis, OWN, OWN]);
 }
+
+#[test]
+fn a_link_that_is_closed_is_dialled_again() {
+    let [mut node, other] = form([OWN, OWN], 2);
+    let mut subscriber = other.server.connect();
+    subscriber.run("SUBSCRIBE news");
+    let before = node.run("CLUSTER LINKS");
+    node.ok(&format!("DEBUG CLUSTERLINK KILL ALL {}", other.id));
+    let is_new = |links: Value| links.items().len() == 2 && links != before;
+    poll(|| is_new(node.run("CLUSTER LINKS")).then_some(())).expect("both are made again");
+    node.run("PUBLISH news again");
+    assert_eq!(subscriber.read().items()[2].text(), "again");
+}
+
+#[test]
+fn nodes_that_cannot_hear_each_other_stop_serving_until_they_can() {
+    let mut nodes = form([OWN, OWN], 2);
+    nodes.iter_mut().for_each(|node| node.ok("CONFIG SET cluster-node-timeout 1"));
+    // Type 0 is a ping, so no pong follows either.
+    nodes.iter_mut().for_each(|node| node.ok("DEBUG DROP-CLUSTER-PACKET-FILTER 0"));
+    nodes[0].await_state("fail");
+    nodes.iter_mut().for_each(|node| node.ok("DEBUG DROP-CLUSTER-PACKET-FILTER -1"));
+    nodes[0].await_state("ok");
+}

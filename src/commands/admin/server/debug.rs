@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::{digest, samples};
+use super::{debug_cluster, digest, samples};
 use crate::base::double;
 use crate::base::glob::Glob;
+use crate::commands::admin::config::rewrite_config;
 use crate::commands::prelude::*;
+use crate::control::config::Defaults;
 use crate::engine::journal::{self, Reach};
 use crate::formats::rdb;
 use crate::services::persistence;
@@ -16,10 +18,16 @@ const HELP: &[&str] = &[
     "DEBUG <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
     "CHANGE-REPL-ID",
     "    Takes a new replication ID, so that no replica can resume.",
+    "CLUSTERLINK KILL <TO | FROM | ALL> node-id",
+    "    Closes links of the cluster bus with that node.",
+    "CONFIG-REWRITE-FORCE-ALL",
+    "    As CONFIG REWRITE, but writes the directives that have their defaults too.",
     "DIGEST",
     "    Gives a digest of all the data.",
     "DIGEST-VALUE [key ...]",
     "    Gives a digest of each key's value.",
+    "DROP-CLUSTER-PACKET-FILTER type",
+    "    Passes over the cluster bus's packets of that type, or with -1 over none.",
     "ERROR text",
     "    Replies with the text as an error.",
     "LOADAOF",
@@ -83,6 +91,11 @@ pub(super) fn debug(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
             let id = journal::random_id(&mut ctx.db.rng());
             ctx.mark(|journal| journal.lock().history.disown(id));
         }
+        (b"CLUSTERLINK", 5) if is_one_of(args.at(2), &["kill"]) => {
+            debug_cluster::kill_links(ctx, args.at(3), args.at(4))?
+        }
+        (b"DROP-CLUSTER-PACKET-FILTER", 3) => debug_cluster::drop_packets(ctx, args.at(2))?,
+        (b"CONFIG-REWRITE-FORCE-ALL", 2) => return rewrite_config(ctx, Defaults::Written),
         (b"DIGEST-VALUE", _) => return digest_values(ctx, args.slice(2..)),
         (b"ERROR", 3) => return Err(CmdError::joined(&[args.at(2)])),
         (b"PROTOCOL", 3) => return samples::reply(ctx.reply, args.at(2)).map(|()| Outcome::Done),

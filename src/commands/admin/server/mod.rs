@@ -1,6 +1,7 @@
 //! Commands about the server itself.
 
 mod debug;
+mod debug_cluster;
 mod digest;
 mod lolwut;
 mod memory;

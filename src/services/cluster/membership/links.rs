@@ -84,7 +84,9 @@ impl Cluster {
             if let Some(count) = self.traffic.received.get_mut(usize::from(packet.body.kind())) {
                 *count += 1;
             }
-            self.on_packet(id, packet);
+            if self.ignored_kind != Some(packet.body.kind()) {
+                self.on_packet(id, packet);
+            }
         }
         let used = input.len() - rest.len();
         if let Some(link) = self.links.get_mut(&id).filter(|_| used < input.len()) {
@@ -166,7 +168,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn close(&mut self, id: LinkId) {
+    pub fn close(&mut self, id: LinkId) {
         self.on_closed(id);
         self.actions.push_back(Action::Close(id));
     }

@@ -101,6 +101,8 @@ pub struct Cluster {
     links: BTreeMap<LinkId, Link>,
     last_link: u64,
     traffic: Traffic,
+    /// For tests, the type of the packets that it passes over.
+    pub ignored_kind: Option<u16>,
     health: Health,
     election: Option<Election>,
     failover: Option<ManualFailover>,
@@ -139,6 +141,7 @@ impl Cluster {
             links: BTreeMap::new(),
             last_link: 0,
             traffic: Traffic::default(),
+            ignored_kind: None,
             health: Health::default(),
             election: None,
             failover: None,

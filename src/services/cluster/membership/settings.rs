@@ -1,13 +1,15 @@
 //! The directives that the bus follows.
 
-use super::Cluster;
 use super::node::{Address, Node, NodeHost};
+use super::{Cluster, TICK};
 use crate::base::Millis;
 use crate::control::Config;
 use crate::control::config::EndpointType;
 
 /// The bus's port is this far above the clients', unless it is set.
 pub(super) const BUS_PORT_OFFSET: u16 = 10_000;
+/// Pings go out once a tick, so with less a node would take healthy ones for lost.
+const SHORTEST_TIMEOUT: Millis = Millis(3 * TICK.0);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -39,7 +41,7 @@ impl Settings {
     pub fn of(config: &Config) -> Self {
         let or = |first: u16, second| if first > 0 { first } else { second };
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let node_timeout = Millis(config.cluster_node_timeout);
+        let node_timeout = Millis(config.cluster_node_timeout).max(SHORTEST_TIMEOUT);
         let validity = node_timeout.0.saturating_mul(config.cluster_replica_validity_factor.into());
         let between_pings = Millis::from_seconds(config.repl_ping_replica_period.into());
         let ping_interval = Some(config.cluster_ping_interval).filter(|it| *it > 0);
