@@ -95,6 +95,7 @@ impl Remote {
             key_pass: text("key-pass").unwrap_or_default(),
             sni: text("sni"),
             insecure: matches.get_flag("insecure"),
+            ..ConnectorSettings::default()
         };
         let tls = matches.get_flag("tls").then(|| Connector::new(&settings)).transpose()?;
         Self::new(place, credentials, tls)

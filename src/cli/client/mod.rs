@@ -6,13 +6,16 @@ mod link;
 mod options;
 mod render;
 mod reply;
+mod scan;
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::thread;
+use std::path::Path;
+use std::{fs, thread};
 
 use self::link::Link;
 use self::options::{Options, Request};
+use self::render::Format;
 use self::reply::{Reply, Shape};
 use super::names::Program;
 use super::{Failure, logger, print};
@@ -20,6 +23,7 @@ use crate::base::words;
 
 /// Only nodes that disagree about a slot send a client on so often.
 const MAX_REDIRECTIONS: usize = 16;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const PASSWORD_WARNING: &str = "Warning: Using a password with '-a' or '-u' option on the command \
     line interface may not be safe.";
 
@@ -55,9 +59,14 @@ pub(super) fn run(arguments: Vec<OsString>) -> Result<(), Failure> {
         warn(PASSWORD_WARNING);
     }
     let mut command = std::mem::take(&mut options.command);
+    if let Some(file) = &options.script {
+        command = evaluation(file, command)?;
+    }
     let mut client = Client { link: Link::open(&options)?, options };
     client.log_in()?;
-    if command.is_empty() {
+    if client.options.lists_keys {
+        return client.list_keys();
+    } else if command.is_empty() {
         return client.follow_stdin();
     }
     if client.options.appends_stdin {
@@ -73,6 +82,18 @@ pub(super) fn run(arguments: Vec<OsString>) -> Result<(), Failure> {
     Ok(())
 }
 
+/// The `EVAL` of a script's file, whose keys a lone comma parts from its arguments.
+#[expect(clippy::disallowed_methods, reason = "the user names a real file")]
+fn evaluation(file: &Path, mut words: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, Failure> {
+    let script = fs::read(file).map_err(|error| {
+        format!("Can't open file '{}': {}", file.display(), link::describe(&error))
+    })?;
+    let script = script.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&script).into();
+    let comma = words.iter().position(|word| word == b",");
+    let keys = comma.inspect(|comma| _ = words.remove(*comma)).unwrap_or(words.len());
+    Ok([vec!["EVAL".into(), script, keys.to_string().into()], words].concat())
+}
+
 struct Client {
     options: Options,
     link: Link,
@@ -82,7 +103,7 @@ impl Client {
     /// A refusal is reported and the command is still sent, so `-a` works on a server that has no
     /// password.
     fn log_in(&mut self) -> Result<(), Failure> {
-        let Options { user, password, database, name, uses_resp3, .. } = &self.options;
+        let Options { user, password, database, name, uses_resp3, format, .. } = &self.options;
         let mut steps: Vec<(String, Vec<&[u8]>)> = Vec::new();
         if let Some(password) = password {
             let words = [Some(&b"AUTH"[..]), user.as_deref(), Some(password)];
@@ -91,7 +112,7 @@ impl Client {
         if let Some(number) = database.as_ref().filter(|number| *number != b"0") {
             steps.push((format!("SELECT {}", number.escape_ascii()), vec![b"SELECT", number]));
         }
-        if *uses_resp3 {
+        if uses_resp3.unwrap_or(*format == Format::Json) {
             steps.push(("HELLO 3".into(), vec![b"HELLO", b"3"]));
         }
         if let Some(name) = name {
@@ -116,7 +137,7 @@ impl Client {
                 print(&format!("{}> ", self.options.place()))?;
             }
             let Some(line) = lines.next().transpose()? else { return Ok(()) };
-            match words::split(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {
+            match words::split(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line)) {
                 Ok(command) if is_among(&command, &["quit", "exit"]) => return Ok(()),
                 Ok(command) if command.is_empty() => {}
                 Ok(command) => self.execute(&command)?,
@@ -139,17 +160,15 @@ impl Client {
                 Reply::Many(Shape::Push, _) => !is_among(command, &UNSUBSCRIBES),
                 _ => is_among(command, &FEEDS),
             };
-            let Options { is_raw, item_separator, reply_end, .. } = &self.options;
-            let text = match (is_among(command, &PAGES), is_raw) {
-                (true, _) => render::raw(&reply, item_separator),
-                (_, true) => [render::raw(&reply, item_separator), reply_end.clone()].concat(),
-                (_, false) => [render::typed(&reply, 0), "\n".into()].concat(),
+            let Options { format, item_separator, reply_end, .. } = &self.options;
+            let (text, end): (_, &[u8]) = match format {
+                _ if is_among(command, &PAGES) => (render::raw(&reply, item_separator), b""),
+                Format::Raw => (render::raw(&reply, item_separator), reply_end),
+                Format::Typed => (render::typed(&reply, 0), b"\n"),
+                Format::Csv => (render::csv(&reply), b"\n"),
+                Format::Json => (render::json(&reply), b"\n"),
             };
-            match io::stdout().write_all(&text).and_then(|()| io::stdout().flush()) {
-                // Whoever reads has seen enough, as `head` or `grep -q` has.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-                written => written?,
-            }
+            show(&[&text, end].concat())?;
             if !goes_on {
                 return Ok(());
             }
@@ -197,6 +216,14 @@ fn is_among(command: &[Vec<u8>], names: &[&str]) -> bool {
             command.get(index).is_some_and(|given| given.eq_ignore_ascii_case(word.as_bytes()))
         })
     })
+}
+
+fn show(text: &[u8]) -> io::Result<()> {
+    match io::stdout().write_all(text).and_then(|()| io::stdout().flush()) {
+        // Whoever reads has seen enough, as `head` or `grep -q` has.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => written,
+    }
 }
 
 fn broken(error: io::Error) -> Failure {

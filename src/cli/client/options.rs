@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
+use super::render::Format;
 use crate::cli::Failure;
 use crate::runtime::ConnectorSettings;
 
@@ -27,11 +28,14 @@ Server:   -h HOST  -p PORT  -s SOCKET  -n DATABASE  -4  -6
 Login:    -a, --pass PASSWORD  --user NAME  --no-auth-warning
           REDISCLI_AUTH in the environment gives the password too
 TLS:      --tls  --cacert FILE  --cacertdir DIRECTORY  --cert FILE  --key FILE  --sni HOST
-          --insecure
+          --insecure  --tls-ciphers LIST  --tls-ciphersuites LIST
 Command:  -x             Take its last argument from standard input
           -r COUNT       Repeat it, without end if COUNT is negative
           -i SECONDS     Wait between repeats
+          --eval FILE [KEY ...] [, ARGUMENT ...]  Run a Lua script
+          --scan [--pattern GLOB] [--count N]     List the keys
 Output:   --raw, --no-raw  Replies as they are, or as on a terminal
+          --csv, --json
           -d TEXT, -D TEXT  What parts the items of a raw reply, and what ends it
           -e             Exit with 1 if the reply is an error
 ";
@@ -58,15 +62,19 @@ pub(super) struct Options {
     pub warns_of_password: bool,
     pub database: Option<Vec<u8>>,
     pub name: Option<Vec<u8>>,
-    pub uses_resp3: bool,
+    /// `None` leaves it to the format.
+    pub uses_resp3: Option<bool>,
 
     pub command: Vec<Vec<u8>>,
     pub appends_stdin: bool,
     /// Without end if negative.
     pub repeats: i64,
     pub interval: Duration,
+    pub script: Option<PathBuf>,
+    pub lists_keys: bool,
+    pub scan_arguments: Vec<Vec<u8>>,
 
-    pub is_raw: bool,
+    pub format: Format,
     pub item_separator: Vec<u8>,
     pub reply_end: Vec<u8>,
     pub fails_on_error: bool,
@@ -76,9 +84,10 @@ pub(super) fn parse(arguments: Vec<OsString>) -> Result<Request, Failure> {
     let mut options = Options {
         host: "127.0.0.1".into(),
         port: 6379,
+        tls: ConnectorSettings { spares_loopback: true, ..ConnectorSettings::default() },
         warns_of_password: true,
         repeats: 1,
-        is_raw: !io::stdout().is_terminal(),
+        format: if io::stdout().is_terminal() { Format::Typed } else { Format::Raw },
         item_separator: "\n".into(),
         reply_end: "\n".into(),
         ..Options::default()
@@ -127,7 +136,7 @@ impl Options {
                 self.connect_timeout = Some(timeout).filter(|it| !it.is_zero());
             }
             "-c" => self.follows_redirections = true,
-            "-2" | "-3" => self.uses_resp3 = flag == "-3",
+            "-2" | "-3" => self.uses_resp3 = Some(flag == "-3"),
             "--name" => self.name = Some(value()?.into_vec()),
             "-a" | "--pass" => self.password = Some(value()?.into_vec()),
             "--user" => self.user = Some(value()?.into_vec()),
@@ -139,10 +148,19 @@ impl Options {
             "--cacertdir" => self.tls.cacertdir = Some(value()?.into()),
             "--cert" => self.tls.cert = Some(value()?.into()),
             "--key" => self.tls.key = Some(value()?.into()),
+            "--tls-ciphers" => self.tls.ciphers = text(value()?),
+            "--tls-ciphersuites" => self.tls.ciphersuites = text(value()?),
             "-x" => self.appends_stdin = true,
             "-r" => self.repeats = number(flag, &text(value()?))?,
             "-i" => self.interval = seconds(flag, &text(value()?))?,
-            "--raw" | "--no-raw" => self.is_raw = flag == "--raw",
+            "--eval" => self.script = Some(value()?.into()),
+            "--scan" => self.lists_keys = true,
+            "--pattern" => self.scan_arguments.extend(["MATCH".into(), value()?.into_vec()]),
+            "--count" => self.scan_arguments.extend(["COUNT".into(), value()?.into_vec()]),
+            "--raw" => self.format = Format::Raw,
+            "--no-raw" => self.format = Format::Typed,
+            "--csv" => self.format = Format::Csv,
+            "--json" => self.format = Format::Json,
             "-d" => self.item_separator = value()?.into_vec(),
             "-D" => self.reply_end = value()?.into_vec(),
             "-e" => self.fails_on_error = true,

@@ -1,7 +1,16 @@
-//! The two forms in which `redis-cli` prints a reply.
+//! The forms in which `redis-cli` prints a reply.
 
 use super::reply::{Reply, Shape};
 use crate::base::words;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Format {
+    #[default]
+    Raw,
+    Typed,
+    Csv,
+    Json,
+}
 
 /// For scripts: no types and no quotes, with nested replies made flat.
 pub(super) fn raw(reply: &Reply, separator: &[u8]) -> Vec<u8> {
@@ -18,6 +27,52 @@ pub(super) fn raw(reply: &Reply, separator: &[u8]) -> Vec<u8> {
         }
         Reply::Many(_, items) => joined(items, separator),
     }
+}
+
+/// One flat line, with strings quoted as in a configuration file.
+pub(super) fn csv(reply: &Reply) -> Vec<u8> {
+    match reply {
+        Reply::Text(text) | Reply::Bulk(text) => words::quote(text).into(),
+        Reply::Error(text) => format!("ERROR,{}", words::quote(text)).into(),
+        Reply::Number(_, digits) => digits.clone(),
+        Reply::Boolean(truth) => truth.to_string().into(),
+        Reply::Null => "NULL".into(),
+        Reply::Many(_, items) => Vec::from_iter(items.iter().map(csv)).join(&b','),
+    }
+}
+
+/// As with Redis's client, an error or a string that is not UTF-8 makes it invalid JSON.
+pub(super) fn json(reply: &Reply) -> Vec<u8> {
+    let list =
+        |items: Vec<Vec<u8>>, [open, close]: [&[u8]; 2]| [open, &items.join(&b','), close].concat();
+    let member = |[name, value]: &[Reply; 2]| {
+        let name = match name {
+            Reply::Text(_) | Reply::Bulk(_) => json(name),
+            _ => json_string(&json(name)),
+        };
+        [name, json(value)].join(&b':')
+    };
+    match reply {
+        Reply::Text(text) | Reply::Bulk(text) => json_string(text),
+        Reply::Error(text) => [b"error:".into(), json_string(text)].concat(),
+        Reply::Number(..) | Reply::Boolean(_) => csv(reply),
+        Reply::Null => "null".into(),
+        Reply::Many(Shape::Map, items) => {
+            list(items.as_chunks().0.iter().map(member).collect(), [b"{", b"}"])
+        }
+        Reply::Many(_, items) => list(items.iter().map(json).collect(), [b"[", b"]"]),
+    }
+}
+
+fn json_string(bytes: &[u8]) -> Vec<u8> {
+    let mut text = vec![b'"'];
+    for chunk in bytes.utf8_chunks() {
+        let quoted = serde_json::Value::from(chunk.valid()).to_string();
+        text.extend(&quoted.as_bytes()[1..quoted.len() - 1]);
+        text.extend(chunk.invalid());
+    }
+    text.push(b'"');
+    text
 }
 
 /// For people. Lines after the first are indented by `margin`, and the last has no end.

@@ -24,6 +24,11 @@ pub struct ConnectorSettings {
     pub key_pass: String,
     pub sni: Option<String>,
     pub insecure: bool,
+    /// Whether any name will do on loopback. Probes dial it, and no public authority names it.
+    pub spares_loopback: bool,
+    /// These two are empty for OpenSSL's own lists.
+    pub ciphers: String,
+    pub ciphersuites: String,
 }
 
 #[derive(Clone)]
@@ -33,6 +38,7 @@ pub struct Connector {
     /// A public authority vouches for anyone, so its word counts only together with a name. One
     /// that the user names is trusted for any name, as by redis-cli.
     checks_name: bool,
+    spares_loopback: bool,
 }
 
 impl Connector {
@@ -46,6 +52,13 @@ impl Connector {
         } else {
             SslVerifyMode::PEER
         });
+        if !settings.ciphers.is_empty() {
+            builder.set_cipher_list(&settings.ciphers).map_err(blame("--tls-ciphers"))?;
+        }
+        if !settings.ciphersuites.is_empty() {
+            let suites = &settings.ciphersuites;
+            builder.set_ciphersuites(suites).map_err(blame("--tls-ciphersuites"))?;
+        }
         let checks_name =
             !settings.insecure && settings.cacert.is_none() && settings.cacertdir.is_none();
         let authorities =
@@ -64,21 +77,29 @@ impl Connector {
             Identity::read(chain, key, settings.key_pass.as_bytes())?.give_to(&mut builder)?;
         }
         forget_errors();
-        Ok(Self { context: builder.build(), sni: settings.sni.clone(), checks_name })
+        let spares_loopback = settings.spares_loopback && settings.sni.is_none();
+        Ok(Self {
+            context: builder.build(),
+            sni: settings.sni.clone(),
+            checks_name,
+            spares_loopback,
+        })
     }
 
     /// Does the handshake on a blocking socket. `host` is the name that it was found under.
     pub fn connect(&self, host: &str, socket: Socket) -> io::Result<SslStream<Socket>> {
         let (mut ssl, name) = (Ssl::new(&self.context)?, self.sni.as_deref().unwrap_or(host));
+        let is_local = socket.peer_addr()?.as_socket().is_none_or(|peer| peer.ip().is_loopback());
+        let checks_name = self.checks_name && !(self.spares_loopback && is_local);
         match name.parse::<IpAddr>() {
             _ if name.is_empty() || name.contains('\0') => {
                 return Err(io::Error::other("TLS: the server has no usable name"));
             }
-            Ok(ip) if self.checks_name => ssl.param_mut().set_ip(ip)?,
+            Ok(ip) if checks_name => ssl.param_mut().set_ip(ip)?,
             Ok(_) => {}
             Err(_) => {
                 ssl.set_hostname(name)?;
-                if self.checks_name {
+                if checks_name {
                     ssl.param_mut().set_host(name)?;
                 }
             }
