@@ -142,7 +142,9 @@ pub(super) fn primary(words: &[Vec<u8>], _: &[u8]) -> Canonical {
 }
 
 pub(super) fn shutdown_options(words: &[Vec<u8>], _: &[u8]) -> Canonical {
-    let options = some_of(words, &["default", "save", "nosave", "now", "force"])?;
+    const NAMES: &[&str] = &["default", "save", "nosave", "now", "force", "safe", "failover"];
+    // The last two are Valkey's, which Redis's error does not list.
+    let options = some_of(words, NAMES).or_else(|_| some_of(words, &NAMES[..5]))?;
     if options.starts_with(b"save nosave") {
         return Err(Rule("shutdown options SAVE and NOSAVE can't be used simultaneously"));
     }

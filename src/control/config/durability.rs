@@ -21,6 +21,10 @@ pub struct ShutdownOptions {
     pub is_immediate: bool,
     /// The server stops even if its data cannot be made safe.
     pub is_forced: bool,
+    /// Valkey's `safe`: a cluster's primary that has slots stays up, unless it is forced.
+    pub spares_slots: bool,
+    /// Valkey's `failover`: a replica in the cluster takes over without waiting for a timeout.
+    pub hands_over: bool,
 }
 
 impl ShutdownOptions {
@@ -80,6 +84,8 @@ impl Field for ShutdownOptions {
             ("nosave", self.saves == Some(false)),
             ("now", self.is_immediate),
             ("force", self.is_forced),
+            ("safe", self.spares_slots),
+            ("failover", self.hands_over),
             ("default", *self == Self::default()),
         ];
         let chosen = words.iter().filter(|(_, is_set)| *is_set).map(|(word, _)| *word);
@@ -87,7 +93,13 @@ impl Field for ShutdownOptions {
     }
 
     fn changed_to(&self, value: &[u8]) -> Option<Self> {
-        Self::parse(value.split(|byte| *byte == b' ').filter(|word| *word != b"default"))
+        // `SHUTDOWN` itself has only Redis's words.
+        let (others, of_command): (Vec<_>, _) = value
+            .split(|byte| *byte == b' ')
+            .partition(|word| matches!(*word, b"default" | b"safe" | b"failover"));
+        let has = |word: &[u8]| others.contains(&word);
+        let (spares_slots, hands_over) = (has(b"safe"), has(b"failover"));
+        Some(Self { spares_slots, hands_over, ..Self::parse(of_command)? })
     }
 }
 

@@ -151,6 +151,7 @@ mod tests {
             ("notify-keyspace-events", "g$lshzxetdnmKE", "g$lshzxetdnKEm"),
             ("notify-keyspace-events", "EKSTIVocamng$lshzxetd", "AnocKEmSTIV"),
             ("shutdown-on-sigint", "now default nosave", "nosave now"),
+            ("shutdown-on-sigterm", "FAILOVER safe save", "save safe failover"),
             ("latency-tracking-info-percentiles", "50.00 99.1234567", "50 99.123457"),
             ("latency-tracking-info-percentiles", "", ""),
         ] {

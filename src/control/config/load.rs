@@ -323,7 +323,7 @@ pub(super) mod tests {
             ("search-timeout 500", "is for a module that slotwise does not have"),
             ("cluster-databases 16", "which slotwise does not have; remove it or set it to 1"),
             ("import-mode yes", "which slotwise does not have; remove it or set it to no"),
-            ("shutdown-on-sigterm safe", "must be one of the following"),
+            ("shutdown-on-sigterm soon", "the following: default, save, nosave, now, force;"),
         ] {
             assert!(error(line).contains(problem), "{}", error(line));
         }

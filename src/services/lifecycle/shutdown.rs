@@ -7,11 +7,14 @@ use crate::control::config::ShutdownOptions;
 use crate::engine::basis::Holds;
 use crate::engine::prelude::*;
 use crate::engine::session::JobResult;
+use crate::services::cluster::BusCell;
 use crate::services::persistence;
 use crate::services::persistence::{Persistence, Purpose};
 use crate::services::scripting::Scripts;
 
 const FAILED: CmdError = CmdError::Text("ERR Errors trying to SHUTDOWN. Check logs.");
+/// How long the last packets of the cluster bus may take to leave.
+const FAREWELL_TIME: Millis = Millis(500);
 
 /// The service's state.
 pub type ShutdownCell = Mutex<Option<Shutdown>>;
@@ -102,7 +105,11 @@ pub fn stop_at_once(job: Job) {
 /// `offset` is where the replication stream ends.
 async fn shut_down(job: Job<'_>, result: &JobResult, offset: u64) {
     let Some(options) = wait_for_replicas(job, result, offset).await else { return };
-    if make_data_safe(job, options).await || options.is_forced {
+    let may_stop = !is_needed_for_slots(job, options) && make_data_safe(job, options).await;
+    if may_stop || options.is_forced {
+        if options.hands_over {
+            hand_over(job, offset).await;
+        }
         // Rounds that are already in the log are skipped, so nothing runs after this.
         job.ask(|ctx| ctx.change_mode(|mode| mode.stopping = true)).await;
         return job.host.shut_down();
@@ -111,6 +118,31 @@ async fn shut_down(job: Job<'_>, result: &JobResult, offset: u64) {
     job.ask(|ctx| {
         lock(ctx.service::<ShutdownCell>()).take().inspect(|failed| resume_after(ctx, failed))
     });
+}
+
+fn is_needed_for_slots(job: Job<'_>, options: ShutdownOptions) -> bool {
+    let bus = job.service::<BusCell>().get().filter(|_| options.spares_slots && !options.is_forced);
+    let is_needed = bus.is_some_and(|bus| bus.lock().me().has_vote());
+    if is_needed {
+        log::warn!("This primary has slots, so a safe shutdown is refused; fail it over first");
+    }
+    is_needed
+}
+
+/// Has a replica in the cluster take over, provided that one has every write.
+async fn hand_over(job: Job<'_>, offset: u64) {
+    let Some(bus) = job.service::<BusCell>().get() else { return };
+    let up_to_date =
+        job.server.journal.lock().history.count(|it| it.is_online() && it.acknowledged >= offset);
+    if up_to_date == 0 || !bus.lock().resign() {
+        return log::info!("There is no replica to hand over to");
+    }
+    log::info!("Handing over to a replica");
+    bus.wake();
+    let deadline = job.host.mono_millis() + FAREWELL_TIME;
+    while bus.lock().has_unsent() && job.host.mono_millis() < deadline {
+        job.rest(Millis(1)).await;
+    }
 }
 
 /// Gives the options as they are at the end, unless the shutdown is aborted.

@@ -1,5 +1,8 @@
 //! Who takes over, and with what, when a primary stalls or fails in the middle of moving slots.
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::{Node, form};
 use crate::support::{Backend, Peer, Setup, Value, poll};
 
@@ -34,6 +37,51 @@ fn a_primary_that_answers_no_client_is_failed_over() {
     }
     old.send(&["DEBUG", "SLEEP", "100"]);
     new.await_info("role", "master");
+}
+
+fn terminate(node: &mut Node, options: &str) {
+    assert_eq!(node.call(&["CONFIG", "SET", "shutdown-on-sigterm", options]), Value::ok());
+    kill(Pid::from_raw(node.server.pid() as i32), Signal::SIGTERM).unwrap();
+}
+
+fn hands_over_among(others: Setup) {
+    let mut nodes = form([OWN, others, others, others], 3);
+    let [old, .., new] = &mut nodes;
+    new.replicate(&old.id);
+    for node in &mut nodes {
+        node.await_text("CLUSTER NODES", |text| text.contains("slave"));
+        // No timeout can bring the failover about.
+        node.ok("CONFIG SET cluster-node-timeout 3600000");
+    }
+    let [old, .., new] = &mut nodes;
+    old.ok("SET b last");
+    terminate(old, "failover");
+    assert!(old.server.wait_for_exit().success());
+    new.await_info("role", "master");
+    new.play("GET b ~> \"last\"");
+}
+
+#[test]
+fn a_primary_can_hand_over_as_it_is_terminated() {
+    hands_over_among(OWN);
+}
+
+#[test]
+#[ignore = "needs Redis and Valkey"]
+fn the_peers_take_part_in_such_a_handover() {
+    [Peer::Redis, Peer::Valkey].map(Setup::Peer).into_iter().for_each(hands_over_among);
+}
+
+#[test]
+fn a_safe_termination_spares_a_node_with_slots() {
+    let [mut primary, mut empty] = form([OWN; 2], 1);
+    terminate(&mut primary, "safe");
+    poll(|| primary.server.log().contains("a safe shutdown is refused").then_some(())).unwrap();
+    primary.ok("SET b 1");
+    for (node, options) in [(&mut empty, "safe"), (&mut primary, "safe force failover")] {
+        terminate(node, options);
+        assert!(node.server.wait_for_exit().success());
+    }
 }
 
 #[test]

@@ -67,6 +67,17 @@ impl Cluster {
         }
     }
 
+    /// Declares this node's own failure, so that a replica stands at once. False if none could.
+    pub fn resign(&mut self) -> bool {
+        let could_stand = |node: &Node| !node.no_failover && !node.is_in_doubt();
+        let has_heir = self.me().has_vote() && self.nodes.replicas_of(self.myself).any(could_stand);
+        if has_heir {
+            let (all, id) = (self.nodes.keys(|_, _| true), self.me().id);
+            self.send_to_all(&all, Body::Failed(id), Marks::empty());
+        }
+        has_heir
+    }
+
     pub(super) fn on_failure_declared(&mut self, id: NodeId) {
         let is_news = |key: &NodeRef| *key != self.myself && !self.nodes[*key].has_failed();
         if let Some(key) = self.nodes.find(id).filter(is_news) {

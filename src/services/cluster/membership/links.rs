@@ -108,6 +108,10 @@ impl Cluster {
         self.links.values().map(|link| size_of::<Link>() + link.unsent).sum()
     }
 
+    pub fn has_unsent(&self) -> bool {
+        self.links.values().any(|link| link.unsent > 0)
+    }
+
     pub fn link(&self, id: LinkId) -> Option<&Link> {
         self.links.get(&id)
     }

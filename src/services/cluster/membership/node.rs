@@ -147,7 +147,7 @@ impl Node {
     }
 
     /// Only primaries with slots count in a majority.
-    pub(super) fn has_vote(&self) -> bool {
+    pub fn has_vote(&self) -> bool {
         !self.is_replica && self.slot_count > 0
     }
 
