@@ -54,6 +54,10 @@ impl BadRule {
             [b'd', b'b', b'=', ..] | b"resetdbs" => {
                 (true, Some("as in Redis, no rule can keep a user out of a database".into()))
             }
+            // Many a password ends with a star, but few also have a colon.
+            [.., b'*'] if is_stray && word.len() > 1 && !word.contains(&b':') => {
+                (false, Some(FORMS.into()))
+            }
             _ => match meant(&word, &lower, dialect.catalog) {
                 Some(form) => (true, write(form)),
                 None => (!is_stray, Some(FORMS.into())),

@@ -45,6 +45,7 @@ fn faults_name_the_line_and_never_a_password() {
             "user a >my secret",
             "2 (hidden, as it may be a password): Syntax error; write a rule such as",
         ),
+        ("user a on secret*", "2 (hidden, as it may be a password): Syntax error; write a rule"),
         ("user a (+get >secret)", "user, rule 1 (hidden, as it may be a password): Syntax error."),
         ("user a #secret", "hexadecimal characters; for a plain password, write >PASSWORD."),
         ("user a nopass bogus", "rule 2 (bogus): Syntax error; write a rule such as on, >PASSWORD"),
