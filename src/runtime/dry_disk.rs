@@ -51,11 +51,18 @@ pub(super) fn may_create(path: &Path) -> io::Result<()> {
 /// Whether another file can be renamed to `path`, or to what that links to.
 pub(super) fn may_replace(path: &Path) -> io::Result<()> {
     let path = fs::canonicalize(path).unwrap_or(path.into());
-    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    if mounts.lines().any(|mount| mount.split(' ').nth(4).map(Path::new) == Some(&path)) {
+    if is_mounted_alone(&path) {
         return Err(io::Error::other("it is mounted by itself; mount its directory instead"));
     }
     may_create(&path)
+}
+
+/// As a container's volume of one file is. Nothing can be renamed to it.
+pub(super) fn is_mounted_alone(path: &Path) -> bool {
+    let path = fs::canonicalize(path).unwrap_or(path.into());
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let mut places = mounts.lines().filter_map(|mount| mount.split(' ').nth(4));
+    places.any(|place| Path::new(&place.replace(r"\040", " ")) == path)
 }
 
 impl Disk for DryDisk {

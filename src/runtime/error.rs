@@ -54,6 +54,12 @@ pub enum StartError {
     NoRoom(usize),
     #[error("the script {0} is missing or not executable")]
     SentinelScript(String),
+    /// Only the doctor fails for it.
+    #[error(
+        "{0} is mounted by itself and cannot be replaced, so the sentinel forgets its ID, its votes \
+         and each failover when it restarts; mount its directory instead"
+    )]
+    SentinelMount(PathBuf),
     #[error(transparent)]
     Load(#[from] LoadError),
     #[error(transparent)]

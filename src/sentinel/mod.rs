@@ -97,6 +97,8 @@ pub struct Sentinel {
     to_advance: BTreeSet<Arc<str>>,
     /// Set while the file is behind because a save failed.
     save_retry: Option<MonoMillis>,
+    /// Otherwise its file can never be replaced, and it votes from memory.
+    keeps_state: bool,
 }
 
 impl Sentinel {
@@ -131,6 +133,7 @@ impl Sentinel {
             next_tick: now,
             to_advance: BTreeSet::new(),
             save_retry: None,
+            keeps_state: true,
         }
     }
 
@@ -188,19 +191,24 @@ impl Sentinel {
     }
 
     pub fn on_saved(&mut self, outcome: Result<(), SaveError>) {
+        let must_retry = outcome.is_err() && self.keeps_state;
         match &outcome {
-            Ok(()) => {
-                log::info!("Sentinel new configuration saved on disk");
-                for group in self.groups.values_mut().filter(|group| !group.vote.is_durable) {
-                    group.vote.is_durable = true;
-                    self.to_advance.insert(Arc::clone(&group.name));
-                }
-            }
-            Err(_) if self.save_retry.is_some() => {}
+            Ok(()) => log::info!("Sentinel new configuration saved on disk"),
+            Err(_) if !must_retry || self.save_retry.is_some() => {}
             Err(cause) => log::warn!("This sentinel will not vote until it can save: {cause}"),
         }
-        self.save_retry = outcome.is_err().then_some(self.local.now + SAVE_RETRY);
+        if !must_retry {
+            for group in self.groups.values_mut().filter(|group| !group.vote.is_durable) {
+                group.vote.is_durable = true;
+                self.to_advance.insert(Arc::clone(&group.name));
+            }
+        }
+        self.save_retry = must_retry.then_some(self.local.now + SAVE_RETRY);
         self.clients.on_saved(outcome.is_ok());
+    }
+
+    pub fn do_without_file(&mut self) {
+        self.keeps_state = false;
     }
 
     pub fn on_resolved(&mut self, host: &str, ip: Option<IpAddr>) {

@@ -43,10 +43,12 @@ if [ "${2-}" != doctor ]; then
         $become test -r "$2" || chown "$user" "$2" || true
         case " $* " in
         *-sentinel\ *)
-            # A sentinel keeps its state in its file, which it replaces.
-            for path in "$2" "$(dirname "$2")"; do
-                $become test -w "$path" || chown "$user" "$path" || true
-            done
+            # A sentinel keeps its state in its file, which it replaces unless that is a mount.
+            if ! grep -qF " $(realpath "$2") " /proc/self/mountinfo; then
+                for path in "$2" "$(dirname "$2")"; do
+                    $become test -w "$path" || chown "$user" "$path" || true
+                done
+            fi
             ;;
         esac
     fi

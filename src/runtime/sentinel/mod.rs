@@ -16,6 +16,7 @@ use nix::unistd::{AccessFlags, access};
 use socket2::Socket;
 
 use self::children::Children;
+use super::dry_disk::is_mounted_alone;
 use super::error::{StartError, cannot};
 use super::machine::{Handoff, Machine};
 use super::metrics::{self, Publisher};
@@ -122,10 +123,22 @@ pub fn serve(config: Config, saved: Saved) -> Result<u8, StartError> {
     let config = Config { maxclients: sized.maxclients, ..config };
     let environment = Box::new(Arc::clone(&machine));
     let mut sentinel = Sentinel::new(config, saved, environment, seed, machine.mono_millis());
-    // The first action is a save. A sentinel that cannot keep its votes is of no use.
+    // The first action is a save.
     assert_eq!(sentinel.poll(), Some(Action::Save), "a sentinel begins by saving its ID");
-    save(&sentinel, &machine).inspect_err(|_| machine.stop())?;
-    sentinel.on_saved(Ok(()));
+    let outcome = save(&sentinel, &machine);
+    match outcome {
+        // Redis goes on too. Writing in place would give one ID to all that share the file.
+        Err(SaveError(ref path, _)) if is_mounted_alone(path) => {
+            log::warn!("{}", StartError::SentinelMount(path.clone()));
+            sentinel.do_without_file();
+        }
+        Err(error) => {
+            machine.stop();
+            return Err(error.into());
+        }
+        Ok(()) => {}
+    }
+    sentinel.on_saved(outcome);
 
     let publisher = metrics::start_for_sentinel(sentinel.config(), &machine);
     let publisher = publisher.inspect_err(|_| machine.stop())?;

@@ -14,7 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use self::process::{Kind, Sentinel, watch};
-use crate::support::{Server, Setup, Value, poll};
+use crate::support::{Client, Port, Running, Server, Setup, Value, poll};
 
 fn node(flags: &[&str]) -> Server {
     Server::start(Setup::shards(2), flags)
@@ -192,4 +192,32 @@ fn users_may_be_kept_in_an_acl_file() {
         sentinel.connect().pipeline(&[&["AUTH", "keeper", "word"][..], &["ACL", "USERS"]])[1],
         expected
     );
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn a_file_that_is_mounted_by_itself_stays_as_it_is_and_failovers_go_on() {
+    let primary = node(&["--repl-diskless-sync-delay", "0"]);
+    let replica = node(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    replica.connect().await_info("master_link_status", "up");
+    let (port, dir) = (Port::reserve(), tempfile::tempdir().unwrap());
+    let text = format!(
+        "bind 127.0.0.1\nport {}\nlogfile log\n{}",
+        port.number(),
+        watch(primary.port(), 1)
+    );
+    fs::write(dir.path().join("file"), &text).unwrap();
+    let script = "mount --bind file file && exec \"$0\" file --sentinel";
+    let mut command = Command::new("unshare");
+    command.args(["-rm", "sh", "-c", script, env!("CARGO_BIN_EXE_slotwise")]).current_dir(&dir);
+    let _sentinel = Running(command.spawn().unwrap());
+    let mut client = poll(|| Client::try_connect(port.number()).ok()).unwrap();
+    let has_replica =
+        |reply: Value| reply.items().iter().any(|it| it.items().contains(&Value::bulk("ok")));
+    poll(|| has_replica(client.run("SENTINEL REPLICAS main")).then_some(())).unwrap();
+    drop(primary);
+    let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
+    poll(|| read("log").contains("+switch-master").then_some(())).unwrap();
+    assert!(read("log").contains("is mounted by itself"));
+    assert_eq!(read("file"), text);
 }
