@@ -17,6 +17,7 @@ use super::dry_disk::{may_replace, may_write};
 use super::error::{Cause, ClusterSaveError, StartError, cannot};
 use super::machine::Machine;
 use super::network::{Handler, Network};
+use super::predecessor::Predecessor;
 use super::resolver::Resolver;
 use super::tls::Peers;
 use crate::base::{Clock, Millis, MonoMillis};
@@ -47,9 +48,11 @@ pub(super) fn load(
 
 /// Fails where [`load`] and [`start`] would, and changes no file.
 #[expect(clippy::disallowed_types, reason = "a lock needs a file")]
-pub(super) fn rehearse(config: &Config) -> Result<Cluster, StartError> {
+pub(super) fn rehearse(config: &Config, old: &Predecessor) -> Result<Cluster, StartError> {
     may_write(&lock_path(config)).map_err(unusable(config))?;
-    if let Ok(lock) = fs::File::open(lock_path(config)) {
+    if let Ok(lock) = fs::File::open(lock_path(config))
+        && !old.holds(&lock_path(config))
+    {
         take(&lock, config)?;
     }
     let path = &config.cluster_config_file;

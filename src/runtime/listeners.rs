@@ -14,6 +14,7 @@ use nix::unistd::Group;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::dry_disk::may_create;
+use super::predecessor::Predecessor;
 use crate::base::ShardId;
 use crate::control::Config;
 use crate::control::acl::Users;
@@ -63,6 +64,8 @@ pub(super) struct Listeners {
     bus: Bound,
     is_bus_new: bool,
     unix: Option<(PathBuf, Arc<Listener>)>,
+    /// In a rehearsal, the ports that will be free by the real start.
+    promised: Vec<u16>,
 }
 
 /// Sockets that cores must start accepting on.
@@ -84,14 +87,17 @@ impl Listeners {
         Ok(opened)
     }
 
-    /// As [`Self::open`], but leaves no Unix socket on the disk. Gives the addresses.
-    pub(super) fn rehearse(&mut self, config: &Config) -> Result<String, ListenError> {
-        let has_tcp = !self.open_tcp(config, 1)?.is_empty();
-        let Some(path) = &config.unixsocket else {
-            return has_tcp.then(|| self.describe()).ok_or(ListenError::Nowhere);
-        };
-        may_listen_on_path(path, config).map_err(|error| ListenError::Path(path.clone(), error))?;
-        Ok(format!("{}{}{}", self.describe(), if has_tcp { ", " } else { "" }, path.display()))
+    /// As [`Self::open`], but leaves no Unix socket on the disk, and passes over what `old` holds.
+    pub(super) fn rehearse(config: &Config, old: &Predecessor) -> Result<Self, ListenError> {
+        let mut listeners = Self { promised: old.ports.clone(), ..Self::default() };
+        let has_tcp = !listeners.open_tcp(config, 1)?.is_empty();
+        match &config.unixsocket {
+            Some(path) => may_listen_on_path(path, config, old)
+                .map_err(|error| ListenError::Path(path.clone(), error))?,
+            None if has_tcp || old.ports.contains(&config.main_port()) => {}
+            None => return Err(ListenError::Nowhere),
+        }
+        Ok(listeners)
     }
 
     /// Replaces the TCP listeners. On failure there are none.
@@ -101,16 +107,46 @@ impl Listeners {
         attempts: u32,
     ) -> Result<Opened, ListenError> {
         self.close_tcp();
-        let mut tcp = listen_on_port((config.port, Transport::Plain), config, attempts)?;
-        tcp.extend(listen_on_port((config.tls_port, Transport::Tls), config, attempts)?);
+        let mut tcp = self.listen_on_port((config.port, Transport::Plain), config, attempts)?;
+        tcp.extend(self.listen_on_port((config.tls_port, Transport::Tls), config, attempts)?);
         self.tcp = tcp;
         if config.cluster_enabled {
             let port = Settings::bus_port(config).ok_or(ListenError::BusPort);
             let transport = if config.tls.cluster { Transport::Tls } else { Transport::Plain };
-            let bus = port.and_then(|port| listen_on_port((port, transport), config, attempts));
+            let bus =
+                port.and_then(|port| self.listen_on_port((port, transport), config, attempts));
             (self.bus, self.is_bus_new) = (bus.inspect_err(|_| self.close_tcp())?, true);
         }
         Ok(self.tcp.iter().flat_map(|(_, listener)| for_every_core(listener, config)).collect())
+    }
+
+    /// A socket on each address of `bind`, or none if the port is 0.
+    fn listen_on_port(
+        &self,
+        (port, transport): (u16, Transport),
+        config: &Config,
+        attempts: u32,
+    ) -> Result<Bound, ListenError> {
+        let mut all = Vec::new();
+        for name in config.bind.iter().filter(|_| port != 0) {
+            let (name, optional) =
+                name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
+            let listen = |address| {
+                let socket = listen_on_address(address, config, attempts)?;
+                Ok((address, Arc::new(Listener { socket, transport })))
+            };
+            let may_skip = |error: &io::Error| {
+                is_unsupported(error)
+                    || optional && error.kind() == ErrorKind::AddrNotAvailable
+                    || self.promised.contains(&port) && error.kind() == ErrorKind::AddrInUse
+            };
+            match resolve(name, port).and_then(listen) {
+                Ok(bound) => all.push(bound),
+                Err(error) if may_skip(&error) => log::info!("Not listening on {name}: {error}"),
+                Err(error) => return Err(ListenError::Address { name: name.into(), port, error }),
+            }
+        }
+        Ok(all)
     }
 
     pub(super) fn take_new_bus(&mut self) -> Option<Vec<Arc<Listener>>> {
@@ -172,31 +208,6 @@ pub(super) fn warn_if_unguarded(config: &Config, users: &Users) {
 fn for_every_core(listener: &Arc<Listener>, config: &Config) -> Opened {
     let cores = ShardId::all(config.shards.unwrap_or(1).into());
     cores.map(|core| (core, Arc::clone(listener))).collect()
-}
-
-/// A socket on each address of `bind`, or none if the port is 0.
-fn listen_on_port(
-    (port, transport): (u16, Transport),
-    config: &Config,
-    attempts: u32,
-) -> Result<Bound, ListenError> {
-    let mut all = Vec::new();
-    for name in config.bind.iter().filter(|_| port != 0) {
-        let (name, optional) = name.strip_prefix('-').map_or((name.as_str(), false), |n| (n, true));
-        let listen = |address| {
-            let socket = listen_on_address(address, config, attempts)?;
-            Ok((address, Arc::new(Listener { socket, transport })))
-        };
-        let may_skip = |error: &io::Error| {
-            is_unsupported(error) || optional && error.kind() == ErrorKind::AddrNotAvailable
-        };
-        match resolve(name, port).and_then(listen) {
-            Ok(bound) => all.push(bound),
-            Err(error) if may_skip(&error) => log::info!("Not listening on {name}: {error}"),
-            Err(error) => return Err(ListenError::Address { name: name.into(), port, error }),
-        }
-    }
-    Ok(all)
 }
 
 fn resolve(name: &str, port: u16) -> io::Result<SocketAddr> {
@@ -264,8 +275,8 @@ fn is_abandoned(path: &Path) -> bool {
     is_socket && !(0..BIND_ATTEMPTS).all(is_live)
 }
 
-fn may_listen_on_path(path: &Path, config: &Config) -> io::Result<()> {
-    if fs::symlink_metadata(path).is_ok() && !is_abandoned(path) {
+fn may_listen_on_path(path: &Path, config: &Config, old: &Predecessor) -> io::Result<()> {
+    if fs::symlink_metadata(path).is_ok() && !old.holds(path) && !is_abandoned(path) {
         return Err(ErrorKind::AddrInUse.into());
     }
     SockAddr::unix(path).and(socket_group(config)).and(may_create(path))

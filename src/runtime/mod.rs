@@ -25,6 +25,7 @@ mod metrics;
 mod network;
 mod pages;
 mod peers;
+mod predecessor;
 pub mod process;
 pub mod rehearsal;
 mod resolver;
@@ -151,6 +152,7 @@ pub fn serve(mut config: Config, users: Users) -> Result<(), StartError> {
 /// Starts loading the data, and returns once that has ended or has turned out to take a while.
 fn load(job: Job) {
     let (report, loaded) = mpsc::channel();
+    // The image's health check looks for a thread of this name.
     job.start("start-up", async move |job| match lifecycle::start_up(job).await {
         Err(failure) => job.host.abort(&failure.to_string()),
         Ok(()) => {

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use super::assembly::{assemble, start_cores};
 use super::cpus::{Placement, Unpinned};
-use super::dry_disk::may_replace;
+use super::dry_disk::{is_mounted_alone, may_replace};
 use super::epoll::Epoll;
 use super::error::{StartError, cannot};
-use super::listeners::Listeners;
+use super::listeners::{ListenError, Listeners};
 use super::machine::Machine;
+use super::predecessor::Predecessor;
 use super::sizing::Capacity;
 use super::{cluster, jobs, pages, sentinel, tls};
 use crate::base::hash;
@@ -34,8 +35,9 @@ pub type Step = (&'static str, Result<String, StartError>);
 
 /// The working directory must be `dir`, and `shards` must be set.
 pub fn of_server(config: &Config) -> Vec<Step> {
-    let mut steps = of_network(config);
-    let node = config.cluster_enabled.then(|| cluster::rehearse(config)).transpose();
+    let old = Predecessor::find(config).unwrap_or_default();
+    let mut steps = of_network(config, &old);
+    let node = config.cluster_enabled.then(|| cluster::rehearse(config, &old)).transpose();
     let names = Names::new(commands::table(), &config.rename_command).map_err(StartError::from);
     match (node, names) {
         (Ok(node), Ok(_)) => steps.push(("data", load(config, node))),
@@ -53,32 +55,40 @@ pub fn of_server(config: &Config) -> Vec<Step> {
 }
 
 pub fn of_sentinel(config: &Config, saved: &Saved) -> Vec<Step> {
-    let mut steps = of_network(&Config { cluster_enabled: false, ..config.clone() });
+    let old = Predecessor::find(config).unwrap_or_default();
+    let mut steps = of_network(&Config { cluster_enabled: false, ..config.clone() }, &old);
     let scripts = sentinel::check_scripts(saved);
     steps.push(("scripts", scripts.map(|()| format!("{} are set", saved.scripts().count()))));
     let save = |path: &Path| match may_replace(path) {
         Ok(()) => Ok(format!("goes to {}", path.display())),
+        Err(_) if is_mounted_alone(path) => Err(StartError::SentinelMount(path.into())),
         Err(error) => Err(SaveError(path.into(), error).into()),
     };
     steps.extend(config.file.as_deref().map(|path| ("state", save(path))));
     steps
 }
 
-fn of_network(config: &Config) -> Vec<Step> {
+fn of_network(config: &Config, old: &Predecessor) -> Vec<Step> {
     let tls = tls::Context::of(config).map_err(StartError::from);
     let tls = tls.map(|context| context.map_or("not used", |_| "its files are usable").into());
-    vec![("TLS", tls), ("listeners", listen(config))]
+    vec![("TLS", tls), ("listeners", listen(config, old))]
 }
 
 /// All ports are held together, since two of them may be the same.
-fn listen(config: &Config) -> Result<String, StartError> {
-    let mut listeners = Listeners::default();
-    let addresses = listeners.rehearse(config)?;
+fn listen(config: &Config, old: &Predecessor) -> Result<String, StartError> {
+    let listeners = Listeners::rehearse(config, old)?;
     let for_metrics =
         Config { port: config.metrics_port, bind: config.bind.clone(), ..Config::default() };
-    let metrics = Listeners::default().open_tcp(&for_metrics, 1);
-    metrics.map_err(|error| StartError::Metrics(std::io::Error::other(error)))?;
-    Ok(format!("can have {addresses}"))
+    match Listeners::rehearse(&for_metrics, old) {
+        Ok(_) | Err(ListenError::Nowhere) => {}
+        Err(error) => return Err(StartError::Metrics(std::io::Error::other(error))),
+    }
+    if old.id != 0 {
+        return Ok(format!("can be had once process {}, which serves this dir, stops", old.id));
+    }
+    let tcp = Some(listeners.describe()).filter(|addresses| !addresses.is_empty());
+    let unix = config.unixsocket.iter().map(|path| path.display().to_string());
+    Ok(format!("can have {}", Vec::from_iter(tcp.into_iter().chain(unix)).join(", ")))
 }
 
 /// The threads of a load that is given up go on, so the process must then end soon.

@@ -121,3 +121,27 @@ fn what_start_up_would_make_or_mend_is_left_alone() {
         assert!(is_well && of_start_up.contains(&format!("with {keys} keys")), "{report}");
     }
 }
+
+#[test]
+fn what_the_running_server_of_the_same_directory_holds_is_no_fault() {
+    let [bus, metrics] = [(); 2].map(|()| Port::reserve());
+    let flags = format!(
+        "--cluster-enabled yes --cluster-port {} --metrics-port {} --unixsocket socket",
+        bus.number(),
+        metrics.number()
+    );
+    let server = Server::start(Setup::shards(1), &Vec::from_iter(flags.split(' ')));
+    let own = format!("$1 --port {} {flags}", server.port());
+    let (_, report) = examine(server.dir(), &own);
+    let (_, of_start_up) = report.split_once("ok  directory").expect(&report);
+    let is_named = of_start_up.contains(&format!("once process {},", server.pid()));
+    assert!(is_named && !of_start_up.contains("FIX"), "{report}");
+
+    let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let taken = format!("--metrics-port {}", taken.local_addr().unwrap().port());
+    fs::create_dir(server.dir().join("other")).unwrap();
+    for change in [&taken, "--dir other"] {
+        let (_, report) = examine(server.dir(), &format!("{own} {change}"));
+        assert!(report.contains("FIX listeners"), "{change}: {report}");
+    }
+}
