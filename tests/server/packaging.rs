@@ -1,13 +1,13 @@
 //! The scripts of the image and of the Debian package, as far as they run without root.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::finish;
+use crate::support::{Server, Setup, Value, finish};
 
 fn tuning(name: &str) -> Command {
     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tuning").join(name))
@@ -40,6 +40,42 @@ fn the_image_takes_the_commands_of_the_official_one() {
         let mut command = tuning("image/docker-entrypoint.sh");
         command.args(given.split('|')).env("PATH", format!("{}:/bin", dir.path().display()));
         assert_eq!(finish(&mut command, ""), (0, format!("{run}\n"), String::new()), "{given}");
+    }
+}
+
+#[test]
+#[ignore = "needs unshare"]
+fn the_health_check_sees_a_load_without_the_password() {
+    let mut server = Server::start(Setup::shards(1), &[]);
+    let filling = "for i = 1, 1000 do redis.call('set', i, i) end";
+    let replies = server.connect().pipeline(&[&["EVAL", filling, "0"][..], &["SAVE"]]);
+    assert_eq!(replies[1], Value::ok());
+    server.kill();
+    for name in ["redis-server", "redis-cli"] {
+        symlink(env!("CARGO_BIN_EXE_slotwise"), server.dir().join(name)).unwrap();
+    }
+    // Among its own processes, which end with the shell, it finds no other test's server.
+    let script = r#"PATH=$PWD:$PATH
+        redis-server --port 0 --unixsocket "$PWD/$1" --shards 1 --requirepass word \
+            --key-load-delay "$1" > /dev/null &
+        until redis-cli -s "$1" ping > /dev/null 2>&1; do sleep 0.05; done
+        until [ "$1" != 0 ] || "$0" > /dev/null; do sleep 0.05; done
+        "$0""#;
+    for (delay, code, start) in [("1000000", 1, "LOADING"), ("0", 0, "NOAUTH")] {
+        let mut command = Command::new("timeout");
+        command.args([
+            "-sKILL",
+            "60",
+            "unshare",
+            "-rp",
+            "--kill-child",
+            "--mount-proc",
+            "sh",
+            "-c",
+        ]);
+        command.arg(script).arg(tuning("image/healthcheck").get_program()).arg(delay);
+        let actual = finish(command.current_dir(server.dir()).env_remove("REDISCLI_AUTH"), "");
+        assert!(actual.0 == code && actual.1.starts_with(start), "{delay}: {actual:?}");
     }
 }
 
