@@ -152,6 +152,37 @@ fn both_tools_list_every_key_of_a_snapshot_that_would_not_load() {
     assert_eq!([0, 1, 2].map(|at| &report["unloadable"][at]["name"]), ["a", "b", "c"]);
 }
 
+/// A string `v`, to which a module has attached a number. With the flag 1 that may be ignored.
+fn with_metadata(flags: u8, name: &[u8]) -> Vec<u8> {
+    [&[243, 1, flags, 7, 7, 7, 2, 5, 0, 0], name, b"\x01v"].concat()
+}
+
+#[test]
+fn check_lists_each_key_with_metadata_that_must_not_be_dropped() {
+    let keys = [(0, b"\x01a"), (1, b"\x01b"), (6, b"\x01c")];
+    let keys = keys.map(|(flags, name)| with_metadata(flags, name)).concat();
+    let dir = directory(&[("file", &[b"REDIS0013", &keys[..], &[0xff], &[0; 8]].concat())]);
+    for text in ["\"a\": a module's metadata", "\"c\": a module's", "3 keys;", "2 reasons"] {
+        assert_says(&dir, "check file", false, text);
+    }
+}
+
+#[test]
+fn a_key_loads_without_metadata_that_may_be_ignored() {
+    let file = [b"REDIS0013", &with_metadata(1, b"\x01a")[..], &[0xff], &[0; 8]].concat();
+    for setup in Setup::all() {
+        let server = Server::start_in(directory(&[("dump.rdb", &file)]), setup, &[]);
+        let mut client = server.connect();
+        for (key, flags) in [(b"b", 1), (b"c", 0)] {
+            let mut payload = with_metadata(flags, b"");
+            rdb::seal(&mut payload, rdb::Version::V13);
+            client.call(&[&b"RESTORE"[..], key, b"0", &payload]);
+        }
+        assert_eq!(["a", "b"].map(|key| client.call(&["GET", key]).text() == "v"), [true; 2]);
+        assert_eq!(client.run("EXISTS c").integer(), 0);
+    }
+}
+
 #[test]
 fn both_tools_list_each_key_of_an_aof_once_whichever_file_has_it() {
     let mut payload = [&[JSON_VALUE.0], JSON_VALUE.1].concat();

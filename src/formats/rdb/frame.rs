@@ -51,6 +51,19 @@ fn skip_collection<S: Source>(from: &mut S, tag: u8, dialect: Dialect) -> Result
     }
 }
 
+/// What modules have attached to the key that follows. Says whether any of them forbids loading
+/// the key without it.
+#[cold]
+pub(super) fn skip_metadata(from: &mut impl Source) -> Result<bool, Cause> {
+    const MAY_BE_IGNORED: u32 = 1;
+    let mut is_needed = false;
+    from.each(|from| {
+        is_needed |= u32::from_le_bytes(from.array()?) & MAY_BE_IGNORED == 0;
+        module::skip_fields(from)
+    })?;
+    Ok(is_needed)
+}
+
 /// slotwise has no arrays, but a check of the file must get to the keys that follow one.
 fn skip_array(from: &mut impl Source) -> Result<(), Cause> {
     let count = from.length()?;

@@ -61,9 +61,13 @@ impl<'a> Payload<'a> {
     /// Its value, as that of the key `name`. As in Redis, bytes after the value are ignored.
     pub fn key(self, name: &'a [u8]) -> Result<RawKey<'a>, Cause> {
         let mut input = Input(self.body);
-        let (tag, value) = (input.byte()?, input.0);
+        let (mut tag, mut needs_module) = (input.byte()?, false);
+        if tag == opcode::EXTENSION && self.dialect != Dialect::Valkey {
+            (needs_module, tag) = (frame::skip_metadata(&mut input)?, input.byte()?);
+        }
+        let value = input.0;
         frame::skip_value(&mut input, tag, self.dialect)?;
-        Ok(RawKey { name, tag, value, ..reader::blank(0, 0, self.dialect) })
+        Ok(RawKey { name, tag, value, needs_module, ..reader::blank(0, 0, self.dialect) })
     }
 
     /// The sources of its libraries.

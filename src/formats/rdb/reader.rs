@@ -51,6 +51,8 @@ pub struct RawKey<'a> {
     pub value: &'a [u8],
     pub(super) tag: u8,
     pub(super) dialect: Dialect,
+    /// A module has attached data that must not be dropped.
+    pub(super) needs_module: bool,
 }
 
 #[derive(Debug)]
@@ -174,7 +176,7 @@ impl<R: BufRead> Reader<R> {
                 Ok(Some(event)) => return Ok(event),
                 Ok(None) => {}
                 Err(cause) => {
-                    let key = name_in(&batch.bytes[start..]);
+                    let key = name_in(&batch.bytes[start..], self.dialect);
                     return Err(Error { offset, key, cause });
                 }
             }
@@ -227,12 +229,15 @@ impl<R: BufRead> Reader<R> {
                 Some(Event::Resize { keys: source.length()?, deadlines: source.length()? })
             }
             opcode::SLOT_SIZES => source.skip_lengths(3).map(|()| None)?,
-            opcode::EXTENSION if dialect == Dialect::Valkey => Some(source.slot_import()?),
+            opcode::EXTENSION => Some(source.slot_import()?),
             opcode::MODULE_AUX => Some(Event::ModuleAux(module::name(module::skip(&mut source)?))),
             opcode::END => Some(Event::End),
             other => return Err(tags::refusal(other, dialect)),
         };
-        ensure(key.deadline.is_none() && key.usage.is_none(), "a key is missing from its record")?;
+        ensure(
+            key.deadline.is_none() && key.usage.is_none() && !key.needs_module,
+            "a key is missing from its record",
+        )?;
         self.account(&batch.bytes[start..]);
         batch.bytes.truncate(start);
         if key.tag == opcode::END && dialect.has_checksum() {
@@ -259,7 +264,17 @@ impl<R: BufRead> Reader<R> {
 }
 
 pub(super) fn blank(offset: u64, db: u64, dialect: Dialect) -> RawKey<'static> {
-    RawKey { offset, db, name: &[], deadline: None, usage: None, value: &[], tag: 0, dialect }
+    RawKey {
+        offset,
+        db,
+        name: &[],
+        deadline: None,
+        usage: None,
+        value: &[],
+        tag: 0,
+        dialect,
+        needs_module: false,
+    }
 }
 
 /// Reads what may precede a key's type, and then that type or the opcode of another record.
@@ -276,6 +291,9 @@ fn read_key_prefix(from: &mut impl Source, key: &mut RawKey) -> Result<(), Cause
             }
             opcode::IDLE => key.usage = Some(Usage::IdleSeconds(from.length()?)),
             opcode::FREQUENCY => key.usage = Some(Usage::Frequency(from.byte()?)),
+            opcode::EXTENSION if key.dialect != Dialect::Valkey => {
+                key.needs_module |= frame::skip_metadata(from)?;
+            }
             tag => {
                 key.tag = tag;
                 return Ok(());
@@ -314,8 +332,8 @@ fn frame_key(
 }
 
 /// The name of the key in a damaged record, if it gets that far.
-fn name_in(record: &[u8]) -> Option<Vec<u8>> {
-    let (mut input, mut key) = (Input(record), blank(0, 0, Dialect::Valkey));
+fn name_in(record: &[u8], dialect: Dialect) -> Option<Vec<u8>> {
+    let (mut input, mut key) = (Input(record), blank(0, 0, dialect));
     read_key_prefix(&mut input, &mut key).ok().filter(|()| key.tag < opcode::EXTENSION)?;
     Some(input.string().ok()?.to_vec())
 }

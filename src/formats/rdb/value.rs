@@ -23,6 +23,9 @@ pub fn decode(key: RawKey, limits: &Limits) -> Result<Option<Entry>, Error> {
 #[inline]
 fn build(key: RawKey, limits: &Limits) -> Loaded {
     let RawKey { name, deadline, tag, dialect, value, .. } = key;
+    if key.needs_module {
+        return Err(Cause::Unsupported("a module's metadata on a key".into()));
+    }
     let load = DESCRIPTORS.iter().find_map(|descriptor| match descriptor.stored_as {
         StoredAs::Native { tags, load, .. } if tags.contains(&tag) => Some(load),
         _ => None,

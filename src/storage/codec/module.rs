@@ -31,9 +31,13 @@ pub fn version(id: u64) -> u64 {
 /// Passes over any module's value, and returns its ID.
 pub fn skip(from: &mut impl Source) -> Result<u64, Cause> {
     let id = from.length()?;
+    skip_fields(from).map(|()| id)
+}
+
+pub fn skip_fields(from: &mut impl Source) -> Result<(), Cause> {
     loop {
         match from.length()? {
-            END => return Ok(id),
+            END => return Ok(()),
             SIGNED | UNSIGNED => from.skip_lengths(1)?,
             FLOAT => from.skip(4)?,
             DOUBLE => from.skip(8)?,

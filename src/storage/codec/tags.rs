@@ -160,7 +160,6 @@ pub fn refusal(tag: u8, dialect: Dialect) -> Cause {
         (tag::ARRAY, Dialect::Redis(_)) => "an array",
         (tag::DRAFT_MODULE, _) => "a module value from a release candidate of Redis 4.0",
         (opcode::DRAFT_FUNCTION, _) => "a function from a release candidate of Redis 7.0",
-        (opcode::EXTENSION, Dialect::Redis(_)) => "a module's metadata on a key",
         _ => return Cause::Unsupported(format!("record type {tag}")),
     };
     Cause::Unsupported(what.into())
