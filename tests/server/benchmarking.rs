@@ -304,7 +304,8 @@ fn every_load_goes_straight_to_the_primary_of_its_key() {
     let loads =
         ["get-set", "script", "transaction", "two-keys"].map(|load| format!("--load {load}"));
     let given = "--command 'EVAL \"return 1\" 2 x:__key__ {x:__same_key__}2' --command PING";
-    for load in loads.iter().map(String::as_str).chain([given]) {
+    let drawn = "--command 'SET n:__rand_int__ 1' --command 'SET __rand_int__:n 1'";
+    for load in loads.iter().map(String::as_str).chain([given, drawn]) {
         let report = bench(port, &format!("--cluster --fill {flags} {load}"));
         assert_eq!(
             [&report["requests"], &report["misses"], &report["redirections"]],

@@ -7,6 +7,7 @@ use crate::engine::context::Names;
 use crate::protocol::resp::client::{write_header, write_word};
 use crate::protocol::resp::{Args, Span};
 
+const MOST_DIGITS: usize = u64::MAX.ilog10() as usize + 1;
 const PLACEHOLDERS: [&str; 4] = ["__key__", "__same_key__", "__rand_int__", "__data__"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +29,12 @@ pub(super) enum Piece {
     /// Ready to send.
     Framed(Vec<u8>),
     Word(Word),
+    /// The end of a word that is text and then a number, as most keys are. `heads` has all that
+    /// precedes it since the last piece, for each count of digits.
+    Number {
+        heads: Vec<Vec<u8>>,
+        part: Part,
+    },
     /// A word that is the value and nothing else.
     Value,
 }
@@ -36,16 +43,10 @@ pub(super) struct Template {
     pub(super) name: String,
     pub(super) pieces: Vec<Piece>,
     pub(super) replies: u8,
-    /// The piece that has the first key, or else the key itself. `None` if any node will do.
-    pub(super) route: Option<Route>,
+    /// The first key, and the index of its piece. `None` if any node will do.
+    pub(super) route: Option<(Word, usize)>,
     /// Whether a reply of 0 says that a key was absent.
     pub(super) zero_is_miss: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Route {
-    Piece(usize),
-    Fixed(Vec<u8>),
 }
 
 /// The commands of one request, which is split into words as redis-cli splits a line.
@@ -92,20 +93,39 @@ impl Template {
             let first_key = first_key(&command, names).filter(|_| route.is_none());
             write_header(&mut framed, b'*', command.len());
             for (index, word) in command.into_iter().enumerate() {
-                let is_route = first_key == Some(index);
-                if let [Part::Text(text)] = &word[..] {
-                    write_word(&mut framed, text);
-                    route = route.or(is_route.then(|| Route::Fixed(text.clone())));
-                    continue;
+                let key = (first_key == Some(index)).then(|| word.clone());
+                match &word[..] {
+                    [Part::Text(text)] => write_word(&mut framed, text),
+                    [Part::Text(text), part @ (Part::Key | Part::OtherKey | Part::Number)] => {
+                        let heads = heads(&mem::replace(&mut framed, b"\r\n".into()), text);
+                        pieces.push(Piece::Number { heads, part: part.clone() });
+                    }
+                    _ => {
+                        pieces.extend(
+                            (!framed.is_empty()).then(|| Piece::Framed(mem::take(&mut framed))),
+                        );
+                        pieces.push(if word == [Part::Value] {
+                            Piece::Value
+                        } else {
+                            Piece::Word(word)
+                        });
+                    }
                 }
-                pieces.extend((!framed.is_empty()).then(|| Piece::Framed(mem::take(&mut framed))));
-                route = route.or(is_route.then_some(Route::Piece(pieces.len())));
-                pieces.push(if word == [Part::Value] { Piece::Value } else { Piece::Word(word) });
+                route = route.or(key.map(|key| (key, pieces.len().saturating_sub(1))));
             }
         }
         pieces.extend((!framed.is_empty()).then_some(Piece::Framed(framed)));
         Self { name, pieces, replies, route, zero_is_miss: false }
     }
+}
+
+fn heads(before: &[u8], text: &[u8]) -> Vec<Vec<u8>> {
+    let head = |digits| {
+        let mut head = before.to_vec();
+        write_header(&mut head, b'$', text.len() + digits);
+        [&head, text].concat()
+    };
+    (0..=MOST_DIGITS).map(head).collect()
 }
 
 /// A command that slotwise lacks, such as a module's, is taken to have its key first.
@@ -150,9 +170,10 @@ mod tests {
 
     #[test]
     fn a_request_is_routed_by_its_first_key_wherever_that_is() {
-        assert_eq!(template("GET __key__").route, Some(Route::Piece(1)));
-        assert_eq!(template("EVAL s 1 fixed __key__").route, Some(Route::Fixed("fixed".into())));
-        assert_eq!(template("JSON.GET doc").route, Some(Route::Fixed("doc".into())));
+        let key = |line| template(line).route.unwrap().0;
+        assert_eq!(key("GET __key__"), [Part::Text("k".into()), Part::Key]);
+        assert_eq!(key("EVAL s 1 fixed __key__"), [Part::Text("fixed".into())]);
+        assert_eq!(key("JSON.GET doc"), [Part::Text("doc".into())]);
         assert_eq!(template("ECHO __key__").route, None);
     }
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::load::{Load, SCRIPT};
 use super::options::Options;
-use super::template::{self, Part, Piece, Route, Template};
+use super::template::{self, Part, Piece, Template};
 use crate::base::Slot;
 use crate::engine::context::Names;
 use crate::protocol::resp::client::write_word;
@@ -18,6 +18,14 @@ pub(super) struct Request {
     key: u64,
     /// For its further keys and numbers.
     seed: u32,
+}
+
+impl Request {
+    /// For the numbers in one piece.
+    #[inline]
+    fn rng(self, index: usize) -> Rng {
+        Rng::with_seed(u64::from(self.seed) << 32 | index as u64)
+    }
 }
 
 pub(super) struct Workload {
@@ -96,6 +104,12 @@ impl Workload {
             match piece {
                 Piece::Framed(bytes) => out.extend_from_slice(bytes),
                 Piece::Word(parts) => write_word(out, self.word(request, index, parts, scratch)),
+                Piece::Number { heads, part } => {
+                    let mut digits = itoa::Buffer::new();
+                    let digits = digits.format(self.number(part, request, &mut request.rng(index)));
+                    out.extend_from_slice(&heads[digits.len()]);
+                    out.extend_from_slice(digits.as_bytes());
+                }
                 Piece::Value => on_value(out),
             }
         }
@@ -103,18 +117,22 @@ impl Workload {
 
     /// A request without a key gets any slot.
     pub(super) fn slot(&self, request: Request, scratch: &mut Vec<u8>) -> Slot {
-        let template = self.template(request);
-        match &template.route {
-            Some(Route::Fixed(key)) => Slot::of(key),
-            Some(Route::Piece(index)) => match &template.pieces[*index] {
-                Piece::Word(parts) => Slot::of(self.word(request, *index, parts, scratch)),
-                _ => Slot::of(&self.value),
-            },
+        match &self.template(request).route {
+            Some((parts, index)) => Slot::of(self.word(request, *index, parts, scratch)),
             None => Slot::of(&request.seed.to_le_bytes()),
         }
     }
 
-    /// The piece at `index`.
+    #[inline]
+    fn number(&self, part: &Part, request: Request, rng: &mut Rng) -> u64 {
+        match part {
+            Part::Key => request.key,
+            Part::OtherKey => self.other(request.key, rng),
+            _ => rng.u64(..self.keys),
+        }
+    }
+
+    /// The word of the piece at `index`.
     #[inline]
     fn word<'a>(
         &self,
@@ -123,16 +141,14 @@ impl Workload {
         parts: &[Part],
         out: &'a mut Vec<u8>,
     ) -> &'a [u8] {
-        let mut rng = Rng::with_seed(u64::from(request.seed) << 32 | index as u64);
+        let mut rng = request.rng(index);
         out.clear();
         for part in parts {
             let mut digits = itoa::Buffer::new();
             out.extend_from_slice(match part {
                 Part::Text(text) => text,
                 Part::Value => &self.value,
-                Part::Key => digits.format(request.key).as_bytes(),
-                Part::OtherKey => digits.format(self.other(request.key, &mut rng)).as_bytes(),
-                Part::Number => digits.format(rng.u64(..self.keys)).as_bytes(),
+                number => digits.format(self.number(number, request, &mut rng)).as_bytes(),
             });
         }
         out
