@@ -318,6 +318,24 @@ fn every_load_goes_straight_to_the_primary_of_its_key() {
 }
 
 #[test]
+fn a_run_outlives_a_node_and_counts_its_requests_as_errors() {
+    let [(survivor, _bus), (mut victim, _other_bus)] = cluster();
+    let (seed, lost) = (survivor.port(), victim.port());
+    // The run cannot end before the node does.
+    let mut client = victim.connect();
+    client.run("CLIENT PAUSE 100000 WRITE");
+    let flags = "--cluster --read-ratio 0 --connections 1 --seconds 0.2 --rate 500 --timeout 100";
+    let run = thread::spawn(move || failed_bench(seed, flags).0);
+    client.await_info("blocked_clients", "1");
+    victim.kill();
+    let report = run.join().unwrap();
+    let served = crate::latency::part(&mut survivor.connect(), "cmdstat_set", "calls") as u64;
+    assert!((20..80).contains(&served), "{served}");
+    assert_eq!([&report["requests"], &report["errors"]], [100, 100 - served]);
+    assert!(report["failure"].as_str().unwrap().contains(&format!("127.0.0.1:{lost}: ")));
+}
+
+#[test]
 fn a_request_follows_ask_each_time_and_moved_once() {
     let nodes = cluster();
     let mut clients = nodes.each_ref().map(|node| node.0.connect());

@@ -17,8 +17,22 @@ pub(super) struct Nodes {
 
 /// What `MOVED` or `ASK` says.
 pub(super) struct Redirection {
-    pub(super) node: usize,
     pub(super) asks: bool,
+    pub(super) slot: Slot,
+    host: String,
+    port: u16,
+}
+
+impl Redirection {
+    pub(super) fn parse(error: &[u8]) -> Option<Self> {
+        let (kind @ ("MOVED" | "ASK"), rest) = str::from_utf8(error).ok()?.split_once(' ')? else {
+            return None;
+        };
+        let (slot, address) = rest.split_once(' ')?;
+        let (host, port) = address.rsplit_once(':')?;
+        let (slot, port) = (Slot::new(slot.parse().ok()?)?, port.parse().ok()?);
+        Some(Self { asks: kind == "ASK", slot, host: host.into(), port })
+    }
 }
 
 impl Nodes {
@@ -57,20 +71,21 @@ impl Nodes {
         self.owners[slot.index()]
     }
 
-    /// `None` unless `error`, which the node `from` sent, is a redirection. It may add a node.
-    pub(super) fn follow(
+    pub(super) fn assign(&mut self, slot: Slot, node: usize) {
+        self.owners[slot.index()] = node;
+    }
+
+    pub(super) fn reassign(&mut self, from: usize, to: usize) {
+        self.owners.iter_mut().filter(|owner| **owner == from).for_each(|owner| *owner = to);
+    }
+
+    /// The node that `from` has named, which may be a new one.
+    pub(super) fn target_of(
         &mut self,
-        error: &[u8],
+        redirection: &Redirection,
         from: usize,
-    ) -> Result<Option<Redirection>, Failure> {
-        let Some((asks, slot, host, port)) = parse(error).filter(|_| self.is_cluster()) else {
-            return Ok(None);
-        };
-        let node = self.find(&Arc::clone(&self.all[from]), host, port)?;
-        if !asks {
-            self.owners[slot.index()] = node;
-        }
-        Ok(Some(Redirection { node, asks }))
+    ) -> Result<usize, Failure> {
+        self.find(&Arc::clone(&self.all[from]), &redirection.host, redirection.port)
     }
 
     fn find(&mut self, informant: &Remote, host: &str, port: u16) -> Result<usize, Failure> {
@@ -81,13 +96,4 @@ impl Nodes {
         self.all.push(Arc::new(informant.at(place)?));
         Ok(self.all.len() - 1)
     }
-}
-
-fn parse(error: &[u8]) -> Option<(bool, Slot, &str, u16)> {
-    let (kind @ ("MOVED" | "ASK"), rest) = str::from_utf8(error).ok()?.split_once(' ')? else {
-        return None;
-    };
-    let (slot, address) = rest.split_once(' ')?;
-    let (host, port) = address.rsplit_once(':')?;
-    Some((kind == "ASK", Slot::new(slot.parse().ok()?)?, host, port.parse().ok()?))
 }

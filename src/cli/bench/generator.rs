@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::time::clock_gettime;
 
-use super::cluster::{Nodes, Redirection};
+use super::cluster::Redirection;
 use super::connection::{Connection, Pending};
+use super::pool::{Pool, Token};
 use super::record::Record;
 use super::scanner::Answer;
 use super::workload::Workload;
 use crate::base::sync::{AtomicBool, Gauge, Ordering};
 use crate::cli::Failure;
-use crate::protocol::resp::client::Reply;
 
 const TIMER: u64 = u64::MAX;
 /// Few enough that a request that falls due is not kept waiting behind many reads.
@@ -76,43 +76,27 @@ impl Phase<'_> {
 
 /// A client has a connection to each node, and its requests in flight are spread over them.
 pub(super) struct Generator {
-    clients: usize,
-    nodes: Nodes,
-    /// A script that each node must have.
-    script: Option<&'static str>,
-    /// By node, and then by client.
-    connections: Vec<Connection>,
-    epoll: Epoll,
+    pool: Pool,
     timer: TimerFd,
     rng: Rng,
     /// A client's index once for each request that it has room for, longest idle first.
     vacancies: VecDeque<u32>,
     in_flight: usize,
-    unflushed: Vec<u32>,
+    unflushed: Vec<Token>,
     input: Vec<u8>,
     scratch: Vec<u8>,
-    answers: Vec<Answer>,
     /// By kind, replies that share a start and are yet to be recorded.
     counts: Vec<u64>,
 }
 
 impl Generator {
-    pub(super) fn new(
-        clients: usize,
-        nodes: Nodes,
-        script: Option<&'static str>,
-        seed: u64,
-    ) -> Result<Self, Failure> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    pub(super) fn new(pool: Pool, seed: u64) -> Result<Self, Failure> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         // Each expiry is an edge, so the timer need not be read.
-        epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, TIMER))?;
-        let mut generator = Self {
-            clients,
-            nodes,
-            script,
-            connections: Vec::new(),
-            epoll,
+        pool.epoll
+            .add(&timer, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, TIMER))?;
+        Ok(Self {
+            pool,
             timer,
             rng: Rng::with_seed(seed),
             vacancies: VecDeque::new(),
@@ -120,27 +104,8 @@ impl Generator {
             unflushed: Vec::new(),
             input: vec![0; READ_LEN],
             scratch: Vec::new(),
-            answers: Vec::new(),
             counts: Vec::new(),
-        };
-        generator.connect().map(|()| generator)
-    }
-
-    /// Connects every client to the nodes that are new.
-    fn connect(&mut self) -> Result<(), Failure> {
-        for index in self.connections.len()..self.nodes.all.len() * self.clients {
-            let node = &self.nodes.all[index / self.clients];
-            let mut stream = node.connect()?;
-            if let Some(script) = self.script.filter(|_| index % self.clients == 0)
-                && let Reply::Error(text) = stream.call(&["SCRIPT", "LOAD", script])?
-            {
-                return Err(format!("{node} refused the script: {text}").into());
-            }
-            stream.socket().set_nonblocking(true)?;
-            self.epoll.add(stream.socket(), EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
-            self.connections.push(Connection::new(stream));
-        }
-        Ok(())
+        })
     }
 
     /// `progress` follows the count of recorded replies.
@@ -150,7 +115,7 @@ impl Generator {
         mut pace: Pace,
         progress: &Gauge,
     ) -> io::Result<Record> {
-        let indexes = 0..self.clients as u32;
+        let indexes = 0..self.pool.clients;
         self.vacancies = (0..phase.pipeline).flat_map(|_| indexes.clone()).collect();
         self.counts = vec![0; phase.workload.templates.len()];
         let (mut record, cpu_before) = (Record::new(phase.length, self.counts.len()), cpu_time()?);
@@ -159,7 +124,7 @@ impl Generator {
         let (timeout, mut alarm) = (phase.timeout.as_nanos() as u64, None);
         while !phase.has_failed.load(Ordering::Relaxed) {
             let now = phase.now();
-            self.send_due(phase, &mut pace, now)?;
+            self.send_due(phase, &mut pace, now, &mut record)?;
             let next = pace.next_start(now);
             let timeout_from = match pace {
                 Pace::Fill(_) => record.last_reply,
@@ -177,19 +142,19 @@ impl Generator {
                 self.timer.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?;
                 alarm = next;
             }
-            let count = match self.epoll.wait(&mut events, IDLE_MILLIS) {
+            let count = match self.pool.epoll.wait(&mut events, IDLE_MILLIS) {
                 Err(Errno::EINTR) => 0,
                 outcome => outcome?,
             };
             for event in events[..count].iter().filter(|event| event.data() != TIMER) {
-                let index = event.data() as u32;
+                let token = Token::of(event);
                 if event.events().contains(EpollFlags::EPOLLOUT) {
-                    self.flush(index, phase.workload)?;
+                    self.flush(token, phase, &mut record)?;
                 }
                 if event.events() != EpollFlags::EPOLLOUT {
-                    self.receive(index, phase, &mut record)?;
+                    self.receive(token, phase, &mut record)?;
                     // At once, or the server would idle until the other sockets are read.
-                    self.send_due(phase, &mut pace, phase.now())?;
+                    self.send_due(phase, &mut pace, phase.now(), &mut record)?;
                 }
             }
             progress.set(record.total.requests);
@@ -199,7 +164,13 @@ impl Generator {
     }
 
     /// A request that is due and finds no vacancy waits in the pace, and keeps its start.
-    fn send_due(&mut self, phase: &Phase, pace: &mut Pace, now: u64) -> io::Result<()> {
+    fn send_due(
+        &mut self,
+        phase: &Phase,
+        pace: &mut Pace,
+        now: u64,
+        record: &mut Record,
+    ) -> io::Result<()> {
         while let Some(start) = pace.next_start(now).filter(|start| *start <= now)
             && let Some(client) = self.vacancies.pop_front()
         {
@@ -211,50 +182,54 @@ impl Generator {
                     phase.workload.draw(&mut self.rng)
                 }
             };
-            let node = match self.nodes.is_cluster() {
-                true => self.nodes.owner(phase.workload.slot(request, &mut self.scratch)),
+            let node = match self.pool.nodes.is_cluster() {
+                true => self.pool.nodes.owner(phase.workload.slot(request, &mut self.scratch)),
                 false => 0,
             };
             let pending = Pending { request, start, hops: 0, asks: false };
-            self.queue(node, client, pending, phase.workload);
+            self.queue(Token { node: node as u32, client }, pending, phase.workload);
             self.in_flight += 1;
         }
         for at in 0..self.unflushed.len() {
-            self.flush(self.unflushed[at], phase.workload)?;
+            self.flush(self.unflushed[at], phase, record)?;
         }
         self.unflushed.clear();
         Ok(())
     }
 
     #[inline]
-    fn queue(&mut self, node: usize, client: u32, pending: Pending, workload: &Workload) {
-        let index = node * self.clients + client as usize;
-        let connection = &mut self.connections[index];
+    fn queue(&mut self, token: Token, pending: Pending, workload: &Workload) {
+        let connection = self.pool.get(token).expect("requests go only to nodes that are up");
         if !connection.has_output() {
-            self.unflushed.push(index as u32);
+            self.unflushed.push(token);
         }
         connection.queue(pending, workload, &mut self.scratch);
     }
 
-    fn flush(&mut self, index: u32, workload: &Workload) -> io::Result<()> {
-        let connection = &mut self.connections[index as usize];
-        connection.flush(&workload.framed_value)?;
+    fn flush(&mut self, token: Token, phase: &Phase, record: &mut Record) -> io::Result<()> {
+        let Some(connection) = self.pool.get(token) else { return Ok(()) };
+        if let Err(error) = connection.flush(&phase.workload.framed_value) {
+            return self.lose(token.node, error, phase, record);
+        }
         if connection.is_blocked != connection.has_output() {
             connection.is_blocked = connection.has_output();
-            let mut interest = EpollFlags::EPOLLIN;
-            interest.set(EpollFlags::EPOLLOUT, connection.is_blocked);
-            self.epoll
-                .modify(connection.socket.socket(), &mut EpollEvent::new(interest, index.into()))?;
+            self.pool.renew_interest(token)?;
         }
         Ok(())
     }
 
-    fn receive(&mut self, index: u32, phase: &Phase, record: &mut Record) -> io::Result<()> {
-        let Connection { socket, pending, scanner, .. } = &mut self.connections[index as usize];
+    fn receive(&mut self, token: Token, phase: &Phase, record: &mut Record) -> io::Result<()> {
+        let is_cluster = self.pool.nodes.is_cluster();
+        let Some(Connection { socket, pending, scanner, .. }) = self.pool.get(token) else {
+            return Ok(());
+        };
         let len = match socket.read(&mut self.input) {
-            Ok(0) => return Err(io::Error::other("the server closed a connection")),
+            Ok(len @ 1..) => len,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-            outcome => outcome?,
+            outcome => {
+                let closed = || io::Error::other("the server closed a connection");
+                return self.lose(token.node, outcome.err().unwrap_or_else(closed), phase, record);
+            }
         };
         let (now, warm_up, workload) =
             (phase.now(), phase.warm_up.as_nanos() as u64, phase.workload);
@@ -262,33 +237,19 @@ impl Generator {
             let replies = |it: &Pending| workload.template(it.request).replies + u8::from(it.asks);
             pending.get(answered).map_or(1, replies).into()
         };
-        let mut answers = std::mem::take(&mut self.answers);
-        scanner.scan(&self.input[..len], replies, |answer| answers.push(answer))?;
-        if answers.len() > pending.len() {
-            return Err(io::Error::other("the server replied to a request that was not sent"));
-        }
-        let (node, client) = (index as usize / self.clients, index % self.clients as u32);
         // The requests of a pipeline often share a start, and are then recorded together.
-        let mut shared_start = None;
-        for answer in answers.drain(..) {
-            let pending =
-                self.connections[index as usize].pending.pop_front().expect("it was sent");
-            let start = pending.start.checked_sub(warm_up);
+        let (mut answered, mut shared_start, mut redirected) = (0, None, Vec::new());
+        scanner.scan(&self.input[..len], replies, |answer| {
+            answered += 1;
+            let Some(pending) = pending.get(answered - 1) else { return };
             if let Answer::Error(text) = &answer
-                && let Some(Redirection { node, asks }) = self.redirection(text, node, pending)?
+                && is_cluster
+                && pending.hops < MOST_HOPS
+                && let Some(redirection) = Redirection::parse(text)
             {
-                record.redirections += u64::from(start.is_some());
-                self.queue(
-                    node,
-                    client,
-                    Pending { hops: pending.hops + 1, asks, ..pending },
-                    workload,
-                );
-                continue;
+                return redirected.push((*pending, redirection));
             }
-            self.in_flight -= 1;
-            self.vacancies.push_back(client);
-            let Some(start) = start else { continue };
+            let Some(start) = pending.start.checked_sub(warm_up) else { return };
             if let Some(earlier) = shared_start.replace(start).filter(|it| *it != start) {
                 record.add_replies(earlier, now - warm_up, &mut self.counts);
             }
@@ -300,24 +261,69 @@ impl Generator {
                 Answer::Error(text) => record.add_error(kind, &text),
                 Answer::Value | Answer::Zero => {}
             }
+        })?;
+        if answered > pending.len() {
+            return Err(io::Error::other("the server replied to a request that was not sent"));
         }
+        pending.drain(..answered);
+        self.vacate(token.client, answered - redirected.len());
         if let Some(start) = shared_start {
             record.add_replies(start, now - warm_up, &mut self.counts);
         }
-        self.answers = answers;
+        for (pending, redirection) in redirected {
+            match self.pool.follow(&redirection, token.node) {
+                Ok(node) => {
+                    record.redirections += u64::from(pending.start >= warm_up);
+                    let next =
+                        Pending { hops: pending.hops + 1, asks: redirection.asks, ..pending };
+                    self.queue(Token { node, ..token }, next, workload);
+                }
+                Err(cause) => self.fail(token.client, pending, &cause.to_string(), phase, record),
+            }
+        }
         Ok(())
     }
 
+    #[inline]
+    fn vacate(&mut self, client: u32, requests: usize) {
+        self.in_flight -= requests;
+        self.vacancies.extend(std::iter::repeat_n(client, requests));
+    }
+
+    /// The run goes on while it has another node, so that it can show a failover.
     #[cold]
-    fn redirection(
+    fn lose(
         &mut self,
-        error: &[u8],
-        from: usize,
+        node: u32,
+        error: io::Error,
+        phase: &Phase,
+        record: &mut Record,
+    ) -> io::Result<()> {
+        let cause = format!("{}: {error}", self.pool.nodes.all[node as usize]);
+        for (connection, client) in self.pool.abandon(node).ok_or(error)?.into_iter().zip(0..) {
+            for pending in connection.pending {
+                self.fail(client, pending, &cause, phase, record);
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts a request that cannot be answered as an error.
+    fn fail(
+        &mut self,
+        client: u32,
         pending: Pending,
-    ) -> io::Result<Option<Redirection>> {
-        let outcome = self.nodes.follow(error, from).and_then(|next| self.connect().map(|()| next));
-        let next = outcome.map_err(|failure| io::Error::other(failure.to_string()))?;
-        Ok(next.filter(|_| pending.hops < MOST_HOPS))
+        cause: &str,
+        phase: &Phase,
+        record: &mut Record,
+    ) {
+        self.vacate(client, 1);
+        let (kind, warm_up) = (usize::from(pending.request.kind), phase.warm_up.as_nanos() as u64);
+        if let Some(start) = pending.start.checked_sub(warm_up) {
+            self.counts[kind] = 1;
+            record.add_replies(start, phase.now() - warm_up, &mut self.counts);
+            record.add_error(kind, cause.as_bytes());
+        }
     }
 
     fn give_up(&self, phase: &Phase, mut pace: Pace, now: u64, record: &mut Record) {
@@ -325,7 +331,7 @@ impl Generator {
         let mut add = |start: u64, count| {
             record.add_unanswered(start.saturating_sub(warm_up), now - warm_up, count);
         };
-        self.connections.iter().flat_map(|one| &one.pending).for_each(|it| add(it.start, 1));
+        self.pool.connections().flat_map(|one| &one.pending).for_each(|it| add(it.start, 1));
         while let Some(start) = pace.next_start(now)
             && let Pace::Fixed { end, rate, next, stride } = &mut pace
         {

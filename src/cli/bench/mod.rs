@@ -8,6 +8,7 @@ mod connection;
 mod generator;
 mod load;
 mod options;
+mod pool;
 mod record;
 mod scanner;
 mod template;
@@ -26,6 +27,7 @@ use self::cluster::Nodes;
 use self::generator::{Generator, Pace, Phase};
 use self::load::{Load, SCRIPT};
 use self::options::Options;
+use self::pool::Pool;
 use self::record::{Record, Tally};
 use self::workload::Workload;
 use super::remote::Remote;
@@ -86,7 +88,7 @@ fn connect(nodes: &Nodes, options: &Options) -> Result<Vec<Generator>, Failure> 
     let script = (options.load == Load::Script).then_some(SCRIPT);
     let generator = |thread| {
         let clients = (thread..options.connections).step_by(options.threads).len();
-        Generator::new(clients, nodes.clone(), script, seeds.u64(..))
+        Generator::new(Pool::new(clients as u32, nodes.clone(), script)?, seeds.u64(..))
     };
     (0..options.threads).map(generator).collect()
 }
