@@ -210,6 +210,10 @@ fn a_report_overlays_runs_and_keeps_their_names_as_text() {
         assert_eq!(page.matches("<figure>").count(), 3);
         assert!(!["<script", "NaN", "http"].iter().any(|word| page.contains(word)));
     }
+    run(&format!("latency --port {} --report inside", server.port())).unwrap();
+    run("report first inside --out both.html").unwrap();
+    let page = fs::read_to_string(dir.path().join("both.html")).unwrap();
+    assert_eq!(page.matches("inside the server").count(), 1);
     let refusal = run("report page.html --out again.html").unwrap_err();
     assert!(refusal.contains("page.html: line 1 is no row"), "{refusal}");
 }
@@ -402,6 +406,12 @@ fn a_report_reads_memtiers_json_with_and_without_its_histograms() {
         assert!(page.contains(part), "{part}");
     }
     assert!(!page.contains("secret") && !page.contains("WAIT"));
+    // As its older versions write it, and with numbers in quotes.
+    let other = format!("{file:#}").replace(": 6.0", ": \"6.0\", \"Latency\": -nan");
+    let other = other.replace(": 7000", ": \"7000\", \"unix socket\": \"(null)\"");
+    assert_eq!(report(&other.replace("\"Count\": 4", "\"Count\": \"4\"")).unwrap(), printed);
+    let page = fs::read_to_string(dir.path().join("page.html")).unwrap();
+    assert!(page.contains("cache:7000") && page.contains(get));
     // As for --run-count: the histogram of the totals is empty.
     let mut several = json!({ "AGGREGATED AVERAGE RESULTS (2 runs)": file["ALL STATS"] });
     let totals = "/AGGREGATED AVERAGE RESULTS (2 runs)/Totals/Percentile Latencies";

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::distribution::{COLUMNS, Distribution};
 use super::origin::Origin;
-use super::run::{Latencies, Moment, Run, figure};
+use super::run::{Latencies, Moment, Run, count, figure};
 
 #[derive(Default)]
 pub(super) struct Measurement {
@@ -21,13 +21,13 @@ impl Measurement {
     pub(super) fn from_summary(name: String, distribution: Distribution, summary: &Value) -> Self {
         let run = |name, latencies, figures: &Value| Run {
             ops_per_second: figure(&figures["ops_per_second"]),
-            errors: figures["errors"].as_u64(),
+            errors: count(&figures["errors"]),
             ..Run::new(name, latencies)
         };
         let commands = summary["commands"].as_object().into_iter().flatten().map(|(name, of)| {
             let quantiles =
                 COLUMNS.iter().filter_map(|(_, field, at)| Some((*at, figure(&of[field])?)));
-            let count = of["requests"].as_u64();
+            let count = count(&of["requests"]);
             run(name.clone(), Latencies::Some { count, quantiles: quantiles.collect() }, of)
         });
         let moments = summary["timeline"].as_array().into_iter().flatten();
@@ -37,10 +37,12 @@ impl Measurement {
         };
         let faults = [("errors", "were answered with errors"), ("unanswered", "had no reply")];
         let faults = faults.into_iter().filter_map(|(field, what)| {
-            let count = summary[field].as_u64().filter(|count| *count > 0)?;
+            let count = count(&summary[field]).filter(|count| *count > 0)?;
             Some(format!("{count} requests {what}."))
         });
         let load = summary["load"].as_str().map(|load| format!("{load}."));
+        let is_inside = summary["shard_waits"].is_object();
+        let load = load.or(is_inside.then(|| "Only the time to run, inside the server.".into()));
         Self {
             name: summary["name"].as_str().map_or(name, String::from),
             notes: Origin::from_summary(summary).describe().into_iter().chain(load).collect(),

@@ -7,7 +7,7 @@ use super::distribution::Distribution;
 use super::hgrm;
 use super::measurement::Measurement;
 use super::origin::Origin;
-use super::run::{Latencies, Moment, Run, figure};
+use super::run::{Latencies, Moment, Run, count, figure};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReadError {
@@ -20,7 +20,10 @@ pub(super) enum ReadError {
 }
 
 pub(super) fn read(name: String, text: &str) -> Result<Measurement, ReadError> {
-    let file: Value = serde_json::from_str(text)?;
+    // Before version 2.1.2 it prints absent values as C does, which is not JSON.
+    let absent = [": -nan", ": nan", ": inf", ": \"(null)\""];
+    let text = absent.iter().fold(text.to_owned(), |text, it| text.replace(it, ": null"));
+    let file: Value = serde_json::from_str(&text)?;
     // With `--run-count`, the best and the worst run have sections too.
     let is_whole = |title: &str| title == "ALL STATS" || title.starts_with("AGGREGATED AVERAGE");
     let results = entries(&file).find(|(title, _)| is_whole(title)).ok_or(ReadError::NoResults)?.1;
@@ -42,16 +45,17 @@ pub(super) fn read(name: String, text: &str) -> Result<Measurement, ReadError> {
         whole.latencies = Latencies::Whole(Distribution::from_counts(histograms.flatten()));
     }
     let settings = &file["configuration"];
-    let address = settings["server"].as_str().map(|host| format!("{host}:{}", settings["port"]));
-    let starts = entries(&file).filter_map(|(_, it)| it["Runtime"]["Start time"].as_i64());
+    let address = settings["server"].as_str().zip(count(&settings["port"]));
+    let address = address.map(|(host, port)| format!("{host}:{port}"));
+    let starts = entries(&file).filter_map(|(_, it)| count(&it["Runtime"]["Start time"]));
     let started = starts.filter(|millis| *millis > 0).min();
     let origin = Origin {
-        date: started.and_then(DateTime::from_timestamp_millis),
+        date: started.and_then(|millis| DateTime::from_timestamp_millis(millis as i64)),
         tool: Some("memtier_benchmark".into()),
         server: settings["unix socket"].as_str().map(String::from).or(address),
         ..Origin::default()
     };
-    let lost = totals["Connection Errors"].as_u64().filter(|count| *count > 0);
+    let lost = count(&totals["Connection Errors"]).filter(|count| *count > 0);
     let warnings = [
         (runtime["Interrupted"] == "true").then(|| "The run was interrupted.".to_owned()),
         lost.map(|count| format!("{count} connections failed.")),
@@ -77,7 +81,7 @@ fn micros(millis: &Value) -> Option<f64> {
 fn run(name: &str, figures: &Value) -> Result<Option<Run>, ReadError> {
     let percentiles = &figures["Percentile Latencies"];
     let latencies = match percentiles["Histogram log format"]["Compressed Histogram"].as_str() {
-        _ if figures["Count"] == 0 || !percentiles.is_object() => return Ok(None),
+        _ if count(&figures["Count"]) == Some(0) || !percentiles.is_object() => return Ok(None),
         Some(encoded) => {
             Latencies::Whole(hgrm::read_encoded(encoded).ok_or(ReadError::Histogram(name.into()))?)
         }
@@ -89,7 +93,7 @@ fn run(name: &str, figures: &Value) -> Result<Option<Run>, ReadError> {
             let max = micros(&figures["Max Latency"]).map(|max| (1.0, max));
             let mut quantiles = Vec::from_iter(listed.chain(max));
             quantiles.sort_by(|a, b| a.0.total_cmp(&b.0));
-            Latencies::Some { count: figures["Count"].as_u64(), quantiles }
+            Latencies::Some { count: count(&figures["Count"]), quantiles }
         }
     };
     Ok(Some(Run {
@@ -115,10 +119,10 @@ fn timeline(totals: &Value, seconds: f64) -> Vec<Moment> {
 }
 
 fn describe_load(settings: &Value) -> Option<String> {
-    let count = |name: &str| settings[name].as_u64();
-    let (threads, pipeline) = (count("threads")?, count("pipeline")?);
-    let connections = count("clients")?.saturating_mul(threads);
-    let runs = count("run_count").filter(|runs| *runs > 1);
+    let setting = |name: &str| count(&settings[name]);
+    let (threads, pipeline) = (setting("threads")?, setting("pipeline")?);
+    let connections = setting("clients")?.saturating_mul(threads);
+    let runs = setting("run_count").filter(|runs| *runs > 1);
     let runs = runs.map(|runs| format!("; {runs} runs together")).unwrap_or_default();
     Some(format!("Connections {connections}, pipeline {pipeline}, threads {threads}{runs}."))
 }

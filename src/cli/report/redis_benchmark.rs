@@ -14,6 +14,10 @@ const QUANTILES: [(&str, f64); 5] = [
     ("max_latency_ms", 1.0),
 ];
 
+/// What a spreadsheet calls a row that sums up the others. No command has such a name.
+const SUMMARIES: [&str; 7] =
+    ["total", "totals", "grand total", "subtotal", "sum", "average", "mean"];
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum ReadError {
     #[error("line {0} is no row of redis-benchmark's CSV")]
@@ -43,6 +47,11 @@ impl Heading {
         let columns = Vec::from_iter(line.split(separator).map(name));
         let test = columns.iter().position(|name| name == "test")?;
         columns.iter().any(|name| name == "rps").then_some(Self { separator, columns, test })
+    }
+
+    fn is_summary(&self, text: &str) -> bool {
+        let name = bare(text.split(self.separator).nth(self.test).unwrap_or_default());
+        SUMMARIES.contains(&&*name.trim_end_matches(':').to_lowercase())
     }
 
     fn row(&self, text: &str, line: usize) -> Result<Run, ReadError> {
@@ -90,6 +99,7 @@ pub(super) fn read(name: String, text: &str) -> Result<Measurement, ReadError> {
         match (Heading::parse(line), &heading) {
             (next @ Some(_), _) => heading = next,
             _ if is_blank || line.starts_with("WARNING:") => {}
+            (None, Some(heading)) if Heading::is_summary(heading, line) => {}
             (None, Some(heading)) => runs.push(Heading::row(heading, line, number)?),
             (None, None) => {}
         }
@@ -128,6 +138,7 @@ mod tests {
             ),
             plain.replace(',', ";").replace('.', ",") + ";;;;;;;\n",
             plain.replace(',', "\t").replace('_', " ").to_uppercase(),
+            plain.clone() + "Total,2500.5,1,1,1,1,1,1\n\"AVERAGE:\",2500.5,,,,,,\n",
             plain.replace("test,rps", "rps,test").replace("SET,2500.50", "2500.50,SET"),
         ] {
             assert_eq!(figures(&text).unwrap(), ["SET Some(2500.5) [500.0, -1.0, 2250.0, 8000.0]"]);

@@ -50,8 +50,13 @@ pub(super) fn is_plausible(number: &f64) -> bool {
     (0.0..1e15).contains(number)
 }
 
+/// It may be in quotes, as after a tool that converts files.
 pub(super) fn figure(value: &Value) -> Option<f64> {
-    value.as_f64().filter(is_plausible)
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(is_plausible)
+}
+
+pub(super) fn count(value: &Value) -> Option<u64> {
+    figure(value).map(|number| number as u64)
 }
 
 /// A slice of a run.
