@@ -10,23 +10,29 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes"
       - alert: SlotwiseNotReady
-        expr: slotwise_ready == 0 unless slotwise_loading == 1
+        expr: slotwise_ready == 0 unless (slotwise_loading == 1 or slotwise_primary_sync_in_progress == 1)
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} is not serving clients; /health gives the cause"
       - alert: SlotwiseLongLoad
-        expr: slotwise_loading == 1
+        expr: slotwise_loading == 1 or slotwise_primary_sync_in_progress == 1
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} has been loading for 15 minutes"
+          summary: "{{ $labels.instance }} has been loading, or receiving a full sync, for 15 minutes"
       - alert: SlotwiseWritesRefused
         expr: slotwise_writes_refused == 1
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses writes for lack of memory, a disk or replicas"
+      - alert: SlotwiseWritesPaused
+        expr: slotwise_writes_paused == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} holds its writes for CLIENT PAUSE, or for a failover that does not end"
       - alert: SlotwiseNearMaxclients
         expr: slotwise_clients / slotwise_clients_max > 0.9
         for: 5m
@@ -84,7 +90,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is a replica without its primary"
       - alert: SlotwiseReplicaLost
-        expr: slotwise_replicas < max_over_time(slotwise_replicas[30m])
+        expr: slotwise_replicas < max_over_time(slotwise_replicas[30m]) and slotwise_is_primary == 1
         for: 5m
         labels: { severity: warning }
         annotations:

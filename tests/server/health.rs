@@ -2,6 +2,10 @@
 
 use std::fs;
 
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
+
 use crate::metrics::{await_value, get, replica_of, scrape, start, start_sentinel, try_get, value};
 use crate::sentinel::process::watch;
 use crate::support::{Port, Setup, Value, poll};
@@ -115,6 +119,38 @@ fn a_server_whose_replies_wait_for_the_disk_is_not_ready() {
 }
 
 #[test]
+fn a_server_whose_writes_wait_for_a_snapshot_that_does_not_move_is_not_ready() {
+    // As commands, these sets take several times their memory, and so outgrow the snapshot's queue.
+    let (server, port) =
+        start(&["--aof-use-rdb-preamble", "no", "--rdb-key-save-delay", "1000000000"]);
+    let mut client = server.connect();
+    let members = Vec::from_iter((10_000..10_500).map(|number| format!("-{number}")));
+    client.run(&format!("SADD model {}", members.join(" ")));
+    let keys = Vec::from_iter((0..8000).map(|key| key.to_string()));
+    client.pipeline(&Vec::from_iter(keys.iter().map(|key| ["COPY", "model", key])));
+    client.run("BGREWRITEAOF");
+    poll(|| (client.figure("current_cow_size") > 0).then_some(())).expect("the snapshot begins");
+    client.send(&Vec::from_iter(["DEL"].into_iter().chain(keys.iter().map(String::as_str))));
+    await_not_ready(&port, "waiting for the disk");
+}
+
+#[test]
+fn a_failover_that_waits_for_its_replica_shows_as_paused_writes() {
+    let (primary, port) = start(&["--repl-diskless-sync-delay", "0"]);
+    let (replica, _port) = replica_of(&primary);
+    let mut client = primary.connect();
+    client.run("SET a 1");
+    assert_eq!(client.run("WAIT 1 0").integer(), 1);
+    let pid = Pid::from_raw(replica.pid() as i32);
+    kill(pid, Signal::SIGSTOP).and_then(|()| waitpid(pid, Some(WaitPidFlag::WUNTRACED))).unwrap();
+    client.run("SET a 2");
+    assert_eq!(client.run("FAILOVER"), Value::ok());
+    await_value(&port, "slotwise_writes_paused", |paused| paused == 1.0);
+    client.run("FAILOVER ABORT");
+    await_value(&port, "slotwise_writes_paused", |paused| paused == 0.0);
+}
+
+#[test]
 fn a_replica_is_ready_from_its_first_sync_on_whatever_its_files_had() {
     let (mut primary, _port) = start(&["--repl-diskless-sync-delay", "0"]);
     primary.connect().run("SET a 1");
@@ -162,7 +198,9 @@ fn a_server_that_turns_clients_away_or_holds_them_all_is_not_ready() {
     await_ready(&port);
     first.run("CONFIG SET min-replicas-to-write 1");
     assert_eq!(value(&scrape(&port), "slotwise_writes_refused"), 1.0);
+    assert_eq!(value(&scrape(&port), "slotwise_writes_paused"), 0.0);
     first.run("CLIENT PAUSE 100000 WRITE");
+    assert_eq!(value(&scrape(&port), "slotwise_writes_paused"), 1.0);
     assert_eq!(get(&port, "/health").0, 200);
     first.run("CLIENT PAUSE 100000 ALL");
     await_not_ready(&port, "paused");

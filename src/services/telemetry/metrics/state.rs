@@ -15,10 +15,14 @@ pub fn write_state(job: Job, health: &Health, page: &mut Page) {
     let conditions = Conditions::now(&basis, job.server, job.host);
     let refuses_writes = conditions.is_out_of_memory
         || conditions.write_refusal.is_some_and(|it| it != WriteRefusal::ReadOnly);
+    // Not `conditions.pause`, which is also set while a snapshot only paces writes.
+    let is_paused = basis.mode.pause.is_some_and(|it| job.host.mono_millis() < it.until)
+        || !basis.mode.holds.is_empty();
     for (name, truth, help) in [
         ("loading", conditions.is_loading, "Whether the data is being loaded."),
         ("script_busy", conditions.is_busy, "Whether a script is past busy-reply-threshold."),
         ("writes_refused", refuses_writes, "Whether writes lack memory, a disk or replicas."),
+        ("writes_paused", is_paused, "Whether writes wait for a pause, a failover or a shutdown."),
     ] {
         page.single(name, help, Some(u8::from(truth)));
     }
