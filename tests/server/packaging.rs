@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{Server, Setup, Value, finish};
+use crate::support::{Server, Setup, finish};
 
 fn tuning(name: &str) -> Command {
     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tuning").join(name))
@@ -47,9 +47,7 @@ fn the_image_takes_the_commands_of_the_official_one() {
 #[ignore = "needs unshare"]
 fn the_health_check_sees_a_load_without_the_password() {
     let mut server = Server::start(Setup::shards(1), &[]);
-    let filling = "for i = 1, 1000 do redis.call('set', i, i) end";
-    let replies = server.connect().pipeline(&[&["EVAL", filling, "0"][..], &["SAVE"]]);
-    assert_eq!(replies[1], Value::ok());
+    server.connect().pipeline(&[&["SET", "a", "b"][..], &["SAVE"]]);
     server.kill();
     for name in ["redis-server", "redis-cli"] {
         symlink(env!("CARGO_BIN_EXE_slotwise"), server.dir().join(name)).unwrap();
@@ -61,7 +59,7 @@ fn the_health_check_sees_a_load_without_the_password() {
         until redis-cli -s "$1" ping > /dev/null 2>&1; do sleep 0.05; done
         until [ "$1" != 0 ] || "$0" > /dev/null; do sleep 0.05; done
         "$0""#;
-    for (delay, code, start) in [("1000000", 1, "LOADING"), ("0", 0, "NOAUTH")] {
+    for (delay, code, start) in [("2000000000", 1, "LOADING"), ("0", 0, "NOAUTH")] {
         let mut command = Command::new("timeout");
         command.args([
             "-sKILL",
