@@ -21,7 +21,10 @@ esac
 [ "$(umask)" != 0022 ] || umask 0077
 [ "$(id -u)" = 0 ] || exec "$@"
 
-owner=$(stat -c %u /data)
+# As in the official image, the data follows the container's working directory.
+data=$PWD
+[ "$data" != / ] || data=/data
+owner=$(stat -c %u "$data")
 user=999
 [ "$owner" != 65532 ] || user=65532
 become="setpriv --reuid $user --regid $user --clear-groups"
@@ -32,13 +35,13 @@ if ! $become true 2>/dev/null; then
     if [ "$owner" = "$user" ] && $become true 2>/dev/null; then
         exec $become "$@"
     fi
-    [ -w /data ] || echo "slotwise: /data belongs to user $owner; run with --user $owner" >&2
+    [ -w "$data" ] || echo "slotwise: $data belongs to user $owner; run with --user $owner" >&2
     exec "$@"
 fi
 
 # The doctor changes nothing. A read-only mount is no reason to stop: the server may not need it.
 if [ "${2-}" != doctor ]; then
-    find /data ! -user "$user" -exec chown -h "$user:$user" {} + || true
+    find /data "$data" ! -user "$user" -exec chown -h "$user:$user" {} + || true
     if [ -f "${2-}" ]; then
         $become test -r "$2" || chown "$user" "$2" || true
         case " $* " in
