@@ -412,6 +412,8 @@ fn a_report_reads_memtiers_json_with_and_without_its_histograms() {
     assert_eq!(report(&other.replace("\"Count\": 4", "\"Count\": \"4\"")).unwrap(), printed);
     let page = fs::read_to_string(dir.path().join("page.html")).unwrap();
     assert!(page.contains("cache:7000") && page.contains(get));
+    let twice = file.to_string().replace("\"Waits\"", "\"Sets\"");
+    assert!(report(&twice).unwrap().contains("2 requests are in no command's figures"));
     // As for --run-count: the histogram of the totals is empty.
     let mut several = json!({ "AGGREGATED AVERAGE RESULTS (2 runs)": file["ALL STATS"] });
     let totals = "/AGGREGATED AVERAGE RESULTS (2 runs)/Totals/Percentile Latencies";

@@ -56,7 +56,13 @@ pub(super) fn read(name: String, text: &str) -> Result<Measurement, ReadError> {
         ..Origin::default()
     };
     let lost = count(&totals["Connection Errors"]).filter(|count| *count > 0);
+    // Two of its `--command`s with one name have the same key in the file, and the last one wins.
+    let listed = commands.iter().filter_map(Run::count).fold(0, u64::saturating_add);
+    let unlisted = whole.count().map(|all| all.saturating_sub(listed)).filter(|it| *it > 0);
     let warnings = [
+        unlisted.map(|count| {
+            format!("{count} requests are in no command's figures, as when two share a name.")
+        }),
         (runtime["Interrupted"] == "true").then(|| "The run was interrupted.".to_owned()),
         lost.map(|count| format!("{count} connections failed.")),
     ];
