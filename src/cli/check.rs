@@ -164,6 +164,10 @@ impl Visitor for Findings<'_> {
         }
     }
 
+    fn on_commands(&mut self, highest_db: u64) {
+        self.last_db = self.last_db.max(highest_db);
+    }
+
     fn on_fault(&mut self, fault: Fault) {
         self.faults += 1;
         self.has_faulty_snapshot |= fault.kind != Kind::Command;

@@ -223,6 +223,18 @@ fn both_tools_list_each_key_of_an_aof_once_whichever_file_has_it() {
 }
 
 #[test]
+fn both_tools_go_on_to_the_files_after_a_damaged_one() {
+    let last = [Client::frame(&["SELECT", "20"]), Client::frame(&["JSON.DEL", "doc"])].concat();
+    let dir = directory(&[
+        ("a.manifest", b"file base seq 1 type b\nfile last seq 1 type i\n"),
+        ("base", b"REDIS0010\0"),
+        ("last", &last),
+    ]);
+    assert_says(&dir, "inspect .", false, "key \"doc\" in database 20");
+    assert_says(&dir, "check .", false, "2 commands, which needs databases set above 20");
+}
+
+#[test]
 #[ignore = "needs Redis"]
 fn check_gets_past_the_arrays_of_redis() {
     let redis = Server::start(Setup::Peer(Peer::Redis), &["--appendonly", "yes"]);

@@ -40,9 +40,11 @@ fn run(matches: &ArgMatches) -> Result<(), Failure> {
     let mut survey = Survey::new(top as usize, text("separator").as_bytes(), now);
 
     let (files, mut scanner) = (scan::files_of(path)?, Scanner::from_flags(matches)?);
-    let outcome = files.iter().try_for_each(|file| {
-        scan(file, file == path, &mut scanner, &mut survey).map_err(about(file))
-    });
+    let mut outcome = Ok(());
+    for file in &files {
+        outcome =
+            outcome.and(scan(file, file == path, &mut scanner, &mut survey).map_err(about(file)));
+    }
     let report = survey.into_report();
     // Figures of a part of the file would mislead, but the keys that were found are still wanted.
     if outcome.is_err() {

@@ -18,13 +18,21 @@ pub(super) struct Vetter {
     names: [Names; 2],
     limits: Limits,
     db: u64,
+    /// The highest that this file has selected.
+    pub(super) highest_db: u64,
     /// Fingerprints of what has been reported, since one key may have millions of commands.
     reported: Map<u128, ()>,
 }
 
 impl Vetter {
     pub(super) fn new(names: [Names; 2]) -> Self {
-        Self { names, limits: Config::default().value_limits(), db: 0, reported: Map::default() }
+        Self {
+            names,
+            limits: Config::default().value_limits(),
+            db: 0,
+            highest_db: 0,
+            reported: Map::default(),
+        }
     }
 
     pub(super) fn names(&self) -> &Names {
@@ -32,7 +40,7 @@ impl Vetter {
     }
 
     pub(super) fn begin_file(&mut self) {
-        self.db = 0;
+        (self.db, self.highest_db) = (0, 0);
     }
 
     pub(super) fn vet(&mut self, unit: &Unit, mut report: impl FnMut(Fault)) {
@@ -65,6 +73,7 @@ impl Vetter {
             return Some((key, format!("{} has the wrong number of arguments", row.full_name)));
         } else if row.is(Traits::SELECTS_DATABASE) {
             self.db = integer::parse(&args[1])?.try_into().ok()?;
+            self.highest_db = self.highest_db.max(self.db);
         }
         let cause = row.is(Traits::CARRIES_PAYLOAD).then(|| self.payload_refusal(row, args, key));
         Some((key, cause.flatten()?))

@@ -25,6 +25,8 @@ pub(super) trait Visitor {
     /// There is no `entry` for a key that would not load, whose fault follows.
     fn on_key(&mut self, key: RawKey, entry: Option<&Entry>);
     fn on_aux(&mut self, _name: &[u8], _value: &[u8]) {}
+    /// After the commands of a file, with the highest database that they use.
+    fn on_commands(&mut self, _highest_db: u64) {}
     fn on_fault(&mut self, fault: Fault);
 }
 
@@ -111,7 +113,10 @@ impl Scanner {
                     count += unit.commands().len();
                     self.vetter.vet(unit, |fault| visitor.on_fault(fault));
                 }
-                Err(ending) => return Ok(Contents { commands: Some(count), ending, ..contents }),
+                Err(ending) => {
+                    visitor.on_commands(self.vetter.highest_db);
+                    return Ok(Contents { commands: Some(count), ending, ..contents });
+                }
             }
         }
     }
