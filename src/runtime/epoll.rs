@@ -97,6 +97,8 @@ impl Driver for Epoll {
             Action::ReadDirectly(token, is_direct) => self.streams[token].is_direct = is_direct,
             Action::Close(token) => {
                 self.outcomes.retain(|(of, _)| *of != token);
+                // Closing would leave it watched if it has a duplicate, as a replica's link does.
+                _ = self.epoll.delete(&self.streams[token].socket);
                 self.streams.remove(token);
             }
         }
