@@ -1,4 +1,4 @@
-//! Snapshots and slow replicas neither take room under `maxmemory` nor give any.
+//! Snapshots, slow replicas and invalidations neither take room under `maxmemory` nor give any.
 
 use std::time::Instant;
 
@@ -120,4 +120,24 @@ fn replicas_that_fall_behind_and_catch_up_evict_nothing() {
     client.run("CLIENT KILL TYPE replica");
     let is_over = poll(|| (client.figure("mem_not_counted_for_evict") < ROOM).then_some(()));
     is_over.expect("the exemption ends without another write");
+}
+
+#[test]
+fn telling_trackers_of_evictions_causes_few_more() {
+    let (server, mut client) = start(7, "allkeys-lru");
+    client.run("CONFIG SET maxmemory-eviction-tenacity 100");
+    let keys = Vec::from_iter((0..2000).map(|number| format!("{number:01000}")));
+    client.pipeline(&Vec::from_iter(keys.iter().map(|key| ["SET", key, "v"])));
+    let _trackers = [(); 20].map(|()| {
+        let mut tracker = server.connect().resp3();
+        tracker.run("CLIENT TRACKING ON");
+        keys.chunks(20).for_each(|keys| _ = tracker.call(&[&["MGET".into()], keys].concat()));
+        tracker
+    });
+    let limit = client.figure("used_memory") - 300_000;
+    client.run(&format!("CONFIG SET maxmemory {limit}"));
+    poll(|| (client.figure("used_memory") <= limit).then_some(())).expect("it evicts");
+    // 300 would do, and each one makes twenty times its size in invalidations.
+    let evicted = client.figure("evicted_keys");
+    assert!(evicted < 650, "{evicted}");
 }

@@ -131,7 +131,11 @@ impl CommitStage {
                     if let Notice::Invalidate(invalidation) = &notice {
                         writers.extend(invalidation.writer);
                     }
-                    deliveries.push(Delivery::Notice(recipient, notice))
+                    let delivery = Delivery::Notice(recipient, notice);
+                    if exemption.bytes() > 0 && is_between_commands(rank) {
+                        exemption.add(delivery.invalidation_bytes());
+                    }
+                    deliveries.push(delivery)
                 }
                 Effect::Broadcast(audience, push) => {
                     if exemption.bytes() > 0 && is_between_commands(rank) {
