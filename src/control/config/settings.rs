@@ -18,7 +18,8 @@ with_defaults! {
     pub struct Config {
         /// The file that the server was started with, as an absolute path.
         pub file: Option<PathBuf> = None,
-        /// Only `DEBUG` sets these two.
+        /// Only `DEBUG` sets these three.
+        pub aof_flush_delay: Option<std::time::Duration> = None,
         pub skips_active_expiry: bool = false,
         pub skips_payload_checksums: bool = false,
 

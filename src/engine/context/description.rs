@@ -40,7 +40,9 @@ pub fn describe(
     let last_row =
         waiter.map(|waiter| waiter.row).or(last_row).map(|number| server.commands.row(number));
     let (input, output) = (info.input_len.get(), info.output_len.get() + info.lag.get());
-    let Output { buffered, capacity, chunks, shared } = *lock(&info.output);
+    let Output { buffered, capacity, chunks, shared } =
+        if output > 0 { *lock(&info.output) } else { Output::default() };
+    let chunks = chunks.max(usize::from(output > buffered as u64));
     format!(
         "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
          idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \

@@ -5,7 +5,7 @@ use super::jobs::Job;
 use super::row::Route;
 use super::server::ServerCtx;
 use crate::control::Config;
-use crate::engine::session::Session;
+use crate::engine::session::{Awaited, AwaitingCall, Session};
 use crate::engine::spike::Spike;
 use crate::protocol::resp::{Args, OwnedArgs};
 use crate::protocol::spec::{Flag, KeyFlag};
@@ -38,6 +38,18 @@ impl ServerCtx<'_> {
             self.server.services.telemetry.tell_monitors(self, row, args);
         }
         self.report_end(row, args, nanos);
+    }
+
+    /// If the reply of the command that has just run must wait, leaves counting it to its router.
+    #[inline]
+    pub(in crate::engine) fn leaves_count(&mut self, row: &Row, args: Args, nanos: u64) -> bool {
+        let Some(Session { awaited: Some(awaited), awaiting_call, .. }) = &mut self.session else {
+            return false;
+        };
+        let works_since = matches!(awaited, Awaited::Job(_)).then(|| self.host.stopwatch());
+        let call = AwaitingCall { row: row.number, words: args.into(), nanos, works_since };
+        *awaiting_call = Some(call.into());
+        true
     }
 
     /// For a command that blocked, which monitors have already seen.

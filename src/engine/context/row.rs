@@ -103,7 +103,7 @@ pub struct Command<H: 'static = Handler> {
     pub alone: bool,
     /// It needs shards and also changes its connection, so the session goes to the shards with it.
     pub carries_session: bool,
-    /// Only a long request or a long reply makes a call take long, so calls may be timed together.
+    /// Its own work grows only with its request and its reply, so calls may be timed together.
     pub is_brief: bool,
     extra_categories: &'static [Category],
     exact_categories: bool,

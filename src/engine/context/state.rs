@@ -129,14 +129,19 @@ impl RouterTally {
     pub fn reset_traffic(&self) {
         let pairs = self.traffic_at_reset.iter().zip(&self.traffic);
         pairs.for_each(|(at_reset, now)| at_reset.set(now.get()));
+        self.rates.iter().for_each(|rate| rate.set(0));
         self.longest_turn_nanos.set(0);
         self.largest_round.set(0);
     }
 
     /// Since the last reset.
     pub fn total(&self, traffic: Traffic) -> u64 {
-        let index = traffic as usize;
-        self.traffic[index].get().saturating_sub(self.traffic_at_reset[index].get())
+        self.since(traffic as usize, 0)
+    }
+
+    /// How far a count has come since it was `earlier`, or since the last reset if that was later.
+    pub fn since(&self, index: usize, earlier: u64) -> u64 {
+        self.traffic[index].get().saturating_sub(self.traffic_at_reset[index].get().max(earlier))
     }
 }
 

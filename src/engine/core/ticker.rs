@@ -48,9 +48,8 @@ impl Ticker {
         }
         self.sampled_at = now;
         for (index, before) in self.traffic_at_sample.iter_mut().enumerate() {
-            let total = tally.traffic[index].get();
-            tally.rates[index].set((total - *before) * SECOND.0 / elapsed.0);
-            *before = total;
+            tally.rates[index].set(tally.since(index, *before) * SECOND.0 / elapsed.0);
+            *before = tally.traffic[index].get();
         }
         if self.high_water - used > WORTH_RELEASING.max(self.high_water / 4) {
             heap::release_free_pages();

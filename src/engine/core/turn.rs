@@ -335,7 +335,7 @@ impl<E: Host> Core<E> {
         self.router.age_exemptions();
         self.router.on_deliveries(notices);
         self.review_stalls();
-        self.router.tend();
+        self.router.tend(&self.world.environment);
     }
 
     fn answer(&mut self, mut round: Box<Round>) {

@@ -399,13 +399,14 @@ impl Executor<'_> {
         }
         // The lap of a command that blocks ends as it joins its queues.
         let nanos = (!matches!(outcome, Ok(Outcome::Blocked(_)))).then(|| ctx.lap());
-        nanos.inspect(|nanos| laps::count_alone(ctx, part, *nanos, split_times));
+        let counted = nanos.filter(|nanos| !ctx.leaves_count(part.row, args, *nanos));
+        counted.inspect(|nanos| laps::count_alone(ctx, part, *nanos, split_times));
         slot.inspect(|slot| ctx.count_in_slot(*slot, part.row, args, start, nanos.unwrap_or(0)));
         if ctx.conditions.weighs_keys {
             let telemetry = &self.server.services.telemetry;
             telemetry.weigh_keys(ctx, part.row, args, nanos.unwrap_or(0), start);
         }
-        ctx.report(part.row, args, nanos.filter(|_| !part.is_piece()));
+        ctx.report(part.row, args, counted.filter(|_| !part.is_piece()));
         if ctx.conditions.reports_all() && nanos.is_some() {
             ctx.restart_lap();
         }
@@ -419,6 +420,9 @@ impl Executor<'_> {
             let take = |room: usize| room.saturating_sub(size);
             if take(room.update(Ordering::Relaxed, Ordering::Relaxed, take)) == 0 {
                 ctx.reply.truncate(start);
+                ctx.reply.shrink();
+                // Its router will close it, and no later command may find it meanwhile.
+                self.server.clients.remove(caller.recipient.id);
             }
             ctx.reply.begin(usize::MAX);
         }

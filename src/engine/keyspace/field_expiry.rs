@@ -2,7 +2,7 @@
 
 use super::{Access, Effects, Event, Intent, KeyError, Keyspace, PlannedKey, Shard};
 use crate::base::{UnixMillis, hash};
-use crate::storage::table::{Entry, Kind, Object};
+use crate::storage::table::{Entry, Item, KeyTable, Kind, Object};
 use crate::storage::types::{Dictionary, Hash, Value};
 
 /// What one step may spend on finding hashes that are due.
@@ -127,6 +127,17 @@ impl Shard {
 }
 
 impl Keyspace<'_> {
+    /// All that a key takes, with its places in tables.
+    pub fn bytes_of(&mut self, key: &[u8]) -> Result<Option<usize>, KeyError> {
+        let Some(own) = self.entry(key, Intent::Internal)?.map(Entry::memory_usage) else {
+            return Ok(None);
+        };
+        let (db, (shard, _)) = (self.number(), self.shard_and_effects(key)?);
+        let timed = shard.database(db).timed_hashes.0.member(key).map(Item::memory_usage);
+        let places = 1 + usize::from(timed.is_some());
+        Ok(Some(own + timed.unwrap_or(0) + places * KeyTable::BYTES_PER_KEY))
+    }
+
     /// Removes those of the named fields that have expired, and the key if they were its last.
     /// This is not a write by the running command. A key of another type is left alone.
     #[inline]

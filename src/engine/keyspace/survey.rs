@@ -40,6 +40,8 @@ pub struct ShardReport {
     pub databases: Vec<DatabaseReport>,
     /// With [`Subjects::SLOTS`], the slots that have keys, in rising order.
     pub keys_by_slot: Vec<(Slot, usize)>,
+    /// What the whole process was using as the shard passed.
+    pub process_bytes: usize,
     pub heap: heap::Figures,
     pub garbage_len: usize,
     pub compacting_for: Millis,
@@ -104,6 +106,8 @@ impl Shard {
 
     /// Its heap must have been entered.
     pub fn report(&mut self, subjects: Subjects, now: UnixMillis) -> ShardReport {
+        // First, so that they do not count the report itself.
+        let (process_bytes, heap) = (heap::used_bytes(), heap::figures(self.id));
         let stale_keys = self.estimate_stale_keys(now);
         let (observers, tally) = (&self.observers, &self.command_tally);
         let waiters = subjects.contains(Subjects::WAITERS).then_some(&observers.waiters);
@@ -125,8 +129,8 @@ impl Shard {
         let table = self.databases.get(0).filter(|_| by_slot).map(|database| &database.keys);
         let slots = table.iter().flat_map(|it| Slot::all().map(|slot| (slot, it.count_in(slot))));
         ShardReport {
-            // First, so that it does not count the rest of the report.
-            heap: heap::figures(self.id),
+            process_bytes,
+            heap,
             id: self.id,
             key_tally: self.key_tally,
             calls: tally.calls(),

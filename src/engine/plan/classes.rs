@@ -246,10 +246,11 @@ impl Planner<'_> {
         let started = self.host.stopwatch();
         let error = ctx.call(part.row, args).err();
         let nanos = self.host.nanos_since(started);
-        ctx.report(part.row, args, Some(nanos));
-        let timed = Some(ctx.timed(nanos));
+        let counted = Some(nanos).filter(|_| !ctx.leaves_count(part.row, args, nanos));
+        ctx.report(part.row, args, counted);
+        let (row, timed) = (counted.map(|_| part.row), Some(ctx.timed(nanos)));
         *share.session = ctx.session.expect("a handler leaves the session in place");
-        self.round.local_calls.push(LocalCall { row: Some(part.row), timed, error });
+        self.round.local_calls.push(LocalCall { row, timed, error });
         if share.session.caller != caller {
             self.note_caller(share);
         }

@@ -3,8 +3,12 @@
 use super::connection::Phase;
 use super::{Router, occupant};
 use crate::base::MonoMillis;
-use crate::base::sync::{Ordering, fence};
-use crate::engine::session::Awaited;
+use crate::base::sync::{Ordering, fence, lock};
+use crate::control::Config;
+use crate::engine::context::{Call, Job};
+use crate::engine::host::Host;
+use crate::engine::keyspace::Timed;
+use crate::engine::session::{Awaited, Session};
 use crate::protocol::resp::{Piece, Replies};
 
 #[derive(Default)]
@@ -34,7 +38,7 @@ impl Router {
     }
 
     #[inline]
-    pub(super) fn answer_awaiting(&mut self) {
+    pub(super) fn answer_awaiting(&mut self, host: &dyn Host) {
         if self.awaiting.tokens.is_empty() {
             return;
         }
@@ -45,7 +49,7 @@ impl Router {
         }
         self.refresh_basis();
         let mut tokens = std::mem::take(&mut self.awaiting.tokens);
-        tokens.retain(|token| !self.try_answer(*token));
+        tokens.retain(|token| !self.try_answer(*token, host));
         let awaited = |token: &usize| self.connections[*token].as_ref()?.session.awaited.as_ref();
         self.awaiting.deadline =
             tokens.iter().filter_map(awaited).filter_map(Awaited::deadline).min();
@@ -60,7 +64,7 @@ impl Router {
         self.review_awaiting();
     }
 
-    fn try_answer(&mut self, token: usize) -> bool {
+    fn try_answer(&mut self, token: usize, host: &dyn Host) -> bool {
         let connection = occupant(&mut self.connections, token);
         let Some(awaited) = &connection.session.awaited else { return true };
         let has_gone =
@@ -70,13 +74,22 @@ impl Router {
         reply.switch_to(connection.session.caller.protocol);
         if has_gone {
             connection.session.closing = true;
-        } else if connection.awaited_replies > 0
-            || !awaited.try_reply(&self.server.journal, &self.basis.config, is_over, &mut reply)
-        {
-            return false;
-        } else if !connection.last_reply_muted {
-            connection.outbox.push(Piece::Copied(&reply.wire()), &mut self.pool);
+        } else {
+            let (journal, config) = (&self.server.journal, &self.basis.config);
+            let ready = (connection.awaited_replies == 0).then_some(awaited);
+            let Some(outcome) =
+                ready.and_then(|it| it.try_reply(journal, config, is_over, &mut reply))
+            else {
+                return false;
+            };
+            let error = outcome.err().map(|error| error.text("").into_owned());
+            error.iter().for_each(|text| reply.error(text));
+            count_call(&connection.session, error, Job { server: &self.server, host }, config);
+            if !connection.last_reply_muted {
+                connection.outbox.push(Piece::Copied(&reply.wire()), &mut self.pool);
+            }
         }
+        connection.session.awaiting_call = None;
         // A job may have written for it, as that of `MIGRATE` does, and `WAIT` must cover that.
         let is_job = matches!(connection.session.awaited.take(), Some(Awaited::Job(_)));
         if is_job {
@@ -94,5 +107,19 @@ impl Router {
         }
         self.flag(token);
         true
+    }
+}
+
+fn count_call(session: &Session, error: Option<Vec<u8>>, job: Job, config: &Config) {
+    let (Some(call), recipient) = (&session.awaiting_call, session.caller.recipient) else {
+        return;
+    };
+    let nanos = call.nanos + call.works_since.map_or(0, |since| job.host.nanos_since(since));
+    let tally = &mut lock(&job.server.routers[recipient.core.index()].commands);
+    tally.usage(call.row).count_call(Timed { nanos, is_tracked: config.latency_tracking });
+    error.inspect(|text| tally.count_failure(call.row, text));
+    if config.is_slow(nanos) {
+        let (row, args) = (job.server.commands.row(call.row), call.words.args());
+        job.report_slow(Call { row, args, client: recipient.id }, nanos, Some(session), config);
     }
 }

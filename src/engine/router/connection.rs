@@ -170,7 +170,10 @@ impl Connection {
     /// What it counts for against `maxmemory-clients`.
     pub fn memory_usage(&self) -> usize {
         let own = self.info.own_bytes + self.session.memory_usage();
-        if self.dropped { 0 } else { own + self.unread() + self.unsent() }
+        // Any other buffer is from the pool, and its size is not this connection's doing.
+        let is_own = self.intake.awaits_long_word();
+        let input = if is_own { self.input.bytes.capacity() } else { self.unread() };
+        if self.dropped { 0 } else { own + input + self.unsent() }
     }
 
     /// Takes its input back from a round, and says whether more arrived meanwhile.

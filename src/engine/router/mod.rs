@@ -34,6 +34,7 @@ use self::rounds::Obstacles;
 use self::tasks::Tasks;
 use crate::base::ShardId;
 use crate::engine::context::{RouterTally, ServerState, Traffic};
+use crate::engine::host::Host;
 use crate::engine::keyspace::Recipient;
 use crate::engine::plan::{Backlog, STRANGER_LIMIT};
 use crate::engine::prelude::*;
@@ -349,11 +350,11 @@ impl Router {
 
     /// Gives connections what has become ready for them outside any round.
     #[inline]
-    pub fn tend(&mut self) {
+    pub fn tend(&mut self, host: &dyn Host) {
         if self.has_holds() {
             self.release_holds();
         }
-        self.answer_awaiting();
+        self.answer_awaiting(host);
         self.feed_replicas();
         self.tend_primary();
     }

@@ -6,7 +6,7 @@ use crate::base::MonoMillis;
 use crate::control::Config;
 use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::journal::{Journal, Offsets};
-use crate::protocol::resp::Replies;
+use crate::protocol::resp::{OwnedArgs, Replies};
 
 /// How a job has ended, once it has.
 pub type JobResult = Arc<OnceLock<CmdResult>>;
@@ -15,6 +15,18 @@ pub type JobResult = Arc<OnceLock<CmdResult>>;
 pub enum Awaited {
     Job(JobResult),
     Copies(Copies),
+}
+
+/// The command whose reply waits. It counts as a call once it has been answered.
+#[derive(Debug)]
+pub struct AwaitingCall {
+    /// The number of its row.
+    pub row: usize,
+    pub words: OwnedArgs,
+    /// How long its handler took.
+    pub nanos: u64,
+    /// When that ended, on the stopwatch, if the wait is for the command's own work.
+    pub works_since: Option<u64>,
 }
 
 /// What `WAIT` or `WAITAOF` asks for.
@@ -43,23 +55,22 @@ impl Awaited {
         }
     }
 
-    /// Writes the reply if it is ready, or if the wait `is_over` anyway.
+    /// Writes the reply if it is ready, or if the wait `is_over` anyway. An error is left to the caller.
     pub fn try_reply(
         &self,
         journal: &Journal,
         config: &Config,
         is_over: bool,
         reply: &mut Replies,
-    ) -> bool {
-        let outcome = match self {
+    ) -> Option<CmdResult> {
+        match self {
             Self::Job(result) => result.get().cloned().map(|end| end.map(|()| reply.ok())),
             Self::Copies(_) if config.replicaof.is_some() => Some(Err(CmdError::ROLE_CHANGED)),
             Self::Copies(copies) if copies.locally == Some(true) && !config.appendonly => {
                 Some(Err(Copies::NO_LOCAL_FILE))
             }
             Self::Copies(copies) => copies.try_reply(journal, is_over, reply).then_some(Ok(())),
-        };
-        outcome.map(|outcome| outcome.map_err(|error| reply.error(error.text("")))).is_some()
+        }
     }
 }
 

@@ -88,7 +88,7 @@ pub struct Output {
 
 impl ClientInfo {
     pub fn memory_usage(&self, session: &Session) -> usize {
-        let buffers = self.input_len.get() + self.output_len.get();
+        let buffers = self.input_len.get() + self.input_room.get() + self.output_len.get();
         self.own_bytes + session.memory_usage() + buffers as usize
     }
 

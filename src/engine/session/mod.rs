@@ -6,7 +6,7 @@ mod transaction;
 
 use std::sync::Arc;
 
-pub use self::awaited::{Awaited, Copies, JobResult};
+pub use self::awaited::{Awaited, AwaitingCall, Copies, JobResult};
 pub use self::clients::{ClientInfo, Clients, Output, Peer};
 pub use self::transaction::{Transaction, Watching};
 use crate::engine::basis::Basis;
@@ -74,6 +74,7 @@ pub struct Session {
     pub introduction: Option<Box<Introduction>>,
     /// Its last command has no reply until this has happened.
     pub awaited: Option<Awaited>,
+    pub awaiting_call: Option<Arc<AwaitingCall>>,
     /// What its router has refused it in this round, to be logged unless that turns out stale.
     pub incidents: Vec<Occurrence>,
     pub name: Option<Arc<str>>,

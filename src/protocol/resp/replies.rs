@@ -110,6 +110,10 @@ impl Replies {
         self.bytes.len() - position + attached.map(|(_, value)| value.len()).sum::<usize>()
     }
 
+    pub fn shrink(&mut self) {
+        self.bytes.shrink_to(2 * self.bytes.len());
+    }
+
     pub fn truncate(&mut self, position: usize) {
         self.bytes.truncate(position);
         while self.attached.pop_if(|(at, _)| *at > position).is_some() {}

@@ -51,10 +51,10 @@ pub fn begin_shutdown(ctx: &mut AllShards, options: ShutdownOptions) -> JobResul
     let deadline = Some(ctx.host.mono_millis() + patience);
     *current = Some(Shutdown { options, result: result.clone(), deadline });
     ctx.change_mode(|mode| mode.holds.insert(Holds::SHUTDOWN));
-    let asked = ctx.mark(|journal| {
+    let asked = ctx.mark(move |journal| {
         let history = &mut journal.lock().history;
         let offset = history.offset();
-        if history.count_behind(offset) > 0 {
+        if history.count_behind(offset) > 0 && !options.is_immediate {
             history.ask_for_acknowledgements(offset);
         }
         offset

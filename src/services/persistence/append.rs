@@ -34,12 +34,17 @@ pub async fn keep_aof_written(job: Job<'_>) {
             must_sync(job, &latest.config)
         };
         let spike = if syncs { Spike::AofFsyncAlways } else { Spike::AofWrite };
-        let mut flush = || job.time(spike, config, || journal.flush(|| syncs || now_syncs()));
-        match if syncs {
-            job.service::<Persistence>().slow_syncs.watch(job.host, flush)
-        } else {
-            flush()
-        } {
+        let mut flush = || {
+            if let Some(delay) = config.aof_flush_delay {
+                job.host.pause(delay);
+            }
+            journal.flush(|| syncs || now_syncs())
+        };
+        let flushed = job.time(spike, config, || match syncs {
+            true => job.service::<Persistence>().slow_syncs.watch(job.host, flush),
+            false => flush(),
+        });
+        match flushed {
             Ok(cores) => job.wake_cores(cores),
             Err(error) => {
                 return job.host.abort(&format!(

@@ -38,9 +38,9 @@ pub fn load_dataset(
     let basis = job.basis();
     let map = basis.config.shard_map(job.server.routers.len());
     let loader = Loader { config: &basis.config, map, now: job.host.unix_millis(), expired };
-    let loaded = loader.load(input, &mut |done| {
+    let loaded = loader.load(input, &mut |done, keys| {
         job.service::<Persistence>().loading.done.set(done);
-        delay_as_configured(job, &basis.config);
+        delay_as_configured(job, &basis.config, keys);
         between_batches()
     })?;
     let libraries = build_libraries(&loaded.functions, &job.server.names, job.host);
@@ -49,9 +49,9 @@ pub fn load_dataset(
 }
 
 /// `key-load-delay`, with which tests catch a load in progress. `config` is that of its start.
-pub(super) fn delay_as_configured(job: Job, config: &Config) {
-    if config.key_load_delay > 0 {
-        let micros = u64::try_from(job.basis().config.key_load_delay).unwrap_or(0);
+pub(super) fn delay_as_configured(job: Job, config: &Config, keys: usize) {
+    for _ in (0..keys).take_while(|_| config.key_load_delay > 0) {
+        let Ok(micros @ 1..) = u64::try_from(job.basis().config.key_load_delay) else { return };
         job.host.pause(Duration::from_micros(micros));
     }
 }

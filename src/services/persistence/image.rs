@@ -24,6 +24,8 @@ pub struct Contents {
     pub sizes: BTreeMap<usize, (usize, usize)>,
     pub has_timed_fields: bool,
     pub is_aof_base: bool,
+    /// As commands, it begins with its time.
+    pub is_stamped: bool,
     pub position: Option<Position>,
 }
 
@@ -52,6 +54,9 @@ impl Image {
         let mut image = Self { recipe: contents.recipe, checksum, len: 0, declared, needed };
         let mut out = Vec::new();
         if contents.recipe.as_commands {
+            if contents.is_stamped {
+                write!(out, "#TS:{}\r\n", contents.time.0 / 1000)?;
+            }
             for source in contents.libraries.sources() {
                 write_command(&mut out, &[b"FUNCTION", b"LOAD", source]);
             }

@@ -66,11 +66,11 @@ struct Consignment {
 }
 
 impl Loader<'_> {
-    /// `on_progress` is told how many bytes have been read, and may end the load.
+    /// `on_progress` is told how many bytes have been read and how many more keys, and may end the load.
     pub fn load(
         &self,
         input: impl BufRead,
-        on_progress: &mut dyn FnMut(u64) -> io::Result<()>,
+        on_progress: &mut dyn FnMut(u64, usize) -> io::Result<()>,
     ) -> Result<Loaded, Error> {
         let mut reader = Reader::new(input)?;
         if !self.config.rdbchecksum {
@@ -118,12 +118,11 @@ impl Loader<'_> {
     fn read(
         &self,
         reader: &mut Reader<impl BufRead>,
-        on_progress: &mut dyn FnMut(u64) -> io::Result<()>,
+        on_progress: &mut dyn FnMut(u64, usize) -> io::Result<()>,
         mut deliver: impl FnMut(Arc<Consignment>) -> Result<bool, Error>,
     ) -> Result<Loaded, Error> {
         let (mut loaded, mut batch) = (Loaded::default(), Batch::default());
         let (mut id, mut offset) = (None, None);
-        let batch_len = if self.config.key_load_delay > 0 { 1 } else { BATCH_LEN };
         loop {
             let (start, event) = (reader.offset(), reader.read(&mut batch)?);
             let is_over = event == Event::End;
@@ -147,11 +146,12 @@ impl Loader<'_> {
                 Event::ModuleAux(module) => log::warn!("Skipping data of the module type {module}"),
                 _ => {}
             }
-            if is_over || batch.size() >= batch_len {
-                let shards = batch.iter().map(|key| self.map.shard_of(key.name)).collect();
-                let (batch, is_in_stream) = (std::mem::take(&mut batch), id.is_some());
+            if is_over || batch.size() >= BATCH_LEN {
+                let shards: Vec<_> = batch.iter().map(|key| self.map.shard_of(key.name)).collect();
+                let (keys, is_in_stream) = (shards.len(), id.is_some());
+                let batch = std::mem::take(&mut batch);
                 let is_taken = deliver(Arc::new(Consignment { batch, shards, is_in_stream }))?;
-                on_progress(reader.offset()).map_err(|error| failure(start, error.into()))?;
+                on_progress(reader.offset(), keys).map_err(|error| failure(start, error.into()))?;
                 // A builder that has stopped has an error to give.
                 if is_over || !is_taken {
                     let db = loaded.stream_db;

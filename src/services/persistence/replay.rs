@@ -109,7 +109,7 @@ async fn replay_file(
     // The batch before runs while the next is read.
     let (mut running, basis) = (None, job.basis());
     loop {
-        delay_as_configured(job, &basis.config);
+        delay_as_configured(job, &basis.config, 1);
         let ending = match commands.read() {
             Ok(unit) => sorter.add(unit).map(|()| None)?,
             Err(ending) => Some(ending),

@@ -70,6 +70,7 @@ pub fn save_emptiness(ctx: &mut AllShards) {
         sizes: Default::default(),
         has_timed_fields: false,
         is_aof_base: false,
+        is_stamped: false,
         position: None,
     };
     let temporary = temporary_path(ctx.job(), config, "temp-empty");

@@ -47,6 +47,7 @@ pub fn cut_snapshot(ctx: &mut AllShards, is_aof_base: bool) -> Contents {
         sizes,
         has_timed_fields,
         is_aof_base,
+        is_stamped: config.aof_timestamp_enabled,
         position: None,
     }
 }

@@ -2,7 +2,6 @@
 
 use super::Telemetry;
 use crate::base::Histogram;
-use crate::base::sync::Ordering;
 use crate::engine::context::ServerState;
 use crate::engine::keyspace::{CommandTally, KeyTally, ShardReport, Survey};
 use crate::engine::prelude::*;
@@ -86,5 +85,4 @@ pub fn reset_statistics(ctx: &mut AllShards) {
     ctx.service::<Persistence>().failures.reset();
     ctx.server.journal.lock().history.counts = Default::default();
     ctx.server.memory.reset_statistics();
-    ctx.server.peak_memory.store(0, Ordering::Relaxed);
 }

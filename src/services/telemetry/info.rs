@@ -168,7 +168,11 @@ fn clients(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("pubsub_clients", listeners.subscriptions.client_count());
     out.field("watching_clients", watching.count());
     let timed = survey.waiters().filter(|waiter| waiter.timeout.is_some());
-    out.field("clients_in_timeout_table", timed.count());
+    let deadline = |info: &Arc<ClientInfo>| lock(&info.session).awaited.as_ref()?.deadline();
+    out.field(
+        "clients_in_timeout_table",
+        timed.count() + infos.iter().filter_map(deadline).count(),
+    );
     let now = ctx.host.mono_millis();
     let is_active = |info: &&Arc<ClientInfo>| {
         info.recipient == ctx.caller.recipient || now - MonoMillis(info.active_at.get()) < ACTIVE

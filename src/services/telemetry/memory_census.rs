@@ -11,7 +11,7 @@ use crate::engine::keyspace::Survey;
 use crate::engine::session::{ClientInfo, Role};
 use crate::services::cluster::BusCell;
 use crate::services::scripting::Scripts;
-use crate::storage::heap::{self, Figures};
+use crate::storage::heap::Figures;
 
 /// All in bytes, unless named otherwise.
 pub struct Census {
@@ -43,7 +43,9 @@ pub struct Census {
 
 impl Census {
     pub fn take(ctx: &ServerCtx, survey: &Survey) -> Self {
-        let (used, server) = (heap::used_bytes(), ctx.server);
+        // The least has none of what the survey itself takes.
+        let used = survey.0.iter().map(|shard| shard.process_bytes).min().unwrap_or_default();
+        let server = ctx.server;
         let heaps = survey.0.iter().map(|shard| (shard.id, shard.heap)).collect();
         let mut databases = BTreeMap::new();
         for part in survey.databases() {

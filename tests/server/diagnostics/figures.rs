@@ -170,3 +170,33 @@ fn expiry_and_the_memory_limit_show_what_they_are_behind_on() {
 fn a_key_takes_its_place_in_the_table_too() {
     transcript("SET abc xyz => OK\nMEMORY USAGE abc => 21..=64");
 }
+
+#[test]
+fn a_hash_with_deadlines_takes_its_name_twice() {
+    let server = Server::start(Setup::shards(2), &[]);
+    let (mut client, name) = (server.connect(), "n".repeat(500));
+    client.call(&["HSETEX", &name, "EX", "100", "FIELDS", "1", "f", "v"]);
+    assert!(client.call(&["MEMORY", "USAGE", &name]).integer() > 1000);
+}
+
+#[test]
+fn a_sync_that_hangs_is_counted_and_logged_meanwhile() {
+    let server =
+        Server::start(Setup::shards(2), &["--appendonly", "yes", "--appendfsync", "always"]);
+    let (mut observer, mut writer) = (server.connect(), server.connect());
+    writer.run("DEBUG AOF-FLUSH-SLEEP 1000000000");
+    writer.send(&["SET", "k", "v"]);
+    await_figure(&mut observer, "aof_delayed_fsync", |delays| delays > 0);
+    assert!(observer.figure("aof_pending_bio_fsync") > 0);
+    poll(|| server.log().contains("fsync is taking too long").then_some(())).expect("it is logged");
+}
+
+#[test]
+fn a_reset_of_the_statistics_keeps_the_peak_of_memory() {
+    let server = Server::start(*Setup::all().last().unwrap(), &[]);
+    let mut client = server.connect();
+    client.run("SETRANGE long 30000000 x");
+    await_figure(&mut client, "used_memory_peak", |bytes| bytes > 30_000_000);
+    client.pipeline(&[["FLUSHALL", "SYNC"], ["CONFIG", "RESETSTAT"]]);
+    assert!(client.figure("used_memory_peak") > 30_000_000);
+}

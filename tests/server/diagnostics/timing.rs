@@ -1,9 +1,9 @@
-//! Every call is timed. A slow call here does hundreds of times the work that the threshold allows.
+//! Every call is timed. A slow call here does many times the work that fits in the threshold.
 
 use std::time::Instant;
 
 use crate::latency::part;
-use crate::support::{Client, SHARD_COUNTS, Server, Setup, Value, transcript};
+use crate::support::{Client, Port, SHARD_COUNTS, Server, Setup, Value, transcript};
 
 const THRESHOLD: [&str; 2] = ["--slowlog-log-slower-than", "1000"];
 /// Setting this bit makes a string of 64 MB.
@@ -36,6 +36,44 @@ fn a_slow_call_among_quick_ones_is_logged_with_its_own_words() {
         client.pipeline(&[vec![quick; 70], vec![slow], vec![quick; 30]].concat());
         assert_eq!(logged(&mut client, slow), 1, "{slow:?}");
     }
+}
+
+#[test]
+fn a_write_that_has_many_to_tell_is_logged_and_its_neighbour_is_not() {
+    let server = Server::start(
+        Setup::shards(1),
+        &[&THRESHOLD[..], &["--notify-keyspace-events", "KA"]].concat(),
+    );
+    let (mut client, mut subscriber) = (server.connect(), server.connect());
+    let patterns = (0..30_000).map(|number| format!("*{number}*x"));
+    subscriber.send(&Vec::from_iter(["PSUBSCRIBE".into()].into_iter().chain(patterns)));
+    (0..30_000).for_each(|_| _ = subscriber.read());
+    client.pipeline(&[&["SET", "loud", "v"][..], &["SET", "absent", "v", "XX"]]);
+    assert_eq!(logged(&mut client, &["SET", "loud"]), 1);
+}
+
+#[test]
+fn a_command_whose_work_is_a_job_counts_that_work_and_its_failure() {
+    let server = Server::start(
+        Setup::shards(2),
+        &[&THRESHOLD[..], &["--rdb-key-save-delay", "20000"]].concat(),
+    );
+    let (mut client, closed) = (server.connect(), Port::reserve());
+    client.run("SET k v");
+    client.run("SAVE");
+    assert_eq!(logged(&mut client, &["SAVE"]), 1);
+    assert!(part(&mut client, "cmdstat_save", "usec") >= 19_000.0);
+
+    client.run(&format!("MIGRATE 127.0.0.1 {} k 0 100", closed.number()));
+    assert_eq!(
+        ["calls", "failed_calls"].map(|it| part(&mut client, "cmdstat_migrate", it)),
+        [1.0; 2]
+    );
+    assert_eq!(client.info("errorstat_IOERR"), "count=1");
+
+    client.run("WAIT 1 1000");
+    assert_eq!(part(&mut client, "cmdstat_wait", "calls"), 1.0);
+    assert!(part(&mut client, "cmdstat_wait", "usec") < 1e6, "waiting for others is no work");
 }
 
 #[test]

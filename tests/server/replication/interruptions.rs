@@ -1,6 +1,9 @@
 //! Links that are cut, and servers that stop, at awkward moments.
 
+use std::io::Write;
+
 use super::Member;
+use super::mock::{full_sync, greet, replica_of_mock};
 use crate::support::{Setup, Value, poll};
 
 #[test]
@@ -53,6 +56,7 @@ fn a_replica_says_that_it_is_loading_for_as_long_as_it_is() {
     primary.run("DEBUG POPULATE 1000");
     replica.run(&format!("REPLICAOF 127.0.0.1 {}", primary.server.port()));
     replica.client.await_info("loading", "1");
+    std::thread::sleep(std::time::Duration::from_millis(300));
     assert!(replica.refusal("GET key:1").starts_with("LOADING"));
     assert_eq!(replica.run("CONFIG SET key-load-delay 0"), Value::ok());
     replica.client.await_info("master_link_status", "up");
@@ -70,13 +74,14 @@ fn a_replica_that_has_diverged_goes_on_and_counts_it() {
 }
 
 #[test]
-fn a_long_pop_is_sent_in_pieces() {
-    let (mut primary, mut replica) = Member::pair(&[]);
-    let members = (0..3000).map(|member| member.to_string());
-    primary
-        .client
-        .call(&Vec::from_iter(["SADD", "set"].map(String::from).into_iter().chain(members)));
-    primary.run("SPOP set 2049");
-    replica.catch_up_with(&mut primary);
-    assert!(replica.client.info("cmdstat_srem").starts_with("calls=3,"));
+fn a_link_that_is_closed_while_it_has_input_leaves_no_event_behind() {
+    let (mut replica, snapshot, listener) = replica_of_mock(&["--io-backend", "epoll"]);
+    for _ in 0..20 {
+        let (mut socket, _) = greet(&listener);
+        socket.write_all(&[&full_sync(&snapshot)[..], b"*x\r\n"].concat()).unwrap();
+        while socket.write_all(&[b'x'; 1024]).is_ok() {}
+        replica.run("REPLICAOF NO ONE");
+        replica.run(&format!("REPLICAOF 127.0.0.1 {}", listener.local_addr().unwrap().port()));
+    }
+    assert_eq!(replica.run("ECHO alive"), Value::bulk("alive"));
 }

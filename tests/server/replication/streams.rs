@@ -202,3 +202,15 @@ fn a_replica_that_cannot_save_exits_at_the_next_write_unless_told_to_go_on() {
         }
     }
 }
+
+#[test]
+fn a_long_pop_is_sent_in_pieces() {
+    let (mut primary, mut replica) = Member::pair(&[]);
+    let members = (0..3000).map(|member| member.to_string());
+    primary
+        .client
+        .call(&Vec::from_iter(["SADD", "set"].map(String::from).into_iter().chain(members)));
+    primary.run("SPOP set 2049");
+    replica.catch_up_with(&mut primary);
+    assert!(replica.client.info("cmdstat_srem").starts_with("calls=3,"));
+}

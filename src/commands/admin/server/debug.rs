@@ -16,6 +16,8 @@ use crate::storage::types::{self, Str};
 
 const HELP: &[&str] = &[
     "DEBUG <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
+    "AOF-FLUSH-SLEEP microseconds",
+    "    Makes each write of the append-only file take that much longer.",
     "CHANGE-REPL-ID",
     "    Takes a new replication ID, so that no replica can resume.",
     "CLUSTERLINK KILL <TO | FROM | ALL> node-id",
@@ -87,6 +89,11 @@ pub(super) fn debug(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
         }
         (b"RELOAD", words) => return persistence::reload(ctx, words == 2),
         (b"LOADAOF", 2) => return persistence::reload_aof(ctx),
+        (b"AOF-FLUSH-SLEEP", 3) => {
+            let micros = u64::try_from(parse_int(args.at(2))?).ok().filter(|micros| *micros > 0);
+            let delay = micros.map(Duration::from_micros);
+            ctx.change_control(|control| control.config.aof_flush_delay = delay);
+        }
         (b"CHANGE-REPL-ID", 2) => {
             let id = journal::random_id(&mut ctx.db.rng());
             ctx.mark(|journal| journal.lock().history.disown(id));

@@ -6,7 +6,6 @@ use crate::protocol::resp::Fields;
 use crate::services::scripting::Scripts;
 use crate::services::telemetry::{Census, ratio};
 use crate::storage::heap::{self, Figures};
-use crate::storage::table::KeyTable;
 
 /// `MEMORY DOCTOR` passes over smaller excesses.
 const NOTABLE_BYTES: usize = 32 << 20;
@@ -36,8 +35,8 @@ fn usage(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
             return Err(CmdError::Syntax);
         }
     }
-    match ctx.db.entry(args.at(2), Intent::Internal)? {
-        Some(entry) => ctx.reply.count(entry.memory_usage() + KeyTable::BYTES_PER_KEY),
+    match ctx.db.bytes_of(args.at(2))? {
+        Some(bytes) => ctx.reply.count(bytes),
         None => ctx.reply.null(),
     }
     Ok(Outcome::Done)

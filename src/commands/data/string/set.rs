@@ -63,10 +63,6 @@ fn set_with_options(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let options = Options::parse(args.slice(3..), OptionsOf::Set)?;
     let (now, horizon) = (ctx.db.now(), ctx.db.horizon());
     let lifetime = options.lifetime(now)?.unwrap_or(Lifetime::Unlimited);
-    if options.test.is_some() {
-        // A digest reads the whole of the old value.
-        ctx.db.may_take_long();
-    }
 
     let mut place = ctx.db.locate(key, if options.get { Intent::Read } else { Intent::Write })?;
     if options.get {
@@ -227,7 +223,10 @@ fn assign(
         _ if value.len() >= Str::SHARED_LEN => {
             _ = place.put(Str::long_entry(key, value, request, deadline))
         }
-        Some(entry) if entry.is(Kind::String) && entry.deadline() == deadline => {
+        // A long old value is freed in later steps.
+        Some(entry)
+            if entry.is(Kind::String) && entry.is_inline() && entry.deadline() == deadline =>
+        {
             place.overwrite(value);
             place.note_overwritten(key);
         }

@@ -57,6 +57,7 @@ impl Keyspace<'_> {
 
     #[inline(never)]
     fn tell_observers(&mut self, key: &[u8], event: Event) {
+        self.lap_ends_at = 0;
         self.shards.iter_mut().for_each(|shard| shard.observers.announce_deferred(self.effects));
         let PlannedKey { shard, hash, .. } = self.plan_for(key);
         if let Some(index) = self.index_of(shard) {

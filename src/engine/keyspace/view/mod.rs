@@ -15,7 +15,7 @@ use crate::base::{ShardId, ShardMap, ShardSet, UnixMillis, hash};
 use crate::control::Config;
 use crate::protocol::resp::Args;
 use crate::storage::heap;
-use crate::storage::table::{Entry, KeyTable, Position};
+use crate::storage::table::{Entry, KeyTable, Kind, Position};
 use crate::storage::types::Value;
 
 /// How many keys [`Keyspace::prefetch`] asks memory for at once.
@@ -77,7 +77,8 @@ pub struct Keyspace<'a> {
     is_expiry_paused: bool,
     /// The running command is flagged as a write.
     pub is_writing: bool,
-    /// Calls share a lap of the stopwatch until the replies have reached this position.
+    /// Calls share a lap of the stopwatch until the replies have reached this position. It is zero
+    /// once a call has met something that can make it long.
     pub(in crate::engine) lap_ends_at: usize,
     /// False only if no change to any key here matters to anyone.
     is_observed: bool,
@@ -138,11 +139,6 @@ impl<'a> Keyspace<'a> {
     pub fn begin(&mut self, planned: Option<PlannedKey>) {
         (self.db, self.planned) = (self.callers_db, planned);
         (self.wrote, self.recorded) = (false, false);
-    }
-
-    /// For a call of a brief command that may be long, although its request and its reply are not.
-    pub fn may_take_long(&mut self) {
-        self.lap_ends_at = 0;
     }
 
     /// This must be done before its bytes are freed.
@@ -296,8 +292,12 @@ impl<'a> Keyspace<'a> {
             if MAY_CHANGE && let Some(walk) = &mut shard.walk {
                 walk.preserve(*cut, entry, self.access);
             }
+            if MAY_CHANGE && !entry.is_inline() && entry.is(Kind::String) {
+                // The call may read, copy or free all of a long string.
+                self.lap_ends_at = 0;
+            }
             if entry.deadline().is_some_and(|deadline| deadline < self.horizon) {
-                position = None;
+                (position, self.lap_ends_at) = (None, 0);
                 if !self.is_expiry_paused || self.is_writing {
                     let entry = keys.remove(found);
                     shard.retire(self.db, entry, (Event::Expired, self.access), self.effects);

@@ -61,7 +61,8 @@ impl Cluster {
             others.into_iter().partition(|key| self.nodes[*key].is_suspected);
         let chosen = self.rng.choose_multiple(others, LEAST_GOSSIP.max(self.nodes.count() / 10));
         let gossip = chosen.into_iter().chain(suspects).map(|key| self.gossip_of(key)).collect();
-        let takes_extensions = receiver.is_some_and(|key| self.nodes[key].takes_extensions);
+        let takes_extensions = receiver.is_some_and(|key| self.nodes[key].takes_extensions)
+            || self.links.get(&link).is_some_and(|link| link.takes_extensions);
         let extensions = if takes_extensions { self.extensions() } else { Vec::new() };
         self.send(link, Body::Heartbeat(beat, gossip, extensions), Marks::empty());
     }

@@ -22,6 +22,8 @@ pub struct Link {
     /// Who is at the other end, once that is known.
     pub(super) node: Option<NodeRef>,
     pub(super) is_outbound: bool,
+    /// The other end has said so, though it may not be known yet.
+    pub(super) takes_extensions: bool,
     /// This end and the other, once it is established.
     pub(super) ips: Option<(IpAddr, NodeHost)>,
     pub created_at: MonoMillis,

@@ -125,6 +125,8 @@ impl Cluster {
         if beat == Beat::Meet && self.nodes.find(packet.sender).is_none() {
             self.begin_handshake(self.announced_address(packet, Some(remote)), false);
         }
+        let takes_extensions = packet.marks.contains(Marks::TAKES_EXTENSIONS);
+        self.links.entry(link).and_modify(|link| link.takes_extensions = takes_extensions);
         self.send_heartbeat(link, Beat::Pong);
     }
 
