@@ -69,6 +69,10 @@ pub(super) struct Totals {
     pub errors: u64,
     pub input_bytes: usize,
     pub output_bytes: usize,
+    pub reads: u64,
+    pub writes: u64,
+    pub input_limit_closures: u64,
+    pub output_limit_closures: u64,
 }
 
 #[derive(Default)]
@@ -127,10 +131,12 @@ impl Clients {
         client.input.extend_from_slice(bytes);
         client.active = local.now;
         self.totals.input_bytes += bytes.len();
+        self.totals.reads += 1;
         self.ready.insert(id);
         let limit = local.config.client_query_buffer_limit.min(MAX_INPUT_LEN);
         if client.input.len() > limit {
             log::warn!("Closing {}: over {limit} bytes of its input wait", client.peer.address);
+            self.totals.input_limit_closures += 1;
             self.close(id, local);
         }
     }
@@ -144,6 +150,7 @@ impl Clients {
         let Some(client) = self.all.get_mut(&id) else { return };
         client.unsent -= bytes;
         self.totals.output_bytes += bytes;
+        self.totals.writes += 1;
         if client.is_closing {
             self.with_output.insert(id);
         } else if client.backlog() + bytes >= OUTPUT_PAUSE {
@@ -233,6 +240,7 @@ impl Clients {
         let Some(client) = self.all.get_mut(&id) else { return true };
         if client.is_over_limit(local) {
             log::warn!("Closing {}: it is over client-output-buffer-limit", client.peer.address);
+            self.totals.output_limit_closures += 1;
             self.close(id, local);
         } else if !client.output.is_empty() {
             client.unsent += client.output.len();

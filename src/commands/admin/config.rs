@@ -58,6 +58,10 @@ fn set(ctx: &mut AllShards, args: Args) -> CmdResult<Outcome> {
         return Err(CmdError::Syntax);
     }
     let changes = args.slice(2..).groups().map(|[name, value]| (name, value));
+    let steers_load = |(name, _): (&[u8], _)| is_one_of(name, &["dir", "repl-diskless-load"]);
+    if ctx.basis.mode.is_loading && changes.clone().any(steers_load) {
+        return Err(CmdError::LOADING);
+    }
     let may_set_protected = ctx.caller.is_granted(ctx.config.enable_protected_configs);
     let (mut config, notices) = ctx.config.with(changes, may_set_protected)?;
     if config != *ctx.config {

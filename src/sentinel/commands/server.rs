@@ -1,9 +1,12 @@
 //! Commands about the sentinel itself.
 
+use std::collections::BTreeSet;
+
 use super::{Call, Commands, Done, HARMLESS};
 use crate::commands::prelude::*;
 use crate::protocol::Report;
 use crate::sentinel::{Action, Sentinel};
+use crate::services::telemetry::report_listeners;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: Commands = &[
@@ -66,6 +69,7 @@ fn server(sentinel: &Sentinel, out: &mut Report) {
     out.field("uptime_in_days", uptime / 86_400);
     out.field("executable", process.executable.display());
     out.field("config_file", config.file.clone().unwrap_or_default().display());
+    report_listeners(config, out);
     out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
 }
 
@@ -84,7 +88,16 @@ fn stats(sentinel: &Sentinel, out: &mut Report) {
     out.field("total_net_input_bytes", totals.input_bytes);
     out.field("total_net_output_bytes", totals.output_bytes);
     out.field("rejected_connections", totals.rejected_connections);
+    let clients = || sentinel.clients.all.values();
+    let channels: BTreeSet<_> = clients().flat_map(|client| client.channels.keys()).collect();
+    let patterns: BTreeSet<_> = clients().flat_map(|client| client.patterns.keys()).collect();
+    out.field("pubsub_channels", channels.len());
+    out.field("pubsub_patterns", patterns.len());
     out.field("total_error_replies", totals.errors);
+    out.field("total_reads_processed", totals.reads);
+    out.field("total_writes_processed", totals.writes);
+    out.field("client_query_buffer_limit_disconnections", totals.input_limit_closures);
+    out.field("client_output_buffer_limit_disconnections", totals.output_limit_closures);
     sentinel.incidents.totals().for_each(|(name, total)| out.field(name, total));
 }
 

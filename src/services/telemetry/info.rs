@@ -122,13 +122,13 @@ fn server(ctx: &ServerCtx, out: &mut Report) {
     if let Some(left) = lifecycle::time_to_shutdown(ctx) {
         out.field("shutdown_in_milliseconds", left.0);
     }
-    listeners(ctx.config, out);
+    report_listeners(ctx.config, out);
     out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
     out.field("slotwise_shards", ctx.db.shard_map().count());
 }
 
 /// Redis numbers the three kinds, whether or not they are in use.
-fn listeners(config: &Config, out: &mut Report) {
+pub fn report_listeners(config: &Config, out: &mut Report) {
     let binds: String = config.bind.iter().map(|address| format!(",bind={address}")).collect();
     let on_port = |name, port| (port != 0).then(|| format!("name={name}{binds},port={port}"));
     let unix = config.unixsocket.as_ref().map(|path| format!("name=unix,bind={}", path.display()));

@@ -58,6 +58,7 @@ fn a_replica_says_that_it_is_loading_for_as_long_as_it_is() {
     replica.client.await_info("loading", "1");
     std::thread::sleep(std::time::Duration::from_millis(300));
     assert!(replica.refusal("GET key:1").starts_with("LOADING"));
+    assert!(replica.refusal("CONFIG SET repl-diskless-load swapdb").starts_with("LOADING"));
     assert_eq!(replica.run("CONFIG SET key-load-delay 0"), Value::ok());
     replica.client.await_info("master_link_status", "up");
     replica.catch_up_with(&mut primary);

@@ -29,7 +29,7 @@ const DIALOGUE: &str = r#"
     SENTINEL INFO-CACHE m other             => ["m", [[0, nil]]]
     ROLE                                    => ["sentinel", ["m"]]
     INFO sentinel                           => ~"*sentinel_masters:1*master0:name=m,status=ok,address=127.0.0.1:$PORT,slaves=0,sentinels=1*"
-    INFO                                    => ~"*redis_mode:sentinel*# Clients*# Stats*# CPU*# Sentinel*"
+    INFO                                    => ~"*redis_mode:sentinel*listener0:name=tcp*# Clients*# Stats*pubsub_channels:0*# CPU*# Sentinel*"
     SENTINEL CKQUORUM m                     => -NOQUORUM 1 usable Sentinels. Not enough available Sentinels to reach the specified quorum for this master
     SENTINEL SET m quorum 1                 => OK
     SENTINEL CKQUORUM m                     => +"OK 1 usable Sentinels. Quorum and failover authorization can be reached"
