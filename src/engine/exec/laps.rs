@@ -1,9 +1,9 @@
 //! Gives every part its time, with fewer readings of the clock than there are parts.
 //!
 //! A *lap* is the time between two readings, and ends where the next begins. Most have one part. But a
-//! reading costs a tenth of a `GET`, so consecutive calls of one [brief](Row::is_brief) command share a
-//! lap. Whatever can make such a call long ends the lap with it: a long request or reply, a write to a long
-//! string, a key that has expired, or observers to tell.
+//! reading costs a tenth of a `GET`, so consecutive calls of one brief command share a lap. Whatever can
+//! make such a call long ends the lap with it: a long request or reply, a write to a long string, a key
+//! that has expired, or observers to tell.
 
 use super::{Executor, Sender};
 use crate::engine::context::Call;

@@ -23,7 +23,7 @@ pub struct Keys {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Bin(usize);
 
-/// How many keys each [`Bin`] has.
+/// How many keys each bin has.
 #[derive(Debug, Clone, Default)]
 pub struct Sizes(Vec<usize>);
 
