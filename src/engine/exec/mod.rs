@@ -279,6 +279,10 @@ impl Executor<'_> {
                     && !injected(Fault::ServesBetweenParts)
             };
             if ctx.db.is_observed() && (IS_PLAIN || !goes_on()) {
+                // A write is logged ahead of the waiters that it serves.
+                if ctx.db.lap_ends_at == 0 {
+                    self.end_lap(ctx, lap);
+                }
                 ctx.serve_waiters();
             }
         }
