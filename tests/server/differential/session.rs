@@ -160,9 +160,9 @@ impl Session {
             {
                 self.fail(subject, command, &ours, theirs);
             }
-            // Redis's own counts drift, so these are compared with the keys themselves.
+            // Counting comes first, since it removes the keys that have expired.
             let client = &mut subject.server.connect();
-            let (ours, counted) = (client.run("INFO keysizes"), count_key_sizes(client));
+            let (counted, ours) = (count_key_sizes(client), client.run("INFO keysizes"));
             if ours != counted {
                 self.fail(subject, &["INFO".into(), "keysizes".into()], &ours, &counted);
             }
