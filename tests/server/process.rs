@@ -185,7 +185,7 @@ fn a_fatal_signal_is_logged_with_a_stack_and_still_ends_the_process() {
         assert_eq!(server.wait_for_exit().signal(), Some(signal as i32));
         let log = fs::read_to_string(server.dir().join("log")).unwrap();
         let parts =
-            [&format!("crashed by signal: {} ({signal})", signal as i32), "slotwise::runtime"];
+            [&format!("crashed by signal: {} ({signal})", signal as i32), "src/runtime/mod.rs:"];
         assert_eq!(parts.map(|part| log.contains(part)), [logs == "yes"; 2], "{log}");
     }
 }
@@ -199,7 +199,10 @@ fn a_panic_is_logged_without_the_values_that_it_names_if_those_are_hidden() {
         server.connect().send(&["DEBUG", "PANIC"]);
         assert_eq!(server.wait_for_exit().code(), code);
         let log = fs::read_to_string(server.dir().join("log")).unwrap();
-        assert!(log.contains("panicked at src/") && log.contains("event_loop::run"), "{log}");
+        assert!(
+            log.contains("panicked at src/") && log.contains("src/runtime/event_loop.rs:"),
+            "{log}"
+        );
         assert_eq!((log + &server.log()).contains("DEBUG PANIC called"), both == "no");
     }
 }
