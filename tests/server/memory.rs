@@ -59,6 +59,16 @@ fn a_huge_string_is_freed_in_slices_while_its_copy_stays_whole() {
 }
 
 #[test]
+fn a_spike_between_two_ticks_is_the_peak_and_its_pages_go_back() {
+    let server = Server::start(Setup::shards(1), &["--hz", "1"]);
+    let mut client = server.connect();
+    let idle = client.figure("used_memory_rss");
+    client.call(&["ECHO", &"v".repeat(40 * MB)]);
+    assert!(client.figure("used_memory_peak") > 40 * MB);
+    wait_for_resident(&mut client, |_| idle + 20 * MB);
+}
+
+#[test]
 fn resident_memory_follows_the_live_data_of_every_type() {
     const COUNT: usize = 16_000;
     let shapes = [

@@ -20,6 +20,7 @@ use crate::engine::links::Links;
 use crate::engine::memory_limit::MemoryLimit;
 use crate::engine::session::Clients;
 use crate::protocol::resp::Args;
+use crate::storage::heap;
 
 /// With a thousand keys linked, one write in 16 looks further in vain.
 const LINK_FILTER_LEN: usize = 16 << 10;
@@ -204,6 +205,7 @@ impl ServerState {
 
     /// Says what the peak is now.
     pub fn note_memory(&self, used: usize, now: UnixMillis) -> usize {
+        let used = used.max(heap::peak_bytes());
         let before = self.peak_memory.fetch_max(used, Ordering::Relaxed);
         if used > before {
             self.peak_memory_time.set(now.0 as u64 / 1000);

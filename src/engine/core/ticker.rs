@@ -40,7 +40,7 @@ impl Ticker {
             tally.count(Traffic::BytesIn, synced);
             tally.count(Traffic::BytesFromPrimary, synced);
         }
-        self.high_water = self.high_water.max(used);
+        self.high_water = self.high_water.max(used).max(heap::take_high_water());
 
         let elapsed = now - self.sampled_at;
         if elapsed < SECOND {

@@ -12,6 +12,7 @@ mod exemption;
 mod general;
 mod large;
 mod mapping;
+mod peaks;
 mod shard_heap;
 mod slabs;
 mod space;
@@ -34,6 +35,7 @@ pub use mapping::{
     Backing, allow_transparent_pages, has_pool_run_out, has_reserved_page, leak_uncounted,
     reserved_bytes,
 };
+pub use peaks::{peak_bytes, take_high_water};
 pub use shard_heap::{Figures, Moves, Upkeep};
 pub use vectors::{compact_deque, compact_vec, release_tail};
 
@@ -58,6 +60,7 @@ fn charge(layout: Layout) -> isize {
 fn counted(block: *mut u8, change: isize) -> *mut u8 {
     if !block.is_null() {
         count(change);
+        peaks::watch();
     }
     block
 }
