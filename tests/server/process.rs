@@ -6,8 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::support::{Client, PATIENCE, Port, Server, Setup, Value, poll};
@@ -174,6 +173,14 @@ fn forbid_core_dumps() {
     setrlimit(Resource::RLIMIT_CORE, 0, 0).unwrap();
 }
 
+/// A signal for the whole process may be taken by any thread, even one that has no stack yet.
+#[expect(unsafe_code, reason = "nix has no tgkill")]
+fn signal_main_thread(server: &Server, signal: Signal) {
+    let pid = libc::c_long::from(server.pid());
+    // SAFETY: the call takes only numbers.
+    assert_eq!(unsafe { libc::syscall(libc::SYS_tgkill, pid, pid, signal as libc::c_long) }, 0);
+}
+
 #[test]
 fn a_fatal_signal_is_logged_with_a_stack_and_still_ends_the_process() {
     forbid_core_dumps();
@@ -181,7 +188,7 @@ fn a_fatal_signal_is_logged_with_a_stack_and_still_ends_the_process() {
         [(Signal::SIGSEGV, "yes"), (Signal::SIGABRT, "yes"), (Signal::SIGBUS, "no")]
     {
         let mut server = own(&["--crash-log-enabled", logs, "--logfile", "log"]);
-        kill(Pid::from_raw(server.pid() as i32), signal).unwrap();
+        signal_main_thread(&server, signal);
         assert_eq!(server.wait_for_exit().signal(), Some(signal as i32));
         let log = fs::read_to_string(server.dir().join("log")).unwrap();
         let parts =
