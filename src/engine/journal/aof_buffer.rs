@@ -42,7 +42,8 @@ pub(super) type Sealed = (Vec<u8>, Offsets, Change);
 
 #[derive(Default)]
 pub(super) struct AofBuffer {
-    is_open: bool,
+    /// Whether new writes are for a file. The writer may not have closed the last one yet.
+    pub is_open: bool,
     /// Oldest first. `bytes` follow them.
     pub sealed: VecDeque<Sealed>,
     pub bytes: Vec<u8>,

@@ -165,7 +165,9 @@ impl Journal {
     }
 
     pub fn aof_report(&self) -> AofReport {
-        lock(&self.appender.report).clone()
+        let is_open = self.lock().aof.is_open;
+        let report = lock(&self.appender.report).clone();
+        AofReport { is_listed: report.is_listed && is_open, ..report }
     }
 
     #[inline]
@@ -175,7 +177,7 @@ impl Journal {
 
     /// How much of the history would survive a power cut, if there is an append-only file.
     pub fn durable(&self) -> Option<Offsets> {
-        let end = self.lock().offsets();
+        let end = Some(self.lock()).filter(|buffers| buffers.aof.is_open)?.offsets();
         let report = lock(&self.appender.report);
         // The stream also moves on by commands that write nothing.
         report.is_sound().then(|| if report.synced.aof >= end.aof { end } else { report.synced })
@@ -327,6 +329,18 @@ mod tests {
         fn sync(&self) -> io::Result<()> {
             Ok(())
         }
+    }
+
+    #[test]
+    fn a_closed_file_vouches_for_nothing_even_before_the_writer_gets_to_it() {
+        let journal = Journal::new(History::new(String::new(), 0));
+        let file = NextFile { path: "file".into(), file: Arc::new(Full), len: 0, is_listed: true };
+        drop(journal.switch_aof(file));
+        journal.catch_up().unwrap();
+        assert!(journal.aof_report().is_sound() && journal.durable().is_some());
+        journal.close_aof();
+        assert!(!journal.aof_report().is_sound());
+        assert_eq!(journal.durable(), None);
     }
 
     #[test]

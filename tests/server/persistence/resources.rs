@@ -92,8 +92,11 @@ fn rewrites_leave_nothing_behind() {
         for command in ["BGREWRITEAOF", "CONFIG SET appendonly no", "CONFIG SET appendonly yes"] {
             succeed(&mut client, command);
         }
+        // Without a new write it would not wait for that rewrite.
+        succeed(&mut client, "INCR rounds");
         succeed(&mut client, "WAITAOF 1 0 0");
         succeed(&mut client, "DEBUG LOADAOF");
+        assert_eq!(client.run("GET rounds").text(), round.div_ceil(2).to_string());
     });
     assert_eq!(names_in(&server.dir().join("appendonlydir")).len(), 3);
 }
