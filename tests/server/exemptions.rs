@@ -18,8 +18,18 @@ fn start(shards: usize, policy: &str) -> (Server, Client) {
     (server, client)
 }
 
+/// What `maxmemory` is compared with. Both figures are of one moment.
+fn counted_bytes(client: &mut Client) -> usize {
+    let info = client.run("INFO");
+    let figure = |name| -> usize {
+        let value = info.text().lines().find_map(|line| line.strip_prefix(name));
+        value.expect(name).parse().expect(name)
+    };
+    figure("used_memory:") - figure("mem_not_counted_for_evict:")
+}
+
 fn leave_little_room(client: &mut Client) {
-    let counted = client.figure("used_memory") - client.figure("mem_not_counted_for_evict");
+    let counted = counted_bytes(client);
     client.run(&format!("CONFIG SET maxmemory {}", counted + ROOM));
 }
 
@@ -30,11 +40,17 @@ fn stuck_replicas(server: &Server) -> [Client; REPLICAS] {
     replicas
 }
 
-/// How many bytes of new keys the server takes, of six megabytes.
+fn await_online(client: &mut Client, replicas: usize) {
+    let mut online = || client.run("INFO replication").text().matches("state=online").count();
+    poll(|| (online() == replicas).then_some(())).expect("the replicas come online");
+}
+
+/// How many bytes of new keys the server takes, of six megabytes. The values are short, since each
+/// of a core's rounds keeps buffers that fit them, and those count.
 fn accepted_bytes(client: &mut Client) -> usize {
-    let value = "x".repeat(10_000);
+    let value = "x".repeat(1000);
     let is_taken = |n: &usize| client.call(&["SET", &format!("new{n}"), &value]) == Value::ok();
-    (0..600).filter(is_taken).count() * value.len()
+    (0..6000).filter(is_taken).count() * value.len()
 }
 
 #[test]
@@ -104,8 +120,7 @@ fn a_snapshot_that_waits_for_replicas_gives_no_room() {
 fn replicas_that_fall_behind_and_catch_up_evict_nothing() {
     let (server, mut client) = start(2, "allkeys-lru");
     let mut replicas = stuck_replicas(&server);
-    let mut online = || client.run("INFO replication").text().matches("state=online").count();
-    poll(|| (online() == REPLICAS).then_some(())).expect("the replicas come online");
+    await_online(&mut client, REPLICAS);
     let write = ["SETRANGE", "key", "0", &"x".repeat(10_000)];
     client.call(&write);
     leave_little_room(&mut client);
@@ -120,6 +135,18 @@ fn replicas_that_fall_behind_and_catch_up_evict_nothing() {
     client.run("CLIENT KILL TYPE replica");
     let is_over = poll(|| (client.figure("mem_not_counted_for_evict") < ROOM).then_some(()));
     is_over.expect("the exemption ends without another write");
+}
+
+#[test]
+fn the_copies_of_a_write_that_go_to_replicas_take_no_room() {
+    let (server, mut client) = start(1, "noeviction");
+    let replicas = [(); 16].map(|()| stuck_replicas(&server));
+    let count = replicas.as_flattened().len();
+    await_online(&mut client, count);
+    let (before, value) = (counted_bytes(&mut client), "x".repeat(15_000));
+    client.call(&["SET", "key", &value]);
+    let taken = counted_bytes(&mut client).saturating_sub(before);
+    assert!(taken < count * value.len() / 4, "{taken}");
 }
 
 #[test]

@@ -15,6 +15,9 @@ use crate::base::{Millis, MonoMillis, ShardSet};
 use crate::protocol::resp::Piece;
 use crate::storage::heap::ExemptBytes;
 
+/// The most of the stream that goes into a connection's own buffer, which `maxmemory` counts.
+const MOST_COPIED: usize = 2048;
+
 pub fn random_id(rng: &mut fastrand::Rng) -> String {
     (0..40).map(|_| rng.digit(16)).collect()
 }
@@ -284,11 +287,10 @@ impl History {
         {
             let len = room.min((self.offset - *offset) as usize);
             let pieces = backlog.read(*offset, len);
-            if len < ExemptBytes::LEAST {
+            if len <= MOST_COPIED {
                 pieces.for_each(|piece| take(Piece::Copied(piece)));
             } else {
-                // A connection's own buffers would count against `maxmemory`.
-                let mut copy = ExemptBytes::default();
+                let mut copy = ExemptBytes::with_capacity(len);
                 let bytes = copy.room_for(len);
                 pieces.for_each(|piece| bytes.extend_from_slice(piece));
                 take(Piece::Shared(&Bytes::from_owner(copy)));

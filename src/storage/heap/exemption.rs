@@ -65,7 +65,13 @@ pub struct ExemptBytes {
 
 impl ExemptBytes {
     /// A smaller block is not worth a change to the total, which every core reads.
-    pub const LEAST: usize = 16 << 10;
+    const LEAST: usize = 16 << 10;
+
+    /// An empty buffer that is exempt however small it is.
+    pub fn with_capacity(capacity: usize) -> Self {
+        let exemption = Exemption::of(size_class(capacity));
+        Self { bytes: Vec::with_capacity(capacity), exemption }
+    }
 
     /// The bytes, to which the caller adds no more than `more`.
     #[inline]
