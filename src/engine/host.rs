@@ -87,20 +87,21 @@ pub trait PeerSocket {
     fn receive(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize>;
 
     /// Gives it to a router, as the link to this server's primary.
-    fn hand_over(self: Box<Self>, uplink: Uplink) -> Option<HangUp>;
+    fn hand_over(self: Box<Self>, uplink: Uplink);
 }
 
 /// Ends a connection at once, from any thread. The connection cannot close until this is dropped.
 pub type HangUp = Box<dyn FnOnce() + Send>;
 
 /// Where a link stands when the stream starts.
-#[derive(Debug)]
 pub struct Uplink {
     /// See `Mode::link_generation`.
     pub generation: u64,
     pub db: u32,
     /// The start of the stream, which came with the end of the handshake.
     pub unread: Vec<u8>,
+    /// Set by [`PeerSocket::hand_over`].
+    pub hang_up: Option<HangUp>,
 }
 
 /// What `INFO` reports about the process.

@@ -127,9 +127,10 @@ impl PeerSocket for Outgoing {
         }
     }
 
-    fn hand_over(self: Box<Self>, uplink: Uplink) -> Option<HangUp> {
+    fn hand_over(self: Box<Self>, mut uplink: Uplink) {
         let twin = self.socket.try_clone().ok();
+        uplink.hang_up =
+            twin.map(|twin| Box::new(move || _ = twin.shutdown(Shutdown::Both)) as HangUp);
         self.machine.hand_off(ShardId(0), Handoff::Uplink(self.socket, self.session, uplink));
-        twin.map(|twin| Box::new(move || _ = twin.shutdown(Shutdown::Both)) as HangUp)
     }
 }

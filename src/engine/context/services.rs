@@ -14,7 +14,7 @@ use crate::control::Config;
 use crate::control::ScriptFacts;
 use crate::engine::basis::Basis;
 use crate::engine::error::CmdError;
-use crate::engine::host::Host;
+use crate::engine::host::{HangUp, Host};
 use crate::engine::keyspace::Feed;
 use crate::engine::session::Session;
 use crate::engine::session::{ClientInfo, Role};
@@ -70,6 +70,10 @@ pub trait ReplicationHooks: Any + Send + Sync {
 
     /// What a command gets from a replica that may not serve its data.
     fn stale_refusal(&self) -> CmdError;
+
+    /// The connection to the primary has become a client, which can be listed and killed. Only
+    /// now is the link up.
+    fn on_linked(&self, generation: u64, hang_up: Option<HangUp>, now: MonoMillis);
 
     fn on_primary_heard(&self, time: MonoMillis);
 

@@ -38,6 +38,7 @@ impl Router {
         if let Some(replaced) = self.links.primary.replace(token) {
             self.on_broken(replaced);
         }
+        self.server.services.replication.on_linked(uplink.generation, uplink.hang_up, now);
         self.links.wants_turn = true;
         if !uplink.unread.is_empty() {
             self.on_received(token, &uplink.unread);

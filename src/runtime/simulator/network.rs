@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use super::stand_in::StandIn;
-use crate::engine::host::{HangUp, PeerSocket, Uplink};
+use crate::engine::host::{PeerSocket, Uplink};
 
 /// The bytes going one way.
 #[derive(Default)]
@@ -69,9 +69,8 @@ impl PeerSocket for Dialled {
         }
     }
 
-    fn hand_over(mut self: Box<Self>, uplink: Uplink) -> Option<HangUp> {
+    fn hand_over(mut self: Box<Self>, uplink: Uplink) {
         self.machine.uplinks.borrow_mut().extend(self.end.take().map(|end| (end, uplink)));
-        None
     }
 }
 

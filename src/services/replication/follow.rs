@@ -29,7 +29,7 @@ pub(super) async fn follow(job: Job<'_>, generation: u64) {
                 continue;
             }
         } else {
-            let is_down = || (!link.is_current(generation) || !link.is_up()).then_some(());
+            let is_down = || link.has_ended(generation).then_some(());
             // The job of a later generation takes the waker over, so this one also looks itself.
             while job.until(&link.news, LONGEST_RETRY, is_down).await.is_none() {}
             log::warn!("Connection with master lost.");
@@ -89,8 +89,7 @@ async fn link_up(job: Job<'_>, generation: u64) -> Result<(), LinkError> {
         })
     });
     let db = resumed.await.ok_or(LinkError::Replaced)?.await;
-    link.enter(generation, Stage::Streaming, job.host.mono_millis());
-    link.keep_hang_up(generation, conversation.hand_over(db));
+    conversation.hand_over(db);
     job.wake_all_cores();
     Ok(())
 }

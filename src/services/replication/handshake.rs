@@ -8,7 +8,7 @@ use super::link::{Link, Stage};
 use crate::base::sync::Ordering;
 use crate::base::{Endpoint, Millis, integer};
 use crate::engine::context::Job;
-use crate::engine::host::{Dialling, HangUp, PeerSocket, Uplink};
+use crate::engine::host::{Dialling, PeerSocket, Uplink};
 use crate::engine::journal::Position;
 use crate::protocol::resp::client::{without_echo, write_command};
 
@@ -156,8 +156,9 @@ impl<'a> Conversation<'a> {
     }
 
     /// `db` is what the stream has selected.
-    pub fn hand_over(self, db: u32) -> Option<HangUp> {
-        self.socket.hand_over(Uplink { generation: self.generation, db, unread: self.unread })
+    pub fn hand_over(self, db: u32) {
+        let Self { socket, generation, unread, .. } = self;
+        socket.hand_over(Uplink { generation, db, unread, hang_up: None });
     }
 
     pub fn failure(&self, cause: PrimaryError) -> LinkError {

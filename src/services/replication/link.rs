@@ -25,6 +25,8 @@ pub enum Stage {
         read: u64,
     },
     Streaming,
+    /// A command has closed the connection, which its router may only get to much later.
+    Killed,
 }
 
 /// Why a replica lacks its primary's data.
@@ -62,7 +64,8 @@ impl Shortfall {
 #[derive(Default)]
 pub struct Link {
     state: Mutex<State>,
-    /// For routers, which look in every round.
+    /// For routers, which look in every round. One that finds a killed link down must also find its
+    /// connection killed, or it would refuse the primary's commands as stale.
     is_up: AtomicBool,
     has_loss: AtomicBool,
     pub(super) news: AtomicWaker,
@@ -80,8 +83,6 @@ pub struct State {
     /// `None` if it has never been up.
     pub down_since: Option<MonoMillis>,
     pub heard_at: MonoMillis,
-    /// When a command closed the connection, which its router may only get to much later.
-    killed_at: Option<MonoMillis>,
     /// Why it will not connect again before the next `REPLICAOF`.
     pub halted_by: Option<String>,
     /// The link has halted, so the data may no longer be a point in the primary's history.
@@ -107,7 +108,7 @@ impl Link {
 
     #[inline]
     pub fn is_up(&self) -> bool {
-        self.is_up.load(Ordering::Relaxed)
+        self.is_up.load(Ordering::Acquire)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -162,7 +163,7 @@ impl Link {
         let mut state = self.state();
         let State { has_diverged, shortfall, noted, .. } = *state;
         *state = State { generation, has_diverged, shortfall, noted, ..State::default() };
-        self.is_up.store(false, Ordering::Relaxed);
+        self.is_up.store(false, Ordering::Release);
         lock(&self.hang_up).take();
         self.news.wake();
     }
@@ -176,7 +177,7 @@ impl Link {
 
     fn set_stage_in(&self, state: &mut State, stage: Stage, now: MonoMillis) {
         if state.stage == Stage::Streaming {
-            state.down_since = Some(state.killed_at.take().unwrap_or(now));
+            state.down_since = Some(now);
             state.current_attempts = 0;
             lock(&self.hang_up).take();
         }
@@ -189,20 +190,35 @@ impl Link {
             state.attempted_syncs = 0;
             self.set_shortfall_in(state, None);
         }
-        self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
+        self.is_up.store(stage == Stage::Streaming, Ordering::Release);
     }
 
-    pub(super) fn keep_hang_up(&self, generation: u64, hang_up: Option<HangUp>) {
-        let state = self.state();
-        if state.generation == generation && state.stage == Stage::Streaming {
+    pub(super) fn start_streaming(
+        &self,
+        generation: u64,
+        hang_up: Option<HangUp>,
+        now: MonoMillis,
+    ) {
+        let mut state = self.state();
+        if state.generation == generation {
+            self.set_stage_in(&mut state, Stage::Streaming, now);
             *lock(&self.hang_up) = hang_up;
         }
     }
 
+    /// Whether a connection that has been handed to a router is no longer the link.
+    pub(super) fn has_ended(&self, generation: u64) -> bool {
+        let state = self.state();
+        state.generation != generation || state.stage == Stage::Idle
+    }
+
     /// For a command that closes the connection. As in Redis, the primary sees that at once.
     pub fn on_killed(&self, now: MonoMillis) {
-        self.state().killed_at = Some(now);
-        lock(&self.hang_up).take().into_iter().for_each(|hang_up| hang_up());
+        let mut state = self.state();
+        if state.stage == Stage::Streaming {
+            lock(&self.hang_up).take().into_iter().for_each(|hang_up| hang_up());
+            self.set_stage_in(&mut state, Stage::Killed, now);
+        }
     }
 
     pub fn halt(&self, generation: u64, cause: String, now: MonoMillis) {

@@ -22,6 +22,7 @@ pub use self::schedule::{follow_replication_settings, tend_replicas};
 pub use self::shortfall::{check_promotion, read_shortfall, refuse_after_loss, resume_shortfall};
 pub use self::transfer::accept_replica;
 use crate::engine::context::{ReplicationHooks, ServerState};
+use crate::engine::host::HangUp;
 use crate::engine::prelude::*;
 use crate::engine::session::{ClientInfo, Role};
 use crate::services::scheduler::Scheduler;
@@ -37,6 +38,10 @@ impl ReplicationHooks for Link {
 
     fn stale_refusal(&self) -> CmdError {
         self.loss().map_or(CmdError::PRIMARY_DOWN, |loss| loss.error("MASTERDOWN"))
+    }
+
+    fn on_linked(&self, generation: u64, hang_up: Option<HangUp>, now: MonoMillis) {
+        self.start_streaming(generation, hang_up, now);
     }
 
     fn on_primary_heard(&self, time: MonoMillis) {

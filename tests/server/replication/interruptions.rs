@@ -37,6 +37,19 @@ fn a_link_that_is_killed_closes_although_its_core_is_busy() {
 }
 
 #[test]
+fn a_link_is_up_only_while_it_is_a_client() {
+    let (_primary, mut replica) = Member::pair(&[]);
+    for _ in 0..3 {
+        let lines = ["MULTI", "CLIENT KILL TYPE master", "INFO replication", "EXEC"];
+        let replies = replica.client.pipeline(&lines.map(|line| Vec::from_iter(line.split(' '))));
+        let Value::Array(results) = &replies[3] else { panic!("{replies:?}") };
+        assert_eq!(results[0].integer(), 1);
+        assert!(results[1].text().contains("master_link_status:down"));
+        replica.client.await_info("master_link_status", "up");
+    }
+}
+
+#[test]
 fn a_snapshot_that_no_replica_waits_for_is_given_up() {
     let flags = ["--repl-diskless-sync", "no", "--rdb-key-save-delay", "2000000000"];
     let [mut primary, mut replica] =

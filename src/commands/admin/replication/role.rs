@@ -123,7 +123,7 @@ pub(super) fn role(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     reply.bulk(host);
     reply.count((*port).into());
     reply.bulk(match stage {
-        Stage::Idle => "connect",
+        Stage::Idle | Stage::Killed => "connect",
         Stage::Connecting => "connecting",
         Stage::Handshake => "handshake",
         Stage::Transfer { .. } => "sync",
