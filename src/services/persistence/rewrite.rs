@@ -27,6 +27,8 @@ pub fn try_rewrite(job: Job) -> bool {
 /// The caller has the claim, and this releases it.
 pub async fn rewrite_aof(job: Job<'_>) -> io::Result<()> {
     log::info!("Background append only file rewriting started");
+    // The transaction that started this may have closed the file, which shows only once it commits.
+    job.ask(|ctx| ctx.mark(|_| {})).await.await;
     let basis = job.basis();
     let directory = AofDirectory::new(job.host.disk(), &basis.config);
     let outcome = rewrite_in(job, &directory, basis.config.appendonly).await;

@@ -254,6 +254,29 @@ fn turning_the_file_on_starts_it_from_the_data() {
 }
 
 #[test]
+fn turning_the_file_off_and_on_in_one_transaction_loses_nothing() {
+    let flags = &[APPENDING, &["--rdb-key-save-delay", "100000"]].concat();
+    let mut server = Server::start(Setup::shards(2), flags);
+    let mut client = server.connect();
+    for command in [
+        "SET a 1",
+        "MULTI",
+        "CONFIG SET appendonly no",
+        "SET b 2",
+        "CONFIG SET appendonly yes",
+        "DEBUG SLEEP 0.1",
+        "SET c 3",
+        "EXEC",
+        "SET d 4",
+    ] {
+        assert!(!matches!(client.run(command), Value::Error(_)), "{command}");
+    }
+    assert_eq!(client.run("WAITAOF 1 0 0").items()[0].integer(), 1);
+    server.restart(Setup::shards(2), APPENDING);
+    assert_eq!(server.connect().run("EXISTS a b c d").integer(), 4);
+}
+
+#[test]
 fn the_file_is_rewritten_once_it_has_doubled() {
     let server = Server::start(
         Setup::shards(2),
