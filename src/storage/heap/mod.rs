@@ -89,6 +89,7 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         count(-charge(layout));
+        peaks::follow_down();
         // SAFETY: the caller passes a live block, which is from one source or the other.
         unsafe {
             if !entering::free(block) {
@@ -108,7 +109,9 @@ unsafe impl GlobalAlloc for Allocator {
             if is_general && new_size > classes::LARGEST {
                 large::forget(block, layout.size());
                 let block = large::note(general::resize(block, new), new_size);
-                return counted(block, charge(new) - charge(layout));
+                let block = counted(block, charge(new) - charge(layout));
+                peaks::follow_down();
+                return block;
             } else if !is_general && charge(new) == charge(layout) {
                 return block;
             }

@@ -35,10 +35,38 @@ pub(super) fn watch() {
     }
 }
 
+/// Follows each free, once it is counted, so that growth is measured from the thread's low point.
+#[inline]
+pub(super) fn follow_down() {
+    NEXT_LOOK.set(NEXT_LOOK.get().min(thread_bytes().wrapping_add(STEP)));
+}
+
 #[cold]
 fn look() {
     let used = used_bytes();
     NEXT_LOOK.set(thread_bytes().saturating_add(STEP));
     HIGH_WATER.set(HIGH_WATER.get().max(used));
     PEAK.fetch_max(used, Relaxed);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::alloc::{GlobalAlloc, Layout};
+
+    use super::*;
+    use crate::storage::heap::Allocator;
+
+    fn spike(bytes: usize) {
+        let layout = Layout::array::<u8>(bytes).unwrap();
+        // SAFETY: the layout is not empty, and the block is freed with it.
+        unsafe { Allocator.dealloc(Allocator.alloc(layout), layout) }
+    }
+
+    #[test]
+    fn a_spike_is_seen_after_a_larger_one() {
+        spike(16 << 20);
+        HIGH_WATER.take();
+        spike(8 << 20);
+        assert!(HIGH_WATER.take() >= 8 << 20);
+    }
 }
