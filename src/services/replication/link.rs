@@ -64,8 +64,7 @@ impl Shortfall {
 #[derive(Default)]
 pub struct Link {
     state: Mutex<State>,
-    /// For routers, which look in every round. One that finds a killed link down must also find its
-    /// connection killed, or it would refuse the primary's commands as stale.
+    /// For routers, which look in every round.
     is_up: AtomicBool,
     has_loss: AtomicBool,
     pub(super) news: AtomicWaker,
@@ -108,7 +107,7 @@ impl Link {
 
     #[inline]
     pub fn is_up(&self) -> bool {
-        self.is_up.load(Ordering::Acquire)
+        self.is_up.load(Ordering::Relaxed)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -163,7 +162,7 @@ impl Link {
         let mut state = self.state();
         let State { has_diverged, shortfall, noted, .. } = *state;
         *state = State { generation, has_diverged, shortfall, noted, ..State::default() };
-        self.is_up.store(false, Ordering::Release);
+        self.is_up.store(false, Ordering::Relaxed);
         lock(&self.hang_up).take();
         self.news.wake();
     }
@@ -190,7 +189,7 @@ impl Link {
             state.attempted_syncs = 0;
             self.set_shortfall_in(state, None);
         }
-        self.is_up.store(stage == Stage::Streaming, Ordering::Release);
+        self.is_up.store(stage == Stage::Streaming, Ordering::Relaxed);
     }
 
     pub(super) fn start_streaming(
