@@ -237,7 +237,9 @@ fn both_tools_go_on_to_the_files_after_a_damaged_one() {
 #[test]
 #[ignore = "needs Redis"]
 fn check_gets_past_the_arrays_of_redis() {
-    let redis = Server::start(Setup::Peer(Peer::Redis), &["--appendonly", "yes"]);
+    // Otherwise Redis puts off writing while a sync runs.
+    let flags = ["--appendonly", "yes", "--appendfsync", "always"];
+    let redis = Server::start(Setup::Peer(Peer::Redis), &flags);
     let mut client = redis.connect();
     for line in [
         "ARSET sparse 100000 7 2.5 ab a-string-that-is-not-short",
