@@ -32,7 +32,7 @@ fn a_script_holds_only_the_shards_that_it_uses_however_it_is_written() {
 fn everyone_sees_a_retried_script_run_once() {
     let server = on_many_shards(
         r##"
-        CONFIG SET notify-keyspace-events K$ slowlog-log-slower-than 0 maxmemory-policy allkeys-lfu lfu-log-factor 0 => OK
+        CONFIG SET notify-keyspace-events K$ slowlog-log-slower-than 0 maxmemory-policy allkeys-lfu lfu-log-factor 0 lfu-decay-time 0 => OK
         SET read 1 => OK
         listener: SUBSCRIBE news __keyspace@0__:a => ["subscribe", "news", 1]
         listener: => ["subscribe", "__keyspace@0__:a", 2]
