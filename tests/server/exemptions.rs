@@ -18,14 +18,10 @@ fn start(shards: usize, policy: &str) -> (Server, Client) {
     (server, client)
 }
 
-/// What `maxmemory` is compared with. Both figures are of one moment.
+/// What `maxmemory` is compared with.
 fn counted_bytes(client: &mut Client) -> usize {
-    let info = client.run("INFO");
-    let figure = |name| -> usize {
-        let value = info.text().lines().find_map(|line| line.strip_prefix(name));
-        value.expect(name).parse().expect(name)
-    };
-    figure("used_memory:") - figure("mem_not_counted_for_evict:")
+    let [used, exempt] = client.figures(["used_memory", "mem_not_counted_for_evict"]);
+    used - exempt
 }
 
 fn leave_little_room(client: &mut Client) {

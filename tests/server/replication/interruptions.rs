@@ -42,7 +42,7 @@ fn a_link_is_up_only_while_it_is_a_client() {
     for _ in 0..3 {
         let lines = ["MULTI", "CLIENT KILL TYPE master", "INFO replication", "EXEC"];
         let replies = replica.client.pipeline(&lines.map(|line| Vec::from_iter(line.split(' '))));
-        let Value::Array(results) = &replies[3] else { panic!("{replies:?}") };
+        let results = replies[3].items();
         assert_eq!(results[0].integer(), 1);
         assert!(results[1].text().contains("master_link_status:down"));
         replica.client.await_info("master_link_status", "up");

@@ -42,9 +42,18 @@ impl Client {
     /// A number in `INFO`.
     #[track_caller]
     pub fn figure(&mut self, name: &str) -> usize {
+        self.figures([name])[0]
+    }
+
+    /// Several figures of one moment.
+    #[track_caller]
+    pub fn figures<const N: usize>(&mut self, names: [&str; N]) -> [usize; N] {
         let info = self.run("INFO");
-        let line = info.text().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        line.expect(name).parse().expect(name)
+        names.map(|name| {
+            let line =
+                info.text().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+            line.expect(name).parse().expect(name)
+        })
     }
 
     /// A field of `INFO`, or nothing if it has none of that name.
