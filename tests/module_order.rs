@@ -34,7 +34,7 @@ const CYCLES: &[(&str, &[&str], &str)] = &[
     ("storage::types::geo", &["polygon", "search"], "a polygon is one shape of a search"),
     ("control::config", &["settings", "cluster", "durability", "memory", "tls"], "they add fields and methods to `Config`"),
     ("control::config", &["directive", "table"], "the table is of directives, which are found in it"),
-    ("engine::keyspace", &["shard", "compaction", "databases", "eviction", "field_expiry", "trial", "walk"], "a shard owns their state, and they act on the shard"),
+    ("engine::keyspace", &["shard", "compaction", "databases", "eviction", "field_expiry", "listings", "trial", "walk"], "a shard owns their state, and they act on the shard"),
     ("engine::keyspace", &["effects", "subscriptions", "trackers"], "they make the pushes that effects carry"),
     ("engine::keyspace", &["trial", "effects", "observers"], "a trial keeps what observers are to hear among the effects"),
     ("engine::keyspace", &["observers", "watches"], "a watch is an observer of events"),

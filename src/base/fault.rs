@@ -73,6 +73,10 @@ pub enum Fault {
     ExecIgnoresWatchedShards,
     /// A connection that can get pushes has its replies sent like any other's.
     PushOvertakesReply,
+    /// A listing is not told of the keys that come and go ahead of it.
+    ListingMissesChanges,
+    /// A push is sent at once although its connection has an earlier `KEYS` under way.
+    PushOvertakesListing,
     /// A step reads the newest listeners, instead of those at its place in the order.
     ListenersReadAhead,
     /// A visit goes into the steps although its connection has a tail.

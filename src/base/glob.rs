@@ -59,7 +59,7 @@ impl Glob {
     /// Whether the pattern matches all of `text`.
     ///
     /// As in Redis, the empty text matches only the empty pattern. Commands for which a lone `*`
-    /// means every key, such as `KEYS` and `SCAN`, check for that themselves.
+    /// means every key, such as `KEYS` and `SCAN`, use a [`Filter`].
     pub fn matches(&self, text: &[u8]) -> bool {
         let Some(tail) = &self.tail else { return self.head.matches(text) };
         let Some(spare) = text.len().checked_sub(self.head.len() + tail.len()) else {
@@ -71,6 +71,35 @@ impl Glob {
             && self.head.matches(start)
             && tail.matches(end)
             && self.inner.iter().try_fold(middle, |text, search| search.skip_past(text)).is_some()
+    }
+}
+
+/// A glob, or none for `*`, which as a glob would miss the empty name.
+#[derive(Default)]
+pub struct Filter {
+    glob: Option<Glob>,
+    effort_per_byte: usize,
+}
+
+impl Filter {
+    pub fn parse(pattern: &[u8]) -> Result<Self, TooComplex> {
+        let glob = (pattern != b"*").then(|| Glob::new(pattern)).transpose()?;
+        let effort_per_byte = glob.as_ref().map_or(1, |glob| {
+            let wildcards = glob.tail.iter().chain([&glob.head]).map(|it| it.wildcards.len());
+            if glob.inner.is_empty() && wildcards.sum::<usize>() <= 8 { 1 } else { 4 }
+        });
+        Ok(Self { glob, effort_per_byte })
+    }
+
+    #[inline]
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.glob.as_ref().is_none_or(|glob| glob.matches(name))
+    }
+
+    /// About what it takes to match a name and copy it. Reading a byte counts as one.
+    #[inline]
+    pub fn effort(&self, name: &[u8]) -> usize {
+        name.len() * self.effort_per_byte
     }
 }
 

@@ -23,11 +23,13 @@ pub enum Upkeep {
     Evict,
     /// Encoding keys for the snapshot that is being taken.
     Snapshot,
+    /// Walking keys for a `KEYS`.
+    List,
 }
 
 impl Upkeep {
     /// In the order in which they run.
-    const ALL: [Self; 3] = [Self::Tidy, Self::Evict, Self::Snapshot];
+    const ALL: [Self; 4] = [Self::Tidy, Self::Evict, Self::Snapshot, Self::List];
     pub const COUNT: usize = Self::ALL.len();
 
     #[inline]
@@ -39,7 +41,7 @@ impl Upkeep {
             Self::Evict => {
                 conditions.needs_eviction && (may_change || injected(Fault::EvictsInPause))
             }
-            Self::Snapshot => true,
+            Self::Snapshot | Self::List => true,
         };
         is_allowed && !conditions.is_busy
     }
@@ -70,7 +72,22 @@ impl Upkeep {
             Self::Snapshot => {
                 job.time(Spike::SnapshotStep, config, || shard.walk(Access::new(now, config)))
             }
+            Self::List => list(shard, job),
         }
+    }
+}
+
+fn list(shard: &mut Shard, Job { server, host }: Job) {
+    let started = host.stopwatch();
+    let Some((listing, has_ended)) = shard.list() else { return };
+    let nanos = host.nanos_since(started);
+    listing.count_time(nanos);
+    shard.command_tally.busy_nanos += nanos;
+    if !shard.is_listing() {
+        server.is_listing[shard.id.index()].store(false, Ordering::Relaxed);
+    }
+    if has_ended && listing.end_shard() {
+        host.wake(listing.core);
     }
 }
 
@@ -171,6 +188,7 @@ impl Schedule {
             Upkeep::Tidy => self.is_tidying_due || self.tidy_after.is_behind(),
             Upkeep::Evict => basis.memory_limit().is_some(),
             Upkeep::Snapshot => self.server.feed.wants_step_of(self.home),
+            Upkeep::List => self.server.is_listing[self.home.index()].load(Ordering::Acquire),
         }
     }
 

@@ -35,6 +35,7 @@ mod introspection;
 mod key_groups;
 mod keys;
 mod latency;
+mod listings;
 mod lists;
 mod memory;
 mod metrics;

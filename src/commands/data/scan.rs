@@ -1,6 +1,6 @@
 //! What `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN` have in common.
 
-use crate::base::glob::Glob;
+use crate::base::glob::Filter;
 use crate::commands::parse::{keyword, parse_int};
 use crate::commands::prelude::*;
 use crate::storage::table::{Item, Kind, Table};
@@ -12,22 +12,6 @@ const STEPS_PER_ITEM: usize = 10;
 pub(super) fn parse_cursor(word: &[u8]) -> CmdResult<u64> {
     let number = str::from_utf8(word.trim_ascii_start()).ok().and_then(|text| text.parse().ok());
     number.ok_or(CmdError::Text("ERR invalid cursor"))
-}
-
-/// A glob, or none for `*`, which as a glob would miss the empty name.
-#[derive(Default)]
-pub(super) struct Filter(Option<Glob>);
-
-impl Filter {
-    pub(super) fn parse(pattern: &[u8]) -> CmdResult<Self> {
-        let glob = (pattern != b"*").then(|| Glob::new(pattern)).transpose();
-        Ok(Self(glob?))
-    }
-
-    #[inline]
-    pub(super) fn matches(&self, name: &[u8]) -> bool {
-        self.0.as_ref().is_none_or(|glob| glob.matches(name))
-    }
 }
 
 /// Begins a reply, which goes on with `words` strings.

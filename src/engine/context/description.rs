@@ -5,7 +5,7 @@ use crate::base::MonoMillis;
 use crate::base::sync::{Ordering, lock};
 use crate::engine::basis::Basis;
 use crate::engine::keyspace::{Tracker, Trackers, Waiter};
-use crate::engine::session::{ClientInfo, Output, Role};
+use crate::engine::session::{Awaited, ClientInfo, Output, Role};
 
 pub fn describe(
     info: &ClientInfo,
@@ -25,7 +25,7 @@ pub fn describe(
         ("M", matches!(session.role, Role::Primary(_))),
         ("P", session.is_subscribed()),
         ("x", transaction.is_some()),
-        ("b", waiter.is_some() || session.awaited.is_some()),
+        ("b", waiter.is_some() || session.awaited.as_ref().is_some_and(Awaited::is_blocking)),
         ("t", tracker.is_some()),
         ("R", tracker.is_some_and(|tracker| tracker.is_broken.load(Ordering::Relaxed))),
         ("B", tracker.is_some_and(|tracker| !tracker.prefixes.is_empty())),

@@ -15,6 +15,7 @@ mod data;
 mod description;
 mod jobs;
 mod journalling;
+mod listing;
 mod names;
 mod reporting;
 mod row;

@@ -1,7 +1,7 @@
 //! The state that all cores share, apart from the shards and the log.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use super::Row;
@@ -39,6 +39,8 @@ pub struct ServerState {
     pub run_id: String,
     pub journal: Arc<Journal>,
     pub feed: Arc<Feed>,
+    /// For each shard, whether its home core must plan steps for a listing.
+    pub is_listing: Box<[AtomicBool]>,
     pub services: Services,
     /// For jobs, which outlive the command that starts them.
     pub(super) this: Weak<Self>,
@@ -172,6 +174,7 @@ impl ServerState {
             run_id: random_id(rng),
             journal,
             feed,
+            is_listing: (0..cores).map(|_| AtomicBool::new(false)).collect(),
             services,
             exclusive: Inbox::default(),
             progress: AtomicU64::new(0),

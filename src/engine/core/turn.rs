@@ -220,6 +220,7 @@ impl<E: Host> Core<E> {
                 has_links,
                 backlog: self.router.backlog,
                 are_steps_long: self.pace.is_worth_waking(1),
+                has_room_for_listing: self.router.has_room_for_listing(),
             },
         );
         if !planner.conditions().is_busy && !self.can_append() {

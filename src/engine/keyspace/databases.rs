@@ -67,7 +67,10 @@ impl Database {
 
     /// Whether a new one would do as well.
     fn is_blank(&self) -> bool {
-        self.keys.is_empty() && self.own_deadlines.is_empty() && self.cut == Cut::default()
+        self.keys.is_empty()
+            && !self.keys.is_listed()
+            && self.own_deadlines.is_empty()
+            && self.cut == Cut::default()
     }
 }
 

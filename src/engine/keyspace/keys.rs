@@ -1,12 +1,16 @@
-//! A table of keys that counts them by type and size, for `INFO keysizes`.
+//! A table of keys that counts them by type and size, for `INFO keysizes`, and tells the listings that
+//! are walking it which keys come and go.
 //!
 //! A handler changes a value in place, and does not say when it has finished. So the key that was
 //! last opened for an edit is measured again before the table next changes, or is asked.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::lister::Lister;
+use super::listing::Listing;
 use crate::base::{Slot, UnixMillis};
 use crate::storage::table::{Entry, KeyTable, Kind, Position};
 use crate::storage::types::{self, DESCRIPTORS, Str, Value};
@@ -17,6 +21,7 @@ pub struct Keys {
     /// With the bin that it is counted in.
     edited: Option<(Position, Bin)>,
     sizes: Sizes,
+    listers: Vec<Lister>,
 }
 
 /// A type, and the number of bits in a length.
@@ -137,6 +142,9 @@ impl Keys {
     pub fn insert(&mut self, hash: u64, entry: Entry) -> Position {
         self.end_edit();
         self.sizes.enter(Bin::of(&entry), 1);
+        if self.is_listed() {
+            tell(&mut self.listers, &self.table, entry.key(), [None, Some(entry.deadline())]);
+        }
         self.table.insert(hash, entry)
     }
 
@@ -144,6 +152,9 @@ impl Keys {
     pub fn replace(&mut self, position: Position, entry: Entry) -> Entry {
         self.end_edit();
         self.sizes.shift(Bin::of(self.table.at(position)), Bin::of(&entry));
+        if self.is_listed() {
+            self.before_change(position, Some(entry.deadline()));
+        }
         self.table.replace(position, entry)
     }
 
@@ -151,6 +162,9 @@ impl Keys {
     pub fn remove(&mut self, position: Position) -> Entry {
         self.end_edit();
         self.sizes.leave(Bin::of(self.table.at(position)));
+        if self.is_listed() {
+            self.before_change(position, None);
+        }
         self.table.remove(position)
     }
 
@@ -161,14 +175,24 @@ impl Keys {
         due: &mut Vec<Entry>,
     ) -> bool {
         self.end_edit();
-        self.table.remove_expired(now, budget, |entry| {
+        let earlier = due.len();
+        let more_are_due = self.table.remove_expired(now, budget, |entry| {
             self.sizes.leave(Bin::of(&entry));
             due.push(entry);
-        })
+        });
+        if self.is_listed() {
+            for entry in &due[earlier..] {
+                tell(&mut self.listers, &self.table, entry.key(), [Some(entry.deadline()), None]);
+            }
+        }
+        more_are_due
     }
 
     #[inline]
     pub fn set_deadline(&mut self, position: Position, deadline: Option<UnixMillis>) {
+        if self.is_listed() {
+            self.before_change(position, Some(deadline));
+        }
         self.table.set_deadline(position, deadline);
     }
 
@@ -194,4 +218,47 @@ impl Keys {
     ) -> bool {
         self.table.compact(cursor, budget, compact)
     }
+
+    #[inline(always)]
+    pub(super) fn is_listed(&self) -> bool {
+        !self.listers.is_empty()
+    }
+
+    pub(super) fn is_listed_by(&self, listing: &Arc<Listing>) -> bool {
+        self.listers.iter().any(|lister| Arc::ptr_eq(&lister.listing, listing))
+    }
+
+    pub(super) fn first_listing(&self) -> Option<Arc<Listing>> {
+        self.listers.first().map(|lister| Arc::clone(&lister.listing))
+    }
+
+    /// The table must have a key, since its order is fixed by its first.
+    pub(super) fn attach(&mut self, lister: Lister) {
+        self.listers.push(lister);
+    }
+
+    /// One step for a listing. Gives its lister back if that was the last.
+    pub(super) fn list(&mut self, listing: &Arc<Listing>, effort: usize) -> Option<Lister> {
+        let at = self.listers.iter().position(|lister| Arc::ptr_eq(&lister.listing, listing))?;
+        let ended = self.listers[at].step(&self.table, effort).then(|| self.listers.remove(at))?;
+        self.listers.shrink_to_fit();
+        Some(ended)
+    }
+
+    #[cold]
+    fn before_change(&mut self, position: Position, after: Option<Option<UnixMillis>>) {
+        let entry = self.table.at(position);
+        tell(&mut self.listers, &self.table, entry.key(), [Some(entry.deadline()), after]);
+    }
+}
+
+/// See [`Lister::on_change`].
+#[cold]
+fn tell(
+    listers: &mut [Lister],
+    table: &KeyTable,
+    key: &[u8],
+    change: [Option<Option<UnixMillis>>; 2],
+) {
+    listers.iter_mut().for_each(|lister| lister.on_change(table, key, change));
 }

@@ -6,6 +6,7 @@ use super::compaction::Compaction;
 use super::databases::Expiry;
 use super::eviction::{Candidates, Victims};
 use super::garbage::Garbage;
+use super::listings::Listings;
 use super::trial::Trial;
 use super::unwritten::Unwritten;
 use super::walk::Walk;
@@ -31,6 +32,7 @@ pub struct Shard {
     /// What its commands have added to memory since it last looked at `maxmemory`.
     pub growth: usize,
     pub has_memory_limit: bool,
+    pub listings: Listings,
     pub(super) databases: Databases,
     pub(super) garbage: Garbage,
     pub(super) candidates: Candidates,
@@ -58,6 +60,7 @@ impl Shard {
             command_tally: CommandTally::default(),
             growth: 0,
             has_memory_limit: false,
+            listings: Listings::default(),
             databases: Databases::default(),
             garbage: Garbage::default(),
             candidates: Candidates::default(),
@@ -98,6 +101,7 @@ impl Shard {
             let moved = self.databases.take(first);
             let other = std::mem::replace(self.database(second), moved);
             *self.database(first) = other;
+            self.listings.on_swapped(first, second);
         }
     }
 
@@ -131,6 +135,9 @@ impl Shard {
     }
 
     pub(super) fn discard_database(&mut self, database: Database) {
+        if database.keys.is_listed() {
+            return self.listings.orphans.push(database);
+        }
         for index in [database.timed_hashes.0, database.own_deadlines] {
             // So it can be freed in slices, as a large value is.
             self.garbage.discard(Entry::object(b"", Kind::Hash, Box::new(index)));
@@ -221,23 +228,26 @@ impl Shard {
 
     #[inline]
     pub fn has_garbage(&self) -> bool {
-        !self.garbage.is_empty()
+        !self.garbage.is_empty() || !self.listings.orphans.is_empty()
     }
 
     /// Whether keys that were flushed wait to be freed.
     #[inline]
     pub fn is_flushing(&self) -> bool {
-        self.garbage.has_tables()
+        self.garbage.has_tables() || !self.listings.orphans.is_empty()
     }
 
     /// One bounded step of freeing.
     pub fn free_garbage(&mut self) {
+        if self.garbage.is_empty() {
+            self.list_orphan();
+        }
         self.key_tally.freed_lazily += self.garbage.free_some(FREEING_BUDGET) as u64;
     }
 
     /// How many values wait to be freed.
     pub fn garbage_len(&self) -> usize {
-        self.garbage.len()
+        self.garbage.len() + self.listings.orphans.iter().map(|it| it.keys.len()).sum::<usize>()
     }
 
     /// Whether expiry, freeing or compaction has work that should not wait for the next tick.

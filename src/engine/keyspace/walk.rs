@@ -60,7 +60,7 @@ pub(super) struct Cut {
 pub(super) struct Walk {
     scribe: Scribe,
     /// Databases that were flushed before their walk had ended.
-    orphans: Vec<Database>,
+    pub(super) orphans: Vec<Database>,
     /// The database that it was in last. `SWAPDB` may have put unsaved keys below that.
     db: usize,
 }

@@ -54,6 +54,8 @@ pub enum Ending {
     Aside,
     /// Its next command must wait for the end of `CLIENT PAUSE`.
     Postponed,
+    /// Its next command is a `KEYS`, and must wait for one of those under way to end.
+    Queued,
     /// Its next request is over the query buffer limit.
     Oversized,
     /// It spoke HTTP, which may be a browser being used to attack this server.
@@ -88,6 +90,7 @@ pub struct Outlook {
     pub backlog: Option<Backlog>,
     /// Its recent steps have taken far longer than meeting does.
     pub are_steps_long: bool,
+    pub has_room_for_listing: bool,
 }
 
 pub struct Planner<'a> {
@@ -101,6 +104,8 @@ pub struct Planner<'a> {
     closed: bool,
     /// It has a script that keeps other connections out.
     is_reserved: bool,
+    /// The token of the connection whose command may go on as a listing.
+    pub lister: Option<usize>,
 }
 
 /// The connection that is being planned.
@@ -150,6 +155,7 @@ impl<'a> Planner<'a> {
             lacking_for_all,
             closed: false,
             is_reserved: false,
+            lister: None,
         }
     }
 
@@ -374,6 +380,9 @@ impl<'a> Planner<'a> {
                 self.server.names.resolve(args)
             };
             match row {
+                Ok(row) if share.may_list(row) && !self.has_room_for_listing() => {
+                    return Ending::Queued;
+                }
                 Ok(row) if share.is_alone(row) && self.round.size > 0 => return Ending::Deferred,
                 Ok(row) if share.must_defer_visit(row) => return Ending::Capped,
                 // It must know where the writes before it ended in the journal.
@@ -451,6 +460,9 @@ impl<'a> Planner<'a> {
                 Ok(row) if share.queues(row) => self.queue(share, row, frame),
                 Ok(row) => {
                     self.closed = share.is_alone(row);
+                    if share.may_list(row) {
+                        self.lister = Some(share.client.token);
+                    }
                     self.is_reserved |= demand.may_never_end;
                     if !(is_split
                         && row.is(Traits::RUNS_TRANSACTION)
@@ -490,6 +502,11 @@ impl<'a> Planner<'a> {
             !self.round.conditions.is_busy
                 && (backlog.shards.intersects(shards) || backlog.awaits_commit && share.is_ordered)
         })
+    }
+
+    /// Behind a busy script it is refused, which needs none.
+    fn has_room_for_listing(&self) -> bool {
+        self.outlook.has_room_for_listing || self.round.conditions.is_busy
     }
 
     #[cold]
@@ -559,6 +576,11 @@ impl Share<'_> {
 
     pub(super) fn queues(&self, row: &Row) -> bool {
         self.session.transaction.is_some() && !row.is(Traits::NEVER_QUEUED)
+    }
+
+    #[inline]
+    fn may_list(&self, row: &Row) -> bool {
+        row.is(Traits::LISTS_KEYS) && !(self.queues(row) || self.session.caller.is_trusted)
     }
 
     fn is_alone(&self, row: &Row) -> bool {

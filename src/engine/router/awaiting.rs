@@ -23,7 +23,12 @@ impl Router {
     /// For a connection whose last command has left something in `Session::awaited`.
     #[cold]
     pub(super) fn begin_awaiting(&mut self, token: usize) {
-        occupant(&mut self.connections, token).phase = Phase::Blocked;
+        let connection = occupant(&mut self.connections, token);
+        connection.phase = Phase::Blocked;
+        if !connection.session.awaited.as_ref().is_some_and(Awaited::is_blocking) {
+            // `tend_listings` has it.
+            return;
+        }
         self.awaiting.tokens.push(token);
         self.awaiting.seen_progress = None;
         self.tally().awaiting.set(self.awaiting.tokens.len() as u64);
@@ -84,11 +89,18 @@ impl Router {
             };
             let error = outcome.err().map(|error| error.text("").into_owned());
             error.iter().for_each(|text| reply.error(text));
-            count_call(&connection.session, error, Job { server: &self.server, host }, config);
+            count_call(&connection.session, (0, error), Job { server: &self.server, host }, config);
             if !connection.last_reply_muted {
                 connection.outbox.push(Piece::Copied(&reply.wire()), &mut self.pool);
             }
         }
+        self.end_awaiting(token, !has_gone);
+        true
+    }
+
+    /// Its reply is in its outbox. If it `goes_on`, its next command may run.
+    pub(super) fn end_awaiting(&mut self, token: usize, goes_on: bool) {
+        let connection = occupant(&mut self.connections, token);
         connection.session.awaiting_call = None;
         // A job may have written for it, as that of `MIGRATE` does, and `WAIT` must cover that.
         let is_job = matches!(connection.session.awaited.take(), Some(Awaited::Job(_)));
@@ -98,7 +110,7 @@ impl Router {
         connection.publish_session();
         connection.info.active_at.set(self.now.0);
         connection.phase = Phase::Idle;
-        if connection.unread() > 0 && !has_gone {
+        if connection.unread() > 0 && goes_on {
             connection.phase = Phase::Ready;
             self.ready.push_back(token);
         }
@@ -106,15 +118,20 @@ impl Router {
             self.hold_for_all_of_file(token);
         }
         self.flag(token);
-        true
     }
 }
 
-fn count_call(session: &Session, error: Option<Vec<u8>>, job: Job, config: &Config) {
+/// `work` is what has been done for it elsewhere, in nanoseconds.
+pub(super) fn count_call(
+    session: &Session,
+    (work, error): (u64, Option<Vec<u8>>),
+    job: Job,
+    config: &Config,
+) {
     let (Some(call), recipient) = (&session.awaiting_call, session.caller.recipient) else {
         return;
     };
-    let nanos = call.nanos + call.works_since.map_or(0, |since| job.host.nanos_since(since));
+    let nanos = call.nanos + work + call.works_since.map_or(0, |since| job.host.nanos_since(since));
     let tally = &mut lock(&job.server.routers[recipient.core.index()].commands);
     tally.usage(call.row).count_call(Timed { nanos, is_tracked: config.latency_tracking });
     error.inspect(|text| tally.count_failure(call.row, text));

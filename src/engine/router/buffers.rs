@@ -138,6 +138,19 @@ impl Outbox {
         }
     }
 
+    /// Takes a buffer over, with no copy.
+    pub fn push_buffer(&mut self, buffer: Vec<u8>) {
+        self.seal();
+        self.enqueue(Chunk::Buffer(buffer));
+    }
+
+    pub fn append(&mut self, mut later: Self) {
+        self.seal();
+        later.seal();
+        self.shared_len += later.shared_len;
+        later.older.into_iter().for_each(|chunk| self.enqueue(chunk));
+    }
+
     #[inline]
     pub fn take(&mut self, pool: &mut Pool) -> Option<Chunk> {
         if self.older.is_empty() {

@@ -88,6 +88,8 @@ pub struct Connection {
     over_soft_limit_since: Option<MonoMillis>,
     pub session: Session,
 
+    /// Those that must follow the reply of its `KEYS`.
+    pub later_pushes: Option<Box<Outbox>>,
     pub blockage: Option<Blockage>,
     /// It outlasts its wait, since a worker soon waits for the same keys again.
     pub link: Option<Box<Link>>,
@@ -173,7 +175,11 @@ impl Connection {
         // Any other buffer is from the pool, and its size is not this connection's doing.
         let is_own = self.intake.awaits_long_word();
         let input = if is_own { self.input.bytes.capacity() } else { self.unread() };
-        if self.dropped { 0 } else { own + input + self.unsent() }
+        if self.dropped { 0 } else { own + input + self.unsent() + self.later_pushes_len() }
+    }
+
+    fn later_pushes_len(&self) -> usize {
+        self.later_pushes.as_deref().map_or(0, Outbox::len)
     }
 
     /// Takes its input back from a round, and says whether more arrived meanwhile.
@@ -250,7 +256,8 @@ impl Connection {
             self.over_soft_limit_since = None;
             return false;
         }
-        let reaches = |limit: usize| limit > 0 && self.unsent() + self.lag >= limit;
+        let len = self.unsent() + self.lag + self.later_pushes_len();
+        let reaches = |limit: usize| limit > 0 && len >= limit;
         let (over_hard, over_soft) = (reaches(limit.hard), reaches(limit.soft));
         self.over_soft_limit_since = over_soft.then(|| self.over_soft_limit_since.unwrap_or(now));
         let patience = Millis::from_seconds(limit.soft_seconds.into());

@@ -79,11 +79,12 @@ impl Router {
         if connection.dropped || connection.is_finishing() {
             return;
         }
-        connection.outbox.push(Piece::Copied(opening), &mut self.pool);
+        let outbox = connection.outbox_for_pushes();
+        outbox.push(Piece::Copied(opening), &mut self.pool);
         if body.len() < SHARED_PUSH_LEN {
-            connection.outbox.push(Piece::Copied(&body[start..]), &mut self.pool);
+            outbox.push(Piece::Copied(&body[start..]), &mut self.pool);
         } else {
-            connection.outbox.push(Piece::Shared(&body.slice(start..)), &mut self.pool);
+            outbox.push(Piece::Shared(&body.slice(start..)), &mut self.pool);
         }
         self.check_output(token, false);
         self.flag(token);

@@ -11,6 +11,7 @@ mod connection;
 mod deliveries;
 mod holds;
 mod intake;
+mod listings;
 mod moves;
 mod overdue;
 mod recent;
@@ -27,6 +28,7 @@ pub use self::buffers::Chunk;
 use self::buffers::{Outbox, Pool};
 use self::connection::{Connection, Phase};
 use self::holds::Holds;
+use self::listings::Listings;
 pub use self::moves::{Activity, Carried};
 use self::recent::Recent;
 use self::replication::Links;
@@ -88,6 +90,7 @@ pub struct Router {
     /// The last round had no room for tasks, so the next one starts with them.
     tasks_are_owed: bool,
     awaiting: Awaiting,
+    listings: Listings,
     links: Links,
     pub backlog: Option<Backlog>,
     pool: Pool,
@@ -117,6 +120,7 @@ impl Router {
             tasks: Tasks::default(),
             tasks_are_owed: false,
             awaiting: Awaiting::default(),
+            listings: Listings::default(),
             links: Links::default(),
             backlog: None,
             pool: Pool::default(),
@@ -229,7 +233,8 @@ impl Router {
     pub fn on_broken(&mut self, token: usize) {
         let connection = occupant(&mut self.connections, token);
         connection.dropped = true;
-        connection.outbox = Outbox::default();
+        (connection.outbox, connection.later_pushes) = (Outbox::default(), None);
+        self.listings.must_review = true;
         self.tasks.abandon(connection);
         self.review_awaiting();
         self.flag(token);
@@ -355,6 +360,9 @@ impl Router {
             self.release_holds();
         }
         self.answer_awaiting(host);
+        if !self.listings.is_empty() {
+            self.tend_listings(host);
+        }
         self.feed_replicas();
         self.tend_primary();
     }
@@ -362,7 +370,7 @@ impl Router {
     /// Whether it has work although no connection has a request.
     #[inline]
     pub fn wants_turn(&self) -> bool {
-        self.links.wants_turn || self.has_exemptions()
+        self.links.wants_turn || self.has_exemptions() || self.can_call_next_lister()
     }
 
     #[inline]

@@ -113,6 +113,7 @@ impl Router {
         if let Some(token) = ahead.filter(|_| !planner.is_closed() && !is_deferred) {
             self.plan_ahead(planner, token);
         }
+        self.listings.on_planned(planner.lister);
         aside.into_iter().rev().for_each(|token| self.ready.push_front(token));
     }
 
@@ -290,6 +291,7 @@ impl Router {
             }
             _ if !has_more || connection.session.closing => {}
             Ending::Postponed => self.postpone(token),
+            Ending::Queued => self.queue_for_listing(token),
             Ending::Deferred => {
                 connection.phase = Phase::Ready;
                 self.ready.push_front(token);

@@ -6,6 +6,7 @@ use crate::base::MonoMillis;
 use crate::control::Config;
 use crate::engine::error::{CmdError, CmdResult};
 use crate::engine::journal::{Journal, Offsets};
+use crate::engine::keyspace::Listing;
 use crate::protocol::resp::{OwnedArgs, Replies};
 
 /// How a job has ended, once it has.
@@ -15,6 +16,7 @@ pub type JobResult = Arc<OnceLock<CmdResult>>;
 pub enum Awaited {
     Job(JobResult),
     Copies(Copies),
+    Listing(Arc<Listing>),
 }
 
 /// The command whose reply waits. It counts as a call once it has been answered.
@@ -44,6 +46,11 @@ impl Awaited {
         if let Self::Copies(copies) = self { copies.deadline } else { None }
     }
 
+    /// Whether its connection counts as a blocked client.
+    pub fn is_blocking(&self) -> bool {
+        !matches!(self, Self::Listing(_))
+    }
+
     /// `CLIENT UNBLOCK`.
     pub fn interrupt(&mut self, with_error: bool) {
         match self {
@@ -51,7 +58,7 @@ impl Awaited {
                 *self = Self::Job(Arc::new(Err(CmdError::UNBLOCKED).into()))
             }
             Self::Copies(copies) => copies.deadline = Some(MonoMillis(0)),
-            Self::Job(_) => {}
+            Self::Job(_) | Self::Listing(_) => {}
         }
     }
 
@@ -65,6 +72,8 @@ impl Awaited {
     ) -> Option<CmdResult> {
         match self {
             Self::Job(result) => result.get().cloned().map(|end| end.map(|()| reply.ok())),
+            // Its router takes the reply in pieces.
+            Self::Listing(_) => None,
             Self::Copies(_) if config.replicaof.is_some() => Some(Err(CmdError::ROLE_CHANGED)),
             Self::Copies(copies) if copies.locally == Some(true) && !config.appendonly => {
                 Some(Err(Copies::NO_LOCAL_FILE))

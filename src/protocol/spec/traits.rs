@@ -36,5 +36,7 @@ bitflags::bitflags! {
         const SUBSCRIBES = 1 << 15;
         /// The channels that it subscribes to are patterns.
         const BY_PATTERN = 1 << 16;
+        /// It may go on as a listing, so it waits while its core has no room for one.
+        const LISTS_KEYS = 1 << 17;
     }
 }

@@ -9,6 +9,7 @@ mod disk;
 mod history;
 mod instance;
 mod listeners;
+mod listings;
 mod moves;
 mod network;
 mod oracle;
@@ -97,6 +98,19 @@ fn invalidations_keep_their_place_among_replies() {
 #[test]
 fn changes_of_listeners_and_surveys_keep_their_place_in_the_history() {
     try_seeds(|seed| simulate(listeners::VISITS, seed));
+}
+
+#[test]
+fn keys_in_steps_keeps_its_place_in_the_history() {
+    try_seeds(|seed| simulate(listings::MIX, seed));
+}
+
+#[test]
+fn each_broken_rule_of_listings_is_caught() {
+    assert_caught(
+        |seed| simulate(listings::MIX, seed),
+        &[(Fault::ListingMissesChanges, WRONG_OUTPUT), (Fault::PushOvertakesListing, WRONG_OUTPUT)],
+    );
 }
 
 #[test]

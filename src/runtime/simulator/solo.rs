@@ -22,8 +22,8 @@ use crate::{commands, services};
 pub(super) type State = Vec<(usize, Vec<u8>, Option<UnixMillis>, Vec<u8>)>;
 
 pub(super) struct Solo {
-    server: Arc<Server>,
-    core: Core<Rc<StandIn>>,
+    pub server: Arc<Server>,
+    pub core: Core<Rc<StandIn>>,
     machine: Rc<StandIn>,
     /// All that each connection has been sent.
     pub output: Vec<Vec<u8>>,

@@ -191,7 +191,7 @@ const EVICTIONS: &[&str] = &[
     "EXEC",
     "EXEC",
 ];
-const RARE_EVICTIONS: &[&str] = &["CLIENT PAUSE T WRITE", "SELECT D", "FLUSHDB"];
+const RARE_EVICTIONS: &[&str] = &["CLIENT PAUSE T WRITE", "SELECT D", "FLUSHDB", "KEYS K"];
 
 const PAUSES: &[&str] = &[
     "CLIENT PAUSE T WRITE",
@@ -208,7 +208,7 @@ const PAUSES: &[&str] = &[
     "EXEC",
     "EXEC",
 ];
-const RARE_PAUSES: &[&str] = &["CLIENT UNPAUSE", "FLUSHDB", "PUBLISH K V"];
+const RARE_PAUSES: &[&str] = &["CLIENT UNPAUSE", "FLUSHDB", "PUBLISH K V", "KEYS K"];
 
 /// Each loop outlasts `busy-reply-threshold`.
 const BUSY_SCRIPTS: &[&str] = &[
@@ -220,6 +220,7 @@ const BUSY_SCRIPTS: &[&str] = &[
     "GET K",
     "MGET K K K",
     "DBSIZE",
+    "KEYS K",
     "PING",
     "SCRIPT KILL",
 ];

@@ -98,6 +98,8 @@ impl World {
         let server = Arc::new(
             services::assemble(commands::table(), basis, (shards, log_depth), &mut rng).unwrap(),
         );
+        // So that a `KEYS` of a few keys takes steps too.
+        server.shards.iter().for_each(|cell| lock(&cell.shard).listings.step_effort = 20);
         let journal = Recorder::attach(&server.state.journal);
         let machine = Rc::new(StandIn {
             wall_time: UnixMillis(1_000_000_000_000).into(),

@@ -1,15 +1,17 @@
 //! Commands that discover keys.
 
+use crate::base::glob::Filter;
 use crate::base::{ShardId, ShardMap, ShardSet};
-use crate::commands::data::scan::{Filter, ScanOptions, begin_page, parse_cursor};
+use crate::commands::data::scan::{ScanOptions, begin_page, parse_cursor};
 use crate::commands::prelude::*;
+use crate::engine::keyspace::Query;
 use crate::storage::table::{CURSOR_BITS, Entry};
 use crate::storage::types;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("keys", Exactly(2), &[ReadOnly], keys).alone()
-        .route(Route::EachShard(Merge::Concatenate)).categories(&[Category::Dangerous])
+    Command::server("keys", Exactly(2), &[ReadOnly], keys).alone().carries_session()
+        .route(Route::AllShards).traits(Traits::LISTS_KEYS).categories(&[Category::Dangerous])
         .tips(&["request_policy:all_shards", "nondeterministic_output_order"])
         .doc("1.0.0", "pattern", "Lists every key that matches a glob."),
     Command::new("scan", AtLeast(2), &[ReadOnly], scan)
@@ -22,14 +24,15 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "", "Gives one key, each with the same chance."),
 ];
 
-fn keys(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
-    let (filter, start) = (Filter::parse(args.at(1))?, ctx.reply.position());
-    let mut found = 0;
-    for entry in ctx.db.tables().flat_map(|table| table.iter()) {
-        if filter.matches(entry.key()) && !ctx.db.has_expired(entry) {
-            ctx.reply.bulk(entry.key());
-            found += 1;
-        }
+fn keys(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
+    let query = Query { filter: Filter::parse(args.at(1))?, horizon: ctx.db.horizon() };
+    if ctx.should_list_in_steps(&query) {
+        return ctx.list_in_steps(query);
+    }
+    let (start, mut found) = (ctx.reply.position(), 0);
+    for entry in ctx.db.tables().flat_map(|table| table.iter()).filter(|it| query.wants(it)) {
+        ctx.reply.bulk(entry.key());
+        found += 1;
     }
     ctx.reply.enclose(start, Aggregate::Array, found);
     Ok(Outcome::Done)
