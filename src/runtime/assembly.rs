@@ -16,6 +16,7 @@ use crate::engine::basis::{Basis, Mode};
 use crate::engine::core::Server;
 use crate::services::cluster::membership::Cluster;
 use crate::services::scripting::interpreter::STACK_BYTES;
+use crate::storage::heap;
 use crate::{commands, services};
 
 /// A server that has yet to load its data. `node` is there in cluster mode.
@@ -52,6 +53,7 @@ pub(super) fn start_cores<D: Driver>(
             .name(format!("core-{}", id.index()))
             .stack_size(STACK_BYTES)
             .spawn(move || {
+                heap::make_home(id);
                 if placement.enter(id) && binds_heaps {
                     pages::bind_heap(id);
                 }

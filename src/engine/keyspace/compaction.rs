@@ -36,7 +36,7 @@ impl Shard {
             self.compaction.reviewed_at = now;
             heap::review(self.id);
         }
-        heap::review_if_shrunk(self.id, self.has_garbage());
+        heap::review_if_slack(self.id, self.has_garbage());
         let upkeep = heap::keep_up(self.id);
         if upkeep == Upkeep::Moving {
             self.compaction.began_at.get_or_insert(now);

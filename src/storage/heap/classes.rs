@@ -1,8 +1,10 @@
 //! The sizes that blocks come in.
 
-/// The largest block that a shard's heap holds.
-pub(super) const LARGEST: usize = 256 << 10;
-pub(super) const CLASSES: usize = class_of(LARGEST) + 1;
+/// The largest block that a slab holds, and the largest that an arena does.
+pub(super) const LARGEST_SMALL: usize = 8 << 10;
+pub(super) const LARGEST: usize = 16 << 20;
+/// Those of slabs.
+pub(super) const CLASSES: usize = class_of(LARGEST_SMALL) + 1;
 
 /// The size of the block that holds `size` bytes: a multiple of 8 up to 64, and from there one
 /// of four steps per doubling, as in mimalloc.

@@ -1,4 +1,4 @@
-//! Which shard owns each block that is too large for a shard's heap, so that a shard's memory can
+//! Which shard owns each block that is large and mimalloc's, so that a shard's memory can
 //! be reported whole. A lock costs nothing next to filling such a block.
 
 use std::collections::BTreeMap;
@@ -6,13 +6,14 @@ use std::collections::btree_map::Entry;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::classes::LARGEST;
 use super::entering;
 use crate::base::ShardId;
 use crate::base::sync::{Mutex, lock};
 
 /// No smaller block is in the register, so freeing one takes no lock.
 const SMALLEST: usize = 32 << 10;
+/// A larger block of zeros is mimalloc's, which leaves untouched what the kernel has cleared.
+pub(super) const LARGEST_CLEARED: usize = 256 << 10;
 const STRIPES: usize = 61;
 
 /// By address. Its own blocks are small, so they never lead back here.
@@ -27,7 +28,7 @@ pub fn large_bytes(shard: ShardId) -> usize {
 
 /// Counts a buffer that was allocated elsewhere for the current shard, until it is freed.
 pub fn adopt(buffer: &Vec<u8>) {
-    if buffer.capacity() >= SMALLEST && entering::owner_of(buffer.as_ptr()).is_none() {
+    if buffer.capacity() >= SMALLEST && !entering::assign_here(buffer.as_ptr()) {
         insert(buffer.as_ptr().addr(), buffer.capacity());
     }
 }
@@ -35,7 +36,7 @@ pub fn adopt(buffer: &Vec<u8>) {
 /// Passes on a new block, which may be null.
 #[inline]
 pub(super) fn note(block: *mut u8, size: usize) -> *mut u8 {
-    if size > LARGEST && !block.is_null() {
+    if size > LARGEST_CLEARED && !block.is_null() {
         insert(block.addr(), size);
     }
     block

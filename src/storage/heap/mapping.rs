@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{io, ptr, slice};
 
 pub(super) const HUGE_PAGE: usize = 2 << 20;
-const SMALL_PAGE: usize = 4096;
+pub(super) const SMALL_PAGE: usize = 4096;
+/// The most bytes of small pages that one system call gives back. The kernel frees them one by one.
+pub(super) const RELEASED_AT_ONCE: usize = 512 << 10;
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 const RESERVED: i32 = libc::MAP_HUGETLB | libc::MAP_HUGE_2MB;
@@ -92,6 +94,9 @@ pub(super) struct Mapping {
     node: Option<u32>,
 }
 
+// SAFETY: it is a range of addresses, which belong to no thread.
+unsafe impl Send for Mapping {}
+
 impl Mapping {
     /// Zeros, in small pages, from a multiple of the size of a huge one.
     pub(super) fn new(len: usize) -> io::Result<Self> {
@@ -145,7 +150,7 @@ impl Mapping {
     }
 
     /// Makes new pages come from the calling thread's NUMA node while that has any, whichever
-    /// thread touches them first. RemoteFrees the node.
+    /// thread touches them first. Gives the node.
     pub(super) fn prefer_this_node(&mut self) -> io::Result<u32> {
         let (mut node, unused) = (0u32, ptr::null_mut::<u32>());
         // SAFETY: it writes one `u32`.
@@ -227,6 +232,8 @@ impl Mapping {
 pub(super) unsafe fn release(start: *mut u8, len: usize) {
     let skipped = start.addr().next_multiple_of(SMALL_PAGE) - start.addr();
     let whole = len.saturating_sub(skipped) / SMALL_PAGE * SMALL_PAGE;
-    // SAFETY: by the contract.
-    unsafe { libc::madvise(start.wrapping_add(skipped).cast(), whole, libc::MADV_DONTNEED) };
+    if whole > 0 {
+        // SAFETY: by the contract.
+        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), whole, libc::MADV_DONTNEED) };
+    }
 }

@@ -1,14 +1,18 @@
 //! The process's allocator: a heap for each shard, and mimalloc for everything else.
 //!
-//! A thread that has [entered](enter) a shard's heap gets its blocks from there, up to 256 KB.
+//! A thread that has [entered](enter) a shard's heap gets its blocks from there, up to 16 MB:
+//! from its slabs up to 8 KB, and above that from its arena.
 //! Any thread may free any block.
 #![expect(unsafe_code, reason = "an allocator")]
 
+mod arena;
+mod arenas;
 mod classes;
 mod counters;
 mod entering;
 mod evacuation;
 mod exemption;
+mod free_runs;
 mod general;
 mod large;
 mod mapping;
@@ -25,8 +29,8 @@ use std::alloc::{GlobalAlloc, Layout};
 pub use classes::size_class;
 pub use counters::{thread_bytes, used_bytes};
 pub use entering::{
-    end_moving, enter, figures, is_open, keep_up, open, prefer, purge, reuse_remote_frees, review,
-    review_if_shrunk, settle_here, should_move, take_moves,
+    end_moving, enter, figures, is_open, keep_up, make_home, open, prefer, purge,
+    reuse_remote_frees, review, review_if_slack, settle_here, should_move, take_moves,
 };
 pub use exemption::{ExemptBytes, Exemption};
 pub use general::release_free_pages;
@@ -45,15 +49,23 @@ use self::counters::count;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Allocator;
 
-/// A block of a shard's heap is aligned to any power of two that divides its size.
-#[inline]
-fn padded(layout: Layout) -> usize {
-    layout.pad_to_align().size()
-}
-
+/// A block of a slab is aligned to any power of two that divides its size.
 #[inline]
 fn charge(layout: Layout) -> isize {
-    size_class(padded(layout)).cast_signed()
+    size_class(layout.pad_to_align().size()).cast_signed()
+}
+
+/// # Safety
+/// `block` must be a live one of `size` bytes that no slab has, and not be used again.
+#[inline(never)]
+unsafe fn free_large(block: *mut u8, size: usize) {
+    // SAFETY: by the contract, and its address shows whose it is.
+    unsafe {
+        if !entering::free_in_arena(block) {
+            large::forget(block, size);
+            general::free(block);
+        }
+    }
 }
 
 #[inline]
@@ -65,19 +77,27 @@ fn counted(block: *mut u8, change: isize) -> *mut u8 {
     block
 }
 
-// SAFETY: both sources return null or an unused block of at least the size and alignment asked
+/// `room` is at least `layout`, and of the same class.
+#[inline]
+fn allocate(layout: Layout, room: Layout) -> *mut u8 {
+    let own = entering::allocate(room.pad_to_align());
+    let other = || large::note(general::allocate(layout), layout.size());
+    counted(own.map_or_else(other, |own| own.as_ptr()), charge(layout))
+}
+
+// SAFETY: all sources return null or an unused block of at least the size and alignment asked
 // for, and a block's address tells which of them must take it back.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let own = entering::allocate(padded(layout));
-        let other = || large::note(general::allocate(layout), layout.size());
-        counted(own.map_or_else(other, |own| own.as_ptr()), charge(layout))
+        allocate(layout, layout)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let Some(own) = entering::allocate(padded(layout)) else {
+        let is_cleared = layout.size() <= large::LARGEST_CLEARED;
+        let Some(own) = is_cleared.then(|| entering::allocate(layout.pad_to_align())).flatten()
+        else {
             let block = large::note(general::allocate_zeroed(layout), layout.size());
             return counted(block, charge(layout));
         };
@@ -90,10 +110,11 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         count(-charge(layout));
         peaks::follow_down();
-        // SAFETY: the caller passes a live block, which is from one source or the other.
+        // SAFETY: the caller passes a live block, which is from one of the sources.
         unsafe {
-            if !entering::free(block) {
-                large::forget(block, layout.size());
+            if layout.size() > classes::LARGEST_SMALL {
+                free_large(block, layout.size());
+            } else if !entering::free(block) {
                 general::free(block);
             }
         }
@@ -101,21 +122,26 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the caller passes a live block with its layout, and a valid size. A block has
-        // room for all of its class, and a new one for what is copied.
+        // SAFETY: the caller passes a live block with its layout, and a valid size. A block of a
+        // slab has room for all of its class, and a new one for what is copied.
         unsafe {
             let new = Layout::from_size_align_unchecked(new_size, layout.align());
-            let is_general = entering::owner_of(block).is_none();
-            if is_general && new_size > classes::LARGEST {
+            let in_slab = entering::owner_of(block).map(|_| charge(layout).cast_unsigned());
+            let room = in_slab.or_else(|| entering::len_in_arena(block));
+            if room.is_none() && new_size > classes::LARGEST {
                 large::forget(block, layout.size());
                 let block = large::note(general::resize(block, new), new_size);
                 let block = counted(block, charge(new) - charge(layout));
                 peaks::follow_down();
                 return block;
-            } else if !is_general && charge(new) == charge(layout) {
+            } else if room >= Some(new_size) && charge(new) == charge(layout) {
                 return block;
             }
-            let moved = self.alloc(new);
+            // What has grown may grow again, so an arena gives it all of its class.
+            let is_growing = (layout.size()..=classes::LARGEST).contains(&new_size);
+            let whole =
+                || Layout::from_size_align_unchecked(charge(new).cast_unsigned(), new.align());
+            let moved = allocate(new, if is_growing { whole() } else { new });
             if !moved.is_null() {
                 moved.copy_from_nonoverlapping(block, layout.size().min(new_size));
                 self.dealloc(block, layout);

@@ -1,4 +1,4 @@
-//! One shard's heap: two sizes of page, and the upkeep that keeps them full.
+//! One shard's heap of small blocks: its slabs, and the upkeep that keeps them full.
 #![expect(unsafe_code, reason = "an allocator")]
 
 use std::ptr::{self, NonNull};
@@ -8,14 +8,8 @@ use std::{io, mem};
 use super::evacuation::{self, Selection};
 use super::mapping::{Backing, Mapping};
 use super::slabs::{Slabs, State};
+use super::space::PAGE;
 
-/// Blocks up to this size are in pages of 64 KB, and larger ones in pages of 1 MB.
-const LARGEST_SMALL: usize = 8 << 10;
-const SMALL_PAGE_SHIFT: u32 = 16;
-const LARGE_PAGE_SHIFT: u32 = 20;
-/// Compaction starts when it could free this many bytes, and a tenth of those in use.
-const WORTH_COMPACTING: usize = 5 << 19;
-const LEAST_SHRINKAGE: usize = 1 << 20;
 /// How many blocks that other threads freed are taken back in a step, and before taking a page.
 const REMOTE_FREES_PER_STEP: usize = 4096;
 const REMOTE_FREES_PER_PAGE: usize = 256;
@@ -88,18 +82,22 @@ pub struct Figures {
 #[expect(clippy::large_enum_variant, reason = "an allocator cannot box")]
 enum Phase {
     Resting,
-    Selecting([Selection; 2]),
+    Selecting(Selection),
     Moving,
-    Reopening([usize; 2]),
+    Reopening(usize),
 }
 
 pub(super) struct ShardHeap {
-    tiers: [Slabs; 2],
+    slabs: Slabs,
+    /// So many unused bytes are not worth giving back or compacting, however small the heap.
+    allowance: usize,
     remote_frees: &'static RemoteFrees,
     /// Taken from `remote_frees`, and not yet freed.
     collected: *mut u8,
-    /// The most bytes seen allocated since the heap last shrank.
-    high_water: usize,
+    /// The fewest bytes seen held and unused since that last caused a review.
+    least_slack: usize,
+    /// The most pages that it has had since the last review.
+    most_pages: usize,
     phase: Phase,
     waste_at_start: usize,
     /// Waste that the last compaction could do little about. Another needs a quarter more.
@@ -117,21 +115,18 @@ const REVIEWS_BEFORE_RETRY: u32 = 300;
 
 impl ShardHeap {
     pub(super) fn new(
-        mut mapping: Mapping,
+        mapping: Mapping,
         backing: Backing,
+        allowance: usize,
         remote_frees: &'static RemoteFrees,
     ) -> io::Result<Self> {
-        let small = mapping.split_off_front(mapping.len() / 2);
-        // A class of large blocks often has few, and huge pages would make its whole page resident.
-        let tiers = [
-            Slabs::new(small, SMALL_PAGE_SHIFT, backing)?,
-            Slabs::new(mapping, LARGE_PAGE_SHIFT, Backing::SmallPages)?,
-        ];
         Ok(Self {
-            tiers,
+            slabs: Slabs::new(mapping, backing)?,
+            allowance,
             remote_frees,
             collected: ptr::null_mut(),
-            high_water: 0,
+            least_slack: 0,
+            most_pages: 0,
             phase: Phase::Resting,
             waste_at_start: 0,
             stuck_waste: 0,
@@ -143,49 +138,52 @@ impl ShardHeap {
     }
 
     pub(super) fn prefer_this_node(&mut self) -> io::Result<()> {
-        for tier in &mut self.tiers {
-            self.numa_node = Some(tier.space.mapping.prefer_this_node()?);
-        }
+        self.numa_node = Some(self.slabs.space.mapping.prefer_this_node()?);
         Ok(())
     }
 
-    /// `size` is from 1 to `LARGEST`. It fails only if the heap's address space is used up.
     #[inline]
-    pub(super) fn allocate(&mut self, size: usize) -> Option<NonNull<u8>> {
-        let tier = usize::from(size > LARGEST_SMALL);
-        self.tiers[tier].allocate(size).or_else(|| self.make_room_and_allocate(tier, size))
+    pub(super) fn start(&self) -> *const u8 {
+        self.slabs.space.mapping.start()
     }
 
-    #[cold]
-    fn make_room_and_allocate(&mut self, tier: usize, size: usize) -> Option<NonNull<u8>> {
+    /// A block from a page that has room. `size` is from 1 to `LARGEST_SMALL`.
+    #[inline]
+    pub(super) fn allocate(&mut self, size: usize) -> Option<NonNull<u8>> {
+        self.slabs.allocate(size)
+    }
+
+    /// It fails only if the heap's address space is used up.
+    pub(super) fn make_room_and_allocate(&mut self, size: usize) -> Option<NonNull<u8>> {
         self.take_back(REMOTE_FREES_PER_PAGE);
-        let slabs = &mut self.tiers[tier];
+        let slabs = &mut self.slabs;
         slabs.allocate(size).or_else(|| slabs.grow(size).and_then(|()| slabs.allocate(size)))
+    }
+
+    /// By how many bytes it has outgrown its recent size, since the last call.
+    pub(super) fn take_growth(&mut self) -> usize {
+        let more = self.slabs.space.taken().saturating_sub(self.most_pages);
+        self.most_pages += more;
+        more * PAGE
     }
 
     #[inline]
     pub(super) fn has(&self, block: *const u8) -> bool {
-        let mapping = &self.tiers[0].space.mapping;
-        block.addr().wrapping_sub(mapping.start().addr()) < 2 * mapping.len()
-    }
-
-    #[inline]
-    fn tier_of(&self, block: *const u8) -> usize {
-        usize::from(block >= self.tiers[1].space.mapping.start())
+        block.addr().wrapping_sub(self.start().addr()) < self.slabs.space.mapping.len()
     }
 
     /// # Safety
     /// `block` must have come from this heap, and not be used again.
     #[inline]
     pub(super) unsafe fn free(&mut self, block: *mut u8) {
-        // SAFETY: by the contract, and its address gives its tier.
-        unsafe { self.tiers[self.tier_of(block)].free(block) }
+        // SAFETY: by the contract.
+        unsafe { self.slabs.free(block) }
     }
 
     /// Whether a block is in another heap, or in a page that is being emptied.
     #[inline]
     pub(super) fn is_misplaced(&mut self, block: *const u8) -> bool {
-        let slabs = &self.tiers[self.tier_of(block)];
+        let slabs = &self.slabs;
         let is_misplaced =
             !self.has(block) || slabs.pages[slabs.page_of(block)].state == State::Emptying;
         self.moves.count(is_misplaced);
@@ -221,11 +219,8 @@ impl ShardHeap {
 
     /// The bytes that compaction could free at best.
     fn waste(&self) -> usize {
-        let waste = |tier: &Slabs| {
-            let pages = tier.space.taken() - tier.pages_needed() + tier.space.stranded();
-            pages << tier.space.page_shift
-        };
-        self.tiers.iter().map(waste).sum()
+        let space = &self.slabs.space;
+        (space.taken() - self.slabs.pages_needed() + space.stranded()) * PAGE
     }
 
     /// Decides what the next steps of upkeep give back, and whether they compact. Memory is given
@@ -235,67 +230,66 @@ impl ShardHeap {
         if self.take_back(REMOTE_FREES_PER_STEP) {
             return;
         }
-        self.tiers.iter_mut().for_each(Slabs::vacate_idle_pages);
+        self.slabs.vacate_idle_pages();
+        self.most_pages = self.slabs.space.taken();
         let waste = self.waste();
         self.reviews_since = self.reviews_since.saturating_add(1);
         self.stuck_waste = self.stuck_waste.min(waste);
-        let is_wasteful = waste > WORTH_COMPACTING.max(self.figures().allocated / 10);
+        let is_wasteful = waste > self.allowance.max(self.slabs.live_bytes() / 10);
         let is_promising =
             waste > self.stuck_waste / 4 * 5 || self.reviews_since > REVIEWS_BEFORE_RETRY;
         if is_wasteful && is_promising && matches!(self.phase, Phase::Resting) {
-            self.phase = Phase::Selecting(self.tiers.each_ref().map(Selection::new));
+            self.phase = Phase::Selecting(Selection::new(&self.slabs));
             self.waste_at_start = waste;
         }
         // Huge pages are broken up only where moving blocks will not empty them.
         let splits = is_wasteful && matches!(self.phase, Phase::Resting);
-        self.tiers.iter_mut().for_each(|tier| tier.space.review(splits));
+        self.slabs.space.review(self.allowance, splits);
     }
 
-    /// A heap that has shrunk by a sixteenth acts at once, since under `maxmemory` another shard
-    /// is growing by as much. While it `is_freeing`, few pages are empty and none can be emptied.
-    pub(super) fn review_if_shrunk(&mut self, is_freeing: bool) {
-        let allocated = self.figures().allocated;
-        self.high_water = self.high_water.max(allocated);
-        if !is_freeing && self.high_water - allocated > LEAST_SHRINKAGE.max(self.high_water / 16) {
-            self.high_water = allocated;
+    /// Acts at once when a sixteenth more lies unused, since under `maxmemory` another shard or
+    /// size is growing by as much. While it `is_freeing`, few pages are empty and none can be emptied.
+    pub(super) fn review_if_slack(&mut self, is_freeing: bool) {
+        let (live, pages) = (self.slabs.live_bytes(), self.slabs.space.taken());
+        // Of a huge page that is still being filled, the rest is no slack.
+        let slack = (pages + self.slabs.space.vacated()) * PAGE - live;
+        self.least_slack = self.least_slack.min(slack);
+        if !is_freeing && slack - self.least_slack > self.allowance.max(live / 16) {
+            self.least_slack = slack;
             self.review();
-            self.tiers.iter_mut().for_each(|tier| tier.space.release_spare_now());
+            self.slabs.space.release_spare_now(self.allowance);
         }
     }
 
     /// Makes the next steps of upkeep give back all that is vacant.
     pub(super) fn purge(&mut self) {
         self.stuck_waste = 0;
-        for tier in &mut self.tiers {
-            tier.vacate_idle_pages();
-            tier.space.purge();
-        }
+        self.slabs.vacate_idle_pages();
+        self.slabs.space.purge();
     }
 
     /// One bounded step.
     pub(super) fn keep_up(&mut self) -> Upkeep {
         let has_remote_frees = self.take_back(REMOTE_FREES_PER_STEP);
-        let [small, large] = &mut self.tiers;
-        let is_paging = small.space.release_some()
-            || large.space.release_some()
-            || !has_remote_frees && small.space.promote_some();
+        let slabs = &mut self.slabs;
+        let is_paging =
+            slabs.space.release_some() || !has_remote_frees && slabs.space.promote_some();
         match &mut self.phase {
             Phase::Resting if !has_remote_frees && !is_paging => return Upkeep::Done,
             Phase::Resting => {}
             Phase::Moving => return Upkeep::Moving,
-            Phase::Selecting([first, second]) => {
-                if first.advance(small) && second.advance(large) {
+            Phase::Selecting(selection) => {
+                if selection.advance(slabs) {
                     self.phase = Phase::Moving;
                 }
             }
-            Phase::Reopening([first, second]) => {
-                if evacuation::reopen(small, first) && evacuation::reopen(large, second) {
-                    let emptied = mem::take(&mut small.emptied) + mem::take(&mut large.emptied);
-                    let was_futile = emptied < self.waste_at_start / 8;
+            Phase::Reopening(next_page) => {
+                if evacuation::reopen(slabs, next_page) {
+                    let was_futile = mem::take(&mut slabs.emptied) < self.waste_at_start / 8;
                     self.stuck_waste = if was_futile { self.waste_at_start } else { 0 };
                     (self.phase, self.reviews_since) = (Phase::Resting, 0);
                     self.compactions += 1;
-                    self.tiers.iter_mut().for_each(|tier| tier.space.release_spare_now());
+                    slabs.space.release_spare_now(self.allowance);
                 }
             }
         }
@@ -303,16 +297,15 @@ impl ShardHeap {
     }
 
     pub(super) fn end_moving(&mut self) {
-        self.phase = Phase::Reopening([0; 2]);
+        self.phase = Phase::Reopening(0);
     }
 
     pub(super) fn figures(&self) -> Figures {
-        let total = |bytes: fn(&Slabs) -> usize| self.tiers.iter().map(bytes).sum();
-        let active = total(|tier| tier.space.taken() << tier.space.page_shift);
+        let active = self.slabs.space.taken() * PAGE;
         Figures {
-            allocated: total(Slabs::live_bytes),
+            allocated: self.slabs.live_bytes(),
             active,
-            held: active + total(|tier| tier.space.spare() << tier.space.page_shift),
+            held: active + self.slabs.space.spare() * PAGE,
             is_compacting: !matches!(self.phase, Phase::Resting),
             compactions: self.compactions,
             numa_node: self.numa_node,

@@ -1,4 +1,4 @@
-//! Pages of one size, each cut into the blocks of one class.
+//! Pages, each cut into the blocks of one class.
 #![expect(unsafe_code, reason = "an allocator")]
 
 use std::io;
@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 
 use super::classes::{CLASSES, class_of, size_class};
 use super::mapping::{self, Backing, Mapping};
-use super::space::Space;
+use super::space::{PAGE, Space};
 
 const NONE: u32 = u32::MAX;
 
@@ -54,11 +54,11 @@ pub(super) struct Slabs {
 }
 
 impl Slabs {
-    pub(super) fn new(mapping: Mapping, page_shift: u32, backing: Backing) -> io::Result<Self> {
+    pub(super) fn new(mapping: Mapping, backing: Backing) -> io::Result<Self> {
         Ok(Self {
             // SAFETY: zeros are a vacant page.
-            pages: unsafe { Mapping::zeroed(mapping.len() >> page_shift)? },
-            space: Space::new(mapping, page_shift, backing)?,
+            pages: unsafe { Mapping::zeroed(mapping.len() / PAGE)? },
+            space: Space::new(mapping, backing)?,
             classes: [Class { open: NONE, size: 0, blocks: 0 }; CLASSES],
             emptied: 0,
         })
@@ -74,8 +74,7 @@ impl Slabs {
         let mut block = page.freed;
         if block.is_null() {
             let offset = usize::from(page.fresh) * class.size as usize;
-            block =
-                self.space.mapping.start().wrapping_add((index << self.space.page_shift) + offset);
+            block = self.space.mapping.start().wrapping_add(index * PAGE + offset);
             page.fresh += 1;
         } else {
             // SAFETY: `free` wrote the link, and nothing has had the block since.
@@ -99,7 +98,7 @@ impl Slabs {
         self.classes[class].size = size as u32;
         let page = &mut self.pages[index];
         (page.freed, page.used, page.fresh, page.class) = (ptr::null_mut(), 0, 0, class as u8);
-        page.capacity = ((1 << self.space.page_shift) / size) as u16;
+        page.capacity = (PAGE / size) as u16;
         self.set_state(index, State::Open);
         Some(())
     }
@@ -127,14 +126,14 @@ impl Slabs {
 
     #[inline]
     pub(super) fn page_of(&self, block: *const u8) -> usize {
-        (block.addr() - self.space.mapping.start().addr()) >> self.space.page_shift
+        (block.addr() - self.space.mapping.start().addr()) / PAGE
     }
 
     #[inline(never)]
     pub(super) fn vacate_if_empty(&mut self, index: usize) {
         if self.pages.get(index).is_some_and(|page| page.state != State::Vacant && page.used == 0) {
             let was_emptying = self.pages[index].state == State::Emptying;
-            self.emptied += usize::from(was_emptying) << self.space.page_shift;
+            self.emptied += usize::from(was_emptying) * PAGE;
             self.set_state(index, State::Vacant);
             // SAFETY: it was taken, and all its blocks have come back.
             unsafe { self.space.vacate(index) };
@@ -172,7 +171,7 @@ impl Slabs {
 
     /// How many pages its blocks would take if they were packed.
     pub(super) fn pages_needed(&self) -> usize {
-        let per_page = |class: &Class| (1 << self.space.page_shift) / class.size as usize;
+        let per_page = |class: &Class| PAGE / class.size as usize;
         let in_use = self.classes.iter().filter(|class| class.blocks > 0);
         in_use.map(|class| class.blocks.div_ceil(per_page(class))).sum()
     }

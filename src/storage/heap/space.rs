@@ -7,10 +7,9 @@ use std::{io, ptr};
 
 use super::mapping::{self, Backing, HUGE_PAGE, Mapping};
 
-/// Pages in a group. A group of the smallest pages is one huge page.
+/// Pages in a group, which is one huge page.
 const GROUP: usize = 32;
-/// This many vacant bytes stay resident, for the next writes.
-const KEPT: usize = HUGE_PAGE;
+pub(super) const PAGE: usize = HUGE_PAGE / GROUP;
 
 /// A heap's first groups become transparent huge pages only once they are nearly full. Otherwise
 /// the unused end of the last one would be too large a share of it.
@@ -39,7 +38,6 @@ struct Group {
 /// Pages are taken lowest first, so that the highest groups empty.
 pub(super) struct Space {
     pub(super) mapping: Mapping,
-    pub(super) page_shift: u32,
     backing: Backing,
     groups: &'static mut [Group],
     /// No later group has been used.
@@ -48,6 +46,8 @@ pub(super) struct Space {
     lowest_vacant: usize,
     taken: usize,
     spare: usize,
+    /// How many of the spare pages were in use since they were backed, or a few more.
+    vacated: usize,
     /// The fewest spare pages since the last review.
     least_spare: usize,
     /// How many pages are to be given back, and the group before which to go on looking for them.
@@ -58,20 +58,20 @@ pub(super) struct Space {
 }
 
 impl Space {
-    pub(super) fn new(mapping: Mapping, page_shift: u32, backing: Backing) -> io::Result<Self> {
+    pub(super) fn new(mapping: Mapping, backing: Backing) -> io::Result<Self> {
         if backing != Backing::SmallPages {
             mapping.want_huge_pages(SMALL_GROUPS * HUGE_PAGE..mapping.len(), true);
         }
         Ok(Self {
             // SAFETY: zeros are a group that has never been used.
-            groups: unsafe { Mapping::zeroed((mapping.len() >> page_shift) / GROUP)? },
+            groups: unsafe { Mapping::zeroed(mapping.len() / HUGE_PAGE)? },
             mapping,
-            page_shift,
             backing,
             opened: 0,
             lowest_vacant: 0,
             taken: 0,
             spare: 0,
+            vacated: 0,
             least_spare: 0,
             to_release: 0,
             release_cursor: 0,
@@ -92,6 +92,10 @@ impl Space {
         self.spare
     }
 
+    pub(super) fn vacated(&self) -> usize {
+        self.vacated.min(self.spare)
+    }
+
     pub(super) fn take(&mut self) -> Option<usize> {
         let full = self.groups[self.lowest_vacant..].iter().position(|one| one.taken != u32::MAX);
         let index = self.lowest_vacant + full?;
@@ -109,7 +113,7 @@ impl Space {
         self.spare -= (group.spare >> page & 1) as usize;
         group.taken |= 1 << page;
         group.spare &= !(1 << page);
-        self.taken += 1;
+        (self.taken, self.vacated) = (self.taken + 1, self.vacated.saturating_sub(1));
         self.least_spare = self.least_spare.min(self.spare);
         self.rejoin_if_whole(index);
         Some(index * GROUP + page as usize)
@@ -124,9 +128,8 @@ impl Space {
             }
         }
         self.opened += 1;
-        let len = GROUP << self.page_shift;
-        let start = self.mapping.start().wrapping_add(index * len);
-        mapping::include_in_dumps(ptr::slice_from_raw_parts(start, len));
+        let start = self.mapping.start().wrapping_add(index * HUGE_PAGE);
+        mapping::include_in_dumps(ptr::slice_from_raw_parts(start, HUGE_PAGE));
         mapping::include_in_dumps(&self.groups[index..=index]);
         Some(())
     }
@@ -221,6 +224,7 @@ impl Space {
         group.taken &= !(1 << (page % GROUP));
         group.spare |= 1 << (page % GROUP);
         (self.taken, self.spare) = (self.taken - 1, self.spare + 1);
+        self.vacated += 1;
         self.lowest_vacant = self.lowest_vacant.min(page / GROUP);
     }
 
@@ -236,17 +240,23 @@ impl Space {
             .sum()
     }
 
-    /// Decides to give back the pages that have not been needed since the last call.
-    pub(super) fn review(&mut self, splits: bool) {
+    /// Decides to give back the pages that have not been needed since the last call, beyond `kept` bytes.
+    pub(super) fn review(&mut self, kept: usize, splits: bool) {
         let unneeded = std::mem::replace(&mut self.least_spare, self.spare);
-        self.to_release = unneeded.saturating_sub(KEPT >> self.page_shift);
+        self.to_release = unneeded.saturating_sub(self.kept_pages(kept));
         (self.release_cursor, self.splits) = (self.opened, splits);
     }
 
-    /// Decides to give back what is spare now, without waiting to see whether it is needed.
-    pub(super) fn release_spare_now(&mut self) {
-        (self.least_spare, self.to_release, self.release_cursor) =
-            (self.spare, self.spare, self.opened);
+    /// A large heap keeps a huge page, or it would give back the one that it is just reaching into.
+    fn kept_pages(&self, least_bytes: usize) -> usize {
+        (least_bytes / PAGE).max(GROUP.min(self.taken / SMALL_GROUPS))
+    }
+
+    /// Decides to give back what is spare now beyond `kept` bytes, without waiting to see whether it
+    /// is needed.
+    pub(super) fn release_spare_now(&mut self, kept: usize) {
+        self.to_release = self.spare.saturating_sub(self.kept_pages(kept));
+        (self.least_spare, self.release_cursor) = (self.spare, self.opened);
     }
 
     /// Decides to give back every spare page that can be.
@@ -256,7 +266,7 @@ impl Space {
 
     /// Gives back about a huge page's worth, and says whether more is to follow.
     pub(super) fn release_some(&mut self) -> bool {
-        let mut budget = HUGE_PAGE >> self.page_shift;
+        let mut budget = GROUP;
         while self.to_release > 0 && budget > 0 && self.release_cursor > 0 {
             let index = self.release_cursor - 1;
             let Group { spare, is_reserved, .. } = self.groups[index];
@@ -265,14 +275,12 @@ impl Space {
                 continue;
             }
             let first = spare.trailing_zeros() as usize;
-            let count =
-                ((spare >> first).trailing_ones() as usize).min(HUGE_PAGE >> self.page_shift);
-            let start =
-                self.mapping.start().wrapping_add((index * GROUP + first) << self.page_shift);
+            let count = ((spare >> first).trailing_ones() as usize).min(GROUP);
+            let start = self.mapping.start().wrapping_add((index * GROUP + first) * PAGE);
             // SAFETY: these pages are vacant, and part of the mapping.
-            unsafe { mapping::release(start, count << self.page_shift) };
+            unsafe { mapping::release(start, count * PAGE) };
             self.groups[index].spare &= !(u32::MAX >> (GROUP - count) << first);
-            self.spare -= count;
+            (self.spare, self.vacated) = (self.spare - count, self.vacated.saturating_sub(count));
             self.rejoin_if_whole(index);
             self.least_spare = self.least_spare.min(self.spare);
             (self.to_release, budget) =
@@ -282,7 +290,7 @@ impl Space {
     }
 }
 
-/// Where a group of the smallest pages lies in its mapping.
+/// Where a group lies in its mapping.
 fn bytes_of(group: usize) -> std::ops::Range<usize> {
     group * HUGE_PAGE..(group + 1) * HUGE_PAGE
 }
@@ -293,8 +301,8 @@ mod tests {
 
     #[test]
     fn reserved_pages_that_are_refused_at_first_touch_give_way_to_ordinary_ones() {
-        let (mapping, page_shift) = (Mapping::new(4 * HUGE_PAGE), (HUGE_PAGE / GROUP).ilog2());
-        let mut space = Space::new(mapping.unwrap(), page_shift, Backing::Reserved).unwrap();
+        let mapping = Mapping::new(4 * HUGE_PAGE);
+        let mut space = Space::new(mapping.unwrap(), Backing::Reserved).unwrap();
         let start = space.mapping.start();
         // Like pages over a cgroup's limit, these are mapped, and a write to them is fatal.
         // SAFETY: nothing uses them.
@@ -303,15 +311,15 @@ mod tests {
         for page in 0..3 * GROUP {
             assert_eq!(space.take(), Some(page));
             // SAFETY: it has just been taken.
-            unsafe { start.add(page << page_shift).write(1) };
+            unsafe { start.add(page * PAGE).write(1) };
         }
         assert!(space.groups.iter().all(|group| !group.is_reserved));
     }
 
     #[test]
     fn a_first_group_is_a_huge_page_from_when_it_is_nearly_full_until_it_is_sparse() {
-        let (mapping, page_shift) = (Mapping::new(64 * HUGE_PAGE), (HUGE_PAGE / GROUP).ilog2());
-        let mut space = Space::new(mapping.unwrap(), page_shift, Backing::Transparent).unwrap();
+        let mapping = Mapping::new(64 * HUGE_PAGE);
+        let mut space = Space::new(mapping.unwrap(), Backing::Transparent).unwrap();
         (0..3 * GROUP + 1).for_each(|_| _ = space.take());
         for page in (0..GROUP / 2).chain([GROUP]) {
             // SAFETY: it was taken, and never used.
@@ -323,7 +331,7 @@ mod tests {
 
         // SAFETY: likewise.
         (2 * GROUP..2 * GROUP + GROUP / 2).for_each(|page| unsafe { space.vacate(page) });
-        space.release_spare_now();
+        space.release_spare_now(0);
         while space.release_some() {}
         assert_eq!([1, 2].map(|group| space.is_huge(group)), [true, false]);
         assert_eq!(space.spare(), 1);

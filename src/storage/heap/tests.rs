@@ -5,7 +5,7 @@ use std::slice;
 
 use fastrand::Rng;
 
-use super::classes::LARGEST;
+use super::classes::LARGEST_SMALL;
 use super::mapping::{Backing, Mapping};
 use super::shard_heap::{RemoteFrees, ShardHeap, Upkeep};
 use super::size_class;
@@ -21,12 +21,13 @@ struct Model {
 impl Model {
     fn new(addresses: usize, backing: Backing) -> Self {
         let remote_frees = Box::leak(Box::new(RemoteFrees::new()));
-        let heap = ShardHeap::new(Mapping::new(addresses).unwrap(), backing, remote_frees).unwrap();
+        let mapping = Mapping::new(addresses).unwrap();
+        let heap = ShardHeap::new(mapping, backing, 2 << 20, remote_frees).unwrap();
         Self { heap, remote_frees, blocks: Vec::new(), rng: Rng::with_seed(1) }
     }
 
     fn allocate(&mut self, size: usize) -> Option<()> {
-        let (block, byte) = (self.heap.allocate(size)?.as_ptr(), self.rng.u8(..));
+        let (block, byte) = (self.heap.make_room_and_allocate(size)?.as_ptr(), self.rng.u8(..));
         assert!(block.addr().is_multiple_of(1 << size.trailing_zeros()));
         // SAFETY: the block is new, and this long.
         unsafe { block.write_bytes(byte, size) };
@@ -82,8 +83,8 @@ fn blocks_keep_their_contents_through_churn_and_upkeep() {
     for backing in [Backing::SmallPages, Backing::Transparent, Backing::Reserved] {
         let mut model = Model::new(1 << 30, backing);
         for _ in 0..8 {
-            for _ in 0..3000 {
-                let most = LARGEST >> model.rng.u32(..16);
+            for _ in 0..12_000 {
+                let most = LARGEST_SMALL >> model.rng.u32(..8);
                 let size = model.rng.usize(1..=most);
                 model.allocate(size).unwrap();
             }
@@ -103,7 +104,7 @@ fn blocks_keep_their_contents_through_churn_and_upkeep() {
 fn compaction_packs_the_survivors_of_several_sizes() {
     for backing in [Backing::SmallPages, Backing::Transparent] {
         let mut model = Model::new(1 << 30, backing);
-        for size in [200, 3000, 700, 20_000] {
+        for size in [200, 3000, 700, 8000] {
             (0..(32 << 20) / size).for_each(|_| model.allocate(size).unwrap());
         }
         model.thin_out(model.blocks.len() / 5);
@@ -128,9 +129,9 @@ fn blocks_that_cannot_move_are_not_tried_again_at_once() {
 
 #[test]
 fn a_heap_without_addresses_refuses_until_blocks_come_back() {
-    let mut model = Model::new(64 << 20, Backing::SmallPages);
-    while model.allocate(LARGEST).is_some() {}
+    let mut model = Model::new(32 << 20, Backing::SmallPages);
+    while model.allocate(LARGEST_SMALL).is_some() {}
     assert_eq!(model.live_bytes(), 32 << 20);
     model.thin_out(100);
-    assert!(model.allocate(LARGEST).is_some());
+    assert!(model.allocate(LARGEST_SMALL).is_some());
 }
