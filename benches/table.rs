@@ -35,6 +35,7 @@ const SHARD: ShardId = ShardId(0);
 fn main() {
     heap::allow_transparent_pages(true);
     heap::open(1, 8 << 30, heap::Backing::Transparent).unwrap();
+    std::thread::spawn(heap::make_huge_pages);
     let _heap = heap::enter(SHARD);
     let argument = env::args().nth(1).unwrap_or_default();
     if let Some((name, measure)) = SHAPES.iter().find(|(name, _)| *name == argument) {

@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, io, thread};
 
 use nix::sys::sysinfo::sysinfo;
 
-use crate::base::ShardId;
+use crate::base::{ShardId, threads};
 use crate::control::Config;
 use crate::control::config::HugePages;
 use crate::storage::heap::{self, Backing};
@@ -21,7 +21,13 @@ static HUGE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Returns the kind of page that is in effect. Must come before any core starts.
 pub(super) fn open_heaps(config: &Config, shards: usize) -> HugePages {
-    let mode = available(config.huge_pages);
+    let mut mode = available(config.huge_pages);
+    if mode != HugePages::Off
+        && let Err(error) = start_pager()
+    {
+        log::warn!("Using small pages, since no thread can be started to make huge ones: {error}");
+        mode = HugePages::Off;
+    }
     let backing = match mode {
         HugePages::Off => Backing::SmallPages,
         HugePages::Transparent => Backing::Transparent,
@@ -43,6 +49,11 @@ pub(super) fn open_heaps(config: &Config, shards: usize) -> HugePages {
         log::warn!("INFO will not count huge pages: {error}");
     }
     mode
+}
+
+/// It is not pinned, since it inherits the CPUs of the main thread.
+fn start_pager() -> io::Result<()> {
+    threads::builder("pager", threads::PLAIN_STACK_BYTES)?.spawn(heap::make_huge_pages).map(drop)
 }
 
 fn available(wanted: HugePages) -> HugePages {

@@ -12,6 +12,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use super::arenas::{Arenas, GRAIN};
 use super::classes::{LARGEST, LARGEST_SMALL};
 use super::mapping::{Backing, Mapping};
+use super::pager::{Orders, Pager};
 use super::shard_heap::{Figures, Moves, RemoteFrees, ShardHeap, Upkeep};
 use crate::base::ShardId;
 use crate::base::sync::lock;
@@ -30,6 +31,8 @@ struct Heaps {
     shift: u32,
     by_shard: Box<[LockedHeap]>,
     arenas: Arenas,
+    pager: Pager,
+    orders: Box<[&'static Orders]>,
     allowance: usize,
 }
 
@@ -68,15 +71,24 @@ pub fn open(shards: usize, system_bytes: usize, backing: Backing) -> io::Result<
     let allowance = LEAST_ALLOWANCE.max(ALLOWANCE / shards);
     let mut mapping = Mapping::new(shards * each)?;
     let (start, len) = (mapping.start().addr(), mapping.len());
+    let mut orders = Vec::new();
     let locked_heap = |remote_frees| {
         let mapping = mapping.split_off_front(each);
-        let heap = ShardHeap::new(mapping, backing, allowance, remote_frees)?.into();
-        Ok(LockedHeap { lock: Mutex::new(()), holder: 0.into(), heap })
+        let heap = ShardHeap::new(mapping, backing, allowance, remote_frees)?;
+        orders.push(heap.orders());
+        Ok(LockedHeap { lock: Mutex::new(()), holder: 0.into(), heap: heap.into() })
     };
     let by_shard = REMOTE_FREES[..shards].iter().map(locked_heap).collect::<io::Result<_>>()?;
-    let arenas = Arenas::new(shards, each)?;
-    let heaps = Heaps { start, len, shift: each.ilog2(), by_shard, arenas, allowance };
+    let (arenas, pager, orders) = (Arenas::new(shards, each)?, Pager::new()?, orders.into());
+    let heaps =
+        Heaps { start, len, shift: each.ilog2(), by_shard, arenas, pager, orders, allowance };
     HEAPS.set(heaps).map_err(|_| io::ErrorKind::AlreadyExists.into())
+}
+
+/// The work of the thread that makes the heaps' transparent huge pages. It may start before [`open`].
+pub fn make_huge_pages() -> ! {
+    let Heaps { pager, orders, .. } = HEAPS.wait();
+    pager.run(orders)
 }
 
 #[inline]

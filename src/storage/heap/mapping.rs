@@ -1,7 +1,6 @@
 //! Address space, and what the kernel is asked to back it with.
 #![expect(unsafe_code, reason = "system calls on memory")]
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{io, ptr, slice};
@@ -66,6 +65,34 @@ fn exclude_from_dumps(start: *mut u8, len: usize) {
     unsafe { libc::madvise(start.cast(), len, libc::MADV_DONTDUMP) };
 }
 
+/// Whether the kernel should give a range transparent huge pages. It leaves those that are there.
+pub(super) fn want_huge_pages(start: *mut u8, len: usize, wanted: bool) {
+    let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+    // SAFETY: this advice changes the contents of no memory.
+    unsafe { libc::madvise(start.cast(), len, advice) };
+}
+
+/// Makes one huge page of the small ones from `start` on, and says whether the kernel could.
+pub(super) fn collapse(start: *mut u8) -> bool {
+    // SAFETY: this advice changes the contents of no memory.
+    unsafe { libc::madvise(start.cast(), HUGE_PAGE, libc::MADV_COLLAPSE) == 0 }
+}
+
+/// Says whether the kernel gave a huge page. A write locks only its own mapping, from Linux 6.4 on,
+/// whereas `MADV_POPULATE_WRITE` would hold up every thread that changes any mapping.
+///
+/// # Safety
+/// The huge page of addresses at `start` must be the caller's, and its contents not needed.
+pub(super) unsafe fn fault_in_huge_page(start: *mut u8) -> bool {
+    let mut last_page = 0;
+    // SAFETY: by the contract, and `mincore` writes one byte for one page.
+    unsafe {
+        start.write_volatile(0);
+        libc::mincore(start.add(HUGE_PAGE - SMALL_PAGE).cast(), SMALL_PAGE, &raw mut last_page);
+    }
+    last_page & 1 == 1
+}
+
 /// Lets the process have transparent huge pages, or not.
 pub fn allow_transparent_pages(allowed: bool) {
     // SAFETY: it sets a flag, and changes the contents of no memory.
@@ -96,6 +123,8 @@ pub(super) struct Mapping {
 
 // SAFETY: it is a range of addresses, which belong to no thread.
 unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Zeros, in small pages, from a multiple of the size of a huge one.
@@ -103,9 +132,8 @@ impl Mapping {
         let start = map(len + HUGE_PAGE, libc::MAP_NORESERVE)?;
         exclude_from_dumps(start, len + HUGE_PAGE);
         let start = start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
-        let mapping = Self { start, len, node: None };
-        mapping.want_huge_pages(0..len, false);
-        Ok(mapping)
+        want_huge_pages(start, len, false);
+        Ok(Self { start, len, node: None })
     }
 
     /// An array that lasts as long as the process.
@@ -132,21 +160,6 @@ impl Mapping {
 
     pub(super) fn len(&self) -> usize {
         self.len
-    }
-
-    /// Whether the kernel should give a range transparent huge pages. One without any refuses.
-    pub(super) fn want_huge_pages(&self, range: Range<usize>, wanted: bool) {
-        let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
-        // SAFETY: this advice changes the contents of no memory.
-        unsafe { libc::madvise(self.start.wrapping_add(range.start).cast(), range.len(), advice) };
-    }
-
-    /// Makes a range of small pages huge now, if the kernel can.
-    pub(super) fn collapse(&self, range: Range<usize>) {
-        self.want_huge_pages(range.clone(), true);
-        let start = self.start.wrapping_add(range.start);
-        // SAFETY: this advice changes the contents of no memory.
-        unsafe { libc::madvise(start.cast(), range.len(), libc::MADV_COLLAPSE) };
     }
 
     /// Makes new pages come from the calling thread's NUMA node while that has any, whichever
@@ -203,7 +216,9 @@ impl Mapping {
     /// As for [`Self::back_with_reserved`].
     pub(super) unsafe fn back_with_ordinary(&self, offset: usize, len: usize) -> bool {
         // SAFETY: by the contract.
-        unsafe { self.replace(offset, len, libc::MAP_NORESERVE) }
+        let is_replaced = unsafe { self.replace(offset, len, libc::MAP_NORESERVE) };
+        want_huge_pages(self.start.wrapping_add(offset), len, false);
+        is_replaced
     }
 
     /// # Safety

@@ -16,6 +16,7 @@ mod free_runs;
 mod general;
 mod large;
 mod mapping;
+mod pager;
 mod peaks;
 mod shard_heap;
 mod slabs;
@@ -29,7 +30,7 @@ use std::alloc::{GlobalAlloc, Layout};
 pub use classes::size_class;
 pub use counters::{thread_bytes, used_bytes};
 pub use entering::{
-    end_moving, enter, figures, is_open, keep_up, make_home, open, prefer, purge,
+    end_moving, enter, figures, is_open, keep_up, make_home, make_huge_pages, open, prefer, purge,
     reuse_remote_frees, review, review_if_slack, settle_here, should_move, take_moves,
 };
 pub use exemption::{ExemptBytes, Exemption};

@@ -7,6 +7,7 @@ use std::{io, mem};
 
 use super::evacuation::{self, Selection};
 use super::mapping::{Backing, Mapping};
+use super::pager::Orders;
 use super::slabs::{Slabs, State};
 use super::space::PAGE;
 
@@ -142,6 +143,10 @@ impl ShardHeap {
         Ok(())
     }
 
+    pub(super) fn orders(&self) -> &'static Orders {
+        self.slabs.space.orders
+    }
+
     #[inline]
     pub(super) fn start(&self) -> *const u8 {
         self.slabs.space.mapping.start()
@@ -226,6 +231,15 @@ impl ShardHeap {
     /// Decides what the next steps of upkeep give back, and whether they compact. Memory is given
     /// back once it has been vacant from one review to the next.
     pub(super) fn review(&mut self) {
+        self.slabs.space.age();
+        self.slabs.space.collect_orders();
+        self.review_waste();
+        if matches!(self.phase, Phase::Resting) && self.collected.is_null() {
+            self.slabs.order_collapses();
+        }
+    }
+
+    fn review_waste(&mut self) {
         // A compaction that counted on blocks which are already free would seem futile.
         if self.take_back(REMOTE_FREES_PER_STEP) {
             return;
@@ -256,7 +270,7 @@ impl ShardHeap {
         self.least_slack = self.least_slack.min(slack);
         if !is_freeing && slack - self.least_slack > self.allowance.max(live / 16) {
             self.least_slack = slack;
-            self.review();
+            self.review_waste();
             self.slabs.space.release_spare_now(self.allowance);
         }
     }
@@ -265,6 +279,7 @@ impl ShardHeap {
     pub(super) fn purge(&mut self) {
         self.stuck_waste = 0;
         self.slabs.vacate_idle_pages();
+        self.slabs.space.collect_orders();
         self.slabs.space.purge();
     }
 
@@ -272,8 +287,7 @@ impl ShardHeap {
     pub(super) fn keep_up(&mut self) -> Upkeep {
         let has_remote_frees = self.take_back(REMOTE_FREES_PER_STEP);
         let slabs = &mut self.slabs;
-        let is_paging =
-            slabs.space.release_some() || !has_remote_frees && slabs.space.promote_some();
+        let is_paging = slabs.space.release_some();
         match &mut self.phase {
             Phase::Resting if !has_remote_frees && !is_paging => return Upkeep::Done,
             Phase::Resting => {}

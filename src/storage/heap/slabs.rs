@@ -90,10 +90,10 @@ impl Slabs {
 
     /// Opens a vacant page for blocks of `size`, unless the space is used up.
     pub(super) fn grow(&mut self, size: usize) -> Option<()> {
-        let extent = self.space.extent();
+        let dumped = self.space.dumped();
         let (index, class, size) = (self.space.take()?, class_of(size), size_class(size));
-        if index == extent {
-            mapping::include_in_dumps(&self.pages[extent..self.space.extent()]);
+        if self.space.dumped() > dumped {
+            mapping::include_in_dumps(&self.pages[dumped..self.space.dumped()]);
         }
         self.classes[class].size = size as u32;
         let page = &mut self.pages[index];
@@ -163,6 +163,17 @@ impl Slabs {
                 .for_each(|one| one.previous = index as u32);
         }
         self.pages[index].state = state;
+    }
+
+    /// Asks for huge pages where they would add little to what is resident. In a small heap most
+    /// pages are the only one of their class, and are barely touched.
+    pub(super) fn order_collapses(&mut self) {
+        let size = |page: &Page| self.classes[usize::from(page.class)].size as usize;
+        self.space.order_collapses(|range| {
+            let pages = &self.pages[range];
+            let used: usize = pages.iter().map(|page| usize::from(page.used) * size(page)).sum();
+            used >= pages.len() * PAGE / 4 * 3
+        });
     }
 
     pub(super) fn live_bytes(&self) -> usize {

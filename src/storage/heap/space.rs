@@ -1,11 +1,11 @@
 //! Which pages of a mapping are vacant, and which of those the kernel still backs.
 #![expect(unsafe_code, reason = "it gives memory back to the kernel")]
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
 use std::{io, ptr};
 
-use super::mapping::{self, Backing, HUGE_PAGE, Mapping};
+use super::mapping::{self, Backing, HUGE_PAGE, Mapping, RELEASED_AT_ONCE};
+use super::pager::{MOST_ORDERS, Order, Orders, Task};
 
 /// Pages in a group, which is one huge page.
 const GROUP: usize = 32;
@@ -16,10 +16,11 @@ pub(super) const PAGE: usize = HUGE_PAGE / GROUP;
 const SMALL_GROUPS: usize = 32;
 /// A few pages come and go with what commands borrow.
 const NEARLY_FULL: usize = GROUP * 7 / 8;
-/// Each group that is split can add two mappings, of the 65,530 that a process may usually have.
-const MOST_SPLIT: usize = 8192;
-
-static SPLIT_GROUPS: AtomicUsize = AtomicUsize::new(0);
+/// A growing heap has a huge page filled ahead for every so many groups, up to `MOST_AHEAD`.
+const GROUPS_PER_AHEAD: usize = 128;
+const MOST_AHEAD: usize = 4;
+/// For so many reviews, a heap keeps what was filled ahead, and does not ask for what was refused.
+const PATIENCE: u8 = 10;
 
 /// `taken` and `spare` have a bit for each page.
 #[derive(Clone, Copy)]
@@ -29,10 +30,11 @@ struct Group {
     spare: u32,
     /// Its memory is set aside for huge pages, so nothing is gained by giving it back.
     is_reserved: bool,
-    /// Kept in small pages, or the kernel would soon fill in the part that was given back.
-    is_split: bool,
-    /// One of the first `SMALL_GROUPS`, and now a huge page.
-    is_promoted: bool,
+    /// All of it is resident, in one huge page.
+    is_huge: bool,
+    /// The pager has it. None of it is given back meanwhile, and none taken if it is being filled.
+    is_ordered: bool,
+    is_being_filled: bool,
 }
 
 /// Pages are taken lowest first, so that the highest groups empty.
@@ -42,7 +44,9 @@ pub(super) struct Space {
     groups: &'static mut [Group],
     /// No later group has been used.
     opened: usize,
-    /// No earlier group has a vacant page.
+    /// The groups before this one are in core dumps.
+    dumped: usize,
+    /// No earlier group has a page that can be taken.
     lowest_vacant: usize,
     taken: usize,
     spare: usize,
@@ -55,19 +59,25 @@ pub(super) struct Space {
     release_cursor: usize,
     /// Whether the release may break up huge pages that are at least a quarter vacant.
     splits: bool,
+    pub(super) orders: &'static Orders,
+    /// How many have been placed and not collected.
+    open_orders: usize,
+    /// For how many more reviews it counts as growing.
+    growing_for: u8,
+    /// By task, for how many more reviews it places no such order.
+    paused_for: [u8; 2],
 }
 
 impl Space {
     pub(super) fn new(mapping: Mapping, backing: Backing) -> io::Result<Self> {
-        if backing != Backing::SmallPages {
-            mapping.want_huge_pages(SMALL_GROUPS * HUGE_PAGE..mapping.len(), true);
-        }
         Ok(Self {
             // SAFETY: zeros are a group that has never been used.
             groups: unsafe { Mapping::zeroed(mapping.len() / HUGE_PAGE)? },
+            orders: Box::leak(Box::new(Orders::new(&mapping))),
             mapping,
             backing,
             opened: 0,
+            dumped: 0,
             lowest_vacant: 0,
             taken: 0,
             spare: 0,
@@ -76,12 +86,20 @@ impl Space {
             to_release: 0,
             release_cursor: 0,
             splits: false,
+            open_orders: 0,
+            growing_for: 0,
+            paused_for: [0; 2],
         })
     }
 
     /// No page from this one on has been used.
     pub(super) fn extent(&self) -> usize {
         self.opened * GROUP
+    }
+
+    /// The pages before this one are in core dumps.
+    pub(super) fn dumped(&self) -> usize {
+        self.dumped * GROUP
     }
 
     pub(super) fn taken(&self) -> usize {
@@ -97,25 +115,24 @@ impl Space {
     }
 
     pub(super) fn take(&mut self) -> Option<usize> {
-        let full = self.groups[self.lowest_vacant..].iter().position(|one| one.taken != u32::MAX);
-        let index = self.lowest_vacant + full?;
+        self.collect_orders();
+        let has_room = |group: &Group| group.taken != u32::MAX && !group.is_being_filled;
+        let index =
+            self.lowest_vacant + self.groups[self.lowest_vacant..].iter().position(has_room)?;
         self.lowest_vacant = index;
         if index == self.opened {
             self.open_group()?;
         }
-        let is_huge = self.is_huge(index);
         let group = &mut self.groups[index];
-        if is_huge && group.taken | group.spare == 0 {
-            group.spare = u32::MAX;
-            self.spare += GROUP;
-        }
         let page = group.taken.trailing_ones();
         self.spare -= (group.spare >> page & 1) as usize;
         group.taken |= 1 << page;
         group.spare &= !(1 << page);
         (self.taken, self.vacated) = (self.taken + 1, self.vacated.saturating_sub(1));
         self.least_spare = self.least_spare.min(self.spare);
-        self.rejoin_if_whole(index);
+        if group.taken.count_ones() as usize == GROUP / 4 && index + 1 >= SMALL_GROUPS {
+            self.order_ahead_of(index);
+        }
         Some(index * GROUP + page as usize)
     }
 
@@ -128,9 +145,17 @@ impl Space {
             }
         }
         self.opened += 1;
-        let start = self.mapping.start().wrapping_add(index * HUGE_PAGE);
-        mapping::include_in_dumps(ptr::slice_from_raw_parts(start, HUGE_PAGE));
-        mapping::include_in_dumps(&self.groups[index..=index]);
+        if self.groups[index].is_reserved {
+            self.note_huge(index);
+        }
+        if self.opened > self.dumped {
+            // Many at a time, since each call waits for the process's mmap lock.
+            self.dumped = self.groups.len().min(self.opened + self.opened / 4);
+            let start = self.mapping.start().wrapping_add(index * HUGE_PAGE);
+            let len = (self.dumped - index) * HUGE_PAGE;
+            mapping::include_in_dumps(ptr::slice_from_raw_parts(start, len));
+            mapping::include_in_dumps(&self.groups[index..self.dumped]);
+        }
         Some(())
     }
 
@@ -154,67 +179,97 @@ impl Space {
         // SAFETY: these groups have never been used, and each is one huge page.
         unsafe { self.mapping.back_with_ordinary(first * HUGE_PAGE, count * HUGE_PAGE) }
             .then_some(())?;
-        for index in first..first + count {
-            self.groups[index].is_reserved = false;
-            self.mapping.want_huge_pages(bytes_of(index), index >= SMALL_GROUPS);
-        }
+        self.groups[first..][..count].iter_mut().for_each(|group| group.is_reserved = false);
         self.backing = Backing::Transparent;
         Some(())
     }
 
-    fn is_huge(&self, group: usize) -> bool {
-        let Group { is_reserved, is_split, is_promoted, .. } = self.groups[group];
-        is_reserved
-            || self.backing != Backing::SmallPages
-                && (group >= SMALL_GROUPS || is_promoted)
-                && !is_split
-    }
-
-    /// Moves one of the first groups to a huge page if it is due, and says whether it did.
-    pub(super) fn promote_some(&mut self) -> bool {
-        let is_due = |group: &Group| {
-            self.backing != Backing::SmallPages
-                && !(group.is_promoted || group.is_reserved)
-                && group.taken.count_ones() as usize >= NEARLY_FULL
-        };
-        let Some(index) = self.groups[..SMALL_GROUPS.min(self.opened)].iter().position(is_due)
-        else {
-            return false;
-        };
+    fn note_huge(&mut self, index: usize) {
         let group = &mut self.groups[index];
         self.spare += (group.taken | group.spare).count_zeros() as usize;
-        (group.spare, group.is_promoted) = (!group.taken, true);
-        self.mapping.collapse(bytes_of(index));
-        true
+        (group.spare, group.is_huge) = (!group.taken, true);
     }
 
-    /// Whether part of a group may be given back, after breaking up its huge page if that is due.
-    fn make_releasable(&mut self, index: usize) -> bool {
-        let Group { taken, is_promoted, .. } = self.groups[index];
-        if !is_promoted && (taken == 0 || !self.is_huge(index)) {
-            return true;
-        }
-        let taken = taken.count_ones() as usize;
-        let is_sparse = self.splits && taken <= GROUP * 3 / 4 || is_promoted && taken <= GROUP / 2;
-        // A promoted group only goes back to small pages, which the limit does not count.
-        let one_more = |count| (count < MOST_SPLIT).then_some(count + 1);
-        let splits = is_sparse
-            && (is_promoted || SPLIT_GROUPS.try_update(Relaxed, Relaxed, one_more).is_ok());
-        if splits {
-            (self.groups[index].is_promoted, self.groups[index].is_split) = (false, !is_promoted);
-            self.mapping.want_huge_pages(bytes_of(index), false);
-        }
-        splits
+    /// How many huge pages it wants ready while it grows.
+    fn ahead(&self) -> usize {
+        MOST_AHEAD.min(1 + self.taken / GROUP / GROUPS_PER_AHEAD)
     }
 
-    /// Lets a split group be a huge page again, once all of it is taken or given back.
-    fn rejoin_if_whole(&mut self, index: usize) {
+    /// Has the next vacant groups filled. If they are late, the heap goes on in small pages.
+    fn order_ahead_of(&mut self, current: usize) {
+        if self.groups[current].is_reserved || self.spare >= (self.ahead() + 1) * GROUP {
+            return;
+        }
+        self.growing_for = PATIENCE;
+        let filling = self.groups[..self.opened].iter().filter(|group| group.is_being_filled);
+        let mut wanted = self.ahead().saturating_sub(filling.count());
+        for index in current + 1..self.groups.len() {
+            let may_go_on = wanted > 0 && self.may_order(Task::Fill);
+            if !may_go_on || index == self.opened && self.open_group().is_none() {
+                return;
+            }
+            let Group { taken, spare, is_ordered, .. } = self.groups[index];
+            if taken == 0 && !is_ordered {
+                wanted -= 1;
+                if spare == 0 {
+                    self.order(Task::Fill, index);
+                }
+            }
+        }
+    }
+
+    /// Has those groups collapsed that are nearly full, and whose pages are `well_used`.
+    pub(super) fn order_collapses(&mut self, well_used: impl Fn(Range<usize>) -> bool) {
+        for index in 0..self.opened {
+            if !self.may_order(Task::Collapse) || self.open_orders + MOST_AHEAD >= MOST_ORDERS {
+                return;
+            }
+            let Group { taken, is_huge, is_ordered, .. } = self.groups[index];
+            if !is_huge
+                && !is_ordered
+                && taken.count_ones() as usize >= NEARLY_FULL
+                && well_used(index * GROUP..(index + 1) * GROUP)
+            {
+                self.order(Task::Collapse, index);
+            }
+        }
+    }
+
+    fn may_order(&self, task: Task) -> bool {
+        self.backing != Backing::SmallPages
+            && self.paused_for[task as usize] == 0
+            && self.open_orders < MOST_ORDERS
+    }
+
+    fn order(&mut self, task: Task, index: usize) {
         let group = &mut self.groups[index];
-        if group.is_split && (group.taken == u32::MAX || group.taken | group.spare == 0) {
-            group.is_split = false;
-            SPLIT_GROUPS.fetch_sub(1, Relaxed);
-            self.mapping.want_huge_pages(bytes_of(index), true);
+        (group.is_ordered, group.is_being_filled) = (true, task == Task::Fill);
+        self.open_orders += 1;
+        // SAFETY: it is in the mapping. Only vacant groups are filled, and `take` now skips it.
+        unsafe { self.orders.place(task, index) };
+    }
+
+    pub(super) fn collect_orders(&mut self) {
+        while let Some(Order { task, group, is_granted }) = self.orders.collect() {
+            let index = group as usize;
+            (self.groups[index].is_ordered, self.groups[index].is_being_filled) = (false, false);
+            self.open_orders -= 1;
+            self.lowest_vacant = self.lowest_vacant.min(index);
+            if is_granted {
+                self.note_huge(index);
+            } else {
+                self.paused_for[task as usize] = PATIENCE;
+            }
         }
+    }
+
+    /// Whether a group's spare pages may be given back, even if that breaks up its huge page.
+    fn is_releasable(&self, index: usize) -> bool {
+        let Group { taken, spare, is_reserved, is_huge, is_ordered, .. } = self.groups[index];
+        let taken = taken.count_ones() as usize;
+        let is_sparse =
+            self.splits && taken <= GROUP * 3 / 4 || index < SMALL_GROUPS && taken <= GROUP / 2;
+        spare != 0 && !is_reserved && !is_ordered && (!is_huge || taken == 0 || is_sparse)
     }
 
     /// # Safety
@@ -231,8 +286,8 @@ impl Space {
     /// How many spare pages share a huge page with one that is taken.
     pub(super) fn stranded(&self) -> usize {
         let is_shared = |at: &usize| {
-            let Group { taken, is_reserved, .. } = self.groups[*at];
-            self.is_huge(*at) && taken != 0 && !is_reserved
+            let Group { taken, is_reserved, is_huge, .. } = self.groups[*at];
+            is_huge && taken != 0 && !is_reserved
         };
         (0..self.opened)
             .filter(is_shared)
@@ -247,9 +302,17 @@ impl Space {
         (self.release_cursor, self.splits) = (self.opened, splits);
     }
 
+    /// Follows each second.
+    pub(super) fn age(&mut self) {
+        for count in self.paused_for.iter_mut().chain([&mut self.growing_for]) {
+            *count = count.saturating_sub(1);
+        }
+    }
+
     /// A large heap keeps a huge page, or it would give back the one that it is just reaching into.
     fn kept_pages(&self, least_bytes: usize) -> usize {
-        (least_bytes / PAGE).max(GROUP.min(self.taken / SMALL_GROUPS))
+        let ahead = if self.growing_for > 0 { self.ahead() * GROUP } else { 0 };
+        (least_bytes / PAGE).max(GROUP.min(self.taken / SMALL_GROUPS)) + ahead
     }
 
     /// Decides to give back what is spare now beyond `kept` bytes, without waiting to see whether it
@@ -264,24 +327,25 @@ impl Space {
         (self.to_release, self.release_cursor, self.splits) = (self.spare, self.opened, true);
     }
 
-    /// Gives back about a huge page's worth, and says whether more is to follow.
+    /// Gives back one huge page or a few small ones, and says whether more is to follow.
     pub(super) fn release_some(&mut self) -> bool {
-        let mut budget = GROUP;
+        let mut budget = RELEASED_AT_ONCE / PAGE;
         while self.to_release > 0 && budget > 0 && self.release_cursor > 0 {
             let index = self.release_cursor - 1;
-            let Group { spare, is_reserved, .. } = self.groups[index];
-            if spare == 0 || is_reserved || !self.make_releasable(index) {
+            if !self.is_releasable(index) {
                 self.release_cursor = index;
                 continue;
             }
+            let Group { taken, spare, is_huge, .. } = self.groups[index];
+            let most = if is_huge && taken == 0 { GROUP } else { budget.min(self.to_release) };
+            self.groups[index].is_huge = false;
             let first = spare.trailing_zeros() as usize;
-            let count = ((spare >> first).trailing_ones() as usize).min(GROUP);
+            let count = ((spare >> first).trailing_ones() as usize).min(most);
             let start = self.mapping.start().wrapping_add((index * GROUP + first) * PAGE);
             // SAFETY: these pages are vacant, and part of the mapping.
             unsafe { mapping::release(start, count * PAGE) };
             self.groups[index].spare &= !(u32::MAX >> (GROUP - count) << first);
             (self.spare, self.vacated) = (self.spare - count, self.vacated.saturating_sub(count));
-            self.rejoin_if_whole(index);
             self.least_spare = self.least_spare.min(self.spare);
             (self.to_release, budget) =
                 (self.to_release.saturating_sub(count), budget.saturating_sub(count));
@@ -290,14 +354,10 @@ impl Space {
     }
 }
 
-/// Where a group lies in its mapping.
-fn bytes_of(group: usize) -> std::ops::Range<usize> {
-    group * HUGE_PAGE..(group + 1) * HUGE_PAGE
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::heap::pager::Pager;
 
     #[test]
     fn reserved_pages_that_are_refused_at_first_touch_give_way_to_ordinary_ones() {
@@ -316,24 +376,50 @@ mod tests {
         assert!(space.groups.iter().all(|group| !group.is_reserved));
     }
 
+    fn transparent_space() -> Space {
+        Space::new(Mapping::new(64 * HUGE_PAGE).unwrap(), Backing::Transparent).unwrap()
+    }
+
+    fn ordered(space: &Space) -> Vec<usize> {
+        (0..space.opened).filter(|index| space.groups[*index].is_ordered).collect()
+    }
+
     #[test]
     fn a_first_group_is_a_huge_page_from_when_it_is_nearly_full_until_it_is_sparse() {
-        let mapping = Mapping::new(64 * HUGE_PAGE);
-        let mut space = Space::new(mapping.unwrap(), Backing::Transparent).unwrap();
-        (0..3 * GROUP + 1).for_each(|_| _ = space.take());
+        let mut space = transparent_space();
+        (0..4 * GROUP + 1).for_each(|_| _ = space.take());
         for page in (0..GROUP / 2).chain([GROUP]) {
             // SAFETY: it was taken, and never used.
             unsafe { space.vacate(page) };
         }
-        while space.promote_some() {}
-        assert_eq!([0, 1, 2, 3].map(|group| space.is_huge(group)), [false, true, true, false]);
-        assert_eq!(space.spare(), GROUP / 2 + 1);
+        space.order_collapses(|pages| pages.start != 3 * GROUP);
+        assert_eq!(ordered(&space), [1, 2]);
+        space.orders.grant_all();
+        space.collect_orders();
 
         // SAFETY: likewise.
         (2 * GROUP..2 * GROUP + GROUP / 2).for_each(|page| unsafe { space.vacate(page) });
-        space.release_spare_now(0);
+        space.purge();
         while space.release_some() {}
-        assert_eq!([1, 2].map(|group| space.is_huge(group)), [true, false]);
+        assert_eq!([1, 2].map(|group| space.groups[group].is_huge), [true, false]);
         assert_eq!(space.spare(), 1);
+    }
+
+    #[test]
+    fn a_growing_heap_passes_over_a_group_until_the_pager_has_filled_it() {
+        let mut space = transparent_space();
+        (0..SMALL_GROUPS * GROUP).for_each(|_| _ = space.take());
+        assert_eq!(ordered(&space), [SMALL_GROUPS]);
+        for page in 0..GROUP / 2 {
+            assert_eq!(space.take(), Some((SMALL_GROUPS + 1) * GROUP + page));
+        }
+        assert_eq!(ordered(&space), [SMALL_GROUPS]);
+
+        assert!(Pager::new().unwrap().serve(space.orders, Task::Fill));
+        assert_eq!(space.take(), Some(SMALL_GROUPS * GROUP));
+        // The kernel may have had no huge page to give.
+        let is_huge = space.groups[SMALL_GROUPS].is_huge;
+        assert_eq!(space.spare(), if is_huge { GROUP - 1 } else { 0 });
+        assert_eq!(space.may_order(Task::Fill), is_huge);
     }
 }
