@@ -96,6 +96,22 @@ fn resident_memory_follows_the_live_data_of_every_type() {
 }
 
 #[test]
+fn a_cache_of_mixed_sizes_is_resident_at_little_over_its_limit() {
+    for shards in [1, 4, 16] {
+        let flags = ["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"];
+        let server = Server::start(Setup::shards(shards), &flags);
+        let (mut client, mut rng) = (server.connect(), fastrand::Rng::with_seed(1));
+        let idle = client.figure("used_memory_rss");
+        for key in 0..5000 {
+            let len = 2f64.powf(6.0 + 12.0 * rng.f64()) as usize;
+            assert_eq!(client.call(&["SET", &key.to_string(), &"v".repeat(len)]), Value::ok());
+        }
+        assert!(client.figure("evicted_keys") > 0);
+        wait_for_resident(&mut client, |_| idle + 64 * MB / 5 * 6);
+    }
+}
+
+#[test]
 fn info_shows_the_huge_pages_that_the_kernel_gave() {
     for mode in ["off", "transparent", "reserved"] {
         let server = Server::start(Setup::shards(1), &["--huge-pages", mode]);

@@ -22,6 +22,8 @@ const NEIGHBOURS: usize = 16;
 /// Neighbours with more spare bytes than this, and than a sixteenth of those in use, give some
 /// back whenever they grow.
 const SPARE_WHILE_GROWING: usize = 4 << 20;
+/// What each arena keeps for the next writes, however long it has been spare.
+const KEPT: usize = 512 << 10;
 const NOBODY: u16 = u16::MAX;
 
 #[repr(align(128))]
@@ -172,8 +174,8 @@ impl Arenas {
         true
     }
 
-    pub(super) fn review(&self, shard: usize, kept: usize) {
-        self.by_shard[shard].with(|arena| arena.review(kept));
+    pub(super) fn review(&self, shard: usize) {
+        self.by_shard[shard].with(|arena| arena.review(KEPT));
     }
 
     pub(super) fn purge(&self, shard: usize) {
@@ -198,5 +200,91 @@ impl Arenas {
     pub(super) fn figures(&self, shard: usize) -> (usize, usize) {
         let own = &self.by_shard[shard];
         (own.owned.load(Relaxed), own.spare.load(Relaxed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::slice;
+
+    use super::*;
+
+    const MB: usize = 1 << 20;
+
+    /// Arenas, and their live blocks with the size of each and the byte that fills it.
+    struct Model(Arenas, Vec<(*mut u8, usize, u8)>);
+
+    impl Model {
+        fn allocate(&mut self, shard: usize, size: usize, byte: u8) -> Option<()> {
+            let block = self.0.allocate(shard, size)?.as_ptr();
+            assert!(self.0.assign(block, shard) && block.addr().is_multiple_of(GRAIN));
+            // SAFETY: the block is new, and this long.
+            unsafe { block.write_bytes(byte, size) };
+            self.1.push((block, size, byte));
+            Some(())
+        }
+
+        fn free(&mut self, index: usize) {
+            let (block, size, byte) = self.1.swap_remove(index);
+            // SAFETY: it is live and initialised, and has left the model.
+            unsafe {
+                assert!(slice::from_raw_parts(block, size) == vec![byte; size]);
+                assert!(self.0.free(block));
+            }
+        }
+
+        /// As the kernel has it.
+        fn resident(&self) -> usize {
+            let mut pages = vec![0; (self.0.by_shard.len() << self.0.shift) / mapping::SMALL_PAGE];
+            let start = self.0.by_shard[0].with(|arena| arena.mapping.start());
+            let len = pages.len() * mapping::SMALL_PAGE;
+            // SAFETY: it writes a byte for each page.
+            assert_eq!(unsafe { libc::mincore(start.cast(), len, pages.as_mut_ptr()) }, 0);
+            pages.iter().filter(|page| **page & 1 == 1).count() * mapping::SMALL_PAGE
+        }
+    }
+
+    #[test]
+    fn blocks_keep_their_contents_and_little_else_stays_resident() {
+        let mut model = Model(Arenas::new(3, 256 * MB).unwrap(), Vec::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (shard, most) in [(0, 12 << 10), (1, 256 << 10), (2, 30 << 10), (0, MB)] {
+            for _ in 0..64 * MB / most {
+                model.allocate(shard, rng.usize(LARGEST_SMALL + 1..=most), rng.u8(1..)).unwrap();
+                while (0..3).map(|shard| model.0.figures(shard).0).sum::<usize>() > 16 * MB {
+                    model.free(rng.usize(..model.1.len()));
+                }
+            }
+            assert!(model.resident() < 16 * MB + SPARE_WHILE_GROWING + 3 * MB);
+            let owned: usize = (0..3).map(|shard| model.0.figures(shard).0).sum();
+            assert_eq!(owned, model.1.iter().map(|(_, size, _)| size_class(*size)).sum::<usize>());
+        }
+        (0..model.1.len()).for_each(|_| model.free(0));
+        for shard in 0..3 {
+            model.0.purge(shard);
+            while model.0.release_some(shard) {}
+        }
+        assert_eq!(model.resident(), 0);
+    }
+
+    #[test]
+    fn one_shard_reuses_what_another_has_freed() {
+        let mut model = Model(Arenas::new(2, 8 * MB).unwrap(), Vec::new());
+        model.allocate(0, MB, 1).unwrap();
+        model.free(0);
+        model.allocate(1, MB, 2).unwrap();
+        assert_eq!(
+            (model.resident(), model.0.figures(0), model.0.figures(1)),
+            (MB, (0, 0), (MB, 0))
+        );
+    }
+
+    #[test]
+    fn an_arena_without_addresses_refuses_until_blocks_come_back() {
+        let mut model = Model(Arenas::new(1, 8 * MB).unwrap(), Vec::new());
+        while model.allocate(0, MB, 1).is_some() {}
+        assert_eq!(model.1.len(), 8);
+        model.free(3);
+        assert!(model.allocate(0, MB, 1).is_some());
     }
 }

@@ -20,9 +20,6 @@ use crate::base::sync::lock;
 /// All heaps together take at most a quarter of the address space.
 const MOST_ADDRESSES: usize = 1 << 45;
 const LEAST_ADDRESSES_EACH: usize = 1 << 30;
-/// The unused bytes that are too few to act on, which the heaps share, and the least for one.
-const ALLOWANCE: usize = 2 << 20;
-const LEAST_ALLOWANCE: usize = 512 << 10;
 
 struct Heaps {
     start: usize,
@@ -33,7 +30,6 @@ struct Heaps {
     arenas: Arenas,
     pager: Pager,
     orders: Box<[&'static Orders]>,
-    allowance: usize,
 }
 
 #[repr(align(128))]
@@ -68,20 +64,18 @@ fn thread_token() -> usize {
 pub fn open(shards: usize, system_bytes: usize, backing: Backing) -> io::Result<()> {
     let wanted = (2 * system_bytes).next_power_of_two().max(LEAST_ADDRESSES_EACH);
     let each = wanted.min(MOST_ADDRESSES / shards.next_power_of_two()) / 2;
-    let allowance = LEAST_ALLOWANCE.max(ALLOWANCE / shards);
     let mut mapping = Mapping::new(shards * each)?;
     let (start, len) = (mapping.start().addr(), mapping.len());
     let mut orders = Vec::new();
     let locked_heap = |remote_frees| {
         let mapping = mapping.split_off_front(each);
-        let heap = ShardHeap::new(mapping, backing, allowance, remote_frees)?;
+        let heap = ShardHeap::new(mapping, backing, remote_frees)?;
         orders.push(heap.orders());
         Ok(LockedHeap { lock: Mutex::new(()), holder: 0.into(), heap: heap.into() })
     };
     let by_shard = REMOTE_FREES[..shards].iter().map(locked_heap).collect::<io::Result<_>>()?;
     let (arenas, pager, orders) = (Arenas::new(shards, each)?, Pager::new()?, orders.into());
-    let heaps =
-        Heaps { start, len, shift: each.ilog2(), by_shard, arenas, pager, orders, allowance };
+    let heaps = Heaps { start, len, shift: each.ilog2(), by_shard, arenas, pager, orders };
     HEAPS.set(heaps).map_err(|_| io::ErrorKind::AlreadyExists.into())
 }
 
@@ -190,8 +184,7 @@ pub fn is_open() -> bool {
 /// Decides what [`keep_up`] does next. Both need the heap to have been entered.
 pub fn review(shard: ShardId) {
     with_held(shard, ShardHeap::review);
-    let kept = HEAPS.get().map_or(0, |heaps| heaps.allowance);
-    with_arenas(|arenas| arenas.review(shard.index(), kept));
+    with_arenas(|arenas| arenas.review(shard.index()));
 }
 
 /// Does not wait for the next [`review`] if much has been freed.

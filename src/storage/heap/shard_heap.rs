@@ -11,6 +11,11 @@ use super::pager::Orders;
 use super::slabs::{Slabs, State};
 use super::space::PAGE;
 
+/// A heap keeps an eighth of its size in vacant pages, within these bounds, for the next writes.
+const LEAST_KEPT: usize = 512 << 10;
+const MOST_KEPT: usize = 2 << 20;
+/// About what part-used pages waste in any heap whose blocks come and go.
+const USUAL_WASTE: usize = 1 << 20;
 /// How many blocks that other threads freed are taken back in a step, and before taking a page.
 const REMOTE_FREES_PER_STEP: usize = 4096;
 const REMOTE_FREES_PER_PAGE: usize = 256;
@@ -90,8 +95,6 @@ enum Phase {
 
 pub(super) struct ShardHeap {
     slabs: Slabs,
-    /// So many unused bytes are not worth giving back or compacting, however small the heap.
-    allowance: usize,
     remote_frees: &'static RemoteFrees,
     /// Taken from `remote_frees`, and not yet freed.
     collected: *mut u8,
@@ -118,12 +121,10 @@ impl ShardHeap {
     pub(super) fn new(
         mapping: Mapping,
         backing: Backing,
-        allowance: usize,
         remote_frees: &'static RemoteFrees,
     ) -> io::Result<Self> {
         Ok(Self {
             slabs: Slabs::new(mapping, backing)?,
-            allowance,
             remote_frees,
             collected: ptr::null_mut(),
             least_slack: 0,
@@ -222,6 +223,10 @@ impl ShardHeap {
         true
     }
 
+    fn kept(&self) -> usize {
+        (self.slabs.live_bytes() / 8).clamp(LEAST_KEPT, MOST_KEPT)
+    }
+
     /// The bytes that compaction could free at best.
     fn waste(&self) -> usize {
         let space = &self.slabs.space;
@@ -249,7 +254,7 @@ impl ShardHeap {
         let waste = self.waste();
         self.reviews_since = self.reviews_since.saturating_add(1);
         self.stuck_waste = self.stuck_waste.min(waste);
-        let is_wasteful = waste > self.allowance.max(self.slabs.live_bytes() / 10);
+        let is_wasteful = waste > (USUAL_WASTE + self.kept()).max(self.slabs.live_bytes() / 10);
         let is_promising =
             waste > self.stuck_waste / 4 * 5 || self.reviews_since > REVIEWS_BEFORE_RETRY;
         if is_wasteful && is_promising && matches!(self.phase, Phase::Resting) {
@@ -258,20 +263,20 @@ impl ShardHeap {
         }
         // Huge pages are broken up only where moving blocks will not empty them.
         let splits = is_wasteful && matches!(self.phase, Phase::Resting);
-        self.slabs.space.review(self.allowance, splits);
+        self.slabs.space.review(self.kept(), splits);
     }
 
     /// Acts at once when a sixteenth more lies unused, since under `maxmemory` another shard or
     /// size is growing by as much. While it `is_freeing`, few pages are empty and none can be emptied.
     pub(super) fn review_if_slack(&mut self, is_freeing: bool) {
-        let (live, pages) = (self.slabs.live_bytes(), self.slabs.space.taken());
+        let (live, pages, kept) = (self.slabs.live_bytes(), self.slabs.space.taken(), self.kept());
         // Of a huge page that is still being filled, the rest is no slack.
         let slack = (pages + self.slabs.space.vacated()) * PAGE - live;
         self.least_slack = self.least_slack.min(slack);
-        if !is_freeing && slack - self.least_slack > self.allowance.max(live / 16) {
+        if !is_freeing && slack - self.least_slack > USUAL_WASTE.max(kept).max(live / 16) {
             self.least_slack = slack;
             self.review_waste();
-            self.slabs.space.release_spare_now(self.allowance);
+            self.slabs.space.release_spare_now(kept);
         }
     }
 
@@ -303,7 +308,8 @@ impl ShardHeap {
                     self.stuck_waste = if was_futile { self.waste_at_start } else { 0 };
                     (self.phase, self.reviews_since) = (Phase::Resting, 0);
                     self.compactions += 1;
-                    slabs.space.release_spare_now(self.allowance);
+                    let kept = self.kept();
+                    self.slabs.space.release_spare_now(kept);
                 }
             }
         }

@@ -22,7 +22,7 @@ impl Model {
     fn new(addresses: usize, backing: Backing) -> Self {
         let remote_frees = Box::leak(Box::new(RemoteFrees::new()));
         let mapping = Mapping::new(addresses).unwrap();
-        let heap = ShardHeap::new(mapping, backing, 2 << 20, remote_frees).unwrap();
+        let heap = ShardHeap::new(mapping, backing, remote_frees).unwrap();
         Self { heap, remote_frees, blocks: Vec::new(), rng: Rng::with_seed(1) }
     }
 

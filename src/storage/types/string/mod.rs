@@ -239,12 +239,13 @@ impl Object for Buffer {
         self.bytes.len() > QUICK_TO_FREE
     }
 
-    /// A unit of `budget` is a kilobyte.
     fn free_some(&mut self, budget: &mut usize) -> bool {
+        /// The bytes for a unit of `budget`. A step then gives back a megabyte.
+        const UNIT: usize = 256;
         let Some(bytes) = Arc::get_mut(&mut self.bytes) else { return true };
-        let kilobytes = bytes.len().div_ceil(1024).min(*budget);
-        heap::release_tail(bytes, kilobytes * 1024);
-        *budget -= kilobytes;
+        let units = bytes.len().div_ceil(UNIT).min(*budget);
+        heap::release_tail(bytes, units * UNIT);
+        *budget -= units;
         bytes.is_empty()
     }
 
