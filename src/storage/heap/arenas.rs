@@ -164,14 +164,27 @@ impl Arenas {
     /// # Safety
     /// `block` must be live, and not be used again if it is freed.
     pub(super) unsafe fn free(&self, block: *mut u8) -> bool {
-        let Some((label, len)) = self.label(block).zip(self.len_of(block)) else { return false };
+        // SAFETY: by the contract.
+        self.label(block).inspect(|_| unsafe { self.shrink(block, 0) }).is_some()
+    }
+
+    /// Frees all of a block but its first `size` bytes.
+    ///
+    /// # Safety
+    /// `block` must be a live one from here, and the rest not be used again. `size` is zero, or from
+    /// above `LARGEST_SMALL` up to the block's.
+    pub(super) unsafe fn shrink(&self, block: *mut u8, size: usize) {
+        let Some((label, len)) = self.label(block).zip(self.len_of(block)) else { return };
+        let kept = size.next_multiple_of(GRAIN);
+        label.grains.store((kept / GRAIN) as u16, Relaxed);
         if let Some(owner) = self.by_shard.get(usize::from(label.owner.load(Relaxed))) {
-            owner.owned.fetch_sub(size_class(len), Relaxed);
+            owner.owned.fetch_sub(size_class(len) - size_class(kept), Relaxed);
         }
-        let source = &self.by_shard[(block.addr() - self.start) >> self.shift];
-        // SAFETY: by the contract, and its address and label say where it is from.
-        source.with(|arena| unsafe { arena.free(block, len) });
-        true
+        if kept < len {
+            let source = &self.by_shard[(block.addr() - self.start) >> self.shift];
+            // SAFETY: by the contract, and its address and label say where it is from.
+            source.with(|arena| unsafe { arena.free(block.add(kept), len - kept) });
+        }
     }
 
     pub(super) fn review(&self, shard: usize) {
@@ -277,6 +290,18 @@ mod tests {
             (model.resident(), model.0.figures(0), model.0.figures(1)),
             (MB, (0, 0), (MB, 0))
         );
+    }
+
+    #[test]
+    fn a_block_that_shrinks_leaves_its_end_to_the_next() {
+        let mut model = Model(Arenas::new(1, 8 * MB).unwrap(), Vec::new());
+        model.allocate(0, MB, 1).unwrap();
+        model.1[0].1 = MB / 4;
+        // SAFETY: it is live, and the model has forgotten its end.
+        unsafe { model.0.shrink(model.1[0].0, MB / 4) };
+        model.allocate(0, MB / 2, 2).unwrap();
+        assert_eq!((model.resident(), model.0.figures(0)), (MB, (MB / 4 * 3, MB / 4)));
+        model.free(0);
     }
 
     #[test]

@@ -314,3 +314,10 @@ pub(super) unsafe fn free_in_arena(block: *mut u8) -> bool {
     // SAFETY: by the contract.
     with_arenas(|arenas| unsafe { arenas.free(block) })
 }
+
+/// # Safety
+/// As for [`Arenas::shrink`].
+pub(super) unsafe fn shrink_in_arena(block: *mut u8, size: usize) {
+    // SAFETY: by the contract.
+    with_arenas(|arenas| unsafe { arenas.shrink(block, size) });
+}

@@ -127,15 +127,23 @@ unsafe impl GlobalAlloc for Allocator {
         // slab has room for all of its class, and a new one for what is copied.
         unsafe {
             let new = Layout::from_size_align_unchecked(new_size, layout.align());
-            let in_slab = entering::owner_of(block).map(|_| charge(layout).cast_unsigned());
-            let room = in_slab.or_else(|| entering::len_in_arena(block));
-            if room.is_none() && new_size > classes::LARGEST {
+            let in_slab = entering::owner_of(block).is_some();
+            let in_arena = entering::len_in_arena(block);
+            let is_large = layout.size().min(new_size) > large::LARGEST_CLEARED;
+            if in_arena.is_none() && is_large {
                 large::forget(block, layout.size());
                 let block = large::note(general::resize(block, new), new_size);
                 let block = counted(block, charge(new) - charge(layout));
                 peaks::follow_down();
                 return block;
-            } else if room >= Some(new_size) && charge(new) == charge(layout) {
+            } else if (in_slab || in_arena >= Some(new_size)) && charge(new) == charge(layout) {
+                return block;
+            } else if in_arena.is_some()
+                && (classes::LARGEST_SMALL + 1..layout.size()).contains(&new_size)
+            {
+                entering::shrink_in_arena(block, new_size);
+                count(charge(new) - charge(layout));
+                peaks::follow_down();
                 return block;
             }
             // What has grown may grow again, so an arena gives it all of its class.
