@@ -77,7 +77,11 @@ fn assert_cheap(
 }
 
 fn push(entry: &mut Entry, number: usize) {
-    List::view_mut(entry).push(End::Head, std::iter::once(&name(number)[..]), ListLimit(-2));
+    List::view_mut(entry).push(
+        End::Head,
+        std::iter::once(&name(number)[..]),
+        ListLimit::uncompressed(-2),
+    );
 }
 
 #[test]

@@ -48,9 +48,11 @@ pub fn empty(shape: Shape) -> Entry {
 pub fn audit(entry: &Entry) {
     if entry.is(Kind::List) {
         let list = List::view(entry);
-        let is_placed = |(index, element)| list.iter_from(index).next() == Some(element);
-        assert!(list.iter().enumerate().step_by(3).all(is_placed));
-        assert_eq!(list.iter().count(), list.len());
+        let mut all = Vec::new();
+        list.for_each(|element| all.push(element.to_vec()));
+        let is_placed = |(index, element)| list.get(End::Head, index).as_ref() == Some(element);
+        assert!(all.iter().enumerate().step_by(3).all(is_placed));
+        assert_eq!(all.len(), list.len());
     } else if entry.is(Kind::Hash) {
         let hash = Hash::view(entry);
         assert!(hash.iter().all(|field| hash.field(field.name).is_some()));
@@ -118,7 +120,9 @@ impl Editor {
     }
 
     fn edit_list(&mut self, list: &mut List, grows: bool) {
-        let (limit, end) = (ListLimit(6), [End::Head, End::Tail][self.rng.usize(..2)]);
+        // A list keeps the depth that it had when it became large.
+        let limit = ListLimit { fill: 6, compress_depth: self.rng.u32(..3) };
+        let end = [End::Head, End::Tail][self.rng.usize(..2)];
         let text = if self.rng.u8(..200) == 0 { vec![b'x'; 9000] } else { self.text() };
         let (texts, index) = (std::iter::once(&text[..]), self.rng.usize(..list.len().max(1)));
         match (self.rng.u8(..10), grows) {

@@ -19,7 +19,7 @@ fn limits(entries: usize) -> Limits {
         hash: packed,
         set: SetLimits { integers: entries, packed },
         sorted_set: packed,
-        list: ListLimit(entries as i32),
+        list: ListLimit::uncompressed(entries as i32),
         retention: RETENTION,
     }
 }
@@ -241,7 +241,11 @@ fn the_checksum_is_that_of_redis_and_can_follow_a_new_header() {
 fn a_large_value_can_be_taken_away_in_pieces() {
     let (mut entry, mut rng) = (List::empty(b"k"), fastrand::Rng::with_seed(1));
     let elements = Vec::from_iter((0..100_000).map(|_| rng.u64(..).to_le_bytes()));
-    List::view_mut(&mut entry).push(End::Tail, elements.iter().map(|it| &it[..]), ListLimit(-2));
+    List::view_mut(&mut entry).push(
+        End::Tail,
+        elements.iter().map(|it| &it[..]),
+        ListLimit::uncompressed(-2),
+    );
     let (mut whole, mut rest, mut pieces) = (Vec::new(), Vec::new(), Vec::new());
     write_entry(&mut whole, &entry, &OPTIONS);
     write_entry_with(&mut rest, &entry, None, &OPTIONS, |bytes| pieces.push(std::mem::take(bytes)));

@@ -1,4 +1,4 @@
-use crate::support::transcript;
+use crate::support::{Client, Server, Setup, Value, transcript};
 
 #[test]
 fn a_list_goes_back_to_a_listpack_at_half_the_limit() {
@@ -45,4 +45,64 @@ fn sort_reads_and_stores_across_shards() {
         SORT_RO ids STORE out       => -ERR syntax error
         "#,
     );
+}
+
+#[test]
+fn a_compressed_list_is_small_and_otherwise_like_a_plain_one() {
+    let flags = ["--enable-debug-command", "yes", "--appendonly", "yes"];
+    let flags = [&flags[..], &["--aof-use-rdb-preamble", "no"]].concat();
+    let server = Server::start(Setup::shards(2), &flags);
+    let client = &mut server.connect();
+    let item = |number| format!("{number}:{}", "page=/shop/item&".repeat(12));
+    for (key, depth) in [("plain", "0"), ("small", "1")] {
+        client.call(&["CONFIG", "SET", "list-compress-depth", depth]);
+        let words = ["RPUSH".into(), key.into()].into_iter().chain((0..3000).map(item));
+        client.call(&Vec::from_iter(words));
+    }
+    let size = |client: &mut Client, key| client.call(&["MEMORY", "USAGE", key, "SAMPLES", "0"]);
+    let bound = size(client, "plain").integer() / 5;
+    let both = |client: &mut Client, line: &str| {
+        let [plain, small] = ["plain", "small"].map(|key| client.run(&line.replace("{}", key)));
+        assert!(plain == small && !matches!(plain, Value::Error(_)), "{line}");
+    };
+    for line in [
+        "LINDEX {} 1500",
+        "LSET {} 700 edited",
+        &format!("LINSERT {{}} AFTER {} inserted", item(2000)),
+        &format!("LREM {{}} -1 {}", item(1000)),
+        "LPOS {} inserted RANK -1",
+        "LPOP {} 100",
+        "RPOP {} 100",
+        "LMOVE {} {} LEFT RIGHT",
+        "LTRIM {} 150 -150",
+        "SORT {} BY nosort DESC LIMIT 1000 90",
+        "SORT {} ALPHA LIMIT 1000 90",
+        "DUMP {}",
+        "DEBUG DIGEST-VALUE {}",
+        "LRANGE {} 0 -1",
+    ] {
+        both(client, line);
+        assert!(size(client, "small").integer() < bound, "after {line}");
+    }
+
+    let digest = client.run("DEBUG DIGEST-VALUE plain");
+    let payload = client.run("DUMP plain");
+    client.call(&[b"RESTORE", &b"restored"[..], b"0", payload.bytes()]);
+    client.run("COPY small copied");
+    client.run("SORT plain BY nosort STORE sorted");
+    let check = |client: &mut Client| {
+        for key in ["small", "restored", "copied", "sorted"] {
+            assert_eq!(client.call(&["DEBUG", "DIGEST-VALUE", key]), digest, "{key}");
+            assert!(size(client, key).integer() < bound, "{key}");
+        }
+    };
+    check(client);
+    assert!(size(client, "plain").integer() > bound);
+    assert_eq!(client.run("DEBUG RELOAD"), Value::ok());
+    check(client);
+    client.run("BGREWRITEAOF");
+    client.await_info("aof_rewrite_scheduled", "0");
+    client.await_info("aof_rewrite_in_progress", "0");
+    assert_eq!(client.run("DEBUG LOADAOF"), Value::ok());
+    check(client);
 }

@@ -4,7 +4,7 @@ use crate::base::{ShardMap, ShardSet, Slot, collation, double, slot_of_pattern};
 use crate::commands::prelude::*;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
 use crate::storage::table::{Entry, Kind};
-use crate::storage::types::{End, Hash, List, ListLimit, Set, SortedSet, Str, Value, packed};
+use crate::storage::types::{End, Hash, List, Set, SortedSet, Str, Value, packed};
 
 const SOURCE: KeySpec = KeySpec::at(1, &[Ro, Access]);
 const PATTERNS: KeySpec = KeySpec::new(Begin::Unknown, Find::Unknown, &[Ro, Access]);
@@ -148,7 +148,7 @@ fn elements_of(entry: &Entry) -> CmdResult<Vec<u8>> {
     let (mut all, mut digits) = (Vec::new(), itoa::Buffer::new());
     let mut add = |element: &[u8]| packed::push(&mut all, element);
     match entry.kind() {
-        Kind::List => List::view(entry).iter().for_each(|element| add(element.text(&mut digits))),
+        Kind::List => List::view(entry).for_each(|element| add(element.text(&mut digits))),
         Kind::Set => Set::view(entry).iter().for_each(|member| add(member.as_ref())),
         Kind::SortedSet => SortedSet::view(entry).iter().for_each(|(member, _)| add(member)),
         _ => return Err(CmdError::WrongType),
@@ -233,7 +233,7 @@ fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> CmdResult<Outcome> 
     }
 
     let destination = options.store.map(|at| args.at(at));
-    let limit = ListLimit(ctx.config.list_max_listpack_size);
+    let limit = ctx.config.list_limit();
     let (mut stored, mut key, mut size) = (destination.map(List::empty), Vec::new(), 0);
     match stored {
         Some(_) => ctx.reply.count(count),

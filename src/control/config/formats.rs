@@ -16,9 +16,14 @@ impl Config {
                 packed: packed(self.set_max_listpack_entries, self.set_max_listpack_value),
             },
             sorted_set: packed(self.zset_max_listpack_entries, self.zset_max_listpack_value),
-            list: ListLimit(self.list_max_listpack_size),
+            list: self.list_limit(),
             retention: self.stream_retention(),
         }
+    }
+
+    #[inline]
+    pub fn list_limit(&self) -> ListLimit {
+        ListLimit { fill: self.list_max_listpack_size, compress_depth: self.list_compress_depth }
     }
 
     pub fn rdb_options(&self) -> rdb::Options {

@@ -183,7 +183,7 @@ pub static DIRECTIVES: &[Directive] = &[
     row("hash-max-listpack-value", SIZE, field!(hash_max_listpack_value),
         Built("The longest field or value of a packed hash")).alias("hash-max-ziplist-value"),
     row("list-max-listpack-size", Integer(-INT - 1, INT), field!(list_max_listpack_size), Built("Most elements of a packed list or of a chunk; -1 to -5 mean 4 to 64 KB")).alias("list-max-ziplist-size"),
-    row("list-compress-depth", COUNT, field!(list_compress_depth), Ignored),
+    row("list-compress-depth", COUNT, field!(list_compress_depth), Built("Chunks at each end of a large list that stay plain while the rest are compressed; 0 compresses none")),
     row("set-max-intset-entries", LONG_COUNT, field!(set_max_intset_entries),
         Built("The most members of a set that is stored as integers")),
     row("set-max-listpack-entries", LONG_COUNT, field!(set_max_listpack_entries),

@@ -138,11 +138,11 @@ fn look(world: &World, key: &str) -> KeyView {
     let waiters = shard.observers.waiters.waiting_on(0, key).cloned().collect();
     let keys = &shard.database(0).keys;
     let list = keys.find(hash::of(key), key).map(|position| List::view(keys.at(position)));
-    let elements = list.into_iter().flat_map(List::iter);
-    KeyView {
-        elements: elements.map(|one| one.to_vec().escape_ascii().to_string()).collect(),
-        waiters,
+    let mut elements = Vec::new();
+    if let Some(list) = list {
+        list.for_each(|one| elements.push(one.to_vec().escape_ascii().to_string()));
     }
+    KeyView { elements, waiters }
 }
 
 fn is_wanted(waiter: &Waiter) -> bool {

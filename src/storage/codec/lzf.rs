@@ -1,4 +1,4 @@
-//! LZF, the compression of strings in RDB files.
+//! LZF, the compression of strings in RDB files and of the inner chunks of lists.
 //!
 //! ```text
 //! 000LLLLL bytes                 L + 1 literal bytes
@@ -13,7 +13,7 @@ const WINDOW: usize = 8192;
 const BEST_RATIO: usize = LONGEST_MATCH / 3;
 
 /// Appends the compressed form of `input`, which may be the longer of the two.
-pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) {
+pub fn compress(input: &[u8], out: &mut Vec<u8>) {
     // Clearing a large table would cost more than compressing a short string.
     match input.len() {
         ..=128 => compress_with::<128>(input, out),
@@ -66,7 +66,7 @@ fn push_literals(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// `None` unless `input` is well formed and stands for exactly `len` bytes.
-pub(super) fn decompress(mut input: &[u8], len: usize) -> Option<Vec<u8>> {
+pub fn decompress(mut input: &[u8], len: usize) -> Option<Vec<u8>> {
     if len / BEST_RATIO > input.len() {
         return None;
     }

@@ -6,7 +6,7 @@ mod element;
 mod error;
 mod input;
 pub mod listpack;
-mod lzf;
+pub(super) mod lzf;
 pub mod module;
 mod old_encodings;
 mod output;

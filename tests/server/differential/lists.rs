@@ -30,6 +30,7 @@ pub const FAMILY: Family = Family {
         command("LREM <key> <index> <element>"),
         command("LTRIM <key> (0..=2 -3..=-1 | <index> <index>)").weight(5),
         command("OBJECT ENCODING <key>").weight(30).redis_only(),
+        command("CONFIG SET list-compress-depth (0..=2)").weight(1).never_mangled(),
         command("CONFIG SET list-max-listpack-size (-2..=8 | 128)").weight(1).never_mangled(),
         command("COPY <key> <key> REPLACE").weight(2),
         command("SET <key> text").weight(1),

@@ -5,7 +5,7 @@ use std::iter::once;
 use super::{limit, pack_if_small, parse_directed, resolve};
 use crate::commands::data::{index_range, note_removal};
 use crate::commands::prelude::*;
-use crate::storage::types::{Element, End, List};
+use crate::storage::types::{End, List};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
@@ -31,8 +31,7 @@ fn linsert(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         return Ok(Outcome::Done);
     };
     list.make_room(once(text), limit);
-    let pivot = Element::of(pivot);
-    let Some(pivot) = list.iter().position(|element| element == pivot) else {
+    let Some(pivot) = list.position(pivot) else {
         ctx.reply.integer(-1);
         return Ok(Outcome::Done);
     };

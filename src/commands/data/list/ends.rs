@@ -7,7 +7,7 @@ use crate::commands::data::multi_pop::MultiPop;
 use crate::commands::data::note_removal;
 use crate::commands::prelude::*;
 use crate::storage::types::End::{self, Head, Tail};
-use crate::storage::types::{Element, List};
+use crate::storage::types::List;
 
 pub(super) const MOVED: &[KeySpec] = &[READS_AND_DELETES[0], KeySpec::at(2, &[Rw, Insert])];
 
@@ -105,11 +105,7 @@ pub(super) fn pop_from(
         count = most.min(list.len());
         ctx.reply.array(count);
     }
-    let reply = |element| reply_element(ctx.reply, element);
-    match end {
-        Head => list.iter().take(count).for_each(reply),
-        Tail => list.iter().rev().take(count).for_each(reply),
-    }
+    list.walk(end, 0..count, |element| reply_element(ctx.reply, element));
     if count > 0 {
         // A queue whose workers keep up loses its only element each time, and is then deleted.
         let emptied = list.len() == 1 || {
@@ -172,11 +168,8 @@ fn move_or_null(ctx: &mut Ctx, args: Args, from: End, to: End) -> CmdResult<Outc
 /// Moves between the command's first two keys and replies, unless there is no source.
 pub(super) fn move_element(ctx: &mut Ctx, args: Args, from: End, to: End) -> CmdResult<bool> {
     let ([source, destination], limit) = (args.fixed(), limit(ctx));
-    let outermost = ctx.db.write::<List>(source)?.and_then(|list| match from {
-        Head => list.iter().next(),
-        Tail => list.iter().next_back(),
-    });
-    let Some(text) = outermost.map(Element::to_vec) else { return Ok(false) };
+    let outermost = ctx.db.write::<List>(source)?.and_then(|list| list.get(from, 0));
+    let Some(text) = outermost else { return Ok(false) };
 
     // A rotation pops first, so that a full list keeps its encoding.
     let rotates = source == destination;

@@ -12,7 +12,7 @@ pub const FAMILY: &Family = &[blocking::COMMANDS, edit::COMMANDS, ends::COMMANDS
 
 #[inline]
 fn limit(ctx: &Ctx) -> ListLimit {
-    ListLimit(ctx.config.list_max_listpack_size)
+    ctx.config.list_limit()
 }
 
 #[inline(always)]

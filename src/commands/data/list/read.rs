@@ -1,5 +1,7 @@
 //! Commands that only look at a list.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use super::{parse_directed, reply_element, resolve};
 use crate::commands::data::index_range;
 use crate::commands::prelude::*;
@@ -25,14 +27,12 @@ fn llen(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
 
 fn lindex(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let [key, index] = args.fixed();
-    let element = match ctx.db.read::<List>(key)? {
-        Some(list) => {
-            resolve(parse_int(index)?, list.len()).and_then(|at| list.iter_from(at).next())
-        }
+    let found = match ctx.db.read::<List>(key)? {
+        Some(list) => resolve(parse_int(index)?, list.len()).map(|at| (list, at)),
         None => None,
     };
-    match element {
-        Some(element) => reply_element(ctx.reply, element),
+    match found {
+        Some((list, at)) => list.walk(End::Head, at..at + 1, |it| reply_element(ctx.reply, it)),
         None => ctx.reply.null(),
     }
     Ok(Outcome::Done)
@@ -45,8 +45,7 @@ fn lrange(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let range = index_range(start, stop, list.map_or(0, List::len));
     ctx.reply.array(range.len());
     if let Some(list) = list {
-        let elements = list.iter_from(range.start).take(range.len());
-        elements.for_each(|element| reply_element(ctx.reply, element));
+        list.walk(End::Head, range, |element| reply_element(ctx.reply, element));
     }
     Ok(Outcome::Done)
 }
@@ -85,26 +84,31 @@ impl Search {
     }
 
     /// Replies with the index of each match, and says how many there were.
-    fn run<'a>(
-        &self,
-        wanted: Element,
-        indexed: impl Iterator<Item = (usize, Element<'a>)>,
-        reply: &mut Replies,
-    ) -> usize {
+    fn run(&self, list: &List, wanted: Element, reply: &mut Replies) -> usize {
         let or_all = |count| if count == 0 { usize::MAX } else { count };
-        let matches = indexed.take(or_all(self.compared)).filter(|(_, it)| *it == wanted);
-        let matches = matches.skip(self.skipped).take(self.count.map_or(1, or_all));
-        matches.map(|(index, _)| reply.count(index)).count()
+        let (most_compared, most_found) = (or_all(self.compared), self.count.map_or(1, or_all));
+        let (mut compared, mut matches, mut found) = (0, 0, 0);
+        _ = list.try_walk(self.from, 0, |element| {
+            compared += 1;
+            if element == wanted {
+                matches += 1;
+                if matches > self.skipped {
+                    let is_forward = self.from == End::Head;
+                    reply.count(if is_forward { compared - 1 } else { list.len() - compared });
+                    found += 1;
+                }
+            }
+            if compared == most_compared || found == most_found { Break(()) } else { Continue(()) }
+        });
+        found
     }
 }
 
 fn lpos(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (search, wanted) = (Search::parse(args.slice(3..))?, Element::of(args.at(2)));
     let start = ctx.reply.position();
-    let found = ctx.db.read::<List>(args.at(1))?.map_or(0, |list| match search.from {
-        End::Head => search.run(wanted, list.iter().enumerate(), ctx.reply),
-        End::Tail => search.run(wanted, (0..list.len()).rev().zip(list.iter().rev()), ctx.reply),
-    });
+    let list = ctx.db.read::<List>(args.at(1))?;
+    let found = list.map_or(0, |list| search.run(list, wanted, ctx.reply));
     if search.count.is_some() {
         ctx.reply.enclose(start, Aggregate::Array, found);
     } else if found == 0 {

@@ -28,12 +28,13 @@ enum Step {
     },
 }
 
-/// Invariant: no chunk is empty, and each one's position is where the one before it ends.
+/// Invariants: no chunk is empty, and each one's position is where the one before it ends. The
+/// outermost chunks are never compressed, so pushes and pops need not ask.
 #[derive(Clone)]
 pub(super) struct Chain {
     pub(super) chunks: VecDeque<Chunk>,
     len: usize,
-    /// The setting as it was when the list became large.
+    /// The settings as they were when the list became large.
     limit: Limit,
     undo: Undo<(), Step>,
 }
@@ -61,7 +62,10 @@ impl Chain {
         if index < head.len() {
             return (0, index);
         }
-        let position = head.position + index as i64;
+        let (position, last) = (head.position + index as i64, self.chunks.len() - 1);
+        if let Ok(index) = usize::try_from(position - self.chunks[last].position) {
+            return (last, index);
+        }
         let at = self.chunks.partition_point(|chunk| chunk.end_position() <= position);
         (at, (position - self.chunks[at].position) as usize)
     }
@@ -84,6 +88,7 @@ impl Chain {
         let position = self.chunks.back().map_or(0, Chunk::end_position);
         self.chunks.push_back(Chunk::new(packed, amount, position));
         self.len += amount.count;
+        self.settle(0..0, self.chunks.len() - 1);
     }
 
     #[cold]
@@ -94,6 +99,7 @@ impl Chain {
         self.chunks.insert(at, chunk_of(text));
         self.len += 1;
         self.renumber(at..at + 1);
+        self.settle(0..0, self.chunks.len() - 1);
     }
 
     #[inline]
@@ -111,24 +117,38 @@ impl Chain {
                 chunk.position += if end == End::Head { count as i64 } else { 0 };
                 return;
             }
-            count -= chunk.len();
+            count = self.cut_chunks(end, count);
+        }
+    }
+
+    /// Drops the whole chunks among `count` elements, without expanding them. Returns the rest.
+    #[cold]
+    fn cut_chunks(&mut self, end: End, mut count: usize) -> usize {
+        let total = self.chunks.len();
+        while let outermost = self.outermost(end)
+            && let Some(len) = self.chunks.get(outermost).map(Chunk::len)
+            && len <= count
+        {
+            count -= len;
             let old = self.chunks.remove(outermost);
             self.undo.note_holding(|| replaced(outermost, 0, Vec::from_iter(old)));
-            self.release_spare_capacity();
         }
+        self.release_spare_capacity();
+        self.settle(0..0, total);
+        count
     }
 
     /// Puts `text` next to the element at `pivot`, on the side towards `side`.
     pub(super) fn insert_beside(&mut self, pivot: usize, side: End, text: &[u8]) {
         let (at, index) = self.locate(pivot);
-        let before = self.save_around(at);
+        let (before, total) = (self.save_around(at), self.chunks.len());
         let after = usize::from(side == End::Tail);
         let (index, element) = (index + after, Element::of(text));
         let neighbour = if side == End::Tail { at + 1 } else { at.wrapping_sub(1) };
         if self.has_room(at, text) {
-            self.chunks[at].insert(index, element);
+            self.chunks[at].expand().insert(index, element);
         } else if (1..self.chunks[at].len()).contains(&index) {
-            let rest = self.chunks[at].split_off(index);
+            let rest = self.chunks[at].expand().split_off(index);
             self.chunks.insert(at + 1, rest);
             if self.is_oversize(text) {
                 self.chunks.insert(at + 1, chunk_of(text));
@@ -137,28 +157,28 @@ impl Chain {
                 self.merge_around(at + 1 - after);
             }
         } else if self.has_room(neighbour, text) {
-            let chunk = &mut self.chunks[neighbour];
+            let chunk = self.chunks[neighbour].expand();
             chunk.insert(if after == 1 { 0 } else { chunk.len() }, element);
         } else {
             self.chunks.insert(at + after, chunk_of(text));
         }
         self.len += 1;
         self.renumber_around(at);
+        self.settle(self.around(at), total);
         self.note_replaced(before);
     }
 
     pub(super) fn replace(&mut self, index: usize, text: &[u8]) {
         let (at, index) = self.locate(index);
-        let before = self.save_around(at);
-        let fits = !self.is_oversize(text) && self.chunks[at].packed().len() < MAX_RUN;
-        let chunk = &mut self.chunks[at];
+        let (before, total) = (self.save_around(at), self.chunks.len());
+        let (is_oversize, chunk) = (self.is_oversize(text), &mut self.chunks[at]);
         if chunk.len() == 1 {
             let position = std::mem::replace(chunk, chunk_of(text)).position;
             chunk.position = position;
-        } else if fits {
+        } else if !is_oversize && chunk.expand().packed().len() < MAX_RUN {
             chunk.replace(index, Element::of(text));
         } else {
-            let after = chunk.split_off(index + 1);
+            let after = chunk.expand().split_off(index + 1);
             chunk.split_off(index);
             self.chunks.insert(at + 1, after);
             self.chunks.insert(at + 1, chunk_of(text));
@@ -167,6 +187,7 @@ impl Chain {
             self.merge_around(centre);
             self.renumber_around(centre);
         }
+        self.settle(self.around(at), total);
         self.note_replaced(before);
     }
 
@@ -177,10 +198,7 @@ impl Chain {
             let at = if end == End::Head { visited } else { total - 1 - visited };
             let chunk = &mut self.chunks[at];
             old.extend(self.undo.is_open().then(|| chunk.clone()));
-            removed += chunk.remove_equal(unwanted, end, most - removed);
-            if chunk.packed().len() < chunk.memory_usage() / 4 {
-                chunk.shrink_to_fit();
-            }
+            removed += chunk.weed(unwanted, end, most - removed);
             visited += 1;
         }
         self.len -= removed;
@@ -194,7 +212,8 @@ impl Chain {
                 replaced(left.start, left.len(), old)
             });
         }
-        self.renumber(left);
+        self.renumber(left.clone());
+        self.settle(left, total);
         removed
     }
 
@@ -224,6 +243,7 @@ impl Chain {
                 self.len += more.count;
             }
             Step::Replaced { at, len, old } => {
+                let total = self.chunks.len();
                 self.len -= self.chunks.drain(at..at + len).map(|it| it.len()).sum::<usize>();
                 self.len += old.iter().map(Chunk::len).sum::<usize>();
                 let count = old.len();
@@ -232,6 +252,25 @@ impl Chain {
                 old.into_iter().rev().for_each(|chunk| self.chunks.push_front(chunk));
                 self.chunks.rotate_right(at);
                 self.renumber(at..at + count);
+                self.settle(at..at + count, total);
+            }
+        }
+    }
+
+    /// Compresses inner chunks and expands outer ones, after edits in `edited` of a chain that had
+    /// `old_total` chunks. Any other chunk has changed sides only if it is near a border.
+    fn settle(&mut self, edited: Range<usize>, old_total: usize) {
+        let (depth, total) = (self.limit.compress_depth as usize, self.chunks.len());
+        if depth == 0 {
+            return;
+        }
+        let (inner, shift) = (depth..total.saturating_sub(depth), total.abs_diff(old_total));
+        let near = |border: usize| border.saturating_sub(shift)..total.min(border + shift);
+        for at in edited.chain(near(inner.start)).chain(near(inner.end)) {
+            if inner.contains(&at) {
+                self.chunks[at].compress();
+            } else {
+                self.chunks[at].expand();
             }
         }
     }

@@ -1,31 +1,86 @@
 //! A part of a large list, in a buffer that copies of the list share until one writes to it.
 
+use std::borrow::Cow;
 use std::iter::repeat_n;
 use std::ops::Range;
 
 use triomphe::Arc;
 
 use super::run::{Amount, Run};
+use super::{Element, End};
+use crate::storage::codec::lzf;
 use crate::storage::heap::{self, size_class};
 
 /// The reference count in front of a buffer.
 const BUFFER_HEADER: usize = size_of::<usize>();
 /// The most that a buffer grows by, beyond what it needs.
 const MOST_SPARE: usize = 2048;
+/// Fewer bytes than this are not worth compressing.
+const LEAST_COMPRESSED: usize = 48;
 
 /// There is room on both sides of the elements, so that neither end has to move the rest.
+///
+/// A compressed chunk must be expanded before it is used as a [`Run`].
 #[derive(Clone)]
 pub(super) struct Chunk {
     buffer: Arc<[u8]>,
+    /// Where the elements lie in the buffer, or will once it is expanded.
     used: Range<usize>,
     amount: Amount,
+    is_compressed: bool,
+    /// After a try that saved nothing, the bytes to be written before compression is tried again.
+    until_retry: u32,
     /// The position of its first element, from an origin that the list's ends move away from.
     pub(super) position: i64,
 }
 
 impl Chunk {
     pub(super) fn new(packed: &[u8], amount: Amount, position: i64) -> Self {
-        Self { buffer: packed.into(), used: 0..packed.len(), amount, position }
+        let (buffer, used) = (packed.into(), 0..packed.len());
+        Self { buffer, used, amount, is_compressed: false, until_retry: 0, position }
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_compressed(&self) -> bool {
+        self.is_compressed
+    }
+
+    /// Whether [`Self::compress`] would try to.
+    pub(super) fn may_compress(&self) -> bool {
+        !self.is_compressed && self.until_retry == 0 && self.used.len() >= LEAST_COMPRESSED
+    }
+
+    /// The chunk stays plain unless that takes a smaller allocation.
+    pub(super) fn compress(&mut self) {
+        if !self.may_compress() {
+            return;
+        }
+        let size = self.used.len();
+        let mut compressed = Vec::with_capacity(size / 2);
+        lzf::compress(self.packed(), &mut compressed);
+        if allocation(compressed.len()) < allocation(size) {
+            (self.buffer, self.used, self.is_compressed) = (compressed[..].into(), 0..size, true);
+        } else {
+            self.until_retry = (size / 4) as u32;
+        }
+    }
+
+    pub(super) fn expand(&mut self) -> &mut Self {
+        if self.is_compressed {
+            (self.buffer, self.is_compressed) = (self.decompressed()[..].into(), false);
+        }
+        self
+    }
+
+    /// The packed elements, whether or not the chunk is compressed.
+    #[inline]
+    pub(super) fn read(&self) -> Cow<'_, [u8]> {
+        if self.is_compressed { self.decompressed().into() } else { self.packed().into() }
+    }
+
+    #[cold]
+    fn decompressed(&self) -> Vec<u8> {
+        lzf::decompress(&self.buffer, self.used.len()).expect("the chunk was compressed here")
     }
 
     #[inline]
@@ -47,13 +102,32 @@ impl Chunk {
     }
 
     pub(super) fn append(&mut self, next: &Self) {
-        let (end, more) = (self.used.len(), next.packed());
-        self.open(end..end, more.len(), self.amount + next.amount).copy_from_slice(more);
+        let (end, more, amount) = (self.used.len(), next.read(), self.amount + next.amount);
+        self.expand().open(end..end, more.len(), amount).copy_from_slice(&more);
+    }
+
+    /// As [`Run::remove_equal`], for a chunk that may be compressed. It is left in the same form.
+    pub(super) fn weed(&mut self, unwanted: Element, end: End, most: usize) -> usize {
+        if !self.is_compressed {
+            let removed = self.remove_equal(unwanted, end, most);
+            if self.used.len() < self.memory_usage() / 4 {
+                self.shrink_to_fit();
+            }
+            return removed;
+        }
+        let mut plain = self.clone();
+        let removed = plain.expand().remove_equal(unwanted, end, most);
+        if removed > 0 {
+            plain.compress();
+            plain.shrink_to_fit();
+            *self = plain;
+        }
+        removed
     }
 
     pub(super) fn shrink_to_fit(&mut self) {
         if allocation(self.used.len()) < self.memory_usage() {
-            *self = Self::new(self.packed(), self.amount, self.position);
+            (self.buffer, self.used) = (self.packed().into(), 0..self.used.len());
         }
     }
 
@@ -99,6 +173,7 @@ fn allocation(capacity: usize) -> usize {
 impl Run for Chunk {
     #[inline]
     fn packed(&self) -> &[u8] {
+        debug_assert!(!self.is_compressed, "a chunk is expanded before it is used as a run");
         &self.buffer[self.used.clone()]
     }
 
@@ -110,6 +185,7 @@ impl Run for Chunk {
     #[inline]
     fn open(&mut self, range: Range<usize>, len: usize, new_amount: Amount) -> &mut [u8] {
         self.amount = new_amount;
+        self.until_retry = self.until_retry.saturating_sub(len as u32);
         let Range { start, end } = self.used;
         let gap = start + range.start..start + range.end;
         // Whichever side has less on it moves.

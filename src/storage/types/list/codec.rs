@@ -2,6 +2,8 @@
 
 use std::iter;
 
+use super::element::Elements;
+use super::run::Run;
 use super::{End, List};
 use crate::storage::types::prelude::*;
 
@@ -66,7 +68,9 @@ impl NodeFill {
 
 fn save(entry: &Entry, out: &mut Output, _: u8) {
     let (list, mut fill) = (List::view(entry), NodeFill::FULL);
-    out.count(list.iter().filter(|&element| fill.add(element)).count());
+    let mut nodes = 0;
+    list.for_each(|element| nodes += usize::from(fill.add(element)));
+    out.count(nodes);
     let (mut fill, mut listpack) = (NodeFill::FULL, listpack::Builder::default());
     let end_node = |out: &mut Output, listpack: &mut listpack::Builder| {
         if !listpack.is_empty() {
@@ -75,7 +79,7 @@ fn save(entry: &Entry, out: &mut Output, _: u8) {
         }
         out.spill_if_long();
     };
-    list.iter().for_each(|element| {
+    list.for_each(|element| {
         if fill.add(element) {
             end_node(out, &mut listpack);
         }
@@ -92,10 +96,16 @@ fn save(entry: &Entry, out: &mut Output, _: u8) {
 
 fn rewrite(entry: &Entry, out: &mut CommandWriter, _: &SaveOptions) {
     let mut digits = itoa::Buffer::new();
-    out.batches("RPUSH", List::view(entry).iter(), |it, words| words.push(it.text(&mut digits)));
+    let mut push = |packed: &[u8]| {
+        out.batches("RPUSH", Elements(packed), |it, words| words.push(it.text(&mut digits)));
+    };
+    match List::view(entry).chain() {
+        Some(chain) => chain.chunks.iter().for_each(|chunk| push(&chunk.read())),
+        None => push(entry.packed()),
+    }
 }
 
 fn digest(entry: &Entry, digest: &mut Digest) {
     let mut digits = itoa::Buffer::new();
-    List::view(entry).iter().for_each(|element| digest.chain(element.text(&mut digits)));
+    List::view(entry).for_each(|element| digest.chain(element.text(&mut digits)));
 }

@@ -101,6 +101,19 @@ fn size_by_tag<'a>(tag: u8, beside: impl FnOnce(usize) -> &'a [u8]) -> usize {
 pub(super) struct Elements<'a>(pub(super) &'a [u8]);
 
 impl<'a> Elements<'a> {
+    /// Where the element at `index` of these `count` starts, or the last one ends.
+    #[inline]
+    pub(super) fn offset(mut self, index: usize, count: usize) -> usize {
+        let (size, after) = (self.0.len(), count - index);
+        if index <= after {
+            (0..index).for_each(|_| _ = self.skip_front());
+            size - self.0.len()
+        } else {
+            (0..after).for_each(|_| _ = self.skip_back());
+            self.0.len()
+        }
+    }
+
     #[inline(always)]
     pub(super) fn skip_front(&mut self) -> Option<&'a [u8]> {
         let (tag, rest) = self.0.split_first()?;

@@ -10,6 +10,7 @@ mod run;
 #[cfg(test)]
 mod tests;
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
 use ref_cast::RefCast;
@@ -55,24 +56,72 @@ impl List {
         self.len() == 0
     }
 
-    #[inline]
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Element<'_>> {
-        self.iter_from(0)
+    /// Visits the elements in order from one end, after `skipped` of them, until `visit` breaks.
+    /// An element is only lent, since its chunk may have been decompressed for the visit.
+    #[inline(always)]
+    pub fn try_walk<B>(
+        &self,
+        from: End,
+        skipped: usize,
+        mut visit: impl FnMut(Element) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let Some(last) = self.len().checked_sub(skipped + 1) else { return Continue(()) };
+        let index = if from == End::Head { skipped } else { last };
+        let chain = self.chain();
+        let (mut at, index) = chain.map_or((0, index), |chain| chain.locate(index));
+        let (mut run, count) = match chain {
+            Some(chain) => (chain.chunks[at].read(), chain.chunks[at].len()),
+            None => (self.0.packed().into(), self.0.amount().count),
+        };
+        let mut unread = match from {
+            End::Head => Elements(&run).offset(index, count)..run.len(),
+            End::Tail => 0..Elements(&run).offset(index + 1, count),
+        };
+        loop {
+            let mut elements = Elements(&run[unread]);
+            match from {
+                End::Head => elements.try_for_each(&mut visit)?,
+                End::Tail => elements.rev().try_for_each(&mut visit)?,
+            }
+            at = if from == End::Head { at + 1 } else { at.wrapping_sub(1) };
+            let Some(chunk) = chain.and_then(|it| it.chunks.get(at)) else { return Continue(()) };
+            run = chunk.read();
+            unread = 0..run.len();
+        }
     }
 
-    /// The elements from `index` on.
+    /// Visits the elements at `places`, which are counted from one end.
+    #[inline(always)]
+    pub fn walk(&self, from: End, places: Range<usize>, mut visit: impl FnMut(Element)) {
+        let mut left = places.len();
+        if left > 0 {
+            _ = self.try_walk(from, places.start, |element| {
+                visit(element);
+                left -= 1;
+                if left == 0 { Break(()) } else { Continue(()) }
+            });
+        }
+    }
+
     #[inline]
-    pub fn iter_from(&self, index: usize) -> impl DoubleEndedIterator<Item = Element<'_>> {
-        let (first, later) = match self.chain() {
-            _ if index >= self.len() => (&[][..], Default::default()),
-            None => (&self.0.packed()[self.0.offset(index)..], Default::default()),
-            Some(chain) => {
-                let (at, index) = chain.locate(index);
-                let chunk = &chain.chunks[at];
-                (&chunk.packed()[chunk.offset(index)..], chain.chunks.range(at + 1..))
-            }
-        };
-        Elements(first).chain(later.flat_map(|chunk| Elements(chunk.packed())))
+    pub fn for_each(&self, visit: impl FnMut(Element)) {
+        self.walk(End::Head, 0..self.len(), visit);
+    }
+
+    /// A copy of the element that is `skipped` places from one end.
+    #[inline]
+    pub fn get(&self, from: End, skipped: usize) -> Option<Vec<u8>> {
+        self.try_walk(from, skipped, |element| Break(element.to_vec())).break_value()
+    }
+
+    /// The index of the first element that equals `text`.
+    pub fn position(&self, text: &[u8]) -> Option<usize> {
+        let (wanted, mut index) = (Element::of(text), 0);
+        let found = self.try_walk(End::Head, 0, |element| {
+            index += 1;
+            if element == wanted { Break(index - 1) } else { Continue(()) }
+        });
+        found.break_value()
     }
 
     /// Makes the list large if Redis would before it added `texts`. Call it before adding any.

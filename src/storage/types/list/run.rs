@@ -48,19 +48,28 @@ impl Sub for Amount {
     }
 }
 
-/// A value of `list-max-listpack-size`: a count, or if negative a size from 4 to 64 KB.
+/// The settings that shape a list.
 #[derive(Debug, Clone, Copy)]
-pub struct Limit(pub i32);
+pub struct Limit {
+    /// `list-max-listpack-size`: a count, or if negative a size from 4 to 64 KB.
+    pub fill: i32,
+    /// `list-compress-depth`: how many chunks at each end stay plain, or 0 for all of them.
+    pub compress_depth: u32,
+}
 
 impl Limit {
+    pub const fn uncompressed(fill: i32) -> Self {
+        Self { fill, compress_depth: 0 }
+    }
+
     #[inline]
     pub(super) fn size(self) -> usize {
-        if self.0 < 0 { 2048 << self.0.unsigned_abs().min(5) } else { SIZE_UNDER_COUNT_LIMIT }
+        if self.fill < 0 { 2048 << self.fill.unsigned_abs().min(5) } else { SIZE_UNDER_COUNT_LIMIT }
     }
 
     #[inline]
     fn count(self) -> Option<usize> {
-        usize::try_from(self.0).ok().map(|count| count.max(1))
+        usize::try_from(self.fill).ok().map(|count| count.max(1))
     }
 
     #[inline]
@@ -90,15 +99,7 @@ pub(super) trait Run {
     /// Where the element at `index` starts, or the last one ends.
     #[inline]
     fn offset(&self, index: usize) -> usize {
-        let (packed, after) = (self.packed(), self.amount().count - index);
-        let mut rest = Elements(packed);
-        if index <= after {
-            (0..index).for_each(|_| _ = rest.skip_front());
-            packed.len() - rest.0.len()
-        } else {
-            (0..after).for_each(|_| _ = rest.skip_back());
-            rest.0.len()
-        }
+        Elements(self.packed()).offset(index, self.amount().count)
     }
 
     #[inline]

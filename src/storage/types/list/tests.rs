@@ -21,15 +21,20 @@ fn edits(operations: Range<u8>, most: usize) -> impl Strategy<Value = Vec<Edit>>
 }
 
 #[track_caller]
-fn check(list: &List, model: &Model) {
+fn check(list: &List, model: &Model, depth: usize) {
     assert_eq!(list.len(), model.len());
-    assert!(list.iter().eq(model.iter().map(|text| Element::of(text))));
-    assert!(list.iter().rev().eq(model.iter().rev().map(|text| Element::of(text))));
+    let mut forward = model.iter().map(|text| Element::of(text));
+    let mut backward = forward.clone().rev();
+    list.for_each(|element| assert_eq!(Some(element), forward.next()));
+    list.walk(End::Tail, 0..usize::MAX, |element| assert_eq!(Some(element), backward.next()));
+    assert_eq!((forward.next(), backward.next()), (None, None));
     let Some(chain) = list.chain() else {
         return assert_eq!(list.0.amount(), Amount::of_all(list.0.packed()));
     };
     for (at, chunk) in chain.chunks.iter().enumerate() {
-        assert!(chunk.len() > 0 && chunk.amount() == Amount::of_all(chunk.packed()));
+        assert!(chunk.len() > 0 && chunk.amount() == Amount::of_all(&chunk.read()));
+        let is_inner = depth > 0 && at >= depth && at + depth < chain.chunks.len();
+        assert!(if is_inner { !chunk.may_compress() } else { !chunk.is_compressed() });
         assert!(at == 0 || chain.chunks[at - 1].end_position() == chunk.position);
     }
 }
@@ -67,13 +72,18 @@ fn edit(list: &mut List, model: &mut Model, limit: Limit, most_cut: usize, edit:
         }
     }
     list.pack_if_small(limit);
-    assert_eq!(list.iter_from(index).next().map(Element::to_vec).as_ref(), model.get(index));
+    assert_eq!(list.get(End::Head, index).as_ref(), model.get(index));
+    assert_eq!(list.get(End::Tail, index).as_ref(), model.iter().nth_back(index));
 }
 
-#[test]
-fn edits_match_a_deque_and_leave_copies_alone() {
-    for setting in [-2, -1, 2, 5, 16] {
-        let mut conversions = 0;
+fn compressed_chunks(list: &List) -> usize {
+    list.chain().map_or(0, |chain| chain.chunks.iter().filter(|it| it.is_compressed()).count())
+}
+
+fn edit_beside_a_deque(fills: &[i32], compress_depth: u32) {
+    for &fill in fills {
+        let (limit, depth) = (Limit { fill, compress_depth }, compress_depth as usize);
+        let (mut conversions, mut compressed) = (0, 0);
         for_all(4, (edits(0..7, 1000), edits(2..9, 600)), |(growing, shrinking)| {
             let (mut entry, mut model) = (List::empty(b"key"), Model::new());
             let steps = repeat(2).zip(growing).chain(repeat(9).zip(shrinking));
@@ -81,14 +91,46 @@ fn edits_match_a_deque_and_leave_copies_alone() {
                 let copy = (step % 8 == 0).then(|| (entry.duplicate(b"copy"), model.clone()));
                 let list = List::view_mut(&mut entry);
                 let encoding = list.encoding();
-                edit(list, &mut model, Limit(setting), most_cut, next);
+                edit(list, &mut model, limit, most_cut, next);
                 conversions += usize::from(list.encoding() != encoding);
-                check(list, &model);
-                copy.inspect(|(copy, then)| check(List::view(copy), then));
+                compressed += compressed_chunks(list);
+                check(list, &model, depth);
+                copy.inspect(|(copy, then)| check(List::view(copy), then, depth));
             }
         });
-        assert!(conversions >= 4, "{conversions} conversions at {setting}");
+        assert!(conversions >= 4, "{conversions} conversions at {fill}");
+        assert_eq!(compressed > 0, depth > 0, "at {fill}");
     }
+}
+
+#[test]
+fn edits_match_a_deque_and_leave_copies_alone() {
+    edit_beside_a_deque(&[-2, -1, 2, 5, 16], 0);
+}
+
+#[test]
+fn edits_match_a_deque_with_one_plain_chunk_at_each_end() {
+    edit_beside_a_deque(&[-1, 2, 16], 1);
+}
+
+#[test]
+fn edits_match_a_deque_with_two_plain_chunks_at_each_end() {
+    edit_beside_a_deque(&[-1, 1, 5], 2);
+}
+
+#[test]
+fn a_chunk_that_does_not_compress_is_tried_again_once_much_of_it_is_new() {
+    let (mut entry, mut rng) = (List::empty(b"key"), fastrand::Rng::with_seed(1));
+    let (list, limit) = (List::view_mut(&mut entry), Limit { fill: 16, compress_depth: 1 });
+    for _ in 0..48 {
+        list.push(End::Tail, once(&[(); 400].map(|()| rng.u8(..))[..]), limit);
+    }
+    let mut compressed = Vec::new();
+    for index in 16..22 {
+        list.replace(index, &[b'a'; 400]);
+        compressed.push(compressed_chunks(list));
+    }
+    assert_eq!(compressed, [0, 0, 0, 1, 1, 1]);
 }
 
 #[test]
@@ -96,7 +138,7 @@ fn a_long_list_wastes_little_and_is_freed_in_slices() {
     let mut entry = List::empty(b"key");
     for end in [End::Head, End::Tail] {
         let texts = std::iter::repeat_n(&b"job:0123456789"[..], 50_000);
-        List::view_mut(&mut entry).push(end, texts, Limit(-2));
+        List::view_mut(&mut entry).push(end, texts, Limit::uncompressed(-2));
     }
     assert!(entry.memory_usage() < 100_000 * 33 / 2, "{} bytes", entry.memory_usage());
     assert!(entry.is_slow_to_free() && !entry.free_some(&mut 100) && entry.free_some(&mut 100));
