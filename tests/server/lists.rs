@@ -48,6 +48,34 @@ fn sort_reads_and_stores_across_shards() {
 }
 
 #[test]
+fn sort_pages_with_and_without_sorting() {
+    transcript(
+        r#"
+        CONFIG SET list-max-listpack-size 2 zset-max-listpack-entries 2 => OK
+        RPUSH l 5 3 9 1 7 2 8                   => 7
+        SORT l BY nosort LIMIT 1 4              => ["3", "9", "1", "7"]
+        SORT_RO l BY nosort DESC LIMIT 2 3      => ["7", "1", "9"]
+        SORT l BY nosort DESC LIMIT 5 10        => ["3", "5"]
+        SORT l BY nosort LIMIT 7 1              => []
+        SORT l BY nosort LIMIT 3 0              => []
+        SORT l LIMIT 2 3                        => ["3", "5", "7"]
+        SORT l ALPHA DESC LIMIT 5 -1            => ["2", "1"]
+        ZADD z 1 e 2 d 3 c 4 b 5 a              => 5
+        SORT z BY nosort LIMIT 1 2              => ["d", "c"]
+        SORT z BY nosort DESC LIMIT 3 9 STORE o => 2
+        LRANGE o 0 -1                           => ["d", "e"]
+        SORT z BY nosort DESC LIMIT 9 9         => []
+        SORT z LIMIT 0 0                        => -ERR One or more scores can't be converted into double
+        SADD s d b e a c                        => 5
+        SORT s BY nosort DESC LIMIT 1 2 STORE o => 2
+        LRANGE o 0 -1                           => ["d", "c"]
+        SADD numbers 3 1 2                      => 3
+        SORT numbers BY nosort LIMIT 1 1        => ["2"]
+        "#,
+    );
+}
+
+#[test]
 fn a_compressed_list_is_small_and_otherwise_like_a_plain_one() {
     let flags = ["--enable-debug-command", "yes", "--appendonly", "yes"];
     let flags = [&flags[..], &["--aof-use-rdb-preamble", "no"]].concat();

@@ -1,5 +1,8 @@
 //! `SORT` and `SORT_RO`.
 
+use std::cmp::Ordering;
+use std::ops::Range;
+
 use crate::base::{ShardMap, ShardSet, Slot, collation, double, slot_of_pattern};
 use crate::commands::prelude::*;
 use crate::protocol::spec::{Begin, Find, FlagSet, KeyFlag, Malformed};
@@ -94,6 +97,16 @@ impl<'a> Options<'a> {
         }
     }
 
+    /// The places that `LIMIT` asks for, among `len` elements.
+    fn page(&self, len: usize) -> Range<usize> {
+        let start = self.offset.min(len);
+        start..start + self.count.unwrap_or(len).min(len - start)
+    }
+
+    fn directed(&self, order: Ordering) -> Ordering {
+        if self.descending { order.reverse() } else { order }
+    }
+
     fn for_planning(args: Args<'a>) -> Self {
         let mut options = Self::default();
         _ = options.read(args, true, true);
@@ -143,17 +156,34 @@ fn look_up<'a>(
     }))
 }
 
-/// The elements, packed in the collection's own order.
-fn elements_of(entry: &Entry) -> CmdResult<Vec<u8>> {
+fn len_of(entry: &Entry) -> CmdResult<usize> {
+    match entry.kind() {
+        Kind::List => Ok(List::view(entry).len()),
+        Kind::Set => Ok(Set::view(entry).len()),
+        Kind::SortedSet => Ok(SortedSet::view(entry).len()),
+        _ => Err(CmdError::WrongType),
+    }
+}
+
+/// Packs the elements at `places` of a collection's own order, counted from one end. A set has
+/// no ends.
+fn elements_at(entry: &Entry, from: End, places: Range<usize>) -> Vec<u8> {
     let (mut all, mut digits) = (Vec::new(), itoa::Buffer::new());
     let mut add = |element: &[u8]| packed::push(&mut all, element);
-    match entry.kind() {
-        Kind::List => List::view(entry).for_each(|element| add(element.text(&mut digits))),
-        Kind::Set => Set::view(entry).iter().for_each(|member| add(member.as_ref())),
-        Kind::SortedSet => SortedSet::view(entry).iter().for_each(|(member, _)| add(member)),
-        _ => return Err(CmdError::WrongType),
+    match (entry.kind(), from) {
+        (Kind::List, _) => List::view(entry).walk(from, places, |it| add(it.text(&mut digits))),
+        (Kind::Set, _) => {
+            let members = Set::view(entry).iter().skip(places.start).take(places.len());
+            members.for_each(|member| add(member.as_ref()));
+        }
+        (_, End::Head) => SortedSet::view(entry).range(places).for_each(|(member, _)| add(member)),
+        (_, End::Tail) => {
+            let set = SortedSet::view(entry);
+            let ranks = set.len() - places.end..set.len() - places.start;
+            set.range(ranks).rev().for_each(|(member, _)| add(member));
+        }
     }
-    Ok(all)
+    all
 }
 
 fn score(mut text: &[u8], is_lenient: bool) -> CmdResult<f64> {
@@ -165,35 +195,61 @@ fn score(mut text: &[u8], is_lenient: bool) -> CmdResult<f64> {
     double::parse(text).map(|score| score + 0.0).ok_or(CmdError::Text(NOT_NUMERIC))
 }
 
-fn arrange(db: &mut Keyspace, elements: &mut Vec<&[u8]>, options: &Options) -> CmdResult {
-    let (by, mut key) = (options.by.unwrap_or(b"#"), Vec::new());
-    let directed =
-        |order: std::cmp::Ordering| if options.descending { order.reverse() } else { order };
+/// Puts in order only the items that belong on `page`, and gives them.
+fn sort_page<T>(items: &mut [T], page: Range<usize>, compare: impl Fn(&T, &T) -> Ordering) -> &[T] {
+    if page.is_empty() {
+        return &[];
+    }
+    if page.end < items.len() {
+        items.select_nth_unstable_by(page.end, &compare);
+    }
+    if page.start > 0 {
+        items[..page.end].select_nth_unstable_by(page.start, &compare);
+    }
+    items[page.clone()].sort_unstable_by(&compare);
+    &items[page]
+}
+
+/// The page of the sorted `elements`. Unless `ties_by_bytes`, equal weights under `ALPHA` leave
+/// their elements in the order that they had.
+fn sorted_page<'a>(
+    db: &mut Keyspace,
+    mut elements: Vec<&'a [u8]>,
+    options: &Options,
+    ties_by_bytes: bool,
+) -> CmdResult<Vec<&'a [u8]>> {
+    let (by, mut key, page) =
+        (options.by.unwrap_or(b"#"), Vec::new(), options.page(elements.len()));
     // What is stored must be the same on a replica, whatever its locale.
     let collates = options.store.is_none() && !collation::is_bytewise();
-    if !options.alphabetic {
-        let mut scored = Vec::with_capacity(elements.len());
-        for element in elements.drain(..) {
-            let weight = look_up(db, by, element, &mut key)?;
-            scored.push((weight.map_or(Ok(0.0), |it| score(it, options.is_lenient))?, element));
-        }
-        scored.sort_unstable_by(|a, b| directed(a.0.total_cmp(&b.0).then_with(|| a.1.cmp(b.1))));
-        elements.extend(scored.iter().map(|(_, element)| *element));
-    } else if options.by.is_none() && !collates {
-        elements.sort_unstable_by(|a, b| directed(a.cmp(b)));
-    } else {
+    if options.unsorted || options.alphabetic && options.by.is_none() && !collates {
+        Ok(sort_page(&mut elements, page, |a, b| options.directed(a.cmp(b))).to_vec())
+    } else if options.alphabetic {
         let (mut weighted, mut size) = (Vec::with_capacity(elements.len()), 0);
-        for element in elements.drain(..) {
+        for (place, element) in elements.iter().enumerate() {
             let weight = look_up(db, by, element, &mut key)?;
             count_bytes(&mut size, weight)?;
             let weight =
                 weight.map(|it| if collates { collation::sort_key(it) } else { it.into() });
-            weighted.push((weight, element));
+            weighted.push((weight, place));
         }
-        weighted.sort_by(|a, b| directed(a.0.cmp(&b.0)));
-        elements.extend(weighted.iter().map(|(_, element)| *element));
+        let tie =
+            |a: usize, b| if ties_by_bytes { elements[a].cmp(elements[b]) } else { a.cmp(&b) };
+        let page = sort_page(&mut weighted, page, |a, b| {
+            options.directed(a.0.cmp(&b.0)).then_with(|| tie(a.1, b.1))
+        });
+        Ok(page.iter().map(|(_, place)| elements[*place]).collect())
+    } else {
+        let mut scored = Vec::with_capacity(elements.len());
+        for element in elements {
+            let weight = look_up(db, by, element, &mut key)?;
+            scored.push((weight.map_or(Ok(0.0), |it| score(it, options.is_lenient))?, element));
+        }
+        let page = sort_page(&mut scored, page, |a, b| {
+            options.directed(a.0.total_cmp(&b.0).then_with(|| a.1.cmp(b.1)))
+        });
+        Ok(page.iter().map(|(_, element)| *element).collect())
     }
-    Ok(())
 }
 
 fn count_bytes(total: &mut usize, value: Option<&[u8]>) -> CmdResult {
@@ -211,21 +267,21 @@ fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> CmdResult<Outcome> 
         options.check_slots(Slot::of(args.at(1)))?;
     }
     let source = ctx.db.entry(args.at(1), Intent::Read)?;
-    let is_set = source.is_some_and(|entry| entry.is(Kind::Set));
-    let packed = source.map(elements_of).transpose()?.unwrap_or_default();
-    let mut elements: Vec<_> = packed::Reader::new(&packed).collect();
-
+    let len = source.map_or(Ok(0), len_of)?;
     // A set's own order would not be the same where the journal is replayed, or a script is run again.
-    let is_repeatable = options.store.is_some() || is_in_script;
-    if is_set && is_repeatable {
-        elements.sort_unstable();
+    let hides_own_order = source.is_some_and(|entry| entry.is(Kind::Set))
+        && (options.store.is_some() || is_in_script);
+    let sorts = !options.unsorted || hides_own_order;
+    let (from, places) = match (sorts, options.descending) {
+        (true, _) => (End::Head, 0..len),
+        (false, false) => (End::Head, options.page(len)),
+        (false, true) => (End::Tail, options.page(len)),
+    };
+    let packed = source.map(|entry| elements_at(entry, from, places)).unwrap_or_default();
+    let mut elements: Vec<_> = packed::Reader::new(&packed).collect();
+    if sorts {
+        elements = sorted_page(ctx.db, elements, &options, hides_own_order)?;
     }
-    if !options.unsorted {
-        arrange(ctx.db, &mut elements, &options)?;
-    } else if options.descending && (!is_set || is_repeatable) {
-        elements.reverse();
-    }
-    let elements = elements.iter().skip(options.offset).take(options.count.unwrap_or(usize::MAX));
     let gets = if options.gets.is_empty() { &[&b"#"[..]][..] } else { &options.gets };
     let count = elements.len().saturating_mul(gets.len());
     if gets.len() > 1 && count > MOST_VALUES {
@@ -239,7 +295,7 @@ fn sort(ctx: &mut ServerCtx, args: Args, may_store: bool) -> CmdResult<Outcome> 
         Some(_) => ctx.reply.count(count),
         None => ctx.reply.array(count),
     }
-    let wanted = elements.flat_map(|element| gets.iter().map(move |get| (element, get)));
+    let wanted = elements.iter().flat_map(|element| gets.iter().map(move |get| (element, get)));
     for (element, pattern) in wanted {
         let value = look_up(ctx.db, pattern, element, &mut key)?;
         count_bytes(&mut size, value)?;

@@ -14,6 +14,7 @@ pub const FAMILY: Family = Family {
         command("SORT <key> BY (w* | h*->f) [DESC] [<limit>] [<get>] [STORE <key>]").never_mangled(),
         command("SORT a BY w* ALPHA [DESC] GET w*").never_mangled(),
         command("SORT <key> BY none [DESC] [<limit>] STORE out").never_mangled(),
+        command("(SORT | SORT_RO) c BY none [DESC] [<limit>] [<get>]").never_mangled(),
         command("DEL <key>"),
     ],
 };
