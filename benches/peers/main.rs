@@ -14,6 +14,7 @@ mod failover;
 mod footprint;
 mod memory;
 mod soak;
+mod sweep;
 mod tls;
 
 use std::net::{TcpListener, TcpStream};
@@ -80,6 +81,7 @@ fn main() {
         "failover" => return failover::run(),
         "footprint" => return footprint::run(),
         "soak" => return soak::run(detail.parse().unwrap_or(30)),
+        "sweep" => return sweep::run(&detail, pin(server_cpu), pin(client_cpu)),
         "hit-rate" => return memory::hit_rates(),
         "huge-pages" => return memory::huge_pages(pin(server_cpu), pin(client_cpu)),
         "tls" => return tls::run(pin(server_cpu), pin(client_cpu)),
@@ -183,11 +185,15 @@ impl Server {
         pages.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * 4096.0
     }
 
-    fn rate(&self, load: impl Fn(u16) -> usize) -> f64 {
+    fn cpu_time(&self) -> Duration {
         let clock = clock_getcpuclockid(Pid::from_raw(self.process.id() as i32)).unwrap();
-        let before = clock.now().unwrap();
+        clock.now().unwrap().into()
+    }
+
+    fn rate(&self, load: impl Fn(u16) -> usize) -> f64 {
+        let before = self.cpu_time();
         let operations = load(self.port);
-        operations as f64 / Duration::from(clock.now().unwrap() - before).as_secs_f64()
+        operations as f64 / (self.cpu_time() - before).as_secs_f64()
     }
 }
 
