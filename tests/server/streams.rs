@@ -76,3 +76,23 @@ fn a_count_of_ids_to_hand_back_has_32_bits() {
         "#,
     );
 }
+
+#[test]
+fn a_reader_of_many_streams_gets_only_those_with_later_entries() {
+    transcript(
+        r#"
+        XADD a 1 f v        => "1-0"
+        XADD b 1 f v        => "1-0"
+        XADD b 2 f v        => "2-0"
+        XADD c 5 f v        => "5-0"
+        XDEL c 5            => 1
+        XREAD STREAMS a b c d 1 1 1 0 => [["b", [["2-0", ["f", "v"]]]]]
+        XREAD STREAMS a b $ +         => [["b", [["2-0", ["f", "v"]]]]]
+        r: XREAD BLOCK 0 STREAMS a b c d 3 2 1 0
+        INFO clients        ~> ~"*blocked_clients:1*"
+        XADD a 3 f v        => "3-0"
+        XADD d 1 f w        => "1-0"
+        r:                  => [["d", [["1-0", ["f", "w"]]]]]
+        "#,
+    );
+}

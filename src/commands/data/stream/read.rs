@@ -243,12 +243,17 @@ impl<'a> Request<'a> {
 fn read(ctx: &mut Ctx, args: Args, grouped: bool) -> CmdResult<Outcome> {
     let request = Request::parse(args.slice(1..), grouped, ctx.db.now())?;
     let Request { keys, ids, .. } = request;
-    let after = keys.zip(ids).map(|(key, id)| request.resolve(key, id, ctx.db.read(key)?));
-    let after = after.collect::<Result<Vec<_>, _>>()?;
+    // Each key's ID, and whether its stream is worth a search. A group notes even an empty read.
+    let mut starts = Vec::with_capacity(keys.len());
+    for (key, id) in keys.zip(ids) {
+        let stream = ctx.db.read::<Stream>(key)?;
+        let after = request.resolve(key, id, stream)?;
+        starts.push((after, grouped || stream.is_some_and(|it| it.log().last_id > after)));
+    }
 
     let (start, is_map, mut served) =
         (ctx.reply.position(), ctx.reply.protocol() == Protocol::Resp3, 0);
-    for (key, after) in keys.zip(&after) {
+    for (key, (after, _)) in keys.zip(&starts).filter(|(_, (_, is_due))| *is_due) {
         let before_key = ctx.reply.position();
         if !is_map {
             ctx.reply.array(2);
@@ -276,7 +281,10 @@ fn read(ctx: &mut Ctx, args: Args, grouped: bool) -> CmdResult<Outcome> {
                 let wait = if request.claim_after.is_some() { wait.polling() } else { wait };
                 return Ok(Outcome::Blocked(wait.until_deleted()));
             }
-            let texts: Vec<_> = after.iter().map(|id| id.text()).collect();
+            if !ids.into_iter().any(|id| id == b"$") {
+                return Ok(Outcome::Blocked(wait));
+            }
+            let texts: Vec<_> = starts.iter().map(|(id, _)| id.text()).collect();
             let fixed =
                 ids.zip(&texts).map(|(id, text)| if id == b"$" { text.as_ref() } else { id });
             let command = args.slice(..first_id).chain(fixed).collect();
