@@ -45,7 +45,7 @@ pub fn follow_cluster(ctx: &mut AllShards) {
     else {
         return;
     };
-    let (View { topology, primary, pauses_writes }, lost) = {
+    let (View { topology, primary, pauses_writes }, mut lost) = {
         let state = &mut *bus.lock();
         Bus::note_followed(state);
         (state.view(), state.take_lost_slots())
@@ -77,6 +77,8 @@ pub fn follow_cluster(ctx: &mut AllShards) {
             bus.wake();
         });
     }
+    // A resharding leaves the slots that it has moved empty, and a job costs a thread.
+    lost.retain(|slot| count_keys_in(ctx, *slot) > 0);
     if !lost.is_empty() {
         ctx.job().start("trimmer", async move |job| delete_keys_of(job, lost).await);
     }

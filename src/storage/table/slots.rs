@@ -4,8 +4,11 @@
 //! keys of a slot in one band of salted hashes, which is a 256th of the table.
 
 use super::salted_hash::{HashRange, SaltedHash};
-use super::{KeyTable, Position};
+use super::{Item, KeyTable, Position};
 use crate::base::Slot;
+
+/// How many keys a search prefetches before it reads them.
+const CANDIDATES: usize = 32;
 
 #[derive(Clone, Default)]
 pub(super) struct SlotCounts {
@@ -51,17 +54,28 @@ impl KeyTable {
         let last_find = self.per_slot.as_ref().map(|it| it.last_find).filter(|(of, _)| *of == slot);
         let mut salted =
             last_find.map_or(band.start(), |(_, cursor)| SaltedHash::from_cursor(cursor));
-        let (mut found, mut first) = (Vec::new(), None);
+        let (mut found, mut first, mut candidates) = (Vec::new(), None, Vec::new());
         while found.len() < wanted
             && let Some(index) = self.directory.owner(salted)
         {
-            let segment = &self.directory.segments[index];
-            let next = segment.scan(salted, |at| {
+            // Most keys of the band are other slots', and reading each would wait for memory.
+            let (segment, mut next) = (&self.directory.segments[index], salted);
+            loop {
+                let home = next;
+                next = segment.scan(home, |at| {
+                    segment.item(at).prefetch();
+                    candidates.push((home, at));
+                });
+                if candidates.len() >= CANDIDATES || next == segment.range.end() {
+                    break;
+                }
+            }
+            for (home, at) in candidates.drain(..) {
                 if Slot::of(segment.item(at).key()) == slot {
                     found.push(Position::new(index, at));
-                    first.get_or_insert(salted.cursor());
+                    first.get_or_insert(home.cursor());
                 }
-            });
+            }
             salted = if next == band.end() { band.start() } else { next };
         }
         if let Some((counts, first)) = self.per_slot.as_mut().zip(first) {

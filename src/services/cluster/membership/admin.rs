@@ -149,11 +149,21 @@ impl Cluster {
                 owner if is_own && has_keys && owner != self.myself => {
                     return Err(Refusal::HasKeys(slot));
                 }
+                // Gossip often brings the news first, and the file need not be written twice.
+                owner if self.is_settled_with(slot, owner) => return Ok(()),
                 owner => self.hand_slot(slot, owner, has_keys),
             },
         }
         self.changed();
         Ok(())
+    }
+
+    fn is_settled_with(&self, slot: Slot, owner: NodeRef) -> bool {
+        self.owner(slot) == Some(owner)
+            && !self.disclaimed.contains(slot)
+            && !self.migrating.contains_key(&slot)
+            && !self.importing.contains_key(&slot)
+            && !self.inheritance.partners.contains_key(&slot)
     }
 
     fn hand_slot(&mut self, slot: Slot, owner: NodeRef, has_keys: bool) {
