@@ -28,6 +28,11 @@ pub trait Host: Clock {
 
     fn process(&self) -> Process;
 
+    /// That of the process's control group, in bytes. It takes a file for each level of groups.
+    fn container_memory_limit(&self) -> Option<usize> {
+        None
+    }
+
     /// The CPU time of the calling thread, outside the kernel and in it, where that is known.
     fn thread_times(&self) -> (Duration, Duration) {
         Default::default()
@@ -117,8 +122,6 @@ pub struct Process {
     pub huge_pages: HugePages,
     pub huge_page_bytes: usize,
     pub system_bytes: usize,
-    /// That of the process's control group, in bytes.
-    pub memory_limit: Option<usize>,
     pub user_time: Duration,
     pub system_time: Duration,
 }

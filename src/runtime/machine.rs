@@ -293,10 +293,13 @@ impl Host for Arc<Machine> {
             huge_pages: self.huge_pages,
             huge_page_bytes: super::pages::huge_bytes(),
             system_bytes: sysinfo::sysinfo().map_or(0, |system| system.ram_total() as usize),
-            memory_limit: super::cgroup::memory_limit(),
             user_time: usage.map(|usage| duration(usage.user_time())).unwrap_or_default(),
             system_time: usage.map(|usage| duration(usage.system_time())).unwrap_or_default(),
         }
+    }
+
+    fn container_memory_limit(&self) -> Option<usize> {
+        super::cgroup::memory_limit()
     }
 
     fn thread_times(&self) -> (Duration, Duration) {

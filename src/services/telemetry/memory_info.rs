@@ -54,7 +54,7 @@ pub(super) fn section(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.field("lazyfreed_objects", survey.sum(|shard| shard.key_tally.freed_lazily));
     let compactions: u64 = census.heaps.iter().map(|(_, heap)| heap.compactions).sum();
     out.field("slotwise_compactions", compactions);
-    out.field("slotwise_memory_limit", census.process.memory_limit.unwrap_or(0));
+    out.field("slotwise_memory_limit", ctx.host.container_memory_limit().unwrap_or(0));
     out.field("slotwise_huge_pages", census.process.huge_pages.name());
     out.field("slotwise_huge_pages_bytes", census.process.huge_page_bytes);
 }
