@@ -18,6 +18,20 @@ fn a_list_goes_back_to_a_listpack_at_half_the_limit() {
 }
 
 #[test]
+fn an_element_that_replaces_an_oversize_one_joins_the_next_chunk() {
+    let large = "x".repeat(9000);
+    transcript(&format!(
+        r#"
+        RPUSH l {large} {large} last => 3
+        LSET l 1 small      => OK
+        LTRIM l 1 -1        => OK
+        OBJECT ENCODING l   => "listpack"
+        LRANGE l 0 -1       => ["small", "last"]
+        "#
+    ));
+}
+
+#[test]
 fn one_push_serves_a_chain_of_waiters() {
     transcript(
         r#"

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::chunk::Chunk;
+use super::element::Elements;
 use super::run::{Amount, Limit, Run};
 use super::{Element, End, MAX_RUN};
 use crate::storage::table::{Object, Tie, Undo};
@@ -171,8 +172,13 @@ impl Chain {
     pub(super) fn replace(&mut self, index: usize, text: &[u8]) {
         let (at, index) = self.locate(index);
         let (before, total) = (self.save_around(at), self.chunks.len());
+        let joins_next = self.holds_oversize(at) && self.has_room(at + 1, text);
         let (is_oversize, chunk) = (self.is_oversize(text), &mut self.chunks[at]);
-        if chunk.len() == 1 {
+        if joins_next {
+            self.chunks.remove(at);
+            self.chunks[at].expand().insert(0, Element::of(text));
+            self.chunks[at].position -= 1;
+        } else if chunk.len() == 1 {
             let position = std::mem::replace(chunk, chunk_of(text)).position;
             chunk.position = position;
         } else if !is_oversize && chunk.expand().packed().len() < MAX_RUN {
@@ -296,6 +302,13 @@ impl Chain {
 
     fn is_oversize(&self, text: &[u8]) -> bool {
         text.len() > self.limit.size()
+    }
+
+    /// Whether a chunk is that of an element too large to be packed with others.
+    fn holds_oversize(&self, at: usize) -> bool {
+        let is_oversize =
+            |element: Element| matches!(element, Element::Text(it) if self.is_oversize(it));
+        self.chunks[at].len() == 1 && Elements(&self.chunks[at].read()).any(is_oversize)
     }
 
     /// Joins what fits together of the two chunks on each side, and then of the centre.
