@@ -196,3 +196,13 @@ fn long_keys_of_a_table_come_in_the_order_of_their_whole_hashes() {
         for _, i in pairs(all) do order[#order + 1] = i end return order";
     transcript(&format!("EVAL \"{script}\" 0 => [2, 3, 4, 5, 7, 6, 8, 1]"));
 }
+
+#[test]
+fn whole_numbers_are_read_and_written_as_any_others() {
+    transcript(
+        r#"
+        EVAL "local all = {} for i, n in ipairs({0, -7, 99999999999999, -99999999999999, 1e14, 2^53, 2^63, 1.5, -1 / 0, 1 / (-1 / 0)}) do all[i] = '' .. n end return all" 0 => ["0", "-7", "99999999999999", "-99999999999999", "1e+14", "9.007199254741e+15", "9.2233720368548e+18", "1.5", "-inf", "-0"]
+        EVAL "local all = {} for i, text in ipairs(ARGV) do all[i] = string.format('%.17g', tonumber(text) or 0.5) end return all" 0 0 -0 -12 007 +3 " 4 " 0x10 999999999999999 9007199254740993 12345678901234567890 1234567890123456x - "" => ["0", "-0", "-12", "7", "3", "4", "16", "999999999999999", "9007199254740992", "1.2345678901234567e+19", "0.5", "0.5", "0.5"]
+        "#,
+    );
+}

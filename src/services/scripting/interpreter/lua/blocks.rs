@@ -11,13 +11,17 @@ use std::ptr;
 use mimalloc::sys as heap;
 
 const WORD: usize = size_of::<*mut c_void>();
-/// Blocks of up to this many words are kept, each size up to so many bytes.
+/// Blocks of up to this many words are kept, each size up to so many bytes, and all sizes together.
 const MOST_WORDS: usize = 32;
-const KEPT_BYTES: usize = 16 << 10;
+const KEPT_BYTES: usize = 64 << 10;
+const ALL_KEPT_BYTES: usize = 512 << 10;
 
 /// Invariant: every block has room for a whole number of words.
 #[derive(Default)]
-pub(super) struct Blocks([Kept; MOST_WORDS]);
+pub(super) struct Blocks {
+    by_size: [Kept; MOST_WORDS],
+    bytes: Cell<usize>,
+}
 
 /// Each block begins with the address of the next.
 #[derive(Default)]
@@ -34,6 +38,7 @@ impl Blocks {
         match self.kept(size).filter(|kept| kept.bytes.get() > 0) {
             Some(kept) => {
                 kept.bytes.update(|bytes| bytes - size);
+                self.bytes.update(|bytes| bytes - size);
                 // SAFETY: the list is not empty, and `free` wrote the link.
                 kept.first.replace(unsafe { kept.first.get().cast::<*mut c_void>().read() })
             }
@@ -57,9 +62,11 @@ impl Blocks {
     #[inline]
     pub unsafe fn free(&self, block: *mut c_void, size: usize) {
         let size = size.next_multiple_of(WORD);
-        match self.kept(size).filter(|kept| kept.bytes.get() < KEPT_BYTES) {
+        let has_room = self.bytes.get() < ALL_KEPT_BYTES;
+        match self.kept(size).filter(|kept| has_room && kept.bytes.get() < KEPT_BYTES) {
             Some(kept) => {
                 kept.bytes.update(|bytes| bytes + size);
+                self.bytes.update(|bytes| bytes + size);
                 // SAFETY: it is ours, aligned, and has at least a word.
                 unsafe { block.cast::<*mut c_void>().write(kept.first.replace(block)) }
             }
@@ -70,7 +77,7 @@ impl Blocks {
 
     #[inline]
     fn kept(&self, size: usize) -> Option<&Kept> {
-        self.0.get((size / WORD).wrapping_sub(1))
+        self.by_size.get((size / WORD).wrapping_sub(1))
     }
 }
 
@@ -94,13 +101,15 @@ mod tests {
     #[test]
     fn small_blocks_are_used_again_and_only_so_many_are_kept() {
         let blocks = Blocks::default();
-        let taken = Vec::from_iter((0..1000).map(|_| blocks.allocate(59)));
+        let taken = Vec::from_iter((0..2000).map(|_| blocks.allocate(59)));
         // SAFETY: each is freed once, with a size of the same number of words.
         taken.iter().for_each(|block| unsafe { blocks.free(*block, 57) });
         let kept = &taken[..KEPT_BYTES / 64];
         let again = Vec::from_iter(kept.iter().map(|_| blocks.allocate(64)));
         assert!(again.iter().eq(kept.iter().rev()));
-        assert!(blocks.0.iter().all(|kept| kept.first.get().is_null() && kept.bytes.get() == 0));
+        assert!(
+            blocks.by_size.iter().all(|kept| kept.first.get().is_null()) && blocks.bytes.get() == 0
+        );
         // SAFETY: as above.
         again.iter().for_each(|block| unsafe { blocks.free(*block, 64) });
     }

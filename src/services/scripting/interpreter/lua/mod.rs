@@ -10,6 +10,7 @@
 #![expect(unsafe_code, reason = "the C interface of Lua")]
 
 mod blocks;
+mod shortcuts;
 mod stack;
 mod watch;
 
