@@ -172,7 +172,11 @@ impl Shard {
         self.rng.shuffle(drawn);
         for position in drawn.drain(..) {
             let Some(worth) = policy.worth(keys.at(position)) else { continue };
-            let at = pool.partition_point(|known| known.worth >= worth);
+            // Most are worse than all that are known.
+            if pool.len() >= POOL_SIZE && worth > pool[pool.len() - POOL_SIZE].worth {
+                continue;
+            }
+            let at = pool.iter().filter(|known| known.worth >= worth).count();
             pool.insert(at, Candidate { worth, db, position });
         }
         pool.drain(..pool.len().saturating_sub(POOL_SIZE));
