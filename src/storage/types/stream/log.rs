@@ -107,7 +107,8 @@ impl Log {
 
     /// The entries from `start` on.
     pub fn iter_from(&self, start: Id) -> impl Iterator<Item = Message<'_>> {
-        let messages = self.nodes.range(self.node_of(start)..).flat_map(|node| node.messages());
+        let nodes = self.nodes.range(self.node_of(start)..);
+        let messages = nodes.flat_map(move |node| node.messages_near(start));
         messages.skip_while(move |message| message.id < start)
     }
 
@@ -130,7 +131,7 @@ impl Log {
     }
 
     pub fn last(&self) -> Option<Message<'_>> {
-        self.nodes.iter().rev().find_map(|node| node.messages().last())
+        self.nodes.iter().rev().find_map(|node| node.messages_near(Id::MAX).last())
     }
 
     /// 0-0 if there are no entries.
@@ -248,6 +249,12 @@ impl Log {
     }
 
     fn node_of(&self, id: Id) -> usize {
-        self.nodes.partition_point(|node| node.end < id)
+        // Most reads are of new entries, and each probe of a search would wait for memory.
+        match self.nodes.len().checked_sub(2) {
+            Some(at) if self.nodes[at].end < id => {
+                at + 1 + usize::from(self.nodes[at + 1].end < id)
+            }
+            _ => self.nodes.partition_point(|node| node.end < id),
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! varints and a body: its time from the node's start, its sequence number, its count of fields
 //! (0 if it has the node's names, and so only values), and the length of the body.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use super::Id;
@@ -32,12 +33,21 @@ pub(super) struct Node {
     start: Id,
     /// The last ID added, even if that entry is gone.
     pub(super) end: Id,
+    /// For readers of the newest entry.
+    shortcut: Option<Shortcut>,
     /// How many entries it has.
     pub(super) len: usize,
     /// Redis's count and size, in which deleted entries stay. They decide where a node ends, and
     /// so what an approximate trim removes.
     added: usize,
     listpack_size: usize,
+}
+
+/// Where the last entry begins, and an ID that no other entry is above.
+#[derive(Clone, Copy)]
+struct Shortcut {
+    offset: NonZeroUsize,
+    skips_to: Id,
 }
 
 /// All that adding an entry changes in a node.
@@ -90,8 +100,8 @@ impl Node {
             packed::push(&mut bytes, name);
             listpack_size += Element::of(name).listpack_size();
         }
-        let names_len = bytes.len();
-        Self { bytes, names_len, name_count, start, end: start, len: 0, added: 0, listpack_size }
+        let (names_len, end, shortcut) = (bytes.len(), start, None);
+        Self { bytes, names_len, name_count, start, end, shortcut, len: 0, added: 0, listpack_size }
     }
 
     #[inline]
@@ -119,6 +129,7 @@ impl Node {
     /// Takes back the one entry that has been added since it had `extent`.
     pub(super) fn unpush(&mut self, extent: Extent) {
         self.bytes.truncate(extent.bytes);
+        self.shortcut = None;
         (self.end, self.listpack_size) = (extent.end, extent.listpack_size);
         (self.len, self.added) = (self.len - 1, self.added - 1);
     }
@@ -138,6 +149,8 @@ impl Node {
         shares_names: bool,
         words: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
     ) {
+        let offset = NonZeroUsize::new(self.bytes.len());
+        self.shortcut = offset.map(|offset| Shortcut { offset, skips_to: self.end });
         let own_names = if shares_names { 0 } else { words.len() as u64 / 2 };
         let body_len: usize = words.clone().map(packed::encoded_len).sum();
         let elapsed = id.ms - self.start.ms;
@@ -159,7 +172,18 @@ impl Node {
 
     #[inline]
     pub(super) fn messages(&self) -> impl Iterator<Item = Message<'_>> {
-        let mut offset = self.names_len;
+        self.messages_by(None)
+    }
+
+    /// Its entries, less some that are below `start`.
+    #[inline]
+    pub(super) fn messages_near(&self, start: Id) -> impl Iterator<Item = Message<'_>> {
+        self.messages_by(self.shortcut.filter(|shortcut| shortcut.skips_to < start))
+    }
+
+    #[inline]
+    fn messages_by(&self, shortcut: Option<Shortcut>) -> impl Iterator<Item = Message<'_>> {
+        let mut offset = shortcut.map_or(self.names_len, |shortcut| shortcut.offset.get());
         std::iter::from_fn(move || Some(self.read(&mut offset)?.0))
     }
 
@@ -180,6 +204,7 @@ impl Node {
             }
         }
         self.bytes.drain(kept..offset);
+        self.shortcut = None;
         if self.bytes.len() < self.bytes.capacity() / 4 {
             self.shrink_to_fit();
         }
