@@ -11,10 +11,10 @@ use grisu::Decimal;
 /// Reads a decimal or hexadecimal number, or an infinity. Refuses `nan` and surrounding space.
 pub fn parse(text: &[u8]) -> Option<f64> {
     // Most scores and timeouts are whole, and these are exact as doubles.
-    if let 1..=15 = text.len()
-        && let Some(whole) = super::integer::parse(text)
-    {
-        return Some(whole as f64);
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1.0, text), |digits| (-1.0, digits));
+    if matches!(digits.len(), 1..=15) && digits.iter().all(u8::is_ascii_digit) {
+        let whole = digits.iter().fold(0, |whole, digit| 10 * whole + i64::from(digit - b'0'));
+        return Some((whole as f64).copysign(sign));
     }
     let literal = Literal::read(text)?;
     let sign = if literal.negative { -1.0 } else { 1.0 };

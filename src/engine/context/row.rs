@@ -9,7 +9,7 @@ use super::server::ServerCtx;
 use crate::base::{KeySlots, ShardMap, ShardSet, Slot};
 use crate::control::acl::Declared;
 use crate::engine::error::{CmdError, CmdResult};
-use crate::engine::keyspace::Subjects;
+use crate::engine::keyspace::{MemberWords, ScoreWord, Subjects};
 use crate::engine::needs::Needs;
 use crate::engine::session::Session;
 use crate::protocol::resp::{Args, Replies};
@@ -105,6 +105,7 @@ pub struct Command<H: 'static = Handler> {
     pub carries_session: bool,
     /// Its own work grows only with its request and its reply, so calls may be timed together.
     pub is_brief: bool,
+    pub member: Option<MemberWords>,
     extra_categories: &'static [Category],
     exact_categories: bool,
     pub tips: &'static [&'static str],
@@ -178,6 +179,7 @@ impl<H: Copy> Command<H> {
             alone: false,
             carries_session: false,
             is_brief: false,
+            member: None,
             extra_categories: &[],
             exact_categories: false,
             tips: &[],
@@ -241,6 +243,16 @@ impl<H: Copy> Command<H> {
 
     pub const fn brief(self) -> Self {
         Self { is_brief: true, ..self }
+    }
+
+    /// Where the member is that it usually looks up in its key's collection, to be prefetched.
+    pub const fn member_at(self, member: u8) -> Self {
+        Self { member: Some(MemberWords { member, score: ScoreWord::None }), ..self }
+    }
+
+    /// As [`Self::member_at`], for a member of a sorted set that follows a number.
+    pub const fn scored_member_at(self, member: u8, score: ScoreWord) -> Self {
+        Self { member: Some(MemberWords { member, score }), ..self }
     }
 
     /// ACL categories besides its group's and those that its flags imply.
@@ -437,6 +449,13 @@ impl<H: Copy> Row<H> {
     pub fn check_arity(&self, words: usize) -> CmdResult {
         let error = || CmdError::Built(CmdError::Arity.text(&self.full_name).into());
         self.arity.allows(words).then_some(()).ok_or_else(error)
+    }
+
+    /// A read of streams blocks only if it is asked to.
+    #[inline]
+    pub fn may_block(&self, mut args: Args) -> bool {
+        self.flags.has(Flag::Blocking)
+            && (self.group != Group::Stream || args.any(|it| it.eq_ignore_ascii_case(b"BLOCK")))
     }
 
     /// `WAIT` and `WAITAOF`.

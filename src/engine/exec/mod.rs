@@ -10,12 +10,15 @@ use arrayvec::ArrayVec;
 
 pub use self::growth::OtherShards;
 use self::laps::{Lap, SHORT_INPUT};
+use crate::base::cache::prefetch;
 use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering;
 use crate::base::{ShardId, ShardSet};
 use crate::engine::context::ServerState;
 use crate::engine::host::Host;
-use crate::engine::keyspace::{Effects, FilePlace, Keyspace, Notice, Prefetcher, Rank, Shard};
+use crate::engine::keyspace::{
+    Effects, FilePlace, Keyspace, Members, Notice, Prefetcher, Rank, Shard,
+};
 use crate::engine::plan::{
     Attachment, Certainty, Client, Part, Results, Round, SplitTime, Step, TAIL_RANK, Task,
 };
@@ -24,7 +27,9 @@ use crate::engine::spike::Spike;
 use crate::protocol::resp::Protocol;
 use crate::protocol::spec::Flag;
 use crate::storage::table::Position;
-use crate::storage::table::cache::prefetch;
+
+/// While a step's replies are longer on average, its values probably take several cache lines.
+const LONG_REPLY: usize = 96;
 
 pub struct Executor<'a> {
     pub server: &'a ServerState,
@@ -237,7 +242,7 @@ impl Executor<'_> {
         (ends, split_times): (&mut Vec<usize>, &mut Vec<SplitTime>),
     ) -> bool {
         let Some(first) = parts.first() else { return false };
-        let (mut awaits_file, mut senders_first) = (false, 0);
+        let (mut awaits_file, mut senders_first, mut members_reached) = (false, 0, 0);
         // A lone command has nothing to overlap its misses with.
         let mut prefetcher = (parts.len() > 1).then(|| Prefetcher::start(&ctx.db, parts));
         if prefetcher.is_some() {
@@ -255,6 +260,15 @@ impl Executor<'_> {
         for (index, part) in parts.iter().enumerate() {
             let guess =
                 prefetcher.as_mut().map(|it| it.advance_to(&ctx.db, index)).unwrap_or_default();
+            if ctx.reply.position() > index * LONG_REPLY {
+                prefetcher.iter().for_each(|it| it.prefetch_value(&ctx.db, index));
+            }
+            if part.row.member.is_some()
+                && index >= members_reached
+                && let Some(prefetcher) = &prefetcher
+            {
+                members_reached = self.prefetch_members(&ctx.db, prefetcher, parts, index);
+            }
             if part.caller != sender.caller {
                 awaits_file |= sender.conclude(ctx.db.effects, &parts[senders_first..index]);
                 (sender, senders_first) = (self.sender_of(part, ctx), index);
@@ -288,6 +302,26 @@ impl Executor<'_> {
         }
         self.end_lap(ctx, lap);
         awaits_file | sender.conclude(ctx.db.effects, &parts[senders_first..])
+    }
+
+    /// For a few parts from `first` on. Says where they end.
+    #[inline(never)]
+    fn prefetch_members(
+        &self,
+        db: &Keyspace,
+        prefetcher: &Prefetcher<Part>,
+        parts: &[Part],
+        first: usize,
+    ) -> usize {
+        let mut members = Members::default();
+        for (part, index) in parts[first..].iter().take(Members::MOST).zip(first..) {
+            if let Some(words) = part.row.member {
+                let args = || self.round.request_of(part).0;
+                members.add(db, (&part.key, prefetcher.guess_for(index)), words, args);
+            }
+        }
+        members.prefetch();
+        first + Members::MOST
     }
 
     /// Also makes `ctx` act for it.

@@ -4,14 +4,14 @@
 //! command's key passes three stages before its turn, and the last leaves a guess of where the entry is.
 
 use super::view::PlannedKey;
+use crate::base::cache::Lines;
 use crate::base::{ShardId, ShardMap, Slot, hash};
 use crate::engine::keyspace::Keyspace;
 use crate::protocol::resp::Args;
-use crate::storage::table::cache::Lines;
 use crate::storage::table::{Entry, Item, KeyTable, Position, Probe};
 
 /// How many commands apart the stages are.
-const AHEAD: usize = 8;
+pub(super) const AHEAD: usize = 8;
 /// How many pass a stage together. A prefetch that misses the TLB cannot retire until its page is
 /// found, so a few at a time let those searches overlap with each other and with running commands.
 const BURST: usize = 2;
@@ -85,6 +85,21 @@ impl<'c, C: AsRef<KeyHint>> Prefetcher<'c, C> {
             entries.into_iter().flatten().for_each(Item::prefetch);
             buckets.into_iter().for_each(Lines::prefetch);
         }
+        self.guess_for(index)
+    }
+
+    /// A fourth stage, for a caller that has met long values.
+    #[inline(never)]
+    pub fn prefetch_value(&self, db: &Keyspace, index: usize) {
+        let index = index + AHEAD / 4;
+        let key = self.commands.get(index).map(C::as_ref);
+        let table = key.and_then(|key| db.table_in(key.shard, key.db.into()));
+        table.and_then(|table| table.get(self.guess_for(index))).inspect(|it| it.prefetch_rest());
+    }
+
+    /// For the command that it has advanced to, or one of the next few.
+    #[inline(always)]
+    pub fn guess_for(&self, index: usize) -> Position {
         self.guesses[index % RING]
     }
 

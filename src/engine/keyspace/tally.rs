@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use arrayvec::ArrayVec;
 
 use super::{Timed, Usage};
+use crate::base::cache::prefetch;
 use crate::base::hash::Map;
 use crate::base::{Histogram, Slot};
 use crate::storage::heap::Moves;
-use crate::storage::table::cache::prefetch;
 
 /// Scripts can invent error codes without end, so only this many are told apart.
 const ERROR_CODE_LIMIT: usize = 128;

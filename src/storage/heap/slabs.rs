@@ -7,6 +7,7 @@ use std::ptr::{self, NonNull};
 use super::classes::{CLASSES, class_of, size_class};
 use super::mapping::{self, Backing, Mapping};
 use super::space::{PAGE, Space};
+use crate::base::cache::prefetch;
 
 const NONE: u32 = u32::MAX;
 
@@ -79,6 +80,8 @@ impl Slabs {
         } else {
             // SAFETY: `free` wrote the link, and nothing has had the block since.
             page.freed = unsafe { block.cast::<*mut u8>().read() };
+            // The next block has usually left the cache. A null address would cost a search for its page.
+            prefetch(if page.freed.is_null() { block } else { page.freed });
         }
         page.used += 1;
         class.blocks += 1;

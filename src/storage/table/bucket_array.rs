@@ -9,6 +9,7 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 use std::ptr::{self, NonNull};
 
+use super::Item;
 use super::bucket::Bucket;
 use crate::storage::heap::{self, size_class};
 
@@ -116,12 +117,27 @@ impl<T> IndexMut<usize> for BucketArray<T> {
     }
 }
 
-impl<T: Clone> Clone for BucketArray<T> {
+impl<T: Item + Clone> Clone for BucketArray<T> {
     fn clone(&self) -> Self {
         let mut copy = Self::new();
         copy.resize(self.len());
-        (0..self.len()).for_each(|index| copy[index] = self[index].clone());
+        for index in 0..self.len() {
+            self.prefetch_ahead_of(index);
+            copy[index] = self[index].clone();
+        }
         copy
+    }
+}
+
+impl<T: Item> BucketArray<T> {
+    /// For a loop over all buckets that reads every item.
+    #[inline]
+    pub(super) fn prefetch_ahead_of(&self, index: usize) {
+        const AHEAD: usize = 3;
+        let first = if index == 0 { 0 } else { index + AHEAD };
+        for bucket in (first..index + AHEAD + 1).map_while(|index| self.get(index)) {
+            bucket.items().for_each(T::prefetch);
+        }
     }
 }
 

@@ -16,8 +16,10 @@ use std::{fmt, mem, slice};
 
 use super::header::Header;
 use super::holder::Owned;
-use super::{Item, Kind, Object, Tie, cache};
+use super::{Item, Kind, Object, Tie};
 use crate::base::UnixMillis;
+use crate::base::cache;
+use crate::base::cache::LINE;
 use crate::storage::heap::{self, size_class};
 
 const WORD: usize = size_of::<u64>();
@@ -261,6 +263,14 @@ impl Entry {
         let mut entry = Self::inline_until(self.key(), self.kind(), room, self.deadline());
         entry.set_form(self.form());
         entry
+    }
+
+    /// Starts loading more of a long entry, whose start should be in the cache.
+    #[inline]
+    pub fn prefetch_rest(&self) {
+        // The processor notices a longer copy by itself.
+        let end = self.size().min(1024);
+        (2 * LINE..end + LINE).step_by(LINE).for_each(|at| cache::prefetch(self.at(at - 1)));
     }
 
     /// Bytes of heap that the entry and its object own.

@@ -8,7 +8,6 @@ use fastrand::Rng;
 use super::Item;
 use super::bucket::{CELLS, Tag};
 use super::bucket_array::MAX_BUCKETS;
-use super::cache::{Lines, prefetch};
 use super::directory::Directory;
 use super::expiry::Deadlines;
 use super::holder::Holder;
@@ -16,6 +15,7 @@ use super::salted_hash::{Salt, SaltedHash};
 use super::segment::{CellIndex, Segment, same};
 use super::slots::SlotCounts;
 use crate::base::Slot;
+use crate::base::cache::{Lines, prefetch};
 
 /// Where an item is. It is valid until the next insertion or removal.
 ///
@@ -285,7 +285,7 @@ impl<T: Item> Table<T> {
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.directory.segments.iter().flat_map(|segment| {
             (0..segment.buckets().len()).flat_map(|index| {
-                segment.prefetch_ahead_of(index);
+                segment.buckets().prefetch_ahead_of(index);
                 segment.buckets()[index].items()
             })
         })

@@ -92,7 +92,7 @@ impl<T> Deref for Shared<T> {
     }
 }
 
-impl<T: Clone> DerefMut for Shared<T> {
+impl<T: Item + Clone> DerefMut for Shared<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Segment<T> {
         Arc::make_mut(&mut self.0)

@@ -14,9 +14,10 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
+use super::Item;
 use super::holder::Shared;
-use super::{Item, cache};
 use crate::base::UnixMillis;
+use crate::base::cache;
 use crate::storage::heap::{self, size_class};
 
 const HAS_DEADLINE: u8 = 0x80;

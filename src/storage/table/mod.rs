@@ -4,7 +4,6 @@
 
 mod bucket;
 mod bucket_array;
-pub mod cache;
 mod compaction;
 mod directory;
 mod entry;

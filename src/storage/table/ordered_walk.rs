@@ -29,7 +29,7 @@ impl<T: Item> Table<T> {
         let segment = &self.directory.segments[self.directory.owner(salted)?];
         let buckets = segment.buckets();
         let cost_of_bucket = |index| {
-            segment.prefetch_ahead_of(index);
+            segment.buckets().prefetch_ahead_of(index);
             buckets[index].items().map(&cost).sum::<usize>()
         };
         let next = if segment.range.start() == salted

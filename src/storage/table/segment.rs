@@ -9,8 +9,8 @@ use std::hint;
 use super::Item;
 use super::bucket::{Bucket, CELLS, Tag, TaggedItem};
 use super::bucket_array::{BucketArray, MAX_BUCKETS};
-use super::cache::Lines;
 use super::salted_hash::{HashRange, Salt, SaltedHash};
+use crate::base::cache::Lines;
 use crate::base::{Slot, UnixMillis, hash};
 
 /// The bound where there are no deadlines. No time is later.
@@ -89,7 +89,6 @@ impl<T: Item> HashedItem<T> {
     }
 }
 
-#[derive(Clone)]
 #[repr(align(64))]
 pub struct Segment<T> {
     buckets: BucketArray<T>,
@@ -100,6 +99,12 @@ pub struct Segment<T> {
     /// A quarter of the length at which a rebuild is worth its cost. It follows from the length
     /// at the last rebuild and not from the load, since items that bunch up need spare buckets.
     sparse_quarter: u8,
+}
+
+impl<T: Item + Clone> Clone for Segment<T> {
+    fn clone(&self) -> Self {
+        Self { buckets: self.buckets.clone(), ..*self }
+    }
 }
 
 impl<T: Item> Segment<T> {
@@ -151,7 +156,7 @@ impl<T: Item> Segment<T> {
     pub(super) fn drain_into(&mut self, items: &mut Vec<HashedItem<T>>) {
         items.reserve(self.len());
         for index in 0..self.buckets.len() {
-            self.prefetch_ahead_of(index);
+            self.buckets.prefetch_ahead_of(index);
             let bucket = &mut self.buckets[index];
             for cell in bucket.occupied() {
                 let item = bucket.take(cell).item;
@@ -220,16 +225,6 @@ impl<T: Item> Segment<T> {
         let home = self.home(salted);
         let [home, away] = [home, self.other_bucket(home, tag)].map(|at| (at, &self.buckets[at]));
         matches(home, away, tag)
-    }
-
-    /// For a walk over the buckets that has come to `index`: loads the items that it reads soon.
-    #[inline]
-    pub(super) fn prefetch_ahead_of(&self, index: usize) {
-        const AHEAD: usize = 3;
-        let first = if index == 0 { 0 } else { index + AHEAD };
-        for bucket in (first..index + AHEAD + 1).map_while(|index| self.buckets.get(index)) {
-            bucket.items().for_each(T::prefetch);
-        }
     }
 
     /// Gives the item back if the segment has to grow first.
@@ -380,7 +375,7 @@ impl<T: Item> Segment<T> {
     /// Drops items for as long as `budget` lasts, and returns true once there are none.
     pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
         for index in 0..self.buckets.len() {
-            self.prefetch_ahead_of(index);
+            self.buckets.prefetch_ahead_of(index);
             for cell in self.buckets[index].occupied() {
                 let at = CellIndex::new(index, cell);
                 if *budget == 0 || !self.item_mut(at).free_some(budget) {
@@ -397,7 +392,7 @@ impl<T: Item> Segment<T> {
     pub(super) fn compact(&mut self, mut compact: impl FnMut(&mut T)) {
         self.buckets.compact();
         for index in 0..self.buckets.len() {
-            self.prefetch_ahead_of(index);
+            self.buckets.prefetch_ahead_of(index);
             let bucket = &mut self.buckets[index];
             bucket.occupied().for_each(|cell| compact(bucket.item_mut(cell)));
         }

@@ -8,13 +8,13 @@ use crate::storage::types::{Field, Hash};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("hget", Exactly(3), &[ReadOnly, Fast], hget).keys(READS).brief()
+    Command::new("hget", Exactly(3), &[ReadOnly, Fast], hget).keys(READS).brief().member_at(2)
         .doc("2.0.0", "key field", "Gives a field's value."),
-    Command::new("hmget", AtLeast(3), &[ReadOnly, Fast], hmget).keys(READS).brief()
+    Command::new("hmget", AtLeast(3), &[ReadOnly, Fast], hmget).keys(READS).brief().member_at(2)
         .doc("2.0.0", "key field [field ...]", "Gives the value of each field."),
-    Command::new("hexists", Exactly(3), &[ReadOnly, Fast], hexists).keys(INSPECTS).brief()
+    Command::new("hexists", Exactly(3), &[ReadOnly, Fast], hexists).keys(INSPECTS).brief().member_at(2)
         .doc("2.0.0", "key field", "Says whether a hash has a field."),
-    Command::new("hstrlen", Exactly(3), &[ReadOnly, Fast], hstrlen).keys(INSPECTS).brief()
+    Command::new("hstrlen", Exactly(3), &[ReadOnly, Fast], hstrlen).keys(INSPECTS).brief().member_at(2)
         .doc("3.2.0", "key field", "Counts the bytes of a field's value."),
     Command::new("hlen", Exactly(2), &[ReadOnly, Fast], hlen).keys(INSPECTS)
         .doc("2.0.0", "key", "Counts a hash's fields."),

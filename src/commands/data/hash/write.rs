@@ -9,21 +9,21 @@ use crate::storage::types::{Field, Hash};
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("hset", AtLeast(4), &[Write, DenyOom, Fast], hset).keys(UPDATES)
+    Command::new("hset", AtLeast(4), &[Write, DenyOom, Fast], hset).keys(UPDATES).member_at(2)
         .doc("2.0.0", "key field value [field value ...]", "Sets fields, and counts the new ones."),
-    Command::new("hmset", AtLeast(4), &[Write, DenyOom, Fast], hmset).keys(UPDATES)
+    Command::new("hmset", AtLeast(4), &[Write, DenyOom, Fast], hmset).keys(UPDATES).member_at(2)
         .doc("2.0.0", "key field value [field value ...]", "Sets fields, as HSET does, and answers OK."),
-    Command::new("hsetnx", Exactly(4), &[Write, DenyOom, Fast], hsetnx).keys(INSERTS)
+    Command::new("hsetnx", Exactly(4), &[Write, DenyOom, Fast], hsetnx).keys(INSERTS).member_at(2)
         .doc("2.0.0", "key field value", "Sets a field unless the hash has it."),
     Command::new("hsetex", AtLeast(6), &[Write, DenyOom, Fast], hsetex).keys(UPDATES)
         .doc("8.0.0", "key [FNX | FXX] [EX seconds | PX milliseconds | EXAT unix-time-seconds | \
             PXAT unix-time-milliseconds | KEEPTTL] FIELDS numfields field value [field value ...]",
             "Sets fields together with their deadline."),
-    Command::new("hincrby", Exactly(4), &[Write, DenyOom, Fast], hincrby).keys(READS_AND_UPDATES)
+    Command::new("hincrby", Exactly(4), &[Write, DenyOom, Fast], hincrby).keys(READS_AND_UPDATES).member_at(2)
         .doc("2.0.0", "key field increment", "Adds to an integer in a field, which starts at zero."),
-    Command::new("hincrbyfloat", Exactly(4), &[Write, DenyOom, Fast], hincrbyfloat).keys(READS_AND_UPDATES)
+    Command::new("hincrbyfloat", Exactly(4), &[Write, DenyOom, Fast], hincrbyfloat).keys(READS_AND_UPDATES).member_at(2)
         .doc("2.6.0", "key field float", "Adds to a decimal number in a field, which starts at zero."),
-    Command::new("hdel", AtLeast(3), &[Write, Fast], hdel).keys(DELETES)
+    Command::new("hdel", AtLeast(3), &[Write, Fast], hdel).keys(DELETES).member_at(2)
         .doc("2.0.0", "key field [field ...]", "Deletes fields, and counts those that were there."),
     Command::new("hgetdel", AtLeast(5), &[Write, Fast], hgetdel).keys(READS_AND_DELETES)
         .doc("8.0.0", "key FIELDS numfields field [field ...]", "Deletes fields, and gives the values that they had."),

@@ -17,9 +17,9 @@ const JOURNALLED_AT_ONCE: usize = 1024;
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    Command::new("sadd", AtLeast(3), &[Write, DenyOom, Fast], sadd).keys(INSERTS)
+    Command::new("sadd", AtLeast(3), &[Write, DenyOom, Fast], sadd).keys(INSERTS).member_at(2)
         .doc("1.0.0", "key member [member ...]", "Adds members to a set, and counts the new ones."),
-    Command::new("srem", AtLeast(3), &[Write, Fast], srem).keys(DELETES)
+    Command::new("srem", AtLeast(3), &[Write, Fast], srem).keys(DELETES).member_at(2)
         .doc("1.0.0", "key member [member ...]", "Takes members out of a set, and counts those that were there."),
     Command::new("smove", Exactly(4), &[Write, Fast], smove)
         .keys(&[KeySpec::at(1, &[Rw, Access, Delete]), KeySpec::at(2, &[Rw, Insert])])
@@ -28,9 +28,9 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "key [count]", "Takes members out of a set by chance."),
     Command::new("scard", Exactly(2), &[ReadOnly, Fast], scard).keys(INSPECTS).brief()
         .doc("1.0.0", "key", "Counts a set's members."),
-    Command::new("sismember", Exactly(3), &[ReadOnly, Fast], sismember).keys(INSPECTS).brief()
+    Command::new("sismember", Exactly(3), &[ReadOnly, Fast], sismember).keys(INSPECTS).brief().member_at(2)
         .doc("1.0.0", "key member", "Says whether a set has a member."),
-    Command::new("smismember", AtLeast(3), &[ReadOnly, Fast], smismember).keys(READS)
+    Command::new("smismember", AtLeast(3), &[ReadOnly, Fast], smismember).keys(READS).member_at(2)
         .doc("6.2.0", "key member [member ...]", "Says of each member whether a set has it."),
     Command::new("smembers", Exactly(2), &[ReadOnly], smembers).keys(READS).tips(UNORDERED)
         .doc("1.0.0", "key", "Lists a whole set."),

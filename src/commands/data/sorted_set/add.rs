@@ -8,8 +8,10 @@ use crate::storage::types::{SortedSet, Value};
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("zadd", AtLeast(4), &[Write, DenyOom, Fast], zadd).keys(UPDATES)
+        .scored_member_at(3, ScoreWord::Sets)
         .doc("1.2.0", "key [NX | XX] [GT | LT] [CH] [INCR] score member [score member ...]", "Gives scores to members of a sorted set, and adds those that are new."),
     Command::new("zincrby", Exactly(4), &[Write, DenyOom, Fast], zincrby).keys(READS_AND_UPDATES)
+        .scored_member_at(3, ScoreWord::Adds)
         .doc("1.2.0", "key increment member", "Adds to the score of a member."),
 ];
 

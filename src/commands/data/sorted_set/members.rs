@@ -17,15 +17,15 @@ use crate::storage::types::SortedSet;
 pub(in crate::commands) const COMMANDS: &[Command] = &[
     Command::new("zcard", Exactly(2), &[ReadOnly, Fast], zcard).keys(INSPECTS).brief()
         .doc("1.2.0", "key", "Counts the members of a sorted set."),
-    Command::new("zscore", Exactly(3), &[ReadOnly, Fast], zscore).keys(READS).brief()
+    Command::new("zscore", Exactly(3), &[ReadOnly, Fast], zscore).keys(READS).brief().member_at(2)
         .doc("1.2.0", "key member", "Gives the score of a member."),
-    Command::new("zmscore", AtLeast(3), &[ReadOnly, Fast], zmscore).keys(READS)
+    Command::new("zmscore", AtLeast(3), &[ReadOnly, Fast], zmscore).keys(READS).member_at(2)
         .doc("6.2.0", "key member [member ...]", "Gives the scores of several members."),
-    Command::new("zrank", AtLeast(3), &[ReadOnly, Fast], zrank).keys(READS)
+    Command::new("zrank", AtLeast(3), &[ReadOnly, Fast], zrank).keys(READS).member_at(2)
         .doc("2.0.0", "key member [WITHSCORE]", "Counts the members that come before one."),
-    Command::new("zrevrank", AtLeast(3), &[ReadOnly, Fast], zrevrank).keys(READS)
+    Command::new("zrevrank", AtLeast(3), &[ReadOnly, Fast], zrevrank).keys(READS).member_at(2)
         .doc("2.0.0", "key member [WITHSCORE]", "Counts the members that come after one."),
-    Command::new("zrem", AtLeast(3), &[Write, Fast], zrem).keys(DELETES)
+    Command::new("zrem", AtLeast(3), &[Write, Fast], zrem).keys(DELETES).member_at(2)
         .doc("1.2.0", "key member [member ...]", "Removes members from a sorted set."),
     Command::new("zrandmember", AtLeast(2), &[ReadOnly], zrandmember).keys(READS).tips(VARIES)
         .doc("6.2.0", "key [count [WITHSCORES]]", "Draws members at random, with repeats if the count is negative."),

@@ -5,6 +5,7 @@
 pub(super) mod codec;
 mod indexed;
 mod iter;
+mod lookahead;
 mod scored_member;
 mod small;
 #[cfg(test)]
@@ -16,6 +17,8 @@ use std::ops::{Deref, Range};
 use fastrand::Rng;
 use indexed::Indexed;
 pub use iter::Iter;
+pub(super) use lookahead::Lookahead;
+pub use lookahead::Rescoring;
 use ref_cast::RefCast;
 pub use scored_member::ScoredMember;
 use small::Pairs;
@@ -172,6 +175,12 @@ impl SortedSet {
     #[inline]
     pub fn index(&self) -> Option<&Table<ScoredMember>> {
         self.indexed().map(Indexed::index)
+    }
+
+    /// `None` for a small set.
+    #[inline]
+    pub(super) fn lookahead(&self, rescoring: Rescoring) -> Option<Lookahead<'_>> {
+        Some(Lookahead::new(self.indexed()?, rescoring))
     }
 
     /// Leaves the packed encoding at once if `additions` alone would outgrow it.

@@ -13,8 +13,9 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::{self, AtomicU32, Ordering};
 
+use crate::base::cache;
 use crate::storage::heap::{self, size_class};
-use crate::storage::table::{Item, Shared, cache};
+use crate::storage::table::{Item, Shared};
 
 const REFERENCES: usize = size_of::<f64>();
 const LENGTH: usize = REFERENCES + size_of::<AtomicU32>();

@@ -15,7 +15,7 @@ use crate::storage::table::Item;
 use crate::storage::types::chunks::compact_shared;
 
 /// Each capacity fills a size class: 320 and 1280 bytes.
-type Leaf = ArrayVec<ScoredMember, 38>;
+pub(super) type Leaf = ArrayVec<ScoredMember, 38>;
 type Branch = ArrayVec<Child, 31>;
 
 /// A full chunk hands items to a neighbour with this much room instead of splitting. That keeps
@@ -76,6 +76,12 @@ impl Tree {
                 }
             }
         }
+    }
+
+    /// The first that could have `score`. It is not read.
+    #[inline]
+    pub(super) fn leaf_of(&self, score: f64) -> &Leaf {
+        self.descend(&|other, _| other < score).1
     }
 
     /// The elements of `ranks` that share a leaf with the one at `rank`.

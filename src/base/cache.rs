@@ -2,6 +2,8 @@
 
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 
+pub const LINE: usize = 64;
+
 /// Starts loading the cache line at `address`.
 #[inline(always)]
 #[expect(unsafe_code, reason = "an intrinsic")]
