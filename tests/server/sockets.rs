@@ -264,3 +264,19 @@ fn long_values_arrive_whole_however_they_are_cut_and_mixed() {
         }
     }
 }
+
+#[test]
+fn a_command_that_need_not_wait_leaves_its_pipeline_in_one_piece() {
+    for setup in Setup::slotwise() {
+        let server = Server::start(setup, &[]);
+        let mut client = server.connect();
+        for middle in ["XREAD BLOCK 0 STREAMS s 0", "XREAD STREAMS s 0", "BLPOP list 0", "WATCH s"]
+        {
+            let before = client.figure("total_writes_processed");
+            client.send_raw(format!("XADD s * f v\nRPUSH list x\n{middle}\nECHO end\n").as_bytes());
+            assert_eq!([(); 4].map(|()| client.read())[3].text(), "end");
+            // The other is the reply of the first `INFO`.
+            assert_eq!(client.figure("total_writes_processed") - before, 2, "{middle}");
+        }
+    }
+}

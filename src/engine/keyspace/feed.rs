@@ -88,6 +88,8 @@ pub struct Feed {
     pub written_keys: Gauge,
     /// By shard.
     is_walking: Box<[AtomicBool]>,
+    /// How many are.
+    walking: AtomicUsize,
     holds_writes: AtomicBool,
     is_cancelled: AtomicBool,
     pub waker: AtomicWaker,
@@ -127,6 +129,12 @@ impl Feed {
     #[inline]
     pub fn is_cancelled(&self) -> bool {
         self.is_cancelled.load(Ordering::Relaxed)
+    }
+
+    /// Whether a write may have to copy something first.
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.walking.load(Ordering::Relaxed) + self.queued() > 0
     }
 
     #[inline]
@@ -204,6 +212,8 @@ impl Feed {
 
     pub(super) fn set_walking(&self, shard: ShardId, is_walking: bool) {
         self.is_walking[shard.index()].store(is_walking, Ordering::Release);
+        let count = |count| if is_walking { count + 1 } else { count - 1 };
+        self.walking.update(Ordering::Relaxed, Ordering::Relaxed, count);
         self.waker.wake();
     }
 }

@@ -26,6 +26,8 @@ use crate::protocol::spec::{Flag, Traits};
 const ROUND_SIZE: usize = 512;
 /// One connection's share stops growing at this many commands, or bytes of requests.
 const CLIENT_COMMANDS: usize = 256;
+/// Both, while a snapshot is taken. A write may then copy a thousand members of a collection first.
+const COMMANDS_IN_SNAPSHOT: usize = 64;
 /// The primary is one connection that carries the writes of many.
 const PRIMARY_COMMANDS: usize = 4096;
 const CLIENT_BYTES: usize = 256 * 1024;
@@ -100,6 +102,7 @@ pub struct Planner<'a> {
     pub(super) map: ShardMap,
     pub(super) outlook: Outlook,
     lacking_for_all: Needs,
+    full_size: usize,
     /// It has a command that must be alone.
     closed: bool,
     /// It has a script that keeps other connections out.
@@ -153,6 +156,7 @@ impl<'a> Planner<'a> {
             map,
             outlook,
             lacking_for_all,
+            full_size: if server.feed.is_in_use() { COMMANDS_IN_SNAPSHOT } else { ROUND_SIZE },
             closed: false,
             is_reserved: false,
             lister: None,
@@ -161,7 +165,7 @@ impl<'a> Planner<'a> {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.closed || self.is_reserved || self.round.size >= ROUND_SIZE
+        self.closed || self.is_reserved || self.round.size >= self.full_size
     }
 
     pub fn conditions(&self) -> Conditions {
@@ -225,8 +229,10 @@ impl<'a> Planner<'a> {
         let is_ordered = (awaits_replies || session.gets_pushes())
             && !self.round.conditions.is_busy
             && !injected(Fault::PushOvertakesReply);
-        let command_cap =
-            if session.caller.is_trusted { PRIMARY_COMMANDS } else { CLIENT_COMMANDS };
+        let command_cap = match session.caller.is_trusted {
+            true => PRIMARY_COMMANDS,
+            false => CLIENT_COMMANDS.min(self.full_size),
+        };
         let mut share = Share {
             index,
             client,
@@ -364,8 +370,8 @@ impl<'a> Planner<'a> {
                 && !is_primary
                 && let Some(row) = self.add_linked_request(share, (frame, end), lacking)
             {
-                if row.must_be_last() {
-                    return Ending::Capped;
+                if row.must_be_last(self.round.words.args(frame, &share.client.input.bytes)) {
+                    return Ending::Continued;
                 }
                 continue;
             }
@@ -475,9 +481,11 @@ impl<'a> Planner<'a> {
                     if !row.is(Traits::KEEPS_ASKING) {
                         self.end_asking(share);
                     }
-                    if self.closed || row.must_be_last() || share.client.returned_session.is_some()
-                    {
+                    let args = self.round.words.args(frame, &share.client.input.bytes);
+                    if self.closed {
                         return Ending::Capped;
+                    } else if row.must_be_last(args) || share.client.returned_session.is_some() {
+                        return Ending::Continued;
                     }
                 }
             }
@@ -611,8 +619,8 @@ impl Share<'_> {
 impl Row {
     /// Nothing may run after a command that blocks.
     #[inline]
-    fn must_be_last(&self) -> bool {
-        self.flags.has(Flag::Blocking) && !injected(Fault::BlockingNotLast)
+    fn must_be_last(&self, args: Args) -> bool {
+        self.may_block(args) && !injected(Fault::BlockingNotLast)
     }
 }
 

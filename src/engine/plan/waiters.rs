@@ -11,7 +11,7 @@ use crate::engine::context::{Demand, Route, Row};
 use crate::engine::links::Terms;
 use crate::engine::needs::Needs;
 use crate::protocol::resp::{Args, Frame};
-use crate::protocol::spec::{Flag, Group, Traits};
+use crate::protocol::spec::{Flag, Traits};
 
 /// Its words, and where it ends in its connection's input.
 type Request = (Frame, usize);
@@ -116,9 +116,7 @@ impl Planner<'_> {
     fn terms_of(&self, row: &Row, args: Args) -> Option<Terms> {
         // Of blocking commands, only a move can add to memory.
         let is_move = row.flags.has(Flag::DenyOom);
-        let may_block = row.group != Group::Stream
-            || args.into_iter().any(|it| it.eq_ignore_ascii_case(b"BLOCK"));
-        let shards = may_block.then(|| row.shards_of_keys(args, self.map))?;
+        let shards = row.may_block(args).then(|| row.shards_of_keys(args, self.map))?;
         if !(shards.has_several() || is_move) {
             return None;
         }
