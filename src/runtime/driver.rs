@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::{Index, IndexMut};
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
@@ -16,11 +16,34 @@ use crate::engine::router::{Action, Chunk};
 pub(super) struct Alarm {
     pub at: MonoMillis,
     pub now: MonoMillis,
+    /// How long it polls first.
+    pub busy_poll: Duration,
 }
 
 impl Alarm {
+    #[inline]
+    pub fn polls_first(&self) -> bool {
+        !self.busy_poll.is_zero()
+    }
+
     pub fn delay(self) -> Duration {
         Duration::from_millis((self.at - self.now).0)
+    }
+
+    /// Calls `has_news` until it is true or the time for polling is up, and says how long that took.
+    #[cold]
+    pub fn poll_busily(self, mut has_news: impl FnMut() -> bool) -> Duration {
+        // The first call also sends, which is work.
+        if has_news() {
+            return Duration::ZERO;
+        }
+        let (started, longest) = (Instant::now(), self.busy_poll.min(self.delay()));
+        loop {
+            let spent = started.elapsed();
+            if spent >= longest || has_news() {
+                return spent;
+            }
+        }
     }
 }
 
@@ -88,8 +111,14 @@ pub(super) trait Driver: Sized + 'static {
     fn flush(&mut self);
 
     /// Carries out the actions, sleeps if there is an alarm, and tells the router what happened.
-    /// It adds the keys of listeners that may have connections waiting to `ready`.
-    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>);
+    /// It adds the keys of listeners that may have connections waiting to `ready`, and says how long
+    /// it has polled in vain.
+    fn poll(
+        &mut self,
+        alarm: Option<Alarm>,
+        router: &mut impl Events,
+        ready: &mut Vec<usize>,
+    ) -> Duration;
 }
 
 /// A driver's state for each connection. It keeps the token taken for as long as that lasts.

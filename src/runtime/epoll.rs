@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::Socket;
@@ -106,12 +107,28 @@ impl Driver for Epoll {
 
     fn flush(&mut self) {}
 
-    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>) {
-        let delay = alarm.filter(|_| !self.must_not_sleep).map(Alarm::delay).unwrap_or_default();
-        let mut events = [EpollEvent::empty(); EVENTS];
-        let timeout = EpollTimeout::try_from(delay).unwrap_or(EpollTimeout::MAX);
-        // Only a signal makes the wait fail.
-        let count = self.epoll.wait(&mut events, timeout).unwrap_or(0);
+    fn poll(
+        &mut self,
+        alarm: Option<Alarm>,
+        router: &mut impl Events,
+        ready: &mut Vec<usize>,
+    ) -> Duration {
+        let alarm = alarm.filter(|_| !self.must_not_sleep);
+        let (mut events, mut count) = ([EpollEvent::empty(); EVENTS], 0);
+        let mut wait = |delay: Duration| {
+            let timeout = EpollTimeout::try_from(delay).unwrap_or(EpollTimeout::MAX);
+            // Only a signal makes the wait fail.
+            self.epoll.wait(&mut events, timeout).unwrap_or(0)
+        };
+        let polled = alarm.filter(Alarm::polls_first).map_or(Duration::ZERO, |alarm| {
+            alarm.poll_busily(|| {
+                count = wait(Duration::ZERO);
+                count > 0
+            })
+        });
+        if count == 0 {
+            count = wait(alarm.map(Alarm::delay).unwrap_or_default().saturating_sub(polled));
+        }
         for event in &events[..count] {
             match event.data() {
                 DOORBELL => {}
@@ -126,6 +143,7 @@ impl Driver for Epoll {
             }
         }
         self.must_not_sleep = false;
+        polled
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::thread::yield_now;
+use std::time::Duration;
 
 use super::driver::Driver;
 use super::machine::Machine;
@@ -39,7 +40,10 @@ pub(super) fn run<D: Driver>(
             turns.give_way(|| sockets.flush(), yield_now);
         }
         let sleeps = !gives_way && sockets.may_sleep() && core.try_sleep();
-        let alarm = sleeps.then(|| sockets.fall_asleep(core.deadline()));
+        // Polling would take a shared CPU from cores that have work.
+        let micros = if turns.is_some() { 0 } else { core.router.basis().config.busy_poll_micros };
+        let busy_poll = Duration::from_micros(micros.into());
+        let alarm = sleeps.then(|| sockets.fall_asleep(core.deadline(), busy_poll));
         if sleeps {
             liveness.fall_asleep();
         }

@@ -119,6 +119,14 @@ impl Meter {
         self.fell_asleep_at = Some(now);
     }
 
+    /// Busy polling takes CPU time, but is no load.
+    #[inline]
+    pub fn discount(&mut self, polled: Duration) {
+        if !polled.is_zero() {
+            self.cpu_time += polled;
+        }
+    }
+
     /// Takes the time at which a turn began, and says whether a sample is due.
     #[inline]
     pub fn on_turn(&mut self, now: MonoMillis) -> bool {
@@ -173,5 +181,14 @@ mod tests {
             assert_eq!(meter.sample(MonoMillis(100), Duration::from_millis(cpu_millis)), busy);
             assert!(!meter.on_turn(MonoMillis(149)));
         }
+    }
+
+    #[test]
+    fn busy_polling_is_no_load() {
+        let mut meter = Meter::default();
+        meter.fall_asleep(MonoMillis(10));
+        meter.discount(Duration::from_millis(80));
+        meter.on_turn(MonoMillis(100));
+        assert_eq!(meter.sample(MonoMillis(100), Duration::from_millis(100)), 10);
     }
 }

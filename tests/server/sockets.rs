@@ -280,3 +280,19 @@ fn a_command_that_need_not_wait_leaves_its_pipeline_in_one_piece() {
         }
     }
 }
+
+#[test]
+fn a_core_that_polls_busily_still_serves_wakes_and_times_out() {
+    for setup in Setup::slotwise() {
+        let server = Server::start(setup, &["--busy-poll-micros", "300"]);
+        let (mut waiter, mut other) = (server.connect(), server.connect());
+        for micros in ["300", "1000000", "0"] {
+            assert_eq!(other.call(&["CONFIG", "SET", "busy-poll-micros", micros]), Value::ok());
+            assert_eq!(waiter.run("BLPOP list 0.01"), other.run("LPOP list 1"));
+            waiter.send(&["BLPOP", "list", "0"]);
+            other.await_info("blocked_clients", "1");
+            other.call(&["RPUSH", "list", micros]);
+            assert_eq!(waiter.read(), other.call(&["EVAL", "return ARGV", "0", "list", micros]));
+        }
+    }
+}

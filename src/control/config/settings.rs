@@ -82,6 +82,7 @@ with_defaults! {
         pub cpu_lists: CpuLists = CpuLists::default(),
         pub keep_together: Option<&'static KeyGroups> = None,
         pub io_backend: IoBackend = IoBackend::Auto,
+        pub busy_poll_micros: u32 = 0,
         pub huge_pages: HugePages = HugePages::Transparent,
 
         pub databases: u32 = 16,

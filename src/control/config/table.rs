@@ -86,6 +86,8 @@ pub static DIRECTIVES: &[Directive] = &[
         Built("The pages that keys are kept in; where there are none, the next kind down")).change(Restart),
     row("io-backend", OneOf(IoBackend::NAMES), field!(io_backend),
         Built("How sockets are driven; auto is io_uring where the host allows it")).change(Restart),
+    row("busy-poll-micros", Integer(0, 1_000_000), field!(busy_poll_micros),
+        Built("Microseconds that a core with a CPU of its own polls its sockets before it sleeps")),
     row("keep-together", Syntax::list("PATTERN...", key_groups::patterns), field!(keep_together),
         Built("Starts of keys, such as bull:*:, that place a key as a hash tag would; may be repeated")).change(Restart),
 

@@ -4,6 +4,7 @@ mod accepting;
 mod moving;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use slab::Slab;
 use socket2::Socket;
@@ -91,18 +92,23 @@ impl<D: Driver> Sockets<D> {
     }
 
     #[inline]
-    pub fn fall_asleep(&mut self, deadline: MonoMillis) -> Alarm {
+    pub fn fall_asleep(&mut self, deadline: MonoMillis, busy_poll: Duration) -> Alarm {
         let now = self.machine.mono_millis();
         self.meter.fall_asleep(now);
         self.server.routers[self.id.index()].turn_began_at.set(0);
         let is_moving = !self.departures.is_empty();
-        Alarm { at: if is_moving { deadline.min(now + DEPARTURE_INTERVAL) } else { deadline }, now }
+        Alarm {
+            at: if is_moving { deadline.min(now + DEPARTURE_INTERVAL) } else { deadline },
+            now,
+            busy_poll,
+        }
     }
 
     /// Sends, sleeps if there is an alarm, and receives. False once the server is stopping.
     pub fn exchange(&mut self, router: &mut Router, alarm: Option<Alarm>) -> bool {
         self.run_actions(router);
-        self.driver.poll(alarm, &mut self.tls.events_for(router), &mut self.ready);
+        let polled = self.driver.poll(alarm, &mut self.tls.events_for(router), &mut self.ready);
+        self.meter.discount(polled);
         self.tls.check_handshakes(router);
         while let Some(key) = self.ready.pop() {
             self.on_listener_ready(key, router);

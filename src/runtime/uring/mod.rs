@@ -7,6 +7,7 @@ mod message;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
 
 use io_uring::types::{Fd, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
@@ -212,7 +213,12 @@ impl Driver for Uring {
         _ = self.ring.submit();
     }
 
-    fn poll(&mut self, alarm: Option<Alarm>, router: &mut impl Events, ready: &mut Vec<usize>) {
+    fn poll(
+        &mut self,
+        alarm: Option<Alarm>,
+        router: &mut impl Events,
+        ready: &mut Vec<usize>,
+    ) -> Duration {
         if let Some(alarm) = alarm
             && self.alarms.last().is_none_or(|earliest| alarm.at < *earliest)
         {
@@ -223,7 +229,15 @@ impl Driver for Uring {
             // SAFETY: the kernel copies `delay` on submission, which is before this returns.
             unsafe { self.push(timeout) };
         }
-        self.enter(alarm.is_some() && self.completions.is_empty());
+        let polled = alarm.filter(Alarm::polls_first).map(|alarm| {
+            alarm.poll_busily(|| {
+                self.enter(false);
+                !self.completions.is_empty()
+            })
+        });
+        if polled.is_none() || self.completions.is_empty() {
+            self.enter(alarm.is_some() && self.completions.is_empty());
+        }
 
         let mut completions = std::mem::take(&mut self.completions);
         // Sends go first: until the failures among them are known, no immediate one can be counted
@@ -253,6 +267,7 @@ impl Driver for Uring {
         if self.completions.is_empty() {
             self.completions = completions;
         }
+        polled.unwrap_or_default()
     }
 }
 
