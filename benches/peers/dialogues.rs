@@ -15,7 +15,7 @@ impl Client {
         Self(BufReader::new(stream))
     }
 
-    fn many(port: u16, count: usize) -> Vec<Self> {
+    pub fn many(port: u16, count: usize) -> Vec<Self> {
         (0..count).map(|_| Self::connect(port)).collect()
     }
 

@@ -52,7 +52,7 @@ fn filled(program: &Path) -> (Server, TempDir) {
 }
 
 /// The first line of the reply, or the text of a bulk one.
-fn ask(server: &Server, command: &str) -> String {
+pub fn ask(server: &Server, command: &str) -> String {
     let mut stream = BufReader::new(TcpStream::connect(("127.0.0.1", server.port)).unwrap());
     write!(stream.get_mut(), "{command}\r\n").unwrap();
     let mut reply = String::new();

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{Server, TURNS, compare, median};
 
 /// A name, further flags for slotwise, the pipeline, and the load.
-const ROWS: &[(&str, &[&str], usize, &str)] = &[
+pub const ROWS: &[(&str, &[&str], usize, &str)] = &[
     ("Values of 1 KB", &[], 16, "--value-size 1024 --keys 100000"),
     ("Values of 64 KB", &[], 1, "--value-size 65536 --keys 4000"),
     ("Values of 1 MB", &[], 1, "--value-size 1048576 --keys 250 --connections 10"),
@@ -41,24 +41,27 @@ pub fn run(filter: &str, start: impl Fn(&[&str]) -> [Server; 3]) {
         );
     }
     if "Latency".contains(filter) {
-        latency(&start(&[]));
+        let [polling, ..] = start(&["--busy-poll-micros", "1000"]);
+        let [own, redis, valkey] = start(&[]);
+        latency(&[own, polling, redis, valkey]);
     }
 }
 
-/// At a fixed rate of half of Redis's most.
-fn latency(servers: &[Server; 3]) {
+/// At fixed rates of a tenth and of half of Redis's most.
+fn latency(servers: &[Server; 4]) {
     let most =
         servers.each_ref().map(|server| bench(server.port, "--fill --seconds 1")("ops_per_second"));
-    let load = format!("--seconds 1.5 --rate {:.0}", most[1] / 2.0);
-    let turns: [_; TURNS] =
-        std::array::from_fn(|_| servers.each_ref().map(|server| bench(server.port, &load)));
-    for (name, field) in [("p50", "p50_us"), ("p99", "p99_us"), ("p99.9", "p999_us")] {
-        let [own, redis, valkey] =
-            [0, 1, 2].map(|at| median(turns.each_ref().map(|turn| turn[at](field))));
-        let (rate, ratio) = (most[1] / 2.0, redis.min(valkey) / own);
-        println!(
-            "| {name} at {rate:.0} a second, µs | 1 | {own:.0} | {redis:.0} | {valkey:.0} | {ratio:.2} |"
-        );
+    println!("\n| Requests a second | Latency, µs | slotwise | Busy polling | Redis | Valkey |");
+    println!("| --- | --- | --- | --- | --- | --- |");
+    for rate in [most[2] / 10.0, most[2] / 2.0] {
+        let load = format!("--seconds 1.5 --rate {rate:.0}");
+        let turns: [_; TURNS] =
+            std::array::from_fn(|_| servers.each_ref().map(|server| bench(server.port, &load)));
+        for (name, field) in [("p50", "p50_us"), ("p99", "p99_us"), ("p99.9", "p999_us")] {
+            let figure = |at: usize| median(turns.each_ref().map(|turn| turn[at](field)));
+            let figures = [0, 1, 2, 3].map(|at| format!("{:.0}", figure(at)));
+            println!("| {rate:.0} | {name} | {} |", figures.join(" | "));
+        }
     }
 }
 
@@ -76,7 +79,7 @@ fn bytes_per_connection(server: &Server) -> f64 {
 }
 
 /// Gives the figures of its summary.
-fn bench(port: u16, load: &str) -> impl Fn(&str) -> f64 + use<> {
+pub fn bench(port: u16, load: &str) -> impl Fn(&str) -> f64 + use<> {
     let report = TempDir::new().unwrap();
     let mut command = Command::new(crate::own_program());
     command.args(format!("bench --port {port} {load} --report").split(' ')).arg(report.path());

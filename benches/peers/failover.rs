@@ -46,7 +46,7 @@ fn outage(program: &Path, turn: usize) -> f64 {
     let _replicas =
         ["a", "b"].map(|name| node(name, &["--replicaof", "127.0.0.1", &old.to_string()]));
     until(|| call(old, "INFO replication").concat().matches("state=online").count() == 2);
-    let sentinels = ["1", "2", "3"].map(|name| sentinel(program, &dir.path().join(name), old));
+    let sentinels = [(); 3].map(|()| sentinel(program, old));
     for sentinel in &sentinels {
         until(|| call(sentinel.port, "INFO sentinel").concat().contains("slaves=2,sentinels=3"));
     }
@@ -64,15 +64,16 @@ fn outage(program: &Path, turn: usize) -> f64 {
     killed.elapsed().as_secs_f64() * 1000.0
 }
 
-fn sentinel(program: &Path, file: &Path, primary: u16) -> Server {
-    let port = free_port();
+fn sentinel(program: &Path, primary: u16) -> Server {
+    let (port, dir) = (free_port(), tempfile::TempDir::new().unwrap());
+    let file = dir.path().join("sentinel.conf");
     let text = format!(
         "bind 127.0.0.1\nport {port}\nsentinel monitor main 127.0.0.1 {primary} 2\n\
          sentinel down-after-milliseconds main {DOWN_AFTER_MILLIS}\nsentinel failover-timeout main 3000\n"
     );
-    fs::write(file, text).unwrap();
+    fs::write(&file, text).unwrap();
     let process = Command::new(program).arg(file).arg("--sentinel").stdout(Stdio::null()).spawn();
-    Server { process: process.unwrap(), port }
+    Server { process: process.unwrap(), port, _dir: dir }
 }
 
 pub fn until(holds: impl Fn() -> bool) {

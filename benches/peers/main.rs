@@ -6,6 +6,7 @@
 //! saturate a fast server, the figure is operations per second of the server's CPU time.
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "it drives real servers")]
 
+mod ceiling;
 mod cluster;
 mod dialogues;
 mod durability;
@@ -13,9 +14,12 @@ mod extremes;
 mod failover;
 mod footprint;
 mod memory;
+mod mixes;
 mod soak;
+mod stalls;
 mod sweep;
 mod tls;
+mod training;
 
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -27,6 +31,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use slotwise::runtime::cpus;
+use tempfile::TempDir;
 
 const KEYS: usize = 1_000_000;
 /// The servers take turns, so that a noisy moment falls on all of them.
@@ -65,9 +70,14 @@ const DIALOGUES: &[(&str, usize, Dialogue)] = &[
 struct Server {
     process: Child,
     port: u16,
+    /// Its working directory.
+    _dir: TempDir,
 }
 
 fn main() {
+    if env::args().any(|argument| argument == ceiling::FLAG) {
+        ceiling::serve();
+    }
     let mut words = env::args().skip(1).filter(|argument| !argument.starts_with('-'));
     let [filter, detail] = [(); 2].map(|()| words.next().unwrap_or_default());
     let cpus = cpus::allowed().expect("the affinity can be read");
@@ -84,23 +94,31 @@ fn main() {
         "sweep" => return sweep::run(&detail, pin(server_cpu), pin(client_cpu)),
         "hit-rate" => return memory::hit_rates(),
         "huge-pages" => return memory::huge_pages(pin(server_cpu), pin(client_cpu)),
+        "stalls" => return stalls::run(),
+        "training" => return training::run(),
         "tls" => return tls::run(pin(server_cpu), pin(client_cpu)),
         _ => {}
     }
-    let start_all = |flags: &[&str]| {
+    let start_with = |own_flags: &[&str], flags: &[&str]| {
         // A child starts with its parent's affinity.
         cpus::confine(&[server_cpu]).unwrap();
-        let own = Server::start(own_program(), flags);
+        let own = Server::start(own_program(), &[own_flags, flags].concat());
         let [redis, valkey] =
-            ["redis", "valkey"].map(|peer| Server::start(installed(peer, "server"), &[]));
+            ["redis", "valkey"].map(|peer| Server::start(installed(peer, "server"), flags));
         cpus::confine(&[client_cpu]).unwrap();
         [own, redis, valkey]
     };
+    let start_all = |own_flags: &[&str]| start_with(own_flags, &[]);
+    if filter == "ceiling" {
+        return ceiling::run(|| start_all(&[]), pin(server_cpu), pin(client_cpu));
+    }
 
     println!("| Operation | Pipeline | slotwise | Redis | Valkey | Ratio to the better |");
     println!("| --- | --- | --- | --- | --- | --- |");
     if filter == "extremes" {
         return extremes::run(&detail, start_all);
+    } else if filter == "mixes" {
+        return mixes::run(&detail, start_with);
     }
     let servers = start_all(&[]);
     // Random keys, so three times as many writes leave 95% of them set.
@@ -117,8 +135,8 @@ fn main() {
 }
 
 /// Prints a row, in thousands of operations per second of each server's CPU time.
-fn compare(servers: &[Server; 3], name: &str, depth: usize, load: impl Fn(u16) -> usize) {
-    let turn = |_| servers.each_ref().map(|server| server.rate(&load));
+fn compare(servers: &[Server; 3], name: &str, depth: usize, mut load: impl FnMut(u16) -> usize) {
+    let turn = |_| servers.each_ref().map(|server| server.rate(&mut load));
     let turns: [[f64; 3]; TURNS] = std::array::from_fn(turn);
     let [own, redis, valkey] = [0, 1, 2].map(|at| median(turns.map(|turn| turn[at])) / 1000.0);
     let [over_redis, over_valkey] = [1, 2].map(|at| median(turns.map(|turn| turn[0] / turn[at])));
@@ -158,26 +176,31 @@ fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-fn median(mut figures: [f64; TURNS]) -> f64 {
+fn median<const N: usize>(mut figures: [f64; N]) -> f64 {
     figures.sort_by(f64::total_cmp);
-    figures[TURNS / 2]
+    figures[N / 2]
 }
 
 impl Server {
     fn start(program: PathBuf, flags: &[&str]) -> Self {
-        let port = free_port();
+        let (port, dir) = (free_port(), TempDir::new().unwrap());
         let mut command = Command::new(program);
         command
             .args(["--maxclients", "10100"])
             .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
             .args(flags);
-        let process = command.current_dir(env::temp_dir()).stdout(Stdio::null()).spawn().unwrap();
-        let mut server = Self { process, port };
+        let process = command.current_dir(&dir).stdout(Stdio::null()).spawn().unwrap();
+        let mut server = Self { process, port, _dir: dir };
         while TcpStream::connect(("127.0.0.1", port)).is_err() {
             assert_eq!(server.process.try_wait().unwrap(), None, "a server ended at start-up");
             thread::sleep(Duration::from_millis(10));
         }
         server
+    }
+
+    fn shut_down(mut self) {
+        durability::ask(&self, "SHUTDOWN NOSAVE");
+        assert!(self.process.wait().unwrap().success());
     }
 
     fn resident_bytes(&self) -> f64 {
@@ -190,7 +213,7 @@ impl Server {
         clock.now().unwrap().into()
     }
 
-    fn rate(&self, load: impl Fn(u16) -> usize) -> f64 {
+    fn rate(&self, load: impl FnOnce(u16) -> usize) -> f64 {
         let before = self.cpu_time();
         let operations = load(self.port);
         operations as f64 / (self.cpu_time() - before).as_secs_f64()

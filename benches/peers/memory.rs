@@ -42,7 +42,7 @@ pub fn hit_rates() {
 /// The servers go in step, so that time passes alike for all of them.
 fn replay(servers: &[Server; 3], value: &str) -> [f64; 3] {
     let mut clients = servers.each_ref().map(|server| Client::connect(server.port));
-    let (zipf, mut rng, mut hits) = (Zipf::new(0.99), Rng::with_seed(1), [0; 3]);
+    let (zipf, mut rng, mut hits) = (Zipf::new(0.99, UNIVERSE), Rng::with_seed(1), [0; 3]);
     let started = Instant::now();
     for done in (0..REQUESTS).step_by(BATCH) {
         let due = Duration::from_secs_f64(done as f64 / REQUESTS_PER_SECOND as f64);
@@ -62,19 +62,19 @@ fn replay(servers: &[Server; 3], value: &str) -> [f64; 3] {
 }
 
 /// The running total of each rank's weight.
-struct Zipf(Vec<f64>);
+pub struct Zipf(Vec<f64>);
 
 impl Zipf {
-    fn new(exponent: f64) -> Self {
+    pub fn new(exponent: f64, keys: usize) -> Self {
         let add = |total: &mut f64, rank: usize| {
             *total += (rank as f64).powf(-exponent);
             Some(*total)
         };
-        Self((1..=UNIVERSE).scan(0.0, add).collect())
+        Self((1..=keys).scan(0.0, add).collect())
     }
 
-    fn draw(&self, rng: &mut Rng) -> usize {
-        let point = rng.f64() * self.0[UNIVERSE - 1];
+    pub fn draw(&self, rng: &mut Rng) -> usize {
+        let point = rng.f64() * self.0[self.0.len() - 1];
         self.0.partition_point(|total| *total < point)
     }
 }

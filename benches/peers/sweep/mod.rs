@@ -81,17 +81,33 @@ fn measure_section(
                 empty => empty.insert(fill(section, &servers[at])?),
             };
             let requests = Vec::from_iter((1..=calls).map(|call| client.encode(command, call)));
-            let micros = cpu_micros(&servers[at..=at], || {
-                requests.chunks(PIPELINE).try_for_each(|batch| {
-                    client.send(&batch.concat());
-                    client.receive(|_| {})
-                })
-            });
+            let micros = cpu_micros(&servers[at..=at], || send_all(client, &requests));
             filled[at].take_if(|_| writes);
             Ok(micros? / calls as f64)
         });
         rows.push((name, costs));
     }
+}
+
+/// Runs every row once, and measures nothing.
+pub fn rehearse(server: &Server) {
+    for section in SECTIONS {
+        let batches = std::iter::once(section.reads).chain(section.writes.chunks(1));
+        for rows in batches {
+            let [mut client, _bystander] = fill(section, server).unwrap();
+            for &(calls, command) in rows {
+                let requests = Vec::from_iter((1..=calls).map(|call| client.encode(command, call)));
+                send_all(&mut client, &requests).unwrap();
+            }
+        }
+    }
+}
+
+fn send_all(client: &mut Connection, requests: &[Vec<u8>]) -> Result<(), String> {
+    requests.chunks(PIPELINE).try_for_each(|batch| {
+        client.send(&batch.concat());
+        client.receive(|_| {})
+    })
 }
 
 /// The connection to measure, and the section's bystander.
@@ -118,8 +134,10 @@ fn cpu_micros(
         let used = || servers.iter().map(Server::cpu_time).sum::<Duration>();
         let before = used();
         thread::sleep(Duration::from_millis(10));
-        if used() - before < Duration::from_micros(500) {
-            return before;
+        // The clock lacks what a running thread has used since its last tick, so the later reading counts.
+        let after = used();
+        if after - before < Duration::from_micros(500) {
+            return after;
         }
     };
     let before = once_quiet();
