@@ -44,6 +44,18 @@ impl<T: Item> Directory<T> {
         directory
     }
 
+    /// Segments that together have room for so many items. `salt` has no bands.
+    pub(super) fn expecting(salt: Salt, items: usize) -> Self {
+        let depth = items.div_ceil(Segment::<T>::MOST_EXPECTED).next_power_of_two().ilog2() as u8;
+        let mut directory = Self { owners: vec![0], salt, ..Self::default() };
+        directory.segments.reserve_exact(1 << depth);
+        for prefix in 0..1 << depth {
+            let segment = Segment::expecting(HashRange { prefix, depth }, items >> depth);
+            directory.install(T::Holder::hold(segment));
+        }
+        directory
+    }
+
     /// The index of the segment that owns `salted`, unless there are no segments.
     #[inline]
     pub(super) fn owner(&self, salted: SaltedHash) -> Option<usize> {

@@ -94,6 +94,14 @@ impl<T: Item> Default for Table<T> {
 }
 
 impl<T: Item> Table<T> {
+    /// For a caller that is about to insert so many items, which then need not be moved as it grows.
+    pub fn expecting(items: usize) -> Self {
+        /// The count may be a damaged file's.
+        const MOST: usize = 1 << 22;
+        let salt = Salt::fresh(items as u64, false);
+        Self { directory: Directory::expecting(salt, items.min(MOST)), ..Self::default() }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len

@@ -77,6 +77,14 @@ pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
         }
 }
 
+fn buckets_for(items: usize) -> usize {
+    (items * 100).div_ceil(CELLS * BUILT_LOAD)
+}
+
+fn sparse_quarter(items: usize) -> u8 {
+    (items * 5 / 8 / 4) as u8
+}
+
 /// An item that is between segments.
 pub(super) struct HashedItem<T> {
     item: T,
@@ -115,6 +123,17 @@ impl<T: Item> Segment<T> {
         Self { buckets, earliest: NEVER, range: HashRange::WHOLE, len: 0, sparse_quarter: 0 }
     }
 
+    /// The most items that a new segment is made for.
+    pub(super) const MOST_EXPECTED: usize = MAX_BUCKETS * CELLS * BUILT_LOAD / 100;
+
+    /// An empty segment, as [`Self::rebuild`] would size it for that many items.
+    pub(super) fn expecting(range: HashRange, items: usize) -> Self {
+        let mut segment = Self::new();
+        segment.buckets.resize(BucketArray::<T>::fitting_len(buckets_for(items).max(1)));
+        (segment.range, segment.sparse_quarter) = (range, sparse_quarter(items));
+        segment
+    }
+
     /// Makes an empty segment the smallest, of at least `min_buckets`, that holds all of `items`.
     /// If none does, it returns false and `items` keeps them.
     pub(super) fn rebuild(
@@ -124,7 +143,7 @@ impl<T: Item> Segment<T> {
         items: &mut Vec<HashedItem<T>>,
         min_buckets: usize,
     ) -> bool {
-        let mut buckets = (items.len() * 100).div_ceil(CELLS * BUILT_LOAD).max(min_buckets);
+        let mut buckets = buckets_for(items.len()).max(min_buckets);
         self.range = range;
         loop {
             buckets = BucketArray::<T>::fitting_len(buckets);
@@ -133,7 +152,7 @@ impl<T: Item> Segment<T> {
             }
             self.buckets.resize(buckets);
             if self.fill(salt, items) {
-                self.sparse_quarter = (self.len() * 5 / 8 / 4) as u8;
+                self.sparse_quarter = sparse_quarter(self.len());
                 return true;
             }
             self.drain_into(items);

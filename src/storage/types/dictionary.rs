@@ -5,7 +5,7 @@ use fastrand::Rng;
 use crate::base::{UnixMillis, hash};
 use crate::storage::codec::{Cause, gather};
 use crate::storage::heap::size_class;
-use crate::storage::table::{Item, Member, Object, Table, TableUndo, Tie, Undone};
+use crate::storage::table::{Entry, Item, Kind, Member, Object, Table, TableUndo, Tie, Undone};
 
 /// Up to this many members are dropped in one go.
 pub(super) const QUICK_TO_FREE: usize = 512;
@@ -23,6 +23,15 @@ pub struct Dictionary {
 }
 
 impl Dictionary {
+    /// An entry with no members yet, and room for so many.
+    pub(super) fn entry_expecting(key: &[u8], kind: Kind, members: usize) -> Entry {
+        Entry::object(
+            key,
+            kind,
+            Box::new(Self { table: Table::expecting(members), ..Self::default() }),
+        )
+    }
+
     #[inline]
     pub fn member(&self, key: &[u8]) -> Option<&Member> {
         Some(self.table.at(self.table.find(hash::of(key), key)?))

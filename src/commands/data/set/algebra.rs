@@ -29,8 +29,8 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "destination key [key ...]", "Makes a set of the members that only the first set has."),
 ];
 
-/// Fills an empty set from others, of which the missing ones are `None`.
-type Operation = fn(&[Option<&Set>], &mut Set, SetLimits);
+/// Makes a set under a key from others, of which the missing ones are `None`.
+type Operation = fn(&[u8], &[Option<&Set>], SetLimits) -> Entry;
 
 fn sources<'d>(db: &'d mut Keyspace, keys: Args) -> CmdResult<Vec<Option<&'d Set>>> {
     for key in keys {
@@ -53,31 +53,48 @@ fn common<'s>(sets: &[Option<&'s Set>]) -> impl Iterator<Item = SetMember<'s>> {
     candidates.filter(move |member| sets[1..].iter().all(|set| set.contains(member)))
 }
 
-fn intersection(sets: &[Option<&Set>], result: &mut Set, limits: SetLimits) {
-    common(sets).for_each(|member| _ = result.insert(&member, limits));
+fn intersection(key: &[u8], sets: &[Option<&Set>], limits: SetLimits) -> Entry {
+    fill(Set::empty(key), common(sets), limits)
 }
 
-fn union(sets: &[Option<&Set>], result: &mut Set, limits: SetLimits) {
-    for set in distinct(sets) {
-        set.iter().for_each(|member| _ = result.insert(&member, limits));
+fn union(key: &[u8], sets: &[Option<&Set>], limits: SetLimits) -> Entry {
+    let sets = distinct(sets);
+    if let Some(all) = sets.iter().map(|set| set.numbers()).collect::<Option<Vec<_>>>() {
+        let mut numbers = Vec::from_iter(all.into_iter().flatten());
+        // This sort merges the runs that it finds.
+        numbers.sort();
+        numbers.dedup();
+        return Set::of_integers(key, &numbers, limits);
     }
+    let empty = Set::expecting(key, sets.last().map_or(0, |set| set.len()), limits);
+    fill(empty, sets.into_iter().flat_map(Set::iter), limits)
 }
 
-fn difference(sets: &[Option<&Set>], result: &mut Set, limits: SetLimits) {
-    let Some(first) = sets[0] else { return };
+fn difference(key: &[u8], sets: &[Option<&Set>], limits: SetLimits) -> Entry {
     let others = distinct(&sets[1..]);
+    let is_left = |first: &&Set| !others.iter().any(|other| ptr::eq(*other, *first));
+    let Some(first) = sets[0].filter(is_left) else { return Set::empty(key) };
     // Probing every other set for each member is quadratic when they are many and small.
     let (small, large) = others.split_at(others.partition_point(|set| set.len() < first.len() / 2));
     let is_kept = |member: &SetMember| !large.iter().rev().any(|set| set.contains(member));
-    first.iter().filter(is_kept).for_each(|member| _ = result.insert(&member, limits));
+    let mut entry = fill(Set::empty(key), first.iter().filter(is_kept), limits);
+    let result = Set::view_mut(&mut entry);
     small.iter().flat_map(|set| set.iter()).for_each(|member| _ = result.remove(&member));
+    entry
+}
+
+fn fill<'s>(
+    mut entry: Entry,
+    members: impl Iterator<Item = SetMember<'s>>,
+    limits: SetLimits,
+) -> Entry {
+    let set = Set::view_mut(&mut entry);
+    members.for_each(|member| _ = set.insert(&member, limits));
+    entry
 }
 
 fn combine(ctx: &mut Ctx, name: &[u8], keys: Args, operation: Operation) -> CmdResult<Entry> {
-    let mut result = Set::empty(name);
-    let limits = ctx.config.value_limits().set;
-    operation(&sources(ctx.db, keys)?, Set::view_mut(&mut result), limits);
-    Ok(result)
+    Ok(operation(name, &sources(ctx.db, keys)?, ctx.config.value_limits().set))
 }
 
 fn list(ctx: &mut Ctx, args: Args, operation: Operation) -> CmdResult<Outcome> {

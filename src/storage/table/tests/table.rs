@@ -151,3 +151,16 @@ fn a_flushed_table_is_freed_within_each_budget() {
     assert!(table.free_some(&mut 100));
     assert_eq!(table.memory_usage(), 0);
 }
+
+#[test]
+fn a_table_made_for_its_items_hardly_grows_and_shrinks_as_they_go() {
+    for count in [0, 1, 129, 918, 919, 30_000] {
+        let mut table = KeyTable::expecting(count as usize);
+        let empty = table.memory_usage();
+        (0..count).for_each(|n| _ = insert(&mut table, n, None));
+        assert!(sorted(scan_order(&table)).into_iter().eq(0..count));
+        assert!(table.memory_usage() <= empty + empty / 4, "{count}");
+        (10..count).for_each(|n| _ = remove(&mut table, n));
+        assert!(table.memory_usage() < 1024, "{count}");
+    }
+}

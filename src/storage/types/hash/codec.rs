@@ -3,7 +3,7 @@
 use super::{Field, Hash};
 use crate::base::UnixMillis;
 use crate::storage::codec::tags::Dialect;
-use crate::storage::types::dictionary::in_groups;
+use crate::storage::types::dictionary::{Dictionary, in_groups};
 use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -96,9 +96,8 @@ fn build<'a>(
             return Ok(Some(entry));
         }
     }
-    let mut entry = Hash::empty(key.name);
+    let mut entry = Dictionary::entry_expecting(key.name, Hash::KIND, small.len() + fields.len());
     let hash = Hash::view_mut(&mut entry);
-    hash.prepare(usize::MAX, limits);
     in_groups(small, fields, |group| {
         hash.dictionary().inspect(|table| table.prefetch(group.iter().map(|(name, ..)| &**name)));
         ensure(group.iter().all(|raw| hash.set(field(raw), limits)), "a hash has a field twice")

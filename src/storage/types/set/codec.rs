@@ -2,7 +2,7 @@
 
 use super::{Set, SetLimits};
 use crate::base::integer;
-use crate::storage::types::dictionary::in_groups;
+use crate::storage::types::dictionary::{Dictionary, in_groups};
 use crate::storage::types::prelude::*;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -71,9 +71,8 @@ fn build<'a>(
             return Ok(Some(entry));
         }
     }
-    let mut entry = Set::empty(key.name);
+    let mut entry = Dictionary::entry_expecting(key.name, Set::KIND, small.len() + members.len());
     let set = Set::view_mut(&mut entry);
-    set.prepare(b"", usize::MAX, limits);
     in_groups(small, members, |group| {
         set.dictionary().inspect(|table| table.prefetch(group.iter().map(|member| &**member)));
         ensure(group.iter().all(|member| set.insert(member, limits)), "a set has a member twice")

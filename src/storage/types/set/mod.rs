@@ -77,6 +77,29 @@ impl Set {
         suits.then(|| integers::entry(key, values))
     }
 
+    /// A set of integers, which strictly ascend.
+    pub fn of_integers(key: &[u8], values: &[i64], limits: SetLimits) -> Entry {
+        Self::integers_entry(key, values, limits).unwrap_or_else(|| {
+            let mut entry = Dictionary::entry_expecting(key, Self::KIND, values.len());
+            let set = Self::view_mut(&mut entry);
+            values.iter().for_each(|value| _ = set.insert(&SetMember::spell(*value), limits));
+            entry
+        })
+    }
+
+    /// An empty set that is sure to get at least so many members.
+    pub fn expecting(key: &[u8], members: usize, limits: SetLimits) -> Entry {
+        match members > limits.integers.max(limits.packed.entries) {
+            true => Dictionary::entry_expecting(key, Self::KIND, members),
+            false => Self::empty(key),
+        }
+    }
+
+    /// The members in ascending order, if they are stored as integers.
+    pub fn numbers(&self) -> Option<impl Iterator<Item = i64>> {
+        self.integers().map(|_| (0..self.len()).map(|index| integers::at(&self.0, index)))
+    }
+
     /// A small set of strings. `None` if they are beyond the limits, or one is there twice.
     fn packed_entry<'a>(
         key: &[u8],

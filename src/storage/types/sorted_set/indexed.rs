@@ -24,6 +24,10 @@ pub(super) struct Indexed {
 }
 
 impl Indexed {
+    pub(super) fn expecting(members: usize) -> Self {
+        Self { index: Table::expecting(members), ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn tree(&self) -> &Tree {
         &self.tree

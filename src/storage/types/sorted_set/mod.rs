@@ -82,7 +82,9 @@ impl SortedSet {
         limits: PackedLimits,
     ) -> Entry {
         let mut set = Self(Self::empty(key));
-        set.prepare(pairs.len(), limits);
+        if pairs.len() > limits.entries {
+            set.0.set_object(Box::new(Indexed::expecting(pairs.len())));
+        }
         for (member, score) in pairs {
             if set.0.is_inline() && set.can_pack(member, limits) {
                 small::push(&mut set.0, (member, score));
