@@ -13,8 +13,10 @@ impl Report {
     }
 
     pub fn field(&mut self, name: impl Display, value: impl Display) {
+        let start = self.0.len();
+        _ = write!(self.0, "{name}:{value}");
         // A path or an error code must not be able to start a line of its own.
-        self.0.extend(format!("{name}:{value}").replace(['\r', '\n'], " ").bytes());
+        self.0[start..].iter_mut().filter(|byte| b"\r\n".contains(byte)).for_each(|it| *it = b' ');
         self.0.extend(b"\r\n");
     }
 

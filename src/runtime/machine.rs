@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, SystemTime};
 use std::{env, fs, process, thread};
 
@@ -24,7 +24,7 @@ use super::loads::{Loads, Token};
 use super::{descriptors, dial, jobs, supervisor, tls};
 use crate::base::disk::Disk;
 use crate::base::sync::{AtomicBool, Mutex, Ordering, lock};
-use crate::base::{Clock, Endpoint, Inbox, MonoMillis, ShardId};
+use crate::base::{Clock, Endpoint, Inbox, Millis, MonoMillis, ShardId};
 use crate::control::Config;
 use crate::control::config::{ApplyError, HugePages, ValueError};
 use crate::engine::host::{Dialling, Host, PeerSocket, Process, Uplink, Work};
@@ -32,6 +32,8 @@ use crate::engine::router::Carried;
 use crate::storage::heap;
 
 const PAGE: usize = 4096;
+/// Reading a container's limit takes longer than all the rest of `INFO`.
+const LIMIT_KEPT: Millis = Millis(1000);
 
 /// A socket for a core to take over.
 pub(super) enum Handoff {
@@ -52,6 +54,8 @@ pub(super) struct Machine {
     dry_disk: Option<DryDisk>,
     pub loads: Arc<Loads>,
     huge_pages: HugePages,
+    /// The container's, and when to read it again.
+    memory_limit: Mutex<(MonoMillis, Option<usize>)>,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
     tls: Mutex<Option<Arc<tls::Context>>>,
@@ -102,6 +106,7 @@ impl Machine {
             dry_disk: None,
             loads: Arc::new(Loads::new(cores.len())),
             huge_pages,
+            memory_limit: Mutex::default(),
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
             tls: Mutex::default(),
@@ -280,13 +285,17 @@ impl Host for Arc<Machine> {
         let usage = getrusage(UsageWho::RUSAGE_SELF).ok();
         let memory = fs::read_to_string("/proc/self/statm").unwrap_or_default();
         let resident_pages = memory.split(' ').nth(1).and_then(|pages| pages.parse().ok());
-        let os = utsname::uname().map(|os| {
-            [os.sysname(), os.release(), os.machine()].map(|part| part.to_string_lossy()).join(" ")
+        static OS: LazyLock<Option<String>> = LazyLock::new(|| {
+            let os = utsname::uname().ok()?;
+            let parts = [os.sysname(), os.release(), os.machine()];
+            Some(parts.map(|part| part.to_string_lossy()).join(" "))
         });
+        static EXECUTABLE: LazyLock<PathBuf> =
+            LazyLock::new(|| env::current_exe().unwrap_or_default());
         Process {
             id: process::id(),
-            os: os.unwrap_or_default(),
-            executable: env::current_exe().unwrap_or_default(),
+            os: OS.clone().unwrap_or_default(),
+            executable: EXECUTABLE.clone(),
             io_backend: self.backend,
             supervisor: supervisor::current().name(),
             resident_bytes: resident_pages.unwrap_or(0) * PAGE + heap::reserved_bytes(),
@@ -299,7 +308,11 @@ impl Host for Arc<Machine> {
     }
 
     fn container_memory_limit(&self) -> Option<usize> {
-        super::cgroup::memory_limit()
+        let (now, (stale_at, limit)) = (self.mono_millis(), &mut *lock(&self.memory_limit));
+        if now >= *stale_at {
+            (*stale_at, *limit) = (now + LIMIT_KEPT, super::cgroup::memory_limit());
+        }
+        *limit
     }
 
     fn thread_times(&self) -> (Duration, Duration) {
