@@ -147,11 +147,12 @@ impl Stretch {
     fn matches(&self, text: &[u8]) -> bool {
         let mut from = 0;
         text.len() == self.len()
-            && self.wildcards.iter().all(|(at, set)| {
+            // With AVX-512, `memcmp` takes a slow path for the address of an empty vector.
+            && (text.is_empty() || self.wildcards.iter().all(|(at, set)| {
                 let literal = std::mem::replace(&mut from, at + 1)..*at;
                 set.has(text[*at]) && text[literal.clone()] == self.bytes[literal]
             })
-            && text[from..] == self.bytes[from..]
+            && text[from..] == self.bytes[from..])
     }
 }
 

@@ -131,8 +131,11 @@ fn zscan(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     for (member, score) in pairs {
         ctx.reply.bulk(member);
         match set.index() {
-            Some(_) => ctx.reply.bulk(seventeen_digits(score).as_bytes()),
-            None => ctx.reply.bulk(double::Text::of(score).as_bytes()),
+            // Both spellings agree on a whole number below this, and the usual one is far quicker.
+            Some(_) if score.fract() != 0.0 || score.abs() >= 1e17 => {
+                ctx.reply.bulk(seventeen_digits(score).as_bytes())
+            }
+            _ => ctx.reply.bulk(double::Text::of(score).as_bytes()),
         }
     }
     Ok(Outcome::Done)

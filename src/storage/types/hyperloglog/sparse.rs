@@ -43,6 +43,20 @@ impl Run {
     }
 }
 
+/// How many registers eight runs cover, unless one of them has two bytes. Taking them one by one
+/// would mispredict the kind of every other.
+#[inline]
+fn span_of_short_runs(bytes: &[u8; 8]) -> Option<usize> {
+    const EACH_BYTE: u64 = u64::MAX / 0xff;
+    const EACH_PAIR: u64 = u64::MAX / 0xffff;
+    let word = u64::from_le_bytes(*bytes);
+    let values = word >> 7 & EACH_BYTE;
+    let lens = word & (EACH_BYTE * 0x3f - values * 0x3c);
+    let pairs = (lens + (lens >> 8)) & (EACH_PAIR * 0xff);
+    (word >> 6 & EACH_BYTE & !values == 0)
+        .then(|| 8 + (pairs.wrapping_mul(EACH_PAIR) >> 48) as usize)
+}
+
 fn runs(body: &[u8]) -> impl Iterator<Item = Run> {
     let mut at = 0;
     std::iter::from_fn(move || Run::at(body, at).inspect(|run| at += run.size))
@@ -130,6 +144,11 @@ pub(super) fn raise(
     }
     let (mut previous, mut at, mut before) = (HEADER, HEADER, index);
     let run = loop {
+        let eight = bytes.get(at..).and_then(<[u8]>::first_chunk);
+        if let Some(span) = eight.and_then(span_of_short_runs).filter(|span| *span <= before) {
+            (previous, at, before) = (at + 7, at + 8, before - span);
+            continue;
+        }
         let run = Run::at(bytes, at).ok_or(Corrupt)?;
         if before < run.len {
             break run;

@@ -193,6 +193,7 @@ impl Node {
         while let Some((message, place)) = self.read(&mut offset) {
             match verdict(message.id) {
                 Some(true) => self.len -= 1,
+                Some(false) if kept == place.start => kept = place.end,
                 Some(false) => {
                     self.bytes.copy_within(place.clone(), kept);
                     kept += place.len();

@@ -133,7 +133,14 @@ impl<K: Ord + Clone, V: Clone> OrderedMap<K, V> {
     where
         K: Borrow<Q>,
     {
-        let index = self.pages.partition_point(|page| page[0].0.borrow() <= key).saturating_sub(1);
+        let is_reached = |page: &Arc<Vec<(K, V)>>| page[0].0.borrow() <= key;
+        // Keys mostly come at the back and go at the front.
+        let index = match self.pages.len() {
+            ..=1 => 0,
+            len if is_reached(&self.pages[len - 1]) => len - 1,
+            _ if !is_reached(&self.pages[1]) => 0,
+            _ => self.pages.partition_point(is_reached) - 1,
+        };
         let page = self.pages.get(index).map_or(&[][..], |page| page);
         (index, page.binary_search_by(|(other, _)| other.borrow().cmp(key)))
     }
