@@ -45,7 +45,8 @@ fn a_write_that_has_many_to_tell_is_logged_and_its_neighbour_is_not() {
         &[&THRESHOLD[..], &["--notify-keyspace-events", "KA"]].concat(),
     );
     let (mut client, mut subscriber) = (server.connect(), server.connect());
-    let patterns = (0..30_000).map(|number| format!("*{number}*x"));
+    // Each matches both of the write's channels.
+    let patterns = (0..30_000).map(|number| format!("[_{number}]*"));
     subscriber.send(&Vec::from_iter(["PSUBSCRIBE".into()].into_iter().chain(patterns)));
     (0..30_000).for_each(|_| _ = subscriber.read());
     client.pipeline(&[&["SET", "loud", "v"][..], &["SET", "absent", "v", "XX"]]);
