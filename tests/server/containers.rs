@@ -8,6 +8,7 @@ use std::{fs, io};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::prctl;
 use nix::unistd::Pid;
+use syscalls::Sysno;
 use tempfile::TempDir;
 
 use crate::support::{Client, Port, Server, Setup, Value, poll};
@@ -87,8 +88,8 @@ fn forbid(command: &mut Command, calls: &[i64]) {
     unsafe { command.pre_exec(install) };
 }
 
-/// Runs a server under a filter. If it starts, it is made to save, and gives the CPUs of a core.
-fn run_without(calls: &[i64], flags: &[&str]) -> (Output, Option<Vec<usize>>) {
+/// Runs a server under a filter. If it starts, it is made to write and save, and gives the CPUs of a core.
+fn run_without(calls: &[i64], flags: &[&str], write: &str) -> (Output, Option<Vec<usize>>) {
     let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
     let mut command = Command::new(env!("CARGO_BIN_EXE_slotwise"));
     command.args(["--bind", "127.0.0.1", "--port", &port.number().to_string(), "--shards", "2"]);
@@ -99,7 +100,7 @@ fn run_without(calls: &[i64], flags: &[&str]) -> (Output, Option<Vec<usize>>) {
         None => Client::try_connect(port.number()).ok().map(Some),
     });
     let cpus = client.unwrap().map(|mut client| {
-        let reply = client.run("SET kept 1");
+        let reply = client.run(write);
         let cpus = threads(server.id()).remove("core-0").unwrap();
         client.send(&["SHUTDOWN"]);
         assert_eq!(reply, Value::ok());
@@ -124,14 +125,27 @@ fn the_server_does_without_the_calls_that_a_filter_would_kill_it_for() {
         (&resources[1..], ["--pin-cores", "yes"], &allowed[..1], "Ready"),
         (&[libc::SYS_io_uring_setup], ["--pin-cores", "yes"], &allowed[..1], "Using epoll"),
     ] {
-        let (output, cpus) = run_without(calls, &flags);
+        let (output, cpus) = run_without(calls, &flags, "SET kept 1");
         assert!(
             output.status.success() && String::from_utf8_lossy(&output.stdout).contains(line),
             "{output:?}"
         );
         assert_eq!(cpus.unwrap(), expected, "{calls:?}");
     }
-    let (output, _) = run_without(&resources, &["--pin-cores", "yes"]);
+    let (output, _) = run_without(&resources, &["--pin-cores", "yes"], "SET kept 1");
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("forbids sched_setaffinity"));
+}
+
+#[test]
+fn a_growing_server_makes_only_the_calls_of_its_seccomp_profile() {
+    let profile = include_str!("../../tuning/seccomp.json");
+    // The C library falls back from `clone3`, which the profile leaves out on purpose.
+    let is_unlisted =
+        |call: &Sysno| *call != Sysno::clone3 && !profile.contains(&format!("\"{call}\""));
+    let unlisted = Vec::from_iter(Sysno::iter().filter(is_unlisted).map(|call| call.id().into()));
+    let flags = ["--enable-debug-command", "yes", "--appendonly", "yes"];
+    // Each heap passes the size from which it has huge pages made for it.
+    let (output, cpus) = run_without(&unlisted, &flags, "DEBUG POPULATE 50000 key 4000");
+    assert!(output.status.success() && cpus.is_some(), "{output:?}");
 }

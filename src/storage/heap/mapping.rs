@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{io, ptr, slice};
 
+use nix::sys::resource::{UsageWho, getrusage};
+
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 pub(super) const SMALL_PAGE: usize = 4096;
 /// The most bytes of small pages that one system call gives back. The kernel frees them one by one.
@@ -84,13 +86,19 @@ pub(super) fn collapse(start: *mut u8) -> bool {
 /// # Safety
 /// The huge page of addresses at `start` must be the caller's, and its contents not needed.
 pub(super) unsafe fn fault_in_huge_page(start: *mut u8) -> bool {
-    let mut last_page = 0;
-    // SAFETY: by the contract, and `mincore` writes one byte for one page.
+    // `mincore` would tell too, but systemd's usual filter kills a process that calls it.
+    let faults = || getrusage(UsageWho::RUSAGE_THREAD).map(|usage| usage.minor_page_faults());
+    // SAFETY: by the contract.
     unsafe {
         start.write_volatile(0);
-        libc::mincore(start.add(HUGE_PAGE - SMALL_PAGE).cast(), SMALL_PAGE, &raw mut last_page);
+        let before = faults();
+        start.add(HUGE_PAGE - 1).write_volatile(0);
+        let is_huge = faults() == before;
+        if !is_huge {
+            release(start, HUGE_PAGE);
+        }
+        is_huge
     }
-    last_page & 1 == 1
 }
 
 /// Lets the process have transparent huge pages, or not.

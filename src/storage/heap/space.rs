@@ -64,6 +64,8 @@ pub(super) struct Space {
     open_orders: usize,
     /// For how many more reviews it counts as growing.
     growing_for: u8,
+    /// A refusal cancels the later orders, so the next ones begin after a group that was refused.
+    first_to_collapse: usize,
     /// By task, for how many more reviews it places no such order.
     paused_for: [u8; 2],
 }
@@ -88,6 +90,7 @@ impl Space {
             splits: false,
             open_orders: 0,
             growing_for: 0,
+            first_to_collapse: 0,
             paused_for: [0; 2],
         })
     }
@@ -220,7 +223,8 @@ impl Space {
 
     /// Has those groups collapsed that are nearly full, and whose pages are `well_used`.
     pub(super) fn order_collapses(&mut self, well_used: impl Fn(Range<usize>) -> bool) {
-        for index in 0..self.opened {
+        let first = self.first_to_collapse.min(self.opened);
+        for index in (first..self.opened).chain(0..first) {
             if !self.may_order(Task::Collapse) || self.open_orders + MOST_AHEAD >= MOST_ORDERS {
                 return;
             }
@@ -259,6 +263,9 @@ impl Space {
                 self.note_huge(index);
             } else {
                 self.paused_for[task as usize] = PATIENCE;
+                if task == Task::Collapse {
+                    self.first_to_collapse = index + 1;
+                }
             }
         }
     }
