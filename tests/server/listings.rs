@@ -41,10 +41,13 @@ fn each_key_is_listed_once_while_keys_are_renamed_and_saved() {
                     assert!(replies.iter().all(|reply| *reply == Value::ok()));
                 }
             });
-            client.run("BGSAVE SCHEDULE");
-            let replies = client.pipeline(&[["KEYS", "*"]; 5]);
+            let lister = scope.spawn(|| {
+                client.run("BGSAVE SCHEDULE");
+                client.pipeline(&[["KEYS", "*"]; 5])
+            });
+            let replies = lister.join();
             is_over.store(true, Ordering::Relaxed);
-            replies
+            replies.unwrap()
         });
         assert!(replies.iter().all(is_whole));
     }
@@ -112,4 +115,16 @@ fn a_reply_past_the_output_limit_closes_its_connection() {
     greedy.send(&["KEYS", "*"]);
     assert!(greedy.try_read().is_err());
     assert_eq!(client.figure("client_output_buffer_limit_disconnections"), 1);
+}
+
+#[test]
+fn a_reply_past_the_limit_for_clients_closes_its_connection_and_costs_no_keys() {
+    let (server, mut client) = filled(Setup::shards(2), &["--maxmemory-clients", "1mb"]);
+    client.call(&["DEBUG", "POPULATE", "100000", &"k".repeat(200)]);
+    let limit = (client.figure("used_memory") + (5 << 20)).to_string();
+    client.call(&["CONFIG", "SET", "maxmemory", &limit, "maxmemory-policy", "allkeys-random"]);
+    let mut greedy = server.connect();
+    greedy.send(&["KEYS", "*"]);
+    assert!(greedy.try_read().is_err());
+    assert_eq!(client.figures(["evicted_clients", "evicted_keys"]), [1, 0]);
 }

@@ -7,6 +7,7 @@ use crate::base::glob::Filter;
 use crate::base::sync::{Mutex, lock};
 use crate::base::{ShardId, UnixMillis};
 use crate::protocol::resp::Replies;
+use crate::storage::heap::{Exemption, size_class};
 use crate::storage::table::Entry;
 
 /// What it takes to reach a key, in the unit of [`Filter::effort`].
@@ -42,6 +43,8 @@ pub struct Names {
     pub count: usize,
     /// They are sent as they are, so no step grows or copies a whole reply.
     pub pieces: Vec<Vec<u8>>,
+    /// In Redis no key can be evicted while the reply is built, and it may never be sent.
+    exemption: Exemption,
 }
 
 pub struct Listing {
@@ -69,6 +72,7 @@ impl Listing {
         let names = &mut *lock(&self.names);
         if count > 0 && !self.is_abandoned() {
             names.count += count;
+            names.exemption.add(size_class(piece.capacity()));
             names.pieces.push(piece);
         }
     }
@@ -101,8 +105,13 @@ impl Listing {
         self.take_names();
     }
 
+    /// Of the reply so far.
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
     pub fn has_overflowed(&self) -> bool {
-        self.bytes.load(Ordering::Relaxed) > self.room
+        self.bytes() > self.room
     }
 
     pub(super) fn is_abandoned(&self) -> bool {

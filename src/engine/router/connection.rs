@@ -8,11 +8,11 @@ use super::intake::Intake;
 use super::recent::Recent;
 use super::tasks::Blockage;
 use crate::control::config::OutputLimit;
-use crate::engine::keyspace::SharedListeners;
+use crate::engine::keyspace::{Listing, SharedListeners};
 use crate::engine::links::Link;
 use crate::engine::plan::{Ending, Input, STRANGER_LIMIT};
 use crate::engine::prelude::*;
-use crate::engine::session::{ClientInfo, Role, Session};
+use crate::engine::session::{Awaited, ClientInfo, Role, Session};
 use crate::protocol::resp::Protocol;
 
 /// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
@@ -175,7 +175,19 @@ impl Connection {
         // Any other buffer is from the pool, and its size is not this connection's doing.
         let is_own = self.intake.awaits_long_word();
         let input = if is_own { self.input.bytes.capacity() } else { self.unread() };
-        if self.dropped { 0 } else { own + input + self.unsent() + self.later_pushes_len() }
+        let listed = self.listing().map_or(0, Listing::bytes);
+        if self.dropped {
+            0
+        } else {
+            own + input + self.unsent() + listed + self.later_pushes_len()
+        }
+    }
+
+    pub(super) fn listing(&self) -> Option<&Listing> {
+        match &self.session.awaited {
+            Some(Awaited::Listing(listing)) => Some(listing),
+            _ => None,
+        }
     }
 
     fn later_pushes_len(&self) -> usize {

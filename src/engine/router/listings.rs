@@ -10,8 +10,6 @@ use crate::base::fault::{Fault, injected};
 use crate::base::sync::Ordering;
 use crate::engine::context::Job;
 use crate::engine::host::Host;
-use crate::engine::keyspace::Listing;
-use crate::engine::session::Awaited;
 use crate::protocol::resp::{Piece, Replies};
 
 /// Each one under way adds to the cost of making or removing a key, and more would end no sooner.
@@ -49,13 +47,6 @@ impl Listings {
 }
 
 impl Connection {
-    fn listing(&self) -> Option<&Listing> {
-        match &self.session.awaited {
-            Some(Awaited::Listing(listing)) => Some(listing),
-            _ => None,
-        }
-    }
-
     /// Where a push goes. One that is later in the order than a `KEYS` must follow its reply.
     #[inline]
     pub(super) fn outbox_for_pushes(&mut self) -> &mut Outbox {
@@ -115,6 +106,7 @@ impl Router {
 
     /// Says whether its place is free.
     fn try_end_listing(&mut self, token: usize, host: &dyn Host) -> bool {
+        self.charge(token);
         let connection = occupant(&mut self.connections, token);
         let Some(listing) = connection.listing() else { return !connection.is_in_flight() };
         // In this order, so that the time and the size are final if it has ended.
