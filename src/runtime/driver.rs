@@ -163,3 +163,13 @@ impl<T> IndexMut<usize> for Streams<T> {
         self.get_mut(token).expect(IS_OPEN)
     }
 }
+
+#[test]
+fn busy_polling_ends_with_news_or_with_its_time() {
+    let alarm = |busy_poll| Alarm { at: MonoMillis(1 << 30), now: MonoMillis(0), busy_poll };
+    let mut answers = [false, false, false, true, false].into_iter();
+    alarm(Duration::from_secs(1000)).poll_busily(|| answers.next().unwrap());
+    assert_eq!(answers.len(), 1);
+    let brief = Duration::from_micros(100);
+    assert!(alarm(brief).poll_busily(|| false) >= brief);
+}
