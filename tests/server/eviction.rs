@@ -218,3 +218,25 @@ fn the_append_only_file_s_buffers_are_exempt_only_while_there_is_one() {
     client.run("CONFIG SET appendonly no");
     client.await_info("mem_not_counted_for_evict", "0");
 }
+
+/// The requests are twice the limit in all, and replace one small part of the data again and again.
+#[test]
+fn deep_pipelines_of_long_values_cost_few_keys() {
+    const CONNECTIONS: usize = 40;
+    for shards in [1, 32] {
+        let flags = ["--maxmemory", "24mb", "--maxmemory-policy", "allkeys-random"];
+        let server = Server::start(Setup::shards(shards), &flags);
+        let mut client = server.connect();
+        assert_eq!(fill(&mut client, "kept", 0..12_000, &[]), 0);
+        let value = "v".repeat(20_000);
+        std::thread::scope(|scope| {
+            for mut writer in Vec::from_iter((0..CONNECTIONS).map(|_| server.connect())) {
+                let sets = vec![vec!["SET", "long", &value]; 60];
+                scope.spawn(move || assert_eq!(writer.pipeline(&sets), vec![Value::ok(); 60]));
+            }
+        });
+        let kept = count(&mut client, "kept");
+        assert!(kept > 11_000, "{kept} keys were kept on {shards} shards");
+        client.await_info("mem_not_counted_for_evict", "0");
+    }
+}

@@ -6,6 +6,8 @@ use super::{Config, MaxmemoryPolicy};
 
 /// A lower `maxmemory-clients` would close the connection that tries to raise it.
 const LEAST_CLIENT_MEMORY: usize = 128 << 10;
+/// With less, even short requests would each allocate their buffers.
+const LEAST_SPARE_BYTES: usize = 32 << 10;
 
 /// Which key of several an eviction policy gives up first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +55,14 @@ impl MaxmemoryPolicy {
 }
 
 impl Config {
+    /// How many bytes of one kind each of the cores may keep for later use, where keys could be.
+    pub fn most_spare_bytes(&self, cores: usize) -> usize {
+        match self.maxmemory {
+            0 => usize::MAX,
+            limit => (limit / 32 / cores).max(LEAST_SPARE_BYTES),
+        }
+    }
+
     /// The bytes that all connections together may hold.
     #[inline]
     pub fn client_memory_limit(&self) -> Option<usize> {

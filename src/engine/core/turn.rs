@@ -343,7 +343,9 @@ impl<E: Host> Core<E> {
         round.upkeep.iter().for_each(|(upkeep, _)| self.upkeep.on_finished(*upkeep));
         self.router.answer(&mut round, &self.world.environment);
         round.clear();
-        self.spare_rounds.push(round);
+        if round.steps.kept_bytes() <= self.router.most_spare_bytes() / 2 {
+            self.spare_rounds.push(round);
+        }
     }
 
     /// Behind a busy script, commands are refused without a place in the log.

@@ -274,6 +274,7 @@ impl<'a> Planner<'a> {
         }
         let Client { input, end, commands, .. } = &mut *share.client;
         if *commands == 1 && *end - input.start >= LONG_WORD {
+            input.exemption.set(input.exemption.bytes().min(input.bytes.len() - *end));
             input.shared = Some(Arc::new(std::mem::take(&mut input.bytes)));
         }
         share.client.runs.end = self.round.runs.len();

@@ -24,6 +24,7 @@ use crate::engine::prelude::*;
 use crate::engine::session::Session;
 use crate::engine::upkeep::Upkeep;
 use crate::protocol::resp::{Frame, Parser, Words};
+use crate::storage::heap::Exemption;
 
 /// Ranks of commands in tails start here, after all those in steps.
 pub const TAIL_RANK: u16 = 1 << 15;
@@ -43,6 +44,9 @@ pub struct Input {
     pub shared: Option<Arc<Vec<u8>>>,
     /// Present if the first request has been in a round before.
     pub retry: Option<Box<Retry>>,
+    /// For requests that wait for their turn. Redis would have left them in the socket, where they
+    /// cost no keys.
+    pub exemption: Exemption,
 }
 
 /// What earlier tries of a connection's next command have shown.
@@ -476,7 +480,7 @@ impl Round {
     /// Makes it empty, keeping its allocations.
     pub fn clear(&mut self) {
         for shard in std::mem::take(&mut self.shards).iter() {
-            self.steps[shard].clear(shard);
+            self.steps.clear(shard);
         }
         self.assembly.get_mut().expect("a panic ends the process").clear();
         self.upkeep.clear();

@@ -16,6 +16,7 @@ use crate::storage::heap::Exemption;
 pub struct Steps {
     steps: Box<[Option<Box<Step>>]>,
     made: ShardSet,
+    kept_bytes: usize,
 }
 
 /// What one shard does in a round.
@@ -29,6 +30,8 @@ pub struct Step {
     /// These two are used on the step of a party's first shard.
     pub meeting: Meeting,
     pub meeting_results: Mutex<Results>,
+    /// As of when it was last cleared.
+    kept_bytes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -55,7 +58,7 @@ pub struct Assembly {
 
 impl Steps {
     pub(super) fn new(shards: usize) -> Self {
-        Self { steps: (0..shards).map(|_| None).collect(), made: ShardSet::default() }
+        Self { steps: (0..shards).map(|_| None).collect(), made: ShardSet::default(), kept_bytes: 0 }
     }
 
     /// How many shards the server has.
@@ -67,6 +70,24 @@ impl Steps {
     #[inline]
     pub fn party_of(&self, shard: ShardId) -> Option<ShardSet> {
         self.steps[shard.index()].as_ref()?.party
+    }
+
+    /// About how much memory the steps keep while they are empty.
+    #[inline]
+    pub fn kept_bytes(&self) -> usize {
+        self.kept_bytes
+    }
+
+    #[inline]
+    pub(super) fn clear(&mut self, shard: ShardId) {
+        let step = &mut self[shard];
+        step.clear(shard);
+        let now = size_of::<Step>()
+            + step.parts.capacity() * size_of::<Part>()
+            + step.results().replies.capacity()
+            + step.meeting_results().replies.capacity();
+        let before = std::mem::replace(&mut step.kept_bytes, now);
+        self.kept_bytes = self.kept_bytes - before + now;
     }
 
     /// For shards that have been given no part.
@@ -106,6 +127,7 @@ impl Step {
         self.results.get_mut().expect("a panic ends the process")
     }
 
+    #[inline]
     pub fn meeting_results(&mut self) -> &mut Results {
         self.meeting_results.get_mut().expect("a panic ends the process")
     }
@@ -117,7 +139,7 @@ impl Step {
     }
 
     #[inline]
-    pub(super) fn clear(&mut self, shard: ShardId) {
+    fn clear(&mut self, shard: ShardId) {
         clear(&mut self.parts);
         self.results().clear();
         if self.is_host(shard) {

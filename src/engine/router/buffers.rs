@@ -10,15 +10,15 @@ use crate::protocol::resp::Piece;
 /// How much is copied together, and how much is put in one send with shared values.
 const CHUNK_LEN: usize = 256 * 1024;
 const SEVERAL_LEN: usize = 1 << 20;
-/// How many bytes of spare buffers a core keeps, and the largest that it keeps.
+/// The most bytes of spare buffers that a core keeps, and the largest that it keeps.
 const POOL_BYTES: usize = 4 << 20;
 const POOLED_LEN: usize = 2 * CHUNK_LEN;
 
 /// Spare buffers. The last one returned is the first one reused, since it is still in the cache.
-#[derive(Default)]
 pub struct Pool {
     spare: Vec<Vec<u8>>,
     bytes: usize,
+    limit: usize,
     /// How many of the oldest have not been needed since the last trim.
     unneeded: usize,
     /// How often it has had none to give since then.
@@ -26,6 +26,10 @@ pub struct Pool {
 }
 
 impl Pool {
+    pub fn with_limit(limit: usize) -> Self {
+        Self { spare: Vec::new(), bytes: 0, limit: limit.min(POOL_BYTES), unneeded: 0, misses: 0 }
+    }
+
     /// Gives `buffer` an allocation, if it has none.
     #[inline]
     pub fn supply(&mut self, buffer: &mut Vec<u8>) {
@@ -49,7 +53,7 @@ impl Pool {
 
     #[inline]
     pub fn recycle(&mut self, mut buffer: Vec<u8>) {
-        if (1..=POOLED_LEN).contains(&buffer.capacity()) && self.bytes < POOL_BYTES {
+        if (1..=POOLED_LEN).contains(&buffer.capacity()) && self.bytes + buffer.capacity() <= self.limit {
             buffer.clear();
             self.bytes += buffer.capacity();
             self.spare.push(buffer);
@@ -215,7 +219,7 @@ mod tests {
 
     #[test]
     fn a_trim_keeps_only_the_buffers_that_were_needed() {
-        let (mut pool, mut buffer) = (Pool::default(), Vec::new());
+        let (mut pool, mut buffer) = (Pool::with_limit(1000), Vec::new());
         (0..3).for_each(|_| pool.recycle(Vec::with_capacity(100)));
         pool.trim();
         pool.supply(&mut buffer);
@@ -227,7 +231,7 @@ mod tests {
     #[test]
     fn bytes_leave_in_the_order_they_came() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut outbox, mut pool) = (Outbox::default(), Pool::default());
+        let (mut outbox, mut pool) = (Outbox::default(), Pool::with_limit(usize::MAX));
         let (mut pushed, mut taken) = (Vec::new(), Vec::<u8>::new());
         for round in 0..400 {
             let piece = Bytes::from(vec![round as u8; 1 << rng.u32(..20)]);

@@ -1,5 +1,6 @@
 //! One client connection, as its router sees it.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::ahead::Ahead;
@@ -18,6 +19,9 @@ use crate::protocol::resp::Protocol;
 /// Reading stops while this many bytes of whole requests wait, so that a client that writes faster
 /// than it is served meets TCP's flow control and not the query buffer limit.
 const BACKLOG_LIMIT: usize = 1 << 20;
+/// How much input that waits for its turn is left out of `maxmemory`. Less is not worth a change to a
+/// total that every core reads, and more is a long request rather than a queue.
+const EXEMPT_INPUT: RangeInclusive<usize> = 16 << 10..=4 * BACKLOG_LIMIT;
 /// Redis does not count what fits in a connection's first buffer, so a tiny limit spares small replies.
 const LEAST_OUTPUT_LIMIT: usize = 16 * 1024;
 
@@ -139,6 +143,15 @@ impl Connection {
         self.info.input_len.set(self.unread() as u64);
         self.info.input_room.set((bytes.capacity() - bytes.len()) as u64);
         recent.note(self.unread());
+    }
+
+    /// After its input or its phase has changed.
+    #[inline]
+    pub(super) fn exempt_waiting_input(&mut self) {
+        let waits = self.unread() >= *EXEMPT_INPUT.start()
+            && matches!(self.phase, Phase::Ready | Phase::InFlight);
+        let bytes = self.input.bytes.capacity().min(*EXEMPT_INPUT.end());
+        self.input.exemption.set(if waits { bytes } else { 0 });
     }
 
     /// For output that is one buffer, which is being sent.

@@ -41,7 +41,7 @@ impl Router {
         if self.has_exemptions() {
             let [newer, older] = &mut self.exemptions;
             if older.iter().map(|exemption| exemption.bytes()).sum::<usize>() > KEPT_FOR_PUSHES {
-                self.pool = Pool::default();
+                self.pool = Pool::with_limit(self.most_spare_bytes);
             }
             *older = std::mem::take(newer);
         }

@@ -108,6 +108,9 @@ impl Router {
         {
             self.expel_for_input(token);
         }
+        if may_be_long {
+            occupant(&mut self.connections, token).exempt_waiting_input();
+        }
         self.charge(token);
         false
     }

@@ -94,6 +94,7 @@ pub struct Router {
     links: Links,
     pub backlog: Option<Backlog>,
     pool: Pool,
+    most_spare_bytes: usize,
     /// Of any one connection.
     recent_input: Recent,
     recent_output: Recent,
@@ -123,7 +124,8 @@ impl Router {
             listings: Listings::default(),
             links: Links::default(),
             backlog: None,
-            pool: Pool::default(),
+            pool: Pool::with_limit(usize::MAX),
+            most_spare_bytes: usize::MAX,
             recent_input: Recent::default(),
             recent_output: Recent::default(),
         }
@@ -143,6 +145,12 @@ impl Router {
     #[inline]
     pub fn buffers(&mut self) -> &mut Pool {
         &mut self.pool
+    }
+
+    /// For the pool, and as much again for the core's empty rounds.
+    #[inline]
+    pub fn most_spare_bytes(&self) -> usize {
+        self.most_spare_bytes
     }
 
     pub fn peer(&mut self, token: usize) -> &Peer {
@@ -380,6 +388,10 @@ impl Router {
 
     /// Once a tick.
     pub fn review_buffers(&mut self) {
+        let most = self.basis.config.most_spare_bytes(self.server.routers.len());
+        if std::mem::replace(&mut self.most_spare_bytes, most) != most {
+            self.pool = Pool::with_limit(most);
+        }
         let ((new, freed), tally) = (self.pool.trim(), self.tally());
         tally.count(Traffic::NewBuffers, new);
         tally.count(Traffic::FreedBuffers, freed);

@@ -259,6 +259,13 @@ impl Router {
 
     #[inline(always)]
     pub(super) fn take_back(&mut self, client: &mut Client) {
+        self.return_input(client);
+        occupant(&mut self.connections, client.token).exempt_waiting_input();
+    }
+
+    /// Gives a connection its input again, and decides what it does next.
+    #[inline(always)]
+    fn return_input(&mut self, client: &mut Client) {
         let token = client.token;
         let connection = occupant(&mut self.connections, token);
         let has_news =

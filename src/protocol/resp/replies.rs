@@ -110,6 +110,11 @@ impl Replies {
         self.bytes.len() - position + attached.map(|(_, value)| value.len()).sum::<usize>()
     }
 
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     pub fn shrink(&mut self) {
         self.bytes.shrink_to(2 * self.bytes.len());
     }
