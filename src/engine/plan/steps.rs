@@ -58,7 +58,11 @@ pub struct Assembly {
 
 impl Steps {
     pub(super) fn new(shards: usize) -> Self {
-        Self { steps: (0..shards).map(|_| None).collect(), made: ShardSet::default(), kept_bytes: 0 }
+        Self {
+            steps: (0..shards).map(|_| None).collect(),
+            made: ShardSet::default(),
+            kept_bytes: 0,
+        }
     }
 
     /// How many shards the server has.

@@ -53,7 +53,9 @@ impl Pool {
 
     #[inline]
     pub fn recycle(&mut self, mut buffer: Vec<u8>) {
-        if (1..=POOLED_LEN).contains(&buffer.capacity()) && self.bytes + buffer.capacity() <= self.limit {
+        if (1..=POOLED_LEN).contains(&buffer.capacity())
+            && self.bytes + buffer.capacity() <= self.limit
+        {
             buffer.clear();
             self.bytes += buffer.capacity();
             self.spare.push(buffer);

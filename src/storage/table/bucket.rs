@@ -1,16 +1,14 @@
-//! One cache line of a table: seven items, and a word that says enough about them to skip most.
-//! Each of the seven is in a *cell*.
+//! One cache line of a table: nine items, and a byte for each that says enough to skip most.
+//! Each of the nine is in a *cell*.
 
 use std::arch::x86_64::{
-    _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set_epi64x, _mm_set1_epi8, _mm_xor_si128,
+    __m128i, _mm_cmpeq_epi8, _mm_cvtsi64_si128, _mm_insert_epi16, _mm_movemask_epi8, _mm_set1_epi8,
 };
 
-pub(super) const CELLS: usize = 7;
+use super::Item;
 
-const EACH_BYTE: u64 = u64::MAX / 0xff;
-const LOW_BITS: u64 = EACH_BYTE * 0x7f;
-/// The top bit of each cell's byte.
-const CELL_BITS: u64 = (EACH_BYTE * 0x80) >> 8;
+pub(super) const CELLS: usize = 9;
+const ALL_CELLS: u32 = (1 << CELLS) - 1;
 
 /// Seven bits of an item's hash, not all zero, and a bit that is set while the item is away from
 /// its home bucket.
@@ -44,71 +42,71 @@ impl Tag {
     }
 }
 
-/// Some of a bucket's cells, as the top bits of a word's bytes.
+/// Some of a bucket's cells, as the bits of a number.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Cells(u64);
+pub(super) struct Cells(u32);
 
 impl Iterator for Cells {
     type Item = usize;
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        let cell = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8)?;
+        let cell = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
         self.0 &= self.0 - 1;
         Some(cell)
     }
 }
 
-/// An item with what a bucket records about it, so that moving it does not touch its memory.
-pub(super) struct TaggedItem<T> {
-    pub(super) item: T,
-    pub(super) tag: Tag,
-    pub(super) has_deadline: bool,
-}
-
 #[derive(Clone)]
 #[repr(C, align(64))]
 pub(super) struct Bucket<T> {
-    /// A tag per cell, or zero if it is free. The last byte has a bit per item with a deadline.
-    control: u64,
+    /// A tag per cell, or zero if it is free. The last byte is not used.
+    tags: [u8; CELLS + 1],
     items: [Option<T>; CELLS],
+}
+
+#[expect(unsafe_code, reason = "intrinsics")]
+impl<T> Bucket<T> {
+    #[inline(always)]
+    fn tag_vector(&self) -> __m128i {
+        let [first @ .., ninth, last] = self.tags;
+        let (first, rest) = (i64::from_le_bytes(first), u16::from_le_bytes([ninth, last]));
+        // SAFETY: every x86-64 has SSE2, and these touch no memory.
+        unsafe { _mm_insert_epi16::<4>(_mm_cvtsi64_si128(first), rest.into()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn matching(&self, tag: Tag) -> Cells {
+        // SAFETY: as in `tag_vector`.
+        let equal = unsafe {
+            _mm_movemask_epi8(_mm_cmpeq_epi8(self.tag_vector(), _mm_set1_epi8(tag.0 as i8)))
+        };
+        Cells(equal as u32 & ALL_CELLS)
+    }
+
+    /// The cells whose items have their home in another bucket.
+    #[inline]
+    pub(super) fn away(&self) -> Cells {
+        // SAFETY: as in `tag_vector`.
+        Cells(unsafe { _mm_movemask_epi8(self.tag_vector()) } as u32)
+    }
 }
 
 impl<T> Bucket<T> {
     pub(super) fn new() -> Self {
-        const { assert!(size_of::<Self>() == 64, "an optional item is one word") };
-        Self { control: 0, items: [const { None }; CELLS] }
-    }
-
-    #[inline]
-    pub(super) fn matching(&self, tag: Tag) -> Cells {
-        let difference = self.control ^ (EACH_BYTE * u64::from(tag.0));
-        // The sum carries into the top bit of each byte that has a lower bit set.
-        Cells(!(((difference & LOW_BITS) + LOW_BITS) | difference) & CELL_BITS)
+        const { assert!(size_of::<Self>() == 64, "an optional item is six bytes") };
+        Self { tags: [0; CELLS + 1], items: [const { None }; CELLS] }
     }
 
     /// The cells with `tag` here and those with it moved in `away`, each with whether it is here.
     #[inline(always)]
-    #[expect(unsafe_code, reason = "intrinsics")]
     pub(super) fn matching_with(
         &self,
         away: &Self,
         tag: Tag,
     ) -> impl Iterator<Item = (bool, usize)> {
-        const MOVED: i64 = (EACH_BYTE * Tag::AWAY as u64) as i64;
-        // SAFETY: every x86-64 has SSE2, and these touch no memory.
-        let equal = unsafe {
-            let controls = _mm_set_epi64x(away.control as i64, self.control as i64);
-            let tags = _mm_xor_si128(_mm_set1_epi8(tag.0 as i8), _mm_set_epi64x(MOVED, 0));
-            _mm_movemask_epi8(_mm_cmpeq_epi8(controls, tags))
-        };
-        // The last byte of each word is no tag.
-        let mut bits = equal as u32 & 0x7f7f;
-        std::iter::from_fn(move || {
-            let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
-            bits &= bits - 1;
-            Some((bit < 8, bit % 8))
-        })
+        let both = Cells(self.matching(tag).0 | away.matching(tag.moved()).0 << 16);
+        both.map(|bit| (bit < 16, bit % 16))
     }
 
     #[inline]
@@ -118,34 +116,17 @@ impl<T> Bucket<T> {
 
     #[inline]
     pub(super) fn occupied(&self) -> Cells {
-        Cells(!self.matching(Tag(0)).0 & CELL_BITS)
+        Cells(self.matching(Tag(0)).0 ^ ALL_CELLS)
     }
 
     /// The cells whose items are in their home bucket.
     pub(super) fn at_home(&self) -> Cells {
-        Cells(self.occupied().0 & !self.control)
-    }
-
-    /// The cells whose items have their home in another bucket.
-    pub(super) fn away(&self) -> Cells {
-        Cells(self.control & CELL_BITS)
-    }
-
-    pub(super) fn with_deadline(&self) -> Cells {
-        // Copies the last byte to every byte, and keeps bit n of byte n.
-        let spread = ((self.control >> (8 * CELLS)) * EACH_BYTE) & 0x0040_2010_0804_0201;
-        Cells((spread + LOW_BITS) & CELL_BITS)
-    }
-
-    #[inline]
-    pub(super) fn set_has_deadline(&mut self, cell: usize, has_deadline: bool) {
-        let shift = 8 * CELLS + cell;
-        self.control = self.control & !(1 << shift) | u64::from(has_deadline) << shift;
+        Cells(self.occupied().0 & !self.away().0)
     }
 
     #[inline]
     pub(super) fn tag(&self, cell: usize) -> Tag {
-        Tag((self.control >> (8 * cell)) as u8)
+        Tag(self.tags[cell])
     }
 
     #[inline]
@@ -170,40 +151,50 @@ impl<T> Bucket<T> {
 
     /// Fills `cell`, which must be free.
     #[inline]
-    pub(super) fn put(&mut self, cell: usize, tagged: TaggedItem<T>) {
-        self.items[cell] = Some(tagged.item);
-        self.control |= u64::from(tagged.tag.0) << (8 * cell);
-        self.set_has_deadline(cell, tagged.has_deadline);
+    pub(super) fn put(&mut self, cell: usize, tag: Tag, item: T) {
+        (self.items[cell], self.tags[cell]) = (Some(item), tag.0);
     }
 
     #[inline]
-    pub(super) fn take(&mut self, cell: usize) -> TaggedItem<T> {
-        let item = self.items[cell].take().expect("the cell is occupied");
-        let has_deadline = (self.control >> (8 * CELLS + cell)) & 1 != 0;
-        let tagged = TaggedItem { item, tag: self.tag(cell), has_deadline };
-        self.control &= !(0xff << (8 * cell));
-        self.set_has_deadline(cell, false);
-        tagged
+    pub(super) fn take(&mut self, cell: usize) -> T {
+        self.tags[cell] = 0;
+        self.items[cell].take().expect("the cell is occupied")
+    }
+}
+
+impl<T: Item> Bucket<T> {
+    #[inline]
+    pub(super) fn with_deadline(&self) -> Cells {
+        let bit = |cell: usize| u32::from(self.get(cell).is_some_and(T::has_deadline)) << cell;
+        Cells((0..CELLS).map(bit).sum())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::table::Member;
 
     #[test]
-    fn two_buckets_match_together_as_each_does_alone() {
+    fn sets_of_cells_agree_with_the_tags() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..10_000 {
             let tag = Tag::of(rng.u64(..));
             let bytes = [0, tag.0, tag.moved().0, rng.u8(..)];
-            let [home, away] = [(); 2].map(|()| Bucket::<Box<u8>> {
-                control: u64::from_le_bytes([(); 8].map(|()| bytes[rng.usize(..4)])),
-                ..Bucket::new()
+            let [home, away] = [(); 2].map(|()| {
+                let mut bucket = Bucket::<Member>::new();
+                bucket.tags[..CELLS].fill_with(|| bytes[rng.usize(..4)]);
+                bucket
             });
-            let here = home.matching(tag).map(|cell| (true, cell));
-            let apart = here.chain(away.matching(tag.moved()).map(|cell| (false, cell)));
-            assert_eq!(Vec::from_iter(home.matching_with(&away, tag)), Vec::from_iter(apart));
+            let cells = |bucket: &Bucket<Member>, is_wanted: &dyn Fn(Tag) -> bool| {
+                Vec::from_iter((0..CELLS).filter(|cell| is_wanted(bucket.tag(*cell))))
+            };
+            let here = cells(&home, &|it| it == tag).into_iter().map(|cell| (true, cell));
+            let moved = cells(&away, &|it| it == tag.moved()).into_iter().map(|cell| (false, cell));
+            assert!(home.matching_with(&away, tag).eq(here.chain(moved)));
+            assert!(home.occupied().eq(cells(&home, &|it| it != Tag(0))));
+            assert!(home.away().eq(cells(&home, &Tag::is_away)));
+            assert!(home.at_home().eq(cells(&home, &|it| it != Tag(0) && !it.is_away())));
         }
     }
 }

@@ -10,13 +10,14 @@
 
 use std::alloc::{self, Layout};
 use std::any::Any;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::{fmt, mem, slice};
 
 use super::header::Header;
 use super::holder::Owned;
-use super::{Item, Kind, Object, Tie};
+use super::{Item, Kind, Object, ShortPointer, Tie};
 use crate::base::UnixMillis;
 use crate::base::cache;
 use crate::base::cache::LINE;
@@ -29,11 +30,9 @@ const OBJECT_POINTER: usize = size_of::<*mut dyn Object>();
 ///
 /// Invariant: the pointer is to a block of `layout(self.size())`, whose first `self.size()` bytes
 /// are initialised as the header describes. If it says so, the payload is a leaked `Box<dyn Object>`.
+/// The pointer's flag says whether there is a deadline, as the header does.
 #[repr(transparent)]
-pub struct Entry(NonNull<Header>);
-
-// SAFETY: an entry alone owns its block and its object, and an `Object` is `Send`.
-unsafe impl Send for Entry {}
+pub struct Entry(ShortPointer, PhantomData<Box<dyn Object>>);
 
 #[inline]
 fn layout(size: usize) -> Layout {
@@ -78,7 +77,7 @@ impl Entry {
             let key_start = block.add(key_start).as_ptr();
             key_start.copy_from_nonoverlapping(key.as_ptr(), key.len());
             key_start.add(key.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            Self(block.cast())
+            Self(ShortPointer::new(block, deadline.is_some()), PhantomData)
         }
     }
 
@@ -163,6 +162,7 @@ impl Entry {
             if old != new {
                 self.resize_range(WORD..WORD + old, new);
                 self.header_mut().set_has_deadline(deadline.is_some());
+                self.0.set_flag(deadline.is_some());
             }
             if let Some(deadline) = deadline {
                 self.at(WORD).cast::<UnixMillis>().write(deadline);
@@ -319,7 +319,7 @@ impl Entry {
                 let block = NonNull::new(alloc::alloc(layout));
                 let block = block.unwrap_or_else(|| alloc::handle_alloc_error(layout));
                 self.at(0).copy_to_nonoverlapping(block.as_ptr(), size);
-                alloc::dealloc(mem::replace(&mut self.0, block.cast()).as_ptr().cast(), layout);
+                alloc::dealloc(self.move_to(block), layout);
             }
         }
         let Some(object) = self.any_object() else { return true };
@@ -343,18 +343,25 @@ impl Entry {
     #[inline]
     fn header(&self) -> Header {
         // SAFETY: the block starts with a header.
-        unsafe { self.0.read() }
+        unsafe { self.0.get().cast::<Header>().read() }
     }
 
     #[inline]
     fn header_mut(&mut self) -> &mut Header {
         // SAFETY: the block starts with a header, and `&mut self` rules out any other borrow.
-        unsafe { self.0.as_mut() }
+        unsafe { &mut *self.0.get().cast() }
     }
 
     #[inline]
     fn at(&self, offset: usize) -> *mut u8 {
-        self.0.as_ptr().cast::<u8>().wrapping_add(offset)
+        self.0.get().wrapping_add(offset)
+    }
+
+    /// Points to `block`, and gives the block that it pointed to.
+    #[inline]
+    fn move_to(&mut self, block: NonNull<u8>) -> *mut u8 {
+        let moved = ShortPointer::new(block, self.0.flag());
+        mem::replace(&mut self.0, moved).get()
     }
 
     #[inline]
@@ -455,7 +462,7 @@ impl Entry {
             let block = block.unwrap_or_else(|| alloc::handle_alloc_error(new));
             self.at(0).copy_to_nonoverlapping(block.as_ptr(), range.start);
             self.at(range.end).copy_to_nonoverlapping(block.add(range.start + len).as_ptr(), tail);
-            alloc::dealloc(mem::replace(&mut self.0, block.cast()).as_ptr().cast(), old);
+            alloc::dealloc(self.move_to(block), old);
         }
     }
 }
@@ -489,6 +496,11 @@ impl Item for Entry {
 
     fn memory_usage(&self) -> usize {
         self.memory_usage()
+    }
+
+    #[inline]
+    fn has_deadline(&self) -> bool {
+        self.0.flag()
     }
 
     #[inline]

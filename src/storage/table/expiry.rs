@@ -85,7 +85,7 @@ impl<T: Item> Table<T> {
     /// Removes items whose deadline is before `now`, and hands them to `expired`.
     ///
     /// A unit of `budget` is about one cache miss, and the last segment may overdraw it by up to
-    /// a thousand. Returns true if it ran out while enough items were due to call again at once.
+    /// its size. Returns true if it ran out while enough items were due to call again at once.
     /// Otherwise any stragglers can wait for the next tick, as `earliest_deadline` will show.
     pub fn remove_expired(
         &mut self,

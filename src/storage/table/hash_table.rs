@@ -62,7 +62,7 @@ pub struct Probe {
     buckets: [u16; 2],
 }
 
-/// A set of items with distinct keys. No operation resizes more than about a thousand of them.
+/// A set of items with distinct keys. No operation resizes more than 1,440 of them.
 ///
 /// Every `hash` argument must be `base::hash::of` the key.
 pub struct Table<T: Item> {
@@ -220,7 +220,7 @@ impl<T: Item> Table<T> {
         if before != after {
             self.deadlines.remove(before);
             self.deadlines.add(after);
-            self.segment_mut(position).note_deadline(position.cell(), after);
+            self.segment_mut(position).note_deadline(after);
         }
         result
     }
@@ -266,7 +266,7 @@ impl<T: Item> Table<T> {
         cells.nth(rest).map(|at| Position::new(index, at))
     }
 
-    /// Visits about five items, and returns the cursor for the next call. A scan starts and ends
+    /// Visits about eight items, and returns the cursor for the next call. A scan starts and ends
     /// with 0, and visits each item that is present throughout: once, unless the table is resized.
     pub fn scan(&self, cursor: u64, mut visit: impl FnMut(&T)) -> u64 {
         self.scan_positions(cursor, |position| self.at(position).prefetch());

@@ -3,7 +3,7 @@
 use super::holder::Holder;
 use crate::base::UnixMillis;
 
-/// An owning pointer to something with a key. `Option<Self>` must be one word.
+/// An owning pointer to something with a key. It is a [`ShortPointer`](super::ShortPointer) inside.
 pub trait Item: Sized {
     /// Whether copies of a table can share its segments.
     type Holder: Holder<Self>;
@@ -18,6 +18,11 @@ pub trait Item: Sized {
 
     /// Bytes of heap that it owns.
     fn memory_usage(&self) -> usize;
+
+    /// Whether it has a [`deadline`](Self::deadline), without reading the memory behind the pointer.
+    fn has_deadline(&self) -> bool {
+        false
+    }
 
     fn deadline(&self) -> Option<UnixMillis> {
         None

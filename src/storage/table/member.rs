@@ -2,11 +2,10 @@
 //!
 //! ```text
 //! key length (1) | value length (1) | key | value | deadline (8, if any)        if both are short
-//! 127 | key length (4) | value length (4) | key | value | deadline (8, if any)  otherwise
+//! 255 | key length (4) | value length (4) | key | value | deadline (8, if any)  otherwise
 //! ```
 //!
-//! The top bit of the first byte says whether there is a deadline. Long members are
-//! reference-counted, so that copying a segment takes bounded time whatever it holds.
+//! Long members are reference-counted, so that copying a segment takes bounded time whatever it holds.
 #![expect(unsafe_code, reason = "a thin pointer to fields of varying size")]
 
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -14,27 +13,21 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
-use super::Item;
 use super::holder::Shared;
+use super::{Item, ShortPointer};
 use crate::base::UnixMillis;
 use crate::base::cache;
 use crate::storage::heap::{self, size_class};
 
-const HAS_DEADLINE: u8 = 0x80;
-const LONG: u8 = !HAS_DEADLINE;
+const LONG: u8 = u8::MAX;
 const SHORT_HEADER: usize = 2;
 const LONG_HEADER: usize = 1 + size_of::<[u32; 2]>();
 const DEADLINE: usize = size_of::<UnixMillis>();
 
 /// Invariant: the pointer is a leaked `Box<[u8]>` or, if long, `Arc<[u8]>`, whose header gives its
-/// length.
+/// length. Its flag says whether there is a deadline.
 #[repr(transparent)]
-pub struct Member(NonNull<u8>);
-
-// SAFETY: it is a `Box<[u8]>` or an `Arc<[u8]>` in all but the place of its length.
-unsafe impl Send for Member {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Member {}
+pub struct Member(ShortPointer);
 
 /// Where the key and the value start, and where the value ends.
 struct Offsets {
@@ -47,43 +40,45 @@ impl Member {
     /// A member of a set has an empty `value`.
     #[inline]
     pub fn new(key: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> Self {
-        let flag = if deadline.is_some() { HAS_DEADLINE } else { 0 };
+        let has_deadline = deadline.is_some();
         let deadline = deadline.map(|deadline| deadline.0.to_ne_bytes());
         let deadline = deadline.as_slice().as_flattened();
         if key.len() < LONG.into()
             && let Ok(value_len) = u8::try_from(value.len())
         {
-            let parts = [&[flag | key.len() as u8, value_len], key, value, deadline];
+            let parts = [&[key.len() as u8, value_len], key, value, deadline];
             let block = Box::leak(Box::new_uninit_slice(total_len(&parts)));
             fill(block, parts);
-            return Self(NonNull::from(block).cast());
+            return Self(ShortPointer::new(NonNull::from(block).cast(), has_deadline));
         }
         let encode = |len| u32::try_from(len).expect("an argument is below 4 GB").to_ne_bytes();
         let lengths = [key.len(), value.len()].map(encode);
-        let parts = [&[flag | LONG], lengths.as_flattened(), key, value, deadline];
+        let parts = [&[LONG], lengths.as_flattened(), key, value, deadline];
         let mut block = Arc::new_uninit_slice(total_len(&parts));
         fill(Arc::get_mut(&mut block).expect("a new block is not shared"), parts);
-        Self(NonNull::new(Arc::into_raw(block).cast_mut()).expect("a block has an address").cast())
+        let block = NonNull::new(Arc::into_raw(block).cast_mut()).expect("a block has an address");
+        Self(ShortPointer::new(block.cast(), has_deadline))
     }
 
     #[inline]
     pub fn key(&self) -> &[u8] {
         let Offsets { key, value, .. } = self.offsets();
         // SAFETY: by the invariant, the offsets are inside the block.
-        unsafe { slice::from_raw_parts(self.0.add(key).as_ptr(), value - key) }
+        unsafe { slice::from_raw_parts(self.0.get().add(key), value - key) }
     }
 
     #[inline]
     pub fn value(&self) -> &[u8] {
         let Offsets { value, end, .. } = self.offsets();
         // SAFETY: by the invariant, the offsets are inside the block.
-        unsafe { slice::from_raw_parts(self.0.add(value).as_ptr(), end - value) }
+        unsafe { slice::from_raw_parts(self.0.get().add(value), end - value) }
     }
 
     #[inline]
     pub fn deadline(&self) -> Option<UnixMillis> {
-        // SAFETY: the header says that a deadline follows the value.
-        let read = || unsafe { self.0.add(self.offsets().end).cast::<i64>().read_unaligned() };
+        // SAFETY: the flag says that a deadline follows the value.
+        let read =
+            || unsafe { self.0.get().add(self.offsets().end).cast::<i64>().read_unaligned() };
         self.has_deadline().then(read).map(UnixMillis)
     }
 
@@ -96,12 +91,12 @@ impl Member {
             return;
         }
         // SAFETY: the value has this length, and a short member alone owns its block.
-        unsafe { self.0.add(value).as_ptr().copy_from_nonoverlapping(new.as_ptr(), new.len()) }
+        unsafe { self.0.get().add(value).copy_from_nonoverlapping(new.as_ptr(), new.len()) }
     }
 
     /// Moves the member if it is misplaced, at a unit of `budget` for each kilobyte.
     pub fn compact(&mut self, budget: &mut usize) {
-        if heap::should_move(self.0.as_ptr(), self.block().len()) {
+        if heap::should_move(self.0.get(), self.block().len()) {
             *budget = budget.saturating_sub(self.block().len() / 1024);
             *self = Self::new(self.key(), self.value(), self.deadline());
         }
@@ -110,17 +105,12 @@ impl Member {
     #[inline]
     fn first_byte(&self) -> u8 {
         // SAFETY: the block starts with a header.
-        unsafe { self.0.read() }
+        unsafe { self.0.get().read() }
     }
 
     #[inline]
     fn is_long(&self) -> bool {
-        self.first_byte() & LONG == LONG
-    }
-
-    #[inline]
-    fn has_deadline(&self) -> bool {
-        self.first_byte() & HAS_DEADLINE != 0
+        self.first_byte() == LONG
     }
 
     #[inline]
@@ -128,9 +118,9 @@ impl Member {
         // SAFETY: the block starts with one of the two headers, and its first byte says which.
         let (key, [key_len, value_len]) = unsafe {
             if self.is_long() {
-                (LONG_HEADER, self.0.add(1).cast::<[u32; 2]>().read_unaligned())
+                (LONG_HEADER, self.0.get().add(1).cast::<[u32; 2]>().read_unaligned())
             } else {
-                (SHORT_HEADER, [self.first_byte() & LONG, self.0.add(1).read()].map(u32::from))
+                (SHORT_HEADER, [self.first_byte(), self.0.get().add(1).read()].map(u32::from))
             }
         };
         let value = key + key_len as usize;
@@ -140,7 +130,7 @@ impl Member {
     #[inline]
     fn block(&self) -> *mut [u8] {
         let len = self.offsets().end + DEADLINE * usize::from(self.has_deadline());
-        ptr::slice_from_raw_parts_mut(self.0.as_ptr(), len)
+        ptr::slice_from_raw_parts_mut(self.0.get(), len)
     }
 }
 
@@ -195,12 +185,17 @@ impl Item for Member {
 
     #[inline]
     fn prefetch(&self) {
-        cache::prefetch(self.0.as_ptr());
+        cache::prefetch(self.0.get());
     }
 
     fn memory_usage(&self) -> usize {
         let counts = if self.is_long() { 2 * size_of::<usize>() } else { 0 };
         size_class(counts + self.block().len())
+    }
+
+    #[inline]
+    fn has_deadline(&self) -> bool {
+        self.0.flag()
     }
 
     #[inline]

@@ -19,6 +19,7 @@ mod ordered_walk;
 mod salted_hash;
 mod sample;
 mod segment;
+mod short_pointer;
 mod slots;
 mod table_undo;
 #[cfg(test)]
@@ -35,5 +36,6 @@ pub use member::Member;
 pub use object::{Keeper, Object, Tie};
 pub use ordered_walk::WalkCursor;
 pub use salted_hash::CURSOR_BITS;
+pub use short_pointer::ShortPointer;
 pub use table_undo::{TableUndo, Undone};
 pub use undo::Undo;

@@ -7,7 +7,7 @@
 use std::hint;
 
 use super::Item;
-use super::bucket::{Bucket, CELLS, Tag, TaggedItem};
+use super::bucket::{Bucket, CELLS, Tag};
 use super::bucket_array::{BucketArray, MAX_BUCKETS};
 use super::salted_hash::{HashRange, Salt, SaltedHash};
 use crate::base::cache::Lines;
@@ -18,8 +18,8 @@ pub(super) const NEVER: UnixMillis = UnixMillis(i64::MAX);
 /// How far an item's other bucket can be from its home.
 const REACH: usize = 16;
 /// In percent of the cells: the most that a new segment is filled, and when it has to grow.
-const BUILT_LOAD: usize = 82;
-const FULL_LOAD: usize = 92;
+const BUILT_LOAD: usize = 85;
+const FULL_LOAD: usize = 95;
 
 /// Which cell of which bucket of a segment an item is in.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -178,7 +178,7 @@ impl<T: Item> Segment<T> {
             self.buckets.prefetch_ahead_of(index);
             let bucket = &mut self.buckets[index];
             for cell in bucket.occupied() {
-                let item = bucket.take(cell).item;
+                let item = bucket.take(cell);
                 items.push(HashedItem { hash: hash::of(item.key()), item });
             }
         }
@@ -281,9 +281,8 @@ impl<T: Item> Segment<T> {
 
     #[inline(always)]
     fn put(&mut self, index: usize, cell: usize, tag: Tag, item: T) {
-        let deadline = item.deadline();
-        self.earliest = self.earliest.min(deadline.unwrap_or(NEVER));
-        self.buckets[index].put(cell, TaggedItem { item, tag, has_deadline: deadline.is_some() });
+        self.note_deadline(item.deadline());
+        self.buckets[index].put(cell, tag, item);
         self.len += 1;
     }
 
@@ -331,22 +330,21 @@ impl<T: Item> Segment<T> {
     /// Moves an item to a free cell of its other bucket.
     #[inline]
     pub(super) fn shift(&mut self, from: CellIndex, to: CellIndex) {
-        let tagged = self.buckets[usize::from(from.bucket)].take(from.cell.into());
-        let tagged = TaggedItem { tag: tagged.tag.moved(), ..tagged };
-        self.buckets[usize::from(to.bucket)].put(to.cell.into(), tagged);
+        let bucket = &mut self.buckets[usize::from(from.bucket)];
+        let (tag, item) = (bucket.tag(from.cell.into()), bucket.take(from.cell.into()));
+        self.buckets[usize::from(to.bucket)].put(to.cell.into(), tag.moved(), item);
     }
 
     #[inline]
     pub(super) fn remove(&mut self, at: CellIndex) -> T {
         self.len -= 1;
-        self.buckets[usize::from(at.bucket)].take(at.cell.into()).item
+        self.buckets[usize::from(at.bucket)].take(at.cell.into())
     }
 
-    /// Records that the item at `at` now has `deadline`.
+    /// Records that an item now has `deadline`.
     #[inline]
-    pub(super) fn note_deadline(&mut self, at: CellIndex, deadline: Option<UnixMillis>) {
+    pub(super) fn note_deadline(&mut self, deadline: Option<UnixMillis>) {
         self.earliest = self.earliest.min(deadline.unwrap_or(NEVER));
-        self.buckets[usize::from(at.bucket)].set_has_deadline(at.cell.into(), deadline.is_some());
     }
 
     /// Hands over the items whose deadline is before `now`, and makes `earliest` exact. Returns

@@ -12,7 +12,7 @@ pub(super) const QUICK_TO_FREE: usize = 512;
 /// How many look-ups [`Dictionary::prefetch`] overlaps.
 pub const PREFETCH_WIDTH: usize = 16;
 
-/// Members with distinct keys. A clone shares the table's segments, of about a thousand members
+/// Members with distinct keys. A clone shares the table's segments, of up to 1,440 members
 /// each, and a write to either side copies only the segment that it changes.
 #[derive(Clone, Default)]
 pub struct Dictionary {
@@ -249,8 +249,8 @@ mod tests {
         let is_copied =
             |member: &&Member| original.member(member.key()).map(address) != Some(address(member));
         let copied = copy.iter().filter(is_copied).count();
-        assert!((1..1200).contains(&copied), "{copied} members were copied");
-        assert!(copy.free_some(&mut 1200));
+        assert!((1..=1440).contains(&copied), "{copied} members were copied");
+        assert!(copy.free_some(&mut 1500));
         assert_eq!(original.iter().count(), 20_000);
     }
 }

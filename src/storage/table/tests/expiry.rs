@@ -58,7 +58,7 @@ fn a_key_lives_through_the_millisecond_of_its_deadline() {
 fn one_due_key_among_many_costs_one_segment() {
     let mut table = filled(20_000, |n| Some(if n == 77 { 10 } else { i64::MAX }));
     let (removed, cost) = sweep(&mut table, 20);
-    assert!(removed == 1 && cost < 1000, "{removed} removed for {cost}");
+    assert!(removed == 1 && cost < 1500, "{removed} removed for {cost}");
     assert_eq!(sweep(&mut table, 30), (0, 0));
 }
 

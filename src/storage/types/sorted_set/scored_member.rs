@@ -15,7 +15,7 @@ use std::sync::atomic::{self, AtomicU32, Ordering};
 
 use crate::base::cache;
 use crate::storage::heap::{self, size_class};
-use crate::storage::table::{Item, Shared};
+use crate::storage::table::{Item, Shared, ShortPointer};
 
 const REFERENCES: usize = size_of::<f64>();
 const LENGTH: usize = REFERENCES + size_of::<AtomicU32>();
@@ -24,14 +24,10 @@ const LONG_HEADER: usize = SHORT_HEADER + size_of::<u32>();
 const LONG: u8 = u8::MAX;
 
 /// Invariant: the pointer is to a block of `layout`, filled in by `new`. Only its count of
-/// references ever changes, and that is the number of elements that point to it.
+/// references ever changes, and that is the number of elements that point to it. Threads may
+/// therefore share it.
 #[repr(transparent)]
-pub struct ScoredMember(NonNull<u8>);
-
-// SAFETY: the block is immutable but for an atomic count, as that of an `Arc<[u8]>` is.
-unsafe impl Send for ScoredMember {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for ScoredMember {}
+pub struct ScoredMember(ShortPointer);
 
 #[inline]
 fn layout(size: usize) -> Layout {
@@ -55,21 +51,21 @@ impl ScoredMember {
                 block.add(SHORT_HEADER).cast().write_unaligned(len);
             }
             block.add(start).as_ptr().copy_from_nonoverlapping(member.as_ptr(), member.len());
-            Self(block)
+            Self(ShortPointer::new(block, false))
         }
     }
 
     #[inline]
     pub fn score(&self) -> f64 {
         // SAFETY: by the invariant, the block starts with the score.
-        unsafe { self.0.cast().read() }
+        unsafe { self.0.get().cast::<f64>().read() }
     }
 
     #[inline]
     pub fn member(&self) -> &[u8] {
         let (start, len) = self.extent();
         // SAFETY: `new` wrote these bytes, and they live as long as any reference does.
-        unsafe { slice::from_raw_parts(self.0.add(start).as_ptr(), len) }
+        unsafe { slice::from_raw_parts(self.0.get().add(start), len) }
     }
 
     #[inline]
@@ -84,7 +80,7 @@ impl ScoredMember {
     }
 
     pub(super) fn is_misplaced(&self) -> bool {
-        heap::should_move(self.0.as_ptr(), self.size())
+        heap::should_move(self.0.get(), self.size())
     }
 
     /// Where the member starts, and its length.
@@ -92,8 +88,11 @@ impl ScoredMember {
     fn extent(&self) -> (usize, usize) {
         // SAFETY: by the invariant the short length is there, and says whether a long one follows.
         unsafe {
-            match self.0.add(LENGTH).read() {
-                LONG => (LONG_HEADER, self.0.add(SHORT_HEADER).cast::<u32>().read_unaligned() as _),
+            match self.0.get().add(LENGTH).read() {
+                LONG => (
+                    LONG_HEADER,
+                    self.0.get().add(SHORT_HEADER).cast::<u32>().read_unaligned() as _,
+                ),
                 len => (SHORT_HEADER, len.into()),
             }
         }
@@ -108,7 +107,7 @@ impl ScoredMember {
     #[inline]
     fn references(&self) -> &AtomicU32 {
         // SAFETY: by the invariant the count is there, aligned, and only ever used atomically.
-        unsafe { self.0.add(REFERENCES).cast().as_ref() }
+        unsafe { &*self.0.get().add(REFERENCES).cast() }
     }
 }
 
@@ -128,7 +127,7 @@ impl Drop for ScoredMember {
             atomic::fence(Ordering::Acquire);
             // SAFETY: this was the last reference, and the fence orders every use of the others
             // before it. The layout is the one that `new` used.
-            unsafe { alloc::dealloc(self.0.as_ptr(), layout(self.size())) }
+            unsafe { alloc::dealloc(self.0.get(), layout(self.size())) }
         }
     }
 }
@@ -143,7 +142,7 @@ impl Item for ScoredMember {
 
     #[inline]
     fn prefetch(&self) {
-        cache::prefetch(self.0.as_ptr());
+        cache::prefetch(self.0.get());
     }
 
     fn memory_usage(&self) -> usize {

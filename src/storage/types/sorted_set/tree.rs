@@ -14,8 +14,8 @@ use crate::storage::heap::size_class;
 use crate::storage::table::Item;
 use crate::storage::types::chunks::compact_shared;
 
-/// Each capacity fills a size class: 320 and 1280 bytes.
-pub(super) type Leaf = ArrayVec<ScoredMember, 38>;
+/// Each capacity fills a size class: 256 and 1280 bytes.
+pub(super) type Leaf = ArrayVec<ScoredMember, 40>;
 type Branch = ArrayVec<Child, 31>;
 
 /// A full chunk hands items to a neighbour with this much room instead of splitting. That keeps
