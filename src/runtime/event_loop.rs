@@ -40,13 +40,12 @@ pub(super) fn run<D: Driver>(
             turns.give_way(|| sockets.flush(), yield_now);
         }
         let sleeps = !gives_way && sockets.may_sleep() && core.try_sleep();
-        // Polling would take a shared CPU from cores that have work.
-        let micros = if turns.is_some() { 0 } else { core.router.basis().config.busy_poll_micros };
-        let busy_poll = Duration::from_micros(micros.into());
-        let alarm = sleeps.then(|| sockets.fall_asleep(core.deadline(), busy_poll));
-        if sleeps {
+        let alarm = sleeps.then(|| {
             liveness.fall_asleep();
-        }
+            // Polling would take a shared CPU from cores that have work.
+            let micros = turns.as_ref().map_or(core.router.basis().config.busy_poll_micros, |_| 0);
+            sockets.fall_asleep(core.deadline(), Duration::from_micros(micros.into()))
+        });
         if !sockets.exchange(&mut core.router, alarm) {
             return;
         } else if sleeps {
