@@ -148,10 +148,15 @@ impl Connection {
     /// After its input or its phase has changed.
     #[inline]
     pub(super) fn exempt_waiting_input(&mut self) {
-        let waits = self.unread() >= *EXEMPT_INPUT.start()
-            && matches!(self.phase, Phase::Ready | Phase::InFlight);
-        let bytes = self.input.bytes.capacity().min(*EXEMPT_INPUT.end());
-        self.input.exemption.set(if waits { bytes } else { 0 });
+        let (capacity, unread) = (self.input.bytes.capacity(), self.unread());
+        let bytes = match self.phase {
+            _ if capacity < *EXEMPT_INPUT.start() || self.intake.awaits_long_word() => 0,
+            Phase::Ready | Phase::InFlight if unread >= *EXEMPT_INPUT.start() => capacity,
+            // A queue has made this room, and is likely to fill it again.
+            _ if self.input.exemption.bytes() > 0 => capacity - unread,
+            _ => 0,
+        };
+        self.input.exemption.set(bytes.min(*EXEMPT_INPUT.end()));
     }
 
     /// For output that is one buffer, which is being sent.

@@ -93,6 +93,7 @@ impl Router {
             connection.publish_input(&mut self.recent_input);
         }
         if awaits {
+            connection.exempt_waiting_input();
             self.charge(token);
             return true;
         }
