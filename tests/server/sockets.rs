@@ -58,6 +58,35 @@ fn a_malformed_frame_closes_its_connection_after_the_earlier_replies() {
 }
 
 #[test]
+fn replies_of_many_short_rounds_leave_once_their_connection_has_to_wait() {
+    transcript(
+        r#"
+        a: .raw "CONFIG SET hz 11\r\nCONFIG SET hz 10\r\nBLPOP l 0\r\n" => OK
+        a:                                 => OK
+        b: .raw "SUBSCRIBE c\r\nSUBSCRIBE d\r\n*1\r\n" => ["subscribe", "c", 1]
+        b:                                 => ["subscribe", "d", 2]
+        c: .raw "SUBSCRIBE c\r\nUNSUBSCRIBE\r\nBLPOP l 0\r\n" => ["subscribe", "c", 1]
+        c:                                 => ["unsubscribe", "c", 0]
+        d: .raw "CLIENT PAUSE 60000 WRITE\r\nSET k v\r\n" => OK
+        CLIENT UNPAUSE                     => OK
+        d:                                 => OK
+        "#,
+    );
+}
+
+#[test]
+fn replies_of_many_short_rounds_are_sent_together() {
+    let server = Server::start(Setup::shards(1), &[]);
+    let mut client = server.connect();
+    let commands = ["SUBSCRIBE c\r\n", "UNSUBSCRIBE\r\n", "ACL SETUSER u\r\n"];
+    let before = client.figure("total_writes_processed");
+    client.send_raw(commands.concat().repeat(50).as_bytes());
+    (0..150).for_each(|_| _ = client.read());
+    let writes = client.figure("total_writes_processed") - before;
+    assert!(writes < 75, "{writes}");
+}
+
+#[test]
 fn a_client_may_write_everything_before_it_reads() {
     const COUNT: usize = 60_000;
     // More than a socket holds in either direction, and more than the query buffer limit.

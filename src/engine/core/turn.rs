@@ -21,6 +21,8 @@ use crate::storage::heap;
 
 /// More would add latency and take cache, and nothing else.
 const ROUNDS_IN_FLIGHT: usize = 4;
+/// New requests wait for so many short rounds of a pipeline, or for the clock's next millisecond.
+const ROUNDS_IN_TURN: usize = 16;
 
 pub struct Core<E> {
     pub router: Router,
@@ -89,17 +91,26 @@ impl<E: Host> Core<E> {
             .fold(tick, MonoMillis::min)
     }
 
-    /// At most one round is planned in a turn, so that its replies are sent before the next runs.
+    /// A turn ends as soon as there are replies to send, so that they leave before the next round runs.
     /// `exchange` is called only while a script keeps the core.
     pub fn turn(&mut self, exchange: Exchange) {
         self.keep_time();
-        let has_planned = self.plan();
-        self.run_steps(exchange);
-        // Home cores get one turn's time to run a round's steps before this one does it for them.
-        if !has_planned {
-            self.help(exchange);
+        for _ in 0..ROUNDS_IN_TURN {
+            let has_planned = self.plan();
+            self.run_steps(exchange);
+            // Home cores get one turn's time to run a round's steps before this one does it for them.
+            if !has_planned {
+                self.help(exchange);
+            }
+            self.finish_rounds();
+            let goes_on = self.router.is_gathering()
+                && has_planned
+                && self.handle.rounds_in_flight() == 0
+                && self.world.environment.mono_millis() == self.router.now();
+            if !goes_on {
+                break;
+            }
         }
-        self.finish_rounds();
     }
 
     /// Whether the core may wait for its sockets and its deadline. If so, call [`Self::rise`] after.

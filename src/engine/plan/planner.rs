@@ -483,9 +483,10 @@ impl<'a> Planner<'a> {
                         self.end_asking(share);
                     }
                     let args = self.round.words.args(frame, &share.client.input.bytes);
-                    if self.closed {
-                        return Ending::Capped;
-                    } else if row.must_be_last(args) || share.client.returned_session.is_some() {
+                    if self.closed
+                        || row.must_be_last(args)
+                        || share.client.returned_session.is_some()
+                    {
                         return Ending::Continued;
                     }
                 }

@@ -1,4 +1,4 @@
-//! What one core hands in per turn, and what comes back in it.
+//! What one core hands in at once, and what comes back in it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};

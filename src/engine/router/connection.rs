@@ -24,6 +24,8 @@ const BACKLOG_LIMIT: usize = 1 << 20;
 const EXEMPT_INPUT: RangeInclusive<usize> = 16 << 10..=4 * BACKLOG_LIMIT;
 /// Redis does not count what fits in a connection's first buffer, so a tiny limit spares small replies.
 const LEAST_OUTPUT_LIMIT: usize = 16 * 1024;
+/// A pipeline that takes many short rounds has its replies sent once there are this many bytes.
+const GATHERED_LEN: usize = 16 * 1024;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -185,6 +187,14 @@ impl Connection {
     #[inline]
     pub(super) fn can_send(&self) -> bool {
         self.sending == 0 && self.holds == 0
+    }
+
+    /// Whether its replies are left for those of its next round, whose end will send them.
+    #[inline]
+    pub(super) fn gathers_replies(&self) -> bool {
+        self.phase == Phase::Ready
+            && self.ending == Ending::Continued
+            && self.outbox.len() < GATHERED_LEN
     }
 
     /// What it counts for against `maxmemory-clients`.

@@ -116,11 +116,14 @@ impl Router {
                 (connection.awaited_replies, connection.wire_protocol) =
                     (connection.awaited_replies - 1, protocol);
                 connection.outbox.push(Piece::Copied(&reply), &mut self.pool);
+                let gathers = connection.gathers_replies();
                 if connection.session.awaited.is_some() {
                     self.review_awaiting();
                 }
                 self.check_output(token, false);
-                self.flag(token);
+                if !gathers {
+                    self.flag(token);
+                }
             }
             Notice::Served(reply) => {
                 self.tasks.unblock(connection);

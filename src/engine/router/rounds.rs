@@ -12,9 +12,6 @@ use crate::engine::plan::{Backlog, Client, Ending, Planner, Round};
 use crate::engine::session::{Role, Session};
 use crate::protocol::resp::Parser;
 
-/// A pipeline that takes many short rounds has its replies sent once there are this many bytes.
-const GATHERED_LEN: usize = 4096;
-
 /// A round is closed once it has had to leave out this many connections, each of which is parsed again.
 const MOST_ASIDE: usize = 16;
 
@@ -34,6 +31,12 @@ impl Router {
     #[inline]
     pub fn has_requests(&self) -> bool {
         !self.ready.is_empty() || self.primary_to_plan().is_some()
+    }
+
+    /// Whether it has nothing for its sockets until it has planned another round.
+    #[inline]
+    pub fn is_gathering(&self) -> bool {
+        self.flagged.is_empty() && !self.ready.is_empty()
     }
 
     #[inline]
@@ -306,8 +309,7 @@ impl Router {
             Ending::Exhausted | Ending::Capped | Ending::Continued | Ending::Aside => {
                 connection.phase = Phase::Ready;
                 self.ready.push_back(token);
-                if connection.ending == Ending::Continued && connection.outbox.len() < GATHERED_LEN
-                {
+                if connection.gathers_replies() {
                     return;
                 }
             }
@@ -336,7 +338,8 @@ impl Router {
     #[cold]
     fn postpone(&mut self, token: usize) {
         self.resume_postponed();
-        occupant(&mut self.connections, token).phase = Phase::Ready;
+        let connection = occupant(&mut self.connections, token);
+        (connection.phase, connection.ending) = (Phase::Ready, Ending::Postponed);
         self.postponed_under = self.obstacles();
         if self.postponed_under == Obstacles::default() {
             return self.ready.push_back(token);
