@@ -63,51 +63,47 @@ fn subscribe(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome
     if topic == Topic::ShardChannel && ctx.is_nested {
         return Err(CmdError::Text("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
-    ctx.change_listeners(|ctx, listeners| {
-        for name in args.slice(1..) {
-            listeners.subscriptions.subscribe(ctx.caller.recipient, topic, name)?;
-            confirm(ctx, listeners, ["subscribe", "psubscribe", "ssubscribe"], topic, Some(name));
-        }
-        ctx.session()?.recount(&listeners.subscriptions);
+    let kind = ["subscribe", "psubscribe", "ssubscribe"][topic as usize];
+    ctx.change_listeners(|ctx, Listeners { subscriptions, .. }| {
+        subscriptions.subscribe(
+            (ctx.caller.recipient, topic),
+            args.slice(1..),
+            |name, counts| confirm(ctx.reply, (kind, topic), Some(name), counts),
+        )?;
+        ctx.session()?.recount(subscriptions);
         Ok(Outcome::Done)
     })
 }
 
 fn unsubscribe(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {
-    const KINDS: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
-    ctx.change_listeners(|ctx, listeners| {
+    let kind = ["unsubscribe", "punsubscribe", "sunsubscribe"][topic as usize];
+    ctx.change_listeners(|ctx, Listeners { subscriptions, .. }| {
         let client = ctx.caller.recipient;
-        let names = match args.len() {
-            1 => listeners.subscriptions.names_of(client, topic),
-            _ => args.slice(1..).map(Into::into).collect(),
-        };
-        for name in &names {
-            listeners.subscriptions.unsubscribe(client, topic, name);
-            confirm(ctx, listeners, KINDS, topic, Some(name));
+        let before = subscriptions.counts_of(client);
+        let each = |name: &[u8], counts| confirm(ctx.reply, (kind, topic), Some(name), counts);
+        if args.len() > 1 {
+            subscriptions.unsubscribe((client, topic), args.slice(1..), each);
+        } else if before[topic as usize] > 0 {
+            subscriptions.unsubscribe_all((client, topic), each);
+        } else {
+            confirm(ctx.reply, (kind, topic), None, before);
         }
-        if names.is_empty() {
-            confirm(ctx, listeners, KINDS, topic, None);
-        }
-        ctx.session()?.recount(&listeners.subscriptions);
+        ctx.session()?.recount(subscriptions);
         Ok(Outcome::Done)
     })
 }
 
-/// `kinds` has a word for each topic.
 fn confirm(
-    ctx: &mut ServerCtx,
-    listeners: &Listeners,
-    kinds: [&str; 3],
-    topic: Topic,
+    reply: &mut Replies,
+    (kind, topic): (&str, Topic),
     name: Option<&[u8]>,
+    [channels, patterns, shard_channels]: [usize; 3],
 ) {
-    let [channels, patterns, shard_channels] =
-        listeners.subscriptions.counts_of(ctx.caller.recipient);
-    ctx.reply.push(3);
-    ctx.reply.bulk(kinds[topic as usize]);
-    ctx.reply.bulk_or_null(name);
+    reply.push(3);
+    reply.bulk(kind);
+    reply.bulk_or_null(name);
     let count = if topic == Topic::ShardChannel { shard_channels } else { channels + patterns };
-    ctx.reply.count(count);
+    reply.count(count);
 }
 
 fn publish(ctx: &mut ServerCtx, args: Args, topic: Topic) -> CmdResult<Outcome> {

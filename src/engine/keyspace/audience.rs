@@ -11,6 +11,16 @@ use super::Recipient;
 pub struct Audience(Arc<[Recipient]>);
 
 impl Audience {
+    pub fn of(member: Recipient) -> Self {
+        Self([member].into())
+    }
+
+    pub fn with(&self, member: Recipient) -> Self {
+        let mut more = self.clone();
+        more.insert(member);
+        more
+    }
+
     pub fn members(&self) -> &[Recipient] {
         &self.0
     }

@@ -40,6 +40,12 @@ struct Subscriber {
     bytes: usize,
 }
 
+impl Subscriber {
+    fn counts(&self) -> [usize; 3] {
+        self.names.each_ref().map(RedBlackTreeSetSync::size)
+    }
+}
+
 impl Default for Subscriptions {
     fn default() -> Self {
         Self {
@@ -51,54 +57,83 @@ impl Default for Subscriptions {
 }
 
 impl Subscriptions {
-    pub fn subscribe(
+    /// `confirm` is given each name, with [`Self::counts_of`] the client once that is added.
+    pub fn subscribe<'n>(
         &mut self,
-        client: Recipient,
-        topic: Topic,
-        name: &[u8],
+        (client, topic): (Recipient, Topic),
+        names: impl IntoIterator<Item = &'n [u8]>,
+        mut confirm: impl FnMut(&[u8], [usize; 3]),
     ) -> Result<(), TooComplex> {
-        let audiences = &mut self.audiences[topic as usize];
-        let name = match audiences.get_key_value(name) {
-            Some((_, audience)) if audience.contains(client) => return Ok(()),
-            Some((known, _)) => Arc::clone(known),
-            None => {
-                let name = Name::from(name);
-                if topic == Topic::Pattern {
-                    self.globs.insert_mut(Arc::clone(&name), Glob::new(&name)?);
+        let (audiences, alone) = (&mut self.audiences[topic as usize], Audience::of(client));
+        let mut own = self.by_client.get(&client.id).cloned().unwrap_or_default();
+        for name in names {
+            let added = match audiences.get_key_value(name) {
+                Some((_, audience)) if audience.contains(client) => None,
+                Some((known, audience)) => Some((Arc::clone(known), audience.with(client))),
+                None => {
+                    let name = Name::from(name);
+                    if topic == Topic::Pattern {
+                        self.globs.insert_mut(Arc::clone(&name), Glob::new(&name)?);
+                    }
+                    Some((name, alone.clone()))
                 }
-                audiences.insert_mut(Arc::clone(&name), Audience::default());
-                name
+            };
+            if let Some((name, audience)) = added {
+                own.bytes += registration_bytes(&name);
+                own.names[topic as usize].insert_mut(Arc::clone(&name));
+                audiences.insert_mut(name, audience);
             }
-        };
-        audiences.get_mut(&name).into_iter().for_each(|audience| audience.insert(client));
-        if !self.by_client.contains_key(&client.id) {
-            self.by_client.insert_mut(client.id, Subscriber::default());
+            confirm(name, own.counts());
         }
-        if let Some(own) = self.by_client.get_mut(&client.id) {
-            own.bytes += registration_bytes(&name);
-            own.names[topic as usize].insert_mut(name);
-        }
+        self.store(client, own);
         Ok(())
     }
 
-    pub fn unsubscribe(&mut self, client: Recipient, topic: Topic, name: &[u8]) {
-        let Some(own) = self.by_client.get_mut(&client.id) else { return };
-        if !own.names[topic as usize].remove_mut(name) {
-            return;
+    /// `confirm` is as for [`Self::subscribe`].
+    pub fn unsubscribe<'n>(
+        &mut self,
+        (client, topic): (Recipient, Topic),
+        names: impl IntoIterator<Item = &'n [u8]>,
+        mut confirm: impl FnMut(&[u8], [usize; 3]),
+    ) {
+        let mut own = self.by_client.get(&client.id).cloned().unwrap_or_default();
+        for name in names {
+            if own.names[topic as usize].remove_mut(name) {
+                own.bytes -= registration_bytes(name);
+                self.leave_audience(client, topic, name);
+            }
+            confirm(name, own.counts());
         }
-        own.bytes -= registration_bytes(name);
-        if own.names.iter().all(RedBlackTreeSetSync::is_empty) {
+        self.store(client, own);
+    }
+
+    /// As [`Self::unsubscribe`], for all the names that the client has.
+    pub fn unsubscribe_all(
+        &mut self,
+        (client, topic): (Recipient, Topic),
+        mut confirm: impl FnMut(&[u8], [usize; 3]),
+    ) {
+        let Some(mut own) = self.by_client.get(&client.id).cloned() else { return };
+        let mut counts = own.counts();
+        for name in &std::mem::take(&mut own.names[topic as usize]) {
+            own.bytes -= registration_bytes(name);
+            self.leave_audience(client, topic, name);
+            counts[topic as usize] -= 1;
+            confirm(name, counts);
+        }
+        self.store(client, own);
+    }
+
+    fn store(&mut self, client: Recipient, own: Subscriber) {
+        if own.counts() == [0; 3] {
             self.by_client.remove_mut(&client.id);
+        } else {
+            self.by_client.insert_mut(client.id, own);
         }
-        self.leave_audience(client, topic, name);
     }
 
     pub fn forget(&mut self, client: Recipient) {
-        let Some(own) = self.by_client.get(&client.id).cloned() else { return };
-        self.by_client.remove_mut(&client.id);
-        for (topic, names) in Topic::ALL.into_iter().zip(&own.names) {
-            names.iter().for_each(|name| self.leave_audience(client, topic, name));
-        }
+        Topic::ALL.into_iter().for_each(|topic| self.unsubscribe_all((client, topic), |_, _| {}));
     }
 
     /// The client is a member.
@@ -120,8 +155,7 @@ impl Subscriptions {
 
     /// How many subscriptions a client has, by topic.
     pub fn counts_of(&self, client: Recipient) -> [usize; 3] {
-        let own = self.by_client.get(&client.id);
-        own.map_or([0; 3], |own| own.names.each_ref().map(RedBlackTreeSetSync::size))
+        self.by_client.get(&client.id).map_or([0; 3], Subscriber::counts)
     }
 
     pub fn memory_usage_of(&self, client: Recipient) -> usize {

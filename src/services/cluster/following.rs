@@ -109,7 +109,7 @@ fn drop_shard_subscribers(
         let audience =
             subscriptions.audience(Topic::ShardChannel, &name).cloned().unwrap_or_default();
         for &member in audience.members() {
-            subscriptions.unsubscribe(member, Topic::ShardChannel, &name);
+            subscriptions.unsubscribe((member, Topic::ShardChannel), [&*name], |_, _| {});
             let mut push = Replies::default();
             push.switch_to(Protocol::Resp3);
             push.push(3);
