@@ -11,6 +11,7 @@ pub struct Slot(u16);
 
 impl Slot {
     pub const COUNT: usize = 16384;
+    pub const LAST: Self = Self(Self::COUNT as u16 - 1);
 
     pub fn new(number: i64) -> Option<Self> {
         (0..Self::COUNT as i64).contains(&number).then_some(Self(number as u16))

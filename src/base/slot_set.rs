@@ -35,6 +35,15 @@ impl SlotSet {
         *word = *word & !(1 << bit) | u64::from(is_member) << bit;
     }
 
+    pub fn insert_range(&mut self, range: &RangeInclusive<Slot>) {
+        let (first, last) = (range.start().index(), range.end().index());
+        for at in first / 64..=last / 64 {
+            let (below, above) =
+                (first.saturating_sub(64 * at), (64 * at + 63).saturating_sub(last));
+            self.0[at] |= u64::MAX << below & u64::MAX >> above;
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
         let words = self.0.iter().enumerate().filter(|(_, word)| **word != 0);
         words.flat_map(|(at, &word)| {

@@ -1,14 +1,15 @@
 //! Which node serves each slot, as far as routing a command needs to know.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use crate::base::{Slot, SlotSet};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Topology {
     pub is_up: bool,
-    /// By slot, an index into `members`.
-    pub owners: Vec<Option<u16>>,
+    /// The slots that have an owner, in order, each run with an index into `members`.
+    pub runs: Vec<(RangeInclusive<Slot>, u16)>,
     pub members: Vec<Member>,
     pub own: SlotSet,
     /// On a replica, its primary's slots.
@@ -39,7 +40,8 @@ impl Topology {
     }
 
     pub fn owner(&self, slot: Slot) -> Option<&Member> {
-        self.members.get(usize::from((*self.owners.get(slot.index())?)?))
+        let (range, member) = self.runs.get(self.runs.partition_point(|it| *it.0.end() < slot))?;
+        self.members.get(usize::from(*member)).filter(|_| range.contains(&slot))
     }
 
     pub fn destination(&self, slot: Slot) -> Option<&Member> {

@@ -63,7 +63,7 @@ impl SlotRequest {
             false => config.cluster_allow_reads_when_down,
         };
         let may_read = (self.reads_replica || self.is_channel) && !self.is_write;
-        Err(if topology.owner(slot).is_none() {
+        Err(if !topology.has(slot) && topology.owner(slot).is_none() {
             Misroute::Unserved
         } else if self.slots != KeySlots::One(slot) {
             Misroute::CrossSlot

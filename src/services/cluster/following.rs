@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Bus;
-use super::bus::{BusCell, bus};
+use super::bus::bus;
 use super::keys::{count_keys_in, keys_in, remove_moved};
 use crate::base::sync::Ordering;
 use crate::base::{KeySlots, Slot};
@@ -38,13 +38,12 @@ pub fn follow_cluster_settings(ctx: &mut AllShards) {
     }
 }
 
-/// It needs every shard, and a round to itself.
+/// It needs every shard, and a round to itself. It also gives the bus a turn.
 pub fn follow_cluster(ctx: &mut AllShards) {
-    let Some(bus) =
-        ctx.service::<BusCell>().get().filter(|bus| bus.is_attached.load(Ordering::Acquire))
-    else {
-        return;
-    };
+    let Ok(bus) = bus(ctx) else { return };
+    if !bus.is_attached.load(Ordering::Acquire) {
+        return bus.wake();
+    }
     let (View { topology, primary, pauses_writes }, mut lost) = {
         let state = &mut *bus.lock();
         Bus::note_followed(state);

@@ -23,7 +23,6 @@ fn apply(
         state.savers.extend((!ctx.is_nested).then(|| result.clone()));
     }
     cluster::follow_cluster(ctx);
-    cluster::bus(ctx)?.wake();
     match ctx.is_nested {
         true => ctx.reply.ok(),
         false => ctx.session()?.awaited = Some(Awaited::Job(result)),

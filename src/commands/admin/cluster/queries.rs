@@ -58,9 +58,9 @@ pub(super) fn info(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let traffic = cluster.traffic();
     for (way, counts) in [("sent", traffic.sent), ("received", traffic.received)] {
         for (kind, count) in KINDS.iter().zip(counts).filter(|(_, count)| *count > 0) {
-            out.field(format_args!("cluster_stats_messages_{kind}_{way}"), count);
+            out.field(format!("cluster_stats_messages_{kind}_{way}"), count);
         }
-        out.field(format_args!("cluster_stats_messages_{way}"), counts.iter().sum::<u64>());
+        out.field(format!("cluster_stats_messages_{way}"), counts.iter().sum::<u64>());
     }
     out.field("total_cluster_links_buffer_limit_exceeded", traffic.links_over_limit);
     ctx.reply.verbatim(out.0);
@@ -88,7 +88,7 @@ pub(super) fn links(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
 
 pub(super) fn slots(ctx: &mut ServerCtx, _: Args) -> CmdResult<Outcome> {
     let cluster = cluster::bus(ctx)?.lock();
-    let (runs, kind) = (cluster.runs(), ctx.config.cluster_preferred_endpoint_type);
+    let (runs, kind) = (Vec::from_iter(cluster.runs()), ctx.config.cluster_preferred_endpoint_type);
     let mut replicas = BTreeMap::<NodeRef, Vec<&Node>>::new();
     // One whose offset is zero has no data yet.
     let is_ready = |node: &Node| !node.has_failed() && node.offset > 0;

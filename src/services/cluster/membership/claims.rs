@@ -11,10 +11,10 @@ impl Cluster {
     }
 
     pub(super) fn slots_of(&self, key: Option<NodeRef>) -> SlotSet {
-        match key.filter(|key| self.nodes[*key].slot_count > 0) {
-            Some(key) => Slot::all().filter(|slot| self.owner(*slot) == Some(key)).collect(),
-            None => SlotSet::default(),
-        }
+        let mut slots = SlotSet::default();
+        let own = self.runs().filter(|(_, owner)| Some(*owner) == key);
+        own.for_each(|(range, _)| slots.insert_range(&range));
+        slots
     }
 
     pub(super) fn own_claim(&mut self) -> &SlotSet {
@@ -24,6 +24,9 @@ impl Cluster {
 
     pub(super) fn assign(&mut self, slot: Slot, owner: Option<NodeRef>) {
         let before = std::mem::replace(&mut self.owners[slot.index()], owner);
+        for end in Slot::new(slot.index() as i64 - 1).into_iter().chain([slot]) {
+            self.run_ends.set(end, self.owners.get(end.index() + 1) != Some(&self.owner(end)));
+        }
         self.disclaimed.set(slot, false);
         self.inheritance.partners.remove(&slot);
         before.inspect(|key| self.nodes[*key].slot_count -= 1);

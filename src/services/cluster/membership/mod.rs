@@ -85,6 +85,8 @@ pub struct Cluster {
     myself: NodeRef,
     /// The owner of each slot.
     owners: Vec<Option<NodeRef>>,
+    /// The slots whose owner differs from that of the next, so that runs are found without a search.
+    run_ends: SlotSet,
     /// Slots whose owner has stopped claiming them, so that anyone's claim is better.
     disclaimed: SlotSet,
     migrating: BTreeMap<Slot, NodeRef>,
@@ -129,6 +131,7 @@ impl Cluster {
             myself: nodes.add(node).expect("there is room for one node"),
             nodes,
             owners: vec![None; Slot::COUNT],
+            run_ends: SlotSet::from_iter([Slot::LAST]),
             disclaimed: SlotSet::default(),
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),

@@ -33,10 +33,7 @@ impl Cluster {
                 members.len() as u16 - 1
             })
         };
-        let mut owners = Vec::with_capacity(Slot::COUNT);
-        for run in self.owners.chunk_by(PartialEq::eq) {
-            owners.extend(std::iter::repeat_n(run[0].map(&mut place), run.len()));
-        }
+        let runs = self.runs().map(|(range, owner)| (range, place(owner))).collect();
         let migrating: BTreeMap<_, _> =
             self.migrating.iter().map(|(slot, to)| (*slot, place(*to))).collect();
         let (me, is_up) = (self.me(), self.is_up());
@@ -57,7 +54,7 @@ impl Cluster {
         View {
             topology: Topology {
                 is_up,
-                owners,
+                runs,
                 members,
                 own,
                 replicated,
@@ -88,13 +85,43 @@ impl Cluster {
     }
 
     /// The runs of slots that have an owner, in order.
-    pub fn runs(&self) -> Vec<(RangeInclusive<Slot>, NodeRef)> {
-        let (mut slots, mut runs) = (Slot::all(), Vec::new());
-        for run in self.owners.chunk_by(PartialEq::eq) {
-            let mut own = slots.by_ref().take(run.len());
-            let range = own.next().map(|first| first..=own.last().unwrap_or(first));
-            runs.extend(range.zip(run[0]));
+    pub fn runs(&self) -> impl Iterator<Item = (RangeInclusive<Slot>, NodeRef)> {
+        let mut next = 0;
+        self.run_ends.iter().filter_map(move |last| {
+            let first = Slot::new(std::mem::replace(&mut next, last.index() as i64 + 1))?;
+            Some((first..=last, self.owner(last)?))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::base::MonoMillis;
+    use crate::control::Config;
+    use crate::services::cluster::membership::{NodeId, Settings};
+
+    #[test]
+    fn the_view_has_the_owner_of_every_slot_after_any_changes() {
+        let (mut rng, now) = (Rng::with_seed(1), MonoMillis(0));
+        let mut cluster = Cluster::new(Settings::of(&Config::default()), rng.fork(), now);
+        let mut other = Node::new(NodeId::random(&mut rng), NodeId::random(&mut rng), now);
+        other.address.port = 1;
+        let owners = [None, Some(cluster.myself), cluster.nodes.add(other)];
+        for _ in 0..100 {
+            let first = [0, 16_383, rng.usize(..300), rng.usize(16_000..16_384)][rng.usize(..4)];
+            let (owner, len) = (owners[rng.usize(..3)], 1 << rng.usize(..9));
+            Slot::all().skip(first).take(len).for_each(|slot| cluster.assign(slot, owner));
+            let topology = cluster.view().topology;
+            for slot in Slot::all() {
+                let port = cluster.owner(slot).map(|key| cluster.nodes[key].address.port);
+                assert_eq!(topology.owner(slot).map(|member| member.port), port);
+                assert_eq!(topology.own.contains(slot), cluster.owner(slot) == owners[1]);
+            }
+            let changes = cluster.owners.chunk_by(PartialEq::eq).filter(|run| run[0].is_some());
+            assert_eq!(topology.runs.len(), changes.count());
         }
-        runs
     }
 }
