@@ -73,6 +73,8 @@ pub enum Notice {
     /// The reply to its next command, and the protocol that it speaks from then on. A connection
     /// that can get pushes has its replies sent this way, which keeps the two in order.
     Reply(Vec<u8>, Protocol),
+    /// The job that its reply waits for has ended.
+    Concluded,
     /// `CLIENT UNBLOCK` ends its `WAIT`.
     Interrupt {
         with_error: bool,

@@ -109,6 +109,7 @@ impl Router {
                 }
                 self.on_push(recipient, &push);
             }
+            Notice::Concluded => self.review_awaiting(),
             Notice::Interrupt { with_error } => self.interrupt_awaiting(token, with_error),
             Notice::Wake => self.tasks.ask(connection, WaiterTask::Retry),
             Notice::Served(_) | Notice::Reply(..) if connection.dropped => {}

@@ -93,6 +93,25 @@ fn only_writes_to_a_key_in_transit_wait() {
 }
 
 #[test]
+fn a_key_that_arrives_during_a_pause_is_deleted_after_it() {
+    let mut held = Held::new();
+    let mut other = held.source.connect();
+    other.run("CLIENT PAUSE 60000 WRITE");
+    let rounds = other.figure("slotwise_rounds");
+    held.acknowledge();
+    // Each look is a round, and so is each try at the deletion.
+    let mut looks = 0;
+    let has_tried_often = || {
+        looks += 1;
+        (other.figure("slotwise_rounds") > rounds + looks + 5).then_some(())
+    };
+    poll(has_tried_often).unwrap();
+    assert_eq!(other.run("GET k"), Value::bulk("1"));
+    other.run("CLIENT UNPAUSE");
+    assert_eq!((held.migrator.read(), other.run("EXISTS k")), (Value::ok(), Value::Integer(0)));
+}
+
+#[test]
 fn a_key_that_a_script_changes_unannounced_is_sent_again() {
     let mut held = Held::new();
     let mut other = held.source.connect();

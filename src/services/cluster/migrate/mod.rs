@@ -17,7 +17,7 @@ use crate::base::Slot;
 use crate::base::sync::{Mutex, MutexGuard};
 use crate::engine::basis::Transit;
 use crate::engine::host::Host;
-use crate::engine::keyspace::{Intent, Watch};
+use crate::engine::keyspace::{Intent, Recipient, Watch};
 use crate::engine::prelude::*;
 use crate::engine::session::{Awaited, JobResult};
 use crate::services::cluster::keys::remove_moved;
@@ -26,7 +26,13 @@ use crate::services::cluster::keys::remove_moved;
 struct Migration {
     options: MigrateOptions,
     batch: Arc<Batch>,
+    caller: Recipient,
     result: JobResult,
+    /// How often it has been sent, and the first error so far.
+    attempts: usize,
+    outcome: CmdResult,
+    /// It has been sent, and a pause has kept it from being settled.
+    is_held: bool,
 }
 
 struct Batch {
@@ -68,7 +74,15 @@ pub fn migrate(ctx: &mut AllShards, keys: Transit, options: MigrateOptions) -> C
     }
     let (keys, result, is_copy) = (Arc::new(keys), JobResult::default(), options.copies);
     let batch = Arc::new(Batch { keys: Arc::clone(&keys), is_copy, items: Mutex::new(items) });
-    let migration = Migration { options, batch, result: result.clone() };
+    let migration = Migration {
+        options,
+        batch,
+        caller: ctx.caller.recipient,
+        result: result.clone(),
+        attempts: 0,
+        outcome: Ok(()),
+        is_held: false,
+    };
     ctx.service::<Migrations>().send(ctx.job(), migration)?;
     if !is_copy {
         ctx.change_mode(|mode| mode.in_transit.push(keys));

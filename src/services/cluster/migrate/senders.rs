@@ -1,4 +1,4 @@
-//! The jobs that send_batch keys: one for each target, which keeps its connection for a while.
+//! The jobs that send keys: one for each target, which keeps its connection for a while.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use super::{Batch, Migration, delete_arrived};
 use crate::base::Endpoint;
 use crate::base::sync::Mutex;
 use crate::engine::basis::Transit;
+use crate::engine::keyspace::Notice;
 use crate::engine::prelude::*;
 
 const TARGET_LIMIT: usize = 256;
@@ -44,28 +45,41 @@ impl Migrations {
     }
 
     pub(super) fn send(&self, job: Job, migration: Migration) -> CmdResult {
-        let queues = &mut *lock(&self.queues);
-        let target = migration.options.target.clone();
-        let is_new = !queues.contains_key(&target);
-        if is_new && queues.len() >= TARGET_LIMIT {
-            return Err(CmdError::formatted(format!(
-                "IOERR MIGRATE has had {TARGET_LIMIT} other targets in the last 10 seconds"
-            )));
-        }
-        let queue = queues.entry(target.clone()).or_default();
-        if queue.waiting.len() >= QUEUE_LIMIT {
-            return Err(CmdError::formatted(format!(
-                "IOERR {QUEUE_LIMIT} other MIGRATE commands are waiting for that target"
-            )));
+        let queues = lock(&self.queues);
+        match queues.get(&migration.options.target) {
+            None if queues.len() >= TARGET_LIMIT => {
+                return Err(CmdError::formatted(format!(
+                    "IOERR MIGRATE has had {TARGET_LIMIT} other targets in the last 10 seconds"
+                )));
+            }
+            Some(queue) if queue.waiting.len() >= QUEUE_LIMIT => {
+                return Err(CmdError::formatted(format!(
+                    "IOERR {QUEUE_LIMIT} other MIGRATE commands are waiting for that target"
+                )));
+            }
+            _ => drop(queues),
         }
         lock(&self.batches).push(Arc::clone(&migration.batch));
+        self.enqueue(job, migration);
+        Ok(())
+    }
+
+    fn enqueue(&self, job: Job, migration: Migration) {
+        let (target, mut queues) = (migration.options.target.clone(), lock(&self.queues));
+        let is_new = !queues.contains_key(&target);
+        let queue = queues.entry(target.clone()).or_default();
         queue.waiting.push_back(migration);
-        queue.waker.wake();
+        let waker = Arc::clone(&queue.waker);
+        // The job may take this CPU as it wakes, and it needs the lock first.
+        drop(queues);
+        waker.wake();
         if is_new {
-            let waker = Arc::clone(&queue.waker);
             job.start("migrate", async move |job| serve_target(job, target, &waker).await);
         }
-        Ok(())
+    }
+
+    fn forget(&self, batch: &Arc<Batch>) {
+        lock(&self.batches).retain(|other| !Arc::ptr_eq(other, batch));
     }
 }
 
@@ -75,9 +89,10 @@ async fn serve_target(job: Job<'_>, target: Endpoint, waker: &AtomicWaker) {
         if let Some(migration) =
             job.until(waker, IDLE_TIME, || lock(queues).get_mut(&target)?.waiting.pop_front()).await
         {
-            let batch = Arc::clone(&migration.batch);
-            send_batch(job, migration, &mut connection).await;
-            lock(&job.service::<Migrations>().batches).retain(|other| !Arc::ptr_eq(other, &batch));
+            match migration.is_held {
+                true => settle_after_pause(job, migration).await,
+                false => send_batch(job, migration, &mut connection),
+            }
             continue;
         }
         let queues = &mut *lock(queues);
@@ -88,48 +103,52 @@ async fn serve_target(job: Job<'_>, target: Endpoint, waker: &AtomicWaker) {
     }
 }
 
-async fn send_batch(job: Job<'_>, mut migration: Migration, connection: &mut Connection) {
-    let mut outcome = Ok(());
-    for attempt in 1..=ATTEMPTS {
-        let sent = connection.exchange(job, &migration.options, &mut lock(&migration.batch.items));
-        outcome = outcome.and(sent);
-        if !migration.batch.is_copy {
-            let settled;
-            (migration, settled) = settle(job, migration, attempt == ATTEMPTS).await;
-            outcome = outcome.and(settled);
-        }
-        if migration.batch.is_copy || migration.batch.is_empty() {
-            return job.conclude(&migration.result, outcome);
-        }
-        migration.options.replaces = true;
+fn send_batch(job: Job, mut migration: Migration, connection: &mut Connection) {
+    let sent = connection.exchange(job, &migration.options, &mut lock(&migration.batch.items));
+    migration.outcome = migration.outcome.and(sent);
+    migration.attempts += 1;
+    if migration.batch.is_copy {
+        job.service::<Migrations>().forget(&migration.batch);
+        return job.conclude(&migration.result, migration.outcome);
     }
-    let failure = CmdError::Text("IOERR a script keeps changing a key that is being sent");
-    job.conclude(&migration.result, Err(failure));
+    // Usually nothing is left for this job, so it is not woken to hear that.
+    drop(job.ask(move |ctx| {
+        if let Some(unsettled) = settle(ctx, migration) {
+            ctx.service::<Migrations>()
+                .enqueue(ctx.job(), Migration { is_held: true, ..unsettled });
+        }
+    }));
 }
 
-/// Lets writes go on, unless there is more to send. It ends once the deletions are in the journal.
-async fn settle(job: Job<'_>, mut migration: Migration, is_last: bool) -> (Migration, CmdResult) {
-    loop {
-        let step = job.ask(move |ctx| {
-            // A replica that is taking over would never hear of the deletion.
-            if ctx.conditions.pause.is_some() {
-                return Err(migration);
-            }
-            let outcome = delete_arrived(ctx, &migration.batch);
-            if is_last || migration.batch.is_empty() {
-                ctx.change_mode(|mode| {
-                    mode.in_transit.retain(|other| !Arc::ptr_eq(other, &migration.batch.keys))
-                });
-            }
-            Ok((migration, outcome, ctx.mark(|_| ())))
-        });
-        match step.await {
-            Ok((settled, outcome, commit)) => {
-                commit.await;
-                return (settled, outcome);
-            }
-            Err(unsettled) => migration = unsettled,
-        }
+async fn settle_after_pause(job: Job<'_>, mut migration: Migration) {
+    while let Some(unsettled) = job.ask(move |ctx| settle(ctx, migration)).await {
+        migration = unsettled;
         job.rest(Millis(10)).await;
     }
+}
+
+/// Lets writes go on and answers the caller, or queues what must be sent again. During a pause it
+/// gives the migration back, since a replica that is taking over would never hear of the deletions.
+fn settle(ctx: &mut AllShards, mut migration: Migration) -> Option<Migration> {
+    if ctx.conditions.pause.is_some() {
+        return Some(migration);
+    }
+    let migrations = ctx.service::<Migrations>();
+    migration.outcome = migration.outcome.and(delete_arrived(ctx, &migration.batch));
+    if !migration.batch.is_empty() {
+        if migration.attempts < ATTEMPTS {
+            migration.options.replaces = true;
+            migrations.enqueue(ctx.job(), Migration { is_held: false, ..migration });
+            return None;
+        }
+        migration.outcome =
+            Err(CmdError::Text("IOERR a script keeps changing a key that is being sent"));
+    }
+    let Migration { batch, caller, result, outcome, .. } = migration;
+    migrations.forget(&batch);
+    ctx.change_mode(|mode| mode.in_transit.retain(|other| !Arc::ptr_eq(other, &batch.keys)));
+    // Only once the deletions are in the journal, since a later `WAIT` must cover them.
+    drop(ctx.mark(move |_| _ = result.set(outcome)));
+    ctx.db.effects.notify(caller, Notice::Concluded);
+    None
 }
