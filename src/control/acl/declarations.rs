@@ -159,7 +159,7 @@ impl Users {
 
     /// The text of an ACL file.
     pub fn file(&self) -> Vec<u8> {
-        self.iter().flat_map(|user| [user.line().join(&b' '), b"\n".into()]).flatten().collect()
+        self.iter().flat_map(|user| [user.text(), b"\n"]).flatten().copied().collect()
     }
 
     /// Warns if `requirepass` is set but has been overridden, which may leave the server open.

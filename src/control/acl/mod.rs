@@ -157,6 +157,11 @@ impl Users {
         self.id_of(name).map(|id| self.get(id))
     }
 
+    /// In order.
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.ids.keys().map(|name| &**name)
+    }
+
     /// In the order of their names.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &User> {
         self.ids.iter().map(|(_, id)| self.get(*id))
@@ -215,7 +220,8 @@ impl Users {
         Ok(())
     }
 
-    fn store(&mut self, id: UserId, user: User) {
+    fn store(&mut self, id: UserId, mut user: User) {
+        user.text.take();
         let user = Arc::new(user);
         if id == UserId::DEFAULT {
             self.default = Arc::clone(&user);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
+use std::sync::OnceLock;
 
 use openssl::memcmp;
 use openssl::sha::Sha256;
@@ -28,6 +29,8 @@ pub struct User {
     /// The rules outside parentheses.
     pub root: Selector,
     pub selectors: Vec<Selector>,
+    /// See [`Self::text`]. A changed copy is stored without it.
+    pub(super) text: OnceLock<Box<[u8]>>,
 }
 
 impl User {
@@ -175,6 +178,11 @@ impl User {
             if self.skips_sanitizing { "skip-sanitize-payload" } else { "sanitize-payload" };
         let flags = [Some(state), self.needs_no_password.then_some("nopass"), Some(payloads)];
         flags.into_iter().flatten().collect()
+    }
+
+    /// The line that declares the user.
+    pub fn text(&self) -> &[u8] {
+        self.text.get_or_init(|| self.line().join(&b' ').into())
     }
 
     /// The words of the line that declares the user. No word has white space.

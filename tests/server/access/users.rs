@@ -16,6 +16,8 @@ fn rules_are_applied_together_and_shown_in_their_shortest_form() {
         CONFIG SET acl-pubsub-default allchannels => OK
         ACL SETUSER new                 => OK
         ACL LIST                        => ["user app off sanitize-payload resetchannels -@all", "user default on nopass sanitize-payload ~* &* +@all", "user new off sanitize-payload &* -@all"]
+        ACL SETUSER new on              => OK
+        ACL LIST                        => [*, *, "user new on sanitize-payload &* -@all"]
         ACL DELUSER app default         => -ERR The 'default' user cannot be removed
         ACL DELUSER app app nobody      => 1
         ACL USERS                       => ["default", "new"]

@@ -54,13 +54,13 @@ pub fn genpass(reply: &mut Replies, args: Args) -> CmdResult {
 
 /// `ACL USERS`
 pub fn users(reply: &mut Replies, users: &Users) -> CmdResult {
-    reply.bulks(users.iter().map(|user| &user.name));
+    reply.bulks(users.names());
     Ok(())
 }
 
 /// `ACL LIST`
 pub fn list(reply: &mut Replies, users: &Users) -> CmdResult {
-    reply.bulks(users.iter().map(|user| user.line().join(&b' ')));
+    reply.bulks(users.iter().map(User::text));
     Ok(())
 }
 
