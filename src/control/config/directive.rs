@@ -1,6 +1,11 @@
 //! What a row of the table says about a directive.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use super::{Config, DIRECTIVES, Feature, Syntax, ValueError};
+
+static DEFAULTS: LazyLock<Config> = LazyLock::new(Config::default);
 
 /// One row of [`DIRECTIVES`].
 pub struct Directive {
@@ -128,7 +133,10 @@ impl Directive {
 
     /// The directive with this name or alias, in any letter case, and the table's spelling of it.
     pub(super) fn find(name: &[u8]) -> Option<(&'static str, &'static Self)> {
-        Self::by_name().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()))
+        // Not hashed, since the process's seed is set only after its configuration is read.
+        static BY_NAME: LazyLock<BTreeMap<&[u8], (&str, &Directive)>> =
+            LazyLock::new(|| Directive::by_name().map(|it| (it.0.as_bytes(), it)).collect());
+        BY_NAME.get(&*name.to_ascii_lowercase()).copied()
     }
 
     /// Every directive, once under each of its names.
@@ -171,12 +179,12 @@ impl Directive {
     }
 
     pub(super) fn is_default(&self, config: &Config) -> bool {
-        self.get(config) == self.get(&Config::default())
+        self.get(config) == self.get(&DEFAULTS)
     }
 
     /// The default value, as it would be written in a file.
     pub fn default_text(&self) -> String {
-        self.syntax.spell(&self.get(&Config::default())).join(" ")
+        self.syntax.spell(&self.get(&DEFAULTS)).join(" ")
     }
 
     /// The feature that slotwise would need in order to honour this directive's value, if going
