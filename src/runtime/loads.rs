@@ -122,9 +122,7 @@ impl Meter {
     /// Busy polling takes CPU time, but is no load.
     #[inline]
     pub fn discount(&mut self, polled: Duration) {
-        if !polled.is_zero() {
-            self.cpu_time += polled;
-        }
+        self.cpu_time += polled;
     }
 
     /// Takes the time at which a turn began, and says whether a sample is due.

@@ -31,7 +31,7 @@ pub fn assemble(
     let scheduler = Scheduler::default();
     let services = Services {
         scripting: Box::new(Scripts::new(cores)),
-        persistence: Box::new(Persistence::new(cores, scheduler.clone())),
+        persistence: Box::new(Persistence::new(scheduler.clone())),
         replication: Box::new(Link::new(cluster::adopt_slot_moves)),
         telemetry: Box::new(Telemetry::new(cores)),
         others: vec![

@@ -10,13 +10,14 @@ use crate::engine::keyspace::{Listing, Query};
 use crate::engine::session::Awaited;
 
 impl ServerCtx<'_> {
-    /// Whether the running command, which holds every shard, should leave its walk to later steps.
-    pub fn should_list_in_steps(&mut self, query: &Query) -> bool {
-        let db = self.db.number();
-        self.session.is_some()
-            && !(self.is_nested
-                || self.caller.is_trusted
-                || query.fits_one_step(self.db.shards(), db))
+    /// What the running command, which holds every shard, may spend of [`Query::effort`] before it
+    /// must leave its walk to later steps.
+    pub fn listing_allowance(&mut self) -> usize {
+        if self.session.is_none() || self.is_nested || self.caller.is_trusted {
+            return usize::MAX;
+        }
+        let keys = self.db.tables().map(|table| table.len()).sum();
+        self.db.shards()[0].effort_at_once(keys)
     }
 
     /// Its connection gets the reply once every shard has been walked.

@@ -1,6 +1,6 @@
 //! The queue between the shards and the job that writes their snapshot.
 
-use std::sync::atomic::{AtomicIsize, AtomicUsize};
+use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize};
 
 use atomic_waker::AtomicWaker;
 
@@ -86,10 +86,8 @@ pub struct Feed {
     /// How many keys the snapshot has, and how many of them its job has written.
     pub keys: Gauge,
     pub written_keys: Gauge,
-    /// By shard.
-    is_walking: Box<[AtomicBool]>,
-    /// How many are.
-    walking: AtomicUsize,
+    /// A bit for each shard that is walking.
+    walking: [AtomicU64; ShardId::LIMIT / 64],
     holds_writes: AtomicBool,
     is_cancelled: AtomicBool,
     pub waker: AtomicWaker,
@@ -98,11 +96,6 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(shards: usize) -> Self {
-        let is_walking = (0..shards).map(|_| AtomicBool::new(false)).collect();
-        Self { is_walking, ..Self::default() }
-    }
-
     /// Makes it ready for the next snapshot. A slow reader `holds_writes` back, or else is dropped.
     pub fn reset(&self, holds_writes: bool) {
         self.holds_writes.store(holds_writes, Ordering::Relaxed);
@@ -134,12 +127,23 @@ impl Feed {
     /// Whether a write may have to copy something first.
     #[inline]
     pub fn is_in_use(&self) -> bool {
-        self.walking.load(Ordering::Relaxed) + self.queued() > 0
+        self.is_any_walking() || self.queued() > 0
     }
 
     #[inline]
     pub fn wants_step_of(&self, shard: ShardId) -> bool {
-        self.is_walking[shard.index()].load(Ordering::Relaxed) && self.queued() < FULL
+        let (word, bit) = self.bit_of(shard);
+        word.load(Ordering::Relaxed) & bit != 0 && self.queued() < FULL
+    }
+
+    #[inline]
+    fn is_any_walking(&self) -> bool {
+        self.walking.iter().any(|word| word.load(Ordering::Acquire) != 0)
+    }
+
+    #[inline]
+    fn bit_of(&self, shard: ShardId) -> (&AtomicU64, u64) {
+        (&self.walking[shard.index() / 64], 1 << (shard.index() % 64))
     }
 
     #[inline]
@@ -188,7 +192,7 @@ impl Feed {
 
     /// The portions so far, or `None` once the last has been taken.
     pub fn take(&self) -> Option<Vec<Portion>> {
-        let is_over = !self.is_walking.iter().any(|shard| shard.load(Ordering::Acquire));
+        let is_over = !self.is_any_walking();
         Some(std::mem::take(&mut *lock(&self.portions))).filter(|all| !(is_over && all.is_empty()))
     }
 
@@ -211,9 +215,11 @@ impl Feed {
     }
 
     pub(super) fn set_walking(&self, shard: ShardId, is_walking: bool) {
-        self.is_walking[shard.index()].store(is_walking, Ordering::Release);
-        let count = |count| if is_walking { count + 1 } else { count - 1 };
-        self.walking.update(Ordering::Relaxed, Ordering::Relaxed, count);
+        let (word, bit) = self.bit_of(shard);
+        match is_walking {
+            true => word.fetch_or(bit, Ordering::Release),
+            false => word.fetch_and(!bit, Ordering::Release),
+        };
         self.waker.wake();
     }
 }
@@ -227,7 +233,7 @@ mod tests {
 
     /// Writers that never rest, for one second. Says how large the queue got.
     fn peak_behind_disk(bytes_a_second: usize, data_bytes: usize) -> usize {
-        let (feed, mut peak) = (Feed::new(1), 0);
+        let (feed, mut peak) = (Feed::default(), 0);
         feed.reset(true);
         feed.set_data_bytes(data_bytes);
         for _ in 0..1000 / PERIOD.0 {

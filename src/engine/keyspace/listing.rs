@@ -32,7 +32,7 @@ impl Query {
     }
 
     #[inline]
-    pub(super) fn effort(&self, entry: &Entry) -> usize {
+    pub fn effort(&self, entry: &Entry) -> usize {
         EFFORT_PER_KEY + self.filter.effort(entry.key())
     }
 }

@@ -88,12 +88,12 @@ pub struct Progress {
 }
 
 impl Persistence {
-    pub fn new(shards: usize, scheduler: Scheduler) -> Self {
+    pub fn new(scheduler: Scheduler) -> Self {
         Self {
             scheduler,
             failures: Failures::default(),
             slow_syncs: SlowSyncs::default(),
-            feed: Arc::new(Feed::new(shards)),
+            feed: Arc::default(),
             status: Mutex::default(),
             installing: Mutex::default(),
             listing: Mutex::default(),

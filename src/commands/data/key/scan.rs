@@ -26,13 +26,20 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
 
 fn keys(ctx: &mut ServerCtx, args: Args) -> CmdResult<Outcome> {
     let query = Query { filter: Filter::parse(args.at(1))?, horizon: ctx.db.horizon() };
-    if ctx.should_list_in_steps(&query) {
-        return ctx.list_in_steps(query);
+    let (start, allowance) = (ctx.reply.position(), ctx.listing_allowance());
+    let (mut spent, mut found) = (0, 0);
+    for entry in ctx.db.tables().flat_map(|table| table.iter()) {
+        spent += query.effort(entry);
+        if spent > allowance {
+            break;
+        } else if query.wants(entry) {
+            ctx.reply.bulk(entry.key());
+            found += 1;
+        }
     }
-    let (start, mut found) = (ctx.reply.position(), 0);
-    for entry in ctx.db.tables().flat_map(|table| table.iter()).filter(|it| query.wants(it)) {
-        ctx.reply.bulk(entry.key());
-        found += 1;
+    if spent > allowance {
+        ctx.reply.truncate(start);
+        return ctx.list_in_steps(query);
     }
     ctx.reply.enclose(start, Aggregate::Array, found);
     Ok(Outcome::Done)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::lister::Lister;
-use super::listing::{EFFORT_PER_KEY, Listing, Query};
+use super::listing::{EFFORT_PER_KEY, Listing};
 use super::{Database, Shard};
 use crate::storage::table::{Entry, Kind};
 
@@ -34,17 +34,13 @@ impl Listings {
     }
 }
 
-impl Query {
-    /// Whether one step can walk a database on all these shards.
-    pub fn fits_one_step(&self, shards: &[&mut Shard], db: usize) -> bool {
-        let tables = || shards.iter().filter_map(|shard| shard.table(db));
-        let limit = shards.first().map_or(0, |shard| 2 * shard.listings.step_effort);
-        tables().map(|table| table.len()).sum::<usize>() <= limit / EFFORT_PER_KEY
-            && tables().flat_map(|it| it.iter()).map(|it| self.effort(it)).sum::<usize>() <= limit
-    }
-}
-
 impl Shard {
+    /// What a `KEYS` may spend on a database with so many keys before it must go on in steps.
+    pub fn effort_at_once(&self, keys: usize) -> usize {
+        let limit = 2 * self.listings.step_effort;
+        if keys <= limit / EFFORT_PER_KEY { limit } else { 0 }
+    }
+
     /// Starts to list the keys that a database has now.
     pub fn begin_listing(&mut self, db: usize, listing: &Arc<Listing>) {
         if self.table(db).is_some_and(|table| !table.is_empty()) {

@@ -127,7 +127,7 @@ impl Subject {
             55..58 if !self.shard.is_in_snapshot() => {
                 let options = config.rdb_options();
                 let recipe = Recipe { as_commands: false, options, keeps_usage: false };
-                self.shard.cut(&Arc::new(Feed::new(1)), recipe);
+                self.shard.cut(&Arc::new(Feed::default()), recipe);
             }
             58..64 => self.shard.walk(Access::new(UnixMillis(self.now), &config)),
             64..68 => self.shard.free_garbage(),
