@@ -1,7 +1,7 @@
 //! What commands need from outside the process's memory.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -28,12 +28,17 @@ pub trait Host: Clock {
 
     fn process(&self) -> Process;
 
+    /// The CPU time of all threads, outside the kernel and in it, where that is known.
+    fn process_times(&self) -> (Duration, Duration) {
+        Default::default()
+    }
+
     /// That of the process's control group, in bytes. It takes a file for each level of groups.
     fn container_memory_limit(&self) -> Option<usize> {
         None
     }
 
-    /// The CPU time of the calling thread, outside the kernel and in it, where that is known.
+    /// As [`Self::process_times`], for the calling thread.
     fn thread_times(&self) -> (Duration, Duration) {
         Default::default()
     }
@@ -113,8 +118,8 @@ pub struct Uplink {
 #[derive(Debug, Clone, Default)]
 pub struct Process {
     pub id: u32,
-    pub os: String,
-    pub executable: PathBuf,
+    pub os: &'static str,
+    pub executable: &'static str,
     pub io_backend: &'static str,
     pub supervisor: &'static str,
     pub resident_bytes: usize,
@@ -122,8 +127,6 @@ pub struct Process {
     pub huge_pages: HugePages,
     pub huge_page_bytes: usize,
     pub system_bytes: usize,
-    pub user_time: Duration,
-    pub system_time: Duration,
 }
 
 /// A job that has not started.

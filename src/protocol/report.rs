@@ -12,17 +12,21 @@ impl Report {
         _ = write!(self.0, "{gap}# {title}\r\n");
     }
 
-    pub fn field(&mut self, name: impl Display, value: impl Display) {
+    /// `name` has no line break.
+    pub fn field(&mut self, name: impl AsRef<str>, value: impl Display) {
+        self.0.extend_from_slice(name.as_ref().as_bytes());
+        self.0.push(b':');
         let start = self.0.len();
-        _ = write!(self.0, "{name}:{value}");
-        // A path or an error code must not be able to start a line of its own.
-        self.0[start..].iter_mut().filter(|byte| b"\r\n".contains(byte)).for_each(|it| *it = b' ');
-        self.0.extend(b"\r\n");
+        _ = write!(self.0, "{value}");
+        // A path must not be able to start a line of its own.
+        let ends_line = |byte: &&mut u8| matches!(byte, b'\r' | b'\n');
+        self.0[start..].iter_mut().filter(ends_line).for_each(|byte| *byte = b' ');
+        self.0.extend_from_slice(b"\r\n");
     }
 
     /// Counts of things that cannot happen in this server, for the tools that expect them.
     pub fn zeros(&mut self, names: &[&str]) {
-        names.iter().for_each(|name| self.field(name, 0));
+        names.iter().for_each(|name| self.field(name, '0'));
     }
 
     pub fn size(&mut self, name: &str, bytes: usize) {
@@ -31,6 +35,6 @@ impl Report {
         let scaled = bytes as f64 / (1u64 << (10 * unit)) as f64;
         let letter = ["B", "K", "M", "G", "T", "P"][unit as usize];
         let decimals = if unit == 0 { 0 } else { 2 };
-        self.field(format_args!("{name}_human"), format_args!("{scaled:.decimals$}{letter}"));
+        self.field([name, "_human"].concat(), format_args!("{scaled:.decimals$}{letter}"));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, SystemTime};
 use std::{env, fs, process, thread};
@@ -34,6 +34,22 @@ use crate::storage::heap;
 const PAGE: usize = 4096;
 /// Reading a container's limit takes longer than all the rest of `INFO`.
 const LIMIT_KEPT: Millis = Millis(1000);
+/// Redis reads its resident size every 100 ms, whether or not anyone asks.
+const MEMORY_KEPT: Millis = Millis(10);
+
+/// A figure that is slow to read, and when to read it again.
+#[derive(Default)]
+struct Kept<T>(Mutex<(MonoMillis, T)>);
+
+impl<T: Copy> Kept<T> {
+    fn get(&self, now: MonoMillis, lifetime: Millis, read: impl FnOnce() -> T) -> T {
+        let (stale_at, figure) = &mut *lock(&self.0);
+        if now >= *stale_at {
+            (*stale_at, *figure) = (now + lifetime, read());
+        }
+        *figure
+    }
+}
 
 /// A socket for a core to take over.
 pub(super) enum Handoff {
@@ -46,6 +62,7 @@ pub(super) enum Handoff {
 
 pub(super) struct Machine {
     started: u64,
+    process_id: u32,
     /// The CPU's cycle counter, where that is steady.
     cycles: quanta::Clock,
     backend: &'static str,
@@ -54,8 +71,10 @@ pub(super) struct Machine {
     dry_disk: Option<DryDisk>,
     pub loads: Arc<Loads>,
     huge_pages: HugePages,
-    /// The container's, and when to read it again.
-    memory_limit: Mutex<(MonoMillis, Option<usize>)>,
+    /// The container's.
+    memory_limit: Kept<Option<usize>>,
+    /// What is resident of the process, and what the system has.
+    memory: Kept<(usize, usize)>,
     stopping: AtomicBool,
     listeners: Mutex<Listeners>,
     tls: Mutex<Option<Arc<tls::Context>>>,
@@ -100,13 +119,15 @@ impl Machine {
         let doorbells = cores.clone().map(doorbell).collect::<Result<_, _>>();
         Ok(Self {
             started: uptime_nanos(),
+            process_id: process::id(),
             cycles: quanta::Clock::new(),
             backend,
             files: Files::default(),
             dry_disk: None,
             loads: Arc::new(Loads::new(cores.len())),
             huge_pages,
-            memory_limit: Mutex::default(),
+            memory_limit: Kept::default(),
+            memory: Kept::default(),
             stopping: AtomicBool::new(false),
             listeners: Mutex::default(),
             tls: Mutex::default(),
@@ -243,6 +264,11 @@ impl Clock for Arc<Machine> {
     }
 }
 
+fn cpu_times(who: UsageWho) -> (Duration, Duration) {
+    let usage = getrusage(who);
+    usage.map(|it| (duration(it.user_time()), duration(it.system_time()))).unwrap_or_default()
+}
+
 fn duration(time: TimeVal) -> Duration {
     Duration::from_micros(time.num_microseconds() as u64)
 }
@@ -282,42 +308,44 @@ impl Host for Arc<Machine> {
     }
 
     fn process(&self) -> Process {
-        let usage = getrusage(UsageWho::RUSAGE_SELF).ok();
-        let memory = fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        let resident_pages = memory.split(' ').nth(1).and_then(|pages| pages.parse().ok());
+        let (resident_bytes, system_bytes) =
+            self.memory.get(self.mono_millis(), MEMORY_KEPT, || {
+                let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+                let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok());
+                let system_bytes =
+                    sysinfo::sysinfo().map_or(0, |system| system.ram_total() as usize);
+                (pages.unwrap_or(0) * PAGE + heap::reserved_bytes(), system_bytes)
+            });
         static OS: LazyLock<Option<String>> = LazyLock::new(|| {
             let os = utsname::uname().ok()?;
             let parts = [os.sysname(), os.release(), os.machine()];
             Some(parts.map(|part| part.to_string_lossy()).join(" "))
         });
-        static EXECUTABLE: LazyLock<PathBuf> =
-            LazyLock::new(|| env::current_exe().unwrap_or_default());
+        static EXECUTABLE: LazyLock<String> =
+            LazyLock::new(|| env::current_exe().unwrap_or_default().display().to_string());
         Process {
-            id: process::id(),
-            os: OS.clone().unwrap_or_default(),
-            executable: EXECUTABLE.clone(),
+            id: self.process_id,
+            os: OS.as_deref().unwrap_or_default(),
+            executable: &EXECUTABLE,
             io_backend: self.backend,
             supervisor: supervisor::current().name(),
-            resident_bytes: resident_pages.unwrap_or(0) * PAGE + heap::reserved_bytes(),
+            resident_bytes,
             huge_pages: self.huge_pages,
             huge_page_bytes: super::pages::huge_bytes(),
-            system_bytes: sysinfo::sysinfo().map_or(0, |system| system.ram_total() as usize),
-            user_time: usage.map(|usage| duration(usage.user_time())).unwrap_or_default(),
-            system_time: usage.map(|usage| duration(usage.system_time())).unwrap_or_default(),
+            system_bytes,
         }
     }
 
     fn container_memory_limit(&self) -> Option<usize> {
-        let (now, (stale_at, limit)) = (self.mono_millis(), &mut *lock(&self.memory_limit));
-        if now >= *stale_at {
-            (*stale_at, *limit) = (now + LIMIT_KEPT, super::cgroup::memory_limit());
-        }
-        *limit
+        self.memory_limit.get(self.mono_millis(), LIMIT_KEPT, super::cgroup::memory_limit)
     }
 
     fn thread_times(&self) -> (Duration, Duration) {
-        let usage = getrusage(UsageWho::RUSAGE_THREAD);
-        usage.map(|it| (duration(it.user_time()), duration(it.system_time()))).unwrap_or_default()
+        cpu_times(UsageWho::RUSAGE_THREAD)
+    }
+
+    fn process_times(&self) -> (Duration, Duration) {
+        cpu_times(UsageWho::RUSAGE_SELF)
     }
 
     fn disk(&self) -> &dyn Disk {

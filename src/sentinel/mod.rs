@@ -30,6 +30,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::clients::Clients;
 use self::group::Group;
@@ -76,6 +77,8 @@ pub enum Action {
 /// What commands ask of the operating system. Watching and failing over use none of it.
 pub trait Environment {
     fn process(&self) -> Process;
+    /// CPU time, outside the kernel and in it.
+    fn process_times(&self) -> (Duration, Duration);
     fn unix_micros(&self) -> i64;
     fn is_executable(&self, path: &Path) -> bool;
     fn read_file(&self, path: &Path) -> io::Result<Vec<u8>>;

@@ -7,6 +7,8 @@ use crate::engine::basis::Basis;
 use crate::engine::keyspace::{Tracker, Trackers, Waiter};
 use crate::engine::session::{Awaited, ClientInfo, Output, Role};
 
+const USUAL_LEN: usize = 512;
+
 pub fn describe(
     info: &ClientInfo,
     now: MonoMillis,
@@ -43,51 +45,70 @@ pub fn describe(
     let Output { buffered, capacity, chunks, shared } =
         if output > 0 { *lock(&info.output) } else { Output::default() };
     let chunks = chunks.max(usize::from(output > buffered as u64));
-    format!(
-        "id={id} addr={address} laddr={local_address} fd={descriptor} name={name} age={age} \
-         idle={idle} flags={flags} db={db} sub={channels} psub={patterns} \
-         ssub={shard_channels} multi={queued} watch={watched} qbuf={input} \
-         qbuf-free={input_room} argv-mem={argument_bytes} multi-mem={queue_bytes} \
-         rbs={capacity} rbp={peak} obl={buffered} oll={chunks} omem={output} omem-shared={shared} \
-         omem-unshared={copied} tot-mem={memory} events={events} cmd={command} \
-         user={user} redir={redirect} resp={protocol} lib-name={library} lib-ver={version} \
-         io-thread={core} tot-net-in={bytes_in} tot-net-out={bytes_out} tot-cmds={commands} \
-         read-events={reads} avg-pipeline-len-sum={commands} avg-pipeline-len-cnt={pipelines}\n",
-        id = info.recipient.id,
-        address = info.peer.address,
-        local_address = info.peer.local_address,
-        descriptor = info.peer.descriptor,
-        name = session.name.as_deref().unwrap_or_default(),
-        age = (now - info.connected_at).whole_seconds(),
-        idle = (now - MonoMillis(info.active_at.get())).whole_seconds(),
-        flags = if flags.is_empty() { "N" } else { &flags },
-        db = session.caller.db,
-        queued = transaction.map_or(-1, |transaction| transaction.command_count() as i64),
-        queue_bytes = transaction.map_or(0, |transaction| transaction.memory_usage()),
-        watched = watch.map_or(0, |watch| watch.key_count()),
-        user = match session.caller.is_trusted {
-            true => "(superuser)".into(),
-            false => String::from_utf8_lossy(&basis.users.get(session.caller.user).name),
-        },
-        redirect = redirect_id(tracker),
-        input_room = info.input_room.get(),
-        // Any other command's words are in the input.
-        argument_bytes = waiter.map_or(0, |waiter| waiter.command.args().map(<[u8]>::len).sum()),
-        peak = info.output_peaks[0].get().max(info.output_peaks[1].get()),
-        copied = info.output_len.get().saturating_sub(shared as u64),
-        memory = info.memory_usage(&session) as u64 + info.lag.get(),
-        reads = info.reads.get(),
-        pipelines = info.pipelines.get(),
-        events = if output > 0 { "rw" } else { "r" },
-        command = last_row.map_or("NULL", |row| &row.full_name),
-        protocol = session.caller.protocol.number(),
-        library = session.library_name.as_deref().unwrap_or_default(),
-        version = session.library_version.as_deref().unwrap_or_default(),
-        core = info.recipient.core.index(),
-        bytes_in = info.bytes_in.get(),
-        bytes_out = info.bytes_out.get(),
-        commands = info.commands.get(),
-    )
+    let user = match session.caller.is_trusted {
+        true => "(superuser)".into(),
+        false => String::from_utf8_lossy(&basis.users.get(session.caller.user).name),
+    };
+    // Any other command's words are in the input.
+    let argument_bytes: usize = waiter.map_or(0, |it| it.command.args().map(<[u8]>::len).sum());
+    let mut line = Line(String::with_capacity(USUAL_LEN));
+    line.number("id=", info.recipient.id);
+    line.text(" addr=", &info.peer.address);
+    line.text(" laddr=", &info.peer.local_address);
+    line.number(" fd=", info.peer.descriptor);
+    line.text(" name=", session.name.as_deref().unwrap_or_default());
+    line.number(" age=", (now - info.connected_at).whole_seconds());
+    line.number(" idle=", (now - MonoMillis(info.active_at.get())).whole_seconds());
+    line.text(" flags=", if flags.is_empty() { "N" } else { &flags });
+    line.number(" db=", session.caller.db);
+    line.number(" sub=", channels);
+    line.number(" psub=", patterns);
+    line.number(" ssub=", shard_channels);
+    line.number(" multi=", transaction.map_or(-1, |it| it.command_count() as i64));
+    line.number(" watch=", watch.map_or(0, |watch| watch.key_count()));
+    line.number(" qbuf=", input);
+    line.number(" qbuf-free=", info.input_room.get());
+    line.number(" argv-mem=", argument_bytes);
+    line.number(" multi-mem=", transaction.map_or(0, |it| it.memory_usage()));
+    line.number(" rbs=", capacity);
+    line.number(" rbp=", info.output_peaks[0].get().max(info.output_peaks[1].get()));
+    line.number(" obl=", buffered);
+    line.number(" oll=", chunks);
+    line.number(" omem=", output);
+    line.number(" omem-shared=", shared);
+    line.number(" omem-unshared=", info.output_len.get().saturating_sub(shared as u64));
+    line.number(" tot-mem=", info.memory_usage(&session) as u64 + info.lag.get());
+    line.text(" events=", if output > 0 { "rw" } else { "r" });
+    line.text(" cmd=", last_row.map_or("NULL", |row| &row.full_name));
+    line.text(" user=", &user);
+    line.number(" redir=", redirect_id(tracker));
+    line.number(" resp=", session.caller.protocol.number());
+    line.text(" lib-name=", session.library_name.as_deref().unwrap_or_default());
+    line.text(" lib-ver=", session.library_version.as_deref().unwrap_or_default());
+    line.number(" io-thread=", info.recipient.core.index());
+    line.number(" tot-net-in=", info.bytes_in.get());
+    line.number(" tot-net-out=", info.bytes_out.get());
+    line.number(" tot-cmds=", info.commands.get());
+    line.number(" read-events=", info.reads.get());
+    line.number(" avg-pipeline-len-sum=", info.commands.get());
+    line.number(" avg-pipeline-len-cnt=", info.pipelines.get());
+    line.0 + "\n"
+}
+
+/// `format!` takes several times as long for so many fields.
+struct Line(String);
+
+impl Line {
+    #[inline]
+    fn text(&mut self, lead: &str, value: &str) {
+        self.0.push_str(lead);
+        self.0.push_str(value);
+    }
+
+    #[inline]
+    fn number(&mut self, lead: &str, value: impl itoa::Integer) {
+        self.text(lead, itoa::Buffer::new().format(value));
+    }
 }
 
 /// The id that a tracker redirects to: 0 if it does not, and -1 if tracking is off.

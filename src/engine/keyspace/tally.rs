@@ -173,6 +173,11 @@ impl CommandTally {
         for (row, more) in other.usage.iter().enumerate() {
             self.usage(row).add_totals(more);
         }
+        self.add_totals(other);
+    }
+
+    /// Only what is not by command.
+    pub fn add_totals(&mut self, other: &Self) {
         other.errors().for_each(|(code, count)| self.count_code(code, count));
         self.error_replies += other.error_replies;
         self.busy_nanos += other.busy_nanos;

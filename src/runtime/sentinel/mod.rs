@@ -39,6 +39,10 @@ impl Environment for Arc<Machine> {
         Host::process(self)
     }
 
+    fn process_times(&self) -> (Duration, Duration) {
+        Host::process_times(self)
+    }
+
     fn unix_micros(&self) -> i64 {
         Clock::unix_micros(self)
     }

@@ -6,7 +6,7 @@ use super::{Call, Commands, Done, HARMLESS};
 use crate::commands::prelude::*;
 use crate::protocol::Report;
 use crate::sentinel::{Action, Sentinel};
-use crate::services::telemetry::report_listeners;
+use crate::services::telemetry::{report_cpu, report_listeners};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: Commands = &[
@@ -23,7 +23,7 @@ const SECTIONS: [(&str, Section); 5] = [
     ("Server", server),
     ("Clients", clients),
     ("Stats", stats),
-    ("CPU", |sentinel, out| sentinel.environment.process().report_cpu(out)),
+    ("CPU", |sentinel, out| report_cpu(sentinel.environment.process_times(), out)),
     ("Sentinel", groups),
 ];
 
@@ -67,7 +67,7 @@ fn server(sentinel: &Sentinel, out: &mut Report) {
     out.field("server_time_usec", sentinel.environment.unix_micros());
     out.field("uptime_in_seconds", uptime);
     out.field("uptime_in_days", uptime / 86_400);
-    out.field("executable", process.executable.display());
+    out.field("executable", process.executable);
     out.field("config_file", config.file.clone().unwrap_or_default().display());
     report_listeners(config, out);
     out.field("slotwise_version", env!("CARGO_PKG_VERSION"));
@@ -120,7 +120,7 @@ fn groups(Sentinel { local, groups, .. }: &Sentinel, out: &mut Report) {
         };
         let address = group.primary.address();
         out.field(
-            format_args!("master{index}"),
+            format!("master{index}"),
             format_args!(
                 "name={},status={status},address={}:{},slaves={},sentinels={}",
                 group.name,

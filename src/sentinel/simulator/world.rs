@@ -55,6 +55,10 @@ pub struct World {
 pub struct Nowhere;
 
 impl Environment for Nowhere {
+    fn process_times(&self) -> (std::time::Duration, std::time::Duration) {
+        Default::default()
+    }
+
     fn process(&self) -> Process {
         Process::default()
     }

@@ -35,7 +35,7 @@ pub fn report(ctx: &ServerCtx, out: &mut Report) {
         let line = format!(
             "ip={host},port={port},state={state},offset={offset},lag={lag},io-thread={core}"
         );
-        out.field(format_args!("slave{index}"), line);
+        out.field(format!("slave{index}"), line);
     }
     out.field(
         "master_failover_state",

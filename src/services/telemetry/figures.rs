@@ -26,7 +26,14 @@ fn each_tally(server: &ServerState, survey: &Survey, mut visit: impl FnMut(&Comm
     server.routers.iter().for_each(|router| visit(&lock(&router.commands)));
 }
 
-/// Without histograms. Only its errors and its totals are whole if the survey was not of commands.
+/// Only the errors and the totals, which every survey has.
+pub(super) fn totals(server: &ServerState, survey: &Survey) -> CommandTally {
+    let mut total = CommandTally::default();
+    each_tally(server, survey, |tally| total.add_totals(tally));
+    total
+}
+
+/// Without histograms.
 pub(super) fn command_totals(server: &ServerState, survey: &Survey) -> CommandTally {
     let mut total = CommandTally::default();
     each_tally(server, survey, |tally| total.add(tally));

@@ -70,8 +70,7 @@ impl Cost {
 
 impl Reading {
     fn take(host: &dyn Host) -> Self {
-        let process = host.process();
-        let (user_time, system_time) = (process.user_time, process.system_time);
+        let (user_time, system_time) = host.process_times();
         Self { time: host.mono_millis(), user_time, system_time }
     }
 }

@@ -1,6 +1,7 @@
 //! `INFO`. Tools take the first match of a field's name, so the order of fields is Redis's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{keyspace_info, load_info, memory_info, stats_info};
 use crate::engine::host::Process;
@@ -26,6 +27,7 @@ const HISTOGRAMS: &str = "Histograms";
 const DEBUG: &str = "Debug";
 /// A connection is active for this long after a command.
 const ACTIVE: Millis = Millis(512);
+const USUAL_LEN: usize = 8192;
 const NOTHING: Subjects = Subjects::empty();
 
 #[rustfmt::skip]
@@ -71,7 +73,7 @@ pub fn info_subjects(names: Args) -> Subjects {
 }
 
 pub fn info(ctx: &mut ServerCtx, survey: &Survey, names: Args) -> Vec<u8> {
-    let mut report = Report::default();
+    let mut report = Report(Vec::with_capacity(USUAL_LEN));
     for section in sections(names) {
         report.title(section.title);
         (section.write)(ctx, survey, &mut report);
@@ -87,7 +89,7 @@ impl Process {
         out.field("redis_git_dirty", 0);
         out.field("redis_build_id", concat!("slotwise-", env!("CARGO_PKG_VERSION")));
         out.field("redis_mode", mode);
-        out.field("os", &self.os);
+        out.field("os", self.os);
         out.field("arch_bits", usize::BITS);
         out.field("monotonic_clock", "POSIX clock_gettime");
         out.field("multiplexing_api", self.io_backend);
@@ -97,11 +99,15 @@ impl Process {
         out.field("process_id", self.id);
         out.field("process_supervised", self.supervisor);
     }
+}
 
-    pub fn report_cpu(&self, out: &mut Report) {
-        out.field("used_cpu_sys", format_args!("{:.6}", self.system_time.as_secs_f64()));
-        out.field("used_cpu_user", format_args!("{:.6}", self.user_time.as_secs_f64()));
-    }
+pub fn report_cpu((user, system): (Duration, Duration), out: &mut Report) {
+    report_seconds("used_cpu_sys", system, out);
+    report_seconds("used_cpu_user", user, out);
+}
+
+fn report_seconds(name: &str, time: Duration, out: &mut Report) {
+    out.field(name, format_args!("{}.{:06}", time.as_secs(), time.subsec_micros()));
 }
 
 fn server(ctx: &ServerCtx, out: &mut Report) {
@@ -116,7 +122,7 @@ fn server(ctx: &ServerCtx, out: &mut Report) {
     out.field("hz", ctx.config.hz);
     out.field("configured_hz", ctx.config.hz);
     out.field("lru_clock", Access::new(ctx.host.unix_millis(), ctx.config).clock());
-    out.field("executable", process.executable.display());
+    out.field("executable", process.executable);
     out.field("config_file", ctx.config.file.clone().unwrap_or_default().display());
     out.field("io_threads_active", u8::from(ctx.server.routers.len() > 1));
     if let Some(left) = lifecycle::time_to_shutdown(ctx) {
@@ -134,7 +140,7 @@ pub fn report_listeners(config: &Config, out: &mut Report) {
     let unix = config.unixsocket.as_ref().map(|path| format!("name=unix,bind={}", path.display()));
     let all = [on_port("tcp", config.port), unix, on_port("tls", config.tls_port)];
     for (index, listener) in all.iter().enumerate() {
-        listener.iter().for_each(|it| out.field(format_args!("listener{index}"), it));
+        listener.iter().for_each(|it| out.field(format!("listener{index}"), it));
     }
 }
 
@@ -184,14 +190,14 @@ fn clients(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
 }
 
 fn cpu(ctx: &ServerCtx, out: &mut Report) {
-    ctx.host.process().report_cpu(out);
+    report_cpu(ctx.host.process_times(), out);
     out.field("used_cpu_sys_children", "0.000000");
     out.field("used_cpu_user_children", "0.000000");
     let first = &ctx.server.routers[0];
     let (system, all) = (first.system_nanos.get(), first.cpu_nanos.get());
-    let seconds = |nanos: u64| format!("{:.6}", nanos as f64 / 1e9);
-    out.field("used_cpu_sys_main_thread", seconds(system));
-    out.field("used_cpu_user_main_thread", seconds(all.saturating_sub(system)));
+    let [system, user] = [system, all.saturating_sub(system)].map(Duration::from_nanos);
+    report_seconds("used_cpu_sys_main_thread", system, out);
+    report_seconds("used_cpu_user_main_thread", user, out);
 }
 
 fn cluster(ctx: &ServerCtx, out: &mut Report) {

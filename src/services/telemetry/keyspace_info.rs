@@ -36,7 +36,7 @@ pub(super) fn keyspace(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
         };
         let average = parts.iter().map(time_to_live).sum::<u128>() / volatile.max(1) as u128;
         out.field(
-            format_args!("db{db}"),
+            format!("db{db}"),
             format_args!("keys={keys},expires={volatile},avg_ttl={average},subexpiry={hashes}"),
         );
     }
@@ -57,7 +57,7 @@ pub(super) fn key_sizes(_: &mut ServerCtx, survey: &Survey, out: &mut Report) {
         for (kind, name) in DISTRIBUTIONS {
             let bins = Vec::from_iter(sizes.of_kind(kind).map(bin));
             if !bins.is_empty() {
-                out.field(format_args!("db{db}_distrib_{name}"), bins.join(","));
+                out.field(format!("db{db}_distrib_{name}"), bins.join(","));
             }
         }
     }

@@ -22,7 +22,7 @@ pub(super) fn latency_stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Repo
             format!("p{name}={}", micros(histogram.percentile(percent)))
         };
         let figures: Vec<_> = percentiles.iter().map(figure).collect();
-        out.field(format_args!("latency_percentiles_usec_{}", row.full_name), figures.join(","));
+        out.field(format!("latency_percentiles_usec_{}", row.full_name), figures.join(","));
     }
 }
 
@@ -33,7 +33,7 @@ pub fn shards(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
             [shard.command_nanos, shard.cpu_nanos, shard.wait_nanos].map(|nanos| nanos / 1000);
         let [p50, p99, max] = [50.0, 99.0, 100.0].map(|at| micros(shard.waits.percentile(at)));
         out.field(
-            format_args!("shard{index}"),
+            format!("shard{index}"),
             format_args!(
                 "keys={keys},commands={commands},clients={clients},usec={usec},\
                  core_cpu_usec={cpu},memory={memory_bytes},wait_usec={wait},wait_p50_usec={p50},\

@@ -28,8 +28,8 @@ pub(super) fn section(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
     out.size("maxmemory", ctx.config.maxmemory);
     out.field("maxmemory_policy", ctx.config.maxmemory_policy.name());
     for ([name, _], ratio, bytes) in census.gaps() {
-        out.field(format_args!("{name}_ratio"), format_args!("{ratio:.2}"));
-        out.field(format_args!("{name}_bytes"), bytes);
+        out.field(format!("{name}_ratio"), format_args!("{ratio:.2}"));
+        out.field(format!("{name}_bytes"), bytes);
     }
     out.field("mem_not_counted_for_evict", census.not_counted_for_eviction);
     out.field("mem_replication_backlog", census.backlog);

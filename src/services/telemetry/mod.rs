@@ -17,7 +17,7 @@ mod stats_info;
 
 pub use self::figures::{command_histograms, reset_statistics, shard_figures};
 pub use self::hot_keys::{HotKeyOptions, HotKeys, report_hot_keys};
-pub use self::info::{info, info_subjects, report_listeners};
+pub use self::info::{info, info_subjects, report_cpu, report_listeners};
 pub use self::memory_census::{Census, ratio};
 pub use self::slowlog::SlowLog;
 pub use self::spikes::Spikes;

@@ -1,7 +1,7 @@
 //! The sections of `INFO` that count what has happened since the last reset.
 
 use super::Telemetry;
-use super::figures::command_totals;
+use super::figures::{command_totals, totals};
 use super::slowlog::Totals;
 use crate::engine::context::{ServerState, Traffic};
 use crate::engine::keyspace::{Survey, Topic};
@@ -20,7 +20,7 @@ fn quotient(part: f64, whole: u64) -> String {
 }
 
 pub(super) fn stats(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
-    let (server, commands) = (ctx.server, command_totals(ctx.server, survey));
+    let (server, commands) = (ctx.server, totals(ctx.server, survey));
     let listeners = ctx.listeners();
     traffic(server, survey, out);
     removals(ctx, survey, out);
@@ -156,7 +156,7 @@ pub(super) fn threads(ctx: &ServerCtx, out: &mut Report) {
     for (index, (router, clients)) in ctx.server.routers.iter().zip(clients).enumerate() {
         let [reads, writes] = [Traffic::Reads, Traffic::Writes].map(|it| router.total(it));
         out.field(
-            format_args!("io_thread_{index}"),
+            format!("io_thread_{index}"),
             format_args!("clients={clients},reads={reads},writes={writes}"),
         );
     }
@@ -190,7 +190,7 @@ pub(super) fn commands(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
             format!(",slowlog_count={count},slowlog_time_ms_sum={sum},slowlog_time_ms_max={max}")
         });
         out.field(
-            format_args!("cmdstat_{}", row.full_name),
+            format!("cmdstat_{}", row.full_name),
             format_args!(
                 "calls={calls},usec={micros},usec_per_call={each},rejected_calls={},\
                  failed_calls={}{}",
@@ -203,8 +203,8 @@ pub(super) fn commands(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
 }
 
 pub(super) fn errors(ctx: &mut ServerCtx, survey: &Survey, out: &mut Report) {
-    for (code, count) in command_totals(ctx.server, survey).errors() {
+    for (code, count) in totals(ctx.server, survey).errors() {
         let code = String::from_utf8_lossy(code).replace([':', '#'], "_");
-        out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+        out.field(format!("errorstat_{code}"), format_args!("count={count}"));
     }
 }

@@ -91,8 +91,8 @@ fn write_stats(map: &mut Fields, census: &Census, vm_bytes: usize) {
     map.field("allocator.muzzy").count(0);
     for ([_, name], ratio, bytes) in census.gaps() {
         let suffix = if name == "fragmentation" { "" } else { ".ratio" };
-        map.field(&format!("{name}{suffix}")).double(ratio);
-        map.field(&format!("{name}.bytes")).integer(bytes);
+        map.field(&[name, suffix].concat()).double(ratio);
+        map.field(&[name, ".bytes"].concat()).integer(bytes);
     }
 }
 
