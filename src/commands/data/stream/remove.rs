@@ -80,10 +80,10 @@ fn parse_deletion(mut rest: Args) -> CmdResult<(References, Args)> {
 /// `XDELEX`, or with a group `XACKDEL`.
 fn delete(ctx: &mut Ctx, args: Args, group: Option<&[u8]>) -> CmdResult<Outcome> {
     let key = args.at(1);
-    let stream = ctx.db.write::<Stream>(key)?;
+    let mut stream = ctx.db.write::<Stream>(key)?;
     let (references, ids) = parse_deletion(args.slice(2 + usize::from(group.is_some())..))?;
     ctx.reply.array(ids.len());
-    let Some(stream) = stream.filter(|it| group.is_none_or(|name| it.groups().get(name).is_some()))
+    let Some(stream) = stream.take_if(|it| group.is_none_or(|name| it.group_mut(name).is_some()))
     else {
         ids.for_each(|_| ctx.reply.integer(NOT_FOUND));
         return Ok(Outcome::Done);

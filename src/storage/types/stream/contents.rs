@@ -2,15 +2,13 @@
 
 use super::group_mut::{GroupNotes, GroupStep};
 use super::log::LogStep;
-use super::node::Node;
+use super::needs::Needs;
 use super::producers::ProducerStep;
 use super::{Group, GroupMut, Id, Log, Name, NodeLimits, OrderedMap, Producers, Retention, Trim};
 use crate::base::UnixMillis;
 use crate::protocol::resp::Args;
 use crate::storage::table::{Object, Tie, Undo};
-use crate::storage::types::chunks::{
-    QUICK_TO_FREE, compact_each, compact_shared, left_after_freeing,
-};
+use crate::storage::types::chunks::QUICK_TO_FREE;
 
 /// What deleting an entry does about the groups that still refer to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,6 +62,7 @@ pub struct Contents {
     pub(super) log: Log,
     pub(super) groups: OrderedMap<Name, Group>,
     pub(super) producers: Producers,
+    needs: Needs,
     undo: StreamUndo,
 }
 
@@ -102,36 +101,42 @@ impl Contents {
 
     /// Says how many entries went. `removals` gets what a trim of the oldest entries would not do.
     pub fn trim(&mut self, trim: Trim, references: References, removals: &mut Removals) -> usize {
-        let (groups, mut has_spared) = (&mut self.groups, false);
+        let (groups, needs, mut has_spared) = (&mut self.groups, &mut self.needs, false);
         let consent = |id, undo: &mut _| {
-            let goes = release(groups, undo, id, references, removals);
+            if references == References::Respect && id > needs.read_by_all(groups) {
+                return None;
+            }
+            let goes = release(groups, needs, undo, id, references, removals);
             removals.deleted.extend((goes && has_spared).then_some(id));
             has_spared |= !goes;
-            goes
+            Some(goes)
         };
         self.log.trim(trim, &mut self.undo, (references != References::Keep).then_some(consent))
     }
 
     /// Deals with the references to an entry, and says whether it may be deleted.
     pub fn release(&mut self, id: Id, references: References, removals: &mut Removals) -> bool {
-        release(&mut self.groups, &mut self.undo, id, references, removals)
+        release(&mut self.groups, &mut self.needs, &mut self.undo, id, references, removals)
     }
 
     #[inline]
     pub fn group_mut(&mut self, name: &[u8]) -> Option<(&Log, GroupMut<'_>)> {
-        Some((&self.log, changing(self.groups.pair_mut(name)?, &mut self.undo)))
+        Some((&self.log, changing(self.groups.pair_mut(name)?, &mut self.needs, &mut self.undo)))
     }
 
     /// No group has the name.
     pub fn add_group(&mut self, name: Name, group: Group) {
         self.undo.note(|| Step::GroupAdded(name.clone()));
+        self.needs.add_group(&name, &group, &self.groups);
         self.groups.insert(name, group);
     }
 
     /// Whether there was such a group.
     pub fn remove_group(&mut self, name: &[u8]) -> bool {
         let Some(group) = self.groups.remove(name) else { return false };
-        self.undo.note(|| Step::GroupRemoved(name.into(), Box::new(group)));
+        let name = Name::from(name);
+        self.needs.remove_group(&name, &group);
+        self.undo.note(|| Step::GroupRemoved(name, Box::new(group)));
         true
     }
 
@@ -157,50 +162,60 @@ impl Contents {
 }
 
 #[inline]
-fn changing<'a>((name, group): (&Name, &'a mut Group), undo: &'a mut StreamUndo) -> GroupMut<'a> {
-    GroupMut::new(group, undo.is_open().then(|| (name.clone(), undo as _)))
+fn changing<'a>(
+    (name, group): (&'a Name, &'a mut Group),
+    needs: &'a mut Needs,
+    undo: &'a mut StreamUndo,
+) -> GroupMut<'a> {
+    GroupMut::new(name, group, needs, undo.is_open().then_some(undo as _))
 }
 
 fn release(
     groups: &mut OrderedMap<Name, Group>,
+    needs: &mut Needs,
     undo: &mut StreamUndo,
     id: Id,
     references: References,
     removals: &mut Removals,
 ) -> bool {
-    if references == References::Delete {
-        for holder in groups.iter_mut().filter(|(_, group)| group.pending().get(&id).is_some()) {
-            removals.acknowledged.push((holder.0.clone(), id));
-            changing(holder, undo).acknowledge(id);
+    match references {
+        References::Keep => true,
+        References::Respect => {
+            id <= needs.read_by_all(groups) && needs.holder(groups, id).is_none()
+        }
+        References::Delete => {
+            while let Some(name) = needs.holder(groups, id).cloned() {
+                let holder = groups.pair_mut(&name).expect("a holder is one of the groups");
+                assert!(changing(holder, needs, undo).acknowledge(id), "a holder has the entry");
+                removals.acknowledged.push((name, id));
+            }
+            true
         }
     }
-    references != References::Respect
-        || groups.iter().all(|(_, group)| id <= group.last_id && group.pending().get(&id).is_none())
 }
 
 impl Object for Contents {
     fn memory_usage(&self) -> usize {
-        let nodes: usize = self.log.nodes.iter().map(|node| 16 + node.memory_usage()).sum();
-        let groups = self.groups.memory_usage(|(name, group)| name.len() + group.memory_usage());
-        size_of::<Self>() + nodes + groups + self.producers.memory_usage()
+        let groups = self.groups.memory_usage_with(|(name, it)| name.len() + it.memory_usage());
+        let others = self.needs.memory_usage() + self.producers.memory_usage();
+        size_of::<Self>() + self.log.memory_usage() + groups + others
     }
 
     fn is_slow_to_free(&self) -> bool {
-        self.log.nodes.len() > QUICK_TO_FREE
+        self.log.node_count() > QUICK_TO_FREE
             || !self.groups.is_empty()
             || !self.producers.is_empty()
     }
 
     fn free_some(&mut self, budget: &mut usize) -> bool {
-        self.log.nodes.truncate(left_after_freeing(self.log.nodes.len(), budget));
-        self.log.nodes.is_empty()
+        self.log.free_some(budget)
+            && self.needs.free_some(budget)
             && self.groups.free_some(budget, Group::free_some)
             && self.producers.free_some(budget)
     }
 
     fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
-        let compact = |node: &mut _| compact_shared(node).map_or(0, Node::compact);
-        compact_each(&mut self.log.nodes, cursor, budget, compact)
+        self.log.compact(cursor, budget)
     }
 
     fn open_checkpoint(&mut self, tie: Tie) -> bool {
@@ -222,11 +237,13 @@ impl Object for Contents {
             match step {
                 Step::Log(step) => self.log.take_back(step),
                 Step::Producers(step) => self.producers.take_back(step),
-                Step::InGroup(name, step) => step.take_back(
-                    self.groups.get_mut(&name).expect("later steps have been taken back"),
-                ),
-                Step::GroupAdded(name) => _ = self.groups.remove(&name),
-                Step::GroupRemoved(name, group) => _ = self.groups.insert(name, *group),
+                Step::InGroup(name, step) => {
+                    let (_, group) =
+                        self.group_mut(&name).expect("later steps have been taken back");
+                    group.take_back(step);
+                }
+                Step::GroupAdded(name) => _ = self.remove_group(&name),
+                Step::GroupRemoved(name, group) => self.add_group(name, *group),
             }
         }
         self.log.set_counters(log);

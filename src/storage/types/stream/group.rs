@@ -40,6 +40,12 @@ pub struct Consumer {
     pub pending: OrderedMap<Id, ()>,
 }
 
+impl Consumer {
+    fn memory_usage(&self) -> usize {
+        self.name.len() + self.pending.memory_usage()
+    }
+}
+
 /// The counters of a group.
 pub(super) struct Progress(Id, Option<i64>, u64);
 
@@ -51,6 +57,8 @@ pub struct Group {
     pending: OrderedMap<Id, Pending>,
     by_age: OrderedMap<(i64, u64), Id>,
     consumers: OrderedMap<Name, Consumer>,
+    /// The memory that the consumers own.
+    consumer_bytes: usize,
     serial: u64,
 }
 
@@ -106,7 +114,7 @@ impl Group {
         }
         let (name, pending) = (Name::from(name), OrderedMap::default());
         let consumer = Consumer { name: name.clone(), seen_at: now, active_at: None, pending };
-        self.consumers.insert(name.clone(), consumer);
+        self.put_consumer(consumer);
         (name, true)
     }
 
@@ -122,11 +130,12 @@ impl Group {
 
     /// The caller must acknowledge the consumer's pending entries.
     pub(super) fn take_consumer(&mut self, name: &[u8]) -> Option<Consumer> {
-        self.consumers.remove(name)
+        self.consumers.remove(name).inspect(|it| self.consumer_bytes -= it.memory_usage())
     }
 
     /// The caller must make the consumer's entries pending again.
     pub(super) fn put_consumer(&mut self, consumer: Consumer) {
+        self.consumer_bytes += consumer.memory_usage();
         self.consumers.insert(consumer.name.clone(), consumer);
     }
 
@@ -160,15 +169,20 @@ impl Group {
     }
 
     fn give_to(&mut self, owner: Option<&Name>, id: Id) {
-        if let Some(consumer) = owner.and_then(|name| self.consumers.get_mut(name)) {
-            consumer.pending.insert(id, ());
-        }
+        self.edit_owned(owner, |owned| _ = owned.insert(id, ()));
     }
 
     fn unlink(&mut self, id: Id, old: &Pending) {
         self.by_age.remove(&old.age_key());
-        if let Some(consumer) = old.owner.as_ref().and_then(|name| self.consumers.get_mut(name)) {
-            consumer.pending.remove(&id);
+        self.edit_owned(old.owner.as_ref(), |owned| _ = owned.remove(&id));
+    }
+
+    #[inline]
+    fn edit_owned(&mut self, owner: Option<&Name>, change: impl FnOnce(&mut OrderedMap<Id, ()>)) {
+        if let Some(consumer) = owner.and_then(|name| self.consumers.get_mut(name)) {
+            self.consumer_bytes -= consumer.memory_usage();
+            change(&mut consumer.pending);
+            self.consumer_bytes += consumer.memory_usage();
         }
     }
 
@@ -192,10 +206,10 @@ impl Group {
     }
 
     pub(super) fn memory_usage(&self) -> usize {
-        let owned = |(name, it): &(Name, Consumer)| name.len() + it.pending.memory_usage(|_| 0);
-        self.pending.memory_usage(|_| 0)
-            + self.by_age.memory_usage(|_| 0)
-            + self.consumers.memory_usage(owned)
+        self.pending.memory_usage()
+            + self.by_age.memory_usage()
+            + self.consumers.memory_usage()
+            + self.consumer_bytes
     }
 
     pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {

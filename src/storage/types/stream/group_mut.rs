@@ -5,6 +5,7 @@
 use std::ops::Deref;
 
 use super::group::Progress;
+use super::needs::Needs;
 use super::{Consumer, Group, Id, Log, Name, Pending};
 use crate::base::UnixMillis;
 
@@ -24,9 +25,11 @@ pub(super) trait GroupNotes {
 
 /// A group that is being changed. Its methods are those of [`Group`].
 pub struct GroupMut<'a> {
+    name: &'a Name,
     group: &'a mut Group,
+    needs: &'a mut Needs,
     /// Only while a checkpoint is open.
-    notes: Option<(Name, &'a mut dyn GroupNotes)>,
+    notes: Option<&'a mut dyn GroupNotes>,
 }
 
 impl Deref for GroupMut<'_> {
@@ -40,18 +43,25 @@ impl Deref for GroupMut<'_> {
 
 impl<'a> GroupMut<'a> {
     #[inline]
-    pub(super) fn new(group: &'a mut Group, notes: Option<(Name, &'a mut dyn GroupNotes)>) -> Self {
-        let mut this = Self { group, notes };
+    pub(super) fn new(
+        name: &'a Name,
+        group: &'a mut Group,
+        needs: &'a mut Needs,
+        notes: Option<&'a mut dyn GroupNotes>,
+    ) -> Self {
+        let mut this = Self { name, group, needs, notes };
         this.note(|group| Some(GroupStep::Progress(group.progress())));
         this
     }
 
     pub fn set_position(&mut self, last_id: Id, entries_read: Option<i64>) {
+        self.needs.note_move(self.last_id, last_id);
         (self.group.last_id, self.group.entries_read) = (last_id, entries_read);
     }
 
     #[inline]
     pub fn advance(&mut self, id: Id, log: &Log) {
+        self.needs.note_move(self.last_id, id);
         self.group.advance(id, log);
     }
 
@@ -81,6 +91,9 @@ impl<'a> GroupMut<'a> {
     #[inline]
     pub fn assign(&mut self, id: Id, owner: Option<&Name>, at: UnixMillis, deliveries: i64) {
         let old = self.group.assign(id, owner, at, deliveries);
+        if old.is_none() {
+            self.needs.note_pending(id, self.name, true);
+        }
         self.note(|_| Some(GroupStep::Pending(id, old)));
     }
 
@@ -88,6 +101,7 @@ impl<'a> GroupMut<'a> {
     #[inline]
     pub fn acknowledge(&mut self, id: Id) -> bool {
         let Some(old) = self.group.acknowledge(id) else { return false };
+        self.needs.note_pending(id, self.name, false);
         self.note(|_| Some(GroupStep::Pending(id, Some(old))));
         true
     }
@@ -102,29 +116,34 @@ impl<'a> GroupMut<'a> {
 
     #[inline]
     fn note(&mut self, step: impl FnOnce(&Group) -> Option<GroupStep>) {
-        if let Some((name, notes)) = &mut self.notes
+        if let Some(notes) = &mut self.notes
             && let Some(step) = step(self.group)
         {
-            notes.note(name, step);
+            notes.note(self.name, step);
         }
     }
-}
 
-impl GroupStep {
-    pub(super) fn take_back(self, group: &mut Group) {
-        match self {
-            Self::Progress(progress) => group.set_progress(progress),
-            Self::Pending(id, None) => _ = group.acknowledge(id),
-            Self::Pending(id, Some(old)) => {
-                group.acknowledge(id);
-                group.link(id, old);
+    pub(super) fn take_back(self, step: GroupStep) {
+        let Self { name, group, needs, .. } = self;
+        match step {
+            GroupStep::Progress(progress) => {
+                let from = group.last_id;
+                group.set_progress(progress);
+                needs.note_move(from, group.last_id);
             }
-            Self::ConsumerAdded(name) => _ = group.take_consumer(&name),
-            Self::ConsumerTimes(name, seen_at, active_at) => {
+            GroupStep::Pending(id, old) => {
+                needs.note_pending(id, name, old.is_some());
+                group.acknowledge(id);
+                if let Some(old) = old {
+                    group.link(id, old);
+                }
+            }
+            GroupStep::ConsumerAdded(name) => _ = group.take_consumer(&name),
+            GroupStep::ConsumerTimes(name, seen_at, active_at) => {
                 let consumer = group.consumer_mut(&name).expect("later steps have been taken back");
                 (consumer.seen_at, consumer.active_at) = (seen_at, active_at);
             }
-            Self::ConsumerRemoved(consumer) => group.put_consumer(*consumer),
+            GroupStep::ConsumerRemoved(consumer) => group.put_consumer(*consumer),
         }
     }
 }

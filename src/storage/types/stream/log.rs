@@ -1,5 +1,6 @@
 //! The entries of a stream, and the counters that describe those that are gone.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use triomphe::Arc;
@@ -8,6 +9,7 @@ use super::node::{Extent, Node};
 use super::{Id, Message, NodeLimits};
 use crate::protocol::resp::Args;
 use crate::storage::table::Undo;
+use crate::storage::types::chunks::{compact_each, compact_shared, left_after_freeing};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Threshold {
@@ -39,7 +41,9 @@ fn changed<S: From<LogStep>>(at: usize, node: &Arc<Node>) -> (S, usize) {
 
 #[derive(Clone, Default)]
 pub struct Log {
-    pub(super) nodes: VecDeque<Arc<Node>>,
+    nodes: VecDeque<Arc<Node>>,
+    /// The memory of the nodes.
+    node_bytes: usize,
     len: usize,
     pub last_id: Id,
     pub max_deleted_id: Id,
@@ -68,17 +72,21 @@ impl Log {
         limits: NodeLimits,
         undo: &mut Undo<B, S>,
     ) {
-        let last = self.nodes.back_mut();
+        let last = self.nodes.back();
         // `XSETID` can take the last ID back below deleted entries of the last node.
-        if last.as_ref().is_none_or(|node| !node.has_room(pairs, limits) || id <= node.end) {
-            last.and_then(Arc::get_mut).map(Node::shrink_to_fit);
+        if last.is_none_or(|node| !node.has_room(pairs, limits) || id <= node.end) {
+            if last.is_some_and(Arc::is_unique) {
+                self.edit(self.nodes.len() - 1, Node::shrink_to_fit);
+            }
             self.lower_ends_to(id, undo);
             undo.note(|| LogStep::NodeAdded.into());
-            self.nodes.push_back(Arc::new(Node::new(id, pairs.groups().map(|[name, _]| name))));
+            let node = Node::new(id, pairs.groups().map(|[name, _]| name));
+            self.insert(self.nodes.len(), Arc::new(node));
         }
-        let last = self.nodes.back_mut().expect("there is a node with room");
-        undo.note(|| LogStep::Pushed(last.extent()).into());
-        Arc::make_mut(last).push(id, pairs);
+        self.edit(self.nodes.len() - 1, |last| {
+            undo.note(|| LogStep::Pushed(last.extent()).into());
+            last.push(id, pairs);
+        });
         (self.last_id, self.len) = (id, self.len + 1);
         self.entries_added = self.entries_added.saturating_add(1);
     }
@@ -94,14 +102,34 @@ impl Log {
         node.shrink_to_fit();
         (self.last_id, self.len) = (node.end, self.len + node.len);
         self.entries_added += node.len as i64;
-        self.nodes.push_back(Arc::new(node));
+        self.insert(self.nodes.len(), Arc::new(node));
+    }
+
+    /// This, [`Self::insert`] and [`Self::take`] keep count of the nodes' memory.
+    #[inline]
+    fn edit(&mut self, at: usize, change: impl FnOnce(&mut Node)) {
+        self.node_bytes -= self.nodes[at].memory_usage();
+        let node = Arc::make_mut(&mut self.nodes[at]);
+        change(node);
+        self.node_bytes += node.memory_usage();
+    }
+
+    fn insert(&mut self, at: usize, node: Arc<Node>) {
+        self.node_bytes += node.memory_usage();
+        self.nodes.insert(at, node);
+    }
+
+    fn take(&mut self, at: usize) -> Arc<Node> {
+        let node = self.nodes.remove(at).expect("the node exists");
+        self.node_bytes -= node.memory_usage();
+        node
     }
 
     /// Keeps the nodes' ends in order, for searching.
     fn lower_ends_to<B, S: From<LogStep>>(&mut self, id: Id, undo: &mut Undo<B, S>) {
-        for (at, node) in self.nodes.iter_mut().enumerate().rev().take_while(|it| it.1.end >= id) {
-            undo.note_holding(|| changed(at, node));
-            Arc::make_mut(node).end = id.previous().unwrap_or(id);
+        for at in self.node_of(id)..self.nodes.len() {
+            undo.note_holding(|| changed(at, &self.nodes[at]));
+            self.edit(at, |node| node.end = id.previous().unwrap_or(id));
         }
     }
 
@@ -149,50 +177,51 @@ impl Log {
             self.remove_node(at, undo);
         } else {
             undo.note_holding(|| changed(at, &self.nodes[at]));
-            Arc::make_mut(&mut self.nodes[at]).remove_where(|it| (it <= id).then_some(it == id));
+            self.edit(at, |node| _ = node.remove_where(|it| (it <= id).then_some(it == id)));
         }
         (self.len, self.max_deleted_id) = (self.len - 1, self.max_deleted_id.max(id));
         true
     }
 
     fn remove_node<B, S: From<LogStep>>(&mut self, at: usize, undo: &mut Undo<B, S>) {
-        if let Some(node) = self.nodes.remove(at) {
-            let bytes = node.memory_usage();
-            undo.note_holding(|| (LogStep::Removed(at, node).into(), bytes));
-        }
+        let node = self.take(at);
+        let bytes = node.memory_usage();
+        undo.note_holding(|| (LogStep::Removed(at, node).into(), bytes));
     }
 
     /// A log of no nodes with the same counters.
     pub(super) fn counters(&self) -> Self {
-        Self { nodes: VecDeque::new(), ..*self }
+        Self { nodes: VecDeque::new(), node_bytes: 0, ..*self }
     }
 
     pub(super) fn set_counters(&mut self, counters: Self) {
-        *self = Self { nodes: std::mem::take(&mut self.nodes), ..counters };
+        let (nodes, node_bytes) = (std::mem::take(&mut self.nodes), self.node_bytes);
+        *self = Self { nodes, node_bytes, ..counters };
     }
 
     /// It leaves the counters as they are.
     pub(super) fn take_back(&mut self, step: LogStep) {
         match step {
-            LogStep::NodeAdded => drop(self.nodes.pop_back()),
-            LogStep::Pushed(extent) => {
-                let last = self.nodes.back_mut().expect("later steps have been taken back");
-                Arc::make_mut(last).unpush(extent);
+            LogStep::NodeAdded => drop(self.take(self.nodes.len() - 1)),
+            LogStep::Pushed(extent) => self.edit(self.nodes.len() - 1, |last| last.unpush(extent)),
+            LogStep::Changed(at, node) => {
+                self.node_bytes += node.memory_usage();
+                self.node_bytes -= std::mem::replace(&mut self.nodes[at], node).memory_usage();
             }
-            LogStep::Changed(at, node) => self.nodes[at] = node,
-            LogStep::Removed(at, node) => self.nodes.insert(at, node),
+            LogStep::Removed(at, node) => self.insert(at, node),
         }
     }
 
-    /// Says how many entries went. If there is a `release`, each one needs its consent.
+    /// Says how many entries went. If there is a `release`, each one needs its consent. It gives
+    /// `None` if neither that entry nor a later one may go.
     pub(super) fn trim<B, S: From<LogStep>>(
         &mut self,
         trim: Trim,
         undo: &mut Undo<B, S>,
-        mut release: Option<impl FnMut(Id, &mut Undo<B, S>) -> bool>,
+        mut release: Option<impl FnMut(Id, &mut Undo<B, S>) -> Option<bool>>,
     ) -> usize {
         let (before, mut at) = (self.len, 0);
-        while let Some(node) = self.nodes.get_mut(at)
+        while let Some(node) = self.nodes.get(at)
             && before - self.len + node.len <= trim.limit
         {
             let is_wholly_due = match trim.threshold {
@@ -209,23 +238,50 @@ impl Log {
                 break;
             }
             undo.note_holding(|| changed(at, node));
-            Arc::make_mut(node).remove_where(|id| {
+            let (mut len, mut goes_on) = (self.len, is_wholly_due);
+            let verdict = |id| {
                 let is_due = match trim.threshold {
-                    Threshold::MaxLen(most) => self.len > most,
+                    Threshold::MaxLen(most) => len > most,
                     Threshold::MinId(least) => id < least,
                 };
                 let goes =
-                    is_due.then(|| release.as_mut().is_none_or(|release| release(id, undo)))?;
-                self.len -= usize::from(goes);
-                Some(goes)
-            });
-            match (is_wholly_due, node.len) {
+                    is_due.then(|| release.as_mut().map_or(Some(true), |it| it(id, undo)))?;
+                goes_on &= goes.is_some();
+                len -= usize::from(goes?);
+                goes
+            };
+            self.edit(at, |node| _ = node.remove_where(verdict));
+            self.len = len;
+            match (goes_on, self.nodes[at].len) {
                 (false, _) => break,
                 (true, 0) => self.remove_node(at, undo),
                 (true, _) => at += 1,
             }
         }
         before - self.len
+    }
+
+    pub(super) fn memory_usage(&self) -> usize {
+        16 * self.nodes.len() + self.node_bytes
+    }
+
+    /// As `Object::free_some`.
+    pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
+        let left = left_after_freeing(self.nodes.len(), budget);
+        self.node_bytes -= self.nodes.drain(left..).map(|it| it.memory_usage()).sum::<usize>();
+        self.nodes.is_empty()
+    }
+
+    /// As `Object::compact`.
+    pub(super) fn compact(&mut self, cursor: &mut usize, budget: &mut usize) -> bool {
+        let node_bytes = Cell::from_mut(&mut self.node_bytes);
+        let compact = |node: &mut Arc<Node>| {
+            let others = node_bytes.get() - node.memory_usage();
+            let len = compact_shared(node).map_or(0, Node::compact);
+            node_bytes.set(others + node.memory_usage());
+            len
+        };
+        compact_each(&mut self.nodes, cursor, budget, compact)
     }
 
     /// How many entries had been added once `id` was, if the counters can tell.

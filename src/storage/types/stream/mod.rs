@@ -6,6 +6,7 @@ mod group;
 mod group_mut;
 mod id;
 mod log;
+mod needs;
 mod node;
 mod ordered_map;
 mod producers;

@@ -174,9 +174,9 @@ impl Producers {
     }
 
     pub(super) fn memory_usage(&self) -> usize {
-        self.by_name.memory_usage(|(name, producer)| {
+        self.by_name.memory_usage_with(|(name, producer)| {
             let queue = producer.oldest_first.capacity() * size_of::<(Name, Id)>();
-            name.len() + queue + producer.ids.memory_usage(|(token, _)| 16 + token.len())
+            name.len() + queue + producer.ids.memory_usage_with(|(token, _)| 16 + token.len())
         })
     }
 

@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::base::UnixMillis;
 use crate::protocol::resp::OwnedArgs;
 use crate::storage::model::*;
+use crate::storage::types::Checkpoint;
 
 type Model = BTreeMap<Id, Vec<Vec<u8>>>;
 
@@ -42,8 +44,74 @@ fn a_log_matches_a_map_and_leaves_copies_alone() {
             }
             check(&stream.log, &model, some);
             check(&copy.log, &then, some);
+            let bytes = stream.log.nodes().map(|node| 16 + node.memory_usage());
+            assert_eq!(stream.log.memory_usage(), bytes.sum::<usize>());
         }
     });
+}
+
+/// An operation, a group, and the time of an entry.
+fn edit_groups(stream: &mut Contents, (operation, name, ms): (u8, u8, u64)) {
+    let (name, id) = ([name], Id { ms, seq: 0 });
+    let groups = || stream.groups().iter();
+    let holders = groups().filter(|(_, group)| group.pending().get(&id).is_some());
+    let holders = Vec::from_iter(holders.map(|(name, _)| (name.clone(), id)));
+    let is_free = holders.is_empty() && groups().all(|(_, group)| id <= group.last_id);
+    let mut removals = Removals::default();
+    assert_eq!(stream.release(id, References::Respect, &mut removals), is_free);
+    match (operation, stream.group_mut(&name)) {
+        (0, _) => _ = stream.remove_group(&name),
+        (1..4, _) => {
+            assert!(stream.release(id, References::Delete, &mut removals));
+            assert_eq!(removals.acknowledged, holders);
+        }
+        (_, None) => stream.add_group(name.into(), Group::starting_at(Id { ms: 30, seq: 0 }, None)),
+        (4, Some((_, mut group))) => _ = group.remove_consumer(b"ann"),
+        (5, Some((_, mut group))) => group.set_position(id, None),
+        (6..12, Some((log, mut group))) => {
+            group.advance(Id { ms: group.last_id.ms + ms, seq: 0 }, log)
+        }
+        (12..15, Some((_, mut group))) => _ = group.acknowledge(id),
+        (_, Some((_, mut group))) => {
+            let (consumer, _) = group.touch_consumer(b"ann", UnixMillis(1));
+            group.assign(id, Some(&consumer), UnixMillis(1), 1);
+        }
+    }
+}
+
+#[test]
+fn what_groups_need_is_known_for_few_and_for_many_and_after_a_rollback() {
+    for names in [3_u8, 20] {
+        let edits = many((0..20_u8, 0..names, 0..40_u64), ..150);
+        for_all(8, many((edits, any::<bool>()), ..12), |trials| {
+            let mut entry = Stream::empty(b"key");
+            for (edits, is_kept) in trials {
+                let checkpoint = Checkpoint::take(&mut entry);
+                edits.into_iter().for_each(|edit| edit_groups(Stream::view_mut(&mut entry), edit));
+                if is_kept {
+                    Checkpoint::keep_changes(&mut entry);
+                    checkpoint.release();
+                } else {
+                    drop(entry);
+                    entry = checkpoint.restore();
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn a_group_gives_back_the_memory_that_it_has_counted() {
+    let mut group = Group::default();
+    let (ann, _) = group.touch_consumer(b"ann", UnixMillis(1));
+    let (idle, ids) = (group.memory_usage(), (0..1000).map(|n| Id { ms: n * 7 % 1000, seq: 0 }));
+    ids.clone().for_each(|id| _ = group.assign(id, Some(&ann), UnixMillis(1), 1));
+    assert!(group.memory_usage() > idle + 1000 * (size_of::<Pending>() + 4 * size_of::<Id>()));
+    let _copy = group.clone();
+    ids.for_each(|id| _ = group.acknowledge(id));
+    assert_eq!(group.memory_usage(), idle);
+    group.take_consumer(b"ann");
+    assert_eq!(group.memory_usage(), 0);
 }
 
 #[test]

@@ -20,7 +20,9 @@ pub(super) fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> L
     input.each(|input| {
         let name = Name::from(&*input.string()?);
         let group = read_group(&stream.log, input, tag)?;
-        ensure(stream.groups.insert(name, group).is_none(), "a stream has a group twice")
+        ensure(stream.groups.get(&name).is_none(), "a stream has a group twice")?;
+        stream.add_group(name, group);
+        Ok(())
     })?;
     stream.producers.set_retention(limits.retention);
     if tag >= tag::STREAM_PRODUCERS {
