@@ -89,27 +89,27 @@ pub(super) fn decimal(value: f64) -> Decimal {
 /// Cuts `high` to the fewest digits that stay within the interval, then steps the last digit down
 /// towards `target`. All three are fixed-point numbers.
 fn shortest_within(low: u64, target: u64, high: u64, fraction_bits: u32) -> Decimal {
-    let one = 1u128 << fraction_bits;
-    let (mut width, mut distance) = (u128::from(high - low), u128::from(high - target));
+    let (mut width, mut distance) = (high - low, high - target);
+    let whole = (high >> fraction_bits) as u32;
 
-    // `high` is `digits` times `unit`, plus `rest`.
-    let (mut digits, mut power) = (0, 10);
-    let (mut unit, mut rest) = (one * 10u128.pow(10), u128::from(high));
-    loop {
-        if power > 0 {
-            unit /= 10;
-        } else {
-            (rest, width, distance) = (rest * 10, width * 10, distance * 10);
-        }
+    // `high` is `digits` times `unit`, plus `rest`. First come the digits of the whole part.
+    let mut power = whole.ilog10() as i32 + 1;
+    let (mut digits, mut unit, mut rest) = (0, 0, high);
+    while power > 0 && rest > width {
         power -= 1;
-        digits = digits * 10 + (rest / unit) as u64;
-        rest %= unit;
-        if rest < width || (rest == width && power >= 0) {
-            break;
+        let place = 10u32.pow(power as u32);
+        (digits, unit) = (u64::from(whole / place), u64::from(place) << fraction_bits);
+        rest = high - digits * unit;
+    }
+    if rest > width {
+        while rest >= width {
+            (rest, width, distance, power) = (rest * 10, width * 10, distance * 10, power - 1);
+            digits = digits * 10 + (rest >> fraction_bits);
+            rest &= unit - 1;
         }
     }
 
-    while rest + unit <= width && (rest + unit).abs_diff(distance) < rest.abs_diff(distance) {
+    while unit <= width - rest && (rest + unit).abs_diff(distance) < rest.abs_diff(distance) {
         digits -= 1;
         rest += unit;
     }

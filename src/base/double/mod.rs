@@ -6,16 +6,25 @@ use rustc_apfloat::Float;
 use rustc_apfloat::ieee::Double;
 
 use super::float_literal::{Finite, Literal, Magnitude};
+use super::integer;
 use grisu::Decimal;
 
+/// Text of up to this length spells no integer that a double would round.
+pub const LONGEST_WHOLE: usize = 15;
+
+/// Reads a short integer in its canonical spelling, as most scores and timeouts are.
+#[inline]
+pub fn parse_whole(text: &[u8]) -> Option<f64> {
+    integer::parse(text).filter(|_| text.len() <= LONGEST_WHOLE).map(|whole| whole as f64)
+}
+
 /// Reads a decimal or hexadecimal number, or an infinity. Refuses `nan` and surrounding space.
+#[inline]
 pub fn parse(text: &[u8]) -> Option<f64> {
-    // Most scores and timeouts are whole, and these are exact as doubles.
-    let (sign, digits) = text.strip_prefix(b"-").map_or((1.0, text), |digits| (-1.0, digits));
-    if matches!(digits.len(), 1..=15) && digits.iter().all(u8::is_ascii_digit) {
-        let whole = digits.iter().fold(0, |whole, digit| 10 * whole + i64::from(digit - b'0'));
-        return Some((whole as f64).copysign(sign));
-    }
+    parse_whole(text).or_else(|| parse_literal(text))
+}
+
+fn parse_literal(text: &[u8]) -> Option<f64> {
     let literal = Literal::read(text)?;
     let sign = if literal.negative { -1.0 } else { 1.0 };
     let Magnitude::Finite(finite) = literal.magnitude else {
@@ -163,6 +172,8 @@ mod tests {
         for (text, value) in [
             ("+1", 1.0),
             ("1.", 1.0),
+            ("-007", -7.0),
+            ("9007199254740993", 9_007_199_254_740_992.0),
             ("-.5E1", -5.0),
             ("0e999", 0.0),
             ("-0x10", -16.0),

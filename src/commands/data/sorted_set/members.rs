@@ -131,11 +131,8 @@ fn zscan(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     for (member, score) in pairs {
         ctx.reply.bulk(member);
         match set.index() {
-            // Both spellings agree on a whole number below this, and the usual one is far quicker.
-            Some(_) if score.fract() != 0.0 || score.abs() >= 1e17 => {
-                ctx.reply.bulk(seventeen_digits(score).as_bytes())
-            }
-            _ => ctx.reply.bulk(double::Text::of(score).as_bytes()),
+            Some(_) => ctx.reply.bulk(seventeen_digits(score).as_bytes()),
+            None => ctx.reply.bulk(double::Text::of(score).as_bytes()),
         }
     }
     Ok(Outcome::Done)
@@ -144,6 +141,11 @@ fn zscan(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
 /// C's `%.17g`, which is how Redis spells the scores of a large set in a scan alone.
 fn seventeen_digits(score: f64) -> ArrayString<32> {
     let [mut scientific, mut plain, mut text] = [ArrayString::<32>::new(); 3];
+    // By their bits, since -0 keeps its sign.
+    if (score as i64 as f64).to_bits() == score.to_bits() && score.abs() < 1e17 {
+        text.push_str(itoa::Buffer::new().format(score as i64));
+        return text;
+    }
     _ = write!(scientific, "{score:.16e}");
     let Some((digits, exponent)) = scientific.split_once('e') else { return scientific };
     let exponent: i32 = exponent.parse().expect("an exponent is an integer");

@@ -3,12 +3,10 @@
 use std::ffi::c_char;
 use std::slice;
 
-use crate::base::{hash, integer};
+use crate::base::{double, hash};
 
 /// Lua prints 14 digits, and an exponent from here on.
 const FIRST_WITH_EXPONENT: f64 = 1e14;
-/// A number with fewer characters is exact as a double.
-const TOO_LONG: usize = 16;
 
 /// # Safety
 /// `start` has `len` bytes, if there are any.
@@ -26,9 +24,9 @@ unsafe extern "C" fn slotwise_lua_hash(start: *const u8, len: usize) -> u32 {
 unsafe extern "C" fn slotwise_lua_read_whole(text: *const c_char, number: *mut f64) -> bool {
     // SAFETY: by the contract.
     unsafe {
-        let text = slice::from_raw_parts(text.cast(), libc::strnlen(text, TOO_LONG));
-        let whole = integer::parse(text).filter(|_| text.len() < TOO_LONG);
-        whole.map(|whole| number.write(whole as f64)).is_some()
+        let text =
+            slice::from_raw_parts(text.cast(), libc::strnlen(text, double::LONGEST_WHOLE + 1));
+        double::parse_whole(text).map(|whole| number.write(whole)).is_some()
     }
 }
 
