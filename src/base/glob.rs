@@ -6,6 +6,8 @@
 
 use memchr::memmem::Finder;
 
+use super::bytes::are_equal;
+
 /// Redis gives up on a pattern with more runs of stars than this, and clients can see that.
 const MAX_STAR_RUNS: usize = 1000;
 /// The most bytes that an inner stretch with a `?` or a class can stand for.
@@ -147,12 +149,11 @@ impl Stretch {
     fn matches(&self, text: &[u8]) -> bool {
         let mut from = 0;
         text.len() == self.len()
-            // With AVX-512, `memcmp` takes a slow path for the address of an empty vector.
-            && (text.is_empty() || self.wildcards.iter().all(|(at, set)| {
+            && self.wildcards.iter().all(|(at, set)| {
                 let literal = std::mem::replace(&mut from, at + 1)..*at;
-                set.has(text[*at]) && text[literal.clone()] == self.bytes[literal]
+                set.has(text[*at]) && are_equal(&text[literal.clone()], &self.bytes[literal])
             })
-            && text[from..] == self.bytes[from..])
+            && are_equal(&text[from..], &self.bytes[from..])
     }
 }
 

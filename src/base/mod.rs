@@ -1,5 +1,6 @@
 //! Small values and byte-level routines that every other module uses.
 
+pub mod bytes;
 pub mod cache;
 pub mod collation;
 pub mod disk;

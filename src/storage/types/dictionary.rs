@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use crate::base::bytes::are_equal;
 use crate::base::{UnixMillis, hash};
 use crate::storage::codec::{Cause, gather};
 use crate::storage::heap::size_class;
@@ -64,10 +65,8 @@ impl Dictionary {
             return true;
         };
         let old = self.table.at(position);
-        // With AVX-512, `memcmp` takes a slow microcode path for the address of an empty slice.
-        let is_same = if value.is_empty() { old.value().is_empty() } else { old.value() == value };
         // A write that changes nothing must not copy a shared segment.
-        if !is_same || old.deadline() != deadline {
+        if !are_equal(old.value(), value) || old.deadline() != deadline {
             self.member_bytes -= old.memory_usage();
             self.member_bytes += self.table.update_with(position, &mut self.undo, |member| {
                 if member.deadline() == deadline {
