@@ -30,7 +30,7 @@ pub struct CommandWriter<'a> {
     pub key: &'a [u8],
 }
 
-impl CommandWriter<'_> {
+impl<'a> CommandWriter<'a> {
     fn raw(&mut self, bytes: &[u8]) {
         for piece in bytes.chunks(SPILL_LEN) {
             self.out.spill_if_long();
@@ -65,18 +65,43 @@ impl CommandWriter<'_> {
         elements: impl Iterator<Item = T>,
         mut spell: impl FnMut(T, &mut Words),
     ) {
-        let (mut elements, mut words, mut taken) = (elements.peekable(), Words::default(), 0);
-        while let Some(element) = elements.next() {
-            spell(element, &mut words);
-            taken += 1;
-            let is_full =
-                taken == ELEMENTS_PER_COMMAND || words.bytes.as_ref().len() >= COMMAND_SIZE;
-            if is_full || elements.peek().is_none() {
-                self.begin(name, words.count);
-                self.raw(words.bytes.as_ref());
-                words.bytes.clear();
-                (words.count, taken) = (0, 0);
-            }
+        let mut batch = self.batch(name);
+        elements.for_each(|element| batch.add(|words| spell(element, words)));
+        batch.flush();
+    }
+
+    /// As [`Self::batches`], for elements that are only lent. It must be flushed after the last.
+    pub fn batch<'w>(&'w mut self, name: &'w str) -> Batch<'w, 'a> {
+        Batch { out: self, name, words: Words::default(), elements: 0 }
+    }
+}
+
+/// Elements that wait for the next of several commands with one name.
+pub struct Batch<'w, 'a> {
+    out: &'w mut CommandWriter<'a>,
+    name: &'w str,
+    words: Words,
+    elements: usize,
+}
+
+impl Batch<'_, '_> {
+    /// `spell` gives the arguments for one element.
+    #[inline]
+    pub fn add(&mut self, spell: impl FnOnce(&mut Words)) {
+        spell(&mut self.words);
+        self.elements += 1;
+        if self.elements == ELEMENTS_PER_COMMAND || self.words.bytes.as_ref().len() >= COMMAND_SIZE
+        {
+            self.flush();
+        }
+    }
+
+    pub fn flush(&mut self) {
+        if self.elements > 0 {
+            self.out.begin(self.name, self.words.count);
+            self.out.raw(self.words.bytes.as_ref());
+            self.words.bytes.clear();
+            (self.words.count, self.elements) = (0, 0);
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use super::tags::tag;
 use super::{Cause, Element, Input, Source, ensure, old_encodings};
+use crate::base::integer;
 use crate::storage::heap::ExemptBytes;
 
 const HEADER_LEN: usize = 6;
@@ -40,20 +41,52 @@ pub fn groups<'e, 'a, const N: usize>(
 
 /// The elements of a listpack, which is checked in full.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Element<'_>>, Cause> {
+    let (count, _) = open(bytes)?;
+    let mut elements = Vec::with_capacity(count.min(bytes.len() / 2));
+    visit(bytes, |element| elements.push(element))?;
+    Ok(elements)
+}
+
+/// As [`parse`], for a caller that keeps no elements. It may see some before an error.
+#[inline]
+pub fn visit<'a>(bytes: &'a [u8], mut each: impl FnMut(Element<'a>)) -> Result<(), Cause> {
+    let ((count, mut input), mut seen) = (open(bytes)?, 0);
+    while !input.0.is_empty() {
+        let before = input.0.len();
+        each(element(&mut input)?);
+        let len = before - input.0.len();
+        check_back_length(&mut input, len)?;
+        seen += 1;
+    }
+    ensure(count == UNCOUNTED || count == seen, "a listpack has the wrong count")
+}
+
+/// The reverse of [`Builder::push_short_texts`], with the count. `None` unless the listpack is sound
+/// and has only such texts, none of which spells an integer.
+pub fn short_texts(bytes: &[u8]) -> Option<(Vec<u8>, usize)> {
+    let (count, Input(mut rest)) = open(bytes).ok()?;
+    let is_short = |first: &u8| (SHORT_TEXT..INTEGER_13).contains(first);
+    let mut framed = rest.first().is_some_and(is_short).then(|| rest.to_vec())?;
+    let (mut at, mut seen) = (0, 0);
+    while let Some(first) = rest.split_off_first() {
+        let len = is_short(first).then(|| first - SHORT_TEXT)?;
+        let (text, back) = (rest.split_off(..len.into())?, rest.split_off_first()?);
+        if *back != len + 1 || integer::parse(text).is_some() {
+            return None;
+        }
+        (framed[at], framed[at + text.len() + 1]) = (len, len);
+        (at, seen) = (at + text.len() + 2, seen + 1);
+    }
+    (seen == count).then_some((framed, count))
+}
+
+/// The count in the header, and the elements.
+fn open(bytes: &[u8]) -> Result<(usize, Input<'_>), Cause> {
     let mut input = Input(bytes);
     let size = u32::from_le_bytes(input.array()?) as usize;
     let count = usize::from(u16::from_le_bytes(input.array()?));
     let is_whole = size == bytes.len() && input.0.split_off_last() == Some(&END);
-    ensure(is_whole, "a listpack does not end where its header says")?;
-    let mut elements = Vec::with_capacity(count.min(input.0.len() / 2));
-    while !input.0.is_empty() {
-        let before = input.0.len();
-        elements.push(element(&mut input)?);
-        let len = before - input.0.len();
-        check_back_length(&mut input, len)?;
-    }
-    ensure(count == UNCOUNTED || count == elements.len(), "a listpack has the wrong count")?;
-    Ok(elements)
+    ensure(is_whole, "a listpack does not end where its header says").map(|()| (count, input))
 }
 
 #[inline]
@@ -157,6 +190,23 @@ impl Builder {
         self.count += 1;
     }
 
+    /// Takes texts off the front of `framed` while they are under 64 bytes and have their length on
+    /// each side, as in a list. They take the same room here, so one copy moves them all.
+    pub fn push_short_texts(&mut self, framed: &mut &[u8]) {
+        let Some(..64) = framed.first() else { return };
+        let out = self.bytes.room_for(framed.len());
+        let start = out.len();
+        out.extend_from_slice(framed);
+        let (copy, mut at, mut count) = (&mut out[start..], 0, 0);
+        while let Some(&len @ ..64) = framed.get(at) {
+            let last = at + usize::from(len) + 1;
+            (copy[at], copy[last]) = (SHORT_TEXT | len, len + 1);
+            (at, count) = (last + 1, count + 1);
+        }
+        out.truncate(start + at);
+        (*framed, self.count) = (&framed[at..], self.count + count);
+    }
+
     /// Passes the finished listpack to `take`, and starts another.
     pub fn finish(&mut self, take: impl FnOnce(&[u8])) {
         let bytes = self.bytes.room_for(1);
@@ -167,5 +217,37 @@ impl Builder {
         take(bytes);
         bytes.truncate(HEADER_LEN);
         self.count = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listpack(fill: impl FnOnce(&mut Builder)) -> Vec<u8> {
+        let (mut builder, mut bytes) = (Builder::default(), Vec::new());
+        fill(&mut builder);
+        builder.finish(|finished| bytes.extend(finished));
+        bytes
+    }
+
+    #[test]
+    fn short_texts_are_moved_whole_unless_they_need_a_closer_look() {
+        let texts: [&[u8]; 3] = [b"", b"01", &[b'a'; 63]];
+        let framed = texts.map(|text| [&[text.len() as u8], text, &[text.len() as u8]].concat());
+        let (framed, bytes) =
+            (framed.concat(), listpack(|to| texts.iter().for_each(|it| to.text(it))));
+        let with_more = [&framed[..], &[64]].concat();
+        let mut rest = &with_more[..];
+        assert_eq!(listpack(|to| to.push_short_texts(&mut rest)), bytes);
+        assert_eq!(rest, [64]);
+        assert_eq!(short_texts(&bytes), Some((framed, 3)));
+
+        assert_eq!(short_texts(&listpack(|to| to.push(Element::Text(b"12")))), None);
+        for (at, byte) in (0..bytes.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut damaged = bytes.clone();
+            damaged[at] = byte;
+            assert!(short_texts(&damaged).is_none() || parse(&damaged).is_ok());
+        }
     }
 }

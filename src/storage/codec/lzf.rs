@@ -38,28 +38,41 @@ fn compress_with<const BUCKETS: usize>(input: &[u8], out: &mut Vec<u8>) {
         }
         let ahead = &input[at..input.len().min(at + LONGEST_MATCH)];
         let len = common_prefix(ahead, &input[at - distance..]);
-        push_literals(&input[unwritten..at], out);
+        push_literals(&input[unwritten..], at - unwritten, out);
         let [high, low] = (distance as u16 - 1).to_be_bytes();
         match len - 2 {
-            short @ ..7 => out.extend([(short as u8) << 5 | high, low]),
-            long => out.extend([7 << 5 | high, (long - 7) as u8, low]),
+            short @ ..7 => out.extend_from_slice(&[(short as u8) << 5 | high, low]),
+            long => out.extend_from_slice(&[7 << 5 | high, (long - 7) as u8, low]),
         }
         at += len;
         unwritten = at;
     }
-    push_literals(&input[unwritten..], out);
+    push_literals(&input[unwritten..], input.len() - unwritten, out);
 }
 
-#[inline]
+#[inline(always)]
 fn common_prefix(a: &[u8], b: &[u8]) -> usize {
-    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
-    let whole = 8 * words.take_while(|(a, b)| a == b).count();
-    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
+    let mut len = 0;
+    while let (Some(a), Some(b)) = (a[len..].first_chunk(), b[len..].first_chunk()) {
+        let difference = u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b);
+        if difference != 0 {
+            return len + difference.trailing_zeros() as usize / 8;
+        }
+        len += 8;
+    }
+    len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
 }
 
-#[inline]
-fn push_literals(bytes: &[u8], out: &mut Vec<u8>) {
-    for run in bytes.chunks(LONGEST_LITERAL) {
+/// Writes the first `len` of `bytes`.
+#[inline(always)]
+fn push_literals(bytes: &[u8], len: usize, out: &mut Vec<u8>) {
+    // Copying a fixed length needs no call.
+    if let (1..=8, Some(word)) = (len, bytes.first_chunk::<8>()) {
+        out.push(len as u8 - 1);
+        out.extend_from_slice(word);
+        return out.truncate(out.len() - 8 + len);
+    }
+    for run in bytes[..len].chunks(LONGEST_LITERAL) {
         out.push(run.len() as u8 - 1);
         out.extend_from_slice(run);
     }
@@ -70,24 +83,38 @@ pub fn decompress(mut input: &[u8], len: usize) -> Option<Vec<u8>> {
     if len / BEST_RATIO > input.len() {
         return None;
     }
-    let mut out = Vec::with_capacity(len);
+    // Copying a fixed length needs no call, and what it writes too many is overwritten.
+    const BLOCK: usize = LONGEST_LITERAL;
+    let (mut out, mut at) = (vec![0; len + BLOCK], 0);
     while let Some(&control) = input.split_off_first() {
-        let (control, room) = (usize::from(control), len - out.len());
+        let (control, room) = (usize::from(control), len - at);
         if control < LONGEST_LITERAL {
-            out.extend_from_slice(input.split_off(..=control).filter(|run| run.len() <= room)?);
+            let block = input.first_chunk::<BLOCK>();
+            let run = input.split_off(..=control).filter(|run| run.len() <= room)?;
+            match block {
+                Some(block) => out[at..at + BLOCK].copy_from_slice(block),
+                None => out[at..at + run.len()].copy_from_slice(run),
+            }
+            at += run.len();
             continue;
         }
         let extra = if control >> 5 == 7 { *input.split_off_first()? } else { 0 };
         let count = (control >> 5) + usize::from(extra) + 2;
         let distance = ((control & 31) << 8 | usize::from(*input.split_off_first()?)) + 1;
-        let start = out.len().checked_sub(distance).filter(|_| count <= room)?;
-        let end = out.len() + count;
+        let (start, end) = (at.checked_sub(distance).filter(|_| count <= room)?, at + count);
+        if count <= distance.min(BLOCK) {
+            out.copy_within(start..start + BLOCK, at);
+            at = end;
+        }
         // A match that overlaps its own output repeats, and so can be copied in doubling pieces.
-        while out.len() < end {
-            out.extend_from_within(start..out.len().min(start + end - out.len()));
+        while at < end {
+            let piece = (at - start).min(end - at);
+            out.copy_within(start..start + piece, at);
+            at += piece;
         }
     }
-    (out.len() == len).then_some(out)
+    out.truncate(len);
+    (at == len).then_some(out)
 }
 
 #[cfg(test)]

@@ -142,6 +142,16 @@ impl<'a> Output<'a> {
         true
     }
 
+    pub fn compresses(&self) -> bool {
+        self.compression
+    }
+
+    /// A short string of `len` bytes that is compressed already.
+    pub fn compressed_string(&mut self, stored: &[u8], len: usize) {
+        self.compressed_head(len, stored.len());
+        self.raw(stored);
+    }
+
     fn compressed_head(&mut self, len: usize, stored: usize) {
         self.bytes.push(prefix::COMPRESSED);
         self.count(stored);

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use triomphe::Arc;
 
-use super::run::{Amount, Run};
+use super::element::Elements;
+use super::run::{Amount, LISTPACK_FRAME, Run};
 use super::{Element, End};
-use crate::storage::codec::lzf;
+use crate::storage::codec::{listpack, lzf};
 use crate::storage::heap::{self, size_class};
 
 /// The reference count in front of a buffer.
@@ -20,7 +21,8 @@ const LEAST_COMPRESSED: usize = 48;
 
 /// There is room on both sides of the elements, so that neither end has to move the rest.
 ///
-/// A compressed chunk must be expanded before it is used as a [`Run`].
+/// A compressed chunk is a listpack under LZF, which a snapshot takes as it is. It must be expanded
+/// before it is used as a [`Run`].
 #[derive(Clone)]
 pub(super) struct Chunk {
     buffer: Arc<[u8]>,
@@ -57,7 +59,9 @@ impl Chunk {
         }
         let size = self.used.len();
         let mut compressed = Vec::with_capacity(size / 2);
-        lzf::compress(self.packed(), &mut compressed);
+        let mut listpack = listpack::Builder::default();
+        Elements(self.packed()).add_to(&mut listpack);
+        listpack.finish(|bytes| lzf::compress(bytes, &mut compressed));
         if allocation(compressed.len()) < allocation(size) {
             (self.buffer, self.used, self.is_compressed) = (compressed[..].into(), 0..size, true);
         } else {
@@ -80,7 +84,25 @@ impl Chunk {
 
     #[cold]
     fn decompressed(&self) -> Vec<u8> {
-        lzf::decompress(&self.buffer, self.used.len()).expect("the chunk was compressed here")
+        const IS_OURS: &str = "the chunk was compressed here";
+        let listpack = lzf::decompress(&self.buffer, self.listpack_len()).expect(IS_OURS);
+        if let Some((packed, _)) = listpack::short_texts(&listpack) {
+            return packed;
+        }
+        let mut packed = vec![0; self.used.len()];
+        let mut space = &mut packed[..];
+        let pack = |it: Element| it.pack(space.split_off_mut(..it.packed_size()).expect(IS_OURS));
+        listpack::visit(&listpack, pack).expect(IS_OURS);
+        packed
+    }
+
+    /// If it is compressed: its bytes, and how many they stand for.
+    pub(super) fn compressed_listpack(&self) -> Option<(&[u8], usize)> {
+        self.is_compressed.then(|| (&self.buffer[..], self.listpack_len()))
+    }
+
+    fn listpack_len(&self) -> usize {
+        LISTPACK_FRAME + self.amount.size
     }
 
     #[inline]

@@ -1,9 +1,10 @@
 //! Lists in snapshots, in append-only files and in digests.
 
+use std::borrow::Cow;
 use std::iter;
 
 use super::element::Elements;
-use super::run::Run;
+use super::run::{Amount, LISTPACK_FRAME, Run};
 use super::{End, List};
 use crate::storage::types::prelude::*;
 
@@ -28,7 +29,7 @@ const ELEMENT: u64 = 1;
 const LISTPACK: u64 = 2;
 /// What the elements of a node may take, so that it is within Redis's default of 8 KB. A larger
 /// element is a node by itself, with no listpack around it.
-const NODE_SIZE: usize = 8192 - 7;
+const NODE_SIZE: usize = 8192 - LISTPACK_FRAME;
 
 fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
     let mut entry = List::empty(key.name);
@@ -43,6 +44,12 @@ fn load(key: StoredKey, input: &mut Input, limits: &ValueLimits) -> Loaded {
         let bytes = input.string()?;
         match form {
             ELEMENT => list.push(End::Tail, iter::once(&*bytes), limits.list),
+            LISTPACK
+                if key.tag == tag::LIST_LISTPACKS
+                    && let Some((packed, count)) = listpack::short_texts(&bytes) =>
+            {
+                list.extend_packed(&packed, Amount { count, size: packed.len() }, limits.list)
+            }
             LISTPACK => list.extend(&mut listpack::unpack(key.tag, &bytes)?, limits.list),
             _ => return Err(Cause::Corrupt("a list has an unknown kind of node")),
         }
@@ -66,12 +73,35 @@ impl NodeFill {
     }
 }
 
+/// No node spans chunks, and most chunks are one node.
 fn save(entry: &Entry, out: &mut Output, _: u8) {
-    let (list, mut fill) = (List::view(entry), NodeFill::FULL);
-    let mut nodes = 0;
-    list.for_each(|element| nodes += usize::from(fill.add(element)));
-    out.count(nodes);
-    let (mut fill, mut listpack) = (NodeFill::FULL, listpack::Builder::default());
+    let mut listpack = listpack::Builder::default();
+    let Some(chain) = List::view(entry).chain() else {
+        out.count(count_nodes(entry.amount(), || entry.packed().into()));
+        return save_nodes(entry.amount(), entry.packed(), &mut listpack, out);
+    };
+    out.count(chain.chunks.iter().map(|it| count_nodes(it.amount(), || it.read())).sum());
+    for chunk in &chain.chunks {
+        match chunk.compressed_listpack() {
+            Some((stored, len)) if chunk.amount().size <= NODE_SIZE && out.compresses() => {
+                out.length(LISTPACK);
+                out.compressed_string(stored, len);
+                out.spill_if_long();
+            }
+            _ => save_nodes(chunk.amount(), &chunk.read(), &mut listpack, out),
+        }
+    }
+}
+
+fn count_nodes<'a>(amount: Amount, packed: impl FnOnce() -> Cow<'a, [u8]>) -> usize {
+    if amount.size <= NODE_SIZE || amount.count <= 1 {
+        return amount.count.min(1);
+    }
+    let mut fill = NodeFill::FULL;
+    Elements(&packed()).filter(|element| fill.add(*element)).count()
+}
+
+fn save_nodes(amount: Amount, packed: &[u8], listpack: &mut listpack::Builder, out: &mut Output) {
     let end_node = |out: &mut Output, listpack: &mut listpack::Builder| {
         if !listpack.is_empty() {
             out.length(LISTPACK);
@@ -79,9 +109,14 @@ fn save(entry: &Entry, out: &mut Output, _: u8) {
         }
         out.spill_if_long();
     };
-    list.for_each(|element| {
+    if amount.size <= NODE_SIZE {
+        Elements(packed).add_to(listpack);
+        return end_node(out, listpack);
+    }
+    let mut fill = NodeFill::FULL;
+    for element in Elements(packed) {
         if fill.add(element) {
-            end_node(out, &mut listpack);
+            end_node(out, listpack);
         }
         match element {
             Element::Text(text) if fill.0 > NODE_SIZE => {
@@ -90,19 +125,14 @@ fn save(entry: &Entry, out: &mut Output, _: u8) {
             }
             _ => listpack.push(element),
         }
-    });
-    end_node(out, &mut listpack);
+    }
+    end_node(out, listpack);
 }
 
 fn rewrite(entry: &Entry, out: &mut CommandWriter, _: &SaveOptions) {
-    let mut digits = itoa::Buffer::new();
-    let mut push = |packed: &[u8]| {
-        out.batches("RPUSH", Elements(packed), |it, words| words.push(it.text(&mut digits)));
-    };
-    match List::view(entry).chain() {
-        Some(chain) => chain.chunks.iter().for_each(|chunk| push(&chunk.read())),
-        None => push(entry.packed()),
-    }
+    let (mut batch, mut digits) = (out.batch("RPUSH"), itoa::Buffer::new());
+    List::view(entry).for_each(|element| batch.add(|words| words.push(element.text(&mut digits))));
+    batch.flush();
 }
 
 fn digest(entry: &Entry, digest: &mut Digest) {

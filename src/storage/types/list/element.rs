@@ -8,7 +8,7 @@
 //! longer              tag | length (4) | bytes | length (4) | tag
 //! ```
 
-use crate::storage::codec::{Element, integer_width};
+use crate::storage::codec::{Element, integer_width, listpack};
 
 const MEDIUM: u8 = 128;
 const INTEGER: u8 = 160;
@@ -112,6 +112,11 @@ impl<'a> Elements<'a> {
             (0..after).for_each(|_| _ = self.skip_back());
             self.0.len()
         }
+    }
+
+    pub(super) fn add_to(mut self, listpack: &mut listpack::Builder) {
+        listpack.push_short_texts(&mut self.0);
+        self.for_each(|element| listpack.push(element));
     }
 
     #[inline(always)]

@@ -175,26 +175,28 @@ impl List {
             }
             (amount, size) = (amount + Amount::of(*element), size + element.packed_size());
         }
-        let pack = |mut space: &mut [u8]| {
-            for element in elements.iter() {
-                element.pack(space.split_off_mut(..element.packed_size()).expect("it was sized"));
-            }
-        };
+        let mut packed = vec![0; size];
+        let mut space = &mut packed[..];
+        for element in elements {
+            element.pack(space.split_off_mut(..element.packed_size()).expect("it was sized"));
+        }
+        self.extend_packed(&packed, amount, limit);
+    }
+
+    fn extend_packed(&mut self, packed: &[u8], amount: Amount, limit: Limit) {
         if amount.count == 0 || !limit.allows(amount) {
-            for element in elements.iter() {
+            for element in Elements(packed) {
                 let mut digits = itoa::Buffer::new();
                 self.push(End::Tail, std::iter::once(element.text(&mut digits)), limit);
             }
         } else if self.0.is_inline() && limit.allows(self.0.amount() + amount) {
             let (end, amount) = (self.0.packed().len(), self.0.amount() + amount);
-            pack(self.0.open(end..end, size, amount));
+            self.0.open(end..end, packed.len(), amount).copy_from_slice(packed);
         } else {
             if self.0.is_inline() {
                 self.0.set_object(Box::new(Chain::new(self.0.packed(), self.0.amount(), limit)));
             }
-            let mut packed = vec![0; size];
-            pack(&mut packed);
-            self.chain_mut().expect("the list is large").push_packed(&packed, amount);
+            self.chain_mut().expect("the list is large").push_packed(packed, amount);
         }
     }
 

@@ -7,7 +7,7 @@ use super::End;
 use super::element::Elements;
 
 /// What a listpack has besides its elements.
-const LISTPACK_FRAME: usize = 7;
+pub(super) const LISTPACK_FRAME: usize = 7;
 /// The size of a node when the setting limits only its count.
 const SIZE_UNDER_COUNT_LIMIT: usize = 8192;
 

@@ -2,7 +2,10 @@ use std::collections::VecDeque;
 use std::iter::{once, repeat};
 
 use super::*;
+use crate::storage::codec::tags::Dialect;
 use crate::storage::model::*;
+use crate::storage::types::prelude::*;
+use crate::storage::types::{PackedLimits, SetLimits};
 
 type Model = VecDeque<Vec<u8>>;
 
@@ -116,6 +119,28 @@ fn edits_match_a_deque_with_one_plain_chunk_at_each_end() {
 #[test]
 fn edits_match_a_deque_with_two_plain_chunks_at_each_end() {
     edit_beside_a_deque(&[-1, 1, 5], 2);
+}
+
+#[test]
+fn a_saved_list_loads_whatever_its_chunks_are() {
+    let StoredAs::Native { save, load, .. } = codec::DESCRIPTOR.stored_as else { unreachable!() };
+    let short = select(&["a short text", "another"]).prop_map(Vec::from);
+    let text = prop_oneof![1 => filler(select(&[64, 8185, 9000])), 2 => digits(), 60 => short];
+    let settings = (select(&[-5, -2, -1, 3]), 0..2_u32, any::<bool>());
+    for_all(40, (settings, many(text, 1..2000)), |((fill, compress_depth, compression), texts)| {
+        let (mut entry, list) = (List::empty(b"key"), Limit { fill, compress_depth });
+        List::view_mut(&mut entry).push(End::Tail, texts.iter().map(|text| &text[..]), list);
+        let (mut bytes, tag) = (Vec::new(), tag::LIST_LISTPACKS);
+        save(&entry, &mut Output::new(&mut bytes, compression), tag);
+        let (hash, retention) = (PackedLimits { entries: 0, string_len: 0 }, Default::default());
+        let set = SetLimits { integers: 0, packed: hash };
+        let limits = ValueLimits { list, hash, set, sorted_set: hash, retention };
+        let key = StoredKey { name: b"key", deadline: None, tag, dialect: Dialect::Redis(10) };
+        let mut input = Input(&bytes);
+        let loaded = load(key, &mut input, &limits).unwrap().unwrap();
+        assert!(input.0.is_empty());
+        check(List::view(&loaded), &texts.into(), compress_depth as usize);
+    });
 }
 
 #[test]
