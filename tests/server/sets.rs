@@ -36,3 +36,26 @@ fn sets_on_different_shards_combine() {
         "#,
     );
 }
+
+#[test]
+fn a_union_has_each_member_once_whatever_the_encodings() {
+    transcript(
+        r#"
+        CONFIG SET set-max-intset-entries 3 set-max-listpack-entries 3 => OK
+        SADD odd 1 3 5                  => 3
+        SADD low -70000 1 3             => 3
+        SADD packed 3 x                 => 2
+        SADD large 1 x y z              => 4
+        SUNION odd low                  => unordered["-70000", "1", "3", "5"]
+        SUNION odd large                => unordered["1", "3", "5", "x", "y", "z"]
+        SUNION odd packed large odd     => unordered["1", "3", "5", "x", "y", "z"]
+        SUNIONSTORE out odd packed large => 6
+        SMISMEMBER out 1 3 5 x y z 7    => [1, 1, 1, 1, 1, 1, 0]
+        SUNIONSTORE out odd low         => 4
+        OBJECT ENCODING out             => "hashtable"
+        SINTERSTORE out odd low         => 2
+        OBJECT ENCODING out             => "intset"
+        SMEMBERS out                    => unordered["1", "3"]
+        "#,
+    );
+}

@@ -160,7 +160,7 @@ pub const SECTIONS: &[Section] = &[
     },
     Section {
         name: "Numbers",
-        fill: "RPUSH l [100000 #7]; SADD s [100000 #7]; SADD small [500 #]; SADD other [500 #1]",
+        fill: "RPUSH l [100000 #7]; SADD s [100000 #7]; SADD small [500 #]; SADD other [500 #1]; SADD wider [500 1#]",
         bystander: "",
         reads: &[
             (1, "SORT l DESC"),
@@ -168,6 +168,7 @@ pub const SECTIONS: &[Section] = &[
             (20, "SORT s BY nosort LIMIT 0 10"),
             (200, "SINTER small other"),
             (200, "SUNION small other"),
+            (200, "SINTER small wider; SUNION small wider; SDIFF small wider"),
             (200, "SDIFF small other"),
             (200, "SMISMEMBER small [500 #3]"),
             (200, "SRANDMEMBER small 100"),
@@ -175,6 +176,8 @@ pub const SECTIONS: &[Section] = &[
         writes: &[
             (1, "SORT s BY nosort LIMIT 0 10 STORE out"),
             (200, "SINTERSTORE out small other; SUNIONSTORE out small other"),
+            (200, "SINTERSTORE out small wider; SUNIONSTORE out small wider"),
+            (200, "SADD new:@ [500 -1#]; SREM new:@ [500 -1#]"),
             (200, "SADD new:@ [500 -#1]; SREM new:@ [500 -#1]"),
         ],
     },

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use crate::base::bytes::are_equal;
 use crate::base::{UnixMillis, hash};
-use crate::storage::codec::{Cause, gather};
+use crate::storage::codec::Cause;
 use crate::storage::heap::size_class;
 use crate::storage::table::{Entry, Item, Kind, Member, Object, Table, TableUndo, Tie, Undone};
 
@@ -26,11 +26,11 @@ pub struct Dictionary {
 impl Dictionary {
     /// An entry with no members yet, and room for so many.
     pub(super) fn entry_expecting(key: &[u8], kind: Kind, members: usize) -> Entry {
-        Entry::object(
-            key,
-            kind,
-            Box::new(Self { table: Table::expecting(members), ..Self::default() }),
-        )
+        Entry::object(key, kind, Box::new(Self::expecting(members)))
+    }
+
+    pub(super) fn expecting(members: usize) -> Self {
+        Self { table: Table::expecting(members), ..Self::default() }
     }
 
     #[inline]
@@ -59,9 +59,7 @@ impl Dictionary {
     pub fn insert_until(&mut self, key: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> bool {
         let hash = hash::of(key);
         let Some(position) = self.table.find(hash, key) else {
-            let member = Member::new(key, value, deadline);
-            self.member_bytes += member.memory_usage();
-            self.table.insert_with(hash, member, &mut self.undo);
+            self.add(hash, Member::new(key, value, deadline));
             return true;
         };
         let old = self.table.at(position);
@@ -78,6 +76,18 @@ impl Dictionary {
             });
         }
         false
+    }
+
+    /// Adds a member with no value, whose key no other has.
+    #[inline]
+    pub(super) fn insert_new(&mut self, key: &[u8]) {
+        self.add(hash::of(key), Member::new(key, b"", None));
+    }
+
+    #[inline]
+    fn add(&mut self, hash: u64, member: Member) {
+        self.member_bytes += member.memory_usage();
+        self.table.insert_with(hash, member, &mut self.undo);
     }
 
     /// Changes the deadline of a member, if it exists.
@@ -108,6 +118,11 @@ impl Dictionary {
         hashes[..count].iter().for_each(|&hash| self.table.prefetch_entry(hash, b""));
     }
 
+    /// As [`prefetch`](Self::prefetch), for keys that no member is likely to have.
+    pub(super) fn prefetch_new<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
+        keys.take(PREFETCH_WIDTH).for_each(|key| self.table.prefetch_bucket(hash::of(key), b""));
+    }
+
     /// Any member, each with the same chance.
     pub fn random(&self, rng: &mut Rng) -> Option<&Member> {
         Some(self.table.at(self.table.random(rng)?))
@@ -133,15 +148,19 @@ impl Dictionary {
     }
 }
 
-/// Passes members that are being loaded to `take`: `first`, and then `rest` in groups to prefetch.
+/// Passes members that are being loaded to `take`: `group`, and then `rest` in groups to prefetch.
 pub(super) fn in_groups<T>(
-    first: Vec<T>,
+    mut group: Vec<T>,
     mut rest: impl ExactSizeIterator<Item = Result<T, Cause>>,
     mut take: impl FnMut(&[T]) -> Result<(), Cause>,
 ) -> Result<(), Cause> {
-    take(&first)?;
+    take(&group)?;
     while rest.len() > 0 {
-        take(&gather(rest.by_ref().take(PREFETCH_WIDTH))?)?;
+        group.clear();
+        for member in rest.by_ref().take(PREFETCH_WIDTH) {
+            group.push(member?);
+        }
+        take(&group)?;
     }
     Ok(())
 }

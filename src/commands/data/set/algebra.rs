@@ -3,6 +3,7 @@
 use std::ptr;
 
 use super::reply_members;
+use crate::base::hash;
 use crate::commands::data;
 use crate::commands::prelude::*;
 use crate::storage::table::Entry;
@@ -17,9 +18,9 @@ pub(in crate::commands) const COMMANDS: &[Command] = &[
         .doc("1.0.0", "key [key ...]", "Lists the members that all the sets have."),
     Command::new("sintercard", AtLeast(3), &[ReadOnly], sintercard).keys(&[KeySpec::counted(1, &[Ro, Access])])
         .doc("7.0.0", "numkeys key [key ...] [LIMIT limit]", "Counts the members that all the sets have."),
-    Command::new("sunion", AtLeast(2), &[ReadOnly], |ctx, args| list(ctx, args, union)).keys(SOURCES).tips(UNORDERED)
+    Command::new("sunion", AtLeast(2), &[ReadOnly], sunion).keys(SOURCES).tips(UNORDERED)
         .doc("1.0.0", "key [key ...]", "Lists the members that any of the sets has."),
-    Command::new("sdiff", AtLeast(2), &[ReadOnly], |ctx, args| list(ctx, args, difference)).keys(SOURCES).tips(UNORDERED)
+    Command::new("sdiff", AtLeast(2), &[ReadOnly], sdiff).keys(SOURCES).tips(UNORDERED)
         .doc("1.0.0", "key [key ...]", "Lists the members that only the first set has."),
     Command::new("sinterstore", AtLeast(3), &[Write, DenyOom], |ctx, args| store(ctx, args, intersection, "sinterstore")).keys(STORES)
         .doc("1.0.0", "destination key [key ...]", "Makes a set of the members that all the sets have."),
@@ -54,20 +55,66 @@ fn common<'s>(sets: &[Option<&'s Set>]) -> impl Iterator<Item = SetMember<'s>> {
 }
 
 fn intersection(key: &[u8], sets: &[Option<&Set>], limits: SetLimits) -> Entry {
-    fill(Set::empty(key), common(sets), limits)
+    match common_numbers(sets) {
+        Some(numbers) => Set::of_integers(key, &numbers, limits),
+        None => fill(Set::empty(key), common(sets), limits),
+    }
+}
+
+/// The intersection in ascending order, if every set is stored as integers.
+fn common_numbers(sets: &[Option<&Set>]) -> Option<Vec<i64>> {
+    let sets = sets.iter().all(Option::is_some).then(|| distinct(sets))?;
+    sift_numbers(sets.first()?, &sets[1..], |is_there| is_there)
+}
+
+/// The members of `first` that `keeps` takes by whether each of `others` has them, in ascending
+/// order. `None` unless every set is stored as integers.
+fn sift_numbers(first: &Set, others: &[&Set], keeps: impl Fn(bool) -> bool) -> Option<Vec<i64>> {
+    let are_numbers = others.iter().all(|set| set.numbers().is_some());
+    let mut numbers = Vec::from_iter(first.numbers().filter(|_| are_numbers)?);
+    for other in others {
+        let mut has = other.number_finder(numbers.len());
+        numbers.retain(|number| keeps(has(*number)));
+    }
+    Some(numbers)
+}
+
+/// The union in ascending order, if every set is stored as integers.
+fn all_numbers(sets: &[&Set]) -> Option<Vec<i64>> {
+    let runs = sets.iter().map(|set| set.numbers()).collect::<Option<Vec<_>>>()?;
+    let mut numbers = Vec::new();
+    runs.into_iter().for_each(|run| numbers.extend(run));
+    // This sort merges the runs that it finds.
+    numbers.sort();
+    numbers.dedup();
+    Some(numbers)
 }
 
 fn union(key: &[u8], sets: &[Option<&Set>], limits: SetLimits) -> Entry {
     let sets = distinct(sets);
-    if let Some(all) = sets.iter().map(|set| set.numbers()).collect::<Option<Vec<_>>>() {
-        let mut numbers = Vec::from_iter(all.into_iter().flatten());
-        // This sort merges the runs that it finds.
-        numbers.sort();
-        numbers.dedup();
+    if let Some(numbers) = all_numbers(&sets) {
         return Set::of_integers(key, &numbers, limits);
     }
-    let empty = Set::expecting(key, sets.last().map_or(0, |set| set.len()), limits);
-    fill(empty, sets.into_iter().flat_map(Set::iter), limits)
+    let (len, members) = all_members(&sets);
+    Set::of_distinct(key, len, members, limits)
+}
+
+/// The size of a union and its members, found without building it. `sets` are [`distinct`].
+fn all_members<'s>(sets: &[&'s Set]) -> (usize, impl Iterator<Item = SetMember<'s>> + use<'s>) {
+    // Only a dictionary is quick to probe.
+    let largest = sets.last().copied().filter(|set| set.dictionary().is_some());
+    let others = &sets[..sets.len() - usize::from(largest.is_some())];
+    let is_new = |member: &SetMember| !largest.is_some_and(|set| set.contains(member));
+    let more = others.iter().flat_map(|set| set.iter()).filter(is_new);
+    let more = match others {
+        [_, .., last] => {
+            let mut seen = hash::Map::with_capacity_and_hasher(last.len(), hash::Seeded);
+            Vec::from_iter(more.filter(|member| seen.insert(*member, ()).is_none()))
+        }
+        _ => Vec::from_iter(more),
+    };
+    let len = more.len() + largest.map_or(0, Set::len);
+    (len, more.into_iter().chain(largest.into_iter().flat_map(Set::iter)))
 }
 
 fn difference(key: &[u8], sets: &[Option<&Set>], limits: SetLimits) -> Entry {
@@ -76,6 +123,11 @@ fn difference(key: &[u8], sets: &[Option<&Set>], limits: SetLimits) -> Entry {
     let Some(first) = sets[0].filter(is_left) else { return Set::empty(key) };
     // Probing every other set for each member is quadratic when they are many and small.
     let (small, large) = others.split_at(others.partition_point(|set| set.len() < first.len() / 2));
+    if small.is_empty()
+        && let Some(numbers) = sift_numbers(first, large, |is_there| !is_there)
+    {
+        return Set::of_integers(key, &numbers, limits);
+    }
     let is_kept = |member: &SetMember| !large.iter().rev().any(|set| set.contains(member));
     let mut entry = fill(Set::empty(key), first.iter().filter(is_kept), limits);
     let result = Set::view_mut(&mut entry);
@@ -97,8 +149,25 @@ fn combine(ctx: &mut Ctx, name: &[u8], keys: Args, operation: Operation) -> CmdR
     Ok(operation(name, &sources(ctx.db, keys)?, ctx.config.value_limits().set))
 }
 
-fn list(ctx: &mut Ctx, args: Args, operation: Operation) -> CmdResult<Outcome> {
-    let result = combine(ctx, b"", args.slice(1..), operation)?;
+fn reply_numbers(reply: &mut Replies, numbers: &[i64]) {
+    reply.set(numbers.len());
+    numbers.iter().for_each(|number| reply.bulk(itoa::Buffer::new().format(*number)));
+}
+
+fn sunion(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
+    let sets = distinct(&sources(ctx.db, args.slice(1..))?);
+    if let Some(numbers) = all_numbers(&sets) {
+        reply_numbers(ctx.reply, &numbers);
+    } else {
+        let (len, members) = all_members(&sets);
+        ctx.reply.set(len);
+        members.for_each(|member| ctx.reply.bulk(member));
+    }
+    Ok(Outcome::Done)
+}
+
+fn sdiff(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
+    let result = combine(ctx, b"", args.slice(1..), difference)?;
     reply_members(ctx.reply, Some(Set::view(&result)));
     Ok(Outcome::Done)
 }
@@ -116,8 +185,12 @@ fn store(
 
 fn sinter(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
     let (sets, start) = (sources(ctx.db, args.slice(1..))?, ctx.reply.position());
-    let count = common(&sets).inspect(|member| ctx.reply.bulk(member)).count();
-    ctx.reply.enclose(start, Aggregate::Set, count);
+    if let Some(numbers) = common_numbers(&sets) {
+        reply_numbers(ctx.reply, &numbers);
+    } else {
+        let count = common(&sets).inspect(|member| ctx.reply.bulk(member)).count();
+        ctx.reply.enclose(start, Aggregate::Set, count);
+    }
     Ok(Outcome::Done)
 }
 
@@ -134,6 +207,9 @@ fn sintercard(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         limit = parse_at_least(number, 0, "ERR LIMIT can't be negative")?;
     }
     let sets = sources(ctx.db, args.slice(2..2 + count))?;
-    ctx.reply.count(common(&sets).take(if limit == 0 { usize::MAX } else { limit }).count());
+    ctx.reply.count(match limit {
+        0 => common_numbers(&sets).map_or_else(|| common(&sets).count(), |numbers| numbers.len()),
+        _ => common(&sets).take(limit).count(),
+    });
     Ok(Outcome::Done)
 }

@@ -99,7 +99,8 @@ fn build<'a>(
     let mut entry = Dictionary::entry_expecting(key.name, Hash::KIND, small.len() + fields.len());
     let hash = Hash::view_mut(&mut entry);
     in_groups(small, fields, |group| {
-        hash.dictionary().inspect(|table| table.prefetch(group.iter().map(|(name, ..)| &**name)));
+        hash.dictionary()
+            .inspect(|table| table.prefetch_new(group.iter().map(|(name, ..)| &**name)));
         ensure(group.iter().all(|raw| hash.set(field(raw), limits)), "a hash has a field twice")
     })?;
     Ok(Some(entry))

@@ -74,7 +74,7 @@ fn build<'a>(
     let mut entry = Dictionary::entry_expecting(key.name, Set::KIND, small.len() + members.len());
     let set = Set::view_mut(&mut entry);
     in_groups(small, members, |group| {
-        set.dictionary().inspect(|table| table.prefetch(group.iter().map(|member| &**member)));
+        set.dictionary().inspect(|table| table.prefetch_new(group.iter().map(|member| &**member)));
         ensure(group.iter().all(|member| set.insert(member, limits)), "a set has a member twice")
     })?;
     Ok(Some(entry))

@@ -28,10 +28,18 @@ pub(super) fn len(entry: &Entry) -> usize {
 
 #[inline]
 pub(super) fn at(entry: &Entry, index: usize) -> i64 {
-    match entry.form() {
-        0 => i16::from_le_bytes(entry.bytes().as_chunks().0[index]).into(),
-        1 => i32::from_le_bytes(entry.bytes().as_chunks().0[index]).into(),
-        _ => i64::from_le_bytes(entry.bytes().as_chunks().0[index]),
+    reader(entry)(index)
+}
+
+/// As [`at`], for many indexes.
+#[inline]
+pub(super) fn reader(entry: &Entry) -> impl Fn(usize) -> i64 {
+    let (form, bytes) = (entry.form(), entry.bytes());
+    #[inline(always)]
+    move |index| match form {
+        0 => i16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        1 => i32::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        _ => i64::from_le_bytes(bytes.as_chunks().0[index]),
     }
 }
 

@@ -3,6 +3,7 @@
 pub(super) mod codec;
 mod integers;
 
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 
 use fastrand::Rng;
@@ -61,6 +62,22 @@ impl AsRef<[u8]> for SetMember<'_> {
     }
 }
 
+impl PartialEq for SetMember<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for SetMember<'_> {}
+
+impl Hash for SetMember<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(self);
+    }
+}
+
 #[derive(Debug, RefCast)]
 #[repr(transparent)]
 pub struct Set(Entry);
@@ -79,25 +96,47 @@ impl Set {
 
     /// A set of integers, which strictly ascend.
     pub fn of_integers(key: &[u8], values: &[i64], limits: SetLimits) -> Entry {
-        Self::integers_entry(key, values, limits).unwrap_or_else(|| {
-            let mut entry = Dictionary::entry_expecting(key, Self::KIND, values.len());
-            let set = Self::view_mut(&mut entry);
-            values.iter().for_each(|value| _ = set.insert(&SetMember::spell(*value), limits));
-            entry
-        })
+        let members = values.iter().map(|value| SetMember::spell(*value));
+        Self::integers_entry(key, values, limits)
+            .unwrap_or_else(|| Self::of_distinct(key, values.len(), members, limits))
     }
 
-    /// An empty set that is sure to get at least so many members.
-    pub fn expecting(key: &[u8], members: usize, limits: SetLimits) -> Entry {
-        match members > limits.integers.max(limits.packed.entries) {
-            true => Dictionary::entry_expecting(key, Self::KIND, members),
-            false => Self::empty(key),
+    /// A set of `len` members, none of which is there twice.
+    pub fn of_distinct<'a>(
+        key: &[u8],
+        len: usize,
+        members: impl Iterator<Item = SetMember<'a>>,
+        limits: SetLimits,
+    ) -> Entry {
+        let mut set = Self(Self::empty(key));
+        if len > limits.integers.min(INTEGERS_LIMIT).max(limits.packed.entries) {
+            let dictionary = set.expand(len);
+            members.for_each(|member| dictionary.insert_new(&member));
+        } else {
+            members.for_each(|member| _ = set.insert(&member, limits));
         }
+        set.0
     }
 
     /// The members in ascending order, if they are stored as integers.
     pub fn numbers(&self) -> Option<impl Iterator<Item = i64>> {
-        self.integers().map(|_| (0..self.len()).map(|index| integers::at(&self.0, index)))
+        self.integers().map(|_| (0..self.len()).map(integers::reader(&self.0)))
+    }
+
+    /// Says of ascending numbers whether the set, which is stored as integers, has each.
+    pub fn number_finder(&self, probes: usize) -> impl FnMut(i64) -> bool {
+        /// A search costs about as much as stepping over this many members.
+        const SEARCH_COST: usize = 16;
+        let (len, at, mut next) = (integers::len(&self.0), integers::reader(&self.0), 0);
+        move |number| {
+            if probes * SEARCH_COST < len {
+                return integers::search(&self.0, number).is_ok();
+            }
+            while next < len && at(next) < number {
+                next += 1;
+            }
+            next < len && at(next) == number
+        }
     }
 
     /// A small set of strings. `None` if they are beyond the limits, or one is there twice.
@@ -187,7 +226,7 @@ impl Set {
             self.pack();
         }
         if count > if self.is_packed() { limits.packed.entries } else { limits.integers } {
-            self.expand();
+            self.expand(count);
         }
     }
 
@@ -205,7 +244,7 @@ impl Set {
         } else if let Some(value) = integer::parse(member) {
             let Err(index) = integers::search(&self.0, value) else { return false };
             if len > limits.integers.min(INTEGERS_LIMIT) {
-                return self.expand().insert(member, b"");
+                return self.expand(len).insert(member, b"");
             }
             integers::insert(&mut self.0, index, value);
             return true;
@@ -213,7 +252,7 @@ impl Set {
             self.pack();
         }
         if !self.is_packed() || !limits.packed.admit(&self.0, len, &[member]) {
-            return self.expand().insert(member, b"");
+            return self.expand(len).insert(member, b"");
         }
         let end = counted::elements(&self.0).len();
         counted::splice(&mut self.0, end..end, &[member], &[], len);
@@ -275,9 +314,10 @@ impl Set {
         counted::splice(&mut self.0, 0..0, &[], &strings, len);
     }
 
+    /// Turns it into a dictionary, with room for at least so many members.
     #[cold]
-    fn expand(&mut self) -> &mut Dictionary {
-        let mut dictionary = Dictionary::default();
+    fn expand(&mut self, members: usize) -> &mut Dictionary {
+        let mut dictionary = Dictionary::expecting(members.max(self.len()));
         self.iter().for_each(|member| _ = dictionary.insert(&member, b""));
         self.0.set_object(Box::new(dictionary));
         self.0.as_object_mut().expect("the object has just been set")
@@ -295,6 +335,20 @@ mod tests {
         let mut members: Vec<_> = Set::view(entry).iter().map(|member| member.to_vec()).collect();
         members.sort();
         members
+    }
+
+    #[test]
+    fn numbers_are_found_by_stepping_and_by_searching() {
+        let packed = PackedLimits { entries: 0, string_len: 0 };
+        for scale in [1, 1 << 20, 1 << 40] {
+            let members = Vec::from_iter((-50..50).map(|number| 3 * number * scale));
+            let entry = Set::of_integers(b"key", &members, SetLimits { integers: 100, packed });
+            for probes in [1, 400] {
+                let mut has = Set::view(&entry).number_finder(probes);
+                let found = (-200..200).map(|number| number * scale).filter(|number| has(*number));
+                assert_eq!(Vec::from_iter(found), members);
+            }
+        }
     }
 
     #[test]
