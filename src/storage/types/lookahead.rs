@@ -5,7 +5,8 @@
 
 use super::Value;
 use super::dictionary::Dictionary;
-use super::sorted_set::{self, Rescoring, SortedSet};
+use super::sorted_set::{Leaf, Rescoring, ScoredMember, SortedSet, Tree};
+use crate::base::cache::{LINE, prefetch};
 use crate::base::{Slot, hash};
 use crate::storage::table::{Entry, Item, Kind, Member, Probe, Table};
 
@@ -13,11 +14,16 @@ pub struct Lookahead<'a> {
     collection: Collection<'a>,
     hash: u64,
     probe: Probe,
+    rescoring: Rescoring,
+    /// In a sorted set: the member, and the leaf where its new score belongs.
+    element: Option<&'a ScoredMember>,
+    destination: Option<&'a Leaf>,
 }
 
+#[derive(Clone, Copy)]
 enum Collection<'a> {
     Plain(&'a Table<Member>),
-    Sorted(sorted_set::Lookahead<'a>),
+    Sorted((&'a Table<ScoredMember>, &'a Tree)),
 }
 
 impl<'a> Lookahead<'a> {
@@ -25,39 +31,45 @@ impl<'a> Lookahead<'a> {
     #[inline]
     pub fn start(entry: &'a Entry, member: &[u8], rescoring: Rescoring) -> Option<Self> {
         let collection = match entry.is(Kind::SortedSet) {
-            true => Collection::Sorted(SortedSet::view(entry).lookahead(rescoring)?),
+            true => Collection::Sorted(SortedSet::view(entry).index_and_tree()?),
             false => Collection::Plain(entry.as_object::<Dictionary>()?),
         };
         let hash = hash::of(member);
-        let (probe, buckets) = match &collection {
+        let (probe, buckets) = match collection {
             Collection::Plain(table) => table.probe(hash, Slot::default),
-            Collection::Sorted(set) => set.index.probe(hash, Slot::default),
+            Collection::Sorted((index, _)) => index.probe(hash, Slot::default),
         };
         buckets.prefetch();
-        Some(Self { collection, hash, probe })
+        Some(Self { collection, hash, probe, rescoring, element: None, destination: None })
     }
 
     #[inline]
     pub fn ask_for_member(&mut self) {
-        match &mut self.collection {
+        match self.collection {
             Collection::Plain(table) => {
                 table.guess(self.probe, self.hash).1.inspect(|member| member.prefetch());
             }
-            Collection::Sorted(set) => set.ask_for(set.index.guess(self.probe, self.hash).1),
+            Collection::Sorted((index, _)) => {
+                self.element = index.guess(self.probe, self.hash).1.inspect(|it| it.prefetch());
+            }
         }
     }
 
     #[inline]
     pub fn ask_for_leaf(&mut self) {
-        if let Collection::Sorted(set) = &mut self.collection {
-            set.ask_for_leaf();
-        }
+        let Collection::Sorted((_, tree)) = self.collection else { return };
+        let leaf = tree.leaf_of(match self.rescoring {
+            Rescoring::None => return,
+            Rescoring::Sets(score) => score,
+            Rescoring::Adds(more) => self.element.map_or(0.0, ScoredMember::score) + more,
+        });
+        let start = std::ptr::from_ref(leaf).cast::<u8>();
+        (0..size_of::<Leaf>()).step_by(LINE).for_each(|at| prefetch(start.wrapping_add(at)));
+        self.destination = Some(leaf);
     }
 
     #[inline]
     pub fn ask_for_neighbours(&self) {
-        if let Collection::Sorted(set) = &self.collection {
-            set.ask_for_neighbours();
-        }
+        self.destination.inspect(|leaf| leaf.iter().for_each(ScoredMember::prefetch));
     }
 }

@@ -170,7 +170,7 @@ impl<'a> Request<'a> {
     fn intersection(&self) -> impl Iterator<Item = Pair<'_>> {
         let ((first, weight), others) = (&self.inputs[0], &self.inputs[1..]);
         let by = self.aggregation;
-        first.pairs().filter_map(move |(member, score)| {
+        first.candidates().filter_map(move |(member, score)| {
             let start = zero_if_nan(by.weigh(score, *weight));
             let total = others.iter().try_fold(start, |total, (other, weight)| {
                 Some(by.combine(total, by.weigh(other.score(member)?, *weight)))

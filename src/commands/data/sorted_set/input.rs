@@ -54,6 +54,14 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// A large sorted set starts at its top, so that a `LIMIT` ends after as many probes as Redis's.
+    pub(super) fn candidates(&self) -> Box<dyn Iterator<Item = Pair<'_>> + '_> {
+        match self {
+            Self::Sorted(set) if set.index().is_some() => Box::new(set.iter().rev()),
+            _ => self.pairs(),
+        }
+    }
+
     pub(super) fn pairs(&self) -> Box<dyn Iterator<Item = Pair<'_>> + '_> {
         match self {
             Self::Missing => Box::new(std::iter::empty()),

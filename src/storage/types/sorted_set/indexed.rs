@@ -76,11 +76,17 @@ impl Indexed {
     }
 
     pub(super) fn remove_ranks(&mut self, ranks: Range<usize>) {
-        self.tree.remove(ranks, |element| {
-            let position = self.index.find(hash::of(element.member()), element.member());
-            let position = position.expect("the index has what the tree has");
-            self.index.remove_with(position, &mut self.undo);
-            self.element_bytes -= element.memory_usage();
+        self.tree.remove(ranks, |run| {
+            if run.len() > 1 {
+                run.iter().for_each(ScoredMember::prefetch);
+                run.iter().for_each(|it| self.index.prefetch_bucket(hash::of(it.member()), b""));
+            }
+            for element in run {
+                let position = self.index.find(hash::of(element.member()), element.member());
+                let position = position.expect("the index has what the tree has");
+                self.index.remove_with(position, &mut self.undo);
+                self.element_bytes -= element.memory_usage();
+            }
         });
     }
 

@@ -5,7 +5,6 @@
 pub(super) mod codec;
 mod indexed;
 mod iter;
-mod lookahead;
 mod scored_member;
 mod small;
 #[cfg(test)]
@@ -17,11 +16,10 @@ use std::ops::{Deref, Range};
 use fastrand::Rng;
 use indexed::Indexed;
 pub use iter::Iter;
-pub(super) use lookahead::Lookahead;
-pub use lookahead::Rescoring;
 use ref_cast::RefCast;
 pub use scored_member::ScoredMember;
 use small::Pairs;
+pub(super) use tree::{Leaf, Tree};
 
 use super::{PackedLimits, Value, counted, packed};
 use crate::storage::table::{Entry, Kind, Table};
@@ -33,6 +31,14 @@ pub type Pair<'a> = (&'a [u8], f64);
 pub fn sort(pairs: &mut [(impl Deref<Target = [u8]>, f64)]) {
     // Adding zero makes -0 and 0 a tie.
     pairs.sort_unstable_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(&b.0)));
+}
+
+/// How a command changes its member's score.
+#[derive(Debug, Clone, Copy)]
+pub enum Rescoring {
+    None,
+    Sets(f64),
+    Adds(f64),
 }
 
 /// A place in the order, between two neighbours.
@@ -179,10 +185,10 @@ impl SortedSet {
         self.indexed().map(Indexed::index)
     }
 
-    /// `None` for a small set.
+    /// The two parts of a large set.
     #[inline]
-    pub(super) fn lookahead(&self, rescoring: Rescoring) -> Option<Lookahead<'_>> {
-        Some(Lookahead::new(self.indexed()?, rescoring))
+    pub(super) fn index_and_tree(&self) -> Option<(&Table<ScoredMember>, &Tree)> {
+        self.indexed().map(|set| (set.index(), set.tree()))
     }
 
     /// Leaves the packed encoding at once if `additions` alone would outgrow it.

@@ -15,7 +15,7 @@ use crate::storage::table::Item;
 use crate::storage::types::chunks::compact_shared;
 
 /// Each capacity fills a size class: 256 and 1280 bytes.
-pub(super) type Leaf = ArrayVec<ScoredMember, 40>;
+pub(in crate::storage::types) type Leaf = ArrayVec<ScoredMember, 40>;
 type Branch = ArrayVec<Child, 31>;
 
 /// A full chunk hands items to a neighbour with this much room instead of splitting. That keeps
@@ -38,7 +38,7 @@ struct Child {
 }
 
 #[derive(Clone)]
-pub(super) struct Tree {
+pub(in crate::storage::types) struct Tree {
     root: Chunk,
 }
 
@@ -80,7 +80,7 @@ impl Tree {
 
     /// The first that could have `score`. It is not read.
     #[inline]
-    pub(super) fn leaf_of(&self, score: f64) -> &Leaf {
+    pub(in crate::storage::types) fn leaf_of(&self, score: f64) -> &Leaf {
         self.descend(&|other, _| other < score).1
     }
 
@@ -130,10 +130,11 @@ impl Tree {
         }
     }
 
+    /// Shows `removed` the elements that leave each leaf.
     pub(super) fn remove(
         &mut self,
         mut ranks: Range<usize>,
-        mut removed: impl FnMut(ScoredMember),
+        mut removed: impl FnMut(&[ScoredMember]),
     ) {
         while !ranks.is_empty() {
             ranks.end -= self.root.remove_run(ranks.start, ranks.len(), &mut removed);
@@ -148,7 +149,7 @@ impl Tree {
     /// Removes an element that is in the tree.
     pub(super) fn unlink(&mut self, element: &ScoredMember) {
         let rank = self.rank(element);
-        self.remove(rank..rank + 1, drop);
+        self.remove(rank..rank + 1, |_| {});
     }
 
     /// Moves the misplaced chunks on the way to the element at `rank`. Returns false if one of
@@ -331,12 +332,13 @@ impl Chunk {
         &mut self,
         mut rank: usize,
         most: usize,
-        removed: &mut impl FnMut(ScoredMember),
+        removed: &mut impl FnMut(&[ScoredMember]),
     ) -> usize {
         match self {
             Self::Leaf(leaf) => {
                 let count = most.min(leaf.len() - rank);
-                Arc::make_mut(leaf).drain(rank..rank + count).for_each(removed);
+                removed(&leaf[rank..rank + count]);
+                Arc::make_mut(leaf).drain(rank..rank + count);
                 count
             }
             Self::Branch(children) => {
@@ -360,7 +362,10 @@ impl Chunk {
         match self {
             Self::Leaf(_) => counted(size_of::<Leaf>()),
             Self::Branch(children) => {
-                let below: usize = children.iter().map(|child| child.chunk.memory_usage()).sum();
+                let below = match children.first().map(|child| &child.chunk) {
+                    Some(Self::Leaf(_)) => children.len() * counted(size_of::<Leaf>()),
+                    _ => children.iter().map(|child| child.chunk.memory_usage()).sum(),
+                };
                 counted(size_of::<Branch>()) + below
             }
         }
