@@ -75,14 +75,31 @@ fn combine_block<'a>(
             apply(block, [first], |a, b| a & b);
         }
         Operator::One => {
-            let mut seen = [0; BLOCK];
-            for source in others.chain([first]) {
-                for ((once, seen), byte) in block.iter_mut().zip(&mut seen).zip(source) {
-                    *once = (*once & !byte) | (byte & !*seen);
-                    *seen |= byte;
-                }
+            // Two sources share a pass over what is known so far.
+            let (mut seen, mut sources) = ([0; BLOCK], others.chain([first]));
+            let mut next = || sources.next().map(|source| &source[..source.len().min(BLOCK)]);
+            while let Some(one) = next() {
+                let other = next().unwrap_or_default();
+                let (short, long) =
+                    if one.len() < other.len() { (one, other) } else { (other, one) };
+                let (pairs, rest) = (short.iter().zip(long), &long[short.len()..]);
+                tally(block, &mut seen, pairs.map(|(a, b)| (a ^ b, a | b)));
+                tally(
+                    &mut block[short.len()..],
+                    &mut seen[short.len()..],
+                    rest.iter().map(|&it| (it, it)),
+                );
             }
         }
+    }
+}
+
+/// `more` has the bits that further sources have exactly once, and those that they have at all.
+#[inline(always)]
+fn tally(once: &mut [u8], seen: &mut [u8], more: impl Iterator<Item = (u8, u8)>) {
+    for ((once, seen), (more_once, more_seen)) in once.iter_mut().zip(seen).zip(more) {
+        *once = (*once & !more_seen) | (more_once & !*seen);
+        *seen |= more_seen;
     }
 }
 

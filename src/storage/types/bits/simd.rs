@@ -10,6 +10,12 @@ pub fn allow_wide_vectors(allowed: bool) {
     ALLOWED.store(allowed, Ordering::Relaxed);
 }
 
+/// Whether code that is written for AVX2 may run.
+#[inline]
+pub(in crate::storage::types) fn has_avx2() -> bool {
+    ALLOWED.load(Ordering::Relaxed) && is_x86_feature_detected!("avx2")
+}
+
 /// `work` is compiled once for each width, so it and its loops must be `#[inline(always)]`.
 #[inline]
 pub(in crate::storage::types) fn widest<R>(work: impl FnOnce() -> R) -> R {

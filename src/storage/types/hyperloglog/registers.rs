@@ -8,6 +8,8 @@ use super::{MAX_RANK, REGISTERS};
 /// How many registers have each value.
 type Histogram = [usize; MAX_RANK + 1];
 
+/// Aligned, so that no vector straddles two cache lines.
+#[repr(align(64))]
 pub struct Registers(pub [u8; REGISTERS]);
 
 impl Default for Registers {
