@@ -7,10 +7,11 @@ use ahash::{AHasher, RandomState};
 
 static STATE: OnceLock<RandomState> = OnceLock::new();
 
-/// Makes hashes unpredictable to clients. It only has an effect before the first hash is taken;
-/// tests never call it, and so are repeatable.
+/// Makes hashes unpredictable to clients. It must come before the first hash is taken.
+/// Unit tests never call it, and so are repeatable.
 pub fn seed(seeds: [u64; 4]) {
-    STATE.get_or_init(|| RandomState::with_seeds(seeds[0], seeds[1], seeds[2], seeds[3]));
+    let was_first = STATE.set(RandomState::with_seeds(seeds[0], seeds[1], seeds[2], seeds[3]));
+    debug_assert!(was_first.is_ok(), "nothing is hashed while the configuration is read");
 }
 
 /// The hash of a key, field or member.
