@@ -20,6 +20,25 @@ fn a_set_keeps_its_members_as_it_changes_encoding() {
 }
 
 #[test]
+fn a_set_is_packed_again_when_five_sixths_are_popped_at_once() {
+    transcript(
+        r#"
+        CONFIG SET set-max-listpack-entries 2 => OK
+        SADD s a b c d e f g h i j k l  => 12
+        COPY s t                        => 1
+        EXPIRE s 100                    => 1
+        SPOP s 10                       => [*, *, *, *, *, *, *, *, *, *]
+        OBJECT ENCODING s               => "listpack"
+        SINTERCARD 2 s t                => 2
+        PERSIST s                       => 1
+        SREM t a                        => 1
+        SPOP t 9                        => [*, *, *, *, *, *, *, *, *]
+        OBJECT ENCODING t               => "hashtable"
+        "#,
+    );
+}
+
+#[test]
 fn sets_on_different_shards_combine() {
     transcript(
         r#"

@@ -114,6 +114,7 @@ fn spop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
         _ => return Err(CmdError::Syntax),
     };
     let (mut rng, journal_on) = (ctx.db.rng(), ctx.db.effects.journal_on);
+    let limits = ctx.config.value_limits().set;
     let Some(set) = ctx.db.write::<Set>(key)?.filter(|_| count != Some(0)) else {
         match count {
             Some(_) => ctx.reply.set(0),
@@ -135,6 +136,10 @@ fn spop(ctx: &mut Ctx, args: Args) -> CmdResult<Outcome> {
                 packed::push(&mut popped, member);
             }
         });
+        // Redis builds a new set when so few are left.
+        if count.is_some() && set.len() * 5 <= taken {
+            set.shrink(limits.packed);
+        }
         let mut members = Reader::new(&popped).peekable();
         ctx.db.journal_nothing();
         while members.peek().is_some() {

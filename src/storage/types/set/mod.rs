@@ -287,6 +287,18 @@ impl Set {
         }
     }
 
+    /// Turns a dictionary back into packed strings, if they are within the limits.
+    pub fn shrink(&mut self, limits: PackedLimits) {
+        let Some(dictionary) = self.dictionary().filter(|it| it.len() <= limits.entries) else {
+            return;
+        };
+        let members = Vec::from_iter(dictionary.iter().map(|member| member.key()));
+        if let Some(packed) = Self::packed_entry(b"", members.into_iter(), limits) {
+            self.0.set_inline(packed.bytes());
+            self.0.set_form(PACKED);
+        }
+    }
+
     fn encoding(&self) -> &'static str {
         match self.dictionary() {
             Some(_) => "hashtable",
