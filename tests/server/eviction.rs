@@ -240,3 +240,36 @@ fn deep_pipelines_of_long_values_cost_few_keys() {
         client.await_info("mem_not_counted_for_evict", "0");
     }
 }
+
+#[test]
+fn the_room_of_a_queue_is_given_back_when_its_connection_rests() {
+    let server = Server::start(Setup::shards(2), &[]);
+    let mut client = server.connect();
+    let queue = Client::frame(&["SET", "k", &"v".repeat(1000)]).repeat(1000);
+    let resting = [&b"*1\r\n"[..], b"BLPOP list 0\r\nPING\r\n"].map(|rest| {
+        let mut writer = server.connect();
+        writer.send_raw(&[&queue, rest].concat());
+        (0..1000).for_each(|_| assert_eq!(writer.read(), Value::ok()));
+        writer
+    });
+    poll(|| (client.figure("mem_clients_normal") < 30_000).then_some(())).unwrap();
+    client.await_info("mem_not_counted_for_evict", "0");
+    let [mut halfway, mut blocked] = resting;
+    halfway.send_raw(b"$4\r\nPING\r\n");
+    client.run("RPUSH list item");
+    assert_eq!(blocked.read().items().len(), 2);
+    assert_eq!([halfway.read(), blocked.read()], [(); 2].map(|()| client.run("PING")));
+}
+
+#[test]
+fn requests_that_wait_are_overhead_once() {
+    let server = Server::start(Setup::shards(2), &[]);
+    let (mut client, mut writer) = (server.connect(), server.connect());
+    fill(&mut client, "kept", 0..4000, &[]);
+    client.run("CLIENT PAUSE 100000 WRITE");
+    let before = client.figure("used_memory_dataset");
+    writer.send_raw(&Client::frame(&["SET", "k", &"v".repeat(1000)]).repeat(900));
+    poll(|| (client.figure("mem_not_counted_for_evict") > 900_000).then_some(())).unwrap();
+    let after = client.figure("used_memory_dataset");
+    assert!(after > before - 400_000, "the dataset went from {before} to {after}");
+}

@@ -354,7 +354,8 @@ impl<E: Host> Core<E> {
         round.upkeep.iter().for_each(|(upkeep, _)| self.upkeep.on_finished(*upkeep));
         self.router.answer(&mut round, &self.world.environment);
         round.clear();
-        if round.steps.kept_bytes() <= self.router.most_spare_bytes() / 2 {
+        let kept = self.spare_rounds.iter().chain([&round]).map(|it| it.steps.kept_bytes());
+        if kept.sum::<usize>() <= self.router.most_spare_bytes() {
             self.spare_rounds.push(round);
         }
     }

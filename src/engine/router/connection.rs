@@ -154,11 +154,33 @@ impl Connection {
         let bytes = match self.phase {
             _ if capacity < *EXEMPT_INPUT.start() || self.intake.awaits_long_word() => 0,
             Phase::Ready | Phase::InFlight if unread >= *EXEMPT_INPUT.start() => capacity,
-            // A queue has made this room, and is likely to fill it again.
+            // A queue has made this room, and is likely to fill it again before it is trimmed.
             _ if self.input.exemption.bytes() > 0 => capacity - unread,
             _ => 0,
         };
-        self.input.exemption.set(bytes.min(*EXEMPT_INPUT.end()));
+        self.set_exemption(bytes.min(*EXEMPT_INPUT.end()));
+    }
+
+    #[inline]
+    fn set_exemption(&mut self, bytes: usize) {
+        self.input.exemption.set(bytes);
+        // Like the other figures of its input, this one stays that of the buffer in flight.
+        if !self.is_in_flight() {
+            self.info.exempt_input.set(bytes as u64);
+        }
+    }
+
+    /// Gives back the room around what is left of a queue, if nothing is using that up.
+    pub(super) fn trim_input(&mut self, recent: &mut Recent) {
+        let is_resting = matches!(self.phase, Phase::Idle | Phase::Blocked);
+        if !is_resting || self.intake.awaits_long_word() {
+            return;
+        }
+        if self.input.bytes.capacity() >= 2 * self.unread() + EXEMPT_INPUT.start() {
+            self.input.bytes = self.input.bytes[std::mem::take(&mut self.input.start)..].into();
+            self.publish_input(recent);
+        }
+        self.set_exemption(0);
     }
 
     /// For output that is one buffer, which is being sent.

@@ -430,6 +430,7 @@ impl Router {
             let [this_second, last_second] = &connection.info.output_peaks;
             last_second.set(this_second.get());
             this_second.set(connection.unsent() as u64);
+            connection.trim_input(&mut self.recent_input);
             if connection.is_idle() {
                 connection.link = None;
             }

@@ -53,6 +53,8 @@ pub struct ClientInfo {
     pub pipelines: Gauge,
     /// What its input buffer could still take.
     pub input_room: Gauge,
+    /// How much of that buffer `maxmemory` leaves out.
+    pub exempt_input: Gauge,
     /// The most output that it has had since the last second began, and in the second before.
     pub output_peaks: [Gauge; 2],
     /// The bytes that it counts for against `maxmemory-clients`, while there is one.

@@ -24,6 +24,8 @@ pub struct Census {
     /// Their replies, as far as those are stored values, and as far as they are copies.
     pub shared_replies: usize,
     pub copied_replies: usize,
+    /// What of their input is also in `not_counted_for_eviction`.
+    exempt_input: usize,
     /// Their connections, and the part of the stream that is kept only for them.
     pub replicas: usize,
     pub backlog: usize,
@@ -71,6 +73,7 @@ impl Census {
             startup: server.memory.startup_bytes,
             clients: infos.iter().map(held_by).sum(),
             shared_replies,
+            exempt_input: infos.iter().map(|info| info.exempt_input.get() as usize).sum(),
             copied_replies: replies.saturating_sub(shared_replies),
             replicas: stream - backlog + replicas.iter().map(held_by).sum::<usize>(),
             backlog,
@@ -99,8 +102,8 @@ impl Census {
     }
 
     pub fn overhead(&self) -> usize {
-        let clients = self.clients.saturating_sub(self.shared_replies) + self.cluster_links;
-        let buffers = clients + self.backlog + self.not_counted_for_eviction;
+        let clients = self.clients.saturating_sub(self.shared_replies + self.exempt_input);
+        let buffers = clients + self.cluster_links + self.backlog + self.not_counted_for_eviction;
         self.startup + buffers + self.scripts + self.functions + self.tables()
     }
 

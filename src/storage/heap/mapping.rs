@@ -93,7 +93,7 @@ pub(super) unsafe fn fault_in_huge_page(start: *mut u8) -> bool {
         start.write_volatile(0);
         let before = faults();
         start.add(HUGE_PAGE - 1).write_volatile(0);
-        let is_huge = faults() == before;
+        let is_huge = before.is_ok() && faults() == before;
         if !is_huge {
             release(start, HUGE_PAGE);
         }
