@@ -235,6 +235,33 @@ impl<T: Item> Table<T> {
         item
     }
 
+    /// Drops the items that `goes` picks, in one pass. Where most go, that is quicker than removing each,
+    /// since segments shrink only at the end.
+    pub fn remove_where(&mut self, mut goes: impl FnMut(&T) -> bool) {
+        let mut starts = Vec::with_capacity(self.directory.segments.len());
+        for segment in &mut self.directory.segments {
+            starts.push(segment.range.start());
+            for bucket in 0..segment.buckets().len() {
+                segment.buckets().prefetch_ahead_of(bucket);
+                for cell in segment.buckets()[bucket].occupied() {
+                    let at = CellIndex::new(bucket, cell);
+                    if goes(segment.item(at)) {
+                        let item = segment.remove(at);
+                        self.len -= 1;
+                        self.deadlines.remove(item.deadline());
+                        self.per_slot.iter_mut().for_each(|it| it.remove(item.key()));
+                    }
+                }
+            }
+        }
+        // Shrinking moves segments, so they are found again by their ranges.
+        for start in starts {
+            if let Some(index) = self.directory.owner(start) {
+                self.shrink_if_sparse(index);
+            }
+        }
+    }
+
     /// Any item, each with the same chance.
     pub fn random(&self, rng: &mut Rng) -> Option<Position> {
         if self.is_empty() {

@@ -128,10 +128,32 @@ impl Dictionary {
         Some(self.table.at(self.table.random(rng)?))
     }
 
-    pub(super) fn remove_random(&mut self, rng: &mut Rng) -> Option<Member> {
-        let member = self.table.remove_with(self.table.random(rng)?, &mut self.undo);
-        self.member_bytes -= member.memory_usage();
-        Some(member)
+    /// Removes up to `count` members, each with the same chance, and shows them to `removed`. If they
+    /// are nearly all, their order is the table's.
+    pub(super) fn remove_random(
+        &mut self,
+        count: usize,
+        rng: &mut Rng,
+        mut removed: impl FnMut(&Member),
+    ) {
+        let (mut unseen, mut wanted) = (self.len(), count.min(self.len()));
+        let mut take = |member: &Member| {
+            self.member_bytes -= member.memory_usage();
+            removed(member);
+        };
+        if (unseen - wanted) * 5 <= wanted && !self.undo.is_open() {
+            return self.table.remove_where(|member| {
+                let goes = rng.usize(..unseen) < wanted;
+                (unseen, wanted) = (unseen - 1, wanted - usize::from(goes));
+                goes.then(|| take(member)).is_some()
+            });
+        }
+        while wanted > 0
+            && let Some(position) = self.table.random(rng)
+        {
+            take(&self.table.remove_with(position, &mut self.undo));
+            wanted -= 1;
+        }
     }
 
     /// As [`Table::remove_expired`].
@@ -256,6 +278,22 @@ mod tests {
                 dictionary.iter().map(Item::memory_usage).sum::<usize>()
             );
         }
+    }
+
+    #[test]
+    fn each_member_is_as_likely_to_be_left_when_most_are_removed() {
+        let (original, mut rng) = (numbered(0..30), Rng::with_seed(1));
+        let mut times_left = [0; 30];
+        for _ in 0..3000 {
+            let (mut copy, mut removed) = (original.clone(), 0);
+            copy.remove_random(27, &mut rng, |_| removed += 1);
+            assert_eq!(
+                (removed, copy.len(), copy.member_bytes),
+                (27, 3, original.member_bytes / 10)
+            );
+            copy.iter().for_each(|member| times_left[usize::from(member.key()[3])] += 1);
+        }
+        assert!(times_left.iter().all(|times| (240..360).contains(times)), "{times_left:?}");
     }
 
     #[test]

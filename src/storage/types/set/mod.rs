@@ -275,8 +275,7 @@ impl Set {
     /// Removes up to `count` members, each with the same chance, and shows them to `popped`.
     pub fn pop(&mut self, count: usize, rng: &mut Rng, mut popped: impl FnMut(&[u8])) {
         if let Some(dictionary) = self.0.as_object_mut::<Dictionary>() {
-            let members = std::iter::from_fn(|| dictionary.remove_random(rng));
-            return members.take(count).for_each(|member| popped(member.key()));
+            return dictionary.remove_random(count, rng, |member| popped(member.key()));
         }
         let mut copy = Vec::new();
         for _ in 0..count {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::ScoredMember;
-use super::tree::Tree;
+use super::tree::{Tree, precedes};
 use crate::base::hash;
 use crate::storage::heap::size_class;
 use crate::storage::table::{Item, Object, Table, TableUndo, Tie, Undone};
@@ -76,6 +76,9 @@ impl Indexed {
     }
 
     pub(super) fn remove_ranks(&mut self, ranks: Range<usize>) {
+        if ranks.len() > self.index.len() / 2 && !self.undo.is_open() {
+            return self.remove_most(ranks);
+        }
         self.tree.remove(ranks, |run| {
             if run.len() > 1 {
                 run.iter().for_each(ScoredMember::prefetch);
@@ -87,6 +90,19 @@ impl Indexed {
                 self.index.remove_with(position, &mut self.undo);
                 self.element_bytes -= element.memory_usage();
             }
+        });
+    }
+
+    /// Passes over the index once, instead of looking each element up.
+    fn remove_most(&mut self, ranks: Range<usize>) {
+        let [first, last] =
+            [ranks.start, ranks.end - 1].map(|at| &self.tree.run_around(at, &(at..at + 1))[0]);
+        self.index.remove_where(|it| {
+            let score = it.score();
+            !precedes(first)(score, it) && (it.is(last) || precedes(last)(score, it))
+        });
+        self.tree.remove(ranks, |run| {
+            self.element_bytes -= run.iter().map(Item::memory_usage).sum::<usize>();
         });
     }
 

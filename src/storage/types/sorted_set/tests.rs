@@ -101,6 +101,20 @@ fn the_tree_stays_compact_in_any_order_of_insertion() {
 }
 
 #[test]
+fn removing_most_ranks_leaves_the_rest_in_the_index() {
+    for ranks in [0..9000, 500..9500, 1000..10_000] {
+        let mut entry = filled(0..10_000);
+        let (before, set) = (entry.memory_usage(), SortedSet::view_mut(&mut entry));
+        let all = Vec::from_iter(set.iter().map(|(member, score)| (member.to_vec(), score)));
+        set.remove_ranks(ranks.clone());
+        for (rank, (member, score)) in all.iter().enumerate() {
+            assert_eq!(set.score(member), (!ranks.contains(&rank)).then_some(*score));
+        }
+        assert!(set.iter().count() == 1000 && entry.memory_usage() < before / 7);
+    }
+}
+
+#[test]
 fn a_large_set_is_freed_in_slices_that_spare_its_copy() {
     let mut entry = filled(0..10_000);
     let mut copy = entry.duplicate(b"copy");

@@ -181,7 +181,7 @@ impl Tree {
 
 /// Tells whether an element, whose score is given, comes before `element`.
 #[inline]
-fn precedes(element: &ScoredMember) -> impl Fn(f64, &ScoredMember) -> bool {
+pub(super) fn precedes(element: &ScoredMember) -> impl Fn(f64, &ScoredMember) -> bool {
     let (member, score) = element.pair();
     move |other_score, other| other_score < score || other_score == score && other.member() < member
 }
