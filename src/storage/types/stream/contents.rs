@@ -127,7 +127,7 @@ impl Contents {
     /// No group has the name.
     pub fn add_group(&mut self, name: Name, group: Group) {
         self.undo.note(|| Step::GroupAdded(name.clone()));
-        self.needs.add_group(&name, &group, &self.groups);
+        self.needs.note_group(&name, &group, true);
         self.groups.insert(name, group);
     }
 
@@ -135,7 +135,7 @@ impl Contents {
     pub fn remove_group(&mut self, name: &[u8]) -> bool {
         let Some(group) = self.groups.remove(name) else { return false };
         let name = Name::from(name);
-        self.needs.remove_group(&name, &group);
+        self.needs.note_group(&name, &group, false);
         self.undo.note(|| Step::GroupRemoved(name, Box::new(group)));
         true
     }

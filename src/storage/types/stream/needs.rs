@@ -9,10 +9,36 @@ type Groups = OrderedMap<Name, Group>;
 
 #[derive(Clone, Default)]
 pub(super) struct Needs {
-    /// Each pending entry with its group, once the stream has had more than a few groups.
-    index: Option<Box<OrderedMap<(Id, Name), ()>>>,
+    /// Only once a stream with more than a few groups has been asked for a holder.
+    index: Option<Box<Index>>,
     /// The lowest of the groups' last IDs, if that is known.
     read_by_all: Option<Id>,
+}
+
+/// Each pending entry with its group. It is built a little at a time, and follows every change meanwhile.
+#[derive(Clone)]
+struct Index {
+    pairs: OrderedMap<(Id, Name), ()>,
+    /// From this entry of this group on, some may be missing.
+    unbuilt: Option<(Name, Id)>,
+}
+
+impl Index {
+    /// Takes in up to `budget` entries.
+    fn build_some(&mut self, groups: &Groups, mut budget: usize) {
+        let Some((first_name, first_id)) = self.unbuilt.take() else { return };
+        for (name, group) in groups.iter_from(first_name.clone()) {
+            let from = if *name == first_name { first_id } else { Id::MIN };
+            for (id, _) in group.pending().iter_from(from) {
+                if budget == 0 {
+                    self.unbuilt = Some((name.clone(), *id));
+                    return;
+                }
+                self.pairs.insert((*id, name.clone()), ());
+                budget -= 1;
+            }
+        }
+    }
 }
 
 impl Needs {
@@ -23,21 +49,27 @@ impl Needs {
     }
 
     /// The first group in which an entry is pending.
-    pub(super) fn holder<'a>(&'a self, groups: &'a Groups, id: Id) -> Option<&'a Name> {
-        match &self.index {
-            Some(index) => {
-                let ((next, name), ()) = index.first_not(|(other, _)| *other < id)?;
-                (*next == id).then_some(name)
-            }
-            None => groups.iter().find(|(_, it)| it.pending().get(&id).is_some()).map(|it| &it.0),
+    pub(super) fn holder<'a>(&'a mut self, groups: &'a Groups, id: Id) -> Option<&'a Name> {
+        if self.index.is_none() && groups.len() > FEW_GROUPS {
+            let unbuilt = Some((Name::from(&b""[..]), Id::MIN));
+            self.index = Some(Box::new(Index { pairs: OrderedMap::default(), unbuilt }));
         }
+        if let Some(index) = &mut self.index {
+            // That takes about as long as asking every group.
+            index.build_some(groups, groups.len().div_ceil(FEW_GROUPS));
+            if index.unbuilt.is_none() {
+                let ((next, name), ()) = index.pairs.first_not(|(other, _)| *other < id)?;
+                return (*next == id).then_some(name);
+            }
+        }
+        groups.iter().find(|(_, it)| it.pending().get(&id).is_some()).map(|it| &it.0)
     }
 
     #[inline]
     pub(super) fn note_pending(&mut self, id: Id, name: &Name, is_pending: bool) {
         match &mut self.index {
-            Some(index) if is_pending => _ = index.insert((id, name.clone()), ()),
-            Some(index) => _ = index.remove(&(id, name.clone())),
+            Some(index) if is_pending => _ = index.pairs.insert((id, name.clone()), ()),
+            Some(index) => _ = index.pairs.remove(&(id, name.clone())),
             None => {}
         }
     }
@@ -48,31 +80,20 @@ impl Needs {
         self.read_by_all.take_if(|lowest| from != to && from.min(to) <= *lowest);
     }
 
-    /// `group` is about to join `others`.
-    pub(super) fn add_group(&mut self, name: &Name, group: &Group, others: &Groups) {
-        if self.index.is_none() && others.len() >= FEW_GROUPS {
-            self.index = Some(Box::default());
-            others.iter().for_each(|(name, group)| self.note_group(name, group, true));
-        }
-        self.note_group(name, group, true);
-    }
-
-    pub(super) fn remove_group(&mut self, name: &Name, group: &Group) {
-        self.note_group(name, group, false);
-    }
-
-    fn note_group(&mut self, name: &Name, group: &Group, is_there: bool) {
+    /// `group` has come or gone.
+    pub(super) fn note_group(&mut self, name: &Name, group: &Group, is_there: bool) {
         self.read_by_all = None;
         if self.index.is_some() {
             group.pending().iter().for_each(|(id, _)| self.note_pending(*id, name, is_there));
         }
+        self.index.take_if(|index| index.pairs.is_empty());
     }
 
     pub(super) fn memory_usage(&self) -> usize {
-        self.index.as_ref().map_or(0, |index| size_of_val(&**index) + index.memory_usage())
+        self.index.as_ref().map_or(0, |index| size_of_val(&**index) + index.pairs.memory_usage())
     }
 
     pub(super) fn free_some(&mut self, budget: &mut usize) -> bool {
-        self.index.as_mut().is_none_or(|index| index.free_some(budget, |_, _| true))
+        self.index.as_mut().is_none_or(|index| index.pairs.free_some(budget, |_, _| true))
     }
 }

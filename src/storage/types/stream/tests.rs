@@ -4,6 +4,7 @@ use super::*;
 use crate::base::UnixMillis;
 use crate::protocol::resp::OwnedArgs;
 use crate::storage::model::*;
+use crate::storage::table::Object;
 use crate::storage::types::Checkpoint;
 
 type Model = BTreeMap<Id, Vec<Vec<u8>>>;
@@ -98,6 +99,27 @@ fn what_groups_need_is_known_for_few_and_for_many_and_after_a_rollback() {
             }
         });
     }
+}
+
+#[test]
+fn the_index_of_pending_entries_is_built_in_steps_and_only_when_asked() {
+    let mut stream = Contents::default();
+    let ids = || (0..100).map(|ms| Id { ms, seq: 0 });
+    for name in 0..20 {
+        stream.add_group([name].into(), Group::starting_at(Id::MAX, None));
+        let (_, mut group) = stream.group_mut(&[name]).unwrap();
+        ids().for_each(|id| group.assign(id, None, UnixMillis(1), 1));
+    }
+    let unindexed = stream.memory_usage();
+    let mut sizes = Vec::new();
+    for id in ids().cycle().take(1000) {
+        assert!(!stream.release(id, References::Respect, &mut Removals::default()));
+        sizes.push(stream.memory_usage() - unindexed);
+    }
+    assert!(sizes[0] < sizes[999] / 10 && sizes[900] == sizes[999], "{sizes:?}");
+    let mut removals = Removals::default();
+    ids().for_each(|id| assert!(stream.release(id, References::Delete, &mut removals)));
+    assert_eq!(removals.acknowledged.len(), 2000);
 }
 
 #[test]
