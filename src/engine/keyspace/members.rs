@@ -72,6 +72,7 @@ impl<'k> Members<'k> {
         if self.0.len() > 1 {
             self.0.iter_mut().for_each(Lookahead::ask_for_member);
             self.0.iter_mut().for_each(Lookahead::ask_for_leaf);
+            self.0.iter().for_each(Lookahead::ask_for_pivots);
             self.0.iter().for_each(Lookahead::ask_for_neighbours);
         }
     }

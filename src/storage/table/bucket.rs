@@ -3,6 +3,7 @@
 
 use std::arch::x86_64::{
     __m128i, _mm_cmpeq_epi8, _mm_cvtsi64_si128, _mm_insert_epi16, _mm_movemask_epi8, _mm_set1_epi8,
+    _mm_xor_si128,
 };
 
 use super::Item;
@@ -75,11 +76,13 @@ impl<T> Bucket<T> {
         unsafe { _mm_insert_epi16::<4>(_mm_cvtsi64_si128(first), rest.into()) }
     }
 
+    /// Some bits are `flipped` in the vector, so that two buckets can share the work of making it.
     #[inline(always)]
-    pub(super) fn matching(&self, tag: Tag) -> Cells {
+    fn matching(&self, tag: Tag, flipped: u8) -> Cells {
         // SAFETY: as in `tag_vector`.
         let equal = unsafe {
-            _mm_movemask_epi8(_mm_cmpeq_epi8(self.tag_vector(), _mm_set1_epi8(tag.0 as i8)))
+            let wanted = _mm_xor_si128(_mm_set1_epi8(tag.0 as i8), _mm_set1_epi8(flipped as i8));
+            _mm_movemask_epi8(_mm_cmpeq_epi8(self.tag_vector(), wanted))
         };
         Cells(equal as u32 & ALL_CELLS)
     }
@@ -105,18 +108,18 @@ impl<T> Bucket<T> {
         away: &Self,
         tag: Tag,
     ) -> impl Iterator<Item = (bool, usize)> {
-        let both = Cells(self.matching(tag).0 | away.matching(tag.moved()).0 << 16);
+        let both = Cells(self.matching(tag, 0).0 | away.matching(tag, Tag::AWAY).0 << 16);
         both.map(|bit| (bit < 16, bit % 16))
     }
 
     #[inline]
     pub(super) fn free_cell(&self) -> Option<usize> {
-        self.matching(Tag(0)).next()
+        self.matching(Tag(0), 0).next()
     }
 
     #[inline]
     pub(super) fn occupied(&self) -> Cells {
-        Cells(self.matching(Tag(0)).0 ^ ALL_CELLS)
+        Cells(self.matching(Tag(0), 0).0 ^ ALL_CELLS)
     }
 
     /// The cells whose items are in their home bucket.

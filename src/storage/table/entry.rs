@@ -490,8 +490,8 @@ impl Item for Entry {
     fn prefetch(&self) {
         // The size is unknown until the header arrives. This covers any entry of up to 64 bytes,
         // and asks for just one line if the entry starts on one.
-        cache::prefetch(self.at(0));
-        cache::prefetch(self.at(63));
+        self.0.prefetch(0);
+        self.0.prefetch(LINE - WORD);
     }
 
     fn memory_usage(&self) -> usize {

@@ -16,7 +16,6 @@ use std::sync::Arc;
 use super::holder::Shared;
 use super::{Item, ShortPointer};
 use crate::base::UnixMillis;
-use crate::base::cache;
 use crate::storage::heap::{self, size_class};
 
 const LONG: u8 = u8::MAX;
@@ -185,7 +184,7 @@ impl Item for Member {
 
     #[inline]
     fn prefetch(&self) {
-        cache::prefetch(self.0.get());
+        self.0.prefetch(0);
     }
 
     fn memory_usage(&self) -> usize {

@@ -3,6 +3,8 @@
 use std::num::NonZeroU32;
 use std::ptr::{self, NonNull};
 
+use crate::base::cache;
+
 /// Linux gives a process addresses of 47 bits unless it asks for more, and the allocator aligns
 /// every block to 8.
 const ADDRESS: usize = (1 << 47) - 8;
@@ -31,6 +33,14 @@ impl ShortPointer {
     pub fn get(self) -> *mut u8 {
         let low = self.low.get() & ADDRESS as u32;
         ptr::with_exposed_provenance_mut(usize::from(self.high) << 32 | low as usize)
+    }
+
+    /// Starts loading the line of the block's word at `offset`. The flags can stay, since they lead no
+    /// further than that word.
+    #[inline(always)]
+    pub fn prefetch(self, offset: usize) {
+        let address = (usize::from(self.high) << 32) + self.low.get() as usize + offset;
+        cache::prefetch(ptr::without_provenance::<u8>(address));
     }
 
     #[inline(always)]

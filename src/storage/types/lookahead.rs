@@ -5,7 +5,7 @@
 
 use super::Value;
 use super::dictionary::Dictionary;
-use super::sorted_set::{Leaf, Rescoring, ScoredMember, SortedSet, Tree};
+use super::sorted_set::{self, Leaf, Rescoring, ScoredMember, SortedSet, Tree};
 use crate::base::cache::{LINE, prefetch};
 use crate::base::{Slot, hash};
 use crate::storage::table::{Entry, Item, Kind, Member, Probe, Table};
@@ -15,9 +15,9 @@ pub struct Lookahead<'a> {
     hash: u64,
     probe: Probe,
     rescoring: Rescoring,
-    /// In a sorted set: the member, and the leaf where its new score belongs.
+    /// In a sorted set: the member, and its new score with the leaf where that belongs.
     element: Option<&'a ScoredMember>,
-    destination: Option<&'a Leaf>,
+    destination: Option<(&'a Leaf, f64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,18 +58,26 @@ impl<'a> Lookahead<'a> {
     #[inline]
     pub fn ask_for_leaf(&mut self) {
         let Collection::Sorted((_, tree)) = self.collection else { return };
-        let leaf = tree.leaf_of(match self.rescoring {
+        let score = match self.rescoring {
             Rescoring::None => return,
             Rescoring::Sets(score) => score,
             Rescoring::Adds(more) => self.element.map_or(0.0, ScoredMember::score) + more,
-        });
+        };
+        let leaf = tree.leaf_of(score);
         let start = std::ptr::from_ref(leaf).cast::<u8>();
         (0..size_of::<Leaf>()).step_by(LINE).for_each(|at| prefetch(start.wrapping_add(at)));
-        self.destination = Some(leaf);
+        self.destination = Some((leaf, score));
+    }
+
+    #[inline]
+    pub fn ask_for_pivots(&self) {
+        self.destination.inspect(|(leaf, _)| sorted_set::prefetch_pivots(leaf));
     }
 
     #[inline]
     pub fn ask_for_neighbours(&self) {
-        self.destination.inspect(|leaf| leaf.iter().for_each(ScoredMember::prefetch));
+        if let Some((leaf, score)) = self.destination {
+            sorted_set::prefetch_stretch(leaf, |other, _| other < score);
+        }
     }
 }

@@ -19,7 +19,7 @@ pub use iter::Iter;
 use ref_cast::RefCast;
 pub use scored_member::ScoredMember;
 use small::Pairs;
-pub(super) use tree::{Leaf, Tree};
+pub(super) use tree::{Leaf, Tree, prefetch_pivots, prefetch_stretch};
 
 use super::{PackedLimits, Value, counted, packed};
 use crate::storage::table::{Entry, Kind, Table};

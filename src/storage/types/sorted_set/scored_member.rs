@@ -13,7 +13,6 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::{self, AtomicU32, Ordering};
 
-use crate::base::cache;
 use crate::storage::heap::{self, size_class};
 use crate::storage::table::{Item, Shared, ShortPointer};
 
@@ -142,7 +141,7 @@ impl Item for ScoredMember {
 
     #[inline]
     fn prefetch(&self) {
-        cache::prefetch(self.0.get());
+        self.0.prefetch(0);
     }
 
     fn memory_usage(&self) -> usize {

@@ -18,6 +18,9 @@ use crate::storage::types::chunks::compact_shared;
 pub(in crate::storage::types) type Leaf = ArrayVec<ScoredMember, 40>;
 type Branch = ArrayVec<Child, 31>;
 
+/// About the square root of a leaf's length.
+const STRETCH: usize = 6;
+
 /// A full chunk hands items to a neighbour with this much room instead of splitting. That keeps
 /// chunks over 80% full under random insertions, and nearly full under ordered ones.
 const WORTH_SHARING: usize = 3;
@@ -188,9 +191,29 @@ pub(super) fn precedes(element: &ScoredMember) -> impl Fn(f64, &ScoredMember) ->
 
 #[inline]
 fn search_leaf(leaf: &Leaf, before: impl Fn(f64, &ScoredMember) -> bool) -> usize {
-    // Each probe would otherwise wait for memory in turn.
-    leaf.iter().for_each(ScoredMember::prefetch);
-    leaf.partition_point(|element| before(element.score(), element))
+    prefetch_pivots(leaf);
+    let (skipped, stretch) = prefetch_stretch(leaf, &before);
+    skipped + stretch.partition_point(|element| before(element.score(), element))
+}
+
+/// A search of a leaf would wait for memory at each probe. So it first loads the last element of each
+/// stretch, which is its *pivot*, and then all of one stretch.
+#[inline]
+pub(in crate::storage::types) fn prefetch_pivots(leaf: &Leaf) {
+    leaf.as_chunks::<STRETCH>().0.iter().for_each(|[.., pivot]| pivot.prefetch());
+}
+
+/// The stretch in which elements stop being `before`, without its pivot, and how many precede it.
+#[inline]
+pub(in crate::storage::types) fn prefetch_stretch(
+    leaf: &Leaf,
+    before: impl Fn(f64, &ScoredMember) -> bool,
+) -> (usize, &[ScoredMember]) {
+    let stretches = leaf.as_chunks::<STRETCH>().0;
+    let start = STRETCH * stretches.partition_point(|[.., pivot]| before(pivot.score(), pivot));
+    let stretch = &leaf[start..leaf.len().min(start + STRETCH - 1)];
+    stretch.iter().for_each(ScoredMember::prefetch);
+    (start, stretch)
 }
 
 #[inline]
