@@ -59,7 +59,7 @@ impl Config {
     pub fn most_spare_bytes(&self, cores: usize) -> usize {
         match self.maxmemory {
             0 => usize::MAX,
-            limit => (limit / 32 / cores).max(LEAST_SPARE_BYTES),
+            limit => (limit / 16 / cores).max(LEAST_SPARE_BYTES),
         }
     }
 
