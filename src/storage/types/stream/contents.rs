@@ -181,10 +181,10 @@ fn release(
     match references {
         References::Keep => true,
         References::Respect => {
-            id <= needs.read_by_all(groups) && needs.holder(groups, id).is_none()
+            id <= needs.read_by_all(groups) && needs.holders(groups, id, 1).is_empty()
         }
         References::Delete => {
-            while let Some(name) = needs.holder(groups, id).cloned() {
+            for name in needs.holders(groups, id, usize::MAX) {
                 let holder = groups.pair_mut(&name).expect("a holder is one of the groups");
                 assert!(changing(holder, needs, undo).acknowledge(id), "a holder has the entry");
                 removals.acknowledged.push((name, id));

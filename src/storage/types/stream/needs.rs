@@ -48,8 +48,8 @@ impl Needs {
         *self.read_by_all.get_or_insert_with(lowest)
     }
 
-    /// The first group in which an entry is pending.
-    pub(super) fn holder<'a>(&'a mut self, groups: &'a Groups, id: Id) -> Option<&'a Name> {
+    /// The first groups in which an entry is pending, up to `most`.
+    pub(super) fn holders(&mut self, groups: &Groups, id: Id, most: usize) -> Vec<Name> {
         if self.index.is_none() && groups.len() > FEW_GROUPS {
             let unbuilt = Some((Name::from(&b""[..]), Id::MIN));
             self.index = Some(Box::new(Index { pairs: OrderedMap::default(), unbuilt }));
@@ -58,11 +58,15 @@ impl Needs {
             // That takes about as long as asking every group.
             index.build_some(groups, groups.len().div_ceil(FEW_GROUPS));
             if index.unbuilt.is_none() {
-                let ((next, name), ()) = index.pairs.first_not(|(other, _)| *other < id)?;
-                return (*next == id).then_some(name);
+                let first = index.pairs.first_not(|(other, _)| *other < id);
+                let first = first.map(|(pair, ())| pair).filter(|(next, _)| *next == id);
+                let pairs = first.into_iter().flat_map(|pair| index.pairs.iter_from(pair.clone()));
+                let own = pairs.take_while(|((next, _), ())| *next == id).take(most);
+                return own.map(|((_, name), ())| name.clone()).collect();
             }
         }
-        groups.iter().find(|(_, it)| it.pending().get(&id).is_some()).map(|it| &it.0)
+        let own = groups.iter().filter(|(_, it)| it.pending().get(&id).is_some()).take(most);
+        own.map(|(name, _)| name.clone()).collect()
     }
 
     #[inline]

@@ -110,7 +110,10 @@ fn the_index_of_pending_entries_is_built_in_steps_and_only_when_asked() {
         let (_, mut group) = stream.group_mut(&[name]).unwrap();
         ids().for_each(|id| group.assign(id, None, UnixMillis(1), 1));
     }
-    let unindexed = stream.memory_usage();
+    let (unindexed, mut copy) = (stream.memory_usage(), stream.clone());
+    // One step for the entry, however many groups have it.
+    copy.release(Id { ms: 99, seq: 0 }, References::Delete, &mut Removals::default());
+    assert!(copy.memory_usage() < unindexed + 1000, "{} after {unindexed}", copy.memory_usage());
     let mut sizes = Vec::new();
     for id in ids().cycle().take(1000) {
         assert!(!stream.release(id, References::Respect, &mut Removals::default()));
